@@ -1,0 +1,55 @@
+"""Errors meant for users: each message gives the cause and the remedy."""
+
+
+class ImgpipeError(Exception):
+    """Something that the user can mend. The command line prints it and exits with `status`."""
+
+    status = 1
+
+
+class UsageError(ImgpipeError, ValueError):
+    """The options are wrong, or do not suit the input."""
+
+    status = 2
+
+
+class DataError(ImgpipeError, ValueError):
+    """A file or stream does not hold what it should, or may not be written."""
+
+
+class DeviceError(ImgpipeError, RuntimeError):
+    """The device that was asked for cannot do the work."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for any failure, with a remedy for the usual ones of the operating system."""
+    if isinstance(error, ImgpipeError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory; use fewer --jobs, or raw or .npy files, which are streamed"
+    if not isinstance(error, OSError) or not error.strerror:
+        return f"unexpected {type(error).__name__}: {error}; please report this"
+    import errno
+
+    remedy = {
+        errno.ENOENT: "check the path",
+        errno.ENOTDIR: "check the path",
+        errno.EEXIST: "a file is in the way, so choose another folder",
+        errno.EISDIR: "name a file",
+        errno.EACCES: "check the permissions or choose another place",
+        errno.EPERM: "check the permissions or choose another place",
+        errno.EROFS: "choose another place",
+        errno.ENOSPC: "free some space or choose another place",
+        errno.EDQUOT: "free some space or choose another place",
+        errno.EFBIG: "raise the file size limit or choose another place",
+    }.get(error.errno or 0)
+    place = f"{error.filename}: " if error.filename else ""
+    return place + error.strerror.lower() + (f"; {remedy}" if remedy else "")
+
+
+def suggest(word: str, known: list[str]) -> str:
+    """The end of a message about an unknown `word`: its near spellings, or else all choices."""
+    import difflib
+
+    near = difflib.get_close_matches(word.lower(), known, n=2)
+    return f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(known)}"

@@ -1,0 +1,1 @@
+"""Device-free primitives, and what can be known about them without running them."""

@@ -1,0 +1,171 @@
+"""Makes primitives, and works out each one's shape, type and range."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from imgpipe import limits
+from imgpipe.errors import UsageError
+from imgpipe.graph.nodes import Correlate, Extend, Join, Map, Node, Pick, Scalar, Source, Sweep
+from imgpipe.graph.ops import OPS
+from imgpipe.graph.types import (
+    CHANNEL,
+    FLOAT32,
+    FLOAT64,
+    RESULT,
+    UNBOUNDED,
+    Array,
+    DType,
+    Range,
+    Shape,
+    exact_type,
+    is_integer,
+    type_range,
+)
+
+
+def checked(shape: Shape) -> Shape:
+    if max(shape) > limits.SIDE or shape.size // shape.frames > limits.FRAME_VALUES:
+        raise UsageError(f"{shape} is past the limit of 2^36 a side and 2^40 values a frame; check the sizes")
+    return shape
+
+
+def source(shape: Shape, dtype: DType, data: Any = None, values: Range | None = None) -> Source:
+    return Source((), checked(shape), dtype, values or type_range(dtype), data)
+
+
+def scalar(value: float) -> Scalar:
+    values = Range(value, value) if abs(value) < math.inf else UNBOUNDED
+    return Scalar((), Shape(), exact_type(values) if isinstance(value, int) else FLOAT64, values, value)
+
+
+def _fitted(values: Range, dtype: DType) -> Range:
+    """`values`, unless a float of this type might overflow."""
+    if is_integer(dtype):
+        return values
+    return values if values.peak < 0.99 * float(np.finfo(dtype).max) else UNBOUNDED
+
+
+def _broadcast(shapes: list[Shape]) -> Shape:
+    result = Shape(*map(max, zip(*shapes, strict=True)))
+    if any(size not in (1, full) for shape in shapes for size, full in zip(shape, result, strict=True)):
+        described = " and ".join(f"({shape})" for shape in shapes)
+        raise UsageError(f"the sizes {described} do not match; each axis must be equal or 1")
+    return checked(result)
+
+
+def apply(op: str, *inputs: Node, dtype: DType | None = None) -> Node:
+    """A pointwise operation, computed in `dtype`. Without that, the inputs are integers and it is exact."""
+    ranges = [node.range for node in inputs]
+    known = op == "above" or all(values.finite for values in ranges)
+    values = OPS[op].bounds(*ranges) if known else UNBOUNDED
+    dtype = dtype or exact_type(values.join(*ranges))
+    return Map(inputs, _broadcast([node.shape for node in inputs]), dtype, _fitted(values, dtype), op)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    """The same values in a type that holds them, or the nearest floats."""
+    return node if node.dtype == dtype else apply("cast", node, dtype=dtype)
+
+
+def saturate(node: Node, dtype: DType) -> Node:
+    if node.dtype == dtype:
+        return node
+    values = _fitted(node.range, dtype)
+    if is_integer(dtype):
+        low, high = type_range(dtype)
+        first, last = (min(max(bound, low), high) for bound in node.range)
+        slack = 0 if node.exact else 1 + int(max(-first, last)) // 1024  # a float range ignores rounding errors
+        values = Range(max(int(first) - slack, low), min(int(last) + slack, high))
+    return Map((node,), node.shape, dtype, values, "saturate")
+
+
+def extend(node: Node, widths: tuple[int, int, int, int], mode: str = "replicate", value: float = 0) -> Node:
+    """Adds columns and rows on the left, right, top and bottom; negative widths remove them."""
+    if not any(widths):
+        return node
+    left, right, top, bottom = widths
+    values = node.range
+    if mode == "constant" and max(widths) > 0:
+        values = values.join(scalar(value).range)
+        if node.exact and not type_range(node.dtype).holds(values) and isinstance(value, int):
+            node = cast(node, exact_type(values))
+        elif node.exact and not isinstance(value, int):
+            node = cast(node, FLOAT32 if node.range.peak <= 1 << 24 and not abs(value) > 1 << 24 else FLOAT64)
+        elif node.dtype.kind == "f" and float(np.finfo(node.dtype).max) < abs(value) < math.inf:
+            node = cast(node, FLOAT64)
+    else:
+        value = 0
+    shape = node.shape._replace(height=node.shape.height + top + bottom, width=node.shape.width + left + right)
+    return Extend((node,), checked(shape), node.dtype, values, top, left, mode, value)
+
+
+def correlate(
+    node: Node,
+    taps: Array,
+    precision: DType,
+    *,
+    mixes: bool = False,
+    stride: tuple[int, int] = (1, 1),
+    dilation: tuple[int, int] = (1, 1),
+) -> Node:
+    """Exact for integer taps on an integer node; otherwise computed in `precision`."""
+    exact = node.exact and is_integer(taps.dtype)
+    values = UNBOUNDED
+    if node.range.finite:
+        low, high = node.range
+        flat = taps.reshape(len(taps), -1)
+        if exact and Range(int(flat.min()), int(flat.max())).peak * flat.shape[1] >= 1 << 63:
+            flat = flat.astype(object)
+        gains = zip(np.maximum(flat, 0).sum(1).tolist(), np.minimum(flat, 0).sum(1).tolist(), strict=True)
+        ranges = [Range(up * low + down * high, up * high + down * low) for up, down in gains]
+        values = ranges[0].join(*ranges)
+    dtype = exact_type(values.join(node.range)) if exact else precision
+    if not is_integer(dtype):
+        taps = taps.astype(FLOAT64, copy=False)
+        tiny_or_huge = taps.any() and not 1e-30 < np.abs(taps).max() < 1e30
+        dtype = FLOAT64 if tiny_or_huge or (values.finite and values.peak > 1e37) else dtype
+    height, width = (
+        (size - (count - 1) * gap - 1) // step + 1
+        for size, count, gap, step in zip(node.shape[3:], taps.shape[2:], dilation, stride, strict=True)
+    )
+    shape = node.shape._replace(height=height, width=width)
+    shape = shape.resized(CHANNEL, len(taps)) if mixes else shape.resized(RESULT, shape.results * len(taps))
+    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), taps, mixes, stride, dilation)
+
+
+def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
+    length = node.shape[axis]
+    if length == 1:
+        return node
+    values, dtype = node.range, node.dtype
+    if op == "sum":
+        values = values.join(Range(values.low * length, values.high * length))
+        dtype = exact_type(values) if node.exact else FLOAT64
+    shape = node.shape if running else node.shape.resized(axis, 1)
+    return Sweep((node,), shape, dtype, _fitted(values, dtype), op, axis, running)
+
+
+def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
+    count = len(range(start, stop, step))
+    if count == node.shape[axis]:
+        return node
+    return Pick((node,), node.shape.resized(axis, count), node.dtype, node.range, axis, start, step)
+
+
+def join(nodes: list[Node], axis: int) -> Node:
+    """Nodes of one type, end to end. The pieces of one node, in order, give back that node."""
+    first = nodes[0]
+    if len(nodes) == 1:
+        return first
+    if isinstance(first, Pick):
+        whole, end = first.inputs[0], 0
+        for node in nodes:
+            follows = isinstance(node, Pick) and (node.inputs[0], node.axis, node.start, node.step) == (whole, axis, end, 1)
+            end = end + node.shape[axis] if follows else -1 << 62
+        if end == whole.shape[axis]:
+            return whole
+    shape = _broadcast([node.shape.resized(axis, 1) for node in nodes])
+    length = sum(node.shape[axis] for node in nodes)
+    return Join(tuple(nodes), shape.resized(axis, length), first.dtype, first.range.join(*(n.range for n in nodes)), axis)

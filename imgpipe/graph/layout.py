@@ -1,0 +1,78 @@
+"""Layouts: strings that name an array's axes. n is frames, k results, c channels, h rows, w columns."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from imgpipe.errors import UsageError, suggest
+from imgpipe.graph.types import Array, DType, Shape
+
+AXES = "nkchw"
+LAYOUTS = ("hwc", "chw", "nhw", "nhwc", "nchw")
+
+_Array = TypeVar("_Array", bound=Any)
+
+
+def array_layout(shape: Sequence[int], given: str | None) -> str:
+    """The layout of a user's array: the one `given`, or the only plausible one."""
+    shape = tuple(shape)
+    if len(shape) > 4 or 0 in shape:
+        raise UsageError(f"an array of shape {shape} is not an image; it needs 1 to 4 axes, none of them empty")
+    if given is not None and given.lower() not in (*LAYOUTS, "hw"):
+        raise UsageError(f"unknown layout {given!r}; {suggest(given, list(LAYOUTS))}")
+    if given is not None and len(given) == len(shape):
+        return given.lower()
+    if len(shape) <= 2:
+        return "hw"[2 - len(shape) :]
+    choices = [layout for layout in LAYOUTS if len(layout) == len(shape)]
+    plausible = [layout for layout in choices if "c" in layout and shape[layout.index("c")] <= 4]
+    if given is None and len(plausible) == 1:
+        return plausible[0]
+    cause = f"layout {given} does not fit" if given else "cannot tell the channel axis of"
+    raise UsageError(f"{cause} an array of shape {shape}; give --layout {' or '.join(choices)} (layout= in Python)")
+
+
+def result_layout(layout: str, shape: Shape) -> str:
+    """`layout` with any further axes that `shape` needs."""
+    if "w" not in layout and shape.size > 1:
+        layout = "w"
+    if "h" not in layout and shape.size > shape.width * shape.results:
+        layout = "hw"
+    if "c" not in layout and shape.channels > 1:
+        layout += "c"
+    if "n" not in layout and shape.frames > 1:
+        layout = "n" + layout
+    return "k" + layout if shape.results > 1 else layout
+
+
+def to_shape(sizes: Sequence[int], layout: str) -> Shape:
+    return Shape(*(sizes[layout.index(axis)] if axis in layout else 1 for axis in AXES))
+
+
+def from_shape(shape: Sequence[int], layout: str) -> tuple[int, ...]:
+    return tuple(shape[AXES.index(axis)] for axis in layout)
+
+
+def five_axes(array: _Array, layout: str) -> _Array:
+    """A view of a NumPy or CuPy array with the axes of `Shape`."""
+    full = layout + "".join(axis for axis in AXES if axis not in layout)
+    view: _Array = array[(..., *(None,) * (5 - len(layout)))].transpose([full.index(axis) for axis in AXES])
+    return view
+
+
+def in_layout(array: _Array, layout: str) -> _Array:
+    """The reverse of `five_axes`."""
+    full = layout + "".join(axis for axis in AXES if axis not in layout)
+    view: _Array = array.transpose([AXES.index(axis) for axis in full])[(..., *(0,) * (5 - len(layout)))]
+    return view
+
+
+def memory_order(array: Any) -> str:
+    """The axes of a five-axis array, from the slowest in memory to the fastest."""
+    return "".join(sorted(AXES, key=lambda axis: -abs(array.strides[AXES.index(axis)])))
+
+
+def empty(shape: Shape, dtype: DType, layout: str) -> Array:
+    """A five-axis array that is contiguous in `layout`."""
+    return five_axes(np.empty(from_shape(shape, layout), dtype), layout)

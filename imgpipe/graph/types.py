@@ -1,0 +1,91 @@
+"""Shapes, value types and value ranges."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+DType = np.dtype[Any]
+
+FRAME, RESULT, CHANNEL, Y, X = range(5)
+
+UINT8: DType = np.dtype(np.uint8)
+INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+# Python integers on the CPU, __int128 on the GPU.
+INT128: DType = np.dtype(object)
+
+PIXEL_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64")
+
+
+class Shape(NamedTuple):
+    """The five axes that every value has, whatever their order in memory."""
+
+    frames: int = 1
+    results: int = 1
+    channels: int = 1
+    height: int = 1
+    width: int = 1
+
+    def resized(self, axis: int, size: int) -> "Shape":
+        return Shape(*self[:axis], size, *self[axis + 1 :])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self)
+
+    def __str__(self) -> str:
+        counts = ((self.channels, "channels"), (self.frames, "frames"), (self.results, "results"))
+        return ", ".join([f"{self.width}x{self.height}", *(f"{n} {name}" for n, name in counts if n > 1)])
+
+
+class Range(NamedTuple):
+    """Bounds on a node's values: Python integers for integer nodes. Infinite bounds also admit NaN."""
+
+    low: float
+    high: float
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def finite(self) -> bool:
+        return self.peak < math.inf
+
+    def holds(self, other: "Range") -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+    def join(self, *others: "Range") -> "Range":
+        return Range(min(r.low for r in (self, *others)), max(r.high for r in (self, *others)))
+
+
+UNBOUNDED = Range(-math.inf, math.inf)
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iubO"
+
+
+def type_range(dtype: DType) -> Range:
+    if dtype.kind == "b":
+        return Range(0, 1)
+    if not is_integer(dtype):
+        return UNBOUNDED
+    bits = 128 if dtype == INT128 else 8 * dtype.itemsize
+    return Range(0, 2**bits - 1) if dtype.kind == "u" else Range(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+_ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in ("int16", "int32", "int64", object)]
+
+
+def exact_type(values: Range) -> DType:
+    """The narrowest signed integer type that holds `values`; float64 past 127 bits."""
+    return next((dtype for high, dtype in _ACCUMULATORS if values.peak <= high), FLOAT64)
+
+
+def type_name(dtype: DType) -> str:
+    return "int128" if dtype == INT128 else dtype.name

@@ -1,0 +1,9 @@
+"""The limits that docs/formats.md states."""
+
+DECODED_PIXELS = 1 << 30
+TAPS = 1 << 24
+STAGES = 256
+SIDE = 1 << 36
+FRAME_VALUES = 1 << 40
+PADDING = 1 << 24
+TEXT_BYTES = 1 << 28
