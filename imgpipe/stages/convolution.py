@@ -1,0 +1,138 @@
+"""Stages that filter with the user's own taps."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.taps import canonical
+from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
+from imgpipe.stages import kinds
+from imgpipe.stages.common import Axis, Border, Fill, Stride
+from imgpipe.stages.declare import stage
+from imgpipe.stages.filtering import correlate
+from imgpipe.stages.image import Image, join
+
+Flip = Annotated[bool, "Reverse the taps first: true convolution. The anchor counts in the reversed taps."]
+Divisor = Annotated[float, "Divide the sums by this."]
+Normalize = Annotated[bool, "Divide by the sum of the taps."]
+Bias = Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one for each kernel."]
+
+
+@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16")
+def conv(
+    image: Image,
+    kernel: Annotated[list[Array], kinds.KERNELS, "Inline (';' between rows), a text file or .npy. Repeat for a bank."],
+    *,
+    border: Border = "constant",
+    value: Fill = 0,
+    anchor: Annotated[tuple[int, int] | None, kinds.POINT, "The tap over the output. Default: width//2,height//2."] = None,
+    flip: Flip = False,
+    divisor: Divisor = 1,
+    normalize: Normalize = False,
+    bias: Bias = (0,),
+    stride: Stride = (1, 1),
+    dilation: Annotated[tuple[int, int], kinds.STEPS, "The distance between taps."] = (1, 1),
+    kernel_layout: Annotated[Literal["kcrs", "krsc"], "The order of a 4-D kernel's axes."] = "kcrs",
+) -> Image:
+    """Cross-correlate with any 2-D kernel, a bank of them, or a network layer.
+
+    A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results. A 4-D array mixes C channels
+    into K. Nothing is normalised unless asked.
+    """
+    kernels = [np.atleast_2d(taps) for taps in kernel]
+    kernels = [np.moveaxis(taps, 3, 1) if taps.ndim == 4 and kernel_layout == "krsc" else taps for taps in kernels]
+    kernels = [taps[..., ::-1, ::-1] if flip else taps for taps in kernels]
+    layer = kernels[0].ndim == 4
+    if len(kernels) > 1 and any(taps.ndim == 4 for taps in kernels):
+        raise UsageError("a 4-D kernel cannot be part of a bank; give it as the only --kernel")
+    if len(kernels) > 1 and len({taps.shape[-2:] for taps in kernels}) == 1:
+        kernels = [np.concatenate([taps.reshape(-1, *taps.shape[-2:]) for taps in kernels])]
+    filtered = [
+        correlate(image, taps, border=border, value=value, anchor=anchor, stride=stride, dilation=dilation)
+        for taps in kernels
+    ]
+    singles = [single for taps in kernels for single in (taps if taps.ndim > 2 else [taps])]
+    divisors = [_divisor(taps, divisor, normalize) for taps in singles]
+    return _scaled(_bank(image, filtered), divisors, bias, CHANNEL if layer else RESULT)
+
+
+@stage("--kernel 1,2,1 --normalize --border valid")
+def conv1d(
+    image: Image,
+    kernel: Annotated[list[Array], kinds.TAP_ROWS, "One row of taps: inline, a text file or .npy. Repeat for a bank."],
+    *,
+    axis: Axis = "x",
+    border: Border = "constant",
+    value: Fill = 0,
+    anchor: Annotated[int | None, "The tap over the output. Default: length//2."] = None,
+    flip: Flip = False,
+    divisor: Divisor = 1,
+    normalize: Normalize = False,
+    bias: Bias = (0,),
+    stride: Annotated[int, kinds.STEP, "Keep every n-th sample, from the first."] = 1,
+    dilation: Annotated[int, kinds.STEP, "The distance between taps."] = 1,
+) -> Image:
+    """Cross-correlate with one row of taps, of any length.
+
+    With border valid, n samples and m taps give n - m + 1. With axis both, each of the two passes is divided, and
+    the bias is added once.
+    """
+
+    def pair(along: int, across: int) -> tuple[int, int]:
+        return across if axis == "y" else along, across if axis == "x" else along
+
+    filtered = []
+    for taps in kernel:
+        row = taps[None, ::-1] if flip else taps[None, :]
+        passes = {"x": [row], "y": [row.T], "both": [row.T, row]}[axis]
+        point = None if anchor is None else pair(anchor, 0)
+        steps, gaps = pair(stride, 1), pair(dilation, 1)
+        filtered.append(correlate(image, *passes, border=border, value=value, anchor=point, stride=steps, dilation=gaps))
+    divisors = [_divisor(taps, divisor, normalize) ** (2 if axis == "both" else 1) for taps in kernel]
+    return _scaled(_bank(image, filtered), divisors, bias, RESULT)
+
+
+def _divisor(taps: Array, divisor: float, normalize: bool) -> float:
+    if divisor == 0:
+        raise UsageError("--divisor 0 would divide by zero; leave it out to keep the sums")
+    if not normalize:
+        return divisor
+    if divisor != 1:
+        raise UsageError("--normalize sets the divisor itself; give only one of --normalize and --divisor")
+    taps = canonical(taps)
+    total: float = sum(taps.ravel().tolist())
+    if abs(total) <= (0 if is_integer(taps.dtype) else 1e-7 * np.abs(taps).sum()):
+        raise UsageError("the taps sum to zero, so --normalize would divide by zero; use --divisor or neither")
+    return total
+
+
+def _bank(image: Image, filtered: list[Image]) -> Image:
+    """The results of several kernels, ordered as if they had been one bank."""
+    if len(filtered) == 1:
+        return filtered[0]
+    if len({each.shape[3:] for each in filtered}) > 1:
+        raise UsageError("with --border valid the kernels of a bank must have one size; use another border")
+    counts = [each.shape.results // image.shape.results for each in filtered]
+    pieces = [
+        each.pick(RESULT, result * count, (result + 1) * count)
+        for result in range(image.shape.results)
+        for each, count in zip(filtered, counts, strict=True)
+    ]
+    return join(pieces, RESULT)
+
+
+def _scaled(image: Image, divisors: list[float], bias: tuple[float, ...], axis: int) -> Image:
+    def each_kernel(numbers: list[float]) -> Image | float:
+        if len(set(numbers)) == 1:
+            return numbers[0]
+        data = canonical(np.resize(np.array(numbers), image.shape[axis]))
+        shape = Shape().resized(axis, data.size)
+        return Image.of(build.source(shape, data.dtype, data.reshape(shape), Range(data.min().item(), data.max().item())))
+
+    if len(bias) not in (1, len(divisors)):
+        raise UsageError(f"--bias has {len(bias)} numbers for {len(divisors)} kernels; give one, or one for each")
+    if any(divisor != 1 for divisor in divisors):
+        image = image / each_kernel(divisors)
+    return image + each_kernel(list(bias)) if any(bias) else image

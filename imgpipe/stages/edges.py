@@ -1,0 +1,58 @@
+"""Stages that find edges."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+
+from imgpipe.graph import build
+from imgpipe.graph.types import FLOAT64, RESULT
+from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.declare import stage
+from imgpipe.stages.filtering import correlate
+from imgpipe.stages.image import Image
+
+_SMOOTHING = {"sobel": (1, 2, 1), "scharr": (3, 10, 3), "prewitt": (1, 1, 1)}
+
+
+@stage("--magnitude")
+def sobel(
+    image: Image,
+    *,
+    axis: Annotated[Literal["x", "y", "both"], "Which gradients: both gives two results, X first."] = "both",
+    magnitude: Annotated[bool, "Give one result, the length of the gradient."] = False,
+    norm: Annotated[Literal["l2", "l1"], "The magnitude is sqrt(X^2 + Y^2) or |X| + |Y|."] = "l2",
+    operator: Annotated[Literal["sobel", "scharr", "prewitt"], "Smooth with 1,2,1 or 3,10,3 or 1,1,1."] = "sobel",
+    flip: Annotated[bool, "Give the sign that OpenCV and SciPy give."] = False,
+    border: Border = "constant",
+    value: Fill = 0,
+) -> Image:
+    """Find the X and Y gradients, or their magnitude.
+
+    X correlates with 1,0,-1;2,0,-2;1,0,-1 and Y with its transpose. Negative gradients become 0 in an unsigned
+    output; keep them with --out-dtype int16.
+    """
+    across = np.outer(_SMOOTHING[operator], (-1, 0, 1) if flip else (1, 0, -1))
+    taps = {"x": across, "y": across.T, "both": np.stack([across, across.T])}[axis]
+    gradients = correlate(image, taps, border=border, value=value)
+    if not magnitude:
+        return gradients
+    if axis != "both":
+        return abs(gradients)
+    x, y = (gradients.pick(RESULT, first, gradients.shape.results, 2) for first in (0, 1))
+    return abs(x) + abs(y) if norm == "l1" else _length(x, y)
+
+
+def _length(x: Image, y: Image) -> Image:
+    if x.node.range.peak > 1e18:
+        return x.apply("hypot", y)  # slower, but its squares cannot overflow
+    squares = x * x + y * y
+    # A float32 root of a larger integer could fall on the wrong side of a half.
+    wide = squares.node.exact and (squares.node.range.peak >= 1 << 22 or squares.denominator > 1)
+    node = squares.real(FLOAT64 if wide else x.precision)
+    return x.holding(build.apply("sqrt", node, dtype=node.dtype))
+
+
+@stage("--out-dtype int16")
+def laplacian(image: Image, *, border: Border = "replicate", value: Fill = 0) -> Image:
+    """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
+    return correlate(image, np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), border=border, value=value)

@@ -1,0 +1,163 @@
+"""What stages take and give: values, with exact arithmetic wherever the inputs allow it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node, Scalar
+from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, Shape
+
+# Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
+_LARGEST_DENOMINATOR = 1 << 96
+# Fractions such as 0.5 and 0.125 keep integer work exact.
+_LARGEST_EXACT_FRACTION = 1 << 10
+
+
+def precision_for(dtype: DType) -> DType:
+    """The float type in which values of this pixel type are filtered."""
+    return FLOAT32 if dtype.itemsize <= 2 or dtype == FLOAT32 else FLOAT64
+
+
+class Image(NamedTuple):
+    """The values are `node / denominator`. Integer work keeps its divisors aside, so rounding can be exact."""
+
+    node: Node
+    pixel_type: DType
+    """What the values become on output."""
+    precision: DType
+    """The float type for filters that cannot be exact."""
+    denominator: int = 1
+    alpha: "Image | None" = None
+
+    @classmethod
+    def of(cls, node: Node) -> "Image":
+        return cls(node, node.dtype, precision_for(node.dtype))
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    def holding(self, node: Node, denominator: int = 1) -> "Image":
+        """This image with other values."""
+        if not node.exact or denominator > _LARGEST_DENOMINATOR:
+            if denominator > 1:
+                dtype = FLOAT64 if node.exact else node.dtype
+                node = build.apply("div", node, build.scalar(float(denominator)), dtype=dtype)
+            denominator = 1
+        return self._replace(node=node, denominator=denominator)
+
+    def typed(self, pixel_type: DType) -> "Image":
+        return self._replace(pixel_type=pixel_type, precision=max(self.precision, precision_for(pixel_type)))
+
+    def numeric(self) -> "Image":
+        """Refuses types that can only be copied."""
+        if self.node.dtype.kind not in "iubOf" or self.node.dtype.itemsize > 8:
+            raise UsageError(f"{self.node.dtype} values can only be padded and cropped; convert them to a real type")
+        return self._replace(pixel_type=np.dtype(np.uint8)) if self.pixel_type.kind == "b" else self
+
+    def real(self, dtype: DType) -> Node:
+        """The values as floats at least as wide as `dtype`, each correctly rounded."""
+        if self.denominator == 1:
+            return build.cast(self.node, dtype if self.node.exact else max(dtype, self.node.dtype))
+        # Below these bounds a float32 quotient also lies on the right side of every half.
+        narrow = dtype == FLOAT32 and self.node.range.peak < 1 << 22 and self.denominator < 1 << 20
+        return build.apply("div_whole", self.node, build.scalar(self.denominator), dtype=FLOAT32 if narrow else FLOAT64)
+
+    def over(self, denominator: int) -> Node:
+        """The numerators of these exact values over a multiple of their denominator."""
+        return _product(self.node, build.scalar(denominator // self.denominator))
+
+    def apply(self, op: str, *others: "Image | float") -> "Image":
+        """An operation of `graph.ops` in floating point: float32 if the pixels are that already, else float64."""
+        operands = [self, *map(self.constant, others)]
+        arrays = [image.node for image in operands if not isinstance(image.node, Scalar)]
+        scalars = [image.node.range.peak for image in operands if isinstance(image.node, Scalar)]
+        narrow = (
+            self.precision == FLOAT32
+            and any(not node.exact for node in arrays)
+            and all(node.range.peak < 1 << 24 if node.exact else node.dtype != FLOAT64 for node in arrays)
+            and all(peak == 0 or 1e-30 < peak < 1e30 for peak in scalars)
+        )
+        dtype = FLOAT32 if narrow else FLOAT64
+        nodes = [image.node if image.denominator == 1 else image.real(dtype) for image in operands]
+        return self.holding(build.apply(op, *nodes, dtype=dtype))
+
+    def constant(self, value: "Image | float") -> "Image":
+        if isinstance(value, Image):
+            return value
+        if abs(value) < 1 << 127:
+            numerator, denominator = value.as_integer_ratio()
+            if denominator <= _LARGEST_EXACT_FRACTION and self.node.exact:
+                return self.holding(build.scalar(numerator), denominator)
+        return self.holding(build.scalar(float(value)))
+
+    def combine(self, op: str, other: "Image | float") -> "Image":
+        """add, sub, min, max or above: exact on exact values."""
+        other = self.constant(other)
+        if not (self.node.exact and other.node.exact):
+            return self.apply(op, other)
+        denominator = math.lcm(self.denominator, other.denominator)
+        a, b = self.over(denominator), other.over(denominator)
+        node = build.apply(op, a, b, dtype=None if a.exact and b.exact else FLOAT64)
+        return self.holding(node, 1 if op == "above" else denominator)
+
+    def __add__(self, other: Any) -> "Image":
+        return self.combine("add", other)
+
+    def __sub__(self, other: "Image | float") -> "Image":
+        return self.combine("sub", other)
+
+    def __mul__(self, other: Any) -> "Image":
+        factor = self.constant(other)
+        if not (self.node.exact and factor.node.exact):
+            return self.apply("mul", factor)
+        return self.holding(_product(self.node, factor.node), self.denominator * factor.denominator)
+
+    def __truediv__(self, other: "Image | float") -> "Image":
+        divisor = self.constant(other)
+        if not (self.node.exact and divisor.node.exact):
+            return self.apply("div", divisor)
+        if isinstance(divisor.node, Scalar) and divisor.node.value:
+            value = int(divisor.node.value)
+            scaled = _product(self.node, build.scalar(divisor.denominator if value > 0 else -divisor.denominator))
+            return self.holding(scaled, self.denominator * abs(value))
+        # One division of two integers, so that a result of exactly a half stays one.
+        denominator = math.lcm(self.denominator, divisor.denominator)
+        return self.holding(self.over(denominator)).apply("div", self.holding(divisor.over(denominator)))
+
+    def __abs__(self) -> "Image":
+        if not self.node.exact:
+            return self.apply("abs")
+        return self if self.node.range.low >= 0 else self.holding(build.apply("abs", self.node), self.denominator)
+
+    def pick(self, axis: int, start: int, stop: int, step: int = 1) -> "Image":
+        return self._replace(node=build.pick(self.node, axis, start, stop, step))
+
+    @property
+    def range(self) -> Range:
+        return Range(*(bound / self.denominator for bound in self.node.range))
+
+
+def _product(a: Node, b: Node) -> Node:
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        return build.scalar(a.value * b.value)
+    return a if isinstance(b, Scalar) and b.value == 1 else build.apply("mul", a, b)
+
+
+def join(images: list[Image], axis: int) -> Image:
+    """Images end to end along an axis, in one type that holds them all."""
+    first = images[0]
+    if all(image.node.exact for image in images):
+        denominator = math.lcm(*(image.denominator for image in images))
+        nodes = [image.over(denominator) for image in images]
+        dtype = build.exact_type(nodes[0].range.join(*(node.range for node in nodes)))
+    else:
+        denominator = 1
+        dtype = max(first.precision, *(image.node.dtype for image in images if not image.node.exact))
+        nodes = [image.node if image.denominator == 1 else image.real(dtype) for image in images]
+    if len({node.dtype for node in nodes}) > 1:
+        nodes = [build.cast(node, dtype) for node in nodes]
+    return first.holding(build.join(nodes, axis), denominator)

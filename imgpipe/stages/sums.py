@@ -1,0 +1,43 @@
+"""Stages that add up whole rows, columns or frames."""
+
+from imgpipe.graph import build
+from imgpipe.graph.types import FLOAT64, INT64, X, Y
+from imgpipe.stages.common import Axis, Operand
+from imgpipe.stages.declare import stage
+from imgpipe.stages.image import Image
+
+
+def as_sum(image: Image) -> Image:
+    """The image with the type that its sums have: int64 for whole numbers, else float64."""
+    return image.typed(INT64 if image.node.exact and image.denominator == 1 else FLOAT64)
+
+
+def _swept(image: Image, axis: str, running: bool) -> Image:
+    node = image.node
+    for along in {"x": (X,), "y": (Y,), "both": (X, Y)}[axis]:
+        node = build.sweep(node, "sum", along, running=running)
+    return as_sum(image).holding(node, image.denominator)
+
+
+@stage("--axis x", alpha="drop", prints=True)
+def sum_(image: Image, *, axis: Axis = "both") -> Image:
+    """Add up each channel of each frame, or its rows or columns.
+
+    The result is int64 or float64, and summed axes keep a length of 1. With no -o, the numbers are printed.
+    """
+    return _swept(image, axis, running=False)._replace(alpha=None)
+
+
+@stage("--with weights.npy", alpha="drop", prints=True)
+def dot(image: Image, with_: Operand, *, axis: Axis = "both") -> Image:
+    """Multiply by an operand and add up, as sum does."""
+    return sum_(image._replace(precision=FLOAT64) * with_, axis=axis)
+
+
+@stage("--format npy")
+def cumsum(image: Image, *, axis: Axis = "both") -> Image:
+    """Take running sums; along both axes, the integral image.
+
+    The result is int64 or float64, and each value includes its own pixel.
+    """
+    return _swept(image, axis, running=True)

@@ -1,0 +1,95 @@
+"""Stages that change the range, type or colour of values."""
+
+import math
+from typing import Annotated, Literal
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.types import CHANNEL, FLOAT64, UINT8, DType, X, Y, is_integer, type_range
+from imgpipe.stages import kinds
+from imgpipe.stages.declare import stage
+from imgpipe.stages.image import Image
+from imgpipe.stages.rounding import to_pixels
+
+
+def _white(dtype: DType) -> float:
+    return type_range(dtype).high if is_integer(dtype) else 1
+
+
+@stage("--to uint8 --round half-up")
+def clamp(
+    image: Image,
+    *,
+    to: Annotated[DType, kinds.TYPE, "The type of the result."] = UINT8,
+    min_: Annotated[float | None, "The lowest value. Default: the type's."] = None,
+    max_: Annotated[float | None, "The highest value. Default: the type's."] = None,
+    round_: Annotated[
+        Literal["nearest", "half-up", "trunc", "floor"], "How to round to an integer type; nearest sends ties to even."
+    ] = "nearest",
+) -> Image:
+    """Round, saturate and set the type.
+
+    NaN becomes 0 in an integer type.
+    """
+    bounds = {"max": min_, "min": max_}
+    if is_integer(to):
+        bounds = {"max": min_ and math.ceil(min_), "min": max_ and math.floor(max_)}
+    if bounds["max"] is not None and bounds["min"] is not None and bounds["max"] > bounds["min"]:
+        raise UsageError(f"no {to} value lies between --min {min_} and --max {max_}")
+    for op, bound in bounds.items():
+        if bound is not None:
+            if not image.node.exact and abs(bound) > 1 << 24:
+                image = image.holding(image.real(FLOAT64))
+            image = image.combine(op, bound)
+    return image.holding(to_pixels(image, to, round_)).typed(to)
+
+
+@stage()
+def gray(image: Image) -> Image:
+    """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B.
+
+    Grey input passes unchanged.
+    """
+    if image.shape.channels == 1:
+        return image
+    if image.shape.channels != 3:
+        raise UsageError(f"needs 3 colour channels, not {image.shape.channels}; check --channels and --layout")
+    red, green, blue = (image.pick(CHANNEL, channel, channel + 1) for channel in range(3))
+    if not image.node.exact:
+        return red * 0.299 + green * 0.587 + blue * 0.114
+    return (red * 299 + green * 587 + blue * 114) / 1000
+
+
+@stage("--level 100")
+def threshold(
+    image: Image,
+    *,
+    level: Annotated[float | None, "Values above this pass. Default: half of the type's white."] = None,
+    high: Annotated[float | None, "What they become. Default: white, the type's maximum or 1.0 for floats."] = None,
+    invert: Annotated[bool, "Swap the two outcomes."] = False,
+) -> Image:
+    """Turn values above a level into white, and all others (NaN too) into 0."""
+    white = _white(image.pixel_type)
+    # A float32 comparison would round the level first.
+    values = image if image.node.exact else image.holding(image.real(FLOAT64))
+    above = image.holding(build.saturate(values.combine("above", white / 2 if level is None else level).node, UINT8))
+    return (above * -1 + 1 if invert else above) * (white if high is None else high)
+
+
+@stage()
+def normalize(image: Image) -> Image:
+    """Stretch each frame's range to 0..255, and set the type to uint8.
+
+    The channels of a frame share one range, which leaves out NaN and infinities. A flat frame becomes 0.
+    """
+    lowest = highest = image.node if image.node.range.finite else image.apply("finite_or_nan").node
+    for axis in (X, Y, CHANNEL):
+        lowest, highest = build.sweep(lowest, "min", axis), build.sweep(highest, "max", axis)
+    values, low, high = (image._replace(node=node, denominator=1) for node in (image.node, lowest, highest))
+    if not image.node.exact:
+        low, high = (bound.holding(bound.real(FLOAT64)) for bound in (low, high))
+    stretched = ((values - low) * 255).apply("div_or_zero", high - low)
+    alpha = image.alpha
+    if alpha is not None and alpha.pixel_type != UINT8:
+        alpha = (alpha * 255 / _white(alpha.pixel_type)).typed(UINT8)
+    return stretched.typed(UINT8)._replace(alpha=alpha)
