@@ -1,0 +1,166 @@
+"""Runs each primitive of one tile with NumPy.
+
+An integer node's array may be of any type that holds its values: BLAS gives floats, and converting them
+early would cost a pass.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpipe.backends.cpu.correlate import correlator
+from imgpipe.graph.borders import fold
+from imgpipe.graph.nodes import Correlate, Extend, Join, Map, Node, Pick, Scalar, Source, Sweep, ordered
+from imgpipe.graph.ops import OPS, REDUCTIONS
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, INT128, Array, DType, X, Y, type_range
+
+
+class Evaluator:
+    def __init__(self, root: Node) -> None:
+        nodes = ordered(root)
+        last_use = {inner: node for node in nodes for inner in node.inputs}
+        self._root = root
+        self._sources = [node for node in nodes if isinstance(node, Source)]
+        self._steps = [
+            (node, _operation(node), {inner for inner in node.inputs if last_use[inner] is node})
+            for node in nodes
+            if not isinstance(node, Source)
+        ]
+
+    def run(self, inputs: Sequence[Array], out: Array, threads: int) -> None:
+        values: dict[Node, Array] = dict(zip(self._sources, inputs, strict=True))
+        with np.errstate(all="ignore"):
+            for node, operation, spent in self._steps:
+                arguments = [values[inner] for inner in node.inputs]
+                if node is self._root and isinstance(node, Extend) and not node.only_crops:
+                    return _fill(node, arguments[0], out)
+                values[node] = operation(*arguments)
+                for inner in spent:
+                    del values[inner]
+            _copy(values[self._root], out)
+
+
+def _copy(values: Array, out: Array) -> None:
+    if out.shape[2] <= 4 and out.strides[2] < out.strides[4] and values.strides[2] > values.strides[4]:
+        # NumPy would loop over the few interleaved channels innermost.
+        for channel in range(out.shape[2]):
+            np.copyto(out[:, :, channel], values[:, :, channel], casting="unsafe")
+    else:
+        np.copyto(out, values, casting="unsafe")
+
+
+def _operation(node: Node) -> Callable[..., Array]:
+    match node:
+        case Scalar():
+            value = np.full(node.shape, node.value, node.dtype)
+            return lambda: value
+        case Extend():
+            return functools.partial(_extend, node)
+        case Correlate():
+            return correlator(node)
+        case Map(op="saturate"):
+            return functools.partial(_saturate, node)
+        case Map():
+            return functools.partial(_map, node)
+        case Pick():
+            return lambda values: values[node.index]
+        case Join():
+            return functools.partial(_join, node)
+    raise TypeError(f"{type(node).__name__} cannot run inside a tile")
+
+
+def _converted(values: Array, node: Node, dtype: DType) -> Array:
+    if dtype == INT128 and values.dtype.kind == "f":
+        values = values.astype(INT64 if node.exact else FLOAT64)
+    return values.astype(dtype, copy=False)
+
+
+def _map(node: Map, *operands: Array) -> Array:
+    converted = [_converted(values, inner, node.dtype) for values, inner in zip(operands, node.inputs, strict=True)]
+    if node.op in ("min", "max") and isinstance(node.inputs[1], Scalar):
+        # Several times faster than minimum and maximum with a scalar.
+        low, high = map(node.dtype.type, type_range(node.dtype))
+        bound = converted[1].flat[0]
+        return converted[0].clip(low, bound) if node.op == "min" else converted[0].clip(bound, high)
+    result: Array = OPS[node.op].numpy(*converted)
+    return result.astype(node.dtype, copy=False)
+
+
+def _saturate(node: Map, values: Array) -> Array:
+    inner = node.inputs[0]
+    if not node.exact:
+        values = values.astype(FLOAT64) if values.dtype == INT128 else values
+        largest = float(np.finfo(node.dtype).max)
+        if inner.range.peak > largest and (inner.exact or inner.dtype.itemsize > node.dtype.itemsize):
+            values = np.where(np.isinf(values), values, values.clip(-largest, largest))
+        return values.astype(node.dtype)
+    low, high = type_range(node.dtype)
+    if inner.exact:
+        if type_range(node.dtype).holds(inner.range):
+            return values
+        bound: Any = int if values.dtype == INT128 else values.dtype.type
+        return values.clip(bound(max(low, inner.range.low)), bound(min(high, inner.range.high)))
+    rounded: Array = np.rint(values, dtype=FLOAT64 if node.dtype.itemsize > 2 else max(values.dtype, FLOAT32))
+    if not inner.range.finite:
+        np.copyto(rounded, 0, where=np.isnan(rounded))
+    if node.dtype.itemsize == 8:  # float64 cannot hold the largest 64-bit integers
+        return np.where(rounded >= float(high), node.dtype.type(high), rounded.clip(low, None).astype(node.dtype))
+    if not low - 0.25 < inner.range.low <= inner.range.high < high + 0.25 or node.dtype.itemsize > 1:
+        rounded.clip(low, high, out=rounded)
+    return rounded.astype(node.dtype)
+
+
+def _extend(node: Extend, values: Array) -> Array:
+    if node.only_crops:
+        return values[..., -node.top : node.shape.height - node.top, -node.left : node.shape.width - node.left]
+    out = np.empty_like(values, node.dtype, shape=node.shape)
+    _fill(node, values, out)
+    return out
+
+
+def _fill(node: Extend, values: Array, out: Array) -> None:
+    def overlap(offset: int, axis: int) -> tuple[slice, slice, list[slice]]:
+        size = node.shape[axis]
+        start, stop = min(max(offset, 0), size), min(max(offset + values.shape[axis], 0), size)
+        outside = [part for part in (slice(0, start), slice(stop, size)) if part.start < part.stop]
+        return slice(start, stop), slice(start - offset, stop - offset), outside
+
+    def folded(part: slice, offset: int, axis: int) -> Array:
+        return fold(np.arange(part.start - offset, part.stop - offset), values.shape[axis], node.mode)
+
+    def fill_rows(rows: Array, target: Array) -> None:
+        target[..., columns] = rows[..., inner_columns]
+        for part in sides:
+            target[..., part] = node.value if node.mode == "constant" else rows[..., folded(part, node.left, X)]
+
+    rows, inner_rows, bands = overlap(node.top, Y)
+    columns, inner_columns, sides = overlap(node.left, X)
+    fill_rows(values[..., inner_rows, :], out[..., rows, :])
+    for band in bands:
+        if node.mode == "constant":
+            out[..., band, :] = node.value
+        else:
+            fill_rows(values[..., folded(band, node.top, Y), :], out[..., band, :])
+
+
+def _join(node: Join, *pieces: Array) -> Array:
+    shaped = [
+        np.broadcast_to(_converted(piece, inner, node.dtype), node.shape.resized(node.axis, piece.shape[node.axis]))
+        for piece, inner in zip(pieces, node.inputs, strict=True)
+    ]
+    return np.concatenate(shaped, node.axis)
+
+
+def sweep(node: Sweep, lines: Array) -> Array:
+    operation = REDUCTIONS[node.op]
+    with np.errstate(all="ignore"):
+        if node.running:
+            return operation.accumulate(lines, node.axis, node.dtype)
+        if node.op == "sum" and not node.exact:
+            # NumPy's order of additions follows the memory layout; a running sum's is fixed, so strips match it.
+            if node.axis == Y:
+                return operation.accumulate(lines, Y, node.dtype)[..., -1:, :]
+            lines = np.ascontiguousarray(lines, node.dtype)
+        return np.asarray(operation.reduce(lines, node.axis, node.dtype, keepdims=True))
