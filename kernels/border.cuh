@@ -1,0 +1,39 @@
+// The one border: the mapping of imgpipe/graph/borders.py.
+#include "view.cuh"
+
+enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };
+
+// Kept out of line: few threads get here, and 64-bit division is long.
+__device__ __noinline__ i64 fold_far(i64 position, i64 size, int mode) {
+    const i64 period = mode == WRAP ? size : mode == SYMMETRIC ? 2 * size : max(2 * size - 2, 1ll);
+    const i64 phase = (position % period + period) % period;
+    return phase < size ? phase : period - phase - (mode == SYMMETRIC);
+}
+
+DEVICE i64 fold(i64 position, i64 size, int mode) {
+    if (u64(position) < u64(size)) return position;
+    const bool before = position < 0;
+    if (mode <= REPLICATE) return before ? 0 : size - 1;
+    const i64 once = mode == WRAP ? position + (before ? size : -size)
+                     : before     ? -position - (mode == SYMMETRIC)
+                                  : 2 * size - 2 - position + (mode == SYMMETRIC);
+    return u64(once) < u64(size) ? once : fold_far(position, size, mode);
+}
+
+// A frame of height x width, placed at (left, top) of an endless plane.
+struct Border {
+    i64 top, left, height, width, mode;
+    Bits fill;
+
+    // `at` counts in the endless plane.
+    template <class T> DEVICE T read(const View& frame, Position at) const {
+        at.y -= top;
+        at.x -= left;
+        if (u64(at.y) >= u64(height) || u64(at.x) >= u64(width)) {
+            if (mode == CONSTANT) return bit_cast<T>(fill);
+            at.y = fold(at.y, height, mode);
+            at.x = fold(at.x, width, mode);
+        }
+        return frame.item<T>(at);
+    }
+};

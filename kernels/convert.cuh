@@ -1,0 +1,70 @@
+// Conversions between pixel types, and the helpers that the table of pointwise operations names.
+#include "intrinsics.cuh"
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+template <class T> constexpr bool is_real = same<T, float> || same<T, double> || same<T, f16>;
+
+template <class T> DEVICE constexpr T lowest() { return T(-1) < T(0) ? T(-1ull << (8 * sizeof(T) - 1)) : T(0); }
+template <class T> DEVICE constexpr T highest() { return T(~lowest<T>()); }
+
+template <class To, class From> DEVICE To bit_cast(const From& value) {
+    To result;
+    memcpy(&result, &value, sizeof(To));
+    return result;
+}
+
+// For values that To can hold, or round.
+template <class To, class From> DEVICE To convert(From value) {
+    if constexpr (same<To, From>) return value;
+    else if constexpr (same<From, f16>) return convert<To>(widen(value));
+    else if constexpr (same<To, f16> && same<From, float>) return to_half(value);
+    else if constexpr (same<To, f16>) return to_half(double(value));
+    else return To(value);
+}
+
+// Rounds to nearest, ties to even, and clips to the range of To. An integer takes NaN as 0; a float keeps infinities.
+template <class To, class From> DEVICE To saturate(From value) {
+    if constexpr (same<To, From>) {
+        return value;
+    } else if constexpr (same<From, f16>) {
+        return saturate<To>(widen(value));
+    } else if constexpr (same<To, f16> && !is_real<From>) {
+        return saturate<To>(float(value));
+    } else if constexpr (same<To, f16> || (same<To, float> && same<From, double>)) {
+        const From largest = same<To, f16> ? 65504.0f : 3.402823466e38f;
+        return convert<To>(fabs(value) > largest && !isinf(value) ? copysign(largest, value) : value);
+    } else if constexpr (is_real<To>) {
+        return To(value);
+    } else if constexpr (same<To, u8> && same<From, float>) {
+        return to_byte(value);
+    } else if constexpr (sizeof(To) < 4 && same<From, float>) {
+        return To(min(max(__float2int_rn(value), int(lowest<To>())), int(highest<To>())));
+    } else if constexpr (is_real<From>) {
+        const double rounded = rint(double(value));
+        if (rounded >= double(highest<To>())) return highest<To>();
+        return rounded > double(lowest<To>()) ? To(rounded) : rounded == rounded ? lowest<To>() : To(0);
+    } else if constexpr (sizeof(To) < 4 && same<From, i32>) {
+        return To(min(max(value, int(lowest<To>())), int(highest<To>())));
+    } else {
+        return i128(value) > i128(highest<To>()) ? highest<To>() : i128(value) < i128(lowest<To>()) ? lowest<To>() : To(value);
+    }
+}
+
+template <class T> DEVICE T absolute(T value) {
+    if constexpr (is_real<T>) return fabs(value);
+    else return value < 0 ? -value : value;
+}
+
+template <class T> DEVICE T multiply_add(T a, T b, T sum) {
+    if constexpr (is_real<T>) return fma(a, b, sum);
+    else return sum + a * b;
+}
+
+// Correctly rounded for whole numbers below 2^22 over a constant below 2^20, in three instructions.
+DEVICE float divide_whole(float numerator, float denominator) {
+    const float inverse = 1 / denominator, guess = numerator * inverse;
+    return fma(fma(-guess, denominator, numerator), inverse, guess);
+}
+
+DEVICE double divide_whole(double numerator, double denominator) { return numerator / denominator; }

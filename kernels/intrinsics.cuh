@@ -1,0 +1,83 @@
+// Fixed-size types (NVRTC has no <cstdint>), and every use of inline PTX.
+
+using u8 = unsigned char;
+using i8 = signed char;
+using u16 = unsigned short;
+using i16 = short;
+using u32 = unsigned int;
+using i32 = int;
+using u64 = unsigned long long;
+using i64 = long long;
+using i128 = __int128;
+struct f16 {
+    u16 bits;
+};
+
+#define DEVICE __device__ __forceinline__
+
+DEVICE float widen(f16 value) {
+    float result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+    return result;
+}
+
+DEVICE f16 to_half(float value) {
+    f16 result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+    return result;
+}
+
+DEVICE f16 to_half(double value) {
+    f16 result;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(result.bits) : "d"(value));
+    return result;
+}
+
+// Rounds to nearest and saturates; NaN gives 0.
+DEVICE u8 to_byte(float value) {
+    u32 result;
+    asm("cvt.rni.u8.f32 %0, %1;" : "=r"(result) : "f"(value));
+    return result;
+}
+
+// to_byte of four values, the first in the lowest byte.
+DEVICE u32 to_bytes(float a, float b, float c, float d) {
+    u32 high, all;
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(__float2int_rn(d)), "r"(__float2int_rn(c)));
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(all) : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)), "r"(high));
+    return all;
+}
+
+// Starts to copy 16 aligned bytes to shared memory. They are there after finish_copies and a barrier.
+DEVICE void start_copy(char* shared, const char* global) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(shared)), "l"(global) : "memory");
+#else
+    *(uint4*)shared = *(const uint4*)global;
+#endif
+}
+
+DEVICE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+DEVICE char* shared_memory() {
+    extern __shared__ uint4 dynamic_shared[];
+    return (char*)dynamic_shared;
+}
+
+// sums (16x8) += taps (16x32, int8) x pixels (32x8, uint8), across a warp. Needs sm_80.
+DEVICE void mma(i32 (&sums)[4], uint4 taps, uint2 pixels) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(taps.x), "r"(taps.y), "r"(taps.z), "r"(taps.w), "r"(pixels.x), "r"(pixels.y));
+}
+
+// The same with taps (16x16) and pixels (16x8) in float16.
+DEVICE void mma(float (&sums)[4], uint4 taps, uint2 pixels) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(taps.x), "r"(taps.y), "r"(taps.z), "r"(taps.w), "r"(pixels.x), "r"(pixels.y));
+}

@@ -1,0 +1,83 @@
+// Totals and running totals along one axis, a segment of a line at a time. Long lines take several launches: the
+// segments' totals, a sweep over those, and for running totals a last launch that starts each segment from them.
+#include "view.cuh"
+
+struct Args {
+    View in, out, carry;
+    i64 segment, has_carry;
+};
+
+struct Sum {
+    template <class T> static DEVICE T of(T a, T b) { return a + b; }
+};
+
+// Min and Max pass over NaN.
+struct Min {
+    template <class T> static DEVICE T of(T a, T b) { return b < a || a != a ? b : a; }
+};
+
+struct Max {
+    template <class T> static DEVICE T of(T a, T b) { return b > a || a != a ? b : a; }
+};
+
+template <class T> DEVICE T from_lane(T value, int lane) {
+    u32 words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (u32& word : words) word = __shfl_sync(~0u, word, lane);
+    return bit_cast<T>(words);
+}
+
+// A segment belongs to a warp (TEAM 32) along rows, and to one thread (TEAM 1) along other axes.
+template <class Config> DEVICE void sweep(const Args& args) {
+    using Op = typename Config::Op;
+    using Total = typename Config::Total;
+    using Out = typename Config::Out;
+    constexpr int AXIS = Config::AXIS, TEAM = AXIS == COLUMN ? 32 : 1;
+    const int lane = threadIdx.x % TEAM;
+    const i64 length = args.in.size[AXIS];
+    u64 rest = (u64(blockIdx.x) * Config::THREADS + threadIdx.x) / TEAM;
+    i64 index[5];
+#pragma unroll
+    for (int axis = 4; axis >= 0; axis--) {
+        const u64 size = axis == AXIS ? (length + args.segment - 1) / args.segment : args.in.size[axis];
+        index[axis] = rest % size;
+        rest /= size;
+    }
+    if (rest) return;
+    const auto address = [&](const View& view, i64 along) {
+        i64 offset = 0;
+#pragma unroll
+        for (int axis = 0; axis < 5; axis++) offset += (axis == AXIS ? along : index[axis]) * view.stride[axis];
+        return view.data + offset;
+    };
+    const i64 start = index[AXIS] * args.segment;
+    const int count = min(args.segment, length - start);
+    const char* in = address(args.in, start);
+    const auto read = [&](int i) { return convert<Total>(*(const typename Config::In*)(in + i * args.in.stride[AXIS])); };
+
+    if constexpr (Config::RUNNING) {
+        char* out = address(args.out, start);
+        Total carry = args.has_carry && start ? *(const Total*)address(args.carry, index[AXIS] - 1) : Total(0);
+#pragma unroll 4
+        for (int base = 0; base < count; base += TEAM) {
+            Total value = base + lane < count ? read(base + lane) : Total(0);
+#pragma unroll
+            for (int distance = 1; distance < TEAM; distance *= 2) {
+                const Total earlier = from_lane(value, max(lane - distance, 0));
+                if (lane >= distance) value = Op::of(earlier, value);
+            }
+            value = Op::of(carry, value);
+            if (base + lane < count) *(Out*)(out + (base + lane) * args.out.stride[AXIS]) = convert<Out>(value);
+            if constexpr (TEAM > 1) value = from_lane(value, TEAM - 1);
+            carry = value;
+        }
+    } else {
+        Total total = same<Op, Sum> ? Total(0) : read(0);
+#pragma unroll 8
+        for (int i = lane; i < count; i += TEAM) total = Op::of(total, read(i));
+#pragma unroll
+        for (int distance = 1; distance < TEAM; distance *= 2) total = Op::of(total, from_lane(total, lane ^ distance));
+        if (lane == 0) *(Out*)address(args.out, index[AXIS]) = convert<Out>(total);
+    }
+}

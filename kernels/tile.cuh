@@ -1,0 +1,158 @@
+// The one load and the one store: tiles of any alignment move between global and shared memory in 16-byte pieces.
+// A row of a tile is flat: it has LANES interleaved channels for each column.
+#include "border.cuh"
+
+// Splits the output into tiles, one for each block.
+struct Tiling {
+    View in, out;
+    Divisor across, down, channels, results;
+    i32 height, width;
+};
+
+struct Tile {
+    Position at;
+    int height, width;
+
+    DEVICE Tile(const Tiling& tiling) {
+        u32 rest = blockIdx.x;
+        at.x = i64(tiling.across.take(rest)) * tiling.width;
+        at.y = i64(tiling.down.take(rest)) * tiling.height;
+        at.channel = tiling.channels.take(rest);
+        at.result = tiling.results.take(rest);
+        at.frame = rest;
+        height = min(i64(tiling.height), tiling.out.size[ROW] - at.y);
+        width = min(i64(tiling.width), tiling.out.size[COLUMN] - at.x);
+    }
+};
+
+// Which rows and columns of a tile lie inside the frame.
+struct Inside {
+    int height, width, top, bottom, left, right;
+
+    DEVICE Inside(const Border& border, const Position& at, int height, int width) : height(height), width(width) {
+        top = min(max(border.top - at.y, 0ll), i64(height));
+        bottom = min(max(border.top + border.height - at.y, 0ll), i64(height));
+        left = min(max(border.left - at.x, 0ll), i64(width));
+        right = min(max(border.left + border.width - at.x, 0ll), i64(width));
+    }
+
+    DEVICE bool all() const { return bottom - top == height && right - left == width; }
+
+    // Shares the pixels outside the frame among the block's threads.
+    template <int THREADS, class Visit> DEVICE void for_each_outside(Visit visit) const {
+        const int rows = bottom - top, sides = width - (right - left), in_bands = (height - rows) * width;
+#pragma unroll 1
+        for (int index = threadIdx.x; index < in_bands + rows * sides; index += THREADS) {
+            const bool in_band = index < in_bands;
+            const u32 number = in_band ? index : index - in_bands, length = in_band ? width : sides;
+            const int y = number / length, x = number - y * length;
+            visit(in_band ? (y < top ? y : y + rows) : y + top, in_band || x < left ? x : x + right - left);
+        }
+    }
+};
+
+// Numbers the cells of a grid row by row. Exact while cells x columns stays below 2^31.
+struct Grid {
+    int columns, cells;
+    u32 inverse;
+
+    DEVICE Grid(int rows, int columns) : columns(columns), cells(rows * columns), inverse(0x7fffffffu / max(columns, 1) + 1) {}
+    DEVICE int row(int cell) const { return __umulhi(2 * cell, inverse); }
+    DEVICE int column(int cell) const { return cell - row(cell) * columns; }
+};
+
+// The 16 bytes that start `shift` bytes into two aligned pieces.
+DEVICE uint4 realign(uint4 low, uint4 high, u32 shift) {
+    u32 word[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int i = 0; i < 6; i++) word[i] = shift & 8 ? word[i + 2] : word[i];
+#pragma unroll
+    for (int i = 0; i < 5; i++) word[i] = shift & 4 ? word[i + 1] : word[i];
+#pragma unroll
+    for (int i = 0; i < 4; i++) word[i] = __funnelshift_r(word[i], word[i + 1], 8 * shift);
+    return make_uint4(word[0], word[1], word[2], word[3]);
+}
+
+// Fills rows of PITCH bytes with the bordered input from `at`, starting LEAD bytes into each. Ends with a barrier.
+// Reads no aligned piece that lies wholly outside a row of the input.
+template <class T, int LANES, int PITCH, int LEAD, int THREADS>
+DEVICE void load_tile(char* tile, const View& in, const Border& border, const Position& at, int height, int width) {
+    constexpr int PIXEL = LANES * sizeof(T), IN_FLIGHT = 4;
+    const Inside inside(border, at, height, width);
+    const int first = (LEAD + inside.left * PIXEL) & ~15;
+    const int begin = LEAD + inside.left * PIXEL - first, end = LEAD + inside.right * PIXEL - first;
+    const i64 pitch = in.stride[ROW];
+    const char* origin = in.address({at.frame, at.result, at.channel, at.y - border.top + inside.top, at.x - border.left}) - LEAD + first;
+    char* target = tile + inside.top * PITCH + first;
+    const Grid pieces(inside.bottom - inside.top, end > begin ? ceil_div(end, 16) : 0);
+
+    if ((u64(origin) | pitch) % 16 == 0) {
+#pragma unroll 2
+        for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
+            const int row = pieces.row(piece), byte = 16 * pieces.column(piece);
+            start_copy(target + row * PITCH + byte, origin + row * pitch + byte);
+        }
+        finish_copies();
+    } else {
+#pragma unroll 1
+        for (int base = threadIdx.x; base < pieces.cells; base += IN_FLIGHT * THREADS) {
+            uint4 low[IN_FLIGHT], high[IN_FLIGHT];
+            u32 shift[IN_FLIGHT], place[IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                const int piece = base + i * THREADS, row = pieces.row(piece), byte = 16 * pieces.column(piece);
+                const char* start = origin + row * pitch + byte;
+                shift[i] = u64(start) % 16;
+                place[i] = row * PITCH + byte;
+                const int middle = byte + 16 - shift[i];
+                low[i] = high[i] = make_uint4(0, 0, 0, 0);
+                if (piece < pieces.cells && middle > begin) low[i] = __ldg((const uint4*)(start - shift[i]));
+                if (piece < pieces.cells && middle < end) high[i] = __ldg((const uint4*)(start - shift[i]) + 1);
+            }
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++)
+                if (base + i * THREADS < pieces.cells) *(uint4*)(target + place[i]) = realign(low[i], high[i], shift[i]);
+        }
+    }
+    __syncthreads();
+    if (inside.all()) return;
+    inside.for_each_outside<THREADS>([&](int y, int x) {
+#pragma unroll 4
+        for (int lane = 0; lane < LANES; lane++)
+            ((T*)(tile + y * PITCH + LEAD + x * PIXEL))[lane] = border.read<T>(in, {at.frame, at.result, at.channel + lane, at.y + y, at.x + x});
+    });
+    __syncthreads();
+}
+
+// Writes `bytes` from each row of a tile, whose rows have 16 bytes to spare.
+template <class T, int PITCH, int THREADS> DEVICE void store_tile(const char* tile, char* out, i64 pitch, int height, int bytes) {
+    const Grid pieces(height, bytes / 16);
+    const bool aligned = (u64(out) | pitch) % 16 == 0;
+    if (aligned) {
+#pragma unroll 2
+        for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
+            const int row = pieces.row(piece), byte = 16 * pieces.column(piece);
+            *(uint4*)(out + row * pitch + byte) = *(const uint4*)(tile + row * PITCH + byte);
+        }
+        if (bytes % 16 == 0) return;
+    } else {
+#pragma unroll 2
+        for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
+            const int row = pieces.row(piece), byte = 16 * pieces.column(piece);
+            char* start = out + row * pitch + byte;
+            const int shift = -u32(u64(start)) % 16;
+            const uint4* pair = (const uint4*)(tile + row * PITCH + byte);
+            if (byte + shift + 16 <= bytes) *(uint4*)(start + shift) = realign(pair[0], pair[1], shift);
+        }
+    }
+    // What is left of a row lies before its first aligned piece and after its last.
+    constexpr int ITEMS = 16 / sizeof(T);
+#pragma unroll 2
+    for (int index = threadIdx.x; index < height * ITEMS; index += THREADS) {
+        const int row = index / ITEMS, byte = index % ITEMS * sizeof(T);
+        char* start = out + row * pitch;
+        const int head = min(int(-u32(u64(start)) % 16), bytes), tail = head + ((bytes - head) & ~15) + byte;
+        if (byte < head) *(T*)(start + byte) = *(const T*)(tile + row * PITCH + byte);
+        if (tail < bytes) *(T*)(start + tail) = *(const T*)(tile + row * PITCH + tail);
+    }
+}
