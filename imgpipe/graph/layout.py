@@ -33,6 +33,11 @@ def array_layout(shape: Sequence[int], given: str | None) -> str:
     raise UsageError(f"{cause} an array of shape {shape}; give --layout {' or '.join(choices)} (layout= in Python)")
 
 
+def operand_layout(shape: Sequence[int], partner: str | None) -> str:
+    """An operand's axes are the last ones of its partner's layout."""
+    return partner[-len(shape) :] if partner and 2 < len(shape) <= len(partner) else array_layout(shape, None)
+
+
 def result_layout(layout: str, shape: Shape) -> str:
     """`layout` with any further axes that `shape` needs."""
     if "w" not in layout and shape.size > 1:

@@ -1,0 +1,1 @@
+"""Files and pipes. Nothing here knows of filters."""

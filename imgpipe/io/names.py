@@ -1,0 +1,29 @@
+"""Templates for output names. They are filled in by plain substitution, never evaluated."""
+
+import os
+import re
+
+from imgpipe.errors import UsageError, suggest
+
+SINGLE = "filter.{index}.{ext}"
+BATCH = "{stem}_filter.{index}.{ext}"
+_FIELDS = ["stem", "name", "index", "ext"]
+_FIELD = r"\{(stem|name|ext|index)(?:(?<=index):0?([1-9])d?)?\}"
+
+
+def check_template(template: str) -> str:
+    rest = re.sub(_FIELD, "x", template)
+    if unknown := re.search(r"\{([^{}]*)\}", rest):
+        raise UsageError(f"{unknown[0]} is not a field; {suggest(unknown[1], _FIELDS)}")
+    if "{" in rest or "}" in rest:
+        raise UsageError("has a brace without its partner; fields look like {stem}")
+    if "\0" in rest or any(part in ("", ".", "..") for part in rest.split("/")):
+        raise UsageError("must name a file inside the output folder, like {stem}_edges.{index}.{ext}")
+    return template
+
+
+def render(template: str, path: str, index: int, ext: str) -> str:
+    """{name} is the input's file name, and {stem} that name without its extension."""
+    name = os.path.basename(path)
+    fields = {"name": name, "stem": os.path.splitext(name)[0], "ext": ext}
+    return re.sub(_FIELD, lambda field: fields.get(field[1], str(index).zfill(int(field[2] or 2))), template)

@@ -1,0 +1,1 @@
+"""From stages and their options, typed or passed, to a graph."""

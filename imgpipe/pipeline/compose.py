@@ -1,0 +1,109 @@
+"""Applies steps to an input of a known shape and type, which gives the graph to run."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.nodes import Node, Source
+from imgpipe.graph.types import CHANNEL, Array, DType, Range, Shape
+from imgpipe.io import formats, raw
+from imgpipe.io.stored import load
+from imgpipe.io.inputs import Input, ReadOptions, naming, read_input
+from imgpipe.pipeline.steps import OperandFile, Step
+from imgpipe.stages import alpha as alphas
+from imgpipe.stages import kinds
+from imgpipe.stages.image import Image, precision_for
+from imgpipe.stages.rounding import to_pixels
+
+
+class Composed(NamedTuple):
+    root: Node
+    has_alpha: bool
+    images: list[Image]
+    """The input, and the values after each step."""
+
+
+class Operands:
+    """Turns the operands of steps into sources. Each file is opened once, and stays open."""
+
+    def __init__(self, options: ReadOptions, adopt: Callable[[Any], Any] = lambda array: array) -> None:
+        self._options = options
+        self._adopt = adopt
+        self._files: dict[str, Input] = {}
+
+    def image(self, value: Any, partner: Shape) -> Image | float:
+        if isinstance(value, int | float):
+            return value
+        if isinstance(value, OperandFile):
+            if value.path not in self._files:
+                self._files[value.path] = self._open(value.path)
+            opened = self._files[value.path]
+            if opened.shape.size == opened.shape.width == partner.channels != partner.width:
+                return self.image(load(opened.values).reshape(-1), partner)  # type: ignore[arg-type]
+            image = Image.of(build.source(opened.shape, opened.dtype, opened.values)).numeric()
+            return alphas.split(image)._replace(alpha=None) if opened.has_alpha else image
+        array = self._adopt(value)
+        values = layouts.five_axes(array, self._layout(array.shape, partner))
+        return Image.of(build.source(Shape(*values.shape), array.dtype, values, known_range(array))).numeric()
+
+    def _layout(self, sizes: tuple[int, ...], partner: Shape) -> str:
+        if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:
+            return "c"
+        return layouts.operand_layout(sizes, self._options.raw.layout)
+
+    def _open(self, path: str) -> Input:
+        given = self._options.raw
+        named = formats.BY_NAME.get(formats.extension(path), formats.RAW)
+        if named is not formats.RAW or raw.has_sidecar(path):
+            given = raw.RawOptions(layout=given.layout if named is formats.NPY else None)
+        elif given.frames is not None:
+            given = given._replace(frames=raw.ALL_FRAMES)
+        stream = open(path, "rb", buffering=0)  # noqa: SIM115
+        with naming(path):
+            return read_input(stream, path, ReadOptions(given, self._options.max_pixels), operand=True)
+
+
+def known_range(array: Array) -> Range | None:
+    """NumPy's default integers are 64 bits wide but seldom large; knowing that saves 128-bit sums."""
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and not hasattr(array, "__cuda_array_interface__"):
+        peak = max(-int(array.min()), int(array.max()), 1)
+        return Range(-(1 << peak.bit_length()), 1 << peak.bit_length()) if peak < 1 << 62 else None
+    return None
+
+
+def compose(
+    steps: Sequence[Step], source: Source, operands: Operands, *, has_alpha: bool = False, out_dtype: DType | None = None
+) -> Composed:
+    image = Image.of(source)
+    if out_dtype is not None and out_dtype.kind == "f":
+        image = image._replace(precision=max(image.precision, precision_for(out_dtype)))
+    images = [alphas.split(image) if has_alpha else image]
+    for index, step in enumerate(steps, 1):
+        with naming(step.name if len(steps) == 1 else f"stage {index}: {step.name}"):
+            images.append(_applied(step, images[-1], operands))
+    image = images[-1].numeric() if out_dtype is not None else images[-1]
+    dtype = out_dtype or image.pixel_type
+    planes = [image] if image.alpha is None else [image, image.alpha]
+    root = build.join([to_pixels(plane, dtype) for plane in planes], CHANNEL)
+    return Composed(root, image.alpha is not None, images)
+
+
+def _applied(step: Step, image: Image, operands: Operands) -> Image:
+    stage = step.stage
+    options = {
+        name: operands.image(value, image.shape) if stage.options[name].kind is kinds.OPERAND else value
+        for name, value in step.options.items()
+    }
+    copies_bits = stage.alpha == "filter"
+    policy = step.alpha or stage.alpha
+    if policy == "premultiply" and "border" not in options:  # only a weighted sum of neighbours needs it
+        policy = "keep"
+    if copies_bits and policy == "filter":
+        policy = "keep"  # alpha follows the geometry by itself
+    try:
+        return alphas.with_alpha(functools.partial(stage.build, **options), image if copies_bits else image.numeric(), policy)
+    except OverflowError:
+        raise UsageError("a number is too large to compute with; check the options") from None
