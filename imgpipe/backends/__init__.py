@@ -25,8 +25,8 @@ class Backend(Protocol):
 
     def workspace(self) -> AbstractContextManager[Workspace]: ...
 
-    def strip_bytes(self, threads: int) -> int:
-        """How much input and output a strip should have when `threads` of them are under way."""
+    def strip_bytes(self) -> int:
+        """How much input and output a strip should have."""
 
     def grain(self, root: Node) -> tuple[int, int]:
         """Cuts at multiples of these rows and columns change no bit of the result."""

@@ -21,7 +21,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source(Node):
-    """Values from outside: an operand's `data`, or, without that, whatever the caller feeds in."""
+    """Values from outside: a stage's own small `data`, or, without that, whatever the caller feeds in."""
 
     data: Any = None
 

@@ -22,8 +22,10 @@ def check_template(template: str) -> str:
     return template
 
 
-def render(template: str, path: str, index: int, ext: str) -> str:
+def render(template: str, path: str, index: int | str, ext: str) -> str:
     """{name} is the input's file name, and {stem} that name without its extension."""
     name = os.path.basename(path)
     fields = {"name": name, "stem": os.path.splitext(name)[0], "ext": ext}
+    if isinstance(index, str):
+        fields["index"] = index
     return re.sub(_FIELD, lambda field: fields.get(field[1], str(index).zfill(int(field[2] or 2))), template)

@@ -3,13 +3,13 @@
 import itertools
 import os
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import DataError
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.regions import Box, whole
+from imgpipe.graph.regions import Box, box_shape, whole
 from imgpipe.graph.types import Array, DType, Shape
 
 # Past this, what has to be held goes to a temporary file.
@@ -50,10 +50,6 @@ class Geometry(NamedTuple):
         """The values in `buffer`, in native byte order."""
         values: Array = np.ndarray(self.shape, self.dtype, buffer, self.offset, self.strides)
         return values.astype(self.dtype.newbyteorder("="), copy=not values.flags.aligned)
-
-
-class Writable(Protocol):
-    def write_at(self, offset: int, data: Array | bytes) -> None: ...
 
 
 class File:
@@ -101,14 +97,11 @@ class FileArray(NamedTuple):
         if not self.geometry.dtype.isnative:
             out.byteswap(inplace=True)
 
-    def write(self, box: Box, values: Array) -> None:
-        write_box(self.file, self.geometry, box, values)
-
 
 Values = Array | FileArray
 
 
-def write_box(target: Writable, geometry: Geometry, box: Box, values: Array) -> None:
+def write_box(target: File, geometry: Geometry, box: Box, values: Array) -> None:
     for offset, data in geometry.runs(box, values.astype(geometry.dtype, copy=False)):
         target.write_at(offset, data)
 
@@ -117,8 +110,7 @@ def load(values: Values, box: Box | None = None) -> Array:
     if not isinstance(values, FileArray):
         return values[box] if box else values
     box = box or whole(values.geometry.shape)
-    shape = Shape(*(part.stop - part.start for part in box))
-    array = layouts.empty(shape, values.geometry.dtype.newbyteorder("="), values.layout)
+    array = layouts.empty(box_shape(box), values.geometry.dtype.newbyteorder("="), values.layout)
     values.read(box, array)
     return array
 

@@ -21,6 +21,9 @@ from imgpipe.stages.rounding import to_pixels
 
 class Composed(NamedTuple):
     root: Node
+    source: Source
+    operands: dict[Source, Any]
+    """Kept out of the graph, which caches hold on to."""
     has_alpha: bool
     images: list[Image]
     """The input, and the values after each step."""
@@ -34,7 +37,7 @@ class Operands:
         self._adopt = adopt
         self._files: dict[str, Input] = {}
 
-    def image(self, value: Any, partner: Shape) -> Image | float:
+    def image(self, value: Any, partner: Shape, data: dict[Source, Any]) -> Image | float:
         if isinstance(value, int | float):
             return value
         if isinstance(value, OperandFile):
@@ -42,12 +45,16 @@ class Operands:
                 self._files[value.path] = self._open(value.path)
             opened = self._files[value.path]
             if opened.shape.size == opened.shape.width == partner.channels != partner.width:
-                return self.image(load(opened.values).reshape(-1), partner)  # type: ignore[arg-type]
-            image = Image.of(build.source(opened.shape, opened.dtype, opened.values)).numeric()
+                return self.image(load(opened.values).reshape(-1), partner, data)  # type: ignore[arg-type]
+            source = build.source(opened.shape, opened.dtype)
+            data[source] = opened.values
+            image = Image.of(source).numeric()
             return alphas.split(image)._replace(alpha=None) if opened.has_alpha else image
         array = self._adopt(value)
         values = layouts.five_axes(array, self._layout(array.shape, partner))
-        return Image.of(build.source(Shape(*values.shape), array.dtype, values, known_range(array))).numeric()
+        source = build.source(Shape(*values.shape), array.dtype, values=known_range(array))
+        data[source] = values
+        return Image.of(source).numeric()
 
     def _layout(self, sizes: tuple[int, ...], partner: Shape) -> str:
         if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:
@@ -81,20 +88,21 @@ def compose(
     if out_dtype is not None and out_dtype.kind == "f":
         image = image._replace(precision=max(image.precision, precision_for(out_dtype)))
     images = [alphas.split(image) if has_alpha else image]
+    data: dict[Source, Any] = {}
     for index, step in enumerate(steps, 1):
         with naming(step.name if len(steps) == 1 else f"stage {index}: {step.name}"):
-            images.append(_applied(step, images[-1], operands))
+            images.append(_applied(step, images[-1], operands, data))
     image = images[-1].numeric() if out_dtype is not None else images[-1]
     dtype = out_dtype or image.pixel_type
     planes = [image] if image.alpha is None else [image, image.alpha]
     root = build.join([to_pixels(plane, dtype) for plane in planes], CHANNEL)
-    return Composed(root, image.alpha is not None, images)
+    return Composed(root, source, data, image.alpha is not None, images)
 
 
-def _applied(step: Step, image: Image, operands: Operands) -> Image:
+def _applied(step: Step, image: Image, operands: Operands, data: dict[Source, Any]) -> Image:
     stage = step.stage
     options = {
-        name: operands.image(value, image.shape) if stage.options[name].kind is kinds.OPERAND else value
+        name: operands.image(value, image.shape, data) if stage.options[name].kind is kinds.OPERAND else value
         for name, value in step.options.items()
     }
     copies_bits = stage.alpha == "filter"

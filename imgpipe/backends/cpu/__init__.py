@@ -15,7 +15,7 @@ class Cpu:
     def workspace(self) -> contextlib.AbstractContextManager["Cpu"]:
         return contextlib.nullcontext(self)
 
-    def strip_bytes(self, threads: int) -> int:
+    def strip_bytes(self) -> int:
         return 3 << 20
 
     def grain(self, root: Node) -> tuple[int, int]:

@@ -1,0 +1,20 @@
+"""Exact, fast image filtering on the GPU or the CPU. Every stage is a function here; `Pipeline` chains them."""
+
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, since a warm call must not wait for NumPy.
+    if name == "__all__" or not name.startswith("_"):
+        from importlib import import_module
+        from os.path import exists, join
+
+        if not exists(join(__path__[0], name)) and not exists(join(__path__[0], f"{name}.py")):
+            globals().update(import_module("imgpipe.api").public_names())
+    if name not in globals():
+        raise AttributeError(f"module 'imgpipe' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__getattr__("__all__"))  # type: ignore[call-overload]

@@ -1,0 +1,41 @@
+"""The entry point. It imports as little as it can, since start-up is most of a small job."""
+
+import os
+import sys
+
+
+def main() -> None:
+    status = None
+    if "IMGPIPE_WARM" in os.environ:
+        from imgpipe.warm.client import hand_over
+
+        status = hand_over(os.environ["IMGPIPE_WARM"], sys.argv[1:])
+    if status is None:
+        try:
+            status = _run_here()
+        except KeyboardInterrupt:
+            status = 130
+    # All files are closed and flushed by now; tearing down NumPy and CUDA would only take time.
+    os._exit(status)
+
+
+def _run_here() -> int:
+    import gc
+
+    gc.disable()
+    # imgpipe runs its own threads. OpenBLAS reads this as it loads; commands that `warm` starts must not inherit it.
+    inherited = os.environ.get("OPENBLAS_NUM_THREADS")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from imgpipe import cli
+
+    if inherited is None:
+        del os.environ["OPENBLAS_NUM_THREADS"]
+    else:
+        os.environ["OPENBLAS_NUM_THREADS"] = inherited
+    gc.freeze()
+    gc.enable()
+    return cli.run(sys.argv[1:])
+
+
+if __name__ == "__main__":
+    main()

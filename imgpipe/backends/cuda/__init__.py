@@ -1,0 +1,73 @@
+"""The CUDA back end. Planning needs no GPU; only `device` and `arrays` import CuPy."""
+
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from imgpipe.errors import DeviceError
+
+if TYPE_CHECKING:
+    from imgpipe.backends.cuda.device import Gpu
+
+OPENED: "dict[int, Gpu]" = {}
+
+_OLDEST_ARCHITECTURE = 75
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
+_opening = threading.Lock()
+
+
+def open_gpu() -> "Gpu":
+    """The current CUDA device, or a `DeviceError` that says why there is none."""
+    with _opening:
+        cupy = load_cupy()
+        number = cupy.cuda.runtime.getDevice()
+        if number not in OPENED:
+            from imgpipe.backends.cuda.device import Gpu
+
+            architecture = int(cupy.cuda.Device(number).compute_capability)
+            if architecture < _OLDEST_ARCHITECTURE:
+                raise DeviceError(f"the GPU is sm_{architecture}, and sm_75 (Turing) or later is needed; use --device cpu")
+            try:
+                OPENED[number] = Gpu(number, architecture)
+            except (RuntimeError, OSError) as error:
+                raise DeviceError(f"the GPU cannot be started ({_first_line(error)}); see nvidia-smi, or use --device cpu") from None
+        return OPENED[number]
+
+
+def describe_gpus() -> list[str]:
+    runtime = load_cupy().cuda.runtime
+    open_gpu()
+    cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    return [f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {card['totalGlobalMem'] / 2**30:.0f} GiB" for card in cards]
+
+
+def load_cupy() -> Any:
+    if "CUPY_CACHE_DIR" not in os.environ and not os.access(os.path.expanduser("~"), os.W_OK):
+        import tempfile
+
+        # CuPy's import fails if it cannot make its cache. Kernels are code, so only a private folder will do.
+        cache = os.path.join(tempfile.gettempdir(), f"imgpipe-kernels-{os.getuid()}")
+        os.makedirs(cache, 0o700, exist_ok=True)
+        os.environ["CUPY_CACHE_DIR"] = cache if os.lstat(cache).st_uid == os.getuid() else tempfile.mkdtemp()
+    install = "pip install 'imgpipe[cuda13]' (or cuda12 for a driver before 580), or use --device cpu"
+    try:
+        import cupy
+    except Exception as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        raise DeviceError(f"CuPy {'is not installed' if missing else f'does not load ({_first_line(error)})'}; {install}") from None
+    runtime = cupy.cuda.runtime
+    try:
+        runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status == _NO_DEVICE:
+            raise DeviceError("the NVIDIA driver sees no device; check CUDA_VISIBLE_DEVICES, or use --device cpu") from None
+        if error.status != _INSUFFICIENT_DRIVER:
+            raise DeviceError(f"CUDA does not start ({_first_line(error)}); see nvidia-smi, or use --device cpu") from None
+        if not (driver := runtime.driverGetVersion()):
+            raise DeviceError("there is no NVIDIA driver; install one, or use --device cpu") from None
+        raise DeviceError(f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or install 'imgpipe[cuda12]' instead") from None
+    return cupy
+
+
+def _first_line(error: BaseException) -> str:
+    return next((line.strip() for line in str(error).splitlines() if line.strip("= ")), type(error).__name__)[:120]

@@ -1,0 +1,89 @@
+"""The command line. Commands are built when they are asked for, since each call needs only one."""
+
+import contextlib
+import os
+import sys
+from importlib import import_module
+
+import click
+
+import imgpipe
+from imgpipe.cli import filters
+from imgpipe.errors import describe, suggest
+from imgpipe.stages import all_stages
+
+_OTHER_COMMANDS = {"run": "filters", "convert": "filters", "info": "inspection", "compare": "inspection", "devices": "system", "warm": "system"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*sorted(all_stages()), *_OTHER_COMMANDS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.lower()
+        if name in all_stages():
+            return filters.stage_command(all_stages()[name])
+        if name in _OTHER_COMMANDS:
+            command: click.Command = getattr(import_module(f"imgpipe.cli.{_OTHER_COMMANDS[name]}"), f"{name}_command")()
+            return command
+        if ctx.resilient_parsing:
+            return None
+        raise click.UsageError(f"unknown command {cmd_name!r}; {suggest(cmd_name, self.list_commands(ctx))}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in (("Stages", sorted(all_stages())), ("Other commands", _OTHER_COMMANDS)):
+            commands = [self.get_command(ctx, name) for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(each.name or "", each.get_short_help_str(90)) for each in commands if each])
+
+
+def _show_version(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        click.echo(f"imgpipe {imgpipe.__version__}")
+        context.exit()
+
+
+def main_command() -> click.Group:
+    version = click.Option(["--version"], is_flag=True, is_eager=True, expose_value=False, callback=_show_version, help="Show the version and exit.")
+    return _Commands(
+        "imgpipe",
+        help="Filter images exactly, on the GPU or the CPU.",
+        epilog="\b\nExamples:\n  imgpipe sobel in.bin --size 390x390 -o out/\n  imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/",
+        params=[version],
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+
+def run(arguments: list[str]) -> int:
+    """Runs one command, and gives its exit status with all output flushed."""
+    trouble = 2 if arguments[:1] == ["compare"] else 1
+    message = None
+    try:
+        if completion := os.environ.get("_IMGPIPE_COMPLETE"):
+            from click.shell_completion import shell_complete
+
+            status = shell_complete(main_command(), {}, "imgpipe", "_IMGPIPE_COMPLETE", completion)
+        else:
+            command = main_command()
+            with command.make_context("imgpipe", list(arguments)) as context:
+                status = command.invoke(context) or 0
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        status = done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        status = 2
+    except click.UsageError as error:
+        status, message = 2, error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else "")
+    except KeyboardInterrupt:
+        status, message = 130, "interrupted"
+    except BrokenPipeError:  # the reader has what it wants, as with head
+        status = trouble
+    except Exception as error:
+        status, message = max(getattr(error, "status", 1), trouble), describe(error)
+    with contextlib.suppress(OSError):
+        if message:
+            click.echo(f"imgpipe: {message}", err=True)
+        sys.stderr.flush()
+        sys.stdout.flush()
+    return status

@@ -1,0 +1,163 @@
+"""The options that commands share, in the sections in which help shows them."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from imgpipe.backends.choice import DEVICES
+from imgpipe.errors import UsageError
+from imgpipe.graph.layout import LAYOUTS
+from imgpipe.io import formats, names
+from imgpipe.io.destination import WriteOptions
+from imgpipe.io.inputs import ReadOptions, naming
+from imgpipe.io.raw import ALL_FRAMES, RawOptions
+from imgpipe.pipeline.chain import StageCommand, completing
+from imgpipe.stages import kinds
+from imgpipe.stages.kinds import Kind
+
+
+class Option(click.Option):
+    """Read by one of the same kinds as the options of stages."""
+
+    def __init__(self, section: str, flags: str, kind: Kind, text: str) -> None:
+        self.section = section
+        if kind is kinds.FLAG:
+            super().__init__(flags.split(), is_flag=True, help=text)
+            return
+
+        def parse(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+            with naming(self.opts[-1]):
+                return None if value is None else kind.parse(value)
+
+        path = click.Path(readable=False) if kind is PATH else None
+        super().__init__(flags.split(), type=path, metavar=kind.metavar, help=text, callback=parse, shell_complete=completing(kind.choices))
+
+
+class Command(StageCommand):
+    def __init__(self, name: str, text: str, example: str, callback: Callable[..., int], params: list[click.Parameter]) -> None:
+        super().__init__(name, callback=callback, params=params, help=text, epilog=f"\b\nExample:\n  imgpipe {example}")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def _between(low: int, high: int) -> Kind:
+    def parse(value: str) -> int:
+        number = kinds.number(value)
+        if not isinstance(number, int) or not low <= number <= high:
+            raise UsageError(f"{value} is not a whole number from {low} to {high}")
+        return number
+
+    return Kind(f"{low}..{high}" if high <= 100 else "N", "int", parse)
+
+
+def _bytes(value: str) -> int:
+    return int(kinds.COUNT.parse(int(value, 16) if re.fullmatch(r"0[xX][0-9a-fA-F]+", value) else value))
+
+
+def _path(value: str) -> str:
+    if not value:
+        raise UsageError("is empty; check the variable that it comes from")
+    return value
+
+
+def _shard(value: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", value)
+    if not found or int(found[1]) >= int(found[2]):
+        raise UsageError(f"{value!r} is not I/N with I from 0 to N-1, like 0/4")
+    return int(found[1]), int(found[2])
+
+
+def _picture_path(value: str) -> str:
+    if formats.BY_NAME.get(formats.extension(value)) not in (formats.PNG, formats.JPEG, formats.TIFF, formats.BMP, formats.WEBP):
+        raise UsageError(f"{value!r} does not name a colour picture; end it in .png")
+    return value
+
+
+def _format(value: str) -> str:
+    name = kinds.choice(*formats.BY_NAME).parse(value.lstrip("."))
+    return {"raw": "bin", "jpeg": "jpg"}.get(name, name)  # type: ignore[no-any-return]
+
+
+PATH = Kind("PATH", "str", _path)
+PICTURE = Kind("FILE.png", "str", _picture_path)
+_BYTES = Kind("BYTES", "int", _bytes)
+_FRAMES = Kind("N|all", "int", lambda value: ALL_FRAMES if value.lower() == "all" else kinds.STEP.parse(value))
+_ENDIAN = kinds.choice("little", "big")
+
+_Rows = list[tuple[str, Kind, str]]
+
+INPUT: _Rows = [
+    ("--size", kinds.SIZE, "Raw input's width and height, or N for a signal."),
+    ("--dtype", kinds.TYPE, "The type of raw or text input: uint8, int16, float32 and so on. Default for raw: uint8."),
+    ("--channels", kinds.STEP, "Raw input's channels. Default: 1."),
+    ("--layout", kinds.choice(*LAYOUTS)._replace(metavar="LAYOUT"), "Axes: hwc (default) or chw for raw; also nhw, nhwc or nchw for .npy."),
+    ("--endian", _ENDIAN, "Raw input's byte order. Default: little."),
+    ("--offset", _BYTES, "The length of a header to skip."),
+    ("--pitch", _BYTES, "The length of a row with its padding."),
+    ("--frames", _FRAMES, "Raw input's frames. Default: 1."),
+    ("--raw", kinds.FLAG, "Read raw pixels even if the file looks like a picture."),
+    ("--max-pixels", kinds.STEP, "The most pixels to decode from one picture. Default: 2^30."),
+]
+OUTPUT: _Rows = [
+    ("-o --output", PATH, "A folder (DIR/), a file, or - for stdout, which is the default."),
+    ("--format", Kind("FORMAT", "str", _format, tuple(each.name for each in formats.FORMATS)), "raw, npy, txt, csv, png, tiff, jpeg, bmp, pnm, webp or gif. Default: the input's."),
+    ("--out-dtype", kinds.TYPE, "The output's type. Default: the input's."),
+    ("--name", Kind("TEMPLATE", "str", names.check_template), "File names in a folder, from {stem}, {name}, {index} and {ext}."),
+    ("--split", kinds.FLAG, "Write one file for each channel."),
+    ("--out-layout", kinds.choice("hwc", "chw"), "Interleaved or planar raw or .npy output. Default: the input's."),
+    ("--out-endian", _ENDIAN, "Raw output's byte order. Default: the input's."),
+    ("--quality", _between(1, 100), "JPEG quality (default 95); makes WebP lossy."),
+    ("--compression", _between(0, 9), "Effort for PNG, TIFF and WebP. Default: fast."),
+    ("--sidecar", kinds.FLAG, "Describe each raw output in FILE.json, so that it needs no --size."),
+    ("--no-clobber", kinds.FLAG, "Refuse to replace a file."),
+    ("--preview", PICTURE, "Also draw a contact sheet of the (first) input and its outputs."),
+]
+BATCH: _Rows = [
+    ("-r --recursive", kinds.FLAG, "Search subfolders too, and keep their tree."),
+    ("--files-from", PATH, "Read the inputs' names from this list, or - for stdin."),
+    ("-j --jobs", _between(1, 1024), "How many cores to use. Default: all."),
+    ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),
+    ("--resume", kinds.FLAG, "Skip inputs whose outputs are up to date."),
+    ("--shard", Kind("I/N", "str", _shard), "Take share I of N, counted from 0."),
+    ("--scheduler", Kind("ADDRESS", "str", _path), "Run on this Dask cluster."),
+]
+RUNNING: _Rows = [
+    ("--device", kinds.choice(*DEVICES), "Default: IMGPIPE_DEVICE, or else auto, which takes the faster."),
+    ("--explain", kinds.FLAG, "Print the plan, and run nothing."),
+    ("--timings", kinds.FLAG, "Say where the time went."),
+    ("--json", kinds.FLAG, "Report each input as a line of JSON."),
+    ("-q --quiet", kinds.FLAG, "Report only errors."),
+]
+SECTIONS = {"Input": INPUT, "Output": OUTPUT, "Batches": BATCH, "Running": RUNNING}
+
+
+def section(title: str, rows: _Rows) -> list[click.Parameter]:
+    return [Option(title, *row) for row in rows]
+
+
+def path_argument(name: str, metavar: str, count: int) -> click.Argument:
+    return click.Argument([name], nargs=count, metavar=metavar, type=click.Path(readable=False, allow_dash=True))
+
+
+def job_parameters() -> list[click.Parameter]:
+    return [path_argument("inputs", "[INPUT]...", -1), *(each for title, rows in SECTIONS.items() for each in section(title, rows))]
+
+
+def read_options(values: Mapping[str, Any]) -> ReadOptions:
+    if values["raw"] and values["size"] is None:
+        raise UsageError("--raw needs --size WxH")
+    return ReadOptions(RawOptions(*(values[name] for name in RawOptions._fields)), values["max_pixels"], values["raw"])
+
+
+def write_options(values: Mapping[str, Any], prints: bool) -> WriteOptions:
+    flags = ("output", "name", "format", "split", "quality", "compression", "sidecar", "no_clobber", "out_layout", "out_endian")
+    return WriteOptions(*(values[flag] for flag in flags))._replace(prints=prints)

@@ -1,0 +1,104 @@
+"""Tells the user what a job did."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import click
+
+from imgpipe.io import names
+from imgpipe.io.destination import WriteOptions
+from imgpipe.jobs.single import Outcome
+
+
+class Report:
+    def __init__(self, write: WriteOptions, quiet: bool, as_json: bool, timings: bool) -> None:
+        self._write, self._quiet, self._json, self._timings = write, quiet, as_json, timings
+        self._start = time.perf_counter()
+        self._seconds: Counter[str] = Counter()
+
+    def say(self, line: str) -> None:
+        if not self._quiet and not self._json:
+            click.echo(line, err=True)
+
+    def single(self, outcome: Outcome) -> int:
+        self._take(outcome)
+        if outcome.status:
+            click.echo(f"imgpipe: {outcome.error}", err=True)
+            return outcome.status
+        paths = [path for path in outcome.outputs if not path.endswith(".json")] or ["stdout"]
+        if outcome.replaced and self._write.template == names.SINGLE and outcome.replaced[0] in paths:
+            self.say(f"replaced {_listed(list(outcome.replaced))}; to keep each input's outputs, add --name '{names.BATCH}'")
+        if not (self._write.prints and self._write.target is None):
+            self.say(f"wrote {_listed(paths)} ({_described(outcome)})")
+        self._show_timings(outcome.device)
+        return 0
+
+    def batch(self, outcomes: Iterable[Outcome], total: int, skipped: int) -> int:
+        bar = None
+        if os.isatty(2) and not self._quiet and self._write.target is not None:
+            from tqdm import tqdm
+
+            tqdm.monitor_interval = 0  # its thread would not survive a fork
+            bar = tqdm(total=total, unit="file", leave=False)
+        done = failed = files = 0
+        kinds: set[str] = set()
+        device = ""
+        try:
+            for outcome in outcomes:
+                self._take(outcome)
+                if outcome.status:
+                    failed += 1
+                    if bar is not None:
+                        bar.clear()
+                    click.echo(f"imgpipe: {outcome.error}", err=True)
+                else:
+                    done, files, device = done + 1, files + len(outcome.outputs), outcome.device
+                    kinds.add(_described(outcome) if len(kinds) < 2 else "")
+                if bar is not None:
+                    bar.update()
+        finally:
+            if bar is not None:
+                bar.close()
+        written = f"{_counted(files, 'file')} in {self._write.target}" if self._write.target else "stdout"
+        kind = f" ({kinds.pop()})" if len(kinds) == 1 else " (of several shapes or types)" * bool(kinds)
+        others = ((skipped, "up to date"), (failed, "failed"), (total - done - failed, "not reported after the failure"))
+        self.say(f"wrote {written} from {_counted(done, 'input')}{kind}" + "".join(f"; {n} {word}" for n, word in others if n))
+        self._show_timings(device)
+        return int(failed > 0)
+
+    def _take(self, outcome: Outcome) -> None:
+        self._seconds.update(dict(outcome.seconds))
+        if not self._json:
+            return
+        import json
+
+        from imgpipe.jobs.inspection import shape_facts
+
+        facts: dict[str, object] = {"input": outcome.path}
+        if outcome.status or outcome.dtype is None:
+            facts["error"] = outcome.error
+        else:
+            facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
+            facts |= {"dtype": outcome.dtype.name, "format": outcome.format, "device": outcome.device}
+        click.echo(json.dumps(facts), err=self._write.target is None)
+
+    def _show_timings(self, device: str) -> None:
+        if self._timings:
+            phases = ", ".join(f"{name} {self._seconds[name]:.3f}" for name in ("start device", "read", "compute", "write"))
+            click.echo(f"timings: {time.perf_counter() - self._start:.3f} s on the {device or 'cpu'}; summed over workers: {phases}", err=True)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _listed(paths: list[str]) -> str:
+    return ", ".join(paths) if len(paths) <= 3 else f"{paths[0]} to {paths[-1]}"
+
+
+def _described(outcome: Outcome) -> str:
+    assert outcome.dtype is not None
+    order = " big-endian" * (outcome.dtype.byteorder == ">")
+    return f"{outcome.shape}, {outcome.dtype.name}{order}, {outcome.format}"

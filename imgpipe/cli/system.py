@@ -1,0 +1,44 @@
+"""The commands about the machine: devices and warm."""
+
+import json
+
+import click
+
+from imgpipe.cli import options
+from imgpipe.errors import DeviceError
+from imgpipe.stages import kinds
+from imgpipe.threads import core_count
+
+
+def devices_command() -> click.Command:
+    def callback(**values: bool) -> int:
+        from imgpipe.backends.cuda import describe_gpus
+
+        devices = [{"device": "cpu", "usable": True, "detail": f"{core_count()} cores"}]
+        try:
+            devices += [{"device": "gpu", "usable": True, "detail": detail} for detail in describe_gpus()]
+        except DeviceError as error:
+            devices.append({"device": "gpu", "usable": False, "detail": str(error)})
+        lines = (f"{each['device']}: {'usable' if each['usable'] else 'not usable'}: {each['detail']}" for each in devices)
+        click.echo(json.dumps(devices) if values["json"] else "\n".join(lines))
+        return 0
+
+    params = options.section("Options", [("--json", kinds.FLAG, "Print JSON.")])
+    return options.Command("devices", "Say which devices are usable, and why not.", "devices", callback, params)
+
+
+def warm_command() -> click.Command:
+    def callback(command: tuple[str, ...]) -> int:
+        from imgpipe import cli
+        from imgpipe.warm.supervisor import supervise
+
+        return supervise(list(command), cli.run)
+
+    text = (
+        "Run a command whose imgpipe calls skip their start-up.\n\nWorkers hold the imports, the CUDA context and compiled "
+        "kernels until the command ends. The status is the command's."
+    )
+    argument = click.Argument(["command"], nargs=-1, required=True, metavar="-- COMMAND...")
+    command = options.Command("warm", text, "warm -- bash script.sh", callback, [argument])
+    command.allow_interspersed_args = False
+    return command

@@ -1,0 +1,1 @@
+"""Whole jobs: one input in strips, batches of inputs, and clusters."""

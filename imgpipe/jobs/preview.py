@@ -1,0 +1,113 @@
+"""A labelled contact sheet of the first frame: the input, and each channel of each result."""
+
+import math
+import os
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from imgpipe.graph.regions import Box, narrowed, whole
+from imgpipe.graph.types import FRAME, UINT8, Array, DType, Shape, Y
+from imgpipe.io import formats
+from imgpipe.io.atomic import write_file
+from imgpipe.io.destination import Piece
+from imgpipe.io.pictures import Picture
+from imgpipe.io.pictures.write import encode_picture
+from imgpipe.io.stored import FileArray, Values, load
+from imgpipe.io.targets import Target
+
+_PANEL, _MARGIN, _CAPTION = 390, 12, 38
+_MOST_PANELS = 64
+_PAPER, _INK = (250, 250, 250), (30, 30, 30)
+# From the most negative value, through zero, to the most positive.
+_DIVERGING = np.array([(5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)])
+_NOT_FINITE = (0, 200, 0)
+
+
+def _step(shape: Shape) -> int:
+    """Keeps a few samples for each pixel of a panel."""
+    return -(-max(shape.height, shape.width) // (_PANEL * (3 if shape.results * shape.channels <= 8 else 1)))
+
+
+class Sheet:
+    """A target that passes strips on, and keeps samples of them."""
+
+    def __init__(self, target: Target, shape: Shape, dtype: DType) -> None:
+        self._target, self._shape, self._step = target, shape, _step(shape)
+        self.layout = target.layout
+        self._samples = np.zeros((*shape[1:3], *(-(-size // self._step) for size in shape[3:])), dtype)
+
+    def write(self, box: Box, values: Array) -> None:
+        self._target.write(box, values)
+        if box[FRAME].start == 0:
+            rows, columns = (slice(-part.start % self._step, None, self._step) for part in box[3:])
+            top, left = (-(-part.start // self._step) for part in box[3:])
+            kept = values[0, :, :, rows, columns]
+            self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
+
+    def abandon(self) -> None:
+        self._target.abandon()
+
+    def see_input(self, values: Values) -> None:
+        shape = values.geometry.shape if isinstance(values, FileArray) else Shape(*values.shape)
+        step, frame = _step(shape), narrowed(whole(shape), FRAME, (0, 1))
+        rows = [load(values, narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)]
+        self._input, self._input_shape = np.concatenate(rows, 1), shape
+
+    def save(self, path: str, input_name: str, pieces: list[Piece]) -> None:
+        shown = self._input[:3] if len(self._input) in (3, 4) else self._input[:1]
+        panels = [_panel(shown, f"input: {input_name}", self._input_shape)]
+        cells = list(np.ndindex(self._samples.shape[:2]))
+        for result, channel in cells[:_MOST_PANELS]:
+            piece = next(p for p in pieces if result < p.results.stop and channel < p.channels.stop)
+            title = os.path.basename(piece.path or "stdout")
+            title += f", result {result}" * (piece.results.stop - piece.results.start > 1)
+            title += f", channel {channel}" * (piece.channels.stop - piece.channels.start > 1)
+            title += f" (of {len(cells)})" * (len(cells) > _MOST_PANELS)
+            panels.append(_panel(self._samples[result, channel, None], title, self._shape))
+        across = len(panels) if len(panels) <= 4 else math.ceil(math.sqrt(len(panels)))
+        width, height = _PANEL + _MARGIN, max(panel.height for panel in panels) + _MARGIN
+        sheet = Image.new("RGB", (across * width + _MARGIN, -(-len(panels) // across) * height + _MARGIN), _PAPER)
+        for index, panel in enumerate(panels):
+            sheet.paste(panel, (_MARGIN + index % across * width, _MARGIN + index // across * height))
+        write_file(path, encode_picture(formats.extension(path), Picture(np.asarray(sheet)[None], False, {}), None, 6))
+
+
+def _panel(planes: Array, title: str, shape: Shape) -> Image.Image:
+    values = planes.real.astype(np.float64)
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    note = f"{shape.width}x{shape.height} {planes.dtype.name}, {low:.5g} to {high:.5g}"
+    if shape.height == 1 and shape.width > 1:
+        picture = _plot(values[0, 0], low, high)
+    else:
+        picture = Image.fromarray(_colours(values, *((0, 255) if planes.dtype == UINT8 else (low, high))))
+        scale = _PANEL / max(picture.size)
+        size = (max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
+        picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)
+        note += ", blue < 0 < red" * (low < 0 and len(values) == 1)
+    panel = Image.new("RGB", (_PANEL, _CAPTION + picture.height), _PAPER)
+    panel.paste(picture, (0, _CAPTION))
+    label = f"{title}\n{note}".encode("latin-1", "replace").decode("latin-1")
+    ImageDraw.Draw(panel).multiline_text((0, 0), label, _INK, ImageFont.load_default(14))
+    return panel
+
+
+def _colours(values: Array, low: float, high: float) -> Array:
+    finite = np.isfinite(values)
+    values = np.where(finite, values, 0)
+    if low < 0 and len(values) == 1:
+        stops = np.linspace(-1, 1, len(_DIVERGING))
+        rgb = np.stack([np.interp(values[0] / max(-low, high), stops, ramp) for ramp in _DIVERGING.T], 2)
+    else:
+        levels = ((values / 2 - low / 2) / (high / 2 - low / 2 or 1)).clip(0, 1)
+        rgb = np.broadcast_to(np.moveaxis(levels * 255, 0, 2), (*values.shape[1:], 3))
+    return np.where(finite.all(0)[..., None], np.rint(rgb), _NOT_FINITE).astype(np.uint8)
+
+
+def _plot(signal: Array, low: float, high: float) -> Image.Image:
+    picture = Image.new("RGB", (_PANEL, _PANEL // 2), "white")
+    levels = (np.where(np.isfinite(signal), signal, low) / 2 - low / 2) / (high / 2 - low / 2 or 1)
+    points = zip(np.linspace(0, _PANEL - 1, len(signal)).tolist(), ((1 - levels) * (picture.height - 1)).tolist(), strict=True)
+    ImageDraw.Draw(picture).line(list(points), tuple(_DIVERGING[0].tolist()))
+    return picture

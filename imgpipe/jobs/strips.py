@@ -1,0 +1,144 @@
+"""Runs a graph strip by strip, so that memory follows the strip. Threads overlap reading, computing and writing."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.backends import Backend, Workspace
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node, Source, Sweep, ordered, rewrite, sources
+from imgpipe.graph.ops import REDUCTIONS
+from imgpipe.graph.regions import Box, Part, box_shape, first_sweep, narrowed, reach, whole
+from imgpipe.graph.types import FRAME, Array, X, Y
+from imgpipe.io.pipes import Turns
+from imgpipe.io.stored import FileArray, Values, scratch
+from imgpipe.io.targets import InMemory, Target, target_for
+from imgpipe.jobs.timings import Timings
+from imgpipe.threads import for_each
+
+Data = Mapping[Source, Values]
+
+
+class Streamer(NamedTuple):
+    backend: Backend
+    threads: int
+    strip_bytes: int
+    timings: Timings
+
+    def run(self, root: Node, data: Data, target: Target) -> None:
+        axis = _cut_axis(root)
+        while sweep := self._obstacle(root, axis):
+            stand_in = build.source(sweep.shape, sweep.dtype, values=sweep.range)
+            data = {**data, stand_in: self._swept(sweep, data)}
+            root = rewrite(root, {sweep: stand_in})
+        self._each_strip(root, axis, data, target)
+
+    def _obstacle(self, root: Node, axis: int) -> Sweep | None:
+        """A sweep that has to be finished first. Float sums always are, since their order affects the result."""
+        too_large = frame_bytes(root) > self.strip_bytes
+        sweeps = (node for node in ordered(root) if isinstance(node, Sweep) and node.axis == axis)
+        return next((node for node in sweeps if too_large or (node.op == "sum" and not node.exact)), None)
+
+    def _swept(self, sweep: Sweep, data: Data) -> Values:
+        values = scratch(sweep.shape, sweep.dtype, "nkchw")
+        self._each_strip(sweep.inputs[0], sweep.axis, data, _Carried(sweep, target_for(values)))
+        return values
+
+    def _each_strip(self, root: Node, axis: int, data: Data, target: Target) -> None:
+        def work(part: Part) -> None:
+            try:
+                with self.backend.workspace() as workspace:
+                    with self.timings.phase("read"):
+                        inputs = [_fetch(data.get(node, node.data), box, workspace) for node, box in part.windows]
+                    in_place = isinstance(target, InMemory)
+                    out = target.array[part.box] if isinstance(target, InMemory) else workspace.empty(part.root.shape, root.dtype, target.layout)
+                    with self.timings.phase("compute"):
+                        workspace.run(part.root, inputs, out)
+                    if not in_place:
+                        with self.timings.phase("write"):
+                            target.write(part.box, out)
+            except BaseException:
+                target.abandon()
+                raise
+
+        total = frame_bytes(root) * root.shape.frames
+        plan = _remembered_strips if total < 256 * self.strip_bytes else _strips
+        parts = plan(root, axis, self.strip_bytes, self.backend.grain)
+        for_each(work, parts, self.threads if total > self.strip_bytes else 1)
+
+
+def _fetch(values: Values, box: Box, workspace: Workspace) -> Array:
+    if not isinstance(values, FileArray):
+        return values[box]
+    array = workspace.empty(box_shape(box), values.geometry.dtype.newbyteorder("="), values.layout)
+    values.read(box, array)
+    return array
+
+
+def frame_bytes(root: Node) -> int:
+    """What one frame reads and writes."""
+    return sum(node.shape.size // node.shape.frames * node.dtype.itemsize for node in (root, *sources(root)))
+
+
+def _cut_axis(root: Node) -> int:
+    """Rows, except in signals and other very flat frames."""
+    largest = max((node.shape for node in (root, *sources(root))), key=lambda shape: shape.height * shape.width)
+    return X if largest.height == 1 or (largest.height < 64 and largest.width > 1 << 20) else Y
+
+
+def _strips(root: Node, axis: int, budget: int, grain: Callable[[Node], tuple[int, int]]) -> Iterator[Part]:
+    size = frame_bytes(root)
+    if size <= budget or first_sweep(root, (axis,)):
+        yield from Part.of(root).split(FRAME, max(budget // size, 1))
+        return
+    unit = grain(root)[axis - Y]
+    # Strips much thinner than their context would mostly repeat work.
+    lines = max(root.shape[axis] * budget // size, 2 * reach(root)[axis - Y])
+    pieces = Part.of(root).cut(FRAME, (0, 1)).split(axis, max(lines // unit, 1) * unit)
+    if root.shape.frames == 1:
+        yield from pieces
+        return
+    first = list(pieces)
+    for frame in range(root.shape.frames):
+        yield from (part.later(frame) for part in first)
+
+
+@functools.lru_cache(maxsize=16)
+def _remembered_strips(root: Node, axis: int, budget: int, grain: Callable[[Node], tuple[int, int]]) -> Iterable[Part]:
+    """The files of a batch are often alike."""
+    return list(_strips(root, axis, budget, grain))
+
+
+class _Carried:
+    """Finishes a sweep along the axis that strips cut: each strip, in order, goes on from the one before."""
+
+    layout = "nkchw"
+
+    def __init__(self, sweep: Sweep, target: Target) -> None:
+        self._sweep, self._target = sweep, target
+        self._turns = Turns()
+        self._carry = np.empty(0)
+
+    def write(self, box: Box, values: Array) -> None:
+        sweep, axis = self._sweep, self._sweep.axis
+        operation, length = REDUCTIONS[sweep.op], sweep.inputs[0].shape[axis]
+        first, last = ((slice(None),) * axis + (end,) for end in (slice(0, 1), slice(-1, None)))
+        in_sequence = sweep.running or (sweep.op == "sum" and not sweep.exact)
+        with np.errstate(all="ignore"):
+            lines = values.astype(sweep.dtype) if in_sequence else operation.reduce(values, axis, sweep.dtype, keepdims=True)
+            if not self._turns.wait(box[FRAME].start * length + box[axis].start):
+                return
+            if box[axis].start:
+                lines[first] = operation(self._carry, lines[first])
+            operation.accumulate(lines, axis, sweep.dtype, lines)
+        self._carry = lines[last].copy()
+        if sweep.running:
+            self._target.write(box, lines)
+        elif box[axis].stop == length:
+            self._target.write((box[FRAME], *narrowed(whole(sweep.shape), axis, (0, 1))[1:]), self._carry)
+        self._turns.advance(values.shape[FRAME] * values.shape[axis])
+
+    def abandon(self) -> None:
+        self._turns.abandon()

@@ -1,0 +1,12 @@
+"""Calls without start-up. A supervisor forks workers, and each runs one call at a time as if it were that process.
+
+A request is its length in 8 bytes, sent with the descriptors of stdin, stdout, stderr and the current folder, and then
+fields that end in NUL: the package's folder, the umask, the number of arguments, the arguments and the environment.
+The worker answers STARTED and later the exit status, one byte each, or it hangs up and the caller runs by itself.
+Anything more from the caller, or its death, interrupts the call.
+"""
+
+VARIABLE = "IMGPIPE_WARM"
+STARTED = b"S"
+LENGTH_BYTES = 8
+DESCRIPTORS = 4
