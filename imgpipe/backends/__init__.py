@@ -1,4 +1,4 @@
-"""The back ends that run graphs, and what they have in common. Only `cuda.device` imports CuPy."""
+"""The back ends that run graphs, and what they have in common. Only `cuda` imports CuPy."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence

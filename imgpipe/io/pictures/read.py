@@ -99,8 +99,11 @@ def _frame(image: Any, as_rgba: bool) -> Array:
 
 def _deep_png(stream: BinaryIO, image: Any, count: int) -> Array:
     """Pillow cuts 16-bit colour to 8 bits, and misses the colour key of shallow grey."""
+    import logging
+
     import imagecodecs
 
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng remarks on every interlaced file
     stream.seek(0)
     data = stream.read()
     if count > 1:

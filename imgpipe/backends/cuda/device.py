@@ -1,0 +1,119 @@
+"""One GPU as a back end: a small ring of streams with pinned memory, through which strips travel."""
+
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from imgpipe.backends import ProgramCache
+from imgpipe.backends.cuda import planner, spectral
+from imgpipe.backends.cuda.program import Program
+from imgpipe.errors import DeviceError
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.nodes import Node, sources
+from imgpipe.graph.regions import Part, first_sweep
+from imgpipe.graph.types import FRAME, Array, DType, Shape, X, Y
+
+# Pinning costs half a second a GiB, so strips stay small.
+STRIP_BYTES = 4 << 20
+
+
+class Gpu:
+    name = "gpu"
+
+    def __init__(self, number: int, architecture: int) -> None:
+        self._number = number
+        self.tensor_cores = architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
+        self._programs: ProgramCache[dict[Any, Program]] = ProgramCache(lambda root: {})
+        self._planning = threading.Lock()
+        # One slot for each thread at work. Making the first starts CUDA.
+        self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
+        self._ring.put(_Slot(self))
+
+    def program(self, root: Node, strides: tuple[planner.Strides, ...]) -> Program:
+        with self._planning:
+            known, key = self._programs.get(root), (strides, self.tensor_cores)
+            if key not in known:
+                known[key] = Program(planner.plan(root, strides, self.tensor_cores), len(strides))
+            return known[key]
+
+    def strip_bytes(self) -> int:
+        return STRIP_BYTES
+
+    def grain(self, root: Node) -> tuple[int, int]:
+        return 16, spectral.POINTS
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator["_Slot"]:
+        with cupy.cuda.Device(self._number):
+            try:
+                slot = self._ring.get_nowait()
+            except queue.Empty:
+                slot = _Slot(self)
+            try:
+                yield slot
+            finally:
+                slot.release()
+                self._ring.put(slot)
+
+
+class _Slot:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._pinned: list[Array] = []
+        self._lent: list[Array] = []
+
+    def release(self) -> None:
+        self._lent.clear()
+
+    def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
+        size, index = shape.size * dtype.itemsize, len(self._lent)
+        if index == len(self._pinned) or len(self._pinned[index]) < size:
+            self._pinned[index : index + 1] = [np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8)]
+        self._lent.append(layouts.five_axes(self._pinned[index][:size].view(dtype).reshape(layouts.from_shape(shape, layout)), layout))
+        return self._lent[-1]
+
+    def _staged(self, array: Array) -> Array:
+        return array if any(array is lent for lent in self._lent) else self.empty(Shape(*array.shape), array.dtype, layouts.memory_order(array))
+
+    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+        if any(array.dtype.hasobject for array in (*inputs, out)):  # carries of 128-bit sums have no form to copy
+            from imgpipe.backends.cpu import Cpu
+
+            return Cpu().run(root, inputs, out)
+        try:
+            return self._run(root, inputs, out)
+        except cupy.cuda.memory.OutOfMemoryError:
+            self._stream.synchronize()
+        # Another program holds the memory: go on in halves.
+        units = zip((FRAME, Y, X), (1, *self._gpu.grain(root)), strict=True)
+        axis, unit = next(((a, u) for a, u in units if root.shape[a] > u and not first_sweep(root, (a,))), (FRAME, 0))
+        if not unit:
+            raise DeviceError("the GPU is out of memory; stop what else is using it, or use --device cpu")
+        position = {node: index for index, node in enumerate(sources(root))}
+        for part in Part.of(root).split(axis, -(-root.shape[axis] // (2 * unit)) * unit):
+            lent = len(self._lent)
+            self.run(part.root, [inputs[position[node]][box] for node, box in part.windows], out[part.box])
+            del self._lent[lent:]
+
+    def _run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+        hosts = [self._staged(array) for array in (*inputs, out)]
+        for host, array in zip(hosts, inputs, strict=False):
+            if host is not array:
+                np.copyto(host, array)
+        with self._stream:
+            program = self._gpu.program(root, tuple(host.strides for host in hosts))
+            buffers = [cupy.ndarray(host.nbytes, np.uint8) for host in hosts]
+            for host, buffer in zip(hosts[:-1], buffers, strict=False):
+                buffer.data.copy_from_host_async(host.ctypes.data, host.nbytes, self._stream)
+            program.run(buffers)
+            buffers[-1].data.copy_to_host_async(hosts[-1].ctypes.data, hosts[-1].nbytes, self._stream)
+            self._stream.synchronize()
+        if hosts[-1] is not out:
+            np.copyto(out, hosts[-1])

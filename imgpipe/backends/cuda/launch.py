@@ -1,0 +1,175 @@
+"""What a plan is made of: references to device memory, and launches with their source and packed arguments."""
+
+import functools
+import os
+import re
+import struct
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+import imgpipe
+from imgpipe.graph.borders import MODES
+from imgpipe.graph.nodes import Extend
+from imgpipe.graph.types import CHANNEL, INT128, Array, DType, Shape, X
+
+# Contraction would make a result depend on what happens to be fused; kernels call fma where they mean it.
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--device-int128")
+ENTRY = "imgpipe_kernel"
+
+
+class Ref(NamedTuple):
+    """An array inside buffer number `slot` of a plan. Strides are in bytes."""
+
+    slot: int
+    offset: int
+    shape: Shape
+    strides: tuple[int, ...]
+    dtype: DType
+
+    def part(self, axis: int, start: int, count: int, step: int = 1) -> "Ref":
+        strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
+        return Ref(self.slot, self.offset + start * self.strides[axis], self.shape.resized(axis, count), strides, self.dtype)
+
+    def broadcast(self, shape: Shape) -> "Ref":
+        strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=strides)
+
+    def has_lanes(self, lanes: int) -> bool:
+        """Whether a row is one run of memory, with one channel (1) or all of them interleaved."""
+        size = item_size(self.dtype)
+        packed = self.shape.width == 1 or self.strides[X] == lanes * size
+        return packed and (lanes == 1 or (self.shape.channels == lanes and self.strides[CHANNEL] == size))
+
+
+class Launch(NamedTuple):
+    """`pointers` lists where in `arguments` an address goes: (position, slot, offset)."""
+
+    source: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+    arguments: bytes
+    pointers: tuple[tuple[int, int, int], ...]
+
+    @property
+    def slots(self) -> list[int]:
+        return [slot for _, slot, _ in self.pointers]
+
+
+class Elementwise(NamedTuple):
+    """`source` defines `imgpipe::apply`, which takes the bits of each operand and then the scalars."""
+
+    source: str
+    operands: tuple[Ref, ...]
+    scalars: tuple[int, ...]
+    out: Ref
+
+    @property
+    def slots(self) -> list[int]:
+        return [ref.slot for ref in (*self.operands, self.out)]
+
+
+def item_size(dtype: DType) -> int:
+    return 16 if dtype == INT128 else dtype.itemsize
+
+
+def c_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return {2: "f16", 4: "float", 8: "double"}[dtype.itemsize]
+    return f"{'i' if dtype.kind in 'iO' else 'u'}{8 * item_size(dtype)}"
+
+
+def carrier(dtype: DType) -> str:
+    """A type of the same size, for copying bits."""
+    return "Bits" if item_size(dtype) == 16 else f"u{8 * item_size(dtype)}"
+
+
+def value_bytes(values: Array | float, dtype: DType) -> bytes:
+    if dtype == INT128:
+        return b"".join(int(value).to_bytes(16, "little", signed=True) for value in np.ravel(values))
+    with np.errstate(all="ignore"):
+        return np.asarray(values).astype(dtype).tobytes()
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    return ceil_div(count, step) * step
+
+
+def balanced(size: int, most: int, quantum: int) -> int:
+    """A tile size that splits `size` evenly, so that no block is nearly idle."""
+    return min(round_up(ceil_div(size, ceil_div(size, most)), quantum), most)
+
+
+class Arguments:
+    """Packs the structures of kernels/view.cuh, border.cuh and tile.cuh. Each is a multiple of 8 bytes."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._pointers: list[tuple[int, int, int]] = []
+
+    def pack(self, layout: str, *values: float) -> None:
+        self._data += struct.pack("<" + layout, *values)
+
+    def add_bytes(self, data: bytes, multiple: int = 8) -> None:
+        self._data += data.ljust(round_up(max(len(data), 1), multiple), b"\0")
+
+    def pointer(self, slot: int, offset: int = 0) -> None:
+        self._pointers.append((len(self._data), slot, offset))
+        self.pack("q", 0)
+
+    def view(self, ref: Ref) -> None:
+        self.pointer(ref.slot, ref.offset)
+        # The stride of an axis of length one is arbitrary, and should not make an array look misaligned.
+        self.pack("10q", *ref.shape, *ref.broadcast(ref.shape).strides[:X], ref.strides[X])
+
+    def border(self, extend: Extend | None, frame: Shape, dtype: DType) -> None:
+        top, left, mode, fill = (extend.top, extend.left, extend.mode, extend.value) if extend else (0, 0, "constant", 0)
+        self.pack("5q", top, left, frame.height, frame.width, MODES.index(mode))
+        self.add_bytes(value_bytes(fill, dtype), 16)
+
+    def tiling(self, source: Ref, out: Ref, planes: int, height: int, width: int) -> int:
+        """Gives the number of tiles. Each of `planes` channels has tiles of its own."""
+        self.view(source)
+        self.view(out)
+        tiles = out.shape.frames
+        for count in (ceil_div(out.shape.width, width), ceil_div(out.shape.height, height), planes, source.shape.results):
+            shift = (count - 1).bit_length()
+            self.pack("4I", count, (((1 << shift) - count) << 32) // count + 1, shift, 0)
+            tiles *= count
+        self.pack("2i", height, width)
+        return tiles
+
+    def launch(self, file: str, definitions: str, call: str, blocks: int, threads: int, shared_bytes: int = 0, resident: int = 1) -> Launch:
+        """`definitions` complete the template in `file`; `resident` blocks should fit on a multiprocessor together."""
+        entry = f'extern "C" __global__ void __launch_bounds__({threads}, {resident}) {ENTRY}(const __grid_constant__ Args args)'
+        source = f"{kernel_text(file)}\n{definitions}\nstatic_assert(sizeof(Args) == {len(self._data)});\n{entry} {{ {call}(args); }}\n"
+        return Launch(source, blocks, threads, shared_bytes, bytes(self._data), tuple(self._pointers))
+
+
+def config(name: str, types: Mapping[str, str], constants: Mapping[str, int], members: str = "") -> str:
+    lines = [f"using {alias} = {named};" for alias, named in types.items()]
+    lines += [f"static constexpr int {constant} = {int(value)};" for constant, value in constants.items()]
+    return f"struct {name} {{\n    " + "\n    ".join([*lines, members]) + "\n};\n"
+
+
+@functools.cache
+def kernel_text(file: str) -> str:
+    """With its headers joined in, since CuPy's disk cache would not notice a change to one."""
+    package = imgpipe.__path__[0]
+    folder = next(path for path in (os.path.join(package, "kernels"), os.path.join(package, "..", "kernels")) if os.path.isdir(path))
+    seen: set[str] = set()
+
+    def joined(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        with open(os.path.join(folder, name), encoding="utf-8") as text:
+            return re.sub(r'(?m)^#include "(.*)"$', lambda found: joined(found[1]), text.read())
+
+    return joined(file)

@@ -1,0 +1,166 @@
+"""Gathers pointwise operations into one expression, and writes it as CUDA."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.backends.cuda.launch import Arguments, Elementwise, Ref, c_type, carrier, item_size, kernel_text, value_bytes
+from imgpipe.graph.nodes import Correlate, Map, Node, Pick, Scalar
+from imgpipe.graph.ops import OPS
+from imgpipe.graph.types import FLOAT16, FLOAT32, INT64, INT128, RESULT, DType
+
+Users = Mapping[Node, set[Node]]
+
+# With these, a kernel's arguments stay under 4096 bytes.
+MOST_OPERATIONS = 40
+MOST_OPERANDS = 10
+MOST_COMBINED_KERNELS = 4
+
+
+def whole_type(peak: float) -> DType:
+    """Small integers are held as floats, which is exact and what the GPU multiplies fastest."""
+    return FLOAT32 if peak < 1 << 24 else np.dtype(np.int32) if peak < 1 << 31 else INT64 if peak < 1 << 63 else INT128
+
+
+def held_type(node: Node) -> DType:
+    """The type of a node's values in registers."""
+    return whole_type(node.range.peak) if node.exact else FLOAT32 if node.dtype == FLOAT16 else node.dtype
+
+
+class Expression(NamedTuple):
+    """`members` are computed from the filter `head`, from `operands` in memory, and from scalars."""
+
+    root: Node
+    members: list[Node]
+    head: Node | None
+    operands: list[Node]
+
+    @property
+    def combines(self) -> bool:
+        """Whether it makes one result of the head's several, as a gradient's magnitude does."""
+        return any(isinstance(node, Pick) for node in self.members)
+
+
+def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression:
+    """Takes in every node whose users are all inside, so nothing is computed twice."""
+    members: list[Node] = []
+    leaves: list[Node] = []
+    frontier = {root}
+
+    def is_private(node: Node) -> bool:
+        return node.shape == root.shape and (node is root or users[node].issubset(members))
+
+    while frontier:
+        node = max(frontier, key=position.__getitem__)
+        frontier.remove(node)
+        has_room = len(members) < MOST_OPERATIONS and len(leaves) + len(frontier) < MOST_OPERANDS
+        if isinstance(node, Map) and is_private(node) and has_room:
+            members.insert(0, node)
+            frontier.update(inner for inner in node.inputs if not isinstance(inner, Scalar))
+        else:
+            leaves.append(node)
+    for leaf in filter(is_private, leaves):
+        if isinstance(leaf, Correlate):
+            return Expression(root, members, leaf, [other for other in leaves if other is not leaf])
+        if isinstance(leaf, Pick) and (picks := _picks_of(leaf.inputs[0], users)) and all(map(is_private, picks)):
+            taken = [other for other in leaves if other in picks]
+            return Expression(root, taken + members, leaf.inputs[0], [other for other in leaves if other not in picks])
+    return Expression(root, members, None, leaves)
+
+
+def _picks_of(node: Node, users: Users) -> set[Node]:
+    """The users of a small bank, if each takes the results of one of its kernels."""
+    if not isinstance(node, Correlate) or node.mixes or len(node.taps) > MOST_COMBINED_KERNELS:
+        return set()
+    count, results = len(node.taps), node.inputs[0].shape.results
+    whole = (isinstance(pick, Pick) and pick.axis == RESULT and pick.step == count and pick.shape.results == results for pick in users[node])
+    return users[node] if all(whole) else set()
+
+
+class Code:
+    """Writes the expressions of one kernel, and collects the scalars and operands that they take."""
+
+    def __init__(self, ref_of: Callable[[Node], Ref]) -> None:
+        self._ref_of = ref_of
+        self.scalars: list[bytes] = []
+        self.operands: list[Ref] = []
+
+    def finish(self, expression: Expression, sum_type: DType, out: DType) -> tuple[DType, str]:
+        """The `finish` function that templates call on each sum, and the type that it gives for saturating to `out`."""
+        value_type, body = self._body(expression, out, "given.scalars[{}]", "given.operands[{}].template nearest<{}>(at)")
+        signature = f"{c_type(value_type)} finish(const {c_type(sum_type)}* sums, const Given& given, const Position& at)"
+        return value_type, f"template <class Given> static DEVICE {signature} {{\n        {body}\n    }}"
+
+    def member(self) -> str:
+        return f"Pointwise<{max(len(self.scalars), 1)}, {max(len(self.operands), 1)}> pointwise;"
+
+    def pack(self, arguments: Arguments) -> None:
+        for scalar in self.scalars or [b""]:
+            arguments.add_bytes(scalar, 16)
+        for operand in self.operands:
+            arguments.view(operand)
+        if not self.operands:
+            arguments.pack("88x")
+
+    def elementwise(self, expression: Expression, out: Ref) -> Elementwise:
+        value_type, body = self._body(expression, out.dtype, "Bits{{low{0}, high{0}}}", "bit_cast<{1}>(operand{0})")
+        parameters = [f"{carrier(ref.dtype)} operand{index}" for index, ref in enumerate(self.operands)]
+        parameters += [f"u64 low{index}, u64 high{index}" for index in range(len(self.scalars))]
+        value = f"[&]() -> {c_type(value_type)} {{\n        {body}\n    }}()"
+        function = f"DEVICE {carrier(out.dtype)} apply({', '.join(parameters)}) {{\n    return bit_cast<{carrier(out.dtype)}>(saturate<{c_type(out.dtype)}>({value}));\n}}"
+        words = np.frombuffer(b"".join(scalar.ljust(16, b"\0") for scalar in self.scalars), np.uint64)
+        return Elementwise(_namespaced(function), tuple(self.operands), tuple(words.tolist()), out)
+
+    def _body(self, expression: Expression, out: DType, scalar_form: str, operand_form: str) -> tuple[DType, str]:
+        lines: list[str] = []
+        names: dict[Node, str] = {}
+
+        def define(node: Node, value: str) -> None:
+            names[node] = f"v{len(names)}"
+            lines.append(f"const auto {names[node]} = convert<{c_type(held_type(node))}>({value});")
+
+        def use(node: Node, dtype: DType) -> str:
+            if not isinstance(node, Scalar):
+                return f"convert<{c_type(dtype)}>({names[node]})"
+            self.scalars.append(value_bytes(node.value, dtype))
+            return f"bit_cast<{c_type(dtype)}>({scalar_form.format(len(self.scalars) - 1)})"
+
+        if expression.head is not None and not expression.combines:
+            define(expression.head, "sums[0]")
+        for node in expression.operands:
+            self.operands.append(self._ref_of(node).broadcast(expression.root.shape))
+            define(node, operand_form.format(len(self.operands) - 1, c_type(node.dtype)))
+        last = expression.root
+        if isinstance(last, Map) and last.op == "saturate" and last.dtype == out and last in expression.members:
+            last = last.inputs[0]  # the store saturates
+        for node in expression.members if last is expression.root else expression.members[:-1]:
+            if isinstance(node, Pick):
+                define(node, f"sums[{node.start}]")
+            elif isinstance(node, Map) and node.op == "saturate":
+                define(node, f"saturate<{c_type(node.dtype)}>({use(node.inputs[0], held_type(node.inputs[0]))})")
+            elif isinstance(node, Map):
+                dtype = _computing_type(node)
+                value = OPS[node.op].cuda.format(*(use(inner, dtype) for inner in node.inputs))
+                whole_product = node.op == "mul" and node.exact and dtype == FLOAT32
+                define(node, f"{c_type(dtype)}({value})" + " + 0.0f" * whole_product)  # integers have no -0
+        value_type = INT128 if out == INT128 else held_type(last)
+        return value_type, "\n        ".join([*lines, f"return {use(last, value_type)};"])
+
+
+def _computing_type(node: Map) -> DType:
+    if not node.exact:
+        return held_type(node)
+    peak = max(each.range.peak for each in (node, *node.inputs))
+    return whole_type(max(peak, 1 << 24) if node.op == "floor_div" else peak)
+
+
+def copy(source: Ref, out: Ref) -> Elementwise:
+    bits = carrier(out.dtype)
+    assert item_size(source.dtype) == item_size(out.dtype)
+    return Elementwise(_namespaced(f"DEVICE {bits} apply({bits} operand) {{ return operand; }}"), (source.broadcast(out.shape),), (), out)
+
+
+def _namespaced(function: str) -> str:
+    """CuPy's own headers come before this text."""
+    return f"namespace imgpipe {{\n{kernel_text('view.cuh')}\n{function}\n}}\n"

@@ -1,0 +1,37 @@
+"""Configures kernels/spectral.cu for a long row of taps."""
+
+import numpy as np
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, config, value_bytes
+from imgpipe.backends.cuda.pointwise import Code
+from imgpipe.backends.cuda.work import Memory, Pass
+from imgpipe.graph.types import FLOAT32
+
+POINTS = 4096
+FEWEST_TAPS = 257
+_HOP, _THREADS = POINTS // 2, POINTS // 16
+
+
+def suits(one: Pass) -> bool:
+    node = one.filter
+    plain = node.stride == node.dilation == (1, 1) and not node.mixes and node.dtype == FLOAT32
+    return plain and one.taps.shape[:3] == (1, 1, 1) and one.taps.size >= FEWEST_TAPS and np.abs(one.taps).sum() < 1e9
+
+
+def launch(one: Pass, source: Ref, out: Ref, memory: Memory) -> Launch:
+    taps = one.taps.ravel()
+    partitions = np.pad(taps, (0, -len(taps) % _HOP)).reshape(-1, _HOP)
+    done, digit, thread = np.ix_([16, 256], range(16), range(_THREADS))
+    twiddles = np.exp(-2j * np.pi * digit * (thread % done) / (16 * done))
+    code, arguments = Code(memory.ref), Arguments()
+    blocks = arguments.tiling(source, out, out.shape.channels, 1, POINTS)
+    arguments.border(one.extend, one.source.shape, source.dtype)
+    for table in (twiddles, np.fft.fft(partitions, POINTS).conj() / POINTS):
+        arguments.pointer(memory.constant(table.astype(np.complex64).tobytes()))
+    arguments.pointer(memory.constant(value_bytes(taps, FLOAT32)))
+    arguments.pack("q", len(taps))
+    _, finish = code.finish(one.epilogue, FLOAT32, out.dtype)
+    code.pack(arguments)
+    definitions = config("Config", {"In": c_type(source.dtype), "Out": c_type(out.dtype)}, {"PARTITIONED": len(partitions) > 1}, finish)
+    definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"
+    return arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, 8 * (POINTS + _THREADS), 2)

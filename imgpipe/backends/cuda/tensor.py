@@ -1,0 +1,186 @@
+"""Configures kernels/tensor.cu: splits taps into limbs, and lays them out as tensor-core fragments."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, ceil_div, config, item_size, round_up
+from imgpipe.backends.cuda.pointwise import Code
+from imgpipe.backends.cuda.work import Memory, Pass
+from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array
+
+# With fewer taps, plain multiply-adds keep up with memory.
+FEWEST_TAPS = 36
+THREADS = 128
+PATCH_DEPTH = 4
+LAYER_DEPTH = 8
+# Rows and columns, in the order of preference.
+PATCH_TILES = ((64, 128), (32, 128), (32, 64), (16, 64))
+LAYER_TILES = ((16, 16), (8, 16), (8, 8))
+PREFERRED_SHARED_BYTES = 48 << 10
+UNROLLED_STEPS = 6
+_MOST_SHARED_BYTES = 96 << 10
+# Half of the contract's bound on the error; float32 sums may use the rest.
+_TAP_ERROR = 5e-6
+# Tensor cores truncate as they add floats, so long sums would drift.
+_MOST_FLOAT_STEPS = 128
+
+
+class Limbs(NamedTuple):
+    """taps = scale x the sum of values[i] x base^i. `used` of the limbs are not all zero."""
+
+    values: Array
+    used: int
+    scale: float
+
+
+class Design(NamedTuple):
+    limbs: Limbs
+    patches: bool
+    in_lanes: int
+    out_lanes: int
+    height: int
+    width: int
+    pitch: int
+    plane: int
+    raw_pitch: int
+    stage_offset: int
+    stage_pitch: int
+    shared_bytes: int
+
+
+def design_for(one: Pass, lanes: int) -> Design | None:
+    """None if the pass is not for tensor cores. A layer ignores `lanes`: it needs all its channels interleaved."""
+    node, dtype = one.filter, one.source.dtype
+    kernels, channels, rows, columns = one.taps.shape
+    fits = node.stride == (1, 1) and max(node.dilation) <= 4 and not one.epilogue.combines
+    if not fits or one.sum_type == FLOAT64 or max(item_size(one.sum_type), item_size(one.epilogue.root.dtype)) > 8:
+        return None
+    patches = not node.mixes or channels * dtype.itemsize % 8 != 0
+    if patches and dtype == UINT8:
+        worth_it = channels <= 8 if node.mixes else min(rows, columns) >= 3 and rows * columns >= FEWEST_TAPS
+    else:
+        worth_it = not patches and (dtype == UINT8 or (dtype == FLOAT16 and one.taps[0].size <= 16 * _MOST_FLOAT_STEPS))
+    if not worth_it or one.taps[0].size >= 1 << 16:
+        return None
+    limbs = _halves(one.taps) if dtype == FLOAT16 else _digits(one.taps, node.exact)
+    if limbs is None:
+        return None
+    in_lanes, out_lanes = (channels, kernels) if node.mixes else (lanes, lanes)
+    designs = [_design(one, limbs, patches, in_lanes, out_lanes, *tile) for tile in (PATCH_TILES if patches else LAYER_TILES)]
+    roomy = [each for each in designs if each.shared_bytes <= PREFERRED_SHARED_BYTES]
+    return next((each for each in roomy + designs[::-1] if each.shared_bytes <= _MOST_SHARED_BYTES), None)
+
+
+def _digits(taps: Array, exact: bool) -> Limbs | None:
+    """Signed base-256 digits: of the taps themselves, or of fractions on a fine enough scale."""
+    peak = float(np.abs(taps.astype(FLOAT64)).max())
+    for count in (3, 4):
+        largest = 127 * (256**count - 1) // 255
+        scale = 1.0 if exact or not peak else 2.0 ** math.ceil(math.log2(peak / largest))
+        whole = np.rint(taps / scale)
+        error = np.abs(whole * scale - taps).sum(axis=(1, 2, 3))
+        if peak > largest * scale or scale < 1e-30 or (error > _TAP_ERROR * np.abs(taps).sum(axis=(1, 2, 3))).any():
+            continue
+        rest, digits = whole.astype(np.int64), []
+        for _ in range(count):
+            digits.append(rest.astype(np.int8))
+            rest = (rest - digits[-1]) >> 8
+        return Limbs(np.stack(digits), max((index + 1 for index, digit in enumerate(digits) if digit.any()), default=0), scale)
+    return None
+
+
+def _halves(taps: Array) -> Limbs | None:
+    peak = float(np.abs(taps).max())
+    scale = 2.0 ** (math.ceil(math.log2(peak)) - 14) if peak else 1.0
+    high = (taps / scale).astype(FLOAT16)
+    low = ((taps / scale - high) * 2048).astype(FLOAT16)
+    error = np.abs((high + low.astype(FLOAT64) / 2048) * scale - taps).sum(axis=(1, 2, 3))
+    if scale < 1e-25 or (error > _TAP_ERROR / 5 * np.abs(taps).sum(axis=(1, 2, 3))).any():
+        return None
+    return Limbs(np.stack([low, high]), 1 + bool(low.any()), scale / 2048)
+
+
+def _design(one: Pass, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: int, height: int, width: int) -> Design:
+    rows, columns = height + one.filter.reach[0], round_up(width + one.filter.reach[1], 8 if patches else 1)
+    row_bytes = columns if patches else columns * in_lanes * one.source.dtype.itemsize
+    # Four rows that a warp reads together then lie on different banks.
+    pitch = round_up(row_bytes - 32, 64) + 32
+    stage_offset = rows * pitch * (in_lanes if patches else 1)
+    raw_pitch = round_up(columns * in_lanes, 16)
+    stage_pitch = round_up(width * out_lanes * one.epilogue.root.dtype.itemsize, 32) + 16
+    staged = max(height * stage_pitch, rows * raw_pitch if patches and in_lanes > 1 else 0)
+    return Design(limbs, patches, in_lanes, out_lanes, height, width, pitch, rows * pitch, raw_pitch, stage_offset, stage_pitch, stage_offset + staged)
+
+
+def _patch_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
+    """Slot (dy, dx) of a 2x8 patch has the taps moved by that much. Gives [limb, matrix, slot, chunk, item] and offsets."""
+    taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, one.filter.dilation, one.filter.reach
+    count, kernels, channels = taps.shape[:3]
+    rows, across = reach_y + 2, ceil_div(reach_x + 8, 8)
+    windows = np.zeros((count, kernels, 2, 8, channels, rows, 8 * across), taps.dtype)
+    for dy, dx in np.ndindex(2, 8):
+        windows[:, :, dy, dx, :, dy : dy + reach_y + 1 : gap_y, dx : dx + reach_x + 1 : gap_x] = taps
+    matrices = windows.reshape(count, kernels, 16, channels, rows, across, 8).swapaxes(4, 5)
+    channel, column, row = np.indices((channels, across, rows))
+    return matrices.reshape(count, kernels, 16, -1, 8), (channel * design.plane + row * design.pitch + 8 * column).ravel()
+
+
+def _layer_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
+    """A slot is an output channel, and a chunk some input channels of one pixel."""
+    taps, (gap_y, gap_x) = design.limbs.values, one.filter.dilation
+    count, kernels, channels, rows, columns = taps.shape
+    pixel = channels * taps.itemsize
+    padded = np.pad(np.moveaxis(taps, 2, 4), [(0, 0), (0, -kernels % 16), (0, 0), (0, 0), (0, 0)])
+    row, column, chunk = np.indices((rows, columns, pixel // 8))
+    offsets = (row * gap_y * design.pitch + column * gap_x * pixel + 8 * chunk).ravel()
+    return padded.reshape(count, -1, 16, len(offsets), 8 // taps.itemsize), offsets
+
+
+def _fragments(matrices: Array) -> bytes:
+    """Lane (group, member) of a step holds chunk `member` of the slots `group` and `group` + 8, word by word."""
+    padded = np.ascontiguousarray(np.pad(matrices, [(0, 0), (0, 0), (0, 0), (0, -matrices.shape[3] % 4), (0, 0)]))
+    words = padded.view(np.uint32).reshape(*padded.shape[:2], 2, 8, -1, 4, 2)
+    return np.einsum("lmhgsew->mslgewh", words).tobytes()  # type: ignore[no-any-return]
+
+
+def launch(one: Pass, design: Design, source: Ref, out: Ref, memory: Memory) -> Launch:
+    matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
+    steps, depth = ceil_div(len(offsets), 4), PATCH_DEPTH if design.patches else LAYER_DEPTH
+    depth = depth if len(matrices) * depth <= 24 else depth // 2
+    task_rows, task_columns = (2 * depth, 64) if design.patches else (8, depth)
+    code, arguments = Code(memory.ref), Arguments()
+    tile = balanced(out.shape.height, design.height, task_rows), balanced(out.shape.width, design.width, task_columns)
+    blocks = arguments.tiling(source, out, out.shape.channels // design.out_lanes, *tile)
+    arguments.border(one.extend, one.source.shape, source.dtype)
+    arguments.pointer(memory.constant(_fragments(matrices)))
+    # Chunks that only fill the last step have zero taps, and lie inside the window.
+    arguments.pointer(memory.constant(np.pad(offsets, (0, -len(offsets) % 4), "edge").astype(np.int32).tobytes()))
+    arguments.pack("if", design.limbs.used, design.limbs.scale)
+    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    code.pack(arguments)
+    part = FLOAT32 if source.dtype == FLOAT16 else np.dtype(np.int32)
+    types = {"In": source.dtype, "Part": part, "Sum": one.sum_type, "Out": out.dtype}
+    constants = {
+        "THREADS": THREADS,
+        "PATCHES": design.patches,
+        "MIXES": one.filter.mixes,
+        "BANK": 1 if one.filter.mixes else len(one.taps),
+        "IN_LANES": design.in_lanes,
+        "OUT_LANES": design.out_lanes,
+        "LIMBS": len(matrices),
+        "STEPS": steps,
+        "UNROLL": steps if steps <= UNROLLED_STEPS else 2,
+        "DEPTH": depth,
+        "EXTRA_ROWS": one.filter.reach[0],
+        "EXTRA_COLUMNS": one.filter.reach[1],
+        "PITCH": design.pitch,
+        "PLANE": design.plane,
+        "RAW_PITCH": design.raw_pitch,
+        "STAGE_OFFSET": design.stage_offset,
+        "STAGE_PITCH": design.stage_pitch,
+    }
+    definitions = config("Config", {name: c_type(dtype) for name, dtype in types.items()}, constants, finish)
+    definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
+    return arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, 512 // THREADS)

@@ -1,0 +1,39 @@
+"""Compiles kernels with no GPU, for an old card and a new one."""
+
+import functools
+
+from cuda.bindings import nvrtc
+
+from imgpipe.backends.cpu import Cpu
+from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
+
+ARCHITECTURES = (75, 90)
+MOST_SHARED_BYTES = {75: 64 << 10, 90: 227 << 10}
+
+
+@functools.cache
+def compile_for(source, architecture):
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    options = [option.encode() for option in (*COMPILER_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+def compile_alongside(monkeypatch):
+    """From now on, whatever the CPU runs is also planned and compiled for a GPU."""
+    run = Cpu.run
+
+    def compile_and_run(self, root, inputs, out):
+        for architecture in ARCHITECTURES if not any(array.dtype.hasobject for array in (*inputs, out)) else ():
+            strides = [array.strides for array in (*inputs, out)]
+            for kernel in planner.plan(root, strides, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels:
+                assert len(getattr(kernel, "arguments", b"")) <= 4096
+                assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
+                compile_for(kernel.source, architecture)
+        run(self, root, inputs, out)
+
+    monkeypatch.setattr(Cpu, "run", compile_and_run)

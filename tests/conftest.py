@@ -1,0 +1,95 @@
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from imgpipe.backends.choice import Choice
+from imgpipe.backends.cuda import open_gpu
+from imgpipe.errors import DeviceError
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
+    parser.addoption("--compile-kernels", action="store_true", help="compile what a GPU would run for each test")
+
+
+@functools.cache
+def gpu_trouble():
+    try:
+        open_gpu()
+    except DeviceError as error:
+        return str(error)
+    return None
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu") and gpu_trouble():
+        raise pytest.UsageError(f"no GPU: {gpu_trouble()}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and gpu_trouble():
+        pytest.skip(gpu_trouble())
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IMGPIPE_DEVICE", "cpu")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch, _in_empty_folder):
+    """Makes each back end the default in turn."""
+    monkeypatch.setenv("IMGPIPE_DEVICE", request.param)
+    if request.param == "cpu" and request.config.getoption("--compile-kernels"):
+        from tests.backends.nvrtc import compile_alongside
+
+        compile_alongside(monkeypatch)
+    return request.param
+
+
+@pytest.fixture
+def shrink_strips(device, monkeypatch):
+    """Makes small test images take the paths of huge ones."""
+
+    def shrink(size):
+        backend = type(Choice(device, "").backend())
+        monkeypatch.setattr(backend, "strip_bytes", lambda self: size)
+        monkeypatch.setattr("imgpipe.io.stored.HELD_BYTES", 4 * size)
+
+    return shrink
+
+
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    """A folder whose `imgpipe` runs this checkout, installed or not."""
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "imgpipe").write_text(f"#!{sys.executable}\nfrom imgpipe.__main__ import main\nmain()\n")
+    (folder / "imgpipe").chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def shell(launcher, monkeypatch):
+    """Runs a command line in bash, and checks its status and that no traceback shows."""
+    monkeypatch.setenv("PATH", os.pathsep.join([str(launcher), os.path.dirname(sys.executable), os.environ["PATH"]]))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+
+    def run(command, status=0, stdin=b""):
+        done = subprocess.run(["bash", "-o", "pipefail", "-c", command], input=stdin, capture_output=True, timeout=300)
+        done.message = done.stderr.decode()
+        assert done.returncode == status, done.message
+        assert "Traceback" not in done.message and "unexpected" not in done.message, done.message
+        return done
+
+    return run

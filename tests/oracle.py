@@ -1,0 +1,74 @@
+"""What the stages should give, from SciPy and NumPy alone. Arrays are (..., H, W), and steps are (x, y)."""
+
+from fractions import Fraction
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import signal
+
+NUMPY_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "symmetric": "symmetric", "wrap": "wrap"}
+BORDERS = [*NUMPY_MODES, "valid"]
+SOBEL = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1]])
+
+
+def pixels(shape, dtype, seed=0):
+    random, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "f":
+        return random.uniform(-100, 100, shape).astype(dtype)
+    return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def pad(image, widths, mode, value=0):
+    left, right, top, bottom = widths
+    fill = {"constant_values": value} if mode == "constant" else {}
+    return np.pad(image, [(0, 0)] * (image.ndim - 2) + [(top, bottom), (left, right)], NUMPY_MODES[mode], **fill)
+
+
+def correlate(image, taps, border="constant", value=0, anchor=None, stride=(1, 1), dilation=(1, 1)):
+    """In float64, or with Python's integers if the image holds those."""
+    taps = np.atleast_2d(taps)
+    rows, columns = taps.shape
+    x, y = anchor or (columns // 2, rows // 2)
+    image = image if image.dtype == object else image.astype(np.float64)
+    spread = np.zeros(((rows - 1) * dilation[1] + 1, (columns - 1) * dilation[0] + 1), image.dtype)
+    spread[:: dilation[1], :: dilation[0]] = taps.astype(image.dtype)
+    if border != "valid":
+        widths = x * dilation[0], (columns - 1 - x) * dilation[0], y * dilation[1], (rows - 1 - y) * dilation[1]
+        image = pad(image, widths, border, value)
+    if image.dtype == object:
+        sums = (sliding_window_view(np.frompyfunc(int, 1, 1)(image), spread.shape, (-2, -1)) * spread).sum((-2, -1))
+        return sums[..., :: stride[1], :: stride[0]]
+    planes = [signal.correlate2d(plane, spread, "valid") for plane in image.reshape(-1, *image.shape[-2:])]
+    return np.reshape(planes, (*image.shape[:-2], *planes[0].shape))[..., :: stride[1], :: stride[0]]
+
+
+def gaussian(sigma):
+    offsets = np.arange(-int(3 * sigma + 0.5), int(3 * sigma + 0.5) + 1)
+    row = np.exp(-(offsets**2) / (2 * sigma**2))
+    return np.outer(row, row) / row.sum() ** 2
+
+
+def saturate(values, dtype):
+    if np.dtype(dtype).kind == "f":
+        return values.clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+    return np.nan_to_num(np.rint(values)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+def divide_exactly(sums, divisor, rounding, dtype):
+    rule = {"nearest": round, "half-up": lambda q: (q + Fraction(1, 2)) // 1, "trunc": int, "floor": lambda q: q // 1}
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    rounded = [min(max(rule[rounding](Fraction(int(each), divisor)), low), high) for each in sums.ravel()]
+    return np.array(rounded, dtype).reshape(sums.shape)
+
+
+def assert_within(result, exact, error):
+    """`result` is `exact`, give or take `error`, rounded and saturated to its type."""
+    assert result.shape == exact.shape
+    low, high = (saturate(exact + sign * error, result.dtype) for sign in (-1, 1))
+    wrong = np.argwhere(~((low <= result) & (result <= high)))
+    assert not len(wrong), f"{len(wrong)} wrong, first at {wrong[0]}: {result[*wrong[0]]} for {exact[*wrong[0]]}"
+
+
+def bound(image, taps):
+    """The documented error of a filter."""
+    return (1e-12 if image.dtype == np.float64 else 1e-5) * np.abs(taps).sum() * np.abs(image.astype(np.float64)).max()

@@ -1,0 +1,82 @@
+"""Seeded chains of stages against the oracle, over shapes, types, borders and layouts."""
+
+import numpy as np
+import pytest
+
+import imgpipe
+from tests import oracle
+
+
+def inline(taps):
+    return "'" + ";".join(",".join(map(repr, row)) for row in taps.tolist()) + "'"
+
+
+def random_stage(random, values, exact):
+    """A stage's text, what it makes of `values` (N, C, H, W), and by how much it can magnify an error."""
+    border = random.choice(oracle.BORDERS[: 6 if min(values.shape[2:]) > 14 else 5])
+    kind = random.choice(["conv", "conv", "sobel", "pad", "crop", "pool", "add", "mul", "abs", "clamp" if exact else "blur"])
+    if kind == "conv":
+        size = random.integers(1, 8, 2)
+        taps = random.integers(-4, 5, size) if exact else random.uniform(-1, 1, size) / size.prod() * 3
+        x, y = random.integers(0, size[::-1])
+        text = f"conv --kernel {inline(taps)} --border {border} --value 3 --anchor {x},{y}"
+        return text, oracle.correlate(values, taps, border, 3, (x, y)), np.abs(taps).sum()
+    if kind == "sobel":
+        x, y = (oracle.correlate(values, taps, border) for taps in (oracle.SOBEL, oracle.SOBEL.T))
+        return f"sobel --magnitude --norm {'l1' if exact else 'l2'} --border {border}", abs(x) + abs(y) if exact else np.hypot(x, y), 16
+    if kind == "blur":
+        return f"blur --sigma 1.2 --border {border}", oracle.correlate(values, oracle.gaussian(1.2), border), 1
+    if kind == "pool":
+        stride = int(random.integers(1, 3))
+        pooled = oracle.correlate(values, np.ones((4, 8)) / 32, border, stride=(stride, stride))
+        return f"pool --window 8x4 --stride {stride} --border {border}", pooled, 1
+    if kind == "pad":
+        widths, mode = random.integers(0, 9, 4), random.choice(oracle.BORDERS[:5])
+        return f"pad {' '.join(map(str, widths))} --mode {mode}", oracle.pad(values, widths, mode), 1
+    if kind == "crop" and min(values.shape[2:]) > 3:
+        return "crop 1 0 1 2", values[..., 1:-2, 1:], 1
+    if kind == "add":
+        row = random.integers(-9, 9, (1, values.shape[3]))
+        return f"add --with={inline(row)}", values + row, 1
+    if kind == "mul":
+        return "mul --with -0.75", values * -0.75, 1
+    if kind == "clamp":
+        return "clamp --to int16 --round floor", np.floor(values).clip(-32768, 32767), 1
+    return "abs", abs(values), 1
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, seed):
+    random, exact = np.random.default_rng(seed), seed % 2 == 0
+    dtype = random.choice(["uint8", "uint8", "int8", "uint16", "int16"] + ([] if exact else ["int32", "float16", "float32", "float64"]))
+    layout = random.choice(["nchw", "nhwc"])
+    shape = random.choice([1, 2]), random.choice([1, 1, 3, 5]), random.choice([1, 6, 33, 90]), random.choice([1, 7, 64, 300])
+    image = oracle.pixels(shape, dtype, seed)
+    texts, values = [], image.astype(float)
+    scale = np.abs(values).max() + 10
+    for _ in range(random.integers(2, 5)):
+        text, values, gain = random_stage(random, values, exact)
+        texts.append(text)
+        scale *= max(gain, 1)
+    if layout == "nhwc":
+        image, values = np.ascontiguousarray(np.moveaxis(image, 1, 3)), np.moveaxis(values, 1, 3)
+    out_dtype = "int64" if exact else random.choice(["uint8", "float32"])
+    chain = imgpipe.Pipeline(" | ".join(texts))
+    result = chain(image, layout=layout, out_dtype=out_dtype)
+    oracle.assert_within(result, values, 0 if exact else 1e-5 * scale)
+
+    shrink_strips(2000)
+    assert chain(image, layout=layout, out_dtype=out_dtype).tobytes() == result.tobytes(), "strips changed the result"
+
+
+def test_the_longest_chain(device):
+    image = oracle.pixels((5, 9), "uint8")
+    chain = imgpipe.Pipeline(" | ".join(["conv --kernel 0,1,0 | add --with 1"] * 128))
+    np.testing.assert_array_equal(chain(image, out_dtype="int16"), image.astype(int) + 128)
+
+
+def test_results_multiply_along_a_chain(device):
+    image = oracle.pixels((12, 20), "uint8")
+    pair = (oracle.SOBEL, oracle.SOBEL.T)
+    expected = [oracle.correlate(oracle.correlate(image, first), second) for first in pair for second in pair]
+    np.testing.assert_array_equal(imgpipe.Pipeline("sobel | sobel")(image, out_dtype="int16"), expected)

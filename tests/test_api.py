@@ -1,0 +1,65 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import imgpipe
+from tests import oracle
+
+
+def test_import_is_light(shell):
+    shell("""python -c 'import imgpipe, sys; assert not {"numpy", "click"} & set(sys.modules)'""")
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [np.asfortranarray, lambda a: a.astype(a.dtype.newbyteorder(">")), lambda a: a[::-1, ::-1].copy()[::-1, ::-1], lambda a: a.repeat(2, 1)[:, ::2]],
+)
+def test_any_strides_and_byte_order(device, disguise):
+    image, taps = oracle.pixels((21, 34), "uint16"), oracle.pixels((2, 3), "int16") // 9000
+    expected = oracle.saturate(oracle.correlate(image, taps), "uint16")
+    out = np.zeros((34, 42), "uint16").T[::2]
+    assert imgpipe.conv(disguise(image), disguise(taps), out=out) is out
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_wrong_out_is_refused_before_anything_is_written():
+    memory = np.ones((9, 8), "uint8")
+    locked = np.ones((8, 8), "uint8")
+    locked.flags.writeable = False
+    for out in (np.ones((8, 9), "uint8"), np.ones((8, 8), "int16"), memory[1:], locked, [[1] * 8] * 8):
+        with pytest.raises(ValueError, match="out"):
+            imgpipe.laplacian(memory[:8], out=out)
+        assert np.all(np.asarray(out) == 1)
+
+
+def test_layouts_are_guessed_only_when_plain():
+    assert imgpipe.pad(np.zeros((3, 8, 9)), (1, 0, 0, 0)).shape == (3, 8, 10)
+    assert imgpipe.pad(np.zeros((8, 9, 3)), (1, 0, 0, 0)).shape == (8, 10, 3)
+    for shape in ((3, 8, 3), (8, 8, 8)):
+        with pytest.raises(ValueError, match="layout"):
+            imgpipe.blur(np.zeros(shape))
+
+
+def test_changed_arguments_are_seen(device):
+    image, taps, dark = np.full((2, 2), 10, "uint8"), np.array([[1.0]]), np.ones((2, 2), "uint8")
+    for value in (1, 2):
+        taps[:], dark[:] = value, value
+        np.savetxt("k.txt", taps)
+        assert imgpipe.conv(image, taps).max() == imgpipe.conv(image, "k.txt").max() == 10 * value
+        assert imgpipe.sub(image, dark).max() == 10 - value
+
+
+def test_a_repeated_call_plans_nothing(device, monkeypatch):
+    image, edges = oracle.pixels((20, 30), "uint8"), imgpipe.Pipeline("blur | sobel --magnitude")
+    first = edges(image)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(edges))(image), first)
+    monkeypatch.setattr("imgpipe.calls.compose", None)
+    if device == "gpu":
+        monkeypatch.setattr("imgpipe.backends.cuda.planner.plan", None)
+    np.testing.assert_array_equal(edges(image), first)
+
+
+def test_a_misspelt_option_is_a_type_error():
+    with pytest.raises(TypeError, match="sigm"):
+        imgpipe.blur(np.zeros((3, 3)), sigm=2)
