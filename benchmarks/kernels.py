@@ -61,7 +61,7 @@ def check(case: Case, result: Any, is_peer: bool = False, wraps: bool = False) -
             oracle.assert_within(got, expected, case.error)
             continue
         for plane, exact in zip(got.reshape(-1, *got.shape[-2:]), expected.reshape(-1, *got.shape[-2:]), strict=True):
-            assert min(np.abs(plane - (sign * exact).clip(0, 255)).max() for sign in (1, -1)) <= 1.01
+            assert min(np.abs(plane - (sign * exact.astype(float)).clip(0, 255)).max() for sign in (1, -1)) <= 1.01
 
 
 def measured(case: Case, wraps: bool = False) -> dict[str, Any]:

@@ -113,7 +113,6 @@ class DeviceCall(_Call):
             known = {node: self.composed.operands.get(node, node.data) for node in sources(self.root)}
             self._inputs = [None if node is self.composed.source else arrays.resident(load(known[node])) for node in known]
         self._position = list(known).index(self.composed.source)
-        self._in_strides = layouts.five_axes(image, self.in_layout).strides
         self._programs: dict[Hashable, Any] = {}
 
     @staticmethod
@@ -148,10 +147,11 @@ class DeviceCall(_Call):
             if target is None or target.data.device_id != self._device.id:
                 raise UsageError("out must be on the same GPU as the image")
             self.check_out(target, any(arrays.overlap(target, each) for each in inputs))
-        program = self._programs.get(target.strides)
+        key = target.strides, image.data.ptr % 16, target.data.ptr % 16
+        program = self._programs.get(key)
         if program is None:
-            strides = [self._in_strides if each is None else each.strides for each in self._inputs]
-            out_strides = layouts.five_axes(target, self.out_layout).strides
-            program = self._programs[target.strides] = self._gpu.program(self.root, (*strides, out_strides))
+            views = [*inputs, layouts.five_axes(target, self.out_layout)]
+            views[self._position] = layouts.five_axes(image, self.in_layout)
+            program = self._programs[key] = self._gpu.program(self.root, tuple((each.strides, each.data.ptr % 16) for each in views))
         program.run([*inputs, target])
         return out

@@ -40,11 +40,14 @@ DEVICE u8 to_byte(float value) {
     return result;
 }
 
-// to_byte of four values, the first in the lowest byte.
+// to_byte of four values, the first in the lowest byte. Written so, it becomes two instructions on newer cards.
 DEVICE u32 to_bytes(float a, float b, float c, float d) {
-    u32 high, all;
-    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(__float2int_rn(d)), "r"(__float2int_rn(c)));
-    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(all) : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)), "r"(high));
+    u32 all;
+    asm("{ .reg .s32 a, b, c, d; .reg .b32 high;"
+        "cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4;"
+        "cvt.pack.sat.u8.s32.b32 high, d, c, 0; cvt.pack.sat.u8.s32.b32 %0, b, a, high; }"
+        : "=r"(all)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
     return all;
 }
 

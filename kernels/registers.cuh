@@ -19,6 +19,13 @@ template <class T, int COUNT, int ALIGN> struct Run {
         for (int i = 0; i < WORDS * 4 / ALIGN; i++) pieces[i] = ((const Piece*)address)[i];
     }
 
+    // From any offset into shared memory.
+    DEVICE void load_shifted(int offset) {
+        const u32* words = (const u32*)(shared_memory() + (offset & ~3));
+#pragma unroll
+        for (int i = 0; i < WORDS; i++) word(i) = __funnelshift_r(words[i], words[i + 1], 8 * offset);
+    }
+
     DEVICE void store(char* address) const {
 #pragma unroll
         for (int i = 0; i < WORDS * 4 / ALIGN; i++) ((Piece*)address)[i] = pieces[i];

@@ -7,15 +7,16 @@ template <class Pass> using Sums = typename Pass::Sum[Pass::KERNELS][Pass::HEIGH
 
 // Adds ROWS x COLUMNS of the taps, fully unrolled. Each input is loaded and converted once.
 template <class Pass, int LANES, int ROWS, int COLUMNS>
-DEVICE void add_block(Sums<Pass>& sums, const char* in, const typename Pass::Sum* taps) {
+DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
     using In = typename Pass::In;
     using Sum = typename Pass::Sum;
-    constexpr int GAP = Pass::GAP_X * LANES, ALIGN = alignment(Pass::RUN * sizeof(In));
+    constexpr int GAP = Pass::GAP_X * LANES, ALIGN = Pass::SHIFTED ? 4 : alignment(Pass::RUN * sizeof(In));
     constexpr int SKIP = Pass::LEAD % ALIGN / sizeof(In), SPAN = Pass::RUN + (COLUMNS - 1) * GAP;
 #pragma unroll
     for (int line = 0; line < Pass::HEIGHT + (ROWS - 1) * Pass::GAP_Y; line++) {
         Run<In, SKIP + SPAN, ALIGN> run;
-        run.load(in + line * Pass::IN_PITCH + Pass::LEAD / ALIGN * ALIGN);
+        if constexpr (Pass::SHIFTED) run.load_shifted(in.start + line * in.pitch);
+        else run.load(shared_memory() + in.start + line * in.pitch + Pass::LEAD / ALIGN * ALIGN);
         Sum values[SPAN];
 #pragma unroll
         for (int i = 0; i < SPAN; i++) values[i] = run.template get<Sum>(SKIP + i);
@@ -27,6 +28,7 @@ DEVICE void add_block(Sums<Pass>& sums, const char* in, const typename Pass::Sum
             for (int k = 0; k < Pass::KERNELS; k++)
 #pragma unroll
                 for (int column = 0; column < COLUMNS; column++) {
+                    if (Pass::GRADIENTS && (k ? row : column) == 1) continue;
                     const Sum tap = taps[(k * Pass::ROWS + row) * Pass::COLUMNS + column];
 #pragma unroll
                     for (int x = 0; x < Pass::RUN; x++) sums[k][y][x] = multiply_add(tap, values[x + column * GAP], sums[k][y][x]);
@@ -35,35 +37,35 @@ DEVICE void add_block(Sums<Pass>& sums, const char* in, const typename Pass::Sum
     }
 }
 
-template <class Pass, int LANES, int ROWS> DEVICE void add_rows(Sums<Pass>& sums, const char* in, const typename Pass::Sum* taps) {
+template <class Pass, int LANES, int ROWS> DEVICE void add_rows(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
     constexpr int STEP = Pass::BLOCK_COLUMNS, WHOLE = Pass::COLUMNS / STEP * STEP;
     constexpr int COLUMN = Pass::GAP_X * LANES * sizeof(typename Pass::In);
 #pragma unroll 1
-    for (int column = 0; column < WHOLE; column += STEP) add_block<Pass, LANES, ROWS, STEP>(sums, in + column * COLUMN, taps + column);
-    if constexpr (WHOLE < Pass::COLUMNS) add_block<Pass, LANES, ROWS, Pass::COLUMNS - WHOLE>(sums, in + WHOLE * COLUMN, taps + WHOLE);
+    for (int column = 0; column < WHOLE; column += STEP) add_block<Pass, LANES, ROWS, STEP>(sums, {in.start + column * COLUMN, in.pitch}, taps + column);
+    if constexpr (WHOLE < Pass::COLUMNS) add_block<Pass, LANES, ROWS, Pass::COLUMNS - WHOLE>(sums, {in.start + WHOLE * COLUMN, in.pitch}, taps + WHOLE);
 }
 
 // Large kernels loop over blocks of taps, which keeps the compiler's time short.
-template <class Pass, int LANES> DEVICE void add_kernel(Sums<Pass>& sums, const char* in, const typename Pass::Sum* taps) {
-    constexpr int STEP = Pass::BLOCK_ROWS, WHOLE = Pass::ROWS / STEP * STEP, LINE = Pass::GAP_Y * Pass::IN_PITCH;
+template <class Pass, int LANES> DEVICE void add_kernel(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
+    constexpr int STEP = Pass::BLOCK_ROWS, WHOLE = Pass::ROWS / STEP * STEP;
+    const auto from = [&](int row) { return Rows{in.start + row * Pass::GAP_Y * in.pitch, in.pitch}; };
 #pragma unroll 1
     for (int row = 0; row < WHOLE; row += STEP) {
         if constexpr (Pass::ROWS * Pass::COLUMNS <= 256) {
-            add_rows<Pass, LANES, STEP>(sums, in + row * LINE, taps + row * Pass::COLUMNS);
+            add_rows<Pass, LANES, STEP>(sums, from(row), taps + row * Pass::COLUMNS);
         } else {  // one long chain of float32 additions could drift past the error bound
             Sums<Pass> part = {};
-            add_rows<Pass, LANES, STEP>(part, in + row * LINE, taps + row * Pass::COLUMNS);
+            add_rows<Pass, LANES, STEP>(part, from(row), taps + row * Pass::COLUMNS);
 #pragma unroll
             for (int i = 0; i < Pass::KERNELS * Pass::HEIGHT * Pass::RUN; i++) (&sums[0][0][0])[i] += (&part[0][0][0])[i];
         }
     }
-    if constexpr (WHOLE < Pass::ROWS) add_rows<Pass, LANES, Pass::ROWS - WHOLE>(sums, in + WHOLE * LINE, taps + WHOLE * Pass::COLUMNS);
+    if constexpr (WHOLE < Pass::ROWS) add_rows<Pass, LANES, Pass::ROWS - WHOLE>(sums, from(WHOLE), taps + WHOLE * Pass::COLUMNS);
 }
 
-// Computes `height` x `width` pixels at `at`. Output number i of the pass goes to out + i * plane.
-template <class Config, class Pass, class Args, class Offset>
-DEVICE void run_pass(const Args& args, const Position& at, int height, int width, int kernel, char* out, Offset pitch, Offset plane) {
-    using Out = typename Pass::Out;
+// Computes `height` x `width` pixels at `at`, and hands each run of them to put(output, row, byte, values).
+template <class Config, class Pass, class Args, class Put>
+DEVICE void run_pass(const Args& args, Rows in, const Position& at, int height, int width, int kernel, Put put) {
     using Sum = typename Pass::Sum;
     constexpr int LANES = Config::LANES, RUN = Pass::RUN;
     const Grid patches(ceil_div(height, Pass::HEIGHT), ceil_div(width * LANES, RUN));
@@ -71,8 +73,8 @@ DEVICE void run_pass(const Args& args, const Position& at, int height, int width
     for (int patch = threadIdx.x; patch < patches.cells; patch += Config::THREADS) {
         const int top = patches.row(patch) * Pass::HEIGHT, left = patches.column(patch) * RUN;
         Sums<Pass> sums = {};
-        const char* in = shared_memory() + Pass::IN_OFFSET + top * Pass::IN_PITCH + left * int(sizeof(typename Pass::In));
-        add_kernel<Pass, LANES>(sums, in, Pass::taps(args) + kernel * Pass::ROWS * Pass::COLUMNS);
+        const Rows window = {in.start + top * in.pitch + left * int(sizeof(typename Pass::In)), in.pitch};
+        add_kernel<Pass, LANES>(sums, window, Pass::taps(args) + kernel * Pass::ROWS * Pass::COLUMNS);
 #pragma unroll
         for (int output = 0; output < Pass::OUTPUTS; output++)
 #pragma unroll
@@ -86,11 +88,17 @@ DEVICE void run_pass(const Args& args, const Position& at, int height, int width
                     const Position here = {at.frame, at.result + output, at.channel + (left + x) % LANES, at.y + top + y, at.x + (left + x) / LANES};
                     values[x] = Pass::finish(each + output, args.pointwise, here);
                 }
-                Run<Out, RUN, alignment(RUN * sizeof(Out))> run;
-                run.saturate_from(values);
-                run.store(out + output * plane + (top + y) * pitch + left * int(sizeof(Out)));
+                put(output, top + y, left * int(sizeof(typename Pass::Out)), values);
             }
     }
+}
+
+template <class Pass> using Values = typename Pass::Value[Pass::RUN];
+
+template <class Pass> DEVICE void store_run(char* address, const Values<Pass>& values) {
+    Run<typename Pass::Out, Pass::RUN, alignment(Pass::RUN * sizeof(typename Pass::Out))> run;
+    run.saturate_from(values);
+    run.store(address);
 }
 
 // Gives a pass's input, which an earlier pass wrote, that pass's own border.
@@ -120,44 +128,82 @@ template <class Config, class Args> DEVICE Position input_origin(const Args& arg
     return at;
 }
 
-template <class Config, int INDEX, class Pass, class Next, class... Rest, class Args> DEVICE void run_passes(const Args& args, const Tile& tile) {
+template <class Config, int INDEX, class Pass, class Next, class... Rest, class Args>
+DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     const int height = tile.height + Next::EXTRA_ROWS, width = tile.width + Next::EXTRA_COLUMNS;
     const Position at = input_origin<Config>(args, tile.at, INDEX);
-    run_pass<Config, Pass>(args, at, height, width, 0, shared_memory() + Next::IN_OFFSET, Next::IN_PITCH, 0);
+    run_pass<Config, Pass>(args, in, at, height, width, 0, [](int, int y, int byte, const Values<Pass>& values) {
+        store_run<Pass>(shared_memory() + Next::IN_OFFSET + y * Next::IN_PITCH + byte, values);
+    });
     __syncthreads();
     mend_border<Config, Next>(args.borders[INDEX + 1], input_origin<Config>(args, tile.at, INDEX + 1), height, width);
-    run_passes<Config, INDEX + 1, Next, Rest...>(args, tile);
+    run_passes<Config, INDEX + 1, Next, Rest...>(args, tile, {Next::IN_OFFSET, Next::IN_PITCH});
 }
 
-// The last pass. Whole, aligned patches go straight to the output; other tiles pass through shared memory.
-template <class Config, int INDEX, class Pass, class Args> DEVICE void run_passes(const Args& args, const Tile& tile) {
+// Narrow pixels for misaligned rows are staged one by one, already shifted, which costs less than realigning them.
+template <class Config, class Pass, class Args> DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
     using Out = typename Pass::Out;
-    constexpr int RUN_BYTES = Pass::RUN * sizeof(Out);
     const View& out = args.tiling.out;
-    const int bytes = tile.width * Config::LANES * sizeof(Out);
+    const auto target = [&](int output) { return out.address(at) + output * out.stride[RESULT]; };
+    const auto staged = [&](int output) {
+        return Rows{Config::STAGE_OFFSET + output * Config::STAGE_PLANE, Config::STAGE_PITCH}.shifted_like(target(output), out.stride[ROW]);
+    };
+    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
+        Out* run = (Out*)(shared_memory() + staged(output).start + y * staged(output).pitch + byte);
+#pragma unroll
+        for (int x = 0; x < Pass::RUN; x++) run[x] = saturate<Out>(values[x]);
+    });
+    __syncthreads();
+#pragma unroll 1
+    for (int output = 0; output < Pass::OUTPUTS; output++)
+        store_shifted_tile<Config::THREADS>(staged(output), target(output), out.stride[ROW], tile.height, tile.width * Config::LANES * sizeof(Out));
+}
+
+template <class Config, class Pass, class Args> DEVICE void finish_staged(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
+    using Out = typename Pass::Out;
+    const View& out = args.tiling.out;
     char* staged = shared_memory() + Config::STAGE_OFFSET;
+    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
+        store_run<Pass>(staged + output * Config::STAGE_PLANE + y * Config::STAGE_PITCH + byte, values);
+    });
+    __syncthreads();
+#pragma unroll 1
+    for (int output = 0; output < Pass::OUTPUTS; output++)
+        store_tile<Out, Config::STAGE_PITCH, Config::THREADS>(staged + output * Config::STAGE_PLANE, out.address(at) + output * out.stride[RESULT],
+                                                              out.stride[ROW], tile.height, tile.width * Config::LANES * sizeof(Out));
+}
+
+// Where every run is whole and aligned, it goes straight to the output.
+template <class Config, class Pass, class Args> DEVICE void finish_straight(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
+    const View& out = args.tiling.out;
+    char* target = out.address(at);
+    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
+        if (y < tile.height) store_run<Pass>(target + output * out.stride[RESULT] + y * out.stride[ROW] + byte, values);
+    });
+}
+
+enum Store { STRAIGHT, STAGED, SHIFTED };
+
+// The last pass.
+template <class Config, int INDEX, class Pass, class Args> DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
 #pragma unroll 1
     for (int kernel = 0; kernel < Config::BANK; kernel++) {
         Position at = tile.at;
         at.result = (at.result * Config::BANK + kernel) * Pass::OUTPUTS;
-        char* target = out.address(at);
-        const bool straight = RUN_BYTES == alignment(RUN_BYTES) && tile.height % Pass::HEIGHT == 0 &&
-                              (u64(target) | out.stride[ROW] | out.stride[RESULT] | bytes) % RUN_BYTES == 0;
-        run_pass<Config, Pass>(args, at, tile.height, tile.width, kernel, straight ? target : staged,
-                               straight ? out.stride[ROW] : Config::STAGE_PITCH, straight ? out.stride[RESULT] : Config::STAGE_PLANE);
-        if (straight) continue;
-        __syncthreads();
-#pragma unroll 1
-        for (int output = 0; output < Pass::OUTPUTS; output++)
-            store_tile<Out, Config::STAGE_PITCH, Config::THREADS>(staged + output * Config::STAGE_PLANE, target + output * out.stride[RESULT], out.stride[ROW], tile.height, bytes);
-        if (Config::BANK > 1) __syncthreads();
+        if constexpr (Config::STORE == STRAIGHT) finish_straight<Config, Pass>(args, tile, in, at, kernel);
+        else if constexpr (Config::STORE == STAGED) finish_staged<Config, Pass>(args, tile, in, at, kernel);
+        else finish_shifted<Config, Pass>(args, tile, in, at, kernel);
+        if (Config::BANK > 1 && Config::STORE != STRAIGHT) __syncthreads();
     }
 }
 
 template <class Config, class First, class... Rest, class Args> DEVICE void stencil(const Args& args) {
+    using In = typename First::In;
     const Tile tile(args.tiling);
-    load_tile<typename First::In, Config::LANES, First::IN_PITCH, First::LEAD, Config::THREADS>(
-        shared_memory() + First::IN_OFFSET, args.tiling.in, args.borders[0], input_origin<Config>(args, tile.at, 0),
-        tile.height + First::EXTRA_ROWS, tile.width + First::EXTRA_COLUMNS);
-    run_passes<Config, 0, First, Rest...>(args, tile);
+    const Position at = input_origin<Config>(args, tile.at, 0);
+    const int height = tile.height + First::EXTRA_ROWS, width = tile.width + First::EXTRA_COLUMNS;
+    Rows in = {First::IN_OFFSET, First::IN_PITCH};
+    if constexpr (First::SHIFTED) in = load_shifted_tile<In, Config::LANES, Config::THREADS>(in, args.tiling.in, args.borders[0], at, height, width);
+    else load_tile<In, Config::LANES, First::IN_PITCH, First::LEAD, Config::THREADS>(in.start, args.tiling.in, args.borders[0], at, height, width);
+    run_passes<Config, 0, First, Rest...>(args, tile, in);
 }

@@ -45,7 +45,7 @@ template <class Config, class Part> DEVICE typename Config::Sum recombine(const 
 
 // One warp computes DEPTH mma tiles at (left, top) of the block's tile, and stages them.
 template <class Config, class Args>
-DEVICE void run_warp(const Args& args, const Position& at, int top, int left, int matrix, int plane, int channel) {
+DEVICE void run_warp(const Args& args, const Position& at, Rows staged, int top, int left, int matrix, int plane, int channel) {
     using Out = typename Config::Out;
     constexpr int DEPTH = Config::DEPTH, LIMBS = Config::LIMBS;
     constexpr int PIXEL = Config::PATCHES ? 1 : Config::IN_LANES * sizeof(typename Config::In);
@@ -83,7 +83,7 @@ DEVICE void run_warp(const Args& args, const Position& at, int top, int left, in
 #pragma unroll
             for (int limb = 0; limb < LIMBS; limb++) each[limb] = parts[limb][i][j];
             const auto sum = recombine<Config>(each, args.taps.scale);
-            ((Out*)(shared_memory() + Config::STAGE_OFFSET + y * Config::STAGE_PITCH))[x * Config::OUT_LANES + out_lane] =
+            ((Out*)(shared_memory() + staged.start + y * staged.pitch))[x * Config::OUT_LANES + out_lane] =
                 saturate<Out>(Config::finish(&sum, args.pointwise, {at.frame, at.result, at.channel + out_lane, at.y + y, at.x + x}));
         }
 }
@@ -96,26 +96,25 @@ template <class Config, class Args> DEVICE void tensor(const Args& args) {
     const Tile tile(args.tiling);
     const View& out = args.tiling.out;
     const int height = tile.height + Config::EXTRA_ROWS, width = tile.width + Config::EXTRA_COLUMNS;
-    char* staged = shared_memory() + Config::STAGE_OFFSET;
 
     load_tile<typename Config::In, Config::IN_LANES, SPLITS ? Config::RAW_PITCH : Config::PITCH, 0, THREADS>(
-        SPLITS ? staged : shared_memory(), args.tiling.in, args.border, tile.at, height, width);
-    if constexpr (SPLITS) deinterleave<Config>(staged, shared_memory(), height, width);
+        SPLITS ? Config::STAGE_OFFSET : 0, args.tiling.in, args.border, tile.at, height, width);
+    if constexpr (SPLITS) deinterleave<Config>(shared_memory() + Config::STAGE_OFFSET, shared_memory(), height, width);
 
     const Grid tasks(ceil_div(tile.height, TASK_ROWS), ceil_div(tile.width, TASK_COLUMNS));
 #pragma unroll 1
     for (int kernel = 0; kernel < Config::BANK; kernel++) {
         Position at = tile.at;
         at.result = at.result * Config::BANK + kernel;
+        const Rows staged = Rows{Config::STAGE_OFFSET, Config::STAGE_PITCH}.shifted_like(out.address(at), out.stride[ROW]);
 #pragma unroll 1
         for (int task = threadIdx.x / 32; task < tasks.cells * GROUPS; task += THREADS / 32) {
             const int cell = task / GROUPS, group = task % GROUPS;
-            run_warp<Config>(args, at, tasks.row(cell) * TASK_ROWS, tasks.column(cell) * TASK_COLUMNS, Config::MIXES ? group : kernel,
+            run_warp<Config>(args, at, staged, tasks.row(cell) * TASK_ROWS, tasks.column(cell) * TASK_COLUMNS, Config::MIXES ? group : kernel,
                              Config::MIXES ? 0 : group, Config::PATCHES ? group : 16 * group);
         }
         __syncthreads();
-        store_tile<typename Config::Out, Config::STAGE_PITCH, THREADS>(staged, out.address(at), out.stride[ROW], tile.height,
-                                                                       tile.width * Config::OUT_LANES * sizeof(typename Config::Out));
+        store_shifted_tile<THREADS>(staged, out.address(at), out.stride[ROW], tile.height, tile.width * Config::OUT_LANES * sizeof(typename Config::Out));
         if (Config::BANK > 1) __syncthreads();
     }
 }

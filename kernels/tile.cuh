@@ -73,17 +73,60 @@ DEVICE uint4 realign(uint4 low, uint4 high, u32 shift) {
     return make_uint4(word[0], word[1], word[2], word[3]);
 }
 
-// Fills rows of PITCH bytes with the bordered input from `at`, starting LEAD bytes into each. Ends with a barrier.
+// Where rows lie in shared memory, in bytes.
+struct Rows {
+    int start, pitch;
+
+    // Rows that are misaligned exactly as those in global memory, so pieces can be copied as they are. They take up to
+    // 16 bytes more than `pitch` each, and 16 at the start.
+    DEVICE Rows shifted_like(const char* global, i64 global_pitch) const { return {start + int(u64(global) % 16), pitch + int(global_pitch & 15)}; }
+};
+
+// Adds the pixels outside the frame to a tile whose other pixels have been written. Ends with a barrier.
+template <class T, int LANES, int THREADS>
+DEVICE void complete_tile(Rows rows, const Inside& inside, const View& in, const Border& border, const Position& at) {
+    __syncthreads();
+    if (inside.all()) return;
+    inside.for_each_outside<THREADS>([&](int y, int x) {
+        T* pixel = (T*)(shared_memory() + rows.start + y * rows.pitch) + x * LANES;
+#pragma unroll 4
+        for (int lane = 0; lane < LANES; lane++) pixel[lane] = border.read<T>(in, {at.frame, at.result, at.channel + lane, at.y + y, at.x + x});
+    });
+    __syncthreads();
+}
+
+// Loads the bordered input from `at` into `room`, shifted as the input's rows are. Rows have 16 bytes to spare.
+template <class T, int LANES, int THREADS>
+DEVICE Rows load_shifted_tile(Rows room, const View& in, const Border& border, const Position& at, int height, int width) {
+    constexpr int PIXEL = LANES * sizeof(T);
+    const Inside inside(border, at, height, width);
+    const i64 pitch = in.stride[ROW];
+    const char* corner = in.address({at.frame, at.result, at.channel, at.y - border.top, at.x - border.left});
+    const Rows rows = room.shifted_like(corner, pitch);
+    const char* origin = corner + inside.top * pitch + inside.left * PIXEL;
+    const int first = rows.start + inside.top * rows.pitch + inside.left * PIXEL, bytes = (inside.right - inside.left) * PIXEL;
+    const Grid pieces(inside.bottom - inside.top, bytes > 0 ? ceil_div(bytes + 15, 16) : 0);
+#pragma unroll 2
+    for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
+        const int row = pieces.row(piece), place = first + row * rows.pitch, byte = 16 * pieces.column(piece) - (place & 15);
+        if (byte < bytes) start_copy(shared_memory() + place + byte, origin + row * pitch + byte);
+    }
+    finish_copies();
+    complete_tile<T, LANES, THREADS>(rows, inside, in, border, at);
+    return rows;
+}
+
+// Fills aligned rows of PITCH bytes at `offset` with the bordered input from `at`, starting LEAD bytes into each. Ends with a barrier.
 // Reads no aligned piece that lies wholly outside a row of the input.
 template <class T, int LANES, int PITCH, int LEAD, int THREADS>
-DEVICE void load_tile(char* tile, const View& in, const Border& border, const Position& at, int height, int width) {
+DEVICE void load_tile(int offset, const View& in, const Border& border, const Position& at, int height, int width) {
     constexpr int PIXEL = LANES * sizeof(T), IN_FLIGHT = 4;
     const Inside inside(border, at, height, width);
     const int first = (LEAD + inside.left * PIXEL) & ~15;
     const int begin = LEAD + inside.left * PIXEL - first, end = LEAD + inside.right * PIXEL - first;
     const i64 pitch = in.stride[ROW];
     const char* origin = in.address({at.frame, at.result, at.channel, at.y - border.top + inside.top, at.x - border.left}) - LEAD + first;
-    char* target = tile + inside.top * PITCH + first;
+    char* target = shared_memory() + offset + inside.top * PITCH + first;
     const Grid pieces(inside.bottom - inside.top, end > begin ? ceil_div(end, 16) : 0);
 
     if ((u64(origin) | pitch) % 16 == 0) {
@@ -114,17 +157,50 @@ DEVICE void load_tile(char* tile, const View& in, const Border& border, const Po
                 if (base + i * THREADS < pieces.cells) *(uint4*)(target + place[i]) = realign(low[i], high[i], shift[i]);
         }
     }
-    __syncthreads();
-    if (inside.all()) return;
-    inside.for_each_outside<THREADS>([&](int y, int x) {
-#pragma unroll 4
-        for (int lane = 0; lane < LANES; lane++)
-            ((T*)(tile + y * PITCH + LEAD + x * PIXEL))[lane] = border.read<T>(in, {at.frame, at.result, at.channel + lane, at.y + y, at.x + x});
-    });
-    __syncthreads();
+    complete_tile<T, LANES, THREADS>({offset + LEAD, PITCH}, inside, in, border, at);
 }
 
-// Writes `bytes` from each row of a tile, whose rows have 16 bytes to spare.
+template <class Piece> DEVICE void copy_if(int count, char*& to, const char*& from) {
+    if (!(count & sizeof(Piece))) return;
+    *(Piece*)to = *(const Piece*)from;
+    to += sizeof(Piece);
+    from += sizeof(Piece);
+}
+
+// Writes `bytes` from each of the rows, which are shifted as those of `out` are.
+template <int THREADS> DEVICE void store_shifted_tile(Rows rows, char* out, i64 pitch, int height, int bytes) {
+    const Grid pieces(height, bytes / 16);
+#pragma unroll 2
+    for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
+        const int row = pieces.row(piece), place = rows.start + row * rows.pitch, byte = 16 * pieces.column(piece) + (-place & 15);
+        if (byte + 16 <= bytes) *(uint4*)(out + row * pitch + byte) = *(const uint4*)(shared_memory() + place + byte);
+    }
+    if ((rows.start | rows.pitch | bytes) % 16 == 0) return;
+    // What is left of a row lies before its first aligned piece and after its last.
+#pragma unroll 1
+    for (int row = threadIdx.x; row < height; row += THREADS) {
+        const int place = rows.start + row * rows.pitch, head = -place & 15, tail = (bytes - head) & 15;
+        char* to = out + row * pitch;
+        const char* from = shared_memory() + place;
+        if (head > bytes) {
+#pragma unroll 1
+            for (int byte = 0; byte < bytes; byte++) to[byte] = from[byte];
+            continue;
+        }
+        copy_if<u8>(head, to, from);
+        copy_if<u16>(head, to, from);
+        copy_if<u32>(head, to, from);
+        copy_if<u64>(head, to, from);
+        to += bytes - head - tail;
+        from += bytes - head - tail;
+        copy_if<u64>(tail, to, from);
+        copy_if<u32>(tail, to, from);
+        copy_if<u16>(tail, to, from);
+        copy_if<u8>(tail, to, from);
+    }
+}
+
+// Writes `bytes` from each row of an aligned tile, whose rows have 16 bytes to spare.
 template <class T, int PITCH, int THREADS> DEVICE void store_tile(const char* tile, char* out, i64 pitch, int height, int bytes) {
     const Grid pieces(height, bytes / 16);
     const bool aligned = (u64(out) | pitch) % 16 == 0;

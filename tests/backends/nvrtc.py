@@ -29,8 +29,8 @@ def compile_alongside(monkeypatch):
 
     def compile_and_run(self, root, inputs, out):
         for architecture in ARCHITECTURES if not any(array.dtype.hasobject for array in (*inputs, out)) else ():
-            strides = [array.strides for array in (*inputs, out)]
-            for kernel in planner.plan(root, strides, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels:
+            placements = [(array.strides, 0) for array in (*inputs, out)]
+            for kernel in planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels:
                 assert len(getattr(kernel, "arguments", b"")) <= 4096
                 assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
                 compile_for(kernel.source, architecture)

@@ -35,11 +35,11 @@ class Gpu:
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
         self._ring.put(_Slot(self))
 
-    def program(self, root: Node, strides: tuple[planner.Strides, ...]) -> Program:
+    def program(self, root: Node, placements: tuple[planner.Placement, ...]) -> Program:
         with self._planning:
-            known, key = self._programs.get(root), (strides, self.tensor_cores)
+            known, key = self._programs.get(root), (placements, self.tensor_cores)
             if key not in known:
-                known[key] = Program(planner.plan(root, strides, self.tensor_cores), len(strides))
+                known[key] = Program(planner.plan(root, placements, self.tensor_cores), len(placements))
             return known[key]
 
     def strip_bytes(self) -> int:
@@ -108,7 +108,7 @@ class _Slot:
             if host is not array:
                 np.copyto(host, array)
         with self._stream:
-            program = self._gpu.program(root, tuple(host.strides for host in hosts))
+            program = self._gpu.program(root, tuple((host.strides, 0) for host in hosts))
             buffers = [cupy.ndarray(host.nbytes, np.uint8) for host in hosts]
             for host, buffer in zip(hosts[:-1], buffers, strict=False):
                 buffer.data.copy_from_host_async(host.ctypes.data, host.nbytes, self._stream)

@@ -27,10 +27,16 @@ class Ref(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     dtype: DType
+    misalignment: int = 0
+    """Of the buffer itself, from 16 bytes."""
+
+    def rows_aligned(self, multiple: int, lanes: int) -> bool:
+        steps = [stride for axis, stride in enumerate(self.strides[:X]) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]
+        return not any(each % multiple for each in (self.misalignment + self.offset, *steps))
 
     def part(self, axis: int, start: int, count: int, step: int = 1) -> "Ref":
         strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
-        return Ref(self.slot, self.offset + start * self.strides[axis], self.shape.resized(axis, count), strides, self.dtype)
+        return self._replace(offset=self.offset + start * self.strides[axis], shape=self.shape.resized(axis, count), strides=strides)
 
     def broadcast(self, shape: Shape) -> "Ref":
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))

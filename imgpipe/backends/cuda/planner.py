@@ -15,7 +15,8 @@ from imgpipe.graph.layout import AXES
 from imgpipe.graph.nodes import Correlate, Extend, Join, Map, Node, Pick, Source, Sweep, ordered, sources
 from imgpipe.graph.types import INT64, DType, Shape, X, Y
 
-Strides = tuple[int, ...]
+# An array's strides, and its address modulo 16.
+Placement = tuple[tuple[int, ...], int]
 
 FIRST_WITH_TENSOR_CORES = 80
 MOST_PASSES = 4
@@ -28,25 +29,25 @@ class Plan(NamedTuple):
     buffers: list[bytes | int]
 
 
-def plan(root: Node, strides: Sequence[Strides], tensor_cores: bool) -> Plan:
-    """`strides` are those of each source, and last those of the output."""
-    return _Planner(root, strides, tensor_cores).plan()
+def plan(root: Node, placements: Sequence[Placement], tensor_cores: bool) -> Plan:
+    """`placements` are those of each source, and last that of the output."""
+    return _Planner(root, placements, tensor_cores).plan()
 
 
 class _Planner:
     """Works back from the output. Asking for a node's `ref` is what gets that node computed."""
 
-    def __init__(self, root: Node, strides: Sequence[Strides], tensor_cores: bool) -> None:
+    def __init__(self, root: Node, placements: Sequence[Placement], tensor_cores: bool) -> None:
         self._order, self._tensor_cores = ordered(root), tensor_cores
         self._position = {node: index for index, node in enumerate(self._order)}
         self._users: dict[Node, set[Node]] = defaultdict(set)
         for node in self._order:
             for inner in node.inputs:
                 self._users[inner].add(node)
-        given = zip([*sources(root), root], strides, strict=True)
-        *inputs, self._out = (Ref(slot, 0, node.shape, each, node.dtype) for slot, (node, each) in enumerate(given))
+        given = zip([*sources(root), root], placements, strict=True)
+        *inputs, self._out = (Ref(slot, 0, node.shape, strides, node.dtype, address) for slot, (node, (strides, address)) in enumerate(given))
         self._refs: dict[Node, Ref] = dict(zip(sources(root), inputs, strict=True))
-        self._first_buffer = len(strides)
+        self._first_buffer = len(placements)
         self._buffers: list[bytes | int] = []
         shown = self._out if root.shape.channels > 1 else max(inputs, key=lambda ref: ref.shape.size)
         self._interleaved = shown.has_lanes(shown.shape.channels) and not shown.has_lanes(1)
@@ -132,7 +133,7 @@ class _Planner:
             return self._tiled(last.source, out, design.in_lanes, design.out_lanes, lambda source, target: tensor.launch(last, design, source, target, self))
         if spectral.suits(last):
             return [spectral.launch(last, self.ref(last.source), out, self)]
-        if not stencil.suits(last) or stencil.layout_for([last], lanes) is None:
+        if not stencil.suits(last) or not stencil.fits([last], lanes):
             return [direct.launch(last, self.ref(last.source), out, self)]
         passes = [last]
         while len(passes) < MOST_PASSES and (earlier := self._earlier(passes, lanes)):

@@ -8,8 +8,9 @@ from typing import Any
 import cupy
 import numpy as np
 
+from imgpipe.backends.cuda import pointwise
 from imgpipe.backends.cuda.arrays import resident
-from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, Ref, item_size
+from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, item_size
 from imgpipe.backends.cuda.planner import Plan
 
 # Takes the memory of every slot.
@@ -67,31 +68,31 @@ def _raw_step(launch: Launch) -> _Step:
 
 
 @functools.lru_cache(maxsize=1024)
-def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, out_size: int) -> Any:
-    names = [f"operand{index}" for index in range(len(sizes))]
+def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, pack: int) -> Any:
+    """`sizes` are those of the operands' items and, last, the output's. Each element is a pack of such items."""
+    names = [f"operand{index}" for index in range(len(sizes) - 1)]
     words = [f"word{index}" for index in range(scalars)]
-    parameters = [f"{_CARRIERS[size]} {name}" for size, name in zip(sizes, names, strict=True)] + [f"uint64 {word}" for word in words]
-    values = [f"imgpipe::bit_cast<imgpipe::Bits>({name})" if size == 16 else name for size, name in zip(sizes, names, strict=True)]
-    result = f"imgpipe::apply({', '.join(values + words)})"
-    operation = f"out = imgpipe::bit_cast<complex<double>>({result})" if out_size == 16 else f"out = {result}"
-    return cupy.ElementwiseKernel(", ".join(parameters), f"{_CARRIERS[out_size]} out", operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS)
+    parameters = [f"{_CARRIERS[size * pack]} {name}" for size, name in zip(sizes, names, strict=False)] + [f"uint64 {word}" for word in words]
+    packs = [f"imgpipe::Pack<{size}, {pack}>" for size in sizes]
+    items = [f"imgpipe::bit_cast<{each}>({name}).items[j]" for each, name in zip(packs, names, strict=False)]
+    operation = f"""{packs[-1]} results;
+        #pragma unroll
+        for (int j = 0; j < {pack}; j++) results.items[j] = imgpipe::apply({", ".join(items + words)});
+        imgpipe::assign_bits(out, results)"""
+    out = f"{_CARRIERS[sizes[-1] * pack]} out"
+    return cupy.ElementwiseKernel(", ".join(parameters), out, operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS)
 
 
 def _elementwise_step(work: Elementwise) -> _Step:
-    sizes = tuple(item_size(ref.dtype) for ref in work.operands)
-    kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), item_size(work.out.dtype))
+    refs = [*work.operands, work.out]
+    shape, strides, pack = pointwise.flattened(refs)
+    sizes = tuple(item_size(ref.dtype) for ref in refs)
+    kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
     scalars = list(map(np.uint64, work.scalars))
-    # In the output's order, so that threads write neighbours and CuPy can merge axes.
-    axes = sorted((axis for axis in range(5) if work.out.shape[axis] > 1), key=lambda axis: -abs(work.out.strides[axis])) or [0]
-    shape = tuple(work.out.shape[axis] for axis in axes)
-
-    def described(ref: Ref) -> tuple[int, int, Any, tuple[int, ...]]:
-        return ref.slot, ref.offset, np.dtype(_CARRIERS[item_size(ref.dtype)]), tuple(ref.strides[axis] for axis in axes)
-
-    views = [described(ref) for ref in (*work.operands, work.out)]
+    views = [(ref.slot, ref.offset, np.dtype(_CARRIERS[size * pack]), each) for ref, size, each in zip(refs, sizes, strides, strict=True)]
 
     def step(memory: list[Any]) -> None:
-        *operands, out = (cupy.ndarray(shape, dtype, memory[slot] + offset, strides) for slot, offset, dtype, strides in views)
+        *operands, out = (cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views)
         kernel(*operands, *scalars, out)
 
     return step

@@ -1,25 +1,32 @@
 """Configures kernels/stencil.cu for a chain of filters."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, config, item_size, round_up, value_bytes
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, ceil_div, config, item_size, round_up, value_bytes
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.work import Memory, Pass
 from imgpipe.graph.types import DType
 
 MOST_LANES = 4
 THREADS = 128
-# Rows, and values in a row, in the order of preference.
-TILES = ((32, 256), (32, 128), (16, 128), (32, 64), (16, 64), (16, 16))
-SIGNAL_TILE = 3072
-PREFERRED_SHARED_BYTES = 56 << 10
+RESIDENT_THREADS = 640
+# What the first pass of a tile computes: rows, and values in a row.
+TILES = tuple(itertools.product((16, 32, 64), (128, 240, 256, 512)))
+SIGNAL_TILES = ((1, 2560), (1, 5120), (1, 512))
+PREFERRED_SHARED_BYTES = 45 << 10
 # More than this many multiply-adds in a row of code would keep the user waiting for the compiler.
-UNROLLED = 1200
+UNROLLED = 1700
+_SMALL_TILES = ((32, 64), (16, 64), (16, 16))
 _MOST_SHARED_BYTES = 64 << 10
 _BLOCK_COLUMNS = 16
 _TAP_ARGUMENT_BYTES = 1600
+# Instructions that each thread spends on finding its tile.
+_SETUP_COST = 400
+# The instructions that would run while an intermediate value goes to memory and back.
+_TRIP_COST = 25
+_STRAIGHT, _STAGED, _SHIFTED = range(3)
 
 
 class Patch(NamedTuple):
@@ -29,6 +36,13 @@ class Patch(NamedTuple):
     run: int
 
 
+class Access(NamedTuple):
+    """How a tile is loaded and stored. The default takes the most shared memory."""
+
+    shifted_load: bool = True
+    store: int = _SHIFTED
+
+
 class Layout(NamedTuple):
     """The buffers are each pass's input and, last, the staged output."""
 
@@ -36,7 +50,7 @@ class Layout(NamedTuple):
     width: int
     patches: list[Patch]
     pitches: list[int]
-    rows: list[int]
+    lengths: list[int]
     offsets: list[int]
     shared_bytes: int
 
@@ -63,14 +77,29 @@ def _is_signal(passes: Sequence[Pass]) -> bool:
     return passes[-1].filter.shape.height == 1 and all(one.taps.shape[2] == 1 for one in passes)
 
 
-def patch_for(one: Pass, in_size: int, signal: bool) -> Patch:
-    """Runs of 16 or 48 bytes of floats keep neighbouring threads on different banks of shared memory."""
+def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
+    """Runs of an odd number of 16-byte pieces keep neighbouring threads on different banks of shared memory."""
     rows, columns = one.taps.shape[2:]
-    run = 8 if in_size <= 2 else 12 if columns > 9 and in_size == 4 else 4
-    height = 1 if signal else 2 if rows == 1 else 8 if run == 4 or columns == 1 else 4
-    while height > 1 and height * run * _together(one) * max(item_size(one.sum_type), 4) > 256:
-        height //= 2
-    return Patch(height, run)
+    if max(in_size, out_size, item_size(one.sum_type)) == 8:
+        return Patch(1 if signal else 4, 4)
+    if rows == 1:
+        return Patch(1, 20) if columns > 16 else Patch(1, 4) if signal else Patch(2, 8 if out_size == 1 else 4)
+    if in_size == 4:
+        return Patch(2, 8) if out_size == 1 and _together(one) > 1 else Patch(8 // min(_together(one), 2), 4)
+    if out_size == 4:
+        return Patch(16 if columns == 1 and rows > 9 and _together(one) == 1 else 8 // min(_together(one), 2), 4)
+    return Patch(8 // _together(one) if rows * columns <= 25 else 4 // min(_together(one), 2), 8)
+
+
+def _patches(passes: Sequence[Pass]) -> list[Patch]:
+    sizes = [item_size(dtype) for dtype in _types(passes)]
+    return [patch_for(one, *pair, _is_signal(passes)) for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)]
+
+
+def _is_gradient_pair(one: Pass) -> bool:
+    """Sobel and its relatives, whose middle column and row of zeros need no work unless they may meet NaN."""
+    shaped = one.taps.shape == (2, 1, 3, 3) and one.filter.inputs[0].range.finite
+    return shaped and not one.taps[0, 0, :, 1].any() and not one.taps[1, 0, 1].any()
 
 
 def _extra(passes: Sequence[Pass]) -> tuple[int, int]:
@@ -82,10 +111,19 @@ def _lead(passes: Sequence[Pass], lanes: int) -> int:
     return -sum(one.extend.left for one in passes if one.extend) * lanes * item_size(passes[0].source.dtype) % 16
 
 
-def _layout(passes: Sequence[Pass], lanes: int, height: int, values: int) -> Layout:
-    width = round_up(values // lanes, 16)
-    sizes = [item_size(dtype) for dtype in _types(passes)]
-    patches = [patch_for(one, size, height == 1) for one, size in zip(passes, sizes, strict=False)]
+def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access:
+    run, size = _patches(passes)[-1].run, item_size(out.dtype)
+    shifted_load = item_size(source.dtype) <= 2 and not source.rows_aligned(16, lanes)
+    if run * size in (4, 8, 16) and out.rows_aligned(run * size, lanes) and out.shape.width * lanes % run == 0:
+        return Access(shifted_load, _STRAIGHT)
+    return Access(shifted_load, _SHIFTED if size <= 2 and not out.rows_aligned(16, lanes) else _STAGED)
+
+
+def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int, int]) -> Layout:
+    sizes, patches = [item_size(dtype) for dtype in _types(passes)], _patches(passes)
+    later_rows, later_columns = _extra(passes[1:])
+    height = max((tile[0] - later_rows) // patches[-1].height, 1) * patches[-1].height
+    width = max((tile[1] // lanes - later_columns) // 16, 1) * 16
     rows, row_bytes = [0] * len(sizes), [0] * len(sizes)
     for index, (one, patch) in enumerate(zip(passes, patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
@@ -93,39 +131,55 @@ def _layout(passes: Sequence[Pass], lanes: int, height: int, values: int) -> Lay
         rows[index] = max(rows[index], lines + one.filter.reach[0])
         row_bytes[index] = max(row_bytes[index], (items + one.filter.reach[1] * lanes) * sizes[index])
         rows[index + 1], row_bytes[index + 1] = lines, items * sizes[index + 1]
-    row_bytes[0] += _lead(passes, lanes)
-    row_bytes[-1] += 16
+    row_bytes[0] += 16 if access.shifted_load else _lead(passes, lanes)
+    row_bytes[-1] += 16 * (access.store == _STAGED)
     pitches = [round_up(each, 16) for each in row_bytes]
     lengths = [pitch * count for pitch, count in zip(pitches, rows, strict=True)]
-    lengths[-1] *= _outputs(passes[-1])
+    lengths[0] += 16 * (rows[0] + 1) * access.shifted_load
+    lengths[-1] += 16 * (rows[-1] + 1) * (access.store == _SHIFTED)
+    needs = [*lengths[:-1], lengths[-1] * _outputs(passes[-1]) * (access.store != _STRAIGHT)]
     # Only neighbouring buffers are in use together.
-    even, odd = max(lengths[::2]), max(lengths[1::2])
-    return Layout(height, width, patches, pitches, rows, [index % 2 * even for index in range(len(sizes))], even + odd)
+    even, odd = max(needs[::2]), max(needs[1::2])
+    return Layout(height, width, patches, pitches, lengths, [index % 2 * even for index in range(len(sizes))], even + odd)
 
 
-def layout_for(passes: Sequence[Pass], lanes: int) -> Layout | None:
-    """The largest tile that leaves room for several blocks, or else the largest that fits at all."""
-    tiles = [(1, SIGNAL_TILE), (1, SIGNAL_TILE // 4)] if _is_signal(passes) else TILES
-    layouts = list(map(functools.partial(_layout, passes, lanes), *zip(*tiles, strict=True)))
-    roomy = [each for each in layouts[:3] if each.shared_bytes <= PREFERRED_SHARED_BYTES]
-    return next((each for each in roomy + layouts if each.shared_bytes <= _MOST_SHARED_BYTES), None)
+def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, width: int) -> float:
+    """Instructions for each value of a frame of this width. Threads that idle count too."""
+    columns = balanced(width, layout.width, 16)
+    rim_rows, rim_columns = _extra(passes)
+    total = _SETUP_COST * THREADS + (layout.height + rim_rows) * (columns + rim_columns) * lanes * item_size(passes[0].source.dtype)
+    for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
+        extra_rows, extra_columns = _extra(passes[index + 1 :])
+        count = ceil_div(layout.height + extra_rows, patch.height) * ceil_div((columns + extra_columns) * lanes, patch.run)
+        total += (round_up(count, THREADS) + count) // 2 * patch.height * patch.run * (one.taps.size + 4)
+    return total * ceil_div(width, columns) / (layout.height * width * lanes)
+
+
+def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[float, Layout] | None:
+    """The cheapest that leaves room for several blocks, or else the cheapest that fits at all."""
+    usual = SIGNAL_TILES if _is_signal(passes) else TILES
+    for tiles, room in ((usual, PREFERRED_SHARED_BYTES), (usual + _SMALL_TILES, _MOST_SHARED_BYTES)):
+        layouts = [layout for tile in tiles if (layout := _layout(passes, lanes, access, tile)).shared_bytes <= room]
+        if layouts:
+            return min((_cost(passes, lanes, layout, passes[-1].filter.shape.width), layout) for layout in layouts)
+    return None
+
+
+def fits(passes: Sequence[Pass], lanes: int) -> bool:
+    return _best_layout(passes, lanes, Access()) is not None
 
 
 def worth_fusing(passes: Sequence[Pass], lanes: int) -> bool:
-    """Earlier passes also compute the rim that later ones need, which must cost less than a trip through memory."""
-    layout = layout_for(passes, lanes)
-    if layout is None:
-        return False
-    repeated = 0.0
-    for index, one in enumerate(passes):
-        extra_rows, extra_columns = _extra(passes[index + 1 :])
-        repeated += (one.taps.size + 4) * ((1 + extra_rows / layout.height) * (1 + extra_columns / layout.width) - 1)
-    return repeated <= 40 * (len(passes) - 1)
+    """The first pass also computes the rim that later ones need, which must cost less than a trip through memory."""
+    fused, first, rest = (_best_layout(each, lanes, Access()) for each in (passes, passes[:1], passes[1:]))
+    return bool(fused and first and rest and fused[0] <= first[0] + rest[0] + _TRIP_COST)
 
 
 def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Memory) -> Launch:
-    layout, types, code = layout_for(passes, lanes), _types(passes), Code(memory.ref)
-    assert layout is not None
+    access, types, code = _access(passes, source, out, lanes), _types(passes), Code(memory.ref)
+    best = _best_layout(passes, lanes, access)
+    assert best is not None
+    layout = best[1]
     arguments = Arguments()
     height = balanced(out.shape.height, layout.height, layout.patches[-1].height)
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, height, balanced(out.shape.width, layout.width, 16))
@@ -145,7 +199,7 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
         rows, columns = one.taps.shape[2:]
         each_tap = patch.height * patch.run * _together(one)
         budget = UNROLLED if len(passes) <= 2 else UNROLLED * 2 // 3
-        block_columns = columns if columns < 2 * _BLOCK_COLUMNS else _BLOCK_COLUMNS
+        block_columns = columns if columns < 2 * _BLOCK_COLUMNS or (rows == 1 and columns * each_tap <= budget) else _BLOCK_COLUMNS
         extra_rows, extra_columns = _extra(passes[index:])
         constants = {
             "KERNELS": _together(one),
@@ -160,7 +214,9 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
             "BLOCK_COLUMNS": block_columns,
             "EXTRA_ROWS": extra_rows,
             "EXTRA_COLUMNS": extra_columns,
-            "LEAD": 0 if index else _lead(passes, lanes),
+            "GRADIENTS": _is_gradient_pair(one),
+            "SHIFTED": access.shifted_load and not index,
+            "LEAD": 0 if index or access.shifted_load else _lead(passes, lanes),
             "IN_PITCH": layout.pitches[index],
             "IN_OFFSET": layout.offsets[index],
         }
@@ -175,8 +231,9 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
         "BANK": len(passes[-1].taps) // _together(passes[-1]),
         "STAGE_OFFSET": layout.offsets[-1],
         "STAGE_PITCH": layout.pitches[-1],
-        "STAGE_PLANE": layout.pitches[-1] * layout.rows[-1],
+        "STAGE_PLANE": layout.lengths[-1],
+        "STORE": access.store,
     }
     definitions += [config("Config", {}, constants), f"struct Args {{ {' '.join(members)} {code.member()} }};"]
     call = f"stencil<Config, {', '.join(f'Pass{index}' for index in range(len(passes)))}>"
-    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, THREADS, layout.shared_bytes, 512 // THREADS)
+    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, THREADS, layout.shared_bytes, RESIDENT_THREADS // THREADS)

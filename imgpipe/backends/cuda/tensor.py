@@ -13,10 +13,9 @@ from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array
 # With fewer taps, plain multiply-adds keep up with memory.
 FEWEST_TAPS = 36
 THREADS = 128
-PATCH_DEPTH = 4
-LAYER_DEPTH = 8
+RESIDENT_THREADS = 512
 # Rows and columns, in the order of preference.
-PATCH_TILES = ((64, 128), (32, 128), (32, 64), (16, 64))
+PATCH_TILES = ((64, 256), (64, 128), (32, 128), (32, 64), (16, 64))
 LAYER_TILES = ((16, 16), (8, 16), (8, 8))
 PREFERRED_SHARED_BYTES = 48 << 10
 UNROLLED_STEPS = 6
@@ -110,7 +109,7 @@ def _design(one: Pass, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: in
     stage_offset = rows * pitch * (in_lanes if patches else 1)
     raw_pitch = round_up(columns * in_lanes, 16)
     stage_pitch = round_up(width * out_lanes * one.epilogue.root.dtype.itemsize, 32) + 16
-    staged = max(height * stage_pitch, rows * raw_pitch if patches and in_lanes > 1 else 0)
+    staged = max(height * (stage_pitch + 16) + 16, rows * raw_pitch if patches and in_lanes > 1 else 0)
     return Design(limbs, patches, in_lanes, out_lanes, height, width, pitch, rows * pitch, raw_pitch, stage_offset, stage_pitch, stage_offset + staged)
 
 
@@ -147,7 +146,8 @@ def _fragments(matrices: Array) -> bytes:
 
 def launch(one: Pass, design: Design, source: Ref, out: Ref, memory: Memory) -> Launch:
     matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
-    steps, depth = ceil_div(len(offsets), 4), PATCH_DEPTH if design.patches else LAYER_DEPTH
+    steps = ceil_div(len(offsets), 4)
+    depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8  # deeper warps load the taps less often
     depth = depth if len(matrices) * depth <= 24 else depth // 2
     task_rows, task_columns = (2 * depth, 64) if design.patches else (8, depth)
     code, arguments = Code(memory.ref), Arguments()
@@ -183,4 +183,4 @@ def launch(one: Pass, design: Design, source: Ref, out: Ref, memory: Memory) -> 
     }
     definitions = config("Config", {name: c_type(dtype) for name, dtype in types.items()}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
-    return arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, 512 // THREADS)
+    return arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, RESIDENT_THREADS // THREADS)
