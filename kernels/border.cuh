@@ -10,13 +10,17 @@ __device__ __noinline__ i64 fold_far(i64 position, i64 size, int mode) {
     return phase < size ? phase : period - phase - (mode == SYMMETRIC);
 }
 
-DEVICE i64 fold(i64 position, i64 size, int mode) {
-    if (u64(position) < u64(size)) return position;
+// Right for positions less than one frame away. Others stay outside.
+template <class Index> DEVICE Index fold_once(Index position, Index size, int mode) {
+    if (position >= 0 && position < size) return position;
     const bool before = position < 0;
     if (mode <= REPLICATE) return before ? 0 : size - 1;
-    const i64 once = mode == WRAP ? position + (before ? size : -size)
-                     : before     ? -position - (mode == SYMMETRIC)
-                                  : 2 * size - 2 - position + (mode == SYMMETRIC);
+    if (mode == WRAP) return position + (before ? size : -size);
+    return before ? -position - (mode == SYMMETRIC) : 2 * size - 2 - position + (mode == SYMMETRIC);
+}
+
+DEVICE i64 fold(i64 position, i64 size, int mode) {
+    const i64 once = fold_once(position, size, mode);
     return u64(once) < u64(size) ? once : fold_far(position, size, mode);
 }
 

@@ -51,6 +51,15 @@ DEVICE u32 to_bytes(float a, float b, float c, float d) {
     return all;
 }
 
+// Within two units in the last place.
+DEVICE float rough_sqrt(float value) {
+    float result;
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
+DEVICE double rough_sqrt(double value) { return sqrt(value); }
+
 // Starts to copy 16 aligned bytes to shared memory. They are there after finish_copies and a barrier.
 DEVICE void start_copy(char* shared, const char* global) {
 #if __CUDA_ARCH__ >= 800

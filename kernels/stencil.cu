@@ -101,23 +101,6 @@ template <class Pass> DEVICE void store_run(char* address, const Values<Pass>& v
     run.store(address);
 }
 
-// Gives a pass's input, which an earlier pass wrote, that pass's own border.
-template <class Config, class Pass> DEVICE void mend_border(const Border& border, const Position& at, int height, int width) {
-    using In = typename Pass::In;
-    const Inside inside(border, at, height, width);
-    if (inside.all()) return;
-    char* tile = shared_memory() + Pass::IN_OFFSET;
-    inside.for_each_outside<Config::THREADS>([&](int y, int x) {
-        const i64 from_y = fold(at.y + y - border.top, border.height, border.mode) + border.top - at.y;
-        const i64 from_x = fold(at.x + x - border.left, border.width, border.mode) + border.left - at.x;
-        const bool held = from_y >= inside.top && from_y < inside.bottom && from_x >= inside.left && from_x < inside.right;
-        for (int lane = 0; lane < Config::LANES; lane++)
-            ((In*)(tile + y * Pass::IN_PITCH))[x * Config::LANES + lane] =
-                border.mode == CONSTANT || !held ? bit_cast<In>(border.fill) : ((In*)(tile + from_y * Pass::IN_PITCH))[from_x * Config::LANES + lane];
-    });
-    __syncthreads();
-}
-
 // Where the tile's part of the bordered input of pass number `index` starts.
 template <class Config, class Args> DEVICE Position input_origin(const Args& args, Position at, int index) {
 #pragma unroll
@@ -135,8 +118,12 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     run_pass<Config, Pass>(args, in, at, height, width, 0, [](int, int y, int byte, const Values<Pass>& values) {
         store_run<Pass>(shared_memory() + Next::IN_OFFSET + y * Next::IN_PITCH + byte, values);
     });
-    __syncthreads();
-    mend_border<Config, Next>(args.borders[INDEX + 1], input_origin<Config>(args, tile.at, INDEX + 1), height, width);
+    // The next pass has a border of its own. What that repeats from beyond the tile feeds no output that is kept.
+    const Border& border = args.borders[INDEX + 1];
+    const Inside inside(border, input_origin<Config>(args, tile.at, INDEX + 1), height, width);
+    const auto unused = [](int, int, int) { return typename Next::In(); };
+    if constexpr (Next::BORDERED) fill_border<typename Next::In, Config::LANES, Config::THREADS>({Next::IN_OFFSET, Next::IN_PITCH}, inside, border, unused);
+    else __syncthreads();
     run_passes<Config, INDEX + 1, Next, Rest...>(args, tile, {Next::IN_OFFSET, Next::IN_PITCH});
 }
 

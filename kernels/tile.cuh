@@ -25,6 +25,16 @@ struct Tile {
     }
 };
 
+// Numbers the cells of a grid row by row. The inverse is 2^31 / columns, a little high: exact for 2^17 cells.
+struct Grid {
+    int columns, cells;
+    u32 inverse;
+
+    DEVICE Grid(int rows, int columns) : columns(columns), cells(rows * columns), inverse(u32(__fdividef(2147485696.0f, max(columns, 1))) + 1) {}
+    DEVICE int row(int cell) const { return __umulhi(2 * cell, inverse); }
+    DEVICE int column(int cell) const { return cell - row(cell) * columns; }
+};
+
 // Which rows and columns of a tile lie inside the frame.
 struct Inside {
     int height, width, top, bottom, left, right;
@@ -37,28 +47,6 @@ struct Inside {
     }
 
     DEVICE bool all() const { return bottom - top == height && right - left == width; }
-
-    // Shares the pixels outside the frame among the block's threads.
-    template <int THREADS, class Visit> DEVICE void for_each_outside(Visit visit) const {
-        const int rows = bottom - top, sides = width - (right - left), in_bands = (height - rows) * width;
-#pragma unroll 1
-        for (int index = threadIdx.x; index < in_bands + rows * sides; index += THREADS) {
-            const bool in_band = index < in_bands;
-            const u32 number = in_band ? index : index - in_bands, length = in_band ? width : sides;
-            const int y = number / length, x = number - y * length;
-            visit(in_band ? (y < top ? y : y + rows) : y + top, in_band || x < left ? x : x + right - left);
-        }
-    }
-};
-
-// Numbers the cells of a grid row by row. Exact while cells x columns stays below 2^31.
-struct Grid {
-    int columns, cells;
-    u32 inverse;
-
-    DEVICE Grid(int rows, int columns) : columns(columns), cells(rows * columns), inverse(0x7fffffffu / max(columns, 1) + 1) {}
-    DEVICE int row(int cell) const { return __umulhi(2 * cell, inverse); }
-    DEVICE int column(int cell) const { return cell - row(cell) * columns; }
 };
 
 // The 16 bytes that start `shift` bytes into two aligned pieces.
@@ -82,17 +70,38 @@ struct Rows {
     DEVICE Rows shifted_like(const char* global, i64 global_pitch) const { return {start + int(u64(global) % 16), pitch + int(global_pitch & 15)}; }
 };
 
-// Adds the pixels outside the frame to a tile whose other pixels have been written. Ends with a barrier.
-template <class T, int LANES, int THREADS>
-DEVICE void complete_tile(Rows rows, const Inside& inside, const View& in, const Border& border, const Position& at) {
+// Gives the pixels of a tile that lie outside the frame their values: those that the border repeats, where the tile holds
+// them, and otherwise elsewhere(y, x, lane). Starts and ends with a barrier.
+template <class T, int LANES, int THREADS, class Elsewhere>
+DEVICE void fill_border(Rows rows, const Inside& inside, const Border& border, Elsewhere elsewhere) {
     __syncthreads();
     if (inside.all()) return;
-    inside.for_each_outside<THREADS>([&](int y, int x) {
-        T* pixel = (T*)(shared_memory() + rows.start + y * rows.pitch) + x * LANES;
+    const int mode = border.mode, height = inside.bottom - inside.top, width = inside.right - inside.left;
+    const auto pixel = [&](int y, int x) { return (T*)(shared_memory() + rows.start + y * rows.pitch) + x * LANES; };
+    const Grid bands(inside.height - height, inside.width), sides(height, inside.width - width);
+#pragma unroll 1
+    for (int index = threadIdx.x; index < bands.cells + sides.cells; index += THREADS) {
+        const bool in_band = index < bands.cells;
+        const Grid grid = in_band ? bands : sides;
+        const int cell = in_band ? index : index - bands.cells, row = grid.row(cell), column = grid.column(cell);
+        const int y = in_band ? (row < inside.top ? row : row + height) : row + inside.top;
+        const int x = in_band || column < inside.left ? column : column + width;
+        const int from_y = fold_once(y - inside.top, height, mode), from_x = fold_once(x - inside.left, width, mode);
+        const bool held = mode != WRAP && u32(from_y) < u32(height) && u32(from_x) < u32(width);
 #pragma unroll 4
-        for (int lane = 0; lane < LANES; lane++) pixel[lane] = border.read<T>(in, {at.frame, at.result, at.channel + lane, at.y + y, at.x + x});
-    });
+        for (int lane = 0; lane < LANES; lane++)
+            pixel(y, x)[lane] = mode == CONSTANT ? bit_cast<T>(border.fill)
+                                : held           ? pixel(inside.top + from_y, inside.left + from_x)[lane]
+                                                 : elsewhere(y, x, lane);
+    }
     __syncthreads();
+}
+
+template <class T, int LANES, int THREADS>
+DEVICE void complete_tile(Rows rows, const Inside& inside, const View& in, const Border& border, const Position& at) {
+    fill_border<T, LANES, THREADS>(rows, inside, border, [&](int y, int x, int lane) {
+        return border.read<T>(in, {at.frame, at.result, at.channel + lane, at.y + y, at.x + x});
+    });
 }
 
 // Loads the bordered input from `at` into `room`, shifted as the input's rows are. Rows have 16 bytes to spare.

@@ -51,7 +51,7 @@ def requested_device(given: str | None) -> str:
 def is_exact(root: Node) -> bool:
     """Whether every device gives the same bytes."""
     inexact = (Correlate, Sweep, Map)
-    rounding = ("div_whole", "nearest", "floor", "trunc", "half-up")
+    rounding = ("div_whole", "sqrt", "nearest", "floor", "trunc", "half-up")
     return all(node.exact or not isinstance(node, inexact) or getattr(node, "op", "") in rounding for node in ordered(root))
 
 

@@ -52,6 +52,7 @@ OPS = {
     "hypot": Op(np.hypot, "hypot({0}, {1})", lambda a, b: Range(0, math.hypot(a.peak, b.peak))),
     "abs": Op(np.abs, "absolute({0})", lambda a: Range(max(a.low, -a.high, 0), a.peak)),
     "sqrt": Op(np.sqrt, "sqrt({0})", lambda a: Range(0, math.sqrt(a.peak))),
+    "rough_sqrt": Op(np.sqrt, "rough_sqrt({0})", lambda a: Range(0, math.sqrt(a.peak))),
     "nearest": Op(np.rint, "rint({0})", _rounded_bounds),
     "floor": Op(np.floor, "floor({0})", _rounded_bounds),
     "trunc": Op(np.trunc, "trunc({0})", _rounded_bounds),

@@ -49,7 +49,7 @@ def _length(x: Image, y: Image) -> Image:
     # A float32 root of a larger integer could fall on the wrong side of a half.
     wide = squares.node.exact and (squares.node.range.peak >= 1 << 22 or squares.denominator > 1)
     node = squares.real(FLOAT64 if wide else x.precision)
-    return x.holding(build.apply("sqrt", node, dtype=node.dtype))
+    return x.holding(build.apply("sqrt" if squares.node.exact else "rough_sqrt", node, dtype=node.dtype))
 
 
 @stage("--out-dtype int16")

@@ -12,6 +12,7 @@ from imgpipe.backends.cuda import pointwise
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, item_size
 from imgpipe.backends.cuda.planner import Plan
+from imgpipe.threads import core_count, for_each
 
 # Takes the memory of every slot.
 _Step = Callable[[list[Any]], None]
@@ -28,6 +29,8 @@ class Program:
         sizes = {given + index: each for index, each in enumerate(plan.buffers) if isinstance(each, int)}
         last = {slot: index for index, kernel in enumerate(plan.kernels) for slot in kernel.slots if slot in sizes}
         self._steps = []
+        texts = {kernel.source for kernel in plan.kernels if isinstance(kernel, Launch)}
+        for_each(functools.partial(_raw_kernel, cupy.cuda.runtime.getDevice()), texts, min(len(texts), core_count()))
         for index, kernel in enumerate(plan.kernels):
             new = [(slot, sizes.pop(slot)) for slot in kernel.slots if slot in sizes]
             spent = [slot for slot in kernel.slots if last.get(slot) == index]
@@ -44,14 +47,16 @@ class Program:
 
 
 @functools.lru_cache(maxsize=1024)
-def _raw_kernel(source: str, device: int) -> Any:
+def _raw_kernel(device: int, source: str) -> Any:
     kernel = cupy.RawKernel(source, ENTRY, COMPILER_OPTIONS)
-    kernel.compile()
+    with cupy.cuda.Device(device):
+        cupy.cuda.runtime.free(0)  # gives a new thread the device's context
+        kernel.compile()
     return kernel
 
 
 def _raw_step(launch: Launch) -> _Step:
-    kernel = _raw_kernel(launch.source, cupy.cuda.runtime.getDevice())
+    kernel = _raw_kernel(cupy.cuda.runtime.getDevice(), launch.source)
     if launch.shared_bytes > _DEFAULT_SHARED_BYTES:
         kernel.max_dynamic_shared_size_bytes = launch.shared_bytes
     function, grid, block = kernel.kernel, (launch.blocks,), (launch.threads,)

@@ -13,11 +13,11 @@ MOST_LANES = 4
 THREADS = 128
 RESIDENT_THREADS = 640
 # What the first pass of a tile computes: rows, and values in a row.
-TILES = tuple(itertools.product((16, 32, 64), (128, 240, 256, 512)))
+TILES = tuple(itertools.product((16, 32, 40, 64), (128, 240, 256, 512)))
 SIGNAL_TILES = ((1, 2560), (1, 5120), (1, 512))
 PREFERRED_SHARED_BYTES = 45 << 10
 # More than this many multiply-adds in a row of code would keep the user waiting for the compiler.
-UNROLLED = 1700
+UNROLLED = 1300
 _SMALL_TILES = ((32, 64), (16, 64), (16, 16))
 _MOST_SHARED_BYTES = 64 << 10
 _BLOCK_COLUMNS = 16
@@ -87,8 +87,8 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
     if in_size == 4:
         return Patch(2, 8) if out_size == 1 and _together(one) > 1 else Patch(8 // min(_together(one), 2), 4)
     if out_size == 4:
-        return Patch(16 if columns == 1 and rows > 9 and _together(one) == 1 else 8 // min(_together(one), 2), 4)
-    return Patch(8 // _together(one) if rows * columns <= 25 else 4 // min(_together(one), 2), 8)
+        return Patch(8 // min(_together(one), 2), 4)
+    return Patch(4 if _together(one) <= 2 else 2, 8)
 
 
 def _patches(passes: Sequence[Pass]) -> list[Patch]:
@@ -214,6 +214,7 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
             "BLOCK_COLUMNS": block_columns,
             "EXTRA_ROWS": extra_rows,
             "EXTRA_COLUMNS": extra_columns,
+            "BORDERED": one.extend is not None,
             "GRADIENTS": _is_gradient_pair(one),
             "SHIFTED": access.shifted_load and not index,
             "LEAD": 0 if index or access.shifted_load else _lead(passes, lanes),

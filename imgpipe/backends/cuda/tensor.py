@@ -13,7 +13,6 @@ from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array
 # With fewer taps, plain multiply-adds keep up with memory.
 FEWEST_TAPS = 36
 THREADS = 128
-RESIDENT_THREADS = 512
 # Rows and columns, in the order of preference.
 PATCH_TILES = ((64, 256), (64, 128), (32, 128), (32, 64), (16, 64))
 LAYER_TILES = ((16, 16), (8, 16), (8, 8))
@@ -183,4 +182,5 @@ def launch(one: Pass, design: Design, source: Ref, out: Ref, memory: Memory) -> 
     }
     definitions = config("Config", {name: c_type(dtype) for name, dtype in types.items()}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
-    return arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, RESIDENT_THREADS // THREADS)
+    resident = 5 if len(matrices) * depth <= 12 else 4 if len(matrices) * depth <= 16 else 3  # more would spill sums
+    return arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, resident)
