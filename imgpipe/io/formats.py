@@ -28,8 +28,9 @@ class Format(NamedTuple):
                 "or write .tiff or .npy"
             )
         if self.channels is not None and shape.channels not in self.channels:
-            alpha = "--alpha drop or " if shape.channels in (2, 4) and self.picture else ""
-            return f"{title} cannot hold {shape.channels} channels; use {alpha}--split, or write .tiff or .npy"
+            remedies = ["use --alpha drop"] * (shape.channels in (2, 4) and shape.channels - 1 in self.channels)
+            remedies += ["use --split"] * (1 in self.channels) + ["write .tiff or .npy"]
+            return f"{title} cannot hold {shape.channels} channel{'s' * (shape.channels > 1)}; {', or '.join(remedies)}"
         if shape.frames > 1 and not self.frames:
             return f"{title} cannot hold {shape.frames} frames; write .png, .tiff or .npy"
         if self.side is not None and max(shape.height, shape.width) > self.side:
@@ -50,7 +51,7 @@ JPEG = Format("jpeg", ("jpg", "jpeg", "jpe", "jfif"), rb"\xff\xd8\xff[\xc0-\xc4\
 BMP = Format("bmp", ("bmp", "dib"), rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", True, _BYTE, (1, 3), False, 2**31 - 1)
 PNM = Format("pnm", ("pnm", "pgm", "ppm", "pam", "pbm", "pfm"), rb"P[1-6Ff]\s+(#[ -~\t\r\n]{4}|#\s|\d+\s+[\d#])|P7\s+[A-Z#]", True, (*_WORD, "float32"), (1, 2, 3, 4), False)
 WEBP = Format("webp", ("webp",), rb"RIFF....WEBP", True, _BYTE, (3, 4), side=16383)
-GIF = Format("gif", ("gif",), rb"GIF8[79]a", True, _BYTE, (1,), side=65535)
+GIF = Format("gif", ("gif",), rb"GIF8[79]a", True, _BYTE, (1,), False, 65535)
 
 FORMATS = (RAW, NPY, TEXT, CSV, PNG, TIFF, JPEG, BMP, PNM, WEBP, GIF)
 BY_NAME = {name: each for each in FORMATS for name in (each.name, *each.extensions)}

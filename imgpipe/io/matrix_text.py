@@ -30,13 +30,13 @@ _MARKUP = [
     (r"\\(?:left|right)[][()]|\\hline|\\[][]|\\cdot|\\times", ""),
     (r"\\\\", "\n"),
     (r"&", ","),
+    (r"(?<=[\d.])[fF]\b", ""),
     (r"(?m)^[-|:+ ]*---[-|:+ ]*$", ""),
     (r"(?m)^ *\||\| *$", ""),
     (r"\|", "\t"),
     (r",\s*(?:dtype|device|shape) ?=(?:\([^()]*\)|[^()])*|,\s*(?:np\.\w+|float|int)\s*(?=\))", ""),
     (r"\b(?:\w{1,9}\.)?(?:array|asarray|matrix|tensor|float32|float64)(?=\()", ""),
     (r"(?m)^[^\n=]{1,80}=(?=\s*[-+.\d\[({])(?<!sep=)", lambda found: "" if _assigns(found) else found[0]),
-    (r"(?<=[\d.])[fF]\b", ""),
 ]
 
 

@@ -57,10 +57,8 @@ class RawOptions(NamedTuple):
 
     def mismatch(self, geometry: Geometry, length: int) -> str:
         readings = self._readings(geometry, length)
-        remedy = "check the size and that the file is whole"
-        if readings:
-            remedy = "these would fit: " + ", ".join(readings)
-            remedy += "" if length > geometry.end or length % geometry.shape.width == 0 else "; or the file is cut short"
+        remedy = f"these would fit: {', '.join(readings)}" if readings else "check the size"
+        remedy += "; or the file is cut short" * (length < geometry.end)
         return f"has {length} bytes, but {geometry.shape} {geometry.dtype.name} needs {geometry.end}\n{remedy}"
 
     def _readings(self, geometry: Geometry, length: int) -> list[str]:

@@ -25,7 +25,7 @@ def on_cluster(address: str, job: Job, choice: Choice, items: list[Item], fail_f
         raise ImgpipeError("--scheduler needs Dask; pip install 'imgpipe[cluster]'") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError, RuntimeError):
         raise ImgpipeError(f"cannot reach a scheduler at {address}; check the address, and that dask scheduler runs") from None
     with client:
@@ -62,6 +62,7 @@ def _submit_all(client: Any, job: Job, choice: Choice, items: list[Item], fail_f
                 yield from future.result()
             except KilledWorker:
                 yield from (Outcome(item.path, 1, f"{item.path}: workers died on it; give them more memory") for item in group)
+            future.release()  # or Dask would run it again when its worker dies
 
 
 def run_group(version: str, folder: str, job: Job, choice: Choice, group: list[Item]) -> list[Outcome]:

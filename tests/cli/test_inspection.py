@@ -41,7 +41,8 @@ def test_compare_across_formats(shell):
     shell("imgpipe compare golden.png dump.bin --tolerance 5")
     shell("imgpipe compare golden.png missing.bin", 2)
     shell("imgpipe compare dump.bin dump.bin", 2)
-    assert "swapped" in shell("imgpipe compare golden.png dump.bin --size 20x30 --channels 3", 2).message
+    np.save("turned.npy", golden.swapaxes(0, 1))
+    assert "swapped" in shell("imgpipe compare golden.png turned.npy", 2).message
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -35,10 +36,16 @@ def redone(shell, command=COMMAND):
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
+    return found
+
+
+def open_if_read(fifo):
+    with contextlib.suppress(OSError):
+        return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
 
 
 def test_a_batch_and_what_resume_does_again(shell, device, expected):
@@ -140,10 +147,11 @@ def test_a_cluster_survives_the_death_of_a_worker(shell, expected):
         os.rename("in/12.bin", "late.bin")
         os.mkfifo("in/12.bin")
         processes.append(job := subprocess.Popen([*COMMAND.split(), "--scheduler", address]))
-        with open("in/12.bin", "wb"):  # returns once the worker is in the middle of this input
-            os.replace("late.bin", "in/12.bin")
-            doomed.kill()
-            doomed.wait()
+        held = wait_for(lambda: open_if_read("in/12.bin"))  # the worker is now in the middle of this input
+        os.replace("late.bin", "in/12.bin")
+        doomed.kill()
+        doomed.wait()
+        os.close(held)
         processes.append(subprocess.Popen(worker, **quiet))
         assert job.wait(120) == 0 and outputs() == expected
         assert redone(shell, f"{COMMAND} --scheduler {address}") in ([], ["in/12.bin"])

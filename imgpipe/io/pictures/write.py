@@ -22,6 +22,8 @@ def encode_picture(ext: str, picture: Picture, quality: int | None, compression:
         write_tiff(stream, picture, compression)
     elif chosen is formats.PNM:
         _write_pnm(stream, picture, ext)
+    elif len(picture.pixels) > 1:
+        return _animated_webp(picture, quality, compression)
     else:
         _write_with_pillow(stream, picture, chosen, quality, compression)
     return stream.getvalue()
@@ -61,15 +63,33 @@ def _write_with_pillow(
 ) -> None:
     from PIL import Image
 
-    first, *rest = (Image.fromarray(frame if frame.shape[2] > 1 else frame[..., 0]) for frame in picture.pixels)
-    metadata = picture.metadata
+    frame, metadata = picture.pixels[0], picture.metadata
     options = {name: metadata[key] for key, name in (("icc", "icc_profile"), ("dpi", "dpi")) if key in metadata}
     if chosen is formats.JPEG:
         options |= {"quality": quality or _JPEG_QUALITY, "subsampling": 0 if (quality or _JPEG_QUALITY) >= 90 else 2}
     if chosen is formats.WEBP:
         effort = 2 if compression is None else compression * 2 // 3
         options |= {"lossless": quality is None, "exact": True, "quality": quality or 25, "method": effort}
-    if rest:
-        options |= {"save_all": True, "append_images": rest, "duration": metadata.get("durations", 100)}
-        options["loop"] = metadata.get("loop", 0)
-    first.save(stream, chosen.name.upper(), **options)
+    if chosen is formats.GIF:
+        options["optimize"] = False
+    Image.fromarray(frame if frame.shape[2] > 1 else frame[..., 0]).save(stream, chosen.name.upper(), **options)
+
+
+def _animated_webp(picture: Picture, quality: int | None, compression: int | None) -> bytes:
+    """Joins still frames. libwebp's own animator merges equal frames and clears the colour under transparent pixels."""
+
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return kind + len(data).to_bytes(4, "little") + data + bytes(len(data) % 2)
+
+    def triples(*numbers: float) -> bytes:
+        return b"".join(round(number).to_bytes(3, "little") for number in numbers)
+
+    (count, height, width, channels), icc = picture.pixels.shape, picture.metadata.get("icc")
+    flags = 0x02 | 0x10 * (channels == 4) | 0x20 * bool(icc)
+    chunks = [chunk(b"VP8X", bytes([flags, 0, 0, 0]) + triples(width - 1, height - 1)), chunk(b"ICCP", icc) if icc else b""]
+    chunks.append(chunk(b"ANIM", bytes(4) + min(picture.metadata.get("loop", 0), 65535).to_bytes(2, "little")))
+    for frame, duration in zip(picture.pixels, picture.metadata.get("durations", [100] * count), strict=True):
+        still = encode_picture("webp", Picture(frame[None], picture.has_alpha, {}), quality, compression)
+        without_blending = triples(0, 0, width - 1, height - 1, duration) + b"\2"
+        chunks.append(chunk(b"ANMF", without_blending + still[30 if still[12:16] == b"VP8X" else 12 :]))
+    return chunk(b"RIFF", b"WEBP" + b"".join(chunks))
