@@ -32,6 +32,16 @@ _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.enviro
 print(time.perf_counter() - start, usage.ru_maxrss / 1000)
 sys.exit(status != 0)
 """
+LOOP = """
+import shutil, statistics, subprocess, sys, time
+times = []
+for _ in range(int(sys.argv[2])):
+    shutil.rmtree("out", ignore_errors=True)
+    start = time.perf_counter()
+    subprocess.check_call(sys.argv[3:])
+    times.append(time.perf_counter() - start)
+print(getattr(statistics, sys.argv[1])(times))
+"""
 
 
 class Row(NamedTuple):
@@ -86,12 +96,10 @@ def write_photos() -> None:
         Image.fromarray(mixed.astype(np.uint8)).save(f"photos/{index}.jpg", quality=92)
 
 
-def loop(count: int, command: str, warm: bool) -> str:
-    """A command that prints the mean time of one call. In a warm loop, that includes starting the worker."""
-    script = f"import subprocess as s, time; t = time.time(); [s.check_call({command!r}.split()) for _ in range({count})]; print((time.time() - t) / {count})"
-    name = f"loop{abs(hash(script))}.py"
-    Path(name).write_text(script)
-    return f"{'imgpipe warm -- ' * warm}{sys.executable} {name}"
+def loop(count: int, command: str, warm: bool, average: str = "median") -> str:
+    """A command that prints the time of one call. A mean includes the start of a warm worker."""
+    Path("loop.py").write_text(LOOP)
+    return f"{'imgpipe warm -- ' * warm}{sys.executable} loop.py {average} {count} {command}"
 
 
 def start_up() -> Row:
@@ -141,15 +149,15 @@ def gpu_rows() -> Iterator[Row]:
     for stage in ("sobel", "conv --kernel 15x15.npy"):
         run(f"imgpipe {stage} many/000.bin --size 4096x4096 -o out/ -q --device gpu")  # fills the kernel cache
     yield Row("256 raw 4096x4096 files, Sobel", on_each_device(f"imgpipe sobel {batch}") | {"OpenCV pool": f"{PEER} sobel {pool}"}, checked)
-    yield Row("the same, warm", {"imgpipe": loop(3, f"imgpipe sobel {batch}", True), "reading and writing": loop(3, f"{PEER} copy 4096 {core_count()} out {' '.join(sorted(map(str, Path('many').iterdir())))}", False)}, repeats=1)
+    yield Row("the same, warm", {"imgpipe": loop(5, f"imgpipe sobel {batch}", True), "reading and writing": loop(3, f"{PEER} copy 4096 {core_count()} out many/*.bin", False)}, repeats=1)
     commands = on_each_device(f"imgpipe conv --kernel 15x15.npy {batch}") | {"OpenCV pool": f"{PEER} 15x15.npy {pool}"}
-    yield Row("256 raw 4096x4096 files, 15x15", commands, checked, 1)
+    yield Row("256 raw 4096x4096 files, 15x15", commands, checked, 1, 2)
     yield Row("390x390 raw Sobel on each device", on_each_device(SMALL), checked)
     write_random("big.bin", 1 << 28)
     for stage in ("sobel", "conv --kernel 15x15.npy"):
         yield Row(f"16384x16384, {stage}", on_each_device(f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"), checked, 1)
     on_gpu = f"{SMALL} --device gpu"
-    yield Row("a call in a loop of 100, --device gpu", {"imgpipe": loop(100, on_gpu, True), "cold": loop(5, on_gpu, False)}, repeats=1)
+    yield Row("a call in a loop of 100, --device gpu", {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}, repeats=1)
 
 
 def main(which: str, folder: str = "benchmarks/results") -> None:

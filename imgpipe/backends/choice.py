@@ -4,6 +4,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from imgpipe import warm
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu
 from imgpipe.errors import DeviceError, UsageError, suggest
@@ -13,12 +14,14 @@ from imgpipe.graph.types import INT128
 DEVICES = ("auto", "gpu", "cpu")
 
 # Seconds, fitted to the jobs of docs/performance.md.
-_GPU_START = 1.0
+_GPU_START = 0.6
 _GPU_PER_INPUT = 2e-4
 _GPU_PER_BYTE = 1 / 30e9
 _CPU_PER_VALUE = 0.6e-9
 _CPU_PER_TAP = 0.055e-9
 _CPU_PER_POINTWISE_BYTE = 0.08e-9
+# A warm worker starts its GPU once, for many calls.
+_WARM_SHARE = 0.1
 # Python's lock keeps further threads on one input from helping.
 _USEFUL_THREADS = 6
 
@@ -65,8 +68,9 @@ def choose(device: str, root: Node, cores: int, inputs: int = 1, scale: float = 
         return Choice(device, "it was asked for", forced=True)
     cpu = scale * _cpu_seconds(root) / min(cores, inputs * _USEFUL_THREADS)
     moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
-    # Only an exact result may depend on what happens to be running already.
-    start = 0 if cuda_started() and is_exact(root) else _GPU_START
+    start = _GPU_START
+    if is_exact(root):  # other results must not depend on what happens to be running
+        start *= 0 if cuda_started() else _WARM_SHARE if warm.VARIABLE in os.environ else 1
     gpu = start + inputs * _GPU_PER_INPUT + scale * moved * _GPU_PER_BYTE
     estimates = f"about {cpu:.2g} s of filtering on {cores} cores, against {gpu:.2g} s for a GPU with its start and copies"
     if cpu <= gpu:

@@ -28,6 +28,7 @@ class Streamer(NamedTuple):
     timings: Timings
 
     def run(self, root: Node, data: Data, target: Target) -> None:
+        _keep_freed_memory()
         axis = _cut_axis(root)
         while sweep := self._obstacle(root, axis):
             stand_in = build.source(sweep.shape, sweep.dtype, values=sweep.range)
@@ -67,6 +68,15 @@ class Streamer(NamedTuple):
         plan = _remembered_strips if total < 256 * self.strip_bytes else _strips
         parts = plan(root, axis, self.strip_bytes, self.backend.grain)
         for_each(work, parts, self.threads if total > self.strip_bytes else 1)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed strips back to the system, and faulting them in again doubles a job's time.
+
+    It stops for all sizes up to that of the largest block that has been freed.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _fetch(values: Values, box: Box, workspace: Workspace) -> Array:

@@ -29,7 +29,7 @@ class ColumnBands:
     def __init__(self, node: Correlate, taps: Array, dtype: DType) -> None:
         kernels, channels, rows, columns = taps.shape
         self._node = node
-        self._block = 1 if kernels >= 8 or rows == 1 else 4
+        self._block = 1 if kernels >= 8 or rows == 1 else 4 if rows < 12 or columns == 1 else 8
         band = _band(taps.swapaxes(1, 2), self._block, node.stride[0], node.dilation[0], dtype)
         self._span = band.shape[2]
         self._band = band.reshape(kernels * self._block, -1)

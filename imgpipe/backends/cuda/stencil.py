@@ -10,10 +10,11 @@ from imgpipe.backends.cuda.work import Memory, Pass
 from imgpipe.graph.types import DType
 
 MOST_LANES = 4
-THREADS = 128
+# Long chains have small tiles, which fewer threads may fill better.
+THREADS = (128, 96)
 RESIDENT_THREADS = 640
 # What the first pass of a tile computes: rows, and values in a row.
-TILES = tuple(itertools.product((16, 32, 40, 64), (128, 240, 256, 512)))
+TILES = (*itertools.product((16, 32, 40, 64), (128, 240, 256)), (16, 512), (32, 512), (40, 512))
 SIGNAL_TILES = ((1, 2560), (1, 5120), (1, 512))
 PREFERRED_SHARED_BYTES = 45 << 10
 # More than this many multiply-adds in a row of code would keep the user waiting for the compiler.
@@ -22,7 +23,7 @@ _SMALL_TILES = ((32, 64), (16, 64), (16, 16))
 _MOST_SHARED_BYTES = 64 << 10
 _BLOCK_COLUMNS = 16
 _TAP_ARGUMENT_BYTES = 1600
-# Instructions that each thread spends on finding its tile.
+# Instructions that each thread spends on finding its place in a pass.
 _SETUP_COST = 400
 # The instructions that would run while an intermediate value goes to memory and back.
 _TRIP_COST = 25
@@ -83,11 +84,11 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
     if max(in_size, out_size, item_size(one.sum_type)) == 8:
         return Patch(1 if signal else 4, 4)
     if rows == 1:
-        return Patch(1, 20) if columns > 16 else Patch(1, 4) if signal else Patch(2, 8 if out_size == 1 else 4)
+        return Patch(1, 20) if columns > 16 else Patch(1, 4) if signal else Patch(2, 8 if out_size == 1 else 12 if in_size == out_size == 4 else 4)
     if in_size == 4:
         return Patch(2, 8) if out_size == 1 and _together(one) > 1 else Patch(8 // min(_together(one), 2), 4)
     if out_size == 4:
-        return Patch(8 // min(_together(one), 2), 4)
+        return Patch(16 if columns == _together(one) == 1 else 8 // min(_together(one), 2), 4)
     return Patch(4 if _together(one) <= 2 else 2, 8)
 
 
@@ -143,25 +144,25 @@ def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int,
     return Layout(height, width, patches, pitches, lengths, [index % 2 * even for index in range(len(sizes))], even + odd)
 
 
-def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, width: int) -> float:
+def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, width: int) -> float:
     """Instructions for each value of a frame of this width. Threads that idle count too."""
     columns = balanced(width, layout.width, 16)
     rim_rows, rim_columns = _extra(passes)
-    total = _SETUP_COST * THREADS + (layout.height + rim_rows) * (columns + rim_columns) * lanes * item_size(passes[0].source.dtype)
+    total = _SETUP_COST * len(passes) * threads + (layout.height + rim_rows) * (columns + rim_columns) * lanes * item_size(passes[0].source.dtype)
     for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
         count = ceil_div(layout.height + extra_rows, patch.height) * ceil_div((columns + extra_columns) * lanes, patch.run)
-        total += (round_up(count, THREADS) + count) // 2 * patch.height * patch.run * (one.taps.size + 4)
+        total += (round_up(count, threads) + count) // 2 * patch.height * patch.run * (one.taps.size + 4)
     return total * ceil_div(width, columns) / (layout.height * width * lanes)
 
 
-def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[float, Layout] | None:
-    """The cheapest that leaves room for several blocks, or else the cheapest that fits at all."""
+def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[float, Layout, int] | None:
+    """Cost, layout and threads: the cheapest that leaves room for several blocks, or else the cheapest that fits at all."""
     usual = SIGNAL_TILES if _is_signal(passes) else TILES
     for tiles, room in ((usual, PREFERRED_SHARED_BYTES), (usual + _SMALL_TILES, _MOST_SHARED_BYTES)):
         layouts = [layout for tile in tiles if (layout := _layout(passes, lanes, access, tile)).shared_bytes <= room]
         if layouts:
-            return min((_cost(passes, lanes, layout, passes[-1].filter.shape.width), layout) for layout in layouts)
+            return min((_cost(passes, lanes, layout, threads, passes[-1].filter.shape.width), layout, threads) for layout in layouts for threads in (THREADS if len(passes) > 2 else THREADS[:1]))
     return None
 
 
@@ -179,7 +180,7 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
     access, types, code = _access(passes, source, out, lanes), _types(passes), Code(memory.ref)
     best = _best_layout(passes, lanes, access)
     assert best is not None
-    layout = best[1]
+    _, layout, threads = best
     arguments = Arguments()
     height = balanced(out.shape.height, layout.height, layout.patches[-1].height)
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, height, balanced(out.shape.width, layout.width, 16))
@@ -226,7 +227,7 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
         definitions.append(config(f"Pass{index}", {name: c_type(dtype) for name, dtype in aliases.items()}, constants, f"{taps_function}\n    {finish}"))
     code.pack(arguments)
     constants = {
-        "THREADS": THREADS,
+        "THREADS": threads,
         "LANES": lanes,
         "PASSES": len(passes),
         "BANK": len(passes[-1].taps) // _together(passes[-1]),
@@ -237,4 +238,4 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
     }
     definitions += [config("Config", {}, constants), f"struct Args {{ {' '.join(members)} {code.member()} }};"]
     call = f"stencil<Config, {', '.join(f'Pass{index}' for index in range(len(passes)))}>"
-    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, THREADS, layout.shared_bytes, RESIDENT_THREADS // THREADS)
+    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, threads, layout.shared_bytes, RESIDENT_THREADS // threads)
