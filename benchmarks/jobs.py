@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from imgpipe.threads import core_count
+from imgpipe.parallel import core_count
 
 ROOT = Path(__file__).resolve().parent.parent
 PEER = f"{sys.executable} {ROOT}/benchmarks/peers.py"
@@ -77,7 +77,10 @@ def measure(row: Row) -> dict[str, Any]:
             if not repeat and row.checked and (ours is None or name in row.checked):
                 ours = sample_of_outputs() if ours is None else ours
                 assert np.abs(sample_of_outputs() - ours).max() <= row.tolerance, f"{row.name}: {name} differs"
-    found = {name: {"s": statistics.median(s for s, _ in each), "mb": max(mb for _, mb in each)} for name, each in runs.items()}
+    found = {
+        name: {"s": statistics.median(s for s, _ in each), "mb": max(mb for _, mb in each)}
+        for name, each in runs.items()
+    }
     print(row.name, {name: (round(each["s"], 3), round(each["mb"])) for name, each in found.items()}, flush=True)
     return found
 
@@ -92,7 +95,10 @@ def write_photos() -> None:
     random = np.random.default_rng(0)
     for index in range(12):
         layers = [Image.fromarray(random.integers(0, 256, (2 * n, 3 * n, 3), np.uint8)) for n in (3, 20, 150, 1000)]
-        mixed = sum(np.asarray(each.resize((3000, 2000))) * np.float32(weight) for each, weight in zip(layers, (0.6, 0.25, 0.1, 0.05), strict=True))
+        mixed = sum(
+            np.asarray(each.resize((3000, 2000))) * np.float32(weight)
+            for each, weight in zip(layers, (0.6, 0.25, 0.1, 0.05), strict=True)
+        )
         Image.fromarray(mixed.astype(np.uint8)).save(f"photos/{index}.jpg", quality=92)
 
 
@@ -103,24 +109,42 @@ def loop(count: int, command: str, warm: bool, average: str = "median") -> str:
 
 
 def start_up() -> Row:
-    return Row("390x390 raw Sobel", {"imgpipe": SMALL, "importing NumPy and Click": f"{sys.executable} imports.py"}, repeats=21)
+    return Row(
+        "390x390 raw Sobel", {"imgpipe": SMALL, "importing NumPy and Click": f"{sys.executable} imports.py"}, repeats=21
+    )
 
 
 def cpu_rows() -> Iterator[Row]:
     yield start_up()
-    yield Row("one warm 390x390 call", {"imgpipe": loop(200, SMALL, True), "python -c pass": loop(200, f"{sys.executable} -c pass", False)})
+    yield Row(
+        "one warm 390x390 call",
+        {"imgpipe": loop(200, SMALL, True), "python -c pass": loop(200, f"{sys.executable} -c pass", False)},
+    )
     write_random("big.bin", 1 << 28)
     for name, rows in (("x", "1 0 -1\n2 0 -2\n1 0 -1"), ("y", "1 2 1\n0 0 0\n-1 -2 -1")):
         Path(f"{name}.mat").write_text(f"3 3 1 0\n{rows}\n")
-    vips = "vips rawload big.bin out/in.v 16384 16384 1" + "".join(f" && vips conv out/in.v out/{n}.raw {n}.mat --precision integer" for n in "xy")
-    commands = {"imgpipe": "imgpipe sobel big.bin --size 16384x16384 -o out/ -q", "OpenCV": f"{PEER} sobel 16384 1 out big.bin", "vips": vips}
+    vips = "vips rawload big.bin out/in.v 16384 16384 1" + "".join(
+        f" && vips conv out/in.v out/{n}.raw {n}.mat --precision integer" for n in "xy"
+    )
+    commands = {
+        "imgpipe": "imgpipe sobel big.bin --size 16384x16384 -o out/ -q",
+        "OpenCV": f"{PEER} sobel 16384 1 out big.bin",
+        "vips": vips,
+    }
     yield Row("16384x16384 raw Sobel", commands, ("OpenCV",))
     os.truncate("big.bin", 10 << 28)
-    yield Row("the same with ten times the rows", {"imgpipe": "imgpipe sobel big.bin --size 16384x163840 -o out/ -q"}, repeats=1)
+    yield Row(
+        "the same with ten times the rows",
+        {"imgpipe": "imgpipe sobel big.bin --size 16384x163840 -o out/ -q"},
+        repeats=1,
+    )
     os.unlink("big.bin")
     write_random("mid.bin", 1 << 24)
     for stage, work in (("conv --kernel 15x15.npy", "15x15.npy"), ("blur --sigma 10", "blur")):
-        commands = {"imgpipe": f"imgpipe {stage} mid.bin --size 4096x4096 -o out/ -q", "OpenCV": f"{PEER} {work} 4096 1 out mid.bin"}
+        commands = {
+            "imgpipe": f"imgpipe {stage} mid.bin --size 4096x4096 -o out/ -q",
+            "OpenCV": f"{PEER} {work} 4096 1 out mid.bin",
+        }
         yield Row(f"4096x4096, {stage}", commands, ("OpenCV",), 1, 9)
     write_photos()
     commands = {
@@ -133,12 +157,18 @@ def cpu_rows() -> Iterator[Row]:
         os.mkdir(f"tiny{count}")
         for index in range(count):
             Path(f"tiny{count}/{index}.bin").write_bytes(os.urandom(256))
-        yield Row(f"{count:,} raw 16x16 files, Sobel", {"imgpipe": f"imgpipe sobel tiny{count} --size 16x16 -o out/ -q"}, repeats=1)
+        yield Row(
+            f"{count:,} raw 16x16 files, Sobel",
+            {"imgpipe": f"imgpipe sobel tiny{count} --size 16x16 -o out/ -q"},
+            repeats=1,
+        )
 
 
 def gpu_rows() -> Iterator[Row]:
     def on_each_device(command: str) -> dict[str, str]:
-        return {"imgpipe": command} | {f"--device {device}": f"{command} --device {device}" for device in ("cpu", "gpu")}
+        return {"imgpipe": command} | {
+            f"--device {device}": f"{command} --device {device}" for device in ("cpu", "gpu")
+        }
 
     yield start_up()._replace(repeats=9)
     os.mkdir("many")
@@ -148,22 +178,45 @@ def gpu_rows() -> Iterator[Row]:
     checked = ("OpenCV pool", "--device cpu", "--device gpu")
     for stage in ("sobel", "conv --kernel 15x15.npy"):
         run(f"imgpipe {stage} many/000.bin --size 4096x4096 -o out/ -q --device gpu")  # fills the kernel cache
-    yield Row("256 raw 4096x4096 files, Sobel", on_each_device(f"imgpipe sobel {batch}") | {"OpenCV pool": f"{PEER} sobel {pool}"}, checked)
-    yield Row("the same, warm", {"imgpipe": loop(5, f"imgpipe sobel {batch}", True), "reading and writing": loop(3, f"{PEER} copy 4096 {core_count()} out many/*.bin", False)}, repeats=1)
+    yield Row(
+        "256 raw 4096x4096 files, Sobel",
+        on_each_device(f"imgpipe sobel {batch}") | {"OpenCV pool": f"{PEER} sobel {pool}"},
+        checked,
+    )
+    yield Row(
+        "the same, warm",
+        {
+            "imgpipe": loop(5, f"imgpipe sobel {batch}", True),
+            "reading and writing": loop(3, f"{PEER} copy 4096 {core_count()} out many/*.bin", False),
+        },
+        repeats=1,
+    )
     commands = on_each_device(f"imgpipe conv --kernel 15x15.npy {batch}") | {"OpenCV pool": f"{PEER} 15x15.npy {pool}"}
     yield Row("256 raw 4096x4096 files, 15x15", commands, checked, 1, 2)
     yield Row("390x390 raw Sobel on each device", on_each_device(SMALL), checked)
     write_random("big.bin", 1 << 28)
     for stage in ("sobel", "conv --kernel 15x15.npy"):
-        yield Row(f"16384x16384, {stage}", on_each_device(f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"), checked, 1)
+        yield Row(
+            f"16384x16384, {stage}",
+            on_each_device(f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"),
+            checked,
+            1,
+        )
     on_gpu = f"{SMALL} --device gpu"
-    yield Row("a call in a loop of 100, --device gpu", {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}, repeats=1)
+    yield Row(
+        "a call in a loop of 100, --device gpu",
+        {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)},
+        repeats=1,
+    )
 
 
 def main(which: str, folder: str = "benchmarks/results") -> None:
     target = Path(folder).resolve() / f"jobs-{which}.json"
     compileall.compile_dir(ROOT / "imgpipe", quiet=1)  # as an installed package is
-    with tempfile.TemporaryDirectory(dir=os.environ.get("BENCH_DIR", "/dev/shm")) as work, tempfile.TemporaryDirectory() as programs:
+    with (
+        tempfile.TemporaryDirectory(dir=os.environ.get("BENCH_DIR", "/dev/shm")) as work,
+        tempfile.TemporaryDirectory() as programs,
+    ):
         os.chdir(work)
         Path(programs, "imgpipe").write_text(f"#!{sys.executable}\nfrom imgpipe.__main__ import main\nmain()\n")
         Path(programs, "imgpipe").chmod(0o755)
@@ -172,7 +225,9 @@ def main(which: str, folder: str = "benchmarks/results") -> None:
         taps = np.random.default_rng(0).uniform(0.05, 1, (15, 15))
         np.save("15x15.npy", taps / taps.sum())
         rows = {row.name: measure(row) for row in {"cpu": cpu_rows, "gpu": gpu_rows}[which]()}
-    machine = f"{core_count()} cores, Python {sys.version.split()[0]}, NumPy {np.__version__}, {time.strftime('%Y-%m-%d')}"
+    machine = (
+        f"{core_count()} cores, Python {sys.version.split()[0]}, NumPy {np.__version__}, {time.strftime('%Y-%m-%d')}"
+    )
     target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
 
 

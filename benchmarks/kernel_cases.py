@@ -43,7 +43,9 @@ def fractions(*shape: int) -> np.ndarray:
 
 
 _to_bytes = cupy.ElementwiseKernel("float32 x", "uint8 y", "y = min(max(rintf(x), 0.f), 255.f)", "to_bytes")
-_length_to_bytes = cupy.ElementwiseKernel("float32 a, float32 b", "uint8 y", "y = min(rintf(sqrtf(a * a + b * b)), 255.f)", "length")
+_length_to_bytes = cupy.ElementwiseKernel(
+    "float32 a, float32 b", "uint8 y", "y = min(rintf(sqrtf(a * a + b * b)), 255.f)", "length"
+)
 
 
 def _torch_bytes(values: torch.Tensor) -> torch.Tensor:
@@ -70,12 +72,26 @@ def sobel(shape: tuple[int, ...] = (SIDE, SIDE), layout: str | None = None, peer
 def pad(shape: tuple[int, ...], dtype: str) -> Case:
     image = random(shape, dtype)
     tensor = torch.from_dlpack(image).reshape(-1, *shape[-2:])
-    peers = {"PyTorch": lambda: functional.pad(tensor, (2, 2, 2, 2), "replicate").reshape(*shape[:-2], shape[-2] + 4, -1)}
-    return Case(image, lambda: imgpipe.pad(image, (2, 2, 2, 2)), lambda part: oracle.pad(part, (2, 2, 2, 2), "replicate"), 0, 0, peers)
+    peers = {
+        "PyTorch": lambda: functional.pad(tensor, (2, 2, 2, 2), "replicate").reshape(*shape[:-2], shape[-2] + 4, -1)
+    }
+    return Case(
+        image,
+        lambda: imgpipe.pad(image, (2, 2, 2, 2)),
+        lambda part: oracle.pad(part, (2, 2, 2, 2), "replicate"),
+        0,
+        0,
+        peers,
+    )
 
 
 def conv(
-    size: int, shape: tuple[int, ...] = (SIDE, SIDE), dtype: str = "uint8", layout: str | None = None, border: str = "replicate", peers: bool = False
+    size: int,
+    shape: tuple[int, ...] = (SIDE, SIDE),
+    dtype: str = "uint8",
+    layout: str | None = None,
+    border: str = "replicate",
+    peers: bool = False,
 ) -> Case:
     image, taps = random(shape, dtype), fractions(size, size)
     others = {"NPP": npp.conv(image, taps)} if peers else None
@@ -100,7 +116,14 @@ def _cupy_blur(image: cupy.ndarray, sigma: float) -> cupy.ndarray:
 def blur(sigma: float) -> Case:
     image, taps = random(), oracle.gaussian(sigma)
     peers = {"CuPy ndimage": lambda: _to_bytes(_cupy_blur(image, sigma))}
-    return Case(image, lambda: imgpipe.blur(image, sigma=sigma), lambda part: oracle.correlate(part, taps, "replicate"), 255e-5, 2 * len(taps) * image.size, peers)
+    return Case(
+        image,
+        lambda: imgpipe.blur(image, sigma=sigma),
+        lambda part: oracle.correlate(part, taps, "replicate"),
+        255e-5,
+        2 * len(taps) * image.size,
+        peers,
+    )
 
 
 def conv1d(count: int) -> Case:
@@ -110,14 +133,31 @@ def conv1d(count: int) -> Case:
         "CuPy ndimage": lambda: ndimage.correlate1d(samples[0], row, mode="constant")[None],
         "CuPy oaconvolve": lambda: signal.oaconvolve(samples[0], row[::-1], "same")[None],
     }
-    return Case(samples, lambda: imgpipe.conv1d(samples, taps), lambda part: oracle.correlate(part, taps), 255e-5, count * samples.size, peers)
+    return Case(
+        samples,
+        lambda: imgpipe.conv1d(samples, taps),
+        lambda part: oracle.correlate(part, taps),
+        255e-5,
+        count * samples.size,
+        peers,
+    )
 
 
 def bank() -> Case:
     image, taps = random((4096, 4096)), fractions(32, 7, 7)
-    tensor, weights = torch.from_dlpack(image)[None, None], torch.tensor(taps[:, None], dtype=torch.float16, device="cuda")
+    tensor, weights = (
+        torch.from_dlpack(image)[None, None],
+        torch.tensor(taps[:, None], dtype=torch.float16, device="cuda"),
+    )
     peers = {"PyTorch fp16": lambda: _torch_bytes(functional.conv2d(tensor.half(), weights, padding=3))[0]}
-    return Case(image, lambda: imgpipe.conv(image, taps), lambda part: np.stack([oracle.correlate(part, each) for each in taps]), 255e-5, taps.size * image.size, peers)
+    return Case(
+        image,
+        lambda: imgpipe.conv(image, taps),
+        lambda part: np.stack([oracle.correlate(part, each) for each in taps]),
+        255e-5,
+        taps.size * image.size,
+        peers,
+    )
 
 
 def layer() -> Case:
@@ -129,7 +169,9 @@ def layer() -> Case:
         return np.stack([sum(oracle.correlate(part[:, c], each[c]) for c in range(32)) for each in taps], 1)
 
     peers = {"cuDNN and clamp": lambda: _torch_bytes(functional.conv2d(tensor, weights, padding=1)).permute(0, 2, 3, 1)}
-    return Case(image, lambda: imgpipe.conv(image, taps, layout="nhwc", out_dtype="uint8"), reference, 255e-5, 0, peers, True)
+    return Case(
+        image, lambda: imgpipe.conv(image, taps, layout="nhwc", out_dtype="uint8"), reference, 255e-5, 0, peers, True
+    )
 
 
 def edges() -> Case:

@@ -19,7 +19,13 @@ from benchmarks import kernel_cases as cases
 from benchmarks.kernel_cases import Case, Run
 from tests import oracle
 
-FIRST_USES = ("sobel", "blur --sigma 1 | sobel --magnitude", "blur --sigma 10", "add --with 1", "sharpen | laplacian | normalize")
+FIRST_USES = (
+    "sobel",
+    "blur --sigma 1 | sobel --magnitude",
+    "blur --sigma 10",
+    "add --with 1",
+    "sharpen | laplacian | normalize",
+)
 FIRST_USE_SCRIPT = """
 import sys, time, cupy, imgpipe
 image, chain = cupy.ndarray((390, 390), "uint8"), imgpipe.Pipeline(sys.argv[1])
@@ -53,7 +59,9 @@ def check(case: Case, result: Any, is_peer: bool = False, wraps: bool = False) -
     for end in (lambda size: slice(size), lambda size: slice(-size, None)):
         frames = end(1) if image.ndim > 2 and len(image) > 4 else ...
         part = image[frames][..., end(height), end(width)].get()
-        got = (result[:, frames] if result.ndim > image.ndim and frames is not ... else result[frames])[..., end(height), end(width)].get()
+        got = (result[:, frames] if result.ndim > image.ndim and frames is not ... else result[frames])[
+            ..., end(height), end(width)
+        ].get()
         kept = (..., end(max(height // 2, 1)), end(width // 2))
         inner = (..., slice(32, -32), slice(32, -32)) if (is_peer or wraps) and height > 1 else ...
         expected, got = case.reference(part)[kept][inner], got[kept][inner]

@@ -27,7 +27,14 @@ class _Context(ctypes.Structure):
 @functools.cache
 def _library() -> tuple[ctypes.CDLL, _Context]:
     card = cupy.cuda.runtime.getDeviceProperties(0)
-    names = ("multiProcessorCount", "maxThreadsPerMultiProcessor", "maxThreadsPerBlock", "sharedMemPerBlock", "major", "minor")
+    names = (
+        "multiProcessorCount",
+        "maxThreadsPerMultiProcessor",
+        "maxThreadsPerBlock",
+        "sharedMemPerBlock",
+        "major",
+        "minor",
+    )
     return ctypes.CDLL(load_nvidia_dynamic_lib("nppif").abs_path), _Context(None, 0, *(card[name] for name in names))
 
 

@@ -39,7 +39,13 @@ class Pipeline:
         return _pipeline_of, (self._steps, self._chain)
 
     def __call__(
-        self, image: Any, *, layout: str | None = None, out: Any = None, device: str | None = None, out_dtype: Any = None
+        self,
+        image: Any,
+        *,
+        layout: str | None = None,
+        out: Any = None,
+        device: str | None = None,
+        out_dtype: Any = None,
     ) -> Any:
         """Runs the chain. The result is the same kind of array as `image`, and several results stack on a new first axis."""
         torch = sys.modules.get("torch")
@@ -89,7 +95,13 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
     remembered: dict[Hashable, Pipeline] = {}
 
     def function(
-        image: Any, *args: Any, layout: str | None = None, out: Any = None, device: str | None = None, out_dtype: Any = None, **given: Any
+        image: Any,
+        *args: Any,
+        layout: str | None = None,
+        out: Any = None,
+        device: str | None = None,
+        out_dtype: Any = None,
+        **given: Any,
     ) -> Any:
         try:
             key: Hashable = (_key(args), tuple(given), _key(tuple(given.values()))) if args or given else ()
@@ -113,7 +125,11 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
     parameter = inspect.Parameter
     signature = inspect.Signature(
         [parameter(name, parameter.POSITIONAL_OR_KEYWORD) for name in ("image", *positional)]
-        + [parameter(name, parameter.KEYWORD_ONLY, default=each.default) for name, each in options.items() if not each.positional]
+        + [
+            parameter(name, parameter.KEYWORD_ONLY, default=each.default)
+            for name, each in options.items()
+            if not each.positional
+        ]
         + [parameter(name, parameter.KEYWORD_ONLY, default=None) for name in CALL_OPTIONS]
     )
     function.__name__ = function.__qualname__ = stage.name

@@ -18,10 +18,10 @@ from imgpipe.io.stored import load
 from imgpipe.io.targets import InMemory
 from imgpipe.jobs.strips import Streamer
 from imgpipe.jobs.timings import Timings
+from imgpipe.parallel import core_count
 from imgpipe.pipeline.compose import Operands, compose, known_range
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import kinds
-from imgpipe.threads import core_count
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 
@@ -39,7 +39,9 @@ class _Call:
         self.in_layout = layouts.array_layout(image.shape, layout)
         source = build.source(layouts.to_shape(image.shape, self.in_layout), image.dtype, values=known_range(image))
         operands = Operands(ReadOptions(RawOptions(layout=self.in_layout)), self.adopt_operand)
-        self.composed = compose(steps, source, operands, out_dtype=None if out_dtype is None else kinds.TYPE.parse(out_dtype))
+        self.composed = compose(
+            steps, source, operands, out_dtype=None if out_dtype is None else kinds.TYPE.parse(out_dtype)
+        )
         self.root = self.composed.root
         self.out_layout = layouts.result_layout(self.in_layout, self.root.shape)
         self.out_shape = layouts.from_shape(self.root.shape, self.out_layout)
@@ -52,12 +54,16 @@ class _Call:
             raise UsageError(f"out is {out.shape} {out.dtype}, but the result is {self.out_shape} {self.root.dtype}")
         if overlaps:
             raise UsageError("out overlaps an input; give it memory of its own")
-        if 0 in out.strides and any(size > 1 and not stride for size, stride in zip(out.shape, out.strides, strict=True)):
+        if 0 in out.strides and any(
+            size > 1 and not stride for size, stride in zip(out.shape, out.strides, strict=True)
+        ):
             raise UsageError("out is a broadcast view; give it memory of its own")
 
 
 class HostCall(_Call):
-    def __init__(self, steps: Sequence[Step], image: Array, layout: str | None, device: str | None, out_dtype: Any) -> None:
+    def __init__(
+        self, steps: Sequence[Step], image: Array, layout: str | None, device: str | None, out_dtype: Any
+    ) -> None:
         super().__init__(steps, image, layout, out_dtype)
         self._backend = choose(requested_device(device), self.root, core_count()).backend()
 
@@ -85,7 +91,9 @@ class HostCall(_Call):
         elif not isinstance(out, np.ndarray) or not out.flags.writeable:
             raise UsageError("out must be a writable NumPy array, since the image is on the host")
         else:
-            self.check_out(out, any(isinstance(each, np.ndarray) and np.shares_memory(out, each) for each in data.values()))
+            self.check_out(
+                out, any(isinstance(each, np.ndarray) and np.shares_memory(out, each) for each in data.values())
+            )
         streamer = Streamer(self._backend, core_count(), self._backend.strip_bytes(), Timings())
         with _blas().limit(limits=1, user_api="blas"):
             streamer.run(self.root, data, InMemory(layouts.five_axes(out, self.out_layout)))
@@ -101,7 +109,9 @@ def _blas() -> Any:
 
 
 class DeviceCall(_Call):
-    def __init__(self, steps: Sequence[Step], image: Any, layout: str | None, device: str | None, out_dtype: Any) -> None:
+    def __init__(
+        self, steps: Sequence[Step], image: Any, layout: str | None, device: str | None, out_dtype: Any
+    ) -> None:
         from imgpipe.backends.cuda import arrays, open_gpu
 
         if device is not None and requested_device(device) == "cpu":
@@ -111,7 +121,9 @@ class DeviceCall(_Call):
             self._gpu = open_gpu()
             super().__init__(steps, image, layout, out_dtype)
             known = {node: self.composed.operands.get(node, node.data) for node in sources(self.root)}
-            self._inputs = [None if node is self.composed.source else arrays.resident(load(known[node])) for node in known]
+            self._inputs = [
+                None if node is self.composed.source else arrays.resident(load(known[node])) for node in known
+            ]
         self._position = list(known).index(self.composed.source)
         self._programs: dict[Hashable, Any] = {}
 
@@ -152,6 +164,8 @@ class DeviceCall(_Call):
         if program is None:
             views = [*inputs, layouts.five_axes(target, self.out_layout)]
             views[self._position] = layouts.five_axes(image, self.in_layout)
-            program = self._programs[key] = self._gpu.program(self.root, tuple((each.strides, each.data.ptr % 16) for each in views))
+            program = self._programs[key] = self._gpu.program(
+                self.root, tuple((each.strides, each.data.ptr % 16) for each in views)
+            )
         program.run([*inputs, target])
         return out

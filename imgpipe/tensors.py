@@ -11,7 +11,13 @@ from imgpipe.pipeline.steps import Step
 
 
 def call_with_tensors(
-    prepared: Callable[..., Any], steps: Sequence[Step], image: Any, layout: str | None, out: Any, device: str | None, out_dtype: Any
+    prepared: Callable[..., Any],
+    steps: Sequence[Step],
+    image: Any,
+    layout: str | None,
+    out: Any,
+    device: str | None,
+    out_dtype: Any,
 ) -> Any:
     torch = sys.modules["torch"]
     if out is not None and (not isinstance(out, torch.Tensor) or out.device != image.device):
@@ -21,7 +27,15 @@ def call_with_tensors(
             raise UsageError("bfloat16 can only be cropped, or padded with a fill of 0; convert it to float32")
         if out is not None and out.dtype != image.dtype:
             raise UsageError(f"out is {out.dtype}, but the result is {image.dtype}")
-        bits = call_with_tensors(prepared, steps, image.detach().view(torch.int16), layout, None if out is None else out.view(torch.int16), device, None)
+        bits = call_with_tensors(
+            prepared,
+            steps,
+            image.detach().view(torch.int16),
+            layout,
+            None if out is None else out.view(torch.int16),
+            device,
+            None,
+        )
         return bits.view(image.dtype) if out is None else out
     stream: Any = contextlib.nullcontext()
     if image.is_cuda:

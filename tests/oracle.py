@@ -6,7 +6,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 
-NUMPY_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "symmetric": "symmetric", "wrap": "wrap"}
+NUMPY_MODES = {
+    "constant": "constant",
+    "replicate": "edge",
+    "reflect": "reflect",
+    "symmetric": "symmetric",
+    "wrap": "wrap",
+}
 BORDERS = [*NUMPY_MODES, "valid"]
 SOBEL = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1]])
 

@@ -13,7 +13,12 @@ def test_import_is_light(shell):
 
 @pytest.mark.parametrize(
     "disguise",
-    [np.asfortranarray, lambda a: a.astype(a.dtype.newbyteorder(">")), lambda a: a[::-1, ::-1].copy()[::-1, ::-1], lambda a: a.repeat(2, 1)[:, ::2]],
+    [
+        np.asfortranarray,
+        lambda a: a.astype(a.dtype.newbyteorder(">")),
+        lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
+        lambda a: a.repeat(2, 1)[:, ::2],
+    ],
 )
 def test_any_strides_and_byte_order(device, disguise):
     image, taps = oracle.pixels((21, 34), "uint16"), oracle.pixels((2, 3), "int16") // 9000

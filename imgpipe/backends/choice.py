@@ -22,8 +22,8 @@ _CPU_PER_TAP = 0.055e-9
 _CPU_PER_POINTWISE_BYTE = 0.08e-9
 # A warm worker starts its GPU once, for many calls.
 _WARM_SHARE = 0.1
-# Python's lock keeps further threads on one input from helping.
-_USEFUL_THREADS = 6
+# Python's lock keeps more threads than this from helping.
+USEFUL_THREADS = 8
 
 
 class Choice(NamedTuple):
@@ -47,7 +47,9 @@ class Choice(NamedTuple):
 def requested_device(given: str | None) -> str:
     device = (given or os.environ.get("IMGPIPE_DEVICE") or "auto").lower()
     if device not in DEVICES:
-        raise UsageError(f"unknown device {device!r}{'' if given else ' in IMGPIPE_DEVICE'}; {suggest(device, list(DEVICES))}")
+        raise UsageError(
+            f"unknown device {device!r}{'' if given else ' in IMGPIPE_DEVICE'}; {suggest(device, list(DEVICES))}"
+        )
     return device
 
 
@@ -55,7 +57,9 @@ def is_exact(root: Node) -> bool:
     """Whether every device gives the same bytes."""
     inexact = (Correlate, Sweep, Map)
     rounding = ("div_whole", "sqrt", "nearest", "floor", "trunc", "half-up")
-    return all(node.exact or not isinstance(node, inexact) or getattr(node, "op", "") in rounding for node in ordered(root))
+    return all(
+        node.exact or not isinstance(node, inexact) or getattr(node, "op", "") in rounding for node in ordered(root)
+    )
 
 
 def cuda_started() -> bool:
@@ -66,13 +70,15 @@ def choose(device: str, root: Node, cores: int, inputs: int = 1, scale: float = 
     """The job is `inputs` inputs, whose work together is `scale` times that of `root`."""
     if device != "auto":
         return Choice(device, "it was asked for", forced=True)
-    cpu = scale * _cpu_seconds(root) / min(cores, inputs * _USEFUL_THREADS)
+    cpu = scale * _cpu_seconds(root) / min(cores, inputs * USEFUL_THREADS)
     moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
     start = _GPU_START
     if is_exact(root):  # other results must not depend on what happens to be running
         start *= 0 if cuda_started() else _WARM_SHARE if warm.VARIABLE in os.environ else 1
     gpu = start + inputs * _GPU_PER_INPUT + scale * moved * _GPU_PER_BYTE
-    estimates = f"about {cpu:.2g} s of filtering on {cores} cores, against {gpu:.2g} s for a GPU with its start and copies"
+    estimates = (
+        f"about {cpu:.2g} s of filtering on {cores} cores, against {gpu:.2g} s for a GPU with its start and copies"
+    )
     if cpu <= gpu:
         return Choice("cpu", estimates)
     from importlib.util import find_spec
@@ -90,5 +96,10 @@ def _cpu_seconds(root: Node) -> float:
             taps = min(node.taps[0].size, 1200 * node.taps.shape[1]) * (2 if node.dtype.itemsize == 8 else 1)
             total += slowness * node.shape.size * (_CPU_PER_VALUE + _CPU_PER_TAP * taps)
         elif node.inputs and not isinstance(node, Scalar):
-            total += slowness * max(node.shape.size, node.inputs[0].shape.size) * node.dtype.itemsize * _CPU_PER_POINTWISE_BYTE
+            total += (
+                slowness
+                * max(node.shape.size, node.inputs[0].shape.size)
+                * node.dtype.itemsize
+                * _CPU_PER_POINTWISE_BYTE
+            )
     return total

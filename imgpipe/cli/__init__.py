@@ -12,7 +12,14 @@ from imgpipe.cli import filters
 from imgpipe.errors import describe, suggest
 from imgpipe.stages import all_stages
 
-_OTHER_COMMANDS = {"run": "filters", "convert": "filters", "info": "inspection", "compare": "inspection", "devices": "system", "warm": "system"}
+_OTHER_COMMANDS = {
+    "run": "filters",
+    "convert": "filters",
+    "info": "inspection",
+    "compare": "inspection",
+    "devices": "system",
+    "warm": "system",
+}
 
 
 class _Commands(click.Group):
@@ -44,7 +51,14 @@ def _show_version(context: click.Context, parameter: click.Parameter, wanted: bo
 
 
 def main_command() -> click.Group:
-    version = click.Option(["--version"], is_flag=True, is_eager=True, expose_value=False, callback=_show_version, help="Show the version and exit.")
+    version = click.Option(
+        ["--version"],
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_show_version,
+        help="Show the version and exit.",
+    )
     return _Commands(
         "imgpipe",
         help="Filter images exactly, on the GPU or the CPU.",

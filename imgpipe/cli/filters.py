@@ -15,10 +15,10 @@ from imgpipe.io.destination import Item
 from imgpipe.io.inputs import STDIN, naming
 from imgpipe.jobs.listing import list_inputs
 from imgpipe.jobs.single import Job, Plan, Runner
+from imgpipe.parallel import core_count
 from imgpipe.pipeline.chain import click_parameters, parse_chain, step_from_click
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages.declare import Stage
-from imgpipe.threads import core_count
 
 _CHAIN_BYTES = 1 << 24
 # A stream of frames is judged as if it ran for a few seconds.
@@ -34,7 +34,9 @@ def stage_command(stage: Stage) -> click.Command:
     def callback(**values: Any) -> int:
         return _run([step_from_click(stage, values)], values["inputs"], values)
 
-    return options.Command(stage.name, stage.doc, stage_example(stage), callback, click_parameters(stage) + options.job_parameters())
+    return options.Command(
+        stage.name, stage.doc, stage_example(stage), callback, click_parameters(stage) + options.job_parameters()
+    )
 
 
 def run_command() -> click.Command:
@@ -66,19 +68,33 @@ def convert_command() -> click.Command:
         return _run([], values["inputs"], values)
 
     text = "Write the same pixels in another format."
-    return options.Command("convert", text, "convert dump.bin --size 640x480 --dtype uint16 -o dump.png", callback, options.job_parameters())
+    return options.Command(
+        "convert",
+        text,
+        "convert dump.bin --size 640x480 --dtype uint16 -o dump.png",
+        callback,
+        options.job_parameters(),
+    )
 
 
 def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) -> int:
     if not inputs and values["files_from"] is None and os.isatty(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
-    read, device, cores = options.read_options(values), requested_device(values["device"]), values["jobs"] or core_count()
-    listing = list_inputs(inputs, values["files_from"], values["recursive"], read.raw.size is not None, values["output"])
+    read, device, cores = (
+        options.read_options(values),
+        requested_device(values["device"]),
+        values["jobs"] or core_count(),
+    )
+    listing = list_inputs(
+        inputs, values["files_from"], values["recursive"], read.raw.size is not None, values["output"]
+    )
     write = options.write_options(values, bool(steps) and steps[-1].stage.prints).resolved(listing.batch)
     job = Job(tuple(steps), read, write, values["out_dtype"])
     report = Report(write, values["quiet"], values["json"], values["timings"])
     if listing.passed_over:
-        report.say(f"passed over {listing.passed_over} files that are not {'raw' if read.raw.size else 'pictures or arrays'}")
+        report.say(
+            f"passed over {listing.passed_over} files that are not {'raw' if read.raw.size else 'pictures or arrays'}"
+        )
     if listing.batch or values["resume"] or values["shard"] or values["scheduler"]:
         return _run_batch(job, listing.items, device, cores, values, report)
 
@@ -118,6 +134,8 @@ def _run_batch(job: Job, items: list[Item], device: str, cores: int, values: Map
             if not index:
                 _explain(batch.runner, plan, batch.choice, values["preview"])
             else:
-                click.echo("".join(f"writes   {path} (from {item.path})\n" for path in plan.destination.paths), nl=False)
+                click.echo(
+                    "".join(f"writes   {path} (from {item.path})\n" for path in plan.destination.paths), nl=False
+                )
     click.echo(f"inputs   {len(batch.items)} to do" + f", {batch.skipped} up to date" * bool(batch.skipped))
     return 0

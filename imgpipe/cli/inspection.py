@@ -41,7 +41,11 @@ def info_command() -> click.Command:
         return status
 
     text = "Show shape, type, and each channel's range, mean and NaN count.\n\nFor a raw file with no --size, list the likely shapes."
-    params = [options.path_argument("inputs", "[INPUT]...", -1), *options.section("Options", [_JSON]), *options.section("Input", options.INPUT)]
+    params = [
+        options.path_argument("inputs", "[INPUT]...", -1),
+        *options.section("Options", [_JSON]),
+        *options.section("Input", options.INPUT),
+    ]
     return options.Command("info", text, "info dump.bin", callback, params)
 
 
@@ -66,8 +70,14 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
     shape = Shape(facts["frames"], 1, facts["channels"], facts["height"], facts["width"])
     yield f"{name}: {facts['format']}, {shape}, {facts['dtype']}" + ", with alpha" * facts["alpha"]
     for index, each in enumerate(facts["stats"]):
-        summary = f"min {each['min']:.10g}, max {each['max']:.10g}, mean {float(each['mean']):.6g}" if each["min"] is not None else "no finite value"
-        yield f"  channel {index}: {summary}" + f", NaN {each['nan']}, infinite {each['inf']}" * facts["dtype"].startswith("float")
+        summary = (
+            f"min {each['min']:.10g}, max {each['max']:.10g}, mean {float(each['mean']):.6g}"
+            if each["min"] is not None
+            else "no finite value"
+        )
+        yield f"  channel {index}: {summary}" + f", NaN {each['nan']}, infinite {each['inf']}" * facts[
+            "dtype"
+        ].startswith("float")
 
 
 def compare_command() -> click.Command:
@@ -100,7 +110,11 @@ def compare_command() -> click.Command:
         _JSON,
         ("-q --quiet", kinds.FLAG, "Print nothing; only give the status."),
     ]
-    params = [options.path_argument("files", "A B", 2), *options.section("Options", own), *options.section("Input", options.INPUT)]
+    params = [
+        options.path_argument("files", "A B", 2),
+        *options.section("Options", own),
+        *options.section("Input", options.INPUT),
+    ]
     return options.Command("compare", text, "compare golden.npy dump.bin --diff diff.png", callback, params)
 
 
@@ -114,7 +128,9 @@ def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOp
         counts = {"dtype": given.dtype or other.dtype, "channels": given.channels or shape.channels}
         frames = given.frames if given.frames is not None else ALL_FRAMES if shape.frames > 1 else None
         layout = given.layout or ("chw" if "chw" in other.layout else None)
-        return read._replace(raw=given._replace(size=(shape.width, shape.height), frames=frames, layout=layout, **counts))  # type: ignore[arg-type]
+        return read._replace(
+            raw=given._replace(size=(shape.width, shape.height), frames=frames, layout=layout, **counts)
+        )  # type: ignore[arg-type]
 
     # A pipe can be tried only once, so it goes second, when its shape is known.
     for first, second in sorted([(0, 1), (1, 0)], key=lambda order: not os.path.isfile(paths[order[0]])):

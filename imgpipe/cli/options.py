@@ -32,11 +32,20 @@ class Option(click.Option):
                 return None if value is None else kind.parse(value)
 
         path = click.Path(readable=False) if kind is PATH else None
-        super().__init__(flags.split(), type=path, metavar=kind.metavar, help=text, callback=parse, shell_complete=completing(kind.choices))
+        super().__init__(
+            flags.split(),
+            type=path,
+            metavar=kind.metavar,
+            help=text,
+            callback=parse,
+            shell_complete=completing(kind.choices),
+        )
 
 
 class Command(StageCommand):
-    def __init__(self, name: str, text: str, example: str, callback: Callable[..., int], params: list[click.Parameter]) -> None:
+    def __init__(
+        self, name: str, text: str, example: str, callback: Callable[..., int], params: list[click.Parameter]
+    ) -> None:
         super().__init__(name, callback=callback, params=params, help=text, epilog=f"\b\nExample:\n  imgpipe {example}")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -77,7 +86,13 @@ def _shard(value: str) -> tuple[int, int]:
 
 
 def _picture_path(value: str) -> str:
-    if formats.BY_NAME.get(formats.extension(value)) not in (formats.PNG, formats.JPEG, formats.TIFF, formats.BMP, formats.WEBP):
+    if formats.BY_NAME.get(formats.extension(value)) not in (
+        formats.PNG,
+        formats.JPEG,
+        formats.TIFF,
+        formats.BMP,
+        formats.WEBP,
+    ):
         raise UsageError(f"{value!r} does not name a colour picture; end it in .png")
     return value
 
@@ -99,7 +114,11 @@ INPUT: _Rows = [
     ("--size", kinds.SIZE, "Raw input's width and height, or N for a signal."),
     ("--dtype", kinds.TYPE, "The type of raw or text input: uint8, int16, float32 and so on. Default for raw: uint8."),
     ("--channels", kinds.STEP, "Raw input's channels. Default: 1."),
-    ("--layout", kinds.choice(*LAYOUTS)._replace(metavar="LAYOUT"), "Axes: hwc (default) or chw for raw; also nhw, nhwc or nchw for .npy."),
+    (
+        "--layout",
+        kinds.choice(*LAYOUTS)._replace(metavar="LAYOUT"),
+        "Axes: hwc (default) or chw for raw; also nhw, nhwc or nchw for .npy.",
+    ),
     ("--endian", _ENDIAN, "Raw input's byte order. Default: little."),
     ("--offset", _BYTES, "The length of a header to skip."),
     ("--pitch", _BYTES, "The length of a row with its padding."),
@@ -109,9 +128,17 @@ INPUT: _Rows = [
 ]
 OUTPUT: _Rows = [
     ("-o --output", PATH, "A folder (DIR/), a file, or - for stdout, which is the default."),
-    ("--format", Kind("FORMAT", "str", _format, tuple(each.name for each in formats.FORMATS)), "raw, npy, txt, csv, png, tiff, jpeg, bmp, pnm, webp or gif. Default: the input's."),
+    (
+        "--format",
+        Kind("FORMAT", "str", _format, tuple(each.name for each in formats.FORMATS)),
+        "raw, npy, txt, csv, png, tiff, jpeg, bmp, pnm, webp or gif. Default: the input's.",
+    ),
     ("--out-dtype", kinds.TYPE, "The output's type. Default: the input's."),
-    ("--name", Kind("TEMPLATE", "str", names.check_template), "File names in a folder, from {stem}, {name}, {index} and {ext}."),
+    (
+        "--name",
+        Kind("TEMPLATE", "str", names.check_template),
+        "File names in a folder, from {stem}, {name}, {index} and {ext}.",
+    ),
     ("--split", kinds.FLAG, "Write one file for each channel."),
     ("--out-layout", kinds.choice("hwc", "chw"), "Interleaved or planar raw or .npy output. Default: the input's."),
     ("--out-endian", _ENDIAN, "Raw output's byte order. Default: the input's."),
@@ -149,7 +176,10 @@ def path_argument(name: str, metavar: str, count: int) -> click.Argument:
 
 
 def job_parameters() -> list[click.Parameter]:
-    return [path_argument("inputs", "[INPUT]...", -1), *(each for title, rows in SECTIONS.items() for each in section(title, rows))]
+    return [
+        path_argument("inputs", "[INPUT]...", -1),
+        *(each for title, rows in SECTIONS.items() for each in section(title, rows)),
+    ]
 
 
 def read_options(values: Mapping[str, Any]) -> ReadOptions:
@@ -159,5 +189,16 @@ def read_options(values: Mapping[str, Any]) -> ReadOptions:
 
 
 def write_options(values: Mapping[str, Any], prints: bool) -> WriteOptions:
-    flags = ("output", "name", "format", "split", "quality", "compression", "sidecar", "no_clobber", "out_layout", "out_endian")
+    flags = (
+        "output",
+        "name",
+        "format",
+        "split",
+        "quality",
+        "compression",
+        "sidecar",
+        "no_clobber",
+        "out_layout",
+        "out_endian",
+    )
     return WriteOptions(*(values[flag] for flag in flags))._replace(prints=prints)

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Iterable
 
 import click
@@ -10,13 +9,14 @@ import click
 from imgpipe.io import names
 from imgpipe.io.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
+from imgpipe.jobs.timings import Timings
 
 
 class Report:
     def __init__(self, write: WriteOptions, quiet: bool, as_json: bool, timings: bool) -> None:
         self._write, self._quiet, self._json, self._timings = write, quiet, as_json, timings
         self._start = time.perf_counter()
-        self._seconds: Counter[str] = Counter()
+        self._phases = Timings()
 
     def say(self, line: str) -> None:
         if not self._quiet and not self._json:
@@ -29,7 +29,9 @@ class Report:
             return outcome.status
         paths = [path for path in outcome.outputs if not path.endswith(".json")] or ["stdout"]
         if outcome.replaced and self._write.template == names.SINGLE and outcome.replaced[0] in paths:
-            self.say(f"replaced {_listed(list(outcome.replaced))}; to keep each input's outputs, add --name '{names.BATCH}'")
+            self.say(
+                f"replaced {_listed(list(outcome.replaced))}; to keep each input's outputs, add --name '{names.BATCH}'"
+            )
         if not (self._write.prints and self._write.target is None):
             self.say(f"wrote {_listed(paths)} ({_described(outcome)})")
         self._show_timings(outcome.device)
@@ -63,13 +65,20 @@ class Report:
                 bar.close()
         written = f"{_counted(files, 'file')} in {self._write.target}" if self._write.target else "stdout"
         kind = f" ({kinds.pop()})" if len(kinds) == 1 else " (of several shapes or types)" * bool(kinds)
-        others = ((skipped, "up to date"), (failed, "failed"), (total - done - failed, "not reported after the failure"))
-        self.say(f"wrote {written} from {_counted(done, 'input')}{kind}" + "".join(f"; {n} {word}" for n, word in others if n))
+        others = (
+            (skipped, "up to date"),
+            (failed, "failed"),
+            (total - done - failed, "not reported after the failure"),
+        )
+        self.say(
+            f"wrote {written} from {_counted(done, 'input')}{kind}"
+            + "".join(f"; {n} {word}" for n, word in others if n)
+        )
         self._show_timings(device)
         return int(failed > 0)
 
     def _take(self, outcome: Outcome) -> None:
-        self._seconds.update(dict(outcome.seconds))
+        self._phases.add(dict(outcome.seconds))
         if not self._json:
             return
         import json
@@ -86,8 +95,14 @@ class Report:
 
     def _show_timings(self, device: str) -> None:
         if self._timings:
-            phases = ", ".join(f"{name} {self._seconds[name]:.3f}" for name in ("start device", "read", "compute", "write"))
-            click.echo(f"timings: {time.perf_counter() - self._start:.3f} s on the {device or 'cpu'}; summed over workers: {phases}", err=True)
+            phases = ", ".join(
+                f"{name} {self._phases.seconds.get(name, 0):.3f}"
+                for name in ("start device", "read", "compute", "write")
+            )
+            click.echo(
+                f"timings: {time.perf_counter() - self._start:.3f} s on the {device or 'cpu'}; summed over workers: {phases}",
+                err=True,
+            )
 
 
 def _counted(count: int, noun: str) -> str:

@@ -6,8 +6,8 @@ import click
 
 from imgpipe.cli import options
 from imgpipe.errors import DeviceError
+from imgpipe.parallel import core_count
 from imgpipe.stages import kinds
-from imgpipe.threads import core_count
 
 
 def devices_command() -> click.Command:
@@ -19,7 +19,9 @@ def devices_command() -> click.Command:
             devices += [{"device": "gpu", "usable": True, "detail": detail} for detail in describe_gpus()]
         except DeviceError as error:
             devices.append({"device": "gpu", "usable": False, "detail": str(error)})
-        lines = (f"{each['device']}: {'usable' if each['usable'] else 'not usable'}: {each['detail']}" for each in devices)
+        lines = (
+            f"{each['device']}: {'usable' if each['usable'] else 'not usable'}: {each['detail']}" for each in devices
+        )
         click.echo(json.dumps(devices) if values["json"] else "\n".join(lines))
         return 0
 

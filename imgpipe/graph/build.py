@@ -162,10 +162,17 @@ def join(nodes: list[Node], axis: int) -> Node:
     if isinstance(first, Pick):
         whole, end = first.inputs[0], 0
         for node in nodes:
-            follows = isinstance(node, Pick) and (node.inputs[0], node.axis, node.start, node.step) == (whole, axis, end, 1)
+            follows = isinstance(node, Pick) and (node.inputs[0], node.axis, node.start, node.step) == (
+                whole,
+                axis,
+                end,
+                1,
+            )
             end = end + node.shape[axis] if follows else -1 << 62
         if end == whole.shape[axis]:
             return whole
     shape = _broadcast([node.shape.resized(axis, 1) for node in nodes])
     length = sum(node.shape[axis] for node in nodes)
-    return Join(tuple(nodes), shape.resized(axis, length), first.dtype, first.range.join(*(n.range for n in nodes)), axis)
+    return Join(
+        tuple(nodes), shape.resized(axis, length), first.dtype, first.range.join(*(n.range for n in nodes)), axis
+    )

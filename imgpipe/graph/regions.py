@@ -71,7 +71,9 @@ class Part(NamedTuple):
     def later(self, frames: int) -> "Part":
         """The same work on later frames. Sources of one frame serve them all."""
         span = (frames, frames + self.root.shape.frames)
-        windows = tuple((node, narrowed(box, FRAME, span) if node.shape.frames > 1 else box) for node, box in self.windows)
+        windows = tuple(
+            (node, narrowed(box, FRAME, span) if node.shape.frames > 1 else box) for node, box in self.windows
+        )
         return Part(self.root, narrowed(self.box, FRAME, span), windows)
 
 

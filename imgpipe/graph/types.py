@@ -18,7 +18,19 @@ FLOAT64: DType = np.dtype(np.float64)
 # Python integers on the CPU, __int128 on the GPU.
 INT128: DType = np.dtype(object)
 
-PIXEL_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64")
+PIXEL_TYPES = (
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "uint32",
+    "int32",
+    "uint64",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+)
 
 
 class Shape(NamedTuple):

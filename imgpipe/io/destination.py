@@ -134,7 +134,11 @@ def plan_destination(
     if chosen is formats.RAW or options.layout:
         planar = options.layout == "chw" if options.layout else "chw" in source.layout
         full = "nkchw" if planar else "nkhwc"
-        layout = full if chosen is formats.RAW else "k" * ("k" in layout) + "".join(a for a in full if a in layout and a != "k")
+        layout = (
+            full
+            if chosen is formats.RAW
+            else "k" * ("k" in layout) + "".join(a for a in full if a in layout and a != "k")
+        )
     if chosen is formats.RAW:
         dtype = dtype.newbyteorder(">" if (options.endian or ("big" if source.big_endian else "")) == "big" else "<")
     pieces = [Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)]
@@ -146,7 +150,9 @@ def _inherited_extension(options: WriteOptions, item: Item, source: Input, shape
         return "txt"
     if options.template is None and not is_stream(options.target) and source.format is not formats.RAW:
         unknown = formats.extension(options.target or "")
-        raise UsageError(f"unknown extension .{unknown}; give --format, or {suggest(unknown, [f.extensions[0] for f in formats.FORMATS])}")
+        raise UsageError(
+            f"unknown extension .{unknown}; give --format, or {suggest(unknown, [f.extensions[0] for f in formats.FORMATS])}"
+        )
     if source.lossy:
         return "png"
     own = formats.extension(item.path)

@@ -47,9 +47,28 @@ TEXT = Format("txt", ("txt", "tsv"), types=PIXEL_TYPES, channels=(1,), frames=Fa
 CSV = TEXT._replace(name="csv", extensions=("csv",))
 PNG = Format("png", ("png", "apng"), rb"\x89PNG\r\n\x1a\n", True, _WORD, (1, 2, 3, 4), side=2**31 - 1)
 TIFF = Format("tiff", ("tiff", "tif"), rb"II[*+]\0|MM\0[*+]", True, PIXEL_TYPES)
-JPEG = Format("jpeg", ("jpg", "jpeg", "jpe", "jfif"), rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe][\0-\xfe]", True, _BYTE, (1, 3), False, 65500)
-BMP = Format("bmp", ("bmp", "dib"), rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", True, _BYTE, (1, 3), False, 2**31 - 1)
-PNM = Format("pnm", ("pnm", "pgm", "ppm", "pam", "pbm", "pfm"), rb"P[1-6Ff]\s+(#[ -~\t\r\n]{4}|#\s|\d+\s+[\d#])|P7\s+[A-Z#]", True, (*_WORD, "float32"), (1, 2, 3, 4), False)
+JPEG = Format(
+    "jpeg",
+    ("jpg", "jpeg", "jpe", "jfif"),
+    rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe][\0-\xfe]",
+    True,
+    _BYTE,
+    (1, 3),
+    False,
+    65500,
+)
+BMP = Format(
+    "bmp", ("bmp", "dib"), rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", True, _BYTE, (1, 3), False, 2**31 - 1
+)
+PNM = Format(
+    "pnm",
+    ("pnm", "pgm", "ppm", "pam", "pbm", "pfm"),
+    rb"P[1-6Ff]\s+(#[ -~\t\r\n]{4}|#\s|\d+\s+[\d#])|P7\s+[A-Z#]",
+    True,
+    (*_WORD, "float32"),
+    (1, 2, 3, 4),
+    False,
+)
 WEBP = Format("webp", ("webp",), rb"RIFF....WEBP", True, _BYTE, (3, 4), side=16383)
 GIF = Format("gif", ("gif",), rb"GIF8[79]a", True, _BYTE, (1,), False, 65535)
 

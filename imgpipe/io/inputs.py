@@ -64,7 +64,9 @@ def open_input(path: str, options: ReadOptions, *, stream_frames: bool = False) 
         yield read_input(stream, path, options, stream_frames=stream_frames)
 
 
-def read_input(stream: BinaryIO, path: str, options: ReadOptions, *, stream_frames: bool = False, operand: bool = False) -> Input:
+def read_input(
+    stream: BinaryIO, path: str, options: ReadOptions, *, stream_frames: bool = False, operand: bool = False
+) -> Input:
     """An `operand` shares the input's options, so a layout that does not fit it is no error."""
     status = os.fstat(stream.fileno())
     held: File | Pipe
@@ -93,7 +95,9 @@ def read_input(stream: BinaryIO, path: str, options: ReadOptions, *, stream_fram
         return _raw(held, status.st_size, described, stream_frames)
     looks_typed = all(byte >= 32 or byte in b"\t\r\n" for byte in head) and any(byte in b" ,;\t\n" for byte in head)
     if named in (formats.TEXT, formats.CSV) or (named is None and looks_typed):
-        return _text(named or formats.TEXT, _all(Pipe(stream, b"") if isinstance(held, File) else held), described.dtype)
+        return _text(
+            named or formats.TEXT, _all(Pipe(stream, b"") if isinstance(held, File) else held), described.dtype
+        )
     hint = "" if path == STDIN else "; imgpipe info lists likely sizes"
     raise UnknownFormat(f"is not a picture or an array; for raw pixels give --size WxH{hint}")
 
@@ -183,4 +187,10 @@ def _text(found: Format, data: bytes, dtype: DType | None) -> Input:
         raise DataError(f"has numbers that {dtype} cannot hold; leave out --dtype")
     layout = "nchw"[: max(matrix.ndim - 2, 0)] + "hw"
     values = layouts.five_axes(matrix, layout)
-    return Input(found, Shape(*values.shape), matrix.dtype, layout if values.size > values.shape[4] or matrix.ndim > 2 else "w", values)
+    return Input(
+        found,
+        Shape(*values.shape),
+        matrix.dtype,
+        layout if values.size > values.shape[4] or matrix.ndim > 2 else "w",
+        values,
+    )

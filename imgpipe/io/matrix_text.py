@@ -196,7 +196,9 @@ def _array(rows: _Rows) -> Array:
             raise DataError(f"row {index} has an empty cell; write 0 there, and leave out row and column labels")
         numbers.append([_number(cell) for cell in row[margin:]])
         if len(numbers[-1]) != len(numbers[0]):
-            raise DataError(f"row {index} has {len(numbers[-1])} numbers but row 1 has {len(numbers[0])}; make them equal")
+            raise DataError(
+                f"row {index} has {len(numbers[-1])} numbers but row 1 has {len(numbers[0])}; make them equal"
+            )
     if not all(isinstance(number, int) for row in numbers for number in row):
         return np.array(numbers, FLOAT64)
     try:

@@ -33,7 +33,9 @@ def existing_outputs(paths: list[str], options: WriteOptions, is_input: Callable
         if (found := file_id(path)) is None or is_stream(path):
             continue
         if is_input(found):
-            raise DataError(f"the output {path} is also an input, which is never overwritten; choose another -o or --name")
+            raise DataError(
+                f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
+            )
         if os.path.isdir(path):
             raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
         if options.no_clobber:

@@ -41,7 +41,9 @@ class Pipe:
     def hold(self, most: int) -> tuple[Array | File, int]:
         """Up to `most` bytes and their count: in memory if they are few, else in a temporary file."""
         buffer = np.empty(min(most, stored.HELD_BYTES), np.uint8)
-        count = self.read_into(buffer, None) if most <= stored.HELD_BYTES else self.read_into(buffer[: len(buffer) // 4])
+        count = (
+            self.read_into(buffer, None) if most <= stored.HELD_BYTES else self.read_into(buffer[: len(buffer) // 4])
+        )
         if most <= stored.HELD_BYTES or count < len(buffer) // 4:
             return buffer[:count], count
         file = File.temporary()

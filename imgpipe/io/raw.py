@@ -69,7 +69,11 @@ class RawOptions(NamedTuple):
         options = self._replace(pitch=None)
         readings = [
             " ".join(f"--{name} {value}" for name, value in change.items())
-            for change in [*changes, *({"channels": n} for n in (1, 2, 3, 4)), {"dtype": np.dtype("uint16"), "channels": 3}]
+            for change in [
+                *changes,
+                *({"channels": n} for n in (1, 2, 3, 4)),
+                {"dtype": np.dtype("uint16"), "channels": 3},
+            ]
             if self.pitch is None and options._replace(**change).geometry(shape.frames).end == length  # type: ignore[arg-type]
         ]
         if body % self.frame_bytes == 0:
@@ -90,7 +94,9 @@ class RawOptions(NamedTuple):
 def likely_sizes(pixels: int) -> list[tuple[int, int]]:
     """Widths and heights with this product and a usual aspect, the likeliest first."""
     root = math.isqrt(pixels)
-    sizes = [(pixels // height, height) for height in range(root, max(root // 2, root - 100_000), -1) if pixels % height == 0]
+    sizes = [
+        (pixels // height, height) for height in range(root, max(root // 2, root - 100_000), -1) if pixels % height == 0
+    ]
     return sorted(sizes, key=size_rarity)
 
 
@@ -141,7 +147,11 @@ def read_sidecar(path: str, given: RawOptions) -> RawOptions:
         newer = facts["version"] > SIDECAR_VERSION
         if not newer:
             counts = [facts[key] for key in ("width", "height", "channels", "frames")]
-            words = [(facts["dtype"], PIXEL_TYPES), (facts["layout"], ("hwc", "chw")), (facts["endian"], ("little", "big"))]
+            words = [
+                (facts["dtype"], PIXEL_TYPES),
+                (facts["layout"], ("hwc", "chw")),
+                (facts["endian"], ("little", "big")),
+            ]
             if not all(type(n) is int and n > 0 for n in counts) or any(word not in known for word, known in words):
                 raise ValueError
     except (ValueError, KeyError, TypeError):
@@ -149,5 +159,7 @@ def read_sidecar(path: str, given: RawOptions) -> RawOptions:
     if newer:
         raise DataError(f"its sidecar {name} has version {facts['version']}; upgrade imgpipe, or give --size")
     width, height, channels, frames = counts
-    stated = RawOptions((width, height), np.dtype(facts["dtype"]), channels, facts["layout"], facts["endian"], frames=frames)
+    stated = RawOptions(
+        (width, height), np.dtype(facts["dtype"]), channels, facts["layout"], facts["endian"], frames=frames
+    )
     return stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})

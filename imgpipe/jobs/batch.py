@@ -4,8 +4,9 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from imgpipe.backends.choice import Choice, choose, cuda_started, is_exact
+from imgpipe.backends.choice import USEFUL_THREADS, Choice, choose, cuda_started, is_exact
 from imgpipe.errors import ImgpipeError, UsageError
+from imgpipe.io import formats
 from imgpipe.io.atomic import clear_leftovers
 from imgpipe.io.destination import Item
 from imgpipe.io.inputs import STDIN
@@ -47,7 +48,9 @@ class Batch:
         self._record = None
         if job.write.target is not None:
             self._folder = job.write.target if job.write.template else os.path.dirname(job.write.target) or "."
-            self._record = Record(self._folder, settings_digest(job, "" if exact else self.choice.device), options.shard)
+            self._record = Record(
+                self._folder, settings_digest(job, "" if exact else self.choice.device), options.shard
+            )
         if self._record and options.resume:
             done, count = self._record.finished(), len(self.items)
             self.items = [item for item in self.items if os.path.abspath(item.path) not in done]
@@ -70,7 +73,9 @@ class Batch:
         if causes and all(isinstance(error, UsageError) and cause == causes[0][1] for error, cause in causes):
             raise causes[0][0]  # the options are at fault, not the files
         forced = options.device != "auto"
-        return Choice(options.device if forced else "cpu", "it was asked for" if forced else "no input could be judged", forced), False
+        return Choice(
+            options.device if forced else "cpu", "it was asked for" if forced else "no input could be judged", forced
+        ), False
 
     def run(self) -> Outcomes:
         if self._record and self._options.resume:
@@ -90,7 +95,10 @@ class Batch:
     def _outcomes(self) -> Outcomes:
         options, runner, items = self._options, self.runner, self.items
         while options.preview and items:
-            outcome, items = runner.run(items[0], lambda plan: self.choice.backend(), options.jobs, options.preview), items[1:]
+            outcome, items = (
+                runner.run(items[0], lambda plan: self.choice.backend(), options.jobs, options.preview),
+                items[1:],
+            )
             yield outcome
             if not outcome.status:
                 break
@@ -108,6 +116,9 @@ class Batch:
         if workers <= 1:
             yield from map(work, items)
         elif cuda_started() or any(item.path == STDIN for item in items):  # CUDA does not survive a fork
-            yield from pools.in_threads(work, items, workers, options.fail_fast)
+            decodes = formats.BY_NAME.get(formats.extension(items[0].path), formats.RAW).picture
+            yield from pools.in_threads(
+                work, items, workers if decodes else min(workers, USEFUL_THREADS), options.fail_fast
+            )
         else:
             yield from pools.in_processes(work, items, workers, options.fail_fast)

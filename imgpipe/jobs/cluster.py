@@ -27,7 +27,9 @@ def on_cluster(address: str, job: Job, choice: Choice, items: list[Item], fail_f
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError, RuntimeError):
-        raise ImgpipeError(f"cannot reach a scheduler at {address}; check the address, and that dask scheduler runs") from None
+        raise ImgpipeError(
+            f"cannot reach a scheduler at {address}; check the address, and that dask scheduler runs"
+        ) from None
     with client:
         try:
             yield from _submit_all(client, job, choice, items, fail_fast)
@@ -55,13 +57,17 @@ def _submit_all(client: Any, job: Job, choice: Choice, items: list[Item], fail_f
             slots = sum(client.nthreads().values())
             last_worker = time.monotonic() if slots else last_worker
             if time.monotonic() > last_worker + _WORKER_SECONDS:
-                raise ImgpipeError(f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume")
+                raise ImgpipeError(
+                    f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume"
+                )
         for future in done:
             group = pending.pop(future)
             try:
                 yield from future.result()
             except KilledWorker:
-                yield from (Outcome(item.path, 1, f"{item.path}: workers died on it; give them more memory") for item in group)
+                yield from (
+                    Outcome(item.path, 1, f"{item.path}: workers died on it; give them more memory") for item in group
+                )
             future.release()  # or Dask would run it again when its worker dies
 
 
@@ -75,8 +81,13 @@ def run_group(version: str, folder: str, job: Job, choice: Choice, group: list[I
     prefix = os.path.join(folder, ".", "")
     threadpool_limits(1, "blas")
     target = os.path.join(prefix, job.write.target or "")
-    runner = Runner(job._replace(steps=tuple(_rooted(step, prefix) for step in job.steps), write=job.write._replace(target=target)))
-    outcomes = [runner.run(item._replace(path=os.path.join(prefix, item.path)), lambda plan: choice.backend(), 1) for item in group]
+    runner = Runner(
+        job._replace(steps=tuple(_rooted(step, prefix) for step in job.steps), write=job.write._replace(target=target))
+    )
+    outcomes = [
+        runner.run(item._replace(path=os.path.join(prefix, item.path)), lambda plan: choice.backend(), 1)
+        for item in group
+    ]
     return [
         each._replace(
             path=each.path.removeprefix(prefix),

@@ -59,10 +59,18 @@ def compare(a: Input, b: Input, tolerance: float, picture: Array | None) -> dict
             telling = found, left, right
         rows, columns = np.nonzero(differs.any((0, 3)))
         rows, columns = rows + box[3].start, columns + box[4].start
-        inward = [np.minimum(at, size - 1 - at) for at, size in ((rows, shape.height), (columns, shape.width)) if size > 1]
+        inward = [
+            np.minimum(at, size - 1 - at) for at, size in ((rows, shape.height), (columns, shape.width)) if size > 1
+        ]
         depth = max(depth, int(np.min(inward, 0).max()) + 1 if inward else 1)
     white = peak if a.dtype.kind == "f" else type_range(a.dtype).high - type_range(a.dtype).low
-    psnr = math.inf if not squares else -math.inf if squares == math.inf or not white else 20 * math.log10(white) - 10 * math.log10(squares / shape.size)
+    psnr = (
+        math.inf
+        if not squares
+        else -math.inf
+        if squares == math.inf or not white
+        else 20 * math.log10(white) - 10 * math.log10(squares / shape.size)
+    )
     hint = _hint(telling[1], telling[2], tolerance) if telling else None
     if count and not hint and depth <= min(_WIDEST_BORDER, min((n for n in shape[3:] if n > 1), default=0) // 4):
         hint = f"only the outer {depth} pixel{'s' * (depth > 1)} of the border differ{'s' * (depth == 1)}; check the border mode"
@@ -75,7 +83,9 @@ def compare(a: Input, b: Input, tolerance: float, picture: Array | None) -> dict
 def _place(box: Box, a: Array, b: Array, gap: Array, flat_index: int) -> dict[str, Any]:
     at = frame, y, x, channel = tuple(map(int, np.unravel_index(flat_index, gap.shape)))
     place = {"frame": box[0].start + frame, "x": box[4].start + x, "y": box[3].start + y, "channel": channel}
-    return place | {name: json_number(values[at].real.item()) for name, values in (("a", a), ("b", b), ("difference", gap))}
+    return place | {
+        name: json_number(values[at].real.item()) for name, values in (("a", a), ("b", b), ("difference", gap))
+    }
 
 
 def _hint(a: Array, b: Array, tolerance: float) -> str | None:

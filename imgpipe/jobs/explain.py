@@ -36,7 +36,9 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
         held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
         yield f"         gives {size(after.shape)}, held as {held}, {_span(after.range)}"
     yield f"output   {size(root.shape)}, {root.dtype}: {_clamping(images[-1], root.dtype)}"
-    yield "         " + ("exact: the same bytes on every device" if is_exact(root) else "floating point: devices may differ in rounding")
+    yield "         " + (
+        "exact: the same bytes on every device" if is_exact(root) else "floating point: devices may differ in rounding"
+    )
     yield f"device   {choice.device}: {choice.reason}"
     for path in plan.destination.paths or ["stdout"]:
         yield f"writes   {path} ({plan.destination.format.name})"
@@ -45,12 +47,21 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
 def _details(node: Node) -> Iterator[str]:
     if isinstance(node, Extend):
         inner = node.inputs[0].shape
-        widths = node.left, node.shape.width - inner.width - node.left, node.top, node.shape.height - inner.height - node.top
-        kind = "crop" if node.only_crops else f"border {node.mode}" + (f" {node.value}" if node.mode == "constant" else "")
+        widths = (
+            node.left,
+            node.shape.width - inner.width - node.left,
+            node.top,
+            node.shape.height - inner.height - node.top,
+        )
+        kind = (
+            "crop" if node.only_crops else f"border {node.mode}" + (f" {node.value}" if node.mode == "constant" else "")
+        )
         yield "{}: left {}, right {}, top {}, bottom {}".format(kind, *map(abs, widths))
     elif isinstance(node, Correlate):
         count, channels, rows, columns = node.taps.shape
-        steps = "".join(f", {name} {x},{y}" for name, (y, x) in (("stride", node.stride), ("dilation", node.dilation)) if x * y > 1)
+        steps = "".join(
+            f", {name} {x},{y}" for name, (y, x) in (("stride", node.stride), ("dilation", node.dilation)) if x * y > 1
+        )
         if node.taps.size <= _SHOWN_TAPS and not node.mixes:
             yield from (f"taps {columns}x{rows}{steps}: {_inline(taps)}" for taps in node.taps[:, 0])
         else:
@@ -59,7 +70,9 @@ def _details(node: Node) -> Iterator[str]:
 
 
 def _inline(taps: Array) -> str:
-    return ";".join(",".join(f"{tap:.6g}" if isinstance(tap, float) else str(tap) for tap in row) for row in taps.tolist())
+    return ";".join(
+        ",".join(f"{tap:.6g}" if isinstance(tap, float) else str(tap) for tap in row) for row in taps.tolist()
+    )
 
 
 def _span(values: Range) -> str:

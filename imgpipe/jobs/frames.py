@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from imgpipe.backends.choice import USEFUL_THREADS
 from imgpipe.errors import DataError
 from imgpipe.graph.nodes import Source, sources
 from imgpipe.graph.regions import Box, Part, narrowed
@@ -16,8 +17,8 @@ from imgpipe.io.raw import ALL_FRAMES, RawOptions
 from imgpipe.io.stored import Values
 from imgpipe.io.targets import Target
 from imgpipe.jobs.strips import Streamer, frame_bytes
+from imgpipe.parallel import for_each
 from imgpipe.pipeline.compose import Composed
-from imgpipe.threads import for_each
 
 # Stands for the count of a stream that has none.
 ENDLESS = 1 << 36
@@ -83,7 +84,7 @@ def run_frames(
 ) -> None:
     """Every operand has one frame."""
     size = frame_bytes(composed.root)
-    side_by_side = min(streamer.threads, max(4 * stored.HELD_BYTES // size, 1))
+    side_by_side = min(streamer.threads, USEFUL_THREADS, max(4 * stored.HELD_BYTES // size, 1))
     each = streamer._replace(threads=streamer.threads // side_by_side)
 
     @functools.lru_cache(maxsize=64)

@@ -39,7 +39,9 @@ def json_number(value: Any) -> Any:
 
 def describe_input(source: Input) -> dict[str, Any]:
     shape = source.shape
-    channels: list[dict[str, Any]] = [{"min": None, "max": None, "mean": None, "nan": 0, "inf": 0} for _ in range(shape.channels)]
+    channels: list[dict[str, Any]] = [
+        {"min": None, "max": None, "mean": None, "nan": 0, "inf": 0} for _ in range(shape.channels)
+    ]
     totals = [0.0] * shape.channels
     for box in boxes(shape):
         for index, plane in enumerate(np.moveaxis(load(held_values(source), box).real, 2, 0)):
@@ -49,14 +51,24 @@ def describe_input(source: Input) -> dict[str, Any]:
                 facts["inf"] += int(np.isinf(plane).sum())
                 plane = plane[np.isfinite(plane)]
             if plane.size:
-                ends = [plane.min().item(), plane.max().item(), *(facts[key] for key in ("min", "max") if facts[key] is not None)]
+                ends = [
+                    plane.min().item(),
+                    plane.max().item(),
+                    *(facts[key] for key in ("min", "max") if facts[key] is not None),
+                ]
                 facts["min"], facts["max"] = min(ends), max(ends)
                 with np.errstate(all="ignore"):
                     totals[index] += float(plane.sum(dtype=np.float64))
     for facts, total in zip(channels, totals, strict=True):
         if count := shape.size // shape.channels - facts["nan"] - facts["inf"]:
             facts["mean"] = json_number(total / count)
-    return {"format": source.format.name, **shape_facts(shape), "dtype": source.dtype.name, "alpha": source.has_alpha, "stats": channels}
+    return {
+        "format": source.format.name,
+        **shape_facts(shape),
+        "dtype": source.dtype.name,
+        "alpha": source.has_alpha,
+        "stats": channels,
+    }
 
 
 def shape_facts(shape: Shape) -> dict[str, Any]:

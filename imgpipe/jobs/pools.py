@@ -6,7 +6,15 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from itertools import islice
 
 from imgpipe.errors import ImgpipeError
@@ -39,7 +47,9 @@ def groups(items: list[Item], workers: int, one_by_one: bool) -> Iterator[list[I
 
 def in_threads(work: Work, items: list[Item], workers: int, fail_fast: bool) -> Outcomes:
     with ThreadPoolExecutor(workers) as pool:
-        yield from _bounded(pool, functools.partial(_run_group, work), groups(items, workers, True), workers + (not fail_fast))
+        yield from _bounded(
+            pool, functools.partial(_run_group, work), groups(items, workers, True), workers + (not fail_fast)
+        )
 
 
 def in_processes(work: Work, items: list[Item], workers: int, fail_fast: bool) -> Outcomes:
@@ -51,14 +61,18 @@ def in_processes(work: Work, items: list[Item], workers: int, fail_fast: bool) -
         try:
             yield from _bounded(pool, _run_inherited, groups(items, workers, fail_fast), workers * (2 - fail_fast))
         except BrokenExecutor:
-            raise ImgpipeError("a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume") from None
+            raise ImgpipeError(
+                "a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume"
+            ) from None
         except KeyboardInterrupt:
             for child in set(multiprocessing.active_children()) - before:
                 child.terminate()
             raise
 
 
-def _bounded(pool: Executor, run: Callable[[list[Item]], list[Outcome]], tasks: Iterator[list[Item]], ahead: int) -> Outcomes:
+def _bounded(
+    pool: Executor, run: Callable[[list[Item]], list[Outcome]], tasks: Iterator[list[Item]], ahead: int
+) -> Outcomes:
     pending: set[Future[list[Outcome]]] = set()
     try:
         while pending := pending | {pool.submit(run, group) for group in islice(tasks, ahead - len(pending))}:

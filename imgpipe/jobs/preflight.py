@@ -39,14 +39,18 @@ def check_names(runner: Runner, items: list[Item]) -> None:
         pattern = in_real_folder.path_in_folder(item, _ANY_INDEX, options.ext or _ANY_EXT)
         while (other := owners.setdefault(pattern, item)) is not item:
             if shared := {"stdin"} if STDIN in (item.path, other.path) else outputs(item) & outputs(other):
-                raise UsageError(f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n{_remedy(item, other)}")
+                raise UsageError(
+                    f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n{_remedy(item, other)}"
+                )
             pattern += "\0"
     for item in items:
         path = os.path.realpath(item.path) if os.path.islink(item.path) else real(item.path)
         for pattern in _patterns(path) if path.startswith(folder) else ():
             while (owner := owners.get(pattern)) is not None:
                 if path in outputs(owner):
-                    raise UsageError(f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name")
+                    raise UsageError(
+                        f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
+                    )
                 pattern += "\0"
 
 

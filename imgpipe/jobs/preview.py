@@ -51,7 +51,9 @@ class Sheet:
     def see_input(self, values: Values) -> None:
         shape = values.geometry.shape if isinstance(values, FileArray) else Shape(*values.shape)
         step, frame = _step(shape), narrowed(whole(shape), FRAME, (0, 1))
-        rows = [load(values, narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)]
+        rows = [
+            load(values, narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)
+        ]
         self._input, self._input_shape = np.concatenate(rows, 1), shape
 
     def save(self, path: str, input_name: str, pieces: list[Piece]) -> None:
@@ -108,6 +110,8 @@ def _colours(values: Array, low: float, high: float) -> Array:
 def _plot(signal: Array, low: float, high: float) -> Image.Image:
     picture = Image.new("RGB", (_PANEL, _PANEL // 2), "white")
     levels = (np.where(np.isfinite(signal), signal, low) / 2 - low / 2) / (high / 2 - low / 2 or 1)
-    points = zip(np.linspace(0, _PANEL - 1, len(signal)).tolist(), ((1 - levels) * (picture.height - 1)).tolist(), strict=True)
+    points = zip(
+        np.linspace(0, _PANEL - 1, len(signal)).tolist(), ((1 - levels) * (picture.height - 1)).tolist(), strict=True
+    )
     ImageDraw.Draw(picture).line(list(points), tuple(_DIVERGING[0].tolist()))
     return picture

@@ -88,7 +88,12 @@ class Runner:
     def _plan(self, item: Item, source: Input) -> Plan:
         composed = self._composed(source.shape, source.dtype, source.has_alpha)
         root = composed.root
-        return Plan(item, source, composed, plan_destination(self.job.write, item, source, root.shape, root.dtype, composed.has_alpha))
+        return Plan(
+            item,
+            source,
+            composed,
+            plan_destination(self.job.write, item, source, root.shape, root.dtype, composed.has_alpha),
+        )
 
     def _plan_stream(self, one_frame: Plan, pipe: Pipe) -> Plan:
         """Only raw output can start before the frames are counted. For the rest, the pipe is read to its end."""
@@ -96,7 +101,9 @@ class Runner:
 
         options, source = self.job.read.raw, one_frame.source
         if one_frame.destination.format is formats.RAW and one_frame.composed.root.shape.frames == 1:
-            return self._plan(one_frame.item, source._replace(shape=source.shape.resized(FRAME, options.frames or ENDLESS)))
+            return self._plan(
+                one_frame.item, source._replace(shape=source.shape.resized(FRAME, options.frames or ENDLESS))
+            )
         reader = FrameReader(pipe, options)
         options = options._replace(offset=0)
         data, length = pipe.hold(options.frame_bytes * (options.frames or ENDLESS))
@@ -105,9 +112,13 @@ class Runner:
         if reader.trouble and (options.frames or not reader.frames):
             raise reader.trouble
         geometry = options.geometry(reader.frames)
-        return self._plan(one_frame.item, raw_input(geometry, values_in(data, geometry)))._replace(trouble=reader.trouble)
+        return self._plan(one_frame.item, raw_input(geometry, values_in(data, geometry)))._replace(
+            trouble=reader.trouble
+        )
 
-    def run(self, item: Item, backend_for: Callable[[Plan], Backend], threads: int, preview: str | None = None) -> Outcome:
+    def run(
+        self, item: Item, backend_for: Callable[[Plan], Backend], threads: int, preview: str | None = None
+    ) -> Outcome:
         """Reports a failure in the outcome, except that of a closed stdout."""
         timings = Timings()
         try:
@@ -121,7 +132,9 @@ class Runner:
         except Exception as error:
             message = describe(error)
             named = isinstance(error, ImgpipeError) or item.path in message
-            return Outcome(item.path, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}")
+            return Outcome(
+                item.path, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}"
+            )
         return outcome._replace(stamp=before, seconds=tuple(timings.seconds.items()))
 
     def check(self, plan: Plan, preview: str | None) -> tuple[list[str], list[str]]:
@@ -170,7 +183,17 @@ class Runner:
             sheet.save(preview, os.path.basename(display_name(plan.item.path)), destination.pieces)
         if trouble:
             raise trouble
-        return Outcome(plan.item.path, 0, "", tuple(paths), tuple(replaced), shape, destination.dtype, destination.format.name, backend.name)
+        return Outcome(
+            plan.item.path,
+            0,
+            "",
+            tuple(paths),
+            tuple(replaced),
+            shape,
+            destination.dtype,
+            destination.format.name,
+            backend.name,
+        )
 
 
 def _ignore(values: Values) -> None:

@@ -1,12 +1,14 @@
 """Runs a graph strip by strip, so that memory follows the strip. Threads overlap reading, computing and writing."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.backends import Backend, Workspace
+from imgpipe.backends.choice import USEFUL_THREADS, cuda_started
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, Source, Sweep, ordered, rewrite, sources
 from imgpipe.graph.ops import REDUCTIONS
@@ -14,9 +16,9 @@ from imgpipe.graph.regions import Box, Part, box_shape, first_sweep, narrowed, r
 from imgpipe.graph.types import FRAME, Array, X, Y
 from imgpipe.io.pipes import Turns
 from imgpipe.io.stored import FileArray, Values, scratch
-from imgpipe.io.targets import InMemory, Target, target_for
+from imgpipe.io.targets import InFiles, InMemory, Target, target_for
 from imgpipe.jobs.timings import Timings
-from imgpipe.threads import for_each
+from imgpipe.parallel import for_each, in_shares
 
 Data = Mapping[Source, Values]
 
@@ -48,13 +50,18 @@ class Streamer(NamedTuple):
         return values
 
     def _each_strip(self, root: Node, axis: int, data: Data, target: Target) -> None:
-        def work(part: Part) -> None:
+        def work(number: int) -> None:
             try:
+                part = strips.part(number)
                 with self.backend.workspace() as workspace:
                     with self.timings.phase("read"):
                         inputs = [_fetch(data.get(node, node.data), box, workspace) for node, box in part.windows]
                     in_place = isinstance(target, InMemory)
-                    out = target.array[part.box] if isinstance(target, InMemory) else workspace.empty(part.root.shape, root.dtype, target.layout)
+                    out = (
+                        target.array[part.box]
+                        if isinstance(target, InMemory)
+                        else workspace.empty(part.root.shape, root.dtype, target.layout)
+                    )
                     with self.timings.phase("compute"):
                         workspace.run(part.root, inputs, out)
                     if not in_place:
@@ -64,10 +71,19 @@ class Streamer(NamedTuple):
                 target.abandon()
                 raise
 
-        total = frame_bytes(root) * root.shape.frames
-        plan = _remembered_strips if total < 256 * self.strip_bytes else _strips
-        parts = plan(root, axis, self.strip_bytes, self.backend.grain)
-        for_each(work, parts, self.threads if total > self.strip_bytes else 1)
+        def work_in_child(numbers: Iterator[int]) -> dict[str, float]:
+            self.timings.seconds.clear()
+            for_each(work, numbers, 1)
+            return self.timings.seconds
+
+        strips = _strips(root, axis, self.strip_bytes, self.backend.grain(root))
+        workers = min(self.threads, strips.count)
+        # Beyond a few, threads mostly wait for Python's lock. Processes can share files, but not memory or a GPU.
+        if workers > 2 and isinstance(target, InFiles) and threading.active_count() == 1 and not cuda_started():
+            for seconds in in_shares(work_in_child, strips.count, workers):
+                self.timings.add(seconds)
+        else:
+            for_each(work, range(strips.count), min(workers, USEFUL_THREADS))
 
 
 @functools.cache
@@ -98,27 +114,33 @@ def _cut_axis(root: Node) -> int:
     return X if largest.height == 1 or (largest.height < 64 and largest.width > 1 << 20) else Y
 
 
-def _strips(root: Node, axis: int, budget: int, grain: Callable[[Node], tuple[int, int]]) -> Iterator[Part]:
-    size = frame_bytes(root)
-    if size <= budget or first_sweep(root, (axis,)):
-        yield from Part.of(root).split(FRAME, max(budget // size, 1))
-        return
-    unit = grain(root)[axis - Y]
-    # Strips much thinner than their context would mostly repeat work.
-    lines = max(root.shape[axis] * budget // size, 2 * reach(root)[axis - Y])
-    pieces = Part.of(root).cut(FRAME, (0, 1)).split(axis, max(lines // unit, 1) * unit)
-    if root.shape.frames == 1:
-        yield from pieces
-        return
-    first = list(pieces)
-    for frame in range(root.shape.frames):
-        yield from (part.later(frame) for part in first)
+class _Strips:
+    """Groups of whole frames, or else each frame in bands along `axis`."""
+
+    def __init__(self, root: Node, axis: int, budget: int, grain: tuple[int, int]) -> None:
+        size, frames, length = frame_bytes(root), root.shape.frames, root.shape[axis]
+        self._whole, self._axis = Part.of(root), axis
+        self._frames, self._lines = min(max(budget // size, 1), frames), length
+        if size > budget and not first_sweep(root, (axis,)):
+            # Strips much thinner than their context would mostly repeat work.
+            lines = max(-(-length // -(-size // budget)), 2 * reach(root)[axis - Y])
+            self._lines = -(-lines // grain[axis - Y]) * grain[axis - Y]
+        self._bands = -(-length // self._lines)
+        self.count = -(-frames // self._frames) * self._bands
+        self._first = functools.lru_cache(maxsize=256)(self._cut)
+
+    def _cut(self, frames: int, start: int) -> Part:
+        stop = min(start + self._lines, self._whole.root.shape[self._axis])
+        return self._whole.cut(FRAME, (0, frames)).cut(self._axis, (start, stop))
+
+    def part(self, number: int) -> Part:
+        frame = number // self._bands * self._frames
+        part = self._first(min(self._frames, self._whole.root.shape.frames - frame), number % self._bands * self._lines)
+        return part.later(frame) if frame else part
 
 
-@functools.lru_cache(maxsize=16)
-def _remembered_strips(root: Node, axis: int, budget: int, grain: Callable[[Node], tuple[int, int]]) -> Iterable[Part]:
-    """The files of a batch are often alike."""
-    return list(_strips(root, axis, budget, grain))
+# The files of a batch are often alike.
+_strips = functools.lru_cache(maxsize=16)(_Strips)
 
 
 class _Carried:
@@ -137,7 +159,11 @@ class _Carried:
         first, last = ((slice(None),) * axis + (end,) for end in (slice(0, 1), slice(-1, None)))
         in_sequence = sweep.running or (sweep.op == "sum" and not sweep.exact)
         with np.errstate(all="ignore"):
-            lines = values.astype(sweep.dtype) if in_sequence else operation.reduce(values, axis, sweep.dtype, keepdims=True)
+            lines = (
+                values.astype(sweep.dtype)
+                if in_sequence
+                else operation.reduce(values, axis, sweep.dtype, keepdims=True)
+            )
             if not self._turns.wait(box[FRAME].start * length + box[axis].start):
                 return
             if box[axis].start:

@@ -3,20 +3,23 @@
 import contextlib
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 
 class Timings:
-    """Seconds for each phase, added up over threads."""
+    """Seconds for each phase, added up over threads and processes."""
 
     def __init__(self) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = {}
         self._lock = threading.Lock()
+
+    def add(self, seconds: Mapping[str, float]) -> None:
+        with self._lock:
+            for name, more in seconds.items():
+                self.seconds[name] = self.seconds.get(name, 0) + more
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        with self._lock:
-            self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]
+        self.add({name: time.perf_counter() - start})

@@ -21,7 +21,9 @@ class StageCommand(click.Command):
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             if error.option_name[1:].isdigit() and any(parameter.name == "widths" for parameter in self.params):
-                raise UsageError(f"{self.name}: widths cannot be negative; pad adds pixels, crop removes them") from None
+                raise UsageError(
+                    f"{self.name}: widths cannot be negative; pad adds pixels, crop removes them"
+                ) from None
             raise
 
 
@@ -51,7 +53,9 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
             several = kind in (kinds.KERNELS, kinds.TAP_ROWS)
             complete = completing(kind.choices)
             parameters.append(
-                click.Option([option.flag, name], metavar=kind.metavar, multiple=several, help=text, shell_complete=complete)
+                click.Option(
+                    [option.flag, name], metavar=kind.metavar, multiple=several, help=text, shell_complete=complete
+                )
             )
     return parameters
 

@@ -10,8 +10,8 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, Source
 from imgpipe.graph.types import CHANNEL, Array, DType, Range, Shape
 from imgpipe.io import formats, raw
-from imgpipe.io.stored import load
 from imgpipe.io.inputs import Input, ReadOptions, naming, read_input
+from imgpipe.io.stored import load
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds
@@ -82,7 +82,12 @@ def known_range(array: Array) -> Range | None:
 
 
 def compose(
-    steps: Sequence[Step], source: Source, operands: Operands, *, has_alpha: bool = False, out_dtype: DType | None = None
+    steps: Sequence[Step],
+    source: Source,
+    operands: Operands,
+    *,
+    has_alpha: bool = False,
+    out_dtype: DType | None = None,
 ) -> Composed:
     image = Image.of(source)
     if out_dtype is not None and out_dtype.kind == "f":
@@ -112,6 +117,8 @@ def _applied(step: Step, image: Image, operands: Operands, data: dict[Source, An
     if copies_bits and policy == "filter":
         policy = "keep"  # alpha follows the geometry by itself
     try:
-        return alphas.with_alpha(functools.partial(stage.build, **options), image if copies_bits else image.numeric(), policy)
+        return alphas.with_alpha(
+            functools.partial(stage.build, **options), image if copies_bits else image.numeric(), policy
+        )
     except OverflowError:
         raise UsageError("a number is too large to compute with; check the options") from None

@@ -27,7 +27,9 @@ def conv(
     *,
     border: Border = "constant",
     value: Fill = 0,
-    anchor: Annotated[tuple[int, int] | None, kinds.POINT, "The tap over the output. Default: width//2,height//2."] = None,
+    anchor: Annotated[
+        tuple[int, int] | None, kinds.POINT, "The tap over the output. Default: width//2,height//2."
+    ] = None,
     flip: Flip = False,
     divisor: Divisor = 1,
     normalize: Normalize = False,
@@ -89,7 +91,9 @@ def conv1d(
         passes = {"x": [row], "y": [row.T], "both": [row.T, row]}[axis]
         point = None if anchor is None else pair(anchor, 0)
         steps, gaps = pair(stride, 1), pair(dilation, 1)
-        filtered.append(correlate(image, *passes, border=border, value=value, anchor=point, stride=steps, dilation=gaps))
+        filtered.append(
+            correlate(image, *passes, border=border, value=value, anchor=point, stride=steps, dilation=gaps)
+        )
     divisors = [_divisor(taps, divisor, normalize) ** (2 if axis == "both" else 1) for taps in kernel]
     return _scaled(_bank(image, filtered), divisors, bias, RESULT)
 
@@ -129,7 +133,9 @@ def _scaled(image: Image, divisors: list[float], bias: tuple[float, ...], axis: 
             return numbers[0]
         data = canonical(np.resize(np.array(numbers), image.shape[axis]))
         shape = Shape().resized(axis, data.size)
-        return Image.of(build.source(shape, data.dtype, data.reshape(shape), Range(data.min().item(), data.max().item())))
+        return Image.of(
+            build.source(shape, data.dtype, data.reshape(shape), Range(data.min().item(), data.max().item()))
+        )
 
     if len(bias) not in (1, len(divisors)):
         raise UsageError(f"--bias has {len(bias)} numbers for {len(divisors)} kernels; give one, or one for each")

@@ -38,7 +38,11 @@ class Stage:
     @functools.cached_property
     def options(self) -> dict[str, Option]:
         """The function's own options, and `alpha`, which every stage has."""
-        declared = [_option(parameter) for parameter in inspect.signature(self.build).parameters.values() if parameter.name != "image"]
+        declared = [
+            _option(parameter)
+            for parameter in inspect.signature(self.build).parameters.values()
+            if parameter.name != "image"
+        ]
         alpha_help = f"What happens to a picture's alpha channel. Default: {self.alpha}."
         return {option.name: option for option in (*declared, Option("alpha", kinds.ALPHA, None, alpha_help, False))}
 

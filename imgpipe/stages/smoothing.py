@@ -25,7 +25,9 @@ def _radius(sigma: float, radius: int | None) -> int:
 
 
 @stage("--sigma 2", alpha="premultiply")
-def blur(image: Image, *, sigma: Sigma = 1, radius: Radius = None, border: Border = "replicate", value: Fill = 0) -> Image:
+def blur(
+    image: Image, *, sigma: Sigma = 1, radius: Radius = None, border: Border = "replicate", value: Fill = 0
+) -> Image:
     """Blur with a Gaussian."""
     radius = _radius(sigma, radius)
     row = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-3)) ** 2)[None, :]

@@ -27,7 +27,9 @@ def hand_over(address: str, arguments: list[str]) -> int | None:
         connection.connect(address)
         folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
         rights = b"".join(descriptor.to_bytes(4, sys.byteorder) for descriptor in (0, 1, 2, folder))
-        connection.sendmsg([len(request).to_bytes(warm.LENGTH_BYTES)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        connection.sendmsg(
+            [len(request).to_bytes(warm.LENGTH_BYTES)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]
+        )
         connection.sendall(request)
         if connection.recv(1) != warm.STARTED:
             return None

@@ -15,7 +15,13 @@ from imgpipe import warm
 from imgpipe.stages import all_stages
 from imgpipe.warm.worker import Run, serve
 
-_PRELOADED = ("imgpipe.jobs.batch", "imgpipe.io.matrix_text", "imgpipe.io.pictures.read", "imgpipe.io.pictures.write", "PIL.Image")
+_PRELOADED = (
+    "imgpipe.jobs.batch",
+    "imgpipe.io.matrix_text",
+    "imgpipe.io.pictures.read",
+    "imgpipe.io.pictures.write",
+    "PIL.Image",
+)
 
 
 def supervise(command: list[str], run: Run) -> int:
@@ -33,7 +39,10 @@ def supervise(command: list[str], run: Run) -> int:
         try:
             child = subprocess.Popen(command, env={**os.environ, warm.VARIABLE: address}, close_fds=False)
         except OSError as error:
-            print(f"imgpipe: cannot run {command[0]}: {(error.strerror or '').lower()}; check the command", file=sys.stderr)
+            print(
+                f"imgpipe: cannot run {command[0]}: {(error.strerror or '').lower()}; check the command",
+                file=sys.stderr,
+            )
             return 127 if isinstance(error, FileNotFoundError) else 126
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, frame: child.send_signal(number))

@@ -86,7 +86,9 @@ def test_new_taps_compile_nothing(cupy, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(cupy, "RawKernel", None)
             taps = oracle.pixels((size, size), "float32", 1) / 999
-            oracle.assert_within(imgpipe.conv(image, taps).get(), oracle.correlate(image.get(), taps), oracle.bound(image.get(), taps))
+            oracle.assert_within(
+                imgpipe.conv(image, taps).get(), oracle.correlate(image.get(), taps), oracle.bound(image.get(), taps)
+            )
 
 
 def test_a_full_gpu_means_smaller_strips(cupy):

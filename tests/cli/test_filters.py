@@ -62,9 +62,13 @@ def test_the_order_of_results_channels_and_frames(shell):
     frames = oracle.pixels((2, 5, 7, 3), "uint8")
     frames.tofile("in.bin")
     planes = np.moveaxis(frames, 3, 0)
-    expected = np.stack([oracle.saturate(oracle.correlate(planes, taps), "uint8") for taps in (oracle.SOBEL, oracle.SOBEL.T)])
+    expected = np.stack(
+        [oracle.saturate(oracle.correlate(planes, taps), "uint8") for taps in (oracle.SOBEL, oracle.SOBEL.T)]
+    )
     command = "imgpipe sobel in.bin --size 7x5 --channels 3 --frames 2"
-    assert shell(f"{command} -o o/; {command} -o o.npy; {command}").stdout == np.einsum("kcnhw->nkhwc", expected).tobytes()
+    assert (
+        shell(f"{command} -o o/; {command} -o o.npy; {command}").stdout == np.einsum("kcnhw->nkhwc", expected).tobytes()
+    )
     assert Path("o/filter.04.bin").read_bytes() == expected[1, 1].tobytes()
     np.testing.assert_array_equal(np.load("o.npy"), np.einsum("kcnhw->knhwc", expected))
 
@@ -94,7 +98,12 @@ def test_existing_files(shell, scene):
     before = Path("in.png").read_bytes(), Path("out/filter.00.png").read_bytes()
     assert "--no-clobber" in shell("imgpipe blur in.png -o out/ --no-clobber", 1).message
     os.symlink("in.png", "link.png")
-    for arguments in ("in.png -o in.png", "in.png -o link.png", "-o in.png < in.png", "in.png -o x.png --preview in.png"):
+    for arguments in (
+        "in.png -o in.png",
+        "in.png -o link.png",
+        "-o in.png < in.png",
+        "in.png -o x.png --preview in.png",
+    ):
         assert "never overwritten" in shell(f"imgpipe blur {arguments}", 1).message
     assert (Path("in.png").read_bytes(), Path("out/filter.00.png").read_bytes()) == before
 
@@ -130,7 +139,10 @@ def test_bad_input_gets_a_short_message_and_leaves_nothing(shell, scene, argumen
 def test_the_gpu_never_falls_back(shell, scene):
     assert "--device cpu" in shell("CUDA_VISIBLE_DEVICES= imgpipe sobel in.png --device gpu -o out/", 1).message
     assert not Path("out").exists()
-    assert [each["usable"] for each in json.loads(shell("imgpipe devices --json").stdout)][:2] == [True, not gpu_trouble()]
+    assert [each["usable"] for each in json.loads(shell("imgpipe devices --json").stdout)][:2] == [
+        True,
+        not gpu_trouble(),
+    ]
 
 
 def test_terminals_get_no_binary_data(shell, scene):
@@ -146,7 +158,16 @@ def test_a_closed_pipe_makes_no_noise(shell, scene):
 
 def test_explain_runs_nothing(shell, scene):
     plan = shell("imgpipe run 'sobel | clamp' in.bin --size 390x390 -o out/ --explain").stdout.decode()
-    assert all(words in plan for words in ("1,0,-1;2,0,-2;1,0,-1", "border constant", "-1020..1020 clamped to 0..255", "cpu", "out/filter.01.bin"))
+    assert all(
+        words in plan
+        for words in (
+            "1,0,-1;2,0,-2;1,0,-1",
+            "border constant",
+            "-1020..1020 clamped to 0..255",
+            "cpu",
+            "out/filter.01.bin",
+        )
+    )
     assert not Path("out").exists()
 
 
@@ -163,4 +184,9 @@ def test_every_help_has_an_example_and_completion_works(shell):
         assert f"imgpipe {name}" in commands.get_command(None, name).epilog
     assert b"Example:" in shell("imgpipe conv -h").stdout
     for words, expected in (("imgpipe sob", b"sobel"), ("imgpipe blur --border ref", b"reflect")):
-        assert expected in shell(f"_IMGPIPE_COMPLETE=bash_complete COMP_WORDS='{words}' COMP_CWORD={words.count(' ')} imgpipe").stdout
+        assert (
+            expected
+            in shell(
+                f"_IMGPIPE_COMPLETE=bash_complete COMP_WORDS='{words}' COMP_CWORD={words.count(' ')} imgpipe"
+            ).stdout
+        )

@@ -16,7 +16,9 @@ def test_info(shell):
     assert b"mean 2, NaN 1" in shell("imgpipe info in.npy").stdout
 
 
-@pytest.mark.parametrize(("width", "height", "dtype", "channels"), [(390, 390, "uint8", 1), (320, 240, "uint16", 1), (300, 200, "uint8", 3)])
+@pytest.mark.parametrize(
+    ("width", "height", "dtype", "channels"), [(390, 390, "uint8", 1), (320, 240, "uint16", 1), (300, 200, "uint8", 3)]
+)
 def test_info_guesses_a_raw_shape(shell, width, height, dtype, channels):
     scene = np.fromfile(ROOT / "samples" / "buildings.bin", "uint8").reshape(390, 390)[-height:, :width, None]
     (scene.astype(dtype) * (9 if dtype == "uint16" else 1) // np.arange(1, channels + 1)).astype(dtype).tofile("in.bin")
@@ -35,7 +37,15 @@ def test_compare_across_formats(shell):
     dump.tofile("dump.bin")
     facts = json.loads(shell("imgpipe compare golden.png dump.bin --json --diff diff.png", 1).stdout)
     assert (facts["differing"], facts["first"]["x"], facts["hint"]) == (2, 9, None)
-    assert facts["worst"] == {"frame": 0, "x": 11, "y": 10, "channel": 2, "a": golden[10, 11, 2], "b": dump[10, 11, 2], "difference": 5}
+    assert facts["worst"] == {
+        "frame": 0,
+        "x": 11,
+        "y": 10,
+        "channel": 2,
+        "a": golden[10, 11, 2],
+        "b": dump[10, 11, 2],
+        "difference": 5,
+    }
     assert facts["psnr"] == pytest.approx(10 * np.log10(255**2 * golden.size / 29))
     assert np.argwhere(np.asarray(Image.open("diff.png"))[..., 0] == 255).tolist() == [[8, 9], [10, 11]]
     shell("imgpipe compare golden.png dump.bin --tolerance 5")
@@ -47,7 +57,11 @@ def test_compare_across_formats(shell):
 
 @pytest.mark.parametrize(
     ("spoil", "words"),
-    [(lambda a: np.pad(a[1:-1, 1:-1], 1), "border"), (lambda a: np.roll(a, 1, 1), "one pixel right"), (lambda a: a.byteswap(), "--endian")],
+    [
+        (lambda a: np.pad(a[1:-1, 1:-1], 1), "border"),
+        (lambda a: np.roll(a, 1, 1), "one pixel right"),
+        (lambda a: a.byteswap(), "--endian"),
+    ],
 )
 def test_compare_hints(shell, spoil, words):
     golden = oracle.pixels((20, 30), "uint16")
@@ -56,7 +70,9 @@ def test_compare_hints(shell, spoil, words):
     assert words in shell("imgpipe compare a.npy b.npy", 1).stdout.decode()
 
 
-@pytest.mark.parametrize(("a", "b", "status"), [([np.nan], [np.nan], 0), ([np.nan], [0.0], 1), ([2**62], [2**62 + 1], 1)])
+@pytest.mark.parametrize(
+    ("a", "b", "status"), [([np.nan], [np.nan], 0), ([np.nan], [0.0], 1), ([2**62], [2**62 + 1], 1)]
+)
 def test_compare_misses_nothing(shell, a, b, status):
     np.save("a.npy", a)
     np.save("b.npy", b)

@@ -49,7 +49,9 @@ def test_files_as_people_save_them(text):
     assert from_file(text) == KERNEL
 
 
-@pytest.mark.parametrize("text", ["0,25;0,5;0,25", "0,25\n0,5\n0,25\n", "0.25\n0.5\n0.25", "[0.25 0.5\n 0.25]", "tap\n1/4\n1/2\n1/4"])
+@pytest.mark.parametrize(
+    "text", ["0,25;0,5;0,25", "0,25\n0,5\n0,25\n", "0.25\n0.5\n0.25", "[0.25 0.5\n 0.25]", "tap\n1/4\n1/2\n1/4"]
+)
 def test_one_row_settles_doubtful_separators(text):
     assert from_file(text, one_row=True) == [0.25, 0.5, 0.25]
 
@@ -81,12 +83,15 @@ def test_npy_is_never_unpickled():
         read_taps("k.npy", one_row=False)
 
 
-@given(arrays(np.int64, array_shapes(min_dims=2, max_dims=4, min_side=2, max_side=4)), st.sampled_from([str, repr, lambda a: str(a.tolist())]))
+@given(
+    arrays(np.int64, array_shapes(min_dims=2, max_dims=4, min_side=2, max_side=4)),
+    st.sampled_from([str, repr, lambda a: str(a.tolist())]),
+)
 def test_what_numpy_prints_reads_back(matrix, show):
     np.testing.assert_array_equal(parse_matrix(show(matrix)), matrix, strict=True)
 
 
-PIECES = [*"0129-+.,;/ \t\n[](){}\"e*#=|&\\x\u0663", "nan", "1e999", "Columns 1\n", "9" * 30]
+PIECES = [*'0129-+.,;/ \t\n[](){}"e*#=|&\\x\u0663', "nan", "1e999", "Columns 1\n", "9" * 30]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join) | st.text(max_size=20), st.booleans(), st.booleans())

@@ -34,8 +34,16 @@ def test_public_files_give_their_true_pixels(name):
 @pytest.mark.parametrize(
     ("ext", "dtype", "frames", "channels"),
     [
-        *[("png", dtype, frames, channels) for dtype in ("uint8", "uint16") for frames in (1, 3) for channels in (1, 2, 3, 4)],
-        *[("tif", dtype, 2, channels) for dtype, channels in (("int16", 1), ("float32", 3), ("uint32", 7), ("float16", 4))],
+        *[
+            ("png", dtype, frames, channels)
+            for dtype in ("uint8", "uint16")
+            for frames in (1, 3)
+            for channels in (1, 2, 3, 4)
+        ],
+        *[
+            ("tif", dtype, 2, channels)
+            for dtype, channels in (("int16", 1), ("float32", 3), ("uint32", 7), ("float16", 4))
+        ],
         ("pgm", "uint16", 1, 1),
         ("ppm", "uint8", 1, 3),
         ("pam", "uint8", 1, 4),
@@ -54,7 +62,10 @@ def test_writing_keeps_depth_channels_and_frames(shell, ext, dtype, frames, chan
 
 
 def test_another_decoder_reads_our_png_with_its_profile_and_resolution(shell):
-    pixels, profile = oracle.pixels((7, 9, 3), "uint8"), ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    pixels, profile = (
+        oracle.pixels((7, 9, 3), "uint8"),
+        ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(),
+    )
     Image.fromarray(pixels).save("in.tif", icc_profile=profile, dpi=(300, 150))
     shell("imgpipe convert in.tif -o same.png --compression 9 && imgpipe gray in.tif -o grey.png")
     with Image.open("same.png") as same, Image.open("grey.png") as grey:
@@ -83,15 +94,21 @@ def test_blur_beside_transparent_black_has_no_dark_halo(shell, device):
     pixels = np.zeros((8, 16, 4), "uint8")
     pixels[:, :8] = 255, 0, 0, 255
     Image.fromarray(pixels).save("in.png")
-    shell("imgpipe blur --sigma 2 in.png -o soft.png && imgpipe run 'laplacian --border valid | pad 1 0 0 0' in.png -o kept.png")
+    shell(
+        "imgpipe blur --sigma 2 in.png -o soft.png && imgpipe run 'laplacian --border valid | pad 1 0 0 0' in.png -o kept.png"
+    )
     soft = read("soft.png")[0]
     assert 0 < soft[4, 9, 3] < 128 and (soft[soft[..., 3] > 0][:, :3] == (255, 0, 0)).all()
-    np.testing.assert_array_equal(read("kept.png")[0, ..., 3], oracle.pad(pixels[1:-1, 1:-1, 3], (1, 0, 0, 0), "replicate"))
+    np.testing.assert_array_equal(
+        read("kept.png")[0, ..., 3], oracle.pad(pixels[1:-1, 1:-1, 3], (1, 0, 0, 0), "replicate")
+    )
 
 
 def test_tiff_rules():
     pytest.importorskip("imagecodecs")
-    tifffile.imwrite("alpha.tif", np.array([[[64, 32, 0, 128]]], "uint8"), photometric="rgb", extrasamples=["assocalpha"])
+    tifffile.imwrite(
+        "alpha.tif", np.array([[[64, 32, 0, 128]]], "uint8"), photometric="rgb", extrasamples=["assocalpha"]
+    )
     assert read("alpha.tif").ravel().tolist() == [128, 64, 0, 128]
     tifffile.imwrite("deep.tif", np.array([[1, 4095]], "uint16"), bitspersample=12)
     assert read("deep.tif").ravel().tolist() == [1, 4095]

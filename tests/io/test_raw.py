@@ -23,7 +23,12 @@ def test_every_raw_option_at_once(shell, layout, source):
 
 @pytest.mark.parametrize(
     ("length", "words"),
-    [(599, ["599", "600", "cut short"]), (1200, ["1200", "600", "--dtype uint16", "--frames 2", "--size 30x40"]), (1800, ["--channels 3"]), (640, ["--pitch 32", "--offset 40"])],
+    [
+        (599, ["599", "600", "cut short"]),
+        (1200, ["1200", "600", "--dtype uint16", "--frames 2", "--size 30x40"]),
+        (1800, ["--channels 3"]),
+        (640, ["--pitch 32", "--offset 40"]),
+    ],
 )
 @pytest.mark.parametrize("source", ["in.bin", "< <(cat in.bin)"])
 def test_a_wrong_length_gets_the_readings_that_fit(shell, length, words, source):
@@ -43,12 +48,24 @@ def test_a_picture_is_never_read_as_raw(shell):
 def test_a_sidecar_replaces_the_options_and_never_goes_stale(shell):
     pixels = oracle.pixels((5, 7, 3), "float32")
     np.save("in.npy", pixels)
-    shell("imgpipe convert in.npy -o out.bin --sidecar && imgpipe pad 1 0 0 0 in.npy -o out.bin && imgpipe crop 1 0 0 0 out.bin -o back.npy")
+    shell(
+        "imgpipe convert in.npy -o out.bin --sidecar && imgpipe pad 1 0 0 0 in.npy -o out.bin && imgpipe crop 1 0 0 0 out.bin -o back.npy"
+    )
     np.testing.assert_array_equal(np.load("back.npy"), pixels)
 
 
 def test_sidecar_version_1_opens_and_others_get_a_message(shell):
-    facts = {"format": "imgpipe-raw", "version": 1, "width": 2, "height": 1, "channels": 1, "frames": 1, "dtype": "uint16", "layout": "hwc", "endian": "big"}
+    facts = {
+        "format": "imgpipe-raw",
+        "version": 1,
+        "width": 2,
+        "height": 1,
+        "channels": 1,
+        "frames": 1,
+        "dtype": "uint16",
+        "layout": "hwc",
+        "endian": "big",
+    }
     Path("a.bin").write_bytes(b"\1\0\0\2")
     Path("a.bin.json").write_text(json.dumps(facts))
     assert shell("imgpipe sum a.bin").stdout == b"258\n"

@@ -28,7 +28,9 @@ def expected():
 
 
 def outputs():
-    return {path.name: path.read_bytes() for path in Path("out").glob("*") if not path.name.startswith(".imgpipe-record")}
+    return {
+        path.name: path.read_bytes() for path in Path("out").glob("*") if not path.name.startswith(".imgpipe-record")
+    }
 
 
 def redone(shell, command=COMMAND):
@@ -138,7 +140,9 @@ def test_a_cluster_survives_the_death_of_a_worker(shell, expected):
     pytest.importorskip("distributed")
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "in"}
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    processes = [subprocess.Popen(["dask", "scheduler", "--port", "0", "--scheduler-file", "../s.json", *loopback], **quiet)]
+    processes = [
+        subprocess.Popen(["dask", "scheduler", "--port", "0", "--scheduler-file", "../s.json", *loopback], **quiet)
+    ]
     try:
         wait_for(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
         address = json.loads(Path("s.json").read_text())["address"]

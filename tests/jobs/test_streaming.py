@@ -14,9 +14,19 @@ from tests import oracle
 
 @pytest.mark.parametrize(
     "chain",
-    ["sobel --border wrap", "blur --sigma 3 | normalize", "pad 3 3 400 1 --mode reflect", "cumsum", "sum --axis y", "sum", "pool --window 5x5 --stride 3"],
+    [
+        "sobel --border wrap",
+        "blur --sigma 3 | normalize",
+        "pad 3 3 400 1 --mode reflect",
+        "cumsum",
+        "sum --axis y",
+        "sum",
+        "pool --window 5x5 --stride 3",
+    ],
 )
-@pytest.mark.parametrize(("shape", "dtype"), [((2, 2, 330, 1100), "uint8"), ((1, 1, 700, 900), "float32"), ((1, 1, 1, 600_000), "float32")])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((2, 2, 330, 1100), "uint8"), ((1, 1, 700, 900), "float32"), ((1, 1, 1, 600_000), "float32")]
+)
 def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain, shape, dtype):
     chain = chain.replace("400 1", "0 0") if shape[2] == 1 else chain
     image = oracle.pixels(shape, dtype)
@@ -33,7 +43,12 @@ def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain,
 
 
 def test_each_frame_comes_out_before_the_next_goes_in(shell, device):
-    with subprocess.Popen("imgpipe add --with 1 --size 4x2 --frames all -q".split(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+    with subprocess.Popen(
+        ["imgpipe", "add", "--with", "1", "--size", "4x2", "--frames", "all", "-q"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+    ) as process:
         for value in range(3):
             process.stdin.write(bytes([value] * 8))
             assert process.stdout.read(8) == bytes([value + 1] * 8)
@@ -71,5 +86,7 @@ def test_more_than_2_to_the_32_pixels_in_a_file(shell):
     with open("in.bin", "wb") as file:
         file.seek(65_600 * 65_599 - 2)
         file.write(b"\5\7")
-    assert shell("imgpipe run 'crop 65597 0 65599 0 | conv --kernel 1,10,0' in.bin --size 65599x65600").stdout == bytes([50, 75])
+    assert shell("imgpipe run 'crop 65597 0 65599 0 | conv --kernel 1,10,0' in.bin --size 65599x65600").stdout == bytes(
+        [50, 75]
+    )
     os.unlink("in.bin")

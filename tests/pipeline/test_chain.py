@@ -39,7 +39,23 @@ def test_errors_name_the_stage(text, words):
         parse_chain(text)
 
 
-VALUES = ["0", "1", "-1", "2.5", "3x2", "1,2;3,4", "1e300", "1e-300", "nan", "valid", "wrap", "x", "int8", "''", "9" * 40]
+VALUES = [
+    "0",
+    "1",
+    "-1",
+    "2.5",
+    "3x2",
+    "1,2;3,4",
+    "1e300",
+    "1e-300",
+    "nan",
+    "valid",
+    "wrap",
+    "x",
+    "int8",
+    "''",
+    "9" * 40,
+]
 
 
 @st.composite
@@ -50,7 +66,10 @@ def stage_text(draw):
     return " ".join([stage.name, draw(st.sampled_from([stage.example, ""])), *options])
 
 
-@given(st.lists(stage_text(), min_size=1, max_size=3).map(" | ".join) | st.text("abs |'\"\\#\n-1", max_size=12), st.sampled_from(["uint8", "int64", "float32"]))
+@given(
+    st.lists(stage_text(), min_size=1, max_size=3).map(" | ".join) | st.text("abs |'\"\\#\n-1", max_size=12),
+    st.sampled_from(["uint8", "int64", "float32"]),
+)
 def test_any_chain_gives_a_result_or_a_clear_error(text, dtype):
     try:
         result = imgpipe.Pipeline(text)(np.arange(30, dtype=dtype).reshape(5, 6))

@@ -14,7 +14,9 @@ def inline(taps):
 def random_stage(random, values, exact):
     """A stage's text, what it makes of `values` (N, C, H, W), and by how much it can magnify an error."""
     border = random.choice(oracle.BORDERS[: 6 if min(values.shape[2:]) > 14 else 5])
-    kind = random.choice(["conv", "conv", "sobel", "pad", "crop", "pool", "add", "mul", "abs", "clamp" if exact else "blur"])
+    kind = random.choice(
+        ["conv", "conv", "sobel", "pad", "crop", "pool", "add", "mul", "abs", "clamp" if exact else "blur"]
+    )
     if kind == "conv":
         size = random.integers(1, 8, 2)
         taps = random.integers(-4, 5, size) if exact else random.uniform(-1, 1, size) / size.prod() * 3
@@ -23,7 +25,11 @@ def random_stage(random, values, exact):
         return text, oracle.correlate(values, taps, border, 3, (x, y)), np.abs(taps).sum()
     if kind == "sobel":
         x, y = (oracle.correlate(values, taps, border) for taps in (oracle.SOBEL, oracle.SOBEL.T))
-        return f"sobel --magnitude --norm {'l1' if exact else 'l2'} --border {border}", abs(x) + abs(y) if exact else np.hypot(x, y), 16
+        return (
+            f"sobel --magnitude --norm {'l1' if exact else 'l2'} --border {border}",
+            abs(x) + abs(y) if exact else np.hypot(x, y),
+            16,
+        )
     if kind == "blur":
         return f"blur --sigma 1.2 --border {border}", oracle.correlate(values, oracle.gaussian(1.2), border), 1
     if kind == "pool":
@@ -48,9 +54,16 @@ def random_stage(random, values, exact):
 @pytest.mark.parametrize("seed", range(60))
 def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, seed):
     random, exact = np.random.default_rng(seed), seed % 2 == 0
-    dtype = random.choice(["uint8", "uint8", "int8", "uint16", "int16"] + ([] if exact else ["int32", "float16", "float32", "float64"]))
+    dtype = random.choice(
+        ["uint8", "uint8", "int8", "uint16", "int16"] + ([] if exact else ["int32", "float16", "float32", "float64"])
+    )
     layout = random.choice(["nchw", "nhwc"])
-    shape = random.choice([1, 2]), random.choice([1, 1, 3, 5]), random.choice([1, 6, 33, 90]), random.choice([1, 7, 64, 300])
+    shape = (
+        random.choice([1, 2]),
+        random.choice([1, 1, 3, 5]),
+        random.choice([1, 6, 33, 90]),
+        random.choice([1, 7, 64, 300]),
+    )
     image = oracle.pixels(shape, dtype, seed)
     texts, values = [], image.astype(float)
     scale = np.abs(values).max() + 10

@@ -19,7 +19,9 @@ def test_every_border(device, border, size):
     oracle.assert_within(result, oracle.correlate(image, taps, border, 40), oracle.bound(image, taps))
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"]
+)
 @pytest.mark.parametrize("size", [(5, 5), (17, 19)])
 def test_every_type(device, dtype, size):
     image, taps = oracle.pixels((40, 272), dtype), fractions(*size)
@@ -60,7 +62,13 @@ def test_taps_stay_fractional_on_integer_pixels(device):
 @pytest.mark.parametrize("rounding", ["nearest", "half-up", "trunc", "floor"])
 @pytest.mark.parametrize(
     ("dtype", "size", "largest", "divisor"),
-    [("int8", 3, 3, 4), ("uint8", 15, 100, 250), ("uint8", 7, 10**6, 10**5), ("uint16", 5, 20_000, 65_536), ("int32", 3, 2**50, 2**51)],
+    [
+        ("int8", 3, 3, 4),
+        ("uint8", 15, 100, 250),
+        ("uint8", 7, 10**6, 10**5),
+        ("uint16", 5, 20_000, 65_536),
+        ("int32", 3, 2**50, 2**51),
+    ],
 )
 def test_integer_work_is_exact(device, rounding, dtype, size, largest, divisor):
     image = oracle.pixels((19, 37), dtype)
@@ -73,7 +81,12 @@ def test_integer_work_is_exact(device, rounding, dtype, size, largest, divisor):
 
 @pytest.mark.parametrize(
     "options",
-    [{"anchor": (0, 2)}, {"stride": (2, 3)}, {"dilation": (3, 2)}, {"stride": (2, 2), "dilation": (20, 1), "anchor": (3, 0)}],
+    [
+        {"anchor": (0, 2)},
+        {"stride": (2, 3)},
+        {"dilation": (3, 2)},
+        {"stride": (2, 2), "dilation": (20, 1), "anchor": (3, 0)},
+    ],
 )
 @pytest.mark.parametrize("size", [(3, 4), (7, 6)])
 def test_anchor_stride_and_dilation(device, options, size):
@@ -99,7 +112,13 @@ def test_a_bank_of_different_sizes(device):
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 @pytest.mark.parametrize(
     ("dtype", "channels", "kernels", "tap_type"),
-    [("uint8", 3, 5, "int8"), ("uint8", 16, 20, "int8"), ("float16", 32, 32, "float16"), ("float16", 4, 3, "float64"), ("float32", 5, 2, "float64")],
+    [
+        ("uint8", 3, 5, "int8"),
+        ("uint8", 16, 20, "int8"),
+        ("float16", 32, 32, "float16"),
+        ("float16", 4, 3, "float64"),
+        ("float32", 5, 2, "float64"),
+    ],
 )
 def test_a_layer_mixes_channels(device, layout, dtype, channels, kernels, tap_type):
     image, taps = oracle.pixels((2, channels, 21, 35), dtype), oracle.pixels((kernels, channels, 3, 3), tap_type)
@@ -109,7 +128,9 @@ def test_a_layer_mixes_channels(device, layout, dtype, channels, kernels, tap_ty
     if layout == "nhwc":
         image, expected, taps = (np.ascontiguousarray(np.moveaxis(each, 1, 3)) for each in (image, expected, taps))
         order = "krsc"
-    oracle.assert_within(imgpipe.conv(image, taps, layout=layout, kernel_layout=order, out_dtype="float32"), expected, error)
+    oracle.assert_within(
+        imgpipe.conv(image, taps, layout=layout, kernel_layout=order, out_dtype="float32"), expected, error
+    )
 
 
 @pytest.mark.parametrize("count", [1, 9, 101, 1025, 5000])
@@ -135,7 +156,9 @@ def test_a_zero_tail(device):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-@pytest.mark.parametrize(("size", "dtype"), [((5, 5), "float32"), ((1, 300), "float32"), ((40, 40), "float32"), ((3, 3), "float16")])
+@pytest.mark.parametrize(
+    ("size", "dtype"), [((5, 5), "float32"), ((1, 300), "float32"), ((40, 40), "float32"), ((3, 3), "float16")]
+)
 def test_a_value_that_is_not_finite_stays_in_its_window(device, poison, size, dtype):
     image, taps = oracle.pixels((90, 700), dtype), np.abs(fractions(*size))
     clean = oracle.correlate(image, taps)
@@ -148,7 +171,9 @@ def test_a_value_that_is_not_finite_stays_in_its_window(device, poison, size, dt
 @pytest.mark.parametrize("shape", [(3, 70_000), (70_000, 3), (70_000, 2, 2)])
 def test_long_sides_and_many_frames(device, shape):
     image = oracle.pixels(shape, "uint8")
-    expected = ndimage.correlate(image.astype(int), oracle.SOBEL.reshape((1,) * (image.ndim - 2) + (3, 3)), mode="constant")
+    expected = ndimage.correlate(
+        image.astype(int), oracle.SOBEL.reshape((1,) * (image.ndim - 2) + (3, 3)), mode="constant"
+    )
     np.testing.assert_array_equal(imgpipe.sobel(image, axis="x", layout="nhw", out_dtype="int16"), expected)
 
 

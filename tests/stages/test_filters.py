@@ -26,7 +26,9 @@ def test_flipped_sobel_and_the_laplacian_match_scipy(device):
     np.testing.assert_array_equal(imgpipe.laplacian(image), ndimage.laplace(image, mode="nearest"))
 
 
-@pytest.mark.parametrize(("operator", "smoothing"), [("sobel", (1, 2, 1)), ("scharr", (3, 10, 3)), ("prewitt", (1, 1, 1))])
+@pytest.mark.parametrize(
+    ("operator", "smoothing"), [("sobel", (1, 2, 1)), ("scharr", (3, 10, 3)), ("prewitt", (1, 1, 1))]
+)
 @pytest.mark.parametrize("norm", ["l1", "l2"])
 def test_magnitude(device, operator, smoothing, norm):
     image, taps = oracle.pixels((31, 45), "uint8"), np.outer(smoothing, (1, 0, -1))
@@ -57,8 +59,23 @@ def test_sharpen(device):
 
 
 def test_pool(device):
-    assert imgpipe.pool(np.arange(8), window=3, op="sum", anchor=2, border="zero").tolist() == [0, 1, 3, 6, 9, 12, 15, 18]
+    assert imgpipe.pool(np.arange(8), window=3, op="sum", anchor=2, border="zero").tolist() == [
+        0,
+        1,
+        3,
+        6,
+        9,
+        12,
+        15,
+        18,
+    ]
     image = oracle.pixels((12, 18), "uint8")
-    np.testing.assert_array_equal(imgpipe.pool(image, window="2x2", stride=2), np.rint(image.reshape(6, 2, 9, 2).mean((1, 3))))
-    np.testing.assert_array_equal(imgpipe.pool(image, window=(6, 6), stride=6, op="sum"), image.reshape(2, 6, 3, 6).sum((1, 3)))
-    np.testing.assert_array_equal(imgpipe.pool(image, window=(7, 5)), np.rint(oracle.correlate(image, np.ones((5, 7)), "replicate") / 35))
+    np.testing.assert_array_equal(
+        imgpipe.pool(image, window="2x2", stride=2), np.rint(image.reshape(6, 2, 9, 2).mean((1, 3)))
+    )
+    np.testing.assert_array_equal(
+        imgpipe.pool(image, window=(6, 6), stride=6, op="sum"), image.reshape(2, 6, 3, 6).sum((1, 3))
+    )
+    np.testing.assert_array_equal(
+        imgpipe.pool(image, window=(7, 5)), np.rint(oracle.correlate(image, np.ones((5, 7)), "replicate") / 35)
+    )

@@ -6,7 +6,9 @@ from tests import oracle
 
 
 @pytest.mark.parametrize("mode", oracle.NUMPY_MODES)
-@pytest.mark.parametrize(("shape", "widths"), [((2, 3), (7, 7, 7, 7)), ((1, 1), (2, 0, 0, 3)), ((67, 1301), (2, 5, 0, 70))])
+@pytest.mark.parametrize(
+    ("shape", "widths"), [((2, 3), (7, 7, 7, 7)), ((1, 1), (2, 0, 0, 3)), ((67, 1301), (2, 5, 0, 70))]
+)
 def test_pad_extends_as_numpy_does(device, mode, shape, widths):
     image = oracle.pixels(shape, "uint8")
     np.testing.assert_array_equal(imgpipe.pad(image, widths, mode=mode, value=9), oracle.pad(image, widths, mode, 9))

@@ -8,7 +8,12 @@ from tests import oracle
 def test_arithmetic_saturates(device):
     a, b = oracle.pixels((9, 13), "uint8", 1), oracle.pixels((9, 13), "uint8", 2) | 1
     wide = a.astype(float)
-    for function, expected in ((imgpipe.add, wide + b), (imgpipe.sub, wide - b), (imgpipe.mul, wide * b), (imgpipe.div, wide / b)):
+    for function, expected in (
+        (imgpipe.add, wide + b),
+        (imgpipe.sub, wide - b),
+        (imgpipe.mul, wide * b),
+        (imgpipe.div, wide / b),
+    ):
         np.testing.assert_array_equal(function(a, b), oracle.saturate(expected, "uint8"))
     np.testing.assert_array_equal(imgpipe.add(a, 10), oracle.saturate(wide + 10, "uint8"))
     assert imgpipe.abs(np.array([-128, -5, 7], "int8")).tolist() == [127, 5, 7]
@@ -26,22 +31,39 @@ def test_rows_columns_and_frames_broadcast(device):
 def test_division_by_zero(device):
     values = np.array([-3, 0, 3], "int16")
     assert imgpipe.div(values, 0).tolist() == [-32768, 0, 32767]
-    np.testing.assert_array_equal(imgpipe.div(values, np.zeros(3, "uint8"), out_dtype="float32"), [-np.inf, np.nan, np.inf])
+    np.testing.assert_array_equal(
+        imgpipe.div(values, np.zeros(3, "uint8"), out_dtype="float32"), [-np.inf, np.nan, np.inf]
+    )
 
 
 @pytest.mark.parametrize(
     ("rounding", "expected"),
-    [("nearest", [-2, 0, 0, 2, 2, 0]), ("half-up", [-1, 0, 1, 2, 3, 0]), ("trunc", [-1, 0, 0, 1, 2, 0]), ("floor", [-2, -1, 0, 1, 2, 0])],
+    [
+        ("nearest", [-2, 0, 0, 2, 2, 0]),
+        ("half-up", [-1, 0, 1, 2, 3, 0]),
+        ("trunc", [-1, 0, 0, 1, 2, 0]),
+        ("floor", [-2, -1, 0, 1, 2, 0]),
+    ],
 )
 def test_rounding(device, rounding, expected):
-    assert imgpipe.clamp(np.array([-1.5, -0.5, 0.5, 1.5, 2.5, 0.49999997], "float32"), to="int8", round=rounding).tolist() == expected
+    assert (
+        imgpipe.clamp(np.array([-1.5, -0.5, 0.5, 1.5, 2.5, 0.49999997], "float32"), to="int8", round=rounding).tolist()
+        == expected
+    )
 
 
 @pytest.mark.parametrize("to", ["uint8", "int16", "uint32", "int64", "uint64"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_clamp_saturates_and_takes_nan_as_zero(device, to, dtype):
     low, high = np.iinfo(to).min, np.iinfo(to).max
-    assert imgpipe.clamp(np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 7], dtype), to=to).tolist() == [0, high, low, high, low, 7]
+    assert imgpipe.clamp(np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 7], dtype), to=to).tolist() == [
+        0,
+        high,
+        low,
+        high,
+        low,
+        7,
+    ]
 
 
 def test_clamp_limits(device):
@@ -55,7 +77,9 @@ def test_gray_threshold_and_normalize(device):
     np.testing.assert_array_equal(imgpipe.threshold(rgb, level=100), (rgb > 100) * 255)
     frames = oracle.pixels((3, 300, 11), "uint16") // np.array([1, 7, 300], "uint16")[:, None, None]
     low, high = frames.min((1, 2), keepdims=True), frames.max((1, 2), keepdims=True)
-    np.testing.assert_array_equal(imgpipe.normalize(frames, layout="nhw"), np.rint((frames - low) * 255.0 / (high - low)))
+    np.testing.assert_array_equal(
+        imgpipe.normalize(frames, layout="nhw"), np.rint((frames - low) * 255.0 / (high - low))
+    )
     assert imgpipe.normalize(np.array([np.nan, 1, 2, 6, np.inf], "float32")).tolist() == [0, 0, 51, 255, 255]
     assert not imgpipe.normalize(np.full((2, 2), 9, "uint8")).any()
 
@@ -75,6 +99,9 @@ def test_sums_and_running_sums(device, dtype, shape):
         running = wide
         for each in axes:
             running = running.cumsum(each)
-        for result, expected in ((imgpipe.sum(image, axis=axis), wide.sum(axes, keepdims=True)), (imgpipe.cumsum(image, axis=axis), running)):
+        for result, expected in (
+            (imgpipe.sum(image, axis=axis), wide.sum(axes, keepdims=True)),
+            (imgpipe.cumsum(image, axis=axis), running),
+        ):
             assert result.dtype == wide.dtype
             np.testing.assert_allclose(result, expected, rtol=0, atol=1e-6)

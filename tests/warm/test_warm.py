@@ -52,10 +52,12 @@ def children(pid):
     return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
-@pytest.mark.skipif(not os.path.exists(f"/proc/self/task/{os.getpid()}/children"), reason="needs Linux's list of children")
+@pytest.mark.skipif(
+    not os.path.exists(f"/proc/self/task/{os.getpid()}/children"), reason="needs Linux's list of children"
+)
 @pytest.mark.parametrize(("victim", "status", "words"), [("group", 130, b"interrupted"), ("worker", 1, b"worker died")])
 def test_a_stopped_call_leaves_no_file(shell, victim, status, words):
-    command = "imgpipe warm -- imgpipe abs --size 300x400 --frames all -o out/a.bin".split()
+    command = ["imgpipe", "warm", "--", "imgpipe", "abs", "--size", "300x400", "--frames", "all", "-o", "out/a.bin"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as process:
         process.stdin.write(Path("in.bin").read_bytes())
         process.stdin.flush()

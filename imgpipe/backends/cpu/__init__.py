@@ -16,7 +16,7 @@ class Cpu:
         return contextlib.nullcontext(self)
 
     def strip_bytes(self) -> int:
-        return 3 << 20
+        return 8 << 20
 
     def grain(self, root: Node) -> tuple[int, int]:
         return tile_shape(root)[1:]

@@ -48,13 +48,19 @@ class ColumnBands:
         floats[:, :, :rows] = planes
         floats[:, :, rows:] = 0
         plane, channel, row, item = floats.strides
-        shifted = as_strided(floats, (count, needed, *self._shifts, width), (plane, row, channel, item * node.dilation[1], item * node.stride[1]))
+        shifted = as_strided(
+            floats,
+            (count, needed, *self._shifts, width),
+            (plane, row, channel, item * node.dilation[1], item * node.stride[1]),
+        )
         sums = np.empty((count, blocks, len(band), width), band.dtype)
 
         copies = self._shifts != (1, 1) or node.stride[1] > 1
         row_bytes = count * shifted[0, 0, ..., 0].size * self._columns * item
         group = min(max(_UNFOLDED_BYTES // row_bytes // step, 2 * self._span // step, 1), blocks) if copies else blocks
-        unfolded = np.empty((count, (group - 1) * step + self._span, *self._shifts, self._columns) if copies else 0, band.dtype)
+        unfolded = np.empty(
+            (count, (group - 1) * step + self._span, *self._shifts, self._columns) if copies else 0, band.dtype
+        )
         windows = self._windows(unfolded, group) if copies else self._windows(shifted, blocks)
         for first in range(0, blocks, group):
             some = min(group, blocks - first)
@@ -104,7 +110,11 @@ class RowBands:
             floats[..., :columns] = planes
             floats[..., columns:] = 0
         plane, row, item = floats.strides
-        windows = as_strided(floats, (count, 1, phases, lines, span), (plane, 0, step * item, row if height > 1 else phases * step * item, item))
+        windows = as_strided(
+            floats,
+            (count, 1, phases, lines, span),
+            (plane, 0, step * item, row if height > 1 else phases * step * item, item),
+        )
         sums = np.empty((count, kernels, lines, phases, block), self._band.dtype)
         most = max(_SMALL_PRODUCT // (span * block), 32)
         for first in range(0, lines, most):

@@ -80,7 +80,9 @@ def _direct(node: Correlate, dtype: DType, planes: Array) -> Array:
     taps = node.taps.astype(dtype)
     sums = np.zeros((len(planes), len(taps), height, width), dtype)
     for channel, row, column in np.ndindex(taps.shape[1:]):
-        shifted = planes[:, channel, None, row * node.dilation[0] :: node.stride[0], column * node.dilation[1] :: node.stride[1]]
+        shifted = planes[
+            :, channel, None, row * node.dilation[0] :: node.stride[0], column * node.dilation[1] :: node.stride[1]
+        ]
         sums += shifted[..., :height, :width] * taps[:, channel, row, column, None, None]
     return sums.astype(node.dtype, copy=False)
 
@@ -88,11 +90,24 @@ def _direct(node: Correlate, dtype: DType, planes: Array) -> Array:
 def _passes(taps: Array, node: Correlate) -> list[list[tuple[int, int]]]:
     """A kernel, or its two factors, as lists of (offset in a flattened plane, tap)."""
     pair = factors(taps) if min(taps.shape) > 1 else None
+    parts = [pair[0][:, None], pair[1][None, :]] if pair else [taps]
+    parts = [half for part in parts for half in _halves(part)]
     row_step, column_step = node.dilation[0] * node.inputs[0].shape.width, node.dilation[1]
     return [
-        sorted(((int(y * row_step + x * column_step), int(each[y, x])) for y, x in np.argwhere(each)), key=lambda term: -term[1])
-        for each in ([pair[0][:, None], pair[1][None, :]] if pair else [taps])
+        sorted(
+            ((int(y * row_step + x * column_step), int(each[y, x])) for y, x in np.argwhere(each)),
+            key=lambda term: -term[1],
+        )
+        for each in parts
     ]
+
+
+def _halves(line: Array) -> list[Array]:
+    """1,2,1 is 1,1 twice: two additions and no product."""
+    if line.size != 3 or not np.array_equal(line.ravel(), line.flat[0] * np.array([1, 2, 1])):
+        return [line]
+    pair = np.ones(np.minimum(line.shape, 2), line.dtype)
+    return [pair, pair * line.flat[0]]
 
 
 def _flat_sums(kernels: list[list[list[tuple[int, int]]]], node: Correlate, planes: Array) -> Array:

@@ -11,7 +11,7 @@ from imgpipe.graph import build
 from imgpipe.graph.nodes import Correlate, Map, Node, Source, Sweep, ordered, rewrite, sources
 from imgpipe.graph.regions import Box, Part, first_sweep, reach
 from imgpipe.graph.types import CHANNEL, FRAME, Array, X, Y
-from imgpipe.threads import for_each
+from imgpipe.parallel import for_each
 
 # Smaller tiles would fit the cache better, but spend more of their time in Python.
 _TILE_VALUES = 1 << 18
@@ -27,11 +27,12 @@ class Program(Protocol):
 def tile_shape(root: Node) -> tuple[int, int, int]:
     """Frames, rows and columns. Rows do not depend on the height, so every strip gets the tiles of its frame."""
     nodes = ordered(root)
-    area = max(_TILE_VALUES // max(node.shape.results * node.shape.channels for node in nodes), 1)
+    scale = 2 if max(node.dtype.itemsize for node in nodes) <= 2 else 1
+    area = max(scale * _TILE_VALUES // max(node.shape.results * node.shape.channels for node in nodes), 1)
     rows_reach, columns_reach = reach(root)
     height, width = root.shape[Y:]
     filters = any(isinstance(node, Correlate) for node in nodes)
-    widest = _TILE_COLUMNS if height > 1 and filters else area
+    widest = scale * _TILE_COLUMNS if height > 1 and filters else area
     columns = min(width, 1 << (max(widest, 4 * columns_reach) - 1).bit_length())
     rows = max(area // columns, 2 * rows_reach, 1)
     if filters:

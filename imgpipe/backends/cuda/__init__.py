@@ -26,11 +26,15 @@ def open_gpu() -> "Gpu":
 
             architecture = int(cupy.cuda.Device(number).compute_capability)
             if architecture < _OLDEST_ARCHITECTURE:
-                raise DeviceError(f"the GPU is sm_{architecture}, and sm_75 (Turing) or later is needed; use --device cpu")
+                raise DeviceError(
+                    f"the GPU is sm_{architecture}, and sm_75 (Turing) or later is needed; use --device cpu"
+                )
             try:
                 OPENED[number] = Gpu(number, architecture)
             except (RuntimeError, OSError) as error:
-                raise DeviceError(f"the GPU cannot be started ({_first_line(error)}); see nvidia-smi, or use --device cpu") from None
+                raise DeviceError(
+                    f"the GPU cannot be started ({_first_line(error)}); see nvidia-smi, or use --device cpu"
+                ) from None
         return OPENED[number]
 
 
@@ -38,7 +42,10 @@ def describe_gpus() -> list[str]:
     runtime = load_cupy().cuda.runtime
     open_gpu()
     cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
-    return [f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {card['totalGlobalMem'] / 2**30:.0f} GiB" for card in cards]
+    return [
+        f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {card['totalGlobalMem'] / 2**30:.0f} GiB"
+        for card in cards
+    ]
 
 
 def load_cupy() -> Any:
@@ -54,18 +61,26 @@ def load_cupy() -> Any:
         import cupy
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        raise DeviceError(f"CuPy {'is not installed' if missing else f'does not load ({_first_line(error)})'}; {install}") from None
+        raise DeviceError(
+            f"CuPy {'is not installed' if missing else f'does not load ({_first_line(error)})'}; {install}"
+        ) from None
     runtime = cupy.cuda.runtime
     try:
         runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
         if error.status == _NO_DEVICE:
-            raise DeviceError("the NVIDIA driver sees no device; check CUDA_VISIBLE_DEVICES, or use --device cpu") from None
+            raise DeviceError(
+                "the NVIDIA driver sees no device; check CUDA_VISIBLE_DEVICES, or use --device cpu"
+            ) from None
         if error.status != _INSUFFICIENT_DRIVER:
-            raise DeviceError(f"CUDA does not start ({_first_line(error)}); see nvidia-smi, or use --device cpu") from None
+            raise DeviceError(
+                f"CUDA does not start ({_first_line(error)}); see nvidia-smi, or use --device cpu"
+            ) from None
         if not (driver := runtime.driverGetVersion()):
             raise DeviceError("there is no NVIDIA driver; install one, or use --device cpu") from None
-        raise DeviceError(f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or install 'imgpipe[cuda12]' instead") from None
+        raise DeviceError(
+            f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or install 'imgpipe[cuda12]' instead"
+        ) from None
     return cupy
 
 

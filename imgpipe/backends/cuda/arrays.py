@@ -64,5 +64,8 @@ class _StreamHandle:
 
 @contextlib.contextmanager
 def foreign_stream(device: int, handle: int) -> Iterator[None]:
-    with cupy.cuda.Device(device), cupy.cuda.Stream.from_external(_StreamHandle(handle)) if handle else cupy.cuda.Stream.null:
+    with (
+        cupy.cuda.Device(device),
+        cupy.cuda.Stream.from_external(_StreamHandle(handle)) if handle else cupy.cuda.Stream.null,
+    ):
         yield

@@ -19,8 +19,8 @@ from imgpipe.graph.nodes import Node, sources
 from imgpipe.graph.regions import Part, first_sweep
 from imgpipe.graph.types import FRAME, Array, DType, Shape, X, Y
 
-# Pinning costs half a second a GiB, so strips stay small.
-STRIP_BYTES = 4 << 20
+# Pinning costs half a second a GiB, while each strip costs a dozen turns at Python's lock.
+STRIP_BYTES = 32 << 20
 
 
 class Gpu:
@@ -28,7 +28,9 @@ class Gpu:
 
     def __init__(self, number: int, architecture: int) -> None:
         self._number = number
-        self.tensor_cores = architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
+        self.tensor_cores = (
+            architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
+        )
         self._programs: ProgramCache[dict[Any, Program]] = ProgramCache(lambda root: {})
         self._planning = threading.Lock()
         # One slot for each thread at work. Making the first starts CUDA.
@@ -50,7 +52,11 @@ class Gpu:
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator["_Slot"]:
-        with cupy.cuda.Device(self._number):
+        with (
+            cupy.cuda.Device(self._number)
+            if cupy.cuda.runtime.getDevice() != self._number
+            else contextlib.nullcontext()
+        ):
             try:
                 slot = self._ring.get_nowait()
             except queue.Empty:
@@ -75,12 +81,20 @@ class _Slot:
     def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
         size, index = shape.size * dtype.itemsize, len(self._lent)
         if index == len(self._pinned) or len(self._pinned[index]) < size:
-            self._pinned[index : index + 1] = [np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8)]
-        self._lent.append(layouts.five_axes(self._pinned[index][:size].view(dtype).reshape(layouts.from_shape(shape, layout)), layout))
+            # Not from CuPy's pool, which rounds up to a power of two.
+            memory = cupy.cuda.PinnedMemory(size + size // 16)
+            self._pinned[index : index + 1] = [np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8)]
+        self._lent.append(
+            layouts.five_axes(self._pinned[index][:size].view(dtype).reshape(layouts.from_shape(shape, layout)), layout)
+        )
         return self._lent[-1]
 
     def _staged(self, array: Array) -> Array:
-        return array if any(array is lent for lent in self._lent) else self.empty(Shape(*array.shape), array.dtype, layouts.memory_order(array))
+        return (
+            array
+            if any(array is lent for lent in self._lent)
+            else self.empty(Shape(*array.shape), array.dtype, layouts.memory_order(array))
+        )
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
         if any(array.dtype.hasobject for array in (*inputs, out)):  # carries of 128-bit sums have no form to copy

@@ -31,12 +31,18 @@ class Ref(NamedTuple):
     """Of the buffer itself, from 16 bytes."""
 
     def rows_aligned(self, multiple: int, lanes: int) -> bool:
-        steps = [stride for axis, stride in enumerate(self.strides[:X]) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]
+        steps = [
+            stride
+            for axis, stride in enumerate(self.strides[:X])
+            if self.shape[axis] > (lanes if axis == CHANNEL else 1)
+        ]
         return not any(each % multiple for each in (self.misalignment + self.offset, *steps))
 
     def part(self, axis: int, start: int, count: int, step: int = 1) -> "Ref":
         strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
-        return self._replace(offset=self.offset + start * self.strides[axis], shape=self.shape.resized(axis, count), strides=strides)
+        return self._replace(
+            offset=self.offset + start * self.strides[axis], shape=self.shape.resized(axis, count), strides=strides
+        )
 
     def broadcast(self, shape: Shape) -> "Ref":
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
@@ -135,7 +141,9 @@ class Arguments:
         self.pack("10q", *ref.shape, *ref.broadcast(ref.shape).strides[:X], ref.strides[X])
 
     def border(self, extend: Extend | None, frame: Shape, dtype: DType) -> None:
-        top, left, mode, fill = (extend.top, extend.left, extend.mode, extend.value) if extend else (0, 0, "constant", 0)
+        top, left, mode, fill = (
+            (extend.top, extend.left, extend.mode, extend.value) if extend else (0, 0, "constant", 0)
+        )
         self.pack("5q", top, left, frame.height, frame.width, MODES.index(mode))
         self.add_bytes(value_bytes(fill, dtype), 16)
 
@@ -144,14 +152,28 @@ class Arguments:
         self.view(source)
         self.view(out)
         tiles = out.shape.frames
-        for count in (ceil_div(out.shape.width, width), ceil_div(out.shape.height, height), planes, source.shape.results):
+        for count in (
+            ceil_div(out.shape.width, width),
+            ceil_div(out.shape.height, height),
+            planes,
+            source.shape.results,
+        ):
             shift = (count - 1).bit_length()
             self.pack("4I", count, (((1 << shift) - count) << 32) // count + 1, shift, 0)
             tiles *= count
         self.pack("2i", height, width)
         return tiles
 
-    def launch(self, file: str, definitions: str, call: str, blocks: int, threads: int, shared_bytes: int = 0, resident: int = 1) -> Launch:
+    def launch(
+        self,
+        file: str,
+        definitions: str,
+        call: str,
+        blocks: int,
+        threads: int,
+        shared_bytes: int = 0,
+        resident: int = 1,
+    ) -> Launch:
         """`definitions` complete the template in `file`; `resident` blocks should fit on a multiprocessor together."""
         entry = f'extern "C" __global__ void __launch_bounds__({threads}, {resident}) {ENTRY}(const __grid_constant__ Args args)'
         source = f"{kernel_text(file)}\n{definitions}\nstatic_assert(sizeof(Args) == {len(self._data)});\n{entry} {{ {call}(args); }}\n"
@@ -168,7 +190,11 @@ def config(name: str, types: Mapping[str, str], constants: Mapping[str, int], me
 def kernel_text(file: str) -> str:
     """With its headers joined in, since CuPy's disk cache would not notice a change to one."""
     package = imgpipe.__path__[0]
-    folder = next(path for path in (os.path.join(package, "kernels"), os.path.join(package, "..", "kernels")) if os.path.isdir(path))
+    folder = next(
+        path
+        for path in (os.path.join(package, "kernels"), os.path.join(package, "..", "kernels"))
+        if os.path.isdir(path)
+    )
     seen: set[str] = set()
 
     def joined(name: str) -> str:

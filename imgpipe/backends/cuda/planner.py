@@ -45,7 +45,10 @@ class _Planner:
             for inner in node.inputs:
                 self._users[inner].add(node)
         given = zip([*sources(root), root], placements, strict=True)
-        *inputs, self._out = (Ref(slot, 0, node.shape, strides, node.dtype, address) for slot, (node, (strides, address)) in enumerate(given))
+        *inputs, self._out = (
+            Ref(slot, 0, node.shape, strides, node.dtype, address)
+            for slot, (node, (strides, address)) in enumerate(given)
+        )
         self._refs: dict[Node, Ref] = dict(zip(sources(root), inputs, strict=True))
         self._first_buffer = len(placements)
         self._buffers: list[bytes | int] = []
@@ -54,7 +57,11 @@ class _Planner:
 
     def plan(self) -> Plan:
         blocks = [self._deliver(self._order[-1], self._out, alone=True)]
-        blocks += [self._compute(node, self._refs[node]) for node in reversed(self._order) if node in self._refs and not _is_view(node)]
+        blocks += [
+            self._compute(node, self._refs[node])
+            for node in reversed(self._order)
+            if node in self._refs and not _is_view(node)
+        ]
         return Plan([kernel for block in reversed(blocks) for kernel in block], self._buffers)
 
     def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref:
@@ -72,12 +79,16 @@ class _Planner:
     def ref(self, node: Node, interleaved: bool | None = None) -> Ref:
         if node not in self._refs:
             if isinstance(node, Pick):
-                self._refs[node] = self.ref(node.inputs[0]).part(node.axis, node.start, node.shape[node.axis], node.step)
+                self._refs[node] = self.ref(node.inputs[0]).part(
+                    node.axis, node.start, node.shape[node.axis], node.step
+                )
             elif isinstance(node, Extend) and node.only_crops:
                 rows = self.ref(node.inputs[0]).part(Y, -node.top, node.shape.height)
                 self._refs[node] = rows.part(X, -node.left, node.shape.width)
             else:
-                self._refs[node] = self.temporary(node.shape, node.dtype, self._interleaved if interleaved is None else interleaved)
+                self._refs[node] = self.temporary(
+                    node.shape, node.dtype, self._interleaved if interleaved is None else interleaved
+                )
         return self._refs[node]
 
     def _deliver(self, node: Node, out: Ref, alone: bool) -> list[Kernel]:
@@ -99,7 +110,9 @@ class _Planner:
             return [*sweep.launches(node, self.ref(node.inputs[0]), out, self)]
         if isinstance(node, Extend):
             lanes = self._lanes(out, pad.MOST_LANES)
-            return self._tiled(node.inputs[0], out, lanes, lanes, lambda source, target: pad.launch(node, source, target, lanes))
+            return self._tiled(
+                node.inputs[0], out, lanes, lanes, lambda source, target: pad.launch(node, source, target, lanes)
+            )
         expression = pointwise.gather(node, self._users, self._position)
         if expression.head is None:
             return [Code(self.ref).elementwise(expression, out)]
@@ -118,7 +131,9 @@ class _Planner:
         interleaved = out.has_lanes(channels) or (self._interleaved and not out.has_lanes(1))
         return channels if interleaved and channels <= most else 1
 
-    def _tiled(self, node: Node, out: Ref, in_lanes: int, out_lanes: int, launch: Callable[[Ref, Ref], Kernel]) -> list[Kernel]:
+    def _tiled(
+        self, node: Node, out: Ref, in_lanes: int, out_lanes: int, launch: Callable[[Ref, Ref], Kernel]
+    ) -> list[Kernel]:
         """Tiles need rows that are runs of memory. Arrays with other strides go through a copy."""
         given = self.ref(node, in_lanes > 1)
         source = given if given.has_lanes(in_lanes) else self.temporary(given.shape, given.dtype, in_lanes > 1)
@@ -130,7 +145,13 @@ class _Planner:
     def _filter(self, last: Pass, out: Ref) -> list[Kernel]:
         lanes = self._lanes(out, stencil.MOST_LANES)
         if design := self._tensor_design(last, lanes):
-            return self._tiled(last.source, out, design.in_lanes, design.out_lanes, lambda source, target: tensor.launch(last, design, source, target, self))
+            return self._tiled(
+                last.source,
+                out,
+                design.in_lanes,
+                design.out_lanes,
+                lambda source, target: tensor.launch(last, design, source, target, self),
+            )
         if spectral.suits(last):
             return [spectral.launch(last, self.ref(last.source), out, self)]
         if not stencil.suits(last) or not stencil.fits([last], lanes):
@@ -138,7 +159,13 @@ class _Planner:
         passes = [last]
         while len(passes) < MOST_PASSES and (earlier := self._earlier(passes, lanes)):
             passes.insert(0, earlier)
-        return self._tiled(passes[0].source, out, lanes, lanes, lambda source, target: stencil.launch(passes, source, target, lanes, self))
+        return self._tiled(
+            passes[0].source,
+            out,
+            lanes,
+            lanes,
+            lambda source, target: stencil.launch(passes, source, target, lanes, self),
+        )
 
     def _tensor_design(self, one: Pass, lanes: int) -> tensor.Design | None:
         return tensor.design_for(one, lanes) if self._tensor_cores else None
@@ -162,7 +189,9 @@ class _Planner:
         small = sum(len(each.members) for each in expressions) <= pointwise.MOST_OPERATIONS
         small &= sum(len(each.operands) for each in expressions) <= pointwise.MOST_OPERANDS
         single = len(one.taps) == 1 or one.epilogue.combines
-        suits = small and single and stencil.suits(one) and not spectral.suits(one) and not self._tensor_design(one, lanes)
+        suits = (
+            small and single and stencil.suits(one) and not spectral.suits(one) and not self._tensor_design(one, lanes)
+        )
         return one if suits and stencil.worth_fusing([one, *passes], lanes) else None
 
 

@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Elementwise, Ref, c_type, carrier, item_size, kernel_text, value_bytes
+from imgpipe.backends.cuda.launch import (
+    Arguments,
+    Elementwise,
+    Ref,
+    c_type,
+    carrier,
+    item_size,
+    kernel_text,
+    value_bytes,
+)
 from imgpipe.graph.nodes import Correlate, Map, Node, Pick, Scalar
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.types import FLOAT16, FLOAT32, INT64, INT128, RESULT, DType
@@ -75,7 +84,10 @@ def _picks_of(node: Node, users: Users) -> set[Node]:
     if not isinstance(node, Correlate) or node.mixes or len(node.taps) > MOST_COMBINED_KERNELS:
         return set()
     count, results = len(node.taps), node.inputs[0].shape.results
-    whole = (isinstance(pick, Pick) and pick.axis == RESULT and pick.step == count and pick.shape.results == results for pick in users[node])
+    whole = (
+        isinstance(pick, Pick) and pick.axis == RESULT and pick.step == count and pick.shape.results == results
+        for pick in users[node]
+    )
     return users[node] if all(whole) else set()
 
 
@@ -89,8 +101,12 @@ class Code:
 
     def finish(self, expression: Expression, sum_type: DType, out: DType) -> tuple[DType, str]:
         """The `finish` function that templates call on each sum, and the type that it gives for saturating to `out`."""
-        value_type, body = self._body(expression, out, "given.scalars[{}]", "given.operands[{}].template nearest<{}>(at)")
-        signature = f"{c_type(value_type)} finish(const {c_type(sum_type)}* sums, const Given& given, const Position& at)"
+        value_type, body = self._body(
+            expression, out, "given.scalars[{}]", "given.operands[{}].template nearest<{}>(at)"
+        )
+        signature = (
+            f"{c_type(value_type)} finish(const {c_type(sum_type)}* sums, const Given& given, const Position& at)"
+        )
         return value_type, f"template <class Given> static DEVICE {signature} {{\n        {body}\n    }}"
 
     def member(self) -> str:
@@ -159,7 +175,12 @@ def _computing_type(node: Map) -> DType:
 def copy(source: Ref, out: Ref) -> Elementwise:
     bits = carrier(out.dtype)
     assert item_size(source.dtype) == item_size(out.dtype)
-    return Elementwise(_namespaced(f"DEVICE {bits} apply({bits} operand) {{ return operand; }}"), (source.broadcast(out.shape),), (), out)
+    return Elementwise(
+        _namespaced(f"DEVICE {bits} apply({bits} operand) {{ return operand; }}"),
+        (source.broadcast(out.shape),),
+        (),
+        out,
+    )
 
 
 def flattened(refs: list[Ref]) -> tuple[tuple[int, ...], list[tuple[int, ...]], int]:

@@ -12,7 +12,7 @@ from imgpipe.backends.cuda import pointwise
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, item_size
 from imgpipe.backends.cuda.planner import Plan
-from imgpipe.threads import core_count, for_each
+from imgpipe.parallel import core_count, for_each
 
 # Takes the memory of every slot.
 _Step = Callable[[list[Any]], None]
@@ -25,7 +25,9 @@ _put_address = struct.Struct("<Q").pack_into
 class Program:
     def __init__(self, plan: Plan, given: int) -> None:
         """The caller passes `given` arrays. A temporary lives only from its first kernel to its last."""
-        self._buffers = [resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers]
+        self._buffers = [
+            resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers
+        ]
         sizes = {given + index: each for index, each in enumerate(plan.buffers) if isinstance(each, int)}
         last = {slot: index for index, kernel in enumerate(plan.kernels) for slot in kernel.slots if slot in sizes}
         self._steps = []
@@ -34,7 +36,9 @@ class Program:
         for index, kernel in enumerate(plan.kernels):
             new = [(slot, sizes.pop(slot)) for slot in kernel.slots if slot in sizes]
             spent = [slot for slot in kernel.slots if last.get(slot) == index]
-            self._steps.append((new, _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel), spent))
+            self._steps.append(
+                (new, _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel), spent)
+            )
 
     def run(self, arrays: Sequence[Any]) -> None:
         memory = [array.data for array in arrays] + self._buffers
@@ -77,7 +81,9 @@ def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, pack:
     """`sizes` are those of the operands' items and, last, the output's. Each element is a pack of such items."""
     names = [f"operand{index}" for index in range(len(sizes) - 1)]
     words = [f"word{index}" for index in range(scalars)]
-    parameters = [f"{_CARRIERS[size * pack]} {name}" for size, name in zip(sizes, names, strict=False)] + [f"uint64 {word}" for word in words]
+    parameters = [f"{_CARRIERS[size * pack]} {name}" for size, name in zip(sizes, names, strict=False)] + [
+        f"uint64 {word}" for word in words
+    ]
     packs = [f"imgpipe::Pack<{size}, {pack}>" for size in sizes]
     items = [f"imgpipe::bit_cast<{each}>({name}).items[j]" for each, name in zip(packs, names, strict=False)]
     operation = f"""{packs[-1]} results;
@@ -85,7 +91,9 @@ def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, pack:
         for (int j = 0; j < {pack}; j++) results.items[j] = imgpipe::apply({", ".join(items + words)});
         imgpipe::assign_bits(out, results)"""
     out = f"{_CARRIERS[sizes[-1] * pack]} out"
-    return cupy.ElementwiseKernel(", ".join(parameters), out, operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS)
+    return cupy.ElementwiseKernel(
+        ", ".join(parameters), out, operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS
+    )
 
 
 def _elementwise_step(work: Elementwise) -> _Step:
@@ -94,10 +102,15 @@ def _elementwise_step(work: Elementwise) -> _Step:
     sizes = tuple(item_size(ref.dtype) for ref in refs)
     kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
     scalars = list(map(np.uint64, work.scalars))
-    views = [(ref.slot, ref.offset, np.dtype(_CARRIERS[size * pack]), each) for ref, size, each in zip(refs, sizes, strides, strict=True)]
+    views = [
+        (ref.slot, ref.offset, np.dtype(_CARRIERS[size * pack]), each)
+        for ref, size, each in zip(refs, sizes, strides, strict=True)
+    ]
 
     def step(memory: list[Any]) -> None:
-        *operands, out = (cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views)
+        *operands, out = (
+            cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views
+        )
         kernel(*operands, *scalars, out)
 
     return step

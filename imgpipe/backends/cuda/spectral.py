@@ -32,6 +32,10 @@ def launch(one: Pass, source: Ref, out: Ref, memory: Memory) -> Launch:
     arguments.pack("q", len(taps))
     _, finish = code.finish(one.epilogue, FLOAT32, out.dtype)
     code.pack(arguments)
-    definitions = config("Config", {"In": c_type(source.dtype), "Out": c_type(out.dtype)}, {"PARTITIONED": len(partitions) > 1}, finish)
+    definitions = config(
+        "Config", {"In": c_type(source.dtype), "Out": c_type(out.dtype)}, {"PARTITIONED": len(partitions) > 1}, finish
+    )
     definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"
-    return arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, 8 * (POINTS + _THREADS), 2)
+    return arguments.launch(
+        "spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, 8 * (POINTS + _THREADS), 2
+    )

@@ -4,7 +4,18 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, ceil_div, config, item_size, round_up, value_bytes
+from imgpipe.backends.cuda.launch import (
+    Arguments,
+    Launch,
+    Ref,
+    balanced,
+    c_type,
+    ceil_div,
+    config,
+    item_size,
+    round_up,
+    value_bytes,
+)
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.work import Memory, Pass
 from imgpipe.graph.types import DType
@@ -13,6 +24,7 @@ MOST_LANES = 4
 # Long chains have small tiles, which fewer threads may fill better.
 THREADS = (128, 96)
 RESIDENT_THREADS = 640
+RESIDENT_NARROW_BLOCKS = 8
 # What the first pass of a tile computes: rows, and values in a row.
 TILES = (*itertools.product((16, 32, 40, 64), (128, 240, 256)), (16, 512), (32, 512), (40, 512))
 SIGNAL_TILES = ((1, 2560), (1, 5120), (1, 512))
@@ -27,6 +39,8 @@ _TAP_ARGUMENT_BYTES = 1600
 _SETUP_COST = 400
 # The instructions that would run while an intermediate value goes to memory and back.
 _TRIP_COST = 25
+# With more for each thread, too few fit on a multiprocessor to keep it busy.
+_SHARED_BYTES_EACH = 360
 _STRAIGHT, _STAGED, _SHIFTED = range(3)
 
 
@@ -57,7 +71,10 @@ class Layout(NamedTuple):
 
 
 def suits(one: Pass) -> bool:
-    narrow = max(map(item_size, (one.sum_type, one.source.dtype, one.epilogue.root.dtype, held_type(one.epilogue.root)))) <= 8
+    narrow = (
+        max(map(item_size, (one.sum_type, one.source.dtype, one.epilogue.root.dtype, held_type(one.epilogue.root))))
+        <= 8
+    )
     return narrow and not one.filter.mixes and one.filter.stride == (1, 1) and max(one.filter.dilation) <= 16
 
 
@@ -71,7 +88,11 @@ def _outputs(one: Pass) -> int:
 
 
 def _types(passes: Sequence[Pass]) -> list[DType]:
-    return [passes[0].source.dtype, *(held_type(one.epilogue.root) for one in passes[:-1]), passes[-1].epilogue.root.dtype]
+    return [
+        passes[0].source.dtype,
+        *(held_type(one.epilogue.root) for one in passes[:-1]),
+        passes[-1].epilogue.root.dtype,
+    ]
 
 
 def _is_signal(passes: Sequence[Pass]) -> bool:
@@ -84,7 +105,13 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
     if max(in_size, out_size, item_size(one.sum_type)) == 8:
         return Patch(1 if signal else 4, 4)
     if rows == 1:
-        return Patch(1, 20) if columns > 16 else Patch(1, 4) if signal else Patch(2, 8 if out_size == 1 else 12 if in_size == out_size == 4 else 4)
+        return (
+            Patch(1, 20)
+            if columns > 16
+            else Patch(1, 4)
+            if signal
+            else Patch(2, 8 if out_size == 1 else 12 if in_size == out_size == 4 else 4)
+        )
     if in_size == 4:
         return Patch(2, 8) if out_size == 1 and _together(one) > 1 else Patch(8 // min(_together(one), 2), 4)
     if out_size == 4:
@@ -94,7 +121,9 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
 
 def _patches(passes: Sequence[Pass]) -> list[Patch]:
     sizes = [item_size(dtype) for dtype in _types(passes)]
-    return [patch_for(one, *pair, _is_signal(passes)) for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)]
+    return [
+        patch_for(one, *pair, _is_signal(passes)) for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)
+    ]
 
 
 def _is_gradient_pair(one: Pass) -> bool:
@@ -141,18 +170,25 @@ def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int,
     needs = [*lengths[:-1], lengths[-1] * _outputs(passes[-1]) * (access.store != _STRAIGHT)]
     # Only neighbouring buffers are in use together.
     even, odd = max(needs[::2]), max(needs[1::2])
-    return Layout(height, width, patches, pitches, lengths, [index % 2 * even for index in range(len(sizes))], even + odd)
+    return Layout(
+        height, width, patches, pitches, lengths, [index % 2 * even for index in range(len(sizes))], even + odd
+    )
 
 
 def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, width: int) -> float:
     """Instructions for each value of a frame of this width. Threads that idle count too."""
     columns = balanced(width, layout.width, 16)
     rim_rows, rim_columns = _extra(passes)
-    total = _SETUP_COST * len(passes) * threads + (layout.height + rim_rows) * (columns + rim_columns) * lanes * item_size(passes[0].source.dtype)
+    total = _SETUP_COST * len(passes) * threads + (layout.height + rim_rows) * (
+        columns + rim_columns
+    ) * lanes * item_size(passes[0].source.dtype)
     for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
-        count = ceil_div(layout.height + extra_rows, patch.height) * ceil_div((columns + extra_columns) * lanes, patch.run)
+        count = ceil_div(layout.height + extra_rows, patch.height) * ceil_div(
+            (columns + extra_columns) * lanes, patch.run
+        )
         total += (round_up(count, threads) + count) // 2 * patch.height * patch.run * (one.taps.size + 4)
+    total *= max(layout.shared_bytes / threads / _SHARED_BYTES_EACH, 1) ** 0.5
     return total * ceil_div(width, columns) / (layout.height * width * lanes)
 
 
@@ -162,7 +198,11 @@ def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[fl
     for tiles, room in ((usual, PREFERRED_SHARED_BYTES), (usual + _SMALL_TILES, _MOST_SHARED_BYTES)):
         layouts = [layout for tile in tiles if (layout := _layout(passes, lanes, access, tile)).shared_bytes <= room]
         if layouts:
-            return min((_cost(passes, lanes, layout, threads, passes[-1].filter.shape.width), layout, threads) for layout in layouts for threads in (THREADS if len(passes) > 2 else THREADS[:1]))
+            return min(
+                (_cost(passes, lanes, layout, threads, passes[-1].filter.shape.width), layout, threads)
+                for layout in layouts
+                for threads in (THREADS if len(passes) > 2 else THREADS[:1])
+            )
     return None
 
 
@@ -183,7 +223,9 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
     _, layout, threads = best
     arguments = Arguments()
     height = balanced(out.shape.height, layout.height, layout.patches[-1].height)
-    blocks = arguments.tiling(source, out, out.shape.channels // lanes, height, balanced(out.shape.width, layout.width, 16))
+    blocks = arguments.tiling(
+        source, out, out.shape.channels // lanes, height, balanced(out.shape.width, layout.width, 16)
+    )
     for one, dtype in zip(passes, types, strict=False):
         arguments.border(one.extend, one.source.shape, dtype)
     members, definitions, room = [f"Tiling tiling; Border borders[{len(passes)}];"], [], _TAP_ARGUMENT_BYTES
@@ -200,7 +242,9 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
         rows, columns = one.taps.shape[2:]
         each_tap = patch.height * patch.run * _together(one)
         budget = UNROLLED if len(passes) <= 2 else UNROLLED * 2 // 3
-        block_columns = columns if columns < 2 * _BLOCK_COLUMNS or (rows == 1 and columns * each_tap <= budget) else _BLOCK_COLUMNS
+        block_columns = (
+            columns if columns < 2 * _BLOCK_COLUMNS or (rows == 1 and columns * each_tap <= budget) else _BLOCK_COLUMNS
+        )
         extra_rows, extra_columns = _extra(passes[index:])
         constants = {
             "KERNELS": _together(one),
@@ -223,8 +267,17 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
             "IN_OFFSET": layout.offsets[index],
         }
         aliases = {"In": types[index], "Sum": one.sum_type, "Value": value_type, "Out": types[index + 1]}
-        taps_function = f"template <class Args> static DEVICE const Sum* taps(const Args& args) {{ return args.taps{index}; }}"
-        definitions.append(config(f"Pass{index}", {name: c_type(dtype) for name, dtype in aliases.items()}, constants, f"{taps_function}\n    {finish}"))
+        taps_function = (
+            f"template <class Args> static DEVICE const Sum* taps(const Args& args) {{ return args.taps{index}; }}"
+        )
+        definitions.append(
+            config(
+                f"Pass{index}",
+                {name: c_type(dtype) for name, dtype in aliases.items()},
+                constants,
+                f"{taps_function}\n    {finish}",
+            )
+        )
     code.pack(arguments)
     constants = {
         "THREADS": threads,
@@ -238,4 +291,5 @@ def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Me
     }
     definitions += [config("Config", {}, constants), f"struct Args {{ {' '.join(members)} {code.member()} }};"]
     call = f"stencil<Config, {', '.join(f'Pass{index}' for index in range(len(passes)))}>"
-    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, threads, layout.shared_bytes, RESIDENT_THREADS // threads)
+    resident = RESIDENT_THREADS // threads if threads == THREADS[0] else RESIDENT_NARROW_BLOCKS
+    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, threads, layout.shared_bytes, resident)

@@ -25,7 +25,13 @@ def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]
         types = {"Op": node.op.title(), "In": c_type(lines.dtype), "Total": c_type(total), "Out": c_type(result.dtype)}
         definitions = config("Config", types, {"THREADS": _THREADS, "AXIS": node.axis, "RUNNING": running})
         teams = lines.shape.resized(node.axis, ceil_div(lines.shape[node.axis], segment)).size
-        return arguments.launch("sweep.cu", definitions, "sweep<Config>", ceil_div(teams * (32 if node.axis == X else 1), _THREADS), _THREADS)
+        return arguments.launch(
+            "sweep.cu",
+            definitions,
+            "sweep<Config>",
+            ceil_div(teams * (32 if node.axis == X else 1), _THREADS),
+            _THREADS,
+        )
 
     def level(lines: Ref, result: Ref) -> list[Launch]:
         segments = ceil_div(lines.shape[node.axis], segment)

@@ -66,7 +66,9 @@ def design_for(one: Pass, lanes: int) -> Design | None:
     if limbs is None:
         return None
     in_lanes, out_lanes = (channels, kernels) if node.mixes else (lanes, lanes)
-    designs = [_design(one, limbs, patches, in_lanes, out_lanes, *tile) for tile in (PATCH_TILES if patches else LAYER_TILES)]
+    designs = [
+        _design(one, limbs, patches, in_lanes, out_lanes, *tile) for tile in (PATCH_TILES if patches else LAYER_TILES)
+    ]
     roomy = [each for each in designs if each.shared_bytes <= PREFERRED_SHARED_BYTES]
     return next((each for each in roomy + designs[::-1] if each.shared_bytes <= _MOST_SHARED_BYTES), None)
 
@@ -85,7 +87,9 @@ def _digits(taps: Array, exact: bool) -> Limbs | None:
         for _ in range(count):
             digits.append(rest.astype(np.int8))
             rest = (rest - digits[-1]) >> 8
-        return Limbs(np.stack(digits), max((index + 1 for index, digit in enumerate(digits) if digit.any()), default=0), scale)
+        return Limbs(
+            np.stack(digits), max((index + 1 for index, digit in enumerate(digits) if digit.any()), default=0), scale
+        )
     return None
 
 
@@ -109,7 +113,20 @@ def _design(one: Pass, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: in
     raw_pitch = round_up(columns * in_lanes, 16)
     stage_pitch = round_up(width * out_lanes * one.epilogue.root.dtype.itemsize, 32) + 16
     staged = max(height * (stage_pitch + 16) + 16, rows * raw_pitch if patches and in_lanes > 1 else 0)
-    return Design(limbs, patches, in_lanes, out_lanes, height, width, pitch, rows * pitch, raw_pitch, stage_offset, stage_pitch, stage_offset + staged)
+    return Design(
+        limbs,
+        patches,
+        in_lanes,
+        out_lanes,
+        height,
+        width,
+        pitch,
+        rows * pitch,
+        raw_pitch,
+        stage_offset,
+        stage_pitch,
+        stage_offset + staged,
+    )
 
 
 def _patch_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
@@ -122,7 +139,9 @@ def _patch_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
         windows[:, :, dy, dx, :, dy : dy + reach_y + 1 : gap_y, dx : dx + reach_x + 1 : gap_x] = taps
     matrices = windows.reshape(count, kernels, 16, channels, rows, across, 8).swapaxes(4, 5)
     channel, column, row = np.indices((channels, across, rows))
-    return matrices.reshape(count, kernels, 16, -1, 8), (channel * design.plane + row * design.pitch + 8 * column).ravel()
+    return matrices.reshape(count, kernels, 16, -1, 8), (
+        channel * design.plane + row * design.pitch + 8 * column
+    ).ravel()
 
 
 def _layer_matrices(one: Pass, design: Design) -> tuple[Array, Array]:

@@ -27,7 +27,9 @@ class Budget(NamedTuple):
         if pixels > most:
             raise DataError(f"claims {pixels} pixels, past the limit of {most}; if that is real, raise --max-pixels")
         if self.max_pixels is None and pixels > max(10**8, 10**4 * self.file_bytes):
-            raise DataError(f"claims {pixels} pixels in only {self.file_bytes} bytes; if that is real, give --max-pixels")
+            raise DataError(
+                f"claims {pixels} pixels in only {self.file_bytes} bytes; if that is real, give --max-pixels"
+            )
 
 
 def different_sizes() -> DataError:

@@ -16,7 +16,9 @@ _CHUNK_BYTES = 1 << 30
 
 def write_png(stream: BinaryIO, picture: Picture, compression: int | None) -> None:
     def chunk(kind: bytes, data: bytes) -> None:
-        stream.writelines([struct.pack(">I", len(data)), kind, data, struct.pack(">I", zlib.crc32(data, zlib.crc32(kind)))])
+        stream.writelines(
+            [struct.pack(">I", len(data)), kind, data, struct.pack(">I", zlib.crc32(data, zlib.crc32(kind)))]
+        )
 
     pixels, metadata = picture.pixels, picture.metadata
     count, height, width, channels = pixels.shape
@@ -32,7 +34,9 @@ def write_png(stream: BinaryIO, picture: Picture, compression: int | None) -> No
     sequence = 0
     for index, frame in enumerate(pixels):
         if count > 1:
-            chunk(b"fcTL", struct.pack(">III8xHHxx", sequence, width, height, min(round(durations[index]), 65535), 1000))
+            chunk(
+                b"fcTL", struct.pack(">III8xHHxx", sequence, width, height, min(round(durations[index]), 65535), 1000)
+            )
             sequence += 1
         data = _compressed(frame, compression)
         for start in range(0, len(data), _CHUNK_BYTES):

@@ -60,7 +60,10 @@ def _read_with_pillow(found: Format, stream: BinaryIO, budget: Budget) -> Pictur
         # Further pictures in a JPEG are previews and gain maps, not frames.
         count = 1 if found is formats.JPEG else getattr(image, "n_frames", 1)
         budget.check(image.width * image.height * count)
-        metadata = {"icc": image.info.get("icc_profile") if image.mode != "CMYK" else None, "dpi": image.info.get("dpi")}
+        metadata = {
+            "icc": image.info.get("icc_profile") if image.mode != "CMYK" else None,
+            "dpi": image.info.get("dpi"),
+        }
         if found is formats.PNG and (head[24] == 16 or (head[24] < 8 and head[25] == 0)):
             pixels = _deep_png(stream, image, count)
         else:

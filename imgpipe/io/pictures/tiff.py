@@ -34,7 +34,11 @@ def read_tiff(stream: BinaryIO, budget: Budget) -> Picture:
         pages = [page for page in every if not (page.is_reduced or page.is_mask)] or every
         first = pages[0]
         budget.check(sum(math.prod(page.shaped) // min(page.samplesperpixel, 4) for page in pages))
-        if any(offset + count > budget.file_bytes + count // 2 for page in pages for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False)):
+        if any(
+            offset + count > budget.file_bytes + count // 2
+            for page in pages
+            for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False)
+        ):
             raise DataError("is a TIFF file that is cut short; get a whole copy")
         frames = [_page(page) for page in pages]
         if len({(frame.shape[1:], frame.dtype) for frame in frames}) > 1:
@@ -52,7 +56,9 @@ def _has_alpha(page: Any) -> bool:
 
 def _page(page: Any) -> Array:
     planes, depth, height, width, samples = page.shaped
-    values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1), 0, 3).reshape(depth, height, width, planes * samples)
+    values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1), 0, 3).reshape(
+        depth, height, width, planes * samples
+    )
     colours = values.shape[3] - len(page.extrasamples)
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
     if page.photometric == PHOTOMETRIC.PALETTE:

@@ -86,7 +86,10 @@ def _animated_webp(picture: Picture, quality: int | None, compression: int | Non
 
     (count, height, width, channels), icc = picture.pixels.shape, picture.metadata.get("icc")
     flags = 0x02 | 0x10 * (channels == 4) | 0x20 * bool(icc)
-    chunks = [chunk(b"VP8X", bytes([flags, 0, 0, 0]) + triples(width - 1, height - 1)), chunk(b"ICCP", icc) if icc else b""]
+    chunks = [
+        chunk(b"VP8X", bytes([flags, 0, 0, 0]) + triples(width - 1, height - 1)),
+        chunk(b"ICCP", icc) if icc else b"",
+    ]
     chunks.append(chunk(b"ANIM", bytes(4) + min(picture.metadata.get("loop", 0), 65535).to_bytes(2, "little")))
     for frame, duration in zip(picture.pixels, picture.metadata.get("durations", [100] * count), strict=True):
         still = encode_picture("webp", Picture(frame[None], picture.has_alpha, {}), quality, compression)

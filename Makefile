@@ -1,0 +1,56 @@
+# `demo` and `test` set up .venv, unless PYTHON names an interpreter that has the dependencies.
+# `test-gpu`, `sanitize` and `bench` install nothing: they use .venv if it is there, and otherwise python3.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -Eo '^[0-9]+' | head -n 1)
+CUDA := $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cuda12))
+ifdef PYTHON
+RUN := $(PYTHON)
+else
+RUN = $(if $(wildcard .venv/bin/python),.venv/bin/python,python3)
+demo docs: .venv/core
+test: .venv/test
+demo docs test: RUN = .venv/bin/python
+endif
+SCENE := samples/buildings.bin --size 390x390
+
+.PHONY: demo test test-gpu sanitize bench bench-jobs docs
+
+demo:
+	$(RUN) -m imgpipe devices
+	$(RUN) -m imgpipe sobel $(SCENE) -o out/ $(if $(CUDA),--device gpu)
+	$(RUN) -m imgpipe sobel $(SCENE) -o out/ --format png --preview out/sheet.png
+	@echo "Look at out/sheet.png"
+
+test:
+	$(RUN) -m pytest -q -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+
+test-gpu:
+	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu -m 'gpu and not huge'
+	$(RUN) -m pytest -q --require-gpu -m huge
+
+# Run it after test-gpu, which leaves the kernels compiled.
+sanitize:
+	for tool in memcheck racecheck; do \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 $(RUN) -m pytest -q --require-gpu -m gpu \
+	        -k 'not 70000 and not long_sides' tests/stages tests/pipeline || exit 1; \
+	done
+
+bench:
+	$(RUN) -m benchmarks.kernels
+	$(RUN) -m benchmarks.tables
+	$(RUN) -m docs.generate
+
+bench-jobs:
+	$(RUN) -m benchmarks.jobs $(if $(DRIVER),gpu,cpu)
+	$(RUN) -m docs.generate
+
+docs:
+	$(RUN) -m docs.generate
+
+.venv/core: pyproject.toml
+	python3 -m venv .venv
+	.venv/bin/pip install -q -e '.$(if $(CUDA),[$(CUDA)])'
+	touch $@
+
+.venv/test: .venv/core
+	.venv/bin/pip install -q -e '.[test]'
+	touch $@

@@ -1,0 +1,101 @@
+"""Turns benchmark results into the tables of docs/performance.md. python -m benchmarks.tables draws its chart."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:], ""])
+
+
+def _results(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+def _fastest(row: dict[str, Any]) -> tuple[str, float]:
+    return min(row["peers"].items(), key=lambda peer: peer[1])
+
+
+def peers() -> str:
+    found, rows = _results("kernels"), []
+    for name, row in found["peers"].items():
+        peer, time = _fastest(row)
+        floor = 1e3 * max(row["bytes"] / found["copy_rate"], row["multiply_adds"] / found["multiply_add_rate"])
+        rows.append(
+            [
+                name,
+                f"{row['ms']:.3f}",
+                f"{peer} {time:.3g}",
+                f"{time / row['ms']:.2f}x",
+                f"{floor:.2f}",
+                f"{floor / row['ms']:.0%}",
+            ]
+        )
+    rates = f"Copy rate {found['copy_rate'] / 1e12:.2f} TB/s; float32 rate {found['multiply_add_rate'] / 1e12:.1f} T multiply-adds/s."
+    return f"{found['machine']}. {rates}\n\n" + markdown(
+        ["Work", "ms", "Fastest peer, ms", "Speed-up", "Floor, ms", "Floor / time"], rows
+    )
+
+
+def shapes() -> str:
+    found = _results("kernels")["shapes"]
+    base = next(iter(found.values()))
+
+    def cell(size: str, row: dict[str, Any]) -> str:
+        return f"{row['ms']:.3f} ({row['ms'] / row['values'] / (base[size]['ms'] / base[size]['values']):.2f}x)"
+
+    return markdown(["Input", *base], [[name, *(cell(*item) for item in row.items())] for name, row in found.items()])
+
+
+def waiting() -> str:
+    found = _results("kernels")
+    rows = [
+        [f"Repeated 390x390 Sobel, as a {name}", f"{time:.0f} microseconds"]
+        for name, time in found["call_microseconds"].items()
+    ]
+    rows += [
+        [f"First use of `{chain}`, empty cache", f"{time:.2f} s"] for chain, time in found["first_use_seconds"].items()
+    ]
+    return markdown(["Call", "Time"], rows)
+
+
+def _jobs(which: str) -> str:
+    found, rows = _results(f"jobs-{which}"), []
+    for name, row in found["rows"].items():
+        ours, *others = row.items()
+        against = "; ".join(f"{other} {each['s']:.3g} ({each['s'] / ours[1]['s']:.2f}x)" for other, each in others)
+        rows.append([name, f"{ours[1]['s']:.3g}", f"{ours[1]['mb']:.0f}", against])
+    return f"{found['machine']}.\n\n" + markdown(["Job", "imgpipe, s", "MB", "Others, s (their time over ours)"], rows)
+
+
+def cpu_jobs() -> str:
+    return _jobs("cpu")
+
+
+def gpu_jobs() -> str:
+    return _jobs("gpu")
+
+
+def draw_chart(path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    found = _results("kernels")
+    figure = Figure((11, 5.2), layout="constrained")
+    bars, sweep = figure.subplots(1, 2, width_ratios=(3, 2))
+    ratios = {name: _fastest(row)[1] / row["ms"] for name, row in reversed(found["peers"].items())}
+    bars.bar_label(bars.barh(list(ratios), list(ratios.values()), color="#2166ac"), fmt="%.1fx", padding=3)
+    bars.axvline(1, color="grey")
+    bars.set(title="Speed-up over the fastest peer", xlim=(0, 1.12 * max(ratios.values())))
+    sweep.plot(list(map(int, found["sizes"])), list(found["sizes"].values()), "o-", color="#2166ac", markersize=3)
+    sweep.set(title="conv on 16384x16384 uint8", xlabel="side of the kernel", ylabel="ms", ylim=0)
+    figure.suptitle(found["machine"], fontsize=9)
+    figure.savefig(path, dpi=90)
+
+
+if __name__ == "__main__":
+    draw_chart(RESULTS.parent.parent / "docs" / "kernels.png")

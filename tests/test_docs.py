@@ -1,0 +1,58 @@
+"""The manual's commands run, and its generated parts are current."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from docs.generate import generated
+from tests import oracle
+from tests.conftest import ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+
+
+@pytest.fixture(autouse=True)
+def _users_files(_in_empty_folder):
+    shutil.copytree(ROOT / "samples", "samples")
+    Path("photos").mkdir()
+    for name in ("photo.png", "photos/a.jpg", "photos/b.png"):
+        Image.fromarray(oracle.pixels((30, 40, 3), "uint8")).save(name)
+
+
+@pytest.mark.parametrize(
+    "block", blocks("README.md", "sh") + blocks("docs/recipes.md", "sh"), ids=lambda block: block[:30]
+)
+def test_commands(shell, block):
+    for program in ("ffmpeg", "dask"):
+        if program in block and not shutil.which(program):
+            pytest.skip(f"needs {program}")
+    assert "imgpipe:" not in shell(f"set -e\n{block}").message
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_python_examples(page):
+    names = {"image": oracle.pixels((9, 9), "uint8")}
+    exec(blocks(page, "python")[0], names)
+    assert names["gx"].shape == names["image"].shape
+
+
+def test_a_new_filter_is_one_file(shell):
+    shutil.copytree(ROOT / "imgpipe", "imgpipe")
+    Path("imgpipe/stages/emboss.py").write_text(blocks("docs/architecture.md", "python")[0])
+    np.save("in.npy", np.array([[10, 20], [30, 50]], "uint8"))
+    assert shell("python -m imgpipe emboss --depth 2 in.npy --format txt").stdout == b"128 148\n168 208\n"
+    assert shell("python -m imgpipe run 'emboss | sum' in.npy").stdout == b"582\n"
+    assert (
+        b"### emboss"
+        in shell("python -c 'import imgpipe, docs.generate as g; imgpipe.emboss([1]); print(*g.reference())'").stdout
+    )
+
+
+def test_generated_files_are_current():
+    assert [path.name for path, text in generated().items() if path.read_text() != text] == [], "run make docs"
