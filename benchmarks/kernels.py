@@ -115,7 +115,10 @@ def main(folder: Path) -> None:
     card = cupy.cuda.runtime.getDeviceProperties(0)
     runtime = cupy.cuda.runtime.runtimeGetVersion()
     results: dict[str, Any] = {
-        "machine": f"{card['name'].decode()}, CUDA {runtime // 1000}.{runtime % 1000 // 10}, CuPy {cupy.__version__}, PyTorch {torch.__version__}",
+        "machine": (
+            f"{card['name'].decode()}, CUDA {runtime // 1000}.{runtime % 1000 // 10}, "
+            f"CuPy {cupy.__version__}, PyTorch {torch.__version__}"
+        ),
         "copy_rate": copy_rate(),
         "multiply_add_rate": card["multiProcessorCount"] * 128 * cupy.cuda.Device().attributes["ClockRate"] * 1e3,
         "peers": {name: measured(make()) for name, make in cases.against_peers()},

@@ -36,7 +36,10 @@ def peers() -> str:
                 f"{floor / row['ms']:.0%}",
             ]
         )
-    rates = f"Copy rate {found['copy_rate'] / 1e12:.2f} TB/s; float32 rate {found['multiply_add_rate'] / 1e12:.1f} T multiply-adds/s."
+    rates = (
+        f"Copy rate {found['copy_rate'] / 1e12:.2f} TB/s; "
+        f"float32 rate {found['multiply_add_rate'] / 1e12:.1f} T multiply-adds/s."
+    )
     return f"{found['machine']}. {rates}\n\n" + markdown(
         ["Work", "ms", "Fastest peer, ms", "Speed-up", "Floor, ms", "Floor / time"], rows
     )

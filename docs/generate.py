@@ -30,7 +30,6 @@ from imgpipe.errors import DeviceError as DeviceError
 from imgpipe.errors import ImgpipeError as ImgpipeError
 
 __version__: str
-__path__: list[str]
 """
 CALL_PARAMETERS = (
     "layout: str | None = ...",
@@ -77,7 +76,10 @@ def reference() -> Iterator[str]:
     context = click.Context(commands)
     for name in commands.list_commands(context)[len(all_stages()) :]:
         yield from command_entry(commands.get_command(context, name))
-    yield "## Shared options\n\nStages, `run` and `convert` take all of these; `info` and `compare` take those for input.\n"
+    yield (
+        "## Shared options\n\n"
+        "Stages, `run` and `convert` take all of these; `info` and `compare` take those for input.\n"
+    )
     for title, rows in options.SECTIONS.items():
         yield f"### {title}\n\n" + table(
             [(f"{flags.replace(' ', ', ')} {kind.metavar}", text) for flags, kind, text in rows]

@@ -10,7 +10,6 @@ from imgpipe.errors import DeviceError as DeviceError
 from imgpipe.errors import ImgpipeError as ImgpipeError
 
 __version__: str
-__path__: list[str]
 
 def abs(
     image: Any,

@@ -47,7 +47,7 @@ class Pipeline:
         device: str | None = None,
         out_dtype: Any = None,
     ) -> Any:
-        """Runs the chain. The result is the same kind of array as `image`, and several results stack on a new first axis."""
+        """Gives the same kind of array as `image`. Several results stack on a new first axis."""
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(image, torch.Tensor):
             from imgpipe.tensors import call_with_tensors

@@ -150,7 +150,7 @@ class DeviceCall(_Call):
         if arrays.current_device() != self._device.id:
             with self._device:
                 return self(image, out)
-        inputs = self._inputs.copy()
+        inputs: list[Any] = self._inputs.copy()
         inputs[self._position] = image
         if out is None:
             out = target = arrays.empty(self.out_shape, self.root.dtype)

@@ -62,7 +62,10 @@ def main_command() -> click.Group:
     return _Commands(
         "imgpipe",
         help="Filter images exactly, on the GPU or the CPU.",
-        epilog="\b\nExamples:\n  imgpipe sobel in.bin --size 390x390 -o out/\n  imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/",
+        epilog=(
+            "\b\nExamples:\n  imgpipe sobel in.bin --size 390x390 -o out/\n"
+            "  imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/"
+        ),
         params=[version],
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
@@ -72,6 +75,7 @@ def run(arguments: list[str]) -> int:
     """Runs one command, and gives its exit status with all output flushed."""
     trouble = 2 if arguments[:1] == ["compare"] else 1
     message = None
+    status: int
     try:
         if completion := os.environ.get("_IMGPIPE_COMPLETE"):
             from click.shell_completion import shell_complete

@@ -40,7 +40,10 @@ def info_command() -> click.Command:
             click.echo(json.dumps(facts) if values["json"] else "\n".join(_info_lines(facts)))
         return status
 
-    text = "Show shape, type, and each channel's range, mean and NaN count.\n\nFor a raw file with no --size, list the likely shapes."
+    text = (
+        "Show shape, type, and each channel's range, mean and NaN count.\n\n"
+        "For a raw file with no --size, list the likely shapes."
+    )
     params = [
         options.path_argument("inputs", "[INPUT]...", -1),
         *options.section("Options", [_JSON]),
@@ -101,7 +104,8 @@ def compare_command() -> click.Command:
         return int(not facts["equal"])
 
     text = (
-        "Compare two images of any formats, value by value.\n\nThe status is 0 if they are equal, 1 if they differ and 2 for "
+        "Compare two images of any formats, value by value.\n\n"
+        "The status is 0 if they are equal, 1 if they differ and 2 for "
         "trouble. With no --size, a raw file is read with the shape and type of the other file."
     )
     own = [
@@ -125,12 +129,14 @@ def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOp
 
     def like(other: Input) -> ReadOptions:
         shape, given = other.shape, read.raw
-        counts = {"dtype": given.dtype or other.dtype, "channels": given.channels or shape.channels}
-        frames = given.frames if given.frames is not None else ALL_FRAMES if shape.frames > 1 else None
-        layout = given.layout or ("chw" if "chw" in other.layout else None)
-        return read._replace(
-            raw=given._replace(size=(shape.width, shape.height), frames=frames, layout=layout, **counts)
-        )  # type: ignore[arg-type]
+        implied = given._replace(
+            size=(shape.width, shape.height),
+            dtype=given.dtype or other.dtype,
+            channels=given.channels or shape.channels,
+            layout=given.layout or ("chw" if "chw" in other.layout else None),
+            frames=ALL_FRAMES if given.frames is None and shape.frames > 1 else given.frames,
+        )
+        return read._replace(raw=implied)
 
     # A pipe can be tried only once, so it goes second, when its shape is known.
     for first, second in sorted([(0, 1), (1, 0)], key=lambda order: not os.path.isfile(paths[order[0]])):
@@ -154,7 +160,10 @@ def _comparison_lines(facts: dict[str, Any]) -> Iterator[str]:
     if facts["equal"]:
         yield f"equal: none of {facts['values']} values differs{beyond}" + f"; {psnr}" * (facts["psnr"] != "inf")
         return
-    yield f"{facts['differing']} of {facts['values']} values differ{beyond} ({facts['differing'] / facts['values']:.3%}); {psnr}"
+    yield (
+        f"{facts['differing']} of {facts['values']} values differ{beyond} "
+        f"({facts['differing'] / facts['values']:.3%}); {psnr}"
+    )
     for name in ("first", "worst"):
         yield f"{name}: " + "frame {frame}, x {x}, y {y}, channel {channel}: {a} against {b}".format_map(facts[name])
     if facts["hint"]:

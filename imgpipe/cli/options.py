@@ -99,7 +99,7 @@ def _picture_path(value: str) -> str:
 
 def _format(value: str) -> str:
     name = kinds.choice(*formats.BY_NAME).parse(value.lstrip("."))
-    return {"raw": "bin", "jpeg": "jpg"}.get(name, name)  # type: ignore[no-any-return]
+    return {"raw": "bin", "jpeg": "jpg"}.get(name, name)
 
 
 PATH = Kind("PATH", "str", _path)

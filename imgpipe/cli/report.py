@@ -100,7 +100,10 @@ class Report:
                 for name in ("start device", "read", "compute", "write")
             )
             click.echo(
-                f"timings: {time.perf_counter() - self._start:.3f} s on the {device or 'cpu'}; summed over workers: {phases}",
+                (
+                    f"timings: {time.perf_counter() - self._start:.3f} s on the {device or 'cpu'}; "
+                    f"summed over workers: {phases}"
+                ),
                 err=True,
             )
 

@@ -37,7 +37,8 @@ def warm_command() -> click.Command:
         return supervise(list(command), cli.run)
 
     text = (
-        "Run a command whose imgpipe calls skip their start-up.\n\nWorkers hold the imports, the CUDA context and compiled "
+        "Run a command whose imgpipe calls skip their start-up.\n\n"
+        "Workers hold the imports, the CUDA context and compiled "
         "kernels until the command ends. The status is the command's."
     )
     argument = click.Argument(["command"], nargs=-1, required=True, metavar="-- COMMAND...")

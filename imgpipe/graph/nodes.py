@@ -135,7 +135,7 @@ def rewrite(root: Node, substitutes: Mapping[Node, Node]) -> Node:
 def signature(root: Node) -> Hashable:
     """Equal for two graphs that do the same to their sources, as long as both are alive."""
     position: dict[Node, int] = {}
-    parts = []
+    parts: list[tuple[Any, ...]] = []
     for node in ordered(root):
         fields = {**vars(node), "inputs": tuple(position[inner] for inner in node.inputs), "data": None}
         if isinstance(node, Correlate):

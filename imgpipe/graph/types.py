@@ -43,7 +43,7 @@ class Shape(NamedTuple):
     width: int = 1
 
     def resized(self, axis: int, size: int) -> "Shape":
-        return Shape(*self[:axis], size, *self[axis + 1 :])
+        return Shape._make((*self[:axis], size, *self[axis + 1 :]))
 
     @property
     def size(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,16 +65,14 @@ class RawOptions(NamedTuple):
         shape, body = geometry.shape, length - geometry.offset
         if body <= 0:
             return []
-        changes = [{"dtype": np.dtype(name)} for name in ("uint8", "uint16", "float32", "float64")]
-        options = self._replace(pitch=None)
+        changes: list[dict[str, Any]] = [
+            {"dtype": np.dtype(name)} for name in ("uint8", "uint16", "float32", "float64")
+        ]
+        changes += [*({"channels": count} for count in (1, 2, 3, 4)), {"dtype": np.dtype("uint16"), "channels": 3}]
         readings = [
             " ".join(f"--{name} {value}" for name, value in change.items())
-            for change in [
-                *changes,
-                *({"channels": n} for n in (1, 2, 3, 4)),
-                {"dtype": np.dtype("uint16"), "channels": 3},
-            ]
-            if self.pitch is None and options._replace(**change).geometry(shape.frames).end == length  # type: ignore[arg-type]
+            for change in changes
+            if self.pitch is None and self._replace(**change).geometry(shape.frames).end == length
         ]
         if body % self.frame_bytes == 0:
             readings.append(f"--frames {body // self.frame_bytes}")

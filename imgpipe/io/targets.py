@@ -81,7 +81,9 @@ class InStream:
             return
         first = box[FRAME].start // self._unit.frames * self._unit.frames
         with self._lock:
-            held, count = self._gathered.pop(first, None) or (scratch(self._unit, self._geometry.dtype, self.layout), 0)
+            if first not in self._gathered:
+                self._gathered[first] = scratch(self._unit, self._geometry.dtype, self.layout), 0
+            held, count = self._gathered.pop(first)
             inside = narrowed(whole(self._unit), FRAME, (box[FRAME].start - first, box[FRAME].stop - first))
             target_for(held).write((inside[FRAME], *box[1:]), values)
             count += box_shape(box).size

@@ -48,7 +48,7 @@ def compare(a: Input, b: Input, tolerance: float, picture: Array | None) -> dict
         with np.errstate(over="ignore"):
             squares += float(np.square(gap).sum())
         if picture is not None:
-            _paint(picture[box[3:]], left[0] if box[0].start == 0 else None, differs.any((0, 3)))
+            _paint(picture[box[3:]], left[0] if box[0].start == 0 else None, np.asarray(differs.any((0, 3))))
         if not (found := int(differs.sum())):
             continue
         count += found
@@ -73,7 +73,7 @@ def compare(a: Input, b: Input, tolerance: float, picture: Array | None) -> dict
     )
     hint = _hint(telling[1], telling[2], tolerance) if telling else None
     if count and not hint and depth <= min(_WIDEST_BORDER, min((n for n in shape[3:] if n > 1), default=0) // 4):
-        hint = f"only the outer {depth} pixel{'s' * (depth > 1)} of the border differ{'s' * (depth == 1)}; check the border mode"
+        hint = f"only the border differs, to a depth of {depth}; check the border mode"
     if worst and not hint and worst["difference"] == 1:
         hint = "no value is off by more than 1; check the rounding mode"
     facts = {"equal": not count, "values": shape.size, "differing": count, "tolerance": tolerance}

@@ -23,7 +23,10 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
         return f"{shape.resized(FRAME, 1)}, every frame" if endless else str(shape)
 
     alpha = " with alpha" if plan.source.has_alpha else ""
-    yield f"input    {display_name(plan.item.path)}: {plan.source.format.name}, {size(plan.source.shape)}, {plan.source.dtype}{alpha}"
+    yield (
+        f"input    {display_name(plan.item.path)}: "
+        f"{plan.source.format.name}, {size(plan.source.shape)}, {plan.source.dtype}{alpha}"
+    )
     for index, (step, before, after) in enumerate(zip(job.steps, images, images[1:], strict=False), 1):
         yield f"stage {index}  {step.name}"
         earlier = set(ordered(before.node))
@@ -66,7 +69,10 @@ def _details(node: Node) -> Iterator[str]:
             yield from (f"taps {columns}x{rows}{steps}: {_inline(taps)}" for taps in node.taps[:, 0])
         else:
             kernels = f"{channels} channels into {count}" if node.mixes else f"{count} kernel{'s' * (count > 1)}"
-            yield f"taps {columns}x{rows}{steps}: {kernels}, from {node.taps.min():.6g} to {node.taps.max():.6g}, sum {node.taps.sum(dtype=np.float64):.6g}"
+            yield (
+                f"taps {columns}x{rows}{steps}: {kernels}, "
+                f"from {node.taps.min():.6g} to {node.taps.max():.6g}, sum {node.taps.sum(dtype=np.float64):.6g}"
+            )
 
 
 def _inline(taps: Array) -> str:

@@ -104,7 +104,7 @@ def _colours(values: Array, low: float, high: float) -> Array:
     else:
         levels = ((values / 2 - low / 2) / (high / 2 - low / 2 or 1)).clip(0, 1)
         rgb = np.broadcast_to(np.moveaxis(levels * 255, 0, 2), (*values.shape[1:], 3))
-    return np.where(finite.all(0)[..., None], np.rint(rgb), _NOT_FINITE).astype(np.uint8)
+    return np.where(np.expand_dims(finite.all(0), 2), np.rint(rgb), _NOT_FINITE).astype(np.uint8)
 
 
 def _plot(signal: Array, low: float, high: float) -> Image.Image:

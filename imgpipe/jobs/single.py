@@ -147,7 +147,7 @@ class Runner:
         def is_input(found: FileId) -> bool:
             return found == own or found in self._own or found in self._protected
 
-        return paths, existing_outputs(paths + [preview] if preview else paths, self.job.write, is_input)
+        return paths, existing_outputs([*paths, preview] if preview else paths, self.job.write, is_input)
 
     def _write(
         self, plan: Plan, backend_for: Callable[[Plan], Backend], threads: int, timings: Timings, preview: str | None

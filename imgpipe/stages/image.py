@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, Scalar
-from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, Shape
+from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, Shape, exact_type
 
 # Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
 _LARGEST_DENOMINATOR = 1 << 96
@@ -153,7 +153,7 @@ def join(images: list[Image], axis: int) -> Image:
     if all(image.node.exact for image in images):
         denominator = math.lcm(*(image.denominator for image in images))
         nodes = [image.over(denominator) for image in images]
-        dtype = build.exact_type(nodes[0].range.join(*(node.range for node in nodes)))
+        dtype = exact_type(nodes[0].range.join(*(node.range for node in nodes)))
     else:
         denominator = 1
         dtype = max(first.precision, *(image.node.dtype for image in images if not image.node.exact))

@@ -15,7 +15,10 @@ def test_every_raw_option_at_once(shell, layout, source):
     stored = pixels if layout == "hwc" else np.moveaxis(pixels, 3, 1)
     rows = stored.astype(">i2", order="C").reshape(-1, 21 if layout == "hwc" else 7).view("uint8")
     Path("in.bin").write_bytes(b"HEADER!" + np.pad(rows, [(0, 0), (0, 3)]).tobytes())
-    options = f"--size 7X5 --dtype INT16 --channels 3 --layout {layout} --endian big --offset 7 --pitch {rows.shape[1] + 3} --frames all"
+    options = (
+        f"--size 7X5 --dtype INT16 --channels 3 --layout {layout} --endian big "
+        f"--offset 7 --pitch {rows.shape[1] + 3} --frames all"
+    )
     shell(f"imgpipe convert {options} -o out.npy {source}; imgpipe convert {options} -o out.bin {source}")
     np.testing.assert_array_equal(np.load("out.npy"), stored, strict=True)
     assert Path("out.bin").read_bytes() == rows.tobytes()
@@ -49,7 +52,10 @@ def test_a_sidecar_replaces_the_options_and_never_goes_stale(shell):
     pixels = oracle.pixels((5, 7, 3), "float32")
     np.save("in.npy", pixels)
     shell(
-        "imgpipe convert in.npy -o out.bin --sidecar && imgpipe pad 1 0 0 0 in.npy -o out.bin && imgpipe crop 1 0 0 0 out.bin -o back.npy"
+
+            "imgpipe convert in.npy -o out.bin --sidecar && imgpipe pad 1 0 0 0 in.npy -o out.bin && "
+            "imgpipe crop 1 0 0 0 out.bin -o back.npy"
+
     )
     np.testing.assert_array_equal(np.load("back.npy"), pixels)
 

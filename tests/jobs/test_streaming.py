@@ -34,7 +34,10 @@ def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain,
     shrink_strips(1 << 30)
     whole = imgpipe.Pipeline(chain)(image, layout="nchw")
     shrink_strips(100_000)
-    options = f"in.bin --size {shape[3]}x{shape[2]} --dtype {dtype} --channels {shape[1]} --frames {shape[0]} --layout chw -j 3 -q"
+    options = (
+        f"in.bin --size {shape[3]}x{shape[2]} --dtype {dtype} "
+        f"--channels {shape[1]} --frames {shape[0]} --layout chw -j 3 -q"
+    )
     for target in ("-o out.npy", "--format raw"):
         with threadpool_limits(1):  # as the entry point arranges
             assert cli.run(["run", chain, *options.split(), *target.split()]) == 0

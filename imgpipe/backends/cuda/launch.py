@@ -175,8 +175,14 @@ class Arguments:
         resident: int = 1,
     ) -> Launch:
         """`definitions` complete the template in `file`; `resident` blocks should fit on a multiprocessor together."""
-        entry = f'extern "C" __global__ void __launch_bounds__({threads}, {resident}) {ENTRY}(const __grid_constant__ Args args)'
-        source = f"{kernel_text(file)}\n{definitions}\nstatic_assert(sizeof(Args) == {len(self._data)});\n{entry} {{ {call}(args); }}\n"
+        entry = (
+            f'extern "C" __global__ void __launch_bounds__({threads}, {resident}) '
+            f"{ENTRY}(const __grid_constant__ Args args)"
+        )
+        source = (
+            f"{kernel_text(file)}\n{definitions}\n"
+            f"static_assert(sizeof(Args) == {len(self._data)});\n{entry} {{ {call}(args); }}\n"
+        )
         return Launch(source, blocks, threads, shared_bytes, bytes(self._data), tuple(self._pointers))
 
 

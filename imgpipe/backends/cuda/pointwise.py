@@ -125,7 +125,10 @@ class Code:
         parameters = [f"{carrier(ref.dtype)} operand{index}" for index, ref in enumerate(self.operands)]
         parameters += [f"u64 low{index}, u64 high{index}" for index in range(len(self.scalars))]
         value = f"[&]() -> {c_type(value_type)} {{\n        {body}\n    }}()"
-        function = f"DEVICE {carrier(out.dtype)} apply({', '.join(parameters)}) {{\n    return bit_cast<{carrier(out.dtype)}>(saturate<{c_type(out.dtype)}>({value}));\n}}"
+        function = (
+            f"DEVICE {carrier(out.dtype)} apply({', '.join(parameters)}) {{\n"
+            f"    return bit_cast<{carrier(out.dtype)}>(saturate<{c_type(out.dtype)}>({value}));\n}}"
+        )
         words = np.frombuffer(b"".join(scalar.ljust(16, b"\0") for scalar in self.scalars), np.uint64)
         return Elementwise(_namespaced(function), tuple(self.operands), tuple(words.tolist()), out)
 

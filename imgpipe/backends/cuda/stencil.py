@@ -179,7 +179,7 @@ def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, widt
     """Instructions for each value of a frame of this width. Threads that idle count too."""
     columns = balanced(width, layout.width, 16)
     rim_rows, rim_columns = _extra(passes)
-    total = _SETUP_COST * len(passes) * threads + (layout.height + rim_rows) * (
+    total: float = _SETUP_COST * len(passes) * threads + (layout.height + rim_rows) * (
         columns + rim_columns
     ) * lanes * item_size(passes[0].source.dtype)
     for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
@@ -189,11 +189,11 @@ def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, widt
         )
         total += (round_up(count, threads) + count) // 2 * patch.height * patch.run * (one.taps.size + 4)
     total *= max(layout.shared_bytes / threads / _SHARED_BYTES_EACH, 1) ** 0.5
-    return total * ceil_div(width, columns) / (layout.height * width * lanes)
+    return float(total * ceil_div(width, columns) / (layout.height * width * lanes))
 
 
 def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[float, Layout, int] | None:
-    """Cost, layout and threads: the cheapest that leaves room for several blocks, or else the cheapest that fits at all."""
+    """Cost, layout and threads: the cheapest that leaves room for several blocks, or else that fits at all."""
     usual = SIGNAL_TILES if _is_signal(passes) else TILES
     for tiles, room in ((usual, PREFERRED_SHARED_BYTES), (usual + _SMALL_TILES, _MOST_SHARED_BYTES)):
         layouts = [layout for tile in tiles if (layout := _layout(passes, lanes, access, tile)).shared_bytes <= room]

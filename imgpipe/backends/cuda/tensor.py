@@ -130,7 +130,7 @@ def _design(one: Pass, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: in
 
 
 def _patch_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
-    """Slot (dy, dx) of a 2x8 patch has the taps moved by that much. Gives [limb, matrix, slot, chunk, item] and offsets."""
+    """Slot (dy, dx) of a 2x8 patch has the taps moved so far. Gives [limb, matrix, slot, chunk, item] and offsets."""
     taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, one.filter.dilation, one.filter.reach
     count, kernels, channels = taps.shape[:3]
     rows, across = reach_y + 2, ceil_div(reach_x + 8, 8)
