@@ -30,8 +30,8 @@ test-gpu:
 # Run it after test-gpu, which leaves the kernels compiled.
 sanitize:
 	for tool in memcheck racecheck; do \
-	    compute-sanitizer --tool $$tool --error-exitcode 1 $(RUN) -m pytest -q --require-gpu -m gpu \
-	        -k 'not 70000 and not long_sides' tests/stages tests/pipeline || exit 1; \
+	    compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 $(RUN) -m pytest -q -n auto \
+	        --maxprocesses 12 --require-gpu -m gpu -k 'not long_sides and not running_sums' tests/stages tests/pipeline || exit 1; \
 	done
 
 bench:

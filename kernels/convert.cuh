@@ -47,7 +47,9 @@ template <class To, class From> DEVICE To saturate(From value) {
     } else if constexpr (sizeof(To) < 4 && same<From, i32>) {
         return To(min(max(value, int(lowest<To>())), int(highest<To>())));
     } else {
-        return i128(value) > i128(highest<To>()) ? highest<To>() : i128(value) < i128(lowest<To>()) ? lowest<To>() : To(value);
+        return i128(value) > i128(highest<To>())  ? highest<To>()
+               : i128(value) < i128(lowest<To>()) ? lowest<To>()
+                                                  : To(value);
     }
 }
 

@@ -63,7 +63,8 @@ DEVICE double rough_sqrt(double value) { return sqrt(value); }
 // Starts to copy 16 aligned bytes to shared memory. They are there after finish_copies and a barrier.
 DEVICE void start_copy(char* shared, const char* global) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(shared)), "l"(global) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(shared)), "l"(global)
+                 : "memory");
 #else
     *(uint4*)shared = *(const uint4*)global;
 #endif

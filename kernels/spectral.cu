@@ -25,7 +25,8 @@ DEVICE void transform4(float2& a, float2& b, float2& c, float2& d) {
 
 DEVICE void transform16(float2 (&v)[16]) {
     constexpr float C = 0.923879532511f, S = 0.382683432365f, H = 0.707106781187f;
-    const float2 roots[10] = {{1, 0}, {C, -S}, {H, -H}, {S, -C}, {0, -1}, {-S, -C}, {-H, -H}, {-C, -S}, {-1, 0}, {-C, S}};
+    const float2 roots[10] = {{1, 0},   {C, -S},  {H, -H},  {S, -C}, {0, -1},
+                              {-S, -C}, {-H, -H}, {-C, -S}, {-1, 0}, {-C, S}};
     float2 turned[16];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -68,11 +69,14 @@ template <class Config, class Args> DEVICE void spectral(const Args& args) {
     const Spectra& spectra = args.spectra;
     const Tile tile(args.tiling);
     const auto sample = [&](i64 x) {
-        return convert<float>(border.read<In>(in, {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y, tile.at.x + x}));
+        return convert<float>(
+            border.read<In>(in, {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y, tile.at.x + x}));
     };
     const auto put = [&](int x, float sum) {
         const Position at = {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y, tile.at.x + x};
-        if (x < tile.width) out.item<typename Config::Out>(at) = saturate<typename Config::Out>(Config::finish(&sum, args.pointwise, at));
+        if (x < tile.width)
+            out.item<typename Config::Out>(at) =
+                saturate<typename Config::Out>(Config::finish(&sum, args.pointwise, at));
     };
 
     float* samples = (float*)shared_memory();
@@ -82,12 +86,16 @@ template <class Config, class Args> DEVICE void spectral(const Args& args) {
     for (i64 first = 0; first < spectra.count; first += HOP) {
         // Samples that no output needs count as zero, so that a cut in the signal changes no rounding.
         const int needed = tile.width + min(spectra.count - first, i64(HOP)) - 1;
-        const Position start = {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y - border.top, tile.at.x + first - border.left};
+        const Position start = {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y - border.top,
+                                tile.at.x + first - border.left};
         float values[24];
         if (u64(start.y) < u64(border.height) && start.x >= 0 && start.x + needed <= border.width) {
             const char* address = in.address(start) + threadIdx.x * in.stride[COLUMN];
 #pragma unroll
-            for (int r = 0; r < 24; r++) values[r] = threadIdx.x + r * THREADS < needed ? convert<float>(*(const In*)(address + r * THREADS * in.stride[COLUMN])) : 0;
+            for (int r = 0; r < 24; r++)
+                values[r] = threadIdx.x + r * THREADS < needed
+                                ? convert<float>(*(const In*)(address + r * THREADS * in.stride[COLUMN]))
+                                : 0;
         } else {
             __syncthreads();
 #pragma unroll 1
@@ -102,7 +110,8 @@ template <class Config, class Args> DEVICE void spectral(const Args& args) {
         for (int r = 0; r < 16; r++) v[r] = make_float2(values[r], values[r + 8]);
         transform(v, spectra.twiddles);
 #pragma unroll
-        for (int r = 0; r < 16; r++) total[r] = total[r] + v[r] * __ldg(spectra.taps + 2 * first + threadIdx.x + r * THREADS);
+        for (int r = 0; r < 16; r++)
+            total[r] = total[r] + v[r] * __ldg(spectra.taps + 2 * first + threadIdx.x + r * THREADS);
         if (!Config::PARTITIONED) break;
     }
 
@@ -112,7 +121,8 @@ template <class Config, class Args> DEVICE void spectral(const Args& args) {
         for (int x = threadIdx.x; x < tile.width; x += THREADS) {
             double sum = 0;
 #pragma unroll 1
-            for (i64 tap = 0; tap < spectra.count; tap++) sum = fma(double(spectra.plain_taps[tap]), double(sample(x + tap)), sum);
+            for (i64 tap = 0; tap < spectra.count; tap++)
+                sum = fma(double(spectra.plain_taps[tap]), double(sample(x + tap)), sum);
             put(x, sum);
         }
         return;

@@ -31,18 +31,22 @@ DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps)
                     if (Pass::GRADIENTS && (k ? row : column) == 1) continue;
                     const Sum tap = taps[(k * Pass::ROWS + row) * Pass::COLUMNS + column];
 #pragma unroll
-                    for (int x = 0; x < Pass::RUN; x++) sums[k][y][x] = multiply_add(tap, values[x + column * GAP], sums[k][y][x]);
+                    for (int x = 0; x < Pass::RUN; x++)
+                        sums[k][y][x] = multiply_add(tap, values[x + column * GAP], sums[k][y][x]);
                 }
         }
     }
 }
 
-template <class Pass, int LANES, int ROWS> DEVICE void add_rows(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
+template <class Pass, int LANES, int ROWS>
+DEVICE void add_rows(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
     constexpr int STEP = Pass::BLOCK_COLUMNS, WHOLE = Pass::COLUMNS / STEP * STEP;
     constexpr int COLUMN = Pass::GAP_X * LANES * sizeof(typename Pass::In);
 #pragma unroll 1
-    for (int column = 0; column < WHOLE; column += STEP) add_block<Pass, LANES, ROWS, STEP>(sums, {in.start + column * COLUMN, in.pitch}, taps + column);
-    if constexpr (WHOLE < Pass::COLUMNS) add_block<Pass, LANES, ROWS, Pass::COLUMNS - WHOLE>(sums, {in.start + WHOLE * COLUMN, in.pitch}, taps + WHOLE);
+    for (int column = 0; column < WHOLE; column += STEP)
+        add_block<Pass, LANES, ROWS, STEP>(sums, {in.start + column * COLUMN, in.pitch}, taps + column);
+    if constexpr (WHOLE < Pass::COLUMNS)
+        add_block<Pass, LANES, ROWS, Pass::COLUMNS - WHOLE>(sums, {in.start + WHOLE * COLUMN, in.pitch}, taps + WHOLE);
 }
 
 // Large kernels loop over blocks of taps, which keeps the compiler's time short.
@@ -57,10 +61,12 @@ template <class Pass, int LANES> DEVICE void add_kernel(Sums<Pass>& sums, Rows i
             Sums<Pass> part = {};
             add_rows<Pass, LANES, STEP>(part, from(row), taps + row * Pass::COLUMNS);
 #pragma unroll
-            for (int i = 0; i < Pass::KERNELS * Pass::HEIGHT * Pass::RUN; i++) (&sums[0][0][0])[i] += (&part[0][0][0])[i];
+            for (int i = 0; i < Pass::KERNELS * Pass::HEIGHT * Pass::RUN; i++)
+                (&sums[0][0][0])[i] += (&part[0][0][0])[i];
         }
     }
-    if constexpr (WHOLE < Pass::ROWS) add_rows<Pass, LANES, Pass::ROWS - WHOLE>(sums, from(WHOLE), taps + WHOLE * Pass::COLUMNS);
+    if constexpr (WHOLE < Pass::ROWS)
+        add_rows<Pass, LANES, Pass::ROWS - WHOLE>(sums, from(WHOLE), taps + WHOLE * Pass::COLUMNS);
 }
 
 // Computes `height` x `width` pixels at `at`, and hands each run of them to put(output, row, byte, values).
@@ -85,7 +91,8 @@ DEVICE void run_pass(const Args& args, Rows in, const Position& at, int height, 
                     Sum each[Pass::KERNELS];
 #pragma unroll
                     for (int k = 0; k < Pass::KERNELS; k++) each[k] = sums[k][y][x];
-                    const Position here = {at.frame, at.result + output, at.channel + (left + x) % LANES, at.y + top + y, at.x + (left + x) / LANES};
+                    const Position here = {at.frame, at.result + output, at.channel + (left + x) % LANES,
+                                           at.y + top + y, at.x + (left + x) / LANES};
                     values[x] = Pass::finish(each + output, args.pointwise, here);
                 }
                 put(output, top + y, left * int(sizeof(typename Pass::Out)), values);
@@ -122,57 +129,70 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     const Border& border = args.borders[INDEX + 1];
     const Inside inside(border, input_origin<Config>(args, tile.at, INDEX + 1), height, width);
     const auto unused = [](int, int, int) { return typename Next::In(); };
-    if constexpr (Next::BORDERED) fill_border<typename Next::In, Config::LANES, Config::THREADS>({Next::IN_OFFSET, Next::IN_PITCH}, inside, border, unused);
+    if constexpr (Next::BORDERED)
+        fill_border<typename Next::In, Config::LANES, Config::THREADS>({Next::IN_OFFSET, Next::IN_PITCH}, inside,
+                                                                       border, unused);
     else __syncthreads();
     run_passes<Config, INDEX + 1, Next, Rest...>(args, tile, {Next::IN_OFFSET, Next::IN_PITCH});
 }
 
 // Narrow pixels for misaligned rows are staged one by one, already shifted, which costs less than realigning them.
-template <class Config, class Pass, class Args> DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
+template <class Config, class Pass, class Args>
+DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
     using Out = typename Pass::Out;
     const View& out = args.tiling.out;
     const auto target = [&](int output) { return out.address(at) + output * out.stride[RESULT]; };
     const auto staged = [&](int output) {
-        return Rows{Config::STAGE_OFFSET + output * Config::STAGE_PLANE, Config::STAGE_PITCH}.shifted_like(target(output), out.stride[ROW]);
+        return Rows{Config::STAGE_OFFSET + output * Config::STAGE_PLANE, Config::STAGE_PITCH}.shifted_like(
+            target(output), out.stride[ROW]);
     };
-    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
-        Out* run = (Out*)(shared_memory() + staged(output).start + y * staged(output).pitch + byte);
+    run_pass<Config, Pass>(
+        args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
+            Out* run = (Out*)(shared_memory() + staged(output).start + y * staged(output).pitch + byte);
 #pragma unroll
-        for (int x = 0; x < Pass::RUN; x++) run[x] = saturate<Out>(values[x]);
-    });
+            for (int x = 0; x < Pass::RUN; x++) run[x] = saturate<Out>(values[x]);
+        });
     __syncthreads();
 #pragma unroll 1
     for (int output = 0; output < Pass::OUTPUTS; output++)
-        store_shifted_tile<Config::THREADS>(staged(output), target(output), out.stride[ROW], tile.height, tile.width * Config::LANES * sizeof(Out));
+        store_shifted_tile<Config::THREADS>(staged(output), target(output), out.stride[ROW], tile.height,
+                                            tile.width * Config::LANES * sizeof(Out));
 }
 
-template <class Config, class Pass, class Args> DEVICE void finish_staged(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
+template <class Config, class Pass, class Args>
+DEVICE void finish_staged(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
     using Out = typename Pass::Out;
     const View& out = args.tiling.out;
     char* staged = shared_memory() + Config::STAGE_OFFSET;
-    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
-        store_run<Pass>(staged + output * Config::STAGE_PLANE + y * Config::STAGE_PITCH + byte, values);
-    });
+    run_pass<Config, Pass>(
+        args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
+            store_run<Pass>(staged + output * Config::STAGE_PLANE + y * Config::STAGE_PITCH + byte, values);
+        });
     __syncthreads();
 #pragma unroll 1
     for (int output = 0; output < Pass::OUTPUTS; output++)
-        store_tile<Out, Config::STAGE_PITCH, Config::THREADS>(staged + output * Config::STAGE_PLANE, out.address(at) + output * out.stride[RESULT],
-                                                              out.stride[ROW], tile.height, tile.width * Config::LANES * sizeof(Out));
+        store_tile<Out, Config::STAGE_PITCH, Config::THREADS>(
+            staged + output * Config::STAGE_PLANE, out.address(at) + output * out.stride[RESULT], out.stride[ROW],
+            tile.height, tile.width * Config::LANES * sizeof(Out));
 }
 
 // Where every run is whole and aligned, it goes straight to the output.
-template <class Config, class Pass, class Args> DEVICE void finish_straight(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
+template <class Config, class Pass, class Args>
+DEVICE void finish_straight(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
     const View& out = args.tiling.out;
     char* target = out.address(at);
-    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
-        if (y < tile.height) store_run<Pass>(target + output * out.stride[RESULT] + y * out.stride[ROW] + byte, values);
-    });
+    run_pass<Config, Pass>(
+        args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
+            if (y < tile.height)
+                store_run<Pass>(target + output * out.stride[RESULT] + y * out.stride[ROW] + byte, values);
+        });
 }
 
 enum Store { STRAIGHT, STAGED, SHIFTED };
 
 // The last pass.
-template <class Config, int INDEX, class Pass, class Args> DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
+template <class Config, int INDEX, class Pass, class Args>
+DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
 #pragma unroll 1
     for (int kernel = 0; kernel < Config::BANK; kernel++) {
         Position at = tile.at;
@@ -190,7 +210,11 @@ template <class Config, class First, class... Rest, class Args> DEVICE void sten
     const Position at = input_origin<Config>(args, tile.at, 0);
     const int height = tile.height + First::EXTRA_ROWS, width = tile.width + First::EXTRA_COLUMNS;
     Rows in = {First::IN_OFFSET, First::IN_PITCH};
-    if constexpr (First::SHIFTED) in = load_shifted_tile<In, Config::LANES, Config::THREADS>(in, args.tiling.in, args.borders[0], at, height, width);
-    else load_tile<In, Config::LANES, First::IN_PITCH, First::LEAD, Config::THREADS>(in.start, args.tiling.in, args.borders[0], at, height, width);
+    if constexpr (First::SHIFTED)
+        in = load_shifted_tile<In, Config::LANES, Config::THREADS>(in, args.tiling.in, args.borders[0], at, height,
+                                                                   width);
+    else
+        load_tile<In, Config::LANES, First::IN_PITCH, First::LEAD, Config::THREADS>(in.start, args.tiling.in,
+                                                                                    args.borders[0], at, height, width);
     run_passes<Config, 0, First, Rest...>(args, tile, in);
 }

@@ -54,7 +54,9 @@ template <class Config> DEVICE void sweep(const Args& args) {
     const i64 start = index[AXIS] * args.segment;
     const int count = min(args.segment, length - start);
     const char* in = address(args.in, start);
-    const auto read = [&](int i) { return convert<Total>(*(const typename Config::In*)(in + i * args.in.stride[AXIS])); };
+    const auto read = [&](int i) {
+        return convert<Total>(*(const typename Config::In*)(in + i * args.in.stride[AXIS]));
+    };
 
     if constexpr (Config::RUNNING) {
         char* out = address(args.out, start);

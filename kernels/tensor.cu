@@ -27,13 +27,15 @@ template <class Config> DEVICE void deinterleave(const char* raw, char* planes, 
                 const int a = first * LANES + lane, b = a + LANES;
                 return __byte_perm(run.word(a / 4), run.word(b / 4), a % 4 | (4 + b % 4) << 4);
             };
-            *(uint2*)(planes + lane * Config::PLANE + y * Config::PITCH + x) = make_uint2(__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410));
+            *(uint2*)(planes + lane * Config::PLANE + y * Config::PITCH + x) =
+                make_uint2(__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410));
         }
     }
     __syncthreads();
 }
 
-template <class Config, class Part> DEVICE typename Config::Sum recombine(const Part (&parts)[Config::LIMBS], float scale) {
+template <class Config, class Part>
+DEVICE typename Config::Sum recombine(const Part (&parts)[Config::LIMBS], float scale) {
     using Sum = typename Config::Sum;
     constexpr int BASE = same<Part, float> ? 2048 : 256;
     Sum sum = parts[Config::LIMBS - 1];
@@ -45,13 +47,15 @@ template <class Config, class Part> DEVICE typename Config::Sum recombine(const 
 
 // One warp computes DEPTH mma tiles at (left, top) of the block's tile, and stages them.
 template <class Config, class Args>
-DEVICE void run_warp(const Args& args, const Position& at, Rows staged, int top, int left, int matrix, int plane, int channel) {
+DEVICE void run_warp(const Args& args, const Position& at, Rows staged, int top, int left, int matrix, int plane,
+                     int channel) {
     using Out = typename Config::Out;
     constexpr int DEPTH = Config::DEPTH, LIMBS = Config::LIMBS;
     constexpr int PIXEL = Config::PATCHES ? 1 : Config::IN_LANES * sizeof(typename Config::In);
     constexpr int POSITION = Config::PATCHES ? 8 : Config::PITCH, NEXT = Config::PATCHES ? 2 * Config::PITCH : PIXEL;
     const int lane = threadIdx.x % 32, group = lane / 4, member = lane % 4;
-    const char* window = shared_memory() + plane * Config::PLANE + top * Config::PITCH + left * PIXEL + group * POSITION;
+    const char* window =
+        shared_memory() + plane * Config::PLANE + top * Config::PITCH + left * PIXEL + group * POSITION;
     const uint4* fragments = args.taps.fragments + matrix * (Config::STEPS * LIMBS * 32) + lane;
 
     typename Config::Part parts[LIMBS][DEPTH][4] = {};
@@ -76,7 +80,8 @@ DEVICE void run_warp(const Args& args, const Position& at, Rows staged, int top,
 #pragma unroll
         for (int j = 0; j < 4; j++) {
             const int position = 2 * member + j % 2, half = j / 2;
-            const int y = top + (Config::PATCHES ? 2 * i + half : position), x = left + (Config::PATCHES ? 8 * position + group : i);
+            const int y = top + (Config::PATCHES ? 2 * i + half : position),
+                      x = left + (Config::PATCHES ? 8 * position + group : i);
             const int out_lane = Config::PATCHES ? channel : channel + 8 * half + group;
             if (Config::OUT_LANES % 16 && !Config::PATCHES && out_lane >= Config::OUT_LANES) continue;
             typename Config::Part each[LIMBS];
@@ -84,13 +89,15 @@ DEVICE void run_warp(const Args& args, const Position& at, Rows staged, int top,
             for (int limb = 0; limb < LIMBS; limb++) each[limb] = parts[limb][i][j];
             const auto sum = recombine<Config>(each, args.taps.scale);
             ((Out*)(shared_memory() + staged.start + y * staged.pitch))[x * Config::OUT_LANES + out_lane] =
-                saturate<Out>(Config::finish(&sum, args.pointwise, {at.frame, at.result, at.channel + out_lane, at.y + y, at.x + x}));
+                saturate<Out>(Config::finish(&sum, args.pointwise,
+                                             {at.frame, at.result, at.channel + out_lane, at.y + y, at.x + x}));
         }
 }
 
 template <class Config, class Args> DEVICE void tensor(const Args& args) {
     constexpr int THREADS = Config::THREADS;
-    constexpr int TASK_ROWS = Config::PATCHES ? 2 * Config::DEPTH : 8, TASK_COLUMNS = Config::PATCHES ? 64 : Config::DEPTH;
+    constexpr int TASK_ROWS = Config::PATCHES ? 2 * Config::DEPTH : 8,
+                  TASK_COLUMNS = Config::PATCHES ? 64 : Config::DEPTH;
     constexpr int GROUPS = Config::PATCHES ? Config::OUT_LANES : (Config::OUT_LANES + 15) / 16;
     constexpr bool SPLITS = Config::PATCHES && Config::IN_LANES > 1;
     const Tile tile(args.tiling);
@@ -106,15 +113,18 @@ template <class Config, class Args> DEVICE void tensor(const Args& args) {
     for (int kernel = 0; kernel < Config::BANK; kernel++) {
         Position at = tile.at;
         at.result = at.result * Config::BANK + kernel;
-        const Rows staged = Rows{Config::STAGE_OFFSET, Config::STAGE_PITCH}.shifted_like(out.address(at), out.stride[ROW]);
+        const Rows staged =
+            Rows{Config::STAGE_OFFSET, Config::STAGE_PITCH}.shifted_like(out.address(at), out.stride[ROW]);
 #pragma unroll 1
         for (int task = threadIdx.x / 32; task < tasks.cells * GROUPS; task += THREADS / 32) {
             const int cell = task / GROUPS, group = task % GROUPS;
-            run_warp<Config>(args, at, staged, tasks.row(cell) * TASK_ROWS, tasks.column(cell) * TASK_COLUMNS, Config::MIXES ? group : kernel,
-                             Config::MIXES ? 0 : group, Config::PATCHES ? group : 16 * group);
+            run_warp<Config>(args, at, staged, tasks.row(cell) * TASK_ROWS, tasks.column(cell) * TASK_COLUMNS,
+                             Config::MIXES ? group : kernel, Config::MIXES ? 0 : group,
+                             Config::PATCHES ? group : 16 * group);
         }
         __syncthreads();
-        store_shifted_tile<THREADS>(staged, out.address(at), out.stride[ROW], tile.height, tile.width * Config::OUT_LANES * sizeof(typename Config::Out));
+        store_shifted_tile<THREADS>(staged, out.address(at), out.stride[ROW], tile.height,
+                                    tile.width * Config::OUT_LANES * sizeof(typename Config::Out));
         if (Config::BANK > 1) __syncthreads();
     }
 }

@@ -30,7 +30,8 @@ struct Grid {
     int columns, cells;
     u32 inverse;
 
-    DEVICE Grid(int rows, int columns) : columns(columns), cells(rows * columns), inverse(u32(__fdividef(2147485696.0f, max(columns, 1))) + 1) {}
+    DEVICE Grid(int rows, int columns)
+        : columns(columns), cells(rows * columns), inverse(u32(__fdividef(2147485696.0f, max(columns, 1))) + 1) {}
     DEVICE int row(int cell) const { return __umulhi(2 * cell, inverse); }
     DEVICE int column(int cell) const { return cell - row(cell) * columns; }
 };
@@ -67,11 +68,13 @@ struct Rows {
 
     // Rows that are misaligned exactly as those in global memory, so pieces can be copied as they are. They take up to
     // 16 bytes more than `pitch` each, and 16 at the start.
-    DEVICE Rows shifted_like(const char* global, i64 global_pitch) const { return {start + int(u64(global) % 16), pitch + int(global_pitch & 15)}; }
+    DEVICE Rows shifted_like(const char* global, i64 global_pitch) const {
+        return {start + int(u64(global) % 16), pitch + int(global_pitch & 15)};
+    }
 };
 
-// Gives the pixels of a tile that lie outside the frame their values: those that the border repeats, where the tile holds
-// them, and otherwise elsewhere(y, x, lane). Starts and ends with a barrier.
+// Gives the pixels of a tile that lie outside the frame their values: those that the border repeats, where the tile
+// holds them, and otherwise elsewhere(y, x, lane). Starts and ends with a barrier.
 template <class T, int LANES, int THREADS, class Elsewhere>
 DEVICE void fill_border(Rows rows, const Inside& inside, const Border& border, Elsewhere elsewhere) {
     __syncthreads();
@@ -106,18 +109,21 @@ DEVICE void complete_tile(Rows rows, const Inside& inside, const View& in, const
 
 // Loads the bordered input from `at` into `room`, shifted as the input's rows are. Rows have 16 bytes to spare.
 template <class T, int LANES, int THREADS>
-DEVICE Rows load_shifted_tile(Rows room, const View& in, const Border& border, const Position& at, int height, int width) {
+DEVICE Rows load_shifted_tile(Rows room, const View& in, const Border& border, const Position& at, int height,
+                              int width) {
     constexpr int PIXEL = LANES * sizeof(T);
     const Inside inside(border, at, height, width);
     const i64 pitch = in.stride[ROW];
     const char* corner = in.address({at.frame, at.result, at.channel, at.y - border.top, at.x - border.left});
     const Rows rows = room.shifted_like(corner, pitch);
     const char* origin = corner + inside.top * pitch + inside.left * PIXEL;
-    const int first = rows.start + inside.top * rows.pitch + inside.left * PIXEL, bytes = (inside.right - inside.left) * PIXEL;
+    const int first = rows.start + inside.top * rows.pitch + inside.left * PIXEL,
+              bytes = (inside.right - inside.left) * PIXEL;
     const Grid pieces(inside.bottom - inside.top, bytes > 0 ? ceil_div(bytes + 15, 16) : 0);
 #pragma unroll 2
     for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
-        const int row = pieces.row(piece), place = first + row * rows.pitch, byte = 16 * pieces.column(piece) - (place & 15);
+        const int row = pieces.row(piece), place = first + row * rows.pitch,
+                  byte = 16 * pieces.column(piece) - (place & 15);
         if (byte < bytes) start_copy(shared_memory() + place + byte, origin + row * pitch + byte);
     }
     finish_copies();
@@ -125,8 +131,8 @@ DEVICE Rows load_shifted_tile(Rows room, const View& in, const Border& border, c
     return rows;
 }
 
-// Fills aligned rows of PITCH bytes at `offset` with the bordered input from `at`, starting LEAD bytes into each. Ends with a barrier.
-// Reads no aligned piece that lies wholly outside a row of the input.
+// Fills aligned rows of PITCH bytes at `offset` with the bordered input from `at`, starting LEAD bytes into each. Ends
+// with a barrier. Reads no aligned piece that lies wholly outside a row of the input.
 template <class T, int LANES, int PITCH, int LEAD, int THREADS>
 DEVICE void load_tile(int offset, const View& in, const Border& border, const Position& at, int height, int width) {
     constexpr int PIXEL = LANES * sizeof(T), IN_FLIGHT = 4;
@@ -134,7 +140,9 @@ DEVICE void load_tile(int offset, const View& in, const Border& border, const Po
     const int first = (LEAD + inside.left * PIXEL) & ~15;
     const int begin = LEAD + inside.left * PIXEL - first, end = LEAD + inside.right * PIXEL - first;
     const i64 pitch = in.stride[ROW];
-    const char* origin = in.address({at.frame, at.result, at.channel, at.y - border.top + inside.top, at.x - border.left}) - LEAD + first;
+    const char* origin =
+        in.address({at.frame, at.result, at.channel, at.y - border.top + inside.top, at.x - border.left}) - LEAD +
+        first;
     char* target = shared_memory() + offset + inside.top * PITCH + first;
     const Grid pieces(inside.bottom - inside.top, end > begin ? ceil_div(end, 16) : 0);
 
@@ -163,7 +171,8 @@ DEVICE void load_tile(int offset, const View& in, const Border& border, const Po
             }
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++)
-                if (base + i * THREADS < pieces.cells) *(uint4*)(target + place[i]) = realign(low[i], high[i], shift[i]);
+                if (base + i * THREADS < pieces.cells)
+                    *(uint4*)(target + place[i]) = realign(low[i], high[i], shift[i]);
         }
     }
     complete_tile<T, LANES, THREADS>({offset + LEAD, PITCH}, inside, in, border, at);
@@ -181,7 +190,8 @@ template <int THREADS> DEVICE void store_shifted_tile(Rows rows, char* out, i64 
     const Grid pieces(height, bytes / 16);
 #pragma unroll 2
     for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
-        const int row = pieces.row(piece), place = rows.start + row * rows.pitch, byte = 16 * pieces.column(piece) + (-place & 15);
+        const int row = pieces.row(piece), place = rows.start + row * rows.pitch,
+                  byte = 16 * pieces.column(piece) + (-place & 15);
         if (byte + 16 <= bytes) *(uint4*)(out + row * pitch + byte) = *(const uint4*)(shared_memory() + place + byte);
     }
     if ((rows.start | rows.pitch | bytes) % 16 == 0) return;
@@ -210,7 +220,8 @@ template <int THREADS> DEVICE void store_shifted_tile(Rows rows, char* out, i64 
 }
 
 // Writes `bytes` from each row of an aligned tile, whose rows have 16 bytes to spare.
-template <class T, int PITCH, int THREADS> DEVICE void store_tile(const char* tile, char* out, i64 pitch, int height, int bytes) {
+template <class T, int PITCH, int THREADS>
+DEVICE void store_tile(const char* tile, char* out, i64 pitch, int height, int bytes) {
     const Grid pieces(height, bytes / 16);
     const bool aligned = (u64(out) | pitch) % 16 == 0;
     if (aligned) {

@@ -38,9 +38,9 @@ class Choice(NamedTuple):
             from imgpipe.backends.cuda import open_gpu
 
             return open_gpu()
-        except DeviceError:
+        except DeviceError as error:
             if self.forced:
-                raise
+                raise DeviceError(f"no usable GPU: {error}") from None
             return Cpu()
 
 

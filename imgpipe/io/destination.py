@@ -151,10 +151,8 @@ def _inherited_extension(options: WriteOptions, item: Item, source: Input, shape
     if options.template is None and not is_stream(options.target) and source.format is not formats.RAW:
         unknown = formats.extension(options.target or "")
         raise UsageError(
-
-                f"unknown extension .{unknown}; give --format, "
-                f"or {suggest(unknown, [f.extensions[0] for f in formats.FORMATS])}"
-
+            f"unknown extension .{unknown}; give --format, "
+            f"or {suggest(unknown, [f.extensions[0] for f in formats.FORMATS])}"
         )
     if source.lossy:
         return "png"

@@ -25,7 +25,7 @@ class Format(NamedTuple):
         if self.types is not None and dtype.name not in self.types:
             return (
                 f"{title} cannot hold {dtype.name}; end with clamp (saturates) or normalize (stretches) for uint8, "
-                "or write .tiff or .npy"
+                "or write .tiff or .npy (see --format)"
             )
         if self.channels is not None and shape.channels not in self.channels:
             remedies = ["use --alpha drop"] * (shape.channels in (2, 4) and shape.channels - 1 in self.channels)

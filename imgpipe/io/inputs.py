@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from imgpipe import limits
-from imgpipe.errors import DataError, ImgpipeError, UsageError
+from imgpipe.errors import DataError, UsageError
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, DType, Shape
@@ -50,10 +50,10 @@ def display_name(path: str) -> str:
 
 @contextlib.contextmanager
 def naming(name: str) -> Iterator[None]:
-    """Puts a name before the message of any error of ours."""
+    """Puts a name before the message of any error about data or usage."""
     try:
         yield
-    except ImgpipeError as error:
+    except (DataError, UsageError) as error:
         raise type(error)(f"{name}: {error}") from None
 
 

@@ -16,12 +16,16 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u00d7\u00b7\u2217", "*")
     | dict.fromkeys("\u201c\u201d'", '"')
     | dict.fromkeys("\u2044\u2215", "/")
+    | {wide: chr(wide - 0xFEE0) for wide in map(ord, "\uff0b\uff0c\uff0e\uff1b")}
+    | {0xFF10 + digit: str(digit) for digit in range(10)}
 )
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _NUMBER = re.compile(rf"[-+]?(?:{_DECIMAL}(?:/{_DECIMAL})?|nan|inf|infinity)", re.I | re.A)
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+(?:e[-+]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FACTOR = rf"[-+]?{_DECIMAL}(?: ?/ ?{_DECIMAL})?"
+# Such as #DIV/0! in any language, which would otherwise pass for a comment.
+_ERROR_CELL = r"(?m)(?:^|[,;\t])\"?(#\W?[A-Z/0]{3,10}[!?]|#N[/.]?[ADV]\b|#{3,}(?=\"?[,;\t]))"
 _MARKUP = [
     (r"(?:#|//|(?<![\d])%).*", ""),
     (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
@@ -48,6 +52,8 @@ def parse_matrix(text: str, *, inline: bool = False, one_row: bool = False) -> A
     if "\0" in text:
         raise DataError("is binary or UTF-16; save it as UTF-8 text or as .npy")
     text = "\n".join(text.translate(_PLAIN).splitlines())
+    if found := re.search(_ERROR_CELL, text):
+        raise DataError(f"has the spreadsheet error {found[1]}; put a number in that cell")
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
     text, factor = _without_factor(_without_titles(text))
@@ -107,6 +113,8 @@ def _without_factor(text: str) -> tuple[str, float]:
 
 
 def _bracketed(text: str, one_row: bool) -> Array:
+    if found := re.search(rf"\({_DECIMAL}\)", text):
+        raise DataError(f"has {found[0]}, which may be a negative number; write it with a minus, or without brackets")
     text = re.sub(r"[({]", "[", re.sub(r"[)}]", "]", text))
     groups = re.findall(r"\[([^][]*)\]", text)
     outside = re.sub(r"\[[^][]*\]", "", text)

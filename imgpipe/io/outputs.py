@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Shape
@@ -84,10 +85,18 @@ class Writer:
             if self._stream.isatty() and destination.format not in (formats.TEXT, formats.CSV):
                 raise UsageError("binary data is not written to a terminal; give -o FILE or -o DIR/, or redirect it")
         else:
+            if destination.format in (formats.RAW, formats.NPY) and self._shape.frames < limits.SIDE:
+                _check_room(destination.paths[0], self._shape.size * destination.dtype.itemsize)
             _allow_open_files(2 * len(destination.pieces))
             for each in destination.paths:
                 self._new_file(each)
         if destination.format not in (formats.RAW, formats.NPY):
+            if 2 * self._shape.size * destination.dtype.itemsize > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
+                "SC_PAGE_SIZE"
+            ):
+                raise DataError(
+                    f"{self._shape} is too large to encode in memory; check the sizes, or write raw or .npy"
+                )
             self._whole = layouts.empty(self._shape, destination.dtype, "knhwc")
             self.target = InMemory(self._whole)
             return
@@ -137,6 +146,19 @@ def _text(values: Array, separator: str) -> bytes:
     """A line for each row, plane after plane. Where rows are one pixel long, a line holds that pixel's channels."""
     rows = values.swapaxes(2, 4) if values.shape[4] == 1 else values
     return "".join(separator.join(map(str, row)) + "\n" for row in rows.reshape(-1, rows.shape[4])).encode()
+
+
+def _check_room(path: str, size: int) -> None:
+    """A mistyped size should not fill the disk before it fails."""
+    if size > 1 << 30:
+        folder = os.path.abspath(path)
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        disk = os.statvfs(folder)
+        if disk.f_blocks and size > disk.f_bavail * disk.f_frsize:
+            raise DataError(
+                f"the result needs {size / 1e9:.1f} GB, more than is free in {folder}; check the sizes, or make room"
+            )
 
 
 def _allow_open_files(count: int) -> None:

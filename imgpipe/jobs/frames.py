@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from imgpipe import limits
 from imgpipe.backends.choice import USEFUL_THREADS
 from imgpipe.errors import DataError
 from imgpipe.graph.nodes import Source, sources
@@ -21,7 +22,7 @@ from imgpipe.parallel import for_each
 from imgpipe.pipeline.compose import Composed
 
 # Stands for the count of a stream that has none.
-ENDLESS = 1 << 36
+ENDLESS = limits.SIDE
 
 
 class FrameReader:

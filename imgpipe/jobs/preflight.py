@@ -40,10 +40,8 @@ def check_names(runner: Runner, items: list[Item]) -> None:
         while (other := owners.setdefault(pattern, item)) is not item:
             if shared := {"stdin"} if STDIN in (item.path, other.path) else outputs(item) & outputs(other):
                 raise UsageError(
-
-                        f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n"
-                        f"{_remedy(item, other)}"
-
+                    f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n"
+                    f"{_remedy(item, other)}"
                 )
             pattern += "\0"
     for item in items:

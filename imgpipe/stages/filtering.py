@@ -54,6 +54,11 @@ def correlate(
     left, top = anchor[0] * dilation[0], anchor[1] * dilation[1]
     right, bottom = (size[0] - 1) * dilation[0] - left, (size[1] - 1) * dilation[1] - top
 
+    if (left + right + 1) * (top + bottom + 1) > limits.WINDOW_PIXELS:
+        raise UsageError(
+            f"a window of {left + right + 1}x{top + bottom + 1} is past the limit of 2^28 pixels; make it smaller"
+        )
+
     alpha, image = image.alpha, image._replace(alpha=None)
     if border != "valid":
         image = extend(image, (left, right, top, bottom), border, value)

@@ -95,10 +95,8 @@ def test_blur_beside_transparent_black_has_no_dark_halo(shell, device):
     pixels[:, :8] = 255, 0, 0, 255
     Image.fromarray(pixels).save("in.png")
     shell(
-
-            "imgpipe blur --sigma 2 in.png -o soft.png && "
-            "imgpipe run 'laplacian --border valid | pad 1 0 0 0' in.png -o kept.png"
-
+        "imgpipe blur --sigma 2 in.png -o soft.png && "
+        "imgpipe run 'laplacian --border valid | pad 1 0 0 0' in.png -o kept.png"
     )
     soft = read("soft.png")[0]
     assert 0 < soft[4, 9, 3] < 128 and (soft[soft[..., 3] > 0][:, :3] == (255, 0, 0)).all()

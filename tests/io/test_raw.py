@@ -52,10 +52,8 @@ def test_a_sidecar_replaces_the_options_and_never_goes_stale(shell):
     pixels = oracle.pixels((5, 7, 3), "float32")
     np.save("in.npy", pixels)
     shell(
-
-            "imgpipe convert in.npy -o out.bin --sidecar && imgpipe pad 1 0 0 0 in.npy -o out.bin && "
-            "imgpipe crop 1 0 0 0 out.bin -o back.npy"
-
+        "imgpipe convert in.npy -o out.bin --sidecar && imgpipe pad 1 0 0 0 in.npy -o out.bin && "
+        "imgpipe crop 1 0 0 0 out.bin -o back.npy"
     )
     np.testing.assert_array_equal(np.load("back.npy"), pixels)
 
