@@ -30,8 +30,8 @@ test-gpu:
 # Run it after test-gpu, which leaves the kernels compiled.
 sanitize:
 	for tool in memcheck racecheck; do \
-	    compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 $(RUN) -m pytest -q -n auto \
-	        --maxprocesses 12 --require-gpu -m gpu -k 'not long_sides and not running_sums' tests/stages tests/pipeline || exit 1; \
+	    ls tests/stages/test_*.py tests/pipeline/test_random_chains.py | xargs -P 5 -n 1 \
+	        compute-sanitizer --tool $$tool --error-exitcode 1 $(RUN) -m pytest -q --require-gpu -m gpu || exit 1; \
 	done
 
 bench:

@@ -4,20 +4,7 @@
 
 struct Args {
     View in, out, carry;
-    i64 segment, has_carry;
-};
-
-struct Sum {
-    template <class T> static DEVICE T of(T a, T b) { return a + b; }
-};
-
-// Min and Max pass over NaN.
-struct Min {
-    template <class T> static DEVICE T of(T a, T b) { return b < a || a != a ? b : a; }
-};
-
-struct Max {
-    template <class T> static DEVICE T of(T a, T b) { return b > a || a != a ? b : a; }
+    i64 segment, has_carry, seeks_max;
 };
 
 template <class T> DEVICE T from_lane(T value, int lane) {
@@ -30,10 +17,14 @@ template <class T> DEVICE T from_lane(T value, int lane) {
 
 // A segment belongs to a warp (TEAM 32) along rows, and to one thread (TEAM 1) along other axes.
 template <class Config> DEVICE void sweep(const Args& args) {
-    using Op = typename Config::Op;
     using Total = typename Config::Total;
     using Out = typename Config::Out;
     constexpr int AXIS = Config::AXIS, TEAM = AXIS == COLUMN ? 32 : 1;
+    // Minima and maxima share a binary, since they are used together. Both pass over NaN.
+    const auto combine = [&](Total a, Total b) {
+        if constexpr (Config::SUMS) return Total(a + b);
+        else return (args.seeks_max ? b > a : b < a) || a != a ? b : a;
+    };
     const int lane = threadIdx.x % TEAM;
     const i64 length = args.in.size[AXIS];
     u64 rest = (u64(blockIdx.x) * Config::THREADS + threadIdx.x) / TEAM;
@@ -67,19 +58,19 @@ template <class Config> DEVICE void sweep(const Args& args) {
 #pragma unroll
             for (int distance = 1; distance < TEAM; distance *= 2) {
                 const Total earlier = from_lane(value, max(lane - distance, 0));
-                if (lane >= distance) value = Op::of(earlier, value);
+                if (lane >= distance) value = combine(earlier, value);
             }
-            value = Op::of(carry, value);
+            value = combine(carry, value);
             if (base + lane < count) *(Out*)(out + (base + lane) * args.out.stride[AXIS]) = convert<Out>(value);
             if constexpr (TEAM > 1) value = from_lane(value, TEAM - 1);
             carry = value;
         }
     } else {
-        Total total = same<Op, Sum> ? Total(0) : read(0);
+        Total total = Config::SUMS ? Total(0) : read(0);
 #pragma unroll 8
-        for (int i = lane; i < count; i += TEAM) total = Op::of(total, read(i));
+        for (int i = lane; i < count; i += TEAM) total = combine(total, read(i));
 #pragma unroll
-        for (int distance = 1; distance < TEAM; distance *= 2) total = Op::of(total, from_lane(total, lane ^ distance));
+        for (int distance = 1; distance < TEAM; distance *= 2) total = combine(total, from_lane(total, lane ^ distance));
         if (lane == 0) *(Out*)address(args.out, index[AXIS]) = convert<Out>(total);
     }
 }

@@ -21,9 +21,11 @@ def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]
         arguments = Arguments()
         for ref in (lines, result, carry or result):
             arguments.view(ref)
-        arguments.pack("2q", segment, carry is not None)
-        types = {"Op": node.op.title(), "In": c_type(lines.dtype), "Total": c_type(total), "Out": c_type(result.dtype)}
-        definitions = config("Config", types, {"THREADS": _THREADS, "AXIS": node.axis, "RUNNING": running})
+        arguments.pack("3q", segment, carry is not None, node.op == "max")
+        types = {"In": c_type(lines.dtype), "Total": c_type(total), "Out": c_type(result.dtype)}
+        definitions = config(
+            "Config", types, {"THREADS": _THREADS, "AXIS": node.axis, "RUNNING": running, "SUMS": node.op == "sum"}
+        )
         teams = lines.shape.resized(node.axis, ceil_div(lines.shape[node.axis], segment)).size
         return arguments.launch(
             "sweep.cu",
