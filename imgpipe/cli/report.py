@@ -46,7 +46,7 @@ class Report:
             bar = tqdm(total=total, unit="file", leave=False)
         done = failed = files = 0
         kinds: set[str] = set()
-        device = ""
+        devices: set[str] = set()
         try:
             for outcome in outcomes:
                 self._take(outcome)
@@ -56,7 +56,8 @@ class Report:
                         bar.clear()
                     click.echo(f"imgpipe: {outcome.error}", err=True)
                 else:
-                    done, files, device = done + 1, files + len(outcome.outputs), outcome.device
+                    done, files = done + 1, files + len(outcome.outputs)
+                    devices.add(outcome.device)
                     kinds.add(_described(outcome) if len(kinds) < 2 else "")
                 if bar is not None:
                     bar.update()
@@ -74,7 +75,7 @@ class Report:
             f"wrote {written} from {_counted(done, 'input')}{kind}"
             + "".join(f"; {n} {word}" for n, word in others if n)
         )
-        self._show_timings(device)
+        self._show_timings(" and ".join(sorted(devices)))
         return int(failed > 0)
 
     def _take(self, outcome: Outcome) -> None:
