@@ -12,7 +12,7 @@ demo docs test: RUN = .venv/bin/python
 endif
 SCENE := samples/buildings.bin --size 390x390
 
-.PHONY: demo test test-gpu sanitize bench bench-jobs docs
+.PHONY: demo test test-gpu sanitize memcheck racecheck bench bench-jobs docs
 
 demo:
 	$(RUN) -m imgpipe devices
@@ -27,12 +27,12 @@ test-gpu:
 	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu -m 'gpu and not huge'
 	$(RUN) -m pytest -q --require-gpu -m huge
 
-# Run it after test-gpu, which leaves the kernels compiled.
-sanitize:
-	for tool in memcheck racecheck; do \
-	    ls tests/stages/test_*.py tests/pipeline/test_random_chains.py | xargs -P 5 -n 1 \
-	        compute-sanitizer --tool $$tool --error-exitcode 1 $(RUN) -m pytest -q --require-gpu -m gpu || exit 1; \
-	done
+# Run it after test-gpu, which leaves the kernels compiled. The sanitizer hangs under xdist, hence xargs.
+sanitize: memcheck racecheck
+
+memcheck racecheck:
+	$(RUN) -m pytest -q --collect-only -m gpu tests/stages tests/pipeline | grep :: | xargs -d '\n' -n 40 -P 8 \
+	    compute-sanitizer --tool $@ --error-exitcode 1 $(RUN) -m pytest -q --require-gpu
 
 bench:
 	$(RUN) -m benchmarks.kernels

@@ -1,3 +1,4 @@
+import gc
 import pickle
 
 import numpy as np
@@ -53,6 +54,17 @@ def test_changed_arguments_are_seen(device):
         np.savetxt("k.txt", taps)
         assert imgpipe.conv(image, taps).max() == imgpipe.conv(image, "k.txt").max() == 10 * value
         assert imgpipe.sub(image, dark).max() == 10 - value
+
+
+@pytest.mark.parametrize("name", ["dark.npy", "dark.txt"])
+def test_operand_files_are_closed_with_their_pipeline(recwarn, name):
+    image = oracle.pixels((4, 6), "uint8")
+    (np.save if name.endswith("npy") else np.savetxt)(name, image)
+    chain = imgpipe.Pipeline(f"sub --with {name}")
+    assert not chain(image).any()
+    del chain
+    gc.collect()
+    assert not [each for each in recwarn if name in str(each.message)]
 
 
 def test_a_repeated_call_plans_nothing(device, monkeypatch):

@@ -1,6 +1,8 @@
 """Applies steps to an input of a known shape and type, which gives the graph to run."""
 
+import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ from imgpipe.graph.nodes import Node, Source
 from imgpipe.graph.types import CHANNEL, Array, DType, Range, Shape
 from imgpipe.io import formats, raw
 from imgpipe.io.inputs import Input, ReadOptions, naming, read_input
-from imgpipe.io.stored import load
+from imgpipe.io.stored import FileArray, load
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds
@@ -30,7 +32,7 @@ class Composed(NamedTuple):
 
 
 class Operands:
-    """Turns the operands of steps into sources. Each file is opened once, and stays open."""
+    """Turns the operands of steps into sources. Each file is opened once, and stays open while it is needed."""
 
     def __init__(self, options: ReadOptions, adopt: Callable[[Any], Any] = lambda array: array) -> None:
         self._options = options
@@ -68,9 +70,13 @@ class Operands:
             given = raw.RawOptions(layout=given.layout if named is formats.NPY else None)
         elif given.frames is not None:
             given = given._replace(frames=raw.ALL_FRAMES)
-        stream = open(path, "rb", buffering=0)  # noqa: SIM115
-        with naming(path):
-            return read_input(stream, path, ReadOptions(given, self._options.max_pixels), operand=True)
+        with contextlib.ExitStack() as stack:
+            stream = stack.enter_context(open(path, "rb", buffering=0))
+            with naming(path):
+                opened = read_input(stream, path, ReadOptions(given, self._options.max_pixels), operand=True)
+            if isinstance(opened.values, FileArray):
+                weakref.finalize(opened.values.file, stack.pop_all().close)
+            return opened
 
 
 def known_range(array: Array) -> Range | None:
