@@ -78,8 +78,8 @@ class Streamer(NamedTuple):
 
         strips = _strips(root, axis, self.strip_bytes, self.backend.grain(root))
         workers = min(self.threads, strips.count)
-        # Beyond a few, threads mostly wait for Python's lock. Processes can share files, but not memory or a GPU.
-        if workers > 2 and isinstance(target, InFiles) and threading.active_count() == 1 and not cuda_started():
+        # Threads lose time waiting for Python's lock. Processes can share files, but not memory or a GPU.
+        if workers > 1 and isinstance(target, InFiles) and threading.active_count() == 1 and not cuda_started():
             for seconds in in_shares(work_in_child, strips.count, workers):
                 self.timings.add(seconds)
         else:
