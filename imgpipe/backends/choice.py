@@ -30,7 +30,6 @@ class Choice(NamedTuple):
     device: str
     reason: str
     forced: bool = False
-    gpu_joins: bool = False
 
     def backend(self) -> Backend:
         if self.device == "cpu":
@@ -80,14 +79,10 @@ def choose(device: str, root: Node, cores: int, inputs: int = 1, scale: float = 
     estimates = (
         f"about {cpu:.2g} s of filtering on {cores} cores, against {gpu:.2g} s for a GPU with its start and copies"
     )
-    # Reading and writing take about as long again, so such a batch outlasts the GPU's start.
-    joins = inputs > cores > 2 and is_exact(root) and cpu > 0.7 * start and not cuda_started()
-    if cpu <= gpu and not joins:
+    if cpu <= gpu:
         return Choice("cpu", estimates)
     if not _gpu_seems_present():
         return Choice("cpu", "no GPU is usable; imgpipe devices says why")
-    if cpu <= gpu:
-        return Choice("cpu", f"{estimates}; the GPU joins in once it has started", gpu_joins=True)
     return Choice("gpu", estimates)
 
 

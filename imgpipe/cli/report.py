@@ -46,7 +46,7 @@ class Report:
             bar = tqdm(total=total, unit="file", leave=False)
         done = failed = files = 0
         kinds: set[str] = set()
-        devices: set[str] = set()
+        device = ""
         try:
             for outcome in outcomes:
                 self._take(outcome)
@@ -56,8 +56,7 @@ class Report:
                         bar.clear()
                     click.echo(f"imgpipe: {outcome.error}", err=True)
                 else:
-                    done, files = done + 1, files + len(outcome.outputs)
-                    devices.add(outcome.device)
+                    done, files, device = done + 1, files + len(outcome.outputs), outcome.device
                     kinds.add(_described(outcome) if len(kinds) < 2 else "")
                 if bar is not None:
                     bar.update()
@@ -75,7 +74,7 @@ class Report:
             f"wrote {written} from {_counted(done, 'input')}{kind}"
             + "".join(f"; {n} {word}" for n, word in others if n)
         )
-        self._show_timings(" and ".join(sorted(devices)))
+        self._show_timings(device)
         return int(failed > 0)
 
     def _take(self, outcome: Outcome) -> None:

@@ -113,21 +113,12 @@ class Batch:
         def work(item: Item) -> Outcome:
             return runner.run(item, lambda plan: backend, options.jobs // max(workers, 1))
 
-        def start_gpu() -> pools.Work | None:
-            """Which device gets an input depends on timing, so the GPU takes only those whose result is exact."""
-            gpu = Choice("gpu", "").backend()
-            if gpu.name != "gpu":
-                return None
-            return lambda item: runner.run(item, lambda plan: gpu if is_exact(plan.composed.root) else backend, 1)
-
         if workers <= 1:
             yield from map(work, items)
-            return
-        decodes = formats.BY_NAME.get(formats.extension(items[0].path), formats.RAW).picture
-        if cuda_started() or any(item.path == STDIN for item in items):  # CUDA does not survive a fork
+        elif cuda_started() or any(item.path == STDIN for item in items):  # CUDA does not survive a fork
+            decodes = formats.BY_NAME.get(formats.extension(items[0].path), formats.RAW).picture
             yield from pools.in_threads(
                 work, items, workers if decodes else min(workers, USEFUL_THREADS), options.fail_fast
             )
         else:
-            helper = start_gpu if self.choice.gpu_joins and not decodes else None
-            yield from pools.in_processes(work, items, workers, options.fail_fast, helper)
+            yield from pools.in_processes(work, items, workers, options.fail_fast)

@@ -17,7 +17,6 @@ from concurrent.futures import (
 )
 from itertools import islice
 
-from imgpipe.backends.choice import USEFUL_THREADS
 from imgpipe.errors import ImgpipeError
 from imgpipe.io.destination import Item
 from imgpipe.jobs.single import Outcome
@@ -46,62 +45,21 @@ def groups(items: list[Item], workers: int, one_by_one: bool) -> Iterator[list[I
         yield group
 
 
-class _Lane:
-    """A pool, and how many groups it may hold at once."""
-
-    def __init__(self, pool: Executor, run: Callable[[list[Item]], list[Outcome]], room: int) -> None:
-        self._pool, self._run, self.room = pool, run, room
-        self.pending: set[Future[list[Outcome]]] = set()
-
-    def fill(self, tasks: Iterator[list[Item]]) -> None:
-        more = islice(tasks, max(self.room - len(self.pending), 0))
-        self.pending |= {self._pool.submit(self._run, group) for group in more}
-
-
-def _drain(lanes: list[_Lane], tasks: Iterator[list[Item]]) -> Outcomes:
-    while True:
-        for lane in lanes:
-            lane.fill(tasks)
-        if not (done := wait([each for lane in lanes for each in lane.pending], return_when=FIRST_COMPLETED).done):
-            return
-        for lane in lanes:
-            lane.pending -= done
-        for future in done:
-            yield from future.result()
-
-
 def in_threads(work: Work, items: list[Item], workers: int, fail_fast: bool) -> Outcomes:
     with ThreadPoolExecutor(workers) as pool:
-        lane = _Lane(pool, functools.partial(_run_group, work), workers + (not fail_fast))
-        yield from _drain([lane], groups(items, workers, True))
+        yield from _bounded(
+            pool, functools.partial(_run_group, work), groups(items, workers, True), workers + (not fail_fast)
+        )
 
 
-def in_processes(
-    work: Work, items: list[Item], workers: int, fail_fast: bool, start_helper: Callable[[], Work | None] | None
-) -> Outcomes:
-    """Decoders and small arrays hold Python's lock, so threads would not use every core.
-
-    `start_helper` runs once the processes are forked. Any work that it gives takes over half of the cores, as threads.
-    """
+def in_processes(work: Work, items: list[Item], workers: int, fail_fast: bool) -> Outcomes:
+    """Decoders and small arrays hold Python's lock, so threads would not use every core."""
     global _work
     _work = work
-    before, tasks = set(multiprocessing.active_children()), groups(items, workers, fail_fast)
-    helpers = max(min(workers // 2, USEFUL_THREADS), 1)
-
-    def add_helper() -> None:
-        if start_helper and (helper := start_helper()):
-            lanes[0].room = workers - helpers
-            lanes.append(_Lane(threads, functools.partial(_run_group, helper), helpers + (not fail_fast)))
-
-    with (
-        ThreadPoolExecutor(helpers) as threads,
-        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker) as processes,
-    ):
-        lanes = [_Lane(processes, _run_inherited, workers * (2 - fail_fast))]
+    before = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker) as pool:
         try:
-            lanes[0].fill(tasks)
-            threads.submit(add_helper)
-            yield from _drain(lanes, tasks)
+            yield from _bounded(pool, _run_inherited, groups(items, workers, fail_fast), workers * (2 - fail_fast))
         except BrokenExecutor:
             raise ImgpipeError(
                 "a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume"
@@ -110,6 +68,20 @@ def in_processes(
             for child in set(multiprocessing.active_children()) - before:
                 child.terminate()
             raise
+
+
+def _bounded(
+    pool: Executor, run: Callable[[list[Item]], list[Outcome]], tasks: Iterator[list[Item]], ahead: int
+) -> Outcomes:
+    pending: set[Future[list[Outcome]]] = set()
+    try:
+        while pending := pending | {pool.submit(run, group) for group in islice(tasks, ahead - len(pending))}:
+            done, pending = wait(pending, return_when=FIRST_COMPLETED)
+            for future in done:
+                yield from future.result()
+    finally:
+        if isinstance(pool, ThreadPoolExecutor):
+            pool.shutdown(cancel_futures=True)
 
 
 def _run_group(work: Work, group: list[Item]) -> list[Outcome]:
