@@ -206,6 +206,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "16381x16379": {"shape": (16379, 16381)},
     "interleaved RGB": {"shape": (8192, 10912, 3), "layout": "hwc"},
     "4,096 frames of 390x390": {"shape": (4096, 390, 390), "layout": "nhw"},
+    "16,384 frames of 150x150": {"shape": (16384, 150, 150), "layout": "nhw"},
     "uint16": {"dtype": "uint16"},
     "float32": {"dtype": "float32"},
     **{f"border {border}": {"border": border} for border in ("constant", "reflect", "symmetric", "wrap", "valid")},

@@ -12,11 +12,11 @@ __device__ __noinline__ i64 fold_far(i64 position, i64 size, int mode) {
 
 // Right for positions less than one frame away. Others stay outside.
 template <class Index> DEVICE Index fold_once(Index position, Index size, int mode) {
-    if (position >= 0 && position < size) return position;
-    const bool before = position < 0;
-    if (mode <= REPLICATE) return before ? 0 : size - 1;
-    if (mode == WRAP) return position + (before ? size : -size);
-    return before ? -position - (mode == SYMMETRIC) : 2 * size - 2 - position + (mode == SYMMETRIC);
+    // Without branches, since neighbouring threads lie on different sides.
+    const Index slope = mode <= REPLICATE ? 0 : mode == WRAP ? 1 : -1;
+    const Index step_in = mode == WRAP ? size : -(mode == SYMMETRIC), last = size - 1;
+    const Index before = slope * position + step_in, after = last + slope * (position - last) - step_in;
+    return position < 0 ? before : position > last ? after : position;
 }
 
 DEVICE i64 fold(i64 position, i64 size, int mode) {

@@ -53,6 +53,12 @@ template <class To, class From> DEVICE To saturate(From value) {
     }
 }
 
+// Two bytes, the first in the lower.
+template <class From> DEVICE u16 saturate_pair(From a, From b) {
+    if constexpr (same<From, float>) return to_bytes(a, b, 0, 0);
+    else return saturate<u8>(a) | saturate<u8>(b) << 8;
+}
+
 template <class T> DEVICE T absolute(T value) {
     if constexpr (is_real<T>) return fabs(value);
     else return value < 0 ? -value : value;

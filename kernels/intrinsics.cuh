@@ -76,6 +76,19 @@ DEVICE void finish_copies() {
 #endif
 }
 
+// Hides where a value came from. The compiler would otherwise work parts of it out again in each turn of a loop.
+DEVICE int settled(int value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+// For global memory only.
+template <class T> DEVICE T* settled(T* pointer) {
+    asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+
 DEVICE char* shared_memory() {
     extern __shared__ uint4 dynamic_shared[];
     return (char*)dynamic_shared;

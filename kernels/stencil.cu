@@ -136,7 +136,9 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     run_passes<Config, INDEX + 1, Next, Rest...>(args, tile, {Next::IN_OFFSET, Next::IN_PITCH});
 }
 
-// Narrow pixels for misaligned rows are staged one by one, already shifted, which costs less than realigning them.
+enum Store { STRAIGHT, STAGED, SHIFTED, SHIFTED_PAIRS };
+
+// Narrow pixels for misaligned rows are staged singly or in pairs, already shifted: cheaper than realigning them.
 template <class Config, class Pass, class Args>
 DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
     using Out = typename Pass::Out;
@@ -148,9 +150,14 @@ DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Po
     };
     run_pass<Config, Pass>(
         args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
-            Out* run = (Out*)(shared_memory() + staged(output).start + y * staged(output).pitch + byte);
+            char* run = shared_memory() + staged(output).start + y * staged(output).pitch + byte;
+            if constexpr (Config::STORE == SHIFTED_PAIRS) {
 #pragma unroll
-            for (int x = 0; x < Pass::RUN; x++) run[x] = saturate<Out>(values[x]);
+                for (int x = 0; x < Pass::RUN; x += 2) *(u16*)(run + x) = saturate_pair(values[x], values[x + 1]);
+            } else {
+#pragma unroll
+                for (int x = 0; x < Pass::RUN; x++) ((Out*)run)[x] = saturate<Out>(values[x]);
+            }
         });
     __syncthreads();
 #pragma unroll 1
@@ -187,8 +194,6 @@ DEVICE void finish_straight(const Args& args, const Tile& tile, Rows in, const P
                 store_run<Pass>(target + output * out.stride[RESULT] + y * out.stride[ROW] + byte, values);
         });
 }
-
-enum Store { STRAIGHT, STAGED, SHIFTED };
 
 // The last pass.
 template <class Config, int INDEX, class Pass, class Args>

@@ -69,7 +69,7 @@ struct Rows {
     // Rows that are misaligned exactly as those in global memory, so pieces can be copied as they are. They take up to
     // 16 bytes more than `pitch` each, and 16 at the start.
     DEVICE Rows shifted_like(const char* global, i64 global_pitch) const {
-        return {start + int(u64(global) % 16), pitch + int(global_pitch & 15)};
+        return {settled(start + int(u64(global) % 16)), settled(pitch + int(global_pitch & 15))};
     }
 };
 
@@ -116,15 +116,15 @@ DEVICE Rows load_shifted_tile(Rows room, const View& in, const Border& border, c
     const i64 pitch = in.stride[ROW];
     const char* corner = in.address({at.frame, at.result, at.channel, at.y - border.top, at.x - border.left});
     const Rows rows = room.shifted_like(corner, pitch);
-    const char* origin = corner + inside.top * pitch + inside.left * PIXEL;
-    const int first = rows.start + inside.top * rows.pitch + inside.left * PIXEL,
+    const char* origin = settled(corner + inside.top * pitch + inside.left * PIXEL);
+    const int first = settled(rows.start + inside.top * rows.pitch + inside.left * PIXEL),
               bytes = (inside.right - inside.left) * PIXEL;
     const Grid pieces(inside.bottom - inside.top, bytes > 0 ? ceil_div(bytes + 15, 16) : 0);
 #pragma unroll 2
     for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
         const int row = pieces.row(piece), place = first + row * rows.pitch,
                   byte = 16 * pieces.column(piece) - (place & 15);
-        if (byte < bytes) start_copy(shared_memory() + place + byte, origin + row * pitch + byte);
+        if (byte < bytes) start_copy(shared_memory() + place + byte, origin + u32(row) * pitch + byte);
     }
     finish_copies();
     complete_tile<T, LANES, THREADS>(rows, inside, in, border, at);
@@ -140,17 +140,16 @@ DEVICE void load_tile(int offset, const View& in, const Border& border, const Po
     const int first = (LEAD + inside.left * PIXEL) & ~15;
     const int begin = LEAD + inside.left * PIXEL - first, end = LEAD + inside.right * PIXEL - first;
     const i64 pitch = in.stride[ROW];
-    const char* origin =
-        in.address({at.frame, at.result, at.channel, at.y - border.top + inside.top, at.x - border.left}) - LEAD +
-        first;
-    char* target = shared_memory() + offset + inside.top * PITCH + first;
+    const Position corner = {at.frame, at.result, at.channel, at.y - border.top + inside.top, at.x - border.left};
+    const char* origin = settled(in.address(corner) - LEAD + first);
+    char* target = shared_memory() + settled(offset + inside.top * PITCH + first);
     const Grid pieces(inside.bottom - inside.top, end > begin ? ceil_div(end, 16) : 0);
 
     if ((u64(origin) | pitch) % 16 == 0) {
 #pragma unroll 2
         for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
             const int row = pieces.row(piece), byte = 16 * pieces.column(piece);
-            start_copy(target + row * PITCH + byte, origin + row * pitch + byte);
+            start_copy(target + row * PITCH + byte, origin + u32(row) * pitch + u32(byte));
         }
         finish_copies();
     } else {
@@ -161,7 +160,7 @@ DEVICE void load_tile(int offset, const View& in, const Border& border, const Po
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++) {
                 const int piece = base + i * THREADS, row = pieces.row(piece), byte = 16 * pieces.column(piece);
-                const char* start = origin + row * pitch + byte;
+                const char* start = origin + u32(row) * pitch + u32(byte);
                 shift[i] = u64(start) % 16;
                 place[i] = row * PITCH + byte;
                 const int middle = byte + 16 - shift[i];
@@ -187,12 +186,14 @@ template <class Piece> DEVICE void copy_if(int count, char*& to, const char*& fr
 
 // Writes `bytes` from each of the rows, which are shifted as those of `out` are.
 template <int THREADS> DEVICE void store_shifted_tile(Rows rows, char* out, i64 pitch, int height, int bytes) {
+    out = settled(out);
     const Grid pieces(height, bytes / 16);
 #pragma unroll 2
     for (int piece = threadIdx.x; piece < pieces.cells; piece += THREADS) {
         const int row = pieces.row(piece), place = rows.start + row * rows.pitch,
                   byte = 16 * pieces.column(piece) + (-place & 15);
-        if (byte + 16 <= bytes) *(uint4*)(out + row * pitch + byte) = *(const uint4*)(shared_memory() + place + byte);
+        if (byte + 16 <= bytes)
+            *(uint4*)(out + u32(row) * pitch + u32(byte)) = *(const uint4*)(shared_memory() + place + byte);
     }
     if ((rows.start | rows.pitch | bytes) % 16 == 0) return;
     // What is left of a row lies before its first aligned piece and after its last.
@@ -222,6 +223,7 @@ template <int THREADS> DEVICE void store_shifted_tile(Rows rows, char* out, i64 
 // Writes `bytes` from each row of an aligned tile, whose rows have 16 bytes to spare.
 template <class T, int PITCH, int THREADS>
 DEVICE void store_tile(const char* tile, char* out, i64 pitch, int height, int bytes) {
+    out = settled(out);
     const Grid pieces(height, bytes / 16);
     const bool aligned = (u64(out) | pitch) % 16 == 0;
     if (aligned) {

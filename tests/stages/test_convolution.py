@@ -39,6 +39,16 @@ def test_sizes_on_interleaved_channels(device, size, channels):
     oracle.assert_within(result, np.moveaxis(expected, 0, 2), oracle.bound(image, taps))
 
 
+@pytest.mark.parametrize("width", [302, 370, 390, 391, 446])
+@pytest.mark.parametrize("border", ["replicate", "wrap"])
+def test_stacks_of_frames_with_misaligned_rows(device, width, border):
+    image, taps = oracle.pixels((3, 85, width), "uint8"), fractions(5, 5)
+    result = imgpipe.conv(image, taps, border=border, layout="nhw")
+    oracle.assert_within(result, oracle.correlate(image, taps, border), oracle.bound(image, taps))
+    gradients = [oracle.correlate(image, each, border).clip(0, 255) for each in (oracle.SOBEL, oracle.SOBEL.T)]
+    np.testing.assert_array_equal(imgpipe.sobel(image, border=border, layout="nhw"), gradients)
+
+
 @pytest.mark.parametrize("border", oracle.NUMPY_MODES)
 @pytest.mark.parametrize("shape", [(1, 1), (1, 7), (5, 1), (3, 2)])
 def test_a_kernel_larger_than_the_image(device, border, shape):

@@ -18,7 +18,7 @@ from imgpipe.backends.cuda.launch import (
 )
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.work import Memory, Pass
-from imgpipe.graph.types import DType
+from imgpipe.graph.types import UINT8, DType
 
 MOST_LANES = 4
 # Long chains have small tiles, which fewer threads may fill better.
@@ -26,7 +26,12 @@ THREADS = (128, 96)
 RESIDENT_THREADS = 640
 RESIDENT_NARROW_BLOCKS = 8
 # What the first pass of a tile computes: rows, and values in a row.
-TILES = (*itertools.product((16, 32, 40, 64), (128, 240, 256)), (16, 512), (32, 512), (40, 512))
+TILES = (
+    *itertools.product((16, 32, 40, 64), (128, 240, 256)),
+    *itertools.product((16, 32, 40), (512,)),
+    # Narrow frames would leave shared memory unused, which lets fewer blocks run together.
+    *itertools.product((40,), (320, 384, 448)),
+)
 SIGNAL_TILES = ((1, 2560), (1, 5120), (1, 512))
 PREFERRED_SHARED_BYTES = 45 << 10
 # More than this many multiply-adds in a row of code would keep the user waiting for the compiler.
@@ -41,7 +46,7 @@ _SETUP_COST = 400
 _TRIP_COST = 25
 # With more for each thread, too few fit on a multiprocessor to keep it busy.
 _SHARED_BYTES_EACH = 360
-_STRAIGHT, _STAGED, _SHIFTED = range(3)
+_STRAIGHT, _STAGED, _SHIFTED, _SHIFTED_PAIRS = range(4)
 
 
 class Patch(NamedTuple):
@@ -146,7 +151,9 @@ def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access
     shifted_load = item_size(source.dtype) <= 2 and not source.rows_aligned(16, lanes)
     if run * size in (4, 8, 16) and out.rows_aligned(run * size, lanes) and out.shape.width * lanes % run == 0:
         return Access(shifted_load, _STRAIGHT)
-    return Access(shifted_load, _SHIFTED if size <= 2 and not out.rows_aligned(16, lanes) else _STAGED)
+    if size > 2 or out.rows_aligned(16, lanes):
+        return Access(shifted_load, _STAGED)
+    return Access(shifted_load, _SHIFTED_PAIRS if out.dtype == UINT8 and out.rows_aligned(2, lanes) else _SHIFTED)
 
 
 def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int, int]) -> Layout:
@@ -166,7 +173,7 @@ def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int,
     pitches = [round_up(each, 16) for each in row_bytes]
     lengths = [pitch * count for pitch, count in zip(pitches, rows, strict=True)]
     lengths[0] += 16 * (rows[0] + 1) * access.shifted_load
-    lengths[-1] += 16 * (rows[-1] + 1) * (access.store == _SHIFTED)
+    lengths[-1] += 16 * (rows[-1] + 1) * (access.store in (_SHIFTED, _SHIFTED_PAIRS))
     needs = [*lengths[:-1], lengths[-1] * _outputs(passes[-1]) * (access.store != _STRAIGHT)]
     # Only neighbouring buffers are in use together.
     even, odd = max(needs[::2]), max(needs[1::2])
