@@ -11,6 +11,7 @@ DType = np.dtype[Any]
 FRAME, RESULT, CHANNEL, Y, X = range(5)
 
 UINT8: DType = np.dtype(np.uint8)
+INT16: DType = np.dtype(np.int16)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)

@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 
 from imgpipe.backends.cpu.correlate import correlator
+from imgpipe.backends.cpu.shifted import adds_shifted
 from imgpipe.graph.borders import fold
 from imgpipe.graph.nodes import Correlate, Extend, Join, Map, Node, Pick, Scalar, Source, Sweep, ordered
 from imgpipe.graph.ops import OPS, REDUCTIONS
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, INT128, Array, DType, X, Y, type_range
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT64, INT128, Array, DType, X, Y, type_range
 
 
 class Evaluator:
     def __init__(self, root: Node) -> None:
         nodes = ordered(root)
-        last_use = {inner: node for node in nodes for inner in node.inputs}
+        users: dict[Node, list[Node]] = {node: [] for node in nodes}
+        for node in nodes:
+            for inner in node.inputs:
+                users[inner].append(node)
         self._root = root
         self._sources = [node for node in nodes if isinstance(node, Source)]
         self._steps = [
-            (node, _operation(node), {inner for inner in node.inputs if last_use[inner] is node})
+            (node, _operation(node, users), {inner for inner in node.inputs if users[inner][-1] is node})
             for node in nodes
             if not isinstance(node, Source)
         ]
@@ -51,17 +55,25 @@ def _copy(values: Array, out: Array) -> None:
         np.copyto(out, values, casting="unsafe")
 
 
-def _operation(node: Node) -> Callable[..., Array]:
+def _operation(node: Node, users: dict[Node, list[Node]]) -> Callable[..., Array]:
     match node:
         case Scalar():
             value = np.full(node.shape, node.value, node.dtype)
             return lambda: value
+        case Extend(only_crops=True):
+            rows, columns = (
+                slice(-node.top, node.shape.height - node.top),
+                slice(-node.left, node.shape.width - node.left),
+            )
+            return lambda values: values[..., rows, columns]
         case Extend():
-            return functools.partial(_extend, node)
+            for_shifts = all(isinstance(user, Correlate) and adds_shifted(user) for user in users[node])
+            return functools.partial(_extend, node, for_shifts)
         case Correlate():
             return correlator(node)
         case Map(op="saturate"):
-            return functools.partial(_saturate, node)
+            inner = node.inputs[0]
+            return functools.partial(_saturate, node, isinstance(inner, Correlate) and users[inner] == [node])
         case Map():
             return functools.partial(_map, node)
         case Pick():
@@ -88,7 +100,7 @@ def _map(node: Map, *operands: Array) -> Array:
     return result.astype(node.dtype, copy=False)
 
 
-def _saturate(node: Map, values: Array) -> Array:
+def _saturate(node: Map, in_place: bool, values: Array) -> Array:
     inner = node.inputs[0]
     if not node.exact:
         values = values.astype(FLOAT64) if values.dtype == INT128 else values
@@ -101,8 +113,10 @@ def _saturate(node: Map, values: Array) -> Array:
         if type_range(node.dtype).holds(inner.range):
             return values
         bound: Any = int if values.dtype == INT128 else values.dtype.type
-        return values.clip(bound(max(low, inner.range.low)), bound(min(high, inner.range.high)))
-    rounded: Array = np.rint(values, dtype=FLOAT64 if node.dtype.itemsize > 2 else max(values.dtype, FLOAT32))
+        low, high = bound(max(low, inner.range.low)), bound(min(high, inner.range.high))
+        return values.clip(low, high, out=values if in_place else None)
+    working = FLOAT64 if node.dtype.itemsize > 2 else max(values.dtype, FLOAT32)
+    rounded: Array = np.rint(values, values if in_place and values.dtype == working else None, dtype=working)
     if not inner.range.finite:
         np.copyto(rounded, 0, where=np.isnan(rounded))
     if node.dtype.itemsize == 8:  # float64 cannot hold the largest 64-bit integers
@@ -112,10 +126,9 @@ def _saturate(node: Map, values: Array) -> Array:
     return rounded.astype(node.dtype)
 
 
-def _extend(node: Extend, values: Array) -> Array:
-    if node.only_crops:
-        return values[..., -node.top : node.shape.height - node.top, -node.left : node.shape.width - node.left]
-    out = np.empty_like(values, node.dtype, shape=node.shape)
+def _extend(node: Extend, for_shifts: bool, values: Array) -> Array:
+    """Shifted sums get planar int16 at once, which saves them a copy."""
+    out = np.empty(node.shape, INT16) if for_shifts else np.empty_like(values, node.dtype, shape=node.shape)
     _fill(node, values, out)
     return out
 

@@ -18,6 +18,9 @@ _TILE_VALUES = 1 << 18
 _TILE_COLUMNS = 2048
 # Multiples of this suit every block size in `correlate`.
 _QUANTUM = 32
+# Work on values of up to two bytes is so quick that it gains from long rows, which NumPy takes without buffering.
+_LIGHT_TILE_COLUMNS = 16384
+_LIGHT_QUANTUM = 16
 
 
 class Program(Protocol):
@@ -27,16 +30,17 @@ class Program(Protocol):
 def tile_shape(root: Node) -> tuple[int, int, int]:
     """Frames, rows and columns. Rows do not depend on the height, so every strip gets the tiles of its frame."""
     nodes = ordered(root)
-    scale = 2 if max(node.dtype.itemsize for node in nodes) <= 2 else 1
-    area = max(scale * _TILE_VALUES // max(node.shape.results * node.shape.channels for node in nodes), 1)
+    light = max(node.dtype.itemsize for node in nodes) <= 2
+    most_columns, quantum = (_LIGHT_TILE_COLUMNS, _LIGHT_QUANTUM) if light else (_TILE_COLUMNS, _QUANTUM)
+    area = max(_TILE_VALUES // max(node.shape.results * node.shape.channels for node in nodes), 1)
     rows_reach, columns_reach = reach(root)
     height, width = root.shape[Y:]
     filters = any(isinstance(node, Correlate) for node in nodes)
-    widest = scale * _TILE_COLUMNS if height > 1 and filters else area
+    widest = most_columns if height > 1 and filters else area
     columns = min(width, 1 << (max(widest, 4 * columns_reach) - 1).bit_length())
     rows = max(area // columns, 2 * rows_reach, 1)
     if filters:
-        rows = -(-rows // _QUANTUM) * _QUANTUM
+        rows = -(-rows // quantum) * quantum
     return max(area // (height * width), 1), rows, columns
 
 
