@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,8 @@ def gpu_trouble():
 
 
 def pytest_configure(config):
+    # A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--require-gpu") and gpu_trouble():
         raise pytest.UsageError(f"no GPU: {gpu_trouble()}")
 
