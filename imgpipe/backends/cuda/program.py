@@ -12,6 +12,7 @@ from imgpipe.backends.cuda import pointwise
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, item_size
 from imgpipe.backends.cuda.planner import Plan
+from imgpipe.backends.cuda.work import Kernel
 from imgpipe.parallel import core_count, for_each
 
 # Takes the memory of every slot.
@@ -31,8 +32,7 @@ class Program:
         sizes = {given + index: each for index, each in enumerate(plan.buffers) if isinstance(each, int)}
         last = {slot: index for index, kernel in enumerate(plan.kernels) for slot in kernel.slots if slot in sizes}
         self._steps = []
-        texts = {kernel.source for kernel in plan.kernels if isinstance(kernel, Launch)}
-        for_each(functools.partial(_raw_kernel, cupy.cuda.runtime.getDevice()), texts, min(len(texts), core_count()))
+        _compile_together(plan)
         for index, kernel in enumerate(plan.kernels):
             new = [(slot, sizes.pop(slot)) for slot in kernel.slots if slot in sizes]
             spent = [slot for slot in kernel.slots if last.get(slot) == index]
@@ -50,12 +50,24 @@ class Program:
                 memory[slot] = None
 
 
+def _compile_together(plan: Plan) -> None:
+    device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
+
+    def compile_one(kernel: Kernel) -> None:
+        with cupy.cuda.Device(device), stream:
+            cupy.cuda.runtime.free(0)  # gives a new thread the device's context
+            _raw_kernel(device, kernel.source) if isinstance(kernel, Launch) else _rehearse(kernel)
+
+    distinct = {kernel.source: kernel for kernel in plan.kernels}
+    if len(distinct) > 1:
+        for_each(compile_one, distinct.values(), min(len(distinct), core_count()))
+
+
 @functools.lru_cache(maxsize=1024)
 def _raw_kernel(device: int, source: str) -> Any:
+    """A kernel belongs to the device that is current, whose number is only a key."""
     kernel = cupy.RawKernel(source, ENTRY, COMPILER_OPTIONS)
-    with cupy.cuda.Device(device):
-        cupy.cuda.runtime.free(0)  # gives a new thread the device's context
-        kernel.compile()
+    kernel.compile()
     return kernel
 
 
@@ -94,6 +106,23 @@ def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, pack:
     return cupy.ElementwiseKernel(
         ", ".join(parameters), out, operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS
     )
+
+
+def _rehearse(work: Elementwise) -> None:
+    """CuPy compiles an elementwise kernel only in a call, so make one on tiny arrays with the same gaps and repeats."""
+    refs = [*work.operands, work.out]
+    shape, strides, pack = pointwise.flattened(refs)
+    sizes = tuple(item_size(ref.dtype) for ref in refs)
+    arrays = []
+    for size, steps in zip(sizes, strides, strict=True):
+        dense = span = size * pack
+        tiny: list[int] = []
+        for length, step in zip(reversed(shape), reversed(steps), strict=True):
+            tiny.insert(0, 0 if not step else span if step == dense else 2 * span)
+            dense, span = step * length, max(span, 2 * tiny[0])
+        arrays.append(cupy.ndarray([min(n, 2) for n in shape], _CARRIERS[size * pack], cupy.cuda.alloc(span), tiny))
+    kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
+    kernel(*arrays[:-1], *map(np.uint64, work.scalars), arrays[-1])
 
 
 def _elementwise_step(work: Elementwise) -> _Step:
