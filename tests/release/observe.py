@@ -1,0 +1,152 @@
+"""What a user's script can see of imgpipe. To pin a release, run this file with that release on PYTHONPATH."""
+
+import contextlib
+import hashlib
+import inspect
+import io
+import json
+import os
+import shlex
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageSequence
+
+import imgpipe
+from imgpipe import cli
+
+PINNED = Path(__file__).parent / "pinned"
+GREY = "grey.bin --size 37x23"
+STACK = "stack.bin --size 37x23 --dtype uint16 --endian big --channels 3 --frames 2"
+JOBS = [
+    f"sobel {GREY} -o out/",
+    f"sobel {GREY} --operator scharr --flip --border wrap --out-dtype int16 -o out/g.npy",
+    f"sobel {GREY} --magnitude -o out/ --format pgm",
+    f"sobel {STACK} --axis y --border symmetric -o out/ --sidecar",
+    f"pad 2 3 40 1 --mode reflect {STACK} -o out/p.raw --out-endian little --out-layout chw",
+    f"crop 1 2 3 4 {STACK} -o out/c.tif",
+    f"conv --kernel '1,2,1;2,4,2;1,2,1' --divisor 16 --anchor 0,2 --bias 3 {GREY} -o out/c.csv",
+    f"conv --kernel 1,-1 --kernel '2;1;-3' --stride 2,3 --dilation 2 --out-dtype int32 {GREY} -o out/c.bin",
+    f"conv1d --kernel 1,4,6,4,1 --normalize --axis both --border valid {STACK} -o out/ --format npy --split",
+    f"run 'laplacian | abs | mul --with 0.375 | clamp --round half-up --max 200' {GREY} -o out/r.txt",
+    f"run 'pool --window 7x5 | sub --with grey.bin | clamp --to int8 --round floor' {GREY} -o out/r.bin",
+    f"pool --window 2x2 --stride 2 --op sum {STACK} -o out/p.npy",
+    f"cumsum {STACK} -o out/c.npy",
+    f"sum --axis x {GREY} -o out/s.tsv",
+    f"dot --with grey.bin {GREY} -o out/d.txt",
+    f"normalize {STACK} -o out/n.png",
+    "conv --kernel layer.npy --out-dtype int32 rgb.png -o out/l.npy",
+    "gray rgb.png -o out/",
+    "threshold --level 99 --invert rgb.png -o out/t.ppm",
+    "add --with 10,20,30 rgba.png -o out/a.pam",
+    "pool --window 3x3 --alpha premultiply rgba.png -o out/p.png",
+    "div --with 3 wide.npy -o out/",
+    "convert floats.npy -o out/f.pfm",
+    "convert rgb.png -o out/c.bmp",
+    "convert rgba.png -o out/c.webp",
+    "sobel folder --recursive -o out/",
+    "abs folder -o out --name '{stem}-{index:03}.tif' --compression 6",
+    "abs rgb.png rgba.png -o out/ --format raw",
+]
+REPORTS = [
+    f"abs {GREY} -o out/ --json",
+    "abs missing.png -o out/ --json",
+    "info rgba.png --json",
+    "info grey.bin --json",
+    "compare folder/a.png folder/b.png --json",
+    "devices --json",
+]
+
+
+def noise(shape, dtype):
+    """Unlike NumPy's generators, this can never change."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(hashlib.shake_128(str(shape).encode()).digest(size), dtype).reshape(shape)
+
+
+def write_inputs():
+    noise((23, 37), "u1").tofile("grey.bin")
+    noise((2, 23, 37, 3), "u2").tofile("stack.bin")
+    np.save("layer.npy", noise((2, 3, 3, 3), "i1"))
+    np.save("wide.npy", noise((5, 9), "i8"))
+    np.save("floats.npy", noise((5, 9), "i2").astype("f4") / 8)
+    os.makedirs("folder/sub")
+    for name, channels in (("rgb", 3), ("rgba", 4), ("folder/a", 3), ("folder/sub/c", 2)):
+        Image.fromarray(noise((9, 11, channels), "u1")).save(f"{name}.png")
+    Image.fromarray(noise((9, 11, 3), "u1")[::-1]).save("folder/b.png")
+
+
+def content(path):
+    """Compressed pictures count by their pixels, since their bytes depend on the codec's version."""
+    if path.suffix == ".tif":
+        return tifffile.imread(path, key=slice(None)).tobytes()
+    if path.suffix in (".png", ".webp"):
+        with Image.open(path) as picture:
+            return b"".join(frame.tobytes() for frame in ImageSequence.Iterator(picture))
+    return path.read_bytes()
+
+
+def outputs(job):
+    assert cli.run([*shlex.split(job), "-q"]) == 0
+    paths = sorted(path for path in Path("out").rglob("[!.]*") if path.is_file())
+    return {str(path): hashlib.sha256(content(path)).hexdigest()[:16] for path in paths}
+
+
+def json_keys(command):
+    def keys(value, prefix):
+        if isinstance(value, list):
+            return {key for item in value for key in keys(item, prefix)}
+        if isinstance(value, dict):
+            return {key for name, item in value.items() for key in (prefix + name, *keys(item, f"{prefix}{name}."))}
+        return set()
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        cli.run(shlex.split(command))
+    return sorted(keys(json.loads(printed.getvalue()), ""))
+
+
+def commands():
+    group = cli.main_command()
+    return {
+        name: " ".join(flag for each in group.get_command(None, name).params for flag in each.opts if flag[0] == "-")
+        for name in group.list_commands(None)
+    }
+
+
+def python_names():
+    """Each name's parameters, with their defaults; a * marks those that only a keyword can give."""
+
+    def parameters(value):
+        if isinstance(value, type) and issubclass(value, Exception):
+            return [base.__name__ for base in value.__mro__[1:]]
+        return [
+            "*" * (each.kind == each.KEYWORD_ONLY) + each.name + f"={each.default}" * (each.default is not each.empty)
+            for each in inspect.signature(value).parameters.values()
+        ]
+
+    names = {name: parameters(getattr(imgpipe, name)) for name in (*imgpipe.__all__, "abs", "sum")}
+    return names | {"Pipeline()": parameters(imgpipe.Pipeline("abs"))}
+
+
+def in_new_folder(look, argument):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_inputs()
+        return look(argument)
+
+
+if __name__ == "__main__":
+    seen = {
+        "commands": commands(),
+        "python": python_names(),
+        "json": {command: in_new_folder(json_keys, command) for command in REPORTS},
+        "jobs": {job: in_new_folder(outputs, job) for job in JOBS},
+    }
+    sections = (
+        f' "{title}": {{\n'
+        + ",\n".join(f"  {json.dumps(key)}: {json.dumps(row)}" for key, row in rows.items())
+        + "\n }"
+        for title, rows in seen.items()
+    )
+    (PINNED / f"{imgpipe.__version__}.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
