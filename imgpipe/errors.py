@@ -1,5 +1,8 @@
 """Errors meant for users: each message gives the cause and the remedy."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class ImgpipeError(Exception):
     """Something that the user can mend. The command line prints it and exits with `status`."""
@@ -19,6 +22,15 @@ class DataError(ImgpipeError, ValueError):
 
 class DeviceError(ImgpipeError, RuntimeError):
     """The device that was asked for cannot do the work."""
+
+
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Puts a name before the message of any error about data or usage."""
+    try:
+        yield
+    except (DataError, UsageError) as error:
+        raise type(error)(f"{name}: {error}") from None
 
 
 def describe(error: BaseException) -> str:

@@ -64,6 +64,12 @@ template <class T> DEVICE T absolute(T value) {
     else return value < 0 ? -value : value;
 }
 
+// For a positive factor. Only an infinite value gives an infinite product.
+template <class T> DEVICE T saturating_product(T value, T factor) {
+    const T largest = same<T, float> ? T(3.402823466e38f) : T(1.7976931348623157e308), product = value * factor;
+    return isinf(product) && !isinf(value) ? copysign(largest, value) : product;
+}
+
 template <class T> DEVICE T multiply_add(T a, T b, T sum) {
     if constexpr (is_real<T>) return fma(a, b, sum);
     else return sum + a * b;

@@ -14,6 +14,7 @@ NUMPY_MODES = {
     "wrap": "wrap",
 }
 BORDERS = [*NUMPY_MODES, "valid"]
+ROUNDINGS = {"nearest": round, "half-up": lambda q: (q + Fraction(1, 2)) // 1, "trunc": int, "floor": lambda q: q // 1}
 SOBEL = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1]])
 
 
@@ -61,9 +62,8 @@ def saturate(values, dtype):
 
 
 def divide_exactly(sums, divisor, rounding, dtype):
-    rule = {"nearest": round, "half-up": lambda q: (q + Fraction(1, 2)) // 1, "trunc": int, "floor": lambda q: q // 1}
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    rounded = [min(max(rule[rounding](Fraction(int(each), divisor)), low), high) for each in sums.ravel()]
+    rounded = [min(max(ROUNDINGS[rounding](Fraction(int(each), divisor)), low), high) for each in sums.ravel()]
     return np.array(rounded, dtype).reshape(sums.shape)
 
 

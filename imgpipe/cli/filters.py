@@ -10,9 +10,9 @@ import click
 from imgpipe.backends.choice import Choice, choose, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, naming
 from imgpipe.io.destination import Item
-from imgpipe.io.inputs import STDIN, naming
+from imgpipe.io.inputs import STDIN
 from imgpipe.jobs.listing import list_inputs
 from imgpipe.jobs.single import Job, Plan, Runner
 from imgpipe.parallel import core_count

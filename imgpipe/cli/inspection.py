@@ -10,11 +10,11 @@ import click
 import numpy as np
 
 from imgpipe.cli import options
-from imgpipe.errors import ImgpipeError, UsageError, describe
+from imgpipe.errors import ImgpipeError, UsageError, describe, naming
 from imgpipe.graph.types import Shape
 from imgpipe.io import formats
 from imgpipe.io.atomic import write_file
-from imgpipe.io.inputs import STDIN, Input, ReadOptions, UnknownFormat, display_name, naming, open_input
+from imgpipe.io.inputs import STDIN, Input, ReadOptions, UnknownFormat, display_name, open_input
 from imgpipe.io.outputs import file_id
 from imgpipe.io.raw import ALL_FRAMES
 from imgpipe.jobs.comparison import compare

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from imgpipe.backends.choice import DEVICES
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, naming
 from imgpipe.graph.layout import LAYOUTS
 from imgpipe.io import formats, names
 from imgpipe.io.destination import WriteOptions
-from imgpipe.io.inputs import ReadOptions, naming
+from imgpipe.io.inputs import ReadOptions
 from imgpipe.io.raw import ALL_FRAMES, RawOptions
 from imgpipe.pipeline.chain import StageCommand, completing
 from imgpipe.stages import kinds

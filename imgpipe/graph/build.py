@@ -1,20 +1,19 @@
 """Makes primitives, and works out each one's shape, type and range."""
 
 import math
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph.nodes import Correlate, Extend, Join, Map, Node, Pick, Scalar, Source, Sweep
 from imgpipe.graph.ops import OPS
+from imgpipe.graph.taps import signed_sums
 from imgpipe.graph.types import (
     CHANNEL,
     FLOAT32,
     FLOAT64,
     RESULT,
-    UNBOUNDED,
     Array,
     DType,
     Range,
@@ -32,11 +31,11 @@ def checked(shape: Shape) -> Shape:
 
 
 def source(shape: Shape, dtype: DType, data: Any = None, values: Range | None = None) -> Source:
-    return Source((), checked(shape), dtype, values or type_range(dtype), data)
+    return Source((), checked(shape), dtype, _fitted(values or type_range(dtype), dtype), data)
 
 
 def scalar(value: float) -> Scalar:
-    values = Range(value, value) if abs(value) < math.inf else UNBOUNDED
+    values = Range(value, value) if abs(value) < math.inf else Range(0.0, 0.0, False)
     return Scalar((), Shape(), exact_type(values) if isinstance(value, int) else FLOAT64, values, value)
 
 
@@ -44,7 +43,17 @@ def _fitted(values: Range, dtype: DType) -> Range:
     """`values`, unless a float of this type might overflow."""
     if is_integer(dtype):
         return values
-    return values if values.peak < 0.99 * float(np.finfo(dtype).max) else UNBOUNDED
+    limit = 0.99 * type_range(dtype).high
+    fits = -limit < values.low and values.high < limit
+    return Range(float(values.low), float(values.high), values.finite) if fits else type_range(dtype)
+
+
+def bounds(op: str, *inputs: Node) -> Range:
+    """The range of a pointwise operation, in a type of any size."""
+    values = OPS[op].bounds(*(node.range for node in inputs))
+    if op == "above" or all(node.range.finite for node in inputs):
+        return values
+    return Range(-values.peak, values.peak, False)
 
 
 def _broadcast(shapes: list[Shape]) -> Shape:
@@ -57,11 +66,14 @@ def _broadcast(shapes: list[Shape]) -> Shape:
 
 def apply(op: str, *inputs: Node, dtype: DType | None = None) -> Node:
     """A pointwise operation, computed in `dtype`. Without that, the inputs are integers and it is exact."""
-    ranges = [node.range for node in inputs]
-    known = op == "above" or all(values.finite for values in ranges)
-    values = OPS[op].bounds(*ranges) if known else UNBOUNDED
-    dtype = dtype or exact_type(values.join(*ranges))
+    values = bounds(op, *inputs)
+    dtype = dtype or exact_type(values.join(*(node.range for node in inputs)))
     return Map(inputs, _broadcast([node.shape for node in inputs]), dtype, _fitted(values, dtype), op)
+
+
+def bounded(node: Node, values: Range) -> Node:
+    """The same node, with a range that its maker knows better."""
+    return replace(node, range=values)
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -74,8 +86,8 @@ def saturate(node: Node, dtype: DType) -> Node:
         return node
     values = _fitted(node.range, dtype)
     if is_integer(dtype):
-        low, high = type_range(dtype)
-        first, last = (min(max(bound, low), high) for bound in node.range)
+        low, high = type_range(dtype).ends
+        first, last = (min(max(bound, low), high) for bound in node.range.ends) if node.range.finite else (low, high)
         slack = 0 if node.exact else 1 + int(max(-first, last)) // 1024  # a float range ignores rounding errors
         values = Range(max(int(first) - slack, low), min(int(last) + slack, high))
     return Map((node,), node.shape, dtype, values, "saturate")
@@ -93,12 +105,12 @@ def extend(node: Node, widths: tuple[int, int, int, int], mode: str = "replicate
             node = cast(node, exact_type(values))
         elif node.exact and not isinstance(value, int):
             node = cast(node, FLOAT32 if node.range.peak <= 1 << 24 and not abs(value) > 1 << 24 else FLOAT64)
-        elif node.dtype.kind == "f" and float(np.finfo(node.dtype).max) < abs(value) < math.inf:
+        elif node.dtype.kind == "f" and type_range(node.dtype).high < abs(value) < math.inf:
             node = cast(node, FLOAT64)
     else:
         value = 0
     shape = node.shape._replace(height=node.shape.height + top + bottom, width=node.shape.width + left + right)
-    return Extend((node,), checked(shape), node.dtype, values, top, left, mode, value)
+    return Extend((node,), checked(shape), node.dtype, _fitted(values, node.dtype), top, left, mode, value)
 
 
 def correlate(
@@ -112,20 +124,16 @@ def correlate(
 ) -> Node:
     """Exact for integer taps on an integer node; otherwise computed in `precision`."""
     exact = node.exact and is_integer(taps.dtype)
-    values = UNBOUNDED
-    if node.range.finite:
-        low, high = node.range
-        flat = taps.reshape(len(taps), -1)
-        if exact and Range(int(flat.min()), int(flat.max())).peak * flat.shape[1] >= 1 << 63:
-            flat = flat.astype(object)
-        gains = zip(np.maximum(flat, 0).sum(1).tolist(), np.minimum(flat, 0).sum(1).tolist(), strict=True)
-        ranges = [Range(up * low + down * high, up * high + down * low) for up, down in gains]
-        values = ranges[0].join(*ranges)
+    low, high, finite = node.range
+    gains = signed_sums(taps)
+    ranges = [Range(up * low + down * high, up * high + down * low, finite) for up, down in gains]
+    values = ranges[0].join(*ranges)
     dtype = exact_type(values.join(node.range)) if exact else precision
     if not is_integer(dtype):
         taps = taps.astype(FLOAT64, copy=False)
-        tiny_or_huge = taps.any() and not 1e-30 < np.abs(taps).max() < 1e30
-        dtype = FLOAT64 if tiny_or_huge or (values.finite and values.peak > 1e37) else dtype
+        gain = max(up - down for up, down in gains)
+        overflows = node.range.peak * max(1.01 * gain, 1) > type_range(dtype).high
+        dtype = FLOAT64 if overflows or (gain and not 1e-30 < gain < 1e30) else dtype
     height, width = (
         (size - (count - 1) * gap - 1) // step + 1
         for size, count, gap, step in zip(node.shape[3:], taps.shape[2:], dilation, stride, strict=True)

@@ -27,3 +27,17 @@ def factors(taps: Array, tolerance: float = 0) -> tuple[Array, Array] | None:
         return (column, row) if np.array_equal(np.outer(column, row), taps) else None
     column, row = taps[:, x], taps[y] / taps[y, x]
     return (column, row) if np.abs(np.outer(column, row) - taps).sum() <= tolerance * np.abs(taps).sum() else None
+
+
+def signed_sums(taps: Array) -> list[tuple[float, float]]:
+    """For each kernel of a bank, the sum of its positive taps and that of its negative ones. Exact for integers."""
+    flat = taps.reshape(len(taps), -1)
+    if is_integer(flat.dtype) and max(-int(flat.min()), int(flat.max())) * flat.shape[1] >= 1 << 63:
+        flat = flat.astype(object)
+    with np.errstate(over="ignore"):
+        return list(zip(np.maximum(flat, 0).sum(1).tolist(), np.minimum(flat, 0).sum(1).tolist(), strict=True))
+
+
+def gain(taps: Array) -> float:
+    """The largest sum of |taps| in a bank."""
+    return max(up - down for up, down in signed_sums(taps))

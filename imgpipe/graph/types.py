@@ -1,5 +1,6 @@
 """Shapes, value types and value ranges."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -56,40 +57,49 @@ class Shape(NamedTuple):
 
 
 class Range(NamedTuple):
-    """Bounds on a node's values: Python integers for integer nodes. Infinite bounds also admit NaN."""
+    """Bounds on a node's finite values: Python integers for integer nodes, and floats for the rest."""
 
     low: float
     high: float
+    finite: bool = True
+    """False admits NaN and infinities as well."""
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
 
     @property
     def peak(self) -> float:
         return max(-self.low, self.high)
 
-    @property
-    def finite(self) -> bool:
-        return self.peak < math.inf
-
     def holds(self, other: "Range") -> bool:
-        return self.low <= other.low and other.high <= self.high
+        return self.low <= other.low and other.high <= self.high and (other.finite or not self.finite)
 
     def join(self, *others: "Range") -> "Range":
-        return Range(min(r.low for r in (self, *others)), max(r.high for r in (self, *others)))
+        lows, highs, finite = zip(self, *others, strict=True)
+        return Range(min(lows), max(highs), all(finite))
 
 
-UNBOUNDED = Range(-math.inf, math.inf)
+UNBOUNDED = Range(-math.inf, math.inf, False)
 
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iubO"
 
 
+@functools.cache
 def type_range(dtype: DType) -> Range:
     if dtype.kind == "b":
         return Range(0, 1)
     if not is_integer(dtype):
-        return UNBOUNDED
+        largest = float(np.finfo(dtype).max)
+        return Range(-largest, largest, False)
     bits = 128 if dtype == INT128 else 8 * dtype.itemsize
     return Range(0, 2**bits - 1) if dtype.kind == "u" else Range(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def white(dtype: DType) -> float:
+    return type_range(dtype).high if is_integer(dtype) else 1
 
 
 _ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in ("int16", "int32", "int64", object)]

@@ -49,15 +49,6 @@ def display_name(path: str) -> str:
 
 
 @contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Puts a name before the message of any error about data or usage."""
-    try:
-        yield
-    except (DataError, UsageError) as error:
-        raise type(error)(f"{name}: {error}") from None
-
-
-@contextlib.contextmanager
 def open_input(path: str, options: ReadOptions, *, stream_frames: bool = False) -> Iterator[Input]:
     """With `stream_frames`, several raw frames in a pipe are left there for the caller to read."""
     with open(0 if path == STDIN else path, "rb", buffering=0, closefd=path != STDIN) as stream:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from imgpipe import limits
-from imgpipe.errors import DataError, UsageError
+from imgpipe.errors import DataError, UsageError, naming
 from imgpipe.graph.types import FLOAT64, Array
-from imgpipe.io.inputs import naming
 
 
 def names_file(value: Any) -> bool:

@@ -6,11 +6,11 @@ import numpy as np
 
 from imgpipe.backends.choice import Choice, is_exact
 from imgpipe.graph.nodes import Correlate, Extend, Node, ordered
-from imgpipe.graph.types import FRAME, Array, DType, Range, Shape, is_integer, type_name, type_range
+from imgpipe.graph.types import FRAME, Array, Shape, type_name
 from imgpipe.io.inputs import display_name
 from imgpipe.io.pipes import Pipe
 from imgpipe.jobs.single import Job, Plan
-from imgpipe.stages.image import Image
+from imgpipe.stages.rounding import clamping, span_in_words
 
 _SHOWN_TAPS = 64
 
@@ -34,11 +34,11 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
             yield from (f"         {line}" for line in (_details(node) if node not in earlier else ()))
         if step.options.get("border") == "valid":
             yield "         border valid"
-        if step.name == "clamp":
-            yield f"         {_clamping(before, after.pixel_type)}"
+        if step.stage.explains:
+            yield f"         {step.stage.explains(before, step.options)}"
         held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
-        yield f"         gives {size(after.shape)}, held as {held}, {_span(after.range)}"
-    yield f"output   {size(root.shape)}, {root.dtype}: {_clamping(images[-1], root.dtype)}"
+        yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
+    yield f"output   {size(root.shape)}, {root.dtype}: {clamping(images[-1], root.dtype)}"
     yield "         " + (
         "exact: the same bytes on every device" if is_exact(root) else "floating point: devices may differ in rounding"
     )
@@ -79,17 +79,3 @@ def _inline(taps: Array) -> str:
     return ";".join(
         ",".join(f"{tap:.6g}" if isinstance(tap, float) else str(tap) for tap in row) for row in taps.tolist()
     )
-
-
-def _span(values: Range) -> str:
-    return f"values {values.low:.10g}..{values.high:.10g}" if values.finite else "any value"
-
-
-def _clamping(image: Image, dtype: DType) -> str:
-    if not is_integer(dtype):
-        return "nothing is clamped to an integer range"
-    low, high = type_range(dtype)
-    rounding = "" if image.node.exact and image.denominator == 1 else "rounded; "
-    if Range(low - 0.01, high + 0.01).holds(image.range):
-        return rounding + "nothing is clamped"
-    return f"{rounding}{_span(image.range)} clamped to {low}..{high}"

@@ -7,12 +7,12 @@ from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from imgpipe.backends import Backend
-from imgpipe.errors import DataError, ImgpipeError, UsageError, describe
+from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
 from imgpipe.graph import build
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.io import formats, raw
 from imgpipe.io.destination import Destination, Item, WriteOptions, plan_destination
-from imgpipe.io.inputs import STDIN, Input, ReadOptions, display_name, naming, open_input, raw_input, values_in
+from imgpipe.io.inputs import STDIN, Input, ReadOptions, display_name, open_input, raw_input, values_in
 from imgpipe.io.outputs import FileId, Writer, existing_outputs, file_id, sidecars
 from imgpipe.io.pipes import Pipe
 from imgpipe.io.stored import Values

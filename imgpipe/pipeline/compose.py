@@ -1,18 +1,17 @@
 """Applies steps to an input of a known shape and type, which gives the graph to run."""
 
 import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, naming
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, Source
 from imgpipe.graph.types import CHANNEL, Array, DType, Range, Shape
 from imgpipe.io import formats, raw
-from imgpipe.io.inputs import Input, ReadOptions, naming, read_input
+from imgpipe.io.inputs import Input, ReadOptions, read_input
 from imgpipe.io.stored import FileArray, load
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.stages import alpha as alphas
@@ -116,15 +115,7 @@ def _applied(step: Step, image: Image, operands: Operands, data: dict[Source, An
         name: operands.image(value, image.shape, data) if stage.options[name].kind is kinds.OPERAND else value
         for name, value in step.options.items()
     }
-    copies_bits = stage.alpha == "filter"
-    policy = step.alpha or stage.alpha
-    if policy == "premultiply" and "border" not in options:  # only a weighted sum of neighbours needs it
-        policy = "keep"
-    if copies_bits and policy == "filter":
-        policy = "keep"  # alpha follows the geometry by itself
     try:
-        return alphas.with_alpha(
-            functools.partial(stage.build, **options), image if copies_bits else image.numeric(), policy
-        )
+        return alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), options, step.alpha)
     except OverflowError:
         raise UsageError("a number is too large to compute with; check the options") from None

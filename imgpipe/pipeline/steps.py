@@ -4,8 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from imgpipe.errors import UsageError, suggest
-from imgpipe.io.inputs import naming
+from imgpipe.errors import UsageError, naming, suggest
 from imgpipe.io.taps import host_array, inline_matrix, names_file, read_taps
 from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage

@@ -10,7 +10,7 @@ from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Axis, Border, Fill, Stride
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image, join
 
@@ -18,9 +18,18 @@ Flip = Annotated[bool, "Reverse the taps first: true convolution. The anchor cou
 Divisor = Annotated[float, "Divide the sums by this."]
 Normalize = Annotated[bool, "Divide by the sum of the taps."]
 Bias = Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one for each kernel."]
+_FOR_LAYERS = Effective(lambda given: given["kernel"][0].ndim == 4, "on a kernel with fewer than 4 axes; leave it out")
 
 
-@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16")
+def _averages(given: Given) -> bool:
+    """Whether each kernel leaves a flat image as it is, give or take the rounding of typed taps."""
+    if any(given["bias"]) or any(taps.ndim == 4 for taps in given["kernel"]):
+        return False
+    sums = np.concatenate([np.atleast_2d(taps).sum((-2, -1), float).ravel() for taps in given["kernel"]])
+    return bool(given["normalize"] or np.allclose(sums, given["divisor"], rtol=0.01, atol=0))
+
+
+@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16", averages=_averages)
 def conv(
     image: Image,
     kernel: Annotated[list[Array], kinds.KERNELS, "Inline (';' between rows), a text file or .npy. Repeat for a bank."],
@@ -36,12 +45,13 @@ def conv(
     bias: Bias = (0,),
     stride: Stride = (1, 1),
     dilation: Annotated[tuple[int, int], kinds.STEPS, "The distance between taps."] = (1, 1),
-    kernel_layout: Annotated[Literal["kcrs", "krsc"], "The order of a 4-D kernel's axes."] = "kcrs",
+    kernel_layout: Annotated[Literal["kcrs", "krsc"], _FOR_LAYERS, "The order of a 4-D kernel's axes."] = "kcrs",
 ) -> Image:
     """Cross-correlate with any 2-D kernel, a bank of them, or a network layer.
 
     A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results. A 4-D array mixes C channels
-    into K. Nothing is normalised unless asked.
+    into K. Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: to mix channels, save it
+    as a (3,3,1,1) array.
     """
     kernels = [np.atleast_2d(taps) for taps in kernel]
     kernels = [np.moveaxis(taps, 3, 1) if taps.ndim == 4 and kernel_layout == "krsc" else taps for taps in kernels]
@@ -60,7 +70,7 @@ def conv(
     return _scaled(_bank(image, filtered), divisors, bias, CHANNEL if layer else RESULT)
 
 
-@stage("--kernel 1,2,1 --normalize --border valid")
+@stage("--kernel 1,2,1 --normalize --border valid", averages=_averages)
 def conv1d(
     image: Image,
     kernel: Annotated[list[Array], kinds.TAP_ROWS, "One row of taps: inline, a text file or .npy. Repeat for a bank."],

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
@@ -11,13 +11,24 @@ from imgpipe.stages.image import Image
 
 REQUIRED: Any = inspect.Parameter.empty
 
+# The values of a stage's options, by the names of its parameters.
+Given = Mapping[str, Any]
+
+
+class Effective(NamedTuple):
+    """Marks an option that works only `when` others allow it. `otherwise` ends "--option has no effect"."""
+
+    when: Callable[[Given], bool]
+    otherwise: str
+
 
 class Option(NamedTuple):
     name: str
     kind: kinds.Kind
     default: Any
     help: str
-    positional: bool
+    positional: bool = False
+    effective: Effective | None = None
 
     @property
     def flag(self) -> str:
@@ -25,36 +36,50 @@ class Option(NamedTuple):
 
 
 class Stage:
-    """A declared stage. `alpha` is what it does with an alpha channel by default."""
+    """A declared stage, and its traits.
 
-    def __init__(self, build: Callable[..., Image], example: str, alpha: str, prints: bool) -> None:
-        self.build = build
+    `example`: arguments for the help.
+    `alpha`: what it does with an alpha channel by default.
+    `copies_bits`: it only moves values, so it takes any type, and alpha moves along by itself.
+    `averages`: for a weighted sum of neighbours, whether these options make it an average.
+    `prints`: with no -o, it writes numbers.
+    `explains`: a line for --explain that the graph cannot give.
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Image],
+        example: str,
+        *,
+        alpha: str = "keep",
+        copies_bits: bool = False,
+        averages: Callable[[Given], bool] | None = None,
+        prints: bool = False,
+        explains: Callable[[Image, Given], str] | None = None,
+    ) -> None:
+        self.build, self.example = build, example
         self.name = build.__name__.rstrip("_")
         self.doc = inspect.cleandoc(build.__doc__ or "")
-        self.example = example
-        self.alpha = alpha
-        self.prints = prints
+        self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
+        self.prints, self.explains = prints, explains
 
     @functools.cached_property
     def options(self) -> dict[str, Option]:
         """The function's own options, and `alpha`, which every stage has."""
-        declared = [
-            _option(parameter)
-            for parameter in inspect.signature(self.build).parameters.values()
-            if parameter.name != "image"
-        ]
-        alpha_help = f"What happens to a picture's alpha channel. Default: {self.alpha}."
-        return {option.name: option for option in (*declared, Option("alpha", kinds.ALPHA, None, alpha_help, False))}
+        _, *parameters = inspect.signature(self.build).parameters.values()
+        alpha = Option("alpha", kinds.ALPHA, None, f"What happens to a picture's alpha channel. Default: {self.alpha}.")
+        return {option.name: option for option in (*map(_option, parameters), alpha)}
 
 
 def _option(parameter: inspect.Parameter) -> Option:
-    annotation, *notes = get_args(parameter.annotation)
+    annotation, *marks, text = get_args(parameter.annotation)
     if get_origin(annotation) in (Union, UnionType):
         annotation = next(member for member in get_args(annotation) if member is not NoneType)
-    kind = next((note for note in notes if isinstance(note, kinds.Kind)), None)
+    kind = next((mark for mark in marks if isinstance(mark, kinds.Kind)), None)
     if kind is None:
         kind = kinds.choice(*get_args(annotation)) if get_origin(annotation) is Literal else kinds.BY_TYPE[annotation]
-    return Option(parameter.name, kind, parameter.default, notes[-1], parameter.kind != parameter.KEYWORD_ONLY)
+    effective = next((mark for mark in marks if isinstance(mark, Effective)), None)
+    return Option(parameter.name, kind, parameter.default, text, parameter.kind != parameter.KEYWORD_ONLY, effective)
 
 
 DECLARED: dict[str, Stage] = {}
@@ -62,14 +87,11 @@ DECLARED: dict[str, Stage] = {}
 _Build = TypeVar("_Build", bound=Callable[..., Image])
 
 
-def stage(example: str = "", *, alpha: str = "keep", prints: bool = False) -> Callable[[_Build], _Build]:
-    """Declares a stage. Each parameter after `image` is `Annotated[type, optional kind, "help"]`.
-
-    `example` holds arguments for the help. A stage that `prints` writes numbers when it has no -o.
-    """
+def stage(example: str = "", **traits: Any) -> Callable[[_Build], _Build]:
+    """Declares a `Stage`. Each parameter after the image is `Annotated[type, any Kind, any Effective, "help"]`."""
 
     def declare(build: _Build) -> _Build:
-        declared = Stage(build, example, alpha, prints)
+        declared = Stage(build, example, **traits)
         DECLARED[declared.name] = declared
         return build
 

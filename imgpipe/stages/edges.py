@@ -7,22 +7,26 @@ import numpy as np
 from imgpipe.graph import build
 from imgpipe.graph.types import FLOAT64, RESULT
 from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Effective, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
 
 _SMOOTHING = {"sobel": (1, 2, 1), "scharr": (3, 10, 3), "prewitt": (1, 1, 1)}
+_FOR_LENGTHS = Effective(
+    lambda given: given["magnitude"] and given["axis"] == "both", "without --magnitude of both axes"
+)
+_FOR_SIGNS = Effective(lambda given: not given["magnitude"], "on a magnitude; leave it out")
 
 
-@stage("--magnitude")
+@stage("--magnitude", averages=lambda given: False)
 def sobel(
     image: Image,
     *,
     axis: Annotated[Literal["x", "y", "both"], "Which gradients: both gives two results, X first."] = "both",
     magnitude: Annotated[bool, "Give one result, the length of the gradient."] = False,
-    norm: Annotated[Literal["l2", "l1"], "The magnitude is sqrt(X^2 + Y^2) or |X| + |Y|."] = "l2",
+    norm: Annotated[Literal["l2", "l1"], _FOR_LENGTHS, "The magnitude is sqrt(X^2 + Y^2) or |X| + |Y|."] = "l2",
     operator: Annotated[Literal["sobel", "scharr", "prewitt"], "Smooth with 1,2,1 or 3,10,3 or 1,1,1."] = "sobel",
-    flip: Annotated[bool, "Give the sign that OpenCV and SciPy give."] = False,
+    flip: Annotated[bool, _FOR_SIGNS, "Give the sign that OpenCV and SciPy give."] = False,
     border: Border = "constant",
     value: Fill = 0,
 ) -> Image:
@@ -44,7 +48,8 @@ def sobel(
 
 def _length(x: Image, y: Image) -> Image:
     if x.node.range.peak > 1e18:
-        return x.apply("hypot", y)  # slower, but its squares cannot overflow
+        # Slower, but it has no squares to overflow.
+        return x.following(x.holding(x.node).apply("hypot", y.holding(y.node)).node)
     squares = x * x + y * y
     # A float32 root of a larger integer could fall on the wrong side of a half.
     wide = squares.node.exact and (squares.node.range.peak >= 1 << 22 or squares.denominator > 1)
@@ -52,7 +57,7 @@ def _length(x: Image, y: Image) -> Image:
     return x.holding(build.apply("sqrt" if squares.node.exact else "rough_sqrt", node, dtype=node.dtype))
 
 
-@stage("--out-dtype int16")
+@stage("--out-dtype int16", averages=lambda given: False)
 def laplacian(image: Image, *, border: Border = "replicate", value: Fill = 0) -> Image:
     """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
     return correlate(image, np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), border=border, value=value)

@@ -7,12 +7,16 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
-from imgpipe.graph.taps import canonical, factors
-from imgpipe.graph.types import FLOAT32, Array
-from imgpipe.stages.image import Image
+from imgpipe.graph.taps import canonical, factors, gain
+from imgpipe.graph.types import FLOAT32, FLOAT64, Array, type_range
+from imgpipe.stages.image import LARGEST_EXPONENT, Image
 
 # Up to here one pass over a 2-D kernel costs no more than two over its factors.
 _LARGEST_UNFACTORED = 49
+# The share of a float type's range that sums may fill. The rest is for rounding, and for a gradient's length.
+_ROOM = 0.7
+# A column pass over a border wider than this would be much of the work, and of the memory.
+_WIDEST_SHARED_BORDER = 256
 
 
 def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: float = 0) -> Image:
@@ -25,7 +29,9 @@ def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: fl
             value *= image.denominator
         else:
             image = image.holding(image.real(image.precision))
-    return image.holding(build.extend(image.node, widths, mode, value), image.denominator)._replace(alpha=alpha)
+    if image.exponent:
+        value /= 2.0**image.exponent
+    return image.following(build.extend(image.node, widths, mode, value))._replace(alpha=alpha)
 
 
 def check_taps(count: float) -> None:
@@ -59,15 +65,13 @@ def correlate(
             f"a window of {left + right + 1}x{top + bottom + 1} is past the limit of 2^28 pixels; make it smaller"
         )
 
-    alpha, image = image.alpha, image._replace(alpha=None)
-    if border != "valid":
-        image = extend(image, (left, right, top, bottom), border, value)
-    elif left + right >= image.shape.width or top + bottom >= image.shape.height:
+    alpha, image = image.alpha, _narrowed(image._replace(alpha=None))
+    if border == "valid" and (left + right >= image.shape.width or top + bottom >= image.shape.height):
         raise UsageError(
             f"a window of {left + right + 1}x{top + bottom + 1} does not fit in {image.shape.width}x"
             f"{image.shape.height}, so --border valid leaves nothing; use another border"
         )
-    elif alpha is not None:
+    if alpha is not None and border == "valid":
         alpha = extend(alpha, (-left, -right, -top, -bottom), "replicate")
     if alpha is not None and stride != (1, 1):
         alpha = correlate(alpha, np.ones((1, 1)), border="valid", stride=stride)
@@ -76,9 +80,31 @@ def correlate(
         pair = factors(kernels[0], 5e-7 if image.precision == FLOAT32 else 1e-15)
         kernels = [pair[0][:, None], pair[1][None, :]] if pair else kernels
     steps = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
-    for taps, step in zip(kernels, steps, strict=True):
+    apart = len(kernels) == 2 and left + right > _WIDEST_SHARED_BORDER
+    borders = [(0, 0, top, bottom), (left, right, 0, 0)] if apart else [(left, right, top, bottom), (0, 0, 0, 0)]
+    for taps, step, widths in zip(kernels, steps, borders, strict=False):
+        image = image if border == "valid" or not any(widths) else extend(image, widths, border, value)
         image = _valid_pass(image, taps, step, (dilation[1], dilation[0]))
+        value = value * sum(taps.ravel().tolist()) if apart else value
     return image._replace(alpha=alpha)
+
+
+def _halvings(image: Image, growth: float) -> int:
+    """How often floats have to be halved so that they can grow this much in the image's precision.
+
+    0 if that would be too often; they are then filtered in float64.
+    """
+    excess = image.node.range.peak / type_range(image.precision).high * growth / _ROOM
+    count = math.ceil(math.log2(excess)) if 1 < excess < math.inf and not image.node.exact else 0
+    return count if image.exponent + count <= (LARGEST_EXPONENT if image.precision == FLOAT32 else 512) else 0
+
+
+def _narrowed(image: Image) -> Image:
+    """Brings float64 values that have just outgrown float32 back within its range."""
+    if image.node.range.peak <= type_range(image.precision).high or not (count := _halvings(image, 1)):
+        return image
+    node = build.apply("mul", image.node, build.scalar(2.0**-count), dtype=FLOAT64)
+    return image._replace(node=build.cast(node, FLOAT32), exponent=image.exponent + count)
 
 
 def _valid_pass(image: Image, taps: Array, stride: tuple[int, int], dilation: tuple[int, int]) -> Image:
@@ -89,5 +115,8 @@ def _valid_pass(image: Image, taps: Array, stride: tuple[int, int], dilation: tu
             "check --kernel-layout and --layout"
         )
     taps = taps if mixes else taps.reshape(-1, 1, *taps.shape[-2:])
-    node = build.correlate(image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation)
-    return image.holding(node, image.denominator)
+    if count := _halvings(image, gain(taps)):
+        image, taps = image._replace(exponent=image.exponent + count), taps * 2.0**-count
+    return image.following(
+        build.correlate(image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation)
+    )

@@ -8,12 +8,14 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, Scalar
-from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, Shape, exact_type
+from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, Shape, exact_type, type_range
 
 # Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
 _LARGEST_DENOMINATOR = 1 << 96
 # Fractions such as 0.5 and 0.125 keep integer work exact.
 _LARGEST_EXACT_FRACTION = 1 << 10
+# float32 values that were scaled down further would lose their small ones, so they go on as float64.
+LARGEST_EXPONENT = 16
 
 
 def precision_for(dtype: DType) -> DType:
@@ -22,7 +24,11 @@ def precision_for(dtype: DType) -> DType:
 
 
 class Image(NamedTuple):
-    """The values are `node / denominator`. Integer work keeps its divisors aside, so rounding can be exact."""
+    """The values are `node / denominator` for an integer node, and `node x 2^exponent` for a float one.
+
+    Integer work keeps its divisors aside, so that rounding can be exact. Floats keep a power of two aside, so that
+    sums of the largest ones do not overflow.
+    """
 
     node: Node
     pixel_type: DType
@@ -30,6 +36,7 @@ class Image(NamedTuple):
     precision: DType
     """The float type for filters that cannot be exact."""
     denominator: int = 1
+    exponent: int = 0
     alpha: "Image | None" = None
 
     @classmethod
@@ -47,7 +54,11 @@ class Image(NamedTuple):
                 dtype = FLOAT64 if node.exact else node.dtype
                 node = build.apply("div", node, build.scalar(float(denominator)), dtype=dtype)
             denominator = 1
-        return self._replace(node=node, denominator=denominator)
+        return self._replace(node=node, denominator=denominator, exponent=0)
+
+    def following(self, node: Node) -> "Image":
+        """This image after a step that is linear, and so leaves what is kept aside as it is."""
+        return self.holding(node, self.denominator)._replace(exponent=self.exponent)
 
     def typed(self, pixel_type: DType) -> "Image":
         return self._replace(pixel_type=pixel_type, precision=max(self.precision, precision_for(pixel_type)))
@@ -60,30 +71,48 @@ class Image(NamedTuple):
 
     def real(self, dtype: DType) -> Node:
         """The values as floats at least as wide as `dtype`, each correctly rounded."""
+        if self.exponent:
+            return self.unscaled(FLOAT64)
         if self.denominator == 1:
             return build.cast(self.node, dtype if self.node.exact else max(dtype, self.node.dtype))
         # Below these bounds a float32 quotient also lies on the right side of every half.
         narrow = dtype == FLOAT32 and self.node.range.peak < 1 << 22 and self.denominator < 1 << 20
         return build.apply("div_whole", self.node, build.scalar(self.denominator), dtype=FLOAT32 if narrow else FLOAT64)
 
+    def unscaled(self, dtype: DType) -> Node:
+        return build.apply("scale", self.node, build.scalar(2.0**self.exponent), dtype=dtype)
+
     def over(self, denominator: int) -> Node:
         """The numerators of these exact values over a multiple of their denominator."""
         return _product(self.node, build.scalar(denominator // self.denominator))
 
     def apply(self, op: str, *others: "Image | float") -> "Image":
-        """An operation of `graph.ops` in floating point: float32 if the pixels are that already, else float64."""
+        """An operation of `graph.ops` in floating point: float32 if the pixels are that and the result fits."""
         operands = [self, *map(self.constant, others)]
         arrays = [image.node for image in operands if not isinstance(image.node, Scalar)]
         scalars = [image.node.range.peak for image in operands if isinstance(image.node, Scalar)]
         narrow = (
             self.precision == FLOAT32
+            and not any(image.exponent for image in operands)
             and any(not node.exact for node in arrays)
             and all(node.range.peak < 1 << 24 if node.exact else node.dtype != FLOAT64 for node in arrays)
             and all(peak == 0 or 1e-30 < peak < 1e30 for peak in scalars)
         )
-        dtype = FLOAT32 if narrow else FLOAT64
-        nodes = [image.node if image.denominator == 1 else image.real(dtype) for image in operands]
-        return self.holding(build.apply(op, *nodes, dtype=dtype))
+        dtype = FLOAT32 if narrow and not _outgrows_float32(op, [image.node for image in operands]) else FLOAT64
+        return self.holding(build.apply(op, *(image.plain(dtype) for image in operands), dtype=dtype))
+
+    def plain(self, dtype: DType) -> Node:
+        """The values with nothing kept aside."""
+        return self.node if self.denominator == 1 and not self.exponent else self.real(dtype)
+
+    def _rescaled(self, op: str, number: "Image") -> "Image":
+        """A product or quotient of floats. The power of two in a constant joins the one that is kept aside."""
+        if self.exponent and isinstance(number.node, Scalar) and number.node.range.peak:
+            fraction, power = math.frexp(number.node.value)
+            fraction, power = (fraction, power) if op == "mul" else (2 * fraction, 1 - power)
+            if abs(self.exponent + power) <= LARGEST_EXPONENT:
+                return self.holding(self.node).apply(op, fraction)._replace(exponent=self.exponent + power)
+        return self.apply(op, number)
 
     def constant(self, value: "Image | float") -> "Image":
         if isinstance(value, Image):
@@ -113,13 +142,13 @@ class Image(NamedTuple):
     def __mul__(self, other: Any) -> "Image":
         factor = self.constant(other)
         if not (self.node.exact and factor.node.exact):
-            return self.apply("mul", factor)
+            return self._rescaled("mul", factor)
         return self.holding(_product(self.node, factor.node), self.denominator * factor.denominator)
 
     def __truediv__(self, other: "Image | float") -> "Image":
         divisor = self.constant(other)
         if not (self.node.exact and divisor.node.exact):
-            return self.apply("div", divisor)
+            return self._rescaled("div", divisor)
         if isinstance(divisor.node, Scalar) and divisor.node.value:
             value = int(divisor.node.value)
             scaled = _product(self.node, build.scalar(divisor.denominator if value > 0 else -divisor.denominator))
@@ -130,7 +159,7 @@ class Image(NamedTuple):
 
     def __abs__(self) -> "Image":
         if not self.node.exact:
-            return self.apply("abs")
+            return self.following(self.holding(self.node).apply("abs").node)
         return self if self.node.range.low >= 0 else self.holding(build.apply("abs", self.node), self.denominator)
 
     def pick(self, axis: int, start: int, stop: int, step: int = 1) -> "Image":
@@ -138,7 +167,14 @@ class Image(NamedTuple):
 
     @property
     def range(self) -> Range:
-        return Range(*(bound / self.denominator for bound in self.node.range))
+        low, high = (bound / self.denominator * 2.0**self.exponent for bound in self.node.range.ends)
+        return Range(low, high, self.node.range.finite)
+
+
+def _outgrows_float32(op: str, inputs: list[Node]) -> bool:
+    """A quotient by values near zero has no bound at all; it overflows as x/0 does."""
+    peak = build.bounds(op, *inputs).peak
+    return max(0.99 * type_range(FLOAT32).high, *(node.range.peak for node in inputs)) < peak < math.inf
 
 
 def _product(a: Node, b: Node) -> Node:
@@ -156,8 +192,8 @@ def join(images: list[Image], axis: int) -> Image:
         dtype = exact_type(nodes[0].range.join(*(node.range for node in nodes)))
     else:
         denominator = 1
-        dtype = max(first.precision, *(image.node.dtype for image in images if not image.node.exact))
-        nodes = [image.node if image.denominator == 1 else image.real(dtype) for image in images]
+        nodes = [image.plain(first.precision) for image in images]
+        dtype = max(first.precision, *(node.dtype for node in nodes if not node.exact))
     if len({node.dtype for node in nodes}) > 1:
         nodes = [build.cast(node, dtype) for node in nodes]
     return first.holding(build.join(nodes, axis), denominator)

@@ -21,6 +21,9 @@ class Kind(NamedTuple):
     python: str
     parse: Callable[[Any], Any]
     choices: tuple[str, ...] = ()
+    words: int = 1
+    """How many words of a command line it takes. Several stand by themselves, with no flag."""
+    repeats: bool = False
 
 
 def number(value: Any) -> float:
@@ -74,6 +77,8 @@ def _widths(value: Any) -> tuple[int, ...]:
     items = _items(value)
     if len(items) != 4:
         raise UsageError(f"needs four widths (left, right, top, bottom), not {value!r}")
+    if named := next((item for item in items if isinstance(item, str) and re.search("[A-Za-z]{2}", item)), None):
+        raise UsageError(f"{named!r} is not a width; give four (left, right, top, bottom), and then the inputs")
     return tuple(_whole(item, 0, "; pad adds rows and columns, crop removes them") for item in items)
 
 
@@ -104,7 +109,7 @@ def choice(*names: str) -> Kind:
 
 _PAIR = "int | tuple[int, int] | str"
 
-FLAG = Kind("", "bool", _flag)
+FLAG = Kind("", "bool", _flag, words=0)
 NUMBER = Kind("NUMBER", "float", _finite)
 FILL = Kind("NUMBER", "float", number)
 COUNT = Kind("N", "int", lambda value: _whole(value, 0))
@@ -112,15 +117,16 @@ STEP = Kind("N", "int", lambda value: _whole(value, 1))
 STEPS = Kind("X[,Y]", _PAIR, _pair(1))
 POINT = Kind("X[,Y]", _PAIR, _pair(0, second=0))
 SIZE = Kind("WxH", _PAIR, _pair(1, second=1))
-WIDTHS = Kind("L R T B", "Sequence[int]", _widths)
+WINDOW = Kind("WxH", _PAIR, lambda value: SIZE.parse(value)[: len(_items(value))])
+WIDTHS = Kind("L R T B", "Sequence[int]", _widths, words=4)
 NUMBERS = Kind("N[,N...]", "ArrayLike", lambda value: tuple(map(_finite, _items(value))))
 TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
 BORDER = Kind("BORDER", "str", lambda value: border_named(str(value), valid=True), (*MODES, "valid"))
 PAD_MODE = Kind("BORDER", "str", lambda value: border_named(str(value), valid=False), MODES)
 ALPHA = choice("keep", "premultiply", "filter", "drop")
 # These may name files, of which stages know nothing, so imgpipe.pipeline reads them.
-KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value)
-TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value)
+KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
+TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 OPERAND = Kind("OPERAND", "Any", lambda value: value)
 
 BY_TYPE = {bool: FLAG, int: COUNT, float: NUMBER}

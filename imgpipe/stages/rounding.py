@@ -1,36 +1,107 @@
 """Turns values into pixels: the one place where they are rounded and saturated."""
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT32, FLOAT64, DType, is_integer
+from imgpipe.graph.nodes import Map, Node, Scalar, ordered
+from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, is_integer, type_range
 from imgpipe.stages.image import Image
+
+# From here on, a float64 quotient of integers can lie on the wrong side of a half.
+_FLOAT_LIMIT = 1 << 51
+_WIDEST_RATIO = 1 << 125
 
 
 def to_pixels(image: Image, dtype: DType, rounding: str = "nearest") -> Node:
     node = image.node
-    if image.denominator > 1:
+    if image.exponent:
+        node = image.unscaled(FLOAT64 if dtype == FLOAT64 else node.dtype)
+    elif image.denominator > 1:
         if not is_integer(dtype):
             node = image.real(FLOAT32 if dtype == FLOAT32 else FLOAT64)
-        elif max(node.range.peak, image.denominator) < 1 << 51:
+        elif max(node.range.peak, image.denominator) < _FLOAT_LIMIT:
             node = image.real(FLOAT32)
         else:
-            node = _rounded_quotient(node, image.denominator, rounding)
-    if is_integer(dtype) and not node.exact and rounding != "nearest":
-        node = build.apply(rounding, node, dtype=max(node.dtype, FLOAT32))
-    return build.saturate(node, dtype)
+            node = _rounded_quotient(node, build.scalar(image.denominator), rounding)
+    if not is_integer(dtype) or node.exact:
+        return build.saturate(node, dtype)
+    rounded = node if rounding == "nearest" else build.apply(rounding, node, dtype=max(node.dtype, FLOAT32))
+    pixels = build.saturate(rounded, dtype)
+    if (ratio := _large_ratio(node)) is None:
+        return pixels
+    # Only the float knows what a division by zero gives.
+    numerator, denominator = ratio
+    sign = _op("sub", _op("above", denominator, 0), _op("above", 0, denominator))
+    by_zero = _op("sub", 1, _op("abs", sign))
+    exact = _rounded_quotient(_op("mul", numerator, sign), _op("max", _op("abs", denominator), 1), rounding)
+    return build.saturate(_op("add", exact, _op("mul", pixels, by_zero)), dtype)
 
 
-def _rounded_quotient(numerator: Node, denominator: int, rounding: str) -> Node:
-    """Divides integers too large for a float64 quotient to be rounded correctly."""
+def _op(name: str, *operands: Node | int) -> Node:
+    return build.apply(name, *(build.scalar(each) if isinstance(each, int) else each for each in operands))
 
-    def op(name: str, a: Node | int, b: Node | int) -> Node:
-        return build.apply(name, *(build.scalar(x) if isinstance(x, int) else x for x in (a, b)))
 
-    quotient = op("floor_div", numerator, denominator)
+def _rounded_quotient(numerator: Node, denominator: Node, rounding: str) -> Node:
+    """For a positive denominator."""
+    quotient = _op("floor_div", numerator, denominator)
     if rounding == "floor":
         return quotient
-    remainder = op("sub", numerator, op("mul", quotient, denominator))
+    remainder = _op("floor_mod", numerator, denominator)
     if rounding == "trunc":
-        return op("add", quotient, op("mul", op("above", 0, numerator), op("above", remainder, 0)))
-    tie_goes_up = 1 if rounding == "half-up" else op("sub", quotient, op("mul", op("floor_div", quotient, 2), 2))
-    return op("add", quotient, op("above", op("add", op("mul", remainder, 2), tie_goes_up), denominator))
+        return _op("add", quotient, _op("mul", _op("above", 0, numerator), _op("above", remainder, 0)))
+    tie_goes_up = 1 if rounding == "half-up" else _op("floor_mod", quotient, 2)
+    return _op("add", quotient, _op("above", _op("add", _op("mul", remainder, 2), tie_goes_up), denominator))
+
+
+def _large_ratio(root: Node) -> tuple[Node, Node] | None:
+    """A numerator and denominator, if `root` is arithmetic on integers that are too large for float64."""
+    nodes = ordered(root)
+    if not any(node.exact and node.range.peak >= _FLOAT_LIMIT for node in nodes):
+        return None
+    ratios: dict[Node, tuple[Node, Node]] = {}
+    for node in nodes:
+        ratio = None
+        if node.exact:
+            ratio = node, build.scalar(1)
+        elif isinstance(node, Scalar) and node.range.finite:
+            top, bottom = node.value.as_integer_ratio()
+            ratio = (build.scalar(top), build.scalar(bottom)) if max(abs(top), bottom) < _WIDEST_RATIO else None
+        elif isinstance(node, Map) and all(inner in ratios for inner in node.inputs):
+            ratio = _combined(node.op, *(part for inner in node.inputs for part in ratios[inner]))
+        if ratio and all(part.exact and part.range.peak < _WIDEST_RATIO for part in ratio):
+            ratios[node] = ratio
+    return ratios.get(root)
+
+
+def _combined(op: str, *parts: Node) -> tuple[Node, Node] | None:
+    """`parts` are the numerator and denominator of each operand."""
+    if op == "cast":
+        return parts[0], parts[1]
+    if op == "abs":
+        return _op("abs", parts[0]), _op("abs", parts[1])
+    if op not in ("add", "sub", "mul", "div", "div_whole", "min", "max"):
+        return None
+    a, b, c, d = parts
+    if op in ("add", "sub"):
+        return _op(op, _op("mul", a, d), _op("mul", c, b)), _op("mul", b, d)
+    if op in ("min", "max"):
+        bottom = _op("mul", b, d)
+        sign = _op("sub", _op("mul", _op("above", bottom, 0), 2), 1)
+        return _op(op, *(_op("mul", _op("mul", *pair), sign) for pair in ((a, d), (c, b)))), _op("abs", bottom)
+    return (_op("mul", a, c), _op("mul", b, d)) if op == "mul" else (_op("mul", a, d), _op("mul", b, c))
+
+
+def span_in_words(values: Range) -> str:
+    return f"values {values.low:.10g}..{values.high:.10g}" if values.finite else "any value"
+
+
+def clamping(image: Image, dtype: DType, low: float | None = None, high: float | None = None) -> str:
+    """What becomes of the values as pixels of this type, between any further limits."""
+    least, most = type_range(dtype).ends
+    low, high = least if low is None else max(low, least), most if high is None else min(high, most)
+    if not is_integer(dtype) and (low, high) == (least, most):
+        return "nothing is clamped to an integer range"
+    whole = image.node.exact and image.denominator == 1
+    rounding = "rounded; " if is_integer(dtype) and not whole else ""
+    slack = 0.01 if rounding else 0
+    if Range(low - slack, high + slack).holds(image.node.range if whole else image.range):
+        return rounding + "nothing is clamped"
+    return f"{rounding}{span_in_words(image.range)} clamped to {low}..{high}"

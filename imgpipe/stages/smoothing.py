@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from imgpipe.errors import UsageError
+from imgpipe.notes import note
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Border, Fill, Stride
 from imgpipe.stages.declare import stage
@@ -24,7 +25,7 @@ def _radius(sigma: float, radius: int | None) -> int:
     return math.floor(3 * sigma + 0.5) if radius is None else radius
 
 
-@stage("--sigma 2", alpha="premultiply")
+@stage("--sigma 2", alpha="premultiply", averages=lambda given: True)
 def blur(
     image: Image, *, sigma: Sigma = 1, radius: Radius = None, border: Border = "replicate", value: Fill = 0
 ) -> Image:
@@ -35,7 +36,7 @@ def blur(
     return correlate(image, row.T, row, border=border, value=value)
 
 
-@stage("--sigma 1.5 --amount 0.8")
+@stage("--sigma 1.5 --amount 0.8", averages=lambda given: True)
 def sharpen(
     image: Image,
     *,
@@ -53,11 +54,11 @@ def sharpen(
     return image + (image - blurred) * amount
 
 
-@stage("--window 2x2 --stride 2")
+@stage("--window 2x2 --stride 2", averages=lambda given: given["op"] == "mean")
 def pool(
     image: Image,
     *,
-    window: Annotated[tuple[int, int], kinds.SIZE, "Width and height; one number is a window in one row."],
+    window: Annotated[tuple[int, ...], kinds.WINDOW, "Width and height; one number is a window in one row."],
     op: Annotated[Literal["mean", "sum"], "A sum gives int64 or float64."] = "mean",
     stride: Stride = (1, 1),
     anchor: Annotated[
@@ -69,7 +70,9 @@ def pool(
     value: Fill = 0,
 ) -> Image:
     """Take the mean or sum of a window: a box filter, a running sum, or binning."""
-    width, height = window
+    width, height = (*window, 1)[:2]
+    if len(window) == 1 and width > 1 and image.shape.height > 1:
+        note("row window", f"--window {width} is {width} pixels of one row; write {width}x{width} or {width}x1")
     check_taps(width + height)
     anchor = anchor or (0 if stride[0] >= width else width // 2, 0 if stride[1] >= height else height // 2)
     separable = min(window) > 1 and width * height > 25

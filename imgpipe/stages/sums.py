@@ -16,7 +16,7 @@ def _swept(image: Image, axis: str, running: bool) -> Image:
     node = image.node
     for along in {"x": (X,), "y": (Y,), "both": (X, Y)}[axis]:
         node = build.sweep(node, "sum", along, running=running)
-    return as_sum(image).holding(node, image.denominator)
+    return as_sum(image).following(node)
 
 
 @stage("--axis x", alpha="drop", prints=True)

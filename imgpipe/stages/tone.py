@@ -5,18 +5,24 @@ from typing import Annotated, Literal
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
-from imgpipe.graph.types import CHANNEL, FLOAT64, UINT8, DType, X, Y, is_integer, type_range
+from imgpipe.graph.types import CHANNEL, FLOAT64, UINT8, DType, Range, X, Y, is_integer, white
 from imgpipe.stages import kinds
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.image import Image
-from imgpipe.stages.rounding import to_pixels
+from imgpipe.stages.rounding import clamping, to_pixels
+
+_FOR_INTEGERS = Effective(lambda given: is_integer(given["to"]), "on floats; give --to an integer type")
 
 
-def _white(dtype: DType) -> float:
-    return type_range(dtype).high if is_integer(dtype) else 1
+def _explain_clamp(image: Image, given: Given) -> str:
+    return clamping(image, given["to"], *_limits(given["to"], given["min_"], given["max_"]))
 
 
-@stage("--to uint8 --round half-up")
+def _limits(to: DType, low: float | None, high: float | None) -> tuple[float | None, float | None]:
+    return (low and math.ceil(low), high and math.floor(high)) if is_integer(to) else (low, high)
+
+
+@stage("--to uint8 --round half-up", explains=_explain_clamp)
 def clamp(
     image: Image,
     *,
@@ -24,19 +30,19 @@ def clamp(
     min_: Annotated[float | None, "The lowest value. Default: the type's."] = None,
     max_: Annotated[float | None, "The highest value. Default: the type's."] = None,
     round_: Annotated[
-        Literal["nearest", "half-up", "trunc", "floor"], "How to round to an integer type; nearest sends ties to even."
+        Literal["nearest", "half-up", "trunc", "floor"],
+        _FOR_INTEGERS,
+        "How to round to an integer type; nearest sends ties to even.",
     ] = "nearest",
 ) -> Image:
     """Round, saturate and set the type.
 
     NaN becomes 0 in an integer type.
     """
-    bounds = {"max": min_, "min": max_}
-    if is_integer(to):
-        bounds = {"max": min_ and math.ceil(min_), "min": max_ and math.floor(max_)}
-    if bounds["max"] is not None and bounds["min"] is not None and bounds["max"] > bounds["min"]:
+    low, high = _limits(to, min_, max_)
+    if low is not None and high is not None and low > high:
         raise UsageError(f"no {to} value lies between --min {min_} and --max {max_}")
-    for op, bound in bounds.items():
+    for op, bound in (("max", low), ("min", high)):
         if bound is not None:
             if not image.node.exact and abs(bound) > 1 << 24:
                 image = image.holding(image.real(FLOAT64))
@@ -69,11 +75,15 @@ def threshold(
     invert: Annotated[bool, "Swap the two outcomes."] = False,
 ) -> Image:
     """Turn values above a level into white, and all others (NaN too) into 0."""
-    white = _white(image.pixel_type)
-    # A float32 comparison would round the level first.
-    values = image if image.node.exact else image.holding(image.real(FLOAT64))
-    above = image.holding(build.saturate(values.combine("above", white / 2 if level is None else level).node, UINT8))
-    return (above * -1 + 1 if invert else above) * (white if high is None else high)
+    top = white(image.pixel_type)
+    level = top / 2 if level is None else level
+    if image.node.exact:
+        numerator, denominator = level.as_integer_ratio()
+        values, level = image.holding(image.node), numerator * image.denominator // denominator
+    else:  # a float32 comparison would round the level first
+        values = image.holding(image.real(FLOAT64))
+    above = image.holding(build.saturate(values.combine("above", level).node, UINT8))
+    return (above * -1 + 1 if invert else above) * (top if high is None else high)
 
 
 @stage()
@@ -82,14 +92,19 @@ def normalize(image: Image) -> Image:
 
     The channels of a frame share one range, which leaves out NaN and infinities. A flat frame becomes 0.
     """
+    image = image.holding(image.node)  # the scale cancels out
+    if image.node.range.peak > 1e300:
+        image = image * 2.0**-10  # leaves room for 255 times a difference
     lowest = highest = image.node if image.node.range.finite else image.apply("finite_or_nan").node
     for axis in (X, Y, CHANNEL):
         lowest, highest = build.sweep(lowest, "min", axis), build.sweep(highest, "max", axis)
-    values, low, high = (image._replace(node=node, denominator=1) for node in (image.node, lowest, highest))
+    values, low, high = (image.holding(node) for node in (image.node, lowest, highest))
     if not image.node.exact:
         low, high = (bound.holding(bound.real(FLOAT64)) for bound in (low, high))
     stretched = ((values - low) * 255).apply("div_or_zero", high - low)
     alpha = image.alpha
     if alpha is not None and alpha.pixel_type != UINT8:
-        alpha = (alpha * 255 / _white(alpha.pixel_type)).typed(UINT8)
-    return stretched.typed(UINT8)._replace(alpha=alpha)
+        alpha = (alpha * 255 / white(alpha.pixel_type)).typed(UINT8)
+    # Ranges do not know that values lie between their own minimum and maximum.
+    node = build.bounded(stretched.node, Range(0.0, 255.0, image.node.range.finite))
+    return stretched.holding(node).typed(UINT8)._replace(alpha=alpha)

@@ -53,6 +53,25 @@ def test_a_version_1_sidecar_opens(shell):
     np.testing.assert_array_equal(np.load("out.npy"), np.arange(48, dtype="uint16").reshape(2, 2, 3, 4) * 1000)
 
 
+def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell):
+    """Release 0.1.0 gave 255s here. Only the folder and the times are changed, to those of this copy."""
+    Path("out").mkdir()
+    Path("p.bin").write_bytes(bytes([0, 5, 100, 255]))
+    Path("out/filter.00.bin").write_bytes(bytes([255] * 4))
+    source, output = Path("p.bin").stat(), Path("out/filter.00.bin").stat()
+    entry = json.loads((STORED / "record.jsonl").read_text()) | {
+        "input": str(Path("p.bin").absolute()),
+        "stamp": f"4:{source.st_mtime_ns}:{source.st_ctime_ns}",
+        "outputs": {"filter.00.bin": f"4:{output.st_mtime_ns}"},
+    }
+    record = Path("out/.imgpipe-record.jsonl")
+    record.write_text(json.dumps(entry) + "\n")
+    command = "imgpipe sub --with 256 p.bin --size 4 -o out/ --resume"
+    assert "up to date" not in shell(command).message and "1 up to date" in shell(command).message
+    assert Path("out/filter.00.bin").read_bytes() == bytes(4)
+    assert json.loads(record.read_text().splitlines()[0]) == entry
+
+
 def test_a_pickled_pipeline_opens():
     np.save("dark.npy", np.ones((1, 3), "uint8"))
     chain = pickle.loads((STORED / "pipeline.pickle").read_bytes())

@@ -93,7 +93,7 @@ def _map(node: Map, *operands: Array) -> Array:
     converted = [_converted(values, inner, node.dtype) for values, inner in zip(operands, node.inputs, strict=True)]
     if node.op in ("min", "max") and isinstance(node.inputs[1], Scalar):
         # Several times faster than minimum and maximum with a scalar.
-        low, high = map(node.dtype.type, type_range(node.dtype))
+        low, high = map(node.dtype.type, type_range(node.dtype).ends if node.exact else (-np.inf, np.inf))
         bound = converted[1].flat[0]
         return converted[0].clip(low, bound) if node.op == "min" else converted[0].clip(bound, high)
     result: Array = OPS[node.op].numpy(*converted)
@@ -108,10 +108,12 @@ def _saturate(node: Map, in_place: bool, values: Array) -> Array:
         if inner.range.peak > largest and (inner.exact or inner.dtype.itemsize > node.dtype.itemsize):
             values = np.where(np.isinf(values), values, values.clip(-largest, largest))
         return values.astype(node.dtype)
-    low, high = type_range(node.dtype)
+    low, high = type_range(node.dtype).ends
     if inner.exact:
         if type_range(node.dtype).holds(inner.range):
             return values
+        if inner.range.high < low or inner.range.low > high:
+            return np.full(node.shape, low if inner.range.high < low else high, node.dtype)
         bound: Any = int if values.dtype == INT128 else values.dtype.type
         low, high = bound(max(low, inner.range.low)), bound(min(high, inner.range.high))
         return values.clip(low, high, out=values if in_place else None)
@@ -121,7 +123,11 @@ def _saturate(node: Map, in_place: bool, values: Array) -> Array:
         np.copyto(rounded, 0, where=np.isnan(rounded))
     if node.dtype.itemsize == 8:  # float64 cannot hold the largest 64-bit integers
         return np.where(rounded >= float(high), node.dtype.type(high), rounded.clip(low, None).astype(node.dtype))
-    if not low - 0.25 < inner.range.low <= inner.range.high < high + 0.25 or node.dtype.itemsize > 1:
+    if (
+        not inner.range.finite
+        or not low - 0.25 < inner.range.low <= inner.range.high < high + 0.25
+        or node.dtype.itemsize > 1
+    ):
         rounded.clip(low, high, out=rounded)
     return rounded.astype(node.dtype)
 

@@ -172,7 +172,7 @@ def _computing_type(node: Map) -> DType:
     if not node.exact:
         return held_type(node)
     peak = max(each.range.peak for each in (node, *node.inputs))
-    return whole_type(max(peak, 1 << 24) if node.op == "floor_div" else peak)
+    return whole_type(max(peak, 1 << 24) if node.op in ("floor_div", "floor_mod") else peak)
 
 
 def copy(source: Ref, out: Ref) -> Elementwise:

@@ -1,0 +1,55 @@
+"""Notes: the one way to tell a user that something was lost, ignored or guessed."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Note(NamedTuple):
+    """A batch says each `kind` once. The `text` says what happened, and how to avoid it."""
+
+    kind: str
+    text: str
+
+
+_gathering: ContextVar[list[Note]] = ContextVar("notes")
+
+
+def note(kind: str, text: str) -> None:
+    repeat([Note(kind, text)])
+
+
+def repeat(found: Iterable[Note]) -> None:
+    """Gives notes again, as for a plan that was made earlier."""
+    for each in found:
+        gathered = _gathering.get(None)
+        if gathered is None:
+            warnings.warn(f"imgpipe: {each.text}", stacklevel=_callers_level())
+        elif each not in gathered:
+            gathered.append(each)
+
+
+def ignored(flag: str, reason: str) -> None:
+    note(f"ignored {flag}", f"{flag} has no effect {reason}")
+
+
+@contextlib.contextmanager
+def gathered() -> Iterator[list[Note]]:
+    """Notes given inside go to this list. Outside any, they are Python warnings."""
+    found: list[Note] = []
+    token = _gathering.set(found)
+    try:
+        yield found
+    finally:
+        _gathering.reset(token)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("imgpipe"):
+        frame, level = frame.f_back, level + 1
+    return level
