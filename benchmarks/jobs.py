@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from imgpipe.parallel import core_count
+from imgpipe.tasks import core_count
 
 ROOT = Path(__file__).resolve().parent.parent
 PEER = f"{sys.executable} {ROOT}/benchmarks/peers.py"

@@ -6,6 +6,7 @@ import sys
 
 def main() -> None:
     status = None
+    _fill_closed_streams()
     if "IMGPIPE_WARM" in os.environ:
         from imgpipe.warm.client import hand_over
 
@@ -17,6 +18,14 @@ def main() -> None:
             status = 130
     # All files are closed and flushed by now; tearing down NumPy and CUDA would only take time.
     os._exit(status)
+
+
+def _fill_closed_streams() -> None:
+    """A file that took a closed stream's number would get its messages. Data for a closed stdout still fails."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.set_inheritable(os.open(os.devnull, os.O_WRONLY if number == 2 else os.O_RDONLY), True)
+    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
 
 
 def _run_here() -> int:

@@ -53,6 +53,7 @@ def describe(error: BaseException) -> str:
         errno.EROFS: "choose another place",
         errno.ENOSPC: "free some space or choose another place",
         errno.EDQUOT: "free some space or choose another place",
+        errno.EBADF: "it is closed, so give -o or redirect it",
         errno.EFBIG: "raise the file size limit or choose another place",
     }.get(error.errno or 0)
     place = f"{error.filename}: " if error.filename else ""

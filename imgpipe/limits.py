@@ -5,6 +5,9 @@ TAPS = 1 << 24
 WINDOW_PIXELS = 1 << 28
 STAGES = 256
 SIDE = 1 << 36
+# Stands for the frame count of a stream that has none.
+ENDLESS = SIDE
+PICTURE_BYTES = 1 << 34
 FRAME_VALUES = 1 << 40
 PADDING = 1 << 24
 TEXT_BYTES = 1 << 28

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from imgpipe.errors import DataError
+
 
 class Note(NamedTuple):
     """A batch says each `kind` once. The `text` says what happened, and how to avoid it."""
@@ -16,6 +18,7 @@ class Note(NamedTuple):
 
 
 _gathering: ContextVar[list[Note]] = ContextVar("notes")
+_strict = ContextVar("strict", default=False)
 
 
 def note(kind: str, text: str) -> None:
@@ -37,14 +40,21 @@ def ignored(flag: str, reason: str) -> None:
 
 
 @contextlib.contextmanager
-def gathered() -> Iterator[list[Note]]:
+def gathered(*, strict: bool = False) -> Iterator[list[Note]]:
     """Notes given inside go to this list. Outside any, they are Python warnings."""
     found: list[Note] = []
-    token = _gathering.set(found)
+    tokens = _gathering.set(found), _strict.set(strict)
     try:
         yield found
     finally:
-        _gathering.reset(token)
+        _gathering.reset(tokens[0])
+        _strict.reset(tokens[1])
+
+
+def enforce() -> None:
+    """Under --strict, fails if there has been any note."""
+    if _strict.get() and _gathering.get():
+        raise DataError("\n".join(f"--strict: {each.text}" for each in _gathering.get()))
 
 
 def _callers_level() -> int:

@@ -1,13 +1,17 @@
 import functools
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from imgpipe import cli
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
 from imgpipe.errors import DeviceError
@@ -68,9 +72,24 @@ def shrink_strips(device, monkeypatch):
     def shrink(size):
         backend = type(Choice(device, "").backend())
         monkeypatch.setattr(backend, "strip_bytes", lambda self: size)
-        monkeypatch.setattr("imgpipe.io.stored.HELD_BYTES", 4 * size)
+        monkeypatch.setattr("imgpipe.storage.files.HELD_BYTES", 4 * size)
 
     return shrink
+
+
+@pytest.fixture
+def command(capfdbinary):
+    """Runs imgpipe's arguments in this process, which is far quicker than `shell`, and checks the status."""
+
+    def run(arguments, status=0):
+        capfdbinary.readouterr()
+        returned = cli.run(shlex.split(arguments))
+        stdout, stderr = capfdbinary.readouterr()
+        message = stderr.decode()
+        assert returned == status and "unexpected" not in message, message
+        return SimpleNamespace(stdout=stdout, message=message, notes=re.findall("(?m)^note: (.*)", message))
+
+    return run
 
 
 @pytest.fixture(scope="session")

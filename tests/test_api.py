@@ -71,7 +71,7 @@ def test_a_repeated_call_plans_nothing(device, monkeypatch):
     image, edges = oracle.pixels((20, 30), "uint8"), imgpipe.Pipeline("blur | sobel --magnitude")
     first = edges(image)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(edges))(image), first)
-    monkeypatch.setattr("imgpipe.calls.compose", None)
+    monkeypatch.setattr("imgpipe.api.calls.compose", None)
     if device == "gpu":
         monkeypatch.setattr("imgpipe.backends.cuda.planner.plan", None)
     np.testing.assert_array_equal(edges(image), first)
@@ -80,3 +80,37 @@ def test_a_repeated_call_plans_nothing(device, monkeypatch):
 def test_a_misspelt_option_is_a_type_error():
     with pytest.raises(TypeError, match="sigm"):
         imgpipe.blur(np.zeros((3, 3)), sigm=2)
+
+
+def test_the_callers_process_is_left_as_it_was(shell):
+    script = """
+import logging, warnings, numpy as np, tifffile, imagecodecs, imgpipe
+from concurrent.futures import ThreadPoolExecutor
+from PIL import Image
+from threadpoolctl import threadpool_info
+
+def state():
+    loggers = map(logging.getLogger, ("tifffile", "imagecodecs", ""))
+    threads = [each["num_threads"] for each in threadpool_info()]
+    logs = [(each.level, each.handlers[:], each.filters[:]) for each in loggers]
+    return Image.MAX_IMAGE_PIXELS, logs, warnings.filters[:], threads
+
+image = np.ones((300, 300), "uint16")
+for ext in ("png", "tif", "jpg"):
+    Image.fromarray(image.astype("uint8" if ext == "jpg" else "uint16")).save(f"dark.{ext}")
+before = state()
+with ThreadPoolExecutor(4) as pool:
+    chains = [f"blur | sub --with dark.{ext}" for ext in ("png", "tif", "jpg")] * 8
+    assert not any(pool.map(lambda chain: imgpipe.Pipeline(chain)(image).any(), chains))
+assert state() == before
+"""
+    shell("python -", stdin=script.encode())
+
+
+def test_autograd_notices_a_saved_tensor_as_out():
+    torch = pytest.importorskip("torch")
+    weights, saved = torch.ones(3, 3, requires_grad=True), torch.ones(3, 3)
+    loss = (weights * saved).sum()
+    imgpipe.add(torch.ones(3, 3), 1, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

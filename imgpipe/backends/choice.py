@@ -4,7 +4,6 @@ import os
 import sys
 from typing import NamedTuple
 
-from imgpipe import warm
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu
 from imgpipe.errors import DeviceError, UsageError, suggest
@@ -17,13 +16,39 @@ DEVICES = ("auto", "gpu", "cpu")
 _GPU_START = 0.6
 _GPU_PER_INPUT = 2e-4
 _GPU_PER_BYTE = 1 / 30e9
+# Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
+_CODEC_SLOWDOWN = 1.3
 _CPU_PER_VALUE = 0.6e-9
 _CPU_PER_TAP = 0.055e-9
 _CPU_PER_POINTWISE_BYTE = 0.08e-9
-# A warm worker starts its GPU once, for many calls.
-_WARM_SHARE = 0.1
-# Python's lock keeps more threads than this from helping.
-USEFUL_THREADS = 8
+
+_calls_sharing_start = 1
+
+
+def expect_many_calls() -> None:
+    """A warm worker starts its GPU once, for all of them."""
+    global _calls_sharing_start
+    _calls_sharing_start = 10
+
+
+class Workload(NamedTuple):
+    """Seconds are those of one core."""
+
+    filter_seconds: float = 0
+    moved_bytes: float = 0
+    exact: bool = False
+    codec_seconds: float = 0
+    inputs: float = 1
+
+    @classmethod
+    def of(cls, root: Node, codec_seconds: float = 0) -> "Workload":
+        moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
+        return cls(_cpu_seconds(root), moved, is_exact(root), codec_seconds)
+
+    def scaled(self, factor: float, inputs: float = 1) -> "Workload":
+        return Workload(
+            self.filter_seconds * factor, self.moved_bytes * factor, self.exact, self.codec_seconds * factor, inputs
+        )
 
 
 class Choice(NamedTuple):
@@ -34,13 +59,16 @@ class Choice(NamedTuple):
     def backend(self) -> Backend:
         if self.device == "cpu":
             return Cpu()
-        try:
-            from imgpipe.backends.cuda import open_gpu
+        from imgpipe.backends.cuda import NoDevice, open_gpu
+        from imgpipe.backends.fallback import GpuElseCpu, note_cpu_instead
 
-            return open_gpu()
+        try:
+            return open_gpu() if self.forced else GpuElseCpu(open_gpu())
         except DeviceError as error:
             if self.forced:
                 raise DeviceError(f"no usable GPU: {error}") from None
+            if not isinstance(error, NoDevice):
+                note_cpu_instead(error)
             return Cpu()
 
 
@@ -53,32 +81,20 @@ def requested_device(given: str | None) -> str:
     return device
 
 
-def is_exact(root: Node) -> bool:
-    """Whether every device gives the same bytes."""
-    inexact = (Correlate, Sweep, Map)
-    rounding = ("div_whole", "sqrt", "nearest", "floor", "trunc", "half-up")
-    return all(
-        node.exact or not isinstance(node, inexact) or getattr(node, "op", "") in rounding for node in ordered(root)
-    )
-
-
 def cuda_started() -> bool:
     return bool(getattr(sys.modules.get("imgpipe.backends.cuda"), "OPENED", None))
 
 
-def choose(device: str, root: Node, cores: int, inputs: int = 1, scale: float = 1) -> Choice:
-    """The job is `inputs` inputs, whose work together is `scale` times that of `root`."""
+def choose(device: str, work: Workload, cores: int) -> Choice:
     if device != "auto":
         return Choice(device, "it was asked for", forced=True)
-    cpu = scale * _cpu_seconds(root) / min(cores, inputs * USEFUL_THREADS)
-    moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
+    codecs = work.codec_seconds / min(cores, max(work.inputs, 1))
+    cpu = work.filter_seconds / cores + codecs
     start = _GPU_START
-    if is_exact(root):  # other results must not depend on what happens to be running
-        start *= 0 if cuda_started() else _WARM_SHARE if warm.VARIABLE in os.environ else 1
-    gpu = start + inputs * _GPU_PER_INPUT + scale * moved * _GPU_PER_BYTE
-    estimates = (
-        f"about {cpu:.2g} s of filtering on {cores} cores, against {gpu:.2g} s for a GPU with its start and copies"
-    )
+    if work.exact:  # other results must not depend on what happens to be running
+        start = 0 if cuda_started() else start / _calls_sharing_start
+    gpu = start + work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE + codecs * _CODEC_SLOWDOWN
+    estimates = f"about {cpu:.2g} s on {cores} cores, against {gpu:.2g} s with a GPU, its start and its copies"
     if cpu <= gpu:
         return Choice("cpu", estimates)
     if not _gpu_seems_present():
@@ -90,6 +106,15 @@ def _gpu_seems_present() -> bool:
     from importlib.util import find_spec
 
     return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) and find_spec("cupy") is not None
+
+
+def is_exact(root: Node) -> bool:
+    """Whether every device gives the same bytes."""
+    inexact = (Correlate, Sweep, Map)
+    rounding = ("div_whole", "sqrt", "nearest", "floor", "trunc", "half-up")
+    return all(
+        node.exact or not isinstance(node, inexact) or getattr(node, "op", "") in rounding for node in ordered(root)
+    )
 
 
 def _cpu_seconds(root: Node) -> float:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import warnings
 from importlib import import_module
 
 import click
@@ -75,6 +76,7 @@ def run(arguments: list[str]) -> int:
     """Runs one command, and gives its exit status with all output flushed."""
     trouble = 2 if arguments[:1] == ["compare"] else 1
     message = None
+    warnings.filterwarnings("ignore", module="PIL")  # it remarks on metadata that is not used
     status: int
     try:
         if completion := os.environ.get("_IMGPIPE_COMPLETE"):
@@ -83,7 +85,7 @@ def run(arguments: list[str]) -> int:
             status = shell_complete(main_command(), {}, "imgpipe", "_IMGPIPE_COMPLETE", completion)
         else:
             command = main_command()
-            with command.make_context("imgpipe", list(arguments)) as context:
+            with command.make_context("imgpipe", list(arguments), obj=run) as context:
                 status = command.invoke(context) or 0
         sys.stdout.flush()
     except click.exceptions.Exit as done:

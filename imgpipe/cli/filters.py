@@ -2,27 +2,26 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
+from imgpipe import notes
 from imgpipe.backends.choice import Choice, choose, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
 from imgpipe.errors import UsageError, naming
-from imgpipe.io.destination import Item
-from imgpipe.io.inputs import STDIN
-from imgpipe.jobs.listing import list_inputs
-from imgpipe.jobs.single import Job, Plan, Runner
-from imgpipe.parallel import core_count
+from imgpipe.formats import BY_NAME
+from imgpipe.formats.base import STDIN, extension
+from imgpipe.jobs.listing import Item, list_inputs
+from imgpipe.jobs.single import Job, Plan, Runner, workload_of
 from imgpipe.pipeline.chain import click_parameters, parse_chain, step_from_click
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages.declare import Stage
+from imgpipe.tasks import core_count
 
 _CHAIN_BYTES = 1 << 24
-# A stream of frames is judged as if it ran for a few seconds.
-_JUDGED_FRAMES = 250
 
 
 def stage_example(stage: Stage) -> str:
@@ -50,8 +49,8 @@ def run_command() -> click.Command:
             text = file.read(_CHAIN_BYTES + 1)
             if "\0" in text or len(text) > _CHAIN_BYTES:
                 raise UsageError("is binary, UTF-16 or over 16 MB; save one stage a line as UTF-8 text")
-            first, *rest = parse_chain(text)
-        return _run([first._replace(files=(*first.files, values["file"])), *rest], inputs, values)
+            steps = parse_chain(text)
+        return _run(steps, inputs, values)
 
     text = (
         "Run a chain of stages in one pass.\n\nWrite each stage as its command, with | between them. "
@@ -80,44 +79,35 @@ def convert_command() -> click.Command:
 def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) -> int:
     if not inputs and values["files_from"] is None and os.isatty(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
+    if (
+        len(inputs) > 1
+        and values["output"] is None
+        and extension(inputs[-1]) in BY_NAME
+        and not os.path.lexists(inputs[-1])
+    ):
+        raise UsageError(f"{inputs[-1]} does not exist; if it is the output, write -o {inputs[-1]}")
     read, device, cores = (
         options.read_options(values),
         requested_device(values["device"]),
         values["jobs"] or core_count(),
     )
-    listing = list_inputs(
-        inputs, values["files_from"], values["recursive"], read.raw.size is not None, values["output"]
-    )
+    with notes.gathered(strict=values["strict"]) as listing_notes:
+        listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
+        notes.enforce()
     write = options.write_options(values, bool(steps) and steps[-1].stage.prints).resolved(listing.batch)
-    job = Job(tuple(steps), read, write, values["out_dtype"])
-    report = Report(write, values["quiet"], values["json"], values["timings"])
-    if listing.passed_over:
-        report.say(
-            f"passed over {listing.passed_over} files that are not {'raw' if read.raw.size else 'pictures or arrays'}"
-        )
+    lists = tuple(options.given(values, ("file", "files_from")).values())
+    job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists)
+    report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     if listing.batch or values["resume"] or values["shard"] or values["scheduler"]:
         return _run_batch(job, listing.items, device, cores, values, report)
 
     def chosen(plan: Plan) -> Choice:
-        root = plan.composed.root
-        endless = not read.raw.frames and root.shape.frames > 1 << 32
-        return choose(device, root, cores, scale=_JUDGED_FRAMES / root.shape.frames if endless else 1)
+        return choose(device, workload_of(plan), cores)
 
     runner = Runner(job)
     if values["explain"]:
-        with runner.planned(listing.items[0]) as plan:
-            _explain(runner, plan, chosen(plan), values["preview"])
-        return 0
+        return _explain(runner, listing.items, chosen, values["preview"], report)
     return report.single(runner.run(listing.items[0], lambda plan: chosen(plan).backend(), cores, values["preview"]))
-
-
-def _explain(runner: Runner, plan: Plan, choice: Choice, preview: str | None) -> None:
-    from imgpipe.jobs.explain import explain
-
-    runner.check(plan, preview)
-    if choice.forced:
-        choice.backend()
-    click.echo("\n".join(explain(runner.job, plan, choice)))
 
 
 def _run_batch(job: Job, items: list[Item], device: str, cores: int, values: Mapping[str, Any], report: Report) -> int:
@@ -125,17 +115,33 @@ def _run_batch(job: Job, items: list[Item], device: str, cores: int, values: Map
 
     if values["scheduler"] and any(item.path == STDIN for item in items):
         raise UsageError("workers cannot read stdin; name files that they can reach")
-    batch = Batch(job, items, BatchOptions(device, cores, *(values[name] for name in BatchOptions._fields[2:])))
+    flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview"))
+    batch = Batch(job, items, BatchOptions(device, cores, **flags))
     if not values["explain"]:
         with contextlib.closing(batch.run()) as outcomes:
             return report.batch(outcomes, len(batch.items), batch.skipped)
-    for index, item in enumerate(batch.items):
-        with batch.runner.planned(item) as plan:
-            if not index:
-                _explain(batch.runner, plan, batch.choice, values["preview"])
-            else:
+    _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], report)
+    click.echo(f"inputs   {len(batch.items)} to do" + f", {batch.skipped} up to date" * bool(batch.skipped))
+    return 0
+
+
+def _explain(
+    runner: Runner, items: list[Item], chosen: Callable[[Plan], Choice], preview: str | None, report: Report
+) -> int:
+    from imgpipe.reports.explain import explain
+
+    for item in items:
+        with notes.gathered(strict=runner.job.strict) as found, runner.planned(item) as plan:
+            notes.enforce()
+            report.take_notes(item.path, found)
+            if item is not items[0]:
                 click.echo(
                     "".join(f"writes   {path} (from {item.path})\n" for path in plan.destination.paths), nl=False
                 )
-    click.echo(f"inputs   {len(batch.items)} to do" + f", {batch.skipped} up to date" * bool(batch.skipped))
+                continue
+            runner.check(plan, preview)
+            if (choice := chosen(plan)).forced:
+                choice.backend()
+            click.echo("\n".join(explain(runner.job, plan, choice)))
+    report.show_notes(batch=len(items) > 1)
     return 0

@@ -3,26 +3,41 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 import numpy as np
 
+from imgpipe import formats, notes
 from imgpipe.cli import options
 from imgpipe.errors import ImgpipeError, UsageError, describe, naming
+from imgpipe.formats.base import ALL_FRAMES, STDIN, Input, ReadOptions, UnknownFormat, display_name
 from imgpipe.graph.types import Shape
-from imgpipe.io import formats
-from imgpipe.io.atomic import write_file
-from imgpipe.io.inputs import STDIN, Input, ReadOptions, UnknownFormat, display_name, open_input
-from imgpipe.io.outputs import file_id
-from imgpipe.io.raw import ALL_FRAMES
-from imgpipe.jobs.comparison import compare
-from imgpipe.jobs.inspection import describe_input, likely_shapes
-from imgpipe.jobs.listing import list_inputs
+from imgpipe.jobs.listing import Item, list_inputs
+from imgpipe.jobs.outputs import Outputs
+from imgpipe.jobs.single import ids_read
+from imgpipe.reports.comparison import compare
+from imgpipe.reports.inspection import describe_input
 from imgpipe.stages import kinds
+from imgpipe.storage.atomic import file_id
 
 _JSON = ("--json", kinds.FLAG, "Print JSON.")
+
+
+def _show_notes(found: list[notes.Note]) -> None:
+    for each in found:
+        click.echo(f"note: {each.text}", err=True)
+
+
+def _show(
+    facts: dict[str, Any], found: list[notes.Note], lines: Callable[[dict[str, Any]], Iterator[str]], as_json: bool
+) -> None:
+    if as_json:
+        click.echo(json.dumps(facts | {"notes": [each.text for each in found]}))
+    else:
+        _show_notes(found)
+        click.echo("\n".join(lines(facts)))
 
 
 def info_command() -> click.Command:
@@ -30,14 +45,18 @@ def info_command() -> click.Command:
         read, status = options.read_options(values), 0
         if not values["inputs"] and os.isatty(0):
             raise UsageError("no input; name a file, as in: imgpipe info photo.png")
-        for item in list_inputs(values["inputs"], None, False, read.raw.size is not None, None).items:
+        with notes.gathered() as found:
+            items = list_inputs(values["inputs"], read).items
+        _show_notes(found)
+        for item in items:
             try:
-                facts = {"input": item.path, **_facts(item.path, read)}
+                with notes.gathered() as found:
+                    facts = {"input": item.path, **_facts(item, read)}
             except (ImgpipeError, OSError) as error:
                 click.echo(f"imgpipe: {describe(error)}", err=True)
                 status = max(status, getattr(error, "status", 1))
                 continue
-            click.echo(json.dumps(facts) if values["json"] else "\n".join(_info_lines(facts)))
+            _show(facts, found, _info_lines, values["json"])
         return status
 
     text = (
@@ -52,14 +71,22 @@ def info_command() -> click.Command:
     return options.Command("info", text, "info dump.bin", callback, params)
 
 
-def _facts(path: str, read: ReadOptions) -> dict[str, Any]:
+def _counted(source: Input) -> Input:
+    values = source.values.counted()
+    if values.trouble:
+        raise values.trouble
+    return source._replace(values=values)
+
+
+def _facts(item: Item, read: ReadOptions) -> dict[str, Any]:
     try:
-        with naming(display_name(path)), open_input(path, read) as source:
-            return describe_input(source)
+        with naming(display_name(item.path)), item.opened(read) as source:
+            formats.note_unused(read, source)
+            return describe_input(_counted(source))
     except UnknownFormat:
-        if not os.path.isfile(path):
+        if not os.path.isfile(item.path):
             raise
-        return {"format": "raw", "bytes": os.path.getsize(path), "likely": likely_shapes(path)}
+        return formats.likely_readings(item.path)
 
 
 def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
@@ -88,19 +115,19 @@ def compare_command() -> click.Command:
         paths, diff, tolerance = values["files"], values["diff"], values["tolerance"] or 0
         if tolerance < 0 or paths == (STDIN, STDIN):
             raise UsageError("--tolerance cannot be negative" if tolerance < 0 else "only one of A and B can be stdin")
-        if diff and os.path.exists(diff) and file_id(diff) in map(file_id, paths):
+        if diff and file_id(diff) in ids_read(list(paths)):
             raise UsageError(f"--diff {diff} is also an input; choose another name")
-        with contextlib.ExitStack() as stack:
-            a, b = _open_pair(stack, paths, options.read_options(values))
-            picture = np.zeros((a.shape.height, a.shape.width, 3), np.uint8) if diff else None
-            facts = compare(a, b, tolerance, picture)
-        if picture is not None:
-            from imgpipe.io.pictures import Picture
-            from imgpipe.io.pictures.write import encode_picture
-
-            write_file(diff, encode_picture(formats.extension(diff), Picture(picture[None], False, {}), None, None))
+        read = options.read_options(values)
+        with notes.gathered() as found, Outputs() as outputs:
+            a, b = _open_pair(outputs, paths, read)
+            formats.note_unused(read, a, b.used)
+            picture = np.zeros((*a.values.shape[3:], 3), np.uint8) if diff else None
+            facts = compare(a.values, b.values, tolerance, picture)
+            if picture is not None:
+                outputs.add_picture(diff, picture)
+                outputs.publish()
         if not values["quiet"]:
-            click.echo(json.dumps(facts) if values["json"] else "\n".join(_comparison_lines(facts)))
+            _show(facts, found, _comparison_lines, values["json"])
         return int(not facts["equal"])
 
     text = (
@@ -125,18 +152,17 @@ def compare_command() -> click.Command:
 def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOptions) -> tuple[Input, Input]:
     def opened(path: str, given: ReadOptions) -> Input:
         with naming(display_name(path)):
-            return stack.enter_context(open_input(path, given))
+            return _counted(stack.enter_context(formats.open_input(path, given)))
 
     def like(other: Input) -> ReadOptions:
-        shape, given = other.shape, read.raw
-        implied = given._replace(
+        shape, given = other.values.shape, read
+        return given._replace(
             size=(shape.width, shape.height),
-            dtype=given.dtype or other.dtype,
+            dtype=given.dtype or other.values.dtype,
             channels=given.channels or shape.channels,
             layout=given.layout or ("chw" if "chw" in other.layout else None),
             frames=ALL_FRAMES if given.frames is None and shape.frames > 1 else given.frames,
         )
-        return read._replace(raw=implied)
 
     # A pipe can be tried only once, so it goes second, when its shape is known.
     for first, second in sorted([(0, 1), (1, 0)], key=lambda order: not os.path.isfile(paths[order[0]])):
@@ -147,7 +173,7 @@ def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOp
                 raise
             continue
         try:
-            other = opened(paths[second], read if os.path.isfile(paths[second]) or read.raw.size else like(known))
+            other = opened(paths[second], read if os.path.isfile(paths[second]) or read.size else like(known))
         except UnknownFormat:
             other = opened(paths[second], like(known))
         return (known, other) if first == 0 else (other, known)

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from imgpipe import formats
 from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
+from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
 from imgpipe.graph.layout import LAYOUTS
-from imgpipe.io import formats, names
-from imgpipe.io.destination import WriteOptions
-from imgpipe.io.inputs import ReadOptions
-from imgpipe.io.raw import ALL_FRAMES, RawOptions
+from imgpipe.graph.types import UINT8, Shape
+from imgpipe.jobs import names
+from imgpipe.jobs.destination import WriteOptions
 from imgpipe.pipeline.chain import StageCommand, completing
 from imgpipe.stages import kinds
 from imgpipe.stages.kinds import Kind
@@ -23,7 +24,7 @@ class Option(click.Option):
 
     def __init__(self, section: str, flags: str, kind: Kind, text: str) -> None:
         self.section = section
-        if kind is kinds.FLAG:
+        if not kind.words:
             super().__init__(flags.split(), is_flag=True, help=text)
             return
 
@@ -86,20 +87,15 @@ def _shard(value: str) -> tuple[int, int]:
 
 
 def _picture_path(value: str) -> str:
-    if formats.BY_NAME.get(formats.extension(value)) not in (
-        formats.PNG,
-        formats.JPEG,
-        formats.TIFF,
-        formats.BMP,
-        formats.WEBP,
-    ):
+    named = formats.BY_NAME.get(ext := extension(value))
+    if not named or not named.picture or named.objection(ext, Shape(channels=3), UINT8):
         raise UsageError(f"{value!r} does not name a colour picture; end it in .png")
     return value
 
 
 def _format(value: str) -> str:
     name = kinds.choice(*formats.BY_NAME).parse(value.lstrip("."))
-    return {"raw": "bin", "jpeg": "jpg"}.get(name, name)
+    return formats.BY_NAME[name].extensions[0] if name == formats.BY_NAME[name].name else name
 
 
 PATH = Kind("PATH", "str", _path)
@@ -131,7 +127,7 @@ OUTPUT: _Rows = [
     (
         "--format",
         Kind("FORMAT", "str", _format, tuple(each.name for each in formats.FORMATS)),
-        "raw, npy, txt, csv, png, tiff, jpeg, bmp, pnm, webp or gif. Default: the input's.",
+        f"One of {', '.join(each.name for each in formats.FORMATS)}. Default: the input's.",
     ),
     ("--out-dtype", kinds.TYPE, "The output's type. Default: the input's."),
     (
@@ -162,7 +158,8 @@ RUNNING: _Rows = [
     ("--explain", kinds.FLAG, "Print the plan, and run nothing."),
     ("--timings", kinds.FLAG, "Say where the time went."),
     ("--json", kinds.FLAG, "Report each input as a line of JSON."),
-    ("-q --quiet", kinds.FLAG, "Report only errors."),
+    ("--strict", kinds.FLAG, "Fail an input that would get a note, before anything is written."),
+    ("-q --quiet", kinds.FLAG, "Report only errors, and no notes."),
 ]
 SECTIONS = {"Input": INPUT, "Output": OUTPUT, "Batches": BATCH, "Running": RUNNING}
 
@@ -182,23 +179,19 @@ def job_parameters() -> list[click.Parameter]:
     ]
 
 
+def given(values: Mapping[str, Any], fields: tuple[str, ...]) -> dict[str, Any]:
+    """The options of these names that are on the command line."""
+    return {name: values[name] for name in fields if values.get(name) is not None and values[name] is not False}
+
+
 def read_options(values: Mapping[str, Any]) -> ReadOptions:
     if values["raw"] and values["size"] is None:
         raise UsageError("--raw needs --size WxH")
-    return ReadOptions(RawOptions(*(values[name] for name in RawOptions._fields)), values["max_pixels"], values["raw"])
+    return ReadOptions(**given(values, ReadOptions._fields))
 
 
 def write_options(values: Mapping[str, Any], prints: bool) -> WriteOptions:
-    flags = (
-        "output",
-        "name",
-        "format",
-        "split",
-        "quality",
-        "compression",
-        "sidecar",
-        "no_clobber",
-        "out_layout",
-        "out_endian",
+    encode = EncodeOptions(**given(values, EncodeOptions._fields))
+    return WriteOptions(
+        values["output"], values["name"], values["format"], values["split"], values["no_clobber"], prints, encode
     )
-    return WriteOptions(*(values[flag] for flag in flags))._replace(prints=prints)

@@ -6,15 +6,20 @@ from collections.abc import Iterable
 
 import click
 
-from imgpipe.io import names
-from imgpipe.io.destination import WriteOptions
+from imgpipe.jobs import names
+from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
-from imgpipe.jobs.timings import Timings
+from imgpipe.notes import Note
+from imgpipe.streaming.timings import Timings
 
 
 class Report:
-    def __init__(self, write: WriteOptions, quiet: bool, as_json: bool, timings: bool) -> None:
+    def __init__(self, write: WriteOptions, general: list[Note], *, quiet: bool, as_json: bool, timings: bool) -> None:
+        """The `general` notes are about no one input."""
         self._write, self._quiet, self._json, self._timings = write, quiet, as_json, timings
+        self._general = general
+        # For each kind: its first text, the first input with it, and the number of inputs.
+        self._notes: dict[str, tuple[str, str, int]] = {}
         self._start = time.perf_counter()
         self._phases = Timings()
 
@@ -22,8 +27,23 @@ class Report:
         if not self._quiet and not self._json:
             click.echo(line, err=True)
 
+    def take_notes(self, path: str, found: Iterable[Note]) -> None:
+        texts: dict[str, list[str]] = {}
+        for kind, text in found:
+            texts.setdefault(kind, []).append(text)
+        for kind, same in texts.items():
+            text, first, count = self._notes.get(kind, (". Also ".join(same), path, 0))
+            self._notes[kind] = (". Also ".join(same), path, count + 1) if path < first else (text, first, count + 1)
+
+    def show_notes(self, *, batch: bool) -> None:
+        for each in self._general:
+            self.say(f"note: {each.text}")
+        for text, first, count in self._notes.values():
+            self.say(f"note: {text}" + (f" ({_counted(count, 'input')}, first {first})" if batch else ""))
+
     def single(self, outcome: Outcome) -> int:
         self._take(outcome)
+        self.show_notes(batch=False)
         if outcome.status:
             click.echo(f"imgpipe: {outcome.error}", err=True)
             return outcome.status
@@ -63,6 +83,7 @@ class Report:
         finally:
             if bar is not None:
                 bar.close()
+            self.show_notes(batch=True)
         written = f"{_counted(files, 'file')} in {self._write.target}" if self._write.target else "stdout"
         kind = f" ({kinds.pop()})" if len(kinds) == 1 else " (of several shapes or types)" * bool(kinds)
         others = (
@@ -79,18 +100,20 @@ class Report:
 
     def _take(self, outcome: Outcome) -> None:
         self._phases.add(dict(outcome.seconds))
+        self.take_notes(outcome.item.path, outcome.notes)
         if not self._json:
             return
         import json
 
-        from imgpipe.jobs.inspection import shape_facts
+        from imgpipe.reports.inspection import shape_facts
 
-        facts: dict[str, object] = {"input": outcome.path}
+        facts: dict[str, object] = {"input": outcome.item.path}
         if outcome.status or outcome.dtype is None:
             facts["error"] = outcome.error
         else:
             facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
             facts |= {"dtype": outcome.dtype.name, "format": outcome.format, "device": outcome.device}
+        facts["notes"] = [each.text for each in (*self._general, *outcome.notes)]
         click.echo(json.dumps(facts), err=self._write.target is None)
 
     def _show_timings(self, device: str) -> None:

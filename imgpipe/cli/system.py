@@ -6,8 +6,8 @@ import click
 
 from imgpipe.cli import options
 from imgpipe.errors import DeviceError
-from imgpipe.parallel import core_count
 from imgpipe.stages import kinds
+from imgpipe.tasks import core_count
 
 
 def devices_command() -> click.Command:
@@ -31,10 +31,9 @@ def devices_command() -> click.Command:
 
 def warm_command() -> click.Command:
     def callback(command: tuple[str, ...]) -> int:
-        from imgpipe import cli
         from imgpipe.warm.supervisor import supervise
 
-        return supervise(list(command), cli.run)
+        return supervise(list(command), click.get_current_context().obj)
 
     text = (
         "Run a command whose imgpipe calls skip their start-up.\n\n"

@@ -10,28 +10,7 @@ from typing import NamedTuple
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Correlate, Extend, Join, Node, Source, Sweep, ordered, sources
-from imgpipe.graph.types import FRAME, Shape, X, Y
-
-Span = tuple[int, int]
-Box = tuple[slice, ...]
-
-
-def whole(shape: Shape) -> Box:
-    return tuple(slice(0, size) for size in shape)
-
-
-def box_shape(box: Box) -> Shape:
-    return Shape(*(part.stop - part.start for part in box))
-
-
-def narrowed(box: Box, axis: int, span: Span) -> Box:
-    """The part of `box` that `span`, counted from the box's own start, covers."""
-    origin = box[axis].start
-    return (*box[:axis], slice(origin + span[0], origin + span[1]), *box[axis + 1 :])
-
-
-def spans(size: int, step: int) -> Iterator[Span]:
-    return ((start, min(start + step, size)) for start in range(0, size, step))
+from imgpipe.graph.types import FRAME, Box, Span, X, Y, narrowed, spans, whole
 
 
 class Part(NamedTuple):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,39 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         counts = ((self.channels, "channels"), (self.frames, "frames"), (self.results, "results"))
         return ", ".join([f"{self.width}x{self.height}", *(f"{n} {name}" for n, name in counts if n > 1)])
+
+
+Span = tuple[int, int]
+Box = tuple[slice, ...]
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def box_shape(box: Box) -> Shape:
+    return Shape(*(part.stop - part.start for part in box))
+
+
+def replaced(box: Box, axis: int, span: Span) -> Box:
+    return (*box[:axis], slice(*span), *box[axis + 1 :])
+
+
+def narrowed(box: Box, axis: int, span: Span) -> Box:
+    """The part of `box` that `span`, counted from the box's own start, covers."""
+    return replaced(box, axis, (box[axis].start + span[0], box[axis].start + span[1]))
+
+
+def spans(size: int, step: int) -> Iterator[Span]:
+    return ((start, min(start + step, size)) for start in range(0, size, step))
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    return ceil_div(count, step) * step
 
 
 class Range(NamedTuple):

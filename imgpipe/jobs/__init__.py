@@ -1,1 +1,1 @@
-"""Whole jobs: one input in strips, batches of inputs, and clusters."""
+"""Whole jobs: names of outputs, one input from file to file, batches and clusters."""

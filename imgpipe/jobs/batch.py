@@ -2,20 +2,22 @@
 
 import contextlib
 import os
+from collections.abc import Generator
 from typing import NamedTuple
 
-from imgpipe.backends.choice import USEFUL_THREADS, Choice, choose, cuda_started, is_exact
+from imgpipe import notes, tasks
+from imgpipe.backends import Backend
+from imgpipe.backends.choice import Workload, choose, cuda_started
 from imgpipe.errors import ImgpipeError, UsageError
-from imgpipe.io import formats
-from imgpipe.io.atomic import clear_leftovers
-from imgpipe.io.destination import Item
-from imgpipe.io.inputs import STDIN
-from imgpipe.io.outputs import file_id
-from imgpipe.jobs import listing, pools
-from imgpipe.jobs.pools import Outcomes
+from imgpipe.formats.base import STDIN
+from imgpipe.jobs import listing
+from imgpipe.jobs.listing import Item
 from imgpipe.jobs.preflight import check_names
 from imgpipe.jobs.record import Record, settings_digest
-from imgpipe.jobs.single import Job, Outcome, Runner
+from imgpipe.jobs.single import Job, Outcome, Runner, ids_read, workload_of
+from imgpipe.storage.atomic import clear_leftovers
+
+Outcomes = Generator[Outcome, None, None]
 
 _PROBED = 8
 
@@ -34,91 +36,102 @@ class Batch:
     """`items` are those still to do, and `skipped` counts those that were done already."""
 
     def __init__(self, job: Job, items: list[Item], options: BatchOptions) -> None:
-        if job.write.target is None and (options.resume or options.scheduler):
+        target = job.write.target
+        if target is None and (options.resume or options.scheduler):
             raise UsageError(f"{'--resume' if options.resume else '--scheduler'} needs files to write; add -o DIR/")
         self._options = options
-        # Only an input in or linked into the output folder can be at risk, and then that folder exists.
-        at_risk = job.write.target is not None and os.path.exists(job.write.target)
-        self.runner = Runner(job, {found for item in items if at_risk and (found := file_id(item.path))})
-        if job.write.template is not None:
-            check_names(self.runner, items)
-        self.choice, exact = self._choose(items)
+        self._folder = target if job.write.template else target and (os.path.dirname(target) or ".")
+        self._record = Record(self._folder, options.shard) if self._folder else None
+        if self._record and job.write.template:
+            # A folder that takes its own outputs lists them as inputs the next time.
+            earlier = check_names(Runner(job), items, options.preview, resuming=options.resume)
+            items = [item for item in items if item not in earlier]
+            if earlier:
+                paths = {os.path.realpath(item.path) for item in earlier}
+                job = job._replace(doubtful=frozenset(paths - self._record.intact_outputs()))
+        at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
+        self.runner = Runner(job, ids_read([item.path for item in items]) if at_risk else ())
+        self._workload = self._judge(items)
+        self.choice = choose(options.device, self._workload, options.jobs)
         self.items = listing.shard(items, *options.shard) if options.shard else items
         self.skipped = 0
-        self._record = None
-        if job.write.target is not None:
-            self._folder = job.write.target if job.write.template else os.path.dirname(job.write.target) or "."
-            self._record = Record(
-                self._folder, settings_digest(job, "" if exact else self.choice.device), options.shard
-            )
+        device = "cluster" if options.scheduler and not self.choice.forced else self.choice.device
+        self._settings = settings_digest(job, "" if self._workload.exact else device)
         if self._record and options.resume:
-            done, count = self._record.finished(), len(self.items)
-            self.items = [item for item in self.items if os.path.abspath(item.path) not in done]
-            self.skipped = count - len(self.items)
+            left = self._record.unfinished(self.items, self._settings)
+            left = left or (self.items[:1] if options.preview and not os.path.exists(options.preview) else [])
+            self.items, self.skipped = left, len(self.items) - len(left)
 
-    def _choose(self, items: list[Item]) -> tuple[Choice, bool]:
-        """Judges by the first good input and the size of all, so a resumed run chooses as the first one did."""
-        options, causes = self._options, []
+    def _judge(self, items: list[Item]) -> Workload:
+        """By the first good input and the size of all, so a resumed run chooses as the first one did."""
+        causes, shards = [], self._options.shard[1] if self._options.shard else 1
         files = [item for item in items if item.path != STDIN and os.path.isfile(item.path)]
         for item in files[:_PROBED]:
             try:
-                with self.runner.planned(item) as plan:
-                    root = plan.composed.root
+                with notes.gathered(), self.runner.planned(item) as plan:
+                    one = workload_of(plan)
             except (ImgpipeError, OSError) as error:
                 causes.append((error, str(error).removeprefix(item.path)))
                 continue
-            shards = options.shard[1] if options.shard else 1
-            scale = sum(os.path.getsize(each.path) for each in files) / os.path.getsize(item.path) / shards
-            return choose(options.device, root, options.jobs, -(-len(files) // shards), scale), is_exact(root)
+            scale = sum(os.path.getsize(each.path) for each in files) / os.path.getsize(item.path)
+            return one.scaled(scale / shards, len(files) / shards)
         if causes and all(isinstance(error, UsageError) and cause == causes[0][1] for error, cause in causes):
             raise causes[0][0]  # the options are at fault, not the files
-        forced = options.device != "auto"
-        return Choice(
-            options.device if forced else "cpu", "it was asked for" if forced else "no input could be judged", forced
-        ), False
+        return Workload()
 
     def run(self) -> Outcomes:
-        if self._record and self._options.resume:
+        if self._folder and self._options.resume:
             clear_leftovers(self._folder)
-        try:
-            with contextlib.closing(self._outcomes()) as outcomes:
-                for outcome in outcomes:
-                    if self._record and not outcome.status:
-                        self._record.add(outcome)
-                    yield outcome
-                    if outcome.status and self._options.fail_fast:
-                        return
-        finally:
-            if self._record:
-                self._record.close()
+        with contextlib.closing(self._outcomes()) as outcomes, self._record or contextlib.nullcontext():
+            for outcome in outcomes:
+                if self._record and not outcome.status:
+                    self._record.add(outcome, self._settings)
+                yield outcome
+                if outcome.status and self._options.fail_fast:
+                    return
 
     def _outcomes(self) -> Outcomes:
-        options, runner, items = self._options, self.runner, self.items
+        options, items = self._options, self.items
         while options.preview and items:
-            outcome, items = (
-                runner.run(items[0], lambda plan: self.choice.backend(), options.jobs, options.preview),
-                items[1:],
-            )
+            outcome = self.runner.run(items[0], lambda plan: self.choice.backend(), options.jobs, options.preview)
+            items = items[1:]
             yield outcome
             if not outcome.status:
                 break
         if options.scheduler:
-            from imgpipe.jobs.cluster import on_cluster
+            from imgpipe.jobs.cluster import Order, on_cluster
 
-            yield from on_cluster(options.scheduler, runner.job, self.choice, items, options.fail_fast)
+            order = Order(self.runner.job, options.device, self._workload)
+            yield from on_cluster(options.scheduler, order, items, options.fail_fast)
+        elif items:
+            yield from self._here(items)
+
+    def _here(self, items: list[Item]) -> Outcomes:
+        options = self._options
+        with notes.gathered() as starting:
+            backend = self.choice.backend()
+        workers = min(options.jobs, len(items)) if self.runner.job.write.target is not None else 1
+
+        def started(plan: object) -> Backend:
+            notes.repeat(starting)
+            return backend
+
+        def work(group: list[Item]) -> list[Outcome]:
+            return [self.runner.run(item, started, options.jobs // workers) for item in group]
+
+        if workers == 1:
+            yield from (outcome for item in items for outcome in work([item]))
             return
-        backend = self.choice.backend()
-        workers = min(options.jobs, len(items)) if runner.job.write.target is not None else 1
+        from concurrent.futures import BrokenExecutor
 
-        def work(item: Item) -> Outcome:
-            return runner.run(item, lambda plan: backend, options.jobs // max(workers, 1))
-
-        if workers <= 1:
-            yield from map(work, items)
-        elif cuda_started() or any(item.path == STDIN for item in items):  # CUDA does not survive a fork
-            decodes = formats.BY_NAME.get(formats.extension(items[0].path), formats.RAW).picture
-            yield from pools.in_threads(
-                work, items, workers if decodes else min(workers, USEFUL_THREADS), options.fail_fast
-            )
-        else:
-            yield from pools.in_processes(work, items, workers, options.fail_fast)
+        forks = not cuda_started() and all(item.path != STDIN for item in items)
+        groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks)
+        ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
+        try:
+            with (tasks.processes if forks else tasks.threads)(work, workers) as (pool, run):
+                for _, future in tasks.submit_all(pool, run, groups, lambda: ahead):
+                    yield from future.result()
+        except BrokenExecutor:
+            raise ImgpipeError(
+                "a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume"
+            ) from None

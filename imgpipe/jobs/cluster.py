@@ -1,106 +1,148 @@
 """Runs a batch on Dask workers that share this machine's file system. Paths travel, not pixels."""
 
+import contextlib
+import functools
 import logging
 import os
+import pickle
+import pkgutil
 import time
-from itertools import islice
-from typing import Any
+import warnings
+from collections.abc import Generator
+from typing import Any, NamedTuple
 
 import imgpipe
-from imgpipe.backends.choice import Choice
+from imgpipe import tasks
+from imgpipe.backends.choice import Workload, choose
 from imgpipe.errors import ImgpipeError
-from imgpipe.io.destination import Item
-from imgpipe.jobs.pools import Outcomes, groups
+from imgpipe.jobs.listing import Item, groups
 from imgpipe.jobs.single import Job, Outcome, Runner
-from imgpipe.pipeline.steps import OperandFile, Step
+from imgpipe.notes import Note
+from imgpipe.storage.atomic import NewFile
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 120
 
 
-def on_cluster(address: str, job: Job, choice: Choice, items: list[Item], fail_fast: bool) -> Outcomes:
+class Order(NamedTuple):
+    """Each worker chooses its device itself, from the whole job and the cluster's `cores`."""
+
+    job: Job
+    device: str
+    workload: Workload
+    cores: int = 1
+    folder: str = ""
+    """The user's current folder, which is not the worker's."""
+
+
+def on_cluster(address: str, order: Order, items: list[Item], fail_fast: bool) -> Generator[Outcome, None, None]:
     try:
         import distributed
     except ImportError:
         raise ImgpipeError("--scheduler needs Dask; pip install 'imgpipe[cluster]'") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    # Dask logs tracebacks from its own threads for what is reported here in a line.
+    logging.disable()
+    warnings.filterwarnings("ignore", module="distributed")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError, RuntimeError):
+    except Exception:
         raise ImgpipeError(
             f"cannot reach a scheduler at {address}; check the address, and that dask scheduler runs"
         ) from None
-    with client:
+    try:
+        _check_versions(client)
+        yield from _run(client, order._replace(job=_for_workers(order.job), folder=os.getcwd()), items, fail_fast)
+    except ImgpipeError:
+        raise
+    except Exception as error:
+        raise _diagnosis(client, address, error) from None
+    finally:
+        with contextlib.suppress(Exception):
+            client.close(timeout=_CONNECT_SECONDS)
+
+
+def _check_versions(client: Any) -> None:
+    """Asks with a function that every Python has."""
+    for address, theirs in client.run(pkgutil.resolve_name, "imgpipe:__version__", on_error="return").items():
+        if theirs != imgpipe.__version__:
+            has = f"imgpipe {theirs}" if isinstance(theirs, str) else "no imgpipe"
+            raise ImgpipeError(f"the worker at {address} has {has}; install {imgpipe.__version__} everywhere")
+
+
+def _diagnosis(client: Any, address: str, error: Exception) -> ImgpipeError:
+    """A lost scheduler and mixed versions each show as many kinds of error."""
+    try:
+        found = client.get_versions()
+        _check_versions(client)
+    except ImgpipeError as mismatch:
+        return mismatch
+    except Exception:
+        return ImgpipeError(f"lost the scheduler at {address}; run again with --resume")
+    machines = [each["packages"] for each in (found["client"], found["scheduler"], *found["workers"].values())]
+    if mixed := [name for name in ("python", "dask", "distributed") if len({each[name] for each in machines}) > 1]:
+        return ImgpipeError(f"the cluster has several versions of {' and '.join(mixed)}; install one everywhere")
+    cause = " ".join(str(error).split())[:200]
+    return ImgpipeError(f"the cluster failed ({type(error).__name__}: {cause}); see its logs")
+
+
+def _for_workers(job: Job) -> Job:
+    umask = os.umask(0)
+    os.umask(umask)
+    if not job.write.no_clobber:
+        return job._replace(umask=umask)
+    # The file system's clock is the one that stamps the outputs.
+    beside = os.path.join(job.write.target or "", "clock") if job.write.template else job.write.target or ""
+    with contextlib.closing(NewFile(beside)) as clock:
+        return job._replace(umask=umask, started_ns=os.fstat(clock.stream.fileno()).st_ctime_ns)
+
+
+def _run(client: Any, order: Order, items: list[Item], fail_fast: bool) -> Generator[Outcome, None, None]:
+    from distributed import KilledWorker
+
+    slots, asked, last_worker = 0, 0.0, time.monotonic()
+
+    def room() -> int:
+        nonlocal slots, asked, last_worker
+        if time.monotonic() > asked + 1:  # workers come and go
+            slots, asked = sum(client.nthreads().values()), time.monotonic()
+            last_worker = asked if slots else last_worker
+        if asked > last_worker + _WORKER_SECONDS:
+            raise ImgpipeError(
+                f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume"
+            )
+        return max(slots, 1) * (1 if fail_fast else 2)
+
+    room()
+    work = functools.partial(run_group, imgpipe.__version__, pickle.dumps(order._replace(cores=max(slots, 1))))
+    packed = map(pickle.dumps, groups(items, max(slots, 1), one_by_one=fail_fast))
+    for group, future in tasks.submit_all(client.get_executor(pure=False), work, packed, room):
         try:
-            yield from _submit_all(client, job, choice, items, fail_fast)
-        except (OSError, distributed.CancelledError):
-            raise ImgpipeError(f"lost the scheduler at {address}; run again with --resume") from None
+            yield from pickle.loads(future.result())
+        except KilledWorker:
+            for item in pickle.loads(group):
+                yield Outcome(item, 1, f"{item.path}: workers died on it; give them more memory")
 
 
-def _submit_all(client: Any, job: Job, choice: Choice, items: list[Item], fail_fast: bool) -> Outcomes:
-    from distributed import KilledWorker, wait
-
-    folder = os.getcwd()
-    slots, last_worker = sum(client.nthreads().values()), time.monotonic()
-    tasks = groups(items, max(slots, 1), fail_fast)
-    pending: dict[Any, list[Item]] = {}
-    while True:
-        for group in islice(tasks, max(max(slots, 1) * (2 - fail_fast) - len(pending), 0)):
-            pending[client.submit(run_group, imgpipe.__version__, folder, job, choice, group, pure=False)] = group
-        if not pending:
-            return
-        try:
-            done = wait(list(pending), timeout=1, return_when="FIRST_COMPLETED").done
-        except TimeoutError:
-            done = []
-        if not done or time.monotonic() > last_worker + 1:  # workers come and go
-            slots = sum(client.nthreads().values())
-            last_worker = time.monotonic() if slots else last_worker
-            if time.monotonic() > last_worker + _WORKER_SECONDS:
-                raise ImgpipeError(
-                    f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume"
-                )
-        for future in done:
-            group = pending.pop(future)
-            try:
-                yield from future.result()
-            except KilledWorker:
-                yield from (
-                    Outcome(item.path, 1, f"{item.path}: workers died on it; give them more memory") for item in group
-                )
-            future.release()  # or Dask would run it again when its worker dies
-
-
-def run_group(version: str, folder: str, job: Job, choice: Choice, group: list[Item]) -> list[Outcome]:
-    """Runs on a worker, whose current folder is not the user's `folder`."""
-    from threadpoolctl import threadpool_limits
-
+def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
+    """Runs on a worker. All but the version is packed, since another version might not unpack it."""
     if version != imgpipe.__version__:
         raise ImgpipeError(f"a worker has imgpipe {imgpipe.__version__}, not {version}; install one version everywhere")
+    order, items = pickle.loads(packed_order), pickle.loads(packed_items)
     # The extra "./" marks the paths to shorten again.
-    prefix = os.path.join(folder, ".", "")
-    threadpool_limits(1, "blas")
-    target = os.path.join(prefix, job.write.target or "")
-    runner = Runner(
-        job._replace(steps=tuple(_rooted(step, prefix) for step in job.steps), write=job.write._replace(target=target))
-    )
-    outcomes = [
-        runner.run(item._replace(path=os.path.join(prefix, item.path)), lambda plan: choice.backend(), 1)
-        for item in group
-    ]
-    return [
-        each._replace(
-            path=each.path.removeprefix(prefix),
-            error=each.error.replace(prefix, ""),
-            outputs=tuple(path.removeprefix(prefix) for path in each.outputs),
+    job, prefix = order.job, os.path.join(order.folder, ".", "")
+    rooted = functools.partial(os.path.join, prefix)
+    steps = tuple(step.with_paths(rooted) for step in job.steps)
+    write = job.write._replace(target=rooted(job.write.target))
+    runner = Runner(job._replace(steps=steps, write=write, lists=tuple(map(rooted, job.lists))))
+    choice = choose(order.device, order.workload, order.cores)
+
+    def run(item: Item) -> Outcome:
+        done = runner.run(item._replace(path=rooted(item.path)), lambda plan: choice.backend(), 1)
+        return done._replace(
+            item=item,
+            error=done.error.replace(prefix, ""),
+            notes=tuple(Note(kind, text.replace(prefix, "")) for kind, text in done.notes),
+            outputs=tuple(path.removeprefix(prefix) for path in done.outputs),
         )
-        for each in outcomes
-    ]
 
-
-def _rooted(step: Step, prefix: str) -> Step:
-    options = {
-        name: OperandFile(os.path.join(prefix, value.path)) if isinstance(value, OperandFile) else value
-        for name, value in step.options.items()
-    }
-    return step._replace(options=options, files=tuple(os.path.join(prefix, path) for path in step.files))
+    return pickle.dumps(list(map(run, items)))

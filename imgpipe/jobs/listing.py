@@ -2,46 +2,70 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from imgpipe import formats
 from imgpipe.errors import DataError, UsageError
-from imgpipe.io import formats, raw
-from imgpipe.io.destination import Item
-from imgpipe.io.inputs import STDIN
+from imgpipe.formats.base import STDIN, Input, ReadOptions
+from imgpipe.notes import ignored, note
 
-_NOT_PIXELS = ("json", "jsonl", "md", "log", "xml", "yaml", "yml", "ini", "sh", "py")
+_SHOWN_NAMES = 5
+_GROUP_BYTES = 1 << 22
+_GROUP_ITEMS = 32
+
+
+class Item(NamedTuple):
+    """An input, and the folder that it lies in below the one that was named."""
+
+    path: str
+    subfolder: str = ""
+    trouble: str = ""
+    """Why it cannot be read, if listing showed that."""
+
+    def opened(self, options: ReadOptions) -> AbstractContextManager[Input]:
+        if self.trouble:
+            raise DataError(self.trouble)
+        return formats.open_input(self.path, options)
 
 
 class Listing(NamedTuple):
     items: list[Item]
     batch: bool
     """Whether outputs are named as those of several inputs, however many were found."""
-    passed_over: int
 
 
-def list_inputs(paths: Sequence[str], files_from: str | None, recursive: bool, sized: bool, out: str | None) -> Listing:
-    """With `sized`, files of unknown kinds in a folder count as raw. The output folder is never searched."""
-    named = list(paths)
-    if files_from is not None:
-        named += _listed(files_from)
-    elif not named:
-        named = [STDIN]
+def list_inputs(
+    paths: Sequence[str],
+    read: ReadOptions,
+    files_from: str | None = None,
+    recursive: bool = False,
+    out: str | None = None,
+) -> Listing:
+    """The output folder is never searched."""
+    named = [*paths, *_listed(files_from)] if files_from is not None else list(paths or [STDIN])
     if named.count(STDIN) + (files_from == STDIN) > 1:
         raise UsageError("stdin can be read only once; name it as - at most once")
+    folders = {path for path in named if path != STDIN and os.path.isdir(path)}
+    if recursive and not folders:
+        ignored("--recursive", "without a folder to search; leave it out")
     items: list[Item] = []
-    batch, passed_over = files_from is not None or len(named) > 1, 0
+    passed_over: list[str] = []
     for path in named:
-        if path == STDIN or not os.path.isdir(path):
+        if path not in folders:
             items.append(Item(path))
             continue
-        batch, found = True, list(_walk(path, "", recursive, os.path.realpath(out) if out else None))
-        taken = [item for item in found if _is_image(item.path, sized)]
-        taken = taken or [item for item in found if formats.extension(item.path) in ("txt", "tsv", "csv")]
-        if not taken:
+        found = list(_walk(path, "", recursive, os.path.realpath(out) if out else None))
+        images = set(formats.images_among([item.path for item in found if not item.path.endswith("/")], read))
+        if not images:
             raise DataError(f"{path} has no images; for raw files give --size, and for subfolders --recursive")
-        passed_over += sum(not item.path.endswith(".json") for item in found) - len(taken)
-        items += taken
-    return Listing(items, batch, passed_over)
+        items += [item for item in found if item.path in images]
+        passed_over += [item.path for item in found if item.path not in images and not formats.is_companion(item.path)]
+    if passed_over:
+        more = f" and {len(passed_over) - _SHOWN_NAMES} more" if len(passed_over) > _SHOWN_NAMES else ""
+        kind = "raw files" if read.size else "pictures or arrays"
+        note("passed over", f"passed over {', '.join(passed_over[:_SHOWN_NAMES])}{more}: not {kind}; name any to read")
+    return Listing(items, files_from is not None or len(named) > 1 or bool(folders))
 
 
 def _listed(path: str) -> list[str]:
@@ -58,21 +82,17 @@ def _listed(path: str) -> list[str]:
 
 
 def _walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
-    with os.scandir(folder) as entries:
-        visible = sorted((entry.path, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
-    for path, is_folder in visible:
-        if not is_folder:
+    """A subfolder that cannot be searched, or is a link, is yielded with a closing slash."""
+    for path in sorted(os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(".")):
+        if os.path.isfile(path):
             yield Item(path, below)
-        elif recursive and not os.path.islink(path) and os.path.realpath(path) != skipped:
-            yield from _walk(path, os.path.join(below, os.path.basename(path)), recursive, skipped)
-
-
-def _is_image(path: str, sized: bool) -> bool:
-    ext = formats.extension(path)
-    named = formats.BY_NAME.get(ext)
-    if sized:
-        return named is formats.RAW or (named is None and ext not in _NOT_PIXELS)
-    return (named is not None and named.signature is not None) or raw.has_sidecar(path)
+        elif not os.path.isdir(path):  # reading a pipe that nobody writes would never end
+            yield Item(path, below, "is a pipe, a device or a broken link, not a file; move it out of the folder")
+        elif recursive and os.path.realpath(path) != skipped:
+            if os.path.islink(path) or not os.access(path, os.R_OK | os.X_OK):
+                yield Item(path + "/")
+            else:
+                yield from _walk(path, os.path.join(below, os.path.basename(path)), recursive, skipped)
 
 
 def shard(items: list[Item], index: int, count: int) -> list[Item]:
@@ -84,3 +104,17 @@ def shard(items: list[Item], index: int, count: int) -> list[Item]:
         return int.from_bytes(blake2b(os.fsencode(name), digest_size=8).digest())
 
     return [item for item in items if number(item) % count == index]
+
+
+def groups(items: list[Item], workers: int, *, one_by_one: bool) -> Iterator[list[Item]]:
+    """Small files travel together, since handing over a task costs more than filtering one."""
+    most = 1 if one_by_one else min(max(len(items) // (8 * workers), 1), _GROUP_ITEMS)
+    group, size = [], 0
+    for item in items:
+        group.append(item)
+        size += os.path.getsize(item.path) if most > 1 and os.path.isfile(item.path) else 0
+        if len(group) >= most or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

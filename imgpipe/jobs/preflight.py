@@ -5,20 +5,23 @@ import os
 import re
 from collections.abc import Iterator
 
+from imgpipe import notes
 from imgpipe.errors import ImgpipeError, UsageError
-from imgpipe.io.destination import Item
-from imgpipe.io.inputs import STDIN
+from imgpipe.formats.base import STDIN
+from imgpipe.jobs.listing import Item
 from imgpipe.jobs.single import Runner
 
 # Neither can occur in a path.
 _ANY_INDEX, _ANY_EXT = "\0i", "\0e"
 
 
-def check_names(runner: Runner, items: list[Item]) -> None:
-    """Compares patterns of names, and opens only those inputs whose patterns match something."""
+def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> set[Item]:
+    """Compares patterns of names, and opens only those inputs whose patterns match something.
+
+    When `resuming`, inputs that are the outputs of others are given back, rather than refused.
+    """
     options = runner.job.write
-    if options.target is None:
-        return
+    assert options.target is not None
     real_folder = functools.cache(os.path.realpath)
 
     def real(path: str) -> str:
@@ -27,7 +30,7 @@ def check_names(runner: Runner, items: list[Item]) -> None:
     @functools.lru_cache(maxsize=64)
     def outputs(item: Item) -> set[str]:
         try:
-            with runner.planned(item) as plan:
+            with notes.gathered(), runner.planned(item) as plan:
                 return set(map(real, plan.destination.paths))
         except (ImgpipeError, OSError):  # reported when its turn comes
             return set()
@@ -44,15 +47,25 @@ def check_names(runner: Runner, items: list[Item]) -> None:
                     f"{_remedy(item, other)}"
                 )
             pattern += "\0"
-    for item in items:
-        path = os.path.realpath(item.path) if os.path.islink(item.path) else real(item.path)
+
+    def writer_of(name: str) -> Item | None:
+        path = os.path.realpath(name) if os.path.islink(name) else real(name)
         for pattern in _patterns(path) if path.startswith(folder) else ():
             while (owner := owners.get(pattern)) is not None:
                 if path in outputs(owner):
-                    raise UsageError(
-                        f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
-                    )
+                    return owner
                 pattern += "\0"
+        return None
+
+    if preview and (owner := writer_of(preview)):
+        raise UsageError(f"--preview {preview} is also an output of {owner.path}; choose another name")
+    overwritten = {item: owner for item in items if (owner := writer_of(item.path))}
+    for item, owner in overwritten.items():
+        if not resuming or owner in overwritten:
+            raise UsageError(
+                f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
+            )
+    return set(overwritten)
 
 
 def _remedy(item: Item, other: Item) -> str:

@@ -6,15 +6,9 @@ import os
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from imgpipe.graph.regions import Box, narrowed, whole
-from imgpipe.graph.types import FRAME, UINT8, Array, DType, Shape, Y
-from imgpipe.io import formats
-from imgpipe.io.atomic import write_file
-from imgpipe.io.destination import Piece
-from imgpipe.io.pictures import Picture
-from imgpipe.io.pictures.write import encode_picture
-from imgpipe.io.stored import FileArray, Values, load
-from imgpipe.io.targets import Target
+from imgpipe.graph.types import FRAME, UINT8, Array, Box, DType, Shape, Y, ceil_div, narrowed, whole
+from imgpipe.jobs.destination import Piece
+from imgpipe.storage.boxes import Reader, Writer
 
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
 _MOST_PANELS = 64
@@ -26,39 +20,39 @@ _NOT_FINITE = (0, 200, 0)
 
 def _step(shape: Shape) -> int:
     """Keeps a few samples for each pixel of a panel."""
-    return -(-max(shape.height, shape.width) // (_PANEL * (3 if shape.results * shape.channels <= 8 else 1)))
+    return ceil_div(max(shape.height, shape.width), _PANEL * (3 if shape.results * shape.channels <= 8 else 1))
 
 
-class Sheet:
-    """A target that passes strips on, and keeps samples of them."""
+class Sheet(Writer):
+    """A writer that passes strips on, and keeps samples of them."""
 
-    def __init__(self, target: Target, shape: Shape, dtype: DType) -> None:
+    def __init__(self, target: Writer, shape: Shape, dtype: DType) -> None:
         self._target, self._shape, self._step = target, shape, _step(shape)
         self.layout = target.layout
-        self._samples = np.zeros((*shape[1:3], *(-(-size // self._step) for size in shape[3:])), dtype)
+        self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), dtype)
 
     def write(self, box: Box, values: Array) -> None:
         self._target.write(box, values)
         if box[FRAME].start == 0:
             rows, columns = (slice(-part.start % self._step, None, self._step) for part in box[3:])
-            top, left = (-(-part.start // self._step) for part in box[3:])
+            top, left = (ceil_div(part.start, self._step) for part in box[3:])
             kept = values[0, :, :, rows, columns]
             self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
 
     def abandon(self) -> None:
         self._target.abandon()
 
-    def see_input(self, values: Values) -> None:
-        shape = values.geometry.shape if isinstance(values, FileArray) else Shape(*values.shape)
+    def see_input(self, values: Reader) -> None:
+        shape = values.shape
         step, frame = _step(shape), narrowed(whole(shape), FRAME, (0, 1))
         rows = [
-            load(values, narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)
+            values.read(narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)
         ]
         self._input, self._input_shape = np.concatenate(rows, 1), shape
 
-    def save(self, path: str, input_name: str, pieces: list[Piece]) -> None:
+    def drawn(self, input_name: str, pieces: list[Piece]) -> Array:
         shown = self._input[:3] if len(self._input) in (3, 4) else self._input[:1]
-        panels = [_panel(shown, f"input: {input_name}", self._input_shape)]
+        panels = [_panel(shown, f"input: {os.path.basename(input_name)}", self._input_shape)]
         cells = list(np.ndindex(self._samples.shape[:2]))
         for result, channel in cells[:_MOST_PANELS]:
             piece = next(p for p in pieces if result < p.results.stop and channel < p.channels.stop)
@@ -69,10 +63,10 @@ class Sheet:
             panels.append(_panel(self._samples[result, channel, None], title, self._shape))
         across = len(panels) if len(panels) <= 4 else math.ceil(math.sqrt(len(panels)))
         width, height = _PANEL + _MARGIN, max(panel.height for panel in panels) + _MARGIN
-        sheet = Image.new("RGB", (across * width + _MARGIN, -(-len(panels) // across) * height + _MARGIN), _PAPER)
+        sheet = Image.new("RGB", (across * width + _MARGIN, ceil_div(len(panels), across) * height + _MARGIN), _PAPER)
         for index, panel in enumerate(panels):
             sheet.paste(panel, (_MARGIN + index % across * width, _MARGIN + index // across * height))
-        write_file(path, encode_picture(formats.extension(path), Picture(np.asarray(sheet)[None], False, {}), None, 6))
+        return np.asarray(sheet)
 
 
 def _panel(planes: Array, title: str, shape: Shape) -> Image.Image:

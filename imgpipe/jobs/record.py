@@ -10,8 +10,9 @@ import numpy as np
 
 import imgpipe
 from imgpipe.errors import DataError
-from imgpipe.io.pipes import write_all
+from imgpipe.jobs.listing import Item
 from imgpipe.jobs.single import Job, Outcome, stamp
+from imgpipe.storage.files import Sink
 
 VERSION = 1
 _PREFIX, _SUFFIX = ".imgpipe-record", ".jsonl"
@@ -26,23 +27,55 @@ def settings_digest(job: Job, device: str) -> str:
         return str(value)
 
     steps = [(step.name, step.options, step.alpha) for step in job.steps]
-    operands = [stamp(step.options["with_"].path) for step in job.steps if hasattr(step.options.get("with_"), "path")]
-    write = job.write._replace(target=None, no_clobber=False)
-    settings = [imgpipe.__version__, steps, operands, job.read.raw, job.read.force_raw, write, job.out_dtype, device]
-    return hashlib.sha256(json.dumps(settings, default=plain).encode()).hexdigest()[:32]
+    operands = [stamp(path) for step in job.steps for path in step.operand_files]
+    name = None if job.write.template else os.path.basename(job.write.target or "")
+    read, write = job.read._replace(max_pixels=None), job.write._replace(target=name, no_clobber=False)
+    return _digest(
+        json.dumps([imgpipe.__version__, steps, operands, read, write, job.out_dtype, device], default=plain)
+    )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+def _identity(item: Item, settings: str) -> tuple[str, str]:
+    """The same input goes to other names if it is reached through another folder."""
+    return os.path.abspath(item.path), _digest(settings + item.subfolder) if item.subfolder else settings
 
 
 class Record:
     """Lines are only ever appended, and each shard has its own file, so runs can share a folder."""
 
-    def __init__(self, folder: str, settings: str, shard: tuple[int, int] | None) -> None:
-        self._folder, self._settings = folder, settings
+    def __init__(self, folder: str, shard: tuple[int, int] | None) -> None:
+        self._folder = folder
         self._path = os.path.join(folder, _PREFIX + (f"-{shard[0]}-of-{shard[1]}" if shard else "") + _SUFFIX)
-        self._file: Any = None
+        self._sink: Sink | None = None
 
-    def finished(self) -> set[str]:
-        """The absolute paths of inputs whose outputs are still what this job would write."""
-        return {entry["input"] for entry in self._entries() if self._holds(entry)}
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *failure: object) -> None:
+        if self._sink is not None:
+            self._sink.stream.close()
+
+    def unfinished(self, items: list[Item], settings: str) -> list[Item]:
+        """Those whose outputs are not, or no longer, what this job would write."""
+        wanted = {_identity(item, settings) for item in items}
+        for entry in self._entries():
+            if (key := (entry["input"], entry["settings"])) in wanted and entry["stamp"] == stamp(key[0]):
+                stale = [name for name, old in entry["outputs"].items() if self._output_stamp(name) != old]
+                wanted -= set() if stale else {key}
+        return [item for item in items if _identity(item, settings) in wanted]
+
+    def intact_outputs(self) -> set[str]:
+        """The real paths of files that are still as some job wrote them."""
+        outputs = (pair for entry in self._entries() for pair in entry["outputs"].items())
+        return {
+            os.path.realpath(os.path.join(self._folder, name))
+            for name, old in outputs
+            if self._output_stamp(name) == old
+        }
 
     def _entries(self) -> Iterator[dict[str, Any]]:
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
@@ -56,31 +89,26 @@ class Record:
                         continue
                     if newer:
                         raise DataError(f"{file.name} is from a newer imgpipe; upgrade, or run without --resume")
-                    yield entry
+                    kinds = [type(entry.get(key)) for key in ("input", "stamp", "settings", "outputs")]
+                    if kinds == [str, str, str, dict]:
+                        yield entry
 
-    def _holds(self, entry: dict[str, Any]) -> bool:
+    def _output_stamp(self, name: str) -> str | None:
         try:
-            unchanged = entry["settings"] == self._settings and entry["stamp"] == stamp(entry["input"])
-            return unchanged and all(self._output_stamp(name) == old for name, old in entry["outputs"].items())
-        except (OSError, KeyError, TypeError, AttributeError):
-            return False
-
-    def _output_stamp(self, name: str) -> str:
-        status = os.stat(os.path.join(self._folder, name))
+            status = os.stat(os.path.join(self._folder, name))
+        except OSError:
+            return None
         return f"{status.st_size}:{status.st_mtime_ns}"
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome, settings: str) -> None:
         if not outcome.stamp:
             return
-        prefix = os.path.join(self._folder, "")
-        outputs = {name: self._output_stamp(name) for name in (path.removeprefix(prefix) for path in outcome.outputs)}
-        entry = {"version": VERSION, "input": os.path.abspath(outcome.path), "stamp": outcome.stamp}
-        line = json.dumps(entry | {"settings": self._settings, "outputs": outputs}) + "\n"
-        if self._file is None:
-            self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
-            line = "\n" * (self._file.tell() > 0) + line  # ends a torn line
-        write_all(self._file, self._path, line.encode())
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        path, settings = _identity(outcome.item, settings)
+        names = (output.removeprefix(os.path.join(self._folder, "")) for output in outcome.outputs)
+        outputs = {name: self._output_stamp(name) or "missing" for name in names}
+        entry = {"version": VERSION, "input": path, "stamp": outcome.stamp, "settings": settings, "outputs": outputs}
+        line = json.dumps(entry) + "\n"
+        if self._sink is None:
+            self._sink = Sink(open(self._path, "ab", buffering=0), self._path)  # noqa: SIM115
+            line = "\n" * (self._sink.stream.tell() > 0) + line  # ends a torn line
+        self._sink.append(line.encode())

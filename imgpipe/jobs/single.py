@@ -6,21 +6,27 @@ import os
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
+from imgpipe import formats, limits, notes
 from imgpipe.backends import Backend
+from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
+from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
 from imgpipe.graph import build
 from imgpipe.graph.types import FRAME, DType, Shape
-from imgpipe.io import formats, raw
-from imgpipe.io.destination import Destination, Item, WriteOptions, plan_destination
-from imgpipe.io.inputs import STDIN, Input, ReadOptions, display_name, open_input, raw_input, values_in
-from imgpipe.io.outputs import FileId, Writer, existing_outputs, file_id, sidecars
-from imgpipe.io.pipes import Pipe
-from imgpipe.io.stored import Values
-from imgpipe.io.targets import Target
-from imgpipe.jobs.strips import Streamer
-from imgpipe.jobs.timings import Timings
-from imgpipe.pipeline.compose import Composed, Operands, compose
+from imgpipe.jobs.destination import Destination, WriteOptions, is_stream, plan_destination
+from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outputs import Outputs
+from imgpipe.notes import Note
+from imgpipe.pipeline.compose import Composed, compose
+from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
+from imgpipe.storage.atomic import FileId, file_id
+from imgpipe.streaming.frames import run_frames, takes_frames_as_they_come
+from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.timings import Timings
+
+# A stream of frames is judged as if it ran for a few seconds.
+_JUDGED_FRAMES = 250
 
 
 class Job(NamedTuple):
@@ -28,10 +34,19 @@ class Job(NamedTuple):
     read: ReadOptions
     write: WriteOptions
     out_dtype: DType | None = None
+    strict: bool = False
+    lists: tuple[str, ...] = ()
+    """The files that named its inputs and stages."""
+    umask: int | None = None
+    """The user's, where the job runs in another's process."""
+    doubtful: frozenset[str] = frozenset()
+    """Real paths of files that may be inputs, or outputs of a run that was stopped."""
+    started_ns: int | None = None
+    """Files that changed later may come from an earlier try at the same input."""
 
     @property
     def files(self) -> list[str]:
-        return [path for step in self.steps for path in step.files]
+        return [*self.lists, *(path for step in self.steps for path in step.files)]
 
 
 class Plan(NamedTuple):
@@ -39,16 +54,15 @@ class Plan(NamedTuple):
     source: Input
     composed: Composed
     destination: Destination
-    trouble: DataError | None = None
-    """To be reported once the whole frames are written."""
 
 
 class Outcome(NamedTuple):
     """What became of one input. `status` is the exit status that it alone would give."""
 
-    path: str
+    item: Item
     status: int = 0
     error: str = ""
+    notes: tuple[Note, ...] = ()
     outputs: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()
     shape: Shape = Shape()
@@ -60,9 +74,21 @@ class Outcome(NamedTuple):
 
 
 def stamp(path: str) -> str:
-    """Changes whenever the file, or its sidecar, does."""
-    found = (os.stat(each) for each in (path, raw.sidecar_path(path)) if os.path.exists(each))
+    """Changes whenever the file, or one that is read with it, does."""
+    found = (os.stat(each) for each in formats.files_read(path) if os.path.exists(each))
     return " ".join(f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" for status in found)
+
+
+def workload_of(plan: Plan) -> Workload:
+    composed = plan.composed
+    codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
+    work = Workload.of(composed.root, sum(format.codec_seconds * node.shape.size for format, node in codecs))
+    return work.scaled(_JUDGED_FRAMES / limits.ENDLESS) if composed.source.shape.frames == limits.ENDLESS else work
+
+
+def ids_read(paths: list[str]) -> set[FileId]:
+    found = (file_id(0 if each == STDIN else each) for path in paths for each in formats.files_read(path))
+    return {each for each in found if each}
 
 
 class Runner:
@@ -70,8 +96,7 @@ class Runner:
 
     def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
         self.job = job
-        self._protected = protected
-        self._own = {file_id(path) for path in job.files}
+        self._protected, self._own = protected, ids_read(job.files)
         self._operands = Operands(job.read)
         self._composed = functools.lru_cache(maxsize=16)(self._compose)
 
@@ -81,40 +106,26 @@ class Runner:
 
     @contextlib.contextmanager
     def planned(self, item: Item) -> Iterator[Plan]:
-        with naming(display_name(item.path)), open_input(item.path, self.job.read, stream_frames=True) as source:
-            plan = self._plan(item, source)
-            yield self._plan_stream(plan, source.values) if isinstance(source.values, Pipe) else plan
+        with naming(display_name(item.path)), item.opened(self.job.read) as source:
+            if source.values.arriving and not self._keeps_pace(item, source):
+                source = source._replace(values=source.values.counted())
+            yield self._plan(item, source)
 
-    def _plan(self, item: Item, source: Input) -> Plan:
-        composed = self._composed(source.shape, source.dtype, source.has_alpha)
+    def _keeps_pace(self, item: Item, source: Input) -> bool:
+        """Whether frames can be written as they arrive, rather than once they are counted."""
+        with notes.gathered():
+            one_frame = self._plan(item, source, frames=1)
+        composed = one_frame.composed
+        return one_frame.destination.format.endless and takes_frames_as_they_come(composed.root, composed.source)
+
+    def _plan(self, item: Item, source: Input, frames: int | None = None) -> Plan:
+        shape = source.values.shape.resized(FRAME, frames or source.values.shape.frames)
+        composed = self._composed(shape, source.values.dtype, source.has_alpha)
+        notes.repeat(composed.notes)
+        formats.note_unused(self.job.read, source, self._operands.used)
         root = composed.root
-        return Plan(
-            item,
-            source,
-            composed,
-            plan_destination(self.job.write, item, source, root.shape, root.dtype, composed.has_alpha),
-        )
-
-    def _plan_stream(self, one_frame: Plan, pipe: Pipe) -> Plan:
-        """Only raw output can start before the frames are counted. For the rest, the pipe is read to its end."""
-        from imgpipe.jobs.frames import ENDLESS, FrameReader
-
-        options, source = self.job.read.raw, one_frame.source
-        if one_frame.destination.format is formats.RAW and one_frame.composed.root.shape.frames == 1:
-            return self._plan(
-                one_frame.item, source._replace(shape=source.shape.resized(FRAME, options.frames or ENDLESS))
-            )
-        reader = FrameReader(pipe, options)
-        options = options._replace(offset=0)
-        data, length = pipe.hold(options.frame_bytes * (options.frames or ENDLESS))
-        reader.frames, reader.stray_bytes = divmod(length, options.frame_bytes)
-        reader.stray_bytes += len(pipe.read(1))
-        if reader.trouble and (options.frames or not reader.frames):
-            raise reader.trouble
-        geometry = options.geometry(reader.frames)
-        return self._plan(one_frame.item, raw_input(geometry, values_in(data, geometry)))._replace(
-            trouble=reader.trouble
-        )
+        destination = plan_destination(self.job.write, item, source, root.shape, root.dtype, composed.has_alpha)
+        return Plan(item, source, composed, destination)
 
     def run(
         self, item: Item, backend_for: Callable[[Plan], Backend], threads: int, preview: str | None = None
@@ -123,7 +134,7 @@ class Runner:
         timings = Timings()
         try:
             before = stamp(item.path) if item.path != STDIN else ""
-            with contextlib.ExitStack() as stack:
+            with notes.gathered(strict=self.job.strict) as found, contextlib.ExitStack() as stack:
                 with timings.phase("read"):
                     plan = stack.enter_context(self.planned(item))
                 outcome = self._write(plan, backend_for, threads, timings, preview)
@@ -133,68 +144,70 @@ class Runner:
             message = describe(error)
             named = isinstance(error, ImgpipeError) or item.path in message
             return Outcome(
-                item.path, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}"
+                item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}"
             )
-        return outcome._replace(stamp=before, seconds=tuple(timings.seconds.items()))
+        return outcome._replace(notes=tuple(found), stamp=before, seconds=tuple(timings.seconds.items()))
 
-    def check(self, plan: Plan, preview: str | None) -> tuple[list[str], list[str]]:
-        """The files to be written, and those among them that exist."""
-        paths = plan.destination.paths + sidecars(plan.destination, self.job.write)
-        if preview and os.path.abspath(preview) in map(os.path.abspath, paths):
+    def check(self, plan: Plan, preview: str | None) -> tuple[list[str], list[str], list[str]]:
+        """The files to be written, those among them to be replaced, and those that may only be confirmed."""
+        job, destination, paths = self.job, plan.destination, plan.destination.paths
+        if not job.write.streamed:
+            paths += [other for path in paths for other in destination.format.companions(path, job.write.encode)]
+        if preview and os.path.realpath(preview) in map(os.path.realpath, paths):
             raise UsageError(f"--preview {preview} is also an output; choose another name")
-        own = file_id(0 if plan.item.path == STDIN else plan.item.path)
-
-        def is_input(found: FileId) -> bool:
-            return found == own or found in self._own or found in self._protected
-
-        return paths, existing_outputs([*paths, preview] if preview else paths, self.job.write, is_input)
+        replaced, kept = [], []
+        for path in [*paths, preview] if preview else paths:
+            if (found := file_id(path)) is None or is_stream(path):
+                continue
+            if path != preview and os.path.realpath(path) in job.doubtful:
+                kept.append(path)
+            elif found in self._own or found in self._protected or found in ids_read([plan.item.path]):
+                raise DataError(
+                    f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
+                )
+            elif os.path.isdir(path):
+                raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
+            elif not job.write.no_clobber:
+                replaced.append(path)
+            elif job.started_ns is not None and os.stat(path).st_ctime_ns >= job.started_ns:
+                kept.append(path)
+            else:
+                raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another -o or --name")
+        return paths, replaced, kept
 
     def _write(
         self, plan: Plan, backend_for: Callable[[Plan], Backend], threads: int, timings: Timings, preview: str | None
     ) -> Outcome:
-        composed, destination, trouble = plan.composed, plan.destination, plan.trouble
-        shape = composed.root.shape
-        paths, replaced = self.check(plan, preview)
+        composed, destination, values = plan.composed, plan.destination, plan.source.values
+        root = composed.root
+        paths, replaced, kept = self.check(plan, preview)
         with timings.phase("start device"):
             backend = backend_for(plan)
-        streamer = Streamer(backend, threads, backend.strip_bytes(), timings)
-        with Writer(destination, self.job.write, shape, plan.source.metadata or {}) as writer:
-            target: Target = writer.target
-            see_input: Callable[[Values], None] = _ignore
+        notes.enforce()
+        with Outputs(self.job.umask) as outputs:
+            outputs.open(destination, self.job.write, threads)
+            sheet = None
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
-                target = sheet = Sheet(target, shape, composed.root.dtype)
-                see_input = sheet.see_input
-            if isinstance(plan.source.values, Pipe):
-                from imgpipe.jobs.frames import FrameReader, run_frames
-
-                reader = FrameReader(plan.source.values, self.job.read.raw)
-                run_frames(composed, reader, streamer, target, see_input)
-                shape, trouble = shape.resized(FRAME, reader.frames), reader.trouble
-                if trouble and (self.job.read.raw.frames or not reader.frames):
-                    raise trouble
-            else:
-                see_input(plan.source.values)
-                streamer.run(composed.root, {**composed.operands, composed.source: plan.source.values}, target)
+                sheet = Sheet(outputs, root.shape, root.dtype)
+            streamer = Streamer(backend, threads, timings)
+            see_first = sheet.see_input if sheet else None
+            frames = run_frames(streamer, root, composed.source, values, composed.operands, sheet or outputs, see_first)
             with timings.phase("write"):
-                writer.finish(shape.frames)
-        if preview:
-            sheet.save(preview, os.path.basename(display_name(plan.item.path)), destination.pieces)
-        if trouble:
-            raise trouble
+                outputs.finish(frames)
+                if sheet and preview:
+                    outputs.add_picture(preview, sheet.drawn(display_name(plan.item.path), destination.pieces))
+                notes.enforce()
+                outputs.publish(replace=not self.job.write.no_clobber, kept=kept)
+        if values.trouble:
+            raise values.trouble
         return Outcome(
-            plan.item.path,
-            0,
-            "",
-            tuple(paths),
-            tuple(replaced),
-            shape,
-            destination.dtype,
-            destination.format.name,
-            backend.name,
+            plan.item,
+            outputs=tuple(paths),
+            replaced=tuple(replaced),
+            shape=root.shape.resized(FRAME, frames),
+            dtype=destination.format.stored_type(destination.each),
+            format=destination.format.name,
+            device=backend.name,
         )
-
-
-def _ignore(values: Values) -> None:
-    pass

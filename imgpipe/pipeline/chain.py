@@ -1,7 +1,6 @@
 """Reads stages written as on the command line: `blur --sigma 1 | sobel --magnitude`."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -9,22 +8,37 @@ import click
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.pipeline.steps import Step, make_step, stage_named
-from imgpipe.stages import kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage
+
+_SEPARATORS = "|\n"
+# What word processors make of quotes and spaces.
+_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\r", "''\"\" \n")
+_LONE_BAR = "a '|' in the chain has no stage on one side; write it like 'blur | sobel'"
 
 
 class StageCommand(click.Command):
-    """Click takes a negative width for an unknown option."""
+    """Click's messages about numbers that stand by themselves would not help."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            if error.option_name[1:].isdigit() and any(parameter.name == "widths" for parameter in self.params):
+        except (click.NoSuchOption, click.BadArgumentUsage, click.MissingParameter) as error:
+            numbers = next((each for each in self.params if isinstance(each, _Numbers)), None)
+            if numbers and not isinstance(error, click.NoSuchOption):
+                raise UsageError(
+                    f"{self.name} needs {numbers.metavar} ({numbers.meaning}), and then the inputs"
+                ) from None
+            if numbers and isinstance(error, click.NoSuchOption) and error.option_name[1:].isdigit():
                 raise UsageError(
                     f"{self.name}: widths cannot be negative; pad adds pixels, crop removes them"
                 ) from None
             raise
+
+
+class _Numbers(click.Argument):
+    def __init__(self, option: Option) -> None:
+        super().__init__([option.name], nargs=option.kind.words, metavar=option.kind.metavar)
+        self.meaning = option.help.rstrip(".").lower()
 
 
 def completing(choices: tuple[str, ...]) -> Any:
@@ -45,16 +59,15 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
     parameters: list[click.Parameter] = []
     for name, option in stage.options.items():
         kind, text = option.kind, f"{option.help} {shown_default(option)}".strip()
-        if kind is kinds.WIDTHS:
-            parameters.append(click.Argument([name], nargs=4, metavar=kind.metavar))
-        elif kind is kinds.FLAG:
+        if kind.words > 1:
+            parameters.append(_Numbers(option))
+        elif not kind.words:
             parameters.append(click.Option([option.flag, name], is_flag=True, help=text))
         else:
-            several = kind in (kinds.KERNELS, kinds.TAP_ROWS)
             complete = completing(kind.choices)
             parameters.append(
                 click.Option(
-                    [option.flag, name], metavar=kind.metavar, multiple=several, help=text, shell_complete=complete
+                    [option.flag, name], metavar=kind.metavar, multiple=kind.repeats, help=text, shell_complete=complete
                 )
             )
     return parameters
@@ -66,24 +79,54 @@ def step_from_click(stage: Stage, values: Mapping[str, Any]) -> Step:
 
 def parse_chain(text: str) -> list[Step]:
     """Stages stand between `|` or on lines of their own. Quotes and # comments work as in a shell."""
-    import shlex
-
-    groups: list[list[str]] = [[]]
-    text = text.translate(str.maketrans("\u2018\u2019\u201c\u201d\u00a0\r", "''\"\" \n")).replace("\\\n", " ")
-    for piece in re.findall(r"""(?:"[^"]*"|'[^']*'|\\.|[^|\n#]|(?<=\S)#)+|#[^\n]*|[|\n]""", text):
-        if piece in "|\n":
-            groups.append([piece])
-        elif not piece.startswith("#"):
-            try:
-                groups[-1] += shlex.split(piece)
-            except ValueError:
-                raise UsageError(f"a quote is not closed in: {piece.strip()[:60]}") from None
-    if re.search(r"^\s*\||\|\s*(\||$)", "".join(word if word in "|\n" else "x" for group in groups for word in group)):
-        raise UsageError("a '|' in the chain has no stage on one side; write it like 'blur | sobel'")
-    stages = [words for group in groups if (words := group[1:] if group[:1] in (["|"], ["\n"]) else group)]
+    stages: list[list[str]] = [[]]
+    needs_stage = False
+    for token, is_word in _tokens(text):
+        if is_word:
+            stages[-1].append(token)
+        elif token == "|" and (needs_stage or not stages[0]):
+            raise UsageError(_LONE_BAR)
+        elif stages[-1]:
+            stages.append([])
+        needs_stage = not is_word and (needs_stage or token == "|")
+    if needs_stage:
+        raise UsageError(_LONE_BAR)
+    stages = [words for words in stages if words]
     if not 0 < len(stages) <= limits.STAGES:
         raise UsageError(f"a chain needs 1 to {limits.STAGES} stages, like 'blur | sobel'; this has {len(stages)}")
     return [_parse_stage(words, f"stage {index}: ") for index, words in enumerate(stages, 1)]
+
+
+def _tokens(text: str) -> Iterator[tuple[str, bool]]:
+    """Words with their quotes undone, and separators. The flag is true for a word."""
+    text = text.replace("\r\n", "\n").translate(_PLAIN).replace("\\\n", " ")
+    word: str | None = None
+    characters = iter(text + "\n")
+    for character in characters:
+        if character == "#" and word is None:
+            character = next(each for each in characters if each == "\n")
+        if character in " \t" + _SEPARATORS:
+            yield from [] if word is None else [(word, True)]
+            yield from [(character, False)] if character in _SEPARATORS else []
+            word = None
+        elif character in "'\"":
+            word = (word or "") + _quoted(characters, character)
+        else:
+            word = (word or "") + (next(characters) if character == "\\" else character)
+    if word is not None:
+        raise UsageError("the chain ends in a backslash; remove it")
+
+
+def _quoted(characters: Iterator[str], quote: str) -> str:
+    text = ""
+    for character in characters:
+        if character == quote:
+            return text
+        if character == "\\" and quote == '"':
+            character = next(characters)
+            text += "" if character in '"\\' else "\\"
+        text += character
+    raise UsageError(f"a quote is not closed in: {quote}{text.strip()[:60]}")
 
 
 def _parse_stage(words: list[str], place: str) -> Step:

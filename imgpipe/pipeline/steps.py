@@ -1,11 +1,13 @@
 """A step is a stage with checked options."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from imgpipe import notes
 from imgpipe.errors import UsageError, naming, suggest
-from imgpipe.io.taps import host_array, inline_matrix, names_file, read_taps
+from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
+from imgpipe.notes import Note
 from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage
 
@@ -22,10 +24,31 @@ class Step(NamedTuple):
     alpha: str | None
     files: tuple[str, ...]
     """The kernel and operand files that it names."""
+    notes: tuple[Note, ...] = ()
 
     @property
     def stage(self) -> Stage:
         return all_stages()[self.name]
+
+    @property
+    def operand_files(self) -> list[str]:
+        return [value.path for value in self.options.values() if isinstance(value, OperandFile)]
+
+    @property
+    def holds_arrays(self) -> bool:
+        """Whether an operand is the caller's own array, which each call reads again."""
+        return any(
+            hasattr(self.options[name], "shape")
+            for name, option in self.stage.options.items()
+            if option.kind is kinds.OPERAND
+        )
+
+    def with_paths(self, moved: Callable[[str], str]) -> "Step":
+        options = {
+            name: OperandFile(moved(value.path)) if isinstance(value, OperandFile) else value
+            for name, value in self.options.items()
+        }
+        return self._replace(options=options, files=tuple(map(moved, self.files)))
 
 
 def stage_named(name: str) -> Stage:
@@ -39,21 +62,22 @@ def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
     """`given` maps parameter names to values as users give them; None is the default."""
     options: dict[str, Any] = {}
     files: list[str] = []
-    for name, option in stage.options.items():
-        value = given.get(name)
-        if value is None:
-            if option.default is REQUIRED:
+    with notes.gathered() as found:
+        for name, option in stage.options.items():
+            if given.get(name) is None and option.default is REQUIRED:
                 raise UsageError(f"{stage.name} needs {option.flag}, as in: {stage.name} {stage.example}")
-            options[name] = option.default
-        else:
-            with naming(stage.name if option.kind is kinds.WIDTHS else f"{stage.name} {option.flag}"):
-                options[name] = _parsed(option, value, files)
+            with naming(stage.name if option.kind.words > 1 else f"{stage.name} {option.flag}"):
+                options[name] = option.default if given.get(name) is None else _parsed(option, given[name], files)
+        for name, option in stage.options.items():
+            is_given = given.get(name) is not None and options[name] is not False
+            if is_given and option.effective and not option.effective.when(options):
+                notes.ignored(f"{stage.name} {option.flag}", option.effective.otherwise)
     alpha = options.pop("alpha")
-    return Step(stage.name, options, alpha, tuple(files))
+    return Step(stage.name, options, alpha, tuple(files), tuple(found))
 
 
 def _parsed(option: Option, value: Any, files: list[str]) -> Any:
-    if option.kind in (kinds.KERNELS, kinds.TAP_ROWS):
+    if option.kind.repeats:
         several = isinstance(value, list | tuple) and value and all(map(_is_whole_kernel(option), value))
         values = list(value) if several else [value]
         files += [os.fspath(each) for each in values if names_file(each)]

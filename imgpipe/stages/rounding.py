@@ -58,7 +58,7 @@ def _large_ratio(root: Node) -> tuple[Node, Node] | None:
         return None
     ratios: dict[Node, tuple[Node, Node]] = {}
     for node in nodes:
-        ratio = None
+        ratio: tuple[Node, Node] | None = None
         if node.exact:
             ratio = node, build.scalar(1)
         elif isinstance(node, Scalar) and node.range.finite:

@@ -10,3 +10,8 @@ VARIABLE = "IMGPIPE_WARM"
 STARTED = b"S"
 LENGTH_BYTES = 8
 DESCRIPTORS = 4
+
+
+def through(folder: int) -> str:
+    """The socket's address by a descriptor of its folder, since an address holds only 107 bytes."""
+    return f"/proc/self/fd/{folder}/socket"

@@ -19,13 +19,11 @@ def hand_over(address: str, arguments: list[str]) -> int | None:
     fields = [os.fsencode(field) for field in (warm.__path__[0], str(mask), str(len(arguments)), *arguments)]
     request = b"".join(field + b"\0" for field in (*fields, *(b"=".join(pair) for pair in os.environb.items())))
     try:
-        for descriptor in range(3):
-            os.fstat(descriptor)
         if os.stat(address).st_uid != os.getuid():
             return None
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-        connection.connect(address)
-        folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        connection.connect(warm.through(os.open(os.path.dirname(address), os.O_PATH)))
+        folder = os.open(".", os.O_PATH)
         rights = b"".join(descriptor.to_bytes(4, sys.byteorder) for descriptor in (0, 1, 2, folder))
         connection.sendmsg(
             [len(request).to_bytes(warm.LENGTH_BYTES)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]

@@ -12,14 +12,13 @@ import sys
 import tempfile
 
 from imgpipe import warm
+from imgpipe.backends.choice import expect_many_calls
 from imgpipe.stages import all_stages
 from imgpipe.warm.worker import Run, serve
 
 _PRELOADED = (
     "imgpipe.jobs.batch",
-    "imgpipe.io.matrix_text",
-    "imgpipe.io.pictures.read",
-    "imgpipe.io.pictures.write",
+    "imgpipe.formats.text.matrix",
     "PIL.Image",
 )
 
@@ -28,7 +27,7 @@ def supervise(command: list[str], run: Run) -> int:
     """This process never starts CUDA, so that it can go on forking."""
     with tempfile.TemporaryDirectory(prefix="imgpipe-") as folder, socket.socket(socket.AF_UNIX) as listener:
         address = os.path.join(folder, "socket")
-        listener.bind(address)
+        listener.bind(warm.through(os.open(folder, os.O_PATH)))
         listener.listen(socket.SOMAXCONN)
         # The command's end wakes the loop through this pair.
         wakeup, alarm = socket.socketpair()
@@ -47,6 +46,7 @@ def supervise(command: list[str], run: Run) -> int:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, frame: child.send_signal(number))
         all_stages()
+        expect_many_calls()
         for module in _PRELOADED:
             importlib.import_module(module)
         gc.freeze()

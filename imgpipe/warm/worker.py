@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from typing import TextIO
 
 from imgpipe import warm
 
@@ -83,8 +84,14 @@ def _call(connection: socket.socket, run: Run, fixed: dict[bytes, bytes]) -> int
         del os.environb[name]
     os.environb.update(environment.items() - os.environb.items())
     # New objects, so that nothing of an earlier call waits in their buffers.
-    sys.stdout, sys.stderr = (open(n, "w", 1, errors="backslashreplace", closefd=False) for n in (1, 2))  # noqa: SIM115
+    sys.stdout, sys.stderr = map(_text_stream, (1, 2))
     return _run_watched(connection, run, [os.fsdecode(argument) for argument in rest[: int(count)]])
+
+
+def _text_stream(number: int) -> TextIO:
+    if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:  # the caller's was closed
+        return open(os.devnull, "w")
+    return open(number, "w", 1, errors="backslashreplace", closefd=False)
 
 
 def _run_watched(connection: socket.socket, run: Run, arguments: list[str]) -> int:

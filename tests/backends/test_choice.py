@@ -1,12 +1,18 @@
+import json
+import os
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from imgpipe.backends import choice
+from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
-from imgpipe.io.inputs import ReadOptions
 from imgpipe.pipeline.chain import parse_chain
-from imgpipe.pipeline.compose import Operands, compose
+from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.operands import Operands
+from tests import oracle
 
 
 @pytest.mark.parametrize(
@@ -25,5 +31,35 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     np.save("k.npy", np.random.default_rng(0).random((15, 15)))
     source = build.source(Shape(height=side, width=side), np.dtype("uint8"))
     root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
-    chosen = choice.choose("auto", root, 16, inputs, inputs)
+    chosen = choice.choose("auto", choice.Workload.of(root).scaled(inputs, inputs), 16)
     assert chosen.device == expected
+
+
+def test_a_folder_of_jpegs_stays_on_the_cpu(command, monkeypatch):
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    os.mkdir("photos")
+    Image.new("RGB", (4000, 3000)).save("photos/0.jpg")
+    for index in range(1, 512):
+        os.link("photos/0.jpg", f"photos/{index}.jpg")
+    monkeypatch.setattr("imgpipe.cli.filters._explain", lambda runner, items, chosen, *rest: found.append(chosen(None)))
+    found = []
+    command("blur --sigma 2 photos -o out/ --format jpeg --device auto -j 16 --explain")
+    assert found[0].device == "cpu"
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_cannot_compile(command, monkeypatch):
+    import cupy
+
+    def broken(*arguments, **options):
+        raise RuntimeError("CuPy failed to load libnvrtc.so")
+
+    image = oracle.pixels((13, 17), "int8")
+    np.save("in.npy", image)
+    monkeypatch.setattr(cupy, "RawKernel", broken)
+    monkeypatch.setattr(cupy, "ElementwiseKernel", broken)
+    monkeypatch.setattr("imgpipe.cli.filters.choose", lambda *arguments: choice.Choice("gpu", "it seemed faster"))
+    report = json.loads(command("conv --kernel 1,0,0,0,0,0,0,0,0,0,0 in.npy -o out.npy --json").stdout)
+    assert report["device"] == "cpu" and "libnvrtc" in report["notes"][0]
+    np.testing.assert_array_equal(np.load("out.npy")[:, 5:], image[:, :-5])
+    assert b"gpu: not usable: the GPU cannot compile" in command("devices").stdout

@@ -193,3 +193,16 @@ def test_every_help_has_an_example_and_completion_works(shell):
                 f"_IMGPIPE_COMPLETE=bash_complete COMP_WORDS='{words}' COMP_CWORD={words.count(' ')} imgpipe"
             ).stdout
         )
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--to uint16 --max 200", "values 0..255 clamped to 0..200"),
+        ("--to float32 --min 7", "clamped to 7.."),
+        ("--to uint16 --max 500", "nothing is clamped\n"),
+    ],
+)
+def test_explain_shows_what_clamp_limits(command, scene, options, words):
+    plan = command(f"clamp {options} in.png -o out.npy --explain").stdout.decode()
+    assert words in plan[: plan.index("output")]

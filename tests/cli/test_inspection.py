@@ -77,3 +77,13 @@ def test_compare_misses_nothing(shell, a, b, status):
     np.save("a.npy", a)
     np.save("b.npy", b)
     assert shell("imgpipe compare a.npy b.npy -q", status).stdout == b""
+
+
+def test_info_guesses_the_shape_of_a_bayer_dump(command):
+    scene = np.asarray(
+        Image.fromarray(np.fromfile(ROOT / "samples" / "buildings.bin", "uint8").reshape(390, 390)).resize((600, 400))
+    )
+    noise = np.random.default_rng(0).integers(0, 60, scene.shape)
+    (scene * np.tile([[7, 15], [15, 4]], (200, 300)) + noise).astype("uint16").tofile("in.bin")
+    best = command("info in.bin").stdout.decode().splitlines()[1]
+    assert best.strip() == "--size 600x400 --dtype uint16 --channels 1"

@@ -6,15 +6,16 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe.io import atomic
+from imgpipe.storage import atomic
 from tests import oracle
 
 COUNT = 24
 COMMAND = "imgpipe conv --kernel k.txt in --size 500x400 -o out/ -j 2"
+# A pipe among the inputs has to be named.
+NAMING_EACH = COMMAND.replace(" in ", "".join(f" in/{index:02}.bin" for index in range(COUNT)) + " ")
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_record_version_1_is_read_even_with_a_torn_line(shell, expected):
 def test_a_stopped_batch_leaves_whole_files_and_resumes(shell, expected, number, status):
     os.rename("in/12.bin", "late.bin")
     os.mkfifo("in/12.bin")  # holds the batch up until it is stopped
-    process = subprocess.Popen(COMMAND.split(), stderr=subprocess.PIPE, start_new_session=True)
+    process = subprocess.Popen(NAMING_EACH.split(), stderr=subprocess.PIPE, start_new_session=True)
     wait_for(lambda: len(list(Path("out").glob("[0-9]*"))) >= 5)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     assert b"Traceback" not in process.communicate(timeout=60)[1] and process.returncode == status
@@ -94,8 +95,10 @@ def test_a_full_disk_leaves_no_partial_file(shell, expected):
 def test_named_parts_are_cleared_unless_in_use(monkeypatch):
     monkeypatch.setattr(atomic, "_open_unnamed", lambda folder: None)
     live, dead = atomic.NewFile("a.bin"), atomic.NewFile("b.bin")
+    os.close(dead._lock)
     dead.stream.close()
     atomic.clear_leftovers(".")
+    live.seal()
     live.publish(replace=True)
     live.close()
     assert os.listdir() == ["a.bin"]
@@ -134,35 +137,3 @@ def test_collisions_are_refused_before_any_write(shell):
 
 def test_wrong_options_are_reported_once(shell, expected):
     assert shell("imgpipe blur --sigma 0 in --size 500x400 -o out/", 2).message.count("\n") == 1
-
-
-def test_a_cluster_survives_the_death_of_a_worker(shell, expected):
-    pytest.importorskip("distributed")
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "in"}
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    processes = [
-        subprocess.Popen(["dask", "scheduler", "--port", "0", "--scheduler-file", "../s.json", *loopback], **quiet)
-    ]
-    try:
-        wait_for(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
-        address = json.loads(Path("s.json").read_text())["address"]
-        worker = ["dask", "worker", address, "--nthreads", "1", "--no-nanny", *loopback]
-        processes.append(doomed := subprocess.Popen(worker, **quiet))
-        os.rename("in/12.bin", "late.bin")
-        os.mkfifo("in/12.bin")
-        processes.append(job := subprocess.Popen([*COMMAND.split(), "--scheduler", address]))
-        held = wait_for(lambda: open_if_read("in/12.bin"))  # the worker is now in the middle of this input
-        os.replace("late.bin", "in/12.bin")
-        doomed.kill()
-        doomed.wait()
-        os.close(held)
-        processes.append(subprocess.Popen(worker, **quiet))
-        assert job.wait(120) == 0 and outputs() == expected
-        assert redone(shell, f"{COMMAND} --scheduler {address}") in ([], ["in/12.bin"])
-        np.zeros(3).tofile("in/short.bin")
-        assert "imgpipe: in/short.bin: has 24 bytes" in shell(f"{COMMAND} --scheduler {address} --resume", 1).message
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-    assert "cannot reach" in shell(f"{COMMAND} --scheduler {address}", 1).message

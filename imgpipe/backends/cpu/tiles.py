@@ -9,9 +9,9 @@ from imgpipe.backends import ProgramCache
 from imgpipe.backends.cpu.evaluate import Evaluator, sweep
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Correlate, Map, Node, Source, Sweep, ordered, rewrite, sources
-from imgpipe.graph.regions import Box, Part, first_sweep, reach
-from imgpipe.graph.types import CHANNEL, FRAME, Array, X, Y
-from imgpipe.parallel import for_each
+from imgpipe.graph.regions import Part, first_sweep, reach
+from imgpipe.graph.types import CHANNEL, FRAME, Array, Box, X, Y
+from imgpipe.tasks import for_each
 
 # Smaller tiles would fit the cache better, but spend more of their time in Python.
 _TILE_VALUES = 1 << 18

@@ -16,6 +16,18 @@ _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
 _opening = threading.Lock()
 
 
+class NoDevice(DeviceError):
+    """The driver shows this process no GPU, which is often meant."""
+
+
+class CannotCompile(DeviceError):
+    def __init__(self, cause: BaseException | str) -> None:
+        remedy = "install NVRTC and its headers with pip install 'imgpipe[cuda13]' (or cuda12), or use --device cpu"
+        super().__init__(
+            cause if isinstance(cause, str) else f"the GPU cannot compile ({_first_line(cause)}); {remedy}"
+        )
+
+
 def open_gpu() -> "Gpu":
     """The current CUDA device, or a `DeviceError` that says why there is none."""
     with _opening:
@@ -40,7 +52,7 @@ def open_gpu() -> "Gpu":
 
 def describe_gpus() -> list[str]:
     runtime = load_cupy().cuda.runtime
-    open_gpu()
+    open_gpu().try_compiler()
     cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
     return [
         f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {card['totalGlobalMem'] / 2**30:.0f} GiB"
@@ -61,15 +73,17 @@ def load_cupy() -> Any:
         import cupy
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        raise DeviceError(
-            f"CuPy {'is not installed' if missing else f'does not load ({_first_line(error)})'}; {install}"
-        ) from None
+        if missing:
+            raise DeviceError(f"CuPy is not installed; {install}") from None
+        # Two of its wheels would overwrite each other's files.
+        remove = "pip uninstall -y cupy-cuda12x cupy-cuda13x"
+        raise DeviceError(f"CuPy does not load ({_first_line(error)}); {remove}, then {install}") from None
     runtime = cupy.cuda.runtime
     try:
         runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
         if error.status == _NO_DEVICE:
-            raise DeviceError(
+            raise NoDevice(
                 "the NVIDIA driver sees no device; check CUDA_VISIBLE_DEVICES, or use --device cpu"
             ) from None
         if error.status != _INSUFFICIENT_DRIVER:
@@ -79,7 +93,8 @@ def load_cupy() -> Any:
         if not (driver := runtime.driverGetVersion()):
             raise DeviceError("there is no NVIDIA driver; install one, or use --device cpu") from None
         raise DeviceError(
-            f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or install 'imgpipe[cuda12]' instead"
+            f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or change to CUDA 12 with "
+            "pip uninstall -y cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime && pip install 'imgpipe[cuda12]'"
         ) from None
     return cupy
 

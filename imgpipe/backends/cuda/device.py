@@ -12,7 +12,7 @@ import numpy as np
 
 from imgpipe.backends import ProgramCache
 from imgpipe.backends.cuda import planner, spectral
-from imgpipe.backends.cuda.program import Program
+from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.errors import DeviceError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, sources
@@ -43,6 +43,9 @@ class Gpu:
             if key not in known:
                 known[key] = Program(planner.plan(root, placements, self.tensor_cores), len(placements))
             return known[key]
+
+    def try_compiler(self) -> None:
+        try_compiler()
 
     def strip_bytes(self) -> int:
         return STRIP_BYTES

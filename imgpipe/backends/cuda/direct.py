@@ -1,9 +1,9 @@
 """Configures kernels/direct.cu, which takes any filter that no faster template does."""
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, ceil_div, config, value_bytes
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, config, value_bytes
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Memory, Pass
-from imgpipe.graph.types import FLOAT64
+from imgpipe.graph.types import FLOAT64, ceil_div
 
 _THREADS = 256
 # A longer chain of float32 additions could drift past the error bound.

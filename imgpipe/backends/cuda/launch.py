@@ -12,7 +12,7 @@ import numpy as np
 import imgpipe
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.nodes import Extend
-from imgpipe.graph.types import CHANNEL, INT128, Array, DType, Shape, X
+from imgpipe.graph.types import CHANNEL, INT128, Array, DType, Shape, X, ceil_div, round_up
 
 # Contraction would make a result depend on what happens to be fused; kernels call fma where they mean it.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--device-int128")
@@ -103,14 +103,6 @@ def value_bytes(values: Array | float, dtype: DType) -> bytes:
         return b"".join(int(value).to_bytes(16, "little", signed=True) for value in np.ravel(values))
     with np.errstate(all="ignore"):
         return np.asarray(values).astype(dtype).tobytes()
-
-
-def ceil_div(count: int, step: int) -> int:
-    return -(-count // step)
-
-
-def round_up(count: int, step: int) -> int:
-    return ceil_div(count, step) * step
 
 
 def balanced(size: int, most: int, quantum: int) -> int:

@@ -1,7 +1,8 @@
 """Configures kernels/pad.cu."""
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, carrier, config, item_size, round_up
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, carrier, config, item_size
 from imgpipe.graph.nodes import Extend
+from imgpipe.graph.types import round_up
 
 MOST_LANES = 64
 THREADS = 128

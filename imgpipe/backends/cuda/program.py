@@ -1,25 +1,28 @@
 """Compiles a plan with CuPy, and runs it on the current stream without waiting."""
 
+import contextlib
 import functools
+import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
-from imgpipe.backends.cuda import pointwise
+from imgpipe.backends.cuda import CannotCompile, pointwise
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, item_size
 from imgpipe.backends.cuda.planner import Plan
 from imgpipe.backends.cuda.work import Kernel
-from imgpipe.parallel import core_count, for_each
+from imgpipe.tasks import core_count, for_each
 
 # Takes the memory of every slot.
 _Step = Callable[[list[Any]], None]
 
 _DEFAULT_SHARED_BYTES = 48 << 10
 _CARRIERS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
+_COMPILED: set[tuple[int, str]] = set()
 _put_address = struct.Struct("<Q").pack_into
 
 
@@ -50,17 +53,34 @@ class Program:
                 memory[slot] = None
 
 
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # a missing library, missing headers or a driver older than the compiler
+        raise CannotCompile(error) from error
+
+
+def try_compiler() -> None:
+    """With a text that no cache has seen, and the headers that CuPy's own kernels need."""
+    with _compiling():
+        cupy.ElementwiseKernel("", "uint8 out", f"out = 1; // {os.urandom(8).hex()}")(cupy.ndarray(1, "uint8"))
+
+
 def _compile_together(plan: Plan) -> None:
     device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
 
     def compile_one(kernel: Kernel) -> None:
-        with cupy.cuda.Device(device), stream:
-            cupy.cuda.runtime.free(0)  # gives a new thread the device's context
+        with cupy.cuda.Device(device), stream, _compiling():
+            if len(new) > 1:
+                cupy.cuda.runtime.free(0)  # gives a new thread the device's context
             _raw_kernel(device, kernel.source) if isinstance(kernel, Launch) else _rehearse(kernel)
+        _COMPILED.add((device, kernel.source))
 
-    distinct = {kernel.source: kernel for kernel in plan.kernels}
-    if len(distinct) > 1:
-        for_each(compile_one, distinct.values(), min(len(distinct), core_count()))
+    new = {kernel.source: kernel for kernel in plan.kernels if (device, kernel.source) not in _COMPILED}
+    for_each(compile_one, new.values(), min(len(new), core_count()))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -108,38 +128,36 @@ def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, pack:
     )
 
 
-def _rehearse(work: Elementwise) -> None:
-    """CuPy compiles an elementwise kernel only in a call, so make one on tiny arrays with the same gaps and repeats."""
-    refs = [*work.operands, work.out]
-    shape, strides, pack = pointwise.flattened(refs)
-    sizes = tuple(item_size(ref.dtype) for ref in refs)
-    arrays = []
-    for size, steps in zip(sizes, strides, strict=True):
-        dense = span = size * pack
-        tiny: list[int] = []
-        for length, step in zip(reversed(shape), reversed(steps), strict=True):
-            tiny.insert(0, 0 if not step else span if step == dense else 2 * span)
-            dense, span = step * length, max(span, 2 * tiny[0])
-        arrays.append(cupy.ndarray([min(n, 2) for n in shape], _CARRIERS[size * pack], cupy.cuda.alloc(span), tiny))
-    kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
-    kernel(*arrays[:-1], *map(np.uint64, work.scalars), arrays[-1])
-
-
-def _elementwise_step(work: Elementwise) -> _Step:
+def _elementwise(work: Elementwise) -> tuple[Callable[..., None], tuple[int, ...], list[tuple[Any, tuple[int, ...]]]]:
+    """A function of the operands and the output, their shape, and each one's type and strides."""
     refs = [*work.operands, work.out]
     shape, strides, pack = pointwise.flattened(refs)
     sizes = tuple(item_size(ref.dtype) for ref in refs)
     kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
     scalars = list(map(np.uint64, work.scalars))
-    views = [
-        (ref.slot, ref.offset, np.dtype(_CARRIERS[size * pack]), each)
-        for ref, size, each in zip(refs, sizes, strides, strict=True)
-    ]
+    forms = [(np.dtype(_CARRIERS[size * pack]), steps) for size, steps in zip(sizes, strides, strict=True)]
+    return lambda *arrays: kernel(*arrays[:-1], *scalars, arrays[-1]), shape, forms
+
+
+def _rehearse(work: Elementwise) -> None:
+    """CuPy compiles an elementwise kernel only in a call, so make one on tiny arrays with the same gaps and repeats."""
+    call, shape, forms = _elementwise(work)
+    arrays = []
+    for dtype, steps in forms:
+        dense = span = dtype.itemsize
+        tiny: list[int] = []
+        for length, step in zip(reversed(shape), reversed(steps), strict=True):
+            tiny.insert(0, 0 if not step else span if step == dense else 2 * span)
+            dense, span = step * length, max(span, 2 * tiny[0])
+        arrays.append(cupy.ndarray([min(n, 2) for n in shape], dtype, cupy.cuda.alloc(span), tiny))
+    call(*arrays)
+
+
+def _elementwise_step(work: Elementwise) -> _Step:
+    call, shape, forms = _elementwise(work)
+    views = [(ref.slot, ref.offset, *form) for ref, form in zip([*work.operands, work.out], forms, strict=True)]
 
     def step(memory: list[Any]) -> None:
-        *operands, out = (
-            cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views
-        )
-        kernel(*operands, *scalars, out)
+        call(*[cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views])
 
     return step

@@ -10,15 +10,13 @@ from imgpipe.backends.cuda.launch import (
     Ref,
     balanced,
     c_type,
-    ceil_div,
     config,
     item_size,
-    round_up,
     value_bytes,
 )
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.work import Memory, Pass
-from imgpipe.graph.types import UINT8, DType
+from imgpipe.graph.types import UINT8, DType, ceil_div, round_up
 
 MOST_LANES = 4
 # Long chains have small tiles, which fewer threads may fill better.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, ceil_div, config, item_size
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, config, item_size
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.graph.nodes import Sweep
-from imgpipe.graph.types import FLOAT16, FLOAT32, DType, X
+from imgpipe.graph.types import FLOAT16, FLOAT32, DType, X, ceil_div
 
 _THREADS = 128
 _ROW_SEGMENT, _COLUMN_SEGMENT = 4096, 256

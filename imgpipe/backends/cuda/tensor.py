@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, ceil_div, config, item_size, round_up
+from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, config, item_size
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Memory, Pass
-from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array
+from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array, ceil_div, round_up
 
 # With fewer taps, plain multiply-adds keep up with memory.
 FEWEST_TAPS = 36

@@ -1,0 +1,149 @@
+"""The Python API: `Pipeline`, and a function for each stage. docs/python.md is its manual."""
+
+import functools
+import inspect
+import keyword
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from imgpipe import errors, notes
+from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
+from imgpipe.pipeline.steps import Step, make_step
+from imgpipe.stages import all_stages
+from imgpipe.stages.declare import Option, Stage
+
+CALL_OPTIONS = ("layout", "out", "device", "out_dtype")
+_REMEMBERED = 64
+_LARGEST_KEY = 1 << 20
+
+
+class Pipeline:
+    """A chain of stages, written as for `imgpipe run`. Kernel files are read once, here."""
+
+    def __init__(self, chain: str) -> None:
+        from imgpipe.pipeline.chain import parse_chain
+
+        self._start(parse_chain(chain), chain)
+
+    def _start(self, steps: list[Step], chain: str) -> None:
+        self._steps, self._chain = steps, chain
+        self._calls: dict[Hashable, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self._chain!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pipeline_of, (self._steps, self._chain)
+
+    def __call__(
+        self,
+        image: Any,
+        *,
+        layout: str | None = None,
+        out: Any = None,
+        device: str | None = None,
+        out_dtype: Any = None,
+    ) -> Any:
+        """Gives the same kind of array as `image`. Several results stack on a new first axis."""
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(image, torch.Tensor):
+            from imgpipe.api.tensors import call_with_tensors
+
+            return call_with_tensors(self._prepared, self._steps, image, layout, out, device, out_dtype)
+        image = (DeviceCall if is_on_gpu(image) else HostCall).adopt(image)
+        return self._prepared(image, layout, device, out_dtype)(image, out)
+
+    def _prepared(self, image: Any, layout: str | None, device: str | None, out_dtype: Any) -> Any:
+        kind = HostCall if isinstance(image, np.ndarray) else DeviceCall
+        key = image.shape, image.dtype, layout, device, out_dtype, kind.key(image)
+        call = self._calls.get(key)
+        if call is None:
+            if len(self._calls) >= _REMEMBERED:
+                self._calls.clear()
+            call = self._calls[key] = kind(self._steps, image, layout, device, out_dtype)
+        if call.composed.notes:
+            notes.repeat(call.composed.notes)
+        return call
+
+
+def _pipeline_of(steps: list[Step], chain: str) -> Pipeline:
+    pipeline = object.__new__(Pipeline)
+    pipeline._start(steps, chain)
+    return pipeline
+
+
+def python_name(option: Option) -> str:
+    plain = option.name.rstrip("_")
+    return option.name if keyword.iskeyword(plain) else plain
+
+
+def _key(value: Any) -> Hashable:
+    """Raises TypeError for a value that is too large to compare, or could change unseen."""
+    if value is None or isinstance(value, str | int | float | type | np.generic | np.dtype):
+        return type(value), value, value == 0 and str(value)
+    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_KEY:
+        return value.shape, value.dtype, value.tobytes()
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    raise TypeError
+
+
+def _stage_function(stage: Stage) -> Callable[..., Any]:
+    options = {python_name(option): option for option in stage.options.values()}
+    positional = [name for name, option in options.items() if option.positional]
+    remembered: dict[Hashable, Pipeline] = {}
+
+    def function(
+        image: Any,
+        *args: Any,
+        layout: str | None = None,
+        out: Any = None,
+        device: str | None = None,
+        out_dtype: Any = None,
+        **given: Any,
+    ) -> Any:
+        try:
+            key: Hashable = (_key(args), tuple(given), _key(tuple(given.values()))) if args or given else ()
+        except TypeError:
+            key = None
+        pipeline = remembered.get(key)
+        if pipeline is None:
+            try:
+                bound = signature.bind(image, *args, **given).arguments
+            except TypeError as error:
+                raise TypeError(f"{stage.name}(): {error}") from None
+            step = make_step(stage, {option.name: bound.get(name) for name, option in options.items()})
+            pipeline = _pipeline_of([step], stage.name)
+            # A file may change, and an operand array is read again by each call.
+            if key is not None and not step.files and not step.holds_arrays:
+                if len(remembered) >= _REMEMBERED:
+                    remembered.clear()
+                remembered[key] = pipeline
+        return pipeline(image, layout=layout, out=out, device=device, out_dtype=out_dtype)
+
+    parameter = inspect.Parameter
+    signature = inspect.Signature(
+        [parameter(name, parameter.POSITIONAL_OR_KEYWORD) for name in ("image", *positional)]
+        + [
+            parameter(name, parameter.KEYWORD_ONLY, default=each.default)
+            for name, each in options.items()
+            if not each.positional
+        ]
+        + [parameter(name, parameter.KEYWORD_ONLY, default=None) for name in CALL_OPTIONS]
+    )
+    function.__name__ = function.__qualname__ = stage.name
+    function.__module__ = "imgpipe"
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__doc__ = "\n".join([stage.doc, "", *(f"{name}: {option.help}" for name, option in options.items())])
+    return function
+
+
+@functools.cache
+def public_names() -> dict[str, Any]:
+    names: dict[str, Any] = {name: _stage_function(stage) for name, stage in sorted(all_stages().items())}
+    names |= {each.__name__: each for each in (Pipeline, errors.ImgpipeError, errors.DeviceError)}
+    # `from imgpipe import *` must not hide Python's own sum and abs.
+    return names | {"__all__": [name for name in names if name not in ("abs", "sum")]}

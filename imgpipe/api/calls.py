@@ -1,0 +1,172 @@
+"""A pipeline prepared for arrays of one shape and type, on the host or on a GPU."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpipe.backends.choice import Workload, choose, requested_device
+from imgpipe.errors import UsageError
+from imgpipe.formats.base import ReadOptions
+from imgpipe.graph import build
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.nodes import sources
+from imgpipe.graph.types import Array
+from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.operands import Operands, known_range
+from imgpipe.pipeline.steps import Step
+from imgpipe.stages import kinds
+from imgpipe.storage.boxes import InMemory
+from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.timings import Timings
+from imgpipe.tasks import core_count
+
+_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+
+
+def is_on_gpu(array: Any) -> bool:
+    if type(array).__name__ == "ndarray":
+        return not isinstance(array, np.ndarray)
+    if hasattr(array, "__dlpack_device__"):
+        return array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
+    return hasattr(array, "__cuda_array_interface__")
+
+
+class _Call:
+    def __init__(
+        self, steps: Sequence[Step], image: Any, layout: str | None, out_dtype: Any, adopt_operand: Callable[[Any], Any]
+    ) -> None:
+        self.in_layout = layouts.array_layout(image.shape, layout)
+        source = build.source(layouts.to_shape(image.shape, self.in_layout), image.dtype, values=known_range(image))
+        # It keeps operand files open, and must not hold on to this call.
+        self._operands = operands = Operands(ReadOptions(layout=self.in_layout), adopt_operand)
+        self.composed = compose(
+            steps, source, operands, out_dtype=None if out_dtype is None else kinds.TYPE.parse(out_dtype)
+        )
+        self.root = self.composed.root
+        self.out_layout = layouts.result_layout(self.in_layout, self.root.shape)
+        self.out_shape = layouts.from_shape(self.root.shape, self.out_layout)
+
+    def check_out(self, out: Any, overlaps: bool) -> None:
+        if out.shape != self.out_shape or out.dtype != self.root.dtype:
+            raise UsageError(f"out is {out.shape} {out.dtype}, but the result is {self.out_shape} {self.root.dtype}")
+        if overlaps:
+            raise UsageError("out overlaps an input; give it memory of its own")
+        if 0 in out.strides and any(
+            size > 1 and not stride for size, stride in zip(out.shape, out.strides, strict=True)
+        ):
+            raise UsageError("out is a broadcast view; give it memory of its own")
+
+
+class HostCall(_Call):
+    def __init__(
+        self, steps: Sequence[Step], image: Array, layout: str | None, device: str | None, out_dtype: Any
+    ) -> None:
+        super().__init__(steps, image, layout, out_dtype, self.adopt_operand)
+        self._backend = choose(requested_device(device), Workload.of(self.root), core_count()).backend()
+
+    @staticmethod
+    def adopt(image: Any) -> Array:
+        exported = hasattr(image, "__dlpack__") and not hasattr(image, "__array__")
+        array = np.from_dlpack(image) if exported else np.asarray(image)
+        if array.dtype.kind not in "biufc":
+            raise UsageError(f"an image is an array of numbers, not {type(image).__name__} of {array.dtype}")
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    @staticmethod
+    def key(image: Array) -> Hashable:
+        return known_range(image), requested_device(None)
+
+    @classmethod
+    def adopt_operand(cls, operand: Any) -> Array:
+        if is_on_gpu(operand):
+            raise UsageError("the operand is on a GPU but the image is not; move one of them")
+        return cls.adopt(operand)
+
+    def __call__(self, image: Array, out: Any) -> Array:
+        data = {**self.composed.operands, self.composed.source: InMemory(layouts.five_axes(image, self.in_layout))}
+        if out is None:
+            out = np.empty(self.out_shape, self.root.dtype)
+        elif not isinstance(out, np.ndarray) or not out.flags.writeable:
+            raise UsageError("out must be a writable NumPy array, since the image is on the host")
+        else:
+            self.check_out(
+                out, any(isinstance(each, InMemory) and np.shares_memory(out, each.array) for each in data.values())
+            )
+        streamer = Streamer(self._backend, core_count(), Timings())
+        with _blas().limit(limits=1, user_api="blas"):
+            streamer.run(self.root, data, InMemory(layouts.five_axes(out, self.out_layout)))
+        return out  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _blas() -> Any:
+    """imgpipe runs its own threads, and those of BLAS would fight them."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+class DeviceCall(_Call):
+    def __init__(
+        self, steps: Sequence[Step], image: Any, layout: str | None, device: str | None, out_dtype: Any
+    ) -> None:
+        from imgpipe.backends.cuda import arrays, open_gpu
+
+        if device is not None and requested_device(device) == "cpu":
+            raise UsageError("device='cpu' needs an array on the host; this one is on a GPU")
+        self._arrays, self._device = arrays, image.device
+        with self._device:
+            self._gpu = open_gpu()
+            super().__init__(steps, image, layout, out_dtype, functools.partial(self.adopt_operand, image.device))
+            operands, known = self.composed.operands, sources(self.root)
+            self._inputs = [
+                arrays.resident(operands[node].read_all() if node in operands else node.data) for node in known
+            ]
+        self._position = known.index(self.composed.source)
+        self._programs: dict[Hashable, Any] = {}
+
+    @staticmethod
+    def adopt(image: Any) -> Any:
+        if type(image).__name__ == "ndarray":
+            return image
+        from imgpipe.backends.cuda import arrays
+
+        return arrays.imported(image)
+
+    @staticmethod
+    def key(image: Any) -> Hashable:
+        return image.strides, image.data.device_id
+
+    @classmethod
+    def adopt_operand(cls, device: Any, operand: Any) -> Any:
+        array = cls.adopt(operand) if is_on_gpu(operand) else HostCall.adopt(operand)
+        if is_on_gpu(array) and array.device != device:
+            raise UsageError("the operand is on another GPU than the image; move one of them")
+        return array
+
+    def __call__(self, image: Any, out: Any) -> Any:
+        arrays = self._arrays
+        if arrays.current_device() != self._device.id:
+            with self._device:
+                return self(image, out)
+        inputs: list[Any] = self._inputs.copy()
+        inputs[self._position] = image
+        if out is None:
+            out = target = arrays.empty(self.out_shape, self.root.dtype)
+        else:
+            target = self.adopt(out) if is_on_gpu(out) else None
+            if target is None or target.data.device_id != self._device.id:
+                raise UsageError("out must be on the same GPU as the image")
+            self.check_out(target, any(arrays.overlap(target, each) for each in inputs))
+        key = target.strides, image.data.ptr % 16, target.data.ptr % 16
+        program = self._programs.get(key)
+        if program is None:
+            views = [*inputs, layouts.five_axes(target, self.out_layout)]
+            views[self._position] = layouts.five_axes(image, self.in_layout)
+            program = self._programs[key] = self._gpu.program(
+                self.root, tuple((each.strides, each.data.ptr % 16) for each in views)
+            )
+        program.run([*inputs, target])
+        return out

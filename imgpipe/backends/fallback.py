@@ -1,0 +1,45 @@
+"""The back end of `--device auto` once it has chosen a GPU, which may yet fail to compile."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from imgpipe.backends import Backend, Workspace
+from imgpipe.backends.cpu import Cpu
+from imgpipe.backends.cuda import CannotCompile
+from imgpipe.errors import DeviceError
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import Array
+from imgpipe.notes import note
+
+
+def note_cpu_instead(error: DeviceError) -> None:
+    note("cpu instead", f"ran on the CPU, since {error}")
+
+
+class GpuElseCpu:
+    def __init__(self, gpu: Backend) -> None:
+        self._gpu, self.strip_bytes, self.grain = gpu, gpu.strip_bytes, gpu.grain
+        self.trouble: CannotCompile | None = None
+
+    @property
+    def name(self) -> str:
+        return Cpu.name if self.trouble else self._gpu.name
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Workspace]:
+        with self._gpu.workspace() as workspace:
+            yield _Workspace(self, workspace)
+
+
+class _Workspace:
+    def __init__(self, backend: GpuElseCpu, on_gpu: Workspace) -> None:
+        self._backend, self._on_gpu, self.empty = backend, on_gpu, on_gpu.empty
+
+    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+        if self._backend.trouble is None:
+            try:
+                return self._on_gpu.run(root, inputs, out)
+            except CannotCompile as error:
+                self._backend.trouble = error
+        note_cpu_instead(self._backend.trouble)
+        Cpu().run(root, inputs, out)

@@ -1,0 +1,237 @@
+"""What a format is: how to recognise, open and create it, and what it can hold."""
+
+import os
+import re
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import IntEnum
+from typing import BinaryIO, NamedTuple
+
+from imgpipe.errors import DataError, UsageError
+from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
+from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.storage.files import File, Sink
+from imgpipe.storage.pipes import Pipe
+
+STDIN = "-"
+ALL_FRAMES = 0
+HEAD_BYTES = 32
+
+
+def extension(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()
+
+
+def display_name(path: str) -> str:
+    return "stdin" if path == STDIN else path
+
+
+class UnknownFormat(UsageError):
+    """Perhaps raw pixels, of a size that nobody gave."""
+
+
+class ReadOptions(NamedTuple):
+    """Named as on the command line. None is an option that was not given."""
+
+    size: tuple[int, int] | None = None
+    dtype: DType | None = None
+    channels: int | None = None
+    layout: str | None = None
+    endian: str | None = None
+    offset: int | None = None
+    pitch: int | None = None
+    frames: int | None = None
+    raw: bool | None = None
+    max_pixels: int | None = None
+
+
+class EncodeOptions(NamedTuple):
+    """Named as on the command line. None is an option that was not given."""
+
+    quality: int | None = None
+    compression: int | None = None
+    out_layout: str | None = None
+    out_endian: str | None = None
+    sidecar: bool | None = None
+
+
+class Metadata(NamedTuple):
+    """All that passes from a reader to a writer, other than values."""
+
+    icc: bytes | None = None
+    dpi: tuple[float, float] | None = None
+    durations: tuple[float, ...] = ()
+    """Milliseconds for each frame."""
+    plays: int = 0
+    """0 is endless."""
+    big_endian: bool = False
+    lossy: bool = False
+    concatenated: bool = False
+    """Each frame was a whole picture of its own, as in a video pipe."""
+    uncarried: tuple[str, ...] = ()
+    """What else the file says, in words; no writer takes it."""
+
+
+class Origin:
+    """An input that is open but not yet understood. `held` is a file if it can be read at any place."""
+
+    def __init__(self, stream: BinaryIO, path: str, *, wait_for: int, operand: bool) -> None:
+        self.path, self.extension, self.operand = path, extension(path), operand
+        self.held: File | Pipe
+        if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == 0:
+            self.held, self.head = File(stream, display_name(path)), os.pread(stream.fileno(), HEAD_BYTES, 0)
+        else:
+            self.held = Pipe(stream)
+            self.held.head = self.head = self.held.read(HEAD_BYTES, wait_for)
+
+    def file(self, most: int) -> File:
+        """All of it, as a file. A pipe is copied."""
+        if isinstance(self.held, Pipe):
+            self.held = self.held.spool(most + 1)[0]
+            _check_length(self.held.length, most)
+        return self.held
+
+    def data(self, most: int) -> bytes:
+        """All of it, in memory."""
+        if isinstance(self.held, File):
+            _check_length(self.held.length, most)
+            return self.held.stream.read()
+        data = bytearray()
+        while chunk := self.held.read(1 << 20):
+            data += chunk
+            _check_length(len(data), most)
+        return bytes(data)
+
+
+def _check_length(length: int, most: int) -> None:
+    if length > most:
+        raise DataError(f"is past the limit of {most} bytes for its kind; use raw or .npy files")
+
+
+class Input(NamedTuple):
+    format: "Format"
+    values: Reader
+    layout: str
+    """The axes that it has, in their order."""
+    used: tuple[str, ...]
+    """The fields of `ReadOptions` that it heeds."""
+    has_alpha: bool = False
+    metadata: Metadata = Metadata()
+
+
+class Output(NamedTuple):
+    """One file to write. `layout` and `metadata` are the input's."""
+
+    ext: str
+    shape: Shape
+    dtype: DType
+    layout: str = "hwc"
+    has_alpha: bool = False
+    metadata: Metadata = Metadata()
+    options: EncodeOptions = EncodeOptions()
+    threads: int = 1
+
+
+class Claim(IntEnum):
+    """How sure a format is that an input is its own. The surest one opens it."""
+
+    NONE = 0
+    LOOKS = 1
+    OPTIONS = 2
+    EXTENSION = 3
+    SIGNATURE = 4
+    CERTAIN = 5
+
+
+class Format(ABC):
+    name: str
+    extensions: tuple[str, ...]
+    """The first is the usual one."""
+    magic: tuple[bytes, ...] = ()
+    """How a file may start. Most inputs are told apart by this, without compiling `signature`."""
+    signature = b""
+
+    # What it can hold. None is no restriction.
+    types: tuple[str, ...] | None = PIXEL_TYPES
+    channels: tuple[int, ...] | None = None
+    has_frames = True
+    side: int | None = None
+
+    encode_options: tuple[str, ...] = ()
+    """The fields of `EncodeOptions` that it heeds."""
+    picture = False
+    """It holds one result, with a colour model and metadata."""
+    printable = False
+    one_file_a_channel = False
+    """In a folder, as if --split were given."""
+    stacks_results = False
+    endless = False
+    """It can be written before the frames are counted."""
+    codec_seconds = 0.0
+    """About what one core takes to decode or encode a value."""
+
+    def claim(self, origin: Origin, options: ReadOptions) -> Claim:
+        if self.starts(origin.head):
+            return Claim.SIGNATURE
+        return Claim.EXTENSION if origin.extension in self.extensions else Claim.NONE
+
+    def starts(self, head: bytes) -> bool:
+        return head.startswith(self.magic) and bool(re.match(self.signature, head, re.S))
+
+    def impostor(self) -> DataError:
+        return DataError(f"is not a {self.name.upper()} file; if it holds raw pixels, give --raw and --size")
+
+    @abstractmethod
+    def open(self, origin: Origin, options: ReadOptions) -> Input: ...
+
+    @abstractmethod
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        """`beside` opens one of `companions`."""
+
+    def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
+        """What a result is written as, if its input was in this format and had the extension `own`."""
+        return own if own in self.extensions else self.extensions[0]
+
+    def stored_type(self, output: Output) -> DType:
+        """With its byte order, where users have to know that."""
+        return output.dtype
+
+    def companions(self, path: str, options: EncodeOptions) -> list[str]:
+        """Further files that are written with this one."""
+        return []
+
+    def note_losses(self, output: Output) -> None:  # noqa: B027
+        """Gives a note for whatever this output would lose, or would promise falsely."""
+
+    def objection(self, ext: str, shape: Shape, dtype: DType) -> str | None:
+        """Why one result of this shape and type cannot be written, with the remedy."""
+        return objection(self.name, shape, dtype, self.types, self.channels, self.has_frames, self.side)
+
+
+def objection(
+    name: str,
+    shape: Shape,
+    dtype: DType,
+    types: tuple[str, ...] | None,
+    channels: tuple[int, ...] | None,
+    has_frames: bool = True,
+    side: int | None = None,
+) -> str | None:
+    title = name.upper()
+    if dtype.kind == "b" and types is not None and ("bool" not in types or shape.channels > 1):
+        return f"{title} cannot hold these booleans; add --out-dtype uint8 for 0 and 1, or write .npy"
+    if types is not None and dtype.name not in types:
+        return (
+            f"{title} cannot hold {dtype.name}; end with clamp (saturates) or normalize (stretches) for uint8, "
+            "or write .tiff or .npy (see --format)"
+        )
+    if channels is not None and shape.channels not in channels:
+        remedies = ["use --alpha drop"] if shape.channels in (2, 4) and shape.channels - 1 in channels else []
+        remedies += ["use --split", "write .tiff or .npy"] if 1 in channels else ["write .tiff or .npy"]
+        return f"{title} cannot hold {shape.channels} channel{'s' * (shape.channels > 1)}; {', or '.join(remedies)}"
+    if shape.frames > 1 and not has_frames:
+        return f"{title} cannot hold {shape.frames} frames; write .png, .tiff or .npy"
+    if side is not None and max(shape.height, shape.width) > side:
+        return f"{title} cannot hold a side over {side} pixels; write .tiff or .npy"
+    return None

@@ -1,0 +1,54 @@
+"""Which format a result gets when none is asked for, and which names promise one that imgpipe cannot write."""
+
+from imgpipe.errors import UsageError, suggest
+from imgpipe.formats import BY_NAME, FORMATS, raw
+from imgpipe.formats.base import Input, Metadata, extension
+from imgpipe.graph.types import FRAME, DType, Shape
+from imgpipe.notes import note
+
+PRINTED = "txt"
+
+_FOREIGN = frozenset(
+    """
+    fits fit fts h5 hdf5 hdf he5 nc zarr mrc mrcs nii nrrd dcm dicom mat npz pt pth pkl parquet xlsx xls json
+    hex mem mif coe vmem y4m mp4 m4v mkv mov avi webm mpg mpeg wmv flv h264 h265 hevc mjpg mjpeg wav
+    avif heic heif jxl jp2 j2k jpx exr hdr tga ico psd dds qoi pcx dpx svg pdf eps ps
+    dng cr2 cr3 nef arw raf orf rw2 gz bz2 xz zst zip 7z tar
+    """.split()  # noqa: SIM905
+)
+
+
+def check_name(path: str, asked: str | None) -> None:
+    """For an output whose extension names none of our formats. Only raw pixels may go under any name."""
+    ext = extension(path)
+    if asked and ext in _FOREIGN:
+        note("extension", f"{path} will hold {BY_NAME[asked].name} data, whatever .{ext} promises; rename it")
+    elif ext in _FOREIGN:
+        raise UsageError(f"cannot write .{ext} files; write .npy or .tiff and convert that, or give --format")
+
+
+def refuse_unknown(path: str, source: Input) -> None:
+    if source.format is not raw.FORMAT:
+        known = [each.extensions[0] for each in FORMATS]
+        raise UsageError(f"unknown extension .{extension(path)}; give --format, or {suggest(extension(path), known)}")
+
+
+def inherited(source: Input, own: str, shape: Shape, dtype: DType) -> str:
+    """A lossy picture would lose again."""
+    return "png" if source.metadata.lossy else source.format.inherited_extension(own, shape, dtype)
+
+
+def sent_together(shape: Shape, metadata: Metadata) -> Shape:
+    """Frames that came down a pipe as pictures of their own leave as such."""
+    return shape.resized(FRAME, 1) if metadata.concatenated else shape
+
+
+def for_stream(ext: str, source: Input, shape: Shape, dtype: DType) -> str:
+    """A pipe takes one file, so an inherited picture gives way if it cannot hold the whole result."""
+    chosen = BY_NAME[ext]
+    if not chosen.picture or (
+        shape.results == 1 and not chosen.objection(ext, sent_together(shape, source.metadata), dtype)
+    ):
+        return ext
+    note("stream", f"{chosen.name.upper()} cannot hold {shape} of {dtype}, so it goes out as .npy; give --format or -o")
+    return "npy"

@@ -1,0 +1,99 @@
+"""JPEG. Pillow reads the header; imagecodecs does the rest, on our own arrays and without Python's lock."""
+
+import io
+import re
+import struct
+from typing import Any
+
+import numpy as np
+
+from imgpipe.formats import pillow
+from imgpipe.formats.base import Claim, Metadata, Origin, Output, ReadOptions
+from imgpipe.formats.picture import Budget, Picture, WholePicture, note_cmyk_profile, note_left_out, upright
+
+_QUALITY = 95
+_FULL_CHROMA_QUALITY = 90
+_END_OF_IMAGE = 0xD9
+# Not a stuffed byte, a restart, padding, or a marker that has no length.
+_MARKER = rb"\xff[^\0\x01\xd0-\xd8\xff]"
+# Raw pixels of a saturated camera can start as a JPEG does, but seldom with a likely first segment.
+_LIKELY_START = rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe](?:[\0-\xfe]|\xff.[A-Za-z]{3})"
+_PROFILE_CHUNK = 65519
+_JFIF_DENSITY, _JFIF_END = 13, 20
+
+
+class Jpeg(WholePicture):
+    name = "jpeg"
+    extensions = ("jpg", "jpeg", "jpe", "jfif")
+    magic = (b"\xff\xd8\xff",)
+    channels = (1, 3)
+    has_frames = False
+    side = 65500
+    holds_profile = has_trailers = True
+    most_dpi = 65535
+    encode_options = ("quality",)
+    codec_seconds = 2e-9
+
+    def claim(self, origin: Origin, options: ReadOptions) -> Claim:
+        claim = super().claim(origin, options)
+        if claim is Claim.SIGNATURE and options.size and not re.match(_LIKELY_START, origin.head, re.S):
+            return Claim.EXTENSION if origin.extension in self.extensions else Claim.NONE
+        return claim
+
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        import imagecodecs
+        from PIL.JpegImagePlugin import JpegImageFile
+
+        end = _end(data)
+        with JpegImageFile(io.BytesIO(data[:end])) as image:
+            budget.check(image.width * image.height)
+            info, is_cmyk = image.info, image.mode == "CMYK"
+            if end is None or is_cmyk:  # only Pillow tells a lost end marker from lost pixels, and knows Adobe's inks
+                pixels = pillow.pixels_of(image)
+            else:
+                pixels = np.atleast_3d(imagecodecs.jpeg8_decode(bytes(data[:end])))
+            if "mp" in info:
+                _note_further_pictures(image)
+        if is_cmyk and info.get("icc_profile"):
+            note_cmyk_profile()
+        metadata = Metadata(None if is_cmyk else info.get("icc_profile"), info.get("dpi"), lossy=True)
+        has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
+        return upright(pixels[None], metadata, info), len(data) if end is None or has_extras else end
+
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        import imagecodecs
+
+        frame, quality = picture.pixels[0], output.options.quality or _QUALITY
+        chroma = None if frame.shape[2] == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
+        data = memoryview(imagecodecs.jpeg8_encode(frame, quality, subsampling=chroma))
+        jfif, icc = bytearray(data[:_JFIF_END]), picture.metadata.icc or b""
+        if picture.metadata.dpi:
+            struct.pack_into(">BHH", jfif, _JFIF_DENSITY, 1, *(max(round(dpi), 1) for dpi in picture.metadata.dpi))
+        chunks = [icc[start : start + _PROFILE_CHUNK] for start in range(0, len(icc), _PROFILE_CHUNK)]
+        profile = [
+            b"\xff\xe2" + struct.pack(">H12sBB", 16 + len(chunk), b"ICC_PROFILE", number, len(chunks)) + chunk
+            for number, chunk in enumerate(chunks, 1)
+        ]
+        return b"".join([jfif, *profile, data[_JFIF_END:]])
+
+
+FORMAT = Jpeg()
+
+
+def _end(data: memoryview) -> int | None:
+    """Where the first picture ends. Segments are stepped over, since they may hold whole thumbnails."""
+    marker, at = re.compile(_MARKER), 2
+    while found := marker.search(data, at):
+        if data[found.start() + 1] == _END_OF_IMAGE:
+            return found.end()
+        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+    return None
+
+
+def _note_further_pictures(image: Any) -> None:
+    try:
+        kinds = [entry["Attribute"]["MPType"] for entry in image._getmp()[0xB002][1:]]
+    except Exception:  # a damaged index, which some editors leave behind, takes nothing from the first picture
+        kinds = ["unknown"]
+    if count := sum("Thumbnail" not in kind for kind in kinds):
+        note_left_out(f"{count} further picture{'s' * (count > 1)}, such as a stereo pair's other view or a gain map")

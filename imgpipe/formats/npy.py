@@ -1,0 +1,76 @@
+"""NumPy's .npy. Nothing is ever unpickled."""
+
+import io
+import math
+from collections.abc import Callable
+from typing import Any
+
+from imgpipe.errors import DataError
+from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.graph import build
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array, DType
+from imgpipe.storage.boxes import Writer
+from imgpipe.storage.files import File, Sink
+from imgpipe.storage.flat import Geometry, flat_reader
+from imgpipe.storage.pipes import Pipe, flat_writer
+
+
+class Npy(Format):
+    name = "npy"
+    extensions = ("npy",)
+    magic = (b"\x93NUMPY",)
+    types = None
+    encode_options = ("out_layout",)
+    stacks_results = True
+
+    def open(self, origin: Origin, options: ReadOptions) -> Input:
+        if not self.starts(origin.head):
+            raise self.impostor()
+        sizes, fortran, dtype = read_header(origin.held)
+        layout = (layouts.operand_layout if origin.operand else layouts.array_layout)(sizes, options.layout)
+        shape = build.checked(layouts.to_shape(sizes, layout))
+        data, offset = find_data(origin.held, sizes, dtype)
+        geometry = Geometry.of(shape, dtype, layout[::-1] if fortran else layout, offset)
+        return Input(self, flat_reader(data, geometry), layout, ("layout",) if len(sizes) > 2 else ())
+
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        from numpy.lib.format import write_array_header_1_0
+
+        layout = layouts.result_layout(output.layout, output.shape)
+        if order := output.options.out_layout:
+            layout = "".join(axis for axis in "kn" + order if axis in layout)
+        header = io.BytesIO()
+        sizes = layouts.from_shape(output.shape, layout)
+        write_array_header_1_0(header, {"descr": output.dtype.str, "fortran_order": False, "shape": sizes})
+        sink.append(header.getvalue())
+        return flat_writer(sink, Geometry.of(output.shape, output.dtype, layout, header.tell()))
+
+
+FORMAT = Npy()
+
+
+def read_header(held: File | Pipe) -> tuple[tuple[int, ...], bool, DType]:
+    """The sizes, whether they are in Fortran's order, and the type."""
+    from numpy.lib import format as npy
+
+    stream: Any = held.stream if isinstance(held, File) else held
+    try:
+        major, _ = npy.read_magic(stream)
+        sizes, fortran, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
+    except Exception:  # NumPy passes on whatever Python's parser raises
+        raise DataError("has a damaged .npy header; save it again with numpy.save") from None
+    if dtype.kind not in "biufc" or min(sizes, default=1) < 0:
+        raise DataError(f"holds {dtype} values, not numbers; save a plain numeric array")
+    return sizes, fortran, dtype
+
+
+def find_data(held: File | Pipe, sizes: tuple[int, ...], dtype: DType) -> tuple[File | Array, int]:
+    """What holds the values that follow the header, and their offset there."""
+    needed = math.prod(sizes) * dtype.itemsize
+    data, end = (held, held.length) if isinstance(held, File) else held.hold(needed + 1)
+    offset = held.stream.tell() if isinstance(held, File) else 0
+    if end - offset != needed:
+        remedy = "the file is cut short, so get it again" if end - offset < needed else "save one array in each file"
+        raise DataError(f"has {end - offset} bytes of data, but {sizes} {dtype.name} needs {needed}; {remedy}")
+    return data, offset

@@ -1,0 +1,211 @@
+"""What picture formats share. docs/formats.md has the rules that give their true pixels."""
+
+import contextlib
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpipe import limits
+from imgpipe.errors import DataError, ImgpipeError, UsageError
+from imgpipe.formats.base import HEAD_BYTES, Format, Input, Metadata, Origin, Output, ReadOptions
+from imgpipe.formats.whole import EncodedWhole
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array
+from imgpipe.notes import note
+from imgpipe.storage.boxes import InMemory, Reader
+from imgpipe.storage.files import File, Sink
+
+ORIENTATION_TAG = 274
+# EXIF that only says how pixels are stored: size, orientation, resolution, chroma, and where other tags lie.
+_TECHNICAL_TAGS = {256, 257, ORIENTATION_TAG, 282, 283, 296, 531}
+_PADDING = rb"[\0\s]*"
+
+
+class Picture(NamedTuple):
+    """`pixels` is (N, H, W, C)."""
+
+    pixels: Array
+    has_alpha: bool = False
+    metadata: Metadata = Metadata()
+
+
+class Budget(NamedTuple):
+    """Refuses a picture before it is decoded."""
+
+    file_bytes: int
+    max_pixels: int | None
+    spent: int = 0
+
+    def check(self, pixels: int) -> None:
+        pixels, most = pixels + self.spent, self.max_pixels or limits.DECODED_PIXELS
+        if pixels > most:
+            raise DataError(f"claims {pixels} pixels, past the limit of {most}; if that is real, raise --max-pixels")
+        if self.max_pixels is None and pixels > max(10**8, 10**4 * self.file_bytes):
+            raise DataError(
+                f"claims {pixels} pixels in only {self.file_bytes} bytes; if that is real, give --max-pixels"
+            )
+
+
+class PictureFormat(Format):
+    picture = True
+    holds_profile = False
+    most_dpi = 0
+    """0 if it holds no resolution."""
+
+    def open(self, origin: Origin, options: ReadOptions) -> Input:
+        if not self.starts(origin.head):
+            raise self.impostor()
+        with self.decoding():
+            values, has_alpha, metadata = self.read(origin, options.max_pixels)
+        shape = values.shape
+        if options.size not in (None, (shape.width, shape.height)):
+            raise UsageError(f"is a {self.name.upper()} picture of {shape}, not raw pixels; leave out --size")
+        layout = "nhwc" if shape.frames > 1 else "hwc" if shape.channels > 1 else "hw"
+        return Input(self, values, layout, ("max_pixels",), has_alpha, metadata)
+
+    @abstractmethod
+    def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
+        """The values, whether their last channel is alpha, and the metadata."""
+
+    @contextlib.contextmanager
+    def decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ImgpipeError, MemoryError):
+            raise
+        except ImportError as error:
+            raise DataError(f"needs the {error.name} package; pip install {error.name}") from None
+        except Exception as error:  # decoders raise every kind
+            cause = " ".join(str(error).split())[:120] if "0x" not in str(error) else "bad header"
+            raise DataError(
+                f"is a damaged or unsupported {self.name.upper()} file ({cause}); get a whole copy"
+            ) from None
+
+    def applicable(self, output: Output) -> Metadata:
+        """A profile describes one colour space, and durations one count of frames."""
+        old = output.metadata
+        space = {1: b"GRAY", 3: b"RGB "}.get(output.shape.channels - output.has_alpha)
+        return old._replace(
+            icc=old.icc if old.icc and old.icc[16:20] == space else None,
+            dpi=old.dpi if old.dpi and all(0 < dpi <= self.most_dpi for dpi in old.dpi) else None,
+            durations=old.durations if len(old.durations) == output.shape.frames else (100,) * output.shape.frames,
+        )
+
+    def note_losses(self, output: Output) -> None:
+        kept, lost = self.applicable(output), list(output.metadata.uncarried)
+        if kept.icc and not self.holds_profile:
+            lost.append("colour profile")
+        if output.metadata.dpi and 0 < self.most_dpi < max(output.metadata.dpi):
+            lost.append("resolution")
+        for each in lost:
+            note(f"lost {each}", f"the input's {each} does not carry over; keep the input, or copy that afterwards")
+
+
+class WholePicture(PictureFormat, EncodedWhole):
+    """Decoded and encoded in memory. Several in a row, as from `ffmpeg -f image2pipe`, are frames."""
+
+    types: tuple[str, ...] = ("uint8",)
+    has_trailers = False
+    """Whether a picture of another size after the first is an extra, such as a preview, rather than a mistake."""
+
+    @abstractmethod
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        """The picture that `data` starts with, and how many bytes it takes."""
+
+    @abstractmethod
+    def encode(self, picture: Picture, output: Output) -> bytes: ...
+
+    def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
+        rest = memoryview(origin.data(limits.PICTURE_BYTES))
+        budget, frames = Budget(len(rest), max_pixels), []
+        first, length = self.decode(rest, budget)
+        pixels = first.pixels
+        while True:
+            frames.append(pixels)
+            budget = budget._replace(spent=budget.spent + pixels[..., 0].size)
+            rest = rest[length:]
+            rest = rest[re.match(_PADDING, rest).end() :]  # type: ignore[union-attr]
+            if not self._goes_on(bytes(rest[:HEAD_BYTES])):
+                break
+            picture, length = self.decode(rest, budget)
+            pixels = picture.pixels
+            if (pixels.shape[1:], pixels.dtype) != (first.pixels.shape[1:], first.pixels.dtype):
+                if not self.has_trailers:
+                    raise different_sizes()
+                note_left_out(f"a picture of another size after frame {len(frames) - 1}, with all that follows it")
+                break
+        values = InMemory(layouts.five_axes(np.concatenate(frames) if len(frames) > 1 else first.pixels, "nhwc"))
+        return values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1)
+
+    def _goes_on(self, head: bytes) -> bool:
+        """Whether a picture follows. Other bytes after the end are common, and are no pixels."""
+        if self.starts(head):
+            return True
+        if 0 < len(head) < HEAD_BYTES and any(head[: len(magic)] == magic[: len(head)] for magic in self.magic):
+            raise cut_short()
+        return False
+
+    def write(self, sink: Sink, values: Array, output: Output) -> None:
+        pixels, metadata = layouts.in_layout(values, "nhwc"), self.applicable(output)
+        one_by_one = metadata.concatenated and not isinstance(sink, File)
+        for part in pixels[:, None] if one_by_one else [pixels]:
+            sink.append(self.encode(Picture(part, output.has_alpha, metadata), output))
+
+
+def cut_short() -> DataError:
+    return DataError("is cut short; get a whole copy")
+
+
+def different_sizes() -> DataError:
+    return DataError("has pages of different sizes or types; split it into one file for each, with tiffsplit for one")
+
+
+def note_left_out(what: str) -> None:
+    note("left out", f"left out {what}; to filter that, save it as a file of its own")
+
+
+def note_cmyk_profile() -> None:
+    note("cmyk", "CMYK became RGB without its colour profile; for true colours, convert it with that profile first")
+
+
+def oriented(pixels: Array, orientation: int) -> Array:
+    """Applies an EXIF or TIFF orientation to (N, H, W, C)."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(1, 2)
+    rows, columns = -1 if orientation in (3, 4, 7, 8) else 1, -1 if orientation in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(pixels[:, ::rows, ::columns])
+
+
+def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any]) -> Picture:
+    """Applies the orientation among Pillow's `info`, and names what else is there. Grey or RGB may have alpha."""
+    orientation, found = 1, [name for key, name in (("xmp", "XMP"), ("photoshop", "IPTC")) if info.get(key)]
+    if found or info.keys() & {"exif", "Raw profile type exif"}:
+        from PIL import Image
+
+        holder = Image.Image()
+        holder.info = dict(info)
+        exif = holder.getexif()
+        orientation = exif.get(ORIENTATION_TAG, 1)
+        found += ["EXIF"] if set(exif) - _TECHNICAL_TAGS else []
+    dpi = metadata.dpi and (float(metadata.dpi[0]), float(metadata.dpi[1]))
+    turned = dpi[::-1] if dpi and orientation in (5, 6, 7, 8) else dpi
+    metadata = metadata._replace(dpi=turned, uncarried=(*metadata.uncarried, *found))
+    return Picture(oriented(pixels, orientation), pixels.shape[3] in (2, 4), metadata)
+
+
+def stretched(samples: Array, largest: int) -> Array:
+    """Samples of fewer than 8 bits, as 0..255."""
+    return ((samples.astype(np.uint16) * 255 + largest // 2) // largest).astype(np.uint8)
+
+
+def like(values: Array, model: Array) -> Array:
+    return (values if model.dtype.kind == "f" else np.rint(values)).astype(model.dtype)
+
+
+def from_cmyk(values: Array, white: float) -> Array:
+    """Any channels after the four inks stay."""
+    light = white - values[..., :4].astype(np.float64)
+    return np.concatenate([like(light[..., :3] * light[..., 3:] / white, values), values[..., 4:]], -1)

@@ -1,0 +1,41 @@
+"""Pixels to and from Pillow. Its format classes are used directly, so its global pixel limit stays as it is."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from imgpipe.formats.picture import Budget, different_sizes
+from imgpipe.graph.types import Array
+
+
+def pixels_of(image: Any, mode: str | None = None) -> Array:
+    """The current frame as (H, W, C): grey or RGB, with alpha if it has any transparency."""
+    if mode is None:
+        keyed = "transparency" in image.info or (image.mode == "P" and image.palette.mode == "RGBA")
+        grey, alpha = image.mode in ("1", "L", "LA"), keyed or image.mode in ("LA", "RGBA", "PA", "RGBa")
+        mode = ("L" if grey else "RGB") + "A" * alpha
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Array, tuple[float, ...]]:
+    """Every frame, composited, and how long each shows."""
+    budget.check(image.width * image.height)
+    frames, durations = [], []
+    for index in range(image.n_frames):
+        image.seek(index)
+        budget.check(image.width * image.height * image.n_frames)
+        frames.append(pixels_of(image, mode))
+        durations.append(image.info.get("duration", 100))
+    if len({frame.shape for frame in frames}) > 1:
+        raise different_sizes()
+    return np.stack(frames) if len(frames) > 1 else frames[0][None], tuple(durations)
+
+
+def saved(frame: Array, name: str, **options: Any) -> bytes:
+    from PIL import Image
+
+    stream = io.BytesIO()
+    given = {key: value for key, value in options.items() if value is not None}
+    Image.fromarray(frame if frame.shape[2] > 1 else frame[..., 0]).save(stream, name, **given)
+    return stream.getvalue()

@@ -1,0 +1,30 @@
+"""PNG and APNG."""
+
+from imgpipe.formats.base import Output
+from imgpipe.formats.picture import Budget, Picture, WholePicture
+
+
+class Png(WholePicture):
+    name = "png"
+    extensions = ("png", "apng")
+    magic = (b"\x89PNG\r\n\x1a\n",)
+    types = ("uint8", "uint16", "bool")
+    channels = (1, 2, 3, 4)
+    side = 2**31 - 1
+    holds_profile = True
+    most_dpi = 50_000_000
+    encode_options = ("compression",)
+    codec_seconds = 8e-9
+
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        from imgpipe.formats.png.read import read_png
+
+        return read_png(data, budget)
+
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        from imgpipe.formats.png.write import write_png
+
+        return write_png(picture, output.options.compression)
+
+
+FORMAT = Png()

@@ -1,0 +1,151 @@
+"""Reads PNG and APNG. Libraries see only each frame's pixels: they limit text, and some versions blend wrongly."""
+
+import io
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpipe.formats import pillow
+from imgpipe.formats.base import Metadata
+from imgpipe.formats.logs import silenced
+from imgpipe.formats.picture import Budget, Picture, cut_short, like, upright
+from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
+from imgpipe.graph.types import Array
+from imgpipe.notes import note
+
+_GREY = 0
+_CLEAR, _RESTORE = 1, 2
+_MOST_INFLATED_BYTES = 1 << 26
+# Pillow's names for the texts that may hold an orientation.
+_TEXTS = {b"XML:com.adobe.xmp": "xmp", b"Raw profile type exif": "Raw profile type exif"}
+# sRGB's, which readers assume anyway.
+_USUAL_COLOUR = {b"gAMA": (45455,), b"cHRM": (31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000)}
+
+
+class _Control(NamedTuple):
+    """An fcTL chunk."""
+
+    sequence: int
+    width: int
+    height: int
+    left: int = 0
+    top: int = 0
+    delay: int = 0
+    delay_unit: int = 0
+    disposal: int = 0
+    blends: int = 0
+
+
+def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
+    found = list(chunks(data))
+    first = {kind: content for kind, content, _ in reversed(found)}
+    if b"IDAT" not in first:
+        raise cut_short()
+    header = first[b"IHDR"]
+    width, height = struct.unpack_from(">II", header)
+    count, plays = struct.unpack(">II", first[b"acTL"]) if b"acTL" in first else (1, 0)
+    budget.check(width * height * max(count, 1))
+
+    still: list[bytes | memoryview] = []
+    frames: list[tuple[_Control, list[bytes | memoryview]]] = []
+    for kind, content, whole in found:
+        if kind == b"fcTL":
+            frames.append((_Control(*struct.unpack(">5I2H2B", content)), []))
+        elif kind == b"IDAT":
+            (frames[-1][1] if frames else still).append(whole)
+        elif kind == b"fdAT":
+            frames[-1][1].extend(chunk(b"IDAT", content[4:]))
+    if b"acTL" not in first or not count:
+        frames = [(_Control(0, width, height), still or frames[0][1])]
+    elif len(frames) < count:
+        raise cut_short()
+    palette = [whole for kind, _, whole in found if kind in (b"PLTE", b"tRNS")]
+    decoded = (_decoded(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
+    pixels = (
+        next(decoded)[None] if len(frames) == 1 else _composited(width, height, [each for each, _ in frames], decoded)
+    )
+
+    if b"IEND" not in first:
+        note("end", "the PNG lacks its end, though all of its pixels are there; get a whole copy")
+    durations = tuple(1000 * control.delay / (control.delay_unit or 100) for control, _ in frames)
+    length = len(SIGNATURE) + sum(len(whole) for _, _, whole in found) if b"IEND" in first else len(data)
+    return upright(pixels, _metadata(first)._replace(durations=durations, plays=plays), _info(found)), length
+
+
+def _decoded(header: memoryview, control: _Control, parts: list[bytes | memoryview]) -> Array:
+    sized = struct.pack(">II", control.width, control.height) + header[8:]
+    plain = b"".join([SIGNATURE, *chunk(b"IHDR", sized), *parts, *chunk(b"IEND", b"")])
+    bits, colour_type = header[8:10]
+    if bits == 16 or (bits < 8 and colour_type == _GREY):  # Pillow cuts the one to 8 bits, and misses the other's key
+        import imagecodecs
+
+        with silenced("imagecodecs"):  # libpng remarks on every interlaced file
+            return np.atleast_3d(imagecodecs.png_decode(plain))
+    from PIL.PngImagePlugin import PngImageFile
+
+    with PngImageFile(io.BytesIO(plain)) as image:
+        return pillow.pixels_of(image)
+
+
+def _composited(width: int, height: int, controls: list[_Control], decoded: Any) -> Array:
+    shown: list[Array] = []
+    for control, frame in zip(controls, decoded, strict=False):
+        if not shown:
+            canvas = np.zeros((height, width, frame.shape[2]), frame.dtype)
+        region = slice(control.top, control.top + control.height), slice(control.left, control.left + control.width)
+        shown.append(canvas.copy())
+        shown[-1][region] = _over(frame, canvas[region]) if control.blends and frame.shape[2] in (2, 4) else frame
+        if control.disposal != _RESTORE:
+            canvas[region] = 0 if control.disposal == _CLEAR else shown[-1][region]
+    return np.stack(shown)
+
+
+def _over(top: Array, bottom: Array) -> Array:
+    white = np.iinfo(top.dtype).max
+    front = top[..., -1:] / white
+    back = bottom[..., -1:] / white * (1 - front)
+    colours = (top[..., :-1] * front + bottom[..., :-1] * back) / np.where(front == 0, 1, front + back)
+    return np.where(front == 0, bottom, like(np.concatenate([colours, (front + back) * white], 2), top))
+
+
+def _inflated(data: bytes) -> bytes:
+    """Metadata that is damaged or absurdly large is no reason to refuse the pixels."""
+    try:
+        stream = zlib.decompressobj()
+        content = stream.decompress(data, _MOST_INFLATED_BYTES)
+        if stream.eof:
+            return content
+    except zlib.error:
+        pass
+    note("metadata", "left out a profile or text that is damaged or over 64 MiB; save the picture again")
+    return b""
+
+
+def _metadata(first: dict[bytes, memoryview]) -> Metadata:
+    icc = _inflated(bytes(first[b"iCCP"]).partition(b"\0")[2][1:]) if b"iCCP" in first else None
+    across, down, in_metres = struct.unpack(">IIB", first[b"pHYs"]) if b"pHYs" in first else (0, 0, 0)
+    unusual = b"cICP" in first or any(
+        kind in first and first[kind] != struct.pack(f">{len(usual)}I", *usual) for kind, usual in _USUAL_COLOUR.items()
+    )
+    return Metadata(
+        icc,
+        (across * METRES_AN_INCH, down * METRES_AN_INCH) if in_metres else None,
+        uncarried=("gamma or colour space",) if unusual and not icc and b"sRGB" not in first else (),
+    )
+
+
+def _info(found: list[tuple[bytes, memoryview, memoryview]]) -> dict[str, Any]:
+    info: dict[str, Any] = {}
+    for kind, content, _ in found:
+        if kind == b"eXIf":
+            info["exif"] = b"Exif\0\0" + content
+        elif kind in (b"tEXt", b"zTXt", b"iTXt"):
+            keyword, _, text = bytes(content).partition(b"\0")
+            if keyword in _TEXTS:
+                packed = kind == b"zTXt" or (kind == b"iTXt" and text[0])
+                text = text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text[packed:]
+                text = _inflated(text) if packed else text
+                info[_TEXTS[keyword]] = text if _TEXTS[keyword] == "xmp" else text.decode("latin-1")
+    return info

@@ -1,0 +1,150 @@
+"""The netpbm family: PBM, PGM, PPM, PAM and PFM. A file may hold several pictures, each with its header."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.formats.base import Metadata, Output, objection
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, stretched
+from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.notes import note
+
+_WORDS = ("uint8", "uint16")
+# The types and channels of the members that an extension names.
+_MEMBERS = {
+    "pbm": (("bool",), (1,)),
+    "pgm": (_WORDS, (1,)),
+    "ppm": (_WORDS, (3,)),
+    "pam": (_WORDS, (1, 2, 3, 4)),
+    "pfm": (("float32",), (1, 3)),
+}
+_NUMBER = rb"(?:\s|#[^\r\n]*[\r\n])+([-+.\deE]+)"
+_COMMENT = rb"#[^\r\n]*"
+_PAM_KINDS = ("GRAYSCALE", "GRAYSCALE_ALPHA", "RGB", "RGB_ALPHA")
+
+
+class _Header(NamedTuple):
+    kind: bytes
+    """The letter or digit after P."""
+    shape: tuple[int, int, int]
+    largest: float
+    """For floats, the sign gives the byte order."""
+    length: int
+    colours: bytes = b""
+
+
+class Pnm(WholePicture):
+    name = "pnm"
+    extensions = ("pnm", *_MEMBERS)
+    magic = (b"P",)
+    signature = rb"P[1-6Ff]\s+(#[^\0-\x08]{4}|#\s|\d+\s+[\d#]|\d+\s*\Z)|P7\s+[A-Z#]"
+    types = (*_WORDS, "float32", "bool")
+    channels = (1, 2, 3, 4)
+
+    def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
+        return "pfm" if dtype.kind == "f" else {1: "pgm", 3: "ppm"}.get(shape.channels, "pam")
+
+    def objection(self, ext: str, shape: Shape, dtype: DType) -> str | None:
+        if ext == "pbm" and dtype.kind != "b":
+            return "PBM holds only one bit a pixel; write .pgm"
+        return objection(ext, shape, dtype, *_MEMBERS.get(ext, (self.types, self.channels)))
+
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        header = _header(data)
+        budget.check(header.shape[0] * header.shape[1])
+        samples, length = (_plain if header.kind in b"123" else _binary)(header, data[header.length :])
+        budget.check(samples[..., 0].size)
+        pixels, lost = samples.astype(samples.dtype.newbyteorder("=")), ()
+        if header.kind in b"14":
+            pixels = stretched(pixels == 0, 1)
+        elif header.kind in b"Ff":
+            pixels = pixels[:, ::-1]  # its rows run upwards
+        elif header.largest < 255:
+            pixels = stretched(pixels, int(header.largest))
+        elif header.largest < np.iinfo(pixels.dtype).max:
+            lost = (f"maximum value of {header.largest:.0f}",)  # type: ignore[assignment]
+        if header.colours.startswith(b"CMYK"):
+            pixels = from_cmyk(pixels, max(header.largest, 255))
+        has_alpha = header.kind == b"7" and pixels.shape[3] in (2, 4)
+        return Picture(pixels, has_alpha, Metadata(uncarried=lost)), header.length + length
+
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        pixels = picture.pixels
+        _, height, width, channels = pixels.shape
+        largest = 256**pixels.itemsize - 1
+        if pixels.dtype.kind == "b":
+            header, pixels = f"P4\n{width} {height}\n", np.packbits(~pixels, 2)
+        elif pixels.dtype.kind == "f":
+            header, pixels = f"P{'f' if channels == 1 else 'F'}\n{width} {height}\n1.0\n", pixels[:, ::-1]
+        elif output.ext == "pam" or channels in (2, 4):
+            sizes = f"WIDTH {width}\nHEIGHT {height}\nDEPTH {channels}\nMAXVAL {largest}"
+            header = f"P7\n{sizes}\nTUPLTYPE {_PAM_KINDS[channels - 1]}\nENDHDR\n"
+        else:
+            header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{largest}\n"
+        return b"".join(header.encode() + frame.astype(frame.dtype.newbyteorder(">")).tobytes() for frame in pixels)
+
+
+FORMAT = Pnm()
+
+
+def _header(data: memoryview) -> _Header:
+    kind = bytes(data[1:2])
+    if kind == b"7":
+        found = re.match(rb"P7(\s.*?\s)ENDHDR\r?\n", data[: 1 << 16], re.S)
+    else:
+        found = re.match(
+            b"P." + _NUMBER * (2 if kind in b"14" else 3) + (rb"\s*?[\r\n]" if kind in b"Ff" else rb"\s"), data
+        )
+    if not found:
+        raise ValueError("bad header")
+    if kind == b"7":
+        fields = dict(re.findall(rb"([A-Z]+)[ \t]+(\S+)", re.sub(_COMMENT, b"", found[1])))
+        width, height, depth, largest = (fields[name] for name in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL"))
+    else:
+        fields, depth = {}, 3 if kind in b"36F" else 1
+        width, height, largest = (*found.groups(), 1)[:3]
+    header = _Header(
+        kind, (int(height), int(width), int(depth)), float(largest), found.end(), fields.get(b"TUPLTYPE", b"")
+    )
+    if min(header.shape) < 1 or not (kind in b"Ff" or 1 <= header.largest < 2**32):
+        raise ValueError("bad header")
+    return header
+
+
+def _stored_type(header: _Header) -> DType:
+    if header.kind in b"Ff":
+        return np.dtype("<f4" if header.largest < 0 else ">f4")
+    return np.min_scalar_type(int(header.largest)).newbyteorder(">")
+
+
+def _binary(header: _Header, body: memoryview) -> tuple[Array, int]:
+    """Some programs write several frames under one header."""
+    (height, width, depth), dtype = header.shape, _stored_type(header)
+    columns = (width + 7) // 8 if header.kind == b"4" else width
+    size = height * columns * depth * dtype.itemsize
+    if len(body) < size:
+        raise cut_short()
+    after = bytes(body[size : size + 40]).lstrip()
+    has_own_header = FORMAT.starts(after) or (len(after) < 32 and re.fullmatch(rb"(P([1-7Ff](\s[ -~\s]*)?)?)?", after))
+    count = 1 if has_own_header else len(body) // size
+    if not has_own_header and bytes(body[count * size :]).strip(b"\0\r\n "):
+        note("left out", f"left out {len(body) % size} bytes after the last whole frame; check the header's sizes")
+    samples = np.frombuffer(body[: count * size], dtype).reshape(count, height, columns, depth)
+    return np.unpackbits(samples, 2, width) if header.kind == b"4" else samples, count * size
+
+
+def _plain(header: _Header, body: memoryview) -> tuple[Array, int]:
+    length = re.match(rb"(?:[^P#]+|#[^\r\n]*)*", body).end()  # type: ignore[union-attr]
+    text = re.sub(_COMMENT, b"", bytes(body[:length]))
+    numbers = np.array(re.findall(rb"[01]" if header.kind == b"1" else rb"\d+", text)).astype(np.uint32)
+    size = header.shape[0] * header.shape[1] * header.shape[2]
+    if len(numbers) < size:
+        raise cut_short()
+    if numbers.max() > np.iinfo(_stored_type(header)).max:
+        raise ValueError(f"a value is above its maximum of {header.largest:.0f}")
+    if len(numbers) % size:
+        note("left out", f"left out {len(numbers) % size} numbers after the last whole frame; check the header's sizes")
+    elif text[-1:].isdigit() and 0 < 10 * int(numbers[-1]) <= header.largest:
+        note("end", f"the last number, {numbers[-1]}, may be cut short; if it is whole, end the file with a line break")
+    return numbers[: len(numbers) - len(numbers) % size].astype(_stored_type(header)).reshape(-1, *header.shape), length

@@ -1,0 +1,133 @@
+"""Headerless pixels."""
+
+from collections.abc import Callable
+
+from imgpipe.errors import DataError
+from imgpipe.formats.base import (
+    ALL_FRAMES,
+    HEAD_BYTES,
+    STDIN,
+    Claim,
+    EncodeOptions,
+    Format,
+    Input,
+    Metadata,
+    Origin,
+    Output,
+    ReadOptions,
+    UnknownFormat,
+    extension,
+)
+from imgpipe.formats.raw import described, sidecar
+from imgpipe.graph.types import FRAME, DType, Shape
+from imgpipe.notes import note
+from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.storage.files import File, Sink
+from imgpipe.storage.flat import FlatFile, Geometry, flat_reader
+from imgpipe.storage.pipes import Pipe, flat_writer
+
+# What an extension promises: a number of channels, and a type.
+_PROMISES = {
+    "gray": (1, None),
+    "grey": (1, None),
+    "rgb": (3, None),
+    "rgba": (4, None),
+    "yuv": (1, None),
+    "y": (1, None),
+    "u8": (None, "uint8"),
+    "u16": (None, "uint16"),
+    "f32": (None, "float32"),
+}
+_USED = tuple(name for name in ReadOptions._fields if name != "max_pixels")
+
+
+class Raw(Format):
+    name = "raw"
+    extensions = ("bin", "raw", "dat", *_PROMISES)
+    encode_options = ("out_layout", "out_endian", "sidecar")
+    one_file_a_channel = endless = True
+
+    def claim(self, origin: Origin, options: ReadOptions) -> Claim:
+        if options.raw or (options.size is None and origin.path != STDIN and sidecar.exists(origin.path)):
+            return Claim.CERTAIN
+        return super().claim(origin, options) or (Claim.OPTIONS if options.size else Claim.NONE)
+
+    def open(self, origin: Origin, options: ReadOptions) -> Input:
+        if options.size is None:
+            if origin.path == STDIN or not sidecar.exists(origin.path):
+                hint = "" if origin.path == STDIN else "; imgpipe info lists likely sizes"
+                raise UnknownFormat(f"is not a picture or an array; for raw pixels give --size WxH{hint}")
+            options = sidecar.read(origin.path, options)
+        values = _reader(origin.held, options)
+        shape, layout = values.shape, described.geometry(options).layout.replace("k", "")
+        for axis, unused in (("n", shape.frames == 1), ("c", shape.channels == 1), ("h", shape.size == shape.width)):
+            layout = layout.replace(axis, "") if unused else layout
+        return Input(self, values, layout, _USED, metadata=Metadata(big_endian=options.endian == "big"))
+
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        planar = "chw" in (output.options.out_layout or output.layout)
+        geometry = Geometry.of(output.shape, self.stored_type(output), "nkchw" if planar else "nkhwc")
+        if isinstance(sink, File) and (paths := self.companions(sink.name, output.options)):
+            return _WithSidecar(sink, geometry, beside(paths[0]))
+        return flat_writer(sink, geometry)
+
+    def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
+        return self.extensions[0]
+
+    def stored_type(self, output: Output) -> DType:
+        big = output.options.out_endian == "big" if output.options.out_endian else output.metadata.big_endian
+        return output.dtype.newbyteorder(">" if big else "<")
+
+    def companions(self, path: str, options: EncodeOptions) -> list[str]:
+        """An old sidecar would otherwise describe other bytes."""
+        return [sidecar.path_of(path)] if options.sidecar or sidecar.exists(path) else []
+
+    def note_losses(self, output: Output) -> None:
+        channels, dtype = _PROMISES.get(output.ext, (None, None))
+        if channels not in (None, output.shape.channels) or dtype not in (None, output.dtype.name):
+            holds = f"{output.shape.channels}-channel {output.dtype.name}"
+            remedy = f"add --out-dtype {dtype}" if dtype else "convert the colours first"
+            note("extension", f".{output.ext} promises other bytes than this {holds}; {remedy}, or write .bin")
+
+
+FORMAT = Raw()
+
+
+class _WithSidecar(FlatFile):
+    def __init__(self, file: File, geometry: Geometry, beside: Sink) -> None:
+        super().__init__(file, geometry)
+        self._beside = beside
+
+    def finish(self, frames: int) -> None:
+        self._beside.append(sidecar.text(self.geometry._replace(shape=self.shape.resized(FRAME, frames))))
+
+
+def _reader(held: File | Pipe, options: ReadOptions) -> Reader:
+    if isinstance(held, File):
+        return FlatFile(held, described.fitted(options, held.length))
+    if options.frames not in (None, 1):
+        from imgpipe.formats.raw.frames import ArrivingFrames
+
+        return ArrivingFrames(held, options)
+    expected = described.geometry(options).end
+    data, length = held.hold(expected)
+    worth_counting = 16 * expected + (1 << 28)
+    if (extra := held.skip(worth_counting)) == worth_counting:
+        raise DataError(
+            f"goes on far past the {expected} bytes that the options describe; for a stream give --frames all"
+        )
+    return flat_reader(data, described.fitted(options, length + extra))
+
+
+def shortest_input(options: ReadOptions) -> int:
+    """How many bytes of a pipe to wait for: a stream of tiny frames must not wait for a whole signature."""
+    return max(described.frame_bytes(options), 2) if options.size and options.frames is not None else HEAD_BYTES
+
+
+def for_operand(path: str, options: ReadOptions, has_known_extension: bool) -> ReadOptions:
+    """A raw operand is read as the input is, with as many frames as it has."""
+    if sidecar.exists(path):
+        return ReadOptions()
+    if has_known_extension and extension(path) not in FORMAT.extensions:
+        return ReadOptions(layout=options.layout, max_pixels=options.max_pixels)
+    return options._replace(frames=None if options.frames is None else ALL_FRAMES, raw=None)

@@ -1,0 +1,68 @@
+"""The JSON file that describes a raw file beside it. docs/formats.md has its format."""
+
+import os
+
+import numpy as np
+
+from imgpipe.errors import DataError
+from imgpipe.formats.base import ReadOptions
+from imgpipe.graph.types import PIXEL_TYPES
+from imgpipe.storage.flat import Geometry
+
+VERSION = 1
+SUFFIX = ".json"
+_FORMAT = "imgpipe-raw"
+_WORDS = {"dtype": PIXEL_TYPES, "layout": ("hwc", "chw"), "endian": ("little", "big")}
+
+
+def path_of(path: str) -> str:
+    return path + SUFFIX
+
+
+def exists(path: str) -> bool:
+    """Other programs also put JSON beside raw files."""
+    if not os.path.isfile(path_of(path)):
+        return False
+    with open(path_of(path), "rb") as file:
+        return _FORMAT.encode() in file.read(4096)
+
+
+def text(geometry: Geometry) -> bytes:
+    import json
+
+    shape = geometry.shape
+    facts = {
+        "format": _FORMAT,
+        "version": VERSION,
+        "width": shape.width,
+        "height": shape.height,
+        "channels": shape.channels,
+        "frames": shape.frames,
+        "dtype": geometry.dtype.name,
+        "layout": "hwc" if geometry.layout.endswith("c") or shape.channels == 1 else "chw",
+        "endian": "big" if geometry.dtype.byteorder == ">" else "little",
+    }
+    return json.dumps(facts, indent=1).encode() + b"\n"
+
+
+def read(path: str, given: ReadOptions) -> ReadOptions:
+    """What the sidecar of `path` says, where no option was given."""
+    import json
+
+    name = path_of(path)
+    try:
+        with open(name, "rb") as file:
+            facts = json.loads(file.read(1 << 16))
+        if facts["version"] > VERSION:
+            raise DataError(f"its sidecar {name} has version {facts['version']}; upgrade imgpipe, or give --size")
+        width, height, channels, frames = counts = [facts[key] for key in ("width", "height", "channels", "frames")]
+        if not all(type(n) is int and n > 0 for n in counts) or any(facts[key] not in _WORDS[key] for key in _WORDS):
+            raise ValueError
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError):
+        raise DataError(f"its sidecar {name} is damaged; remove it and give --size") from None
+    stated = ReadOptions(
+        (width, height), np.dtype(facts["dtype"]), channels, facts["layout"], facts["endian"], frames=frames
+    )
+    return stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})

@@ -1,0 +1,49 @@
+"""Rows of numbers as text."""
+
+import numpy as np
+
+from imgpipe import limits
+from imgpipe.errors import DataError
+from imgpipe.formats.base import Claim, Input, Origin, Output, ReadOptions
+from imgpipe.formats.whole import EncodedWhole
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array
+from imgpipe.storage.boxes import InMemory
+from imgpipe.storage.files import Sink
+
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
+
+
+class Text(EncodedWhole):
+    name = "txt"
+    extensions: tuple[str, ...] = ("txt", "tsv")
+    channels = (1,)
+    has_frames = False
+    printable = True
+
+    def claim(self, origin: Origin, options: ReadOptions) -> Claim:
+        head = origin.head
+        typed = all(byte >= 32 or byte in b"\t\r\n" for byte in head) and any(byte in b" ,;\t\n" for byte in head)
+        return super().claim(origin, options) or (Claim.LOOKS if typed else Claim.NONE)
+
+    def open(self, origin: Origin, options: ReadOptions) -> Input:
+        from imgpipe.formats.text.matrix import parse_matrix
+
+        matrix = parse_matrix(origin.data(limits.TEXT_BYTES).decode("utf-8-sig", "replace"), is_data=True)
+        with np.errstate(all="ignore"):
+            typed = matrix.astype(options.dtype or (np.int32 if matrix.dtype.kind == "i" else matrix.dtype))
+        if typed.dtype.kind == "f" or np.array_equal(typed, matrix):
+            matrix = typed
+        elif options.dtype is not None:
+            raise DataError(f"has numbers that {options.dtype} cannot hold; leave out --dtype")
+        layout = "nchw"[: max(matrix.ndim - 2, 0)] + "hw"
+        is_signal = matrix.ndim == 2 and len(matrix) == 1
+        return Input(self, InMemory(layouts.five_axes(matrix, layout)), "w" if is_signal else layout, ("dtype",))
+
+    def write(self, sink: Sink, values: Array, output: Output) -> None:
+        """A line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""
+        rows, separator = values.swapaxes(2, 4) if values.shape[4] == 1 else values, _SEPARATORS.get(output.ext, " ")
+        sink.append("".join(separator.join(map(str, row)) + "\n" for row in rows.reshape(-1, rows.shape[4])).encode())
+
+
+FORMAT = Text()

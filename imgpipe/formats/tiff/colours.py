@@ -1,0 +1,67 @@
+"""Turns the samples that a TIFF page stores into its true pixels."""
+
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from imgpipe.errors import DataError
+from imgpipe.formats.picture import from_cmyk, like, stretched
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import CHANNEL, Array, Box, replaced
+from imgpipe.storage.boxes import Empty, Reader
+
+_ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_LABS = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
+
+
+def has_alpha(page: Any) -> bool:
+    unlabelled = page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4 and not page.extrasamples
+    return unlabelled or (len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS)
+
+
+def true_pixels(page: Any, samples: Reader) -> Reader:
+    if page.photometric in _LABS:
+        raise DataError("holds Lab colour; save it as RGB")
+    probe = np.zeros((1, 1, 1, samples.shape.channels), samples.dtype)
+    pixel = _converted(page, probe)
+    return samples if pixel is probe else _Converted(page, samples, pixel)
+
+
+class _Converted(Reader):
+    def __init__(self, page: Any, samples: Reader, pixel: Array) -> None:
+        self._page, self._samples, self.grain = page, samples, samples.grain
+        self.shape, self.dtype = samples.shape.resized(CHANNEL, pixel.shape[3]), pixel.dtype
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        samples = self._samples.read(replaced(box, CHANNEL, (0, self._samples.shape.channels)))
+        pixels = _converted(self._page, layouts.in_layout(samples, "nhwc"))
+        return layouts.five_axes(pixels, "nhwc")[:, :, box[CHANNEL]]
+
+
+def _converted(page: Any, values: Array) -> Array:
+    """`values` is (N, H, W, C), and comes back itself if it is the pixels already."""
+    colours = values.shape[3] - len(page.extrasamples)
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        palette = (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).astype(np.uint8).T
+        values = np.concatenate([palette[values[..., 0].astype(np.intp)], values[..., 1:].astype(np.uint8)], 3)
+    elif bits < 8:
+        values = stretched(values, 2**bits - 1)
+    white = 1 if values.dtype.kind == "f" else 2 ** max(bits, 8) - 1 if values.dtype.kind == "u" else -1
+    if page.photometric == PHOTOMETRIC.MINISWHITE and "PhotometricInterpretation" in page.tags:
+        values = np.concatenate([white - values[..., :colours], values[..., colours:]], 3)
+    elif page.photometric == PHOTOMETRIC.SEPARATED and colours == 4:
+        values = from_cmyk(values, white)
+    elif page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEGS:
+        luma, blue, red = np.moveaxis(values[..., :3] - np.array([0, white + 1, white + 1]) / 2, 3, 0)
+        rgb = np.stack([luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue], 3)
+        values = np.concatenate([like(rgb.clip(0, white), values), values[..., 3:]], 3)
+    if tuple(page.extrasamples) == (EXTRASAMPLE.ASSOCALPHA,):
+        alpha = values[..., -1:]
+        straight = values[..., :-1] * float(white) / np.where(alpha == 0, np.inf, alpha.astype(np.float64))
+        values = np.concatenate(
+            [like(straight if values.dtype.kind == "f" else straight.clip(0, white), values), alpha], 3
+        )
+    return values

@@ -1,0 +1,110 @@
+"""Writes TIFF with a page for each frame."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE
+
+from imgpipe.formats.base import Output
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import FRAME, Array, Box, Y, replaced, spans, whole
+from imgpipe.storage.boxes import Writer
+from imgpipe.storage.files import File, Sink, named_errors, temporary_file
+from imgpipe.storage.flat import FlatFile, Geometry, scratch
+from imgpipe.tasks import for_each
+
+_COMPRESSED_STRIP_BYTES = 1 << 18
+# Other programs read a strip whole.
+_PLAIN_STRIP_BYTES = 1 << 24
+_STRIPS_AT_ONCE = 64
+_DIRECTORY_BYTES = 512
+_CLASSIC_BYTES = 2**32 - 2**26
+
+
+def tiff_writer(sink: Sink, output: Output) -> Writer:
+    return (_Encoded if output.options.compression or output.dtype.kind == "b" else _Plain)(sink, output)
+
+
+class _Pages(Writer):
+    layout = "nkhwc"
+
+    def __init__(self, sink: Sink, output: Output) -> None:
+        self._sink, self._output = sink, output
+        self._file = sink if isinstance(sink, File) else temporary_file()
+
+    def _write_pages(self, strip_bytes: int, content: Any, **options: Any) -> list[Any]:
+        """`content(frame, rows)` gives a page's data in strips of so many rows."""
+        shape, dtype, metadata = self._output.shape, self._output.dtype, self._output.metadata
+        colours = 3 if shape.channels - self._output.has_alpha == 3 else 1
+        extras = [EXTRASAMPLE.UNSPECIFIED] * (shape.channels - colours - self._output.has_alpha)
+        rows = min(max(strip_bytes // (shape.width * shape.channels * dtype.itemsize), 1), shape.height)
+        size = shape.size * dtype.itemsize + shape.frames * (_DIRECTORY_BYTES + len(metadata.icc or b""))
+        options |= {
+            "shape": (shape.height, shape.width, shape.channels)[: 3 if shape.channels > 1 else 2],
+            "dtype": dtype,
+            "photometric": "rgb" if colours == 3 else "minisblack",
+            "planarconfig": "contig" if shape.channels > 1 else None,
+            "extrasamples": extras + [EXTRASAMPLE.UNASSALPHA] * self._output.has_alpha,
+            "rowsperstrip": rows,
+            "iccprofile": metadata.icc,
+            "resolution": metadata.dpi,
+            "metadata": None,
+        }
+        with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
+            handle = tifffile.FileHandle(stream, name="picture")
+            with tifffile.TiffWriter(handle, bigtiff=size > _CLASSIC_BYTES) as writer:
+                return [writer.write(content(frame, rows), **options) for frame in range(shape.frames)]
+
+    def finish(self, frames: int) -> None:
+        if self._file is not self._sink:
+            self._file.copy_to(self._sink)
+
+
+class _Plain(_Pages):
+    """The directories come first, and leave holes for the pixels."""
+
+    def __init__(self, sink: Sink, output: Output) -> None:
+        super().__init__(sink, output)
+        self._offsets = [at for at, _ in self._write_pages(_PLAIN_STRIP_BYTES, lambda *place: None, returnoffset=True)]
+        self._geometry = Geometry.of(output.shape.resized(FRAME, 1), output.dtype, self.layout)
+
+    def write(self, box: Box, values: Array) -> None:
+        for offset, frame in zip(self._offsets[box[FRAME]], values, strict=True):
+            FlatFile(self._file, self._geometry._replace(offset=offset)).write(
+                replaced(box, FRAME, (0, 1)), frame[None]
+            )
+
+
+class _Encoded(_Pages):
+    """A strip's place depends on the lengths of those before it, so the values wait until all have come."""
+
+    def __init__(self, sink: Sink, output: Output) -> None:
+        super().__init__(sink, output)
+        self._held = scratch(output.shape, output.dtype, self.layout)
+
+    def write(self, box: Box, values: Array) -> None:
+        self._held.write(box, values)
+
+    def room(self, box: Box) -> Array | None:
+        return self._held.room(box)
+
+    def finish(self, frames: int) -> None:
+        self._write_pages(_COMPRESSED_STRIP_BYTES, self._strips, compression="zlib")
+        super().finish(frames)
+
+    def _strips(self, frame: int, rows: int) -> Iterator[bytes]:
+        page, done = replaced(whole(self._held.shape), FRAME, (frame, frame + 1)), {}
+
+        def compress(span: tuple[int, int]) -> None:
+            values = layouts.in_layout(self._held.read(replaced(page, Y, span)), "hwc")
+            packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
+            done[span] = zlib.compress(np.ascontiguousarray(packed).data, self._output.options.compression or 1)
+
+        strips = list(spans(self._held.shape.height, rows))
+        for start, stop in spans(len(strips), _STRIPS_AT_ONCE):
+            for_each(compress, strips[start:stop], min(self._output.threads, stop - start))
+            yield from map(done.pop, strips[start:stop])

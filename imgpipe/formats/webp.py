@@ -1,0 +1,84 @@
+"""WebP."""
+
+import io
+import struct
+
+from imgpipe.formats import pillow
+from imgpipe.formats.base import EncodeOptions, Metadata, Output
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
+from imgpipe.graph.types import Array
+
+_ANIMATED, _HAS_ALPHA, _HAS_PROFILE = 0x02, 0x10, 0x20
+
+
+class WebP(WholePicture):
+    name = "webp"
+    extensions = ("webp",)
+    magic = (b"RIFF",)
+    signature = rb"RIFF....WEBP"
+    channels = (3, 4)
+    side = 16383
+    holds_profile = True
+    encode_options = ("quality", "compression")
+    codec_seconds = 20e-9
+
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        from PIL.WebPImagePlugin import WebPImageFile
+
+        length = 8 + int.from_bytes(data[4:8], "little")
+        if length > len(data):
+            raise cut_short()
+        with WebPImageFile(io.BytesIO(data[:length])) as image:
+            pixels, durations = pillow.frames_of(image, budget)
+            info = image.info
+        metadata = Metadata(
+            info.get("icc_profile"), None, durations, info.get("loop", 0), lossy=_is_lossy(data[:length])
+        )
+        return upright(pixels, metadata, info), length
+
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        if len(picture.pixels) > 1:
+            return _animation(picture, output.options)
+        return _still(picture.pixels[0], picture.metadata.icc, output.options)
+
+
+FORMAT = WebP()
+
+
+def _is_lossy(data: memoryview) -> bool:
+    at = 12
+    while at + 8 <= len(data):
+        kind, length = struct.unpack_from("<4sI", data, at)
+        if kind == b"VP8 ":
+            return True
+        at += 8 + (16 if kind == b"ANMF" else length + length % 2)  # a frame's chunks lie inside it
+    return False
+
+
+def _still(frame: Array, icc: bytes | None, options: EncodeOptions) -> bytes:
+    effort = 2 if options.compression is None else options.compression * 2 // 3
+    lossless, quality = options.quality is None, options.quality or 25
+    return pillow.saved(frame, "WEBP", icc_profile=icc, lossless=lossless, exact=True, quality=quality, method=effort)
+
+
+def _animation(picture: Picture, options: EncodeOptions) -> bytes:
+    """Joins still frames. libwebp's own animator merges equal frames and clears the colour under transparent pixels."""
+
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return kind + len(data).to_bytes(4, "little") + data + bytes(len(data) % 2)
+
+    def triples(*numbers: float) -> bytes:
+        return b"".join(round(number).to_bytes(3, "little") for number in numbers)
+
+    (_, height, width, channels), metadata = picture.pixels.shape, picture.metadata
+    flags = _ANIMATED | _HAS_ALPHA * (channels == 4) | _HAS_PROFILE * bool(metadata.icc)
+    chunks = [
+        chunk(b"VP8X", bytes([flags, 0, 0, 0]) + triples(width - 1, height - 1)),
+        chunk(b"ICCP", metadata.icc) if metadata.icc else b"",
+        chunk(b"ANIM", bytes(4) + min(metadata.plays, 65535).to_bytes(2, "little")),
+    ]
+    for frame, duration in zip(picture.pixels, metadata.durations, strict=True):
+        still = _still(frame, None, options)
+        without_blending = triples(0, 0, width - 1, height - 1, duration) + b"\2"
+        chunks.append(chunk(b"ANMF", without_blending + still[30 if still[12:16] == b"VP8X" else 12 :]))
+    return chunk(b"RIFF", b"WEBP" + b"".join(chunks))

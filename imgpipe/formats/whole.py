@@ -1,0 +1,32 @@
+"""Formats that are encoded from the whole of a result."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable
+
+from imgpipe.errors import DataError
+from imgpipe.formats.base import Format, Output
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array
+from imgpipe.storage.boxes import InMemory, Writer
+from imgpipe.storage.files import Sink
+
+
+class EncodedWhole(Format):
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        if 2 * output.shape.size * output.dtype.itemsize > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise DataError(f"{output.shape} is too large to encode in memory; check the sizes, or write raw or .npy")
+        return _Gathered(self, sink, output)
+
+    @abstractmethod
+    def write(self, sink: Sink, values: Array, output: Output) -> None:
+        """`values` have the five axes of `Shape`."""
+
+
+class _Gathered(InMemory):
+    def __init__(self, format: EncodedWhole, sink: Sink, output: Output) -> None:
+        super().__init__(layouts.empty(output.shape, output.dtype, "knhwc"))
+        self._format, self._sink, self._output = format, sink, output
+
+    def finish(self, frames: int) -> None:
+        self._format.write(self._sink, self.array, self._output)

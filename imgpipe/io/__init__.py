@@ -1,1 +1,0 @@
-"""Files and pipes. Nothing here knows of filters."""

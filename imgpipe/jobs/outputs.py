@@ -1,0 +1,105 @@
+"""Opens a destination for writing, and publishes its files together once all are whole."""
+
+import contextlib
+import os
+from collections.abc import Collection
+
+from imgpipe import formats, limits
+from imgpipe.errors import DataError, UsageError
+from imgpipe.formats.base import EncodeOptions, Output, extension
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
+from imgpipe.jobs.destination import Destination, WriteOptions
+from imgpipe.storage.atomic import NewFile
+from imgpipe.storage.boxes import Writer
+from imgpipe.storage.files import Sink
+
+# Below this a disk is not asked for its free space.
+_LARGE_BYTES = 1 << 30
+
+
+class Outputs(Writer, contextlib.ExitStack):
+    """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
+
+    def __init__(self, umask: int | None = None) -> None:
+        super().__init__()
+        self._umask = umask
+        self._files: list[NewFile] = []
+
+    def open(self, destination: Destination, options: WriteOptions, threads: int) -> None:
+        self._destination, chosen, each = destination, destination.format, destination.each._replace(threads=threads)
+        if options.streamed:
+            sinks = [self._stream(options.target, chosen.printable)] * len(destination.pieces)
+        else:
+            if not (chosen.picture or chosen.printable) and each.shape.frames < limits.ENDLESS:
+                _check_room(destination.paths[0], len(destination.pieces) * each.shape.size * each.dtype.itemsize)
+            _allow_open_files(3 * len(destination.pieces))
+            sinks = [self.new_file(path) for path in destination.paths]
+        self._writers = [chosen.create(sink, each, self.new_file) for sink in sinks]
+        apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1)
+        self.layout = apart + "".join(axis for axis in self._writers[0].layout if axis not in apart)
+
+    def _stream(self, path: str | None, printable: bool) -> Sink:
+        stream = self.enter_context(open(path or 1, "ab", buffering=0, closefd=path is not None))  # noqa: SIM115
+        if stream.isatty() and not printable:
+            raise UsageError("binary data is not written to a terminal; give -o FILE or -o DIR/, or redirect it")
+        return Sink(stream, path or "stdout")
+
+    def new_file(self, path: str) -> Sink:
+        self._files.append(self.enter_context(contextlib.closing(NewFile(path, self._umask))))
+        return self._files[-1]
+
+    def add_picture(self, path: str, pixels: Array) -> None:
+        """A further file, of (H, W, 3) uint8."""
+        values = layouts.five_axes(pixels, "hwc")
+        output = Output(extension(path), Shape(*values.shape), pixels.dtype, options=EncodeOptions(compression=6))
+        writer = formats.BY_NAME[output.ext].create(self.new_file(path), output, self.new_file)
+        writer.write(whole(output.shape), values)
+        writer.finish(1)
+
+    def write(self, box: Box, values: Array) -> None:
+        inside = (box[FRAME], *whole(self._destination.each.shape)[1:3], *box[3:])
+        for writer, piece in zip(self._writers, self._destination.pieces, strict=True):
+            writer.write(inside, values[:, piece.results, piece.channels])
+
+    def room(self, box: Box) -> Array | None:
+        return self._writers[0].room(box) if len(self._writers) == 1 else None
+
+    def abandon(self) -> None:
+        for writer in self._writers:
+            writer.abandon()
+
+    def finish(self, frames: int) -> None:
+        for writer in self._writers:
+            writer.finish(frames)
+
+    def publish(self, *, replace: bool = True, kept: Collection[str] = ()) -> None:
+        """A file among `kept` is never replaced, and has to hold the same bytes already."""
+        for file in self._files:
+            file.seal()
+            if file.name in kept and not file.is_there_already():
+                raise DataError(f"{file.name} exists with other content, and is kept; move it, or choose another -o")
+        for file in self._files:
+            if file.name not in kept:
+                file.publish(replace=replace)
+
+
+def _check_room(path: str, size: int) -> None:
+    """A mistyped size should not fill the disk before it fails."""
+    if size > _LARGE_BYTES:
+        folder = os.path.abspath(path)
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        disk = os.statvfs(folder)
+        if disk.f_blocks and size > disk.f_bavail * disk.f_frsize:
+            raise DataError(
+                f"the result needs {size / 1e9:.1f} GB, more than is free in {folder}; check the sizes, or make room"
+            )
+
+
+def _allow_open_files(count: int) -> None:
+    if count > 32:
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 10240, most))

@@ -1,0 +1,62 @@
+"""Notices fractions that would round to almost nothing in the integer type that they inherit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Map, Node, Source, ordered
+from imgpipe.graph.types import FRAME, Range, X, Y, is_integer, replaced, whole
+from imgpipe.notes import note
+from imgpipe.stages.image import Image
+from imgpipe.storage.boxes import InMemory, Reader
+
+_FEW_LEVELS = 4
+# An operand this bright is taken for an exposure like the input's, such as a flat field, rather than for gains.
+_BRIGHT = 32
+_SAMPLE_SIDE = 64
+
+
+def note_collapse(image: Image, source: Source, operands: Mapping[Source, Reader]) -> None:
+    if not is_integer(image.pixel_type) or not source.exact or (image.node.exact and image.denominator == 1):
+        return
+    low, high, _ = _likely_range(image.node, source, operands)
+    if (high - low) / image.denominator * 2.0**image.exponent <= _FEW_LEVELS < source.range.high and low < high:
+        note(
+            "collapse",
+            f"the result is fractions that round to a few levels of {image.pixel_type}; "
+            "add --out-dtype float32, or scale it up with mul",
+        )
+
+
+def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader]) -> Range:
+    """A quotient by an array has no useful bounds, so each operand stands in with its typical value."""
+    nodes = ordered(root)
+    if not operands or not any(isinstance(node, Map) and node.op == "div" for node in nodes):
+        return root.range
+    typical = {node: level for node, values in operands.items() if (level := _typical(values)) is not None}
+    likely: dict[Node, Range] = {node: Range(level, level) for node, level in typical.items()}
+    if (brightest := max(typical.values(), default=0)) >= _BRIGHT:
+        likely[source] = Range(0.0, min(2 * brightest, source.range.high))
+    for node in nodes:
+        if isinstance(node, Map) and node.op != "saturate":
+            likely[node] = build.bounds(node.op, *(replace(inner, range=likely[inner]) for inner in node.inputs))
+        elif node.inputs and likely[node.inputs[0]] != node.inputs[0].range:  # others pass on the narrowing
+            share = likely[node.inputs[0]].peak / (node.inputs[0].range.peak or 1)
+            likely[node] = Range(node.range.low * share, node.range.high * share)
+        likely.setdefault(node, node.range)
+    return likely[root]
+
+
+def _typical(values: Reader) -> float | None:
+    """The median of the first frame's middle. None for an array on a GPU, which would have to be waited for."""
+    if isinstance(values, InMemory) and not isinstance(values.array, np.ndarray):
+        return None
+    box = replaced(whole(values.shape), FRAME, (0, 1))
+    for axis in (Y, X):
+        start = max(values.shape[axis] - _SAMPLE_SIDE, 0) // 2
+        box = replaced(box, axis, (start, min(start + _SAMPLE_SIDE, values.shape[axis])))
+    sample = np.sort(values.read(box), None)
+    middle = float(sample[sample.size // 2])
+    return middle if np.isfinite(middle) else None

@@ -1,0 +1,75 @@
+"""Turns the operands of steps into sources of a graph."""
+
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from imgpipe import formats, notes
+from imgpipe.errors import naming
+from imgpipe.formats.base import Input, ReadOptions
+from imgpipe.graph import build
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.nodes import Source
+from imgpipe.graph.types import Array, Range, Shape
+from imgpipe.notes import Note
+from imgpipe.pipeline.steps import OperandFile
+from imgpipe.stages import alpha as alphas
+from imgpipe.stages.image import Image
+from imgpipe.storage.boxes import InMemory, Reader
+
+
+class Operands:
+    """Each file is opened once, and stays open while it is needed. `used` has the options that files heeded."""
+
+    def __init__(self, options: ReadOptions, adopt: Callable[[Any], Any] = lambda array: array) -> None:
+        self._options, self._adopt = options, adopt
+        self._files: dict[str, tuple[Input, list[Note]]] = {}
+        self.used: set[str] = set()
+
+    def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
+        if isinstance(value, int | float):
+            return value
+        values: Reader
+        has_alpha, known = False, None
+        if isinstance(value, OperandFile):
+            opened = self._opened(value.path)
+            values, has_alpha = opened.values, opened.has_alpha
+            if values.shape.size == values.shape.width == partner.channels != partner.width:
+                return self.image(values.read_all().reshape(-1), partner, data)
+        else:
+            array = self._adopt(value)
+            values, known = InMemory(layouts.five_axes(array, self._layout(array.shape, partner))), known_range(array)
+        source = build.source(values.shape, values.dtype, values=known)
+        data[source] = values
+        image = Image.of(source).numeric()
+        if has_alpha:
+            notes.note("operand alpha", f"the alpha of {value.path} is not used; drop it first with --alpha drop")
+        return alphas.split(image)._replace(alpha=None) if has_alpha else image
+
+    def _layout(self, sizes: tuple[int, ...], partner: Shape) -> str:
+        if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:
+            return "c"
+        return layouts.operand_layout(sizes, self._options.layout)
+
+    def _opened(self, path: str) -> Input:
+        if path not in self._files:
+            with contextlib.ExitStack() as stack, naming(path), notes.gathered() as found:
+                opened = stack.enter_context(formats.open_input(path, self._options, operand=True))
+                opened = opened._replace(values=opened.values.counted())
+                weakref.finalize(self, stack.pop_all().close)
+            self._files[path] = opened, [Note(kind, f"{path}: {text}") for kind, text in found]
+            self.used.update(opened.used)
+        opened, found = self._files[path]
+        notes.repeat(found)
+        return opened
+
+
+def known_range(array: Array) -> Range | None:
+    """NumPy's default integers are 64 bits wide but seldom large; knowing that saves 128-bit sums."""
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and isinstance(array, np.ndarray):
+        peak = max(-int(array.min()), int(array.max()), 1)
+        return Range(-(1 << peak.bit_length()), 1 << peak.bit_length()) if peak < 1 << 62 else None
+    return None

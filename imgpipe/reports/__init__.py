@@ -1,0 +1,1 @@
+"""Facts about data and plans, in words and pictures."""

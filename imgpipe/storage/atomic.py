@@ -1,0 +1,129 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+
+from imgpipe.storage.files import File, named_errors
+
+_PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
+_ACL = "system.posix_acl_access"
+
+FileId = tuple[int, int]
+
+
+def file_id(path: str | int) -> FileId | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class NewFile(File):
+    """Has no name until it is sealed, so even SIGKILL leaves nothing.
+
+    Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
+    `umask` stands in for the process's own.
+    """
+
+    def __init__(self, path: str, umask: int | None = None) -> None:
+        self._target = os.path.realpath(path) if os.path.islink(path) else path
+        folder = os.path.dirname(self._target) or "."
+        self._part = os.path.join(folder, f"{_PART_PREFIX}{os.urandom(8).hex()}{_PART_SUFFIX}")
+        self._named, self._lock = False, None
+        _make_folder(folder, umask)
+        with named_errors(path):
+            descriptor = _open_unnamed(folder)
+            if descriptor is None:
+                descriptor = os.open(self._part, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666 & ~(umask or 0))
+                self._named, self._lock = True, os.dup(descriptor)
+                with contextlib.suppress(OSError):  # some network file systems have no locks
+                    fcntl.flock(self._lock, fcntl.LOCK_EX)
+        super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
+        if os.path.exists(self._target):
+            _copy_access(self._target, descriptor)
+        elif umask is not None:
+            os.fchmod(descriptor, 0o666 & ~umask)
+
+    def seal(self) -> None:
+        """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""
+        with named_errors(self.name):
+            if not self._named:
+                # Only with a directory descriptor does Python call linkat, which can follow this link.
+                descriptor = self.stream.fileno()
+                os.link(f"/proc/self/fd/{descriptor}", self._part, src_dir_fd=descriptor)
+                self._named = True
+            self.stream.close()
+
+    def is_there_already(self) -> bool:
+        """Whether the file that it would replace has the same bytes."""
+        import filecmp
+
+        return filecmp.cmp(self._part, self._target, shallow=False)
+
+    def publish(self, *, replace: bool) -> None:
+        with named_errors(self.name):
+            if not replace and os.path.exists(self._target):
+                raise FileExistsError(errno.EEXIST, "File exists")
+            os.replace(self._part, self._target)
+        self._named = False
+
+    def close(self) -> None:
+        """Whatever was not published is removed."""
+        with contextlib.suppress(OSError):
+            if self._named:
+                os.unlink(self._part)
+        with contextlib.suppress(OSError):
+            self.stream.close()
+        with contextlib.suppress(OSError):
+            if self._lock is not None:
+                os.close(self._lock)
+
+
+def _make_folder(folder: str, umask: int | None) -> None:
+    if not os.path.isdir(folder):
+        if umask is not None:
+            _make_folder(os.path.dirname(folder) or ".", umask)
+        os.makedirs(folder, exist_ok=True)
+        if umask is not None:
+            os.chmod(folder, os.stat(folder).st_mode & stat.S_ISGID | 0o777 & ~umask)
+
+
+def _open_unnamed(folder: str) -> int | None:
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
+    return None
+
+
+def _copy_access(old: str, descriptor: int) -> None:
+    """Where the old file's group or list cannot be kept, access narrows rather than widens."""
+    status = os.stat(old)
+    mode = stat.S_IMODE(status.st_mode)
+    for owner in (-1, status.st_uid):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, status.st_gid)
+    with contextlib.suppress(OSError):
+        os.removexattr(descriptor, _ACL)  # the folder's default
+    kept = os.fstat(descriptor).st_gid == status.st_gid
+    with contextlib.suppress(OSError):
+        for name in os.listxattr(old):
+            try:
+                os.setxattr(descriptor, name, os.getxattr(old, name))
+            except OSError:
+                kept &= name != _ACL
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        os.fchmod(descriptor, mode if kept else mode & ~stat.S_IRWXG | mode & (mode & stat.S_IRWXO) << 3)
+
+
+def clear_leftovers(folder: str) -> None:
+    """Removes the parts of killed runs, and leaves those that another run is still writing."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.startswith(_PART_PREFIX) and name.endswith(_PART_SUFFIX):
+                with contextlib.suppress(OSError), open(os.path.join(parent, name), "r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    os.unlink(file.name)

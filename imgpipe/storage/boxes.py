@@ -1,0 +1,97 @@
+"""Readers and writers of boxes: all that jobs see of a file, a pipe or an array."""
+
+import bisect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+from imgpipe.errors import DataError
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, replaced, whole
+
+# Makes room for a box, contiguous in a layout.
+Empty = Callable[[Shape, DType, str], Array]
+
+
+class Reader(ABC):
+    shape: Shape
+    dtype: DType
+    grain = (1, 1)
+    """Fewer rows than these cost as much to read; the columns are stored together too."""
+    arriving = False
+    """Whether frames are still to come. Then `shape` has as many as may come, and only `groups` can be read."""
+    trouble: DataError | None = None
+    """What was wrong after the last whole frame, to be reported once they are written."""
+
+    @abstractmethod
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        """From any thread. The result may be a view, and must not be changed."""
+
+    def read_all(self) -> Array:
+        return self.read(whole(self.shape))
+
+    def groups(self, most: int) -> Iterator["Reader"]:
+        """All frames, in the groups in which they come; `most` limits a group that has to be held."""
+        yield self
+
+    def counted(self) -> "Reader":
+        """The same frames, once all have come."""
+        return self
+
+
+class Writer(ABC):
+    layout: str
+    """The order in memory in which `write` wants its values."""
+
+    @abstractmethod
+    def write(self, box: Box, values: Array) -> None:
+        """From any thread, and in any order."""
+
+    def room(self, box: Box) -> Array | None:
+        """Where a box lies in memory, if it does. Filling that takes the place of `write`."""
+        return None
+
+    def abandon(self) -> None:  # noqa: B027
+        """Some box will never come, so nothing may wait for it."""
+
+    def finish(self, frames: int) -> None:  # noqa: B027
+        """Every box of so many frames has come."""
+
+
+class InMemory(Reader, Writer):
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
+
+    @property
+    def layout(self) -> str:  # type: ignore[override]
+        return layouts.memory_order(self.array)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        return self.array[box]
+
+    def write(self, box: Box, values: Array) -> None:
+        self.array[box] = values
+
+    def room(self, box: Box) -> Array:
+        return self.array[box]
+
+
+class Stacked(Reader):
+    """The frames of several readers, one after another."""
+
+    def __init__(self, parts: Sequence[Reader]) -> None:
+        self._parts, self.dtype, self.grain = parts, parts[0].dtype, parts[0].grain
+        self._starts = list(itertools.accumulate((part.shape.frames for part in parts), initial=0))
+        self.shape = parts[0].shape.resized(FRAME, self._starts[-1])
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        start, stop = box[FRAME].start, box[FRAME].stop
+        first, end = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        if end == first + 1:
+            origin = self._starts[first]
+            return self._parts[first].read(replaced(box, FRAME, (start - origin, stop - origin)), empty)
+        values = empty(box_shape(box), self.dtype, "nkhwc")
+        for index in range(first, end):
+            low, high = max(self._starts[index], start), min(self._starts[index + 1], stop)
+            values[low - start : high - start] = self.read(replaced(box, FRAME, (low, high)))
+        return values

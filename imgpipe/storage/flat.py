@@ -1,0 +1,109 @@
+"""Values that lie in a file as they would in memory."""
+
+import itertools
+import math
+import mmap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array, Box, DType, Shape, X, Y, box_shape, narrowed, replaced, spans, whole
+from imgpipe.storage import files
+from imgpipe.storage.boxes import Empty, InMemory, Reader, Writer
+from imgpipe.storage.files import File, temporary_file
+
+# Many runs shorter than this are picked from a mapping, since each read would cost a system call.
+_SHORT_RUN_BYTES = 256
+_MANY_RUNS = 4096
+_MAPPED_BYTES = 1 << 24
+# Of a file that lies column by column, so many rows are read together.
+_ROWS_OF_COLUMNS = 2048
+
+
+class Geometry(NamedTuple):
+    """Where each value lies. `layout` names all five axes, and `strides` are in bytes, in the order of `Shape`."""
+
+    shape: Shape
+    dtype: DType
+    layout: str
+    strides: tuple[int, ...]
+    offset: int
+    end: int
+
+    @classmethod
+    def of(cls, shape: Shape, dtype: DType, layout: str, offset: int = 0, pitch: int | None = None) -> "Geometry":
+        layout = "".join(axis for axis in layouts.AXES if axis not in layout) + layout
+        strides, step = {}, dtype.itemsize
+        for axis in reversed(layout):
+            strides[axis] = pitch or step if axis == "h" else step
+            step = strides[axis] * shape[layouts.AXES.index(axis)]
+        return cls(shape, dtype, layout, tuple(strides[axis] for axis in layouts.AXES), offset, offset + step)
+
+    def start(self, box: Box) -> int:
+        return self.offset + sum(part.start * stride for part, stride in zip(box, self.strides, strict=True))
+
+    def run_bytes(self, shape: Shape) -> tuple[int, list[int]]:
+        """How long an unbroken run of a box is, and the axes along which runs repeat, the slowest first."""
+        axes, length = [layouts.AXES.index(axis) for axis in self.layout], self.dtype.itemsize
+        while axes and (shape[axes[-1]] == 1 or self.strides[axes[-1]] == length):
+            length *= shape[axes.pop()]
+        return length, axes
+
+    def runs(self, box: Box, values: Array) -> Iterator[tuple[int, Array]]:
+        """The file offset and bytes of each run of `values`: a view, if they are contiguous in this layout."""
+        length, axes = self.run_bytes(box_shape(box))
+        start = self.start(box)
+        steps = [range(0, values.shape[axis] * self.strides[axis], self.strides[axis]) for axis in axes]
+        flat = np.ascontiguousarray(layouts.in_layout(values, self.layout)).reshape(-1).view(np.uint8)
+        return zip((start + sum(each) for each in itertools.product(*steps)), flat.reshape(-1, length), strict=True)
+
+
+class FlatFile(Reader, Writer):
+    def __init__(self, file: File, geometry: Geometry) -> None:
+        self.file, self.geometry = file, geometry
+        self.shape, self.dtype, self.layout = geometry.shape, geometry.dtype.newbyteorder("="), geometry.layout
+        if geometry.strides[Y] < geometry.strides[X]:
+            self.grain = (_ROWS_OF_COLUMNS, 1)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        values = empty(box_shape(box), self.dtype, self.layout)
+        length, axes = self.geometry.run_bytes(box_shape(box))
+        if length < _SHORT_RUN_BYTES and values.nbytes > _MANY_RUNS * length:
+            self._pick(box, values, next(axis for axis in axes if values.shape[axis] > 1))
+            return values
+        for offset, data in self.geometry.runs(box, values):
+            self.file.read_at(offset, data)
+        return values if self.geometry.dtype.isnative else values.byteswap(inplace=True)
+
+    def _pick(self, box: Box, values: Array, slowest: int) -> None:
+        """Maps a little at a time, since mapped pages count as this process's memory."""
+        geometry = self.geometry
+        for span in spans(values.shape[slowest], max(_MAPPED_BYTES // geometry.strides[slowest], 1)):
+            part = narrowed(box, slowest, span)
+            first = geometry.start(part)
+            end = geometry.start(tuple(slice(each.stop - 1, None) for each in part)) + values.itemsize
+            page = first - first % mmap.ALLOCATIONGRANULARITY
+            with mmap.mmap(self.file.stream.fileno(), end - page, access=mmap.ACCESS_READ, offset=page) as mapped:
+                values[replaced(whole(box_shape(box)), slowest, span)] = np.ndarray(
+                    box_shape(part), geometry.dtype, mapped, first - page, geometry.strides
+                )
+
+    def write(self, box: Box, values: Array) -> None:
+        for offset, data in self.geometry.runs(box, values.astype(self.geometry.dtype, copy=False)):
+            self.file.write_at(offset, data)
+
+
+def flat_reader(held: File | Array, geometry: Geometry) -> Reader:
+    if isinstance(held, File):
+        return FlatFile(held, geometry)
+    values: Array = np.ndarray(geometry.shape, geometry.dtype, held, geometry.offset, geometry.strides)
+    return InMemory(values.astype(geometry.dtype.newbyteorder("="), copy=not values.flags.aligned))
+
+
+def scratch(shape: Shape, dtype: DType, layout: str) -> InMemory | FlatFile:
+    """Room for values of any size."""
+    if math.prod(shape) * dtype.itemsize <= files.HELD_BYTES or dtype.hasobject:
+        return InMemory(layouts.empty(shape, dtype, layout))
+    return FlatFile(temporary_file(), Geometry.of(shape, dtype, layout))

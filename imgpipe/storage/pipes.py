@@ -1,0 +1,118 @@
+"""Pipes, which are read and written once, in order."""
+
+import os
+import select
+import threading
+from typing import BinaryIO
+
+import numpy as np
+
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import FRAME, Array, Box, X, box_shape, replaced
+from imgpipe.storage import files
+from imgpipe.storage.boxes import InMemory, Writer
+from imgpipe.storage.files import File, Sink, temporary_file
+from imgpipe.storage.flat import FlatFile, Geometry, scratch
+from imgpipe.tasks import Turns
+
+_CHUNK = 1 << 20
+
+
+class Pipe:
+    """`head` holds bytes that were taken from the stream and are still to be read."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.head = b""
+
+    def read_into(self, buffer: Array, at_least: int | None = None) -> int:
+        """Fills `buffer`, but after `at_least` bytes waits for no more. Gives the count."""
+        count = min(len(self.head), len(buffer))
+        buffer[:count], self.head = np.frombuffer(self.head, np.uint8, count), self.head[count:]
+        while count < len(buffer):
+            if at_least is not None and count >= at_least and not select.select([self._stream], [], [], 0)[0]:
+                break
+            more = os.readv(self._stream.fileno(), [buffer[count:].data])
+            if not more:
+                break
+            count += more
+        return count
+
+    def read(self, size: int, at_least: int | None = None) -> bytes:
+        buffer = np.empty(size, np.uint8)
+        return buffer[: self.read_into(buffer, at_least)].tobytes()
+
+    def hold(self, most: int) -> tuple[Array | File, int]:
+        """Up to `most` bytes and their count: in memory if they are few, else in a temporary file."""
+        buffer = np.empty(most if most <= files.HELD_BYTES else files.HELD_BYTES // 4, np.uint8)
+        count = self.read_into(buffer)
+        if count == most or count < len(buffer):
+            return buffer[:count], count
+        return self.spool(most - count, buffer)
+
+    def spool(self, most: int, first: Array | bytes = b"") -> tuple[File, int]:
+        """A temporary file with `first` and up to `most` more bytes, and its length."""
+        file, buffer = temporary_file(), np.empty(_CHUNK, np.uint8)
+        file.append(first)
+        while count := self.read_into(buffer[:most]):
+            file.append(buffer[:count])
+            most -= count
+        return file, file.length
+
+    def skip(self, most: int) -> int:
+        buffer, count = np.empty(_CHUNK, np.uint8), 0
+        while more := self.read_into(buffer[: most - count]):
+            count += more
+        return count
+
+
+class InOrder(Writer):
+    """Boxes that are one run of bytes wait for their turn. Others are gathered until their frame is whole."""
+
+    def __init__(self, sink: Sink, geometry: Geometry) -> None:
+        self._sink, self._geometry, self.layout = sink, geometry._replace(offset=0), geometry.layout
+        self._turns = Turns()
+        self._lock = threading.Lock()
+        self._gathered: dict[int, tuple[InMemory | FlatFile, int]] = {}
+        slowest = next((axis for axis in self.layout if geometry.shape[layouts.AXES.index(axis)] > 1), "n")
+        self._unit = geometry.shape.resized(FRAME, 1) if slowest == "n" else geometry.shape
+
+    def write(self, box: Box, values: Array) -> None:
+        geometry = self._geometry
+        if geometry.run_bytes(box_shape(box))[0] == values.nbytes and self._spans_lines(box):
+            offset, data = next(geometry.runs(box, values.astype(geometry.dtype, copy=False)))
+            if self._turns.wait(offset):
+                self._sink.append(data)
+                self._turns.advance(len(data))
+        else:
+            self._gather(box, values)
+
+    def _spans_lines(self, box: Box) -> bool:
+        """The boxes of a frame must all wait or all be gathered. Only in a signal is part of a row a run for sure."""
+        shape = self._geometry.shape
+        return bool(box[X].stop - box[X].start == shape.width or shape.height == 1)
+
+    def _gather(self, box: Box, values: Array) -> None:
+        first = box[FRAME].start - box[FRAME].start % self._unit.frames
+        with self._lock:
+            if first not in self._gathered:
+                self._gathered[first] = scratch(self._unit, self._geometry.dtype, self.layout), 0
+            held, count = self._gathered.pop(first)
+            held.write(replaced(box, FRAME, (box[FRAME].start - first, box[FRAME].stop - first)), values)
+            if count + values.size < self._unit.size:
+                self._gathered[first] = held, count + values.size
+                return
+        if self._turns.wait(first * self._geometry.strides[FRAME]):
+            if isinstance(held, FlatFile):
+                held.file.copy_to(self._sink)
+            else:
+                self._sink.append(layouts.in_layout(held.array, self.layout).reshape(-1).view(np.uint8))
+            self._turns.advance(self._unit.size * values.itemsize)
+
+    def abandon(self) -> None:
+        self._turns.abandon()
+
+
+def flat_writer(sink: Sink, geometry: Geometry) -> Writer:
+    """For values after a header that has been written already."""
+    return FlatFile(sink, geometry) if isinstance(sink, File) else InOrder(sink, geometry)

@@ -1,0 +1,1 @@
+"""Runs a graph from readers to a writer, in strips."""

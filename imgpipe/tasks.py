@@ -1,0 +1,141 @@
+"""The one way to run tasks side by side: a bounded submit, over threads, forked processes or a cluster."""
+
+import contextlib
+import contextvars
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
+    from concurrent.futures import Executor, Future
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+_CGROUPS = "/sys/fs/cgroup"
+_POLL_SECONDS = 1
+
+# What forked workers inherit, so that it is not pickled for every task.
+_inherited: Callable[[Any], Any]
+
+
+def core_count() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    return min(len(os.sched_getaffinity(0)), _quota())
+
+
+@functools.cache
+def _quota() -> int:
+    def words(*path: str) -> list[str]:
+        with contextlib.suppress(OSError), open(os.path.join(*path)) as file:
+            return file.read().split()
+        return []
+
+    # Version 2 has a limit at each level above this process's group; version 1 shows a container its own.
+    levels = next((line[3:] for line in words("/proc/self/cgroup") if line.startswith("0::")), "/").split("/")
+    limits = [words(_CGROUPS, *levels[: depth + 1], "cpu.max") for depth in range(len(levels))]
+    limits.append(words(_CGROUPS, "cpu/cpu.cfs_quota_us") + words(_CGROUPS, "cpu/cpu.cfs_period_us"))
+    shares = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
+    return math.ceil(min(shares, default=1 << 20))
+
+
+def submit_all(
+    executor: "Executor", work: Callable[[_Task], _Result], tasks: Iterable[_Task], room: Callable[[], int]
+) -> Iterator[tuple[_Task, "Future[_Result]"]]:
+    """Starts tasks in order, and yields each when it is done. `room` says how many may be under way now."""
+    from concurrent.futures import FIRST_COMPLETED, wait
+
+    waiting = iter(tasks)
+    pending: dict[Future[_Result], _Task] = {}
+    while True:
+        for task in islice(waiting, max(room() - len(pending), 0)):
+            pending[executor.submit(work, task)] = task
+        if not pending:
+            return
+        for future in wait(pending, _POLL_SECONDS, FIRST_COMPLETED).done:
+            yield pending.pop(future), future
+
+
+@contextlib.contextmanager
+def threads(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Executor", Callable[[_Task], _Result]]]:
+    """An executor, and `work` in the form to submit to it. Notes reach the caller's list."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    context = contextvars.copy_context()
+    with ThreadPoolExecutor(count) as pool:
+        yield pool, lambda task: context.copy().run(work, task)
+
+
+@contextlib.contextmanager
+def processes(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Executor", Callable[[_Task], _Result]]]:
+    """As `threads`, for work that mostly holds Python's lock. CUDA does not survive the fork."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    global _inherited
+    _inherited = work
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker) as pool:
+        try:
+            yield pool, _run_inherited
+        except KeyboardInterrupt:
+            for child in set(multiprocessing.active_children()) - others:
+                child.terminate()
+            raise
+
+
+def _run_inherited(task: Any) -> Any:
+    return _inherited(task)
+
+
+def _start_worker() -> None:
+    import multiprocessing
+    import signal
+
+    def follow_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def for_each(work: Callable[[_Task], object], tasks: Iterable[_Task], count: int) -> None:
+    """On `count` threads. When this returns or raises, no task is still running."""
+    if count <= 1:
+        for task in tasks:
+            work(task)
+        return
+    with threads(work, count) as (pool, run):
+        for _, future in submit_all(pool, run, tasks, lambda: count + 1):
+            future.result()
+
+
+class Turns:
+    """Lets threads pass in the order of their positions."""
+
+    def __init__(self) -> None:
+        self._position = 0
+        self._abandoned = False
+        self._changed = threading.Condition()
+
+    def wait(self, position: int) -> bool:
+        """False if that turn will never come."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._position == position or self._abandoned)
+            return not self._abandoned
+
+    def advance(self, count: int) -> None:
+        with self._changed:
+            self._position += count
+            self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._abandoned = True
+            self._changed.notify_all()

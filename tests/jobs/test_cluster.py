@@ -1,0 +1,104 @@
+"""Batches on a Dask cluster of this machine's own processes."""
+
+import json
+import os
+import pickle
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import imgpipe
+from imgpipe.backends import choice
+from imgpipe.jobs import cluster as clusters
+from tests.jobs.test_batch import COMMAND, NAMING_EACH, expected, open_if_read, outputs, redone, wait_for  # noqa: F401
+
+pytest.importorskip("distributed")
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+class Cluster:
+    def __init__(self):
+        self.processes = []
+        self.scheduler = self.start(["dask", "scheduler", "--port", "0", "--scheduler-file", "../s.json", *LOOPBACK])
+        wait_for(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
+        self.address = json.loads(Path("s.json").read_text())["address"]
+
+    def start(self, words, **options):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "in"}
+        self.processes.append(subprocess.Popen(words, **quiet | options))
+        return self.processes[-1]
+
+    def worker(self, **options):
+        return self.start(["dask", "worker", self.address, "--nthreads", "1", "--no-nanny", *LOOPBACK], **options)
+
+    def held_job(self, *flags, **options):
+        """A job whose worker is in the middle of an input, and what holds it there."""
+        os.rename("in/13.bin", "late.bin")
+        os.mkfifo("in/13.bin")
+        job = self.start(
+            [*NAMING_EACH.split(), "--scheduler", self.address, *flags], cwd=".", stderr=subprocess.PIPE, **options
+        )
+        held = wait_for(lambda: open_if_read("in/13.bin"))
+        os.replace("late.bin", "in/13.bin")
+        return job, held
+
+
+@pytest.fixture
+def cluster(shell, expected):  # noqa: F811
+    started = Cluster()
+    yield started
+    for process in started.processes:
+        process.kill()
+        process.wait()
+
+
+def test_a_worker_dies_under_no_clobber_and_the_users_umask_holds(shell, cluster, expected):  # noqa: F811
+    doomed = cluster.worker(umask=0o022)
+    job, held = cluster.held_job("--no-clobber", umask=0o077)
+    assert Path("out/12_filter.00.bin").exists(), "the group under way has outputs already"
+    doomed.kill()
+    doomed.wait()
+    os.close(held)
+    cluster.worker(umask=0o022)
+    assert job.wait(120) == 0, job.stderr.read()
+    assert outputs() == expected and {path.stat().st_mode & 0o777 for path in Path("out").iterdir()} == {0o600}
+    on_cluster = f"{COMMAND} --scheduler {cluster.address}"
+    assert redone(shell, on_cluster) in ([], ["in/13.bin"])
+    assert shell(f"{on_cluster} --no-clobber", 1).message.count("--no-clobber") == len(expected)
+    np.zeros(3).tofile("in/short.bin")
+    assert "imgpipe: in/short.bin: has 24 bytes" in shell(f"{on_cluster} --resume", 1).message
+
+
+def test_a_dead_scheduler_gets_one_line(shell, cluster):
+    cluster.worker()
+    job, held = cluster.held_job()
+    cluster.scheduler.kill()
+    message = job.communicate(timeout=120)[1].decode()
+    os.close(held)
+    assert job.returncode == 1 and message.count("\n") == 1 and "lost the scheduler" in message, message
+    assert "cannot reach" in shell(f"{COMMAND} --scheduler {cluster.address}", 1).message
+
+
+def test_a_worker_of_another_version_gets_one_line(shell, cluster):
+    os.makedirs("old/imgpipe")
+    Path("old/imgpipe/__init__.py").write_text("__version__ = '0.0.1'")
+    cluster.worker(env=os.environ | {"PYTHONPATH": os.path.abspath("old")})
+    message = shell(f"{COMMAND} --scheduler {cluster.address}", 1).message
+    assert message.count("\n") == 1 and "imgpipe 0.0.1" in message, message
+
+
+def test_each_worker_chooses_its_own_device(command, monkeypatch, expected):  # noqa: F811
+    def on_a_machine_with_a_gpu(address, order, items, fail_fast):
+        monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+        order = order._replace(workload=order.workload._replace(filter_seconds=1e3), folder=os.getcwd())
+        yield from pickle.loads(clusters.run_group(imgpipe.__version__, pickle.dumps(order), pickle.dumps(items)))
+
+    asked = []
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: False)
+    monkeypatch.setattr(clusters, "on_cluster", on_a_machine_with_a_gpu)
+    monkeypatch.setattr(choice.Choice, "backend", lambda self: asked.append(self.device) or choice.Cpu())
+    command(f"{COMMAND.removeprefix('imgpipe')} --scheduler anywhere --device auto")
+    assert set(asked) == {"gpu"} and outputs() == expected
