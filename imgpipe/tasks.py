@@ -19,6 +19,7 @@ _Result = TypeVar("_Result")
 _CGROUPS = "/sys/fs/cgroup"
 _POLL_SECONDS = 1
 
+_interruptions = contextvars.ContextVar[tuple[threading.Event, ...]]("interruptions", default=())
 # What forked workers inherit, so that it is not pickled for every task.
 _inherited: Callable[[Any], Any]
 
@@ -65,9 +66,14 @@ def threads(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Exe
     """An executor, and `work` in the form to submit to it. Notes reach the caller's list."""
     from concurrent.futures import ThreadPoolExecutor
 
-    context = contextvars.copy_context()
+    context, interrupted = contextvars.copy_context(), threading.Event()
+    context.run(_interruptions.set, (*_interruptions.get(), interrupted))
     with ThreadPoolExecutor(count) as pool:
-        yield pool, lambda task: context.copy().run(work, task)
+        try:
+            yield pool, lambda task: context.copy().run(work, task)
+        except KeyboardInterrupt:
+            interrupted.set()
+            raise
 
 
 @contextlib.contextmanager
@@ -105,15 +111,34 @@ def _start_worker() -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def for_each(work: Callable[[_Task], object], tasks: Iterable[_Task], count: int) -> None:
-    """On `count` threads. When this returns or raises, no task is still running."""
+def for_each(
+    work: Callable[[_Task], object], tasks: Iterable[_Task], count: int, on_failure: Callable[[], None] = lambda: None
+) -> None:
+    """On `count` threads. When this returns or raises, no task is still running.
+
+    `on_failure` has to free any task that waits for another.
+    """
+
+    def guarded(task: _Task) -> None:
+        try:
+            work(task)
+        except BaseException:
+            on_failure()
+            raise
+
     if count <= 1:
         for task in tasks:
-            work(task)
+            guarded(task)
         return
-    with threads(work, count) as (pool, run):
+    with threads(guarded, count) as (pool, run):
         for _, future in submit_all(pool, run, tasks, lambda: count + 1):
             future.result()
+
+
+def stop_if_interrupted() -> None:
+    """Ctrl-C reaches only the main thread, so long work on others calls this now and then."""
+    if any(event.is_set() for event in _interruptions.get()):
+        raise KeyboardInterrupt
 
 
 class Turns:

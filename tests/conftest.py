@@ -70,8 +70,8 @@ def shrink_strips(device, monkeypatch):
     """Makes small test images take the paths of huge ones."""
 
     def shrink(size):
-        backend = type(Choice(device, "").backend())
-        monkeypatch.setattr(backend, "strip_bytes", lambda self: size)
+        backend = type(Choice(device, "", forced=True).backend())
+        monkeypatch.setattr(backend, "strip_bytes", size)
         monkeypatch.setattr("imgpipe.storage.files.HELD_BYTES", 4 * size)
 
     return shrink

@@ -18,11 +18,18 @@ ROUNDINGS = {"nearest": round, "half-up": lambda q: (q + Fraction(1, 2)) // 1, "
 SOBEL = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1]])
 
 
-def pixels(shape, dtype, seed=0):
+def pixels(shape, dtype, seed=0, wild=False):
+    """`wild` ones include the ends of an integer type, or NaN and infinities."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind == "f":
-        return random.uniform(-100, 100, shape).astype(dtype)
-    return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+        values, specials = random.uniform(-100, 100, shape).astype(dtype), [np.nan, np.inf, -np.inf]
+    else:
+        specials = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        values = random.integers(*specials, shape, dtype, endpoint=True)
+    for special in specials if wild else ():
+        start = random.integers(values.size)
+        values.flat[start : start + (1 if dtype.kind == "f" else 1 + values.size // 4)] = special
+    return values
 
 
 def pad(image, widths, mode, value=0):

@@ -59,14 +59,18 @@ class Pipeline:
     def _prepared(self, image: Any, layout: str | None, device: str | None, out_dtype: Any) -> Any:
         kind = HostCall if isinstance(image, np.ndarray) else DeviceCall
         key = image.shape, image.dtype, layout, device, out_dtype, kind.key(image)
-        call = self._calls.get(key)
-        if call is None:
-            if len(self._calls) >= _REMEMBERED:
-                self._calls.clear()
-            call = self._calls[key] = kind(self._steps, image, layout, device, out_dtype)
+        call = self._calls.get(key) or _remember(self._calls, key, kind(self._steps, image, layout, device, out_dtype))
         if call.composed.notes:
             notes.repeat(call.composed.notes)
         return call
+
+
+def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    """Not lru_cache, whose keys would hold on to the arrays that they describe."""
+    if len(known) >= _REMEMBERED:
+        known.clear()
+    known[key] = value
+    return value
 
 
 def _pipeline_of(steps: list[Step], chain: str) -> Pipeline:
@@ -119,9 +123,7 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
             pipeline = _pipeline_of([step], stage.name)
             # A file may change, and an operand array is read again by each call.
             if key is not None and not step.files and not step.holds_arrays:
-                if len(remembered) >= _REMEMBERED:
-                    remembered.clear()
-                remembered[key] = pipeline
+                _remember(remembered, key, pipeline)
         return pipeline(image, layout=layout, out=out, device=device, out_dtype=out_dtype)
 
     parameter = inspect.Parameter

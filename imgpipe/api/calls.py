@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from imgpipe.backends.choice import Workload, choose, requested_device
+from imgpipe.backends.cpu import Cpu
+from imgpipe.backends.cpu.program import Program
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.nodes import sources
 from imgpipe.graph.types import Array
+from imgpipe.graph.values import sources
 from imgpipe.pipeline.compose import compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
@@ -23,6 +25,7 @@ from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import core_count
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_MOST_HELD_BYTES = 1 << 24
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -38,7 +41,11 @@ class _Call:
         self, steps: Sequence[Step], image: Any, layout: str | None, out_dtype: Any, adopt_operand: Callable[[Any], Any]
     ) -> None:
         self.in_layout = layouts.array_layout(image.shape, layout)
-        source = build.source(layouts.to_shape(image.shape, self.in_layout), image.dtype, values=known_range(image))
+        source = build.source(
+            layouts.to_shape(image.shape, self.in_layout),
+            image.dtype,
+            values=known_range(InMemory(layouts.five_axes(image, self.in_layout))),
+        )
         # It keeps operand files open, and must not hold on to this call.
         self._operands = operands = Operands(ReadOptions(layout=self.in_layout), adopt_operand)
         self.composed = compose(
@@ -65,6 +72,8 @@ class HostCall(_Call):
     ) -> None:
         super().__init__(steps, image, layout, out_dtype, self.adopt_operand)
         self._backend = choose(requested_device(device), Workload.of(self.root), core_count()).backend()
+        self._programs: dict[tuple[int, ...], Program | None] = {}
+        self._sources = sources(self.root)
 
     @staticmethod
     def adopt(image: Any) -> Array:
@@ -76,7 +85,9 @@ class HostCall(_Call):
 
     @staticmethod
     def key(image: Array) -> Hashable:
-        return known_range(image), requested_device(None)
+        may_narrow = image.itemsize == 8 and image.ndim <= 4 and image.size
+        known = known_range(InMemory(layouts.five_axes(image, "nchw"[4 - image.ndim :]))) if may_narrow else None
+        return image.strides, known, requested_device(None)
 
     @classmethod
     def adopt_operand(cls, operand: Any) -> Array:
@@ -84,28 +95,35 @@ class HostCall(_Call):
             raise UsageError("the operand is on a GPU but the image is not; move one of them")
         return cls.adopt(operand)
 
-    def __call__(self, image: Array, out: Any) -> Array:
-        data = {**self.composed.operands, self.composed.source: InMemory(layouts.five_axes(image, self.in_layout))}
+    def __call__(self, image: Array, out: Any) -> Any:
+        operands, source = self.composed.operands, self.composed.source
         if out is None:
             out = np.empty(self.out_shape, self.root.dtype)
         elif not isinstance(out, np.ndarray) or not out.flags.writeable:
             raise UsageError("out must be a writable NumPy array, since the image is on the host")
         else:
-            self.check_out(
-                out, any(isinstance(each, InMemory) and np.shares_memory(out, each.array) for each in data.values())
+            arrays = [image, *(each.array for each in operands.values() if isinstance(each, InMemory))]
+            self.check_out(out, any(np.shares_memory(out, each) for each in arrays))
+        if out.strides not in self._programs:
+            self._programs[out.strides] = self._unstreamed(image, out)
+        if program := self._programs[out.strides]:
+            program.run([*(image if each is None else each for each in self._inputs), out], core_count())
+        else:
+            data = {**operands, source: InMemory(layouts.five_axes(image, self.in_layout))}
+            Streamer(self._backend, core_count(), Timings()).run(
+                self.root, data, InMemory(layouts.five_axes(out, self.out_layout))
             )
-        streamer = Streamer(self._backend, core_count(), Timings())
-        with _blas().limit(limits=1, user_api="blas"):
-            streamer.run(self.root, data, InMemory(layouts.five_axes(out, self.out_layout)))
-        return out  # type: ignore[no-any-return]
+        return out
 
-
-@functools.cache
-def _blas() -> Any:
-    """imgpipe runs its own threads, and those of BLAS would fight them."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+    def _unstreamed(self, image: Array, out: Array) -> Program | None:
+        """The CPU needs no strips for arrays in memory, unless it would hold much between its passes."""
+        operands = self.composed.operands
+        if not isinstance(self._backend, Cpu) or not all(isinstance(each, InMemory) for each in operands.values()):
+            return None
+        self._inputs = [operands[node].read_all() if node in operands else node.data for node in self._sources]
+        views = [layouts.five_axes(image, self.in_layout) if each is None else each for each in self._inputs]
+        program = self._backend.program(self.root, [*views, layouts.five_axes(out, self.out_layout)])
+        return program if program.held_bytes <= _MOST_HELD_BYTES else None
 
 
 class DeviceCall(_Call):

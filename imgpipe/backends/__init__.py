@@ -1,9 +1,9 @@
 """The back ends that run graphs, and what they have in common. Only `cuda` imports CuPy."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from imgpipe.graph.nodes import Node, signature
 from imgpipe.graph.types import Array, DType, Shape
@@ -15,40 +15,33 @@ class Workspace(Protocol):
     def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
         """A host array, valid until the workspace is given back."""
 
-    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+    def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         """Computes `root` from one host array for each of its sources."""
 
 
 class Backend(Protocol):
+    strip_bytes: int
+    strips_at_once: int
+
     @property
     def name(self) -> str: ...
 
     def workspace(self) -> AbstractContextManager[Workspace]: ...
 
-    def strip_bytes(self) -> int:
-        """How much input and output a strip should have."""
 
-    def grain(self, root: Node) -> tuple[int, int]:
-        """Cuts at multiples of these rows and columns change no bit of the result."""
+class Alike:
+    """A graph as the key of a cache, equal to others that do the same: the inner strips of a frame, for one."""
+
+    def __init__(self, root: Node) -> None:
+        # A signature names large taps by address, so the graph has to stay alive beside it.
+        self.root, self._signature = root, signature(root)
+        self._hash = hash(self._signature)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Alike) and self._signature == other._signature
 
 
-_Program = TypeVar("_Program")
-
-
-class ProgramCache(Generic[_Program]):
-    """Prepares each distinct graph once; the inner strips of a frame, for one, are all alike."""
-
-    def __init__(self, prepare: Callable[[Node], _Program]) -> None:
-        self._prepare = prepare
-        self._alike: dict[Hashable, tuple[Node, _Program]] = {}
-        self.get = functools.lru_cache(maxsize=256)(self._find)
-
-    def _find(self, root: Node) -> _Program:
-        key = signature(root)
-        entry = self._alike.get(key)
-        if entry is None:
-            if len(self._alike) >= 256:
-                self._alike.clear()
-            # A signature names large taps by address, so the graph has to stay alive beside it.
-            entry = self._alike[key] = root, self._prepare(root)
-        return entry[1]
+alike = functools.lru_cache(maxsize=512)(Alike)

@@ -5,10 +5,10 @@ import sys
 from typing import NamedTuple
 
 from imgpipe.backends import Backend
-from imgpipe.backends.cpu import Cpu
+from imgpipe.backends.cpu import Cpu, seconds_on_one_core
 from imgpipe.errors import DeviceError, UsageError, suggest
-from imgpipe.graph.nodes import Correlate, Map, Node, Scalar, Sweep, ordered, sources
-from imgpipe.graph.types import INT128
+from imgpipe.graph.nodes import Node, is_reproducible
+from imgpipe.graph.values import sources
 
 DEVICES = ("auto", "gpu", "cpu")
 
@@ -18,9 +18,6 @@ _GPU_PER_INPUT = 2e-4
 _GPU_PER_BYTE = 1 / 30e9
 # Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
 _CODEC_SLOWDOWN = 1.3
-_CPU_PER_VALUE = 0.6e-9
-_CPU_PER_TAP = 0.055e-9
-_CPU_PER_POINTWISE_BYTE = 0.08e-9
 
 _calls_sharing_start = 1
 
@@ -43,7 +40,7 @@ class Workload(NamedTuple):
     @classmethod
     def of(cls, root: Node, codec_seconds: float = 0) -> "Workload":
         moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
-        return cls(_cpu_seconds(root), moved, is_exact(root), codec_seconds)
+        return cls(seconds_on_one_core(root), moved, is_reproducible(root), codec_seconds)
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
         return Workload(
@@ -106,29 +103,3 @@ def _gpu_seems_present() -> bool:
     from importlib.util import find_spec
 
     return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) and find_spec("cupy") is not None
-
-
-def is_exact(root: Node) -> bool:
-    """Whether every device gives the same bytes."""
-    inexact = (Correlate, Sweep, Map)
-    rounding = ("div_whole", "sqrt", "nearest", "floor", "trunc", "half-up")
-    return all(
-        node.exact or not isinstance(node, inexact) or getattr(node, "op", "") in rounding for node in ordered(root)
-    )
-
-
-def _cpu_seconds(root: Node) -> float:
-    total = 0.0
-    for node in ordered(root):
-        slowness = 500 if node.dtype == INT128 else 1
-        if isinstance(node, Correlate):
-            taps = min(node.taps[0].size, 1200 * node.taps.shape[1]) * (2 if node.dtype.itemsize == 8 else 1)
-            total += slowness * node.shape.size * (_CPU_PER_VALUE + _CPU_PER_TAP * taps)
-        elif node.inputs and not isinstance(node, Scalar):
-            total += (
-                slowness
-                * max(node.shape.size, node.inputs[0].shape.size)
-                * node.dtype.itemsize
-                * _CPU_PER_POINTWISE_BYTE
-            )
-    return total

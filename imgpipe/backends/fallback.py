@@ -18,7 +18,7 @@ def note_cpu_instead(error: DeviceError) -> None:
 
 class GpuElseCpu:
     def __init__(self, gpu: Backend) -> None:
-        self._gpu, self.strip_bytes, self.grain = gpu, gpu.strip_bytes, gpu.grain
+        self._gpu, self.strip_bytes, self.strips_at_once = gpu, gpu.strip_bytes, gpu.strips_at_once
         self.trouble: CannotCompile | None = None
 
     @property
@@ -35,11 +35,11 @@ class _Workspace:
     def __init__(self, backend: GpuElseCpu, on_gpu: Workspace) -> None:
         self._backend, self._on_gpu, self.empty = backend, on_gpu, on_gpu.empty
 
-    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+    def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         if self._backend.trouble is None:
             try:
-                return self._on_gpu.run(root, inputs, out)
+                return self._on_gpu.run(root, inputs, out, threads)
             except CannotCompile as error:
                 self._backend.trouble = error
         note_cpu_instead(self._backend.trouble)
-        Cpu().run(root, inputs, out)
+        Cpu().run(root, inputs, out, threads)

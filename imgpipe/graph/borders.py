@@ -1,9 +1,6 @@
-"""Borders, as mappings of coordinates. kernels/border.cuh is the same mapping for the GPU."""
-
-import numpy as np
+"""The names of borders. kernels/border.cuh and kernels/cpu/moves.h number them in the order of `MODES`."""
 
 from imgpipe.errors import UsageError, suggest
-from imgpipe.graph.types import Array
 
 MODES = ("constant", "replicate", "reflect", "symmetric", "wrap")
 ALIASES = {"zero": "constant", "edge": "replicate", "nearest": "replicate", "reflect101": "reflect", "circular": "wrap"}
@@ -18,16 +15,3 @@ def border_named(name: str, *, valid: bool) -> str:
     if mode not in known:
         raise UsageError(f"unknown border {name!r}; {suggest(name, known)}")
     return mode
-
-
-def fold(positions: Array, size: int, mode: str) -> Array:
-    """The index in 0..size-1 that each position reads. `constant` reads nothing, and gets the nearest."""
-    if mode == "wrap":
-        return positions % size
-    if mode == "symmetric":
-        phase = positions % (2 * size)
-        return np.asarray(np.minimum(phase, 2 * size - 1 - phase))
-    if mode == "reflect" and size > 1:
-        phase = positions % (2 * size - 2)
-        return np.asarray(np.minimum(phase, 2 * size - 2 - phase))
-    return np.asarray(np.minimum(np.maximum(positions, 0), size - 1))

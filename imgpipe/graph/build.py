@@ -6,7 +6,8 @@ from typing import Any
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.graph.nodes import Correlate, Extend, Join, Map, Node, Pick, Scalar, Source, Sweep
+from imgpipe.graph.moves import IN_PLACE, Extend, Join, Remap
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.taps import signed_sums
 from imgpipe.graph.types import (
@@ -18,10 +19,17 @@ from imgpipe.graph.types import (
     DType,
     Range,
     Shape,
+    X,
+    Y,
     exact_type,
     is_integer,
     type_range,
 )
+from imgpipe.graph.values import Map, Scalar, Source, Sweep
+from imgpipe.graph.windows import Correlate
+
+# Rows longer than this may be cut into strips.
+LONG_LINE = 1 << 18
 
 
 def checked(shape: Shape) -> Shape:
@@ -121,7 +129,7 @@ def correlate(
     mixes: bool = False,
     stride: tuple[int, int] = (1, 1),
     dilation: tuple[int, int] = (1, 1),
-) -> Node:
+) -> Correlate:
     """Exact for integer taps on an integer node; otherwise computed in `precision`."""
     exact = node.exact and is_integer(taps.dtype)
     low, high, finite = node.range
@@ -140,7 +148,7 @@ def correlate(
     )
     shape = node.shape._replace(height=height, width=width)
     shape = shape.resized(CHANNEL, len(taps)) if mixes else shape.resized(RESULT, shape.results * len(taps))
-    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), taps, mixes, stride, dilation)
+    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), stride, dilation, taps, mixes)
 
 
 def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
@@ -151,34 +159,53 @@ def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
     if op == "sum":
         values = values.join(Range(values.low * length, values.high * length))
         dtype = exact_type(values) if node.exact else FLOAT64
+    in_order = op == "sum" and not node.exact and (axis != X or length > LONG_LINE)
     shape = node.shape if running else node.shape.resized(axis, 1)
-    return Sweep((node,), shape, dtype, _fitted(values, dtype), op, axis, running)
+    return Sweep((node,), shape, dtype, _fitted(values, dtype), op, axis, running, in_order)
 
 
 def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
-    count = len(range(start, stop, step))
-    if count == node.shape[axis]:
+    """The positions of `range(start, stop, step)`. A negative step flips."""
+    positions = range(start, stop, step)
+    if positions == range(node.shape[axis]):
         return node
-    return Pick((node,), node.shape.resized(axis, count), node.dtype, node.range, axis, start, step)
+    starts, steps = (
+        tuple(own if each == axis else usual for each in IN_PLACE) for own, usual in ((start, 0), (step, 1))
+    )
+    return Remap((node,), node.shape.resized(axis, len(positions)), node.dtype, node.range, IN_PLACE, starts, steps)
+
+
+def trim(node: Node, axis: int, start: int, stop: int) -> Node:
+    """Rows and columns are cropped, which fuses with a filter as any border does."""
+    widths = -start, stop - node.shape[axis]
+    return (
+        extend(node, (*widths, 0, 0) if axis == X else (0, 0, *widths)) if axis >= Y else pick(node, axis, start, stop)
+    )
+
+
+def swap(node: Node, first: int, second: int) -> Remap:
+    """Exchanges two axes: with the rows, for a window along frames."""
+    axes = tuple({first: second, second: first}.get(axis, axis) for axis in IN_PLACE)
+    return Remap((node,), Shape(*(node.shape[axis] for axis in axes)), node.dtype, node.range, axes, (0,) * 5, (1,) * 5)
+
+
+def _reassembled(nodes: list[Node], axis: int) -> Node | None:
+    """The node of which these are the pieces, in order."""
+    whole, end = nodes[0].inputs[0] if nodes[0].inputs else None, 0
+    for node in nodes:
+        if not isinstance(node, Remap) or node.inputs[0] is not whole or node.axes != IN_PLACE:
+            return None
+        if (node.starts[axis], node.steps[axis]) != (end, 1) or any(map(node.changes, set(IN_PLACE) - {axis})):
+            return None
+        end += node.shape[axis]
+    return whole if whole and end == whole.shape[axis] else None
 
 
 def join(nodes: list[Node], axis: int) -> Node:
-    """Nodes of one type, end to end. The pieces of one node, in order, give back that node."""
+    """Nodes of one type, end to end."""
     first = nodes[0]
-    if len(nodes) == 1:
-        return first
-    if isinstance(first, Pick):
-        whole, end = first.inputs[0], 0
-        for node in nodes:
-            follows = isinstance(node, Pick) and (node.inputs[0], node.axis, node.start, node.step) == (
-                whole,
-                axis,
-                end,
-                1,
-            )
-            end = end + node.shape[axis] if follows else -1 << 62
-        if end == whole.shape[axis]:
-            return whole
+    if whole := first if len(nodes) == 1 else _reassembled(nodes, axis):
+        return whole
     shape = _broadcast([node.shape.resized(axis, 1) for node in nodes])
     length = sum(node.shape[axis] for node in nodes)
     return Join(

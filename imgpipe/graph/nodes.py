@@ -1,14 +1,24 @@
-"""The primitives. Nodes are frozen and compare by identity; the functions in `build` make them."""
+"""What every primitive states about itself, and walks over graphs of them."""
 
-from collections.abc import Hashable, Mapping
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from imgpipe.graph.types import Array, DType, Range, Shape, is_integer
+from imgpipe.graph.types import DType, Range, Shape, Span, is_integer
+
+
+class Need(NamedTuple):
+    node: "Node"
+    axis: int
+    span: Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class Node(ABC):
+    """Nodes are frozen and compare by identity; the functions in `build` make them."""
+
     inputs: tuple["Node", ...]
     shape: Shape
     dtype: DType
@@ -18,131 +28,74 @@ class Node:
     def exact(self) -> bool:
         return is_integer(self.dtype)
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Source(Node):
-    """Values from outside: a stage's own small `data`, or, without that, whatever the caller feeds in."""
-
-    data: Any = None
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Scalar(Node):
-    value: float
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Extend(Node):
-    """The input placed at (`left`, `top`) of a frame of this node's size. Negative positions crop."""
-
-    top: int
-    left: int
-    mode: str
-    value: float
+    @property
+    @abstractmethod
+    def key(self) -> Hashable:
+        """What, beside the fields above, decides its values."""
 
     @property
-    def only_crops(self) -> bool:
-        inner = self.inputs[0].shape
-        return inner.height - self.shape.height >= -self.top >= 0 and inner.width - self.shape.width >= -self.left >= 0
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Correlate(Node):
-    """Valid cross-correlation with `taps` of shape (K, C, R, S); steps are (y, x).
-
-    If it `mixes`, C channels become K. Otherwise C is 1, and each result of the input becomes K results.
-    """
-
-    taps: Array
-    mixes: bool
-    stride: tuple[int, int]
-    dilation: tuple[int, int]
+    @abstractmethod
+    def cost(self) -> float:
+        """About how many vector operations it takes, counted for each value of its own or its input."""
 
     @property
-    def reach(self) -> tuple[int, int]:
-        """How many more rows and columns than one a window spans."""
-        return (self.taps.shape[2] - 1) * self.dilation[0], (self.taps.shape[3] - 1) * self.dilation[1]
+    @abstractmethod
+    def reproducible(self) -> bool:
+        """Whether every device gives the same bytes from the same inputs."""
+
+    @abstractmethod
+    def details(self) -> Iterator[str]:
+        """Lines for --explain."""
+
+    @abstractmethod
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        """The pieces of its inputs that a span is computed from."""
+
+    @abstractmethod
+    def restricted(self, axis: int, span: Span, pieces: tuple["Node", ...]) -> "Node":
+        """A node for that span alone, on those pieces."""
+
+    def covering(self, axis: int, span: Span) -> Span:
+        """The least span around this one that it can be restricted to."""
+        return span
+
+    def _aligned(self, axis: int, span: Span) -> list[Need]:
+        """The needs along an axis on which each value comes from the same place, or from a broadcast one."""
+        return [Need(inner, axis, span if inner.shape[axis] > 1 else (0, 1)) for inner in self.inputs]
+
+    def _resized(self, axis: int, span: Span, pieces: tuple["Node", ...], **changes: Any) -> Self:
+        return replace(self, inputs=pieces, shape=self.shape.resized(axis, span[1] - span[0]), **changes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Map(Node):
-    """An entry of `ops.OPS`, or `saturate`, which rounds to nearest and clips to this node's type.
-
-    Axes of length one broadcast.
-    """
-
-    op: str
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sweep(Node):
-    """An entry of `ops.REDUCTIONS` along one axis: its last value, or all of them if `running`."""
-
-    op: str
-    axis: int
-    running: bool
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Pick(Node):
-    """Every `step`-th channel or result, from `start`."""
-
-    axis: int
-    start: int
-    step: int
-
-    @property
-    def index(self) -> tuple[slice, ...]:
-        stop = self.start + self.step * self.shape[self.axis]
-        return (slice(None),) * self.axis + (slice(self.start, stop, self.step),)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Join(Node):
-    """The inputs end to end along `axis`. Other axes of length one broadcast."""
-
-    axis: int
-
-
-def ordered(root: Node) -> list[Node]:
-    """Every node under `root`, each after its inputs."""
+def ordered(root: Node, *, is_leaf: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Every node under `root`, each after its inputs. What lies under a leaf is left out."""
     done: dict[Node, None] = {}
     pending = [root]
     while pending:
-        waiting = [node for node in pending[-1].inputs if node not in done]
-        if waiting:
+        inputs = () if is_leaf and is_leaf(pending[-1]) else pending[-1].inputs
+        if waiting := [node for node in inputs if node not in done]:
             pending.extend(reversed(waiting))
         else:
             done[pending.pop()] = None
     return list(done)
 
 
-def sources(root: Node) -> list[Source]:
-    """The sources under `root`, in the order in which back ends take their arrays."""
-    return [node for node in ordered(root) if isinstance(node, Source)]
+def users_in(nodes: list[Node]) -> dict[Node, set[Node]]:
+    users: dict[Node, set[Node]] = defaultdict(set)
+    for node in nodes:
+        for inner in node.inputs:
+            users[inner].add(node)
+    return users
 
 
-def rewrite(root: Node, substitutes: Mapping[Node, Node]) -> Node:
-    """`root` with some nodes replaced by others of the same shape and type."""
-    new = dict(substitutes)
-    for node in ordered(root):
-        if node not in new:
-            inputs = tuple(new[inner] for inner in node.inputs)
-            new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
-    return new[root]
+def is_reproducible(root: Node) -> bool:
+    return all(node.reproducible for node in ordered(root))
 
 
 def signature(root: Node) -> Hashable:
     """Equal for two graphs that do the same to their sources, as long as both are alive."""
-    position: dict[Node, int] = {}
-    parts: list[tuple[Any, ...]] = []
-    for node in ordered(root):
-        fields = {**vars(node), "inputs": tuple(position[inner] for inner in node.inputs), "data": None}
-        if isinstance(node, Correlate):
-            small = node.taps.size <= 4096
-            fields["taps"] = (node.taps.shape, node.taps.dtype, node.taps.tobytes()) if small else id(node.taps)
-        if "value" in fields:
-            fields["value"] = repr(fields["value"])  # NaN equals itself, and -0.0 differs from 0.0
-        position[node] = len(parts)
-        parts.append((type(node), *fields.values()))
-    return tuple(parts)
+    position = {node: index for index, node in enumerate(ordered(root))}
+    return tuple(
+        (type(node), tuple(map(position.get, node.inputs)), node.shape, node.dtype, node.range, node.key)
+        for node in position
+    )

@@ -14,12 +14,13 @@ FRAME, RESULT, CHANNEL, Y, X = range(5)
 
 UINT8: DType = np.dtype(np.uint8)
 INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-# Python integers on the CPU, __int128 on the GPU.
-INT128: DType = np.dtype(object)
+# NumPy can only copy these; both back ends compute with them.
+INT128: DType = np.dtype("V16")
 
 PIXEL_TYPES = (
     "uint8",
@@ -118,7 +119,7 @@ UNBOUNDED = Range(-math.inf, math.inf, False)
 
 
 def is_integer(dtype: DType) -> bool:
-    return dtype.kind in "iubO"
+    return dtype.kind in "iubV"
 
 
 @functools.cache
@@ -128,7 +129,7 @@ def type_range(dtype: DType) -> Range:
     if not is_integer(dtype):
         largest = float(np.finfo(dtype).max)
         return Range(-largest, largest, False)
-    bits = 128 if dtype == INT128 else 8 * dtype.itemsize
+    bits = 8 * dtype.itemsize
     return Range(0, 2**bits - 1) if dtype.kind == "u" else Range(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
@@ -136,7 +137,7 @@ def white(dtype: DType) -> float:
     return type_range(dtype).high if is_integer(dtype) else 1
 
 
-_ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in ("int16", "int32", "int64", object)]
+_ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in ("int16", "int32", "int64", INT128)]
 
 
 def exact_type(values: Range) -> DType:

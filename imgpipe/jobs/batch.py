@@ -112,6 +112,9 @@ class Batch:
             backend = self.choice.backend()
         workers = min(options.jobs, len(items)) if self.runner.job.write.target is not None else 1
 
+        if not self._workload.codec_seconds and cuda_started():
+            workers = min(workers, backend.strips_at_once)
+
         def started(plan: object) -> Backend:
             notes.repeat(starting)
             return backend

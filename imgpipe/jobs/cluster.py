@@ -22,6 +22,7 @@ from imgpipe.storage.atomic import NewFile
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 120
+_POLL_SECONDS = 0.5
 
 
 class Order(NamedTuple):
@@ -50,7 +51,6 @@ def on_cluster(address: str, order: Order, items: list[Item], fail_fast: bool) -
             f"cannot reach a scheduler at {address}; check the address, and that dask scheduler runs"
         ) from None
     try:
-        _check_versions(client)
         yield from _run(client, order._replace(job=_for_workers(order.job), folder=os.getcwd()), items, fail_fast)
     except ImgpipeError:
         raise
@@ -99,22 +99,29 @@ def _for_workers(job: Job) -> Job:
 def _run(client: Any, order: Order, items: list[Item], fail_fast: bool) -> Generator[Outcome, None, None]:
     from distributed import KilledWorker
 
-    slots, asked, last_worker = 0, 0.0, time.monotonic()
+    workers: dict[str, int] = {}
+    asked, last_worker = 0.0, time.monotonic()
 
-    def room() -> int:
-        nonlocal slots, asked, last_worker
-        if time.monotonic() > asked + 1:  # workers come and go
-            slots, asked = sum(client.nthreads().values()), time.monotonic()
-            last_worker = asked if slots else last_worker
+    def slots() -> int:
+        nonlocal workers, asked, last_worker
+        if time.monotonic() > asked + _POLL_SECONDS:  # workers come and go
+            before, workers, asked = workers, client.nthreads(), time.monotonic()
+            last_worker = asked if workers else last_worker
+            if workers.keys() - before.keys():
+                _check_versions(client)
         if asked > last_worker + _WORKER_SECONDS:
             raise ImgpipeError(
                 f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume"
             )
-        return max(slots, 1) * (1 if fail_fast else 2)
+        return sum(workers.values())
 
-    room()
-    work = functools.partial(run_group, imgpipe.__version__, pickle.dumps(order._replace(cores=max(slots, 1))))
-    packed = map(pickle.dumps, groups(items, max(slots, 1), one_by_one=fail_fast))
+    def room() -> int:
+        return max(slots(), 1) * (1 if fail_fast else 2)
+
+    while not (cores := slots()):
+        time.sleep(_POLL_SECONDS)
+    work = functools.partial(run_group, imgpipe.__version__, pickle.dumps(order._replace(cores=cores)))
+    packed = map(pickle.dumps, groups(items, cores, one_by_one=fail_fast))
     for group, future in tasks.submit_all(client.get_executor(pure=False), work, packed, room):
         try:
             yield from pickle.loads(future.result())

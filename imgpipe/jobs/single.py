@@ -12,13 +12,13 @@ from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
 from imgpipe.graph import build
-from imgpipe.graph.types import FRAME, DType, Shape
+from imgpipe.graph.types import FRAME, DType, Range, Shape
 from imgpipe.jobs.destination import Destination, WriteOptions, is_stream, plan_destination
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.notes import Note
 from imgpipe.pipeline.compose import Composed, compose
-from imgpipe.pipeline.operands import Operands
+from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
 from imgpipe.storage.atomic import FileId, file_id
 from imgpipe.streaming.frames import run_frames, takes_frames_as_they_come
@@ -27,6 +27,8 @@ from imgpipe.streaming.timings import Timings
 
 # A stream of frames is judged as if it ran for a few seconds.
 _JUDGED_FRAMES = 250
+# An input is read twice to spare 128-bit sums, unless the result is this much smaller.
+_SCANNED_SHARE = 16
 
 
 class Job(NamedTuple):
@@ -100,8 +102,8 @@ class Runner:
         self._operands = Operands(job.read)
         self._composed = functools.lru_cache(maxsize=16)(self._compose)
 
-    def _compose(self, shape: Shape, dtype: DType, has_alpha: bool) -> Composed:
-        source = build.source(shape, dtype)
+    def _compose(self, shape: Shape, dtype: DType, has_alpha: bool, values: Range | None = None) -> Composed:
+        source = build.source(shape, dtype, values=values)
         return compose(self.job.steps, source, self._operands, has_alpha=has_alpha, out_dtype=self.job.out_dtype)
 
     @contextlib.contextmanager
@@ -113,14 +115,22 @@ class Runner:
 
     def _keeps_pace(self, item: Item, source: Input) -> bool:
         """Whether frames can be written as they arrive, rather than once they are counted."""
-        with notes.gathered():
-            one_frame = self._plan(item, source, frames=1)
-        composed = one_frame.composed
-        return one_frame.destination.format.endless and takes_frames_as_they_come(composed.root, composed.source)
+        with notes.gathered():  # one frame first, since an operand's frames might not match a count that is unknown
+            plans = (self._plan(item, source, frames) for frames in (1, None))
+            return all(
+                plan.destination.format.endless and takes_frames_as_they_come(plan.composed.root, plan.composed.source)
+                for plan in plans
+            )
 
     def _plan(self, item: Item, source: Input, frames: int | None = None) -> Plan:
         shape = source.values.shape.resized(FRAME, frames or source.values.shape.frames)
         composed = self._composed(shape, source.values.dtype, source.has_alpha)
+        if (
+            _SCANNED_SHARE * composed.root.shape.size >= shape.size
+            and not source.values.arriving
+            and composed.has_wide_sums
+        ):
+            composed = self._composed(shape, source.values.dtype, source.has_alpha, known_range(source.values))
         notes.repeat(composed.notes)
         formats.note_unused(self.job.read, source, self._operands.used)
         root = composed.root

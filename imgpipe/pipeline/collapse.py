@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Map, Node, Source, ordered
+from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import FRAME, Range, X, Y, is_integer, replaced, whole
+from imgpipe.graph.values import Map, Source
 from imgpipe.notes import note
 from imgpipe.stages.image import Image
-from imgpipe.storage.boxes import InMemory, Reader
+from imgpipe.storage.boxes import Reader
 
 _FEW_LEVELS = 4
 # An operand this bright is taken for an exposure like the input's, such as a flat field, rather than for gains.
@@ -51,7 +52,7 @@ def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader])
 
 def _typical(values: Reader) -> float | None:
     """The median of the first frame's middle. None for an array on a GPU, which would have to be waited for."""
-    if isinstance(values, InMemory) and not isinstance(values.array, np.ndarray):
+    if not values.is_on_host:
         return None
     box = replaced(whole(values.shape), FRAME, (0, 1))
     for axis in (Y, X):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Node, Source
-from imgpipe.graph.types import CHANNEL, DType
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.types import CHANNEL, INT128, DType
+from imgpipe.graph.values import Source
 from imgpipe.pipeline.collapse import note_collapse
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
@@ -27,6 +28,7 @@ class Composed(NamedTuple):
     images: list[Image]
     """The input, and the values after each step."""
     notes: list[notes.Note]
+    has_wide_sums: bool
 
 
 def compose(
@@ -52,7 +54,9 @@ def compose(
             note_collapse(image, source, data)
     planes = [image] if image.alpha is None else [image, image.alpha]
     root = build.join([to_pixels(plane, out_dtype or image.pixel_type) for plane in planes], CHANNEL)
-    return Composed(root, source, data, image.alpha is not None, images, found)
+    return Composed(
+        root, source, data, image.alpha is not None, images, found, any(node.dtype == INT128 for node in ordered(root))
+    )
 
 
 def _applied(step: Step, image: Image, operands: Operands, data: dict[Source, Reader]) -> Image:

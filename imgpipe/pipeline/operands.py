@@ -5,20 +5,18 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from imgpipe import formats, notes
 from imgpipe.errors import naming
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.nodes import Source
-from imgpipe.graph.types import Array, Range, Shape
+from imgpipe.graph.types import Range, Shape
+from imgpipe.graph.values import Source
 from imgpipe.notes import Note
 from imgpipe.pipeline.steps import OperandFile
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages.image import Image
-from imgpipe.storage.boxes import InMemory, Reader
+from imgpipe.storage.boxes import InMemory, Reader, boxes
 
 
 class Operands:
@@ -41,7 +39,8 @@ class Operands:
                 return self.image(values.read_all().reshape(-1), partner, data)
         else:
             array = self._adopt(value)
-            values, known = InMemory(layouts.five_axes(array, self._layout(array.shape, partner))), known_range(array)
+            values = InMemory(layouts.five_axes(array, self._layout(array.shape, partner)))
+            known = known_range(values)
         source = build.source(values.shape, values.dtype, values=known)
         data[source] = values
         image = Image.of(source).numeric()
@@ -67,9 +66,9 @@ class Operands:
         return opened
 
 
-def known_range(array: Array) -> Range | None:
+def known_range(values: Reader) -> Range | None:
     """NumPy's default integers are 64 bits wide but seldom large; knowing that saves 128-bit sums."""
-    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and isinstance(array, np.ndarray):
-        peak = max(-int(array.min()), int(array.max()), 1)
-        return Range(-(1 << peak.bit_length()), 1 << peak.bit_length()) if peak < 1 << 62 else None
-    return None
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.is_on_host:
+        return None
+    peak = max(max(-int(part.min()), int(part.max()), 1) for part in map(values.read, boxes(values.shape)))
+    return Range(-(1 << peak.bit_length()), 1 << peak.bit_length()) if peak < 1 << 62 else None

@@ -7,8 +7,8 @@ import numpy as np
 
 from imgpipe.errors import DataError
 from imgpipe.graph.types import Array, Box, type_range
-from imgpipe.reports.inspection import boxes, json_number
-from imgpipe.storage.boxes import Reader
+from imgpipe.reports.inspection import json_number
+from imgpipe.storage.boxes import Reader, boxes
 
 _WIDEST_BORDER = 32
 _SHIFTS = {(0, 1): "right", (0, -1): "left", (1, 0): "down", (-1, 0): "up"}

@@ -1,24 +1,13 @@
 """Statistics of one input."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from imgpipe.formats.base import Input
-from imgpipe.graph.types import FRAME, Box, Shape, X, Y, narrowed, spans, whole
-
-_CHUNK_VALUES = 1 << 20
-
-
-def boxes(shape: Shape) -> Iterator[Box]:
-    """Small boxes that cover `shape`, in the order of frames, rows and columns."""
-    pixels = max(_CHUNK_VALUES // shape.channels, 1)
-    for frames in spans(shape.frames, max(pixels // (shape.height * shape.width), 1)):
-        for rows in spans(shape.height, max(pixels // shape.width, 1)):
-            for columns in spans(shape.width, pixels):
-                yield narrowed(narrowed(narrowed(whole(shape), FRAME, frames), Y, rows), X, columns)
+from imgpipe.graph.types import Shape
+from imgpipe.storage.boxes import boxes
 
 
 def json_number(value: Any) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Node, Scalar
-from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, Shape, exact_type, type_range
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, DType, Range, Shape, exact_type, type_range
+from imgpipe.graph.values import Scalar
 
 # Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
 _LARGEST_DENOMINATOR = 1 << 96
@@ -65,7 +66,7 @@ class Image(NamedTuple):
 
     def numeric(self) -> "Image":
         """Refuses types that can only be copied."""
-        if self.node.dtype.kind not in "iubOf" or self.node.dtype.itemsize > 8:
+        if not self.node.exact and self.node.dtype not in (FLOAT16, FLOAT32, FLOAT64):
             raise UsageError(f"{self.node.dtype} values can only be padded and cropped; convert them to a real type")
         return self._replace(pixel_type=np.dtype(np.uint8)) if self.pixel_type.kind == "b" else self
 

@@ -1,8 +1,9 @@
 """Turns values into pixels: the one place where they are rounded and saturated."""
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Map, Node, Scalar, ordered
+from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, is_integer, type_range
+from imgpipe.graph.values import Map, Scalar
 from imgpipe.stages.image import Image
 
 # From here on, a float64 quotient of integers can lie on the wrong side of a half.
@@ -53,7 +54,7 @@ def _rounded_quotient(numerator: Node, denominator: Node, rounding: str) -> Node
 
 def _large_ratio(root: Node) -> tuple[Node, Node] | None:
     """A numerator and denominator, if `root` is arithmetic on integers that are too large for float64."""
-    nodes = ordered(root)
+    nodes = ordered(root, is_leaf=lambda node: node.exact or not isinstance(node, Map))
     if not any(node.exact and node.range.peak >= _FLOAT_LIMIT for node in nodes):
         return None
     ratios: dict[Node, tuple[Node, Node]] = {}

@@ -5,12 +5,25 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from imgpipe.errors import DataError
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, replaced, whole
+from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, X, Y, box_shape, narrowed, replaced, spans, whole
 
 # Makes room for a box, contiguous in a layout.
 Empty = Callable[[Shape, DType, str], Array]
+
+_CHUNK_VALUES = 1 << 20
+
+
+def boxes(shape: Shape) -> Iterator[Box]:
+    """Small boxes that cover `shape`, in the order of frames, rows and columns."""
+    pixels = max(_CHUNK_VALUES // shape.channels, 1)
+    for frames in spans(shape.frames, max(pixels // (shape.height * shape.width), 1)):
+        for rows in spans(shape.height, max(pixels // shape.width, 1)):
+            for columns in spans(shape.width, pixels):
+                yield narrowed(narrowed(narrowed(whole(shape), FRAME, frames), Y, rows), X, columns)
 
 
 class Reader(ABC):
@@ -18,6 +31,7 @@ class Reader(ABC):
     dtype: DType
     grain = (1, 1)
     """Fewer rows than these cost as much to read; the columns are stored together too."""
+    is_on_host = True
     arriving = False
     """Whether frames are still to come. Then `shape` has as many as may come, and only `groups` can be read."""
     trouble: DataError | None = None
@@ -61,6 +75,7 @@ class Writer(ABC):
 class InMemory(Reader, Writer):
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
+        self.is_on_host = isinstance(array, np.ndarray)
 
     @property
     def layout(self) -> str:  # type: ignore[override]

@@ -1,7 +1,6 @@
 """Values that lie in a file as they would in memory."""
 
 import itertools
-import math
 import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -104,6 +103,6 @@ def flat_reader(held: File | Array, geometry: Geometry) -> Reader:
 
 def scratch(shape: Shape, dtype: DType, layout: str) -> InMemory | FlatFile:
     """Room for values of any size."""
-    if math.prod(shape) * dtype.itemsize <= files.HELD_BYTES or dtype.hasobject:
+    if shape.size * dtype.itemsize <= files.HELD_BYTES:
         return InMemory(layouts.empty(shape, dtype, layout))
     return FlatFile(temporary_file(), Geometry.of(shape, dtype, layout))

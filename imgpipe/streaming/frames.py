@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 
-from imgpipe.graph.nodes import Node, Source, sources
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Array, Box, narrowed
+from imgpipe.graph.values import Source, sources
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.streaming.streamer import Streamer, frame_bytes
@@ -13,9 +14,11 @@ from imgpipe.tasks import for_each
 
 
 def takes_frames_as_they_come(root: Node, source: Source) -> bool:
-    """Whether each frame of the result comes from the same frame of `source` and from no other frames."""
+    """Whether each frame of the result comes from the same frame of `source`, and from no other frames."""
+    middle = root.shape.frames // 2
+    windows = Part.of(root).cut(FRAME, (middle, middle + 1)).windows
     return root.shape.frames == source.shape.frames and all(
-        node.shape.frames == 1 for node in sources(root) if node is not source
+        box[FRAME] == slice(middle, middle + 1) if node is source else node.shape.frames == 1 for node, box in windows
     )
 
 
@@ -30,7 +33,11 @@ def run_frames(
 ) -> int:
     """Gives the number of frames written."""
     size, written = frame_bytes(root), 0
-    side_by_side = min(streamer.threads, max(4 * files.HELD_BYTES // size, 1)) if values.arriving else 1
+    side_by_side = (
+        min(streamer.threads, streamer.backend.strips_at_once, max(4 * files.HELD_BYTES // size, 1))
+        if values.arriving
+        else 1
+    )
     each = streamer._replace(threads=streamer.threads // side_by_side)
 
     @functools.lru_cache(maxsize=64)
@@ -39,7 +46,7 @@ def run_frames(
 
     def groups() -> Iterator[tuple[int, Part, Reader]]:
         nonlocal written
-        for group in values.groups(max(streamer.backend.strip_bytes() // size, 1)):
+        for group in values.groups(max(streamer.backend.strip_bytes // size, 1)):
             if see_first and not written:
                 see_first(group)
             part = graph(group.shape.frames)
@@ -52,13 +59,9 @@ def run_frames(
         data = {
             node: known[old] for node, (old, _) in zip(sources(part.root), part.windows, strict=True) if old in known
         }
-        try:
-            each.run(part.root, data, _Later(writer, first) if first else writer)
-        except BaseException:
-            writer.abandon()
-            raise
+        each.run(part.root, data, _Later(writer, first) if first else writer)
 
-    for_each(work, groups(), side_by_side)
+    for_each(work, groups(), side_by_side, on_failure=writer.abandon)
     return written
 
 

@@ -25,15 +25,15 @@ def compile_for(source, architecture):
 
 def compile_alongside(monkeypatch):
     """From now on, whatever the CPU runs is also planned and compiled for a GPU."""
-    run = Cpu.run
+    program = Cpu.program
 
-    def compile_and_run(self, root, inputs, out):
-        for architecture in ARCHITECTURES if not any(array.dtype.hasobject for array in (*inputs, out)) else ():
-            placements = [(array.strides, 0) for array in (*inputs, out)]
+    def compile_and_plan(self, root, arrays):
+        for architecture in ARCHITECTURES:
+            placements = [(array.strides, 0) for array in arrays]
             for kernel in planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels:
                 assert len(getattr(kernel, "arguments", b"")) <= 4096
                 assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
                 compile_for(kernel.source, architecture)
-        run(self, root, inputs, out)
+        return program(self, root, arrays)
 
-    monkeypatch.setattr(Cpu, "run", compile_and_run)
+    monkeypatch.setattr(Cpu, "program", compile_and_plan)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
 import imgpipe
 from imgpipe import cli
@@ -39,8 +38,7 @@ def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain,
         f"--channels {shape[1]} --frames {shape[0]} --layout chw -j 3 -q"
     )
     for target in ("-o out.npy", "--format raw"):
-        with threadpool_limits(1):  # as the entry point arranges
-            assert cli.run(["run", chain, *options.split(), *target.split()]) == 0
+        assert cli.run(["run", chain, *options.split(), *target.split()]) == 0
     assert np.load("out.npy").tobytes() == whole.tobytes()
     assert capfdbinary.readouterr().out == (whole.swapaxes(0, 1) if whole.ndim == 5 else whole).tobytes()
 

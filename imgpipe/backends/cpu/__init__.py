@@ -1,28 +1,47 @@
-"""The CPU back end: NumPy and BLAS on cache-sized tiles."""
+"""The CPU back end. Python plans, and the library in kernels/cpu runs the rows."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
-from imgpipe.backends.cpu.tiles import PROGRAMS, tile_shape
+from imgpipe.backends import Alike, alike
+from imgpipe.backends.cpu.program import Program
+from imgpipe.backends.schedule import Placement
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.types import INT128, Array, DType, Shape
+
+# Fitted to the CPU's table in docs/performance.md: one unit of `Node.cost`, for each byte of the node's type.
+_SECONDS_A_BYTE = 0.006e-9
+_SCALAR_SLOWNESS = 8
 
 
 class Cpu:
     name = "cpu"
+    strip_bytes = 8 << 20
+    strips_at_once = 12
 
     def workspace(self) -> contextlib.AbstractContextManager["Cpu"]:
         return contextlib.nullcontext(self)
 
-    def strip_bytes(self) -> int:
-        return 8 << 20
-
-    def grain(self, root: Node) -> tuple[int, int]:
-        return tile_shape(root)[1:]
-
     def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
         return layouts.empty(shape, dtype, layout)
 
-    def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int = 1) -> None:
-        PROGRAMS.get(root).run(inputs, out, threads)
+    def program(self, root: Node, arrays: Sequence[Array]) -> Program:
+        """For sources and an output with the strides of these."""
+        return _program(alike(root), tuple((array.strides, 0) for array in arrays))
+
+    def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
+        self.program(root, [*inputs, out]).run([*inputs, out], threads)
+
+
+@functools.lru_cache(maxsize=256)
+def _program(graph: Alike, placements: tuple[Placement, ...]) -> Program:
+    return Program(graph.root, placements)
+
+
+def seconds_on_one_core(root: Node) -> float:
+    def bytes_of(node: Node) -> int:
+        return node.dtype.itemsize * _SCALAR_SLOWNESS if node.dtype == INT128 else max(node.dtype.itemsize, 2)
+
+    return _SECONDS_A_BYTE * sum(node.cost * bytes_of(node) for node in ordered(root))

@@ -1,104 +1,123 @@
-"""Correlation on the CPU: shifted sums for a few integer taps, banded matrix products, and FFTs for huge kernels."""
+"""Correlation as steps: weighted sums of rows, and boxes at a cost that does not follow their length."""
 
-import functools
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from imgpipe.backends.cpu.banded import ColumnBands, RowBands
-from imgpipe.backends.cpu.shifted import ShiftedSums, adds_shifted
-from imgpipe.graph.nodes import Correlate
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, INT128, Array, DType
+from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
+from imgpipe.backends.cpu.steps import Row
+from imgpipe.backends.schedule import value_bytes
+from imgpipe.graph.taps import gain
+from imgpipe.graph.types import FLOAT64, Array, DType
+from imgpipe.graph.windows import Correlate
 
-_FFT_TAPS = 1200
-
-# Takes planes (P, C, H, W) and gives a new array (P, K, h, w).
-_Method = Callable[[Array], Array]
-
-
-def correlator(node: Correlate) -> Callable[[Array], Array]:
-    method = _exact_method(node) if node.exact else _float_method(node)
-    frames, results, channels, height, width = node.inputs[0].shape
-
-    def correlate(values: Array) -> Array:
-        sums = method(values.reshape(-1, node.taps.shape[1], height, width))
-        if not node.mixes:
-            sums = sums.reshape(frames, results, channels, -1, *node.shape[3:]).swapaxes(2, 3)
-        return sums.reshape(node.shape)
-
-    return correlate
+# So many kernels share each value that is loaded.
+_TOGETHER = 4
+# Shorter boxes are faster as plain sums.
+_SHORTEST_BOX = 12
+# Beyond these, float32 sums could drift past the error bound: boxes add one by one, and others 128 taps at a time.
+_LONGEST_FLOAT32_BOX, _MOST_FLOAT32_TAPS = 128, 128 * 32
+# From this many rows on, a kernel is faster column by column, whose loads are aligned and shared.
+_TALL = 9
 
 
-def _exact_method(node: Correlate) -> _Method:
-    # Every partial sum is a whole number below this, so floats that hold it are exact in any order.
-    peak = node.inputs[0].range.peak * np.abs(node.taps.astype(FLOAT64)).sum(axis=(1, 2, 3)).max()
-    if adds_shifted(node):
-        return ShiftedSums(node)
-    if peak >= 1 << 53 or _sparse(node):
-        return functools.partial(_direct, node, node.dtype)
-    return _banded(node, node.taps, FLOAT32 if peak < 1 << 24 else FLOAT64)
+def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
+    count, channels = node.taps.shape[:2]
+    (result, channel), kernel = plane, plane[1] if node.mixes else plane[0] % count
+    planes = tuple((result, each) for each in range(channels)) if node.mixes else ((result // count, channel),)
+    dtype = _sum_type(node)
+    if _is_long_box(node):
+        return _box(rows, node, planes[0], dtype)
+    is_dense = not node.exact or np.count_nonzero(node.taps) > 0.75 * node.taps.size
+    first = kernel - kernel % _TOGETHER
+    if not is_dense or first + _TOGETHER > count:
+        return _sums(rows, node, planes, node.taps[kernel, None], dtype)
+    together = rows.shared(
+        (node, planes, first), lambda: _sums(rows, node, planes, node.taps[first : first + _TOGETHER], dtype)
+    )
+    return together._replace(plane=kernel - first)
 
 
-def _float_method(node: Correlate) -> _Method:
-    if _sparse(node):
-        return functools.partial(_direct, node, FLOAT64)
-    plain = node.stride == node.dilation == (1, 1) and not node.mixes
-    fast = _Spectral(node) if plain and node.taps[0].size > _FFT_TAPS else _banded(node, node.taps, node.dtype)
-    if node.inputs[0].range.finite:
-        return fast
-
-    def guarded(planes: Array) -> Array:
-        """The zeros of a band would spread NaN and infinities beyond their windows."""
-        finite = np.isfinite(planes)
-        if finite.all():
-            return fast(planes)
-        sums = fast(np.where(finite, planes, 0))
-        touched = _banded(node, np.ones_like(node.taps), FLOAT32)(~finite) > 0
-        np.copyto(sums, _direct(node, FLOAT64, planes) if np.isinf(planes).any() else np.nan, where=touched)
-        return sums
-
-    return guarded
+def _is_long_box(node: Correlate) -> bool:
+    return node.is_box and node.taps.size >= _SHORTEST_BOX * (node.stride[0] if node.extent[0] > 1 else 1)
 
 
-def _sparse(node: Correlate) -> bool:
-    """Whether a band would be nearly all zeros."""
-    return max(node.dilation) > 16 or max(node.stride) > 16 * max(node.taps.shape[2:])
+def _sum_type(node: Correlate) -> DType:
+    if node.exact:
+        peak = max(node.inputs[0].range.peak, 1) * max(gain(node.taps), 1)
+        return whole_type(peak, floats=True)
+    adds_one_by_one = _is_long_box(node) and node.extent[0] > 1
+    return (
+        FLOAT64 if node.taps[0].size > (_LONGEST_FLOAT32_BOX if adds_one_by_one else _MOST_FLOAT32_TAPS) else node.dtype
+    )
 
 
-def _banded(node: Correlate, taps: Array, dtype: DType) -> _Method:
-    one_row = taps.shape[1:3] == (1, 1) and taps.shape[3] > 1
-    return (RowBands if one_row else ColumnBands)(node, taps, dtype)
+def _column(rows: Rows, node: Correlate, plane: Plane, left: int, dtype: DType) -> Row:
+    """The input, from column `left` on, with only the columns that the stride keeps."""
+    (inner,), stride = node.inputs, node.stride[1]
+    unbordered = rows.without_unread_border(node, plane)
+    if stride == 1:
+        values = rows.converted(unbordered, dtype) if unbordered else rows.ring(inner, plane, dtype)
+        if node.mixes and (unbordered or values.step.loop != "border"):
+            # One channel may be computed from another, whose rows would then be replaced while they are in use.
+            values = rows.shared((node, plane), lambda: rows.step("copy", dtype, [values]))
+        return values.shifted(0, left)
+    phase = (unbordered or rows.row(inner, plane)).shifted(0, left % stride)
+    return rows.converted(phase, dtype, stride).shifted(0, left // stride)
 
 
-def _direct(node: Correlate, dtype: DType, planes: Array) -> Array:
-    height, width = node.shape[3:]
-    if dtype == INT128 and planes.dtype.kind == "f":
-        planes = planes.astype(INT64)
-    planes = planes.astype(dtype, copy=False)
-    taps = node.taps.astype(dtype)
-    sums = np.zeros((len(planes), len(taps), height, width), dtype)
-    for channel, row, column in np.ndindex(taps.shape[1:]):
-        shifted = planes[
-            :, channel, None, row * node.dilation[0] :: node.stride[0], column * node.dilation[1] :: node.stride[1]
-        ]
-        sums += shifted[..., :height, :width] * taps[:, channel, row, column, None, None]
-    return sums.astype(node.dtype, copy=False)
+def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, dtype: DType) -> Row:
+    """`taps` is (K, C, R, S), and the step has a plane for each kernel."""
+    gap_y, gap_x = node.dilation
+    if (
+        len(taps) == len(planes) == 1
+        and node.extent[0] >= _TALL
+        and node.extent[1] >= _TOGETHER
+        and node.stride[1] == 1
+    ):
+        return _by_columns(rows, node, _column(rows, node, planes[0], 0, dtype), taps[0, 0])
+    # A zero matters only if it may meet NaN or an infinity.
+    used: Any = taps.any(0) if node.inputs[0].range.finite and taps.any() else np.ones(taps.shape[1:], bool)
+    places = np.argwhere(used).tolist()
+    columns = {(c, x): _column(rows, node, planes[c], x * gap_x, dtype) for c, x in np.argwhere(used.any(1)).tolist()}
+    inputs = [columns[c, x].shifted(y * gap_y, 0) for c, y, x in places]
+    return _weigh(rows, inputs, taps[:, used].T, node.stride[0])
 
 
-def _fast_length(size: int) -> int:
-    return min(odd << (-(-size // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27))
+def _weigh(rows: Rows, inputs: list[Row], weights: Array, stride: int = 1) -> Row:
+    """`weights` has a row for each input, and a column for each kernel."""
+    dtype, count = inputs[0].dtype, weights.shape[1]
+    return rows.step(
+        f"weigh{count}", dtype, inputs, table=value_bytes(weights, dtype), stride=(stride, 1), planes=count
+    )
 
 
-class _Spectral:
-    """Correlation by FFT, in float64."""
+def _by_columns(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
+    lines = [values.shifted(y * node.dilation[0], 0) for y in range(len(taps))]
+    sums: list[Row] = []
+    while (first := len(sums)) < taps.shape[1]:
+        count = _TOGETHER if first + _TOGETHER <= taps.shape[1] else 1
+        left = first * node.dilation[1]
+        step = _weigh(rows, [line.shifted(0, left) for line in lines], taps[:, first : first + count], node.stride[0])
+        sums += [step._replace(plane=k).shifted(0, k * node.dilation[1]) for k in range(count)]
+    return _weigh(rows, sums, np.ones((len(sums), 1), np.int64))
 
-    def __init__(self, node: Correlate) -> None:
-        self._node = node
-        self._axes = tuple(axis for axis in (2, 3) if node.taps.shape[axis] > 1)
-        self._size = [_fast_length(node.inputs[0].shape[axis + 1]) for axis in self._axes]
-        self._spectrum = np.fft.rfftn(node.taps.swapaxes(0, 1), self._size, self._axes).conj()
 
-    def __call__(self, planes: Array) -> Array:
-        spectrum = np.fft.rfftn(planes.astype(FLOAT64), self._size, self._axes) * self._spectrum
-        sums = np.fft.irfftn(spectrum, self._size, self._axes)
-        return sums[..., : self._node.shape.height, : self._node.shape.width].astype(self._node.dtype)
+def _box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
+    length, tap = node.taps.size, node.taps.flat[0]
+    values = rows.ring(node.inputs[0], plane, dtype)
+    if tap != 1:
+        values = _weigh(rows, [values], np.array([[tap]]))
+    if node.extent[0] > 1:
+        options = {"stride": (node.stride[0], 1), "reach": (length - 1, 0), "scratch_rows": length + 1}
+        return rows.converted(rows.step("box", dtype, [values], option=length, **options), dtype, node.stride[1])
+    # Sums of 1, 4, 16... columns, of which the digits of the length say how many to take.
+    parts, span = [], 1
+    while True:
+        parts += [values.shifted(0, length % span + span * index) for index in range(length // span % 4)]
+        if 4 * span > length:
+            return rows.converted(
+                _weigh(rows, parts[::-1], np.ones((len(parts), 1), np.int64), node.stride[0]), dtype, node.stride[1]
+            )
+        values = _weigh(rows, [values.shifted(0, span * index) for index in range(4)], np.ones((4, 1), np.int64))
+        span *= 4

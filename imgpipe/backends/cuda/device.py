@@ -1,57 +1,50 @@
 """One GPU as a back end: a small ring of streams with pinned memory, through which strips travel."""
 
 import contextlib
+import functools
 import os
 import queue
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import cupy
 import numpy as np
 
-from imgpipe.backends import ProgramCache
-from imgpipe.backends.cuda import planner, spectral
+from imgpipe.backends import Alike, alike
+from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.program import Program, try_compiler
+from imgpipe.backends.schedule import Placement
 from imgpipe.errors import DeviceError
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.nodes import Node, sources
-from imgpipe.graph.regions import Part, first_sweep
-from imgpipe.graph.types import FRAME, Array, DType, Shape, X, Y
-
-# Pinning costs half a second a GiB, while each strip costs a dozen turns at Python's lock.
-STRIP_BYTES = 32 << 20
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import FRAME, Array, DType, Shape, X, Y, ceil_div, spans
+from imgpipe.graph.values import sources
 
 
 class Gpu:
     name = "gpu"
+    # Pinning costs half a second a GiB, while each strip costs a dozen turns at Python's lock.
+    strip_bytes = 32 << 20
+    strips_at_once = 8
 
     def __init__(self, number: int, architecture: int) -> None:
         self._number = number
         self.tensor_cores = (
             architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
-        self._programs: ProgramCache[dict[Any, Program]] = ProgramCache(lambda root: {})
+        self._programs = functools.lru_cache(maxsize=256)(_program)
         self._planning = threading.Lock()
         # One slot for each thread at work. Making the first starts CUDA.
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
         self._ring.put(_Slot(self))
 
-    def program(self, root: Node, placements: tuple[planner.Placement, ...]) -> Program:
+    def program(self, root: Node, placements: tuple[Placement, ...]) -> Program:
         with self._planning:
-            known, key = self._programs.get(root), (placements, self.tensor_cores)
-            if key not in known:
-                known[key] = Program(planner.plan(root, placements, self.tensor_cores), len(placements))
-            return known[key]
+            return self._programs(alike(root), placements, self.tensor_cores)
 
     def try_compiler(self) -> None:
         try_compiler()
-
-    def strip_bytes(self) -> int:
-        return STRIP_BYTES
-
-    def grain(self, root: Node) -> tuple[int, int]:
-        return 16, spectral.POINTS
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator["_Slot"]:
@@ -69,6 +62,10 @@ class Gpu:
             finally:
                 slot.release()
                 self._ring.put(slot)
+
+
+def _program(graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
+    return Program(planner.plan(graph.root, placements, tensor_cores))
 
 
 class _Slot:
@@ -99,24 +96,23 @@ class _Slot:
             else self.empty(Shape(*array.shape), array.dtype, layouts.memory_order(array))
         )
 
-    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
-        if any(array.dtype.hasobject for array in (*inputs, out)):  # carries of 128-bit sums have no form to copy
-            from imgpipe.backends.cpu import Cpu
-
-            return Cpu().run(root, inputs, out)
+    def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         try:
             return self._run(root, inputs, out)
         except cupy.cuda.memory.OutOfMemoryError:
             self._stream.synchronize()
-        # Another program holds the memory: go on in halves.
-        units = zip((FRAME, Y, X), (1, *self._gpu.grain(root)), strict=True)
-        axis, unit = next(((a, u) for a, u in units if root.shape[a] > u and not first_sweep(root, (a,))), (FRAME, 0))
-        if not unit:
-            raise DeviceError("the GPU is out of memory; stop what else is using it, or use --device cpu")
+        # Another program holds the memory: go on in halves, along the first axis where that helps.
         position = {node: index for index, node in enumerate(sources(root))}
-        for part in Part.of(root).split(axis, -(-root.shape[axis] // (2 * unit)) * unit):
+        size = sum(node.shape.size for node in (root, *position))
+        for axis in (FRAME, Y, X):
+            halves = [Part.of(root).cut(axis, span) for span in spans(root.shape[axis], ceil_div(root.shape[axis], 2))]
+            if all(sum(node.shape.size for node in (part.root, *sources(part.root))) < 0.9 * size for part in halves):
+                break
+        else:
+            raise DeviceError("the GPU is out of memory; stop what else is using it, or use --device cpu")
+        for part in halves:
             lent = len(self._lent)
-            self.run(part.root, [inputs[position[node]][box] for node, box in part.windows], out[part.box])
+            self.run(part.root, [inputs[position[node]][box] for node, box in part.windows], out[part.box], threads)
             del self._lent[lent:]
 
     def _run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:

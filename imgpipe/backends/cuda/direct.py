@@ -1,8 +1,11 @@
 """Configures kernels/direct.cu, which takes any filter that no faster template does."""
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, config, value_bytes
+import functools
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, c_type, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Memory, Pass
+from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT64, ceil_div
 
 _THREADS = 256
@@ -10,7 +13,11 @@ _THREADS = 256
 _MOST_FLOAT32_TAPS = 128
 
 
-def launch(one: Pass, source: Ref, out: Ref, memory: Memory) -> Launch:
+def propose(offer: Offer) -> Proposal:
+    return Proposal(offer.last.source, functools.partial(_launch, offer.last, offer.memory))
+
+
+def _launch(one: Pass, memory: Memory, source: Ref, out: Ref) -> Launch:
     node = one.filter
     total = FLOAT64 if not node.exact and one.taps[0].size > _MOST_FLOAT32_TAPS else one.sum_type
     code, arguments = Code(memory.ref), Arguments()

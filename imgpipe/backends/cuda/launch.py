@@ -7,52 +7,15 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-import imgpipe
+from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.backends.sources import KERNELS
 from imgpipe.graph.borders import MODES
-from imgpipe.graph.nodes import Extend
-from imgpipe.graph.types import CHANNEL, INT128, Array, DType, Shape, X, ceil_div, round_up
+from imgpipe.graph.moves import Extend
+from imgpipe.graph.types import DType, Shape, X, ceil_div, round_up
 
 # Contraction would make a result depend on what happens to be fused; kernels call fma where they mean it.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--device-int128")
 ENTRY = "imgpipe_kernel"
-
-
-class Ref(NamedTuple):
-    """An array inside buffer number `slot` of a plan. Strides are in bytes."""
-
-    slot: int
-    offset: int
-    shape: Shape
-    strides: tuple[int, ...]
-    dtype: DType
-    misalignment: int = 0
-    """Of the buffer itself, from 16 bytes."""
-
-    def rows_aligned(self, multiple: int, lanes: int) -> bool:
-        steps = [
-            stride
-            for axis, stride in enumerate(self.strides[:X])
-            if self.shape[axis] > (lanes if axis == CHANNEL else 1)
-        ]
-        return not any(each % multiple for each in (self.misalignment + self.offset, *steps))
-
-    def part(self, axis: int, start: int, count: int, step: int = 1) -> "Ref":
-        strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
-        return self._replace(
-            offset=self.offset + start * self.strides[axis], shape=self.shape.resized(axis, count), strides=strides
-        )
-
-    def broadcast(self, shape: Shape) -> "Ref":
-        strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
-        return self._replace(shape=shape, strides=strides)
-
-    def has_lanes(self, lanes: int) -> bool:
-        """Whether a row is one run of memory, with one channel (1) or all of them interleaved."""
-        size = item_size(self.dtype)
-        packed = self.shape.width == 1 or self.strides[X] == lanes * size
-        return packed and (lanes == 1 or (self.shape.channels == lanes and self.strides[CHANNEL] == size))
 
 
 class Launch(NamedTuple):
@@ -83,26 +46,15 @@ class Elementwise(NamedTuple):
         return [ref.slot for ref in (*self.operands, self.out)]
 
 
-def item_size(dtype: DType) -> int:
-    return 16 if dtype == INT128 else dtype.itemsize
-
-
 def c_type(dtype: DType) -> str:
     if dtype.kind == "f":
         return {2: "f16", 4: "float", 8: "double"}[dtype.itemsize]
-    return f"{'i' if dtype.kind in 'iO' else 'u'}{8 * item_size(dtype)}"
+    return f"{'i' if dtype.kind in 'iV' else 'u'}{8 * dtype.itemsize}"
 
 
 def carrier(dtype: DType) -> str:
     """A type of the same size, for copying bits."""
-    return "Bits" if item_size(dtype) == 16 else f"u{8 * item_size(dtype)}"
-
-
-def value_bytes(values: Array | float, dtype: DType) -> bytes:
-    if dtype == INT128:
-        return b"".join(int(value).to_bytes(16, "little", signed=True) for value in np.ravel(values))
-    with np.errstate(all="ignore"):
-        return np.asarray(values).astype(dtype).tobytes()
+    return "Bits" if dtype.itemsize == 16 else f"u{8 * dtype.itemsize}"
 
 
 def balanced(size: int, most: int, quantum: int) -> int:
@@ -187,19 +139,13 @@ def config(name: str, types: Mapping[str, str], constants: Mapping[str, int], me
 @functools.cache
 def kernel_text(file: str) -> str:
     """With its headers joined in, since CuPy's disk cache would not notice a change to one."""
-    package = imgpipe.__path__[0]
-    folder = next(
-        path
-        for path in (os.path.join(package, "kernels"), os.path.join(package, "..", "kernels"))
-        if os.path.isdir(path)
-    )
     seen: set[str] = set()
 
     def joined(name: str) -> str:
         if name in seen:
             return ""
         seen.add(name)
-        with open(os.path.join(folder, name), encoding="utf-8") as text:
+        with open(os.path.join(KERNELS, name), encoding="utf-8") as text:
             return re.sub(r'(?m)^#include "(.*)"$', lambda found: joined(found[1]), text.read())
 
     return joined(file)

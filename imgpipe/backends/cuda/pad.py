@@ -1,7 +1,11 @@
 """Configures kernels/pad.cu."""
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, carrier, config, item_size
-from imgpipe.graph.nodes import Extend
+import functools
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, carrier, config
+from imgpipe.backends.cuda.work import Proposal
+from imgpipe.backends.schedule import Ref
+from imgpipe.graph.moves import Extend
 from imgpipe.graph.types import round_up
 
 MOST_LANES = 64
@@ -10,8 +14,12 @@ TILE_BYTES = 16 << 10
 ROW_BYTES = 1024
 
 
-def launch(node: Extend, source: Ref, out: Ref, lanes: int) -> Launch:
-    pixel = lanes * item_size(node.dtype)
+def propose(node: Extend, lanes: int) -> Proposal:
+    return Proposal(node.inputs[0], functools.partial(_launch, node, lanes), (lanes, lanes))
+
+
+def _launch(node: Extend, lanes: int, source: Ref, out: Ref) -> Launch:
+    pixel = lanes * node.dtype.itemsize
     widest = round_up(max((ROW_BYTES if node.shape.height > 1 else TILE_BYTES) // pixel, 1), 16)
     pitch = widest * pixel + 16
     height = balanced(node.shape.height, max(TILE_BYTES // (widest * pixel), 1), 1)

@@ -6,21 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import (
-    Arguments,
-    Elementwise,
-    Ref,
-    c_type,
-    carrier,
-    item_size,
-    kernel_text,
-    value_bytes,
-)
-from imgpipe.graph.nodes import Correlate, Map, Node, Pick, Scalar
+from imgpipe.backends.cuda.launch import Arguments, Elementwise, c_type, carrier, kernel_text
+from imgpipe.backends.fusion import Group, Users, fuse
+from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.graph.moves import Remap
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
-from imgpipe.graph.types import FLOAT16, FLOAT32, INT64, INT128, RESULT, DType
-
-Users = Mapping[Node, set[Node]]
+from imgpipe.graph.types import CHANNEL, FLOAT16, FLOAT32, INT64, INT128, RESULT, DType
+from imgpipe.graph.values import Map, Scalar
+from imgpipe.graph.windows import Correlate
 
 # With these, a kernel's arguments stay under 4096 bytes.
 MOST_OPERATIONS = 40
@@ -49,31 +43,24 @@ class Expression(NamedTuple):
     @property
     def combines(self) -> bool:
         """Whether it makes one result of the head's several, as a gradient's magnitude does."""
-        return any(isinstance(node, Pick) for node in self.members)
+        return any(isinstance(node, Remap) for node in self.members)
 
 
 def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression:
-    """Takes in every node whose users are all inside, so nothing is computed twice."""
-    members: list[Node] = []
-    leaves: list[Node] = []
-    frontier = {root}
+    """The pointwise work that ends in `root`, and a filter that only it uses."""
+
+    def admits(node: Node, so_far: Group) -> bool:
+        has_room = len(so_far.members) < MOST_OPERATIONS and len(so_far.leaves) < MOST_OPERANDS
+        return isinstance(node, Map) and node.shape == root.shape and has_room
 
     def is_private(node: Node) -> bool:
         return node.shape == root.shape and (node is root or users[node].issubset(members))
 
-    while frontier:
-        node = max(frontier, key=position.__getitem__)
-        frontier.remove(node)
-        has_room = len(members) < MOST_OPERATIONS and len(leaves) + len(frontier) < MOST_OPERANDS
-        if isinstance(node, Map) and is_private(node) and has_room:
-            members.insert(0, node)
-            frontier.update(inner for inner in node.inputs if not isinstance(inner, Scalar))
-        else:
-            leaves.append(node)
+    members, leaves = fuse(root, users, position, admits)
     for leaf in filter(is_private, leaves):
         if isinstance(leaf, Correlate):
             return Expression(root, members, leaf, [other for other in leaves if other is not leaf])
-        if isinstance(leaf, Pick) and (picks := _picks_of(leaf.inputs[0], users)) and all(map(is_private, picks)):
+        if isinstance(leaf, Remap) and (picks := _picks_of(leaf.inputs[0], users)) and all(map(is_private, picks)):
             taken = [other for other in leaves if other in picks]
             return Expression(root, taken + members, leaf.inputs[0], [other for other in leaves if other not in picks])
     return Expression(root, members, None, leaves)
@@ -83,12 +70,13 @@ def _picks_of(node: Node, users: Users) -> set[Node]:
     """The users of a small bank, if each takes the results of one of its kernels."""
     if not isinstance(node, Correlate) or node.mixes or len(node.taps) > MOST_COMBINED_KERNELS:
         return set()
-    count, results = len(node.taps), node.inputs[0].shape.results
-    whole = (
-        isinstance(pick, Pick) and pick.axis == RESULT and pick.step == count and pick.shape.results == results
-        for pick in users[node]
-    )
-    return users[node] if all(whole) else set()
+
+    def takes_one_kernel(pick: Node) -> bool:
+        if not isinstance(pick, Remap) or not pick.picks_planes or pick.changes(CHANNEL):
+            return False
+        return pick.steps[RESULT] == len(node.taps) and pick.shape.results == node.inputs[0].shape.results
+
+    return users[node] if all(map(takes_one_kernel, users[node])) else set()
 
 
 class Code:
@@ -155,8 +143,8 @@ class Code:
         if isinstance(last, Map) and last.op == "saturate" and last.dtype == out and last in expression.members:
             last = last.inputs[0]  # the store saturates
         for node in expression.members if last is expression.root else expression.members[:-1]:
-            if isinstance(node, Pick):
-                define(node, f"sums[{node.start}]")
+            if isinstance(node, Remap):
+                define(node, f"sums[{node.starts[RESULT]}]")
             elif isinstance(node, Map) and node.op == "saturate":
                 define(node, f"saturate<{c_type(node.dtype)}>({use(node.inputs[0], held_type(node.inputs[0]))})")
             elif isinstance(node, Map):
@@ -177,7 +165,7 @@ def _computing_type(node: Map) -> DType:
 
 def copy(source: Ref, out: Ref) -> Elementwise:
     bits = carrier(out.dtype)
-    assert item_size(source.dtype) == item_size(out.dtype)
+    assert source.dtype.itemsize == out.dtype.itemsize
     return Elementwise(
         _namespaced(f"DEVICE {bits} apply({bits} operand) {{ return operand; }}"),
         (source.broadcast(out.shape),),
@@ -191,7 +179,7 @@ def flattened(refs: list[Ref]) -> tuple[tuple[int, ...], list[tuple[int, ...]], 
 
     A thread that moved only one narrow item would leave most of the memory's speed unused.
     """
-    out, sizes = refs[-1], [item_size(ref.dtype) for ref in refs]
+    out, sizes = refs[-1], [ref.dtype.itemsize for ref in refs]
     axes: list[tuple[int, list[int]]] = []
     for axis in sorted((axis for axis in range(5) if out.shape[axis] > 1), key=lambda axis: abs(out.strides[axis])):
         steps = [ref.strides[axis] for ref in refs]

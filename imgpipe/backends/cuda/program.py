@@ -12,9 +12,9 @@ import numpy as np
 
 from imgpipe.backends.cuda import CannotCompile, pointwise
 from imgpipe.backends.cuda.arrays import resident
-from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch, item_size
-from imgpipe.backends.cuda.planner import Plan
+from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel
+from imgpipe.backends.schedule import Plan
 from imgpipe.tasks import core_count, for_each
 
 # Takes the memory of every slot.
@@ -27,21 +27,15 @@ _put_address = struct.Struct("<Q").pack_into
 
 
 class Program:
-    def __init__(self, plan: Plan, given: int) -> None:
-        """The caller passes `given` arrays. A temporary lives only from its first kernel to its last."""
+    def __init__(self, plan: Plan[Kernel]) -> None:
         self._buffers = [
             resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers
         ]
-        sizes = {given + index: each for index, each in enumerate(plan.buffers) if isinstance(each, int)}
-        last = {slot: index for index, kernel in enumerate(plan.kernels) for slot in kernel.slots if slot in sizes}
-        self._steps = []
         _compile_together(plan)
-        for index, kernel in enumerate(plan.kernels):
-            new = [(slot, sizes.pop(slot)) for slot in kernel.slots if slot in sizes]
-            spent = [slot for slot in kernel.slots if last.get(slot) == index]
-            self._steps.append(
-                (new, _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel), spent)
-            )
+        self._steps = [
+            (new, _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel), spent)
+            for kernel, new, spent in plan.lifetimes()
+        ]
 
     def run(self, arrays: Sequence[Any]) -> None:
         memory = [array.data for array in arrays] + self._buffers
@@ -69,7 +63,7 @@ def try_compiler() -> None:
         cupy.ElementwiseKernel("", "uint8 out", f"out = 1; // {os.urandom(8).hex()}")(cupy.ndarray(1, "uint8"))
 
 
-def _compile_together(plan: Plan) -> None:
+def _compile_together(plan: Plan[Kernel]) -> None:
     device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
 
     def compile_one(kernel: Kernel) -> None:
@@ -132,7 +126,7 @@ def _elementwise(work: Elementwise) -> tuple[Callable[..., None], tuple[int, ...
     """A function of the operands and the output, their shape, and each one's type and strides."""
     refs = [*work.operands, work.out]
     shape, strides, pack = pointwise.flattened(refs)
-    sizes = tuple(item_size(ref.dtype) for ref in refs)
+    sizes = tuple(ref.dtype.itemsize for ref in refs)
     kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
     scalars = list(map(np.uint64, work.scalars))
     forms = [(np.dtype(_CARRIERS[size * pack]), steps) for size, steps in zip(sizes, strides, strict=True)]

@@ -1,24 +1,29 @@
 """Configures kernels/spectral.cu for a long row of taps."""
 
+import functools
+
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, config, value_bytes
+from imgpipe.backends.cuda.launch import Arguments, Launch, c_type, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Memory, Pass
+from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32
+from imgpipe.graph.windows import LONG_ROW
 
 POINTS = 4096
-FEWEST_TAPS = 257
 _HOP, _THREADS = POINTS // 2, POINTS // 16
 
 
-def suits(one: Pass) -> bool:
-    node = one.filter
+def propose(offer: Offer) -> Proposal | None:
+    node, taps = offer.last.filter, offer.last.taps
     plain = node.stride == node.dilation == (1, 1) and not node.mixes and node.dtype == FLOAT32
-    return plain and one.taps.shape[:3] == (1, 1, 1) and one.taps.size >= FEWEST_TAPS and np.abs(one.taps).sum() < 1e9
+    if not plain or taps.shape[:3] != (1, 1, 1) or taps.size < LONG_ROW or np.abs(taps).sum() >= 1e9:
+        return None
+    return Proposal(offer.last.source, functools.partial(_launch, offer.last, offer.memory))
 
 
-def launch(one: Pass, source: Ref, out: Ref, memory: Memory) -> Launch:
+def _launch(one: Pass, memory: Memory, source: Ref, out: Ref) -> Launch:
     taps = one.taps.ravel()
     partitions = np.pad(taps, (0, -len(taps) % _HOP)).reshape(-1, _HOP)
     done, digit, thread = np.ix_([16, 256], range(16), range(_THREADS))

@@ -1,24 +1,18 @@
 """Configures kernels/stencil.cu for a chain of filters."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgpipe.backends.cuda.launch import (
-    Arguments,
-    Launch,
-    Ref,
-    balanced,
-    c_type,
-    config,
-    item_size,
-    value_bytes,
-)
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, config
 from imgpipe.backends.cuda.pointwise import Code, held_type
-from imgpipe.backends.cuda.work import Memory, Pass
+from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import UINT8, DType, ceil_div, round_up
 
 MOST_LANES = 4
+MOST_PASSES = 4
 # Long chains have small tiles, which fewer threads may fill better.
 THREADS = (128, 96)
 RESIDENT_THREADS = 640
@@ -73,9 +67,12 @@ class Layout(NamedTuple):
     shared_bytes: int
 
 
-def suits(one: Pass) -> bool:
+def _suits(one: Pass) -> bool:
     narrow = (
-        max(map(item_size, (one.sum_type, one.source.dtype, one.epilogue.root.dtype, held_type(one.epilogue.root))))
+        max(
+            each.itemsize
+            for each in (one.sum_type, one.source.dtype, one.epilogue.root.dtype, held_type(one.epilogue.root))
+        )
         <= 8
     )
     return narrow and not one.filter.mixes and one.filter.stride == (1, 1) and max(one.filter.dilation) <= 16
@@ -105,7 +102,7 @@ def _is_signal(passes: Sequence[Pass]) -> bool:
 def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
     """Runs of an odd number of 16-byte pieces keep neighbouring threads on different banks of shared memory."""
     rows, columns = one.taps.shape[2:]
-    if max(in_size, out_size, item_size(one.sum_type)) == 8:
+    if max(in_size, out_size, one.sum_type.itemsize) == 8:
         return Patch(1 if signal else 4, 4)
     if rows == 1:
         return (
@@ -123,7 +120,7 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
 
 
 def _patches(passes: Sequence[Pass]) -> list[Patch]:
-    sizes = [item_size(dtype) for dtype in _types(passes)]
+    sizes = [dtype.itemsize for dtype in _types(passes)]
     return [
         patch_for(one, *pair, _is_signal(passes)) for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)
     ]
@@ -141,12 +138,12 @@ def _extra(passes: Sequence[Pass]) -> tuple[int, int]:
 
 def _lead(passes: Sequence[Pass], lanes: int) -> int:
     """Shifts the first tile so that aligned rows of the input stay aligned."""
-    return -sum(one.extend.left for one in passes if one.extend) * lanes * item_size(passes[0].source.dtype) % 16
+    return -sum(one.extend.left for one in passes if one.extend) * lanes * passes[0].source.dtype.itemsize % 16
 
 
 def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access:
-    run, size = _patches(passes)[-1].run, item_size(out.dtype)
-    shifted_load = item_size(source.dtype) <= 2 and not source.rows_aligned(16, lanes)
+    run, size = _patches(passes)[-1].run, out.dtype.itemsize
+    shifted_load = source.dtype.itemsize <= 2 and not source.rows_aligned(16, lanes)
     if run * size in (4, 8, 16) and out.rows_aligned(run * size, lanes) and out.shape.width * lanes % run == 0:
         return Access(shifted_load, _STRAIGHT)
     if size > 2 or out.rows_aligned(16, lanes):
@@ -155,7 +152,7 @@ def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access
 
 
 def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int, int]) -> Layout:
-    sizes, patches = [item_size(dtype) for dtype in _types(passes)], _patches(passes)
+    sizes, patches = [dtype.itemsize for dtype in _types(passes)], _patches(passes)
     later_rows, later_columns = _extra(passes[1:])
     height = max((tile[0] - later_rows) // patches[-1].height, 1) * patches[-1].height
     width = max((tile[1] // lanes - later_columns) // 16, 1) * 16
@@ -184,9 +181,10 @@ def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, widt
     """Instructions for each value of a frame of this width. Threads that idle count too."""
     columns = balanced(width, layout.width, 16)
     rim_rows, rim_columns = _extra(passes)
-    total: float = _SETUP_COST * len(passes) * threads + (layout.height + rim_rows) * (
-        columns + rim_columns
-    ) * lanes * item_size(passes[0].source.dtype)
+    total: float = (
+        _SETUP_COST * len(passes) * threads
+        + (layout.height + rim_rows) * (columns + rim_columns) * lanes * passes[0].source.dtype.itemsize
+    )
     for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
         count = ceil_div(layout.height + extra_rows, patch.height) * ceil_div(
@@ -211,17 +209,27 @@ def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[fl
     return None
 
 
-def fits(passes: Sequence[Pass], lanes: int) -> bool:
-    return _best_layout(passes, lanes, Access()) is not None
-
-
-def worth_fusing(passes: Sequence[Pass], lanes: int) -> bool:
+def _worth_fusing(passes: Sequence[Pass], lanes: int) -> bool:
     """The first pass also computes the rim that later ones need, which must cost less than a trip through memory."""
     fused, first, rest = (_best_layout(each, lanes, Access()) for each in (passes, passes[:1], passes[1:]))
     return bool(fused and first and rest and fused[0] <= first[0] + rest[0] + _TRIP_COST)
 
 
-def launch(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int, memory: Memory) -> Launch:
+def propose(offer: Offer) -> Proposal | None:
+    passes, lanes = [offer.last], offer.lanes
+    if not _suits(offer.last) or _best_layout(passes, lanes, Access()) is None:
+        return None
+    while (
+        len(passes) < MOST_PASSES
+        and (one := offer.earlier(passes))
+        and _suits(one)
+        and _worth_fusing([one, *passes], lanes)
+    ):
+        passes.insert(0, one)
+    return Proposal(passes[0].source, functools.partial(_launch, passes, lanes, offer.memory), (lanes, lanes))
+
+
+def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out: Ref) -> Launch:
     access, types, code = _access(passes, source, out, lanes), _types(passes), Code(memory.ref)
     best = _best_layout(passes, lanes, access)
     assert best is not None

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, c_type, config, item_size
+from imgpipe.backends.cuda.launch import Arguments, Launch, c_type, config
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.graph.nodes import Sweep
+from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT16, FLOAT32, DType, X, ceil_div
+from imgpipe.graph.values import Sweep
 
 _THREADS = 128
 _ROW_SEGMENT, _COLUMN_SEGMENT = 4096, 256
@@ -13,7 +14,7 @@ _ROW_SEGMENT, _COLUMN_SEGMENT = 4096, 256
 
 def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]:
     total: DType = node.dtype
-    if item_size(total) < 4:
+    if total.itemsize < 4:
         total = FLOAT32 if total == FLOAT16 else np.dtype(np.int32)
     segment = _ROW_SEGMENT if node.axis == X else _COLUMN_SEGMENT
 

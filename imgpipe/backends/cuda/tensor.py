@@ -1,13 +1,15 @@
 """Configures kernels/tensor.cu: splits taps into limbs, and lays them out as tensor-core fragments."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, Ref, balanced, c_type, config, item_size
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Memory, Pass
+from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array, ceil_div, round_up
 
 # With fewer taps, plain multiply-adds keep up with memory.
@@ -48,12 +50,12 @@ class Design(NamedTuple):
     shared_bytes: int
 
 
-def design_for(one: Pass, lanes: int) -> Design | None:
+def _design_for(one: Pass, lanes: int) -> Design | None:
     """None if the pass is not for tensor cores. A layer ignores `lanes`: it needs all its channels interleaved."""
     node, dtype = one.filter, one.source.dtype
     kernels, channels, rows, columns = one.taps.shape
     fits = node.stride == (1, 1) and max(node.dilation) <= 4 and not one.epilogue.combines
-    if not fits or one.sum_type == FLOAT64 or max(item_size(one.sum_type), item_size(one.epilogue.root.dtype)) > 8:
+    if not fits or one.sum_type == FLOAT64 or max(one.sum_type.itemsize, one.epilogue.root.dtype.itemsize) > 8:
         return None
     patches = not node.mixes or channels * dtype.itemsize % 8 != 0
     if patches and dtype == UINT8:
@@ -162,7 +164,15 @@ def _fragments(matrices: Array) -> bytes:
     return np.einsum("lmhgsew->mslgewh", words).tobytes()  # type: ignore[no-any-return]
 
 
-def launch(one: Pass, design: Design, source: Ref, out: Ref, memory: Memory) -> Launch:
+def propose(offer: Offer) -> Proposal | None:
+    design = _design_for(offer.last, offer.lanes) if offer.tensor_cores else None
+    if design is None:
+        return None
+    launch = functools.partial(_launch, offer.last, design, offer.memory)
+    return Proposal(offer.last.source, launch, (design.in_lanes, design.out_lanes))
+
+
+def _launch(one: Pass, design: Design, memory: Memory, source: Ref, out: Ref) -> Launch:
     matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
     steps = ceil_div(len(offsets), 4)
     depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8  # deeper warps load the taps less often

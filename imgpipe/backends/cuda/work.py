@@ -1,25 +1,18 @@
-"""What the planner hands to the templates: filters with their borders and epilogues, and memory to ask for."""
+"""What the planner offers the templates, and what they propose."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from imgpipe.backends.cuda.launch import Elementwise, Launch, Ref
+from imgpipe.backends.cuda.launch import Elementwise, Launch
 from imgpipe.backends.cuda.pointwise import Expression, held_type, whole_type
-from imgpipe.graph.nodes import Correlate, Extend, Node
-from imgpipe.graph.types import FLOAT64, Array, DType, Shape
+from imgpipe.backends.schedule import Ref
+from imgpipe.graph.moves import Extend
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.taps import gain
+from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.graph.windows import Correlate
 
 Kernel = Launch | Elementwise
-
-
-class Memory(Protocol):
-    def ref(self, node: Node) -> Ref:
-        """Where a node's values will be."""
-
-    def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref: ...
-
-    def constant(self, data: bytes) -> int:
-        """The slot of a buffer that holds `data`."""
 
 
 class Pass(NamedTuple):
@@ -39,5 +32,31 @@ class Pass(NamedTuple):
         """Holds every partial sum."""
         if not self.filter.exact:
             return held_type(self.filter)
-        gain = float(np.abs(self.taps.astype(FLOAT64)).sum(axis=(1, 2, 3)).max())
-        return whole_type(max(self.filter.inputs[0].range.peak, 1) * max(gain, 1) * (1 + 1e-12))
+        return whole_type(max(self.filter.inputs[0].range.peak, 1) * max(gain(self.taps), 1))
+
+
+class Memory(Protocol):
+    def ref(self, node: Node) -> Ref: ...
+
+    def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref: ...
+
+    def constant(self, data: bytes) -> int: ...
+
+
+class Offer(NamedTuple):
+    last: Pass
+    lanes: int
+    """How many interleaved channels a row of the output should have."""
+    tensor_cores: bool
+    memory: Memory
+    earlier: Callable[[list[Pass]], Pass | None]
+    """The pass that makes the input of these, if it could run in the same kernel and no better template wants it."""
+
+
+class Proposal(NamedTuple):
+    """`launch` takes the values of `source`, and the output."""
+
+    source: Node
+    launch: Callable[[Ref, Ref], Launch]
+    lanes: tuple[int, int] | None = None
+    """If it needs rows that are runs of memory: how many channels those of the input and the output interleave."""

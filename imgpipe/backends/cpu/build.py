@@ -1,0 +1,71 @@
+"""Compiles kernels/cpu. The wheel's build runs this file by itself, so it imports nothing of imgpipe."""
+
+import os
+import sys
+
+LIBRARIES = os.path.join(os.path.dirname(__file__), "libraries")
+SANITIZED = "-sanitized"
+
+_AVX2 = "-mavx2 -mfma -mbmi -mbmi2"
+_AVX512 = f"{_AVX2} -mavx512f -mavx512dq -mavx512cd -mavx512bw -mavx512vl -mprfchw -mprefer-vector-width=512"
+_X86_LEVELS = {"baseline": "", "avx2": _AVX2, "avx512": _AVX512}
+# The order of floating-point operations is the source's. Unused lanes may overflow.
+_FLAGS = (
+    "-std=c++17 -O3 -shared -fPIC -pthread -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics "
+    "-ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -Wall -Wno-sign-compare -Wno-psabi"
+)
+_SANITIZER_FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+
+class CannotBuild(Exception):
+    pass
+
+
+def levels() -> list[str]:
+    """The instruction sets of this kind of machine, from the oldest."""
+    return list(_X86_LEVELS) if os.uname().machine == "x86_64" else ["baseline"]
+
+
+def library(level: str, folder: str = LIBRARIES) -> str:
+    return os.path.join(folder, f"{level}.so")
+
+
+def system_compiler() -> list[str] | None:
+    import shlex
+    import shutil
+
+    names = [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]
+    return next((words for words in map(shlex.split, names) if shutil.which(words[0])), None)
+
+
+def _command(level: str) -> list[str]:
+    from importlib.util import find_spec
+
+    plain = level.removesuffix(SANITIZED)
+    flags = f"{_FLAGS} {_SANITIZER_FLAGS if plain != level else '-s'}".split()
+    if compiler := system_compiler():
+        return [*compiler, *flags, *_X86_LEVELS[plain].split()]
+    if not find_spec("ziglang"):
+        raise CannotBuild("there is no C++ compiler; install g++, set CXX, or pip install ziglang")
+    # Zig would otherwise build for this very processor, and compile a C++ library that is not used.
+    processor = {"baseline": "baseline", "avx2": "x86_64_v3", "avx512": "x86_64_v4"}[plain]
+    wide = ["-mprefer-vector-width=512"] if plain == "avx512" else []
+    return [sys.executable, "-m", "ziglang", "cc", *flags, f"-mcpu={processor}", *wide]
+
+
+def build(sources: str, wanted: list[str], folder: str = LIBRARIES) -> None:
+    """Side by side. Each library appears whole, since another process may be loading it."""
+    import subprocess
+
+    os.makedirs(folder, exist_ok=True)
+    parts = {level: f"{library(level, folder)}.{os.getpid()}" for level in wanted}
+    commands = [[*_command(level), os.path.join(sources, "engine.cpp"), "-o", part] for level, part in parts.items()]
+    running = [
+        subprocess.Popen(each, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        for each in commands
+    ]
+    for (level, part), process in zip(parts.items(), running, strict=True):
+        log = process.communicate()[0].decode(errors="replace")
+        if process.returncode:
+            raise CannotBuild(f"the C++ compiler failed; set CXX to g++ 9, clang++ 12 or later\n{log[-4000:]}")
+        os.replace(part, library(level, folder))

@@ -1,0 +1,81 @@
+"""Loads the CPU's library for this processor."""
+
+import ctypes
+import functools
+import os
+from ctypes import c_char_p, c_int64, c_void_p
+from typing import Any
+
+from imgpipe.backends.cpu import build
+from imgpipe.backends.sources import IS_CHECKOUT, KERNELS
+from imgpipe.errors import DeviceError, UsageError
+from imgpipe.graph.types import DType
+
+VARIABLE = "IMGPIPE_CPU"
+
+
+@functools.cache
+def level() -> str:
+    """The best instruction set that this processor has, unless the environment names an older one."""
+    usable = build.levels()[: _load("baseline").imgpipe_best_level() + 1]
+    asked = os.environ.get(VARIABLE) or usable[-1]
+    if asked.removesuffix(build.SANITIZED) not in usable:
+        raise UsageError(f"{VARIABLE} is {asked!r}, but this processor runs {', '.join(usable)}")
+    return asked
+
+
+@functools.cache
+def library() -> Any:
+    loaded = _load(level())
+    for function in (loaded.imgpipe_loop, loaded.imgpipe_convert):
+        function.argtypes, function.restype = (c_char_p, c_char_p), c_void_p
+    loaded.imgpipe_run.argtypes, loaded.imgpipe_run.restype = (c_void_p, c_void_p, *[c_int64] * 5), c_int64
+    return loaded
+
+
+def _load(name: str) -> Any:
+    try:
+        if IS_CHECKOUT and _is_stale(name):
+            _rebuild(name)
+        return ctypes.CDLL(build.library(name))
+    except (OSError, build.CannotBuild) as error:
+        raise DeviceError(f"the CPU's library cannot be built or loaded: {error}") from None
+
+
+def _is_stale(name: str) -> bool:
+    sources = os.path.join(KERNELS, "cpu")
+    if not os.path.exists(build.library(name)) or not os.path.isdir(sources):
+        return not os.path.exists(build.library(name))
+    changed = [entry.stat().st_mtime for entry in os.scandir(sources)]
+    return max(*changed, os.path.getmtime(build.__file__)) > os.path.getmtime(build.library(name))
+
+
+def _rebuild(name: str) -> None:
+    import fcntl
+
+    with open(build.__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # other processes of the same checkout wait, and then find it done
+        if _is_stale(name):
+            build.build(os.path.join(KERNELS, "cpu"), [name])
+
+
+def _name(dtype: DType) -> bytes:
+    return f"{dtype.kind}{dtype.itemsize}".encode()
+
+
+@functools.cache
+def loop(name: str, dtype: DType) -> int:
+    address: int | None = library().imgpipe_loop(name.encode(), _name(dtype))
+    if address is None:
+        raise NotImplementedError(f"kernels/cpu has no loop {name!r} for {dtype}")
+    return address
+
+
+@functools.cache
+def converter(to: DType, source: DType) -> int:
+    """Within one type it copies bits, so it takes types that it cannot compute with."""
+    if to == source:
+        names = [f"{'u' if to.itemsize <= 8 else 'V'}{to.itemsize}".encode()] * 2
+    else:
+        names = [b"u1" if dtype.kind == "b" else _name(dtype) for dtype in (to, source)]
+    return int(library().imgpipe_convert(*names))

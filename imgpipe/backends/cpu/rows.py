@@ -1,0 +1,81 @@
+"""What the lowering of each primitive can ask for: its inputs' rows, in the type that it wants, and new steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from imgpipe.backends.cpu.steps import Row, Step
+from imgpipe.backends.schedule import value_bytes
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT32, INT64, INT128, DType
+from imgpipe.graph.windows import Window
+
+# A result and a channel.
+Plane = tuple[int, int]
+
+_WHOLE_BITS = {INT16: 15, FLOAT32: 24, INT32: 31, FLOAT64: 53, INT64: 63, INT128: 127}
+
+
+def holds(dtype: DType, peak: float) -> bool:
+    """Whether the library computes in this type, and whole numbers up to `peak` are exact in it."""
+    return peak < 1 << _WHOLE_BITS.get(dtype, 0) and dtype in _WHOLE_BITS
+
+
+def whole_type(peak: float, *, floats: bool) -> DType:
+    """The fastest type for whole numbers up to `peak`. Processors multiply `floats` faster than wide integers."""
+    return next((dtype for dtype in _WHOLE_BITS if holds(dtype, peak) and (floats or dtype.kind != "f")), INT128)
+
+
+class Rows(ABC):
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._shared: dict[Hashable, Row] = {}
+
+    @abstractmethod
+    def row(self, node: Node, plane: Plane) -> Row:
+        """In any type that holds the values, and perhaps in memory, which only conversions may read."""
+
+    @abstractmethod
+    def ring(self, node: Node, plane: Plane, dtype: DType, *, may_splat: bool = False) -> Row:
+        """In this type, and with room to finish a vector."""
+
+    @abstractmethod
+    def computes(self, node: Node) -> bool:
+        """Whether it is a node of this pass, rather than one that the pass reads."""
+
+    @abstractmethod
+    def natural_type(self, node: Node, plane: Plane) -> DType:
+        """That of `row`."""
+
+    @abstractmethod
+    def without_unread_border(self, node: Window, plane: Plane) -> Row | None:
+        """The input of a window that never reaches its border, as in binning."""
+
+    def step(self, loop: str | None, dtype: DType, inputs: list[Row], **fields: Any) -> Row:
+        self.steps.append(Step(len(self.steps), loop, dtype, inputs, **fields))
+        return Row(self.steps[-1])
+
+    def shared(self, key: Hashable, make: Callable[[], Row]) -> Row:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def converted(self, row: Row, dtype: DType, stride: int = 1) -> Row:
+        """Every `stride`-th column, in a ring of this type."""
+        if row.dtype == dtype and row.step.has_ring and stride == 1:
+            return row
+        return self.shared((row, dtype, stride), lambda: self.step("copy", dtype, [row], stride=(1, stride)))
+
+    def constant(self, value: float, dtype: DType) -> Row:
+        return self.step("fill", dtype, [], table=value_bytes(value, dtype), is_splat=True, stride=(0, 1))
+
+    def moved_memory(self, row: Row) -> Row:
+        """The same view of memory, with its corner at the origin."""
+        slot, offset, *outer, down, across = row.step.memory
+        return self.step(
+            None, row.dtype, [], memory=(slot, offset + row.top * down + row.left * across, *outer, down, across)
+        )
+
+    def mapped(self, op: str, a: Row, b: Row) -> Row:
+        is_reversed = a.step.number < b.step.number
+        return self.step(op, a.dtype, [b, a] if is_reversed else [a, b], option=is_reversed)

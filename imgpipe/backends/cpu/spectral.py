@@ -1,0 +1,82 @@
+"""Huge fractional kernels by FFT, in float64, one block of `Correlate.block` at a time."""
+
+import itertools
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from imgpipe.backends.schedule import Ref
+from imgpipe.graph.types import FLOAT64, Array, ceil_div, spans
+from imgpipe.graph.windows import Correlate
+from imgpipe.tasks import for_each, stop_if_interrupted
+
+# Lines that are transformed on their own go so many values at a time.
+_VALUES_AT_ONCE = 1 << 17
+
+
+def _fast_length(size: int) -> int:
+    """The next length that is a power of two times a small odd number."""
+    return min(odd << (ceil_div(size, odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27))
+
+
+class Spectral:
+    def __init__(self, node: Correlate, source: Ref, out: Ref) -> None:
+        self._node, self._refs, self.slots = node, (source, out), [source.slot, out.slot]
+        self._axes = tuple(axis for axis in (-2, -1) if node.extent[axis] > 1)
+        self._spectra: dict[tuple[int, ...], Array] = {}
+        size = int(np.prod([min(node.block[axis], node.shape[axis]) + node.reach[axis] for axis in self._axes]))
+        self._steps = [node.block[axis] if axis in self._axes else max(_VALUES_AT_ONCE // size, 1) for axis in (-2, -1)]
+        self.held_bytes = 32 * max(size, _VALUES_AT_ONCE)
+
+    def run(self, addresses: Any, threads: int) -> None:
+        node, (source, out) = self._node, (_view(ref, addresses[ref.slot]) for ref in self._refs)
+        count, (rows, columns) = len(node.taps), node.reach
+
+        def block(place: tuple[Any, ...]) -> None:
+            stop_if_interrupted()
+            (frame, result, channel), (top, bottom), (left, right) = place
+            values = source[frame, result, channel, top : bottom + rows, left : right + columns].astype(FLOAT64)
+            with np.errstate(all="ignore"):
+                sums = self._sums(values)[:, : bottom - top, : right - left]
+                out[frame, result * count : (result + 1) * count, channel, top:bottom, left:right] = sums
+
+        planes = np.ndindex(source.shape[:3])
+        places = list(itertools.product(planes, *map(spans, node.shape[3:], self._steps)))
+        for_each(block, places, min(threads, len(places)))
+
+    def _sums(self, values: Array) -> Array:
+        """A transform would spread NaN, infinities and overflow over the whole block, so they are taken out."""
+        node, taps = self._node, self._node.taps[:, 0]
+        lengths = tuple(_fast_length(values.shape[axis]) for axis in self._axes)
+
+        def spectrum(weights: Array) -> Array:
+            return np.fft.rfftn(weights, lengths, self._axes).conj()
+
+        def correlated(planes: Array, kernels: Array) -> Array:
+            return np.fft.irfftn(np.fft.rfftn(planes, lengths, self._axes) * kernels, lengths, self._axes)
+
+        def covers(marked: Array, weights: Array) -> Any:
+            return marked.any() and weights.any() and correlated(marked * 1.0, spectrum(weights * 1.0)) > 0.5
+
+        if lengths not in self._spectra:
+            self._spectra[lengths] = spectrum(taps)
+        finite = np.isfinite(values)
+        tame = values if finite.all() else np.where(finite, values, 0)
+        scale = 2.0**64 if node.inputs[0].range.peak > 1e280 and np.abs(tame).max() > 1e280 else 1
+        sums = (
+            correlated(tame, self._spectra[lengths])
+            if scale == 1
+            else correlated(tame / scale, self._spectra[lengths]) * scale
+        )
+        if tame is not values:
+            high, low = values == np.inf, values == -np.inf
+            sums += np.where(covers(high, taps > 0) | covers(low, taps < 0), np.inf, 0)
+            sums -= np.where(covers(high, taps < 0) | covers(low, taps > 0), np.inf, 0)
+            sums += np.where(covers(np.isnan(values), taps == taps) | covers(high | low, taps == 0), np.nan, 0)
+        return sums
+
+
+def _view(ref: Ref, address: int) -> Array:
+    facts = {"shape": ref.shape, "strides": ref.strides, "typestr": ref.dtype.str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=facts | {"data": (address + ref.offset, False)}))

@@ -1,0 +1,187 @@
+"""Turns a graph into a back end's kernels, in order, and decides where the values between them lie."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from imgpipe.graph.layout import AXES
+from imgpipe.graph.moves import IN_PLACE, Extend, Join, Remap
+from imgpipe.graph.nodes import Node, ordered, users_in
+from imgpipe.graph.types import CHANNEL, INT128, Array, DType, Shape, X, Y, round_up
+from imgpipe.graph.values import Source, sources
+
+# An array's strides, and its address modulo 16.
+Placement = tuple[tuple[int, ...], int]
+
+_ALIGNED_ROWS_FROM = 256
+
+
+class Ref(NamedTuple):
+    """An array inside buffer number `slot` of a plan. Strides are in bytes."""
+
+    slot: int
+    offset: int
+    shape: Shape
+    strides: tuple[int, ...]
+    dtype: DType
+    misalignment: int = 0
+    """Of the buffer itself, from 16 bytes."""
+
+    def rows_aligned(self, multiple: int, lanes: int) -> bool:
+        steps = [self.strides[axis] for axis in range(X) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]
+        return not any(each % multiple for each in (self.misalignment + self.offset, *steps))
+
+    def part(self, axis: int, start: int, count: int, step: int = 1) -> "Ref":
+        strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
+        return self._replace(
+            offset=self.offset + start * self.strides[axis], shape=self.shape.resized(axis, count), strides=strides
+        )
+
+    def transposed(self, axes: Sequence[int]) -> "Ref":
+        return self._replace(shape=Shape(*(self.shape[a] for a in axes)), strides=tuple(self.strides[a] for a in axes))
+
+    def broadcast(self, shape: Shape) -> "Ref":
+        strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=strides)
+
+    def has_lanes(self, lanes: int) -> bool:
+        """Whether a row is one run of memory, with one channel (1) or all of them interleaved."""
+        size = self.dtype.itemsize
+        packed = self.shape.width == 1 or self.strides[X] == lanes * size
+        return packed and (lanes == 1 or (self.shape.channels == lanes and self.strides[CHANNEL] == size))
+
+
+class _UsesSlots(Protocol):
+    @property
+    def slots(self) -> list[int]: ...
+
+
+Kernel = TypeVar("Kernel", bound=_UsesSlots)
+
+
+class Plan(NamedTuple, Generic[Kernel]):
+    """The slots are the graph's sources, then its output, then `buffers`: a constant's bytes or a temporary's size."""
+
+    kernels: list[Kernel]
+    buffers: list[bytes | int]
+    given: int
+
+    def lifetimes(self) -> list[tuple[Kernel, list[tuple[int, int]], list[int]]]:
+        """Each kernel, with the temporaries to make before it (slot and size), and those to free after it."""
+        sizes = {self.given + index: each for index, each in enumerate(self.buffers) if isinstance(each, int)}
+        last = {slot: index for index, kernel in enumerate(self.kernels) for slot in kernel.slots if slot in sizes}
+        return [
+            (
+                kernel,
+                [(slot, sizes.pop(slot)) for slot in kernel.slots if slot in sizes],
+                [slot for slot in kernel.slots if last.get(slot) == index],
+            )
+            for index, kernel in enumerate(self.kernels)
+        ]
+
+
+class Scheduler(ABC, Generic[Kernel]):
+    """Works back from the output. Asking for a node's `ref` is what gets that node computed and stored."""
+
+    def __init__(self, root: Node, placements: Sequence[Placement]) -> None:
+        """`placements` are those of each source, and last that of the output."""
+        self._order = ordered(root)
+        self.position = {node: index for index, node in enumerate(self._order)}
+        self.users = users_in(self._order)
+        given = zip([*sources(root), root], placements, strict=True)
+        *inputs, self._out = (
+            Ref(slot, 0, node.shape, strides, node.dtype, address)
+            for slot, (node, (strides, address)) in enumerate(given)
+        )
+        self._refs: dict[Node, Ref] = dict(zip(sources(root), inputs, strict=True))
+        self._given = len(placements)
+        self._buffers: list[bytes | int] = []
+        shown = self._out if root.shape.channels > 1 else max(inputs, key=lambda ref: ref.shape.size)
+        self.interleaved = shown.has_lanes(shown.shape.channels) and not shown.has_lanes(1)
+
+    @abstractmethod
+    def compute(self, node: Node, out: Ref) -> list[Kernel]:
+        """The kernels that store `node`. They get their inputs from `ref`."""
+
+    @abstractmethod
+    def copy(self, source: Ref, out: Ref) -> Kernel:
+        """Axes of length one broadcast."""
+
+    def plan(self) -> Plan[Kernel]:
+        blocks = [self._deliver(self._order[-1], self._out, alone=True)]
+        for node in reversed(self._order):
+            if node in self._refs and not is_view(node):
+                blocks.append(self.compute(node, self._refs[node]))
+        return Plan([kernel for block in reversed(blocks) for kernel in block], self._buffers, self._given)
+
+    def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref:
+        strides, step = [0] * 5, dtype.itemsize
+        for axis in map(AXES.index, reversed("nkhwc" if interleaved else "nkchw")):
+            step = round_up(step, 16) if axis == Y and step > _ALIGNED_ROWS_FROM else step
+            strides[axis], step = step, step * shape[axis]
+        return Ref(self._new_slot(step), 0, shape, tuple(strides), dtype)
+
+    def constant(self, data: bytes) -> int:
+        """The slot of a buffer that holds `data`."""
+        return self._new_slot(data)
+
+    def _new_slot(self, buffer: bytes | int) -> int:
+        self._buffers.append(buffer)
+        return self._given + len(self._buffers) - 1
+
+    def ref(self, node: Node, interleaved: bool | None = None) -> Ref:
+        """Where a node's values will be."""
+        if node not in self._refs:
+            self._refs[node] = (
+                self._view(node)
+                if is_view(node)
+                else self.temporary(node.shape, node.dtype, self.interleaved if interleaved is None else interleaved)
+            )
+        return self._refs[node]
+
+    def _view(self, node: Node) -> Ref:
+        stored, *views = ordered(node, is_leaf=lambda inner: inner in self._refs or not is_view(inner))
+        ref = self.ref(stored)
+        for view in views:
+            if isinstance(view, Extend):
+                ref = ref.part(Y, -view.top, view.shape.height).part(X, -view.left, view.shape.width)
+            elif isinstance(view, Remap):
+                ref = ref.transposed(view.axes)
+                for axis in IN_PLACE:
+                    ref = ref.part(axis, view.starts[axis], view.shape[axis], view.steps[axis])
+        return ref
+
+    def joined(self, node: Join, out: Ref) -> list[Kernel]:
+        kernels, start = [], 0
+        for piece in node.inputs:
+            alone = self.users[piece] == {node} and node.inputs.count(piece) == 1
+            kernels += self._deliver(piece, out.part(node.axis, start, piece.shape[node.axis]), alone)
+            start += piece.shape[node.axis]
+        return kernels
+
+    def _deliver(self, node: Node, out: Ref, alone: bool) -> list[Kernel]:
+        """Has `node` computed straight into `out` if nothing else needs it, and otherwise copied there."""
+        if alone and node.shape == out.shape and node not in self._refs:
+            if not is_view(node):
+                self._refs[node] = out
+                return []
+            if kernels := self.compute_view(node, out):
+                return kernels
+        return [self.copy(self.ref(node), out)]
+
+    def compute_view(self, node: Node, out: Ref) -> list[Kernel]:
+        """Kernels for a view that need not store what it looks at, if the back end has any."""
+        return []
+
+
+def is_view(node: Node) -> bool:
+    return isinstance(node, Source | Remap) or (isinstance(node, Extend) and node.only_crops)
+
+
+def value_bytes(values: Array | float, dtype: DType) -> bytes:
+    if dtype == INT128:
+        return b"".join(int(value).to_bytes(16, "little", signed=True) for value in np.ravel(values))
+    with np.errstate(all="ignore"):
+        return np.asarray(values).astype(dtype).tobytes()

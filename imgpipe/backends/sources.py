@@ -1,0 +1,9 @@
+"""Where the sources of the kernels are."""
+
+import os
+
+import imgpipe
+
+_INSTALLED = os.path.join(imgpipe.__path__[0], "kernels")
+IS_CHECKOUT = not os.path.isdir(_INSTALLED)
+KERNELS = os.path.join(os.path.dirname(imgpipe.__path__[0]), "kernels") if IS_CHECKOUT else _INSTALLED

@@ -1,0 +1,136 @@
+"""The primitives that move values and change none."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.types import CHANNEL, RESULT, Span, Y
+
+IN_PLACE = (0, 1, 2, 3, 4)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Move(Node):
+    reproducible = True
+
+    @property
+    def cost(self) -> float:
+        return self.shape.size
+
+    def details(self) -> Iterator[str]:
+        yield from ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Extend(_Move):
+    """The input placed at (`left`, `top`) of a frame of this node's size. Negative positions crop."""
+
+    top: int
+    left: int
+    mode: str
+    value: float
+
+    @property
+    def widths(self) -> tuple[int, int, int, int]:
+        """Left, right, top and bottom."""
+        inner = self.inputs[0].shape
+        return (
+            self.left,
+            self.shape.width - inner.width - self.left,
+            self.top,
+            self.shape.height - inner.height - self.top,
+        )
+
+    @property
+    def only_crops(self) -> bool:
+        return max(self.widths) <= 0
+
+    @property
+    def key(self) -> Hashable:
+        return self.top, self.left, self.mode, repr(self.value)
+
+    def details(self) -> Iterator[str]:
+        border = f"border constant {self.value}" if self.mode == "constant" else f"border {self.mode}"
+        yield "{}: left {}, right {}, top {}, bottom {}".format(
+            "crop" if self.only_crops else border, *map(abs, self.widths)
+        )
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        """It keeps each edge that the span crosses, so that the border is unchanged."""
+        if axis < Y:
+            return self._aligned(axis, span)
+        (inner,), offset = self.inputs, self.top if axis == Y else self.left
+        size, start, stop = inner.shape[axis], span[0] - offset, span[1] - offset
+        if self.mode == "wrap":
+            first, end = start % size, start % size + stop - start
+            parts = [(0, size)] if stop - start >= size else [(first, min(end, size)), (0, end - size)]
+            return [Need(inner, axis, part) for part in parts if part[0] < part[1]]
+        low, high = min(start, size - 1), max(stop, 1)
+        if self.mode in ("reflect", "symmetric") and start < 0:
+            high = max(high, 1 - start)
+        if self.mode in ("reflect", "symmetric") and stop > size:
+            low = min(low, 2 * size - 1 - stop)
+        return [Need(inner, axis, (max(low, 0), min(high, size)))]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        if axis < Y:
+            return self._resized(axis, span, pieces)
+        offset = (self.top if axis == Y else self.left) + self.needs(axis, span)[0].span[0] - span[0]
+        if self.mode == "wrap" and span[1] - span[0] < self.inputs[0].shape[axis]:  # the pieces are the span itself
+            first, shape = pieces[0], pieces[0].shape.resized(axis, span[1] - span[0])
+            pieces, offset = (Join(pieces, shape, first.dtype, first.range, axis) if pieces[1:] else first,), 0
+        return self._resized(axis, span, pieces, **{"top" if axis == Y else "left": offset})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Remap(_Move):
+    """Picks, flips and transposes: position n on axis a is `starts[a] + n * steps[a]` on the input's `axes[a]`."""
+
+    axes: tuple[int, ...]
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    @property
+    def key(self) -> Hashable:
+        return self.axes, self.starts, self.steps
+
+    def changes(self, axis: int) -> bool:
+        same_order = (self.axes[axis], self.steps[axis]) == (axis, 1)
+        return not same_order or self.shape[axis] != self.inputs[0].shape[axis]
+
+    @property
+    def picks_planes(self) -> bool:
+        """Whether it only chooses among results and channels."""
+        return self.axes == IN_PLACE and not any(self.changes(a) for a in IN_PLACE if a not in (RESULT, CHANNEL))
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        ends = [self.starts[axis] + position * self.steps[axis] for position in (span[0], span[1] - 1)]
+        return [Need(self.inputs[0], self.axes[axis], (min(ends), max(ends) + 1))]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        start = 0 if self.steps[axis] > 0 else pieces[0].shape[self.axes[axis]] - 1
+        return self._resized(axis, span, pieces, starts=(*self.starts[:axis], start, *self.starts[axis + 1 :]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Join(_Move):
+    """The inputs end to end along `axis`. Other axes of length one broadcast."""
+
+    axis: int
+
+    @property
+    def key(self) -> Hashable:
+        return self.axis
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis != self.axis:
+            return self._aligned(axis, span)
+        pieces, (start, stop) = [], span
+        for inner in self.inputs:
+            if start < inner.shape[axis] and stop > 0:
+                pieces.append(Need(inner, axis, (max(start, 0), min(stop, inner.shape[axis]))))
+            start, stop = start - inner.shape[axis], stop - inner.shape[axis]
+        return pieces
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        return self._resized(axis, span, pieces)

@@ -1,0 +1,106 @@
+"""The primitives that bring values in, or work on them one by one or along a line."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from imgpipe.graph.nodes import Need, Node, ordered
+from imgpipe.graph.ops import OPS
+from imgpipe.graph.types import Span
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Pointwise(Node):
+    """Axes of length one broadcast."""
+
+    def details(self) -> Iterator[str]:
+        yield from ()
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        return self._aligned(axis, span)
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        return self._resized(axis, span, pieces)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source(_Pointwise):
+    """Values from outside: a stage's own small `data`, or, without that, whatever the caller feeds in."""
+
+    data: Any = None
+
+    key = None
+    cost = 0
+    reproducible = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar(_Pointwise):
+    value: float
+
+    cost = 0
+    reproducible = True
+
+    @property
+    def key(self) -> Hashable:
+        return repr(self.value)  # NaN equals itself, and -0.0 differs from 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(_Pointwise):
+    """An entry of `ops.OPS`."""
+
+    op: str
+
+    @property
+    def key(self) -> Hashable:
+        return self.op
+
+    @property
+    def cost(self) -> float:
+        return self.shape.size * OPS[self.op].cost
+
+    @property
+    def reproducible(self) -> bool:
+        return self.exact or OPS[self.op].rounds_alike
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Node):
+    """A sum, min or max along one axis: its last value, or all of them if `running`. min and max pass over NaN."""
+
+    op: str
+    axis: int
+    running: bool
+    in_order: bool
+    """Whether values are added one after another, so that a line can be cut anywhere and give the same bytes."""
+
+    @property
+    def key(self) -> Hashable:
+        return self.op, self.axis, self.running, self.in_order
+
+    @property
+    def cost(self) -> float:
+        return self.inputs[0].shape.size * (8 if self.running else 1)
+
+    @property
+    def reproducible(self) -> bool:
+        return self.exact
+
+    def details(self) -> Iterator[str]:
+        yield from ()
+
+    def covering(self, axis: int, span: Span) -> Span:
+        return (0, span[1]) if axis == self.axis else span
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        takes_all = axis == self.axis and not self.running
+        return self._aligned(axis, (0, self.inputs[0].shape[axis]) if takes_all else span)
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        return self._resized(axis, span, pieces)
+
+
+def sources(root: Node) -> list[Source]:
+    """The sources under `root`, in the order in which back ends take their arrays."""
+    return [node for node in ordered(root) if isinstance(node, Source)]

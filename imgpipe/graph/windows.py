@@ -1,0 +1,137 @@
+"""The primitives whose every value comes from a window of rows and columns."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
+
+# Fractional kernels go by FFT from these sizes on: one row on a GPU, and any shape on the CPU.
+LONG_ROW = 257
+MANY_TAPS = 2000
+_KEYED_TAPS = 4096
+_SHOWN_TAPS = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(Node):
+    """It has no border of its own. Pairs are (y, x). To slide along another axis, swap that with the rows."""
+
+    stride: tuple[int, int]
+    dilation: tuple[int, int]
+
+    @property
+    @abstractmethod
+    def extent(self) -> tuple[int, int]:
+        """How many rows and columns of values it takes."""
+
+    @property
+    @abstractmethod
+    def block(self) -> tuple[int, int]:
+        """Rows and columns that may be computed together, with rounding that depends on that. Cuts keep them whole."""
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How many more rows and columns than one it spans."""
+        return (self.extent[0] - 1) * self.dilation[0], (self.extent[1] - 1) * self.dilation[1]
+
+    def covering(self, axis: int, span: Span) -> Span:
+        unit = self.block[axis - Y] if axis >= Y else 1
+        return span[0] - span[0] % unit, min(round_up(span[1], unit), self.shape[axis])
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis < Y:
+            return self._aligned(axis, span)
+        step = self.stride[axis - Y]
+        return [Need(self.inputs[0], axis, (span[0] * step, (span[1] - 1) * step + self.reach[axis - Y] + 1))]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        return self._resized(axis, span, pieces)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Correlate(Window):
+    """Cross-correlation with `taps` of shape (K, C, R, S).
+
+    If it `mixes`, C channels become K. Otherwise C is 1, and each result of the input becomes K results.
+    """
+
+    taps: Array
+    mixes: bool
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self.taps.shape[2], self.taps.shape[3]
+
+    @property
+    def is_box(self) -> bool:
+        """One row or column of equal taps, whose sums cost the same at any length."""
+        is_line = self.taps.size == max(self.extent) > 1 and self.dilation == (1, 1)
+        return is_line and bool((self.taps == self.taps.flat[0]).all())
+
+    @property
+    def is_spectral(self) -> bool:
+        plain = self.stride == self.dilation == (1, 1) and not self.mixes and not self.exact
+        return plain and self.taps[0].size >= MANY_TAPS and not self.is_box
+
+    @property
+    def block(self) -> tuple[int, int]:
+        rows, columns = self.extent
+        if self.exact:
+            return 1, 1
+        if rows == 1:
+            return 1, max(_power_of_two(2 * columns), 4096) if columns >= LONG_ROW else 1
+        if self.is_spectral:
+            return _block_side(rows), _block_side(columns) if columns > 1 else 1
+        return rows if self.is_box else 1, 1
+
+    @property
+    def key(self) -> Hashable:
+        taps = self.taps
+        content = (taps.shape, taps.dtype, taps.tobytes()) if taps.size <= _KEYED_TAPS else id(taps)
+        return content, self.mixes, self.stride, self.dilation
+
+    @property
+    def cost(self) -> float:
+        each = 12 if self.is_box else MANY_TAPS // 2 if self.is_spectral else self.taps[0].size
+        return self.shape.size * min(each, self.taps[0].size)
+
+    @property
+    def reproducible(self) -> bool:
+        return self.exact
+
+    def details(self) -> Iterator[str]:
+        taps, steps = self.taps, (("stride", self.stride), ("dilation", self.dilation))
+        count, channels, rows, columns = taps.shape
+        head = f"taps {columns}x{rows}" + "".join(f", {name} {x},{y}" for name, (y, x) in steps if x * y > 1)
+        if taps.size <= _SHOWN_TAPS and not self.mixes:
+            form = "{}" if self.exact else "{:.6g}"
+            for kernel in taps[:, 0].tolist():
+                yield f"{head}: " + ";".join(",".join(map(form.format, row)) for row in kernel)
+        else:
+            kernels = f"{channels} channels into {count}" if self.mixes else f"{count} kernel{'s' * (count > 1)}"
+            yield f"{head}: {kernels}, from {taps.min():.6g} to {taps.max():.6g}, sum {taps.sum(dtype=np.float64):.6g}"
+
+    def covering(self, axis: int, span: Span) -> Span:
+        """All kernels of a bank or layer run together."""
+        if axis != (CHANNEL if self.mixes else RESULT):
+            return super().covering(axis, span)
+        return span[0] - span[0] % len(self.taps), round_up(span[1], len(self.taps))
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis != (CHANNEL if self.mixes else RESULT):
+            return super().needs(axis, span)
+        kernels, channels = self.taps.shape[:2]
+        return [Need(self.inputs[0], axis, (span[0] // kernels * channels, span[1] // kernels * channels))]
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _block_side(taps: int) -> int:
+    """Larger blocks waste less of each transform, but no strip can be smaller than one."""
+    return min(max(_power_of_two(2 * taps), 256), 1024)

@@ -1,0 +1,78 @@
+"""Cuts a graph into strips, sized by the largest value that each one touches."""
+
+import functools
+import math
+
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
+from imgpipe.graph.values import Source
+from imgpipe.graph.windows import Window
+
+_AXES = (FRAME, Y, X)
+
+
+def touched_bytes(root: Node) -> int:
+    """What it reads and writes, or its largest value in between."""
+    sizes = {node: node.shape.size * node.dtype.itemsize for node in ordered(root)}
+    return max(sizes[root] + sum(size for node, size in sizes.items() if isinstance(node, Source)), *sizes.values())
+
+
+class Strips:
+    """Groups of frames, or else bands of rows, or else pieces of such bands, numbered in that order.
+
+    `grain` has the fewest rows and columns that are worth reading. Where the rows and columns of context that a
+    strip needs exceed the `budget`, its `size` follows that context instead.
+    """
+
+    def __init__(self, root: Node, budget: int, grain: tuple[int, int]) -> None:
+        self._whole = _tightened(Part.of(root), budget)
+        blocks = [node.block for node in ordered(root) if isinstance(node, Window)]
+        units = 1, *map(max, zip((1, 1), grain, *blocks, strict=True))
+        self.steps: dict[int, int] = {axis: root.shape[axis] for axis in _AXES}
+        part, self.size = self._whole, touched_bytes(self._whole.root)
+        for axis, unit in zip(_AXES, units, strict=True):
+            # Whole rows are read and written much faster than pieces of them.
+            if self.size > budget * (2 if axis == X and root.shape.height > 1 else 1) and root.shape[axis] > 1:
+                self.steps[axis] = _step(part, axis, budget, unit)
+                part = part.cut(axis, _middle(root.shape[axis], self.steps[axis]))
+                self.size = touched_bytes(part.root)
+        self._counts = [ceil_div(root.shape[axis], step) for axis, step in self.steps.items()]
+        self.count = math.prod(self._counts)
+        self.part = functools.lru_cache(maxsize=256)(self._part)
+
+    def _part(self, number: int) -> Part:
+        part, later = self._whole, self.count
+        for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
+            later //= count
+            start = number // later % count * step
+            if count > 1:
+                part = part.cut(axis, (start, min(start + step, part.root.shape[axis])))
+        return part
+
+
+def _tightened(part: Part, budget: int) -> Part:
+    """A small crop of a large source reads only what it needs."""
+    for axis in _AXES if touched_bytes(part.root) > budget // 8 else ():
+        tight = part.cut(axis, (0, part.root.shape[axis]))
+        if touched_bytes(tight.root) < touched_bytes(part.root) / (2 if axis == X else 1):
+            part = tight
+    return part
+
+
+def _middle(length: int, step: int) -> Span:
+    start = length // step // 2 * step
+    return start, min(start + step, length)
+
+
+def _step(part: Part, axis: int, budget: int, unit: int) -> int:
+    length, size = part.root.shape[axis], touched_bytes(part.root)
+    one = touched_bytes(part.cut(axis, _middle(length, 1)).root)
+    each_more = (size - one) / (length - 1)
+    if each_more <= 0:  # any cut needs all of it
+        return length
+    # Strips much thinner than their context would mostly repeat work.
+    context = round(one / each_more) - unit
+    step = max(int((budget - one) / each_more) + 1, 2 * context, 1)
+    even = ceil_div(length, ceil_div(length, step))
+    return min(round_up(even, unit), length)

@@ -1,0 +1,97 @@
+// Conversions between any two types. They alone touch the caller's memory, and no byte beyond the items they name.
+#pragma once
+#include "simd.h"
+
+template <class T> constexpr T LOWEST = T(-1) < T(0) ? T((unsigned __int128)1 << (8 * sizeof(T) - 1)) : T(0);
+template <class T> constexpr T HIGHEST = T(~LOWEST<T>);
+template <> constexpr float HIGHEST<float> = __FLT_MAX__;
+template <> constexpr double HIGHEST<double> = __DBL_MAX__;
+// From here on, floats are whole numbers.
+template <class T> constexpr T WHOLE_FROM = same<T, float> ? 0x1p23 : 0x1p52;
+
+template <class T> INLINE T absolute(T value) { return value < 0 ? -value : value; }
+
+INLINE float widen(f16 half) {
+    const u32 size = half.bits & 0x7fff, sign = u32(half.bits & 0x8000) << 16;
+    const u32 normal = (size << 13) + ((size >= 0x7c00 ? 255 - 31 : 127 - 15) << 23);
+    return bit_cast<float>(sign | (size < 0x400 ? bit_cast<u32>(i32(size) * 0x1p-24f) : normal));
+}
+
+// In one rounding, from a value within the range of float16.
+template <class From, class Bits> INLINE f16 to_half(From value) {
+    constexpr int DROPPED = same<From, float> ? 13 : 42, BIAS = same<From, float> ? 127 : 1023;
+    const Bits sign = bit_cast<Bits>(value) >> (8 * sizeof(Bits) - 16) & 0x8000, bits = bit_cast<Bits>(value) << 1 >> 1;
+    const From size = bit_cast<From>(bits), subnormal_unit = WHOLE_FROM<From> * From(0x1p-24);
+    const Bits normal = (bits + (Bits(1) << (DROPPED - 1)) - 1 + (bits >> DROPPED & 1)) >> DROPPED;
+    const Bits subnormal = bit_cast<Bits>(size + subnormal_unit) - bit_cast<Bits>(subnormal_unit);
+    const Bits finite = size < From(0x1p-14) ? subnormal : normal - ((BIAS - 15) << 10);
+    return {u16(sign | (size != size ? 0x7e00 : size > 65504 ? 0x7c00 : finite))};
+}
+
+// Infinities and NaN stay.
+template <class T> INLINE T clipped(T value, T largest) {
+    return absolute(value) > HIGHEST<T> ? value : min(max(value, -largest), largest);
+}
+
+// Rounds to nearest, ties to even, and clips to the range of To. An integer takes NaN as 0.
+template <class To, class From> INLINE To saturate(From value) {
+    if constexpr (same<To, From>) {
+        return value;
+    } else if constexpr (same<From, f16>) {
+        return saturate<To>(widen(value));
+    } else if constexpr (same<To, f16>) {
+        if constexpr (same<From, double>) return to_half<double, u64>(clipped(value, 65504.0));
+        else return to_half<float, u32>(clipped(float(value), 65504.0f));
+    } else if constexpr (is_real<To>) {
+        if constexpr (same<From, double>) return clipped<double>(value, HIGHEST<To>);
+        else return To(value);
+    } else if constexpr (!is_real<From>) {
+        if constexpr (i128(LOWEST<From>) < i128(LOWEST<To>)) value = max(value, From(LOWEST<To>));
+        if constexpr (i128(HIGHEST<From>) > i128(HIGHEST<To>)) value = min(value, From(HIGHEST<To>));
+        return To(value);
+    } else if constexpr (sizeof(To) < sizeof(From)) {
+        // Adding 1.5 x WHOLE_FROM rounds, and leaves the integer in the low bits.
+        const From known = LOWEST<To> == 0 || value == value ? value : 0;
+        return To(bit_cast<u32>(min(From(HIGHEST<To>), max(From(LOWEST<To>), known)) + From(1.5) * WHOLE_FROM<From>));
+    } else if constexpr (same<From, float>) {
+        return saturate<To>(double(value));
+    } else {
+        const double shift = __builtin_copysign(WHOLE_FROM<double>, value);
+        const double rounded = absolute(value) < WHOLE_FROM<double> ? value + shift - shift : value;
+        if (rounded >= double(HIGHEST<To>)) return HIGHEST<To>;
+        return rounded > double(LOWEST<To>) ? To(rounded) : rounded == rounded ? LOWEST<To> : To(0);
+    }
+}
+
+// Steps are in bytes.
+using Convert = void (*)(char* to, i64 to_step, const char* from, i64 from_step, i64 count);
+
+// Loops of a fixed length and step, which compilers turn into vectors with no tail.
+constexpr int BLOCK = 64;
+
+template <class To, class From, int STEP> INLINE void convert_block(char* __restrict to, const char* __restrict from) {
+    for (int i = 0; i < BLOCK; i++) store(to + i * sizeof(To), saturate<To>(load<From>(from + i * STEP * sizeof(From))));
+}
+
+// The last block overlaps the one before it.
+template <class Block> INLINE void in_blocks(i64 count, Block block) {
+    for (i64 start = 0; start < count; start += BLOCK) block(min(start, count - BLOCK));
+}
+
+template <class To, class From, int STEP> INLINE void convert_blocks(char* to, const char* from, i64 count) {
+    in_blocks(count, [&](i64 i) { convert_block<To, From, STEP>(to + i * sizeof(To), from + i * STEP * sizeof(From)); });
+}
+
+template <class To, class From> static void convert(char* to, i64 to_step, const char* from, i64 from_step, i64 count) {
+    constexpr i64 SIZE = sizeof(From);
+    if (to_step == sizeof(To) && count >= BLOCK) {
+        if (from_step == SIZE) return convert_blocks<To, From, 1>(to, from, count);
+        // One channel of a picture, or every n-th column.
+        if constexpr (one_of<From, u8, u16, i16, u32, float> && one_of<To, From, i16, float>) {
+            if (from_step == 2 * SIZE) return convert_blocks<To, From, 2>(to, from, count);
+            if (from_step == 3 * SIZE) return convert_blocks<To, From, 3>(to, from, count);
+            if (from_step == 4 * SIZE) return convert_blocks<To, From, 4>(to, from, count);
+        }
+    }
+    for (; count--; to += to_step, from += from_step) store(to, saturate<To>(load<From>(from)));
+}

@@ -1,0 +1,121 @@
+// The CPU's library. Python plans a pass from the loops that are named here, and this runs its tiles.
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "filters.h"
+#include "maps.h"
+#include "moves.h"
+#include "pool.h"
+#include "sweeps.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+template <class T> struct Tag {
+    using Type = T;
+};
+
+// Types are named as NumPy names them: kind and size.
+template <class Function> static void* with_type(const char* name, Function function) {
+#define TYPE(NAME, T) \
+    if (!strcmp(name, NAME)) return (void*)function(Tag<T>());
+    TYPE("u1", u8) TYPE("i1", i8) TYPE("u2", u16) TYPE("i2", i16) TYPE("u4", u32) TYPE("i4", i32)
+    TYPE("u8", u64) TYPE("i8", i64) TYPE("V16", i128) TYPE("f2", f16) TYPE("f4", float) TYPE("f8", double)
+    return nullptr;
+}
+
+template <class T> static Loop find_loop(const char* name) {
+#define LOOP(NAME, ...) \
+    if (!strcmp(name, NAME)) return __VA_ARGS__;
+#define MAP(NAME) LOOP(#NAME, map<T, Ops<T>::NAME>)
+    LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border)
+    if constexpr (one_of<T, u8, u16, u32, u64>) {
+        LOOP("interleave2", interleave<T, 2>) LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
+    }
+    if constexpr (one_of<T, u8, u16, i16, i32, i64, i128, float, double>) {
+        LOOP("row min", sweep_row<T, Least>) LOOP("column min", sweep_columns<T, Least>)
+        LOOP("row max", sweep_row<T, Greatest>) LOOP("column max", sweep_columns<T, Greatest>)
+    }
+    if constexpr (one_of<T, i16, i32, i64, i128, float, double>) {
+        LOOP("row sum", sweep_row<T, Sum>) LOOP("column sum", sweep_columns<T, Sum>)
+        LOOP("weigh1", weigh<T, 1>) LOOP("weigh4", weigh<T, 4>) LOOP("box", box<T>)
+        MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above) MAP(abs)
+    }
+    if constexpr (one_of<T, i16, i32, i64, i128>) {
+        MAP(floor_div) MAP(floor_mod) MAP(round_shift)
+    }
+    if constexpr (is_real<T>) {
+        MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan) MAP(scale)
+        MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(floor) MAP(trunc) LOOP("half-up", map<T, Ops<T>::half_up>)
+    }
+    return nullptr;
+}
+
+EXPORT void* imgpipe_loop(const char* name, const char* type) {
+    return with_type(type, [&](auto tag) { return find_loop<typename decltype(tag)::Type>(name); });
+}
+
+EXPORT void* imgpipe_convert(const char* to, const char* from) {
+    if (!strcmp(to, "V32")) return (void*)convert<Bytes32, Bytes32>;
+    return with_type(to, [&](auto to_tag) {
+        return with_type(from, [](auto from_tag) -> Convert {
+            return convert<typename decltype(to_tag)::Type, typename decltype(from_tag)::Type>;
+        });
+    });
+}
+
+// 0 for the baseline, 1 for AVX2 and 2 for AVX-512: the best that this processor and system can run.
+EXPORT int imgpipe_best_level() {
+#ifdef __x86_64__
+    const auto has = [](u32 bits, u32 wanted) { return (bits & wanted) == wanted; };
+    u32 a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 0;
+    asm("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;
+    return has(saved, 0xe6) && has(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL) ? 2 : 1;
+#else
+    return 0;
+#endif
+}
+
+// Tiles are numbered with the columns fastest. Threads take `grab` of them at a time.
+struct Job {
+    const Pass* pass;
+    char* const* slots;
+    i64 tile_height, tile_width, grab, next;
+    double deadline;
+    bool out_of_memory;
+};
+
+static void run_tiles(void* shared) {
+    Job& job = *(Job*)shared;
+    const Pass& pass = *job.pass;
+    const i64 across = (pass.width - 1) / job.tile_width + 1, down = (pass.height - 1) / job.tile_height + 1;
+    const i64 count = across * down * pass.outer[0] * pass.outer[1] * pass.outer[2];
+    Tile tile(pass);
+    do {
+        const i64 first = __atomic_fetch_add(&job.next, job.grab, __ATOMIC_RELAXED);
+        if (first >= count) return;
+        for (i64 number = first; number < min(first + job.grab, count); number++) {
+            const i64 left = number % across * job.tile_width, top = number / across % down * job.tile_height;
+            const i64 plane = number / across / down;
+            const i64 outer[3] = {plane / pass.outer[2] / pass.outer[1], plane / pass.outer[2] % pass.outer[1], plane % pass.outer[2]};
+            if (!tile.run(job.slots, outer, top, min(top + job.tile_height, pass.height), left, min(left + job.tile_width, pass.width)))
+                return __atomic_store_n(&job.out_of_memory, true, __ATOMIC_RELAXED);
+        }
+    } while (seconds() < job.deadline);
+}
+
+static Pool pool;
+
+__attribute__((constructor)) static void forget_threads_on_fork() {
+    pthread_atfork(nullptr, nullptr, [] { pool = Pool(); });
+}
+
+// Runs tiles from `first` on, and comes back soon, so that Python can see Ctrl-C. Gives the number of the next tile,
+// or -1 if memory ran out.
+EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i64 tile_width, i64 grab, i64 first, i64 threads) {
+    Job job = {pass, slots, tile_height, tile_width, grab, first, seconds() + 0.1, false};
+    pool.run(run_tiles, &job, threads - 1);
+    return job.out_of_memory ? -1 : job.next;
+}

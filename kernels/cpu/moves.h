@@ -1,0 +1,86 @@
+// Loops that move rows: between types, through borders, and to memory.
+#pragma once
+#include "tile.h"
+
+enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };
+
+// A tile's rows are short and far apart, which processors do not foresee.
+constexpr int ROWS_AHEAD = 2;
+
+template <int WRITES> INLINE void prefetch(const char* row, i64 row_bytes, i64 bytes) {
+    if (bytes > 0 && bytes < absolute(row_bytes))
+        for (i64 at = 0; at < bytes + 63; at += 64) __builtin_prefetch((const char*)(u64(row) + ROWS_AHEAD * row_bytes + at), WRITES);
+}
+
+// Also takes every stride_x-th column.
+static void copy(Tile& tile, Ring& ring, char* out, i64 y) {
+    const Step& step = *ring.step;
+    const Ring& from = tile.rings[step.inputs[0].step];
+    const char* in = tile.input(ring, 0, y);
+    const i64 in_step = tile.pass.lanes > 1 ? from.step->item : from.pixel_bytes * step.stride_x;
+    const i64 out_step = tile.pass.lanes > 1 ? step.item : ring.pixel_bytes;
+    if (!from.step->loop && in_step <= 64) prefetch<0>(in, from.row_bytes, ring.items * in_step);
+    if (!step.capacity && out_step <= 64) prefetch<1>(out, ring.row_bytes, ring.items * out_step);
+    step.convert(out, out_step, in, in_step, ring.items);
+}
+
+// One value: a constant in the table, or else the first column of the input.
+static void fill_vector(Tile& tile, Ring& ring, char* out, i64 y) {
+    const Step& step = *ring.step;
+    const char* value = step.count ? tile.input(ring, 0, y) : step.table;
+    step.convert(out, step.item, value, 0, max<i64>(VECTOR_BYTES / step.item, 1));
+}
+
+// Positions from one on that read `first`, `first + direction` and so on.
+struct Run {
+    i64 first, direction, length;
+};
+
+static Run fold(i64 position, i64 size, i64 mode) {
+    if (position >= 0 && position < size) return {position, 1, size - position};
+    if (mode <= REPLICATE || size == 1) return position < 0 ? Run{0, 0, -position} : Run{size - 1, 0, HIGHEST<i64>};
+    const i64 period = mode == WRAP ? size : mode == SYMMETRIC ? 2 * size : 2 * size - 2;
+    const i64 phase = (position % period + period) % period;
+    return phase < size ? Run{phase, 1, size - phase} : Run{period - phase - (mode == SYMMETRIC), -1, period - phase};
+}
+
+// The option is the mode, and the table has the fill. Modes that reach far into the frame read only from memory.
+static void border(Tile& tile, Ring& ring, char* out, i64 y) {
+    const Step& step = *ring.step;
+    const Input& input = step.inputs[0];
+    const Ring& from = tile.rings[input.step];
+    const i64 lanes = tile.pass.lanes, pixel = lanes * step.item, in_pixel = from.pixel_bytes;
+    const auto is_filled = [&](i64 position, i64 size) { return step.option == CONSTANT && u64(position) >= u64(size); };
+    const i64 row = fold(y + input.top, step.height, step.option).first;
+    for (i64 x = ring.begin; x < ring.end;) {
+        const Run run = fold(x + input.left, step.width, step.option);
+        const i64 length = min(run.length, ring.end - x);
+        if (is_filled(y + input.top, step.height) || is_filled(x + input.left, step.width)) {
+            memcpy(out, step.table, step.item);
+            for (i64 done = step.item; done < length * pixel; done *= 2) memcpy(out + done, out, min(done, length * pixel - done));
+        } else if (const char* in = tile.at(input, row, run.first); run.direction == 1) {
+            if (!from.step->loop && in_pixel <= 64) prefetch<0>(in, from.row_bytes, length * in_pixel);
+            step.convert(out, step.item, in, lanes > 1 ? from.step->item : in_pixel, length * lanes);
+        } else {
+            for (i64 lane = 0; lane < lanes; lane++)
+                step.convert(out + lane * step.item, pixel, in + lane * from.step->item, run.direction * in_pixel, length);
+        }
+        x += length;
+        out += length * pixel;
+    }
+}
+
+template <class T, int CHANNELS> INLINE void weave(char* __restrict out, const char* const (&in)[CHANNELS], i64 start, i64 count) {
+    for (i64 x = start; x < start + count; x++)
+        for (int channel = 0; channel < CHANNELS; channel++)
+            store(out + (x * CHANNELS + channel) * sizeof(T), load<T>(in[channel] + x * sizeof(T)));
+}
+
+// Stores planes as the channels of pixels. The table says which channel each input is.
+template <class T, int CHANNELS> static void interleave(Tile& tile, Ring& ring, char* out, i64 y) {
+    const char* in[CHANNELS];
+    for (int index = 0; index < CHANNELS; index++) in[int(ring.step->table[index])] = tile.input(ring, index, y);
+    prefetch<1>(out, ring.row_bytes, ring.items * CHANNELS * sizeof(T));
+    if (ring.items < BLOCK) weave<T>(out, in, 0, ring.items);
+    else in_blocks(ring.items, [&](i64 start) { weave<T>(out, in, start, BLOCK); });
+}

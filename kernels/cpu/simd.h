@@ -1,0 +1,94 @@
+// Types, and vectors as wide as the instruction set that this is compiled for.
+#pragma once
+#include <stdint.h>
+#include <string.h>
+#ifdef __FMA__
+#include <immintrin.h>
+#endif
+
+using u8 = uint8_t;
+using i8 = int8_t;
+using u16 = uint16_t;
+using i16 = int16_t;
+using u32 = uint32_t;
+using i32 = int32_t;
+using u64 = uint64_t;
+using i64 = int64_t;
+using i128 = __int128;
+struct f16 {
+    u16 bits;
+};
+// The widest type of NumPy's, which is only ever copied.
+struct Bytes32 {
+    u64 words[4];
+};
+
+#define INLINE static inline __attribute__((always_inline))
+
+#if defined(__AVX512F__)
+constexpr int VECTOR_BYTES = 64;
+#elif defined(__AVX2__)
+constexpr int VECTOR_BYTES = 32;
+#else
+constexpr int VECTOR_BYTES = 16;
+#endif
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+template <class T, class... Others> constexpr bool one_of = (same<T, Others> || ...);
+template <class T> constexpr bool is_real = one_of<T, float, double>;
+
+template <class T> struct VectorOf {
+    typedef T Type __attribute__((vector_size(VECTOR_BYTES)));
+};
+// No processor has vectors of these, so a "vector" is one value.
+template <> struct VectorOf<i128> {
+    using Type = i128;
+};
+template <class T> using Vector = typename VectorOf<T>::Type;
+template <class T> constexpr int LANES = sizeof(Vector<T>) / sizeof(T);
+
+// Addresses need no alignment.
+template <class T> INLINE T load(const char* address) {
+    T value;
+    memcpy(&value, address, sizeof value);
+    return value;
+}
+
+template <class T> INLINE void store(char* address, const T& value) { memcpy(address, &value, sizeof value); }
+
+template <class To, class From> INLINE To bit_cast(const From& value) { return load<To>((const char*)&value); }
+
+// Subtracting zero changes no value, not even -0.
+template <class T> INLINE Vector<T> splat(T value) { return value - Vector<T>{}; }
+
+// Applies a function of single values to vectors.
+template <class T, class Function> INLINE Vector<T> each_lane(Vector<T> a, Vector<T> b, Function function) {
+    if constexpr (LANES<T> == 1) {
+        return function(a, b);
+    } else {
+        T left[LANES<T>], right[LANES<T>];
+        store((char*)left, a);
+        store((char*)right, b);
+        for (int i = 0; i < LANES<T>; i++) left[i] = function(left[i], right[i]);
+        return load<Vector<T>>((char*)left);
+    }
+}
+
+// The compiler may fuse nothing by itself, or a result could depend on which loop computed it.
+template <class T> INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) {
+#if defined(__AVX512F__)
+    if constexpr (same<T, float>) return _mm512_fmadd_ps(a, b, sum);
+    if constexpr (same<T, double>) return _mm512_fmadd_pd(a, b, sum);
+#elif defined(__FMA__)
+    if constexpr (same<T, float>) return _mm256_fmadd_ps(a, b, sum);
+    if constexpr (same<T, double>) return _mm256_fmadd_pd(a, b, sum);
+#endif
+    return sum + a * b;
+}
+
+// These take vectors too. NaN in `b` gives `a`.
+template <class T> INLINE T min(T a, T b) { return b < a ? b : a; }
+template <class T> INLINE T max(T a, T b) { return b > a ? b : a; }
+
+INLINE i64 round_up(i64 count, i64 step) { return (count + step - 1) / step * step; }

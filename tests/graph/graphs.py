@@ -1,0 +1,162 @@
+"""Seeded random graphs of primitives, and what NumPy and Python's integers make of them."""
+
+import functools
+import operator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from imgpipe.graph import build
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.borders import MODES
+from imgpipe.graph.moves import Extend, Join, Remap
+from imgpipe.graph.nodes import ordered
+from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT64, INT128, RESULT, Shape, X, Y, exact_type
+from imgpipe.graph.values import Map, Scalar, Source, Sweep
+from imgpipe.graph.windows import Correlate
+from tests import oracle
+
+
+class RandomGraph:
+    """Even seeds are exact, and odd ones have floats. Half of each reach the ends of their types."""
+
+    def __init__(self, seed):
+        self.random, self.exact, self.wild = np.random.default_rng(seed), seed % 2 == 0, seed % 4 < 2
+        self.data = {}
+        shape = Shape(*(self.choose(sizes) for sizes in ((1, 1, 5), (1,), (1, 1, 3, 4), (1, 7, 23), (1, 9, 70))))
+        nodes = [self.source(shape)]
+        for _ in range(self.random.integers(2, 7)):
+            grow = self.choose([self.border, self.filter, self.filter, self.map, self.remap, self.join, self.sweep])
+            nodes.append(grow(nodes[-1], nodes))
+            nodes = (
+                nodes[:-1] if nodes[-1].shape.size > 40_000 or (self.exact and nodes[-1].range.peak > 1e30) else nodes
+            )
+        self.root = nodes[-1]
+
+    def choose(self, options):
+        return options[self.random.integers(len(options))]
+
+    def source(self, shape):
+        names = ["uint8", "int8", "uint16", "int32", "int64"] if self.exact else ["uint8", "float32", "float64"]
+        layout, dtype = self.choose(["nkchw", "nkhwc"]), np.dtype(self.choose(names))
+        values = oracle.pixels(layouts.from_shape(shape, layout), dtype, self.random.integers(99), wild=self.wild)
+        node = build.source(shape, dtype)
+        self.data[node] = layouts.five_axes(values, layout)
+        return node
+
+    def border(self, node, earlier):
+        least = [-((size - 1) // 2) for size in (node.shape.width,) * 2 + (node.shape.height,) * 2]
+        widths = tuple(int(self.random.integers(low, 12)) for low in least)
+        return build.extend(node, widths, self.choose(MODES), self.choose([0, 3, -300]))
+
+    def filter(self, node, earlier):
+        if self.random.random() < 0.2:
+            return build.swap(self.filter(build.swap(node, FRAME, Y), earlier), FRAME, Y)
+        mixes, is_box = self.random.random() < 0.2, self.random.random() < 0.25
+        size = self.choose([(1, 13), (14, 1), (1, 70)] if is_box else [(3, 3), (1, 4), (2, 1), (9, 5), (1, 1)])
+        shape = (self.choose([1, 1, 2, 5]), node.shape.channels if mixes else 1, *size)
+        taps = self.random.integers(-3, 4, shape) if self.exact else self.random.uniform(-1, 1, shape) / np.prod(size)
+        taps = np.full((1, 1, *size), 1 if self.exact else 0.03125) if is_box else taps
+        stride, dilation = (self.choose([(1, 1)] * 3 + [(2, 1), (1, 2), (3, 2)]) for _ in range(2))
+        rows, columns = ((count - 1) * gap for count, gap in zip(size, dilation, strict=True))
+        if rows >= node.shape.height or columns >= node.shape.width or self.random.random() < 0.8:
+            widths = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
+            node = build.extend(node, widths, self.choose(MODES), 2)
+        return build.correlate(
+            node,
+            taps,
+            FLOAT64 if node.dtype == FLOAT64 else FLOAT32,
+            mixes=mixes and not is_box,
+            stride=stride,
+            dilation=dilation,
+        )
+
+    def map(self, node, earlier):
+        if self.random.random() < 0.25:
+            return build.saturate(
+                node, np.dtype(self.choose(["uint8", "int16", "uint32"]) if self.exact else "float32")
+            )
+        partners = [each for each in earlier if each.shape == node.shape]
+        partners += [self.source(Shape(*(self.choose([1, size]) for size in node.shape))), build.scalar(-300)]
+        op = self.choose(["add", "sub", "mul", "min", "max", "abs", "above"][: 7 if self.exact else 3])
+        operands = [node] if op == "abs" else [node, self.choose(partners)]
+        return build.apply(op, *operands, dtype=None if self.exact else FLOAT64)
+
+    def remap(self, node, earlier):
+        axis = self.choose(range(5))
+        if self.random.random() < 0.3:
+            return build.swap(node, axis, self.choose([Y, X]))
+        start, step = int(self.random.integers(node.shape[axis])), self.choose([1, 2, -1, -3])
+        return build.pick(node, axis, start, node.shape[axis] if step > 0 else -1, step)
+
+    def join(self, node, earlier):
+        other = self.choose([each for each in earlier if each.shape == node.shape])
+        dtype = exact_type(node.range.join(other.range)) if self.exact else FLOAT64
+        return build.join(
+            [build.cast(each, dtype) for each in (node, other)], self.choose([FRAME, RESULT, CHANNEL, Y, X])
+        )
+
+    def sweep(self, node, earlier):
+        op, axis = self.choose(["sum", "sum", "min", "max"]), self.choose([FRAME, CHANNEL, Y, Y, X])
+        swept = build.sweep(node, op, axis, running=op == "sum" and self.random.random() < 0.5)
+        return (
+            swept
+            if self.random.random() < 0.5
+            else build.apply("sub", node, swept, dtype=None if self.exact else FLOAT64)
+        )
+
+    @functools.cached_property
+    def expected(self):
+        """The values of every node: Python's integers, or float64."""
+        values = {}
+        for node in ordered(self.root):
+            with np.errstate(all="ignore"):
+                found = self.data[node] if isinstance(node, Source) else evaluated(node, *map(values.get, node.inputs))
+            values[node] = np.broadcast_to(numbers(found) if node.exact else found.astype(float), node.shape)
+        return values
+
+
+def numbers(array):
+    """An array of any type as Python's integers, or as it is if it has floats."""
+    if array.dtype == INT128:
+        return np.frompyfunc(lambda item: int.from_bytes(bytes(item), "little", signed=True), 1, 1)(array)
+    return array if array.dtype.kind == "f" else np.frompyfunc(int, 1, 1)(array)
+
+
+def evaluated(node, *inputs):
+    inputs = [each if node.exact else each.astype(float) for each in inputs]
+    match node:
+        case Scalar():
+            return np.full(node.shape, node.value, INT64)
+        case Extend():
+            left, right, top, bottom = node.widths
+            padded = oracle.pad(inputs[0], [max(width, 0) for width in node.widths], node.mode, node.value)
+            return padded[..., max(-top, 0) : min(bottom, 0) or None, max(-left, 0) : min(right, 0) or None]
+        case Remap():
+            places = [
+                start + step * np.arange(n) for start, step, n in zip(node.starts, node.steps, node.shape, strict=True)
+            ]
+            return inputs[0].transpose(node.axes)[np.ix_(*places)]
+        case Join():
+            return np.concatenate(inputs, node.axis)
+        case Sweep():
+            function = {"sum": np.add, "min": np.fmin, "max": np.fmax}[node.op]
+            return (
+                function.accumulate(inputs[0], node.axis)
+                if node.running
+                else function.reduce(inputs[0], node.axis, keepdims=True)
+            )
+        case Correlate():
+            (step_y, step_x), (gap_y, gap_x) = node.stride, node.dilation
+            windows = sliding_window_view(inputs[0], [reach + 1 for reach in node.reach], (Y, X))
+            windows = windows[..., ::step_y, ::step_x, ::gap_y, ::gap_x]
+            if node.mixes:
+                return np.einsum("nkchwrs,ocrs->nkohw", windows, numbers(node.taps))
+            return np.einsum("nkchwrs,ors->nkochw", windows, numbers(node.taps[:, 0])).reshape(node.shape)
+        case Map(op="saturate") if node.exact:
+            return np.clip(inputs[0], int(np.iinfo(node.dtype).min), int(np.iinfo(node.dtype).max))
+        case Map(op="cast" | "saturate"):
+            return inputs[0]
+        case Map(op="above"):
+            return (inputs[0] > inputs[1]).astype(int)
+    return {"min": np.minimum, "max": np.maximum}.get(node.op, getattr(operator, node.op, None))(*inputs)

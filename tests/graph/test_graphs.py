@@ -1,0 +1,118 @@
+"""What holds for any graph, on both back ends."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from imgpipe.backends.choice import Choice
+from imgpipe.graph import build, phases
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.borders import MODES
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import UINT8, Shape, X, Y
+from imgpipe.graph.values import Sweep, sources
+from imgpipe.storage.boxes import InMemory
+from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.timings import Timings
+from tests import oracle
+from tests.graph.graphs import RandomGraph, numbers
+
+
+def computed(part, data, device="cpu"):
+    out = layouts.empty(part.root.shape, part.root.dtype, "nkhwc" if len(data) % 2 else "nkchw")
+    with Choice(device, "", forced=True).backend().workspace() as workspace:
+        workspace.run(part.root, [data[node][box] for node, box in part.windows], out, 2)
+    return out
+
+
+def assert_right(graph, result):
+    expected = graph.expected[graph.root]
+    if graph.exact:
+        np.testing.assert_array_equal(numbers(result), expected)
+    else:
+        scale = max(np.abs(each[np.isfinite(each)]).max(initial=0) for each in map(np.float64, graph.expected.values()))
+        np.testing.assert_allclose(result.astype(float), expected.astype(float), rtol=0, atol=1e-4 * scale)
+
+
+def assert_same(result, expected, where):
+    """NaN counts as NaN, whatever its sign."""
+    np.testing.assert_array_equal(numbers(result), numbers(expected), str(where))
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_any_cut_equals_that_slice_of_the_whole(seed):
+    graph = RandomGraph(seed)
+    everything = Part.of(graph.root)
+    whole = computed(everything, graph.data)
+    assert_right(graph, whole)
+    for axis in graph.random.permutation(15) % 5:
+        part = everything
+        for along in (int(axis), int(graph.random.integers(5))):
+            start, stop = sorted(graph.random.choice(part.root.shape[along] + 1, 2, replace=False).tolist())
+            part = part.cut(along, (start, stop))
+        assert_same(computed(part, graph.data), whole[part.box], part.box)
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_every_value_lies_in_its_nodes_range(seed):
+    for node, values in RandomGraph(seed).expected.items():
+        if not node.exact:
+            assert not node.range.finite or np.isfinite(values).all()
+            values = values[np.isfinite(values)]
+        slack = 0 if node.exact else 1e-9 * node.range.peak
+        assert not values.size or node.range.low - slack <= values.min() <= values.max() <= node.range.high + slack
+
+
+@pytest.mark.parametrize("seed", range(1000, 1080))
+def test_small_strips_give_the_right_values(device, shrink_strips, seed):
+    graph, results = RandomGraph(seed), []
+    for size in (1 << 30, 3000 if device == "gpu" else 300):
+        shrink_strips(size)
+        results.append(layouts.empty(graph.root.shape, graph.root.dtype, "nkchw"))
+        readers = {node: InMemory(values) for node, values in graph.data.items()}
+        Streamer(Choice(device, "", forced=True).backend(), 3, Timings()).run(
+            graph.root, readers, InMemory(results[-1])
+        )
+    assert_right(graph, results[0])
+    assert_same(results[1], results[0], "strips changed the result")
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("axis", [Y, X])
+def test_every_cut_through_a_border(mode, axis):
+    values = oracle.pixels((1, 1, 1, 5, 5), "uint8")
+    source = build.source(Shape(*values.shape), UINT8)
+    everything, expected = Part.of(build.extend(source, (7,) * 4, mode, 9)), oracle.pad(values, (7,) * 4, mode, 9)
+    for span in zip(*np.triu_indices(20, 1), strict=True):
+        part = everything.cut(axis, tuple(map(int, span)))
+        np.testing.assert_array_equal(computed(part, {source: values}), expected[part.box])
+
+
+def test_a_cut_reads_only_what_it_needs():
+    source = build.source(Shape(9, 1, 1, 1000, 1000), UINT8)
+    across_frames = build.swap(build.extend(build.swap(source, 0, Y), (0, 0, 1, 1), "reflect"), 0, Y)
+    ((_, box),) = Part.of(build.pick(across_frames, X, 999, -1, -1)).cut(0, (3, 6)).cut(X, (0, 10)).windows
+    assert (box[0], box[X]) == (slice(2, 5), slice(990, 1000))
+
+
+def test_phases_grow_in_proportion_to_a_chain():
+    def work(length):
+        node = build.source(Shape(1, 1, 1, 9, 9), UINT8)
+        for _ in range(length):
+            node = build.saturate(build.apply("sub", node, build.sweep(node, "min", Y)), UINT8)
+        earlier, rest = phases.split(node, lambda each: isinstance(each, Sweep))
+        assert not any(isinstance(each, Sweep) for each in ordered(rest)) and sources(rest)
+        return sum(len(ordered(phase.root)) for phase in earlier)
+
+    assert work(256) < 4.5 * work(64)
+
+
+def test_a_primitive_that_does_not_state_its_needs_is_an_error():
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class Forgetful(Node):
+        key, cost, reproducible = None, 0, True
+
+    with pytest.raises(TypeError, match="needs"):
+        Forgetful((), Shape(), UINT8, None)
