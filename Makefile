@@ -31,7 +31,7 @@ test-gpu:
 sanitize: memcheck racecheck
 
 memcheck racecheck:
-	$(RUN) -m pytest -q --collect-only -m gpu tests/stages tests/pipeline | grep :: | xargs -d '\n' -n 40 -P 8 \
+	$(RUN) -m pytest -q --collect-only -m gpu tests/stages tests/pipeline tests/graph | grep :: | xargs -d '\n' -n 40 -P 8 \
 	    compute-sanitizer --tool $@ --error-exitcode 1 $(RUN) -m pytest -q --require-gpu
 
 bench:

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 from imgpipe import cli
+from imgpipe.backends import cpu
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
 from imgpipe.errors import DeviceError
@@ -73,8 +74,23 @@ def shrink_strips(device, monkeypatch):
         backend = type(Choice(device, "", forced=True).backend())
         monkeypatch.setattr(backend, "strip_bytes", size)
         monkeypatch.setattr("imgpipe.storage.files.HELD_BYTES", 4 * size)
+        monkeypatch.setattr("imgpipe.api.calls._MOST_HELD_BYTES", -1)
 
     return shrink
+
+
+@pytest.fixture
+def shrink_tiles(monkeypatch):
+    """Makes the CPU cut small images into tiles of a few rows and 64 columns, and share them among threads."""
+
+    def shrink():
+        for name, value in (("_MOST_ITEMS", 1), ("_WORK_A_THREAD", 1), ("_WORK_A_TILE", 20_000)):
+            monkeypatch.setattr(f"imgpipe.backends.cpu.steps.{name}", value)
+        monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 5)
+        cpu._program.cache_clear()
+
+    yield shrink
+    cpu._program.cache_clear()
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def gaussian(sigma):
 
 def saturate(values, dtype):
     if np.dtype(dtype).kind == "f":
-        return values.clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+        return np.where(np.isinf(values), values, values.clip(np.finfo(dtype).min, np.finfo(dtype).max)).astype(dtype)
     return np.nan_to_num(np.rint(values)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
@@ -78,7 +78,7 @@ def assert_within(result, exact, error):
     """`result` is `exact`, give or take `error`, rounded and saturated to its type."""
     assert result.shape == exact.shape
     low, high = (saturate(exact + sign * error, result.dtype) for sign in (-1, 1))
-    wrong = np.argwhere(~((low <= result) & (result <= high)))
+    wrong = np.argwhere(~((low <= result) & (result <= high) | np.isnan(result) & np.isnan(exact)))
     assert not len(wrong), f"{len(wrong)} wrong, first at {wrong[0]}: {result[*wrong[0]]} for {exact[*wrong[0]]}"
 
 

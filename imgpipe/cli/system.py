@@ -12,9 +12,10 @@ from imgpipe.tasks import core_count
 
 def devices_command() -> click.Command:
     def callback(**values: bool) -> int:
+        from imgpipe.backends.cpu.native import level
         from imgpipe.backends.cuda import describe_gpus
 
-        devices = [{"device": "cpu", "usable": True, "detail": f"{core_count()} cores"}]
+        devices = [{"device": "cpu", "usable": True, "detail": f"{core_count()} cores, {level()} instructions"}]
         try:
             devices += [{"device": "gpu", "usable": True, "detail": detail} for detail in describe_gpus()]
         except DeviceError as error:

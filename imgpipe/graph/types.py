@@ -13,6 +13,7 @@ DType = np.dtype[Any]
 FRAME, RESULT, CHANNEL, Y, X = range(5)
 
 UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
 INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)

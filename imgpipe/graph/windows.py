@@ -9,9 +9,10 @@ import numpy as np
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
 
-# Fractional kernels go by FFT from these sizes on: one row on a GPU, and any shape on the CPU.
-LONG_ROW = 257
-MANY_TAPS = 2000
+# Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
+LONG_ROW, _VERY_LONG_ROW = 257, 600
+# On the CPU, so do the columns of kernels with so many rows and taps, and lone columns with so many taps.
+_TALL, _MANY_TAPS, _LONG_COLUMN = 5, 81, 129
 _KEYED_TAPS = 4096
 _SHOWN_TAPS = 64
 
@@ -73,9 +74,20 @@ class Correlate(Window):
         return is_line and bool((self.taps == self.taps.flat[0]).all())
 
     @property
+    def _is_plain(self) -> bool:
+        return self.stride == self.dilation == (1, 1) and not self.mixes and not self.is_box
+
+    @property
     def is_spectral(self) -> bool:
-        plain = self.stride == self.dilation == (1, 1) and not self.mixes and not self.exact
-        return plain and self.taps[0].size >= MANY_TAPS and not self.is_box
+        """Whether the CPU transforms it along every axis."""
+        return self._is_plain and not self.exact and self.extent[1] >= _VERY_LONG_ROW
+
+    @property
+    def column_points(self) -> int:
+        """The length of the CPU's transform down its columns, or 0."""
+        rows, columns = self.extent
+        is_large = rows >= _LONG_COLUMN or (rows >= _TALL and rows * columns >= _MANY_TAPS)
+        return _power_of_two(min(3 * rows, rows + 512)) if is_large and self._is_plain and not self.is_spectral else 0
 
     @property
     def block(self) -> tuple[int, int]:
@@ -85,7 +97,9 @@ class Correlate(Window):
         if rows == 1:
             return 1, max(_power_of_two(2 * columns), 4096) if columns >= LONG_ROW else 1
         if self.is_spectral:
-            return _block_side(rows), _block_side(columns) if columns > 1 else 1
+            return min(_power_of_two(4 * rows), 1024), _power_of_two(columns)
+        if self.column_points:
+            return 2 * (self.column_points - rows + 1), 1
         return rows if self.is_box else 1, 1
 
     @property
@@ -96,8 +110,9 @@ class Correlate(Window):
 
     @property
     def cost(self) -> float:
-        each = 12 if self.is_box else MANY_TAPS // 2 if self.is_spectral else self.taps[0].size
-        return self.shape.size * min(each, self.taps[0].size)
+        rows, columns = self.extent
+        by_transform = 1000 if self.is_spectral else 40 + 2 * columns if self.column_points else rows * columns
+        return float(self.shape.size * self.taps.shape[1]) * min(12 if self.is_box else by_transform, rows * columns)
 
     @property
     def reproducible(self) -> bool:
@@ -130,8 +145,3 @@ class Correlate(Window):
 
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
-
-
-def _block_side(taps: int) -> int:
-    """Larger blocks waste less of each transform, but no strip can be smaller than one."""
-    return min(max(_power_of_two(2 * taps), 256), 1024)

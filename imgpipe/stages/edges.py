@@ -47,8 +47,8 @@ def sobel(
 
 
 def _length(x: Image, y: Image) -> Image:
-    if x.node.range.peak > 1e18:
-        # Slower, but it has no squares to overflow.
+    if x.node.range.peak > 1e18 or not x.node.range.finite:
+        # Slower, but it has no squares to overflow, and an infinity outweighs NaN.
         return x.following(x.holding(x.node).apply("hypot", y.holding(y.node)).node)
     squares = x * x + y * y
     # A float32 root of a larger integer could fall on the wrong side of a half.

@@ -15,8 +15,8 @@ from imgpipe.stages.image import LARGEST_EXPONENT, Image
 _LARGEST_UNFACTORED = 49
 # The share of a float type's range that sums may fill. The rest is for rounding, and for a gradient's length.
 _ROOM = 0.7
-# A column pass over a border wider than this would be much of the work, and of the memory.
-_WIDEST_SHARED_BORDER = 256
+# One pass over a border for the other that is wider than this would be much of the work, and of the memory.
+_WIDEST_SHARED_BORDER = 512
 
 
 def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: float = 0) -> Image:
@@ -80,8 +80,10 @@ def correlate(
         pair = factors(kernels[0], 5e-7 if image.precision == FLOAT32 else 1e-15)
         kernels = [pair[0][:, None], pair[1][None, :]] if pair else kernels
     steps = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
-    apart = len(kernels) == 2 and left + right > _WIDEST_SHARED_BORDER
-    borders = [(0, 0, top, bottom), (left, right, 0, 0)] if apart else [(left, right, top, bottom), (0, 0, 0, 0)]
+    apart = len(kernels) == 2 and max(left + right, top + bottom) > _WIDEST_SHARED_BORDER
+    borders = [(left, right, top, bottom), (0, 0, 0, 0)]
+    if apart:  # the rows go first, while they and their border are still narrow pixels
+        kernels, steps, borders = kernels[::-1], steps[::-1], [(left, right, 0, 0), (0, 0, top, bottom)]
     for taps, step, widths in zip(kernels, steps, borders, strict=False):
         image = image if border == "valid" or not any(widths) else extend(image, widths, border, value)
         image = _valid_pass(image, taps, step, (dilation[1], dilation[0]))

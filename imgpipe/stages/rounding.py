@@ -1,5 +1,7 @@
 """Turns values into pixels: the one place where they are rounded and saturated."""
 
+from dataclasses import replace
+
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, is_integer, type_range
@@ -24,6 +26,7 @@ def to_pixels(image: Image, dtype: DType, rounding: str = "nearest") -> Node:
             node = _rounded_quotient(node, build.scalar(image.denominator), rounding)
     if not is_integer(dtype) or node.exact:
         return build.saturate(node, dtype)
+    node = _narrowed_quotient(node, dtype)
     rounded = node if rounding == "nearest" else build.apply(rounding, node, dtype=max(node.dtype, FLOAT32))
     pixels = build.saturate(rounded, dtype)
     if (ratio := _large_ratio(node)) is None:
@@ -34,6 +37,19 @@ def to_pixels(image: Image, dtype: DType, rounding: str = "nearest") -> Node:
     by_zero = _op("sub", 1, _op("abs", sign))
     exact = _rounded_quotient(_op("mul", numerator, sign), _op("max", _op("abs", denominator), 1), rounding)
     return build.saturate(_op("add", exact, _op("mul", pixels, by_zero)), dtype)
+
+
+def _narrowed_quotient(node: Node, dtype: DType) -> Node:
+    """Of small integers, a float32 quotient lies on the right side of every half that a small type can hold."""
+    if (
+        not isinstance(node, Map)
+        or node.op not in ("div", "div_or_zero")
+        or not all(each.exact for each in node.inputs)
+    ):
+        return node
+    top, bottom = (each.range.peak for each in node.inputs)
+    fits = top < 1 << 24 and bottom * 256**dtype.itemsize < 1 << 24
+    return replace(node, dtype=FLOAT32) if fits else node
 
 
 def _op(name: str, *operands: Node | int) -> Node:

@@ -51,7 +51,8 @@ def sharpen(
     if border == "valid":
         rim = -_radius(sigma, radius)
         image = extend(image, (rim, rim, rim, rim), "replicate")
-    return image + (image - blurred) * amount
+    detail = image - blurred
+    return image + (detail if amount == 1 else detail * amount)
 
 
 @stage("--window 2x2 --stride 2", averages=lambda given: given["op"] == "mean")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
-from imgpipe.graph.types import CHANNEL, FLOAT64, UINT8, DType, Range, X, Y, is_integer, white
+from imgpipe.graph.types import CHANNEL, FLOAT64, RESULT, UINT8, DType, Range, X, Y, is_integer, white
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.image import Image
@@ -95,8 +95,10 @@ def normalize(image: Image) -> Image:
     image = image.holding(image.node)  # the scale cancels out
     if image.node.range.peak > 1e300:
         image = image * 2.0**-10  # leaves room for 255 times a difference
-    lowest = highest = image.node if image.node.range.finite else image.apply("finite_or_nan").node
-    for axis in (X, Y, CHANNEL):
+    finite, count = image.node if image.node.range.finite else image.apply("finite_or_nan").node, image.shape.results
+    both = build.join([build.sweep(finite, op, X) for op in ("min", "max")], RESULT)
+    lowest, highest = build.pick(both, RESULT, 0, count), build.pick(both, RESULT, count, 2 * count)
+    for axis in (Y, CHANNEL):
         lowest, highest = build.sweep(lowest, "min", axis), build.sweep(highest, "max", axis)
     values, low, high = (image.holding(node) for node in (image.node, lowest, highest))
     if not image.node.exact:

@@ -16,7 +16,7 @@ from imgpipe import warm
 Run = Callable[[list[str]], int]
 
 # A process reads these once, so a caller that changes one has to run by itself.
-_FIXED_AT_START = (b"CUDA_", b"CUPY_", b"PYTHON", b"LD_", b"LC_ALL", b"LC_CTYPE", b"LANG", b"TMPDIR")
+_FIXED_AT_START = tuple(b"CUDA_ CUPY_ IMGPIPE_CPU PYTHON LD_ LC_ALL LC_CTYPE LANG TMPDIR".split())
 
 
 def serve(channel: socket.socket, run: Run) -> None:

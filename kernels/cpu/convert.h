@@ -69,8 +69,32 @@ using Convert = void (*)(char* to, i64 to_step, const char* from, i64 from_step,
 // Loops of a fixed length and step, which compilers turn into vectors with no tail.
 constexpr int BLOCK = 64;
 
-template <class To, class From, int STEP> INLINE void convert_block(char* __restrict to, const char* __restrict from) {
-    for (int i = 0; i < BLOCK; i++) store(to + i * sizeof(To), saturate<To>(load<From>(from + i * STEP * sizeof(From))));
+// Compilers make minima and maxima of comparisons only if they do not know the bounds.
+template <class T> INLINE Vector<T> unknown(T value) {
+    volatile T hidden = value;
+    return splat<T>(hidden);
+}
+
+template <class To, class From> constexpr bool rounds_by_adding = is_real<From> && one_of<To, u8, i8, u16, i16>;
+
+// `low` and `high` are the ends of To, for conversions that round by adding.
+template <class To, class From, int STEP, class Bound>
+INLINE void convert_block(char* __restrict to, const char* __restrict from, Bound low, Bound high) {
+    if constexpr (rounds_by_adding<To, From> && STEP == 1) {
+        using Bits = decltype((low < high)[0] + 0);
+        Bits bits[BLOCK];
+#pragma GCC unroll 32
+        for (int i = 0; i < BLOCK; i += LANES<From>) {
+            const Bound value = load<Bound>(from + i * sizeof(From)), known = LOWEST<To> == 0  ? value
+                                                                              : value == value ? value
+                                                                                               : Bound{};
+            store((char*)(bits + i), Bound(min(high, max(low, known)) + From(1.5) * WHOLE_FROM<From>));
+        }
+        for (int i = 0; i < BLOCK; i++) store(to + i * sizeof(To), To(bits[i]));
+    } else {
+        for (int i = 0; i < BLOCK; i++)
+            store(to + i * sizeof(To), saturate<To>(load<From>(from + i * STEP * sizeof(From))));
+    }
 }
 
 // The last block overlaps the one before it.
@@ -79,7 +103,13 @@ template <class Block> INLINE void in_blocks(i64 count, Block block) {
 }
 
 template <class To, class From, int STEP> INLINE void convert_blocks(char* to, const char* from, i64 count) {
-    in_blocks(count, [&](i64 i) { convert_block<To, From, STEP>(to + i * sizeof(To), from + i * STEP * sizeof(From)); });
+    const auto with_bounds = [&](auto low, auto high) {
+        in_blocks(count, [&](i64 i) {
+            convert_block<To, From, STEP>(to + i * sizeof(To), from + i * STEP * sizeof(From), low, high);
+        });
+    };
+    if constexpr (rounds_by_adding<To, From>) with_bounds(unknown<From>(LOWEST<To>), unknown<From>(HIGHEST<To>));
+    else with_bounds(0, 0);
 }
 
 template <class To, class From> static void convert(char* to, i64 to_step, const char* from, i64 from_step, i64 count) {

@@ -4,6 +4,8 @@
 #endif
 
 #include "filters.h"
+#include "fourier.h"
+#include "linear.h"
 #include "maps.h"
 #include "moves.h"
 #include "pool.h"
@@ -19,34 +21,49 @@ template <class T> struct Tag {
 template <class Function> static void* with_type(const char* name, Function function) {
 #define TYPE(NAME, T) \
     if (!strcmp(name, NAME)) return (void*)function(Tag<T>());
-    TYPE("u1", u8) TYPE("i1", i8) TYPE("u2", u16) TYPE("i2", i16) TYPE("u4", u32) TYPE("i4", i32)
-    TYPE("u8", u64) TYPE("i8", i64) TYPE("V16", i128) TYPE("f2", f16) TYPE("f4", float) TYPE("f8", double)
-    return nullptr;
+    TYPE("u1", u8)
+    TYPE("i1", i8) TYPE("u2", u16) TYPE("i2", i16) TYPE("u4", u32) TYPE("i4", i32) TYPE("u8", u64) TYPE("i8", i64)
+        TYPE("V16", i128) TYPE("f2", f16) TYPE("f4", float) TYPE("f8", double) return nullptr;
 }
 
 template <class T> static Loop find_loop(const char* name) {
 #define LOOP(NAME, ...) \
     if (!strcmp(name, NAME)) return __VA_ARGS__;
 #define MAP(NAME) LOOP(#NAME, map<T, Ops<T>::NAME>)
-    LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border)
-    if constexpr (one_of<T, u8, u16, u32, u64>) {
-        LOOP("interleave2", interleave<T, 2>) LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
+    LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border) if constexpr (one_of<T, u8, u16, u32, u64>) {
+        LOOP("interleave2", interleave<T, 2>)
+        LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
     }
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128, float, double>) {
-        LOOP("row min", sweep_row<T, Least>) LOOP("column min", sweep_columns<T, Least>)
-        LOOP("row max", sweep_row<T, Greatest>) LOOP("column max", sweep_columns<T, Greatest>)
+        LOOP("row min", sweep_row<T, Least>)
+        LOOP("column min", sweep_columns<T, Least>) LOOP("row max", sweep_row<T, Greatest>)
+            LOOP("column max", sweep_columns<T, Greatest>) MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above)
+    }
+    if constexpr (one_of<T, u8, u16>) {
+        MAP(saturated_add) MAP(saturated_sub) LOOP("above times", map<T, Ops<T>::all_if_above, true>)
+    }
+    if constexpr (one_of<T, u8, u16, float>) {
+#define LINEAR(STEP) \
+    LOOP("linear u1 " #STEP, Linear<T, u8, STEP>::loop) LOOP("linear u2 " #STEP, Linear<T, u16, STEP>::loop)
+        LINEAR(1) LINEAR(2) LINEAR(3) LINEAR(4)
+    }
+    if constexpr (same<T, u8>) {
+        LOOP("short linear u1 2", Linear<T, u8, 2, i16>::loop) LOOP("short linear u1 4", Linear<T, u8, 4, i16>::loop)
     }
     if constexpr (one_of<T, i16, i32, i64, i128, float, double>) {
-        LOOP("row sum", sweep_row<T, Sum>) LOOP("column sum", sweep_columns<T, Sum>)
-        LOOP("weigh1", weigh<T, 1>) LOOP("weigh4", weigh<T, 4>) LOOP("box", box<T>)
-        MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above) MAP(abs)
+        LOOP("row sum", sweep_row<T, Sum>)
+        LOOP("column sum", sweep_columns<T, Sum>) LOOP("weigh0", weigh<T, 0>) LOOP("weigh1", weigh<T, 1>)
+            LOOP("running box", running_box<T>) MAP(abs)
     }
     if constexpr (one_of<T, i16, i32, i64, i128>) {
         MAP(floor_div) MAP(floor_mod) MAP(round_shift)
     }
     if constexpr (is_real<T>) {
-        MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan) MAP(scale)
-        MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(floor) MAP(trunc) LOOP("half-up", map<T, Ops<T>::half_up>)
+        LOOP("weigh2", weigh<T, 2>)
+        LOOP("weigh3", weigh<T, 3>) LOOP("weigh4", weigh<T, 4>) LOOP("column", Column<T>::loop) LOOP("box", box<T>)
+            LOOP("fourier", Fourier<T>::loop) MAP(length) MAP(mirrored) MAP(whole_mul) MAP(div) MAP(div_whole)
+                MAP(div_or_zero) MAP(finite_or_nan) MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(floor)
+                    MAP(trunc) LOOP("half-up", map<T, Ops<T>::half_up>)
     }
     return nullptr;
 }
@@ -71,7 +88,8 @@ EXPORT int imgpipe_best_level() {
     u32 a, b, c, d, saved;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 0;
     asm("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!has(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;
+    if (!has(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2))
+        return 0;
     return has(saved, 0xe6) && has(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL) ? 2 : 1;
 #else
     return 0;
@@ -99,8 +117,10 @@ static void run_tiles(void* shared) {
         for (i64 number = first; number < min(first + job.grab, count); number++) {
             const i64 left = number % across * job.tile_width, top = number / across % down * job.tile_height;
             const i64 plane = number / across / down;
-            const i64 outer[3] = {plane / pass.outer[2] / pass.outer[1], plane / pass.outer[2] % pass.outer[1], plane % pass.outer[2]};
-            if (!tile.run(job.slots, outer, top, min(top + job.tile_height, pass.height), left, min(left + job.tile_width, pass.width)))
+            const i64 outer[3] = {plane / pass.outer[2] / pass.outer[1], plane / pass.outer[2] % pass.outer[1],
+                                  plane % pass.outer[2]};
+            if (!tile.run(job.slots, outer, top, min(top + job.tile_height, pass.height), left,
+                          min(left + job.tile_width, pass.width)))
                 return __atomic_store_n(&job.out_of_memory, true, __ATOMIC_RELAXED);
         }
     } while (seconds() < job.deadline);
@@ -114,7 +134,8 @@ __attribute__((constructor)) static void forget_threads_on_fork() {
 
 // Runs tiles from `first` on, and comes back soon, so that Python can see Ctrl-C. Gives the number of the next tile,
 // or -1 if memory ran out.
-EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i64 tile_width, i64 grab, i64 first, i64 threads) {
+EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i64 tile_width, i64 grab, i64 first,
+                       i64 threads) {
     Job job = {pass, slots, tile_height, tile_width, grab, first, seconds() + 0.1, false};
     pool.run(run_tiles, &job, threads - 1);
     return job.out_of_memory ? -1 : job.next;

@@ -4,25 +4,29 @@
 
 // A longer chain of float32 additions could drift past the error bound.
 constexpr int TAPS_AT_ONCE = 128;
+constexpr int REGISTERS = VECTOR_BYTES == 64 ? 32 : 16;
 
 // Adds some taps to VECTORS vectors of each kernel, from `at` bytes into the rows. The sums stay in registers.
+// With no KERNELS, it adds up the rows as they are.
 template <class T, int KERNELS, int VECTORS>
 INLINE void weigh_vectors(char* out, i64 pitch, const char* const* in, const char* taps, i64 count, i64 at, bool adds) {
     using V = Vector<T>;
-    V sums[KERNELS][VECTORS] = {};
+    constexpr int SUMS = KERNELS ? KERNELS : 1;
+    V sums[SUMS][VECTORS] = {};
     for (i64 tap = 0; tap < count; tap++) {
         V values[VECTORS];
 #pragma GCC unroll 8
         for (int v = 0; v < VECTORS; v++) values[v] = load<V>(in[tap] + at + v * sizeof(V));
 #pragma GCC unroll 4
-        for (int k = 0; k < KERNELS; k++) {
-            const V weight = splat(load<T>(taps + (tap * KERNELS + k) * sizeof(T)));
+        for (int k = 0; k < SUMS; k++) {
+            const V weight = KERNELS ? splat(load<T>(taps + (tap * KERNELS + k) * sizeof(T))) : V{};
 #pragma GCC unroll 8
-            for (int v = 0; v < VECTORS; v++) sums[k][v] = multiply_add<T>(weight, values[v], sums[k][v]);
+            for (int v = 0; v < VECTORS; v++)
+                sums[k][v] = KERNELS ? multiply_add<T>(weight, values[v], sums[k][v]) : V(sums[k][v] + values[v]);
         }
     }
 #pragma GCC unroll 4
-    for (int k = 0; k < KERNELS; k++)
+    for (int k = 0; k < SUMS; k++)
 #pragma GCC unroll 8
         for (int v = 0; v < VECTORS; v++) {
             char* place = out + k * pitch + at + v * sizeof(V);
@@ -32,47 +36,134 @@ INLINE void weigh_vectors(char* out, i64 pitch, const char* const* in, const cha
 
 // Each input is one tap, and the table has its weight in each kernel.
 template <class T, int KERNELS> static void weigh(Tile& tile, Ring& ring, char* out, i64 y) {
-    constexpr int SIZE = sizeof(Vector<T>), MOST = same<T, i128> ? 2 : KERNELS == 1 ? 8 : VECTOR_BYTES == 64 ? 4 : 2;
+    constexpr int SIZE = sizeof(Vector<T>), MOST = same<T, i128> ? 2 : KERNELS <= 1 ? 8 : REGISTERS / 2 / KERNELS;
     const Step& step = *ring.step;
     const Input* inputs = step.inputs;
     const i64 bytes = round_up(ring.items * sizeof(T), SIZE), pixel = tile.pass.lanes * sizeof(T);
     for (i64 tap = 0; tap < step.count; tap++) {
         const Input &input = inputs[tap], &before = inputs[max<i64>(tap - 1, 0)];
-        const bool same_row = tap && input.step == before.step && input.top == before.top && input.plane == before.plane;
-        ring.pointers[tap] = same_row ? ring.pointers[tap - 1] + (input.left - before.left) * pixel : tile.input(ring, tap, y);
+        const bool same_row =
+            tap && input.step == before.step && input.top == before.top && input.plane == before.plane;
+        ring.pointers[tap] =
+            same_row ? ring.pointers[tap - 1] + (input.left - before.left) * pixel : tile.input(ring, tap, y);
     }
     for (i64 first = 0; first < step.count; first += TAPS_AT_ONCE) {
         const i64 count = min<i64>(step.count - first, TAPS_AT_ONCE), pitch = ring.pitch;
         const char *const *in = ring.pointers + first, *taps = step.table + first * KERNELS * sizeof(T);
         i64 at = 0;
-        for (; at + MOST * SIZE <= bytes; at += MOST * SIZE) weigh_vectors<T, KERNELS, MOST>(out, pitch, in, taps, count, at, first);
-        for (; at + 2 * SIZE <= bytes; at += 2 * SIZE) weigh_vectors<T, KERNELS, 2>(out, pitch, in, taps, count, at, first);
+        for (; at + MOST * SIZE <= bytes; at += MOST * SIZE)
+            weigh_vectors<T, KERNELS, MOST>(out, pitch, in, taps, count, at, first);
+        for (; at + 2 * SIZE <= bytes; at += 2 * SIZE)
+            weigh_vectors<T, KERNELS, 2>(out, pitch, in, taps, count, at, first);
         if (at < bytes) weigh_vectors<T, KERNELS, 1>(out, pitch, in, taps, count, at, first);
     }
 }
 
+// One column of taps makes ROWS rows at a time, which share their loads. Each still adds its own taps in order.
+template <class T> struct Column {
+    using V = Vector<T>;
+    static constexpr int ROWS = 4;
+
+    // Row `index` of the input is under the taps of results FIRST to LAST.
+    template <int VECTORS, int FIRST, int LAST>
+    INLINE void add(V (&sums)[ROWS][VECTORS], const char* in, const char* taps, i64 index) {
+        V values[VECTORS];
+#pragma GCC unroll 4
+        for (int v = 0; v < VECTORS; v++) values[v] = load<V>(in + v * sizeof(V));
+#pragma GCC unroll 4
+        for (int k = FIRST; k <= LAST; k++)
+#pragma GCC unroll 4
+            for (int v = 0; v < VECTORS; v++)
+                sums[k][v] = multiply_add<T>(splat(load<T>(taps + (index - k) * sizeof(T))), values[v], sums[k][v]);
+    }
+
+    template <int VECTORS>
+    INLINE void vectors(char* const (&out)[ROWS], const char* const* in, const char* taps, i64 count, i64 at) {
+        V sums[ROWS][VECTORS] = {};
+        add<VECTORS, 0, 0>(sums, in[0] + at, taps, 0);
+        add<VECTORS, 0, 1>(sums, in[1] + at, taps, 1);
+        add<VECTORS, 0, 2>(sums, in[2] + at, taps, 2);
+        for (i64 index = 3; index < count; index++) add<VECTORS, 0, 3>(sums, in[index] + at, taps, index);
+        add<VECTORS, 1, 3>(sums, in[count] + at, taps, count);
+        add<VECTORS, 2, 3>(sums, in[count + 1] + at, taps, count + 1);
+        add<VECTORS, 3, 3>(sums, in[count + 2] + at, taps, count + 2);
+#pragma GCC unroll 4
+        for (int k = 0; k < ROWS; k++)
+#pragma GCC unroll 4
+            for (int v = 0; v < VECTORS; v++) store(out[k] + at + v * sizeof(V), sums[k][v]);
+    }
+
+    // The inputs are the rows under all the results. Those of results below the last one are not there.
+    static void loop(Tile& tile, Ring& ring, char*, i64 y) {
+        constexpr int MOST = REGISTERS / 2 / ROWS;
+        const Step& step = *ring.step;
+        const i64 bytes = ring.items * sizeof(T), count = step.count - ROWS + 1;
+        for (i64 index = 0; index < step.count; index++)
+            ring.pointers[index] = tile.input(ring, min(index, step.height - 1 - y), y);
+        char* out[ROWS];
+        for (int k = 0; k < ROWS; k++) {
+            out[k] = ring.rows + ((y + k) & ring.mask) * ring.row_bytes;
+            ring.held[(y + k) & ring.mask] = y + k;
+        }
+        i64 at = 0;
+        for (; at + MOST * sizeof(V) <= bytes; at += MOST * sizeof(V))
+            vectors<MOST>(out, ring.pointers, step.table, count, at);
+        for (; at < bytes; at += sizeof(V)) vectors<1>(out, ring.pointers, step.table, count, at);
+    }
+};
+
 template <class T> INLINE void add_rows(char* out, const char* a, const char* b, i64 items) {
     using V = Vector<T>;
 #pragma GCC unroll 4
-    for (i64 at = 0; at < items * i64(sizeof(T)); at += sizeof(V)) store(out + at, V(load<V>(a + at) + load<V>(b + at)));
+    for (i64 at = 0; at < items * i64(sizeof(T)); at += sizeof(V))
+        store(out + at, V(load<V>(a + at) + load<V>(b + at)));
 }
 
-// The sum of `option` rows, by van Herk's method: rows come in blocks of that many, and a window is the end of one
-// block and the start of the next. Nothing is subtracted, so NaN stays inside its windows.
+// For floats, the sum of a window's rows, by van Herk's method: rows come in blocks of that many, and a window is the
+// end of one block and the start of the next. Nothing is subtracted, so NaN stays inside its windows.
 template <class T> static void box(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const Input& input = step.inputs[0];
-    const i64 length = step.option, first = y * step.stride_y, block = first - first % length, bytes = ring.items * sizeof(T);
+    const i64 length = step.window_rows, first = y * step.stride_y, block = first - first % length,
+              bytes = ring.items * sizeof(T);
     const auto in = [&](i64 row) { return tile.at(input, input.top + row, ring.begin + input.left); };
     const auto end_from = [&](i64 row) { return ring.scratch + (row - block) * ring.pitch; };
     char* start = ring.scratch + length * ring.pitch;
     // `next` is the first row that is not yet in `start`.
     if (ring.next < block + length || ring.next > first + length) {
-        for (i64 row = block; row < block + length; row++) memcpy(end_from(row), in(row), round_up(bytes, VECTOR_BYTES));
-        for (i64 row = block + length - 1; row-- > block;) add_rows<T>(end_from(row), end_from(row), end_from(row + 1), ring.items);
+        for (i64 row = block; row < block + length; row++)
+            memcpy(end_from(row), in(row), round_up(bytes, VECTOR_BYTES));
+        for (i64 row = block + length - 1; row-- > block;)
+            add_rows<T>(end_from(row), end_from(row), end_from(row + 1), ring.items);
         memset(start, 0, ring.pitch);
         ring.next = block + length;
     }
     for (; ring.next < first + length; ring.next++) add_rows<T>(start, start, in(ring.next), ring.items);
     add_rows<T>(out, end_from(first), start, ring.items);
+}
+
+// For whole numbers: the sum of the row before, with a row added from the first input and one taken from the second.
+template <class T> static void running_box(Tile& tile, Ring& ring, char* out, i64 y) {
+    using V = Vector<T>;
+    const Step& step = *ring.step;
+    const i64 length = step.window_rows, first = y * step.stride_y, bytes = ring.items * sizeof(T);
+    const auto in = [&](int index, i64 row) {
+        return tile.at(step.inputs[index], step.inputs[index].top + row, ring.begin + step.inputs[index].left);
+    };
+    // Between rows, the scratch row has the sum of the window from `next` on, less its last row.
+    char* sums = ring.scratch;
+    if (ring.next < 0 || ring.next > first || ring.next + length < first) {
+        memset(sums, 0, ring.pitch);
+        for (i64 row = first; row < first + length - 1; row++) add_rows<T>(sums, sums, in(0, row), ring.items);
+        ring.next = first;
+    }
+    for (; ring.next <= first; ring.next++) {
+        const char *newest = in(0, ring.next + length - 1), *oldest = in(1, ring.next);
+#pragma GCC unroll 4
+        for (i64 at = 0; at < bytes; at += sizeof(V)) {
+            const V sum = load<V>(sums + at) + load<V>(newest + at);
+            store(out + at, sum);
+            store(sums + at, V(sum - load<V>(oldest + at)));
+        }
+    }
 }

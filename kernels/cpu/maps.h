@@ -13,7 +13,12 @@ template <class T> struct Ops {
     static V above(V a, V b) { return a > b ? splat<T>(1) : V{}; }
     static V abs(V a, V) { return a <= 0 ? V{} - a : a; }
 
-    // For integers. Lanes past the end of a row may hold anything, so a divisor is made positive first.
+    // For unsigned integers.
+    static V all_if_above(V a, V b) { return V(a > b); }
+    static V saturated_add(V a, V b) { return a + min(b, ~a); }
+    static V saturated_sub(V a, V b) { return a - min(a, b); }
+
+    // For signed integers. Unused lanes have a divisor of 0.
     static V floor_div(V a, V b) {
         return each_lane<T>(a, max(b, splat<T>(1)), [](T top, T bottom) {
             if (u64(bottom) == bottom && !(bottom & (bottom - 1))) return T(top >> __builtin_ctzll(bottom));
@@ -31,7 +36,12 @@ template <class T> struct Ops {
     // For floats.
     static V whole_mul(V a, V b) { return a * b + 0; }  // integers have no -0
     static V div(V a, V b) { return a / b; }
-    static V div_whole(V a, V b) { return a / b; }
+    // As divide_whole in kernels/convert.cuh. The inverse of a constant is worked out once for a row.
+    static V div_whole(V a, V b) {
+        if constexpr (!FUSES || same<T, double>) return a / b;
+        const V inverse = 1 / b, guess = a * inverse;
+        return multiply_add<T>(multiply_add<T>(-guess, b, a), inverse, guess);
+    }
     static V div_or_zero(V a, V b) { return b == 0 ? V{} : a / b; }
     static V finite_or_nan(V a, V) { return a + (a - a); }
     static V scale(V a, V b) {
@@ -39,9 +49,12 @@ template <class T> struct Ops {
         return abs(a, a) > largest ? a : min(max(a * b, -largest), largest);
     }
     static V sqrt(V a, V) {
-        return each_lane<T>(a, a, [](T value, T) { return same<T, float> ? T(__builtin_sqrtf(value)) : T(__builtin_sqrt(value)); });
+        return each_lane<T>(
+            a, a, [](T value, T) { return same<T, float> ? T(__builtin_sqrtf(value)) : T(__builtin_sqrt(value)); });
     }
+    static V mirrored(V a, V b) { return a + (a - b); }
     static V rough_sqrt(V a, V) { return sqrt(a, a); }
+    static V length(V a, V b) { return sqrt(a * a + b * b, a); }
     // Scaling by a power of two keeps the squares in range, and changes no rounding.
     static V hypot(V a, V b) {
         constexpr T FAR = same<T, float> ? 0x1p80 : 0x1p600, LARGE = same<T, float> ? 0x1p40 : 0x1p400;
@@ -58,22 +71,48 @@ template <class T> struct Ops {
     static V half_up(V a, V) { return floor(a, a) + (a - floor(a, a) >= T(0.5) ? splat<T>(1) : V{}); }
 };
 
-// The option says whether the inputs, which come latest first, are the operands in reverse.
-template <class T, Vector<T> OPERATION(Vector<T>, Vector<T>)> static void map(Tile& tile, Ring& ring, char* out, i64 y) {
+// The option says whether the inputs, which come latest first, are the operands in reverse. Any of the rows may lie
+// in the caller's memory, so it touches no byte beyond them. If it MASKS, results keep only the table's bits.
+template <class T, Vector<T> OPERATION(Vector<T>, Vector<T>), bool MASKS = false>
+static void map(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     const Step& step = *ring.step;
+    const i64 bytes = ring.items * sizeof(T), last = bytes - i64(sizeof(V));
     const char* in[2];
-    i64 advance[2];
+    i64 moves[2];
     for (int index = 0; index < 2; index++) {
+        const Ring& from = tile.rings[step.inputs[index].step];
         in[index ^ step.option] = tile.input(ring, index, y);
-        advance[index ^ step.option] = tile.rings[step.inputs[index].step].step->is_splat ? 0 : sizeof(V);
+        moves[index ^ step.option] = !from.step->is_splat;
     }
-    const char *a = in[0], *b = in[1], *end = out + ring.items * sizeof(T);
-    if (advance[0] && !advance[1]) {
-        const V constant = load<V>(b);
+    const char *a = in[0], *b = in[1];
+    const V mask = MASKS ? splat(load<T>(step.table)) : V{};
+    const auto apply = [&](V left, V right) {
+        if constexpr (MASKS) return OPERATION(left, right) & mask;
+        else return OPERATION(left, right);
+    };
+    const auto along_row = [&](auto value_at) {
+        // A store that straddles two cache lines is slow, so the first and the last overlap their neighbours.
+        store(out, value_at(0));
 #pragma GCC unroll 4
-        for (; out < end; out += sizeof(V), a += sizeof(V)) store(out, OPERATION(load<V>(a), constant));
+        for (i64 at = sizeof(V) - u64(out) % sizeof(V) / sizeof(T) * sizeof(T); at < last; at += sizeof(V))
+            store(out + at, value_at(at));
+        store(out + last, value_at(last));
+    };
+    if (last < 0) {
+        V left = {}, right = {};
+        memcpy(&left, a, bytes), memcpy(&right, b, bytes);
+        const V result = apply(left, right);
+        memcpy(out, &result, bytes);
+    } else if (moves[0] && !moves[1]) {
+        const V constant = load<V>(b);
+        const i64 ahead = step.capacity ? 0 : PREFETCH_BYTES;
+        along_row([&](i64 at) {
+            prefetch<0>(a, at + ahead), prefetch<1>(out, at + ahead);
+            return apply(load<V>(a + at), constant);
+        });
+    } else {
+        const i64 mask_a = -moves[0], mask_b = -moves[1];
+        along_row([&](i64 at) { return apply(load<V>(a + (at & mask_a)), load<V>(b + (at & mask_b))); });
     }
-#pragma GCC unroll 2
-    for (; out < end; out += sizeof(V), a += advance[0], b += advance[1]) store(out, OPERATION(load<V>(a), load<V>(b)));
 }

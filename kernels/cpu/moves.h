@@ -4,14 +4,6 @@
 
 enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };
 
-// A tile's rows are short and far apart, which processors do not foresee.
-constexpr int ROWS_AHEAD = 2;
-
-template <int WRITES> INLINE void prefetch(const char* row, i64 row_bytes, i64 bytes) {
-    if (bytes > 0 && bytes < absolute(row_bytes))
-        for (i64 at = 0; at < bytes + 63; at += 64) __builtin_prefetch((const char*)(u64(row) + ROWS_AHEAD * row_bytes + at), WRITES);
-}
-
 // Also takes every stride_x-th column.
 static void copy(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
@@ -19,8 +11,8 @@ static void copy(Tile& tile, Ring& ring, char* out, i64 y) {
     const char* in = tile.input(ring, 0, y);
     const i64 in_step = tile.pass.lanes > 1 ? from.step->item : from.pixel_bytes * step.stride_x;
     const i64 out_step = tile.pass.lanes > 1 ? step.item : ring.pixel_bytes;
-    if (!from.step->loop && in_step <= 64) prefetch<0>(in, from.row_bytes, ring.items * in_step);
-    if (!step.capacity && out_step <= 64) prefetch<1>(out, ring.row_bytes, ring.items * out_step);
+    prefetch_next_row<0>(from, in, ring.items * in_step);
+    prefetch_next_row<1>(ring, out, ring.items * out_step);
     step.convert(out, out_step, in, in_step, ring.items);
 }
 
@@ -50,27 +42,32 @@ static void border(Tile& tile, Ring& ring, char* out, i64 y) {
     const Input& input = step.inputs[0];
     const Ring& from = tile.rings[input.step];
     const i64 lanes = tile.pass.lanes, pixel = lanes * step.item, in_pixel = from.pixel_bytes;
-    const auto is_filled = [&](i64 position, i64 size) { return step.option == CONSTANT && u64(position) >= u64(size); };
+    const auto is_filled = [&](i64 position, i64 size) {
+        return step.option == CONSTANT && u64(position) >= u64(size);
+    };
     const i64 row = fold(y + input.top, step.height, step.option).first;
     for (i64 x = ring.begin; x < ring.end;) {
         const Run run = fold(x + input.left, step.width, step.option);
         const i64 length = min(run.length, ring.end - x);
         if (is_filled(y + input.top, step.height) || is_filled(x + input.left, step.width)) {
             memcpy(out, step.table, step.item);
-            for (i64 done = step.item; done < length * pixel; done *= 2) memcpy(out + done, out, min(done, length * pixel - done));
+            for (i64 done = step.item; done < length * pixel; done *= 2)
+                memcpy(out + done, out, min(done, length * pixel - done));
         } else if (const char* in = tile.at(input, row, run.first); run.direction == 1) {
-            if (!from.step->loop && in_pixel <= 64) prefetch<0>(in, from.row_bytes, length * in_pixel);
+            prefetch_next_row<0>(from, in, length * in_pixel);
             step.convert(out, step.item, in, lanes > 1 ? from.step->item : in_pixel, length * lanes);
         } else {
             for (i64 lane = 0; lane < lanes; lane++)
-                step.convert(out + lane * step.item, pixel, in + lane * from.step->item, run.direction * in_pixel, length);
+                step.convert(out + lane * step.item, pixel, in + lane * from.step->item, run.direction * in_pixel,
+                             length);
         }
         x += length;
         out += length * pixel;
     }
 }
 
-template <class T, int CHANNELS> INLINE void weave(char* __restrict out, const char* const (&in)[CHANNELS], i64 start, i64 count) {
+template <class T, int CHANNELS>
+INLINE void weave(char* __restrict out, const char* const (&in)[CHANNELS], i64 start, i64 count) {
     for (i64 x = start; x < start + count; x++)
         for (int channel = 0; channel < CHANNELS; channel++)
             store(out + (x * CHANNELS + channel) * sizeof(T), load<T>(in[channel] + x * sizeof(T)));
@@ -80,7 +77,7 @@ template <class T, int CHANNELS> INLINE void weave(char* __restrict out, const c
 template <class T, int CHANNELS> static void interleave(Tile& tile, Ring& ring, char* out, i64 y) {
     const char* in[CHANNELS];
     for (int index = 0; index < CHANNELS; index++) in[int(ring.step->table[index])] = tile.input(ring, index, y);
-    prefetch<1>(out, ring.row_bytes, ring.items * CHANNELS * sizeof(T));
+    prefetch_next_row<1>(ring, out, ring.items * CHANNELS * sizeof(T));
     if (ring.items < BLOCK) weave<T>(out, in, 0, ring.items);
     else in_blocks(ring.items, [&](i64 start) { weave<T>(out, in, start, BLOCK); });
 }

@@ -45,7 +45,9 @@ class Pool {
             pool.wait(pool.posted, [&] { return read(pool.seats) > 0; });
             change(pool.working, 1);
             int free = read(pool.seats);
-            while (free > 0 && !__atomic_compare_exchange_n(&pool.seats, &free, free - 1, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {}
+            while (free > 0 && !__atomic_compare_exchange_n(&pool.seats, &free, free - 1, false, __ATOMIC_SEQ_CST,
+                                                            __ATOMIC_SEQ_CST)) {
+            }
             if (free > 0) pool.work(pool.job);
             if (!change(pool.working, -1)) pool.wake(pool.left);
         }
@@ -59,12 +61,13 @@ class Pool {
         pthread_attr_t options;
         pthread_attr_init(&options);
         pthread_attr_setstacksize(&options, 1 << 20);
-        for (pthread_t thread; threads < wanted && !pthread_create(&thread, &options, serve, this); threads++) pthread_detach(thread);
+        for (pthread_t thread; threads < wanted && !pthread_create(&thread, &options, serve, this); threads++)
+            pthread_detach(thread);
         pthread_attr_destroy(&options);
         pthread_sigmask(SIG_SETMASK, &before, nullptr);
     }
 
-  public:
+   public:
     // Calls function(argument) here, and on each of up to `helpers` other threads that arrives before this one is done.
     void run(void (*function)(void*), void* argument, int helpers) {
         if (helpers < 1 || pthread_mutex_trylock(&owner)) return function(argument);

@@ -33,6 +33,12 @@ constexpr int VECTOR_BYTES = 32;
 constexpr int VECTOR_BYTES = 16;
 #endif
 
+#ifdef __FMA__
+constexpr bool FUSES = true;
+#else
+constexpr bool FUSES = false;
+#endif
+
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
 template <class T, class... Others> constexpr bool one_of = (same<T, Others> || ...);
@@ -86,6 +92,16 @@ template <class T> INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vecto
 #endif
     return sum + a * b;
 }
+
+template <int... INDEX> struct Indices {};
+#ifdef __clang__
+template <class, int... INDEX> using IndicesOf = Indices<INDEX...>;
+template <int COUNT> using IndicesBelow = __make_integer_seq<IndicesOf, int, COUNT>;
+#define SHUFFLE(Type, low, high, ...) __builtin_shufflevector(low, high, __VA_ARGS__)
+#else
+template <int COUNT> using IndicesBelow = Indices<__integer_pack(COUNT)...>;
+#define SHUFFLE(Type, low, high, ...) __builtin_shuffle(low, high, Type{__VA_ARGS__})
+#endif
 
 // These take vectors too. NaN in `b` gives `a`.
 template <class T> INLINE T min(T a, T b) { return b < a ? b : a; }

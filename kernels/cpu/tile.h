@@ -34,9 +34,9 @@ struct Step {
     const char* table;
     i64 count, stride_y, stride_x;
     i64 item, planes, capacity, scratch_rows;  // capacity 0: it writes to memory
-    i64 is_splat;                              // its row is one vector, for every column; with stride_y 0, for every row
-    i64 height, width;                         // of what it reads
-    i64 option;
+    i64 is_splat;       // its row is one vector, for every column; with stride_y 0, for every row
+    i64 height, width;  // of what it reads
+    i64 window_rows, option;
     Memory memory;
 };
 
@@ -55,6 +55,20 @@ struct Ring {
     i64 begin, end, items, pitch, row_bytes, pixel_bytes, mask;
     i64 next;  // for loops that go on from the row before
 };
+
+constexpr int PREFETCH_BYTES = 2048;
+
+// The place may lie outside the array.
+template <int WRITES> INLINE void prefetch(const char* row, i64 offset) {
+    __builtin_prefetch((const char*)(u64(row) + offset), WRITES);
+}
+
+// A tile's rows are short and far apart, which processors do not foresee. The next arrives while other steps run.
+template <int WRITES> INLINE void prefetch_next_row(const Ring& ring, const char* row, i64 bytes) {
+    const bool is_memory = !ring.step->capacity, is_dense = ring.pixel_bytes > 0 && ring.pixel_bytes <= 64;
+    if (is_memory && is_dense && bytes <= 1 << 15)
+        for (i64 at = 0; at < bytes + 63; at += 64) prefetch<WRITES>(row, ring.row_bytes + at);
+}
 
 struct Tile {
     const Pass& pass;
@@ -114,7 +128,7 @@ struct Tile {
         return true;
     }
 
-  private:
+   private:
     void find_columns(i64 left, i64 right) {
         for (i64 index = 0; index < pass.count; index++) {
             const Step& step = pass.steps[index];
@@ -128,7 +142,8 @@ struct Tile {
             if (step.is_splat) ring->begin = 0, ring->end = 1;
             ring->items = step.is_splat ? 1 : (ring->end - ring->begin) * pass.lanes;
             for (const Input* input = step.inputs; input < step.inputs + step.count; input++) {
-                i64 first = ring->begin * step.stride_x + input->left, last = (ring->end - 1) * step.stride_x + input->right;
+                i64 first = ring->begin * step.stride_x + input->left,
+                    last = (ring->end - 1) * step.stride_x + input->right;
                 if (step.width) {  // a border
                     const auto inside = [&](i64 x) { return min(max<i64>(x, 0), step.width - 1); };
                     first = inside(first), last = inside(last);
@@ -153,8 +168,10 @@ struct Tile {
             };
             for (Ring* ring = rings; ring < rings + pass.count; ring++) {
                 const Step& step = *ring->step;
+                // Scratch rows are as wide as the input's.
+                const i64 wider = step.scratch_rows ? (step.inputs[0].right - step.inputs[0].left) * pass.lanes : 0;
                 // An odd number of cache lines spreads the rows over the cache's sets.
-                ring->pitch = round_up(ring->items * step.item + VECTOR_BYTES, LINE) | LINE;
+                ring->pitch = round_up((ring->items + wider) * step.item + VECTOR_BYTES, LINE) | LINE;
                 ring->row_bytes = ring->pitch * step.planes;
                 ring->pixel_bytes = step.capacity ? pass.lanes * step.item : step.memory.column;
                 ring->mask = step.capacity - 1;

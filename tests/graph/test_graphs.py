@@ -42,11 +42,12 @@ def assert_same(result, expected, where):
 
 
 @pytest.mark.parametrize("seed", range(400))
-def test_any_cut_equals_that_slice_of_the_whole(seed):
+def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, seed):
     graph = RandomGraph(seed)
     everything = Part.of(graph.root)
     whole = computed(everything, graph.data)
     assert_right(graph, whole)
+    shrink_tiles()
     for axis in graph.random.permutation(15) % 5:
         part = everything
         for along in (int(axis), int(graph.random.integers(5))):

@@ -15,7 +15,18 @@ def random_stage(random, values, exact):
     """A stage's text, what it makes of `values` (N, C, H, W), and by how much it can magnify an error."""
     border = random.choice(oracle.BORDERS[: 6 if min(values.shape[2:]) > 14 else 5])
     kind = random.choice(
-        ["conv", "conv", "sobel", "pad", "crop", "pool", "add", "mul", "abs", "clamp" if exact else "blur"]
+        [
+            "conv",
+            "conv",
+            "sobel",
+            "pad",
+            "crop",
+            "pool",
+            "add",
+            "mul",
+            "abs",
+            *(["clamp", "far"] if exact else ["blur"]),
+        ]
     )
     if kind == "conv":
         size = random.integers(1, 8, 2)
@@ -44,6 +55,9 @@ def random_stage(random, values, exact):
     if kind == "add":
         row = random.integers(-9, 9, (1, values.shape[3]))
         return f"add --with={inline(row)}", values + row, 1
+    if kind == "far":  # wholly outside the narrower types
+        distance = int(random.choice([-1, 1]) * random.choice([256, 70_000]))
+        return f"add --with={distance}", values + distance, 1
     if kind == "mul":
         return "mul --with -0.75", values * -0.75, 1
     if kind == "clamp":
@@ -51,8 +65,8 @@ def random_stage(random, values, exact):
     return "abs", abs(values), 1
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, seed):
+@pytest.mark.parametrize("seed", range(120))
+def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, shrink_tiles, seed):
     random, exact = np.random.default_rng(seed), seed % 2 == 0
     dtype = random.choice(
         ["uint8", "uint8", "int8", "uint16", "int16"] + ([] if exact else ["int32", "float16", "float32", "float64"])
@@ -61,25 +75,32 @@ def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, seed
     shape = (
         random.choice([1, 2]),
         random.choice([1, 1, 3, 5]),
-        random.choice([1, 6, 33, 90]),
-        random.choice([1, 7, 64, 300]),
+        random.choice([1, 6, 33, 33, 90]),
+        random.choice([1, 7, 15, 17, 31, 33, 63, 64, 65, 129, 300]),
     )
-    image = oracle.pixels(shape, dtype, seed)
+    image = oracle.pixels(shape, dtype, seed, wild=seed % 4 < 2)
     texts, values = [], image.astype(float)
-    scale = np.abs(values).max() + 10
+    scale = np.abs(values[np.isfinite(values)]).max(initial=0) + 10
     for _ in range(random.integers(2, 5)):
-        text, values, gain = random_stage(random, values, exact)
+        with np.errstate(invalid="ignore"):
+            text, values, gain = random_stage(random, values, exact)
         texts.append(text)
         scale *= max(gain, 1)
     if layout == "nhwc":
         image, values = np.ascontiguousarray(np.moveaxis(image, 1, 3)), np.moveaxis(values, 1, 3)
-    out_dtype = "int64" if exact else random.choice(["uint8", "float32"])
-    chain = imgpipe.Pipeline(" | ".join(texts))
-    result = chain(image, layout=layout, out_dtype=out_dtype)
-    oracle.assert_within(result, values, 0 if exact else 1e-5 * scale)
+    out_dtype = (
+        random.choice(["int64", "int64", "uint8", "int8", "uint16"]) if exact else random.choice(["uint8", "float32"])
+    )
 
-    shrink_strips(2000)
-    assert chain(image, layout=layout, out_dtype=out_dtype).tobytes() == result.tobytes(), "strips changed the result"
+    def filtered():
+        return imgpipe.Pipeline(" | ".join(texts))(image, layout=layout, out_dtype=out_dtype)
+
+    result = filtered()
+    oracle.assert_within(result, values, 0 if exact else 1e-5 * scale)
+    shrink_tiles()
+    np.testing.assert_array_equal(filtered(), result, "tiles changed the result")
+    shrink_strips(max(image.nbytes // 8, 200))
+    np.testing.assert_array_equal(filtered(), result, "strips changed the result")
 
 
 def test_the_longest_chain(device):

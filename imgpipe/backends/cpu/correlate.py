@@ -1,123 +1,163 @@
-"""Correlation as steps: weighted sums of rows, and boxes at a cost that does not follow their length."""
+"""Correlation as steps. Loads limit a processor before multiplications do, so most ways here share them."""
 
 from typing import Any
 
 import numpy as np
 
+from imgpipe.backends.cpu import linear
 from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.taps import gain
-from imgpipe.graph.types import FLOAT64, Array, DType
+from imgpipe.graph.types import FLOAT32, FLOAT64, Array, DType
 from imgpipe.graph.windows import Correlate
 
-# So many kernels share each value that is loaded.
+# So many kernels, or rows of results, share each value that is loaded.
 _TOGETHER = 4
 # Shorter boxes are faster as plain sums.
-_SHORTEST_BOX = 12
-# Beyond these, float32 sums could drift past the error bound: boxes add one by one, and others 128 taps at a time.
-_LONGEST_FLOAT32_BOX, _MOST_FLOAT32_TAPS = 128, 128 * 32
-# From this many rows on, a kernel is faster column by column, whose loads are aligned and shared.
-_TALL = 9
+_SHORTEST_BOX = 10
+# Beyond these, float32 sums could drift past the error bound: some add one by one, and others 128 taps at a time.
+_MOST_IN_ONE_SUM, _MOST_FLOAT32_TAPS = 128, 128 * 32
+# Kernels with so many taps are faster in groups of columns.
+_GROUPED_TAPS = 30
+# Integer kernels with so many taps go by FFT, if float64 leaves their sums far nearer than a half.
+_EXACT_FOURIER_TAPS, _EXACT_FOURIER_PEAK = 300, 1 << 40
 
 
 def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
     count, channels = node.taps.shape[:2]
     (result, channel), kernel = plane, plane[1] if node.mixes else plane[0] % count
     planes = tuple((result, each) for each in range(channels)) if node.mixes else ((result // count, channel),)
-    dtype = _sum_type(node)
-    if _is_long_box(node):
-        return _box(rows, node, planes[0], dtype)
-    is_dense = not node.exact or np.count_nonzero(node.taps) > 0.75 * node.taps.size
-    first = kernel - kernel % _TOGETHER
-    if not is_dense or first + _TOGETHER > count:
-        return _sums(rows, node, planes, node.taps[kernel, None], dtype)
-    together = rows.shared(
-        (node, planes, first), lambda: _sums(rows, node, planes, node.taps[first : first + _TOGETHER], dtype)
-    )
-    return together._replace(plane=kernel - first)
-
-
-def _is_long_box(node: Correlate) -> bool:
-    return node.is_box and node.taps.size >= _SHORTEST_BOX * (node.stride[0] if node.extent[0] > 1 else 1)
-
-
-def _sum_type(node: Correlate) -> DType:
-    if node.exact:
-        peak = max(node.inputs[0].range.peak, 1) * max(gain(node.taps), 1)
-        return whole_type(peak, floats=True)
-    adds_one_by_one = _is_long_box(node) and node.extent[0] > 1
-    return (
-        FLOAT64 if node.taps[0].size > (_LONGEST_FLOAT32_BOX if adds_one_by_one else _MOST_FLOAT32_TAPS) else node.dtype
+    peak = max(node.inputs[0].range.peak, 1) * max(rows.shared(node, lambda: gain(node.taps)), 1)
+    dtype = whole_type(peak, floats=True) if node.exact else node.dtype
+    if node.stride[1] > 1 and (summed := linear.lower(rows, node, plane, FLOAT32)):
+        return summed
+    if node.is_box and node.taps.size >= _SHORTEST_BOX * (node.stride[0] if node.extent[0] > 1 else 1):
+        dtype = whole_type(peak, floats=False) if node.exact else dtype
+        return (_column_box if node.extent[0] > 1 else _row_box)(rows, node, planes[0], dtype)
+    if node.column_points and not node.exact:
+        return _fourier(rows, node, planes[0], node.taps[kernel, 0], dtype)
+    if node.column_points and node.taps[0].size >= _EXACT_FOURIER_TAPS and peak < _EXACT_FOURIER_PEAK:
+        sums = _fourier(rows, node, planes[0], node.taps[kernel, 0], FLOAT64)
+        return rows.mapped("half-up", sums, sums)
+    dtype = FLOAT64 if not node.exact and node.taps[0].size > _MOST_FLOAT32_TAPS else dtype
+    first = kernel - kernel % _TOGETHER if dtype.kind == "f" else kernel
+    taps = node.taps[first : first + (_TOGETHER if dtype.kind == "f" else 1)]
+    return rows.shared((node, planes, first), lambda: _sums(rows, node, planes, taps, dtype))._replace(
+        plane=kernel - first
     )
 
 
-def _column(rows: Rows, node: Correlate, plane: Plane, left: int, dtype: DType) -> Row:
+def _from_column(rows: Rows, node: Correlate, plane: Plane, left: int, dtype: DType) -> Row:
     """The input, from column `left` on, with only the columns that the stride keeps."""
     (inner,), stride = node.inputs, node.stride[1]
     unbordered = rows.without_unread_border(node, plane)
-    if stride == 1:
-        values = rows.converted(unbordered, dtype) if unbordered else rows.ring(inner, plane, dtype)
-        if node.mixes and (unbordered or values.step.loop != "border"):
-            # One channel may be computed from another, whose rows would then be replaced while they are in use.
-            values = rows.shared((node, plane), lambda: rows.step("copy", dtype, [values]))
-        return values.shifted(0, left)
-    phase = (unbordered or rows.row(inner, plane)).shifted(0, left % stride)
-    return rows.converted(phase, dtype, stride).shifted(0, left // stride)
+    if stride > 1:
+        phase = (unbordered or rows.row(inner, plane)).shifted(0, left % stride)
+        return rows.converted(phase, dtype, stride).shifted(0, left // stride)
+    values = rows.converted(unbordered, dtype) if unbordered else rows.ring(inner, plane, dtype)
+    if node.mixes and (unbordered or values.step.loop != "border"):
+        # One channel may be computed from another, whose rows would then be replaced while they are in use.
+        values = rows.shared((node, plane, "own"), lambda: rows.step("copy", dtype, [values]))
+    return values.shifted(0, left)
 
 
 def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, dtype: DType) -> Row:
     """`taps` is (K, C, R, S), and the step has a plane for each kernel."""
-    gap_y, gap_x = node.dilation
-    if (
-        len(taps) == len(planes) == 1
-        and node.extent[0] >= _TALL
-        and node.extent[1] >= _TOGETHER
-        and node.stride[1] == 1
-    ):
-        return _by_columns(rows, node, _column(rows, node, planes[0], 0, dtype), taps[0, 0])
+    (gap_y, gap_x), (height, width) = node.dilation, node.extent
+    is_single = len(taps) == len(planes) == 1
+    is_float = is_single and dtype.kind == "f" and node.stride[1] == 1
+    if is_float and width == 1 and _TOGETHER <= height <= _MOST_IN_ONE_SUM and gap_y == node.stride[0] == 1:
+        values = _from_column(rows, node, planes[0], 0, dtype)
+        inputs = [values.shifted(y, 0) for y in range(height + _TOGETHER - 1)]
+        frame = node.inputs[0].shape.height, 0
+        return rows.step("column", dtype, inputs, table=value_bytes(taps, dtype), frame=frame, early_rows=_TOGETHER - 1)
+    if is_float and width >= _TOGETHER and np.count_nonzero(taps) >= _GROUPED_TAPS:
+        return _in_groups(rows, node, _from_column(rows, node, planes[0], 0, dtype), taps[0, 0])
+
     # A zero matters only if it may meet NaN or an infinity.
     used: Any = taps.any(0) if node.inputs[0].range.finite and taps.any() else np.ones(taps.shape[1:], bool)
-    places = np.argwhere(used).tolist()
-    columns = {(c, x): _column(rows, node, planes[c], x * gap_x, dtype) for c, x in np.argwhere(used.any(1)).tolist()}
-    inputs = [columns[c, x].shifted(y * gap_y, 0) for c, y, x in places]
-    return _weigh(rows, inputs, taps[:, used].T, node.stride[0])
+
+    def places() -> list[Row]:
+        columns = {
+            (c, x): _from_column(rows, node, planes[c], x * gap_x, dtype) for c, x in np.argwhere(used.any(1)).tolist()
+        }
+        return [columns[c, x].shifted(y * gap_y, 0) for c, y, x in np.argwhere(used).tolist()]
+
+    return rows.weighed(rows.shared((node, planes, used.tobytes()), places), taps[:, used].T, node.stride[0])
 
 
-def _weigh(rows: Rows, inputs: list[Row], weights: Array, stride: int = 1) -> Row:
-    """`weights` has a row for each input, and a column for each kernel."""
-    dtype, count = inputs[0].dtype, weights.shape[1]
+def _in_groups(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
+    """Takes groups of columns for kernels of their own, which share their loads, and adds those up shifted."""
+    (gap_y, gap_x), (height, width) = node.dilation, taps.shape
+    sums, done = [], 0
+    while done < width:
+        columns = 1 if height > _TOGETHER else max((width - done) // _TOGETHER, 1)
+        count = min((width - done) // columns, _TOGETHER)
+        inputs = [values.shifted(y * gap_y, (done + x) * gap_x) for y, x in np.ndindex(height, columns)]
+        weights = taps[:, done : done + count * columns].reshape(height, count, columns).swapaxes(1, 2)
+        step = rows.weighed(inputs, weights.reshape(-1, count), node.stride[0])
+        sums += [step._replace(plane=k).shifted(0, k * columns * gap_x) for k in range(count)]
+        done += count * columns
+    return _added(rows, sums)
+
+
+def _added(rows: Rows, inputs: list[Row], stride: int = 1) -> Row:
+    return rows.weighed(inputs, np.ones((len(inputs), 1), np.int64), stride)
+
+
+def _fourier(rows: Rows, node: Correlate, plane: Plane, taps: Array, dtype: DType) -> Row:
+    points = node.column_points
+    order = np.arange(points).reshape([2] * (points.bit_length() - 1)).T.ravel()  # bit-reversed
+    roots = np.exp(-2j * np.pi * np.arange(points // 2) / points)
+    spectra = np.fft.fft(taps, points, 0).conj()[order] / points
+    table = b"".join(
+        value_bytes(each, dtype) for each in (roots.view(FLOAT64), np.ascontiguousarray(spectra).view(FLOAT64), taps)
+    )
+    values, frame = _from_column(rows, node, plane, 0, dtype), (node.inputs[0].shape.height, 0)
+    lead = 2 * (points - len(taps) + 1)
     return rows.step(
-        f"weigh{count}", dtype, inputs, table=value_bytes(weights, dtype), stride=(stride, 1), planes=count
+        "fourier",
+        dtype,
+        [values],
+        table=table,
+        option=points,
+        reach=node.reach,
+        frame=frame,
+        lead=lead,
+        scratch_rows=2 * points,
     )
 
 
-def _by_columns(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
-    lines = [values.shifted(y * node.dilation[0], 0) for y in range(len(taps))]
-    sums: list[Row] = []
-    while (first := len(sums)) < taps.shape[1]:
-        count = _TOGETHER if first + _TOGETHER <= taps.shape[1] else 1
-        left = first * node.dilation[1]
-        step = _weigh(rows, [line.shifted(0, left) for line in lines], taps[:, first : first + count], node.stride[0])
-        sums += [step._replace(plane=k).shifted(0, k * node.dilation[1]) for k in range(count)]
-    return _weigh(rows, sums, np.ones((len(sums), 1), np.int64))
+def _box_input(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
+    values, tap = rows.ring(node.inputs[0], plane, dtype), node.taps.flat[0]
+    return values if tap == 1 else rows.weighed([values], np.array([[tap]]))
 
 
-def _box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
-    length, tap = node.taps.size, node.taps.flat[0]
-    values = rows.ring(node.inputs[0], plane, dtype)
-    if tap != 1:
-        values = _weigh(rows, [values], np.array([[tap]]))
-    if node.extent[0] > 1:
-        options = {"stride": (node.stride[0], 1), "reach": (length - 1, 0), "scratch_rows": length + 1}
-        return rows.converted(rows.step("box", dtype, [values], option=length, **options), dtype, node.stride[1])
-    # Sums of 1, 4, 16... columns, of which the digits of the length say how many to take.
-    parts, span = [], 1
+def _column_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
+    length = node.taps.size
+    dtype = FLOAT64 if not node.exact and length > _MOST_IN_ONE_SUM else dtype
+    values = _box_input(rows, node, plane, dtype)
+    window = {"stride": (node.stride[0], 1), "reach": (length - 1, 0)}
+    if not node.exact:
+        sums = rows.step("box", dtype, [values], scratch_rows=length + 1, **window)
+    else:
+        # Rows from memory are read again as they leave the window, which costs less than keeping them.
+        again = rows.again(values)
+        sums = rows.step(
+            "running box", dtype, [values, again or values], scratch_rows=1, keeps_window=not again, **window
+        )
+    return rows.converted(sums, dtype, node.stride[1])
+
+
+def _row_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
+    """Makes sums of 1, 4, 16... columns. The length's digits in base 4 say how many of each to add."""
+    length, values = node.taps.size, _box_input(rows, node, plane, dtype)
+    parts: list[Row] = []
+    span = 1
     while True:
-        parts += [values.shifted(0, length % span + span * index) for index in range(length // span % 4)]
+        parts = [values.shifted(0, length % span + span * index) for index in range(length // span % 4)] + parts
         if 4 * span > length:
-            return rows.converted(
-                _weigh(rows, parts[::-1], np.ones((len(parts), 1), np.int64), node.stride[0]), dtype, node.stride[1]
-            )
-        values = _weigh(rows, [values.shifted(0, span * index) for index in range(4)], np.ones((4, 1), np.int64))
+            return rows.converted(_added(rows, parts, node.stride[0]), dtype, node.stride[1])
+        values = _added(rows, [values.shifted(0, span * index) for index in range(4)])
         span *= 4

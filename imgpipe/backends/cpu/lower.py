@@ -1,13 +1,14 @@
 """Writes a group of fused nodes as the steps of one pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from imgpipe.backends.cpu import correlate, maps, sweeps
 from imgpipe.backends.cpu.rows import Plane, Rows
-from imgpipe.backends.cpu.steps import Area, Pass, Row
+from imgpipe.backends.cpu.steps import Area, Pass, Row, Step
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.moves import Extend, Join, Remap
@@ -17,6 +18,8 @@ from imgpipe.graph.values import Map, Scalar, Sweep
 from imgpipe.graph.windows import Correlate, Window
 
 _MOST_WOVEN = 4
+# In the units of `Node.cost`, for a value that comes from memory or goes there.
+_COST_OF_MOVING = 2
 
 
 def lower(root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) -> Pass:
@@ -29,7 +32,6 @@ class _Lowering(Rows):
     def __init__(self, root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) -> None:
         super().__init__()
         self._root, self._members, self._leaves, self._out = root, members, leaves, out
-        self._known: dict[tuple[Node, Plane, DType | None, bool], Row] = {}
         channels = out.shape.channels
         alike = {
             axis: all(_treats_alike(node, axis, out.shape[axis]) for node in members) for axis in (RESULT, CHANNEL)
@@ -54,45 +56,44 @@ class _Lowering(Rows):
         )
 
     def lowered(self) -> Pass:
-        root, out = self._root, self._out
+        out = self._out
         results = range(1 if self._loops[RESULT] else out.shape.results)
         channels = range(1 if self._loops[CHANNEL] or self._lanes > 1 else out.shape.channels)
         # The library takes the last steps for the stores, so all rows are made first.
         stores = [store for result in results for store in self._stores([(result, channel) for channel in channels])]
-        for loop, dtype, inputs, plane, table in stores:
-            self.step(loop, dtype, inputs, memory=self._memory(out, plane), table=table)
+        self.steps += stores
         outer = tuple(size if is_loop else 1 for size, is_loop in zip(out.shape, self._loops, strict=False))
-        work = sum(node.cost for node in self._members) + 2 * sum(
-            ref.shape.size for ref in (out, *self._leaves.values())
-        )
-        swept = root.axis if isinstance(root, Sweep) else None
+        moved = sum(ref.shape.size for ref in (out, *self._leaves.values()))
+        work = sum(node.cost for node in self._members) + _COST_OF_MOVING * moved
+        swept = {node.axis for node in self._members if isinstance(node, Sweep)}
+        block_rows = max((node.block[0] for node in self._members if isinstance(node, Window)), default=1)
         return Pass(
-            self.steps, Area(outer, out.shape.height, out.shape.width, self._lanes, work, (swept == Y, swept == X))
+            self.steps,
+            Area(outer, out.shape.height, out.shape.width, self._lanes, work, (Y in swept, X in swept), block_rows),
         )
 
-    def _stores(self, planes: list[Plane]) -> list[tuple[str, DType, list[Row], Plane, bytes]]:
-        """The loop, type, inputs, place and table of each."""
+    def _stores(self, planes: list[Plane]) -> list[Step]:
         dtype = self._out.dtype
         if not (1 < len(planes) <= _MOST_WOVEN and self._out.has_lanes(len(planes)) and dtype.itemsize <= 8):
-            return [("copy", dtype, [self._to_store(plane)], plane, b"") for plane in planes]
+            return list(map(self._store, planes))
         rows = [self.ring(self._root, plane, dtype) for plane in planes]
         order = sorted(range(len(rows)), key=lambda channel: -rows[channel].step.number)
-        return [
-            (
-                f"interleave{len(rows)}",
-                np.dtype(f"u{dtype.itemsize}"),
-                [rows[c] for c in order],
-                planes[0],
-                bytes(order),
-            )
-        ]
+        bits, memory = np.dtype(f"u{dtype.itemsize}"), self._memory(self._out, planes[0])
+        return [Step(0, f"interleave{len(rows)}", bits, [rows[c] for c in order], bytes(order), memory=memory)]
 
-    def _to_store(self, plane: Plane) -> Row:
-        """The store converts, so a last change of type needs no step."""
-        node, plane = self._resolved(self._root, plane)
-        if isinstance(node, Map) and node.op == "saturate" and node not in self._leaves:
-            return maps.before_saturation(self, node, plane)
-        return self.row(node, plane)
+    def _store(self, plane: Plane) -> Step:
+        """A store converts, so a last change of type needs no step. A last map can store by itself."""
+        (node, inner_plane), memory = self._resolved(self._root, plane), self._memory(self._out, plane)
+        saturates = isinstance(node, Map) and node.op == "saturate" and self.computes(node)
+        row = maps.before_saturation(self, node, inner_plane) if saturates else self.row(node, inner_plane)  # type: ignore[arg-type]
+        if (
+            row.step.can_store
+            and row == Row(row.step)
+            and row.dtype == self._out.dtype
+            and self._out.has_lanes(self._lanes)
+        ):
+            return replace(row.step, memory=memory)
+        return Step(0, "copy", self._out.dtype, [row], memory=memory)
 
     def _memory(self, ref: Ref, plane: Plane) -> tuple[int, ...]:
         strides = ref.broadcast(ref.shape).strides
@@ -114,42 +115,42 @@ class _Lowering(Rows):
                     node.starts[CHANNEL] + channel * node.steps[CHANNEL],
                 )
                 node = node.inputs[0]
-            elif isinstance(node, Join):
-                index = result if node.axis == RESULT else channel
-                ((inner, _, (start, _)),) = node.needs(node.axis, (index, index + 1))
-                node, plane = inner, (start, channel) if node.axis == RESULT else (result, start)
+            elif isinstance(joined := node, Join):
+                index = result if joined.axis == RESULT else channel
+                ((node, _, (start, _)),) = joined.needs(joined.axis, (index, index + 1))
+                plane = (start, channel) if joined.axis == RESULT else (result, start)
 
     def row(self, node: Node, plane: Plane) -> Row:
         node, plane = self._resolved(node, plane)
-        key = node, plane, None, False
-        if key not in self._known:
-            if node in self._leaves:
-                self._known[key] = self.step(None, node.dtype, [], memory=self._memory(self._leaves[node], plane))
-            else:
-                self._known[key] = _PRIMITIVES[type(node)](self, node, plane)
-        return self._known[key]
-
-    def ring(self, node: Node, plane: Plane, dtype: DType, *, may_splat: bool = False) -> Row:
-        node, plane = self._resolved(node, plane)
-        splats = may_splat and (
-            isinstance(node, Scalar)
-            or (node in self._leaves and node.shape.width == 1 and (self._lanes == 1 or node.shape.channels == 1))
+        if node not in self._leaves:
+            return self.shared((node, plane), lambda: _PRIMITIVES[type(node)](self, node, plane))
+        return self.shared(
+            (node, plane), lambda: self.step(None, node.dtype, [], memory=self._memory(self._leaves[node], plane))
         )
-        key = node, plane, dtype, splats
-        if key not in self._known:
-            if isinstance(node, Scalar):
-                self._known[key] = self.constant(node.value, dtype)
-            elif splats:
-                stride = int(node.shape.height > 1)
-                self._known[key] = self.step("fill", dtype, [self.row(node, plane)], is_splat=True, stride=(stride, 1))
-            elif isinstance(node, Extend) and node not in self._leaves and not node.only_crops:
-                self._known[key] = _border(self, node, plane, dtype)
-            else:
-                self._known[key] = self.converted(self.row(node, plane), dtype)
-        return self._known[key]
+
+    def ring(self, node: Node, plane: Plane, dtype: DType) -> Row:
+        node, plane = self._resolved(node, plane)
+        if isinstance(node, Extend) and self.computes(node) and not node.only_crops:
+            return self.shared((node, plane, dtype), lambda: _border(self, node, plane, dtype))
+        return self.converted(self.row(node, plane), dtype)
+
+    def splat(self, node: Node, plane: Plane, dtype: DType) -> Row | None:
+        node, plane = self._resolved(node, plane)
+        if isinstance(node, Scalar):
+            return self.constant(node.value, dtype)
+        if self.computes(node) or node.shape.width > 1 or (self._lanes > 1 and node.shape.channels > 1):
+            return None
+        return self.step("fill", dtype, [self.row(node, plane)], is_splat=True, stride=(int(node.shape.height > 1), 1))
+
+    def in_memory(self, node: Node, plane: Plane) -> Row | None:
+        node, plane = self._resolved(node, plane)
+        return None if self.computes(node) else self.row(node, plane)
+
+    def items_apart(self, row: Row) -> float:
+        return 1 if row.step.has_ring or self._lanes > 1 else row.step.memory[-1] / row.dtype.itemsize
 
     def computes(self, node: Node) -> bool:
-        return node not in self._leaves
+        return node not in self._leaves and not isinstance(node, Scalar)
 
     def natural_type(self, node: Node, plane: Plane) -> DType:
         node, plane = self._resolved(node, plane)
@@ -187,7 +188,10 @@ def _border(rows: Rows, node: Extend, plane: Plane, dtype: DType) -> Row:
     with np.errstate(all="ignore"):
         fill = value_bytes(node.value if node.exact else np.array(node.value).astype(node.dtype), dtype)
     options = {"table": fill, "option": MODES.index(node.mode), "frame": inner.shape[Y:]}
-    return rows.step("border", dtype, [row.shifted(-node.top, -node.left)], **options)
+    bordered = rows.step("border", dtype, [row.shifted(-node.top, -node.left)], **options)
+    if min(node.widths) >= 0 and not row.step.has_ring:  # it also serves as the input in this type, as in sharpen
+        rows.shared((row, dtype, 1), lambda: bordered.shifted(node.top, node.left))
+    return bordered
 
 
 def _extend(rows: Rows, node: Extend, plane: Plane) -> Row:

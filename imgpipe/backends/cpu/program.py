@@ -79,7 +79,9 @@ class _Planner(Scheduler[_Kernel]):
             return node.picks_planes
         if isinstance(node, Join):
             return node.axis in (RESULT, CHANNEL)
-        return not isinstance(node, Source | Sweep) and not (isinstance(node, Correlate) and node.is_spectral)
+        if isinstance(node, Sweep):  # joined sweeps share one reading of their rows
+            return node.axis == X and all(isinstance(user, Join) for user in self.users[node])
+        return not isinstance(node, Source) and not (isinstance(node, Correlate) and node.is_spectral)
 
     def _arrives_in_step(self, node: Node) -> bool:
         """Whether its users ask for each of its rows about once, and in order."""

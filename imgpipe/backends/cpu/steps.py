@@ -11,9 +11,9 @@ from imgpipe.backends.cpu import native
 from imgpipe.graph.types import UINT8, DType, ceil_div, round_up
 from imgpipe.tasks import stop_if_interrupted
 
-# A tile's rings should fit the first cache, but short rows spend their time on calls rather than on values.
-_RING_BYTES = 40 << 10
-_FEWEST_ITEMS, _MOST_ITEMS = 512, 8192
+# A tile's rings should fit the second cache with room to spare, but short rows spend their time on calls.
+_RING_BYTES = 160 << 10
+_FEWEST_ITEMS, _MOST_ITEMS = 512, 32768
 _MOST_RING_BYTES = 16 << 20
 # In the units of `Node.cost`: less work is not worth another thread, and more would keep Ctrl-C waiting.
 _WORK_A_THREAD, _WORK_A_TILE = 1.5e6, 4e9
@@ -49,9 +49,17 @@ class Step:
     option: int = 0
     stride: tuple[int, int] = (1, 1)
     reach: tuple[int, int] = (0, 0)
+    keeps_window: bool = True
+    """Whether it reads all rows of its window at once."""
+    lead: int = 0
+    """How much further on than its window it may read."""
+    early_rows: int = 0
+    """How many rows it puts in its ring before they are asked for."""
     planes: int = 1
     scratch_rows: int = 0
     is_splat: bool = False
+    can_store: bool = False
+    """Whether its loop writes no byte beyond a row."""
     frame: tuple[int, int] = (0, 0)
     memory: tuple[int, ...] = _NO_MEMORY
 
@@ -69,10 +77,12 @@ class Area(NamedTuple):
     lanes: int
     work: float
     whole: tuple[bool, bool]
+    block_rows: int
 
 
 class Pass:
     def __init__(self, steps: list[Step], area: Area) -> None:
+        steps = _needed(steps)
         self.slots = list({step.memory[0] for step in steps if not step.has_ring})
         self._area = area
         self._tiles: dict[int, tuple[int, int, int, int, int]] = {}
@@ -113,6 +123,7 @@ class Pass:
             "is_splat": step.is_splat,
             "height": step.frame[0],
             "width": step.frame[1],
+            "window_rows": step.reach[0] + 1,
             "option": step.option,
         }
         return [*values.values(), *step.memory]
@@ -138,7 +149,7 @@ class Pass:
         for_threads = ceil_div(threads * _TILES_A_THREAD, columns) if threads > 1 else 1
         for_threads = min(for_threads, max(area.height // (8 * self._context[0] + 1), ceil_div(threads, columns)))
         bands = 1 if area.whole[0] else max(for_threads, math.ceil(area.work / columns / _WORK_A_TILE))
-        height = ceil_div(area.height, bands)
+        height = round_up(ceil_div(area.height, bands), area.block_rows)
         count = columns * ceil_div(area.height, height)
         return height, width, max(min(count // (threads * 64), 256), 1), count, min(threads, count)
 
@@ -153,15 +164,29 @@ class Pass:
             stop_if_interrupted()
 
 
+def _needed(steps: list[Step]) -> list[Step]:
+    """Those that lead to a store, numbered anew."""
+    needed = {step for step in steps if step.loop and not step.has_ring}
+    for step in reversed(steps):
+        needed.update(row.step for row in step.inputs if step in needed)
+    kept = [step for step in steps if step in needed]
+    for number, step in enumerate(kept):
+        step.number = number
+    return kept
+
+
 def _capacities(steps: list[Step]) -> dict[Step, tuple[int, int]]:
     """The slots of each ring, a power of two, and how many rows are in use: from the oldest wanted to the newest."""
     wanted = dict.fromkeys(steps, (math.inf, -math.inf))
     for step in reversed(steps):
         newest = 0 if wanted[step][1] == -math.inf else wanted[step][1]
         for row in step.inputs:
-            first = newest * step.stride[0] + row.top
-            wanted[row.step] = min(wanted[row.step][0], first), max(wanted[row.step][1], first + step.reach[0])
-    used = {step: int(max(newest - oldest + 1, 1)) for step, (oldest, newest) in wanted.items()}
+            first = (newest + step.lead) * step.stride[0] + row.top
+            wanted[row.step] = (
+                min(wanted[row.step][0], first),
+                max(wanted[row.step][1], first + step.reach[0] * step.keeps_window),
+            )
+    used = {step: int(max(newest - oldest + 1, 1)) + step.early_rows for step, (oldest, newest) in wanted.items()}
     return {step: (1 << (rows - 1).bit_length(), rows) for step, rows in used.items()}
 
 

@@ -22,7 +22,7 @@ def lower(rows: Rows, node: Sweep, plane: Plane) -> Row:
             f"column {node.op}", dtype, [rows.ring(inner, plane, dtype)], option=order, frame=(inner.shape.height, 0)
         )
     row = rows.row(inner, plane) if natural == dtype else None
-    if row is None or not (row.step.has_ring or row.step.memory[-1] == dtype.itemsize):
+    if row is None or rows.items_apart(row) != 1:
         row = rows.ring(inner, plane, dtype)
     return rows.step(
         f"row {node.op}", dtype, [row], option=order, reach=(0, 0 if node.running else inner.shape.width - 1)

@@ -1,0 +1,105 @@
+"""Measures the memory of every declared stage, and of hard cases: python -m benchmarks.memory [FOLDER] [WORDS]
+
+With WORDS, only the rows whose names have them are run, and nothing is stored. Files go to TMPDIR, and take 7 GB.
+"""
+
+import itertools
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+
+from benchmarks.jobs import ROOT, run
+from imgpipe.stages import all_stages
+from imgpipe.tasks import core_count
+
+WIDTH, HEIGHT = 32_000, 20_000
+
+
+class Row(NamedTuple):
+    """Rows of one group are published as their worst."""
+
+    group: str
+    arguments: str
+    most_megabytes: int = 150
+
+
+def sparse(name: str, size: int) -> str:
+    Path(name).touch()
+    os.truncate(name, size)
+    return name
+
+
+def npy(name: str, shape: tuple[int, ...], dtype: str = "uint8") -> str:
+    np.lib.format.open_memmap(name, "w+", dtype, shape)
+    return name
+
+
+def every_stage() -> Iterator[Row]:
+    """Each with the example of its help. A file that it names is as large as the input."""
+    for group, shape in (
+        ("every stage, 640 MB raw", (HEIGHT, WIDTH)),
+        ("every stage, 640 MB RGB .npy", (HEIGHT, WIDTH // 3, 3)),
+        ("every stage, 6.4 GB raw", (10 * HEIGHT, WIDTH)),
+    ):
+        raw = f"{sparse('in.bin', shape[0] * shape[1])} --size {shape[1]}x{shape[0]}"
+        source, operand = npy("in.npy", shape) if ".npy" in group else raw, npy("operand.npy", shape)
+        for stage in all_stages().values():
+            example = re.sub(r"\w+\.(npy|png)", operand, stage.example).replace("--format npy", "")
+            # An integral image of the largest input would take 51 GB.
+            target = "-o - >/dev/null" if shape[0] > HEIGHT else "-o out/"
+            yield Row(group, f"{stage.name} {example} {source} --format npy {target}")
+
+
+def tiffs() -> Iterator[Row]:
+    page = np.random.default_rng(0).integers(0, 4096, (2048, 2048), np.uint16)
+    tifffile.imwrite("stack.tif", (page for _ in range(256)), shape=(256, *page.shape), dtype=page.dtype)
+    yield Row("blur, a 2 GB TIFF stack", "blur stack.tif -o out/", 300)
+    os.unlink("stack.tif")
+    tile, tiled = page[:512, :512].astype(np.uint8), {"shape": (40_000, 40_000), "tile": (512, 512), "bigtiff": True}
+    tifffile.imwrite("tiled.tif", (tile for _ in range(79 * 79)), dtype=tile.dtype, compression="zstd", **tiled)
+    yield Row("blur, a tiled 40000x40000 TIFF", "blur tiled.tif -o out/", 300)
+    os.unlink("tiled.tif")
+
+
+def wide_windows() -> Iterator[Row]:
+    for stage, shape in (
+        ("pool --window 64x64 --stride 64", (16384, 16384)),
+        ("blur --sigma 2700", (20, 30)),
+        ("blur --sigma 1000", (4096, 4096)),
+        ("pool --window 100000", (4_000_000,)),
+        (f"run '{' | '.join(['blur | normalize'] * 16)}'", (4096, 4096)),
+        (f"run '{' | '.join(['normalize'] * 256)}'", (2048, 2048)),
+    ):
+        stages = stage.count("|") + 1
+        name = f"{stages} stages of {'blur and ' * ('blur' in stage)}normalize" if stages > 1 else stage
+        yield Row(f"{name}, {'x'.join(map(str, shape[::-1]))}", f"{stage} {npy('in.npy', shape)} -o out/", 1000)
+
+
+def main(folder: str = "benchmarks/results", words: str = "") -> None:
+    target, worst, over = Path(folder).resolve() / "memory.json", {}, []
+    os.environ.update(PYTHONPATH=str(ROOT), IMGPIPE_DEVICE="cpu")
+    with tempfile.TemporaryDirectory() as work:
+        os.chdir(work)
+        for row in itertools.chain(every_stage(), tiffs(), wide_windows()):
+            if words not in row.group:
+                continue
+            seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} -q 2>/dev/null")
+            print(f"{megabytes:5.0f} MB {seconds:6.2f} s  {row.arguments[:100]}", flush=True)
+            over += [row.arguments] * (megabytes > row.most_megabytes)
+            if megabytes > worst.get(row.group, {"mb": 0})["mb"]:
+                worst[row.group] = {"mb": megabytes, "s": seconds, "stage": row.arguments.split()[0]}
+    if not words:
+        target.write_text(json.dumps({"machine": f"{core_count()} cores", "rows": worst}, indent=1) + "\n")
+    assert not over, f"too much memory: {over}"
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
