@@ -1,5 +1,5 @@
 # `demo` and `test` set up .venv, unless PYTHON names an interpreter that has the dependencies.
-# `test-gpu`, `sanitize` and `bench` install nothing: they use .venv if it is there, and otherwise python3.
+# `test-gpu`, `sanitize` and the benchmarks install nothing: they use .venv if it is there, and otherwise python3.
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -Eo '^[0-9]+' | head -n 1)
 CUDA := $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cuda12))
 ifdef PYTHON
@@ -12,7 +12,7 @@ demo docs test: RUN = .venv/bin/python
 endif
 SCENE := samples/buildings.bin --size 390x390
 
-.PHONY: demo test test-gpu sanitize memcheck racecheck bench bench-jobs docs
+.PHONY: demo test test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs docs
 
 demo:
 	$(RUN) -m imgpipe devices
@@ -37,6 +37,10 @@ memcheck racecheck:
 bench:
 	$(RUN) -m benchmarks.kernels
 	$(RUN) -m benchmarks.tables
+	$(RUN) -m docs.generate
+
+bench-cpu bench-memory:
+	$(RUN) -m benchmarks.$(@:bench-%=%)
 	$(RUN) -m docs.generate
 
 bench-jobs:

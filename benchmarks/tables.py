@@ -67,6 +67,29 @@ def waiting() -> str:
     return markdown(["Call", "Time"], rows)
 
 
+def cpu() -> str:
+    small, large = _results("cpu-2"), _results("cpu-16")
+
+    def cells(row: dict[str, float]) -> list[str]:
+        return [f"{row['ms']:.3g}", f"{row['peer_ms'] / row['ms']:.2f}x"]
+
+    rows = [[name, *cells(row), *cells(large["rows"][name])] for name, row in small["rows"].items()]
+    scaling = large["one_core_15x15_ms"] / large["rows"]["conv 15x15"]["ms"]
+    return (
+        f"{small['machine']}; {large['machine']}, where 15x15 runs {scaling:.1f}x as fast as on one core.\n\n"
+        + markdown(["Work", "2 cores, ms", "Speed-up", "16 cores, ms", "Speed-up"], rows)
+    )
+
+
+def memory() -> str:
+    found = _results("memory")
+    rows = [
+        [name + f" (most: `{row['stage']}`)" * name.startswith("every"), f"{row['mb']:.0f}", f"{row['s']:.3g}"]
+        for name, row in found["rows"].items()
+    ]
+    return f"{found['machine']}.\n\n" + markdown(["Job", "MB", "s"], rows)
+
+
 def _jobs(which: str) -> str:
     found, rows = _results(f"jobs-{which}"), []
     for name, row in found["rows"].items():

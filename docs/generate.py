@@ -86,9 +86,10 @@ def reference() -> Iterator[str]:
         )
     environment = [
         ("IMGPIPE_DEVICE", "The default for `--device`, and for `device=` with arrays on the host."),
+        ("IMGPIPE_CPU", "`baseline` or `avx2` uses an older instruction set than the processor's best."),
         ("IMGPIPE_TENSOR_CORES", "`0` runs the kernels of cards that have no tensor cores."),
         ("CUPY_CACHE_DIR", "Where compiled kernels are kept. Default: `~/.cupy/kernel_cache`."),
-        ("TMPDIR", "Where frames over 64 MiB wait if they come from or go to a pipe."),
+        ("TMPDIR", "Where values over 64 MiB wait: frames of a pipe, running sums, and TIFF to be compressed."),
     ]
     yield "## Environment\n\n" + table(environment).replace("| Option |", "| Variable |")
 

@@ -21,8 +21,8 @@ from tests import oracle
         ("sobel", 390, 1, True, "cpu"),
         ("sobel", 4096, 256, True, "cpu"),
         ("blur --sigma 0.5", 4096, 200, True, "cpu"),
-        ("conv --kernel k.npy", 4096, 256, True, "gpu"),
-        ("conv --kernel k.npy", 4096, 256, False, "cpu"),
+        ("conv --kernel k.npy", 4096, 2048, True, "gpu"),
+        ("conv --kernel k.npy", 4096, 2048, False, "cpu"),
     ],
 )
 def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, expected):

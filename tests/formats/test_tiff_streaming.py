@@ -28,7 +28,8 @@ def test_a_stack_in_small_strips(device, shrink_strips, command, layout, written
     np.testing.assert_array_equal(np.moveaxis(tifffile.imread("out.tif"), 3, 1), expected)
 
 
-def test_a_crop_decodes_only_its_tiles(command, monkeypatch):
+def test_a_crop_decodes_only_its_tiles(device, shrink_strips, command, monkeypatch):
+    shrink_strips(4000)
     image = oracle.pixels((160, 160), "uint8")
     tifffile.imwrite("in.tif", image, tile=(16, 16), compression="zlib")
     decoded, segment = [], segments._Decoded

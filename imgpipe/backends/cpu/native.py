@@ -14,10 +14,14 @@ from imgpipe.graph.types import DType
 VARIABLE = "IMGPIPE_CPU"
 
 
+def usable_levels() -> list[str]:
+    return build.levels()[: _load("baseline").imgpipe_best_level() + 1]
+
+
 @functools.cache
 def level() -> str:
     """The best instruction set that this processor has, unless the environment names an older one."""
-    usable = build.levels()[: _load("baseline").imgpipe_best_level() + 1]
+    usable = usable_levels()
     asked = os.environ.get(VARIABLE) or usable[-1]
     if asked.removesuffix(build.SANITIZED) not in usable:
         raise UsageError(f"{VARIABLE} is {asked!r}, but this processor runs {', '.join(usable)}")
