@@ -110,15 +110,19 @@ def first_use_seconds(chain: str) -> float:
         return float(subprocess.check_output([sys.executable, "-c", FIRST_USE_SCRIPT, chain], env=environment))
 
 
+def machine() -> str:
+    card, runtime = cupy.cuda.runtime.getDeviceProperties(0), cupy.cuda.runtime.runtimeGetVersion()
+    return (
+        f"{card['name'].decode()}, CUDA {runtime // 1000}.{runtime % 1000 // 10}, "
+        f"CuPy {cupy.__version__}, PyTorch {torch.__version__}"
+    )
+
+
 def main(folder: Path) -> None:
     torch.backends.cudnn.benchmark = True
     card = cupy.cuda.runtime.getDeviceProperties(0)
-    runtime = cupy.cuda.runtime.runtimeGetVersion()
     results: dict[str, Any] = {
-        "machine": (
-            f"{card['name'].decode()}, CUDA {runtime // 1000}.{runtime % 1000 // 10}, "
-            f"CuPy {cupy.__version__}, PyTorch {torch.__version__}"
-        ),
+        "machine": machine(),
         "copy_rate": copy_rate(),
         "multiply_add_rate": card["multiProcessorCount"] * 128 * cupy.cuda.Device().attributes["ClockRate"] * 1e3,
         "peers": {name: measured(make()) for name, make in cases.against_peers()},

@@ -41,3 +41,42 @@ struct Border {
         return frame.item<T>(at);
     }
 };
+
+// A row or column of the endless plane, from `at` on along AXIS. Unless it reaches FAR, reading it takes no branch.
+template <class T, int AXIS, bool FAR> struct Line {
+    const Border& border;
+    const char* origin;
+    i64 step, first, size;
+    bool filled;
+
+    DEVICE Line(const View& frame, const Border& border, Position at)
+        : border(border), step(frame.stride[AXIS]), size(AXIS == ROW ? border.height : border.width) {
+        at.y -= border.top;
+        at.x -= border.left;
+        i64 &along = AXIS == ROW ? at.y : at.x, &across = AXIS == ROW ? at.x : at.y;
+        const i64 breadth = AXIS == ROW ? border.width : border.height;
+        filled = border.mode == CONSTANT && u64(across) >= u64(breadth);
+        first = along;
+        along = 0;
+        across = folded(across, breadth);
+        origin = frame.address(at);
+    }
+
+    DEVICE i64 folded(i64 position, i64 count) const {
+        return FAR ? fold(position, count, border.mode) : fold_once(position, count, border.mode);
+    }
+
+    DEVICE T anywhere(int index) const {
+        const T value = *(const T*)(origin + folded(first + index, size) * step);
+        return filled || (border.mode == CONSTANT && u64(first + index) >= u64(size)) ? bit_cast<T>(border.fill)
+                                                                                      : value;
+    }
+
+    // Calls body(read) with the fastest function that gives the first `count` values.
+    template <class Body> DEVICE void reading(int count, Body body) const {
+        const char* start = settled(origin + first * step);
+        if (!filled && first >= 0 && first + count <= size)
+            body([&](int i) { return *(const T*)(start + u32(i) * step); });
+        else body([&](int i) { return anywhere(i); });
+    }
+};

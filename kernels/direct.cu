@@ -1,5 +1,6 @@
-// One output for each thread, straight from global memory: any stride, dilation, layer and type.
-#include "border.cuh"
+// Straight from global memory, for what no tile in shared memory suits: very wide strides and dilations, small mixes
+// of channels, and 128-bit sums. A thread has EACH outputs of one channel, whose loads are under way together.
+#include "tile.cuh"
 
 struct Window {
     const char* taps;  // [kernel][channel][row][column]
@@ -7,63 +8,81 @@ struct Window {
 };
 
 template <class Config, class Args> DEVICE void direct(const Args& args) {
+    using In = typename Config::In;
     using Total = typename Config::Total;
+    constexpr int SUMS = Config::KERNELS, EACH = Config::EACH, LANES = Config::LANES;
+    const View& in = args.tiling.in;
     const Window& window = args.window;
-    const i64* size = args.out.size;
-    u64 rest = u64(blockIdx.x) * Config::THREADS + threadIdx.x;
-    const auto take = [&](u64 count) {
-        const u64 quotient = (rest | count) >> 32 ? rest / count : u32(rest) / u32(count);  // 64-bit division is long
-        const u64 remainder = rest - quotient * count;
-        rest = quotient;
-        return i64(remainder);
+    const Border& border = args.border;
+    const Tile tile(args.tiling);
+    const Grid cells(tile.height, tile.width);
+    const i64 channel = tile.at.channel + threadIdx.x % LANES;
+    const auto cell = [&](int i) { return int(threadIdx.x / LANES + i * (Config::THREADS / LANES)); };
+    // Cells past the tile repeat its last.
+    const auto place = [&](int i) {
+        const int index = min(cell(i), cells.cells - 1);
+        return Position{tile.at.frame, tile.at.result, channel, tile.at.y + cells.row(index),
+                        tile.at.x + cells.column(index)};
     };
-    Position at;
-    at.x = take(size[COLUMN]);
-    at.y = take(size[ROW]);
-    at.channel = take(size[CHANNEL]);
-    at.result = take(size[RESULT]);
-    at.frame = rest;
-    if (at.frame >= size[FRAME]) return;
 
-    constexpr int SUMS = Config::KERNELS;
-    const i64 result = Config::MIXES || SUMS > 1 ? at.result : at.result / window.kernels;
-    const i64 first = Config::MIXES ? at.channel : SUMS > 1 ? 0 : at.result % window.kernels;
+    const bool is_bank = !Config::MIXES && SUMS == 1;
+    const u32 bank = is_bank ? window.kernels : 1, result = u32(tile.at.result) / bank;
     const i64 count = window.channels * window.rows * window.columns;
-    const Total* taps = (const Total*)window.taps + first * count;
-    Total totals[SUMS] = {};
-    const auto add_window = [&](auto read) {
+    const Total* taps = (const Total*)window.taps + (Config::MIXES ? channel : tile.at.result - result * bank) * count;
+    const auto corner = [&](int i) {
+        const Position at = place(i);
+        return Position{at.frame, result, Config::MIXES ? 0 : channel, at.y * window.stride_y, at.x * window.stride_x};
+    };
+    const auto add_window = [&](auto add) {
         const int channels = window.channels, rows = window.rows, columns = window.columns;
+        const Total* tap = taps;
 #pragma unroll 1
-        for (int channel = 0; channel < channels; channel++)
+        for (int c = 0; c < channels; c++)
 #pragma unroll 1
             for (int row = 0; row < rows; row++)
 #pragma unroll 1
-                for (int column = 0; column < columns; column++, taps++) {
-                    const Total value = convert<Total>(read(channel, row, column));
-#pragma unroll
-                    for (int k = 0; k < SUMS; k++) totals[k] = multiply_add(taps[k * count], value, totals[k]);
-                }
+                for (int column = 0; column < columns; column++)
+                    add(tap++, c, row * window.gap_y, column * window.gap_x);
     };
-    using In = typename Config::In;
-    const Border& border = args.border;
-    const i64 channel = Config::MIXES ? 0 : at.channel, y = at.y * window.stride_y, x = at.x * window.stride_x;
-    const i64 top = y - border.top, left = x - border.left;
-    if (top >= 0 && left >= 0 && top + (window.rows - 1) * window.gap_y < border.height &&
-        left + (window.columns - 1) * window.gap_x < border.width) {
-        const char* corner = args.in.address({at.frame, result, channel, top, left});
-        const i64 deep = args.in.stride[CHANNEL], down = window.gap_y * args.in.stride[ROW],
-                  across = window.gap_x * args.in.stride[COLUMN];
-        add_window(
-            [&](int c, int row, int column) { return *(const In*)(corner + c * deep + row * down + column * across); });
+    Total totals[EACH][SUMS] = {};
+    const auto add = [&](int i, const Total* tap, In value) {
+#pragma unroll
+        for (int k = 0; k < SUMS; k++) totals[i][k] = multiply_add(tap[k * count], convert<Total>(value), totals[i][k]);
+    };
+
+    const char* corners[EACH];
+    bool inside = true;
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+        Position at = corner(i);
+        at.y -= border.top;
+        at.x -= border.left;
+        corners[i] = settled(in.address(at));
+        inside &= at.y >= 0 && at.x >= 0 && at.y + (window.rows - 1) * window.gap_y < border.height &&
+                  at.x + (window.columns - 1) * window.gap_x < border.width;
+    }
+    if (inside) {
+        add_window([&](const Total* tap, int c, i64 y, i64 x) {
+            const i64 offset = c * in.stride[CHANNEL] + y * in.stride[ROW] + x * in.stride[COLUMN];
+#pragma unroll
+            for (int i = 0; i < EACH; i++) add(i, tap, *(const In*)(corners[i] + offset));
+        });
     } else {
-        add_window([&](int c, int row, int column) {
-            return border.read<In>(args.in,
-                                   {at.frame, result, channel + c, y + row * window.gap_y, x + column * window.gap_x});
+        add_window([&](const Total* tap, int c, i64 y, i64 x) {
+#pragma unroll
+            for (int i = 0; i < EACH; i++) {
+                const Position at = corner(i), from = {at.frame, at.result, at.channel + c, at.y + y, at.x + x};
+                add(i, tap, Line<In, COLUMN, Config::FAR>(in, border, from).anywhere(0));
+            }
         });
     }
-    typename Config::Sum sums[SUMS];
 #pragma unroll
-    for (int k = 0; k < SUMS; k++) sums[k] = totals[k];
-    args.out.template item<typename Config::Out>(at) =
-        saturate<typename Config::Out>(Config::finish(sums, args.pointwise, at));
+    for (int i = 0; i < EACH; i++) {
+        if (cell(i) >= cells.cells) return;
+        typename Config::Sum sums[SUMS];
+#pragma unroll
+        for (int k = 0; k < SUMS; k++) sums[k] = totals[i][k];
+        args.tiling.out.template item<typename Config::Out>(place(i)) =
+            saturate<typename Config::Out>(Config::finish(sums, args.pointwise, place(i)));
+    }
 }

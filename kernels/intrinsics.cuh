@@ -107,3 +107,12 @@ DEVICE void mma(float (&sums)[4], uint4 taps, uint2 pixels) {
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(taps.x), "r"(taps.y), "r"(taps.z), "r"(taps.w), "r"(pixels.x), "r"(pixels.y));
 }
+
+// sums (16x8) += pixels (16x8) x taps (8x8), of which it takes the highest 11 bits (TF32).
+DEVICE void mma(float (&sums)[4], const float (&pixels)[4], float tap, float later_tap) {
+    const auto bits = [](float value) { return __float_as_uint(value); };
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(bits(pixels[0])), "r"(bits(pixels[1])), "r"(bits(pixels[2])), "r"(bits(pixels[3])), "r"(bits(tap)),
+          "r"(bits(later_tap)));
+}

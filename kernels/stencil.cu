@@ -10,10 +10,11 @@ template <class Pass, int LANES, int ROWS, int COLUMNS>
 DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
     using In = typename Pass::In;
     using Sum = typename Pass::Sum;
-    constexpr int GAP = Pass::GAP_X * LANES, ALIGN = Pass::SHIFTED ? 4 : alignment(Pass::RUN * sizeof(In));
-    constexpr int SKIP = Pass::LEAD % ALIGN / sizeof(In), SPAN = Pass::RUN + (COLUMNS - 1) * GAP;
+    constexpr int GAP = Pass::GAP_X * LANES, STRIDE = Pass::STRIDE_X;
+    constexpr int ALIGN = Pass::SHIFTED ? 4 : alignment(Pass::RUN * STRIDE * sizeof(In));
+    constexpr int SKIP = Pass::LEAD % ALIGN / sizeof(In), SPAN = Pass::RUN * STRIDE + (COLUMNS - 1) * GAP;
 #pragma unroll
-    for (int line = 0; line < Pass::HEIGHT + (ROWS - 1) * Pass::GAP_Y; line++) {
+    for (int line = 0; line <= (Pass::HEIGHT - 1) * Pass::STRIDE_Y + (ROWS - 1) * Pass::GAP_Y; line++) {
         Run<In, SKIP + SPAN, ALIGN> run;
         if constexpr (Pass::SHIFTED) run.load_shifted(in.start + line * in.pitch);
         else run.load(shared_memory() + in.start + line * in.pitch + Pass::LEAD / ALIGN * ALIGN);
@@ -22,8 +23,8 @@ DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps)
         for (int i = 0; i < SPAN; i++) values[i] = run.template get<Sum>(SKIP + i);
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            const int y = line - row * Pass::GAP_Y;
-            if (y < 0 || y >= Pass::HEIGHT) continue;
+            const int top = line - row * Pass::GAP_Y, y = top / Pass::STRIDE_Y;
+            if (top < 0 || top % Pass::STRIDE_Y || y >= Pass::HEIGHT) continue;
 #pragma unroll
             for (int k = 0; k < Pass::KERNELS; k++)
 #pragma unroll
@@ -31,8 +32,10 @@ DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps)
                     if (Pass::GRADIENTS && (k ? row : column) == 1) continue;
                     const Sum tap = taps[(k * Pass::ROWS + row) * Pass::COLUMNS + column];
 #pragma unroll
-                    for (int x = 0; x < Pass::RUN; x++)
-                        sums[k][y][x] = multiply_add(tap, values[x + column * GAP], sums[k][y][x]);
+                    for (int x = 0; x < Pass::RUN; x++) {
+                        const int left = x / LANES * STRIDE * LANES + x % LANES;
+                        sums[k][y][x] = multiply_add(tap, values[left + column * GAP], sums[k][y][x]);
+                    }
                 }
         }
     }
@@ -79,7 +82,8 @@ DEVICE void run_pass(const Args& args, Rows in, const Position& at, int height, 
     for (int patch = threadIdx.x; patch < patches.cells; patch += Config::THREADS) {
         const int top = patches.row(patch) * Pass::HEIGHT, left = patches.column(patch) * RUN;
         Sums<Pass> sums = {};
-        const Rows window = {in.start + top * in.pitch + left * int(sizeof(typename Pass::In)), in.pitch};
+        const int across = left * Pass::STRIDE_X * int(sizeof(typename Pass::In));
+        const Rows window = {in.start + top * Pass::STRIDE_Y * in.pitch + across, in.pitch};
         add_kernel<Pass, LANES>(sums, window, Pass::taps(args) + kernel * Pass::ROWS * Pass::COLUMNS);
 #pragma unroll
         for (int output = 0; output < Pass::OUTPUTS; output++)
@@ -148,17 +152,18 @@ DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Po
         return Rows{Config::STAGE_OFFSET + output * Config::STAGE_PLANE, Config::STAGE_PITCH}.shifted_like(
             target(output), out.stride[ROW]);
     };
-    run_pass<Config, Pass>(
-        args, in, at, tile.height, tile.width, kernel, [&](int output, int y, int byte, const Values<Pass>& values) {
-            char* run = shared_memory() + staged(output).start + y * staged(output).pitch + byte;
-            if constexpr (Config::STORE == SHIFTED_PAIRS) {
+    run_pass<Config, Pass>(args, in, at, tile.height, tile.width, kernel,
+                           [&](int output, int y, int byte, const Values<Pass>& values) {
+                               char* run = shared_memory() + staged(output).start + y * staged(output).pitch + byte;
+                               if constexpr (Config::STORE == SHIFTED_PAIRS) {
 #pragma unroll
-                for (int x = 0; x < Pass::RUN; x += 2) *(u16*)(run + x) = saturate_pair(values[x], values[x + 1]);
-            } else {
+                                   for (int x = 0; x < Pass::RUN; x += 2)
+                                       *(u16*)(run + x) = saturate_pair(values[x], values[x + 1]);
+                               } else {
 #pragma unroll
-                for (int x = 0; x < Pass::RUN; x++) ((Out*)run)[x] = saturate<Out>(values[x]);
-            }
-        });
+                                   for (int x = 0; x < Pass::RUN; x++) ((Out*)run)[x] = saturate<Out>(values[x]);
+                               }
+                           });
     __syncthreads();
 #pragma unroll 1
     for (int output = 0; output < Pass::OUTPUTS; output++)
@@ -212,8 +217,12 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
 template <class Config, class First, class... Rest, class Args> DEVICE void stencil(const Args& args) {
     using In = typename First::In;
     const Tile tile(args.tiling);
-    const Position at = input_origin<Config>(args, tile.at, 0);
-    const int height = tile.height + First::EXTRA_ROWS, width = tile.width + First::EXTRA_COLUMNS;
+    // A pass with a stride is the only one.
+    Position at = input_origin<Config>(args, tile.at, 0);
+    at.y *= First::STRIDE_Y;
+    at.x *= First::STRIDE_X;
+    const int height = (tile.height - 1) * First::STRIDE_Y + 1 + First::EXTRA_ROWS;
+    const int width = (tile.width - 1) * First::STRIDE_X + 1 + First::EXTRA_COLUMNS;
     Rows in = {First::IN_OFFSET, First::IN_PITCH};
     if constexpr (First::SHIFTED)
         in = load_shifted_tile<In, Config::LANES, Config::THREADS>(in, args.tiling.in, args.borders[0], at, height,

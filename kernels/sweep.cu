@@ -1,19 +1,12 @@
 // Totals and running totals along one axis, a segment of a line at a time. Long lines take several launches: the
 // segments' totals, a sweep over those, and for running totals a last launch that starts each segment from them.
 #include "view.cuh"
+#include "warp.cuh"
 
 struct Args {
     View in, out, carry;
     i64 segment, has_carry, seeks_max;
 };
-
-template <class T> DEVICE T from_lane(T value, int lane) {
-    u32 words[(sizeof(T) + 3) / 4] = {};
-    memcpy(words, &value, sizeof(T));
-#pragma unroll
-    for (u32& word : words) word = __shfl_sync(~0u, word, lane);
-    return bit_cast<T>(words);
-}
 
 // A segment belongs to a warp (TEAM 32) along rows, and to one thread (TEAM 1) along other axes.
 template <class Config> DEVICE void sweep(const Args& args) {
@@ -55,11 +48,7 @@ template <class Config> DEVICE void sweep(const Args& args) {
 #pragma unroll 4
         for (int base = 0; base < count; base += TEAM) {
             Total value = base + lane < count ? read(base + lane) : Total(0);
-#pragma unroll
-            for (int distance = 1; distance < TEAM; distance *= 2) {
-                const Total earlier = from_lane(value, max(lane - distance, 0));
-                if (lane >= distance) value = combine(earlier, value);
-            }
+            if constexpr (TEAM > 1) value = running_sum(value);
             value = combine(carry, value);
             if (base + lane < count) *(Out*)(out + (base + lane) * args.out.stride[AXIS]) = convert<Out>(value);
             if constexpr (TEAM > 1) value = from_lane(value, TEAM - 1);
@@ -67,10 +56,29 @@ template <class Config> DEVICE void sweep(const Args& args) {
         }
     } else {
         Total total = Config::SUMS ? Total(0) : read(0);
-#pragma unroll 8
-        for (int i = lane; i < count; i += TEAM) total = combine(total, read(i));
+        int done = 0;
+        if constexpr (Config::PIECES) {
+            // Narrow items that lie side by side are read 16 bytes at a time, from the first aligned one on.
+            using In = typename Config::In;
+            constexpr int ITEMS = 16 / sizeof(In);
+            struct alignas(16) Piece {
+                In items[ITEMS];
+            };
+            const int head = min(int(-u64(in) % 16 / sizeof(In)), count), pieces = (count - head) / ITEMS;
+            if (lane < head) total = combine(total, read(lane));
+#pragma unroll 4
+            for (int i = lane; i < pieces; i += TEAM) {
+                const Piece piece = bit_cast<Piece>(__ldg((const uint4*)((const In*)in + head) + i));
 #pragma unroll
-        for (int distance = 1; distance < TEAM; distance *= 2) total = combine(total, from_lane(total, lane ^ distance));
+                for (const In item : piece.items) total = combine(total, convert<Total>(item));
+            }
+            done = head + pieces * ITEMS;
+        }
+#pragma unroll 8
+        for (int i = done + lane; i < count; i += TEAM) total = combine(total, read(i));
+#pragma unroll
+        for (int distance = 1; distance < TEAM; distance *= 2)
+            total = combine(total, from_lane(total, lane ^ distance));
         if (lane == 0) *(Out*)address(args.out, index[AXIS]) = convert<Out>(total);
     }
 }

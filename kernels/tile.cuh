@@ -13,8 +13,8 @@ struct Tile {
     Position at;
     int height, width;
 
-    DEVICE Tile(const Tiling& tiling) {
-        u32 rest = blockIdx.x;
+    DEVICE Tile(const Tiling& tiling, u32 number = blockIdx.x) {
+        u32 rest = number;
         at.x = i64(tiling.across.take(rest)) * tiling.width;
         at.y = i64(tiling.down.take(rest)) * tiling.height;
         at.channel = tiling.channels.take(rest);

@@ -11,8 +11,10 @@ from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
 
 # Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
 LONG_ROW, _VERY_LONG_ROW = 257, 600
-# On the CPU, so do the columns of kernels with so many rows and taps, and lone columns with so many taps.
+# So may the columns of kernels with so many rows and taps, and lone columns with so many taps.
 _TALL, _MANY_TAPS, _LONG_COLUMN = 5, 81, 129
+# Sums of integers below this come out of float64 transforms far nearer than a half.
+EXACT_FOURIER_PEAK = 1 << 40
 _KEYED_TAPS = 4096
 _SHOWN_TAPS = 64
 
@@ -84,10 +86,15 @@ class Correlate(Window):
 
     @property
     def column_points(self) -> int:
-        """The length of the CPU's transform down its columns, or 0."""
+        """The length of a transform down its columns, or 0."""
         rows, columns = self.extent
         is_large = rows >= _LONG_COLUMN or (rows >= _TALL and rows * columns >= _MANY_TAPS)
         return _power_of_two(min(3 * rows, rows + 512)) if is_large and self._is_plain and not self.is_spectral else 0
+
+    @property
+    def row_points(self) -> int:
+        """The length of a GPU's transform along the rows, beside that."""
+        return min(max(_power_of_two(3 * self.extent[1]), 512), 2048)
 
     @property
     def block(self) -> tuple[int, int]:
@@ -99,7 +106,7 @@ class Correlate(Window):
         if self.is_spectral:
             return min(_power_of_two(4 * rows), 1024), _power_of_two(columns)
         if self.column_points:
-            return 2 * (self.column_points - rows + 1), 1
+            return 2 * (self.column_points - rows + 1), self.row_points - columns + 1 if columns > 1 else 1
         return rows if self.is_box else 1, 1
 
     @property

@@ -7,8 +7,9 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import canonical, factors, gain
-from imgpipe.graph.types import FLOAT32, FLOAT64, Array, type_range
+from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, type_range
 from imgpipe.stages.image import LARGEST_EXPONENT, Image
 
 # Up to here one pass over a 2-D kernel costs no more than two over its factors.
@@ -17,6 +18,8 @@ _LARGEST_UNFACTORED = 49
 _ROOM = 0.7
 # One pass over a border for the other that is wider than this would be much of the work, and of the memory.
 _WIDEST_SHARED_BORDER = 512
+# With more taps for each pixel of the input, it is faster to transform all windows and then pick some.
+_MOST_STRIDED_TAPS = 300
 
 
 def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: float = 0) -> Image:
@@ -119,6 +122,10 @@ def _valid_pass(image: Image, taps: Array, stride: tuple[int, int], dilation: tu
     taps = taps if mixes else taps.reshape(-1, 1, *taps.shape[-2:])
     if count := _halvings(image, gain(taps)):
         image, taps = image._replace(exponent=image.exponent + count), taps * 2.0**-count
-    return image.following(
-        build.correlate(image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation)
-    )
+    is_plain = not mixes and dilation == (1, 1) and min(taps.shape[2:]) > 1
+    picked = stride if is_plain and taps[0].size > _MOST_STRIDED_TAPS * math.prod(stride) else (1, 1)
+    stride = stride if picked == (1, 1) else (1, 1)
+    node: Node = build.correlate(image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation)
+    for axis, step in zip((Y, X), picked, strict=True):
+        node = build.pick(node, axis, 0, node.shape[axis], step) if step > 1 else node
+    return image.following(node)

@@ -86,3 +86,11 @@ def test_a_window_far_wider_than_the_image(device, border):
     options = {"value": 3} if border == "constant" else {}
     result = imgpipe.conv1d(image, row, axis="both", border=border, out_dtype="int64", **options)
     np.testing.assert_array_equal(result, oracle.correlate(image, np.outer(row.astype(int), row), border, 3))
+
+
+@pytest.mark.parametrize("bits", [15, 16, 24, 25, 31, 32, 53, 54, 62])
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_odd_sums_just_past_each_accumulators_range(device, bits, dtype):
+    top = int(np.iinfo(dtype).max)
+    image, taps = np.full((3, 70), top, dtype), [(2**bits // top + 1) // 2 * 2, 1]
+    assert imgpipe.conv1d(image, taps, border="valid", out_dtype="int64").tolist() == [[top * sum(taps)] * 69] * 3

@@ -10,7 +10,7 @@ from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, DType
-from imgpipe.graph.windows import Correlate
+from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
 
 # So many kernels, or rows of results, share each value that is loaded.
 _TOGETHER = 4
@@ -20,8 +20,8 @@ _SHORTEST_BOX = 10
 _MOST_IN_ONE_SUM, _MOST_FLOAT32_TAPS = 128, 128 * 32
 # Kernels with so many taps are faster in groups of columns.
 _GROUPED_TAPS = 30
-# Integer kernels with so many taps go by FFT, if float64 leaves their sums far nearer than a half.
-_EXACT_FOURIER_TAPS, _EXACT_FOURIER_PEAK = 300, 1 << 40
+# Integer kernels with so many taps go by FFT.
+_EXACT_FOURIER_TAPS = 300
 
 
 def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
@@ -37,7 +37,7 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
         return (_column_box if node.extent[0] > 1 else _row_box)(rows, node, planes[0], dtype)
     if node.column_points and not node.exact:
         return _fourier(rows, node, planes[0], node.taps[kernel, 0], dtype)
-    if node.column_points and node.taps[0].size >= _EXACT_FOURIER_TAPS and peak < _EXACT_FOURIER_PEAK:
+    if node.column_points and node.taps[0].size >= _EXACT_FOURIER_TAPS and peak < EXACT_FOURIER_PEAK:
         sums = _fourier(rows, node, planes[0], node.taps[kernel, 0], FLOAT64)
         return rows.mapped("half-up", sums, sums)
     dtype = FLOAT64 if not node.exact and node.taps[0].size > _MOST_FLOAT32_TAPS else dtype

@@ -2,34 +2,49 @@
 
 import functools
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, c_type, config
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config, reaches_far
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
-from imgpipe.graph.types import FLOAT64, ceil_div
+from imgpipe.graph.types import FLOAT64
 
 _THREADS = 256
+_WIDEST_TILE = 1024
+# What a thread holds.
+_MOST_OUTPUTS, _MOST_SUM_BYTES = 8, 32
 # A longer chain of float32 additions could drift past the error bound.
 _MOST_FLOAT32_TAPS = 128
 
 
 def propose(offer: Offer) -> Proposal:
-    return Proposal(offer.last.source, functools.partial(_launch, offer.last, offer.memory))
+    return Proposal(offer.last.source, functools.partial(_launch, offer))
 
 
-def _launch(one: Pass, memory: Memory, source: Ref, out: Ref) -> Launch:
-    node = one.filter
+def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
+    one, node, lanes = offer.last, offer.last.filter, offer.lanes
     total = FLOAT64 if not node.exact and one.taps[0].size > _MOST_FLOAT32_TAPS else one.sum_type
-    code, arguments = Code(memory.ref), Arguments()
-    arguments.view(source)
-    arguments.view(out)
+    together = len(one.taps) if one.epilogue.combines else 1
+    each = min(max(_MOST_SUM_BYTES // (together * total.itemsize), 1), _MOST_OUTPUTS)
+    pixels = _THREADS // lanes // 32 * 32
+    width = min(balanced(out.shape.width, min(_WIDEST_TILE, pixels * each), pixels), out.shape.width)
+    code, arguments = Code(offer.memory.ref), Arguments()
+    blocks = arguments.tiling(
+        source, out, out.shape.channels // lanes, pixels * each // width, width, out.shape.results
+    )
     arguments.border(one.extend, one.source.shape, source.dtype)
-    arguments.pointer(memory.constant(value_bytes(one.taps, total)))
+    arguments.pointer(offer.memory.constant(value_bytes(one.taps, total)))
     arguments.pack("8q", *one.taps.shape, *node.stride, *node.dilation)
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
     code.pack(arguments)
     types = {"In": source.dtype, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
-    constants = {"THREADS": _THREADS, "MIXES": node.mixes, "KERNELS": len(one.taps) if one.epilogue.combines else 1}
-    definitions = config("Config", {name: c_type(dtype) for name, dtype in types.items()}, constants, finish)
-    definitions += f"struct Args {{ View in, out; Border border; Window window; {code.member()} }};"
-    return arguments.launch("direct.cu", definitions, "direct<Config>", ceil_div(out.shape.size, _THREADS), _THREADS)
+    constants = {
+        "THREADS": pixels * lanes,
+        "LANES": lanes,
+        "EACH": each,
+        "MIXES": node.mixes,
+        "KERNELS": together,
+        "FAR": reaches_far(one.extend),
+    }
+    definitions = config("Config", types, constants, finish)
+    definitions += f"struct Args {{ Tiling tiling; Border border; Window window; {code.member()} }};"
+    return [arguments.launch("direct.cu", definitions, "direct<Config>", blocks, pixels * lanes, resident=3)]

@@ -62,6 +62,14 @@ def balanced(size: int, most: int, quantum: int) -> int:
     return min(round_up(ceil_div(size, ceil_div(size, most)), quantum), most)
 
 
+def reaches_far(extend: Extend | None) -> bool:
+    """Whether a border may fold more than once."""
+    if extend is None or extend.mode in ("constant", "replicate"):
+        return False
+    frame = extend.inputs[0].shape
+    return max(extend.widths[:2]) >= frame.width or max(extend.widths[2:]) >= frame.height
+
+
 class Arguments:
     """Packs the structures of kernels/view.cuh, border.cuh and tile.cuh. Each is a multiple of 8 bytes."""
 
@@ -91,8 +99,11 @@ class Arguments:
         self.pack("5q", top, left, frame.height, frame.width, MODES.index(mode))
         self.add_bytes(value_bytes(fill, dtype), 16)
 
-    def tiling(self, source: Ref, out: Ref, planes: int, height: int, width: int) -> int:
-        """Gives the number of tiles. Each of `planes` channels has tiles of its own."""
+    def tiling(self, source: Ref, out: Ref, planes: int, height: int, width: int, results: int = 0) -> int:
+        """Gives the number of tiles. Each of `planes` channels has its own, as has each result of the source.
+
+        With `results`, those are counted instead.
+        """
         self.view(source)
         self.view(out)
         tiles = out.shape.frames
@@ -100,7 +111,7 @@ class Arguments:
             ceil_div(out.shape.width, width),
             ceil_div(out.shape.height, height),
             planes,
-            source.shape.results,
+            results or source.shape.results,
         ):
             shift = (count - 1).bit_length()
             self.pack("4I", count, (((1 << shift) - count) << 32) // count + 1, shift, 0)
@@ -130,8 +141,8 @@ class Arguments:
         return Launch(source, blocks, threads, shared_bytes, bytes(self._data), tuple(self._pointers))
 
 
-def config(name: str, types: Mapping[str, str], constants: Mapping[str, int], members: str = "") -> str:
-    lines = [f"using {alias} = {named};" for alias, named in types.items()]
+def config(name: str, types: Mapping[str, DType], constants: Mapping[str, int], members: str = "") -> str:
+    lines = [f"using {alias} = {c_type(dtype)};" for alias, dtype in types.items()]
     lines += [f"static constexpr int {constant} = {int(value)};" for constant, value in constants.items()]
     return f"struct {name} {{\n    " + "\n    ".join([*lines, members]) + "\n};\n"
 

@@ -18,7 +18,7 @@ def propose(node: Extend, lanes: int) -> Proposal:
     return Proposal(node.inputs[0], functools.partial(_launch, node, lanes), (lanes, lanes))
 
 
-def _launch(node: Extend, lanes: int, source: Ref, out: Ref) -> Launch:
+def _launch(node: Extend, lanes: int, source: Ref, out: Ref) -> list[Launch]:
     pixel = lanes * node.dtype.itemsize
     widest = round_up(max((ROW_BYTES if node.shape.height > 1 else TILE_BYTES) // pixel, 1), 16)
     pitch = widest * pixel + 16
@@ -26,5 +26,6 @@ def _launch(node: Extend, lanes: int, source: Ref, out: Ref) -> Launch:
     arguments = Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, height, balanced(node.shape.width, widest, 16))
     arguments.border(node, source.shape, node.dtype)
-    definitions = config("Config", {"Item": carrier(node.dtype)}, {"THREADS": THREADS, "LANES": lanes, "PITCH": pitch})
-    return arguments.launch("pad.cu", definitions, "pad<Config>", blocks, THREADS, height * pitch)
+    item = f"using Item = {carrier(node.dtype)};"
+    definitions = config("Config", {}, {"THREADS": THREADS, "LANES": lanes, "PITCH": pitch}, item)
+    return [arguments.launch("pad.cu", definitions, "pad<Config>", blocks, THREADS, height * pitch)]

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.backends.cuda import direct, pad, pointwise, spectral, stencil, sweep, tensor
+from imgpipe.backends.cuda import box, direct, fourier, layer, pad, pointwise, spectral, stencil, sweep, tensor
 from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.work import Kernel, Offer, Pass, Proposal
 from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
 from imgpipe.graph import build
-from imgpipe.graph.moves import Extend, Join
+from imgpipe.graph.moves import Extend, Join, Remap
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import INT64, X, Y
+from imgpipe.graph.types import CHANNEL, INT64, X, Y
 from imgpipe.graph.values import Map, Sweep
 from imgpipe.graph.windows import Correlate
 
 FIRST_WITH_TENSOR_CORES = 80
 
 # Each proposes a design for a filter or declines, the fastest first. The last takes any.
-_TEMPLATES = (tensor.propose, spectral.propose, stencil.propose, direct.propose)
+_TEMPLATES = tuple(each.propose for each in (box, fourier, tensor, layer, spectral, stencil, direct))
 
 
 def plan(root: Node, placements: Sequence[Placement], tensor_cores: bool) -> Plan[Kernel]:
@@ -83,7 +83,7 @@ class _Planner(Scheduler[Kernel]):
     def _launched(self, proposal: Proposal, out: Ref) -> list[Kernel]:
         """Tiles need rows that are runs of memory. Arrays with other strides go through a copy."""
         if proposal.lanes is None:
-            return [proposal.launch(self.ref(proposal.source), out)]
+            return [*proposal.launch(self.ref(proposal.source), out)]
         in_lanes, out_lanes = proposal.lanes
         given = self.ref(proposal.source, in_lanes > 1)
         source = given if given.has_lanes(in_lanes) else self.temporary(given.shape, given.dtype, in_lanes > 1)
@@ -91,7 +91,7 @@ class _Planner(Scheduler[Kernel]):
         packed = source._replace(strides=(*source.strides[:X], in_lanes * source.dtype.itemsize))  # also at width 1
         before = [] if source is given else [self.copy(given, source)]
         after = [] if target is out else [self.copy(target, out)]
-        return [*before, proposal.launch(packed, target), *after]
+        return [*before, *proposal.launch(packed, target), *after]
 
     def _earlier(self, passes: list[Pass]) -> Pass | None:
         node = passes[0].source
@@ -101,6 +101,8 @@ class _Planner(Scheduler[Kernel]):
         if expression.head is not None:
             one = self._pass(expression)
         elif loaded := next((operand for operand in expression.operands if operand.shape == node.shape), None):
+            if self.interleaved and isinstance(loaded, Remap) and loaded.changes(CHANNEL):
+                return None  # channels of a picture, which an elementwise kernel takes apart faster
             identity = build.correlate(loaded, np.ones((1, 1, 1, 1), INT64), pointwise.held_type(loaded))
             others = [operand for operand in expression.operands if operand is not loaded]
             one = Pass(loaded, None, identity, expression._replace(head=loaded, operands=others))

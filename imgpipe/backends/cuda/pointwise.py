@@ -1,6 +1,5 @@
 """Gathers pointwise operations into one expression, and writes it as CUDA."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -172,27 +171,6 @@ def copy(source: Ref, out: Ref) -> Elementwise:
         (),
         out,
     )
-
-
-def flattened(refs: list[Ref]) -> tuple[tuple[int, ...], list[tuple[int, ...]], int]:
-    """A shape and each array's strides, with axes merged and in the last array's order, and the items in an element.
-
-    A thread that moved only one narrow item would leave most of the memory's speed unused.
-    """
-    out, sizes = refs[-1], [ref.dtype.itemsize for ref in refs]
-    axes: list[tuple[int, list[int]]] = []
-    for axis in sorted((axis for axis in range(5) if out.shape[axis] > 1), key=lambda axis: abs(out.strides[axis])):
-        steps = [ref.strides[axis] for ref in refs]
-        if axes and steps == [axes[0][0] * step for step in axes[0][1]]:
-            axes[0] = axes[0][0] * out.shape[axis], axes[0][1]
-        else:
-            axes.insert(0, (out.shape[axis], steps))
-    *outer, (length, inner) = axes or [(1, sizes)]
-    starts = [[ref.misalignment + ref.offset for ref in refs], *(steps for _, steps in outer)]
-    counts = (start // size for each in starts for start, size in zip(each, sizes, strict=True))
-    pack = math.gcd(16 // max(sizes), length, *counts) if inner == sizes else 1
-    strides = zip(*(steps for _, steps in outer), (step * pack for step in inner), strict=True)
-    return (*(count for count, _ in outer), length // pack), list(strides), pack
 
 
 def _namespaced(function: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from imgpipe.backends.cuda import CannotCompile, pointwise
+from imgpipe.backends.cuda import CannotCompile, packs
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel
@@ -21,7 +21,6 @@ from imgpipe.tasks import core_count, for_each
 _Step = Callable[[list[Any]], None]
 
 _DEFAULT_SHARED_BYTES = 48 << 10
-_CARRIERS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
 _COMPILED: set[tuple[int, str]] = set()
 _put_address = struct.Struct("<Q").pack_into
 
@@ -103,41 +102,25 @@ def _raw_step(launch: Launch) -> _Step:
 
 
 @functools.lru_cache(maxsize=1024)
-def _elementwise_kernel(source: str, sizes: tuple[int, ...], scalars: int, pack: int) -> Any:
-    """`sizes` are those of the operands' items and, last, the output's. Each element is a pack of such items."""
-    names = [f"operand{index}" for index in range(len(sizes) - 1)]
-    words = [f"word{index}" for index in range(scalars)]
-    parameters = [f"{_CARRIERS[size * pack]} {name}" for size, name in zip(sizes, names, strict=False)] + [
-        f"uint64 {word}" for word in words
-    ]
-    packs = [f"imgpipe::Pack<{size}, {pack}>" for size in sizes]
-    items = [f"imgpipe::bit_cast<{each}>({name}).items[j]" for each, name in zip(packs, names, strict=False)]
-    operation = f"""{packs[-1]} results;
-        #pragma unroll
-        for (int j = 0; j < {pack}; j++) results.items[j] = imgpipe::apply({", ".join(items + words)});
-        imgpipe::assign_bits(out, results)"""
-    out = f"{_CARRIERS[sizes[-1] * pack]} out"
+def _elementwise_kernel(source: str, parameters: str, out: str, operation: str) -> Any:
     return cupy.ElementwiseKernel(
-        ", ".join(parameters), out, operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS
+        parameters, out, operation, "imgpipe_pointwise", preamble=source, options=COMPILER_OPTIONS
     )
 
 
-def _elementwise(work: Elementwise) -> tuple[Callable[..., None], tuple[int, ...], list[tuple[Any, tuple[int, ...]]]]:
-    """A function of the operands and the output, their shape, and each one's type and strides."""
-    refs = [*work.operands, work.out]
-    shape, strides, pack = pointwise.flattened(refs)
-    sizes = tuple(ref.dtype.itemsize for ref in refs)
-    kernel = _elementwise_kernel(work.source, sizes, len(work.scalars), pack)
+def _elementwise(work: Elementwise) -> tuple[Callable[..., None], packs.Packed]:
+    """A function of the packs' arrays."""
+    packed = packs.packed(work)
+    kernel = _elementwise_kernel(work.source, *packed.code)
     scalars = list(map(np.uint64, work.scalars))
-    forms = [(np.dtype(_CARRIERS[size * pack]), steps) for size, steps in zip(sizes, strides, strict=True)]
-    return lambda *arrays: kernel(*arrays[:-1], *scalars, arrays[-1]), shape, forms
+    return lambda *arrays: kernel(*arrays[:-1], *scalars, arrays[-1]), packed
 
 
 def _rehearse(work: Elementwise) -> None:
     """CuPy compiles an elementwise kernel only in a call, so make one on tiny arrays with the same gaps and repeats."""
-    call, shape, forms = _elementwise(work)
+    call, (shape, views, _) = _elementwise(work)
     arrays = []
-    for dtype, steps in forms:
+    for _, _, dtype, steps in views:
         dense = span = dtype.itemsize
         tiny: list[int] = []
         for length, step in zip(reversed(shape), reversed(steps), strict=True):
@@ -148,8 +131,7 @@ def _rehearse(work: Elementwise) -> None:
 
 
 def _elementwise_step(work: Elementwise) -> _Step:
-    call, shape, forms = _elementwise(work)
-    views = [(ref.slot, ref.offset, *form) for ref, form in zip([*work.operands, work.out], forms, strict=True)]
+    call, (shape, views, _) = _elementwise(work)
 
     def step(memory: list[Any]) -> None:
         call(*[cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views])

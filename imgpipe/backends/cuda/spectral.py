@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, c_type, config
+from imgpipe.backends.cuda.fourier import complex_bytes, twiddles
+from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
@@ -23,24 +24,19 @@ def propose(offer: Offer) -> Proposal | None:
     return Proposal(offer.last.source, functools.partial(_launch, offer.last, offer.memory))
 
 
-def _launch(one: Pass, memory: Memory, source: Ref, out: Ref) -> Launch:
+def _launch(one: Pass, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     taps = one.taps.ravel()
     partitions = np.pad(taps, (0, -len(taps) % _HOP)).reshape(-1, _HOP)
-    done, digit, thread = np.ix_([16, 256], range(16), range(_THREADS))
-    twiddles = np.exp(-2j * np.pi * digit * (thread % done) / (16 * done))
     code, arguments = Code(memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels, 1, POINTS)
     arguments.border(one.extend, one.source.shape, source.dtype)
-    for table in (twiddles, np.fft.fft(partitions, POINTS).conj() / POINTS):
-        arguments.pointer(memory.constant(table.astype(np.complex64).tobytes()))
+    arguments.pointer(memory.constant(twiddles(POINTS, FLOAT32)))
+    arguments.pointer(memory.constant(complex_bytes(np.fft.fft(partitions, POINTS).conj() / POINTS, FLOAT32)))
     arguments.pointer(memory.constant(value_bytes(taps, FLOAT32)))
     arguments.pack("q", len(taps))
     _, finish = code.finish(one.epilogue, FLOAT32, out.dtype)
     code.pack(arguments)
-    definitions = config(
-        "Config", {"In": c_type(source.dtype), "Out": c_type(out.dtype)}, {"PARTITIONED": len(partitions) > 1}, finish
-    )
+    definitions = config("Config", {"In": source.dtype, "Out": out.dtype}, {"PARTITIONED": len(partitions) > 1}, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"
-    return arguments.launch(
-        "spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, 8 * (POINTS + _THREADS), 2
-    )
+    shared_bytes = 8 * (POINTS + _THREADS)
+    return [arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, shared_bytes, 2)]

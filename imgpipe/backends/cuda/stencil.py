@@ -13,6 +13,7 @@ from imgpipe.graph.types import UINT8, DType, ceil_div, round_up
 
 MOST_LANES = 4
 MOST_PASSES = 4
+MOST_STRIDE = 4
 # Long chains have small tiles, which fewer threads may fill better.
 THREADS = (128, 96)
 RESIDENT_THREADS = 640
@@ -75,7 +76,7 @@ def _suits(one: Pass) -> bool:
         )
         <= 8
     )
-    return narrow and not one.filter.mixes and one.filter.stride == (1, 1) and max(one.filter.dilation) <= 16
+    return narrow and not one.filter.mixes and max(one.filter.stride) <= MOST_STRIDE and max(one.filter.dilation) <= 16
 
 
 def _together(one: Pass) -> int:
@@ -99,9 +100,12 @@ def _is_signal(passes: Sequence[Pass]) -> bool:
     return passes[-1].filter.shape.height == 1 and all(one.taps.shape[2] == 1 for one in passes)
 
 
-def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
+def patch_for(one: Pass, in_size: int, out_size: int, signal: bool, lanes: int) -> Patch:
     """Runs of an odd number of 16-byte pieces keep neighbouring threads on different banks of shared memory."""
     rows, columns = one.taps.shape[2:]
+    if one.filter.stride != (1, 1):  # a run has whole pixels
+        is_narrow = in_size == out_size == 1 and one.filter.stride[1] <= 2 and _together(one) == 1
+        return Patch(1 if signal or lanes == 3 or rows == 1 else 2, 12 if lanes == 3 else 8 if is_narrow else 4)
     if max(in_size, out_size, one.sum_type.itemsize) == 8:
         return Patch(1 if signal else 4, 4)
     if rows == 1:
@@ -119,10 +123,11 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool) -> Patch:
     return Patch(4 if _together(one) <= 2 else 2, 8)
 
 
-def _patches(passes: Sequence[Pass]) -> list[Patch]:
+def _patches(passes: Sequence[Pass], lanes: int) -> list[Patch]:
     sizes = [dtype.itemsize for dtype in _types(passes)]
     return [
-        patch_for(one, *pair, _is_signal(passes)) for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)
+        patch_for(one, *pair, _is_signal(passes), lanes)
+        for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)
     ]
 
 
@@ -142,7 +147,7 @@ def _lead(passes: Sequence[Pass], lanes: int) -> int:
 
 
 def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access:
-    run, size = _patches(passes)[-1].run, out.dtype.itemsize
+    run, size = _patches(passes, lanes)[-1].run, out.dtype.itemsize
     shifted_load = source.dtype.itemsize <= 2 and not source.rows_aligned(16, lanes)
     if run * size in (4, 8, 16) and out.rows_aligned(run * size, lanes) and out.shape.width * lanes % run == 0:
         return Access(shifted_load, _STRAIGHT)
@@ -152,16 +157,17 @@ def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access
 
 
 def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int, int]) -> Layout:
-    sizes, patches = [dtype.itemsize for dtype in _types(passes)], _patches(passes)
+    sizes, patches = [dtype.itemsize for dtype in _types(passes)], _patches(passes, lanes)
     later_rows, later_columns = _extra(passes[1:])
-    height = max((tile[0] - later_rows) // patches[-1].height, 1) * patches[-1].height
-    width = max((tile[1] // lanes - later_columns) // 16, 1) * 16
+    stride_y, stride_x = passes[0].filter.stride
+    height = max((tile[0] // stride_y - later_rows) // patches[-1].height, 1) * patches[-1].height
+    width = max((tile[1] // stride_x // lanes - later_columns) // 16, 1) * 16
     rows, row_bytes = [0] * len(sizes), [0] * len(sizes)
     for index, (one, patch) in enumerate(zip(passes, patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
         lines, items = round_up(height + extra_rows, patch.height), round_up((width + extra_columns) * lanes, patch.run)
-        rows[index] = max(rows[index], lines + one.filter.reach[0])
-        row_bytes[index] = max(row_bytes[index], (items + one.filter.reach[1] * lanes) * sizes[index])
+        rows[index] = max(rows[index], (lines - 1) * stride_y + 1 + one.filter.reach[0])
+        row_bytes[index] = max(row_bytes[index], (items * stride_x + one.filter.reach[1] * lanes) * sizes[index])
         rows[index + 1], row_bytes[index + 1] = lines, items * sizes[index + 1]
     row_bytes[0] += 16 if access.shifted_load else _lead(passes, lanes)
     row_bytes[-1] += 16 * (access.store == _STAGED)
@@ -180,11 +186,9 @@ def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int,
 def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, width: int) -> float:
     """Instructions for each value of a frame of this width. Threads that idle count too."""
     columns = balanced(width, layout.width, 16)
-    rim_rows, rim_columns = _extra(passes)
-    total: float = (
-        _SETUP_COST * len(passes) * threads
-        + (layout.height + rim_rows) * (columns + rim_columns) * lanes * passes[0].source.dtype.itemsize
-    )
+    (rim_rows, rim_columns), (stride_y, stride_x) = _extra(passes), passes[0].filter.stride
+    loaded = (layout.height * stride_y + rim_rows) * (columns * stride_x + rim_columns)
+    total: float = _SETUP_COST * len(passes) * threads + loaded * lanes * passes[0].source.dtype.itemsize
     for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
         count = ceil_div(layout.height + extra_rows, patch.height) * ceil_div(
@@ -221,15 +225,17 @@ def propose(offer: Offer) -> Proposal | None:
         return None
     while (
         len(passes) < MOST_PASSES
+        and offer.last.filter.stride == (1, 1)
         and (one := offer.earlier(passes))
         and _suits(one)
+        and one.filter.stride == (1, 1)
         and _worth_fusing([one, *passes], lanes)
     ):
         passes.insert(0, one)
     return Proposal(passes[0].source, functools.partial(_launch, passes, lanes, offer.memory), (lanes, lanes))
 
 
-def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out: Ref) -> Launch:
+def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     access, types, code = _access(passes, source, out, lanes), _types(passes), Code(memory.ref)
     best = _best_layout(passes, lanes, access)
     assert best is not None
@@ -266,6 +272,8 @@ def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out
             "COLUMNS": columns,
             "GAP_Y": one.filter.dilation[0],
             "GAP_X": one.filter.dilation[1],
+            "STRIDE_Y": one.filter.stride[0],
+            "STRIDE_X": one.filter.stride[1],
             "HEIGHT": patch.height,
             "RUN": patch.run,
             "BLOCK_ROWS": min(max(budget // (each_tap * block_columns), 1), rows),
@@ -286,7 +294,7 @@ def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out
         definitions.append(
             config(
                 f"Pass{index}",
-                {name: c_type(dtype) for name, dtype in aliases.items()},
+                aliases,
                 constants,
                 f"{taps_function}\n    {finish}",
             )
@@ -305,4 +313,4 @@ def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out
     definitions += [config("Config", {}, constants), f"struct Args {{ {' '.join(members)} {code.member()} }};"]
     call = f"stencil<Config, {', '.join(f'Pass{index}' for index in range(len(passes)))}>"
     resident = RESIDENT_THREADS // threads if threads == THREADS[0] else RESIDENT_NARROW_BLOCKS
-    return arguments.launch("stencil.cu", "".join(definitions), call, blocks, threads, layout.shared_bytes, resident)
+    return [arguments.launch("stencil.cu", "".join(definitions), call, blocks, threads, layout.shared_bytes, resident)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, config
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref
@@ -166,13 +166,13 @@ def _fragments(matrices: Array) -> bytes:
 
 def propose(offer: Offer) -> Proposal | None:
     design = _design_for(offer.last, offer.lanes) if offer.tensor_cores else None
-    if design is None:
+    if design is None or not (design.patches or offer.memory.interleaved or offer.last.filter.exact):
         return None
     launch = functools.partial(_launch, offer.last, design, offer.memory)
     return Proposal(offer.last.source, launch, (design.in_lanes, design.out_lanes))
 
 
-def _launch(one: Pass, design: Design, memory: Memory, source: Ref, out: Ref) -> Launch:
+def _launch(one: Pass, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
     steps = ceil_div(len(offsets), 4)
     depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8  # deeper warps load the taps less often
@@ -209,7 +209,9 @@ def _launch(one: Pass, design: Design, memory: Memory, source: Ref, out: Ref) ->
         "STAGE_OFFSET": design.stage_offset,
         "STAGE_PITCH": design.stage_pitch,
     }
-    definitions = config("Config", {name: c_type(dtype) for name, dtype in types.items()}, constants, finish)
+    definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
     resident = 5 if len(matrices) * depth <= 12 else 4 if len(matrices) * depth <= 16 else 3  # more would spill sums
-    return arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, resident)
+    return [
+        arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, resident)
+    ]

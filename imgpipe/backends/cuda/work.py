@@ -28,14 +28,18 @@ class Pass(NamedTuple):
         return self.filter.taps
 
     @property
+    def peak(self) -> float:
+        """Of every partial sum."""
+        return max(self.filter.inputs[0].range.peak, 1) * max(gain(self.taps), 1)
+
+    @property
     def sum_type(self) -> DType:
-        """Holds every partial sum."""
-        if not self.filter.exact:
-            return held_type(self.filter)
-        return whole_type(max(self.filter.inputs[0].range.peak, 1) * max(gain(self.taps), 1))
+        return whole_type(self.peak) if self.filter.exact else held_type(self.filter)
 
 
 class Memory(Protocol):
+    interleaved: bool
+
     def ref(self, node: Node) -> Ref: ...
 
     def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref: ...
@@ -57,6 +61,6 @@ class Proposal(NamedTuple):
     """`launch` takes the values of `source`, and the output."""
 
     source: Node
-    launch: Callable[[Ref, Ref], Launch]
+    launch: Callable[[Ref, Ref], list[Launch]]
     lanes: tuple[int, int] | None = None
     """If it needs rows that are runs of memory: how many channels those of the input and the output interleave."""

@@ -1,0 +1,111 @@
+"""Configures kernels/fourier.cu for a large kernel or a long column."""
+
+import functools
+import math
+
+import numpy as np
+
+from imgpipe.backends.cuda import tensor
+from imgpipe.backends.cuda.launch import Arguments, Launch, config, reaches_far
+from imgpipe.backends.cuda.pointwise import Code
+from imgpipe.backends.cuda.work import Offer, Pass, Proposal
+from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape
+from imgpipe.graph.windows import EXACT_FOURIER_PEAK
+
+# The points that one block of threads transforms.
+_BLOCK_BYTES = 32 << 10
+# From so many taps on, this is faster than sums: by the transform's type, and whether tensor cores would do those.
+_FEWEST_TAPS = {(FLOAT32, False): 340, (FLOAT32, True): 1500, (FLOAT64, False): 440, (FLOAT64, True): 6000}
+_MOST_SPECTRA_BYTES = 1 << 30
+# As in the template.
+_WILD_FROM = {FLOAT32: 1e25, FLOAT64: 1e290}
+
+
+def twiddles(points: int, dtype: DType) -> bytes:
+    """For `transform` of kernels/fft.cuh."""
+    slot, thread = np.indices((16, points // 16))
+    passes, done = [], 16
+    while done < points:
+        radix = min(points // done, 16)
+        digit, butterfly = np.divmod(slot, 16 // radix)
+        passes.append(np.exp(-2j * np.pi * digit * ((thread + butterfly * points // 16) % done) / (radix * done)))
+        done *= 16
+    return complex_bytes(np.array(passes or [0j]), dtype)
+
+
+def complex_bytes(values: Array, dtype: DType) -> bytes:
+    return value_bytes(np.ascontiguousarray(values).view(FLOAT64), dtype)
+
+
+def _real_type(one: Pass) -> DType:
+    return FLOAT64 if one.filter.exact else one.sum_type
+
+
+def propose(offer: Offer) -> Proposal | None:
+    one, node, real = offer.last, offer.last.filter, _real_type(offer.last)
+    if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or one.epilogue.combines:
+        return None
+    if (node.exact and one.peak >= EXACT_FOURIER_PEAK) or one.source.dtype.itemsize > 8:
+        return None
+    if len(one.taps) * node.column_points * node.row_points * 2 * real.itemsize > _MOST_SPECTRA_BYTES:
+        return None
+    is_large = node.extent[1] == 1 or one.taps[0].size >= _FEWEST_TAPS[real, False]
+    if not is_large or (one.taps[0].size < _FEWEST_TAPS[real, True] and tensor.propose(offer)):
+        return None
+    return Proposal(one.source, functools.partial(_launch, offer))
+
+
+def _spectra(taps: Array, height: int, width: int, group: int) -> Array:
+    """Conjugated, and in the order of a tile's points."""
+    if taps.shape[2] == 1:
+        return np.fft.fft(taps, height, 1).conj().repeat(group, 2)
+    return np.fft.fft2(taps, (height, width)).conj().reshape(len(taps), height, -1, group).swapaxes(1, 2)
+
+
+def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
+    one, node, memory, real = offer.last, offer.last.filter, offer.memory, _real_type(offer.last)
+    (rows, columns), height, width = node.extent, node.column_points, node.row_points
+    points, taps = _BLOCK_BYTES // 2 // real.itemsize, one.taps[:, 0].astype(FLOAT64)
+    # Spectra of about 1 leave the most room on both sides of the values.
+    gains = 2.0 ** np.frexp(np.abs(taps).sum((1, 2)))[1]
+    spectra = memory.constant(
+        complex_bytes(_spectra(taps / gains[:, None, None], height, width, points // height), real)
+    )
+    scales = memory.constant(value_bytes(gains / (height * (width if columns > 1 else 1)), real))
+    is_wild = not node.inputs[0].range.finite or node.inputs[0].range.peak >= _WILD_FROM[real]
+    plain_taps = memory.constant(value_bytes(taps if is_wild else 0, real))
+    tile = 2 * (height - rows + 1), width - columns + 1
+    count = math.prod(out.shape[:3]) * math.prod(math.ceil(a / b) for a, b in zip(out.shape[3:], tile, strict=True))
+    tiles, wild = (
+        memory.temporary(Shape(width=size), UINT8, False).slot
+        for size in (count * height * width * 2 * real.itemsize, count * height * width // 4 if is_wild else 1)
+    )
+    code = Code(memory.ref)
+    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    constants = {
+        "THREADS": points // 16,
+        "HEIGHT": height,
+        "WIDTH": width,
+        "ALONG_ROWS": columns > 1,
+        "BANK": len(taps),
+        "WILD": is_wild,
+        "EXACT": node.exact,
+        "FAR": reaches_far(one.extend),
+    }
+    types = {"In": source.dtype, "Real": real, "Sum": one.sum_type, "Out": out.dtype}
+    definitions = config("Config", types, constants, finish)
+    definitions += f"struct Args {{ Tiling tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
+
+    def launch(step: str, length: int) -> Launch:
+        arguments = Arguments()
+        arguments.tiling(source, out, out.shape.channels, *tile, out.shape.results)
+        arguments.border(one.extend, one.source.shape, source.dtype)
+        for slot in (tiles, wild, memory.constant(twiddles(length, real)), spectra, plain_taps, scales):
+            arguments.pointer(slot)
+        arguments.pack("2q", rows, columns)
+        code.pack(arguments)
+        blocks, call = count * height * width // points, f"Fourier<Config>().{step}"
+        return arguments.launch("fourier.cu", definitions, call, blocks, points // 16, _BLOCK_BYTES * 17 // 16, 3)
+
+    return [launch("rows_forward", width), launch("columns", height), launch("rows_back", width)]

@@ -1,0 +1,133 @@
+"""Configures kernels/layer.cu: cuts a layer's channels into chunks, and orders its taps as the threads read them."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, config
+from imgpipe.backends.cuda.pointwise import Code
+from imgpipe.backends.cuda.work import Offer, Pass, Proposal
+from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.graph.types import FLOAT16, FLOAT32, INT32, Array, ceil_div, round_up
+
+# Smaller layers only move memory.
+_FEWEST_TAPS = 64
+WARPS, ROWS, UNROLL, RESIDENT = 4, 2, 2, 3
+_TILE_WIDTH = 16
+_PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 64 << 10
+_MOST_CHUNK = 32
+# So many float32 additions in a row stay within the error bound. Tensor cores truncate as they add.
+_MOST_ADDITIONS, _MOST_TENSOR_ADDITIONS = 256, 80
+_TF32_BITS = 11
+
+
+class Design(NamedTuple):
+    """Shared memory has an address for each pixel, and then `planes`: a chunk of channels, and perhaps zeros."""
+
+    height: int
+    width: int
+    plane: int
+    chunk: int
+    planes: int
+    shared_bytes: int
+
+
+def _design(one: Pass) -> Design | None:
+    node, (_, channels, rows, columns) = one.filter, one.taps.shape
+    height, width = (
+        (size - 1) * stride + reach + 1
+        for size, stride, reach in zip((WARPS * ROWS, _TILE_WIDTH), node.stride, node.reach, strict=True)
+    )
+    plane = round_up(height * width - 8, 32) + 8  # four channels that a warp reads together lie on different banks
+    for room in (_PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES):
+        fitting = min((room - 8 * height * width) // (plane * one.sum_type.itemsize) - 1, _MOST_CHUNK)
+        if fitting >= min(channels, 8) or (fitting > 0 and room == _MOST_SHARED_BYTES):
+            unit = 8 if channels > fitting >= 8 else 1
+            chunk = round_up(ceil_div(channels, ceil_div(channels, fitting // unit * unit)), unit)
+            planes = chunk + (chunk * rows * columns % 8 > 0)
+            return Design(
+                height, width, plane, chunk, planes, 8 * height * width + planes * plane * one.sum_type.itemsize
+            )
+    return None
+
+
+def propose(offer: Offer) -> Proposal | None:
+    one = offer.last
+    suits = one.filter.mixes and one.taps.size >= _FEWEST_TAPS and one.sum_type.itemsize <= 8
+    design = _design(one) if suits else None
+    return Proposal(one.source, functools.partial(_launch, offer, design)) if design else None
+
+
+def _terms(one: Pass, design: Design) -> Array:
+    """Those that only fill the last step lie in the plane of zeros."""
+    (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, design.chunk))
+    offsets = (channel * design.plane + row * gap_y * design.width + column * gap_x).ravel()
+    return np.pad(offsets, (0, -len(offsets) % 8), constant_values=design.chunk * design.plane).reshape(-1, 8)
+
+
+def _matrices(one: Pass, design: Design, outputs: int) -> Array:
+    """The taps as [group, output, chunk, step, term]."""
+    kernels, channels, rows, columns = one.taps.shape
+    taps = np.pad(one.taps, [(0, -kernels % outputs), (0, -channels % design.chunk), (0, 0), (0, 0)])
+    chunks = taps.reshape(len(taps), -1, design.chunk, rows * columns).swapaxes(2, 3)
+    terms = chunks.reshape(*chunks.shape[:2], -1)
+    terms = np.pad(terms, [(0, 0), (0, 0), (0, -terms.shape[2] % 8)])
+    return terms.reshape(-1, outputs, terms.shape[1], terms.shape[2] // 8, 8)
+
+
+def _fragments(matrices: Array) -> Array:
+    """As [group, chunk, step, pair of octets, limb, lane, octet, half]. A lane is an output and a term of a half."""
+    fraction, exponent = np.frexp(matrices)
+    high = np.ldexp(np.rint(np.ldexp(fraction, _TF32_BITS)), exponent - _TF32_BITS)
+    limbs = np.stack([high, matrices - high] if (matrices != high).any() else [high])
+    split = limbs.reshape(*limbs.shape[:2], -1, 2, 8, *limbs.shape[3:5], 2, 4)
+    return np.einsum("lgponcshm->gcsplnmoh", split)  # type: ignore[no-any-return]
+
+
+def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]:
+    one, node, kernels = offer.last, offer.last.filter, len(offer.last.taps)
+    groups = ceil_div(kernels, 256 // one.sum_type.itemsize)
+    octets = round_up(ceil_div(kernels, groups), 16) // 8
+    matrices, terms = _matrices(one, design, 8 * octets), _terms(one, design)
+    tensor_cores = offer.tensor_cores and node.dtype == FLOAT32
+    pixel_limbs = 1 if source.dtype == FLOAT16 or source.dtype.itemsize == 1 else 2
+    if tensor_cores:
+        taps, terms = _fragments(matrices), terms.reshape(-1, 2, 4).swapaxes(1, 2)
+        tap_limbs = taps.shape[4]
+        most_steps = _MOST_TENSOR_ADDITIONS // (pixel_limbs + tap_limbs - 1)
+    else:
+        taps = np.einsum("gomhcst->gcstmoh", matrices.reshape(len(matrices), octets, 4, 2, *matrices.shape[2:]))
+        tap_limbs, most_steps = 1, _MOST_ADDITIONS // 8
+    drifts = node.dtype == FLOAT32 and matrices.shape[2] * len(terms) > most_steps
+    code, arguments = Code(offer.memory.ref), Arguments()
+    blocks = arguments.tiling(source, out, len(matrices), WARPS * ROWS, _TILE_WIDTH)
+    arguments.border(one.extend, one.source.shape, source.dtype)
+    arguments.pointer(offer.memory.constant(value_bytes(taps, one.sum_type)))
+    arguments.pointer(offer.memory.constant(value_bytes(terms, INT32)))
+    arguments.pack("q", source.shape.channels)
+    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    code.pack(arguments)
+    constants = {
+        "THREADS": 32 * WARPS,
+        "ROWS": ROWS,
+        "OCTETS": octets,
+        "STRIDE_Y": node.stride[0],
+        "STRIDE_X": node.stride[1],
+        "IN_HEIGHT": design.height,
+        "IN_WIDTH": design.width,
+        "PLANE": design.plane,
+        "PLANES": design.planes,
+        "CHUNK": design.chunk,
+        "SIDE_BY_SIDE": min(design.chunk, 8) if source.has_lanes(source.shape.channels) else 1,
+        "STEPS": len(terms),
+        "STEPS_IN_ONE_SUM": most_steps * drifts,
+        "UNROLL": UNROLL if tensor_cores else 1,
+        "TENSOR_CORES": tensor_cores,
+        "PIXEL_LIMBS": pixel_limbs,
+        "TAP_LIMBS": tap_limbs,
+    }
+    definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
+    definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
+    call, resident = "Product<Config>().run", RESIDENT - drifts + 1 - (octets > 4)
+    return [arguments.launch("layer.cu", definitions, call, blocks, 32 * WARPS, design.shared_bytes, resident)]

@@ -1,0 +1,21 @@
+// What the lanes of a warp do together.
+#include "convert.cuh"
+
+template <class T> DEVICE T from_lane(T value, int lane) {
+    u32 words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (u32& word : words) word = __shfl_sync(~0u, word, lane);
+    return bit_cast<T>(words);
+}
+
+// The sum of this lane's value and those before it.
+template <class T> DEVICE T running_sum(T value) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const T earlier = from_lane(value, lane - distance);
+        if (lane >= distance) value = earlier + value;
+    }
+    return value;
+}
