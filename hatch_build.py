@@ -18,7 +18,7 @@ class LibraryHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         sources, levels = os.path.join(self.root, "kernels", "cpu"), _BUILD["levels"]()
         if version == "editable":
-            _BUILD["build"](sources, levels)
+            _BUILD["build"](sources, [level for level in levels if _BUILD["is_stale"](sources, level)])
             return
         self._folder = tempfile.TemporaryDirectory()
         _BUILD["build"](sources, levels, self._folder.name)

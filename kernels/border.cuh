@@ -29,6 +29,14 @@ struct Border {
     i64 top, left, height, width, mode;
     Bits fill;
 
+    template <class Index> DEVICE bool fills(Index position, Index size) const {
+        return mode == CONSTANT && (position < 0 || position >= size);
+    }
+
+    // Positions of 32 bits are known to need only one fold, which takes no branch.
+    DEVICE i32 folded(i32 position, i32 size) const { return fold_once(position, size, mode); }
+    DEVICE i64 folded(i64 position, i64 size) const { return fold(position, size, mode); }
+
     // `at` counts in the endless plane.
     template <class T> DEVICE T read(const View& frame, Position at) const {
         at.y -= top;
@@ -42,11 +50,12 @@ struct Border {
     }
 };
 
-// A row or column of the endless plane, from `at` on along AXIS. Unless it reaches FAR, reading it takes no branch.
-template <class T, int AXIS, bool FAR> struct Line {
+// A row or column of the endless plane, from `at` on along AXIS.
+template <class T, int AXIS, class Index> struct Line {
     const Border& border;
     const char* origin;
-    i64 step, first, size;
+    i64 step;
+    Index first, size;
     bool filled;
 
     DEVICE Line(const View& frame, const Border& border, Position at)
@@ -54,22 +63,17 @@ template <class T, int AXIS, bool FAR> struct Line {
         at.y -= border.top;
         at.x -= border.left;
         i64 &along = AXIS == ROW ? at.y : at.x, &across = AXIS == ROW ? at.x : at.y;
-        const i64 breadth = AXIS == ROW ? border.width : border.height;
-        filled = border.mode == CONSTANT && u64(across) >= u64(breadth);
+        const Index breadth = AXIS == ROW ? border.width : border.height;
+        filled = border.fills(Index(across), breadth);
         first = along;
         along = 0;
-        across = folded(across, breadth);
-        origin = frame.address(at);
-    }
-
-    DEVICE i64 folded(i64 position, i64 count) const {
-        return FAR ? fold(position, count, border.mode) : fold_once(position, count, border.mode);
+        across = border.folded(Index(across), breadth);
+        origin = settled(frame.address(at));
     }
 
     DEVICE T anywhere(int index) const {
-        const T value = *(const T*)(origin + folded(first + index, size) * step);
-        return filled || (border.mode == CONSTANT && u64(first + index) >= u64(size)) ? bit_cast<T>(border.fill)
-                                                                                      : value;
+        const T value = *(const T*)(origin + border.folded(first + index, size) * step);
+        return filled || border.fills(first + index, size) ? bit_cast<T>(border.fill) : value;
     }
 
     // Calls body(read) with the fastest function that gives the first `count` values.

@@ -48,7 +48,7 @@ template <class Config, class Args> DEVICE void box_columns(const Args& args) {
         put<Config>(args, out + row / STRIDE * args.tiling.out.stride[ROW], here, total);
     };
     const Position start = {at.frame, at.result, at.channel, at.y * STRIDE, at.x};
-    Line<typename Config::In, ROW, Config::FAR>(args.tiling.in, args.border, start)
+    Line<typename Config::In, ROW, typename Config::Index>(args.tiling.in, args.border, start)
         .reading(count + length - 1, [&](auto read) {
             const auto term = [&](int row) { return convert<Total>(read(row)) * (Config::EXACT ? 1 : args.box.tap); };
             Total total = 0;
@@ -99,7 +99,7 @@ template <class Config, class Args> DEVICE void box_rows(const Args& args) {
     at.y += threadIdx.x / 32;
     char* out = settled(args.tiling.out.address(at));
     const Position start = {at.frame, at.result, at.channel, at.y, at.x * STRIDE};
-    Line<typename Config::In, COLUMN, Config::FAR>(args.tiling.in, args.border, start)
+    Line<typename Config::In, COLUMN, typename Config::Index>(args.tiling.in, args.border, start)
         .reading(count + length - 1, [&](auto read) {
             const auto term = [&](int x, bool wanted) { return wanted ? convert<Total>(read(x)) : Total(0); };
             Total total = 0;
@@ -119,4 +119,45 @@ template <class Config, class Args> DEVICE void box_rows(const Args& args) {
                 total += from_lane(sum, 31);
             });
         });
+}
+
+// For floats. A block has one row of a tile, and makes sums of 1, 2, 4... values, of which the length's bits pick some.
+// Nothing is subtracted, and no sum depends on where the tile lies.
+template <class Config, class Args> DEVICE void box_doubling(const Args& args) {
+    using Total = typename Config::Total;
+    constexpr u32 STRIDE = Config::STRIDE, THREADS = Config::THREADS, EACH = Config::EACH;
+    const Tile tile(args.tiling);
+    const int length = args.box.length, count = (tile.width - 1) * STRIDE + 1;
+    const Position start = {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y, tile.at.x * STRIDE};
+    Total own[EACH] = {}, totals[EACH] = {};
+    Line<typename Config::In, COLUMN, typename Config::Index>(args.tiling.in, args.border, start)
+        .reading(count + length - 1, [&](auto read) {
+#pragma unroll
+            for (int i = 0; i < EACH; i++)
+                if (threadIdx.x + i * THREADS < count + length - 1)
+                    own[i] = convert<Total>(read(threadIdx.x + i * THREADS)) * args.box.tap;
+        });
+    // Shared memory has room for what is read past the last sum, which no output needs.
+    Total* sums = (Total*)shared_memory() + threadIdx.x;
+#pragma unroll 1
+    for (int span = 1; span <= length; span *= 2) {
+#pragma unroll
+        for (int i = 0; i < EACH; i++) sums[i * THREADS] = own[i];
+        __syncthreads();
+        if (length & span) {
+#pragma unroll
+            for (int i = 0; i < EACH; i++) totals[i] += sums[i * THREADS + (length & (span - 1))];
+        }
+#pragma unroll
+        for (int i = 0; i < EACH; i++) own[i] += sums[i * THREADS + span];
+        __syncthreads();
+    }
+    char* out = settled(args.tiling.out.address(tile.at));
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+        const u32 x = threadIdx.x + i * THREADS;
+        const Position here = {start.frame, start.result, start.channel, start.y, tile.at.x + x / STRIDE};
+        if (x < count && x % STRIDE == 0)
+            put<Config>(args, out + x / STRIDE * args.tiling.out.stride[COLUMN], here, totals[i]);
+    }
 }

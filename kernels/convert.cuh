@@ -40,6 +40,8 @@ template <class To, class From> DEVICE To saturate(From value) {
         return to_byte(value);
     } else if constexpr (sizeof(To) < 4 && same<From, float>) {
         return To(min(max(__float2int_rn(value), int(lowest<To>())), int(highest<To>())));
+    } else if constexpr (sizeof(To) < 4 && same<From, double>) {
+        return value == value ? To(min(max(__double2int_rn(value), int(lowest<To>())), int(highest<To>()))) : To(0);
     } else if constexpr (is_real<From>) {
         const double rounded = rint(double(value));
         if (rounded >= double(highest<To>())) return highest<To>();
@@ -81,4 +83,8 @@ DEVICE float divide_whole(float numerator, float denominator) {
     return fma(fma(-guess, denominator, numerator), inverse, guess);
 }
 
-DEVICE double divide_whole(double numerator, double denominator) { return numerator / denominator; }
+// The same holds in float64 for any whole number over a constant below 2^48.
+DEVICE double divide_whole(double numerator, double denominator) {
+    const double inverse = 1 / denominator, guess = numerator * inverse;
+    return denominator < 0x1p48 ? fma(fma(-guess, denominator, numerator), inverse, guess) : numerator / denominator;
+}

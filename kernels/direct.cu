@@ -1,5 +1,5 @@
 // Straight from global memory, for what no tile in shared memory suits: very wide strides and dilations, small mixes
-// of channels, and 128-bit sums. A thread has EACH outputs of one channel, whose loads are under way together.
+// of channels, and 128-bit sums. A thread has EACH outputs of one column, whose loads are under way together.
 #include "tile.cuh"
 
 struct Window {
@@ -9,80 +9,67 @@ struct Window {
 
 template <class Config, class Args> DEVICE void direct(const Args& args) {
     using In = typename Config::In;
+    using Index = typename Config::Index;
     using Total = typename Config::Total;
     constexpr int SUMS = Config::KERNELS, EACH = Config::EACH, LANES = Config::LANES;
     const View& in = args.tiling.in;
     const Window& window = args.window;
     const Border& border = args.border;
     const Tile tile(args.tiling);
-    const Grid cells(tile.height, tile.width);
-    const i64 channel = tile.at.channel + threadIdx.x % LANES;
-    const auto cell = [&](int i) { return int(threadIdx.x / LANES + i * (Config::THREADS / LANES)); };
-    // Cells past the tile repeat its last.
-    const auto place = [&](int i) {
-        const int index = min(cell(i), cells.cells - 1);
-        return Position{tile.at.frame, tile.at.result, channel, tile.at.y + cells.row(index),
-                        tile.at.x + cells.column(index)};
-    };
+    if (threadIdx.x / LANES >= tile.width) return;
+    Position at = tile.at;
+    at.channel += threadIdx.x % LANES;
+    at.x += threadIdx.x / LANES;
 
-    const bool is_bank = !Config::MIXES && SUMS == 1;
-    const u32 bank = is_bank ? window.kernels : 1, result = u32(tile.at.result) / bank;
-    const i64 count = window.channels * window.rows * window.columns;
-    const Total* taps = (const Total*)window.taps + (Config::MIXES ? channel : tile.at.result - result * bank) * count;
-    const auto corner = [&](int i) {
-        const Position at = place(i);
-        return Position{at.frame, result, Config::MIXES ? 0 : channel, at.y * window.stride_y, at.x * window.stride_x};
-    };
-    const auto add_window = [&](auto add) {
-        const int channels = window.channels, rows = window.rows, columns = window.columns;
-        const Total* tap = taps;
-#pragma unroll 1
-        for (int c = 0; c < channels; c++)
-#pragma unroll 1
-            for (int row = 0; row < rows; row++)
-#pragma unroll 1
-                for (int column = 0; column < columns; column++)
-                    add(tap++, c, row * window.gap_y, column * window.gap_x);
-    };
+    const u32 bank = !Config::MIXES && SUMS == 1 ? window.kernels : 1, result = u32(at.result) / bank;
+    const int channels = window.channels, rows = window.rows, columns = window.columns,
+              count = channels * rows * columns;
+    const Total* tap = (const Total*)window.taps + (Config::MIXES ? at.channel : at.result - result * bank) * count;
+    const char* plane = in.address({at.frame, result, Config::MIXES ? 0 : at.channel, 0, 0});
+    const Index height = border.height, width = border.width;
+    const Index top = at.y * window.stride_y - border.top, left = at.x * window.stride_x - border.left;
+    const bool rows_inside = top >= 0 && tile.height == EACH &&
+                             top + (EACH - 1) * window.stride_y + (rows - 1) * window.gap_y < border.height;
     Total totals[EACH][SUMS] = {};
-    const auto add = [&](int i, const Total* tap, In value) {
+#pragma unroll 1
+    for (int channel = 0; channel < channels; channel++, plane += in.stride[CHANNEL])
+#pragma unroll 1
+        for (int row = 0; row < rows; row++) {
+            const char* lines[EACH];
+            u32 filled_lines = 0;
+            if (rows_inside) {
+                lines[0] = plane + (top + row * window.gap_y) * in.stride[ROW];
 #pragma unroll
-        for (int k = 0; k < SUMS; k++) totals[i][k] = multiply_add(tap[k * count], convert<Total>(value), totals[i][k]);
-    };
-
-    const char* corners[EACH];
-    bool inside = true;
+                for (int i = 1; i < EACH; i++) lines[i] = lines[i - 1] + window.stride_y * in.stride[ROW];
+            } else {
 #pragma unroll
-    for (int i = 0; i < EACH; i++) {
-        Position at = corner(i);
-        at.y -= border.top;
-        at.x -= border.left;
-        corners[i] = settled(in.address(at));
-        inside &= at.y >= 0 && at.x >= 0 && at.y + (window.rows - 1) * window.gap_y < border.height &&
-                  at.x + (window.columns - 1) * window.gap_x < border.width;
-    }
-    if (inside) {
-        add_window([&](const Total* tap, int c, i64 y, i64 x) {
-            const i64 offset = c * in.stride[CHANNEL] + y * in.stride[ROW] + x * in.stride[COLUMN];
-#pragma unroll
-            for (int i = 0; i < EACH; i++) add(i, tap, *(const In*)(corners[i] + offset));
-        });
-    } else {
-        add_window([&](const Total* tap, int c, i64 y, i64 x) {
-#pragma unroll
-            for (int i = 0; i < EACH; i++) {
-                const Position at = corner(i), from = {at.frame, at.result, at.channel + c, at.y + y, at.x + x};
-                add(i, tap, Line<In, COLUMN, Config::FAR>(in, border, from).anywhere(0));
+                for (int i = 0; i < EACH; i++) {
+                    const Index y = top + min(i, tile.height - 1) * window.stride_y + row * window.gap_y;
+                    lines[i] = plane + border.folded(y, height) * in.stride[ROW];
+                    filled_lines |= border.fills(y, height) << i;
+                }
             }
-        });
-    }
+            Index x = left;
+#pragma unroll Config::UNROLL
+            for (int column = 0; column < columns; column++, x += window.gap_x, tap++) {
+                const i64 offset = border.folded(x, width) * in.stride[COLUMN];
+                const u32 filled = border.fills(x, width) ? ~0u : filled_lines;
 #pragma unroll
-    for (int i = 0; i < EACH; i++) {
-        if (cell(i) >= cells.cells) return;
+                for (int i = 0; i < EACH; i++) {
+                    const In stored = *(const In*)settled(lines[i] + offset);
+                    const Total value = convert<Total>(filled >> i & 1 ? bit_cast<In>(border.fill) : stored);
+#pragma unroll
+                    for (int k = 0; k < SUMS; k++) totals[i][k] = multiply_add(tap[k * count], value, totals[i][k]);
+                }
+            }
+        }
+    char* out = args.tiling.out.address(at);
+#pragma unroll
+    for (int i = 0; i < EACH; i++, at.y++, out += args.tiling.out.stride[ROW]) {
+        if (i >= tile.height) return;
         typename Config::Sum sums[SUMS];
 #pragma unroll
         for (int k = 0; k < SUMS; k++) sums[k] = totals[i][k];
-        args.tiling.out.template item<typename Config::Out>(place(i)) =
-            saturate<typename Config::Out>(Config::finish(sums, args.pointwise, place(i)));
+        *(typename Config::Out*)out = saturate<typename Config::Out>(Config::finish(sums, args.pointwise, at));
     }
 }

@@ -22,12 +22,14 @@ template <class Config> struct Fourier {
     // A block has POINTS points: LINES whole rows with a TEAM of threads each, or a GROUP of whole columns.
     static constexpr int POINTS = 16 * THREADS, BLOCKS = HEIGHT * WIDTH / POINTS, LINES = POINTS / WIDTH;
     static constexpr int TEAM = WIDTH / 16, GROUP = POINTS / HEIGHT, WORDS = WIDTH / 32;
+    // So many columns lie side by side between launches. Fewer would leave most of each access unused.
+    static constexpr int STORED = GROUP < 4 ? 4 : GROUP, SHARING = STORED / GROUP;
 
     const u32 number = blockIdx.x / BLOCKS, top = blockIdx.x % BLOCKS * LINES;
     const int line = threadIdx.x / TEAM, member = threadIdx.x % TEAM, y = top + line;
 
     DEVICE C& point(const Transforms<Real>& job, u32 x) const {
-        return (job.tiles + i64(number) * HEIGHT * WIDTH)[x / GROUP * POINTS + y * GROUP + x % GROUP];
+        return (job.tiles + i64(number) * HEIGHT * WIDTH)[(x / STORED * HEIGHT + y) * STORED + x % STORED];
     }
 
     DEVICE u32* marks(const Transforms<Real>& job, int row, int stretch) const {
@@ -52,11 +54,12 @@ template <class Config> struct Fourier {
                 Position at = tile.at;
                 at.result /= Config::BANK;
                 at.y += stretch * hop + y;
-                Line<In, COLUMN, Config::FAR>(args.tiling.in, args.border, at).reading(needed, [&](auto read) {
+                Line<In, COLUMN, typename Config::Index>(args.tiling.in, args.border, at)
+                    .reading(needed, [&](auto read) {
 #pragma unroll
-                    for (int r = 0; r < 16; r++)
-                        if (member + r * TEAM < needed) values[stretch][r] = convert<Real>(read(member + r * TEAM));
-                });
+                        for (int r = 0; r < 16; r++)
+                            if (member + r * TEAM < needed) values[stretch][r] = convert<Real>(read(member + r * TEAM));
+                    });
             }
         }
         C v[16];
@@ -79,21 +82,22 @@ template <class Config> struct Fourier {
     template <class Args> DEVICE void columns(const Args& args) const {
         const Transforms<Real>& job = args.job;
         const int kernel = Tile(args.tiling, number).at.result % Config::BANK, thread = threadIdx.x / GROUP;
-        C *points = job.tiles + i64(blockIdx.x) * POINTS + threadIdx.x,
+        C *points = job.tiles + i64(blockIdx.x / SHARING) * SHARING * POINTS + blockIdx.x % SHARING * GROUP +
+                    thread * STORED + threadIdx.x % GROUP,
           *exchange = (C*)shared_memory() + threadIdx.x % GROUP;
         // The spectrum of a lone column is the same for every group.
         const C* spectrum = job.spectra + threadIdx.x +
                             i64(Config::ALONG_ROWS ? kernel * BLOCKS + blockIdx.x % BLOCKS : kernel) * POINTS;
         C v[16];
 #pragma unroll
-        for (int r = 0; r < 16; r++) v[r] = points[r * THREADS];
+        for (int r = 0; r < 16; r++) v[r] = points[r * THREADS * SHARING];
         transform<HEIGHT, GROUP>(v, job.twiddles, exchange, thread);
 #pragma unroll
         for (int r = 0; r < 16; r++) v[r] = (v[r] * spectrum[r * THREADS]).swapped();
         transform<HEIGHT, GROUP>(v, job.twiddles, exchange, thread);
 #pragma unroll
         for (int r = 0; r < 16; r++)
-            if (thread + r * (HEIGHT / 16) <= HEIGHT - job.rows) points[r * THREADS] = v[r];
+            if (thread + r * (HEIGHT / 16) <= HEIGHT - job.rows) points[r * THREADS * SHARING] = v[r];
     }
 
     // Adds the wild values of the window that starts at column x of this row, which is `at` in the bordered input.

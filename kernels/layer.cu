@@ -1,6 +1,7 @@
 // A network layer of any type, layout, stride and dilation, as a product of matrices: pixels by terms by channels.
 // A term is one tap of one input channel. Channels come to shared memory a chunk at a time, each as a plane.
 // Tensor cores take 11 bits of a float, so pixels and taps with more are split into a high and a low limb.
+#include "pack.cuh"
 #include "tile.cuh"
 
 struct Layer {
@@ -25,37 +26,37 @@ template <class Config> struct Product {
     // The address of each pixel's first channel, or none where the border's fill stands.
     DEVICE void find_pixels(const View& in, const Border& border, const Tile& tile) const {
         for (int index = threadIdx.x; index < PIXELS; index += THREADS) {
-            const i64 y = tile.at.y * Config::STRIDE_Y + index / Config::IN_WIDTH - border.top;
-            const i64 x = tile.at.x * Config::STRIDE_X + index % Config::IN_WIDTH - border.left;
-            const bool filled =
-                border.mode == CONSTANT && (u64(y) >= u64(border.height) || u64(x) >= u64(border.width));
-            pixels[index] = filled ? nullptr
-                                   : in.address({tile.at.frame, tile.at.result, 0, fold(y, border.height, border.mode),
-                                                 fold(x, border.width, border.mode)});
+            const i64 y = (tile.at.y * Config::STRIDE_Y + index / Config::IN_WIDTH) * Config::SKIP_Y - border.top;
+            const i64 x = (tile.at.x * Config::STRIDE_X + index % Config::IN_WIDTH) * Config::SKIP_X - border.left;
+            const Position at = {tile.at.frame, tile.at.result, 0, border.folded(y, border.height),
+                                 border.folded(x, border.width)};
+            pixels[index] = border.fills(y, border.height) || border.fills(x, border.width) ? nullptr : in.address(at);
         }
     }
 
-    // Neighbouring threads read SIDE_BY_SIDE channels of a pixel, and then of the next. Spare planes hold zeros.
+    // A thread takes a pixel's channels, IN_PIECE at a time. Spare planes hold zeros.
     template <class Args> DEVICE void load(const Args& args, int first) const {
         using In = typename Config::In;
-        constexpr int SIDE = Config::SIDE_BY_SIDE, EACH = (Config::PLANES + SIDE - 1) / SIDE;
+        constexpr int ITEMS = Config::IN_PIECE, EACH = Config::CHUNK / ITEMS;
         const int count = min(int(args.layer.channels) - first, Config::CHUNK);
         const i64 deep = args.tiling.in.stride[CHANNEL];
-#pragma unroll(EACH < 4 ? 4 : EACH < 12 ? 2 : 1)
-        for (u32 index = threadIdx.x; index < PIXELS * SIDE; index += THREADS) {
-            const char* pixel = pixels[index / SIDE];
-            const char* address = settled(pixel + (first + index % SIDE) * deep);
-            In values[EACH];
-#pragma unroll
-            for (int i = 0; i < EACH; i++, address += SIDE * deep)
-                values[i] =
-                    pixel && index % SIDE + i * SIDE < count ? *(const In*)address : bit_cast<In>(args.border.fill);
+#pragma unroll(EACH < 4 ? 3 : EACH < 12 ? 2 : 1)
+        for (int index = threadIdx.x; index < PIXELS; index += THREADS) {
+            const char* pixel = pixels[index];
+            // Every load has a valid address and no condition, so that all are under way together.
+            const char* address = settled((pixel ? pixel : args.tiling.in.data) + first * deep);
+            Piece<In, ITEMS> pieces[EACH];
 #pragma unroll
             for (int i = 0; i < EACH; i++) {
-                const int plane = index % SIDE + i * SIDE;
+                pieces[i] = load_piece<In, ITEMS>(address);
+                address += (i + 1) * ITEMS < count ? ITEMS * deep : 0;
+            }
+#pragma unroll
+            for (int plane = 0; plane < Config::PLANES; plane++) {
+                const In value =
+                    pixel ? pieces[plane / ITEMS % EACH].items[plane % ITEMS] : bit_cast<In>(args.border.fill);
                 // Adding zero sets the high bits of NaN, which are all that tensor cores see.
-                if (plane < Config::PLANES)
-                    planes[plane * Config::PLANE + index / SIDE] = plane < count ? convert<Sum>(values[i]) + 0 : 0;
+                planes[plane * Config::PLANE + index] = plane < count ? convert<Sum>(value) + 0 : 0;
             }
         }
     }
@@ -148,12 +149,18 @@ template <class Config> struct Product {
             if (top + y >= tile.height || group + x >= tile.width) continue;
             char* address = settled(out.address(corner) + y * out.stride[ROW] + x * out.stride[COLUMN]);
 #pragma unroll
-            for (int i = 0; i < 2 * OCTETS; i++) {
+            for (int i = 0; i < 2 * OCTETS; i += Config::OUT_PIECE) {
                 const int channel = i / 2 * 8 + i % 2;
-                const Position at = {corner.frame, corner.result, corner.channel + channel, corner.y + y, corner.x + x};
-                if (channel < channels)
-                    *(Out*)(address + channel * out.stride[CHANNEL]) =
-                        saturate<Out>(Config::finish(&totals[y][i / 2][pixel % 2 * 2 + i % 2], args.pointwise, at));
+                if (channel >= channels) continue;
+                Piece<Out, Config::OUT_PIECE> piece;
+#pragma unroll
+                for (int j = 0; j < Config::OUT_PIECE; j++) {
+                    const Position at = {corner.frame, corner.result, corner.channel + channel + j, corner.y + y,
+                                         corner.x + x};
+                    piece.items[j] =
+                        saturate<Out>(Config::finish(&totals[y][i / 2][pixel % 2 * 2 + i % 2 + j], args.pointwise, at));
+                }
+                store_piece(address + channel * out.stride[CHANNEL], piece);
             }
         }
     }

@@ -1,4 +1,4 @@
-// What CuPy's elementwise kernels move: several items of SIZE bytes, carried in one wider element.
+// Several items that move as one wider element.
 #include "view.cuh"
 
 template <int SIZE> struct Carrier {
@@ -17,8 +17,22 @@ template <> struct Carrier<8> {
     using Type = u64;
 };
 
-template <int SIZE, int COUNT> struct Pack {
-    typename Carrier<SIZE>::Type items[COUNT];
+template <class T, int COUNT> struct Piece {
+    T items[COUNT];
 };
+
+// What CuPy's elementwise kernels move.
+template <int SIZE, int COUNT> using Pack = Piece<typename Carrier<SIZE>::Type, COUNT>;
+
+// The address is aligned to the piece's size.
+template <class T, int COUNT> DEVICE Piece<T, COUNT> load_piece(const char* address) {
+    if constexpr (COUNT * sizeof(T) == 16) return bit_cast<Piece<T, COUNT>>(__ldg((const uint4*)address));
+    else return bit_cast<Piece<T, COUNT>>(__ldg((const typename Carrier<COUNT * sizeof(T)>::Type*)address));
+}
+
+template <class T, int COUNT> DEVICE void store_piece(char* address, const Piece<T, COUNT>& piece) {
+    using Element = typename Carrier<COUNT * sizeof(T)>::Type;
+    *(Element*)address = bit_cast<Element>(piece);
+}
 
 template <class To, class From> DEVICE void assign_bits(To& to, const From& from) { to = bit_cast<To>(from); }

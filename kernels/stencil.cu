@@ -217,7 +217,7 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
 template <class Config, class First, class... Rest, class Args> DEVICE void stencil(const Args& args) {
     using In = typename First::In;
     const Tile tile(args.tiling);
-    // A pass with a stride is the only one.
+    // Only the first pass may have a stride.
     Position at = input_origin<Config>(args, tile.at, 0);
     at.y *= First::STRIDE_Y;
     at.x *= First::STRIDE_X;

@@ -1,6 +1,6 @@
 // Totals and running totals along one axis, a segment of a line at a time. Long lines take several launches: the
 // segments' totals, a sweep over those, and for running totals a last launch that starts each segment from them.
-#include "view.cuh"
+#include "pack.cuh"
 #include "warp.cuh"
 
 struct Args {
@@ -61,14 +61,11 @@ template <class Config> DEVICE void sweep(const Args& args) {
             // Narrow items that lie side by side are read 16 bytes at a time, from the first aligned one on.
             using In = typename Config::In;
             constexpr int ITEMS = 16 / sizeof(In);
-            struct alignas(16) Piece {
-                In items[ITEMS];
-            };
             const int head = min(int(-u64(in) % 16 / sizeof(In)), count), pieces = (count - head) / ITEMS;
             if (lane < head) total = combine(total, read(lane));
 #pragma unroll 4
             for (int i = lane; i < pieces; i += TEAM) {
-                const Piece piece = bit_cast<Piece>(__ldg((const uint4*)((const In*)in + head) + i));
+                const auto piece = load_piece<In, ITEMS>(in + head * sizeof(In) + 16 * i);
 #pragma unroll
                 for (const In item : piece.items) total = combine(total, convert<Total>(item));
             }

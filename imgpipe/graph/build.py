@@ -142,13 +142,14 @@ def correlate(
         gain = max(up - down for up, down in gains)
         overflows = node.range.peak * max(1.01 * gain, 1) > type_range(dtype).high
         dtype = FLOAT64 if overflows or (gain and not 1e-30 < gain < 1e30) else dtype
+    dilation = dilation[0] if taps.shape[2] > 1 else 1, dilation[1] if taps.shape[3] > 1 else 1
     height, width = (
         (size - (count - 1) * gap - 1) // step + 1
         for size, count, gap, step in zip(node.shape[3:], taps.shape[2:], dilation, stride, strict=True)
     )
     shape = node.shape._replace(height=height, width=width)
     shape = shape.resized(CHANNEL, len(taps)) if mixes else shape.resized(RESULT, shape.results * len(taps))
-    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), stride, dilation, taps, mixes)
+    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), stride, dilation, taps, mixes, height)
 
 
 def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:

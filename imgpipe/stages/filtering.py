@@ -19,7 +19,7 @@ _ROOM = 0.7
 # One pass over a border for the other that is wider than this would be much of the work, and of the memory.
 _WIDEST_SHARED_BORDER = 512
 # With more taps for each pixel of the input, it is faster to transform all windows and then pick some.
-_MOST_STRIDED_TAPS = 300
+_MOST_STRIDED_TAPS = 100
 
 
 def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: float = 0) -> Image:

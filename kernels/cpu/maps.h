@@ -30,7 +30,8 @@ template <class T> struct Ops {
     // Divides by a power of two, given as its exponent, and rounds ties to even.
     static V round_shift(V a, V b) {
         const int shift = bit_cast<T>(b);
-        return (a + T((T(1) << (shift - 1)) - 1) + (a >> shift & 1)) >> shift;
+        const V under_half = splat<T>((T(1) << (shift - 1)) - 1);
+        return (a + under_half + (a >> shift & 1)) >> shift;
     }
 
     // For floats.

@@ -6,7 +6,6 @@ import mmap
 import os
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -148,13 +147,14 @@ def test_a_forked_process_has_threads_of_its_own(shrink_tiles):
 
 
 def test_ctrl_c_stops_a_long_pass(monkeypatch):
-    image, taps = np.broadcast_to(np.int64(1 << 60), (3000, 3000)), oracle.pixels((40, 40), "int16")
+    image, taps = np.broadcast_to(np.int64(1 << 60), (4000, 4000)), oracle.pixels((60, 60), "int16")
     out, run = np.full(image.shape, np.nan), steps.Pass.run
+    timer = threading.Timer(0.35, os.kill, (os.getpid(), signal.SIGINT))
 
     def interrupted(*arguments):
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        timer.start()
         run(*arguments)
-        time.sleep(60)
+        timer.cancel()
 
     monkeypatch.setattr(steps.Pass, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):

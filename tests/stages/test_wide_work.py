@@ -135,6 +135,7 @@ def test_a_huge_value_spoils_no_box_beside_it(device):
         ("float32", fractions(64, 64, 3, 3), {}),
         ("float32", fractions(70, 3, 7, 7), {"stride": (2, 2)}),
         ("float32", fractions(5, 43, 1, 1), {"border": "wrap"}),
+        ("float16", fractions(12, 40, 1, 1), {"stride": (2, 3)}),
         ("float16", fractions(24, 20, 3, 3).astype("float16"), {"dilation": (2, 3), "stride": (1, 2)}),
         ("float16", fractions(16, 16, 5, 5), {"border": "replicate"}),
         ("float64", fractions(40, 9, 3, 2), {"border": "reflect"}),
@@ -175,3 +176,33 @@ def test_gray_from_any_part_of_interleaved_rows(device, dtype, channels, left):
     chain = imgpipe.Pipeline(f"crop {left} {32 - left} 0 0 | gray")
     expected = image[:, left : left + 64, :3].astype(float) @ [[299], [587], [114]] / 1000
     oracle.assert_within(chain(image[..., :3], layout="hwc"), expected, 1e-3 * (dtype == "float32"))
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("uint8", 333), ("uint8", 640), ("uint16", 300), ("float32", 300)])
+def test_gray_and_then_filters(device, dtype, width):
+    image = oracle.pixels((2, 90, width, 3), dtype)
+    blurred = oracle.correlate(image @ [0.299, 0.587, 0.114], oracle.gaussian(1), "replicate")
+    expected = np.hypot(*(oracle.correlate(blurred, taps) for taps in (oracle.SOBEL, oracle.SOBEL.T)))
+    result = imgpipe.Pipeline("gray | blur | sobel --magnitude")(image, layout="nhwc", out_dtype="float32")
+    oracle.assert_within(result[..., 0], expected, oracle.bound(image, np.ones(16)))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("border", ["replicate", "reflect", "constant"])
+def test_a_stride_and_then_a_filter(device, channels, border):
+    image, taps = oracle.pixels((1, channels, 150, 701), "uint8"), oracle.pixels((3, 4), "int8")
+    expected = oracle.correlate(oracle.correlate(image, taps, border, stride=(2, 2)), oracle.SOBEL, border)
+    np.save("taps.npy", taps)
+    chain = (
+        f"conv --kernel taps.npy --stride 2 --border {border} | conv --kernel '1,0,-1;2,0,-2;1,0,-1' --border {border}"
+    )
+    result = imgpipe.Pipeline(chain)(in_layout(image, "nhwc"), layout="nhwc", out_dtype="int32")
+    np.testing.assert_array_equal(result, in_layout(expected, "nhwc"))
+
+
+@pytest.mark.parametrize("divisor", [2, 64, 512])
+def test_binning_sums_that_outgrow_16_bits(device, divisor):
+    image, taps = oracle.pixels((8, 300), "uint8", wild=True), np.array([[1, 2], [3, 1]]) * divisor // 2
+    result = imgpipe.conv(image, taps, divisor=4 * divisor, stride=2, border="valid")
+    sums = oracle.correlate(image, taps, "valid", stride=(2, 2))
+    np.testing.assert_array_equal(result, oracle.divide_exactly(sums, 4 * divisor, "nearest", "uint8"))

@@ -30,6 +30,13 @@ def library(level: str, folder: str = LIBRARIES) -> str:
     return os.path.join(folder, f"{level}.so")
 
 
+def is_stale(sources: str, level: str) -> bool:
+    if not os.path.exists(library(level)):
+        return True
+    changed = [entry.stat().st_mtime for entry in os.scandir(sources)] if os.path.isdir(sources) else []
+    return bool(changed) and max(*changed, os.path.getmtime(__file__)) > os.path.getmtime(library(level))
+
+
 def system_compiler() -> list[str] | None:
     import shlex
     import shutil

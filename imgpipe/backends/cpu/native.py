@@ -12,6 +12,7 @@ from imgpipe.errors import DeviceError, UsageError
 from imgpipe.graph.types import DType
 
 VARIABLE = "IMGPIPE_CPU"
+_SOURCES = os.path.join(KERNELS, "cpu")
 
 
 def usable_levels() -> list[str]:
@@ -39,19 +40,11 @@ def library() -> Any:
 
 def _load(name: str) -> Any:
     try:
-        if IS_CHECKOUT and _is_stale(name):
+        if IS_CHECKOUT and build.is_stale(_SOURCES, name):
             _rebuild(name)
         return ctypes.CDLL(build.library(name))
     except (OSError, build.CannotBuild) as error:
         raise DeviceError(f"the CPU's library cannot be built or loaded: {error}") from None
-
-
-def _is_stale(name: str) -> bool:
-    sources = os.path.join(KERNELS, "cpu")
-    if not os.path.exists(build.library(name)) or not os.path.isdir(sources):
-        return not os.path.exists(build.library(name))
-    changed = [entry.stat().st_mtime for entry in os.scandir(sources)]
-    return max(*changed, os.path.getmtime(build.__file__)) > os.path.getmtime(build.library(name))
 
 
 def _rebuild(name: str) -> None:
@@ -59,8 +52,8 @@ def _rebuild(name: str) -> None:
 
     with open(build.__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # other processes of the same checkout wait, and then find it done
-        if _is_stale(name):
-            build.build(os.path.join(KERNELS, "cpu"), [name])
+        if build.is_stale(_SOURCES, name):
+            build.build(_SOURCES, [name])
 
 
 def _name(dtype: DType) -> bytes:

@@ -1,54 +1,86 @@
 """Configures kernels/box.cu for a row or column of equal taps."""
 
 import functools
+from typing import NamedTuple
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config, reaches_far
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.stencil import MOST_STRIDE
-from imgpipe.backends.cuda.work import Offer, Proposal
+from imgpipe.backends.cuda.work import Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
-from imgpipe.graph.types import FLOAT64, INT32, INT64, UINT8, Shape, ceil_div
+from imgpipe.graph.types import FLOAT64, INT32, INT64, UINT8, DType, Shape, ceil_div
 
 # Shorter boxes are faster as plain sums, whose two passes share a kernel.
-_SHORTEST, _LONGEST = 48, 1 << 24
-_THREADS, _WARPS = 256, 8
+_SHORTEST, _SHORTEST_DOUBLING, _LONGEST = 48, 80, 1 << 24
+_THREADS = 256
+_DOUBLED_VALUES = 4096
 # Each tile first adds up a whole window, so it should slide at least this far.
-_FEWEST_ROWS, _FEWEST_COLUMNS = 64, 1024
+_FEWEST_ROWS, _FEWEST_COLUMNS, _WINDOWS_A_TILE = 64, 1024, 4
 # With windows that overlap less, sliding saves nothing.
 _SLIDING_OVERLAP = 3
 # A longer chain of float32 additions could drift past the error bound.
 _MOST_FLOAT32_TAPS = 128
 
 
+class Design(NamedTuple):
+    function: str
+    total: DType
+    tile: tuple[int, int]
+    threads: int
+    lanes: int = 1
+    slides: bool = False
+    each: int = 1
+    """How many sums a thread holds."""
+    shared_bytes: int = 0
+
+
 def propose(offer: Offer) -> Proposal | None:
-    one, node = offer.last, offer.last.filter
+    one, node, length = offer.last, offer.last.filter, offer.last.taps.size
     is_column = node.extent[0] > 1
     along, across = node.stride if is_column else node.stride[::-1]
-    # Floats in rows are left to sums and transforms, whose rounding a cut does not change.
-    suits = node.is_box and across == 1 and (node.exact or is_column) and one.sum_type.itemsize <= 8
-    is_long = one.taps.size >= _SHORTEST or (is_column and along > MOST_STRIDE)
-    if not suits or not is_long or one.taps.size * along > _LONGEST or one.epilogue.combines:
+    if not node.is_box or across > 1 or one.sum_type.itemsize > 8 or one.epilogue.combines or length * along > _LONGEST:
         return None
-    return Proposal(one.source, functools.partial(_launch, offer, is_column, along))
-
-
-def _launch(offer: Offer, is_column: bool, stride: int, source: Ref, out: Ref) -> list[Launch]:
-    one, node, length = offer.last, offer.last.filter, offer.last.taps.size
-    total = INT32 if one.peak < 1 << 31 else INT64
-    if not node.exact:
-        total = FLOAT64 if length > _MOST_FLOAT32_TAPS else one.sum_type
-    slides, lanes = length > _SLIDING_OVERLAP * stride, offer.lanes if is_column else 1
     if is_column:
-        # Floats go in the blocks that cuts keep whole.
-        height = ceil_div(max(_FEWEST_ROWS, length // 2), stride) if node.exact else node.block[0]
-        tile = height if slides else 1, balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32)
-        threads = tile[1] * lanes
+        design = _columns(one, offer.lanes) if length >= _SHORTEST or along > MOST_STRIDE else None
+    elif node.exact:
+        design = _rows(one) if length >= _SHORTEST else None
     else:
-        tile = (
-            min(out.shape.height, _WARPS),
-            balanced(out.shape.width, ceil_div(max(_FEWEST_COLUMNS, length), stride), 32),
-        )
-        threads = 32 * tile[0]
+        design = _doubling(one) if _SHORTEST_DOUBLING <= length <= _DOUBLED_VALUES // 2 else None
+    return Proposal(one.source, functools.partial(_launch, offer, design, along)) if design else None
+
+
+def _total_type(one: Pass) -> DType:
+    if one.filter.exact:
+        return INT32 if one.peak < 1 << 31 else INT64
+    return FLOAT64 if one.taps.size > _MOST_FLOAT32_TAPS else one.sum_type
+
+
+def _columns(one: Pass, lanes: int) -> Design:
+    node, length, stride = one.filter, one.taps.size, one.filter.stride[0]
+    slides, width = length > _SLIDING_OVERLAP * stride, balanced(node.shape.width, _THREADS // lanes // 32 * 32, 32)
+    # Floats go in the blocks that cuts keep whole.
+    height = ceil_div(max(_FEWEST_ROWS, length // _WINDOWS_A_TILE), stride) if node.exact else node.block[0]
+    return Design("box_columns", _total_type(one), (height if slides else 1, width), width * lanes, lanes, slides)
+
+
+def _rows(one: Pass) -> Design:
+    shape, most = one.filter.shape, ceil_div(max(_FEWEST_COLUMNS, one.taps.size), one.filter.stride[1])
+    height = min(shape.height, _THREADS // 32)
+    return Design("box_rows", _total_type(one), (height, balanced(shape.width, most, 32)), 32 * height)
+
+
+def _doubling(one: Pass) -> Design:
+    length, stride = one.taps.size, one.filter.stride[1]
+    values = _DOUBLED_VALUES if length > _DOUBLED_VALUES // 8 else _DOUBLED_VALUES // 2
+    width = balanced(one.filter.shape.width, (values - length) // stride + 1, 1)
+    each = ceil_div((width - 1) * stride + length, _THREADS)
+    shared_bytes = (each * _THREADS + length) * one.sum_type.itemsize
+    return Design("box_doubling", one.sum_type, (1, width), _THREADS, each=each, shared_bytes=shared_bytes)
+
+
+def _launch(offer: Offer, design: Design, stride: int, source: Ref, out: Ref) -> list[Launch]:
+    one, node, length = offer.last, offer.last.filter, offer.last.taps.size
+    function, total, tile, threads, lanes, slides, each, shared_bytes = design
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
     arguments.border(one.extend, one.source.shape, source.dtype)
@@ -63,11 +95,11 @@ def _launch(offer: Offer, is_column: bool, stride: int, source: Ref, out: Ref) -
         "LANES": lanes,
         "STRIDE": stride,
         "SLIDES": slides,
+        "EACH": each,
         "EXACT": node.exact,
-        "FAR": reaches_far(one.extend),
     }
-    types = {"In": source.dtype, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
+    types = {"In": source.dtype, "Index": one.index_type, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Box<Config::Total> box; {code.member()} }};"
-    call = f"box_{'columns' if is_column else 'rows'}<Config>"
-    return [arguments.launch("box.cu", definitions, call, blocks, threads, resident=4)]
+    call, resident = f"{function}<Config>", 4 if each * total.itemsize <= 64 else 2
+    return [arguments.launch("box.cu", definitions, call, blocks, threads, shared_bytes, resident, _THREADS)]

@@ -2,14 +2,13 @@
 
 import functools
 
-from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config, reaches_far
+from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT64
 
 _THREADS = 256
-_WIDEST_TILE = 1024
 # What a thread holds.
 _MOST_OUTPUTS, _MOST_SUM_BYTES = 8, 32
 # A longer chain of float32 additions could drift past the error bound.
@@ -24,27 +23,27 @@ def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
     one, node, lanes = offer.last, offer.last.filter, offer.lanes
     total = FLOAT64 if not node.exact and one.taps[0].size > _MOST_FLOAT32_TAPS else one.sum_type
     together = len(one.taps) if one.epilogue.combines else 1
-    each = min(max(_MOST_SUM_BYTES // (together * total.itemsize), 1), _MOST_OUTPUTS)
-    pixels = _THREADS // lanes // 32 * 32
-    width = min(balanced(out.shape.width, min(_WIDEST_TILE, pixels * each), pixels), out.shape.width)
+    each = min(max(_MOST_SUM_BYTES // (together * total.itemsize), 1), _MOST_OUTPUTS if out.shape.height > 1 else 1)
+    pixels = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32)
     code, arguments = Code(offer.memory.ref), Arguments()
-    blocks = arguments.tiling(
-        source, out, out.shape.channels // lanes, pixels * each // width, width, out.shape.results
-    )
+    blocks = arguments.tiling(source, out, out.shape.channels // lanes, each, pixels, out.shape.results)
     arguments.border(one.extend, one.source.shape, source.dtype)
     arguments.pointer(offer.memory.constant(value_bytes(one.taps, total)))
     arguments.pack("8q", *one.taps.shape, *node.stride, *node.dilation)
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
     code.pack(arguments)
-    types = {"In": source.dtype, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
+    types = {"In": source.dtype, "Index": one.index_type, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
     constants = {
-        "THREADS": pixels * lanes,
+        "UNROLL": 1 if each > 2 else 4,
         "LANES": lanes,
         "EACH": each,
         "MIXES": node.mixes,
         "KERNELS": together,
-        "FAR": reaches_far(one.extend),
     }
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Window window; {code.member()} }};"
-    return [arguments.launch("direct.cu", definitions, "direct<Config>", blocks, pixels * lanes, resident=3)]
+    return [
+        arguments.launch(
+            "direct.cu", definitions, "direct<Config>", blocks, pixels * lanes, resident=3, most_threads=_THREADS
+        )
+    ]

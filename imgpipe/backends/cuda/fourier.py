@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from imgpipe.backends.cuda import tensor
-from imgpipe.backends.cuda.launch import Arguments, Launch, config, reaches_far
+from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
@@ -16,7 +16,8 @@ from imgpipe.graph.windows import EXACT_FOURIER_PEAK
 # The points that one block of threads transforms.
 _BLOCK_BYTES = 32 << 10
 # From so many taps on, this is faster than sums: by the transform's type, and whether tensor cores would do those.
-_FEWEST_TAPS = {(FLOAT32, False): 340, (FLOAT32, True): 1500, (FLOAT64, False): 440, (FLOAT64, True): 6000}
+_FEWEST_TAPS = {(FLOAT32, False): 260, (FLOAT32, True): 1100, (FLOAT64, False): 440, (FLOAT64, True): 6000}
+_SHORTEST_COLUMN = 129
 _MOST_SPECTRA_BYTES = 1 << 30
 # As in the template.
 _WILD_FROM = {FLOAT32: 1e25, FLOAT64: 1e290}
@@ -50,7 +51,7 @@ def propose(offer: Offer) -> Proposal | None:
         return None
     if len(one.taps) * node.column_points * node.row_points * 2 * real.itemsize > _MOST_SPECTRA_BYTES:
         return None
-    is_large = node.extent[1] == 1 or one.taps[0].size >= _FEWEST_TAPS[real, False]
+    is_large = one.taps[0].size >= (_SHORTEST_COLUMN if node.extent[1] == 1 else _FEWEST_TAPS[real, False])
     if not is_large or (one.taps[0].size < _FEWEST_TAPS[real, True] and tensor.propose(offer)):
         return None
     return Proposal(one.source, functools.partial(_launch, offer))
@@ -91,9 +92,8 @@ def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
         "BANK": len(taps),
         "WILD": is_wild,
         "EXACT": node.exact,
-        "FAR": reaches_far(one.extend),
     }
-    types = {"In": source.dtype, "Real": real, "Sum": one.sum_type, "Out": out.dtype}
+    types = {"In": source.dtype, "Index": one.index_type, "Real": real, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
 

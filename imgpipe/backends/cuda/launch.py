@@ -62,14 +62,6 @@ def balanced(size: int, most: int, quantum: int) -> int:
     return min(round_up(ceil_div(size, ceil_div(size, most)), quantum), most)
 
 
-def reaches_far(extend: Extend | None) -> bool:
-    """Whether a border may fold more than once."""
-    if extend is None or extend.mode in ("constant", "replicate"):
-        return False
-    frame = extend.inputs[0].shape
-    return max(extend.widths[:2]) >= frame.width or max(extend.widths[2:]) >= frame.height
-
-
 class Arguments:
     """Packs the structures of kernels/view.cuh, border.cuh and tile.cuh. Each is a multiple of 8 bytes."""
 
@@ -128,10 +120,14 @@ class Arguments:
         threads: int,
         shared_bytes: int = 0,
         resident: int = 1,
+        most_threads: int = 0,
     ) -> Launch:
-        """`definitions` complete the template in `file`; `resident` blocks should fit on a multiprocessor together."""
+        """`definitions` complete the template in `file`; `resident` blocks should fit on a multiprocessor together.
+
+        With `most_threads`, one binary serves any number of threads up to that.
+        """
         entry = (
-            f'extern "C" __global__ void __launch_bounds__({threads}, {resident}) '
+            f'extern "C" __global__ void __launch_bounds__({most_threads or threads}, {resident}) '
             f"{ENTRY}(const __grid_constant__ Args args)"
         )
         source = (

@@ -1,6 +1,7 @@
 """Configures kernels/layer.cu: cuts a layer's channels into chunks, and orders its taps as the threads read them."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT16, FLOAT32, INT32, Array, ceil_div, round_up
+from imgpipe.graph.windows import Correlate
 
 # Smaller layers only move memory.
 _FEWEST_TAPS = 64
@@ -33,11 +35,23 @@ class Design(NamedTuple):
     shared_bytes: int
 
 
+def _strides(node: Correlate) -> tuple[int, ...]:
+    """Those in shared memory. Where a window has one row or column, the others are not even loaded."""
+    return tuple(stride if count > 1 else 1 for stride, count in zip(node.stride, node.extent, strict=True))
+
+
+def _piece(ref: Ref, most: int) -> int:
+    """How many of a pixel's channels can move at once."""
+    count = math.gcd(ref.shape.channels, most)
+    is_packed = ref.has_lanes(ref.shape.channels) and ref.rows_aligned(count * ref.dtype.itemsize, ref.shape.channels)
+    return count if is_packed else 1
+
+
 def _design(one: Pass) -> Design | None:
     node, (_, channels, rows, columns) = one.filter, one.taps.shape
     height, width = (
         (size - 1) * stride + reach + 1
-        for size, stride, reach in zip((WARPS * ROWS, _TILE_WIDTH), node.stride, node.reach, strict=True)
+        for size, stride, reach in zip((WARPS * ROWS, _TILE_WIDTH), _strides(node), node.reach, strict=True)
     )
     plane = round_up(height * width - 8, 32) + 8  # four channels that a warp reads together lie on different banks
     for room in (_PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES):
@@ -108,18 +122,22 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
     arguments.pack("q", source.shape.channels)
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
     code.pack(arguments)
+    stride_y, stride_x = _strides(node)
     constants = {
         "THREADS": 32 * WARPS,
         "ROWS": ROWS,
         "OCTETS": octets,
-        "STRIDE_Y": node.stride[0],
-        "STRIDE_X": node.stride[1],
+        "STRIDE_Y": stride_y,
+        "STRIDE_X": stride_x,
+        "SKIP_Y": node.stride[0] // stride_y,
+        "SKIP_X": node.stride[1] // stride_x,
         "IN_HEIGHT": design.height,
         "IN_WIDTH": design.width,
         "PLANE": design.plane,
         "PLANES": design.planes,
         "CHUNK": design.chunk,
-        "SIDE_BY_SIDE": min(design.chunk, 8) if source.has_lanes(source.shape.channels) else 1,
+        "IN_PIECE": _piece(source, math.gcd(design.chunk, max(16 // source.dtype.itemsize, 1))),
+        "OUT_PIECE": _piece(out, 2 if out.dtype.itemsize <= 4 else 1),
         "STEPS": len(terms),
         "STEPS_IN_ONE_SUM": most_steps * drifts,
         "UNROLL": UNROLL if tensor_cores else 1,
@@ -129,5 +147,5 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
     }
     definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
-    call, resident = "Product<Config>().run", RESIDENT - drifts + 1 - (octets > 4)
+    call, resident = "Product<Config>().run", RESIDENT + 1 - (octets > 4) - drifts  # more would spill sums
     return [arguments.launch("layer.cu", definitions, call, blocks, 32 * WARPS, design.shared_bytes, resident)]

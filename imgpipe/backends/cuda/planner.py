@@ -12,7 +12,7 @@ from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
 from imgpipe.graph import build
 from imgpipe.graph.moves import Extend, Join, Remap
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import CHANNEL, INT64, X, Y
+from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, X, Y
 from imgpipe.graph.values import Map, Sweep
 from imgpipe.graph.windows import Correlate
 
@@ -100,9 +100,11 @@ class _Planner(Scheduler[Kernel]):
         expression = pointwise.gather(node, self.users, self.position)
         if expression.head is not None:
             one = self._pass(expression)
+        elif self.interleaved and (mix := _channel_mix(expression)):
+            one = mix
         elif loaded := next((operand for operand in expression.operands if operand.shape == node.shape), None):
             if self.interleaved and isinstance(loaded, Remap) and loaded.changes(CHANNEL):
-                return None  # channels of a picture, which an elementwise kernel takes apart faster
+                return None  # an elementwise kernel takes channels apart faster
             identity = build.correlate(loaded, np.ones((1, 1, 1, 1), INT64), pointwise.held_type(loaded))
             others = [operand for operand in expression.operands if operand is not loaded]
             one = Pass(loaded, None, identity, expression._replace(head=loaded, operands=others))
@@ -112,6 +114,23 @@ class _Planner(Scheduler[Kernel]):
         small = sum(len(each.members) for each in expressions) <= pointwise.MOST_OPERATIONS
         small &= sum(len(each.operands) for each in expressions) <= pointwise.MOST_OPERANDS
         return one if small and (len(one.taps) == 1 or one.epilogue.combines) else None
+
+
+def _channel_mix(expression: Expression) -> Pass | None:
+    """Work on the channels of one picture, as a bank whose kernels each pick one value of an interleaved pixel."""
+    picks = [node for node in expression.operands if isinstance(node, Remap) and node.shape == expression.root.shape]
+    if not picks or expression.root.shape.channels > 1:
+        return None
+    picture = picks[0].inputs[0]
+    count = picture.shape.channels
+    is_plain = all(pick.inputs[0] is picture and pick.picks_planes and not pick.changes(RESULT) for pick in picks)
+    if not is_plain or not 1 < count <= stencil.MOST_LANES or not picture.exact:
+        return None
+    flat = picture.shape._replace(channels=1, width=picture.shape.width * count)
+    taps = np.eye(count, dtype=INT64)[:, None, None]
+    bank = build.correlate(build.source(flat, picture.dtype, values=picture.range), taps, FLOAT32, stride=(1, count))
+    others = [node for node in expression.operands if node not in picks]
+    return Pass(picture, None, bank, Expression(expression.root, [*picks, *expression.members], bank, others))
 
 
 def _border_is_local(passes: list[Pass]) -> bool:

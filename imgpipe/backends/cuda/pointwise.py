@@ -143,7 +143,7 @@ class Code:
             last = last.inputs[0]  # the store saturates
         for node in expression.members if last is expression.root else expression.members[:-1]:
             if isinstance(node, Remap):
-                define(node, f"sums[{node.starts[RESULT]}]")
+                define(node, f"sums[{node.starts[RESULT] + node.starts[CHANNEL]}]")  # it picks along one of them
             elif isinstance(node, Map) and node.op == "saturate":
                 define(node, f"saturate<{c_type(node.dtype)}>({use(node.inputs[0], held_type(node.inputs[0]))})")
             elif isinstance(node, Map):

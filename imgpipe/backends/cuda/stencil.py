@@ -9,7 +9,7 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, co
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
-from imgpipe.graph.types import UINT8, DType, ceil_div, round_up
+from imgpipe.graph.types import UINT8, DType, X, ceil_div, round_up
 
 MOST_LANES = 4
 MOST_PASSES = 4
@@ -35,6 +35,8 @@ _BLOCK_COLUMNS = 16
 _TAP_ARGUMENT_BYTES = 1600
 # Instructions that each thread spends on finding its place in a pass.
 _SETUP_COST = 400
+# Those that the ends of a misaligned row take, stored item by item.
+_ROW_ENDS_COST = 1200
 # The instructions that would run while an intermediate value goes to memory and back.
 _TRIP_COST = 25
 # With more for each thread, too few fit on a multiprocessor to keep it busy.
@@ -123,12 +125,15 @@ def patch_for(one: Pass, in_size: int, out_size: int, signal: bool, lanes: int) 
     return Patch(4 if _together(one) <= 2 else 2, 8)
 
 
-def _patches(passes: Sequence[Pass], lanes: int) -> list[Patch]:
+def _patches(passes: Sequence[Pass], lanes: int, stages: bool = False) -> list[Patch]:
     sizes = [dtype.itemsize for dtype in _types(passes)]
-    return [
+    *earlier, last = (
         patch_for(one, *pair, _is_signal(passes), lanes)
         for one, pair in zip(passes, itertools.pairwise(sizes), strict=True)
-    ]
+    )
+    # Staging several outputs leaves fewer registers for sums.
+    is_crowded = stages and _outputs(passes[-1]) > 1 and last.height * last.run >= 32
+    return [*earlier, last._replace(height=last.height // 2) if is_crowded else last]
 
 
 def _is_gradient_pair(one: Pass) -> bool:
@@ -138,12 +143,16 @@ def _is_gradient_pair(one: Pass) -> bool:
 
 
 def _extra(passes: Sequence[Pass]) -> tuple[int, int]:
-    return sum(one.filter.reach[0] for one in passes), sum(one.filter.reach[1] for one in passes)
+    rows = columns = 0
+    for node in (one.filter for one in reversed(passes)):
+        rows, columns = rows * node.stride[0] + node.reach[0], columns * node.stride[1] + node.reach[1]
+    return rows, columns
 
 
 def _lead(passes: Sequence[Pass], lanes: int) -> int:
     """Shifts the first tile so that aligned rows of the input stay aligned."""
-    return -sum(one.extend.left for one in passes if one.extend) * lanes * passes[0].source.dtype.itemsize % 16
+    own, *later = (one.extend.left if one.extend else 0 for one in passes)
+    return -(own + sum(later) * passes[0].filter.stride[1]) * lanes * passes[0].source.dtype.itemsize % 16
 
 
 def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access:
@@ -151,21 +160,22 @@ def _access(passes: Sequence[Pass], source: Ref, out: Ref, lanes: int) -> Access
     shifted_load = source.dtype.itemsize <= 2 and not source.rows_aligned(16, lanes)
     if run * size in (4, 8, 16) and out.rows_aligned(run * size, lanes) and out.shape.width * lanes % run == 0:
         return Access(shifted_load, _STRAIGHT)
-    if size > 2 or out.rows_aligned(16, lanes):
+    if size > 2 or out.rows_aligned(16, lanes) or _outputs(passes[-1]) > 1:
         return Access(shifted_load, _STAGED)
     return Access(shifted_load, _SHIFTED_PAIRS if out.dtype == UINT8 and out.rows_aligned(2, lanes) else _SHIFTED)
 
 
 def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int, int]) -> Layout:
-    sizes, patches = [dtype.itemsize for dtype in _types(passes)], _patches(passes, lanes)
+    sizes, patches = [dtype.itemsize for dtype in _types(passes)], _patches(passes, lanes, access.store != _STRAIGHT)
     later_rows, later_columns = _extra(passes[1:])
-    stride_y, stride_x = passes[0].filter.stride
+    stride_y, stride_x = passes[0].filter.stride if len(passes) == 1 else (1, 1)
     height = max((tile[0] // stride_y - later_rows) // patches[-1].height, 1) * patches[-1].height
     width = max((tile[1] // stride_x // lanes - later_columns) // 16, 1) * 16
     rows, row_bytes = [0] * len(sizes), [0] * len(sizes)
     for index, (one, patch) in enumerate(zip(passes, patches, strict=True)):
         extra_rows, extra_columns = _extra(passes[index + 1 :])
         lines, items = round_up(height + extra_rows, patch.height), round_up((width + extra_columns) * lanes, patch.run)
+        stride_y, stride_x = one.filter.stride
         rows[index] = max(rows[index], (lines - 1) * stride_y + 1 + one.filter.reach[0])
         row_bytes[index] = max(row_bytes[index], (items * stride_x + one.filter.reach[1] * lanes) * sizes[index])
         rows[index + 1], row_bytes[index + 1] = lines, items * sizes[index + 1]
@@ -183,7 +193,7 @@ def _layout(passes: Sequence[Pass], lanes: int, access: Access, tile: tuple[int,
     )
 
 
-def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, width: int) -> float:
+def _cost(passes: Sequence[Pass], lanes: int, access: Access, layout: Layout, threads: int, width: int) -> float:
     """Instructions for each value of a frame of this width. Threads that idle count too."""
     columns = balanced(width, layout.width, 16)
     (rim_rows, rim_columns), (stride_y, stride_x) = _extra(passes), passes[0].filter.stride
@@ -195,6 +205,8 @@ def _cost(passes: Sequence[Pass], lanes: int, layout: Layout, threads: int, widt
             (columns + extra_columns) * lanes, patch.run
         )
         total += (round_up(count, threads) + count) // 2 * patch.height * patch.run * (one.taps.size + 4)
+    if access.store == _STAGED and _outputs(passes[-1]) > 1:
+        total += _ROW_ENDS_COST * layout.height * _outputs(passes[-1])
     total *= max(layout.shared_bytes / threads / _SHARED_BYTES_EACH, 1) ** 0.5
     return float(total * ceil_div(width, columns) / (layout.height * width * lanes))
 
@@ -206,7 +218,7 @@ def _best_layout(passes: Sequence[Pass], lanes: int, access: Access) -> tuple[fl
         layouts = [layout for tile in tiles if (layout := _layout(passes, lanes, access, tile)).shared_bytes <= room]
         if layouts:
             return min(
-                (_cost(passes, lanes, layout, threads, passes[-1].filter.shape.width), layout, threads)
+                (_cost(passes, lanes, access, layout, threads, passes[-1].filter.shape.width), layout, threads)
                 for layout in layouts
                 for threads in (THREADS if len(passes) > 2 else THREADS[:1])
             )
@@ -225,17 +237,20 @@ def propose(offer: Offer) -> Proposal | None:
         return None
     while (
         len(passes) < MOST_PASSES
-        and offer.last.filter.stride == (1, 1)
+        and passes[0].filter.stride == (1, 1)
         and (one := offer.earlier(passes))
         and _suits(one)
-        and one.filter.stride == (1, 1)
         and _worth_fusing([one, *passes], lanes)
     ):
         passes.insert(0, one)
-    return Proposal(passes[0].source, functools.partial(_launch, passes, lanes, offer.memory), (lanes, lanes))
+    in_lanes = passes[0].source.shape.channels if passes[0].takes_channels_as_columns else lanes
+    return Proposal(passes[0].source, functools.partial(_launch, passes, lanes, offer.memory), (in_lanes, lanes))
 
 
 def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+    if passes[0].takes_channels_as_columns:
+        flat = passes[0].filter.inputs[0].shape
+        source = source._replace(shape=flat, strides=(*source.strides[:X], source.dtype.itemsize))
     access, types, code = _access(passes, source, out, lanes), _types(passes), Code(memory.ref)
     best = _best_layout(passes, lanes, access)
     assert best is not None
@@ -246,7 +261,7 @@ def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out
         source, out, out.shape.channels // lanes, height, balanced(out.shape.width, layout.width, 16)
     )
     for one, dtype in zip(passes, types, strict=False):
-        arguments.border(one.extend, one.source.shape, dtype)
+        arguments.border(one.extend, source.shape if one is passes[0] else one.source.shape, dtype)
     members, definitions, room = [f"Tiling tiling; Border borders[{len(passes)}];"], [], _TAP_ARGUMENT_BYTES
     for index, (one, patch) in enumerate(zip(passes, layout.patches, strict=True)):
         sum_type, taps = c_type(one.sum_type), value_bytes(one.taps, one.sum_type)

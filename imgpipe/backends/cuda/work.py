@@ -9,7 +9,7 @@ from imgpipe.backends.schedule import Ref
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import gain
-from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.graph.types import INT32, INT64, Array, DType, Shape
 from imgpipe.graph.windows import Correlate
 
 Kernel = Launch | Elementwise
@@ -26,6 +26,19 @@ class Pass(NamedTuple):
     @property
     def taps(self) -> Array:
         return self.filter.taps
+
+    @property
+    def takes_channels_as_columns(self) -> bool:
+        """Whether its filter sees a row of interleaved pixels as one of single values."""
+        return self.source.shape.channels != self.filter.inputs[0].shape.channels
+
+    @property
+    def index_type(self) -> DType:
+        """For `Border::folded` of kernels/border.cuh: wide if positions are large, or may fold more than once."""
+        frame, widths = self.source.shape, self.extend.widths if self.extend else (0, 0, 0, 0)
+        folds = self.extend and self.extend.mode not in ("constant", "replicate")
+        is_far = folds and (max(widths[:2]) >= frame.width or max(widths[2:]) >= frame.height)
+        return INT64 if is_far or max(frame.height, frame.width) + max(widths) >= 1 << 29 else INT32
 
     @property
     def peak(self) -> float:
