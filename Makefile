@@ -25,6 +25,7 @@ test:
 
 test-gpu:
 	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu -m 'gpu and not huge'
+	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu -m gpu tests/stages
 	$(RUN) -m pytest -q --require-gpu -m huge
 
 # Run it after test-gpu, which leaves the kernels compiled. The sanitizer hangs under xdist, hence xargs.
@@ -36,6 +37,7 @@ memcheck racecheck:
 
 bench:
 	$(RUN) -m benchmarks.kernels
+	$(RUN) -m benchmarks.sweep
 	$(RUN) -m benchmarks.tables
 	$(RUN) -m docs.generate
 

@@ -174,6 +174,11 @@ def layer() -> Case:
     )
 
 
+def _blurred_edges(part: np.ndarray) -> np.ndarray:
+    blurred = oracle.correlate(part, oracle.gaussian(1), "replicate")
+    return np.hypot(oracle.correlate(blurred, oracle.SOBEL), oracle.correlate(blurred, oracle.SOBEL.T))
+
+
 def edges() -> Case:
     image, chain = random(), imgpipe.Pipeline("blur --sigma 1 | sobel --magnitude")
     pair = [cupy.asarray(taps, np.float32) for taps in (oracle.SOBEL, oracle.SOBEL.T)]
@@ -182,11 +187,29 @@ def edges() -> Case:
         blurred = _cupy_blur(image, 1)
         return _length_to_bytes(*(ndimage.correlate(blurred, taps, mode="constant") for taps in pair))
 
-    def reference(part: np.ndarray) -> np.ndarray:
-        blurred = oracle.correlate(part, oracle.gaussian(1), "replicate")
-        return np.hypot(oracle.correlate(blurred, oracle.SOBEL), oracle.correlate(blurred, oracle.SOBEL.T))
+    return Case(image, lambda: chain(image), _blurred_edges, 8 * 255e-5, 26 * image.size, {"CuPy ndimage": peer})
 
-    return Case(image, lambda: chain(image), reference, 8 * 255e-5, 26 * image.size, {"CuPy ndimage": peer})
+
+def from_colour(chain: str) -> Case:
+    image, pipeline = random((8, 2160, 3840, 3)), imgpipe.Pipeline(chain)
+
+    def reference(part: np.ndarray) -> np.ndarray:
+        grey = np.einsum("nchw,c->nhw", part, [0.299, 0.587, 0.114])[:, None]
+        return grey if chain == "gray" else _blurred_edges(grey)
+
+    return Case(image, lambda: pipeline(image, layout="nhwc"), reference, 8 * 255e-5, 0, interleaved=True)
+
+
+def normalize() -> Case:
+    image = random((8192, 8192), "uint16")
+    return Case(image, lambda: imgpipe.normalize(image), lambda part: part * (255 / 65535), 1e-9, 0)
+
+
+def without_peers() -> Iterator[tuple[str, Callable[[], Case]]]:
+    yield "sobel, 16381x16379", lambda: sobel((16379, 16381), peers=False)
+    for chain in ("gray", "gray | blur | sobel --magnitude"):
+        yield f"{chain}, 8 RGB frames of 4K", functools.partial(from_colour, chain)
+    yield "normalize, 8192x8192 uint16", normalize
 
 
 def against_peers() -> Iterator[tuple[str, Callable[[], Case]]]:

@@ -23,6 +23,8 @@ FIRST_USES = (
     "sobel",
     "blur --sigma 1 | sobel --magnitude",
     "blur --sigma 10",
+    "blur --sigma 50",
+    "pool --window 101x101",
     "add --with 1",
     "sharpen | laplacian | normalize",
 )
@@ -130,7 +132,7 @@ def main(folder: Path) -> None:
             name: {f"{size}x{size}": measured(cases.conv(size, **options), "wrap" in name) for size in (3, 5, 15)}
             for name, options in cases.SHAPES.items()
         },
-        "sizes": {size: measured(cases.conv(size))["ms"] for size in range(3, 64, 2)},
+        "others": {name: measured(make()) for name, make in cases.without_peers()},
         "call_microseconds": call_microseconds(),
         "first_use_seconds": {chain: first_use_seconds(chain) for chain in FIRST_USES},
     }

@@ -17,7 +17,7 @@ from benchmarks.kernels import copy_rate, machine
 from benchmarks.sweep_cases import Work
 from imgpipe.tasks import core_count
 
-SEEDS = range(240)
+SEEDS = range(200)
 # Of the largest pixel. Peers may sum in TF32 or float16.
 OUR_ERROR, PEER_ERROR = 1e-5, 1e-2
 

@@ -1,7 +1,8 @@
-"""Turns benchmark results into the tables of docs/performance.md. python -m benchmarks.tables draws its chart."""
+"""Turns benchmark results into the tables of docs/performance.md. python -m benchmarks.tables draws its charts."""
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,46 @@ def shapes() -> str:
         return f"{row['ms']:.3f} ({row['ms'] / row['values'] / (base[size]['ms'] / base[size]['values']):.2f}x)"
 
     return markdown(["Input", *base], [[name, *(cell(*item) for item in row.items())] for name, row in found.items()])
+
+
+def _sweep_row(name: str, row: dict[str, Any], copy_rate: float) -> list[str]:
+    cells = [name, f"{row['ms']:.3g}", f"{1e3 * row['bytes'] / copy_rate:.2g}"]
+    if not row["peers"]:
+        return [*cells, "", ""]
+    peer, time = _fastest(row)
+    return [*cells, f"{peer} {time:.3g}", f"{time / row['ms']:.2f}x"]
+
+
+_SWEEP_HEAD = ("Work", "ms", "Moving its bytes, ms", "Fastest peer, ms", "Speed-up")
+
+
+def wide_work() -> str:
+    found = _results("sweep")
+    rows = found["named"] | _results("kernels")["others"]
+    return f"{found['machine']}.\n\n" + markdown(
+        _SWEEP_HEAD, [_sweep_row(*each, found["copy_rate"]) for each in rows.items()]
+    )
+
+
+def _seeded(is_layer: bool) -> dict[str, dict[str, Any]]:
+    """From the least speed-up to the greatest."""
+    rows = [each for each in _results("sweep")["seeded"].items() if each[1]["is_layer"] == is_layer]
+    return dict(sorted(rows, key=lambda each: _fastest(each[1])[1] / each[1]["ms"]))
+
+
+def worst() -> str:
+    found, filters, layers = _results("sweep"), _seeded(False), _seeded(True)
+
+    def behind(rows: dict[str, dict[str, Any]], factor: float) -> str:
+        return f"{sum(row['ms'] > factor * _fastest(row)[1] for row in rows.values())} of {len(rows)}"
+
+    steps = (pair for ladder in found["ladders"].values() for pair in pairwise(ladder.values()))
+    rows = [*islice(filters.items(), 4), *islice(layers.items(), 4)]
+    return (
+        f"{behind(filters, 1)} filters are slower than their fastest peer, and {behind(layers, 2)} layers take "
+        f"over twice its time. No kernel takes over {max(a / b for a, b in steps):.2f}x the next larger one's. "
+        "The worst of each:\n\n" + markdown(_SWEEP_HEAD, [_sweep_row(*each, found["copy_rate"]) for each in rows])
+    )
 
 
 def waiting() -> str:
@@ -107,21 +148,40 @@ def gpu_jobs() -> str:
     return _jobs("gpu")
 
 
-def draw_chart(path: Path) -> None:
+def draw_peers(path: Path) -> None:
     from matplotlib.figure import Figure
 
     found = _results("kernels")
-    figure = Figure((11, 5.2), layout="constrained")
-    bars, sweep = figure.subplots(1, 2, width_ratios=(3, 2))
+    figure = Figure((8, 5.2), layout="constrained")
+    bars = figure.subplots()
     ratios = {name: _fastest(row)[1] / row["ms"] for name, row in reversed(found["peers"].items())}
     bars.bar_label(bars.barh(list(ratios), list(ratios.values()), color="#2166ac"), fmt="%.1fx", padding=3)
     bars.axvline(1, color="grey")
     bars.set(title="Speed-up over the fastest peer", xlim=(0, 1.12 * max(ratios.values())))
-    sweep.plot(list(map(int, found["sizes"])), list(found["sizes"].values()), "o-", color="#2166ac", markersize=3)
-    sweep.set(title="conv on 16384x16384 uint8", xlabel="side of the kernel", ylabel="ms", ylim=0)
-    figure.suptitle(found["machine"], fontsize=9)
+    figure.savefig(path, dpi=90)
+
+
+def draw_sweep(path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    found = _results("sweep")
+    figure = Figure((11, 4.8), layout="constrained")
+    cases, ladders = figure.subplots(1, 2)
+    for label, rows in (("filters", _seeded(False).values()), ("layers", _seeded(True).values())):
+        over_floor = [row["ms"] * found["copy_rate"] / row["bytes"] / 1e3 for row in rows]
+        cases.loglog(over_floor, [row["ms"] / _fastest(row)[1] for row in rows], "o", markersize=4, label=label)
+    cases.axhline(1, color="grey")
+    cases.set(
+        title="Seeded cases", xlabel="our time over that of moving the bytes", ylabel="our time over the best peer's"
+    )
+    for label, ladder in found["ladders"].items():
+        ladders.semilogx(list(map(int, ladder)), list(ladder.values()), "o-", markersize=3, label=label)
+    ladders.set(title="8192x8192", xlabel="side of the kernel", ylabel="ms", ylim=0)
+    cases.legend()
+    ladders.legend()
     figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
-    draw_chart(RESULTS.parent.parent / "docs" / "kernels.png")
+    draw_peers(RESULTS.parent.parent / "docs" / "kernels.png")
+    draw_sweep(RESULTS.parent.parent / "docs" / "sweep.png")

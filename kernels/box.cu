@@ -62,9 +62,8 @@ template <class Config, class Args> DEVICE void box_columns(const Args& args) {
             } else {
                 // Van Herk's method: a window is the end of one block of rows and the start of the next. Nothing is
                 // subtracted, so NaN and rounding errors stay inside their windows.
-                Total* ends =
-                    (Total*)args.box.ends + i64(blockIdx.x) * args.tiling.height * Config::THREADS + threadIdx.x;
-                const auto end = [&](u32 row) -> Total& { return ends[row / STRIDE * Config::THREADS]; };
+                Total* ends = (Total*)args.box.ends + i64(blockIdx.x) * args.tiling.height * blockDim.x + threadIdx.x;
+                const auto end = [&](u32 row) -> Total& { return ends[row / STRIDE * blockDim.x]; };
                 for (int first = 0; first < count; first += length) {
                     const int last = first + length - 1;
                     total = 0;

@@ -18,6 +18,9 @@ template <class To, class From> DEVICE To bit_cast(const From& value) {
 template <class To, class From> DEVICE To convert(From value) {
     if constexpr (same<To, From>) return value;
     else if constexpr (same<From, f16>) return convert<To>(widen(value));
+    // Placed in the mantissa of 2^23, which is faster than the conversion unit.
+    else if constexpr (same<To, float> && (same<From, u8> || same<From, u16>))
+        return __uint_as_float(0x4b000000 | value) - 0x1p23f;
     else if constexpr (same<To, f16> && same<From, float>) return to_half(value);
     else if constexpr (same<To, f16>) return to_half(double(value));
     else return To(value);

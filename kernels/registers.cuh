@@ -34,7 +34,7 @@ template <class T, int COUNT, int ALIGN> struct Run {
     template <class To> DEVICE To get(int index) {
         const u32 bits = word(index * sizeof(T) / 4), byte = index * sizeof(T) % 4;
         if constexpr (same<To, float> && (same<T, u8> || same<T, u16>)) {
-            // Placed in the mantissa of 2^23, which is faster than the conversion unit.
+            // As `convert`, with the item picked in the same instruction.
             const u32 selector = same<T, u8> ? 0x7650 + byte : 0x7610 + 0x11 * byte;
             return __uint_as_float(__byte_perm(bits, 0x4b000000, selector)) - 8388608.0f;
         } else if constexpr (sizeof(T) == 8) {

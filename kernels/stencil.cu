@@ -29,7 +29,7 @@ DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps)
             for (int k = 0; k < Pass::KERNELS; k++)
 #pragma unroll
                 for (int column = 0; column < COLUMNS; column++) {
-                    if (Pass::GRADIENTS && (k ? row : column) == 1) continue;
+                    if ((Pass::GRADIENTS && (k ? row : column) == 1) || (Pass::PICKS && k != column)) continue;
                     const Sum tap = taps[(k * Pass::ROWS + row) * Pass::COLUMNS + column];
 #pragma unroll
                     for (int x = 0; x < Pass::RUN; x++) {

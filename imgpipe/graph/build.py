@@ -149,7 +149,7 @@ def correlate(
     )
     shape = node.shape._replace(height=height, width=width)
     shape = shape.resized(CHANNEL, len(taps)) if mixes else shape.resized(RESULT, shape.results * len(taps))
-    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), stride, dilation, taps, mixes, height)
+    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), stride, dilation, taps, mixes, shape[Y:])
 
 
 def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:

@@ -64,7 +64,8 @@ class Correlate(Window):
 
     taps: Array
     mixes: bool
-    uncut_height: int
+    uncut: tuple[int, ...]
+    """Its height and width before any cut, for choices that change its rounding."""
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -90,7 +91,7 @@ class Correlate(Window):
         """The length of a transform down its columns, or 0."""
         rows, columns = self.extent
         is_large = rows >= _LONG_COLUMN or (rows >= _TALL and rows * columns >= _MANY_TAPS)
-        least = min(3 * rows, rows + 512, max(rows + self.uncut_height // 2, 16))  # it gives two stretches of rows
+        least = min(3 * rows, rows + 512, max(rows + self.uncut[0] // 2, 16))  # it gives two stretches of rows
         return _power_of_two(least) if is_large and self._is_plain and not self.is_spectral else 0
 
     @property
@@ -115,7 +116,7 @@ class Correlate(Window):
     def key(self) -> Hashable:
         taps = self.taps
         content = (taps.shape, taps.dtype, taps.tobytes()) if taps.size <= _KEYED_TAPS else id(taps)
-        return content, self.mixes, self.stride, self.dilation, self.column_points
+        return content, self.mixes, self.stride, self.dilation, self.uncut if self.column_points else None
 
     @property
     def cost(self) -> float:

@@ -5,6 +5,13 @@ import pytest
 from scipy import ndimage, signal
 
 import imgpipe
+from imgpipe.backends.cuda import planner
+from imgpipe.formats.base import ReadOptions
+from imgpipe.graph import build
+from imgpipe.graph.types import Shape
+from imgpipe.pipeline.chain import parse_chain
+from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.operands import Operands
 from tests import oracle
 
 
@@ -59,16 +66,16 @@ def test_a_bank_of_large_kernels_with_a_stride(device):
 
 
 def test_a_large_integer_kernel_is_exact(device):
-    image, taps = oracle.pixels((170, 520), "uint16", wild=True), oracle.pixels((25, 27), "int8")
+    image, taps = oracle.pixels((205, 520), "uint16", wild=True), oracle.pixels((25, 27), "int8")
     np.testing.assert_array_equal(imgpipe.conv(image, taps, out_dtype="int64"), oracle.correlate(image, taps))
 
 
 @pytest.mark.parametrize("size", [(23, 37), (150, 1)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_wild_values_stay_in_the_windows_of_a_large_kernel(device, size, dtype):
-    image, taps = oracle.pixels((260, 600), dtype), fractions(*size)
+    image, taps = oracle.pixels((710, 950), dtype), fractions(*size)
     taps[1, 0] = 0
-    for place, value in {(0, 0): np.nan, (100, 475): np.inf, (110, 475): -np.inf, (259, 31): np.inf}.items():
+    for place, value in {(0, 0): np.nan, (100, 475): np.inf, (110, 475): -np.inf, (709, 31): np.inf}.items():
         image[place] = value
     with np.errstate(invalid="ignore"):
         expected = oracle.correlate(image, taps, "reflect")
@@ -206,3 +213,15 @@ def test_binning_sums_that_outgrow_16_bits(device, divisor):
     result = imgpipe.conv(image, taps, divisor=4 * divisor, stride=2, border="valid")
     sums = oracle.correlate(image, taps, "valid", stride=(2, 2))
     np.testing.assert_array_equal(result, oracle.divide_exactly(sums, 4 * divisor, "nearest", "uint8"))
+
+
+@pytest.mark.parametrize(
+    ("chain", "shape"), [("conv --kernel k.npy", (9000, 28, 28)), ("blur --sigma 30", (9, 9000, 3))]
+)
+def test_small_frames_take_no_huge_transforms_on_a_gpu(chain, shape):
+    np.save("k.npy", fractions(21, 21))
+    source = build.source(Shape(shape[0], 1, 1, *shape[1:]), np.dtype("float32"))
+    root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
+    placements = [(np.empty(node.shape, node.dtype).strides, 0) for node in (source, root)]
+    temporaries = [each for each in planner.plan(root, placements, True).buffers if isinstance(each, int)]
+    assert sum(temporaries) < 100 * 4 * source.shape.size

@@ -8,18 +8,16 @@ from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.stencil import MOST_STRIDE
 from imgpipe.backends.cuda.work import Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
-from imgpipe.graph.types import FLOAT64, INT32, INT64, UINT8, DType, Shape, ceil_div
+from imgpipe.graph.types import INT32, INT64, UINT8, DType, Shape, ceil_div
 
 # Shorter boxes are faster as plain sums, whose two passes share a kernel.
 _SHORTEST, _SHORTEST_DOUBLING, _LONGEST = 48, 80, 1 << 24
 _THREADS = 256
 _DOUBLED_VALUES = 4096
 # Each tile first adds up a whole window, so it should slide at least this far.
-_FEWEST_ROWS, _FEWEST_COLUMNS, _WINDOWS_A_TILE = 64, 1024, 4
+_FEWEST_ROWS, _FEWEST_COLUMNS, _WINDOWS_A_TILE = 64, 2048, 4
 # With windows that overlap less, sliding saves nothing.
 _SLIDING_OVERLAP = 3
-# A longer chain of float32 additions could drift past the error bound.
-_MOST_FLOAT32_TAPS = 128
 
 
 class Design(NamedTuple):
@@ -52,7 +50,7 @@ def propose(offer: Offer) -> Proposal | None:
 def _total_type(one: Pass) -> DType:
     if one.filter.exact:
         return INT32 if one.peak < 1 << 31 else INT64
-    return FLOAT64 if one.taps.size > _MOST_FLOAT32_TAPS else one.sum_type
+    return one.chain_type
 
 
 def _columns(one: Pass, lanes: int) -> Design:
@@ -60,7 +58,14 @@ def _columns(one: Pass, lanes: int) -> Design:
     slides, width = length > _SLIDING_OVERLAP * stride, balanced(node.shape.width, _THREADS // lanes // 32 * 32, 32)
     # Floats go in the blocks that cuts keep whole.
     height = ceil_div(max(_FEWEST_ROWS, length // _WINDOWS_A_TILE), stride) if node.exact else node.block[0]
-    return Design("box_columns", _total_type(one), (height if slides else 1, width), width * lanes, lanes, slides)
+    return Design(
+        "box_columns",
+        _total_type(one),
+        (min(height, node.shape.height) if slides else 1, width),
+        width * lanes,
+        lanes,
+        slides,
+    )
 
 
 def _rows(one: Pass) -> Design:
@@ -84,7 +89,7 @@ def _launch(offer: Offer, design: Design, stride: int, source: Ref, out: Ref) ->
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
     arguments.border(one.extend, one.source.shape, source.dtype)
-    ends = blocks * tile[0] * _THREADS * total.itemsize if slides and not node.exact else 1
+    ends = blocks * tile[0] * threads * total.itemsize if slides and not node.exact else 1
     arguments.pointer(offer.memory.temporary(Shape(width=ends), UINT8, False).slot)
     arguments.pack("q", length)
     arguments.add_bytes(value_bytes(one.taps.flat[0], total))

@@ -6,13 +6,10 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
-from imgpipe.graph.types import FLOAT64
 
 _THREADS = 256
 # What a thread holds.
-_MOST_OUTPUTS, _MOST_SUM_BYTES = 8, 32
-# A longer chain of float32 additions could drift past the error bound.
-_MOST_FLOAT32_TAPS = 128
+_MOST_OUTPUTS, _MOST_SUM_BYTES = 12, 48
 
 
 def propose(offer: Offer) -> Proposal:
@@ -21,7 +18,7 @@ def propose(offer: Offer) -> Proposal:
 
 def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
     one, node, lanes = offer.last, offer.last.filter, offer.lanes
-    total = FLOAT64 if not node.exact and one.taps[0].size > _MOST_FLOAT32_TAPS else one.sum_type
+    total = one.chain_type
     together = len(one.taps) if one.epilogue.combines else 1
     each = min(max(_MOST_SUM_BYTES // (together * total.itemsize), 1), _MOST_OUTPUTS if out.shape.height > 1 else 1)
     pixels = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32)

@@ -10,14 +10,16 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
-from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape
-from imgpipe.graph.windows import EXACT_FOURIER_PEAK
+from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape, ceil_div
+from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
 
 # The points that one block of threads transforms.
 _BLOCK_BYTES = 32 << 10
 # From so many taps on, this is faster than sums: by the transform's type, and whether tensor cores would do those.
 _FEWEST_TAPS = {(FLOAT32, False): 260, (FLOAT32, True): 1100, (FLOAT64, False): 440, (FLOAT64, True): 6000}
 _SHORTEST_COLUMN = 129
+# Those hold for up to so many transformed values for each output.
+_USUAL_EXCESS = 2.5
 _MOST_SPECTRA_BYTES = 1 << 30
 # As in the template.
 _WILD_FROM = {FLOAT32: 1e25, FLOAT64: 1e290}
@@ -43,6 +45,14 @@ def _real_type(one: Pass) -> DType:
     return FLOAT64 if one.filter.exact else one.sum_type
 
 
+def _tile(node: Correlate) -> tuple[int, int]:
+    return 2 * (node.column_points - node.reach[0]), node.row_points - node.reach[1]
+
+
+def _tile_count(node: Correlate, frame: tuple[int, ...]) -> int:
+    return math.prod(map(ceil_div, frame, _tile(node)))
+
+
 def propose(offer: Offer) -> Proposal | None:
     one, node, real = offer.last, offer.last.filter, _real_type(offer.last)
     if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or one.epilogue.combines:
@@ -51,8 +61,12 @@ def propose(offer: Offer) -> Proposal | None:
         return None
     if len(one.taps) * node.column_points * node.row_points * 2 * real.itemsize > _MOST_SPECTRA_BYTES:
         return None
-    is_large = one.taps[0].size >= (_SHORTEST_COLUMN if node.extent[1] == 1 else _FEWEST_TAPS[real, False])
-    if not is_large or (one.taps[0].size < _FEWEST_TAPS[real, True] and tensor.propose(offer)):
+    # Small frames leave much of a tile empty.
+    computed = _tile_count(node, node.uncut) * 2 * node.column_points * node.row_points
+    worth = one.taps[0].size / max(computed / math.prod(node.uncut) / _USUAL_EXCESS, 1)
+    if worth < (_SHORTEST_COLUMN if node.extent[1] == 1 else _FEWEST_TAPS[real, False]):
+        return None
+    if worth < _FEWEST_TAPS[real, True] and tensor.propose(offer):
         return None
     return Proposal(one.source, functools.partial(_launch, offer))
 
@@ -76,8 +90,7 @@ def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
     scales = memory.constant(value_bytes(gains / (height * (width if columns > 1 else 1)), real))
     is_wild = not node.inputs[0].range.finite or node.inputs[0].range.peak >= _WILD_FROM[real]
     plain_taps = memory.constant(value_bytes(taps if is_wild else 0, real))
-    tile = 2 * (height - rows + 1), width - columns + 1
-    count = math.prod(out.shape[:3]) * math.prod(math.ceil(a / b) for a, b in zip(out.shape[3:], tile, strict=True))
+    count = math.prod(out.shape[:3]) * _tile_count(node, out.shape[3:])
     tiles, wild = (
         memory.temporary(Shape(width=size), UINT8, False).slot
         for size in (count * height * width * 2 * real.itemsize, count * height * width // 4 if is_wild else 1)
@@ -99,7 +112,7 @@ def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
 
     def launch(step: str, length: int) -> Launch:
         arguments = Arguments()
-        arguments.tiling(source, out, out.shape.channels, *tile, out.shape.results)
+        arguments.tiling(source, out, out.shape.channels, *_tile(node), out.shape.results)
         arguments.border(one.extend, one.source.shape, source.dtype)
         for slot in (tiles, wild, memory.constant(twiddles(length, real)), spectra, plain_taps, scales):
             arguments.pointer(slot)

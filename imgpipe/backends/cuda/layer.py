@@ -15,10 +15,12 @@ from imgpipe.graph.windows import Correlate
 
 # Smaller layers only move memory.
 _FEWEST_TAPS = 64
-WARPS, ROWS, UNROLL, RESIDENT = 4, 2, 2, 3
+# A block's warps, and the rows of pixels that each has.
+_WARPS, _ROWS = 4, 2
+_UNROLLED_STEPS = 3
 _TILE_WIDTH = 16
 _PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 64 << 10
-_MOST_CHUNK = 32
+_MOST_CHUNK_BYTES = 64
 # So many float32 additions in a row stay within the error bound. Tensor cores truncate as they add.
 _MOST_ADDITIONS, _MOST_TENSOR_ADDITIONS = 256, 80
 _TF32_BITS = 11
@@ -51,11 +53,12 @@ def _design(one: Pass) -> Design | None:
     node, (_, channels, rows, columns) = one.filter, one.taps.shape
     height, width = (
         (size - 1) * stride + reach + 1
-        for size, stride, reach in zip((WARPS * ROWS, _TILE_WIDTH), _strides(node), node.reach, strict=True)
+        for size, stride, reach in zip((_WARPS * _ROWS, _TILE_WIDTH), _strides(node), node.reach, strict=True)
     )
     plane = round_up(height * width - 8, 32) + 8  # four channels that a warp reads together lie on different banks
     for room in (_PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES):
-        fitting = min((room - 8 * height * width) // (plane * one.sum_type.itemsize) - 1, _MOST_CHUNK)
+        fitting = (room - 8 * height * width) // (plane * one.sum_type.itemsize) - 1
+        fitting = min(fitting, _MOST_CHUNK_BYTES // max(one.source.dtype.itemsize, 2))
         if fitting >= min(channels, 8) or (fitting > 0 and room == _MOST_SHARED_BYTES):
             unit = 8 if channels > fitting >= 8 else 1
             chunk = round_up(ceil_div(channels, ceil_div(channels, fitting // unit * unit)), unit)
@@ -115,7 +118,7 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
         tap_limbs, most_steps = 1, _MOST_ADDITIONS // 8
     drifts = node.dtype == FLOAT32 and matrices.shape[2] * len(terms) > most_steps
     code, arguments = Code(offer.memory.ref), Arguments()
-    blocks = arguments.tiling(source, out, len(matrices), WARPS * ROWS, _TILE_WIDTH)
+    blocks = arguments.tiling(source, out, len(matrices), _WARPS * _ROWS, _TILE_WIDTH)
     arguments.border(one.extend, one.source.shape, source.dtype)
     arguments.pointer(offer.memory.constant(value_bytes(taps, one.sum_type)))
     arguments.pointer(offer.memory.constant(value_bytes(terms, INT32)))
@@ -124,8 +127,8 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
     code.pack(arguments)
     stride_y, stride_x = _strides(node)
     constants = {
-        "THREADS": 32 * WARPS,
-        "ROWS": ROWS,
+        "THREADS": 32 * _WARPS,
+        "ROWS": _ROWS,
         "OCTETS": octets,
         "STRIDE_Y": stride_y,
         "STRIDE_X": stride_x,
@@ -140,12 +143,12 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
         "OUT_PIECE": _piece(out, 2 if out.dtype.itemsize <= 4 else 1),
         "STEPS": len(terms),
         "STEPS_IN_ONE_SUM": most_steps * drifts,
-        "UNROLL": UNROLL if tensor_cores else 1,
+        "UNROLL": _UNROLLED_STEPS if tensor_cores else 1,
         "TENSOR_CORES": tensor_cores,
         "PIXEL_LIMBS": pixel_limbs,
         "TAP_LIMBS": tap_limbs,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
-    call, resident = "Product<Config>().run", RESIDENT + 1 - (octets > 4) - drifts  # more would spill sums
-    return [arguments.launch("layer.cu", definitions, call, blocks, 32 * WARPS, design.shared_bytes, resident)]
+    call, resident = "Product<Config>().run", 4 - (octets > 4) - drifts  # more would spill sums
+    return [arguments.launch("layer.cu", definitions, call, blocks, 32 * _WARPS, design.shared_bytes, resident)]

@@ -297,6 +297,7 @@ def _launch(passes: Sequence[Pass], lanes: int, memory: Memory, source: Ref, out
             "EXTRA_COLUMNS": extra_columns,
             "BORDERED": one.extend is not None,
             "GRADIENTS": _is_gradient_pair(one),
+            "PICKS": one.takes_channels_as_columns,
             "SHIFTED": access.shifted_load and not index,
             "LEAD": 0 if index or access.shifted_load else _lead(passes, lanes),
             "IN_PITCH": layout.pitches[index],

@@ -10,7 +10,7 @@ from imgpipe.graph.types import FLOAT16, FLOAT32, DType, X, ceil_div
 from imgpipe.graph.values import Sweep
 
 _THREADS, _WARP = 128, 32
-_ROW_SEGMENT, _COLUMN_SEGMENT = 4096, 256
+_ROW_SEGMENT, _COLUMN_SEGMENT, _WHOLE_ROW = 4096, 256, 16384
 
 
 def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]:
@@ -22,6 +22,8 @@ def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]
         axes = build.swap(node, axis, X).axes
         axis, source, out = X, source.transposed(axes), out.transposed(axes)
     segment = _ROW_SEGMENT if axis == X else _COLUMN_SEGMENT
+    if any_order and axis == X and source.shape.width <= _WHOLE_ROW:
+        segment = _WHOLE_ROW  # a second launch would take longer
 
     def one(lines: Ref, result: Ref, running: bool, carry: Ref | None = None) -> Launch:
         arguments = Arguments()

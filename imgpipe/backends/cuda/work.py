@@ -9,10 +9,13 @@ from imgpipe.backends.schedule import Ref
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import gain
-from imgpipe.graph.types import INT32, INT64, Array, DType, Shape
+from imgpipe.graph.types import FLOAT64, INT32, INT64, Array, DType, Shape
 from imgpipe.graph.windows import Correlate
 
 Kernel = Launch | Elementwise
+
+# A longer chain of float32 additions could drift past the error bound.
+_MOST_FLOAT32_TAPS = 128
 
 
 class Pass(NamedTuple):
@@ -29,7 +32,7 @@ class Pass(NamedTuple):
 
     @property
     def takes_channels_as_columns(self) -> bool:
-        """Whether its filter sees a row of interleaved pixels as one of single values."""
+        """Whether its filter sees a row of interleaved pixels as one of single values, and kernel k picks channel k."""
         return self.source.shape.channels != self.filter.inputs[0].shape.channels
 
     @property
@@ -48,6 +51,11 @@ class Pass(NamedTuple):
     @property
     def sum_type(self) -> DType:
         return whole_type(self.peak) if self.filter.exact else held_type(self.filter)
+
+    @property
+    def chain_type(self) -> DType:
+        """For adding all products one by one."""
+        return FLOAT64 if not self.filter.exact and self.taps[0].size > _MOST_FLOAT32_TAPS else self.sum_type
 
 
 class Memory(Protocol):
