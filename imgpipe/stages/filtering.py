@@ -9,7 +9,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import canonical, factors, gain
-from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, type_range
+from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, is_integer, type_range
 from imgpipe.stages.image import LARGEST_EXPONENT, Image
 
 # Up to here one pass over a 2-D kernel costs no more than two over its factors.
@@ -79,7 +79,8 @@ def correlate(
     if alpha is not None and stride != (1, 1):
         alpha = correlate(alpha, np.ones((1, 1)), border="valid", stride=stride)
 
-    if len(kernels) == 1 and kernels[0].ndim == 2 and min(size) > 1 and math.prod(size) > _LARGEST_UNFACTORED:
+    is_2d = len(kernels) == 1 and kernels[0].ndim == 2 and min(size) > 1
+    if is_2d and (math.prod(size) > _LARGEST_UNFACTORED or _has_wide_sums(image, kernels[0])):
         pair = factors(kernels[0], 5e-7 if image.precision == FLOAT32 else 1e-15)
         kernels = [pair[0][:, None], pair[1][None, :]] if pair else kernels
     steps = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
@@ -92,6 +93,11 @@ def correlate(
         image = _valid_pass(image, taps, step, (dilation[1], dilation[0]))
         value = value * sum(taps.ravel().tolist()) if apart else value
     return image._replace(alpha=alpha)
+
+
+def _has_wide_sums(image: Image, taps: Array) -> bool:
+    """Whether they need more than 64 bits, whose products are so slow that any saving counts."""
+    return image.node.exact and is_integer(taps.dtype) and image.node.range.peak * gain(taps[None, None]) >= 1 << 63
 
 
 def _halvings(image: Image, growth: float) -> int:

@@ -145,6 +145,7 @@ def test_a_name_decides_the_format_of_each_output(command):
         ("1,2,3\n-,-,-\n4,5,6\n", 2),
         ("1,2,3\nerr,err,err\n", 2),
         ("1;2;3\nn/a;?;7\n", 2),
+        ("a,b,c\n1,2,3\n4,n/a,6\n", 3),
     ],
 )
 def test_a_data_file_loses_no_row(command, text, line):

@@ -128,7 +128,7 @@ def _without_titles(text: str, is_data: bool) -> str:
         raise DataError("has no numbers; write rows like 1,2,1;2,4,2;1,2,1")
     numeric = set(rows)
     for number, line in lines.items():
-        if number in numeric and not (is_data and "-" in _words(line)):
+        if number in numeric and not (is_data and any(map(_MISSING.fullmatch, _words(line)))):
             continue
         if rows[0] <= number <= rows[-1] or _is_row(line, lines[rows[0]], is_data, is_below=number > rows[-1]):
             bad = next(word for word in _words(line) if not _NUMBER.fullmatch(word))
