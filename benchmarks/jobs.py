@@ -85,6 +85,10 @@ def measure(row: Row) -> dict[str, Any]:
     return found
 
 
+def import_path() -> str:
+    return os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
 def write_random(path: str, size: int) -> None:
     Path(path).write_bytes(np.random.default_rng(list(path.encode())).bytes(size))
 
@@ -220,7 +224,7 @@ def main(which: str, folder: str = "benchmarks/results") -> None:
         os.chdir(work)
         Path(programs, "imgpipe").write_text(f"#!{sys.executable}\nfrom imgpipe.__main__ import main\nmain()\n")
         Path(programs, "imgpipe").chmod(0o755)
-        os.environ.update(PATH=f"{programs}:{os.environ['PATH']}", PYTHONPATH=str(ROOT))
+        os.environ.update(PATH=f"{programs}:{os.environ['PATH']}", PYTHONPATH=import_path())
         Path("imports.py").write_text("import numpy, click")
         taps = np.random.default_rng(0).uniform(0.05, 1, (15, 15))
         np.save("15x15.npy", taps / taps.sum())

@@ -16,11 +16,12 @@ from typing import NamedTuple
 import numpy as np
 import tifffile
 
-from benchmarks.jobs import ROOT, run
+from benchmarks.jobs import import_path, run
 from imgpipe.stages import all_stages
-from imgpipe.tasks import core_count
 
 WIDTH, HEIGHT = 32_000, 20_000
+# More workers hold more strips, up to a limit that this is past.
+JOBS = 16
 
 
 class Row(NamedTuple):
@@ -85,19 +86,19 @@ def wide_windows() -> Iterator[Row]:
 
 def main(folder: str = "benchmarks/results", words: str = "") -> None:
     target, worst, over = Path(folder).resolve() / "memory.json", {}, []
-    os.environ.update(PYTHONPATH=str(ROOT), IMGPIPE_DEVICE="cpu")
+    os.environ.update(PYTHONPATH=import_path(), IMGPIPE_DEVICE="cpu")
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
         for row in itertools.chain(every_stage(), tiffs(), wide_windows()):
             if words not in row.group:
                 continue
-            seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} -q 2>/dev/null")
+            seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} -j {JOBS} -q 2>/dev/null")
             print(f"{megabytes:5.0f} MB {seconds:6.2f} s  {row.arguments[:100]}", flush=True)
             over += [row.arguments] * (megabytes > row.most_megabytes)
             if megabytes > worst.get(row.group, {"mb": 0})["mb"]:
-                worst[row.group] = {"mb": megabytes, "s": seconds, "stage": row.arguments.split()[0]}
+                worst[row.group] = {"mb": megabytes, "stage": row.arguments.split()[0]}
     if not words:
-        target.write_text(json.dumps({"machine": f"{core_count()} cores", "rows": worst}, indent=1) + "\n")
+        target.write_text(json.dumps({"jobs": JOBS, "rows": worst}, indent=1) + "\n")
     assert not over, f"too much memory: {over}"
 
 

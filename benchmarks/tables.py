@@ -125,10 +125,10 @@ def cpu() -> str:
 def memory() -> str:
     found = _results("memory")
     rows = [
-        [name + f" (most: `{row['stage']}`)" * name.startswith("every"), f"{row['mb']:.0f}", f"{row['s']:.3g}"]
+        [name + f" (most: `{row['stage']}`)" * name.startswith("every"), f"{row['mb']:.0f}"]
         for name, row in found["rows"].items()
     ]
-    return f"{found['machine']}.\n\n" + markdown(["Job", "MB", "s"], rows)
+    return markdown([f"Job, with --jobs {found['jobs']}", "MB"], rows)
 
 
 def _jobs(which: str) -> str:

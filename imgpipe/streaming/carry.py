@@ -22,10 +22,9 @@ class Carried(Writer):
 
     def __init__(self, sweep: Sweep, writer: Writer) -> None:
         self._sweep, self._writer = sweep, writer
-        # How many times the bytes of a strip it may hold.
-        self.growth = (
-            max(sweep.dtype.itemsize // sweep.inputs[0].dtype.itemsize, 1) if sweep.running or sweep.in_order else 1
-        )
+        # How many times the bytes of a strip it may hold: that strip under its carry, and their totals.
+        widening = max(sweep.dtype.itemsize // sweep.inputs[0].dtype.itemsize, 1)
+        self.growth = 2 * widening if sweep.running or sweep.in_order else 1
         self._lock, self._abandoned = threading.Lock(), False
         # Strips that lie side by side belong to different lines, which are known by their place on the other axes.
         self._turns: dict[tuple[int, ...], Turns] = defaultdict(Turns)

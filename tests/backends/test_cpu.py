@@ -118,6 +118,13 @@ def test_boxes(shrink_tiles, window, dtype, stride):
     oracle.assert_within(chain(image, out_dtype="float64"), expected, error)
 
 
+def test_rings_follow_the_cache_however_wide_the_stride(monkeypatch):
+    held, run = [], steps.Pass.run
+    monkeypatch.setattr(steps.Pass, "run", lambda self, *given: held.append(self.held_bytes) or run(self, *given))
+    assert (imgpipe.pool(np.ones((64, 32000), "uint8"), window=(64, 64), stride=64) == 1).all()
+    assert 64 * 64 * 64 < max(held) < 1 << 20
+
+
 def test_every_operation_has_a_loop():
     for op in OPS.keys() - {"cast", "saturate"}:
         assert native.loop(op, np.dtype("int64" if op.startswith("floor_") else "float32"))

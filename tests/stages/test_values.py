@@ -5,6 +5,7 @@ import imgpipe
 from tests import oracle
 
 
+@pytest.mark.filterwarnings("ignore:imgpipe.*a few levels")
 def test_arithmetic_saturates(device):
     a, b = oracle.pixels((9, 13), "uint8", 1), oracle.pixels((9, 13), "uint8", 2) | 1
     wide = a.astype(float)

@@ -19,7 +19,7 @@ _SCALAR_SLOWNESS = 8
 class Cpu:
     name = "cpu"
     strip_bytes = 8 << 20
-    strips_at_once = 12
+    strips_at_once = 8
 
     def workspace(self) -> contextlib.AbstractContextManager["Cpu"]:
         return contextlib.nullcontext(self)

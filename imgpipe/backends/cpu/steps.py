@@ -86,10 +86,12 @@ class Pass:
         self.slots = list({step.memory[0] for step in steps if not step.has_ring})
         self._area = area
         self._tiles: dict[int, tuple[int, int, int, int, int]] = {}
-        capacities, self._context = _capacities(steps), _context(steps)
+        capacities, widths = _capacities(steps), _relative_widths(steps)
+        self._context = _context(steps, widths)
         rings = [step for step in steps if step.has_ring and not step.is_splat]
         rows = [(capacities[step][1] * step.planes + step.scratch_rows) * step.dtype.itemsize for step in rings]
-        self._item_bytes = max(sum(rows), 1)
+        self._item_bytes = max(sum(size * widths[step] for size, step in zip(rows, rings, strict=True)), 1)
+        self._fewest_items = max(_FEWEST_ITEMS // max(widths.values()), 1)
         self._kept: list[Any] = []
         fields = itertools.chain.from_iterable(self._fields(step, capacities[step][0]) for step in steps)
         self._address = self._keep(array("q", [self._keep(array("q", fields)), len(steps), *area.outer, *area[1:4]]))
@@ -131,7 +133,7 @@ class Pass:
     def _width(self) -> int:
         area = self._area
         items = min(
-            max(_RING_BYTES // self._item_bytes, _FEWEST_ITEMS), _MOST_ITEMS, _MOST_RING_BYTES // self._item_bytes
+            max(_RING_BYTES // self._item_bytes, self._fewest_items), _MOST_ITEMS, _MOST_RING_BYTES // self._item_bytes
         )
         widest = max(items // area.lanes, 4 * self._context[1], 1)
         return (
@@ -190,7 +192,16 @@ def _capacities(steps: list[Step]) -> dict[Step, tuple[int, int]]:
     return {step: (1 << (rows - 1).bit_length(), rows) for step, rows in used.items()}
 
 
-def _context(steps: list[Step]) -> tuple[int, int]:
+def _relative_widths(steps: list[Step]) -> dict[Step, int]:
+    """How many columns of each step go into one of the result."""
+    widths = dict.fromkeys(steps, 1)
+    for step in reversed(steps):
+        for row in step.inputs:
+            widths[row.step] = max(widths[row.step], widths[step] * step.stride[1])
+    return widths
+
+
+def _context(steps: list[Step], widths: dict[Step, int]) -> tuple[int, int]:
     """About how many more rows and columns than its own a tile computes."""
     total: dict[Step, tuple[int, int]] = {}
     for step in steps:
@@ -199,4 +210,4 @@ def _context(steps: list[Step]) -> tuple[int, int]:
         rows = max(tops) - min(tops) + step.reach[0] + max(each[0] for each in inner)
         columns = max(lefts) - min(lefts) + step.reach[1] + max(each[1] for each in inner)
         total[step] = rows // max(step.stride[0], 1), columns // step.stride[1]
-    return max(each[0] for each in total.values()), max(each[1] for each in total.values())
+    return max(each[0] for each in total.values()), max(each[1] // widths[step] for step, each in total.items())
