@@ -28,6 +28,15 @@ def _fill_closed_streams() -> None:
     sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
 
 
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and each would keep several freed strips."""
+    import ctypes
+
+    most_heaps = -8  # M_ARENA_MAX
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(most_heaps, 1)
+
+
 def _run_here() -> int:
     import gc
 
@@ -41,6 +50,7 @@ def _run_here() -> int:
         del os.environ["OPENBLAS_NUM_THREADS"]
     else:
         os.environ["OPENBLAS_NUM_THREADS"] = inherited
+    _share_one_heap()
     gc.freeze()
     gc.enable()
     return cli.run(sys.argv[1:])
