@@ -101,7 +101,7 @@ DEVICE void mma(i32 (&sums)[4], uint4 taps, uint2 pixels) {
         : "r"(taps.x), "r"(taps.y), "r"(taps.z), "r"(taps.w), "r"(pixels.x), "r"(pixels.y));
 }
 
-// The same with taps (16x16) and pixels (16x8) in float16.
+// The same with float16 matrices of 16x16 and 16x8, either of which may be the taps.
 DEVICE void mma(float (&sums)[4], uint4 taps, uint2 pixels) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])

@@ -1,6 +1,7 @@
 // A network layer of any type, layout, stride and dilation, as a product of matrices: pixels by terms by channels.
 // A term is one tap of one input channel. Channels come to shared memory a chunk at a time, each as a plane.
 // Tensor cores take 11 bits of a float, so pixels and taps with more are split into a high and a low limb.
+// Where both are float16, a plane and a term have a PAIR of channels in each word.
 #include "pack.cuh"
 #include "tile.cuh"
 
@@ -51,12 +52,31 @@ template <class Config> struct Product {
                 pieces[i] = load_piece<In, ITEMS>(address);
                 address += (i + 1) * ITEMS < count ? ITEMS * deep : 0;
             }
+            const auto value = [&](int channel) {
+                const In stored = pieces[channel / ITEMS % EACH].items[channel % ITEMS];
+                return channel >= count ? In() : pixel ? stored : bit_cast<In>(args.border.fill);
+            };
 #pragma unroll
             for (int plane = 0; plane < Config::PLANES; plane++) {
-                const In value =
-                    pixel ? pieces[plane / ITEMS % EACH].items[plane % ITEMS] : bit_cast<In>(args.border.fill);
-                // Adding zero sets the high bits of NaN, which are all that tensor cores see.
-                planes[plane * Config::PLANE + index] = plane < count ? convert<Sum>(value) + 0 : 0;
+                Sum& word = planes[plane * Config::PLANE + index];
+                if constexpr (Config::PAIRS)
+                    word = __uint_as_float(value(2 * plane).bits | value(2 * plane + 1).bits << 16);
+                else word = convert<Sum>(value(plane)) + 0;  // sets the high bits of NaN, which tensor cores see
+            }
+        }
+    }
+
+    DEVICE void add_pairs(Sums& sums, const i32* terms, const Sum* taps) const {
+        const int2 offsets = __ldg((const int2*)terms + member);
+        const u32 *first = (const u32*)window + offsets.x, *later = (const u32*)window + offsets.y;
+#pragma unroll
+        for (int pair = 0; pair < OCTETS / 2; pair++) {
+            const uint4 weights = __ldg((const uint4*)taps + pair * 32 + lane);
+#pragma unroll
+            for (int y = 0; y < ROWS; y++) {
+                const uint4 values = {first[y * DOWN], first[y * DOWN + HALF], later[y * DOWN], later[y * DOWN + HALF]};
+                mma(sums[y][2 * pair], values, uint2{weights.x, weights.y});
+                mma(sums[y][2 * pair + 1], values, uint2{weights.z, weights.w});
             }
         }
     }
@@ -117,7 +137,8 @@ template <class Config> struct Product {
         const auto add_steps = [&](Sums& sums, int first, int last) {
 #pragma unroll Config::UNROLL
             for (int step = first; step < last; step++, taps += STEP_TAPS) {
-                if constexpr (Config::TENSOR_CORES) add_by_tensor_cores(sums, args.layer.terms + 8 * step, taps);
+                if constexpr (Config::PAIRS) add_pairs(sums, args.layer.terms + 8 * step, taps);
+                else if constexpr (Config::TENSOR_CORES) add_by_tensor_cores(sums, args.layer.terms + 8 * step, taps);
                 else add_one_by_one(sums, args.layer.terms + 8 * step, taps);
             }
         };

@@ -17,7 +17,7 @@ from imgpipe.graph.windows import Correlate
 _FEWEST_TAPS = 64
 # A block's warps, and the rows of pixels that each has.
 _WARPS, _ROWS = 4, 2
-_UNROLLED_STEPS = 3
+_UNROLLED_STEPS, _UNROLLED_PAIRS = 3, 9
 _TILE_WIDTH = 16
 _PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 64 << 10
 _MOST_CHUNK_BYTES = 64
@@ -35,6 +35,8 @@ class Design(NamedTuple):
     chunk: int
     planes: int
     shared_bytes: int
+    paired: int
+    """How many channels share a plane."""
 
 
 def _strides(node: Correlate) -> tuple[int, ...]:
@@ -49,55 +51,65 @@ def _piece(ref: Ref, most: int) -> int:
     return count if is_packed else 1
 
 
-def _design(one: Pass) -> Design | None:
+def _has_only_halves(one: Pass) -> bool:
+    with np.errstate(over="ignore"):
+        is_half = one.source.dtype == FLOAT16 and (one.taps.astype(FLOAT16) == one.taps).all()
+    return bool(is_half and one.filter.dtype == FLOAT32)
+
+
+def _design(one: Pass, paired: int) -> Design | None:
     node, (_, channels, rows, columns) = one.filter, one.taps.shape
     height, width = (
         (size - 1) * stride + reach + 1
         for size, stride, reach in zip((_WARPS * _ROWS, _TILE_WIDTH), _strides(node), node.reach, strict=True)
     )
+    channels = ceil_div(channels, paired)
     plane = round_up(height * width - 8, 32) + 8  # four channels that a warp reads together lie on different banks
     for room in (_PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES):
         fitting = (room - 8 * height * width) // (plane * one.sum_type.itemsize) - 1
-        fitting = min(fitting, _MOST_CHUNK_BYTES // max(one.source.dtype.itemsize, 2))
+        fitting = min(fitting, _MOST_CHUNK_BYTES // max(one.source.dtype.itemsize * paired, 2))
         if fitting >= min(channels, 8) or (fitting > 0 and room == _MOST_SHARED_BYTES):
             unit = 8 if channels > fitting >= 8 else 1
             chunk = round_up(ceil_div(channels, ceil_div(channels, fitting // unit * unit)), unit)
             planes = chunk + (chunk * rows * columns % 8 > 0)
-            return Design(
-                height, width, plane, chunk, planes, 8 * height * width + planes * plane * one.sum_type.itemsize
-            )
+            shared_bytes = 8 * height * width + planes * plane * one.sum_type.itemsize
+            return Design(height, width, plane, chunk * paired, planes, shared_bytes, paired)
     return None
 
 
 def propose(offer: Offer) -> Proposal | None:
     one = offer.last
     suits = one.filter.mixes and one.taps.size >= _FEWEST_TAPS and one.sum_type.itemsize <= 8
-    design = _design(one) if suits else None
+    design = _design(one, 2 if offer.tensor_cores and _has_only_halves(one) else 1) if suits else None
     return Proposal(one.source, functools.partial(_launch, offer, design)) if design else None
 
 
 def _terms(one: Pass, design: Design) -> Array:
     """Those that only fill the last step lie in the plane of zeros."""
-    (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, design.chunk))
+    count = design.chunk // design.paired
+    (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, count))
     offsets = (channel * design.plane + row * gap_y * design.width + column * gap_x).ravel()
-    return np.pad(offsets, (0, -len(offsets) % 8), constant_values=design.chunk * design.plane).reshape(-1, 8)
+    return np.pad(offsets, (0, -len(offsets) % 8), constant_values=count * design.plane).reshape(-1, 8)
 
 
 def _matrices(one: Pass, design: Design, outputs: int) -> Array:
-    """The taps as [group, output, chunk, step, term]."""
+    """The taps as [group, output, chunk, step, term]. A pair of float16 is one word."""
     kernels, channels, rows, columns = one.taps.shape
     taps = np.pad(one.taps, [(0, -kernels % outputs), (0, -channels % design.chunk), (0, 0), (0, 0)])
     chunks = taps.reshape(len(taps), -1, design.chunk, rows * columns).swapaxes(2, 3)
     terms = chunks.reshape(*chunks.shape[:2], -1)
+    terms = np.ascontiguousarray(terms, FLOAT16).view(np.uint32) if design.paired > 1 else terms
     terms = np.pad(terms, [(0, 0), (0, 0), (0, -terms.shape[2] % 8)])
     return terms.reshape(-1, outputs, terms.shape[1], terms.shape[2] // 8, 8)
 
 
 def _fragments(matrices: Array) -> Array:
     """As [group, chunk, step, pair of octets, limb, lane, octet, half]. A lane is an output and a term of a half."""
-    fraction, exponent = np.frexp(matrices)
-    high = np.ldexp(np.rint(np.ldexp(fraction, _TF32_BITS)), exponent - _TF32_BITS)
-    limbs = np.stack([high, matrices - high] if (matrices != high).any() else [high])
+    limbs = matrices[None]
+    if matrices.dtype != np.uint32:
+        fraction, exponent = np.frexp(matrices)
+        high = np.ldexp(np.rint(np.ldexp(fraction, _TF32_BITS)), exponent - _TF32_BITS)
+        limbs = np.stack([high, matrices - high] if (matrices != high).any() else [high])
     split = limbs.reshape(*limbs.shape[:2], -1, 2, 8, *limbs.shape[3:5], 2, 4)
     return np.einsum("lgponcshm->gcsplnmoh", split)  # type: ignore[no-any-return]
 
@@ -120,7 +132,7 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, len(matrices), _WARPS * _ROWS, _TILE_WIDTH)
     arguments.border(one.extend, one.source.shape, source.dtype)
-    arguments.pointer(offer.memory.constant(value_bytes(taps, one.sum_type)))
+    arguments.pointer(offer.memory.constant(value_bytes(taps, taps.dtype if design.paired > 1 else one.sum_type)))
     arguments.pointer(offer.memory.constant(value_bytes(terms, INT32)))
     arguments.pack("q", source.shape.channels)
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
@@ -143,7 +155,8 @@ def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]
         "OUT_PIECE": _piece(out, 2 if out.dtype.itemsize <= 4 else 1),
         "STEPS": len(terms),
         "STEPS_IN_ONE_SUM": most_steps * drifts,
-        "UNROLL": _UNROLLED_STEPS if tensor_cores else 1,
+        "UNROLL": _UNROLLED_PAIRS if design.paired > 1 else _UNROLLED_STEPS if tensor_cores else 1,
+        "PAIRS": design.paired > 1,
         "TENSOR_CORES": tensor_cores,
         "PIXEL_LIMBS": pixel_limbs,
         "TAP_LIMBS": tap_limbs,
