@@ -34,11 +34,41 @@ def add(
 ) -> Any:
     """Add a number, a matrix or another image."""
 
+def bayer(
+    image: Any,
+    *,
+    pattern: Literal["rggb", "bggr", "grbg", "gbrg"],
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Split a Bayer mosaic into four channels of half the size: R, G beside R, G beside B, and B."""
+
+def bilateral(
+    image: Any,
+    *,
+    sigma: float = ...,
+    range_sigma: float | None = ...,
+    radius: int | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Smooth, but keep edges: neighbours count less the more they differ."""
+
 def blur(
     image: Any,
     *,
     sigma: float = ...,
     radius: int | None = ...,
+    sigma_z: float = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -49,6 +79,22 @@ def blur(
 ) -> Any:
     """Blur with a Gaussian."""
 
+def canny(
+    image: Any,
+    *,
+    low: float,
+    high: float,
+    norm: Literal["l2", "l1"] = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Find thin, connected edges by Canny's method, as 255 on 0 in uint8."""
+
 def clamp(
     image: Any,
     *,
@@ -56,6 +102,7 @@ def clamp(
     min: float | None = ...,
     max: float | None = ...,
     round: Literal["nearest", "half-up", "trunc", "floor"] = ...,
+    wrap: bool = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -63,6 +110,22 @@ def clamp(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Round, saturate and set the type."""
+
+def close(
+    image: Any,
+    *,
+    window: int | tuple[int, int] | str | None = ...,
+    disk: int | None = ...,
+    footprint: ArrayLike | PathLike[str] | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Dilate and then erode, which fills dark gaps."""
 
 def conv(
     image: Any,
@@ -90,7 +153,8 @@ def conv1d(
     image: Any,
     kernel: ArrayLike | PathLike[str],
     *,
-    axis: Literal["x", "y", "both"] = ...,
+    axis: Literal["x", "y", "both", "z"] = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float = ...,
     anchor: int | None = ...,
@@ -132,6 +196,50 @@ def cumsum(
 ) -> Any:
     """Take running sums; along both axes, the integral image."""
 
+def demosaic(
+    image: Any,
+    *,
+    pattern: Literal["rggb", "bggr", "grbg", "gbrg"],
+    method: Literal["malvar", "bilinear"] = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Turn a Bayer mosaic into RGB."""
+
+def depth(
+    image: Any,
+    *,
+    to: DTypeLike = ...,
+    from_: DTypeLike | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Scale white to white: 16 bits to 8, say, or to floats from 0 to 1."""
+
+def dilate(
+    image: Any,
+    *,
+    window: int | tuple[int, int] | str | None = ...,
+    disk: int | None = ...,
+    footprint: ArrayLike | PathLike[str] | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Take the greatest value of a mirrored window, which grows what is bright."""
+
 def div(
     image: Any,
     with_: Any,
@@ -157,6 +265,58 @@ def dot(
 ) -> Any:
     """Multiply by an operand and add up, as sum does."""
 
+def erode(
+    image: Any,
+    *,
+    window: int | tuple[int, int] | str | None = ...,
+    disk: int | None = ...,
+    footprint: ArrayLike | PathLike[str] | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Take the least value of a window, which shrinks what is bright."""
+
+def extract(
+    image: Any,
+    box: Sequence[int],
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Cut out a box, given by its corner and size. Only that part is read."""
+
+def flip(
+    image: Any,
+    *,
+    axis: Literal["x", "y", "both"] = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Mirror the image."""
+
+def gamma(
+    image: Any,
+    *,
+    power: float,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Apply a power curve: white x (value / white)^power."""
+
 def gray(
     image: Any,
     *,
@@ -181,6 +341,74 @@ def laplacian(
 ) -> Any:
     """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
 
+def lut(
+    image: Any,
+    table: ArrayLike | PathLike[str],
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Replace each value with that entry of a table, counted from 0."""
+
+def max(
+    image: Any,
+    with_: Any,
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Take the greater of each value and an operand. NaN in either gives NaN."""
+
+def median(
+    image: Any,
+    *,
+    window: int | tuple[int, int] | str | None = ...,
+    disk: int | None = ...,
+    footprint: ArrayLike | PathLike[str] | None = ...,
+    percentile: float = ...,
+    outliers: float | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Take the median of a window, or another percentile; or mend hot pixels."""
+
+def min(
+    image: Any,
+    with_: Any,
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Take the lesser of each value and an operand. NaN in either gives NaN."""
+
+def mix(
+    image: Any,
+    matrix: ArrayLike | PathLike[str],
+    *,
+    bias: ArrayLike = ...,
+    divisor: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Mix channels by a matrix: a colour correction, or grey to RGB with '1;1;1'."""
+
 def mul(
     image: Any,
     with_: Any,
@@ -196,13 +424,32 @@ def mul(
 def normalize(
     image: Any,
     *,
+    clip: float = ...,
+    to: DTypeLike = ...,
+    per: Literal["frame", "stack"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
-    """Stretch each frame's range to 0..255, and set the type to uint8."""
+    """Stretch the range of values to 0..white of a type, which for floats is 1."""
+
+def open(
+    image: Any,
+    *,
+    window: int | tuple[int, int] | str | None = ...,
+    disk: int | None = ...,
+    footprint: ArrayLike | PathLike[str] | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Erode and then dilate, which removes bright specks."""
 
 def pad(
     image: Any,
@@ -234,6 +481,59 @@ def pool(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Take the mean or sum of a window: a box filter, a running sum, or binning."""
+
+def project(
+    image: Any,
+    *,
+    op: Literal["mean", "sum", "min", "max", "median"] = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Make one frame of all frames."""
+
+def resize(
+    image: Any,
+    size: tuple[int | None, int | None] | str,
+    *,
+    method: Literal["nearest", "area", "linear", "cubic", "lanczos"] = ...,
+    fit: Literal["inside", "cover"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Change the size, with pixel centres aligned and no aliasing."""
+
+def rotate(
+    image: Any,
+    angle: Literal[90, 180, 270],
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Turn the image by quarters."""
+
+def select(
+    image: Any,
+    *,
+    channel: int | slice | Sequence[int | slice] | str | None = ...,
+    frame: int | slice | Sequence[int | slice] | str | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Keep some channels or frames, in any order."""
 
 def sharpen(
     image: Any,
@@ -296,9 +596,13 @@ def sum(
 def threshold(
     image: Any,
     *,
-    level: float | None = ...,
+    level: float | Literal["otsu"] | None = ...,
     high: float | None = ...,
     invert: bool = ...,
+    window: int | tuple[int, int] | str | None = ...,
+    margin: float = ...,
+    border: str = ...,
+    value: float = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -306,3 +610,31 @@ def threshold(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Turn values above a level into white, and all others (NaN too) into 0."""
+
+def tophat(
+    image: Any,
+    *,
+    window: int | tuple[int, int] | str | None = ...,
+    disk: int | None = ...,
+    footprint: ArrayLike | PathLike[str] | None = ...,
+    black: bool = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Keep bright details that are smaller than the window: the image less its opening."""
+
+def transpose(
+    image: Any,
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Swap rows and columns."""

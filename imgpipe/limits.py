@@ -11,3 +11,10 @@ PICTURE_BYTES = 1 << 34
 FRAME_VALUES = 1 << 40
 PADDING = 1 << 24
 TEXT_BYTES = 1 << 28
+NESTED_BRANCHES = 8
+# The sides of windows: of a median, of a bilateral filter, and of morphology with a rectangle or another shape.
+RANK_SIDE = BILATERAL_SIDE = 255
+RECTANGLE_SIDE, SHAPE_SIDE = 8191, 1023
+BILATERAL_CHANNELS = 16
+RANKED_FRAMES = 1 << 16
+RESIZED_SIDE = 1 << 24

@@ -75,6 +75,38 @@ template <class T> DEVICE T saturating_product(T value, T factor) {
     return isinf(product) && !isinf(value) ? copysign(largest, value) : product;
 }
 
+// Integers that have the order of the values, with NaN first or last. No float is compared, so none is taken for zero.
+template <bool NAN_FIRST, class T> DEVICE auto key_of(T value) {
+    if constexpr (same<T, f16>) {
+        return key_of<NAN_FIRST>(widen(value));
+    } else if constexpr (is_real<T>) {
+        const auto bits = [&] {
+            if constexpr (same<T, float>) return __float_as_int(value);
+            else return __double_as_longlong(value);
+        }();
+        constexpr auto TOP = highest<decltype(bits + 0)>();
+        return value != value ? (NAN_FIRST ? -TOP : TOP) : bits < 0 ? bits ^ TOP : bits;
+    } else {
+        return value;
+    }
+}
+
+DEVICE float value_of(i32 key) {
+    return __int_as_float(absolute(key) == highest<i32>() ? 0x7fc00000 : key < 0 ? key ^ highest<i32>() : key);
+}
+
+DEVICE double value_of(i64 key) {
+    return __longlong_as_double(absolute(key) == highest<i64>() ? 0x7ffll << 52 | 1ll << 51
+                                : key < 0                       ? key ^ highest<i64>()
+                                                                : key);
+}
+
+// The value that a key of a pixel of type In stands for.
+template <class To, class In, class Key> DEVICE To chosen(Key key) {
+    if constexpr (is_real<In>) return value_of(key);
+    else return convert<To>(In(key));
+}
+
 template <class T> DEVICE T multiply_add(T a, T b, T sum) {
     if constexpr (is_real<T>) return fma(a, b, sum);
     else return sum + a * b;

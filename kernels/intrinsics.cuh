@@ -60,6 +60,14 @@ DEVICE float rough_sqrt(float value) {
 
 DEVICE double rough_sqrt(double value) { return sqrt(value); }
 
+DEVICE float power_of_two(float value) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
+DEVICE double power_of_two(double value) { return exp2(value); }
+
 // Starts to copy 16 aligned bytes to shared memory. They are there after finish_copies and a barrier.
 DEVICE void start_copy(char* shared, const char* global) {
 #if __CUDA_ARCH__ >= 800

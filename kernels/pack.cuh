@@ -36,3 +36,23 @@ template <class T, int COUNT> DEVICE void store_piece(char* address, const Piece
 }
 
 template <class To, class From> DEVICE void assign_bits(To& to, const From& from) { to = bit_cast<To>(from); }
+
+// Four items from any address. Those past the one that lies `last` bytes on are not read, and have no meaning.
+template <class T> DEVICE Piece<T, 4> load_four(const char* address, int last) {
+    if constexpr (sizeof(T) <= 2) {
+        const int skipped = u64(address) % 4;
+        const u32* first = (const u32*)(address - skipped);
+        u32 words[sizeof(T) + 1], shifted[sizeof(T)];
+#pragma unroll
+        for (int i = 0; i <= sizeof(T); i++) words[i] = !i || 4 * i <= skipped + last ? first[i] : 0;
+#pragma unroll
+        for (int i = 0; i < sizeof(T); i++) shifted[i] = __funnelshift_r(words[i], words[i + 1], 8 * skipped);
+        return bit_cast<Piece<T, 4>>(shifted);
+    } else {
+        Piece<T, 4> piece = {};
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (i * int(sizeof(T)) <= last) piece.items[i] = ((const T*)address)[i];
+        return piece;
+    }
+}

@@ -1,26 +1,20 @@
 // A chain of small filters in one trip through memory. Each pass reads a tile in shared memory and writes the next;
 // each thread keeps a HEIGHT x RUN patch of sums in registers. imgpipe/backends/cuda/stencil.py describes the passes.
-#include "registers.cuh"
+#include "patches.cuh"
 #include "tile.cuh"
-
-template <class Pass> using Sums = typename Pass::Sum[Pass::KERNELS][Pass::HEIGHT][Pass::RUN];
 
 // Adds ROWS x COLUMNS of the taps, fully unrolled. Each input is loaded and converted once.
 template <class Pass, int LANES, int ROWS, int COLUMNS>
 DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
-    using In = typename Pass::In;
     using Sum = typename Pass::Sum;
     constexpr int GAP = Pass::GAP_X * LANES, STRIDE = Pass::STRIDE_X;
-    constexpr int ALIGN = Pass::SHIFTED ? 4 : alignment(Pass::RUN * STRIDE * sizeof(In));
-    constexpr int SKIP = Pass::LEAD % ALIGN / sizeof(In), SPAN = Pass::RUN * STRIDE + (COLUMNS - 1) * GAP;
+    constexpr int SPAN = Pass::RUN * STRIDE + (COLUMNS - 1) * GAP;
 #pragma unroll
     for (int line = 0; line <= (Pass::HEIGHT - 1) * Pass::STRIDE_Y + (ROWS - 1) * Pass::GAP_Y; line++) {
-        Run<In, SKIP + SPAN, ALIGN> run;
-        if constexpr (Pass::SHIFTED) run.load_shifted(in.start + line * in.pitch);
-        else run.load(shared_memory() + in.start + line * in.pitch + Pass::LEAD / ALIGN * ALIGN);
+        Items<Pass, SPAN> items(in, line);
         Sum values[SPAN];
 #pragma unroll
-        for (int i = 0; i < SPAN; i++) values[i] = run.template get<Sum>(SKIP + i);
+        for (int i = 0; i < SPAN; i++) values[i] = items.template get<Sum>(i);
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
             const int top = line - row * Pass::GAP_Y, y = top / Pass::STRIDE_Y;
@@ -82,9 +76,11 @@ DEVICE void run_pass(const Args& args, Rows in, const Position& at, int height, 
     for (int patch = threadIdx.x; patch < patches.cells; patch += Config::THREADS) {
         const int top = patches.row(patch) * Pass::HEIGHT, left = patches.column(patch) * RUN;
         Sums<Pass> sums = {};
-        const int across = left * Pass::STRIDE_X * int(sizeof(typename Pass::In));
+        const int across = left / Pass::FANS * Pass::STRIDE_X * int(sizeof(typename Pass::In));
         const Rows window = {in.start + top * Pass::STRIDE_Y * in.pitch + across, in.pitch};
-        add_kernel<Pass, LANES>(sums, window, Pass::taps(args) + kernel * Pass::ROWS * Pass::COLUMNS);
+        if constexpr (Pass::WEIGHS)
+            add_kernel<Pass, LANES>(sums, window, Pass::taps(args) + kernel * Pass::ROWS * Pass::COLUMNS);
+        else Pass::template fill<Pass>(sums, window, Pass::taps(args), at.y + top, at.x + left / LANES);
 #pragma unroll
         for (int output = 0; output < Pass::OUTPUTS; output++)
 #pragma unroll
@@ -216,6 +212,7 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
 
 template <class Config, class First, class... Rest, class Args> DEVICE void stencil(const Args& args) {
     using In = typename First::In;
+    constexpr int LANES = Config::LANES / First::FANS;
     const Tile tile(args.tiling);
     // Only the first pass may have a stride.
     Position at = input_origin<Config>(args, tile.at, 0);
@@ -225,10 +222,9 @@ template <class Config, class First, class... Rest, class Args> DEVICE void sten
     const int width = (tile.width - 1) * First::STRIDE_X + 1 + First::EXTRA_COLUMNS;
     Rows in = {First::IN_OFFSET, First::IN_PITCH};
     if constexpr (First::SHIFTED)
-        in = load_shifted_tile<In, Config::LANES, Config::THREADS>(in, args.tiling.in, args.borders[0], at, height,
-                                                                   width);
+        in = load_shifted_tile<In, LANES, Config::THREADS>(in, args.tiling.in, args.borders[0], at, height, width);
     else
-        load_tile<In, Config::LANES, First::IN_PITCH, First::LEAD, Config::THREADS>(in.start, args.tiling.in,
-                                                                                    args.borders[0], at, height, width);
+        load_tile<In, LANES, First::IN_PITCH, First::LEAD, Config::THREADS>(in.start, args.tiling.in, args.borders[0],
+                                                                            at, height, width);
     run_passes<Config, 0, First, Rest...>(args, tile, in);
 }

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
+import imgpipe
 from imgpipe import cli
 from imgpipe.backends import cpu
 from imgpipe.backends.choice import Choice
@@ -129,5 +131,23 @@ def shell(launcher, monkeypatch):
         assert done.returncode == status, done.message
         assert "Traceback" not in done.message and "unexpected" not in done.message, done.message
         return done
+
+    return run
+
+
+@pytest.fixture
+def at_any_size(shrink_strips, shrink_tiles):
+    """Runs a chain whole, in small tiles and in small strips, and gives the result that they have to agree on."""
+
+    def run(chain, image, **options):
+        def filtered():
+            return imgpipe.Pipeline(chain)(image, **options)
+
+        whole = filtered()
+        shrink_tiles()
+        np.testing.assert_array_equal(filtered(), whole, "tiles changed the result")
+        shrink_strips(max(image.nbytes // 6, 200))
+        np.testing.assert_array_equal(filtered(), whole, "strips changed the result")
+        return whole
 
     return run

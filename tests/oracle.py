@@ -85,3 +85,36 @@ def assert_within(result, exact, error):
 def bound(image, taps):
     """The documented error of a filter."""
     return (1e-12 if image.dtype == np.float64 else 1e-5) * np.abs(taps).sum() * np.abs(image.astype(np.float64)).max()
+
+
+def disk(radius):
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    return x * x + y * y <= radius * radius
+
+
+def ranked(image, footprint, rank, border="replicate", value=0, mirrored=False):
+    """By sorting each window, in the image's own type."""
+    (rows, columns), footprint = footprint.shape, footprint[::-1, ::-1] if mirrored else footprint
+    sides = [(size // 2, (size - 1) // 2)[:: -1 if mirrored else 1] for size in (columns, rows)]
+    padded = image if border == "valid" else pad(image, (*sides[0], *sides[1]), border, value)
+    ordered = np.sort(sliding_window_view(padded, footprint.shape, (-2, -1))[..., footprint])
+    return np.where(ordered[..., -1] != ordered[..., -1], ordered[..., -1], ordered[..., rank])
+
+
+def resized(image, width, height, method):
+    """By Pillow on floats, or for area by OpenCV."""
+    import cv2
+    from PIL import Image
+
+    def one(plane):
+        if method == "area":
+            return cv2.resize(plane.astype(float), (width, height), interpolation=cv2.INTER_AREA)
+        way = {"linear": "bilinear", "cubic": "bicubic"}.get(method, method).upper()
+        return np.asarray(Image.fromarray(plane.astype("float32")).resize((width, height), Image.Resampling[way]))
+
+    planes = [one(plane) for plane in image.reshape(-1, *image.shape[-2:])]
+    return np.reshape(planes, (*image.shape[:-2], height, width)).astype(float)
+
+
+def in_layout(planar, layout):
+    return np.ascontiguousarray(np.moveaxis(planar, -3, -1)) if layout.endswith("c") else planar

@@ -1,5 +1,6 @@
 """The Python API: `Pipeline`, and a function for each stage. docs/python.md is its manual."""
 
+import builtins
 import functools
 import inspect
 import keyword
@@ -95,6 +96,14 @@ def _key(value: Any) -> Hashable:
     raise TypeError
 
 
+def _step(stage: Stage, given: dict[str, Any]) -> Step:
+    if not any(isinstance(value, str) and "(" in value for value in given.values()):
+        return make_step(stage, given)
+    from imgpipe.pipeline.chain import step_with_branches  # it imports Click
+
+    return step_with_branches(stage, given)
+
+
 def _stage_function(stage: Stage) -> Callable[..., Any]:
     options = {python_name(option): option for option in stage.options.values()}
     positional = [name for name, option in options.items() if option.positional]
@@ -119,7 +128,7 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
                 bound = signature.bind(image, *args, **given).arguments
             except TypeError as error:
                 raise TypeError(f"{stage.name}(): {error}") from None
-            step = make_step(stage, {option.name: bound.get(name) for name, option in options.items()})
+            step = _step(stage, {option.name: bound.get(name) for name, option in options.items()})
             pipeline = _pipeline_of([step], stage.name)
             # A file may change, and an operand array is read again by each call.
             if key is not None and not step.files and not step.holds_arrays:
@@ -147,5 +156,5 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
 def public_names() -> dict[str, Any]:
     names: dict[str, Any] = {name: _stage_function(stage) for name, stage in sorted(all_stages().items())}
     names |= {each.__name__: each for each in (Pipeline, errors.ImgpipeError, errors.DeviceError)}
-    # `from imgpipe import *` must not hide Python's own sum and abs.
-    return names | {"__all__": [name for name in names if name not in ("abs", "sum")]}
+    # `from imgpipe import *` must not hide Python's own functions.
+    return names | {"__all__": [name for name in names if not hasattr(builtins, name)]}

@@ -1,21 +1,22 @@
 """Turns a graph into a back end's kernels, in order, and decides where the values between them lie."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from imgpipe.graph.layout import AXES
-from imgpipe.graph.moves import IN_PLACE, Extend, Join, Remap
+from imgpipe.graph.moves import IN_PLACE, Extend, Join, Regroup, Remap
 from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.types import CHANNEL, INT128, Array, DType, Shape, X, Y, round_up
+from imgpipe.graph.types import CHANNEL, FRAME, INT128, Array, DType, Shape, X, Y, round_up
 from imgpipe.graph.values import Source, sources
 
 # An array's strides, and its address modulo 16.
 Placement = tuple[tuple[int, ...], int]
 
 _ALIGNED_ROWS_FROM = 256
+_SHORTEST_TURNED = 32
 
 
 class Ref(NamedTuple):
@@ -45,6 +46,17 @@ class Ref(NamedTuple):
     def broadcast(self, shape: Shape) -> "Ref":
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape, strides=strides)
+
+    def grouped(self, shape: Shape) -> "Ref":
+        """Its frames as the planes of `shape`."""
+        step = self.strides[FRAME]
+        outer = step * shape.results * shape.channels, step * shape.channels, step
+        return self._replace(shape=shape, strides=(*outer, *self.strides[Y:]))
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether its columns lie further apart than its rows, as after a transpose."""
+        return min(self.shape[Y:]) >= _SHORTEST_TURNED and 0 < abs(self.strides[Y]) < abs(self.strides[X])
 
     def has_lanes(self, lanes: int) -> bool:
         """Whether a row is one run of memory, with one channel (1) or all of them interleaved."""
@@ -151,15 +163,32 @@ class Scheduler(ABC, Generic[Kernel]):
                 ref = ref.transposed(view.axes)
                 for axis in IN_PLACE:
                     ref = ref.part(axis, view.starts[axis], view.shape[axis], view.steps[axis])
+            else:
+                ref = ref.grouped(view.shape)
         return ref
 
     def joined(self, node: Join, out: Ref) -> list[Kernel]:
         kernels, start = [], 0
         for piece in node.inputs:
-            alone = self.users[piece] == {node} and node.inputs.count(piece) == 1
-            kernels += self._deliver(piece, out.part(node.axis, start, piece.shape[node.axis]), alone)
+            kernels += self.delivered(node, piece, out.part(node.axis, start, piece.shape[node.axis]))
             start += piece.shape[node.axis]
         return kernels
+
+    def ungrouped(self, node: Regroup, out: Ref) -> list[Kernel]:
+        return self.delivered(node, node.inputs[0], out.grouped(node.inputs[0].shape))
+
+    def delivered(self, user: Node, node: Node, out: Ref) -> list[Kernel]:
+        """Puts one of the inputs of `user` in `out`."""
+        return self._deliver(node, out, self.users[node] == {user} and user.inputs.count(node) == 1)
+
+    def in_place(self, node: Node, out: Ref, work: Callable[[Ref], list[Kernel]]) -> list[Kernel]:
+        """For `work` that turns a node's input into the node, in rows that are runs of memory."""
+        held = out if out.has_lanes(1) else self.temporary(out.shape, out.dtype, False)
+        return [
+            *self.delivered(node, node.inputs[0], held),
+            *work(held),
+            *([] if held is out else [self.copy(held, out)]),
+        ]
 
     def _deliver(self, node: Node, out: Ref, alone: bool) -> list[Kernel]:
         """Has `node` computed straight into `out` if nothing else needs it, and otherwise copied there."""
@@ -177,6 +206,8 @@ class Scheduler(ABC, Generic[Kernel]):
 
 
 def is_view(node: Node) -> bool:
+    if isinstance(node, Regroup):
+        return node.splits
     return isinstance(node, Source | Remap) or (isinstance(node, Extend) and node.only_crops)
 
 

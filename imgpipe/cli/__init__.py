@@ -11,7 +11,7 @@ import click
 import imgpipe
 from imgpipe.cli import filters
 from imgpipe.errors import describe, suggest
-from imgpipe.stages import all_stages
+from imgpipe.stages import all_stages, families
 
 _OTHER_COMMANDS = {
     "run": "filters",
@@ -39,7 +39,8 @@ class _Commands(click.Group):
         raise click.UsageError(f"unknown command {cmd_name!r}; {suggest(cmd_name, self.list_commands(ctx))}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in (("Stages", sorted(all_stages())), ("Other commands", _OTHER_COMMANDS)):
+        sections = {family: [stage.name for stage in stages] for family, stages in families().items()}
+        for title, names in (sections | {"Other commands": list(_OTHER_COMMANDS)}).items():
             commands = [self.get_command(ctx, name) for name in names]
             with formatter.section(title):
                 formatter.write_dl([(each.name or "", each.get_short_help_str(90)) for each in commands if each])

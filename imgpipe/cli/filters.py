@@ -14,7 +14,7 @@ from imgpipe.cli.report import Report
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, extension
-from imgpipe.jobs.listing import Item, list_inputs
+from imgpipe.jobs.listing import Item, list_inputs, stacked
 from imgpipe.jobs.single import Job, Plan, Runner, workload_of
 from imgpipe.pipeline.chain import click_parameters, parse_chain, step_from_click
 from imgpipe.pipeline.steps import Step
@@ -93,6 +93,7 @@ def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) ->
     )
     with notes.gathered(strict=values["strict"]) as listing_notes:
         listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
+        listing = stacked(listing.items) if values["stack"] else listing
         notes.enforce()
     write = options.write_options(values, bool(steps) and steps[-1].stage.prints).resolved(listing.batch)
     lists = tuple(options.given(values, ("file", "files_from")).values())

@@ -122,7 +122,7 @@ def compare_command() -> click.Command:
             a, b = _open_pair(outputs, paths, read)
             formats.note_unused(read, a, b.used)
             picture = np.zeros((*a.values.shape[3:], 3), np.uint8) if diff else None
-            facts = compare(a.values, b.values, tolerance, picture)
+            facts = compare(a.values, b.values, tolerance, picture, a.pixel_type or b.pixel_type or a.values.dtype)
             if picture is not None:
                 outputs.add_picture(diff, picture)
                 outputs.publish()

@@ -108,7 +108,11 @@ _Rows = list[tuple[str, Kind, str]]
 
 INPUT: _Rows = [
     ("--size", kinds.SIZE, "Raw input's width and height, or N for a signal."),
-    ("--dtype", kinds.TYPE, "The type of raw or text input: uint8, int16, float32 and so on. Default for raw: uint8."),
+    (
+        "--dtype",
+        kinds.TYPE,
+        "The type of raw or text input: uint8, int16, uint10, float32 and so on. Default for raw: uint8.",
+    ),
     ("--channels", kinds.STEP, "Raw input's channels. Default: 1."),
     (
         "--layout",
@@ -146,6 +150,7 @@ OUTPUT: _Rows = [
 ]
 BATCH: _Rows = [
     ("-r --recursive", kinds.FLAG, "Search subfolders too, and keep their tree."),
+    ("--stack", kinds.FLAG, "Read all inputs as the frames of one, in natural order: 2 before 10."),
     ("--files-from", PATH, "Read the inputs' names from this list, or - for stdin."),
     ("-j --jobs", _between(1, 1024), "How many cores to use. Default: all."),
     ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),

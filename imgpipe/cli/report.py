@@ -112,7 +112,7 @@ class Report:
             facts["error"] = outcome.error
         else:
             facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
-            facts |= {"dtype": outcome.dtype.name, "format": outcome.format, "device": outcome.device}
+            facts |= {"dtype": outcome.type_name, "format": outcome.format, "device": outcome.device}
         facts["notes"] = [each.text for each in (*self._general, *outcome.notes)]
         click.echo(json.dumps(facts), err=self._write.target is None)
 
@@ -142,4 +142,4 @@ def _listed(paths: list[str]) -> str:
 def _described(outcome: Outcome) -> str:
     assert outcome.dtype is not None
     order = " big-endian" * (outcome.dtype.byteorder == ">")
-    return f"{outcome.shape}, {outcome.dtype.name}{order}, {outcome.format}"
+    return f"{outcome.shape}, {outcome.type_name}{order}, {outcome.format}"

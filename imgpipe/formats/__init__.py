@@ -9,7 +9,9 @@ from typing import Any
 from imgpipe.errors import DataError
 from imgpipe.formats import raw
 from imgpipe.formats.base import STDIN, Format, Input, Origin, ReadOptions, extension
+from imgpipe.formats.narrow import Checked
 from imgpipe.formats.raw import sidecar
+from imgpipe.graph.types import Narrow, stored
 from imgpipe.notes import ignored
 
 _MODULES = ("raw", "npy", "text", "csv", "png", "tiff", "jpeg", "bmp", "pnm", "webp", "gif")
@@ -28,7 +30,10 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         origin = Origin(stream, path, wait_for=raw.shortest_input(options), operand=operand)
         if not origin.head:
             raise DataError("is empty; check the file, or the command that writes it")
-        yield max(FORMATS, key=lambda each: each.claim(origin, options)).open(origin, options)
+        source = max(FORMATS, key=lambda each: each.claim(origin, options)).open(origin, options)
+        if isinstance(options.dtype, Narrow) and stored(options.dtype) == source.values.dtype:
+            source = source._replace(pixel_type=options.dtype, used=(*source.used, "dtype"))
+        yield source._replace(values=Checked(source.values, source.pixel_type)) if source.pixel_type else source
 
 
 def likely_readings(path: str) -> dict[str, Any]:

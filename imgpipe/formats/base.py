@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
 from imgpipe.errors import DataError, UsageError
-from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
+from imgpipe.graph.types import PIXEL_TYPES, DType, Narrow, PixelType, Shape
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.pipes import Pipe
@@ -35,7 +35,7 @@ class ReadOptions(NamedTuple):
     """Named as on the command line. None is an option that was not given."""
 
     size: tuple[int, int] | None = None
-    dtype: DType | None = None
+    dtype: PixelType | None = None
     channels: int | None = None
     layout: str | None = None
     endian: str | None = None
@@ -69,6 +69,8 @@ class Metadata(NamedTuple):
     lossy: bool = False
     concatenated: bool = False
     """Each frame was a whole picture of its own, as in a video pipe."""
+    axes: tuple[tuple[str, int], ...] = ()
+    """Those that the frames run along, with their sizes, the slowest first: z, t, c and others."""
     uncarried: tuple[str, ...] = ()
     """What else the file says, in words; no writer takes it."""
 
@@ -118,6 +120,8 @@ class Input(NamedTuple):
     """The fields of `ReadOptions` that it heeds."""
     has_alpha: bool = False
     metadata: Metadata = Metadata()
+    pixel_type: Narrow | None = None
+    """If it has fewer bits than the values' type."""
 
 
 class Output(NamedTuple):
@@ -131,6 +135,7 @@ class Output(NamedTuple):
     metadata: Metadata = Metadata()
     options: EncodeOptions = EncodeOptions()
     threads: int = 1
+    pixel_type: Narrow | None = None
 
 
 class Claim(IntEnum):

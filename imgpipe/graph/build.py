@@ -6,7 +6,7 @@ from typing import Any
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.graph.moves import IN_PLACE, Extend, Join, Remap
+from imgpipe.graph.moves import IN_PLACE, Extend, Join, Regroup, Remap
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.taps import signed_sums
@@ -39,7 +39,7 @@ def checked(shape: Shape) -> Shape:
 
 
 def source(shape: Shape, dtype: DType, data: Any = None, values: Range | None = None) -> Source:
-    return Source((), checked(shape), dtype, _fitted(values or type_range(dtype), dtype), data)
+    return Source((), checked(shape), dtype, fitted(values or type_range(dtype), dtype), data)
 
 
 def scalar(value: float) -> Scalar:
@@ -47,13 +47,18 @@ def scalar(value: float) -> Scalar:
     return Scalar((), Shape(), exact_type(values) if isinstance(value, int) else FLOAT64, values, value)
 
 
-def _fitted(values: Range, dtype: DType) -> Range:
+def fitted(values: Range, dtype: DType) -> Range:
     """`values`, unless a float of this type might overflow."""
     if is_integer(dtype):
         return values
     limit = 0.99 * type_range(dtype).high
     fits = -limit < values.low and values.high < limit
     return Range(float(values.low), float(values.high), values.finite) if fits else type_range(dtype)
+
+
+def float_type(values: Range, precision: DType) -> DType:
+    """`precision`, unless these values would overflow in it."""
+    return precision if values.peak <= type_range(precision).high else FLOAT64
 
 
 def bounds(op: str, *inputs: Node) -> Range:
@@ -76,7 +81,7 @@ def apply(op: str, *inputs: Node, dtype: DType | None = None) -> Node:
     """A pointwise operation, computed in `dtype`. Without that, the inputs are integers and it is exact."""
     values = bounds(op, *inputs)
     dtype = dtype or exact_type(values.join(*(node.range for node in inputs)))
-    return Map(inputs, _broadcast([node.shape for node in inputs]), dtype, _fitted(values, dtype), op)
+    return Map(inputs, _broadcast([node.shape for node in inputs]), dtype, fitted(values, dtype), op)
 
 
 def bounded(node: Node, values: Range) -> Node:
@@ -92,7 +97,7 @@ def cast(node: Node, dtype: DType) -> Node:
 def saturate(node: Node, dtype: DType) -> Node:
     if node.dtype == dtype:
         return node
-    values = _fitted(node.range, dtype)
+    values = fitted(node.range, dtype)
     if is_integer(dtype):
         low, high = type_range(dtype).ends
         first, last = (min(max(bound, low), high) for bound in node.range.ends) if node.range.finite else (low, high)
@@ -118,7 +123,7 @@ def extend(node: Node, widths: tuple[int, int, int, int], mode: str = "replicate
     else:
         value = 0
     shape = node.shape._replace(height=node.shape.height + top + bottom, width=node.shape.width + left + right)
-    return Extend((node,), checked(shape), node.dtype, _fitted(values, node.dtype), top, left, mode, value)
+    return Extend((node,), checked(shape), node.dtype, fitted(values, node.dtype), top, left, mode, value)
 
 
 def correlate(
@@ -149,7 +154,7 @@ def correlate(
     )
     shape = node.shape._replace(height=height, width=width)
     shape = shape.resized(CHANNEL, len(taps)) if mixes else shape.resized(RESULT, shape.results * len(taps))
-    return Correlate((node,), checked(shape), dtype, _fitted(values, dtype), stride, dilation, taps, mixes, shape[Y:])
+    return Correlate((node,), checked(shape), dtype, fitted(values, dtype), stride, dilation, taps, mixes, shape[Y:])
 
 
 def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
@@ -162,7 +167,7 @@ def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
         dtype = exact_type(values) if node.exact else FLOAT64
     in_order = op == "sum" and not node.exact and (axis != X or length > LONG_LINE)
     shape = node.shape if running else node.shape.resized(axis, 1)
-    return Sweep((node,), shape, dtype, _fitted(values, dtype), op, axis, running, in_order)
+    return Sweep((node,), shape, dtype, fitted(values, dtype), op, axis, running, in_order)
 
 
 def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
@@ -188,6 +193,12 @@ def swap(node: Node, first: int, second: int) -> Remap:
     """Exchanges two axes: with the rows, for a window along frames."""
     axes = tuple({first: second, second: first}.get(axis, axis) for axis in IN_PLACE)
     return Remap((node,), Shape(*(node.shape[axis] for axis in axes)), node.dtype, node.range, axes, (0,) * 5, (1,) * 5)
+
+
+def regroup(node: Node, frames: int, results: int = 1, channels: int = 1) -> Node:
+    """Splits frames of one plane into groups, or makes frames of all planes."""
+    shape = Shape(frames, results, channels, *node.shape[Y:])
+    return node if shape == node.shape else Regroup((node,), shape, node.dtype, node.range, results * channels > 1)
 
 
 def _reassembled(nodes: list[Node], axis: int) -> Node | None:

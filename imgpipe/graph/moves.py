@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from imgpipe.graph.nodes import Need, Node
-from imgpipe.graph.types import CHANNEL, RESULT, Span, Y
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Span, Y, round_up
 
 IN_PLACE = (0, 1, 2, 3, 4)
 
@@ -131,6 +131,37 @@ class Join(_Move):
                 pieces.append(Need(inner, axis, (max(start, 0), min(stop, inner.shape[axis]))))
             start, stop = start - inner.shape[axis], stop - inner.shape[axis]
         return pieces
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        return self._resized(axis, span, pieces)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regroup(_Move):
+    """If it `splits`, frames of one plane become the results and channels of fewer frames. Otherwise the reverse."""
+
+    splits: bool
+
+    @property
+    def key(self) -> Hashable:
+        return self.splits
+
+    @property
+    def _planes(self) -> int:
+        grouped = self.shape if self.splits else self.inputs[0].shape
+        return grouped.results * grouped.channels
+
+    def covering(self, axis: int, span: Span) -> Span:
+        if axis in (RESULT, CHANNEL):
+            return 0, self.shape[axis]
+        unit = self._planes if axis == FRAME and not self.splits else 1
+        return span[0] - span[0] % unit, round_up(span[1], unit)
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis != FRAME:
+            return self._aligned(axis, span if axis >= Y else (0, self.inputs[0].shape[axis]))
+        start, stop = (end * self._planes if self.splits else end // self._planes for end in span)
+        return [Need(self.inputs[0], axis, (start, stop))]
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
         return self._resized(axis, span, pieces)

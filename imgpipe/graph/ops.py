@@ -68,6 +68,12 @@ OPS = {
     "trunc": Op("trunc({0})", _rounded_bounds, 2, rounds_alike=True),
     # floor(a + 0.5) would round the largest value under a half up.
     "half-up": Op("floor({0}) + ({0} - floor({0}) >= 0.5f)", _rounded_bounds, 3, rounds_alike=True),
+    # For a base that is not negative.
+    "power": Op("pow({0}, {1})", lambda a, b: UNBOUNDED, 30),
+    # Floats as integers of their size that have their order, with NaN last or first; and back. Nothing is rounded.
+    "key": Op("key_of<false>({0})", lambda a: a, 2),
+    "low_key": Op("key_of<true>({0})", lambda a: a, 2),
+    "unkey": Op("value_of({0})", lambda a: a, 2, rounds_alike=True),
     "finite_or_nan": Op("{0} + ({0} - {0})", lambda a: a),
     # Changes of type, which back ends do as they load and store. `saturate` rounds to nearest, and clips.
     "cast": Op("{0}", lambda a: a),

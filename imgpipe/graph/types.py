@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,40 @@ PIXEL_TYPES = (
     "float32",
     "float64",
 )
+
+
+@dataclass(frozen=True)
+class Narrow:
+    """An integer type with fewer bits than the one that stores it. `kind` is u or i."""
+
+    kind: str
+    bits: int
+
+    @property
+    def itemsize(self) -> int:
+        return 1 if self.bits <= 8 else 2 if self.bits <= 16 else 4
+
+    @property
+    def name(self) -> str:
+        return f"{'uint' if self.kind == 'u' else 'int'}{self.bits}"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PixelType = DType | Narrow
+
+
+def type_named(name: str) -> PixelType | None:
+    if name in PIXEL_TYPES:
+        return np.dtype(name)
+    family, bits = name.rstrip("0123456789"), name.lstrip("uint")
+    is_narrow = family in ("uint", "int") and bits in map(str, range(1 if family == "uint" else 2, 32))
+    return Narrow(family[0], int(bits)) if is_narrow else None
+
+
+def stored(pixel_type: PixelType) -> DType:
+    return np.dtype(f"{pixel_type.kind}{pixel_type.itemsize}") if isinstance(pixel_type, Narrow) else pixel_type
 
 
 class Shape(NamedTuple):
@@ -119,22 +154,22 @@ class Range(NamedTuple):
 UNBOUNDED = Range(-math.inf, math.inf, False)
 
 
-def is_integer(dtype: DType) -> bool:
+def is_integer(dtype: PixelType) -> bool:
     return dtype.kind in "iubV"
 
 
 @functools.cache
-def type_range(dtype: DType) -> Range:
+def type_range(dtype: PixelType) -> Range:
     if dtype.kind == "b":
         return Range(0, 1)
     if not is_integer(dtype):
-        largest = float(np.finfo(dtype).max)
+        largest = float(np.finfo(stored(dtype)).max)
         return Range(-largest, largest, False)
-    bits = 8 * dtype.itemsize
+    bits = dtype.bits if isinstance(dtype, Narrow) else 8 * dtype.itemsize
     return Range(0, 2**bits - 1) if dtype.kind == "u" else Range(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
-def white(dtype: DType) -> float:
+def white(dtype: PixelType) -> float:
     return type_range(dtype).high if is_integer(dtype) else 1
 
 
@@ -144,6 +179,11 @@ _ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in (
 def exact_type(values: Range) -> DType:
     """The narrowest signed integer type that holds `values`; float64 past 127 bits."""
     return next((dtype for high, dtype in _ACCUMULATORS if values.peak <= high), FLOAT64)
+
+
+def narrowest_type(values: Range) -> DType:
+    """As `exact_type`, but it may be unsigned."""
+    return next((dtype for dtype in (UINT8, UINT16) if type_range(dtype).holds(values)), exact_type(values))
 
 
 def type_name(dtype: DType) -> str:

@@ -4,9 +4,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from imgpipe.graph.nodes import Need, Node, ordered
 from imgpipe.graph.ops import OPS
-from imgpipe.graph.types import Span
+from imgpipe.graph.types import DType, Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +65,12 @@ class Map(_Pointwise):
     @property
     def reproducible(self) -> bool:
         return self.exact or OPS[self.op].rounds_alike
+
+    @property
+    def reinterprets(self) -> DType | None:
+        """The type whose bits it takes, if it makes keys or values of them."""
+        kind = {"key": "f", "low_key": "f", "unkey": "i"}.get(self.op)
+        return np.dtype(f"{kind}{self.dtype.itemsize}") if kind else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

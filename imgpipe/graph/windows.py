@@ -37,15 +37,24 @@ class Window(Node):
         """Rows and columns that may be computed together, with rounding that depends on that. Cuts keep them whole."""
 
     @property
+    @abstractmethod
+    def couples_channels(self) -> bool:
+        """Whether all channels are computed together, from all of the input's."""
+
+    @property
     def reach(self) -> tuple[int, int]:
         """How many more rows and columns than one it spans."""
         return (self.extent[0] - 1) * self.dilation[0], (self.extent[1] - 1) * self.dilation[1]
 
     def covering(self, axis: int, span: Span) -> Span:
+        if axis == CHANNEL and self.couples_channels:
+            return 0, self.shape.channels
         unit = self.block[axis - Y] if axis >= Y else 1
         return span[0] - span[0] % unit, min(round_up(span[1], unit), self.shape[axis])
 
     def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis == CHANNEL and self.couples_channels:
+            return self._aligned(axis, (0, self.inputs[0].shape.channels))
         if axis < Y:
             return self._aligned(axis, span)
         step = self.stride[axis - Y]
@@ -70,6 +79,10 @@ class Correlate(Window):
     @property
     def extent(self) -> tuple[int, int]:
         return self.taps.shape[2], self.taps.shape[3]
+
+    @property
+    def couples_channels(self) -> bool:
+        return self.mixes
 
     @property
     def is_box(self) -> bool:
@@ -141,16 +154,15 @@ class Correlate(Window):
             yield f"{head}: {kernels}, from {taps.min():.6g} to {taps.max():.6g}, sum {taps.sum(dtype=np.float64):.6g}"
 
     def covering(self, axis: int, span: Span) -> Span:
-        """All kernels of a bank or layer run together."""
-        if axis != (CHANNEL if self.mixes else RESULT):
+        """All kernels of a bank run together."""
+        if axis != RESULT or self.mixes:
             return super().covering(axis, span)
         return span[0] - span[0] % len(self.taps), round_up(span[1], len(self.taps))
 
     def needs(self, axis: int, span: Span) -> list[Need]:
-        if axis != (CHANNEL if self.mixes else RESULT):
+        if axis != RESULT or self.mixes:
             return super().needs(axis, span)
-        kernels, channels = self.taps.shape[:2]
-        return [Need(self.inputs[0], axis, (span[0] // kernels * channels, span[1] // kernels * channels))]
+        return [Need(self.inputs[0], axis, (span[0] // len(self.taps), span[1] // len(self.taps)))]
 
 
 def _power_of_two(least: int) -> int:

@@ -50,7 +50,7 @@ class Batch:
                 paths = {os.path.realpath(item.path) for item in earlier}
                 job = job._replace(doubtful=frozenset(paths - self._record.intact_outputs()))
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
-        self.runner = Runner(job, ids_read([item.path for item in items]) if at_risk else ())
+        self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
         self._workload = self._judge(items)
         self.choice = choose(options.device, self._workload, options.jobs)
         self.items = listing.shard(items, *options.shard) if options.shard else items

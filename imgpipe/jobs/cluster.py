@@ -144,7 +144,11 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     choice = choose(order.device, order.workload, order.cores)
 
     def run(item: Item) -> Outcome:
-        done = runner.run(item._replace(path=rooted(item.path)), lambda plan: choice.backend(), 1)
+        done = runner.run(
+            item._replace(path=rooted(item.path), later=tuple(map(rooted, item.later))),
+            lambda plan: choice.backend(),
+            1,
+        )
         return done._replace(
             item=item,
             error=done.error.replace(prefix, ""),

@@ -7,7 +7,7 @@ from imgpipe import formats
 from imgpipe.errors import UsageError
 from imgpipe.formats import defaults
 from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension
-from imgpipe.graph.types import CHANNEL, DType, Shape, spans
+from imgpipe.graph.types import CHANNEL, DType, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.notes import ignored
@@ -89,13 +89,14 @@ def is_stream(path: str | None) -> bool:
 
 
 def plan_destination(
-    options: WriteOptions, item: Item, source: Input, shape: Shape, dtype: DType, has_alpha: bool
+    options: WriteOptions, item: Item, source: Input, shape: Shape, pixel_type: PixelType, has_alpha: bool
 ) -> Destination:
+    dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
     ext = _extension(options, item, source, shape, dtype)
     chosen = formats.BY_NAME[ext]
     each, split = _shape_of_one(options, chosen, shape)
     layout = source.layout.replace("c", "") if split else source.layout
-    output = Output(ext, each, dtype, layout, has_alpha and not split, source.metadata, options.encode)
+    output = Output(ext, each, dtype, layout, has_alpha and not split, source.metadata, options.encode, 1, narrow)
     _check(options, chosen, output)
     cells = [
         (slice(*results), slice(*channels))

@@ -1,6 +1,7 @@
 """Turns the inputs that a user names into a list of files."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -22,10 +23,20 @@ class Item(NamedTuple):
     subfolder: str = ""
     trouble: str = ""
     """Why it cannot be read, if listing showed that."""
+    later: tuple[str, ...] = ()
+    """With --stack, the files whose frames follow."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path, *self.later]
 
     def opened(self, options: ReadOptions) -> AbstractContextManager[Input]:
         if self.trouble:
             raise DataError(self.trouble)
+        if self.later:
+            from imgpipe.formats.stack import open_stack
+
+            return open_stack(self.paths, options)
         return formats.open_input(self.path, options)
 
 
@@ -66,6 +77,20 @@ def list_inputs(
         kind = "raw files" if read.size else "pictures or arrays"
         note("passed over", f"passed over {', '.join(passed_over[:_SHOWN_NAMES])}{more}: not {kind}; name any to read")
     return Listing(items, files_from is not None or len(named) > 1 or bool(folders))
+
+
+def stacked(items: list[Item]) -> Listing:
+    """One input of all, in natural order: 2 before 10."""
+
+    def natural(item: Item) -> list[int | str]:
+        return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", item.path))]
+
+    if troubled := next((item for item in items if item.trouble), None):
+        raise DataError(f"{troubled.path} {troubled.trouble}")
+    if not items:
+        raise DataError("--stack has no files to read; check the list")
+    first, *later = (item.path for item in sorted(items, key=natural))
+    return Listing([Item(first, later=tuple(later))], False)
 
 
 def _listed(path: str) -> list[str]:

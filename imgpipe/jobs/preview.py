@@ -6,7 +6,7 @@ import os
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from imgpipe.graph.types import FRAME, UINT8, Array, Box, DType, Shape, Y, ceil_div, narrowed, whole
+from imgpipe.graph.types import FRAME, Array, Box, Narrow, PixelType, Shape, Y, ceil_div, narrowed, stored, white, whole
 from imgpipe.jobs.destination import Piece
 from imgpipe.storage.boxes import Reader, Writer
 
@@ -26,10 +26,11 @@ def _step(shape: Shape) -> int:
 class Sheet(Writer):
     """A writer that passes strips on, and keeps samples of them."""
 
-    def __init__(self, target: Writer, shape: Shape, dtype: DType) -> None:
+    def __init__(self, target: Writer, shape: Shape, in_type: PixelType, out_type: PixelType) -> None:
+        self._in_type, self._out_type = in_type, out_type
         self._target, self._shape, self._step = target, shape, _step(shape)
         self.layout = target.layout
-        self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), dtype)
+        self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), stored(out_type))
 
     def write(self, box: Box, values: Array) -> None:
         self._target.write(box, values)
@@ -52,7 +53,7 @@ class Sheet(Writer):
 
     def drawn(self, input_name: str, pieces: list[Piece]) -> Array:
         shown = self._input[:3] if len(self._input) in (3, 4) else self._input[:1]
-        panels = [_panel(shown, f"input: {os.path.basename(input_name)}", self._input_shape)]
+        panels = [_panel(shown, f"input: {os.path.basename(input_name)}", self._input_shape, self._in_type)]
         cells = list(np.ndindex(self._samples.shape[:2]))
         for result, channel in cells[:_MOST_PANELS]:
             piece = next(p for p in pieces if result < p.results.stop and channel < p.channels.stop)
@@ -60,7 +61,7 @@ class Sheet(Writer):
             title += f", result {result}" * (piece.results.stop - piece.results.start > 1)
             title += f", channel {channel}" * (piece.channels.stop - piece.channels.start > 1)
             title += f" (of {len(cells)})" * (len(cells) > _MOST_PANELS)
-            panels.append(_panel(self._samples[result, channel, None], title, self._shape))
+            panels.append(_panel(self._samples[result, channel, None], title, self._shape, self._out_type))
         across = len(panels) if len(panels) <= 4 else math.ceil(math.sqrt(len(panels)))
         width, height = _PANEL + _MARGIN, max(panel.height for panel in panels) + _MARGIN
         sheet = Image.new("RGB", (across * width + _MARGIN, ceil_div(len(panels), across) * height + _MARGIN), _PAPER)
@@ -69,15 +70,16 @@ class Sheet(Writer):
         return np.asarray(sheet)
 
 
-def _panel(planes: Array, title: str, shape: Shape) -> Image.Image:
+def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType) -> Image.Image:
     values = planes.real.astype(np.float64)
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    note = f"{shape.width}x{shape.height} {planes.dtype.name}, {low:.5g} to {high:.5g}"
+    note = f"{shape.width}x{shape.height} {pixel_type.name}, {low:.5g} to {high:.5g}"
     if shape.height == 1 and shape.width > 1:
         picture = _plot(values[0, 0], low, high)
     else:
-        picture = Image.fromarray(_colours(values, *((0, 255) if planes.dtype == UINT8 else (low, high))))
+        is_scaled = pixel_type.kind == "u" and (isinstance(pixel_type, Narrow) or pixel_type.itemsize == 1)
+        picture = Image.fromarray(_colours(values, *((0, white(pixel_type)) if is_scaled else (low, high))))
         scale = _PANEL / max(picture.size)
         size = (max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
         picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)

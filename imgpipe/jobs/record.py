@@ -41,7 +41,8 @@ def _digest(text: str) -> str:
 
 def _identity(item: Item, settings: str) -> tuple[str, str]:
     """The same input goes to other names if it is reached through another folder."""
-    return os.path.abspath(item.path), _digest(settings + item.subfolder) if item.subfolder else settings
+    more = "\0".join([item.subfolder, *map(os.path.abspath, item.later)])
+    return os.path.abspath(item.path), _digest(settings + more) if more else settings
 
 
 class Record:
@@ -61,11 +62,12 @@ class Record:
 
     def unfinished(self, items: list[Item], settings: str) -> list[Item]:
         """Those whose outputs are not, or no longer, what this job would write."""
-        wanted = {_identity(item, settings) for item in items}
+        wanted = {_identity(item, settings): item for item in items}
         for entry in self._entries():
-            if (key := (entry["input"], entry["settings"])) in wanted and entry["stamp"] == stamp(key[0]):
-                stale = [name for name, old in entry["outputs"].items() if self._output_stamp(name) != old]
-                wanted -= set() if stale else {key}
+            item = wanted.get(key := (entry["input"], entry["settings"]))
+            is_same = item and entry["stamp"] == stamp(*item.paths)
+            if is_same and all(self._output_stamp(name) == old for name, old in entry["outputs"].items()):
+                del wanted[key]
         return [item for item in items if _identity(item, settings) in wanted]
 
     def intact_outputs(self) -> set[str]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Container, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from imgpipe import formats, limits, notes
 from imgpipe.backends import Backend
@@ -12,7 +12,7 @@ from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
 from imgpipe.graph import build
-from imgpipe.graph.types import FRAME, DType, Range, Shape
+from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
 from imgpipe.jobs.destination import Destination, WriteOptions, is_stream, plan_destination
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
@@ -21,8 +21,11 @@ from imgpipe.pipeline.compose import Composed, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
 from imgpipe.storage.atomic import FileId, file_id
+from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.streaming.constants import Constants
 from imgpipe.streaming.frames import run_frames, takes_frames_as_they_come
-from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.sliding import FAR_FRAMES, run_sliding, slides
+from imgpipe.streaming.streamer import Graph, Streamer
 from imgpipe.streaming.timings import Timings
 
 # A stream of frames is judged as if it ran for a few seconds.
@@ -35,7 +38,7 @@ class Job(NamedTuple):
     steps: tuple[Step, ...]
     read: ReadOptions
     write: WriteOptions
-    out_dtype: DType | None = None
+    out_dtype: PixelType | None = None
     strict: bool = False
     lists: tuple[str, ...] = ()
     """The files that named its inputs and stages."""
@@ -56,6 +59,8 @@ class Plan(NamedTuple):
     source: Input
     composed: Composed
     destination: Destination
+    compose_for: Callable[[int], Composed] | None = None
+    """For frames that are still arriving and do not give one result each: the graph for so many."""
 
 
 class Outcome(NamedTuple):
@@ -69,15 +74,16 @@ class Outcome(NamedTuple):
     replaced: tuple[str, ...] = ()
     shape: Shape = Shape()
     dtype: DType | None = None
+    type_name: str = ""
     format: str = ""
     device: str = ""
     stamp: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
 
 
-def stamp(path: str) -> str:
-    """Changes whenever the file, or one that is read with it, does."""
-    found = (os.stat(each) for each in formats.files_read(path) if os.path.exists(each))
+def stamp(*paths: str) -> str:
+    """Changes whenever a file, or one that is read with it, does."""
+    found = (os.stat(each) for path in paths for each in formats.files_read(path) if os.path.exists(each))
     return " ".join(f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" for status in found)
 
 
@@ -85,12 +91,26 @@ def workload_of(plan: Plan) -> Workload:
     composed = plan.composed
     codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
     work = Workload.of(composed.root, sum(format.codec_seconds * node.shape.size for format, node in codecs))
-    return work.scaled(_JUDGED_FRAMES / limits.ENDLESS) if composed.source.shape.frames == limits.ENDLESS else work
+    is_endless = plan.source.values.shape.frames == limits.ENDLESS
+    return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
 
 
 def ids_read(paths: list[str]) -> set[FileId]:
     found = (file_id(0 if each == STDIN else each) for path in paths for each in formats.files_read(path))
     return {each for each in found if each}
+
+
+def _graph(composed: Composed) -> Graph:
+    return Graph(composed.root, composed.source, composed.operands)
+
+
+@contextlib.contextmanager
+def _raising_if_same(error: UsageError) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as again:
+        if str(again) == str(error):
+            raise
 
 
 class Runner:
@@ -100,42 +120,68 @@ class Runner:
         self.job = job
         self._protected, self._own = protected, ids_read(job.files)
         self._operands = Operands(job.read)
+        self._constants = Constants()
         self._composed = functools.lru_cache(maxsize=16)(self._compose)
 
-    def _compose(self, shape: Shape, dtype: DType, has_alpha: bool, values: Range | None = None) -> Composed:
+    def _compose(
+        self, shape: Shape, dtype: DType, traits: tuple[tuple[str, Any], ...], values: Range | None = None
+    ) -> Composed:
         source = build.source(shape, dtype, values=values)
-        return compose(self.job.steps, source, self._operands, has_alpha=has_alpha, out_dtype=self.job.out_dtype)
+        return compose(self.job.steps, source, self._operands, out_dtype=self.job.out_dtype, **dict(traits))
+
+    def _composed_for(self, source: Input, frames: int, values: Range | None = None) -> Composed:
+        traits = ("has_alpha", source.has_alpha), ("pixel_type", source.pixel_type), ("axes", source.metadata.axes)
+        return self._composed(source.values.shape.resized(FRAME, frames), source.values.dtype, traits, values)
 
     @contextlib.contextmanager
     def planned(self, item: Item) -> Iterator[Plan]:
         with naming(display_name(item.path)), item.opened(self.job.read) as source:
-            if source.values.arriving and not self._keeps_pace(item, source):
-                source = source._replace(values=source.values.counted())
-            yield self._plan(item, source)
+            plan = self._keeping_pace(item, source) if source.values.arriving else None
+            yield plan or self._counted(item, source._replace(values=source.values.counted()))
 
-    def _keeps_pace(self, item: Item, source: Input) -> bool:
-        """Whether frames can be written as they arrive, rather than once they are counted."""
-        with notes.gathered():  # one frame first, since an operand's frames might not match a count that is unknown
-            plans = (self._plan(item, source, frames) for frames in (1, None))
-            return all(
-                plan.destination.format.endless and takes_frames_as_they_come(plan.composed.root, plan.composed.source)
-                for plan in plans
-            )
+    def _keeping_pace(self, item: Item, source: Input) -> Plan | None:
+        """A plan that writes frames as they arrive, if they need not be counted first."""
+        total, compose_for = source.values.shape.frames, functools.partial(self._composed_for, source)
+        try:
+            with notes.gathered():
+                far = compose_for(min(total, FAR_FRAMES))
+                if not self._plan(item, source, far, far.root.shape.frames).destination.format.endless:
+                    return None
+                is_one_for_one = takes_frames_as_they_come(_graph(far))
+                if not is_one_for_one and not slides(lambda frames: _graph(compose_for(frames)), total):
+                    return None
+        except UsageError as error:  # the count of frames may be all that is wrong
+            with notes.gathered(), _raising_if_same(error):
+                self._plan(item, source, compose_for(1), 1)
+            return None
+        frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
+        return self._plan(item, source, far, frames)._replace(compose_for=None if is_one_for_one else compose_for)
 
-    def _plan(self, item: Item, source: Input, frames: int | None = None) -> Plan:
-        shape = source.values.shape.resized(FRAME, frames or source.values.shape.frames)
-        composed = self._composed(shape, source.values.dtype, source.has_alpha)
-        if (
-            _SCANNED_SHARE * composed.root.shape.size >= shape.size
-            and not source.values.arriving
-            and composed.has_wide_sums
-        ):
-            composed = self._composed(shape, source.values.dtype, source.has_alpha, known_range(source.values))
+    def _counted(self, item: Item, source: Input) -> Plan:
+        shape = source.values.shape
+        composed = self._composed_for(source, shape.frames)
+        if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
+            composed = self._composed_for(source, shape.frames, known_range(source.values))
+        return self._plan(item, source, composed, composed.root.shape.frames)
+
+    def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Plan:
         notes.repeat(composed.notes)
         formats.note_unused(self.job.read, source, self._operands.used)
-        root = composed.root
-        destination = plan_destination(self.job.write, item, source, root.shape, root.dtype, composed.has_alpha)
+        shape = composed.root.shape.resized(FRAME, frames)
+        destination = plan_destination(self.job.write, item, source, shape, composed.pixel_type, composed.has_alpha)
         return Plan(item, source, composed, destination)
+
+    def _stream(
+        self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
+    ) -> int:
+        """Gives the number of frames written."""
+
+        def graph(composed: Composed) -> Graph:
+            return self._constants.settled(_graph(composed), streamer)
+
+        if (compose_for := plan.compose_for) is None:
+            return run_frames(streamer, graph(plan.composed), plan.source.values, writer, see_first)
+        return run_sliding(streamer, lambda frames: graph(compose_for(frames)), plan.source.values, writer, see_first)
 
     def run(
         self, item: Item, backend_for: Callable[[Plan], Backend], threads: int, preview: str | None = None
@@ -143,7 +189,7 @@ class Runner:
         """Reports a failure in the outcome, except that of a closed stdout."""
         timings = Timings()
         try:
-            before = stamp(item.path) if item.path != STDIN else ""
+            before = stamp(*item.paths) if STDIN not in item.paths else ""
             with notes.gathered(strict=self.job.strict) as found, contextlib.ExitStack() as stack:
                 with timings.phase("read"):
                     plan = stack.enter_context(self.planned(item))
@@ -165,13 +211,13 @@ class Runner:
             paths += [other for path in paths for other in destination.format.companions(path, job.write.encode)]
         if preview and os.path.realpath(preview) in map(os.path.realpath, paths):
             raise UsageError(f"--preview {preview} is also an output; choose another name")
-        replaced, kept = [], []
+        replaced, kept, inputs = [], [], ids_read(plan.item.paths)
         for path in [*paths, preview] if preview else paths:
             if (found := file_id(path)) is None or is_stream(path):
                 continue
             if path != preview and os.path.realpath(path) in job.doubtful:
                 kept.append(path)
-            elif found in self._own or found in self._protected or found in ids_read([plan.item.path]):
+            elif found in self._own or found in self._protected or found in inputs:
                 raise DataError(
                     f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
                 )
@@ -200,10 +246,10 @@ class Runner:
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
-                sheet = Sheet(outputs, root.shape, root.dtype)
+                sheet = Sheet(outputs, root.shape, plan.source.pixel_type or values.dtype, composed.pixel_type)
             streamer = Streamer(backend, threads, timings)
             see_first = sheet.see_input if sheet else None
-            frames = run_frames(streamer, root, composed.source, values, composed.operands, sheet or outputs, see_first)
+            frames = self._stream(plan, streamer, sheet or outputs, see_first)
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
@@ -218,6 +264,7 @@ class Runner:
             replaced=tuple(replaced),
             shape=root.shape.resized(FRAME, frames),
             dtype=destination.format.stored_type(destination.each),
+            type_name=composed.pixel_type.name,
             format=destination.format.name,
             device=backend.name,
         )

@@ -1,5 +1,7 @@
 """Reads stages written as on the command line: `blur --sigma 1 | sobel --magnitude`."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,7 +9,9 @@ import click
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.pipeline.steps import Step, make_step, stage_named
+from imgpipe.formats.kernels import names_file
+from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, make_step, stage_named
+from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage
 
 _SEPARATORS = "|\n"
@@ -29,16 +33,20 @@ class StageCommand(click.Command):
                     f"{self.name} needs {numbers.metavar} ({numbers.meaning}), and then the inputs"
                 ) from None
             if numbers and isinstance(error, click.NoSuchOption) and error.option_name[1:].isdigit():
-                raise UsageError(
-                    f"{self.name}: widths cannot be negative; pad adds pixels, crop removes them"
-                ) from None
+                remedy = "pad adds pixels, crop removes them" if numbers.noun == "widths" else f"give {numbers.metavar}"
+                raise UsageError(f"{self.name}: the {numbers.noun} cannot be negative; {remedy}") from None
             raise
 
 
 class _Numbers(click.Argument):
     def __init__(self, option: Option) -> None:
-        super().__init__([option.name], nargs=option.kind.words, metavar=option.kind.metavar)
-        self.meaning = option.help.rstrip(".").lower()
+        super().__init__([_click_name(option)], nargs=option.kind.words, metavar=option.kind.metavar)
+        self.noun, self.meaning = option.name, option.help.rstrip(".").lower()
+
+
+def _click_name(option: Option) -> str:
+    """A stage's size is not the input's --size."""
+    return f"own_{option.name}" if option.kind.bare else option.name
 
 
 def completing(choices: tuple[str, ...]) -> Any:
@@ -59,7 +67,7 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
     parameters: list[click.Parameter] = []
     for name, option in stage.options.items():
         kind, text = option.kind, f"{option.help} {shown_default(option)}".strip()
-        if kind.words > 1:
+        if kind.bare:
             parameters.append(_Numbers(option))
         elif not kind.words:
             parameters.append(click.Option([option.flag, name], is_flag=True, help=text))
@@ -73,12 +81,60 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
     return parameters
 
 
-def step_from_click(stage: Stage, values: Mapping[str, Any]) -> Step:
-    return make_step(stage, {name: values[name] or None for name in stage.options})
+def step_from_click(stage: Stage, values: Mapping[str, Any], depth: int = 0) -> Step:
+    return step_with_branches(
+        stage, {name: values[_click_name(each)] or None for name, each in stage.options.items()}, depth
+    )
+
+
+def step_with_branches(stage: Stage, given: Mapping[str, Any], depth: int = 0) -> Step:
+    """As `make_step`, where an operand may be the text of a branch."""
+    operands = {name: given.get(name) for name, option in stage.options.items() if option.kind is kinds.OPERAND}
+    branches = {name: _branch(text, depth + 1) for name, text in operands.items() if _is_branch(text)}
+    return _counted([make_step(stage, {**given, **branches})])[0]
+
+
+def _is_branch(value: Any) -> bool:
+    """Numbers in brackets are a matrix, and a file's name may have brackets too."""
+    found = re.match(r"\s*\(\s*(['\"]|[^\s|()]+)", value) if isinstance(value, str) else None
+    if not found or os.path.lexists(value) or found[1].lower().lstrip("+-") in ("nan", "inf"):
+        return False
+    return (found[1] in "'\"" or names_file(found[1])) and (not names_file(value) or value.rstrip().endswith(")"))
+
+
+def _branch(text: Any, depth: int) -> Branch:
+    if depth > limits.NESTED_BRANCHES:
+        raise UsageError(f"branches nest past the limit of {limits.NESTED_BRANCHES}; save a result, and name its file")
+    characters = iter(text.strip().translate(_PLAIN)[1:])
+    inside = _bracketed(characters)[1:-1]
+    if rest := "".join(characters):
+        raise UsageError(f"{rest.strip()[:60]!r} follows the ')' that ends a branch; check the brackets")
+    first, *later = stages = _stage_words(inside)
+    is_start = len(first) == 1 and first[0].lower() not in all_stages()
+    if is_start and first[0].lower() == INPUT:
+        return Branch(INPUT, tuple(_steps(later, depth)))
+    if is_start and (os.path.lexists(first[0]) or re.search(r"[./]", first[0])):
+        return Branch(OperandFile(first[0]), tuple(_steps(later, depth)))
+    return Branch(None, tuple(_steps(stages, depth)))
 
 
 def parse_chain(text: str) -> list[Step]:
     """Stages stand between `|` or on lines of their own. Quotes and # comments work as in a shell."""
+    return _steps(_stage_words(text), 0)
+
+
+def _steps(stages: list[list[str]], depth: int) -> list[Step]:
+    place = "branch, stage" if depth else "stage"
+    return _counted([_parse_stage(words, f"{place} {index}: ", depth) for index, words in enumerate(stages, 1)])
+
+
+def _counted(steps: list[Step]) -> list[Step]:
+    if (count := sum(step.length for step in steps)) > limits.STAGES:
+        raise UsageError(f"a chain may have {limits.STAGES} stages, with those of its branches; this has {count}")
+    return steps
+
+
+def _stage_words(text: str) -> list[list[str]]:
     stages: list[list[str]] = [[]]
     needs_stage = False
     for token, is_word in _tokens(text):
@@ -94,7 +150,7 @@ def parse_chain(text: str) -> list[Step]:
     stages = [words for words in stages if words]
     if not 0 < len(stages) <= limits.STAGES:
         raise UsageError(f"a chain needs 1 to {limits.STAGES} stages, like 'blur | sobel'; this has {len(stages)}")
-    return [_parse_stage(words, f"stage {index}: ") for index, words in enumerate(stages, 1)]
+    return stages
 
 
 def _tokens(text: str) -> Iterator[tuple[str, bool]]:
@@ -106,15 +162,34 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
         if character == "#" and word is None:
             character = next(each for each in characters if each == "\n")
         if character in " \t" + _SEPARATORS:
+            if word and word.count(")") > word.count("(") and word.endswith(")") and not os.path.lexists(word):
+                raise UsageError(f"the ')' of {word[-60:]!r} closes no '('; check the brackets")
             yield from [] if word is None else [(word, True)]
             yield from [(character, False)] if character in _SEPARATORS else []
             word = None
         elif character in "'\"":
             word = (word or "") + _quoted(characters, character)
+        elif character == "(" and (word is None or word.endswith("=")):
+            word = (word or "") + _bracketed(characters)
         else:
             word = (word or "") + (next(characters) if character == "\\" else character)
     if word is not None:
         raise UsageError("the chain ends in a backslash; remove it")
+
+
+def _bracketed(characters: Iterator[str]) -> str:
+    """As typed, from a '(' that has been taken to its ')'."""
+    text, depth, quote = ["("], 1, ""
+    for character in characters:
+        if character == "#" and not quote and text[-1].isspace():
+            character = next((each for each in characters if each == "\n"), "\n")
+        text.append(character + next(characters, "") if character == "\\" and quote != "'" else character)
+        if character in "'\"" and quote in ("", character):
+            quote = "" if quote else character
+        depth += 0 if quote else (character == "(") - (character == ")")
+        if not depth:
+            return "".join(text)
+    raise UsageError(f"a '(' is not closed in: {''.join(text).strip()[:60]}; end the branch with ')'")
 
 
 def _quoted(characters: Iterator[str], quote: str) -> str:
@@ -129,7 +204,7 @@ def _quoted(characters: Iterator[str], quote: str) -> str:
     raise UsageError(f"a quote is not closed in: {quote}{text.strip()[:60]}")
 
 
-def _parse_stage(words: list[str], place: str) -> Step:
+def _parse_stage(words: list[str], place: str, depth: int) -> Step:
     try:
         stage = stage_named(words[0])
         command = StageCommand(stage.name, params=click_parameters(stage), add_help_option=False)
@@ -139,6 +214,6 @@ def _parse_stage(words: list[str], place: str) -> Step:
             cause = error.format_message()
             remedy = "" if "Did you mean" in cause else " Inputs and their options go outside the chain."
             raise UsageError(f"{stage.name}: {cause}{remedy}") from None
-        return step_from_click(stage, values)
+        return step_from_click(stage, values, depth)
     except UsageError as error:
         raise UsageError(f"{place}{error}") from None

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.types import FRAME, Range, X, Y, is_integer, replaced, whole
+from imgpipe.graph.types import FRAME, Range, X, Y, is_integer, replaced, white, whole
 from imgpipe.graph.values import Map, Source
 from imgpipe.notes import note
 from imgpipe.stages.image import Image
@@ -23,7 +23,9 @@ def note_collapse(image: Image, source: Source, operands: Mapping[Source, Reader
     if not is_integer(image.pixel_type) or not source.exact or (image.node.exact and image.denominator == 1):
         return
     low, high, _ = _likely_range(image.node, source, operands)
-    if (high - low) / image.denominator * 2.0**image.exponent <= _FEW_LEVELS < source.range.high and low < high:
+    if (high - low) / image.denominator * 2.0**image.exponent <= _FEW_LEVELS < min(
+        source.range.high, white(image.pixel_type)
+    ) and low < high:
         note(
             "collapse",
             f"the result is fractions that round to a few levels of {image.pixel_type}; "

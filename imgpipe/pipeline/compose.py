@@ -1,17 +1,17 @@
 """Applies steps to an input of a known shape and type, which gives the graph to run."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.types import CHANNEL, INT128, DType
+from imgpipe.graph.types import CHANNEL, INT128, PixelType
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.collapse import note_collapse
 from imgpipe.pipeline.operands import Operands
-from imgpipe.pipeline.steps import Step
+from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds
 from imgpipe.stages.image import Image, precision_for
@@ -29,6 +29,7 @@ class Composed(NamedTuple):
     """The input, and the values after each step."""
     notes: list[notes.Note]
     has_wide_sums: bool
+    pixel_type: PixelType
 
 
 def compose(
@@ -37,35 +38,59 @@ def compose(
     operands: Operands,
     *,
     has_alpha: bool = False,
-    out_dtype: DType | None = None,
+    out_dtype: PixelType | None = None,
+    pixel_type: PixelType | None = None,
+    axes: tuple[tuple[str, int], ...] = (),
 ) -> Composed:
-    image = Image.of(source)
+    image = Image.of(source, pixel_type)._replace(axes=axes)
     if out_dtype is not None and out_dtype.kind == "f":
         image = image._replace(precision=max(image.precision, precision_for(out_dtype)))
-    images = [alphas.split(image) if has_alpha else image]
-    data: dict[Source, Reader] = {}
+    builder = _Builder(alphas.split(image) if has_alpha else image, operands)
     with notes.gathered() as found:
-        for index, step in enumerate(steps, 1):
-            notes.repeat(step.notes)
-            with naming(step.name if len(steps) == 1 else f"stage {index}: {step.name}"):
-                images.append(_applied(step, images[-1], operands, data))
+        images = builder.chain(steps, builder.first, "" if len(steps) == 1 else "stage")
         image = images[-1].numeric() if out_dtype is not None else images[-1]
         if out_dtype is None:
-            note_collapse(image, source, data)
-    planes = [image] if image.alpha is None else [image, image.alpha]
-    root = build.join([to_pixels(plane, out_dtype or image.pixel_type) for plane in planes], CHANNEL)
-    return Composed(
-        root, source, data, image.alpha is not None, images, found, any(node.dtype == INT128 for node in ordered(root))
-    )
+            note_collapse(image, source, builder.data)
+    planes, result_type = [image] if image.alpha is None else [image, image.alpha], out_dtype or image.pixel_type
+    root = build.join([to_pixels(plane, result_type) for plane in planes], CHANNEL)
+    is_wide = any(node.dtype == INT128 for node in ordered(root))
+    return Composed(root, source, builder.data, image.alpha is not None, images, found, is_wide, result_type)
 
 
-def _applied(step: Step, image: Image, operands: Operands, data: dict[Source, Reader]) -> Image:
-    stage = step.stage
-    given = {
-        name: operands.image(value, image.shape, data) if stage.options[name].kind is kinds.OPERAND else value
-        for name, value in step.options.items()
-    }
-    try:
-        return alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), given, step.alpha)
-    except OverflowError:
-        raise UsageError("a number is too large to compute with; check the options") from None
+class _Builder:
+    def __init__(self, first: Image, operands: Operands) -> None:
+        self.first, self._operands = first, operands
+        self.data: dict[Source, Reader] = {}
+
+    def chain(self, steps: Sequence[Step], image: Image, place: str) -> list[Image]:
+        images = [image]
+        for index, step in enumerate(steps, 1):
+            notes.repeat(step.notes)
+            with naming(f"{place} {index}: {step.name}" if place else step.name):
+                images.append(self._applied(step, images[-1]))
+        return images
+
+    def _applied(self, step: Step, image: Image) -> Image:
+        stage = step.stage
+        # A pickled step may be from a release with fewer options.
+        given = {name: option.default for name, option in stage.options.items() if name != "alpha"} | step.options
+        for name, value in step.options.items():
+            given[name] = self._operand(value, image) if stage.options[name].kind is kinds.OPERAND else value
+        try:
+            return alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), given, step.alpha)
+        except OverflowError:
+            raise UsageError("a number is too large to compute with; check the options") from None
+
+    def _operand(self, value: Any, partner: Image) -> Image | float:
+        if not isinstance(value, Branch):
+            return self._operands.image(value, partner.shape, self.data)
+        start = (
+            partner
+            if value.start is None
+            else self.first
+            if value.start == INPUT
+            else self._operand(value.start, partner)
+        )
+        assert isinstance(start, Image)
+        start = start._replace(precision=max(start.precision, partner.precision))
+        return self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)

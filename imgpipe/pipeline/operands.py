@@ -31,10 +31,12 @@ class Operands:
         if isinstance(value, int | float):
             return value
         values: Reader
-        has_alpha, known = False, None
+        axes: tuple[tuple[str, int], ...]
+        has_alpha, known, pixel_type, axes = False, None, None, ()
         if isinstance(value, OperandFile):
             opened = self._opened(value.path)
             values, has_alpha = opened.values, opened.has_alpha
+            pixel_type, axes = opened.pixel_type, opened.metadata.axes
             if values.shape.size == values.shape.width == partner.channels != partner.width:
                 return self.image(values.read_all().reshape(-1), partner, data)
         else:
@@ -43,7 +45,7 @@ class Operands:
             known = known_range(values)
         source = build.source(values.shape, values.dtype, values=known)
         data[source] = values
-        image = Image.of(source).numeric()
+        image = Image.of(source, pixel_type)._replace(axes=axes).numeric()
         if has_alpha:
             notes.note("operand alpha", f"the alpha of {value.path} is not used; drop it first with --alpha drop")
         return alphas.split(image)._replace(alpha=None) if has_alpha else image

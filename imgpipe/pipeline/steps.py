@@ -18,6 +18,16 @@ class OperandFile(NamedTuple):
     path: str
 
 
+class Branch(NamedTuple):
+    """An operand that is a chain: on its stage's input, or from `start`, which is INPUT or a file."""
+
+    start: str | OperandFile | None
+    steps: tuple["Step", ...]
+
+
+INPUT = "input"
+
+
 class Step(NamedTuple):
     name: str
     options: dict[str, Any]
@@ -32,7 +42,18 @@ class Step(NamedTuple):
 
     @property
     def operand_files(self) -> list[str]:
-        return [value.path for value in self.options.values() if isinstance(value, OperandFile)]
+        starts = [*self.options.values(), *(branch.start for branch in self.branches)]
+        inner = [path for branch in self.branches for step in branch.steps for path in step.operand_files]
+        return [value.path for value in starts if isinstance(value, OperandFile)] + inner
+
+    @property
+    def branches(self) -> list[Branch]:
+        return [value for value in self.options.values() if isinstance(value, Branch)]
+
+    @property
+    def length(self) -> int:
+        """The number of stages, with those of its branches."""
+        return 1 + sum(step.length for branch in self.branches for step in branch.steps)
 
     @property
     def holds_arrays(self) -> bool:
@@ -44,10 +65,12 @@ class Step(NamedTuple):
         )
 
     def with_paths(self, moved: Callable[[str], str]) -> "Step":
-        options = {
-            name: OperandFile(moved(value.path)) if isinstance(value, OperandFile) else value
-            for name, value in self.options.items()
-        }
+        def operand(value: Any) -> Any:
+            if isinstance(value, Branch):
+                return Branch(operand(value.start), tuple(step.with_paths(moved) for step in value.steps))
+            return OperandFile(moved(value.path)) if isinstance(value, OperandFile) else value
+
+        options = {name: operand(value) for name, value in self.options.items()}
         return self._replace(options=options, files=tuple(map(moved, self.files)))
 
 
@@ -59,14 +82,15 @@ def stage_named(name: str) -> Stage:
 
 
 def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
-    """`given` maps parameter names to values as users give them; None is the default."""
+    """`given` maps parameter names to values as users give them, or to branches; None is the default."""
     options: dict[str, Any] = {}
     files: list[str] = []
     with notes.gathered() as found:
         for name, option in stage.options.items():
             if given.get(name) is None and option.default is REQUIRED:
-                raise UsageError(f"{stage.name} needs {option.flag}, as in: {stage.name} {stage.example}")
-            with naming(stage.name if option.kind.words > 1 else f"{stage.name} {option.flag}"):
+                missing = option.kind.metavar if option.kind.bare else option.flag
+                raise UsageError(f"{stage.name} needs {missing}, as in: {stage.name} {stage.example}")
+            with naming(stage.name if option.kind.bare else f"{stage.name} {option.flag}"):
                 options[name] = option.default if given.get(name) is None else _parsed(option, given[name], files)
         for name, option in stage.options.items():
             is_given = given.get(name) is not None and options[name] is not False
@@ -82,8 +106,15 @@ def _parsed(option: Option, value: Any, files: list[str]) -> Any:
         values = list(value) if several else [value]
         files += [os.fspath(each) for each in values if names_file(each)]
         return [read_taps(each, one_row=option.kind is kinds.TAP_ROWS) for each in values]
+    if option.kind is kinds.MATRIX:
+        files += [os.fspath(value)] if names_file(value) else []
+        return read_taps(value, one_row=False)
     if option.kind is not kinds.OPERAND:
         return option.kind.parse(value)
+    if isinstance(value, Branch):
+        files += [value.start.path] if isinstance(value.start, OperandFile) else []
+        files += [path for step in value.steps for path in step.files]
+        return value
     if isinstance(value, str) and value.lower().lstrip("+-") in ("nan", "inf"):
         return kinds.number(value)
     if names_file(value):

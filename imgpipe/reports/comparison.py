@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import DataError
-from imgpipe.graph.types import Array, Box, type_range
+from imgpipe.graph.types import Array, Box, PixelType, type_range
 from imgpipe.reports.inspection import json_number
 from imgpipe.storage.boxes import Reader, boxes
 
@@ -27,7 +27,7 @@ def distance(a: Array, b: Array) -> Array:
     return np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def compare(a: Reader, b: Reader, tolerance: float, picture: Array | None) -> dict[str, Any]:
+def compare(a: Reader, b: Reader, tolerance: float, picture: Array | None, pixel_type: PixelType) -> dict[str, Any]:
     """If there is a `picture` (H, W, 3), differing pixels of any frame are painted red on a dimmed copy of `a`."""
     if a.shape != b.shape:
         turned = (a.shape.width, a.shape.height) == (b.shape.height, b.shape.width) != (b.shape.width, b.shape.height)
@@ -61,7 +61,7 @@ def compare(a: Reader, b: Reader, tolerance: float, picture: Array | None) -> di
             np.minimum(at, size - 1 - at) for at, size in ((rows, shape.height), (columns, shape.width)) if size > 1
         ]
         depth = max(depth, int(np.min(inward, 0).max()) + 1 if inward else 1)
-    white = peak if a.dtype.kind == "f" else type_range(a.dtype).high - type_range(a.dtype).low
+    white = peak if a.dtype.kind == "f" else type_range(pixel_type).high - type_range(pixel_type).low
     psnr = (
         math.inf
         if not squares

@@ -8,11 +8,22 @@ from imgpipe.formats.base import display_name
 from imgpipe.graph.nodes import Node, is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.single import Job, Plan
+from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.stages.rounding import clamping, span_in_words
+
+
+def _branches(step: Step, indent: str) -> Iterator[str]:
+    for start, steps in step.branches:
+        shared = f"{'the input' if start else 'the input of ' + step.name}, sharing its read"
+        names = " | ".join(each.name for each in steps) or "as it is"
+        yield f"{indent}branch on {start.path if isinstance(start, OperandFile) else shared}: {names}"
+        for each in steps:
+            yield from _branches(each, indent + "  ")
 
 
 def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
     images, root = plan.composed.images, plan.composed.root
+    pixel_type = plan.composed.pixel_type
     endless = plan.source.values.shape.frames == limits.ENDLESS
 
     def size(shape: Shape) -> str:
@@ -21,11 +32,12 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
     alpha = " with alpha" if plan.source.has_alpha else ""
     yield (
         f"input    {display_name(plan.item.path)}: "
-        f"{plan.source.format.name}, {size(plan.source.values.shape)}, {plan.source.values.dtype}{alpha}"
+        f"{plan.source.format.name}, {size(plan.source.values.shape)}, {images[0].pixel_type}{alpha}"
     )
     shown: set[Node] = set()
     for index, (step, before, after) in enumerate(zip(job.steps, images, images[1:], strict=False), 1):
         yield f"stage {index}  {step.name}"
+        yield from _branches(step, "         ")
         for node in ordered(after.node, is_leaf=shown.__contains__):
             yield from (f"         {line}" for line in (() if node in shown else node.details()))
             shown.add(node)
@@ -35,7 +47,7 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
             yield f"         {step.stage.explains(before, step.options)}"
         held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
         yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
-    yield f"output   {size(root.shape)}, {root.dtype}: {clamping(images[-1], root.dtype)}"
+    yield f"output   {size(root.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
     yield "         " + (
         "exact: the same bytes on every device"
         if is_reproducible(root)

@@ -43,7 +43,7 @@ def describe_input(source: Input) -> dict[str, Any]:
     return {
         "format": source.format.name,
         **shape_facts(shape),
-        "dtype": source.values.dtype.name,
+        "dtype": (source.pixel_type or source.values.dtype).name,
         "alpha": source.has_alpha,
         "stats": channels,
     }

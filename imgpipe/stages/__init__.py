@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import os
 
 from imgpipe.stages.declare import DECLARED, Stage
@@ -14,3 +15,8 @@ def all_stages() -> dict[str, Stage]:
         if file_name.endswith(".py") and not file_name.startswith(("_", ".")):
             importlib.import_module(f"{__name__}.{file_name[:-3]}")
     return DECLARED
+
+
+def families() -> dict[str, list[Stage]]:
+    stages = sorted(all_stages().values(), key=lambda stage: (stage.family, stage.name))
+    return {family: list(members) for family, members in itertools.groupby(stages, lambda stage: stage.family)}

@@ -32,7 +32,9 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
     if stage.averages is None:
         ignored("--alpha premultiply", f"on {stage.name}, which does not weigh neighbours; leave it out")
         return stage.build(image, **given)
-    if not stage.averages(given):  # a gradient or a sum of alpha would be no opacity
+    if (averages := stage.averages(given)) is None:
+        return stage.build(image, **given)
+    if not averages:  # a gradient or a sum of alpha would be no opacity
         return stage.build(image * alpha / white(alpha.pixel_type), **given)
     # The fill is the border's colour and also its alpha.
     squared = {name: value * value for name, value in given.items() if stage.options[name].kind is kinds.FILL}

@@ -1,8 +1,13 @@
 """Stages that combine each value with an operand."""
 
+import functools
+
+from imgpipe.graph import keys
 from imgpipe.stages.common import Operand
 from imgpipe.stages.declare import stage
 from imgpipe.stages.image import Image
+
+FAMILY = "Arithmetic"
 
 
 @stage("--with 10")
@@ -30,6 +35,18 @@ def div(image: Image, with_: Operand) -> Image:
     x/0 is infinite, and saturates in an integer output. 0/0 is NaN, and 0 in an integer output.
     """
     return image / with_
+
+
+@stage("--with 200")
+def min_(image: Image, with_: Operand) -> Image:
+    """Take the lesser of each value and an operand. NaN in either gives NaN."""
+    return image.chosen(functools.partial(keys.extreme, "min"), with_)
+
+
+@stage("--with other.png")
+def max_(image: Image, with_: Operand) -> Image:
+    """Take the greater of each value and an operand. NaN in either gives NaN."""
+    return image.chosen(functools.partial(keys.extreme, "max"), with_)
 
 
 @stage()

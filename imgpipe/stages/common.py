@@ -11,4 +11,6 @@ Border = Annotated[str, kinds.BORDER, "What lies outside: constant, replicate, r
 _FOR_CONSTANT = Effective(lambda given: given["border"] == "constant", "without --border constant")
 Fill = Annotated[float, kinds.FILL, _FOR_CONSTANT, "The fill of border constant."]
 Stride = Annotated[tuple[int, int], kinds.STEPS, "Keep every n-th column and row, from the first."]
-Operand = Annotated[Image, kinds.OPERAND, "A number, an inline matrix or a file. Axes of length 1 broadcast."]
+Operand = Annotated[
+    Image, kinds.OPERAND, "A number, an inline matrix, a file or a (branch). Axes of length 1 broadcast."
+]

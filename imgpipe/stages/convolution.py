@@ -9,15 +9,19 @@ from imgpipe.graph import build
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
 from imgpipe.stages import kinds
-from imgpipe.stages.common import Axis, Border, Fill, Stride
+from imgpipe.stages.common import Border, Fill, Stride
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image, join
+from imgpipe.stages.stacks import Along, correlate_frames
+
+FAMILY = "Convolution"
 
 Flip = Annotated[bool, "Reverse the taps first: true convolution. The anchor counts in the reversed taps."]
 Divisor = Annotated[float, "Divide the sums by this."]
 Normalize = Annotated[bool, "Divide by the sum of the taps."]
 Bias = Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one for each kernel."]
+_FOR_FRAMES = Effective(lambda given: given["axis"] == "z", "without --axis z")
 _FOR_LAYERS = Effective(lambda given: given["kernel"][0].ndim == 4, "on a kernel with fewer than 4 axes; leave it out")
 
 
@@ -50,8 +54,7 @@ def conv(
     """Cross-correlate with any 2-D kernel, a bank of them, or a network layer.
 
     A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results. A 4-D array mixes C channels
-    into K. Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: to mix channels, save it
-    as a (3,3,1,1) array.
+    into K. Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: that is `mix`.
     """
     kernels = [np.atleast_2d(taps) for taps in kernel]
     kernels = [np.moveaxis(taps, 3, 1) if taps.ndim == 4 and kernel_layout == "krsc" else taps for taps in kernels]
@@ -75,7 +78,8 @@ def conv1d(
     image: Image,
     kernel: Annotated[list[Array], kinds.TAP_ROWS, "One row of taps: inline, a text file or .npy. Repeat for a bank."],
     *,
-    axis: Axis = "x",
+    axis: Annotated[Literal["x", "y", "both", "z"], "Along rows (x), columns (y), both, or frames (z)."] = "x",
+    along: Annotated[Along, _FOR_FRAMES] = None,
     border: Border = "constant",
     value: Fill = 0,
     anchor: Annotated[int | None, "The tap over the output. Default: length//2."] = None,
@@ -98,6 +102,9 @@ def conv1d(
     filtered = []
     for taps in kernel:
         row = taps[None, ::-1] if flip else taps[None, :]
+        if axis == "z":
+            filtered.append(correlate_frames(image, row[0], along, border, value, anchor, stride, dilation))
+            continue
         passes = {"x": [row], "y": [row.T], "both": [row.T, row]}[axis]
         point = None if anchor is None else pair(anchor, 0)
         steps, gaps = pair(stride, 1), pair(dilation, 1)
@@ -126,7 +133,7 @@ def _bank(image: Image, filtered: list[Image]) -> Image:
     """The results of several kernels, ordered as if they had been one bank."""
     if len(filtered) == 1:
         return filtered[0]
-    if len({each.shape[3:] for each in filtered}) > 1:
+    if len({each.shape.resized(RESULT, 1) for each in filtered}) > 1:
         raise UsageError("with --border valid the kernels of a bank must have one size; use another border")
     counts = [each.shape.results // image.shape.results for each in filtered]
     pieces = [

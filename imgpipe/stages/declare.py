@@ -41,7 +41,8 @@ class Stage:
     `example`: arguments for the help.
     `alpha`: what it does with an alpha channel by default.
     `copies_bits`: it only moves values, so it takes any type, and alpha moves along by itself.
-    `averages`: for a weighted sum of neighbours, whether these options make it an average.
+    `averages`: for a weighted sum of neighbours, whether these options make it an average; None if they make it
+    no such sum.
     `prints`: with no -o, it writes numbers.
     `explains`: a line for --explain that the graph cannot give.
     """
@@ -53,7 +54,7 @@ class Stage:
         *,
         alpha: str = "keep",
         copies_bits: bool = False,
-        averages: Callable[[Given], bool] | None = None,
+        averages: Callable[[Given], bool | None] | None = None,
         prints: bool = False,
         explains: Callable[[Image, Given], str] | None = None,
     ) -> None:
@@ -62,6 +63,11 @@ class Stage:
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
         self.prints, self.explains = prints, explains
+
+    @property
+    def family(self) -> str:
+        """Its heading in the help, which its module gives."""
+        return getattr(inspect.getmodule(self.build), "FAMILY", "Other stages")
 
     @functools.cached_property
     def options(self) -> dict[str, Option]:
@@ -72,7 +78,8 @@ class Stage:
 
 
 def _option(parameter: inspect.Parameter) -> Option:
-    annotation, *marks, text = get_args(parameter.annotation)
+    annotation, *marks = get_args(parameter.annotation)
+    text = next(mark for mark in marks if isinstance(mark, str))
     if get_origin(annotation) in (Union, UnionType):
         annotation = next(member for member in get_args(annotation) if member is not NoneType)
     kind = next((mark for mark in marks if isinstance(mark, kinds.Kind)), None)

@@ -1,15 +1,23 @@
 """Stages that find edges."""
 
+import math
 from typing import Annotated, Literal
 
 import numpy as np
 
+from imgpipe.errors import UsageError
 from imgpipe.graph import build
-from imgpipe.graph.types import FLOAT64, RESULT
+from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
+from imgpipe.graph.types import FLOAT64, RESULT, UINT8
+from imgpipe.graph.wholes import Linked
+from imgpipe.stages.colour import gray
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, stage
-from imgpipe.stages.filtering import correlate
+from imgpipe.stages.filtering import centre, correlate, extend
 from imgpipe.stages.image import Image
+from imgpipe.stages.tone import alpha_as
+
+FAMILY = "Edges"
 
 _SMOOTHING = {"sobel": (1, 2, 1), "scharr": (3, 10, 3), "prewitt": (1, 1, 1)}
 _FOR_LENGTHS = Effective(
@@ -61,3 +69,33 @@ def _length(x: Image, y: Image) -> Image:
 def laplacian(image: Image, *, border: Border = "replicate", value: Fill = 0) -> Image:
     """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
     return correlate(image, np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), border=border, value=value)
+
+
+@stage("--low 50 --high 150")
+def canny(
+    image: Image,
+    *,
+    low: Annotated[float, "An edge goes on while the length of Sobel's gradient is above this."],
+    high: Annotated[float, "An edge has to be above this somewhere."],
+    norm: Annotated[Literal["l2", "l1"], "The length is sqrt(X^2 + Y^2) or |X| + |Y|."] = "l2",
+    border: Border = "replicate",
+    value: Fill = 0,
+) -> Image:
+    """Find thin, connected edges by Canny's method, as 255 on 0 in uint8.
+
+    It does not blur first. Colour goes through gray. Pixels beside NaN are no edges.
+    """
+    if not 0 <= low <= high:
+        raise UsageError(f"needs 0 <= --low <= --high, not {low} and {high}; try --low 50 --high 150 on uint8")
+    grey = gray(image)
+    if grey.node.exact and grey.node.range.peak >= 1 << 63:
+        grey = grey.holding(grey.real(FLOAT64))
+    # The outer rim is read, but its gradients do not count.
+    rim, mode = (1, "replicate") if border == "valid" else (2, border)
+    values = extend(grey._replace(alpha=None), (rim,) * 4, mode, value)
+    scaled = (min(level * values.denominator / 2.0**values.exponent, 1e150) for level in (low, high))
+    first, second = (level * level if norm == "l2" else level for level in scaled)
+    levels = (float(math.floor(first)), float(math.floor(second))) if values.node.exact else (first, second)
+    alpha = alpha_as(centre(grey, (1,) * 4, border), UINT8)
+    edges = image.holding(Linked.of(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
+    return edges.typed(UINT8)._replace(alpha=alpha)

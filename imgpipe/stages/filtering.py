@@ -37,6 +37,32 @@ def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: fl
     return image.following(build.extend(image.node, widths, mode, value))._replace(alpha=alpha)
 
 
+def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
+    """The pixels that get a result from a window that reaches so far: left, right, top, bottom."""
+    left, right, top, bottom = widths
+    if border != "valid":
+        return image
+    if left + right >= image.shape.width or top + bottom >= image.shape.height:
+        raise UsageError(
+            f"a window of {left + right + 1}x{top + bottom + 1} does not fit in {image.shape.width}x"
+            f"{image.shape.height}, so --border valid leaves nothing; use another border"
+        )
+    return extend(image, (-left, -right, -top, -bottom), "replicate")
+
+
+def bordered(image: Image, widths: tuple[int, int, int, int], border: str, value: float) -> Image:
+    """What such a window reads, with the alpha of its results."""
+    padded = image if border == "valid" else extend(image._replace(alpha=None), widths, border, value)
+    return padded._replace(alpha=centre(image, widths, border).alpha)
+
+
+def with_room(image: Image, growth: float) -> tuple[Image, float]:
+    """A factor for taps that would make floats overflow, and the image that makes up for it."""
+    image = _narrowed(image)
+    count = _halvings(image, growth)
+    return image._replace(exponent=image.exponent + count), 2.0**-count
+
+
 def check_taps(count: float) -> None:
     if count > limits.TAPS:
         raise UsageError(f"a kernel of {count:.0f} taps is past the limit of {limits.TAPS}; make it smaller")
@@ -68,14 +94,7 @@ def correlate(
             f"a window of {left + right + 1}x{top + bottom + 1} is past the limit of 2^28 pixels; make it smaller"
         )
 
-    alpha, image = image.alpha, _narrowed(image._replace(alpha=None))
-    if border == "valid" and (left + right >= image.shape.width or top + bottom >= image.shape.height):
-        raise UsageError(
-            f"a window of {left + right + 1}x{top + bottom + 1} does not fit in {image.shape.width}x"
-            f"{image.shape.height}, so --border valid leaves nothing; use another border"
-        )
-    if alpha is not None and border == "valid":
-        alpha = extend(alpha, (-left, -right, -top, -bottom), "replicate")
+    alpha, image = centre(image, (left, right, top, bottom), border).alpha, _narrowed(image._replace(alpha=None))
     if alpha is not None and stride != (1, 1):
         alpha = correlate(alpha, np.ones((1, 1)), border="valid", stride=stride)
 

@@ -1,12 +1,21 @@
-"""Stages that copy bits and change the size."""
+"""Stages that move pixels."""
 
-from typing import Annotated
+import math
+from fractions import Fraction
+from typing import Annotated, Literal
 
+from imgpipe import limits
 from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.resampling import GAIN, Resample
+from imgpipe.graph.types import X, Y
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import Effective, stage
-from imgpipe.stages.filtering import extend
+from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
+from imgpipe.stages.smoothing import pool
+
+FAMILY = "Geometry"
 
 Widths = Annotated[tuple[int, int, int, int], kinds.WIDTHS, "Left, right, top, bottom."]
 _FOR_CONSTANT = Effective(lambda given: given["mode"] == "constant", "without --mode constant")
@@ -34,3 +43,84 @@ def crop(image: Image, widths: Widths) -> Image:
     if left + right >= image.shape.width or top + bottom >= image.shape.height:
         raise UsageError(f"nothing is left of {image.shape.width}x{image.shape.height}; remove less")
     return extend(image, (-left, -right, -top, -bottom), "replicate")
+
+
+@stage("10 5 16 12", alpha="filter", copies_bits=True)
+def extract(image: Image, box: Annotated[tuple[int, int, int, int], kinds.BOX, "Left, top, width, height."]) -> Image:
+    """Cut out a box, given by its corner and size. Only that part is read."""
+    (x, y, width, height), shape = box, image.shape
+    if x + width > shape.width or y + height > shape.height:
+        raise UsageError(
+            f"the box ends at {x + width},{y + height}, outside {shape.width}x{shape.height}; give X Y W H, from 0"
+        )
+    return crop(image, (x, shape.width - x - width, y, shape.height - y - height))
+
+
+@stage("--axis y", alpha="filter", copies_bits=True)
+def flip(
+    image: Image, *, axis: Annotated[Literal["x", "y", "both"], "Swap left and right (x), or top and bottom."] = "x"
+) -> Image:
+    """Mirror the image."""
+    for each in {"x": (X,), "y": (Y,), "both": (X, Y)}[axis]:
+        image = image.moved(lambda node, each=each: build.pick(node, each, node.shape[each] - 1, -1, -1))  # type: ignore[misc]
+    return image
+
+
+@stage(alpha="filter", copies_bits=True)
+def transpose(image: Image) -> Image:
+    """Swap rows and columns."""
+    return image.moved(lambda node: build.swap(node, Y, X))
+
+
+@stage("90", alpha="filter", copies_bits=True)
+def rotate(image: Image, angle: Annotated[int, kinds.ANGLE, "Degrees, clockwise."]) -> Image:
+    """Turn the image by quarters."""
+    return flip(image, axis="both") if angle == 180 else flip(transpose(image), axis="x" if angle == 90 else "y")
+
+
+_FOR_BOXES = Effective(lambda given: all(given["size"][:2]), "without both a width and a height")
+
+
+@stage("50%", alpha="premultiply", averages=lambda given: given["method"] != "nearest" or None)
+def resize(
+    image: Image,
+    size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width and height, one of them, or a percentage."],
+    *,
+    method: Annotated[Literal["nearest", "area", "linear", "cubic", "lanczos"], "How pixels are weighed."] = "cubic",
+    fit: Annotated[
+        Literal["inside", "cover"] | None, _FOR_BOXES, "Keep the proportions: within WxH, or filling it and cropped."
+    ] = None,
+) -> Image:
+    """Change the size, with pixel centres aligned and no aliasing.
+
+    It weighs as Pillow does on floats; area averages what each new pixel covers, and nearest copies. NaN reaches the
+    pixels that weigh it.
+    """
+    width, height = _scaled_size(image, size, fit)
+    if max(width, height, *image.shape[Y:]) > limits.RESIZED_SIDE:
+        raise UsageError(f"{image.shape} to {width}x{height} is past the limit of 2^24 a side; check the size")
+    resized = _resampled(image._replace(alpha=None), width, height, method)
+    resized = resized._replace(alpha=image.alpha and _resampled(image.alpha, width, height, method))
+    if fit != "cover" or not all(size[:2]):
+        return resized
+    return extract(resized, ((width - size.width) // 2, (height - size.height) // 2, size.width, size.height))
+
+
+def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None) -> tuple[int, int]:
+    old = image.shape.width, image.shape.height
+    factors = [Fraction(new, own) for new, own in zip(size[:2], old, strict=True) if new]
+    if len(factors) == 2 and fit is None:
+        return size.width, size.height
+    factor = (max if fit == "cover" else min)(factors, default=Fraction(str(size.percent)) / 100)
+    width, height = (max(math.floor(own * factor + Fraction(1, 2)), 1) for own in old)
+    return width, height
+
+
+def _resampled(image: Image, width: int, height: int, method: str) -> Image:
+    (across, spare_columns), (down, spare_rows) = divmod(image.shape.width, width), divmod(image.shape.height, height)
+    if (height, width) == image.shape[Y:]:
+        return image
+    if method == "area" and not spare_columns and not spare_rows:
+        return pool(image, window=(across, down), stride=(across, down))
+    image, factor = (image, 1) if method == "nearest" else with_room(image, GAIN**2)
+    return image.following(Resample.of(image.node, method, height, width, image.precision, factor))

@@ -1,14 +1,27 @@
 """What stages take and give: values, with exact arithmetic wherever the inputs allow it."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.graph import build
+from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, DType, Range, Shape, exact_type, type_range
+from imgpipe.graph.types import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    UINT8,
+    DType,
+    PixelType,
+    Range,
+    Shape,
+    exact_type,
+    stored,
+    type_range,
+)
 from imgpipe.graph.values import Scalar
 
 # Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
@@ -19,9 +32,9 @@ _LARGEST_EXACT_FRACTION = 1 << 10
 LARGEST_EXPONENT = 16
 
 
-def precision_for(dtype: DType) -> DType:
+def precision_for(dtype: PixelType) -> DType:
     """The float type in which values of this pixel type are filtered."""
-    return FLOAT32 if dtype.itemsize <= 2 or dtype == FLOAT32 else FLOAT64
+    return FLOAT32 if dtype.itemsize <= 2 or stored(dtype) == FLOAT32 else FLOAT64
 
 
 class Image(NamedTuple):
@@ -32,17 +45,28 @@ class Image(NamedTuple):
     """
 
     node: Node
-    pixel_type: DType
+    pixel_type: PixelType
     """What the values become on output."""
     precision: DType
     """The float type for filters that cannot be exact."""
     denominator: int = 1
     exponent: int = 0
     alpha: "Image | None" = None
+    axes: tuple[tuple[str, int], ...] = ()
+    """The names and sizes of the axes that its frames run along, the slowest first, if a file gave them."""
 
     @classmethod
-    def of(cls, node: Node) -> "Image":
-        return cls(node, node.dtype, precision_for(node.dtype))
+    def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":
+        return cls(node, pixel_type or node.dtype, precision_for(node.dtype))
+
+    @property
+    def frame_axes(self) -> tuple[tuple[str, int], ...]:
+        """An operand may have brought frames that they do not describe."""
+        return self.axes if math.prod(size for _, size in self.axes) == self.shape.frames else ()
+
+    def moved(self, move: Callable[[Node], Node]) -> "Image":
+        """After a step that only moves values, and alpha with them."""
+        return self._replace(node=move(self.node), alpha=self.alpha and self.alpha.moved(move))
 
     @property
     def shape(self) -> Shape:
@@ -61,13 +85,15 @@ class Image(NamedTuple):
         """This image after a step that is linear, and so leaves what is kept aside as it is."""
         return self.holding(node, self.denominator)._replace(exponent=self.exponent)
 
-    def typed(self, pixel_type: DType) -> "Image":
+    def typed(self, pixel_type: PixelType) -> "Image":
         return self._replace(pixel_type=pixel_type, precision=max(self.precision, precision_for(pixel_type)))
 
     def numeric(self) -> "Image":
         """Refuses types that can only be copied."""
         if not self.node.exact and self.node.dtype not in (FLOAT16, FLOAT32, FLOAT64):
-            raise UsageError(f"{self.node.dtype} values can only be padded and cropped; convert them to a real type")
+            raise UsageError(
+                f"{self.node.dtype} values can only be moved, as by pad and crop; convert them to a real type"
+            )
         return self._replace(pixel_type=np.dtype(np.uint8)) if self.pixel_type.kind == "b" else self
 
     def real(self, dtype: DType) -> Node:
@@ -133,6 +159,26 @@ class Image(NamedTuple):
         a, b = self.over(denominator), other.over(denominator)
         node = build.apply(op, a, b, dtype=None if a.exact and b.exact else FLOAT64)
         return self.holding(node, 1 if op == "above" else denominator)
+
+    def above(self, level: float) -> "Image":
+        """1 or 0, with no rounding of the level."""
+        if self.node.exact:
+            numerator, denominator = level.as_integer_ratio()
+            values, level = self.holding(self.node), numerator * self.denominator // denominator
+        else:
+            values = self.holding(self.real(FLOAT64))
+        return self.holding(build.saturate(values.combine("above", level).node, UINT8))
+
+    def chosen(self, choose: Callable[[Node, Node], Node], other: "Image | float") -> "Image":
+        """For a function of `graph.keys`, which picks values from two nodes."""
+        other = self.constant(other)
+        if self.node.exact and other.node.exact:
+            denominator = math.lcm(self.denominator, other.denominator)
+            return self.holding(choose(self.over(denominator), other.over(denominator)), denominator)
+        return self.holding(choose(self.plain(FLOAT64), other.plain(FLOAT64)))
+
+    def where(self, flag: "Image", otherwise: "Image") -> "Image":
+        return self.chosen(lambda a, b: keys.where(flag.node, a, b), otherwise)
 
     def __add__(self, other: Any) -> "Image":
         return self.combine("add", other)

@@ -11,7 +11,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.borders import MODES, border_named
-from imgpipe.graph.types import PIXEL_TYPES, DType
+from imgpipe.graph.types import PIXEL_TYPES, PixelType, type_named
 
 
 class Kind(NamedTuple):
@@ -22,8 +22,23 @@ class Kind(NamedTuple):
     parse: Callable[[Any], Any]
     choices: tuple[str, ...] = ()
     words: int = 1
-    """How many words of a command line it takes. Several stand by themselves, with no flag."""
+    """How many words of a command line it takes."""
     repeats: bool = False
+    bare: bool = False
+    """Whether its words stand by themselves, with no flag."""
+
+
+class NewSize(NamedTuple):
+    """0 is a number that was not given."""
+
+    width: int = 0
+    height: int = 0
+    percent: float = 0
+
+
+# Numbers, and the start, stop and step of slices.
+Indices = tuple[int | tuple[int | None, ...], ...]
+_MOST_INDICES = 4096
 
 
 def number(value: Any) -> float:
@@ -82,20 +97,67 @@ def _widths(value: Any) -> tuple[int, ...]:
     return tuple(_whole(item, 0, "; pad adds rows and columns, crop removes them") for item in items)
 
 
+def _box(value: Any) -> tuple[int, ...]:
+    items = _items(value)
+    if len(items) != 4 or any(isinstance(item, str) and re.search("[A-Za-z]{2}", item) for item in items):
+        raise UsageError(f"needs four numbers (left, top, width, height) before any inputs, not {value!r}")
+    return tuple(_whole(item, least, "; give X Y W H") for item, least in zip(items, (0, 0, 1, 1), strict=True))
+
+
+def _angle(value: Any) -> int:
+    if str(value) not in ("90", "180", "270"):
+        raise UsageError(f"{value!r} is not a quarter turn; give 90, 180 or 270 (clockwise) before any inputs")
+    return int(value)
+
+
+def _new_size(value: Any) -> NewSize:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        if (percent := _finite(value.strip()[:-1])) <= 0:
+            raise UsageError(f"{value} leaves nothing; give a percentage above 0")
+        return NewSize(percent=percent)
+    items = [None if item == "" else item for item in _items(value)]
+    if len(items) != 2 or items == [None, None] or any(re.search("[A-Za-z]{2}", str(item or "")) for item in items):
+        raise UsageError(f"{value!r} is not a size; give WxH, Wx, xH or N% before any inputs, like 640x480 or 50%")
+    return NewSize(
+        *(0 if item is None else _whole(item, 1, "; leave a side out to keep the proportions") for item in items)
+    )
+
+
+def _indices(value: Any) -> Indices:
+    def one(item: Any) -> int | tuple[int | None, ...]:
+        if isinstance(item, slice):
+            item = ":".join("" if part is None else str(part) for part in (item.start, item.stop, item.step))
+        if not re.fullmatch(r"[-+]?\d{1,18}|([-+]?\d{1,18})?(:([-+]?\d{1,18})?){1,2}", text := str(item)):
+            raise UsageError(f"{text!r} is not a number or a slice; write it like 3, 2,1,0 or 2:10:2")
+        parts = tuple(int(part) if part else None for part in text.split(":"))
+        if parts[2:] == (0,):
+            raise UsageError(f"{text} has a step of 0; give another, or leave it out")
+        return parts if len(parts) > 1 else int(text)
+
+    items = (
+        re.split(r"[\s,;]+", re.sub(r"\s*:\s*", ":", value.strip(" []()"))) if isinstance(value, str) else _items(value)
+    )
+    if not 0 < len(items) <= _MOST_INDICES:
+        raise UsageError(f"needs 1 to {_MOST_INDICES} numbers or slices, not {len(items)}")
+    return tuple(map(one, items))
+
+
 def _flag(value: Any) -> bool:
     if value not in (True, False):
         raise UsageError(f"{value!r} is not True or False")
     return bool(value)
 
 
-def _pixel_type(value: Any) -> DType:
+def _pixel_type(value: Any) -> PixelType:
     try:
         name = value.lower() if isinstance(value, str) else np.dtype(value).name
     except TypeError:
         name = str(value).rpartition(".")[2]  # torch.uint8 and the like
-    if name not in PIXEL_TYPES:
-        raise UsageError(f"unknown type {name!r}; {suggest(name, list(PIXEL_TYPES))}")
-    return np.dtype(name)
+    if (found := type_named(name)) is None:
+        is_width = re.fullmatch(r"u?int\d+", name)
+        remedy = "widths are uint1 to uint32, int2 to int32, and 64" if is_width else suggest(name, list(PIXEL_TYPES))
+        raise UsageError(f"unknown type {name!r}; {remedy}")
+    return found
 
 
 def choice(*names: str) -> Kind:
@@ -118,7 +180,15 @@ STEPS = Kind("X[,Y]", _PAIR, _pair(1))
 POINT = Kind("X[,Y]", _PAIR, _pair(0, second=0))
 SIZE = Kind("WxH", _PAIR, _pair(1, second=1))
 WINDOW = Kind("WxH", _PAIR, lambda value: SIZE.parse(value)[: len(_items(value))])
-WIDTHS = Kind("L R T B", "Sequence[int]", _widths, words=4)
+WIDTHS = Kind("L R T B", "Sequence[int]", _widths, words=4, bare=True)
+BOX = Kind("X Y W H", "Sequence[int]", _box, words=4, bare=True)
+ANGLE = Kind("90|180|270", "Literal[90, 180, 270]", _angle, bare=True)
+NEW_SIZE = Kind("WxH|Wx|xH|N%", "tuple[int | None, int | None] | str", _new_size, bare=True)
+SQUARE = STEPS._replace(metavar="WxH")
+INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
+LEVEL = Kind(
+    "NUMBER|otsu", "float | Literal['otsu']", lambda value: "otsu" if str(value).lower() == "otsu" else _finite(value)
+)
 NUMBERS = Kind("N[,N...]", "ArrayLike", lambda value: tuple(map(_finite, _items(value))))
 TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
 BORDER = Kind("BORDER", "str", lambda value: border_named(str(value), valid=True), (*MODES, "valid"))
@@ -127,6 +197,7 @@ ALPHA = choice("keep", "premultiply", "filter", "drop")
 # These may name files, of which stages know nothing, so imgpipe.pipeline reads them.
 KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
+MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
 OPERAND = Kind("OPERAND", "Any", lambda value: value)
 
 BY_TYPE = {bool: FLAG, int: COUNT, float: NUMBER}

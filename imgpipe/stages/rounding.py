@@ -1,10 +1,23 @@
 """Turns values into pixels: the one place where they are rounded and saturated."""
 
+import math
 from dataclasses import replace
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, is_integer, type_range
+from imgpipe.graph.types import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    Narrow,
+    PixelType,
+    Range,
+    exact_type,
+    is_integer,
+    stored,
+    type_range,
+)
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.stages.image import Image
 
@@ -13,7 +26,29 @@ _FLOAT_LIMIT = 1 << 51
 _WIDEST_RATIO = 1 << 125
 
 
-def to_pixels(image: Image, dtype: DType, rounding: str = "nearest") -> Node:
+def to_pixels(image: Image, pixel_type: PixelType, rounding: str = "nearest") -> Node:
+    node = _to_stored(image, stored(pixel_type), rounding)
+    if not isinstance(pixel_type, Narrow):
+        return node
+    low, high = map(int, type_range(pixel_type).ends)
+    node = _op("max", node, low) if node.range.low < low else node
+    return build.saturate(_op("min", node, high) if node.range.high > high else node, stored(pixel_type))
+
+
+def to_whole(image: Image, rounding: str = "nearest") -> Node:
+    """Rounded, in a type that holds them. Floats saturate at 64 bits."""
+    if not image.node.exact:
+        values = Range(image.range.low - 1, image.range.high + 1, image.node.range.finite)
+        return to_pixels(image, exact_type(values) if values.finite and values.peak < 2**62 else INT64, rounding)
+    if image.denominator == 1:
+        return image.node
+    if image.node.range.peak >= _FLOAT_LIMIT:
+        return _rounded_quotient(image.node, build.scalar(image.denominator), rounding)
+    pixels = to_pixels(image, exact_type(Range(image.range.low - 1, image.range.high + 1)), rounding)
+    return build.bounded(pixels, Range(math.floor(image.range.low), math.ceil(image.range.high)))
+
+
+def _to_stored(image: Image, dtype: DType, rounding: str) -> Node:
     node = image.node
     if image.exponent:
         node = image.unscaled(FLOAT64 if dtype == FLOAT64 else node.dtype)
@@ -110,7 +145,7 @@ def span_in_words(values: Range) -> str:
     return f"values {values.low:.10g}..{values.high:.10g}" if values.finite else "any value"
 
 
-def clamping(image: Image, dtype: DType, low: float | None = None, high: float | None = None) -> str:
+def clamping(image: Image, dtype: PixelType, low: float | None = None, high: float | None = None) -> str:
     """What becomes of the values as pixels of this type, between any further limits."""
     least, most = type_range(dtype).ends
     low, high = least if low is None else max(low, least), most if high is None else min(high, most)

@@ -5,15 +5,22 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from imgpipe import limits
 from imgpipe.errors import UsageError
+from imgpipe.graph.neighbours import Bilateral
+from imgpipe.graph.types import Array, white
 from imgpipe.notes import note
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Border, Fill, Stride
-from imgpipe.stages.declare import stage
-from imgpipe.stages.filtering import check_taps, correlate, extend
+from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.filtering import bordered, centre, check_taps, correlate
 from imgpipe.stages.image import Image
+from imgpipe.stages.stacks import Along, correlate_frames
 from imgpipe.stages.sums import as_sum
 
+FAMILY = "Smoothing and sharpening"
+
+_FOR_FRAMES = Effective(lambda given: bool(given["sigma_z"]), "without --sigma-z")
 Sigma = Annotated[float, "The Gaussian's standard deviation, in pixels."]
 Radius = Annotated[int | None, "Taps on each side of the centre. Default: 3 sigma, rounded."]
 
@@ -25,15 +32,64 @@ def _radius(sigma: float, radius: int | None) -> int:
     return math.floor(3 * sigma + 0.5) if radius is None else radius
 
 
+def _gaussian(sigma: float, radius: int | None) -> Array:
+    radius = _radius(sigma, radius)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-3)) ** 2)
+    return np.asarray(taps / taps.sum())
+
+
 @stage("--sigma 2", alpha="premultiply", averages=lambda given: True)
 def blur(
-    image: Image, *, sigma: Sigma = 1, radius: Radius = None, border: Border = "replicate", value: Fill = 0
+    image: Image,
+    *,
+    sigma: Sigma = 1,
+    radius: Radius = None,
+    sigma_z: Annotated[float, "The same across frames. With it, --sigma may be 0."] = 0,
+    along: Annotated[Along, _FOR_FRAMES] = None,
+    border: Border = "replicate",
+    value: Fill = 0,
 ) -> Image:
     """Blur with a Gaussian."""
-    radius = _radius(sigma, radius)
-    row = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-3)) ** 2)[None, :]
-    row /= row.sum()
+    if sigma_z < 0:
+        raise UsageError(f"--sigma-z must be 0 or more, not {sigma_z}")
+    if sigma_z:
+        image = correlate_frames(image, _gaussian(sigma_z, None), along, border, value)
+    if sigma_z and not sigma:
+        return image
+    row = _gaussian(sigma, radius)[None, :]
     return correlate(image, row.T, row, border=border, value=value)
+
+
+@stage("--sigma 2 --range-sigma 20")
+def bilateral(
+    image: Image,
+    *,
+    sigma: Sigma = 2,
+    range_sigma: Annotated[float | None, "The same for differences of value. Default: a tenth of white."] = None,
+    radius: Annotated[int | None, "That of the round window. Default: 2 sigma, rounded."] = None,
+    border: Border = "replicate",
+    value: Fill = 0,
+) -> Image:
+    """Smooth, but keep edges: neighbours count less the more they differ.
+
+    On colour, the difference is the sum of the channels' absolute ones. A window with NaN gives NaN, as does an
+    infinity in its own channel.
+    """
+    spread = white(image.pixel_type) / 10 if range_sigma is None else range_sigma
+    if min(sigma, spread) <= 0:
+        raise UsageError(f"--sigma and --range-sigma must be above 0, not {min(sigma, spread)}")
+    radius = math.floor(2 * sigma + 0.5) if radius is None else radius
+    if 2 * radius + 1 > limits.BILATERAL_SIDE:
+        raise UsageError(
+            f"a radius of {radius} is past the limit of {limits.BILATERAL_SIDE // 2}; shrink the image first"
+        )
+    if image.shape.channels > limits.BILATERAL_CHANNELS:
+        raise UsageError(
+            f"{image.shape.channels} channels are past the limit of {limits.BILATERAL_CHANNELS}; select some"
+        )
+    padded = bordered(image, (radius,) * 4, border, value)
+    spread *= padded.denominator / 2.0**padded.exponent
+    return padded.following(Bilateral.of(padded.node, radius, sigma, spread, padded.precision)) if radius else image
 
 
 @stage("--sigma 1.5 --amount 0.8", averages=lambda given: True)
@@ -48,9 +104,7 @@ def sharpen(
 ) -> Image:
     """Sharpen with an unsharp mask: image + amount x (image - blur)."""
     blurred = blur(image, sigma=sigma, radius=radius, border=border, value=value)
-    if border == "valid":
-        rim = -_radius(sigma, radius)
-        image = extend(image, (rim, rim, rim, rim), "replicate")
+    image = centre(image, (_radius(sigma, radius),) * 4, border)
     detail = image - blurred
     return image + (detail if amount == 1 else detail * amount)
 

@@ -6,6 +6,8 @@ from imgpipe.stages.common import Axis, Operand
 from imgpipe.stages.declare import stage
 from imgpipe.stages.image import Image
 
+FAMILY = "Sums"
+
 
 def as_sum(image: Image) -> Image:
     """The image with the type that its sums have: int64 for whole numbers, else float64."""

@@ -1,24 +1,34 @@
-"""Stages that change the range, type or colour of values."""
+"""Stages that change the type of values, or map each through a curve."""
 
 import math
 from typing import Annotated, Literal
 
+import numpy as np
+
 from imgpipe.errors import UsageError
-from imgpipe.graph import build
-from imgpipe.graph.types import CHANNEL, FLOAT64, RESULT, UINT8, DType, Range, X, Y, is_integer, white
+from imgpipe.graph import build, keys
+from imgpipe.graph.neighbours import Lookup
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.taps import canonical
+from imgpipe.graph.types import FLOAT64, UINT8, Array, PixelType, Range, is_integer, narrowest_type, type_range, white
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.image import Image
-from imgpipe.stages.rounding import clamping, to_pixels
+from imgpipe.stages.rounding import clamping, to_pixels, to_whole
+
+FAMILY = "Tone and type"
 
 _FOR_INTEGERS = Effective(lambda given: is_integer(given["to"]), "on floats; give --to an integer type")
+_LONGEST_CURVE = 1 << 16
 
 
 def _explain_clamp(image: Image, given: Given) -> str:
+    if given["wrap"] and is_integer(given["to"]):
+        return "wrapped into {}..{}".format(*type_range(given["to"]).ends)
     return clamping(image, given["to"], *_limits(given["to"], given["min_"], given["max_"]))
 
 
-def _limits(to: DType, low: float | None, high: float | None) -> tuple[float | None, float | None]:
+def _limits(to: PixelType, low: float | None, high: float | None) -> tuple[float | None, float | None]:
     return (low and math.ceil(low), high and math.floor(high)) if is_integer(to) else (low, high)
 
 
@@ -26,7 +36,7 @@ def _limits(to: DType, low: float | None, high: float | None) -> tuple[float | N
 def clamp(
     image: Image,
     *,
-    to: Annotated[DType, kinds.TYPE, "The type of the result."] = UINT8,
+    to: Annotated[PixelType, kinds.TYPE, "The type of the result."] = UINT8,
     min_: Annotated[float | None, "The lowest value. Default: the type's."] = None,
     max_: Annotated[float | None, "The highest value. Default: the type's."] = None,
     round_: Annotated[
@@ -34,6 +44,7 @@ def clamp(
         _FOR_INTEGERS,
         "How to round to an integer type; nearest sends ties to even.",
     ] = "nearest",
+    wrap: Annotated[bool, _FOR_INTEGERS, "Keep the low bits, as hardware does, rather than saturate."] = False,
 ) -> Image:
     """Round, saturate and set the type.
 
@@ -47,66 +58,82 @@ def clamp(
             if not image.node.exact and abs(bound) > 1 << 24:
                 image = image.holding(image.real(FLOAT64))
             image = image.combine(op, bound)
+    if wrap and is_integer(to):
+        first, last = map(int, type_range(to).ends)
+        offsets = (image.holding(to_whole(image, round_)) - first).node
+        image = image.holding(build.apply("floor_mod", offsets, build.scalar(last - first + 1))) + first
     return image.holding(to_pixels(image, to, round_)).typed(to)
 
 
-@stage()
-def gray(image: Image) -> Image:
-    """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B.
-
-    Grey input passes unchanged.
-    """
-    if image.shape.channels == 1:
-        return image
-    if image.shape.channels != 3:
-        raise UsageError(f"needs 3 colour channels, not {image.shape.channels}; check --channels and --layout")
-    red, green, blue = (image.pick(CHANNEL, channel, channel + 1) for channel in range(3))
-    if not image.node.exact:
-        return red * 0.299 + green * 0.587 + blue * 0.114
-    return (red * 299 + green * 587 + blue * 114) / 1000
+def alpha_as(image: Image, to: PixelType) -> Image | None:
+    """Its alpha, just as opaque in another type."""
+    return image.alpha and depth(image.alpha, to=to)
 
 
-@stage("--level 100")
-def threshold(
+@stage("--to uint16")
+def depth(
     image: Image,
     *,
-    level: Annotated[float | None, "Values above this pass. Default: half of the type's white."] = None,
-    high: Annotated[float | None, "What they become. Default: white, the type's maximum or 1.0 for floats."] = None,
-    invert: Annotated[bool, "Swap the two outcomes."] = False,
+    to: Annotated[PixelType, kinds.TYPE, "The type of the result."] = UINT8,
+    from_: Annotated[PixelType | None, kinds.TYPE, "The type whose white the values have. Default: their own."] = None,
 ) -> Image:
-    """Turn values above a level into white, and all others (NaN too) into 0."""
-    top = white(image.pixel_type)
-    level = top / 2 if level is None else level
-    if image.node.exact:
-        numerator, denominator = level.as_integer_ratio()
-        values, level = image.holding(image.node), numerator * image.denominator // denominator
-    else:  # a float32 comparison would round the level first
-        values = image.holding(image.real(FLOAT64))
-    above = image.holding(build.saturate(values.combine("above", level).node, UINT8))
-    return (above * -1 + 1 if invert else above) * (top if high is None else high)
+    """Scale white to white: 16 bits to 8, say, or to floats from 0 to 1.
 
-
-@stage()
-def normalize(image: Image) -> Image:
-    """Stretch each frame's range to 0..255, and set the type to uint8.
-
-    The channels of a frame share one range, which leaves out NaN and infinities. A flat frame becomes 0.
+    Alpha is scaled too.
     """
-    image = image.holding(image.node)  # the scale cancels out
-    if image.node.range.peak > 1e300:
-        image = image * 2.0**-10  # leaves room for 255 times a difference
-    finite, count = image.node if image.node.range.finite else image.apply("finite_or_nan").node, image.shape.results
-    both = build.join([build.sweep(finite, op, X) for op in ("min", "max")], RESULT)
-    lowest, highest = build.pick(both, RESULT, 0, count), build.pick(both, RESULT, count, 2 * count)
-    for axis in (Y, CHANNEL):
-        lowest, highest = build.sweep(lowest, "min", axis), build.sweep(highest, "max", axis)
-    values, low, high = (image.holding(node) for node in (image.node, lowest, highest))
-    if not image.node.exact:
-        low, high = (bound.holding(bound.real(FLOAT64)) for bound in (low, high))
-    stretched = ((values - low) * 255).apply("div_or_zero", high - low)
-    alpha = image.alpha
-    if alpha is not None and alpha.pixel_type != UINT8:
-        alpha = (alpha * 255 / white(alpha.pixel_type)).typed(UINT8)
-    # Ranges do not know that values lie between their own minimum and maximum.
-    node = build.bounded(stretched.node, Range(0.0, 255.0, image.node.range.finite))
-    return stretched.holding(node).typed(UINT8)._replace(alpha=alpha)
+    old, new = int(white(from_ or image.pixel_type)), int(white(to))
+    common, wide = math.gcd(old, new), image.typed(to)
+    scaled = wide if new == common else wide * (new // common)
+    alpha = image.alpha and depth(image.alpha, to=to, from_=from_)
+    return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
+
+
+@stage("--power 1/2.2")
+def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above 1 darkens."]) -> Image:
+    """Apply a power curve: white x (value / white)^power.
+
+    Negative values become 0, and NaN stays.
+    """
+    if power <= 0:
+        raise UsageError(f"--power must be above 0, not {power}")
+    top, highest = float(white(image.pixel_type)), max(image.range.high, 0)
+    with np.errstate(over="ignore"):
+        values = Range(0.0, float(top * np.float64(highest / top) ** power), image.node.range.finite)
+    dtype = build.float_type(values, image.precision) if values.finite else image.precision
+    if image.node.exact and image.denominator == 1 and highest < _LONGEST_CURVE and values.high < math.inf:
+        curve = top * (np.arange(int(highest) + 1) / top) ** power
+        return image.holding(Lookup.of(_index(image, len(curve)), curve.astype(dtype)[None]))
+    node = image.real(dtype)
+    for op, number in (("div", top), ("max", 0), ("power", power), ("mul", top)):
+        node = build.apply(op, node, build.scalar(float(number)), dtype=max(node.dtype, dtype))
+    return image.holding(build.bounded(node, build.fitted(values, node.dtype)))
+
+
+def _index(image: Image, length: int) -> Node:
+    index = to_pixels(image, narrowest_type(Range(0, length - 1)))
+    index = build.apply("max", index, build.scalar(0)) if index.range.low < 0 else index
+    return build.apply("min", index, build.scalar(length - 1)) if index.range.high >= length else index
+
+
+@stage("--table 0,0,64,128,255")
+def lut(
+    image: Image, table: Annotated[Array, kinds.MATRIX, "One row of entries, or a column for each output channel."]
+) -> Image:
+    """Replace each value with that entry of a table, counted from 0.
+
+    Values are rounded, and held to the table's ends. NaN stays. Several columns colour a grey image, or else each
+    serves its own channel.
+    """
+    entries, channels = np.atleast_2d(table), image.shape.channels
+    columns = entries if len(entries) == 1 else entries.T
+    if entries.ndim > 2 or (channels > 1 and len(columns) not in (1, channels)):
+        raise UsageError(
+            f"the table has the shape {entries.shape}, but the image has {channels} channels; "
+            "give one row, or a column for each channel"
+        )
+    found = Lookup.of(_index(image, columns.shape[1]), canonical(columns))
+    if not image.node.range.finite:
+        missing = keys.is_nan(keys.keys(image.node))
+        found = keys.where(missing, build.cast(image.node, FLOAT64), found)
+        found = build.bounded(found, Range(float(columns.min()), float(columns.max()), False))
+    return image.holding(found)

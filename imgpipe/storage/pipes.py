@@ -67,7 +67,7 @@ class Pipe:
 
 
 class InOrder(Writer):
-    """Boxes that are one run of bytes wait for their turn. Others are gathered until their frame is whole."""
+    """Boxes that are one run of bytes wait for their turn. Others are gathered until their frames are whole."""
 
     def __init__(self, sink: Sink, geometry: Geometry) -> None:
         self._sink, self._geometry, self.layout = sink, geometry._replace(offset=0), geometry.layout
@@ -75,7 +75,7 @@ class InOrder(Writer):
         self._lock = threading.Lock()
         self._gathered: dict[int, tuple[InMemory | FlatFile, int]] = {}
         slowest = next((axis for axis in self.layout if geometry.shape[layouts.AXES.index(axis)] > 1), "n")
-        self._unit = geometry.shape.resized(FRAME, 1) if slowest == "n" else geometry.shape
+        self._by_frames = slowest == "n"
 
     def write(self, box: Box, values: Array) -> None:
         geometry = self._geometry
@@ -93,13 +93,14 @@ class InOrder(Writer):
         return bool(box[X].stop - box[X].start == shape.width or shape.height == 1)
 
     def _gather(self, box: Box, values: Array) -> None:
-        first = box[FRAME].start - box[FRAME].start % self._unit.frames
+        shape = self._geometry.shape
+        first, unit = (box[FRAME].start, shape.resized(FRAME, len(values))) if self._by_frames else (0, shape)
         with self._lock:
             if first not in self._gathered:
-                self._gathered[first] = scratch(self._unit, self._geometry.dtype, self.layout), 0
+                self._gathered[first] = scratch(unit, self._geometry.dtype, self.layout), 0
             held, count = self._gathered.pop(first)
             held.write(replaced(box, FRAME, (box[FRAME].start - first, box[FRAME].stop - first)), values)
-            if count + values.size < self._unit.size:
+            if count + values.size < unit.size:
                 self._gathered[first] = held, count + values.size
                 return
         if self._turns.wait(first * self._geometry.strides[FRAME]):
@@ -107,7 +108,7 @@ class InOrder(Writer):
                 held.file.copy_to(self._sink)
             else:
                 self._sink.append(layouts.in_layout(held.array, self.layout).reshape(-1).view(np.uint8))
-            self._turns.advance(self._unit.size * values.itemsize)
+            self._turns.advance(unit.size * values.itemsize)
 
     def abandon(self) -> None:
         self._turns.abandon()

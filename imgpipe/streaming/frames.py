@@ -1,37 +1,35 @@
 """Runs a graph on an input's frames, in the groups in which they come."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-from imgpipe.graph.nodes import Node
+from imgpipe.graph.moves import Join, Remap
+from imgpipe.graph.nodes import ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Array, Box, narrowed
-from imgpipe.graph.values import Source, sources
+from imgpipe.graph.values import sources
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Reader, Writer
-from imgpipe.streaming.streamer import Streamer, frame_bytes
+from imgpipe.streaming.streamer import Graph, Streamer, frame_bytes
 from imgpipe.tasks import for_each
 
 
-def takes_frames_as_they_come(root: Node, source: Source) -> bool:
-    """Whether each frame of the result comes from the same frame of `source`, and from no other frames."""
-    middle = root.shape.frames // 2
-    windows = Part.of(root).cut(FRAME, (middle, middle + 1)).windows
-    return root.shape.frames == source.shape.frames and all(
-        box[FRAME] == slice(middle, middle + 1) if node is source else node.shape.frames == 1 for node, box in windows
-    )
+def takes_frames_as_they_come(graph: Graph) -> bool:
+    """Whether each frame of the result comes from the same frame of the source, and from no other frames."""
+    frames = graph.root.shape.frames
+    if frames != graph.source.shape.frames or not graph.operands_suit_any_frame:
+        return False
+    # A list of picks may keep some frames in their places, so there is no other way than to look at each move.
+    moves = (node for node in ordered(graph.root) if isinstance(node, Remap | Join) and node.shape.frames == frames)
+    is_reordered = any(node.changes(FRAME) if isinstance(node, Remap) else node.axis == FRAME for node in moves)
+    return not is_reordered and graph.frames_read((frames // 2, frames // 2 + 1)) == (frames // 2, frames // 2 + 1)
 
 
 def run_frames(
-    streamer: Streamer,
-    root: Node,
-    source: Source,
-    values: Reader,
-    operands: Mapping[Source, Reader],
-    writer: Writer,
-    see_first: Callable[[Reader], None] | None = None,
+    streamer: Streamer, whole: Graph, values: Reader, writer: Writer, see_first: Callable[[Reader], None] | None = None
 ) -> int:
     """Gives the number of frames written."""
+    root, source, operands = whole
     size, written = frame_bytes(root), 0
     side_by_side = (
         min(streamer.threads, streamer.backend.strips_at_once, max(4 * files.HELD_BYTES // size, 1))
@@ -46,7 +44,7 @@ def run_frames(
 
     def groups() -> Iterator[tuple[int, Part, Reader]]:
         nonlocal written
-        for group in values.groups(max(streamer.backend.strip_bytes // size, 1)):
+        for group in values.groups(min(max(streamer.backend.strip_bytes // size, 1), root.shape.frames)):
             if see_first and not written:
                 see_first(group)
             part = graph(group.shape.frames)
@@ -59,13 +57,15 @@ def run_frames(
         data = {
             node: known[old] for node, (old, _) in zip(sources(part.root), part.windows, strict=True) if old in known
         }
-        each.run(part.root, data, _Later(writer, first) if first else writer)
+        each.run(part.root, data, Later(writer, first) if first else writer)
 
     for_each(work, groups(), side_by_side, on_failure=writer.abandon)
     return written
 
 
-class _Later(Writer):
+class Later(Writer):
+    """Writes after so many frames."""
+
     def __init__(self, writer: Writer, frames: int) -> None:
         self._writer, self._frames, self.layout = writer, frames, writer.layout
 

@@ -9,13 +9,16 @@ import numpy as np
 from imgpipe.backends import Backend
 from imgpipe.graph import phases
 from imgpipe.graph.build import LONG_LINE
-from imgpipe.graph.nodes import Node
+from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Phase
-from imgpipe.graph.types import FRAME, X, Y
-from imgpipe.graph.values import Source, Sweep, sources
-from imgpipe.storage.boxes import Reader, Writer
-from imgpipe.storage.flat import scratch
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import FRAME, Span, X, Y
+from imgpipe.graph.values import Map, Source, Sweep, sources
+from imgpipe.graph.wholes import Linked
+from imgpipe.storage.boxes import InMemory, Reader, Writer
+from imgpipe.storage.flat import FlatFile, scratch
 from imgpipe.streaming.carry import Carried
+from imgpipe.streaming.links import link_stored
 from imgpipe.streaming.strips import Strips, touched_bytes
 from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import for_each
@@ -24,6 +27,32 @@ Data = Mapping[Source, Reader]
 
 # The files of a batch, and the frames of a pipe, are often alike.
 _strips = functools.lru_cache(maxsize=64)(Strips)
+
+
+class Graph(NamedTuple):
+    """`source` is the job's input."""
+
+    root: Node
+    source: Source
+    operands: Data
+
+    def frames_read(self, span: Span) -> Span:
+        """The source's frames from the first to the last that a span of the result's needs."""
+        boxes = [box[FRAME] for node, box in Part.of(self.root).cut(FRAME, span).windows if node is self.source]
+        return min((box.start for box in boxes), default=0), max((box.stop for box in boxes), default=0)
+
+    @property
+    def operands_suit_any_frame(self) -> bool:
+        last = self.root.shape.frames - 1
+        first, final = (
+            [
+                (node, box)
+                for node, box in Part.of(self.root).cut(FRAME, (at, at + 1)).windows
+                if node is not self.source
+            ]
+            for at in (0, last)
+        )
+        return all(box[FRAME] == slice(0, node.shape.frames) for node, box in (*first, *final))
 
 
 class Streamer(NamedTuple):
@@ -40,9 +69,12 @@ class Streamer(NamedTuple):
             known = {source: values for source, values in known.items() if last_use.get(source, index) > index}
         self._each_strip(rest, known, writer)
 
-    def _finish(self, node: Node, data: Data, writer: Writer) -> None:
+    def _finish(self, node: Node, data: Data, writer: InMemory | FlatFile) -> None:
         if isinstance(node, Sweep):
             self._each_strip(node.inputs[0], data, Carried(node, writer))
+        elif isinstance(node, Linked):
+            self._each_strip(node.inputs[0], data, writer)
+            link_stored(writer, self.backend.strip_bytes, self.threads)
         else:
             self._each_strip(node, data, writer)
 
@@ -78,15 +110,21 @@ def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, in
     """Also gives the number of the last phase that reads each source."""
 
     def is_barrier(node: Node) -> bool:
-        """A sweep along an axis that strips may cut."""
+        """Work along an axis that strips may cut, or one frame of much work that each strip would do again."""
+        if isinstance(node, Linked):
+            return frame_size > budget
+        is_shared = node.shape.frames == 1 and any(
+            isinstance(user, Map) and user.shape.frames > 1 for user in users[node]
+        )
+        if is_shared and size > budget and any(each.shape.frames > 1 for each in ordered(node)):
+            return True
         if not isinstance(node, Sweep):
             return False
         if node.axis == X:
             return node.inputs[0].shape.width > LONG_LINE
         return node.in_order or (node.axis == FRAME and size > budget) or (node.axis == Y and frame_size > budget)
 
-    size = touched_bytes(root)
-    frame_size = frame_bytes(root)
+    size, frame_size, users = touched_bytes(root), frame_bytes(root), users_in(ordered(root))
     earlier, rest = phases.split(root, is_barrier)
     roots = [*(phase.root for phase in earlier), rest]
     return earlier, rest, {source: index for index, node in enumerate(roots) for source in sources(node)}

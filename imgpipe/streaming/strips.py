@@ -3,6 +3,7 @@
 import functools
 import math
 
+from imgpipe.graph.moves import Remap
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
@@ -10,6 +11,7 @@ from imgpipe.graph.values import Source
 from imgpipe.graph.windows import Window
 
 _AXES = (FRAME, Y, X)
+_TURNED_ROWS = 1024
 
 
 def touched_bytes(root: Node) -> int:
@@ -28,6 +30,8 @@ class Strips:
     def __init__(self, root: Node, budget: int, grain: tuple[int, int]) -> None:
         self._whole = _tightened(Part.of(root), budget)
         blocks = [node.block for node in ordered(root) if isinstance(node, Window)]
+        # Rows that were columns would be read a few bytes at a time.
+        blocks += [(_TURNED_ROWS, 1) for node in ordered(root) if isinstance(node, Remap) and node.axes[Y] == X]
         units = 1, *map(max, zip((1, 1), grain, *blocks, strict=True))
         self.steps: dict[int, int] = {axis: root.shape[axis] for axis in _AXES}
         part, self.size = self._whole, touched_bytes(self._whole.root)

@@ -93,7 +93,7 @@ INLINE void convert_block(char* __restrict to, const char* __restrict from, Boun
         for (int i = 0; i < BLOCK; i++) store(to + i * sizeof(To), To(bits[i]));
     } else {
         for (int i = 0; i < BLOCK; i++)
-            store(to + i * sizeof(To), saturate<To>(load<From>(from + i * STEP * sizeof(From))));
+            store(to + i * sizeof(To), saturate<To>(load<From>(from + i * STEP * i64(sizeof(From)))));
     }
 }
 
@@ -105,7 +105,7 @@ template <class Block> INLINE void in_blocks(i64 count, Block block) {
 template <class To, class From, int STEP> INLINE void convert_blocks(char* to, const char* from, i64 count) {
     const auto with_bounds = [&](auto low, auto high) {
         in_blocks(count, [&](i64 i) {
-            convert_block<To, From, STEP>(to + i * sizeof(To), from + i * STEP * sizeof(From), low, high);
+            convert_block<To, From, STEP>(to + i * sizeof(To), from + i * STEP * i64(sizeof(From)), low, high);
         });
     };
     if constexpr (rounds_by_adding<To, From>) with_bounds(unknown<From>(LOWEST<To>), unknown<From>(HIGHEST<To>));
@@ -116,6 +116,16 @@ template <class To, class From> static void convert(char* to, i64 to_step, const
     constexpr i64 SIZE = sizeof(From);
     if (to_step == sizeof(To) && count >= BLOCK) {
         if (from_step == SIZE) return convert_blocks<To, From, 1>(to, from, count);
+        if constexpr (same<To, From> && one_of<To, u8, u16, u32>) {  // flipped
+            if (from_step == -SIZE) return convert_blocks<To, From, -1>(to, from, count);
+            if (from_step == -3 * SIZE) {
+                To forward[BLOCK];
+                return in_blocks(count, [&](i64 i) {
+                    convert_block<To, From, 3>((char*)forward, from + (i + BLOCK - 1) * from_step, 0, 0);
+                    convert_block<To, From, -1>(to + i * SIZE, (char*)(forward + BLOCK - 1), 0, 0);
+                });
+            }
+        }
         // One channel of a picture, or every n-th column.
         if constexpr (one_of<From, u8, u16, i16, u32, float> && one_of<To, From, i16, float>) {
             if (from_step == 2 * SIZE) return convert_blocks<To, From, 2>(to, from, count);

@@ -3,70 +3,87 @@
 #include <cpuid.h>
 #endif
 
+#include "edges.h"
 #include "filters.h"
 #include "fourier.h"
 #include "linear.h"
 #include "maps.h"
 #include "moves.h"
 #include "pool.h"
+#include "ranks.h"
+#include "resample.h"
 #include "sweeps.h"
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
+#include "wholes.h"
 
 template <class T> struct Tag {
     using Type = T;
 };
 
 // Types are named as NumPy names them: kind and size.
+// clang-format off
 template <class Function> static void* with_type(const char* name, Function function) {
-#define TYPE(NAME, T) \
-    if (!strcmp(name, NAME)) return (void*)function(Tag<T>());
-    TYPE("u1", u8)
-    TYPE("i1", i8) TYPE("u2", u16) TYPE("i2", i16) TYPE("u4", u32) TYPE("i4", i32) TYPE("u8", u64) TYPE("i8", i64)
-        TYPE("V16", i128) TYPE("f2", f16) TYPE("f4", float) TYPE("f8", double) return nullptr;
+#define TYPE(NAME, T) if (!strcmp(name, NAME)) return (void*)function(Tag<T>());
+    TYPE("u1", u8) TYPE("i1", i8) TYPE("u2", u16) TYPE("i2", i16) TYPE("u4", u32) TYPE("i4", i32)
+    TYPE("u8", u64) TYPE("i8", i64) TYPE("V16", i128) TYPE("f2", f16) TYPE("f4", float) TYPE("f8", double)
+    return nullptr;
 }
 
 template <class T> static Loop find_loop(const char* name) {
-#define LOOP(NAME, ...) \
-    if (!strcmp(name, NAME)) return __VA_ARGS__;
+#define LOOP(NAME, ...) if (!strcmp(name, NAME)) return __VA_ARGS__;
 #define MAP(NAME) LOOP(#NAME, map<T, Ops<T>::NAME>)
-    LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border) if constexpr (one_of<T, u8, u16, u32, u64>) {
-        LOOP("interleave2", interleave<T, 2>)
-        LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
+    LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border)
+    LOOP("turn", turn) LOOP("look up", look_up) LOOP("nearest", nearest)
+    if constexpr (one_of<T, u8, u16, u32, u64>) {
+        LOOP("interleave2", interleave<T, 2>) LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
     }
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128, float, double>) {
-        LOOP("row min", sweep_row<T, Least>)
-        LOOP("column min", sweep_columns<T, Least>) LOOP("row max", sweep_row<T, Greatest>)
-            LOOP("column max", sweep_columns<T, Greatest>) MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above)
+        LOOP("row min", sweep_row<T, Least>) LOOP("column min", sweep_columns<T, Least>)
+        LOOP("row max", sweep_row<T, Greatest>) LOOP("column max", sweep_columns<T, Greatest>)
+        MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above)
+    }
+    if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) {
+        LOOP("least", extreme<T, Least>) LOOP("greatest", extreme<T, Greatest>) LOOP("counted rank", counted_rank<T>)
+    }
+    if constexpr (one_of<T, u8, u16, i16, i32>) {
+        LOOP("sorted column 3", sorted_column<T, 3>) LOOP("median 3", square_median<T, 3>)
+        LOOP("sorted column 5", sorted_column<T, 5>) LOOP("median 5", square_median<T, 5>)
+        LOOP("sorted column 7", sorted_column<T, 7>) LOOP("median 7", square_median<T, 7>)
     }
     if constexpr (one_of<T, u8, u16>) {
         MAP(saturated_add) MAP(saturated_sub) LOOP("above times", map<T, Ops<T>::all_if_above, true>)
+        LOOP("sliding rank", sliding_rank<T>)
     }
     if constexpr (one_of<T, u8, u16, float>) {
-#define LINEAR(STEP) \
-    LOOP("linear u1 " #STEP, Linear<T, u8, STEP>::loop) LOOP("linear u2 " #STEP, Linear<T, u16, STEP>::loop)
+#define LINEAR(STEP) LOOP("linear u1 " #STEP, Linear<T, u8, STEP>::loop) LOOP("linear u2 " #STEP, Linear<T, u16, STEP>::loop)
         LINEAR(1) LINEAR(2) LINEAR(3) LINEAR(4)
     }
     if constexpr (same<T, u8>) {
         LOOP("short linear u1 2", Linear<T, u8, 2, i16>::loop) LOOP("short linear u1 4", Linear<T, u8, 4, i16>::loop)
+        LOOP("rectangle rank", rectangle_rank)
     }
     if constexpr (one_of<T, i16, i32, i64, i128, float, double>) {
-        LOOP("row sum", sweep_row<T, Sum>)
-        LOOP("column sum", sweep_columns<T, Sum>) LOOP("weigh0", weigh<T, 0>) LOOP("weigh1", weigh<T, 1>)
-            LOOP("running box", running_box<T>) MAP(abs)
+        LOOP("row sum", sweep_row<T, Sum>) LOOP("column sum", sweep_columns<T, Sum>)
+        LOOP("weigh0", weigh<T, 0>) LOOP("weigh1", weigh<T, 1>) LOOP("running box", running_box<T>)
+        LOOP("mosaic", mosaic<T>) MAP(abs)
     }
     if constexpr (one_of<T, i16, i32, i64, i128>) {
         MAP(floor_div) MAP(floor_mod) MAP(round_shift)
     }
+    if constexpr (one_of<T, i32, i64>) {
+        MAP(key) MAP(low_key)
+    }
     if constexpr (is_real<T>) {
-        LOOP("weigh2", weigh<T, 2>)
-        LOOP("weigh3", weigh<T, 3>) LOOP("weigh4", weigh<T, 4>) LOOP("column", Column<T>::loop) LOOP("box", box<T>)
-            LOOP("fourier", Fourier<T>::loop) MAP(length) MAP(mirrored) MAP(whole_mul) MAP(div) MAP(div_whole)
-                MAP(div_or_zero) MAP(finite_or_nan) MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(floor)
-                    MAP(trunc) LOOP("half-up", map<T, Ops<T>::half_up>)
+        LOOP("weigh2", weigh<T, 2>) LOOP("weigh3", weigh<T, 3>) LOOP("weigh4", weigh<T, 4>)
+        LOOP("column", Column<T>::loop) LOOP("box", box<T>) LOOP("fourier", Fourier<T>::loop)
+        LOOP("resample down", resample_down<T>) LOOP("resample across", resample_across<T>) LOOP("ridges", ridges<T>)
+        LOOP("bilateral 1", bilateral<T, 1>) LOOP("bilateral 3", bilateral<T, 3>) LOOP("bilateral", bilateral<T, 0>)
+        MAP(length) MAP(mirrored) MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan)
+        MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(power) MAP(unkey) MAP(floor) MAP(trunc)
+        LOOP("half-up", map<T, Ops<T>::half_up>)
     }
     return nullptr;
 }
+// clang-format on
 
 EXPORT void* imgpipe_loop(const char* name, const char* type) {
     return with_type(type, [&](auto tag) { return find_loop<typename decltype(tag)::Type>(name); });

@@ -34,29 +34,43 @@ INLINE void weigh_vectors(char* out, i64 pitch, const char* const* in, const cha
         }
 }
 
+template <class T, int KERNELS>
+INLINE void weigh_row(const Ring& ring, char* out, const char* const* in, const char* taps, i64 count, bool adds) {
+    constexpr int SIZE = sizeof(Vector<T>), MOST = same<T, i128> ? 2 : KERNELS <= 1 ? 8 : REGISTERS / 2 / KERNELS;
+    const i64 bytes = round_up(ring.items * sizeof(T), SIZE), pitch = ring.pitch;
+    i64 at = 0;
+    for (; at + MOST * SIZE <= bytes; at += MOST * SIZE)
+        weigh_vectors<T, KERNELS, MOST>(out, pitch, in, taps, count, at, adds);
+    for (; at + 2 * SIZE <= bytes; at += 2 * SIZE) weigh_vectors<T, KERNELS, 2>(out, pitch, in, taps, count, at, adds);
+    if (at < bytes) weigh_vectors<T, KERNELS, 1>(out, pitch, in, taps, count, at, adds);
+}
+
 // Each input is one tap, and the table has its weight in each kernel.
 template <class T, int KERNELS> static void weigh(Tile& tile, Ring& ring, char* out, i64 y) {
-    constexpr int SIZE = sizeof(Vector<T>), MOST = same<T, i128> ? 2 : KERNELS <= 1 ? 8 : REGISTERS / 2 / KERNELS;
     const Step& step = *ring.step;
-    const Input* inputs = step.inputs;
-    const i64 bytes = round_up(ring.items * sizeof(T), SIZE), pixel = tile.pass.lanes * sizeof(T);
-    for (i64 tap = 0; tap < step.count; tap++) {
-        const Input &input = inputs[tap], &before = inputs[max<i64>(tap - 1, 0)];
-        const bool same_row =
-            tap && input.step == before.step && input.top == before.top && input.plane == before.plane;
-        ring.pointers[tap] =
-            same_row ? ring.pointers[tap - 1] + (input.left - before.left) * pixel : tile.input(ring, tap, y);
-    }
-    for (i64 first = 0; first < step.count; first += TAPS_AT_ONCE) {
-        const i64 count = min<i64>(step.count - first, TAPS_AT_ONCE), pitch = ring.pitch;
-        const char *const *in = ring.pointers + first, *taps = step.table + first * KERNELS * sizeof(T);
-        i64 at = 0;
-        for (; at + MOST * SIZE <= bytes; at += MOST * SIZE)
-            weigh_vectors<T, KERNELS, MOST>(out, pitch, in, taps, count, at, first);
-        for (; at + 2 * SIZE <= bytes; at += 2 * SIZE)
-            weigh_vectors<T, KERNELS, 2>(out, pitch, in, taps, count, at, first);
-        if (at < bytes) weigh_vectors<T, KERNELS, 1>(out, pitch, in, taps, count, at, first);
-    }
+    const char* const* in = tile.inputs(ring, y);
+    for (i64 first = 0; first < step.count; first += TAPS_AT_ONCE)
+        weigh_row<T, KERNELS>(ring, out, in + first, step.table + first * KERNELS * sizeof(T),
+                              min<i64>(step.count - first, TAPS_AT_ONCE), first);
+}
+
+// The table has each input's weights for even rows and then for odd ones: in even and odd columns, over and over.
+template <class T> static void mosaic(Tile& tile, Ring& ring, char* out, i64 y) {
+    using V = Vector<T>;
+    constexpr int PATTERN = 128, MOST_TAPS = 25, AT_ONCE = LANES<T> > 1 ? 8 : 1;
+    const char *const *all = tile.inputs(ring, y), *table = ring.step->table + (y & 1) * ring.step->count * PATTERN;
+    const char *in[MOST_TAPS], *taps[MOST_TAPS];
+    i64 count = 0;
+    for (i64 tap = 0; tap < ring.step->count; tap++, table += PATTERN)
+        if (load<T>(table) != 0 || load<T>(table + sizeof(T)) != 0) in[count] = all[tap], taps[count++] = table;
+    in_groups<AT_ONCE, sizeof(V)>(ring.items * sizeof(T), [&, count, begin = ring.begin](i64 at, auto vectors) {
+        const i64 phase = (begin + at / sizeof(T)) % 2 * sizeof(T);
+        V sums[vectors.COUNT] = {};
+        for (i64 tap = 0; tap < count; tap++)
+            for (int v = 0; v < vectors.COUNT; v++)
+                sums[v] = add_weighed<T>(load<V>(taps[tap] + phase), load<V>(in[tap] + at + v * sizeof(V)), sums[v]);
+        for (int v = 0; v < vectors.COUNT; v++) store(out + at + v * sizeof(V), sums[v]);
+    });
 }
 
 // One column of taps makes ROWS rows at a time, which share their loads. Each still adds its own taps in order.

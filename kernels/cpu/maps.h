@@ -1,5 +1,6 @@
 // The pointwise operations of imgpipe/graph/ops.py, on vectors. Those of one operand ignore `b`.
 #pragma once
+#include "powers.h"
 #include "tile.h"
 
 template <class T> struct Ops {
@@ -34,7 +35,21 @@ template <class T> struct Ops {
         return (a + under_half + (a >> shift & 1)) >> shift;
     }
 
+    // These take the bits of the other kind of number.
+    template <bool NAN_FIRST> static V ordered(V a) {
+        const auto real = bit_cast<Vector<RealLike<T>>>(a);
+        return real != real ? splat<T>(NAN_FIRST ? -HIGHEST<T> : HIGHEST<T>) : a < 0 ? a ^ HIGHEST<T> : a;
+    }
+    static V key(V a, V) { return ordered<false>(a); }
+    static V low_key(V a, V) { return ordered<true>(a); }
+    static V unkey(V a, V) {
+        const auto key = bit_cast<Vector<WholeLike<T>>>(a);
+        const V value = bit_cast<V>(key < 0 ? key ^ HIGHEST<WholeLike<T>> : key);
+        return value != value ? splat<T>(__builtin_nan("")) : value;
+    }
+
     // For floats.
+    static V power(V a, V b) { return ::power(a, b); }
     static V whole_mul(V a, V b) { return a * b + 0; }  // integers have no -0
     static V div(V a, V b) { return a / b; }
     // As divide_whole in kernels/convert.cuh. The inverse of a constant is worked out once for a row.

@@ -81,3 +81,33 @@ template <class T, int CHANNELS> static void interleave(Tile& tile, Ring& ring, 
     if (ring.items < BLOCK) weave<T>(out, in, 0, ring.items);
     else in_blocks(ring.items, [&](i64 start) { weave<T>(out, in, start, BLOCK); });
 }
+
+// For memory whose columns lie further apart than its rows. It makes `option` rows at once, which share cache lines.
+static void turn(Tile& tile, Ring& ring, char*, i64 y) {
+    const Step& step = *ring.step;
+    const Ring& from = tile.rings[step.inputs[0].step];
+    const i64 first = y - y % step.option, rows = min(step.option, step.height - first), items = ring.items;
+    const i64 across = from.pixel_bytes, down = from.row_bytes, pitch = ring.row_bytes;
+    const char* in = tile.input(ring, 0, first);
+    char* out = ring.rows + (first & ring.mask) * pitch;
+    with_size(step.item, [=](auto item) {
+        using T = decltype(item);
+        for (i64 x = 0; x < items; x++) {
+            prefetch<0>(in, (x + 16) * across);
+#pragma GCC unroll 8
+            for (i64 row = 0; row < rows; row++)
+                store(out + row * pitch + x * sizeof(T), load<T>(in + x * across + row * down));
+        }
+    });
+    for (i64 row = first; row < first + rows; row++) ring.held[row & ring.mask] = row;
+}
+
+// The input has int32 places in the table.
+static void look_up(Tile& tile, Ring& ring, char* out, i64 y) {
+    const char *in = tile.input(ring, 0, y), *table = ring.step->table;
+    with_size(ring.step->item, [=, items = ring.items](auto item) {
+        using T = decltype(item);
+#pragma GCC unroll 4
+        for (i64 x = 0; x < items; x++) store(out + x * sizeof(T), load<T>(table + load<i32>(in + 4 * x) * sizeof(T)));
+    });
+}

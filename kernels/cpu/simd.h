@@ -23,6 +23,7 @@ struct Bytes32 {
     u64 words[4];
 };
 
+#define EXPORT extern "C" __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 
 #if defined(__AVX512F__)
@@ -43,6 +44,16 @@ template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
 template <class T, class... Others> constexpr bool one_of = (same<T, Others> || ...);
 template <class T> constexpr bool is_real = one_of<T, float, double>;
+
+template <bool FIRST, class A, class B> struct Choice {
+    using Type = A;
+};
+template <class A, class B> struct Choice<false, A, B> {
+    using Type = B;
+};
+// For a type of 4 or 8 bytes, the integer and the float of its size.
+template <class T> using WholeLike = typename Choice<sizeof(T) == 4, i32, i64>::Type;
+template <class T> using RealLike = typename Choice<sizeof(T) == 4, float, double>::Type;
 
 template <class T> struct VectorOf {
     typedef T Type __attribute__((vector_size(VECTOR_BYTES)));
@@ -93,6 +104,12 @@ template <class T> INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vecto
     return sum + a * b;
 }
 
+// A weight of zero takes no part, even beside NaN.
+template <class T> INLINE Vector<T> add_weighed(Vector<T> weight, Vector<T> value, Vector<T> sum) {
+    if constexpr (is_real<T>) return weight != 0 ? multiply_add<T>(weight, value, sum) : sum;
+    else return sum + weight * value;
+}
+
 template <int... INDEX> struct Indices {};
 #ifdef __clang__
 template <class, int... INDEX> using IndicesOf = Indices<INDEX...>;
@@ -106,5 +123,27 @@ template <int COUNT> using IndicesBelow = Indices<__integer_pack(COUNT)...>;
 // These take vectors too. NaN in `b` gives `a`.
 template <class T> INLINE T min(T a, T b) { return b < a ? b : a; }
 template <class T> INLINE T max(T a, T b) { return b > a ? b : a; }
+
+// How many lanes are no greater than those of `limit`.
+INLINE int count_up_to(Vector<u16> values, Vector<u16> limit) {
+#if defined(__AVX512F__)
+    return __builtin_popcount(_mm512_cmple_epu16_mask(__m512i(values), __m512i(limit)));
+#elif defined(__AVX2__)
+    return __builtin_popcount(_mm256_movemask_epi8(__m256i(values <= limit))) / 2;
+#else
+    const Vector<u64> ones = Vector<u64>(-(values <= limit));
+    return (ones[0] + ones[1]) * 0x0001000100010001 >> 48;
+#endif
+}
+
+// Calls function(value) with a value of some type that has so many bytes.
+template <class Function> INLINE void with_size(i64 bytes, Function function) {
+    if (bytes == 1) function(u8());
+    else if (bytes == 2) function(u16());
+    else if (bytes == 4) function(u32());
+    else if (bytes == 8) function(u64());
+    else if (bytes == 16) function(i128());
+    else function(Bytes32());
+}
 
 INLINE i64 round_up(i64 count, i64 step) { return (count + step - 1) / step * step; }

@@ -32,11 +32,12 @@ struct Step {
     Convert convert;
     const Input* inputs;
     const char* table;
+    const i64* starts;  // if there are any, they take the place of x * stride_x
     i64 count, stride_y, stride_x;
     i64 item, planes, capacity, scratch_rows;  // capacity 0: it writes to memory
     i64 is_splat;       // its row is one vector, for every column; with stride_y 0, for every row
     i64 height, width;  // of what it reads
-    i64 window_rows, option;
+    i64 window_rows, option, state_bytes, column_state_bytes;  // a loop's state follows its scratch rows
     Memory memory;
 };
 
@@ -46,7 +47,7 @@ struct Pass {
     i64 count, outer[3], height, width, lanes;
 };
 
-// A step's state in a tile. Its rows have columns `begin` to `end`, and then room to finish a vector.
+// A step's state in a tile. Its rows have columns `begin` to `end`, and then room for two vectors.
 struct Ring {
     const Step* step;
     char *rows, *scratch;
@@ -68,6 +69,17 @@ template <int WRITES> INLINE void prefetch_next_row(const Ring& ring, const char
     const bool is_memory = !ring.step->capacity, is_dense = ring.pixel_bytes > 0 && ring.pixel_bytes <= 64;
     if (is_memory && is_dense && bytes <= 1 << 15)
         for (i64 at = 0; at < bytes + 63; at += 64) prefetch<WRITES>(row, ring.row_bytes + at);
+}
+
+template <int VECTORS> struct Group {
+    static constexpr int COUNT = VECTORS;
+};
+
+// Calls work(at, group) for groups of MOST vectors of SIZE bytes, and then for single ones, until a row is done.
+template <int MOST, int SIZE, class Work> INLINE void in_groups(i64 bytes, Work work) {
+    i64 at = 0;
+    for (; at + MOST * SIZE <= bytes; at += MOST * SIZE) work(at, Group<MOST>());
+    for (; at < bytes; at += SIZE) work(at, Group<1>());
 }
 
 struct Tile {
@@ -108,6 +120,20 @@ struct Tile {
         return at(input, y * step.stride_y + input.top, ring.begin * step.stride_x + input.left);
     }
 
+    // All of them, which lie in rings.
+    const char* const* inputs(const Ring& ring, i64 y) {
+        const Input* inputs = ring.step->inputs;
+        for (i64 index = 0; index < ring.step->count; index++) {
+            const Input &own = inputs[index], &before = inputs[max<i64>(index - 1, 0)];
+            const bool same_row =
+                index && own.step == before.step && own.top == before.top && own.plane == before.plane;
+            ring.pointers[index] =
+                same_row ? ring.pointers[index - 1] + (own.left - before.left) * rings[own.step].pixel_bytes
+                         : input(ring, index, y);
+        }
+        return ring.pointers;
+    }
+
     // False if there is no memory for it.
     bool run(char* const* slots, const i64 (&outer)[3], i64 top, i64 bottom, i64 left, i64 right) {
         if (!rings) return false;
@@ -144,6 +170,7 @@ struct Tile {
             for (const Input* input = step.inputs; input < step.inputs + step.count; input++) {
                 i64 first = ring->begin * step.stride_x + input->left,
                     last = (ring->end - 1) * step.stride_x + input->right;
+                if (step.starts) first = step.starts[ring->begin], last = step.starts[ring->end - 1] + input->right;
                 if (step.width) {  // a border
                     const auto inside = [&](i64 x) { return min(max<i64>(x, 0), step.width - 1); };
                     first = inside(first), last = inside(last);
@@ -171,13 +198,16 @@ struct Tile {
                 // Scratch rows are as wide as the input's.
                 const i64 wider = step.scratch_rows ? (step.inputs[0].right - step.inputs[0].left) * pass.lanes : 0;
                 // An odd number of cache lines spreads the rows over the cache's sets.
-                ring->pitch = round_up((ring->items + wider) * step.item + VECTOR_BYTES, LINE) | LINE;
+                ring->pitch = round_up((ring->items + wider) * step.item + 2 * VECTOR_BYTES, LINE) | LINE;
                 ring->row_bytes = ring->pitch * step.planes;
                 ring->pixel_bytes = step.capacity ? pass.lanes * step.item : step.memory.column;
                 ring->mask = step.capacity - 1;
                 ring->next = -1;
                 ring->rows = take(step.capacity * ring->row_bytes);
-                ring->scratch = take(step.scratch_rows * ring->pitch);
+                const i64 columns =
+                    step.column_state_bytes ? ring->items + step.inputs[0].right - step.inputs[0].left : 0;
+                ring->scratch =
+                    take(step.scratch_rows * ring->pitch + step.state_bytes + columns * step.column_state_bytes);
                 ring->held = (i64*)take(step.capacity * sizeof(i64));
                 ring->pointers = (const char**)take(step.count * sizeof(char*));
                 for (i64 slot = 0; placing && slot < step.capacity; slot++) ring->held[slot] = -1;

@@ -9,10 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
-from imgpipe.graph.moves import Extend, Join, Remap
+from imgpipe.graph.moves import Extend, Join, Regroup, Remap
+from imgpipe.graph.neighbours import Lookup, Rank
 from imgpipe.graph.nodes import ordered
+from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT64, INT128, RESULT, Shape, X, Y, exact_type
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
+from imgpipe.graph.wholes import Histogram
 from imgpipe.graph.windows import Correlate
 from tests import oracle
 
@@ -26,7 +29,19 @@ class RandomGraph:
         shape = Shape(*(self.choose(sizes) for sizes in ((1, 1, 5), (1,), (1, 1, 3, 4), (1, 7, 23), (1, 9, 70))))
         nodes = [self.source(shape)]
         for _ in range(self.random.integers(2, 7)):
-            grow = self.choose([self.border, self.filter, self.filter, self.map, self.remap, self.join, self.sweep])
+            grow = self.choose(
+                [
+                    self.border,
+                    self.filter,
+                    self.filter,
+                    self.map,
+                    self.remap,
+                    self.join,
+                    self.sweep,
+                    self.rank,
+                    self.others,
+                ]
+            )
             nodes.append(grow(nodes[-1], nodes))
             nodes = (
                 nodes[:-1] if nodes[-1].shape.size > 40_000 or (self.exact and nodes[-1].range.peak > 1e30) else nodes
@@ -70,6 +85,28 @@ class RandomGraph:
             stride=stride,
             dilation=dilation,
         )
+
+    def rank(self, node, earlier):
+        footprint = self.random.random(self.choose([(3, 3), (2, 5), (1, 4), (9, 10)])) < self.choose([0.6, 1])
+        footprint[0, 0] = True
+        rows, columns = footprint.shape
+        node = build.extend(node, (columns // 2, columns // 2, rows - 1, 0), self.choose(MODES), 2)
+        return Rank.of(node, footprint, self.choose([0, -1, int(footprint.sum()) // 2]))
+
+    def others(self, node, earlier):
+        frames, results, channels, _, _ = node.shape
+        match self.choose(["regroup", "resample", "table"]):
+            case "regroup" if results * channels > 1:
+                return build.regroup(node, frames * results * channels)
+            case "regroup":
+                return build.regroup(node, 1, frames)
+            case "resample":
+                return Resample.of(node, "nearest", self.choose([1, 5, 30]), self.choose([3, 80]), FLOAT32)
+        if not node.exact:
+            return node
+        index = build.saturate(node, np.dtype("uint8"))
+        table = self.random.integers(-999, 999, (self.choose([1, channels]), 256))
+        return Lookup.of(index, table) if self.random.random() < 0.5 else Histogram.of(index)
 
     def map(self, node, earlier):
         if self.random.random() < 0.25:
@@ -137,6 +174,20 @@ def evaluated(node, *inputs):
                 start + step * np.arange(n) for start, step, n in zip(node.starts, node.steps, node.shape, strict=True)
             ]
             return inputs[0].transpose(node.axes)[np.ix_(*places)]
+        case Regroup():
+            return inputs[0].reshape(node.shape)
+        case Rank():
+            return oracle.ranked(inputs[0], node.footprint, node.rank, "valid")
+        case Resample():
+            height, width = inputs[0].shape[Y:]
+            places = oracle.resized(
+                np.arange(height * width).reshape(height, width), *node.shape[:CHANNEL:-1], "nearest"
+            )
+            return inputs[0].reshape(*node.shape[:Y], -1)[..., places.astype(int)]
+        case Lookup():
+            return node.table[np.arange(len(node.table))[:, None, None], inputs[0].astype(int)]
+        case Histogram():
+            return (inputs[0][..., None] == np.arange(node.shape.width)).sum((Y, X))[..., None, :]
         case Join():
             return np.concatenate(inputs, node.axis)
         case Sweep():

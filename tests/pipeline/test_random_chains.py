@@ -11,9 +11,49 @@ def inline(taps):
     return "'" + ";".join(",".join(map(repr, row)) for row in taps.tolist()) + "'"
 
 
+def other_stage(random, values, exact, border):
+    """As `random_stage`, for those that are no plain filter."""
+    frames, channels, height, width = values.shape
+    kind = random.choice(
+        ["median", "erode", "dilate", "turn", "select", "frames", "branch", "mix", "wrap" if exact else "resize"]
+    )
+    if kind in ("median", "erode", "dilate"):
+        footprint = random.random(random.integers(1, 7, 2)) < random.choice([0.6, 1])
+        footprint.flat[-1] = True
+        rank = {"median": footprint.sum() // 2, "erode": 0, "dilate": -1}[kind]
+        text = f"{kind} --footprint {inline(footprint.astype(int))} --border {border} --value 3"
+        return text, oracle.ranked(values, footprint, rank, border, 3, kind == "dilate"), 1
+    if kind == "turn":
+        quarters = random.integers(1, 4)
+        return f"rotate {90 * quarters}", np.rot90(values, -quarters, (2, 3)), 1
+    if kind == "select":
+        picked = random.integers(0, channels, 3)
+        return f"select --channel {inline(picked[None])} --frame ::-1", values[::-1, picked], 1
+    if kind == "frames":
+        return (
+            ("conv1d --axis z --kernel 2,-1 --border wrap", 2 * np.roll(values, 1, 0) - values, 3)
+            if frames > 1
+            else ("abs", abs(values), 1)
+        )
+    if kind == "branch":
+        return "max --with (flip --axis y | mul --with 2)", np.maximum(values, 2 * values[:, :, ::-1]), 2
+    if kind == "mix":
+        matrix = random.integers(1, 4, (random.integers(1, 4), channels))
+        return f"mix --matrix {inline(matrix)}", np.einsum("kc,nchw->nkhw", matrix, values), matrix.sum()
+    if kind == "wrap":
+        return "clamp --to int11 --wrap --round floor", (np.floor(values) + 1024) % 2048 - 1024, 1
+    size, method = (
+        random.integers(1, 2 * np.array([width, height]) + 1),
+        "cubic" if np.isfinite(values).all() else "nearest",
+    )
+    return f"resize {size[0]}x{size[1]} --method {method}", oracle.resized(values, *size.tolist(), method), 2
+
+
 def random_stage(random, values, exact):
     """A stage's text, what it makes of `values` (N, C, H, W), and by how much it can magnify an error."""
     border = random.choice(oracle.BORDERS[: 6 if min(values.shape[2:]) > 14 else 5])
+    if random.random() < 0.4:
+        return other_stage(random, values, exact, border)
     kind = random.choice(
         [
             "conv",
@@ -65,7 +105,7 @@ def random_stage(random, values, exact):
     return "abs", abs(values), 1
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(160))
 def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, shrink_tiles, seed):
     random, exact = np.random.default_rng(seed), seed % 2 == 0
     dtype = random.choice(

@@ -55,11 +55,9 @@ def _from_column(rows: Rows, node: Correlate, plane: Plane, left: int, dtype: DT
     if stride > 1:
         phase = (unbordered or rows.row(inner, plane)).shifted(0, left % stride)
         return rows.converted(phase, dtype, stride).shifted(0, left // stride)
-    values = rows.converted(unbordered, dtype) if unbordered else rows.ring(inner, plane, dtype)
-    if node.mixes and (unbordered or values.step.loop != "border"):
-        # One channel may be computed from another, whose rows would then be replaced while they are in use.
-        values = rows.shared((node, plane, "own"), lambda: rows.step("copy", dtype, [values]))
-    return values.shifted(0, left)
+    return (
+        rows.converted(unbordered, dtype) if unbordered and not node.mixes else rows.private(node, plane, dtype)
+    ).shifted(0, left)
 
 
 def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, dtype: DType) -> Row:

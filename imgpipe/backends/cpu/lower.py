@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.backends.cpu import correlate, maps, sweeps
+from imgpipe.backends.cpu import correlate, maps, neighbours, ranks, resample, sweeps
 from imgpipe.backends.cpu.rows import Plane, Rows
 from imgpipe.backends.cpu.steps import Area, Pass, Row, Step
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.moves import Extend, Join, Remap
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, RESULT, DType, X, Y
 from imgpipe.graph.values import Map, Scalar, Sweep
 from imgpipe.graph.windows import Correlate, Window
 
 _MOST_WOVEN = 4
+_CACHE_LINE, _FEWEST_TURNED = 64, 16
 # In the units of `Node.cost`, for a value that comes from memory or goes there.
 _COST_OF_MOVING = 2
 
@@ -37,7 +40,7 @@ class _Lowering(Rows):
             axis: all(_treats_alike(node, axis, out.shape[axis]) for node in members) for axis in (RESULT, CHANNEL)
         }
         has_lanes = alike[CHANNEL] and out.has_lanes(channels) and all(map(self._suits_lanes, [*members, *leaves]))
-        self._lanes = channels if has_lanes else 1
+        self.lanes = channels if has_lanes else 1
         # Interleaved channels are taken together, while their rows are in the cache.
         woven = 1 < channels <= _MOST_WOVEN and any(ref.has_lanes(channels) for ref in (out, *leaves.values()))
         self._loops = True, alike[RESULT], alike[CHANNEL] and not has_lanes and not woven
@@ -51,6 +54,10 @@ class _Lowering(Rows):
             return (is_one_value and in_maps) or (
                 node.shape.width > 1 and self._leaves[node].has_lanes(self._out.shape.channels)
             )
+        if isinstance(node, Resample):
+            return node.shape.channels <= _MOST_WOVEN
+        if isinstance(node, Rank):
+            return not ranks.slides(node)
         return not (isinstance(node, Window) and node.stride[1] > 1) and not (
             isinstance(node, Sweep) and node.axis == X
         )
@@ -58,7 +65,7 @@ class _Lowering(Rows):
     def lowered(self) -> Pass:
         out = self._out
         results = range(1 if self._loops[RESULT] else out.shape.results)
-        channels = range(1 if self._loops[CHANNEL] or self._lanes > 1 else out.shape.channels)
+        channels = range(1 if self._loops[CHANNEL] or self.lanes > 1 else out.shape.channels)
         # The library takes the last steps for the stores, so all rows are made first.
         stores = [store for result in results for store in self._stores([(result, channel) for channel in channels])]
         self.steps += stores
@@ -69,7 +76,7 @@ class _Lowering(Rows):
         block_rows = max((node.block[0] for node in self._members if isinstance(node, Window)), default=1)
         return Pass(
             self.steps,
-            Area(outer, out.shape.height, out.shape.width, self._lanes, work, (Y in swept, X in swept), block_rows),
+            Area(outer, out.shape.height, out.shape.width, self.lanes, work, (Y in swept, X in swept), block_rows),
         )
 
     def _stores(self, planes: list[Plane]) -> list[Step]:
@@ -90,7 +97,7 @@ class _Lowering(Rows):
             row.step.can_store
             and row == Row(row.step)
             and row.dtype == self._out.dtype
-            and self._out.has_lanes(self._lanes)
+            and self._out.has_lanes(self.lanes)
         ):
             return replace(row.step, memory=memory)
         return Step(0, "copy", self._out.dtype, [row], memory=memory)
@@ -124,9 +131,15 @@ class _Lowering(Rows):
         node, plane = self._resolved(node, plane)
         if node not in self._leaves:
             return self.shared((node, plane), lambda: _PRIMITIVES[type(node)](self, node, plane))
-        return self.shared(
-            (node, plane), lambda: self.step(None, node.dtype, [], memory=self._memory(self._leaves[node], plane))
-        )
+        return self.shared((node, plane), lambda: self._read(node, plane))
+
+    def _read(self, leaf: Node, plane: Plane) -> Row:
+        ref = self._leaves[leaf]
+        row = self.step(None, ref.dtype, [], memory=self._memory(ref, plane))
+        if leaf is not self._root or not ref.is_turned:
+            return row
+        count = 1 << max(_CACHE_LINE // abs(ref.strides[Y]), _FEWEST_TURNED).bit_length() - 1
+        return self.step("turn", ref.dtype, [row], option=count, early_rows=count - 1, frame=(ref.shape.height, 0))
 
     def ring(self, node: Node, plane: Plane, dtype: DType) -> Row:
         node, plane = self._resolved(node, plane)
@@ -138,7 +151,7 @@ class _Lowering(Rows):
         node, plane = self._resolved(node, plane)
         if isinstance(node, Scalar):
             return self.constant(node.value, dtype)
-        if self.computes(node) or node.shape.width > 1 or (self._lanes > 1 and node.shape.channels > 1):
+        if self.computes(node) or node.shape.width > 1 or (self.lanes > 1 and node.shape.channels > 1):
             return None
         return self.step("fill", dtype, [self.row(node, plane)], is_splat=True, stride=(int(node.shape.height > 1), 1))
 
@@ -147,7 +160,7 @@ class _Lowering(Rows):
         return None if self.computes(node) else self.row(node, plane)
 
     def items_apart(self, row: Row) -> float:
-        return 1 if row.step.has_ring or self._lanes > 1 else row.step.memory[-1] / row.dtype.itemsize
+        return 1 if row.step.has_ring or self.lanes > 1 else row.step.memory[-1] / row.dtype.itemsize
 
     def computes(self, node: Node) -> bool:
         return node not in self._leaves and not isinstance(node, Scalar)
@@ -171,7 +184,7 @@ class _Lowering(Rows):
 
 
 def _treats_alike(node: Node, axis: int, size: int) -> bool:
-    if node.shape[axis] != size or (isinstance(node, Correlate) and node.mixes and axis == CHANNEL):
+    if node.shape[axis] != size or (isinstance(node, Window) and node.couples_channels and axis == CHANNEL):
         return False
     if isinstance(node, Remap):
         return not node.changes(axis)
@@ -204,5 +217,11 @@ _PRIMITIVES: dict[type, Callable[[Rows, Any, Plane], Row]] = {
     Extend: _extend,
     Map: maps.lower,
     Correlate: correlate.lower,
+    Rank: ranks.lower,
+    Bilateral: neighbours.bilateral,
+    Ridges: neighbours.ridges,
+    Mosaic: neighbours.mosaic,
+    Lookup: neighbours.lookup,
+    Resample: resample.lower,
     Sweep: sweeps.lower,
 }

@@ -17,6 +17,9 @@ def lower(rows: Rows, node: Map, plane: Plane) -> Row:
         row = before_saturation(rows, node, plane)
         fits = node.exact and node.inputs[0].exact and type_range(node.dtype).holds(node.inputs[0].range)
         return row if fits else rows.converted(row, node.dtype)
+    if node.reinterprets is not None:
+        operand = rows.operand(node.inputs[0], plane, node.reinterprets)
+        return rows.step(node.op, node.dtype, [operand, operand], can_store=True)
     for grouped in (_length, _two_levels, _mirrored, _weighted_sum):
         if found := grouped(rows, node, plane):
             return found

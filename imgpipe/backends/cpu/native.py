@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from ctypes import c_char_p, c_int64, c_void_p
+from ctypes import c_bool, c_char_p, c_int64, c_void_p
 from typing import Any
 
 from imgpipe.backends.cpu import build
@@ -35,6 +35,8 @@ def library() -> Any:
     for function in (loaded.imgpipe_loop, loaded.imgpipe_convert):
         function.argtypes, function.restype = (c_char_p, c_char_p), c_void_p
     loaded.imgpipe_run.argtypes, loaded.imgpipe_run.restype = (c_void_p, c_void_p, *[c_int64] * 5), c_int64
+    loaded.imgpipe_count.argtypes, loaded.imgpipe_count.restype = (c_void_p, *[c_int64] * 5, c_void_p), None
+    loaded.imgpipe_link.argtypes, loaded.imgpipe_link.restype = (c_void_p, *[c_int64] * 5, c_void_p, c_void_p), c_bool
     return loaded
 
 

@@ -1,24 +1,29 @@
 """Plans a graph as passes of the CPU's library, and runs them."""
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from imgpipe.backends.cpu import wholes
+from imgpipe.backends.cpu.arrays import OnArrays
 from imgpipe.backends.cpu.lower import lower
 from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.cpu.steps import Pass
 from imgpipe.backends.fusion import Group, fuse
 from imgpipe.backends.schedule import Placement, Ref, Scheduler
 from imgpipe.graph import build
-from imgpipe.graph.moves import Extend, Join, Remap
+from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, INT128, RESULT, Array, X, Y
 from imgpipe.graph.values import Map, Source, Sweep
+from imgpipe.graph.wholes import Histogram, Linked
 from imgpipe.graph.windows import Correlate
 
-_Kernel = Pass | Spectral
+_Kernel = Pass | Spectral | OnArrays
 
 _MOST_FUSED = 64
 # Rows with fewer values than this are swept as columns, and the other way round.
@@ -59,6 +64,12 @@ class _Planner(Scheduler[_Kernel]):
             return self._spectral(node, out)
         if isinstance(node, Join) and not self._fuses(node):
             return self.joined(node, out)
+        if isinstance(node, Regroup):
+            return self.ungrouped(node, out)
+        if isinstance(node, Histogram):
+            return [OnArrays(functools.partial(wholes.count, node), (self.ref(node.inputs[0]), out))]
+        if isinstance(node, Linked):
+            return self.in_place(node, out, lambda held: [OnArrays(wholes.link, (held,))])
         if isinstance(node, Sweep) and node.axis != (axis := _swept_axis(node)):
             return [self._turned(node, axis, out)]
 
@@ -68,7 +79,12 @@ class _Planner(Scheduler[_Kernel]):
             )
 
         members, leaves = fuse(node, self.users, self.position, admits)
-        return [lower(node, members, {leaf: self.ref(leaf) for leaf in leaves}, out)]
+        refs, copies = {leaf: self.ref(leaf) for leaf in leaves}, []
+        for leaf, ref in refs.items():
+            if ref.is_turned:  # only a copy reads that quickly
+                refs[leaf] = self.temporary(ref.shape, ref.dtype, self.interleaved)
+                copies.append(self.copy(ref, refs[leaf]))
+        return [*copies, lower(node, members, refs, out)]
 
     def compute_view(self, node: Node, out: Ref) -> list[_Kernel]:
         return self.compute(node, out) if self._fuses(node) else []
@@ -81,11 +97,15 @@ class _Planner(Scheduler[_Kernel]):
             return node.axis in (RESULT, CHANNEL)
         if isinstance(node, Sweep):  # joined sweeps share one reading of their rows
             return node.axis == X and all(isinstance(user, Join) for user in self.users[node])
-        return not isinstance(node, Source) and not (isinstance(node, Correlate) and node.is_spectral)
+        return not isinstance(node, Source | Regroup | Histogram | Linked) and not (
+            isinstance(node, Correlate) and node.is_spectral
+        )
 
     def _arrives_in_step(self, node: Node) -> bool:
         """Whether its users ask for each of its rows about once, and in order."""
         for user in self.users[node]:
+            if isinstance(user, Resample):
+                return False
             if isinstance(user, Extend) and not user.only_crops and user.mode not in ("constant", "replicate"):
                 return False
             if isinstance(user, Map | Join) and any(node.shape[axis] != user.shape[axis] for axis in (FRAME, Y, X)):

@@ -29,6 +29,9 @@ def whole_type(peak: float, *, floats: bool) -> DType:
 
 
 class Rows(ABC):
+    lanes: int
+    """How many interleaved channels a row has."""
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._shared: dict[Hashable, Any] = {}
@@ -86,6 +89,12 @@ class Rows(ABC):
         if row.dtype == dtype and row.step.has_ring and stride == 1:
             return row
         return self.shared((row, dtype, stride), lambda: self.step("copy", dtype, [row], stride=(1, stride)))
+
+    def private(self, node: Window, plane: Plane, dtype: DType) -> Row:
+        """One channel of a window's input. Another may be computed from it, which must not replace rows in use."""
+        values = self.ring(node.inputs[0], plane, dtype)
+        is_safe = values.step.loop == "border" or not node.couples_channels
+        return values if is_safe else self.shared((node, plane, "own"), lambda: self.step("copy", dtype, [values]))
 
     def again(self, row: Row) -> Row | None:
         """The same rows in a ring of their own, if they come straight from memory."""

@@ -1,11 +1,11 @@
 """Huge fractional kernels by FFT, in float64, one block of `Correlate.block` at a time."""
 
 import itertools
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from imgpipe.backends.cpu.arrays import array_at
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT64, Array, ceil_div, spans
 from imgpipe.graph.windows import Correlate
@@ -30,7 +30,7 @@ class Spectral:
         self.held_bytes = 32 * max(size, _VALUES_AT_ONCE)
 
     def run(self, addresses: Any, threads: int) -> None:
-        node, (source, out) = self._node, (_view(ref, addresses[ref.slot]) for ref in self._refs)
+        node, (source, out) = self._node, (array_at(ref, addresses[ref.slot]) for ref in self._refs)
         count, (rows, columns) = len(node.taps), node.reach
 
         def block(place: tuple[Any, ...]) -> None:
@@ -75,8 +75,3 @@ class Spectral:
             sums -= np.where(covers(high, taps < 0) | covers(low, taps > 0), np.inf, 0)
             sums += np.where(covers(np.isnan(values), taps == taps) | covers(high | low, taps == 0), np.nan, 0)
         return sums
-
-
-def _view(ref: Ref, address: int) -> Array:
-    facts = {"shape": ref.shape, "strides": ref.strides, "typestr": ref.dtype.str, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=facts | {"data": (address + ref.offset, False)}))

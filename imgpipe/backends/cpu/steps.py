@@ -18,6 +18,7 @@ _MOST_RING_BYTES = 16 << 20
 # In the units of `Node.cost`: less work is not worth another thread, and more would keep Ctrl-C waiting.
 _WORK_A_THREAD, _WORK_A_TILE = 1.5e6, 4e9
 _TILES_A_THREAD = 8
+_CONVERTING, _COPYING = ("copy", "fill", "border"), ("turn", "look up", "nearest")
 _NO_MEMORY = (-1, 0, 0, 0, 0, 0, 0)
 
 
@@ -46,6 +47,7 @@ class Step:
     dtype: DType
     inputs: list[Row]
     table: bytes = b""
+    starts: bytes = b""
     option: int = 0
     stride: tuple[int, int] = (1, 1)
     reach: tuple[int, int] = (0, 0)
@@ -57,6 +59,8 @@ class Step:
     """How many rows it puts in its ring before they are asked for."""
     planes: int = 1
     scratch_rows: int = 0
+    state_bytes: int = 0
+    column_state_bytes: int = 0
     is_splat: bool = False
     can_store: bool = False
     """Whether its loop writes no byte beyond a row."""
@@ -89,7 +93,10 @@ class Pass:
         capacities, widths = _capacities(steps), _relative_widths(steps)
         self._context = _context(steps, widths)
         rings = [step for step in steps if step.has_ring and not step.is_splat]
-        rows = [(capacities[step][1] * step.planes + step.scratch_rows) * step.dtype.itemsize for step in rings]
+        rows = [
+            (capacities[step][1] * step.planes + step.scratch_rows) * step.dtype.itemsize + step.column_state_bytes
+            for step in rings
+        ]
         self._item_bytes = max(sum(size * widths[step] for size, step in zip(rows, rings, strict=True)), 1)
         self._fewest_items = max(_FEWEST_ITEMS // max(widths.values()), 1)
         self._kept: list[Any] = []
@@ -106,15 +113,16 @@ class Pass:
         return values.buffer_info()[0]
 
     def _fields(self, step: Step, capacity: int) -> list[int]:
-        converts = step.loop in ("copy", "fill", "border")
+        converts, dtype = step.loop in _CONVERTING, UINT8 if step.loop in _CONVERTING + _COPYING else step.dtype
         inputs = ((row.step.number, row.plane, row.top, row.left, row.left + step.reach[1]) for row in step.inputs)
         values = {
-            "loop": native.loop(step.loop, UINT8 if converts else step.dtype) if step.loop else 0,
+            "loop": native.loop(step.loop, dtype) if step.loop else 0,
             "convert": native.converter(step.dtype, step.inputs[0].dtype if step.inputs else step.dtype)
             if converts
             else 0,
             "inputs": self._keep(array("q", itertools.chain.from_iterable(inputs))),
             "table": self._keep(array("B", step.table)),
+            "starts": self._keep(array("q", step.starts)) if step.starts else 0,
             "count": len(step.inputs),
             "stride_y": step.stride[0],
             "stride_x": step.stride[1],
@@ -127,6 +135,8 @@ class Pass:
             "width": step.frame[1],
             "window_rows": step.reach[0] + 1,
             "option": step.option,
+            "state_bytes": step.state_bytes,
+            "column_state_bytes": step.column_state_bytes,
         }
         return [*values.values(), *step.memory]
 

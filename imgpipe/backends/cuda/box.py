@@ -6,9 +6,10 @@ from typing import NamedTuple
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.stencil import MOST_STRIDE
-from imgpipe.backends.cuda.work import Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import INT32, INT64, UINT8, DType, Shape, ceil_div
+from imgpipe.graph.windows import Correlate
 
 # Shorter boxes are faster as plain sums, whose two passes share a kernel.
 _SHORTEST, _SHORTEST_DOUBLING, _LONGEST = 48, 80, 1 << 24
@@ -32,7 +33,7 @@ class Design(NamedTuple):
     shared_bytes: int = 0
 
 
-def propose(offer: Offer) -> Proposal | None:
+def propose(offer: Offer[Correlate]) -> Proposal | None:
     one, node, length = offer.last, offer.last.filter, offer.last.taps.size
     is_column = node.extent[0] > 1
     along, across = node.stride if is_column else node.stride[::-1]
@@ -47,13 +48,13 @@ def propose(offer: Offer) -> Proposal | None:
     return Proposal(one.source, functools.partial(_launch, offer, design, along)) if design else None
 
 
-def _total_type(one: Pass) -> DType:
+def _total_type(one: Weighing) -> DType:
     if one.filter.exact:
         return INT32 if one.peak < 1 << 31 else INT64
     return one.chain_type
 
 
-def _columns(one: Pass, lanes: int) -> Design:
+def _columns(one: Weighing, lanes: int) -> Design:
     node, length, stride = one.filter, one.taps.size, one.filter.stride[0]
     slides, width = length > _SLIDING_OVERLAP * stride, balanced(node.shape.width, _THREADS // lanes // 32 * 32, 32)
     # Floats go in the blocks that cuts keep whole.
@@ -68,13 +69,13 @@ def _columns(one: Pass, lanes: int) -> Design:
     )
 
 
-def _rows(one: Pass) -> Design:
+def _rows(one: Weighing) -> Design:
     shape, most = one.filter.shape, ceil_div(max(_FEWEST_COLUMNS, one.taps.size), one.filter.stride[1])
     height = min(shape.height, _THREADS // 32)
     return Design("box_rows", _total_type(one), (height, balanced(shape.width, most, 32)), 32 * height)
 
 
-def _doubling(one: Pass) -> Design:
+def _doubling(one: Weighing) -> Design:
     length, stride = one.taps.size, one.filter.stride[1]
     values = _DOUBLED_VALUES if length > _DOUBLED_VALUES // 8 else _DOUBLED_VALUES // 2
     width = balanced(one.filter.shape.width, (values - length) // stride + 1, 1)
@@ -83,7 +84,7 @@ def _doubling(one: Pass) -> Design:
     return Design("box_doubling", one.sum_type, (1, width), _THREADS, each=each, shared_bytes=shared_bytes)
 
 
-def _launch(offer: Offer, design: Design, stride: int, source: Ref, out: Ref) -> list[Launch]:
+def _launch(offer: Offer[Correlate], design: Design, stride: int, source: Ref, out: Ref) -> list[Launch]:
     one, node, length = offer.last, offer.last.filter, offer.last.taps.size
     function, total, tile, threads, lanes, slides, each, shared_bytes = design
     code, arguments = Code(offer.memory.ref), Arguments()

@@ -6,17 +6,18 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.graph.windows import Correlate
 
 _THREADS = 256
 # What a thread holds.
 _MOST_OUTPUTS, _MOST_SUM_BYTES = 12, 48
 
 
-def propose(offer: Offer) -> Proposal:
+def propose(offer: Offer[Correlate]) -> Proposal:
     return Proposal(offer.last.source, functools.partial(_launch, offer))
 
 
-def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
+def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
     one, node, lanes = offer.last, offer.last.filter, offer.lanes
     total = one.chain_type
     together = len(one.taps) if one.epilogue.combines else 1

@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe.backends.cuda import tensor
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape, ceil_div
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
@@ -41,7 +41,7 @@ def complex_bytes(values: Array, dtype: DType) -> bytes:
     return value_bytes(np.ascontiguousarray(values).view(FLOAT64), dtype)
 
 
-def _real_type(one: Pass) -> DType:
+def _real_type(one: Weighing) -> DType:
     return FLOAT64 if one.filter.exact else one.sum_type
 
 
@@ -53,7 +53,7 @@ def _tile_count(node: Correlate, frame: tuple[int, ...]) -> int:
     return math.prod(map(ceil_div, frame, _tile(node)))
 
 
-def propose(offer: Offer) -> Proposal | None:
+def propose(offer: Offer[Correlate]) -> Proposal | None:
     one, node, real = offer.last, offer.last.filter, _real_type(offer.last)
     if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or one.epilogue.combines:
         return None
@@ -78,7 +78,7 @@ def _spectra(taps: Array, height: int, width: int, group: int) -> Array:
     return np.fft.fft2(taps, (height, width)).conj().reshape(len(taps), height, -1, group).swapaxes(1, 2)
 
 
-def _launch(offer: Offer, source: Ref, out: Ref) -> list[Launch]:
+def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
     one, node, memory, real = offer.last, offer.last.filter, offer.memory, _real_type(offer.last)
     (rows, columns), height, width = node.extent, node.column_points, node.row_points
     points, taps = _BLOCK_BYTES // 2 // real.itemsize, one.taps[:, 0].astype(FLOAT64)

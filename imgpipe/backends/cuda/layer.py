@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT16, FLOAT32, INT32, Array, ceil_div, round_up
 from imgpipe.graph.windows import Correlate
@@ -51,13 +51,13 @@ def _piece(ref: Ref, most: int) -> int:
     return count if is_packed else 1
 
 
-def _has_only_halves(one: Pass) -> bool:
+def _has_only_halves(one: Weighing) -> bool:
     with np.errstate(over="ignore"):
         is_half = one.source.dtype == FLOAT16 and (one.taps.astype(FLOAT16) == one.taps).all()
     return bool(is_half and one.filter.dtype == FLOAT32)
 
 
-def _design(one: Pass, paired: int) -> Design | None:
+def _design(one: Weighing, paired: int) -> Design | None:
     node, (_, channels, rows, columns) = one.filter, one.taps.shape
     height, width = (
         (size - 1) * stride + reach + 1
@@ -77,14 +77,14 @@ def _design(one: Pass, paired: int) -> Design | None:
     return None
 
 
-def propose(offer: Offer) -> Proposal | None:
+def propose(offer: Offer[Correlate]) -> Proposal | None:
     one = offer.last
     suits = one.filter.mixes and one.taps.size >= _FEWEST_TAPS and one.sum_type.itemsize <= 8
     design = _design(one, 2 if offer.tensor_cores and _has_only_halves(one) else 1) if suits else None
     return Proposal(one.source, functools.partial(_launch, offer, design)) if design else None
 
 
-def _terms(one: Pass, design: Design) -> Array:
+def _terms(one: Weighing, design: Design) -> Array:
     """Those that only fill the last step lie in the plane of zeros."""
     count = design.chunk // design.paired
     (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, count))
@@ -92,7 +92,7 @@ def _terms(one: Pass, design: Design) -> Array:
     return np.pad(offsets, (0, -len(offsets) % 8), constant_values=count * design.plane).reshape(-1, 8)
 
 
-def _matrices(one: Pass, design: Design, outputs: int) -> Array:
+def _matrices(one: Weighing, design: Design, outputs: int) -> Array:
     """The taps as [group, output, chunk, step, term]. A pair of float16 is one word."""
     kernels, channels, rows, columns = one.taps.shape
     taps = np.pad(one.taps, [(0, -kernels % outputs), (0, -channels % design.chunk), (0, 0), (0, 0)])
@@ -114,7 +114,7 @@ def _fragments(matrices: Array) -> Array:
     return np.einsum("lgponcshm->gcsplnmoh", split)  # type: ignore[no-any-return]
 
 
-def _launch(offer: Offer, design: Design, source: Ref, out: Ref) -> list[Launch]:
+def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> list[Launch]:
     one, node, kernels = offer.last, offer.last.filter, len(offer.last.taps)
     groups = ceil_div(kernels, 256 // one.sum_type.itemsize)
     octets = round_up(ceil_div(kernels, groups), 16) // 8

@@ -5,21 +5,47 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.backends.cuda import box, direct, fourier, layer, pad, pointwise, spectral, stencil, sweep, tensor
+from imgpipe.backends.cuda import (
+    bit_planes,
+    box,
+    direct,
+    fourier,
+    gather,
+    layer,
+    pad,
+    pointwise,
+    resample,
+    spectral,
+    stencil,
+    sweep,
+    tensor,
+    turn,
+    wholes,
+)
 from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.work import Kernel, Offer, Pass, Proposal
 from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
 from imgpipe.graph import build
-from imgpipe.graph.moves import Extend, Join, Remap
+from imgpipe.graph.moves import Extend, Join, Regroup, Remap
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, X, Y
 from imgpipe.graph.values import Map, Sweep
-from imgpipe.graph.windows import Correlate
+from imgpipe.graph.wholes import Histogram, Linked
+from imgpipe.graph.windows import Correlate, Window
 
 FIRST_WITH_TENSOR_CORES = 80
 
-# Each proposes a design for a filter or declines, the fastest first. The last takes any.
-_TEMPLATES = tuple(each.propose for each in (box, fourier, tensor, layer, spectral, stencil, direct))
+# Each proposes a design for a window or declines, the fastest first. The last takes any.
+_TEMPLATES: dict[type, tuple[Any, ...]] = {
+    Correlate: (box, fourier, tensor, layer, spectral, stencil, direct),
+    Rank: (stencil, bit_planes, gather),
+    Ridges: (stencil,),
+    Mosaic: (stencil, gather),
+    Bilateral: (gather,),
+    Lookup: (gather,),
+}
 
 
 def plan(root: Node, placements: Sequence[Placement], tensor_cores: bool) -> Plan[Kernel]:
@@ -32,7 +58,7 @@ class _Planner(Scheduler[Kernel]):
         self._tensor_cores = tensor_cores
 
     def copy(self, source: Ref, out: Ref) -> Kernel:
-        return pointwise.copy(source, out)
+        return turn.launch(source, out) if turn.suits(source, out) else pointwise.copy(source, out)
 
     def compute(self, node: Node, out: Ref) -> list[Kernel]:
         primitives: dict[type, Callable[[Any, Ref], list[Kernel]]] = {
@@ -40,7 +66,11 @@ class _Planner(Scheduler[Kernel]):
             Sweep: self._sweep,
             Extend: self._border,
             Map: self._expression,
-            Correlate: self._expression,
+            Resample: self._expression,
+            Regroup: self.ungrouped,
+            Histogram: lambda node, out: [*wholes.count(node, self.ref(node.inputs[0]), out)],
+            Linked: lambda node, out: self.in_place(node, out, lambda held: [*wholes.link(held, self)]),
+            **dict.fromkeys(_TEMPLATES, self._expression),
         }
         return primitives[type(node)](node, out)
 
@@ -54,22 +84,29 @@ class _Planner(Scheduler[Kernel]):
         expression = pointwise.gather(node, self.users, self.position)
         if expression.head is None:
             return [Code(self.ref).elementwise(expression, out)]
-        offer = Offer(
-            self._pass(expression), self._lanes(out, stencil.MOST_LANES), self._tensor_cores, self, lambda passes: None
-        )
-        for index, propose in enumerate(_TEMPLATES):
+        lanes = self._lanes(out, stencil.MOST_LANES)
+        if isinstance(expression.head, Resample):
+            return self._launched(resample.propose(expression.head, expression, lanes, self), out)
+        lanes = out.shape.channels if isinstance(expression.head, Mosaic) else lanes
+        alone = Offer(self._pass(expression), lanes, self._tensor_cores, self, lambda passes: None)
 
-            def earlier(passes: list[Pass], rivals: Sequence[Any] = _TEMPLATES[:index]) -> Pass | None:
-                one = self._earlier(passes)
-                return None if one is None or any(rival(offer._replace(last=one)) for rival in rivals) else one
+        def earlier(passes: list[Pass[Window]]) -> Pass[Window] | None:
+            one = self._earlier(passes)
+            if one is None or stencil not in (templates := _TEMPLATES[type(one.filter)]):
+                return None
+            rivals = templates[: templates.index(stencil)]
+            return None if any(rival.propose(alone._replace(last=one)) for rival in rivals) else one
 
-            if proposal := propose(offer._replace(earlier=earlier)):
+        for template in _TEMPLATES[type(expression.head)]:
+            if proposal := template.propose(alone._replace(earlier=earlier)):
                 return self._launched(proposal, out)
-        raise AssertionError("the last template takes any filter")
+        if expression.members:  # work that is too wide for any of them
+            return [Code(self.ref).elementwise(expression.without_head(), out)]
+        raise AssertionError("the last template takes any window")
 
-    def _pass(self, expression: Expression) -> Pass:
+    def _pass(self, expression: Expression) -> Pass[Window]:
         node = expression.head
-        assert isinstance(node, Correlate)
+        assert isinstance(node, Window)
         inner = node.inputs[0]
         if isinstance(inner, Extend) and len(self.users[inner]) == 1:
             return Pass(inner.inputs[0], inner, node, expression)
@@ -93,11 +130,13 @@ class _Planner(Scheduler[Kernel]):
         after = [] if target is out else [self.copy(target, out)]
         return [*before, *proposal.launch(packed, target), *after]
 
-    def _earlier(self, passes: list[Pass]) -> Pass | None:
+    def _earlier(self, passes: list[Pass[Window]]) -> Pass[Window] | None:
         node = passes[0].source
-        if not isinstance(node, Map | Correlate) or len(self.users[node]) > 1 or not _border_is_local(passes):
+        if not isinstance(node, Map | Window) or len(self.users[node]) > 1 or not _border_is_local(passes):
             return None
         expression = pointwise.gather(node, self.users, self.position)
+        if isinstance(expression.head, Resample):
+            return None
         if expression.head is not None:
             one = self._pass(expression)
         elif self.interleaved and (mix := _channel_mix(expression)):
@@ -113,10 +152,10 @@ class _Planner(Scheduler[Kernel]):
         expressions = [each.epilogue for each in (one, *passes)]
         small = sum(len(each.members) for each in expressions) <= pointwise.MOST_OPERATIONS
         small &= sum(len(each.operands) for each in expressions) <= pointwise.MOST_OPERANDS
-        return one if small and (len(one.taps) == 1 or one.epilogue.combines) else None
+        return one if small and (one.kernels == 1 or one.epilogue.combines) else None
 
 
-def _channel_mix(expression: Expression) -> Pass | None:
+def _channel_mix(expression: Expression) -> Pass[Window] | None:
     """Work on the channels of one picture, as a bank whose kernels each pick one value of an interleaved pixel."""
     picks = [node for node in expression.operands if isinstance(node, Remap) and node.shape == expression.root.shape]
     if not picks or expression.root.shape.channels > 1:
@@ -133,7 +172,7 @@ def _channel_mix(expression: Expression) -> Pass | None:
     return Pass(picture, None, bank, Expression(expression.root, [*picks, *expression.members], bank, others))
 
 
-def _border_is_local(passes: list[Pass]) -> bool:
+def _border_is_local(passes: list[Pass[Window]]) -> bool:
     """Whether each pixel that the first pass's border repeats lies in every tile that needs it."""
     extend = passes[0].extend
     if extend is None or extend.mode == "constant":

@@ -11,9 +11,10 @@ from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.moves import Remap
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
+from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT16, FLOAT32, INT64, INT128, RESULT, DType
 from imgpipe.graph.values import Map, Scalar
-from imgpipe.graph.windows import Correlate
+from imgpipe.graph.windows import Correlate, Window
 
 # With these, a kernel's arguments stay under 4096 bytes.
 MOST_OPERATIONS = 40
@@ -44,6 +45,10 @@ class Expression(NamedTuple):
         """Whether it makes one result of the head's several, as a gradient's magnitude does."""
         return any(isinstance(node, Remap) for node in self.members)
 
+    def without_head(self) -> "Expression":
+        """The head is then read from memory."""
+        return self._replace(head=None, operands=[*self.operands, *filter(None, [self.head])])
+
 
 def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression:
     """The pointwise work that ends in `root`, and a filter that only it uses."""
@@ -57,7 +62,7 @@ def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression
 
     members, leaves = fuse(root, users, position, admits)
     for leaf in filter(is_private, leaves):
-        if isinstance(leaf, Correlate):
+        if isinstance(leaf, Window | Resample):
             return Expression(root, members, leaf, [other for other in leaves if other is not leaf])
         if isinstance(leaf, Remap) and (picks := _picks_of(leaf.inputs[0], users)) and all(map(is_private, picks)):
             taken = [other for other in leaves if other in picks]
@@ -146,6 +151,8 @@ class Code:
                 define(node, f"sums[{node.starts[RESULT] + node.starts[CHANNEL]}]")  # it picks along one of them
             elif isinstance(node, Map) and node.op == "saturate":
                 define(node, f"saturate<{c_type(node.dtype)}>({use(node.inputs[0], held_type(node.inputs[0]))})")
+            elif isinstance(node, Map) and node.reinterprets is not None:
+                define(node, OPS[node.op].cuda.format(use(node.inputs[0], node.reinterprets)))
             elif isinstance(node, Map):
                 dtype = _computing_type(node)
                 value = OPS[node.op].cuda.format(*(use(inner, dtype) for inner in node.inputs))

@@ -7,16 +7,16 @@ import numpy as np
 from imgpipe.backends.cuda.fourier import complex_bytes, twiddles
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Memory, Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32
-from imgpipe.graph.windows import LONG_ROW
+from imgpipe.graph.windows import LONG_ROW, Correlate
 
 POINTS = 4096
 _HOP, _THREADS = POINTS // 2, POINTS // 16
 
 
-def propose(offer: Offer) -> Proposal | None:
+def propose(offer: Offer[Correlate]) -> Proposal | None:
     node, taps = offer.last.filter, offer.last.taps
     plain = node.stride == node.dilation == (1, 1) and not node.mixes and node.dtype == FLOAT32
     if not plain or taps.shape[:3] != (1, 1, 1) or taps.size < LONG_ROW or np.abs(taps).sum() >= 1e9:
@@ -24,7 +24,7 @@ def propose(offer: Offer) -> Proposal | None:
     return Proposal(offer.last.source, functools.partial(_launch, offer.last, offer.memory))
 
 
-def _launch(one: Pass, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+def _launch(one: Weighing, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     taps = one.taps.ravel()
     partitions = np.pad(taps, (0, -len(taps) % _HOP)).reshape(-1, _HOP)
     code, arguments = Code(memory.ref), Arguments()

@@ -8,9 +8,10 @@ import numpy as np
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Memory, Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array, ceil_div, round_up
+from imgpipe.graph.windows import Correlate
 
 # With fewer taps, plain multiply-adds keep up with memory.
 FEWEST_TAPS = 36
@@ -50,7 +51,7 @@ class Design(NamedTuple):
     shared_bytes: int
 
 
-def _design_for(one: Pass, lanes: int) -> Design | None:
+def _design_for(one: Weighing, lanes: int) -> Design | None:
     """None if the pass is not for tensor cores. A layer ignores `lanes`: it needs all its channels interleaved."""
     node, dtype = one.filter, one.source.dtype
     kernels, channels, rows, columns = one.taps.shape
@@ -106,7 +107,9 @@ def _halves(taps: Array) -> Limbs | None:
     return Limbs(np.stack([low, high]), 1 + bool(low.any()), scale / 2048)
 
 
-def _design(one: Pass, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: int, height: int, width: int) -> Design:
+def _design(
+    one: Weighing, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: int, height: int, width: int
+) -> Design:
     rows, columns = height + one.filter.reach[0], round_up(width + one.filter.reach[1], 8 if patches else 1)
     row_bytes = columns if patches else columns * in_lanes * one.source.dtype.itemsize
     # Four rows that a warp reads together then lie on different banks.
@@ -131,7 +134,7 @@ def _design(one: Pass, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: in
     )
 
 
-def _patch_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
+def _patch_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
     """Slot (dy, dx) of a 2x8 patch has the taps moved so far. Gives [limb, matrix, slot, chunk, item] and offsets."""
     taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, one.filter.dilation, one.filter.reach
     count, kernels, channels = taps.shape[:3]
@@ -146,7 +149,7 @@ def _patch_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
     ).ravel()
 
 
-def _layer_matrices(one: Pass, design: Design) -> tuple[Array, Array]:
+def _layer_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
     """A slot is an output channel, and a chunk some input channels of one pixel."""
     taps, (gap_y, gap_x) = design.limbs.values, one.filter.dilation
     count, kernels, channels, rows, columns = taps.shape
@@ -164,7 +167,7 @@ def _fragments(matrices: Array) -> bytes:
     return np.einsum("lmhgsew->mslgewh", words).tobytes()  # type: ignore[no-any-return]
 
 
-def propose(offer: Offer) -> Proposal | None:
+def propose(offer: Offer[Correlate]) -> Proposal | None:
     design = _design_for(offer.last, offer.lanes) if offer.tensor_cores else None
     if design is None or not (design.patches or offer.memory.interleaved or offer.last.filter.exact):
         return None
@@ -172,7 +175,7 @@ def propose(offer: Offer) -> Proposal | None:
     return Proposal(offer.last.source, launch, (design.in_lanes, design.out_lanes))
 
 
-def _launch(one: Pass, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
     steps = ceil_div(len(offsets), 4)
     depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8  # deeper warps load the taps less often

@@ -1,7 +1,7 @@
 """What the planner offers the templates, and what they propose."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from imgpipe.backends.cuda.launch import Elementwise, Launch
 from imgpipe.backends.cuda.pointwise import Expression, held_type, whole_type
@@ -10,7 +10,7 @@ from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import FLOAT64, INT32, INT64, Array, DType, Shape
-from imgpipe.graph.windows import Correlate
+from imgpipe.graph.windows import Correlate, Window
 
 Kernel = Launch | Elementwise
 
@@ -18,17 +18,25 @@ Kernel = Launch | Elementwise
 _MOST_FLOAT32_TAPS = 128
 
 
-class Pass(NamedTuple):
+_Filter = TypeVar("_Filter", bound=Window, covariant=True)
+
+
+class Pass(NamedTuple, Generic[_Filter]):
     """`source`, bordered by `extend`, goes through `filter` and then through `epilogue`."""
 
     source: Node
     extend: Extend | None
-    filter: Correlate
+    filter: _Filter
     epilogue: Expression
 
     @property
     def taps(self) -> Array:
+        assert isinstance(self.filter, Correlate)
         return self.filter.taps
+
+    @property
+    def kernels(self) -> int:
+        return len(self.filter.taps) if isinstance(self.filter, Correlate) else 1
 
     @property
     def takes_channels_as_columns(self) -> bool:
@@ -50,12 +58,16 @@ class Pass(NamedTuple):
 
     @property
     def sum_type(self) -> DType:
-        return whole_type(self.peak) if self.filter.exact else held_type(self.filter)
+        is_sum = self.filter.exact and isinstance(self.filter, Correlate)
+        return whole_type(self.peak) if is_sum else held_type(self.filter)
 
     @property
     def chain_type(self) -> DType:
         """For adding all products one by one."""
         return FLOAT64 if not self.filter.exact and self.taps[0].size > _MOST_FLOAT32_TAPS else self.sum_type
+
+
+Weighing = Pass[Correlate]
 
 
 class Memory(Protocol):
@@ -68,13 +80,13 @@ class Memory(Protocol):
     def constant(self, data: bytes) -> int: ...
 
 
-class Offer(NamedTuple):
-    last: Pass
+class Offer(NamedTuple, Generic[_Filter]):
+    last: Pass[_Filter]
     lanes: int
     """How many interleaved channels a row of the output should have."""
     tensor_cores: bool
     memory: Memory
-    earlier: Callable[[list[Pass]], Pass | None]
+    earlier: Callable[[list[Pass[Window]]], Pass[Window] | None]
     """The pass that makes the input of these, if it could run in the same kernel and no better template wants it."""
 
 

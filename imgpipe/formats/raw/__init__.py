@@ -19,7 +19,7 @@ from imgpipe.formats.base import (
     extension,
 )
 from imgpipe.formats.raw import described, sidecar
-from imgpipe.graph.types import FRAME, DType, Shape
+from imgpipe.graph.types import FRAME, DType, Narrow, Shape
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
@@ -62,13 +62,14 @@ class Raw(Format):
         shape, layout = values.shape, described.geometry(options).layout.replace("k", "")
         for axis, unused in (("n", shape.frames == 1), ("c", shape.channels == 1), ("h", shape.size == shape.width)):
             layout = layout.replace(axis, "") if unused else layout
-        return Input(self, values, layout, _USED, metadata=Metadata(big_endian=options.endian == "big"))
+        metadata, narrow = Metadata(big_endian=options.endian == "big"), options.dtype
+        return Input(self, values, layout, _USED, False, metadata, narrow if isinstance(narrow, Narrow) else None)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         planar = "chw" in (output.options.out_layout or output.layout)
         geometry = Geometry.of(output.shape, self.stored_type(output), "nkchw" if planar else "nkhwc")
         if isinstance(sink, File) and (paths := self.companions(sink.name, output.options)):
-            return _WithSidecar(sink, geometry, beside(paths[0]))
+            return _WithSidecar(sink, geometry, beside(paths[0]), output.pixel_type)
         return flat_writer(sink, geometry)
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
@@ -94,12 +95,12 @@ FORMAT = Raw()
 
 
 class _WithSidecar(FlatFile):
-    def __init__(self, file: File, geometry: Geometry, beside: Sink) -> None:
+    def __init__(self, file: File, geometry: Geometry, beside: Sink, narrow: Narrow | None) -> None:
         super().__init__(file, geometry)
-        self._beside = beside
+        self._beside, self._narrow = beside, narrow
 
     def finish(self, frames: int) -> None:
-        self._beside.append(sidecar.text(self.geometry._replace(shape=self.shape.resized(FRAME, frames))))
+        self._beside.append(sidecar.text(self.geometry._replace(shape=self.shape.resized(FRAME, frames)), self._narrow))
 
 
 def _reader(held: File | Pipe, options: ReadOptions) -> Reader:

@@ -3,13 +3,13 @@
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
-from imgpipe.graph.types import UINT8, Shape
+from imgpipe.graph.types import UINT8, Shape, stored
 from imgpipe.storage.flat import Geometry
 
 
 def geometry(options: ReadOptions, frames: int = 1) -> Geometry:
     assert options.size is not None
-    dtype = (options.dtype or UINT8).newbyteorder(">" if options.endian == "big" else "<")
+    dtype = stored(options.dtype or UINT8).newbyteorder(">" if options.endian == "big" else "<")
     shape = build.checked(Shape(frames, 1, options.channels or 1, options.size[1], options.size[0]))
     layout = "nchw" if options.layout in ("chw", "nchw") else "nhwc"
     row = shape.width * dtype.itemsize * (shape.channels if layout == "nhwc" else 1)

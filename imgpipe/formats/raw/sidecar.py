@@ -2,17 +2,15 @@
 
 import os
 
-import numpy as np
-
 from imgpipe.errors import DataError
 from imgpipe.formats.base import ReadOptions
-from imgpipe.graph.types import PIXEL_TYPES
+from imgpipe.graph.types import Narrow, type_named
 from imgpipe.storage.flat import Geometry
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".json"
 _FORMAT = "imgpipe-raw"
-_WORDS = {"dtype": PIXEL_TYPES, "layout": ("hwc", "chw"), "endian": ("little", "big")}
+_WORDS = {"layout": ("hwc", "chw"), "endian": ("little", "big")}
 
 
 def path_of(path: str) -> str:
@@ -27,18 +25,19 @@ def exists(path: str) -> bool:
         return _FORMAT.encode() in file.read(4096)
 
 
-def text(geometry: Geometry) -> bytes:
+def text(geometry: Geometry, narrow: Narrow | None) -> bytes:
+    """In the oldest version that can say it."""
     import json
 
     shape = geometry.shape
     facts = {
         "format": _FORMAT,
-        "version": VERSION,
+        "version": VERSION if narrow else 1,
         "width": shape.width,
         "height": shape.height,
         "channels": shape.channels,
         "frames": shape.frames,
-        "dtype": geometry.dtype.name,
+        "dtype": (narrow or geometry.dtype).name,
         "layout": "hwc" if geometry.layout.endswith("c") or shape.channels == 1 else "chw",
         "endian": "big" if geometry.dtype.byteorder == ">" else "little",
     }
@@ -58,11 +57,11 @@ def read(path: str, given: ReadOptions) -> ReadOptions:
         width, height, channels, frames = counts = [facts[key] for key in ("width", "height", "channels", "frames")]
         if not all(type(n) is int and n > 0 for n in counts) or any(facts[key] not in _WORDS[key] for key in _WORDS):
             raise ValueError
+        if (dtype := type_named(str(facts["dtype"]))) is None:
+            raise ValueError
     except DataError:
         raise
     except (ValueError, KeyError, TypeError):
         raise DataError(f"its sidecar {name} is damaged; remove it and give --size") from None
-    stated = ReadOptions(
-        (width, height), np.dtype(facts["dtype"]), channels, facts["layout"], facts["endian"], frames=frames
-    )
+    stated = ReadOptions((width, height), dtype, channels, facts["layout"], facts["endian"], frames=frames)
     return stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})

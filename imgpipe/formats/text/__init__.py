@@ -7,7 +7,7 @@ from imgpipe.errors import DataError
 from imgpipe.formats.base import Claim, Input, Origin, Output, ReadOptions
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import Array
+from imgpipe.graph.types import INT32, Array, stored
 from imgpipe.storage.boxes import InMemory
 from imgpipe.storage.files import Sink
 
@@ -31,7 +31,7 @@ class Text(EncodedWhole):
 
         matrix = parse_matrix(origin.data(limits.TEXT_BYTES).decode("utf-8-sig", "replace"), is_data=True)
         with np.errstate(all="ignore"):
-            typed = matrix.astype(options.dtype or (np.int32 if matrix.dtype.kind == "i" else matrix.dtype))
+            typed = matrix.astype(stored(options.dtype or (INT32 if matrix.dtype.kind == "i" else matrix.dtype)))
         if typed.dtype.kind == "f" or np.array_equal(typed, matrix):
             matrix = typed
         elif options.dtype is not None:

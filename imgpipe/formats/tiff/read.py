@@ -178,6 +178,15 @@ def _joined(parts: list[Reader]) -> Reader:
     return FlatFile(flat[0].file, first._replace(shape=shape, strides=(step, *first.strides[1:]), end=end))
 
 
+def _axes(tiff: Any) -> tuple[tuple[str, int], ...]:
+    if not (tiff.is_imagej or tiff.is_ome) or len(tiff.series) > 1:
+        return ()
+    series = tiff.series[0]
+    return tuple(
+        (name.lower(), size) for name, size in zip(series.axes, series.shape, strict=True) if name not in "YXS"
+    )
+
+
 def _metadata(tiff: Any, page: Any) -> Metadata:
     is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
     if is_cmyk and page.iccprofile:
@@ -191,5 +200,6 @@ def _metadata(tiff: Any, page: Any) -> Metadata:
     return Metadata(
         None if is_cmyk else page.iccprofile,
         page.get_resolution("inch") if has_dpi else None,
+        axes=_axes(tiff),
         uncarried=tuple(uncarried),
     )

@@ -1,0 +1,61 @@
+"""Bilateral means, ridges, mosaics and tables as steps."""
+
+import numpy as np
+
+from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
+from imgpipe.backends.cpu.steps import Row
+from imgpipe.backends.schedule import value_bytes
+from imgpipe.graph import build
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Ridges
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.taps import gain
+from imgpipe.graph.types import INT32
+
+_SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
+# As in kernels/cpu/filters.h.
+_PATTERN_BYTES = 128
+
+
+def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
+    (result, channel), channels = plane, node.shape.channels
+
+    def all_channels() -> Row:
+        places = [(node.radius, node.radius), *node.places.tolist()]
+        planes = [rows.private(node, (result, each), node.dtype) for each in range(channels)]
+        inputs = [values.shifted(y, x) for values in planes for y, x in places]
+        loop = f"bilateral {channels}" if channels in (1, 3) else "bilateral"
+        return rows.step(loop, node.dtype, inputs, table=value_bytes(node.exponents, node.dtype), planes=channels)
+
+    return rows.shared((node, result), all_channels)._replace(plane=channel)
+
+
+def ridges(rows: Rows, node: Ridges, plane: Plane) -> Row:
+    across, down, size = (rows.ring(each, plane, node.real) for each in rows.shared(node, lambda: _gradients(node)))
+    left, _, top, _ = (int(not end) for end in node.ends)
+    inputs = [*(size.shifted(y, 0) for y in range(3)), down.shifted(top, left), across.shifted(top, left)]
+    inputs.append(size.shifted(2, 2))  # says how far it looks to the right
+    return rows.step("ridges", node.real, inputs, table=value_bytes(np.array(node.levels), node.real))
+
+
+def _gradients(node: Ridges) -> tuple[Node, Node, Node]:
+    """X and Y, and their size with a rim of one pixel."""
+    left, right, top, bottom = map(int, node.ends)
+    values = build.extend(node.inputs[0], (-left, -right, -top, -bottom))
+    x, y = (build.correlate(values, taps[None, None], node.real) for taps in (_SOBEL, _SOBEL.T))
+    parts = (build.apply(*(("mul", each, each) if node.squares else ("abs", each)), dtype=node.real) for each in (x, y))
+    return x, y, build.extend(build.apply("add", *parts, dtype=node.real), (left, right, top, bottom), "constant", 0)
+
+
+def mosaic(rows: Rows, node: Mosaic, plane: Plane) -> Row:
+    peak = max(node.inputs[0].range.peak, 1) * gain(node.taps.reshape(12, -1))
+    dtype = whole_type(peak, floats=True) if node.exact else node.dtype
+    values, taps = rows.ring(node.inputs[0], (plane[0], 0), dtype), node.taps[:, :, plane[1]]
+    used = taps.any((0, 1))
+    patterns = np.tile(taps[..., used].swapaxes(1, 2), _PATTERN_BYTES // dtype.itemsize // 2)
+    inputs = [values.shifted(y, x) for y, x in np.argwhere(used).tolist()]
+    return rows.step("mosaic", dtype, inputs, table=value_bytes(patterns, dtype))
+
+
+def lookup(rows: Rows, node: Lookup, plane: Plane) -> Row:
+    column = node.table[plane[1] if node.couples_channels else 0]
+    return rows.step("look up", node.dtype, [rows.ring(node.inputs[0], plane, INT32)], table=column.tobytes())

@@ -1,0 +1,77 @@
+"""Writes the ranks of a patch of windows as straight minima and maxima. Windows share the sorting of what they share.
+
+The method is that of Adams, "Fast median filters using separable sorting networks" (2021).
+"""
+
+import functools
+from collections.abc import Iterator
+
+# A line of the input and an item in it.
+Place = tuple[int, int]
+# ("load", line, item), or "min" or "max" with the numbers of two earlier terms.
+Term = tuple[str, int, int]
+
+
+class Network:
+    def __init__(self, lanes: int) -> None:
+        self._lanes = lanes
+        self._numbers: dict[Term, int] = {}
+        self._sorted = functools.cache(self._sort)
+
+    def _term(self, *term: str | int) -> int:
+        return self._numbers.setdefault(term, len(self._numbers))  # type: ignore[arg-type]
+
+    def _merged(self, a: list[int], b: list[int]) -> list[int]:
+        """Batcher's merge of the even and of the odd places."""
+        if not a or not b:
+            return a or b
+        if len(a) == len(b) == 1:
+            return [self._term(op, *sorted(a + b)) for op in ("min", "max")]
+        (first, *even), odd = self._merged(a[::2], b[::2]), self._merged(a[1::2], b[1::2])
+        middle = [each for pair in zip(odd, even, strict=False) for each in self._merged([pair[0]], [pair[1]])]
+        return [first, *middle, *even[len(odd) :], *odd[len(even) :]]
+
+    def _halves(self, places: frozenset[Place]) -> Iterator[frozenset[Place]]:
+        """Cut at the roundest line, or else item, so that overlapping sets have equal parts."""
+        axis = int(len({line for line, _ in places}) == 1)
+        positions = {place: place[axis] // (self._lanes if axis else 1) for place in places}
+        shift = (min(positions.values()) ^ max(positions.values())).bit_length() - 1
+        return (frozenset(p for p in places if positions[p] >> shift & 1 == side) for side in (0, 1))
+
+    def _sort(self, places: frozenset[Place], only: str = "") -> list[int]:
+        """All of them in order, or `only` the min or the max."""
+        if len(places) <= 1:
+            return [self._term("load", *place) for place in places]
+        a, b = (self._sorted(half, only) for half in self._halves(places))
+        return [self._term(only, *sorted(a + b))] if only else self._merged(a, b)
+
+    def extreme(self, window: frozenset[Place], op: str) -> int:
+        return self._sorted(window, op)[0]
+
+    def ranks(self, windows: dict[Place, frozenset[Place]], rank: int, known: tuple[int, ...] = ()) -> dict[Place, int]:
+        """Number `rank` of each window's values together with the sorted `known` ones."""
+        common = frozenset.intersection(*windows.values())
+        rest = {output: window - common for output, window in windows.items()}
+        # With so many values still to come, those far from the rank cannot end up there.
+        dropped = max(rank - len(next(iter(rest.values()))), 0)
+        known = tuple(self._merged(list(known), self._sorted(common, ""))[dropped : rank + 1])
+        if len(windows) == 1:
+            return dict.fromkeys(windows, known[0])
+        lines, lanes = len({line for line, _ in windows}), {item % self._lanes for _, item in windows}
+        if len(lanes) > 1:
+            order = sorted(windows, key=lambda output: output[1] % self._lanes)
+            cut = sum(item % self._lanes == min(lanes) for _, item in windows)
+        else:
+            order, cut = sorted(windows, key=lambda output: output[lines * lines < len(windows)]), len(windows) // 2
+        first, second = ({output: rest[output] for output in part} for part in (order[:cut], order[cut:]))
+        return self.ranks(first, rank - dropped, known) | self.ranks(second, rank - dropped, known)
+
+    def needed(self, results: list[int]) -> dict[int, Term]:
+        """The terms that they take, line by line, so that few are held at once."""
+        terms, wanted, last_line = list(self._numbers), set(results), dict[int, int]()
+        for number in range(len(terms) - 1, -1, -1):
+            wanted.update(terms[number][1:] if number in wanted and terms[number][0] != "load" else ())
+        for number in sorted(wanted):
+            op, a, b = terms[number]
+            last_line[number] = a if op == "load" else max(last_line[a], last_line[b])
+        return {number: terms[number] for number in sorted(last_line, key=last_line.__getitem__)}

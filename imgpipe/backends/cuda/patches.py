@@ -1,0 +1,120 @@
+"""Writes what a thread of kernels/stencil.cu does for a window that is not one weighted sum."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.backends.cuda.launch import c_type
+from imgpipe.backends.cuda.networks import Network, Place
+from imgpipe.backends.cuda.pointwise import held_type, whole_type
+from imgpipe.graph.neighbours import Mosaic, Rank, Ridges
+from imgpipe.graph.taps import gain
+from imgpipe.graph.types import FLOAT32, Array, DType
+from imgpipe.graph.windows import Window
+
+_MOST_SORTED, _MOST_COMPARED = 81, 512
+# More operations in a patch would keep the user waiting for the compiler.
+_MOST_TERMS = 1500
+# Rows, and columns of words, in the order of preference.
+_SHAPES = ((8, 4), (4, 4), (2, 4), (4, 2), (2, 2), (1, 4), (1, 2))
+_HEAD = (
+    "template <class Pass> static DEVICE void fill(Sums<Pass>& sums, Rows in, const double* numbers, i64 top, i64 left)"
+)
+
+
+class Patch(NamedTuple):
+    """The sums that one thread holds."""
+
+    height: int
+    run: int
+
+
+class Recipe(NamedTuple):
+    patch: Patch
+    effort: float
+    """Instructions for each value."""
+    lines: list[str]
+    resident: int = 5
+    numbers: Array = np.zeros(1)
+
+    @property
+    def function(self) -> str:
+        return "\n        ".join([_HEAD + " {", *self.lines]) + "\n    }"
+
+
+def recipe(node: Window, dtype: DType, lanes: int) -> Recipe | None:
+    """For an input that is held in `dtype`."""
+    if isinstance(node, Ridges):
+        return _ridges(node)
+    if isinstance(node, Mosaic):
+        return _mosaic(node)
+    if not isinstance(node, Rank) or node.count > (_MOST_COMPARED if node.is_extreme else _MOST_SORTED):
+        return None
+    places = tuple((y, x * lanes) for y, x in np.argwhere(node.footprint).tolist())
+    return _rank(places, node.rank, dtype, lanes, node.range.finite, node.shape.height == 1)
+
+
+def _ridges(node: Ridges) -> Recipe:
+    inside = 0, node.shape.width - 1, 0, node.shape.height - 1
+    left, right, top, bottom = (
+        limit if is_end else side * math.inf for limit, is_end, side in zip(inside, node.ends, (-1, 1) * 2, strict=True)
+    )
+    call = f"find_ridges<Pass, {c_type(node.real)}, {int(node.squares)}>(sums, in, numbers, top, left);"
+    patch = Patch(8 if node.real == FLOAT32 else 4, 4)
+    return Recipe(patch, 45, [call], 4, np.array([*node.levels, top, bottom, left, right], float))
+
+
+def _mosaic(node: Mosaic) -> Recipe:
+    patch, (rows, columns) = Patch(2, 24 if node.dtype.itemsize <= 4 else 12), node.extent
+    peak = max(node.inputs[0].range.peak, 1) * gain(node.taps.reshape(12, -1))
+    total = c_type(whole_type(peak) if node.exact else held_type(node))
+    lines = [f"Items<Pass, {patch.run // 3 + columns - 1}> line{y}(in, {y});" for y in range(patch.height + rows - 1)]
+    for y, x, channel in np.ndindex(patch.height, patch.run // 3, 3):
+        taps, value = node.taps[y % 2, x % 2, channel], ""
+        for row, column in np.argwhere(taps).tolist():
+            factors = f"{total}({taps[row, column].item()!r}), line{y + row}.template get<{total}>({x + column})"
+            value = f"multiply_add({factors}, {value or f'{total}(0)'})"
+        lines.append(f"sums[0][{y}][{3 * x + channel}] = {value};")
+    return Recipe(patch, np.count_nonzero(node.taps) / 12, lines)
+
+
+@functools.lru_cache(maxsize=64)
+def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite: bool, is_line: bool) -> Recipe:
+    """Narrow integers go two to a word: one from each half of the run."""
+    paired = 2 if dtype.kind != "f" and dtype.itemsize <= 2 else 1
+    is_extreme, op = rank in (0, len(places) - 1), "max" if rank else "min"
+    least = 1 if is_extreme else len(places) * lanes**0.5  # few terms for each window are hoped for
+    shapes = [(y, x) for y, x in _SHAPES if x * paired >= 4 and (y == 1 or not is_line)]
+    for height, columns in [each for each in shapes[:-1] if math.prod(each) * least < _MOST_TERMS] + shapes[-1:]:
+        network = Network(lanes)
+        windows = {(y, x): frozenset((y + dy, x + dx) for dy, dx in places) for y, x in np.ndindex(height, columns)}
+        seeks_extreme = is_extreme or not finite  # the greatest key shows any NaN
+        ends = {at: network.extreme(window, op) for at, window in windows.items()} if seeks_extreme else {}
+        results = ends if is_extreme else network.ranks(windows, rank)
+        terms = network.needed([*results.values(), *ends.values()])
+        if len(terms) <= _MOST_TERMS:
+            break
+
+    def lines() -> Iterator[str]:
+        span, loaded = columns * paired + max(x for _, x in places), set()
+        for number, (name, a, b) in terms.items():
+            if name != "load":
+                function = f"__v{name}{'s' if dtype.kind == 'i' else 'u'}2" if paired == 2 else name
+                yield f"const auto t{number} = {function}(t{a}, t{b});"
+                continue
+            yield from [] if a in loaded else [f"Items<Pass, {span}> line{a}(in, {a});"]
+            loaded.add(a)
+            key = f"key_of<{int(not rank)}>(line{a}.template get<In>({b}))"
+            yield f"const auto t{number} = {f'line{a}.pair({b}, {b + columns})' if paired == 2 else key};"
+        for (y, x), number in results.items():
+            key = f"t{number}"
+            if not is_extreme and not finite:
+                key = f"t{ends[y, x]} == highest<decltype(t{number} + 0)>() ? t{ends[y, x]} : {key}"
+            for half in range(paired):
+                yield f"sums[0][{y}][{x + half * columns}] = chosen<Sum, In>({key}{' >> 16' * half});"
+
+    patch = Patch(height, columns * paired)
+    return Recipe(patch, len(terms) / math.prod(patch), list(lines()), 5 if is_extreme or len(places) < 25 else 3)

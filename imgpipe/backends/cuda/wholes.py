@@ -1,0 +1,44 @@
+"""Configures kernels/histogram.cu and kernels/link.cu."""
+
+import numpy as np
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, config
+from imgpipe.backends.cuda.work import Memory
+from imgpipe.backends.schedule import Ref
+from imgpipe.graph.types import Shape
+from imgpipe.graph.wholes import COUNTED_TILE, Histogram
+
+_MOST_SHARED_BINS = 4096
+_LINKED_TILE, _LINKING_THREADS = (32, 256), 256
+
+
+def count(node: Histogram, source: Ref, out: Ref) -> list[Launch]:
+    is_shared = node.shape.width <= _MOST_SHARED_BINS
+    definitions = config("Config", {"In": source.dtype}, {"AXIS": node.axis, "SHARED": is_shared})
+
+    def launch(covered: Ref) -> Launch:
+        arguments = Arguments()
+        blocks = arguments.tiling(source, covered, out.shape.channels, *COUNTED_TILE)
+        arguments.view(out)
+        arguments.pack("2q", node.length, covered is out)
+        shared_bytes = 4 * node.shape.width * is_shared
+        return arguments.launch("histogram.cu", definitions, "histogram<Config>", blocks, COUNTED_TILE[1], shared_bytes)
+
+    return [launch(out), launch(source)]
+
+
+def link(ridges: Ref, memory: Memory) -> list[Launch]:
+    label = np.min_scalar_type(max(ridges.shape.height * ridges.shape.width, 1 << 16))
+    labels = memory.temporary(Shape(width=ridges.shape.size), label, False)
+    constants = {"THREADS": _LINKING_THREADS, "HEIGHT": _LINKED_TILE[0], "WIDTH": _LINKED_TILE[1]}
+    definitions = config("Config", {"Label": label}, constants)
+    definitions += "struct Args { Tiling tiling; Config::Label* labels; i64 launch; };"
+
+    def launch(number: int) -> Launch:
+        arguments = Arguments()
+        blocks = arguments.tiling(ridges, ridges, ridges.shape.channels, *_LINKED_TILE)
+        arguments.pointer(labels.slot)
+        arguments.pack("q", number)
+        return arguments.launch("link.cu", definitions, "link<Config>", blocks, _LINKING_THREADS, resident=6)
+
+    return list(map(launch, range(3)))

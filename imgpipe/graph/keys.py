@@ -1,0 +1,69 @@
+"""Chooses among values without rounding any. Floats are compared as integers, since a GPU takes tiny ones for zero."""
+
+import math
+
+import numpy as np
+
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, INT64, Range, type_range
+from imgpipe.graph.values import Map, Scalar
+
+
+def keys(node: Node, *, nan_first: bool = False) -> Node:
+    """Integers with the order of these values. -0 comes before 0."""
+    if node.exact:
+        return node
+    node = build.cast(node, max(node.dtype, FLOAT32))
+    dtype = INT32 if node.dtype == FLOAT32 else INT64
+    top = int(type_range(dtype).high)
+    return Map((node,), node.shape, dtype, Range(-top, top), "low_key" if nan_first else "key")
+
+
+def values_like(chosen: Node, model: Node, values: Range | None = None) -> Node:
+    """The reverse of `keys(model)`."""
+    if model.exact:
+        return chosen
+    return Map((chosen,), chosen.shape, max(model.dtype, FLOAT32), values or model.range, "unkey")
+
+
+def is_nan(last: Node) -> Node:
+    """1 or 0, for the `keys` of floats that have NaN last."""
+    return build.apply("above", last, build.scalar(last.range.high - 1))
+
+
+def _comparable(a: Node, b: Node, nan_first: bool) -> tuple[Node, Node, Node]:
+    """The keys of two nodes, of which only `b` may be a scalar, and a model for their values."""
+    if a.exact and b.exact:
+        return a, b, a
+
+    def is_single(node: Node) -> bool:
+        if isinstance(node, Scalar):
+            return not node.range.finite or (node.range.peak < 1e38 and float(np.float32(node.value)) == node.value)
+        return node.range.peak <= 1 << 24 if node.exact else node.dtype != FLOAT64
+
+    a = build.cast(a, FLOAT32 if is_single(a) and is_single(b) else FLOAT64)
+    first = keys(a, nan_first=nan_first)
+    if not isinstance(b, Scalar):
+        return first, keys(build.cast(b, a.dtype), nan_first=nan_first), a
+    top, bits = int(first.range.high), int(np.array(b.value, a.dtype).view(first.dtype))
+    key = (-top if nan_first else top) if math.isnan(b.value) else bits ^ top if bits < 0 else bits
+    return first, build.scalar(key), a
+
+
+def extreme(op: str, a: Node, b: Node) -> Node:
+    """The min or max. NaN in either gives NaN."""
+    first, second, model = _comparable(a, b, op == "min")
+    both = a.range.join(b.range)
+    return values_like(build.apply(op, first, second), model, Range(float(both.low), float(both.high), both.finite))
+
+
+def where(flag: Node, a: Node, b: Node) -> Node:
+    """`a` where `flag` is 1, and `b` where it is 0."""
+    first, second, model = _comparable(a, b, False)
+    held = first.range.join(second.range)
+    sign = build.apply("sub", build.apply("add", flag, flag), build.scalar(1))
+    gates = (build.apply("mul", sign, build.scalar(side * held.peak)) for side in (1, -1))
+    chosen = build.apply("max", *(build.apply("min", *pair) for pair in zip((first, second), gates, strict=True)))
+    both = a.range.join(b.range)
+    return values_like(build.bounded(chosen, held), model, Range(float(both.low), float(both.high), both.finite))

@@ -1,0 +1,293 @@
+"""The windows that are not one weighted sum: ranks, bilateral means, ridges, mosaics and tables."""
+
+import functools
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.taps import signed_sums
+from imgpipe.graph.types import (
+    FLOAT32,
+    FLOAT64,
+    UINT8,
+    Array,
+    DType,
+    Range,
+    Span,
+    X,
+    Y,
+    exact_type,
+    is_integer,
+    narrowest_type,
+)
+from imgpipe.graph.windows import Window
+
+# What `Ridges` gives, beside 0.
+WEAK, STRONG = 1, 255
+_Plain = TypeVar("_Plain", bound=Window)
+
+
+def _made(
+    kind: type[_Plain], node: Node, extent: tuple[int, ...], channels: int, dtype: DType, values: Range, *fields: Any
+) -> _Plain:
+    height, width = (size - count + 1 for size, count in zip(node.shape[Y:], extent, strict=True))
+    shape = node.shape._replace(channels=channels, height=height, width=width)
+    return kind((node,), build.checked(shape), dtype, values, (1, 1), (1, 1), *fields)
+
+
+def disk(radius: int) -> Array:
+    y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+    return np.asarray(x * x + y * y <= radius * radius)
+
+
+def runs(footprint: Array) -> list[list[int]]:
+    """The row, first column and end of each unbroken run."""
+    rows, columns = np.nonzero(np.diff(footprint, axis=1, prepend=False, append=False))
+    return np.stack([rows[::2], columns[::2], columns[1::2]], 1).tolist()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rank(Window):
+    """Number `rank`, from 0, of the sorted values under the `footprint`. Any NaN among them gives NaN."""
+
+    footprint: Array
+    rank: int
+
+    block = (1, 1)
+    couples_channels = False
+    reproducible = True
+
+    @classmethod
+    def of(cls, node: Node, footprint: Array, rank: int) -> Node:
+        """A negative rank counts from the largest."""
+        (top, left), (bottom, right) = (end(np.argwhere(footprint), 0).tolist() for end in (np.min, np.max))
+        node = build.extend(node, (-left, right + 1 - footprint.shape[1], -top, bottom + 1 - footprint.shape[0]))
+        tight = footprint[top : bottom + 1, left : right + 1]
+        if tight.size == 1:
+            return node
+        node = build.cast(node, UINT8) if node.dtype.kind == "b" else node
+        return _made(
+            cls, node, tight.shape, node.shape.channels, node.dtype, node.range, tight, rank % int(tight.sum())
+        )
+
+    @functools.cached_property
+    def count(self) -> int:
+        return int(self.footprint.sum())
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.rank in (0, self.count - 1)
+
+    @property
+    def bits(self) -> int:
+        """How many tell its values apart."""
+        return int(self.range.high - self.range.low).bit_length() if self.exact else 8 * max(self.dtype.itemsize, 4)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self.footprint.shape[0], self.footprint.shape[1]
+
+    @property
+    def key(self) -> Hashable:
+        return self.extent, np.packbits(self.footprint).tobytes(), self.rank
+
+    @property
+    def cost(self) -> float:
+        if self.is_extreme:
+            return self.shape.size * (sum(self.extent) if self.footprint.all() else self.count)
+        by_histogram = 1000 if self.bits <= 8 and self.footprint.all() else 200 * self.extent[0]
+        return self.shape.size * min(
+            self.count * min(self.bits, self.count / 6), by_histogram if self.bits <= 16 else 1e9
+        )
+
+    def details(self) -> Iterator[str]:
+        which = {0: "least", self.count - 1: "greatest"}.get(self.rank, f"number {self.rank + 1}")
+        yield f"{which} of {self.count} values in {self.extent[1]}x{self.extent[0]}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bilateral(Window):
+    """A mean over a disk, weighed by Gaussians of distance and of the sum of the channels' absolute differences."""
+
+    radius: int
+    sigma: float
+    range_sigma: float
+
+    block = (1, 1)
+    couples_channels = True
+    reproducible = False
+
+    @classmethod
+    def of(cls, node: Node, radius: int, sigma: float, range_sigma: float, precision: DType) -> Node:
+        is_moderate = 1e-15 < range_sigma < 1e15 and node.dtype != FLOAT64
+        dtype, values = precision if is_moderate else FLOAT64, node.range
+        return _made(
+            cls,
+            node,
+            (2 * radius + 1,) * 2,
+            node.shape.channels,
+            dtype,
+            build.fitted(values, dtype),
+            radius,
+            sigma,
+            range_sigma,
+        )
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 2 * self.radius + 1, 2 * self.radius + 1
+
+    @property
+    def places(self) -> Array:
+        """The row and column of each neighbour."""
+        footprint = disk(self.radius)
+        footprint[self.radius, self.radius] = False
+        return np.argwhere(footprint)
+
+    @property
+    def exponents(self) -> Array:
+        """A weight is 2 to the power of: the first times the squared difference, plus the neighbour's own."""
+        squares = np.square(self.places - self.radius).sum(1) / max(self.sigma, 1e-3) ** 2
+        return np.asarray(np.r_[min(max(self.range_sigma, 1e-150), 1e150) ** -2, squares] / (-2 * math.log(2)))
+
+    @property
+    def key(self) -> Hashable:
+        return self.radius, self.sigma, self.range_sigma
+
+    @property
+    def cost(self) -> float:
+        return self.inputs[0].shape.size * 3 * self.radius**2 * (4 + 12 / self.shape.channels)
+
+    def details(self) -> Iterator[str]:
+        yield f"a disk of radius {self.radius}, sigma {self.sigma:.6g}, range sigma {self.range_sigma:.6g}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ridges(Window):
+    """Canny's candidates: where Sobel's gradient is steepest along its own direction, and above a level.
+
+    It takes one channel. The `levels` for WEAK and STRONG are of |X| + |Y|, or of X^2 + Y^2 if it takes `squares`.
+    """
+
+    levels: tuple[float, float]
+    squares: bool
+    ends: tuple[bool, ...]
+    """Whether the frame ends on its left, right, top and bottom. Gradients beyond that count as 0."""
+
+    block = (1, 1)
+    couples_channels = False
+    extent = (5, 5)
+
+    @classmethod
+    def of(cls, node: Node, levels: tuple[float, float], squares: bool) -> Node:
+        return _made(cls, node, (5, 5), node.shape.channels, UINT8, Range(0, STRONG), levels, squares, (True,) * 4)
+
+    @property
+    def real(self) -> DType:
+        """What it computes in. For bytes, float32 is exact."""
+        inner = self.inputs[0]
+        if inner.exact:
+            return FLOAT32 if inner.range.peak <= 255 and inner.range.high - inner.range.low <= 255 else FLOAT64
+        return FLOAT32 if inner.dtype == FLOAT32 and inner.range.peak < 1e15 else FLOAT64
+
+    @property
+    def reproducible(self) -> bool:
+        return self.inputs[0].exact and self.inputs[0].range.peak < 1 << 50
+
+    @property
+    def key(self) -> Hashable:
+        return self.levels, self.squares, self.ends
+
+    @property
+    def cost(self) -> float:
+        return self.shape.size * 25 * self.real.itemsize
+
+    def details(self) -> Iterator[str]:
+        yield "ridges of the gradient"
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        ends, first = list(self.ends), 0 if axis == X else 2
+        if axis >= Y:
+            ends[first] &= span[0] == 0
+            ends[first + 1] &= span[1] == self.shape[axis]
+        return self._resized(axis, span, pieces, ends=tuple(ends))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mosaic(Window):
+    """Weighted sums that make 3 channels of one. `taps` is (2, 2, 3, R, S): for even and odd rows and columns.
+
+    A tap of zero takes no part.
+    """
+
+    taps: Array
+
+    block = (2, 2)
+    couples_channels = True
+
+    @classmethod
+    def of(cls, node: Node, taps: Array, precision: DType) -> Node:
+        low, high, finite = node.range
+        gains = signed_sums(taps.reshape(12, -1))
+        ranges = [Range(up * low + down * high, up * high + down * low, finite) for up, down in gains]
+        values = ranges[0].join(*ranges)
+        dtype = exact_type(values.join(node.range)) if node.exact else build.float_type(values, precision)
+        return _made(cls, node, taps.shape[3:], 3, dtype, build.fitted(values, dtype), taps)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self.taps.shape[3], self.taps.shape[4]
+
+    @property
+    def reproducible(self) -> bool:
+        return self.exact
+
+    @property
+    def key(self) -> Hashable:
+        return self.taps.shape, self.taps.tobytes()
+
+    @property
+    def cost(self) -> float:
+        return self.shape.size * 3 * self.extent[0]
+
+    def details(self) -> Iterator[str]:
+        yield f"taps {self.extent[1]}x{self.extent[0]} for each colour and each place in the mosaic"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(Window):
+    """`table[column, value]`. Of several columns, each makes a channel: from the input's own, or from its only one."""
+
+    table: Array
+
+    block = extent = (1, 1)
+    reproducible = True
+
+    @classmethod
+    def of(cls, index: Node, table: Array) -> Node:
+        """`index` has to lie within the table."""
+        finite = table[np.isfinite(table)]
+        values = Range(finite.min().item(), finite.max().item(), finite.size == table.size)
+        table = table.astype(narrowest_type(values)) if is_integer(table.dtype) and values.peak < 1 << 62 else table
+        index = build.cast(index, narrowest_type(index.range))
+        return _made(cls, index, (1, 1), max(len(table), index.shape.channels), table.dtype, values, table)
+
+    @property
+    def couples_channels(self) -> bool:
+        return len(self.table) > 1
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.table)
+
+    @property
+    def cost(self) -> float:
+        return self.shape.size * 16
+
+    def details(self) -> Iterator[str]:
+        yield f"a table of {self.table.shape[1]} entries"

@@ -1,0 +1,152 @@
+"""The primitive that changes a frame's scale."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
+
+# A longer chain of float32 additions could drift past the error bound.
+_MOST_FLOAT32_TAPS = 128
+# No method's weights add up to more than this in size, along one axis.
+GAIN = 1.6
+
+
+def _cubic(x: Array) -> Array:
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((-0.5 * x + 2.5) * x - 4) * x + 2)
+
+
+# How far each reaches, and its value at a distance below that.
+_SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
+    "linear": (1, lambda x: 1 - x),
+    "cubic": (2, _cubic),
+    "lanczos": (3, lambda x: np.where(x % 1 == 0, x == 0, np.sinc(x) * np.sinc(x / 3))),
+}
+
+
+@functools.lru_cache(maxsize=8)
+def _nearest(before: int, after: int) -> Array:
+    """Adding up steps, as Pillow does, decides where a centre lies just between two pixels."""
+    centres = np.cumsum(np.r_[0.5, np.ones(after - 1)] * (before / after))
+    return np.asarray(np.minimum(centres.astype(INT64), before - 1))
+
+
+class Scaling(NamedTuple):
+    """`before` pixels become `after`. A cut gives those from `first` on, and reads from pixel `origin` on."""
+
+    method: str
+    before: int
+    after: int
+    first: int = 0
+    origin: int = 0
+
+    @property
+    def taps(self) -> int:
+        if self.method == "nearest" or self.before == self.after:
+            return 1
+        scale = self.before / self.after
+        if self.method == "area":
+            return min(math.ceil(scale) + (self.before % self.after > 0), self.before)
+        return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1)), self.before)
+
+    def starts(self, start: int, stop: int) -> Array:
+        """The first pixel under each window. They never fall."""
+        if self.method == "nearest":
+            return _nearest(self.before, self.after)[self.first + start : self.first + stop] - self.origin
+        # Lengths count in 1 / (2 x after) of a pixel, so they are whole.
+        centres = (2 * np.arange(self.first + start, self.first + stop, dtype=INT64) + 1) * self.before
+        if self.before == self.after:
+            behind = 0
+        elif self.method == "area":
+            behind = self.before
+        else:
+            behind = 2 * _SHAPES[self.method][0] * max(self.before, self.after) - self.after
+        return np.clip((centres - behind) // (2 * self.after), 0, self.before - self.taps) - self.origin  # type: ignore[no-any-return]
+
+    def weights(self, count: int) -> Array:
+        """A row for each window."""
+        centres = (2 * np.arange(self.first, self.first + count, dtype=INT64)[:, None] + 1) * self.before
+        pixels = self.starts(0, count)[:, None] + self.origin + np.arange(self.taps)
+        distances = np.abs((2 * pixels + 1) * self.after - centres)
+        if self.method in _SHAPES:
+            (support, shape), scaled = _SHAPES[self.method], distances / (2 * max(self.before, self.after))
+            weights = np.where(scaled < support, shape(scaled), 0)
+        else:  # the overlap of two pixels
+            weights = np.clip(self.before + self.after - distances, 0, 2 * min(self.before, self.after))
+        return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Resample(Node):
+    """Weighted sums down the columns and along the rows, times `factor`. A weight of zero takes no part."""
+
+    scalings: tuple[Scaling, Scaling]
+    factor: float
+
+    @classmethod
+    def of(cls, node: Node, method: str, height: int, width: int, precision: DType, factor: float = 1) -> Node:
+        scalings = Scaling(method, node.shape.height, height), Scaling(method, node.shape.width, width)
+        shape = build.checked(node.shape._replace(height=height, width=width))
+        if method == "nearest":
+            return cls((node,), shape, node.dtype, node.range, scalings, 1)
+        low, high = (float(end) * factor for end in node.range.ends)
+        overshoot = (GAIN**2 - 1) * (high / 2 - low / 2) if method in ("cubic", "lanczos") else 0
+        values = Range(low - overshoot, high + overshoot, node.range.finite)
+        is_long = max(each.taps for each in scalings) > _MOST_FLOAT32_TAPS
+        dtype = FLOAT64 if is_long else build.float_type(values.join(node.range), precision)
+        return cls((node,), shape, dtype, build.fitted(values, dtype), scalings, factor)
+
+    @property
+    def copies(self) -> bool:
+        return self.scalings[0].method == "nearest"
+
+    @functools.cached_property
+    def starts(self) -> list[Array]:
+        """For rows and for columns, as `weights`."""
+        return [each.starts(0, count) for each, count in zip(self.scalings, self.shape[Y:], strict=True)]
+
+    @property
+    def weights(self) -> list[Array]:
+        down, across = self.scalings
+        # Either pass may come first, and a power of two rounds nothing.
+        first = 2.0 ** (math.log2(self.factor) // 2)
+        return [down.weights(self.shape.height) * first, across.weights(self.shape.width) * (self.factor / first)]
+
+    @property
+    def key(self) -> Hashable:
+        return self.scalings, self.factor
+
+    @property
+    def cost(self) -> float:
+        down, across = self.scalings
+        return self.inputs[0].shape.size + self.shape.size * (
+            down.taps * across.before / across.after + 5 * across.taps
+        )
+
+    @property
+    def reproducible(self) -> bool:
+        return self.copies
+
+    def details(self) -> Iterator[str]:
+        down, across = self.scalings
+        yield f"{down.method} to {across.after}x{down.after}, with {across.taps}x{down.taps} taps"
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis < Y:
+            return self._aligned(axis, span)
+        scaling = self.scalings[axis - Y]
+        first, last = (int(scaling.starts(at, at + 1)[0]) for at in (span[0], span[1] - 1))
+        return [Need(self.inputs[0], axis, (first, last + scaling.taps))]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        scalings = list(self.scalings)
+        if axis >= Y:
+            old, start = scalings[axis - Y], self.needs(axis, span)[0].span[0]
+            scalings[axis - Y] = old._replace(first=old.first + span[0], origin=old.origin + start)
+        return self._resized(axis, span, pieces, scalings=tuple(scalings))

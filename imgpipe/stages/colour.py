@@ -1,0 +1,131 @@
+"""Stages that make channels of other channels, or of a sensor's mosaic."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.neighbours import Mosaic
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.taps import gain
+from imgpipe.graph.types import CHANNEL, Array, X, Y
+from imgpipe.notes import note
+from imgpipe.stages import kinds
+from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.convolution import Divisor, conv
+from imgpipe.stages.declare import stage
+from imgpipe.stages.filtering import bordered, with_room
+from imgpipe.stages.image import Image
+
+FAMILY = "Colour"
+
+Pattern = Annotated[Literal["rggb", "bggr", "grbg", "gbrg"], "The colours of the top left 2x2 pixels, row by row."]
+
+# A quarter of each kernel, out to its centre, in sixteenths. They give a colour: where it was measured; green at red or
+# blue; red or blue at green, between two in a row; and red at blue or blue at red.
+_QUARTERS = {
+    "bilinear": ([[0, 0], [0, 16]], [[0, 4], [4, 0]], [[0, 0], [8, 0]], [[4, 0], [0, 0]]),
+    "malvar": (
+        [[0, 0, 0], [0, 0, 0], [0, 0, 16]],
+        [[0, 0, -2], [0, 0, 4], [-2, 4, 8]],
+        [[0, 0, 1], [0, -2, 0], [-2, 8, 10]],
+        [[0, 0, -3], [0, 4, 0], [-3, 0, 12]],
+    ),
+}
+
+
+@stage()
+def gray(image: Image) -> Image:
+    """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B.
+
+    Grey input passes unchanged.
+    """
+    if image.shape.channels == 1:
+        return image
+    if image.shape.channels != 3:
+        raise UsageError(f"needs 3 colour channels, not {image.shape.channels}; check --channels and --layout")
+    red, green, blue = (image.pick(CHANNEL, channel, channel + 1) for channel in range(3))
+    if not image.node.exact:
+        return red * 0.299 + green * 0.587 + blue * 0.114
+    return (red * 299 + green * 587 + blue * 114) / 1000
+
+
+@stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4")
+def mix(
+    image: Image,
+    matrix: Annotated[Array, kinds.MATRIX, "A row for each output channel, with a weight for each input channel."],
+    *,
+    bias: Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one each."] = (0,),
+    divisor: Divisor = 1,
+) -> Image:
+    """Mix channels by a matrix: a colour correction, or grey to RGB with '1;1;1'."""
+    rows, channels = np.atleast_2d(matrix), image.shape.channels
+    if rows.ndim > 2 or rows.shape[1] != channels:
+        raise UsageError(
+            f"the matrix has the shape {rows.shape}, but the image has {channels} channel{'s' * (channels > 1)}; "
+            f"give {channels} in each row, with ';' between rows"
+        )
+    if len(bias) not in (1, len(rows)):
+        raise UsageError(f"--bias has {len(bias)} numbers for {len(rows)} channels; give one, or one for each")
+    return conv(image, [rows[:, :, None, None]], divisor=divisor, bias=bias)
+
+
+def _check_mosaic(image: Image) -> None:
+    if image.shape.channels != 1 or min(image.shape[Y:]) < 2:
+        raise UsageError(
+            f"a mosaic has one channel and at least 2x2 pixels, not {image.shape}; check the input's options"
+        )
+
+
+def _mosaic_taps(pattern: str, method: str) -> Array:
+    kernels = (np.pad(quarter, (0, len(quarter) - 1), "reflect") for quarter in _QUARTERS[method])
+    measured, green, in_row, diagonal = kernels
+
+    def taps(y: int, x: int, colour: str) -> Array:
+        own, beside = pattern[2 * y + x], pattern[2 * y + 1 - x]
+        if own == "g" != colour:
+            return in_row if beside == colour else in_row.T
+        return measured if own == colour else green if colour == "g" else diagonal
+
+    return np.array([[[taps(y, x, colour) for colour in "rgb"] for x in (0, 1)] for y in (0, 1)])
+
+
+@stage("--pattern rggb")
+def demosaic(
+    image: Image,
+    *,
+    pattern: Pattern,
+    method: Annotated[Literal["malvar", "bilinear"], "Malvar, He and Cutler's 5x5 filters, or 3x3 means."] = "malvar",
+    border: Border = "reflect",
+    value: Fill = 0,
+) -> Image:
+    """Turn a Bayer mosaic into RGB.
+
+    Only the border reflect keeps the mosaic's colours apart at the edges.
+    """
+    _check_mosaic(image)
+    taps = _mosaic_taps(pattern, method)
+    rim = taps.shape[3] // 2
+    taps = np.roll(taps, (rim, rim), (0, 1)) if border == "valid" else taps
+    padded, factor = with_room(bordered(image, (rim,) * 4, border, value), gain(taps.reshape(12, -1)) / 16)
+    if not padded.node.exact:
+        return padded.following(Mosaic.of(padded.node, taps * (factor / 16), padded.precision))
+    common = int(np.gcd.reduce(taps, None))
+    return padded.following(Mosaic.of(padded.node, taps // common, padded.precision)) / (16 // common)
+
+
+@stage("--pattern rggb", copies_bits=True)
+def bayer(image: Image, *, pattern: Pattern) -> Image:
+    """Split a Bayer mosaic into four channels of half the size: R, G beside R, G beside B, and B."""
+    _check_mosaic(image)
+    height, width = (size - size % 2 for size in image.shape[Y:])
+    if (height, width) != image.shape[Y:]:
+        note("odd mosaic", "left out a last row or column that has no partner; crop or pad it to an even size first")
+
+    def plane(node: Node, place: int) -> Node:
+        return build.pick(build.pick(node, Y, place // 2, height, 2), X, place % 2, width, 2)
+
+    red, blue = pattern.index("r"), pattern.index("b")
+    planes = build.join([plane(image.node, place) for place in (red, red ^ 1, blue ^ 1, blue)], CHANNEL)
+    return image._replace(node=planes, alpha=image.alpha and image.alpha.moved(lambda node: plane(node, 0)))

@@ -1,0 +1,102 @@
+"""Stages that compare values with levels, which may come from the image itself."""
+
+from fractions import Fraction
+from typing import Annotated, Literal
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.types import (
+    CHANNEL,
+    FLOAT64,
+    FRAME,
+    UINT8,
+    UINT16,
+    PixelType,
+    Range,
+    Y,
+    is_integer,
+    type_range,
+    white,
+)
+from imgpipe.stages import kinds, statistics
+from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.filtering import centre
+from imgpipe.stages.image import Image
+from imgpipe.stages.rounding import to_pixels, to_whole
+from imgpipe.stages.smoothing import pool
+from imgpipe.stages.tone import alpha_as
+
+FAMILY = "Tone and type"
+
+_IN_A_FRAME = (Y, CHANNEL)
+_FOR_WINDOWS = Effective(lambda given: given["window"] is not None, "without --window")
+
+
+@stage("--level 100")
+def threshold(
+    image: Image,
+    *,
+    level: Annotated[
+        float | str | None, kinds.LEVEL, "Values above this pass; otsu finds it. Default: half of the type's white."
+    ] = None,
+    high: Annotated[float | None, "What they become. Default: white, the type's maximum or 1.0 for floats."] = None,
+    invert: Annotated[bool, "Swap the two outcomes."] = False,
+    window: Annotated[tuple[int, int] | None, kinds.SQUARE, "Take the mean of this window for the level."] = None,
+    margin: Annotated[float, _FOR_WINDOWS, "Lower that level by so much."] = 0,
+    border: Annotated[Border, _FOR_WINDOWS] = "replicate",
+    value: Fill = 0,
+) -> Image:
+    """Turn values above a level into white, and all others (NaN too) into 0.
+
+    Otsu's level is that of each frame, over all its channels. For pixels of up to 16 bits it takes the values rounded,
+    and for others 256 steps between the least and the greatest.
+    """
+    top = white(image.pixel_type)
+    if window is not None and level is not None:
+        raise UsageError("--window sets the level itself; give only one of --window and --level, and see --margin")
+    if window is not None:
+        mean = pool(image, window=window, border=border, value=value)
+        widths = tuple(side for size in window for side in (size // 2, (size - 1) // 2))
+        above = (centre(image, widths, border) - mean).above(-margin)
+    else:
+        above = _above_otsu(image) if isinstance(level, str) else image.above(top / 2 if level is None else level)
+    return (above * -1 + 1 if invert else above) * (top if high is None else high)
+
+
+def _above_otsu(image: Image) -> Image:
+    is_narrow = is_integer(image.pixel_type) and image.pixel_type.itemsize <= 2
+    levels = image.holding(to_whole(image)) if is_narrow and image.node.range.finite else None
+    if levels is None or levels.range.high - levels.range.low >= statistics.BINS:
+        levels = image.holding(to_pixels(normalize(image._replace(alpha=None)), UINT8))
+    if not type_range(UINT16).holds(levels.node.range):
+        levels -= int(levels.node.range.low)
+    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _IN_A_FRAME)))
+
+
+@stage()
+def normalize(
+    image: Image,
+    *,
+    clip: Annotated[float, "Let this percentage of the values saturate at each end."] = 0,
+    to: Annotated[PixelType, kinds.TYPE, "The type of the result."] = UINT8,
+    per: Annotated[Literal["frame", "stack"], "What shares one range."] = "frame",
+) -> Image:
+    """Stretch the range of values to 0..white of a type, which for floats is 1.
+
+    The channels of a frame share one range, which leaves out NaN and infinities. A flat frame becomes 0.
+    """
+    if not 0 <= clip < 50:
+        raise UsageError(f"--clip is a percentage for each end, so it must be from 0 to below 50, not {clip}")
+    image, top = image.holding(image.node), white(to)  # the scale cancels out
+    if image.node.range.peak > 1e300:
+        image = image * 2.0 ** -(int(top).bit_length() + 2)  # leaves room for white times a difference
+    axes = _IN_A_FRAME + (FRAME,) * (per == "stack")
+    share = Fraction(clip).limit_denominator(10**6) / 100
+    ends = statistics.percentiles(image.node, share, axes) if clip else statistics.extremes(image.node, axes)
+    low, high = (image.holding(node if node.exact else build.cast(node, FLOAT64)) for node in ends)
+    values = image.combine("max", low).combine("min", high) if clip else image
+    stretched = ((values - low) * top).apply("div_or_zero", high - low)
+    # Ranges do not know that values lie between their own minimum and maximum.
+    node = build.bounded(stretched.node, Range(0.0, float(top), image.node.range.finite))
+    return stretched.holding(node).typed(to)._replace(alpha=alpha_as(image, to))

@@ -1,0 +1,109 @@
+"""Stages that choose among the values of a window."""
+
+from typing import Annotated
+
+from imgpipe.errors import UsageError
+from imgpipe.graph.neighbours import Rank
+from imgpipe.graph.types import Array
+from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.declare import stage
+from imgpipe.stages.filtering import bordered, centre
+from imgpipe.stages.footprints import Disk, Footprint, Window, extreme, footprint_of
+from imgpipe.stages.image import Image
+
+FAMILY = "Ranks and morphology"
+
+
+def _widths(footprint: Array) -> tuple[int, int, int, int]:
+    rows, columns = footprint.shape
+    return columns // 2, (columns - 1) // 2, rows // 2, (rows - 1) // 2
+
+
+def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, value: float) -> Image:
+    for op in ops:
+        left, right, top, bottom = _widths(footprint)
+        # A dilation mirrors its window, so that it undoes an erosion.
+        shape, widths = (
+            (footprint, (left, right, top, bottom))
+            if op == "min"
+            else (footprint[::-1, ::-1], (right, left, bottom, top))
+        )
+        padded = bordered(image, widths, border, value)
+        image = padded.following(extreme(padded.node, shape, op))
+    return image
+
+
+@stage("--window 5")
+def median(
+    image: Image,
+    *,
+    window: Window = None,
+    disk: Disk = None,
+    footprint: Footprint = None,
+    percentile: Annotated[float, "Take the value with this percentage of the window below it."] = 50,
+    outliers: Annotated[float | None, "Replace only pixels that are further than this from that value."] = None,
+    border: Border = "replicate",
+    value: Fill = 0,
+) -> Image:
+    """Take the median of a window, or another percentile; or mend hot pixels.
+
+    Of an even count it takes the upper middle value. A window with NaN gives NaN, but --outliers then keeps the pixel.
+    """
+    if not 0 <= percentile <= 100:
+        raise UsageError(f"--percentile must be from 0 to 100, not {percentile}")
+    if outliers is not None and outliers < 0:
+        raise UsageError(f"--outliers is a distance, so it must be 0 or more, not {outliers}")
+    shape = footprint_of(window, disk, footprint, extreme=False)
+    count, padded = int(shape.sum()), bordered(image, _widths(shape), border, value)
+    rank = min(int(count * percentile / 100), count - 1)
+    if rank in (0, count - 1):
+        chosen = padded.following(extreme(padded.node, shape, "max" if rank else "min"))
+    else:
+        chosen = padded.following(Rank.of(padded.node, shape, rank))
+    if outliers is None:
+        return chosen
+    own = centre(image, _widths(shape), border)
+    return chosen.where(abs(own - chosen).above(outliers), own)
+
+
+def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
+    def build(
+        image: Image,
+        *,
+        window: Window = None,
+        disk: Disk = None,
+        footprint: Footprint = None,
+        border: Border = "replicate",
+        value: Fill = 0,
+    ) -> Image:
+        return _morphed(image, ops, footprint_of(window, disk, footprint, extreme=True), border, value)
+
+    build.__name__, build.__doc__ = name, text
+    stage(example)(build)
+
+
+_declare("erode", ("min",), "--disk 2", "Take the least value of a window, which shrinks what is bright.")
+_declare("dilate", ("max",), "--window 7", "Take the greatest value of a mirrored window, which grows what is bright.")
+_declare("open", ("min", "max"), "--disk 3", "Erode and then dilate, which removes bright specks.")
+_declare("close", ("max", "min"), "--disk 3", "Dilate and then erode, which fills dark gaps.")
+
+
+@stage("--disk 15")
+def tophat(
+    image: Image,
+    *,
+    window: Window = None,
+    disk: Disk = None,
+    footprint: Footprint = None,
+    black: Annotated[bool, "Keep dark details instead: the closing less the image."] = False,
+    border: Border = "replicate",
+    value: Fill = 0,
+) -> Image:
+    """Keep bright details that are smaller than the window: the image less its opening."""
+    shape = footprint_of(window, disk, footprint, extreme=True)
+    ground, (rows, columns) = (
+        _morphed(image, ("max", "min") if black else ("min", "max"), shape, border, value),
+        shape.shape,
+    )
+    own = centre(image, (columns - 1, columns - 1, rows - 1, rows - 1), border)
+    return ground - own if black else own - ground

@@ -1,0 +1,46 @@
+"""Computes what does not depend on a job's input, such as the median of dark frames, once for all inputs and frames."""
+
+import functools
+import threading
+
+from imgpipe.backends import alike
+from imgpipe.graph import phases
+from imgpipe.graph.nodes import Node, ordered, users_in
+from imgpipe.graph.values import Map, Source, sources
+from imgpipe.storage.boxes import Reader
+from imgpipe.storage.flat import scratch
+from imgpipe.streaming.streamer import Graph, Streamer
+
+_MOST_KEPT = 16
+
+
+class Constants:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: dict[object, Reader] = {}
+
+    def settled(self, graph: Graph, streamer: Streamer) -> Graph:
+        """The same graph, with such values as operands."""
+        earlier, rest = _split(graph.root, graph.source) if graph.operands else ([], graph.root)
+        operands = dict(graph.operands)
+        for node, result in earlier:
+            key = alike(node), *map(operands.get, sources(node))
+            with self._lock:
+                if key not in self._kept:
+                    values = scratch(node.shape, node.dtype, "nkhwc")
+                    streamer.run(node, {each: operands[each] for each in sources(node) if each in operands}, values)
+                    self._kept = {**dict(list(self._kept.items())[-_MOST_KEPT:]), key: values}
+                operands[result] = self._kept[key]
+        return Graph(rest, graph.source, operands)
+
+
+@functools.lru_cache(maxsize=16)
+def _split(root: Node, source: Source) -> tuple[list[phases.Phase], Node]:
+    order = ordered(root)
+    users, varying, laborious = users_in(order), set[Node]([source]), set[Node]()
+    for node in order:
+        if varying.intersection(node.inputs):
+            varying.add(node)
+        elif laborious.intersection(node.inputs) or (not isinstance(node, Map) and node.cost > node.shape.size):
+            laborious.add(node)
+    return phases.split(root, lambda node: node in laborious and bool(users[node] & varying))

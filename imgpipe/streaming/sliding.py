@@ -1,0 +1,99 @@
+"""Runs a graph that looks across frames on a pipe, and gives each frame as soon as those that it needs have come."""
+
+import bisect
+from collections import deque
+from collections.abc import Callable
+
+from imgpipe import limits
+from imgpipe.errors import UsageError
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import FRAME, Array, Box, box_shape, narrowed
+from imgpipe.graph.values import sources
+from imgpipe.storage.boxes import Empty, Reader, Stacked, Writer
+from imgpipe.streaming.frames import Later
+from imgpipe.streaming.streamer import Graph, Streamer
+
+# A stream of unknown length is planned as if it had at least so many frames more.
+FAR_FRAMES = 1 << 20
+_MOST_HELD_FRAMES = 1 << 12
+
+GraphFor = Callable[[int], Graph]
+
+
+def slides(graph_for: GraphFor, total: int) -> bool:
+    """Whether its frames come from a few of the source's, at places that do not depend on how many there are."""
+    near, far = graph_for(min(total, FAR_FRAMES)), graph_for(min(total, 2 * FAR_FRAMES))
+    count = near.root.shape.frames
+    middle, (start, stop) = (count // 2, count // 2 + 1), near.frames_read((0, 1))
+    is_short = stop - start < min(near.source.shape.frames, _MOST_HELD_FRAMES)
+    lets_go = count <= _MOST_HELD_FRAMES or near.frames_read((count // 2, count))[0] >= near.source.shape.frames // 4
+    is_alike = all(near.frames_read(span) == far.frames_read(span) for span in ((0, 1), middle, (0, middle[1])))
+    return is_short and lets_go and is_alike and near.operands_suit_any_frame
+
+
+class _Window(Reader):
+    def __init__(self, values: Reader, box: Box) -> None:
+        self._values, self._box, self.shape, self.dtype = values, box, box_shape(box), values.dtype
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        outer = self._box
+        for axis, part in enumerate(box):
+            outer = narrowed(outer, axis, (part.start, part.stop))
+        return self._values.read(outer, empty)
+
+
+def run_sliding(
+    streamer: Streamer, graph_for: GraphFor, values: Reader, writer: Writer, see_first: Callable[[Reader], None] | None
+) -> int:
+    """Gives the number of frames written."""
+    held: deque[Reader] = deque()
+    dropped = arrived = written = 0
+
+    def emit(graph: Graph, end: int) -> None:
+        part, recent = Part.of(graph.root).cut(FRAME, (written, end)), Stacked(list(held))
+        data: dict[object, Reader] = {}
+        for node, (old, box) in zip(sources(part.root), part.windows, strict=True):
+            if old is graph.source:
+                data[node] = _Window(recent, narrowed(box, FRAME, (-dropped, box_shape(box).frames - dropped)))
+            elif old in graph.operands:
+                data[node] = _Window(graph.operands[old], box)
+        streamer.run(part.root, data, Later(writer, written))  # type: ignore[arg-type]
+
+    frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
+    for group in values.groups(min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)):
+        if see_first and not arrived:
+            see_first(group)
+        held.append(group)
+        arrived += group.shape.frames
+        far = graph_for(min(values.shape.frames, (arrived // FAR_FRAMES + 2) * FAR_FRAMES))
+        if (ready := _ready(graph_for, far, arrived, written)) > written:
+            emit(far, ready)
+        written = ready
+        if written == far.root.shape.frames and values.shape.frames == limits.ENDLESS:
+            return written  # the rest of the stream is not wanted
+        if written < far.root.shape.frames:
+            # A border at the stream's end may reflect as many frames again.
+            start, stop = far.frames_read((written, written + 1))
+            needed = min(far.frames_read((written, far.root.shape.frames))[0], arrived) - (stop - start)
+        while len(held) > 1 and (written == far.root.shape.frames or dropped + held[0].shape.frames <= needed):
+            dropped += held.popleft().shape.frames
+    last = graph_for(arrived)
+    if written < last.root.shape.frames:
+        emit(last, last.root.shape.frames)
+    return last.root.shape.frames
+
+
+def _ready(graph_for: GraphFor, far: Graph, arrived: int, written: int) -> int:
+    """How many frames would be the same, whether the stream ends here or goes on."""
+    try:
+        now = graph_for(arrived)
+    except UsageError:  # too few frames so far
+        return written
+
+    def differs(end: int) -> bool:
+        span = end - 1, end
+        return far.frames_read((written, end))[1] > arrived or now.frames_read(span) != far.frames_read(span)
+
+    ends = range(written + 1, min(now.root.shape.frames, far.root.shape.frames) + 1)
+    return written + bisect.bisect_left(ends, True, key=differs)

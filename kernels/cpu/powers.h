@@ -1,0 +1,34 @@
+// Powers of vectors. Float32 has polynomials, good to a few units in the last place; float64 uses the C library.
+#pragma once
+#include "convert.h"
+
+using Floats = Vector<float>;
+
+// Results below 2^-125 are 0.
+INLINE Floats power_of_two(Floats x) {
+    constexpr float TERMS[] = {1.5403530e-4f, 1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f, 0.24022651f, 0.69314718f, 1};
+    const Floats shifted = min(x, splat(129.0f)) + 0x1.8p23f, rest = min(x, splat(129.0f)) - (shifted - 0x1.8p23f);
+    Floats sum = splat(TERMS[0]);
+    for (int term = 1; term < 7; term++) sum = multiply_add<float>(sum, rest, splat(TERMS[term]));
+    const Floats quarter = bit_cast<Floats>((bit_cast<Vector<u32>>(shifted) + 125) << 23);
+    return x < -124 ? Floats{} : sum * quarter * 4;
+}
+
+INLINE Vector<double> power_of_two(Vector<double> x) {
+    return each_lane<double>(x, x, [](double value, double) { return __builtin_exp2(value); });
+}
+
+// For a base that is not negative, and a positive exponent.
+INLINE Floats power(Floats base, Floats exponent) {
+    const Vector<i32> bits = bit_cast<Vector<i32>>(base), whole = (bits - 0x3f3504f3) >> 23;  // from sqrt(1/2)
+    const Floats fraction = bit_cast<Floats>(bits - whole * (1 << 23)), ratio = (fraction - 1) / (fraction + 1);
+    Floats sum = {};
+    for (int odd = 9; odd > 0; odd -= 2) sum = multiply_add<float>(sum, ratio * ratio, splat(2.88539008f / odd));
+    const Floats result =
+        power_of_two(exponent * multiply_add<float>(sum, ratio, __builtin_convertvector(whole, Floats)));
+    return base < __FLT_MIN__ ? Floats{} : base <= HIGHEST<float> ? result : base;
+}
+
+INLINE Vector<double> power(Vector<double> base, Vector<double> exponent) {
+    return each_lane<double>(base, exponent, [](double a, double b) { return __builtin_pow(a, b); });
+}

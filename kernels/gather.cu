@@ -1,0 +1,142 @@
+// Windows that are a list of places, read straight from global memory. Any border is already in the input.
+// A thread has EACH rows of one column: of one channel, or of all OUTS where those are computed together.
+#include "tile.cuh"
+
+struct Places {
+    const i64* offsets;  // in bytes, from the window's corner
+    const char* table;
+    i64 count, option;
+};
+
+template <class Config> struct Gather {
+    using In = typename Config::In;
+    using Sum = typename Config::Sum;
+    static constexpr int EACH = Config::EACH, OUTS = Config::OUTS;
+
+    const Places& places;
+    Position at;
+    const char* windows[EACH];
+    i64 deep;
+    Sum sums[EACH][OUTS];
+
+    DEVICE In value(int row, i64 offset, int channel = 0) const {
+        return *(const In*)settled(windows[row] + offset + channel * deep);
+    }
+    DEVICE auto key(int row, i64 offset) const { return key_of<Config::NAN_FIRST>(value(row, offset)); }
+
+    // With NAN_FIRST it is the least.
+    template <class Key> DEVICE void find_extremes(Key (&best)[EACH]) const {
+#pragma unroll
+        for (int i = 0; i < EACH; i++) best[i] = key(i, places.offsets[0]);
+#pragma unroll 2
+        for (int place = 1; place < int(places.count); place++)
+#pragma unroll
+            for (int i = 0; i < EACH; i++) {
+                const Key other = key(i, places.offsets[place]);
+                best[i] = (Config::NAN_FIRST ? other < best[i] : other > best[i]) ? other : best[i];
+            }
+    }
+
+    DEVICE void extreme() {
+        decltype(key(0, 0)) best[EACH];
+        find_extremes(best);
+#pragma unroll
+        for (int i = 0; i < EACH; i++) sums[i][0] = chosen<Sum, In>(best[i]);
+    }
+
+    // Halves the range of the result, by counting the values up to its middle. The table has the lowest key.
+    DEVICE void rank() {
+        using Key = decltype(key(0, 0));
+        Key greatest[EACH];
+        find_extremes(greatest);
+#pragma unroll
+        for (int i = 0; i < EACH; i++) {
+            Key low = *(const Key*)places.table, high = greatest[i];
+            if constexpr (is_real<In>) low = high == highest<Key>() ? high : low;
+            while (low < high) {
+                const Key middle = (low >> 1) + (high >> 1) + (low & high & 1);
+                int count = 0;
+#pragma unroll 8
+                for (int place = 0; place < int(places.count); place++)
+                    count += key(i, places.offsets[place]) <= middle;
+                if (count > places.option) high = middle;
+                else low = middle + 1;
+            }
+            sums[i][0] = chosen<Sum, In>(low);
+        }
+    }
+
+    // The first place is the centre. The table has `Bilateral.exponents`.
+    DEVICE void bilateral() {
+        const Sum* exponents = (const Sum*)places.table;
+        const Sum scale = exponents[0];
+        Sum centres[EACH][OUTS], totals[EACH];
+#pragma unroll
+        for (int i = 0; i < EACH * OUTS; i++) {
+            centres[i / OUTS][i % OUTS] = convert<Sum>(value(i / OUTS, places.offsets[0], i % OUTS));
+            sums[i / OUTS][i % OUTS] = 0, totals[i / OUTS] = 1;
+        }
+#pragma unroll 2
+        for (int place = 1; place < int(places.count); place++) {
+            const i64 offset = __ldg(places.offsets + place);
+            const Sum own = __ldg(exponents + place);
+#pragma unroll
+            for (int i = 0; i < EACH; i++) {
+                Sum differences[OUTS], distance;
+#pragma unroll
+                for (int c = 0; c < OUTS; c++) {
+                    differences[c] = convert<Sum>(value(i, offset, c)) - centres[i][c];
+                    distance = c ? distance + fabs(differences[c]) : fabs(differences[c]);
+                }
+                const Sum weight = power_of_two(fma(distance * scale, distance, own));
+                totals[i] += weight;
+#pragma unroll
+                for (int c = 0; c < OUTS; c++) sums[i][c] = fma(weight, differences[c], sums[i][c]);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < EACH * OUTS; i++)
+            sums[i / OUTS][i % OUTS] = centres[i / OUTS][i % OUTS] + sums[i / OUTS][i % OUTS] / totals[i / OUTS];
+    }
+
+    // The table has the taps of `Mosaic`.
+    DEVICE void mosaic() {
+#pragma unroll
+        for (int i = 0; i < EACH; i++) {
+            const Sum* taps =
+                (const Sum*)places.table + (((at.y + i) % 2 * 2 + at.x % 2) * 3 + at.channel) * places.count;
+            sums[i][0] = 0;
+            for (int place = 0; place < int(places.count); place++)
+                if (taps[place] != 0) sums[i][0] += taps[place] * convert<Sum>(value(i, places.offsets[place]));
+        }
+    }
+
+    // The option is how far apart the channels' tables are.
+    DEVICE void look_up() {
+        const auto* table = (const typename Config::Entry*)places.table + at.channel * places.option;
+#pragma unroll
+        for (int i = 0; i < EACH; i++) sums[i][0] = convert<Sum>(table[int(value(i, 0))]);
+    }
+};
+
+template <class Config, class Args> DEVICE void gather(const Args& args) {
+    using Out = typename Config::Out;
+    const View &in = args.tiling.in, &out = args.tiling.out;
+    const Tile tile(args.tiling);
+    if (threadIdx.x / Config::LANES >= tile.width) return;
+    Gather<Config> own = {args.places, tile.at};
+    Position& at = own.at;
+    at.channel += threadIdx.x % Config::LANES, at.x += threadIdx.x / Config::LANES;
+    own.deep = in.stride[CHANNEL];
+#pragma unroll
+    for (int i = 0; i < Config::EACH; i++) own.windows[i] = in.address(at) + min(i, tile.height - 1) * in.stride[ROW];
+    Config::compute(own);
+    char* target = out.address(at);
+#pragma unroll
+    for (int i = 0; i < Config::EACH; i++, target += out.stride[ROW])
+#pragma unroll
+        for (int c = 0; c < Config::OUTS; c++)
+            if (i < tile.height)
+                *(Out*)(target + c * out.stride[CHANNEL]) = saturate<Out>(Config::finish(
+                    &own.sums[i][c], args.pointwise, {at.frame, at.result, at.channel + c, at.y + i, at.x}));
+}
