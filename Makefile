@@ -38,6 +38,7 @@ memcheck racecheck:
 bench:
 	$(RUN) -m benchmarks.kernels
 	$(RUN) -m benchmarks.sweep
+	$(RUN) -m benchmarks.filters
 	$(RUN) -m benchmarks.tables
 	$(RUN) -m docs.generate
 
@@ -50,6 +51,7 @@ bench-jobs:
 	$(RUN) -m docs.generate
 
 docs:
+	$(RUN) -m docs.gallery
 	$(RUN) -m docs.generate
 
 .venv/core: pyproject.toml

@@ -3,6 +3,8 @@
 With WORDS, only the rows whose names have them are run, and nothing is stored.
 """
 
+import functools
+import itertools
 import json
 import os
 import statistics
@@ -14,10 +16,14 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
+from scipy import ndimage
 
 import imgpipe
+from benchmarks.scene import photograph
 from imgpipe.backends.cpu import native
 from imgpipe.tasks import core_count
+from tests import oracle
 
 SIDE = 4096
 # Calls take turns on so many bytes of input, so that it is not in the cache.
@@ -36,6 +42,10 @@ class Case(NamedTuple):
     tolerance: float = 1
     other_peer: Callable[[np.ndarray], Any] | None = None
     """Another way in OpenCV. The faster one counts."""
+    photograph: bool = False
+    peer_name: str = "OpenCV"
+    rim: int = 0
+    """So many pixels at the edges are not compared."""
 
 
 def sobel_pair(image: np.ndarray) -> Any:
@@ -123,6 +133,52 @@ def cases() -> Iterator[Case]:
     )
 
 
+def other_filters() -> Iterator[Case]:
+    """These take a photograph, since the peers' times depend on the picture."""
+    rgb, small = (SIDE, SIDE, 3), (round(0.37 * SIDE),) * 2
+
+    def case(chain: str, peer: Callable[[np.ndarray], Any], *labels: str, tolerance: float = 0, **options: Any) -> Case:
+        name = ", ".join([chain, *labels])
+        return Case(name, imgpipe.Pipeline(chain), peer, tolerance=tolerance, photograph=True, **options)
+
+    for side in (3, 5, 7, 15, 31, 101):
+        yield case(f"median --window {side}", lambda a, n=side: cv2.medianBlur(a, n))
+    for dtype in ("uint16", "float32"):
+        yield case("median --window 5", lambda a: cv2.medianBlur(a, 5), dtype, dtype=dtype)
+    yield case("median --window 3", lambda a: cv2.medianBlur(a, 3), "RGB", shape=(3000, 4000, 3))
+    by_scipy = {"shape": (512, 1024), "dtype": "uint16", "peer_name": "SciPy"}
+    yield case(
+        "median --window 15", lambda a: ndimage.median_filter(a, 15, mode="nearest"), "1024x512 uint16", **by_scipy
+    )
+    for side in (3, 15, 101):
+        yield case(f"dilate --window {side}", lambda a, n=side: cv2.dilate(a, np.ones((n, n), np.uint8), **EDGE))
+    yield case("dilate --disk 10", lambda a: cv2.dilate(a, oracle.disk(10).astype(np.uint8), **EDGE))
+    square = np.ones((15, 15), np.uint8)
+    yield case(
+        "tophat --window 15",
+        lambda a: cv2.morphologyEx(a, cv2.MORPH_TOPHAT, square, **EDGE),
+        "float32",
+        dtype="float32",
+    )
+    yield case("bilateral --radius 4", lambda a: cv2.bilateralFilter(a, 9, 25.5, 2, **EDGE), tolerance=1)
+    yield case("canny --low 50 --high 150", lambda a: cv2.Canny(a, 50, 150, L2gradient=True))
+    area = functools.partial(cv2.resize, dsize=small, interpolation=cv2.INTER_AREA)
+    yield case("resize 37% --method area", area, "RGB", shape=rgb, tolerance=1)
+    cubic = {"shape": rgb, "tolerance": 16, "peer_name": "Pillow"}  # it clips and rounds between its passes
+    yield case("resize 37%", lambda a: np.asarray(Image.fromarray(a).resize(small)), "RGB", **cubic)
+    yield case(
+        "resize 200% --method linear", lambda a: cv2.resize(a, None, None, 2, 2), shape=(2048, 2048), tolerance=1
+    )
+    bilinear = functools.partial(cv2.cvtColor, code=cv2.COLOR_BayerRGGB2RGB)
+    yield case("demosaic --pattern rggb --method bilinear", bilinear, "uint16", dtype="uint16", tolerance=1, rim=1)
+    yield case("threshold --level otsu", lambda a: cv2.threshold(a, 0, 255, cv2.THRESH_OTSU)[1])
+    curve = np.rint(255 * (np.arange(256) / 255) ** 0.5).astype(np.uint8)
+    yield case("gamma --power 0.5", lambda a: cv2.LUT(a, curve))
+    yield case("rotate 90", lambda a: cv2.rotate(a, cv2.ROTATE_90_CLOCKWISE), "RGB", shape=(3000, 4000, 3))
+    yield case("transpose", cv2.transpose)
+    yield case("flip", lambda a: cv2.flip(a, 1), "RGB", shape=(3000, 4000, 3))
+
+
 def milliseconds(runs: list[Callable[[np.ndarray], Any]], images: list[np.ndarray]) -> list[float]:
     """Medians over rounds in which each runs for a while; a round's first call wakes its threads, and is left out."""
     times: list[list[float]] = [[] for _ in runs]
@@ -143,17 +199,19 @@ def images_for(case: Case) -> list[np.ndarray]:
     first = (
         np.random.default_rng(0).integers(0, 256 if case.dtype != "uint16" else 65536, case.shape).astype(case.dtype)
     )
+    first = photograph(case.shape, case.dtype) if case.photograph else first
     return [first.copy() for _ in range(max(ROTATED_BYTES // first.nbytes, 1))]
 
 
-def measured(case: Case) -> dict[str, float]:
+def measured(case: Case) -> dict[str, Any]:
     images = images_for(case)
-    difference = np.abs(np.subtract(case.ours(images[0]), case.peer(images[0]), dtype=np.float32)).max()
+    difference = np.abs(np.subtract(case.ours(images[0]), case.peer(images[0]), dtype=np.float32))
+    difference = difference[case.rim : -case.rim or None, case.rim : -case.rim or None].max()
     assert difference <= case.tolerance, f"{case.name}: results differ by {difference}"
     ours, *peers = milliseconds([run for run in (case.ours, case.peer, case.other_peer) if run], images)
     peer = min(peers)
-    print(f"{case.name:32} {ours:8.3f} ms  OpenCV {peer:8.3f} ms  {peer / ours:5.2f}x", flush=True)
-    return {"ms": ours, "peer_ms": peer}
+    print(f"{case.name:48} {ours:8.3f} ms  {case.peer_name} {peer:8.3f} ms  {peer / ours:5.2f}x", flush=True)
+    return {"ms": ours, "peer_ms": peer, "peer": case.peer_name}
 
 
 def one_core_milliseconds(case: Case) -> float:
@@ -168,7 +226,8 @@ def one_core_milliseconds(case: Case) -> float:
 def main(folder: str = "benchmarks/results", words: str = "") -> None:
     os.environ["IMGPIPE_DEVICE"] = "cpu"
     cv2.setNumThreads(core_count())
-    rows = {case.name: measured(case) for case in cases() if any(word in case.name for word in words.split(";"))}
+    chosen = (case for case in itertools.chain(cases(), other_filters()) if any(map(case.name.count, words.split(";"))))
+    rows = {case.name: measured(case) for case in chosen}
     if not words:
         model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line)
         machine = f"{core_count()} cores of {model.partition(': ')[2]} ({native.level()}), OpenCV {cv2.__version__}"

@@ -26,6 +26,11 @@ FIRST_USES = (
     "blur --sigma 50",
     "pool --window 101x101",
     "add --with 1",
+    "median --window 9",
+    "open --disk 10",
+    "canny --low 50 --high 150",
+    "demosaic --pattern rggb",
+    "normalize --clip 1",
     "sharpen | laplacian | normalize",
 )
 FIRST_USE_SCRIPT = """

@@ -18,6 +18,7 @@ import tifffile
 
 from benchmarks.jobs import import_path, run
 from imgpipe.stages import all_stages
+from imgpipe.stages.declare import Stage
 
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.
@@ -43,6 +44,11 @@ def npy(name: str, shape: tuple[int, ...], dtype: str = "uint8") -> str:
     return name
 
 
+def suits(stage: Stage, shape: tuple[int, ...]) -> bool:
+    """A mosaic has one channel, and the example of `mix` three."""
+    return stage.name not in (("demosaic", "bayer") if shape[2:] else ("mix",))
+
+
 def every_stage() -> Iterator[Row]:
     """Each with the example of its help. A file that it names is as large as the input."""
     for group, shape in (
@@ -53,10 +59,33 @@ def every_stage() -> Iterator[Row]:
         raw = f"{sparse('in.bin', shape[0] * shape[1])} --size {shape[1]}x{shape[0]}"
         source, operand = npy("in.npy", shape) if ".npy" in group else raw, npy("operand.npy", shape)
         for stage in all_stages().values():
+            if not suits(stage, shape):
+                continue
             example = re.sub(r"\w+\.(npy|png)", operand, stage.example).replace("--format npy", "")
             # An integral image of the largest input would take 51 GB.
             target = "-o - >/dev/null" if shape[0] > HEIGHT else "-o out/"
             yield Row(group, f"{stage.name} {example} {source} --format npy {target}")
+
+
+def other_options() -> Iterator[Row]:
+    raw = f"{sparse('in.bin', HEIGHT * WIDTH)} --size {WIDTH}x{HEIGHT}"
+    for stage in (
+        "normalize --clip 1",
+        "threshold --level otsu",
+        "threshold --window 31",
+        "resize 224x224",
+        "median --window 31",
+    ):
+        yield Row("every other kind of option, 640 MB raw", f"{stage} {raw} -o out/")
+    stack = npy("in.npy", (320, 1000, 1000), "uint16")
+    for stage in (
+        "project --op median",
+        "project",
+        "blur --sigma-z 2",
+        "normalize --per stack",
+        "sub --with '(project --op median)'",
+    ):
+        yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/")
 
 
 def tiffs() -> Iterator[Row]:
@@ -89,7 +118,7 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
     os.environ.update(PYTHONPATH=import_path(), IMGPIPE_DEVICE="cpu")
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
-        for row in itertools.chain(every_stage(), tiffs(), wide_windows()):
+        for row in itertools.chain(every_stage(), other_options(), tiffs(), wide_windows()):
             if words not in row.group:
                 continue
             seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} -j {JOBS} -q 2>/dev/null")

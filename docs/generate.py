@@ -12,7 +12,7 @@ from imgpipe.api import python_name
 from imgpipe.cli import main_command, options
 from imgpipe.cli.filters import stage_example
 from imgpipe.pipeline.chain import shown_default
-from imgpipe.stages import all_stages, kinds
+from imgpipe.stages import all_stages, families
 from imgpipe.stages.declare import REQUIRED, Stage
 
 ROOT = Path(__file__).parent.parent
@@ -31,6 +31,12 @@ from imgpipe.errors import ImgpipeError as ImgpipeError
 
 __version__: str
 """
+BRANCHES = """An operand in round brackets that starts with a stage is a **branch**: a chain on this stage's input. It may
+instead start with `input`, the whole chain's own input, or with a file. `(1,2,3)` is a matrix. A branch's alpha is not used.
+
+    imgpipe sub --with '(blur --sigma 20)' cells.tif -o flat.tif
+    imgpipe run 'blur --sigma 1 | sub --with (input | blur --sigma 2)' photo.png --out-dtype float32 -o dog.npy
+"""
 CALL_PARAMETERS = (
     "layout: str | None = ...",
     "out: Any = ...",
@@ -47,7 +53,7 @@ def stage_entry(stage: Stage) -> Iterator[str]:
     yield f"### {stage.name}\n\n{stage.doc}\n\n    imgpipe {stage_example(stage)}\n"
     rows = [
         (
-            each.kind.metavar if each.kind is kinds.WIDTHS else f"{each.flag} {each.kind.metavar}",
+            each.kind.metavar if each.kind.bare else f"{each.flag} {each.kind.metavar}",
             f"{each.help} {shown_default(each)}".strip(),
         )
         for each in stage.options.values()
@@ -69,8 +75,15 @@ def reference() -> Iterator[str]:
     yield "The exit status is 0 when done, 1 if an input or output failed, 2 for wrong usage and 130 if interrupted.\n"
     yield "## Stages\n\nEach is a command, a word in `run`, and a [Python function](python.md)."
     yield "All take [`--alpha`](formats.md#alpha), which defaults to `keep` unless listed.\n"
-    for _, stage in sorted(all_stages().items()):
-        yield from stage_entry(stage)
+    yield "![Each stage on the sample scene](gallery.png)\n"
+    links = {
+        family: ", ".join(f"[{each.name}](#{each.name})" for each in stages) for family, stages in families().items()
+    }
+    yield tables.markdown(["Family", "Stages"], links.items())
+    yield BRANCHES
+    for family, stages in families().items():
+        yield f"## {family}\n"
+        yield from (line for stage in stages for line in stage_entry(stage))
     yield "## Other commands\n"
     commands = main_command()
     context = click.Context(commands)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
+from docs.gallery import gallery
 from docs.generate import generated
 from tests import oracle
 from tests.conftest import ROOT
@@ -23,6 +25,10 @@ def _users_files(_in_empty_folder):
     Path("photos").mkdir()
     for name in ("photo.png", "photos/a.jpg", "photos/b.png"):
         Image.fromarray(oracle.pixels((30, 40, 3), "uint8")).save(name)
+    for name, level in (("darks", 100), ("flats", 3000), ("frames", 1000)):
+        tifffile.imwrite(f"{name}.tif", level + oracle.pixels((5, 30, 40), "uint16") // 4096, photometric="minisblack")
+    stack = oracle.pixels((5, 2, 30, 40), "uint16")
+    tifffile.imwrite("cells.tif", stack, imagej=True, resolution=(4, 4), metadata={"axes": "ZCYX", "unit": "um"})
 
 
 @pytest.mark.parametrize(
@@ -52,6 +58,10 @@ def test_a_new_filter_is_one_file(shell):
         b"### emboss"
         in shell("python -c 'import imgpipe, docs.generate as g; imgpipe.emboss([1]); print(*g.reference())'").stdout
     )
+
+
+def test_the_gallery_has_every_stage():
+    assert gallery().size == Image.open(ROOT / "docs" / "gallery.png").size, "run make docs"
 
 
 def test_generated_files_are_current():

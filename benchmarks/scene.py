@@ -1,0 +1,16 @@
+"""A stand-in for a large photograph."""
+
+from pathlib import Path
+
+import numpy as np
+
+SAMPLE = Path(__file__).parent.parent / "samples" / "buildings.bin"
+
+
+def photograph(shape: tuple[int, ...], dtype: str = "uint8") -> np.ndarray:
+    """The sample scene, mirrored over and over, with a sensor's noise. `shape` is (H, W) or (H, W, C)."""
+    scene = np.fromfile(SAMPLE, np.uint8).reshape(390, 390)
+    tiled = np.pad(scene, [(0, max(size - 390, 0)) for size in shape[:2]], "symmetric")[: shape[0], : shape[1]]
+    noise = 4 * np.random.default_rng(0).standard_normal(shape, np.float32)
+    values = (tiled.reshape(*shape[:2], *[1] * len(shape[2:])) + noise).clip(0, 255)
+    return (values * (257 if dtype == "uint16" else 1)).astype(dtype)
