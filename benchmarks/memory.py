@@ -88,6 +88,22 @@ def other_options() -> Iterator[Row]:
         yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/")
 
 
+def other_formats() -> Iterator[Row]:
+    """Each is written from the one before."""
+    source = f"{sparse('in.bin', HEIGHT * WIDTH)} --size {WIDTH // 2}x{HEIGHT} --dtype uint16"
+    for target in (
+        "a.fits",
+        "a.mrc",
+        "a.h5 --compression 1",
+        "a.zarr",
+        "a.raw --out-dtype uint10 --out-pix-fmt raw10 --sidecar",
+        "a.y4m --out-pix-fmt yuv420p10le",
+        "a.npz",
+    ):
+        yield Row("blur through FITS, MRC, HDF5, Zarr, RAW10 and Y4M, 640 MB", f"blur {source} -o {target}", 300)
+        source = target.split()[0]
+
+
 def tiffs() -> Iterator[Row]:
     page = np.random.default_rng(0).integers(0, 4096, (2048, 2048), np.uint16)
     tifffile.imwrite("stack.tif", (page for _ in range(256)), shape=(256, *page.shape), dtype=page.dtype)
@@ -118,7 +134,7 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
     os.environ.update(PYTHONPATH=import_path(), IMGPIPE_DEVICE="cpu")
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
-        for row in itertools.chain(every_stage(), other_options(), tiffs(), wide_windows()):
+        for row in itertools.chain(every_stage(), other_options(), other_formats(), tiffs(), wide_windows()):
             if words not in row.group:
                 continue
             seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} -j {JOBS} -q 2>/dev/null")

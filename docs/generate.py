@@ -31,8 +31,9 @@ from imgpipe.errors import ImgpipeError as ImgpipeError
 
 __version__: str
 """
-BRANCHES = """An operand in round brackets that starts with a stage is a **branch**: a chain on this stage's input. It may
-instead start with `input`, the whole chain's own input, or with a file. `(1,2,3)` is a matrix. A branch's alpha is not used.
+BRANCHES = """An operand in round brackets that starts with a stage is a **branch**: a chain on this stage's input.
+It may instead start with `input`, the whole chain's own input, or with a file. `(1,2,3)` is a matrix.
+A branch's alpha is not used.
 
     imgpipe sub --with '(blur --sigma 20)' cells.tif -o flat.tif
     imgpipe run 'blur --sigma 1 | sub --with (input | blur --sigma 2)' photo.png --out-dtype float32 -o dog.npy

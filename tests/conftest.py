@@ -2,6 +2,7 @@ import functools
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -149,5 +150,17 @@ def at_any_size(shrink_strips, shrink_tiles):
         shrink_strips(max(image.nbytes // 6, 200))
         np.testing.assert_array_equal(filtered(), whole, "strips changed the result")
         return whole
+
+    return run
+
+
+@pytest.fixture
+def tool():
+    """Runs another program, and gives what it prints."""
+
+    def run(command):
+        if not shutil.which(program := command.split()[0]):
+            pytest.skip(f"needs {program}")
+        return subprocess.run(command, shell=True, check=True, capture_output=True, timeout=120).stdout
 
     return run

@@ -13,14 +13,16 @@ from imgpipe import formats, notes
 from imgpipe.cli import options
 from imgpipe.errors import ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import ALL_FRAMES, STDIN, Input, ReadOptions, UnknownFormat, display_name
-from imgpipe.graph.types import Shape
+from imgpipe.graph.types import Narrow, Shape
 from imgpipe.jobs.listing import Item, list_inputs
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.single import ids_read
-from imgpipe.reports.comparison import compare
+from imgpipe.pipeline.unpacked import pixels_of
+from imgpipe.reports.comparison import Region, compare
 from imgpipe.reports.inspection import describe_input
 from imgpipe.stages import kinds
 from imgpipe.storage.atomic import file_id
+from imgpipe.storage.boxes import Reader
 
 _JSON = ("--json", kinds.FLAG, "Print JSON.")
 
@@ -60,7 +62,7 @@ def info_command() -> click.Command:
         return status
 
     text = (
-        "Show shape, type, and each channel's range, mean and NaN count.\n\n"
+        "Show shape, type, metadata, and each channel's range, mean and NaN count.\n\n"
         "For a raw file with no --size, list the likely shapes."
     )
     params = [
@@ -75,7 +77,9 @@ def _counted(source: Input) -> Input:
     values = source.values.counted()
     if values.trouble:
         raise values.trouble
-    return source._replace(values=values)
+    return pixels_of(
+        source._replace(values=values, pixel_type=source.type if isinstance(source.type, Narrow) else None)
+    )
 
 
 def _facts(item: Item, read: ReadOptions) -> dict[str, Any]:
@@ -99,6 +103,15 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
         return
     shape = Shape(facts["frames"], 1, facts["channels"], facts["height"], facts["width"])
     yield f"{name}: {facts['format']}, {shape}, {facts['dtype']}" + ", with alpha" * facts["alpha"]
+    if facts["axes"]:
+        yield "  axes: " + ", ".join(f"{name.upper()} {size}" for name, size in facts["axes"].items())
+    if facts["steps"]:
+        yield "  pixel size: " + ", ".join(
+            f"{axis} {each['size']:.6g} {each['unit']}" for axis, each in facts["steps"].items()
+        )
+    for name in ("channel_names", "nodata", "metadata"):
+        if facts[name] not in (None, []):
+            yield f"  {name.replace('_', ' ')}: " + ", ".join(map(str, np.ravel(facts[name])))
     for index, each in enumerate(facts["stats"]):
         summary = (
             f"min {each['min']:.10g}, max {each['max']:.10g}, mean {float(each['mean']):.6g}"
@@ -115,14 +128,15 @@ def compare_command() -> click.Command:
         paths, diff, tolerance = values["files"], values["diff"], values["tolerance"] or 0
         if tolerance < 0 or paths == (STDIN, STDIN):
             raise UsageError("--tolerance cannot be negative" if tolerance < 0 else "only one of A and B can be stdin")
-        if diff and file_id(diff) in ids_read(list(paths)):
+        if diff and file_id(diff) in ids_read([*paths, *filter(None, [values["mask"]])]):
             raise UsageError(f"--diff {diff} is also an input; choose another name")
         read = options.read_options(values)
         with notes.gathered() as found, Outputs() as outputs:
             a, b = _open_pair(outputs, paths, read)
             formats.note_unused(read, a, b.used)
             picture = np.zeros((*a.values.shape[3:], 3), np.uint8) if diff else None
-            facts = compare(a.values, b.values, tolerance, picture, a.pixel_type or b.pixel_type or a.values.dtype)
+            region = Region(values["box"], values["mask"] and _open_mask(outputs, values["mask"], a))
+            facts = compare(a.values, b.values, tolerance, picture, a.pixel_type or b.pixel_type or a.type, region)
             if picture is not None:
                 outputs.add_picture(diff, picture)
                 outputs.publish()
@@ -137,6 +151,8 @@ def compare_command() -> click.Command:
     )
     own = [
         ("--tolerance", kinds.NUMBER, "Count only differences larger than this. Default: 0."),
+        ("--box", kinds.BOX._replace(metavar="X,Y,W,H", words=1), "Compare only inside this box."),
+        ("--mask", options.PATH, "Compare only where this image is not 0."),
         ("--diff", options.PICTURE, "Draw the differing pixels in red."),
         _JSON,
         ("-q --quiet", kinds.FLAG, "Print nothing; only give the status."),
@@ -149,6 +165,17 @@ def compare_command() -> click.Command:
     return options.Command("compare", text, "compare golden.npy dump.bin --diff diff.png", callback, params)
 
 
+def _open_mask(stack: contextlib.ExitStack, path: str, like: Input) -> Reader:
+    """A raw mask has a byte for each pixel."""
+    with naming(path):
+        try:
+            return _counted(stack.enter_context(formats.open_input(path, ReadOptions()))).values
+        except UnknownFormat:
+            return stack.enter_context(
+                formats.open_input(path, ReadOptions((like.shape.width, like.shape.height)))
+            ).values
+
+
 def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOptions) -> tuple[Input, Input]:
     def opened(path: str, given: ReadOptions) -> Input:
         with naming(display_name(path)):
@@ -158,7 +185,7 @@ def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOp
         shape, given = other.values.shape, read
         return given._replace(
             size=(shape.width, shape.height),
-            dtype=given.dtype or other.values.dtype,
+            dtype=given.dtype or other.type,
             channels=given.channels or shape.channels,
             layout=given.layout or ("chw" if "chw" in other.layout else None),
             frames=ALL_FRAMES if given.frames is None and shape.frames > 1 else given.frames,

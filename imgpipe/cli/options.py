@@ -11,6 +11,7 @@ from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
 from imgpipe.graph.layout import LAYOUTS
+from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, pixel_format_named
 from imgpipe.graph.types import UINT8, Shape
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
@@ -102,6 +103,7 @@ PATH = Kind("PATH", "str", _path)
 PICTURE = Kind("FILE.png", "str", _picture_path)
 _BYTES = Kind("BYTES", "int", _bytes)
 _FRAMES = Kind("N|all", "int", lambda value: ALL_FRAMES if value.lower() == "all" else kinds.STEP.parse(value))
+_PIXEL_FORMAT = Kind("NAME", "str", pixel_format_named, tuple(PIXEL_FORMATS))
 _ENDIAN = kinds.choice("little", "big")
 
 _Rows = list[tuple[str, Kind, str]]
@@ -123,6 +125,13 @@ INPUT: _Rows = [
     ("--offset", _BYTES, "The length of a header to skip."),
     ("--pitch", _BYTES, "The length of a row with its padding."),
     ("--frames", _FRAMES, "Raw input's frames. Default: 1."),
+    (
+        "--pix-fmt",
+        _PIXEL_FORMAT,
+        f"Raw input's packing: {', '.join(list(PIXEL_FORMATS)[:15])}, yuv420p, yuv444p and their kin.",
+    ),
+    ("--yuv", kinds.choice(*MATRICES), "How YUV is RGB, in and out. Only jpeg has the full range. Default: bt601."),
+    ("--luma", kinds.FLAG, "Read only the Y of YUV, as grey."),
     ("--raw", kinds.FLAG, "Read raw pixels even if the file looks like a picture."),
     ("--max-pixels", kinds.STEP, "The most pixels to decode from one picture. Default: 2^30."),
 ]
@@ -141,9 +150,15 @@ OUTPUT: _Rows = [
     ),
     ("--split", kinds.FLAG, "Write one file for each channel."),
     ("--out-layout", kinds.choice("hwc", "chw"), "Interleaved or planar raw or .npy output. Default: the input's."),
+    ("--out-pix-fmt", _PIXEL_FORMAT, "The packing of raw or Y4M output. Default: the input's."),
     ("--out-endian", _ENDIAN, "Raw output's byte order. Default: the input's."),
-    ("--quality", _between(1, 100), "JPEG quality (default 95); makes WebP lossy."),
-    ("--compression", _between(0, 9), "Effort for PNG, TIFF and WebP. Default: fast."),
+    ("--quality", _between(1, 100), "JPEG quality (default 95); makes WebP, AVIF, JPEG XL and JPEG 2000 lossy."),
+    ("--compression", _between(0, 9), "Effort for PNG, TIFF, WebP, HDF5, Zarr and .npz. Default: fast."),
+    (
+        "--metadata",
+        kinds.choice("safe", "all", "none"),
+        "What to carry over. Default: safe, which leaves out GPS positions.",
+    ),
     ("--sidecar", kinds.FLAG, "Describe each raw output in FILE.json, so that it needs no --size."),
     ("--no-clobber", kinds.FLAG, "Refuse to replace a file."),
     ("--preview", PICTURE, "Also draw a contact sheet of the (first) input and its outputs."),
@@ -197,6 +212,5 @@ def read_options(values: Mapping[str, Any]) -> ReadOptions:
 
 def write_options(values: Mapping[str, Any], prints: bool) -> WriteOptions:
     encode = EncodeOptions(**given(values, EncodeOptions._fields))
-    return WriteOptions(
-        values["output"], values["name"], values["format"], values["split"], values["no_clobber"], prints, encode
-    )
+    flags = (values[name] for name in ("output", "name", "format", "split", "no_clobber"))
+    return WriteOptions(*flags)._replace(prints=prints, encode=encode, metadata=values["metadata"], yuv=values["yuv"])

@@ -142,4 +142,6 @@ def _listed(paths: list[str]) -> str:
 def _described(outcome: Outcome) -> str:
     assert outcome.dtype is not None
     order = " big-endian" * (outcome.dtype.byteorder == ">")
-    return f"{outcome.shape}, {outcome.type_name}{order}, {outcome.format}"
+    return (
+        f"{outcome.shape}, {outcome.type_name}{order}, {outcome.format}{f' {outcome.packing}' * bool(outcome.packing)}"
+    )

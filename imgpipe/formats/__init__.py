@@ -7,33 +7,89 @@ from importlib import import_module
 from typing import Any
 
 from imgpipe.errors import DataError
-from imgpipe.formats import raw
-from imgpipe.formats.base import STDIN, Format, Input, Origin, ReadOptions, extension
-from imgpipe.formats.narrow import Checked
+from imgpipe.formats import foreign, raw
+from imgpipe.formats.base import STDIN, Claim, Format, Input, Origin, ReadOptions, extension, split_member
 from imgpipe.formats.raw import sidecar
-from imgpipe.graph.types import Narrow, stored
-from imgpipe.notes import ignored
+from imgpipe.graph.types import Array, Narrow, stored, type_range
+from imgpipe.notes import ignored, note
+from imgpipe.storage.boxes import Mapped
 
-_MODULES = ("raw", "npy", "text", "csv", "png", "tiff", "jpeg", "bmp", "pnm", "webp", "gif")
+_MODULES = (
+    "raw",
+    "npy",
+    "text",
+    "csv",
+    "png",
+    "tiff",
+    "jpeg",
+    "bmp",
+    "pnm",
+    "webp",
+    "gif",
+    "avif",
+    "jxl",
+    "jp2",
+    "npz",
+    "y4m",
+    "hex",
+    "fits",
+    "mrc",
+    "hdf5",
+    "zarr",
+)
 
 FORMATS: tuple[Format, ...] = tuple(import_module(f"{__name__}.{name}").FORMAT for name in _MODULES)
 BY_NAME = {name: each for each in FORMATS for name in (each.name, *each.extensions)}
 
+_FOLDER_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _NOT_PIXELS = ("json", "jsonl", "md", "log", "xml", "yaml", "yml", "ini", "sh", "py")
 
 
 @contextlib.contextmanager
 def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Iterator[Input]:
     """An `operand` shares the input's options, and takes those that suit it."""
-    with open(0 if path == STDIN else path, "rb", buffering=0, closefd=path != STDIN) as stream:
-        options = raw.for_operand(path, options, extension(path) in BY_NAME) if operand else options
+    file, member = split_member(path)
+    options = (
+        raw.for_operand(path, options, extension(path) in BY_NAME and not is_shapeless(path)) if operand else options
+    )
+    if is_folder_input(path):
+        yield _narrowed(BY_NAME["zarr"].open_folder(file, member, options, operand), options)
+        return
+    with open(0 if path == STDIN else file, "rb", buffering=0, closefd=path != STDIN) as stream:
         origin = Origin(stream, path, wait_for=raw.shortest_input(options), operand=operand)
         if not origin.head:
             raise DataError("is empty; check the file, or the command that writes it")
-        source = max(FORMATS, key=lambda each: each.claim(origin, options)).open(origin, options)
-        if isinstance(options.dtype, Narrow) and stored(options.dtype) == source.values.dtype:
-            source = source._replace(pixel_type=options.dtype, used=(*source.used, "dtype"))
-        yield source._replace(values=Checked(source.values, source.pixel_type)) if source.pixel_type else source
+        chosen = max(FORMATS, key=lambda each: each.claim(origin, options))
+        if chosen.claim(origin, options) <= Claim.OPTIONS or (chosen is raw.FORMAT and options.size is None):
+            foreign.refuse(origin, by_content=options.size is None and not sidecar.exists(path))
+        with origin.resources:
+            yield _narrowed(chosen.open(origin, options), options)
+
+
+def is_shapeless(path: str) -> bool:
+    return BY_NAME.get(extension(path)) is BY_NAME["hex"]
+
+
+def is_folder_input(path: str) -> bool:
+    folder = split_member(path)[0]
+    return os.path.isdir(folder) and any(os.path.exists(os.path.join(folder, name)) for name in _FOLDER_MARKS)
+
+
+def _narrowed(source: Input, options: ReadOptions) -> Input:
+    """--dtype may say that any file's values have fewer bits than their type."""
+    if isinstance(options.dtype, Narrow) and stored(options.dtype) == source.values.dtype and not source.packing:
+        source = source._replace(pixel_type=options.dtype, used=(*source.used, "dtype"))
+    if (narrow := source.pixel_type) is None:
+        return source
+
+    def checked(values: Array) -> Array:
+        low, high = type_range(narrow).ends
+        if values.max() > high or (low and values.min() < low):
+            remedy = f"if they fill the high bits, read them as {stored(narrow)} and use depth --to {narrow}"
+            note("too large", f"some values lie outside {narrow}'s {low}..{high}; check --endian, or {remedy}")
+        return values
+
+    return source._replace(values=Mapped(source.values, source.values.dtype, checked))
 
 
 def likely_readings(path: str) -> dict[str, Any]:
@@ -51,7 +107,10 @@ def note_unused(options: ReadOptions, source: Input, used_elsewhere: Container[s
 
 def files_read(path: str) -> list[str]:
     """The file itself, and any that may be read with it."""
-    return [path, sidecar.path_of(path)]
+    file = split_member(path)[0]
+    if is_folder_input(path):
+        return [file, *sorted(os.path.join(parent, name) for parent, _, names in os.walk(file) for name in names)]
+    return [file, sidecar.path_of(file)]
 
 
 def is_companion(path: str) -> bool:
@@ -64,10 +123,10 @@ def images_among(paths: list[str], options: ReadOptions) -> list[str]:
     def is_image(path: str) -> bool:
         named = BY_NAME.get(extension(path))
         if options.size is not None:
-            return named is raw.FORMAT or (named is None and extension(path) not in _NOT_PIXELS)
-        return bool(named and named.magic) or sidecar.exists(path)
+            return named is raw.FORMAT or is_shapeless(path) or (named is None and extension(path) not in _NOT_PIXELS)
+        return bool(named and not named.printable and named is not raw.FORMAT) or sidecar.exists(path)
 
     def is_text(path: str) -> bool:
-        return extension(path) in BY_NAME and BY_NAME[extension(path)].printable
+        return extension(path) in BY_NAME and BY_NAME[extension(path)].printable and not is_shapeless(path)
 
     return list(filter(is_image, paths)) or list(filter(is_text, paths))

@@ -1,5 +1,6 @@
 """What a format is: how to recognise, open and create it, and what it can hold."""
 
+import contextlib
 import os
 import re
 import stat
@@ -9,7 +10,10 @@ from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
 from imgpipe.errors import DataError, UsageError
-from imgpipe.graph.types import PIXEL_TYPES, DType, Narrow, PixelType, Shape
+from imgpipe.formats.metadata import Metadata
+from imgpipe.graph.packing import Packing
+from imgpipe.graph.types import PIXEL_TYPES, Array, DType, Narrow, PixelType, Shape, type_range
+from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.pipes import Pipe
@@ -19,8 +23,16 @@ ALL_FRAMES = 0
 HEAD_BYTES = 32
 
 
+def split_member(path: str) -> tuple[str, str]:
+    """A file, and the name of an array in it: `file.h5:/path`."""
+    found = (
+        re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc|zarr|npz|fits?|fts|fz))/?:(.+)", path) if ":" in path else None
+    )
+    return (found[1], found[2]) if found and not os.path.lexists(path) else (path, "")
+
+
 def extension(path: str) -> str:
-    return os.path.splitext(path)[1][1:].lower()
+    return os.path.splitext(split_member(path)[0].rstrip("/"))[1][1:].lower()
 
 
 def display_name(path: str) -> str:
@@ -44,6 +56,9 @@ class ReadOptions(NamedTuple):
     frames: int | None = None
     raw: bool | None = None
     max_pixels: int | None = None
+    pix_fmt: str | None = None
+    yuv: str | None = None
+    luma: bool | None = None
 
 
 class EncodeOptions(NamedTuple):
@@ -54,38 +69,29 @@ class EncodeOptions(NamedTuple):
     out_layout: str | None = None
     out_endian: str | None = None
     sidecar: bool | None = None
-
-
-class Metadata(NamedTuple):
-    """All that passes from a reader to a writer, other than values."""
-
-    icc: bytes | None = None
-    dpi: tuple[float, float] | None = None
-    durations: tuple[float, ...] = ()
-    """Milliseconds for each frame."""
-    plays: int = 0
-    """0 is endless."""
-    big_endian: bool = False
-    lossy: bool = False
-    concatenated: bool = False
-    """Each frame was a whole picture of its own, as in a video pipe."""
-    axes: tuple[tuple[str, int], ...] = ()
-    """Those that the frames run along, with their sizes, the slowest first: z, t, c and others."""
-    uncarried: tuple[str, ...] = ()
-    """What else the file says, in words; no writer takes it."""
+    out_pix_fmt: str | None = None
 
 
 class Origin:
     """An input that is open but not yet understood. `held` is a file if it can be read at any place."""
 
     def __init__(self, stream: BinaryIO, path: str, *, wait_for: int, operand: bool) -> None:
-        self.path, self.extension, self.operand = path, extension(path), operand
+        (self.path, self.member), self.extension, self.operand = split_member(path), extension(path), operand
+        self.resources = contextlib.ExitStack()
+        """What a reader has to keep open."""
         self.held: File | Pipe
         if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == 0:
             self.held, self.head = File(stream, display_name(path)), os.pread(stream.fileno(), HEAD_BYTES, 0)
         else:
             self.held = Pipe(stream)
             self.held.head = self.head = self.held.read(HEAD_BYTES, wait_for)
+
+    def bytes_at(self, offset: int, count: int) -> bytes:
+        """Of a pipe, only what has come already."""
+        if isinstance(self.held, File):
+            return os.pread(self.held.stream.fileno(), count, offset)
+        self.held.head = self.held.read(max(offset + count, len(self.held.head)), 0)
+        return self.held.head[offset : offset + count]
 
     def file(self, most: int) -> File:
         """All of it, as a file. A pipe is copied."""
@@ -122,6 +128,16 @@ class Input(NamedTuple):
     metadata: Metadata = Metadata()
     pixel_type: Narrow | None = None
     """If it has fewer bits than the values' type."""
+    packing: Packing | None = None
+    """If the values are sheets of packed pixels."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.packing.unpacked(self.values.shape.frames) if self.packing else self.values.shape
+
+    @property
+    def type(self) -> PixelType:
+        return self.packing.pixel_type if self.packing else self.pixel_type or self.values.dtype
 
 
 class Output(NamedTuple):
@@ -136,6 +152,17 @@ class Output(NamedTuple):
     options: EncodeOptions = EncodeOptions()
     threads: int = 1
     pixel_type: Narrow | None = None
+    packing: Packing | None = None
+    """If sheets are written, rather than values of `shape`."""
+
+    def largest_value(self, values: Array) -> int:
+        """What a file of these unsigned values should state as its white."""
+        largest, stated = int(type_range(self.pixel_type or self.dtype).high), self.metadata.maximum
+        if stated and self.pixel_type is None and values.max() > stated:
+            note(
+                "maximum", f"values pass the input's maximum of {stated}, so the file states {largest}; end with clamp"
+            )
+        return stated if stated and self.pixel_type is None and values.max() <= stated else largest
 
 
 class Claim(IntEnum):
@@ -157,6 +184,9 @@ class Format(ABC):
     """How a file may start. Most inputs are told apart by this, without compiling `signature`."""
     signature = b""
 
+    is_weakly_marked = False
+    """Raw pixels may well start as it does."""
+
     # What it can hold. None is no restriction.
     types: tuple[str, ...] | None = PIXEL_TYPES
     channels: tuple[int, ...] | None = None
@@ -173,11 +203,16 @@ class Format(ABC):
     stacks_results = False
     endless = False
     """It can be written before the frames are counted."""
+    is_folder = False
+    has_members = False
+    """A file may hold several arrays, each with a name."""
+    carries: tuple[str, ...] | None = None
+    """The fields of `Metadata` that it writes. None if it is only ever values, so that nobody expects any."""
     codec_seconds = 0.0
     """About what one core takes to decode or encode a value."""
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
-        if self.starts(origin.head):
+        if self.starts(origin.head) and not (self.is_weakly_marked and options.size):
             return Claim.SIGNATURE
         return Claim.EXTENSION if origin.extension in self.extensions else Claim.NONE
 
@@ -189,6 +224,9 @@ class Format(ABC):
 
     @abstractmethod
     def open(self, origin: Origin, options: ReadOptions) -> Input: ...
+
+    def open_folder(self, path: str, member: str, options: ReadOptions, operand: bool) -> Input:
+        raise NotImplementedError
 
     @abstractmethod
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
@@ -206,8 +244,24 @@ class Format(ABC):
         """Further files that are written with this one."""
         return []
 
-    def note_losses(self, output: Output) -> None:  # noqa: B027
+    def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
+        """How a result is packed, if at all."""
+        return None
+
+    def check_replacing(self, path: str, member: str) -> None:  # noqa: B027
+        """Refuses if more than the old result would be lost."""
+
+    def carried(self, output: Output) -> tuple[str, ...]:
+        return self.carries or ()
+
+    def note_losses(self, output: Output) -> None:
         """Gives a note for whatever this output would lose, or would promise falsely."""
+        metadata, kept = output.metadata, self.carried(output)
+        lost = {words: getattr(metadata, name) for name, words in metadata.described().items() if name not in kept}
+        for words, value in (lost | dict.fromkeys(metadata.uncarried)).items() if self.carries is not None else ():
+            what = f"{words} of {value:.10g}" if isinstance(value, int | float) else words
+            remedy = "keep the input, choose another format, or give --metadata none"
+            note(f"lost {words}", f"the input's {what} cannot go into this {self.name.upper()}; {remedy}")
 
     def objection(self, ext: str, shape: Shape, dtype: DType) -> str | None:
         """Why one result of this shape and type cannot be written, with the remedy."""

@@ -2,7 +2,8 @@
 
 from imgpipe.errors import UsageError, suggest
 from imgpipe.formats import BY_NAME, FORMATS, raw
-from imgpipe.formats.base import Input, Metadata, extension
+from imgpipe.formats.base import Input, extension
+from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.notes import note
 
@@ -10,9 +11,9 @@ PRINTED = "txt"
 
 _FOREIGN = frozenset(
     """
-    fits fit fts h5 hdf5 hdf he5 nc zarr mrc mrcs nii nrrd dcm dicom mat npz pt pth pkl parquet xlsx xls json
-    hex mem mif coe vmem y4m mp4 m4v mkv mov avi webm mpg mpeg wmv flv h264 h265 hevc mjpg mjpeg wav
-    avif heic heif jxl jp2 j2k jpx exr hdr tga ico psd dds qoi pcx dpx svg pdf eps ps
+    nii nrrd dcm dicom mat nc pt pth pkl parquet xlsx xls json
+    mif coe vmem mp4 m4v mkv mov avi webm mpg mpeg wmv flv h264 h265 hevc mjpg mjpeg wav
+    heic heif jpx exr hdr tga ico psd dds qoi pcx dpx svg pdf eps ps
     dng cr2 cr3 nef arw raf orf rw2 gz bz2 xz zst zip 7z tar
     """.split()  # noqa: SIM905
 )

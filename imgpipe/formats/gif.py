@@ -3,7 +3,8 @@
 import io
 
 from imgpipe.formats import pillow
-from imgpipe.formats.base import Metadata, Output
+from imgpipe.formats.base import Output
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
 
 _EXTENSION, _IMAGE, _TRAILER = b"!,;"

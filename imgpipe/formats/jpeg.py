@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import pillow
-from imgpipe.formats.base import Claim, Metadata, Origin, Output, ReadOptions
-from imgpipe.formats.picture import Budget, Picture, WholePicture, note_cmyk_profile, note_left_out, upright
+from imgpipe.formats import photoshop, pillow
+from imgpipe.formats.base import Claim, Origin, Output, ReadOptions
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.picture import (
+    PHOTOGRAPHIC,
+    Budget,
+    Picture,
+    WholePicture,
+    note_cmyk_profile,
+    note_left_out,
+    upright,
+)
 
 _QUALITY = 95
 _FULL_CHROMA_QUALITY = 90
@@ -18,7 +27,7 @@ _END_OF_IMAGE = 0xD9
 _MARKER = rb"\xff[^\0\x01\xd0-\xd8\xff]"
 # Raw pixels of a saturated camera can start as a JPEG does, but seldom with a likely first segment.
 _LIKELY_START = rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe](?:[\0-\xfe]|\xff.[A-Za-z]{3})"
-_PROFILE_CHUNK = 65519
+_PROFILE_CHUNK, _LONGEST_SEGMENT = 65519, 65533
 _JFIF_DENSITY, _JFIF_END = 13, 20
 
 
@@ -29,7 +38,8 @@ class Jpeg(WholePicture):
     channels = (1, 3)
     has_frames = False
     side = 65500
-    holds_profile = has_trailers = True
+    has_trailers = True
+    carries = ("icc", *PHOTOGRAPHIC)
     most_dpi = 65535
     encode_options = ("quality",)
     codec_seconds = 2e-9
@@ -56,9 +66,17 @@ class Jpeg(WholePicture):
                 _note_further_pictures(image)
         if is_cmyk and info.get("icc_profile"):
             note_cmyk_profile()
-        metadata = Metadata(None if is_cmyk else info.get("icc_profile"), info.get("dpi"), lossy=True)
+        iptc, lost = (
+            info.get("photoshop", {}).get(photoshop.IPTC),
+            ("extended XMP",) * (b"HasExtendedXMP" in info.get("xmp", b"")),
+        )
+        icc = None if is_cmyk else info.get("icc_profile")
+        metadata = Metadata(lossy=True, icc=icc, dpi=info.get("dpi"), iptc=iptc, uncarried=lost)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
         return upright(pixels[None], metadata, info), len(data) if end is None or has_extras else end
+
+    def carried(self, output: Output) -> tuple[str, ...]:
+        return ("icc", *_segments(output.metadata))
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
@@ -74,10 +92,21 @@ class Jpeg(WholePicture):
             b"\xff\xe2" + struct.pack(">H12sBB", 16 + len(chunk), b"ICC_PROFILE", number, len(chunks)) + chunk
             for number, chunk in enumerate(chunks, 1)
         ]
-        return b"".join([jfif, *profile, data[_JFIF_END:]])
+        return b"".join([jfif, *_segments(picture.metadata).values(), *profile, data[_JFIF_END:]])
 
 
 FORMAT = Jpeg()
+
+
+def _segments(known: Metadata) -> dict[str, bytes]:
+    """Those that are not too long for one."""
+    contents = {
+        "exif": known.exif and (0xE1, b"Exif\0\0" + known.exif),
+        "xmp": known.xmp and (0xE1, b"http://ns.adobe.com/xap/1.0/\0" + known.xmp),
+        "iptc": known.iptc and (0xED, photoshop.START + photoshop.wrapped(known.iptc)),
+    }
+    fitting = {name: each for name, each in contents.items() if each and len(each[1]) <= _LONGEST_SEGMENT}
+    return {name: struct.pack(">BBH", 0xFF, marker, 2 + len(data)) + data for name, (marker, data) in fitting.items()}
 
 
 def _end(data: memoryview) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError, naming
 from imgpipe.formats import npy
-from imgpipe.formats.base import HEAD_BYTES, Origin
+from imgpipe.formats.base import HEAD_BYTES, Origin, split_member
 from imgpipe.graph.types import FLOAT64, Array, Shape
 from imgpipe.storage.flat import Geometry, flat_reader
 
@@ -21,7 +21,9 @@ def names_file(value: Any) -> bool:
         return isinstance(value, os.PathLike)
     if re.fullmatch(r"[-+\d\s.,;/eE]*\d[\d\s.,;]*", value) and not value.startswith(("/", "./", "../")):
         return False
-    return os.path.exists(value) or bool(re.fullmatch(r"[^,;\n]*\.[A-Za-z]\w*|[\w./~-]*[A-Za-z_][\w./-]*", value))
+    return os.path.exists(split_member(value)[0]) or bool(
+        re.fullmatch(r"[^,;\n]*\.[A-Za-z]\w*|[\w./~-]*[A-Za-z_][\w./-]*", value)
+    )
 
 
 def inline_matrix(text: str, one_row: bool = False) -> Array:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,10 @@ from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import Geometry, flat_reader
 from imgpipe.storage.pipes import Pipe, flat_writer
+
+
+# Python's own parser, which reads a header, can fail on two threads at once before 3.11.8.
+_parsing = threading.Lock()
 
 
 class Npy(Format):
@@ -50,16 +55,21 @@ class Npy(Format):
 FORMAT = Npy()
 
 
-def read_header(held: File | Pipe) -> tuple[tuple[int, ...], bool, DType]:
+def parsed_header(stream: Any) -> tuple[tuple[int, ...], bool, DType]:
     """The sizes, whether they are in Fortran's order, and the type."""
     from numpy.lib import format as npy
 
-    stream: Any = held.stream if isinstance(held, File) else held
     try:
-        major, _ = npy.read_magic(stream)
-        sizes, fortran, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
+        read = npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
+        with _parsing:
+            return read(stream)
     except Exception:  # NumPy passes on whatever Python's parser raises
         raise DataError("has a damaged .npy header; save it again with numpy.save") from None
+
+
+def read_header(held: File | Pipe) -> tuple[tuple[int, ...], bool, DType]:
+    """That of an array of numbers."""
+    sizes, fortran, dtype = parsed_header(held.stream if isinstance(held, File) else held)
     if dtype.kind not in "biufc" or min(sizes, default=1) < 0:
         raise DataError(f"holds {dtype} values, not numbers; save a plain numeric array")
     return sizes, fortran, dtype

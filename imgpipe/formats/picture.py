@@ -10,7 +10,8 @@ import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import DataError, ImgpipeError, UsageError
-from imgpipe.formats.base import HEAD_BYTES, Format, Input, Metadata, Origin, Output, ReadOptions
+from imgpipe.formats.base import HEAD_BYTES, Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array
@@ -19,8 +20,7 @@ from imgpipe.storage.boxes import InMemory, Reader
 from imgpipe.storage.files import File, Sink
 
 ORIENTATION_TAG = 274
-# EXIF that only says how pixels are stored: size, orientation, resolution, chroma, and where other tags lie.
-_TECHNICAL_TAGS = {256, 257, ORIENTATION_TAG, 282, 283, 296, 531}
+PHOTOGRAPHIC = ("exif", "xmp", "iptc")
 _PADDING = rb"[\0\s]*"
 
 
@@ -51,7 +51,7 @@ class Budget(NamedTuple):
 
 class PictureFormat(Format):
     picture = True
-    holds_profile = False
+    carries: tuple[str, ...] = ()
     most_dpi = 0
     """0 if it holds no resolution."""
 
@@ -95,13 +95,10 @@ class PictureFormat(Format):
         )
 
     def note_losses(self, output: Output) -> None:
-        kept, lost = self.applicable(output), list(output.metadata.uncarried)
-        if kept.icc and not self.holds_profile:
-            lost.append("colour profile")
-        if output.metadata.dpi and 0 < self.most_dpi < max(output.metadata.dpi):
-            lost.append("resolution")
-        for each in lost:
-            note(f"lost {each}", f"the input's {each} does not carry over; keep the input, or copy that afterwards")
+        known = output.metadata
+        too_fine = ("resolution",) if known.dpi and 0 < self.most_dpi < max(known.dpi) else ()
+        true = known._replace(icc=self.applicable(output).icc, uncarried=known.uncarried + too_fine)
+        super().note_losses(output._replace(metadata=true))
 
 
 class WholePicture(PictureFormat, EncodedWhole):
@@ -179,20 +176,22 @@ def oriented(pixels: Array, orientation: int) -> Array:
     return np.ascontiguousarray(pixels[:, ::rows, ::columns])
 
 
-def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any]) -> Picture:
-    """Applies the orientation among Pillow's `info`, and names what else is there. Grey or RGB may have alpha."""
-    orientation, found = 1, [name for key, name in (("xmp", "XMP"), ("photoshop", "IPTC")) if info.get(key)]
-    if found or info.keys() & {"exif", "Raw profile type exif"}:
+def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:
+    """Applies the orientation among Pillow's `info`, and takes the rest of that. Grey or RGB may have alpha."""
+    orientation, given = 1, {key: value for key, value in info.items() if value}
+    if given.keys() & {"exif", "xmp", "Raw profile type exif"}:
         from PIL import Image
 
+        from imgpipe.formats import photo
+
         holder = Image.Image()
-        holder.info = dict(info)
+        holder.info = given
         exif = holder.getexif()
-        orientation = exif.get(ORIENTATION_TAG, 1)
-        found += ["EXIF"] if set(exif) - _TECHNICAL_TAGS else []
+        orientation = 1 if is_upright else exif.get(ORIENTATION_TAG, 1)
+        metadata = photo.described(metadata, exif, given.get("xmp"))
     dpi = metadata.dpi and (float(metadata.dpi[0]), float(metadata.dpi[1]))
     turned = dpi[::-1] if dpi and orientation in (5, 6, 7, 8) else dpi
-    metadata = metadata._replace(dpi=turned, uncarried=(*metadata.uncarried, *found))
+    metadata = metadata._replace(dpi=turned)
     return Picture(oriented(pixels, orientation), pixels.shape[3] in (2, 4), metadata)
 
 

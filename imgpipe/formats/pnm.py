@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.formats.base import Metadata, Output, objection
+from imgpipe.formats.base import Output, objection
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, stretched
 from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.notes import note
@@ -41,13 +42,14 @@ class Pnm(WholePicture):
     signature = rb"P[1-6Ff]\s+(#[^\0-\x08]{4}|#\s|\d+\s+[\d#]|\d+\s*\Z)|P7\s+[A-Z#]"
     types = (*_WORDS, "float32", "bool")
     channels = (1, 2, 3, 4)
+    carries = ("maximum",)
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         return "pfm" if dtype.kind == "f" else {1: "pgm", 3: "ppm"}.get(shape.channels, "pam")
 
     def objection(self, ext: str, shape: Shape, dtype: DType) -> str | None:
         if ext == "pbm" and dtype.kind != "b":
-            return "PBM holds only one bit a pixel; write .pgm"
+            return "PBM holds only one bit a pixel; end with depth --to uint1, or write .pgm"
         return objection(ext, shape, dtype, *_MEMBERS.get(ext, (self.types, self.channels)))
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
@@ -55,7 +57,7 @@ class Pnm(WholePicture):
         budget.check(header.shape[0] * header.shape[1])
         samples, length = (_plain if header.kind in b"123" else _binary)(header, data[header.length :])
         budget.check(samples[..., 0].size)
-        pixels, lost = samples.astype(samples.dtype.newbyteorder("=")), ()
+        pixels, maximum = samples.astype(samples.dtype.newbyteorder("=")), None
         if header.kind in b"14":
             pixels = stretched(pixels == 0, 1)
         elif header.kind in b"Ff":
@@ -63,16 +65,16 @@ class Pnm(WholePicture):
         elif header.largest < 255:
             pixels = stretched(pixels, int(header.largest))
         elif header.largest < np.iinfo(pixels.dtype).max:
-            lost = (f"maximum value of {header.largest:.0f}",)  # type: ignore[assignment]
+            maximum = int(header.largest)
         if header.colours.startswith(b"CMYK"):
             pixels = from_cmyk(pixels, max(header.largest, 255))
         has_alpha = header.kind == b"7" and pixels.shape[3] in (2, 4)
-        return Picture(pixels, has_alpha, Metadata(uncarried=lost)), header.length + length
+        return Picture(pixels, has_alpha, Metadata(maximum=maximum)), header.length + length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         pixels = picture.pixels
         _, height, width, channels = pixels.shape
-        largest = 256**pixels.itemsize - 1
+        largest = output.largest_value(pixels) if pixels.dtype.kind == "u" else 0
         if pixels.dtype.kind == "b":
             header, pixels = f"P4\n{width} {height}\n", np.packbits(~pixels, 2)
         elif pixels.dtype.kind == "f":

@@ -58,5 +58,5 @@ def open_stack(paths: list[str], options: ReadOptions) -> Iterator[Input]:
 
 
 def _described(source: Input) -> str:
-    kind = f"{source.values.shape.resized(FRAME, 1)}, {source.pixel_type or source.values.dtype}"
+    kind = f"{source.shape.resized(FRAME, 1)}, {source.packing.name if source.packing else source.type}"
     return kind + " with alpha" * source.has_alpha

@@ -4,11 +4,12 @@ import io
 import struct
 
 from imgpipe.formats import pillow
-from imgpipe.formats.base import EncodeOptions, Metadata, Output
+from imgpipe.formats.base import EncodeOptions, Output
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
 from imgpipe.graph.types import Array
 
-_ANIMATED, _HAS_ALPHA, _HAS_PROFILE = 0x02, 0x10, 0x20
+_ANIMATED, _HAS_ALPHA, _HAS_PROFILE, _HAS_EXIF, _HAS_XMP = 0x02, 0x10, 0x20, 0x08, 0x04
 
 
 class WebP(WholePicture):
@@ -18,7 +19,7 @@ class WebP(WholePicture):
     signature = rb"RIFF....WEBP"
     channels = (3, 4)
     side = 16383
-    holds_profile = True
+    carries = ("icc", "exif", "xmp", "durations")
     encode_options = ("quality", "compression")
     codec_seconds = 20e-9
 
@@ -32,14 +33,14 @@ class WebP(WholePicture):
             pixels, durations = pillow.frames_of(image, budget)
             info = image.info
         metadata = Metadata(
-            info.get("icc_profile"), None, durations, info.get("loop", 0), lossy=_is_lossy(data[:length])
+            icc=info.get("icc_profile"), durations=durations, plays=info.get("loop", 0), lossy=_is_lossy(data[:length])
         )
         return upright(pixels, metadata, info), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         if len(picture.pixels) > 1:
             return _animation(picture, output.options)
-        return _still(picture.pixels[0], picture.metadata.icc, output.options)
+        return _still(picture.pixels[0], picture.metadata, output.options)
 
 
 FORMAT = WebP()
@@ -55,10 +56,11 @@ def _is_lossy(data: memoryview) -> bool:
     return False
 
 
-def _still(frame: Array, icc: bytes | None, options: EncodeOptions) -> bytes:
+def _still(frame: Array, known: Metadata, options: EncodeOptions) -> bytes:
     effort = 2 if options.compression is None else options.compression * 2 // 3
     lossless, quality = options.quality is None, options.quality or 25
-    return pillow.saved(frame, "WEBP", icc_profile=icc, lossless=lossless, exact=True, quality=quality, method=effort)
+    extras = {"icc_profile": known.icc, "exif": known.exif, "xmp": known.xmp}
+    return pillow.saved(frame, "WEBP", lossless=lossless, exact=True, quality=quality, method=effort, **extras)
 
 
 def _animation(picture: Picture, options: EncodeOptions) -> bytes:
@@ -72,13 +74,15 @@ def _animation(picture: Picture, options: EncodeOptions) -> bytes:
 
     (_, height, width, channels), metadata = picture.pixels.shape, picture.metadata
     flags = _ANIMATED | _HAS_ALPHA * (channels == 4) | _HAS_PROFILE * bool(metadata.icc)
+    flags |= _HAS_EXIF * bool(metadata.exif) | _HAS_XMP * bool(metadata.xmp)
     chunks = [
         chunk(b"VP8X", bytes([flags, 0, 0, 0]) + triples(width - 1, height - 1)),
         chunk(b"ICCP", metadata.icc) if metadata.icc else b"",
         chunk(b"ANIM", bytes(4) + min(metadata.plays, 65535).to_bytes(2, "little")),
     ]
     for frame, duration in zip(picture.pixels, metadata.durations, strict=True):
-        still = _still(frame, None, options)
+        still = _still(frame, Metadata(), options)
         without_blending = triples(0, 0, width - 1, height - 1, duration) + b"\2"
         chunks.append(chunk(b"ANMF", without_blending + still[30 if still[12:16] == b"VP8X" else 12 :]))
+    chunks += [chunk(kind, data) for kind, data in ((b"EXIF", metadata.exif), (b"XMP ", metadata.xmp)) if data]
     return chunk(b"RIFF", b"WEBP" + b"".join(chunks))

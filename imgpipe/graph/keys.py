@@ -58,6 +58,12 @@ def extreme(op: str, a: Node, b: Node) -> Node:
     return values_like(build.apply(op, first, second), model, Range(float(both.low), float(both.high), both.finite))
 
 
+def equal(a: Node, b: Node) -> Node:
+    first, second, _ = _comparable(a, b, False)
+    differs = build.apply("max", build.apply("above", first, second), build.apply("above", second, first))
+    return build.apply("sub", build.scalar(1), differs)
+
+
 def where(flag: Node, a: Node, b: Node) -> Node:
     """`a` where `flag` is 1, and `b` where it is 0."""
     first, second, model = _comparable(a, b, False)

@@ -45,6 +45,12 @@ class Scaling(NamedTuple):
     after: int
     first: int = 0
     origin: int = 0
+    pattern: tuple[int, ...] = ()
+    """If there is one, pixels are copied from these places, in turn, of each `before` of the input's."""
+
+    @classmethod
+    def repeating(cls, pattern: tuple[int, ...], period: int) -> "Scaling":
+        return cls("nearest", period, len(pattern), pattern=pattern)
 
     @property
     def taps(self) -> int:
@@ -57,6 +63,9 @@ class Scaling(NamedTuple):
 
     def starts(self, start: int, stop: int) -> Array:
         """The first pixel under each window. They never fall."""
+        if self.pattern:
+            periods, turns = np.divmod(np.arange(self.first + start, self.first + stop), self.after)
+            return np.asarray(periods * self.before + np.array(self.pattern)[turns] - self.origin)
         if self.method == "nearest":
             return _nearest(self.before, self.after)[self.first + start : self.first + stop] - self.origin
         # Lengths count in 1 / (2 x after) of a pixel, so they are whole.
@@ -106,17 +115,19 @@ class Resample(Node):
     def copies(self) -> bool:
         return self.scalings[0].method == "nearest"
 
-    @functools.cached_property
+    @property
     def starts(self) -> list[Array]:
-        """For rows and for columns, as `weights`."""
+        """For rows and for columns."""
         return [each.starts(0, count) for each, count in zip(self.scalings, self.shape[Y:], strict=True)]
 
     @property
-    def weights(self) -> list[Array]:
-        down, across = self.scalings
-        # Either pass may come first, and a power of two rounds nothing.
+    def factors(self) -> tuple[float, float]:
+        """For each pass. Either may come first, and a power of two rounds nothing."""
         first = 2.0 ** (math.log2(self.factor) // 2)
-        return [down.weights(self.shape.height) * first, across.weights(self.shape.width) * (self.factor / first)]
+        return first, self.factor / first
+
+    def weights(self, axis: int) -> Array:
+        return self.scalings[axis - Y].weights(self.shape[axis]) * self.factors[axis - Y]
 
     @property
     def key(self) -> Hashable:

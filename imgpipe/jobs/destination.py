@@ -3,14 +3,18 @@
 import os
 from typing import NamedTuple
 
+import numpy as np
+
 from imgpipe import formats
 from imgpipe.errors import UsageError
-from imgpipe.formats import defaults
-from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension
+from imgpipe.formats import defaults, sheets
+from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
+from imgpipe.formats.metadata import Metadata
+from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import CHANNEL, DType, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
-from imgpipe.notes import ignored
+from imgpipe.notes import ignored, note
 
 
 class WriteOptions(NamedTuple):
@@ -23,6 +27,9 @@ class WriteOptions(NamedTuple):
     no_clobber: bool = False
     prints: bool = False
     encode: EncodeOptions = EncodeOptions()
+    metadata: str | None = None
+    yuv: str | None = None
+    member: str = ""
 
     def resolved(self, batch: bool) -> "WriteOptions":
         """Settles whether the target is a folder, and what its extension says."""
@@ -32,6 +39,13 @@ class WriteOptions(NamedTuple):
                 raise UsageError(f"{'--name' if self.template else '--sidecar'} needs files to write; add -o DIR/")
             return self._replace(target=None)
         ext = extension(target)
+        if (named := formats.BY_NAME.get(ext)) and (named.is_folder or split_member(target)[1]):
+            path, member = split_member(target)
+            if batch or self.template:
+                raise UsageError(f"several inputs would share {target}; give a folder, as in -o out/ --format {ext}")
+            if member and not named.has_members:
+                raise UsageError(f"{named.name.upper()} output has one image; leave out :{member}")
+            return self._replace(target=path.rstrip("/"), member=member, ext=self.extension_of(path))
         surely_file = os.path.exists(target) or ext in formats.BY_NAME or (not batch and (ext or self.ext))
         if target.endswith("/") or os.path.isdir(target) or not surely_file:
             template = self.template or (names.BATCH if batch else names.SINGLE)
@@ -52,7 +66,9 @@ class WriteOptions(NamedTuple):
 
     def path_in_folder(self, item: Item, index: int | str, ext: str) -> str:
         assert self.target is not None and self.template is not None
-        name = names.render(self.template, "stdin" if item.path == STDIN else item.path, index, ext)
+        name = names.render(
+            self.template, "stdin" if item.path == STDIN else split_member(item.path)[0].rstrip("/"), index, ext
+        )
         return os.path.join(self.target, item.subfolder, name)
 
     @property
@@ -94,9 +110,23 @@ def plan_destination(
     dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
     ext = _extension(options, item, source, shape, dtype)
     chosen = formats.BY_NAME[ext]
-    each, split = _shape_of_one(options, chosen, shape)
+    packing = _packing(options, chosen, source, shape, pixel_type, has_alpha)
+    each, split = _shape_of_one(options, chosen, shape, is_packed=packing is not None)
+    if pixel_type == Narrow("u", 1) and chosen.picture and not chosen.objection(ext, each, np.dtype(bool)):
+        dtype = np.dtype(bool)
     layout = source.layout.replace("c", "") if split else source.layout
-    output = Output(ext, each, dtype, layout, has_alpha and not split, source.metadata, options.encode, 1, narrow)
+    output = Output(
+        ext,
+        each,
+        dtype,
+        layout,
+        has_alpha and not split,
+        _metadata(options, chosen, source),
+        options.encode,
+        1,
+        narrow,
+        packing,
+    )
     _check(options, chosen, output)
     cells = [
         (slice(*results), slice(*channels))
@@ -120,14 +150,52 @@ def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, d
     return defaults.for_stream(ext, source, shape, dtype) if options.streamed else ext
 
 
-def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape) -> tuple[Shape, bool]:
+def _metadata(options: WriteOptions, chosen: Format, source: Input) -> Metadata:
+    metadata = source.metadata._replace(member=options.member or source.metadata.member)
+    if options.metadata == "none":
+        return metadata.without_descriptions()
+    if chosen.picture and (metadata.exif or metadata.xmp):
+        from imgpipe.formats.photo import in_place, without_position
+
+        metadata = in_place(metadata)
+        safe = metadata if options.metadata == "all" else without_position(metadata)
+        if (safe.exif, safe.xmp) != (metadata.exif, metadata.xmp) and options.metadata is None:
+            note(
+                "gps", "left out the photo's GPS position; --metadata all keeps it, and --metadata safe hides this note"
+            )
+        return safe
+    return metadata
+
+
+def _packing(
+    options: WriteOptions, chosen: Format, source: Input, shape: Shape, pixel_type: PixelType, has_alpha: bool
+) -> Packing | None:
+    asked = options.encode.out_pix_fmt
+    is_plain = not asked and (options.split or options.encode.out_layout or options.encode.out_endian)
+    if (is_plain and chosen.one_file_a_channel) or not (name := chosen.pixel_format(source, asked, shape, pixel_type)):
+        return None
+    if objection := sheets.objection(name, shape, pixel_type, has_alpha):
+        raise UsageError(objection)
+    for flag, value in (
+        ("split", options.split),
+        ("out-layout", options.encode.out_layout),
+        ("out-endian", options.encode.out_endian),
+    ):
+        if value and chosen.one_file_a_channel:
+            ignored(f"--{flag}", f"on {name}; leave it out")
+    return sheets.packing_like(source, name, shape, options.yuv)
+
+
+def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_packed: bool) -> tuple[Shape, bool]:
     """What one file holds, and whether channels are split."""
+    if options.streamed and chosen.is_folder:
+        raise UsageError(f"{chosen.name.upper()} is a folder, which a stream cannot take; give -o")
     if options.streamed and not chosen.picture:
         if options.split:
             ignored("--split", "on a stream; add -o DIR/")
         return shape, False
     in_folder = options.template is not None
-    split = options.split or (in_folder and chosen.one_file_a_channel)
+    split = not is_packed and (options.split or (in_folder and chosen.one_file_a_channel))
     stacked = chosen.stacks_results and not in_folder and not split
     return shape._replace(results=shape.results if stacked else 1, channels=1 if split else shape.channels), split
 

@@ -57,7 +57,7 @@ def list_inputs(
     named = [*paths, *_listed(files_from)] if files_from is not None else list(paths or [STDIN])
     if named.count(STDIN) + (files_from == STDIN) > 1:
         raise UsageError("stdin can be read only once; name it as - at most once")
-    folders = {path for path in named if path != STDIN and os.path.isdir(path)}
+    folders = {path for path in named if path != STDIN and os.path.isdir(path) and not formats.is_folder_input(path)}
     if recursive and not folders:
         ignored("--recursive", "without a folder to search; leave it out")
     items: list[Item] = []
@@ -109,7 +109,7 @@ def _listed(path: str) -> list[str]:
 def _walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
     """A subfolder that cannot be searched, or is a link, is yielded with a closing slash."""
     for path in sorted(os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(".")):
-        if os.path.isfile(path):
+        if os.path.isfile(path) or formats.is_folder_input(path):
             yield Item(path, below)
         elif not os.path.isdir(path):  # reading a pipe that nobody writes would never end
             yield Item(path, below, "is a pipe, a device or a broken link, not a file; move it out of the folder")

@@ -10,7 +10,7 @@ from imgpipe.formats.base import EncodeOptions, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
-from imgpipe.storage.atomic import NewFile
+from imgpipe.storage.atomic import NewFile, NewFolder
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
@@ -18,13 +18,13 @@ from imgpipe.storage.files import Sink
 _LARGE_BYTES = 1 << 30
 
 
-class Outputs(Writer, contextlib.ExitStack):
+class Outputs(contextlib.ExitStack, Writer):
     """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
 
     def __init__(self, umask: int | None = None) -> None:
         super().__init__()
         self._umask = umask
-        self._files: list[NewFile] = []
+        self._files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int) -> None:
         self._destination, chosen, each = destination, destination.format, destination.each._replace(threads=threads)
@@ -34,10 +34,13 @@ class Outputs(Writer, contextlib.ExitStack):
             if not (chosen.picture or chosen.printable) and each.shape.frames < limits.ENDLESS:
                 _check_room(destination.paths[0], len(destination.pieces) * each.shape.size * each.dtype.itemsize)
             _allow_open_files(3 * len(destination.pieces))
-            sinks = [self.new_file(path) for path in destination.paths]
-        self._writers = [chosen.create(sink, each, self.new_file) for sink in sinks]
-        apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1)
+            sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
+        self._writers: list[Writer] = []
+        for sink in sinks:
+            self._writers.append(self.enter_context(contextlib.closing(chosen.create(sink, each, self.new_file))))
+        apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1 and not each.packing)
         self.layout = apart + "".join(axis for axis in self._writers[0].layout if axis not in apart)
+        self.grain = self._writers[0].grain
 
     def _stream(self, path: str | None, printable: bool) -> Sink:
         stream = self.enter_context(open(path or 1, "ab", buffering=0, closefd=path is not None))  # noqa: SIM115
@@ -45,9 +48,11 @@ class Outputs(Writer, contextlib.ExitStack):
             raise UsageError("binary data is not written to a terminal; give -o FILE or -o DIR/, or redirect it")
         return Sink(stream, path or "stdout")
 
-    def new_file(self, path: str) -> Sink:
-        self._files.append(self.enter_context(contextlib.closing(NewFile(path, self._umask))))
-        return self._files[-1]
+    def new_file(self, path: str, is_folder: bool = False) -> Sink:
+        made = (NewFolder if is_folder else NewFile)(path, self._umask)
+        self._files.append(made)
+        self.callback(made.close)
+        return made
 
     def add_picture(self, path: str, pixels: Array) -> None:
         """A further file, of (H, W, 3) uint8."""
@@ -58,9 +63,9 @@ class Outputs(Writer, contextlib.ExitStack):
         writer.finish(1)
 
     def write(self, box: Box, values: Array) -> None:
-        inside = (box[FRAME], *whole(self._destination.each.shape)[1:3], *box[3:])
         for writer, piece in zip(self._writers, self._destination.pieces, strict=True):
-            writer.write(inside, values[:, piece.results, piece.channels])
+            own = values[:, piece.results, slice(None) if self._destination.each.packing else piece.channels]
+            writer.write((box[FRAME], *whole(Shape(*own.shape))[1:3], *box[3:]), own)
 
     def room(self, box: Box) -> Array | None:
         return self._writers[0].room(box) if len(self._writers) == 1 else None

@@ -6,9 +6,12 @@ import os
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FRAME, Array, Box, Narrow, PixelType, Shape, Y, ceil_div, narrowed, stored, white, whole
 from imgpipe.jobs.destination import Piece
 from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.streaming.streamer import Data, Streamer
 
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
 _MOST_PANELS = 64
@@ -27,14 +30,16 @@ class Sheet(Writer):
     """A writer that passes strips on, and keeps samples of them."""
 
     def __init__(self, target: Writer, shape: Shape, in_type: PixelType, out_type: PixelType) -> None:
+        self._is_drawing = self._is_drawn = False
         self._in_type, self._out_type = in_type, out_type
         self._target, self._shape, self._step = target, shape, _step(shape)
-        self.layout = target.layout
+        self.layout, self.grain = target.layout, target.grain
         self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), stored(out_type))
 
     def write(self, box: Box, values: Array) -> None:
-        self._target.write(box, values)
-        if box[FRAME].start == 0:
+        if not self._is_drawing:
+            self._target.write(box, values)
+        if box[FRAME].start == 0 and (self._is_drawing or not self._is_drawn):
             rows, columns = (slice(-part.start % self._step, None, self._step) for part in box[3:])
             top, left = (ceil_div(part.start, self._step) for part in box[3:])
             kept = values[0, :, :, rows, columns]
@@ -42,6 +47,12 @@ class Sheet(Writer):
 
     def abandon(self) -> None:
         self._target.abandon()
+
+    def see_result(self, streamer: Streamer, root: Node, data: Data) -> None:
+        """Takes its samples from this graph, rather than from what it passes on."""
+        self._is_drawing = True
+        streamer.run(build.pick(root, FRAME, 0, 1), data, self)
+        self._is_drawing, self._is_drawn = False, True
 
     def see_input(self, values: Reader) -> None:
         shape = values.shape

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import os
+import zlib
 from collections.abc import Callable, Container, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from imgpipe import formats, limits, notes
 from imgpipe.backends import Backend
@@ -12,14 +13,16 @@ from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
 from imgpipe.graph import build
+from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
 from imgpipe.jobs.destination import Destination, WriteOptions, is_stream, plan_destination
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.notes import Note
-from imgpipe.pipeline.compose import Composed, compose
+from imgpipe.pipeline.compose import Composed, Reading, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
+from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.storage.atomic import FileId, file_id
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.streaming.constants import Constants
@@ -28,10 +31,14 @@ from imgpipe.streaming.sliding import FAR_FRAMES, run_sliding, slides
 from imgpipe.streaming.streamer import Graph, Streamer
 from imgpipe.streaming.timings import Timings
 
+if TYPE_CHECKING:
+    from imgpipe.jobs.preview import Sheet
+
 # A stream of frames is judged as if it ran for a few seconds.
 _JUDGED_FRAMES = 250
 # An input is read twice to spare 128-bit sums, unless the result is this much smaller.
 _SCANNED_SHARE = 16
+_LONGEST_STAMP = 1024
 
 
 class Job(NamedTuple):
@@ -75,6 +82,7 @@ class Outcome(NamedTuple):
     shape: Shape = Shape()
     dtype: DType | None = None
     type_name: str = ""
+    packing: str = ""
     format: str = ""
     device: str = ""
     stamp: str = ""
@@ -84,7 +92,8 @@ class Outcome(NamedTuple):
 def stamp(*paths: str) -> str:
     """Changes whenever a file, or one that is read with it, does."""
     found = (os.stat(each) for path in paths for each in formats.files_read(path) if os.path.exists(each))
-    return " ".join(f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" for status in found)
+    text = " ".join(f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" for status in found)
+    return text if len(text) < _LONGEST_STAMP else f"{len(text)} {zlib.crc32(text.encode())}"
 
 
 def workload_of(plan: Plan) -> Workload:
@@ -124,14 +133,16 @@ class Runner:
         self._composed = functools.lru_cache(maxsize=16)(self._compose)
 
     def _compose(
-        self, shape: Shape, dtype: DType, traits: tuple[tuple[str, Any], ...], values: Range | None = None
+        self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None
     ) -> Composed:
-        source = build.source(shape, dtype, values=values)
-        return compose(self.job.steps, source, self._operands, out_dtype=self.job.out_dtype, **dict(traits))
+        source, job = build.source(shape, dtype, values=values), self.job
+        return compose(job.steps, source, self._operands, reading, out_dtype=job.out_dtype, out_packing=packing)
 
-    def _composed_for(self, source: Input, frames: int, values: Range | None = None) -> Composed:
-        traits = ("has_alpha", source.has_alpha), ("pixel_type", source.pixel_type), ("axes", source.metadata.axes)
-        return self._composed(source.values.shape.resized(FRAME, frames), source.values.dtype, traits, values)
+    def _composed_for(
+        self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None
+    ) -> Composed:
+        shape = source.values.shape.resized(FRAME, frames)
+        return self._composed(shape, source.values.dtype, Reading.of(source), values, packing)
 
     @contextlib.contextmanager
     def planned(self, item: Item) -> Iterator[Plan]:
@@ -155,7 +166,9 @@ class Runner:
                 self._plan(item, source, compose_for(1), 1)
             return None
         frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
-        return self._plan(item, source, far, frames)._replace(compose_for=None if is_one_for_one else compose_for)
+        plan = self._plan(item, source, far, frames)
+        packed_for = functools.partial(compose_for, packing=plan.destination.each.packing)
+        return plan._replace(compose_for=None if is_one_for_one else packed_for)
 
     def _counted(self, item: Item, source: Input) -> Plan:
         shape = source.values.shape
@@ -166,9 +179,19 @@ class Runner:
 
     def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Plan:
         notes.repeat(composed.notes)
-        formats.note_unused(self.job.read, source, self._operands.used)
-        shape = composed.root.shape.resized(FRAME, frames)
-        destination = plan_destination(self.job.write, item, source, shape, composed.pixel_type, composed.has_alpha)
+        shape, result = composed.shape.resized(FRAME, frames), composed.images[-1]
+        maximum = result.maximum if self.job.out_dtype is None else None
+        metadata = source.metadata.moved(result.placement, result.frame_axes)._replace(
+            maximum=maximum, nodata=composed.nodata
+        )
+        described = source._replace(metadata=metadata)
+        destination = plan_destination(self.job.write, item, described, shape, composed.pixel_type, composed.has_alpha)
+        packing = destination.each.packing
+        formats.note_unused(
+            self.job.read, source, self._operands.used | ({"yuv"} if packing and packing.format.is_yuv else set())
+        )
+        if packing:
+            composed = self._composed_for(source, composed.source.shape.frames, composed.source.range, packing)
         return Plan(item, source, composed, destination)
 
     def _stream(
@@ -182,6 +205,15 @@ class Runner:
         if (compose_for := plan.compose_for) is None:
             return run_frames(streamer, graph(plan.composed), plan.source.values, writer, see_first)
         return run_sliding(streamer, lambda frames: graph(compose_for(frames)), plan.source.values, writer, see_first)
+
+    def _previewing(self, plan: Plan, sheet: "Sheet", streamer: Streamer) -> Callable[[Reader], None]:
+        def see_first(values: Reader) -> None:
+            sheet.see_input(Unpacked(values, plan.source.packing) if plan.source.packing else values)
+            if plan.destination.each.packing:  # what is written is no picture
+                plain = self._composed_for(plan.source, values.shape.frames)
+                sheet.see_result(streamer, plain.root, {**plain.operands, plain.source: values})
+
+        return see_first
 
     def run(
         self, item: Item, backend_for: Callable[[Plan], Backend], threads: int, preview: str | None = None
@@ -221,9 +253,11 @@ class Runner:
                 raise DataError(
                     f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
                 )
-            elif os.path.isdir(path):
+            elif os.path.isdir(path) and not destination.format.is_folder:
                 raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
             elif not job.write.no_clobber:
+                if path in destination.paths:
+                    destination.format.check_replacing(path, destination.each.metadata.member)
                 replaced.append(path)
             elif job.started_ns is not None and os.stat(path).st_ctime_ns >= job.started_ns:
                 kept.append(path)
@@ -235,7 +269,6 @@ class Runner:
         self, plan: Plan, backend_for: Callable[[Plan], Backend], threads: int, timings: Timings, preview: str | None
     ) -> Outcome:
         composed, destination, values = plan.composed, plan.destination, plan.source.values
-        root = composed.root
         paths, replaced, kept = self.check(plan, preview)
         with timings.phase("start device"):
             backend = backend_for(plan)
@@ -246,10 +279,11 @@ class Runner:
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
-                sheet = Sheet(outputs, root.shape, plan.source.pixel_type or values.dtype, composed.pixel_type)
+                sheet = Sheet(outputs, composed.shape, plan.source.type, composed.pixel_type)
             streamer = Streamer(backend, threads, timings)
-            see_first = sheet.see_input if sheet else None
-            frames = self._stream(plan, streamer, sheet or outputs, see_first)
+            frames = self._stream(
+                plan, streamer, sheet or outputs, self._previewing(plan, sheet, streamer) if sheet else None
+            )
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
@@ -262,9 +296,10 @@ class Runner:
             plan.item,
             outputs=tuple(paths),
             replaced=tuple(replaced),
-            shape=root.shape.resized(FRAME, frames),
+            shape=composed.shape.resized(FRAME, frames),
             dtype=destination.format.stored_type(destination.each),
             type_name=composed.pixel_type.name,
+            packing=destination.each.packing.name if destination.each.packing else "",
             format=destination.format.name,
             device=backend.name,
         )

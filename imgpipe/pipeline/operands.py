@@ -14,8 +14,11 @@ from imgpipe.graph.types import Range, Shape
 from imgpipe.graph.values import Source
 from imgpipe.notes import Note
 from imgpipe.pipeline.steps import OperandFile
+from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.stages import alpha as alphas
+from imgpipe.stages import nodata
 from imgpipe.stages.image import Image
+from imgpipe.stages.packing import unpacked
 from imgpipe.storage.boxes import InMemory, Reader, boxes
 
 
@@ -30,25 +33,20 @@ class Operands:
     def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
         if isinstance(value, int | float):
             return value
-        values: Reader
-        axes: tuple[tuple[str, int], ...]
-        has_alpha, known, pixel_type, axes = False, None, None, ()
-        if isinstance(value, OperandFile):
-            opened = self._opened(value.path)
-            values, has_alpha = opened.values, opened.has_alpha
-            pixel_type, axes = opened.pixel_type, opened.metadata.axes
-            if values.shape.size == values.shape.width == partner.channels != partner.width:
-                return self.image(values.read_all().reshape(-1), partner, data)
-        else:
+        if not isinstance(value, OperandFile):
             array = self._adopt(value)
             values = InMemory(layouts.five_axes(array, self._layout(array.shape, partner)))
-            known = known_range(values)
-        source = build.source(values.shape, values.dtype, values=known)
-        data[source] = values
-        image = Image.of(source, pixel_type)._replace(axes=axes).numeric()
-        if has_alpha:
+            data[source := build.source(values.shape, values.dtype, values=known_range(values))] = values
+            return Image.of(source).numeric()
+        opened = self._opened(value.path)
+        if opened.shape.size == opened.shape.width == partner.channels != partner.width:
+            return self.image(pixels_of(opened).values.read_all().reshape(-1), partner, data)
+        data[source := build.source(opened.values.shape, opened.values.dtype)] = opened.values
+        image = unpacked(source, opened.packing) if opened.packing else Image.of(source, opened.pixel_type).numeric()
+        if opened.has_alpha:
             notes.note("operand alpha", f"the alpha of {value.path} is not used; drop it first with --alpha drop")
-        return alphas.split(image)._replace(alpha=None) if has_alpha else image
+            image = alphas.split(image)._replace(alpha=None)
+        return nodata.marked(image._replace(axes=opened.metadata.axes), opened.metadata.nodata)
 
     def _layout(self, sizes: tuple[int, ...], partner: Shape) -> str:
         if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:

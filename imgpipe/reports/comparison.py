@@ -1,18 +1,45 @@
 """Compares two inputs value by value, and guesses at the cause of a difference."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError
-from imgpipe.graph.types import Array, Box, PixelType, type_range
+from imgpipe.errors import DataError, UsageError
+from imgpipe.graph.types import Array, Box, PixelType, Shape, X, Y, box_shape, type_range
 from imgpipe.reports.inspection import json_number
 from imgpipe.storage.boxes import Reader, boxes
 
 _WIDEST_BORDER = 32
 _SHIFTS = {(0, 1): "right", (0, -1): "left", (1, 0): "down", (-1, 0): "up"}
 _SHIFTS |= {(y, x): f"{_SHIFTS[y, 0]} and {_SHIFTS[0, x]}" for y in (1, -1) for x in (1, -1)}
+
+
+class Region(NamedTuple):
+    """The part to compare: a box by its corner and size, and where a mask is not 0."""
+
+    box: tuple[int, int, int, int] | None = None
+    mask: Reader | None = None
+
+    def boxes(self, shape: Shape) -> Iterator[Box]:
+        x, y, width, height = self.box or (0, 0, shape.width, shape.height)
+        if x + width > shape.width or y + height > shape.height:
+            raise UsageError(
+                f"--box ends at {x + width},{y + height}, outside {shape.width}x{shape.height}; give X,Y,W,H"
+            )
+        own = self.mask.shape if self.mask else shape
+        if own[Y:] != shape[Y:] or any(size not in (1, full) for size, full in zip(own, shape, strict=True)):
+            raise UsageError(f"the mask is {own}, and the images are {shape}; give one of their size")
+        for box in boxes(shape._replace(height=height, width=width)):
+            yield (*box[:Y], slice(y + box[Y].start, y + box[Y].stop), slice(x + box[X].start, x + box[X].stop))
+
+    def counts(self, box: Box) -> Array | None:
+        """Which values of a box do, as (N, H, W, C)."""
+        if self.mask is None:
+            return None
+        own = tuple(part if size > 1 else slice(0, 1) for part, size in zip(box, self.mask.shape, strict=True))
+        return np.moveaxis(np.broadcast_to(self.mask.read(own) != 0, box_shape(box))[:, 0], 1, 3)
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -27,7 +54,9 @@ def distance(a: Array, b: Array) -> Array:
     return np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def compare(a: Reader, b: Reader, tolerance: float, picture: Array | None, pixel_type: PixelType) -> dict[str, Any]:
+def compare(
+    a: Reader, b: Reader, tolerance: float, picture: Array | None, pixel_type: PixelType, region: Region
+) -> dict[str, Any]:
     """If there is a `picture` (H, W, 3), differing pixels of any frame are painted red on a dimmed copy of `a`."""
     if a.shape != b.shape:
         turned = (a.shape.width, a.shape.height) == (b.shape.height, b.shape.width) != (b.shape.width, b.shape.height)
@@ -36,12 +65,15 @@ def compare(a: Reader, b: Reader, tolerance: float, picture: Array | None, pixel
     shape = a.shape
     count, squares, peak, depth = 0, 0.0, 0.0, 0
     first = worst = telling = None
-    for box in boxes(shape):
+    compared = 0
+    for box in region.boxes(shape):
         left, right = (np.moveaxis(each.read(box)[:, 0], 1, 3) for each in (a, b))
+        counts = region.counts(box)
+        compared += left.size if counts is None else int(counts.sum())
         peak = max(peak, float(np.abs(left[np.isfinite(left)]).max(initial=0))) if a.dtype.kind == "f" else 0
         if picture is None and np.array_equal(left, right):
             continue
-        gap = distance(left, right)
+        gap = distance(left, right) if counts is None else np.where(counts, distance(left, right), 0)
         differs = gap > tolerance
         with np.errstate(over="ignore"):
             squares += float(np.square(gap).sum())
@@ -61,20 +93,22 @@ def compare(a: Reader, b: Reader, tolerance: float, picture: Array | None, pixel
             np.minimum(at, size - 1 - at) for at, size in ((rows, shape.height), (columns, shape.width)) if size > 1
         ]
         depth = max(depth, int(np.min(inward, 0).max()) + 1 if inward else 1)
+    if not compared:
+        raise DataError("the mask leaves no value to compare; it has to be nonzero where pixels count")
     white = peak if a.dtype.kind == "f" else type_range(pixel_type).high - type_range(pixel_type).low
     psnr = (
         math.inf
         if not squares
         else -math.inf
         if squares == math.inf or not white
-        else 20 * math.log10(white) - 10 * math.log10(squares / shape.size)
+        else 20 * math.log10(white) - 10 * math.log10(squares / compared)
     )
     hint = _hint(telling[1], telling[2], tolerance) if telling else None
     if count and not hint and depth <= min(_WIDEST_BORDER, min((n for n in shape[3:] if n > 1), default=0) // 4):
         hint = f"only the border differs, to a depth of {depth}; check the border mode"
     if worst and not hint and worst["difference"] == 1:
         hint = "no value is off by more than 1; check the rounding mode"
-    facts = {"equal": not count, "values": shape.size, "differing": count, "tolerance": tolerance}
+    facts = {"equal": not count, "values": compared, "differing": count, "tolerance": tolerance}
     return facts | {"first": first, "worst": worst, "psnr": json_number(psnr), "hint": hint}
 
 

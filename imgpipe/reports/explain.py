@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from imgpipe import limits
 from imgpipe.backends.choice import Choice
 from imgpipe.formats.base import display_name
-from imgpipe.graph.nodes import Node, is_reproducible, ordered
+from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.single import Job, Plan
 from imgpipe.pipeline.steps import OperandFile, Step
@@ -29,12 +29,14 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
     def size(shape: Shape) -> str:
         return f"{shape.resized(FRAME, 1)}, every frame" if endless else str(shape)
 
-    alpha = " with alpha" if plan.source.has_alpha else ""
+    alpha = " with alpha" * plan.source.has_alpha + (
+        f", unpacked from {plan.source.packing.name}" if plan.source.packing else ""
+    )
     yield (
         f"input    {display_name(plan.item.path)}: "
-        f"{plan.source.format.name}, {size(plan.source.values.shape)}, {images[0].pixel_type}{alpha}"
+        f"{plan.source.format.name}, {size(plan.source.shape)}, {images[0].pixel_type}{alpha}"
     )
-    shown: set[Node] = set()
+    shown = set(ordered(images[0].node))
     for index, (step, before, after) in enumerate(zip(job.steps, images, images[1:], strict=False), 1):
         yield f"stage {index}  {step.name}"
         yield from _branches(step, "         ")
@@ -47,7 +49,7 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
             yield f"         {step.stage.explains(before, step.options)}"
         held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
         yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
-    yield f"output   {size(root.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
+    yield f"output   {size(plan.composed.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
     yield "         " + (
         "exact: the same bytes on every device"
         if is_reproducible(root)

@@ -9,6 +9,8 @@ from imgpipe.formats.base import Input
 from imgpipe.graph.types import Shape
 from imgpipe.storage.boxes import boxes
 
+_SHOWN = ("axes", "steps", "channel_names", "nodata")
+
 
 def json_number(value: Any) -> Any:
     """JSON has no NaN or infinity."""
@@ -20,10 +22,12 @@ def describe_input(source: Input) -> dict[str, Any]:
     channels: list[dict[str, Any]] = [
         {"min": None, "max": None, "mean": None, "nan": 0, "inf": 0} for _ in range(shape.channels)
     ]
-    totals = [0.0] * shape.channels
+    totals, missing, known = [0.0] * shape.channels, [0] * shape.channels, source.metadata
     for box in boxes(shape):
         for index, plane in enumerate(np.moveaxis(source.values.read(box).real, 2, 0)):
             facts = channels[index]
+            if known.nodata is not None and known.nodata == known.nodata:
+                missing[index] += plane.size - (plane := plane[plane != known.nodata]).size
             if plane.dtype.kind == "f":
                 facts["nan"] += int(np.isnan(plane).sum())
                 facts["inf"] += int(np.isinf(plane).sum())
@@ -37,14 +41,19 @@ def describe_input(source: Input) -> dict[str, Any]:
                 facts["min"], facts["max"] = min(ends), max(ends)
                 with np.errstate(all="ignore"):
                     totals[index] += float(plane.sum(dtype=np.float64))
-    for facts, total in zip(channels, totals, strict=True):
-        if count := shape.size // shape.channels - facts["nan"] - facts["inf"]:
+    for facts, total, absent in zip(channels, totals, missing, strict=True):
+        if count := shape.size // shape.channels - facts["nan"] - facts["inf"] - absent:
             facts["mean"] = json_number(total / count)
     return {
         "format": source.format.name,
         **shape_facts(shape),
         "dtype": (source.pixel_type or source.values.dtype).name,
         "alpha": source.has_alpha,
+        "axes": dict(known.axes),
+        "steps": {axis: step._asdict() for axis, step in known.steps},
+        "channel_names": list(known.channel_names),
+        "nodata": None if known.nodata is None else json_number(known.nodata),
+        "metadata": [*(words for name, words in known.described().items() if name not in _SHOWN), *known.uncarried],
         "stats": channels,
     }
 

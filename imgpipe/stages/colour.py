@@ -128,4 +128,6 @@ def bayer(image: Image, *, pattern: Pattern) -> Image:
 
     red, blue = pattern.index("r"), pattern.index("b")
     planes = build.join([plane(image.node, place) for place in (red, red ^ 1, blue ^ 1, blue)], CHANNEL)
-    return image._replace(node=planes, alpha=image.alpha and image.alpha.moved(lambda node: plane(node, 0)))
+    return image.placed(2, 2)._replace(
+        node=planes, alpha=image.alpha and image.alpha.moved(lambda node: plane(node, 0))
+    )

@@ -96,6 +96,6 @@ def canny(
     scaled = (min(level * values.denominator / 2.0**values.exponent, 1e150) for level in (low, high))
     first, second = (level * level if norm == "l2" else level for level in scaled)
     levels = (float(math.floor(first)), float(math.floor(second))) if values.node.exact else (first, second)
-    alpha = alpha_as(centre(grey, (1,) * 4, border), UINT8)
-    edges = image.holding(Linked.of(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
-    return edges.typed(UINT8)._replace(alpha=alpha)
+    kept = centre(grey, (1,) * 4, border)
+    edges = kept.holding(Linked.of(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
+    return edges.typed(UINT8)._replace(alpha=alpha_as(kept, UINT8))

@@ -47,13 +47,14 @@ def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
             f"a window of {left + right + 1}x{top + bottom + 1} does not fit in {image.shape.width}x"
             f"{image.shape.height}, so --border valid leaves nothing; use another border"
         )
-    return extend(image, (-left, -right, -top, -bottom), "replicate")
+    return extend(image, (-left, -right, -top, -bottom), "replicate").placed(left=left, top=top)
 
 
 def bordered(image: Image, widths: tuple[int, int, int, int], border: str, value: float) -> Image:
     """What such a window reads, with the alpha of its results."""
     padded = image if border == "valid" else extend(image._replace(alpha=None), widths, border, value)
-    return padded._replace(alpha=centre(image, widths, border).alpha)
+    kept = centre(image, widths, border)
+    return padded._replace(alpha=kept.alpha, placement=kept.placement)
 
 
 def with_room(image: Image, growth: float) -> tuple[Image, float]:
@@ -94,7 +95,13 @@ def correlate(
             f"a window of {left + right + 1}x{top + bottom + 1} is past the limit of 2^28 pixels; make it smaller"
         )
 
-    alpha, image = centre(image, (left, right, top, bottom), border).alpha, _narrowed(image._replace(alpha=None))
+    kept, image = centre(image, (left, right, top, bottom), border), _narrowed(image._replace(alpha=None))
+    # With a stride, a new pixel lies at the centre of its window.
+    shifts = (
+        (far - near + 1 - step) / 2 if step > 1 else 0
+        for near, far, step in ((left, right, stride[0]), (top, bottom, stride[1]))
+    )
+    alpha, placement = kept.alpha, kept.placement.scaled(*stride, *shifts)
     if alpha is not None and stride != (1, 1):
         alpha = correlate(alpha, np.ones((1, 1)), border="valid", stride=stride)
 
@@ -111,7 +118,7 @@ def correlate(
         image = image if border == "valid" or not any(widths) else extend(image, widths, border, value)
         image = _valid_pass(image, taps, step, (dilation[1], dilation[0]))
         value = value * sum(taps.ravel().tolist()) if apart else value
-    return image._replace(alpha=alpha)
+    return image._replace(alpha=alpha, placement=placement)
 
 
 def _has_wide_sums(image: Image, taps: Array) -> bool:

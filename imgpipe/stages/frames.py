@@ -42,10 +42,16 @@ def _picked(indices: kinds.Indices, noun: str, image: Image, axis: int) -> Image
     return image.moved(lambda node: build.join([build.pick(node, axis, r.start, r.stop, r.step) for r in picks], axis))
 
 
+def _along(image: Image, along: str | None, indices: kinds.Indices, noun: str) -> Image:
+    return across_frames(
+        image, along, functools.partial(_picked, indices, noun), lambda count: _ranges(indices, count, noun)
+    )
+
+
 def _channels(image: Image, indices: kinds.Indices) -> Image:
     alpha, colours = image.alpha, image._replace(alpha=None)
     if image.shape.channels == 1 and "c" in dict(image.frame_axes):
-        return across_frames(image, "c", functools.partial(_picked, indices, "channel"))
+        return _along(image, "c", indices, "channel")
     named = [n for each in _ranges(indices, image.shape.channels + bool(alpha), "channel") for n in each]
     if alpha is None or image.shape.channels not in named:
         return _picked(tuple(named), "channel", colours, CHANNEL)._replace(alpha=alpha)
@@ -69,7 +75,7 @@ def select(
     if channel is None and frame is None:
         raise UsageError("say what to keep, with --channel or --frame")
     image = image if channel is None else _channels(image, channel)
-    return image if frame is None else across_frames(image, along, functools.partial(_picked, frame, "frame"))
+    return image if frame is None else _along(image, along, frame, "frame")
 
 
 @stage("--op max", averages=lambda given: given["op"] == "mean" or None)
@@ -90,7 +96,7 @@ def project(
         alpha = stack.alpha and _projected(stack.alpha, axis, "mean" if op == "sum" else op)
         return _projected(stack._replace(alpha=None), axis, op)._replace(alpha=alpha)
 
-    return across_frames(image, along, work)
+    return across_frames(image, along, work, lambda count: None)
 
 
 def _projected(image: Image, axis: int, op: str) -> Image:

@@ -33,7 +33,7 @@ def pad(
 
     The widths may be larger than the image.
     """
-    return extend(image, widths, mode, value)
+    return extend(image, widths, mode, value).placed(left=-widths[0], top=-widths[2])
 
 
 @stage("8 8 0 0", alpha="filter", copies_bits=True)
@@ -42,7 +42,7 @@ def crop(image: Image, widths: Widths) -> Image:
     left, right, top, bottom = widths
     if left + right >= image.shape.width or top + bottom >= image.shape.height:
         raise UsageError(f"nothing is left of {image.shape.width}x{image.shape.height}; remove less")
-    return extend(image, (-left, -right, -top, -bottom), "replicate")
+    return extend(image, (-left, -right, -top, -bottom), "replicate").placed(left=left, top=top)
 
 
 @stage("10 5 16 12", alpha="filter", copies_bits=True)
@@ -61,15 +61,18 @@ def flip(
     image: Image, *, axis: Annotated[Literal["x", "y", "both"], "Swap left and right (x), or top and bottom."] = "x"
 ) -> Image:
     """Mirror the image."""
-    for each in {"x": (X,), "y": (Y,), "both": (X, Y)}[axis]:
-        image = image.moved(lambda node, each=each: build.pick(node, each, node.shape[each] - 1, -1, -1))  # type: ignore[misc]
+    height, width = image.shape[Y:]
+    if axis != "y":
+        image = image.moved(lambda node: build.pick(node, X, width - 1, -1, -1)).placed(across=-1, left=width)
+    if axis != "x":
+        image = image.moved(lambda node: build.pick(node, Y, height - 1, -1, -1)).placed(down=-1, top=height)
     return image
 
 
 @stage(alpha="filter", copies_bits=True)
 def transpose(image: Image) -> Image:
     """Swap rows and columns."""
-    return image.moved(lambda node: build.swap(node, Y, X))
+    return image.moved(lambda node: build.swap(node, Y, X))._replace(placement=image.placement.then(0, 1, 0, 1, 0, 0))
 
 
 @stage("90", alpha="filter", copies_bits=True)
@@ -123,4 +126,5 @@ def _resampled(image: Image, width: int, height: int, method: str) -> Image:
     if method == "area" and not spare_columns and not spare_rows:
         return pool(image, window=(across, down), stride=(across, down))
     image, factor = (image, 1) if method == "nearest" else with_room(image, GAIN**2)
-    return image.following(Resample.of(image.node, method, height, width, image.precision, factor))
+    resized = image.following(Resample.of(image.node, method, height, width, image.precision, factor))
+    return resized.placed(image.shape.width / width, image.shape.height / height)

@@ -9,6 +9,7 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.placement import Placement
 from imgpipe.graph.types import (
     FLOAT16,
     FLOAT32,
@@ -21,6 +22,7 @@ from imgpipe.graph.types import (
     exact_type,
     stored,
     type_range,
+    white,
 )
 from imgpipe.graph.values import Scalar
 
@@ -54,6 +56,9 @@ class Image(NamedTuple):
     alpha: "Image | None" = None
     axes: tuple[tuple[str, int], ...] = ()
     """The names and sizes of the axes that its frames run along, the slowest first, if a file gave them."""
+    placement: Placement = Placement()
+    maximum: int | None = None
+    """A white that its file gave, below that of its type."""
 
     @classmethod
     def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":
@@ -63,6 +68,14 @@ class Image(NamedTuple):
     def frame_axes(self) -> tuple[tuple[str, int], ...]:
         """An operand may have brought frames that they do not describe."""
         return self.axes if math.prod(size for _, size in self.axes) == self.shape.frames else ()
+
+    @property
+    def white(self) -> float:
+        return self.maximum or white(self.pixel_type)
+
+    def placed(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Image":
+        """Says how a step has moved its pixels, as `Placement.scaled`."""
+        return self._replace(placement=self.placement.scaled(across, down, left, top))
 
     def moved(self, move: Callable[[Node], Node]) -> "Image":
         """After a step that only moves values, and alpha with them."""
@@ -86,7 +99,8 @@ class Image(NamedTuple):
         return self.holding(node, self.denominator)._replace(exponent=self.exponent)
 
     def typed(self, pixel_type: PixelType) -> "Image":
-        return self._replace(pixel_type=pixel_type, precision=max(self.precision, precision_for(pixel_type)))
+        precision = max(self.precision, precision_for(pixel_type))
+        return self._replace(pixel_type=pixel_type, precision=precision, maximum=None)
 
     def numeric(self) -> "Image":
         """Refuses types that can only be copied."""

@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph.neighbours import Bilateral
-from imgpipe.graph.types import Array, white
+from imgpipe.graph.types import Array
 from imgpipe.notes import note
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Border, Fill, Stride
@@ -75,7 +75,7 @@ def bilateral(
     On colour, the difference is the sum of the channels' absolute ones. A window with NaN gives NaN, as does an
     infinity in its own channel.
     """
-    spread = white(image.pixel_type) / 10 if range_sigma is None else range_sigma
+    spread = image.white / 10 if range_sigma is None else range_sigma
     if min(sigma, spread) <= 0:
         raise UsageError(f"--sigma and --range-sigma must be above 0, not {min(sigma, spread)}")
     radius = math.floor(2 * sigma + 0.5) if radius is None else radius

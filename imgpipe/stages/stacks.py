@@ -14,14 +14,23 @@ from imgpipe.stages.image import Image, join
 Along = Annotated[Literal["z", "t"] | None, "Which axis of a stack the frames are on. Default: Z, or else T."]
 # It takes an image, and the axis of that on which the frames lie.
 Work = Callable[[Image, int], Image]
+# For so many frames, those that the new ones stand for. None if they stand for several.
+Picks = Callable[[int], list[range] | None]
 
 
-def across_frames(image: Image, along: str | None, work: Work) -> Image:
+def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> Image:
     sizes = dict(image.frame_axes)
     if along and sizes and along not in sizes:
         raise UsageError(f"the stack has no {along.upper()} axis, only {', '.join(sizes).upper()}; leave out --along")
+
+    def placed(result: Image, name: str, count: int) -> Image:
+        runs = picks(count)
+        return result._replace(
+            placement=image.placement if runs == [range(count)] else image.placement.picking(name, count, runs)
+        )
+
     if not sizes:
-        return work(image, FRAME)
+        return placed(work(image, FRAME), "", image.shape.frames)
     name = along or next((each for each in ("z", "t", *sizes) if each in sizes and each != "c"), "z")
     sizes = {name: 1} | sizes if name not in sizes else sizes
     if sizes[name] == image.shape.frames:
@@ -29,6 +38,7 @@ def across_frames(image: Image, along: str | None, work: Work) -> Image:
     else:
         inner = math.prod(list(sizes.values())[list(sizes).index(name) + 1 :])
         result = _in_groups(image, (image.shape.frames // sizes[name] // inner, sizes[name], inner), work)
+    result = placed(result, name, sizes[name])
     sizes[name] = result.shape.frames * sizes[name] // image.shape.frames
     return result._replace(axes=tuple(sizes.items()))
 
@@ -70,4 +80,8 @@ def correlate_frames(
         options = {"anchor": None if anchor is None else (0, anchor), "stride": (1, stride), "dilation": (1, dilation)}
         return as_rows(stack, axis, lambda rows: correlate(rows, taps[:, None], border=border, value=value, **options))  # type: ignore[arg-type]
 
-    return across_frames(image, along, work)
+    def picks(count: int) -> list[range]:
+        before, reach = (len(taps) // 2 if anchor is None else anchor) * dilation, (len(taps) - 1) * dilation
+        return [range(before, count - reach + before, stride) if border == "valid" else range(0, count, stride)]
+
+    return across_frames(image, along, work, picks)

@@ -81,7 +81,7 @@ def depth(
 
     Alpha is scaled too.
     """
-    old, new = int(white(from_ or image.pixel_type)), int(white(to))
+    old, new = int(white(from_) if from_ else image.white), int(white(to))
     common, wide = math.gcd(old, new), image.typed(to)
     scaled = wide if new == common else wide * (new // common)
     alpha = image.alpha and depth(image.alpha, to=to, from_=from_)
@@ -96,7 +96,7 @@ def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above
     """
     if power <= 0:
         raise UsageError(f"--power must be above 0, not {power}")
-    top, highest = float(white(image.pixel_type)), max(image.range.high, 0)
+    top, highest = float(image.white), max(image.range.high, 0)
     with np.errstate(over="ignore"):
         values = Range(0.0, float(top * np.float64(highest / top) ** power), image.node.range.finite)
     dtype = build.float_type(values, image.precision) if values.finite else image.precision

@@ -6,7 +6,7 @@ import fcntl
 import os
 import stat
 
-from imgpipe.storage.files import File, named_errors
+from imgpipe.storage.files import File, Sink, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
 _ACL = "system.posix_acl_access"
@@ -32,7 +32,7 @@ class NewFile(File):
     def __init__(self, path: str, umask: int | None = None) -> None:
         self._target = os.path.realpath(path) if os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        self._part = os.path.join(folder, f"{_PART_PREFIX}{os.urandom(8).hex()}{_PART_SUFFIX}")
+        self._part = _part_beside(self._target)
         self._named, self._lock = False, None
         _make_folder(folder, umask)
         with named_errors(path):
@@ -83,6 +83,57 @@ class NewFile(File):
                 os.close(self._lock)
 
 
+class NewFolder(Sink):
+    """As `NewFile`. It is filled under the hidden name `part`."""
+
+    def __init__(self, path: str, umask: int | None = None) -> None:
+        self.name, self._target = path, os.path.realpath(path)
+        self.part = _part_beside(self._target)
+        with named_errors(path):
+            _make_folder(self.part, umask)
+        self._lock = os.open(self.part, os.O_RDONLY)
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        if os.path.isdir(self._target):
+            _copy_access(self._target, self._lock)
+
+    def seal(self) -> None:
+        pass
+
+    def is_there_already(self) -> bool:
+        import filecmp
+
+        names = [
+            os.path.relpath(os.path.join(parent, name), self.part)
+            for parent, _, own in os.walk(self.part)
+            for name in own
+        ]
+        return filecmp.cmpfiles(self.part, self._target, names, shallow=False)[0] == names
+
+    def publish(self, *, replace: bool) -> None:
+        old = _part_beside(self._target)
+        with named_errors(self.name):
+            if replace and os.path.exists(self._target):
+                os.rename(self._target, old)
+            os.rename(self.part, self._target)
+        self.part = old
+
+    def close(self) -> None:
+        """Removes what was not published, or else what that replaced."""
+        _remove_tree(self.part)
+        os.close(self._lock)
+
+
+def _part_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{os.urandom(8).hex()}{_PART_SUFFIX}")
+
+
+def _remove_tree(path: str) -> None:
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)
+
+
 def _make_folder(folder: str, umask: int | None) -> None:
     if not os.path.isdir(folder):
         if umask is not None:
@@ -121,9 +172,11 @@ def _copy_access(old: str, descriptor: int) -> None:
 
 def clear_leftovers(folder: str) -> None:
     """Removes the parts of killed runs, and leaves those that another run is still writing."""
-    for parent, _, names in os.walk(folder):
-        for name in names:
+    for parent, folders, names in os.walk(folder):
+        for name in (*names, *folders):
             if name.startswith(_PART_PREFIX) and name.endswith(_PART_SUFFIX):
-                with contextlib.suppress(OSError), open(os.path.join(parent, name), "r+b") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    os.unlink(file.name)
+                with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                    path, is_folder = os.path.join(parent, name), name in folders
+                    stack.callback(os.close, lock := os.open(path, os.O_RDONLY if is_folder else os.O_RDWR))
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    (_remove_tree if is_folder else os.unlink)(path)

@@ -31,6 +31,7 @@ class Reader(ABC):
     dtype: DType
     grain = (1, 1)
     """Fewer rows than these cost as much to read; the columns are stored together too."""
+    frame_grain = 1
     is_on_host = True
     arriving = False
     """Whether frames are still to come. Then `shape` has as many as may come, and only `groups` can be read."""
@@ -53,9 +54,49 @@ class Reader(ABC):
         return self
 
 
+class Derived(Reader):
+    """Made of another reader's values, frame by frame, also while those arrive."""
+
+    def __init__(self, inner: Reader, shape: Shape, dtype: DType) -> None:
+        self.inner, self.shape, self.dtype = inner, shape, dtype
+        self.grain, self.frame_grain, self.arriving, self.trouble = (
+            inner.grain,
+            inner.frame_grain,
+            inner.arriving,
+            inner.trouble,
+        )
+
+    @abstractmethod
+    def around(self, inner: Reader) -> Reader:
+        """The same, of other frames."""
+
+    def groups(self, most: int) -> Iterator[Reader]:
+        yield from map(self.around, self.inner.groups(most)) if self.arriving else [self]
+        self.trouble = self.inner.trouble
+
+    def counted(self) -> Reader:
+        return self.around(self.inner.counted()) if self.arriving else self
+
+
+class Mapped(Derived):
+    """Each value changed by itself."""
+
+    def __init__(self, inner: Reader, dtype: DType, change: Callable[[Array], Array]) -> None:
+        super().__init__(inner, inner.shape, dtype)
+        self._change = change
+
+    def around(self, inner: Reader) -> Reader:
+        return Mapped(inner, self.dtype, self._change)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        return self._change(self.inner.read(box, empty if self.dtype == self.inner.dtype else layouts.empty))
+
+
 class Writer(ABC):
     layout: str
     """The order in memory in which `write` wants its values."""
+    grain = (1, 1)
+    """Boxes should be made of so many rows and columns."""
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:
@@ -70,6 +111,9 @@ class Writer(ABC):
 
     def finish(self, frames: int) -> None:  # noqa: B027
         """Every box of so many frames has come."""
+
+    def close(self) -> None:  # noqa: B027
+        """Lets go of what it holds, finished or not."""
 
 
 class InMemory(Reader, Writer):

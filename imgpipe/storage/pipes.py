@@ -69,7 +69,8 @@ class Pipe:
 class InOrder(Writer):
     """Boxes that are one run of bytes wait for their turn. Others are gathered until their frames are whole."""
 
-    def __init__(self, sink: Sink, geometry: Geometry) -> None:
+    def __init__(self, sink: Sink, geometry: Geometry, *, gathers: bool = False) -> None:
+        self._gathers = gathers
         self._sink, self._geometry, self.layout = sink, geometry._replace(offset=0), geometry.layout
         self._turns = Turns()
         self._lock = threading.Lock()
@@ -79,7 +80,7 @@ class InOrder(Writer):
 
     def write(self, box: Box, values: Array) -> None:
         geometry = self._geometry
-        if geometry.run_bytes(box_shape(box))[0] == values.nbytes and self._spans_lines(box):
+        if not self._gathers and geometry.run_bytes(box_shape(box))[0] == values.nbytes and self._spans_lines(box):
             offset, data = next(geometry.runs(box, values.astype(geometry.dtype, copy=False)))
             if self._turns.wait(offset):
                 self._sink.append(data)

@@ -67,7 +67,7 @@ class Later(Writer):
     """Writes after so many frames."""
 
     def __init__(self, writer: Writer, frames: int) -> None:
-        self._writer, self._frames, self.layout = writer, frames, writer.layout
+        self._writer, self._frames, self.layout, self.grain = writer, frames, writer.layout, writer.grain
 
     def write(self, box: Box, values: Array) -> None:
         self._writer.write(narrowed(box, FRAME, (self._frames, self._frames + len(values))), values)

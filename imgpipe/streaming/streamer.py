@@ -80,9 +80,9 @@ class Streamer(NamedTuple):
 
     def _each_strip(self, root: Node, data: Data, writer: Writer) -> None:
         backend, timings = self.backend, self.timings
-        rows, columns = map(max, zip((1, 1), *(reader.grain for reader in data.values()), strict=True))
+        rows, columns = map(max, zip(writer.grain, *(reader.grain for reader in data.values()), strict=True))
         budget = backend.strip_bytes // (writer.growth if isinstance(writer, Carried) else 1)
-        strips = _strips(root, budget, (rows, columns))
+        strips = _strips(root, budget, (max((each.frame_grain for each in data.values()), default=1), rows, columns))
         room_for = max(backend.strips_at_once * budget // strips.size, 1)
         workers = min(self.threads, strips.count, backend.strips_at_once, room_for)
 

@@ -23,16 +23,16 @@ def touched_bytes(root: Node) -> int:
 class Strips:
     """Groups of frames, or else bands of rows, or else pieces of such bands, numbered in that order.
 
-    `grain` has the fewest rows and columns that are worth reading. Where the rows and columns of context that a
+    `grain` has the fewest frames, rows and columns that are worth reading. Where the rows and columns of context that a
     strip needs exceed the `budget`, its `size` follows that context instead.
     """
 
-    def __init__(self, root: Node, budget: int, grain: tuple[int, int]) -> None:
+    def __init__(self, root: Node, budget: int, grain: tuple[int, int, int]) -> None:
         self._whole = _tightened(Part.of(root), budget)
         blocks = [node.block for node in ordered(root) if isinstance(node, Window)]
         # Rows that were columns would be read a few bytes at a time.
         blocks += [(_TURNED_ROWS, 1) for node in ordered(root) if isinstance(node, Remap) and node.axes[Y] == X]
-        units = 1, *map(max, zip((1, 1), grain, *blocks, strict=True))
+        units = grain[0], *map(max, zip((1, 1), grain[1:], *blocks, strict=True))
         self.steps: dict[int, int] = {axis: root.shape[axis] for axis in _AXES}
         part, self.size = self._whole, touched_bytes(self._whole.root)
         for axis, unit in zip(_AXES, units, strict=True):

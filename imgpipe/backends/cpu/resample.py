@@ -1,12 +1,14 @@
 """Changes of scale as steps."""
 
+import functools
+
 import numpy as np
 
 from imgpipe.backends.cpu.rows import Plane, Rows
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
-from imgpipe.graph.resampling import Resample
-from imgpipe.graph.types import ceil_div
+from imgpipe.graph.resampling import Resample, Scaling
+from imgpipe.graph.types import DType, Y, ceil_div
 
 # Taller windows are read again for each result, rather than kept.
 _MOST_KEPT_ROWS = 64
@@ -16,19 +18,20 @@ _SPARE_ITEMS = 16
 def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
     down, across = node.scalings
     stride = 1, ceil_div(across.before, across.after)
+    tops, lefts = map(_starts, node.scalings, node.shape[Y:])
     if node.copies:
-        values, (tops, lefts) = rows.row(node.inputs[0], plane), node.starts
-        return rows.step("nearest", node.dtype, [values], table=tops.tobytes(), starts=lefts.tobytes(), stride=stride)
+        values = rows.row(node.inputs[0], plane)
+        return rows.step("nearest", values.dtype, [values], table=tops, starts=lefts, stride=stride)
 
     def along_columns(values: Row) -> Row:
-        table = rows.shared((node, "down"), lambda: node.starts[0].tobytes() + value_bytes(node.weights[0], node.dtype))
+        table = rows.shared((node, "down"), lambda: tops + value_bytes(node.weights(Y), node.dtype))
         reach = down.taps - 1 if down.taps <= _MOST_KEPT_ROWS else 0
         fields = {"table": table, "option": node.shape.height, "frame": (down.taps, 0), "reach": (reach, 0)}
         return rows.step("resample down", node.dtype, [values], **fields)
 
     def along_rows(values: Row) -> Row:
-        table = rows.shared((node, "across"), lambda: _items_table(node, rows.lanes))
-        fields = {"table": table, "starts": node.starts[1].tobytes(), "reach": (0, across.taps - 1), "stride": stride}
+        table = _items_table(across, node.shape.width, node.factors[1], rows.lanes, node.dtype)
+        fields = {"table": table, "starts": lefts, "reach": (0, across.taps - 1), "stride": stride}
         option = len(table) // (across.taps + 1) // node.dtype.itemsize
         return rows.step("resample across", node.dtype, [values], option=option, **fields)
 
@@ -38,7 +41,14 @@ def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
     return along_columns(along_rows(values)) if down.after > down.before else along_rows(along_columns(values))
 
 
-def _items_table(node: Resample, lanes: int) -> bytes:
-    places = np.pad((node.starts[1][:, None] * lanes + np.arange(lanes)).ravel(), (0, _SPARE_ITEMS), "edge")
-    weights = np.pad(node.weights[1].repeat(lanes, 0).T, [(0, 0), (0, _SPARE_ITEMS)])
-    return places.astype(f"i{node.dtype.itemsize}").tobytes() + value_bytes(weights, node.dtype)
+# All strips of a frame share these.
+@functools.lru_cache(maxsize=8)
+def _starts(scaling: Scaling, count: int) -> bytes:
+    return scaling.starts(0, count).tobytes()
+
+
+@functools.lru_cache(maxsize=8)
+def _items_table(scaling: Scaling, width: int, factor: float, lanes: int, dtype: DType) -> bytes:
+    places = np.pad((scaling.starts(0, width)[:, None] * lanes + np.arange(lanes)).ravel(), (0, _SPARE_ITEMS), "edge")
+    weights = np.pad((scaling.weights(width) * factor).repeat(lanes, 0).T, [(0, 0), (0, _SPARE_ITEMS)])
+    return places.astype(f"i{dtype.itemsize}").tobytes() + value_bytes(weights, dtype)

@@ -108,9 +108,9 @@ class Pass:
         """What one thread's rings take."""
         return (self._width() + self._context[1]) * self._area.lanes * self._item_bytes
 
-    def _keep(self, values: "array[int]") -> int:
+    def _keep(self, values: "array[int] | bytes") -> int:
         self._kept.append(values)
-        return values.buffer_info()[0]
+        return values.buffer_info()[0] if isinstance(values, array) else ctypes.cast(values, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
     def _fields(self, step: Step, capacity: int) -> list[int]:
         converts, dtype = step.loop in _CONVERTING, UINT8 if step.loop in _CONVERTING + _COPYING else step.dtype
@@ -121,8 +121,8 @@ class Pass:
             if converts
             else 0,
             "inputs": self._keep(array("q", itertools.chain.from_iterable(inputs))),
-            "table": self._keep(array("B", step.table)),
-            "starts": self._keep(array("q", step.starts)) if step.starts else 0,
+            "table": self._keep(step.table),
+            "starts": self._keep(step.starts) if step.starts else 0,
             "count": len(step.inputs),
             "stride_y": step.stride[0],
             "stride_x": step.stride[1],

@@ -7,6 +7,7 @@ from imgpipe.backends.cuda.pointwise import Code, Expression, held_type
 from imgpipe.backends.cuda.work import Memory, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.resampling import Resample
+from imgpipe.graph.types import X, Y
 
 _THREADS, _CHUNK = 256, 1024
 _COLUMN_BYTES = 32
@@ -27,7 +28,7 @@ def _launch(node: Resample, epilogue: Expression, lanes: int, memory: Memory, so
     code, arguments = Code(memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, rows, width)
     weights = (
-        [b"\0"] * 2 if node.copies else [value_bytes(node.weights[0], total), value_bytes(node.weights[1].T, total)]
+        [b"\0"] * 2 if node.copies else [value_bytes(node.weights(Y), total), value_bytes(node.weights(X).T, total)]
     )
     for table in (*(each.tobytes() for each in node.starts), *weights):
         arguments.pointer(memory.constant(table))

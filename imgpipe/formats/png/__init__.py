@@ -1,7 +1,7 @@
 """PNG and APNG."""
 
 from imgpipe.formats.base import Output
-from imgpipe.formats.picture import Budget, Picture, WholePicture
+from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture
 
 
 class Png(WholePicture):
@@ -11,7 +11,7 @@ class Png(WholePicture):
     types = ("uint8", "uint16", "bool")
     channels = (1, 2, 3, 4)
     side = 2**31 - 1
-    holds_profile = True
+    carries = ("icc", "colour_chunks", "texts", "durations", *PHOTOGRAPHIC)
     most_dpi = 50_000_000
     encode_options = ("compression",)
     codec_seconds = 8e-9

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.formats import pillow
-from imgpipe.formats.base import Metadata
+from imgpipe.formats import photoshop, pillow
 from imgpipe.formats.logs import silenced
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, cut_short, like, upright
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
 from imgpipe.graph.types import Array
@@ -19,7 +19,14 @@ _GREY = 0
 _CLEAR, _RESTORE = 1, 2
 _MOST_INFLATED_BYTES = 1 << 26
 # Pillow's names for the texts that may hold an orientation.
-_TEXTS = {b"XML:com.adobe.xmp": "xmp", b"Raw profile type exif": "Raw profile type exif"}
+_TEXTS = {
+    b"XML:com.adobe.xmp": "xmp",
+    b"Raw profile type exif": "Raw profile type exif",
+    b"Raw profile type iptc": "iptc",
+}
+# These say how the file was made, which is not how the next is.
+_PASSING_TEXTS = (b"Software", b"date:", b"Raw profile type", b"exif:", b"Thumb::", b"icc:", b"png:")
+_COLOUR_CHUNKS = (b"cICP", b"mDCV", b"cLLI", b"sRGB", b"gAMA", b"cHRM")
 # sRGB's, which readers assume anyway.
 _USUAL_COLOUR = {b"gAMA": (45455,), b"cHRM": (31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000)}
 
@@ -71,7 +78,11 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
         note("end", "the PNG lacks its end, though all of its pixels are there; get a whole copy")
     durations = tuple(1000 * control.delay / (control.delay_unit or 100) for control, _ in frames)
     length = len(SIGNATURE) + sum(len(whole) for _, _, whole in found) if b"IEND" in first else len(data)
-    return upright(pixels, _metadata(first)._replace(durations=durations, plays=plays), _info(found)), length
+    info = _info(found)
+    metadata = _metadata(first)._replace(
+        durations=durations, plays=plays, iptc=_iptc(info.get("iptc")), texts=info["texts"]
+    )
+    return upright(pixels, metadata, info), length
 
 
 def _decoded(header: memoryview, control: _Control, parts: list[bytes | memoryview]) -> Array:
@@ -130,14 +141,24 @@ def _metadata(first: dict[bytes, memoryview]) -> Metadata:
         kind in first and first[kind] != struct.pack(f">{len(usual)}I", *usual) for kind, usual in _USUAL_COLOUR.items()
     )
     return Metadata(
-        icc,
-        (across * METRES_AN_INCH, down * METRES_AN_INCH) if in_metres else None,
-        uncarried=("gamma or colour space",) if unusual and not icc and b"sRGB" not in first else (),
+        icc=icc,
+        dpi=(across * METRES_AN_INCH, down * METRES_AN_INCH) if in_metres else None,
+        colour_chunks=tuple((kind, bytes(first[kind])) for kind in _COLOUR_CHUNKS if kind in first),
+        has_usual_colour=not unusual or bool(icc) or b"sRGB" in first,
     )
 
 
+def _iptc(profile: str | None) -> bytes | None:
+    """As ImageMagick and exiftool write it: a name, a length, and hex digits."""
+    try:
+        return photoshop.unwrapped(bytes.fromhex("".join(profile.split()[2:]))) if profile else None
+    except ValueError:
+        note("metadata", "left out IPTC that is damaged; save the picture again")
+        return None
+
+
 def _info(found: list[tuple[bytes, memoryview, memoryview]]) -> dict[str, Any]:
-    info: dict[str, Any] = {}
+    info: dict[str, Any] = {"texts": ()}
     for kind, content, _ in found:
         if kind == b"eXIf":
             info["exif"] = b"Exif\0\0" + content
@@ -148,4 +169,6 @@ def _info(found: list[tuple[bytes, memoryview, memoryview]]) -> dict[str, Any]:
                 text = text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text[packed:]
                 text = _inflated(text) if packed else text
                 info[_TEXTS[keyword]] = text if _TEXTS[keyword] == "xmp" else text.decode("latin-1")
+            elif not keyword.startswith(_PASSING_TEXTS):
+                info["texts"] += ((kind, bytes(content)),)
     return info

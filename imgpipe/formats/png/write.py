@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 
+from imgpipe.formats import photoshop
 from imgpipe.formats.picture import Picture
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk
 from imgpipe.graph.types import Array
@@ -21,6 +22,15 @@ def write_png(picture: Picture, compression: int | None) -> bytes:
     parts = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, _COLOUR_TYPES[channels]))]
     if metadata.icc:
         parts += chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
+    for kind, content in (*metadata.colour_chunks, *metadata.texts):
+        parts += chunk(kind, content) if channels > 2 or kind not in (b"cICP", b"mDCV") else []
+    if metadata.exif:
+        parts += chunk(b"eXIf", metadata.exif)
+    if metadata.xmp:
+        parts += chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + metadata.xmp)
+    if metadata.iptc:
+        block = photoshop.wrapped(metadata.iptc)
+        parts += chunk(b"tEXt", f"Raw profile type iptc\0\niptc\n{len(block):8}\n{block.hex(chr(10), -36)}\n".encode())
     if metadata.dpi:
         parts += chunk(b"pHYs", struct.pack(">IIB", *(round(dpi / METRES_AN_INCH) for dpi in metadata.dpi), 1))
     if count > 1:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from imgpipe.errors import DataError
+from imgpipe.formats import sheets
 from imgpipe.formats.base import (
     ALL_FRAMES,
     HEAD_BYTES,
@@ -11,15 +12,15 @@ from imgpipe.formats.base import (
     EncodeOptions,
     Format,
     Input,
-    Metadata,
     Origin,
     Output,
     ReadOptions,
     UnknownFormat,
     extension,
 )
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.raw import described, sidecar
-from imgpipe.graph.types import FRAME, DType, Narrow, Shape
+from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape, stored
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
@@ -34,17 +35,20 @@ _PROMISES = {
     "rgba": (4, None),
     "yuv": (1, None),
     "y": (1, None),
+    "nv12": (0, None),
+    "nv21": (0, None),
     "u8": (None, "uint8"),
     "u16": (None, "uint16"),
     "f32": (None, "float32"),
 }
-_USED = tuple(name for name in ReadOptions._fields if name != "max_pixels")
+_PACKED_USED = ("size", "offset", "pitch", "frames", "raw", "pix_fmt")
+_USED = (*_PACKED_USED, "dtype", "channels", "layout", "endian")
 
 
 class Raw(Format):
     name = "raw"
     extensions = ("bin", "raw", "dat", *_PROMISES)
-    encode_options = ("out_layout", "out_endian", "sidecar")
+    encode_options = ("out_layout", "out_endian", "sidecar", "out_pix_fmt")
     one_file_a_channel = endless = True
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
@@ -59,18 +63,36 @@ class Raw(Format):
                 raise UnknownFormat(f"is not a picture or an array; for raw pixels give --size WxH{hint}")
             options = sidecar.read(origin.path, options)
         values = _reader(origin.held, options)
-        shape, layout = values.shape, described.geometry(options).layout.replace("k", "")
-        for axis, unused in (("n", shape.frames == 1), ("c", shape.channels == 1), ("h", shape.size == shape.width)):
-            layout = layout.replace(axis, "") if unused else layout
+        if packing := described.packing(options):
+            layout = "n" * (values.shape.frames > 1) + "hw" + "c" * (packing.channels > 1)
+            used = _PACKED_USED + ("yuv", "luma") * packing.format.is_yuv
+            return Input(
+                self, sheets.Sheets(values, packing, options.pitch), layout, used, packing.has_alpha, packing=packing
+            )
+        layout = described.layout_of(described.geometry(options, values.shape.frames))
         metadata, narrow = Metadata(big_endian=options.endian == "big"), options.dtype
         return Input(self, values, layout, _USED, False, metadata, narrow if isinstance(narrow, Narrow) else None)
+
+    def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
+        own = source.packing
+        if asked or not own or own.luma:
+            return asked
+        if not sheets.objection(own.name, shape, pixel_type, own.has_alpha and shape.channels in (2, 4)):
+            return own.name
+        if str(pixel_type) == str(own.pixel_type):  # another type is plainly meant
+            note(
+                "unpacked",
+                f"{own.name} cannot hold {shape.channels} channels, so they go unpacked; see --out-pix-fmt",
+            )
+        return None
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         planar = "chw" in (output.options.out_layout or output.layout)
         geometry = Geometry.of(output.shape, self.stored_type(output), "nkchw" if planar else "nkhwc")
+        writer = sheets.sheet_writer(sink, output) if output.packing else flat_writer(sink, geometry)
         if isinstance(sink, File) and (paths := self.companions(sink.name, output.options)):
-            return _WithSidecar(sink, geometry, beside(paths[0]), output.pixel_type)
-        return flat_writer(sink, geometry)
+            return _WithSidecar(writer, geometry, output, beside(paths[0]))
+        return writer
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         return self.extensions[0]
@@ -85,22 +107,28 @@ class Raw(Format):
 
     def note_losses(self, output: Output) -> None:
         channels, dtype = _PROMISES.get(output.ext, (None, None))
+        if output.packing and output.ext in ("yuv", output.packing.name, output.packing.name.rstrip("24")):
+            return
         if channels not in (None, output.shape.channels) or dtype not in (None, output.dtype.name):
             holds = f"{output.shape.channels}-channel {output.dtype.name}"
-            remedy = f"add --out-dtype {dtype}" if dtype else "convert the colours first"
+            remedy = f"add --out-dtype {dtype}" if dtype else "give --out-pix-fmt"
             note("extension", f".{output.ext} promises other bytes than this {holds}; {remedy}, or write .bin")
 
 
 FORMAT = Raw()
 
 
-class _WithSidecar(FlatFile):
-    def __init__(self, file: File, geometry: Geometry, beside: Sink, narrow: Narrow | None) -> None:
-        super().__init__(file, geometry)
-        self._beside, self._narrow = beside, narrow
+class _WithSidecar(Writer):
+    def __init__(self, writer: Writer, geometry: Geometry, output: Output, beside: Sink) -> None:
+        self._writer, self._geometry, self._output, self._beside = writer, geometry, output, beside
+        self.layout, self.grain = writer.layout, writer.grain
+
+    def write(self, box: Box, values: Array) -> None:
+        self._writer.write(box, values)
 
     def finish(self, frames: int) -> None:
-        self._beside.append(sidecar.text(self.geometry._replace(shape=self.shape.resized(FRAME, frames)), self._narrow))
+        counted = self._geometry._replace(shape=self._geometry.shape.resized(FRAME, frames))
+        self._beside.append(sidecar.text(counted, self._output))
 
 
 def _reader(held: File | Pipe, options: ReadOptions) -> Reader:

@@ -1,14 +1,35 @@
 """Where the options say that raw values lie."""
 
 from imgpipe.errors import DataError, UsageError
+from imgpipe.formats import sheets
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
-from imgpipe.graph.types import UINT8, Shape, stored
+from imgpipe.graph.packing import PIXEL_FORMATS, Packing
+from imgpipe.graph.types import CHANNEL, UINT8, Shape, stored
 from imgpipe.storage.flat import Geometry
 
 
+def packing(options: ReadOptions) -> Packing | None:
+    if options.pix_fmt is None or options.size is None:
+        return None
+    luma = bool(options.luma) and PIXEL_FORMATS[options.pix_fmt].is_yuv
+    return Packing(options.pix_fmt, *options.size, options.yuv or "bt601", luma)
+
+
+def layout_of(found: Geometry) -> str:
+    """The axes that it has."""
+    shape, layout = found.shape, found.layout.replace("k", "")
+    for axis, unused in (("n", shape.frames == 1), ("c", shape.channels == 1), ("h", shape.size == shape.width)):
+        layout = layout.replace(axis, "") if unused else layout
+    return layout
+
+
 def geometry(options: ReadOptions, frames: int = 1) -> Geometry:
+    """A packed frame is one row of bytes."""
     assert options.size is not None
+    if packed := packing(options):
+        lines = build.checked(Shape(frames, width=sheets.frame_bytes(packed, options.pitch)))
+        return Geometry.of(lines, UINT8, "nw", options.offset or 0)
     dtype = stored(options.dtype or UINT8).newbyteorder(">" if options.endian == "big" else "<")
     shape = build.checked(Shape(frames, 1, options.channels or 1, options.size[1], options.size[0]))
     layout = "nchw" if options.layout in ("chw", "nchw") else "nhwc"
@@ -26,6 +47,11 @@ def fitted(options: ReadOptions, length: int) -> Geometry:
     """The geometry of a file of this length, which has to match."""
     stated = 1 if options.frames is None else options.frames
     found = geometry(options, stated or max((length - (options.offset or 0)) // frame_bytes(options), 1))
+    if found.end != length and (packed := packing(options)):
+        frames, rest = divmod(length - found.offset, found.shape.width)
+        advice = f"--frames {frames} would fit" if frames > 0 and not rest else "check --size, --pitch and --offset"
+        need = f"{packed.unpacked(found.shape.frames).resized(CHANNEL, 1)} {packed.name} needs {found.end}"
+        raise DataError(f"has {length} bytes, but {need}; {advice}")
     if found.end != length:
         from imgpipe.formats.raw.guesses import remedy
 

@@ -16,7 +16,7 @@ _USUAL_SIZES = [
 ]  # fmt: skip
 _USUAL_ASPECTS = ((4, 3), (3, 2), (16, 9), (2, 1))
 _USUAL_PIXELS = (("uint8", 1), ("uint8", 3), ("uint16", 1), ("uint8", 4), ("float32", 1), ("uint16", 3))
-_PACKED = {1.25: "packed RAW10", 1.5: "packed RAW12, or YUV 4:2:0 such as NV12 or yuv420p"}
+_PACKED = {1.25: "--pix-fmt raw10", 1.5: "--pix-fmt raw12, nv12 or yuv420p"}
 _SAMPLE_BYTES = 1 << 20
 
 
@@ -26,7 +26,7 @@ def remedy(stated: Geometry, pitched: bool, length: int) -> str:
     readings = _readings(stated, pitched, length)
     advice = f"these would fit: {', '.join(readings)}" if readings else "check the size"
     if per_pixel in _PACKED:
-        return f"{per_pixel} bytes a pixel suggests {_PACKED[per_pixel]}, which must be unpacked first; or {advice}"
+        return f"{per_pixel} bytes a pixel suggests {_PACKED[per_pixel]}; or {advice}"
     return advice + "; or the file is cut short" * (length < stated.end)
 
 

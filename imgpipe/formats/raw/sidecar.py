@@ -3,8 +3,9 @@
 import os
 
 from imgpipe.errors import DataError
-from imgpipe.formats.base import ReadOptions
-from imgpipe.graph.types import Narrow, type_named
+from imgpipe.formats.base import Output, ReadOptions
+from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS
+from imgpipe.graph.types import type_named
 from imgpipe.storage.flat import Geometry
 
 VERSION = 2
@@ -25,14 +26,14 @@ def exists(path: str) -> bool:
         return _FORMAT.encode() in file.read(4096)
 
 
-def text(geometry: Geometry, narrow: Narrow | None) -> bytes:
+def text(geometry: Geometry, output: Output) -> bytes:
     """In the oldest version that can say it."""
     import json
 
-    shape = geometry.shape
+    shape, narrow, packing = geometry.shape, output.pixel_type, output.packing
     facts = {
         "format": _FORMAT,
-        "version": VERSION if narrow else 1,
+        "version": VERSION if narrow or packing else 1,
         "width": shape.width,
         "height": shape.height,
         "channels": shape.channels,
@@ -41,6 +42,8 @@ def text(geometry: Geometry, narrow: Narrow | None) -> bytes:
         "layout": "hwc" if geometry.layout.endswith("c") or shape.channels == 1 else "chw",
         "endian": "big" if geometry.dtype.byteorder == ">" else "little",
     }
+    if packing:
+        facts |= {"pix_fmt": packing.name} | ({"yuv": packing.matrix} if packing.format.is_yuv else {})
     return json.dumps(facts, indent=1).encode() + b"\n"
 
 
@@ -57,6 +60,8 @@ def read(path: str, given: ReadOptions) -> ReadOptions:
         width, height, channels, frames = counts = [facts[key] for key in ("width", "height", "channels", "frames")]
         if not all(type(n) is int and n > 0 for n in counts) or any(facts[key] not in _WORDS[key] for key in _WORDS):
             raise ValueError
+        if facts.get("pix_fmt", "gray") not in PIXEL_FORMATS or facts.get("yuv", "jpeg") not in MATRICES:
+            raise ValueError
         if (dtype := type_named(str(facts["dtype"]))) is None:
             raise ValueError
     except DataError:
@@ -64,4 +69,5 @@ def read(path: str, given: ReadOptions) -> ReadOptions:
     except (ValueError, KeyError, TypeError):
         raise DataError(f"its sidecar {name} is damaged; remove it and give --size") from None
     stated = ReadOptions((width, height), dtype, channels, facts["layout"], facts["endian"], frames=frames)
+    stated = stated._replace(pix_fmt=facts.get("pix_fmt"), yuv=facts.get("yuv"))
     return stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})

@@ -5,11 +5,13 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import DataError
 from imgpipe.formats.base import Claim, Input, Origin, Output, ReadOptions
+from imgpipe.formats.raw import described
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import INT32, Array, stored
 from imgpipe.storage.boxes import InMemory
 from imgpipe.storage.files import Sink
+from imgpipe.storage.flat import flat_reader
 
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 
@@ -36,9 +38,27 @@ class Text(EncodedWhole):
             matrix = typed
         elif options.dtype is not None:
             raise DataError(f"has numbers that {options.dtype} cannot hold; leave out --dtype")
+        if options.size and matrix.ndim == 2 and matrix.shape[1] == 1:
+            return self._shaped(matrix, options)
         layout = "nchw"[: max(matrix.ndim - 2, 0)] + "hw"
         is_signal = matrix.ndim == 2 and len(matrix) == 1
         return Input(self, InMemory(layouts.five_axes(matrix, layout)), "w" if is_signal else layout, ("dtype",))
+
+    def _shaped(self, column: Array, options: ReadOptions) -> Input:
+        plain = ReadOptions(options.size, column.dtype, options.channels, options.layout)
+        each = described.geometry(plain).shape.size
+        geometry = described.geometry(
+            plain, 1 if options.frames is None else options.frames or max(column.size // each, 1)
+        )
+        if geometry.shape.size != column.size:
+            raise DataError(
+                f"has {column.size} numbers, but {geometry.shape} needs {geometry.shape.size}; check --size"
+            )
+        values, used = (
+            flat_reader(np.ascontiguousarray(column), geometry),
+            ("dtype", "size", "channels", "layout", "frames"),
+        )
+        return Input(self, values, described.layout_of(geometry), used)
 
     def write(self, sink: Sink, values: Array, output: Output) -> None:
         """A line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""

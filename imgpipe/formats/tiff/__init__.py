@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from imgpipe import limits
-from imgpipe.formats.base import Metadata, Origin, Output
+from imgpipe.formats.base import Origin, Output
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PictureFormat
 from imgpipe.graph.types import PIXEL_TYPES
 from imgpipe.storage.boxes import Reader, Writer
@@ -15,7 +16,6 @@ class Tiff(PictureFormat):
     extensions = ("tiff", "tif")
     magic = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
     types = (*PIXEL_TYPES, "bool")
-    holds_profile = True
     most_dpi = 2**32 - 1
     encode_options = ("compression",)
     codec_seconds = 1e-9
@@ -24,6 +24,11 @@ class Tiff(PictureFormat):
         from imgpipe.formats.tiff.read import read_tiff
 
         return read_tiff(origin.file(limits.FRAME_VALUES), max_pixels, self.decoding)
+
+    def carried(self, output: Output) -> tuple[str, ...]:
+        from imgpipe.formats.tiff.write import carried
+
+        return carried(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats.tiff.write import tiff_writer

@@ -12,8 +12,8 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from imgpipe.errors import DataError
-from imgpipe.formats.base import Metadata
 from imgpipe.formats.logs import silenced
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import (
     ORIENTATION_TAG,
     Budget,
@@ -23,6 +23,7 @@ from imgpipe.formats.picture import (
     note_left_out,
     oriented,
 )
+from imgpipe.formats.tiff import geo, stacks
 from imgpipe.formats.tiff.colours import has_alpha, true_pixels
 from imgpipe.formats.tiff.segments import Decoder, Guard, Segments
 from imgpipe.graph import build
@@ -36,19 +37,24 @@ from imgpipe.storage.flat import FlatFile, Geometry
 _SENSORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 # Without one of these, tifffile would read other pixels or fewer frames.
 _VITAL_TAGS = {256, 257, 258, 259, 262, 270, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 330, 338, 339, 347}
-_UNCARRIED_TAGS = {34665: "EXIF", 700: "XMP", 33723: "IPTC", 34735: "georeferencing", 42113: "nodata value"}
+_PHOTOGRAPHIC_TAGS = (271, 272, 315, 700, 33432, 33723, 34665, 34853)
+_SLIDES = ("svs", "ndpi", "scn", "bif", "qpi", "philips")
 
 
 def read_tiff(file: File, max_pixels: int | None, guard: Guard) -> tuple[Reader, bool, Metadata]:
     with silenced("tifffile"), open(os.dup(file.stream.fileno()), "rb") as stream:
         stream.seek(0)
-        with tifffile.TiffFile(stream, name="picture") as tiff:
+        with tifffile.TiffFile(stream, name="picture", _multifile=False) as tiff:
             pages, parts, first = _Pages(file, tiff, Budget(file.length, max_pixels), guard), [], None
             for page in _image_pages(file, tiff):
                 first = first or page
                 parts.append(pages.reader(page))
             assert first is not None
-            metadata = _metadata(tiff, first)
+            metadata = _metadata(tiff, first, sum(part.shape.frames for part in parts))
+            if any(code in first.tags for code in _PHOTOGRAPHIC_TAGS):
+                from imgpipe.formats.tiff import exif
+
+                metadata = exif.described(metadata, stream, first, file)
     if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
         raise different_sizes()
     values = _joined(parts)
@@ -60,8 +66,13 @@ def read_tiff(file: File, max_pixels: int | None, guard: Guard) -> tuple[Reader,
 def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
     """Thumbnails and the smaller levels of a pyramid are not the image."""
     reduced, found = [], False
+    is_slide = any(getattr(tiff, f"is_{kind}") for kind in _SLIDES)
+    main = max((page.shape for page in tiff.pages), key=math.prod) if is_slide else None
     for page in _all_pages(file, tiff):
-        if page.is_mask:
+        if is_slide and page.shape != main:
+            if not page.is_tiled:
+                note_left_out("the slide's label, overview and thumbnail")
+        elif page.is_mask:
             note_left_out("a mask of valid pixels")
         elif page.is_reduced:
             reduced.append(page)
@@ -178,28 +189,18 @@ def _joined(parts: list[Reader]) -> Reader:
     return FlatFile(flat[0].file, first._replace(shape=shape, strides=(step, *first.strides[1:]), end=end))
 
 
-def _axes(tiff: Any) -> tuple[tuple[str, int], ...]:
-    if not (tiff.is_imagej or tiff.is_ome) or len(tiff.series) > 1:
-        return ()
-    series = tiff.series[0]
-    return tuple(
-        (name.lower(), size) for name, size in zip(series.axes, series.shape, strict=True) if name not in "YXS"
-    )
-
-
-def _metadata(tiff: Any, page: Any) -> Metadata:
+def _metadata(tiff: Any, page: Any, frames: int) -> Metadata:
     is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
     if is_cmyk and page.iccprofile:
         note_cmyk_profile()
     if page.photometric == PHOTOMETRIC.CFA:
         note("mosaic", "this is a sensor's mosaic, whose colours a filter mixes; demosaic it first")
-    uncarried = [name for code, name in _UNCARRIED_TAGS.items() if code in page.tags]
-    if tiff.is_ome or (tiff.is_imagej and tiff.imagej_metadata.keys() & {"channels", "frames", "unit", "spacing"}):
-        uncarried.append("description of axes and pixel size")
+    found = stacks.described(tiff, page, frames)
     has_dpi = page.resolutionunit in (2, 3) and "XResolution" in page.tags
-    return Metadata(
-        None if is_cmyk else page.iccprofile,
-        page.get_resolution("inch") if has_dpi else None,
-        axes=_axes(tiff),
-        uncarried=tuple(uncarried),
+    return found._replace(
+        icc=None if is_cmyk else page.iccprofile,
+        dpi=page.get_resolution("inch") if has_dpi else None,
+        rgb_channels=page.samplesperpixel if page.photometric == PHOTOMETRIC.RGB else 0,
+        geo=geo.tags_of(page),
+        nodata=geo.nodata_of(page),
     )

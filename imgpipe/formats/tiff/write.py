@@ -10,6 +10,7 @@ import tifffile
 from tifffile import EXTRASAMPLE
 
 from imgpipe.formats.base import Output
+from imgpipe.formats.tiff import geo, stacks
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, Y, replaced, spans, whole
 from imgpipe.storage.boxes import Writer
@@ -29,6 +30,19 @@ def tiff_writer(sink: Sink, output: Output) -> Writer:
     return (_Encoded if output.options.compression or output.dtype.kind == "b" else _Plain)(sink, output)
 
 
+def _is_large(output: Output) -> bool:
+    each = _DIRECTORY_BYTES + len(output.metadata.icc or b"")
+    return output.shape.size * output.dtype.itemsize + output.shape.frames * each > _CLASSIC_BYTES
+
+
+def carried(output: Output) -> tuple[str, ...]:
+    dialect, known = stacks.dialect_for(output, _is_large(output)), output.metadata
+    geo.written(known)  # for its notes
+    has_units = dialect == "imagej" or (dialect and all(step.symbol for _, step in known.steps))
+    stack = ["axes", "channel_names", "channel_colours"] * bool(dialect) + ["steps"] * bool(has_units)
+    return "icc", "xmp", "iptc", "geo", "nodata", *stack, *["exif"] * (not _is_large(output))
+
+
 class _Pages(Writer):
     layout = "nkhwc"
 
@@ -36,28 +50,49 @@ class _Pages(Writer):
         self._sink, self._output = sink, output
         self._file = sink if isinstance(sink, File) else temporary_file()
 
-    def _write_pages(self, strip_bytes: int, content: Any, **options: Any) -> list[Any]:
-        """`content(frame, rows)` gives a page's data in strips of so many rows."""
-        shape, dtype, metadata = self._output.shape, self._output.dtype, self._output.metadata
-        colours = 3 if shape.channels - self._output.has_alpha == 3 else 1
-        extras = [EXTRASAMPLE.UNSPECIFIED] * (shape.channels - colours - self._output.has_alpha)
-        rows = min(max(strip_bytes // (shape.width * shape.channels * dtype.itemsize), 1), shape.height)
-        size = shape.size * dtype.itemsize + shape.frames * (_DIRECTORY_BYTES + len(metadata.icc or b""))
+    def _write_pages(self, strip_bytes: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
+        """`content(frames, rows)` gives data in strips of so many rows. Gives each series, and what tifffile gave."""
+        output, is_large = self._output, _is_large(self._output)
+        shape, known = output.shape, output.metadata._replace(exif=None if is_large else output.metadata.exif)
+        colours = 3 if shape.channels - output.has_alpha == 3 or shape.channels == known.rgb_channels else 1
+        extras = [EXTRASAMPLE.UNSPECIFIED] * (shape.channels - colours - output.has_alpha)
+        rows = min(max(strip_bytes // (shape.width * shape.channels * output.dtype.itemsize), 1), shape.height)
         options |= {
             "shape": (shape.height, shape.width, shape.channels)[: 3 if shape.channels > 1 else 2],
-            "dtype": dtype,
+            "dtype": output.dtype,
             "photometric": "rgb" if colours == 3 else "minisblack",
             "planarconfig": "contig" if shape.channels > 1 else None,
-            "extrasamples": extras + [EXTRASAMPLE.UNASSALPHA] * self._output.has_alpha,
+            "extrasamples": extras + [EXTRASAMPLE.UNASSALPHA] * output.has_alpha,
             "rowsperstrip": rows,
-            "iccprofile": metadata.icc,
-            "resolution": metadata.dpi,
+            "iccprofile": known.icc,
+            "resolution": known.dpi,
             "metadata": None,
         }
+        dialect, series = (
+            stacks.dialect_for(output, is_large),
+            [range(frame, frame + 1) for frame in range(shape.frames)],
+        )
+        if dialect:
+            options, series = options | stacks.options_for(output, dialect), [range(shape.frames)]
+        first: dict[str, Any] = {"extratags": []}
+        if known.exif or known.xmp or known.iptc:
+            from imgpipe.formats.tiff import exif
+
+            first = exif.options_for(known, has_description=bool(dialect))
+        first["extratags"] += geo.written(known)
         with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
-            handle = tifffile.FileHandle(stream, name="picture")
-            with tifffile.TiffWriter(handle, bigtiff=size > _CLASSIC_BYTES) as writer:
-                return [writer.write(content(frame, rows), **options) for frame in range(shape.frames)]
+            handle, kinds = (
+                tifffile.FileHandle(stream, name="picture"),
+                {"imagej": dialect == "imagej", "ome": dialect == "ome"},
+            )
+            with tifffile.TiffWriter(handle, bigtiff=is_large, byteorder="<", **kinds) as writer:  # type: ignore[arg-type]
+                done = [
+                    (each, writer.write(content(each, rows), **options, **({} if each.start else first)))
+                    for each in series
+                ]
+        if known.exif:
+            exif.attach(self._file, known)
+        return done
 
     def finish(self, frames: int) -> None:
         if self._file is not self._sink:
@@ -69,8 +104,9 @@ class _Plain(_Pages):
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
-        self._offsets = [at for at, _ in self._write_pages(_PLAIN_STRIP_BYTES, lambda *place: None, returnoffset=True)]
         self._geometry = Geometry.of(output.shape.resized(FRAME, 1), output.dtype, self.layout)
+        series = self._write_pages(_PLAIN_STRIP_BYTES, lambda *place: None, returnoffset=True)
+        self._offsets = [at + n * self._geometry.end for frames, (at, _) in series for n in range(len(frames))]
 
     def write(self, box: Box, values: Array) -> None:
         for offset, frame in zip(self._offsets[box[FRAME]], values, strict=True):
@@ -93,7 +129,11 @@ class _Encoded(_Pages):
         return self._held.room(box)
 
     def finish(self, frames: int) -> None:
-        self._write_pages(_COMPRESSED_STRIP_BYTES, self._strips, compression="zlib")
+        self._write_pages(
+            _COMPRESSED_STRIP_BYTES,
+            lambda series, rows: (strip for frame in series for strip in self._strips(frame, rows)),
+            compression="zlib",
+        )
         super().finish(frames)
 
     def _strips(self, frame: int, rows: int) -> Iterator[bytes]:

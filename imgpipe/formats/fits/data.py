@@ -1,0 +1,160 @@
+"""Reads and writes the values of a FITS image. Rows stay in the file's order, as astropy gives them."""
+
+import functools
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from imgpipe import limits
+from imgpipe.errors import DataError, UsageError
+from imgpipe.formats import arrays
+from imgpipe.formats.base import Origin, Output, ReadOptions
+from imgpipe.formats.fits.header import carried
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.picture import cut_short, note_left_out
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import FLOAT32, FLOAT64, Array, Box, DType
+from imgpipe.storage.boxes import Mapped, Reader, Writer
+from imgpipe.storage.files import File, Sink
+from imgpipe.storage.flat import FlatFile, Geometry
+from imgpipe.storage.pipes import flat_writer
+
+_BLOCK = 2880
+_STORED = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
+
+
+def _zero(dtype: DType) -> int:
+    """The BZERO that stands for a type that FITS lacks."""
+    return -128 if dtype == np.int8 else 1 << 8 * dtype.itemsize - 1 if dtype.kind == "u" and dtype.itemsize > 1 else 0
+
+
+def _other_sign(values: Array, dtype: DType) -> Array:
+    bits = values.view(f"u{values.itemsize}")
+    return np.asarray(bits ^ bits.dtype.type(1 << 8 * values.itemsize - 1)).view(dtype)
+
+
+def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metadata]:
+    fits, guard = arrays.library("astropy.io.fits", "FITS"), functools.partial(arrays.decoding, "FITS")
+    file = origin.file(limits.FRAME_VALUES)
+    stream = origin.resources.enter_context(open(f"/proc/self/fd/{file.stream.fileno()}", "rb"))  # noqa: SIM115
+    warnings.filterwarnings("ignore", module="astropy")  # it remarks on each odd card, and on short files
+    with guard():
+        units = origin.resources.enter_context(fits.open(stream, memmap=False, do_not_scale_image_data=True))
+        unit = _chosen(units, origin.member)
+        header, sizes, place = unit.header, unit.shape, unit.fileinfo()
+        dtype = np.dtype(_STORED[header["BITPIX"]])
+        sizes = sizes[next((n for n in range(len(sizes) - 3) if sizes[n] > 1), max(len(sizes) - 3, 0)) :]
+        usual = {3: "chw" if str(header.get("CTYPE3", "")).strip() == "RGB" else "nhw", 4: "nchw"}.get(len(sizes))
+        axes = arrays.Axes.of(sizes, dtype, (), options._replace(layout=options.layout or usual), origin.operand)
+        values: Reader
+        if isinstance(unit, fits.CompImageHDU):
+            arrays.check_size(axes.shape, lambda: file.length, options)
+            end, section = place["datLoc"] + place["datSpan"] - _BLOCK, _Section(unit, len(unit.shape) - len(sizes))
+            values = arrays.Chunked(section, dtype, axes, None, guard)
+        else:
+            geometry = Geometry.of(axes.shape, dtype.newbyteorder(">"), axes.layout, place["datLoc"])
+            end, values = geometry.end, FlatFile(file, geometry)
+        if end > file.length:
+            raise cut_short()
+        cards = header.copy()
+        if unit is not units[0]:  # the first header describes the whole observation
+            cards.extend(units[0].header, unique=True)
+        text = "".join(card.image for card in cards.cards if _is_valid(card))
+    values, nodata = _scaled(values, header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK"))
+    return values, axes.layout, Metadata(fits=text, nodata=nodata)
+
+
+def _is_valid(card: Any) -> bool:
+    try:
+        card.verify("silentfix+exception")
+    except Exception:
+        note_left_out(f"the damaged card {card.keyword}")
+        return False
+    return True
+
+
+class _Section:
+    """astropy's reader of compressed tiles takes one thread at a time."""
+
+    def __init__(self, unit: Any, skipped: int) -> None:
+        import threading
+
+        self._section, self._skipped, self._lock = unit.section, (0,) * skipped, threading.Lock()
+
+    def __getitem__(self, box: Box) -> Any:
+        with self._lock:
+            return self._section[(*self._skipped, *box)]
+
+
+def _chosen(units: Any, member: str) -> Any:
+    images = {
+        str(number): unit for number, unit in enumerate(units) if unit.is_image and unit.shape and all(unit.shape)
+    }
+    names = [f"{number} ({unit.name})" if unit.name else number for number, unit in images.items()]
+    if not images:
+        raise DataError("holds no image, only headers or tables")
+    if not member:
+        if len(names) > 1:
+            note_left_out(f"the other images, {arrays.listed(names[1:])}, each of which FILE:NUMBER names")
+        return next(iter(images.values()))
+    for number, unit in images.items():
+        if member.upper() in (number, unit.name):
+            return unit
+    raise UsageError(f"has no image {member}; choose from {arrays.listed(names)}")
+
+
+def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tuple[Reader, float | None]:
+    """With BSCALE and BZERO applied, and the value that then marks missing pixels."""
+    stored = values.dtype
+    blank = blank if stored.kind != "f" and isinstance(blank, int) else None
+    if (scale, zero) == (1, 0):
+        return values, blank
+    other = np.dtype(f"{'i' if stored.kind == 'u' else 'u'}{stored.itemsize}")
+    if stored.kind != "f" and (scale, zero) == (1, _zero(other)):
+        return Mapped(values, other, lambda part: _other_sign(part, other)), None if blank is None else blank + _zero(
+            other
+        )
+    real = FLOAT32 if stored.itemsize <= 2 or stored == FLOAT32 else FLOAT64
+
+    def physical(part: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.where(part == blank, np.nan, part * np.float64(scale) + zero).astype(real)
+
+    return Mapped(values, real, physical), None
+
+
+class FitsWriter(Writer):
+    def __init__(self, sink: Sink, output: Output) -> None:
+        dtype, nodata, fits = output.dtype, output.metadata.nodata, arrays.library("astropy.io.fits", "FITS")
+        own = layouts.result_layout(output.layout, output.shape)
+        layout = "".join(axis for axis in "nchw" if axis in own and (axis != "c" or output.shape.channels > 1))
+        sizes, bits = (
+            layouts.from_shape(output.shape, layout)[::-1],
+            8 * dtype.itemsize * (-1 if dtype.kind == "f" else 1),
+        )
+        header = fits.Header({"SIMPLE": True, "BITPIX": bits, "NAXIS": len(sizes)})
+        header.update({f"NAXIS{axis}": size for axis, size in enumerate(sizes, 1)})
+        self._zero, self._stored = _zero(dtype), np.dtype(_STORED[bits])
+        self._blank = nodata if dtype.kind == "f" and nodata == nodata else None
+        header.update({"BSCALE": 1, "BZERO": self._zero} if self._zero else {})
+        header.update({"BLANK": int(nodata) - self._zero} if nodata is not None and dtype.kind != "f" else {})
+        header.extend(carried(output), strip=False, end=True)
+        header.update({"CTYPE3": "RGB"} if layout == "chw" and output.shape.channels == 3 else {})
+        sink.append(text := header.tostring().encode("ascii"))
+        self._sink, self._geometry = sink, Geometry.of(output.shape, self._stored.newbyteorder(">"), layout, len(text))
+        self._writer = flat_writer(sink, self._geometry)
+        self.layout = self._writer.layout
+
+    def write(self, box: Box, values: Array) -> None:
+        values = values if self._blank is None else np.where(values == self._blank, np.nan, values)
+        self._writer.write(box, _other_sign(values, self._stored) if self._zero else values)
+
+    def abandon(self) -> None:
+        self._writer.abandon()
+
+    def finish(self, frames: int) -> None:
+        if isinstance(self._sink, File):
+            self._sink.stream.seek(self._geometry.end, os.SEEK_SET)
+        self._sink.append(bytes(-self._geometry.end % _BLOCK))

@@ -1,0 +1,193 @@
+"""HDF5. One data set is read or written, with its attributes."""
+
+import contextlib
+import functools
+import os
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+from imgpipe import limits
+from imgpipe.errors import DataError, UsageError
+from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.metadata import Metadata
+from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.storage.files import File, Sink, temporary_file
+from imgpipe.storage.flat import FlatFile, Geometry
+
+_MOST_LINKS = 16
+# These name other objects of the file, or are written anew.
+_OWN_ATTRIBUTES = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Coordinates", "_Netcdf4Dimid")
+
+
+def _h5py() -> Any:
+    from imgpipe.formats.arrays import library
+
+    return library("h5py", "HDF5")
+
+
+class Hdf5(Format):
+    name = "hdf5"
+    extensions = ("h5", "hdf5", "hdf", "he5", "nxs")
+    magic = (b"\x89HDF\r\n\x1a\n",)
+    types = (*(Format.types or ()), "bool")
+    encode_options = ("out_layout", "compression")
+    has_members = True
+    carries = ("axes", "attributes", "nodata")
+
+    def open(self, origin: Origin, options: ReadOptions) -> Input:
+        from imgpipe.formats import arrays
+
+        guard, file = functools.partial(arrays.decoding, "HDF5"), origin.file(limits.FRAME_VALUES)
+        is_named = os.path.isfile(origin.path)
+        with guard():
+            root = origin.resources.enter_context(
+                _h5py().File(origin.path if is_named else file.stream, "r", locking=False)
+            )
+            links = _Links(os.path.dirname(os.path.realpath(origin.path)) if is_named else None, origin.resources)
+            name = origin.member or arrays.only_image(_contents(root, links), origin.path)
+            if not isinstance(data := links.find(root, name), _h5py().Dataset):
+                known = arrays.listed(list(_contents(root, links)))
+                raise UsageError(f"has no data set {name}; choose from {known}")
+            labels = [axis.label for axis in data.dims] if data.shape else []
+            axes = arrays.Axes.of(data.shape, data.dtype, labels, options, origin.operand)
+            attributes, data = _attributes(data), links.checked(data)
+            values: Reader
+            if data.file == root and not (data.chunks or data.external or data.is_virtual) and data.id.get_offset():
+                values = FlatFile(file, Geometry.of(axes.shape, data.dtype, axes.layout, data.id.get_offset()))
+            else:
+                arrays.check_size(axes.shape, lambda: links.stored_bytes + file.length, options)
+                values = arrays.Chunked(data, data.dtype, axes, data.chunks, guard)
+        metadata = Metadata(axes=axes.frames, member=name).with_attributes(attributes)
+        return Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
+
+    def check_replacing(self, path: str, member: str) -> None:
+        from imgpipe.formats import arrays
+
+        if _h5py().is_hdf5(path):
+            with arrays.decoding("HDF5"), _h5py().File(path, "r", locking=False) as root:
+                names, own = [], _member(member)
+                root.visit_links(lambda name: names.append(f"/{name}"))
+                others = [name for name in names if not f"{own}/".startswith(f"{name}/")]
+                groups = [root[name] for name in ("/", *names) if name != own and name not in others]
+                arrays.refuse_sharing(
+                    path, others + [f"the attributes of {each.name}" for each in groups if each.attrs]
+                )
+
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        from imgpipe.formats.arrays import Axes, SliceWriter
+
+        file, axes = sink if isinstance(sink, File) else temporary_file(), Axes.for_output(output)
+        level, opened = output.options.compression, contextlib.ExitStack()
+        packing = {"chunks": axes.chunks, "compression": level, "shuffle": True} if level else {"fill_time": "never"}
+        stream = opened.enter_context(open(os.dup(file.stream.fileno()), "r+b"))  # noqa: SIM115
+        root = opened.enter_context(_h5py().File(stream, "w"))
+        data = root.create_dataset(_member(output.metadata.member), axes.sizes, output.dtype, **packing)
+        for name, value in output.metadata.all_attributes(output.dtype).items():
+            data.attrs[name] = value if not isinstance(value, dict | list) else _plain(value)
+        for axis, name in zip(data.dims, axes.names or (), strict=False):
+            axis.label = name
+
+        class DataSet(SliceWriter):
+            def finish(self, frames: int) -> None:
+                opened.close()
+                if file is not sink:
+                    file.copy_to(sink)
+
+            def close(self) -> None:
+                with contextlib.suppress(OSError, RuntimeError):  # the failure that led here is the one to report
+                    opened.close()
+
+        return DataSet(data, axes, is_chunked=bool(level))
+
+
+FORMAT = Hdf5()
+
+
+def _member(name: str) -> str:
+    return posixpath.normpath("/" + (name.strip("/") or "image"))
+
+
+def _plain(value: Any) -> Any:
+    """Zarr's attributes may nest."""
+    import json
+
+    return (
+        value
+        if value and isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+        else json.dumps(value)
+    )
+
+
+def _attributes(data: Any) -> dict[str, Any]:
+    return {
+        name: data.attrs[name]
+        for name in data.attrs
+        if name not in _OWN_ATTRIBUTES and not _h5py().check_ref_dtype(data.attrs.get_id(name).dtype)
+    }
+
+
+def _contents(root: Any, links: "_Links") -> dict[str, tuple[Any, Any]]:
+    """A soft link is only another name."""
+    names: list[str] = []
+    root.visit_links(names.append)
+    found = {
+        f"/{name}": links.find(root, name)
+        for name in names
+        if not isinstance(root.get(name, getlink=True), _h5py().SoftLink)
+    }
+    unique = {each.id: name for name, each in reversed(found.items()) if isinstance(each, _h5py().Dataset)}
+    return {name: (found[name].shape, found[name].dtype) for name in sorted(unique.values())}
+
+
+class _Links:
+    """Follows links itself, since HDF5 would look for a file in several folders."""
+
+    def __init__(self, folder: str | None, resources: contextlib.ExitStack) -> None:
+        self._folder, self._resources, self.stored_bytes = folder, resources, 0
+
+    def _inside(self, name: str, beside: Any) -> str:
+        path = os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(beside.file.filename)), name))
+        if self._folder is None or os.path.commonpath([path, self._folder]) != self._folder:
+            raise DataError(f"links to {name}, outside its own folder; copy that file there and mend the link")
+        if not os.path.isfile(path):
+            raise DataError(f"links to {name}, which is not there; put that file beside it")
+        self.stored_bytes += os.path.getsize(path)
+        return path
+
+    def _opened(self, name: str, beside: Any) -> Any:
+        return self._resources.enter_context(_h5py().File(self._inside(name, beside), "r", locking=False))
+
+    def find(self, place: Any, name: str, depth: int = 0) -> Any:
+        """None if there is no such object."""
+        if depth > _MOST_LINKS:
+            raise DataError(f"has more than {_MOST_LINKS} links in a row, or a loop of them; name the data set itself")
+        h5py, place = _h5py(), place.file if name.startswith("/") else place
+        for part in filter(None, name.split("/")):
+            link = place.get(part, getlink=True) if isinstance(place, h5py.Group) else None
+            if isinstance(link, h5py.ExternalLink):
+                place = self.find(self._opened(link.filename, place), link.path, depth + 1)
+            elif isinstance(link, h5py.SoftLink):
+                place = self.find(place, link.path, depth + 1)
+            else:
+                place = None if link is None else place[part]
+        return place
+
+    def checked(self, data: Any, depth: int = 0) -> Any:
+        """The data set, once all that its values come from is known to be there and inside the folder."""
+        h5py = _h5py()
+        for source in data.virtual_sources() if data.is_virtual else ():
+            file = data.file if source.file_name == "." else self._opened(source.file_name, data)
+            if not isinstance(inner := self.find(file, source.dset_name, depth + 1), h5py.Dataset):
+                raise DataError(f"links to {source.file_name}:{source.dset_name}, which is not there")
+            self.checked(inner, depth + 1)
+        if not data.external:
+            return data
+        if depth:
+            raise DataError("has a virtual data set over external storage; copy it into one file with h5repack")
+        for name, _, _ in data.external:
+            self._inside(name, data)
+        access, group, name = h5py.h5p.create(h5py.h5p.DATASET_ACCESS), data.file, data.name.encode()
+        access.set_efile_prefix(os.fsencode(os.path.dirname(os.path.realpath(group.filename))))
+        data.id.close()  # an open data set keeps its first prefix
+        return h5py.Dataset(h5py.h5d.open(group.id, name, access))

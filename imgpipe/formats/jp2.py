@@ -1,0 +1,71 @@
+"""JPEG 2000, in its container or bare."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from imgpipe.formats.base import Output
+from imgpipe.formats.containers import box, boxes
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, stretched, upright
+
+_BARE, _CONTAINER, _END = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  \r\n\x87\n", b"\xff\xd9"
+_UUIDS = {"exif": b"JpgTiffExif->JP2", "xmp": bytes.fromhex("be7acfcb97a942e89c71999491e3afac")}
+_GEO_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+
+
+class Jpeg2000(WholePicture):
+    name = "jp2"
+    extensions = ("jp2", "j2k", "j2c")
+    magic = (_BARE, _CONTAINER)
+    types = ("uint8", "int8", "uint16", "int16")
+    channels = (1, 2, 3, 4)
+    has_frames = False
+    side = 2**31 - 1
+    carries = ("maximum", *_UUIDS)
+    encode_options = ("quality",)
+    codec_seconds = 60e-9
+
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        import imagecodecs
+
+        found = [(b"jp2c", data)] if data[:4] == _BARE else list(boxes(data))
+        stream = dict(found).get(b"jp2c")
+        if stream is None or _END not in bytes(stream[-16:]):
+            raise cut_short()
+        right, bottom, left, top = struct.unpack_from(">4I", stream, 8)
+        budget.check((right - left) * (bottom - top) * max(int.from_bytes(stream[40:42]) // 4, 1))
+        pixels, bits = np.atleast_3d(imagecodecs.jpeg2k_decode(bytes(data), planar=False))[None], stream[42] + 1
+        pixels = stretched(pixels, 2**bits - 1) if bits < 8 else pixels
+        extras = {bytes(content[:16]): bytes(content[16:]) for kind, content in found if kind == b"uuid"}
+        colour = dict(boxes(dict(found).get(b"jp2h", data[:0]))).get(b"colr", b"\1")
+        metadata = Metadata(
+            icc=bytes(colour[3:]) if colour[0] > 1 else None,
+            maximum=2**bits - 1 if 8 < bits < 16 else None,
+            uncarried=("georeferencing",) * (_GEO_UUID in extras),
+        )
+        return upright(pixels, metadata, {name: extras.get(key) for name, key in _UUIDS.items()}, is_upright=True), len(
+            data
+        )
+
+    def carried(self, output: Output) -> tuple[str, ...]:
+        return super().carried(output) if output.ext == "jp2" else ("maximum",)
+
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        import imagecodecs
+
+        frame, quality, is_bare = picture.pixels[0], output.options.quality, output.ext != "jp2"
+        bits = output.largest_value(frame).bit_length() if frame.dtype == np.uint16 else None
+        decibels = quality and 20 + quality * 3 // 10
+        options: dict[str, Any] = {
+            "codecformat": "j2k" if is_bare else "jp2",
+            "reversible": not quality,
+            "numthreads": output.threads,
+        }
+        coded = imagecodecs.jpeg2k_encode(frame, decibels, planar=False, bitspersample=bits, **options)
+        extras = {key: getattr(picture.metadata, name) for name, key in _UUIDS.items()}
+        return b"".join([coded, *(box(b"uuid", key + data) for key, data in extras.items() if data and not is_bare)])
+
+
+FORMAT = Jpeg2000()

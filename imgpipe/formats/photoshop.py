@@ -1,0 +1,18 @@
+"""The block of resources in which JPEG and PNG keep IPTC."""
+
+import struct
+
+START = b"Photoshop 3.0\0"
+IPTC = 0x404
+
+
+def wrapped(iptc: bytes) -> bytes:
+    return b"8BIM" + struct.pack(">HHI", IPTC, 0, len(iptc)) + iptc + bytes(len(iptc) % 2)
+
+
+def unwrapped(data: bytes) -> bytes | None:
+    """Some programs leave the block out."""
+    if (start := data.find(b"8BIM\4\4")) < 0 or len(data) < start + 12:
+        return data if data.startswith(b"\x1c") else None
+    start += 8 + data[start + 6] // 2 * 2
+    return data[start + 4 : start + 4 + int.from_bytes(data[start : start + 4])]

@@ -1,0 +1,123 @@
+"""Reads and writes the sheets of packed frames, given each frame as one row of bytes."""
+
+import numpy as np
+
+from imgpipe.errors import UsageError
+from imgpipe.formats.base import Input, Output
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.packing import Packing
+from imgpipe.graph.types import UINT8, Array, Box, DType, PixelType, Shape, X, Y, box_shape, ceil_div
+from imgpipe.storage.boxes import Derived, Empty, Reader, Writer
+from imgpipe.storage.files import File, Sink
+from imgpipe.storage.flat import FlatFile, Geometry
+from imgpipe.storage.pipes import InOrder, flat_writer
+
+
+def _item(packing: Packing) -> DType:
+    return packing.item.newbyteorder(">" if packing.format.big_endian else "<")
+
+
+def _places(packing: Packing, pitch: int | None) -> list[tuple[int, int]]:
+    """The offset and pitch of each plane, and last the frame's length. Chroma's pitch follows luma's, as in V4L2."""
+    form, places, offset = packing.format, [], 0
+    for plane, group in zip(packing.planes, ("", *form.planes), strict=True):
+        own = ceil_div(pitch, form.chroma[1]) * len(group) if pitch and group else pitch
+        if own and own < plane.width * packing.item.itemsize:
+            row = packing.planes[0].width * packing.item.itemsize
+            raise UsageError(f"--pitch {pitch} is less than a row's {row} bytes; it counts bytes, not pixels")
+        places.append((offset, own or plane.width * packing.item.itemsize))
+        offset += plane.height * places[-1][1]
+    return [*places, (offset, 0)]
+
+
+def frame_bytes(packing: Packing, pitch: int | None = None) -> int:
+    return _places(packing, pitch)[-1][0]
+
+
+class Sheets(Derived):
+    def __init__(self, frames: Reader, packing: Packing, pitch: int | None = None) -> None:
+        self._packing, self._pitch, planes = packing, pitch, packing.planes[: 1 if packing.luma else None]
+        self._planes = list(zip(planes, _places(packing, pitch), strict=False))
+        height, width = planes[-1].top + planes[-1].height, max(plane.left + plane.width for plane in planes)
+        super().__init__(frames, frames.shape._replace(height=height, width=width), packing.item)
+
+    def around(self, inner: Reader) -> Reader:
+        return Sheets(inner, self._packing, self._pitch)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        values = None
+        for plane, (offset, pitch) in self._planes:
+            top, bottom = max(box[Y].start - plane.top, 0), min(box[Y].stop - plane.top, plane.height)
+            left, right = max(box[X].start - plane.left, 0), min(box[X].stop - plane.left, plane.width)
+            if top >= bottom or left >= right:
+                continue
+            data = self.inner.read((*box[:Y], slice(0, 1), slice(offset + top * pitch, offset + bottom * pitch)))
+            rows = data.reshape(*data.shape[:Y], -1, pitch)[
+                ..., left * self.dtype.itemsize : right * self.dtype.itemsize
+            ]
+            items = rows.view(_item(self._packing))
+            if items.shape == box_shape(box) and items.dtype.isnative and items.flags.aligned:
+                return items
+            values = empty(box_shape(box), self.dtype, "nkchw") if values is None else values
+            y, x = plane.top + top - box[Y].start, plane.left + left - box[X].start
+            values[..., y : y + bottom - top, x : x + right - left] = items
+        return np.zeros(box_shape(box), self.dtype) if values is None else values
+
+
+def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -> str | None:
+    """Why these pixels cannot be packed so. Grey can go into any colour format."""
+    packing, colours = Packing(name, shape.width, shape.height), shape.channels - has_alpha
+    if colours not in (1, packing.channels - packing.has_alpha) or has_alpha > packing.has_alpha:
+        remedy = "use --alpha drop" if has_alpha > packing.has_alpha else "use gray or select first"
+        return f"{name} cannot hold {shape.channels} channels; {remedy}"
+    if str(pixel_type) != str(packing.pixel_type):
+        wanted = packing.pixel_type
+        return f"{name} holds {wanted}, not {pixel_type}; add --out-dtype {wanted}, or scale with depth"
+    return None
+
+
+def packing_like(source: Input, name: str, shape: Shape, matrix: str | None) -> Packing:
+    own = source.packing or Packing(name, 0, 0, matrix or "bt601")
+    return Packing(name, shape.width, shape.height, own.matrix, own.luma and shape.channels == 1)
+
+
+def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b"") -> Writer:
+    """After `start` bytes that have been written. Each frame begins with `marker`."""
+    packing = output.packing
+    assert packing is not None
+    if marker or packing.format.planes:
+        return _Planes(sink, output.shape, packing, start, marker)
+    items = len(packing.format.group)
+    shape = output.shape._replace(channels=items, width=packing.planes[0].width // items)
+    return flat_writer(sink, Geometry.of(shape, _item(packing), "nkhwc", start))
+
+
+class _Planes(Writer):
+    layout = "nkchw"
+    grain = (1, 1 << 40)
+
+    def __init__(self, sink: Sink, shape: Shape, packing: Packing, start: int, marker: bytes) -> None:
+        self._packing, self._marker, self._places = packing, np.frombuffer(marker, UINT8), _places(packing, None)
+        lines = shape._replace(channels=1, height=1, width=len(marker) + frame_bytes(packing))
+        geometry = Geometry.of(lines, UINT8, self.layout, start)
+        self._bytes = FlatFile(sink, geometry) if isinstance(sink, File) else InOrder(sink, geometry, gathers=True)
+
+    def write(self, box: Box, values: Array) -> None:
+        packing, form, top = self._packing, self._packing.format, box[Y].start
+        down, columns = form.chroma[0], ceil_div(packing.width, form.chroma[1])
+        luma = values[..., : down * columns * form.chroma[1]].reshape(*values.shape[:Y], -1, columns * form.chroma[1])
+        chroma = {"u": values[..., -2 * columns : -columns], "v": values[..., -columns:]}
+        planes = [(top * down, luma[..., : packing.height - top * down, : packing.width])]
+        planes += [(top, np.stack([chroma[letter] for letter in group], -1)) for group in form.planes]
+
+        def put(offset: int, data: Array) -> None:
+            self._bytes.write((*box[:Y], slice(0, 1), slice(offset, offset + data.shape[X])), data)
+
+        if not top and len(self._marker):
+            put(0, np.broadcast_to(self._marker, (*values.shape[:Y], 1, len(self._marker))))
+        for (row, items), (offset, pitch) in zip(planes, self._places, strict=False):
+            data = np.ascontiguousarray(items, _item(packing)).reshape(*values.shape[:Y], 1, -1).view(UINT8)
+            put(len(self._marker) + offset + row * pitch, data)
+
+    def abandon(self) -> None:
+        self._bytes.abandon()

@@ -1,0 +1,144 @@
+"""The axes, pixel size and channels of a stack, as ImageJ and OME describe them."""
+
+import math
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from imgpipe.formats.base import Output
+from imgpipe.formats.metadata import Metadata, Step
+from imgpipe.notes import note
+
+_IMAGEJ_AXES = {"t": "frames", "z": "slices", "c": "channels"}
+_IMAGEJ_EXTRAS = {"Overlays": "ImageJ overlay", "ROI": "ImageJ selection", "Info": "ImageJ info text"}
+_IMAGEJ_TYPES, _NOT_OME = ("uint8", "uint16", "int16", "float32"), ("int64", "uint64", "float16", "bool")
+_OME_KNOWN = {"OME", "Image", "Pixels", "Channel", "TiffData", "UUID", "LightPath"}
+_OME_STEPS = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "t": "TimeIncrement"}
+
+
+def described(tiff: Any, page: Any, frames: int) -> Metadata:
+    try:
+        found = (
+            _from_ome(tiff.ome_metadata, page)
+            if tiff.is_ome
+            else _from_imagej(tiff, page)
+            if tiff.is_imagej
+            else Metadata()
+        )
+    except (ElementTree.ParseError, KeyError, ValueError, TypeError, StopIteration):
+        return Metadata(uncarried=("description of its axes, which is damaged,",))
+    if found.axes and math.prod(size for _, size in found.axes) != frames:
+        note(
+            "axes",
+            f"its axes describe other than its {frames} pages, so those are plain frames; for more files use --stack",
+        )
+        return found._replace(axes=(), channel_names=(), channel_colours=())
+    return found
+
+
+def _from_imagej(tiff: Any, page: Any) -> Metadata:
+    facts = tiff.imagej_metadata
+    axes = tuple((axis, int(facts[key])) for axis, key in _IMAGEJ_AXES.items() if facts.get(key, 1) > 1)
+    unit, channels, steps = str(facts.get("unit", "")), dict(axes).get("c", 1), {}
+    if unit and "XResolution" in page.tags and all(page.resolution):
+        steps = {
+            axis: Step(1 / count, str(facts.get(f"{axis}unit", unit)))
+            for axis, count in zip("xy", page.resolution, strict=True)
+        }
+    steps |= {"z": Step(facts["spacing"], str(facts.get("zunit", unit)))} if facts.get("spacing") else {}
+    steps |= {"t": Step(facts["finterval"], str(facts.get("tunit", "s")))} if facts.get("finterval") else {}
+    labels, tables = (np.atleast_1d(facts.get("Labels", [])).tolist(), np.reshape(facts.get("LUTs", []), (-1, 768)))
+    names = labels[:channels] if labels[:channels] * (len(labels) // channels) == labels else []
+    lost = [words for key, words in _IMAGEJ_EXTRAS.items() if key in facts] + ["slice labels"] * (
+        len(labels) > 0 and not names
+    )
+    colours = tuple(table.astype(np.uint8).tobytes() for table in tables)
+    return Metadata(
+        axes=axes,
+        steps=tuple(steps.items()),
+        channel_names=tuple(names),
+        channel_colours=colours,
+        dialect="imagej",
+        uncarried=tuple(lost),
+    )
+
+
+def _from_ome(text: str, page: Any) -> Metadata:
+    elements = [(each.tag.rpartition("}")[2], each) for each in ElementTree.fromstring(text).iter()]
+    pixels = next(each for name, each in elements if name == "Pixels")
+    sizes = {axis: int(pixels.attrib[f"Size{axis.upper()}"]) for axis in pixels.attrib["DimensionOrder"][:1:-1].lower()}
+    sizes["c"] //= page.samplesperpixel
+    images = sum(name == "Pixels" for name, _ in elements)
+    steps = tuple(
+        (axis, Step(float(pixels.attrib[key]), pixels.get(f"{key}Unit", "s" if axis == "t" else "\N{MICRO SIGN}m")))
+        for axis, key in _OME_STEPS.items()
+        if key in pixels.attrib
+    )
+    channels = [each.attrib for each in pixels if each.tag.endswith("Channel")]
+    colours = [
+        np.frombuffer(int(each["Color"]).to_bytes(5, signed=True)[1:4], np.uint8)
+        for each in channels
+        if "Color" in each
+    ]
+    return Metadata(
+        axes=tuple((axis, size) for axis, size in ({"q": images} | sizes).items() if size > 1),
+        steps=steps,
+        channel_names=tuple(each.get("Name", "") for each in channels)
+        if any("Name" in each for each in channels)
+        else (),
+        channel_colours=tuple((np.outer(each, range(256)) // 255).astype(np.uint8).tobytes() for each in colours),
+        dialect="ome",
+        uncarried=("OME-XML beyond axes, pixel size and channels",)
+        * any(name not in _OME_KNOWN for name, _ in elements),
+    )
+
+
+def _axes(output: Output) -> dict[str, int]:
+    named = {axis: size for axis, size in output.metadata.axes if size > 1}
+    if "q" in named and "t" not in named:
+        named = {"t" if axis == "q" else axis: size for axis, size in named.items()}
+    return named or ({"z": output.shape.frames} if output.shape.frames > 1 else {})
+
+
+def dialect_for(output: Output, is_large: bool) -> str:
+    """The input's own, or else the one that can describe the result. "" if there is none, or nothing to say."""
+    known, order = output.metadata, "".join(_axes(output))
+    if not (known.dialect or known.steps or "axes" in known.described()) or not set(order) <= set("tzc"):
+        return ""
+    is_plain = output.shape.channels == 1 or (
+        output.shape.channels == 3 and output.dtype == np.uint8 and not output.has_alpha
+    )
+    suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in "tzc tc" and not is_large
+    suits_ome = output.dtype.name not in _NOT_OME
+    return "imagej" if suits_imagej and known.dialect != "ome" else "ome" if suits_ome else ""
+
+
+def options_for(output: Output, dialect: str) -> dict[str, Any]:
+    """For tifffile, to write all pages as one series."""
+    known, sizes, shape = output.metadata, _axes(output), output.shape
+    steps, samples = dict(known.steps), [shape.channels] * (shape.channels > 1)
+    facts: dict[str, Any] = {"axes": "".join(sizes).upper() + "YX" + "S" * len(samples)}
+    options: dict[str, Any] = {"shape": (*sizes.values(), shape.height, shape.width, *samples), "metadata": facts}
+    count = sizes.get("c", 1)
+    names = known.channel_names if len(known.channel_names) == count else ()
+    colours = known.channel_colours if len(known.channel_colours) == count else ()
+    if dialect == "ome":
+        for axis, step in steps.items():
+            facts |= {_OME_STEPS[axis]: step.size, f"{_OME_STEPS[axis]}Unit": step.symbol} if step.symbol else {}
+        brightest = [int.from_bytes(table[255::256] + b"\xff", signed=True) for table in colours]
+        facts["Channel"] = {key: list(values) for key, values in (("Name", names), ("Color", brightest)) if values}
+        return options
+    units = {axis: step.ascii_unit for axis, step in steps.items()}
+    if unit := units.get("x", units.get("z")):
+        facts |= {"unit": unit} | {f"{axis}unit": units[axis] for axis in "yz" if units.get(axis, unit) != unit}
+    facts |= {"spacing": steps["z"].size} if "z" in steps else {}
+    facts |= (
+        {"finterval": steps["t"].size} | ({"tunit": units["t"]} if units["t"] != "s" else {}) if "t" in steps else {}
+    )
+    facts |= {"Labels": list(names) * (shape.frames // count)} if names else {}
+    facts |= {"LUTs": [np.frombuffer(table, np.uint8).reshape(3, 256) for table in colours]} if colours else {}
+    facts |= {"mode": "composite"} if count > 1 else {}
+    if "x" in steps and "y" in steps:
+        options |= {"resolution": (1 / steps["x"].size, 1 / steps["y"].size), "resolutionunit": None}
+    return options

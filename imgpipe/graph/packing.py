@@ -1,0 +1,107 @@
+"""Pixel formats of cameras and video. Their bytes enter and leave a graph as they are, as a *sheet* of rows."""
+
+from typing import NamedTuple
+
+from imgpipe.errors import UsageError, suggest
+from imgpipe.graph.types import UINT8, UINT16, DType, Narrow, PixelType, Shape, ceil_div
+
+
+class PixelFormat(NamedTuple):
+    """A row is groups of `pixels` pixels, whose items `group` names. `planes` have the chroma, in rows of their own.
+
+    Letters are components: y is grey or luma, h a pixel's high bits, and l the low bits of its whole group.
+    """
+
+    group: str
+    planes: tuple[str, ...] = ()
+    pixels: int = 1
+    chroma: tuple[int, int] = (1, 1)
+    """How many rows and columns share one sample of it."""
+    bits: int = 8
+    big_endian: bool = False
+
+    @property
+    def is_yuv(self) -> bool:
+        return "u" in self.group + "".join(self.planes)
+
+
+_PLANAR = {
+    f"yuv{name}p{f'{bits}le' * (bits > 8)}": PixelFormat("y", ("u", "v"), chroma=chroma, bits=bits)
+    for name, chroma in (("420", (2, 2)), ("422", (1, 2)), ("444", (1, 1)))
+    for bits in (8, 10, 12, 16)
+}
+PIXEL_FORMATS = {
+    "raw10": PixelFormat("hhhhl", pixels=4, bits=10),
+    "raw12": PixelFormat("hhl", pixels=2, bits=12),
+    "gray": PixelFormat("y"),
+    **{f"gray{bits}le": PixelFormat("y", bits=bits) for bits in (10, 12, 16)},
+    "gray16be": PixelFormat("y", bits=16, big_endian=True),
+    **{name: PixelFormat(name.removesuffix("24")) for name in ("rgb24", "bgr24", "rgba", "bgra")},
+    "nv12": PixelFormat("y", ("uv",), chroma=(2, 2)),
+    "nv21": PixelFormat("y", ("vu",), chroma=(2, 2)),
+    **{f"{order}422": PixelFormat(order, pixels=2, chroma=(1, 2)) for order in ("yuyv", "uyvy")},
+    **_PLANAR,
+}
+# The weights of red and blue in luma, and whether values have the full range.
+MATRICES = {"bt601": (0.299, 0.114, False), "bt709": (0.2126, 0.0722, False), "jpeg": (0.299, 0.114, True)}
+
+
+def pixel_format_named(name: str) -> str:
+    if name.lower() not in PIXEL_FORMATS:
+        raise UsageError(f"unknown pixel format {name!r}; {suggest(name, list(PIXEL_FORMATS))}")
+    return name.lower()
+
+
+class Plane(NamedTuple):
+    """Where it lies in a sheet that is read, and its size in items."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Packing(NamedTuple):
+    """Frames of one size in one pixel format. With `luma`, Y is grey as it is, with no matrix."""
+
+    name: str
+    width: int
+    height: int
+    matrix: str = "bt601"
+    luma: bool = False
+
+    @property
+    def format(self) -> PixelFormat:
+        return PIXEL_FORMATS[self.name]
+
+    @property
+    def item(self) -> DType:
+        return UINT16 if self.format.bits > 8 and "l" not in self.format.group else UINT8
+
+    @property
+    def pixel_type(self) -> PixelType:
+        return {8: UINT8, 16: UINT16}.get(self.format.bits, Narrow("u", self.format.bits))
+
+    @property
+    def has_alpha(self) -> bool:
+        return "a" in self.format.group
+
+    @property
+    def channels(self) -> int:
+        if self.format.is_yuv:
+            return 1 if self.luma else 3
+        return 1 if self.format.pixels > 1 else len(self.format.group)
+
+    @property
+    def planes(self) -> list[Plane]:
+        """In the order of a file. Chroma lies under the first, side by side."""
+        form = self.format
+        rows, columns = ceil_div(self.height, form.chroma[0]), ceil_div(self.width, form.chroma[1])
+        first = Plane(0, 0, self.height, ceil_div(self.width, form.pixels) * len(form.group))
+        return [
+            first,
+            *(Plane(self.height, n * columns, rows, columns * len(each)) for n, each in enumerate(form.planes)),
+        ]
+
+    def unpacked(self, frames: int) -> Shape:
+        return Shape(frames, 1, self.channels, self.height, self.width)

@@ -1,0 +1,34 @@
+"""The true pixels of packed input, for all that reads them without a graph of its own."""
+
+from imgpipe.backends.cpu import Cpu
+from imgpipe.formats.base import Input
+from imgpipe.graph import build
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.packing import Packing
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import Array, Box, box_shape, stored
+from imgpipe.stages.packing import unpacked
+from imgpipe.stages.rounding import to_pixels
+from imgpipe.storage.boxes import Derived, Empty, Reader
+
+
+class Unpacked(Derived):
+    def __init__(self, sheets: Reader, packing: Packing) -> None:
+        super().__init__(sheets, packing.unpacked(sheets.shape.frames), stored(packing.pixel_type))
+        self._packing = packing
+
+    def around(self, inner: Reader) -> Reader:
+        return Unpacked(inner, self._packing)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        image = unpacked(build.source(self.inner.shape, self.inner.dtype), self._packing)
+        part, values = Part.of(to_pixels(image, image.pixel_type)), empty(box_shape(box), self.dtype, "nkhwc")
+        for axis, span in enumerate(box):
+            part = part.cut(axis, (span.start, span.stop))
+        inputs = [self.inner.read(own) if node.data is None else node.data[own] for node, own in part.windows]
+        Cpu().run(part.root, inputs, values, 1)
+        return values
+
+
+def pixels_of(source: Input) -> Input:
+    return source._replace(values=Unpacked(source.values, source.packing), packing=None) if source.packing else source
