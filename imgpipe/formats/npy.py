@@ -16,7 +16,6 @@ from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import Geometry, flat_reader
 from imgpipe.storage.pipes import Pipe, flat_writer
 
-
 # Python's own parser, which reads a header, can fail on two threads at once before 3.11.8.
 _parsing = threading.Lock()
 

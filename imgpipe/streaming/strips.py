@@ -3,7 +3,7 @@
 import functools
 import math
 
-from imgpipe.graph.moves import Remap
+from imgpipe.graph.moves import IN_PLACE, Remap
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
@@ -15,9 +15,11 @@ _TURNED_ROWS = 1024
 
 
 def touched_bytes(root: Node) -> int:
-    """What it reads and writes, or its largest value in between."""
+    """What it reads, transposes and writes, or its largest value in between."""
     sizes = {node: node.shape.size * node.dtype.itemsize for node in ordered(root)}
-    return max(sizes[root] + sum(size for node, size in sizes.items() if isinstance(node, Source)), *sizes.values())
+    stored = {node for node in sizes if isinstance(node, Source)}
+    stored.update(node.inputs[0] for node in sizes if isinstance(node, Remap) and node.axes != IN_PLACE)
+    return max(sizes[root] + sum(map(sizes.__getitem__, stored)), *sizes.values())
 
 
 class Strips:

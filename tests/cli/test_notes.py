@@ -149,7 +149,7 @@ def test_python_warns_at_the_callers_line_on_every_call():
         ("pad 2 2 in.png in.jpg", 2, "left, right, top, bottom"),
         ("abs in.bin --size 8x4", 1, "nv12"),
         ("abs in.bin --size 8x4 --offset 8", 1, "--pix-fmt raw10"),
-        *[(f"abs {RAW} -o x.{ext}", 2, f".{ext}") for ext in ("fits", "h5", "hex", "mp4")],
+        *[(f"abs {RAW} -o x.{ext}", 2, f".{ext}") for ext in ("nii", "heic", "exr", "mp4")],
         (f"abs {RAW} -o o/ --name x.nii", 2, ".nii"),
         ("abs in.jpg -o o/ --name {name} --format png", 2, "contradicts"),
     ],

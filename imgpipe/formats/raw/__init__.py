@@ -20,7 +20,7 @@ from imgpipe.formats.base import (
 )
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.raw import described, sidecar
-from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape, stored
+from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
