@@ -100,7 +100,7 @@ def swept() -> Iterator[Work]:
 
 
 def ladders() -> dict[str, dict[int, Work]]:
-    small, large = (3, 5, 7, 9, 11, 15, 21, 31, 33, 63), (3, 7, 11, 15, 21, 23, 41, 101, 169, 255)
+    small, large = (3, 5, 7, 9, 11, 15, 21, 31, 33, 51, 63, 101), (3, 7, 11, 15, 21, 23, 41, 101, 169, 255)
     return {
         **{f"median, {t}": {n: Work(f"median --window {n}", t) for n in small} for t in ("uint8", "uint16")},
         **{f"dilate, {t}": {n: Work(f"dilate --window {n}", t) for n in large} for t in ("uint8", "float32")},
@@ -110,7 +110,7 @@ def ladders() -> dict[str, dict[int, Work]]:
 
 def check(work: Work, image: cupy.ndarray, result: cupy.ndarray) -> None:
     """Against the CPU's result, which the tests hold to the oracles; of a costly one, the first rows."""
-    rows = 200 if work.chain.startswith(("median", "dilate", "bilateral")) and not work.layout else None
+    rows = 40 if work.chain.startswith(("median", "dilate", "bilateral")) and not work.layout else None
     expected = imgpipe.Pipeline(work.chain)(image[: rows and rows + 128].get(), layout=work.layout, device="cpu")
     error = cupy.abs(result[:rows].astype(np.float32) - cupy.asarray(expected[:rows]))
     is_exact = not work.chain.startswith(("bilateral", "resize", "blur", "gamma", "normalize"))

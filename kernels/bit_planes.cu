@@ -40,50 +40,109 @@ template <class Config, class Args> DEVICE void split_bits(const Args& args) {
     }
 }
 
+// The bits of one pixel's window, whose rows have WORDS words.
+template <class Config> struct Bitmap {
+    static constexpr int ROWS = Config::ROWS, WORDS = Config::WORDS, BITS = Config::BITS;
+    const u32 *corner, *footprint;
+    i64 next;
+    int shift;
+
+    DEVICE u32 bits(const u32* low) const { return __funnelshift_r(__ldg(low), __ldg(low + next), shift); }
+    DEVICE const u32* place(int word, int row, int bit) const {
+        return corner + word * next + row * PLANES<Config> + bit;
+    }
+
+    DEVICE bool has_nan() const {
+        u32 any = 0;
+        for (int word = 0; word < WORDS && PLANES<Config> > BITS; word++)
+#pragma unroll 4
+            for (int row = 0; row < ROWS; row++)
+                any |= __ldg(footprint + word * ROWS + row) & bits(place(word, row, BITS));
+        return any;
+    }
+
+    // With the candidates in registers, and a bit's words too if there is room for both.
+    DEVICE u64 select_keeping(int rank) const {
+        u32 candidates[WORDS * ROWS];
+        const auto each_word = [&](int bit, auto work) {
+#pragma unroll
+            for (int word = 0; word < WORDS; word++) {
+                const u32* low = place(word, 0, bit);
+                if (WORDS * ROWS > 64) asm volatile("" : "+l"(low));
+#pragma unroll
+                for (int row = 0; row < ROWS; row++)
+                    work(candidates[word * ROWS + row], bits(low + row * PLANES<Config>));
+            }
+        };
+#pragma unroll
+        for (int word = 0; word < WORDS * ROWS; word++) candidates[word] = __ldg(footprint + word);
+        u64 found = 0;
+#pragma unroll 1
+        for (int bit = BITS - 1; bit >= 0; bit--) {
+            int zeros = 0;
+            each_word(bit, [&](u32& own, u32 ones) { zeros += __popc(own & ~ones); });
+            const bool is_one = rank >= zeros;
+            rank -= is_one ? zeros : 0;
+            found = 2 * found + is_one;
+            each_word(bit, [&](u32& own, u32 ones) { own &= ones ^ (is_one - 1); });
+        }
+        return found;
+    }
+
+    // Too many candidates for registers are faster found again than kept in memory. It goes two bits at a time.
+    DEVICE u64 select_afresh(int rank) const {
+        constexpr int TOGETHER = ROWS < 8 ? ROWS : 8;
+        u64 found = 0;
+#pragma unroll 1
+        for (int bit = (BITS - 1) / 2 * 2; bit >= 0; bit -= 2) {
+            int below[3] = {};
+#pragma unroll 1
+            for (int word = 0; word < WORDS; word++)
+#pragma unroll 1
+                for (int first = 0; first < ROWS; first += TOGETHER) {
+                    const int top = min(first, ROWS - TOGETHER);  // the last rows overlap those before them
+                    u32 own[TOGETHER];
+#pragma unroll
+                    for (int i = 0; i < TOGETHER; i++)
+                        own[i] = top + i >= first ? __ldg(footprint + word * ROWS + top + i) : 0;
+#pragma unroll 2
+                    for (int known = bit + 2; known < BITS; known++) {
+                        const u32 *low = place(word, top, known), flips = u32(found >> known & 1) - 1;
+#pragma unroll
+                        for (int i = 0; i < TOGETHER; i++) own[i] &= bits(low + i * PLANES<Config>) ^ flips;
+                    }
+#pragma unroll
+                    for (int i = 0; i < TOGETHER; i++) {
+                        const u32 *low = place(word, top + i, bit), ones = bits(low),
+                                  twos = bit + 1 < BITS ? bits(low + 1) : 0;
+                        below[0] += __popc(own[i] & ~(twos | ones));
+                        below[1] += __popc(own[i] & ~twos);
+                        below[2] += __popc(own[i] & ~(twos & ones));
+                    }
+                }
+            found |= u64((rank >= below[0]) + (rank >= below[1]) + (rank >= below[2])) << bit;
+            rank -= rank >= below[2] ? below[2] : rank >= below[1] ? below[1] : rank >= below[0] ? below[0] : 0;
+        }
+        return found;
+    }
+};
+
 // A warp has 32 columns of one row.
 template <class Config, class Args> DEVICE void select_bits(const Args& args) {
     using In = typename Config::In;
     using Out = typename Config::Out;
     using Key = decltype(key_of<false>(In()));
-    // Candidates stay in registers if they fit, and so do a bit's words if there is room for both.
-    constexpr int ROWS = Config::ROWS, WORDS = Config::WORDS;
-    constexpr bool FITS = ROWS * WORDS <= 104, KEEPS = ROWS * WORDS <= 64;
+    const Planes& planes = args.planes;
     const Tile tile(args.tiling);
     const int lane = threadIdx.x % 32;
     if (lane >= tile.width || threadIdx.x / 32 >= tile.height) return;
     Position at = tile.at;
     at.x += lane, at.y += threadIdx.x / 32;
-    const u32* corner = planes_at<Config>(args.planes, args.tiling.out, at);
-    const i64 next = args.planes.rows * PLANES<Config>;
-    u32 candidates[WORDS][ROWS], has_nan = 0;
-    // Calls work(candidates, bits) for each word of the window.
-    const auto each_word = [&](int bit, auto work) {
-#pragma unroll(FITS ? WORDS : 1)
-        for (int word = 0; word < WORDS; word++) {
-            const u32* low = corner + word * next + bit;
-            if (!KEEPS) asm volatile("" : "+l"(low));
-#pragma unroll(FITS ? ROWS : 16)
-            for (int row = 0; row < ROWS; row++)
-                work(candidates[word][row], __funnelshift_r(__ldg(low + row * PLANES<Config>),
-                                                            __ldg(low + next + row * PLANES<Config>), lane));
-        }
-    };
-    const u32* footprint = args.planes.footprint;
-    each_word(PLANES<Config> - 1, [&](u32& own, u32 bits) {
-        own = __ldg(footprint++);
-        if constexpr (is_real<In>) has_nan |= own & bits;
-    });
-    int rank = args.planes.rank;
-    u64 found = 0;
-#pragma unroll 1
-    for (int bit = Config::BITS - 1; bit >= 0; bit--) {
-        int zeros = 0;
-        each_word(bit, [&](u32& own, u32 bits) { zeros += __popc(own & ~bits); });
-        const bool is_one = rank >= zeros;
-        rank -= is_one ? zeros : 0;
-        found = 2 * found + is_one;
-        each_word(bit, [&](u32& own, u32 bits) { own &= bits ^ (is_one - 1); });
-    }
-    const auto value = chosen<typename Config::Sum, In>(has_nan ? highest<Key>() : Key(found + args.planes.lowest));
+    const Bitmap<Config> window = {planes_at<Config>(planes, args.tiling.out, at), planes.footprint,
+                                   planes.rows * PLANES<Config>, lane};
+    u64 found;
+    if constexpr (Config::ROWS * Config::WORDS <= 104) found = window.select_keeping(planes.rank);
+    else found = window.select_afresh(planes.rank);
+    const auto value = chosen<typename Config::Sum, In>(window.has_nan() ? highest<Key>() : Key(found + planes.lowest));
     args.tiling.out.template item<Out>(at) = saturate<Out>(Config::finish(&value, args.pointwise, at));
 }

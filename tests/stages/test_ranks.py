@@ -68,6 +68,14 @@ def test_percentiles_are_scipys(device, window, dtype, percentile):
     np.testing.assert_array_equal(imgpipe.Pipeline(f"median {option} --percentile {percentile}")(image), expected)
 
 
+@pytest.mark.parametrize(("dtype", "chain"), [("uint8", ""), ("uint8", "mul --with 2 |"), ("float32", "")])
+def test_a_very_wide_median(device, dtype, chain):
+    image = oracle.pixels((9, 70), dtype)
+    expected = oracle.ranked(image, np.ones((45, 67), bool), 45 * 67 // 2, "reflect") * (2.0 if chain else 1)
+    result = imgpipe.Pipeline(f"{chain} median --window 67x45 --border reflect")(image, out_dtype="float32")
+    np.testing.assert_array_equal(result, expected)
+
+
 @pytest.mark.parametrize("side", [3, 5, 7])
 def test_sorting_networks_on_two_levels(device, side):
     """A network that is right for all inputs of 0 and 1 is right for any."""
