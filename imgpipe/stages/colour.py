@@ -59,7 +59,7 @@ def mix(
     bias: Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one each."] = (0,),
     divisor: Divisor = 1,
 ) -> Image:
-    """Mix channels by a matrix: a colour correction, or grey to RGB with '1;1;1'."""
+    """Mix channels by a matrix. That is a colour correction, or with '1;1;1' grey to RGB."""
     rows, channels = np.atleast_2d(matrix), image.shape.channels
     if rows.ndim > 2 or rows.shape[1] != channels:
         raise UsageError(
@@ -117,7 +117,7 @@ def demosaic(
 
 @stage("--pattern rggb", copies_bits=True)
 def bayer(image: Image, *, pattern: Pattern) -> Image:
-    """Split a Bayer mosaic into four channels of half the size: R, G beside R, G beside B, and B."""
+    """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B."""
     _check_mosaic(image)
     height, width = (size - size % 2 for size in image.shape[Y:])
     if (height, width) != image.shape[Y:]:

@@ -83,7 +83,7 @@ def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
 
 
 _declare("erode", ("min",), "--disk 2", "Take the least value of a window, which shrinks what is bright.")
-_declare("dilate", ("max",), "--window 7", "Take the greatest value of a mirrored window, which grows what is bright.")
+_declare("dilate", ("max",), "--window 7", "Take the greatest value of a mirrored window: bright parts grow.")
 _declare("open", ("min", "max"), "--disk 3", "Erode and then dilate, which removes bright specks.")
 _declare("close", ("max", "min"), "--disk 3", "Dilate and then erode, which fills dark gaps.")
 

@@ -112,6 +112,15 @@ def test_an_ome_stack_and_a_type_that_imagej_lacks(command):
     assert tifffile.imread("out.tif").shape == (5, 2, 8, 12)
 
 
+def test_the_axes_that_tifffile_notes(command):
+    values = oracle.pixels((5, 2, 8, 12), "uint16")
+    tifffile.imwrite("in.tif", values, metadata={"axes": "ZCYX"})
+    command("project --op max in.tif -o out.tif --strict")
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), values.max(0))
+    tifffile.imwrite("in.tif", values, metadata={"axes": "ZEYX"})
+    assert "names of its axes" in command("abs in.tif -o other.tif").message
+
+
 @pytest.mark.parametrize("kind", ["Area", "Point"])
 @pytest.mark.parametrize(
     "chain", ["extract 3 2 20 16 | pool --window 2x2 --stride 2", "rotate 270 | pad 1 0 2 0", "blur --border valid"]

@@ -1,5 +1,6 @@
-"""The axes, pixel size and channels of a stack, as ImageJ and OME describe them."""
+"""The axes, pixel size and channels of a stack, as ImageJ, OME and tifffile describe them."""
 
+import json
 import math
 from typing import Any
 from xml.etree import ElementTree
@@ -19,13 +20,10 @@ _OME_STEPS = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", 
 
 def described(tiff: Any, page: Any, frames: int) -> Metadata:
     try:
-        found = (
-            _from_ome(tiff.ome_metadata, page)
-            if tiff.is_ome
-            else _from_imagej(tiff, page)
-            if tiff.is_imagej
-            else Metadata()
-        )
+        if tiff.is_ome:
+            found = _from_ome(tiff.ome_metadata, page)
+        else:
+            found = _from_imagej(tiff, page) if tiff.is_imagej else _from_tifffile(page)
     except (ElementTree.ParseError, KeyError, ValueError, TypeError, StopIteration):
         return Metadata(uncarried=("description of its axes, which is damaged,",))
     if found.axes and math.prod(size for _, size in found.axes) != frames:
@@ -35,6 +33,15 @@ def described(tiff: Any, page: Any, frames: int) -> Metadata:
         )
         return found._replace(axes=(), channel_names=(), channel_colours=())
     return found
+
+
+def _from_tifffile(page: Any) -> Metadata:
+    facts = json.loads(page.shaped_description) if (page.shaped_description or "").startswith("{") else {}
+    axes = [each for each in zip(facts.get("axes", "").lower(), facts.get("shape", ()), strict=False) if each[1] > 1]
+    outer = axes[: len(axes) - sum(size > 1 for size in page.shape)]
+    if not {axis for axis, _ in outer} <= set("tzcqi"):
+        return Metadata(uncarried=("names of its axes",))
+    return Metadata(axes=tuple(("q" if axis == "i" else axis, size) for axis, size in outer))
 
 
 def _from_imagej(tiff: Any, page: Any) -> Metadata:
