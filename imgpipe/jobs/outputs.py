@@ -13,6 +13,7 @@ from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.storage.atomic import NewFile, NewFolder
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
+from imgpipe.storage.pipes import widen
 
 # Below this a disk is not asked for its free space.
 _LARGE_BYTES = 1 << 30
@@ -46,6 +47,7 @@ class Outputs(contextlib.ExitStack, Writer):
         stream = self.enter_context(open(path or 1, "ab", buffering=0, closefd=path is not None))  # noqa: SIM115
         if stream.isatty() and not printable:
             raise UsageError("binary data is not written to a terminal; give -o FILE or -o DIR/, or redirect it")
+        widen(stream)
         return Sink(stream, path or "stdout")
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:

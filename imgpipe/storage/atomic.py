@@ -6,6 +6,7 @@ import fcntl
 import os
 import stat
 
+from imgpipe.graph.types import Array
 from imgpipe.storage.files import File, Sink, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
@@ -43,10 +44,25 @@ class NewFile(File):
                 with contextlib.suppress(OSError):  # some network file systems have no locks
                     fcntl.flock(self._lock, fcntl.LOCK_EX)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
-        if os.path.exists(self._target):
+        self._replaces = os.path.exists(self._target)
+        if self._replaces:
             _copy_access(self._target, descriptor)
         elif umask is not None:
             os.fchmod(descriptor, 0o666 & ~umask)
+
+    def append(self, data: Array | bytes) -> None:
+        self._reserve(self.stream.tell(), len(data))
+        super().append(data)
+
+    def write_at(self, offset: int, data: Array) -> None:
+        self._reserve(offset, len(data))
+        super().write_at(offset, data)
+
+    def _reserve(self, offset: int, count: int) -> None:
+        """ext4 flushes a file that replaces another, unless all its blocks have been allocated."""
+        if self._replaces:
+            with contextlib.suppress(OSError):  # the write itself reports a full disk
+                os.posix_fallocate(self.stream.fileno(), offset, count)
 
     def seal(self) -> None:
         """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""

@@ -1,5 +1,7 @@
 """Pipes, which are read and written once, in order."""
 
+import contextlib
+import fcntl
 import os
 import select
 import threading
@@ -16,12 +18,22 @@ from imgpipe.storage.flat import FlatFile, Geometry, scratch
 from imgpipe.tasks import Turns
 
 _CHUNK = 1 << 20
+# The most that Linux gives without privileges.
+_PIPE_BYTES = 1 << 20
+
+
+def widen(stream: BinaryIO) -> None:
+    """A pipe holds 64 KiB unless asked, which costs a 4K frame hundreds of switches between processes."""
+    with contextlib.suppress(OSError):  # it is no pipe, or the user's pipes have all the room that they may
+        if fcntl.fcntl(stream, fcntl.F_GETPIPE_SZ) < _PIPE_BYTES:
+            fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 class Pipe:
     """`head` holds bytes that were taken from the stream and are still to be read."""
 
     def __init__(self, stream: BinaryIO) -> None:
+        widen(stream)
         self._stream = stream
         self.head = b""
 

@@ -125,6 +125,20 @@ def test_a_replaced_file_keeps_its_access(command):
         os.setxattr("out.png", "system.posix_acl_access", acl)
 
 
+@pytest.mark.parametrize("name", ["out.bin", "out.npy", "out.png", "out.tif", "out.fits", "out.y4m", "out.txt"])
+def test_a_replacement_has_the_bytes_of_a_new_file_in_blocks_reserved_for_it(command, monkeypatch, name):
+    if name.endswith("fits"):
+        pytest.importorskip("astropy")
+    reserved, reserve = [], os.posix_fallocate
+    monkeypatch.setattr(os, "posix_fallocate", lambda *place: reserved.append(place[2]) or reserve(*place))
+    command(f"blur d/a.png -o {name}")
+    new = Path(name).read_bytes()
+    assert not reserved
+    Path(name).write_bytes(new * 2)
+    command(f"blur d/a.png -o {name}")
+    assert Path(name).read_bytes() == new and (sum(reserved) >= 48 or name.endswith("tif"))
+
+
 def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
     Path("out.png").touch(0o640)
     try:

@@ -63,6 +63,12 @@ def test_many_frames_through_pipes_keep_their_order(shell, device):
     assert done.stdout == imgpipe.sobel(frames, layout="nhw", device="cpu").swapaxes(0, 1).tobytes()
 
 
+def test_both_pipes_are_widened(shell):
+    Path("size.py").write_text("import fcntl, sys; sys.stdin.buffer.read(); print(fcntl.fcntl(0, fcntl.F_GETPIPE_SZ))")
+    line = "printf abcd | { imgpipe abs --size 2x2 | python size.py; python size.py; }"
+    assert shell(line).stdout.split() == [b"1048576"] * 2
+
+
 def test_a_pipe_that_ends_inside_a_frame(shell):
     data = bytes(range(20))
     done = shell("imgpipe convert --size 4x2 --frames all", 1, data)
