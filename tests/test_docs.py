@@ -4,11 +4,14 @@ import re
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy import ndimage
 
+import imgpipe
 from docs.gallery import gallery
 from docs.generate import generated
 from tests import oracle
@@ -46,6 +49,17 @@ def test_python_examples(page):
     names = {"image": oracle.pixels((9, 9), "uint8")}
     exec(blocks(page, "python")[0], names)
     assert names["gx"].shape == names["image"].shape
+
+
+@pytest.mark.parametrize("row", re.findall(r"(?m)^\| (`.*`) +\|[ |]*$", (ROOT / "docs/recipes.md").read_text()))
+def test_other_tools_calls_give_our_values(row):
+    chain, _, *calls = re.findall("`(.*?)`", row)
+    image, taps = oracle.pixels((48, 64), "uint8"), np.float32([[0.5, 0, 0.25], [0, -0.5, 0], [0.125, 0.5, 0]])
+    np.save("k.npy", taps)
+    ours = imgpipe.Pipeline(chain)(image)
+    for call, tool, dtype in zip(calls, (cv2, ndimage), ("uint8", "float64"), strict=False):
+        theirs = np.clip(eval(call, vars(tool) | {"x": image.astype(dtype), "k": taps}), 0, 255).astype(float)
+        np.testing.assert_allclose(ours[6:-6, 6:-6], theirs[6:-6, 6:-6], atol=1)
 
 
 def test_a_new_filter_is_one_file(shell):
