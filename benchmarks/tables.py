@@ -75,6 +75,17 @@ def wide_work() -> str:
     )
 
 
+def filters() -> str:
+    found = _results("filters")
+    rows = [_sweep_row(*each, found["copy_rate"]) for each in found["named"].items()]
+    times: dict[str, list[str]] = {}
+    for name, row in found["swept"].items():
+        chain, _, kind = name.rpartition(", ")
+        times.setdefault(chain, []).append(f"{row['ms']:.2g} ({kind})")
+    others = markdown(["Work", "ms"], [[chain, ", ".join(each)] for chain, each in times.items()])
+    return f"{found['machine']}.\n\n{markdown(_SWEEP_HEAD, rows)}\n{others}"
+
+
 def _seeded(is_layer: bool) -> dict[str, dict[str, Any]]:
     """From the least speed-up to the greatest."""
     rows = [each for each in _results("sweep")["seeded"].items() if each[1]["is_layer"] == is_layer]
@@ -114,7 +125,10 @@ def cpu() -> str:
     def cells(row: dict[str, float]) -> list[str]:
         return [f"{row['ms']:.3g}", f"{row['peer_ms'] / row['ms']:.2f}x"]
 
-    rows = [[name, *cells(row), *cells(large["rows"][name])] for name, row in small["rows"].items()]
+    rows = [
+        [name + f" (beside {row['peer']})" * (row["peer"] != "OpenCV"), *cells(row), *cells(large["rows"][name])]
+        for name, row in small["rows"].items()
+    ]
     scaling = large["one_core_15x15_ms"] / large["rows"]["conv 15x15"]["ms"]
     return (
         f"{small['machine']}; {large['machine']}, where 15x15 runs {scaling:.1f}x as fast as on one core.\n\n"
@@ -165,8 +179,8 @@ def draw_sweep(path: Path) -> None:
     from matplotlib.figure import Figure
 
     found = _results("sweep")
-    figure = Figure((11, 4.8), layout="constrained")
-    cases, ladders = figure.subplots(1, 2)
+    figure = Figure((15, 4.8), layout="constrained")
+    cases, ladders, ranks = figure.subplots(1, 3)
     for label, rows in (("filters", _seeded(False).values()), ("layers", _seeded(True).values())):
         over_floor = [row["ms"] * found["copy_rate"] / row["bytes"] / 1e3 for row in rows]
         cases.loglog(over_floor, [row["ms"] / _fastest(row)[1] for row in rows], "o", markersize=4, label=label)
@@ -177,8 +191,11 @@ def draw_sweep(path: Path) -> None:
     for label, ladder in found["ladders"].items():
         ladders.semilogx(list(map(int, ladder)), list(ladder.values()), "o-", markersize=3, label=label)
     ladders.set(title="8192x8192", xlabel="side of the kernel", ylabel="ms", ylim=0)
-    cases.legend()
-    ladders.legend()
+    for label, ladder in _results("filters")["ladders"].items():
+        ranks.loglog(list(map(int, ladder)), list(ladder.values()), "o-", markersize=3, label=label)
+    ranks.set(title="8192x8192", xlabel="side of the window", ylabel="ms")
+    for chart in (cases, ladders, ranks):
+        chart.legend()
     figure.savefig(path, dpi=90)
 
 

@@ -44,7 +44,7 @@ def bayer(
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
-    """Split a Bayer mosaic into four channels of half the size: R, G beside R, G beside B, and B."""
+    """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B."""
 
 def bilateral(
     image: Any,
@@ -238,7 +238,7 @@ def dilate(
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
-    """Take the greatest value of a mirrored window, which grows what is bright."""
+    """Take the greatest value of a mirrored window: bright parts grow."""
 
 def div(
     image: Any,
@@ -407,7 +407,7 @@ def mix(
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
-    """Mix channels by a matrix: a colour correction, or grey to RGB with '1;1;1'."""
+    """Mix channels by a matrix. That is a colour correction, or with '1;1;1' grey to RGB."""
 
 def mul(
     image: Any,
