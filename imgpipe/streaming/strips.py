@@ -17,7 +17,7 @@ _TURNED_ROWS = 1024
 def touched_bytes(root: Node) -> int:
     """What it reads, transposes and writes, or its largest value in between."""
     sizes = {node: node.shape.size * node.dtype.itemsize for node in ordered(root)}
-    stored = {node for node in sizes if isinstance(node, Source)}
+    stored: set[Node] = {node for node in sizes if isinstance(node, Source)}
     stored.update(node.inputs[0] for node in sizes if isinstance(node, Remap) and node.axes != IN_PLACE)
     return max(sizes[root] + sum(map(sizes.__getitem__, stored)), *sizes.values())
 
