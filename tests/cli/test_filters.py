@@ -156,7 +156,8 @@ def test_terminals_get_no_binary_data(shell, scene):
 
 
 def test_a_closed_pipe_makes_no_noise(shell, scene):
-    assert shell("imgpipe sobel in.bin --size 390x390 | head -c 1", 1).message == ""
+    # The output must outgrow the widened pipe, or nobody sees it close.
+    assert shell("imgpipe pad 999 999 999 999 in.bin --size 390x390 | head -c 1", 1).message == ""
 
 
 def test_explain_runs_nothing(shell, scene):
