@@ -28,32 +28,25 @@ def _fill_closed_streams() -> None:
     sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
 
 
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and each would keep several freed strips."""
-    import ctypes
-
-    most_heaps = -8  # M_ARENA_MAX
-    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
-        set_option(most_heaps, 1)
-
-
 def _run_here() -> int:
     import gc
+    import time
 
+    began = time.perf_counter() - time.process_time()  # Python's own start kept it busy
     gc.disable()
     # imgpipe runs its own threads. OpenBLAS reads this as it loads; commands that `warm` starts must not inherit it.
     inherited = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from imgpipe import cli
+    from imgpipe import cli, memory
 
     if inherited is None:
         del os.environ["OPENBLAS_NUM_THREADS"]
     else:
         os.environ["OPENBLAS_NUM_THREADS"] = inherited
-    _share_one_heap()
+    memory.share_one_heap()
     gc.freeze()
     gc.enable()
-    return cli.run(sys.argv[1:])
+    return cli.run(sys.argv[1:], began)
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import contextlib
 import contextvars
-import functools
-import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from imgpipe import cgroups
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future
@@ -16,7 +16,6 @@ if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
-_CGROUPS = "/sys/fs/cgroup"
 _POLL_SECONDS = 1
 
 _interruptions = contextvars.ContextVar[tuple[threading.Event, ...]]("interruptions", default=())
@@ -26,22 +25,7 @@ _inherited: Callable[[Any], Any]
 
 def core_count() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
-    return min(len(os.sched_getaffinity(0)), _quota())
-
-
-@functools.cache
-def _quota() -> int:
-    def words(*path: str) -> list[str]:
-        with contextlib.suppress(OSError), open(os.path.join(*path)) as file:
-            return file.read().split()
-        return []
-
-    # Version 2 has a limit at each level above this process's group; version 1 shows a container its own.
-    levels = next((line[3:] for line in words("/proc/self/cgroup") if line.startswith("0::")), "/").split("/")
-    limits = [words(_CGROUPS, *levels[: depth + 1], "cpu.max") for depth in range(len(levels))]
-    limits.append(words(_CGROUPS, "cpu/cpu.cfs_quota_us") + words(_CGROUPS, "cpu/cpu.cfs_period_us"))
-    shares = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
-    return math.ceil(min(shares, default=1 << 20))
+    return min(len(os.sched_getaffinity(0)), cgroups.cores())
 
 
 def submit_all(
@@ -133,6 +117,13 @@ def for_each(
     with threads(guarded, count) as (pool, run):
         for _, future in submit_all(pool, run, tasks, lambda: count + 1):
             future.result()
+
+
+def each_result(work: Callable[[_Task], _Result], tasks: Sequence[_Task], count: int) -> list[_Result]:
+    """As `for_each`, with the results in the order of their tasks."""
+    done: dict[int, _Result] = {}
+    for_each(lambda index: done.update({index: work(tasks[index])}), range(len(tasks)), min(count, len(tasks)))
+    return [done[index] for index in range(len(tasks))]
 
 
 def stop_if_interrupted() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 import warnings
 from importlib import import_module
 
@@ -10,6 +11,7 @@ import click
 
 import imgpipe
 from imgpipe.cli import filters
+from imgpipe.cli.report import BEGAN
 from imgpipe.errors import describe, suggest
 from imgpipe.stages import all_stages, families
 
@@ -73,8 +75,9 @@ def main_command() -> click.Group:
     )
 
 
-def run(arguments: list[str]) -> int:
-    """Runs one command, and gives its exit status with all output flushed."""
+def run(arguments: list[str], began: float | None = None) -> int:
+    """Runs one command, and gives its exit status with all output flushed. --timings counts from `began`."""
+    began = began or time.perf_counter()
     trouble = 2 if arguments[:1] == ["compare"] else 1
     message = None
     warnings.filterwarnings("ignore", module="PIL")  # it remarks on metadata that is not used
@@ -87,6 +90,7 @@ def run(arguments: list[str]) -> int:
         else:
             command = main_command()
             with command.make_context("imgpipe", list(arguments), obj=run) as context:
+                context.meta[BEGAN] = began
                 status = command.invoke(context) or 0
         sys.stdout.flush()
     except click.exceptions.Exit as done:

@@ -120,7 +120,7 @@ def _run_batch(job: Job, items: list[Item], device: str, cores: int, values: Map
     batch = Batch(job, items, BatchOptions(device, cores, **flags))
     if not values["explain"]:
         with contextlib.closing(batch.run()) as outcomes:
-            return report.batch(outcomes, len(batch.items), batch.skipped)
+            return report.batch(batch, outcomes)
     _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], report)
     click.echo(f"inputs   {len(batch.items)} to do" + f", {batch.skipped} up to date" * bool(batch.skipped))
     return 0

@@ -1,6 +1,7 @@
 """The commands that look at data: info and compare."""
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from imgpipe.reports.comparison import Region, compare
 from imgpipe.reports.inspection import describe_input
 from imgpipe.stages import kinds
 from imgpipe.storage.atomic import file_id
-from imgpipe.storage.boxes import Reader
+from imgpipe.storage.boxes import Named, Reader
 
 _JSON = ("--json", kinds.FLAG, "Print JSON.")
 
@@ -165,21 +166,22 @@ def compare_command() -> click.Command:
     return options.Command("compare", text, "compare golden.npy dump.bin --diff diff.png", callback, params)
 
 
+def _opened(stack: contextlib.ExitStack, path: str, read: ReadOptions) -> Input:
+    with naming(display_name(path)):
+        source = _counted(stack.enter_context(formats.open_input(path, read)))
+    return source._replace(values=Named(source.values, display_name(path)))
+
+
 def _open_mask(stack: contextlib.ExitStack, path: str, like: Input) -> Reader:
     """A raw mask has a byte for each pixel."""
-    with naming(path):
-        try:
-            return _counted(stack.enter_context(formats.open_input(path, ReadOptions()))).values
-        except UnknownFormat:
-            return stack.enter_context(
-                formats.open_input(path, ReadOptions((like.shape.width, like.shape.height)))
-            ).values
+    try:
+        return _opened(stack, path, ReadOptions()).values
+    except UnknownFormat:
+        return _opened(stack, path, ReadOptions((like.shape.width, like.shape.height))).values
 
 
 def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOptions) -> tuple[Input, Input]:
-    def opened(path: str, given: ReadOptions) -> Input:
-        with naming(display_name(path)):
-            return _counted(stack.enter_context(formats.open_input(path, given)))
+    opened = functools.partial(_opened, stack)
 
     def like(other: Input) -> ReadOptions:
         shape, given = other.values.shape, read

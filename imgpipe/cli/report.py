@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,7 +11,13 @@ from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
 from imgpipe.notes import Note
-from imgpipe.streaming.timings import Timings
+from imgpipe.streaming.timings import PHASES
+
+if TYPE_CHECKING:
+    from imgpipe.jobs.batch import Batch
+
+# The key, in the meta of Click's context, of the time at which the run began.
+BEGAN = "imgpipe.began"
 
 
 class Report:
@@ -20,8 +27,8 @@ class Report:
         self._general = general
         # For each kind: its first text, the first input with it, and the number of inputs.
         self._notes: dict[str, tuple[str, str, int]] = {}
-        self._start = time.perf_counter()
-        self._phases = Timings()
+        self._work_began = time.perf_counter()
+        self._phases = dict.fromkeys(PHASES, 0.0)
 
     def say(self, line: str) -> None:
         if not self._quiet and not self._json:
@@ -57,8 +64,8 @@ class Report:
         self._show_timings(outcome.device)
         return 0
 
-    def batch(self, outcomes: Iterable[Outcome], total: int, skipped: int) -> int:
-        bar = None
+    def batch(self, batch: "Batch", outcomes: Iterable[Outcome]) -> int:
+        self._work_began, total, bar = time.perf_counter(), len(batch.items), None
         if os.isatty(2) and not self._quiet and self._write.target is not None:
             from tqdm import tqdm
 
@@ -87,7 +94,7 @@ class Report:
         written = f"{_counted(files, 'file')} in {self._write.target}" if self._write.target else "stdout"
         kind = f" ({kinds.pop()})" if len(kinds) == 1 else " (of several shapes or types)" * bool(kinds)
         others = (
-            (skipped, "up to date"),
+            (batch.skipped, "up to date"),
             (failed, "failed"),
             (total - done - failed, "not reported after the failure"),
         )
@@ -95,11 +102,13 @@ class Report:
             f"wrote {written} from {_counted(done, 'input')}{kind}"
             + "".join(f"; {n} {word}" for n, word in others if n)
         )
+        self._phases["start device"] += batch.device_seconds
         self._show_timings(device)
         return int(failed > 0)
 
     def _take(self, outcome: Outcome) -> None:
-        self._phases.add(dict(outcome.seconds))
+        for name, seconds in outcome.seconds:
+            self._phases[name] += seconds
         self.take_notes(outcome.item.path, outcome.notes)
         if not self._json:
             return
@@ -118,17 +127,13 @@ class Report:
 
     def _show_timings(self, device: str) -> None:
         if self._timings:
-            phases = ", ".join(
-                f"{name} {self._phases.seconds.get(name, 0):.3f}"
-                for name in ("start device", "read", "compute", "write")
-            )
+            began, now = click.get_current_context().meta[BEGAN], time.perf_counter()
+            phases = ", ".join(f"{name} {seconds:.3f}" for name, seconds in self._phases.items())
             click.echo(
-                (
-                    f"timings: {time.perf_counter() - self._start:.3f} s on the {device or 'cpu'}; "
-                    f"summed over workers: {phases}"
-                ),
-                err=True,
+                f"timings: {now - began:.3f} s on the {device or 'cpu'}; summed over workers: {phases}", err=True
             )
+            parts = f"start-up and listing {self._work_began - began:.3f}, workers {now - self._work_began:.3f}"
+            click.echo(f"by the clock: {parts}", err=True)
 
 
 def _counted(count: int, noun: str) -> str:

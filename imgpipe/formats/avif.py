@@ -26,6 +26,7 @@ class Avif(WholePicture):
     carries = ("maximum",)
     encode_options = ("quality",)
     codec_seconds = 50e-9
+    copies = 12
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         import imagecodecs

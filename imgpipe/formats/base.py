@@ -9,6 +9,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
+from imgpipe import memory
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
@@ -104,6 +105,7 @@ class Origin:
         """All of it, in memory."""
         if isinstance(self.held, File):
             _check_length(self.held.length, most)
+            memory.claim("file", self.held.length)
             return self.held.stream.read()
         data = bytearray()
         while chunk := self.held.read(1 << 20):
@@ -210,6 +212,8 @@ class Format(ABC):
     """The fields of `Metadata` that it writes. None if it is only ever values, so that nobody expects any."""
     codec_seconds = 0.0
     """About what one core takes to decode or encode a value."""
+    copies = 4.0
+    """About how many times a picture's bytes it takes to decode or encode it whole."""
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
         if self.starts(origin.head) and not (self.is_weakly_marked and options.size):

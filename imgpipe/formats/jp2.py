@@ -26,6 +26,7 @@ class Jpeg2000(WholePicture):
     carries = ("maximum", *_UUIDS)
     encode_options = ("quality",)
     codec_seconds = 60e-9
+    copies = 12
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         import imagecodecs

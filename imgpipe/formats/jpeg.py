@@ -1,8 +1,10 @@
 """JPEG. Pillow reads the header; imagecodecs does the rest, on our own arrays and without Python's lock."""
 
+import functools
 import io
 import re
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,14 @@ from imgpipe.formats.picture import (
     note_left_out,
     upright,
 )
+from imgpipe.graph.types import Array, ceil_div, round_up, spans
+from imgpipe.tasks import each_result
 
 _QUALITY = 95
 _FULL_CHROMA_QUALITY = 90
-_END_OF_IMAGE = 0xD9
+_BAND_PIXELS = 1 << 20
+_BASELINE, _RESTART, _END_OF_IMAGE, _SCAN, _RESTART_INTERVAL = 0xC0, 0xD0, 0xD9, 0xDA, 0xDD
+_HEIGHT_IN_FRAME = 5
 # Not a stuffed byte, a restart, padding, or a marker that has no length.
 _MARKER = rb"\xff[^\0\x01\xd0-\xd8\xff]"
 # Raw pixels of a saturated camera can start as a JPEG does, but seldom with a likely first segment.
@@ -42,7 +48,8 @@ class Jpeg(WholePicture):
     carries = ("icc", *PHOTOGRAPHIC)
     most_dpi = 65535
     encode_options = ("quality",)
-    codec_seconds = 2e-9
+    codec_seconds = 1e-9
+    copies = 1.5
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
         claim = super().claim(origin, options)
@@ -57,11 +64,13 @@ class Jpeg(WholePicture):
         end = _end(data)
         with JpegImageFile(io.BytesIO(data[:end])) as image:
             budget.check(image.width * image.height)
-            info, is_cmyk = image.info, image.mode == "CMYK"
+            info, is_cmyk, fill = image.info, image.mode == "CMYK", None
             if end is None or is_cmyk:  # only Pillow tells a lost end marker from lost pixels, and knows Adobe's inks
                 pixels = pillow.pixels_of(image)
             else:
-                pixels = np.atleast_3d(imagecodecs.jpeg8_decode(bytes(data[:end])))
+                pixels = np.empty((image.height, image.width, image.layers), np.uint8)
+                out = pixels if image.layers > 1 else pixels[..., 0]
+                fill = functools.partial(imagecodecs.jpeg8_decode, data[:end], out=out)  # type: ignore[arg-type]
             if "mp" in info:
                 _note_further_pictures(image)
         if is_cmyk and info.get("icc_profile"):
@@ -73,18 +82,15 @@ class Jpeg(WholePicture):
         icc = None if is_cmyk else info.get("icc_profile")
         metadata = Metadata(lossy=True, icc=icc, dpi=info.get("dpi"), iptc=iptc, uncarried=lost)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
-        return upright(pixels[None], metadata, info), len(data) if end is None or has_extras else end
+        length = len(data) if end is None or has_extras else end
+        return upright(pixels[None], metadata, info)._replace(fill=fill), length
 
     def carried(self, output: Output) -> tuple[str, ...]:
         return ("icc", *_segments(output.metadata))
 
     def encode(self, picture: Picture, output: Output) -> bytes:
-        import imagecodecs
-
-        frame, quality = picture.pixels[0], output.options.quality or _QUALITY
-        chroma = None if frame.shape[2] == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
-        data = memoryview(imagecodecs.jpeg8_encode(frame, quality, subsampling=chroma))
-        jfif, icc = bytearray(data[:_JFIF_END]), picture.metadata.icc or b""
+        header, *scan = _encoded(picture.pixels[0], output.options.quality or _QUALITY, output.threads)
+        jfif, icc = bytearray(header[:_JFIF_END]), picture.metadata.icc or b""
         if picture.metadata.dpi:
             struct.pack_into(">BHH", jfif, _JFIF_DENSITY, 1, *(max(round(dpi), 1) for dpi in picture.metadata.dpi))
         chunks = [icc[start : start + _PROFILE_CHUNK] for start in range(0, len(icc), _PROFILE_CHUNK)]
@@ -92,10 +98,36 @@ class Jpeg(WholePicture):
             b"\xff\xe2" + struct.pack(">H12sBB", 16 + len(chunk), b"ICC_PROFILE", number, len(chunks)) + chunk
             for number, chunk in enumerate(chunks, 1)
         ]
-        return b"".join([jfif, *_segments(picture.metadata).values(), *profile, data[_JFIF_END:]])
+        return b"".join([jfif, *_segments(picture.metadata).values(), *profile, header[_JFIF_END:], *scan])
 
 
 FORMAT = Jpeg()
+
+
+def _encoded(frame: Array, quality: int, threads: int) -> list[bytes | memoryview]:
+    """The header and then the rest. Bands share the standard tables, so restart markers can join them."""
+    import imagecodecs
+
+    height, width, channels = frame.shape
+    chroma = None if channels == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
+    block = 16 if chroma == "420" else 8
+    rows = round_up(ceil_div(_BAND_PIXELS, round_up(width, block)), block)
+
+    def band(span: tuple[int, int]) -> memoryview:
+        return memoryview(imagecodecs.jpeg8_encode(frame[slice(*span)], quality, subsampling=chroma, optimize=False))
+
+    bands = each_result(band, list(spans(height, rows)), threads)
+    if len(bands) == 1:
+        return [bands[0]]
+    starts = dict(_markers(bands[0]))
+    scan, header = starts[_SCAN], bytearray(bands[0][: starts[_SCAN]])
+    struct.pack_into(">H", header, starts[_BASELINE] + _HEIGHT_IN_FRAME, height)
+    header += struct.pack(">BBHH", 0xFF, _RESTART_INTERVAL, 4, rows // block * ceil_div(width, block))
+    parts: list[bytes | memoryview] = [bytes(header), bands[0][scan:-2]]
+    coded = scan + 2 + int.from_bytes(bands[0][scan + 2 : scan + 4])
+    for number, each in enumerate(bands[1:]):
+        parts += bytes([0xFF, _RESTART + number % 8]), each[coded:-2]
+    return [*parts, bytes([0xFF, _END_OF_IMAGE])]
 
 
 def _segments(known: Metadata) -> dict[str, bytes]:
@@ -109,14 +141,17 @@ def _segments(known: Metadata) -> dict[str, bytes]:
     return {name: struct.pack(">BBH", 0xFF, marker, 2 + len(data)) + data for name, (marker, data) in fitting.items()}
 
 
-def _end(data: memoryview) -> int | None:
-    """Where the first picture ends. Segments are stepped over, since they may hold whole thumbnails."""
+def _markers(data: memoryview) -> Iterator[tuple[int, int]]:
+    """Each kind and its place. Segments are stepped over, since they may hold whole thumbnails."""
     marker, at = re.compile(_MARKER), 2
     while found := marker.search(data, at):
-        if data[found.start() + 1] == _END_OF_IMAGE:
-            return found.end()
+        yield data[found.start() + 1], found.start()
         at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
-    return None
+
+
+def _end(data: memoryview) -> int | None:
+    """Where the first picture ends."""
+    return next((at + 2 for kind, at in _markers(data) if kind == _END_OF_IMAGE), None)
 
 
 def _note_further_pictures(image: Any) -> None:

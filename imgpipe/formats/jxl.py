@@ -27,6 +27,7 @@ class JpegXl(WholePicture):
     carries = PHOTOGRAPHIC[:2]
     encode_options = ("quality",)
     codec_seconds = 15e-9
+    copies = 12
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         import imagecodecs

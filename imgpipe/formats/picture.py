@@ -3,12 +3,12 @@
 import contextlib
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import limits
+from imgpipe import limits, memory
 from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.formats.base import HEAD_BYTES, Format, Input, Origin, Output, ReadOptions
 from imgpipe.formats.metadata import Metadata
@@ -16,11 +16,12 @@ from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
-from imgpipe.storage.boxes import InMemory, Reader
+from imgpipe.storage.boxes import FilledLater, InMemory, Reader
 from imgpipe.storage.files import File, Sink
 
 ORIENTATION_TAG = 274
 PHOTOGRAPHIC = ("exif", "xmp", "iptc")
+_USUAL_PIXEL_BYTES = 3
 _PADDING = rb"[\0\s]*"
 
 
@@ -30,16 +31,28 @@ class Picture(NamedTuple):
     pixels: Array
     has_alpha: bool = False
     metadata: Metadata = Metadata()
+    fill: Callable[[], object] | None = None
+    """If given, `pixels` are blank until it is called, so that planning a job decodes nothing."""
+
+    def filled(self) -> Array:
+        if self.fill:
+            self.fill()
+        return self.pixels
 
 
 class Budget(NamedTuple):
-    """Refuses a picture before it is decoded."""
+    """Before a picture is decoded, refuses it or waits for its memory."""
 
     file_bytes: int
     max_pixels: int | None
     spent: int = 0
+    copies: float = Format.copies
 
     def check(self, pixels: int) -> None:
+        self.check_limit(pixels)
+        memory.claim("decoded", int(self.copies * _USUAL_PIXEL_BYTES * (pixels + self.spent)))
+
+    def check_limit(self, pixels: int) -> None:
         pixels, most = pixels + self.spent, self.max_pixels or limits.DECODED_PIXELS
         if pixels > most:
             raise DataError(f"claims {pixels} pixels, past the limit of {most}; if that is real, raise --max-pixels")
@@ -116,26 +129,31 @@ class WholePicture(PictureFormat, EncodedWhole):
     def encode(self, picture: Picture, output: Output) -> bytes: ...
 
     def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
+        frames = self._pictures(origin, max_pixels)
+        first = frames[0]
+        if len(frames) > 1 or first.fill is None or origin.operand:  # an operand's faults belong to no one input
+            pixels = np.concatenate([each.filled() for each in frames]) if len(frames) > 1 else first.filled()
+            values: Reader = InMemory(layouts.five_axes(pixels, "nhwc"))
+        else:
+            values = FilledLater(layouts.five_axes(first.pixels, "nhwc"), self.decoding()(first.fill))
+        return values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1)
+
+    def _pictures(self, origin: Origin, max_pixels: int | None) -> list[Picture]:
         rest = memoryview(origin.data(limits.PICTURE_BYTES))
-        budget, frames = Budget(len(rest), max_pixels), []
-        first, length = self.decode(rest, budget)
-        pixels = first.pixels
-        while True:
-            frames.append(pixels)
-            budget = budget._replace(spent=budget.spent + pixels[..., 0].size)
-            rest = rest[length:]
-            rest = rest[re.match(_PADDING, rest).end() :]  # type: ignore[union-attr]
-            if not self._goes_on(bytes(rest[:HEAD_BYTES])):
-                break
+        budget, frames = Budget(len(rest), max_pixels, copies=self.copies), list[Picture]()
+        while not frames or self._goes_on(bytes(rest[:HEAD_BYTES])):
             picture, length = self.decode(rest, budget)
-            pixels = picture.pixels
-            if (pixels.shape[1:], pixels.dtype) != (first.pixels.shape[1:], first.pixels.dtype):
+            pixels, first = picture.pixels, (frames[0] if frames else picture).pixels
+            if (pixels.shape[1:], pixels.dtype) != (first.shape[1:], first.dtype):
                 if not self.has_trailers:
                     raise different_sizes()
                 note_left_out(f"a picture of another size after frame {len(frames) - 1}, with all that follows it")
                 break
-        values = InMemory(layouts.five_axes(np.concatenate(frames) if len(frames) > 1 else first.pixels, "nhwc"))
-        return values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1)
+            frames.append(picture)
+            budget = budget._replace(spent=budget.spent + pixels[..., 0].size)
+            rest = rest[length:]
+            rest = rest[re.match(_PADDING, rest).end() :]  # type: ignore[union-attr]
+        return frames
 
     def _goes_on(self, head: bytes) -> bool:
         """Whether a picture follows. Other bytes after the end are common, and are no pixels."""
@@ -169,11 +187,11 @@ def note_cmyk_profile() -> None:
 
 
 def oriented(pixels: Array, orientation: int) -> Array:
-    """Applies an EXIF or TIFF orientation to (N, H, W, C)."""
+    """A view of (N, H, W, C) in an EXIF or TIFF orientation. The back ends turn pixels much faster than NumPy."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(1, 2)
     rows, columns = -1 if orientation in (3, 4, 7, 8) else 1, -1 if orientation in (2, 3, 6, 7) else 1
-    return np.ascontiguousarray(pixels[:, ::rows, ::columns])
+    return pixels[:, ::rows, ::columns]
 
 
 def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:

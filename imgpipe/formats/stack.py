@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from imgpipe import formats
+from imgpipe import formats, memory
 from imgpipe.errors import DataError, naming
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.graph.types import FRAME
@@ -19,7 +19,7 @@ _MOST_OPEN = 256
 @contextlib.contextmanager
 def open_stack(paths: list[str], options: ReadOptions) -> Iterator[Input]:
     """Files that have to be decoded go to a temporary file, since strips would each decode them again."""
-    held, used, lock = temporary_file(), 0, threading.Lock()
+    held, used, lock, allowance = temporary_file(), 0, threading.Lock(), memory.Allowance()
     opened: dict[int, Input] = {}
 
     def copied(values: Reader) -> Reader:
@@ -31,6 +31,7 @@ def open_stack(paths: list[str], options: ReadOptions) -> Iterator[Input]:
             copy.write(box, values.read(box))
         return copy
 
+    @allowance.share()
     def add(index: int) -> None:
         # Errors in the first file get its name further out.
         with contextlib.ExitStack() as own, naming(paths[index]) if index else contextlib.nullcontext():

@@ -22,6 +22,7 @@ class WebP(WholePicture):
     carries = ("icc", "exif", "xmp", "durations")
     encode_options = ("quality", "compression")
     codec_seconds = 20e-9
+    copies = 12
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         from PIL.WebPImagePlugin import WebPImageFile

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Generator
 from typing import NamedTuple
 
-from imgpipe import notes, tasks
+from imgpipe import memory, notes, tasks
 from imgpipe.backends import Backend
 from imgpipe.backends.choice import Workload, choose, cuda_started
 from imgpipe.errors import ImgpipeError, UsageError
@@ -33,7 +34,7 @@ class BatchOptions(NamedTuple):
 
 
 class Batch:
-    """`items` are those still to do, and `skipped` counts those that were done already."""
+    """`items` are still to do, `skipped` counts those that were done already, and `device_seconds` times its start."""
 
     def __init__(self, job: Job, items: list[Item], options: BatchOptions) -> None:
         target = job.write.target
@@ -54,7 +55,7 @@ class Batch:
         self._workload = self._judge(items)
         self.choice = choose(options.device, self._workload, options.jobs)
         self.items = listing.shard(items, *options.shard) if options.shard else items
-        self.skipped = 0
+        self.skipped, self.device_seconds = 0, 0.0
         device = "cluster" if options.scheduler and not self.choice.forced else self.choice.device
         self._settings = settings_digest(job, "" if self._workload.exact else device)
         if self._record and options.resume:
@@ -108,10 +109,11 @@ class Batch:
 
     def _here(self, items: list[Item]) -> Outcomes:
         options = self._options
+        before = time.perf_counter()
         with notes.gathered() as starting:
             backend = self.choice.backend()
+        self.device_seconds = time.perf_counter() - before
         workers = min(options.jobs, len(items)) if self.runner.job.write.target is not None else 1
-
         if not self._workload.codec_seconds and cuda_started():
             workers = min(workers, backend.strips_at_once)
 
@@ -119,15 +121,23 @@ class Batch:
             notes.repeat(starting)
             return backend
 
-        def work(group: list[Item]) -> list[Outcome]:
-            return [self.runner.run(item, started, options.jobs // workers) for item in group]
-
         if workers == 1:
-            yield from (outcome for item in items for outcome in work([item]))
+            yield from (self.runner.run(item, started, options.jobs) for item in items)
             return
         from concurrent.futures import BrokenExecutor
 
         forks = not cuda_started() and all(item.path != STDIN for item in items)
+        allowance = memory.Allowance(forks=forks)
+
+        def work(task: tuple[list[Item], float]) -> list[Outcome]:
+            group, part_of_rest = task
+            if forks:
+                memory.keep_freed_pictures(allowance.limit // workers)
+            # Large inputs and the last ones take the cores that would soon be idle.
+            threads = max(options.jobs // workers, round(options.jobs * part_of_rest))
+            run = allowance.share()(self.runner.run)
+            return [run(item, started, threads) for item in group]
+
         groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
         try:

@@ -121,7 +121,7 @@ def _run(client: Any, order: Order, items: list[Item], fail_fast: bool) -> Gener
     while not (cores := slots()):
         time.sleep(_POLL_SECONDS)
     work = functools.partial(run_group, imgpipe.__version__, pickle.dumps(order._replace(cores=cores)))
-    packed = map(pickle.dumps, groups(items, cores, one_by_one=fail_fast))
+    packed = (pickle.dumps(group) for group, _ in groups(items, cores, one_by_one=fail_fast))
     for group, future in tasks.submit_all(client.get_executor(pure=False), work, packed, room):
         try:
             yield from pickle.loads(future.result())

@@ -131,15 +131,17 @@ def shard(items: list[Item], index: int, count: int) -> list[Item]:
     return [item for item in items if number(item) % count == index]
 
 
-def groups(items: list[Item], workers: int, *, one_by_one: bool) -> Iterator[list[Item]]:
-    """Small files travel together, since handing over a task costs more than filtering one."""
+def groups(items: list[Item], workers: int, *, one_by_one: bool) -> Iterator[tuple[list[Item], float]]:
+    """Each with its part of the bytes from there on.
+
+    Small files travel together, since handing over a task costs more than filtering one.
+    """
     most = 1 if one_by_one else min(max(len(items) // (8 * workers), 1), _GROUP_ITEMS)
-    group, size = [], 0
-    for item in items:
+    sizes = [max(os.path.getsize(item.path), 1) if os.path.isfile(item.path) else 1 for item in items]
+    group, size, left = [], 0, sum(sizes)
+    for item, more in zip(items, sizes, strict=True):
         group.append(item)
-        size += os.path.getsize(item.path) if most > 1 and os.path.isfile(item.path) else 0
-        if len(group) >= most or size >= _GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+        size += more
+        if len(group) >= most or size >= min(_GROUP_BYTES, left):
+            yield group, size / left
+            group, size, left = [], 0, left - size

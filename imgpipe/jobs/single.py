@@ -145,10 +145,15 @@ class Runner:
         return self._composed(shape, source.values.dtype, Reading.of(source), values, packing)
 
     @contextlib.contextmanager
-    def planned(self, item: Item) -> Iterator[Plan]:
-        with naming(display_name(item.path)), item.opened(self.job.read) as source:
-            plan = self._keeping_pace(item, source) if source.values.arriving else None
-            yield plan or self._counted(item, source._replace(values=source.values.counted()))
+    def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Plan]:
+        timings = timings or Timings()
+        with naming(display_name(item.path)), contextlib.ExitStack() as stack:
+            with timings.phase("read"):
+                source = stack.enter_context(item.opened(self.job.read))
+            if not (plan := self._keeping_pace(item, source) if source.values.arriving else None):
+                with timings.phase("read"):
+                    source = source._replace(values=source.values.counted())
+            yield plan or self._counted(item, source)
 
     def _keeping_pace(self, item: Item, source: Input) -> Plan | None:
         """A plan that writes frames as they arrive, if they need not be counted first."""
@@ -222,9 +227,7 @@ class Runner:
         timings = Timings()
         try:
             before = stamp(*item.paths) if STDIN not in item.paths else ""
-            with notes.gathered(strict=self.job.strict) as found, contextlib.ExitStack() as stack:
-                with timings.phase("read"):
-                    plan = stack.enter_context(self.planned(item))
+            with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as plan:
                 outcome = self._write(plan, backend_for, threads, timings, preview)
         except BrokenPipeError:
             raise
@@ -234,7 +237,7 @@ class Runner:
             return Outcome(
                 item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}"
             )
-        return outcome._replace(notes=tuple(found), stamp=before, seconds=tuple(timings.seconds.items()))
+        return outcome._replace(notes=tuple(found), stamp=before, seconds=timings.seconds())
 
     def check(self, plan: Plan, preview: str | None) -> tuple[list[str], list[str], list[str]]:
         """The files to be written, those among them to be replaced, and those that may only be confirmed."""
@@ -274,7 +277,8 @@ class Runner:
             backend = backend_for(plan)
         notes.enforce()
         with Outputs(self.job.umask) as outputs:
-            outputs.open(destination, self.job.write, threads)
+            with timings.phase("write"):
+                outputs.open(destination, self.job.write, threads)
             sheet = None
             if preview:
                 from imgpipe.jobs.preview import Sheet
@@ -290,6 +294,7 @@ class Runner:
                     outputs.add_picture(preview, sheet.drawn(display_name(plan.item.path), destination.pieces))
                 notes.enforce()
                 outputs.publish(replace=not self.job.write.no_clobber, kept=kept)
+                outputs.close()  # removing what they replaced takes time too
         if values.trouble:
             raise values.trouble
         return Outcome(

@@ -1,16 +1,17 @@
 """Files that appear whole or not at all."""
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import os
 import stat
 
-from imgpipe.graph.types import Array
 from imgpipe.storage.files import File, Sink, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
 _ACL = "system.posix_acl_access"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 FileId = tuple[int, int]
 
@@ -44,25 +45,10 @@ class NewFile(File):
                 with contextlib.suppress(OSError):  # some network file systems have no locks
                     fcntl.flock(self._lock, fcntl.LOCK_EX)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
-        self._replaces = os.path.exists(self._target)
-        if self._replaces:
+        if os.path.exists(self._target):
             _copy_access(self._target, descriptor)
         elif umask is not None:
             os.fchmod(descriptor, 0o666 & ~umask)
-
-    def append(self, data: Array | bytes) -> None:
-        self._reserve(self.stream.tell(), len(data))
-        super().append(data)
-
-    def write_at(self, offset: int, data: Array) -> None:
-        self._reserve(offset, len(data))
-        super().write_at(offset, data)
-
-    def _reserve(self, offset: int, count: int) -> None:
-        """ext4 flushes a file that replaces another, unless all its blocks have been allocated."""
-        if self._replaces:
-            with contextlib.suppress(OSError):  # the write itself reports a full disk
-                os.posix_fallocate(self.stream.fileno(), offset, count)
 
     def seal(self) -> None:
         """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""
@@ -84,11 +70,13 @@ class NewFile(File):
         with named_errors(self.name):
             if not replace and os.path.exists(self._target):
                 raise FileExistsError(errno.EEXIST, "File exists")
-            os.replace(self._part, self._target)
-        self._named = False
+            # ext4 writes out a file that is renamed over another, but not one that changes places with it.
+            if not (os.path.isfile(self._target) and _exchanged(self._part, self._target)):
+                os.replace(self._part, self._target)
+                self._named = False
 
     def close(self) -> None:
-        """Whatever was not published is removed."""
+        """Removes what was not published, or else what that replaced."""
         with contextlib.suppress(OSError):
             if self._named:
                 os.unlink(self._part)
@@ -127,6 +115,8 @@ class NewFolder(Sink):
         return filecmp.cmpfiles(self.part, self._target, names, shallow=False)[0] == names
 
     def publish(self, *, replace: bool) -> None:
+        if replace and _exchanged(self.part, self._target):
+            return
         old = _part_beside(self._target)
         with named_errors(self.name):
             if replace and os.path.exists(self._target):
@@ -135,13 +125,18 @@ class NewFolder(Sink):
         self.part = old
 
     def close(self) -> None:
-        """Removes what was not published, or else what that replaced."""
         _remove_tree(self.part)
         os.close(self._lock)
 
 
 def _part_beside(path: str) -> str:
     return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{os.urandom(8).hex()}{_PART_SUFFIX}")
+
+
+def _exchanged(path: str, other: str) -> bool:
+    """False if either is missing, or the system cannot do it."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    return bool(rename and not rename(_AT_FDCWD, os.fsencode(path), _AT_FDCWD, os.fsencode(other), _RENAME_EXCHANGE))
 
 
 def _remove_tree(path: str) -> None:

@@ -2,12 +2,13 @@
 
 import bisect
 import itertools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, X, Y, box_shape, narrowed, replaced, spans, whole
 
@@ -92,6 +93,21 @@ class Mapped(Derived):
         return self._change(self.inner.read(box, empty if self.dtype == self.inner.dtype else layouts.empty))
 
 
+class Named(Derived):
+    """Its errors say which file it is."""
+
+    def __init__(self, inner: Reader, name: str) -> None:
+        super().__init__(inner, inner.shape, inner.dtype)
+        self._name = name
+
+    def around(self, inner: Reader) -> Reader:
+        return Named(inner, self._name)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        with naming(self._name):
+            return self.inner.read(box, empty)
+
+
 class Writer(ABC):
     layout: str
     """The order in memory in which `write` wants its values."""
@@ -133,6 +149,22 @@ class InMemory(Reader, Writer):
 
     def room(self, box: Box) -> Array:
         return self.array[box]
+
+
+class FilledLater(Reader):
+    """An array that is blank until the first thread to need it calls `fill`."""
+
+    def __init__(self, array: Array, fill: Callable[[], object]) -> None:
+        self._array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
+        self._fill: Callable[[], object] | None = fill
+        self._lock = threading.Lock()
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        with self._lock:
+            if self._fill:
+                self._fill()
+            self._fill = None
+        return self._array[box]
 
 
 class Stacked(Reader):

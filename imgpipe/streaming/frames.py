@@ -44,7 +44,8 @@ def run_frames(
 
     def groups() -> Iterator[tuple[int, Part, Reader]]:
         nonlocal written
-        for group in values.groups(min(max(streamer.backend.strip_bytes // size, 1), root.shape.frames)):
+        most = min(max(streamer.backend.strip_bytes // size, 1), root.shape.frames)
+        for group in streamer.timings.each("read", values.groups(most)):
             if see_first and not written:
                 see_first(group)
             part = graph(group.shape.frames)

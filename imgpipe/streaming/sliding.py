@@ -61,7 +61,8 @@ def run_sliding(
         streamer.run(part.root, data, Later(writer, written))  # type: ignore[arg-type]
 
     frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
-    for group in values.groups(min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)):
+    most = min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)
+    for group in streamer.timings.each("read", values.groups(most)):
         if see_first and not arrived:
             see_first(group)
         held.append(group)

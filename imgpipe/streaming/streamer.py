@@ -4,8 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
+from imgpipe import memory
 from imgpipe.backends import Backend
 from imgpipe.graph import phases
 from imgpipe.graph.build import LONG_LINE
@@ -61,7 +60,7 @@ class Streamer(NamedTuple):
     timings: Timings
 
     def run(self, root: Node, data: Data, writer: Writer) -> None:
-        _keep_freed_memory()
+        memory.keep_freed_strips()
         known, (earlier, rest, last_use) = dict(data), _phases(root, self.backend.strip_bytes)
         for index, (node, result) in enumerate(earlier):
             known[result] = stored = scratch(node.shape, node.dtype, "nkchw")
@@ -74,7 +73,8 @@ class Streamer(NamedTuple):
             self._each_strip(node.inputs[0], data, Carried(node, writer))
         elif isinstance(node, Linked):
             self._each_strip(node.inputs[0], data, writer)
-            link_stored(writer, self.backend.strip_bytes, self.threads)
+            with self.timings.phase("compute"):
+                link_stored(writer, self.backend.strip_bytes, self.threads)
         else:
             self._each_strip(node, data, writer)
 
@@ -132,12 +132,3 @@ def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, in
 
 def frame_bytes(root: Node) -> int:
     return max(touched_bytes(root) // root.shape.frames, 1)
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc hands freed strips back to the system, and faulting them in again doubles a job's time.
-
-    It stops for all sizes up to that of the largest block that has been freed.
-    """
-    np.empty(30 << 20, np.uint8)

@@ -2,24 +2,47 @@
 
 import contextlib
 import threading
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from time import perf_counter
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+
+PHASES = ("start device", "read", "compute", "write", "plan")
 
 
 class Timings:
-    """Seconds for each phase, added up over threads and processes."""
+    """Seconds for each phase, added up over threads. Time in which no thread is in any counts as planning."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
+        self._seconds = dict.fromkeys(PHASES, 0.0)
         self._lock = threading.Lock()
-
-    def add(self, seconds: Mapping[str, float]) -> None:
-        with self._lock:
-            for name, more in seconds.items():
-                self.seconds[name] = self.seconds.get(name, 0) + more
+        self._busy, self._idle_since = 0, perf_counter()
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.add({name: time.perf_counter() - start})
+        with self._lock:
+            start = perf_counter()
+            self._seconds["plan"] += 0 if self._busy else start - self._idle_since
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._idle_since = perf_counter()
+                self._seconds[name] += self._idle_since - start
+                self._busy -= 1
+
+    def each(self, name: str, items: Iterator[_Item]) -> Iterator[_Item]:
+        """Times the waits for them."""
+        while True:
+            with self.phase(name):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+    def seconds(self) -> tuple[tuple[str, float], ...]:
+        """Up to now."""
+        with self.phase("plan"):
+            return tuple(self._seconds.items())

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe import tasks
+from imgpipe import cgroups, tasks
 from imgpipe.backends.cpu import build, native, steps
 from imgpipe.graph.ops import OPS
 from tests import oracle
@@ -200,8 +200,8 @@ def test_a_containers_quota_limits_the_cores(monkeypatch, tmp_path, files, cores
     os.mkdir("cpu")
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(tasks, "_CGROUPS", str(tmp_path))
-    monkeypatch.setattr(tasks, "_quota", tasks._quota.__wrapped__)
+    monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))
+    monkeypatch.setattr(cgroups, "cores", cgroups.cores.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     assert tasks.core_count() == cores
 

@@ -4,7 +4,6 @@ import json
 import struct
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -175,7 +174,7 @@ def test_newer_pictures_are_lossless_unless_asked(command, ext, decode, channels
     np.save("in.npy", values)
     command(f"convert in.npy --dtype uint{bits} -o out.{ext}")
     data = Path(f"out.{ext}").read_bytes()
-    np.testing.assert_array_equal(np.atleast_3d(getattr(imagecodecs, decode)(data)), values)
+    np.testing.assert_array_equal(np.atleast_3d(getattr(pytest.importorskip("imagecodecs"), decode)(data)), values)
     assert command(f"convert out.{ext} --format raw").stdout == values.tobytes()
     command(f"convert out.{ext} -o lossy.{ext} --quality 30")
     assert Path(f"lossy.{ext}").stat().st_size < len(data)

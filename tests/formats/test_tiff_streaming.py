@@ -19,6 +19,8 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("written", ["", "--compression 1"])
 def test_a_stack_in_small_strips(device, shrink_strips, command, layout, written):
+    if layout == "strips":
+        pytest.importorskip("imagecodecs")
     stack = oracle.pixels((3, 3, 45, 70), "uint16")
     stored = stack if "planar" in layout else np.moveaxis(stack, 1, 3)
     tifffile.imwrite("in.tif", stored, photometric="rgb", **LAYOUTS[layout])

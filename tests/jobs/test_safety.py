@@ -125,18 +125,29 @@ def test_a_replaced_file_keeps_its_access(command):
         os.setxattr("out.png", "system.posix_acl_access", acl)
 
 
-@pytest.mark.parametrize("name", ["out.bin", "out.npy", "out.png", "out.tif", "out.fits", "out.y4m", "out.txt"])
-def test_a_replacement_has_the_bytes_of_a_new_file_in_blocks_reserved_for_it(command, monkeypatch, name):
-    if name.endswith("fits"):
-        pytest.importorskip("astropy")
-    reserved, reserve = [], os.posix_fallocate
-    monkeypatch.setattr(os, "posix_fallocate", lambda *place: reserved.append(place[2]) or reserve(*place))
+@pytest.mark.parametrize("can_exchange", [True, False])
+@pytest.mark.parametrize("name", ["out.bin", "out.tif", "out.h5", "out.zarr"])
+def test_a_replacement_is_as_a_new_file_and_leaves_nothing_behind(command, monkeypatch, name, can_exchange):
+    pytest.importorskip({"out.h5": "h5py", "out.zarr": "zarr"}.get(name, "numpy"))
+    if not can_exchange:
+        monkeypatch.setattr(atomic, "_exchanged", lambda *paths: False)
     command(f"blur d/a.png -o {name}")
-    new = Path(name).read_bytes()
-    assert not reserved
-    Path(name).write_bytes(new * 2)
+    new = contents()
+    command(f"pad 9 9 9 9 d/b.png -o {name}")
+    assert contents() != new
     command(f"blur d/a.png -o {name}")
-    assert Path(name).read_bytes() == new and (sum(reserved) >= 48 or name.endswith("tif"))
+    assert contents() == new
+
+
+def test_a_replaced_file_changes_places_with_the_new_one(command, monkeypatch):
+    """Renaming over it would make ext4 write the new one out first."""
+    Path("out.tif").touch()
+    Path("other").touch()
+    if not atomic._exchanged("out.tif", "other"):
+        pytest.skip("this file system cannot exchange names")
+    monkeypatch.delattr(os, "replace")
+    command("blur d/a.png -o out.tif")
+    assert Path("out.tif").read_bytes().startswith(b"II*")
 
 
 def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):

@@ -14,7 +14,8 @@ class Png(WholePicture):
     carries = ("icc", "colour_chunks", "texts", "durations", *PHOTOGRAPHIC)
     most_dpi = 50_000_000
     encode_options = ("compression",)
-    codec_seconds = 8e-9
+    codec_seconds = 5e-9
+    copies = 2
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         from imgpipe.formats.png.read import read_png
@@ -24,7 +25,7 @@ class Png(WholePicture):
     def encode(self, picture: Picture, output: Output) -> bytes:
         from imgpipe.formats.png.write import write_png
 
-        return write_png(picture, output.options.compression)
+        return write_png(picture, output.options.compression, output.threads)
 
 
 FORMAT = Png()

@@ -1,5 +1,6 @@
 """Reads PNG and APNG. Libraries see only each frame's pixels: they limit text, and some versions blend wrongly."""
 
+import functools
 import io
 import struct
 import zlib
@@ -16,6 +17,10 @@ from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
 _GREY = 0
+# By colour type. Palettes are left to Pillow.
+_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
+# Only past this do Pillow's copies matter.
+_LARGE_PIXELS = 1 << 18
 _CLEAR, _RESTORE = 1, 2
 _MOST_INFLATED_BYTES = 1 << 26
 # Pillow's names for the texts that may hold an orientation.
@@ -69,10 +74,15 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     elif len(frames) < count:
         raise cut_short()
     palette = [whole for kind, _, whole in found if kind in (b"PLTE", b"tRNS")]
-    decoded = (_decoded(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
-    pixels = (
-        next(decoded)[None] if len(frames) == 1 else _composited(width, height, [each for each, _ in frames], decoded)
-    )
+    files = (_plain_file(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
+    bits, channels, fill = header[8], _CHANNELS.get(header[9]), None
+    if len(frames) > 1:
+        pixels = _composited(width, height, [each for each, _ in frames], (_decoded(header, each) for each in files))
+    elif channels and bits in (8, 16) and b"tRNS" not in first and width * height > _LARGE_PIXELS:
+        pixels = np.empty((1, frames[0][0].height, frames[0][0].width, channels), f"uint{bits}")
+        fill = functools.partial(_by_libpng, next(files), pixels[0] if channels > 1 else pixels[0, ..., 0])
+    else:
+        pixels = _decoded(header, next(files))[None]
 
     if b"IEND" not in first:
         note("end", "the PNG lacks its end, though all of its pixels are there; get a whole copy")
@@ -82,18 +92,25 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     metadata = _metadata(first)._replace(
         durations=durations, plays=plays, iptc=_iptc(info.get("iptc")), texts=info["texts"]
     )
-    return upright(pixels, metadata, info), length
+    return upright(pixels, metadata, info)._replace(fill=fill), length
 
 
-def _decoded(header: memoryview, control: _Control, parts: list[bytes | memoryview]) -> Array:
+def _plain_file(header: memoryview, control: _Control, parts: list[bytes | memoryview]) -> bytes:
     sized = struct.pack(">II", control.width, control.height) + header[8:]
-    plain = b"".join([SIGNATURE, *chunk(b"IHDR", sized), *parts, *chunk(b"IEND", b"")])
+    return b"".join([SIGNATURE, *chunk(b"IHDR", sized), *parts, *chunk(b"IEND", b"")])
+
+
+def _by_libpng(plain: bytes, out: Array | None = None) -> Array:
+    import imagecodecs
+
+    with silenced("imagecodecs"):  # libpng remarks on every interlaced file
+        return np.atleast_3d(imagecodecs.png_decode(plain, out=out))
+
+
+def _decoded(header: memoryview, plain: bytes) -> Array:
     bits, colour_type = header[8:10]
     if bits == 16 or (bits < 8 and colour_type == _GREY):  # Pillow cuts the one to 8 bits, and misses the other's key
-        import imagecodecs
-
-        with silenced("imagecodecs"):  # libpng remarks on every interlaced file
-            return np.atleast_3d(imagecodecs.png_decode(plain))
+        return _by_libpng(plain)
     from PIL.PngImagePlugin import PngImageFile
 
     with PngImageFile(io.BytesIO(plain)) as image:

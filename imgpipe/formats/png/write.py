@@ -8,14 +8,13 @@ import numpy as np
 from imgpipe.formats import photoshop
 from imgpipe.formats.picture import Picture
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk
-from imgpipe.graph.types import Array
+from imgpipe.formats.png.deflate import deflated
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
-_UP_FILTER = 2
 _CHUNK_BYTES = 1 << 30
 
 
-def write_png(picture: Picture, compression: int | None) -> bytes:
+def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
     pixels, metadata = picture.pixels, picture.metadata
     count, height, width, channels = pixels.shape
     pixels, bits = (np.packbits(pixels, 2), 1) if pixels.dtype.kind == "b" else (pixels, 8 * pixels.itemsize)
@@ -41,19 +40,11 @@ def write_png(picture: Picture, compression: int | None) -> bytes:
             milliseconds = min(round(metadata.durations[index]), 65535)
             parts += chunk(b"fcTL", struct.pack(">III8xHHxx", sequence, width, height, milliseconds, 1000))
             sequence += 1
-        data = _compressed(frame, compression)
-        for start in range(0, len(data), _CHUNK_BYTES):
-            piece = data[start : start + _CHUNK_BYTES]
+        for piece in _short_enough(deflated(frame, compression, threads)):
             parts += chunk(b"fdAT", struct.pack(">I", sequence) + piece) if index else chunk(b"IDAT", piece)
             sequence += bool(index)
     return b"".join([*parts, *chunk(b"IEND", b"")])
 
 
-def _compressed(frame: Array, level: int | None) -> bytes:
-    rows = np.ascontiguousarray(frame, frame.dtype.newbyteorder(">")).reshape(len(frame), -1).view(np.uint8)
-    filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
-    filtered[:, 0], filtered[0, 1:] = _UP_FILTER, rows[0]
-    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    # On photos, run lengths alone come within a few percent of a full search, several times as fast.
-    compressor = zlib.compressobj(1, memLevel=9, strategy=zlib.Z_RLE) if level is None else zlib.compressobj(level)
-    return compressor.compress(filtered.data) + compressor.flush()
+def _short_enough(pieces: list[bytes]) -> list[bytes]:
+    return [piece[start : start + _CHUNK_BYTES] for piece in pieces for start in range(0, len(piece), _CHUNK_BYTES)]

@@ -59,7 +59,7 @@ def read_tiff(file: File, max_pixels: int | None, guard: Guard) -> tuple[Reader,
         raise different_sizes()
     values = _joined(parts)
     if max_pixels:
-        Budget(file.length, max_pixels).check(values.shape.size // values.shape.channels)
+        Budget(file.length, max_pixels).check_limit(values.shape.size // values.shape.channels)
     return values, has_alpha(first), metadata
 
 

@@ -16,7 +16,7 @@ from imgpipe.graph.types import FRAME, Array, Box, Y, replaced, spans, whole
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink, named_errors, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, scratch
-from imgpipe.tasks import for_each
+from imgpipe.tasks import each_result
 
 _COMPRESSED_STRIP_BYTES = 1 << 18
 # Other programs read a strip whole.
@@ -137,14 +137,13 @@ class _Encoded(_Pages):
         super().finish(frames)
 
     def _strips(self, frame: int, rows: int) -> Iterator[bytes]:
-        page, done = replaced(whole(self._held.shape), FRAME, (frame, frame + 1)), {}
+        page = replaced(whole(self._held.shape), FRAME, (frame, frame + 1))
 
-        def compress(span: tuple[int, int]) -> None:
+        def compress(span: tuple[int, int]) -> bytes:
             values = layouts.in_layout(self._held.read(replaced(page, Y, span)), "hwc")
             packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
-            done[span] = zlib.compress(np.ascontiguousarray(packed).data, self._output.options.compression or 1)
+            return zlib.compress(np.ascontiguousarray(packed).data, self._output.options.compression or 1)
 
         strips = list(spans(self._held.shape.height, rows))
         for start, stop in spans(len(strips), _STRIPS_AT_ONCE):
-            for_each(compress, strips[start:stop], min(self._output.threads, stop - start))
-            yield from map(done.pop, strips[start:stop])
+            yield from each_result(compress, strips[start:stop], self._output.threads)

@@ -1,0 +1,224 @@
+"""The whole commands that are timed. Each generator writes its files into the current folder as it goes."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from imgpipe.tasks import core_count
+
+ROOT = Path(__file__).resolve().parent.parent
+PEER = f"{sys.executable} {ROOT}/benchmarks/peers.py"
+PHOTO_PEER = f"{sys.executable} {ROOT}/benchmarks/photo_peer.py"
+SMALL = f"imgpipe sobel {ROOT}/samples/buildings.bin --size 390x390 -o out/ -q"
+LOOP = """
+import shutil, statistics, subprocess, sys, time
+times = []
+for _ in range(int(sys.argv[2])):
+    shutil.rmtree("out", ignore_errors=True)
+    start = time.perf_counter()
+    subprocess.check_call(sys.argv[3:])
+    times.append(time.perf_counter() - start)
+print(getattr(statistics, sys.argv[1])(times))
+"""
+
+
+class Row(NamedTuple):
+    """The first command is ours. Outputs of the `checked` others must match its own within `tolerance`."""
+
+    name: str
+    commands: dict[str, str]
+    checked: tuple[str, ...] = ()
+    tolerance: int = 0
+    repeats: int = 3
+    keeps_outputs: bool = False
+
+
+def on_each_device(row: Row) -> Row:
+    """Adds the two that `auto` chooses from."""
+    ours = row.commands["imgpipe"]
+    forced = {f"--device {device}": f"export IMGPIPE_DEVICE={device} && {ours}" for device in ("cpu", "gpu")}
+    return row._replace(commands=row.commands | forced, checked=(*row.checked, *forced) if row.checked else ())
+
+
+def write_random(path: str, size: int) -> None:
+    Path(path).write_bytes(np.random.default_rng(list(path.encode())).bytes(size))
+
+
+def write_photos(folder: str, count: int, ext: str) -> None:
+    """12 megapixels with detail at every scale, as photos have. Eight differ, and the rest are their copies."""
+    os.mkdir(folder)
+    random = np.random.default_rng(0)
+    for index in range(count):
+        if index >= 8:
+            shutil.copy(f"{folder}/{index % 8:03}.{ext}", f"{folder}/{index:03}.{ext}")
+            continue
+        layers = [Image.fromarray(random.integers(0, 256, (3 * n, 4 * n, 3), np.uint8)) for n in (2, 15, 110, 700)]
+        mixed = sum(
+            np.asarray(each.resize((4000, 3000))) * np.float32(weight)
+            for each, weight in zip(layers, (0.6, 0.25, 0.1, 0.05), strict=True)
+        )
+        Image.fromarray(mixed.astype(np.uint8)).save(f"{folder}/{index:03}.{ext}", quality=92, compress_level=1)
+
+
+@contextlib.contextmanager
+def on_disk() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
+
+
+def loop(count: int, command: str, warm: bool, average: str = "median") -> str:
+    """A command that prints the time of one call. A mean includes the start of a warm worker."""
+    Path("loop.py").write_text(LOOP)
+    return f"{'imgpipe warm -- ' * warm}{sys.executable} loop.py {average} {count} {command}"
+
+
+def start_up() -> Row:
+    return Row(
+        "390x390 raw Sobel", {"imgpipe": SMALL, "importing NumPy and Click": f"{sys.executable} imports.py"}, repeats=21
+    )
+
+
+def photo_rows() -> Iterator[Row]:
+    def blurred(name: str, inputs: str, ext: str, repeats: int = 3) -> Row:
+        options, peer = "--format jpg --quality 85" * (ext == "jpg"), "OpenCV" + " pool" * ("*" in inputs)
+        commands = {
+            "imgpipe": f"imgpipe blur --sigma 2 {inputs} {options} -o out/ -q",
+            peer: f"{PHOTO_PEER} {core_count()} out {inputs}",
+        }
+        # OpenCV's blur is off by up to 2, and JPEG's rounding magnifies that.
+        return Row(name, commands, (peer,), 12 if ext == "jpg" else 2, repeats)
+
+    jpegs, pngs = 32 * core_count(), 4 * core_count()
+    with on_disk():
+        write_photos("photos", jpegs, "jpg")
+        yield blurred(f"{jpegs} JPEGs of 12 megapixels to JPEG, blur --sigma 2, on disk", "photos/*", "jpg")
+    write_photos("photos", jpegs, "jpg")
+    yield blurred("the same in memory", "photos/*", "jpg")
+    yield blurred("one such JPEG", "photos/000.jpg", "jpg", 15)
+    write_photos("pngs", pngs, "png")
+    yield blurred(f"{pngs} such PNGs to PNG", "pngs/*", "png")
+    yield blurred("one such PNG", "pngs/000.png", "png", 7)
+    shutil.rmtree("pngs")
+
+
+def stream_rows() -> Iterator[Row]:
+    write_random("frames.bin", 10 * 3840 * 2160 * 3)
+    source, sink = f"cat {'frames.bin ' * 20}", "cat >/dev/null"
+    commands = {
+        "imgpipe": f"{source} | imgpipe sharpen --size 3840x2160 --channels 3 --frames all -q | {sink}",
+        "cat in its place": f"{source} | cat | {sink}",
+    }
+    yield Row("200 RGB frames of 4K, sharpen, pipe to pipe", commands)
+    os.unlink("frames.bin")
+    stack = np.lib.format.open_memmap("stack.npy", "w+", np.uint16, (256, 2048, 2048))
+    stack[:] = np.random.default_rng(0).integers(0, 4096, stack.shape[1:], np.uint16)
+    tifffile.imwrite("stack.tif", stack)
+    del stack
+    commands = {
+        "imgpipe": "imgpipe blur stack.tif -o out/ -q",
+        "the same as .npy": "imgpipe blur stack.npy --layout nhw -o out/ -q",
+    }
+    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",))
+    os.unlink("stack.npy")
+    os.unlink("stack.tif")
+
+
+def replacing_rows() -> Iterator[Row]:
+    with on_disk():
+        write_random("big.bin", 1 << 28)
+        commands = {
+            "imgpipe": "imgpipe sobel big.bin --size 16384x16384 -o out/ -q",
+            "OpenCV": f"{PEER} sobel 16384 1 out big.bin",
+        }
+        row = Row("16384x16384 raw Sobel, on disk", commands, ("OpenCV",), repeats=5)
+        yield row
+        yield row._replace(name="the same, where its outputs exist", keeps_outputs=True)
+
+
+def cpu_rows() -> Iterator[Row]:
+    yield start_up()
+    yield Row(
+        "one warm 390x390 call",
+        {"imgpipe": loop(200, SMALL, True), "python -c pass": loop(200, f"{sys.executable} -c pass", False)},
+    )
+    write_random("big.bin", 1 << 28)
+    for name, rows in (("x", "1 0 -1\n2 0 -2\n1 0 -1"), ("y", "1 2 1\n0 0 0\n-1 -2 -1")):
+        Path(f"{name}.mat").write_text(f"3 3 1 0\n{rows}\n")
+    vips = "vips rawload big.bin out/in.v 16384 16384 1" + "".join(
+        f" && vips conv out/in.v out/{n}.raw {n}.mat --precision integer" for n in "xy"
+    )
+    commands = {
+        "imgpipe": "imgpipe sobel big.bin --size 16384x16384 -o out/ -q",
+        "OpenCV": f"{PEER} sobel 16384 1 out big.bin",
+        "vips": vips,
+    }
+    yield Row("16384x16384 raw Sobel", commands, ("OpenCV",))
+    os.truncate("big.bin", 10 << 28)
+    yield Row(
+        "the same with ten times the rows",
+        {"imgpipe": "imgpipe sobel big.bin --size 16384x163840 -o out/ -q"},
+        repeats=1,
+    )
+    os.unlink("big.bin")
+    yield from replacing_rows()
+    write_random("mid.bin", 1 << 24)
+    for stage, work in (("conv --kernel 15x15.npy", "15x15.npy"), ("blur --sigma 10", "blur")):
+        commands = {
+            "imgpipe": f"imgpipe {stage} mid.bin --size 4096x4096 -o out/ -q",
+            "OpenCV": f"{PEER} {work} 4096 1 out mid.bin",
+        }
+        yield Row(f"4096x4096, {stage}", commands, ("OpenCV",), 1, 9)
+    yield from photo_rows()
+    commands = {
+        "imgpipe": "imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/00[0-3]* -o out/ -q",
+        # One gradient, which is less work than a magnitude.
+        "mogrify": "mogrify -path out -format png -blur 3x1 -morphology Convolve Sobel photos/00[0-3]*",
+    }
+    yield Row("4 such JPEGs to PNG, blur and Sobel magnitude", commands, repeats=1)
+    yield from stream_rows()
+    for count in (10_000, 100_000):
+        os.mkdir(f"tiny{count}")
+        for index in range(count):
+            Path(f"tiny{count}/{index}.bin").write_bytes(os.urandom(256))
+        yield Row(
+            f"{count:,} raw 16x16 files, Sobel",
+            {"imgpipe": f"imgpipe sobel tiny{count} --size 16x16 -o out/ -q"},
+            repeats=1,
+        )
+
+
+def gpu_rows() -> Iterator[Row]:
+    yield start_up()._replace(repeats=9)
+    os.mkdir("many")
+    for index in range(256):
+        write_random(f"many/{index:03}.bin", 1 << 24)
+    batch, pool = "many --size 4096x4096 -o out/ -q", f"4096 {core_count()} out many/*.bin"
+    commands = {"imgpipe": f"imgpipe sobel {batch}", "OpenCV pool": f"{PEER} sobel {pool}"}
+    yield on_each_device(Row("256 raw 4096x4096 files, Sobel", commands, ("OpenCV pool",)))
+    commands = {
+        "imgpipe": loop(5, f"imgpipe sobel {batch}", True),
+        "reading and writing": loop(3, f"{PEER} copy {pool}", False),
+    }
+    yield Row("the same, warm", commands, repeats=1)
+    commands = {"imgpipe": f"imgpipe conv --kernel 15x15.npy {batch}", "OpenCV pool": f"{PEER} 15x15.npy {pool}"}
+    yield on_each_device(Row("256 raw 4096x4096 files, 15x15", commands, ("OpenCV pool",), 1, 2))
+    shutil.rmtree("many")
+    yield on_each_device(Row("390x390 raw Sobel on each device", {"imgpipe": SMALL}, ("imgpipe",)))
+    write_random("big.bin", 1 << 28)
+    for stage in ("sobel", "conv --kernel 15x15.npy", "median --window 15", "bilateral --radius 4"):
+        commands = {"imgpipe": f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"}
+        yield on_each_device(Row(f"16384x16384, {stage}", commands, ("imgpipe",), 1))
+    yield from map(on_each_device, photo_rows())
+    yield from map(on_each_device, stream_rows())
+    on_gpu = f"{SMALL} --device gpu"
+    commands = {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}
+    yield Row("a call in a loop of 100, --device gpu", commands, repeats=1)
