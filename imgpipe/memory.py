@@ -1,8 +1,6 @@
-"""Bounds what inputs that are worked on side by side hold whole, and tunes how freed memory is kept."""
+"""Bounds what inputs that are worked on side by side hold whole."""
 
 import contextlib
-import ctypes
-import functools
 import mmap
 import re
 import threading
@@ -10,14 +8,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
 from imgpipe import cgroups
 
 # Less is no more than a worker's strips.
 _UNCOUNTED_BYTES = 1 << 22
-_KEPT_BYTES = 1 << 28
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _HELD, _OVERDRAWN = range(2)
 
 
@@ -85,28 +79,3 @@ def claim(purpose: str, size: int) -> None:
     """Call it before taking so much in all for one purpose. It may wait for other inputs to finish."""
     if (share := _current.get()) and size > share.claims.get(purpose, _UNCOUNTED_BYTES):
         share.allowance._raise_claim(share, purpose, size)
-
-
-def share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and each would keep several freed strips."""
-    _set_option(_M_ARENA_MAX, 1)
-
-
-@functools.cache
-def keep_freed_strips() -> None:
-    """glibc hands freed strips back to the system, and faulting them in again doubles a job's time.
-
-    It stops for all sizes up to that of the largest block that has been freed.
-    """
-    np.empty(30 << 20, np.uint8)
-
-
-def keep_freed_pictures(spare_bytes: int) -> None:
-    """The same for larger blocks, if there is room. It cannot be undone, so it is for a batch's own processes."""
-    if spare_bytes >= _KEPT_BYTES and _set_option(_M_MMAP_THRESHOLD, _KEPT_BYTES // 2):
-        _set_option(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-
-
-def _set_option(option: int, value: int) -> bool:
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    return bool(mallopt and mallopt(option, value))

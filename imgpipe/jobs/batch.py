@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator
 from typing import NamedTuple
 
-from imgpipe import memory, notes, tasks
+from imgpipe import heap, memory, notes, tasks
 from imgpipe.backends import Backend
 from imgpipe.backends.choice import Workload, choose, cuda_started
 from imgpipe.errors import ImgpipeError, UsageError
@@ -132,7 +132,7 @@ class Batch:
         def work(task: tuple[list[Item], float]) -> list[Outcome]:
             group, part_of_rest = task
             if forks:
-                memory.keep_freed_pictures(allowance.limit // workers)
+                heap.keep_freed_pictures(allowance.limit // workers)
             # Large inputs and the last ones take the cores that would soon be idle.
             threads = max(options.jobs // workers, round(options.jobs * part_of_rest))
             run = allowance.share()(self.runner.run)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from imgpipe import memory
+from imgpipe import heap
 from imgpipe.backends import Backend
 from imgpipe.graph import phases
 from imgpipe.graph.build import LONG_LINE
@@ -60,7 +60,7 @@ class Streamer(NamedTuple):
     timings: Timings
 
     def run(self, root: Node, data: Data, writer: Writer) -> None:
-        memory.keep_freed_strips()
+        heap.keep_freed_strips()
         known, (earlier, rest, last_use) = dict(data), _phases(root, self.backend.strip_bytes)
         for index, (node, result) in enumerate(earlier):
             known[result] = stored = scratch(node.shape, node.dtype, "nkchw")

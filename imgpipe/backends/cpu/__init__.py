@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
+from imgpipe import heap
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.schedule import Placement
@@ -14,6 +15,7 @@ from imgpipe.graph.types import INT128, Array, DType, Shape
 # Fitted to the CPU's table in docs/performance.md: one unit of `Node.cost`, for each byte of the node's type.
 _SECONDS_A_BYTE = 0.01e-9
 _SCALAR_SLOWNESS = 8
+_PLANS_BETWEEN_TRIMS = 16
 
 
 class Cpu:
@@ -37,6 +39,9 @@ class Cpu:
 
 @functools.lru_cache(maxsize=256)
 def _program(graph: Alike, placements: tuple[Placement, ...]) -> Program:
+    # Where all strips differ, their plans settle in freed strips, and later strips cannot use what is left of those.
+    if _program.cache_info().misses % _PLANS_BETWEEN_TRIMS == 0:
+        heap.give_back_freed()
     return Program(graph.root, placements)
 
 
