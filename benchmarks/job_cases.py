@@ -103,10 +103,17 @@ def photo_rows() -> Iterator[Row]:
         yield blurred(f"{jpegs} JPEGs of 12 megapixels to JPEG, blur --sigma 2, on disk", "photos/*", "jpg")
     write_photos("photos", jpegs, "jpg")
     yield blurred("the same in memory", "photos/*", "jpg")
-    yield blurred("one such JPEG", "photos/000.jpg", "jpg", 15)
+    yield blurred("one of those JPEGs", "photos/000.jpg", "jpg", 15)
+    os.mkdir("small")
+    with Image.open("photos/000.jpg") as photo:
+        for index in range(small := 500 * core_count()):
+            left = index % 3000
+            photo.crop((left, 0, left + 400 + index % 200, 300 + index % 77)).save(f"small/{index:04}.jpg", quality=92)
+    yield blurred(f"{small:,} JPEGs of about 500x340, no two of one size", "small/*", "jpg")
+    shutil.rmtree("small")
     write_photos("pngs", pngs, "png")
-    yield blurred(f"{pngs} such PNGs to PNG", "pngs/*", "png")
-    yield blurred("one such PNG", "pngs/000.png", "png", 7)
+    yield blurred(f"{pngs} PNGs of 12 megapixels to PNG", "pngs/*", "png")
+    yield blurred("one of those PNGs", "pngs/000.png", "png", 7)
     shutil.rmtree("pngs")
 
 
@@ -183,7 +190,7 @@ def cpu_rows() -> Iterator[Row]:
         # One gradient, which is less work than a magnitude.
         "mogrify": "mogrify -path out -format png -blur 3x1 -morphology Convolve Sobel photos/00[0-3]*",
     }
-    yield Row("4 such JPEGs to PNG, blur and Sobel magnitude", commands, repeats=1)
+    yield Row("4 JPEGs of 12 megapixels to PNG, blur and Sobel magnitude", commands, repeats=1)
     yield from stream_rows()
     for count in (10_000, 100_000):
         os.mkdir(f"tiny{count}")

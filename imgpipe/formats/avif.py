@@ -1,7 +1,5 @@
 """AVIF. Pillow reads and writes its metadata; only imagecodecs has deep and lossless pixels."""
 
-import io
-
 import numpy as np
 
 from imgpipe.errors import UsageError
@@ -32,7 +30,7 @@ class Avif(WholePicture):
         import imagecodecs
         from PIL.AvifImagePlugin import AvifImageFile
 
-        with AvifImageFile(io.BytesIO(data)) as image:
+        with AvifImageFile(pillow.as_file(data)) as image:
             budget.check(image.width * image.height * image.n_frames)
             info, (width, height), count = image.info, image.size, image.n_frames
             durations = pillow.frames_of(image, budget)[1] if count > 1 else ()

@@ -1,13 +1,18 @@
 """BMP."""
 
-import io
+from typing import Any
+
+import numpy as np
 
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
+from imgpipe.graph.types import Array
 
 _RUN_LENGTH_CODED = (1, 2)
+# By Pillow's names for them.
+_PLAIN_CHANNELS = {"L": 1, "BGR": 3}
 
 
 class Bmp(WholePicture):
@@ -27,14 +32,25 @@ class Bmp(WholePicture):
         # Many writers state a wrong length, so it counts only where another picture follows.
         stated = int.from_bytes(data[2:6], "little")
         length = stated if stated and bytes(data[stated : stated + 2]) in (b"BM", b"B") else len(data)
-        with BmpImageFile(io.BytesIO(data[:length])) as image:
+        with BmpImageFile(pillow.as_file(data[:length])) as image:
             budget.check(image.width * image.height)
             if image.info["compression"] in _RUN_LENGTH_CODED and stated > length and bytes(data[-2:]) != b"\0\1":
                 raise cut_short()
-            return upright(pillow.pixels_of(image)[None], Metadata(dpi=image.info.get("dpi")), {}), length
+            return upright(_pixels(image, data[:length])[None], Metadata(dpi=image.info.get("dpi")), {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         return pillow.saved(picture.pixels[0], "BMP", dpi=picture.metadata.dpi)
 
 
 FORMAT = Bmp()
+
+
+def _pixels(image: Any, data: memoryview) -> Array:
+    """Plain rows, as cameras write them, are filtered where they lie."""
+    ((coding, _, offset, details),) = image.tile
+    channels = _PLAIN_CHANNELS.get(details[0]) if coding == "raw" else None
+    if not channels or details[1] < channels * image.width or offset + details[1] * image.height > len(data):
+        return pillow.pixels_of(image)
+    _, pitch, direction = details
+    rows: Array = np.ndarray((image.height, image.width, channels), np.uint8, data, offset, (pitch, channels, 1))
+    return rows[::direction, :, ::-1]

@@ -1,7 +1,5 @@
 """GIF."""
 
-import io
-
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.metadata import Metadata
@@ -23,7 +21,7 @@ class Gif(WholePicture):
         from PIL.GifImagePlugin import GifImageFile
 
         length = _length(data)
-        with GifImageFile(io.BytesIO(data[:length])) as image:
+        with GifImageFile(pillow.as_file(data[:length])) as image:
             repeats = image.info.get("loop")
             pixels, durations = pillow.frames_of(image, budget, "RGBA")
         plays = 1 if repeats is None else repeats and repeats + 1

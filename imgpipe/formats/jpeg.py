@@ -1,7 +1,6 @@
 """JPEG. Pillow reads the header; imagecodecs does the rest, on our own arrays and without Python's lock."""
 
 import functools
-import io
 import re
 import struct
 from collections.abc import Iterator
@@ -62,7 +61,7 @@ class Jpeg(WholePicture):
         from PIL.JpegImagePlugin import JpegImageFile
 
         end = _end(data)
-        with JpegImageFile(io.BytesIO(data[:end])) as image:
+        with JpegImageFile(pillow.as_file(data[:end])) as image:
             budget.check(image.width * image.height)
             info, is_cmyk, fill = image.info, image.mode == "CMYK", None
             if end is None or is_cmyk:  # only Pillow tells a lost end marker from lost pixels, and knows Adobe's inks

@@ -9,6 +9,11 @@ from imgpipe.formats.picture import Budget, different_sizes
 from imgpipe.graph.types import Array
 
 
+def as_file(data: memoryview) -> io.BytesIO:
+    """It shares bytes, but would copy a view of them."""
+    return io.BytesIO(data.obj if isinstance(data.obj, bytes) and len(data.obj) == len(data) else data)
+
+
 def pixels_of(image: Any, mode: str | None = None) -> Array:
     """The current frame as (H, W, C): grey or RGB, with alpha if it has any transparency."""
     if mode is None:

@@ -57,7 +57,7 @@ class Pnm(WholePicture):
         budget.check(header.shape[0] * header.shape[1])
         samples, length = (_plain if header.kind in b"123" else _binary)(header, data[header.length :])
         budget.check(samples[..., 0].size)
-        pixels, maximum = samples.astype(samples.dtype.newbyteorder("=")), None
+        pixels, maximum = np.require(samples, samples.dtype.newbyteorder("="), "A"), None
         if header.kind in b"14":
             pixels = stretched(pixels == 0, 1)
         elif header.kind in b"Ff":
@@ -84,7 +84,8 @@ class Pnm(WholePicture):
             header = f"P7\n{sizes}\nTUPLTYPE {_PAM_KINDS[channels - 1]}\nENDHDR\n"
         else:
             header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{largest}\n"
-        return b"".join(header.encode() + frame.astype(frame.dtype.newbyteorder(">")).tobytes() for frame in pixels)
+        stored = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+        return b"".join(part for frame in stored for part in (header.encode(), frame.data))
 
 
 FORMAT = Pnm()

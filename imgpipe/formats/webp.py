@@ -1,6 +1,5 @@
 """WebP."""
 
-import io
 import struct
 
 from imgpipe.formats import pillow
@@ -30,7 +29,7 @@ class WebP(WholePicture):
         length = 8 + int.from_bytes(data[4:8], "little")
         if length > len(data):
             raise cut_short()
-        with WebPImageFile(io.BytesIO(data[:length])) as image:
+        with WebPImageFile(pillow.as_file(data[:length])) as image:
             pixels, durations = pillow.frames_of(image, budget)
             info = image.info
         metadata = Metadata(

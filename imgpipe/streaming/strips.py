@@ -3,7 +3,7 @@
 import functools
 import math
 
-from imgpipe.graph.moves import IN_PLACE, Remap
+from imgpipe.graph.moves import IN_PLACE, Extend, Remap
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
@@ -59,11 +59,18 @@ class Strips:
 
 def _tightened(part: Part, budget: int) -> Part:
     """A small crop of a large source reads only what it needs."""
-    for axis in _AXES if touched_bytes(part.root) > budget // 8 else ():
+    size = touched_bytes(part.root)
+    # Trying costs a small picture as much as filtering it.
+    is_worth_trying = size > budget or (size > budget // 8 and any(map(_may_leave_out, ordered(part.root))))
+    for axis in _AXES if is_worth_trying else ():
         tight = part.cut(axis, (0, part.root.shape[axis]))
         if touched_bytes(tight.root) < touched_bytes(part.root) / (2 if axis == X else 1):
             part = tight
     return part
+
+
+def _may_leave_out(node: Node) -> bool:
+    return isinstance(node, Remap) or (isinstance(node, Extend) and min(node.widths) < 0)
 
 
 def _middle(length: int, step: int) -> Span:

@@ -113,3 +113,11 @@ def test_a_small_file_that_claims_a_huge_picture_is_refused(shell, side):
 def test_a_350_megapixel_jpeg_is_read(shell):
     Image.new("L", (20_000, 17_500), 77).save("scan.jpg")
     assert shell("imgpipe run 'crop 19999 0 17499 0 | sum' scan.jpg").stdout == b"77\n"
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (5, 7), (5, 1, 3), (5, 6, 3), (5, 8, 3)])
+def test_bmp_rows_with_any_padding(command, shape):
+    Image.fromarray(pixels := oracle.pixels(shape, "uint8")).save("in.bmp")
+    command("conv --kernel '1,2;3,4' in.bmp -o out.npy --out-dtype int32")
+    expected = oracle.correlate(np.moveaxis(np.atleast_3d(pixels), 2, 0), [[1, 2], [3, 4]])
+    np.testing.assert_array_equal(np.moveaxis(np.atleast_3d(np.load("out.npy")), 2, 0), expected)
