@@ -99,7 +99,8 @@ def run(arguments: list[str], began: float | None = None) -> int:
         click.echo(error.format_message(), err=True)
         status = 2
     except click.UsageError as error:
-        status, message = 2, error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else "")
+        status = 2
+        message = error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else "")
     except KeyboardInterrupt:
         status, message = 130, "interrupted"
     except BrokenPipeError:  # the reader has what it wants, as with head

@@ -86,11 +86,9 @@ def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) ->
         and not os.path.lexists(inputs[-1])
     ):
         raise UsageError(f"{inputs[-1]} does not exist; if it is the output, write -o {inputs[-1]}")
-    read, device, cores = (
-        options.read_options(values),
-        requested_device(values["device"]),
-        values["jobs"] or core_count(),
-    )
+    read = options.read_options(values)
+    device = requested_device(values["device"])
+    cores = values["jobs"] or core_count()
     with notes.gathered(strict=values["strict"]) as listing_notes:
         listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
         listing = stacked(listing.items) if values["stack"] else listing

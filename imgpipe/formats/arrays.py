@@ -3,23 +3,20 @@
 import contextlib
 import functools
 import importlib
-import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError, ImgpipeError, UsageError
-from imgpipe.formats.base import Output, ReadOptions
+from imgpipe.errors import DataError, UsageError
+from imgpipe.formats.base import Output, ReadOptions, decoding
+from imgpipe.formats.chunks import Chunks, Place
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape
 from imgpipe.storage.boxes import Empty, Reader, Writer
-
-Guard = Callable[[], AbstractContextManager[None]]
 
 _KEPT_BYTES = 48 << 20
 _LARGEST_CHUNK_BYTES = 1 << 31
@@ -33,17 +30,6 @@ def library(name: str, title: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise DataError(f"{title} needs the science extra; pip install 'imgpipe[science]'") from None
-
-
-@contextlib.contextmanager
-def decoding(title: str) -> Iterator[None]:
-    try:
-        yield
-    except (ImgpipeError, MemoryError):
-        raise
-    except Exception as error:  # these libraries raise every kind
-        cause = " ".join(str(error).split())[:120]
-        raise DataError(f"is a damaged or unsupported {title} file ({cause}); get a whole copy") from None
 
 
 def is_image(sizes: Sequence[int] | None, dtype: DType) -> bool:
@@ -108,6 +94,10 @@ class Axes(NamedTuple):
         return cls(layout, output.shape, output.metadata.axes if "n" in layout else ())
 
     @property
+    def full_layout(self) -> str:
+        return "".join(axis for axis in layouts.AXES if axis not in self.layout) + self.layout
+
+    @property
     def sizes(self) -> tuple[int, ...]:
         own = layouts.from_shape(self.shape, self.layout)
         return (*(size for _, size in self.frames), *own[1:]) if self.frames else own
@@ -119,7 +109,8 @@ class Axes(NamedTuple):
 
     def parts(self, box: Box, values: Array) -> Iterator[tuple[Box, Array]]:
         """Slices of the array, each with its part of a box's values."""
-        own, view = tuple(box[layouts.AXES.index(axis)] for axis in self.layout), layouts.in_layout(values, self.layout)
+        own = tuple(box[layouts.AXES.index(axis)] for axis in self.layout)
+        view = layouts.in_layout(values, self.layout)
         if len(self.frames) < 2:
             yield own, view
             return
@@ -151,59 +142,33 @@ def check_size(shape: Shape, stored_bytes: Callable[[], int], options: ReadOptio
         )
 
 
-class _Slot:
-    """A chunk that the first thread to need it decodes."""
-
-    def __init__(self, *key: object) -> None:
-        self.lock = threading.Lock()
-        self.values: Array | None = None
-
-
 class Chunked(Reader):
-    """Neighbouring boxes overlap, so decoded chunks are kept for a while."""
+    """A library's array, in a file of the kind that `title` names."""
 
-    def __init__(self, array: Any, dtype: DType, axes: Axes, chunks: Sequence[int] | None, guard: Guard) -> None:
-        self._array, self._axes, self._chunks, self._guard = array, axes, chunks, guard
+    def __init__(self, array: Any, dtype: DType, axes: Axes, chunks: Sequence[int] | None, title: str) -> None:
+        self._array, self._axes, self._title = array, axes, title
         self.shape, self.dtype = axes.shape, dtype.newbyteorder("=")
+        self._chunks = None
         if chunks:
             if (size := math.prod(chunks) * dtype.itemsize) > _LARGEST_CHUNK_BYTES:
                 raise DataError(f"has chunks of {size} bytes, past the limit of 2 GiB; save it with smaller ones")
             self.frame_grain, rows, columns = axes.grains(chunks)
             self.grain = rows, columns
-            self._kept = functools.lru_cache(max(_KEPT_BYTES // size, 2))(_Slot)
+            self._chunks = Chunks(chunks, max(_KEPT_BYTES // size, 2))
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
-        values = empty(
-            box_shape(box),
-            self.dtype,
-            "".join(a for a in layouts.AXES if a not in self._axes.layout) + self._axes.layout,
-        )
-        with self._guard():
+        values = empty(box_shape(box), self.dtype, self._axes.full_layout)
+        with decoding(self._title):
             for wanted, target in self._axes.parts(box, values):
                 if self._chunks:
-                    self._copy(wanted, target, self._chunks)
+                    self._chunks.copy(wanted, target, functools.partial(self._decode, self._chunks.sizes))
                 else:
                     target[...] = self._array[wanted]
         return values
 
-    def _copy(self, wanted: Box, target: Array, chunks: Sequence[int]) -> None:
-        ranges = (range(part.start // size * size, part.stop, size) for part, size in zip(wanted, chunks, strict=True))
-        for corner in itertools.product(*ranges):
-            whole = tuple(
-                slice(start, min(start + size, end))
-                for start, size, end in zip(corner, chunks, self._axes.sizes, strict=True)
-            )
-            with (slot := self._kept(*corner)).lock:
-                slot.values = chunk = self._array[whole] if slot.values is None else slot.values
-            shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, whole, strict=True)]
-            into, out_of = (
-                tuple(
-                    slice(start - part.start, stop - part.start)
-                    for (start, stop), part in zip(shared, outer, strict=True)
-                )
-                for outer in (wanted, whole)
-            )
-            target[into] = chunk[out_of]
+    def _decode(self, sizes: Sequence[int], place: Place) -> Any:
+        each_axis = zip(place, sizes, self._axes.sizes, strict=True)
+        return self._array[tuple(slice(at * size, min((at + 1) * size, end)) for at, size, end in each_axis)]
 
 
 class SliceWriter(Writer):
@@ -211,7 +176,7 @@ class SliceWriter(Writer):
 
     def __init__(self, array: Any, axes: Axes, *, is_chunked: bool) -> None:
         self._array, self._axes, self._lock = array, axes, threading.Lock()
-        self.layout = "".join(axis for axis in layouts.AXES if axis not in axes.layout) + axes.layout
+        self.layout = axes.full_layout
         self.grain = axes.grains(axes.chunks)[1:] if is_chunked else (1, 1)
 
     def write(self, box: Box, values: Array) -> None:

@@ -5,12 +5,12 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
 from imgpipe import memory
-from imgpipe.errors import DataError, UsageError
+from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import PIXEL_TYPES, Array, DType, Narrow, PixelType, Shape, type_range
@@ -38,6 +38,20 @@ def extension(path: str) -> str:
 
 def display_name(path: str) -> str:
     return "stdin" if path == STDIN else path
+
+
+@contextlib.contextmanager
+def decoding(title: str) -> Iterator[None]:
+    """Around a library that reads a file of this kind."""
+    try:
+        yield
+    except (ImgpipeError, MemoryError):
+        raise
+    except ImportError as error:
+        raise DataError(f"needs the {error.name} package; pip install {error.name}") from None
+    except Exception as error:  # decoders raise every kind
+        cause = " ".join(str(error).split())[:120] if " at 0x" not in str(error) else "bad header"
+        raise DataError(f"is a damaged or unsupported {title} file ({cause}); get a whole copy") from None
 
 
 class UnknownFormat(UsageError):
@@ -77,12 +91,15 @@ class Origin:
     """An input that is open but not yet understood. `held` is a file if it can be read at any place."""
 
     def __init__(self, stream: BinaryIO, path: str, *, wait_for: int, operand: bool) -> None:
-        (self.path, self.member), self.extension, self.operand = split_member(path), extension(path), operand
+        self.path, self.member = split_member(path)
+        self.extension = extension(path)
+        self.operand = operand
         self.resources = contextlib.ExitStack()
         """What a reader has to keep open."""
         self.held: File | Pipe
         if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == 0:
-            self.held, self.head = File(stream, display_name(path)), os.pread(stream.fileno(), HEAD_BYTES, 0)
+            self.held = File(stream, display_name(path))
+            self.head = os.pread(stream.fileno(), HEAD_BYTES, 0)
         else:
             self.held = Pipe(stream)
             self.held.head = self.head = self.held.read(HEAD_BYTES, wait_for)
@@ -159,7 +176,8 @@ class Output(NamedTuple):
 
     def largest_value(self, values: Array) -> int:
         """What a file of these unsigned values should state as its white."""
-        largest, stated = int(type_range(self.pixel_type or self.dtype).high), self.metadata.maximum
+        largest = int(type_range(self.pixel_type or self.dtype).high)
+        stated = self.metadata.maximum
         if stated and self.pixel_type is None and values.max() > stated:
             note(
                 "maximum", f"values pass the input's maximum of {stated}, so the file states {largest}; end with clamp"

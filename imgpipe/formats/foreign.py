@@ -40,11 +40,7 @@ def refuse(origin: Origin, *, by_content: bool) -> None:
         starts = re.match(start, origin.head, re.S) or (name == "DICOM" and origin.bytes_at(_DICOM_MARK, 4) == b"DICM")
         named = origin.extension in extensions.split()
         if (starts or named) if by_content else (starts and named):
-            kind = (
-                f"{origin.extension.upper()} video"
-                if name == "video" and named
-                else "MP4 or other video"
-                if name == "video"
-                else name
-            )
+            kind = name
+            if name == "video":
+                kind = f"{origin.extension.upper()} video" if named else "MP4 or other video"
             raise DataError(f"is {kind}, which imgpipe does not read; convert it first, as with: {remedy}")

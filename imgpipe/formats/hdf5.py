@@ -1,7 +1,6 @@
 """HDF5. One data set is read or written, with its attributes."""
 
 import contextlib
-import functools
 import os
 import posixpath
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import Any
 
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, temporary_file
@@ -38,9 +37,9 @@ class Hdf5(Format):
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         from imgpipe.formats import arrays
 
-        guard, file = functools.partial(arrays.decoding, "HDF5"), origin.file(limits.FRAME_VALUES)
+        file = origin.file(limits.FRAME_VALUES)
         is_named = os.path.isfile(origin.path)
-        with guard():
+        with decoding("HDF5"):
             root = origin.resources.enter_context(
                 _h5py().File(origin.path if is_named else file.stream, "r", locking=False)
             )
@@ -57,7 +56,7 @@ class Hdf5(Format):
                 values = FlatFile(file, Geometry.of(axes.shape, data.dtype, axes.layout, data.id.get_offset()))
             else:
                 arrays.check_size(axes.shape, lambda: links.stored_bytes + file.length, options)
-                values = arrays.Chunked(data, data.dtype, axes, data.chunks, guard)
+                values = arrays.Chunked(data, data.dtype, axes, data.chunks, "HDF5")
         metadata = Metadata(axes=axes.frames, member=name).with_attributes(attributes)
         return Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
 
@@ -65,7 +64,7 @@ class Hdf5(Format):
         from imgpipe.formats import arrays
 
         if _h5py().is_hdf5(path):
-            with arrays.decoding("HDF5"), _h5py().File(path, "r", locking=False) as root:
+            with decoding("HDF5"), _h5py().File(path, "r", locking=False) as root:
                 names, own = [], _member(member)
                 root.visit_links(lambda name: names.append(f"/{name}"))
                 others = [name for name in names if not f"{own}/".startswith(f"{name}/")]
@@ -187,7 +186,9 @@ class _Links:
             raise DataError("has a virtual data set over external storage; copy it into one file with h5repack")
         for name, _, _ in data.external:
             self._inside(name, data)
-        access, group, name = h5py.h5p.create(h5py.h5p.DATASET_ACCESS), data.file, data.name.encode()
+        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+        group = data.file
+        name = data.name.encode()
         access.set_efile_prefix(os.fsencode(os.path.dirname(os.path.realpath(group.filename))))
         data.id.close()  # an open data set keeps its first prefix
         return h5py.Dataset(h5py.h5d.open(group.id, name, access))

@@ -25,9 +25,9 @@ _VALUES[_DIGITS] = _VALUES[np.frombuffer(b"0123456789ABCDEF", UINT8)] = range(16
 
 
 def _bits(pixel_type: PixelType) -> int:
-    return (
-        pixel_type.bits if isinstance(pixel_type, Narrow) else 1 if pixel_type.kind == "b" else 8 * pixel_type.itemsize
-    )
+    if isinstance(pixel_type, Narrow):
+        return pixel_type.bits
+    return 1 if pixel_type.kind == "b" else 8 * pixel_type.itemsize
 
 
 class Hex(Format):
@@ -52,10 +52,8 @@ class Hex(Format):
             shape = described.geometry(plain, frames).shape
             raise DataError(f"has {count} words, but {shape} needs {shape.size}; check --size, --channels and --frames")
         geometry = described.geometry(plain, frames)
-        used, narrow = (
-            ("size", "dtype", "channels", "layout", "frames"),
-            pixel_type if isinstance(pixel_type, Narrow) else None,
-        )
+        used = ("size", "dtype", "channels", "layout", "frames")
+        narrow = pixel_type if isinstance(pixel_type, Narrow) else None
         return Input(self, FlatFile(file, geometry), described.layout_of(geometry), used, pixel_type=narrow)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
@@ -71,15 +69,15 @@ class _Words(Sink):
     """Takes the bytes of whole values, and writes a line for each."""
 
     def __init__(self, sink: Sink, pixel_type: PixelType) -> None:
-        self._sink, self._bits, self._carrier = sink, _bits(pixel_type), np.dtype(f"u{pixel_type.itemsize}")
+        self._sink = sink
+        self._bits = _bits(pixel_type)
+        self._carrier = np.dtype(f"u{pixel_type.itemsize}")
 
     def append(self, data: Array | bytes) -> None:
         words, digits = np.frombuffer(data, self._carrier), ceil_div(self._bits, 4)
         for start, stop in spans(len(words), _PIECE_BYTES):
-            kept, lines = (
-                words[start:stop] & (1 << self._bits) - 1,
-                np.full((stop - start, digits + 1), ord("\n"), UINT8),
-            )
+            kept = words[start:stop] & (1 << self._bits) - 1
+            lines = np.full((stop - start, digits + 1), ord("\n"), UINT8)
             for digit in range(digits):
                 lines[:, digit] = _DIGITS[kept >> 4 * (digits - 1 - digit) & 15]
             self._sink.append(lines.reshape(-1))

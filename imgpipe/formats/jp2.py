@@ -37,7 +37,8 @@ class Jpeg2000(WholePicture):
             raise cut_short()
         right, bottom, left, top = struct.unpack_from(">4I", stream, 8)
         budget.check((right - left) * (bottom - top) * max(int.from_bytes(stream[40:42]) // 4, 1))
-        pixels, bits = np.atleast_3d(imagecodecs.jpeg2k_decode(bytes(data), planar=False))[None], stream[42] + 1
+        pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(bytes(data), planar=False))[None]
+        bits = stream[42] + 1
         pixels = stretched(pixels, 2**bits - 1) if bits < 8 else pixels
         extras = {bytes(content[:16]): bytes(content[16:]) for kind, content in found if kind == b"uuid"}
         colour = dict(boxes(dict(found).get(b"jp2h", data[:0]))).get(b"colr", b"\1")
@@ -46,9 +47,8 @@ class Jpeg2000(WholePicture):
             maximum=2**bits - 1 if 8 < bits < 16 else None,
             uncarried=("georeferencing",) * (_GEO_UUID in extras),
         )
-        return upright(pixels, metadata, {name: extras.get(key) for name, key in _UUIDS.items()}, is_upright=True), len(
-            data
-        )
+        info = {name: extras.get(key) for name, key in _UUIDS.items()}
+        return upright(pixels, metadata, info, is_upright=True), len(data)
 
     def carried(self, output: Output) -> tuple[str, ...]:
         return super().carried(output) if output.ext == "jp2" else ("maximum",)

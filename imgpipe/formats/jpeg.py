@@ -74,10 +74,8 @@ class Jpeg(WholePicture):
                 _note_further_pictures(image)
         if is_cmyk and info.get("icc_profile"):
             note_cmyk_profile()
-        iptc, lost = (
-            info.get("photoshop", {}).get(photoshop.IPTC),
-            ("extended XMP",) * (b"HasExtendedXMP" in info.get("xmp", b"")),
-        )
+        iptc = info.get("photoshop", {}).get(photoshop.IPTC)
+        lost = ("extended XMP",) * (b"HasExtendedXMP" in info.get("xmp", b""))
         icc = None if is_cmyk else info.get("icc_profile")
         metadata = Metadata(lossy=True, icc=icc, dpi=info.get("dpi"), iptc=iptc, uncarried=lost)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")

@@ -39,11 +39,9 @@ class Step(NamedTuple):
     @property
     def symbol(self) -> str | None:
         """As OME writes the unit, if it is a known one."""
-        return (
-            next((symbol for symbol, (_, *names) in _UNITS.items() if self.unit.lower().rstrip("s") in names), None)
-            if self.unit not in _UNITS
-            else self.unit
-        )
+        if self.unit in _UNITS:
+            return self.unit
+        return next((symbol for symbol, (_, *names) in _UNITS.items() if self.unit.lower().rstrip("s") in names), None)
 
     @property
     def ascii_unit(self) -> str:

@@ -1,7 +1,6 @@
 """MRC, the format of electron microscopy. mrcfile reads and makes the header; the values lie flat after it."""
 
 import io
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import DataError
-from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding
 from imgpipe.formats.metadata import Metadata, Step
 from imgpipe.graph import build
 from imgpipe.graph.types import FLOAT64, UINT8, UINT16, Array, Box, DType, Shape
@@ -46,14 +45,13 @@ class Mrc(Format):
         return Claim.EXTENSION if origin.extension in self.extensions[: 2 if options.size else None] else Claim.NONE
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
-        from imgpipe.formats.arrays import decoding
-
         file = origin.file(limits.FRAME_VALUES)
         start = origin.bytes_at(0, _HEADER_BYTES)
         with decoding("MRC"):
             header = _parsed(start)
             dtype = _mrcfile("utils").data_dtype_from_header(header)
-        shape, extension = Shape(int(header.nz), 1, 1, int(header.ny), int(header.nx)), int(header.nsymbt)
+        shape = Shape(int(header.nz), 1, 1, int(header.ny), int(header.nx))
+        extension = int(header.nsymbt)
         if min(shape) < 1 or not 0 <= extension <= _LONGEST_EXTENSION or dtype.kind == "c":
             raise DataError("is not an MRC image of real values, or its header is damaged; get a whole copy")
         geometry = Geometry.of(build.checked(shape), dtype, "nhw", _HEADER_BYTES + extension)
@@ -120,13 +118,17 @@ def _header(output: Output, dtype: DType) -> tuple[Any, bytes]:
                 "left out the MRC's extended header, which is no longer true of the sections; keep the input",
             )
             extension = b""
-    header.nx, header.ny, header.nz, header.nsymbt = shape.width, shape.height, shape.frames, len(extension)
+    header.nx = shape.width
+    header.ny = shape.height
+    header.nz = shape.frames
+    header.nsymbt = len(extension)
     header.mode = _mrcfile("utils").mode_from_dtype(dtype)
     depth = dict(known.axes).get("z", shape.frames) if header.ispg else 1
     steps = dict(known.steps)
     for axis, count in zip("xyz", (shape.width, shape.height, depth), strict=True):
         step = steps.get(axis, steps.get("x") if axis == "z" and known.mrc else None)
-        header[f"m{axis}"], header.cella[axis] = count, count * ((step and step.length_in(_ANGSTROM)) or 0)
+        header[f"m{axis}"] = count
+        header.cella[axis] = count * ((step and step.length_in(_ANGSTROM)) or 0)
     return header, extension
 
 
@@ -155,11 +157,7 @@ class _Sections(Writer):
     layout = "kcnhw"
 
     def __init__(self, sink: Sink, output: Output, dtype: DType) -> None:
-        self._sink, self._file, self._lock = (
-            sink,
-            sink if isinstance(sink, File) else temporary_file(),
-            threading.Lock(),
-        )
+        self._sink, self._file = sink, sink if isinstance(sink, File) else temporary_file()
         self._header, self._extension = _header(output, dtype)
         self._values = FlatFile(
             self._file, Geometry.of(output.shape, dtype, "nhw", _HEADER_BYTES + len(self._extension))
@@ -174,12 +172,11 @@ class _Sections(Writer):
             self._parts[tuple(part.start for part in box)] = float(flat.min()), float(flat.max()), *map(float, sums)
 
     def finish(self, frames: int) -> None:
-        (lows, highs, sums, squares), header = (
-            np.array([self._parts[key] for key in sorted(self._parts)]).T,
-            self._header,
-        )
+        lows, highs, sums, squares = np.array([self._parts[key] for key in sorted(self._parts)]).T
+        header = self._header
         with np.errstate(all="ignore"):
-            mean, square = sums.sum() / self._values.shape.size, squares.sum() / self._values.shape.size
+            mean = sums.sum() / self._values.shape.size
+            square = squares.sum() / self._values.shape.size
             facts = lows.min(), highs.max(), mean, np.sqrt(np.maximum(square - mean * mean, 0))
             header.dmin, header.dmax, header.dmean, header.rms = facts if np.isfinite(facts).all() else (0, -1, -2, -1)
         self._file.write_at(0, np.frombuffer(header.tobytes() + self._extension, UINT8))

@@ -7,7 +7,7 @@ from typing import Any
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.formats import npy
-from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding
 from imgpipe.graph.types import Array, Box
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, temporary_file
@@ -33,7 +33,7 @@ class Npz(Format):
         from imgpipe.formats import arrays
 
         copy = temporary_file()
-        with arrays.decoding(".npz"), zipfile.ZipFile(origin.file(limits.FRAME_VALUES).stream) as archive:
+        with decoding(".npz"), zipfile.ZipFile(origin.file(limits.FRAME_VALUES).stream) as archive:
             headers = {name[:-4]: _header(archive, name) for name in archive.namelist() if name.endswith(".npy")}
             name = origin.member.lstrip("/") or arrays.only_image(headers, origin.path)
             if name not in headers:

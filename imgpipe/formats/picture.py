@@ -1,16 +1,15 @@
 """What picture formats share. docs/formats.md has the rules that give their true pixels."""
 
-import contextlib
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgpipe import limits, memory
-from imgpipe.errors import DataError, ImgpipeError, UsageError
-from imgpipe.formats.base import HEAD_BYTES, Format, Input, Origin, Output, ReadOptions
+from imgpipe.errors import DataError, UsageError
+from imgpipe.formats.base import HEAD_BYTES, Format, Input, Origin, Output, ReadOptions, decoding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
@@ -71,7 +70,7 @@ class PictureFormat(Format):
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         if not self.starts(origin.head):
             raise self.impostor()
-        with self.decoding():
+        with decoding(self.name.upper()):
             values, has_alpha, metadata = self.read(origin, options.max_pixels)
         shape = values.shape
         if options.size not in (None, (shape.width, shape.height)):
@@ -82,20 +81,6 @@ class PictureFormat(Format):
     @abstractmethod
     def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
         """The values, whether their last channel is alpha, and the metadata."""
-
-    @contextlib.contextmanager
-    def decoding(self) -> Iterator[None]:
-        try:
-            yield
-        except (ImgpipeError, MemoryError):
-            raise
-        except ImportError as error:
-            raise DataError(f"needs the {error.name} package; pip install {error.name}") from None
-        except Exception as error:  # decoders raise every kind
-            cause = " ".join(str(error).split())[:120] if "0x" not in str(error) else "bad header"
-            raise DataError(
-                f"is a damaged or unsupported {self.name.upper()} file ({cause}); get a whole copy"
-            ) from None
 
     def applicable(self, output: Output) -> Metadata:
         """A profile describes one colour space, and durations one count of frames."""
@@ -135,7 +120,7 @@ class WholePicture(PictureFormat, EncodedWhole):
             pixels = np.concatenate([each.filled() for each in frames]) if len(frames) > 1 else first.filled()
             values: Reader = InMemory(layouts.five_axes(pixels, "nhwc"))
         else:
-            values = FilledLater(layouts.five_axes(first.pixels, "nhwc"), self.decoding()(first.fill))
+            values = FilledLater(layouts.five_axes(first.pixels, "nhwc"), decoding(self.name.upper())(first.fill))
         return values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1)
 
     def _pictures(self, origin: Origin, max_pixels: int | None) -> list[Picture]:
@@ -190,7 +175,8 @@ def oriented(pixels: Array, orientation: int) -> Array:
     """A view of (N, H, W, C) in an EXIF or TIFF orientation. The back ends turn pixels much faster than NumPy."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(1, 2)
-    rows, columns = -1 if orientation in (3, 4, 7, 8) else 1, -1 if orientation in (2, 3, 6, 7) else 1
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
     return pixels[:, ::rows, ::columns]
 
 

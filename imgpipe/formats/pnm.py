@@ -78,7 +78,8 @@ class Pnm(WholePicture):
         if pixels.dtype.kind == "b":
             header, pixels = f"P4\n{width} {height}\n", np.packbits(~pixels, 2)
         elif pixels.dtype.kind == "f":
-            header, pixels = f"P{'f' if channels == 1 else 'F'}\n{width} {height}\n1.0\n", pixels[:, ::-1]
+            header = f"P{'f' if channels == 1 else 'F'}\n{width} {height}\n1.0\n"
+            pixels = pixels[:, ::-1]
         elif output.ext == "pam" or channels in (2, 4):
             sizes = f"WIDTH {width}\nHEIGHT {height}\nDEPTH {channels}\nMAXVAL {largest}"
             header = f"P7\n{sizes}\nTUPLTYPE {_PAM_KINDS[channels - 1]}\nENDHDR\n"

@@ -36,9 +36,12 @@ def frame_bytes(packing: Packing, pitch: int | None = None) -> int:
 
 class Sheets(Derived):
     def __init__(self, frames: Reader, packing: Packing, pitch: int | None = None) -> None:
-        self._packing, self._pitch, planes = packing, pitch, packing.planes[: 1 if packing.luma else None]
+        self._packing = packing
+        self._pitch = pitch
+        planes = packing.planes[: 1 if packing.luma else None]
         self._planes = list(zip(planes, _places(packing, pitch), strict=False))
-        height, width = planes[-1].top + planes[-1].height, max(plane.left + plane.width for plane in planes)
+        height = planes[-1].top + planes[-1].height
+        width = max(plane.left + plane.width for plane in planes)
         super().__init__(frames, frames.shape._replace(height=height, width=width), packing.item)
 
     def around(self, inner: Reader) -> Reader:
@@ -47,8 +50,10 @@ class Sheets(Derived):
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         values = None
         for plane, (offset, pitch) in self._planes:
-            top, bottom = max(box[Y].start - plane.top, 0), min(box[Y].stop - plane.top, plane.height)
-            left, right = max(box[X].start - plane.left, 0), min(box[X].stop - plane.left, plane.width)
+            top = max(box[Y].start - plane.top, 0)
+            bottom = min(box[Y].stop - plane.top, plane.height)
+            left = max(box[X].start - plane.left, 0)
+            right = min(box[X].stop - plane.left, plane.width)
             if top >= bottom or left >= right:
                 continue
             data = self.inner.read((*box[:Y], slice(0, 1), slice(offset + top * pitch, offset + bottom * pitch)))
@@ -97,7 +102,9 @@ class _Planes(Writer):
     grain = (1, 1 << 40)
 
     def __init__(self, sink: Sink, shape: Shape, packing: Packing, start: int, marker: bytes) -> None:
-        self._packing, self._marker, self._places = packing, np.frombuffer(marker, UINT8), _places(packing, None)
+        self._packing = packing
+        self._marker = np.frombuffer(marker, UINT8)
+        self._places = _places(packing, None)
         lines = shape._replace(channels=1, height=1, width=len(marker) + frame_bytes(packing))
         geometry = Geometry.of(lines, UINT8, self.layout, start)
         self._bytes = FlatFile(sink, geometry) if isinstance(sink, File) else InOrder(sink, geometry, gathers=True)

@@ -115,7 +115,8 @@ def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]
         raise DataError("has a Y4M header with no width and height; get a whole copy")
     if (colour := known.get("C", "420")) not in _NAMES:
         raise DataError(f"has the Y4M colour space {colour[:20]!r}; give ffmpeg -pix_fmt yuv420p, yuv444p or gray")
-    name, matrix = _NAMES[colour], options.yuv or ("jpeg" if "XCOLORRANGE=FULL" in tags else "bt601")
+    name = _NAMES[colour]
+    matrix = options.yuv or ("jpeg" if "XCOLORRANGE=FULL" in tags else "bt601")
     packing = Packing(name, int(known["W"]), int(known["H"]), matrix, bool(options.luma) and PIXEL_FORMATS[name].is_yuv)
     if sheets.frame_bytes(packing) > _LARGEST_FRAME:
         raise DataError(f"claims frames of {packing.width}x{packing.height}, past the limit of 4 GiB; check the file")
@@ -138,10 +139,8 @@ def _in_file(file: File, position: int, size: int) -> Reader:
         raise DataError(f"is cut short in frame {max(len(starts) - 1, 0)}; get a whole copy")
     if len(set(np.diff(starts))) > 1:
         return Stacked([FlatFile(file, Geometry.of(Shape(width=size), UINT8, "nw", start)) for start in starts])
-    step, geometry = (
-        np.diff(starts).max(initial=size),
-        Geometry.of(Shape(len(starts), width=size), UINT8, "nw", starts[0]),
-    )
+    step = np.diff(starts).max(initial=size)
+    geometry = Geometry.of(Shape(len(starts), width=size), UINT8, "nw", starts[0])
     return FlatFile(file, geometry._replace(strides=(int(step), *geometry.strides[1:])))
 
 

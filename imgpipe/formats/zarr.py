@@ -1,6 +1,5 @@
 """Zarr, whose file is a folder. Versions 2 and 3 are read, and 3 is written."""
 
-import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding
 from imgpipe.formats.metadata import Metadata, Step
 from imgpipe.storage.atomic import NewFolder
 from imgpipe.storage.boxes import Writer
@@ -32,9 +31,10 @@ class Zarr(Format):
     def open_folder(self, path: str, member: str, options: ReadOptions, operand: bool) -> Input:
         from imgpipe.formats import arrays
 
-        zarr, guard = arrays.library("zarr", "Zarr"), functools.partial(arrays.decoding, "Zarr")
-        with guard():
-            data, metadata = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r"), Metadata()
+        zarr = arrays.library("zarr", "Zarr")
+        with decoding("Zarr"):
+            data = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
+            metadata = Metadata()
             names: list[str] = []
             if isinstance(root := data, zarr.Group):
                 found = {
@@ -55,7 +55,7 @@ class Zarr(Format):
             axes = arrays.Axes.of(data.shape, data.dtype, names or own_names or (), options, operand)
             arrays.check_size(axes.shape, data.nbytes_stored, options)
         metadata = metadata._replace(axes=axes.frames, member="" if names else member).with_attributes(attributes)
-        values = arrays.Chunked(data, data.dtype, axes, data.chunks, guard)
+        values = arrays.Chunked(data, data.dtype, axes, data.chunks, "Zarr")
         return Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
 
     def check_replacing(self, path: str, member: str) -> None:
@@ -76,7 +76,9 @@ class Zarr(Format):
         from imgpipe.formats import arrays
 
         assert isinstance(sink, NewFolder)
-        zarr, axes, level = arrays.library("zarr", "Zarr"), arrays.Axes.for_output(output), output.options.compression
+        zarr = arrays.library("zarr", "Zarr")
+        axes = arrays.Axes.for_output(output)
+        level = output.options.compression
         data = zarr.create_array(
             zarr.storage.LocalStore(sink.part),
             name=output.metadata.member.strip("/") or None,
@@ -99,21 +101,15 @@ def _as_json(value: Any) -> Any:
         return _as_json(value.tolist())
     if isinstance(value, list | tuple):
         return list(map(_as_json, value))
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else value
-        if isinstance(value, str | int | float | dict | None)
-        else str(value)
-    )
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str | int | float | dict | None) else str(value)
 
 
 def _largest_scale(scales: Any) -> tuple[str, list[str], Metadata]:
     """Of an OME-Zarr pyramid: its name, those of its axes, and its pixel size."""
-    level, axes = (
-        scales["datasets"][0],
-        [each if isinstance(each, dict) else {"name": each} for each in scales.get("axes", "tczyx")],
-    )
+    level = scales["datasets"][0]
+    axes = [each if isinstance(each, dict) else {"name": each} for each in scales.get("axes", "tczyx")]
     sizes = next((each["scale"] for each in level.get("coordinateTransformations", ()) if "scale" in each), ())
     steps = tuple(
         (axis["name"], Step(size, axis["unit"])) for axis, size in zip(axes, sizes, strict=False) if "unit" in axis

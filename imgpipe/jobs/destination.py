@@ -115,18 +115,9 @@ def plan_destination(
     if pixel_type == Narrow("u", 1) and chosen.picture and not chosen.objection(ext, each, np.dtype(bool)):
         dtype = np.dtype(bool)
     layout = source.layout.replace("c", "") if split else source.layout
-    output = Output(
-        ext,
-        each,
-        dtype,
-        layout,
-        has_alpha and not split,
-        _metadata(options, chosen, source),
-        options.encode,
-        1,
-        narrow,
-        packing,
-    )
+    metadata = _metadata(options, chosen, source)
+    output = Output(ext, each, dtype, layout, has_alpha and not split, metadata, options.encode)
+    output = output._replace(pixel_type=narrow, packing=packing)
     _check(options, chosen, output)
     cells = [
         (slice(*results), slice(*channels))

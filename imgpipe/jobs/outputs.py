@@ -28,7 +28,9 @@ class Outputs(contextlib.ExitStack, Writer):
         self._files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int) -> None:
-        self._destination, chosen, each = destination, destination.format, destination.each._replace(threads=threads)
+        self._destination = destination
+        chosen = destination.format
+        each = destination.each._replace(threads=threads)
         if options.streamed:
             sinks = [self._stream(options.target, chosen.printable)] * len(destination.pieces)
         else:

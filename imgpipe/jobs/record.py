@@ -29,7 +29,8 @@ def settings_digest(job: Job, device: str) -> str:
     steps = [(step.name, step.options, step.alpha) for step in job.steps]
     operands = [stamp(path) for step in job.steps for path in step.operand_files]
     name = None if job.write.template else os.path.basename(job.write.target or "")
-    read, write = job.read._replace(max_pixels=None), job.write._replace(target=name, no_clobber=False)
+    read = job.read._replace(max_pixels=None)
+    write = job.write._replace(target=name, no_clobber=False)
     return _digest(
         json.dumps([imgpipe.__version__, steps, operands, read, write, job.out_dtype, device], default=plain)
     )

@@ -157,7 +157,8 @@ class Runner:
 
     def _keeping_pace(self, item: Item, source: Input) -> Plan | None:
         """A plan that writes frames as they arrive, if they need not be counted first."""
-        total, compose_for = source.values.shape.frames, functools.partial(self._composed_for, source)
+        total = source.values.shape.frames
+        compose_for = functools.partial(self._composed_for, source)
         try:
             with notes.gathered():
                 far = compose_for(min(total, FAR_FRAMES))

@@ -23,9 +23,8 @@ def note_collapse(image: Image, source: Source, operands: Mapping[Source, Reader
     if not is_integer(image.pixel_type) or not source.exact or (image.node.exact and image.denominator == 1):
         return
     low, high, _ = _likely_range(image.node, source, operands)
-    if (high - low) / image.denominator * 2.0**image.exponent <= _FEW_LEVELS < min(
-        source.range.high, white(image.pixel_type)
-    ) and low < high:
+    levels = (high - low) / image.denominator * 2.0**image.exponent
+    if low < high and levels <= _FEW_LEVELS < min(source.range.high, white(image.pixel_type)):
         note(
             "collapse",
             f"the result is fractions that round to a few levels of {image.pixel_type}; "

@@ -123,13 +123,9 @@ class _Builder:
     def _operand(self, value: Any, partner: Image) -> Image | float:
         if not isinstance(value, Branch):
             return self._operands.image(value, partner.shape, self.data)
-        start = (
-            partner
-            if value.start is None
-            else self.first
-            if value.start == INPUT
-            else self._operand(value.start, partner)
-        )
+        start: Image | float = partner
+        if value.start is not None:
+            start = self.first if value.start == INPUT else self._operand(value.start, partner)
         assert isinstance(start, Image)
         start = start._replace(precision=max(start.precision, partner.precision))
         return self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)

@@ -22,7 +22,8 @@ class Unpacked(Derived):
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         image = unpacked(build.source(self.inner.shape, self.inner.dtype), self._packing)
-        part, values = Part.of(to_pixels(image, image.pixel_type)), empty(box_shape(box), self.dtype, "nkhwc")
+        part = Part.of(to_pixels(image, image.pixel_type))
+        values = empty(box_shape(box), self.dtype, "nkhwc")
         for axis, span in enumerate(box):
             part = part.cut(axis, (span.start, span.stop))
         inputs = [self.inner.read(own) if node.data is None else node.data[own] for node, own in part.windows]

@@ -96,13 +96,7 @@ def compare(
     if not compared:
         raise DataError("the mask leaves no value to compare; it has to be nonzero where pixels count")
     white = peak if a.dtype.kind == "f" else type_range(pixel_type).high - type_range(pixel_type).low
-    psnr = (
-        math.inf
-        if not squares
-        else -math.inf
-        if squares == math.inf or not white
-        else 20 * math.log10(white) - 10 * math.log10(squares / compared)
-    )
+    psnr = _psnr(white, squares / compared) if squares else math.inf
     hint = _hint(telling[1], telling[2], tolerance) if telling else None
     if count and not hint and depth <= min(_WIDEST_BORDER, min((n for n in shape[3:] if n > 1), default=0) // 4):
         hint = f"only the border differs, to a depth of {depth}; check the border mode"
@@ -110,6 +104,12 @@ def compare(
         hint = "no value is off by more than 1; check the rounding mode"
     facts = {"equal": not count, "values": compared, "differing": count, "tolerance": tolerance}
     return facts | {"first": first, "worst": worst, "psnr": json_number(psnr), "hint": hint}
+
+
+def _psnr(white: float, mean_square: float) -> float:
+    if mean_square == math.inf or not white:
+        return -math.inf
+    return 20 * math.log10(white) - 10 * math.log10(mean_square)
 
 
 def _place(box: Box, a: Array, b: Array, gap: Array, flat_index: int) -> dict[str, Any]:

@@ -38,5 +38,6 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
         return stage.build(image * alpha / white(alpha.pixel_type), **given)
     # The fill is the border's colour and also its alpha.
     squared = {name: value * value for name, value in given.items() if stage.options[name].kind is kinds.FILL}
-    weighted, coverage = stage.build(colour * alpha, **{**given, **squared}), stage.build(alpha, **given)
+    weighted = stage.build(colour * alpha, **{**given, **squared})
+    coverage = stage.build(alpha, **given)
     return weighted.apply("div_or_zero", coverage)._replace(alpha=coverage)

@@ -95,7 +95,8 @@ def correlate(
             f"a window of {left + right + 1}x{top + bottom + 1} is past the limit of 2^28 pixels; make it smaller"
         )
 
-    kept, image = centre(image, (left, right, top, bottom), border), _narrowed(image._replace(alpha=None))
+    kept = centre(image, (left, right, top, bottom), border)
+    image = _narrowed(image._replace(alpha=None))
     # With a stride, a new pixel lies at the centre of its window.
     shifts = (
         (far - near + 1 - step) / 2 if step > 1 else 0

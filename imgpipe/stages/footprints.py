@@ -52,7 +52,8 @@ def extreme(node: Node, footprint: Array, op: str) -> Node:
     if footprint.sum() <= _MOST_DIRECT or (step := _best_step(lengths)) == 1:
         return Rank.of(node, footprint, rank)
     # The extreme of a long run is that of a few overlapping steps, which all runs share.
-    starts, short = np.zeros((len(footprint), footprint.shape[1] - step + 1), bool), footprint.copy()
+    starts = np.zeros((len(footprint), footprint.shape[1] - step + 1), bool)
+    short = footprint.copy()
     for y, start, stop in found[lengths >= step].tolist():
         starts[y, start : stop - step : step] = starts[y, stop - step] = True
         short[y, start:stop] = False

@@ -120,7 +120,8 @@ def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None) -> tuple[in
 
 
 def _resampled(image: Image, width: int, height: int, method: str) -> Image:
-    (across, spare_columns), (down, spare_rows) = divmod(image.shape.width, width), divmod(image.shape.height, height)
+    across, spare_columns = divmod(image.shape.width, width)
+    down, spare_rows = divmod(image.shape.height, height)
     if (height, width) == image.shape[Y:]:
         return image
     if method == "area" and not spare_columns and not spare_rows:

@@ -91,22 +91,17 @@ def packed(image: Image, packing: Packing) -> Node:
     With planes, a row instead has the rows of luma that share chroma, and then U and V, side by side.
     """
     form, colours = packing.format, image._replace(alpha=None)
-    height, width = round_up(packing.height, form.chroma[0]), round_up(packing.width, max(form.pixels, form.chroma[1]))
+    height = round_up(packing.height, form.chroma[0])
+    width = round_up(packing.width, max(form.pixels, form.chroma[1]))
     widths = 0, width - packing.width, 0, height - packing.height
     colours = colours.moved(lambda node: build.extend(node, widths, "replicate" if form.is_yuv else "constant"))
     if form.is_yuv:
         parts = _yuv(colours, packing)
     else:
-        pixels = to_pixels(
-            join(
-                [colours] * (len(form.group.strip("a")) // colours.shape.channels if "r" in form.group else 1), CHANNEL
-            ),
-            packing.pixel_type,
-        )
-        parts = {
-            letter: build.pick(pixels, CHANNEL, n, n + 1)
-            for n, letter in enumerate("rgb" if "r" in form.group else "y")
-        }
+        letters = "rgb" if "r" in form.group else "y"
+        copies = len(letters) // colours.shape.channels
+        pixels = to_pixels(join([colours] * copies, CHANNEL), packing.pixel_type)
+        parts = {letter: build.pick(pixels, CHANNEL, n, n + 1) for n, letter in enumerate(letters)}
     if packing.has_alpha:
         parts["a"] = to_pixels(image.alpha, UINT8) if image.alpha else _filled(parts["r"], 255)
     if "l" in form.group:

@@ -101,9 +101,7 @@ def tophat(
 ) -> Image:
     """Keep bright details that are smaller than the window: the image less its opening."""
     shape = footprint_of(window, disk, footprint, extreme=True)
-    ground, (rows, columns) = (
-        _morphed(image, ("max", "min") if black else ("min", "max"), shape, border, value),
-        shape.shape,
-    )
+    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, border, value)
+    rows, columns = shape.shape
     own = centre(image, (columns - 1, columns - 1, rows - 1, rows - 1), border)
     return ground - own if black else own - ground

@@ -148,7 +148,8 @@ def span_in_words(values: Range) -> str:
 def clamping(image: Image, dtype: PixelType, low: float | None = None, high: float | None = None) -> str:
     """What becomes of the values as pixels of this type, between any further limits."""
     least, most = type_range(dtype).ends
-    low, high = least if low is None else max(low, least), most if high is None else min(high, most)
+    low = least if low is None else max(low, least)
+    high = most if high is None else min(high, most)
     if not is_integer(dtype) and (low, high) == (least, most):
         return "nothing is clamped to an integer range"
     whole = image.node.exact and image.denominator == 1

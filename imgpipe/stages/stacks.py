@@ -81,7 +81,8 @@ def correlate_frames(
         return as_rows(stack, axis, lambda rows: correlate(rows, taps[:, None], border=border, value=value, **options))  # type: ignore[arg-type]
 
     def picks(count: int) -> list[range]:
-        before, reach = (len(taps) // 2 if anchor is None else anchor) * dilation, (len(taps) - 1) * dilation
+        before = (len(taps) // 2 if anchor is None else anchor) * dilation
+        reach = (len(taps) - 1) * dilation
         return [range(before, count - reach + before, stride) if border == "valid" else range(0, count, stride)]
 
     return across_frames(image, along, work, picks)

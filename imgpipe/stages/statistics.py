@@ -32,9 +32,8 @@ def extremes(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
     """Over the rows and these further `axes`, and without NaN and infinities."""
     finite, count = _finite(node), node.shape.results
     both = build.join([build.sweep(finite, op, X) for op in ("min", "max")], RESULT)
-    return _swept(build.pick(both, RESULT, 0, count), "min", axes), _swept(
-        build.pick(both, RESULT, count, 2 * count), "max", axes
-    )
+    lows, highs = (build.pick(both, RESULT, first, first + count) for first in (0, count))
+    return _swept(lows, "min", axes), _swept(highs, "max", axes)
 
 
 def _running_counts(values: Node, axes: tuple[int, ...]) -> Node:
@@ -50,9 +49,8 @@ def percentiles(node: Node, share: Fraction, axes: tuple[int, ...]) -> tuple[Nod
         last = _op("sub", _swept(_op("sub", 1, keys.is_nan(ordered)), "sum", (X, *axes)), 1)
     outside = _op("floor_div", _op("mul", last, share.numerator), share.denominator)
     offsets = _op("sub", ordered, ordered.range.low) if ordered.range.low else ordered
-    first, *later = range(
-        (int(offsets.range.high).bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS, -1, -_DIGIT_BITS
-    ) or [0]
+    highest = (int(offsets.range.high).bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS
+    first, *later = range(highest, -1, -_DIGIT_BITS) or [0]
 
     def leading(shift: int) -> Node:
         return _op("floor_div", offsets, 1 << shift) if shift else offsets
@@ -65,11 +63,8 @@ def percentiles(node: Node, share: Fraction, axes: tuple[int, ...]) -> tuple[Nod
         found = digit(first_counts, rank)
         for shift in later:  # values with other leading digits fall into the first bin or the last
             start = _op("mul", found, BINS)
-            found = _op(
-                "add",
-                start,
-                digit(_running_counts(build.saturate(_op("sub", leading(shift), start), UINT16), axes), rank),
-            )
+            counts = _running_counts(build.saturate(_op("sub", leading(shift), start), UINT16), axes)
+            found = _op("add", start, digit(counts, rank))
         return keys.values_like(build.saturate(_op("add", found, ordered.range.low), ordered.dtype), node)
 
     first_counts = _running_counts(leading(first), axes)

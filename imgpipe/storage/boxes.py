@@ -60,12 +60,10 @@ class Derived(Reader):
 
     def __init__(self, inner: Reader, shape: Shape, dtype: DType) -> None:
         self.inner, self.shape, self.dtype = inner, shape, dtype
-        self.grain, self.frame_grain, self.arriving, self.trouble = (
-            inner.grain,
-            inner.frame_grain,
-            inner.arriving,
-            inner.trouble,
-        )
+        self.grain = inner.grain
+        self.frame_grain = inner.frame_grain
+        self.arriving = inner.arriving
+        self.trouble = inner.trouble
 
     @abstractmethod
     def around(self, inner: Reader) -> Reader:
@@ -177,7 +175,8 @@ class Stacked(Reader):
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         start, stop = box[FRAME].start, box[FRAME].stop
-        first, end = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        first = bisect.bisect_right(self._starts, start) - 1
+        end = bisect.bisect_left(self._starts, stop)
         if end == first + 1:
             origin = self._starts[first]
             return self._parts[first].read(replaced(box, FRAME, (start - origin, stop - origin)), empty)

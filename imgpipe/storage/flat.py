@@ -62,7 +62,9 @@ class Geometry(NamedTuple):
 class FlatFile(Reader, Writer):
     def __init__(self, file: File, geometry: Geometry) -> None:
         self.file, self.geometry = file, geometry
-        self.shape, self.dtype, self.layout = geometry.shape, geometry.dtype.newbyteorder("="), geometry.layout
+        self.shape = geometry.shape
+        self.dtype = geometry.dtype.newbyteorder("=")
+        self.layout = geometry.layout
         if geometry.strides[Y] < geometry.strides[X]:
             self.grain = (_ROWS_OF_COLUMNS, 1)
 

@@ -83,7 +83,9 @@ class InOrder(Writer):
 
     def __init__(self, sink: Sink, geometry: Geometry, *, gathers: bool = False) -> None:
         self._gathers = gathers
-        self._sink, self._geometry, self.layout = sink, geometry._replace(offset=0), geometry.layout
+        self._sink = sink
+        self._geometry = geometry._replace(offset=0)
+        self.layout = geometry.layout
         self._turns = Turns()
         self._lock = threading.Lock()
         self._gathered: dict[int, tuple[InMemory | FlatFile, int]] = {}

@@ -30,7 +30,8 @@ def _in_bands(ridges: FlatFile, plane: Box, band_bytes: int) -> None:
         return replaced(whole(groups.shape), Y, (number, number + 1))
 
     def follow(number: int, below: Array | None) -> None:
-        band, above = ridges.read(bands[number]), groups.read(row_of(number - 1)) if number else None
+        band = ridges.read(bands[number])
+        above = groups.read(row_of(number - 1)) if number else None
         link_band(band[0, 0, 0], (0, band.shape[Y]), above, below)
         ridges.write(bands[number], band if below is None else np.where(band == STRONG, band, np.minimum(band, WEAK)))
         if below is not None:

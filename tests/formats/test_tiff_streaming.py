@@ -34,11 +34,19 @@ def test_a_crop_decodes_only_its_tiles(device, shrink_strips, command, monkeypat
     shrink_strips(4000)
     image = oracle.pixels((160, 160), "uint8")
     tifffile.imwrite("in.tif", image, tile=(16, 16), compression="zlib")
-    decoded, segment = [], segments._Decoded
-    monkeypatch.setattr(segments, "_Decoded", lambda *key: decoded.append(key) or segment())
+    decoded, decode = [], segments.Segments._decode
+    monkeypatch.setattr(segments.Segments, "_decode", lambda *given: decoded.append(given) or decode(*given))
     command("crop 20 130 40 115 in.tif -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), image[40:45, 20:30])
     assert len(decoded) == 1
+
+
+def test_turned_pages_are_not_taken_for_each_other(command):
+    stack = oracle.pixels((5, 20, 30), "uint8")
+    for page in stack:
+        tifffile.imwrite("in.tif", page, compression="zlib", extratags=[(274, "H", 1, 6)], append=True, metadata=None)
+    command("convert in.tif -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), np.rot90(stack, -1, (1, 2)))
 
 
 def test_the_pixel_limit_is_for_what_is_decoded_whole(command, monkeypatch):

@@ -1,7 +1,7 @@
 """Reads and writes the values of a FITS image. Rows stay in the file's order, as astropy gives them."""
 
-import functools
 import os
+import threading
 import warnings
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import arrays
-from imgpipe.formats.base import Origin, Output, ReadOptions
+from imgpipe.formats.base import Origin, Output, ReadOptions, decoding
 from imgpipe.formats.fits.header import carried
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import cut_short, note_left_out
@@ -36,11 +36,11 @@ def _other_sign(values: Array, dtype: DType) -> Array:
 
 
 def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metadata]:
-    fits, guard = arrays.library("astropy.io.fits", "FITS"), functools.partial(arrays.decoding, "FITS")
+    fits = arrays.library("astropy.io.fits", "FITS")
     file = origin.file(limits.FRAME_VALUES)
     stream = origin.resources.enter_context(open(f"/proc/self/fd/{file.stream.fileno()}", "rb"))  # noqa: SIM115
     warnings.filterwarnings("ignore", module="astropy")  # it remarks on each odd card, and on short files
-    with guard():
+    with decoding("FITS"):
         units = origin.resources.enter_context(fits.open(stream, memmap=False, do_not_scale_image_data=True))
         unit = _chosen(units, origin.member)
         header, sizes, place = unit.header, unit.shape, unit.fileinfo()
@@ -51,8 +51,9 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
         values: Reader
         if isinstance(unit, fits.CompImageHDU):
             arrays.check_size(axes.shape, lambda: file.length, options)
-            end, section = place["datLoc"] + place["datSpan"] - _BLOCK, _Section(unit, len(unit.shape) - len(sizes))
-            values = arrays.Chunked(section, dtype, axes, None, guard)
+            end = place["datLoc"] + place["datSpan"] - _BLOCK
+            section = _Section(unit, len(unit.shape) - len(sizes))
+            values = arrays.Chunked(section, dtype, axes, None, "FITS")
         else:
             geometry = Geometry.of(axes.shape, dtype.newbyteorder(">"), axes.layout, place["datLoc"])
             end, values = geometry.end, FlatFile(file, geometry)
@@ -79,8 +80,6 @@ class _Section:
     """astropy's reader of compressed tiles takes one thread at a time."""
 
     def __init__(self, unit: Any, skipped: int) -> None:
-        import threading
-
         self._section, self._skipped, self._lock = unit.section, (0,) * skipped, threading.Lock()
 
     def __getitem__(self, box: Box) -> Any:
@@ -113,9 +112,8 @@ def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tup
         return values, blank
     other = np.dtype(f"{'i' if stored.kind == 'u' else 'u'}{stored.itemsize}")
     if stored.kind != "f" and (scale, zero) == (1, _zero(other)):
-        return Mapped(values, other, lambda part: _other_sign(part, other)), None if blank is None else blank + _zero(
-            other
-        )
+        nodata = None if blank is None else blank + _zero(other)
+        return Mapped(values, other, lambda part: _other_sign(part, other)), nodata
     real = FLOAT32 if stored.itemsize <= 2 or stored == FLOAT32 else FLOAT64
 
     def physical(part: Array) -> Array:
@@ -127,13 +125,13 @@ def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tup
 
 class FitsWriter(Writer):
     def __init__(self, sink: Sink, output: Output) -> None:
-        dtype, nodata, fits = output.dtype, output.metadata.nodata, arrays.library("astropy.io.fits", "FITS")
+        dtype = output.dtype
+        nodata = output.metadata.nodata
+        fits = arrays.library("astropy.io.fits", "FITS")
         own = layouts.result_layout(output.layout, output.shape)
         layout = "".join(axis for axis in "nchw" if axis in own and (axis != "c" or output.shape.channels > 1))
-        sizes, bits = (
-            layouts.from_shape(output.shape, layout)[::-1],
-            8 * dtype.itemsize * (-1 if dtype.kind == "f" else 1),
-        )
+        sizes = layouts.from_shape(output.shape, layout)[::-1]
+        bits = 8 * dtype.itemsize * (-1 if dtype.kind == "f" else 1)
         header = fits.Header({"SIMPLE": True, "BITPIX": bits, "NAXIS": len(sizes)})
         header.update({f"NAXIS{axis}": size for axis, size in enumerate(sizes, 1)})
         self._zero, self._stored = _zero(dtype), np.dtype(_STORED[bits])
@@ -143,7 +141,8 @@ class FitsWriter(Writer):
         header.extend(carried(output), strip=False, end=True)
         header.update({"CTYPE3": "RGB"} if layout == "chw" and output.shape.channels == 3 else {})
         sink.append(text := header.tostring().encode("ascii"))
-        self._sink, self._geometry = sink, Geometry.of(output.shape, self._stored.newbyteorder(">"), layout, len(text))
+        self._sink = sink
+        self._geometry = Geometry.of(output.shape, self._stored.newbyteorder(">"), layout, len(text))
         self._writer = flat_writer(sink, self._geometry)
         self.layout = self._writer.layout
 

@@ -26,10 +26,8 @@ def _remove(header: Any, pattern: str) -> list[str]:
 
 
 def carried(output: Output) -> Any:
-    header, placement = (
-        library("astropy.io.fits", "FITS").Header.fromstring(output.metadata.fits),
-        output.metadata.placement,
-    )
+    header = library("astropy.io.fits", "FITS").Header.fromstring(output.metadata.fits)
+    placement = output.metadata.placement
     _remove(header, _STORAGE)
     lost = _remove(header, _PIXEL_PLACES) if placement.affine != IN_PLACE else []
     if "A_ORDER" in header and not np.array_equal(placement.matrix[:2, :2], np.eye(2)):
@@ -55,7 +53,8 @@ def _move(header: Any, system: str, placement: Placement) -> None:
         header[f"CRPIX{axis}{system}"] = place + 0.5
     linear, cells = placement.matrix[:2, :2], [(1, 1), (1, 2), (2, 1), (2, 2)]
     kind = next((kind for kind in ("CD", "PC") if any(f"{kind}{i}_{j}{system}" in header for i, j in cells)), None)
-    steps, angle = [header.get(f"CDELT{axis}{system}", 1) for axis in (1, 2)], math.radians(header.get("CROTA2", 0))
+    steps = [header.get(f"CDELT{axis}{system}", 1) for axis in (1, 2)]
+    angle = math.radians(header.get("CROTA2", 0))
     if kind is None and not angle and not placement.is_turned:
         header.update({f"CDELT{axis + 1}{system}": steps[axis] * float(linear[axis, axis]) for axis in (0, 1)})
     elif not np.array_equal(linear, np.eye(2)):

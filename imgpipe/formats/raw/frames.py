@@ -21,7 +21,9 @@ class ArrivingFrames(Reader):
     arriving = True
 
     def __init__(self, pipe: Pipe, options: ReadOptions) -> None:
-        self._pipe, self._header, self._options = pipe, options.offset or 0, options._replace(offset=0)
+        self._pipe = pipe
+        self._header = options.offset or 0
+        self._options = options._replace(offset=0)
         self._size = described.frame_bytes(options)
         geometry = described.geometry(options, options.frames or limits.ENDLESS)
         self.shape, self.dtype = geometry.shape, geometry.dtype.newbyteorder("=")

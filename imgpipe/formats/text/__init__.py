@@ -54,15 +54,14 @@ class Text(EncodedWhole):
             raise DataError(
                 f"has {column.size} numbers, but {geometry.shape} needs {geometry.shape.size}; check --size"
             )
-        values, used = (
-            flat_reader(np.ascontiguousarray(column), geometry),
-            ("dtype", "size", "channels", "layout", "frames"),
-        )
+        values = flat_reader(np.ascontiguousarray(column), geometry)
+        used = ("dtype", "size", "channels", "layout", "frames")
         return Input(self, values, described.layout_of(geometry), used)
 
     def write(self, sink: Sink, values: Array, output: Output) -> None:
         """A line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""
-        rows, separator = values.swapaxes(2, 4) if values.shape[4] == 1 else values, _SEPARATORS.get(output.ext, " ")
+        rows = values.swapaxes(2, 4) if values.shape[4] == 1 else values
+        separator = _SEPARATORS.get(output.ext, " ")
         sink.append("".join(separator.join(map(str, row)) + "\n" for row in rows.reshape(-1, rows.shape[4])).encode())
 
 

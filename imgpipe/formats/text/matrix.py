@@ -159,7 +159,8 @@ def _without_factor(text: str) -> tuple[str, float]:
         text, factor = text[found.end() :], _number((found[1] or found[2]).replace(" ", ""))
     if found := re.search(rf"(?<=[])}}]) *\.?([*/]) *({_FACTOR})[ ;]*$", text, re.I):
         number = found[2].replace(" ", "")
-        text, factor = text[: found.start()], factor * _number(number if found[1] == "*" else f"1/{number}")
+        text = text[: found.start()]
+        factor = factor * _number(number if found[1] == "*" else f"1/{number}")
     return text, factor
 
 

@@ -23,7 +23,7 @@ class Tiff(PictureFormat):
     def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
         from imgpipe.formats.tiff.read import read_tiff
 
-        return read_tiff(origin.file(limits.FRAME_VALUES), max_pixels, self.decoding)
+        return read_tiff(origin.file(limits.FRAME_VALUES), max_pixels)
 
     def carried(self, output: Output) -> tuple[str, ...]:
         from imgpipe.formats.tiff.write import carried

@@ -64,10 +64,8 @@ def attach(file: File, known: Metadata) -> None:
     entries = os.pread(descriptor, 12 * struct.unpack("<H", os.pread(descriptor, 2, first))[0], first + 2)
     for at in range(0, len(entries), 12):
         if (code := struct.unpack_from("<H", entries, at)[0] + 1) in (photo.DETAILS, photo.GPS):
-            directory, end = (
-                TiffImagePlugin.ImageFileDirectory_v2(b"II*\0\0\0\0\0", group=code),
-                file.length + file.length % 2,
-            )
+            directory = TiffImagePlugin.ImageFileDirectory_v2(b"II*\0\0\0\0\0", group=code)
+            end = file.length + file.length % 2
             directory.update({tag: value for tag, value in exif.get_ifd(code).items() if tag != _INTEROPERABILITY})
             file.write_at(end, np.frombuffer(directory.tobytes(end), UINT8))
             file.write_at(first + 2 + at, np.frombuffer(struct.pack("<HHII", code, 4, 1, end), UINT8))

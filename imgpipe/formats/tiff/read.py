@@ -25,7 +25,7 @@ from imgpipe.formats.picture import (
 )
 from imgpipe.formats.tiff import geo, stacks
 from imgpipe.formats.tiff.colours import has_alpha, true_pixels
-from imgpipe.formats.tiff.segments import Decoder, Guard, Segments
+from imgpipe.formats.tiff.segments import Decoder, Segments
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Shape
@@ -41,11 +41,11 @@ _PHOTOGRAPHIC_TAGS = (271, 272, 315, 700, 33432, 33723, 34665, 34853)
 _SLIDES = ("svs", "ndpi", "scn", "bif", "qpi", "philips")
 
 
-def read_tiff(file: File, max_pixels: int | None, guard: Guard) -> tuple[Reader, bool, Metadata]:
+def read_tiff(file: File, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
     with silenced("tifffile"), open(os.dup(file.stream.fileno()), "rb") as stream:
         stream.seek(0)
         with tifffile.TiffFile(stream, name="picture", _multifile=False) as tiff:
-            pages, parts, first = _Pages(file, tiff, Budget(file.length, max_pixels), guard), [], None
+            pages, parts, first = _Pages(file, tiff, Budget(file.length, max_pixels)), [], None
             for page in _image_pages(file, tiff):
                 first = first or page
                 parts.append(pages.reader(page))
@@ -120,8 +120,8 @@ def _checked_directory(file: File, form: Any, page: Any) -> int:
 
 
 class _Pages:
-    def __init__(self, file: File, tiff: Any, budget: Budget, guard: Guard) -> None:
-        self._file, self._tiff, self._budget, self._guard = file, tiff, budget, guard
+    def __init__(self, file: File, tiff: Any, budget: Budget) -> None:
+        self._file, self._tiff, self._budget = file, tiff, budget
         self._decoders: dict[int, Decoder] = {}
 
     def reader(self, page: Any) -> Reader:
@@ -136,7 +136,7 @@ class _Pages:
             stored = InMemory(layouts.five_axes(np.concatenate(page.asarray(squeeze=False, maxworkers=1), 3), "nhwc"))
         else:
             if page.hash not in self._decoders:
-                self._decoders[page.hash] = Decoder(self._file, page, self._guard)
+                self._decoders[page.hash] = Decoder(self._file, page)
                 self._budget.check(math.prod(self._decoders[page.hash].sizes[:4]))
             stored = Segments(self._decoders[page.hash], page)
         pixels = true_pixels(page, stored)
@@ -151,10 +151,8 @@ class _Pages:
         self._budget = self._budget._replace(spent=self._budget.spent + pixels)
 
     def _flat(self, page: Any, shape: Shape) -> FlatFile:
-        frames, layout = (
-            self._frames_under(page),
-            "nhwc" if page.shaped[0] == 1 else "nchw" if shape.frames == 1 else "cnhw",
-        )
+        frames = self._frames_under(page)
+        layout = "nhwc" if page.shaped[0] == 1 else "nchw" if shape.frames == 1 else "cnhw"
         stored_type = page.dtype.newbyteorder(self._tiff.byteorder)
         geometry = Geometry.of(shape.resized(FRAME, shape.frames * frames), stored_type, layout, page.dataoffsets[0])
         if geometry.end > self._file.length:

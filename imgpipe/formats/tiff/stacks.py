@@ -55,11 +55,12 @@ def _from_imagej(tiff: Any, page: Any) -> Metadata:
         }
     steps |= {"z": Step(facts["spacing"], str(facts.get("zunit", unit)))} if facts.get("spacing") else {}
     steps |= {"t": Step(facts["finterval"], str(facts.get("tunit", "s")))} if facts.get("finterval") else {}
-    labels, tables = (np.atleast_1d(facts.get("Labels", [])).tolist(), np.reshape(facts.get("LUTs", []), (-1, 768)))
+    labels = np.atleast_1d(facts.get("Labels", [])).tolist()
+    tables = np.reshape(facts.get("LUTs", []), (-1, 768))
     names = labels[:channels] if labels[:channels] * (len(labels) // channels) == labels else []
-    lost = [words for key, words in _IMAGEJ_EXTRAS.items() if key in facts] + ["slice labels"] * (
-        len(labels) > 0 and not names
-    )
+    lost = [words for key, words in _IMAGEJ_EXTRAS.items() if key in facts]
+    if labels and not names:
+        lost.append("slice labels")
     colours = tuple(table.astype(np.uint8).tobytes() for table in tables)
     return Metadata(
         axes=axes,
@@ -88,16 +89,15 @@ def _from_ome(text: str, page: Any) -> Metadata:
         for each in channels
         if "Color" in each
     ]
+    names = tuple(each.get("Name", "") for each in channels)
+    has_more = any(name not in _OME_KNOWN for name, _ in elements)
     return Metadata(
         axes=tuple((axis, size) for axis, size in ({"q": images} | sizes).items() if size > 1),
         steps=steps,
-        channel_names=tuple(each.get("Name", "") for each in channels)
-        if any("Name" in each for each in channels)
-        else (),
+        channel_names=names if any("Name" in each for each in channels) else (),
         channel_colours=tuple((np.outer(each, range(256)) // 255).astype(np.uint8).tobytes() for each in colours),
         dialect="ome",
-        uncarried=("OME-XML beyond axes, pixel size and channels",)
-        * any(name not in _OME_KNOWN for name, _ in elements),
+        uncarried=("OME-XML beyond axes, pixel size and channels",) if has_more else (),
     )
 
 
@@ -140,9 +140,8 @@ def options_for(output: Output, dialect: str) -> dict[str, Any]:
     if unit := units.get("x", units.get("z")):
         facts |= {"unit": unit} | {f"{axis}unit": units[axis] for axis in "yz" if units.get(axis, unit) != unit}
     facts |= {"spacing": steps["z"].size} if "z" in steps else {}
-    facts |= (
-        {"finterval": steps["t"].size} | ({"tunit": units["t"]} if units["t"] != "s" else {}) if "t" in steps else {}
-    )
+    facts |= {"finterval": steps["t"].size} if "t" in steps else {}
+    facts |= {"tunit": units["t"]} if units.get("t", "s") != "s" else {}
     facts |= {"Labels": list(names) * (shape.frames // count)} if names else {}
     facts |= {"LUTs": [np.frombuffer(table, np.uint8).reshape(3, 256) for table in colours]} if colours else {}
     facts |= {"mode": "composite"} if count > 1 else {}

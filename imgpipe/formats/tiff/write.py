@@ -53,7 +53,8 @@ class _Pages(Writer):
     def _write_pages(self, strip_bytes: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
         """`content(frames, rows)` gives data in strips of so many rows. Gives each series, and what tifffile gave."""
         output, is_large = self._output, _is_large(self._output)
-        shape, known = output.shape, output.metadata._replace(exif=None if is_large else output.metadata.exif)
+        shape = output.shape
+        known = output.metadata._replace(exif=None if is_large else output.metadata.exif)
         colours = 3 if shape.channels - output.has_alpha == 3 or shape.channels == known.rgb_channels else 1
         extras = [EXTRASAMPLE.UNSPECIFIED] * (shape.channels - colours - output.has_alpha)
         rows = min(max(strip_bytes // (shape.width * shape.channels * output.dtype.itemsize), 1), shape.height)
@@ -68,10 +69,8 @@ class _Pages(Writer):
             "resolution": known.dpi,
             "metadata": None,
         }
-        dialect, series = (
-            stacks.dialect_for(output, is_large),
-            [range(frame, frame + 1) for frame in range(shape.frames)],
-        )
+        dialect = stacks.dialect_for(output, is_large)
+        series = [range(frame, frame + 1) for frame in range(shape.frames)]
         if dialect:
             options, series = options | stacks.options_for(output, dialect), [range(shape.frames)]
         first: dict[str, Any] = {"extratags": []}
@@ -81,10 +80,8 @@ class _Pages(Writer):
             first = exif.options_for(known, has_description=bool(dialect))
         first["extratags"] += geo.written(known)
         with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
-            handle, kinds = (
-                tifffile.FileHandle(stream, name="picture"),
-                {"imagej": dialect == "imagej", "ome": dialect == "ome"},
-            )
+            handle = tifffile.FileHandle(stream, name="picture")
+            kinds = {"imagej": dialect == "imagej", "ome": dialect == "ome"}
             with tifffile.TiffWriter(handle, bigtiff=is_large, byteorder="<", **kinds) as writer:  # type: ignore[arg-type]
                 done = [
                     (each, writer.write(content(each, rows), **options, **({} if each.start else first)))
