@@ -119,9 +119,9 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
             if each["min"] is not None
             else "no finite value"
         )
-        yield f"  channel {index}: {summary}" + f", NaN {each['nan']}, infinite {each['inf']}" * facts[
-            "dtype"
-        ].startswith("float")
+        if facts["dtype"].startswith("float"):
+            summary += f", NaN {each['nan']}, infinite {each['inf']}"
+        yield f"  channel {index}: {summary}"
 
 
 def compare_command() -> click.Command:
