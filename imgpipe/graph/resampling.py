@@ -10,7 +10,7 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
-from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
+from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y, ceil_div
 
 # A longer chain of float32 additions could drift past the error bound.
 _MOST_FLOAT32_TAPS = 128
@@ -61,6 +61,14 @@ class Scaling(NamedTuple):
             return min(math.ceil(scale) + (self.before % self.after > 0), self.before)
         return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1)), self.before)
 
+    @property
+    def longest_step(self) -> int:
+        """From the start of one window to that of the next."""
+        if self.pattern:
+            return int(np.diff([*self.pattern, self.pattern[0] + self.before]).max())
+        # The sums of `_nearest` may fall on either side of a whole step.
+        return ceil_div(self.before + (self.method == "nearest"), self.after)
+
     def starts(self, start: int, stop: int) -> Array:
         """The first pixel under each window. They never fall."""
         if self.pattern:
@@ -80,6 +88,8 @@ class Scaling(NamedTuple):
 
     def weights(self, count: int) -> Array:
         """A row for each window."""
+        if self.taps == 1:
+            return np.ones((count, 1))
         centres = (2 * np.arange(self.first, self.first + count, dtype=INT64)[:, None] + 1) * self.before
         pixels = self.starts(0, count)[:, None] + self.origin + np.arange(self.taps)
         distances = np.abs((2 * pixels + 1) * self.after - centres)

@@ -1,8 +1,4 @@
 // The CPU's library. Python plans a pass from the loops that are named here, and this runs its tiles.
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include "edges.h"
 #include "filters.h"
 #include "fourier.h"
@@ -32,7 +28,8 @@ template <class T> static Loop find_loop(const char* name) {
 #define LOOP(NAME, ...) if (!strcmp(name, NAME)) return __VA_ARGS__;
 #define MAP(NAME) LOOP(#NAME, map<T, Ops<T>::NAME>)
     LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border)
-    LOOP("turn", turn) LOOP("look up", look_up) LOOP("nearest", nearest)
+    LOOP("turn", turn) LOOP("nearest", nearest)
+    if constexpr (one_of<T, u8, u16, i32>) LOOP("look up", look_up<T>)
     if constexpr (one_of<T, u8, u16, u32, u64>) {
         LOOP("interleave2", interleave<T, 2>) LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
     }
@@ -74,10 +71,12 @@ template <class T> static Loop find_loop(const char* name) {
     }
     if constexpr (is_real<T>) {
         LOOP("weigh2", weigh<T, 2>) LOOP("weigh3", weigh<T, 3>) LOOP("weigh4", weigh<T, 4>)
-        LOOP("column", Column<T>::loop) LOOP("box", box<T>) LOOP("fourier", Fourier<T>::loop)
+        LOOP("column", Column<T, false>::loop) LOOP("symmetric column", Column<T, true>::loop)
+        LOOP("box", box<T>) LOOP("fourier", Fourier<T>::loop)
         LOOP("resample down", resample_down<T>) LOOP("resample across", resample_across<T>) LOOP("ridges", ridges<T>)
         LOOP("bilateral 1", bilateral<T, 1>) LOOP("bilateral 3", bilateral<T, 3>) LOOP("bilateral", bilateral<T, 0>)
-        MAP(length) MAP(mirrored) MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan)
+        LOOP("combine2", combine<T, 2>) LOOP("combine3", combine<T, 3>) LOOP("combine4", combine<T, 4>)
+        MAP(length) MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan)
         MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(power) MAP(unkey) MAP(floor) MAP(trunc)
         LOOP("half-up", map<T, Ops<T>::half_up>)
     }

@@ -74,7 +74,8 @@ template <class T> static void mosaic(Tile& tile, Ring& ring, char* out, i64 y) 
 }
 
 // One column of taps makes ROWS rows at a time, which share their loads. Each still adds its own taps in order.
-template <class T> struct Column {
+// Taps that are SYMMETRIC weigh two rows at once, since many processors add beside their multiplications.
+template <class T, bool SYMMETRIC> struct Column {
     using V = Vector<T>;
     static constexpr int ROWS = 4;
 
@@ -92,8 +93,7 @@ template <class T> struct Column {
     }
 
     template <int VECTORS>
-    INLINE void vectors(char* const (&out)[ROWS], const char* const* in, const char* taps, i64 count, i64 at) {
-        V sums[ROWS][VECTORS] = {};
+    INLINE void add_each(V (&sums)[ROWS][VECTORS], const char* const* in, const char* taps, i64 count, i64 at) {
         add<VECTORS, 0, 0>(sums, in[0] + at, taps, 0);
         add<VECTORS, 0, 1>(sums, in[1] + at, taps, 1);
         add<VECTORS, 0, 2>(sums, in[2] + at, taps, 2);
@@ -101,6 +101,41 @@ template <class T> struct Column {
         add<VECTORS, 1, 3>(sums, in[count] + at, taps, count);
         add<VECTORS, 2, 3>(sums, in[count + 1] + at, taps, count + 1);
         add<VECTORS, 3, 3>(sums, in[count + 2] + at, taps, count + 2);
+    }
+
+    // The rows under each result's outermost taps move inwards, until they meet.
+    template <int VECTORS>
+    INLINE void add_pairs(V (&sums)[ROWS][VECTORS], const char* const* in, const char* taps, i64 count, i64 at) {
+        const auto value = [&](i64 index, int v) { return load<V>(in[index] + at + v * sizeof(V)); };
+        const auto weight = [&](i64 index) { return splat(load<T>(taps + index * sizeof(T))); };
+        V upper[ROWS][VECTORS], lower[ROWS][VECTORS];
+        for (int k = 0; k < ROWS; k++)
+            for (int v = 0; v < VECTORS; v++) upper[k][v] = value(k, v), lower[k][v] = value(count - 1 + k, v);
+        // Each new row takes the register of the one that it outdates.
+        const auto add_pair = [&](i64 index, int turn) __attribute__((always_inline)) {
+            for (int v = 0; v < VECTORS; v++) {
+                for (int k = 0; k < ROWS; k++) {
+                    const V pair = upper[(k + turn) % ROWS][v] + lower[(k + ROWS - turn) % ROWS][v];
+                    sums[k][v] = multiply_add<T>(weight(index), pair, sums[k][v]);
+                }
+                upper[turn][v] = value(index + ROWS, v), lower[ROWS - 1 - turn][v] = value(count - 2 - index, v);
+            }
+        };
+        const i64 pairs = count / 2, whole = pairs - pairs % ROWS;
+        for (i64 index = 0; index < whole; index += ROWS)
+            add_pair(index, 0), add_pair(index + 1, 1), add_pair(index + 2, 2), add_pair(index + 3, 3);
+        if (pairs > whole) add_pair(whole, 0);
+        if (pairs > whole + 1) add_pair(whole + 1, 1);
+        if (pairs > whole + 2) add_pair(whole + 2, 2);
+        for (int k = 0; k < ROWS && count % 2; k++)
+            for (int v = 0; v < VECTORS; v++)
+                sums[k][v] = multiply_add<T>(weight(pairs), value(pairs + k, v), sums[k][v]);
+    }
+
+    template <int VECTORS>
+    INLINE void vectors(char* const (&out)[ROWS], const char* const* in, const char* taps, i64 count, i64 at) {
+        V sums[ROWS][VECTORS] = {};
+        SYMMETRIC ? add_pairs(sums, in, taps, count, at) : add_each(sums, in, taps, count, at);
 #pragma GCC unroll 4
         for (int k = 0; k < ROWS; k++)
 #pragma GCC unroll 4
@@ -109,11 +144,14 @@ template <class T> struct Column {
 
     // The inputs are the rows under all the results. Those of results below the last one are not there.
     static void loop(Tile& tile, Ring& ring, char*, i64 y) {
-        constexpr int MOST = REGISTERS / 2 / ROWS;
+        constexpr int MOST = REGISTERS / (SYMMETRIC ? 4 : 2) / ROWS;
         const Step& step = *ring.step;
         const i64 bytes = ring.items * sizeof(T), count = step.count - ROWS + 1;
-        for (i64 index = 0; index < step.count; index++)
-            ring.pointers[index] = tile.input(ring, min(index, step.height - 1 - y), y);
+        const Input input = step.inputs[0];
+        Ring& from = tile.rings[input.step];
+        const i64 offset = input.plane * from.pitch + (ring.begin + input.left - from.begin) * from.pixel_bytes;
+        for (i64 index = 0; index < count + ROWS - 1; index++)
+            ring.pointers[index] = tile.row(from, input.top + min(y + index, step.height - 1)) + offset;
         char* out[ROWS];
         for (int k = 0; k < ROWS; k++) {
             out[k] = ring.rows + ((y + k) & ring.mask) * ring.row_bytes;

@@ -68,7 +68,6 @@ template <class T> struct Ops {
         return each_lane<T>(
             a, a, [](T value, T) { return same<T, float> ? T(__builtin_sqrtf(value)) : T(__builtin_sqrt(value)); });
     }
-    static V mirrored(V a, V b) { return a + (a - b); }
     static V rough_sqrt(V a, V) { return sqrt(a, a); }
     static V length(V a, V b) { return sqrt(a * a + b * b, a); }
     // Scaling by a power of two keeps the squares in range, and changes no rounding.
@@ -87,13 +86,24 @@ template <class T> struct Ops {
     static V half_up(V a, V) { return floor(a, a) + (a - floor(a, a) >= T(0.5) ? splat<T>(1) : V{}); }
 };
 
+// For a row of at least one vector. A store that straddles two cache lines is slow, so the first and the last overlap
+// their neighbours.
+template <class T, class Function> INLINE void along_row(char* out, i64 bytes, Function value_at) {
+    constexpr i64 SIZE = sizeof(Vector<T>);
+    store(out, value_at(0));
+#pragma GCC unroll 4
+    for (i64 at = SIZE - u64(out) % SIZE / sizeof(T) * sizeof(T); at < bytes - SIZE; at += SIZE)
+        store(out + at, value_at(at));
+    store(out + bytes - SIZE, value_at(bytes - SIZE));
+}
+
 // The option says whether the inputs, which come latest first, are the operands in reverse. Any of the rows may lie
 // in the caller's memory, so it touches no byte beyond them. If it MASKS, results keep only the table's bits.
 template <class T, Vector<T> OPERATION(Vector<T>, Vector<T>), bool MASKS = false>
 static void map(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     const Step& step = *ring.step;
-    const i64 bytes = ring.items * sizeof(T), last = bytes - i64(sizeof(V));
+    const i64 bytes = ring.items * sizeof(T);
     const char* in[2];
     i64 moves[2];
     for (int index = 0; index < 2; index++) {
@@ -107,28 +117,53 @@ static void map(Tile& tile, Ring& ring, char* out, i64 y) {
         if constexpr (MASKS) return OPERATION(left, right) & mask;
         else return OPERATION(left, right);
     };
-    const auto along_row = [&](auto value_at) {
-        // A store that straddles two cache lines is slow, so the first and the last overlap their neighbours.
-        store(out, value_at(0));
-#pragma GCC unroll 4
-        for (i64 at = sizeof(V) - u64(out) % sizeof(V) / sizeof(T) * sizeof(T); at < last; at += sizeof(V))
-            store(out + at, value_at(at));
-        store(out + last, value_at(last));
-    };
-    if (last < 0) {
+    if (bytes < sizeof(V)) {
         V left = {}, right = {};
         memcpy(&left, a, bytes), memcpy(&right, b, bytes);
         const V result = apply(left, right);
         memcpy(out, &result, bytes);
     } else if (moves[0] && !moves[1]) {
         const V constant = load<V>(b);
-        const i64 ahead = step.capacity ? 0 : PREFETCH_BYTES;
-        along_row([&](i64 at) {
-            prefetch<0>(a, at + ahead), prefetch<1>(out, at + ahead);
+        const bool prefetches = needs_prefetch(ring, bytes);
+        along_row<T>(out, bytes, [&](i64 at) {
+            if (prefetches) prefetch<0>(a, at + PREFETCH_BYTES), prefetch<1>(out, at + PREFETCH_BYTES);
             return apply(load<V>(a + at), constant);
         });
     } else {
         const i64 mask_a = -moves[0], mask_b = -moves[1];
-        along_row([&](i64 at) { return apply(load<V>(a + (at & mask_a)), load<V>(b + (at & mask_b))); });
+        along_row<T>(out, bytes,
+                     [&](i64 at) { return apply(load<V>(a + (at & mask_a)), load<V>(b + (at & mask_b))); });
     }
+}
+
+// Products that are added in turn, and rounded as maps would round them. The table has each term's weight, and then a
+// byte for each input, which says which term it is. Rows may lie in the caller's memory.
+template <class T, int TERMS> static void combine(Tile& tile, Ring& ring, char* out, i64 y) {
+    using V = Vector<T>;
+    const Step& step = *ring.step;
+    const i64 bytes = ring.items * sizeof(T);
+    const char* in[TERMS];
+    i64 masks[TERMS];
+    V weights[TERMS];
+    for (int index = 0; index < TERMS; index++) {
+        const int term = step.table[TERMS * sizeof(T) + index];
+        in[term] = tile.input(ring, index, y);
+        masks[term] = tile.rings[step.inputs[index].step].step->is_splat ? 0 : -1;
+        weights[index] = splat(load<T>(step.table + index * sizeof(T)));
+    }
+    const auto sum = [&](auto value_of) {
+        V total = value_of(0) * weights[0];
+        for (int term = 1; term < TERMS; term++) total += value_of(term) * weights[term];
+        return total;
+    };
+    if (bytes >= sizeof(V))
+        return along_row<T>(out, bytes, [&](i64 at) {
+            return sum([&](int term) { return load<V>(in[term] + (at & masks[term])); });
+        });
+    const V total = sum([&](int term) {
+        V few = {};
+        memcpy(&few, in[term], bytes);
+        return few;
+    });
+    memcpy(out, &total, bytes);
 }

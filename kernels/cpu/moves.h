@@ -102,12 +102,12 @@ static void turn(Tile& tile, Ring& ring, char*, i64 y) {
     for (i64 row = first; row < first + rows; row++) ring.held[row & ring.mask] = row;
 }
 
-// The input has int32 places in the table.
-static void look_up(Tile& tile, Ring& ring, char* out, i64 y) {
+template <class Index> static void look_up(Tile& tile, Ring& ring, char* out, i64 y) {
     const char *in = tile.input(ring, 0, y), *table = ring.step->table;
     with_size(ring.step->item, [=, items = ring.items](auto item) {
         using T = decltype(item);
-#pragma GCC unroll 4
-        for (i64 x = 0; x < items; x++) store(out + x * sizeof(T), load<T>(table + load<i32>(in + 4 * x) * sizeof(T)));
+#pragma GCC unroll 8
+        for (i64 x = 0; x < items; x++)
+            store(out + x * sizeof(T), load<T>(table + load<Index>(in + x * sizeof(Index)) * sizeof(T)));
     });
 }

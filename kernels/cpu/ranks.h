@@ -91,13 +91,18 @@ template <class V, int SIDE> INLINE V median_of(const V (&square)[SIDE][SIDE]) {
     }
 }
 
-// The input is from `sorted_column`.
+// The input is from `sorted_column`. The last vector overlaps the one before, since `out` may be the caller's memory.
 template <class T, int SIDE> static void square_median(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
+    const Ring& from = tile.rings[ring.step->inputs[0].step];
     const char* in = tile.input(ring, 0, y);
-    const i64 bytes = ring.items * sizeof(T), pitch = tile.rings[ring.step->inputs[0].step].pitch,
-              pixel = ring.pixel_bytes;
-    for (i64 at = 0; at < bytes; at += sizeof(V)) {
+    const i64 bytes = ring.items * sizeof(T), pitch = from.pitch, pixel = from.pixel_bytes;
+    const i64 last = max<i64>(bytes - sizeof(V), 0);
+    const bool prefetches = needs_prefetch(ring, bytes);
+    char few[sizeof(V)], *to = bytes < sizeof(V) ? few : out;
+    for (i64 next = 0; next < bytes; next += sizeof(V)) {
+        const i64 at = min(next, last);
+        if (prefetches) prefetch<1>(to, at + PREFETCH_BYTES);
         V square[SIDE][SIDE];
 #pragma GCC unroll 7
         for (int k = 0; k < SIDE; k++) {
@@ -105,8 +110,9 @@ template <class T, int SIDE> static void square_median(Tile& tile, Ring& ring, c
             for (int x = 0; x < SIDE; x++) square[k][x] = load<V>(in + k * pitch + at + x * pixel);
             sort(square[k]);
         }
-        store(out + at, median_of(square));
+        store(to + at, median_of(square));
     }
+    if (to == few) memcpy(out, few, bytes);
 }
 
 // Finds the result bit by bit, by counting the values below a guess. The option is the rank. The table has the lowest

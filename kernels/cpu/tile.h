@@ -3,6 +3,9 @@
 // imgpipe/backends/cpu/steps.py packs the structures up to Tile.
 #pragma once
 #include <stdlib.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "convert.h"
 
@@ -64,10 +67,25 @@ template <int WRITES> INLINE void prefetch(const char* row, i64 offset) {
     __builtin_prefetch((const char*)(u64(row) + offset), WRITES);
 }
 
+// AMD's processors follow one run of memory fastest if left alone.
+static const bool FOLLOWS_RUNS = [] {
+#ifdef __x86_64__
+    u32 highest, name, rest[2];
+    return __get_cpuid(0, &highest, &name, rest, rest + 1) && name == signature_AMD_ebx;
+#else
+    return false;
+#endif
+}();
+
+// For rows of which a tile has so many bytes.
+INLINE bool needs_prefetch(const Ring& ring, i64 bytes) {
+    return !ring.step->capacity && !(FOLLOWS_RUNS && 4 * bytes > 3 * ring.row_bytes);
+}
+
 // A tile's rows are short and far apart, which processors do not foresee. The next arrives while other steps run.
 template <int WRITES> INLINE void prefetch_next_row(const Ring& ring, const char* row, i64 bytes) {
-    const bool is_memory = !ring.step->capacity, is_dense = ring.pixel_bytes > 0 && ring.pixel_bytes <= 64;
-    if (is_memory && is_dense && bytes <= 1 << 15)
+    const bool is_dense = ring.pixel_bytes > 0 && ring.pixel_bytes <= 64;
+    if (needs_prefetch(ring, bytes) && is_dense && bytes <= 1 << 15)
         for (i64 at = 0; at < bytes + 63; at += 64) prefetch<WRITES>(row, ring.row_bytes + at);
 }
 

@@ -13,7 +13,7 @@ from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Lookup, Rank
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.resampling import Resample
-from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT64, INT128, RESULT, Shape, X, Y, exact_type
+from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT128, RESULT, Shape, X, Y, exact_type
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
 from imgpipe.graph.wholes import Histogram
 from imgpipe.graph.windows import Correlate
@@ -23,26 +23,15 @@ from tests import oracle
 class RandomGraph:
     """Even seeds are exact, and odd ones have floats. Half of each reach the ends of their types."""
 
+    WAYS, LONGEST = ("border", "filter", "filter", "map", "remap", "join", "sweep", "rank", "others"), 6
+
     def __init__(self, seed):
         self.random, self.exact, self.wild = np.random.default_rng(seed), seed % 2 == 0, seed % 4 < 2
         self.data = {}
         shape = Shape(*(self.choose(sizes) for sizes in ((1, 1, 5), (1,), (1, 1, 3, 4), (1, 7, 23), (1, 9, 70))))
         nodes = [self.source(shape)]
-        for _ in range(self.random.integers(2, 7)):
-            grow = self.choose(
-                [
-                    self.border,
-                    self.filter,
-                    self.filter,
-                    self.map,
-                    self.remap,
-                    self.join,
-                    self.sweep,
-                    self.rank,
-                    self.others,
-                ]
-            )
-            nodes.append(grow(nodes[-1], nodes))
+        for _ in range(self.random.integers(2, self.LONGEST + 1)):
+            nodes.append(getattr(self, self.choose(self.WAYS))(nodes[-1], nodes))
             nodes = (
                 nodes[:-1] if nodes[-1].shape.size > 40_000 or (self.exact and nodes[-1].range.peak > 1e30) else nodes
             )
@@ -153,6 +142,39 @@ class RandomGraph:
         return values
 
 
+class SharingGraph(RandomGraph):
+    """Branches that part and meet again, so that one pass reads the same values in several ways."""
+
+    WAYS, LONGEST = ("reframed", "reframed", "smoothed", "scaled", "met", "met", "met"), 9
+
+    def reframed(self, node, earlier):
+        node = self.choose([earlier[0], node])
+        cuts = [self.choose([0, 0, size // 3]) for size in (node.shape.width,) * 2 + (node.shape.height,) * 2]
+        return build.extend(build.extend(node, [-cut for cut in cuts]), cuts, self.choose(MODES), 3)
+
+    def smoothed(self, node, earlier):
+        node, half = self.choose(earlier), self.random.integers(1, 4, self.choose([2, 3, 5]))
+        taps = np.r_[half, half[-self.choose([1, 2]) :: -1]] * (1 if self.exact else 0.1)
+        taps = taps.reshape(1, 1, *self.choose([(-1, 1), (1, -1)]))
+        padded = build.extend(node, (taps.shape[3] - 1, 0, 0, taps.shape[2] - 1), self.choose(MODES), 2)
+        return build.correlate(padded, taps, FLOAT64 if node.dtype == FLOAT64 else FLOAT32)
+
+    def scaled(self, node, earlier):
+        return self.applied("mul", node, build.scalar(-3 if self.exact else 0.3))
+
+    def met(self, node, earlier):
+        other = self.choose(earlier)
+        if self.random.random() < 0.25:  # a row, both broadcast and inside a border
+            row = self.source(node.shape._replace(height=1))
+            other = build.extend(row, (0, 0, 0, node.shape.height - 1), "constant", 3)
+            other = self.applied("sub", *self.choose([(other, row), (row, other)]))
+        return self.applied(self.choose(["add", "sub"]), *self.choose([(node, other), (other, node)]))
+
+    def applied(self, op, *operands):
+        is_wide = any(each.dtype == FLOAT64 or each.range.peak > 1e30 for each in operands if each.shape.size > 1)
+        return build.apply(op, *operands, dtype=None if self.exact else FLOAT64 if is_wide else FLOAT32)
+
+
 def numbers(array):
     """An array of any type as Python's integers, or as it is if it has floats."""
     if array.dtype == INT128:
@@ -164,7 +186,7 @@ def evaluated(node, *inputs):
     inputs = [each if node.exact else each.astype(float) for each in inputs]
     match node:
         case Scalar():
-            return np.full(node.shape, node.value, INT64)
+            return np.full(node.shape, node.value)
         case Extend():
             left, right, top, bottom = node.widths
             padded = oracle.pad(inputs[0], [max(width, 0) for width in node.widths], node.mode, node.value)

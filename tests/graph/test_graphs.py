@@ -17,7 +17,7 @@ from imgpipe.storage.boxes import InMemory
 from imgpipe.streaming.streamer import Streamer
 from imgpipe.streaming.timings import Timings
 from tests import oracle
-from tests.graph.graphs import RandomGraph, numbers
+from tests.graph.graphs import RandomGraph, SharingGraph, numbers
 
 
 def computed(part, data, device="cpu"):
@@ -42,8 +42,9 @@ def assert_same(result, expected, where):
 
 
 @pytest.mark.parametrize("seed", range(400))
-def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, seed):
-    graph = RandomGraph(seed)
+@pytest.mark.parametrize("kind", [RandomGraph, SharingGraph])
+def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, kind, seed):
+    graph = kind(seed)
     everything = Part.of(graph.root)
     whole = computed(everything, graph.data)
     assert_right(graph, whole)

@@ -26,6 +26,17 @@ def test_a_branch_starts_from_its_stage_or_from_the_input(at_any_size):
     np.testing.assert_allclose(result, difference + np.maximum(difference[:, ::-1], image), atol=1e-2)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_a_border_around_a_crop_does_not_replace_what_was_cropped(at_any_size, dtype):
+    image = oracle.pixels((40, 90), dtype)
+    middle = oracle.pad(image[:33, :81], (0, 9, 0, 7), "replicate").astype(float)
+    for chain, expected in (
+        ("sub --with (crop 0 9 0 7 | pad 0 9 0 7)", image - middle),
+        ("crop 0 9 0 7 | pad 0 9 0 7 | sub --with (input)", middle - image),
+    ):
+        np.testing.assert_allclose(at_any_size(chain, image, out_dtype="float32"), expected, rtol=1e-6)
+
+
 def test_a_branch_through_another_scale(at_any_size):
     image = oracle.pixels((40, 90), "float32")
     coarse = oracle.resized(oracle.resized(image, 23, 10, "cubic"), 90, 40, "cubic")

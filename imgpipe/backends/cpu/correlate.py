@@ -9,7 +9,7 @@ from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.taps import gain
-from imgpipe.graph.types import FLOAT32, FLOAT64, Array, DType
+from imgpipe.graph.types import FLOAT32, FLOAT64, Array, DType, type_range
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
 
 # So many kernels, or rows of results, share each value that is loaded.
@@ -66,10 +66,7 @@ def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, d
     is_single = len(taps) == len(planes) == 1
     is_float = is_single and dtype.kind == "f" and node.stride[1] == 1
     if is_float and width == 1 and _TOGETHER <= height <= _MOST_IN_ONE_SUM and gap_y == node.stride[0] == 1:
-        values = _from_column(rows, node, planes[0], 0, dtype)
-        inputs = [values.shifted(y, 0) for y in range(height + _TOGETHER - 1)]
-        frame = node.inputs[0].shape.height, 0
-        return rows.step("column", dtype, inputs, table=value_bytes(taps, dtype), frame=frame, early_rows=_TOGETHER - 1)
+        return _column(rows, node, _from_column(rows, node, planes[0], 0, dtype), taps.ravel())
     if is_float and width >= _TOGETHER and np.count_nonzero(taps) >= _GROUPED_TAPS:
         return _in_groups(rows, node, _from_column(rows, node, planes[0], 0, dtype), taps[0, 0])
 
@@ -83,6 +80,15 @@ def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, d
         return [columns[c, x].shifted(y * gap_y, 0) for c, y, x in np.argwhere(used).tolist()]
 
     return rows.weighed(rows.shared((node, planes, used.tobytes()), places), taps[:, used].T, node.stride[0])
+
+
+def _column(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
+    (inner,), dtype = node.inputs, values.dtype
+    # The sum of two rows must not overflow.
+    is_symmetric = (taps == taps[::-1]).all() and 2 * inner.range.peak < type_range(dtype).high
+    inputs = [values.shifted(y, 0) for y in range(len(taps) + _TOGETHER - 1)]
+    fields = {"table": value_bytes(taps, dtype), "frame": (inner.shape.height, 0), "early_rows": _TOGETHER - 1}
+    return rows.step("symmetric column" if is_symmetric else "column", dtype, inputs, **fields)
 
 
 def _in_groups(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:

@@ -202,8 +202,9 @@ def _border(rows: Rows, node: Extend, plane: Plane, dtype: DType) -> Row:
         fill = value_bytes(node.value if node.exact else np.array(node.value).astype(node.dtype), dtype)
     options = {"table": fill, "option": MODES.index(node.mode), "frame": inner.shape[Y:]}
     bordered = rows.step("border", dtype, [row.shifted(-node.top, -node.left)], **options)
-    if min(node.widths) >= 0 and not row.step.has_ring:  # it also serves as the input in this type, as in sharpen
-        rows.shared((row, dtype, 1), lambda: bordered.shifted(node.top, node.left))
+    # Others may read beyond a crop, or broadcast a row, and must not find this border there.
+    if min(node.widths) >= 0 and min(inner.shape[Y:]) > 1 and rows.in_memory(inner, plane):
+        rows.inside_borders.setdefault((row, dtype), bordered.shifted(node.top, node.left))
     return bordered
 
 

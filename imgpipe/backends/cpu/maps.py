@@ -1,15 +1,20 @@
 """Pointwise operations as steps. A few usual groups of them become one step, which rounds as they would."""
 
-from imgpipe.backends.cpu import linear
+import numpy as np
+
+from imgpipe.backends.cpu import linear, neighbours
 from imgpipe.backends.cpu.rows import Plane, Rows, holds, whole_type
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
+from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT16, FLOAT32, UINT8, UINT16, DType, type_range
+from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, UINT16, DType, type_range
 from imgpipe.graph.values import Map, Scalar
+from imgpipe.graph.windows import Window
 
 # Only these operations have loops in the unsigned types that pixels come in.
 _UNSIGNED_TYPES, _UNSIGNED_OPS = (UINT8, UINT16), ("add", "sub", "mul", "min", "max", "above")
+_MOST_TERMS = 4
 
 
 def lower(rows: Rows, node: Map, plane: Plane) -> Row:
@@ -20,7 +25,7 @@ def lower(rows: Rows, node: Map, plane: Plane) -> Row:
     if node.reinterprets is not None:
         operand = rows.operand(node.inputs[0], plane, node.reinterprets)
         return rows.step(node.op, node.dtype, [operand, operand], can_store=True)
-    for grouped in (_length, _two_levels, _mirrored, _weighted_sum):
+    for grouped in (_length, _two_levels, _weighted_sum, _combination):
         if found := grouped(rows, node, plane):
             return found
     dtype = _computing_type(rows, node, plane)
@@ -66,14 +71,23 @@ def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
         return _mapped(rows, f"saturated_{inner.op}", inner.inputs, plane, node.dtype)  # type: ignore[attr-defined]
     if node.exact and (row := linear.lower(rows, inner, plane, node.dtype)):
         return row
-    if node.exact and _is(rows, inner, "div_whole"):
-        top, bottom = inner.inputs
-        divisor, dtype = int(bottom.range.high), rows.natural_type(top, plane)
-        if divisor.bit_count() == 1 and dtype.kind != "f" and holds(dtype, top.range.peak + divisor):
-            return rows.mapped(
-                "round_shift", rows.operand(top, plane, dtype), rows.constant(divisor.bit_length() - 1, dtype)
-            )
+    if node.exact and _is(rows, inner, "div_whole") and (row := _halved(rows, *inner.inputs, plane=plane)):
+        return row
+    if isinstance(inner, Lookup) and rows.computes(inner):
+        return neighbours.lookup(rows, inner, plane, node.dtype)
     return rows.row(inner, plane)
+
+
+def _halved(rows: Rows, top: Node, bottom: Node, *, plane: Plane) -> Row | None:
+    """A quotient by a power of two: a shift of integers, or a sum of floats with smaller weights."""
+    divisor, dtype = int(bottom.range.high), rows.natural_type(top, plane)
+    if divisor.bit_count() > 1:
+        return None
+    if dtype.kind == "f":
+        return rows.scaled(rows.row(top, plane), 1 / divisor)
+    if not holds(dtype, top.range.peak + divisor):
+        return None
+    return rows.mapped("round_shift", rows.operand(top, plane, dtype), rows.constant(divisor.bit_length() - 1, dtype))
 
 
 def _length(rows: Rows, node: Map, plane: Plane) -> Row | None:
@@ -98,12 +112,37 @@ def _weighted_sum(rows: Rows, node: Map, plane: Plane) -> Row | None:
     return linear.lower(rows, node, plane, FLOAT32) if node.op == "add" else None
 
 
-def _mirrored(rows: Rows, node: Map, plane: Plane) -> Row | None:
-    """A value plus its distance from another, as in `sharpen`."""
-    value, distance = node.inputs[0], node.inputs[-1]
-    if node.op != "add" or node.dtype != FLOAT32 or not _is(rows, distance, "sub") or distance.dtype != FLOAT32:
+def _combination(rows: Rows, node: Map, plane: Plane) -> Row | None:
+    """Floats that are scaled and added in turn, as in `sharpen` and a change of colour space."""
+    terms = _terms(rows, node, _MOST_TERMS) if node.dtype in (FLOAT32, FLOAT64) else []
+    if len(terms) <= 2 and all(abs(weight) == 1 for _, weight in terms):
         return None
-    return _mapped(rows, "mirrored", distance.inputs, plane, FLOAT32) if distance.inputs[0] is value else None
+    nodes, weights = zip(*terms, strict=True)
+    # A filter may leave its input in this type as well.
+    filters_first = sorted(nodes, key=lambda each: not isinstance(each, Window))
+    operands = {each: rows.operand(each, plane, node.dtype) for each in filters_first}
+    order = sorted(range(len(nodes)), key=lambda term: -operands[nodes[term]].step.number)
+    inputs, table = [operands[nodes[term]] for term in order], value_bytes(np.array(weights), node.dtype) + bytes(order)
+    return rows.step(f"combine{len(terms)}", node.dtype, inputs, table=table, can_store=True)
+
+
+def _terms(rows: Rows, node: Map, most: int) -> list[tuple[Node, float]]:
+    """The values and weights that a sum or difference adds, in order."""
+
+    def is_alike(inner: Node, *ops: str) -> bool:
+        return _is(rows, inner, *ops) and (inner.dtype, inner.shape) == (node.dtype, node.shape)
+
+    def term(inner: Node, sign: int) -> tuple[Node, float]:
+        if is_alike(inner, "mul") and isinstance(factor := inner.inputs[1], Scalar):
+            return inner.inputs[0], sign * float(factor.value)
+        return inner, sign
+
+    if node.op not in ("add", "sub"):
+        return []
+    first, last = node.inputs[::-1] if node.op == "add" and is_alike(node.inputs[1], "add", "sub") else node.inputs
+    goes_on = most > 2 and is_alike(first, "add", "sub")
+    earlier = _terms(rows, first, most - 1) if goes_on and isinstance(first, Map) else [term(first, 1)]
+    return [*earlier, term(last, 1 if node.op == "add" else -1)]
 
 
 def _two_levels(rows: Rows, node: Map, plane: Plane) -> Row | None:

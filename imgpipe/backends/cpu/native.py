@@ -6,10 +6,12 @@ import os
 from ctypes import c_bool, c_char_p, c_int64, c_void_p
 from typing import Any
 
+import numpy as np
+
 from imgpipe.backends.cpu import build
 from imgpipe.backends.sources import IS_CHECKOUT, KERNELS
 from imgpipe.errors import DeviceError, UsageError
-from imgpipe.graph.types import DType
+from imgpipe.graph.types import Array, DType
 
 VARIABLE = "IMGPIPE_CPU"
 _SOURCES = os.path.join(KERNELS, "cpu")
@@ -78,3 +80,11 @@ def converter(to: DType, source: DType) -> int:
     else:
         names = [b"u1" if dtype.kind == "b" else _name(dtype) for dtype in (to, source)]
     return int(library().imgpipe_convert(*names))
+
+
+def converted(line: Array, dtype: DType) -> Array:
+    """Rounded and saturated, as the steps do it."""
+    out = np.empty(len(line), dtype)
+    convert = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p, c_int64, c_int64)(converter(dtype, line.dtype))
+    convert(out.ctypes.data, out.itemsize, line.ctypes.data, line.strides[0], len(line))
+    return out

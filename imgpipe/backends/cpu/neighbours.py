@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from imgpipe.backends.cpu import native
 from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
@@ -9,7 +10,7 @@ from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import gain
-from imgpipe.graph.types import INT32
+from imgpipe.graph.types import DType
 
 _SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 # As in kernels/cpu/filters.h.
@@ -56,6 +57,9 @@ def mosaic(rows: Rows, node: Mosaic, plane: Plane) -> Row:
     return rows.step("mosaic", dtype, inputs, table=value_bytes(patterns, dtype))
 
 
-def lookup(rows: Rows, node: Lookup, plane: Plane) -> Row:
-    column = node.table[plane[1] if node.couples_channels else 0]
-    return rows.step("look up", node.dtype, [rows.ring(node.inputs[0], plane, INT32)], table=column.tobytes())
+def lookup(rows: Rows, node: Lookup, plane: Plane, dtype: DType | None = None) -> Row:
+    """With a `dtype`, the table is converted rather than each result."""
+    (index,), column = node.inputs, node.table[plane[1] if node.couples_channels else 0]
+    column = column if dtype is None else native.converted(column, dtype)
+    places = rows.ring(index, plane, index.dtype)
+    return rows.step("look up", column.dtype, [places], table=column.tobytes(), can_store=True)

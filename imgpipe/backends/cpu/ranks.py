@@ -30,7 +30,7 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
     if is_median and height == width in _SORTED_SIDES and dtype.itemsize <= 4:
         column = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint[:, :1])
         ordered = rows.step(f"sorted column {height}", dtype, column, planes=height)
-        return rows.step(f"median {height}", dtype, [ordered], reach=(0, width - 1))
+        return rows.step(f"median {height}", dtype, [ordered], reach=(0, width - 1), can_store=True)
     if slides(node):
         return _by_histogram(rows, node, rows.ring(node.inputs[0], plane, dtype))
     dtype = _counting_type(node)

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
-from imgpipe.backends.cpu.rows import Plane, Rows
+from imgpipe.backends.cpu.rows import Plane, Rows, holds
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.resampling import Resample, Scaling
-from imgpipe.graph.types import DType, Y, ceil_div
+from imgpipe.graph.types import FLOAT32, DType, Y
 
 # Taller windows are read again for each result, rather than kept.
 _MOST_KEPT_ROWS = 64
@@ -17,26 +17,29 @@ _SPARE_ITEMS = 16
 
 def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
     down, across = node.scalings
-    stride = 1, ceil_div(across.before, across.after)
+    stride = 1, across.longest_step
     tops, lefts = map(_starts, node.scalings, node.shape[Y:])
-    if node.copies:
+    # Floats are picked a vector at a time, which repays converting them unless many are left out.
+    as_floats = node.exact and holds(FLOAT32, node.range.peak) and 2 * across.before <= 3 * across.after
+    if node.copies and not as_floats:
         values = rows.row(node.inputs[0], plane)
         return rows.step("nearest", values.dtype, [values], table=tops, starts=lefts, stride=stride)
+    dtype = FLOAT32 if node.copies else node.dtype
 
     def along_columns(values: Row) -> Row:
-        table = rows.shared((node, "down"), lambda: tops + value_bytes(node.weights(Y), node.dtype))
+        table = rows.shared((node, "down"), lambda: tops + value_bytes(node.weights(Y), dtype))
         reach = down.taps - 1 if down.taps <= _MOST_KEPT_ROWS else 0
         fields = {"table": table, "option": node.shape.height, "frame": (down.taps, 0), "reach": (reach, 0)}
-        return rows.step("resample down", node.dtype, [values], **fields)
+        return rows.step("resample down", dtype, [values], **fields)
 
     def along_rows(values: Row) -> Row:
-        table = _items_table(across, node.shape.width, node.factors[1], rows.lanes, node.dtype)
+        table = _items_table(across, node.shape.width, node.factors[1], rows.lanes, dtype)
         fields = {"table": table, "starts": lefts, "reach": (0, across.taps - 1), "stride": stride}
-        option = len(table) // (across.taps + 1) // node.dtype.itemsize
-        return rows.step("resample across", node.dtype, [values], option=option, **fields)
+        option = len(table) // (across.taps + 1) // dtype.itemsize
+        return rows.step("resample across", dtype, [values], option=option, **fields)
 
     # A ring of its own, since no other step asks for the same rows at the same time.
-    values = rows.step("copy", node.dtype, [rows.row(node.inputs[0], plane)])
+    values = rows.step("copy", dtype, [rows.row(node.inputs[0], plane)])
     # Work along rows costs more, so it goes where there are fewer of them.
     return along_columns(along_rows(values)) if down.after > down.before else along_rows(along_columns(values))
 

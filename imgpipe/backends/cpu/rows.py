@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from imgpipe.backends.cpu.steps import Row, Step
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.nodes import Node
@@ -34,6 +36,8 @@ class Rows(ABC):
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
+        self.inside_borders: dict[tuple[Row, DType], Row] = {}
+        """Rows of memory that a border has converted, which then serve others too, as in sharpen."""
         self._shared: dict[Hashable, Any] = {}
 
     @abstractmethod
@@ -88,6 +92,8 @@ class Rows(ABC):
         """Every `stride`-th column, in a ring of this type."""
         if row.dtype == dtype and row.step.has_ring and stride == 1:
             return row
+        if stride == 1 and (whole := self.inside_borders.get((Row(row.step, row.plane), dtype))):
+            return whole.shifted(row.top, row.left)
         return self.shared((row, dtype, stride), lambda: self.step("copy", dtype, [row], stride=(1, stride)))
 
     def private(self, node: Window, plane: Plane, dtype: DType) -> Row:
@@ -100,7 +106,16 @@ class Rows(ABC):
         """The same rows in a ring of their own, if they come straight from memory."""
         if not row.step.inputs or any(each.step.has_ring for each in row.step.inputs):
             return None
-        self.steps.append(replace(row.step, number=len(self.steps)))
+        return self._repeated(row)
+
+    def scaled(self, row: Row, factor: float) -> Row | None:
+        """If it is a weighted sum: the same with each weight times `factor`."""
+        if row.step.loop not in ("weigh1", "mosaic"):
+            return None
+        return self._repeated(row, table=(np.frombuffer(row.step.table, row.dtype) * factor).tobytes())
+
+    def _repeated(self, row: Row, **changes: Any) -> Row:
+        self.steps.append(replace(row.step, number=len(self.steps), **changes))
         return row._replace(step=self.steps[-1])
 
     def constant(self, value: float, dtype: DType) -> Row:

@@ -18,7 +18,7 @@ _MOST_RING_BYTES = 16 << 20
 # In the units of `Node.cost`: less work is not worth another thread, and more would keep Ctrl-C waiting.
 _WORK_A_THREAD, _WORK_A_TILE = 1.5e6, 4e9
 _TILES_A_THREAD = 8
-_CONVERTING, _COPYING = ("copy", "fill", "border"), ("turn", "look up", "nearest")
+_CONVERTING, _COPYING = ("copy", "fill", "border"), ("turn", "nearest")
 _NO_MEMORY = (-1, 0, 0, 0, 0, 0, 0)
 
 
@@ -113,7 +113,10 @@ class Pass:
         return values.buffer_info()[0] if isinstance(values, array) else ctypes.cast(values, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
     def _fields(self, step: Step, capacity: int) -> list[int]:
-        converts, dtype = step.loop in _CONVERTING, UINT8 if step.loop in _CONVERTING + _COPYING else step.dtype
+        converts = step.loop in _CONVERTING
+        # Loops that only move bytes are the same for every type of result.
+        dtype = UINT8 if converts else step.inputs[0].dtype if step.loop == "look up" else step.dtype
+        dtype = UINT8 if step.loop in _COPYING else dtype
         inputs = ((row.step.number, row.plane, row.top, row.left, row.left + step.reach[1]) for row in step.inputs)
         values = {
             "loop": native.loop(step.loop, dtype) if step.loop else 0,
