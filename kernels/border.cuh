@@ -1,4 +1,4 @@
-// The one border: the mapping of imgpipe/graph/borders.py.
+// The one border. imgpipe/graph/borders.py names its modes.
 #include "view.cuh"
 
 enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };

@@ -8,6 +8,9 @@ from typing import Protocol
 from imgpipe.graph.nodes import Node, signature
 from imgpipe.graph.types import Array, DType, Shape
 
+# A folder of pictures has many sizes, and planning for a small one takes longer than filtering it.
+KEPT_PLANS = 256
+
 
 class Workspace(Protocol):
     """Memory, and on a GPU a stream, for one strip at a time."""

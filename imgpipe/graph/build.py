@@ -9,7 +9,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph.moves import IN_PLACE, Extend, Join, Regroup, Remap
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
-from imgpipe.graph.taps import signed_sums
+from imgpipe.graph.taps import range_of_sums, signed_sums
 from imgpipe.graph.types import (
     CHANNEL,
     FLOAT32,
@@ -137,10 +137,8 @@ def correlate(
 ) -> Correlate:
     """Exact for integer taps on an integer node; otherwise computed in `precision`."""
     exact = node.exact and is_integer(taps.dtype)
-    low, high, finite = node.range
     gains = signed_sums(taps)
-    ranges = [Range(up * low + down * high, up * high + down * low, finite) for up, down in gains]
-    values = ranges[0].join(*ranges)
+    values = range_of_sums(node.range, gains)
     dtype = exact_type(values.join(node.range)) if exact else precision
     if not is_integer(dtype):
         taps = taps.astype(FLOAT64, copy=False)

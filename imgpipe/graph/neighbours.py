@@ -10,7 +10,7 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.taps import signed_sums
+from imgpipe.graph.taps import gain, range_of_sums, signed_sums
 from imgpipe.graph.types import (
     FLOAT32,
     FLOAT64,
@@ -232,16 +232,18 @@ class Mosaic(Window):
 
     @classmethod
     def of(cls, node: Node, taps: Array, precision: DType) -> Node:
-        low, high, finite = node.range
-        gains = signed_sums(taps.reshape(12, -1))
-        ranges = [Range(up * low + down * high, up * high + down * low, finite) for up, down in gains]
-        values = ranges[0].join(*ranges)
+        values = range_of_sums(node.range, signed_sums(taps.reshape(12, -1)))
         dtype = exact_type(values.join(node.range)) if node.exact else build.float_type(values, precision)
         return _made(cls, node, taps.shape[3:], 3, dtype, build.fitted(values, dtype), taps)
 
     @property
     def extent(self) -> tuple[int, int]:
         return self.taps.shape[3], self.taps.shape[4]
+
+    @property
+    def peak(self) -> float:
+        """Of every partial sum."""
+        return max(self.inputs[0].range.peak, 1) * gain(self.taps.reshape(12, -1))
 
     @property
     def reproducible(self) -> bool:

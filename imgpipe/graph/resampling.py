@@ -10,10 +10,9 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y, ceil_div
 
-# A longer chain of float32 additions could drift past the error bound.
-_MOST_FLOAT32_TAPS = 128
 # No method's weights add up to more than this in size, along one axis.
 GAIN = 1.6
 
@@ -117,7 +116,7 @@ class Resample(Node):
         low, high = (float(end) * factor for end in node.range.ends)
         overshoot = (GAIN**2 - 1) * (high / 2 - low / 2) if method in ("cubic", "lanczos") else 0
         values = Range(low - overshoot, high + overshoot, node.range.finite)
-        is_long = max(each.taps for each in scalings) > _MOST_FLOAT32_TAPS
+        is_long = max(each.taps for each in scalings) > MOST_FLOAT32_TAPS
         dtype = FLOAT64 if is_long else build.float_type(values.join(node.range), precision)
         return cls((node,), shape, dtype, build.fitted(values, dtype), scalings, factor)
 

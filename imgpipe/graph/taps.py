@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from imgpipe.graph.types import FLOAT64, INT64, Array, is_integer
+from imgpipe.graph.types import FLOAT64, INT64, Array, Range, is_integer
+
+# A longer chain of float32 additions could drift past the error bound.
+MOST_FLOAT32_TAPS = 128
 
 
 def canonical(taps: Array) -> Array:
@@ -41,3 +44,10 @@ def signed_sums(taps: Array) -> list[tuple[float, float]]:
 def gain(taps: Array) -> float:
     """The largest sum of |taps| in a bank."""
     return max(up - down for up, down in signed_sums(taps))
+
+
+def range_of_sums(values: Range, gains: list[tuple[float, float]]) -> Range:
+    """For kernels with these `signed_sums`."""
+    low, high, finite = values
+    first, *others = (Range(up * low + down * high, up * high + down * low, finite) for up, down in gains)
+    return first.join(*others)

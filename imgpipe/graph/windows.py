@@ -1,5 +1,6 @@
 """The primitives whose every value comes from a window of rows and columns."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
 
 # Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
@@ -84,7 +86,12 @@ class Correlate(Window):
     def couples_channels(self) -> bool:
         return self.mixes
 
-    @property
+    @functools.cached_property
+    def peak(self) -> float:
+        """Of every partial sum."""
+        return max(self.inputs[0].range.peak, 1) * max(gain(self.taps), 1)
+
+    @functools.cached_property
     def is_box(self) -> bool:
         """One row or column of equal taps, whose sums cost the same at any length."""
         is_line = self.taps.size == max(self.extent) > 1 and self.dilation == (1, 1)

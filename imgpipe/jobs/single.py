@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from imgpipe import formats, limits, notes
-from imgpipe.backends import Backend
+from imgpipe.backends import KEPT_PLANS, Backend
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
@@ -130,7 +130,7 @@ class Runner:
         self._protected, self._own = protected, ids_read(job.files)
         self._operands = Operands(job.read)
         self._constants = Constants()
-        self._composed = functools.lru_cache(maxsize=16)(self._compose)
+        self._composed = functools.lru_cache(maxsize=KEPT_PLANS)(self._compose)
 
     def _compose(
         self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from imgpipe import heap
-from imgpipe.backends import Backend
+from imgpipe.backends import KEPT_PLANS, Backend
 from imgpipe.graph import phases
 from imgpipe.graph.build import LONG_LINE
 from imgpipe.graph.nodes import Node, ordered, users_in
@@ -105,7 +105,7 @@ class Streamer(NamedTuple):
         for_each(work, range(strips.count), workers, on_failure=writer.abandon)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=KEPT_PLANS)
 def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, int]]:
     """Also gives the number of the last phase that reads each source."""
 

@@ -51,6 +51,9 @@ ENDS = {
     "pool --window 2x2 --stride 2": binned(2),
     "pool --window 4x4 --stride 4": binned(4),
     "blur --sigma 1.2": lambda a: oracle.correlate(a, oracle.gaussian(1.2), "replicate"),
+    "median --window 3": lambda a: oracle.ranked(a, np.ones((3, 3), bool), 4),
+    "sub --with (mul --with 0.25)": lambda a: 0.75 * a,
+    "gamma --power 1": lambda a: np.maximum(a, 0),
 }
 
 
@@ -96,6 +99,22 @@ def test_large_kernels_in_tiles(shrink_tiles, size, dtype):
     oracle.assert_within(result, expected, oracle.bound(image[np.isfinite(image)], taps))
     shrink_tiles()
     np.testing.assert_array_equal(imgpipe.conv(image, taps * 1, border="reflect", out_dtype="float64"), result)
+
+
+@pytest.mark.parametrize("length", range(4, 21))
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_symmetric_columns(length, dtype):
+    image, half = oracle.pixels((23, 70), dtype, wild=True), np.random.default_rng(length).integers(1, 9, (length, 1))
+    taps = (half + half[::-1]) / (1 if dtype == "uint16" else 400)
+    with np.errstate(invalid="ignore"):
+        expected = oracle.correlate(image, taps)
+    error = 0 if dtype == "uint16" else oracle.bound(image[np.isfinite(image)], taps)
+    oracle.assert_within(imgpipe.conv(image, taps, out_dtype="float32"), expected, error)
+
+
+def test_a_symmetric_column_of_the_largest_floats_does_not_overflow():
+    image = np.full((9, 40), 3e38, "float32")
+    np.testing.assert_allclose(imgpipe.conv(image, np.full((5, 1), 0.1), border="replicate"), image / 2, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32"])

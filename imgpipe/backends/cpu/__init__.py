@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from imgpipe import heap
-from imgpipe.backends import Alike, alike
+from imgpipe.backends import KEPT_PLANS, Alike, alike
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.schedule import Placement
 from imgpipe.graph import layout as layouts
@@ -37,7 +37,7 @@ class Cpu:
         self.program(root, [*inputs, out]).run([*inputs, out], threads)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=KEPT_PLANS)
 def _program(graph: Alike, placements: tuple[Placement, ...]) -> Program:
     # Where all strips differ, their plans settle in freed strips, and later strips cannot use what is left of those.
     if _program.cache_info().misses % _PLANS_BETWEEN_TRIMS == 0:

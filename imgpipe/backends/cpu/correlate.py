@@ -8,7 +8,7 @@ from imgpipe.backends.cpu import linear
 from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
-from imgpipe.graph.taps import gain
+from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, DType, type_range
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
 
@@ -16,8 +16,8 @@ from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
 _TOGETHER = 4
 # Shorter boxes are faster as plain sums.
 _SHORTEST_BOX = 10
-# Beyond these, float32 sums could drift past the error bound: some add one by one, and others 128 taps at a time.
-_MOST_IN_ONE_SUM, _MOST_FLOAT32_TAPS = 128, 128 * 32
+# The limit for float32 where the library adds taps in batches.
+_MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS
 # Kernels with so many taps are faster in groups of columns.
 _GROUPED_TAPS = 30
 # Integer kernels with so many taps go by FFT.
@@ -28,19 +28,18 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
     count, channels = node.taps.shape[:2]
     (result, channel), kernel = plane, plane[1] if node.mixes else plane[0] % count
     planes = tuple((result, each) for each in range(channels)) if node.mixes else ((result // count, channel),)
-    peak = max(node.inputs[0].range.peak, 1) * max(rows.shared(node, lambda: gain(node.taps)), 1)
-    dtype = whole_type(peak, floats=True) if node.exact else node.dtype
+    dtype = whole_type(node.peak, floats=True) if node.exact else node.dtype
     if node.stride[1] > 1 and (summed := linear.lower(rows, node, plane, FLOAT32)):
         return summed
     if node.is_box and node.taps.size >= _SHORTEST_BOX * (node.stride[0] if node.extent[0] > 1 else 1):
-        dtype = whole_type(peak, floats=False) if node.exact else dtype
+        dtype = whole_type(node.peak, floats=False) if node.exact else dtype
         return (_column_box if node.extent[0] > 1 else _row_box)(rows, node, planes[0], dtype)
     if node.column_points and not node.exact:
         return _fourier(rows, node, planes[0], node.taps[kernel, 0], dtype)
-    if node.column_points and node.taps[0].size >= _EXACT_FOURIER_TAPS and peak < EXACT_FOURIER_PEAK:
+    if node.column_points and node.taps[0].size >= _EXACT_FOURIER_TAPS and node.peak < EXACT_FOURIER_PEAK:
         sums = _fourier(rows, node, planes[0], node.taps[kernel, 0], FLOAT64)
         return rows.mapped("half-up", sums, sums)
-    dtype = FLOAT64 if not node.exact and node.taps[0].size > _MOST_FLOAT32_TAPS else dtype
+    dtype = FLOAT64 if not node.exact and node.taps[0].size > _MOST_BATCHED_TAPS else dtype
     first = kernel - kernel % _TOGETHER if dtype.kind == "f" else kernel
     taps = node.taps[first : first + (_TOGETHER if dtype.kind == "f" else 1)]
     return rows.shared((node, planes, first), lambda: _sums(rows, node, planes, taps, dtype))._replace(
@@ -48,16 +47,12 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
     )
 
 
-def _from_column(rows: Rows, node: Correlate, plane: Plane, left: int, dtype: DType) -> Row:
-    """The input, from column `left` on, with only the columns that the stride keeps."""
-    (inner,), stride = node.inputs, node.stride[1]
-    unbordered = rows.without_unread_border(node, plane)
+def _phase(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) -> Row:
+    """The input, with only the columns that the stride keeps, from one of its `first` few on."""
+    unbordered, stride = rows.without_unread_border(node, plane), node.stride[1]
     if stride > 1:
-        phase = (unbordered or rows.row(inner, plane)).shifted(0, left % stride)
-        return rows.converted(phase, dtype, stride).shifted(0, left // stride)
-    return (
-        rows.converted(unbordered, dtype) if unbordered and not node.mixes else rows.private(node, plane, dtype)
-    ).shifted(0, left)
+        return rows.converted((unbordered or rows.row(node.inputs[0], plane)).shifted(0, first), dtype, stride)
+    return rows.converted(unbordered, dtype) if unbordered and not node.mixes else rows.private(node, plane, dtype)
 
 
 def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, dtype: DType) -> Row:
@@ -65,19 +60,19 @@ def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, d
     (gap_y, gap_x), (height, width) = node.dilation, node.extent
     is_single = len(taps) == len(planes) == 1
     is_float = is_single and dtype.kind == "f" and node.stride[1] == 1
-    if is_float and width == 1 and _TOGETHER <= height <= _MOST_IN_ONE_SUM and gap_y == node.stride[0] == 1:
-        return _column(rows, node, _from_column(rows, node, planes[0], 0, dtype), taps.ravel())
+    if is_float and width == 1 and _TOGETHER <= height <= MOST_FLOAT32_TAPS and gap_y == node.stride[0] == 1:
+        return _column(rows, node, _phase(rows, node, planes[0], 0, dtype), taps.ravel())
     if is_float and width >= _TOGETHER and np.count_nonzero(taps) >= _GROUPED_TAPS:
-        return _in_groups(rows, node, _from_column(rows, node, planes[0], 0, dtype), taps[0, 0])
+        return _in_groups(rows, node, _phase(rows, node, planes[0], 0, dtype), taps[0, 0])
 
     # A zero matters only if it may meet NaN or an infinity.
     used: Any = taps.any(0) if node.inputs[0].range.finite and taps.any() else np.ones(taps.shape[1:], bool)
 
     def places() -> list[Row]:
-        columns = {
-            (c, x): _from_column(rows, node, planes[c], x * gap_x, dtype) for c, x in np.argwhere(used.any(1)).tolist()
-        }
-        return [columns[c, x].shifted(y * gap_y, 0) for c, y, x in np.argwhere(used).tolist()]
+        stride, taken = node.stride[1], np.argwhere(used).tolist()
+        wanted = sorted({(c, x * gap_x % stride) for c, _, x in taken})
+        phases = {(c, first): _phase(rows, node, planes[c], first, dtype) for c, first in wanted}
+        return [phases[c, x * gap_x % stride].shifted(y * gap_y, x * gap_x // stride) for c, y, x in taken]
 
     return rows.weighed(rows.shared((node, planes, used.tobytes()), places), taps[:, used].T, node.stride[0])
 
@@ -118,7 +113,7 @@ def _fourier(rows: Rows, node: Correlate, plane: Plane, taps: Array, dtype: DTyp
     table = b"".join(
         value_bytes(each, dtype) for each in (roots.view(FLOAT64), np.ascontiguousarray(spectra).view(FLOAT64), taps)
     )
-    values, frame = _from_column(rows, node, plane, 0, dtype), (node.inputs[0].shape.height, 0)
+    values, frame = _phase(rows, node, plane, 0, dtype), (node.inputs[0].shape.height, 0)
     lead = 2 * (points - len(taps) + 1)
     return rows.step(
         "fourier",
@@ -140,7 +135,7 @@ def _box_input(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
 
 def _column_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
     length = node.taps.size
-    dtype = FLOAT64 if not node.exact and length > _MOST_IN_ONE_SUM else dtype
+    dtype = FLOAT64 if not node.exact and length > MOST_FLOAT32_TAPS else dtype
     values = _box_input(rows, node, plane, dtype)
     window = {"stride": (node.stride[0], 1), "reach": (length - 1, 0)}
     if not node.exact:

@@ -111,9 +111,8 @@ class _Lowering(Rows):
     def _resolved(self, node: Node, plane: Plane) -> tuple[Node, Plane]:
         """Choosing among results and channels, and broadcasting them, takes no step."""
         while True:
-            result, channel = (
-                index if node.shape[axis] > 1 else 0 for axis, index in zip((RESULT, CHANNEL), plane, strict=True)
-            )
+            result = plane[0] if node.shape.results > 1 else 0
+            channel = plane[1] if node.shape.channels > 1 else 0
             if node in self._leaves or not isinstance(node, Remap | Join):
                 return node, (result, channel)
             if isinstance(node, Remap):

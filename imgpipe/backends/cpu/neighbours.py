@@ -9,7 +9,6 @@ from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Ridges
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.taps import gain
 from imgpipe.graph.types import DType
 
 _SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
@@ -48,8 +47,7 @@ def _gradients(node: Ridges) -> tuple[Node, Node, Node]:
 
 
 def mosaic(rows: Rows, node: Mosaic, plane: Plane) -> Row:
-    peak = max(node.inputs[0].range.peak, 1) * gain(node.taps.reshape(12, -1))
-    dtype = whole_type(peak, floats=True) if node.exact else node.dtype
+    dtype = whole_type(node.peak, floats=True) if node.exact else node.dtype
     values, taps = rows.ring(node.inputs[0], (plane[0], 0), dtype), node.taps[:, :, plane[1]]
     used = taps.any((0, 1))
     patterns = np.tile(taps[..., used].swapaxes(1, 2), _PATTERN_BYTES // dtype.itemsize // 2)

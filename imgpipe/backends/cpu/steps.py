@@ -113,16 +113,13 @@ class Pass:
         return values.buffer_info()[0] if isinstance(values, array) else ctypes.cast(values, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
     def _fields(self, step: Step, capacity: int) -> list[int]:
-        converts = step.loop in _CONVERTING
-        # Loops that only move bytes are the same for every type of result.
-        dtype = UINT8 if converts else step.inputs[0].dtype if step.loop == "look up" else step.dtype
-        dtype = UINT8 if step.loop in _COPYING else dtype
+        converts, given = step.loop in _CONVERTING, step.inputs[0].dtype if step.inputs else step.dtype
+        # A loop that only moves results has one form for all their types.
+        dtype = given if step.loop == "look up" else UINT8 if converts or step.loop in _COPYING else step.dtype
         inputs = ((row.step.number, row.plane, row.top, row.left, row.left + step.reach[1]) for row in step.inputs)
         values = {
             "loop": native.loop(step.loop, dtype) if step.loop else 0,
-            "convert": native.converter(step.dtype, step.inputs[0].dtype if step.inputs else step.dtype)
-            if converts
-            else 0,
+            "convert": native.converter(step.dtype, given) if converts else 0,
             "inputs": self._keep(array("q", itertools.chain.from_iterable(inputs))),
             "table": self._keep(step.table),
             "starts": self._keep(step.starts) if step.starts else 0,

@@ -50,7 +50,7 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
 
 def _total_type(one: Weighing) -> DType:
     if one.filter.exact:
-        return INT32 if one.peak < 1 << 31 else INT64
+        return INT32 if one.filter.peak < 1 << 31 else INT64
     return one.chain_type
 
 

@@ -57,7 +57,7 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
     one, node, real = offer.last, offer.last.filter, _real_type(offer.last)
     if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or one.epilogue.combines:
         return None
-    if (node.exact and one.peak >= EXACT_FOURIER_PEAK) or one.source.dtype.itemsize > 8:
+    if (node.exact and node.peak >= EXACT_FOURIER_PEAK) or one.source.dtype.itemsize > 8:
         return None
     if len(one.taps) * node.column_points * node.row_points * 2 * real.itemsize > _MOST_SPECTRA_BYTES:
         return None

@@ -11,7 +11,6 @@ from imgpipe.backends.cuda.launch import c_type
 from imgpipe.backends.cuda.networks import Network, Place
 from imgpipe.backends.cuda.pointwise import held_type, whole_type
 from imgpipe.graph.neighbours import Mosaic, Rank, Ridges
-from imgpipe.graph.taps import gain
 from imgpipe.graph.types import FLOAT32, Array, DType
 from imgpipe.graph.windows import Window
 
@@ -69,8 +68,7 @@ def _ridges(node: Ridges) -> Recipe:
 
 def _mosaic(node: Mosaic) -> Recipe:
     patch, (rows, columns) = Patch(2, 24 if node.dtype.itemsize <= 4 else 12), node.extent
-    peak = max(node.inputs[0].range.peak, 1) * gain(node.taps.reshape(12, -1))
-    total = c_type(whole_type(peak) if node.exact else held_type(node))
+    total = c_type(whole_type(node.peak) if node.exact else held_type(node))
     lines = [f"Items<Pass, {patch.run // 3 + columns - 1}> line{y}(in, {y});" for y in range(patch.height + rows - 1)]
     for y, x, channel in np.ndindex(patch.height, patch.run // 3, 3):
         taps, value = node.taps[y % 2, x % 2, channel], ""

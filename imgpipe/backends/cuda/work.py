@@ -8,15 +8,11 @@ from imgpipe.backends.cuda.pointwise import Expression, held_type, whole_type
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.taps import gain
+from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT64, INT32, INT64, Array, DType, Shape
 from imgpipe.graph.windows import Correlate, Window
 
 Kernel = Launch | Elementwise
-
-# A longer chain of float32 additions could drift past the error bound.
-_MOST_FLOAT32_TAPS = 128
-
 
 _Filter = TypeVar("_Filter", bound=Window, covariant=True)
 
@@ -52,19 +48,14 @@ class Pass(NamedTuple, Generic[_Filter]):
         return INT64 if is_far or max(frame.height, frame.width) + max(widths) >= 1 << 29 else INT32
 
     @property
-    def peak(self) -> float:
-        """Of every partial sum."""
-        return max(self.filter.inputs[0].range.peak, 1) * max(gain(self.taps), 1)
-
-    @property
     def sum_type(self) -> DType:
-        is_sum = self.filter.exact and isinstance(self.filter, Correlate)
-        return whole_type(self.peak) if is_sum else held_type(self.filter)
+        node = self.filter
+        return whole_type(node.peak) if node.exact and isinstance(node, Correlate) else held_type(node)
 
     @property
     def chain_type(self) -> DType:
         """For adding all products one by one."""
-        return FLOAT64 if not self.filter.exact and self.taps[0].size > _MOST_FLOAT32_TAPS else self.sum_type
+        return FLOAT64 if not self.filter.exact and self.taps[0].size > MOST_FLOAT32_TAPS else self.sum_type
 
 
 Weighing = Pass[Correlate]
