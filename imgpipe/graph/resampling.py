@@ -11,7 +11,7 @@ import numpy as np
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
-from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y, ceil_div
+from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
 
 # No method's weights add up to more than this in size, along one axis.
 GAIN = 1.6
@@ -59,14 +59,6 @@ class Scaling(NamedTuple):
         if self.method == "area":
             return min(math.ceil(scale) + (self.before % self.after > 0), self.before)
         return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1)), self.before)
-
-    @property
-    def longest_step(self) -> int:
-        """From the start of one window to that of the next."""
-        if self.pattern:
-            return int(np.diff([*self.pattern, self.pattern[0] + self.before]).max())
-        # The sums of `_nearest` may fall on either side of a whole step.
-        return ceil_div(self.before + (self.method == "nearest"), self.after)
 
     def starts(self, start: int, stop: int) -> Array:
         """The first pixel under each window. They never fall."""

@@ -30,7 +30,7 @@ INLINE Vector<float> picked(const char* address, Vector<i32> places) {
 #endif
 
 // The table has rows of `option` entries, one for each item: first its place in the input as an integer, and then
-// each of its weights. No window starts more than stride_x after the one before.
+// each of its weights. Windows start at most stride_x apart, on average over a vector.
 template <class T> static void resample_across(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const i64 lanes = tile.pass.lanes, pixel = lanes * sizeof(T), taps = step.inputs[0].right + 1,

@@ -52,7 +52,7 @@ ENDS = {
     "pool --window 4x4 --stride 4": binned(4),
     "blur --sigma 1.2": lambda a: oracle.correlate(a, oracle.gaussian(1.2), "replicate"),
     "median --window 3": lambda a: oracle.ranked(a, np.ones((3, 3), bool), 4),
-    "sub --with (mul --with 0.25)": lambda a: 0.75 * a,
+    "sharpen": lambda a: 2 * a - oracle.correlate(a, oracle.gaussian(1), "replicate"),
     "gamma --power 1": lambda a: np.maximum(a, 0),
 }
 
@@ -67,7 +67,7 @@ def test_no_byte_beyond_an_array_is_touched(chain, dtype, channels):
         expected = np.moveaxis(ENDS[chain](np.moveaxis(image, 2, 0).astype(float)), 0, 2)
         out = guarded(np.zeros(expected.shape, "uint8" if dtype != "float32" else dtype), at_end)
         pipeline(guarded(image, at_end), layout="hwc", out=out, out_dtype=out.dtype)
-        oracle.assert_within(out, expected, 1e-3 if dtype == "float32" else 0.7 * ("blur" in chain))
+        oracle.assert_within(out, expected, 1e-3 if dtype == "float32" else 0.7 * chain.startswith(("blur", "sharpen")))
 
 
 @pytest.mark.parametrize("source", TYPES)
@@ -110,6 +110,14 @@ def test_symmetric_columns(length, dtype):
         expected = oracle.correlate(image, taps)
     error = 0 if dtype == "uint16" else oracle.bound(image[np.isfinite(image)], taps)
     oracle.assert_within(imgpipe.conv(image, taps, out_dtype="float32"), expected, error)
+
+
+@pytest.mark.parametrize("length", [200, 3000, 70000])
+def test_a_table_is_rounded_and_saturated_as_its_results_would_be(length):
+    table = np.random.default_rng(0).integers(-400, 1200, length) / 4
+    image = np.random.default_rng(1).integers(0, length, (9, 70))
+    result = imgpipe.lut(image, table, out_dtype="uint8")
+    np.testing.assert_array_equal(result, np.rint(table[image]).clip(0, 255))
 
 
 def test_a_symmetric_column_of_the_largest_floats_does_not_overflow():

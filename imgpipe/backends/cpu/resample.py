@@ -8,7 +8,7 @@ from imgpipe.backends.cpu.rows import Plane, Rows, holds
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.resampling import Resample, Scaling
-from imgpipe.graph.types import FLOAT32, DType, Y
+from imgpipe.graph.types import FLOAT32, DType, Y, ceil_div
 
 # Taller windows are read again for each result, rather than kept.
 _MOST_KEPT_ROWS = 64
@@ -17,7 +17,7 @@ _SPARE_ITEMS = 16
 
 def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
     down, across = node.scalings
-    stride = 1, across.longest_step
+    stride = 1, ceil_div(across.before, across.after)
     tops, lefts = map(_starts, node.scalings, node.shape[Y:])
     # Floats are picked a vector at a time, which repays converting them unless many are left out.
     as_floats = node.exact and holds(FLOAT32, node.range.peak) and 2 * across.before <= 3 * across.after
