@@ -139,6 +139,18 @@ def stream_rows() -> Iterator[Row]:
     os.unlink("stack.tif")
 
 
+def y4m_rows() -> Iterator[Row]:
+    frames = (b"FRAME\n" + np.random.default_rng(seed).bytes(3840 * 2160 * 3 // 2) for seed in range(60))
+    Path("video.y4m").write_bytes(b"YUV4MPEG2 W3840 H2160 F30:1 Ip A1:1 C420jpeg\n" + b"".join(frames))
+    filters = {
+        "imgpipe": "imgpipe sharpen -q",
+        "ffmpeg's unsharp": "ffmpeg -v error -i - -vf unsharp=7:7:1:7:7:1 -f yuv4mpegpipe -",
+    }
+    commands = {name: f"cat video.y4m | {command} | cat >/dev/null" for name, command in filters.items()}
+    yield Row("60 Y4M frames of 4K, sharpen, pipe to pipe", commands)
+    os.unlink("video.y4m")
+
+
 def replacing_rows() -> Iterator[Row]:
     with on_disk():
         write_random("big.bin", 1 << 28)
@@ -191,6 +203,7 @@ def cpu_rows() -> Iterator[Row]:
         "mogrify": "mogrify -path out -format png -blur 3x1 -morphology Convolve Sobel photos/00[0-3]*",
     }
     yield Row("4 JPEGs of 12 megapixels to PNG, blur and Sobel magnitude", commands, repeats=1)
+    yield from y4m_rows()
     yield from stream_rows()
     for count in (10_000, 100_000):
         os.mkdir(f"tiny{count}")

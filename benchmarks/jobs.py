@@ -1,7 +1,7 @@
 """Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu [FOLDER] [PATTERN]
 
-With a PATTERN, only the rows whose names match it are timed, and nothing is stored. The cpu set also needs the vips
-and mogrify commands. Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
+With a PATTERN, only the rows whose names match it are timed, and nothing is stored. The cpu set also needs vips,
+mogrify and ffmpeg. Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
 """
 
 import compileall

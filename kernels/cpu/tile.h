@@ -79,7 +79,7 @@ static const bool FOLLOWS_RUNS = [] {
 
 // For rows of which a tile has so many bytes.
 INLINE bool needs_prefetch(const Ring& ring, i64 bytes) {
-    return !ring.step->capacity && !(FOLLOWS_RUNS && 4 * bytes > 3 * ring.row_bytes);
+    return !ring.step->capacity && !(FOLLOWS_RUNS && 4 * bytes > 3 * absolute(ring.row_bytes));
 }
 
 // A tile's rows are short and far apart, which processors do not foresee. The next arrives while other steps run.
