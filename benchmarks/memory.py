@@ -17,6 +17,7 @@ import numpy as np
 import tifffile
 
 from benchmarks.jobs import import_path, run
+from imgpipe.backends.cpu import native
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import Stage
 
@@ -132,6 +133,7 @@ def wide_windows() -> Iterator[Row]:
 def main(folder: str = "benchmarks/results", words: str = "") -> None:
     target, worst, over = Path(folder).resolve() / "memory.json", {}, []
     os.environ.update(PYTHONPATH=import_path(), IMGPIPE_DEVICE="cpu")
+    native.library()  # or the first row could measure the compiler
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
         for row in itertools.chain(every_stage(), other_options(), other_formats(), tiffs(), wide_windows()):

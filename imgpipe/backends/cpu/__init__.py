@@ -20,7 +20,8 @@ _PLANS_BETWEEN_TRIMS = 16
 
 class Cpu:
     name = "cpu"
-    strip_bytes = 8 << 20
+    # With the holes that they leave in the heap, so many strips take up to about 110 MB.
+    strip_bytes = 7 << 20
     strips_at_once = 8
 
     def workspace(self) -> contextlib.AbstractContextManager["Cpu"]:
