@@ -120,20 +120,21 @@ def waiting() -> str:
 
 
 def cpu() -> str:
-    small, large = _results("cpu-2"), _results("cpu-16")
+    """Two columns for each number of cores that has results."""
+    counts = sorted(int(path.stem.removeprefix("cpu-")) for path in RESULTS.glob("cpu-*.json"))
+    runs = [_results(f"cpu-{count}") for count in counts]
 
-    def cells(row: dict[str, float]) -> list[str]:
-        return [f"{row['ms']:.3g}", f"{row['peer_ms'] / row['ms']:.2f}x"]
+    def machine(run: dict[str, Any]) -> str:
+        scaling = run["one_core_15x15_ms"] / run["rows"]["conv 15x15"]["ms"]
+        return f"{run['machine']}, where 15x15 runs {scaling:.1f}x as fast as on one core."
 
-    rows = [
-        [name + f" (beside {row['peer']})" * (row["peer"] != "OpenCV"), *cells(row), *cells(large["rows"][name])]
-        for name, row in small["rows"].items()
-    ]
-    scaling = large["one_core_15x15_ms"] / large["rows"]["conv 15x15"]["ms"]
-    return (
-        f"{small['machine']}; {large['machine']}, where 15x15 runs {scaling:.1f}x as fast as on one core.\n\n"
-        + markdown(["Work", "2 cores, ms", "Speed-up", "16 cores, ms", "Speed-up"], rows)
-    )
+    rows = []
+    for name, first in runs[0]["rows"].items():
+        rows.append([name + f" (beside {first['peer']})" * (first["peer"] != "OpenCV")])
+        for row in (run["rows"][name] for run in runs):
+            rows[-1] += f"{row['ms']:.3g}", f"{row['peer_ms'] / row['ms']:.2f}x"
+    head = [cell for count in counts for cell in (f"{count} cores, ms", "Speed-up")]
+    return " ".join(map(machine, runs)) + "\n\n" + markdown(["Work", *head], rows)
 
 
 def memory() -> str:
@@ -159,6 +160,8 @@ def cpu_jobs() -> str:
 
 
 def gpu_jobs() -> str:
+    if not (RESULTS / "jobs-gpu.json").exists():
+        return "There are no figures for this version. `make bench-jobs` measures them on a machine with a GPU.\n"
     return _jobs("gpu")
 
 
