@@ -149,7 +149,7 @@ template <class T, bool SYMMETRIC> struct Column {
         const i64 bytes = ring.items * sizeof(T), count = step.count - ROWS + 1;
         const Input input = step.inputs[0];
         Ring& from = tile.rings[input.step];
-        const i64 offset = input.plane * from.pitch + (ring.begin + input.left - from.begin) * from.pixel_bytes;
+        const i64 offset = from.offset(input.plane, ring.begin + input.left);
         for (i64 index = 0; index < count + ROWS - 1; index++)
             ring.pointers[index] = tile.row(from, input.top + min(y + index, step.height - 1)) + offset;
         char* out[ROWS];

@@ -58,6 +58,8 @@ struct Ring {
     const char** pointers;
     i64 begin, end, items, pitch, row_bytes, pixel_bytes, mask;
     i64 next;  // for loops that go on from the row before
+
+    i64 offset(i64 plane, i64 x) const { return plane * pitch + (x - begin) * pixel_bytes; }
 };
 
 constexpr int PREFETCH_BYTES = 2048;
@@ -127,7 +129,7 @@ struct Tile {
     const char* at(const Input& input, i64 y, i64 x) {
         Ring& from = rings[input.step];
         if (from.step->is_splat) return row(from, y * from.step->stride_y);
-        return row(from, y) + input.plane * from.pitch + (x - from.begin) * from.pixel_bytes;
+        return row(from, y) + from.offset(input.plane, x);
     }
 
     // Where the values for the first column of `ring` are. Inputs of several steps are taken from the latest to the

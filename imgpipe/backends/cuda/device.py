@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import cupy
 import numpy as np
 
-from imgpipe.backends import Alike, alike
+from imgpipe.backends import KEPT_PLANS, Alike, alike
 from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.schedule import Placement
@@ -33,7 +33,7 @@ class Gpu:
         self.tensor_cores = (
             architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
-        self._programs = functools.lru_cache(maxsize=256)(_program)
+        self._programs = functools.lru_cache(maxsize=KEPT_PLANS)(_program)
         self._planning = threading.Lock()
         # One slot for each thread at work. Making the first starts CUDA.
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
