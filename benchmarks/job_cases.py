@@ -87,16 +87,18 @@ def start_up() -> Row:
     )
 
 
-def photo_rows() -> Iterator[Row]:
-    def blurred(name: str, inputs: str, ext: str, repeats: int = 3) -> Row:
-        options, peer = "--format jpg --quality 85" * (ext == "jpg"), "OpenCV" + " pool" * ("*" in inputs)
-        commands = {
-            "imgpipe": f"imgpipe blur --sigma 2 {inputs} {options} -o out/ -q",
-            peer: f"{PHOTO_PEER} {core_count()} out {inputs}",
-        }
-        # OpenCV's blur is off by up to 2, and JPEG's rounding magnifies that.
-        return Row(name, commands, (peer,), 12 if ext == "jpg" else 2, repeats)
+def blurred(name: str, inputs: str, ext: str, repeats: int = 3, cores: int = 0) -> Row:
+    options, peer = "--format jpg --quality 85" * (ext == "jpg"), "OpenCV" + " pool" * ("*" in inputs)
+    held = f"taskset -c {','.join(map(str, sorted(os.sched_getaffinity(0))[:cores]))} " * bool(cores)
+    commands = {
+        "imgpipe": f"{held}imgpipe blur --sigma 2 {inputs} {options} -o out/ -q",
+        peer: f"{held}{PHOTO_PEER} {cores or core_count()} out {inputs}",
+    }
+    # OpenCV's blur is off by up to 2, and JPEG's rounding magnifies that.
+    return Row(name, commands, (peer,), 12 if ext == "jpg" else 2, repeats)
 
+
+def photo_rows() -> Iterator[Row]:
     jpegs, pngs = 32 * core_count(), 4 * core_count()
     with on_disk():
         write_photos("photos", jpegs, "jpg")
@@ -115,6 +117,13 @@ def photo_rows() -> Iterator[Row]:
     yield blurred(f"{pngs} PNGs of 12 megapixels to PNG", "pngs/*", "png")
     yield blurred("one of those PNGs", "pngs/000.png", "png", 7)
     shutil.rmtree("pngs")
+
+
+def gpu_codec_rows() -> Iterator[Row]:
+    write_photos("album", 2048, "jpg")
+    yield on_each_device(blurred("2,048 JPEGs of 12 megapixels to JPEG, blur --sigma 2", "album/*", "jpg", 1))
+    yield blurred("the same on 4 cores", "album/*", "jpg", 1, cores=4)
+    shutil.rmtree("album")
 
 
 def stream_rows() -> Iterator[Row]:
@@ -238,6 +247,7 @@ def gpu_rows() -> Iterator[Row]:
         commands = {"imgpipe": f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"}
         yield on_each_device(Row(f"16384x16384, {stage}", commands, ("imgpipe",), 1))
     yield from map(on_each_device, photo_rows())
+    yield from gpu_codec_rows()
     yield from map(on_each_device, stream_rows())
     on_gpu = f"{SMALL} --device gpu"
     commands = {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}

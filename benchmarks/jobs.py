@@ -1,7 +1,8 @@
 """Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu [FOLDER] [PATTERN]
 
 With a PATTERN, only the rows whose names match it are timed, and nothing is stored. The cpu set also needs vips,
-mogrify and ffmpeg. Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
+mogrify and ffmpeg, and the gpu set the gpu-jpeg extra.
+Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
 """
 
 import compileall
@@ -58,23 +59,24 @@ def sample_of_outputs() -> np.ndarray:
     return np.concatenate([values_in(path).reshape(-1)[::61].astype(np.int32) for path in paths[:2] + paths[-2:]])
 
 
-def warm_and_check(row: Row) -> None:
-    ours = None
+def checked_runs(row: Row) -> dict[str, list[tuple[float, float]]]:
+    ours, runs = None, {}
     for name, command in row.commands.items():
-        run(command)
+        runs[name] = [run(command)]
         if row.checked and ours is None:
             ours = sample_of_outputs()
         elif name in row.checked:
             assert np.abs(sample_of_outputs() - ours).max() <= row.tolerance, f"{row.name}: {name} differs"
+    return runs
 
 
 def measure(row: Row) -> dict[str, Any]:
-    if row.checked or row.repeats > 1:
-        warm_and_check(row)
-    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in row.commands}
-    for _ in range(row.repeats):
-        for name, command in row.commands.items():
-            runs[name].append(run(command, row.keeps_outputs))
+    runs = checked_runs(row)
+    if row.repeats > 1:  # then that was to warm up
+        runs = {name: [] for name in row.commands}
+        for _ in range(row.repeats):
+            for name, command in row.commands.items():
+                runs[name].append(run(command, row.keeps_outputs))
     found = {
         name: {"s": statistics.median(s for s, _ in each), "mb": max(mb for _, mb in each)}
         for name, each in runs.items()

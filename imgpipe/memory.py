@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -28,10 +28,11 @@ class Allowance:
     An input waits until its claim fits. One at a time may overdraw instead, so that they never all wait for each other.
     """
 
-    def __init__(self, *, forks: bool = False) -> None:
+    def __init__(self, *, forks: bool = False, elsewhere: Iterable[int] = ()) -> None:
+        """`elsewhere` has the free bytes of other memory that claims may fall on."""
         import multiprocessing
 
-        self.limit = available() // 2
+        self.limit = min([available(), *elsewhere]) // 2
         self._changed: Any = multiprocessing.get_context("fork").Condition() if forks else threading.Condition()
         self._counts = memoryview(mmap.mmap(-1, 16)).cast("q")
 

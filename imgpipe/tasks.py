@@ -6,13 +6,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from imgpipe import cgroups
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future
 
+_Kind = TypeVar("_Kind")
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
@@ -130,6 +131,42 @@ def stop_if_interrupted() -> None:
     """Ctrl-C reaches only the main thread, so long work on others calls this now and then."""
     if any(event.is_set() for event in _interruptions.get()):
         raise KeyboardInterrupt
+
+
+class InBatches(Generic[_Kind, _Task, _Result]):
+    """Threads call it with a task each. Those of one kind that come while `work` is busy go to it together."""
+
+    def __init__(self, work: Callable[[_Kind, list[_Task]], list[_Result]], most: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._work, self._most, self._worker = work, most, ThreadPoolExecutor(1)
+        self._waiting: dict[Future[_Result], tuple[_Kind, _Task]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, kind: _Kind, task: _Task) -> _Result:
+        from concurrent.futures import Future
+
+        future: Future[_Result] = Future()
+        with self._lock:
+            self._waiting[future] = kind, task
+        self._worker.submit(self._run_with, future)
+        return future.result()
+
+    def _run_with(self, first: "Future[_Result]") -> None:
+        if first.done():
+            return
+        with self._lock:
+            kind = self._waiting[first][0]
+            alike = [first, *(each for each, (own, _) in self._waiting.items() if own == kind and each is not first)]
+            batch = {future: self._waiting.pop(future)[1] for future in alike[: self._most]}
+        try:
+            results = list(zip(batch, self._work(kind, list(batch.values())), strict=True))
+        except Exception as error:
+            for future in batch:
+                future.set_exception(error)
+        else:
+            for future, result in results:
+                future.set_result(result)
 
 
 class Turns:

@@ -19,7 +19,7 @@ class Workspace(Protocol):
         """A host array, valid until the workspace is given back."""
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
-        """Computes `root` from one host array for each of its sources."""
+        """Computes `root` from one array for each of its sources. A GPU also takes arrays in its own memory."""
 
 
 class Backend(Protocol):

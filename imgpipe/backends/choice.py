@@ -1,5 +1,6 @@
 """Chooses the device, by estimating the whole job. Deciding does not import CuPy."""
 
+import math
 import os
 import sys
 from typing import NamedTuple
@@ -18,6 +19,9 @@ _GPU_PER_INPUT = 2e-4
 _GPU_PER_BYTE = 1 / 30e9
 # Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
 _CODEC_SLOWDOWN = 1.3
+# With the GPU's own codecs, inputs take turns at Python's lock while it works.
+_GPU_CODECS_START = 1.1
+_GPU_CODECS_PER_INPUT = 2e-3
 
 _calls_sharing_start = 1
 
@@ -36,22 +40,29 @@ class Workload(NamedTuple):
     exact: bool = False
     codec_seconds: float = 0
     inputs: float = 1
+    gpu_codec_seconds: float = math.inf
 
     @classmethod
-    def of(cls, root: Node, codec_seconds: float = 0) -> "Workload":
+    def of(cls, root: Node) -> "Workload":
         moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
-        return cls(seconds_on_one_core(root), moved, is_reproducible(root), codec_seconds)
+        return cls(seconds_on_one_core(root), moved, is_reproducible(root))
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
-        return Workload(
-            self.filter_seconds * factor, self.moved_bytes * factor, self.exact, self.codec_seconds * factor, inputs
-        )
+        growing = "filter_seconds", "moved_bytes", "codec_seconds", "gpu_codec_seconds"
+        return self._replace(inputs=inputs, **{name: getattr(self, name) * factor for name in growing})
+
+    @property
+    def suits_gpu_codecs(self) -> bool:
+        """Whether a GPU can both decode the inputs and encode the outputs."""
+        return self.gpu_codec_seconds < math.inf
 
 
 class Choice(NamedTuple):
     device: str
     reason: str
     forced: bool = False
+    codecs: str = "cpu"
+    """Or the GPU's: "auto" where they decode and encode, and "gpu" for either."""
 
     def backend(self) -> Backend:
         if self.device == "cpu":
@@ -82,21 +93,26 @@ def cuda_started() -> bool:
     return bool(getattr(sys.modules.get("imgpipe.backends.cuda"), "OPENED", None))
 
 
-def choose(device: str, work: Workload, cores: int) -> Choice:
+def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choice:
+    if codecs == "gpu":
+        return Choice("gpu", "its codecs were asked for", forced=True, codecs=codecs)
+    coding = work.codec_seconds / min(cores, max(work.inputs, 1))
+    cpu = work.filter_seconds / cores + coding
+    gpu = work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE + coding * _CODEC_SLOWDOWN
+    with_codecs = _GPU_CODECS_START + max(work.inputs * _GPU_CODECS_PER_INPUT, work.gpu_codec_seconds)
+    gpu, codecs = (with_codecs, codecs) if codecs == "auto" and with_codecs < gpu else (gpu, "cpu")
     if device != "auto":
-        return Choice(device, "it was asked for", forced=True)
-    codecs = work.codec_seconds / min(cores, max(work.inputs, 1))
-    cpu = work.filter_seconds / cores + codecs
-    start = _GPU_START
-    if work.exact:  # other results must not depend on what happens to be running
-        start = 0 if cuda_started() else start / _calls_sharing_start
-    gpu = start + work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE + codecs * _CODEC_SLOWDOWN
+        return Choice(device, "it was asked for", forced=True, codecs=codecs if device == "gpu" else "cpu")
+    if work.exact and codecs == "cpu":  # other results must not depend on what happens to be running
+        gpu += 0 if cuda_started() else _GPU_START / _calls_sharing_start
+    else:
+        gpu += _GPU_START
     estimates = f"about {cpu:.2g} s on {cores} cores, against {gpu:.2g} s with a GPU, its start and its copies"
     if cpu <= gpu:
         return Choice("cpu", estimates)
     if not _gpu_seems_present():
         return Choice("cpu", "no GPU is usable; imgpipe devices says why")
-    return Choice("gpu", estimates)
+    return Choice("gpu", estimates, codecs=codecs)
 
 
 def _gpu_seems_present() -> bool:

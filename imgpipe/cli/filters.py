@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from imgpipe import notes
-from imgpipe.backends.choice import Choice, choose, requested_device
+from imgpipe.backends.choice import Choice, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, extension
+from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, list_inputs, stacked
 from imgpipe.jobs.single import Job, Plan, Runner, workload_of
 from imgpipe.pipeline.chain import click_parameters, parse_chain, step_from_click
@@ -87,7 +88,9 @@ def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) ->
     ):
         raise UsageError(f"{inputs[-1]} does not exist; if it is the output, write -o {inputs[-1]}")
     read = options.read_options(values)
-    device = requested_device(values["device"])
+    request = Request(requested_device(values["device"]), values["codecs"] or "auto")
+    if request == ("cpu", "gpu"):
+        raise UsageError("--codecs gpu needs the GPU, but the device is cpu; give --device gpu, or leave it out")
     cores = values["jobs"] or core_count()
     with notes.gathered(strict=values["strict"]) as listing_notes:
         listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
@@ -98,24 +101,27 @@ def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) ->
     job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists)
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     if listing.batch or values["resume"] or values["shard"] or values["scheduler"]:
-        return _run_batch(job, listing.items, device, cores, values, report)
+        return _run_batch(job, listing.items, request, cores, values, report)
 
     def chosen(plan: Plan) -> Choice:
-        return choose(device, workload_of(plan), cores)
+        return request.choice(workload_of(plan), cores)
 
     runner = Runner(job)
     if values["explain"]:
         return _explain(runner, listing.items, chosen, values["preview"], report)
-    return report.single(runner.run(listing.items[0], lambda plan: chosen(plan).backend(), cores, values["preview"]))
+    outcome = runner.run(listing.items[0], lambda plan: started(chosen(plan), cores), cores, values["preview"])
+    return report.single(outcome)
 
 
-def _run_batch(job: Job, items: list[Item], device: str, cores: int, values: Mapping[str, Any], report: Report) -> int:
+def _run_batch(
+    job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
+) -> int:
     from imgpipe.jobs.batch import Batch, BatchOptions
 
     if values["scheduler"] and any(item.path == STDIN for item in items):
         raise UsageError("workers cannot read stdin; name files that they can reach")
     flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview"))
-    batch = Batch(job, items, BatchOptions(device, cores, **flags))
+    batch = Batch(job, items, BatchOptions(request, cores, **flags))
     if not values["explain"]:
         with contextlib.closing(batch.run()) as outcomes:
             return report.batch(batch, outcomes)
@@ -140,7 +146,7 @@ def _explain(
                 continue
             runner.check(plan, preview)
             if (choice := chosen(plan)).forced:
-                choice.backend()
+                started(choice, 1)
             click.echo("\n".join(explain(runner.job, plan, choice)))
     report.show_notes(batch=len(items) > 1)
     return 0

@@ -175,6 +175,11 @@ BATCH: _Rows = [
 ]
 RUNNING: _Rows = [
     ("--device", kinds.choice(*DEVICES), "Default: IMGPIPE_DEVICE, or else auto, which takes the faster."),
+    (
+        "--codecs",
+        kinds.choice(*DEVICES),
+        "Where JPEG is decoded and encoded. Default: auto, which takes the GPU for long batches from JPEG to JPEG.",
+    ),
     ("--explain", kinds.FLAG, "Print the plan, and run nothing."),
     ("--timings", kinds.FLAG, "Say where the time went."),
     ("--json", kinds.FLAG, "Report each input as a line of JSON."),

@@ -92,6 +92,15 @@ def _narrowed(source: Input, options: ReadOptions) -> Input:
     return source._replace(values=Mapped(source.values, source.values.dtype, checked))
 
 
+def has_gpu_codecs() -> bool:
+    from importlib.util import find_spec
+
+    try:
+        return all(find_spec(each.gpu_codec_package) for each in FORMATS if each.gpu_codec_package)
+    except ModuleNotFoundError:  # not even its parent is there
+        return False
+
+
 def likely_readings(path: str) -> dict[str, Any]:
     """For a file of an `UnknownFormat`."""
     from imgpipe.formats.raw.guesses import likely_shapes

@@ -1,6 +1,7 @@
 """What a format is: how to recognise, open and create it, and what it can hold."""
 
 import contextlib
+import math
 import os
 import re
 import stat
@@ -15,7 +16,7 @@ from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import PIXEL_TYPES, Array, DType, Narrow, PixelType, Shape, type_range
 from imgpipe.notes import note
-from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.storage.boxes import GpuMemory, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.pipes import Pipe
 
@@ -185,6 +186,20 @@ class Output(NamedTuple):
         return stated if stated and self.pixel_type is None and values.max() <= stated else largest
 
 
+class GpuCodec(ABC):
+    """Keeps a format's pixels on a GPU. It works in batches, so call it from many threads."""
+
+    batch = 32
+    memory: GpuMemory
+
+    @abstractmethod
+    def decoded(self, values: Reader) -> Reader:
+        """An input's values on the GPU, or else as they are."""
+
+    @abstractmethod
+    def create(self, sink: Sink, output: Output) -> Writer: ...
+
+
 class Claim(IntEnum):
     """How sure a format is that an input is its own. The surest one opens it."""
 
@@ -230,6 +245,9 @@ class Format(ABC):
     """The fields of `Metadata` that it writes. None if it is only ever values, so that nobody expects any."""
     codec_seconds = 0.0
     """About what one core takes to decode or encode a value."""
+    gpu_codec_seconds = math.inf
+    gpu_codec_package = ""
+    """What `open_gpu_codec` needs, if a GPU can decode and encode it."""
     copies = 4.0
     """About how many times a picture's bytes it takes to decode or encode it whole."""
 
@@ -253,6 +271,9 @@ class Format(ABC):
     @abstractmethod
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         """`beside` opens one of `companions`."""
+
+    def open_gpu_codec(self, memory: GpuMemory, threads: int) -> GpuCodec:
+        raise NotImplementedError
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         """What a result is written as, if its input was in this format and had the extension `own`."""

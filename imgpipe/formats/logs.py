@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import threading
 from collections.abc import Iterator
 
@@ -24,3 +25,14 @@ def silenced(name: str) -> Iterator[None]:
     finally:
         with _changing:
             logger.filters = [each for each in logger.filters if each is not from_another_thread]
+
+
+@contextlib.contextmanager
+def stderr_dropped() -> Iterator[None]:
+    """For native code that writes there directly. It holds for all threads, so keep it short."""
+    with open(os.dup(2), "wb") as kept, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)

@@ -32,11 +32,21 @@ class Picture(NamedTuple):
     metadata: Metadata = Metadata()
     fill: Callable[[], object] | None = None
     """If given, `pixels` are blank until it is called, so that planning a job decodes nothing."""
+    coded: memoryview | None = None
+    """What `fill` decodes, if a GPU may do that instead."""
+    orientation: int = 1
+    """That in which `pixels` are a view of what is stored."""
 
     def filled(self) -> Array:
         if self.fill:
             self.fill()
         return self.pixels
+
+
+class Undecoded(FilledLater):
+    def __init__(self, picture: Picture, title: str) -> None:
+        super().__init__(layouts.five_axes(picture.pixels, "nhwc"), decoding(title)(picture.filled))
+        self.picture = picture
 
 
 class Budget(NamedTuple):
@@ -120,7 +130,7 @@ class WholePicture(PictureFormat, EncodedWhole):
             pixels = np.concatenate([each.filled() for each in frames]) if len(frames) > 1 else first.filled()
             values: Reader = InMemory(layouts.five_axes(pixels, "nhwc"))
         else:
-            values = FilledLater(layouts.five_axes(first.pixels, "nhwc"), decoding(self.name.upper())(first.fill))
+            values = Undecoded(first, self.name.upper())
         return values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1)
 
     def _pictures(self, origin: Origin, max_pixels: int | None) -> list[Picture]:
@@ -196,7 +206,7 @@ def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_uprig
     dpi = metadata.dpi and (float(metadata.dpi[0]), float(metadata.dpi[1]))
     turned = dpi[::-1] if dpi and orientation in (5, 6, 7, 8) else dpi
     metadata = metadata._replace(dpi=turned)
-    return Picture(oriented(pixels, orientation), pixels.shape[3] in (2, 4), metadata)
+    return Picture(oriented(pixels, orientation), pixels.shape[3] in (2, 4), metadata, orientation=orientation)
 
 
 def stretched(samples: Array, largest: int) -> Array:

@@ -7,11 +7,12 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 from imgpipe import heap, memory, notes, tasks
-from imgpipe.backends import Backend
-from imgpipe.backends.choice import Workload, choose, cuda_started
+from imgpipe.backends.choice import Workload, cuda_started
 from imgpipe.errors import ImgpipeError, UsageError
-from imgpipe.formats.base import STDIN
+from imgpipe.formats import BY_NAME
+from imgpipe.formats.base import STDIN, GpuCodec, extension
 from imgpipe.jobs import listing
+from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.preflight import check_names
 from imgpipe.jobs.record import Record, settings_digest
@@ -24,7 +25,7 @@ _PROBED = 8
 
 
 class BatchOptions(NamedTuple):
-    device: str
+    request: Request
     jobs: int
     resume: bool = False
     fail_fast: bool = False
@@ -53,11 +54,12 @@ class Batch:
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
         self._workload = self._judge(items)
-        self.choice = choose(options.device, self._workload, options.jobs)
+        self.choice = options.request.choice(self._workload, options.jobs)
         self.items = listing.shard(items, *options.shard) if options.shard else items
         self.skipped, self.device_seconds = 0, 0.0
         device = "cluster" if options.scheduler and not self.choice.forced else self.choice.device
-        self._settings = settings_digest(job, "" if self._workload.exact else device)
+        codecs = " with its codecs" * (self.choice.codecs != "cpu")
+        self._settings = settings_digest(job, ("" if self._workload.exact else device) + codecs)
         if self._record and options.resume:
             left = self._record.unfinished(self.items, self._settings)
             left = left or (self.items[:1] if options.preview and not os.path.exists(options.preview) else [])
@@ -94,7 +96,7 @@ class Batch:
     def _outcomes(self) -> Outcomes:
         options, items = self._options, self.items
         while options.preview and items:
-            outcome = self.runner.run(items[0], lambda plan: self.choice.backend(), options.jobs, options.preview)
+            outcome = self.runner.run(items[0], lambda plan: self._started(), options.jobs, options.preview)
             items = items[1:]
             yield outcome
             if not outcome.status:
@@ -102,41 +104,54 @@ class Batch:
         if options.scheduler:
             from imgpipe.jobs.cluster import Order, on_cluster
 
-            order = Order(self.runner.job, options.device, self._workload)
+            order = Order(self.runner.job, options.request, self._workload)
             yield from on_cluster(options.scheduler, order, items, options.fail_fast)
         elif items:
             yield from self._here(items)
 
+    def _started(self) -> Device:
+        return started(self.choice, self._options.jobs)
+
     def _here(self, items: list[Item]) -> Outcomes:
-        options = self._options
         before = time.perf_counter()
         with notes.gathered() as starting:
-            backend = self.choice.backend()
+            device = self._started()
         self.device_seconds = time.perf_counter() - before
-        workers = min(options.jobs, len(items)) if self.runner.job.write.target is not None else 1
+        workers = self._options.jobs if self.runner.job.write.target is not None else 1
         if not self._workload.codec_seconds and cuda_started():
-            workers = min(workers, backend.strips_at_once)
+            workers = min(workers, device.backend.strips_at_once)
+        if device.codecs and self._workload.suits_gpu_codecs and self.runner.job.write.target is not None:
+            # These threads mostly wait: one batch is decoded while another is encoded.
+            batched = dict.fromkeys(item for item in items if BY_NAME.get(extension(item.path)) in device.codecs)
+            yield from self._spread(list(batched), device, starting, 2 * GpuCodec.batch)
+            items = [item for item in items if item not in batched]
+        yield from self._spread(items, device, starting, workers)
 
-        def started(plan: object) -> Backend:
+    def _spread(self, items: list[Item], device: Device, starting: list[notes.Note], most_workers: int) -> Outcomes:
+        options, workers = self._options, min(most_workers, len(items))
+
+        def device_for(plan: object) -> Device:
             notes.repeat(starting)
-            return backend
+            return device
 
-        if workers == 1:
-            yield from (self.runner.run(item, started, options.jobs) for item in items)
+        if workers <= 1:
+            yield from (self.runner.run(item, device_for, options.jobs) for item in items)
             return
         from concurrent.futures import BrokenExecutor
 
         forks = not cuda_started() and all(item.path != STDIN for item in items)
-        allowance = memory.Allowance(forks=forks)
+        allowance = memory.Allowance(
+            forks=forks, elsewhere=[each.memory.free_bytes() for each in device.codecs.values()]
+        )
 
         def work(task: tuple[list[Item], float]) -> list[Outcome]:
             group, part_of_rest = task
             if forks:
                 heap.keep_freed_pictures(allowance.limit // workers)
             # Large inputs and the last ones take the cores that would soon be idle.
-            threads = max(options.jobs // workers, round(options.jobs * part_of_rest))
+            threads = max(options.jobs // workers, round(options.jobs * part_of_rest), 1)
             run = allowance.share()(self.runner.run)
-            return [run(item, started, threads) for item in group]
+            return [run(item, device_for, threads) for item in group]
 
         groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1

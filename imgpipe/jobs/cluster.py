@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import imgpipe
 from imgpipe import tasks
-from imgpipe.backends.choice import Workload, choose
+from imgpipe.backends.choice import Workload
 from imgpipe.errors import ImgpipeError
+from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, groups
 from imgpipe.jobs.single import Job, Outcome, Runner
 from imgpipe.notes import Note
@@ -29,7 +30,7 @@ class Order(NamedTuple):
     """Each worker chooses its device itself, from the whole job and the cluster's `cores`."""
 
     job: Job
-    device: str
+    request: Request
     workload: Workload
     cores: int = 1
     folder: str = ""
@@ -141,12 +142,12 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     steps = tuple(step.with_paths(rooted) for step in job.steps)
     write = job.write._replace(target=rooted(job.write.target))
     runner = Runner(job._replace(steps=steps, write=write, lists=tuple(map(rooted, job.lists))))
-    choice = choose(order.device, order.workload, order.cores)
+    choice = order.request.choice(order.workload, order.cores)
 
     def run(item: Item) -> Outcome:
         done = runner.run(
             item._replace(path=rooted(item.path), later=tuple(map(rooted, item.later))),
-            lambda plan: choice.backend(),
+            lambda plan: started(choice, tasks.core_count()),
             1,
         )
         return done._replace(

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from imgpipe import formats, limits
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import EncodeOptions, Output, extension
+from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
@@ -27,7 +27,7 @@ class Outputs(contextlib.ExitStack, Writer):
         self._umask = umask
         self._files: list[NewFile | NewFolder] = []
 
-    def open(self, destination: Destination, options: WriteOptions, threads: int) -> None:
+    def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
         self._destination = destination
         chosen = destination.format
         each = destination.each._replace(threads=threads)
@@ -40,10 +40,11 @@ class Outputs(contextlib.ExitStack, Writer):
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
         self._writers: list[Writer] = []
         for sink in sinks:
-            self._writers.append(self.enter_context(contextlib.closing(chosen.create(sink, each, self.new_file))))
+            writer = encoder.create(sink, each) if encoder else chosen.create(sink, each, self.new_file)
+            self._writers.append(self.enter_context(contextlib.closing(writer)))
         apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1 and not each.packing)
         self.layout = apart + "".join(axis for axis in self._writers[0].layout if axis not in apart)
-        self.grain = self._writers[0].grain
+        self.grain, self.empty = self._writers[0].grain, self._writers[0].empty
 
     def _stream(self, path: str | None, printable: bool) -> Sink:
         stream = self.enter_context(open(path or 1, "ab", buffering=0, closefd=path is not None))  # noqa: SIM115

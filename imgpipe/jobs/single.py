@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from imgpipe import formats, limits, notes
-from imgpipe.backends import KEPT_PLANS, Backend
+from imgpipe.backends import KEPT_PLANS
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
@@ -16,6 +16,7 @@ from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
 from imgpipe.jobs.destination import Destination, WriteOptions, is_stream, plan_destination
+from imgpipe.jobs.devices import Device
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.notes import Note
@@ -99,7 +100,10 @@ def stamp(*paths: str) -> str:
 def workload_of(plan: Plan) -> Workload:
     composed = plan.composed
     codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
-    work = Workload.of(composed.root, sum(format.codec_seconds * node.shape.size for format, node in codecs))
+    work = Workload.of(composed.root)._replace(
+        codec_seconds=sum(format.codec_seconds * node.shape.size for format, node in codecs),
+        gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
+    )
     is_endless = plan.source.values.shape.frames == limits.ENDLESS
     return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
 
@@ -222,14 +226,14 @@ class Runner:
         return see_first
 
     def run(
-        self, item: Item, backend_for: Callable[[Plan], Backend], threads: int, preview: str | None = None
+        self, item: Item, device_for: Callable[[Plan], Device], threads: int, preview: str | None = None
     ) -> Outcome:
         """Reports a failure in the outcome, except that of a closed stdout."""
         timings = Timings()
         try:
             before = stamp(*item.paths) if STDIN not in item.paths else ""
             with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as plan:
-                outcome = self._write(plan, backend_for, threads, timings, preview)
+                outcome = self._write(plan, device_for, threads, timings, preview)
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -270,22 +274,26 @@ class Runner:
         return paths, replaced, kept
 
     def _write(
-        self, plan: Plan, backend_for: Callable[[Plan], Backend], threads: int, timings: Timings, preview: str | None
+        self, plan: Plan, device_for: Callable[[Plan], Device], threads: int, timings: Timings, preview: str | None
     ) -> Outcome:
         composed, destination, values = plan.composed, plan.destination, plan.source.values
         paths, replaced, kept = self.check(plan, preview)
         with timings.phase("start device"):
-            backend = backend_for(plan)
+            device = device_for(plan)
+        decoder, encoder = device.codecs_for(plan.source.format, destination.format, previews=bool(preview))
         notes.enforce()
+        if decoder:
+            with timings.phase("read"):
+                plan = plan._replace(source=plan.source._replace(values=decoder.decoded(values)))
         with Outputs(self.job.umask) as outputs:
             with timings.phase("write"):
-                outputs.open(destination, self.job.write, threads)
+                outputs.open(destination, self.job.write, threads, encoder)
             sheet = None
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
                 sheet = Sheet(outputs, composed.shape, plan.source.type, composed.pixel_type)
-            streamer = Streamer(backend, threads, timings)
+            streamer = Streamer(device.backend, threads, timings)
             frames = self._stream(
                 plan, streamer, sheet or outputs, self._previewing(plan, sheet, streamer) if sheet else None
             )
@@ -307,5 +315,5 @@ class Runner:
             type_name=composed.pixel_type.name,
             packing=destination.each.packing.name if destination.each.packing else "",
             format=destination.format.name,
-            device=backend.name,
+            device=device.backend.name,
         )

@@ -56,5 +56,7 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
         else "floating point: devices may differ in rounding"
     )
     yield f"device   {choice.device}: {choice.reason}"
+    if choice.codecs != "cpu":
+        yield "codecs   gpu, for the files that they take"
     for path in plan.destination.paths or ["stdout"]:
         yield f"writes   {path} ({plan.destination.format.name})"

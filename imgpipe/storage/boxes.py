@@ -5,6 +5,8 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 import numpy as np
 
@@ -16,6 +18,21 @@ from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, X, Y, box_shape
 Empty = Callable[[Shape, DType, str], Array]
 
 _CHUNK_VALUES = 1 << 20
+
+
+class GpuMemory(Protocol):
+    """For readers and writers whose values stay on a GPU."""
+
+    number: int
+
+    def free_bytes(self) -> int: ...
+
+    def empty(self, shape: Shape, dtype: DType, layout: str) -> Array: ...
+
+    def on_host(self, array: Array) -> Array: ...
+
+    def stream(self) -> AbstractContextManager[int]:
+        """Gives the handle of a stream that is current meanwhile. All its work is done at the end."""
 
 
 def boxes(shape: Shape) -> Iterator[Box]:
@@ -111,6 +128,8 @@ class Writer(ABC):
     """The order in memory in which `write` wants its values."""
     grain = (1, 1)
     """Boxes should be made of so many rows and columns."""
+    empty: Empty | None = None
+    """Makes room for the values of `write`, if they have to be on a GPU."""
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:

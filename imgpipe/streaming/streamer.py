@@ -95,7 +95,7 @@ class Streamer(NamedTuple):
                         data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in part.windows
                     ]
                 room = writer.room(part.box)
-                out = workspace.empty(node.shape, node.dtype, writer.layout) if room is None else room
+                out = (writer.empty or workspace.empty)(node.shape, node.dtype, writer.layout) if room is None else room
                 with timings.phase("compute"):
                     workspace.run(node, inputs, out, self.threads // workers)
                 if room is None:

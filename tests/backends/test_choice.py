@@ -58,7 +58,7 @@ def test_a_gpu_that_cannot_compile(command, monkeypatch):
     np.save("in.npy", image)
     monkeypatch.setattr(cupy, "RawKernel", broken)
     monkeypatch.setattr(cupy, "ElementwiseKernel", broken)
-    monkeypatch.setattr("imgpipe.cli.filters.choose", lambda *arguments: choice.Choice("gpu", "it seemed faster"))
+    monkeypatch.setattr("imgpipe.jobs.devices.choose", lambda *arguments: choice.Choice("gpu", "it seemed faster"))
     report = json.loads(command("conv --kernel 1,0,0,0,0,0,0,0,0,0,0 in.npy -o out.npy --json").stdout)
     assert report["device"] == "cpu" and "libnvrtc" in report["notes"][0]
     np.testing.assert_array_equal(np.load("out.npy")[:, 5:], image[:, :-5])

@@ -18,7 +18,7 @@ from tests.formats.test_pictures import EXPECTED, PUBLIC, read
 def _small_is_large(monkeypatch):
     monkeypatch.setattr("imgpipe.formats.png.deflate._BAND_BYTES", 300)
     monkeypatch.setattr("imgpipe.formats.png.read._LARGE_PIXELS", 0)
-    monkeypatch.setattr("imgpipe.formats.jpeg._BAND_PIXELS", 1)
+    monkeypatch.setattr("imgpipe.formats.jpeg.encode._BAND_PIXELS", 1)
 
 
 @pytest.mark.parametrize("effort", ["", "--compression 0", "--compression 1", "--compression 9"])

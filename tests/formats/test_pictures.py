@@ -4,6 +4,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -108,6 +109,19 @@ def test_a_small_file_that_claims_a_huge_picture_is_refused(shell, side):
     data, header = Path("in.png").read_bytes(), b"IHDR" + struct.pack(">IIB4x", side, side, 8)
     Path("in.png").write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
     assert "--max-pixels" in shell("imgpipe blur in.png -o out.png", 1).message
+
+
+@pytest.mark.parametrize(("bits", "lossless"), [(12, False), (12, True), (16, True)])
+@pytest.mark.parametrize("shape", [(16, 24), (16, 24, 3)])
+def test_deep_jpegs_keep_their_values(command, bits, lossless, shape):
+    pixels = oracle.pixels(shape, "uint16") >> 16 - bits
+    colours = {"outcolorspace": "RGB"} if shape[2:] else {}
+    Path("in.jpg").write_bytes(imagecodecs.jpeg8_encode(pixels, 100, lossless=lossless, bitspersample=bits, **colours))
+    command("convert in.jpg -o out.pam")
+    assert f"MAXVAL {2**bits - 1}".encode() in Path("out.pam").read_bytes()
+    np.testing.assert_allclose(read("out.pam").reshape(shape), pixels, atol=0 if lossless else 2)
+    Path("in.jpg").write_bytes(Path("in.jpg").read_bytes()[:-2])
+    assert "cut short" in command("convert in.jpg -o out.pam", 1).message
 
 
 def test_a_350_megapixel_jpeg_is_read(shell):

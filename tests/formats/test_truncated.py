@@ -4,6 +4,7 @@ import io
 import itertools
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -42,6 +43,7 @@ FILES = {
     "apng": lambda: by_pillow("png", 3),
     "jpeg": lambda: by_pillow("jpeg"),
     "progressive jpeg": lambda: by_pillow("jpeg", progressive=True),
+    "12-bit jpeg": lambda: imagecodecs.jpeg8_encode(FRAMES[0].astype(np.uint16) * 16, bitspersample=12),
     "gif": lambda: by_pillow("gif", 3, "L"),
     "bmp": lambda: by_pillow("bmp"),
     "webp": lambda: by_pillow("webp", 2, lossless=True),

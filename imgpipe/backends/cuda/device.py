@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import cupy
 import numpy as np
@@ -35,6 +36,7 @@ class Gpu:
         )
         self._programs = functools.lru_cache(maxsize=KEPT_PLANS)(_program)
         self._planning = threading.Lock()
+        self.memory = _Memory(self, number)
         # One slot for each thread at work. Making the first starts CUDA.
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
         self._ring.put(_Slot(self))
@@ -68,10 +70,36 @@ def _program(graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool
     return Program(planner.plan(graph.root, placements, tensor_cores))
 
 
+class _Memory:
+    """What is done to these arrays is always waited for, so they may pass from stream to stream."""
+
+    def __init__(self, gpu: Gpu, number: int) -> None:
+        self._gpu, self.number = gpu, number
+
+    def free_bytes(self) -> int:
+        return int(cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
+        array: Array = cupy.ndarray(layouts.from_shape(shape, layout), dtype)
+        return layouts.five_axes(array, layout)
+
+    def on_host(self, array: Array) -> Array:
+        return np.asarray(cupy.asnumpy(array))
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[int]:
+        with self._gpu.workspace() as slot, slot.stream:
+            cupy.cuda.runtime.setDevice(self.number)  # other libraries expect a new thread to have the context
+            try:
+                yield slot.stream.ptr
+            finally:
+                slot.stream.synchronize()
+
+
 class _Slot:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self.stream = cupy.cuda.Stream(non_blocking=True)
         self._pinned: list[Array] = []
         self._lent: list[Array] = []
 
@@ -100,7 +128,7 @@ class _Slot:
         try:
             return self._run(root, inputs, out)
         except cupy.cuda.memory.OutOfMemoryError:
-            self._stream.synchronize()
+            self.stream.synchronize()
         # Another program holds the memory: go on in halves, along the first axis where that helps.
         position = {node: index for index, node in enumerate(sources(root))}
         size = sum(node.shape.size for node in (root, *position))
@@ -116,17 +144,24 @@ class _Slot:
             del self._lent[lent:]
 
     def _run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
-        hosts = [self._staged(array) for array in (*inputs, out)]
-        for host, array in zip(hosts, inputs, strict=False):
-            if host is not array:
-                np.copyto(host, array)
-        with self._stream:
-            program = self._gpu.program(root, tuple((host.strides, 0) for host in hosts))
-            buffers = [cupy.ndarray(host.nbytes, np.uint8) for host in hosts]
-            for host, buffer in zip(hosts[:-1], buffers, strict=False):
-                buffer.data.copy_from_host_async(host.ctypes.data, host.nbytes, self._stream)
+        arrays: list[Any] = [self._staged(each) if _is_on_host(each) else each for each in (*inputs, out)]
+        for staged, array in zip(arrays, inputs, strict=False):
+            if staged is not array:
+                np.copyto(staged, array)
+        with self.stream:
+            placements = tuple((each.strides, 0 if _is_on_host(each) else each.data.ptr % 16) for each in arrays)
+            program = self._gpu.program(root, placements)
+            buffers = [cupy.ndarray(each.nbytes, np.uint8) if _is_on_host(each) else each for each in arrays]
+            for host, buffer in zip(arrays[:-1], buffers, strict=False):
+                if host is not buffer:
+                    buffer.data.copy_from_host_async(host.ctypes.data, host.nbytes, self.stream)
             program.run(buffers)
-            buffers[-1].data.copy_to_host_async(hosts[-1].ctypes.data, hosts[-1].nbytes, self._stream)
-            self._stream.synchronize()
-        if hosts[-1] is not out:
-            np.copyto(out, hosts[-1])
+            if _is_on_host(out):
+                buffers[-1].data.copy_to_host_async(arrays[-1].ctypes.data, arrays[-1].nbytes, self.stream)
+            self.stream.synchronize()
+        if arrays[-1] is not out:
+            np.copyto(out, arrays[-1])
+
+
+def _is_on_host(array: Any) -> bool:
+    return isinstance(array, np.ndarray)

@@ -1,0 +1,124 @@
+"""JPEG. Pillow reads the header; imagecodecs does the rest, on our own arrays and without Python's lock."""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from imgpipe.formats import photoshop, pillow
+from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
+from imgpipe.formats.jpeg import segments
+from imgpipe.formats.jpeg.encode import encoded
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.picture import (
+    PHOTOGRAPHIC,
+    Budget,
+    Picture,
+    WholePicture,
+    cut_short,
+    note_cmyk_profile,
+    note_left_out,
+    upright,
+)
+from imgpipe.storage.boxes import GpuMemory
+
+# Raw pixels of a saturated camera can start as a JPEG does, but seldom with a likely first segment.
+_LIKELY_START = rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe](?:[\0-\xfe]|\xff.[A-Za-z]{3})"
+_USUAL_FRAMES = {0xC0, 0xC1, 0xC2}
+
+
+class Jpeg(WholePicture):
+    name = "jpeg"
+    extensions = ("jpg", "jpeg", "jpe", "jfif")
+    magic = (b"\xff\xd8\xff",)
+    channels = (1, 3)
+    has_frames = False
+    side = 65500
+    has_trailers = True
+    carries = ("icc", *PHOTOGRAPHIC)
+    most_dpi = 65535
+    encode_options = ("quality",)
+    codec_seconds = 1e-9
+    gpu_codec_seconds = 0.07e-9
+    gpu_codec_package = "nvidia.nvimgcodec"
+    copies = 1.5
+
+    def claim(self, origin: Origin, options: ReadOptions) -> Claim:
+        claim = super().claim(origin, options)
+        if claim is Claim.SIGNATURE and options.size and not re.match(_LIKELY_START, origin.head, re.S):
+            return Claim.EXTENSION if origin.extension in self.extensions else Claim.NONE
+        return claim
+
+    def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
+        import imagecodecs
+        from PIL.JpegImagePlugin import JpegImageFile
+
+        starts = dict(segments.markers(data))
+        end = starts[segments.END_OF_IMAGE] + 2 if segments.END_OF_IMAGE in starts else None
+        bits, for_pillow = _bits(data[:end], starts)
+        if bits > 8 and end is None:
+            raise cut_short()
+        with JpegImageFile(pillow.as_file(for_pillow)) as image:
+            budget.check(image.width * image.height)
+            info, is_cmyk, fill, coded = image.info, image.mode == "CMYK", None, None
+            if is_cmyk and bits > 8:
+                raise ValueError(f"CMYK of {bits} bits")
+            if end is None or is_cmyk:  # only Pillow tells a lost end marker from lost pixels, and knows Adobe's inks
+                pixels = pillow.pixels_of(image)
+            else:
+                pixels = np.empty((image.height, image.width, image.layers), np.uint16 if bits > 8 else np.uint8)
+                out = pixels if image.layers > 1 else pixels[..., 0]
+                fill = functools.partial(imagecodecs.jpeg8_decode, data[:end], out=out)  # type: ignore[arg-type]
+                coded = data[:end] if bits == 8 and starts.keys() & _USUAL_FRAMES and not _stores_rgb(image) else None
+            if "mp" in info:
+                _note_further_pictures(image)
+        if is_cmyk and info.get("icc_profile"):
+            note_cmyk_profile()
+        metadata = Metadata(
+            lossy=True,
+            icc=None if is_cmyk else info.get("icc_profile"),
+            dpi=info.get("dpi"),
+            iptc=info.get("photoshop", {}).get(photoshop.IPTC),
+            maximum=2**bits - 1 if 8 < bits < 16 else None,
+            uncarried=("extended XMP",) * (b"HasExtendedXMP" in info.get("xmp", b"")),
+        )
+        has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
+        length = len(data) if end is None or has_extras else end
+        return upright(pixels[None], metadata, info)._replace(fill=fill, coded=coded), length
+
+    def carried(self, output: Output) -> tuple[str, ...]:
+        return ("icc", *segments.descriptions(output.metadata))
+
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        return segments.with_metadata(picture.metadata, *encoded(picture.pixels[0], output))
+
+    def open_gpu_codec(self, memory: GpuMemory, threads: int) -> GpuCodec:
+        from imgpipe.formats.jpeg.gpu import GpuJpeg
+
+        return GpuJpeg(self, memory, threads)
+
+
+FORMAT = Jpeg()
+
+
+def _bits(data: memoryview, starts: dict[int, int]) -> tuple[int, memoryview]:
+    """The bits of a sample, and the file as if those were 8, since Pillow reads no deeper one's header."""
+    place = min((at + segments.BITS_IN_FRAME for kind, at in starts.items() if kind in segments.FRAMES), default=None)
+    if place is None or place >= len(data) or not 8 < data[place] <= 16:
+        return 8, data
+    return data[place], memoryview(b"".join([data[:place], b"\x08", data[place + 1 :]]))
+
+
+def _stores_rgb(image: Any) -> bool:
+    """In place of YCbCr, which not every decoder notices."""
+    return bool(image.layers == 3 and (image.info.get("adobe_transform") == 0 or image.layer[0][0] == ord("R")))
+
+
+def _note_further_pictures(image: Any) -> None:
+    try:
+        kinds = [entry["Attribute"]["MPType"] for entry in image._getmp()[0xB002][1:]]
+    except Exception:  # a damaged index, which some editors leave behind, takes nothing from the first picture
+        kinds = ["unknown"]
+    if count := sum("Thumbnail" not in kind for kind in kinds):
+        note_left_out(f"{count} further picture{'s' * (count > 1)}, such as a stereo pair's other view or a gain map")

@@ -1,0 +1,122 @@
+"""Decodes JPEG into a GPU's memory, and encodes it from there, with nvImageCodec."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from imgpipe.errors import DeviceError
+from imgpipe.formats import logs
+from imgpipe.formats.base import GpuCodec, Output
+from imgpipe.formats.jpeg import segments
+from imgpipe.formats.jpeg.encode import encoded, settings
+from imgpipe.formats.picture import Undecoded, WholePicture, oriented
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import UINT8, Array, Box, Shape
+from imgpipe.storage.boxes import GpuMemory, InMemory, Reader
+from imgpipe.storage.files import Sink
+from imgpipe.tasks import InBatches
+
+# Not the library's own CPU codecs: what these refuse goes to ours.
+_KINDS = ("HW_GPU_ONLY", "GPU_ONLY", "HYBRID_CPU_GPU")
+_REMEDY = "pip install 'imgpipe[gpu-jpeg]', or use --codecs cpu"
+
+
+class GpuJpeg(GpuCodec):
+    def __init__(self, format: WholePicture, memory: GpuMemory, threads: int) -> None:
+        self.format, self.memory = format, memory
+        self._decoded, self._encoded = InBatches(self._decode, self.batch), InBatches(self._encode, self.batch)
+        os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
+        try:
+            with logs.stderr_dropped():  # it complains of each of its extensions for other formats
+                self._library = library = import_module(format.gpu_codec_package)
+        except ImportError:
+            raise DeviceError(f"the GPU's JPEG codecs need nvImageCodec; {_REMEDY}") from None
+        with self._stream():
+            kinds = [library.Backend(getattr(library.BackendKind, name)) for name in _KINDS]
+            # Colour is interpolated, as the CPU's decoder does it.
+            self._decoder = library.Decoder(memory.number, threads, kinds, ":fancy_upsampling=1")
+            self._encoder = library.Encoder(memory.number, threads, kinds)
+        if not self._works():
+            raise DeviceError(f"the GPU's JPEG codecs do not work, perhaps for want of nvJPEG; {_REMEDY}")
+
+    def _works(self) -> bool:
+        """Without nvJPEG the library loads, and then refuses every picture."""
+        shape, grey = Shape(channels=3, height=64, width=64), 100
+        (data,) = encoded(np.full((64, 64, 3), grey, UINT8), output := Output("jpg", shape, UINT8))
+        pixels = self._pixels_of(data, shape)
+        if pixels is None or not np.allclose(self.memory.on_host(pixels), grey, atol=2):
+            return False
+        return self._encoded(settings(output), pixels[0]) is not None
+
+    def decoded(self, values: Reader) -> Reader:
+        if not isinstance(values, Undecoded) or (picture := values.picture).coded is None:
+            return values
+        shape = values.shape
+        stored = shape._replace(height=shape.width, width=shape.height) if picture.orientation in range(5, 9) else shape
+        pixels = self._pixels_of(picture.coded, stored)
+        return values if pixels is None else InMemory(layouts.five_axes(oriented(pixels, picture.orientation), "nhwc"))
+
+    def _pixels_of(self, data: memoryview, shape: Shape) -> Array | None:
+        """(1, H, W, C), as it is stored."""
+        try:
+            stream = self._library.CodeStream(np.frombuffer(data, UINT8))
+            if (stream.height, stream.width) != (shape.height, shape.width):
+                return None
+        except RuntimeError:  # a header that it cannot read
+            return None
+        pixels = layouts.in_layout(self.memory.empty(shape, UINT8, "nhwc"), "nhwc")
+        return pixels if self._decoded(shape.channels, (stream, pixels[0])) else None
+
+    def create(self, sink: Sink, output: Output) -> "_Gathered":
+        return _Gathered(self, sink, output)
+
+    def file_of(self, frame: Array, output: Output) -> bytes:
+        stream = self._encoded(settings(output), frame)
+        parts = encoded(self.memory.on_host(frame), output) if stream is None else [memoryview(stream)]
+        return segments.with_metadata(self.format.applicable(output), *parts)
+
+    def _decode(self, channels: int, pictures: list[tuple[Any, Array]]) -> list[bool]:
+        library, (streams, frames) = self._library, zip(*pictures, strict=True)
+        colours = library.ColorSpec.GRAY if channels == 1 else library.ColorSpec.SRGB
+        params = library.DecodeParams(apply_exif_orientation=False, color_spec=colours)
+        with self._stream() as handle:
+            images = [library.as_image(frame, handle) for frame in frames]
+            done = self._decoder.decode(list(streams), images=images, params=params, cuda_stream=handle)
+        return [each is not None for each in done]
+
+    def _encode(self, chosen: tuple[int, str | None], frames: list[Array]) -> list[Any]:
+        library, (quality, chroma) = self._library, chosen
+        params = library.EncodeParams(
+            quality_type=library.QualityType.QUALITY,
+            quality_value=quality,
+            chroma_subsampling=getattr(library.ChromaSubsampling, f"CSS_{chroma or 'GRAY'}"),
+        )
+        with self._stream() as handle:
+            images = [library.as_image(frame, handle) for frame in frames]
+            return list(self._encoder.encode(images, "jpeg", params=params, cuda_stream=handle))
+
+    @contextlib.contextmanager
+    def _stream(self) -> Iterator[int]:
+        try:
+            with self.memory.stream() as handle:
+                yield handle
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())[:120]
+            raise DeviceError(f"the GPU's JPEG codecs failed ({cause}); use --codecs cpu") from None
+
+
+class _Gathered(InMemory):
+    def __init__(self, codec: GpuJpeg, sink: Sink, output: Output) -> None:
+        super().__init__(codec.memory.empty(output.shape, output.dtype, "knhwc"))
+        self._codec, self._sink, self._output, self.empty = codec, sink, output, codec.memory.empty
+
+    def write(self, box: Box, values: Array) -> None:
+        with self._codec.memory.stream():
+            super().write(box, values)
+
+    def finish(self, frames: int) -> None:
+        self._sink.append(self._codec.file_of(layouts.in_layout(self.array, "hwc"), self._output))

@@ -1,0 +1,55 @@
+"""The segments that a JPEG file is made of."""
+
+import re
+import struct
+from collections.abc import Iterator
+
+from imgpipe.formats import photoshop
+from imgpipe.formats.metadata import Metadata
+
+BASELINE, RESTART, END_OF_IMAGE, SCAN, RESTART_INTERVAL = 0xC0, 0xD0, 0xD9, 0xDA, 0xDD
+FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+BITS_IN_FRAME, HEIGHT_IN_FRAME = 4, 5
+_START_OF_IMAGE = b"\xff\xd8"
+_APP0, _APP1, _APP2, _APP13 = 0xE0, 0xE1, 0xE2, 0xED
+# Not a stuffed byte, a restart, padding, or a marker that has no length.
+_MARKER = rb"\xff[^\0\x01\xd0-\xd8\xff]"
+_PROFILE_CHUNK, _LONGEST = 65519, 65533
+
+
+def markers(data: memoryview) -> Iterator[tuple[int, int]]:
+    """Each kind and its place, to the end of the first picture. Segments are stepped over: they may hold thumbnails."""
+    marker, at, kind = re.compile(_MARKER), 2, None
+    while kind != END_OF_IMAGE and (found := marker.search(data, at)):
+        yield (kind := data[found.start() + 1]), found.start()
+        at = after(data, found.start())
+
+
+def after(data: memoryview, segment: int) -> int:
+    return segment + 2 + int.from_bytes(data[segment + 2 : segment + 4])
+
+
+def packed(kind: int, content: bytes) -> bytes:
+    return struct.pack(">BBH", 0xFF, kind, 2 + len(content)) + content
+
+
+def descriptions(known: Metadata) -> dict[str, bytes]:
+    """Those that are not too long for a segment."""
+    contents = {
+        "exif": known.exif and (_APP1, b"Exif\0\0" + known.exif),
+        "xmp": known.xmp and (_APP1, b"http://ns.adobe.com/xap/1.0/\0" + known.xmp),
+        "iptc": known.iptc and (_APP13, photoshop.START + photoshop.wrapped(known.iptc)),
+    }
+    return {name: packed(*each) for name, each in contents.items() if each and len(each[1]) <= _LONGEST}
+
+
+def with_metadata(known: Metadata, start: memoryview, *rest: bytes | memoryview) -> bytes:
+    """A file, from the pieces that an encoder gave."""
+    density = (1, *(max(round(dpi), 1) for dpi in known.dpi)) if known.dpi else (0, 1, 1)
+    jfif, icc = packed(_APP0, b"JFIF\0\1\1" + struct.pack(">BHHxx", *density)), known.icc or b""
+    chunks = [icc[at : at + _PROFILE_CHUNK] for at in range(0, len(icc), _PROFILE_CHUNK)]
+    profile = [
+        packed(_APP2, b"ICC_PROFILE\0" + bytes([number, len(chunks)]) + chunk) for number, chunk in enumerate(chunks, 1)
+    ]
+    tables = next(at for kind, at in markers(start) if kind != _APP0)
+    return b"".join([_START_OF_IMAGE, jfif, *descriptions(known).values(), *profile, start[tables:], *rest])
