@@ -21,7 +21,7 @@ _GPU_PER_BYTE = 1 / 30e9
 _CODEC_SLOWDOWN = 1.3
 # With the GPU's own codecs, inputs take turns at Python's lock while it works.
 _GPU_CODECS_START = 1.1
-_GPU_CODECS_PER_INPUT = 2e-3
+_GPU_CODECS_PER_INPUT = 3e-3
 
 _calls_sharing_start = 1
 

@@ -20,6 +20,7 @@ import imgpipe
 from imgpipe import formats
 from imgpipe.backends import choice
 from imgpipe.formats.jpeg import gpu
+from imgpipe.graph.types import Shape
 from imgpipe.jobs import cluster, devices
 from tests.backends import simulated
 
@@ -192,7 +193,13 @@ def test_a_header_with_two_sizes_is_the_files_fault(command, coded):
     start = data.index(b"\xff\xc0")
     frame = data[start : start + 19]
     Path("in.jpg").write_bytes(data.replace(frame, frame + frame[:5] + b"\0\x08\0\x08" + frame[9:]))
-    assert "damaged" in command("flip in.jpg -o out.jpg --codecs gpu", 1).message and not coded.decoded
+    assert "damaged" in command("flip in.jpg -o out.jpg --codecs gpu", 1).message and not any(coded.decoded)
+
+
+def test_no_picture_is_decoded_into_room_of_another_size(coded):
+    photo().save("in.jpg")
+    (codec,) = devices.started(choice.Choice("gpu", "", True, "gpu"), 1).codecs.values()
+    assert codec._pixels_of(memoryview(Path("in.jpg").read_bytes()), Shape(channels=3, height=8, width=8)) is None
 
 
 def test_a_whole_batch_is_under_way_on_one_core(command, coded, monkeypatch):

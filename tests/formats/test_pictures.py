@@ -124,6 +124,14 @@ def test_deep_jpegs_keep_their_values(command, bits, lossless, shape):
     assert "cut short" in command("convert in.jpg -o out.pam", 1).message
 
 
+def test_jpegs_in_a_row_are_told_apart_wherever_the_search_is_cut(monkeypatch):
+    Image.fromarray(oracle.pixels((24, 32, 3), "uint8")).save("one.jpg", progressive=True, restart_marker_rows=1)
+    Path("three.jpg").write_bytes(3 * Path("one.jpg").read_bytes())
+    for size in (1, 2, 3, 7, 64):
+        monkeypatch.setattr("imgpipe.formats.jpeg.segments._SEARCHED_BYTES", size)
+        np.testing.assert_array_equal(read("three.jpg"), [np.asarray(Image.open("one.jpg"))] * 3)
+
+
 def test_a_350_megapixel_jpeg_is_read(shell):
     Image.new("L", (20_000, 17_500), 77).save("scan.jpg")
     assert shell("imgpipe run 'crop 19999 0 17499 0 | sum' scan.jpg").stdout == b"77\n"

@@ -1,8 +1,9 @@
 """The segments that a JPEG file is made of."""
 
-import re
 import struct
 from collections.abc import Iterator
+
+import numpy as np
 
 from imgpipe.formats import photoshop
 from imgpipe.formats.metadata import Metadata
@@ -13,16 +14,30 @@ BITS_IN_FRAME, HEIGHT_IN_FRAME = 4, 5
 _START_OF_IMAGE = b"\xff\xd8"
 _APP0, _APP1, _APP2, _APP13 = 0xE0, 0xE1, 0xE2, 0xED
 # Not a stuffed byte, a restart, padding, or a marker that has no length.
-_MARKER = rb"\xff[^\0\x01\xd0-\xd8\xff]"
+_IS_KIND = np.ones(256, bool)
+_IS_KIND[[0, 1, *range(0xD0, 0xD9), 0xFF]] = False
+_SEARCHED_BYTES = 1 << 19
 _PROFILE_CHUNK, _LONGEST = 65519, 65533
 
 
 def markers(data: memoryview) -> Iterator[tuple[int, int]]:
     """Each kind and its place, to the end of the first picture. Segments are stepped over: they may hold thumbnails."""
-    marker, at, kind = re.compile(_MARKER), 2, None
-    while kind != END_OF_IMAGE and (found := marker.search(data, at)):
-        yield (kind := data[found.start() + 1]), found.start()
-        at = after(data, found.start())
+    at, kind = 2, None
+    while kind != END_OF_IMAGE and (found := _next_marker(data, at)):
+        yield (kind := data[found + 1]), found
+        at = after(data, found)
+
+
+def _next_marker(data: memoryview, at: int) -> int | None:
+    if at + 1 < len(data) and data[at] == 0xFF and _IS_KIND[data[at + 1]]:
+        return at
+    # A regular expression would hold Python's lock, which a GPU's batch is short of.
+    for start in range(at, len(data), _SEARCHED_BYTES):
+        part = np.frombuffer(data[start : start + _SEARCHED_BYTES + 1], np.uint8)
+        places = np.flatnonzero(part[:-1] == 0xFF)
+        if len(found := places[_IS_KIND[part[places + 1]]]):
+            return start + int(found[0])
+    return None
 
 
 def after(data: memoryview, segment: int) -> int:
