@@ -206,7 +206,7 @@ struct Tile {
     bool lay_out() {
         constexpr i64 LINE = 64;
         for (int placing = 0; placing < 2; placing++) {
-            i64 used = 0;
+            i64 used = placing ? -u64(arena) % LINE : LINE;  // up to the first whole line
             const auto take = [&](i64 bytes) {
                 char* start = placing ? arena + used : nullptr;
                 used += round_up(bytes, LINE) + LINE;
@@ -236,9 +236,10 @@ struct Tile {
                     memset(ring->rows + (row - 1) * ring->pitch + ring->items * step.item, 0, VECTOR_BYTES);
             }
             if (placing) break;
+            // Not aligned_alloc: glibc's seldom reuses a freed block, so the heap would grow with every call.
             if (used > arena_bytes) {
                 free(arena);
-                arena = (char*)aligned_alloc(LINE, used);
+                arena = (char*)malloc(used);
                 arena_bytes = arena ? used : 0;
                 if (!arena) return false;
             }
