@@ -90,7 +90,7 @@ def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) ->
     read = options.read_options(values)
     request = Request(requested_device(values["device"]), values["codecs"] or "auto")
     if request == ("cpu", "gpu"):
-        raise UsageError("--codecs gpu needs the GPU, but the device is cpu; give --device gpu, or leave it out")
+        raise UsageError("--codecs gpu needs the GPU, but the device is cpu; give --device gpu, or --codecs auto")
     cores = values["jobs"] or core_count()
     with notes.gathered(strict=values["strict"]) as listing_notes:
         listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])

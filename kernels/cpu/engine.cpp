@@ -66,6 +66,10 @@ template <class T> static Loop find_loop(const char* name) {
     if constexpr (one_of<T, i16, i32, i64, i128>) {
         MAP(floor_div) MAP(floor_mod) MAP(round_shift)
     }
+    if constexpr (same<T, i32>) {
+        LOOP("row box 1", RowBox<T, 1>::loop) LOOP("row box 2", RowBox<T, 2>::loop)
+        LOOP("row box 3", RowBox<T, 3>::loop) LOOP("row box 4", RowBox<T, 4>::loop)
+    }
     if constexpr (one_of<T, i32, i64>) {
         MAP(key) MAP(low_key)
     }

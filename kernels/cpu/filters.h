@@ -219,3 +219,36 @@ template <class T> static void running_box(Tile& tile, Ring& ring, char* out, i6
         }
     }
 }
+
+// For whole numbers, the sums of windows along a row of CHANNELS interleaved channels, as differences of running sums.
+// Those may wrap around, which the differences undo.
+template <class T, int CHANNELS> struct RowBox {
+    using V = Vector<T>;
+
+    template <int BY, int... LANE> INLINE V running_sums(V values, Indices<LANE...> lanes) {
+        if constexpr (BY >= LANES<T>) return values;
+        else return running_sums<2 * BY>(values + SHUFFLE(V, V{}, values, LANES<T> - BY + LANE...), lanes);
+    }
+
+    // For each lane of the next vector, the last sum of its channel.
+    template <int... LANE> INLINE V carried(V sums, Indices<LANE...>) {
+        return SHUFFLE(V, sums, sums, LANES<T> - CHANNELS + LANE % CHANNELS...);
+    }
+
+    static void loop(Tile& tile, Ring& ring, char* out, i64 y) {
+        constexpr i64 PIXEL = CHANNELS * sizeof(T);
+        const Input& input = ring.step->inputs[0];
+        const i64 bytes = ring.items * sizeof(T), reach = (input.right - input.left) * PIXEL;
+        const char* in = tile.input(ring, 0, y);
+        char* running = ring.scratch + sizeof(V);
+        V sums = {};
+        store(ring.scratch, sums);
+        for (i64 at = 0; at < bytes + reach; at += sizeof(V)) {
+            const IndicesBelow<LANES<T>> lanes;
+            store(running + at, sums = running_sums<CHANNELS>(load<V>(in + at), lanes) + carried(sums, lanes));
+        }
+#pragma GCC unroll 4
+        for (i64 at = 0; at < bytes; at += sizeof(V))
+            store(out + at, V(load<V>(running + at + reach) - load<V>(running + at - PIXEL)));
+    }
+};

@@ -145,6 +145,16 @@ def test_boxes(shrink_tiles, window, dtype, stride):
     oracle.assert_within(chain(image, out_dtype="float64"), expected, error)
 
 
+@pytest.mark.parametrize("channels", range(1, 6))
+@pytest.mark.parametrize(("dtype", "length"), [("uint8", 129), ("uint16", 10), ("uint16", 301), ("int16", 17)])
+def test_boxes_along_rows_whose_running_sums_wrap(channels, dtype, length):
+    for width in (1, 31, 32, 33, 70_001):
+        image = oracle.pixels((2, width, channels), dtype) | np.iinfo(dtype).max // 2
+        totals = np.pad(image.astype(np.int64), ((0, 0), (length, 0), (0, 0))).cumsum(1)
+        chain = imgpipe.Pipeline(f"pool --op sum --window {length}x1 --anchor {length - 1},0 --border constant")
+        np.testing.assert_array_equal(chain(image, layout="hwc"), totals[:, length:] - totals[:, :-length])
+
+
 def test_rings_follow_the_cache_however_wide_the_stride(monkeypatch):
     held, run = [], steps.Pass.run
     monkeypatch.setattr(steps.Pass, "run", lambda self, *given: held.append(self.held_bytes) or run(self, *given))

@@ -9,13 +9,14 @@ from imgpipe.backends.cpu.rows import Plane, Rows, whole_type
 from imgpipe.backends.cpu.steps import Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
-from imgpipe.graph.types import FLOAT32, FLOAT64, Array, DType, type_range
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, Array, DType, type_range
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
 
 # So many kernels, or rows of results, share each value that is loaded.
 _TOGETHER = 4
 # Shorter boxes are faster as plain sums.
 _SHORTEST_BOX = 10
+_MOST_BOX_LANES = 4
 # The limit for float32 where the library adds taps in batches.
 _MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS
 # Kernels with so many taps are faster in groups of columns.
@@ -150,8 +151,11 @@ def _column_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
 
 
 def _row_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
-    """Makes sums of 1, 4, 16... columns. The length's digits in base 4 say how many of each to add."""
     length, values = node.taps.size, _box_input(rows, node, plane, dtype)
+    if dtype == INT32 and rows.lanes <= _MOST_BOX_LANES:
+        window = {"stride": (node.stride[0], 1), "reach": (0, length - 1), "scratch_rows": 1}
+        return rows.converted(rows.step(f"row box {rows.lanes}", dtype, [values], **window), dtype, node.stride[1])
+    # Otherwise sums of 1, 4, 16... columns. The length's digits in base 4 say how many of each to add.
     parts: list[Row] = []
     span = 1
     while True:
