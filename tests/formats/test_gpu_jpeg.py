@@ -72,9 +72,9 @@ def simulate(monkeypatch):
     monkeypatch.setenv("PYNVIMGCODEC_VERBOSITY", "0")
     from nvidia import nvimgcodec
 
-    as_image = nvimgcodec.as_image
-    monkeypatch.setattr(nvimgcodec, "as_image", lambda array, stream: as_image(array.held, stream))
-    monkeypatch.setattr(gpu, "_KINDS", ("CPU_ONLY",))
+    as_images = nvimgcodec.as_images
+    monkeypatch.setattr(nvimgcodec, "as_images", lambda arrays, stream: as_images([a.held for a in arrays], stream))
+    monkeypatch.setattr(gpu, "_KERNELS", ("CPU_ONLY",))
 
 
 def photo(height=70, width=101, channels=3, seed=0):
@@ -185,6 +185,17 @@ def test_a_batch_with_bad_and_other_files(command, coded):
     assert error.startswith("imgpipe: in/half.jpg: ") and "truncated" in error and "91 inputs" in summary
     for index in range(90):
         assert difference(f"out/{index:02}.jpg", ImageOps.mirror(Image.open(f"in/{index:02}.jpg"))).max() <= 9
+
+
+def test_a_files_pixels_do_not_depend_on_its_batch(command, coded):
+    os.mkdir("in")
+    for index in range(80):
+        photo(300, 400, seed=index % 2).save(f"in/{index:02}.jpg", progressive=index % 2)
+    command("convert in -o out/ --name {stem}.jpg --quality 100 --codecs gpu")
+    assert len(coded.decoded) == 80 and all(coded.decoded)
+    for index in (0, 1):
+        command(f"convert in/{index:02}.jpg -o alone.jpg --quality 100 --codecs gpu")
+        assert {Path(f"out/{at:02}.jpg").read_bytes() for at in range(index, 80, 2)} == {Path("alone.jpg").read_bytes()}
 
 
 def test_a_header_with_two_sizes_is_the_files_fault(command, coded):

@@ -34,7 +34,8 @@ class Gpu:
         self.tensor_cores = (
             architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
-        self._programs = functools.lru_cache(maxsize=KEPT_PLANS)(_program)
+        # Threads that took the lock only to look a program up would queue behind one another.
+        self._planned, self._programs = map(functools.lru_cache(maxsize=KEPT_PLANS), (_program, self._planned_once))
         self._planning = threading.Lock()
         self.memory = _Memory(self, number)
         # One slot for each thread at work. Making the first starts CUDA.
@@ -42,8 +43,11 @@ class Gpu:
         self._ring.put(_Slot(self))
 
     def program(self, root: Node, placements: tuple[Placement, ...]) -> Program:
+        return self._programs(alike(root), placements, self.tensor_cores)
+
+    def _planned_once(self, graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
         with self._planning:
-            return self._programs(alike(root), placements, self.tensor_cores)
+            return self._planned(graph, placements, tensor_cores)
 
     def try_compiler(self) -> None:
         try_compiler()

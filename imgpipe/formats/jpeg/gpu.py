@@ -21,7 +21,9 @@ from imgpipe.storage.files import Sink
 from imgpipe.tasks import InBatches
 
 # Not the library's own CPU codecs: what these refuse goes to ours.
-_KINDS = ("HW_GPU_ONLY", "GPU_ONLY", "HYBRID_CPU_GPU")
+_ENGINES, _KERNELS = ("HW_GPU_ONLY",), ("GPU_ONLY", "HYBRID_CPU_GPU")
+# As the CPU's decoder does it.
+_INTERPOLATED_COLOUR = ":fancy_upsampling=1"
 _REMEDY = "pip install 'imgpipe[gpu-jpeg]', or use --codecs cpu"
 
 
@@ -36,10 +38,14 @@ class GpuJpeg(GpuCodec):
         except ImportError:
             raise DeviceError(f"the GPU's JPEG codecs need nvImageCodec; {_REMEDY}") from None
         with self._stream():
-            kinds = [library.Backend(getattr(library.BackendKind, name)) for name in _KINDS]
-            # Colour is interpolated, as the CPU's decoder does it.
-            self._decoder = library.Decoder(memory.number, threads, kinds, ":fancy_upsampling=1")
-            self._encoder = library.Encoder(memory.number, threads, kinds)
+            engines, kernels = (
+                [library.Backend(getattr(library.BackendKind, name)) for name in names] for names in (_ENGINES, _KERNELS)
+            )
+            # One decoder of both kinds would share each batch out, and pixels would depend on a file's place in it.
+            self._decoders = [library.Decoder(memory.number, threads, kernels, _INTERPOLATED_COLOUR)]
+            with contextlib.suppress(RuntimeError):  # only some cards have the engines
+                self._decoders.insert(0, library.Decoder(memory.number, 1, engines, _INTERPOLATED_COLOUR))
+            self._encoder = library.Encoder(memory.number, 1, engines + kernels)  # more threads are slower
         if not self._works():
             raise DeviceError(f"the GPU's JPEG codecs do not work, perhaps for want of nvJPEG; {_REMEDY}")
 
@@ -80,13 +86,17 @@ class GpuJpeg(GpuCodec):
         return segments.with_metadata(self.format.applicable(output), *parts)
 
     def _decode(self, channels: int, pictures: list[tuple[Any, Array]]) -> list[bool]:
-        library, (streams, frames) = self._library, zip(*pictures, strict=True)
+        library, left = self._library, dict(enumerate(pictures))
         colours = library.ColorSpec.GRAY if channels == 1 else library.ColorSpec.SRGB
         params = library.DecodeParams(apply_exif_orientation=False, color_spec=colours)
         with self._stream() as handle:
-            images = [library.as_image(frame, handle) for frame in frames]
-            done = self._decoder.decode(list(streams), images=images, params=params, cuda_stream=handle)
-        return [each is not None for each in done]
+            for decoder in self._decoders:
+                if left:
+                    streams, frames = zip(*left.values(), strict=True)
+                    images = library.as_images(frames, handle)
+                    done = decoder.decode(list(streams), images=images, params=params, cuda_stream=handle)
+                    left = {at: left[at] for at, image in zip(left, done, strict=True) if image is None}
+        return [at not in left for at in range(len(pictures))]
 
     def _encode(self, chosen: tuple[int, str | None], frames: list[Array]) -> list[Any]:
         library, (quality, chroma) = self._library, chosen
@@ -95,9 +105,11 @@ class GpuJpeg(GpuCodec):
             quality_value=quality,
             chroma_subsampling=getattr(library.ChromaSubsampling, f"CSS_{chroma or 'GRAY'}"),
         )
+        # Freeing pinned memory waits for the whole GPU, with Python's lock held.
+        streams = [library.CodeStream(0, pin_memory=False) for _ in frames]
         with self._stream() as handle:
-            images = [library.as_image(frame, handle) for frame in frames]
-            return list(self._encoder.encode(images, "jpeg", params=params, cuda_stream=handle))
+            images = library.as_images(frames, handle)
+            return list(self._encoder.encode(images, "jpeg", code_stream_s=streams, params=params, cuda_stream=handle))
 
     @contextlib.contextmanager
     def _stream(self) -> Iterator[int]:
