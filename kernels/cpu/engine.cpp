@@ -61,7 +61,7 @@ template <class T> static Loop find_loop(const char* name) {
     if constexpr (one_of<T, i16, i32, i64, i128, float, double>) {
         LOOP("row sum", sweep_row<T, Sum>) LOOP("column sum", sweep_columns<T, Sum>)
         LOOP("weigh0", weigh<T, 0>) LOOP("weigh1", weigh<T, 1>) LOOP("running box", running_box<T>)
-        LOOP("mosaic", mosaic<T>) MAP(abs)
+        LOOP("mosaic", mosaic<T, !is_real<T>>) LOOP("finite mosaic", mosaic<T, true>) MAP(abs)
     }
     if constexpr (one_of<T, i16, i32, i64, i128>) {
         MAP(floor_div) MAP(floor_mod) MAP(round_shift)

@@ -55,7 +55,7 @@ template <class T, int KERNELS> static void weigh(Tile& tile, Ring& ring, char* 
 }
 
 // The table has each input's weights for even rows and then for odd ones: in even and odd columns, over and over.
-template <class T> static void mosaic(Tile& tile, Ring& ring, char* out, i64 y) {
+template <class T, bool IS_FINITE> static void mosaic(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     constexpr int PATTERN = 128, MOST_TAPS = 25, AT_ONCE = LANES<T> > 1 ? 8 : 1;
     const char *const *all = tile.inputs(ring, y), *table = ring.step->table + (y & 1) * ring.step->count * PATTERN;
@@ -67,8 +67,12 @@ template <class T> static void mosaic(Tile& tile, Ring& ring, char* out, i64 y) 
         const i64 phase = (begin + at / sizeof(T)) % 2 * sizeof(T);
         V sums[vectors.COUNT] = {};
         for (i64 tap = 0; tap < count; tap++)
-            for (int v = 0; v < vectors.COUNT; v++)
-                sums[v] = add_weighed<T>(load<V>(taps[tap] + phase), load<V>(in[tap] + at + v * sizeof(V)), sums[v]);
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors.COUNT; v++) {
+                const V weight = load<V>(taps[tap] + phase), value = load<V>(in[tap] + at + v * sizeof(V));
+                sums[v] = IS_FINITE ? multiply_add<T>(weight, value, sums[v]) : add_weighed<T>(weight, value, sums[v]);
+            }
+#pragma GCC unroll 8
         for (int v = 0; v < vectors.COUNT; v++) store(out + at + v * sizeof(V), sums[v]);
     });
 }
@@ -144,9 +148,11 @@ template <class T, bool SYMMETRIC> struct Column {
 
     // The inputs are the rows under all the results. Those of results below the last one are not there.
     static void loop(Tile& tile, Ring& ring, char*, i64 y) {
-        constexpr int MOST = REGISTERS / (SYMMETRIC ? 4 : 2) / ROWS;
+        constexpr int MOST = REGISTERS / (SYMMETRIC ? 4 : 2) / ROWS, FEWEST_PAIRED = 32;
         const Step& step = *ring.step;
         const i64 bytes = ring.items * sizeof(T), count = step.count - ROWS + 1;
+        // With one vector at a time, only a long column repays the loading of its outermost rows.
+        if (SYMMETRIC && MOST == 1 && count < FEWEST_PAIRED) return Column<T, false>::loop(tile, ring, nullptr, y);
         const Input input = step.inputs[0];
         Ring& from = tile.rings[input.step];
         const i64 offset = from.offset(input.plane, ring.begin + input.left);

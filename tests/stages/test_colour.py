@@ -54,6 +54,14 @@ def test_demosaic(at_any_size, method, pattern, dtype, shape):
     )
 
 
+@pytest.mark.parametrize(("column", "colour"), [(40, 0), (41, 1)])
+def test_a_missing_value_stays_in_its_own_colour(device, column, colour):
+    image = np.ones((20, 200), "float32")
+    image[10, column] = np.nan
+    missing = np.isnan(imgpipe.demosaic(image, pattern="rggb", method="bilinear")).sum((0, 1))
+    assert missing.tolist() == [[9, 0, 0], [0, 5, 0]][colour]
+
+
 def test_demosaic_after_a_filter_in_planes_and_without_a_border(device):
     image = oracle.pixels((30, 50), "uint8")
     chain = imgpipe.Pipeline("sub --with 16 | demosaic --pattern grbg --method bilinear --border valid | mul --with 4")

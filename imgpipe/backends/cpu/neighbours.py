@@ -52,7 +52,8 @@ def mosaic(rows: Rows, node: Mosaic, plane: Plane) -> Row:
     used = taps.any((0, 1))
     patterns = np.tile(taps[..., used].swapaxes(1, 2), _PATTERN_BYTES // dtype.itemsize // 2)
     inputs = [values.shifted(y, x) for y, x in np.argwhere(used).tolist()]
-    return rows.step("mosaic", dtype, inputs, table=value_bytes(patterns, dtype))
+    loop = "finite mosaic" if node.inputs[0].range.finite else "mosaic"
+    return rows.step(loop, dtype, inputs, table=value_bytes(patterns, dtype))
 
 
 def lookup(rows: Rows, node: Lookup, plane: Plane, dtype: DType | None = None) -> Row:
