@@ -1,6 +1,7 @@
 """The whole commands that are timed. Each generator writes its files into the current folder as it goes."""
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -13,7 +14,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from imgpipe.tasks import core_count
+from imgpipe.tasks import core_count, for_each, processes
 
 ROOT = Path(__file__).resolve().parent.parent
 PEER = f"{sys.executable} {ROOT}/benchmarks/peers.py"
@@ -39,6 +40,7 @@ class Row(NamedTuple):
     checked: tuple[str, ...] = ()
     tolerance: int = 0
     repeats: int = 3
+    """After the round that checks and warms up. With none, that one counts."""
     keeps_outputs: bool = False
 
 
@@ -53,20 +55,36 @@ def write_random(path: str, size: int) -> None:
     Path(path).write_bytes(np.random.default_rng(list(path.encode())).bytes(size))
 
 
+@functools.cache
+def photo(seed: int) -> Image.Image:
+    """12 megapixels with detail at every scale, as photos have."""
+    random = np.random.default_rng(seed)
+    layers = [Image.fromarray(random.integers(0, 256, (3 * n, 4 * n, 3), np.uint8)) for n in (2, 15, 110, 700)]
+    mixed = sum(
+        np.asarray(each.resize((4000, 3000))) * np.float32(weight)
+        for each, weight in zip(layers, (0.6, 0.25, 0.1, 0.05), strict=True)
+    )
+    return Image.fromarray(mixed.astype(np.uint8))
+
+
 def write_photos(folder: str, count: int, ext: str) -> None:
-    """12 megapixels with detail at every scale, as photos have. Eight differ, and the rest are their copies."""
+    """Eight differ, and the rest are their copies."""
     os.mkdir(folder)
-    random = np.random.default_rng(0)
-    for index in range(count):
-        if index >= 8:
-            shutil.copy(f"{folder}/{index % 8:03}.{ext}", f"{folder}/{index:03}.{ext}")
-            continue
-        layers = [Image.fromarray(random.integers(0, 256, (3 * n, 4 * n, 3), np.uint8)) for n in (2, 15, 110, 700)]
-        mixed = sum(
-            np.asarray(each.resize((4000, 3000))) * np.float32(weight)
-            for each, weight in zip(layers, (0.6, 0.25, 0.1, 0.05), strict=True)
+    paths = [f"{folder}/{index:03}.{ext}" for index in range(count)]
+    for_each(lambda at: photo(at).save(paths[at], quality=92, compress_level=1), range(min(count, 8)), core_count())
+    for_each(lambda at: shutil.copy(paths[at % 8], paths[at]), range(8, count), core_count())
+
+
+def write_small_photos(folder: str, count: int) -> None:
+    def write(index: int) -> None:
+        left = index % 3000
+        photo(0).crop((left, 0, left + 400 + index % 200, 300 + index % 77)).save(
+            f"{folder}/{index:04}.jpg", quality=92
         )
-        Image.fromarray(mixed.astype(np.uint8)).save(f"{folder}/{index:03}.{ext}", quality=92, compress_level=1)
+
+    os.mkdir(folder)
+    with processes(write, core_count()) as (pool, run):
+        list(pool.map(run, range(count), chunksize=100))
 
 
 @contextlib.contextmanager
@@ -106,12 +124,8 @@ def photo_rows() -> Iterator[Row]:
     write_photos("photos", jpegs, "jpg")
     yield blurred("the same in memory", "photos/*", "jpg")
     yield blurred("one of those JPEGs", "photos/000.jpg", "jpg", 15)
-    os.mkdir("small")
-    with Image.open("photos/000.jpg") as photo:
-        for index in range(small := 500 * core_count()):
-            left = index % 3000
-            photo.crop((left, 0, left + 400 + index % 200, 300 + index % 77)).save(f"small/{index:04}.jpg", quality=92)
-    yield blurred(f"{small:,} JPEGs of about 500x340, no two of one size", "small/*", "jpg")
+    write_small_photos("small", 2000)
+    yield blurred("2,000 JPEGs of about 500x340, no two of one size", "small/*", "jpg")
     shutil.rmtree("small")
     write_photos("pngs", pngs, "png")
     yield blurred(f"{pngs} PNGs of 12 megapixels to PNG", "pngs/*", "png")
@@ -121,8 +135,8 @@ def photo_rows() -> Iterator[Row]:
 
 def gpu_codec_rows() -> Iterator[Row]:
     write_photos("album", 2048, "jpg")
-    yield on_each_device(blurred("2,048 JPEGs of 12 megapixels to JPEG, blur --sigma 2", "album/*", "jpg", 1))
-    yield blurred("the same on 4 cores", "album/*", "jpg", 1, cores=4)
+    yield on_each_device(blurred("2,048 JPEGs of 12 megapixels to JPEG, blur --sigma 2", "album/*", "jpg"))
+    yield blurred("the same on 4 cores", "album/*", "jpg", cores=4)
     shutil.rmtree("album")
 
 
@@ -194,7 +208,7 @@ def cpu_rows() -> Iterator[Row]:
     yield Row(
         "the same with ten times the rows",
         {"imgpipe": "imgpipe sobel big.bin --size 16384x163840 -o out/ -q"},
-        repeats=1,
+        repeats=0,
     )
     os.unlink("big.bin")
     yield from replacing_rows()
@@ -211,7 +225,7 @@ def cpu_rows() -> Iterator[Row]:
         # One gradient, which is less work than a magnitude.
         "mogrify": "mogrify -path out -format png -blur 3x1 -morphology Convolve Sobel photos/00[0-3]*",
     }
-    yield Row("4 JPEGs of 12 megapixels to PNG, blur and Sobel magnitude", commands, repeats=1)
+    yield Row("4 JPEGs of 12 megapixels to PNG, blur and Sobel magnitude", commands, repeats=0)
     yield from y4m_rows()
     yield from stream_rows()
     for count in (10_000, 100_000):
@@ -221,15 +235,14 @@ def cpu_rows() -> Iterator[Row]:
         yield Row(
             f"{count:,} raw 16x16 files, Sobel",
             {"imgpipe": f"imgpipe sobel tiny{count} --size 16x16 -o out/ -q"},
-            repeats=1,
+            repeats=0,
         )
 
 
 def gpu_rows() -> Iterator[Row]:
     yield start_up()._replace(repeats=9)
     os.mkdir("many")
-    for index in range(256):
-        write_random(f"many/{index:03}.bin", 1 << 24)
+    for_each(lambda index: write_random(f"many/{index:03}.bin", 1 << 24), range(256), core_count())
     batch, pool = "many --size 4096x4096 -o out/ -q", f"4096 {core_count()} out many/*.bin"
     commands = {"imgpipe": f"imgpipe sobel {batch}", "OpenCV pool": f"{PEER} sobel {pool}"}
     yield on_each_device(Row("256 raw 4096x4096 files, Sobel", commands, ("OpenCV pool",)))
@@ -237,9 +250,9 @@ def gpu_rows() -> Iterator[Row]:
         "imgpipe": loop(5, f"imgpipe sobel {batch}", True),
         "reading and writing": loop(3, f"{PEER} copy {pool}", False),
     }
-    yield Row("the same, warm", commands, repeats=1)
+    yield Row("the same, warm", commands, repeats=0)
     commands = {"imgpipe": f"imgpipe conv --kernel 15x15.npy {batch}", "OpenCV pool": f"{PEER} 15x15.npy {pool}"}
-    yield on_each_device(Row("256 raw 4096x4096 files, 15x15", commands, ("OpenCV pool",), 1, 2))
+    yield on_each_device(Row("256 raw 4096x4096 files, 15x15", commands, ("OpenCV pool",), 1))
     shutil.rmtree("many")
     yield on_each_device(Row("390x390 raw Sobel on each device", {"imgpipe": SMALL}, ("imgpipe",)))
     write_random("big.bin", 1 << 28)
@@ -247,8 +260,8 @@ def gpu_rows() -> Iterator[Row]:
         commands = {"imgpipe": f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"}
         yield on_each_device(Row(f"16384x16384, {stage}", commands, ("imgpipe",), 1))
     yield from map(on_each_device, photo_rows())
-    yield from gpu_codec_rows()
     yield from map(on_each_device, stream_rows())
     on_gpu = f"{SMALL} --device gpu"
     commands = {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}
-    yield Row("a call in a loop of 100, --device gpu", commands, repeats=1)
+    yield Row("a call in a loop of 100, --device gpu", commands, repeats=0)
+    yield from gpu_codec_rows()

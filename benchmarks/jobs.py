@@ -25,6 +25,8 @@ from PIL import Image
 from benchmarks.job_cases import ROOT, Row, cpu_rows, gpu_rows
 from imgpipe.tasks import core_count
 
+# No round of a row's commands starts after this, so the longest jobs run once.
+ROW_SECONDS = 20
 # Started by a small process of its own, since a child's peak memory starts at that of its parent.
 STOPWATCH = """
 import os, sys, time
@@ -59,10 +61,10 @@ def sample_of_outputs() -> np.ndarray:
     return np.concatenate([values_in(path).reshape(-1)[::61].astype(np.int32) for path in paths[:2] + paths[-2:]])
 
 
-def checked_runs(row: Row) -> dict[str, list[tuple[float, float]]]:
+def checked_round(row: Row) -> dict[str, tuple[float, float]]:
     ours, runs = None, {}
     for name, command in row.commands.items():
-        runs[name] = [run(command)]
+        runs[name] = run(command)
         if row.checked and ours is None:
             ours = sample_of_outputs()
         elif name in row.checked:
@@ -71,12 +73,11 @@ def checked_runs(row: Row) -> dict[str, list[tuple[float, float]]]:
 
 
 def measure(row: Row) -> dict[str, Any]:
-    runs = checked_runs(row)
-    if row.repeats > 1:  # then that was to warm up
-        runs = {name: [] for name in row.commands}
-        for _ in range(row.repeats):
-            for name, command in row.commands.items():
-                runs[name].append(run(command, row.keeps_outputs))
+    deadline = time.perf_counter() + ROW_SECONDS
+    warming, rounds = checked_round(row), []
+    while len(rounds) < row.repeats and time.perf_counter() < deadline:
+        rounds.append({name: run(command, row.keeps_outputs) for name, command in row.commands.items()})
+    runs = {name: [each[name] for each in rounds or [warming]] for name in row.commands}
     found = {
         name: {"s": statistics.median(s for s, _ in each), "mb": max(mb for _, mb in each)}
         for name, each in runs.items()
@@ -91,6 +92,8 @@ def import_path() -> str:
 
 def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> None:
     target = Path(folder).resolve() / f"jobs-{which}.json"
+    versions, rows = f"Python {sys.version.split()[0]}, NumPy {np.__version__}", {}
+    machine = f"{core_count()} cores, {versions}, {time.strftime('%Y-%m-%d')}"
     compileall.compile_dir(ROOT / "imgpipe", quiet=1)  # as an installed package is
     with (
         tempfile.TemporaryDirectory(dir=os.environ.get("BENCH_DIR", "/dev/shm")) as work,
@@ -104,12 +107,10 @@ def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> N
         taps = np.random.default_rng(0).uniform(0.05, 1, (15, 15))
         np.save("15x15.npy", taps / taps.sum())
         cases = {"cpu": cpu_rows, "gpu": gpu_rows}[which]()
-        rows = {row.name: measure(row) for row in cases if re.search(pattern, row.name)}
-    machine = (
-        f"{core_count()} cores, Python {sys.version.split()[0]}, NumPy {np.__version__}, {time.strftime('%Y-%m-%d')}"
-    )
-    if not pattern:
-        target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
+        for row in (row for row in cases if re.search(pattern, row.name)):
+            rows[row.name] = measure(row)
+            if not pattern:
+                target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
 
 
 if __name__ == "__main__":
