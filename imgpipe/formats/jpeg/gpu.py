@@ -39,7 +39,8 @@ class GpuJpeg(GpuCodec):
             raise DeviceError(f"the GPU's JPEG codecs need nvImageCodec; {_REMEDY}") from None
         with self._stream():
             engines, kernels = (
-                [library.Backend(getattr(library.BackendKind, name)) for name in names] for names in (_ENGINES, _KERNELS)
+                [library.Backend(getattr(library.BackendKind, name)) for name in names]
+                for names in (_ENGINES, _KERNELS)
             )
             # One decoder of both kinds would share each batch out, and pixels would depend on a file's place in it.
             self._decoders = [library.Decoder(memory.number, threads, kernels, _INTERPOLATED_COLOUR)]

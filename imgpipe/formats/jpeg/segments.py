@@ -31,12 +31,14 @@ def markers(data: memoryview) -> Iterator[tuple[int, int]]:
 def _next_marker(data: memoryview, at: int) -> int | None:
     if at + 1 < len(data) and data[at] == 0xFF and _IS_KIND[data[at + 1]]:
         return at
-    # A regular expression would hold Python's lock, which a GPU's batch is short of.
-    for start in range(at, len(data), _SEARCHED_BYTES):
-        part = np.frombuffer(data[start : start + _SEARCHED_BYTES + 1], np.uint8)
+    # A regular expression would hold Python's lock, and small pieces would take many turns at it.
+    size = _SEARCHED_BYTES
+    while at < len(data):
+        part = np.frombuffer(data[at : at + size + 1], np.uint8)
         places = np.flatnonzero(part[:-1] == 0xFF)
-        if len(found := places[_IS_KIND[part[places + 1]]]):
-            return start + int(found[0])
+        if len(found := places[_IS_KIND[part[1:][places]]]):
+            return at + int(found[0])
+        at, size = at + size, 8 * _SEARCHED_BYTES
     return None
 
 
