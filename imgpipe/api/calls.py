@@ -25,7 +25,8 @@ from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import core_count
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
-_MOST_HELD_BYTES = 1 << 24
+# glibc would fetch fresh pages for larger blocks in every call.
+_MOST_HELD_BYTES = 1 << 25
 
 
 def is_on_gpu(array: Any) -> bool:

@@ -32,7 +32,7 @@ def _in_bands(ridges: FlatFile, plane: Box, band_bytes: int) -> None:
     def follow(number: int, below: Array | None) -> None:
         band = ridges.read(bands[number])
         above = groups.read(row_of(number - 1)) if number else None
-        link_band(band[0, 0, 0], (0, band.shape[Y]), above, below)
+        link_band(band[0, 0, 0], above, below)
         ridges.write(bands[number], band if below is None else np.where(band == STRONG, band, np.minimum(band, WEAK)))
         if below is not None:
             groups.write(row_of(number), below)

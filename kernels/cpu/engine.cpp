@@ -160,3 +160,22 @@ EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i6
     pool.run(run_tiles, &job, threads - 1);
     return job.out_of_memory ? -1 : job.next;
 }
+
+// With one thread, in their order. False if memory ran out.
+template <class Task> static bool run_each(const Task* tasks, i64 count, i64 threads) {
+    struct Tasks {
+        const Task* tasks;
+        i64 count, next;
+        bool are_done;
+    } all = {tasks, count, 0, true};
+    const auto work = [](void* shared) {
+        Tasks& all = *(Tasks*)shared;
+        for (i64 index; (index = __atomic_fetch_add(&all.next, 1, __ATOMIC_RELAXED)) < all.count;)
+            if (!run(all.tasks[index])) __atomic_store_n(&all.are_done, false, __ATOMIC_RELAXED);
+    };
+    pool.run(work, &all, min(threads, count) - 1);
+    return all.are_done;
+}
+
+EXPORT bool imgpipe_count(const Counting* tasks, i64 count, i64 threads) { return run_each(tasks, count, threads); }
+EXPORT bool imgpipe_link(const Linking* tasks, i64 count, i64 threads) { return run_each(tasks, count, threads); }

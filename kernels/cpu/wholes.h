@@ -1,11 +1,18 @@
-// Work on whole planes, which no tile can do. imgpipe/backends/cpu/wholes.py shares it among threads.
+// Work on whole planes, which no tile can do. imgpipe/backends/cpu/wholes.py cuts it into tasks, and packs those.
 #pragma once
 #include <stdlib.h>
 
 #include "simd.h"
 
 // Counts each value of 1 or 2 bytes (`item`). Strides are in bytes.
-EXPORT void imgpipe_count(const char* values, i64 item, i64 height, i64 width, i64 down, i64 across, u32* counts) {
+struct Counting {
+    const char* values;
+    i64 item, height, width, down, across;
+    u32* counts;
+};
+
+static bool run(const Counting& task) {
+    auto [values, item, height, width, down, across, counts] = task;
     u32 parts[4][256] = {};  // equal bytes in a row would each wait for the count before
     for (const char* row = values; height--; row += down) {
         i64 x = 0;
@@ -16,6 +23,7 @@ EXPORT void imgpipe_count(const char* values, i64 item, i64 height, i64 width, i
     for (int value = 0; value < 256; value++)
         if (const u32 count = parts[0][value] + parts[1][value] + parts[2][value] + parts[3][value])
             counts[value] += count;
+    return true;
 }
 
 // Ridges in a band of rows. `above` leads from each weak one in the first row, in a circle, through those that are
@@ -68,10 +76,20 @@ struct Band {
 };
 
 // Follows edges from the weak ridges in rows `first` to `end` that touch a strong one. If there is a `below`, it
-// becomes the next band's `above`, and some weak ridges are left as SEEN. False if memory runs out.
-EXPORT bool imgpipe_link(u8* pixels, i64 height, i64 width, i64 pitch, i64 first, i64 end, const i64* above,
-                         i64* below) {
-    Band band = {pixels, height, width, pitch, above};
+// becomes the next band's `above`, and some weak ridges are left as SEEN.
+struct Linking {
+    u8* pixels;
+    i64 height, width, pitch, first, end;
+    const i64* above;
+    i64* below;
+};
+
+// False if memory runs out.
+static bool run(const Linking& task) {
+    u8* const pixels = task.pixels;
+    i64* const below = task.below;
+    const i64 height = task.height, width = task.width, pitch = task.pitch;
+    Band band = {pixels, height, width, pitch, task.above};
     const auto follow = [&](Band::Place at) {
         bool touches = false;
         if (at.y > 0 && at.y < height - 1 && at.x > 0 && at.x < width - 2) {
@@ -83,7 +101,7 @@ EXPORT bool imgpipe_link(u8* pixels, i64 height, i64 width, i64 pitch, i64 first
         }
         return !touches || band.flood(at, Band::STRONG, [](Band::Place) {});
     };
-    for (i64 y = first; y < end; y++)
+    for (i64 y = task.first; y < task.end; y++)
         if (!band.each_weak(y, follow)) return false;
     return !below || band.each_weak(height - 1, [&](Band::Place start) {
         below[start.x] = start.x;

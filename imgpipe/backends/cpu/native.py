@@ -37,8 +37,8 @@ def library() -> Any:
     for function in (loaded.imgpipe_loop, loaded.imgpipe_convert):
         function.argtypes, function.restype = (c_char_p, c_char_p), c_void_p
     loaded.imgpipe_run.argtypes, loaded.imgpipe_run.restype = (c_void_p, c_void_p, *[c_int64] * 5), c_int64
-    loaded.imgpipe_count.argtypes, loaded.imgpipe_count.restype = (c_void_p, *[c_int64] * 5, c_void_p), None
-    loaded.imgpipe_link.argtypes, loaded.imgpipe_link.restype = (c_void_p, *[c_int64] * 5, c_void_p, c_void_p), c_bool
+    for function in (loaded.imgpipe_count, loaded.imgpipe_link):
+        function.argtypes, function.restype = (c_void_p, c_int64, c_int64), c_bool
     return loaded
 
 

@@ -1,41 +1,54 @@
-"""Histograms and linked edges, which take whole planes."""
+"""Histograms and linked edges, which take whole planes. The tasks are those of kernels/cpu/wholes.h."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from imgpipe.backends.cpu import native
-from imgpipe.graph.types import INT32, Array, X, Y, ceil_div, spans
+from imgpipe.graph.types import INT32, INT64, Array, X, Y, ceil_div, spans
 from imgpipe.graph.wholes import Histogram
-from imgpipe.tasks import for_each, stop_if_interrupted
+from imgpipe.tasks import stop_if_interrupted
+
+_Task = tuple[int, ...]
 
 # Fewer values than this are not worth another thread.
-_VALUES_A_THREAD = 1 << 20
+_VALUES_A_THREAD = 1 << 18
 
 
-def link_band(band: Array, seeds: tuple[int, int], above: Array | None = None, below: Array | None = None) -> None:
-    """As `imgpipe_link` of kernels/cpu/wholes.h, for rows that are runs of memory."""
+def _run(function: Callable[[int, int, int], bool], tasks: Sequence[_Task], threads: int = 1) -> None:
     stop_if_interrupted()
-    groups = (None if each is None else each.ctypes.data for each in (above, below))
-    if not native.library().imgpipe_link(band.ctypes.data, *band.shape, band.strides[0], *seeds, *groups):
+    packed = np.array(tasks, INT64)
+    if not function(packed.ctypes.data, len(tasks), threads):
         raise MemoryError
+
+
+def _linking(band: Array, seeds: tuple[int, int], above: Array | None = None, below: Array | None = None) -> _Task:
+    groups = (0 if each is None else each.ctypes.data for each in (above, below))
+    return band.ctypes.data, *band.shape, band.strides[0], *seeds, *groups
+
+
+def link_band(band: Array, above: Array | None, below: Array | None) -> None:
+    """For rows that are runs of memory."""
+    _run(native.library().imgpipe_link, [_linking(band, (0, len(band)), above, below)])
 
 
 def link(planes: Array, threads: int) -> None:
     """In place: bands side by side, and then the edges that cross between them."""
     threads, height = min(threads, max(planes.size // _VALUES_A_THREAD, 1)), planes.shape[Y]
-    places = list(np.ndindex(planes.shape[:Y]))
-    bands = list(spans(height, ceil_div(height, ceil_div(4 * threads, len(places)) if threads > 1 else 1)))
-    tasks = (planes[place][top:bottom] for place in places for top, bottom in bands)
-    for_each(lambda band: link_band(band, (0, len(band))), tasks, threads)
-    for place in places:
-        for top, _ in bands[1:]:
-            link_band(planes[place], (top - 1, top + 1))
+    each, function = [planes[place] for place in np.ndindex(planes.shape[:Y])], native.library().imgpipe_link
+    bands = list(spans(height, ceil_div(height, ceil_div(2 * threads, len(each)) if threads > 1 else 1)))
+    _run(function, [_linking(plane[top:end], (0, end - top)) for plane in each for top, end in bands], threads)
+    _run(function, [_linking(plane, (top - 1, top + 1)) for plane in each for top, _ in bands[1:]])
 
 
 def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
-    def one(place: tuple[int, ...]) -> None:
-        part = slice(place[Y] * node.length, (place[Y] + 1) * node.length)
-        cell, counts = values[place[:Y]][(..., part) if node.axis == X else part], np.zeros(node.shape.width, INT32)
-        native.library().imgpipe_count(cell.ctypes.data, cell.itemsize, *cell.shape, *cell.strides, counts.ctypes.data)
-        out[place] = counts
+    counts = np.zeros(node.shape, INT32)
 
-    for_each(one, np.ndindex(node.shape[:X]), min(threads, values.size // _VALUES_A_THREAD))
+    def counting(place: tuple[int, ...]) -> _Task:
+        part = slice(place[Y] * node.length, (place[Y] + 1) * node.length)
+        cell = values[place[:Y]][(..., part) if node.axis == X else part]
+        return cell.ctypes.data, cell.itemsize, *cell.shape, *cell.strides, counts[place].ctypes.data
+
+    tasks = list(map(counting, np.ndindex(node.shape[:X])))
+    _run(native.library().imgpipe_count, tasks, min(threads, values.size // _VALUES_A_THREAD))
+    out[...] = counts
