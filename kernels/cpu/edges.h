@@ -42,7 +42,7 @@ template <class T, int CHANNELS> static void bilateral(Tile& tile, Ring& ring, c
                 distance = CHANNELS == 1 ? differences[c] : distance + max(differences[c], -differences[c]);
             }
             const V own = splat(load<T>(table + place * sizeof(T)));
-            const V weight = power_of_two(multiply_add<T>(distance * scale, distance, own));
+            const V weight = power_of_two<false>(multiply_add<T>(distance * scale, distance, own));
             for (int c = 0; c < channels; c++) sums[c] = multiply_add<T>(weight, differences[c], sums[c]);
             total += weight;
         }

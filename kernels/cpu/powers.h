@@ -4,17 +4,18 @@
 
 using Floats = Vector<float>;
 
-// Results below 2^-125 are 0.
-INLINE Floats power_of_two(Floats x) {
+// Results below 2^-125 are 0. Exponents that are never POSITIVE need no care for overflow.
+template <bool POSITIVE = true> INLINE Floats power_of_two(Floats x) {
     constexpr float TERMS[] = {1.5403530e-4f, 1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f, 0.24022651f, 0.69314718f, 1};
-    const Floats shifted = min(x, splat(129.0f)) + 0x1.8p23f, rest = min(x, splat(129.0f)) - (shifted - 0x1.8p23f);
+    const Floats bounded = POSITIVE ? min(x, splat(129.0f)) : x;
+    const Floats shifted = bounded + 0x1.8p23f, rest = bounded - (shifted - 0x1.8p23f);
     Floats sum = splat(TERMS[0]);
     for (int term = 1; term < 7; term++) sum = multiply_add<float>(sum, rest, splat(TERMS[term]));
-    const Floats quarter = bit_cast<Floats>((bit_cast<Vector<u32>>(shifted) + 125) << 23);
-    return x < -124 ? Floats{} : sum * quarter * 4;
+    const Floats scale = bit_cast<Floats>((bit_cast<Vector<u32>>(shifted) + (POSITIVE ? 125 : 127)) << 23);
+    return x < -124 ? Floats{} : POSITIVE ? sum * scale * 4 : sum * scale;
 }
 
-INLINE Vector<double> power_of_two(Vector<double> x) {
+template <bool = true> INLINE Vector<double> power_of_two(Vector<double> x) {
     return each_lane<double>(x, x, [](double value, double) { return __builtin_exp2(value); });
 }
 
