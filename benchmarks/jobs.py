@@ -26,7 +26,7 @@ from benchmarks.job_cases import ROOT, Row, cpu_rows, gpu_rows
 from imgpipe.tasks import core_count
 
 # No round of a row's commands starts after this, so the longest jobs run once.
-ROW_SECONDS = 20
+ROW_SECONDS = 15
 # Started by a small process of its own, since a child's peak memory starts at that of its parent.
 STOPWATCH = """
 import os, sys, time

@@ -20,8 +20,8 @@ _GPU_PER_BYTE = 1 / 30e9
 # Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
 _CODEC_SLOWDOWN = 1.3
 # With the GPU's own codecs, inputs take turns at Python's lock while it works.
-_GPU_CODECS_START = 1.1
-_GPU_CODECS_PER_INPUT = 3e-3
+_GPU_CODECS_START = 2.4
+_GPU_CODECS_PER_INPUT = 5e-3
 
 _calls_sharing_start = 1
 

@@ -35,16 +35,27 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     assert chosen.device == expected
 
 
-def test_a_folder_of_jpegs_stays_on_the_cpu(command, monkeypatch):
+@pytest.mark.parametrize(
+    ("count", "size", "cores", "has_codecs", "expected"),
+    [
+        (512, (4000, 3000), 16, True, "cpu"),
+        (1024, (4000, 3000), 16, True, "gpu"),
+        (1024, (4000, 3000), 16, False, "cpu"),
+        (256, (4000, 3000), 4, True, "gpu"),
+        (2048, (500, 340), 2, True, "cpu"),
+    ],
+)
+def test_jpegs_go_to_the_gpu_where_its_codecs_repay(command, monkeypatch, count, size, cores, has_codecs, expected):
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    monkeypatch.setattr("imgpipe.formats.has_gpu_codecs", lambda: has_codecs)
     os.mkdir("photos")
-    Image.new("RGB", (4000, 3000)).save("photos/0.jpg")
-    for index in range(1, 512):
+    Image.new("RGB", size).save("photos/0.jpg")
+    for index in range(1, count):
         os.link("photos/0.jpg", f"photos/{index}.jpg")
     monkeypatch.setattr("imgpipe.cli.filters._explain", lambda runner, items, chosen, *rest: found.append(chosen(None)))
     found = []
-    command("blur --sigma 2 photos -o out/ --format jpeg --device auto -j 16 --explain")
-    assert found[0].device == "cpu"
+    command(f"blur --sigma 2 photos -o out/ --format jpeg --device auto -j {cores} --explain")
+    assert found[0].device == expected
 
 
 @pytest.mark.gpu
