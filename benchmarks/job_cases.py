@@ -157,7 +157,7 @@ def stream_rows() -> Iterator[Row]:
         "imgpipe": "imgpipe blur stack.tif -o out/ -q",
         "the same as .npy": "imgpipe blur stack.npy --layout nhw -o out/ -q",
     }
-    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",))
+    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",), 1)
     os.unlink("stack.npy")
     os.unlink("stack.tif")
 
