@@ -160,8 +160,6 @@ def cpu_jobs() -> str:
 
 
 def gpu_jobs() -> str:
-    if not (RESULTS / "jobs-gpu.json").exists():
-        return "There are no figures for this version. `make bench-jobs` measures them on a machine with a GPU.\n"
     return _jobs("gpu")
 
 
