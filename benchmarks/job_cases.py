@@ -42,6 +42,11 @@ class Row(NamedTuple):
     repeats: int = 3
     """After the round that checks and warms up. With none, that one counts."""
     keeps_outputs: bool = False
+    device_tolerance: int = 0
+    """More, for the commands that force a device."""
+
+    def allowed(self, name: str) -> int:
+        return self.tolerance + self.device_tolerance * name.startswith("--device")
 
 
 def on_each_device(row: Row) -> Row:
@@ -157,7 +162,7 @@ def stream_rows() -> Iterator[Row]:
         "imgpipe": "imgpipe blur stack.tif -o out/ -q",
         "the same as .npy": "imgpipe blur stack.npy --layout nhw -o out/ -q",
     }
-    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",), 1)
+    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",), device_tolerance=1)
     os.unlink("stack.npy")
     os.unlink("stack.tif")
 

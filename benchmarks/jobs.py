@@ -68,7 +68,7 @@ def checked_round(row: Row) -> dict[str, tuple[float, float]]:
         if row.checked and ours is None:
             ours = sample_of_outputs()
         elif name in row.checked:
-            assert np.abs(sample_of_outputs() - ours).max() <= row.tolerance, f"{row.name}: {name} differs"
+            assert np.abs(sample_of_outputs() - ours).max() <= row.allowed(name), f"{row.name}: {name} differs"
     return runs
 
 
