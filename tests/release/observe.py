@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib
 import inspect
 import io
 import json
@@ -49,7 +50,41 @@ JOBS = [
     "sobel folder --recursive -o out/",
     "abs folder -o out --name '{stem}-{index:03}.tif' --compression 6",
     "abs rgb.png rgba.png -o out/ --format raw",
+    f"median --window 5 {GREY} -o out/m.hex",
+    f"median --disk 2 --percentile 30 --outliers 900 --border wrap {STACK} -o out/m.npz",
+    "run 'erode --disk 2 | dilate --window 4x3 | close --footprint 1,1,0' rgb.png -o out/m.jxl",
+    f"run 'open --window 3 | tophat --black --disk 3' {GREY} -o out/m.jp2",
+    f"canny --low 200 --high 600 {GREY} -o out/c.avif",
+    f"run 'depth --to uint10 | demosaic --pattern grbg' {GREY} -o out/d.bin --sidecar",
+    f"run 'depth --to uint12' {GREY} -o out/d.raw --out-pix-fmt raw12 --sidecar",
+    "bayer --pattern bggr packed.raw --size 8x6 --pix-fmt raw10 -o out/b.npy",
+    "mix --matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4 --bias 1,2,3 rgba.png -o out/m.tif",
+    f"lut --table '0,9,200;5,6,7;255,0,1' {GREY} -o out/l.ppm",
+    "run 'extract 1 2 9 6 | flip --axis both | rotate 270 | transpose' rgba.png -o out/g.png",
+    f"run 'resize 50x9 --method nearest | resize 25x3 --method area' {STACK} -o out/r.npy",
+    f"run 'threshold --level otsu | depth --to uint1' {GREY} -o out/t.pbm",
+    f"threshold --window 5 --margin 3 {GREY} -o out/t.y4m",
+    f"normalize --clip 2 --per stack --to uint12 {STACK} -o out/n.npy",
+    "run 'select --channel 1 --frame ::2 | project --op median' cells.tif -o out/p.tif",
+    "conv1d --axis z --kernel 1,2,1 --divisor 4 --border reflect cells.tif -o out/z.h5",
+    "project --op max cells.tif -o out/p.zarr",
+    f"run 'max --with (flip) | min --with 200 | sub --with (input | median) | abs' {GREY} -o out/b.fits",
+    f"run 'gray | clamp --to int16 --wrap' {STACK} -o out/g.mrc",
+    "project --op sum --stack folder/a.png folder/b.png -o out/s.npy",
+    "convert video.yuv --size 8x6 --pix-fmt nv12 --frames 2 -o out/v.y4m",
+    "erode video.yuv --size 8x6 --pix-fmt yuv420p --frames 2 --luma -o out/l.npy",
 ]
+# Formats whose bytes depend on a library's version: the library that reads each, and how.
+READERS = {
+    ".fits": ("astropy.io.fits", lambda fits, path: fits.getdata(path)),
+    ".mrc": ("mrcfile", lambda mrcfile, path: mrcfile.read(path)),
+    ".h5": ("h5py", lambda h5py, path: h5py.File(path)["image"][()]),
+    ".zarr": ("zarr", lambda zarr, path: zarr.open(path, mode="r")[...]),
+    ".npz": ("numpy", lambda numpy, path: numpy.load(path)["image"]),
+    ".jxl": ("imagecodecs", lambda codecs, path: codecs.jpegxl_decode(path.read_bytes())),
+    ".jp2": ("imagecodecs", lambda codecs, path: codecs.jpeg2k_decode(path.read_bytes())),
+    ".avif": ("imagecodecs", lambda codecs, path: codecs.avif_decode(path.read_bytes())),
+}
 REPORTS = [
     f"abs {GREY} -o out/ --json",
     "abs missing.png -o out/ --json",
@@ -57,6 +92,7 @@ REPORTS = [
     "info grey.bin --json",
     "compare folder/a.png folder/b.png --json",
     "devices --json",
+    "info cells.tif --json",
 ]
 
 
@@ -72,6 +108,10 @@ def write_inputs():
     np.save("layer.npy", noise((2, 3, 3, 3), "i1"))
     np.save("wide.npy", noise((5, 9), "i8"))
     np.save("floats.npy", noise((5, 9), "i2").astype("f4") / 8)
+    noise((6, 10), "u1").tofile("packed.raw")
+    noise((2, 9, 8), "u1").tofile("video.yuv")
+    calibrated = {"resolution": (4, 4), "metadata": {"axes": "ZCYX", "unit": "um"}}
+    tifffile.imwrite("cells.tif", noise((6, 2, 9, 11), "u2"), imagej=True, **calibrated)
     os.makedirs("folder/sub")
     for name, channels in (("rgb", 3), ("rgba", 4), ("folder/a", 3), ("folder/sub/c", 2)):
         Image.fromarray(noise((9, 11, channels), "u1")).save(f"{name}.png")
@@ -80,6 +120,10 @@ def write_inputs():
 
 def content(path):
     """Compressed pictures count by their pixels, since their bytes depend on the codec's version."""
+    if path.suffix in READERS:
+        library, read = READERS[path.suffix]
+        values = read(importlib.import_module(library), path)
+        return f"{values.shape} {values.dtype.name}".encode() + values.tobytes()
     if path.suffix == ".tif":
         return tifffile.imread(path, key=slice(None)).tobytes()
     if path.suffix in (".png", ".webp"):
@@ -90,7 +134,8 @@ def content(path):
 
 def outputs(job):
     assert cli.run([*shlex.split(job), "-q"]) == 0
-    paths = sorted(path for path in Path("out").rglob("[!.]*") if path.is_file())
+    found = Path("out").rglob("[!.]*")
+    paths = sorted(path for path in found if path.suffix == ".zarr" or (path.is_file() and ".zarr" not in str(path)))
     return {str(path): hashlib.sha256(content(path)).hexdigest()[:16] for path in paths}
 
 

@@ -43,6 +43,8 @@ def test_json_keeps_its_keys(command, keys):
 
 @pytest.mark.parametrize(("job", "outputs"), pinned("jobs"))
 def test_exact_jobs_keep_their_names_and_bytes(device, job, outputs):
+    for suffix in {Path(name).suffix for name in outputs} & observe.READERS.keys():
+        pytest.importorskip(observe.READERS[suffix][0])
     observe.write_inputs()
     assert observe.outputs(job) == outputs
 
@@ -53,13 +55,27 @@ def test_a_version_1_sidecar_opens(shell):
     np.testing.assert_array_equal(np.load("out.npy"), np.arange(48, dtype="uint16").reshape(2, 2, 3, 4) * 1000)
 
 
-def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell):
+@pytest.mark.parametrize("name", ["narrow.bin", "packed.raw"])
+def test_a_version_2_sidecar_opens(command, name):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    assert "uint10" in command(f"convert {name} -o out.npy --strict").message
+    np.testing.assert_array_equal(np.load("out.npy"), np.arange(24).reshape(3, 8) * 44)
+
+
+def test_a_version_2_sidecar_keeps_its_yuv_matrix(command):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    command("convert red.yuv -o out.npy --strict")
+    np.testing.assert_allclose(np.load("out.npy"), np.broadcast_to([200, 30, 30], (2, 2, 3)), atol=1)
+
+
+@pytest.mark.parametrize("stored", ["record.jsonl", "record-0.2.0.jsonl"])
+def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell, stored):
     """Release 0.1.0 gave 255s here. Only the folder and the times are changed, to those of this copy."""
     Path("out").mkdir()
     Path("p.bin").write_bytes(bytes([0, 5, 100, 255]))
     Path("out/filter.00.bin").write_bytes(bytes([255] * 4))
     source, output = Path("p.bin").stat(), Path("out/filter.00.bin").stat()
-    entry = json.loads((STORED / "record.jsonl").read_text()) | {
+    entry = json.loads((STORED / stored).read_text()) | {
         "input": str(Path("p.bin").absolute()),
         "stamp": f"4:{source.st_mtime_ns}:{source.st_ctime_ns}",
         "outputs": {"filter.00.bin": f"4:{output.st_mtime_ns}"},
@@ -70,6 +86,11 @@ def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell):
     assert "up to date" not in shell(command).message and "1 up to date" in shell(command).message
     assert Path("out/filter.00.bin").read_bytes() == bytes(4)
     assert json.loads(record.read_text().splitlines()[0]) == entry
+
+
+def test_a_pickled_pipeline_with_a_branch_opens():
+    chain = pickle.loads((STORED / "pipeline-0.2.0.pickle").read_bytes())
+    assert chain(np.array([[1, 11, 101]], "uint8")).tolist() == [[102, 112, 102]]
 
 
 def test_a_pickled_pipeline_opens():
