@@ -64,7 +64,7 @@ def stage_entry(stage: Stage) -> Iterator[str]:
 
 
 def command_entry(command: click.Command) -> Iterator[str]:
-    yield f"### {command.name}\n\n{command.help}\n\n  {(command.epilog or '').splitlines()[-1]}\n"
+    yield f"### {command.name}\n\n{command.help}\n\n    imgpipe {command.example}\n"
     own = [each for each in command.params if getattr(each, "section", "") == "Options"]
     yield table([each.get_help_record(click.Context(command)) for each in own]) if own else ""
 
@@ -92,7 +92,8 @@ def reference() -> Iterator[str]:
         yield from command_entry(commands.get_command(context, name))
     yield (
         "## Shared options\n\n"
-        "Stages, `run` and `convert` take all of these; `info` and `compare` take those for input.\n"
+        "Stages, `run` and `convert` take all of these; `info` and `compare` take those for input. "
+        "`--help-all` shows them.\n"
     )
     for title, rows in options.SECTIONS.items():
         yield f"### {title}\n\n" + table(
@@ -103,7 +104,10 @@ def reference() -> Iterator[str]:
         ("IMGPIPE_CPU", "`baseline` or `avx2` uses an older instruction set than the processor's best."),
         ("IMGPIPE_TENSOR_CORES", "`0` runs the kernels of cards that have no tensor cores."),
         ("CUPY_CACHE_DIR", "Where compiled kernels are kept. Default: `~/.cupy/kernel_cache`."),
-        ("TMPDIR", "Where values over 64 MiB wait: frames of a pipe, running sums, and TIFF to be compressed."),
+        (
+            "TMPDIR",
+            "Where values over 64 MiB wait: frames of a pipe, running sums, decoded chunks, and TIFF to be compressed.",
+        ),
     ]
     yield "## Environment\n\n" + table(environment).replace("| Option |", "| Variable |")
 

@@ -37,13 +37,14 @@ def _run_here() -> int:
     # imgpipe runs its own threads. OpenBLAS reads this as it loads; commands that `warm` starts must not inherit it.
     inherited = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from imgpipe import cli, heap
+    from imgpipe import cli, heap, termination
 
     if inherited is None:
         del os.environ["OPENBLAS_NUM_THREADS"]
     else:
         os.environ["OPENBLAS_NUM_THREADS"] = inherited
     heap.share_among_threads()
+    termination.clean_up_first()
     gc.freeze()
     gc.enable()
     return cli.run(sys.argv[1:], began)

@@ -11,23 +11,27 @@ _NO_LIMIT = 1 << 62
 
 @functools.cache
 def cores() -> int:
-    limits = [
-        *_at_each_level("cpu.max"),
-        _words(_ROOT, "cpu/cpu.cfs_quota_us") + _words(_ROOT, "cpu/cpu.cfs_period_us"),
-    ]
+    limits = [_words(folder, "cpu.max") for folder in _groups("")]
+    limits += [_words(folder, "cpu.cfs_quota_us") + _words(folder, "cpu.cfs_period_us") for folder in _groups("cpu")]
     shares = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
     return math.ceil(min(shares, default=_NO_LIMIT))
 
 
 def memory_bytes() -> int:
-    limits = [*_at_each_level("memory.max"), _words(_ROOT, "memory/memory.limit_in_bytes")]
+    limits = [_words(folder, "memory.max") for folder in _groups("")]
+    limits += [_words(folder, "memory.limit_in_bytes") for folder in _groups("memory")]
     return min((int(limit[0]) for limit in limits if limit and limit[0].isdigit()), default=_NO_LIMIT)
 
 
-def _at_each_level(name: str) -> list[list[str]]:
-    """Version 2 has a limit at each level above this process's group; version 1 shows a container its own."""
-    levels = next((line[3:] for line in _words("/proc/self/cgroup") if line.startswith("0::")), "/").split("/")
-    return [_words(_ROOT, *levels[: depth + 1], name) for depth in range(len(levels))]
+def _groups(controller: str) -> list[str]:
+    """The folders of this process's group and of those above it, any of which may set a limit.
+
+    Version 1 has a tree for each controller. Version 2 has one tree, whose controller is "".
+    """
+    lines = (line.split(":", 2) for line in _words("/proc/self/cgroup"))
+    path = next((fields[2] for fields in lines if fields[2:] and controller in fields[1].split(",")), "/")
+    levels = path.split("/")
+    return [os.path.join(_ROOT, controller, *levels[: depth + 1]) for depth in range(len(levels))]
 
 
 def _words(*path: str) -> list[str]:

@@ -1,6 +1,9 @@
 """The limits that docs/formats.md states."""
 
 DECODED_PIXELS = 1 << 30
+# A file that claims more for each of its bytes is taken for damaged.
+PIXELS_A_BYTE = 10**4
+LARGEST_VALUE_BYTES = 8
 TAPS = 1 << 24
 WINDOW_PIXELS = 1 << 28
 STAGES = 256

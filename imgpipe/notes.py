@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ class Note(NamedTuple):
     kind: str
     text: str
 
+
+# How the kind of a note starts, if it is about an option that has no effect.
+IGNORED = "ignored"
 
 _gathering: ContextVar[list[Note]] = ContextVar("notes")
 _strict = ContextVar("strict", default=False)
@@ -36,7 +39,13 @@ def repeat(found: Iterable[Note]) -> None:
 
 
 def ignored(flag: str, reason: str) -> None:
-    note(f"ignored {flag}", f"{flag} has no effect {reason}")
+    note(f"{IGNORED} {flag}", f"{flag} has no effect {reason}")
+
+
+def keep_ignored(kinds: Container[str]) -> None:
+    """Takes back the notes gathered so far on options that have no effect, but for those of these kinds."""
+    gathered = _gathering.get([])
+    gathered[:] = [each for each in gathered if each.kind in kinds or not each.kind.startswith(IGNORED)]
 
 
 @contextlib.contextmanager

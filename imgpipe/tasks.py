@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from imgpipe import cgroups
+from imgpipe import cgroups, termination
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future
@@ -89,10 +89,11 @@ def _start_worker() -> None:
 
     def follow_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    termination.UNFINISHED.clear()  # those are the parent's
+    termination.clean_up_first()
     threading.Thread(target=follow_parent, daemon=True).start()
 
 

@@ -1,7 +1,7 @@
 // Large kernels by FFT (overlap-save), in three launches: the rows forward, the columns there and back, the rows back.
 // A tile is two stretches of rows, which travel as the real and imaginary parts of a HEIGHT x WIDTH transform.
-// A transform would spread NaN, infinity or overflow over its tile. Such "wild" values are left out and marked, and the
-// last launch adds their products one by one.
+// A transform would spread NaN, infinity or a huge value over its tile. Such "wild" values are left out and marked, and
+// the last launch adds their products one by one.
 #include "fft.cuh"
 #include "tile.cuh"
 
@@ -66,7 +66,7 @@ template <class Config> struct Fourier {
 #pragma unroll
         for (int i = 0; Config::WILD && i < 32; i++) {
             Real& value = values[i / 16][i % 16];
-            const bool is_wild = !(fabs(value) < (same<Real, float> ? 1e25f : Real(1e290)));
+            const bool is_wild = !(fabs(value) < Real(1e25));  // WILD_FROM of imgpipe/graph/windows.py
             const u32 word = __ballot_sync(~0u, is_wild);
             mark = threadIdx.x % 32 == i ? word : mark;
             value = is_wild ? 0 : value;

@@ -67,13 +67,14 @@ template <class Config> struct Gather {
     }
 
     // The first place is the centre. The table has `Bilateral.exponents`.
+    // Values are halved, so that the difference of the largest and the least stays finite.
     DEVICE void bilateral() {
         const Sum* exponents = (const Sum*)places.table;
-        const Sum scale = exponents[0];
+        const Sum scale = 4 * exponents[0], half = 0.5f;
         Sum centres[EACH][OUTS], totals[EACH];
 #pragma unroll
         for (int i = 0; i < EACH * OUTS; i++) {
-            centres[i / OUTS][i % OUTS] = convert<Sum>(value(i / OUTS, places.offsets[0], i % OUTS));
+            centres[i / OUTS][i % OUTS] = half * convert<Sum>(value(i / OUTS, places.offsets[0], i % OUTS));
             sums[i / OUTS][i % OUTS] = 0, totals[i / OUTS] = 1;
         }
 #pragma unroll 2
@@ -85,7 +86,7 @@ template <class Config> struct Gather {
                 Sum differences[OUTS], distance;
 #pragma unroll
                 for (int c = 0; c < OUTS; c++) {
-                    differences[c] = convert<Sum>(value(i, offset, c)) - centres[i][c];
+                    differences[c] = fma(convert<Sum>(value(i, offset, c)), half, -centres[i][c]);
                     distance = c ? distance + fabs(differences[c]) : fabs(differences[c]);
                 }
                 const Sum weight = power_of_two(fma(distance * scale, distance, own));
@@ -96,7 +97,7 @@ template <class Config> struct Gather {
         }
 #pragma unroll
         for (int i = 0; i < EACH * OUTS; i++)
-            sums[i / OUTS][i % OUTS] = centres[i / OUTS][i % OUTS] + sums[i / OUTS][i % OUTS] / totals[i / OUTS];
+            sums[i / OUTS][i % OUTS] = 2 * (centres[i / OUTS][i % OUTS] + sums[i / OUTS][i % OUTS] / totals[i / OUTS]);
     }
 
     // The table has the taps of `Mosaic`.
@@ -111,11 +112,13 @@ template <class Config> struct Gather {
         }
     }
 
-    // The option is how far apart the channels' tables are.
+    // The option is how far apart the channels' tables are, and the count is their length.
+    // An index is held to that, whatever range was predicted for it.
     DEVICE void look_up() {
         const auto* table = (const typename Config::Entry*)places.table + at.channel * places.option;
+        const u32 last = places.count - 1;
 #pragma unroll
-        for (int i = 0; i < EACH; i++) sums[i][0] = convert<Sum>(table[int(value(i, 0))]);
+        for (int i = 0; i < EACH; i++) sums[i][0] = convert<Sum>(table[min(u32(value(i, 0)), last)]);
     }
 };
 

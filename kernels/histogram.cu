@@ -25,8 +25,10 @@ template <class Config> DEVICE void histogram(const Args& args) {
     __syncthreads();
     if (threadIdx.x < tile.width) {
         const char* column = args.tiling.in.address(tile.at) + threadIdx.x * args.tiling.in.stride[COLUMN];
+        // A value is held to the bins, whatever range was predicted for it.
+        const int last_bin = args.counts.size[COLUMN] - 1;
         const auto value = [&](int row) {
-            return int(*(const typename Config::In*)(column + row * args.tiling.in.stride[ROW]));
+            return min(int(*(const typename Config::In*)(column + row * args.tiling.in.stride[ROW])), last_bin);
         };
         // Equal values are counted together, since flat images would queue at one count.
         int last = value(0), count = 0;

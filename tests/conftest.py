@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import zlib
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,13 +24,18 @@ from imgpipe.errors import DeviceError
 
 ROOT = Path(__file__).parent.parent
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
-settings.load_profile("seeded")
+# A command of plain words and quotes, which needs no shell.
+_PLAIN_COMMAND = r"imgpipe (?!warm)(?:[\w .,:/=%@+-]|'[^']*')*"
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
-    parser.addoption("--compile-kernels", action="store_true", help="compile what a GPU would run for each test")
+    parser.addoption("--thorough", action="store_true", help="run every case of each sweep, and the slow tests")
+    parser.addoption(
+        "--compile-kernels",
+        choices=["sample", "all"],
+        help="plan what a GPU would run for each test, and compile all of it or a sample of each template",
+    )
 
 
 @functools.cache
@@ -41,10 +48,28 @@ def gpu_trouble():
 
 
 def pytest_configure(config):
+    examples = 300 if config.getoption("--thorough") else 40
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=examples)
+    settings.load_profile("seeded")
     # A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--require-gpu") and gpu_trouble():
         raise pytest.UsageError(f"no GPU: {gpu_trouble()}")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Unless it is thorough, a run leaves out `slow` tests, and takes so many cases of a `sweep` as that asks."""
+    if config.getoption("--thorough"):
+        return
+    left_out, sweeps = {item for item in items if item.get_closest_marker("slow")}, defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sweep"):
+            sweeps[item.function, bool(item.get_closest_marker("gpu"))].append(item)
+    for cases in sweeps.values():
+        cases.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        left_out.update(cases[cases[0].get_closest_marker("sweep").args[0] :])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_runtest_setup(item):
@@ -65,7 +90,7 @@ def device(request, monkeypatch, _in_empty_folder):
     if request.param == "cpu" and request.config.getoption("--compile-kernels"):
         from tests.backends.nvrtc import compile_alongside
 
-        compile_alongside(monkeypatch)
+        compile_alongside(monkeypatch, everything=request.config.getoption("--compile-kernels") == "all")
     return request.param
 
 
@@ -106,7 +131,9 @@ def command(capfdbinary):
         stdout, stderr = capfdbinary.readouterr()
         message = stderr.decode()
         assert returned == status and "unexpected" not in message, message
-        return SimpleNamespace(stdout=stdout, message=message, notes=re.findall("(?m)^note: (.*)", message))
+        return SimpleNamespace(
+            stdout=stdout, stderr=stderr, message=message, notes=re.findall("(?m)^note: (.*)", message)
+        )
 
     return run
 
@@ -121,13 +148,20 @@ def launcher(tmp_path_factory):
 
 
 @pytest.fixture
-def shell(launcher, monkeypatch):
-    """Runs a command line in bash, and checks its status and that no traceback shows."""
+def shell(launcher, monkeypatch, request, command):
+    """Runs a command line in bash, and checks its status and that no traceback shows.
+
+    Unless the run is thorough, a plain imgpipe command goes to `command` instead.
+    """
     monkeypatch.setenv("PATH", os.pathsep.join([str(launcher), os.path.dirname(sys.executable), os.environ["PATH"]]))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
 
-    def run(command, status=0, stdin=b""):
-        done = subprocess.run(["bash", "-o", "pipefail", "-c", command], input=stdin, capture_output=True, timeout=300)
+    def run(line, status=0, stdin=None):
+        if stdin is None and re.fullmatch(_PLAIN_COMMAND, line) and not request.config.getoption("--thorough"):
+            return command(line.removeprefix("imgpipe "), status)
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", line], input=stdin or b"", capture_output=True, timeout=300
+        )
         done.message = done.stderr.decode()
         assert done.returncode == status, done.message
         assert "Traceback" not in done.message and "unexpected" not in done.message, done.message

@@ -37,6 +37,7 @@ def _users_files(_in_empty_folder):
 @pytest.mark.parametrize(
     "block", blocks("README.md", "sh") + blocks("docs/recipes.md", "sh"), ids=lambda block: block[:30]
 )
+@pytest.mark.sweep(3)
 def test_commands(shell, block):
     for program in ("ffmpeg", "dask"):
         if program in block and not shutil.which(program):

@@ -11,16 +11,18 @@ from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.kernels import note_lost_mask
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array
 from imgpipe.graph.values import sources
-from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import kinds
 from imgpipe.storage.boxes import InMemory
 from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.strips import MOST_TABLE_ENTRIES, table_entries
 from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import core_count
 
@@ -49,9 +51,8 @@ class _Call:
         )
         # It keeps operand files open, and must not hold on to this call.
         self._operands = operands = Operands(ReadOptions(layout=self.in_layout), adopt_operand)
-        self.composed = compose(
-            steps, source, operands, out_dtype=None if out_dtype is None else kinds.TYPE.parse(out_dtype)
-        )
+        wanted = Wanted(None if out_dtype is None else kinds.TYPE.parse(out_dtype))
+        self.composed = compose(steps, source, operands, Reading(), wanted)
         self.root = self.composed.root
         self.out_layout = layouts.result_layout(self.in_layout, self.root.shape)
         self.out_shape = layouts.from_shape(self.root.shape, self.out_layout)
@@ -78,6 +79,7 @@ class HostCall(_Call):
 
     @staticmethod
     def adopt(image: Any) -> Array:
+        note_lost_mask(image)
         exported = hasattr(image, "__dlpack__") and not hasattr(image, "__array__")
         array = np.from_dlpack(image) if exported else np.asarray(image)
         if array.dtype.kind not in "biufc":
@@ -120,6 +122,8 @@ class HostCall(_Call):
         """The CPU needs no strips for arrays in memory, unless it would hold much between its passes."""
         operands = self.composed.operands
         if not isinstance(self._backend, Cpu) or not all(isinstance(each, InMemory) for each in operands.values()):
+            return None
+        if table_entries(self.root) > MOST_TABLE_ENTRIES:
             return None
         self._inputs = [operands[node].read_all() if node in operands else node.data for node in self._sources]
         views = [layouts.five_axes(image, self.in_layout) if each is None else each for each in self._inputs]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import time
 import warnings
@@ -12,7 +13,8 @@ import click
 import imgpipe
 from imgpipe.cli import filters
 from imgpipe.cli.report import BEGAN
-from imgpipe.errors import describe, suggest
+from imgpipe.errors import describe
+from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, families
 
 _OTHER_COMMANDS = {
@@ -38,7 +40,11 @@ class _Commands(click.Group):
             return command
         if ctx.resilient_parsing:
             return None
-        raise click.UsageError(f"unknown command {cmd_name!r}; {suggest(cmd_name, self.list_commands(ctx))}")
+        if re.search(r"[|\s]", cmd_name.strip()):
+            import shlex
+
+            raise click.UsageError(f"a chain goes after run, as in: imgpipe run {shlex.quote(cmd_name)} INPUT -o OUT")
+        raise click.UsageError(f"unknown command {cmd_name!r}; {suggest_stage(cmd_name, self.list_commands(ctx))}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections = {family: [stage.name for stage in stages] for family, stages in families().items()}
@@ -78,6 +84,8 @@ def main_command() -> click.Group:
 def run(arguments: list[str], began: float | None = None) -> int:
     """Runs one command, and gives its exit status with all output flushed. --timings counts from `began`."""
     began = began or time.perf_counter()
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
     trouble = 2 if arguments[:1] == ["compare"] else 1
     message = None
     warnings.filterwarnings("ignore", module="PIL")  # it remarks on metadata that is not used

@@ -16,13 +16,21 @@ from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, extension
 from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, list_inputs, stacked
-from imgpipe.jobs.single import Job, Plan, Runner, workload_of
-from imgpipe.pipeline.chain import click_parameters, parse_chain, step_from_click
+from imgpipe.jobs.planning import Job, Plan, workload_of
+from imgpipe.jobs.single import Runner
+from imgpipe.pipeline.chain import click_parameters, parse_chain, refuse_bare_number, step_from_click
 from imgpipe.pipeline.steps import Step
+from imgpipe.stages import kinds
 from imgpipe.stages.declare import Stage
 from imgpipe.tasks import core_count
 
 _CHAIN_BYTES = 1 << 24
+# A stage's own --alpha has more choices, so this one goes by another name inside.
+_ALPHA = (
+    "--alpha input_alpha",
+    kinds.choice("keep", "drop"),
+    "Whether the input keeps its alpha channel. Default: keep.",
+)
 
 
 def stage_example(stage: Stage) -> str:
@@ -32,6 +40,7 @@ def stage_example(stage: Stage) -> str:
 
 def stage_command(stage: Stage) -> click.Command:
     def callback(**values: Any) -> int:
+        refuse_bare_number(stage, [path for path in values["inputs"] if not os.path.lexists(path)])
         return _run([step_from_click(stage, values)], values["inputs"], values)
 
     return options.Command(
@@ -58,7 +67,9 @@ def run_command() -> click.Command:
         "Values keep their sign and fraction from stage to stage."
     )
     _, *shared = options.job_parameters()
-    own = options.section("Options", [("--file", options.PATH, "Read the chain from this file, one stage a line.")])
+    own = options.section(
+        "Options", [("--file", options.PATH, "Read the chain from this file, one stage a line."), _ALPHA]
+    )
     params = [options.path_argument("inputs", "CHAIN [INPUT]...", -1), *own, *shared]
     return options.Command("run", text, "run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/", callback, params)
 
@@ -73,7 +84,7 @@ def convert_command() -> click.Command:
         text,
         "convert dump.bin --size 640x480 --dtype uint16 -o dump.png",
         callback,
-        options.job_parameters(),
+        [*options.section("Options", [_ALPHA]), *options.job_parameters()],
     )
 
 
@@ -98,7 +109,9 @@ def _run(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) ->
         notes.enforce()
     write = options.write_options(values, bool(steps) and steps[-1].stage.prints).resolved(listing.batch)
     lists = tuple(options.given(values, ("file", "files_from")).values())
-    job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists)
+    job = Job(
+        tuple(steps), read, write, values["out_dtype"], values["strict"], lists, values.get("input_alpha") == "drop"
+    )
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     if listing.batch or values["resume"] or values["shard"] or values["scheduler"]:
         return _run_batch(job, listing.items, request, cores, values, report)
@@ -148,5 +161,5 @@ def _explain(
             if (choice := chosen(plan)).forced:
                 started(choice, 1)
             click.echo("\n".join(explain(runner.job, plan, choice)))
-    report.show_notes(batch=len(items) > 1)
+    report.show_notes(batch=len(items) > 1, inputs=len(items))
     return 0

@@ -11,13 +11,16 @@ from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
 from imgpipe.graph.layout import LAYOUTS
-from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, pixel_format_named
+from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES, pixel_format_named
 from imgpipe.graph.types import UINT8, Shape
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.pipeline.chain import StageCommand, completing
 from imgpipe.stages import kinds
 from imgpipe.stages.kinds import Kind
+
+# The section of a command's own options, and the key in the meta of Click's context that shows the others too.
+_OWN, _SHOWS_ALL = "Options", "imgpipe.shows_all"
 
 
 class Option(click.Option):
@@ -48,16 +51,41 @@ class Command(StageCommand):
     def __init__(
         self, name: str, text: str, example: str, callback: Callable[..., int], params: list[click.Parameter]
     ) -> None:
-        super().__init__(name, callback=callback, params=params, help=text, epilog=f"\b\nExample:\n  imgpipe {example}")
+        if any(getattr(each, "section", _OWN) != _OWN for each in params):
+            shared = "Also show the options that commands share."
+            params = [
+                *params,
+                click.Option(
+                    ["--help-all"],
+                    is_flag=True,
+                    is_eager=True,
+                    expose_value=False,
+                    callback=_show_all_help,
+                    help=shared,
+                ),
+            ]
+        super().__init__(name, callback=callback, params=params, help=text)
+        self.example = example
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
+        with formatter.section("Example"):
+            formatter.write(f"{' ' * formatter.current_indent}imgpipe {self.example}\n")
+        shows_all = ctx.meta.get(_SHOWS_ALL, False)
+        sections: dict[str, list[tuple[str, str]]] = {_OWN: []}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+            title = _OWN if parameter.name == "output" and not shows_all else getattr(parameter, "section", _OWN)
+            if (record := parameter.get_help_record(ctx)) and (shows_all or title == _OWN):
+                sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
+
+
+def _show_all_help(context: click.Context, parameter: click.Parameter, is_wanted: bool) -> None:
+    if is_wanted and not context.resilient_parsing:
+        context.meta[_SHOWS_ALL] = True
+        click.echo(context.get_help())
+        context.exit()
 
 
 def _between(low: int, high: int) -> Kind:
@@ -130,8 +158,14 @@ INPUT: _Rows = [
         _PIXEL_FORMAT,
         f"Raw input's packing: {', '.join(list(PIXEL_FORMATS)[:15])}, yuv420p, yuv444p and their kin.",
     ),
-    ("--yuv", kinds.choice(*MATRICES), "How YUV is RGB, in and out. Only jpeg has the full range. Default: bt601."),
+    ("--yuv", kinds.choice(*MATRICES), "How YUV is RGB, in and out; jpeg is bt601 of the full range. Default: bt601."),
+    ("--range", kinds.choice(*RANGES), "That of YUV, in and out. Default: a Y4M's own, or else limited."),
     ("--luma", kinds.FLAG, "Read only the Y of YUV, as grey."),
+    (
+        "--palette",
+        kinds.choice("colours", "index"),
+        "Read a palette picture as its colours or its class numbers. Default: colours, but index for a TIFF map.",
+    ),
     ("--raw", kinds.FLAG, "Read raw pixels even if the file looks like a picture."),
     ("--max-pixels", kinds.STEP, "The most pixels to decode from one picture. Default: 2^30."),
 ]
@@ -218,4 +252,6 @@ def read_options(values: Mapping[str, Any]) -> ReadOptions:
 def write_options(values: Mapping[str, Any], prints: bool) -> WriteOptions:
     encode = EncodeOptions(**given(values, EncodeOptions._fields))
     flags = (values[name] for name in ("output", "name", "format", "split", "no_clobber"))
-    return WriteOptions(*flags)._replace(prints=prints, encode=encode, metadata=values["metadata"], yuv=values["yuv"])
+    return WriteOptions(*flags)._replace(
+        prints=prints, encode=encode, metadata=values["metadata"], yuv=values["yuv"], range=values["range"]
+    )

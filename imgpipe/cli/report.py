@@ -10,7 +10,7 @@ import click
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
-from imgpipe.notes import Note
+from imgpipe.notes import IGNORED, Note
 from imgpipe.streaming.timings import PHASES
 
 if TYPE_CHECKING:
@@ -42,10 +42,13 @@ class Report:
             text, first, count = self._notes.get(kind, (". Also ".join(same), path, 0))
             self._notes[kind] = (". Also ".join(same), path, count + 1) if path < first else (text, first, count + 1)
 
-    def show_notes(self, *, batch: bool) -> None:
+    def show_notes(self, *, batch: bool, inputs: int = 1) -> None:
+        """An option that had an effect on any of so many inputs gets no note."""
         for each in self._general:
             self.say(f"note: {each.text}")
-        for text, first, count in self._notes.values():
+        for kind, (text, first, count) in self._notes.items():
+            if kind.startswith(IGNORED) and count < inputs:
+                continue
             self.say(f"note: {text}" + (f" ({_counted(count, 'input')}, first {first})" if batch else ""))
 
     def single(self, outcome: Outcome) -> int:
@@ -90,7 +93,7 @@ class Report:
         finally:
             if bar is not None:
                 bar.close()
-            self.show_notes(batch=True)
+            self.show_notes(batch=True, inputs=done)
         written = f"{_counted(files, 'file')} in {self._write.target}" if self._write.target else "stdout"
         kind = f" ({kinds.pop()})" if len(kinds) == 1 else " (of several shapes or types)" * bool(kinds)
         others = (

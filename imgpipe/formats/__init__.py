@@ -7,12 +7,25 @@ from importlib import import_module
 from typing import Any
 
 from imgpipe.errors import DataError
-from imgpipe.formats import foreign, raw
-from imgpipe.formats.base import STDIN, Claim, Format, Input, Origin, ReadOptions, extension, split_member
+from imgpipe.formats import beside, compressed, foreign, raw
+from imgpipe.formats.base import (
+    STDIN,
+    Claim,
+    Format,
+    Input,
+    Origin,
+    ReadOptions,
+    extension,
+    head_of,
+    is_zarr_folder,
+    split_member,
+    uncompressed_name,
+)
 from imgpipe.formats.raw import sidecar
 from imgpipe.graph.types import Array, Narrow, stored, type_range
 from imgpipe.notes import ignored, note
 from imgpipe.storage.boxes import Mapped
+from imgpipe.storage.files import files_under
 
 _MODULES = (
     "raw",
@@ -36,12 +49,12 @@ _MODULES = (
     "mrc",
     "hdf5",
     "zarr",
+    "ome_zarr",
 )
 
 FORMATS: tuple[Format, ...] = tuple(import_module(f"{__name__}.{name}").FORMAT for name in _MODULES)
 BY_NAME = {name: each for each in FORMATS for name in (each.name, *each.extensions)}
 
-_FOLDER_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _NOT_PIXELS = ("json", "jsonl", "md", "log", "xml", "yaml", "yml", "ini", "sh", "py")
 
 
@@ -59,11 +72,14 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         origin = Origin(stream, path, wait_for=raw.shortest_input(options), operand=operand)
         if not origin.head:
             raise DataError("is empty; check the file, or the command that writes it")
+        if origin.head.startswith(compressed.MAGIC) and options.size is None and not sidecar.exists(path):
+            compressed.unpack(origin, (BY_NAME["fits"], BY_NAME["mrc"]), options)
         chosen = max(FORMATS, key=lambda each: each.claim(origin, options))
         if chosen.claim(origin, options) <= Claim.OPTIONS or (chosen is raw.FORMAT and options.size is None):
             foreign.refuse(origin, by_content=options.size is None and not sidecar.exists(path))
         with origin.resources:
-            yield _narrowed(chosen.open(origin, options), options)
+            source = _narrowed(chosen.open(origin, options), options)
+            yield beside.noticed(source, file) if chosen.picture and path != STDIN else source
 
 
 def is_shapeless(path: str) -> bool:
@@ -71,8 +87,7 @@ def is_shapeless(path: str) -> bool:
 
 
 def is_folder_input(path: str) -> bool:
-    folder = split_member(path)[0]
-    return os.path.isdir(folder) and any(os.path.exists(os.path.join(folder, name)) for name in _FOLDER_MARKS)
+    return is_zarr_folder(split_member(path)[0])
 
 
 def _narrowed(source: Input, options: ReadOptions) -> Input:
@@ -108,18 +123,23 @@ def likely_readings(path: str) -> dict[str, Any]:
     return {"format": raw.FORMAT.name, "bytes": os.path.getsize(path), "likely": likely_shapes(path)}
 
 
-def note_unused(options: ReadOptions, source: Input, used_elsewhere: Container[str] = ()) -> None:
+def note_unused(
+    options: ReadOptions, source: Input, used_elsewhere: Container[str] = (), size_advice: str = ""
+) -> None:
     for name, value in options._asdict().items():
         if value is not None and name not in source.used and name not in used_elsewhere:
-            ignored(f"--{name.replace('_', '-')}", f"on this {source.format.name.upper()} input; leave it out")
+            remedy = "leave it out" + (size_advice if name == "size" else "")
+            ignored(f"--{name.replace('_', '-')}", f"on this {source.format.name.upper()} input; {remedy}")
 
 
 def files_read(path: str) -> list[str]:
     """The file itself, and any that may be read with it."""
-    file = split_member(path)[0]
+    file, member = split_member(path)
     if is_folder_input(path):
-        return [file, *sorted(os.path.join(parent, name) for parent, _, names in os.walk(file) for name in names)]
-    return [file, sidecar.path_of(file)]
+        return [file, *files_under(file)]
+    linking = BY_NAME["hdf5"]
+    linked = linking.linked_files(file, member) if linking.starts(head_of(file)) else []
+    return [file, sidecar.path_of(file), *linked]
 
 
 def is_companion(path: str) -> bool:
@@ -130,7 +150,7 @@ def images_among(paths: list[str], options: ReadOptions) -> list[str]:
     """Those of a folder's files that are inputs. With a size, files of unknown kinds count as raw."""
 
     def is_image(path: str) -> bool:
-        named = BY_NAME.get(extension(path))
+        named = BY_NAME.get(extension(uncompressed_name(path) if options.size is None else path))
         if options.size is not None:
             return named is raw.FORMAT or is_shapeless(path) or (named is None and extension(path) not in _NOT_PIXELS)
         return bool(named and not named.printable and named is not raw.FORMAT) or sidecar.exists(path)

@@ -1,7 +1,7 @@
 """What the formats of named arrays share: their library, the meaning of axes, and reading chunk by chunk."""
 
 import contextlib
-import functools
+import copy
 import importlib
 import math
 import threading
@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import Output, ReadOptions, decoding
-from imgpipe.formats.chunks import Chunks, Place
+from imgpipe.formats.base import Output, ReadOptions, decoding, listed
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape
-from imgpipe.storage.boxes import Empty, Reader, Writer
+from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div
+from imgpipe.storage.boxes import Chunking, Empty, Extent, Reader, Writer
+from imgpipe.storage.chunks import Chunks, Place
+from imgpipe.storage.spill import Spill
 
 _KEPT_BYTES = 48 << 20
 _LARGEST_CHUNK_BYTES = 1 << 31
 _CHUNK_ROWS, _CHUNK_ITEMS = 256, 1 << 20
-_SHOWN_NAMES = 12
+_USUAL_NAMES = {"N": "frame", "C": "c", "H": "y", "W": "x"}
 _AXIS_NAMES = {"time": "t", "channel": "c", "band": "c", "height": "y", "width": "x", "row": "y", "column": "x"}
 
 
@@ -47,10 +49,6 @@ def only_image(found: Mapping[str, tuple[Sequence[int] | None, DType]], path: st
     raise UsageError(f"holds several images; name one, as in {path}:{images[0]}\n{listed(images)}")
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_SHOWN_NAMES]) + f" and {len(names) - _SHOWN_NAMES} more" * (len(names) > _SHOWN_NAMES)
-
-
 def refuse_sharing(path: str, others: Sequence[str]) -> None:
     if others:
         raise DataError(f"{path} also holds {listed(others)}, which would be lost; write a file of its own")
@@ -62,6 +60,7 @@ class Axes(NamedTuple):
     layout: str
     shape: Shape
     frames: tuple[tuple[str, int], ...] = ()
+    has_guessed_channels: bool = False
 
     @classmethod
     def of(
@@ -84,7 +83,8 @@ class Axes(NamedTuple):
             layout = "nhw"
         else:
             layout = (layouts.operand_layout if operand else layouts.array_layout)(sizes, options.layout)
-        return cls(layout, build.checked(layouts.to_shape(sizes, layout)))
+        is_guess = layout == "chw" and sizes[0] > 1 and not options.layout
+        return cls(layout, build.checked(layouts.to_shape(sizes, layout)), (), is_guess)
 
     @classmethod
     def for_output(cls, output: Output) -> "Axes":
@@ -103,9 +103,23 @@ class Axes(NamedTuple):
         return (*(size for _, size in self.frames), *own[1:]) if self.frames else own
 
     @property
-    def names(self) -> list[str] | None:
-        rest = [{"h": "y", "w": "x"}.get(axis, axis) for axis in self.layout[1:]]
-        return [*(name for name, _ in self.frames), *rest] if self.frames and rest[0] == "y" else None
+    def letters(self) -> list[str]:
+        """One for each axis, as `Metadata.dimensions` has them."""
+        own = list(self.layout.upper())
+        return [*(name for name, _ in self.frames), *own[1:]] if self.frames else own
+
+    def dimensions(self, names: Sequence[Any]) -> tuple[tuple[str, str], ...]:
+        """From the file's names for its axes, if it has one for each."""
+        is_whole = len(names) == len(self.sizes) and all(isinstance(name, str) and name for name in names)
+        return tuple(zip(self.letters, names, strict=True)) if is_whole else ()
+
+    def names(self, dimensions: tuple[tuple[str, str], ...]) -> list[str] | None:
+        """What a file should call its axes: as the input did, or else as we do, if the frames have names."""
+        if not dimensions and not (self.frames and self.layout[1] == "h"):
+            return None
+        given = dict(dimensions)
+        names = [given.get(letter) or _USUAL_NAMES.get(letter, letter) for letter in self.letters]
+        return names if len(set(names)) == len(names) else [_USUAL_NAMES.get(each, each) for each in self.letters]
 
     def parts(self, box: Box, values: Array) -> Iterator[tuple[Box, Array]]:
         """Slices of the array, each with its part of a box's values."""
@@ -114,11 +128,15 @@ class Axes(NamedTuple):
         if len(self.frames) < 2:
             yield own, view
             return
-        for frame, plane in enumerate(view, box[FRAME].start):
-            place = np.unravel_index(frame, self.sizes[: len(self.frames)])
-            yield (*(slice(int(at), int(at) + 1) for at in place), *own[1:]), plane[(None,) * len(place)]
+        done = 0
+        for frames in _boxes_of_run(box[FRAME].start, box[FRAME].stop, self.sizes[: len(self.frames)]):
+            lengths = [part.stop - part.start for part in frames]
+            yield (
+                (*frames, *own[1:]),
+                view[done : (done := done + math.prod(lengths))].reshape(*lengths, *view.shape[1:]),
+            )
 
-    def grains(self, chunks: Sequence[int]) -> tuple[int, int, int]:
+    def grains(self, chunks: Sequence[int]) -> Extent:
         """In frames, rows and columns."""
         count = len(self.frames) or int("n" in self.layout)
         own = dict(zip(self.layout.removeprefix("n"), chunks[count:], strict=True))
@@ -135,8 +153,21 @@ class Axes(NamedTuple):
         return (1,) * max(len(self.frames) - 1, 0) + layouts.from_shape(own, self.layout)
 
 
+def _boxes_of_run(start: int, stop: int, sizes: Sequence[int]) -> Iterator[Box]:
+    """The few boxes that hold the items from `start` to `stop` of an array of these sizes, in order."""
+    inner_counts = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    while start < stop:
+        place = [int(at) for at in np.unravel_index(start, sizes)]
+        axis = next(n for n, count in enumerate(inner_counts) if start % count == 0 and start + count <= stop)
+        length = min((stop - start) // inner_counts[axis], sizes[axis] - place[axis])
+        outer = (slice(at, at + 1) for at in place[:axis])
+        yield (*outer, slice(place[axis], place[axis] + length), *(slice(0, size) for size in sizes[axis + 1 :]))
+        start += length * inner_counts[axis]
+
+
 def check_size(shape: Shape, stored_bytes: Callable[[], int], options: ReadOptions) -> None:
-    if shape.size > (options.max_pixels or 1 << 30) and (options.max_pixels or shape.size > 10**4 * stored_bytes()):
+    is_large = shape.size > (options.max_pixels or limits.DECODED_PIXELS)
+    if is_large and (options.max_pixels or shape.size > limits.PIXELS_A_BYTE * stored_bytes()):
         raise DataError(
             f"claims {shape.size} values in only {stored_bytes()} bytes; if that is real, give --max-pixels"
         )
@@ -148,27 +179,50 @@ class Chunked(Reader):
     def __init__(self, array: Any, dtype: DType, axes: Axes, chunks: Sequence[int] | None, title: str) -> None:
         self._array, self._axes, self._title = array, axes, title
         self.shape, self.dtype = axes.shape, dtype.newbyteorder("=")
-        self._chunks = None
-        if chunks:
-            if (size := math.prod(chunks) * dtype.itemsize) > _LARGEST_CHUNK_BYTES:
-                raise DataError(f"has chunks of {size} bytes, past the limit of 2 GiB; save it with smaller ones")
-            self.frame_grain, rows, columns = axes.grains(chunks)
-            self.grain = rows, columns
-            self._chunks = Chunks(chunks, max(_KEPT_BYTES // size, 2))
+        self._chunks: Chunks | None = None
+        self._spill: Spill | None = None
+        if chunks is None:
+            return
+        if min(chunks) < 1:
+            raise DataError(f"has chunks of the shape {tuple(chunks)}, which hold nothing; save it again")
+        if (size := math.prod(chunks) * dtype.itemsize) > _LARGEST_CHUNK_BYTES:
+            raise DataError(f"has chunks of {size} bytes, past the limit of 2 GiB; save it with smaller ones")
+        extent, kept = axes.grains(chunks), max(_KEPT_BYTES // size, 2)
+        self.frame_grain, self.grain = extent[0], extent[1:]
+        self.chunking = Chunking(extent, kept * math.prod(chunks) // axes.shape.channels)
+        self._chunks = Chunks(chunks, kept)
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         values = empty(box_shape(box), self.dtype, self._axes.full_layout)
-        with decoding(self._title):
-            for wanted, target in self._axes.parts(box, values):
-                if self._chunks:
-                    self._chunks.copy(wanted, target, functools.partial(self._decode, self._chunks.sizes))
-                else:
-                    target[...] = self._array[wanted]
+        for wanted, target in self._axes.parts(box, values):
+            if self._spill:
+                self._spill.copy(wanted, target)
+            elif self._chunks:
+                self._chunks.copy(wanted, target, self._chunk)
+            else:
+                target[...] = self._decode(wanted)
         return values
 
-    def _decode(self, sizes: Sequence[int], place: Place) -> Any:
-        each_axis = zip(place, sizes, self._axes.sizes, strict=True)
-        return self._array[tuple(slice(at * size, min((at + 1) * size, end)) for at, size, end in each_axis)]
+    def spilled(self, blocks: Extent, kept_pixels: int) -> Reader:
+        """Its blocks follow the array's own axes, since a chunk's frames may lie far apart among ours."""
+        assert self._chunks is not None
+        grown = dict(zip("NHW", blocks, strict=True))
+        if len(self._axes.frames) == 1:
+            grown[self._axes.letters[0]] = blocks[0]
+        sizes = [grown.get(letter, size) for letter, size in zip(self._axes.letters, self._chunks.sizes, strict=True)]
+        kept = ceil_div(kept_pixels * self.shape.channels, math.prod(sizes))
+        twin = copy.copy(self)
+        twin._spill = Spill(self._decode, self._axes.sizes, self.dtype, sizes, kept)
+        twin.chunking, twin.frame_grain, twin.grain = None, 1, (1, 1)
+        return twin
+
+    def _chunk(self, place: Place) -> Array:
+        assert self._chunks is not None
+        return self._decode(self._chunks.box_at(place, self._axes.sizes))
+
+    def _decode(self, box: Box) -> Array:
+        with decoding(self._title):
+            return np.asarray(self._array[box])
 
 
 class SliceWriter(Writer):

@@ -1,12 +1,18 @@
 """AVIF. Pillow reads and writes its metadata; only imagecodecs has deep and lossless pixels."""
 
+import struct
+from fractions import Fraction
+
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.formats import pillow
+from imgpipe.formats import colours, pillow
 from imgpipe.formats.base import Output
+from imgpipe.formats.containers import boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, upright
+from imgpipe.graph.types import Array
+from imgpipe.notes import note
 
 _LOSSLESS, _SPEED = 100, 8
 _DEEP, _TWELVE_BITS = 0x40, 0x20
@@ -35,13 +41,20 @@ class Avif(WholePicture):
             info, (width, height), count = image.info, image.size, image.n_frames
             durations = pillow.frames_of(image, budget)[1] if count > 1 else ()
         pixels = imagecodecs.avif_decode(bytes(data)).reshape(count, height, width, -1)
-        flags = data[bytes(data[:4096]).index(b"av1C") + 6] if pixels.dtype != np.uint8 else 0
+        properties = _properties(data)
+        flags = properties[b"av1C"][2] if b"av1C" in properties else data[bytes(data[:4096]).index(b"av1C") + 6]
         maximum = (4095 if flags & _TWELVE_BITS else 1023) if flags & _DEEP else None
         metadata = Metadata(lossy=count > 1, icc=info.get("icc_profile"), maximum=maximum, durations=durations)
+        if b"nclx" in properties and not metadata.icc:
+            metadata = colours.with_colour_space(metadata, properties[b"nclx"][1], properties[b"nclx"][3])
+        if b"clap" in properties:
+            pixels = _cropped(pixels, properties[b"clap"])
         return upright(pixels, metadata, info), len(data)
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        return ("icc", *PHOTOGRAPHIC[:2]) if _by_pillow(output) else super().carried(output)
+        if _by_pillow(output):
+            return "icc", *PHOTOGRAPHIC[:2]
+        return (*self.carries, "colour_chunks") if colours.colour_space(output.metadata) else self.carries
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
@@ -53,8 +66,15 @@ class Avif(WholePicture):
         bits = 8 if frame.dtype == np.uint8 else max(output.largest_value(frame).bit_length(), 10)
         if bits not in (8, 10, 12):
             raise UsageError("AVIF holds 8, 10 or 12 bits; end with depth --to uint12, or write .png")
+        primaries, curve = colours.colour_space(known) or (None, None)
         coded = imagecodecs.avif_encode(
-            frame, quality or _LOSSLESS, speed=_SPEED, bitspersample=bits, numthreads=output.threads
+            frame,
+            quality or _LOSSLESS,
+            speed=_SPEED,
+            bitspersample=bits,
+            primaries=primaries,
+            transfer=curve,
+            numthreads=output.threads,
         )
         return bytes(coded)
 
@@ -63,4 +83,44 @@ FORMAT = Avif()
 
 
 def _by_pillow(output: Output) -> bool:
-    return bool(output.options.quality) and output.dtype == np.uint8 and output.shape.channels != 2
+    is_plain = output.dtype == np.uint8 and output.shape.channels != 2 and not colours.colour_space(output.metadata)
+    return bool(output.options.quality) and is_plain
+
+
+def _properties(data: memoryview) -> dict[bytes, memoryview]:
+    """Those of the main picture, by their kinds. A colour box counts by the kind that is inside it."""
+    meta = next((content for kind, content in boxes(data) if kind == b"meta"), None)
+    parts = dict(boxes(meta[4:])) if meta else {}
+    if b"iprp" not in parts or b"pitm" not in parts:
+        return {}
+    lists = dict(boxes(parts[b"iprp"]))
+    every = list(boxes(lists[b"ipco"]))
+    own = [every[number - 1] for number in _associated(lists[b"ipma"], int.from_bytes(parts[b"pitm"][4:])) if number]
+    return dict((bytes(content[:4]), content[4:]) if kind == b"colr" else (kind, content) for kind, content in own)
+
+
+def _associated(table: memoryview, item: int) -> list[int]:
+    """The numbers, from 1, of an item's properties. The highest bit of each says only whether it is essential."""
+    item_bytes, number_bytes = 4 if table[0] else 2, 2 if table[3] & 1 else 1
+    at = 8
+    while at < len(table):
+        first = at + item_bytes + 1
+        end = first + table[first - 1] * number_bytes
+        if int.from_bytes(table[at : first - 1]) == item:
+            numbers = (int.from_bytes(table[each : each + number_bytes]) for each in range(first, end, number_bytes))
+            return [number % (1 << (8 * number_bytes - 1)) for number in numbers]
+        at = end
+    return []
+
+
+def _cropped(pixels: Array, aperture: memoryview) -> Array:
+    """The box has four fractions: a width, a height, and how far its centre lies right of and below the picture's."""
+    numbers = struct.unpack(">IIIIiIiI", aperture)
+    if 0 not in numbers[1::2]:
+        width, height, right, down = map(Fraction, numbers[::2], numbers[1::2])
+        left, top = right + (pixels.shape[2] - width) / 2, down + (pixels.shape[1] - height) / 2
+        is_inside = 0 <= left < left + width <= pixels.shape[2] and 0 <= top < top + height <= pixels.shape[1]
+        if is_inside and all(each.denominator == 1 for each in (left, top, width, height)):
+            return pixels[:, int(top) : int(top + height), int(left) : int(left + width)]
+    note("crop box", "its crop box is not whole pixels inside the picture, so it is not applied; use extract")
+    return pixels

@@ -6,31 +6,71 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import BinaryIO, NamedTuple
+
+import numpy as np
 
 from imgpipe import memory
 from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import PIXEL_TYPES, Array, DType, Narrow, PixelType, Shape, type_range
+from imgpipe.graph.types import (
+    PIXEL_TYPES,
+    UINT8,
+    Array,
+    DType,
+    Narrow,
+    PixelType,
+    Shape,
+    as_stored,
+    can_hold,
+    type_range,
+)
 from imgpipe.notes import note
-from imgpipe.storage.boxes import GpuMemory, Reader, Writer
+from imgpipe.storage.boxes import GpuMemory, InMemory, Mapped, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.pipes import Pipe
 
 STDIN = "-"
 ALL_FRAMES = 0
 HEAD_BYTES = 32
+_SHOWN_NAMES = 12
+_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def split_member(path: str) -> tuple[str, str]:
-    """A file, and the name of an array in it: `file.h5:/path`."""
-    found = (
-        re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc|zarr|npz|fits?|fts|fz))/?:(.+)", path) if ":" in path else None
-    )
-    return (found[1], found[2]) if found and not os.path.lexists(path) else (path, "")
+    """A file, and the name of an array in it: `file.h5:/path`. A file that exists may have any name."""
+    if ":" not in path or os.path.lexists(path):
+        return path, ""
+    for colon in re.finditer(":(?=.)", path):
+        if holds_arrays(file := path[: colon.start()]):
+            return file, path[colon.end() :]
+    found = re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc|zarr|npz|fits?|fts|fz))/?:(.+)", path)
+    return (found[1], found[2]) if found else (path, "")
+
+
+def holds_arrays(path: str) -> bool:
+    """Whether it is of a kind whose arrays have names: Zarr, HDF5, FITS, .npz, or perhaps compressed FITS."""
+    return is_zarr_folder(path) or head_of(path).startswith((b"\x89HDF", b"SIMPLE  =", b"PK\3\4", b"\x1f\x8b", b"BZh"))
+
+
+def is_zarr_folder(path: str) -> bool:
+    return os.path.isdir(path) and any(os.path.exists(os.path.join(path, name)) for name in _ZARR_MARKS)
+
+
+def head_of(path: str) -> bytes:
+    """How a file starts. Nothing for a pipe, which can be read only once, or for what cannot be read."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as stream:
+            return stream.read(HEAD_BYTES)
+    return b""
+
+
+def uncompressed_name(path: str) -> str:
+    """`sky.fits` for `sky.fits.gz`."""
+    return re.sub(r"(?i)(\.(?:fits?|fts|mrcs?|map|rec|st|ali))\.(?:gz|bz2)$", r"\1", path)
 
 
 def extension(path: str) -> str:
@@ -59,6 +99,10 @@ class UnknownFormat(UsageError):
     """Perhaps raw pixels, of a size that nobody gave."""
 
 
+class NotRaw(UsageError):
+    """A picture that was given with another --size than its own."""
+
+
 class ReadOptions(NamedTuple):
     """Named as on the command line. None is an option that was not given."""
 
@@ -75,6 +119,8 @@ class ReadOptions(NamedTuple):
     pix_fmt: str | None = None
     yuv: str | None = None
     luma: bool | None = None
+    range: str | None = None
+    palette: str | None = None
 
 
 class EncodeOptions(NamedTuple):
@@ -150,6 +196,10 @@ class Input(NamedTuple):
     """If it has fewer bits than the values' type."""
     packing: Packing | None = None
     """If the values are sheets of packed pixels."""
+    mask: Reader | None = None
+    """0 where pixels are missing, in one channel or in each. It takes the place of any nodata value."""
+    has_guessed_channels: bool = False
+    """Whether its channels are an axis that the file does not name, and so may be frames."""
 
     @property
     def shape(self) -> Shape:
@@ -158,6 +208,24 @@ class Input(NamedTuple):
     @property
     def type(self) -> PixelType:
         return self.packing.pixel_type if self.packing else self.pixel_type or self.values.dtype
+
+    def validity(self) -> Reader | None:
+        """Its mask, or one that its nodata value gives."""
+        nodata = self.metadata.nodata
+        if self.mask is not None or nodata is None or math.isnan(nodata):
+            return self.mask
+        return where_not(self.values, [nodata])
+
+
+def where_not(values: Reader, markers: Sequence[float]) -> Reader:
+    """A mask that is 0 where the values are one of the `markers`."""
+    held = [as_stored(values.dtype, marker) for marker in markers if can_hold(values.dtype, marker)]
+    return Mapped(values, UINT8, lambda part: np.isin(part, np.array(held, part.dtype), invert=True).view(UINT8))
+
+
+def all_valid(shape: Shape, channels: int = 1) -> Reader:
+    """The mask of values of which none is missing."""
+    return InMemory(np.broadcast_to(np.ones((), UINT8), shape._replace(channels=channels)))
 
 
 class Output(NamedTuple):
@@ -175,9 +243,13 @@ class Output(NamedTuple):
     packing: Packing | None = None
     """If sheets are written, rather than values of `shape`."""
 
+    @property
+    def largest_possible(self) -> float:
+        return type_range(self.pixel_type or self.dtype).high
+
     def largest_value(self, values: Array) -> int:
         """What a file of these unsigned values should state as its white."""
-        largest = int(type_range(self.pixel_type or self.dtype).high)
+        largest = int(self.largest_possible)
         stated = self.metadata.maximum
         if stated and self.pixel_type is None and values.max() > stated:
             note(
@@ -272,6 +344,10 @@ class Format(ABC):
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         """`beside` opens one of `companions`."""
 
+    def linked_files(self, path: str, member: str) -> list[str]:
+        """Other files that its values come from."""
+        return []
+
     def open_gpu_codec(self, memory: GpuMemory, threads: int) -> GpuCodec:
         raise NotImplementedError
 
@@ -294,46 +370,81 @@ class Format(ABC):
     def check_replacing(self, path: str, member: str) -> None:  # noqa: B027
         """Refuses if more than the old result would be lost."""
 
+    @property
+    def has_nodata(self) -> bool:
+        return "nodata" in (self.carries or ())
+
+    def holds_mask(self, output: Output) -> bool:
+        """Whether its writer takes `write_mask`."""
+        return False
+
     def carried(self, output: Output) -> tuple[str, ...]:
         return self.carries or ()
 
     def note_losses(self, output: Output) -> None:
         """Gives a note for whatever this output would lose, or would promise falsely."""
-        metadata, kept = output.metadata, self.carried(output)
+        # Missing pixels get a note of their own, if there are any.
+        metadata, kept = output.metadata, (*self.carried(output), "nodata")
         lost = {words: getattr(metadata, name) for name, words in metadata.described().items() if name not in kept}
         for words, value in (lost | dict.fromkeys(metadata.uncarried)).items() if self.carries is not None else ():
             what = f"{words} of {value:.10g}" if isinstance(value, int | float) else words
             remedy = "keep the input, choose another format, or give --metadata none"
             note(f"lost {words}", f"the input's {what} cannot go into this {self.name.upper()}; {remedy}")
+        if self.carries is not None:
+            note_outdated(metadata.outdated)
 
-    def objection(self, ext: str, shape: Shape, dtype: DType) -> str | None:
+    def objection(self, ext: str, shape: Shape, dtype: DType, has_alpha: bool = False) -> str | None:
         """Why one result of this shape and type cannot be written, with the remedy."""
-        return objection(self.name, shape, dtype, self.types, self.channels, self.has_frames, self.side)
+        if found := objection(self.name, shape, dtype, has_alpha, self.types, self.channels):
+            return found
+        if shape.frames > 1 and not self.has_frames:
+            return f"{self.name.upper()} cannot hold {shape.frames} frames; write .tiff or .npy"
+        if self.side is not None and max(shape.height, shape.width) > self.side:
+            return f"{self.name.upper()} cannot hold a side over {self.side} pixels; write .tiff or .npy"
+        return None
+
+
+def note_outdated(claims: Sequence[str]) -> None:
+    if claims:
+        note(
+            "outdated",
+            f"left out the input's {listed(list(dict.fromkeys(claims)))}, which may not be true of the result; "
+            "set that anew, or give --metadata none",
+        )
+
+
+def listed(names: Sequence[str]) -> str:
+    shown, more = ", ".join(names[:_SHOWN_NAMES]), len(names) - _SHOWN_NAMES
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def objection(
     name: str,
     shape: Shape,
     dtype: DType,
+    has_alpha: bool,
     types: tuple[str, ...] | None,
     channels: tuple[int, ...] | None,
-    has_frames: bool = True,
-    side: int | None = None,
 ) -> str | None:
+    """Why a format that takes these `types` and `channels` cannot hold a result. None is no restriction."""
     title = name.upper()
     if dtype.kind == "b" and types is not None and ("bool" not in types or shape.channels > 1):
         return f"{title} cannot hold these booleans; add --out-dtype uint8 for 0 and 1, or write .npy"
     if types is not None and dtype.name not in types:
         return (
-            f"{title} cannot hold {dtype.name}; end with clamp (saturates) or normalize (stretches) for uint8, "
-            "or write .tiff or .npy (see --format)"
+            f"{title} cannot hold {dtype.name}; {_way_to_a_type(dtype, types)}, or write .tiff or .npy (see --format)"
         )
     if channels is not None and shape.channels not in channels:
-        remedies = ["use --alpha drop"] if shape.channels in (2, 4) and shape.channels - 1 in channels else []
-        remedies += ["use --split", "write .tiff or .npy"] if 1 in channels else ["write .tiff or .npy"]
-        return f"{title} cannot hold {shape.channels} channel{'s' * (shape.channels > 1)}; {', or '.join(remedies)}"
-    if shape.frames > 1 and not has_frames:
-        return f"{title} cannot hold {shape.frames} frames; write .png, .tiff or .npy"
-    if side is not None and max(shape.height, shape.width) > side:
-        return f"{title} cannot hold a side over {side} pixels; write .tiff or .npy"
+        remedies = ["add --alpha drop"] if has_alpha and shape.channels - 1 in channels else []
+        remedies += ["add --split"] if 1 in channels else []
+        count = "1 channel" if shape.channels == 1 else f"{shape.channels} channels"
+        return f"{title} cannot hold {count}; {', or '.join([*remedies, 'write .tiff or .npy'])}"
     return None
+
+
+def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:
+    if "float32" in types:
+        return "add --out-dtype float32"
+    if dtype.name == "uint16":
+        return "end with depth (scales white to white), clamp (saturates) or normalize (stretches) for uint8"
+    return "end with normalize (stretches) or clamp (saturates) for uint8"

@@ -23,6 +23,7 @@ class Bmp(WholePicture):
     channels = (1, 3)
     has_frames = False
     side = 2**31 - 1
+    carries = ("palette",)
     most_dpi = 65535
     codec_seconds = 1e-9
 
@@ -36,10 +37,12 @@ class Bmp(WholePicture):
             budget.check(image.width * image.height)
             if image.info["compression"] in _RUN_LENGTH_CODED and stated > length and bytes(data[-2:]) != b"\0\1":
                 raise cut_short()
-            return upright(_pixels(image, data[:length])[None], Metadata(dpi=image.info.get("dpi")), {}), length
+            has_palette = budget.wants_index and image.mode in ("P", "L", "1")
+            pixels, palette = pillow.index_of(image) if has_palette else (_pixels(image, data[:length]), b"")
+            return upright(pixels[None], Metadata(dpi=image.info.get("dpi"), palette=palette), {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
-        return pillow.saved(picture.pixels[0], "BMP", dpi=picture.metadata.dpi)
+        return pillow.saved(picture.pixels[0], "BMP", picture.metadata.palette, dpi=picture.metadata.dpi)
 
 
 FORMAT = Bmp()

@@ -1,4 +1,4 @@
-"""The boxes that JPEG XL and JPEG 2000 files are made of."""
+"""The boxes that AVIF, JPEG XL and JPEG 2000 files are made of."""
 
 from collections.abc import Iterator
 

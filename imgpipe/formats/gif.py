@@ -1,9 +1,11 @@
 """GIF."""
 
+from typing import Any
+
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, no_common_palette, upright
 
 _EXTENSION, _IMAGE, _TRAILER = b"!,;"
 
@@ -15,6 +17,7 @@ class Gif(WholePicture):
     channels = (1,)
     has_frames = False
     side = 65535
+    carries = ("palette",)
     codec_seconds = 5e-9
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
@@ -22,6 +25,8 @@ class Gif(WholePicture):
 
         length = _length(data)
         with GifImageFile(pillow.as_file(data[:length])) as image:
+            if budget.wants_index:
+                return _as_index(image, budget), length
             repeats = image.info.get("loop")
             pixels, durations = pillow.frames_of(image, budget, "RGBA")
         plays = 1 if repeats is None else repeats and repeats + 1
@@ -29,10 +34,18 @@ class Gif(WholePicture):
         return upright(colours, Metadata(durations=durations, plays=plays, lossy=True), {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
-        return pillow.saved(picture.pixels[0], "GIF", optimize=False)
+        return pillow.saved(picture.pixels[0], "GIF", picture.metadata.palette, optimize=False)
 
 
 FORMAT = Gif()
+
+
+def _as_index(image: Any, budget: Budget) -> Picture:
+    budget.check(image.width * image.height)
+    if image.n_frames > 1:
+        raise no_common_palette()
+    numbers, palette = pillow.index_of(image)
+    return upright(numbers[None], Metadata(palette=palette, lossy=True), {})
 
 
 def _length(data: memoryview) -> int:

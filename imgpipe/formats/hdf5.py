@@ -6,10 +6,13 @@ import posixpath
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding
+from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.metadata import Metadata
+from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
@@ -17,6 +20,10 @@ from imgpipe.storage.flat import FlatFile, Geometry
 _MOST_LINKS = 16
 # These name other objects of the file, or are written anew.
 _OWN_ATTRIBUTES = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Coordinates", "_Netcdf4Dimid")
+# netCDF gives this name to a scale that only names an axis.
+_NO_COORDINATES = b"This is a netCDF dimension but not a netCDF variable"
+# A data set's header holds attributes of up to 64 KiB. Larger ones need storage that HDF5 1.6 cannot read.
+_LARGEST_PLAIN_ATTRIBUTE = 60_000
 
 
 def _h5py() -> Any:
@@ -36,6 +43,7 @@ class Hdf5(Format):
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         from imgpipe.formats import arrays
+        from imgpipe.formats.attributes import with_attributes
 
         file = origin.file(limits.FRAME_VALUES)
         is_named = os.path.isfile(origin.path)
@@ -46,19 +54,36 @@ class Hdf5(Format):
             links = _Links(os.path.dirname(os.path.realpath(origin.path)) if is_named else None, origin.resources)
             name = origin.member or arrays.only_image(_contents(root, links), origin.path)
             if not isinstance(data := links.find(root, name), _h5py().Dataset):
-                known = arrays.listed(list(_contents(root, links)))
+                known = listed(list(_contents(root, links)))
                 raise UsageError(f"has no data set {name}; choose from {known}")
             labels = [axis.label for axis in data.dims] if data.shape else []
             axes = arrays.Axes.of(data.shape, data.dtype, labels, options, origin.operand)
+            names, uncarried = _dimensions(data)
             attributes, data = _attributes(data), links.checked(data)
             values: Reader
-            if data.file == root and not (data.chunks or data.external or data.is_virtual) and data.id.get_offset():
+            if data.file == root and _lies_flat(data):
                 values = FlatFile(file, Geometry.of(axes.shape, data.dtype, axes.layout, data.id.get_offset()))
             else:
                 arrays.check_size(axes.shape, lambda: links.stored_bytes + file.length, options)
-                values = arrays.Chunked(data, data.dtype, axes, data.chunks, "HDF5")
-        metadata = Metadata(axes=axes.frames, member=name).with_attributes(attributes)
-        return Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
+                values = arrays.Chunked(data, data.dtype, axes, links.chunks_of(data), "HDF5")
+        metadata = Metadata(axes=axes.frames, dimensions=axes.dimensions(names), member=name, uncarried=uncarried)
+        source = Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
+        return with_attributes(source._replace(has_guessed_channels=axes.has_guessed_channels), attributes)
+
+    def linked_files(self, path: str, member: str) -> list[str]:
+        """As far as they can be found. Whatever is wrong is reported when the file is read."""
+        from imgpipe.formats.arrays import only_image
+
+        with contextlib.ExitStack() as resources:
+            links = _Links(os.path.dirname(os.path.realpath(path)), resources)
+            with contextlib.suppress(Exception):
+                root = resources.enter_context(_h5py().File(path, "r", locking=False))
+                links.checked(links.find(root, member or only_image(_contents(root, links), path)))
+        return sorted(links.files)
+
+    def note_losses(self, output: Output) -> None:
+        super().note_losses(output)
+        _storable_attributes(output)
 
     def check_replacing(self, path: str, member: str) -> None:
         from imgpipe.formats import arrays
@@ -81,11 +106,13 @@ class Hdf5(Format):
         packing = {"chunks": axes.chunks, "compression": level, "shuffle": True} if level else {"fill_time": "never"}
         stream = opened.enter_context(open(os.dup(file.stream.fileno()), "r+b"))  # noqa: SIM115
         root = opened.enter_context(_h5py().File(stream, "w"))
-        data = root.create_dataset(_member(output.metadata.member), axes.sizes, output.dtype, **packing)
-        for name, value in output.metadata.all_attributes(output.dtype).items():
-            data.attrs[name] = value if not isinstance(value, dict | list) else _plain(value)
-        for axis, name in zip(data.dims, axes.names or (), strict=False):
-            axis.label = name
+        attributes = _storable_attributes(output)
+        are_large = any(_bytes_of(value) > _LARGEST_PLAIN_ATTRIBUTE for value in attributes.values())
+        member = _member(output.metadata.member)
+        data = root.create_dataset(member, axes.sizes, output.dtype, track_order=are_large, **packing)
+        data.attrs.update(attributes)
+        for axis, name in zip(data.dims, axes.names(output.metadata.dimensions) or (), strict=False):
+            axis.label = name if name.isprintable() else ascii(name)
 
         class DataSet(SliceWriter):
             def finish(self, frames: int) -> None:
@@ -107,23 +134,90 @@ def _member(name: str) -> str:
     return posixpath.normpath("/" + (name.strip("/") or "image"))
 
 
-def _plain(value: Any) -> Any:
-    """Zarr's attributes may nest."""
-    import json
+def _lies_flat(data: Any) -> bool:
+    """Whether its bytes are NumPy's. HDF5's numbers may also have fewer bits than they take, at any offset."""
+    is_contiguous = not (data.chunks or data.external or data.is_virtual) and data.id.get_offset()
+    return bool(is_contiguous and data.id.get_type().equal(_h5py().h5t.py_create(data.dtype, logical=True)))
 
-    return (
-        value
-        if value and isinstance(value, list) and all(isinstance(each, int | float) for each in value)
-        else json.dumps(value)
-    )
+
+def _load_filters(data: Any) -> None:
+    """Detectors compress with filters that HDF5 lacks, such as Bitshuffle."""
+    from imgpipe.formats.arrays import library
+
+    settings = data.id.get_create_plist()
+    for code, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not _h5py().h5z.filter_avail(code):
+            library("hdf5plugin", f"HDF5's filter {code}")
+        if not _h5py().h5z.filter_avail(code):
+            title = name.decode("latin-1").partition(";")[0][:40] or "unnamed"
+            raise DataError(f"needs HDF5's filter {code} ({title}); set HDF5_PLUGIN_PATH to the folder that has it")
+
+
+def _dimensions(data: Any) -> tuple[list[str], tuple[str, ...]]:
+    """The names of its axes, which netCDF gives to their scales, and in words any coordinates that those hold."""
+    scales = [axis[0] if len(axis) else None for axis in data.dims]
+    names = [posixpath.basename(scale.name or "") if scale is not None else "" for scale in scales]
+    held = [
+        name
+        for name, scale in zip(names, scales, strict=True)
+        if scale is not None and not np.bytes_(scale.attrs.get("NAME", b"")).startswith(_NO_COORDINATES)
+    ]
+    labels = [axis.label or name for axis, name in zip(data.dims, names, strict=True)]
+    return labels, (f"coordinates along {listed(held)}",) if held else ()
 
 
 def _attributes(data: Any) -> dict[str, Any]:
-    return {
-        name: data.attrs[name]
-        for name in data.attrs
-        if name not in _OWN_ATTRIBUTES and not _h5py().check_ref_dtype(data.attrs.get_id(name).dtype)
-    }
+    found = {}
+    for name in (name for name in data.attrs if name not in _OWN_ATTRIBUTES):
+        try:
+            if not _h5py().check_ref_dtype(data.attrs.get_id(name).dtype):
+                found[name] = data.attrs[name]
+                continue
+        except (OSError, TypeError):  # a type that h5py lacks
+            pass
+        note("lost attribute", f"left out the attribute {name!a}, which is no text or number; copy it with h5copy")
+    return {name.decode("latin-1") if isinstance(name, bytes) else name: value for name, value in found.items()}
+
+
+def _storable_attributes(output: Output) -> dict[str, Any]:
+    """Zarr's may nest, or be null. Those go in as the text of their JSON."""
+    import io
+    import json
+
+    from imgpipe.formats.attributes import to_write
+
+    wanted, found = to_write(output.metadata.attributes, output.metadata.nodata, output.dtype), {}
+    if not wanted:
+        return {}
+    with _h5py().File(io.BytesIO(), "w", track_order=True) as trial:
+        for name, value in wanted.items():
+            try:
+                is_plain = not isinstance(value, dict | list | int | None) or _are_numbers(value)
+                trial.attrs[name] = found[name] = _as_read(value) if is_plain else json.dumps(value)
+            except (OSError, RuntimeError, TypeError, ValueError):
+                found.pop(name, None)
+                note(
+                    "lost attribute", f"left out the attribute {name!a}, which HDF5 cannot hold; write .zarr to keep it"
+                )
+    return found
+
+
+def _are_numbers(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(isinstance(each, int | float) for each in items) and np.array(items).dtype.kind != "O"
+
+
+def _as_read(value: Any) -> Any:
+    """h5py reads text that is not UTF-8 with stand-ins for its bytes, and does not write those back."""
+    if isinstance(value, str) and any("\udc80" <= character <= "\udcff" for character in value):
+        return value.encode(errors="surrogateescape")
+    return value
+
+
+def _bytes_of(value: Any) -> int:
+    """In a data set's header, where a string of any length takes 16."""
+    array = np.asarray(value)
+    return 16 * array.size if array.dtype.kind in "OU" else array.nbytes
 
 
 def _contents(root: Any, links: "_Links") -> dict[str, tuple[Any, Any]]:
@@ -144,6 +238,8 @@ class _Links:
 
     def __init__(self, folder: str | None, resources: contextlib.ExitStack) -> None:
         self._folder, self._resources, self.stored_bytes = folder, resources, 0
+        self.files: set[str] = set()
+        self._source_chunks: tuple[int, ...] | None = None
 
     def _inside(self, name: str, beside: Any) -> str:
         path = os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(beside.file.filename)), name))
@@ -152,6 +248,7 @@ class _Links:
         if not os.path.isfile(path):
             raise DataError(f"links to {name}, which is not there; put that file beside it")
         self.stored_bytes += os.path.getsize(path)
+        self.files.add(path)
         return path
 
     def _opened(self, name: str, beside: Any) -> Any:
@@ -172,9 +269,17 @@ class _Links:
                 place = None if link is None else place[part]
         return place
 
+    def chunks_of(self, data: Any) -> tuple[int, ...] | None:
+        """Once it is `checked`. A virtual data set is taken to have the chunks of its first source that has any."""
+        if self._source_chunks is None:
+            return None
+        return tuple(map(min, ((1,) * data.ndim + self._source_chunks)[-data.ndim :], data.shape))
+
     def checked(self, data: Any, depth: int = 0) -> Any:
         """The data set, once all that its values come from is known to be there and inside the folder."""
         h5py = _h5py()
+        _load_filters(data)
+        self._source_chunks = self._source_chunks or data.chunks
         for source in data.virtual_sources() if data.is_virtual else ():
             file = data.file if source.file_name == "." else self._opened(source.file_name, data)
             if not isinstance(inner := self.find(file, source.dset_name, depth + 1), h5py.Dataset):

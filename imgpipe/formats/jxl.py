@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.formats import colours, jxl_header
 from imgpipe.formats.base import Output
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, upright
+from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, like, upright
+from imgpipe.graph.types import FLOAT32, UINT8, Array, white
 
 _BARE, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _EFFORT = 2
-_SIZE_BITS = (9, 13, 18, 30)
-_RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
 class JpegXl(WholePicture):
@@ -38,14 +38,20 @@ class JpegXl(WholePicture):
             found |= {
                 bytes(each[:4]): memoryview(imagecodecs.brotli_decode(bytes(each[4:]), out=1 << 24)) for each in packed
             }
-        height, width = _size(found[b"jxlc"] if b"jxlc" in found else found[b"jxlp"][4:])
+        header = jxl_header.read_header(found[b"jxlc"] if b"jxlc" in found else _joined_parts(data))
+        height, width = header.height, header.width
         budget.check(height * width)
         pixels = imagecodecs.jpegxl_decode(bytes(data))
         is_still = pixels.shape[:2] in ((height, width), (width, height)) and pixels.ndim <= 3
         pixels = np.atleast_3d(pixels)[None] if is_still else pixels.reshape(*pixels.shape[:3], -1)
         exif = bytes(found[b"Exif"][4 + int.from_bytes(found[b"Exif"][:4]) :]) if b"Exif" in found else None
         info = {"exif": exif, "xmp": bytes(found.get(b"xml ", b""))}
-        return upright(pixels, Metadata(lossy=len(pixels) > 1), info, is_upright=True), len(data)
+        metadata = Metadata(lossy=len(pixels) > 1, uncarried=() if header.colours else ("colour profile",))
+        metadata = colours.with_colour_space(metadata, *header.colours or colours.SRGB)
+        return upright(pixels, metadata, info, is_upright=True), len(data)
+
+    def carried(self, output: Output) -> tuple[str, ...]:
+        return (*self.carries, "colour_chunks") if _stated_colours(output) else self.carries
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
@@ -57,13 +63,18 @@ class JpegXl(WholePicture):
             "usecontainer": True,
             "numthreads": output.threads,
         }
-        colours = "rgb" if frame.shape[2] > 2 else "gray"
-        coded = imagecodecs.jpegxl_encode(
-            frame if frame.shape[2] > 1 else frame[..., 0], quality, photometric=colours, **options
-        )
+        stated = _stated_colours(output) or colours.SRGB
+        # imagecodecs takes anything but bytes for linear, and lossy coding depends on that.
+        frame = _linear(frame, stated[1]) if quality and frame.dtype != UINT8 else frame
+        model = "rgb" if frame.shape[2] > 2 else "gray"
+        frame = frame[..., 0] if frame.shape[2] == 1 else frame  # or its rows would be taken for frames
+        coded = imagecodecs.jpegxl_encode(frame, quality, photometric=model, planar=False, **options)
+        found = list(boxes(memoryview(coded)))
+        stream = bytes(dict(found).get(b"jxlc") or _joined_parts(memoryview(coded)))
         return b"".join(
             [
-                coded,
+                *(box(kind, bytes(content)) for kind, content in found if kind not in (b"jxlc", b"jxlp")),
+                box(b"jxlc", jxl_header.with_colours(stream, stated)),
                 box(b"Exif", bytes(4) + known.exif) if known.exif else b"",
                 box(b"xml ", known.xmp) if known.xmp else b"",
             ]
@@ -73,19 +84,24 @@ class JpegXl(WholePicture):
 FORMAT = JpegXl()
 
 
-def _size(stream: memoryview) -> tuple[int, int]:
-    """imagecodecs has no way to tell it before it makes room for the pixels."""
-    bits = int.from_bytes(stream[2:14], "little")
+def _joined_parts(data: memoryview) -> bytes:
+    """A stream may come in several boxes, each after its number."""
+    return b"".join(content[4:] for kind, content in boxes(data) if kind == b"jxlp")
 
-    def take(count: int) -> int:
-        nonlocal bits
-        bits, value = divmod(bits, 1 << count)
-        return value
 
-    is_small = take(1)
+def _stated_colours(output: Output) -> tuple[int, int] | None:
+    """The input's colour space, if this file can state it."""
+    space = colours.colour_space(output.metadata)
+    if output.options.quality:
+        return space if space == (colours.SRGB_PRIMARIES, colours.LINEAR_CURVE) and output.dtype != UINT8 else None
+    return space if space and space[0] in jxl_header.PRIMARIES and space[1] in jxl_header.CURVES else None
 
-    def side() -> int:
-        return 8 * (take(5) + 1) if is_small else take(_SIZE_BITS[take(2)]) + 1
 
-    height, ratio = side(), _RATIOS[take(3)]
-    return height, height * ratio[0] // ratio[1] if ratio else side()
+def _linear(frame: Array, curve: int) -> Array:
+    """By sRGB's curve, unless the values are linear already. Alpha stays."""
+    if curve == colours.LINEAR_CURVE:
+        return frame
+    count = 3 if frame.shape[2] > 2 else 1
+    values = frame[..., :count].astype(FLOAT32) / white(frame.dtype)
+    light = np.where(values > 0.04045, ((np.maximum(values, 0) + 0.055) / 1.055) ** 2.4, values / 12.92)
+    return np.concatenate([like(light * white(frame.dtype), frame), frame[..., count:]], 2)

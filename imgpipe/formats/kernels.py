@@ -12,6 +12,7 @@ from imgpipe.errors import DataError, UsageError, naming
 from imgpipe.formats import npy
 from imgpipe.formats.base import HEAD_BYTES, Origin, split_member
 from imgpipe.graph.types import FLOAT64, Array, Shape
+from imgpipe.notes import note
 from imgpipe.storage.flat import Geometry, flat_reader
 
 
@@ -35,8 +36,15 @@ def inline_matrix(text: str, one_row: bool = False) -> Array:
         raise UsageError(str(error)) from None
 
 
+def note_lost_mask(value: Any) -> None:
+    # NumPy loads its masked arrays only when they are asked for, which takes a while.
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        note("masked", "the mask of a masked array is not used; pass array.astype(float).filled(numpy.nan) instead")
+
+
 def host_array(value: Any) -> Array:
     """Taps are planned on the host, wherever the caller keeps them."""
+    note_lost_mask(value)
     if hasattr(value, "__cuda_array_interface__") or hasattr(value, "detach"):
         value = value.detach().cpu() if hasattr(value, "detach") else value.get()
     try:

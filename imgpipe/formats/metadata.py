@@ -1,55 +1,18 @@
-"""All that passes from a reader to a writer, other than values."""
+"""All that passes from a reader to a writer, other than values. `claims.py` keeps it true of a result."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from imgpipe.graph.placement import Placement
-from imgpipe.graph.types import DType
-from imgpipe.notes import note
-
-_Entry = TypeVar("_Entry")
-
-# Each with its length in metres, and its other names.
-_UNITS: dict[str, tuple[float, str, *tuple[str, ...]]] = {
-    "m": (1, "meter"),
-    "cm": (1e-2, "centimeter"),
-    "mm": (1e-3, "millimeter"),
-    "\N{MICRO SIGN}m": (1e-6, "um", "micron", "micrometer", r"\u00b5m", "\N{GREEK SMALL LETTER MU}m"),
-    "nm": (1e-9, "nanometer"),
-    "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}": (1e-10, "angstrom", r"\u00c5"),
-    "in": (0.0254, "inch"),
-    "h": (0, "hour"),
-    "min": (0, "minute"),
-    "s": (0, "sec", "second"),
-    "ms": (0, "msec", "millisecond"),
-}
-_FILL = "_FillValue"
-# Attributes that are about where pixels lie.
-_PLACING = ("element_size_um", "resolution", "offset", "transform", "scale", "pixelResolution", "voxel_size")
+from imgpipe.formats.units import Spacing
+from imgpipe.graph.placement import Grid
+from imgpipe.graph.provenance import Provenance
 
 
-class Step(NamedTuple):
-    """From one pixel or frame to the next."""
+class BandItem(NamedTuple):
+    """An entry of GDAL's metadata. `marks` are its XML attributes, less the number of its `band`."""
 
-    size: float
-    unit: str
-
-    @property
-    def symbol(self) -> str | None:
-        """As OME writes the unit, if it is a known one."""
-        if self.unit in _UNITS:
-            return self.unit
-        return next((symbol for symbol, (_, *names) in _UNITS.items() if self.unit.lower().rstrip("s") in names), None)
-
-    @property
-    def ascii_unit(self) -> str:
-        return self.unit if self.unit.isascii() or not self.symbol else _UNITS[self.symbol][1]
-
-    def length_in(self, symbol: str) -> float:
-        """0 unless it is a length in a known unit."""
-        return self.size * _UNITS[self.symbol][0] / _UNITS[symbol][0] if self.symbol else 0
+    band: int | None
+    marks: tuple[tuple[str, str], ...]
+    text: str
 
 
 class Metadata(NamedTuple):
@@ -58,15 +21,20 @@ class Metadata(NamedTuple):
     lossy: bool = False
     concatenated: bool = False
     """Each frame was a whole picture of its own, as in a video pipe."""
+    is_stack_of_files: bool = False
+    """Its frames come from several files, and the rest of this from the first of them."""
     # Photographs.
     icc: bytes | None = None
     colour_chunks: tuple[tuple[bytes, bytes], ...] = ()
+    """As PNG has them. Other formats give their primaries and transfer curve as a cICP chunk."""
     has_usual_colour: bool = False
     """Whether those chunks say what readers assume anyway."""
     texts: tuple[tuple[bytes, bytes], ...] = ()
     """Chunks of a PNG."""
     rgb_channels: int = 0
     """How many channels there are, if the first three are RGB."""
+    palette: bytes = b""
+    """If the values are class numbers: red, green, blue and alpha for each, as uint16."""
     maximum: int | None = None
     dpi: tuple[float, float] | None = None
     exif: bytes | None = None
@@ -82,25 +50,41 @@ class Metadata(NamedTuple):
     # Stacks.
     axes: tuple[tuple[str, int], ...] = ()
     """Those that the frames run along, with their sizes, the slowest first: z, t, c and others."""
-    steps: tuple[tuple[str, Step], ...] = ()
+    dimensions: tuple[tuple[str, str], ...] = ()
+    """The file's own name for each axis. Ours are those of `axes`, or the letters of a layout in capitals."""
+    steps: tuple[tuple[str, Spacing], ...] = ()
     """Along x, y, z and t."""
+    origin: tuple[tuple[str, float], ...] = ()
+    """Where the first pixel's centre lies along each of those, in the same unit."""
+    states_origin: bool = False
+    """Whether the file said so. Otherwise it was at 0."""
     channel_names: tuple[str, ...] = ()
     channel_colours: tuple[bytes, ...] = ()
     """Tables of 256 reds, greens and blues."""
     dialect: str = ""
     """imagej or ome."""
-    # Maps and instruments. Positions in these are the input's, and writers apply `placement` to them.
-    geo: tuple[tuple[int, Any], ...] = ()
-    """GeoTIFF tags."""
+    # Missing pixels.
     nodata: float | None = None
-    fits: str = ""
-    mrc: bytes = b""
+    has_mask: bool = False
+    # Maps and instruments.
+    band_items: tuple[BandItem, ...] = ()
     attributes: tuple[tuple[str, Any], ...] = ()
     member: str = ""
     """The data set's name in its file."""
-    placement: Placement = Placement()
+    # These describe the input. Their format's writer applies `provenance` to them.
+    geo: tuple[tuple[int, Any], ...] = ()
+    """GeoTIFF tags."""
+    grid: Grid | None = None
+    fits: str = ""
+    fits_axes: tuple[str, ...] = ()
+    """What each axis of a FITS image is to us, from NAXIS1 on, named as in `dimensions`. "" is one of length 1."""
+    mrc: bytes = b""
+    provenance: Provenance = Provenance()
+    # Losses, in words.
     uncarried: tuple[str, ...] = ()
-    """What else the file says, in words; no writer takes it."""
+    """What else the file says; no writer takes it."""
+    outdated: tuple[str, ...] = ()
+    """What was left out, since it may not be true of the result."""
 
     def described(self) -> dict[str, str]:
         """The fields that a user would miss, with their names in words."""
@@ -111,57 +95,31 @@ class Metadata(NamedTuple):
             found.pop("colour_chunks", None)
         if len(self.durations) < 2:
             found.pop("durations", None)
+        if not self.states_origin:
+            found.pop("origin", None)
         return found
-
-    def with_attributes(self, attributes: dict[str, Any]) -> "Metadata":
-        fill = np.ravel(attributes.get(_FILL, []))
-        nodata = float(fill[0]) if fill.size == 1 and fill.dtype.kind in "iuf" else None
-        kept = tuple(each for each in attributes.items() if each[0] != _FILL or nodata is None)
-        return self._replace(attributes=kept, nodata=nodata)
-
-    def all_attributes(self, dtype: DType) -> dict[str, Any]:
-        return dict(self.attributes) | ({} if self.nodata is None else {_FILL: np.array(self.nodata).astype(dtype)})
 
     def without_descriptions(self) -> "Metadata":
         """What is left is needed to read the values."""
-        return Metadata(
-            self.big_endian, self.lossy, self.concatenated, maximum=self.maximum, nodata=self.nodata
-        )._replace(rgb_channels=self.rgb_channels, video=self.video, member=self.member)
-
-    def moved(self, placement: Placement, axes: tuple[tuple[str, int], ...]) -> "Metadata":
-        """True of a result with this placement."""
-        if placement == Placement():
-            return self._replace(axes=axes)
-        picks, sources = dict(placement.picks), "yx" if placement.is_turned else "xy"
-        spans = abs(placement.matrix[:2, :2].sum(0)).tolist()
-        factors = {new: (old, span) for new, old, span in zip("xy", sources, spans, strict=True)}
-        frames = picks.get("", range(len(self.durations)))
-        factors |= {axis: (axis, _stride(picks.get(axis, picks.get("", range(2))))) for axis in "zt"}
-        old = dict(self.steps)
-        if any(axis in old and not factors[axis][1] and len(picks.get(axis, picks.get("")) or ()) > 1 for axis in "zt"):
-            note("lost step", "the frames are no longer evenly spaced, so their step does not carry over; pick a slice")
-        if stale := [name for name, _ in self.attributes if name in _PLACING]:
-            note("lost attributes", f"left out the attribute {stale[0]}, since the pixels have moved; set it anew")
-        return self._replace(
-            placement=placement,
-            attributes=tuple(each for each in self.attributes if each[0] not in stale),
-            axes=axes,
-            steps=tuple(
-                (new, Step(old[was].size * by, old[was].unit))
-                for new, (was, by) in factors.items()
-                if was in old and by
-            ),
-            dpi=self.dpi and (self.dpi["xy".index(sources[0])] / spans[0], self.dpi["xy".index(sources[1])] / spans[1]),
-            durations=_picked(self.durations, frames),
-            video=tuple(_reshaped(tag, placement) for tag in self.video),
-            channel_names=_picked(self.channel_names, picks.get("c", range(len(self.channel_names)))),
-            channel_colours=_picked(self.channel_colours, picks.get("c", range(len(self.channel_colours)))),
-        )
+        return Metadata(**{name: getattr(self, name) for name in _NEEDED})
 
 
+_NEEDED = (
+    "big_endian",
+    "lossy",
+    "concatenated",
+    "maximum",
+    "nodata",
+    "has_mask",
+    "palette",
+    "rgb_channels",
+    "video",
+    "member",
+)
 _WORDS = {
     "icc": "colour profile",
     "colour_chunks": "gamma or colour space",
+    "palette": "palette",
     "maximum": "maximum value",
     "texts": "title, author or other text",
     "exif": "EXIF",
@@ -170,30 +128,13 @@ _WORDS = {
     "durations": "frame times",
     "axes": "axes",
     "steps": "pixel size",
+    "origin": "position",
     "channel_names": "channel names",
     "channel_colours": "channel colours",
     "geo": "georeferencing",
+    "band_items": "band names, scales or other GDAL metadata",
     "nodata": "nodata value",
     "fits": "FITS header",
     "mrc": "MRC header",
     "attributes": "attributes",
 }
-
-
-def _stride(picks: Sequence[int] | None) -> int:
-    """0 unless they are evenly spaced."""
-    return abs(picks.step) if isinstance(picks, range) else 0
-
-
-def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | None) -> tuple[_Entry, ...]:
-    return tuple(entries[n] for n in picks) if entries and picks and max(picks) < len(entries) else ()
-
-
-def _reshaped(tag: str, placement: Placement) -> str:
-    """A turn changes the shape of a video's pixels, and any change of rows ends its fields."""
-    sides = tag[1:].split(":")
-    if tag[0] == "A" and placement.is_turned and len(sides) == 2:
-        return f"A{sides[1]}:{sides[0]}"
-    if tag[0] == "F" and (step := _stride(dict(placement.picks).get("", range(2)))) > 1 and sides[-1].isdigit():
-        return f"F{sides[0]}:{int(sides[-1]) * step}"
-    return "I?" if tag in ("It", "Ib") and (placement.affine[4] != 1 or placement.affine[5] % 2) else tag

@@ -9,8 +9,10 @@ import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import DataError
+from imgpipe.formats import mrc_cell
 from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding
-from imgpipe.formats.metadata import Metadata, Step
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.units import ANGSTROM
 from imgpipe.graph import build
 from imgpipe.graph.types import FLOAT64, UINT8, UINT16, Array, Box, DType, Shape
 from imgpipe.notes import note
@@ -20,8 +22,8 @@ from imgpipe.storage.flat import FlatFile, Geometry
 
 _HEADER_BYTES, _MARK = 1024, 208
 _LONGEST_EXTENSION = 1 << 28
-_ANGSTROM = "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}"
-_VOLUME_STACK = 400
+# Where IMOD puts its stamp, and after that its flags, of which the lowest says that bytes are signed.
+_IMOD_STAMP_AT, _IMOD_STAMP, _SIGNED_BYTES = 152, 1146047817, 1
 
 
 def _mrcfile(part: str) -> Any:
@@ -50,6 +52,8 @@ class Mrc(Format):
         with decoding("MRC"):
             header = _parsed(start)
             dtype = _mrcfile("utils").data_dtype_from_header(header)
+        if dtype == np.int8 and (flags := _imod_flags(header)) is not None and not flags[0] & _SIGNED_BYTES:
+            dtype = UINT8
         shape = Shape(int(header.nz), 1, 1, int(header.ny), int(header.nx))
         extension = int(header.nsymbt)
         if min(shape) < 1 or not 0 <= extension <= _LONGEST_EXTENSION or dtype.kind == "c":
@@ -64,20 +68,17 @@ class Mrc(Format):
                 "left out",
                 f"left out {file.length - geometry.end} bytes after the last section; check the header's sizes",
             )
-        cells = {axis: (float(header.cella[axis]), int(header[f"m{axis}"])) for axis in "xyz"}
-        steps = tuple(
-            (axis, Step(length / count, _ANGSTROM)) for axis, (length, count) in cells.items() if min(length, count) > 0
-        )
-        depth = cells["z"][1] if header.ispg > _VOLUME_STACK and 0 < cells["z"][1] < shape.frames else 0
-        axes = (("t", shape.frames // depth), ("z", depth)) if depth else ()
-        metadata = Metadata(mrc=origin.bytes_at(0, geometry.offset), steps=steps, axes=axes)
+        depth = int(header.mz)
+        has_volumes = header.ispg > mrc_cell.VOLUME_STACK and 0 < depth < shape.frames and shape.frames % depth == 0
+        axes = (("t", shape.frames // depth), ("z", depth)) if has_volumes else ()
+        metadata = Metadata(mrc=origin.bytes_at(0, geometry.offset), steps=mrc_cell.steps_of(header), axes=axes)
         return Input(self, FlatFile(file, geometry), "nhw" if shape.frames > 1 else "hw", (), metadata=metadata)
 
     def stored_type(self, output: Output) -> DType:
         return UINT16 if output.dtype == UINT8 else output.dtype
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        is_metric = all(step.length_in(_ANGSTROM) for axis, step in output.metadata.steps if axis != "t")
+        is_metric = all(step.length_in(ANGSTROM) for axis, step in output.metadata.steps if axis != "t")
         return ("mrc", *["steps"] * is_metric, *["axes"] * bool(output.metadata.mrc))
 
     def note_losses(self, output: Output) -> None:
@@ -99,56 +100,44 @@ def _parsed(data: bytes) -> Any:
     return _mrcfile("mrcinterpreter").MrcInterpreter(stream, permissive=True, header_only=True).header
 
 
+def _imod_flags(header: Any) -> Array | None:
+    """A view of them, if it has IMOD's stamp."""
+    words = header.reshape(1).view(np.ndarray).view(header.dtype["mode"])[_IMOD_STAMP_AT // 4 :]
+    return np.asarray(words[1:2]) if words[0] == _IMOD_STAMP else None
+
+
 def _header(output: Output, dtype: DType) -> tuple[Any, bytes]:
-    """And the extended header."""
+    """Gives the header and the extended header."""
     known, shape, fresh = output.metadata, output.shape, _mrcfile("mrcobject").MrcObject()
     fresh._create_default_attributes()
     header, extension = fresh.header, known.mrc[_HEADER_BYTES:]
     header.label[0], header.nlabl = b"", 0  # it has the time of day
-    if known.mrc:
-        old = _parsed(known.mrc)
+    old = _parsed(known.mrc) if known.mrc else None
+    if old is not None:
         for name in set(header.dtype.names) - {"map", "machst", "nversion"}:
             header[name] = old[name]
-        _move_origin(header, known)
-        if extension and (
-            known.placement.picks or old.mode.dtype.byteorder == ">" or old.dtype["mode"].byteorder == ">"
-        ):
+        if extension and not _extension_is_true(old, known):
             note(
                 "lost extension",
-                "left out the MRC's extended header, which is no longer true of the sections; keep the input",
+                "left out the MRC's extended header, which may not be true of the result; keep the input",
             )
-            extension = b""
-    header.nx = shape.width
-    header.ny = shape.height
-    header.nz = shape.frames
+            extension, header.exttyp = b"", b""
+    header.nx, header.ny, header.nz = shape.width, shape.height, shape.frames
     header.nsymbt = len(extension)
     header.mode = _mrcfile("utils").mode_from_dtype(dtype)
-    depth = dict(known.axes).get("z", shape.frames) if header.ispg else 1
-    steps = dict(known.steps)
-    for axis, count in zip("xyz", (shape.width, shape.height, depth), strict=True):
-        step = steps.get(axis, steps.get("x") if axis == "z" and known.mrc else None)
-        header[f"m{axis}"] = count
-        header.cella[axis] = count * ((step and step.length_in(_ANGSTROM)) or 0)
+    if dtype == np.int8 and (flags := _imod_flags(header)) is not None:
+        flags |= _SIGNED_BYTES
+    mrc_cell.place(header, old, known)
     return header, extension
 
 
-def _move_origin(header: Any, known: Metadata) -> None:
-    """It is that of the first voxel's centre: a length, or where that is 0 a count of voxels."""
-    (across, _, left, _, down, top), picks = known.placement.affine, dict(known.placement.picks)
-    frames = picks.get("z", picks.get("", range(1)))
-    moves = {"x": (across, left + (across - 1) / 2), "y": (down, top + (down - 1) / 2)}
-    moves["z"] = (frames.step, frames.start) if isinstance(frames, range) else (1, 0)
-    is_counted = not any(header.origin.item())
-    for axis, (scale, shift) in moves.items():
-        start = int(header[f"n{axis}start"])
-        if scale <= 0:
-            if start or header.origin[axis]:
-                note("lost origin", "the MRC's origin is not true of a turned or mirrored map, so it is 0; set it anew")
-            header.origin[axis] = header[f"n{axis}start"] = 0
-        elif is_counted:
-            header[f"n{axis}start"] = round((start + shift) / scale)
-        else:
-            header.origin[axis] += shift * header.cella[axis] / max(header[f"m{axis}"], 1)
+def _extension_is_true(old: Any, known: Metadata) -> bool:
+    """It has a crystal's symmetry, or else records for each section that count in the input's pixels."""
+    provenance = known.provenance
+    if mrc_cell.is_crystal(old):
+        return not mrc_cell.is_mirrored_or_turned(provenance)
+    is_little_endian = old.dtype["mode"].byteorder != ">"
+    return provenance.pixels_stay and provenance.frames_stay and not known.is_stack_of_files and is_little_endian
 
 
 class _Sections(Writer):

@@ -36,7 +36,14 @@ class Npy(Format):
         shape = build.checked(layouts.to_shape(sizes, layout))
         data, offset = find_data(origin.held, sizes, dtype)
         geometry = Geometry.of(shape, dtype, layout[::-1] if fortran else layout, offset)
-        return Input(self, flat_reader(data, geometry), layout, ("layout",) if len(sizes) > 2 else ())
+        is_guess = layout == "chw" and sizes[0] > 1 and not options.layout
+        return Input(
+            self,
+            flat_reader(data, geometry),
+            layout,
+            ("layout",) if len(sizes) > 2 else (),
+            has_guessed_channels=is_guess,
+        )
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from numpy.lib.format import write_array_header_1_0

@@ -7,7 +7,7 @@ from typing import Any
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.formats import npy
-from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding
+from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.graph.types import Array, Box
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, temporary_file
@@ -37,7 +37,7 @@ class Npz(Format):
             headers = {name[:-4]: _header(archive, name) for name in archive.namelist() if name.endswith(".npy")}
             name = origin.member.lstrip("/") or arrays.only_image(headers, origin.path)
             if name not in headers:
-                raise UsageError(f"has no array {name}; choose from {arrays.listed(list(headers))}")
+                raise UsageError(f"has no array {name}; choose from {listed(list(headers))}")
             with archive.open(f"{name}.npy") as member:
                 while piece := member.read(_PIECE_BYTES):
                     copy.append(piece)

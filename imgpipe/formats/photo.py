@@ -7,14 +7,16 @@ from typing import Any
 from PIL import Image
 
 from imgpipe.formats.metadata import Metadata
-from imgpipe.graph.placement import IN_PLACE
 from imgpipe.notes import note
 
 EXIF_START = b"Exif\0\0"
 ORIENTATION, DETAILS, GPS = 274, 0x8769, 0x8825
 # The tags of the first directory that are about the photograph, rather than about how its pixels are stored.
 DESCRIPTIVE = {269, 270, 271, 272, 305, 306, 315, 316, 18246, 18249, 33432, DETAILS, GPS, *range(40091, 40096)}
-_SIZES, _PLACES = (40962, 40963), (37396, 41486, 41487, 41488, 41492)
+_MAKER_NOTE = 37500
+_SIZES, _PLACES = (40962, 40963), (37396, 41486, 41487, 41488, 41492, _MAKER_NOTE)
+# These makers count offsets from their note's own start. Others count from the EXIF's, so their notes cannot move.
+_MOVABLE_NOTES = (b"Apple iOS\0", b"FUJIFILM", b"Nikon\0\2", b"OLYMPUS\0", b"OM SYSTEM\0")
 _STALE_XMP = rb"tiff:(?:Orientation|Image(?:Width|Length))|exif:Pixel[XY]Dimension"
 _STALE_XMP += rb"|xmp:Thumbnails|Container:Directory|GImage:Data"
 _PLACED_XMP = rb"mwg-rs:Regions|MP:RegionInfo|GPano:\w+"
@@ -42,6 +44,9 @@ def described(metadata: Metadata, exif: Any, xmp: bytes | str | None) -> Metadat
             del exif[tag]
         for tag in _SIZES if DETAILS in exif else ():
             exif.get_ifd(DETAILS).pop(tag, None)
+        maker_note = exif.get_ifd(DETAILS).get(_MAKER_NOTE) if DETAILS in exif else None
+        if maker_note is not None and not (isinstance(maker_note, bytes) and maker_note.startswith(_MOVABLE_NOTES)):
+            del exif.get_ifd(DETAILS)[_MAKER_NOTE]
         if len(exif):
             exif[ORIENTATION] = 1
             data = exif.tobytes()[len(EXIF_START) :]
@@ -56,7 +61,7 @@ def without_position(metadata: Metadata) -> Metadata:
 
 def in_place(metadata: Metadata) -> Metadata:
     """Without the places of faces and of the focus, if the pixels have moved."""
-    if metadata.placement.affine == IN_PLACE:
+    if metadata.provenance.pixels_stay:
         return metadata
     xmp = _without(metadata.xmp, _PLACED_XMP)
     if xmp != metadata.xmp:

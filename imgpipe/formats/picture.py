@@ -9,11 +9,12 @@ import numpy as np
 
 from imgpipe import limits, memory
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import HEAD_BYTES, Format, Input, Origin, Output, ReadOptions, decoding
+from imgpipe.formats.base import HEAD_BYTES, Format, Input, NotRaw, Origin, Output, ReadOptions, decoding
+from imgpipe.formats.colours import palette_bytes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import Array
+from imgpipe.graph.types import UINT8, Array, stored
 from imgpipe.notes import note
 from imgpipe.storage.boxes import FilledLater, InMemory, Reader
 from imgpipe.storage.files import File, Sink
@@ -50,12 +51,14 @@ class Undecoded(FilledLater):
 
 
 class Budget(NamedTuple):
-    """Before a picture is decoded, refuses it or waits for its memory."""
+    """Before a picture is decoded, refuses it or waits for its memory. It also says what to decode it to."""
 
     file_bytes: int
     max_pixels: int | None
     spent: int = 0
     copies: float = Format.copies
+    wants_index: bool = False
+    """Whether a palette picture is to be decoded to its class numbers."""
 
     def check(self, pixels: int) -> None:
         self.check_limit(pixels)
@@ -65,10 +68,20 @@ class Budget(NamedTuple):
         pixels, most = pixels + self.spent, self.max_pixels or limits.DECODED_PIXELS
         if pixels > most:
             raise DataError(f"claims {pixels} pixels, past the limit of {most}; if that is real, raise --max-pixels")
-        if self.max_pixels is None and pixels > max(10**8, 10**4 * self.file_bytes):
+        if self.max_pixels is None and pixels > max(10**8, limits.PIXELS_A_BYTE * self.file_bytes):
             raise DataError(
                 f"claims {pixels} pixels in only {self.file_bytes} bytes; if that is real, give --max-pixels"
             )
+
+
+class Contents(NamedTuple):
+    """What a picture's file holds, named as in `Input`."""
+
+    values: Reader
+    has_alpha: bool
+    metadata: Metadata
+    mask: Reader | None = None
+    heeds_palette: bool = False
 
 
 class PictureFormat(Format):
@@ -76,37 +89,68 @@ class PictureFormat(Format):
     carries: tuple[str, ...] = ()
     most_dpi = 0
     """0 if it holds no resolution."""
+    has_palette_alpha = False
+    is_for_viewing = True
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         if not self.starts(origin.head):
             raise self.impostor()
         with decoding(self.name.upper()):
-            values, has_alpha, metadata = self.read(origin, options.max_pixels)
-        shape = values.shape
+            found = self.read(origin, options)
+        shape = found.values.shape
         if options.size not in (None, (shape.width, shape.height)):
-            raise UsageError(f"is a {self.name.upper()} picture of {shape}, not raw pixels; leave out --size")
+            raise NotRaw(f"is a {self.name.upper()} picture of {shape}, not raw pixels; leave out --size")
         layout = "nhwc" if shape.frames > 1 else "hwc" if shape.channels > 1 else "hw"
-        return Input(self, values, layout, ("max_pixels",), has_alpha, metadata)
+        heeds_palette = found.heeds_palette or found.metadata.palette or options.palette == "colours"
+        used = ("max_pixels", "palette") if heeds_palette else ("max_pixels",)
+        return Input(self, found.values, layout, used, found.has_alpha, found.metadata, mask=found.mask)
 
     @abstractmethod
-    def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
-        """The values, whether their last channel is alpha, and the metadata."""
+    def read(self, origin: Origin, options: ReadOptions) -> Contents: ...
+
+    def holds_palette(self, output: Output) -> bool:
+        return output.shape.channels == 1 and output.dtype == UINT8
 
     def applicable(self, output: Output) -> Metadata:
         """A profile describes one colour space, and durations one count of frames."""
         old = output.metadata
-        space = {1: b"GRAY", 3: b"RGB "}.get(output.shape.channels - output.has_alpha)
+        colours = 3 if old.palette and self.holds_palette(output) else output.shape.channels - output.has_alpha
+        space = {1: b"GRAY", 3: b"RGB "}.get(colours)
         return old._replace(
             icc=old.icc if old.icc and old.icc[16:20] == space else None,
+            palette=old.palette if self.holds_palette(output) else b"",
             dpi=old.dpi if old.dpi and all(0 < dpi <= self.most_dpi for dpi in old.dpi) else None,
             durations=old.durations if len(old.durations) == output.shape.frames else (100,) * output.shape.frames,
         )
 
     def note_losses(self, output: Output) -> None:
-        known = output.metadata
-        too_fine = ("resolution",) if known.dpi and 0 < self.most_dpi < max(known.dpi) else ()
-        true = known._replace(icc=self.applicable(output).icc, uncarried=known.uncarried + too_fine)
+        known, applicable = output.metadata, self.applicable(output)
+        lost = ["resolution"] if known.dpi and 0 < self.most_dpi < max(known.dpi) else []
+        lost += ["palette"] if known.palette and not applicable.palette else []
+        if applicable.palette and not self.has_palette_alpha and palette_bytes(known.palette)[:, 3].min() < 255:
+            lost.append("palette's transparency")
+        true = known._replace(
+            icc=applicable.icc,
+            palette=applicable.palette,
+            uncarried=(*known.uncarried, *lost),
+            outdated=(*known.outdated, *(["colour profile"] if known.icc and not applicable.icc else [])),
+        )
         super().note_losses(output._replace(metadata=true))
+        if self._looks_dark(output):
+            full = stored(output.pixel_type or output.dtype)
+            note(
+                "dark",
+                f"{output.pixel_type} values fill little of this {self.name.upper()}'s {full}, so it looks dark; "
+                f"end with depth --to {full} to scale them, or give --out-dtype {full} to keep them",
+            )
+
+    def _looks_dark(self, output: Output) -> bool:
+        """Whether a viewer would take a far higher value for white."""
+        narrow = output.pixel_type
+        if narrow is None or output.dtype.kind == "b" or output.metadata.palette or not self.is_for_viewing:
+            return False
+        states_white = "maximum" in self.carried(output) and narrow.bits > 8
+        return narrow.bits < 8 * narrow.itemsize and not states_white
 
 
 class WholePicture(PictureFormat, EncodedWhole):
@@ -123,19 +167,22 @@ class WholePicture(PictureFormat, EncodedWhole):
     @abstractmethod
     def encode(self, picture: Picture, output: Output) -> bytes: ...
 
-    def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
-        frames = self._pictures(origin, max_pixels)
+    def read(self, origin: Origin, options: ReadOptions) -> Contents:
+        frames = self._pictures(origin, options)
         first = frames[0]
+        if any(each.metadata.palette != first.metadata.palette for each in frames):
+            raise no_common_palette()
         if len(frames) > 1 or first.fill is None or origin.operand:  # an operand's faults belong to no one input
             pixels = np.concatenate([each.filled() for each in frames]) if len(frames) > 1 else first.filled()
             values: Reader = InMemory(layouts.five_axes(pixels, "nhwc"))
         else:
             values = Undecoded(first, self.name.upper())
-        return values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1)
+        return Contents(values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1))
 
-    def _pictures(self, origin: Origin, max_pixels: int | None) -> list[Picture]:
+    def _pictures(self, origin: Origin, options: ReadOptions) -> list[Picture]:
         rest = memoryview(origin.data(limits.PICTURE_BYTES))
-        budget, frames = Budget(len(rest), max_pixels, copies=self.copies), list[Picture]()
+        budget = Budget(len(rest), options.max_pixels, copies=self.copies, wants_index=options.palette == "index")
+        frames: list[Picture] = []
         while not frames or self._goes_on(bytes(rest[:HEAD_BYTES])):
             picture, length = self.decode(rest, budget)
             pixels, first = picture.pixels, (frames[0] if frames else picture).pixels
@@ -171,6 +218,10 @@ def cut_short() -> DataError:
 
 def different_sizes() -> DataError:
     return DataError("has pages of different sizes or types; split it into one file for each, with tiffsplit for one")
+
+
+def no_common_palette() -> UsageError:
+    return UsageError("has frames that are made of colours, not of one palette's numbers; leave out --palette index")
 
 
 def note_left_out(what: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.formats.colours import palette_bytes, palette_of
 from imgpipe.formats.picture import Budget, different_sizes
 from imgpipe.graph.types import Array
 
@@ -23,6 +24,20 @@ def pixels_of(image: Any, mode: str | None = None) -> Array:
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
+def index_of(image: Any) -> tuple[Array, bytes]:
+    """A palette picture's class numbers as (H, W, 1), and its palette."""
+    numbers = np.atleast_3d(np.asarray(image))
+    if image.mode == "1":  # Pillow takes a palette of greys in order for none
+        return (numbers != 0).astype(np.uint8), palette_of(np.array([[0] * 3, [255] * 3], np.uint8))
+    if image.mode == "L":
+        return numbers, palette_of(np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3))
+    entries = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
+    clear = image.info.get("transparency", b"")
+    alphas = bytes([255] * clear + [0]) if isinstance(clear, int) else clear
+    entries[: len(alphas), 3] = list(alphas[: len(entries)])
+    return numbers, palette_of(entries)
+
+
 def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Array, tuple[float, ...]]:
     """Every frame, composited, and how long each shows."""
     budget.check(image.width * image.height)
@@ -37,10 +52,13 @@ def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Arra
     return np.stack(frames) if len(frames) > 1 else frames[0][None], tuple(durations)
 
 
-def saved(frame: Array, name: str, **options: Any) -> bytes:
+def saved(frame: Array, name: str, palette: bytes = b"", /, **options: Any) -> bytes:
     from PIL import Image
 
     stream = io.BytesIO()
     given = {key: value for key, value in options.items() if value is not None}
-    Image.fromarray(frame if frame.shape[2] > 1 else frame[..., 0]).save(stream, name, **given)
+    image = Image.fromarray(frame if frame.shape[2] > 1 else frame[..., 0])
+    if palette:
+        image.putpalette(palette_bytes(palette)[:, :3].tobytes())
+    image.save(stream, name, **given)
     return stream.getvalue()

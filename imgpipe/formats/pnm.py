@@ -47,10 +47,10 @@ class Pnm(WholePicture):
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         return "pfm" if dtype.kind == "f" else {1: "pgm", 3: "ppm"}.get(shape.channels, "pam")
 
-    def objection(self, ext: str, shape: Shape, dtype: DType) -> str | None:
+    def objection(self, ext: str, shape: Shape, dtype: DType, has_alpha: bool = False) -> str | None:
         if ext == "pbm" and dtype.kind != "b":
             return "PBM holds only one bit a pixel; end with depth --to uint1, or write .pgm"
-        return objection(ext, shape, dtype, *_MEMBERS.get(ext, (self.types, self.channels)))
+        return objection(ext, shape, dtype, has_alpha, *_MEMBERS.get(ext, (self.types, self.channels)))
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         header = _header(data)

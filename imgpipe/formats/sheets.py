@@ -6,7 +6,8 @@ from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input, Output
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import UINT8, Array, Box, DType, PixelType, Shape, X, Y, box_shape, ceil_div
+from imgpipe.graph.types import UINT8, Array, Box, DType, PixelType, Shape, X, Y, box_shape, ceil_div, white
+from imgpipe.notes import note
 from imgpipe.storage.boxes import Derived, Empty, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry
@@ -61,6 +62,7 @@ class Sheets(Derived):
                 ..., left * self.dtype.itemsize : right * self.dtype.itemsize
             ]
             items = rows.view(_item(self._packing))
+            self._note_excess(items)
             if items.shape == box_shape(box) and items.dtype.isnative and items.flags.aligned:
                 return items
             values = empty(box_shape(box), self.dtype, "nkchw") if values is None else values
@@ -68,12 +70,21 @@ class Sheets(Derived):
             values[..., y : y + bottom - top, x : x + right - left] = items
         return np.zeros(box_shape(box), self.dtype) if values is None else values
 
+    def _note_excess(self, items: Array) -> None:
+        largest = white(pixel_type := self._packing.pixel_type)
+        if largest < white(self.dtype) and items.max() > largest:
+            note(
+                "too large",
+                f"some values lie past {pixel_type}'s {largest}, so they are not {self._packing.name}; "
+                "check --pix-fmt, which for values in the high bits is one of 16 bits",
+            )
+
 
 def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -> str | None:
     """Why these pixels cannot be packed so. Grey can go into any colour format."""
     packing, colours = Packing(name, shape.width, shape.height), shape.channels - has_alpha
     if colours not in (1, packing.channels - packing.has_alpha) or has_alpha > packing.has_alpha:
-        remedy = "use --alpha drop" if has_alpha > packing.has_alpha else "use gray or select first"
+        remedy = "add --alpha drop" if has_alpha > packing.has_alpha else "use gray or select first"
         return f"{name} cannot hold {shape.channels} channels; {remedy}"
     if str(pixel_type) != str(packing.pixel_type):
         wanted = packing.pixel_type
@@ -81,9 +92,11 @@ def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -
     return None
 
 
-def packing_like(source: Input, name: str, shape: Shape, matrix: str | None) -> Packing:
-    own = source.packing or Packing(name, 0, 0, matrix or "bt601")
-    return Packing(name, shape.width, shape.height, own.matrix, own.luma and shape.channels == 1)
+def packing_like(source: Input, name: str, shape: Shape, matrix: str | None, range_: str | None) -> Packing:
+    own = source.packing or Packing(name, 0, 0)
+    if not (source.packing and own.format.is_yuv):
+        own = own._replace(matrix=matrix or "bt601", range=range_ or own.range)
+    return own._replace(name=name, width=shape.width, height=shape.height, luma=own.luma and shape.channels == 1)
 
 
 def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b"") -> Writer:

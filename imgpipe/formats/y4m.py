@@ -13,7 +13,7 @@ from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, Packing
+from imgpipe.graph.packing import PIXEL_FORMATS, Packing
 from imgpipe.graph.types import UINT8, Array, Box, PixelType, Shape
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Empty, Reader, Stacked, Writer
@@ -52,7 +52,7 @@ class Y4m(Format):
         packing, tags = _header(line, options)
         size = sheets.frame_bytes(packing)
         frames = _in_file(held, len(line), size) if isinstance(held, File) else _Arriving(held, size)
-        used = ("yuv", "luma") * packing.format.is_yuv + ("frames",) * (options.frames == 0)
+        used = ("yuv", "range", "luma") * packing.format.is_yuv + ("frames",) * (options.frames == 0)
         layout = "n" * (frames.shape.frames > 1) + "hw" + "c" * (packing.channels > 1)
         return Input(self, sheets.Sheets(frames, packing), layout, used, metadata=Metadata(video=tags), packing=packing)
 
@@ -78,8 +78,8 @@ class Y4m(Format):
         others = [
             tag for tag in output.metadata.video if tag[0] == "X" and not tag.startswith(("XYSCSS", "XCOLORRANGE"))
         ]
-        if packing.format.is_yuv:
-            others.append(f"XCOLORRANGE={'FULL' if MATRICES[packing.matrix][2] else 'LIMITED'}")
+        if packing.format.is_yuv or packing.luma:
+            others.append(f"XCOLORRANGE={'FULL' if packing.has_full_range else 'LIMITED'}")
         else:
             others += [tag for tag in output.metadata.video if tag.startswith("XCOLORRANGE") and old.get("C") == colour]
         words = ["YUV4MPEG2", f"W{packing.width}", f"H{packing.height}", *(tags[key] for key in "FIAC"), *others]
@@ -116,8 +116,11 @@ def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]
     if (colour := known.get("C", "420")) not in _NAMES:
         raise DataError(f"has the Y4M colour space {colour[:20]!r}; give ffmpeg -pix_fmt yuv420p, yuv444p or gray")
     name = _NAMES[colour]
-    matrix = options.yuv or ("jpeg" if "XCOLORRANGE=FULL" in tags else "bt601")
-    packing = Packing(name, int(known["W"]), int(known["H"]), matrix, bool(options.luma) and PIXEL_FORMATS[name].is_yuv)
+    is_full = options.range == "full" if options.range else "XCOLORRANGE=FULL" in tags or options.yuv == "jpeg"
+    matrix = options.yuv or ("jpeg" if is_full else "bt601")
+    # Grey of the limited range is a video's luma.
+    is_luma = bool(options.luma) if PIXEL_FORMATS[name].is_yuv else "XCOLORRANGE=LIMITED" in tags
+    packing = Packing(name, int(known["W"]), int(known["H"]), matrix, is_luma, "full" if is_full else "limited")
     if sheets.frame_bytes(packing) > _LARGEST_FRAME:
         raise DataError(f"claims frames of {packing.width}x{packing.height}, past the limit of 4 GiB; check the file")
     return packing, tuple(tag for tag in tags if tag[0] not in "WH")

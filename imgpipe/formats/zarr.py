@@ -1,62 +1,64 @@
 """Zarr, whose file is a folder. Versions 2 and 3 are read, and 3 is written."""
 
+import contextlib
+import math
 import os
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding
-from imgpipe.formats.metadata import Metadata, Step
+from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding, listed
+from imgpipe.formats.metadata import Metadata
+from imgpipe.notes import note
 from imgpipe.storage.atomic import NewFolder
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
-_DESCRIPTIONS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
+DESCRIPTIONS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
+# Where xarray keeps the names of axes in version 2.
+_DIMENSIONS = "_ARRAY_DIMENSIONS"
 
 
 class Zarr(Format):
     name = "zarr"
     extensions = ("zarr",)
     types = (*(Format.types or ()), "bool")
-    encode_options = ("out_layout", "compression")
+    encode_options: tuple[str, ...] = ("out_layout", "compression")
     is_folder = has_members = True
-    carries = ("axes", "attributes", "nodata")
+    carries: tuple[str, ...] = ("axes", "attributes", "nodata")
     codec_seconds = 1e-9
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         raise DataError("is a file, but Zarr is a folder; if it is zipped, unzip it")
 
     def open_folder(self, path: str, member: str, options: ReadOptions, operand: bool) -> Input:
-        from imgpipe.formats import arrays
+        from imgpipe.formats import arrays, ome_zarr
+        from imgpipe.formats.attributes import with_attributes
 
         zarr = arrays.library("zarr", "Zarr")
         with decoding("Zarr"):
-            data = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
-            metadata = Metadata()
-            names: list[str] = []
-            if isinstance(root := data, zarr.Group):
-                found = {
-                    f"/{name}": each for name, each in root.members(max_depth=None) if isinstance(each, zarr.Array)
-                }
-                scales = dict(root.attrs.get("ome", root.attrs)).get("multiscales")
-                if scales and not member:
-                    member, names, metadata = _largest_scale(scales[0])
-                member = member or arrays.only_image(
-                    {n: (each.shape, each.dtype) for n, each in sorted(found.items())}, path
-                )
-                if (data := found.get("/" + member.strip("/"))) is None:
-                    raise UsageError(f"has no array {member}; choose from {arrays.listed(sorted(found))}")
-            elif member.strip("/"):
+            root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
+            is_group = isinstance(root, zarr.Group)
+            level = ome_zarr.level_of(dict(root.attrs), member) if is_group else None
+            if not is_group and member.strip("/"):
                 raise UsageError(f"is one array, with no name; leave out :{member}")
-            attributes = dict(data.attrs)
-            own_names = attributes.pop("_ARRAY_DIMENSIONS", None) or getattr(data.metadata, "dimension_names", None)
-            axes = arrays.Axes.of(data.shape, data.dtype, names or own_names or (), options, operand)
+            name, data = _chosen(root, member or (level.path if level else ""), path) if is_group else ("", root)
+            attributes = _attributes(data, is_xarray=level is None)
+            names = level.axes if level else _dimension_names(data)
+            axes = arrays.Axes.of(data.shape, data.dtype, names, options, operand)
+            values = arrays.Chunked(data, data.dtype, axes, data.chunks, "Zarr")
             arrays.check_size(axes.shape, data.nbytes_stored, options)
-        metadata = metadata._replace(axes=axes.frames, member="" if names else member).with_attributes(attributes)
-        values = arrays.Chunked(data, data.dtype, axes, data.chunks, "Zarr")
-        return Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
+            metadata = (
+                level.metadata if level else Metadata(uncarried=_coordinates(root, name, names) if is_group else ())
+            )
+        metadata = metadata._replace(
+            axes=axes.frames, dimensions=axes.dimensions(names), member="" if level and not member else name
+        )
+        source = Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
+        return with_attributes(source._replace(has_guessed_channels=axes.has_guessed_channels), attributes)
 
     def check_replacing(self, path: str, member: str) -> None:
         from imgpipe.formats.arrays import refuse_sharing
@@ -64,54 +66,139 @@ class Zarr(Format):
         if not os.path.isdir(path):
             raise DataError(f"{path} is a file, and Zarr is a folder; move it, or choose another -o")
         for part in filter(None, member.split("/")):
-            refuse_sharing(path, sorted(set(os.listdir(path)) - {part, *_DESCRIPTIONS}))
+            refuse_sharing(path, sorted(set(os.listdir(path)) - {part, *DESCRIPTIONS}))
             if not os.path.isdir(path := os.path.join(path, part)):
                 return
         is_old_array = os.path.exists(os.path.join(path, ".zarray"))
         chunks = {name for name in os.listdir(path) if is_old_array and name.replace(".", "").isdigit()}
-        is_group = any(os.path.exists(os.path.join(path, "c", name)) for name in _DESCRIPTIONS)
-        refuse_sharing(path, sorted(set(os.listdir(path)) - chunks - {*_DESCRIPTIONS, "" if is_group else "c"}))
+        is_group = any(os.path.exists(os.path.join(path, "c", name)) for name in DESCRIPTIONS)
+        refuse_sharing(path, sorted(set(os.listdir(path)) - chunks - {*DESCRIPTIONS, "" if is_group else "c"}))
+
+    def note_losses(self, output: Output) -> None:
+        super().note_losses(output)
+        _json_attributes(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats import arrays
 
-        assert isinstance(sink, NewFolder)
-        zarr = arrays.library("zarr", "Zarr")
         axes = arrays.Axes.for_output(output)
-        level = output.options.compression
-        data = zarr.create_array(
-            zarr.storage.LocalStore(sink.part),
-            name=output.metadata.member.strip("/") or None,
-            shape=axes.sizes,
-            dtype=output.dtype,
-            chunks=axes.chunks,
-            compressors=None if level == 0 else zarr.codecs.ZstdCodec(level=level or 1),
-            dimension_names=axes.names,
-            attributes={name: _as_json(value) for name, value in output.metadata.all_attributes(output.dtype).items()},
-            config={"write_empty_chunks": True},
-        )
+        names = axes.names(output.metadata.dimensions)
+        data = create_array(store_in(sink), output.metadata.member, output, axes.sizes, axes.chunks, names)
         return arrays.SliceWriter(data, axes, is_chunked=True)
 
 
 FORMAT = Zarr()
 
 
+def _chosen(group: Any, member: str, path: str) -> tuple[str, Any]:
+    from imgpipe.formats.arrays import only_image
+
+    found = {f"/{name}": each for name, each in group.members(max_depth=None) if hasattr(each, "shape")}
+    member = member or only_image({name: (each.shape, each.dtype) for name, each in sorted(found.items())}, path)
+    if (data := found.get("/" + member.strip("/"))) is None:
+        raise UsageError(f"has no array {member}; choose from {listed(sorted(found))}")
+    return member, data
+
+
+def _dimension_names(data: Any) -> Sequence[str]:
+    return data.attrs.get(_DIMENSIONS) or getattr(data.metadata, "dimension_names", None) or ()
+
+
+def _coordinates(group: Any, member: str, names: Sequence[str]) -> tuple[str, ...]:
+    """xarray keeps the positions along an axis in an array of that axis's name."""
+    folder = os.path.dirname(member.strip("/"))
+    found = [name for name in names if isinstance(name, str) and name.isidentifier() and f"{folder}/{name}" in group]
+    return (f"coordinates along {listed(found)}",) if found else ()
+
+
+def _attributes(data: Any, *, is_xarray: bool) -> dict[str, Any]:
+    """xarray keeps nodata as the array's own fill value in version 2, and in version 3 writes a float in base64."""
+    import base64
+
+    from imgpipe.formats.attributes import FILL
+
+    attributes = dict(data.attrs)
+    has_dimensions = attributes.pop(_DIMENSIONS, None) is not None
+    if is_xarray and has_dimensions and data.metadata.zarr_format == 2 and data.metadata.fill_value is not None:
+        attributes.setdefault(FILL, data.metadata.fill_value)
+    if isinstance(text := attributes.get(FILL), str):
+        with contextlib.suppress(ValueError, struct.error):
+            is_word = text in ("NaN", "Infinity", "-Infinity")
+            attributes[FILL] = float(text) if is_word else struct.unpack("<d", base64.b64decode(text))[0]
+    return attributes
+
+
+def store_in(sink: Sink) -> Any:
+    """Zarr's own threads go on after a failure, so they write through the folder, which can turn them away."""
+    import asyncio
+
+    from imgpipe.formats.arrays import library
+
+    assert isinstance(sink, NewFolder)
+    put = sink.put
+    storage = library("zarr.storage", "Zarr")
+
+    class Store(storage.WrapperStore):  # type: ignore[name-defined,misc]
+        async def set(self, key: str, value: Any) -> None:
+            await asyncio.to_thread(put, key, value.as_numpy_array())
+
+        async def set_if_not_exists(self, key: str, value: Any) -> None:
+            if not await self.exists(key):
+                await self.set(key, value)
+
+    return Store(storage.LocalStore(sink.part))
+
+
+def create_array(
+    store: Any, member: str, output: Output, sizes: Sequence[int], chunks: Sequence[int], names: list[str] | None
+) -> Any:
+    from imgpipe.formats.arrays import library
+
+    zarr, level = library("zarr", "Zarr"), output.options.compression
+    return zarr.create_array(
+        store,
+        name=member.strip("/") or None,
+        shape=sizes,
+        dtype=output.dtype,
+        chunks=chunks,
+        compressors=None if level == 0 else zarr.codecs.ZstdCodec(level=level or 1),
+        dimension_names=names,
+        attributes=_json_attributes(output),
+        config={"write_empty_chunks": True},
+    )
+
+
+def _json_attributes(output: Output) -> dict[str, Any]:
+    import base64
+
+    from imgpipe.formats.attributes import FILL, to_write
+
+    nodata = output.metadata.nodata
+    attributes = to_write(output.metadata.attributes, nodata, output.dtype)
+    if nodata is not None and output.dtype.kind == "f":
+        attributes = {name: value for name, value in attributes.items() if name != "missing_value" or nodata == nodata}
+        attributes[FILL] = base64.b64encode(struct.pack("<d", attributes[FILL])).decode()
+    found = {}
+    for name, value in attributes.items():
+        try:
+            found[_as_json(name)] = _as_json(value)
+        except ValueError:
+            note("lost attribute", f"left out the attribute {name!a}, which JSON cannot hold; write .h5 to keep it")
+    return found
+
+
 def _as_json(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return _as_json(value.tolist())
+    """Raises ValueError for text that is not UTF-8, and for kinds of value that JSON lacks."""
+    if isinstance(value, np.ndarray | np.generic) and not isinstance(plain := value.tolist(), np.generic):
+        return _as_json(plain)
     if isinstance(value, list | tuple):
         return list(map(_as_json, value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value if isinstance(value, str | int | float | dict | None) else str(value)
-
-
-def _largest_scale(scales: Any) -> tuple[str, list[str], Metadata]:
-    """Of an OME-Zarr pyramid: its name, those of its axes, and its pixel size."""
-    level = scales["datasets"][0]
-    axes = [each if isinstance(each, dict) else {"name": each} for each in scales.get("axes", "tczyx")]
-    sizes = next((each["scale"] for each in level.get("coordinateTransformations", ()) if "scale" in each), ())
-    steps = tuple(
-        (axis["name"], Step(size, axis["unit"])) for axis, size in zip(axes, sizes, strict=False) if "unit" in axis
-    )
-    return level["path"], [axis["name"] for axis in axes], Metadata(steps=steps)
+    if isinstance(value, dict):
+        return {_as_json(name): _as_json(each) for name, each in value.items()}
+    if isinstance(value, str | bytes):
+        return (value.encode() if isinstance(value, str) else value).decode()
+    if isinstance(value, float) and not math.isfinite(value):  # as Zarr writes its own fill values
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, int | float | None):
+        return value
+    raise ValueError(value)

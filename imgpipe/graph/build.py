@@ -15,6 +15,7 @@ from imgpipe.graph.types import (
     FLOAT32,
     FLOAT64,
     RESULT,
+    UINT8,
     Array,
     DType,
     Range,
@@ -39,6 +40,8 @@ def checked(shape: Shape) -> Shape:
 
 
 def source(shape: Shape, dtype: DType, data: Any = None, values: Range | None = None) -> Source:
+    if dtype.kind == "b":  # True may be any byte but 0: Pillow's is 255
+        values = type_range(UINT8)
     return Source((), checked(shape), dtype, fitted(values or type_range(dtype), dtype), data)
 
 
@@ -134,6 +137,7 @@ def correlate(
     mixes: bool = False,
     stride: tuple[int, int] = (1, 1),
     dilation: tuple[int, int] = (1, 1),
+    row_by_row: bool = False,
 ) -> Correlate:
     """Exact for integer taps on an integer node; otherwise computed in `precision`."""
     exact = node.exact and is_integer(taps.dtype)
@@ -152,7 +156,9 @@ def correlate(
     )
     shape = node.shape._replace(height=height, width=width)
     shape = shape.resized(CHANNEL, len(taps)) if mixes else shape.resized(RESULT, shape.results * len(taps))
-    return Correlate((node,), checked(shape), dtype, fitted(values, dtype), stride, dilation, taps, mixes, shape[Y:])
+    row_by_row = row_by_row and not is_integer(dtype)  # exact sums are the same however rows are grouped
+    values = fitted(values, dtype)
+    return Correlate((node,), checked(shape), dtype, values, stride, dilation, taps, mixes, shape[Y:], row_by_row)
 
 
 def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:

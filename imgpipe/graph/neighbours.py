@@ -70,7 +70,6 @@ class Rank(Window):
         tight = footprint[top : bottom + 1, left : right + 1]
         if tight.size == 1:
             return node
-        node = build.cast(node, UINT8) if node.dtype.kind == "b" else node
         return _made(
             cls, node, tight.shape, node.shape.channels, node.dtype, node.range, tight, rank % int(tight.sum())
         )

@@ -43,6 +43,11 @@ class Node(ABC):
     def reproducible(self) -> bool:
         """Whether every device gives the same bytes from the same inputs."""
 
+    @property
+    def table_entries(self) -> int:
+        """The length of the tables that a back end makes for it, if they grow with its size."""
+        return 0
+
     @abstractmethod
     def details(self) -> Iterator[str]:
         """Lines for --explain."""

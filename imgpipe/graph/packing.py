@@ -42,8 +42,9 @@ PIXEL_FORMATS = {
     **{f"{order}422": PixelFormat(order, pixels=2, chroma=(1, 2)) for order in ("yuyv", "uyvy")},
     **_PLANAR,
 }
-# The weights of red and blue in luma, and whether values have the full range.
-MATRICES = {"bt601": (0.299, 0.114, False), "bt709": (0.2126, 0.0722, False), "jpeg": (0.299, 0.114, True)}
+# The weights of red and blue in luma. jpeg also stands for the full range.
+MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "jpeg": (0.299, 0.114)}
+RANGES = ("limited", "full")
 
 
 def pixel_format_named(name: str) -> str:
@@ -69,6 +70,12 @@ class Packing(NamedTuple):
     height: int
     matrix: str = "bt601"
     luma: bool = False
+    range: str | None = None
+    """One of `RANGES`, if it is not that of the matrix."""
+
+    @property
+    def has_full_range(self) -> bool:
+        return self.range == "full" if self.range else self.matrix == "jpeg"
 
     @property
     def format(self) -> PixelFormat:

@@ -44,3 +44,15 @@ class Placement(NamedTuple):
             is_short = sum(map(len, parts)) <= _MOST_LISTED
             new = parts[0] if len(parts) == 1 else tuple(n for part in parts for n in part) if is_short else None
         return self._replace(picks=tuple((dict(self.picks) | {axis: new}).items()))
+
+
+class Grid(NamedTuple):
+    """Where a map's pixels lie: `affine` gives east and north from x, y and 1, in the EPSG `system`."""
+
+    system: int
+    affine: tuple[float, ...]
+
+    def corners(self, placement: Placement, width: int, height: int) -> Array:
+        """East and north of three corners of a frame with this placement."""
+        points = np.array([[0, width, 0], [0, 0, height], [1, 1, 1]])
+        return np.asarray(np.reshape(self.affine, (2, 3)) @ placement.matrix @ points)

@@ -15,6 +15,7 @@ from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
 
 # No method's weights add up to more than this in size, along one axis.
 GAIN = 1.6
+_MILESTONE = 1 << 12
 
 
 def _cubic(x: Array) -> Array:
@@ -29,10 +30,23 @@ _SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
 }
 
 
-@functools.lru_cache(maxsize=8)
-def _nearest(before: int, after: int) -> Array:
+def _centres(first: float, step: float, count: int) -> Array:
     """Adding up steps, as Pillow does, decides where a centre lies just between two pixels."""
-    centres = np.cumsum(np.r_[0.5, np.ones(after - 1)] * (before / after))
+    return np.cumsum(np.r_[first, np.full(count - 1, step)])
+
+
+@functools.lru_cache(maxsize=8)
+def _milestones(before: int, after: int) -> list[float]:
+    """Every `_MILESTONE`-th centre, from which the others follow."""
+    found = [0.5 * (before / after)]
+    for _ in range((after - 1) // _MILESTONE):
+        found.append(float(_centres(found[-1], before / after, _MILESTONE + 1)[-1]))
+    return found
+
+
+def _nearest(before: int, after: int, start: int, stop: int) -> Array:
+    number, skipped = divmod(start, _MILESTONE)
+    centres = _centres(_milestones(before, after)[number], before / after, skipped + stop - start)[skipped:]
     return np.asarray(np.minimum(centres.astype(INT64), before - 1))
 
 
@@ -66,7 +80,7 @@ class Scaling(NamedTuple):
             periods, turns = np.divmod(np.arange(self.first + start, self.first + stop), self.after)
             return np.asarray(periods * self.before + np.array(self.pattern)[turns] - self.origin)
         if self.method == "nearest":
-            return _nearest(self.before, self.after)[self.first + start : self.first + stop] - self.origin
+            return _nearest(self.before, self.after, self.first + start, self.first + stop) - self.origin
         # Lengths count in 1 / (2 x after) of a pixel, so they are whole.
         centres = (2 * np.arange(self.first + start, self.first + stop, dtype=INT64) + 1) * self.before
         if self.before == self.after:
@@ -140,6 +154,10 @@ class Resample(Node):
         return self.inputs[0].shape.size + self.shape.size * (
             down.taps * across.before / across.after + 5 * across.taps
         )
+
+    @property
+    def table_entries(self) -> int:
+        return sum((each.taps + 1) * count for each, count in zip(self.scalings, self.shape[Y:], strict=True))
 
     @property
     def reproducible(self) -> bool:

@@ -173,6 +173,22 @@ def white(dtype: PixelType) -> float:
     return type_range(dtype).high if is_integer(dtype) else 1
 
 
+def can_hold(pixel_type: PixelType, nodata: float) -> bool:
+    low, high = type_range(pixel_type).ends
+    if is_integer(pixel_type):
+        return low <= nodata <= high and nodata == int(nodata)
+    # Files often round the lowest float32 as they print it.
+    return not math.isfinite(nodata) or abs(nodata) <= high * (1 + 1e-6)
+
+
+def as_stored(pixel_type: PixelType, nodata: float) -> float:
+    """The value that pixels of a type have where they are `nodata`, which the type can hold."""
+    low, high = type_range(pixel_type).ends
+    held = min(max(nodata, low), high) if math.isfinite(nodata) else nodata
+    value: float = np.array(held).astype(stored(pixel_type)).item()
+    return value
+
+
 _ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in ("int16", "int32", "int64", INT128)]
 
 

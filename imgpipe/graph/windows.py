@@ -17,6 +17,8 @@ LONG_ROW, _VERY_LONG_ROW = 257, 600
 _TALL, _MANY_TAPS, _LONG_COLUMN = 5, 81, 129
 # Sums of integers below this come out of float64 transforms far nearer than a half.
 EXACT_FOURIER_PEAK = 1 << 40
+# A transform would spread its rounding of so large a value, such as a marker of -3.4e38, far beyond the windows on it.
+WILD_FROM = 1e25
 _KEYED_TAPS = 4096
 _SHOWN_TAPS = 64
 
@@ -77,6 +79,8 @@ class Correlate(Window):
     mixes: bool
     uncut: tuple[int, ...]
     """Its height and width before any cut, for choices that change its rounding."""
+    row_by_row: bool = False
+    """Whether each row has to be computed by itself, as when rows are the frames of a live stream."""
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -94,12 +98,12 @@ class Correlate(Window):
     @functools.cached_property
     def is_box(self) -> bool:
         """One row or column of equal taps, whose sums cost the same at any length."""
-        is_line = self.taps.size == max(self.extent) > 1 and self.dilation == (1, 1)
+        is_line = self.taps.size == max(self.extent) > 1 and self.dilation == (1, 1) and not self.row_by_row
         return is_line and bool((self.taps == self.taps.flat[0]).all())
 
     @property
     def _is_plain(self) -> bool:
-        return self.stride == self.dilation == (1, 1) and not self.mixes and not self.is_box
+        return self.stride == self.dilation == (1, 1) and not (self.mixes or self.is_box or self.row_by_row)
 
     @property
     def is_spectral(self) -> bool:
@@ -136,7 +140,8 @@ class Correlate(Window):
     def key(self) -> Hashable:
         taps = self.taps
         content = (taps.shape, taps.dtype, taps.tobytes()) if taps.size <= _KEYED_TAPS else id(taps)
-        return content, self.mixes, self.stride, self.dilation, self.uncut if self.column_points else None
+        uncut = self.uncut if self.column_points else None
+        return content, self.mixes, self.stride, self.dilation, uncut, self.row_by_row
 
     @property
     def cost(self) -> float:

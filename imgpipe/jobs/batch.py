@@ -14,9 +14,10 @@ from imgpipe.formats.base import STDIN, GpuCodec, extension
 from imgpipe.jobs import listing
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
-from imgpipe.jobs.preflight import check_names
+from imgpipe.jobs.planning import Job, workload_of
+from imgpipe.jobs.preflight import check_names, idle_options
 from imgpipe.jobs.record import Record, settings_digest
-from imgpipe.jobs.single import Job, Outcome, Runner, ids_read, workload_of
+from imgpipe.jobs.single import Outcome, Runner, ids_read
 from imgpipe.storage.atomic import clear_leftovers
 
 Outcomes = Generator[Outcome, None, None]
@@ -51,6 +52,8 @@ class Batch:
             if earlier:
                 paths = {os.path.realpath(item.path) for item in earlier}
                 job = job._replace(doubtful=frozenset(paths - self._record.intact_outputs()))
+        if job.strict:
+            job = job._replace(idle_options=idle_options(Runner(job), items))
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
         self._workload = self._judge(items)

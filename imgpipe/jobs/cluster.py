@@ -17,7 +17,8 @@ from imgpipe.backends.choice import Workload
 from imgpipe.errors import ImgpipeError
 from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, groups
-from imgpipe.jobs.single import Job, Outcome, Runner
+from imgpipe.jobs.planning import Job
+from imgpipe.jobs.single import Outcome, Runner
 from imgpipe.notes import Note
 from imgpipe.storage.atomic import NewFile
 

@@ -9,12 +9,17 @@ from imgpipe import formats
 from imgpipe.errors import UsageError
 from imgpipe.formats import defaults, sheets
 from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
+from imgpipe.formats.claims import still_true
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import CHANNEL, DType, Narrow, PixelType, Shape, spans, stored
+from imgpipe.graph.types import CHANNEL, FRAME, DType, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.notes import ignored, note
+from imgpipe.pipeline.compose import Composed
+
+# Before an extension, it asks for that format as OME describes it.
+_OME = "ome."
 
 
 class WriteOptions(NamedTuple):
@@ -29,6 +34,7 @@ class WriteOptions(NamedTuple):
     encode: EncodeOptions = EncodeOptions()
     metadata: str | None = None
     yuv: str | None = None
+    range: str | None = None
     member: str = ""
 
     def resolved(self, batch: bool) -> "WriteOptions":
@@ -43,7 +49,7 @@ class WriteOptions(NamedTuple):
             path, member = split_member(target)
             if batch or self.template:
                 raise UsageError(f"several inputs would share {target}; give a folder, as in -o out/ --format {ext}")
-            if member and not named.has_members:
+            if member and not (named := formats.BY_NAME[self.extension_of(path) or ext]).has_members:
                 raise UsageError(f"{named.name.upper()} output has one image; leave out :{member}")
             return self._replace(target=path.rstrip("/"), member=member, ext=self.extension_of(path))
         surely_file = os.path.exists(target) or ext in formats.BY_NAME or (not batch and (ext or self.ext))
@@ -60,9 +66,9 @@ class WriteOptions(NamedTuple):
         ext = extension(name)
         if ext not in formats.BY_NAME:
             return self.ext
-        if self.ext and formats.BY_NAME[self.ext] is not formats.BY_NAME[ext]:
+        if self.ext and formats.BY_NAME[self.ext.removeprefix(_OME)] is not formats.BY_NAME[ext]:
             raise UsageError(f"--format {self.ext} contradicts the extension .{ext}; give only one of them")
-        return ext
+        return self.ext if self.ext and self.ext.startswith(_OME) else ext
 
     def path_in_folder(self, item: Item, index: int | str, ext: str) -> str:
         assert self.target is not None and self.template is not None
@@ -82,11 +88,42 @@ class Piece(NamedTuple):
     path: str | None
     results: slice
     channels: slice
+    metadata: Metadata
+
+
+class Marking(NamedTuple):
+    """How files of this type mark their missing pixels."""
+
+    dtype: DType
+    nodata: float | None = None
+    has_mask: bool = False
 
 
 class Destination(NamedTuple):
     pieces: list[Piece]
     each: Output
+    """What its files have in common."""
+
+    def output_for(self, piece: Piece) -> Output:
+        _, nodata, has_mask = self.marking
+        return self.each._replace(metadata=piece.metadata._replace(nodata=nodata, has_mask=has_mask))
+
+    @property
+    def marking(self) -> Marking:
+        return Marking(self.each.dtype, self.each.metadata.nodata, self.each.metadata.has_mask)
+
+    def with_marking(self, marking: Marking) -> "Destination":
+        metadata = self.each.metadata._replace(nodata=marking.nodata, has_mask=marking.has_mask)
+        narrow = self.each.pixel_type if marking.dtype == self.each.dtype else None
+        return self._replace(each=self.each._replace(dtype=marking.dtype, pixel_type=narrow, metadata=metadata))
+
+    @property
+    def holds_nodata(self) -> bool:
+        return self.format.has_nodata
+
+    @property
+    def holds_mask(self) -> bool:
+        return self.format.holds_mask(self.each)
 
     @property
     def format(self) -> Format:
@@ -104,28 +141,42 @@ def is_stream(path: str | None) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def plan_destination(
-    options: WriteOptions, item: Item, source: Input, shape: Shape, pixel_type: PixelType, has_alpha: bool
-) -> Destination:
+def plan_destination(options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int) -> Destination:
+    """`source` has the metadata of the input, with the nodata value or mask that the result starts from."""
+    shape, pixel_type, has_alpha = composed.shape.resized(FRAME, frames), composed.pixel_type, composed.has_alpha
     dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
-    ext = _extension(options, item, source, shape, dtype)
+    ext = _as_named(options, item, _extension(options, item, source, shape, dtype))
     chosen = formats.BY_NAME[ext]
     packing = _packing(options, chosen, source, shape, pixel_type, has_alpha)
     each, split = _shape_of_one(options, chosen, shape, is_packed=packing is not None)
     if pixel_type == Narrow("u", 1) and chosen.picture and not chosen.objection(ext, each, np.dtype(bool)):
         dtype = np.dtype(bool)
     layout = source.layout.replace("c", "") if split else source.layout
-    metadata = _metadata(options, chosen, source)
-    output = Output(ext, each, dtype, layout, has_alpha and not split, metadata, options.encode)
+    described = {
+        channels: _metadata(options, chosen, source.metadata, composed, slice(*channels))
+        for channels in spans(shape.channels, each.channels)
+    }
+    output = Output(ext, each, dtype, layout, has_alpha and not split, described[0, each.channels], options.encode)
     output = output._replace(pixel_type=narrow, packing=packing)
     _check(options, chosen, output)
+    for metadata in described.values():
+        chosen.note_losses(output._replace(metadata=metadata))
     cells = [
-        (slice(*results), slice(*channels))
+        (slice(*results), slice(*channels), metadata)
         for results in spans(shape.results, each.results)
-        for channels in spans(shape.channels, each.channels)
+        for channels, metadata in described.items()
     ]
     paths = _paths(options, item, ext, len(cells))
-    return Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
+    destination = Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
+    has_mask = output.metadata.has_mask and destination.holds_mask
+    return destination.with_marking(destination.marking._replace(has_mask=has_mask))
+
+
+def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
+    """NAME.ome.zarr and NAME.ome.tif promise those formats, however the name came about."""
+    name = options.path_in_folder(item, 0, ext) if options.template else options.target or ""
+    is_ome = name.lower().endswith(f".{_OME}{ext}") and _OME + ext in formats.BY_NAME and not options.member
+    return _OME + ext if is_ome else ext
 
 
 def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, dtype: DType) -> str:
@@ -141,8 +192,10 @@ def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, d
     return defaults.for_stream(ext, source, shape, dtype) if options.streamed else ext
 
 
-def _metadata(options: WriteOptions, chosen: Format, source: Input) -> Metadata:
-    metadata = source.metadata._replace(member=options.member or source.metadata.member)
+def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: Composed, channels: slice) -> Metadata:
+    """That of a file which holds these channels of the result."""
+    metadata = still_true(known, composed.provenance.of_channels(channels), composed.images[-1].frame_axes)
+    metadata = metadata._replace(member=options.member or known.member)
     if options.metadata == "none":
         return metadata.without_descriptions()
     if chosen.picture and (metadata.exif or metadata.xmp):
@@ -174,7 +227,7 @@ def _packing(
     ):
         if value and chosen.one_file_a_channel:
             ignored(f"--{flag}", f"on {name}; leave it out")
-    return sheets.packing_like(source, name, shape, options.yuv)
+    return sheets.packing_like(source, name, shape, options.yuv, options.range)
 
 
 def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_packed: bool) -> tuple[Shape, bool]:
@@ -193,7 +246,8 @@ def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_pac
 
 def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
     shape = defaults.sent_together(output.shape, output.metadata) if options.streamed else output.shape
-    if not (options.streamed and chosen.printable) and (objection := chosen.objection(output.ext, shape, output.dtype)):
+    objection = chosen.objection(output.ext, shape, output.dtype, output.has_alpha)
+    if objection and not (options.streamed and chosen.printable):
         raise UsageError(objection)
     if options.encode.sidecar and ("sidecar" not in chosen.encode_options or options.streamed):
         raise UsageError("--sidecar describes raw files; add --format raw, or leave it out")
@@ -202,12 +256,13 @@ def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
             ignored(f"--{name.replace('_', '-')}", f"on {chosen.name.upper()} output; leave it out, or see --format")
     if options.no_clobber and options.streamed:
         ignored("--no-clobber", "on a stream; leave it out")
-    chosen.note_losses(output)
 
 
 def _paths(options: WriteOptions, item: Item, ext: str, count: int) -> list[str | None]:
     if options.template is not None:
-        paths: list[str | None] = [options.path_in_folder(item, index, ext) for index in range(count)]
+        # The name of the input may have brought the first part of the extension.
+        own = ext if ext == options.ext else ext.removeprefix(_OME)
+        paths: list[str | None] = [options.path_in_folder(item, index, own) for index in range(count)]
         if len(set(paths)) < count:
             raise UsageError(f"{count} outputs would share the name {paths[0]}; put {{index}} in --name")
         return paths

@@ -4,6 +4,7 @@ import os
 import re
 
 from imgpipe.errors import UsageError, suggest
+from imgpipe.formats.base import uncompressed_name
 
 SINGLE = "filter.{index}.{ext}"
 BATCH = "{stem}_filter.{index}.{ext}"
@@ -25,7 +26,7 @@ def check_template(template: str) -> str:
 def render(template: str, path: str, index: int | str, ext: str) -> str:
     """{name} is the input's file name, and {stem} that name without its extension."""
     name = os.path.basename(path)
-    fields = {"name": name, "stem": os.path.splitext(name)[0], "ext": ext}
+    fields = {"name": name, "stem": os.path.splitext(uncompressed_name(name))[0], "ext": ext}
     if isinstance(index, str):
         fields["index"] = index
     return re.sub(_FIELD, lambda field: fields.get(field[1], str(index).zfill(int(field[2] or 2))), template)

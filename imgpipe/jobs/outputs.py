@@ -10,9 +10,9 @@ from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
-from imgpipe.storage.atomic import NewFile, NewFolder
+from imgpipe.storage.atomic import NewFile, NewFolder, stamp_of
 from imgpipe.storage.boxes import Writer
-from imgpipe.storage.files import Sink
+from imgpipe.storage.files import Sink, named_errors
 from imgpipe.storage.pipes import widen
 
 # Below this a disk is not asked for its free space.
@@ -30,7 +30,7 @@ class Outputs(contextlib.ExitStack, Writer):
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
         self._destination = destination
         chosen = destination.format
-        each = destination.each._replace(threads=threads)
+        each = destination.each
         if options.streamed:
             sinks = [self._stream(options.target, chosen.printable)] * len(destination.pieces)
         else:
@@ -39,8 +39,11 @@ class Outputs(contextlib.ExitStack, Writer):
             _allow_open_files(3 * len(destination.pieces))
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
         self._writers: list[Writer] = []
-        for sink in sinks:
-            writer = encoder.create(sink, each) if encoder else chosen.create(sink, each, self.new_file)
+        self._names = [sink.name for sink in sinks]
+        for sink, piece in zip(sinks, destination.pieces, strict=True):
+            output = destination.output_for(piece)._replace(threads=threads)
+            with named_errors(sink.name, unless_named=True):
+                writer = encoder.create(sink, output) if encoder else chosen.create(sink, output, self.new_file)
             self._writers.append(self.enter_context(contextlib.closing(writer)))
         apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1 and not each.packing)
         self.layout = apart + "".join(axis for axis in self._writers[0].layout if axis not in apart)
@@ -68,9 +71,15 @@ class Outputs(contextlib.ExitStack, Writer):
         writer.finish(1)
 
     def write(self, box: Box, values: Array) -> None:
-        for writer, piece in zip(self._writers, self._destination.pieces, strict=True):
+        for writer, piece, name in zip(self._writers, self._destination.pieces, self._names, strict=True):
             own = values[:, piece.results, slice(None) if self._destination.each.packing else piece.channels]
-            writer.write((box[FRAME], *whole(Shape(*own.shape))[1:3], *box[3:]), own)
+            with named_errors(name, unless_named=True):
+                writer.write(_within_piece(box, own), own)
+
+    def write_mask(self, box: Box, is_valid: Array) -> None:
+        for writer, piece in zip(self._writers, self._destination.pieces, strict=True):
+            own = is_valid[:, piece.results]
+            writer.write_mask(_within_piece(box, own), own)
 
     def room(self, box: Box) -> Array | None:
         return self._writers[0].room(box) if len(self._writers) == 1 else None
@@ -80,8 +89,9 @@ class Outputs(contextlib.ExitStack, Writer):
             writer.abandon()
 
     def finish(self, frames: int) -> None:
-        for writer in self._writers:
-            writer.finish(frames)
+        for writer, name in zip(self._writers, self._names, strict=True):
+            with named_errors(name, unless_named=True):
+                writer.finish(frames)
 
     def publish(self, *, replace: bool = True, kept: Collection[str] = ()) -> None:
         """A file among `kept` is never replaced, and has to hold the same bytes already."""
@@ -92,6 +102,14 @@ class Outputs(contextlib.ExitStack, Writer):
         for file in self._files:
             if file.name not in kept:
                 file.publish(replace=replace)
+
+    def stamps(self, kept: Collection[str]) -> dict[str, str | None]:
+        """Of the files that it published, which another run may have replaced since."""
+        return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self._files}
+
+
+def _within_piece(box: Box, values: Array) -> Box:
+    return box[FRAME], *whole(Shape(*values.shape))[1:3], *box[3:]
 
 
 def _check_room(path: str, size: int) -> None:

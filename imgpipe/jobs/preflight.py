@@ -1,5 +1,6 @@
 """Refuses a batch whose outputs would collide with each other or with inputs, before anything is written."""
 
+import contextlib
 import functools
 import os
 import re
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from imgpipe import notes
 from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.formats.base import STDIN
+from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.single import Runner
 
@@ -66,6 +68,18 @@ def check_names(runner: Runner, items: list[Item], preview: str | None, *, resum
                 f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
             )
     return set(overwritten)
+
+
+def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
+    """The kinds of note for options that have no effect on any of the inputs. None if none of them can be read."""
+    idle: frozenset[str] | None = None
+    for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
+        with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as found, runner.planned(item):
+            kinds = frozenset(each.kind for each in found if each.kind.startswith(notes.IGNORED))
+            idle = kinds if idle is None else idle & kinds
+        if idle == frozenset():
+            break
+    return idle
 
 
 def _remedy(item: Item, other: Item) -> str:

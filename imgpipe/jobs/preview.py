@@ -7,10 +7,25 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FRAME, Array, Box, Narrow, PixelType, Shape, Y, ceil_div, narrowed, stored, white, whole
+from imgpipe.graph.types import (
+    FRAME,
+    RESULT,
+    Array,
+    Box,
+    Narrow,
+    PixelType,
+    Shape,
+    Y,
+    ceil_div,
+    narrowed,
+    stored,
+    white,
+    whole,
+)
 from imgpipe.jobs.destination import Piece
-from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.pipeline.compose import Composed
+from imgpipe.storage.boxes import Forwarding, Reader, Writer
+from imgpipe.storage.scans import Level, for_scan
 from imgpipe.streaming.streamer import Data, Streamer
 
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
@@ -26,37 +41,41 @@ def _step(shape: Shape) -> int:
     return ceil_div(max(shape.height, shape.width), _PANEL * (3 if shape.results * shape.channels <= 8 else 1))
 
 
-class Sheet(Writer):
+class Sheet(Forwarding):
     """A writer that passes strips on, and keeps samples of them."""
 
     def __init__(self, target: Writer, shape: Shape, in_type: PixelType, out_type: PixelType) -> None:
+        super().__init__(target)
         self._is_drawing = self._is_drawn = False
         self._in_type, self._out_type = in_type, out_type
-        self._target, self._shape, self._step = target, shape, _step(shape)
-        self.layout, self.grain = target.layout, target.grain
+        self._shape, self._step = shape, _step(shape)
         self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), stored(out_type))
 
     def write(self, box: Box, values: Array) -> None:
         if not self._is_drawing:
-            self._target.write(box, values)
+            self.target.write(box, values)
         if box[FRAME].start == 0 and (self._is_drawing or not self._is_drawn):
             rows, columns = (slice(-part.start % self._step, None, self._step) for part in box[3:])
             top, left = (ceil_div(part.start, self._step) for part in box[3:])
             kept = values[0, :, :, rows, columns]
             self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
 
-    def abandon(self) -> None:
-        self._target.abandon()
+    def write_mask(self, box: Box, is_valid: Array) -> None:
+        self.target.write_mask(box, is_valid)
 
-    def see_result(self, streamer: Streamer, root: Node, data: Data) -> None:
+    def see_result(self, streamer: Streamer, composed: Composed, data: Data) -> None:
         """Takes its samples from this graph, rather than from what it passes on."""
         self._is_drawing = True
-        streamer.run(build.pick(root, FRAME, 0, 1), data, self)
+        pixels = build.pick(composed.root, RESULT, 0, composed.shape.results)
+        streamer.run(build.pick(pixels, FRAME, 0, 1), data, self)
         self._is_drawing, self._is_drawn = False, True
 
     def see_input(self, values: Reader) -> None:
         shape = values.shape
         step, frame = _step(shape), narrowed(whole(shape), FRAME, (0, 1))
+        values = for_scan(
+            values, [Level(1, [frame]), Level(ceil_div(shape.height, step), [narrowed(frame, Y, (0, 1))])]
+        )
         rows = [
             values.read(narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)
         ]

@@ -11,7 +11,9 @@ import numpy as np
 import imgpipe
 from imgpipe.errors import DataError
 from imgpipe.jobs.listing import Item
-from imgpipe.jobs.single import Job, Outcome, stamp
+from imgpipe.jobs.planning import Job
+from imgpipe.jobs.single import Outcome, stamp
+from imgpipe.storage.atomic import stamp_of
 from imgpipe.storage.files import Sink
 
 VERSION = 1
@@ -27,12 +29,14 @@ def settings_digest(job: Job, device: str) -> str:
         return str(value)
 
     steps = [(step.name, step.options, step.alpha) for step in job.steps]
-    operands = [stamp(path) for step in job.steps for path in step.operand_files]
+    operands = [stamp(path) for path in job.operand_files]
     name = None if job.write.template else os.path.basename(job.write.target or "")
     read = job.read._replace(max_pixels=None)
     write = job.write._replace(target=name, no_clobber=False)
     return _digest(
-        json.dumps([imgpipe.__version__, steps, operands, read, write, job.out_dtype, device], default=plain)
+        json.dumps(
+            [imgpipe.__version__, steps, operands, read, write, job.out_dtype, job.drops_alpha, device], default=plain
+        )
     )
 
 
@@ -97,18 +101,14 @@ class Record:
                         yield entry
 
     def _output_stamp(self, name: str) -> str | None:
-        try:
-            status = os.stat(os.path.join(self._folder, name))
-        except OSError:
-            return None
-        return f"{status.st_size}:{status.st_mtime_ns}"
+        return stamp_of(os.path.join(self._folder, name))
 
     def add(self, outcome: Outcome, settings: str) -> None:
         if not outcome.stamp:
             return
         path, settings = _identity(outcome.item, settings)
         names = (output.removeprefix(os.path.join(self._folder, "")) for output in outcome.outputs)
-        outputs = {name: self._output_stamp(name) or "missing" for name in names}
+        outputs = dict(zip(names, outcome.output_stamps, strict=True))
         entry = {"version": VERSION, "input": path, "stamp": outcome.stamp, "settings": settings, "outputs": outputs}
         line = json.dumps(entry) + "\n"
         if self._sink is None:

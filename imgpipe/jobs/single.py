@@ -1,74 +1,37 @@
-"""One input, from file to file."""
+"""Runs one input, from file to file."""
 
 import contextlib
-import functools
 import os
 import zlib
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgpipe import formats, limits, notes
-from imgpipe.backends import KEPT_PLANS
-from imgpipe.backends.choice import Workload
-from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, naming
-from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
-from imgpipe.graph import build
-from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
-from imgpipe.jobs.destination import Destination, WriteOptions, is_stream, plan_destination
+from imgpipe import formats, notes
+from imgpipe.errors import DataError, ImgpipeError, UsageError, describe
+from imgpipe.formats.base import STDIN, GpuCodec, display_name, split_member
+from imgpipe.graph.types import FRAME, DType, Shape
+from imgpipe.jobs import saturation, validity
+from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
+from imgpipe.jobs.planning import Job, Plan, Planner, graph_of
 from imgpipe.notes import Note
-from imgpipe.pipeline.compose import Composed, Reading, compose
-from imgpipe.pipeline.operands import Operands, known_range
-from imgpipe.pipeline.steps import Step
+from imgpipe.pipeline.collapse import note_saturation
+from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.storage.atomic import FileId, file_id
-from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.storage.boxes import Discarded, Reader, Writer
 from imgpipe.streaming.constants import Constants
-from imgpipe.streaming.frames import run_frames, takes_frames_as_they_come
-from imgpipe.streaming.sliding import FAR_FRAMES, run_sliding, slides
+from imgpipe.streaming.frames import run_frames
+from imgpipe.streaming.sliding import run_sliding
 from imgpipe.streaming.streamer import Graph, Streamer
 from imgpipe.streaming.timings import Timings
 
 if TYPE_CHECKING:
     from imgpipe.jobs.preview import Sheet
 
-# A stream of frames is judged as if it ran for a few seconds.
-_JUDGED_FRAMES = 250
-# An input is read twice to spare 128-bit sums, unless the result is this much smaller.
-_SCANNED_SHARE = 16
 _LONGEST_STAMP = 1024
-
-
-class Job(NamedTuple):
-    steps: tuple[Step, ...]
-    read: ReadOptions
-    write: WriteOptions
-    out_dtype: PixelType | None = None
-    strict: bool = False
-    lists: tuple[str, ...] = ()
-    """The files that named its inputs and stages."""
-    umask: int | None = None
-    """The user's, where the job runs in another's process."""
-    doubtful: frozenset[str] = frozenset()
-    """Real paths of files that may be inputs, or outputs of a run that was stopped."""
-    started_ns: int | None = None
-    """Files that changed later may come from an earlier try at the same input."""
-
-    @property
-    def files(self) -> list[str]:
-        return [*self.lists, *(path for step in self.steps for path in step.files)]
-
-
-class Plan(NamedTuple):
-    item: Item
-    source: Input
-    composed: Composed
-    destination: Destination
-    compose_for: Callable[[int], Composed] | None = None
-    """For frames that are still arriving and do not give one result each: the graph for so many."""
 
 
 class Outcome(NamedTuple):
@@ -79,6 +42,7 @@ class Outcome(NamedTuple):
     error: str = ""
     notes: tuple[Note, ...] = ()
     outputs: tuple[str, ...] = ()
+    output_stamps: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()
     shape: Shape = Shape()
     dtype: DType | None = None
@@ -97,120 +61,34 @@ def stamp(*paths: str) -> str:
     return text if len(text) < _LONGEST_STAMP else f"{len(text)} {zlib.crc32(text.encode())}"
 
 
-def workload_of(plan: Plan) -> Workload:
-    composed = plan.composed
-    codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
-    work = Workload.of(composed.root)._replace(
-        codec_seconds=sum(format.codec_seconds * node.shape.size for format, node in codecs),
-        gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
-    )
-    is_endless = plan.source.values.shape.frames == limits.ENDLESS
-    return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
-
-
 def ids_read(paths: list[str]) -> set[FileId]:
     found = (file_id(0 if each == STDIN else each) for path in paths for each in formats.files_read(path))
     return {each for each in found if each}
 
 
-def _graph(composed: Composed) -> Graph:
-    return Graph(composed.root, composed.source, composed.operands)
+class _Files(NamedTuple):
+    """Those to be written, those among them to be replaced, and those that may only be confirmed."""
+
+    written: list[str]
+    replaced: list[str]
+    kept: list[str]
 
 
-@contextlib.contextmanager
-def _raising_if_same(error: UsageError) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as again:
-        if str(again) == str(error):
-            raise
-
-
-class Runner:
+class Runner(Planner):
     """Runs a job on any number of inputs, from any number of threads. No output may replace a `protected` file."""
 
     def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
-        self.job = job
+        super().__init__(job)
         self._protected, self._own = protected, ids_read(job.files)
-        self._operands = Operands(job.read)
         self._constants = Constants()
-        self._composed = functools.lru_cache(maxsize=KEPT_PLANS)(self._compose)
-
-    def _compose(
-        self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None
-    ) -> Composed:
-        source, job = build.source(shape, dtype, values=values), self.job
-        return compose(job.steps, source, self._operands, reading, out_dtype=job.out_dtype, out_packing=packing)
-
-    def _composed_for(
-        self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None
-    ) -> Composed:
-        shape = source.values.shape.resized(FRAME, frames)
-        return self._composed(shape, source.values.dtype, Reading.of(source), values, packing)
-
-    @contextlib.contextmanager
-    def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Plan]:
-        timings = timings or Timings()
-        with naming(display_name(item.path)), contextlib.ExitStack() as stack:
-            with timings.phase("read"):
-                source = stack.enter_context(item.opened(self.job.read))
-            if not (plan := self._keeping_pace(item, source) if source.values.arriving else None):
-                with timings.phase("read"):
-                    source = source._replace(values=source.values.counted())
-            yield plan or self._counted(item, source)
-
-    def _keeping_pace(self, item: Item, source: Input) -> Plan | None:
-        """A plan that writes frames as they arrive, if they need not be counted first."""
-        total = source.values.shape.frames
-        compose_for = functools.partial(self._composed_for, source)
-        try:
-            with notes.gathered():
-                far = compose_for(min(total, FAR_FRAMES))
-                if not self._plan(item, source, far, far.root.shape.frames).destination.format.endless:
-                    return None
-                is_one_for_one = takes_frames_as_they_come(_graph(far))
-                if not is_one_for_one and not slides(lambda frames: _graph(compose_for(frames)), total):
-                    return None
-        except UsageError as error:  # the count of frames may be all that is wrong
-            with notes.gathered(), _raising_if_same(error):
-                self._plan(item, source, compose_for(1), 1)
-            return None
-        frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
-        plan = self._plan(item, source, far, frames)
-        packed_for = functools.partial(compose_for, packing=plan.destination.each.packing)
-        return plan._replace(compose_for=None if is_one_for_one else packed_for)
-
-    def _counted(self, item: Item, source: Input) -> Plan:
-        shape = source.values.shape
-        composed = self._composed_for(source, shape.frames)
-        if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
-            composed = self._composed_for(source, shape.frames, known_range(source.values))
-        return self._plan(item, source, composed, composed.root.shape.frames)
-
-    def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Plan:
-        notes.repeat(composed.notes)
-        shape, result = composed.shape.resized(FRAME, frames), composed.images[-1]
-        maximum = result.maximum if self.job.out_dtype is None else None
-        metadata = source.metadata.moved(result.placement, result.frame_axes)._replace(
-            maximum=maximum, nodata=composed.nodata
-        )
-        described = source._replace(metadata=metadata)
-        destination = plan_destination(self.job.write, item, described, shape, composed.pixel_type, composed.has_alpha)
-        packing = destination.each.packing
-        formats.note_unused(
-            self.job.read, source, self._operands.used | ({"yuv"} if packing and packing.format.is_yuv else set())
-        )
-        if packing:
-            composed = self._composed_for(source, composed.source.shape.frames, composed.source.range, packing)
-        return Plan(item, source, composed, destination)
 
     def _stream(
-        self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
+        self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None = None
     ) -> int:
         """Gives the number of frames written."""
 
         def graph(composed: Composed) -> Graph:
-            return self._constants.settled(_graph(composed), streamer)
+            return self._constants.settled(graph_of(composed, plan.source), streamer)
 
         if (compose_for := plan.compose_for) is None:
             return run_frames(streamer, graph(plan.composed), plan.source.values, writer, see_first)
@@ -220,8 +98,8 @@ class Runner:
         def see_first(values: Reader) -> None:
             sheet.see_input(Unpacked(values, plan.source.packing) if plan.source.packing else values)
             if plan.destination.each.packing:  # what is written is no picture
-                plain = self._composed_for(plan.source, values.shape.frames)
-                sheet.see_result(streamer, plain.root, {**plain.operands, plain.source: values})
+                plain = self.composed_for(plan.source, values.shape.frames)
+                sheet.see_result(streamer, plain, {**graph_of(plain, plan.source).operands, plain.source: values})
 
         return see_first
 
@@ -244,8 +122,8 @@ class Runner:
             )
         return outcome._replace(notes=tuple(found), stamp=before, seconds=timings.seconds())
 
-    def check(self, plan: Plan, preview: str | None) -> tuple[list[str], list[str], list[str]]:
-        """The files to be written, those among them to be replaced, and those that may only be confirmed."""
+    def check(self, plan: Plan, preview: str | None) -> _Files:
+        """Refuses outputs that would harm an input, or another file."""
         job, destination, paths = self.job, plan.destination, plan.destination.paths
         if not job.write.streamed:
             paths += [other for path in paths for other in destination.format.companions(path, job.write.encode)]
@@ -257,7 +135,7 @@ class Runner:
                 continue
             if path != preview and os.path.realpath(path) in job.doubtful:
                 kept.append(path)
-            elif found in self._own or found in self._protected or found in inputs:
+            elif found in self._own or found in self._protected or found in inputs or self._holds_input(path, plan):
                 raise DataError(
                     f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
                 )
@@ -271,49 +149,101 @@ class Runner:
                 kept.append(path)
             else:
                 raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another -o or --name")
-        return paths, replaced, kept
+        return _Files(paths, replaced, kept)
+
+    def _holds_input(self, path: str, plan: Plan) -> bool:
+        """An output that is a folder is replaced with all that is in it."""
+        if not plan.destination.format.is_folder:
+            return False
+        inputs = (os.path.realpath(split_member(each)[0]) for each in (*plan.item.paths, *self.job.files))
+        return any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)
 
     def _write(
         self, plan: Plan, device_for: Callable[[Plan], Device], threads: int, timings: Timings, preview: str | None
     ) -> Outcome:
-        composed, destination, values = plan.composed, plan.destination, plan.source.values
-        paths, replaced, kept = self.check(plan, preview)
+        files = self.check(plan, preview)
         with timings.phase("start device"):
             device = device_for(plan)
-        decoder, encoder = device.codecs_for(plan.source.format, destination.format, previews=bool(preview))
+        decoder, encoder = device.codecs_for(plan.source.format, plan.destination.format, previews=bool(preview))
         notes.enforce()
         if decoder:
             with timings.phase("read"):
-                plan = plan._replace(source=plan.source._replace(values=decoder.decoded(values)))
+                plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
+        encoder = None if plan.composed.has_nan_for_nodata else encoder  # missing pixels are marked on the host
+        streamer = Streamer(device.backend, threads, timings)
+        # What has gone down a pipe cannot be written again.
+        has_one_try = self.job.write.streamed and plan.destination.holds_nodata and plan.composed.has_nan_for_nodata
+        if has_one_try or not validity.is_settled(plan.composed, plan.destination):
+            plan = self._surveyed(plan, streamer)
+        if self.job.strict and validity.may_be_lost(plan.composed, plan.destination):
+            self._stream(plan, streamer, validity.marked(Discarded(), plan.composed, plan.destination))
+            notes.enforce()
+        try:
+            outcome = self._write_files(plan, files, streamer, encoder, preview)
+        except validity.Collision:
+            outcome = self._write_files(self._surveyed(plan, streamer), files, streamer, encoder, preview)
+        if plan.source.values.trouble:
+            raise plan.source.values.trouble
+        return outcome
+
+    def _surveyed(self, plan: Plan, streamer: Streamer) -> Plan:
+        """With a way to mark missing pixels that suits this very result."""
+        survey = validity.Survey(plan.composed, plan.destination)
+        self._stream(plan, streamer, survey)
+        destination = plan.destination.with_marking(survey.marking())
+        notes.enforce()
+        return plan._replace(destination=destination)
+
+    def _write_files(
+        self, plan: Plan, files: _Files, streamer: Streamer, encoder: GpuCodec | None, preview: str | None
+    ) -> Outcome:
+        composed, destination, timings = plan.composed, plan.destination, streamer.timings
+        is_widened = destination.each.dtype.itemsize > composed.pixel_type.itemsize
+        pixel_type = destination.each.dtype if is_widened else composed.pixel_type
         with Outputs(self.job.umask) as outputs:
             with timings.phase("write"):
-                outputs.open(destination, self.job.write, threads, encoder)
+                outputs.open(destination, self.job.write, streamer.threads, encoder)
             sheet = None
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
-                sheet = Sheet(outputs, composed.shape, plan.source.type, composed.pixel_type)
-            streamer = Streamer(device.backend, threads, timings)
-            frames = self._stream(
-                plan, streamer, sheet or outputs, self._previewing(plan, sheet, streamer) if sheet else None
-            )
+                sheet = Sheet(outputs, composed.shape, plan.source.type, pixel_type)
+            writer = validity.marked(sheet or outputs, composed, destination)
+            frames = self._watched(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
                     outputs.add_picture(preview, sheet.drawn(display_name(plan.item.path), destination.pieces))
                 notes.enforce()
-                outputs.publish(replace=not self.job.write.no_clobber, kept=kept)
+                outputs.publish(replace=not self.job.write.no_clobber, kept=files.kept)
+                stamps = outputs.stamps(files.kept)
                 outputs.close()  # removing what they replaced takes time too
-        if values.trouble:
-            raise values.trouble
         return Outcome(
             plan.item,
-            outputs=tuple(paths),
-            replaced=tuple(replaced),
+            outputs=tuple(files.written),
+            output_stamps=tuple(stamps.get(path) or "missing" for path in files.written),
+            replaced=tuple(files.replaced),
             shape=composed.shape.resized(FRAME, frames),
             dtype=destination.format.stored_type(destination.each),
-            type_name=composed.pixel_type.name,
+            type_name=pixel_type.name,
             packing=destination.each.packing.name if destination.each.packing else "",
             format=destination.format.name,
-            device=device.backend.name,
+            device=streamer.backend.name,
         )
+
+    def _watched(
+        self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
+    ) -> int:
+        """As `_stream`, with a note if every value saturates. To be sure of that, it has to read the input again."""
+        composed = plan.composed
+        can_tell = not (plan.source.values.arriving or plan.destination.each.packing or writer.empty)
+        if composed.unsaturated is None or not can_tell:
+            return self._stream(plan, streamer, writer, see_first)
+        at_the_ends = saturation.AtTheEnds(writer, composed)
+        frames = self._stream(plan, streamer, at_the_ends, see_first)
+        if at_the_ends.is_so():
+            test = plan._replace(composed=composed._replace(root=saturation.is_outside(composed)))
+            with contextlib.suppress(saturation.Unsaturated):
+                self._stream(test, streamer, saturation.AllOutside())
+                note_saturation(composed.pixel_type)
+        return frames

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import click
@@ -92,6 +92,14 @@ def step_with_branches(stage: Stage, given: Mapping[str, Any], depth: int = 0) -
     operands = {name: given.get(name) for name, option in stage.options.items() if option.kind is kinds.OPERAND}
     branches = {name: _branch(text, depth + 1) for name, text in operands.items() if _is_branch(text)}
     return _counted([make_step(stage, {**given, **branches})])[0]
+
+
+def refuse_bare_number(stage: Stage, words: Sequence[str]) -> None:
+    """For words that are no options and no files, as in `blur 2`."""
+    number = next((word for word in words if re.fullmatch(r"[-+]?[\d.]*\d(x\d+)?", word)), None)
+    flag = stage.size_flag or next((word for word in stage.example.split() if word.startswith("--")), None)
+    if number and any(option.flag == flag and option.kind.words for option in stage.options.values()):
+        raise UsageError(f"{stage.name} takes {number} after an option's name, as in: {stage.name} {flag} {number}")
 
 
 def _is_branch(value: Any) -> bool:
@@ -212,6 +220,10 @@ def _parse_stage(words: list[str], place: str, depth: int) -> Step:
             values = command.make_context(stage.name, words[1:]).params
         except click.UsageError as error:
             cause = error.format_message()
+            if isinstance(error, click.NoSuchOption) and error.option_name == "--size" and stage.size_flag:
+                raise UsageError(f"{stage.name} has no --size; give {stage.size_flag}") from None
+            if type(error) is click.UsageError:  # words were left over
+                refuse_bare_number(stage, cause.rpartition("(")[2].rstrip(")").split())
             remedy = "" if "Did you mean" in cause else " Inputs and their options go outside the chain."
             raise UsageError(f"{stage.name}: {cause}{remedy}") from None
         return step_from_click(stage, values, depth)

@@ -1,4 +1,4 @@
-"""Notices fractions that would round to almost nothing in the integer type that they inherit."""
+"""Notices results of which their integer type leaves little: fractions that round away, or values past its ends."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.types import FRAME, Range, X, Y, is_integer, replaced, white, whole
+from imgpipe.graph.types import FRAME, PixelType, Range, X, Y, is_integer, replaced, type_range, white, whole
 from imgpipe.graph.values import Map, Source
 from imgpipe.notes import note
 from imgpipe.stages.image import Image
@@ -20,7 +20,12 @@ _SAMPLE_SIDE = 64
 
 
 def note_collapse(image: Image, source: Source, operands: Mapping[Source, Reader]) -> None:
-    if not is_integer(image.pixel_type) or not source.exact or (image.node.exact and image.denominator == 1):
+    if not is_integer(image.pixel_type) or image.is_whole:
+        return
+    if image.is_sum:
+        note("rounded sum", f"a sum is {image.pixel_type}, so what follows it is rounded; add --out-dtype float64")
+        return
+    if not source.exact:
         return
     low, high, _ = _likely_range(image.node, source, operands)
     levels = (high - low) / image.denominator * 2.0**image.exponent
@@ -30,6 +35,21 @@ def note_collapse(image: Image, source: Source, operands: Mapping[Source, Reader
             f"the result is fractions that round to a few levels of {image.pixel_type}; "
             "add --out-dtype float32, or scale it up with mul",
         )
+
+
+def saturating_range(pixel_type: PixelType) -> Range:
+    """The values that come out as themselves, rounded."""
+    low, high = type_range(pixel_type).ends
+    return Range(low - 0.5, high + 0.5)
+
+
+def note_saturation(pixel_type: PixelType) -> None:
+    low, high = type_range(pixel_type).ends
+    note(
+        "saturated",
+        f"every value lies outside {pixel_type}'s {low}..{high}, and saturates; "
+        "give a wider --out-dtype, or scale with depth or normalize first",
+    )
 
 
 def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader]) -> Range:

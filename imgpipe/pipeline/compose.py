@@ -1,19 +1,21 @@
 """Applies steps to an input of a known shape and type, which gives the graph to run."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from imgpipe import notes
-from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import Input
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import CHANNEL, INT128, PixelType, Shape
+from imgpipe.graph.placement import Grid
+from imgpipe.graph.provenance import Provenance
+from imgpipe.graph.types import CHANNEL, INT128, RESULT, UINT8, PixelType, Shape, can_hold, is_integer
 from imgpipe.graph.values import Source
-from imgpipe.pipeline.collapse import note_collapse
+from imgpipe.pipeline.builder import Builder
+from imgpipe.pipeline.collapse import note_collapse, note_saturation, saturating_range
 from imgpipe.pipeline.operands import Operands
-from imgpipe.pipeline.steps import INPUT, Branch, Step
+from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds, nodata, packing
 from imgpipe.stages.image import Image, precision_for
@@ -24,17 +26,31 @@ from imgpipe.storage.boxes import Reader
 class Composed(NamedTuple):
     root: Node
     source: Source
+    mask: Source | None
+    """That of the input."""
     operands: dict[Source, Reader]
     """Kept out of the graph, which caches hold on to."""
-    has_alpha: bool
     images: list[Image]
     """The input, and the values after each step."""
     notes: list[notes.Note]
     has_wide_sums: bool
     pixel_type: PixelType
     shape: Shape
-    """Of the pixels, which `root` may pack."""
-    nodata: float | None
+    """Of the pixels, which `root` may pack, or follow with flags."""
+    provenance: Provenance
+    has_flags: bool
+    """Whether the results of `root` are followed by as many again, which are 1 where a pixel is missing."""
+    unsaturated: Image | None
+    """The values before they are held to their integer type, if some may lie outside it."""
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.images[-1].alpha is not None
+
+    @property
+    def has_nan_for_nodata(self) -> bool:
+        """Otherwise any missing pixels still have the input's nodata value."""
+        return self.images[-1].has_nodata
 
 
 class Reading(NamedTuple):
@@ -47,85 +63,127 @@ class Reading(NamedTuple):
     maximum: int | None = None
     nodata: str | None = None
     """As text, since NaN would equal no other."""
+    mask_channels: int = 0
+    grid: Grid | None = None
+    has_guessed_channels: bool = False
 
     @classmethod
-    def of(cls, source: Input) -> "Reading":
+    def of(cls, source: Input, *, with_grid: bool) -> "Reading":
+        """Only operands need the grid, and without it the tiles of a map share one plan."""
         known = source.metadata
-        missing = None if known.nodata is None else repr(known.nodata)
-        return cls(source.has_alpha, source.pixel_type, known.axes, source.packing, known.maximum, missing)
+        return cls(
+            source.has_alpha,
+            source.pixel_type,
+            known.axes,
+            source.packing,
+            known.maximum,
+            None if known.nodata is None else repr(known.nodata),
+            source.mask.shape.channels if source.mask else 0,
+            known.grid if with_grid else None,
+            source.has_guessed_channels,
+        )
+
+
+class Wanted(NamedTuple):
+    """What is asked of the result."""
+
+    pixel_type: PixelType | None = None
+    packing: Packing | None = None
+    drops_alpha: bool = False
+    flags: bool = False
+    """Whether integer pixels may come with flags for those that are missing."""
 
 
 def compose(
-    steps: Sequence[Step],
-    source: Source,
-    operands: Operands,
-    reading: Reading = Reading(),  # noqa: B008
-    *,
-    out_dtype: PixelType | None = None,
-    out_packing: Packing | None = None,
+    steps: Sequence[Step], source: Source, operands: Operands, reading: Reading = Reading(), wanted: Wanted = Wanted()
 ) -> Composed:
-    image = packing.unpacked(source, reading.packing) if reading.packing else Image.of(source, reading.pixel_type)
-    image = image._replace(axes=reading.axes, maximum=reading.maximum)
-    if out_dtype is not None and out_dtype.kind == "f":
-        image = image._replace(precision=max(image.precision, precision_for(out_dtype)))
-    missing = None if reading.nodata is None else kinds.number(reading.nodata)
-    marks = missing is not None and (out_dtype is not None or not all(step.stage.copies_bits for step in steps))
-    image = alphas.split(image) if reading.has_alpha else image
-    builder = _Builder(nodata.marked(image, missing) if marks else image, operands, marks)
+    mask = build.source(source.shape._replace(channels=reading.mask_channels), UINT8) if reading.mask_channels else None
     with notes.gathered() as found:
+        first = _first_image(source, reading, wanted)
+        before = _shape_with_alpha(first)
+        builder = Builder(
+            _with_nodata(_dropping_alpha(first, wanted), mask, reading, steps, wanted), operands, reading.nodata
+        )
         images = builder.chain(steps, builder.first, "" if len(steps) == 1 else "stage")
-        image = images[-1].numeric() if out_dtype is not None else images[-1]
-        if out_dtype is None:
+        image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
+        pixel_type = wanted.pixel_type or image.pixel_type
+        if wanted.pixel_type is None:
             note_collapse(image, source, builder.data)
-        result_type = out_dtype or image.pixel_type
-        if missing is not None and not nodata.holds(result_type, missing):
-            notes.note(
-                "nodata",
-                f"{result_type} cannot hold the nodata value {missing}, so such pixels are 0; add --out-dtype float32",
-            )
-            missing = None
-    planes = [to_pixels(plane, result_type) for plane in (image, image.alpha) if plane is not None]
-    if marks and missing is not None:
-        planes[0] = nodata.restored(image, planes[0], missing, result_type)
-    pixels = build.join(planes, CHANNEL)
-    root = packing.packed(image, out_packing) if out_packing else pixels
-    is_wide = any(node.dtype == INT128 for node in ordered(root))
+        unsaturated = _unsaturated(steps, images, pixel_type)
+        is_hidden = image.has_nodata and is_integer(pixel_type)
+        has_flags = is_hidden and wanted.flags and not wanted.packing
+        if is_hidden and not wanted.flags:
+            notes.note("nodata", f"pixels that are nodata become 0 in {pixel_type}; give out_dtype='float32' for NaN")
+    planes = [plane for plane in (image, image.alpha) if plane is not None]
+    root = pixels = build.join([to_pixels(plane, pixel_type) for plane in planes], CHANNEL)
+    if wanted.packing:
+        root = packing.packed(image, wanted.packing)
+    elif has_flags:
+        flags = build.join([build.cast(nodata.missing(plane), pixels.dtype) for plane in planes], CHANNEL)
+        root = build.join([pixels, flags], RESULT)
     return Composed(
-        root, source, builder.data, image.alpha is not None, images, found, is_wide, result_type, pixels.shape, missing
+        root=root,
+        source=source,
+        mask=mask,
+        operands=builder.data,
+        images=images,
+        notes=found,
+        has_wide_sums=any(node.dtype == INT128 for node in ordered(root)),
+        pixel_type=pixel_type,
+        shape=pixels.shape,
+        provenance=Provenance(image.placement, _channels(planes), image.kept, before, pixels.shape),
+        has_flags=has_flags,
+        unsaturated=unsaturated,
     )
 
 
-class _Builder:
-    def __init__(self, first: Image, operands: Operands, has_nodata: bool) -> None:
-        self.first, self._operands, self._has_nodata = first, operands, has_nodata
-        self.data: dict[Source, Reader] = {}
+def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
+    image = packing.unpacked(source, reading.packing) if reading.packing else Image.of(source, reading.pixel_type)
+    image = image._replace(
+        axes=reading.axes,
+        maximum=reading.maximum,
+        grid=reading.grid,
+        has_guessed_channels=reading.has_guessed_channels,
+    )
+    if wanted.pixel_type is not None and not is_integer(wanted.pixel_type):
+        image = image._replace(precision=max(image.precision, precision_for(wanted.pixel_type)))
+    return alphas.split(image) if reading.has_alpha else image
 
-    def chain(self, steps: Sequence[Step], image: Image, place: str) -> list[Image]:
-        images = [image]
-        for index, step in enumerate(steps, 1):
-            notes.repeat(step.notes)
-            with naming(f"{place} {index}: {step.name}" if place else step.name):
-                images.append(self._applied(step, images[-1]))
-        return images
 
-    def _applied(self, step: Step, image: Image) -> Image:
-        stage = step.stage
-        # A pickled step may be from a release with fewer options.
-        given = {name: option.default for name, option in stage.options.items() if name != "alpha"} | step.options
-        for name, value in step.options.items():
-            given[name] = self._operand(value, image) if stage.options[name].kind is kinds.OPERAND else value
-        try:
-            result = alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), given, step.alpha)
-        except OverflowError:
-            raise UsageError("a number is too large to compute with; check the options") from None
-        return nodata.kept(image, result) if self._has_nodata else result
+def _shape_with_alpha(image: Image) -> Shape:
+    return image.shape if image.alpha is None else image.shape._replace(channels=image.shape.channels + 1)
 
-    def _operand(self, value: Any, partner: Image) -> Image | float:
-        if not isinstance(value, Branch):
-            return self._operands.image(value, partner.shape, self.data)
-        start: Image | float = partner
-        if value.start is not None:
-            start = self.first if value.start == INPUT else self._operand(value.start, partner)
-        assert isinstance(start, Image)
-        start = start._replace(precision=max(start.precision, partner.precision))
-        return self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)
+
+def _dropping_alpha(image: Image, wanted: Wanted) -> Image:
+    if wanted.drops_alpha and image.alpha is None:
+        alphas.note_none()
+    return image._replace(alpha=None) if wanted.drops_alpha else image
+
+
+def _with_nodata(image: Image, mask: Source | None, reading: Reading, steps: Sequence[Step], wanted: Wanted) -> Image:
+    if mask is not None:
+        return nodata.masked(image, mask)
+    if reading.nodata is None:
+        return image
+    marker = kinds.number(reading.nodata)
+    only_moves = wanted.pixel_type is None and all(step.stage.copies_bits for step in steps)
+    return image if only_moves and can_hold(image.pixel_type, marker) else nodata.marked(image, marker)
+
+
+def _channels(planes: list[Image]) -> Sequence[int] | None:
+    if any(plane.channels is None for plane in planes):
+        return None
+    return planes[0].channels if len(planes) == 1 else [each for plane in planes for each in plane.channels or ()]
+
+
+def _unsaturated(steps: Sequence[Step], images: list[Image], pixel_type: PixelType) -> Image | None:
+    """If its range shows that all of it saturates, that gets a note here, and is not left for the values to show."""
+    ends_in_clamp = steps and steps[-1].stage.saturates and not steps[-1].options.get("wrap")
+    image = images[-2] if ends_in_clamp and images[-1].pixel_type == pixel_type else images[-1]
+    if not is_integer(pixel_type) or image.has_nodata or image.node.dtype.kind == "c":
+        return None
+    kept, values = saturating_range(pixel_type), image.range
+    if values.finite and (values.high < kept.low or values.low > kept.high):
+        note_saturation(pixel_type)
+        return None
+    return None if kept.holds(values) else image

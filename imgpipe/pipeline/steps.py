@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from imgpipe import notes
-from imgpipe.errors import UsageError, naming, suggest
+from imgpipe.errors import UsageError, naming
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
 from imgpipe.notes import Note
+from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage
 
@@ -77,7 +78,7 @@ class Step(NamedTuple):
 def stage_named(name: str) -> Stage:
     stages = all_stages()
     if name.lower() not in stages:
-        raise UsageError(f"unknown stage {name!r}; {suggest(name, sorted(stages))}")
+        raise UsageError(f"unknown stage {name!r}; {suggest_stage(name, sorted(stages))}")
     return stages[name.lower()]
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from imgpipe.errors import DataError, UsageError
 from imgpipe.graph.types import Array, Box, PixelType, Shape, X, Y, box_shape, type_range
 from imgpipe.reports.inspection import json_number
-from imgpipe.storage.boxes import Reader, boxes
+from imgpipe.storage.boxes import Reader
+from imgpipe.storage.scans import boxes, for_boxes
 
 _WIDEST_BORDER = 32
 _SHIFTS = {(0, 1): "right", (0, -1): "left", (1, 0): "down", (-1, 0): "up"}
@@ -62,7 +63,8 @@ def compare(
         turned = (a.shape.width, a.shape.height) == (b.shape.height, b.shape.width) != (b.shape.width, b.shape.height)
         remedy = "width and height are swapped" if turned else "check --size, --channels, --frames and the border"
         raise DataError(f"the shapes differ: ({a.shape}) against ({b.shape}); {remedy}")
-    shape = a.shape
+    shape, a, b = a.shape, for_boxes(a), for_boxes(b)
+    region = region._replace(mask=region.mask and for_boxes(region.mask))
     count, squares, peak, depth = 0, 0.0, 0.0, 0
     first = worst = telling = None
     compared = 0

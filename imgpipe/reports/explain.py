@@ -7,7 +7,7 @@ from imgpipe.backends.choice import Choice
 from imgpipe.formats.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
-from imgpipe.jobs.single import Job, Plan
+from imgpipe.jobs.planning import Job, Plan
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.stages.rounding import clamping, span_in_words
 

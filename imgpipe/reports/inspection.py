@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from imgpipe.formats.base import Input
-from imgpipe.graph.types import Shape
-from imgpipe.storage.boxes import boxes
+from imgpipe.graph.types import CHANNEL, Shape, replaced
+from imgpipe.storage.scans import for_boxes, scanned
 
 _SHOWN = ("axes", "steps", "channel_names", "nodata")
 
@@ -23,11 +23,15 @@ def describe_input(source: Input) -> dict[str, Any]:
         {"min": None, "max": None, "mean": None, "nan": 0, "inf": 0} for _ in range(shape.channels)
     ]
     totals, missing, known = [0.0] * shape.channels, [0] * shape.channels, source.metadata
-    for box in boxes(shape):
-        for index, plane in enumerate(np.moveaxis(source.values.read(box).real, 2, 0)):
+    mask = for_boxes(mask) if (mask := source.validity()) else None
+    for box, values in scanned(source.values):
+        is_valid = (
+            np.broadcast_to(mask.read(replaced(box, CHANNEL, (0, mask.shape.channels))), values.shape) if mask else None
+        )
+        for index, plane in enumerate(np.moveaxis(values.real, 2, 0)):
             facts = channels[index]
-            if known.nodata is not None and known.nodata == known.nodata:
-                missing[index] += plane.size - (plane := plane[plane != known.nodata]).size
+            if is_valid is not None:
+                missing[index] += plane.size - (plane := plane[is_valid[:, :, index] != 0]).size
             if plane.dtype.kind == "f":
                 facts["nan"] += int(np.isnan(plane).sum())
                 facts["inf"] += int(np.isinf(plane).sum())
@@ -53,7 +57,11 @@ def describe_input(source: Input) -> dict[str, Any]:
         "steps": {axis: step._asdict() for axis, step in known.steps},
         "channel_names": list(known.channel_names),
         "nodata": None if known.nodata is None else json_number(known.nodata),
-        "metadata": [*(words for name, words in known.described().items() if name not in _SHOWN), *known.uncarried],
+        "metadata": [
+            *(words for name, words in known.described().items() if name not in _SHOWN),
+            *known.uncarried,
+            *(["mask"] if source.mask else []),
+        ],
         "stats": channels,
     }
 

@@ -1,9 +1,12 @@
 """Runs a stage on an image that may have an alpha channel."""
 
+import math
+
 from imgpipe.errors import UsageError
-from imgpipe.graph.types import CHANNEL, white
+from imgpipe.graph import build
+from imgpipe.graph.types import CHANNEL, FLOAT32, Range, Y, white
 from imgpipe.notes import ignored
-from imgpipe.stages import kinds
+from imgpipe.stages import kinds, statistics
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, join
 
@@ -14,11 +17,19 @@ def split(image: Image) -> Image:
     return image.pick(CHANNEL, 0, last)._replace(alpha=image.pick(CHANNEL, last, last + 1))
 
 
+def note_none() -> None:
+    ignored("--alpha", "on an image with no alpha channel; leave it out")
+
+
+def _fills(stage: Stage, given: Given) -> dict[str, float]:
+    return {name: value for name, value in given.items() if stage.options[name].kind is kinds.FILL}
+
+
 def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> Image:
     """`keep` leaves alpha to follow the geometry, `filter` treats it as a colour, `premultiply` weighs by it."""
     policy, alpha, colour = asked or stage.alpha, image.alpha, image._replace(alpha=None)
     if alpha is None and asked:
-        ignored("--alpha", "on an image with no alpha channel; leave it out")
+        note_none()
     if alpha is None or policy == "drop":
         return stage.build(colour, **given)
     if policy == "filter" and not stage.copies_bits:
@@ -37,7 +48,36 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
     if not averages:  # a gradient or a sum of alpha would be no opacity
         return stage.build(image * alpha / white(alpha.pixel_type), **given)
     # The fill is the border's colour and also its alpha.
-    squared = {name: value * value for name, value in given.items() if stage.options[name].kind is kinds.FILL}
+    fills = _fills(stage, given)
+    squared = {name: value * value for name, value in fills.items()}
     weighted = stage.build(colour * alpha, **{**given, **squared})
     coverage = stage.build(alpha, **given)
-    return weighted.apply("div_or_zero", coverage)._replace(alpha=coverage)
+    colours = weighted.apply("div_or_zero", coverage)
+    if overshoot := _overshoot(stage, colour, given):
+        colours = _bounded(colours, colour, list(fills.values()), coverage / white(alpha.pixel_type), overshoot)
+    return colours._replace(alpha=coverage)
+
+
+def _overshoot(stage: Stage, image: Image, given: Given) -> float:
+    """How far an average with negative weights can leave the range of its input, as a share of that range."""
+    probe = Image.of(build.source(image.shape, FLOAT32, values=Range(0.0, 1.0)))._replace(axes=image.axes)
+    return max(-stage.build(probe, **{**given, **dict.fromkeys(_fills(stage, given), 0)}).range.low, 0)
+
+
+def _bounded(colours: Image, before: Image, fills: list[float], opacity: Image, overshoot: float) -> Image:
+    """Negative weights can bring alpha near 0 while the weighted colour is not, and the quotient is then huge.
+
+    So a colour may overshoot only as far as its pixel is opaque. That leaves opaque pictures as they are.
+    """
+    low: Image | float
+    high: Image | float
+    if before.node.range.finite:
+        low, high = min([before.range.low, *fills]), max([before.range.high, *fills])
+        span: Image | float = high - low
+    else:  # floats have no range but that of their frame
+        low, high = (before.following(end) for end in statistics.extremes(before.node, (Y,)))
+        for fill in filter(math.isfinite, fills):
+            low, high = low.combine("min", fill), high.combine("max", fill)
+        span = high - low
+    slack = opacity.combine("max", 0).combine("min", 1) * overshoot * span
+    return colours.combine("max", slack * -1 + low).combine("min", slack + high)

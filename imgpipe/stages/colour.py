@@ -8,6 +8,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Mosaic
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, Array, X, Y
 from imgpipe.notes import note
@@ -21,6 +22,7 @@ from imgpipe.stages.image import Image
 FAMILY = "Colour"
 
 Pattern = Annotated[Literal["rggb", "bggr", "grbg", "gbrg"], "The colours of the top left 2x2 pixels, row by row."]
+_AS_NEW_COLOURS = Keeps.PLACES | Keeps.UNIT | Keeps.SCALE
 
 # A quarter of each kernel, out to its centre, in sixteenths. They give a colour: where it was measured; green at red or
 # blue; red or blue at green, between two in a row; and red at blue or blue at red.
@@ -35,7 +37,7 @@ _QUARTERS = {
 }
 
 
-@stage()
+@stage(keeps=Keeps.PLACES | Keeps.DETAIL | Keeps.UNIT | Keeps.SCALE)
 def gray(image: Image) -> Image:
     """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B.
 
@@ -51,7 +53,7 @@ def gray(image: Image) -> Image:
     return (red * 299 + green * 587 + blue * 114) / 1000
 
 
-@stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4")
+@stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4", keeps=Keeps.PLACES | Keeps.DETAIL)
 def mix(
     image: Image,
     matrix: Annotated[Array, kinds.MATRIX, "A row for each output channel, with a weight for each input channel."],
@@ -91,7 +93,7 @@ def _mosaic_taps(pattern: str, method: str) -> Array:
     return np.array([[[taps(y, x, colour) for colour in "rgb"] for x in (0, 1)] for y in (0, 1)])
 
 
-@stage("--pattern rggb")
+@stage("--pattern rggb", keeps=_AS_NEW_COLOURS)
 def demosaic(
     image: Image,
     *,
@@ -115,7 +117,7 @@ def demosaic(
     return padded.following(Mosaic.of(padded.node, taps // common, padded.precision)) / (16 // common)
 
 
-@stage("--pattern rggb", copies_bits=True)
+@stage("--pattern rggb", copies_bits=True, keeps=_AS_NEW_COLOURS | Keeps.VALUES)
 def bayer(image: Image, *, pattern: Pattern) -> Image:
     """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B."""
     _check_mosaic(image)

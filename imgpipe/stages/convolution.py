@@ -6,8 +6,10 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
+from imgpipe.notes import note
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Border, Fill, Stride
 from imgpipe.stages.declare import Effective, Given, stage
@@ -25,15 +27,40 @@ _FOR_FRAMES = Effective(lambda given: given["axis"] == "z", "without --axis z")
 _FOR_LAYERS = Effective(lambda given: given["kernel"][0].ndim == 4, "on a kernel with fewer than 4 axes; leave it out")
 
 
-def _averages(given: Given) -> bool:
-    """Whether each kernel leaves a flat image as it is, give or take the rounding of typed taps."""
+def _averages(given: Given, tolerance: float = 0.01) -> bool:
+    """Whether each kernel leaves a flat image as it is. The default allows for the rounding of typed taps."""
     if any(given["bias"]) or any(taps.ndim == 4 for taps in given["kernel"]):
         return False
     sums = np.concatenate([np.atleast_2d(taps).sum((-2, -1), float).ravel() for taps in given["kernel"]])
-    return bool(given["normalize"] or np.allclose(sums, given["divisor"], rtol=0.01, atol=0))
+    return bool(given["normalize"] or np.allclose(sums, given["divisor"], rtol=tolerance, atol=0))
 
 
-@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16", averages=_averages)
+def _kept(given: Given) -> Keeps:
+    if any(taps.ndim == 4 for taps in given["kernel"]):
+        return Keeps.PLACES
+    return Keeps.AS_AVERAGE if _averages(given, tolerance=1e-5) else Keeps.AS_FILTER
+
+
+def _kept_by_row(given: Given) -> Keeps:
+    return _kept(given) | Keeps.DETAIL if given["axis"] == "z" else _kept(given)
+
+
+def _note_volume(taps: Array) -> None:
+    """The kernels of a bank differ, and are scaled alike or have signs. The planes of a 3-D blur are not so."""
+    if taps.ndim != 3 or len(taps) < 3:
+        return
+    sums = taps.sum((1, 2), float)
+    are_all_equal = bool((taps == taps[0]).all())
+    peaks_inside = sums.min() > -0.01 * sums.max() and sums[1:-1].max() > 1.01 * max(sums[0], sums[-1], 0)
+    if are_all_equal or (peaks_inside and taps.min() > -0.1 * taps.max()):
+        note(
+            "bank",
+            f"took the 3-D kernel as a bank of {len(taps)} 2-D ones, with a result each; repeat --kernel to say so, "
+            "or filter across frames with blur --sigma-z or conv1d --axis z",
+        )
+
+
+@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16", averages=_averages, keeps=_kept)
 def conv(
     image: Image,
     kernel: Annotated[list[Array], kinds.KERNELS, "Inline (';' between rows), a text file or .npy. Repeat for a bank."],
@@ -60,6 +87,7 @@ def conv(
     kernels = [np.moveaxis(taps, 3, 1) if taps.ndim == 4 and kernel_layout == "krsc" else taps for taps in kernels]
     kernels = [taps[..., ::-1, ::-1] if flip else taps for taps in kernels]
     layer = kernels[0].ndim == 4
+    _note_volume(kernels[0])
     if len(kernels) > 1 and any(taps.ndim == 4 for taps in kernels):
         raise UsageError("a 4-D kernel cannot be part of a bank; give it as the only --kernel")
     if len(kernels) > 1 and len({taps.shape[-2:] for taps in kernels}) == 1:
@@ -73,7 +101,7 @@ def conv(
     return _scaled(_bank(image, filtered), divisors, bias, CHANNEL if layer else RESULT)
 
 
-@stage("--kernel 1,2,1 --normalize --border valid", averages=_averages)
+@stage("--kernel 1,2,1 --normalize --border valid", averages=_averages, keeps=_kept_by_row)
 def conv1d(
     image: Image,
     kernel: Annotated[list[Array], kinds.TAP_ROWS, "One row of taps: inline, a text file or .npy. Repeat for a bank."],

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
+from imgpipe.graph.provenance import Keeps
 from imgpipe.stages import kinds
 from imgpipe.stages.image import Image
 
@@ -39,10 +40,12 @@ class Stage:
     """A declared stage, and its traits.
 
     `example`: arguments for the help.
+    `keeps`: what it leaves true, perhaps depending on its options. Metadata that needs more is left out.
     `alpha`: what it does with an alpha channel by default.
     `copies_bits`: it only moves values, so it takes any type, and alpha moves along by itself.
     `averages`: for a weighted sum of neighbours, whether these options make it an average; None if they make it
     no such sum.
+    `saturates`: it holds values to a type's range, as the output would.
     `prints`: with no -o, it writes numbers.
     `explains`: a line for --explain that the graph cannot give.
     """
@@ -52,9 +55,11 @@ class Stage:
         build: Callable[..., Image],
         example: str,
         *,
+        keeps: Keeps | Callable[[Given], Keeps] = Keeps.NOTHING,
         alpha: str = "keep",
         copies_bits: bool = False,
         averages: Callable[[Given], bool | None] | None = None,
+        saturates: bool = False,
         prints: bool = False,
         explains: Callable[[Image, Given], str] | None = None,
     ) -> None:
@@ -62,12 +67,21 @@ class Stage:
         self.name = build.__name__.rstrip("_")
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
-        self.prints, self.explains = prints, explains
+        self.saturates, self.prints, self.explains = saturates, prints, explains
+        self._keeps = keeps
+
+    def keeps(self, given: Given) -> Keeps:
+        return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)
 
     @property
     def family(self) -> str:
         """Its heading in the help, which its module gives."""
         return getattr(inspect.getmodule(self.build), "FAMILY", "Other stages")
+
+    @property
+    def size_flag(self) -> str | None:
+        """The option that sets how far it reaches."""
+        return next((self.options[name].flag for name in ("window", "sigma") if name in self.options), None)
 
     @functools.cached_property
     def options(self) -> dict[str, Option]:

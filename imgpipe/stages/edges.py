@@ -8,8 +8,10 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT, UINT8
 from imgpipe.graph.wholes import Linked
+from imgpipe.stages import nodata
 from imgpipe.stages.colour import gray
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, stage
@@ -26,7 +28,7 @@ _FOR_LENGTHS = Effective(
 _FOR_SIGNS = Effective(lambda given: not given["magnitude"], "on a magnitude; leave it out")
 
 
-@stage("--magnitude", averages=lambda given: False)
+@stage("--magnitude", averages=lambda given: False, keeps=Keeps.AS_FILTER)
 def sobel(
     image: Image,
     *,
@@ -65,13 +67,13 @@ def _length(x: Image, y: Image) -> Image:
     return x.holding(build.apply("sqrt" if squares.node.exact else "rough_sqrt", node, dtype=node.dtype))
 
 
-@stage("--out-dtype int16", averages=lambda given: False)
+@stage("--out-dtype int16", averages=lambda given: False, keeps=Keeps.AS_FILTER)
 def laplacian(image: Image, *, border: Border = "replicate", value: Fill = 0) -> Image:
     """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
     return correlate(image, np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), border=border, value=value)
 
 
-@stage("--low 50 --high 150")
+@stage("--low 50 --high 150", keeps=Keeps.PLACES)
 def canny(
     image: Image,
     *,
@@ -98,4 +100,4 @@ def canny(
     levels = (float(math.floor(first)), float(math.floor(second))) if values.node.exact else (first, second)
     kept = centre(grey, (1,) * 4, border)
     edges = kept.holding(Linked.of(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
-    return edges.typed(UINT8)._replace(alpha=alpha_as(kept, UINT8))
+    return nodata.kept(kept, edges).typed(UINT8)._replace(alpha=alpha_as(kept, UINT8))

@@ -77,6 +77,7 @@ def correlate(
     anchor: tuple[int, int] | None = None,
     stride: tuple[int, int] = (1, 1),
     dilation: tuple[int, int] = (1, 1),
+    row_by_row: bool = False,
 ) -> Image:
     """Correlates with one kernel, or with a column and a row as their product. Pairs are (x, y).
 
@@ -117,7 +118,7 @@ def correlate(
         kernels, steps, borders = kernels[::-1], steps[::-1], [(left, right, 0, 0), (0, 0, top, bottom)]
     for taps, step, widths in zip(kernels, steps, borders, strict=False):
         image = image if border == "valid" or not any(widths) else extend(image, widths, border, value)
-        image = _valid_pass(image, taps, step, (dilation[1], dilation[0]))
+        image = _valid_pass(image, taps, step, (dilation[1], dilation[0]), row_by_row)
         value = value * sum(taps.ravel().tolist()) if apart else value
     return image._replace(alpha=alpha, placement=placement)
 
@@ -145,7 +146,9 @@ def _narrowed(image: Image) -> Image:
     return image._replace(node=build.cast(node, FLOAT32), exponent=image.exponent + count)
 
 
-def _valid_pass(image: Image, taps: Array, stride: tuple[int, int], dilation: tuple[int, int]) -> Image:
+def _valid_pass(
+    image: Image, taps: Array, stride: tuple[int, int], dilation: tuple[int, int], row_by_row: bool
+) -> Image:
     mixes = taps.ndim == 4
     if mixes and taps.shape[1] != image.shape.channels:
         raise UsageError(
@@ -158,7 +161,9 @@ def _valid_pass(image: Image, taps: Array, stride: tuple[int, int], dilation: tu
     is_plain = not mixes and dilation == (1, 1) and min(taps.shape[2:]) > 1
     picked = stride if is_plain and taps[0].size > _MOST_STRIDED_TAPS * math.prod(stride) else (1, 1)
     stride = stride if picked == (1, 1) else (1, 1)
-    node: Node = build.correlate(image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation)
+    node: Node = build.correlate(
+        image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation, row_by_row=row_by_row
+    )
     for axis, step in zip((Y, X), picked, strict=True):
         node = build.pick(node, axis, 0, node.shape[axis], step) if step > 1 else node
     return image.following(node)

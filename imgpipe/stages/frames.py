@@ -9,6 +9,7 @@ from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.neighbours import Rank
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds
@@ -18,6 +19,14 @@ from imgpipe.stages.stacks import Along, across_frames, as_rows, note_one_frame
 from imgpipe.stages.sums import as_sum
 
 FAMILY = "Frames and channels"
+
+_KEPT_BY_OP = {
+    "mean": Keeps.AS_AVERAGE,
+    "sum": Keeps.AS_FILTER | Keeps.UNIT,
+    "min": Keeps.AS_CHOICE,
+    "max": Keeps.AS_CHOICE,
+    "median": Keeps.AS_CHOICE & ~Keeps.VALUES,  # it may be the mean of two
+}
 
 
 def _ranges(indices: kinds.Indices, count: int, noun: str) -> list[range]:
@@ -39,6 +48,8 @@ def _ranges(indices: kinds.Indices, count: int, noun: str) -> list[range]:
 
 def _picked(indices: kinds.Indices, noun: str, image: Image, axis: int) -> Image:
     picks = _ranges(indices, image.shape[axis], noun)
+    if axis == CHANNEL and image.channels is not None:
+        image = image._replace(channels=[image.channels[index] for run in picks for index in run])
     return image.moved(lambda node: build.join([build.pick(node, axis, r.start, r.stop, r.step) for r in picks], axis))
 
 
@@ -59,7 +70,7 @@ def _channels(image: Image, indices: kinds.Indices) -> Image:
     return alphas.split(picked) if len(named) > 1 and named[-1] == image.shape.channels else picked
 
 
-@stage("--channel 0", copies_bits=True)
+@stage("--channel 0", copies_bits=True, keeps=Keeps.AS_COPY)
 def select(
     image: Image,
     *,
@@ -78,7 +89,11 @@ def select(
     return image if frame is None else _along(image, along, frame, "frame")
 
 
-@stage("--op max", averages=lambda given: given["op"] == "mean" or None)
+@stage(
+    "--op max",
+    averages=lambda given: given["op"] == "mean" or None,
+    keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
+)
 def project(
     image: Image,
     *,

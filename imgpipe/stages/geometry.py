@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
 from imgpipe.stages import kinds
-from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.smoothing import pool
@@ -21,7 +22,7 @@ Widths = Annotated[tuple[int, int, int, int], kinds.WIDTHS, "Left, right, top, b
 _FOR_CONSTANT = Effective(lambda given: given["mode"] == "constant", "without --mode constant")
 
 
-@stage("--mode replicate 2 2 2 2", alpha="filter", copies_bits=True)
+@stage("--mode replicate 2 2 2 2", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def pad(
     image: Image,
     widths: Widths,
@@ -36,7 +37,7 @@ def pad(
     return extend(image, widths, mode, value).placed(left=-widths[0], top=-widths[2])
 
 
-@stage("8 8 0 0", alpha="filter", copies_bits=True)
+@stage("8 8 0 0", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def crop(image: Image, widths: Widths) -> Image:
     """Remove columns and rows on the left, right, top and bottom."""
     left, right, top, bottom = widths
@@ -45,7 +46,7 @@ def crop(image: Image, widths: Widths) -> Image:
     return extend(image, (-left, -right, -top, -bottom), "replicate").placed(left=left, top=top)
 
 
-@stage("10 5 16 12", alpha="filter", copies_bits=True)
+@stage("10 5 16 12", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def extract(image: Image, box: Annotated[tuple[int, int, int, int], kinds.BOX, "Left, top, width, height."]) -> Image:
     """Cut out a box, given by its corner and size. Only that part is read."""
     (x, y, width, height), shape = box, image.shape
@@ -56,7 +57,7 @@ def extract(image: Image, box: Annotated[tuple[int, int, int, int], kinds.BOX, "
     return crop(image, (x, shape.width - x - width, y, shape.height - y - height))
 
 
-@stage("--axis y", alpha="filter", copies_bits=True)
+@stage("--axis y", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def flip(
     image: Image, *, axis: Annotated[Literal["x", "y", "both"], "Swap left and right (x), or top and bottom."] = "x"
 ) -> Image:
@@ -69,13 +70,13 @@ def flip(
     return image
 
 
-@stage(alpha="filter", copies_bits=True)
+@stage(alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def transpose(image: Image) -> Image:
     """Swap rows and columns."""
     return image.moved(lambda node: build.swap(node, Y, X))._replace(placement=image.placement.then(0, 1, 0, 1, 0, 0))
 
 
-@stage("90", alpha="filter", copies_bits=True)
+@stage("90", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def rotate(image: Image, angle: Annotated[int, kinds.ANGLE, "Degrees, clockwise."]) -> Image:
     """Turn the image by quarters."""
     return flip(image, axis="both") if angle == 180 else flip(transpose(image), axis="x" if angle == 90 else "y")
@@ -84,7 +85,11 @@ def rotate(image: Image, angle: Annotated[int, kinds.ANGLE, "Degrees, clockwise.
 _FOR_BOXES = Effective(lambda given: all(given["size"][:2]), "without both a width and a height")
 
 
-@stage("50%", alpha="premultiply", averages=lambda given: given["method"] != "nearest" or None)
+def _kept_by_resize(given: Given) -> Keeps:
+    return Keeps.AS_AVERAGE | Keeps.VALUES if given["method"] == "nearest" else Keeps.AS_AVERAGE
+
+
+@stage("50%", alpha="premultiply", averages=lambda given: given["method"] != "nearest" or None, keeps=_kept_by_resize)
 def resize(
     image: Image,
     size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width and height, one of them, or a percentage."],

@@ -1,7 +1,7 @@
 """What stages take and give: values, with exact arithmetic wherever the inputs allow it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.placement import Placement
+from imgpipe.graph.placement import Grid, Placement
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import (
+    CHANNEL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -59,10 +61,26 @@ class Image(NamedTuple):
     placement: Placement = Placement()
     maximum: int | None = None
     """A white that its file gave, below that of its type."""
+    channels: Sequence[int] | None = None
+    """For each channel, the input's that it stands for. None if they are new."""
+    kept: Keeps = Keeps.AS_COPY
+    """What all stages so far have left true."""
+    grid: Grid | None = None
+    """That of the map which its `placement` refers to."""
+    has_nodata: bool = False
+    """Whether NaN stands for missing pixels, which no stage may turn into numbers."""
+    has_guessed_channels: bool = False
+    """Whether its channels are an axis that its file does not name, and so may be frames."""
+    is_sum: bool = False
+    """Whether its type is that of a sum, which nobody chose."""
 
     @classmethod
     def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":
-        return cls(node, pixel_type or node.dtype, precision_for(node.dtype))
+        pixel_type, precision = pixel_type or node.dtype, precision_for(node.dtype)
+        if node.dtype.kind == "b":
+            is_true = build.apply("above", build.cast(node, UINT8), build.scalar(0))
+            node = build.saturate(is_true, UINT8)
+        return cls(node, pixel_type, precision, channels=range(node.shape.channels))
 
     @property
     def frame_axes(self) -> tuple[tuple[str, int], ...]:
@@ -72,6 +90,11 @@ class Image(NamedTuple):
     @property
     def white(self) -> float:
         return self.maximum or white(self.pixel_type)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its values are known to be whole numbers."""
+        return self.node.exact and self.denominator == 1
 
     def placed(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Image":
         """Says how a step has moved its pixels, as `Placement.scaled`."""
@@ -100,7 +123,7 @@ class Image(NamedTuple):
 
     def typed(self, pixel_type: PixelType) -> "Image":
         precision = max(self.precision, precision_for(pixel_type))
-        return self._replace(pixel_type=pixel_type, precision=precision, maximum=None)
+        return self._replace(pixel_type=pixel_type, precision=precision, maximum=None, is_sum=False)
 
     def numeric(self) -> "Image":
         """Refuses types that can only be copied."""
@@ -224,7 +247,10 @@ class Image(NamedTuple):
         return self if self.node.range.low >= 0 else self.holding(build.apply("abs", self.node), self.denominator)
 
     def pick(self, axis: int, start: int, stop: int, step: int = 1) -> "Image":
-        return self._replace(node=build.pick(self.node, axis, start, stop, step))
+        channels = self.channels
+        if axis == CHANNEL and channels is not None:
+            channels = [channels[index] for index in range(start, stop, step)]
+        return self._replace(node=build.pick(self.node, axis, start, stop, step), channels=channels)
 
     @property
     def range(self) -> Range:
@@ -257,4 +283,8 @@ def join(images: list[Image], axis: int) -> Image:
         dtype = max(first.precision, *(node.dtype for node in nodes if not node.exact))
     if len({node.dtype for node in nodes}) > 1:
         nodes = [build.cast(node, dtype) for node in nodes]
-    return first.holding(build.join(nodes, axis), denominator)
+    channels = first.channels
+    if axis == CHANNEL:
+        are_known = all(image.channels is not None for image in images)
+        channels = [each for image in images for each in image.channels or ()] if are_known else None
+    return first.holding(build.join(nodes, axis), denominator)._replace(channels=channels)

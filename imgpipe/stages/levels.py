@@ -1,10 +1,12 @@
 """Stages that compare values with levels, which may come from the image itself."""
 
+import math
 from fractions import Fraction
 from typing import Annotated, Literal
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import (
     CHANNEL,
     FLOAT64,
@@ -18,7 +20,7 @@ from imgpipe.graph.types import (
     type_range,
     white,
 )
-from imgpipe.stages import kinds, statistics
+from imgpipe.stages import kinds, nodata, statistics
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, stage
 from imgpipe.stages.filtering import centre
@@ -33,7 +35,7 @@ _IN_A_FRAME = (Y, CHANNEL)
 _FOR_WINDOWS = Effective(lambda given: given["window"] is not None, "without --window")
 
 
-@stage("--level 100")
+@stage("--level 100", keeps=lambda given: Keeps.AS_FILTER if given["window"] else Keeps.AS_CURVE)
 def threshold(
     image: Image,
     *,
@@ -50,7 +52,7 @@ def threshold(
     """Turn values above a level into white, and all others (NaN too) into 0.
 
     Otsu's level is that of each frame, over all its channels. For pixels of up to 16 bits it takes the values rounded,
-    and for others 256 steps between the least and the greatest.
+    after scaling any fractions up to their type's range, and for others 256 steps between the least and the greatest.
     """
     top = white(image.pixel_type)
     if window is not None and level is not None:
@@ -58,15 +60,24 @@ def threshold(
     if window is not None:
         mean = pool(image, window=window, border=border, value=value)
         widths = tuple(side for size in window for side in (size // 2, (size - 1) // 2))
-        above = (centre(image, widths, border) - mean).above(-margin)
-    else:
-        above = _above_otsu(image) if isinstance(level, str) else image.above(top / 2 if level is None else level)
-    return (above * -1 + 1 if invert else above) * (top if high is None else high)
+        image, level = centre(image, widths, border) - mean, -margin
+    above = _above_otsu(image) if isinstance(level, str) else image.above(top / 2 if level is None else level)
+    return nodata.kept(image, (above * -1 + 1 if invert else above) * (top if high is None else high))
+
+
+def _spread_out(image: Image) -> Image:
+    """Fractions that fill only a part of their type's range are scaled up to it, so that rounding merges none."""
+    span = image.range.high - image.range.low
+    if image.is_whole or not span:
+        return image
+    type_span = type_range(image.pixel_type).high - type_range(image.pixel_type).low
+    factor = math.floor(max(type_span, white(UINT8)) / span * (1 + 1e-9))
+    return image * factor if factor > 1 else image
 
 
 def _above_otsu(image: Image) -> Image:
     is_narrow = is_integer(image.pixel_type) and image.pixel_type.itemsize <= 2
-    levels = image.holding(to_whole(image)) if is_narrow and image.node.range.finite else None
+    levels = image.holding(to_whole(_spread_out(image))) if is_narrow and image.node.range.finite else None
     if levels is None or levels.range.high - levels.range.low >= statistics.BINS:
         levels = image.holding(to_pixels(normalize(image._replace(alpha=None)), UINT8))
     if not type_range(UINT16).holds(levels.node.range):
@@ -74,7 +85,7 @@ def _above_otsu(image: Image) -> Image:
     return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _IN_A_FRAME)))
 
 
-@stage()
+@stage(keeps=Keeps.AS_CURVE)
 def normalize(
     image: Image,
     *,
@@ -99,4 +110,4 @@ def normalize(
     stretched = ((values - low) * top).apply("div_or_zero", high - low)
     # Ranges do not know that values lie between their own minimum and maximum.
     node = build.bounded(stretched.node, Range(0.0, float(top), image.node.range.finite))
-    return stretched.holding(node).typed(to)._replace(alpha=alpha_as(image, to))
+    return nodata.kept(image, stretched.holding(node)).typed(to)._replace(alpha=alpha_as(image, to))

@@ -1,52 +1,43 @@
-"""A value that marks missing pixels is NaN to the stages."""
+"""Missing pixels, marked by a value or by a mask, are NaN to the stages."""
 
 import math
 
-import numpy as np
-
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import PixelType, is_integer, stored, type_range
+from imgpipe.graph.types import CHANNEL, as_stored, can_hold
 from imgpipe.stages.image import Image
 
 
-def holds(pixel_type: PixelType, nodata: float) -> bool:
-    low, high = type_range(pixel_type).ends
-    if is_integer(pixel_type):
-        return low <= nodata <= high and nodata == int(nodata)
-    # Files often round the lowest float32 as they print it.
-    return not math.isfinite(nodata) or abs(nodata) <= high * (1 + 1e-6)
-
-
-def _as_stored(pixel_type: PixelType, nodata: float) -> float:
-    low, high = type_range(pixel_type).ends
-    return np.array(min(max(nodata, low), high) if math.isfinite(nodata) else nodata).astype(stored(pixel_type)).item()  # type: ignore[no-any-return]
-
-
-def _blanked(image: Image, missing: Node) -> Image:
+def _blanked(image: Image, is_missing: Node) -> Image:
     values = image.real(image.precision)
-    return image.holding(keys.where(build.apply("sub", build.scalar(1), missing), values, build.scalar(math.nan)))
+    is_present = build.apply("sub", build.scalar(1), is_missing)
+    return image.holding(keys.where(is_present, values, build.scalar(math.nan)))._replace(has_nodata=True)
 
 
 def marked(image: Image, nodata: float | None) -> Image:
     """For values as they were read."""
-    if nodata is None or math.isnan(nodata) or not holds(image.pixel_type, nodata):
+    if nodata is None:
         return image
-    return _blanked(image, keys.equal(image.node, build.scalar(_as_stored(image.pixel_type, nodata))))
+    if math.isnan(nodata) or not can_hold(image.pixel_type, nodata):
+        return image._replace(has_nodata=True)
+    return _blanked(image, keys.equal(image.node, build.scalar(as_stored(image.pixel_type, nodata))))
 
 
-def _missing(image: Image) -> Node:
+def masked(image: Image, mask: Node) -> Image:
+    """Pixels are missing where the `mask` is 0. It has one channel, or those of the file."""
+    colours = build.pick(mask, CHANNEL, 0, min(mask.shape.channels, image.shape.channels))
+    return _blanked(image, build.apply("above", build.scalar(1), colours))
+
+
+def missing(image: Image) -> Node:
+    """1 where a pixel is missing, and elsewhere 0."""
+    if image.node.exact:
+        return build.apply("above", image.node, build.scalar(image.node.range.high))
     return keys.is_nan(keys.keys(image.node))
 
 
 def kept(before: Image, after: Image) -> Image:
-    """Some stages, such as clamp, turn NaN into a number."""
-    is_lost = after.node.exact and not before.node.exact and before.shape == after.shape
-    return _blanked(after, _missing(before)) if is_lost else after
-
-
-def restored(image: Image, pixels: Node, nodata: float, pixel_type: PixelType) -> Node:
-    if image.node.exact or math.isnan(nodata):
-        return pixels
-    present = build.apply("sub", build.scalar(1), _missing(image))
-    return build.saturate(keys.where(present, pixels, build.scalar(_as_stored(pixel_type, nodata))), pixels.dtype)
+    """For a step that turns NaN into a number, as a comparison does. Both images have the same pixels."""
+    if not before.has_nodata or before.node.exact:
+        return after
+    return _blanked(after, missing(before))

@@ -13,7 +13,8 @@ from imgpipe.stages.rounding import to_pixels
 
 def _matrix(packing: Packing) -> tuple[Array, tuple[int, ...]]:
     """From RGB to YUV, and what is then added."""
-    (red, blue, is_full), unit = MATRICES[packing.matrix], 1 << packing.format.bits - 8
+    (red, blue), is_full = MATRICES[packing.matrix], packing.has_full_range
+    unit = 1 << (packing.format.bits - 8)
     luma = np.array([red, 1 - red - blue, blue])
     rows = np.stack([luma, (np.eye(3)[2] - luma) / (2 - 2 * blue), (np.eye(3)[0] - luma) / (2 - 2 * red)])
     scales = 1 if is_full else np.array([[219], [224], [224]]) * unit / white(packing.pixel_type)
@@ -70,7 +71,7 @@ def unpacked(sheet: Node, packing: Packing) -> Image:
         planes = [component("y"), *(_spread(component(letter), packing, down, across) for letter in "uv")]
         centred = [_real("sub", plane, offset) for plane, offset in zip(planes, offsets, strict=True)]
         node = build.join([_weighed(centred, row) for row in np.linalg.inv(matrix)], CHANNEL)
-    return Image(node, packing.pixel_type, FLOAT32)
+    return Image(node, packing.pixel_type, FLOAT32, channels=range(node.shape.channels))
 
 
 def _from_bits(rows: Node, packing: Packing) -> Node:

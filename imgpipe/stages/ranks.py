@@ -4,6 +4,7 @@ from typing import Annotated
 
 from imgpipe.errors import UsageError
 from imgpipe.graph.neighbours import Rank
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import stage
@@ -33,7 +34,7 @@ def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, 
     return image
 
 
-@stage("--window 5")
+@stage("--window 5", keeps=Keeps.AS_CHOICE)
 def median(
     image: Image,
     *,
@@ -79,7 +80,7 @@ def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
         return _morphed(image, ops, footprint_of(window, disk, footprint, extreme=True), border, value)
 
     build.__name__, build.__doc__ = name, text
-    stage(example)(build)
+    stage(example, keeps=Keeps.AS_CHOICE)(build)
 
 
 _declare("erode", ("min",), "--disk 2", "Take the least value of a window, which shrinks what is bright.")
@@ -88,7 +89,7 @@ _declare("open", ("min", "max"), "--disk 3", "Erode and then dilate, which remov
 _declare("close", ("max", "min"), "--disk 3", "Dilate and then erode, which fills dark gaps.")
 
 
-@stage("--disk 15")
+@stage("--disk 15", keeps=Keeps.AS_FILTER | Keeps.UNIT)
 def tophat(
     image: Image,
     *,

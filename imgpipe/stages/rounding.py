@@ -27,6 +27,8 @@ _WIDEST_RATIO = 1 << 125
 
 
 def to_pixels(image: Image, pixel_type: PixelType, rounding: str = "nearest") -> Node:
+    if pixel_type.kind == "b":
+        return build.cast(to_pixels(image, Narrow("u", 1), rounding), stored(pixel_type))
     node = _to_stored(image, stored(pixel_type), rounding)
     if not isinstance(pixel_type, Narrow):
         return node
@@ -61,6 +63,13 @@ def _to_stored(image: Image, dtype: DType, rounding: str) -> Node:
             node = _rounded_quotient(node, build.scalar(image.denominator), rounding)
     if not is_integer(dtype) or node.exact:
         return build.saturate(node, dtype)
+    if (
+        isinstance(node, Map)
+        and node.op == "mul"
+        and all(each.exact for each in node.inputs)
+        and node.range.peak >= _WIDEST_RATIO
+    ):
+        return build.saturate(_saturating_product(*node.inputs), dtype)
     node = _narrowed_quotient(node, dtype)
     rounded = node if rounding == "nearest" else build.apply(rounding, node, dtype=max(node.dtype, FLOAT32))
     pixels = build.saturate(rounded, dtype)
@@ -68,10 +77,22 @@ def _to_stored(image: Image, dtype: DType, rounding: str) -> Node:
         return pixels
     # Only the float knows what a division by zero gives.
     numerator, denominator = ratio
-    sign = _op("sub", _op("above", denominator, 0), _op("above", 0, denominator))
+    sign = _sign(denominator)
     by_zero = _op("sub", 1, _op("abs", sign))
     exact = _rounded_quotient(_op("mul", numerator, sign), _op("max", _op("abs", denominator), 1), rounding)
     return build.saturate(_op("add", exact, _op("mul", pixels, by_zero)), dtype)
+
+
+def _saturating_product(a: Node, b: Node) -> Node:
+    """Of integers whose product may pass 127 bits. It is exact if a pixel can hold it, and otherwise saturates too."""
+    sizes = [_op("min", _op("abs", factor), 1 << 65) for factor in (a, b)]
+    # If even the smaller factor is past 2^33, the product is past 2^66 with or without this limit.
+    size = _op("mul", _op("min", _op("min", *sizes), 1 << 33), _op("max", *sizes))
+    return _op("mul", size, _op("mul", _sign(a), _sign(b)))
+
+
+def _sign(node: Node) -> Node:
+    return _op("sub", _op("above", node, 0), _op("above", 0, node))
 
 
 def _narrowed_quotient(node: Node, dtype: DType) -> Node:
@@ -152,7 +173,7 @@ def clamping(image: Image, dtype: PixelType, low: float | None = None, high: flo
     high = most if high is None else min(high, most)
     if not is_integer(dtype) and (low, high) == (least, most):
         return "nothing is clamped to an integer range"
-    whole = image.node.exact and image.denominator == 1
+    whole = image.is_whole
     rounding = "rounded; " if is_integer(dtype) and not whole else ""
     slack = 0.01 if rounding else 0
     if Range(low - slack, high + slack).holds(image.node.range if whole else image.range):

@@ -8,11 +8,12 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph.neighbours import Bilateral
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Border, Fill, Stride
-from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import bordered, centre, check_taps, correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.stacks import Along, correlate_frames
@@ -38,7 +39,12 @@ def _gaussian(sigma: float, radius: int | None) -> Array:
     return np.asarray(taps / taps.sum())
 
 
-@stage("--sigma 2", alpha="premultiply", averages=lambda given: True)
+@stage(
+    "--sigma 2",
+    alpha="premultiply",
+    averages=lambda given: True,
+    keeps=lambda given: Keeps.AS_AVERAGE if given["sigma"] else Keeps.AS_AVERAGE | Keeps.DETAIL,
+)
 def blur(
     image: Image,
     *,
@@ -60,7 +66,7 @@ def blur(
     return correlate(image, row.T, row, border=border, value=value)
 
 
-@stage("--sigma 2 --range-sigma 20")
+@stage("--sigma 2 --range-sigma 20", keeps=Keeps.AS_AVERAGE & ~Keeps.MIXTURES)
 def bilateral(
     image: Image,
     *,
@@ -92,7 +98,7 @@ def bilateral(
     return padded.following(Bilateral.of(padded.node, radius, sigma, spread, padded.precision)) if radius else image
 
 
-@stage("--sigma 1.5 --amount 0.8", averages=lambda given: True)
+@stage("--sigma 1.5 --amount 0.8", averages=lambda given: True, keeps=Keeps.AS_AVERAGE)
 def sharpen(
     image: Image,
     *,
@@ -109,7 +115,11 @@ def sharpen(
     return image + (detail if amount == 1 else detail * amount)
 
 
-@stage("--window 2x2 --stride 2", averages=lambda given: given["op"] == "mean")
+def _kept_by_pool(given: Given) -> Keeps:
+    return Keeps.AS_AVERAGE if given["op"] == "mean" else Keeps.AS_FILTER | Keeps.UNIT
+
+
+@stage("--window 2x2 --stride 2", averages=lambda given: given["op"] == "mean", keeps=_kept_by_pool)
 def pool(
     image: Image,
     *,

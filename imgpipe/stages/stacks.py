@@ -16,6 +16,8 @@ Along = Annotated[Literal["z", "t"] | None, "Which axis of a stack the frames ar
 Work = Callable[[Image, int], Image]
 # For so many frames, those that the new ones stand for. None if they stand for several.
 Picks = Callable[[int], list[range] | None]
+# Longer windows of floats are summed in blocks of frames, which is faster, but makes a live stream wait for a block.
+_LONGEST_LIVE_WINDOW = 256
 
 
 def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> Image:
@@ -59,8 +61,12 @@ def as_rows(image: Image, axis: int, work: Callable[[Image], Image]) -> Image:
 
 
 def note_one_frame(image: Image, axis: int) -> None:
-    if image.shape[axis] == 1:
-        note("one frame", "there is only one frame to work across; to take several files as frames, add --stack")
+    if image.shape[axis] > 1:
+        return
+    remedy = "to take several files as frames, add --stack"
+    if image.has_guessed_channels:
+        remedy = "if its channels are frames, give --layout nhw"
+    note("one frame", f"there is only one frame to work across; {remedy}")
 
 
 def correlate_frames(
@@ -77,8 +83,19 @@ def correlate_frames(
         note_one_frame(stack, axis)
         if border == "valid" and (needed := (len(taps) - 1) * dilation + 1) > stack.shape[axis]:
             raise UsageError(f"a window of {needed} frames does not fit in {stack.shape[axis]}; use another --border")
-        options = {"anchor": None if anchor is None else (0, anchor), "stride": (1, stride), "dilation": (1, dilation)}
-        return as_rows(stack, axis, lambda rows: correlate(rows, taps[:, None], border=border, value=value, **options))  # type: ignore[arg-type]
+        return as_rows(stack, axis, down_columns)
+
+    def down_columns(rows: Image) -> Image:
+        return correlate(
+            rows,
+            taps[:, None],
+            border=border,
+            value=value,
+            anchor=None if anchor is None else (0, anchor),
+            stride=(1, stride),
+            dilation=(1, dilation),
+            row_by_row=len(taps) <= _LONGEST_LIVE_WINDOW,
+        )
 
     def picks(count: int) -> list[range]:
         before = (len(taps) // 2 if anchor is None else anchor) * dilation

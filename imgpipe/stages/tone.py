@@ -9,8 +9,20 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
-from imgpipe.graph.types import FLOAT64, UINT8, Array, PixelType, Range, is_integer, narrowest_type, type_range, white
+from imgpipe.graph.types import (
+    FLOAT64,
+    INT64,
+    UINT8,
+    Array,
+    PixelType,
+    Range,
+    is_integer,
+    narrowest_type,
+    type_range,
+    white,
+)
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.image import Image
@@ -32,7 +44,11 @@ def _limits(to: PixelType, low: float | None, high: float | None) -> tuple[float
     return (low and math.ceil(low), high and math.floor(high)) if is_integer(to) else (low, high)
 
 
-@stage("--to uint8 --round half-up", explains=_explain_clamp)
+def _kept_by_clamp(given: Given) -> Keeps:
+    return Keeps.AS_CURVE if given["wrap"] else Keeps.AS_CURVE | Keeps.UNIT | Keeps.SCALE
+
+
+@stage("--to uint8 --round half-up", explains=_explain_clamp, keeps=_kept_by_clamp, saturates=True)
 def clamp(
     image: Image,
     *,
@@ -70,7 +86,7 @@ def alpha_as(image: Image, to: PixelType) -> Image | None:
     return image.alpha and depth(image.alpha, to=to)
 
 
-@stage("--to uint16")
+@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES)
 def depth(
     image: Image,
     *,
@@ -88,7 +104,7 @@ def depth(
     return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
 
 
-@stage("--power 1/2.2")
+@stage("--power 1/2.2", keeps=Keeps.AS_CURVE)
 def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above 1 darkens."]) -> Image:
     """Apply a power curve: white x (value / white)^power.
 
@@ -100,7 +116,7 @@ def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above
     with np.errstate(over="ignore"):
         values = Range(0.0, float(top * np.float64(highest / top) ** power), image.node.range.finite)
     dtype = build.float_type(values, image.precision) if values.finite else image.precision
-    if image.node.exact and image.denominator == 1 and highest < _LONGEST_CURVE and values.high < math.inf:
+    if image.is_whole and highest < _LONGEST_CURVE and values.high < math.inf:
         curve = top * (np.arange(int(highest) + 1) / top) ** power
         return image.holding(Lookup.of(_index(image, len(curve)), curve.astype(dtype)[None]))
     node = image.real(dtype)
@@ -115,7 +131,13 @@ def _index(image: Image, length: int) -> Node:
     return build.apply("min", index, build.scalar(length - 1)) if index.range.high >= length else index
 
 
-@stage("--table 0,0,64,128,255")
+def _kept_by_table(given: Given) -> Keeps:
+    """Several columns may colour a grey image, and then its channels are new."""
+    has_columns = min(np.atleast_2d(given["table"]).shape) > 1
+    return Keeps.AS_CURVE & ~Keeps.CHANNELS if has_columns else Keeps.AS_CURVE
+
+
+@stage("--table 0,0,64,128,255", keeps=_kept_by_table)
 def lut(
     image: Image, table: Annotated[Array, kinds.MATRIX, "One row of entries, or a column for each output channel."]
 ) -> Image:
@@ -131,7 +153,10 @@ def lut(
             f"the table has the shape {entries.shape}, but the image has {channels} channels; "
             "give one row, or a column for each channel"
         )
-    found = Lookup.of(_index(image, columns.shape[1]), canonical(columns))
+    is_past_int64 = columns.dtype.kind == "u" and columns.max() > type_range(INT64).high
+    found = Lookup.of(
+        _index(image, columns.shape[1]), np.array(columns, order="C") if is_past_int64 else canonical(columns)
+    )
     if not image.node.range.finite:
         missing = keys.is_nan(keys.keys(image.node))
         found = keys.where(missing, build.cast(image.node, FLOAT64), found)

@@ -6,8 +6,13 @@ import errno
 import fcntl
 import os
 import stat
+import threading
+import time
+import zlib
 
-from imgpipe.storage.files import File, Sink, named_errors
+from imgpipe import termination
+from imgpipe.graph.types import Array
+from imgpipe.storage.files import File, Sink, files_under, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
 _ACL = "system.posix_acl_access"
@@ -45,6 +50,7 @@ class NewFile(File):
                 with contextlib.suppress(OSError):  # some network file systems have no locks
                     fcntl.flock(self._lock, fcntl.LOCK_EX)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
+        termination.UNFINISHED.add(self._remove_part)
         if os.path.exists(self._target):
             _copy_access(self._target, descriptor)
         elif umask is not None:
@@ -59,6 +65,7 @@ class NewFile(File):
                 os.link(f"/proc/self/fd/{descriptor}", self._part, src_dir_fd=descriptor)
                 self._named = True
             self.stream.close()
+            self.stamp = _stamped(self._part)
 
     def is_there_already(self) -> bool:
         """Whether the file that it would replace has the same bytes."""
@@ -77,14 +84,18 @@ class NewFile(File):
 
     def close(self) -> None:
         """Removes what was not published, or else what that replaced."""
-        with contextlib.suppress(OSError):
-            if self._named:
-                os.unlink(self._part)
+        self._remove_part()
+        termination.UNFINISHED.discard(self._remove_part)
         with contextlib.suppress(OSError):
             self.stream.close()
         with contextlib.suppress(OSError):
             if self._lock is not None:
                 os.close(self._lock)
+
+    def _remove_part(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._named:
+                os.unlink(self._part)
 
 
 class NewFolder(Sink):
@@ -93,6 +104,8 @@ class NewFolder(Sink):
     def __init__(self, path: str, umask: int | None = None) -> None:
         self.name, self._target = path, os.path.realpath(path)
         self.part = _part_beside(self._target)
+        self._writers, self._is_closed, self._changed = 0, False, threading.Condition()
+        termination.UNFINISHED.add(self._remove_part)
         with named_errors(path):
             _make_folder(self.part, umask)
         self._lock = os.open(self.part, os.O_RDONLY)
@@ -101,17 +114,30 @@ class NewFolder(Sink):
         if os.path.isdir(self._target):
             _copy_access(self._target, self._lock)
 
+    def put(self, name: str, data: Array) -> None:
+        """Writes one of its files, from any thread. Once it is closed, this does nothing."""
+        with self._changed:
+            if self._is_closed:
+                return
+            self._writers += 1
+        try:
+            with named_errors(self.name):
+                os.makedirs(os.path.dirname(path := os.path.join(self.part, name)), exist_ok=True)
+                with open(path, "wb") as file:
+                    file.write(data.data)
+        finally:
+            with self._changed:
+                self._writers -= 1
+                self._changed.notify_all()
+
     def seal(self) -> None:
-        pass
+        with named_errors(self.name):
+            self.stamp = _stamped(self.part)
 
     def is_there_already(self) -> bool:
         import filecmp
 
-        names = [
-            os.path.relpath(os.path.join(parent, name), self.part)
-            for parent, _, own in os.walk(self.part)
-            for name in own
-        ]
+        names = [os.path.relpath(path, self.part) for path in files_under(self.part)]
         return filecmp.cmpfiles(self.part, self._target, names, shallow=False)[0] == names
 
     def publish(self, *, replace: bool) -> None:
@@ -125,8 +151,36 @@ class NewFolder(Sink):
         self.part = old
 
     def close(self) -> None:
-        _remove_tree(self.part)
+        self._remove_part()
+        termination.UNFINISHED.discard(self._remove_part)
         os.close(self._lock)
+
+    def _remove_part(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._writers)
+        _remove_tree(self.part)
+
+
+def stamp_of(path: str) -> str | None:
+    """An output's size and time, which for a folder cover all its files. None if it is not there."""
+    try:
+        if not os.path.isdir(path):
+            status = os.stat(path)
+            return f"{status.st_size}:{status.st_mtime_ns}"
+        parts = [f"{os.path.relpath(each, path)}:{stamp_of(each)}" for each in files_under(path)]
+    except OSError:
+        return None
+    return f"{len(parts)} files:{zlib.crc32(os.fsencode('/'.join(parts)))}"
+
+
+def _stamped(path: str) -> str | None:
+    """A file system's clock ticks only every few milliseconds. Finer digits tell the files of two runs apart."""
+    for file in files_under(path)[-1:] if os.path.isdir(path) else [path]:
+        status = os.stat(file)
+        with contextlib.suppress(OSError):
+            os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
+    return stamp_of(path)
 
 
 def _part_beside(path: str) -> str:

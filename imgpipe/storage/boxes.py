@@ -2,22 +2,26 @@
 
 import bisect
 import itertools
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, X, Y, box_shape, narrowed, replaced, spans, whole
+from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, replaced, whole
+from imgpipe.storage.spill import Spill
 
 # Makes room for a box, contiguous in a layout.
 Empty = Callable[[Shape, DType, str], Array]
 
-_CHUNK_VALUES = 1 << 20
+# So many frames, rows and columns.
+Extent = tuple[int, int, int]
+_INTERLEAVED = "nkhwc"
 
 
 class GpuMemory(Protocol):
@@ -35,13 +39,11 @@ class GpuMemory(Protocol):
         """Gives the handle of a stream that is current meanwhile. All its work is done at the end."""
 
 
-def boxes(shape: Shape) -> Iterator[Box]:
-    """Small boxes that cover `shape`, in the order of frames, rows and columns."""
-    pixels = max(_CHUNK_VALUES // shape.channels, 1)
-    for frames in spans(shape.frames, max(pixels // (shape.height * shape.width), 1)):
-        for rows in spans(shape.height, max(pixels // shape.width, 1)):
-            for columns in spans(shape.width, pixels):
-                yield narrowed(narrowed(narrowed(whole(shape), FRAME, frames), Y, rows), X, columns)
+class Chunking(NamedTuple):
+    """A reader decodes an `extent` at a time, and keeps so many pixels of what it has decoded."""
+
+    extent: Extent
+    kept_pixels: int
 
 
 class Reader(ABC):
@@ -50,6 +52,7 @@ class Reader(ABC):
     grain = (1, 1)
     """Fewer rows than these cost as much to read; the columns are stored together too."""
     frame_grain = 1
+    chunking: Chunking | None = None
     is_on_host = True
     arriving = False
     """Whether frames are still to come. Then `shape` has as many as may come, and only `groups` can be read."""
@@ -63,6 +66,10 @@ class Reader(ABC):
     def read_all(self) -> Array:
         return self.read(whole(self.shape))
 
+    def spilled(self, blocks: Extent, kept_pixels: int) -> "Reader":
+        """The same values, read in `blocks` of whole chunks that then wait in a temporary file."""
+        return _Spilled(self, blocks, kept_pixels)
+
     def groups(self, most: int) -> Iterator["Reader"]:
         """All frames, in the groups in which they come; `most` limits a group that has to be held."""
         yield self
@@ -72,6 +79,29 @@ class Reader(ABC):
         return self
 
 
+class _Spilled(Reader):
+    def __init__(self, inner: Reader, blocks: Extent, kept_pixels: int) -> None:
+        self.shape, self.dtype = inner.shape, inner.dtype
+        sizes = inner.shape._replace(frames=blocks[0], height=blocks[1], width=blocks[2])
+        self._spill = Spill(
+            lambda box: layouts.in_layout(inner.read(_from_interleaved(box)), _INTERLEAVED),
+            layouts.from_shape(inner.shape, _INTERLEAVED),
+            inner.dtype,
+            layouts.from_shape(sizes, _INTERLEAVED),
+            ceil_div(kept_pixels, math.prod(blocks)),
+        )
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        values = empty(box_shape(box), self.dtype, _INTERLEAVED)
+        wanted = tuple(box[layouts.AXES.index(axis)] for axis in _INTERLEAVED)
+        self._spill.copy(wanted, layouts.in_layout(values, _INTERLEAVED))
+        return values
+
+
+def _from_interleaved(box: Box) -> Box:
+    return tuple(box[_INTERLEAVED.index(axis)] for axis in layouts.AXES)
+
+
 class Derived(Reader):
     """Made of another reader's values, frame by frame, also while those arrive."""
 
@@ -79,12 +109,16 @@ class Derived(Reader):
         self.inner, self.shape, self.dtype = inner, shape, dtype
         self.grain = inner.grain
         self.frame_grain = inner.frame_grain
+        self.chunking = inner.chunking
         self.arriving = inner.arriving
         self.trouble = inner.trouble
 
     @abstractmethod
     def around(self, inner: Reader) -> Reader:
         """The same, of other frames."""
+
+    def spilled(self, blocks: Extent, kept_pixels: int) -> Reader:
+        return self.around(self.inner.spilled(blocks, kept_pixels))
 
     def groups(self, most: int) -> Iterator[Reader]:
         yield from map(self.around, self.inner.groups(most)) if self.arriving else [self]
@@ -135,6 +169,10 @@ class Writer(ABC):
     def write(self, box: Box, values: Array) -> None:
         """From any thread, and in any order."""
 
+    def write_mask(self, box: Box, is_valid: Array) -> None:
+        """For a format that holds a mask: one channel of booleans."""
+        raise NotImplementedError
+
     def room(self, box: Box) -> Array | None:
         """Where a box lies in memory, if it does. Filling that takes the place of `write`."""
         return None
@@ -147,6 +185,23 @@ class Writer(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Lets go of what it holds, finished or not."""
+
+
+class Discarded(Writer):
+    layout = "nkchw"
+
+    def write(self, box: Box, values: Array) -> None:
+        pass
+
+
+class Forwarding(Writer):
+    """Looks at boxes, or changes them, on their way to another writer."""
+
+    def __init__(self, target: Writer) -> None:
+        self.target, self.layout, self.grain, self.empty = target, target.layout, target.grain, target.empty
+
+    def abandon(self) -> None:
+        self.target.abandon()
 
 
 class InMemory(Reader, Writer):
@@ -191,6 +246,7 @@ class Stacked(Reader):
         self._parts, self.dtype, self.grain = parts, parts[0].dtype, parts[0].grain
         self._starts = list(itertools.accumulate((part.shape.frames for part in parts), initial=0))
         self.shape = parts[0].shape.resized(FRAME, self._starts[-1])
+        self.chunking = next((part.chunking for part in parts if part.chunking), None)
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         start, stop = box[FRAME].start, box[FRAME].stop

@@ -13,10 +13,12 @@ HELD_BYTES = 1 << 26
 
 
 @contextlib.contextmanager
-def named_errors(name: str) -> Iterator[None]:
+def named_errors(name: str, *, unless_named: bool = False) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if unless_named and (error.filename or not error.errno):
+            raise
         raise OSError(error.errno, error.strerror, name) from None
 
 
@@ -59,6 +61,10 @@ class File(Sink):
         while chunk := os.pread(self.stream.fileno(), 1 << 22, offset):
             sink.append(chunk)
             offset += len(chunk)
+
+
+def files_under(folder: str) -> list[str]:
+    return sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
 def temporary_file() -> File:

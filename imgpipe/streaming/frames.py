@@ -9,7 +9,7 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Array, Box, narrowed
 from imgpipe.graph.values import sources
 from imgpipe.storage import files
-from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.storage.boxes import Forwarding, Reader, Writer
 from imgpipe.streaming.streamer import Graph, Streamer, frame_bytes
 from imgpipe.tasks import for_each
 
@@ -64,14 +64,12 @@ def run_frames(
     return written
 
 
-class Later(Writer):
+class Later(Forwarding):
     """Writes after so many frames."""
 
     def __init__(self, writer: Writer, frames: int) -> None:
-        self._writer, self._frames, self.layout, self.grain = writer, frames, writer.layout, writer.grain
+        super().__init__(writer)
+        self._frames = frames
 
     def write(self, box: Box, values: Array) -> None:
-        self._writer.write(narrowed(box, FRAME, (self._frames, self._frames + len(values))), values)
-
-    def abandon(self) -> None:
-        self._writer.abandon()
+        self.target.write(narrowed(box, FRAME, (self._frames, self._frames + len(values))), values)

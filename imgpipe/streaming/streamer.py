@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from imgpipe import heap
 from imgpipe.backends import KEPT_PLANS, Backend
-from imgpipe.graph import phases
+from imgpipe.graph import build, phases
 from imgpipe.graph.build import LONG_LINE
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Phase
@@ -17,15 +17,13 @@ from imgpipe.graph.wholes import Linked
 from imgpipe.storage.boxes import InMemory, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
 from imgpipe.streaming.carry import Carried
+from imgpipe.streaming.grain import is_too_coarse, strips_for
 from imgpipe.streaming.links import link_stored
-from imgpipe.streaming.strips import Strips, touched_bytes
+from imgpipe.streaming.strips import touched_bytes
 from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import for_each
 
 Data = Mapping[Source, Reader]
-
-# The files of a batch, and the frames of a pipe, are often alike.
-_strips = functools.lru_cache(maxsize=64)(Strips)
 
 
 class Graph(NamedTuple):
@@ -68,7 +66,7 @@ class Streamer(NamedTuple):
             known = {source: values for source, values in known.items() if last_use.get(source, index) > index}
         self._each_strip(rest, known, writer)
 
-    def _finish(self, node: Node, data: Data, writer: InMemory | FlatFile) -> None:
+    def _finish(self, node: Node, data: dict[Source, Reader], writer: InMemory | FlatFile) -> None:
         if isinstance(node, Sweep):
             self._each_strip(node.inputs[0], data, Carried(node, writer))
         elif isinstance(node, Linked):
@@ -78,11 +76,16 @@ class Streamer(NamedTuple):
         else:
             self._each_strip(node, data, writer)
 
-    def _each_strip(self, root: Node, data: Data, writer: Writer) -> None:
+    def _each_strip(self, root: Node, data: dict[Source, Reader], writer: Writer) -> None:
+        """A reader in `data` may be replaced by one that keeps what it has decoded, which later phases then use."""
         backend, timings = self.backend, self.timings
-        rows, columns = map(max, zip(writer.grain, *(reader.grain for reader in data.values()), strict=True))
         budget = backend.strip_bytes // (writer.growth if isinstance(writer, Carried) else 1)
-        strips = _strips(root, budget, (max((each.frame_grain for each in data.values()), default=1), rows, columns))
+        if is_too_coarse(root, budget, writer):
+            stored = scratch(root.shape, root.dtype, writer.layout)
+            self._each_strip(root, data, stored)
+            root = build.source(root.shape, root.dtype)
+            data = {root: stored}
+        strips = strips_for(root, budget, data, writer)
         room_for = max(backend.strips_at_once * budget // strips.size, 1)
         workers = min(self.threads, strips.count, backend.strips_at_once, room_for)
 

@@ -9,9 +9,12 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source
 from imgpipe.graph.windows import Window
+from imgpipe.storage.scans import Level
 
 _AXES = (FRAME, Y, X)
 _TURNED_ROWS = 1024
+# Making a table takes about 50 bytes an entry, and each plan that is kept holds its own.
+MOST_TABLE_ENTRIES, _TABLE_ENTRIES_A_STRIP = 1 << 19, 1 << 15
 
 
 def touched_bytes(root: Node) -> int:
@@ -37,15 +40,23 @@ class Strips:
         units = grain[0], *map(max, zip((1, 1), grain[1:], *blocks, strict=True))
         self.steps: dict[int, int] = {axis: root.shape[axis] for axis in _AXES}
         part, self.size = self._whole, touched_bytes(self._whole.root)
+        self._typical = [(1, part)]
         for axis, unit in zip(_AXES, units, strict=True):
             # Whole rows are read and written much faster than pieces of them.
             if self.size > budget * (2 if axis == X and root.shape.height > 1 else 1) and root.shape[axis] > 1:
                 self.steps[axis] = _step(part, axis, budget, unit)
+            self.steps[axis] = _with_short_tables(part, axis, self.steps[axis], unit)
+            if self.steps[axis] < root.shape[axis]:
                 part = part.cut(axis, _middle(root.shape[axis], self.steps[axis]))
                 self.size = touched_bytes(part.root)
+                self._typical.append((self._typical[-1][0] * ceil_div(root.shape[axis], self.steps[axis]), part))
         self._counts = [ceil_div(root.shape[axis], step) for axis, step in self.steps.items()]
         self.count = math.prod(self._counts)
         self.part = functools.lru_cache(maxsize=256)(self._part)
+
+    def levels(self, source: Source) -> list[Level]:
+        """How it scans one of its sources."""
+        return [Level(turns, [box for node, box in part.windows if node is source]) for turns, part in self._typical]
 
     def _part(self, number: int) -> Part:
         part, later = self._whole, self.count
@@ -55,6 +66,23 @@ class Strips:
             if count > 1:
                 part = part.cut(axis, (start, min(start + step, part.root.shape[axis])))
         return part
+
+
+def table_entries(root: Node) -> int:
+    return sum(node.table_entries for node in ordered(root))
+
+
+def _with_short_tables(part: Part, axis: int, step: int, unit: int) -> int:
+    """A shorter step, if tables would grow too long with this one, as for resizing a signal."""
+    length = part.root.shape[axis]
+    # Strips share the tables for their columns, so those may be longer.
+    most = MOST_TABLE_ENTRIES if axis == X else _TABLE_ENTRIES_A_STRIP
+    if axis == FRAME or length == 1 or (entries := table_entries(part.root)) <= most:
+        return step
+    each_more = (entries - table_entries(part.cut(axis, _middle(length, 1)).root)) / (length - 1)
+    if each_more * step <= most:
+        return step
+    return min(round_up(math.ceil(_TABLE_ENTRIES_A_STRIP / each_more), unit), step)
 
 
 def _tightened(part: Part, budget: int) -> Part:

@@ -31,14 +31,15 @@ template <class T, int CHANNELS> static void bilateral(Tile& tile, Ring& ring, c
     const Step& step = *ring.step;
     const i64 channels = CHANNELS ? CHANNELS : step.planes, places = step.count / channels, pitch = ring.pitch;
     const char *const *in = tile.inputs(ring, y), *table = step.table;
-    const V scale = splat(load<T>(table));
+    // Values are halved, so that the difference of the largest and the least stays finite.
+    const V scale = splat(4 * load<T>(table)), half = splat<T>(0.5);
     for (i64 at = 0; at < ring.items * i64(sizeof(T)); at += sizeof(V)) {
         V centre[MOST], sums[MOST] = {}, total = splat<T>(1);
-        for (int c = 0; c < channels; c++) centre[c] = load<V>(in[c * places] + at);
+        for (int c = 0; c < channels; c++) centre[c] = half * load<V>(in[c * places] + at);
         for (i64 place = 1; place < places; place++) {
             V differences[MOST], distance = {};
             for (int c = 0; c < channels; c++) {
-                differences[c] = load<V>(in[c * places + place] + at) - centre[c];
+                differences[c] = multiply_add<T>(load<V>(in[c * places + place] + at), half, -centre[c]);
                 distance = CHANNELS == 1 ? differences[c] : distance + max(differences[c], -differences[c]);
             }
             const V own = splat(load<T>(table + place * sizeof(T)));
@@ -46,6 +47,6 @@ template <class T, int CHANNELS> static void bilateral(Tile& tile, Ring& ring, c
             for (int c = 0; c < channels; c++) sums[c] = multiply_add<T>(weight, differences[c], sums[c]);
             total += weight;
         }
-        for (int c = 0; c < channels; c++) store(out + c * pitch + at, V(centre[c] + sums[c] / total));
+        for (int c = 0; c < channels; c++) store(out + c * pitch + at, V(2 * (centre[c] + sums[c] / total)));
     }
 }

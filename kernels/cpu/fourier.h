@@ -23,18 +23,22 @@ template <class T> struct Fourier {
     char* im(i64 point) const { return re(points + point); }
     char* result(i64 row) const { return row < valid ? re(row) : im(row - valid); }
 
-    // Scales down, since the transform's sums could overflow, and takes out NaN and infinities, which it would spread.
+    // As in imgpipe/graph/windows.py. NaN and values from this size on are wild.
+    static constexpr T WILD_FROM = 1e25;
+
+    // Scales down, as the transform back needs, and takes out wild values, which a transform would spread.
     bool take(char* to, i64 y) const {
         if (y >= step.height) return memset(to, 0, ring.pitch), false;
         const char* in = tile.input(ring, 0, y);
-        V wild = {};
+        auto all_tame = V{} == 0;
         for (i64 at = 0; at < in_bytes; at += sizeof(V)) {
-            const V value = load<V>(in + at), zero_if_finite = value - value;
-            store(to + at, zero_if_finite == 0 ? value * (T(0.5) / points) : V{});
-            wild += zero_if_finite;
+            const V value = load<V>(in + at);
+            const auto is_tame = max(value, -value) < WILD_FROM;
+            store(to + at, is_tame ? value * (T(0.5) / points) : V{});
+            all_tame &= is_tame;
         }
         for (int lane = 0; lane < LANES<T>; lane++)
-            if (wild[lane] != 0) return true;
+            if (!all_tame[lane]) return true;
         return false;
     }
 
@@ -108,12 +112,12 @@ template <class T> struct Fourier {
         for (int v = 0; v < VECTORS; v++) store(real + v * sizeof(V), x[v]), store(imaginary + v * sizeof(V), y[v]);
     }
 
-    // Adds the NaNs, or the infinities, of one input row to the results whose windows cover them.
+    // Adds the NaNs, or the other wild values, of one input row to the results whose windows cover them.
     void add_wild(i64 top, i64 row, bool nans) const {
         const char* in = tile.input(ring, 0, top + row);
         for (i64 at = 0; at < in_bytes; at += sizeof(T)) {
             const T value = load<T>(in + at);
-            if (nans ? value == value : absolute(value) != T(__builtin_inf())) continue;
+            if (nans ? value == value : !(absolute(value) >= WILD_FROM)) continue;
             for (i64 column = 0; column < columns && column * gap <= at; column++)
                 for (i64 y = min(row, 2 * valid - 1); y > row - rows && y >= 0; y--) {
                     char* place = result(y) + at - column * gap;

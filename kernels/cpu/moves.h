@@ -104,10 +104,12 @@ static void turn(Tile& tile, Ring& ring, char*, i64 y) {
 
 template <class Index> static void look_up(Tile& tile, Ring& ring, char* out, i64 y) {
     const char *in = tile.input(ring, 0, y), *table = ring.step->table;
+    // An index is held to the table, whatever range was predicted for it. A table for bytes has all 256 entries.
+    const u32 last = sizeof(Index) == 1 ? 255 : ring.step->option;
     with_size(ring.step->item, [=, items = ring.items](auto item) {
         using T = decltype(item);
 #pragma GCC unroll 8
         for (i64 x = 0; x < items; x++)
-            store(out + x * sizeof(T), load<T>(table + load<Index>(in + x * sizeof(Index)) * sizeof(T)));
+            store(out + x * sizeof(T), load<T>(table + min<u32>(load<Index>(in + x * sizeof(Index)), last) * sizeof(T)));
     });
 }

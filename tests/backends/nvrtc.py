@@ -1,6 +1,7 @@
 """Compiles kernels with no GPU, for an old card and a new one."""
 
 import functools
+import re
 
 from cuda.bindings import nvrtc
 
@@ -10,6 +11,8 @@ from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
 
 ARCHITECTURES = (75, 90)
 MOST_SHARED_BYTES = {75: 64 << 10, 90: 227 << 10}
+
+_sampled = set()
 
 
 @functools.cache
@@ -23,8 +26,18 @@ def compile_for(source, architecture):
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
 
 
-def compile_alongside(monkeypatch):
-    """From now on, whatever the CPU runs is also planned and compiled for a GPU."""
+def _adds_to_sample(source, architecture):
+    """Whether it has an entry point, or a type of input for that, which none that was compiled had."""
+    entry = re.findall(r"\{ (.*)\(args\); \}\n$", source) or ["elementwise"]
+    ways = re.findall(r"\{ own\.(\w+)\(\); \}", source)
+    features = {(*entry, *ways, architecture), *((*entry, name) for name in re.findall(r"using In = (\w+);", source))}
+    is_new = not features <= _sampled
+    _sampled.update(features)
+    return is_new
+
+
+def compile_alongside(monkeypatch, *, everything):
+    """From now on, whatever the CPU runs is also planned for a GPU, and `everything` or a sample is compiled."""
     program = Cpu.program
 
     def compile_and_plan(self, root, arrays):
@@ -33,7 +46,8 @@ def compile_alongside(monkeypatch):
             for kernel in planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels:
                 assert len(getattr(kernel, "arguments", b"")) <= 4096
                 assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
-                compile_for(kernel.source, architecture)
+                if everything or _adds_to_sample(kernel.source, architecture):
+                    compile_for(kernel.source, architecture)
         return program(self, root, arrays)
 
     monkeypatch.setattr(Cpu, "program", compile_and_plan)

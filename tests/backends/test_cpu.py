@@ -60,6 +60,7 @@ ENDS = {
 @pytest.mark.parametrize("chain", ENDS)
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 @pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.sweep(18)
 def test_no_byte_beyond_an_array_is_touched(chain, dtype, channels):
     pipeline, step = imgpipe.Pipeline(chain), int(chain[-1]) if "stride" in chain else 1
     for width, at_end in itertools.product(AROUND_VECTORS, (True, False)):
@@ -191,9 +192,9 @@ def test_a_forked_process_has_threads_of_its_own(shrink_tiles):
 
 
 def test_ctrl_c_stops_a_long_pass(monkeypatch):
-    image, taps = np.broadcast_to(np.int64(1 << 60), (4000, 4000)), oracle.pixels((60, 60), "int16")
+    image, taps = np.broadcast_to(np.int64(1 << 60), (1200, 1200)), oracle.pixels((40, 40), "int16")
     out, run = np.full(image.shape, np.nan), steps.Pass.run
-    timer = threading.Timer(0.35, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT))
 
     def interrupted(*arguments):
         timer.start()
@@ -201,6 +202,8 @@ def test_ctrl_c_stops_a_long_pass(monkeypatch):
         timer.cancel()
 
     monkeypatch.setattr(steps.Pass, "run", interrupted)
+    monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 2)
+    monkeypatch.setattr(steps, "_WORK_A_TILE", 2e7)
     with pytest.raises(KeyboardInterrupt):
         imgpipe.conv(image, taps, out=out, out_dtype="float64")
     assert np.isnan(out).mean() > 0.5

@@ -185,7 +185,7 @@ def test_a_preview_shows_signs_in_colour(shell, scene):
 def test_every_help_has_an_example_and_completion_works(shell):
     commands = main_command()
     for name in commands.list_commands(None):
-        assert f"imgpipe {name}" in commands.get_command(None, name).epilog
+        assert commands.get_command(None, name).example.startswith(name)
     assert b"Example:" in shell("imgpipe conv -h").stdout
     for words, expected in (("imgpipe sob", b"sobel"), ("imgpipe blur --border ref", b"reflect")):
         assert (

@@ -37,7 +37,7 @@ def _inputs(_in_empty_folder):
         picture.save(name, exif=exif)
     tifffile.imwrite("mosaic.tif", rgb[..., 0], photometric="cfa")
     tifffile.imwrite("masked.tif", rgb)
-    tifffile.imwrite("masked.tif", rgb[..., 0] > 9, append=True, subfiletype=4, photometric="mask")
+    tifffile.imwrite("masked.tif", rgb[..., 0] > 99, append=True, subfiletype=4, photometric="mask")
     Path("twelve.pgm").write_bytes(b"P5 1 1 4095 \1\2")
     Path("footer.csv").write_text("1,2,3\n4,5,6\nExported by the logger\n")
 
@@ -72,7 +72,8 @@ def _inputs(_in_empty_folder):
         ("pool --window 2 in.png -o o/", "2x2"),
         ("add --with rgba.png in.png -o o/", "alpha of rgba.png"),
         ("abs stereo.jpg -o o/", "stereo"),
-        ("abs masked.tif -o o/", "mask"),
+        ("abs masked.tif -o o/a.png", "missing pixels"),
+        ("gray profile.png -o o/", "colour profile"),
         ("abs cmyk.jpg -o o/", "profile"),
         ("abs cmyk.tif -o o/", "profile"),
         ("abs mosaic.tif -o o/", "demosaic"),
@@ -99,7 +100,7 @@ def test_a_note_is_given_hidden_listed_and_enforced(command, arguments, words):
         "blur in.jpg -o o/a.jpg --quality 80",
         "blur rgba.png",
         "blur turned.jpg -o o/",
-        "gray profile.png -o o/",
+        "abs masked.tif -o o/",
         "convert credited.jpg -o o/a.npy",
         "pad 1 1 1 1 --mode constant --value 9 in.png -o o/",
         "pool --window 2x1 in.png -o o/",

@@ -29,6 +29,7 @@ def tags(tool):
 
 
 @pytest.mark.parametrize("output", ["jpg", "png", "tif", "webp", "jxl", "jp2", "avif --quality 80"])
+@pytest.mark.sweep(2)
 def test_a_photo_keeps_its_credits(command, tags, output):
     notes = command(f"blur in.jpg -o out.{output}").notes
     path, holds_iptc = f"out.{output.split()[0]}", output in ("jpg", "png", "tif")

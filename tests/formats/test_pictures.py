@@ -79,7 +79,7 @@ def test_another_decoder_reads_our_png_with_its_profile_and_resolution(shell):
     [
         ((7, 9), "uint16", "jpg", "clamp (saturates) or normalize"),
         ((7, 9), "float32", "png", ".tiff"),
-        ((7, 9, 4), "uint8", "bmp", "--alpha drop"),
+        ((7, 9, 4), "uint8", "bmp", "--split"),
         ((5, 7, 9, 3), "uint8", "jpg", "5 frames"),
         ((5, 17_000, 3), "uint8", "webp", "16383"),
     ],
@@ -132,6 +132,7 @@ def test_jpegs_in_a_row_are_told_apart_wherever_the_search_is_cut(monkeypatch):
         np.testing.assert_array_equal(read("three.jpg"), [np.asarray(Image.open("one.jpg"))] * 3)
 
 
+@pytest.mark.slow
 def test_a_350_megapixel_jpeg_is_read(shell):
     Image.new("L", (20_000, 17_500), 77).save("scan.jpg")
     assert shell("imgpipe run 'crop 19999 0 17499 0 | sum' scan.jpg").stdout == b"77\n"

@@ -73,7 +73,7 @@ def test_sidecar_version_1_opens_and_others_get_a_message(shell):
     Path("a.bin").write_bytes(b"\1\0\0\2")
     Path("a.bin.json").write_text(json.dumps(facts))
     assert shell("imgpipe sum a.bin").stdout == b"258\n"
-    for change, words in (({"version": 3}, "upgrade"), ({"width": "2"}, "damaged")):
+    for change, words in (({"version": 4}, "upgrade"), ({"width": "2"}, "damaged")):
         Path("a.bin.json").write_text(json.dumps(facts | change))
         assert words in shell("imgpipe sum a.bin", 1).message
 

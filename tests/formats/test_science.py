@@ -55,6 +55,7 @@ def test_in_and_out_in_strips(command, shrink_strips, ext, dtype):
 
 
 @pytest.mark.parametrize("ext", ["fits", "mrc", "h5", "npz"])
+@pytest.mark.sweep(1)
 def test_pipes_and_cut_files(shell, ext):
     (save, load), values = KINDS[ext], oracle.pixels((2, 50, 60), "int16")
     save(f"in.{ext}", values)

@@ -43,6 +43,7 @@ def assert_same(result, expected, where):
 
 @pytest.mark.parametrize("seed", range(400))
 @pytest.mark.parametrize("kind", [RandomGraph, SharingGraph])
+@pytest.mark.sweep(60)
 def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, kind, seed):
     graph = kind(seed)
     everything = Part.of(graph.root)
@@ -58,6 +59,7 @@ def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, kind, seed):
 
 
 @pytest.mark.parametrize("seed", range(400))
+@pytest.mark.sweep(60)
 def test_every_value_lies_in_its_nodes_range(seed):
     for node, values in RandomGraph(seed).expected.items():
         if not node.exact:
@@ -68,6 +70,7 @@ def test_every_value_lies_in_its_nodes_range(seed):
 
 
 @pytest.mark.parametrize("seed", range(1000, 1080))
+@pytest.mark.sweep(12)
 def test_small_strips_give_the_right_values(device, shrink_strips, seed):
     graph, results = RandomGraph(seed), []
     for size in (1 << 30, 3000 if device == "gpu" else 300):

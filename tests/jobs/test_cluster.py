@@ -55,6 +55,7 @@ def cluster(shell, expected):  # noqa: F811
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_worker_dies_under_no_clobber_and_the_users_umask_holds(shell, cluster, expected):  # noqa: F811
     doomed = cluster.worker(umask=0o022)
     job, held = cluster.held_job("--no-clobber", umask=0o077)
@@ -72,6 +73,7 @@ def test_a_worker_dies_under_no_clobber_and_the_users_umask_holds(shell, cluster
     assert "imgpipe: in/short.bin: has 24 bytes" in shell(f"{on_cluster} --resume", 1).message
 
 
+@pytest.mark.slow
 def test_a_dead_scheduler_gets_one_line(shell, cluster):
     cluster.worker()
     job, held = cluster.held_job()
@@ -82,6 +84,7 @@ def test_a_dead_scheduler_gets_one_line(shell, cluster):
     assert "cannot reach" in shell(f"{COMMAND} --scheduler {cluster.address}", 1).message
 
 
+@pytest.mark.slow
 def test_a_worker_of_another_version_gets_one_line(shell, cluster):
     os.makedirs("old/imgpipe")
     Path("old/imgpipe/__init__.py").write_text("__version__ = '0.0.1'")

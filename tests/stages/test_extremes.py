@@ -16,8 +16,10 @@ def test_a_result_wholly_outside_its_type_saturates(device, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     image = np.array([low, 5, 100, high], dtype)
     for distance in (high - low + 1, 2**70):
-        assert imgpipe.sub(image, distance).tolist() == [low] * 4
-        assert imgpipe.add(image, distance).tolist() == [high] * 4
+        with pytest.warns(UserWarning, match="saturates"):
+            assert imgpipe.sub(image, distance).tolist() == [low] * 4
+        with pytest.warns(UserWarning, match="saturates"):
+            assert imgpipe.add(image, distance).tolist() == [high] * 4
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

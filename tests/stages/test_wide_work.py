@@ -45,6 +45,7 @@ def in_layout(planar, layout):
         ((301, 1), "float32", "constant"),
     ],
 )
+@pytest.mark.sweep(3)
 def test_large_kernels(device, shrink_strips, size, dtype, border):
     image, taps = oracle.pixels((1, 2, 530, 810), dtype), fractions(*size)
 
@@ -72,6 +73,7 @@ def test_a_large_integer_kernel_is_exact(device):
 
 @pytest.mark.parametrize("size", [(23, 37), (150, 1)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.sweep(1)
 def test_wild_values_stay_in_the_windows_of_a_large_kernel(device, size, dtype):
     image, taps = oracle.pixels((710, 950), dtype), fractions(*size)
     taps[1, 0] = 0

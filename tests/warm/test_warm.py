@@ -29,6 +29,7 @@ def _input(_in_empty_folder):
     oracle.pixels((400, 300), "uint8").tofile("in.bin")
 
 
+@pytest.mark.slow
 def test_a_script_does_the_same_warm_as_cold(shell, device):
     Path("script.sh").write_text(SCRIPT)
     cold, warm = shell("bash script.sh cold", 7), shell("imgpipe warm -- bash script.sh warm", 7)

@@ -9,11 +9,12 @@ from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Ridges
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import DType
+from imgpipe.graph.types import UINT8, DType
 
 _SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 # As in kernels/cpu/filters.h.
 _PATTERN_BYTES = 128
+_BYTE_VALUES = 256
 
 
 def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
@@ -60,5 +61,7 @@ def lookup(rows: Rows, node: Lookup, plane: Plane, dtype: DType | None = None) -
     """With a `dtype`, the table is converted rather than each result."""
     (index,), column = node.inputs, node.table[plane[1] if node.couples_channels else 0]
     column = column if dtype is None else native.converted(column, dtype)
+    if index.dtype == UINT8 and len(column) < _BYTE_VALUES:
+        column = np.pad(column, (0, _BYTE_VALUES - len(column)), "edge")
     places = rows.ring(index, plane, index.dtype)
-    return rows.step("look up", column.dtype, [places], table=column.tobytes(), can_store=True)
+    return rows.step("look up", column.dtype, [places], table=column.tobytes(), option=len(column) - 1, can_store=True)

@@ -8,11 +8,13 @@ import numpy as np
 from imgpipe.backends.cpu.arrays import array_at
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT64, Array, ceil_div, spans
-from imgpipe.graph.windows import Correlate
+from imgpipe.graph.windows import WILD_FROM, Correlate
 from imgpipe.tasks import for_each, stop_if_interrupted
 
 # Lines that are transformed on their own go so many values at a time.
 _VALUES_AT_ONCE = 1 << 17
+# Huge values are divided by this, so that a transform's sums of them do not overflow.
+_ROOM = 2.0**64
 
 
 def _fast_length(size: int) -> int:
@@ -46,8 +48,8 @@ class Spectral:
         for_each(block, places, min(threads, len(places)))
 
     def _sums(self, values: Array) -> Array:
-        """A transform would spread NaN, infinities and overflow over the whole block, so they are taken out."""
-        node, taps = self._node, self._node.taps[:, 0]
+        """A transform would spread NaN, infinities and huge values over the whole block, so they are taken out."""
+        taps = self._node.taps[:, 0]
         lengths = tuple(_fast_length(values.shape[axis]) for axis in self._axes)
 
         def spectrum(weights: Array) -> Array:
@@ -61,15 +63,13 @@ class Spectral:
 
         if lengths not in self._spectra:
             self._spectra[lengths] = spectrum(taps)
-        finite = np.isfinite(values)
-        tame = values if finite.all() else np.where(finite, values, 0)
-        scale = 2.0**64 if node.inputs[0].range.peak > 1e280 and np.abs(tame).max() > 1e280 else 1
-        sums = (
-            correlated(tame, self._spectra[lengths])
-            if scale == 1
-            else correlated(tame / scale, self._spectra[lengths]) * scale
-        )
-        if tame is not values:
+        is_tame = np.abs(values) < WILD_FROM
+        sums = correlated(values if is_tame.all() else np.where(is_tame, values, 0), self._spectra[lengths])
+        if not is_tame.all():
+            is_huge = ~is_tame & np.isfinite(values)
+            if is_huge.any():
+                of_huge = correlated(np.where(is_huge, values / _ROOM, 0), self._spectra[lengths]) * _ROOM
+                sums += np.where(covers(is_huge, taps != 0), of_huge, 0)
             high, low = values == np.inf, values == -np.inf
             sums += np.where(covers(high, taps > 0) | covers(low, taps < 0), np.inf, 0)
             sums -= np.where(covers(high, taps < 0) | covers(low, taps > 0), np.inf, 0)

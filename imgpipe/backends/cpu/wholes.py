@@ -47,7 +47,8 @@ def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
     def counting(place: tuple[int, ...]) -> _Task:
         part = slice(place[Y] * node.length, (place[Y] + 1) * node.length)
         cell = values[place[:Y]][(..., part) if node.axis == X else part]
-        return cell.ctypes.data, cell.itemsize, *cell.shape, *cell.strides, counts[place].ctypes.data
+        last_bin = node.shape.width - 1
+        return cell.ctypes.data, cell.itemsize, *cell.shape, *cell.strides, last_bin, counts[place].ctypes.data
 
     tasks = list(map(counting, np.ndindex(node.shape[:X])))
     _run(native.library().imgpipe_count, tasks, min(threads, values.size // _VALUES_A_THREAD))

@@ -11,7 +11,7 @@ from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape, ceil_div
-from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate
+from imgpipe.graph.windows import EXACT_FOURIER_PEAK, WILD_FROM, Correlate
 
 # The points that one block of threads transforms.
 _BLOCK_BYTES = 32 << 10
@@ -22,7 +22,6 @@ _SHORTEST_COLUMN = 129
 _USUAL_EXCESS = 2.5
 _MOST_SPECTRA_BYTES = 1 << 30
 # As in the template.
-_WILD_FROM = {FLOAT32: 1e25, FLOAT64: 1e290}
 
 
 def twiddles(points: int, dtype: DType) -> bytes:
@@ -88,7 +87,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
         complex_bytes(_spectra(taps / gains[:, None, None], height, width, points // height), real)
     )
     scales = memory.constant(value_bytes(gains / (height * (width if columns > 1 else 1)), real))
-    is_wild = not node.inputs[0].range.finite or node.inputs[0].range.peak >= _WILD_FROM[real]
+    is_wild = not node.inputs[0].range.finite or node.inputs[0].range.peak >= WILD_FROM
     plain_taps = memory.constant(value_bytes(taps if is_wild else 0, real))
     count = math.prod(out.shape[:3]) * _tile_count(node, out.shape[3:])
     tiles, wild = (

@@ -28,6 +28,8 @@ class Way(NamedTuple):
     rows: int = 8
     channels: int = 1
     sum_type: DType | None = None
+    table_length: int = 0
+    """If given, the kernel gets it in place of the number of places."""
 
 
 def _rank(node: Rank) -> Way:
@@ -48,7 +50,9 @@ def _mosaic(node: Mosaic) -> Way:
 
 
 def _lookup(node: Lookup) -> Way:
-    return Way("look_up", np.zeros((1, 2)), node.table.tobytes(), node.table.shape[1] * node.couples_channels)
+    length = node.table.shape[1]
+    tables_apart = length if node.couples_channels else 0
+    return Way("look_up", np.zeros((1, 2)), node.table.tobytes(), tables_apart, table_length=length)
 
 
 _WAYS: dict[type, Callable[[Any], Way]] = {Rank: _rank, Bilateral: _bilateral, Mosaic: _mosaic, Lookup: _lookup}
@@ -67,7 +71,7 @@ def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
     blocks = arguments.tiling(source, out, out.shape.channels // lanes // way.channels, rows, pixels)
     arguments.pointer(offer.memory.constant((way.places.astype(INT64) @ source.strides[Y:]).tobytes()))
     arguments.pointer(offer.memory.constant(way.table))
-    arguments.pack("2q", len(way.places), way.option)
+    arguments.pack("2q", way.table_length or len(way.places), way.option)
     _, finish = code.finish(one.epilogue, total, out.dtype)
     code.pack(arguments)
     types = {"In": source.dtype, "Entry": node.dtype, "Sum": total, "Out": out.dtype}

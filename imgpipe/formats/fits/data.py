@@ -1,8 +1,10 @@
 """Reads and writes the values of a FITS image. Rows stay in the file's order, as astropy gives them."""
 
+import math
 import os
 import threading
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,11 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import arrays
-from imgpipe.formats.base import Origin, Output, ReadOptions, decoding
-from imgpipe.formats.fits.header import carried
+from imgpipe.formats.base import Origin, Output, ReadOptions, decoding, listed
+from imgpipe.formats.fits import coordinates
+from imgpipe.formats.fits.header import axes_of, carried
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import cut_short, note_left_out
-from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, Box, DType
 from imgpipe.storage.boxes import Mapped, Reader, Writer
 from imgpipe.storage.files import File, Sink
@@ -22,12 +24,16 @@ from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.pipes import flat_writer
 
 _BLOCK = 2880
+_DECODED_VALUES = 1 << 18
 _STORED = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
 
 
 def _zero(dtype: DType) -> int:
     """The BZERO that stands for a type that FITS lacks."""
-    return -128 if dtype == np.int8 else 1 << 8 * dtype.itemsize - 1 if dtype.kind == "u" and dtype.itemsize > 1 else 0
+    if dtype == np.int8:
+        return -128
+    is_wide_unsigned = dtype.kind == "u" and dtype.itemsize > 1
+    return 1 << (8 * dtype.itemsize - 1) if is_wide_unsigned else 0
 
 
 def _other_sign(values: Array, dtype: DType) -> Array:
@@ -53,18 +59,33 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
             arrays.check_size(axes.shape, lambda: file.length, options)
             end = place["datLoc"] + place["datSpan"] - _BLOCK
             section = _Section(unit, len(unit.shape) - len(sizes))
-            values = arrays.Chunked(section, dtype, axes, None, "FITS")
+            values = arrays.Chunked(section, dtype, axes, _tiles(unit.tile_shape[-len(sizes) :], sizes), "FITS")
         else:
             geometry = Geometry.of(axes.shape, dtype.newbyteorder(">"), axes.layout, place["datLoc"])
             end, values = geometry.end, FlatFile(file, geometry)
         if end > file.length:
             raise cut_short()
         cards = header.copy()
-        if unit is not units[0]:  # the first header describes the whole observation
-            cards.extend(units[0].header, unique=True)
+        if unit is not units[0]:  # the first header describes the whole observation, but only its own pixels
+            common = units[0].header.copy()
+            if units[0].shape:
+                coordinates.remove(common, f"{coordinates.ALL}|BUNIT")
+            cards.extend(common, unique=True)
+        tables = [each.name or "without a name" for each in units if not each.is_image] if not origin.member else []
         text = "".join(card.image for card in cards.cards if _is_valid(card))
     values, nodata = _scaled(values, header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK"))
-    return values, axes.layout, Metadata(fits=text, nodata=nodata)
+    letters = (*reversed(axes.letters), *[""] * (len(unit.shape) - len(sizes)))
+    uncarried = (f"table {listed(tables)}",) if tables else ()
+    metadata = Metadata(axes=axes.frames, fits=text, fits_axes=letters, nodata=nodata, uncarried=uncarried)
+    return values, axes.layout, metadata
+
+
+def _tiles(tile: Sequence[int], sizes: Sequence[int]) -> list[int]:
+    """Tiles are often single rows, and asking astropy for each would take longer than decoding it."""
+    grown = [int(size) for size in tile]
+    rows = max(len(sizes) - 2, 0)
+    grown[rows] = min(grown[rows] * max(_DECODED_VALUES // math.prod(grown), 1), sizes[rows])
+    return grown
 
 
 def _is_valid(card: Any) -> bool:
@@ -96,12 +117,12 @@ def _chosen(units: Any, member: str) -> Any:
         raise DataError("holds no image, only headers or tables")
     if not member:
         if len(names) > 1:
-            note_left_out(f"the other images, {arrays.listed(names[1:])}, each of which FILE:NUMBER names")
+            note_left_out(f"the other images, {listed(names[1:])}, each of which FILE:NUMBER names")
         return next(iter(images.values()))
     for number, unit in images.items():
         if member.upper() in (number, unit.name):
             return unit
-    raise UsageError(f"has no image {member}; choose from {arrays.listed(names)}")
+    raise UsageError(f"has no image {member}; choose from {listed(names)}")
 
 
 def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tuple[Reader, float | None]:
@@ -120,7 +141,7 @@ def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tup
         with np.errstate(all="ignore"):
             return np.where(part == blank, np.nan, part * np.float64(scale) + zero).astype(real)
 
-    return Mapped(values, real, physical), None
+    return Mapped(values, real, physical), None if blank is None else math.nan
 
 
 class FitsWriter(Writer):
@@ -128,21 +149,20 @@ class FitsWriter(Writer):
         dtype = output.dtype
         nodata = output.metadata.nodata
         fits = arrays.library("astropy.io.fits", "FITS")
-        own = layouts.result_layout(output.layout, output.shape)
-        layout = "".join(axis for axis in "nchw" if axis in own and (axis != "c" or output.shape.channels > 1))
-        sizes = layouts.from_shape(output.shape, layout)[::-1]
+        axes = axes_of(output)
         bits = 8 * dtype.itemsize * (-1 if dtype.kind == "f" else 1)
-        header = fits.Header({"SIMPLE": True, "BITPIX": bits, "NAXIS": len(sizes)})
-        header.update({f"NAXIS{axis}": size for axis, size in enumerate(sizes, 1)})
+        header = fits.Header({"SIMPLE": True, "BITPIX": bits, "NAXIS": len(axes)})
+        header.update({f"NAXIS{number}": size for number, (_, size) in axes.items()})
         self._zero, self._stored = _zero(dtype), np.dtype(_STORED[bits])
         self._blank = nodata if dtype.kind == "f" and nodata == nodata else None
         header.update({"BSCALE": 1, "BZERO": self._zero} if self._zero else {})
         header.update({"BLANK": int(nodata) - self._zero} if nodata is not None and dtype.kind != "f" else {})
         header.extend(carried(output), strip=False, end=True)
-        header.update({"CTYPE3": "RGB"} if layout == "chw" and output.shape.channels == 3 else {})
+        if list(axes.values())[2:] == [("C", 3)]:
+            header.setdefault("CTYPE3", "RGB")
         sink.append(text := header.tostring().encode("ascii"))
         self._sink = sink
-        self._geometry = Geometry.of(output.shape, self._stored.newbyteorder(">"), layout, len(text))
+        self._geometry = Geometry.of(output.shape, self._stored.newbyteorder(">"), "nchw", len(text))
         self._writer = flat_writer(sink, self._geometry)
         self.layout = self._writer.layout
 

@@ -1,77 +1,94 @@
-"""The cards of a FITS header that are still true of a result."""
+"""The axes of a FITS output, and the cards of the input's header that are still true of it."""
 
-import math
-import re
+import functools
 from typing import Any
 
-import numpy as np
-
-from imgpipe.formats.arrays import library, listed
-from imgpipe.formats.base import Output
-from imgpipe.graph.placement import IN_PLACE, Placement
+from imgpipe.formats.arrays import library
+from imgpipe.formats.base import Output, listed
+from imgpipe.formats.fits import coordinates
+from imgpipe.formats.fits.coordinates import remove
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.notes import note
 
 _STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|BZERO|BSCALE|BLANK|CHECKSUM|DATASUM|DATAM(IN|AX)|INHERIT"
-_COORDINATES = r"(CRPIX|CRVAL|CDELT|CTYPE|CUNIT|CROTA){0}[A-Z]?|(CD|PC|PV)({0}_\d+|\d+_{0})[A-Z]?"
-_DISTORTION = r"[AB]P?_(ORDER|\d+_\d+|DMAX)"
-# Sections and offsets of the detector, in the input's pixels.
-_PIXEL_PLACES = r"(DATA|TRIM|BIAS|CCD)SEC|LTV\d|LTM\d_\d"
+# Cards that count in the input's pixels, other than coordinates.
+_PIXEL_PLACES = (
+    r"(DATA|TRIM|BIAS|CCD|DET|AMP|PRE|POST|OVER|[ABCDT])SEC[A-D\d]{0,2}"
+    r"|LTV\d|LTM\d_\d|[XY]ORGSUBF|IMAGE[WH]|SIZAXIS\d|SUBSTRT\d|SUBSIZE\d|CENTERA\d|[XY]_?REF"
+)
+_PIXEL_SIZES = (
+    r"[XY]BINNING|[XY]BIN|BINNING|BIN(AXIS)?[XY12]|CCD[XY]BIN|CCDBIN\d|CCDSUM|[XY]PIXSZ|[XY]?PIXELSZ"
+    r"|PIX_?SIZE\d?|PIXSCAL[E\d]?|SECPIX\d?|SCALE|PLTSCALE|PIXAR_(SR|A2)|FWHM"
+)
+_MOSAIC = r"BAYERPAT|[XY]BAYROFF|BAYOFF[XY]|COLORTYP"
+_BEAM = r"BMAJ|BMIN|BPA"
+_VALUE_UNIT = r"BUNIT|BTYPE|E?GAIN|CCDGAIN|PHOT(FLAM|FNU|MJSR|UJA2)|MAGZ(ERO|PT?)|PHOTZP|ZEROPT|ZPT|FLUXMAG0"
+_VALUE_LEVELS = r"SATURATE|SATLEVEL|PEDESTAL|BLKLEVEL|CBLACK|CWHITE"
 
 
-def _remove(header: Any, pattern: str) -> list[str]:
-    found = [name for name in dict.fromkeys(header) if re.fullmatch(pattern, name)]
-    for name in found:
-        header.remove(name, remove_all=True)
-    return found
+def axes_of(output: Output) -> dict[int, tuple[str, int]]:
+    """For each axis from NAXIS1 on, what it is to us and its length. A FITS input's axes keep their numbers."""
+    shape, known = output.shape, output.metadata
+    sizes = {"W": shape.width, "H": shape.height, "C": shape.channels, "N": shape.frames, "": 1} | dict(known.axes)
+    if is_in_order(known.fits_axes) and all(letter in sizes for letter in known.fits_axes):
+        letters = list(known.fits_axes)
+    else:
+        own = layouts.result_layout(output.layout, shape).upper()
+        letters = [letter for letter in "WHN" if letter in own]
+    if "H" not in letters and shape.size > shape.width:
+        letters.insert(1, "H")
+    if "C" not in letters and shape.channels > 1:
+        letters.insert(2, "C")
+    if shape.frames > 1 and set(letters) <= {"W", "H", "C", ""}:
+        letters.append("N")
+    return {number: (letter, sizes[letter]) for number, letter in enumerate(letters, 1)}
+
+
+def is_in_order(letters: tuple[str, ...]) -> bool:
+    """Whether they start with columns and rows, with any channels next, as outputs do."""
+    return letters[:2] in (("W",), ("W", "H")) and "C" not in letters[3:]
 
 
 def carried(output: Output) -> Any:
-    header = library("astropy.io.fits", "FITS").Header.fromstring(output.metadata.fits)
-    placement = output.metadata.placement
-    _remove(header, _STORAGE)
-    lost = _remove(header, _PIXEL_PLACES) if placement.affine != IN_PLACE else []
-    if "A_ORDER" in header and not np.array_equal(placement.matrix[:2, :2], np.eye(2)):
-        lost += _remove(header, f"{_DISTORTION}|{_COORDINATES.format('[12]')}")
-    for system in [name[6:] for name in header if re.fullmatch("CRPIX1[A-Z]?", name) and placement.affine != IN_PLACE]:
-        _move(header, system, placement)
-    if (picks := dict(placement.picks).get("", range(0))) and isinstance(picks, range):
-        _pick(header, picks)
-    elif picks != range(0):
-        lost += _remove(header, _COORDINATES.format("3") + "|WCSAXES")
+    known = output.metadata
+    new_axes = tuple(letter for letter, _ in axes_of(output).values())
+    provenance = known.provenance
+    if provenance.channels is not None:
+        provenance = provenance._replace(channels=tuple(provenance.channels))
+    text, lost = _true_cards(known.fits, provenance, known.fits_axes, new_axes, known.is_stack_of_files)
     if lost:
-        note(
-            "lost cards",
-            f"left out the cards {listed(lost)}, which are no longer true; set them anew",
-        )
-    return header
+        note("lost cards", f"left out the cards {listed(lost)}, which may not be true of the result; set them anew")
+    return library("astropy.io.fits", "FITS").Header.fromstring(text)
 
 
-def _move(header: Any, system: str, placement: Placement) -> None:
-    """FITS counts from 1, at a pixel's centre."""
-    corner = [header.get(f"CRPIX{axis}{system}", 0) - 0.5 for axis in (1, 2)]
-    for axis, place in enumerate(np.linalg.solve(placement.matrix, [*corner, 1])[:2].tolist(), 1):
-        header[f"CRPIX{axis}{system}"] = place + 0.5
-    linear, cells = placement.matrix[:2, :2], [(1, 1), (1, 2), (2, 1), (2, 2)]
-    kind = next((kind for kind in ("CD", "PC") if any(f"{kind}{i}_{j}{system}" in header for i, j in cells)), None)
-    steps = [header.get(f"CDELT{axis}{system}", 1) for axis in (1, 2)]
-    angle = math.radians(header.get("CROTA2", 0))
-    if kind is None and not angle and not placement.is_turned:
-        header.update({f"CDELT{axis + 1}{system}": steps[axis] * float(linear[axis, axis]) for axis in (0, 1)})
-    elif not np.array_equal(linear, np.eye(2)):
-        sine, ratio = math.sin(angle), steps[1] / steps[0]
-        usual = (
-            [math.cos(angle), -sine * ratio, sine / ratio, math.cos(angle)]
-            if kind is None
-            else [kind == "PC", 0, 0, kind == "PC"]
-        )
-        names = [f"{kind or 'PC'}{i}_{j}{system}" for i, j in cells]
-        old = np.reshape([header.get(name, own) for name, own in zip(names, usual, strict=True)], (2, 2))
-        header.update(zip(names, (old @ linear).ravel().tolist(), strict=True))
-        _remove(header, "CROTA[12]")
+# A job asks once for its notes and once to write, and checking coordinates takes a while.
+@functools.lru_cache(maxsize=4)
+def _true_cards(
+    text: str, provenance: Provenance, old_axes: tuple[str, ...], new_axes: tuple[str, ...], is_stack_of_files: bool
+) -> tuple[str, list[str]]:
+    """The cards, and the names of those that were left out."""
+    header = library("astropy.io.fits", "FITS").Header.fromstring(text)
+    if not text:
+        return "", []
+    remove(header, _STORAGE)
+    lost = [name for pattern in _outdated(provenance) for name in remove(header, pattern)]
+    lost += coordinates.follow(header, provenance, old_axes, new_axes, is_stack_of_files=is_stack_of_files)
+    return "".join(card.image for card in header.cards), lost
 
 
-def _pick(header: Any, frames: range) -> None:
-    if "CRPIX3" in header:
-        header["CRPIX3"] = (header["CRPIX3"] - 1 - frames.start) / frames.step + 1
-        name = "CD3_3" if "CD3_3" in header else "CDELT3"
-        header[name] = header.get(name, 1) * frames.step
+def _outdated(provenance: Provenance) -> list[str]:
+    kept, (across, _, left, _, down, top) = provenance.kept, provenance.placement.affine
+    keeps_size = Keeps.PLACES in kept and all(abs(each) in (0, 1) for each in provenance.placement.matrix[:2, :2].flat)
+    # Programs count a mosaic's rows from either end.
+    shifts = left, top, provenance.before.height - provenance.after.height
+    keeps_mosaic = Keeps.DETAIL | Keeps.PLACES in kept and across == down == 1 and not any(each % 2 for each in shifts)
+    is_true = {
+        _PIXEL_PLACES: provenance.pixels_stay,
+        _PIXEL_SIZES: keeps_size,
+        _MOSAIC: keeps_mosaic,
+        _BEAM: Keeps.DETAIL in kept,
+        _VALUE_UNIT: Keeps.UNIT in kept,
+        _VALUE_LEVELS: Keeps.SCALE in kept,
+    }
+    return [pattern for pattern, holds in is_true.items() if not holds]

@@ -11,7 +11,8 @@ class Png(WholePicture):
     types = ("uint8", "uint16", "bool")
     channels = (1, 2, 3, 4)
     side = 2**31 - 1
-    carries = ("icc", "colour_chunks", "texts", "durations", *PHOTOGRAPHIC)
+    carries = ("icc", "colour_chunks", "texts", "durations", "palette", *PHOTOGRAPHIC)
+    has_palette_alpha = True
     most_dpi = 50_000_000
     encode_options = ("compression",)
     codec_seconds = 5e-9

@@ -11,12 +11,12 @@ import numpy as np
 from imgpipe.formats import photoshop, pillow
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, cut_short, like, upright
+from imgpipe.formats.picture import Budget, Picture, cut_short, like, no_common_palette, upright
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
-_GREY = 0
+_GREY, _PALETTE = 0, 3
 # By colour type. Palettes are left to Pillow.
 _CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 # Only past this do Pillow's copies matter.
@@ -76,7 +76,12 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     palette = [whole for kind, _, whole in found if kind in (b"PLTE", b"tRNS")]
     files = (_plain_file(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
     bits, channels, fill = header[8], _CHANNELS.get(header[9]), None
-    if len(frames) > 1:
+    classes = b""
+    if budget.wants_index and header[9] == _PALETTE:
+        if len(frames) > 1:
+            raise no_common_palette()
+        pixels, classes = _as_index(next(files))
+    elif len(frames) > 1:
         pixels = _composited(width, height, [each for each, _ in frames], (_decoded(header, each) for each in files))
     elif channels and bits in (8, 16) and b"tRNS" not in first and width * height > _LARGE_PIXELS:
         pixels = np.empty((1, frames[0][0].height, frames[0][0].width, channels), f"uint{bits}")
@@ -90,7 +95,7 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     length = len(SIGNATURE) + sum(len(whole) for _, _, whole in found) if b"IEND" in first else len(data)
     info = _info(found)
     metadata = _metadata(first)._replace(
-        durations=durations, plays=plays, iptc=_iptc(info.get("iptc")), texts=info["texts"]
+        durations=durations, plays=plays, iptc=_iptc(info.get("iptc")), texts=info["texts"], palette=classes
     )
     return upright(pixels, metadata, info)._replace(fill=fill), length
 
@@ -115,6 +120,14 @@ def _decoded(header: memoryview, plain: bytes) -> Array:
 
     with PngImageFile(io.BytesIO(plain)) as image:
         return pillow.pixels_of(image)
+
+
+def _as_index(plain: bytes) -> tuple[Array, bytes]:
+    from PIL.PngImagePlugin import PngImageFile
+
+    with PngImageFile(io.BytesIO(plain)) as image:
+        numbers, palette = pillow.index_of(image)
+    return numbers[None], palette
 
 
 def _composited(width: int, height: int, controls: list[_Control], decoded: Any) -> Array:

@@ -6,11 +6,13 @@ import zlib
 import numpy as np
 
 from imgpipe.formats import photoshop
+from imgpipe.formats.colours import palette_bytes
 from imgpipe.formats.picture import Picture
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk
 from imgpipe.formats.png.deflate import deflated
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_PALETTE = 3
 _CHUNK_BYTES = 1 << 30
 
 
@@ -18,11 +20,16 @@ def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
     pixels, metadata = picture.pixels, picture.metadata
     count, height, width, channels = pixels.shape
     pixels, bits = (np.packbits(pixels, 2), 1) if pixels.dtype.kind == "b" else (pixels, 8 * pixels.itemsize)
-    parts = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, _COLOUR_TYPES[channels]))]
+    colour_type = _PALETTE if metadata.palette else _COLOUR_TYPES[channels]
+    parts = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, colour_type))]
     if metadata.icc:
         parts += chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
     for kind, content in (*metadata.colour_chunks, *metadata.texts):
-        parts += chunk(kind, content) if channels > 2 or kind not in (b"cICP", b"mDCV") else []
+        parts += chunk(kind, content)
+    if metadata.palette:
+        entries = palette_bytes(metadata.palette)
+        parts += chunk(b"PLTE", entries[:, :3].tobytes())
+        parts += chunk(b"tRNS", alphas) if (alphas := entries[:, 3].tobytes().rstrip(b"\xff")) else []
     if metadata.exif:
         parts += chunk(b"eXIf", metadata.exif)
     if metadata.xmp:

@@ -65,7 +65,7 @@ class Raw(Format):
         values = _reader(origin.held, options)
         if packing := described.packing(options):
             layout = "n" * (values.shape.frames > 1) + "hw" + "c" * (packing.channels > 1)
-            used = _PACKED_USED + ("yuv", "luma") * packing.format.is_yuv
+            used = _PACKED_USED + ("yuv", "range", "luma") * packing.format.is_yuv
             return Input(
                 self, sheets.Sheets(values, packing, options.pitch), layout, used, packing.has_alpha, packing=packing
             )
@@ -75,7 +75,7 @@ class Raw(Format):
 
     def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
         own = source.packing
-        if asked or not own or own.luma:
+        if asked or not own or (own.luma and own.format.is_yuv):
             return asked
         if not sheets.objection(own.name, shape, pixel_type, own.has_alpha and shape.channels in (2, 4)):
             return own.name
@@ -158,5 +158,5 @@ def for_operand(path: str, options: ReadOptions, has_known_extension: bool) -> R
     if sidecar.exists(path):
         return ReadOptions()
     if has_known_extension and extension(path) not in FORMAT.extensions:
-        return ReadOptions(layout=options.layout, max_pixels=options.max_pixels)
+        return ReadOptions(layout=options.layout, max_pixels=options.max_pixels, palette=options.palette)
     return options._replace(frames=None if options.frames is None else ALL_FRAMES, raw=None)

@@ -4,11 +4,11 @@ import os
 
 from imgpipe.errors import DataError
 from imgpipe.formats.base import Output, ReadOptions
-from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS
+from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES
 from imgpipe.graph.types import type_named
 from imgpipe.storage.flat import Geometry
 
-VERSION = 2
+VERSION = 3
 SUFFIX = ".json"
 _FORMAT = "imgpipe-raw"
 _WORDS = {"layout": ("hwc", "chw"), "endian": ("little", "big")}
@@ -33,7 +33,7 @@ def text(geometry: Geometry, output: Output) -> bytes:
     shape, narrow, packing = geometry.shape, output.pixel_type, output.packing
     facts = {
         "format": _FORMAT,
-        "version": VERSION if narrow or packing else 1,
+        "version": 2 if narrow or packing else 1,
         "width": shape.width,
         "height": shape.height,
         "channels": shape.channels,
@@ -44,6 +44,8 @@ def text(geometry: Geometry, output: Output) -> bytes:
     }
     if packing:
         facts |= {"pix_fmt": packing.name} | ({"yuv": packing.matrix} if packing.format.is_yuv else {})
+    if packing and packing.format.is_yuv and packing.has_full_range != (packing.matrix == "jpeg"):
+        facts |= {"version": 3, "range": "full" if packing.has_full_range else "limited"}
     return json.dumps(facts, indent=1).encode() + b"\n"
 
 
@@ -62,6 +64,8 @@ def read(path: str, given: ReadOptions) -> ReadOptions:
             raise ValueError
         if facts.get("pix_fmt", "gray") not in PIXEL_FORMATS or facts.get("yuv", "jpeg") not in MATRICES:
             raise ValueError
+        if facts.get("range", "full") not in RANGES:
+            raise ValueError
         if (dtype := type_named(str(facts["dtype"]))) is None:
             raise ValueError
     except DataError:
@@ -69,5 +73,5 @@ def read(path: str, given: ReadOptions) -> ReadOptions:
     except (ValueError, KeyError, TypeError):
         raise DataError(f"its sidecar {name} is damaged; remove it and give --size") from None
     stated = ReadOptions((width, height), dtype, channels, facts["layout"], facts["endian"], frames=frames)
-    stated = stated._replace(pix_fmt=facts.get("pix_fmt"), yuv=facts.get("yuv"))
+    stated = stated._replace(pix_fmt=facts.get("pix_fmt"), yuv=facts.get("yuv"), range=facts.get("range"))
     return stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})

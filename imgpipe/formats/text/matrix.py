@@ -29,6 +29,8 @@ _FACTOR = rf"[-+]?{_DECIMAL}(?: ?/ ?{_DECIMAL})?"
 _ERROR_CELL = r"(?m)(?:^|[,;\t])\"?(#\W?[A-Z/0]{3,10}[!?]|#N[/.]?[ADV]\b|#{3,}(?=\"?[,;\t]))"
 _MISSING = re.compile(r"n/?a|<na>|null|none|nil|missing|nodata|nat|\?+|-", re.I)
 _HEXADECIMAL = re.compile(r"0x[\da-f]+|(?:[\da-f]{2})+|[xz]{2,}", re.I)
+# It has a digit, or only letters that are typed for digits.
+_NEARLY_A_NUMBER = r"\d|^[-+.,OoIl]+$|^.$"
 _MARKUP = [
     (r"(?:#|//|(?<![\d])%).*", ""),
     (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
@@ -126,6 +128,8 @@ def _without_titles(text: str, is_data: bool) -> str:
     rows = [number for number, line in lines.items() if not _is_title(line)]
     if not rows:
         raise DataError("has no numbers; write rows like 1,2,1;2,4,2;1,2,1")
+    if all(len(_words(lines[number].replace(",", "."))) == 1 for number in rows):
+        _check_column(text.split("\n"), rows, is_data)
     numeric = set(rows)
     for number, line in lines.items():
         if number in numeric and not (is_data and any(map(_MISSING.fullmatch, _words(line)))):
@@ -138,6 +142,18 @@ def _without_titles(text: str, is_data: bool) -> str:
         if is_data and number > rows[-1]:
             note("footer", f"left out line {number}, which is text after the numbers; put # before it to say so")
     return "\n".join(line for number, line in lines.items() if rows[0] <= number <= rows[-1])
+
+
+def _check_column(lines: list[str], rows: list[int], is_data: bool) -> None:
+    """In one column, a bad cell is a whole line, and the numbers after it would shift. `rows` count from 1."""
+    for number, line in enumerate(lines, 1):
+        if line.strip() == '""':
+            raise DataError(f"line {number} has an empty cell; write a number or nan there, or remove the line")
+    # Text after the numbers of a data file gets a note anyway.
+    for number in (rows[0] - 1,) if is_data else (rows[0] - 1, rows[-1] + 1):
+        words = _words(lines[number - 1]) if 1 <= number <= len(lines) else []
+        if len(words) == 1 and len(rows) > 1 and re.search(_NEARLY_A_NUMBER, words[0]):
+            note("title", f"left out line {number}, {words[0][:20]!r}, as a title; mend it, or put # before it")
 
 
 def _is_row(line: str, first_row: str, is_data: bool, is_below: bool) -> bool:

@@ -3,32 +3,54 @@
 from collections.abc import Callable
 
 from imgpipe import limits
-from imgpipe.formats.base import Origin, Output
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import PictureFormat
-from imgpipe.graph.types import PIXEL_TYPES
-from imgpipe.storage.boxes import Reader, Writer
+from imgpipe.formats.base import Origin, Output, ReadOptions
+from imgpipe.formats.picture import Contents, PictureFormat
+from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
+from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
+
+NOT_OME = ("int64", "uint64", "float16", "bool")
 
 
 class Tiff(PictureFormat):
     name = "tiff"
-    extensions = ("tiff", "tif")
+    extensions = ("tiff", "tif", "ome.tif", "ome.tiff")
     magic = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
     types = (*PIXEL_TYPES, "bool")
+    carries = ("icc", "xmp", "iptc", "geo", "band_items", "nodata", "palette")
     most_dpi = 2**32 - 1
     encode_options = ("compression",)
     codec_seconds = 1e-9
+    is_for_viewing = False
 
-    def read(self, origin: Origin, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
+    def read(self, origin: Origin, options: ReadOptions) -> Contents:
         from imgpipe.formats.tiff.read import read_tiff
 
-        return read_tiff(origin.file(limits.FRAME_VALUES), max_pixels)
+        return read_tiff(origin.file(limits.FRAME_VALUES), options)
+
+    def holds_palette(self, output: Output) -> bool:
+        from imgpipe.formats.tiff.write import dialect_of
+
+        is_plain = output.shape.channels == 1 and not dialect_of(output)
+        return is_plain and output.dtype.name in ("uint8", "uint16")
+
+    def holds_mask(self, output: Output) -> bool:
+        from imgpipe.formats.tiff.write import dialect_of
+
+        return output.shape.frames == 1 and not dialect_of(output)
+
+    def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
+        return own if own == "tif" else "tiff"
+
+    def objection(self, ext: str, shape: Shape, dtype: DType, has_alpha: bool = False) -> str | None:
+        if ext.startswith("ome.") and dtype.name in NOT_OME:
+            return f"OME-TIFF cannot hold {dtype.name}; add --out-dtype float64, or write a plain .tif"
+        return super().objection(ext, shape, dtype, has_alpha)
 
     def carried(self, output: Output) -> tuple[str, ...]:
         from imgpipe.formats.tiff.write import carried
 
-        return carried(output)
+        return *self.carries, *carried(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats.tiff.write import tiff_writer

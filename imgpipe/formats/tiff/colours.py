@@ -6,10 +6,11 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from imgpipe.errors import DataError
+from imgpipe.formats.colours import palette_of
 from imgpipe.formats.picture import from_cmyk, like, stretched
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import CHANNEL, Array, Box, replaced
-from imgpipe.storage.boxes import Empty, Reader
+from imgpipe.graph.types import CHANNEL, UINT8, UINT16, Array, Box, replaced
+from imgpipe.storage.boxes import Empty, Mapped, Reader
 
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
@@ -21,9 +22,24 @@ def has_alpha(page: Any) -> bool:
     return unlabelled or (len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS)
 
 
-def true_pixels(page: Any, samples: Reader) -> Reader:
+def has_numbers(page: Any) -> bool:
+    """Whether its samples may be taken for class numbers, rather than for colours or shades."""
+    is_shallow = isinstance(page.bitspersample, int) and page.bitspersample < 8
+    return bool(page.photometric == PHOTOMETRIC.PALETTE or is_shallow)
+
+
+def palette_in(page: Any) -> bytes:
+    if page.photometric != PHOTOMETRIC.PALETTE:
+        return b""
+    return palette_of(page.colormap.T.astype(UINT16 if page.colormap.max() > 255 else UINT8))
+
+
+def true_pixels(page: Any, samples: Reader, *, as_numbers: bool) -> Reader:
+    """The `samples` themselves, if they need no change."""
     if page.photometric in _LABS:
         raise DataError("holds Lab colour; save it as RGB")
+    if as_numbers and has_numbers(page):
+        return Mapped(samples, UINT8, lambda bits: bits.astype(UINT8)) if samples.dtype.kind == "b" else samples
     probe = np.zeros((1, 1, 1, samples.shape.channels), samples.dtype)
     pixel = _converted(page, probe)
     return samples if pixel is probe else _Converted(page, samples, pixel)
@@ -32,6 +48,7 @@ def true_pixels(page: Any, samples: Reader) -> Reader:
 class _Converted(Reader):
     def __init__(self, page: Any, samples: Reader, pixel: Array) -> None:
         self._page, self._samples, self.grain = page, samples, samples.grain
+        self.chunking = samples.chunking
         self.shape, self.dtype = samples.shape.resized(CHANNEL, pixel.shape[3]), pixel.dtype
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:

@@ -1,17 +1,26 @@
-"""GeoTIFF's tags, moved with the pixels."""
+"""GeoTIFF's tags, moved with the pixels, and GDAL's own."""
 
-import re
+import math
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
-from imgpipe.formats.metadata import Metadata
-from imgpipe.graph.placement import IN_PLACE, Placement
+from imgpipe.formats.metadata import BandItem, Metadata
+from imgpipe.graph.placement import IN_PLACE, Grid, Placement
+from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
-_SCALE, _TIES, _MATRIX, _KEYS, _BANDS, _CAMERA, NODATA = 33550, 33922, 34264, 34735, 42112, 50844, 42113
-_TYPES = {_SCALE: "d", _TIES: "d", _MATRIX: "d", _KEYS: "H", 34736: "d", 34737: "s", _BANDS: "s", _CAMERA: "d"}
+_SCALE, _TIES, _MATRIX, _KEYS, _BANDS, _CAMERA, _NODATA = 33550, 33922, 34264, 34735, 42112, 50844, 42113
+_TYPES = {_SCALE: "d", _TIES: "d", _MATRIX: "d", _KEYS: "H", 34736: "d", 34737: "s", _CAMERA: "d"}
+CODES = (*_TYPES, _BANDS, _NODATA)
 _RASTER_KIND, _POINTS = 1025, 2
+# The keys that have the EPSG numbers of a projected and of a geographic system.
+_PROJECTED, _GEOGRAPHIC = 3072, 2048
+
+
+def is_map(page: Any) -> bool:
+    return any(code in page.tags for code in (*_TYPES, _NODATA))
 
 
 def tags_of(page: Any) -> tuple[tuple[int, Any], ...]:
@@ -21,37 +30,93 @@ def tags_of(page: Any) -> tuple[tuple[int, Any], ...]:
     )
 
 
+def grid_of(page: Any) -> Grid | None:
+    tags = dict(tags_of(page))
+    if (world := _world(tags)) is None:
+        return None
+    keys = _keys(tags)
+    from_corner = world @ np.linalg.inv(_to_corner(tags))
+    return Grid(keys.get(_PROJECTED, keys.get(_GEOGRAPHIC, 0)), tuple(from_corner[:2].ravel().tolist()))
+
+
 def nodata_of(page: Any) -> float | None:
+    if _NODATA not in page.tags:
+        return None
     try:
-        return float(page.tags[NODATA].value.replace(",", ".")) if NODATA in page.tags else None
-    except ValueError:
+        text = page.tags[_NODATA].value.replace(",", ".").strip()
+        return int(text) if text.lstrip("-").isdecimal() and len(text) <= 20 else float(text)
+    except (AttributeError, TypeError, ValueError):
         note("metadata", "left out a nodata value that is no number; set it with gdal_edit -a_nodata")
         return None
 
 
+def band_items_of(page: Any) -> tuple[BandItem, ...]:
+    """Less the statistics, which GDAL makes again when it needs them."""
+    if _BANDS not in page.tags:
+        return ()
+    try:
+        items = [item for item in ElementTree.fromstring(page.tags[_BANDS].value) if item.tag == "Item"]
+        bands = [int(item.attrib.pop("sample")) if "sample" in item.attrib else None for item in items]
+    except (ElementTree.ParseError, TypeError, ValueError):
+        note("metadata", "left out GDAL metadata that is damaged; save the file again with gdal_translate")
+        return ()
+    return tuple(
+        BandItem(band, tuple(item.attrib.items()), item.text or "")
+        for band, item in zip(bands, items, strict=True)
+        if not item.get("name", "").startswith("STATISTICS_") and item.get("domain") != "IMAGE_STRUCTURE"
+    )
+
+
 def written(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
-    tags = dict(known.geo)
-    if _BANDS in tags:
-        tags[_BANDS] = re.sub(r'\s*<Item name="STATISTICS_.*?</Item>', "", tags[_BANDS]).encode()
-    if known.placement.affine != IN_PLACE:
-        _move(tags, known.placement)
+    """As tifffile takes further tags."""
+    tags = {code: value.encode() if isinstance(value, str) else value for code, value in known.geo}
+    if known.provenance.placement.affine != IN_PLACE:
+        _move(tags, known.provenance.placement)
     found = [(code, _TYPES[code], len(value), value, True) for code, value in tags.items()]
-    return found + ([] if known.nodata is None else [(NODATA, "s", 0, f"{known.nodata:.17g}", True)])
+    if known.band_items:
+        found.append((_BANDS, "s", 0, _as_xml(known.band_items), True))
+    if (nodata := known.nodata) is not None:
+        is_whole = math.isfinite(nodata) and nodata == int(nodata) and abs(nodata) <= 1 << 64
+        found.append((_NODATA, "s", 0, str(int(nodata)) if is_whole else f"{nodata:.17g}", True))
+    return found
+
+
+def _as_xml(items: tuple[BandItem, ...]) -> bytes:
+    root = ElementTree.Element("GDALMetadata")
+    for band, marks, text in items:
+        ElementTree.SubElement(root, "Item", dict(marks) | ({} if band is None else {"sample": str(band)})).text = text
+    return ElementTree.tostring(root, "unicode").encode()
+
+
+def _keys(tags: dict[int, Any]) -> dict[int, int]:
+    """After a header of four numbers, each key has four, of which the last is its value."""
+    directory = tags.get(_KEYS, ())
+    return dict(zip(directory[4::4], directory[7::4], strict=False))
+
+
+def _to_corner(tags: dict[int, Any]) -> Array:
+    """From the file's pixel positions, which may count from the first pixel's centre, to ours."""
+    counts_centres = _keys(tags).get(_RASTER_KIND) == _POINTS
+    return Placement().scaled(left=0.5, top=0.5).matrix if counts_centres else np.eye(3)
+
+
+def _world(tags: dict[int, Any]) -> Array | None:
+    """The matrix from pixel positions to the map's. None if there are only tie points."""
+    if len(tags.get(_MATRIX, ())) == 16:
+        return np.asarray(np.reshape(tags[_MATRIX], (4, 4))[np.ix_((0, 1, 3), (0, 1, 3))])
+    if len(tags.get(_SCALE, ())) >= 2 and len(tags.get(_TIES, ())) == 6:
+        (across, down), (column, row, _, east, north, _) = tags[_SCALE][:2], tags[_TIES]
+        return np.array([[across, 0, east - column * across], [0, -down, north + row * down], [0, 0, 1]])
+    return None
 
 
 def _move(tags: dict[int, Any], placement: Placement) -> None:
     if tags.pop(_CAMERA, None):
         note("lost camera", "left out the RPC camera model, since the pixels have moved; use gdal_translate for that")
-    keys = tags.get(_KEYS, ())
-    counts_centres = any(keys[at] == _RASTER_KIND and keys[at + 3] == _POINTS for at in range(4, len(keys) - 3, 4))
-    half = Placement().scaled(left=0.5, top=0.5).matrix if counts_centres else np.eye(3)
-    move = np.linalg.inv(half) @ placement.matrix @ half
-    if _MATRIX in tags:
-        world = np.reshape(tags.pop(_MATRIX), (4, 4))[np.ix_((0, 1, 3), (0, 1, 3))]
-    elif _SCALE in tags and len(tags.get(_TIES, ())) == 6:
-        (across, down), (column, row, _, east, north, _) = tags[_SCALE][:2], tags[_TIES]
-        world = np.array([[across, 0, east - column * across], [0, -down, north + row * down], [0, 0, 1]])
-    else:
+    move = np.linalg.inv(_to_corner(tags)) @ placement.matrix @ _to_corner(tags)
+    world = _world(tags)
+    tags.pop(_MATRIX, None)
+    if world is None:
         for at in range(0, len(ties := list(tags.get(_TIES, ()))) - 5, 6):
             ties[at : at + 2] = np.linalg.solve(move, [*ties[at : at + 2], 1])[:2].tolist()
             tags[_TIES] = ties

@@ -12,59 +12,66 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from imgpipe.errors import DataError
+from imgpipe.formats.base import ReadOptions, all_valid, where_not
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import (
     ORIENTATION_TAG,
     Budget,
+    Contents,
     cut_short,
     different_sizes,
     note_cmyk_profile,
     note_left_out,
     oriented,
 )
-from imgpipe.formats.tiff import geo, stacks
-from imgpipe.formats.tiff.colours import has_alpha, true_pixels
+from imgpipe.formats.tiff import geo, stacks, tags
+from imgpipe.formats.tiff.colours import has_alpha, has_numbers, palette_in, true_pixels
 from imgpipe.formats.tiff.segments import Decoder, Segments
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Shape
+from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, replaced
 from imgpipe.notes import note
-from imgpipe.storage.boxes import InMemory, Reader, Stacked
+from imgpipe.storage.boxes import Empty, InMemory, Mapped, Reader, Stacked
 from imgpipe.storage.files import File
 from imgpipe.storage.flat import FlatFile, Geometry
 
 _SENSORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 # Without one of these, tifffile would read other pixels or fewer frames.
 _VITAL_TAGS = {256, 257, 258, 259, 262, 270, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 330, 338, 339, 347}
-_PHOTOGRAPHIC_TAGS = (271, 272, 315, 700, 33432, 33723, 34665, 34853)
 _SLIDES = ("svs", "ndpi", "scn", "bif", "qpi", "philips")
 
 
-def read_tiff(file: File, max_pixels: int | None) -> tuple[Reader, bool, Metadata]:
+def read_tiff(file: File, options: ReadOptions) -> Contents:
     with silenced("tifffile"), open(os.dup(file.stream.fileno()), "rb") as stream:
         stream.seek(0)
         with tifffile.TiffFile(stream, name="picture", _multifile=False) as tiff:
-            pages, parts, first = _Pages(file, tiff, Budget(file.length, max_pixels)), [], None
+            pages, first = _Pages(file, tiff, options), None
             for page in _image_pages(file, tiff):
-                first = first or page
-                parts.append(pages.reader(page))
+                if page.is_mask and first:
+                    pages.add_mask(page)
+                else:
+                    first = first or page
+                    pages.add(page)
             assert first is not None
-            metadata = _metadata(tiff, first, sum(part.shape.frames for part in parts))
-            if any(code in first.tags for code in _PHOTOGRAPHIC_TAGS):
+            metadata = _metadata(tiff, first, sum(part.shape.frames for part in pages.pixels))
+            if any(code in first.tags for code in tags.PHOTOGRAPHIC):
                 from imgpipe.formats.tiff import exif
 
                 metadata = exif.described(metadata, stream, first, file)
-    if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
+    if len({(part.shape[1:], part.dtype) for part in pages.pixels}) > 1:
         raise different_sizes()
-    values = _joined(parts)
-    if max_pixels:
-        Budget(file.length, max_pixels).check_limit(values.shape.size // values.shape.channels)
-    return values, has_alpha(first), metadata
+    values, mask = _joined(pages.pixels), pages.joined_mask()
+    if options.max_pixels:
+        Budget(file.length, options.max_pixels).check_limit(values.shape.size // values.shape.channels)
+    if pages.as_numbers:
+        metadata = metadata._replace(palette=palette_in(first))
+    metadata = metadata._replace(nodata=None, has_mask=True) if mask else metadata
+    return Contents(values, has_alpha(first), metadata, mask, heeds_palette=has_numbers(first))
 
 
 def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
-    """Thumbnails and the smaller levels of a pyramid are not the image."""
+    """With their masks. Thumbnails and the smaller levels of a pyramid are not the image."""
     reduced, found = [], False
     is_slide = any(getattr(tiff, f"is_{kind}") for kind in _SLIDES)
     main = max((page.shape for page in tiff.pages), key=math.prod) if is_slide else None
@@ -72,10 +79,10 @@ def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
         if is_slide and page.shape != main:
             if not page.is_tiled:
                 note_left_out("the slide's label, overview and thumbnail")
-        elif page.is_mask:
-            note_left_out("a mask of valid pixels")
         elif page.is_reduced:
-            reduced.append(page)
+            reduced += [] if page.is_mask else [page]
+        elif page.is_mask and not found:
+            note_left_out("a mask that follows no page")
         else:
             found = True
             yield page
@@ -120,11 +127,37 @@ def _checked_directory(file: File, form: Any, page: Any) -> int:
 
 
 class _Pages:
-    def __init__(self, file: File, tiff: Any, budget: Budget) -> None:
-        self._file, self._tiff, self._budget = file, tiff, budget
-        self._decoders: dict[int, Decoder] = {}
+    """Gathers a reader of each page's pixels, and of its mask if it has one."""
 
-    def reader(self, page: Any) -> Reader:
+    def __init__(self, file: File, tiff: Any, options: ReadOptions) -> None:
+        self._file, self._tiff, self._budget = file, tiff, Budget(file.length, options.max_pixels)
+        self._decoders: dict[int, Decoder] = {}
+        self._first = first = tiff.pages.first
+        self.as_numbers = options.palette == "index" if options.palette else geo.is_map(first)
+        self.pixels: list[Reader] = []
+        self._masks: dict[int, Reader] = {}
+
+    def add(self, page: Any) -> None:
+        samples = self._samples(page)
+        pixels = true_pixels(page, samples, as_numbers=self.as_numbers)
+        is_converted = pixels is not samples and not (self.as_numbers and has_numbers(page))
+        if is_converted and (nodata := geo.nodata_of(self._first)) is not None:  # that is a value of the samples
+            self._masks[len(self.pixels)] = self._upright(page, _AnyChannel(where_not(samples, [nodata])))
+        self.pixels.append(self._upright(page, pixels))
+
+    def add_mask(self, page: Any) -> None:
+        mask = self._upright(page, self._samples(page))
+        if mask.shape != self.pixels[-1].shape.resized(CHANNEL, 1):
+            note_left_out("a mask of another size than its page")
+        else:
+            self._masks[len(self.pixels) - 1] = Mapped(mask, UINT8, lambda part: (part != 0).view(UINT8))
+
+    def joined_mask(self) -> Reader | None:
+        if not self._masks:
+            return None
+        return Stacked([self._masks.get(index) or all_valid(each.shape) for index, each in enumerate(self.pixels)])
+
+    def _samples(self, page: Any) -> Reader:
         planes, depth, height, width, samples = page.shaped
         shape = build.checked(Shape(depth, 1, planes * samples, height, width))
         if page.dtype is None or not shape.size:
@@ -139,7 +172,9 @@ class _Pages:
                 self._decoders[page.hash] = Decoder(self._file, page)
                 self._budget.check(math.prod(self._decoders[page.hash].sizes[:4]))
             stored = Segments(self._decoders[page.hash], page)
-        pixels = true_pixels(page, stored)
+        return stored
+
+    def _upright(self, page: Any, pixels: Reader) -> Reader:
         if (orientation := int(page.tags.valueof(ORIENTATION_TAG, 1))) not in range(2, 9):
             return pixels
         self._spend(pixels.shape)
@@ -175,6 +210,18 @@ class _Pages:
         return 1 if 0 < page.offset - page.dataoffsets[0] < count * page.nbytes else count
 
 
+class _AnyChannel(Reader):
+    """One mask of a mask for each channel. A pixel is missing only if all of its samples are."""
+
+    def __init__(self, masks: Reader) -> None:
+        self._masks, self.shape, self.dtype = masks, masks.shape.resized(CHANNEL, 1), masks.dtype
+        self.chunking = masks.chunking
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        masks = self._masks.read(replaced(box, CHANNEL, (0, self._masks.shape.channels)))
+        return np.asarray(masks.max(CHANNEL, keepdims=True))
+
+
 def _joined(parts: list[Reader]) -> Reader:
     """Plain pages at even distances are one array."""
     flat = [part for part in parts if isinstance(part, FlatFile) and part.shape.frames == 1]
@@ -199,6 +246,9 @@ def _metadata(tiff: Any, page: Any, frames: int) -> Metadata:
         icc=None if is_cmyk else page.iccprofile,
         dpi=page.get_resolution("inch") if has_dpi else None,
         rgb_channels=page.samplesperpixel if page.photometric == PHOTOMETRIC.RGB else 0,
+        uncarried=(*found.uncarried, *tags.uncarried(page)),
         geo=geo.tags_of(page),
+        grid=geo.grid_of(page),
+        band_items=geo.band_items_of(page),
         nodata=geo.nodata_of(page),
     )

@@ -4,17 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
+from tifffile import COMPRESSION
 
 from imgpipe.formats.base import decoding
-from imgpipe.formats.chunks import Chunks, Place
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.picture import cut_short
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, Shape, box_shape
-from imgpipe.storage.boxes import Empty, Reader
+from imgpipe.storage.boxes import Chunking, Empty, Reader
+from imgpipe.storage.chunks import Chunks, Place
 from imgpipe.storage.files import File
 
-_KEPT_BYTES = 96 << 20
+_KEPT_BYTES, _MOST_KEPT = 96 << 20, 4096
 
 
 class Decoder:
@@ -31,7 +32,22 @@ class Decoder:
         # A box may straddle two bands of segments. Where those cannot be kept, boxes take whole tiles.
         keeps_bands = 2 * band * size <= _KEPT_BYTES or not page.is_tiled
         self.grain = (1, width) if keeps_bands else (page.tilelength, page.tilewidth)
-        self.chunks = Chunks(self.sizes, max(min(_KEPT_BYTES // size, 4096), 2 * planes))
+        kept = max(min(_KEPT_BYTES // size, _MOST_KEPT), 2 * planes)
+        self.chunks = Chunks(self.sizes, kept)
+        extent = self.sizes[1], self.sizes[2], self.sizes[3]
+        self.chunking = Chunking(extent, kept // planes * math.prod(extent))
+        if page.compression == COMPRESSION.LERC and page.dtype.kind == "f":
+            self.decode = self._decode_lerc
+
+    def _decode_lerc(self, data: bytes, index: int, jpegtables: None) -> tuple[Array]:
+        """LERC keeps NaN as a mask, which tifffile leaves out. This gives what its `decode` gives first."""
+        import imagecodecs
+
+        values, is_valid = imagecodecs.lerc_decode(data, masks=True)
+        values = values.reshape(1, -1, *self.sizes[3:])
+        if is_valid is not None:
+            values = np.where(is_valid.reshape(*values.shape[:3], -1), values, np.nan)
+        return (values,)
 
 
 class Segments(Reader):
@@ -40,6 +56,7 @@ class Segments(Reader):
         self._offsets = np.array(page.dataoffsets, np.int64)
         self._lengths = np.array(page.databytecounts, np.int64)
         self.shape, self.dtype, self.grain = decoder.shape, decoder.page.dtype, decoder.grain
+        self.chunking = decoder.chunking
         if min(len(self._offsets), len(self._lengths)) < math.prod(decoder.counts):
             raise ValueError("strips or tiles are missing")
         # Some writers overstate the last plain strip, whose decoder notices if it is short.

@@ -10,10 +10,11 @@ import tifffile
 from tifffile import EXTRASAMPLE
 
 from imgpipe.formats.base import Output
+from imgpipe.formats.colours import palette_entries
 from imgpipe.formats.tiff import geo, stacks
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, Y, replaced, spans, whole
-from imgpipe.storage.boxes import Writer
+from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, named_errors, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, scratch
 from imgpipe.tasks import each_result
@@ -35,12 +36,17 @@ def _is_large(output: Output) -> bool:
     return output.shape.size * output.dtype.itemsize + output.shape.frames * each > _CLASSIC_BYTES
 
 
+def dialect_of(output: Output) -> str:
+    return stacks.dialect_for(output, _is_large(output))
+
+
 def carried(output: Output) -> tuple[str, ...]:
-    dialect, known = stacks.dialect_for(output, _is_large(output)), output.metadata
+    """What only some TIFF files can hold."""
+    dialect, known = dialect_of(output), output.metadata
     geo.written(known)  # for its notes
     has_units = dialect == "imagej" or (dialect and all(step.symbol for _, step in known.steps))
     stack = ["axes", "channel_names", "channel_colours"] * bool(dialect) + ["steps"] * bool(has_units)
-    return "icc", "xmp", "iptc", "geo", "nodata", *stack, *["exif"] * (not _is_large(output))
+    return *stack, *["exif"] * (not _is_large(output))
 
 
 class _Pages(Writer):
@@ -49,6 +55,15 @@ class _Pages(Writer):
     def __init__(self, sink: Sink, output: Output) -> None:
         self._sink, self._output = sink, output
         self._file = sink if isinstance(sink, File) else temporary_file()
+        self._mask = (
+            scratch(output.shape._replace(channels=1), np.dtype(bool), self.layout)
+            if output.metadata.has_mask
+            else None
+        )
+
+    def write_mask(self, box: Box, is_valid: Array) -> None:
+        assert self._mask is not None
+        self._mask.write(box, is_valid)
 
     def _write_pages(self, strip_bytes: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
         """`content(frames, rows)` gives data in strips of so many rows. Gives each series, and what tifffile gave."""
@@ -69,7 +84,10 @@ class _Pages(Writer):
             "resolution": known.dpi,
             "metadata": None,
         }
-        dialect = stacks.dialect_for(output, is_large)
+        if known.palette:
+            colours_of = palette_entries(known.palette, 1 << 8 * output.dtype.itemsize)[:, :3].T
+            options |= {"photometric": "palette", "colormap": colours_of}
+        dialect = dialect_of(output)
         series = [range(frame, frame + 1) for frame in range(shape.frames)]
         if dialect:
             options, series = options | stacks.options_for(output, dialect), [range(shape.frames)]
@@ -92,8 +110,28 @@ class _Pages(Writer):
         return done
 
     def finish(self, frames: int) -> None:
+        if self._mask is not None:
+            self._append_mask(self._mask)
         if self._file is not self._sink:
             self._file.copy_to(self._sink)
+
+    def _append_mask(self, mask: Reader) -> None:
+        """As GDAL has it: a page of one bit after the image's."""
+        shape = mask.shape
+        rows = min(max(8 * _COMPRESSED_STRIP_BYTES // shape.width, 1), shape.height)
+        with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
+            stream.seek(0)
+            with tifffile.TiffWriter(tifffile.FileHandle(stream, name="picture"), append="force") as writer:
+                writer.write(
+                    _compressed_strips(mask, 0, rows, self._output),
+                    shape=shape[Y:],
+                    dtype=bool,
+                    photometric="mask",
+                    subfiletype=tifffile.FILETYPE.MASK,
+                    compression="zlib",
+                    rowsperstrip=rows,
+                    metadata=None,
+                )
 
 
 class _Plain(_Pages):
@@ -128,19 +166,22 @@ class _Encoded(_Pages):
     def finish(self, frames: int) -> None:
         self._write_pages(
             _COMPRESSED_STRIP_BYTES,
-            lambda series, rows: (strip for frame in series for strip in self._strips(frame, rows)),
+            lambda series, rows: (
+                strip for frame in series for strip in _compressed_strips(self._held, frame, rows, self._output)
+            ),
             compression="zlib",
         )
         super().finish(frames)
 
-    def _strips(self, frame: int, rows: int) -> Iterator[bytes]:
-        page = replaced(whole(self._held.shape), FRAME, (frame, frame + 1))
 
-        def compress(span: tuple[int, int]) -> bytes:
-            values = layouts.in_layout(self._held.read(replaced(page, Y, span)), "hwc")
-            packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
-            return zlib.compress(np.ascontiguousarray(packed).data, self._output.options.compression or 1)
+def _compressed_strips(held: Reader, frame: int, rows: int, output: Output) -> Iterator[bytes]:
+    page = replaced(whole(held.shape), FRAME, (frame, frame + 1))
 
-        strips = list(spans(self._held.shape.height, rows))
-        for start, stop in spans(len(strips), _STRIPS_AT_ONCE):
-            yield from each_result(compress, strips[start:stop], self._output.threads)
+    def compress(span: tuple[int, int]) -> bytes:
+        values = layouts.in_layout(held.read(replaced(page, Y, span)), "hwc")
+        packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
+        return zlib.compress(np.ascontiguousarray(packed).data, output.options.compression or 1)
+
+    strips = list(spans(held.shape.height, rows))
+    for start, stop in spans(len(strips), _STRIPS_AT_ONCE):
+        yield from each_result(compress, strips[start:stop], output.threads)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
 
 from imgpipe.graph.types import Array, Box
 
@@ -11,10 +12,16 @@ from imgpipe.graph.types import Array, Box
 Place = tuple[int, ...]
 
 
+class Decoded(Protocol):
+    """A chunk's values, in memory or elsewhere."""
+
+    def __getitem__(self, box: Box, /) -> Array: ...
+
+
 class _Slot:
     def __init__(self, key: Hashable) -> None:
         self.lock = threading.Lock()
-        self.values: Array | None = None
+        self.values: Decoded | None = None
 
 
 class Chunks:
@@ -23,7 +30,7 @@ class Chunks:
     def __init__(self, sizes: Sequence[int], kept: int) -> None:
         self.sizes, self._slot = sizes, functools.lru_cache(kept)(_Slot)
 
-    def copy(self, wanted: Box, target: Array, decode: Callable[[Place], Array], owner: Hashable = None) -> None:
+    def copy(self, wanted: Box, target: Array, decode: Callable[[Place], Decoded], owner: Hashable = None) -> None:
         """Several arrays may share the room, each as an `owner`."""
         ranges = (
             range(part.start // size, (part.stop - 1) // size + 1)
@@ -45,6 +52,11 @@ class Chunks:
         # Threads that need the same chunks first take those that no other is at.
         for place in [place for place in itertools.product(*ranges) if not copied(place, False)]:
             copied(place, True)
+
+    def box_at(self, place: Place, shape: Sequence[int]) -> Box:
+        """Of an array of this shape."""
+        each_axis = zip(place, self.sizes, shape, strict=True)
+        return tuple(slice(number * size, min((number + 1) * size, end)) for number, size, end in each_axis)
 
     def _overlap(self, wanted: Box, place: Place) -> tuple[Box, Box]:
         """What the two share, within each."""

@@ -1,0 +1,48 @@
+"""The attributes of an HDF5 or Zarr array, among which are the marks of its missing values."""
+
+from typing import Any
+
+import numpy as np
+
+from imgpipe.formats.base import Input, where_not
+from imgpipe.graph.types import DType
+
+FILL, _MISSING = "_FillValue", "missing_value"
+# These name other arrays of the same file, which an output does not have.
+_REFERENCES = ("coordinates", "grid_mapping", "bounds", "ancillary_variables", "cell_measures")
+
+
+def with_attributes(source: Input, attributes: dict[str, Any]) -> Input:
+    """Several values may mark missing pixels. They then become a mask."""
+    markers = {name: _numbers(attributes.get(name)) for name in (FILL, _MISSING)}
+    references = {name: attributes[name] for name in _REFERENCES if isinstance(attributes.get(name), str | bytes)}
+    kept = {name: value for name, value in attributes.items() if name not in references}
+    if markers[FILL]:
+        del kept[FILL]
+    uncarried = source.metadata.uncarried + tuple(f"arrays that its attribute {name} names" for name in references)
+    metadata = source.metadata._replace(attributes=tuple(kept.items()), uncarried=uncarried)
+    # NaN is missing anyway, so it counts only where it is alone.
+    all_markers = markers[FILL] + markers[_MISSING]
+    distinct = list(dict.fromkeys(marker for marker in all_markers if marker == marker)) or all_markers[:1]
+    if len(distinct) < 2:
+        return source._replace(metadata=metadata._replace(nodata=distinct[0] if distinct else None))
+    return source._replace(metadata=metadata._replace(nodata=distinct[0]), mask=where_not(source.values, distinct))
+
+
+def _numbers(value: Any) -> list[float]:
+    numbers = np.ravel(value if isinstance(value, int | float | np.ndarray | np.generic) or _is_flat(value) else [])
+    found: list[float] = numbers.tolist() if numbers.dtype.kind in "iuf" else []
+    return found
+
+
+def _is_flat(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+
+
+def to_write(attributes: tuple[tuple[str, Any], ...], nodata: float | None, dtype: DType) -> dict[str, Any]:
+    """With the output's own nodata value, under each name that the input had for it."""
+    found = dict(attributes)
+    names = [FILL, _MISSING] if _numbers(found.get(_MISSING)) else [FILL]
+    if _MISSING in names:
+        del found[_MISSING]
+    return found if nodata is None else found | dict.fromkeys(names, np.array(nodata).astype(dtype))

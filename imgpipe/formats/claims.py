@@ -1,0 +1,164 @@
+"""The one rule for metadata: a claim goes into an output only while it is known to be true of the result.
+
+Stages say what they keep, and `Provenance` adds that up. Each function here holds one kind of claim against it.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TypeVar
+
+from imgpipe.formats.metadata import BandItem, Metadata
+from imgpipe.formats.units import Spacing
+from imgpipe.graph.placement import Placement
+from imgpipe.graph.provenance import Keeps, Provenance
+
+_Entry = TypeVar("_Entry")
+
+# ffmpeg reads the two numbers of a pixel's aspect as 32-bit integers.
+_LARGEST_ASPECT_TERM = 1 << 20
+
+
+def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
+    """For a result whose frames run along these `axes`. What is left out is named in `outdated`."""
+    known = known._replace(provenance=provenance, axes=axes)
+    if provenance.is_untouched:
+        return known
+    for hold in (_positions, _times, _channels, _palette, _band_items, _attributes):
+        known = hold(known, provenance)
+    return known
+
+
+def _without(known: Metadata, *fields: str) -> Metadata:
+    words = tuple(words for name, words in known.described().items() if name in fields)
+    blank = {name: Metadata._field_defaults[name] for name in fields}
+    return known._replace(**blank, outdated=known.outdated + words)
+
+
+def _positions(known: Metadata, provenance: Provenance) -> Metadata:
+    placement = provenance.placement
+    if Keeps.PLACES not in provenance.kept:
+        return _without(known, "steps", "origin", "dpi", "geo")
+    if placement == Placement():
+        return known
+    moves, old_steps, old_origin = _moves(placement), dict(known.steps), dict(known.origin)
+    steps, origin = {}, {}
+    for axis, (old_axis, factor, shift) in moves.items():
+        if (old := old_steps.get(old_axis)) is not None:
+            steps[axis] = Spacing(old.size * abs(factor), old.unit)
+            if factor > 0 and axis == old_axis:  # a list of sizes and origins cannot say mirrored or turned
+                origin[axis] = old_origin.get(axis, 0) + shift * old.size
+    outdated = [f"step along {axis.upper()}" for axis in old_steps if _is_uneven(placement, axis)]
+    if known.states_origin and any(axis not in origin for axis in old_origin if axis in moves):
+        outdated.append("position")
+    old_dpi = dict(zip("xy", known.dpi or (0, 0), strict=True))
+    across, down = (old_dpi[moves[axis][0]] / abs(moves[axis][1]) for axis in "xy")
+    turned = {"H": "W", "W": "H"} if placement.is_turned else {}
+    return known._replace(
+        steps=tuple(steps.items()),
+        origin=tuple(origin.items()),
+        dpi=known.dpi and (across, down),
+        dimensions=tuple((turned.get(axis, axis), name) for axis, name in known.dimensions),
+        outdated=known.outdated + tuple(outdated),
+    )
+
+
+def _moves(placement: Placement) -> dict[str, tuple[str, float, float]]:
+    """For each evenly spaced axis: the input's that it runs along, its step there, and its first pixel's place."""
+    moves = {}
+    for column, axis in enumerate("xy"):
+        row = 1 - column if placement.is_turned else column
+        factor, corner = placement.matrix[row, [column, 2]].tolist()
+        moves[axis] = "xy"[row], factor, corner + (factor - 1) / 2
+    for axis in "zt":
+        if isinstance(frames := _frames_along(placement, axis), range):
+            moves[axis] = axis, frames.step, frames.start
+    return moves
+
+
+def _frames_along(placement: Placement, axis: str) -> Sequence[int] | None:
+    picks = dict(placement.picks)
+    return picks.get(axis, picks.get("", range(1)))
+
+
+def _is_uneven(placement: Placement, axis: str) -> bool:
+    return axis in ("z", "t") and isinstance(_frames_along(placement, axis), tuple)
+
+
+def _times(known: Metadata, provenance: Provenance) -> Metadata:
+    placement = provenance.placement
+    frames = dict(placement.picks).get("", range(len(known.durations)))
+    video = tuple(_video_tag(tag, placement) for tag in known.video)
+    return known._replace(durations=_picked(known.durations, frames), video=video)
+
+
+def _video_tag(tag: str, placement: Placement) -> str:
+    """A video's pixel aspect follows its size, and its rate its frames. Moving rows ends its fields."""
+    top, _, bottom = tag[1:].partition(":")
+    is_ratio = top.isdecimal() and bottom.isdecimal() and int(top) > 0 and int(bottom) > 0
+    if tag[0] == "A" and is_ratio:
+        aspect = Fraction(int(bottom), int(top)) if placement.is_turned else Fraction(int(top), int(bottom))
+        across, down = (abs(_moves(placement)[axis][1]) for axis in "xy")
+        aspect = (aspect * Fraction(across / down)).limit_denominator(_LARGEST_ASPECT_TERM)
+        return f"A{aspect.numerator}:{aspect.denominator}"
+    if tag[0] == "F" and is_ratio and isinstance(frames := _frames_along(placement, ""), range):
+        return f"F{top}:{int(bottom) * abs(frames.step)}"
+    keeps_fields = placement.affine[4] == 1 and placement.affine[5] % 2 == 0
+    return "I?" if tag in ("It", "Ib") and not keeps_fields else tag
+
+
+def _channels(known: Metadata, provenance: Provenance) -> Metadata:
+    """Names and colours are those of a stack's C axis, or else of all that its pixels hold."""
+    picks = dict(provenance.placement.picks)
+    if provenance.channels is None and "c" not in dict(known.axes):
+        return _without(known, "channel_names", "channel_colours")
+    names, colours = known.channel_names, known.channel_colours
+    return known._replace(
+        channel_names=_picked(names, picks.get("c", range(len(names)))),
+        channel_colours=_picked(colours, picks.get("c", range(len(colours)))),
+    )
+
+
+def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | None) -> tuple[_Entry, ...]:
+    return tuple(entries[index] for index in picks) if entries and picks and max(picks) < len(entries) else ()
+
+
+def _palette(known: Metadata, provenance: Provenance) -> Metadata:
+    return known if Keeps.VALUES in provenance.kept else _without(known, "palette")
+
+
+def _band_items(known: Metadata, provenance: Provenance) -> Metadata:
+    """Each band's items follow it to its new place."""
+    if not known.band_items:
+        return known
+    from imgpipe.formats.vocabulary import is_true
+
+    is_scaled = any(dict(item.marks).get("role") in ("scale", "offset") for item in known.band_items)
+    places: dict[int | None, list[int | None]] = {None: [None]}
+    for place, band in enumerate(provenance.channels or ()):
+        places.setdefault(band, []).append(place)
+    kept: list[BandItem] = []
+    outdated: dict[str, None] = {}
+    for item in known.band_items:
+        marks = dict(item.marks)
+        name = _NAMES_OF_ROLES.get(marks.get("role", ""), marks.get("name", ""))
+        if item.band not in places and provenance.channels is not None:
+            continue  # it went with its band
+        if item.band in places and is_true(name, item.text, provenance, is_scaled=is_scaled):
+            kept += [item._replace(band=place) for place in places[item.band]]
+        elif marks.get("role") != "colorinterp":
+            outdated[f"GDAL item {marks.get('name', '')}"] = None
+    return known._replace(band_items=tuple(kept), outdated=known.outdated + tuple(outdated))
+
+
+_NAMES_OF_ROLES = {"scale": "scale_factor", "offset": "add_offset", "unittype": "units"}
+
+
+def _attributes(known: Metadata, provenance: Provenance) -> Metadata:
+    if not known.attributes:
+        return known
+    from imgpipe.formats.vocabulary import is_scaling, is_true
+
+    is_scaled = any(is_scaling(name) for name, _ in known.attributes)
+    kept = {name: value for name, value in known.attributes if is_true(name, value, provenance, is_scaled=is_scaled)}
+    outdated = tuple(f"attribute {name}" for name, _ in known.attributes if name not in kept)
+    return known._replace(attributes=tuple(kept.items()), outdated=known.outdated + outdated)

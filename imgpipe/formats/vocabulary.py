@@ -1,0 +1,75 @@
+"""What the free-form entries of HDF5, Zarr and GDAL are about, as far as their names tell."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from imgpipe.graph.provenance import Keeps, Provenance
+
+# Each matches whole words of a name, which is put into the form pixel_size first.
+_SCALING = r"scale_factor|add_offset|scaling_factor|slope|intercept|bscale|bzero|^scale$|^offset$"
+_VALUES = r"valid|saturation|saturated|flag|black_level|white_level|bit_depth|bits|calibration"
+_STATISTICS = r"actual_range|min|max|minimum|maximum|minmaxrange|mean|std|sum|histogram|checksum|crc|md5"
+_UNIT = r"^units?$|^bunit$|standard_name|long_name"
+_PLACES = (
+    r"pixels?|voxels?|pixelsize|pixsize|voxelsize|element_size|spacing|resolution|res|origin|translation|translate"
+    r"|transform|geotransform|affine|offsets?|scales?|center|centre|roi|binning|bounds|bbox|extent|shape|width|height"
+    r"|d[xyz]|[xyz]|downsampling"
+)
+_MOSAIC = r"bayer|cfa"
+_RECORDING = (
+    r"exposure|time|timestamp|date|year|wavelength|energy|temperature|gain|version|id|serial|number|distance|lens"
+    r"|magnification|objective|aperture|angle|azimuth|elevation|cloud|epsg|crs|missing_value"
+)
+
+
+def _has(words: str, name: str) -> bool:
+    plain = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
+    return bool(re.search(rf"(?<![a-z])(?:{words})(?![a-z])", plain))
+
+
+def is_scaling(name: str) -> bool:
+    """Whether it turns stored values into physical ones."""
+    return _has(_SCALING, name)
+
+
+def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -> bool:
+    """Whether an entry is known to be true of a result. If the values `is_scaled`, their unit depends on that."""
+    kept = provenance.kept
+    keeps_planes = provenance.frames_stay and provenance.channels_stay
+    keeps_geometry = provenance.pixels_stay and provenance.frames_stay
+    if isinstance(value, dict):
+        inner = all(is_true(key, each, provenance, is_scaled=is_scaled) for key, each in value.items())
+        return inner and (keeps_geometry or not _has(_PLACES, name))
+    if isinstance(value, list | np.ndarray) and len(np.atleast_1d(np.asarray(value, object))) > 1 and not keeps_planes:
+        return False  # it may have an entry for each frame or channel
+    if _has(_SCALING, name):
+        is_ambiguous = name.lower() in ("scale", "offset")
+        return Keeps.SCALE in kept and (keeps_geometry or not is_ambiguous)
+    if _has(_UNIT, name):
+        return (Keeps.SCALE if is_scaled else Keeps.UNIT) in kept
+    if _has(_VALUES, name):
+        return (Keeps.VALUES if _has("flag", name) else Keeps.SCALE) in kept
+    if _has(_MOSAIC, name):
+        return Keeps.DETAIL in kept and provenance.pixels_stay
+    if _has(_PLACES, name):
+        return keeps_geometry
+    if _has(_RECORDING, name) or not _has_numbers(value):
+        return True
+    if _has(_STATISTICS, name):
+        return provenance.is_untouched
+    # Nothing tells whether this number is about places or about values, so both have to be as they were.
+    return provenance.pixels_stay and Keeps.SCALE in kept
+
+
+def _has_numbers(value: Any) -> bool:
+    if isinstance(value, bytes):
+        value = value.decode("latin-1")
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[-+.,;\s\deE(){}\[\]]*", value) and re.search(r"\d", value))
+    if isinstance(value, list | tuple):
+        return any(map(_has_numbers, value))
+    if isinstance(value, dict):
+        return any(map(_has_numbers, value.values()))
+    return np.asarray(value).dtype.kind in "iufcV"

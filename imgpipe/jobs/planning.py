@@ -1,0 +1,185 @@
+"""Plans one input of a job: opens it, composes its graph, and decides where the result goes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from imgpipe import formats, limits, notes
+from imgpipe.backends import KEPT_PLANS
+from imgpipe.backends.choice import Workload
+from imgpipe.errors import UsageError, naming
+from imgpipe.formats.base import Input, NotRaw, ReadOptions, display_name
+from imgpipe.graph import build
+from imgpipe.graph.packing import Packing
+from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
+from imgpipe.jobs import video
+from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination
+from imgpipe.jobs.listing import Item
+from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
+from imgpipe.pipeline.operands import Operands, known_range
+from imgpipe.pipeline.steps import Step
+from imgpipe.streaming.frames import takes_frames_as_they_come
+from imgpipe.streaming.sliding import FAR_FRAMES, slides
+from imgpipe.streaming.streamer import Graph
+from imgpipe.streaming.timings import Timings
+
+# A stream of frames is judged as if it ran for a few seconds.
+_JUDGED_FRAMES = 250
+# An input is read twice to spare 128-bit sums, unless the result is this much smaller.
+_SCANNED_SHARE = 16
+
+
+class Job(NamedTuple):
+    steps: tuple[Step, ...]
+    read: ReadOptions
+    write: WriteOptions
+    out_dtype: PixelType | None = None
+    strict: bool = False
+    lists: tuple[str, ...] = ()
+    """The files that named its inputs and stages."""
+    drops_alpha: bool = False
+    umask: int | None = None
+    """The user's, where the job runs in another's process."""
+    doubtful: frozenset[str] = frozenset()
+    """Real paths of files that may be inputs, or outputs of a run that was stopped."""
+    started_ns: int | None = None
+    """Files that changed later may come from an earlier try at the same input."""
+    idle_options: frozenset[str] | None = None
+    """If they are known, the kinds of note for options that have no effect on any input of its batch."""
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.lists, *(path for step in self.steps for path in step.files)]
+
+    @property
+    def operand_files(self) -> list[str]:
+        return [path for step in self.steps for path in step.operand_files]
+
+
+class Plan(NamedTuple):
+    item: Item
+    source: Input
+    composed: Composed
+    destination: Destination
+    compose_for: Callable[[int], Composed] | None = None
+    """For frames that are still arriving and do not give one result each: the graph for so many."""
+
+
+def graph_of(composed: Composed, source: Input) -> Graph:
+    mask = {composed.mask: source.mask} if composed.mask and source.mask else {}
+    return Graph(composed.root, composed.source, composed.operands | mask)
+
+
+def workload_of(plan: Plan) -> Workload:
+    composed = plan.composed
+    codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
+    work = Workload.of(composed.root)._replace(
+        codec_seconds=sum(format.codec_seconds * node.shape.size for format, node in codecs),
+        gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
+    )
+    is_endless = plan.source.values.shape.frames == limits.ENDLESS
+    return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
+
+
+@contextlib.contextmanager
+def _raising_if_same(error: UsageError) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as again:
+        if str(again) == str(error):
+            raise
+
+
+class Planner:
+    """Plans any number of a job's inputs, from any number of threads."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._operands, self._operand_files = Operands(job.read), job.operand_files
+        # Other tools call a filter's window its size.
+        flags = (step.stage.size_flag for step in job.steps)
+        self._size_advice = next((f", and for the filter's own size give {flag}" for flag in flags if flag), "")
+        self._composed = functools.lru_cache(maxsize=KEPT_PLANS)(self._compose)
+
+    def _compose(
+        self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None
+    ) -> Composed:
+        source, job = build.source(shape, dtype, values=values), self.job
+        wanted = Wanted(job.out_dtype, packing, job.drops_alpha, flags=True)
+        return compose(job.steps, source, self._operands, reading, wanted)
+
+    def composed_for(
+        self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None
+    ) -> Composed:
+        shape, reading = (
+            source.values.shape.resized(FRAME, frames),
+            Reading.of(source, with_grid=bool(self._operand_files)),
+        )
+        return self._composed(shape, source.values.dtype, reading, values, packing)
+
+    @contextlib.contextmanager
+    def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Plan]:
+        timings = timings or Timings()
+        with naming(display_name(item.path)), contextlib.ExitStack() as stack:
+            with timings.phase("read"):
+                try:
+                    source = stack.enter_context(item.opened(self.job.read))
+                except NotRaw as error:
+                    raise UsageError(f"{error}{self._size_advice}") from None
+            if not (plan := self._keeping_pace(item, source) if source.values.arriving else None):
+                with timings.phase("read"):
+                    source = source._replace(values=source.values.counted())
+            yield plan or self._counted(item, source)
+
+    def _keeping_pace(self, item: Item, source: Input) -> Plan | None:
+        """A plan that writes frames as they arrive, if they need not be counted first."""
+        total = source.values.shape.frames
+        compose_for = functools.partial(self.composed_for, source)
+        try:
+            with notes.gathered():
+                far = compose_for(min(total, FAR_FRAMES))
+                if not self._plan(item, source, far, far.root.shape.frames).destination.format.endless:
+                    return None
+                is_one_for_one = takes_frames_as_they_come(graph_of(far, source))
+                if not is_one_for_one and not slides(lambda frames: graph_of(compose_for(frames), source), total):
+                    return None
+        except UsageError as error:  # the count of frames may be all that is wrong
+            with notes.gathered(), _raising_if_same(error):
+                self._plan(item, source, compose_for(1), 1)
+            return None
+        frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
+        plan = self._plan(item, source, far, frames)
+        packed_for = functools.partial(compose_for, packing=plan.destination.each.packing)
+        return plan._replace(compose_for=None if is_one_for_one else packed_for)
+
+    def _counted(self, item: Item, source: Input) -> Plan:
+        shape = source.values.shape
+        composed = self.composed_for(source, shape.frames)
+        if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
+            composed = self.composed_for(source, shape.frames, known_range(source.values))
+        return self._plan(item, source, composed, composed.root.shape.frames)
+
+    def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Plan:
+        job = self.job
+        notes.repeat(composed.notes)
+        destination = plan_destination(job.write, item, self._as_result(source, composed), composed, frames)
+        packing = destination.each.packing
+        used = self._operands.used | ({"yuv", "range"} if packing and packing.format.is_yuv else set())
+        formats.note_unused(job.read, source, used, self._size_advice)
+        video.note_fields(source, composed.provenance)
+        if job.read.yuv is None:
+            video.note_matrix(source.packing, packing, composed.provenance)
+        if job.idle_options is not None:
+            notes.keep_ignored(job.idle_options)
+        if packing:
+            composed = self.composed_for(source, composed.source.shape.frames, composed.source.range, packing)
+        return Plan(item, source, composed, destination)
+
+    def _as_result(self, source: Input, composed: Composed) -> Input:
+        """With the result's white, and its first marking of missing pixels: the input's, or else an operand's."""
+        known = marks = source.metadata
+        if composed.has_nan_for_nodata and known.nodata is None and not known.has_mask:
+            marks = self._operands.marking(self._operand_files)
+        maximum = composed.images[-1].maximum if self.job.out_dtype is None else None
+        return source._replace(metadata=known._replace(maximum=maximum, nodata=marks.nodata, has_mask=marks.has_mask))

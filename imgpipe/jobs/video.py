@@ -1,0 +1,31 @@
+"""Notes on what is guessed about a video: its fields, and the matrix of its colours."""
+
+from imgpipe.formats.base import Input
+from imgpipe.graph.packing import Packing
+from imgpipe.graph.provenance import Keeps, Provenance
+from imgpipe.notes import note
+
+# Players take frames that are wider or taller than standard television's for BT.709.
+_FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576
+
+
+def note_fields(source: Input, provenance: Provenance) -> None:
+    if {"It", "Ib", "Im"} & set(source.metadata.video) and Keeps.DETAIL not in provenance.kept:
+        note(
+            "interlaced",
+            "the video is interlaced, and the filter mixes its fields; deinterlace it first, as with ffmpeg -vf yadif",
+        )
+
+
+def note_matrix(read: Packing | None, written: Packing | None, provenance: Provenance) -> None:
+    """For a job with no --yuv. From YUV to YUV, the matrix cancels out of linear work."""
+    reads, writes = (bool(each and each.format.is_yuv and not each.luma) for each in (read, written))
+    cancels = reads and writes and Keeps.MIXTURES in provenance.kept and provenance.channels_stay
+    has_colour = provenance.after.channels > 1
+    guessed = read if reads else written if writes and has_colour else None
+    is_hd = guessed is not None and (guessed.width >= _FIRST_HD_WIDTH or guessed.height > _MOST_SD_ROWS)
+    if is_hd and not cancels and guessed and guessed.matrix != "bt709":
+        note(
+            "matrix",
+            "took HD video for BT.601, which changes the result; give --yuv bt709 as is usual for HD, or --yuv bt601",
+        )

@@ -1,0 +1,119 @@
+"""Applies the steps of a chain and of its branches, and adds up what each leaves true."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpipe import notes
+from imgpipe.errors import UsageError, naming
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import CHANNEL, FRAME, Y
+from imgpipe.graph.values import Source
+from imgpipe.pipeline.operands import Operands
+from imgpipe.pipeline.steps import INPUT, Branch, Step
+from imgpipe.stages import alpha as alphas
+from imgpipe.stages import kinds, nodata
+from imgpipe.stages.image import Image
+from imgpipe.storage.boxes import Reader
+
+# Grids whose corners lie nearer than this share of a pixel are the same.
+_SAME_PLACE = 0.01
+
+
+class Builder:
+    """`first` is the chain's input, with the nodata value `marker`. `data` gathers the values of operands."""
+
+    def __init__(self, first: Image, operands: Operands, marker: str | None) -> None:
+        self.first, self._operands = first, operands
+        self._marker = None if marker is None else kinds.number(marker)
+        self.data: dict[Source, Reader] = {}
+
+    def chain(self, steps: Sequence[Step], image: Image, place: str) -> list[Image]:
+        """The image, and its values after each step."""
+        images = [image]
+        for index, step in enumerate(steps, 1):
+            notes.repeat(step.notes)
+            with naming(f"{place} {index}: {step.name}" if place else step.name):
+                images.append(self._applied(step, images[-1]))
+        return images
+
+    def _applied(self, step: Step, image: Image) -> Image:
+        stage = step.stage
+        # A pickled step may be from a release with fewer options.
+        given = {name: option.default for name, option in stage.options.items() if name != "alpha"}
+        for name, value in step.options.items():
+            kind = stage.options[name].kind
+            given[name] = self._operand(value, image) if kind is kinds.OPERAND else value
+            if kind is kinds.FILL and stage.copies_bits and image.has_nodata and value == self._marker:
+                given[name] = math.nan
+        try:
+            result = alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), given, step.alpha)
+        except OverflowError:
+            raise UsageError("a number is too large to compute with; check the options") from None
+        is_unchanged = (result.node, result.denominator, result.exponent) == (
+            image.node,
+            image.denominator,
+            image.exponent,
+        )
+        result = result if is_unchanged else _keeping(result, stage.keeps(given))
+        for operand in (value for value in given.values() if isinstance(value, Image)):
+            result = _after_operand(result, image, operand)
+        has_lost_nan = result.node.range.finite and _has_same_pixels(image, result)
+        return nodata.kept(image, result) if has_lost_nan else result
+
+    def _operand(self, value: Any, partner: Image) -> Image | float:
+        if not isinstance(value, Branch):
+            return self._operands.image(value, partner.shape, self.data)
+        start: Image | float = partner
+        if value.start is not None:
+            start = self.first if value.start == INPUT else self._operand(value.start, partner)
+        assert isinstance(start, Image)
+        start = start._replace(precision=max(start.precision, partner.precision))
+        result = self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)
+        # Whoever moves the input itself in a branch means to.
+        return result if value.start not in (None, INPUT) else result._replace(grid=None)
+
+
+def _keeping(image: Image, kept: Keeps) -> Image:
+    has_channels = Keeps.CHANNELS in kept and image.channels is not None and len(image.channels) == image.shape.channels
+    return image._replace(kept=image.kept & kept, channels=image.channels if has_channels else None)
+
+
+def _has_same_pixels(before: Image, after: Image) -> bool:
+    """Whether each value of one has its place in the other, but for new results or channels."""
+    is_spread = all(old in (1, new) for old, new in zip(before.shape[:Y], after.shape[:Y], strict=True))
+    return is_spread and before.shape[Y:] == after.shape[Y:] and before.placement == after.placement
+
+
+def _after_operand(result: Image, image: Image, operand: Image) -> Image:
+    """An operand may bring missing pixels, and rows, columns or frames that the image does not have."""
+    if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
+        result = _keeping(result, ~Keeps.PLACES)
+    if operand.shape[FRAME] > image.shape[FRAME]:
+        result = result._replace(placement=result.placement.picking("", image.shape.frames, None))
+    if operand.has_guessed_channels and operand.shape[CHANNEL] > image.shape[CHANNEL]:
+        count = operand.shape.channels
+        notes.note(
+            "guessed channels",
+            f"took the operand's first axis for {count} channels; if they are frames, give --layout nhw",
+        )
+    if not _share_a_grid(image, operand):
+        notes.note(
+            "grids", "the operand lies on another map grid, but goes pixel by pixel; warp it first, as with gdalwarp"
+        )
+    return result._replace(has_nodata=result.has_nodata or operand.has_nodata)
+
+
+def _share_a_grid(image: Image, operand: Image) -> bool:
+    """True also if that cannot be told."""
+    if image.grid is None or operand.grid is None or image.shape[Y:] != operand.shape[Y:]:
+        return True
+    height, width = image.shape[Y:]
+    ours, theirs = (
+        image.grid.corners(image.placement, width, height),
+        operand.grid.corners(operand.placement, width, height),
+    )
+    pixel = np.abs(ours[:, 1] - ours[:, 0]).max() / width
+    return image.grid.system == operand.grid.system and bool(np.abs(ours - theirs).max() <= _SAME_PLACE * pixel)

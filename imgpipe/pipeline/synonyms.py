@@ -1,0 +1,42 @@
+"""What other tools call our stages."""
+
+from imgpipe.errors import suggest
+
+_NAMES = {
+    "resize": "thumbnail zoom downscale upscale downsample upsample resample shrink enlarge",
+    "resize or mul": "scale rescale",
+    "pool or project": "mean average avg",
+    "pool": "box boxblur boxfilter uniform bin binning",
+    "median or bilateral": "denoise despeckle nlmeans",
+    "blur": "gaussian gaussianblur gblur gauss smooth lowpass",
+    "sharpen": "unsharp unsharpmask usm",
+    "conv": "convolve convolution correlate filter filter2d kernel",
+    "sobel or canny": "edge edges gradient",
+    "sobel": "scharr prewitt",
+    "gray": "grey grayscale greyscale mono luma rgb2gray cvtcolor",
+    "threshold": "otsu binarize binarise",
+    "normalize": "stretch autocontrast autolevel contrast levels",
+    "flip": "mirror flop hflip vflip",
+    "extract or crop": "cut roi trim",
+    "pad": "border extend",
+    "clamp": "clip saturate",
+    "clamp or depth": "cast astype",
+    "project": "mip zproject",
+    "select": "channel band frame slice",
+    "demosaic": "debayer",
+    "lut": "colormap colourmap remap",
+    "erode": "minimum",
+    "dilate": "maximum",
+    "sub": "minus subtract difference",
+    "add": "plus offset brightness",
+    "mul": "times multiply gain",
+    "div": "divide ratio",
+    "cumsum": "integral",
+}
+
+
+def suggest_stage(word: str, known: list[str]) -> str:
+    """The end of a message about an unknown stage: by its meaning if that is known, and otherwise by its spelling."""
+    plain = word.lower().replace("-", "").replace("_", "")
+    meant = next((ours for ours, theirs in _NAMES.items() if plain in theirs.split()), None)
+    return f"did you mean {meant}?" if meant else suggest(word, known)

@@ -1,0 +1,52 @@
+"""Decoded blocks that wait in a temporary file, for work that runs across a file's chunks."""
+
+import mmap
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from imgpipe.graph.types import Array, Box, DType, round_up
+from imgpipe.storage.chunks import Chunks, Place
+from imgpipe.storage.files import File, temporary_file
+from imgpipe.tasks import stop_if_interrupted
+
+
+class _Block:
+    def __init__(self, file: File, offset: int, values: Array) -> None:
+        self._file, self._offset = file, offset
+        self._shape, self._dtype, self._bytes = values.shape, values.dtype, values.nbytes
+        file.write_at(offset, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+
+    def __getitem__(self, box: Box) -> Array:
+        """A view, whose pages count as this process's memory until it is dropped."""
+        mapped = mmap.mmap(self._file.stream.fileno(), self._bytes, access=mmap.ACCESS_READ, offset=self._offset)
+        return np.frombuffer(mapped, self._dtype).reshape(self._shape)[box]
+
+
+class Spill:
+    """An array of `shape`, in blocks of `sizes` that `read` gives when first needed. So many as `kept` stay."""
+
+    def __init__(
+        self, read: Callable[[Box], Array], shape: Sequence[int], dtype: DType, sizes: Sequence[int], kept: int
+    ) -> None:
+        self._read, self._shape = read, shape
+        self._blocks = Chunks(sizes, kept)
+        self._file, self._lock = temporary_file(), threading.Lock()
+        self._slot_bytes = round_up(int(np.prod(sizes)) * dtype.itemsize, mmap.ALLOCATIONGRANULARITY)
+        self._end = 0
+        self._free: list[int] = []
+
+    def copy(self, wanted: Box, target: Array) -> None:
+        self._blocks.copy(wanted, target, self._stored)
+
+    def _stored(self, place: Place) -> _Block:
+        stop_if_interrupted()
+        values = self._read(self._blocks.box_at(place, self._shape))
+        with self._lock:
+            offset = self._free.pop() if self._free else self._end
+            self._end = max(self._end, offset + self._slot_bytes)
+        block = _Block(self._file, offset, values)
+        weakref.finalize(block, self._free.append, offset)
+        return block
