@@ -48,8 +48,9 @@ def _positions(known: Metadata, provenance: Provenance) -> Metadata:
             if factor > 0 and axis == old_axis:  # a list of sizes and origins cannot say mirrored or turned
                 origin[axis] = old_origin.get(axis, 0) + shift * old.size
     outdated = [f"step along {axis.upper()}" for axis in old_steps if _is_uneven(placement, axis)]
-    if known.states_origin and any(axis not in origin for axis in old_origin if axis in moves):
-        outdated.append("position")
+    if any(axis not in origin for axis in steps):
+        origin = {}
+        outdated += ["position"] if known.states_origin else []
     old_dpi = dict(zip("xy", known.dpi or (0, 0), strict=True))
     across, down = (old_dpi[moves[axis][0]] / abs(moves[axis][1]) for axis in "xy")
     turned = {"H": "W", "W": "H"} if placement.is_turned else {}
@@ -109,7 +110,7 @@ def _video_tag(tag: str, placement: Placement) -> str:
 def _channels(known: Metadata, provenance: Provenance) -> Metadata:
     """Names and colours are those of a stack's C axis, or else of all that its pixels hold."""
     picks = dict(provenance.placement.picks)
-    if provenance.channels is None and "c" not in dict(known.axes):
+    if provenance.channels is None and dict(known.axes).get("c", 1) == 1:
         return _without(known, "channel_names", "channel_colours")
     names, colours = known.channel_names, known.channel_colours
     return known._replace(

@@ -291,9 +291,14 @@ class _Links:
             raise DataError("has a virtual data set over external storage; copy it into one file with h5repack")
         for name, _, _ in data.external:
             self._inside(name, data)
+        return self._with_storage_beside(data)
+
+    def _with_storage_beside(self, data: Any) -> Any:
+        """HDF5 would look for external storage in the current folder."""
+        h5py, path = _h5py(), os.path.realpath(data.file.filename)
         access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-        group = data.file
-        name = data.name.encode()
-        access.set_efile_prefix(os.fsencode(os.path.dirname(os.path.realpath(group.filename))))
-        data.id.close()  # an open data set keeps its first prefix
-        return h5py.Dataset(h5py.h5d.open(group.id, name, access))
+        access.set_efile_prefix(os.fsencode(os.path.dirname(path)))
+        # All who open a file by its name share its data sets, and so their prefix.
+        stream = self._resources.enter_context(open(path, "rb"))  # noqa: SIM115
+        file = self._resources.enter_context(h5py.File(stream, "r"))
+        return h5py.Dataset(h5py.h5d.open(file.id, data.name.encode(), access))

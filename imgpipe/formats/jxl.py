@@ -67,8 +67,8 @@ class JpegXl(WholePicture):
         # imagecodecs takes anything but bytes for linear, and lossy coding depends on that.
         frame = _linear(frame, stated[1]) if quality and frame.dtype != UINT8 else frame
         model = "rgb" if frame.shape[2] > 2 else "gray"
-        frame = frame[..., 0] if frame.shape[2] == 1 else frame  # or its rows would be taken for frames
-        coded = imagecodecs.jpegxl_encode(frame, quality, photometric=model, planar=False, **options)
+        # With no axis of frames, imagecodecs takes a grey picture's rows for them.
+        coded = imagecodecs.jpegxl_encode(frame[None], quality, photometric=model, **options)
         found = list(boxes(memoryview(coded)))
         stream = bytes(dict(found).get(b"jxlc") or _joined_parts(memoryview(coded)))
         return b"".join(

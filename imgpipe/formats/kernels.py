@@ -48,9 +48,15 @@ def host_array(value: Any) -> Array:
     if hasattr(value, "__cuda_array_interface__") or hasattr(value, "detach"):
         value = value.detach().cpu() if hasattr(value, "detach") else value.get()
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError:
         raise UsageError("the rows have different lengths; make them equal") from None
+    # NumPy makes floats of a list whose integers lie on both sides of 2^63.
+    if isinstance(value, list | tuple) and array.dtype.kind == "f" and array.size and array.max() >= 2.0**63:
+        numbers = np.array(value, object)
+        if all(isinstance(number, int) and 0 <= number < 1 << 64 for number in numbers.flat):
+            return numbers.astype(np.uint64)
+    return array
 
 
 def read_taps(value: Any, *, one_row: bool) -> Array:

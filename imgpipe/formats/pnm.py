@@ -50,7 +50,8 @@ class Pnm(WholePicture):
     def objection(self, ext: str, shape: Shape, dtype: DType, has_alpha: bool = False) -> str | None:
         if ext == "pbm" and dtype.kind != "b":
             return "PBM holds only one bit a pixel; end with depth --to uint1, or write .pgm"
-        return objection(ext, shape, dtype, has_alpha, *_MEMBERS.get(ext, (self.types, self.channels)))
+        member = {"f": "pfm", "b": "pbm"}.get(dtype.kind, "pam") if ext == "pnm" else ext
+        return objection(ext, shape, dtype, has_alpha, *_MEMBERS[member])
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         header = _header(data)

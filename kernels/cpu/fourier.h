@@ -26,7 +26,7 @@ template <class T> struct Fourier {
     // As in imgpipe/graph/windows.py. NaN and values from this size on are wild.
     static constexpr T WILD_FROM = 1e25;
 
-    // Scales down, as the transform back needs, and takes out wild values, which a transform would spread.
+    // Scales down, which `loop` undoes, and takes out wild values, which a transform would spread.
     bool take(char* to, i64 y) const {
         if (y >= step.height) return memset(to, 0, ring.pitch), false;
         const char* in = tile.input(ring, 0, y);
@@ -123,7 +123,7 @@ template <class T> struct Fourier {
                     char* place = result(y) + at - column * gap;
                     const T sum = load<T>(place);
                     if (nans && sum != sum) break;  // an earlier NaN has covered the rows above
-                    store(place, sum + value * load<T>(taps + ((row - y) * columns + column) * sizeof(T)));
+                    store(place, sum + value * (T(0.5) / points) * load<T>(taps + ((row - y) * columns + column) * sizeof(T)));
                 }
         }
     }

@@ -21,7 +21,6 @@ _SHORTEST_COLUMN = 129
 # Those hold for up to so many transformed values for each output.
 _USUAL_EXCESS = 2.5
 _MOST_SPECTRA_BYTES = 1 << 30
-# As in the template.
 
 
 def twiddles(points: int, dtype: DType) -> bytes:

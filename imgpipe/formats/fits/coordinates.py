@@ -18,7 +18,7 @@ _OF_AXIS = (
     r"|(CD|PC)({0}_\d+|\d+_{0})[A-Z]?|P[VS]{0}_\d+[A-Z]?"
 )
 _POLYNOMIAL = r"[AB]P?_(ORDER|\d+_\d+|DMAX)|WAT\d_\d+"
-_PLATE = r"CNPIX\d|PPO\d|AMD[XY]\d+|AMDRE[XY]\d+|PLTRA[HMS]|PLTDEC(SN|[DMS])|[XY]PIXELS"
+_PLATE = r"CNPIX\d|PPO\d|AMD[XY]\d+|AMDRE[XY]\d+|PLTRA[HMS]|PLTDEC(SN|[DMS])|[XY]PIXELSZ?"
 ALL = "|".join([_OF_AXIS.format(r"\d+"), _POLYNOMIAL, _PLATE, r"(WCSAXES|LONPOLE|LATPOLE)[A-Z]?|(CD|PC)\d{6}"])
 # These name tables of corrections in other units of the file, which an output does not have.
 _IN_OTHER_UNITS = r"D2IM\w*(\..*)?|AXISCORR|(CPDIS|CQDIS|CPERR|CQERR|DP|DQ)\d[A-Z]?(\..*)?|NPOLEXT"
@@ -50,8 +50,6 @@ def follow(
     before = header.copy()
     for axis in unknown:
         lost += remove(header, _OF_AXIS.format(axis + 1))
-    if "A_ORDER" in header and len(new_axes) > 2 >= len(old_axes):
-        header.insert(0, ("WCSAXES", header.pop("WCSAXES", 2)))  # astropy takes that polynomial on two axes only
     if np.array_equal(move, np.eye(len(move))):
         return lost
     try:

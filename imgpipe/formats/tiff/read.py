@@ -55,6 +55,7 @@ def read_tiff(file: File, options: ReadOptions) -> Contents:
                     pages.add(page)
             assert first is not None
             metadata = _metadata(tiff, first, sum(part.shape.frames for part in pages.pixels))
+            metadata = metadata._replace(palette=palette_in(first) if pages.as_numbers else b"")
             if any(code in first.tags for code in tags.PHOTOGRAPHIC):
                 from imgpipe.formats.tiff import exif
 
@@ -64,8 +65,6 @@ def read_tiff(file: File, options: ReadOptions) -> Contents:
     values, mask = _joined(pages.pixels), pages.joined_mask()
     if options.max_pixels:
         Budget(file.length, options.max_pixels).check_limit(values.shape.size // values.shape.channels)
-    if pages.as_numbers:
-        metadata = metadata._replace(palette=palette_in(first))
     metadata = metadata._replace(nodata=None, has_mask=True) if mask else metadata
     return Contents(values, has_alpha(first), metadata, mask, heeds_palette=has_numbers(first))
 

@@ -1,0 +1,65 @@
+"""Whichever way the work runs across a file's chunks, each is decoded about once."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from imgpipe.storage.chunks import Chunks
+from tests import oracle
+
+h5py, tifffile, zarr = map(pytest.importorskip, ("h5py", "tifffile", "zarr"))
+
+
+@pytest.fixture
+def decodes(monkeypatch, shrink_strips):
+    """Counts how often each of the file's chunks is decoded, with little room to keep them."""
+    counts, copy = Counter(), Chunks.copy
+
+    def counting_copy(self, wanted, target, decode, owner=None):
+        def counting(place):
+            counts.update([] if decode.__name__ == "_stored" else [(owner, place)])
+            return decode(place)
+
+        copy(self, wanted, target, counting, owner)
+
+    monkeypatch.setattr(Chunks, "copy", counting_copy)
+    shrink_strips(8000)
+    return counts
+
+
+def save(kind, values):
+    if kind == "pages":
+        tifffile.imwrite("in.tif", values, compression="zlib", rowsperstrip=values.shape[1])
+    elif kind == "strips":
+        tifffile.imwrite("in.tif", values, compression="zlib", rowsperstrip=2)
+    elif kind == "deep":
+        zarr.create_array("in.zarr", data=values, chunks=(len(values), 16, 32))
+    else:
+        with h5py.File("in.h5", "w") as file:
+            chunks = (1, values.shape[1], values.shape[2] if kind == "frames" else 4)
+            file.create_dataset("data", data=values, chunks=chunks, compression=1)
+    return {"pages": "in.tif", "strips": "in.tif", "deep": "in.zarr"}.get(kind, "in.h5")
+
+
+WORK = {
+    "project --op median": lambda values: np.median(values, 0),
+    "rotate 90": lambda values: np.rot90(values, -1, (1, 2)),
+    "dilate": lambda values: oracle.ranked(values, np.ones((3, 3), bool), -1),
+}
+
+
+@pytest.mark.parametrize("kind", ["pages", "strips", "frames", "columns", "deep"])
+@pytest.mark.parametrize("chain", WORK)
+def test_each_chunk_is_decoded_about_once(command, decodes, kind, chain):
+    values = oracle.pixels((5, 60, 2100) if "rotate" in chain else (15, 96, 128), "uint16")
+    command(f"{chain} {save(kind, values)} -o out.npy -j 1")
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), WORK[chain](values))
+    assert decodes and decodes.total() <= 1.5 * len(decodes)
+
+
+def test_info_decodes_deep_chunks_once(command, decodes, monkeypatch):
+    monkeypatch.setattr("imgpipe.storage.scans._BOX_VALUES", 4000)
+    values = oracle.pixels((15, 96, 128), "uint16")
+    assert str(values.max()).encode() in command(f"info {save('deep', values)}").stdout
+    assert decodes and decodes.total() == len(decodes)
