@@ -8,11 +8,12 @@ else
 RUN = $(if $(wildcard .venv/bin/python),.venv/bin/python,python3)
 demo docs: .venv/core
 test: .venv/test
-demo docs test: RUN = .venv/bin/python
+test-slow: .venv/ci
+demo docs test test-slow: RUN = .venv/bin/python
 endif
 SCENE := samples/buildings.bin --size 390x390
 
-.PHONY: demo test test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs docs
+.PHONY: demo test test-slow test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs docs
 
 demo:
 	$(RUN) -m imgpipe devices
@@ -23,10 +24,14 @@ demo:
 test:
 	$(RUN) -m pytest -q -n auto --maxprocesses 8 $(PYTEST_FLAGS)
 
+# The wide sweeps. Run them after a change to kernels or packaging.
+test-slow:
+	.ci/slow
+
 test-gpu:
-	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu -m 'gpu and not huge'
-	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu -m gpu tests/stages
-	$(RUN) -m pytest -q --require-gpu -m huge
+	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m 'gpu and not huge'
+	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m gpu tests/stages
+	$(RUN) -m pytest -q --require-gpu --thorough -m huge
 
 # Run it after test-gpu, which leaves the kernels compiled. The sanitizer hangs under xdist, hence xargs.
 sanitize: memcheck racecheck
@@ -61,4 +66,8 @@ docs:
 
 .venv/test: .venv/core
 	.venv/bin/pip install -q -e '.[test]'
+	touch $@
+
+.venv/ci: .venv/test
+	.venv/bin/pip install -q -e '.[test,ci]'
 	touch $@

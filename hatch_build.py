@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import sysconfig
 import tempfile
 from typing import Any
@@ -17,11 +18,14 @@ class LibraryHook(BuildHookInterface):  # type: ignore[type-arg]
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         sources, levels = os.path.join(self.root, "kernels", "cpu"), _BUILD["levels"]()
+        stale = [level for level in levels if _BUILD["is_stale"](sources, level)]
         if version == "editable":
-            _BUILD["build"](sources, [level for level in levels if _BUILD["is_stale"](sources, level)])
+            _BUILD["build"](sources, stale)
             return
         self._folder = tempfile.TemporaryDirectory()
-        _BUILD["build"](sources, levels, self._folder.name)
+        _BUILD["build"](sources, stale, self._folder.name)
+        for level in set(levels) - set(stale):
+            shutil.copy(_BUILD["library"](level), self._folder.name)
         build_data["force_include"][self._folder.name] = os.path.relpath(_BUILD["LIBRARIES"], self.root)
         # The library is loaded with ctypes, so it suits any Python.
         build_data["pure_python"] = False

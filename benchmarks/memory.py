@@ -1,10 +1,11 @@
 """Measures the memory of every declared stage, and of hard cases: python -m benchmarks.memory [FOLDER] [WORDS]
 
-With WORDS, only the rows whose names have them are run, and nothing is stored. Files go to TMPDIR, and take 7 GB.
+With WORDS, only the rows whose names have them are run, and the others stay. Files go to TMPDIR, and take 7 GB.
 """
 
 import itertools
 import json
+import math
 import os
 import re
 import sys
@@ -32,6 +33,7 @@ class Row(NamedTuple):
     group: str
     arguments: str
     most_megabytes: int = 150
+    is_timed: bool = False
 
 
 def sparse(name: str, size: int) -> str:
@@ -116,6 +118,37 @@ def tiffs() -> Iterator[Row]:
     os.unlink("tiled.tif")
 
 
+def across_chunks() -> Iterator[Row]:
+    """Each job at two sizes. Its memory should stay, and its time grow as its input does."""
+    import h5py
+    import zarr
+
+    page = np.random.default_rng(0).integers(0, 256, (1024, 1024), np.uint16)
+    for scale in (1, 4):
+        frames, side = 96 * scale, 8192 * math.isqrt(scale)
+        pages = np.broadcast_to(page, (frames, *page.shape))
+        tifffile.imwrite("pages.tif", iter(pages), shape=pages.shape, dtype=page.dtype, compression="zstd")
+        yield _timed(f"median of {frames} compressed TIFF pages", "project --op median pages.tif -o out/")
+        with h5py.File("frames.h5", "w") as file:
+            file.create_dataset("data", data=pages, chunks=(1, *page.shape), compression="lzf")
+        yield _timed(f"median of {frames} HDF5 chunks, a frame each", "project --op median frames.h5 -o out/")
+        zarr.create_array("deep.zarr", data=pages, chunks=(frames, 128, 128), overwrite=True)
+        yield _timed(f"info on Zarr in chunks {frames} deep", "info deep.zarr >/dev/null")
+        large = np.tile(page.astype(np.uint8), (side // 1024,) * 2)
+        tifffile.imwrite("strips.tif", large, compression="zstd", rowsperstrip=16)
+        yield _timed(f"rotate 90, a compressed {side}x{side} TIFF in strips", "rotate 90 strips.tif -o out/")
+        with h5py.File("columns.h5", "w") as file:
+            file.create_dataset("data", data=large, chunks=(side, 16), compression="lzf")
+        del large
+        yield _timed(f"blur, {side}x{side} HDF5 in chunks 16 wide", "blur columns.h5 -o out/")
+        signal = npy("in.npy", (2, 2_500_000 * scale))
+        yield _timed(f"Lanczos resize, {2_500_000 * scale}x2", f"resize 70% --method lanczos {signal} -o out/")
+
+
+def _timed(job: str, arguments: str) -> Row:
+    return Row(f"across chunks: {job}", arguments, 400, is_timed=True)
+
+
 def wide_windows() -> Iterator[Row]:
     for stage, shape in (
         ("pool --window 64x64 --stride 64", (16384, 16384)),
@@ -136,16 +169,19 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
     native.library()  # or the first row could measure the compiler
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
-        for row in itertools.chain(every_stage(), other_options(), other_formats(), tiffs(), wide_windows()):
+        kinds = every_stage(), other_options(), other_formats(), tiffs(), across_chunks(), wide_windows()
+        for row in itertools.chain(*kinds):
             if words not in row.group:
                 continue
-            seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} -j {JOBS} -q 2>/dev/null")
+            options = "" if row.arguments.startswith("info") else f"-j {JOBS} -q"
+            seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} {options} 2>/dev/null")
             print(f"{megabytes:5.0f} MB {seconds:6.2f} s  {row.arguments[:100]}", flush=True)
             over += [row.arguments] * (megabytes > row.most_megabytes)
             if megabytes > worst.get(row.group, {"mb": 0})["mb"]:
-                worst[row.group] = {"mb": megabytes, "stage": row.arguments.split()[0]}
-    if not words:
-        target.write_text(json.dumps({"jobs": JOBS, "rows": worst}, indent=1) + "\n")
+                timing = {"seconds": round(seconds, 1)} if row.is_timed else {}
+                worst[row.group] = {"mb": megabytes, "stage": row.arguments.split()[0], **timing}
+    others = json.loads(target.read_text())["rows"] if words and target.exists() else {}
+    target.write_text(json.dumps({"jobs": JOBS, "rows": others | worst}, indent=1) + "\n")
     assert not over, f"too much memory: {over}"
 
 

@@ -140,10 +140,14 @@ def cpu() -> str:
 def memory() -> str:
     found = _results("memory")
     rows = [
-        [name + f" (most: `{row['stage']}`)" * name.startswith("every"), f"{row['mb']:.0f}"]
+        [
+            name + f" (most: `{row['stage']}`)" * name.startswith("every"),
+            f"{row['mb']:.0f}",
+            str(row.get("seconds", "")),
+        ]
         for name, row in found["rows"].items()
     ]
-    return markdown([f"Job, with --jobs {found['jobs']}", "MB"], rows)
+    return markdown([f"Job, with --jobs {found['jobs']}", "MB", "s, on 2 cores"], rows)
 
 
 def _jobs(which: str) -> str:

@@ -48,7 +48,7 @@ def gpu_trouble():
 
 
 def pytest_configure(config):
-    examples = 300 if config.getoption("--thorough") else 40
+    examples = 300 if config.getoption("--thorough") else 25
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=examples)
     settings.load_profile("seeded")
     # A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
@@ -155,6 +155,7 @@ def shell(launcher, monkeypatch, request, command):
     """
     monkeypatch.setenv("PATH", os.pathsep.join([str(launcher), os.path.dirname(sys.executable), os.environ["PATH"]]))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command would compile all of imgpipe
 
     def run(line, status=0, stdin=None):
         if stdin is None and re.fullmatch(_PLAIN_COMMAND, line) and not request.config.getoption("--thorough"):

@@ -60,7 +60,7 @@ ENDS = {
 @pytest.mark.parametrize("chain", ENDS)
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.sweep(18)
+@pytest.mark.sweep(9)
 def test_no_byte_beyond_an_array_is_touched(chain, dtype, channels):
     pipeline, step = imgpipe.Pipeline(chain), int(chain[-1]) if "stride" in chain else 1
     for width, at_end in itertools.product(AROUND_VECTORS, (True, False)):

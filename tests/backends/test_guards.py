@@ -8,16 +8,14 @@ import pytest
 import imgpipe
 
 
-@pytest.mark.parametrize("weight", [127, 128, 129, 131, 255])
+@pytest.mark.parametrize("weight", [253, 255, 257, 259, 1001])
 def test_a_weighted_sum_is_exact_on_both_sides_of_what_float32_holds(device, weight):
-    """Partial sums pass 2^24 from a weight of 129, though the whole sum stays small."""
-    image = np.random.default_rng(0).integers(65_000, 65_536, (8, 200, 3), "uint16")
-    weights = [-2 * weight + 1, weight, weight]
-    for order in ([0, 1, 2], [1, 2, 0], [2, 0, 1]):
-        row = np.array(weights)[order]
-        found = imgpipe.Pipeline(f"mix --matrix={','.join(map(str, row))} --divisor 3")(image)
-        sums = image.astype("int64") @ row
-        np.testing.assert_array_equal(found.squeeze(), np.rint(sums / 3).clip(0, 65535))
+    """From a weight of 257, a product passes 2^24, though the whole sum stays small."""
+    image = np.random.default_rng(0).integers(65_500, 65_536, (8, 200, 3), "uint16")
+    first, second = (f"select --channel {channel} | mul --with {weight - channel}" for channel in (0, 1))
+    found = imgpipe.Pipeline(f"{first} | sub --with (input | {second})")(image)
+    expected = image.astype("int64") @ [weight, 1 - weight, 0]
+    np.testing.assert_array_equal(found.squeeze(), expected.clip(0, 65535))
 
 
 @pytest.mark.parametrize("shift", [1, 7, 8, 10])

@@ -55,7 +55,10 @@ def test_an_integer_of_12_bits_at_an_offset(command):
 
 @pytest.mark.parametrize("plugin", ["Bitshuffle", "LZ4", "Blosc"])
 @pytest.mark.sweep(1)
-def test_a_detectors_compression_under_any_name(shell, plugin):
+def test_a_detectors_compression_under_any_name(shell, monkeypatch, plugin):
+    # netCDF4 offers plugins of its own, which were built for another HDF5.
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
+    pytest.importorskip("hdf5plugin").register(force=True)
     values = oracle.pixels((5, 16, 24), "uint16") >> 9
     packing = getattr(pytest.importorskip("hdf5plugin"), plugin)()
     with h5py.File("in.nx5", "w") as file:

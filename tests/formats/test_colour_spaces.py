@@ -17,6 +17,7 @@ PICTURES = sorted({each.extensions[0] for each in formats.BY_NAME.values() if ea
 
 @pytest.mark.parametrize("ext", PICTURES)
 @pytest.mark.parametrize("size", [(30, 40), (3, 4), (1, 2)])
+@pytest.mark.sweep(8)
 def test_a_format_reads_back_every_type_and_channel_count_that_it_takes(command, ext, size):
     chosen, taken = formats.BY_NAME[ext], 0
     for dtype in chosen.types or ["uint8"]:
@@ -65,6 +66,7 @@ def test_an_avif_is_cropped_to_its_box(command, tool):
 
 
 @pytest.mark.parametrize("ext", ["jpg", "png", "tif", "webp"])
+@pytest.mark.sweep(1)
 def test_a_maker_note_with_absolute_offsets_is_right_or_gone(command, tool, ext):
     def directory(*entries):
         return struct.pack("<H", len(entries)) + b"".join(struct.pack("<HHII", *each) for each in entries) + bytes(4)

@@ -187,6 +187,7 @@ def test_a_batch_with_bad_and_other_files(command, coded):
         assert difference(f"out/{index:02}.jpg", ImageOps.mirror(Image.open(f"in/{index:02}.jpg"))).max() <= 9
 
 
+@pytest.mark.slow
 def test_a_files_pixels_do_not_depend_on_its_batch(command, coded):
     os.mkdir("in")
     for index in range(80):

@@ -44,6 +44,7 @@ def test_png_bands_are_one_stream_whatever_the_threads(command, dtype, channels,
 
 @pytest.mark.parametrize("shape", [(171, 37, 3), (160, 48, 3), (17, 1, 3), (99, 23)])
 @pytest.mark.parametrize(("quality", "subsampling"), [(85, "4:2:0"), (95, "4:4:4")])
+@pytest.mark.sweep(3)
 def test_jpeg_bands_give_the_pixels_of_one_scan(command, tool, shape, quality, subsampling):
     np.save("in.npy", pixels := oracle.pixels(shape, "uint8"))
     for jobs in (1, 5):

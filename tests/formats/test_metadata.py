@@ -29,7 +29,7 @@ def tags(tool):
 
 
 @pytest.mark.parametrize("output", ["jpg", "png", "tif", "webp", "jxl", "jp2", "avif --quality 80"])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 def test_a_photo_keeps_its_credits(command, tags, output):
     notes = command(f"blur in.jpg -o out.{output}").notes
     path, holds_iptc = f"out.{output.split()[0]}", output in ("jpg", "png", "tif")
@@ -44,6 +44,7 @@ def test_a_photo_keeps_its_credits(command, tags, output):
 
 
 @pytest.mark.parametrize("ext", ["jpg", "tif"])
+@pytest.mark.sweep(1)
 def test_all_or_none(command, tags, ext):
     command(f"blur in.jpg -o all.{ext} --metadata all --strict")
     assert tags(f"all.{ext}")["EXIF:GPSLatitude"] == tags(f"all.{ext}")["XMP:GPSLatitude"] == 48

@@ -26,7 +26,7 @@ def frame_bytes(name, width, height):
 
 
 @pytest.mark.parametrize("name", FFMPEGS)
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(3)
 def test_pixels_are_ffmpegs_both_ways(command, tool, name):
     bits, is_grey = PIXEL_FORMATS[name].bits, name.startswith("gray")
     plain = (
@@ -50,7 +50,7 @@ def test_pixels_are_ffmpegs_both_ways(command, tool, name):
 
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize(("width", "height", "matrix"), [(70, 40, "bt709"), (33, 21, "jpeg"), (1, 1, "bt601")])
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(3)
 def test_convert_gives_the_same_bytes(device, command, shrink_strips, name, width, height, matrix):
     width += width % 2 * (name == "uyvy422")  # its last byte would be no pixel
     data = oracle.pixels(3 * frame_bytes(name, width, height), "uint8")
@@ -101,6 +101,7 @@ def mipi(values, bits):
 
 @pytest.mark.parametrize("bits", [10, 12])
 @pytest.mark.parametrize("width", [1, 7, 640])
+@pytest.mark.sweep(2)
 def test_mipi(device, command, shrink_strips, bits, width):
     values = oracle.pixels((9, width), "uint16") >> 16 - bits
     np.pad(mipi(values, bits), [(0, 0), (0, 3)]).tofile("in.raw")
@@ -115,7 +116,7 @@ def test_mipi(device, command, shrink_strips, bits, width):
 
 
 @pytest.mark.parametrize("name", ["yuv420p", "yuv422p", "yuv444p", "gray", "gray16le", "yuv420p10le", "yuvj420p"])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 def test_y4m_through_ffmpeg(shell, tool, name):
     width = 36 if "10" in name else 35  # ffmpeg cuts the last deep sample of an odd row in half
     tool(f"{FFMPEG} -f lavfi -i testsrc=size={width}x21:rate=30000/1001 -frames 4 -pix_fmt {name} -strict -1 in.y4m")

@@ -10,6 +10,7 @@ from tests import oracle
 
 @pytest.mark.parametrize("source", ["in.bin", "< <(cat in.bin)"])
 @pytest.mark.parametrize("layout", ["hwc", "chw"])
+@pytest.mark.sweep(1)
 def test_every_raw_option_at_once(shell, layout, source):
     pixels = oracle.pixels((2, 5, 7, 3), "int16")
     stored = pixels if layout == "hwc" else np.moveaxis(pixels, 3, 1)

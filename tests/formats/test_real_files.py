@@ -22,6 +22,7 @@ def encoded(frame, kind, **options):
 
 
 @pytest.mark.parametrize("kind", ["ppm", "png", "jpeg", "bmp"])
+@pytest.mark.sweep(1)
 def test_a_stream_of_pictures_is_frames_and_leaves_as_one(shell, kind):
     pictures = [encoded(frame, kind) for frame in oracle.pixels((10, 4, 5, 3), "uint8")]
     expected = np.stack([Image.open(io.BytesIO(each)) for each in pictures])

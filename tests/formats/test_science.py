@@ -44,6 +44,7 @@ KINDS = {
 
 @pytest.mark.parametrize("ext", KINDS)
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "float32"])
+@pytest.mark.sweep(9)
 def test_in_and_out_in_strips(command, shrink_strips, ext, dtype):
     (save, load), values = KINDS[ext], oracle.pixels((6, 20, 31), dtype)
     save(f"in.{ext}", values)

@@ -32,6 +32,7 @@ CHAINS = [f"{name} {re.sub(r'--(format|out-dtype) .*', '', stage.example)}" for 
 CHAINS += [
     "flip --axis x",
     "rotate 180",
+    "resize 200%",
     "rotate 270",
     "select --channel 2",
     "select --channel 2,0",
@@ -237,11 +238,13 @@ def check_places(before, after, spot_changes):
         np.testing.assert_allclose(sorted(abs(new)), sorted(abs(old)), rtol=0.02)
 
 
-@pytest.mark.parametrize(
-    "kind", [GeoTiff(), Fits(), Mrc(), OmeZarr(), ImageJ(), OmeTiff(), Hdf5()], ids=lambda kind: type(kind).__name__
-)
+OTHERS = [pytest.param(kind, marks=pytest.mark.sweep(70)) for kind in (Fits, Mrc, OmeZarr, ImageJ, OmeTiff, Hdf5)]
+
+
+@pytest.mark.parametrize("kind", [GeoTiff, *OTHERS])
 @pytest.mark.parametrize("chain", CHAINS)
 def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain):
+    kind = kind()
     save_operands(chain)
     is_stack = isinstance(kind, OmeZarr | ImageJ | OmeTiff) and chain.startswith("mix")
     counts = [1] if kind.ext in ("mrc", "h5") or is_stack else [3, 1]

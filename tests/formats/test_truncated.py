@@ -83,14 +83,14 @@ def accepted_cuts(data, whole):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(3)
 def test_every_cut(name):
     data = FILES[name]()
     assert list(accepted_cuts(data, read(data))) == []
 
 
 @pytest.mark.parametrize("kind", ["png", "jpeg", "ppm", "bmp", "gif", "webp"])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 def test_pictures_in_a_row_can_end_only_between_two(kind):
     one = by_pillow(kind)
     whole = read(one * 2)

@@ -43,7 +43,7 @@ def assert_same(result, expected, where):
 
 @pytest.mark.parametrize("seed", range(400))
 @pytest.mark.parametrize("kind", [RandomGraph, SharingGraph])
-@pytest.mark.sweep(60)
+@pytest.mark.sweep(30)
 def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, kind, seed):
     graph = kind(seed)
     everything = Part.of(graph.root)
@@ -86,6 +86,7 @@ def test_small_strips_give_the_right_values(device, shrink_strips, seed):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("axis", [Y, X])
+@pytest.mark.sweep(5)
 def test_every_cut_through_a_border(mode, axis):
     values = oracle.pixels((1, 1, 1, 5, 5), "uint8")
     source = build.source(Shape(*values.shape), UINT8)

@@ -74,6 +74,7 @@ def test_record_version_1_is_read_even_with_a_torn_line(shell, expected):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.sweep(1)
 def test_a_stopped_batch_leaves_whole_files_and_resumes(shell, expected, number, status):
     os.rename("in/12.bin", "late.bin")
     os.mkfifo("in/12.bin")  # holds the batch up until it is stopped

@@ -24,7 +24,9 @@ def decodes(monkeypatch, shrink_strips):
         copy(self, wanted, target, counting, owner)
 
     monkeypatch.setattr(Chunks, "copy", counting_copy)
-    shrink_strips(8000)
+    for module in ("arrays", "tiff.segments"):
+        monkeypatch.setattr(f"imgpipe.formats.{module}._KEPT_BYTES", 50_000)
+    shrink_strips(60_000)
     return counts
 
 
@@ -51,8 +53,9 @@ WORK = {
 
 @pytest.mark.parametrize("kind", ["pages", "strips", "frames", "columns", "deep"])
 @pytest.mark.parametrize("chain", WORK)
+@pytest.mark.sweep(5)
 def test_each_chunk_is_decoded_about_once(command, decodes, kind, chain):
-    values = oracle.pixels((5, 60, 2100) if "rotate" in chain else (15, 96, 128), "uint16")
+    values = oracle.pixels((5, 40, 2100) if "rotate" in chain else (15, 96, 128), "uint16")
     command(f"{chain} {save(kind, values)} -o out.npy -j 1")
     np.testing.assert_array_equal(np.load("out.npy").squeeze(), WORK[chain](values))
     assert decodes and decodes.total() <= 1.5 * len(decodes)

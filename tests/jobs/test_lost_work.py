@@ -89,6 +89,7 @@ def test_a_full_disk_names_the_output_and_leaves_nothing(command, monkeypatch):
 
 
 @pytest.mark.parametrize("inputs", ["a.npy -o out/a.zarr", "a.npy b.npy -j 2 -o out/ --format zarr"])
+@pytest.mark.sweep(1)
 def test_a_terminated_run_leaves_nothing(shell, inputs):
     for name in ("a.npy", "b.npy"):
         np.lib.format.open_memmap(name, "w+", "uint16", (100, 2000, 2000))

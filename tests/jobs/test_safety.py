@@ -171,6 +171,7 @@ def test_pipes_and_loops_in_a_folder_are_named_and_the_rest_go_on(shell):
 
 
 @pytest.mark.parametrize("warm", ["", "imgpipe warm -- "])
+@pytest.mark.sweep(1)
 def test_closed_streams(shell, warm):
     np.save("in.npy", np.arange(9))
     closings = ["<&-", ">&-", "2>&-", "--json >&- 2>&-"]

@@ -20,6 +20,7 @@ from tests import oracle
 
 @pytest.mark.parametrize("way", ["processes", "threads", "stack"])
 @pytest.mark.parametrize(("available", "most"), [(1, 1), (400_000, 3)])
+@pytest.mark.sweep(2)
 def test_pictures_wait_for_memory(command, monkeypatch, way, available, most):
     """Each claims 60,000 bytes to be decoded."""
     from imgpipe.formats.png import read

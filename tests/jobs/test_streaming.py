@@ -26,7 +26,7 @@ from tests import oracle
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((2, 2, 330, 1100), "uint8"), ((1, 1, 700, 900), "float32"), ((1, 1, 1, 600_000), "float32")]
 )
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(4)
 def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain, shape, dtype):
     chain = chain.replace("400 1", "0 0") if shape[2] == 1 else chain
     image = oracle.pixels(shape, dtype)

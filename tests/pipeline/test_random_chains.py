@@ -106,7 +106,7 @@ def random_stage(random, values, exact):
 
 
 @pytest.mark.parametrize("seed", range(160))
-@pytest.mark.sweep(30)
+@pytest.mark.sweep(15)
 def test_a_chain_equals_its_stages_in_full_precision(device, shrink_strips, shrink_tiles, seed):
     random, exact = np.random.default_rng(seed), seed % 2 == 0
     dtype = random.choice(

@@ -1,6 +1,7 @@
 """What a user's script can see of imgpipe. To pin a release, run this file with that release on PYTHONPATH."""
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import inspect
@@ -152,6 +153,7 @@ def json_keys(command):
     return sorted(keys(json.loads(printed.getvalue()), ""))
 
 
+@functools.cache
 def commands():
     group = cli.main_command()
     return {
@@ -160,6 +162,7 @@ def commands():
     }
 
 
+@functools.cache
 def python_names():
     """Each name's parameters, with their defaults; a * marks those that only a keyword can give."""
 

@@ -103,6 +103,7 @@ def test_files_stack_in_natural_order(command, ext):
         "sub --with (project --op median)",
     ],
 )
+@pytest.mark.sweep(10)
 def test_a_pipe_gives_what_a_file_gives(command, shrink_strips, chain, count):
     frames = oracle.pixels((count, 4, 6), "uint8")
     frames.tofile("in.bin")

@@ -48,7 +48,7 @@ def cases(windows):
     ("window", "dtype", "border", "layout"),
     cases(["3x3", "5x5", "7x7", "4x2", 2, "9x9", "1x90", "17x19", "random 13x36"]),
 )
-@pytest.mark.sweep(14)
+@pytest.mark.sweep(8)
 def test_median(at_any_size, window, dtype, border, layout):
     (footprint, option), image = (
         shape_of(window),
@@ -89,7 +89,7 @@ def test_sorting_networks_on_two_levels(device, side):
     ("window", "dtype", "border", "layout"),
     cases(["3x3", "6x2", "15x15", "22x45", 3, 10, "random 5x4", "random 20x31"]),
 )
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(6)
 def test_erosion_and_dilation(at_any_size, window, dtype, border, layout):
     (footprint, option), image = (
         shape_of(window),
