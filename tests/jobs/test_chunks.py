@@ -1,10 +1,12 @@
 """Whichever way the work runs across a file's chunks, each is decoded about once."""
 
+import itertools
 from collections import Counter
 
 import numpy as np
 import pytest
 
+from imgpipe.formats.arrays import Chunked
 from imgpipe.storage.chunks import Chunks
 from tests import oracle
 
@@ -14,16 +16,22 @@ h5py, tifffile, zarr = map(pytest.importorskip, ("h5py", "tifffile", "zarr"))
 @pytest.fixture
 def decodes(monkeypatch, shrink_strips):
     """Counts how often each of the file's chunks is decoded, with little room to keep them."""
-    counts, copy = Counter(), Chunks.copy
+    counts, copy, read = Counter(), Chunks.copy, Chunked._decode
 
     def counting_copy(self, wanted, target, decode, owner=None):
         def counting(place):
-            counts.update([] if decode.__name__ == "_stored" else [(owner, place)])
+            counts[owner, place] += 1
             return decode(place)
 
-        copy(self, wanted, target, counting, owner)
+        copy(self, wanted, target, counting if "tiff" in decode.__module__ else decode, owner)
+
+    def counting_read(self, box):
+        sides = zip(box, self._array.chunks, strict=True)
+        counts.update(itertools.product(*(range(part.start // n, (part.stop - 1) // n + 1) for part, n in sides)))
+        return read(self, box)
 
     monkeypatch.setattr(Chunks, "copy", counting_copy)
+    monkeypatch.setattr(Chunked, "_decode", counting_read)
     for module in ("arrays", "tiff.segments"):
         monkeypatch.setattr(f"imgpipe.formats.{module}._KEPT_BYTES", 50_000)
     shrink_strips(60_000)
