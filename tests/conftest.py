@@ -16,7 +16,7 @@ import pytest
 from hypothesis import settings
 
 import imgpipe
-from imgpipe import cli
+from imgpipe import cli, plans
 from imgpipe.backends import cpu
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
@@ -115,10 +115,10 @@ def shrink_tiles(monkeypatch):
         for name, value in (("_MOST_ITEMS", 1), ("_WORK_A_THREAD", 1), ("_WORK_A_TILE", 20_000)):
             monkeypatch.setattr(f"imgpipe.backends.cpu.steps.{name}", value)
         monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 5)
-        cpu._program.cache_clear()
+        plans.forget()
 
     yield shrink
-    cpu._program.cache_clear()
+    plans.forget()
 
 
 @pytest.fixture

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from imgpipe import plans
 from imgpipe.graph.nodes import Node, signature
 from imgpipe.graph.types import Array, DType, Shape
-
-# A folder of pictures has many sizes, and planning for a small one takes longer than filtering it.
-KEPT_PLANS = 256
 
 
 class Workspace(Protocol):
@@ -31,6 +29,12 @@ class Backend(Protocol):
 
     def workspace(self) -> AbstractContextManager[Workspace]: ...
 
+    def room_for_arrays(self) -> int:
+        """How many bytes an array function may claim."""
+
+    def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
+        """As `Workspace.run`, for contiguous host arrays that are too large to be worth pinning."""
+
 
 class Alike:
     """A graph as the key of a cache, equal to others that do the same: the inner strips of a frame, for one."""
@@ -47,4 +51,4 @@ class Alike:
         return isinstance(other, Alike) and self._signature == other._signature
 
 
-alike = functools.lru_cache(maxsize=512)(Alike)
+alike = plans.kept(Alike)

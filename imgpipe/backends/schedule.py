@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.layout import AXES
 from imgpipe.graph.moves import IN_PLACE, Extend, Join, Regroup, Remap
 from imgpipe.graph.nodes import Node, ordered, users_in
@@ -126,7 +127,10 @@ class Scheduler(ABC, Generic[Kernel]):
         for node in reversed(self._order):
             if node in self._refs and not is_view(node):
                 blocks.append(self.compute(node, self._refs[node]))
-        return Plan([kernel for block in reversed(blocks) for kernel in block], self._buffers, self._given)
+        return self.plan_of([kernel for block in reversed(blocks) for kernel in block])
+
+    def plan_of(self, kernels: list[Kernel]) -> Plan[Kernel]:
+        return Plan(kernels, self._buffers, self._given)
 
     def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref:
         strides, step = [0] * 5, dtype.itemsize
@@ -189,6 +193,12 @@ class Scheduler(ABC, Generic[Kernel]):
             *work(held),
             *([] if held is out else [self.copy(held, out)]),
         ]
+
+    def array_work(self, node: ArrayWork, out: Ref, kernel: Callable[..., Kernel]) -> list[Kernel]:
+        """`kernel` takes the node, its output and its inputs, and runs its function on them."""
+        if node.function.in_place:
+            return self.in_place(node, out, lambda held: [kernel(node, held)])
+        return [kernel(node, out, *map(self.ref, node.inputs))]
 
     def _deliver(self, node: Node, out: Ref, alone: bool) -> list[Kernel]:
         """Has `node` computed straight into `out` if nothing else needs it, and otherwise copied there."""

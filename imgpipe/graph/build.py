@@ -185,6 +185,12 @@ def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
     return Remap((node,), node.shape.resized(axis, len(positions)), node.dtype, node.range, IN_PLACE, starts, steps)
 
 
+def repeated(node: Node, axis: int, count: int) -> Node:
+    """The only position along an axis, so many times."""
+    steps = tuple(0 if each == axis else 1 for each in IN_PLACE)
+    return Remap((node,), node.shape.resized(axis, count), node.dtype, node.range, IN_PLACE, (0,) * 5, steps)
+
+
 def trim(node: Node, axis: int, start: int, stop: int) -> Node:
     """Rows and columns are cropped, which fuses with a filter as any border does."""
     widths = -start, stop - node.shape[axis]

@@ -4,21 +4,22 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from imgpipe.graph.nodes import Need, Node
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Span, Y, round_up
+from imgpipe.graph.schedules import BY_STRIPS
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Span, X, Y, round_up
 
 IN_PLACE = (0, 1, 2, 3, 4)
+# Rows that were columns are read a few bytes at a time, unless a strip has about so many.
+_TURNED_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Move(Node):
+    schedule = BY_STRIPS
     reproducible = True
 
     @property
     def cost(self) -> float:
         return self.shape.size
-
-    def details(self) -> Iterator[str]:
-        yield from ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +47,13 @@ class Extend(_Move):
         return max(self.widths) <= 0
 
     @property
+    def may_skip_values(self) -> bool:
+        return min(self.widths) < 0
+
+    def reads_rows_in_order(self, inner: Node) -> bool:
+        return self.only_crops or self.mode in ("constant", "replicate")
+
+    @property
     def key(self) -> Hashable:
         return self.top, self.left, self.mode, repr(self.value)
 
@@ -64,13 +72,13 @@ class Extend(_Move):
         if self.mode == "wrap":
             first, end = start % size, start % size + stop - start
             parts = [(0, size)] if stop - start >= size else [(first, min(end, size)), (0, end - size)]
-            return [Need(inner, axis, part) for part in parts if part[0] < part[1]]
+            return [Need.along(inner, axis, part) for part in parts if part[0] < part[1]]
         low, high = min(start, size - 1), max(stop, 1)
         if self.mode in ("reflect", "symmetric") and start < 0:
             high = max(high, 1 - start)
         if self.mode in ("reflect", "symmetric") and stop > size:
             low = min(low, 2 * size - 1 - stop)
-        return [Need(inner, axis, (max(low, 0), min(high, size)))]
+        return [Need.along(inner, axis, (max(low, 0), min(high, size)))]
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
         if axis < Y:
@@ -84,11 +92,34 @@ class Extend(_Move):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Remap(_Move):
-    """Picks, flips and transposes: position n on axis a is `starts[a] + n * steps[a]` on the input's `axes[a]`."""
+    """Picks, flips and transposes: position n on axis a is `starts[a] + n * steps[a]` on the input's `axes[a]`.
+
+    A step of 0 repeats one position.
+    """
 
     axes: tuple[int, ...]
     starts: tuple[int, ...]
     steps: tuple[int, ...]
+
+    may_skip_values = True
+
+    @property
+    def least_strip(self) -> tuple[int, int]:
+        return _TURNED_ROWS if self.axes[Y] == X else 1, 1
+
+    @property
+    def stored(self) -> tuple[Node, ...]:
+        return () if self.axes == IN_PLACE else self.inputs
+
+    @property
+    def reorders_frames(self) -> bool:
+        return self.changes(FRAME)
+
+    def repeats_frame_of(self, inner: Node) -> bool:
+        return self.steps[FRAME] == 0
+
+    def treats_alike(self, axis: int) -> bool:
+        return not self.changes(axis)
 
     @property
     def key(self) -> Hashable:
@@ -105,7 +136,7 @@ class Remap(_Move):
 
     def needs(self, axis: int, span: Span) -> list[Need]:
         ends = [self.starts[axis] + position * self.steps[axis] for position in (span[0], span[1] - 1)]
-        return [Need(self.inputs[0], self.axes[axis], (min(ends), max(ends) + 1))]
+        return [Need.along(self.inputs[0], self.axes[axis], (min(ends), max(ends) + 1))]
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
         start = 0 if self.steps[axis] > 0 else pieces[0].shape[self.axes[axis]] - 1
@@ -122,18 +153,25 @@ class Join(_Move):
     def key(self) -> Hashable:
         return self.axis
 
+    @property
+    def reorders_frames(self) -> bool:
+        return self.axis == FRAME
+
+    def reads_rows_in_order(self, inner: Node) -> bool:
+        return not self._broadcasts(inner)
+
+    def treats_alike(self, axis: int) -> bool:
+        return axis != self.axis
+
     def needs(self, axis: int, span: Span) -> list[Need]:
         if axis != self.axis:
             return self._aligned(axis, span)
         pieces, (start, stop) = [], span
         for inner in self.inputs:
             if start < inner.shape[axis] and stop > 0:
-                pieces.append(Need(inner, axis, (max(start, 0), min(stop, inner.shape[axis]))))
+                pieces.append(Need.along(inner, axis, (max(start, 0), min(stop, inner.shape[axis]))))
             start, stop = start - inner.shape[axis], stop - inner.shape[axis]
         return pieces
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,7 +199,4 @@ class Regroup(_Move):
         if axis != FRAME:
             return self._aligned(axis, span if axis >= Y else (0, self.inputs[0].shape[axis]))
         start, stop = (end * self._planes if self.splits else end // self._planes for end in span)
-        return [Need(self.inputs[0], axis, (start, stop))]
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
+        return [Need.along(self.inputs[0], axis, (start, stop))]

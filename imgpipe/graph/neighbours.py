@@ -29,6 +29,8 @@ from imgpipe.graph.windows import Window
 
 # What `Ridges` gives, beside 0.
 WEAK, STRONG = 1, 255
+# A longer table is known by its address, since comparing its bytes would take longer than planning anew.
+_KEYED_ENTRIES = 4096
 _Plain = TypeVar("_Plain", bound=Window)
 
 
@@ -284,7 +286,8 @@ class Lookup(Window):
 
     @property
     def key(self) -> Hashable:
-        return id(self.table)
+        table = self.table
+        return (table.shape, table.dtype, table.tobytes()) if table.size <= _KEYED_ENTRIES else id(table)
 
     @property
     def cost(self) -> float:

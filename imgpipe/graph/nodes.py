@@ -6,18 +6,37 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from imgpipe.graph.types import DType, Range, Shape, Span, is_integer
+from imgpipe.graph.schedules import Schedule, Whole
+from imgpipe.graph.types import FRAME, DType, Range, Shape, Span, X, Y, is_integer
 
 
 class Need(NamedTuple):
+    """A box of a node's values. Along the axes that `box` does not name, it has all of them."""
+
     node: "Node"
-    axis: int
-    span: Span
+    box: tuple[tuple[int, Span], ...]
+
+    @classmethod
+    def along(cls, node: "Node", axis: int, span: Span) -> "Need":
+        return cls(node, ((axis, span),))
+
+    @property
+    def axis(self) -> int:
+        """The first axis that it narrows."""
+        return self.box[0][0]
+
+    @property
+    def span(self) -> Span:
+        """Its span along that axis."""
+        return self.box[0][1]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node(ABC):
-    """Nodes are frozen and compare by identity; the functions in `build` make them."""
+    """One operation of a graph, with the shape, type and range of its values.
+
+    Nodes are frozen and compare by identity. The functions in `build` make them.
+    """
 
     inputs: tuple["Node", ...]
     shape: Shape
@@ -26,12 +45,20 @@ class Node(ABC):
 
     @property
     def exact(self) -> bool:
+        """Whether its values are integers."""
         return is_integer(self.dtype)
+
+    # Every primitive has to state these.
+
+    @property
+    @abstractmethod
+    def schedule(self) -> Schedule:
+        """How it runs on an input that is larger than memory."""
 
     @property
     @abstractmethod
     def key(self) -> Hashable:
-        """What, beside the fields above, decides its values."""
+        """All that decides its values, other than the fields above."""
 
     @property
     @abstractmethod
@@ -43,33 +70,85 @@ class Node(ABC):
     def reproducible(self) -> bool:
         """Whether every device gives the same bytes from the same inputs."""
 
+    @abstractmethod
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        """The boxes of its inputs from which this span of its own values is computed."""
+
+    # Some primitives are cut in other ways than these.
+
+    def covering(self, axis: int, span: Span) -> Span:
+        """The least span around this one that it can be restricted to."""
+        is_whole = isinstance(schedule := self.schedule, Whole) and axis in schedule.axes
+        return (0, self.shape[axis]) if is_whole else span
+
+    def restricted(self, axis: int, span: Span, pieces: tuple["Node", ...]) -> "Node":
+        """A node for that span alone, whose inputs are the `pieces` that it needs."""
+        return self._resized(axis, span, pieces)
+
+    # These guide the size of strips and what is stored between them. They never change a result.
+
+    @property
+    def least_strip(self) -> tuple[int, int]:
+        """Strips should be made of so many rows and columns."""
+        return 1, 1
+
+    @property
+    def stored(self) -> tuple["Node", ...]:
+        """The nodes whose values have to lie in memory for it, rather than flow past in rows."""
+        return ()
+
+    @property
+    def working_bytes(self) -> int:
+        """The most that it may hold at once."""
+        return self.shape.size * self.dtype.itemsize
+
     @property
     def table_entries(self) -> int:
         """The length of the tables that a back end makes for it, if they grow with its size."""
         return 0
 
-    @abstractmethod
+    @property
+    def is_laborious(self) -> bool:
+        """Whether storing its values costs less than computing them again."""
+        return self.cost > self.shape.size
+
+    @property
+    def may_skip_values(self) -> bool:
+        """Whether it may leave much of its input unread, as a crop does."""
+        return False
+
+    def repeats_frame_of(self, inner: "Node") -> bool:
+        """Whether it uses the one frame of this input for each of its own."""
+        return False
+
+    # These tell whether it can follow a stream of frames, or of rows.
+
+    @property
+    def reorders_frames(self) -> bool:
+        return False
+
+    def reads_rows_in_order(self, inner: "Node") -> bool:
+        """Whether it asks for each row of this input about once, from the top down."""
+        return True
+
+    def treats_alike(self, axis: int) -> bool:
+        """Whether it does the same to each result or channel (`axis`), and to each by itself."""
+        return self.inputs[0].shape[axis] == self.shape[axis]
+
     def details(self) -> Iterator[str]:
         """Lines for --explain."""
-
-    @abstractmethod
-    def needs(self, axis: int, span: Span) -> list[Need]:
-        """The pieces of its inputs that a span is computed from."""
-
-    @abstractmethod
-    def restricted(self, axis: int, span: Span, pieces: tuple["Node", ...]) -> "Node":
-        """A node for that span alone, on those pieces."""
-
-    def covering(self, axis: int, span: Span) -> Span:
-        """The least span around this one that it can be restricted to."""
-        return span
+        yield from ()
 
     def _aligned(self, axis: int, span: Span) -> list[Need]:
         """The needs along an axis on which each value comes from the same place, or from a broadcast one."""
-        return [Need(inner, axis, span if inner.shape[axis] > 1 else (0, 1)) for inner in self.inputs]
+        return [Need.along(inner, axis, span if inner.shape[axis] > 1 else (0, 1)) for inner in self.inputs]
 
     def _resized(self, axis: int, span: Span, pieces: tuple["Node", ...], **changes: Any) -> Self:
         return replace(self, inputs=pieces, shape=self.shape.resized(axis, span[1] - span[0]), **changes)
+
+    def _broadcasts(self, inner: "Node") -> bool:
+        """Whether it stretches this input along frames, rows or columns."""
+        return any(inner.shape[axis] != self.shape[axis] for axis in (FRAME, Y, X))
 
 
 def ordered(root: Node, *, is_leaf: Callable[[Node], bool] | None = None) -> list[Node]:

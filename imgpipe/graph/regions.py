@@ -25,29 +25,33 @@ class Part(NamedTuple):
 
     def cut(self, axis: int, span: Span) -> "Part":
         """Even the whole of an axis may need less than the whole of a source."""
-        root, origins = _cut(Need(self.root, axis, span))
-        known = dict(zip(sources(self.root), self.windows, strict=True))
+        root, origins = _cut(self.root, axis, span)
+        known: dict[Node, tuple[Source, Box]] = dict(zip(sources(self.root), self.windows, strict=True))
         windows = []
-        for old, along, part in map(origins.__getitem__, sources(root)):
-            original, box = known[old]  # type: ignore[index]
-            windows.append((original, narrowed(box, along, part)))
+        for origin in map(origins.__getitem__, sources(root)):
+            original, box = known[origin.node]
+            for along, part in origin.box:
+                box = narrowed(box, along, part)
+            windows.append((original, box))
         return Part(root, narrowed(self.box, axis, span), tuple(windows))
 
 
 def _merged(node: Node, needs: list[Need]) -> list[Need]:
+    """Users whose needs overlap along their first axis share one piece, so that nothing is computed twice."""
     merged: list[Need] = []
-    for axis, (start, stop) in sorted((axis, node.covering(axis, span)) for _, axis, span in needs):
+    for axis, (start, stop) in sorted((need.axis, node.covering(need.axis, need.span)) for need in needs):
         if merged and merged[-1].axis == axis and start < merged[-1].span[1]:
             earlier = merged.pop().span
             start, stop = earlier[0], max(stop, earlier[1])
-        merged.append(Need(node, axis, (start, stop)))
+        merged.append(Need.along(node, axis, (start, stop)))
     return merged
 
 
-def _cut(goal: Need) -> tuple[Node, dict[Node, Need]]:
-    """The new root, and what each new node is a piece of."""
-    order = ordered(goal.node)
-    wanted: dict[Node, list[Need]] = defaultdict(list, {goal.node: [goal]})
+def _cut(root: Node, axis: int, span: Span) -> tuple[Node, dict[Node, Need]]:
+    """Gives the new root, and for each new source the box of an old one that it is."""
+    order, goal = ordered(root), Need.along(root, axis, span)
+    # From the root down, find which pieces of each node are wanted, and what each of those needs.
+    wanted: dict[Node, list[Need]] = defaultdict(list, {root: [goal]})
     needs: dict[Need, list[Need]] = {}
     for node in reversed(order):
         wanted[node] = _merged(node, wanted[node])
@@ -57,13 +61,22 @@ def _cut(goal: Need) -> tuple[Node, dict[Node, Need]]:
                 wanted[need.node].append(need)
 
     made: dict[Need, Node] = {}
+    origins: dict[Node, Need] = {}
 
     def piece(need: Need) -> Node:
-        node, axis, (start, stop) = need
-        held = next(each for each in wanted[node] if each.axis == axis and each.span[0] <= start < each.span[1])
-        return build.trim(made[held], axis, start - held.span[0], stop - held.span[0])
+        (along, (start, stop)), *further = need.box
+        held = next(each for each in wanted[need.node] if each.axis == along and each.span[0] <= start < each.span[1])
+        found = build.trim(made[held], along, start - held.span[0], stop - held.span[0])
+        for other_axis, other_span in further:
+            found, inner = _cut(found, other_axis, other_span)
+            for source in sources(found):
+                outer = origins[inner[source].node]
+                origins[source] = Need(outer.node, outer.box + inner[source].box)
+        return found
 
+    # From the sources up, make those pieces.
     for node in order:
         for each in wanted[node]:
             made[each] = node.restricted(each.axis, each.span, tuple(map(piece, needs[each])))
-    return piece(goal), {new: origin for origin, new in made.items()}
+            origins[made[each]] = each
+    return piece(goal), origins

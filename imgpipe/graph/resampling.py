@@ -11,6 +11,7 @@ import numpy as np
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
+from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
 
 # No method's weights add up to more than this in size, along one axis.
@@ -113,6 +114,11 @@ class Resample(Node):
     scalings: tuple[Scaling, Scaling]
     factor: float
 
+    schedule = BY_STRIPS
+
+    def reads_rows_in_order(self, inner: Node) -> bool:
+        return False
+
     @classmethod
     def of(cls, node: Node, method: str, height: int, width: int, precision: DType, factor: float = 1) -> Node:
         scalings = Scaling(method, node.shape.height, height), Scaling(method, node.shape.width, width)
@@ -172,7 +178,7 @@ class Resample(Node):
             return self._aligned(axis, span)
         scaling = self.scalings[axis - Y]
         first, last = (int(scaling.starts(at, at + 1)[0]) for at in (span[0], span[1] - 1))
-        return [Need(self.inputs[0], axis, (first, last + scaling.taps))]
+        return [Need.along(self.inputs[0], axis, (first, last + scaling.taps))]
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
         scalings = list(self.scalings)

@@ -8,21 +8,19 @@ import numpy as np
 
 from imgpipe.graph.nodes import Need, Node, ordered
 from imgpipe.graph.ops import OPS
+from imgpipe.graph.schedules import BY_STRIPS, WithCarry
 from imgpipe.graph.types import DType, Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Pointwise(Node):
-    """Axes of length one broadcast."""
+    """Each value comes from the same place of its inputs, whose axes of length one broadcast."""
 
-    def details(self) -> Iterator[str]:
-        yield from ()
+    schedule = BY_STRIPS
+    is_laborious = False
 
     def needs(self, axis: int, span: Span) -> list[Need]:
         return self._aligned(axis, span)
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +32,10 @@ class Source(_Pointwise):
     key = None
     cost = 0
     reproducible = True
+
+    @property
+    def stored(self) -> tuple[Node, ...]:
+        return (self,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +68,15 @@ class Map(_Pointwise):
     def reproducible(self) -> bool:
         return self.exact or OPS[self.op].rounds_alike
 
+    def repeats_frame_of(self, inner: Node) -> bool:
+        return inner.shape.frames == 1 < self.shape.frames
+
+    def reads_rows_in_order(self, inner: Node) -> bool:
+        return not self._broadcasts(inner)
+
+    def treats_alike(self, axis: int) -> bool:
+        return True
+
     @property
     def reinterprets(self) -> DType | None:
         """The type whose bits it takes, if it makes keys or values of them."""
@@ -84,6 +95,10 @@ class Sweep(Node):
     """Whether values are added one after another, so that a line can be cut anywhere and give the same bytes."""
 
     @property
+    def schedule(self) -> WithCarry:
+        return WithCarry(self.axis, self.running, self.in_order)
+
+    @property
     def key(self) -> Hashable:
         return self.op, self.axis, self.running, self.in_order
 
@@ -95,18 +110,12 @@ class Sweep(Node):
     def reproducible(self) -> bool:
         return self.exact
 
-    def details(self) -> Iterator[str]:
-        yield from ()
-
     def covering(self, axis: int, span: Span) -> Span:
         return (0, span[1]) if axis == self.axis else span
 
     def needs(self, axis: int, span: Span) -> list[Need]:
         takes_all = axis == self.axis and not self.running
         return self._aligned(axis, (0, self.inputs[0].shape[axis]) if takes_all else span)
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
 
 
 def sources(root: Node) -> list[Source]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.taps import gain
+from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
 
 # Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
@@ -30,6 +31,8 @@ class Window(Node):
     stride: tuple[int, int]
     dilation: tuple[int, int]
 
+    schedule = BY_STRIPS
+
     @property
     @abstractmethod
     def extent(self) -> tuple[int, int]:
@@ -50,6 +53,13 @@ class Window(Node):
         """How many more rows and columns than one it spans."""
         return (self.extent[0] - 1) * self.dilation[0], (self.extent[1] - 1) * self.dilation[1]
 
+    @property
+    def least_strip(self) -> tuple[int, int]:
+        return self.block
+
+    def treats_alike(self, axis: int) -> bool:
+        return super().treats_alike(axis) and not (axis == CHANNEL and self.couples_channels)
+
     def covering(self, axis: int, span: Span) -> Span:
         if axis == CHANNEL and self.couples_channels:
             return 0, self.shape.channels
@@ -62,10 +72,7 @@ class Window(Node):
         if axis < Y:
             return self._aligned(axis, span)
         step = self.stride[axis - Y]
-        return [Need(self.inputs[0], axis, (span[0] * step, (span[1] - 1) * step + self.reach[axis - Y] + 1))]
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
+        return [Need.along(self.inputs[0], axis, (span[0] * step, (span[1] - 1) * step + self.reach[axis - Y] + 1))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,7 +181,7 @@ class Correlate(Window):
     def needs(self, axis: int, span: Span) -> list[Need]:
         if axis != RESULT or self.mixes:
             return super().needs(axis, span)
-        return [Need(self.inputs[0], axis, (span[0] // len(self.taps), span[1] // len(self.taps)))]
+        return [Need.along(self.inputs[0], axis, (span[0] // len(self.taps), span[1] // len(self.taps)))]
 
 
 def _power_of_two(least: int) -> int:

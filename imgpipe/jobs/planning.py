@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from imgpipe import formats, limits, notes
-from imgpipe.backends import KEPT_PLANS
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import Input, NotRaw, ReadOptions, display_name
@@ -28,6 +27,8 @@ from imgpipe.streaming.timings import Timings
 _JUDGED_FRAMES = 250
 # An input is read twice to spare 128-bit sums, unless the result is this much smaller.
 _SCANNED_SHARE = 16
+# A job keeps its own graphs, for so many shapes of input, since they hold its operands' files open.
+_KEPT_SHAPES = 256
 
 
 class Job(NamedTuple):
@@ -100,7 +101,7 @@ class Planner:
         # Other tools call a filter's window its size.
         flags = (step.stage.size_flag for step in job.steps)
         self._size_advice = next((f", and for the filter's own size give {flag}" for flag in flags if flag), "")
-        self._composed = functools.lru_cache(maxsize=KEPT_PLANS)(self._compose)
+        self._composed = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose)
 
     def _compose(
         self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None

@@ -10,13 +10,13 @@ from imgpipe.graph import build
 from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT, UINT8
-from imgpipe.graph.wholes import Linked
 from imgpipe.stages import nodata
 from imgpipe.stages.colour import gray
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, stage
 from imgpipe.stages.filtering import centre, correlate, extend
 from imgpipe.stages.image import Image
+from imgpipe.stages.linking import linked
 from imgpipe.stages.tone import alpha_as
 
 FAMILY = "Edges"
@@ -99,5 +99,5 @@ def canny(
     first, second = (level * level if norm == "l2" else level for level in scaled)
     levels = (float(math.floor(first)), float(math.floor(second))) if values.node.exact else (first, second)
     kept = centre(grey, (1,) * 4, border)
-    edges = kept.holding(Linked.of(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
+    edges = kept.holding(linked(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
     return nodata.kept(kept, edges).typed(UINT8)._replace(alpha=alpha_as(kept, UINT8))

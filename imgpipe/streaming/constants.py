@@ -3,6 +3,7 @@
 import functools
 import threading
 
+from imgpipe import plans
 from imgpipe.backends import alike
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node, ordered, users_in
@@ -34,13 +35,13 @@ class Constants:
         return Graph(rest, graph.source, operands)
 
 
-@functools.lru_cache(maxsize=16)
+@plans.kept
 def _split(root: Node, source: Source) -> tuple[list[phases.Phase], Node]:
     order = ordered(root)
     users, varying, laborious = users_in(order), set[Node]([source]), set[Node]()
     for node in order:
         if varying.intersection(node.inputs):
             varying.add(node)
-        elif laborious.intersection(node.inputs) or (not isinstance(node, Map) and node.cost > node.shape.size):
+        elif laborious.intersection(node.inputs) or node.is_laborious:
             laborious.add(node)
     return phases.split(root, lambda node: node in laborious and bool(users[node] & varying))

@@ -20,8 +20,7 @@ def takes_frames_as_they_come(graph: Graph) -> bool:
     if frames != graph.source.shape.frames or not graph.operands_suit_any_frame:
         return False
     # A list of picks may keep some frames in their places, so there is no other way than to look at each move.
-    moves = (node for node in ordered(graph.root) if isinstance(node, Remap | Join) and node.shape.frames == frames)
-    is_reordered = any(node.changes(FRAME) if isinstance(node, Remap) else node.axis == FRAME for node in moves)
+    is_reordered = any(node.reorders_frames for node in ordered(graph.root) if node.shape.frames == frames)
     return not is_reordered and graph.frames_read((frames // 2, frames // 2 + 1)) == (frames // 2, frames // 2 + 1)
 
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable
 
+from imgpipe import plans
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import X
 from imgpipe.graph.values import Source, sources
@@ -16,7 +17,7 @@ _MOST_GROWTH = 4
 _SHORTEST_PIECE_BYTES = 2048
 
 # The files of a batch, and the frames of a pipe, are often alike.
-_strips = functools.lru_cache(maxsize=64)(Strips)
+_strips = plans.kept(Strips)
 
 
 def _in_grain(root: Node, budget: int, readers: Iterable[Reader], writer: Writer) -> Strips:

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from imgpipe import heap
-from imgpipe.backends import KEPT_PLANS, Backend
+from imgpipe import heap, plans
+from imgpipe.backends import Backend
+from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.graph import build, phases
 from imgpipe.graph.build import LONG_LINE
 from imgpipe.graph.nodes import Node, ordered, users_in
@@ -13,12 +14,12 @@ from imgpipe.graph.phases import Phase
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Span, X, Y
 from imgpipe.graph.values import Map, Source, Sweep, sources
-from imgpipe.graph.wholes import Linked
 from imgpipe.storage.boxes import InMemory, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
 from imgpipe.streaming.carry import Carried
 from imgpipe.streaming.grain import is_too_coarse, strips_for
-from imgpipe.streaming.links import link_stored
+from imgpipe.streaming.blocks import run_in_blocks
+from imgpipe.graph.schedules import BY_STRIPS, ByStrips, Whole, WithCarry
 from imgpipe.streaming.strips import touched_bytes
 from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import for_each
@@ -66,15 +67,26 @@ class Streamer(NamedTuple):
             known = {source: values for source, values in known.items() if last_use.get(source, index) > index}
         self._each_strip(rest, known, writer)
 
-    def _finish(self, node: Node, data: dict[Source, Reader], writer: InMemory | FlatFile) -> None:
-        if isinstance(node, Sweep):
-            self._each_strip(node.inputs[0], data, Carried(node, writer))
-        elif isinstance(node, Linked):
-            self._each_strip(node.inputs[0], data, writer)
-            with self.timings.phase("compute"):
-                link_stored(writer, self.backend.strip_bytes, self.threads)
-        else:
-            self._each_strip(node, data, writer)
+    def _finish(self, node: Node, data: dict[Source, Reader], store: InMemory | FlatFile) -> None:
+        """Computes the last node of a phase, in the way that it declares."""
+        match node.schedule:
+            case ByStrips():
+                self._each_strip(node, data, store)
+            case WithCarry() as schedule:
+                self._each_strip(node.inputs[0], data, Carried(node, schedule, store))
+            case Whole(on_stored=on_stored) if on_stored:
+                self._each_strip(node.inputs[0], data, store)
+                with self.timings.phase("compute"):
+                    on_stored(HostArrays(next(node.details(), ""), self.threads), store, self.backend.strip_bytes)
+            case Whole() as schedule:
+                inputs = [self._stored(inner, data) for inner in node.inputs]
+                with self.timings.phase("compute"):
+                    run_in_blocks(node, schedule, inputs, store, self.backend, self.threads)
+
+    def _stored(self, node: Node, data: dict[Source, Reader]) -> Reader:
+        store = scratch(node.shape, node.dtype, "nkchw")
+        self._each_strip(node, data, store)
+        return store
 
     def _each_strip(self, root: Node, data: dict[Source, Reader], writer: Writer) -> None:
         """A reader in `data` may be replaced by one that keeps what it has decoded, which later phases then use."""
@@ -108,27 +120,31 @@ class Streamer(NamedTuple):
         for_each(work, range(strips.count), workers, on_failure=writer.abandon)
 
 
-@functools.lru_cache(maxsize=KEPT_PLANS)
+@plans.kept
 def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, int]]:
     """Also gives the number of the last phase that reads each source."""
+    # Strips cut frames if all of them exceed the budget, and rows if one frame does.
+    cuts_frames, cuts_rows = touched_bytes(root) > budget, frame_bytes(root) > budget
+    if not cuts_frames and all(node.schedule is BY_STRIPS for node in ordered(root)):
+        return [], root, {}
+    users = users_in(ordered(root))
 
-    def is_barrier(node: Node) -> bool:
+    def must_finish_first(node: Node) -> bool:
         """Work along an axis that strips may cut, or one frame of much work that each strip would do again."""
-        if isinstance(node, Linked):
-            return frame_size > budget
-        is_shared = node.shape.frames == 1 and any(
-            isinstance(user, Map) and user.shape.frames > 1 for user in users[node]
-        )
-        if is_shared and size > budget and any(each.shape.frames > 1 for each in ordered(node)):
+        is_shared = any(user.repeats_frame_of(node) for user in users[node])
+        if is_shared and cuts_frames and any(each.shape.frames > 1 for each in ordered(node)):
             return True
-        if not isinstance(node, Sweep):
-            return False
-        if node.axis == X:
-            return node.inputs[0].shape.width > LONG_LINE
-        return node.in_order or (node.axis == FRAME and size > budget) or (node.axis == Y and frame_size > budget)
+        match node.schedule:
+            case ByStrips():
+                return False
+            case WithCarry(axis=axis) if axis == X:
+                return node.inputs[0].shape.width > LONG_LINE
+            case WithCarry(axis=axis, in_order=in_order):
+                return in_order or (axis == FRAME and cuts_frames) or (axis == Y and cuts_rows)
+            case Whole(axes=axes):
+                return cuts_frames if FRAME in axes else cuts_rows
 
-    size, frame_size, users = touched_bytes(root), frame_bytes(root), users_in(ordered(root))
-    earlier, rest = phases.split(root, is_barrier)
+    earlier, rest = phases.split(root, must_finish_first)
     roots = [*(phase.root for phase in earlier), rest]
     return earlier, rest, {source: index for index, node in enumerate(roots) for source in sources(node)}
 

@@ -12,17 +12,16 @@ from imgpipe.graph.windows import Window
 from imgpipe.storage.scans import Level
 
 _AXES = (FRAME, Y, X)
-_TURNED_ROWS = 1024
 # Making a table takes about 50 bytes an entry, and each plan that is kept holds its own.
 MOST_TABLE_ENTRIES, _TABLE_ENTRIES_A_STRIP = 1 << 19, 1 << 15
 
 
 def touched_bytes(root: Node) -> int:
-    """What it reads, transposes and writes, or its largest value in between."""
-    sizes = {node: node.shape.size * node.dtype.itemsize for node in ordered(root)}
-    stored: set[Node] = {node for node in sizes if isinstance(node, Source)}
-    stored.update(node.inputs[0] for node in sizes if isinstance(node, Remap) and node.axes != IN_PLACE)
-    return max(sizes[root] + sum(map(sizes.__getitem__, stored)), *sizes.values())
+    """What it reads, transposes and writes, or the most that any one node holds."""
+    nodes = ordered(root)
+    stored = {each for node in nodes for each in node.stored}
+    in_memory = sum(node.shape.size * node.dtype.itemsize for node in (root, *stored))
+    return max(in_memory, *(node.working_bytes for node in nodes))
 
 
 class Strips:
@@ -34,10 +33,7 @@ class Strips:
 
     def __init__(self, root: Node, budget: int, grain: tuple[int, int, int]) -> None:
         self._whole = _tightened(Part.of(root), budget)
-        blocks = [node.block for node in ordered(root) if isinstance(node, Window)]
-        # Rows that were columns would be read a few bytes at a time.
-        blocks += [(_TURNED_ROWS, 1) for node in ordered(root) if isinstance(node, Remap) and node.axes[Y] == X]
-        units = grain[0], *map(max, zip((1, 1), grain[1:], *blocks, strict=True))
+        units = grain[0], *map(max, zip(grain[1:], *(node.least_strip for node in ordered(root)), strict=True))
         self.steps: dict[int, int] = {axis: root.shape[axis] for axis in _AXES}
         part, self.size = self._whole, touched_bytes(self._whole.root)
         self._typical = [(1, part)]
@@ -89,16 +85,12 @@ def _tightened(part: Part, budget: int) -> Part:
     """A small crop of a large source reads only what it needs."""
     size = touched_bytes(part.root)
     # Trying costs a small picture as much as filtering it.
-    is_worth_trying = size > budget or (size > budget // 8 and any(map(_may_leave_out, ordered(part.root))))
+    is_worth_trying = size > budget or (size > budget // 8 and any(node.may_skip_values for node in ordered(part.root)))
     for axis in _AXES if is_worth_trying else ():
         tight = part.cut(axis, (0, part.root.shape[axis]))
         if touched_bytes(tight.root) < touched_bytes(part.root) / (2 if axis == X else 1):
             part = tight
     return part
-
-
-def _may_leave_out(node: Node) -> bool:
-    return isinstance(node, Remap) or (isinstance(node, Extend) and min(node.widths) < 0)
 
 
 def _middle(length: int, step: int) -> Span:

@@ -6,7 +6,8 @@ import re
 from cuda.bindings import nvrtc
 
 from imgpipe.backends.cpu import Cpu
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import planner, routines
+from imgpipe.backends.cuda.work import OnArrays
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
 
 ARCHITECTURES = (75, 90)
@@ -43,7 +44,13 @@ def compile_alongside(monkeypatch, *, everything):
     def compile_and_plan(self, root, arrays):
         for architecture in ARCHITECTURES:
             placements = [(array.strides, 0) for array in arrays]
-            for kernel in planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels:
+            kernels = planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels
+            for work in [kernel for kernel in kernels if isinstance(kernel, OnArrays)]:
+                kernels.remove(work)
+                out = work.refs[0]
+                for name in routines.ROUTINES if work.function.in_place and out.dtype == "uint8" else ():
+                    kernels += planner.plan_routine(name, out.shape, out.dtype, (out.strides, 0)).kernels
+            for kernel in kernels:
                 assert len(getattr(kernel, "arguments", b"")) <= 4096
                 assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
                 if everything or _adds_to_sample(kernel.source, architecture):

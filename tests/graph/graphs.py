@@ -15,7 +15,7 @@ from imgpipe.graph.nodes import ordered
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT128, RESULT, Shape, X, Y, exact_type
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
-from imgpipe.graph.wholes import Histogram
+from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.windows import Correlate
 from tests import oracle
 

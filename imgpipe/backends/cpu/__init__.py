@@ -4,8 +4,8 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from imgpipe import heap
-from imgpipe.backends import KEPT_PLANS, Alike, alike
+from imgpipe import memory, plans
+from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.schedule import Placement
 from imgpipe.graph import layout as layouts
@@ -15,7 +15,6 @@ from imgpipe.graph.types import INT128, Array, DType, Shape
 # Fitted to the CPU's table in docs/performance.md: one unit of `Node.cost`, for each byte of the node's type.
 _SECONDS_A_BYTE = 0.01e-9
 _SCALAR_SLOWNESS = 8
-_PLANS_BETWEEN_TRIMS = 16
 
 
 class Cpu:
@@ -37,12 +36,14 @@ class Cpu:
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         self.program(root, [*inputs, out]).run([*inputs, out], threads)
 
+    run_whole = run
 
-@functools.lru_cache(maxsize=KEPT_PLANS)
+    def room_for_arrays(self) -> int:
+        return memory.available() // 2
+
+
+@plans.kept
 def _program(graph: Alike, placements: tuple[Placement, ...]) -> Program:
-    # Where all strips differ, their plans settle in freed strips, and later strips cannot use what is left of those.
-    if _program.cache_info().misses % _PLANS_BETWEEN_TRIMS == 0:
-        heap.give_back_freed()
     return Program(graph.root, placements)
 
 

@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpipe import progress
+from imgpipe.backends.cpu.routines import ROUTINES
 from imgpipe.backends.schedule import Ref
+from imgpipe.graph.arrays import ArrayWork
+from imgpipe.tasks import stop_if_interrupted
 from imgpipe.graph.types import Array
 
 
@@ -28,3 +32,31 @@ class OnArrays(NamedTuple):
 
     def run(self, addresses: Any, threads: int) -> None:
         self.work(*(array_at(ref, addresses[ref.slot]) for ref in self.refs), threads)
+
+
+class HostArrays(NamedTuple):
+    """The CPU, as an array function of this name sees it."""
+
+    name: str
+    threads: int
+
+    @property
+    def xp(self) -> Any:
+        return np
+
+    def progress(self, done: int, total: int) -> None:
+        stop_if_interrupted()
+        progress.report(self.name, done, total)
+
+    def routine(self, name: str, *arrays: Array | None) -> None:
+        ROUTINES[name](*arrays, self.threads)
+
+
+def array_kernel(node: ArrayWork, out: Ref, *inputs: Ref) -> OnArrays:
+    function = node.function
+
+    def work(*arguments: Any) -> None:
+        *arrays, threads = arguments
+        function.run(HostArrays(function.name, threads), *arrays, *function.settings)
+
+    return OnArrays(work, (out, *inputs), 0 if function.in_place else node.working_bytes)

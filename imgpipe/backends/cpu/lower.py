@@ -37,7 +37,7 @@ class _Lowering(Rows):
         self._root, self._members, self._leaves, self._out = root, members, leaves, out
         channels = out.shape.channels
         alike = {
-            axis: all(_treats_alike(node, axis, out.shape[axis]) for node in members) for axis in (RESULT, CHANNEL)
+            axis: all(node.shape[axis] == out.shape[axis] and node.treats_alike(axis) for node in members) for axis in (RESULT, CHANNEL)
         }
         has_lanes = alike[CHANNEL] and out.has_lanes(channels) and all(map(self._suits_lanes, [*members, *leaves]))
         self.lanes = channels if has_lanes else 1
@@ -123,13 +123,14 @@ class _Lowering(Rows):
                 node = node.inputs[0]
             elif isinstance(joined := node, Join):
                 index = result if joined.axis == RESULT else channel
-                ((node, _, (start, _)),) = joined.needs(joined.axis, (index, index + 1))
+                (need,) = joined.needs(joined.axis, (index, index + 1))
+                node, start = need.node, need.span[0]
                 plane = (start, channel) if joined.axis == RESULT else (result, start)
 
     def row(self, node: Node, plane: Plane) -> Row:
         node, plane = self._resolved(node, plane)
         if node not in self._leaves:
-            return self.shared((node, plane), lambda: _PRIMITIVES[type(node)](self, node, plane))
+            return self.shared((node, plane), lambda: ROW_BY_ROW[type(node)](self, node, plane))
         return self.shared((node, plane), lambda: self._read(node, plane))
 
     def _read(self, leaf: Node, plane: Plane) -> Row:
@@ -182,16 +183,6 @@ class _Lowering(Rows):
         return self.row(inner.inputs[0], plane).shifted(-inner.top, -inner.left)
 
 
-def _treats_alike(node: Node, axis: int, size: int) -> bool:
-    if node.shape[axis] != size or (isinstance(node, Window) and node.couples_channels and axis == CHANNEL):
-        return False
-    if isinstance(node, Remap):
-        return not node.changes(axis)
-    if isinstance(node, Join):
-        return node.axis != axis
-    return isinstance(node, Map) or node.inputs[0].shape[axis] == size
-
-
 def _border(rows: Rows, node: Extend, plane: Plane, dtype: DType) -> Row:
     (inner,) = node.inputs
     row = rows.row(inner, plane)
@@ -213,7 +204,7 @@ def _extend(rows: Rows, node: Extend, plane: Plane) -> Row:
     return rows.ring(node, plane, rows.natural_type(node, plane))
 
 
-_PRIMITIVES: dict[type, Callable[[Rows, Any, Plane], Row]] = {
+ROW_BY_ROW: dict[type, Callable[[Rows, Any, Plane], Row]] = {
     Extend: _extend,
     Map: maps.lower,
     Correlate: correlate.lower,

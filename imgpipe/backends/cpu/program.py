@@ -2,14 +2,16 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 from dataclasses import replace
 
 import numpy as np
 
-from imgpipe.backends.cpu import wholes
-from imgpipe.backends.cpu.arrays import OnArrays
-from imgpipe.backends.cpu.lower import lower
+from imgpipe.backends.cpu import routines
+from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
+from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
+from imgpipe.graph.arrays import ArrayWork
 from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.cpu.steps import Pass
 from imgpipe.backends.fusion import Group, fuse
@@ -20,7 +22,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, INT128, RESULT, Array, X, Y
 from imgpipe.graph.values import Map, Source, Sweep
-from imgpipe.graph.wholes import Histogram, Linked
+from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.windows import Correlate
 
 _Kernel = Pass | Spectral | OnArrays
@@ -60,23 +62,22 @@ class _Planner(Scheduler[_Kernel]):
         return lower(node, [], {node: source}, out)
 
     def compute(self, node: Node, out: Ref) -> list[_Kernel]:
-        if isinstance(node, Correlate) and node.is_spectral:
-            return self._spectral(node, out)
-        if isinstance(node, Join) and not self._fuses(node):
-            return self.joined(node, out)
-        if isinstance(node, Regroup):
-            return self.ungrouped(node, out)
-        if isinstance(node, Histogram):
-            return [OnArrays(functools.partial(wholes.count, node), (self.ref(node.inputs[0]), out))]
-        if isinstance(node, Linked):
-            return self.in_place(node, out, lambda held: [OnArrays(wholes.link, (held,))])
-        if isinstance(node, Sweep) and node.axis != (axis := _swept_axis(node)):
-            return [self._turned(node, axis, out)]
+        return _WAYS[type(node)].compute(self, node, out)
+
+    def compute_view(self, node: Node, out: Ref) -> list[_Kernel]:
+        return self.in_pass(node, out) if self._fuses(node) else []
+
+    def _fuses(self, node: Node) -> bool:
+        return _WAYS[type(node)].fuses(node, self.users[node])
+
+    def in_pass(self, node: Node, out: Ref) -> list[_Kernel]:
+        """One pass of rows that ends in this node, and takes in as many of the nodes before it as it can."""
 
         def admits(inner: Node, so_far: Group) -> bool:
-            return inner is node or (
-                len(so_far.members) < _MOST_FUSED and self._fuses(inner) and self._arrives_in_step(inner)
-            )
+            if inner is node:
+                return True
+            is_in_step = all(user.reads_rows_in_order(inner) for user in self.users[inner])
+            return len(so_far.members) < _MOST_FUSED and is_in_step and self._fuses(inner)
 
         members, leaves = fuse(node, self.users, self.position, admits)
         refs, copies = {leaf: self.ref(leaf) for leaf in leaves}, []
@@ -86,31 +87,21 @@ class _Planner(Scheduler[_Kernel]):
                 copies.append(self.copy(ref, refs[leaf]))
         return [*copies, lower(node, members, refs, out)]
 
-    def compute_view(self, node: Node, out: Ref) -> list[_Kernel]:
-        return self.compute(node, out) if self._fuses(node) else []
+    def correlated(self, node: Correlate, out: Ref) -> list[_Kernel]:
+        return self._spectral(node, out) if node.is_spectral else self.in_pass(node, out)
 
-    def _fuses(self, node: Node) -> bool:
-        """Whether it can make its rows one by one, inside another's pass."""
-        if isinstance(node, Remap):
-            return node.picks_planes
-        if isinstance(node, Join):
-            return node.axis in (RESULT, CHANNEL)
-        if isinstance(node, Sweep):  # joined sweeps share one reading of their rows
-            return node.axis == X and all(isinstance(user, Join) for user in self.users[node])
-        return not isinstance(node, Source | Regroup | Histogram | Linked) and not (
-            isinstance(node, Correlate) and node.is_spectral
-        )
+    def side_by_side(self, node: Join, out: Ref) -> list[_Kernel]:
+        return self.in_pass(node, out) if self._fuses(node) else self.joined(node, out)
 
-    def _arrives_in_step(self, node: Node) -> bool:
-        """Whether its users ask for each of its rows about once, and in order."""
-        for user in self.users[node]:
-            if isinstance(user, Resample):
-                return False
-            if isinstance(user, Extend) and not user.only_crops and user.mode not in ("constant", "replicate"):
-                return False
-            if isinstance(user, Map | Join) and any(node.shape[axis] != user.shape[axis] for axis in (FRAME, Y, X)):
-                return False
-        return True
+    def swept(self, node: Sweep, out: Ref) -> list[_Kernel]:
+        axis = _swept_axis(node)
+        return self.in_pass(node, out) if axis == node.axis else [self._turned(node, axis, out)]
+
+    def counted(self, node: Histogram, out: Ref) -> list[_Kernel]:
+        return [OnArrays(functools.partial(routines.count, node), (self.ref(node.inputs[0]), out))]
+
+    def on_arrays(self, node: ArrayWork, out: Ref) -> list[_Kernel]:
+        return self.array_work(node, out, array_kernel)
 
     def _turned(self, node: Sweep, axis: int, out: Ref) -> _Kernel:
         """A sweep whose own axis is taken for that of the rows or the columns."""
@@ -129,3 +120,32 @@ class _Planner(Scheduler[_Kernel]):
 def _swept_axis(node: Sweep) -> int:
     shape = node.inputs[0].shape
     return X if node.axis == X or shape.width < min(_SHORT_ROW, shape[node.axis]) else Y
+
+
+class _Way(NamedTuple):
+    compute: Callable[[_Planner, Any, Ref], list[_Kernel]]
+    """Gives the kernels that store the node."""
+    fuses: Callable[[Any, set[Node]], bool]
+    """Takes the node and its users, and says whether it can make its rows one by one inside another's pass."""
+
+
+def _never(node: Node, users: set[Node]) -> bool:
+    return False
+
+
+def _shares_rows(node: Sweep, users: set[Node]) -> bool:
+    """Sweeps along rows that are then joined, such as a least and a greatest, share one reading of those rows."""
+    return node.axis == X and all(type(user) is Join for user in users)
+
+
+_WAYS: dict[type, _Way] = {
+    **dict.fromkeys(ROW_BY_ROW, _Way(_Planner.in_pass, lambda node, users: True)),
+    Source: _Way(_Planner.in_pass, _never),
+    Remap: _Way(_Planner.in_pass, lambda node, users: node.picks_planes),
+    Correlate: _Way(_Planner.correlated, lambda node, users: not node.is_spectral),
+    Join: _Way(_Planner.side_by_side, lambda node, users: node.axis in (RESULT, CHANNEL)),
+    Sweep: _Way(_Planner.swept, _shares_rows),
+    Regroup: _Way(_Planner.ungrouped, _never),
+    Histogram: _Way(_Planner.counted, _never),
+    ArrayWork: _Way(_Planner.on_arrays, _never),
+}

@@ -11,7 +11,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from imgpipe.backends import KEPT_PLANS, Alike, alike
+from imgpipe import memory, plans
+from imgpipe.backends import Alike, alike
 from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.schedule import Placement
@@ -21,6 +22,11 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Array, DType, Shape, X, Y, ceil_div, spans
 from imgpipe.graph.values import sources
+
+# Of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for libraries' own buffers.
+_USABLE_SHARE = 0.8
+_OUT_OF_MEMORY = "the GPU is out of memory; stop what else is using it, or use --device cpu"
+_planning = threading.Lock()
 
 
 class Gpu:
@@ -34,20 +40,26 @@ class Gpu:
         self.tensor_cores = (
             architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
-        # Threads that took the lock only to look a program up would queue behind one another.
-        self._planned, self._programs = map(functools.lru_cache(maxsize=KEPT_PLANS), (_program, self._planned_once))
-        self._planning = threading.Lock()
         self.memory = _Memory(self, number)
         # One slot for each thread at work. Making the first starts CUDA.
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
         self._ring.put(_Slot(self))
 
     def program(self, root: Node, placements: tuple[Placement, ...]) -> Program:
-        return self._programs(alike(root), placements, self.tensor_cores)
+        return _program(self._number, alike(root), placements, self.tensor_cores)
 
-    def _planned_once(self, graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
-        with self._planning:
-            return self._planned(graph, placements, tensor_cores)
+    def room_for_arrays(self) -> int:
+        # The host holds a block's inputs and output too, but none of the function's own arrays.
+        return min(int(_USABLE_SHARE * self.memory.free_bytes()), 2 * memory.available())
+
+    def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
+        with self.workspace() as slot, slot.stream:
+            arrays = [*map(cupy.asarray, inputs), cupy.ndarray(out.shape, out.dtype)]
+            try:
+                self.program(root, tuple((each.strides, each.data.ptr % 16) for each in arrays)).run(arrays)
+            except cupy.cuda.memory.OutOfMemoryError:
+                raise DeviceError(_OUT_OF_MEMORY) from None
+            arrays[-1].get(out=out)
 
     def try_compiler(self) -> None:
         try_compiler()
@@ -70,7 +82,15 @@ class Gpu:
                 self._ring.put(slot)
 
 
-def _program(graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
+@plans.kept
+def _program(device: int, graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
+    """Threads that ask for a new program together wait for the first of them, rather than each compile it."""
+    with _planning:
+        return _program_under_lock(device, graph, placements, tensor_cores)
+
+
+@plans.kept
+def _program_under_lock(device: int, graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
     return Program(planner.plan(graph.root, placements, tensor_cores))
 
 
@@ -141,7 +161,7 @@ class _Slot:
             if all(sum(node.shape.size for node in (part.root, *sources(part.root))) < 0.9 * size for part in halves):
                 break
         else:
-            raise DeviceError("the GPU is out of memory; stop what else is using it, or use --device cpu")
+            raise DeviceError(_OUT_OF_MEMORY)
         for part in halves:
             lent = len(self._lent)
             self.run(part.root, [inputs[position[node]][box] for node, box in part.windows], out[part.box], threads)

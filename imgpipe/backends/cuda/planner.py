@@ -20,19 +20,20 @@ from imgpipe.backends.cuda import (
     sweep,
     tensor,
     turn,
-    wholes,
+    routines,
 )
 from imgpipe.backends.cuda.pointwise import Code, Expression
-from imgpipe.backends.cuda.work import Kernel, Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Kernel, Offer, OnArrays, Pass, Proposal
 from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
 from imgpipe.graph import build
+from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.resampling import Resample
-from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, X, Y
+from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, DType, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
-from imgpipe.graph.wholes import Histogram, Linked
+from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.windows import Correlate, Window
 
 FIRST_WITH_TENSOR_CORES = 80
@@ -52,6 +53,13 @@ def plan(root: Node, placements: Sequence[Placement], tensor_cores: bool) -> Pla
     return _Planner(root, placements, tensor_cores).plan()
 
 
+def plan_routine(name: str, shape: Shape, dtype: DType, placement: Placement) -> Plan[Kernel]:
+    """For one of `routines.ROUTINES`, on one array that it changes in place."""
+    node = build.source(shape, dtype)
+    planner = _Planner(node, [placement, placement], tensor_cores=False)
+    return planner.plan_of([*routines.ROUTINES[name](planner.ref(node), planner)])
+
+
 class _Planner(Scheduler[Kernel]):
     def __init__(self, root: Node, placements: Sequence[Placement], tensor_cores: bool) -> None:
         super().__init__(root, placements)
@@ -68,8 +76,8 @@ class _Planner(Scheduler[Kernel]):
             Map: self._expression,
             Resample: self._expression,
             Regroup: self.ungrouped,
-            Histogram: lambda node, out: [*wholes.count(node, self.ref(node.inputs[0]), out)],
-            Linked: lambda node, out: self.in_place(node, out, lambda held: [*wholes.link(held, self)]),
+            Histogram: lambda node, out: [*routines.count(node, self.ref(node.inputs[0]), out)],
+            ArrayWork: lambda node, out: self.array_work(node, out, OnArrays.of),
             **dict.fromkeys(_TEMPLATES, self._expression),
         }
         return primitives[type(node)](node, out)

@@ -5,17 +5,19 @@ import functools
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
-from imgpipe.backends.cuda import CannotCompile, packs
+from imgpipe.backends.cuda import CannotCompile, packs, planner
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
-from imgpipe.backends.cuda.work import Kernel
-from imgpipe.backends.schedule import Plan
-from imgpipe.tasks import core_count, for_each
+from imgpipe.backends.cuda.work import Kernel, OnArrays
+from imgpipe import plans, progress
+from imgpipe.graph.types import DType, Shape
+from imgpipe.backends.schedule import Placement, Plan
+from imgpipe.tasks import core_count, for_each, stop_if_interrupted
 
 # Takes the memory of every slot.
 _Step = Callable[[list[Any]], None]
@@ -31,10 +33,7 @@ class Program:
             resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers
         ]
         _compile_together(plan)
-        self._steps = [
-            (new, _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel), spent)
-            for kernel, new, spent in plan.lifetimes()
-        ]
+        self._steps = [(new, _STEPS[type(kernel)](kernel), spent) for kernel, new, spent in plan.lifetimes()]
 
     def run(self, arrays: Sequence[Any]) -> None:
         memory = [array.data for array in arrays] + self._buffers
@@ -65,14 +64,15 @@ def try_compiler() -> None:
 def _compile_together(plan: Plan[Kernel]) -> None:
     device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
 
-    def compile_one(kernel: Kernel) -> None:
+    def compile_one(kernel: Launch | Elementwise) -> None:
         with cupy.cuda.Device(device), stream, _compiling():
             if len(new) > 1:
                 cupy.cuda.runtime.free(0)  # gives a new thread the device's context
             _raw_kernel(device, kernel.source) if isinstance(kernel, Launch) else _rehearse(kernel)
         _COMPILED.add((device, kernel.source))
 
-    new = {kernel.source: kernel for kernel in plan.kernels if (device, kernel.source) not in _COMPILED}
+    with_source = (kernel for kernel in plan.kernels if not isinstance(kernel, OnArrays))
+    new = {kernel.source: kernel for kernel in with_source if (device, kernel.source) not in _COMPILED}
     for_each(compile_one, new.values(), min(len(new), core_count()))
 
 
@@ -137,3 +137,43 @@ def _elementwise_step(work: Elementwise) -> _Step:
         call(*[cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views])
 
     return step
+
+
+class _DeviceArrays(NamedTuple):
+    """The current GPU, as an array function of this name sees it."""
+
+    name: str
+    threads: int = 1
+
+    @property
+    def xp(self) -> Any:
+        return cupy
+
+    def progress(self, done: int, total: int) -> None:
+        if progress.is_shown():  # the work is only queued so far
+            cupy.cuda.get_current_stream().synchronize()
+        stop_if_interrupted()
+        progress.report(self.name, done, total)
+
+    def routine(self, name: str, *arrays: Any) -> None:
+        (array,) = arrays
+        placement = array.strides, array.data.ptr % 16
+        _routine(array.data.device_id, name, Shape(*array.shape), array.dtype, placement).run([array, array])
+
+
+@plans.kept
+def _routine(device: int, name: str, shape: Shape, dtype: DType, placement: Placement) -> Program:
+    return Program(planner.plan_routine(name, shape, dtype, placement))
+
+
+def _array_step(work: OnArrays) -> _Step:
+    function, device = work.function, _DeviceArrays(work.function.name)
+
+    def step(memory: list[Any]) -> None:
+        arrays = (cupy.ndarray(ref.shape, ref.dtype, memory[ref.slot] + ref.offset, ref.strides) for ref in work.refs)
+        function.run(device, *arrays, *function.settings)
+
+    return step
+
+
+_STEPS: dict[type, Callable[[Any], _Step]] = {Launch: _raw_step, Elementwise: _elementwise_step, OnArrays: _array_step}

@@ -6,13 +6,30 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from imgpipe.backends.cuda.launch import Elementwise, Launch
 from imgpipe.backends.cuda.pointwise import Expression, held_type, whole_type
 from imgpipe.backends.schedule import Ref
+from imgpipe.graph.arrays import ArrayFunction, ArrayWork
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT64, INT32, INT64, Array, DType, Shape
 from imgpipe.graph.windows import Correlate, Window
 
-Kernel = Launch | Elementwise
+
+class OnArrays(NamedTuple):
+    """An array function, with its output and then its inputs."""
+
+    function: ArrayFunction
+    refs: tuple[Ref, ...]
+
+    @classmethod
+    def of(cls, node: ArrayWork, *refs: Ref) -> "OnArrays":
+        return cls(node.function, refs)
+
+    @property
+    def slots(self) -> list[int]:
+        return [ref.slot for ref in self.refs]
+
+
+Kernel = Launch | Elementwise | OnArrays
 
 _Filter = TypeVar("_Filter", bound=Window, covariant=True)
 

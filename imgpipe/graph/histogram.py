@@ -1,10 +1,11 @@
-"""The primitives that look at whole frames, or at large parts of them."""
+"""The primitive that counts values."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import INT32, UINT8, UINT16, Range, Span, X, Y, ceil_div, round_up
 
 # A histogram's cells are made of whole tiles of so many rows and columns.
@@ -19,6 +20,7 @@ class Histogram(Node):
     axis: int
     length: int
 
+    schedule = BY_STRIPS
     reproducible = True
 
     @classmethod
@@ -50,35 +52,4 @@ class Histogram(Node):
         if axis < Y:
             return self._aligned(axis, span)
         (inner,), (start, stop) = self.inputs, span if axis == Y else (0, self.shape.height)
-        return [Need(inner, self.axis, (start * self.length, min(stop * self.length, inner.shape[self.axis])))]
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Linked(Node):
-    """Of `Ridges`, a weak one becomes strong if weak ones lead from it to a strong one, also across corners."""
-
-    key = None
-    reproducible = True
-
-    @classmethod
-    def of(cls, ridges: Node) -> Node:
-        return cls((ridges,), ridges.shape, ridges.dtype, ridges.range)
-
-    @property
-    def cost(self) -> float:
-        return self.shape.size * 40
-
-    def details(self) -> Iterator[str]:
-        yield "edges followed across the frame"
-
-    def covering(self, axis: int, span: Span) -> Span:
-        return (0, self.shape[axis]) if axis >= Y else span
-
-    def needs(self, axis: int, span: Span) -> list[Need]:
-        return self._aligned(axis, span)
-
-    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        return self._resized(axis, span, pieces)
+        return [Need.along(inner, self.axis, (start * self.length, min(stop * self.length, inner.shape[self.axis])))]

@@ -6,7 +6,7 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import Shape
-from imgpipe.graph.wholes import COUNTED_TILE, Histogram
+from imgpipe.graph.histogram import COUNTED_TILE, Histogram
 
 _MOST_SHARED_BINS = 4096
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
@@ -42,3 +42,7 @@ def link(ridges: Ref, memory: Memory) -> list[Launch]:
         return arguments.launch("link.cu", definitions, "link<Config>", blocks, _LINKING_THREADS, resident=6)
 
     return list(map(launch, range(3)))
+
+
+# What array functions can ask for by name.
+ROUTINES = {"link": link}

@@ -1,4 +1,4 @@
-"""Histograms and linked edges, which take whole planes. The tasks are those of kernels/cpu/wholes.h."""
+"""The compiled routines that take whole planes rather than rows. The tasks are those of kernels/cpu/wholes.h."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpipe.backends.cpu import native
 from imgpipe.graph.types import INT32, INT64, Array, X, Y, ceil_div, spans
-from imgpipe.graph.wholes import Histogram
+from imgpipe.graph.histogram import Histogram
 from imgpipe.tasks import stop_if_interrupted
 
 _Task = tuple[int, ...]
@@ -27,8 +27,8 @@ def _linking(band: Array, seeds: tuple[int, int], above: Array | None = None, be
     return band.ctypes.data, *band.shape, band.strides[0], *seeds, *groups
 
 
-def link_band(band: Array, above: Array | None, below: Array | None) -> None:
-    """For rows that are runs of memory."""
+def link_band(band: Array, above: Array | None, below: Array | None, threads: int) -> None:
+    """Links one band of a frame, on one thread. Its rows have to be runs of memory."""
     _run(native.library().imgpipe_link, [_linking(band, (0, len(band)), above, below)])
 
 
@@ -53,3 +53,7 @@ def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
     tasks = list(map(counting, np.ndindex(node.shape[:X])))
     _run(native.library().imgpipe_count, tasks, min(threads, values.size // _VALUES_A_THREAD))
     out[...] = counts
+
+
+# What array functions can ask for by name. Each takes arrays, and then the number of threads.
+ROUTINES: dict[str, Callable[..., None]] = {"link": link, "link band": link_band}

@@ -1,23 +1,38 @@
-"""Follows edges through frames that are too large for a strip."""
+"""Canny's last step: a weak ridge becomes strong if weak ones lead from it to a strong one, also across corners."""
 
 import numpy as np
 
-from imgpipe.backends.cpu.wholes import link, link_band
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.neighbours import STRONG, WEAK
-from imgpipe.graph.types import INT64, Array, Box, Shape, Y, replaced, spans, whole
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.schedules import Whole
+from imgpipe.graph.types import INT64, Array, Box, Shape, X, Y, replaced, spans, whole
 from imgpipe.storage.boxes import InMemory
 from imgpipe.storage.flat import FlatFile, scratch
 
 
-def link_stored(ridges: InMemory | FlatFile, band_bytes: int, threads: int) -> None:
-    """Turns `Ridges` into `Linked`, in place."""
+def linked(ridges: Node) -> Node:
+    schedule = Whole((Y, X), bytes_a_value=1, on_stored=_link_stored)
+    function = ArrayFunction(
+        "edges followed across the frame", _link, schedule, cost=40, in_place=True, reproducible=True
+    )
+    return ArrayWork.of(function, [ridges], ridges.dtype, ridges.range)
+
+
+def _link(device: ArrayDevice, ridges: Array) -> None:
+    device.routine("link", ridges)
+
+
+def _link_stored(device: ArrayDevice, ridges: InMemory | FlatFile, band_bytes: int) -> None:
     if isinstance(ridges, InMemory):
-        return link(ridges.array, threads)
+        _link(device, ridges.array)
+        return
     for place in np.ndindex(ridges.shape[:Y]):
-        _in_bands(ridges, (*(slice(at, at + 1) for at in place), *whole(ridges.shape)[Y:]), band_bytes)
+        plane = (*(slice(at, at + 1) for at in place), *whole(ridges.shape)[Y:])
+        _link_in_bands(device, ridges, plane, band_bytes)
 
 
-def _in_bands(ridges: FlatFile, plane: Box, band_bytes: int) -> None:
+def _link_in_bands(device: ArrayDevice, ridges: FlatFile, plane: Box, band_bytes: int) -> None:
     """Once down and once up, however edges wind. A band starts with the last row of the one before.
 
     On the way down, each band learns which weak ridges of that row are linked by earlier rows.
@@ -32,7 +47,7 @@ def _in_bands(ridges: FlatFile, plane: Box, band_bytes: int) -> None:
     def follow(number: int, below: Array | None) -> None:
         band = ridges.read(bands[number])
         above = groups.read(row_of(number - 1)) if number else None
-        link_band(band[0, 0, 0], above, below)
+        device.routine("link band", band[0, 0, 0], above, below)
         ridges.write(bands[number], band if below is None else np.where(band == STRONG, band, np.minimum(band, WEAK)))
         if below is not None:
             groups.write(row_of(number), below)
