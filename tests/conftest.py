@@ -17,7 +17,6 @@ from hypothesis import settings
 
 import imgpipe
 from imgpipe import cli, plans
-from imgpipe.backends import cpu
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
 from imgpipe.errors import DeviceError
@@ -113,7 +112,7 @@ def shrink_tiles(monkeypatch):
 
     def shrink():
         for name, value in (("_MOST_ITEMS", 1), ("_WORK_A_THREAD", 1), ("_WORK_A_TILE", 20_000)):
-            monkeypatch.setattr(f"imgpipe.backends.cpu.steps.{name}", value)
+            monkeypatch.setattr(f"imgpipe.backends.cpu.passes.{name}", value)
         monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 5)
         plans.forget()
 

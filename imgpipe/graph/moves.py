@@ -31,6 +31,8 @@ class Extend(_Move):
     mode: str
     value: float
 
+    follows_size = True
+
     @property
     def widths(self) -> tuple[int, int, int, int]:
         """Left, right, top and bottom."""
@@ -118,6 +120,10 @@ class Remap(_Move):
     def repeats_frame_of(self, inner: Node) -> bool:
         return self.steps[FRAME] == 0
 
+    @property
+    def follows_size(self) -> bool:
+        return self.picks_planes
+
     def treats_alike(self, axis: int) -> bool:
         return not self.changes(axis)
 
@@ -162,6 +168,10 @@ class Join(_Move):
 
     def treats_alike(self, axis: int) -> bool:
         return axis != self.axis
+
+    @property
+    def follows_size(self) -> bool:
+        return self.axis < Y
 
     def needs(self, axis: int, span: Span) -> list[Need]:
         if axis != self.axis:

@@ -135,6 +135,11 @@ class Node(ABC):
         """Whether it does the same to each result or channel (`axis`), and to each by itself."""
         return self.inputs[0].shape[axis] == self.shape[axis]
 
+    @property
+    def follows_size(self) -> bool:
+        """Whether it does just the same on an input with more rows or columns, and gives as many more."""
+        return False
+
     def details(self) -> Iterator[str]:
         """Lines for --explain."""
         yield from ()

@@ -10,8 +10,8 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
-from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.schedules import BY_STRIPS
+from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
 
 # No method's weights add up to more than this in size, along one axis.

@@ -1,6 +1,6 @@
 """The primitives that bring values in, or work on them one by one or along a line."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ class _Pointwise(Node):
 
     schedule = BY_STRIPS
     is_laborious = False
+    follows_size = True
 
     def needs(self, axis: int, span: Span) -> list[Need]:
         return self._aligned(axis, span)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgpipe.graph.nodes import Need, Node
-from imgpipe.graph.taps import gain
 from imgpipe.graph.schedules import BY_STRIPS
+from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
 
 # Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
@@ -56,6 +56,10 @@ class Window(Node):
     @property
     def least_strip(self) -> tuple[int, int]:
         return self.block
+
+    @property
+    def follows_size(self) -> bool:
+        return self.stride == (1, 1)
 
     def treats_alike(self, axis: int) -> bool:
         return super().treats_alike(axis) and not (axis == CHANNEL and self.couples_channels)

@@ -7,9 +7,9 @@ from fractions import Fraction
 import numpy as np
 
 from imgpipe.graph import build, keys
+from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT16, Range, Shape, X
-from imgpipe.graph.histogram import Histogram
 
 BINS = 1 << 16
 _DIGIT_BITS = 16

@@ -1,6 +1,5 @@
 """Runs a node that is scheduled with a carry, such as a sum down the rows: each strip goes on from the one before."""
 
-import functools
 import threading
 from collections import defaultdict
 from dataclasses import replace
@@ -10,8 +9,8 @@ from imgpipe.backends.cpu import Cpu
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import Array, Box, DType, Shape, replaced, whole
 from imgpipe.graph.schedules import WithCarry
+from imgpipe.graph.types import Array, Box, DType, Shape, replaced, whole
 from imgpipe.storage.boxes import Writer
 from imgpipe.tasks import Turns
 
@@ -68,7 +67,9 @@ class Carried(Writer):
 @plans.kept
 def _applied(node: Node, schedule: WithCarry, lines: Node) -> Node:
     """The same work on another input."""
-    return replace(node, inputs=(lines,), shape=lines.shape if schedule.running else lines.shape.resized(schedule.axis, 1))
+    return replace(
+        node, inputs=(lines,), shape=lines.shape if schedule.running else lines.shape.resized(schedule.axis, 1)
+    )
 
 
 @plans.kept

@@ -1,13 +1,12 @@
 """Computes what does not depend on a job's input, such as the median of dark frames, once for all inputs and frames."""
 
-import functools
 import threading
 
 from imgpipe import plans
 from imgpipe.backends import alike
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.values import Map, Source, sources
+from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.flat import scratch
 from imgpipe.streaming.streamer import Graph, Streamer

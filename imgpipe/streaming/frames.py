@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator
 
-from imgpipe.graph.moves import Join, Remap
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Array, Box, narrowed

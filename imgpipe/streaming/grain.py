@@ -1,6 +1,5 @@
 """Fits strips to the chunks in which files are stored."""
 
-import functools
 from collections.abc import Iterable
 
 from imgpipe import plans

@@ -1,6 +1,5 @@
 """Runs a graph strip by strip, so that memory follows the strip. Threads overlap reading, computing and writing."""
 
-import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,14 +11,14 @@ from imgpipe.graph.build import LONG_LINE
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Phase
 from imgpipe.graph.regions import Part
+from imgpipe.graph.schedules import BY_STRIPS, ByStrips, Whole, WithCarry
 from imgpipe.graph.types import FRAME, Span, X, Y
-from imgpipe.graph.values import Map, Source, Sweep, sources
+from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import InMemory, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
+from imgpipe.streaming.blocks import run_in_blocks
 from imgpipe.streaming.carry import Carried
 from imgpipe.streaming.grain import is_too_coarse, strips_for
-from imgpipe.streaming.blocks import run_in_blocks
-from imgpipe.graph.schedules import BY_STRIPS, ByStrips, Whole, WithCarry
 from imgpipe.streaming.strips import touched_bytes
 from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import for_each

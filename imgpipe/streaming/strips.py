@@ -3,12 +3,10 @@
 import functools
 import math
 
-from imgpipe.graph.moves import IN_PLACE, Extend, Remap
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source
-from imgpipe.graph.windows import Window
 from imgpipe.storage.scans import Level
 
 _AXES = (FRAME, Y, X)

@@ -7,8 +7,8 @@ from cuda.bindings import nvrtc
 
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cuda import planner, routines
-from imgpipe.backends.cuda.work import OnArrays
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
+from imgpipe.backends.cuda.work import OnArrays
 
 ARCHITECTURES = (75, 90)
 MOST_SHARED_BYTES = {75: 64 << 10, 90: 227 << 10}

@@ -9,13 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
+from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Lookup, Rank
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT128, RESULT, Shape, X, Y, exact_type
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
-from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.windows import Correlate
 from tests import oracle
 

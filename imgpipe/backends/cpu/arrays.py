@@ -10,8 +10,8 @@ from imgpipe import progress
 from imgpipe.backends.cpu.routines import ROUTINES
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.arrays import ArrayWork
-from imgpipe.tasks import stop_if_interrupted
 from imgpipe.graph.types import Array
+from imgpipe.tasks import stop_if_interrupted
 
 
 def array_at(ref: Ref, address: int) -> Array:

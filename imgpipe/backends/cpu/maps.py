@@ -3,8 +3,8 @@
 import numpy as np
 
 from imgpipe.backends.cpu import linear, neighbours
-from imgpipe.backends.cpu.rows import Plane, Rows, holds, whole_type
-from imgpipe.backends.cpu.steps import Row
+from imgpipe.backends.cpu.rows import Rows, holds, whole_type
+from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node

@@ -3,26 +3,25 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgpipe.backends.cpu import routines
 from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
 from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
-from imgpipe.graph.arrays import ArrayWork
+from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.spectral import Spectral
-from imgpipe.backends.cpu.steps import Pass
 from imgpipe.backends.fusion import Group, fuse
 from imgpipe.backends.schedule import Placement, Ref, Scheduler
 from imgpipe.graph import build
-from imgpipe.graph.moves import Extend, Join, Regroup, Remap
-from imgpipe.graph.nodes import Node
-from imgpipe.graph.resampling import Resample
-from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, INT128, RESULT, Array, X, Y
-from imgpipe.graph.values import Map, Source, Sweep
+from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.histogram import Histogram
+from imgpipe.graph.moves import Join, Regroup, Remap
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
+from imgpipe.graph.values import Source, Sweep
 from imgpipe.graph.windows import Correlate
 
 _Kernel = Pass | Spectral | OnArrays

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgpipe.backends.cpu.rows import Plane, Rows
-from imgpipe.backends.cpu.steps import Row
+from imgpipe.backends.cpu.rows import Rows
+from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import keys
 from imgpipe.graph.neighbours import Rank, runs

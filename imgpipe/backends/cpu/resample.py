@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from imgpipe.backends.cpu.rows import Plane, Rows, holds
-from imgpipe.backends.cpu.steps import Row
+from imgpipe.backends.cpu.rows import Rows, holds
+from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import FLOAT32, DType, Y, ceil_div

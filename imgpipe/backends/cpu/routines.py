@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from imgpipe.backends.cpu import native
-from imgpipe.graph.types import INT32, INT64, Array, X, Y, ceil_div, spans
 from imgpipe.graph.histogram import Histogram
+from imgpipe.graph.types import INT32, INT64, Array, X, Y, ceil_div, spans
 from imgpipe.tasks import stop_if_interrupted
 
 _Task = tuple[int, ...]

@@ -1,23 +1,28 @@
 """What the lowering of each primitive can ask for: its inputs' rows, in the type that it wants, and new steps."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from imgpipe.backends.cpu.steps import Row, Step
-from imgpipe.backends.schedule import value_bytes
+from imgpipe.backends.cpu.steps import Memory, Plane, Row, RowStep
+from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.graph.borders import MODES
+from imgpipe.graph.moves import Extend, Join, Remap
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT32, INT64, INT128, Array, DType
+from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, INT16, INT32, INT64, INT128, RESULT, Array, DType, X, Y
+from imgpipe.graph.values import Scalar
 from imgpipe.graph.windows import Window
 
-# A result and a channel.
-Plane = tuple[int, int]
+# Adds the steps for one plane of a node, and gives their rows.
+Lowering = Callable[["Rows", Any, Plane], Row]
 _Value = TypeVar("_Value")
 
+# The types that the library computes in, from the fastest, with the bits of the whole numbers that are exact in each.
 _WHOLE_BITS = {INT16: 15, FLOAT32: 24, INT32: 31, FLOAT64: 53, INT64: 63, INT128: 127}
+# A transposed array is read so many rows at a time that each cache line is used up.
+_CACHE_LINE, _FEWEST_TURNED = 64, 16
 
 
 def holds(dtype: DType, peak: float) -> bool:
@@ -30,50 +35,127 @@ def whole_type(peak: float, *, floats: bool) -> DType:
     return next((dtype for dtype in _WHOLE_BITS if holds(dtype, peak) and (floats or dtype.kind != "f")), INT128)
 
 
-class Rows(ABC):
-    lanes: int
-    """How many interleaved channels a row has."""
+class Rows:
+    """The steps of one pass so far. It reads `leaves` from memory, and a row has `lanes` interleaved channels."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.inside_borders: dict[tuple[Row, DType], Row] = {}
+    def __init__(self, root: Node, leaves: dict[Node, Ref], lanes: int, lowerings: Mapping[type, Lowering]) -> None:
+        self._root, self._leaves, self._lowerings = root, leaves, lowerings
+        self.lanes = lanes
+        self.steps: list[RowStep] = []
+        self._inside_borders: dict[tuple[Row, DType], Row] = {}
         """Rows of memory that a border has converted, which then serve others too, as in sharpen."""
         self._shared: dict[Hashable, Any] = {}
 
-    @abstractmethod
-    def row(self, node: Node, plane: Plane) -> Row:
-        """In any type that holds the values, and perhaps in memory, which few loops may read."""
-
-    @abstractmethod
-    def ring(self, node: Node, plane: Plane, dtype: DType) -> Row:
-        """In this type, and with room to finish a vector."""
-
-    @abstractmethod
-    def splat(self, node: Node, plane: Plane, dtype: DType) -> Row | None:
-        """If it has one value for each row."""
-
-    @abstractmethod
-    def in_memory(self, node: Node, plane: Plane) -> Row | None:
-        """If the pass reads it."""
-
-    @abstractmethod
-    def items_apart(self, row: Row) -> float:
-        """1 if its items lie side by side."""
-
-    @abstractmethod
     def computes(self, node: Node) -> bool:
         """Whether it is a node of this pass, rather than one that the pass reads."""
+        return node not in self._leaves and not isinstance(node, Scalar)
 
-    @abstractmethod
+    def resolved(self, node: Node, plane: Plane) -> tuple[Node, Plane]:
+        """Where a plane really comes from. Choosing among results and channels, or broadcasting them, takes no step."""
+        while True:
+            result = plane[0] if node.shape.results > 1 else 0
+            channel = plane[1] if node.shape.channels > 1 else 0
+            if node in self._leaves:
+                return node, (result, channel)
+            match node:
+                case Remap(starts=starts, steps=steps):
+                    plane = starts[RESULT] + result * steps[RESULT], starts[CHANNEL] + channel * steps[CHANNEL]
+                    node = node.inputs[0]
+                case Join(axis=axis):
+                    index = result if axis == RESULT else channel
+                    (need,) = node.needs(axis, (index, index + 1))
+                    node, plane = need.node, (need.span[0], channel) if axis == RESULT else (result, need.span[0])
+                case _:
+                    return node, (result, channel)
+
+    def row(self, node: Node, plane: Plane) -> Row:
+        """A node's rows in any type that holds the values, and perhaps in memory, which few loops may read."""
+        node, plane = self.resolved(node, plane)
+        if node in self._leaves:
+            return self.shared((node, plane), lambda: self._read(node, plane))
+        return self.shared((node, plane), lambda: self._lowerings[type(node)](self, node, plane))
+
+    def ring(self, node: Node, plane: Plane, dtype: DType) -> Row:
+        """A node's rows in this type, and with room to finish a vector."""
+        node, plane = self.resolved(node, plane)
+        if isinstance(node, Extend) and self.computes(node) and not node.only_crops:
+            return self.shared((node, plane, dtype), lambda: self._border(node, plane, dtype))
+        return self.converted(self.row(node, plane), dtype)
+
+    def splat(self, node: Node, plane: Plane, dtype: DType) -> Row | None:
+        """A node's rows, if each of them has just one value."""
+        node, plane = self.resolved(node, plane)
+        if isinstance(node, Scalar):
+            return self.constant(node.value, dtype)
+        if self.computes(node) or node.shape.width > 1 or (self.lanes > 1 and node.shape.channels > 1):
+            return None
+        row_stride = 1 if node.shape.height > 1 else 0
+        return self.step("fill", dtype, [self.row(node, plane)], is_splat=True, stride=(row_stride, 1))
+
+    def in_memory(self, node: Node, plane: Plane) -> Row | None:
+        """A node's rows, if the pass reads them rather than computes them."""
+        node, plane = self.resolved(node, plane)
+        return None if self.computes(node) else self.row(node, plane)
+
+    def items_apart(self, row: Row) -> float:
+        """How far apart a row's items lie: 1 is side by side."""
+        memory = row.step.memory
+        return 1 if memory is None or self.lanes > 1 else memory.column_bytes / row.dtype.itemsize
+
     def natural_type(self, node: Node, plane: Plane) -> DType:
-        """That of `row`."""
+        """The type in which `row` would give a node's values."""
+        node, plane = self.resolved(node, plane)
+        while isinstance(node, Extend) and node not in self._leaves:
+            if node.mode == "constant" and not node.only_crops and node.value:
+                return node.dtype
+            node, plane = self.resolved(node.inputs[0], plane)
+        return node.dtype if isinstance(node, Scalar) else self.row(node, plane).dtype
 
-    @abstractmethod
     def without_unread_border(self, node: Window, plane: Plane) -> Row | None:
         """The input of a window that never reaches its border, as in binning."""
+        inner = node.inputs[0]
+        if not isinstance(inner, Extend) or inner in self._leaves or max(inner.top, inner.left) > 0:
+            return None
+        for axis, offset in ((Y, inner.top), (X, inner.left)):
+            if node.needs(axis, (0, node.shape[axis]))[0].span[1] - offset > inner.inputs[0].shape[axis]:
+                return None
+        return self.row(inner.inputs[0], plane).shifted(-inner.top, -inner.left)
+
+    def memory(self, array: int, ref: Ref, plane: Plane) -> Memory:
+        return Memory(array, plane, ref.strides[X] if ref.shape.width > 1 else 0)
+
+    def _read(self, leaf: Node, plane: Plane) -> Row:
+        ref, array = self._leaves[leaf], 1 + list(self._leaves).index(leaf)
+        row = self.step(None, ref.dtype, [], memory=self.memory(array, ref, plane))
+        if leaf is not self._root or not ref.is_turned:
+            return row
+        wanted = max(_CACHE_LINE // abs(ref.strides[Y]), _FEWEST_TURNED)
+        count = 1 << (wanted.bit_length() - 1)
+        return self.step("turn", ref.dtype, [row], option=count, early_rows=count - 1, frame=(ref.shape.height, 0))
+
+    def _border(self, node: Extend, plane: Plane, dtype: DType) -> Row:
+        (inner,) = node.inputs
+        row = self._from_corner(self.row(inner, plane))
+        with np.errstate(all="ignore"):
+            fill = value_bytes(node.value if node.exact else np.array(node.value).astype(node.dtype), dtype)
+        options = {"table": fill, "option": MODES.index(node.mode), "frame": inner.shape[Y:]}
+        bordered = self.step("border", dtype, [row.shifted(-node.top, -node.left)], **options)
+        # Others may read beyond a crop, or broadcast a row, and must not find this border there.
+        if min(node.widths) >= 0 and min(inner.shape[Y:]) > 1 and self.in_memory(inner, plane):
+            self._inside_borders.setdefault((row, dtype), bordered.shifted(node.top, node.left))
+        return bordered
+
+    def _from_corner(self, row: Row) -> Row:
+        """The same rows with no shift, since a border's loop counts from the frame's own corner."""
+        if not (row.top or row.left):
+            return row
+        if (memory := row.step.memory) is None:
+            return self.step("copy", row.dtype, [row])
+        moved = memory._replace(top=memory.top + row.top, left=memory.left + row.left)
+        return self.step(None, row.dtype, [], memory=moved)
 
     def step(self, loop: str | None, dtype: DType, inputs: list[Row], **fields: Any) -> Row:
-        self.steps.append(Step(len(self.steps), loop, dtype, inputs, **fields))
+        self.steps.append(RowStep(len(self.steps), loop, dtype, inputs, **fields))
         return Row(self.steps[-1])
 
     def shared(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
@@ -92,7 +174,7 @@ class Rows(ABC):
         """Every `stride`-th column, in a ring of this type."""
         if row.dtype == dtype and row.step.has_ring and stride == 1:
             return row
-        if stride == 1 and (whole := self.inside_borders.get((Row(row.step, row.plane), dtype))):
+        if stride == 1 and (whole := self._inside_borders.get((Row(row.step, row.plane), dtype))):
             return whole.shifted(row.top, row.left)
         return self.shared((row, dtype, stride), lambda: self.step("copy", dtype, [row], stride=(1, stride)))
 
@@ -121,13 +203,6 @@ class Rows(ABC):
     def constant(self, value: float, dtype: DType) -> Row:
         return self.step("fill", dtype, [], table=value_bytes(value, dtype), is_splat=True, stride=(0, 1))
 
-    def moved_memory(self, row: Row) -> Row:
-        """The same view of memory, with its corner at the origin."""
-        slot, offset, *outer, down, across = row.step.memory
-        return self.step(
-            None, row.dtype, [], memory=(slot, offset + row.top * down + row.left * across, *outer, down, across)
-        )
-
     def mapped(self, op: str, a: Row, b: Row, table: bytes = b"") -> Row:
         is_reversed = a.step.number < b.step.number
         return self.step(
@@ -139,3 +214,10 @@ class Rows(ABC):
         dtype, count = inputs[0].dtype, weights.shape[1]
         loop = "weigh0" if count == 1 and (weights == 1).all() else f"weigh{count}"
         return self.step(loop, dtype, inputs, table=value_bytes(weights, dtype), stride=(stride, 1), planes=count)
+
+
+def extended(rows: Rows, node: Extend, plane: Plane) -> Row:
+    """A crop is only a shift. A border is made in the type of its input."""
+    if node.only_crops:
+        return rows.row(node.inputs[0], plane).shifted(-node.top, -node.left)
+    return rows.ring(node, plane, rows.natural_type(node, plane))

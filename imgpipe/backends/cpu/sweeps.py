@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from imgpipe.backends.cpu.rows import Plane, Rows, holds, whole_type
-from imgpipe.backends.cpu.steps import Row
+from imgpipe.backends.cpu.rows import Rows, holds, whole_type
+from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.graph.types import FLOAT16, FLOAT32, UINT8, X
 from imgpipe.graph.values import Sweep
 

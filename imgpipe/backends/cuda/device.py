@@ -1,7 +1,6 @@
 """One GPU as a back end: a small ring of streams with pinned memory, through which strips travel."""
 
 import contextlib
-import functools
 import os
 import queue
 import threading

@@ -15,25 +15,25 @@ from imgpipe.backends.cuda import (
     pad,
     pointwise,
     resample,
+    routines,
     spectral,
     stencil,
     sweep,
     tensor,
     turn,
-    routines,
 )
 from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.work import Kernel, Offer, OnArrays, Pass, Proposal
 from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, DType, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
-from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.windows import Correlate, Window
 
 FIRST_WITH_TENSOR_CORES = 80

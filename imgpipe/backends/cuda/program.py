@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from imgpipe import plans, progress
 from imgpipe.backends.cuda import CannotCompile, packs, planner
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel, OnArrays
-from imgpipe import plans, progress
-from imgpipe.graph.types import DType, Shape
 from imgpipe.backends.schedule import Placement, Plan
+from imgpipe.graph.types import DType, Shape
 from imgpipe.tasks import core_count, for_each, stop_if_interrupted
 
 # Takes the memory of every slot.

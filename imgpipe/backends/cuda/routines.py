@@ -5,8 +5,8 @@ import numpy as np
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
-from imgpipe.graph.types import Shape
 from imgpipe.graph.histogram import COUNTED_TILE, Histogram
+from imgpipe.graph.types import Shape
 
 _MOST_SHARED_BINS = 4096
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
