@@ -1,4 +1,4 @@
-// Stockham FFTs of 16 points or more, with 16 points in each thread. imgpipe/backends/cuda/fourier.py has the twiddles.
+// Stockham FFTs of 16 points or more, with 16 points in each thread. imgpipe/backends/cuda/templates/fourier.py has the twiddles.
 #include "convert.cuh"
 
 template <class Real> struct alignas(2 * sizeof(Real)) Complex {

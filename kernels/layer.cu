@@ -6,7 +6,7 @@
 #include "tile.cuh"
 
 struct Layer {
-    const char* taps;  // [group of outputs][chunk][step]; imgpipe/backends/cuda/layer.py has the order in a step
+    const char* taps;  // [group of outputs][chunk][step]; imgpipe/backends/cuda/templates/layer.py has the order in a step
     const i32* terms;  // where each of a chunk lies, counted from the window's start
     i64 channels;
 };

@@ -1,5 +1,5 @@
 // What a thread of stencil.cu reads, and the patches that it can fill other than with one weighted sum.
-// imgpipe/backends/cuda/networks.py writes those of ranks.
+// imgpipe/backends/cuda/templates/networks.py writes those of ranks.
 #include "registers.cuh"
 #include "tile.cuh"
 

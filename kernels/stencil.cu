@@ -1,5 +1,5 @@
 // A chain of small filters in one trip through memory. Each pass reads a tile in shared memory and writes the next;
-// each thread keeps a HEIGHT x RUN patch of sums in registers. imgpipe/backends/cuda/stencil.py describes the passes.
+// each thread keeps a HEIGHT x RUN patch of sums in registers. imgpipe/backends/cuda/templates/stencil.py describes the passes.
 #include "patches.cuh"
 #include "tile.cuh"
 

@@ -1,4 +1,4 @@
-// Correlation on tensor cores, for uint8 pixels and float16 layers. imgpipe/backends/cuda/tensor.py lays out the taps.
+// Correlation on tensor cores, for uint8 pixels and float16 layers. imgpipe/backends/cuda/templates/tensor.py lays out the taps.
 //
 // One mma gives 16 "slots" at each of 8 positions. A slot is a pixel of a 2x8 patch (PATCHES), or else an output
 // channel. Its window is gathered from shared memory in 8-byte chunks, four to a step. Taps come split into limbs

@@ -1,6 +1,5 @@
 """The back ends that run graphs, and what they have in common. Only `cuda` imports CuPy."""
 
-import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol

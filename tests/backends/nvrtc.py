@@ -6,8 +6,9 @@ import re
 from cuda.bindings import nvrtc
 
 from imgpipe.backends.cpu import Cpu
-from imgpipe.backends.cuda import planner, routines
+from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
+from imgpipe.backends.cuda.templates import routines
 from imgpipe.backends.cuda.work import OnArrays
 
 ARCHITECTURES = (75, 90)

@@ -1,7 +1,6 @@
 """The CPU back end. Python plans, and the library in kernels/cpu runs the rows."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 
 from imgpipe import memory, plans

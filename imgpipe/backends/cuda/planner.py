@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.backends.cuda import (
+from imgpipe.backends.cuda import pointwise
+from imgpipe.backends.cuda.pointwise import Code, Expression
+from imgpipe.backends.cuda.templates import (
     bit_planes,
     box,
     direct,
@@ -13,7 +15,6 @@ from imgpipe.backends.cuda import (
     gather,
     layer,
     pad,
-    pointwise,
     resample,
     routines,
     spectral,
@@ -22,7 +23,6 @@ from imgpipe.backends.cuda import (
     tensor,
     turn,
 )
-from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.work import Kernel, Offer, OnArrays, Pass, Proposal
 from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
 from imgpipe.graph import build

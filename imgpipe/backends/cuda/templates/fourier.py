@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from imgpipe.backends.cuda import tensor
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
+from imgpipe.backends.cuda.templates import tensor
 from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape, ceil_div

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
-from imgpipe.backends.cuda.stencil import MOST_STRIDE
+from imgpipe.backends.cuda.templates.stencil import MOST_STRIDE
 from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import INT32, INT64, UINT8, DType, Shape, ceil_div

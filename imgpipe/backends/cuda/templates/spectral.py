@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
-from imgpipe.backends.cuda.fourier import complex_bytes, twiddles
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
+from imgpipe.backends.cuda.templates.fourier import complex_bytes, twiddles
 from imgpipe.backends.cuda.work import Memory, Offer, Proposal, Weighing
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32

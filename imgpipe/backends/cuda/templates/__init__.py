@@ -1,0 +1,1 @@
+"""One module for each CUDA template in kernels/. Each chooses its constants and packs its arguments."""
