@@ -12,6 +12,7 @@ import numpy as np
 
 from imgpipe import errors, notes
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
+from imgpipe.api.shaped import prepare
 from imgpipe.pipeline.steps import Step, make_step
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import Option, Stage
@@ -60,7 +61,8 @@ class Pipeline:
     def _prepared(self, image: Any, layout: str | None, device: str | None, out_dtype: Any) -> Any:
         kind = HostCall if isinstance(image, np.ndarray) else DeviceCall
         key = image.shape, image.dtype, layout, device, out_dtype, kind.key(image)
-        call = self._calls.get(key) or _remember(self._calls, key, kind(self._steps, image, layout, device, out_dtype))
+        if (call := self._calls.get(key)) is None:
+            call = _remember(self._calls, key, prepare(kind, self._steps, image, layout, device, out_dtype))
         if call.composed.notes:
             notes.repeat(call.composed.notes)
         return call

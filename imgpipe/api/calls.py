@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from imgpipe.graph.types import Array
 from imgpipe.graph.values import sources
 from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
-from imgpipe.pipeline.steps import Step
+from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.stages import kinds
+from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.boxes import InMemory
 from imgpipe.streaming.streamer import Streamer
 from imgpipe.streaming.strips import MOST_TABLE_ENTRIES, table_entries
@@ -39,22 +40,29 @@ def is_on_gpu(array: Any) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
+class Axes(NamedTuple):
+    folded: layouts.Folded
+    for_operands: str
+    """An operand's axes are the last ones of this layout."""
+
+
 class _Call:
     def __init__(
-        self, steps: Sequence[Step], image: Any, layout: str | None, out_dtype: Any, adopt_operand: Callable[[Any], Any]
+        self, steps: Sequence[Step], image: Any, axes: Axes, out_dtype: Any, adopt_operand: Callable[[Any], Any]
     ) -> None:
-        self.in_layout = layouts.array_layout(image.shape, layout)
+        self.in_layout = axes.folded.layout
         source = build.source(
             layouts.to_shape(image.shape, self.in_layout),
             image.dtype,
             values=known_range(InMemory(layouts.five_axes(image, self.in_layout))),
         )
         # It keeps operand files open, and must not hold on to this call.
-        self._operands = operands = Operands(ReadOptions(layout=self.in_layout), adopt_operand)
+        self._operands = operands = Operands(ReadOptions(layout=axes.for_operands), adopt_operand)
         wanted = Wanted(None if out_dtype is None else kinds.TYPE.parse(out_dtype))
-        self.composed = compose(steps, source, operands, Reading(), wanted)
-        self.root = self.composed.root
-        self.out_layout = layouts.result_layout(self.in_layout, self.root.shape)
+        self.composed = compose(steps, source, operands, Reading(axes=axes.folded.frames), wanted)
+        table = self.composed.table if table_target(steps) == IN_PLACE else None
+        self.root = table.values if table else self.composed.root
+        self.out_layout = layouts.AXES if table else layouts.result_layout(self.in_layout, self.root.shape)
         self.out_shape = layouts.from_shape(self.root.shape, self.out_layout)
 
     def check_out(self, out: Any, overlaps: bool) -> None:
@@ -69,10 +77,8 @@ class _Call:
 
 
 class HostCall(_Call):
-    def __init__(
-        self, steps: Sequence[Step], image: Array, layout: str | None, device: str | None, out_dtype: Any
-    ) -> None:
-        super().__init__(steps, image, layout, out_dtype, self.adopt_operand)
+    def __init__(self, steps: Sequence[Step], image: Array, axes: Axes, device: str | None, out_dtype: Any) -> None:
+        super().__init__(steps, image, axes, out_dtype, self.adopt_operand)
         self._backend = choose(requested_device(device), Workload.of(self.root), core_count()).backend()
         self._programs: dict[tuple[int, ...], Program | None] = {}
         self._sources = sources(self.root)
@@ -88,8 +94,8 @@ class HostCall(_Call):
 
     @staticmethod
     def key(image: Array) -> Hashable:
-        may_narrow = image.itemsize == 8 and image.ndim <= 4 and image.size
-        known = known_range(InMemory(layouts.five_axes(image, "nchw"[4 - image.ndim :]))) if may_narrow else None
+        may_narrow = image.itemsize == 8 and image.ndim <= 5 and image.size
+        known = known_range(InMemory(layouts.five_axes(image, layouts.AXES[5 - image.ndim :]))) if may_narrow else None
         return image.strides, known, requested_device(None)
 
     @classmethod
@@ -132,9 +138,7 @@ class HostCall(_Call):
 
 
 class DeviceCall(_Call):
-    def __init__(
-        self, steps: Sequence[Step], image: Any, layout: str | None, device: str | None, out_dtype: Any
-    ) -> None:
+    def __init__(self, steps: Sequence[Step], image: Any, axes: Axes, device: str | None, out_dtype: Any) -> None:
         from imgpipe.backends.cuda import arrays, open_gpu
 
         if device is not None and requested_device(device) == "cpu":
@@ -142,7 +146,7 @@ class DeviceCall(_Call):
         self._arrays, self._device = arrays, image.device
         with self._device:
             self._gpu = open_gpu()
-            super().__init__(steps, image, layout, out_dtype, functools.partial(self.adopt_operand, image.device))
+            super().__init__(steps, image, axes, out_dtype, functools.partial(self.adopt_operand, image.device))
             operands, known = self.composed.operands, sources(self.root)
             self._inputs = [
                 arrays.resident(operands[node].read_all() if node in operands else node.data) for node in known

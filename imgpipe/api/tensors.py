@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from imgpipe.api.calls import DeviceCall, HostCall
+from imgpipe.api.shaped import TableCall
 from imgpipe.errors import UsageError
 from imgpipe.pipeline.steps import Step
 
@@ -46,6 +47,8 @@ def call_with_tensors(
         adopt = (DeviceCall if image.is_cuda else HostCall).adopt
         array = adopt(image.detach())
         call = prepared(array, layout, device, out_dtype)
+        if isinstance(call, TableCall):
+            return call(array, out)
         if out is None:
             out = torch.empty(call.out_shape, dtype=getattr(torch, call.root.dtype.name), device=image.device)
         call(array, adopt(out.detach()))

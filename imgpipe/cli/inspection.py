@@ -13,6 +13,7 @@ import numpy as np
 from imgpipe import formats, notes
 from imgpipe.cli import options
 from imgpipe.errors import ImgpipeError, UsageError, describe, naming
+from imgpipe.formats.axes import matched
 from imgpipe.formats.base import ALL_FRAMES, STDIN, Input, ReadOptions, UnknownFormat, display_name
 from imgpipe.graph.types import Narrow, Shape
 from imgpipe.jobs.listing import Item, list_inputs
@@ -133,7 +134,7 @@ def compare_command() -> click.Command:
             raise UsageError(f"--diff {diff} is also an input; choose another name")
         read = options.read_options(values)
         with notes.gathered() as found, Outputs() as outputs:
-            a, b = _open_pair(outputs, paths, read)
+            a, b = matched(*_open_pair(outputs, paths, read))
             formats.note_unused(read, a, b.used)
             picture = np.zeros((*a.values.shape[3:], 3), np.uint8) if diff else None
             region = Region(values["box"], values["mask"] and _open_mask(outputs, values["mask"], a))

@@ -10,7 +10,7 @@ from imgpipe import formats
 from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
-from imgpipe.graph.layout import LAYOUTS
+from imgpipe.graph.layout import LAYOUTS, checked_layout
 from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES, pixel_format_named
 from imgpipe.graph.types import UINT8, Shape
 from imgpipe.jobs import names
@@ -146,8 +146,8 @@ INPUT: _Rows = [
     ("--channels", kinds.STEP, "Raw input's channels. Default: 1."),
     (
         "--layout",
-        kinds.choice(*LAYOUTS)._replace(metavar="LAYOUT"),
-        "Axes: hwc (default) or chw for raw; also nhw, nhwc or nchw for .npy.",
+        Kind("LAYOUT", "str", checked_layout, (*LAYOUTS, "zyx", "tzcyx")),
+        "Axes: hwc (default) or chw for raw; for arrays also nhw, nhwc, nchw, or t, z and c in any order before yx.",
     ),
     ("--endian", _ENDIAN, "Raw input's byte order. Default: little."),
     ("--offset", _BYTES, "The length of a header to skip."),
@@ -200,6 +200,7 @@ OUTPUT: _Rows = [
 BATCH: _Rows = [
     ("-r --recursive", kinds.FLAG, "Search subfolders too, and keep their tree."),
     ("--stack", kinds.FLAG, "Read all inputs as the frames of one, in natural order: 2 before 10."),
+    ("--stack-along", kinds.choice("t", "z", "c"), "Stack the inputs along this axis; c merges their bands."),
     ("--files-from", PATH, "Read the inputs' names from this list, or - for stdin."),
     ("-j --jobs", _between(1, 1024), "How many cores to use. Default: all."),
     ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),

@@ -1,15 +1,19 @@
 """Tells the user what a job did."""
 
+import contextlib
+import functools
 import os
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgpipe import progress
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
+from imgpipe.jobs.tables import TableFile
 from imgpipe.notes import IGNORED, Note
 from imgpipe.streaming.timings import PHASES
 
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
 # The key, in the meta of Click's context, of the time at which the run began.
 BEGAN = "imgpipe.began"
+_SECONDS_BEFORE_BAR = 1
 
 
 class Report:
@@ -29,6 +34,29 @@ class Report:
         self._notes: dict[str, tuple[str, str, int]] = {}
         self._work_began = time.perf_counter()
         self._phases = dict.fromkeys(PHASES, 0.0)
+        self.table: TableFile | None = None
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        """Shows a bar for the long work on one input, once that has taken a while."""
+        if self._quiet or not os.isatty(2):
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+
+            @functools.cache
+            def bar_for(name: str) -> Any:
+                from tqdm import tqdm
+
+                return stack.enter_context(tqdm(desc=name, unit="step", leave=False, delay=_SECONDS_BEFORE_BAR))
+
+            def show(name: str, done: int, total: int) -> None:
+                bar = bar_for(name)
+                bar.total = total
+                bar.update(done - bar.n)
+
+            stack.enter_context(progress.shown_by(show))
+            yield
 
     def say(self, line: str) -> None:
         if not self._quiet and not self._json:
@@ -68,65 +96,62 @@ class Report:
         return 0
 
     def batch(self, batch: "Batch", outcomes: Iterable[Outcome]) -> int:
-        self._work_began, total, bar = time.perf_counter(), len(batch.items), None
-        if os.isatty(2) and not self._quiet and self._write.target is not None:
-            from tqdm import tqdm
-
-            tqdm.monitor_interval = 0  # its thread would not survive a fork
-            bar = tqdm(total=total, unit="file", leave=False)
-        done = failed = files = 0
-        kinds: set[str] = set()
-        device = ""
+        self._work_began, tally = time.perf_counter(), _Tally()
+        bar = self._bar_for_files(len(batch.items))
         try:
             for outcome in outcomes:
                 self._take(outcome)
+                tally.add(outcome)
+                if outcome.status and bar is not None:
+                    bar.clear()
                 if outcome.status:
-                    failed += 1
-                    if bar is not None:
-                        bar.clear()
                     click.echo(f"imgpipe: {outcome.error}", err=True)
-                else:
-                    done, files, device = done + 1, files + len(outcome.outputs), outcome.device
-                    kinds.add(_described(outcome) if len(kinds) < 2 else "")
                 if bar is not None:
                     bar.update()
         finally:
             if bar is not None:
                 bar.close()
-            self.show_notes(batch=True, inputs=done)
-        written = f"{_counted(files, 'file')} in {self._write.target}" if self._write.target else "stdout"
-        kind = f" ({kinds.pop()})" if len(kinds) == 1 else " (of several shapes or types)" * bool(kinds)
-        others = (
-            (batch.skipped, "up to date"),
-            (failed, "failed"),
-            (total - done - failed, "not reported after the failure"),
-        )
-        self.say(
-            f"wrote {written} from {_counted(done, 'input')}{kind}"
-            + "".join(f"; {n} {word}" for n, word in others if n)
-        )
+            self.show_notes(batch=True, inputs=tally.done)
+        if tally.failed or not batch.runner.job.gives_only_a_table:
+            self.say(tally.in_words(self._write.target, len(batch.items), batch.skipped))
         self._phases["start device"] += batch.device_seconds
-        self._show_timings(device)
-        return int(failed > 0)
+        self._show_timings(tally.device)
+        return 1 if tally.failed else 0
+
+    def _bar_for_files(self, total: int) -> Any:
+        if self._quiet or self._write.target is None or not os.isatty(2):
+            return None
+        from tqdm import tqdm
+
+        tqdm.monitor_interval = 0  # its thread would not survive a fork
+        return tqdm(total=total, unit="file", leave=False)
 
     def _take(self, outcome: Outcome) -> None:
         for name, seconds in outcome.seconds:
             self._phases[name] += seconds
         self.take_notes(outcome.item.path, outcome.notes)
-        if not self._json:
-            return
+        if self.table:
+            self.table.add(outcome.item, outcome.table)
+        if self._json:
+            self._show_json(outcome)
+
+    def _show_json(self, outcome: Outcome) -> None:
         import json
 
-        from imgpipe.reports.inspection import shape_facts
+        from imgpipe.reports.inspection import json_number, shape_facts
 
         facts: dict[str, object] = {"input": outcome.item.path}
-        if outcome.status or outcome.dtype is None:
+        if outcome.status:
             facts["error"] = outcome.error
-        else:
+        if outcome.dtype is not None:
             facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
             facts |= {"dtype": outcome.type_name, "format": outcome.format, "device": outcome.device}
+        if outcome.table:
+            columns, rows = outcome.table
+            facts["rows"] = [dict(zip(columns, map(json_number, row), strict=True)) for row in rows]
         facts["notes"] = [each.text for each in (*self._general, *outcome.notes)]
-        click.echo(json.dumps(facts), err=self._write.target is None)
+        has_only_a_table = outcome.table is not None and outcome.dtype is None
+        click.echo(json.dumps(facts), err=self._write.target is None and not has_only_a_table)
 
     def _show_timings(self, device: str) -> None:
         if self._timings:
@@ -139,8 +164,36 @@ class Report:
             click.echo(f"by the clock: {parts}", err=True)
 
 
+class _Tally:
+    """What has become of a batch's inputs so far."""
+
+    def __init__(self) -> None:
+        self.done = self.failed = self._files = 0
+        self.device = ""
+        self._kinds: set[str] = set()
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.status:
+            self.failed += 1
+            return
+        self.done += 1
+        self._files += len(outcome.outputs)
+        self.device = outcome.device
+        if len(self._kinds) < 2 and outcome.dtype is not None:
+            self._kinds.add(_described(outcome))
+
+    def in_words(self, target: str | None, total: int, skipped: int) -> str:
+        written = f"{_counted(self._files, 'file')} in {target}" if target else "stdout"
+        line = f"wrote {written} from {_counted(self.done, 'input')}"
+        if self._kinds:
+            line += f" ({min(self._kinds)})" if len(self._kinds) == 1 else " (of several shapes or types)"
+        left = total - self.done - self.failed
+        others = (skipped, "up to date"), (self.failed, "failed"), (left, "not reported after the failure")
+        return line + "".join(f"; {count} {words}" for count, words in others if count)
+
+
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _listed(paths: list[str]) -> str:
@@ -149,7 +202,6 @@ def _listed(paths: list[str]) -> str:
 
 def _described(outcome: Outcome) -> str:
     assert outcome.dtype is not None
-    order = " big-endian" * (outcome.dtype.byteorder == ">")
-    return (
-        f"{outcome.shape}, {outcome.type_name}{order}, {outcome.format}{f' {outcome.packing}' * bool(outcome.packing)}"
-    )
+    order = " big-endian" if outcome.dtype.byteorder == ">" else ""
+    packing = f" {outcome.packing}" if outcome.packing else ""
+    return f"{outcome.shape}, {outcome.type_name}{order}, {outcome.format}{packing}"

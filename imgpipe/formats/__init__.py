@@ -22,6 +22,7 @@ from imgpipe.formats.base import (
     uncompressed_name,
 )
 from imgpipe.formats.raw import sidecar
+from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Narrow, stored, type_range
 from imgpipe.notes import ignored, note
 from imgpipe.storage.boxes import Mapped
@@ -66,7 +67,7 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         raw.for_operand(path, options, extension(path) in BY_NAME and not is_shapeless(path)) if operand else options
     )
     if is_folder_input(path):
-        yield _narrowed(BY_NAME["zarr"].open_folder(file, member, options, operand), options)
+        yield _as_given(BY_NAME["zarr"].open_folder(file, member, options, operand), options)
         return
     with open(0 if path == STDIN else file, "rb", buffering=0, closefd=path != STDIN) as stream:
         origin = Origin(stream, path, wait_for=raw.shortest_input(options), operand=operand)
@@ -78,7 +79,7 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         if chosen.claim(origin, options) <= Claim.OPTIONS or (chosen is raw.FORMAT and options.size is None):
             foreign.refuse(origin, by_content=options.size is None and not sidecar.exists(path))
         with origin.resources:
-            source = _narrowed(chosen.open(origin, options), options)
+            source = _as_given(chosen.open(origin, options), options)
             yield beside.noticed(source, file) if chosen.picture and path != STDIN else source
 
 
@@ -88,6 +89,12 @@ def is_shapeless(path: str) -> bool:
 
 def is_folder_input(path: str) -> bool:
     return is_zarr_folder(split_member(path)[0])
+
+
+def _as_given(source: Input, options: ReadOptions) -> Input:
+    if layouts.is_named(options.layout) and "layout" in source.used:
+        source = source._replace(metadata=source.metadata._replace(has_given_axes=True))
+    return _narrowed(source, options)
 
 
 def _narrowed(source: Input, options: ReadOptions) -> Input:
@@ -137,9 +144,16 @@ def files_read(path: str) -> list[str]:
     file, member = split_member(path)
     if is_folder_input(path):
         return [file, *files_under(file)]
+    if os.path.isdir(path):  # as an operand
+        return [path, *(each for name in files_in(path) if os.path.isfile(name) for each in files_read(name))]
     linking = BY_NAME["hdf5"]
     linked = linking.linked_files(file, member) if linking.starts(head_of(file)) else []
     return [file, sidecar.path_of(file), *linked]
+
+
+def files_in(folder: str) -> list[str]:
+    """Without hidden ones."""
+    return sorted(os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith("."))
 
 
 def is_companion(path: str) -> bool:

@@ -72,19 +72,18 @@ class Axes(NamedTuple):
             )
         letters = "".join(_AXIS_NAMES.get(str(name).lower(), str(name).lower()[:2].strip() or "?") for name in names)
         is_named = len(letters) == len(set(letters)) == len(sizes) and letters.removesuffix("c").endswith("yx")
-        if (is_named and not options.layout) or len(sizes) == 5:
-            letters = letters if is_named else "tczyx"
-            count = letters.index("y")
-            frames = tuple(zip(letters[:count], sizes, strict=False))
-            layout = "n" * bool(count) + "hwc"[: len(sizes) - count]
-            flat = [math.prod(sizes[:count])] * bool(count) + list(sizes[count:])
-            return cls(layout, build.checked(layouts.to_shape(flat, layout)), frames)
-        if len(sizes) == 3 and min(sizes[0], sizes[2]) > 4 and not options.layout:
-            layout = "nhw"
+        # --layout describes the input, so an operand's own names come before it.
+        is_overruled = options.layout and not (operand and layouts.is_named(options.layout))
+        if is_named and not is_overruled:
+            found = layouts.Folded.of(sizes, letters)
+        elif len(sizes) == 5 and not layouts.is_named(options.layout):
+            found = layouts.Folded.of(sizes, letters if is_named else "tczyx")
+        elif len(sizes) == 3 and min(sizes[0], sizes[2]) > 4 and not options.layout:
+            found = layouts.Folded("nhw", tuple(sizes))
         else:
-            layout = (layouts.operand_layout if operand else layouts.array_layout)(sizes, options.layout)
-        is_guess = layout == "chw" and sizes[0] > 1 and not options.layout
-        return cls(layout, build.checked(layouts.to_shape(sizes, layout)), (), is_guess)
+            found = layouts.folded(sizes, options.layout, is_operand=operand)
+        is_guess = found.layout == "chw" and sizes[0] > 1 and not options.layout
+        return cls(found.layout, build.checked(layouts.to_shape(found.sizes, found.layout)), found.frames, is_guess)
 
     @classmethod
     def for_output(cls, output: Output) -> "Axes":
@@ -99,8 +98,7 @@ class Axes(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        own = layouts.from_shape(self.shape, self.layout)
-        return (*(size for _, size in self.frames), *own[1:]) if self.frames else own
+        return layouts.unfolded(self.shape, self.layout, self.frames)
 
     @property
     def letters(self) -> list[str]:

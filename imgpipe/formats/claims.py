@@ -110,7 +110,8 @@ def _video_tag(tag: str, placement: Placement) -> str:
 def _channels(known: Metadata, provenance: Provenance) -> Metadata:
     """Names and colours are those of a stack's C axis, or else of all that its pixels hold."""
     picks = dict(provenance.placement.picks)
-    if provenance.channels is None and dict(known.axes).get("c", 1) == 1:
+    are_new = provenance.channels is None and dict(known.axes).get("c", 1) == 1
+    if are_new or picks.get("c", ()) is None:
         return _without(known, "channel_names", "channel_colours")
     names, colours = known.channel_names, known.channel_colours
     return known._replace(

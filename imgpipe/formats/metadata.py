@@ -50,6 +50,8 @@ class Metadata(NamedTuple):
     # Stacks.
     axes: tuple[tuple[str, int], ...] = ()
     """Those that the frames run along, with their sizes, the slowest first: z, t, c and others."""
+    has_given_axes: bool = False
+    """Whether the user named them. A .npy then has them too, in the place of one axis of frames."""
     dimensions: tuple[tuple[str, str], ...] = ()
     """The file's own name for each axis. Ours are those of `axes`, or the letters of a layout in capitals."""
     steps: tuple[tuple[str, Spacing], ...] = ()
@@ -101,7 +103,8 @@ class Metadata(NamedTuple):
 
     def without_descriptions(self) -> "Metadata":
         """What is left is needed to read the values."""
-        return Metadata(**{name: getattr(self, name) for name in _NEEDED})
+        names = (*_NEEDED, "axes", "has_given_axes") if self.has_given_axes else _NEEDED
+        return Metadata(**{name: getattr(self, name) for name in names})
 
 
 _NEEDED = (

@@ -8,9 +8,11 @@ from typing import Any
 
 from imgpipe.errors import DataError
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, DType
+from imgpipe.storage.arranged import Arranged
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import Geometry, flat_reader
@@ -32,17 +34,17 @@ class Npy(Format):
         if not self.starts(origin.head):
             raise self.impostor()
         sizes, fortran, dtype = read_header(origin.held)
-        layout = (layouts.operand_layout if origin.operand else layouts.array_layout)(sizes, options.layout)
-        shape = build.checked(layouts.to_shape(sizes, layout))
+        layout, folded_sizes, frames = layouts.folded(sizes, options.layout, is_operand=origin.operand)
+        shape = build.checked(layouts.to_shape(folded_sizes, layout))
         data, offset = find_data(origin.held, sizes, dtype)
-        geometry = Geometry.of(shape, dtype, layout[::-1] if fortran else layout, offset)
-        is_guess = layout == "chw" and sizes[0] > 1 and not options.layout
+        values = flat_reader(data, Geometry.of(shape, dtype, layout[::-1] if fortran else layout, offset))
         return Input(
             self,
-            flat_reader(data, geometry),
+            Arranged(values, frames[::-1], frames) if fortran and len(frames) > 1 else values,
             layout,
             ("layout",) if len(sizes) > 2 else (),
-            has_guessed_channels=is_guess,
+            metadata=Metadata(axes=frames),
+            has_guessed_channels=layout == "chw" and sizes[0] > 1 and not options.layout,
         )
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
@@ -52,7 +54,7 @@ class Npy(Format):
         if order := output.options.out_layout:
             layout = "".join(axis for axis in "kn" + order if axis in layout)
         header = io.BytesIO()
-        sizes = layouts.from_shape(output.shape, layout)
+        sizes = layouts.unfolded(output.shape, layout, output.metadata.axes if output.metadata.has_given_axes else ())
         write_array_header_1_0(header, {"descr": output.dtype.str, "fortran_order": False, "shape": sizes})
         sink.append(header.getvalue())
         return flat_writer(sink, Geometry.of(output.shape, output.dtype, layout, header.tell()))

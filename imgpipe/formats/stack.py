@@ -1,15 +1,19 @@
 """Reads several files as the frames of one."""
 
 import contextlib
+import os
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from imgpipe import formats, memory
 from imgpipe.errors import DataError, naming
-from imgpipe.formats.base import Input, ReadOptions, all_valid
-from imgpipe.formats.metadata import Metadata
-from imgpipe.graph.types import FRAME
+from imgpipe.formats.axes import arranged, c_as_channels
+from imgpipe.formats.base import Input, ReadOptions, all_valid, listed
+from imgpipe.formats.metadata import BandItem, Metadata
+from imgpipe.graph.types import CHANNEL, FRAME
 from imgpipe.notes import note
+from imgpipe.storage.arranged import Merged
 from imgpipe.storage.boxes import Reader, Stacked
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
@@ -19,8 +23,28 @@ from imgpipe.tasks import core_count, for_each
 _MOST_OPEN = 256
 
 
+def in_natural_order(paths: Iterable[str]) -> list[str]:
+    """2 comes before 10."""
+
+    def key(path: str) -> list[int | str]:
+        return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", path))]
+
+    return sorted(paths, key=key)
+
+
+def open_folder(folder: str, options: ReadOptions) -> contextlib.AbstractContextManager[Input]:
+    """For an operand."""
+    files = [path for path in formats.files_in(folder) if os.path.isfile(path) or formats.is_folder_input(path)]
+    paths = formats.images_among(files, options) or formats.images_among(files, ReadOptions())
+    if not paths:
+        raise DataError("has no images; name a file, or a folder of pictures or arrays")
+    if others := [path for path in files if path not in paths and not formats.is_companion(path)]:
+        note("passed over", f"passed over {listed(others)}, which are no images like the rest; move them out")
+    return open_stack(in_natural_order(paths), options, is_operand=True)
+
+
 @contextlib.contextmanager
-def open_stack(paths: list[str], options: ReadOptions) -> Iterator[Input]:
+def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_operand: bool = False) -> Iterator[Input]:
     """Files that have to be decoded go to a temporary file, since strips would each decode them again."""
     held, used, lock, allowance = temporary_file(), 0, threading.Lock(), memory.Allowance()
     opened: dict[int, Input] = {}
@@ -37,15 +61,16 @@ def open_stack(paths: list[str], options: ReadOptions) -> Iterator[Input]:
     @allowance.share()
     def add(index: int) -> None:
         # Errors in the first file get its name further out.
-        with contextlib.ExitStack() as own, naming(paths[index]) if index else contextlib.nullcontext():
-            source = own.enter_context(formats.open_input(paths[index], options))
+        with contextlib.ExitStack() as resources, naming(paths[index]) if index else contextlib.nullcontext():
+            source = resources.enter_context(formats.open_input(paths[index], options, operand=is_operand))
             values = source.values.counted()
             if values.trouble:
                 raise values.trouble
-            if index and _described(source) != _described(opened[0]):
-                raise DataError(f"is {_described(source)}, not {_described(opened[0])}; --stack needs files that match")
+            own, usual = (_described(each, along) for each in (source, opened.get(0, source)))
+            if own != usual:
+                raise DataError(f"is {own}, not {usual}; --stack needs files that match")
             if isinstance(values, FlatFile) and index < _MOST_OPEN:
-                kept.enter_context(own.pop_all())
+                kept.enter_context(resources.pop_all())
             else:
                 values = copied(values)
             opened[index] = source._replace(values=values, mask=source.mask and copied(source.mask))
@@ -53,13 +78,78 @@ def open_stack(paths: list[str], options: ReadOptions) -> Iterator[Input]:
     with contextlib.ExitStack() as kept:
         add(0)
         for_each(add, range(1, len(paths)), core_count())
-        parts, first = [opened[index] for index in range(len(paths))], opened[0]
+        parts = [opened[index] for index in range(len(paths))]
+        yield _as_channels(parts) if along == "c" else _as_frames(parts, along)
+
+
+def _as_frames(parts: list[Input], along: str) -> Input:
+    first = parts[0]
+    if along:
+        parts = _with_slowest_axis(parts, along)
+        axes = ((along, sum(part.metadata.axes[0][1] for part in parts)), *parts[0].metadata.axes[1:])
+    else:
         inner = first.metadata.axes if all(part.metadata.axes == first.metadata.axes for part in parts) else ()
         axes = (("q" if "t" in dict(inner) else "t", len(parts)), *inner) if inner else ()
-        layout = "n" + ("h" if "h" not in first.layout else "") + first.layout.removeprefix("n")
-        metadata = _shared([part.metadata for part in parts])._replace(axes=axes)
-        values = Stacked([part.values for part in parts])
-        yield first._replace(values=values, layout=layout, metadata=metadata, mask=_mask_of(parts))
+    layout = "n" + ("h" if "h" not in first.layout else "") + first.layout.removeprefix("n")
+    metadata = _shared([part.metadata for part in parts])
+    metadata = metadata._replace(axes=axes, has_given_axes=bool(along) or metadata.has_given_axes)
+    masks = _masks(parts)
+    values, mask = Stacked([part.values for part in parts]), Stacked(masks) if masks else None
+    return first._replace(values=values, layout=layout, metadata=metadata, mask=mask)
+
+
+def _with_slowest_axis(parts: list[Input], name: str) -> list[Input]:
+    """A file's plain frames are taken for the other one of T and Z."""
+    found, others = [], None
+    for part in parts:
+        count = part.values.shape.frames
+        own = part.metadata.axes or ((("z" if name == "t" else "t", count),) if count > 1 else ())
+        rest = tuple(each for each in own if each[0] != name)
+        others = rest if others is None else others
+        if dict(rest) != dict(others):
+            raise DataError(f"the files differ in other axes than {name.upper()}; --stack-along needs files that match")
+        named = part._replace(metadata=part.metadata._replace(axes=own))
+        found.append(arranged(named, ((name, dict(own).get(name, 1)), *others)))
+    return found
+
+
+def _as_channels(parts: list[Input]) -> Input:
+    if any(part.has_alpha or part.packing for part in parts):
+        raise DataError("--stack-along c merges plain bands; convert the files first, with --alpha drop")
+    parts = [c_as_channels(part) for part in parts]
+    first, axes = parts[0], parts[0].metadata.axes
+    if any(dict(part.metadata.axes) != dict(axes) or part.shape.frames != first.shape.frames for part in parts):
+        raise DataError("the files differ in their frames; --stack-along c needs files that match")
+    parts = [arranged(part, axes) for part in parts]
+    masks = _masks(parts)
+    if masks and any(mask.shape != part.shape for mask, part in zip(masks, parts, strict=True)):
+        raise DataError("--stack-along c takes a mask only from files of one band; convert the others with --split")
+    values, mask = Merged([part.values for part in parts]), Merged(masks) if masks else None
+    layout = first.layout if "c" in first.layout else f"{first.layout}c"
+    return first._replace(values=values, layout=layout, metadata=_of_bands(parts), mask=mask)
+
+
+def _of_bands(parts: list[Input]) -> Metadata:
+    """Each band keeps what its own file says of it."""
+    items: list[BandItem] = []
+    start = 0
+    for part in parts:
+        items += [item._replace(band=start + item.band) for item in part.metadata.band_items if item.band is not None]
+        start += part.shape.channels
+    each = [part.metadata for part in parts]
+    of_files = [
+        known._replace(band_items=tuple(item for item in known.band_items if item.band is None)) for known in each
+    ]
+    shared = _shared(of_files)
+    names = tuple(name for known in each for name in known.channel_names)
+    colours = tuple(table for known in each for table in known.channel_colours)
+    return shared._replace(
+        band_items=(*shared.band_items, *items),
+        channel_names=names if len(names) == start else (),
+        channel_colours=colours if len(colours) == start else (),
+        rgb_channels=0,
+        palette=b"",
+    )
 
 
 def _shared(each: list[Metadata]) -> Metadata:
@@ -83,17 +173,20 @@ def _shared(each: list[Metadata]) -> Metadata:
     return first._replace(attributes=attributes, band_items=items, outdated=tuple(outdated), nodata=nodata)
 
 
-def _mask_of(parts: list[Input]) -> Reader | None:
-    """One nodata value serves only if every file has it."""
+def _masks(parts: list[Input]) -> list[Reader]:
+    """One for each file, or none if the same nodata value serves them all."""
     if not any(part.mask for part in parts) and len({repr(part.metadata.nodata) for part in parts}) == 1:
-        return None
+        return []
     masks = [part.validity() for part in parts]
     channels = max((mask.shape.channels for mask in masks if mask), default=1)
     if any(mask and mask.shape.channels != channels for mask in masks):
         raise DataError("some of the files have a mask and others a nodata value; --stack needs files that match")
-    return Stacked([mask or all_valid(part.shape, channels) for mask, part in zip(masks, parts, strict=True)])
+    return [mask or all_valid(part.shape, channels) for mask, part in zip(masks, parts, strict=True)]
 
 
-def _described(source: Input) -> str:
-    kind = f"{source.shape.resized(FRAME, 1)}, {source.packing.name if source.packing else source.type}"
-    return kind + " with alpha" * source.has_alpha
+def _described(source: Input, along: str) -> str:
+    """What the files of a stack have to share."""
+    shape = source.shape.resized(FRAME, 1)
+    shape = shape.resized(CHANNEL, 1) if along == "c" else shape
+    kind = f"{shape}, {source.packing.name if source.packing else source.type}"
+    return f"{kind} with alpha" if source.has_alpha else kind

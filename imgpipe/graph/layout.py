@@ -1,7 +1,12 @@
-"""Layouts: strings that name an array's axes. n is frames, k results, c channels, h rows, w columns."""
+"""Layouts: strings that name an array's axes. n is frames, k results, c channels, h rows, w columns.
 
+Users may also name a stack's axes, as in tzcyx. Those before y are then folded into the frames.
+"""
+
+import math
+import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,16 +18,72 @@ LAYOUTS = ("hwc", "chw", "nhw", "nhwc", "nchw")
 
 _Array = TypeVar("_Array", bound=Any)
 
+# The axes that frames run along, with their sizes, from the slowest: t, z, c, or q for any other.
+FrameAxes = tuple[tuple[str, int], ...]
+
+
+class Folded(NamedTuple):
+    """An array's axes, with those that its `frames` run along folded into the n of `layout`."""
+
+    layout: str
+    sizes: tuple[int, ...]
+    frames: FrameAxes = ()
+
+    @classmethod
+    def of(cls, sizes: Sequence[int], letters: str) -> "Folded":
+        """For `letters` that name each axis, and end in yx or yxc."""
+        count = letters.index("y")
+        plane = "hwc"[: len(sizes) - count]
+        if not count:
+            return cls(plane, tuple(sizes))
+        return cls(
+            "n" + plane, (math.prod(sizes[:count]), *sizes[count:]), tuple(zip(letters, sizes[:count], strict=False))
+        )
+
+
+def is_named(layout: str | None) -> bool:
+    return layout is not None and "y" in layout.lower()
+
+
+def checked_layout(given: str) -> str:
+    layout = given.lower()
+    if layout in (*LAYOUTS, "hw") or (re.fullmatch("[tzc]*yxc?", layout) and len(set(layout)) == len(layout)):
+        return layout
+    remedy = "name each axis once, and end in yx or yxc" if is_named(layout) else suggest(given, [*LAYOUTS, "tzcyx"])
+    raise UsageError(f"unknown layout {given!r}; {remedy}")
+
+
+def folded(sizes: Sequence[int], given: str | None, *, is_operand: bool = False) -> Folded:
+    """The axes of a user's array. An operand's are the last ones of the layout `given` for its partner."""
+    sizes, given = tuple(sizes), given and checked_layout(given)
+    if given is None or not is_named(given):
+        return Folded((operand_layout if is_operand else array_layout)(sizes, given), sizes)
+    letters = given[-len(sizes) :] if is_operand else given
+    if len(sizes) <= 2:
+        return Folded(array_layout(sizes, None), sizes)
+    if len(letters) != len(sizes) or 0 in sizes:
+        raise UsageError(f"layout {given} does not fit an array of shape {sizes}; name each axis, none of them empty")
+    # With no other axis of frames, C is plain channels.
+    return Folded("chw", sizes) if letters == "cyx" else Folded.of(sizes, letters)
+
+
+def unfolded(shape: Shape, layout: str, frames: FrameAxes) -> tuple[int, ...]:
+    """The sizes of an array in this layout, with these axes in the place of its n."""
+    in_frames = [size for _, size in frames] or [shape.frames]
+    return tuple(size for axis in layout for size in (in_frames if axis == "n" else from_shape(shape, axis)))
+
 
 def array_layout(shape: Sequence[int], given: str | None) -> str:
     """The layout of a user's array: the one `given`, or the only plausible one."""
     shape = tuple(shape)
+    if len(shape) == 5 and 0 not in shape:
+        raise UsageError(
+            f"an array of shape {shape} has five axes; name them, as in --layout tzcyx (layout= in Python)"
+        )
     if len(shape) > 4 or 0 in shape:
         raise UsageError(f"an array of shape {shape} is not an image; it needs 1 to 4 axes, none of them empty")
-    if given is not None and given.lower() not in (*LAYOUTS, "hw"):
-        raise UsageError(f"unknown layout {given!r}; {suggest(given, list(LAYOUTS))}")
     if given is not None and len(given) == len(shape):
-        return given.lower()
+        return given
     if len(shape) <= 2:
         return "hw"[2 - len(shape) :]
     choices = [layout for layout in LAYOUTS if len(layout) == len(shape)]

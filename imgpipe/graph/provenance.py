@@ -44,6 +44,8 @@ class Provenance(NamedTuple):
     kept: Keeps = Keeps.AS_COPY
     before: Shape = Shape()
     after: Shape = Shape()
+    channels_were_frames: bool = False
+    """Whether the result's channels were a stack's C axis, for which `placement` then speaks."""
 
     @property
     def pixels_stay(self) -> bool:
@@ -66,5 +68,8 @@ class Provenance(NamedTuple):
     def of_channels(self, part: slice) -> "Provenance":
         """That of a file which holds only some of the result's channels."""
         count = len(range(self.after.channels)[part])
+        if self.channels_were_frames:
+            placement = self.placement.picking("c", self.after.channels, [range(self.after.channels)[part]])
+            return self._replace(placement=placement, after=self.after._replace(channels=count))
         channels = None if self.channels is None else self.channels[part]
         return self._replace(channels=channels, after=self.after._replace(channels=count))

@@ -120,7 +120,9 @@ class Batch:
         with notes.gathered() as starting:
             device = self._started()
         self.device_seconds = time.perf_counter() - before
-        workers = self._options.jobs if self.runner.job.write.target is not None else 1
+        workers = (
+            self._options.jobs if self.runner.job.write.target is not None or self.runner.job.gives_only_a_table else 1
+        )
         if not self._workload.codec_seconds and cuda_started():
             workers = min(workers, device.backend.strips_at_once)
         if device.codecs and self._workload.suits_gpu_codecs and self.runner.job.write.target is not None:

@@ -152,6 +152,8 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
     if pixel_type == Narrow("u", 1) and chosen.picture and not chosen.objection(ext, each, np.dtype(bool)):
         dtype = np.dtype(bool)
     layout = source.layout.replace("c", "") if split else source.layout
+    if source.metadata.axes and not composed.axes and frames == 1:  # its last axis was projected away
+        layout = layout.removeprefix("n")
     described = {
         channels: _metadata(options, chosen, source.metadata, composed, slice(*channels))
         for channels in spans(shape.channels, each.channels)
@@ -194,7 +196,7 @@ def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, d
 
 def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: Composed, channels: slice) -> Metadata:
     """That of a file which holds these channels of the result."""
-    metadata = still_true(known, composed.provenance.of_channels(channels), composed.images[-1].frame_axes)
+    metadata = still_true(known, composed.provenance.of_channels(channels), composed.axes)
     metadata = metadata._replace(member=options.member or known.member)
     if options.metadata == "none":
         return metadata.without_descriptions()

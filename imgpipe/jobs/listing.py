@@ -1,7 +1,6 @@
 """Turns the inputs that a user names into a list of files."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -25,6 +24,8 @@ class Item(NamedTuple):
     """Why it cannot be read, if listing showed that."""
     later: tuple[str, ...] = ()
     """With --stack, the files whose frames follow."""
+    along: str = ""
+    """The axis along which they follow, if --stack-along names one."""
 
     @property
     def paths(self) -> list[str]:
@@ -33,10 +34,10 @@ class Item(NamedTuple):
     def opened(self, options: ReadOptions) -> AbstractContextManager[Input]:
         if self.trouble:
             raise DataError(self.trouble)
-        if self.later:
+        if self.later or self.along:
             from imgpipe.formats.stack import open_stack
 
-            return open_stack(self.paths, options)
+            return open_stack(self.paths, options, self.along)
         return formats.open_input(self.path, options)
 
 
@@ -79,18 +80,17 @@ def list_inputs(
     return Listing(items, files_from is not None or len(named) > 1 or bool(folders))
 
 
-def stacked(items: list[Item]) -> Listing:
-    """One input of all, in natural order: 2 before 10."""
-
-    def natural(item: Item) -> list[int | str]:
-        return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", item.path))]
+def stacked(items: list[Item], along: str, *, are_named: bool) -> Listing:
+    """One input of all, in natural order. Bands are merged in the order in which they were named."""
+    from imgpipe.formats.stack import in_natural_order
 
     if troubled := next((item for item in items if item.trouble), None):
         raise DataError(f"{troubled.path} {troubled.trouble}")
     if not items:
         raise DataError("--stack has no files to read; check the list")
-    first, *later = (item.path for item in sorted(items, key=natural))
-    return Listing([Item(first, later=tuple(later))], False)
+    paths = [item.path for item in items]
+    first, *later = paths if along == "c" and are_named else in_natural_order(paths)
+    return Listing([Item(first, later=tuple(later), along=along)], False)
 
 
 def _listed(path: str) -> list[str]:
@@ -108,7 +108,7 @@ def _listed(path: str) -> list[str]:
 
 def _walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
     """A subfolder that cannot be searched, or is a link, is yielded with a closing slash."""
-    for path in sorted(os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(".")):
+    for path in formats.files_in(folder):
         if os.path.isfile(path) or formats.is_folder_input(path):
             yield Item(path, below)
         elif not os.path.isdir(path):  # reading a pipe that nobody writes would never end

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from imgpipe import formats, limits, notes
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import UsageError, naming
-from imgpipe.formats.base import Input, NotRaw, ReadOptions, display_name
+from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions, display_name
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
@@ -18,6 +18,7 @@ from imgpipe.jobs.listing import Item
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
+from imgpipe.stages.declare import IN_PLACE
 from imgpipe.streaming.frames import takes_frames_as_they_come
 from imgpipe.streaming.sliding import FAR_FRAMES, slides
 from imgpipe.streaming.streamer import Graph
@@ -50,6 +51,10 @@ class Job(NamedTuple):
     """If they are known, the kinds of note for options that have no effect on any input of its batch."""
 
     @property
+    def gives_only_a_table(self) -> bool:
+        return bool(self.steps) and self.steps[-1].table_target == IN_PLACE
+
+    @property
     def files(self) -> list[str]:
         return [*self.lists, *(path for step in self.steps for path in step.files)]
 
@@ -75,7 +80,8 @@ def graph_of(composed: Composed, source: Input) -> Graph:
 def workload_of(plan: Plan) -> Workload:
     composed = plan.composed
     codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
-    work = Workload.of(composed.root)._replace(
+    root = composed.root if plan.destination.pieces or not composed.table else composed.table.values
+    work = Workload.of(root)._replace(
         codec_seconds=sum(format.codec_seconds * node.shape.size for format, node in codecs),
         gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
     )
@@ -107,7 +113,9 @@ class Planner:
         self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None
     ) -> Composed:
         source, job = build.source(shape, dtype, values=values), self.job
-        wanted = Wanted(job.out_dtype, packing, job.drops_alpha, flags=True)
+        wanted = Wanted(
+            job.out_dtype, packing, job.drops_alpha, flags=True, splits=job.write.split and not job.write.streamed
+        )
         return compose(job.steps, source, self._operands, reading, wanted)
 
     def composed_for(
@@ -140,7 +148,7 @@ class Planner:
         try:
             with notes.gathered():
                 far = compose_for(min(total, FAR_FRAMES))
-                if not self._plan(item, source, far, far.root.shape.frames).destination.format.endless:
+                if far.table or not self._plan(item, source, far, far.root.shape.frames).destination.format.endless:
                     return None
                 is_one_for_one = takes_frames_as_they_come(graph_of(far, source))
                 if not is_one_for_one and not slides(lambda frames: graph_of(compose_for(frames), source), total):
@@ -164,7 +172,10 @@ class Planner:
     def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Plan:
         job = self.job
         notes.repeat(composed.notes)
-        destination = plan_destination(job.write, item, self._as_result(source, composed), composed, frames)
+        if job.gives_only_a_table:
+            destination = Destination([], Output("csv", composed.shape, composed.root.dtype))
+        else:
+            destination = plan_destination(job.write, item, self._as_result(source, composed), composed, frames)
         packing = destination.each.packing
         used = self._operands.used | ({"yuv", "range"} if packing and packing.format.is_yuv else set())
         formats.note_unused(job.read, source, used, self._size_advice)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from imgpipe import formats, notes
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe
 from imgpipe.formats.base import STDIN, GpuCodec, display_name, split_member
+from imgpipe.graph import layout as layouts
+from imgpipe.graph import phases
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.jobs import saturation, validity
 from imgpipe.jobs.destination import is_stream
@@ -16,12 +18,13 @@ from imgpipe.jobs.devices import Device
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Plan, Planner, graph_of
+from imgpipe.jobs.tables import Rows
 from imgpipe.notes import Note
 from imgpipe.pipeline.collapse import note_saturation
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.storage.atomic import FileId, file_id
-from imgpipe.storage.boxes import Discarded, Reader, Writer
+from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
 from imgpipe.streaming.constants import Constants
 from imgpipe.streaming.frames import run_frames
 from imgpipe.streaming.sliding import run_sliding
@@ -52,6 +55,7 @@ class Outcome(NamedTuple):
     device: str = ""
     stamp: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
+    table: Rows | None = None
 
 
 def stamp(*paths: str) -> str:
@@ -171,6 +175,10 @@ class Runner(Planner):
                 plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
         encoder = None if plan.composed.has_nan_for_nodata else encoder  # missing pixels are marked on the host
         streamer = Streamer(device.backend, threads, timings)
+        plan, table = self._tabulated(plan, streamer)
+        if self.job.gives_only_a_table:
+            notes.enforce()
+            return Outcome(plan.item, device=streamer.backend.name, table=table)
         # What has gone down a pipe cannot be written again.
         has_one_try = self.job.write.streamed and plan.destination.holds_nodata and plan.composed.has_nan_for_nodata
         if has_one_try or not validity.is_settled(plan.composed, plan.destination):
@@ -184,7 +192,19 @@ class Runner(Planner):
             outcome = self._write_files(self._surveyed(plan, streamer), files, streamer, encoder, preview)
         if plan.source.values.trouble:
             raise plan.source.values.trouble
-        return outcome
+        return outcome._replace(table=table)
+
+    def _tabulated(self, plan: Plan, streamer: Streamer) -> tuple[Plan, Rows | None]:
+        """Also gives a plan for the image that takes the table's values as they are, rather than compute them again."""
+        composed, table = plan.composed, plan.composed.table
+        if table is None:
+            return plan, None
+        values = InMemory(layouts.empty(table.values.shape, table.values.dtype, "nkchw"))
+        self._stream(plan._replace(composed=composed._replace(root=table.values)), streamer, values)
+        earlier, rest = phases.split(composed.root, lambda node: node is table.values)
+        if len(earlier) == 1:
+            composed = composed._replace(root=rest, operands=composed.operands | {earlier[0].result: values})
+        return plan._replace(composed=composed), Rows(table.columns, list(table.rows(values.array)))
 
     def _surveyed(self, plan: Plan, streamer: Streamer) -> Plan:
         """With a way to mark missing pixels that suits this very result."""

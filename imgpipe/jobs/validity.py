@@ -59,7 +59,7 @@ class _Strip(NamedTuple):
 
 
 def _colours(composed: Composed) -> int:
-    return composed.images[-1].shape.channels
+    return composed.shape.channels - (1 if composed.has_alpha else 0)
 
 
 def is_settled(composed: Composed, destination: Destination) -> bool:

@@ -14,7 +14,7 @@ from imgpipe.graph.values import Source
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import kinds, nodata
+from imgpipe.stages import axes, kinds, nodata
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
@@ -48,6 +48,8 @@ class Builder:
             given[name] = self._operand(value, image) if kind is kinds.OPERAND else value
             if kind is kinds.FILL and stage.copies_bits and image.has_nodata and value == self._marker:
                 given[name] = math.nan
+            if isinstance(given[name], Image):
+                image, given[name] = axes.matched(image, given[name])
         try:
             result = alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), given, step.alpha)
         except OverflowError:
@@ -65,7 +67,7 @@ class Builder:
 
     def _operand(self, value: Any, partner: Image) -> Image | float:
         if not isinstance(value, Branch):
-            return self._operands.image(value, partner.shape, self.data)
+            return self._operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
         start: Image | float = partner
         if value.start is not None:
             start = self.first if value.start == INPUT else self._operand(value.start, partner)
@@ -92,7 +94,8 @@ def _after_operand(result: Image, image: Image, operand: Image) -> Image:
     if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
         result = _keeping(result, ~Keeps.PLACES)
     if operand.shape[FRAME] > image.shape[FRAME]:
-        result = result._replace(placement=result.placement.picking("", image.shape.frames, None))
+        for name in dict(operand.frame_axes) or [""]:
+            result = result._replace(placement=result.placement.picking(name, image.shape.frames, None))
     if operand.has_guessed_channels and operand.shape[CHANNEL] > image.shape[CHANNEL]:
         count = operand.shape.channels
         notes.note(

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from imgpipe import notes
 from imgpipe.formats.base import Input
 from imgpipe.graph import build
+from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Provenance
+from imgpipe.graph.tables import Table
 from imgpipe.graph.types import CHANNEL, INT128, RESULT, UINT8, PixelType, Shape, can_hold, is_integer
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
@@ -17,7 +19,7 @@ from imgpipe.pipeline.collapse import note_collapse, note_saturation, saturating
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import kinds, nodata, packing
+from imgpipe.stages import axes, kinds, nodata, packing
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.rounding import to_pixels
 from imgpipe.storage.boxes import Reader
@@ -38,10 +40,15 @@ class Composed(NamedTuple):
     shape: Shape
     """Of the pixels, which `root` may pack, or follow with flags."""
     provenance: Provenance
+    axes: FrameAxes
     has_flags: bool
     """Whether the results of `root` are followed by as many again, which are 1 where a pixel is missing."""
     unsaturated: Image | None
     """The values before they are held to their integer type, if some may lie outside it."""
+
+    @property
+    def table(self) -> Table | None:
+        return next((image.table for image in reversed(self.images) if image.table), None)
 
     @property
     def has_alpha(self) -> bool:
@@ -58,7 +65,7 @@ class Reading(NamedTuple):
 
     has_alpha: bool = False
     pixel_type: PixelType | None = None
-    axes: tuple[tuple[str, int], ...] = ()
+    axes: FrameAxes = ()
     packing: Packing | None = None
     maximum: int | None = None
     nodata: str | None = None
@@ -92,6 +99,8 @@ class Wanted(NamedTuple):
     drops_alpha: bool = False
     flags: bool = False
     """Whether integer pixels may come with flags for those that are missing."""
+    splits: bool = False
+    """Whether each channel gets a file, for which a stack's C axis counts as channels."""
 
 
 def compose(
@@ -106,15 +115,17 @@ def compose(
         )
         images = builder.chain(steps, builder.first, "" if len(steps) == 1 else "stage")
         image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
+        own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
+        image = axes.c_as_channels(image) if splits_c else image
         pixel_type = wanted.pixel_type or image.pixel_type
         if wanted.pixel_type is None:
             note_collapse(image, source, builder.data)
-        unsaturated = _unsaturated(steps, images, pixel_type)
+        unsaturated = None if splits_c else _unsaturated(steps, images, pixel_type)
         is_hidden = image.has_nodata and is_integer(pixel_type)
         has_flags = is_hidden and wanted.flags and not wanted.packing
         if is_hidden and not wanted.flags:
             notes.note("nodata", f"pixels that are nodata become 0 in {pixel_type}; give out_dtype='float32' for NaN")
-    planes = [plane for plane in (image, image.alpha) if plane is not None]
+    planes = _planes(image)
     root = pixels = build.join([to_pixels(plane, pixel_type) for plane in planes], CHANNEL)
     if wanted.packing:
         root = packing.packed(image, wanted.packing)
@@ -131,7 +142,8 @@ def compose(
         has_wide_sums=any(node.dtype == INT128 for node in ordered(root)),
         pixel_type=pixel_type,
         shape=pixels.shape,
-        provenance=Provenance(image.placement, _channels(planes), image.kept, before, pixels.shape),
+        provenance=Provenance(image.placement, own_channels, image.kept, before, pixels.shape, splits_c),
+        axes=image.frame_axes,
         has_flags=has_flags,
         unsaturated=unsaturated,
     )
@@ -168,6 +180,10 @@ def _with_nodata(image: Image, mask: Source | None, reading: Reading, steps: Seq
     marker = kinds.number(reading.nodata)
     only_moves = wanted.pixel_type is None and all(step.stage.copies_bits for step in steps)
     return image if only_moves and can_hold(image.pixel_type, marker) else nodata.marked(image, marker)
+
+
+def _planes(image: Image) -> list[Image]:
+    return [image] if image.alpha is None else [image, image.alpha]
 
 
 def _channels(planes: list[Image]) -> Sequence[int] | None:

@@ -1,6 +1,7 @@
 """Turns the operands of steps into sources of a graph."""
 
 import contextlib
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -37,9 +38,10 @@ class Operands:
             return value
         if not isinstance(value, OperandFile):
             array = self._adopt(value)
-            values = InMemory(layouts.five_axes(array, self._layout(array.shape, partner)))
+            layout, sizes, frames = self._folded(array.shape, partner)
+            values = InMemory(layouts.five_axes(array if array.shape == sizes else array.reshape(sizes), layout))
             data[source := build.source(values.shape, values.dtype, values=known_range(values))] = values
-            return Image.of(source).numeric()
+            return Image.of(source).numeric()._replace(axes=frames)
         opened = self._opened(value.path)
         known = opened.metadata
         if opened.shape.size == opened.shape.width == partner.channels != partner.width:
@@ -62,15 +64,22 @@ class Operands:
         each = (self._opened(path).metadata for path in paths)
         return next((known for known in each if known.nodata is not None or known.has_mask), Metadata())
 
-    def _layout(self, sizes: tuple[int, ...], partner: Shape) -> str:
+    def _folded(self, sizes: tuple[int, ...], partner: Shape) -> layouts.Folded:
         if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:
-            return "c"
-        return layouts.operand_layout(sizes, self._options.layout)
+            return layouts.Folded("c", sizes)
+        return layouts.folded(sizes, self._options.layout, is_operand=True)
+
+    def _open(self, path: str) -> contextlib.AbstractContextManager[Input]:
+        if not os.path.isdir(path) or formats.is_folder_input(path):
+            return formats.open_input(path, self._options, operand=True)
+        from imgpipe.formats.stack import open_folder
+
+        return open_folder(path, self._options)
 
     def _opened(self, path: str) -> Input:
         if path not in self._files:
             with contextlib.ExitStack() as stack, naming(path), notes.gathered() as found:
-                opened = stack.enter_context(formats.open_input(path, self._options, operand=True))
+                opened = stack.enter_context(self._open(path))
                 opened = opened._replace(values=opened.values.counted())
                 weakref.finalize(self, stack.pop_all().close)
             self._files[path] = opened, [Note(kind, f"{path}: {text}") for kind, text in found]

@@ -1,7 +1,7 @@
 """A step is a stage with checked options."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from imgpipe import notes
@@ -10,7 +10,7 @@ from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_
 from imgpipe.notes import Note
 from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, kinds
-from imgpipe.stages.declare import REQUIRED, Option, Stage
+from imgpipe.stages.declare import IN_PLACE, REQUIRED, Option, Stage
 
 
 class OperandFile(NamedTuple):
@@ -48,6 +48,12 @@ class Step(NamedTuple):
         return [value.path for value in starts if isinstance(value, OperandFile)] + inner
 
     @property
+    def table_target(self) -> str | None:
+        option = self.stage.table
+        target: str | None = self.options.get(option) if option else option
+        return target
+
+    @property
     def branches(self) -> list[Branch]:
         return [value for value in self.options.values() if isinstance(value, Branch)]
 
@@ -73,6 +79,17 @@ class Step(NamedTuple):
 
         options = {name: operand(value) for name, value in self.options.items()}
         return self._replace(options=options, files=tuple(map(moved, self.files)))
+
+
+def table_target(steps: Sequence[Step]) -> str | None:
+    """The file to which a chain's table goes; IN_PLACE if it is the result; None if there is none."""
+    found = [(step, target) for step in steps if (target := step.table_target) is not None]
+    in_branches = [table_target(branch.steps) for step in steps for branch in step.branches]
+    if len(found) > 1 or any(target is not None for target in in_branches):
+        raise UsageError("a chain can give one table, and a branch none; run those stages apart")
+    if found and found[0][1] == IN_PLACE and found[0][0] is not steps[-1]:
+        raise UsageError(f"{found[0][0].name} gives a table, which no stage can take; put it last")
+    return found[0][1] if found else None
 
 
 def stage_named(name: str) -> Stage:

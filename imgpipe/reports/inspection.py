@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.formats.axes import c_as_channels
 from imgpipe.formats.base import Input
 from imgpipe.graph.types import CHANNEL, Shape, replaced
 from imgpipe.storage.scans import for_boxes, scanned
@@ -18,11 +19,12 @@ def json_number(value: Any) -> Any:
 
 
 def describe_input(source: Input) -> dict[str, Any]:
+    known, source = source.metadata, c_as_channels(source)
     shape = source.values.shape
     channels: list[dict[str, Any]] = [
         {"min": None, "max": None, "mean": None, "nan": 0, "inf": 0} for _ in range(shape.channels)
     ]
-    totals, missing, known = [0.0] * shape.channels, [0] * shape.channels, source.metadata
+    totals, missing = [0.0] * shape.channels, [0] * shape.channels
     mask = for_boxes(mask) if (mask := source.validity()) else None
     for box, values in scanned(source.values):
         is_valid = (

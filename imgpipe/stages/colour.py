@@ -13,6 +13,7 @@ from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, Array, X, Y
 from imgpipe.notes import note
 from imgpipe.stages import kinds
+from imgpipe.stages.axes import channel_count, on_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.convolution import Divisor, conv
 from imgpipe.stages.declare import stage
@@ -43,6 +44,11 @@ def gray(image: Image) -> Image:
 
     Grey input passes unchanged.
     """
+    return on_channels(image, luma) if channel_count(image) == 3 else luma(image)
+
+
+def luma(image: Image) -> Image:
+    """The grey of each pixel's own channels."""
     if image.shape.channels == 1:
         return image
     if image.shape.channels != 3:
@@ -62,8 +68,8 @@ def mix(
     divisor: Divisor = 1,
 ) -> Image:
     """Mix channels by a matrix. That is a colour correction, or with '1;1;1' grey to RGB."""
-    rows, channels = np.atleast_2d(matrix), image.shape.channels
-    if rows.ndim > 2 or rows.shape[1] != channels:
+    rows, channels = np.atleast_2d(matrix), channel_count(image)
+    if rows.ndim > 2 or rows.shape[1] not in (channels, image.shape.channels):
         raise UsageError(
             f"the matrix has the shape {rows.shape}, but the image has {channels} channel{'s' * (channels > 1)}; "
             f"give {channels} in each row, with ';' between rows"

@@ -1,5 +1,7 @@
 """Stages that filter with the user's own taps."""
 
+import functools
+from collections.abc import Callable, Iterable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,11 +13,12 @@ from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
 from imgpipe.notes import note
 from imgpipe.stages import kinds
+from imgpipe.stages.axes import on_channels
 from imgpipe.stages.common import Border, Fill, Stride
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image, join
-from imgpipe.stages.stacks import Along, correlate_frames
+from imgpipe.stages.stacks import Along, correlate_frames, in_depth
 
 FAMILY = "Convolution"
 
@@ -24,7 +27,15 @@ Divisor = Annotated[float, "Divide the sums by this."]
 Normalize = Annotated[bool, "Divide by the sum of the taps."]
 Bias = Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one for each kernel."]
 _FOR_FRAMES = Effective(lambda given: given["axis"] == "z", "without --axis z")
-_FOR_LAYERS = Effective(lambda given: given["kernel"][0].ndim == 4, "on a kernel with fewer than 4 axes; leave it out")
+_FOR_VOLUMES = Effective(lambda given: given["kernel_layout"] == "zyx", "without --kernel-layout zyx")
+_FOR_MORE_AXES = Effective(
+    lambda given: given["kernel"][0].ndim == len(given["kernel_layout"]),
+    "on a kernel with another number of axes; leave it out",
+)
+
+
+def _is_volume(given: Given) -> bool:
+    return given.get("kernel_layout") == "zyx" and given["kernel"][0].ndim == 3
 
 
 def _averages(given: Given, tolerance: float = 0.01) -> bool:
@@ -32,6 +43,7 @@ def _averages(given: Given, tolerance: float = 0.01) -> bool:
     if any(given["bias"]) or any(taps.ndim == 4 for taps in given["kernel"]):
         return False
     sums = np.concatenate([np.atleast_2d(taps).sum((-2, -1), float).ravel() for taps in given["kernel"]])
+    sums = sums.sum(keepdims=True) if _is_volume(given) else sums
     return bool(given["normalize"] or np.allclose(sums, given["divisor"], rtol=tolerance, atol=0))
 
 
@@ -56,7 +68,7 @@ def _note_volume(taps: Array) -> None:
         note(
             "bank",
             f"took the 3-D kernel as a bank of {len(taps)} 2-D ones, with a result each; repeat --kernel to say so, "
-            "or filter across frames with blur --sigma-z or conv1d --axis z",
+            "or give --kernel-layout zyx to filter a volume",
         )
 
 
@@ -76,29 +88,51 @@ def conv(
     bias: Bias = (0,),
     stride: Stride = (1, 1),
     dilation: Annotated[tuple[int, int], kinds.STEPS, "The distance between taps."] = (1, 1),
-    kernel_layout: Annotated[Literal["kcrs", "krsc"], _FOR_LAYERS, "The order of a 4-D kernel's axes."] = "kcrs",
+    kernel_layout: Annotated[
+        Literal["kcrs", "krsc", "zyx"],
+        _FOR_MORE_AXES,
+        "The order of a 4-D kernel's axes; or zyx, for a volume's kernel.",
+    ] = "kcrs",
+    along: Annotated[Along, _FOR_VOLUMES] = None,
 ) -> Image:
     """Cross-correlate with any 2-D kernel, a bank of them, or a network layer.
 
-    A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results. A 4-D array mixes C channels
-    into K. Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: that is `mix`.
+    A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results, unless its layout is zyx. A 4-D
+    array mixes C channels into K.
+    Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: that is `mix`.
     """
     kernels = [np.atleast_2d(taps) for taps in kernel]
     kernels = [np.moveaxis(taps, 3, 1) if taps.ndim == 4 and kernel_layout == "krsc" else taps for taps in kernels]
     kernels = [taps[..., ::-1, ::-1] if flip else taps for taps in kernels]
-    layer = kernels[0].ndim == 4
-    _note_volume(kernels[0])
-    if len(kernels) > 1 and any(taps.ndim == 4 for taps in kernels):
-        raise UsageError("a 4-D kernel cannot be part of a bank; give it as the only --kernel")
+    first = kernels[0]
+    is_volume = first.ndim == 3 and kernel_layout == "zyx"
+    if len(kernels) > 1 and (is_volume or any(taps.ndim == 4 for taps in kernels)):
+        raise UsageError(f"a {3 if is_volume else 4}-D kernel cannot be part of a bank; give it as the only --kernel")
+    in_plane = functools.partial(correlate, border=border, value=value, anchor=anchor, stride=stride, dilation=dilation)
+
+    def finished(sums: Image, singles: Iterable[Array], axis: int) -> Image:
+        return _scaled(sums, [_divisor(taps, divisor, normalize) for taps in singles], bias, axis)
+
+    if is_volume:
+        window = functools.partial(_summed_layers, first[::-1] if flip else first, in_plane)
+        return finished(in_depth(image, along, len(first), border, value, window), [first], RESULT)
+    if first.ndim == 4:
+        return _as_layer(image, first, lambda pixels: finished(in_plane(pixels, first), first, CHANNEL))
+    _note_volume(first)
     if len(kernels) > 1 and len({taps.shape[-2:] for taps in kernels}) == 1:
         kernels = [np.concatenate([taps.reshape(-1, *taps.shape[-2:]) for taps in kernels])]
-    filtered = [
-        correlate(image, taps, border=border, value=value, anchor=anchor, stride=stride, dilation=dilation)
-        for taps in kernels
-    ]
     singles = [single for taps in kernels for single in (taps if taps.ndim > 2 else [taps])]
-    divisors = [_divisor(taps, divisor, normalize) for taps in singles]
-    return _scaled(_bank(image, filtered), divisors, bias, CHANNEL if layer else RESULT)
+    return finished(_bank(image, [in_plane(image, taps) for taps in kernels]), singles, RESULT)
+
+
+def _summed_layers(taps: Array, in_plane: Callable[[Image, Array], Image], layers: list[Image]) -> Image:
+    sums = [in_plane(layer, plane) for layer, plane in zip(layers, taps, strict=True)]
+    return sum(sums[1:], sums[0])._replace(alpha=sums[len(sums) // 2].alpha)
+
+
+def _as_layer(image: Image, taps: Array, work: Callable[[Image], Image]) -> Image:
+    """A layer that takes one channel colours each plane of a stack. Any other mixes along its C axis."""
+    return work(image) if taps.shape[1] == image.shape.channels else on_channels(image, work)
 
 
 @stage("--kernel 1,2,1 --normalize --border valid", averages=_averages, keeps=_kept_by_row)

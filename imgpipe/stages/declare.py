@@ -11,6 +11,7 @@ from imgpipe.stages import kinds
 from imgpipe.stages.image import Image
 
 REQUIRED: Any = inspect.Parameter.empty
+IN_PLACE = ""
 
 # The values of a stage's options, by the names of its parameters.
 Given = Mapping[str, Any]
@@ -47,6 +48,7 @@ class Stage:
     no such sum.
     `saturates`: it holds values to a type's range, as the output would.
     `prints`: with no -o, it writes numbers.
+    `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
     `explains`: a line for --explain that the graph cannot give.
     """
 
@@ -61,6 +63,7 @@ class Stage:
         averages: Callable[[Given], bool | None] | None = None,
         saturates: bool = False,
         prints: bool = False,
+        table: str | None = None,
         explains: Callable[[Image, Given], str] | None = None,
     ) -> None:
         self.build, self.example = build, example
@@ -68,7 +71,7 @@ class Stage:
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
-        self._keeps = keeps
+        self._keeps, self.table = keeps, table
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)

@@ -11,7 +11,7 @@ from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT, UINT8
 from imgpipe.stages import nodata
-from imgpipe.stages.colour import gray
+from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, stage
 from imgpipe.stages.filtering import centre, correlate, extend
@@ -89,7 +89,7 @@ def canny(
     """
     if not 0 <= low <= high:
         raise UsageError(f"needs 0 <= --low <= --high, not {low} and {high}; try --low 50 --high 150 on uint8")
-    grey = gray(image)
+    grey = luma(image)
     if grey.node.exact and grey.node.range.peak >= 1 << 63:
         grey = grey.holding(grey.real(FLOAT64))
     # The outer rim is read, but its gradients do not count.

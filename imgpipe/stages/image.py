@@ -8,9 +8,11 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Grid, Placement
 from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.tables import Table
 from imgpipe.graph.types import (
     CHANNEL,
     FLOAT16,
@@ -56,7 +58,7 @@ class Image(NamedTuple):
     denominator: int = 1
     exponent: int = 0
     alpha: "Image | None" = None
-    axes: tuple[tuple[str, int], ...] = ()
+    axes: FrameAxes = ()
     """The names and sizes of the axes that its frames run along, the slowest first, if a file gave them."""
     placement: Placement = Placement()
     maximum: int | None = None
@@ -73,6 +75,8 @@ class Image(NamedTuple):
     """Whether its channels are an axis that its file does not name, and so may be frames."""
     is_sum: bool = False
     """Whether its type is that of a sum, which nobody chose."""
+    table: Table | None = None
+    """What a stage that is declared with `table` has found."""
 
     @classmethod
     def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":
@@ -83,8 +87,8 @@ class Image(NamedTuple):
         return cls(node, pixel_type, precision, channels=range(node.shape.channels))
 
     @property
-    def frame_axes(self) -> tuple[tuple[str, int], ...]:
-        """An operand may have brought frames that they do not describe."""
+    def frame_axes(self) -> FrameAxes:
+        """Its named axes, unless an operand has brought frames that they do not describe."""
         return self.axes if math.prod(size for _, size in self.axes) == self.shape.frames else ()
 
     @property

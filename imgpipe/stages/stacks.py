@@ -1,5 +1,6 @@
 """Work across frames, which follows one axis of a stack and keeps its other axes apart."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -8,7 +9,8 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
 from imgpipe.notes import note
-from imgpipe.stages.filtering import correlate
+from imgpipe.stages.axes import Groups, groups_of
+from imgpipe.stages.filtering import correlate, extend
 from imgpipe.stages.image import Image, join
 
 Along = Annotated[Literal["z", "t"] | None, "Which axis of a stack the frames are on. Default: Z, or else T."]
@@ -21,31 +23,40 @@ _LONGEST_LIVE_WINDOW = 256
 
 
 def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> Image:
+    """An axis whose frames are all combined into one is removed."""
     sizes = dict(image.frame_axes)
     if along and sizes and along not in sizes:
         raise UsageError(f"the stack has no {along.upper()} axis, only {', '.join(sizes).upper()}; leave out --along")
-
-    def placed(result: Image, name: str, count: int) -> Image:
-        runs = picks(count)
-        return result._replace(
-            placement=image.placement if runs == [range(count)] else image.placement.picking(name, count, runs)
-        )
-
     if not sizes:
-        return placed(work(image, FRAME), "", image.shape.frames)
-    name = along or next((each for each in ("z", "t", *sizes) if each in sizes and each != "c"), "z")
-    sizes = {name: 1} | sizes if name not in sizes else sizes
-    if sizes[name] == image.shape.frames:
+        return _placed(work(image, FRAME), image, "", image.shape.frames, picks)
+    name = along or _usual_axis(sizes)
+    sizes = sizes if name in sizes else {name: 1} | sizes
+    count = sizes[name]
+    if count == image.shape.frames:
         result = work(image, FRAME)
     else:
-        inner = math.prod(list(sizes.values())[list(sizes).index(name) + 1 :])
-        result = _in_groups(image, (image.shape.frames // sizes[name] // inner, sizes[name], inner), work)
-    result = placed(result, name, sizes[name])
-    sizes[name] = result.shape.frames * sizes[name] // image.shape.frames
-    return result._replace(axes=tuple(sizes.items()))
+        result = _in_groups(image, groups_of(tuple(sizes.items()), name), work)
+    sizes[name] = result.shape.frames * count // image.shape.frames
+    if picks(count) is None:
+        del sizes[name]
+    return _placed(result, image, name, count, picks)._replace(axes=tuple(sizes.items()))
 
 
-def _in_groups(image: Image, groups: tuple[int, int, int], work: Work) -> Image:
+def _usual_axis(sizes: dict[str, int]) -> str:
+    """Z, or else T, or else another that is not C. One of length 1 counts only if all are so."""
+    names = [name for name in ("z", "t", *sizes) if name in sizes and name != "c"]
+    return next((name for name in names if sizes[name] > 1), names[0] if names else "z")
+
+
+def _placed(result: Image, image: Image, name: str, count: int, picks: Picks) -> Image:
+    runs = picks(count)
+    placement = image.placement if runs == [range(count)] else image.placement.picking(name, count, runs)
+    return result._replace(placement=result.placement._replace(picks=placement.picks))
+
+
+def _in_groups(image: Image, groups: Groups, work: Work) -> Image:
+    """The axis to work on takes the place of results, with the slower axes as frames and the faster as channels."""
+
     def one(result: int, channel: int) -> Image:
         plane = image.pick(RESULT, result, result + 1).pick(CHANNEL, channel, channel + 1)
         done = work(plane.moved(lambda node: build.regroup(node, *groups)), RESULT)
@@ -69,6 +80,31 @@ def note_one_frame(image: Image, axis: int) -> None:
     note("one frame", f"there is only one frame to work across; {remedy}")
 
 
+def _check_depth(stack: Image, axis: int, depth: int, border: str) -> None:
+    note_one_frame(stack, axis)
+    if border == "valid" and depth > stack.shape[axis]:
+        raise UsageError(f"a window of {depth} frames does not fit in {stack.shape[axis]}; use another --border")
+
+
+def in_depth(
+    image: Image, along: str | None, depth: int, border: str, value: float, window: Callable[[list[Image]], Image]
+) -> Image:
+    """Gives a window a depth. It takes the layers under it, from the front, each as the stack shifted by one more."""
+    front, back = depth // 2, (depth - 1) // 2
+
+    def work(stack: Image, axis: int) -> Image:
+        _check_depth(stack, axis, depth, border)
+        if border != "valid":
+            stack = as_rows(stack, axis, lambda rows: extend(rows, (0, 0, front, back), border, value))
+        count = stack.shape[axis] - depth + 1
+        shifts = (functools.partial(build.pick, axis=axis, start=at, stop=at + count) for at in range(depth))
+        return window([stack.moved(shift) for shift in shifts])
+
+    return across_frames(
+        image, along, work, lambda count: [range(front, count - back) if border == "valid" else range(count)]
+    )
+
+
 def correlate_frames(
     image: Image,
     taps: Array,
@@ -80,9 +116,7 @@ def correlate_frames(
     dilation: int = 1,
 ) -> Image:
     def work(stack: Image, axis: int) -> Image:
-        note_one_frame(stack, axis)
-        if border == "valid" and (needed := (len(taps) - 1) * dilation + 1) > stack.shape[axis]:
-            raise UsageError(f"a window of {needed} frames does not fit in {stack.shape[axis]}; use another --border")
+        _check_depth(stack, axis, (len(taps) - 1) * dilation + 1, border)
         return as_rows(stack, axis, down_columns)
 
     def down_columns(rows: Image) -> Image:

@@ -76,6 +76,8 @@ def _steps(node: Node, schedule: Whole, room: int) -> Shape:
     steps = Shape(*(size if axis in schedule.axes else 1 for axis, size in enumerate(node.shape)))
     values = max(math.prod(shape[axis] for axis in schedule.axes) for shape in shapes)
     if values * schedule.bytes_a_value > room:
+        if schedule.halo is None:
+            raise _too_large(values * schedule.bytes_a_value, room)
         return _cut_to_fit(steps, schedule, room)
     # Short lines are taken many at a time, since each block costs a trip to the device.
     spare = min(room, _USEFUL_BLOCK_BYTES) // (values * schedule.bytes_a_value)
@@ -97,13 +99,17 @@ def _cut_to_fit(full: Shape, schedule: Whole, room: int) -> Shape:
         # A block that is mostly halo would repeat nearly all of its work.
         cuttable = [axis for axis in halo if steps[axis] > max(halo[axis], 1)]
         if not cuttable:
-            raise DataError(
-                f"this needs {needed / 1e9:.3g} GB at once, and the device has room for {room / 1e9:.3g}; "
-                "crop or shrink the input, or use a machine with more memory"
-            )
+            raise _too_large(needed, room)
         longest = max(cuttable, key=lambda axis: steps[axis] / (halo[axis] + 1))
         steps = steps.resized(longest, ceil_div(steps[longest], 2))
     depth = math.prod(steps[:Y])
     size = f"{steps.width}x{steps.height}" + (f"x{depth}" if depth > 1 else "")
     note("blocks", f"the input does not fit the device's memory, so it goes in overlapping blocks of {size}")
     return steps
+
+
+def _too_large(needed: int, room: int) -> DataError:
+    return DataError(
+        f"this needs {needed / 1e9:.3g} GB at once, and the device has room for {room / 1e9:.3g}; "
+        "crop or shrink the input, or use a machine with more memory"
+    )

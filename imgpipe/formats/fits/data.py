@@ -17,6 +17,7 @@ from imgpipe.formats.fits import coordinates
 from imgpipe.formats.fits.header import axes_of, carried
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import cut_short, note_left_out
+from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, Box, DType
 from imgpipe.storage.boxes import Mapped, Reader, Writer
 from imgpipe.storage.files import File, Sink
@@ -51,7 +52,8 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
         unit = _chosen(units, origin.member)
         header, sizes, place = unit.header, unit.shape, unit.fileinfo()
         dtype = np.dtype(_STORED[header["BITPIX"]])
-        sizes = sizes[next((n for n in range(len(sizes) - 3) if sizes[n] > 1), max(len(sizes) - 3, 0)) :]
+        if not (layouts.is_named(options.layout) and len(options.layout or "") == len(sizes)):
+            sizes = sizes[next((n for n in range(len(sizes) - 3) if sizes[n] > 1), max(len(sizes) - 3, 0)) :]
         usual = {3: "chw" if str(header.get("CTYPE3", "")).strip() == "RGB" else "nhw", 4: "nchw"}.get(len(sizes))
         axes = arrays.Axes.of(sizes, dtype, (), options._replace(layout=options.layout or usual), origin.operand)
         values: Reader

@@ -1,6 +1,7 @@
 """The axes of a FITS output, and the cards of the input's header that are still true of it."""
 
 import functools
+import math
 from typing import Any
 
 from imgpipe.formats.arrays import library
@@ -31,7 +32,10 @@ def axes_of(output: Output) -> dict[int, tuple[str, int]]:
     """For each axis from NAXIS1 on, what it is to us and its length. A FITS input's axes keep their numbers."""
     shape, known = output.shape, output.metadata
     sizes = {"W": shape.width, "H": shape.height, "C": shape.channels, "N": shape.frames, "": 1} | dict(known.axes)
-    if is_in_order(known.fits_axes) and all(letter in sizes for letter in known.fits_axes):
+    # An axis that was projected away stays, with one place, so that the others keep their numbers.
+    sizes = dict.fromkeys(known.fits_axes, 1) | sizes
+    in_frames = [sizes[letter] for letter in known.fits_axes if letter not in ("W", "H", "C", "")]
+    if is_in_order(known.fits_axes) and (not in_frames or math.prod(in_frames) == shape.frames):
         letters = list(known.fits_axes)
     else:
         own = layouts.result_layout(output.layout, shape).upper()

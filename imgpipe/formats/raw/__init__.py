@@ -20,6 +20,7 @@ from imgpipe.formats.base import (
 )
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.raw import described, sidecar
+from imgpipe.graph.layout import is_named
 from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
@@ -159,4 +160,6 @@ def for_operand(path: str, options: ReadOptions, has_known_extension: bool) -> R
         return ReadOptions()
     if has_known_extension and extension(path) not in FORMAT.extensions:
         return ReadOptions(layout=options.layout, max_pixels=options.max_pixels, palette=options.palette)
+    if is_named(options.layout) and options.size is not None and options.layout != "cyx":
+        options = options._replace(layout=None)
     return options._replace(frames=None if options.frames is None else ALL_FRAMES, raw=None)

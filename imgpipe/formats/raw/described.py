@@ -4,6 +4,7 @@ from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import sheets
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
+from imgpipe.graph.layout import is_named
 from imgpipe.graph.packing import PIXEL_FORMATS, Packing
 from imgpipe.graph.types import CHANNEL, UINT8, Shape, stored
 from imgpipe.storage.flat import Geometry
@@ -32,7 +33,11 @@ def geometry(options: ReadOptions, frames: int = 1) -> Geometry:
         return Geometry.of(lines, UINT8, "nw", options.offset or 0)
     dtype = stored(options.dtype or UINT8).newbyteorder(">" if options.endian == "big" else "<")
     shape = build.checked(Shape(frames, 1, options.channels or 1, options.size[1], options.size[0]))
-    layout = "nchw" if options.layout in ("chw", "nchw") else "nhwc"
+    if is_named(options.layout) and options.layout not in ("yx", "yxc", "cyx"):
+        raise UsageError(
+            f"--layout {options.layout} is for arrays; give raw pixels --frames, and the layout hwc or chw"
+        )
+    layout = "nchw" if options.layout in ("chw", "nchw", "cyx") else "nhwc"
     row = shape.width * dtype.itemsize * (shape.channels if layout == "nhwc" else 1)
     if options.pitch is not None and options.pitch < row:
         raise UsageError(f"--pitch {options.pitch} is less than a row's {row} bytes; it counts bytes, not pixels")

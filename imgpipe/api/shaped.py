@@ -1,0 +1,73 @@
+"""Prepares a call, and gives its result the form that users see: with a stack's own axes, or as a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpipe.api.calls import Axes, DeviceCall, HostCall, is_on_gpu
+from imgpipe.errors import UsageError
+from imgpipe.graph import layout as layouts
+from imgpipe.pipeline.steps import Step, table_target
+from imgpipe.stages.declare import IN_PLACE
+
+_Plain = HostCall | DeviceCall
+
+
+def prepare(
+    kind: type[_Plain], steps: Sequence[Step], image: Any, layout: str | None, device: str | None, out_dtype: Any
+) -> "_Plain | _StackCall | TableCall":
+    folded, table = layouts.folded(image.shape, layout), table_target(steps)
+    if table:
+        raise UsageError(f"only the command writes a table to {table}; leave that option out")
+    axes = Axes(folded, layout if layout and folded.frames else folded.layout)
+    call = kind(steps, image.reshape(folded.sizes) if folded.frames else image, axes, device, out_dtype)
+    if table == IN_PLACE:
+        return TableCall(call, folded)
+    return _StackCall(call, folded) if folded.frames else call
+
+
+class _StackCall:
+    """For an array with named axes, which are one axis of frames inside."""
+
+    def __init__(self, inner: _Plain, folded: layouts.Folded) -> None:
+        self._inner, self._sizes = inner, folded.sizes
+        self.composed, self.root = inner.composed, inner.root
+        has_frames = inner.composed.axes or inner.root.shape.frames > 1
+        layout = inner.out_layout if has_frames else inner.out_layout.replace("n", "")
+        self.out_shape = layouts.unfolded(inner.root.shape, layout, inner.composed.axes)
+
+    def __call__(self, image: Any, out: Any) -> Any:
+        inner, frames = self._inner, image.reshape(self._sizes)
+        if out is None:
+            return inner(frames, None).reshape(self.out_shape)
+        if not hasattr(out, "shape") or is_on_gpu(out) != is_on_gpu(image):
+            raise UsageError("out must be an array on the same device as the image")
+        target = inner.adopt(out)
+        if (target.shape, target.dtype) != (self.out_shape, self.root.dtype):
+            raise UsageError(
+                f"out is {target.shape} {target.dtype}, but the result is {self.out_shape} {self.root.dtype}"
+            )
+        if target.flags.c_contiguous:
+            inner(frames, target.reshape(inner.out_shape))
+        else:
+            target[...] = inner(frames, None).reshape(self.out_shape)
+        return out
+
+
+class TableCall:
+    """For a chain that gives a table in the place of its image. That is a NumPy record array."""
+
+    def __init__(self, inner: _Plain, folded: layouts.Folded) -> None:
+        self._inner, self._sizes, self.composed = inner, folded.sizes, inner.composed
+
+    def __call__(self, image: Any, out: Any) -> Any:
+        table = self.composed.table
+        assert table is not None
+        if out is not None:
+            raise UsageError("a table cannot go into out; leave it out")
+        values = self._inner(image.reshape(self._sizes), None)
+        rows = list(table.rows(values.get() if is_on_gpu(values) else values))
+        if not rows:
+            return np.recarray(0, [(name, float) for name in table.columns])
+        return np.rec.fromrecords(rows, names=table.columns)  # type: ignore[call-overload]

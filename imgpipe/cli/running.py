@@ -1,0 +1,137 @@
+"""Turns a filtering command's steps and options into a job, and runs or explains it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from imgpipe import notes
+from imgpipe.backends.choice import Choice, requested_device
+from imgpipe.cli import options
+from imgpipe.cli.report import Report
+from imgpipe.errors import UsageError
+from imgpipe.formats import BY_NAME, is_folder_input
+from imgpipe.formats.base import STDIN, ReadOptions, extension
+from imgpipe.jobs.destination import WriteOptions
+from imgpipe.jobs.devices import Request, started
+from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
+from imgpipe.jobs.planning import Job, Plan, workload_of
+from imgpipe.jobs.single import Runner, ids_read
+from imgpipe.jobs.tables import TableFile
+from imgpipe.pipeline.steps import Step, table_target
+from imgpipe.stages.declare import IN_PLACE
+from imgpipe.storage.atomic import file_id
+from imgpipe.tasks import core_count
+
+
+def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) -> int:
+    _check_inputs(inputs, values)
+    read = options.read_options(values)
+    request = Request(requested_device(values["device"]), values["codecs"] or "auto")
+    if request == ("cpu", "gpu"):
+        raise UsageError("--codecs gpu needs the GPU, but the device is cpu; give --device gpu, or --codecs auto")
+    cores = values["jobs"] or core_count()
+    with notes.gathered(strict=values["strict"]) as listing_notes:
+        listing = _listed(inputs, read, values)
+        notes.enforce()
+    table = table_target(steps)
+    write = options.write_options(values, prints=bool(steps) and steps[-1].stage.prints)
+    write = WriteOptions(prints=True) if table == IN_PLACE else write.resolved(listing.batch)
+    lists = tuple(options.given(values, ("file", "files_from")).values())
+    drops_alpha = values.get("input_alpha") == "drop"
+    job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha)
+    report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
+    run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
+    if table is None or values["explain"]:
+        return run(job, listing.items, request, cores, values, report)
+    with _table_file(table or values["output"] or STDIN, job, listing.items, values) as report.table:
+        status = run(job, listing.items, request, cores, values, report)
+        report.table.publish()
+    return status
+
+
+def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
+    if not inputs and values["files_from"] is None and os.isatty(0):
+        raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
+    may_end_in_output = len(inputs) > 1 and values["output"] is None and extension(inputs[-1]) in BY_NAME
+    if may_end_in_output and not os.path.lexists(inputs[-1]):
+        raise UsageError(f"{inputs[-1]} does not exist; if it is the output, write -o {inputs[-1]}")
+
+
+def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any]) -> Listing:
+    listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
+    if not (values["stack"] or values["stack_along"]):
+        return listing
+    are_named = not any(os.path.isdir(path) and not is_folder_input(path) for path in inputs)
+    return stacked(listing.items, values["stack_along"] or "", are_named=are_named)
+
+
+def _table_file(path: str, job: Job, items: list[Item], values: Mapping[str, Any]) -> TableFile:
+    if values["resume"]:
+        raise UsageError("--resume would leave the finished inputs out of the table; leave it out")
+    if path == STDIN and not job.gives_only_a_table and job.write.target is None:
+        raise UsageError("the image and the table cannot both go to stdout; give one of them a file")
+    if path != STDIN and (os.path.isdir(path) or extension(path) != "csv"):
+        raise UsageError(f"a table goes into one CSV file, not {path}; name one, like table.csv")
+    if path != STDIN and file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
+        raise UsageError(f"the table {path} is also an input, which is never overwritten; choose another name")
+    own_items = shard(items, *values["shard"]) if values["shard"] else items
+    # With --json, the rows are part of each input's line.
+    is_wanted = not (path == STDIN and values["json"])
+    return TableFile(path, own_items if is_wanted else [], replace=not values["no_clobber"])
+
+
+def _run_single(
+    job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
+) -> int:
+    def chosen(plan: Plan) -> Choice:
+        return request.choice(workload_of(plan), cores)
+
+    runner = Runner(job)
+    if values["explain"]:
+        return _explain(runner, items, chosen, values["preview"], report)
+    with report.showing_progress():
+        outcome = runner.run(items[0], lambda plan: started(chosen(plan), cores), cores, values["preview"])
+    return report.single(outcome)
+
+
+def _run_batch(
+    job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
+) -> int:
+    from imgpipe.jobs.batch import Batch, BatchOptions
+
+    if values["scheduler"] and any(item.path == STDIN for item in items):
+        raise UsageError("workers cannot read stdin; name files that they can reach")
+    flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview"))
+    batch = Batch(job, items, BatchOptions(request, cores, **flags))
+    if not values["explain"]:
+        with contextlib.closing(batch.run()) as outcomes:
+            return report.batch(batch, outcomes)
+    _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], report)
+    skipped = f", {batch.skipped} up to date" if batch.skipped else ""
+    click.echo(f"inputs   {len(batch.items)} to do{skipped}")
+    return 0
+
+
+def _explain(
+    runner: Runner, items: list[Item], chosen: Callable[[Plan], Choice], preview: str | None, report: Report
+) -> int:
+    from imgpipe.reports.explain import explain
+
+    for item in items:
+        with notes.gathered(strict=runner.job.strict) as found, runner.planned(item) as plan:
+            notes.enforce()
+            report.take_notes(item.path, found)
+            if item is not items[0]:
+                click.echo(
+                    "".join(f"writes   {path} (from {item.path})\n" for path in plan.destination.paths), nl=False
+                )
+                continue
+            runner.check(plan, preview)
+            if (choice := chosen(plan)).forced:
+                started(choice, 1)
+            click.echo("\n".join(explain(runner.job, plan, choice)))
+    report.show_notes(batch=len(items) > 1, inputs=len(items))
+    return 0

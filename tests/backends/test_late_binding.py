@@ -1,0 +1,57 @@
+"""A plan that was lowered for one size serves others, and gives what their own would."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import imgpipe
+from imgpipe import plans
+from imgpipe.backends.cpu import lower, structs
+from imgpipe.backends.sources import KERNELS
+from tests import oracle
+
+SHARED = [
+    "blur --sigma 2",
+    "gray | blur --border reflect | sobel --magnitude",
+    "crop 3 1 2 0 | pad --mode wrap 1 5 2 2 | sharpen",
+    "median --window 5 | erode --disk 2",
+    "pool --window 15x15 --stride 1",
+    "gamma --power 2 | bilateral",
+    "canny --low 50 --high 150",
+    "sub --with (input | flip --axis x) | mul --with 1,2,3",
+]
+OWN = ["pool --window 2x2", "resize 70%", "rotate 90 | blur", "sub --with (sum --axis y)", "normalize", "blur --sigma 30"]
+SIZES = [(40, 70), (41, 133), (90, 64), (17, 19), (15, 70), (40, 3), (1, 70), (40, 1), (2, 2), (40, 70)]
+
+
+@pytest.mark.filterwarnings("ignore:imgpipe")
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("chain", SHARED + OWN)
+def test_a_size_gives_the_same_bytes_after_other_sizes(chain, dtype):
+    def result(size):
+        try:
+            return imgpipe.Pipeline(chain)(oracle.pixels((*size, 3), dtype), layout="hwc").tobytes()
+        except ValueError as error:
+            return str(error)
+
+    after_others = [result(size) for size in SIZES]
+    for size, found in zip(SIZES, after_others, strict=True):
+        plans.forget()
+        assert found == result(size), size
+
+
+@pytest.mark.parametrize("chain", SHARED)
+def test_a_new_size_is_not_lowered_again(monkeypatch, chain):
+    plans.forget()
+    imgpipe.Pipeline(chain)(np.zeros((40, 70, 3), "uint8"))
+    monkeypatch.setattr(lower, "Rows", None)
+    assert imgpipe.Pipeline(chain)(np.zeros((93, 51, 3), "uint8")).size
+
+
+@pytest.mark.parametrize("struct", [structs.Input, structs.Memory, structs.Step, structs.Pass])
+def test_the_structures_are_those_of_the_library(struct):
+    header = re.sub("//.*", "", (Path(KERNELS) / "cpu" / "tile.h").read_text())
+    body = re.search(rf"(?s)struct {struct.__name__} \{{(.*?)\}};", header)[1]
+    assert re.findall(r"(\w+)(?:\[\d\])?[,;]", body) == [name for name, _ in struct._fields_]
