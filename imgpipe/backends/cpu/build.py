@@ -14,7 +14,7 @@ _FLAGS = (
     "-std=c++17 -O3 -shared -fPIC -pthread -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics "
     "-ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -Wall -Wno-sign-compare -Wno-psabi"
 )
-_SANITIZER_FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+_SANITIZER_FLAGS = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 class CannotBuild(Exception):

@@ -6,7 +6,7 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, co
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.templates.patches import Patch
 from imgpipe.backends.cuda.templates.stencil_passes import Chain, Passes, fans, written_code
-from imgpipe.backends.cuda.templates.stencil_tiles import USUAL_THREADS, Access, Layout, best_design, fits
+from imgpipe.backends.cuda.templates.stencil_tiles import USUAL_THREADS, Access, Layout, best_design, design_width, fits
 from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT64, X
@@ -60,7 +60,7 @@ def _is_worth_fusing(passes: Passes, lanes: int) -> bool:
     if Chain.of(passes, lanes).written_effort > _MOST_FUSED_EFFORT:
         return False
     fused, first, rest = (
-        best_design(Chain.of(part, lanes), Access(), part[-1].filter.shape.width)
+        best_design(Chain.of(part, lanes), Access(), design_width(part[-1].filter))
         for part in (passes, passes[:1], passes[1:])
     )
     return bool(fused and first and rest and fused.cost <= first.cost + rest.cost + _TRIP_COST)
@@ -72,7 +72,7 @@ def _launch(passes: Passes, lanes: int, memory: Memory, source: Ref, out: Ref) -
         source = source._replace(shape=flat, strides=(*source.strides[:X], source.dtype.itemsize))
     chain, code, arguments = Chain.of(passes, lanes), Code(memory.ref), Arguments()
     access = Access.of(chain, source, out)
-    design = best_design(chain, access, passes[-1].filter.shape.width)
+    design = best_design(chain, access, design_width(passes[-1].filter))
     assert design is not None
     _, layout, threads = design
 

@@ -9,7 +9,8 @@ from imgpipe.backends.cuda.launch import balanced
 from imgpipe.backends.cuda.templates.patches import Patch
 from imgpipe.backends.cuda.templates.stencil_passes import Chain
 from imgpipe.backends.schedule import Ref
-from imgpipe.graph.types import UINT8, ceil_div, round_up
+from imgpipe.graph.windows import Window
+from imgpipe.graph.types import UINT8, Shape, ceil_div, round_up
 
 # Long chains have small tiles, which fewer threads may fill better.
 USUAL_THREADS, _FEWER_THREADS = 128, 96
@@ -24,6 +25,10 @@ _SIGNAL_TILES = ((1, 2560), (1, 5120), (1, 512))
 _SMALL_TILES = ((32, 64), (16, 64), (16, 16))
 # Five blocks of the first size fit an H100's multiprocessor. The second is all that sm_75 has.
 _PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES = 45 << 10, 64 << 10
+# With fewer values, a kernel takes about as long as its launch, and one that suits all sizes saves compiling others.
+_FEWEST_TUNED_VALUES = 1 << 21
+# Wider frames have several tiles in a row, whose widths are evened out anyway.
+_WIDEST_TUNED = 512
 # Memory moves in aligned pieces of so many bytes.
 _PIECE = 16
 # With more sums than this in a patch, staging several outputs would run out of registers.
@@ -38,6 +43,18 @@ _VALUE_COST = 4
 _ROW_ENDS_COST = 1200
 # With more shared memory for each thread, too few fit on a multiprocessor to keep it busy.
 _SHARED_BYTES_EACH = 360
+
+
+def _is_small(shape: Shape) -> bool:
+    return shape.size < _FEWEST_TUNED_VALUES and shape.height > 1
+
+
+def design_width(node: Window) -> int:
+    """The width that a design is chosen for. Neighbouring widths share one, so that they share a compiled kernel."""
+    shape = node.shape
+    if _is_small(shape):
+        return _WIDEST_TUNED
+    return shape.width if shape.width <= _WIDEST_TUNED else 1 << (shape.width - 1).bit_length()
 
 
 class Store(enum.IntEnum):
@@ -58,6 +75,8 @@ class Access(NamedTuple):
     @classmethod
     def of(cls, chain: Chain, source: Ref, out: Ref) -> "Access":
         lanes, last, size = chain.lanes, chain.links[-1], out.dtype.itemsize
+        if _is_small(out.shape):  # this way suits any alignment
+            return cls(source.dtype.itemsize <= 2, Store.STAGED if size > 2 or last.outputs > 1 else Store.SHIFTED)
         shifted_load = source.dtype.itemsize <= 2 and not source.rows_aligned(_PIECE, lanes // chain.links[0].fans)
         run_bytes, has_whole_runs = last.patch.run * size, out.shape.width * lanes % last.patch.run == 0
         if run_bytes in (4, 8, 16) and out.rows_aligned(run_bytes, lanes) and has_whole_runs:
