@@ -63,7 +63,7 @@ def threads(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Exe
 
 @contextlib.contextmanager
 def processes(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Executor", Callable[[_Task], _Result]]]:
-    """As `threads`, for work that mostly holds Python's lock. CUDA does not survive the fork."""
+    """Like `threads`, but it forks, for work that mostly holds Python's lock. CUDA does not survive the fork."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
@@ -100,7 +100,7 @@ def _start_worker() -> None:
 def for_each(
     work: Callable[[_Task], object], tasks: Iterable[_Task], count: int, on_failure: Callable[[], None] = lambda: None
 ) -> None:
-    """On `count` threads. When this returns or raises, no task is still running.
+    """Does each task, on `count` threads. When this returns or raises, no task is still running.
 
     `on_failure` has to free any task that waits for another.
     """
@@ -122,7 +122,7 @@ def for_each(
 
 
 def each_result(work: Callable[[_Task], _Result], tasks: Sequence[_Task], count: int) -> list[_Result]:
-    """As `for_each`, with the results in the order of their tasks."""
+    """Does each task as `for_each` does, and gives the results in the order of their tasks."""
     done: dict[int, _Result] = {}
     for_each(lambda index: done.update({index: work(tasks[index])}), range(len(tasks)), min(count, len(tasks)))
     return [done[index] for index in range(len(tasks))]

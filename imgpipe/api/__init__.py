@@ -69,7 +69,7 @@ class Pipeline:
 
 
 def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    """Not lru_cache, whose keys would hold on to the arrays that they describe."""
+    """Keeps a value and gives it. An lru_cache would not do, since its keys would hold on to the caller's arrays."""
     if len(known) >= _REMEMBERED:
         known.clear()
     known[key] = value

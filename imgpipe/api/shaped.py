@@ -28,7 +28,7 @@ def prepare(
 
 
 class _StackCall:
-    """For an array with named axes, which are one axis of frames inside."""
+    """Calls a pipeline on an array with named axes, which the pipeline sees as one axis of frames."""
 
     def __init__(self, inner: _Plain, folded: layouts.Folded) -> None:
         self._inner, self._sizes = inner, folded.sizes
@@ -56,7 +56,7 @@ class _StackCall:
 
 
 class TableCall:
-    """For a chain that gives a table in the place of its image. That is a NumPy record array."""
+    """Calls a chain that gives a table in the place of its image, and returns a NumPy record array."""
 
     def __init__(self, inner: _Plain, folded: layouts.Folded) -> None:
         self._inner, self._sizes, self.composed = inner, folded.sizes, inner.composed

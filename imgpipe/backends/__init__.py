@@ -32,7 +32,7 @@ class Backend(Protocol):
         """How many bytes an array function may claim."""
 
     def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
-        """As `Workspace.run`, for contiguous host arrays that are too large to be worth pinning."""
+        """Runs a graph as `Workspace.run` does, on host arrays that are too large to be worth pinning."""
 
 
 class Alike:

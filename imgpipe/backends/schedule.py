@@ -29,7 +29,7 @@ class Ref(NamedTuple):
     strides: tuple[int, ...]
     dtype: DType
     misalignment: int = 0
-    """Of the buffer itself, from 16 bytes."""
+    """How many bytes past a multiple of 16 the buffer itself starts."""
 
     def rows_aligned(self, multiple: int, lanes: int) -> bool:
         steps = [self.strides[axis] for axis in range(X) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]

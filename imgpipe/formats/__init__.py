@@ -124,7 +124,7 @@ def has_gpu_codecs() -> bool:
 
 
 def likely_readings(path: str) -> dict[str, Any]:
-    """For a file of an `UnknownFormat`."""
+    """Guesses at the shape of a file of an `UnknownFormat`, for `info`."""
     from imgpipe.formats.raw.guesses import likely_shapes
 
     return {"format": raw.FORMAT.name, "bytes": os.path.getsize(path), "likely": likely_shapes(path)}
@@ -152,7 +152,7 @@ def files_read(path: str) -> list[str]:
 
 
 def files_in(folder: str) -> list[str]:
-    """Without hidden ones."""
+    """Lists a folder in order, without hidden files."""
     return sorted(os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith("."))
 
 

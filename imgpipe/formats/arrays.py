@@ -107,7 +107,7 @@ class Axes(NamedTuple):
         return [*(name for name, _ in self.frames), *own[1:]] if self.frames else own
 
     def dimensions(self, names: Sequence[Any]) -> tuple[tuple[str, str], ...]:
-        """From the file's names for its axes, if it has one for each."""
+        """Pairs each axis with the file's name for it, if the file names them all."""
         is_whole = len(names) == len(self.sizes) and all(isinstance(name, str) and name for name in names)
         return tuple(zip(self.letters, names, strict=True)) if is_whole else ()
 
@@ -135,7 +135,7 @@ class Axes(NamedTuple):
             )
 
     def grains(self, chunks: Sequence[int]) -> Extent:
-        """In frames, rows and columns."""
+        """How many frames, rows and columns one of these chunks spans."""
         count = len(self.frames) or int("n" in self.layout)
         own = dict(zip(self.layout.removeprefix("n"), chunks[count:], strict=True))
         frames = (chunks[axis] * math.prod(self.sizes[axis + 1 : count]) for axis in range(count) if chunks[axis] > 1)
@@ -143,7 +143,7 @@ class Axes(NamedTuple):
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """For writing: a band of one frame."""
+        """The chunks that an output gets, each a band of one frame."""
         rows = min(self.shape.height, _CHUNK_ROWS)
         own = self.shape._replace(
             frames=1, height=rows, width=min(self.shape.width, max(_CHUNK_ITEMS // rows // self.shape.channels, 1))
@@ -224,7 +224,7 @@ class Chunked(Reader):
 
 
 class SliceWriter(Writer):
-    """For an array with `axes.chunks`, or with none."""
+    """Writes boxes into a library's array, which has `axes.chunks` or no chunks."""
 
     def __init__(self, array: Any, axes: Axes, *, is_chunked: bool) -> None:
         self._array, self._axes, self._lock = array, axes, threading.Lock()

@@ -21,7 +21,7 @@ def has_c_axis(source: Input) -> bool:
 
 
 def c_as_channels(source: Input) -> Input:
-    """With its C axis, if it has one, as the channels of its pixels."""
+    """The input with its C axis, if it has one, as the channels of its pixels."""
     if not has_c_axis(source):
         return source
     return arranged(source, tuple(each for each in source.metadata.axes if each[0] != "c"))

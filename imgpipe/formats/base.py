@@ -83,7 +83,7 @@ def display_name(path: str) -> str:
 
 @contextlib.contextmanager
 def decoding(title: str) -> Iterator[None]:
-    """Around a library that reads a file of this kind."""
+    """Turns whatever a library raises as it reads a file of this kind into an error for users."""
     try:
         yield
     except (ImgpipeError, MemoryError):
@@ -104,7 +104,7 @@ class NotRaw(UsageError):
 
 
 class ReadOptions(NamedTuple):
-    """Named as on the command line. None is an option that was not given."""
+    """The fields have the names of the command line's options. None is an option that was not given."""
 
     size: tuple[int, int] | None = None
     dtype: PixelType | None = None
@@ -124,7 +124,7 @@ class ReadOptions(NamedTuple):
 
 
 class EncodeOptions(NamedTuple):
-    """Named as on the command line. None is an option that was not given."""
+    """The fields have the names of the command line's options. None is an option that was not given."""
 
     quality: int | None = None
     compression: int | None = None
@@ -152,7 +152,7 @@ class Origin:
             self.held.head = self.head = self.held.read(HEAD_BYTES, wait_for)
 
     def bytes_at(self, offset: int, count: int) -> bytes:
-        """Of a pipe, only what has come already."""
+        """Peeks at some bytes. From a pipe, it gives only what has come already."""
         if isinstance(self.held, File):
             return os.pread(self.held.stream.fileno(), count, offset)
         self.held.head = self.held.read(max(offset + count, len(self.held.head)), 0)
@@ -193,9 +193,9 @@ class Input(NamedTuple):
     has_alpha: bool = False
     metadata: Metadata = Metadata()
     pixel_type: Narrow | None = None
-    """If it has fewer bits than the values' type."""
+    """The pixels' type, if that has fewer bits than the one that stores them."""
     packing: Packing | None = None
-    """If the values are sheets of packed pixels."""
+    """How pixels are packed, if the values are sheets of packed pixels."""
     mask: Reader | None = None
     """0 where pixels are missing, in one channel or in each. It takes the place of any nodata value."""
     has_guessed_channels: bool = False
@@ -241,7 +241,7 @@ class Output(NamedTuple):
     threads: int = 1
     pixel_type: Narrow | None = None
     packing: Packing | None = None
-    """If sheets are written, rather than values of `shape`."""
+    """How pixels are packed, if sheets are written rather than values of `shape`."""
 
     @property
     def largest_possible(self) -> float:
@@ -306,7 +306,7 @@ class Format(ABC):
     """It holds one result, with a colour model and metadata."""
     printable = False
     one_file_a_channel = False
-    """In a folder, as if --split were given."""
+    """Whether output to a folder goes as if --split were given."""
     stacks_results = False
     endless = False
     """It can be written before the frames are counted."""
@@ -356,7 +356,7 @@ class Format(ABC):
         return own if own in self.extensions else self.extensions[0]
 
     def stored_type(self, output: Output) -> DType:
-        """With its byte order, where users have to know that."""
+        """The type that the file will have, with its byte order where users have to know that."""
         return output.dtype
 
     def companions(self, path: str, options: EncodeOptions) -> list[str]:

@@ -23,7 +23,7 @@ def brightest(table: bytes) -> bytes:
 
 
 def palette_of(entries: Array) -> bytes:
-    """From rows of RGB or RGBA, as uint8 or uint16."""
+    """Packs rows of RGB or RGBA, as uint8 or uint16, as `Metadata.palette` holds them."""
     wide = entries.astype(UINT16) * (_WIDENING if entries.dtype == UINT8 else 1)
     return np.pad(wide, ((0, 0), (0, 4 - entries.shape[1])), constant_values=65535).tobytes()
 

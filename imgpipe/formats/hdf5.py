@@ -215,7 +215,7 @@ def _as_read(value: Any) -> Any:
 
 
 def _bytes_of(value: Any) -> int:
-    """In a data set's header, where a string of any length takes 16."""
+    """The bytes that an attribute takes in a data set's header, where a string of any length takes 16."""
     array = np.asarray(value)
     return 16 * array.size if array.dtype.kind in "OU" else array.nbytes
 
@@ -255,7 +255,7 @@ class _Links:
         return self._resources.enter_context(_h5py().File(self._inside(name, beside), "r", locking=False))
 
     def find(self, place: Any, name: str, depth: int = 0) -> Any:
-        """None if there is no such object."""
+        """Gives the object of this name, or None if there is none."""
         if depth > _MOST_LINKS:
             raise DataError(f"has more than {_MOST_LINKS} links in a row, or a loop of them; name the data set itself")
         h5py, place = _h5py(), place.file if name.startswith("/") else place

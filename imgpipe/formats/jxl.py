@@ -98,7 +98,7 @@ def _stated_colours(output: Output) -> tuple[int, int] | None:
 
 
 def _linear(frame: Array, curve: int) -> Array:
-    """By sRGB's curve, unless the values are linear already. Alpha stays."""
+    """Makes colours linear by sRGB's curve, unless they are so already. Alpha stays."""
     if curve == colours.LINEAR_CURVE:
         return frame
     count = 3 if frame.shape[2] > 2 else 1

@@ -11,7 +11,7 @@ _changing = threading.Lock()
 
 @contextlib.contextmanager
 def silenced(name: str) -> Iterator[None]:
-    """Only for this thread, and only meanwhile."""
+    """Hides a library's log, only for this thread and only meanwhile."""
     logger, thread = logging.getLogger(name), threading.get_ident()
 
     def from_another_thread(record: logging.LogRecord) -> bool:

@@ -44,7 +44,7 @@ class Metadata(NamedTuple):
     durations: tuple[float, ...] = ()
     """Milliseconds for each frame."""
     plays: int = 0
-    """0 is endless."""
+    """How often an animation plays. 0 is endless."""
     video: tuple[str, ...] = ()
     """A Y4M header's tags, less the size."""
     # Stacks.
@@ -55,7 +55,7 @@ class Metadata(NamedTuple):
     dimensions: tuple[tuple[str, str], ...] = ()
     """The file's own name for each axis. Ours are those of `axes`, or the letters of a layout in capitals."""
     steps: tuple[tuple[str, Spacing], ...] = ()
-    """Along x, y, z and t."""
+    """The distance between pixels or frames along x, y, z and t."""
     origin: tuple[tuple[str, float], ...] = ()
     """Where the first pixel's centre lies along each of those, in the same unit."""
     states_origin: bool = False

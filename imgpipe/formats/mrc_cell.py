@@ -17,7 +17,7 @@ _RIGHT_ANGLE = 90
 
 
 def _map_axes(header: Any) -> dict[str, str]:
-    """For the file's columns (x), rows (y) and sections (z)."""
+    """The map's axis along which each of the file's columns (x), rows (y) and sections (z) run."""
     numbers = [int(header.mapc), int(header.mapr), int(header.maps)]
     return dict(zip("xyz", ("xyz"[n - 1] for n in numbers) if sorted(numbers) == [1, 2, 3] else "xyz", strict=True))
 

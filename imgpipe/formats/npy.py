@@ -76,7 +76,7 @@ def parsed_header(stream: Any) -> tuple[tuple[int, ...], bool, DType]:
 
 
 def read_header(held: File | Pipe) -> tuple[tuple[int, ...], bool, DType]:
-    """That of an array of numbers."""
+    """Reads a header, and refuses an array of anything but numbers."""
     sizes, fortran, dtype = parsed_header(held.stream if isinstance(held, File) else held)
     if dtype.kind not in "biufc" or min(sizes, default=1) < 0:
         raise DataError(f"holds {dtype} values, not numbers; save a plain numeric array")

@@ -123,7 +123,7 @@ def _frame_sizes(output: Output) -> dict[str, int]:
 
 
 def _axis_names(output: Output) -> list[str]:
-    """In the order of our frames and channels."""
+    """Names the output's axes, in the order of our frames and channels."""
     frames = list(_frame_sizes(output))
     names = [axis if axis in _KINDS else "t" for axis in frames] + (["c"] if output.shape.channels > 1 else [])
     if len(set(names)) < len(names):

@@ -60,7 +60,7 @@ def without_position(metadata: Metadata) -> Metadata:
 
 
 def in_place(metadata: Metadata) -> Metadata:
-    """Without the places of faces and of the focus, if the pixels have moved."""
+    """Leaves out the places of faces and of the focus, if the pixels have moved."""
     if metadata.provenance.pixels_stay:
         return metadata
     xmp = _without(metadata.xmp, _PLACED_XMP)

@@ -88,7 +88,7 @@ class PictureFormat(Format):
     picture = True
     carries: tuple[str, ...] = ()
     most_dpi = 0
-    """0 if it holds no resolution."""
+    """The highest resolution that it can state, or 0 if it states none."""
     has_palette_alpha = False
     is_for_viewing = True
 

@@ -30,7 +30,7 @@ class _Header(NamedTuple):
     """The letter or digit after P."""
     shape: tuple[int, int, int]
     largest: float
-    """For floats, the sign gives the byte order."""
+    """The value of white. For floats, its sign gives the byte order."""
     length: int
     colours: bytes = b""
 

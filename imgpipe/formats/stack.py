@@ -33,7 +33,7 @@ def in_natural_order(paths: Iterable[str]) -> list[str]:
 
 
 def open_folder(folder: str, options: ReadOptions) -> contextlib.AbstractContextManager[Input]:
-    """For an operand."""
+    """Opens a folder that is an operand, as the stack of its images."""
     files = [path for path in formats.files_in(folder) if os.path.isfile(path) or formats.is_folder_input(path)]
     paths = formats.images_among(files, options) or formats.images_among(files, ReadOptions())
     if not paths:

@@ -8,9 +8,9 @@ ANGSTROM = "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}"
 
 class _Unit(NamedTuple):
     metres: float
-    """0 for a time."""
+    """Its length, or 0 if it is a time."""
     name: str
-    """In full, as OME-Zarr writes it."""
+    """Its name in full, as OME-Zarr writes it."""
     others: tuple[str, ...] = ()
     """The first is in ASCII."""
 
@@ -40,7 +40,7 @@ class Spacing(NamedTuple):
 
     @property
     def symbol(self) -> str | None:
-        """As OME-TIFF writes the unit, if it is a known one."""
+        """The unit as OME-TIFF writes it, if it is a known one."""
         if self.unit in _UNITS:
             return self.unit
         singular = self.unit.lower().rstrip("s")
@@ -48,14 +48,14 @@ class Spacing(NamedTuple):
 
     @property
     def unit_name(self) -> str | None:
-        """As OME-Zarr writes the unit, if it is a known one."""
+        """The unit as OME-Zarr writes it, if it is a known one."""
         return _UNITS[self.symbol].name if self.symbol else None
 
     @property
     def plain_unit(self) -> str:
-        """In ASCII, if it is a known one."""
+        """The unit in ASCII, if it is a known one."""
         return self.unit if self.unit.isascii() or not self.symbol else _UNITS[self.symbol].others[0]
 
     def length_in(self, symbol: str) -> float:
-        """0 unless it is a length in a known unit."""
+        """The size in another unit, or 0 if it is no length in a known one."""
         return self.size * _UNITS[self.symbol].metres / _UNITS[symbol].metres if self.symbol else 0

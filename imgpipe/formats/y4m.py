@@ -127,7 +127,7 @@ def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]
 
 
 def _marker_length(read: Callable[[int], bytes], number: int) -> int:
-    """0 at the end."""
+    """Reads the line before a frame and gives its length, which is 0 at the stream's end."""
     if (start := read(len(_MARKER))) not in (b"", _MARKER, b"FRAME "):
         raise DataError(f"is cut short or damaged where frame {number} should start; get a whole copy")
     return len(_line(read, start)) if start else 0

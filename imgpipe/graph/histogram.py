@@ -25,7 +25,7 @@ class Histogram(Node):
 
     @classmethod
     def of(cls, node: Node) -> Node:
-        """For values from 0 to 65535."""
+        """Counts a node's values, which have to lie from 0 to 65535."""
         bins = int(node.range.high) + 1
         node = build.cast(node, UINT8 if bins <= 256 else UINT16)
         height, width = node.shape[Y:]

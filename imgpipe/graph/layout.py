@@ -31,7 +31,7 @@ class Folded(NamedTuple):
 
     @classmethod
     def of(cls, sizes: Sequence[int], letters: str) -> "Folded":
-        """For `letters` that name each axis, and end in yx or yxc."""
+        """The `letters` have to name each axis, and end in yx or yxc."""
         count = letters.index("y")
         plane = "hwc"[: len(sizes) - count]
         if not count:

@@ -243,7 +243,7 @@ class Mosaic(Window):
 
     @property
     def peak(self) -> float:
-        """Of every partial sum."""
+        """No partial sum is larger than this in size."""
         return max(self.inputs[0].range.peak, 1) * gain(self.taps.reshape(12, -1))
 
     @property

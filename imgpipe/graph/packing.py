@@ -101,7 +101,7 @@ class Packing(NamedTuple):
 
     @property
     def planes(self) -> list[Plane]:
-        """In the order of a file. Chroma lies under the first, side by side."""
+        """The planes in the order of a file. In a sheet, those of chroma lie side by side under the first."""
         form = self.format
         rows, columns = ceil_div(self.height, form.chroma[0]), ceil_div(self.width, form.chroma[1])
         first = Plane(0, 0, self.height, ceil_div(self.width, form.pixels) * len(form.group))

@@ -37,7 +37,7 @@ class Placement(NamedTuple):
         return self if (across, 0, left, 0, down, top) == IN_PLACE else self.then(across, 0, left, 0, down, top)
 
     def picking(self, axis: str, count: int, runs: list[range] | None) -> "Placement":
-        """Of the `count` frames that are there now."""
+        """The placement after taking these `runs` of the `count` frames that are there now. None combines them."""
         old, new = dict(self.picks).get(axis, range(count)), None
         if old is not None and runs is not None:
             parts = [old[run.start : run.stop if run.stop >= 0 else None : run.step] for run in runs]

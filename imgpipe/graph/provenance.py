@@ -66,7 +66,7 @@ class Provenance(NamedTuple):
         return self.kept == Keeps.AS_COPY and self.pixels_stay and self.frames_stay and self.channels_stay
 
     def of_channels(self, part: slice) -> "Provenance":
-        """That of a file which holds only some of the result's channels."""
+        """The provenance of a file which holds only some of the result's channels."""
         count = len(range(self.after.channels)[part])
         if self.channels_were_frames:
             placement = self.placement.picking("c", self.after.channels, [range(self.after.channels)[part]])

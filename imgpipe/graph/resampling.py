@@ -138,12 +138,12 @@ class Resample(Node):
 
     @property
     def starts(self) -> list[Array]:
-        """For rows and for columns."""
+        """The first row, and the first column, under each window."""
         return [each.starts(0, count) for each, count in zip(self.scalings, self.shape[Y:], strict=True)]
 
     @property
     def factors(self) -> tuple[float, float]:
-        """For each pass. Either may come first, and a power of two rounds nothing."""
+        """Splits `factor` between the two passes. Either may come first, and a power of two rounds nothing."""
         first = 2.0 ** (math.log2(self.factor) // 2)
         return first, self.factor / first
 

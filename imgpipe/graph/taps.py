@@ -47,7 +47,7 @@ def gain(taps: Array) -> float:
 
 
 def range_of_sums(values: Range, gains: list[tuple[float, float]]) -> Range:
-    """For kernels with these `signed_sums`."""
+    """The range that kernels with these `signed_sums` make of such values."""
     low, high, finite = values
     first, *others = (Range(up * low + down * high, up * high + down * low, finite) for up, down in gains)
     return first.join(*others)

@@ -198,7 +198,7 @@ def exact_type(values: Range) -> DType:
 
 
 def narrowest_type(values: Range) -> DType:
-    """As `exact_type`, but it may be unsigned."""
+    """The narrowest integer type that holds `values`. Unlike `exact_type`, it may be unsigned."""
     return next((dtype for dtype in (UINT8, UINT16) if type_range(dtype).holds(values)), exact_type(values))
 
 

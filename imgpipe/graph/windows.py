@@ -103,7 +103,7 @@ class Correlate(Window):
 
     @functools.cached_property
     def peak(self) -> float:
-        """Of every partial sum."""
+        """No partial sum is larger than this in size."""
         return max(self.inputs[0].range.peak, 1) * max(gain(self.taps), 1)
 
     @functools.cached_property

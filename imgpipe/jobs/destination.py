@@ -62,7 +62,7 @@ class WriteOptions(NamedTuple):
         return self._replace(ext=self.extension_of(target))
 
     def extension_of(self, name: str) -> str | None:
-        """That of the format which this name, or else --format, asks for."""
+        """The extension of the format which this name, or else --format, asks for."""
         ext = extension(name)
         if ext not in formats.BY_NAME:
             return self.ext
@@ -195,7 +195,7 @@ def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, d
 
 
 def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: Composed, channels: slice) -> Metadata:
-    """That of a file which holds these channels of the result."""
+    """The metadata of a file which holds these channels of the result."""
     metadata = still_true(known, composed.provenance.of_channels(channels), composed.axes)
     metadata = metadata._replace(member=options.member or known.member)
     if options.metadata == "none":

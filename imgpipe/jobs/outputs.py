@@ -104,7 +104,7 @@ class Outputs(contextlib.ExitStack, Writer):
                 file.publish(replace=replace)
 
     def stamps(self, kept: Collection[str]) -> dict[str, str | None]:
-        """Of the files that it published, which another run may have replaced since."""
+        """The stamps of the files as it published them, since another run may have replaced them by now."""
         return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self._files}
 
 

@@ -66,7 +66,7 @@ class Record:
             self._sink.stream.close()
 
     def unfinished(self, items: list[Item], settings: str) -> list[Item]:
-        """Those whose outputs are not, or no longer, what this job would write."""
+        """The items whose outputs are not, or no longer, what this job would write."""
         wanted = {_identity(item, settings): item for item in items}
         for entry in self._entries():
             item = wanted.get(key := (entry["input"], entry["settings"]))

@@ -33,7 +33,7 @@ class AtTheEnds(Forwarding):
         return room
 
     def is_so(self) -> bool:
-        """Once all values have come."""
+        """Whether all values were at the ends. Ask once they have all come."""
         return self._is_so and all(map(self._all_are, self._rooms))
 
     def _all_are(self, values: Array) -> bool:

@@ -71,7 +71,7 @@ def ids_read(paths: list[str]) -> set[FileId]:
 
 
 class _Files(NamedTuple):
-    """Those to be written, those among them to be replaced, and those that may only be confirmed."""
+    """The files to be written, those among them to be replaced, and those that may only be confirmed."""
 
     written: list[str]
     replaced: list[str]
@@ -207,7 +207,7 @@ class Runner(Planner):
         return plan._replace(composed=composed), Rows(table.columns, list(table.rows(values.array)))
 
     def _surveyed(self, plan: Plan, streamer: Streamer) -> Plan:
-        """With a way to mark missing pixels that suits this very result."""
+        """Looks at the whole result, and gives a plan that marks missing pixels in a way that suits it."""
         survey = validity.Survey(plan.composed, plan.destination)
         self._stream(plan, streamer, survey)
         destination = plan.destination.with_marking(survey.marking())
@@ -254,7 +254,7 @@ class Runner(Planner):
     def _watched(
         self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
     ) -> int:
-        """As `_stream`, with a note if every value saturates. To be sure of that, it has to read the input again."""
+        """Streams the result, with a note if every value saturates. To be sure of that, it reads the input again."""
         composed = plan.composed
         can_tell = not (plan.source.values.arriving or plan.destination.each.packing or writer.empty)
         if composed.unsaturated is None or not can_tell:

@@ -155,7 +155,7 @@ class Survey(Writer):
             self._is_taken[np.abs(near.astype(INT64) - np.array(first, near.dtype).astype(INT64))] = True
 
     def marking(self) -> Marking:
-        """With a note, if it is not the input's."""
+        """The marking that suits the result. It gets a note if it is not the input's."""
         old = self._old
         if old.has_mask and self._suits_one_mask:
             return old

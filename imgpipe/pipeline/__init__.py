@@ -1,1 +1,1 @@
-"""From stages and their options, typed or passed, to a graph."""
+"""Turns stages and their options, typed or passed, into a graph."""

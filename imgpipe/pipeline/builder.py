@@ -110,7 +110,7 @@ def _after_operand(result: Image, image: Image, operand: Image) -> Image:
 
 
 def _share_a_grid(image: Image, operand: Image) -> bool:
-    """True also if that cannot be told."""
+    """Whether the two lie on the same map grid, or else that cannot be told."""
     if image.grid is None or operand.grid is None or image.shape[Y:] != operand.shape[Y:]:
         return True
     height, width = image.shape[Y:]

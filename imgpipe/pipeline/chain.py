@@ -88,14 +88,14 @@ def step_from_click(stage: Stage, values: Mapping[str, Any], depth: int = 0) -> 
 
 
 def step_with_branches(stage: Stage, given: Mapping[str, Any], depth: int = 0) -> Step:
-    """As `make_step`, where an operand may be the text of a branch."""
+    """Makes a step as `make_step` does, where an operand may be the text of a branch."""
     operands = {name: given.get(name) for name, option in stage.options.items() if option.kind is kinds.OPERAND}
     branches = {name: _branch(text, depth + 1) for name, text in operands.items() if _is_branch(text)}
     return _counted([make_step(stage, {**given, **branches})])[0]
 
 
 def refuse_bare_number(stage: Stage, words: Sequence[str]) -> None:
-    """For words that are no options and no files, as in `blur 2`."""
+    """Names the option that a bare number was meant for, as in `blur 2`."""
     number = next((word for word in words if re.fullmatch(r"[-+]?[\d.]*\d(x\d+)?", word)), None)
     flag = stage.size_flag or next((word for word in stage.example.split() if word.startswith("--")), None)
     if number and any(option.flag == flag and option.kind.words for option in stage.options.values()):
@@ -186,7 +186,7 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def _bracketed(characters: Iterator[str]) -> str:
-    """As typed, from a '(' that has been taken to its ')'."""
+    """Takes the text as it was typed, from a '(' that has been taken to its ')'."""
     text, depth, quote = ["("], 1, ""
     for character in characters:
         if character == "#" and not quote and text[-1].isspace():

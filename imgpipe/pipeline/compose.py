@@ -29,16 +29,16 @@ class Composed(NamedTuple):
     root: Node
     source: Source
     mask: Source | None
-    """That of the input."""
+    """The source of the input's mask, if it has one."""
     operands: dict[Source, Reader]
-    """Kept out of the graph, which caches hold on to."""
+    """The values of operands. They are kept out of the graph, which caches hold on to."""
     images: list[Image]
     """The input, and the values after each step."""
     notes: list[notes.Note]
     has_wide_sums: bool
     pixel_type: PixelType
     shape: Shape
-    """Of the pixels, which `root` may pack, or follow with flags."""
+    """The shape of the pixels, which `root` may pack, or follow with flags."""
     provenance: Provenance
     axes: FrameAxes
     has_flags: bool
@@ -56,7 +56,7 @@ class Composed(NamedTuple):
 
     @property
     def has_nan_for_nodata(self) -> bool:
-        """Otherwise any missing pixels still have the input's nodata value."""
+        """Whether missing pixels are NaN. Otherwise they still have the input's nodata value."""
         return self.images[-1].has_nodata
 
 
@@ -69,7 +69,7 @@ class Reading(NamedTuple):
     packing: Packing | None = None
     maximum: int | None = None
     nodata: str | None = None
-    """As text, since NaN would equal no other."""
+    """The nodata value as text, since this is a key and NaN would equal no other."""
     mask_channels: int = 0
     grid: Grid | None = None
     has_guessed_channels: bool = False

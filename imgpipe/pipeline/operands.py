@@ -60,7 +60,7 @@ class Operands:
         return nodata.masked(image, mask)
 
     def marking(self, paths: list[str]) -> Metadata:
-        """That of the first of these operands that says how it marks missing pixels."""
+        """The metadata of the first of these operands that says how it marks missing pixels."""
         each = (self._opened(path).metadata for path in paths)
         return next((known for known in each if known.nodata is not None or known.has_mask), Metadata())
 

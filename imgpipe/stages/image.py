@@ -68,7 +68,7 @@ class Image(NamedTuple):
     kept: Keeps = Keeps.AS_COPY
     """What all stages so far have left true."""
     grid: Grid | None = None
-    """That of the map which its `placement` refers to."""
+    """The grid of the map which its `placement` refers to."""
     has_nodata: bool = False
     """Whether NaN stands for missing pixels, which no stage may turn into numbers."""
     has_guessed_channels: bool = False
@@ -105,7 +105,7 @@ class Image(NamedTuple):
         return self._replace(placement=self.placement.scaled(across, down, left, top))
 
     def moved(self, move: Callable[[Node], Node]) -> "Image":
-        """After a step that only moves values, and alpha with them."""
+        """This image after a step that only moves values, and alpha with them."""
         return self._replace(node=move(self.node), alpha=self.alpha and self.alpha.moved(move))
 
     @property
@@ -211,7 +211,7 @@ class Image(NamedTuple):
         return self.holding(build.saturate(values.combine("above", level).node, UINT8))
 
     def chosen(self, choose: Callable[[Node, Node], Node], other: "Image | float") -> "Image":
-        """For a function of `graph.keys`, which picks values from two nodes."""
+        """Applies a function of `graph.keys`, which picks values from two nodes."""
         other = self.constant(other)
         if self.node.exact and other.node.exact:
             denominator = math.lcm(self.denominator, other.denominator)

@@ -29,7 +29,7 @@ class Kind(NamedTuple):
 
 
 class NewSize(NamedTuple):
-    """0 is a number that was not given."""
+    """The size that `resize` is asked for. 0 is a number that was not given."""
 
     width: int = 0
     height: int = 0

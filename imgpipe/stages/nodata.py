@@ -15,7 +15,7 @@ def _blanked(image: Image, is_missing: Node) -> Image:
 
 
 def marked(image: Image, nodata: float | None) -> Image:
-    """For values as they were read."""
+    """Makes NaN of the values that equal `nodata`. The image has to be as it was read."""
     if nodata is None:
         return image
     if math.isnan(nodata) or not can_hold(image.pixel_type, nodata):

@@ -12,7 +12,7 @@ from imgpipe.stages.rounding import to_pixels
 
 
 def _matrix(packing: Packing) -> tuple[Array, tuple[int, ...]]:
-    """From RGB to YUV, and what is then added."""
+    """The matrix from RGB to YUV, and what is then added."""
     (red, blue), is_full = MATRICES[packing.matrix], packing.has_full_range
     unit = 1 << (packing.format.bits - 8)
     luma = np.array([red, 1 - red - blue, blue])

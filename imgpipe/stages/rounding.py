@@ -113,7 +113,7 @@ def _op(name: str, *operands: Node | int) -> Node:
 
 
 def _rounded_quotient(numerator: Node, denominator: Node, rounding: str) -> Node:
-    """For a positive denominator."""
+    """Divides integers by a positive denominator, and rounds exactly."""
     quotient = _op("floor_div", numerator, denominator)
     if rounding == "floor":
         return quotient

@@ -67,7 +67,7 @@ def _in_groups(image: Image, groups: Groups, work: Work) -> Image:
 
 
 def as_rows(image: Image, axis: int, work: Callable[[Image], Image]) -> Image:
-    """For windows, which slide along rows and columns only."""
+    """Does `work` with this axis in the place of the rows, since windows slide along rows and columns only."""
     return work(image.moved(lambda node: build.swap(node, axis, Y))).moved(lambda node: build.swap(node, axis, Y))
 
 

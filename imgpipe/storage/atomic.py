@@ -99,7 +99,7 @@ class NewFile(File):
 
 
 class NewFolder(Sink):
-    """As `NewFile`. It is filled under the hidden name `part`."""
+    """A folder that appears whole or not at all. It is filled under the hidden name `part`."""
 
     def __init__(self, path: str, umask: int | None = None) -> None:
         self.name, self._target = path, os.path.realpath(path)

@@ -25,7 +25,7 @@ _INTERLEAVED = "nkhwc"
 
 
 class GpuMemory(Protocol):
-    """For readers and writers whose values stay on a GPU."""
+    """What readers and writers need to keep their values on a GPU."""
 
     number: int
 
@@ -61,7 +61,7 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
-        """From any thread. The result may be a view, and must not be changed."""
+        """Any thread may call it. The result may be a view, and must not be changed."""
 
     def read_all(self) -> Array:
         return self.read(whole(self.shape))
@@ -167,10 +167,10 @@ class Writer(ABC):
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:
-        """From any thread, and in any order."""
+        """Any thread may call it, with boxes in any order."""
 
     def write_mask(self, box: Box, is_valid: Array) -> None:
-        """For a format that holds a mask: one channel of booleans."""
+        """Takes one channel of booleans, if the format holds a mask."""
         raise NotImplementedError
 
     def room(self, box: Box) -> Array | None:

@@ -54,7 +54,7 @@ class Chunks:
             copied(place, True)
 
     def box_at(self, place: Place, shape: Sequence[int]) -> Box:
-        """Of an array of this shape."""
+        """The box of the chunk at this place, in an array of this shape."""
         each_axis = zip(place, self.sizes, shape, strict=True)
         return tuple(slice(number * size, min((number + 1) * size, end)) for number, size, end in each_axis)
 

@@ -37,7 +37,7 @@ class Sink:
 
 
 class File(Sink):
-    """Also reads and writes at any place, from several threads at once."""
+    """A sink that also reads and writes at any place, from several threads at once."""
 
     @property
     def length(self) -> int:

@@ -130,5 +130,5 @@ class InOrder(Writer):
 
 
 def flat_writer(sink: Sink, geometry: Geometry) -> Writer:
-    """For values after a header that has been written already."""
+    """A writer of values that follow a header which has been written already."""
     return FlatFile(sink, geometry) if isinstance(sink, File) else InOrder(sink, geometry)

@@ -121,7 +121,7 @@ class Streamer(NamedTuple):
 
 @plans.kept
 def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, int]]:
-    """Also gives the number of the last phase that reads each source."""
+    """The phases that have to finish first, what is left after them, and the last phase that reads each source."""
     # Strips cut frames if all of them exceed the budget, and rows if one frame does.
     cuts_frames, cuts_rows = touched_bytes(root) > budget, frame_bytes(root) > budget
     if not cuts_frames and all(node.schedule is BY_STRIPS for node in ordered(root)):

@@ -22,7 +22,14 @@ SHARED = [
     "canny --low 50 --high 150",
     "sub --with (input | flip --axis x) | mul --with 1,2,3",
 ]
-OWN = ["pool --window 2x2", "resize 70%", "rotate 90 | blur", "sub --with (sum --axis y)", "normalize", "blur --sigma 30"]
+OWN = [
+    "pool --window 2x2",
+    "resize 70%",
+    "rotate 90 | blur",
+    "sub --with (sum --axis y)",
+    "normalize",
+    "blur --sigma 30",
+]
 SIZES = [(40, 70), (41, 133), (90, 64), (17, 19), (15, 70), (40, 3), (1, 70), (40, 1), (2, 2), (40, 70)]
 
 

@@ -27,8 +27,12 @@ CHAINS = {
     "mix --matrix '1,2,3;0,-1,0'": lambda a: np.einsum("tzcyx,kc->tzkyx", a, [[1, 2, 3], [0, -1, 0]]),
     "gray": lambda a: np.rint(np.einsum("tzcyx,c->tzyx", a, [299, 587, 114]) / 1000)[:, :, None],
     "select --channel 2,0 --frame 1:4": lambda a: a[:, 1:4, [2, 0]],
-    "conv --kernel k.npy --kernel-layout zyx --border wrap": lambda a: ndimage.correlate(a, KERNEL[None, :, None], mode="wrap"),
-    "conv --kernel k.npy --kernel-layout zyx --along t": lambda a: ndimage.correlate(a, KERNEL[:, None, None], mode="constant"),
+    "conv --kernel k.npy --kernel-layout zyx --border wrap": lambda a: ndimage.correlate(
+        a, KERNEL[None, :, None], mode="wrap"
+    ),
+    "conv --kernel k.npy --kernel-layout zyx --along t": lambda a: ndimage.correlate(
+        a, KERNEL[:, None, None], mode="constant"
+    ),
 }
 
 
@@ -118,7 +122,9 @@ def test_files_stack_along_an_axis(command, axis, has_axis):
     for number, part in enumerate(parts):
         save_ome(f"{number}.ome.tif", part, "zctyx")
     save_ome("whole.ome.tif", STACK, "tzcyx")
-    command(f"convert --stack-along {axis} {' '.join(f'{n}.ome.tif' for n in range(len(parts)))} -o out.ome.zarr --strict")
+    command(
+        f"convert --stack-along {axis} {' '.join(f'{n}.ome.tif' for n in range(len(parts)))} -o out.ome.zarr --strict"
+    )
     command("compare out.ome.zarr whole.ome.tif")
 
 
@@ -156,7 +162,9 @@ def test_any_memory_order_and_out(device, command):
     np.testing.assert_array_equal(np.load("out.npy"), expected, strict=False)
 
 
-@pytest.mark.parametrize(("layout", "words"), [("ttzyx", "each axis once"), ("tzcxy", "end in yx"), ("zyx", "does not fit"), (None, "tzcyx")])
+@pytest.mark.parametrize(
+    ("layout", "words"), [("ttzyx", "each axis once"), ("tzcxy", "end in yx"), ("zyx", "does not fit"), (None, "tzcyx")]
+)
 def test_a_bad_layout_gets_a_remedy(layout, words):
     with pytest.raises(ValueError, match=words):
         imgpipe.blur(STACK, layout=layout)

@@ -29,7 +29,7 @@ class Cpu:
         return layouts.empty(shape, dtype, layout)
 
     def program(self, root: Node, arrays: Sequence[Array]) -> Program:
-        """For sources and an output with the strides of these."""
+        """Plans a graph for sources and an output that have the strides of these arrays."""
         return _program(alike(root), tuple((array.strides, 0) for array in arrays))
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:

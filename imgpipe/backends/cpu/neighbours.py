@@ -58,7 +58,7 @@ def mosaic(rows: Rows, node: Mosaic, plane: Plane) -> Row:
 
 
 def lookup(rows: Rows, node: Lookup, plane: Plane, dtype: DType | None = None) -> Row:
-    """With a `dtype`, the table is converted rather than each result."""
+    """Looks values up in a table. If a `dtype` is given, the table is converted to it rather than each result."""
     (index,), column = node.inputs, node.table[plane[1] if node.couples_channels else 0]
     column = column if dtype is None else native.converted(column, dtype)
     if index.dtype == UINT8 and len(column) < _BYTE_VALUES:

@@ -47,7 +47,7 @@ class Recipe:
         """What all rings take for each item of a tile's row."""
         self._kept: list[array[int] | bytes] = []
         self.packed = (structs.Step * len(steps))(*(self._packed(step, rings[step]) for step in steps))
-        """Without `memory`, which is filled in when the recipe is bound to arrays."""
+        """The steps for the library. Their `memory` and size are filled in when the recipe is bound to arrays."""
 
     def _address(self, values: "array[int] | bytes") -> int:
         self._kept.append(values)

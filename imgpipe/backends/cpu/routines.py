@@ -33,7 +33,7 @@ def link_band(band: Array, above: Array | None, below: Array | None, threads: in
 
 
 def link(planes: Array, threads: int) -> None:
-    """In place: bands side by side, and then the edges that cross between them."""
+    """Links edges in place: first in bands side by side, and then those that cross between bands."""
     threads, height = min(threads, max(planes.size // _VALUES_A_THREAD, 1)), planes.shape[Y]
     each, function = [planes[place] for place in np.ndindex(planes.shape[:Y])], native.library().imgpipe_link
     bands = list(spans(height, ceil_div(height, ceil_div(2 * threads, len(each)) if threads > 1 else 1)))

@@ -191,7 +191,7 @@ class Rows:
         return self._repeated(row)
 
     def scaled(self, row: Row, factor: float) -> Row | None:
-        """If it is a weighted sum: the same with each weight times `factor`."""
+        """The same weighted sum with each weight times `factor`, or None if the row is no weighted sum."""
         if row.step.loop not in ("weigh1", "mosaic"):
             return None
         return self._repeated(row, table=(np.frombuffer(row.step.table, row.dtype) * factor).tobytes())

@@ -22,7 +22,7 @@ def imported(array: Any) -> Any:
 
 
 def resident(array: Any) -> Any:
-    """On the device, and ready for any stream."""
+    """Gives the array on the device, ready for use on any stream."""
     if not isinstance(array, np.ndarray):
         return array
     uploaded = cupy.asarray(array)

@@ -54,7 +54,7 @@ def plan(root: Node, placements: Sequence[Placement], tensor_cores: bool) -> Pla
 
 
 def plan_routine(name: str, shape: Shape, dtype: DType, placement: Placement) -> Plan[Kernel]:
-    """For one of `routines.ROUTINES`, on one array that it changes in place."""
+    """Plans one of `routines.ROUTINES`, on one array that it changes in place."""
     node = build.source(shape, dtype)
     planner = _Planner(node, [placement, placement], tensor_cores=False)
     return planner.plan_of([*routines.ROUTINES[name](planner.ref(node), planner)])

@@ -58,7 +58,7 @@ class Pass(NamedTuple, Generic[_Filter]):
 
     @property
     def index_type(self) -> DType:
-        """For `Border::folded` of kernels/border.cuh: wide if positions are large, or may fold more than once."""
+        """The type of positions in kernels/border.cuh. It is wide if they are large, or may fold more than once."""
         frame, widths = self.source.shape, self.extend.widths if self.extend else (0, 0, 0, 0)
         folds = self.extend and self.extend.mode not in ("constant", "replicate")
         is_far = folds and (max(widths[:2]) >= frame.width or max(widths[2:]) >= frame.height)
@@ -71,7 +71,7 @@ class Pass(NamedTuple, Generic[_Filter]):
 
     @property
     def chain_type(self) -> DType:
-        """For adding all products one by one."""
+        """The type in which all products can be added one by one within the bound on the error."""
         return FLOAT64 if not self.filter.exact and self.taps[0].size > MOST_FLOAT32_TAPS else self.sum_type
 
 

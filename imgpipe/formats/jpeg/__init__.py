@@ -111,7 +111,7 @@ def _bits(data: memoryview, starts: dict[int, int]) -> tuple[int, memoryview]:
 
 
 def _stores_rgb(image: Any) -> bool:
-    """In place of YCbCr, which not every decoder notices."""
+    """Whether the file stores RGB in place of YCbCr, which not every decoder notices."""
     return bool(image.layers == 3 and (image.info.get("adobe_transform") == 0 or image.layer[0][0] == ord("R")))
 
 

@@ -51,7 +51,7 @@ def packed(kind: int, content: bytes) -> bytes:
 
 
 def descriptions(known: Metadata) -> dict[str, bytes]:
-    """Those that are not too long for a segment."""
+    """The EXIF, XMP and IPTC that are not too long for a segment."""
     contents = {
         "exif": known.exif and (_APP1, b"Exif\0\0" + known.exif),
         "xmp": known.xmp and (_APP1, b"http://ns.adobe.com/xap/1.0/\0" + known.xmp),

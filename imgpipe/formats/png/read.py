@@ -179,7 +179,7 @@ def _metadata(first: dict[bytes, memoryview]) -> Metadata:
 
 
 def _iptc(profile: str | None) -> bytes | None:
-    """As ImageMagick and exiftool write it: a name, a length, and hex digits."""
+    """Reads IPTC as ImageMagick and exiftool write it: a name, a length, and hex digits."""
     try:
         return photoshop.unwrapped(bytes.fromhex("".join(profile.split()[2:]))) if profile else None
     except ValueError:

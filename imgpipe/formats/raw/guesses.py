@@ -21,7 +21,7 @@ _SAMPLE_BYTES = 1 << 20
 
 
 def remedy(stated: Geometry, pitched: bool, length: int) -> str:
-    """For a file that does not have the length that `stated` needs."""
+    """Advises on a file that does not have the length that `stated` needs."""
     per_pixel = (length - stated.offset) / (stated.shape.size // stated.shape.channels)
     readings = _readings(stated, pitched, length)
     advice = f"these would fit: {', '.join(readings)}" if readings else "check the size"

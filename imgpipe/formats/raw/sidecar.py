@@ -27,7 +27,7 @@ def exists(path: str) -> bool:
 
 
 def text(geometry: Geometry, output: Output) -> bytes:
-    """In the oldest version that can say it."""
+    """Writes a sidecar in the oldest version that can describe the file."""
     import json
 
     shape, narrow, packing = geometry.shape, output.pixel_type, output.packing

@@ -112,7 +112,7 @@ def _words(line: str) -> list[str]:
 
 
 def _is_title(line: str) -> bool:
-    """Mostly words. A row with one mistyped number is no title."""
+    """Whether a line is mostly words. A row with one mistyped number is no title."""
     numeric = [bool(_NUMBER.fullmatch(word)) for word in _words(line[:400])]
     if not re.search(r"[^\W\d]", line) or not numeric or re.match(r" *Columns? \d", line):
         return False

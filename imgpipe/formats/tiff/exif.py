@@ -58,7 +58,7 @@ def options_for(known: Metadata, *, has_description: bool) -> dict[str, Any]:
 
 
 def attach(file: File, known: Metadata) -> None:
-    """For a little-endian TIFF that is no BigTIFF."""
+    """Appends EXIF to a little-endian TIFF that is no BigTIFF."""
     exif, descriptor = _loaded(known), file.stream.fileno()
     (first,) = struct.unpack("<I", os.pread(descriptor, 4, 4))
     entries = os.pread(descriptor, 12 * struct.unpack("<H", os.pread(descriptor, 2, first))[0], first + 2)

@@ -51,7 +51,7 @@ def nodata_of(page: Any) -> float | None:
 
 
 def band_items_of(page: Any) -> tuple[BandItem, ...]:
-    """Less the statistics, which GDAL makes again when it needs them."""
+    """Reads GDAL's metadata, less the statistics, which GDAL makes again when it needs them."""
     if _BANDS not in page.tags:
         return ()
     try:
@@ -68,7 +68,7 @@ def band_items_of(page: Any) -> tuple[BandItem, ...]:
 
 
 def written(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
-    """As tifffile takes further tags."""
+    """The tags of a map, in the form in which tifffile takes further tags."""
     tags = {code: value.encode() if isinstance(value, str) else value for code, value in known.geo}
     if known.provenance.placement.affine != IN_PLACE:
         _move(tags, known.provenance.placement)

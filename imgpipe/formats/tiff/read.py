@@ -70,7 +70,7 @@ def read_tiff(file: File, options: ReadOptions) -> Contents:
 
 
 def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
-    """With their masks. Thumbnails and the smaller levels of a pyramid are not the image."""
+    """Yields the image's pages with their masks. Thumbnails and the smaller levels of a pyramid are not the image."""
     reduced, found = [], False
     is_slide = any(getattr(tiff, f"is_{kind}") for kind in _SLIDES)
     main = max((page.shape for page in tiff.pages), key=math.prod) if is_slide else None

@@ -165,7 +165,7 @@ def dialect_for(output: Output, is_large: bool) -> str:
 
 
 def options_for(output: Output, dialect: str) -> dict[str, Any]:
-    """For tifffile, to write all pages as one series."""
+    """The options with which tifffile writes all pages as one series."""
     known, sizes, shape = output.metadata, _axes(output), output.shape
     steps, samples = dict(known.steps), [shape.channels] * (shape.channels > 1)
     facts: dict[str, Any] = {"axes": "".join(sizes).upper() + "YX" + "S" * len(samples)}

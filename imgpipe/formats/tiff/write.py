@@ -116,7 +116,7 @@ class _Pages(Writer):
             self._file.copy_to(self._sink)
 
     def _append_mask(self, mask: Reader) -> None:
-        """As GDAL has it: a page of one bit after the image's."""
+        """Appends the mask as GDAL has it, as a page of one bit after the image's."""
         shape = mask.shape
         rows = min(max(8 * _COMPRESSED_STRIP_BYTES // shape.width, 1), shape.height)
         with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:

@@ -24,7 +24,7 @@ _MOST_SPECTRA_BYTES = 1 << 30
 
 
 def twiddles(points: int, dtype: DType) -> bytes:
-    """For `transform` of kernels/fft.cuh."""
+    """The roots of unity that `transform` of kernels/fft.cuh reads."""
     slot, thread = np.indices((16, points // 16))
     passes, done = [], 16
     while done < points:

@@ -40,7 +40,7 @@ class Design(NamedTuple):
 
 
 def _strides(node: Correlate) -> tuple[int, ...]:
-    """Those in shared memory. Where a window has one row or column, the others are not even loaded."""
+    """The strides in shared memory. Where a window has one row or column, the others are not even loaded."""
     return tuple(stride if count > 1 else 1 for stride, count in zip(node.stride, node.extent, strict=True))
 
 
@@ -85,7 +85,7 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
 
 
 def _terms(one: Weighing, design: Design) -> Array:
-    """Those that only fill the last step lie in the plane of zeros."""
+    """Where each term's pixel lies in shared memory. Terms that only fill the last step lie in the plane of zeros."""
     count = design.chunk // design.paired
     (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, count))
     offsets = (channel * design.plane + row * gap_y * design.width + column * gap_x).ravel()
@@ -104,7 +104,7 @@ def _matrices(one: Weighing, design: Design, outputs: int) -> Array:
 
 
 def _fragments(matrices: Array) -> Array:
-    """As [group, chunk, step, pair of octets, limb, lane, octet, half]. A lane is an output and a term of a half."""
+    """Orders taps as [group, chunk, step, pair of octets, limb, lane, octet, half]. A lane is an output and a term."""
     limbs = matrices[None]
     if matrices.dtype != np.uint32:
         fraction, exponent = np.frexp(matrices)

@@ -45,7 +45,7 @@ class Recipe(NamedTuple):
 
 
 def recipe(node: Window, dtype: DType, lanes: int) -> Recipe | None:
-    """For an input that is held in `dtype`."""
+    """Writes a window's code for an input that is held in `dtype`. None if the window is too large for that."""
     if isinstance(node, Ridges):
         return _ridges(node)
     if isinstance(node, Mosaic):

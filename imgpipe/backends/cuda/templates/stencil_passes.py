@@ -75,7 +75,7 @@ class Chain(NamedTuple):
 
 
 def written_code(one: Pass[Window], dtype: DType, lanes: int) -> Recipe | None:
-    """None for a weighted sum, which the template has."""
+    """The code that is written for a pass. A weighted sum has none, since the template has that."""
     return None if isinstance(one.filter, Correlate) else recipe(one.filter, dtype, lanes)
 
 

@@ -112,7 +112,7 @@ def fits(chain: Chain) -> bool:
 
 @plans.kept
 def best_design(chain: Chain, access: Access, width: int) -> Design | None:
-    """For frames of this width. None if no tile fits shared memory."""
+    """The cheapest design for frames of this width, or None if no tile fits shared memory."""
     counts = (USUAL_THREADS, _FEWER_THREADS) if len(chain.links) > 2 else (USUAL_THREADS,)
     designs = (
         Design(_cost(chain, access, layout, threads, width), layout, threads)
