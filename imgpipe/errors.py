@@ -66,3 +66,8 @@ def suggest(word: str, known: list[str]) -> str:
 
     near = difflib.get_close_matches(word.lower(), known, n=2)
     return f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(known)}"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 frame" and "2 frames"."""
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

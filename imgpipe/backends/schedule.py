@@ -13,8 +13,8 @@ from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.types import CHANNEL, FRAME, INT128, Array, DType, Shape, X, Y, round_up
 from imgpipe.graph.values import Source, sources
 
-# An array's strides, and its address modulo 16.
-Placement = tuple[tuple[int, ...], int]
+# An array's strides in bytes, and how far past a multiple of 16 it starts.
+Strides = tuple[tuple[int, ...], int]
 
 _ALIGNED_ROWS_FROM = 256
 _SHORTEST_TURNED = 32
@@ -98,7 +98,7 @@ class Plan(NamedTuple, Generic[Kernel]):
 class Scheduler(ABC, Generic[Kernel]):
     """Works back from the output. Asking for a node's `ref` is what gets that node computed and stored."""
 
-    def __init__(self, root: Node, placements: Sequence[Placement]) -> None:
+    def __init__(self, root: Node, placements: Sequence[Strides]) -> None:
         """`placements` are those of each source, and last that of the output."""
         self._order = ordered(root)
         self.position = {node: index for index, node in enumerate(self._order)}

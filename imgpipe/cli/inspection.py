@@ -104,7 +104,7 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"  --size {facts['bytes']} (a signal); a header or several frames allow others"
         return
     shape = Shape(facts["frames"], 1, facts["channels"], facts["height"], facts["width"])
-    yield f"{name}: {facts['format']}, {shape}, {facts['dtype']}" + ", with alpha" * facts["alpha"]
+    yield f"{name}: {facts['format']}, {shape}, {facts['dtype']}" + (", with alpha" if facts["alpha"] else "")
     if facts["axes"]:
         yield "  axes: " + ", ".join(f"{name.upper()} {size}" for name, size in facts["axes"].items())
     if facts["steps"]:
@@ -144,7 +144,7 @@ def compare_command() -> click.Command:
                 outputs.publish()
         if not values["quiet"]:
             _show(facts, found, _comparison_lines, values["json"])
-        return int(not facts["equal"])
+        return 0 if facts["equal"] else 1
 
     text = (
         "Compare two images of any formats, value by value.\n\n"
@@ -211,10 +211,12 @@ def _open_pair(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOp
 
 
 def _comparison_lines(facts: dict[str, Any]) -> Iterator[str]:
-    beyond = f" by more than {facts['tolerance']}" * bool(facts["tolerance"])
+    beyond = f" by more than {facts['tolerance']}" if facts["tolerance"] else ""
     psnr = f"PSNR {float(facts['psnr']):.2f} dB"
     if facts["equal"]:
-        yield f"equal: none of {facts['values']} values differs{beyond}" + f"; {psnr}" * (facts["psnr"] != "inf")
+        yield f"equal: none of {facts['values']} values differs{beyond}" + (
+            "" if facts["psnr"] == "inf" else f"; {psnr}"
+        )
         return
     yield (
         f"{facts['differing']} of {facts['values']} values differ{beyond} "

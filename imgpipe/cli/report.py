@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from imgpipe import progress
+from imgpipe.errors import counted
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
@@ -77,7 +78,7 @@ class Report:
         for kind, (text, first, count) in self._notes.items():
             if kind.startswith(IGNORED) and count < inputs:
                 continue
-            self.say(f"note: {text}" + (f" ({_counted(count, 'input')}, first {first})" if batch else ""))
+            self.say(f"note: {text}" + (f" ({counted(count, 'input')}, first {first})" if batch else ""))
 
     def single(self, outcome: Outcome) -> int:
         self._take(outcome)
@@ -183,17 +184,13 @@ class _Tally:
             self._kinds.add(_described(outcome))
 
     def in_words(self, target: str | None, total: int, skipped: int) -> str:
-        written = f"{_counted(self._files, 'file')} in {target}" if target else "stdout"
-        line = f"wrote {written} from {_counted(self.done, 'input')}"
+        written = f"{counted(self._files, 'file')} in {target}" if target else "stdout"
+        line = f"wrote {written} from {counted(self.done, 'input')}"
         if self._kinds:
             line += f" ({min(self._kinds)})" if len(self._kinds) == 1 else " (of several shapes or types)"
         left = total - self.done - self.failed
         others = (skipped, "up to date"), (self.failed, "failed"), (left, "not reported after the failure")
         return line + "".join(f"; {count} {words}" for count, words in others if count)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _listed(paths: list[str]) -> str:

@@ -17,7 +17,7 @@ from imgpipe.formats.base import STDIN, ReadOptions, extension
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
-from imgpipe.jobs.planning import Job, Plan, workload_of
+from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.single import Runner, ids_read
 from imgpipe.jobs.tables import TableFile
 from imgpipe.pipeline.steps import Step, table_target
@@ -86,7 +86,7 @@ def _table_file(path: str, job: Job, items: list[Item], values: Mapping[str, Any
 def _run_single(
     job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
 ) -> int:
-    def chosen(plan: Plan) -> Choice:
+    def chosen(plan: Prepared) -> Choice:
         return request.choice(workload_of(plan), cores)
 
     runner = Runner(job)
@@ -116,7 +116,7 @@ def _run_batch(
 
 
 def _explain(
-    runner: Runner, items: list[Item], chosen: Callable[[Plan], Choice], preview: str | None, report: Report
+    runner: Runner, items: list[Item], chosen: Callable[[Prepared], Choice], preview: str | None, report: Report
 ) -> int:
     from imgpipe.reports.explain import explain
 

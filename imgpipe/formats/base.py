@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from imgpipe import memory
-from imgpipe.errors import DataError, ImgpipeError, UsageError
+from imgpipe.errors import DataError, ImgpipeError, UsageError, counted
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import (
@@ -228,6 +228,10 @@ def all_valid(shape: Shape, channels: int = 1) -> Reader:
     return InMemory(np.broadcast_to(np.ones((), UINT8), shape._replace(channels=channels)))
 
 
+def colour_count(channels: int, has_alpha: bool) -> int:
+    return channels - 1 if has_alpha else channels
+
+
 class Output(NamedTuple):
     """One file to write. `layout` and `metadata` are the input's."""
 
@@ -242,6 +246,11 @@ class Output(NamedTuple):
     pixel_type: Narrow | None = None
     packing: Packing | None = None
     """How pixels are packed, if sheets are written rather than values of `shape`."""
+
+    @property
+    def colours(self) -> int:
+        """How many of its channels are not alpha."""
+        return colour_count(self.shape.channels, self.has_alpha)
 
     @property
     def largest_possible(self) -> float:
@@ -437,7 +446,7 @@ def objection(
     if channels is not None and shape.channels not in channels:
         remedies = ["add --alpha drop"] if has_alpha and shape.channels - 1 in channels else []
         remedies += ["add --split"] if 1 in channels else []
-        count = "1 channel" if shape.channels == 1 else f"{shape.channels} channels"
+        count = counted(shape.channels, "channel")
         return f"{title} cannot hold {count}; {', or '.join([*remedies, 'write .tiff or .npy'])}"
     return None
 

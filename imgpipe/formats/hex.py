@@ -117,7 +117,7 @@ def _runs(held: File | Pipe) -> Iterator[_Run]:
         for part in re.finditer(rb"@?[^@]*", text):
 
             def line_of(index: int, part: re.Match[bytes] = part, first_line: int = first_line) -> int:
-                word = list(re.finditer(rb"\S+", part[0]))[index + part[0].startswith(b"@")]
+                word = list(re.finditer(rb"\S+", part[0]))[index + 1 if part[0].startswith(b"@") else index]
                 return first_line + part.string.count(b"\n", 0, part.start() + word.start())
 
             has_address = part[0].startswith(b"@")

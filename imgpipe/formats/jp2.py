@@ -45,7 +45,7 @@ class Jpeg2000(WholePicture):
         metadata = Metadata(
             icc=bytes(colour[3:]) if colour[0] > 1 else None,
             maximum=2**bits - 1 if 8 < bits < 16 else None,
-            uncarried=("georeferencing",) * (_GEO_UUID in extras),
+            uncarried=("georeferencing",) if _GEO_UUID in extras else (),
         )
         info = {name: extras.get(key) for name, key in _UUIDS.items()}
         return upright(pixels, metadata, info, is_upright=True), len(data)

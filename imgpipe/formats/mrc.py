@@ -79,7 +79,8 @@ class Mrc(Format):
 
     def carried(self, output: Output) -> tuple[str, ...]:
         is_metric = all(step.length_in(ANGSTROM) for axis, step in output.metadata.steps if axis != "t")
-        return ("mrc", *["steps"] * is_metric, *["axes"] * bool(output.metadata.mrc))
+        holds = {"mrc": True, "steps": is_metric, "axes": bool(output.metadata.mrc)}
+        return tuple(name for name, is_held in holds.items() if is_held)
 
     def note_losses(self, output: Output) -> None:
         super().note_losses(output)

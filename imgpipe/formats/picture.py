@@ -114,7 +114,7 @@ class PictureFormat(Format):
     def applicable(self, output: Output) -> Metadata:
         """A profile describes one colour space, and durations one count of frames."""
         old = output.metadata
-        colours = 3 if old.palette and self.holds_palette(output) else output.shape.channels - output.has_alpha
+        colours = 3 if old.palette and self.holds_palette(output) else output.colours
         space = {1: b"GRAY", 3: b"RGB "}.get(colours)
         return old._replace(
             icc=old.icc if old.icc and old.icc[16:20] == space else None,

@@ -20,7 +20,7 @@ def pixels_of(image: Any, mode: str | None = None) -> Array:
     if mode is None:
         keyed = "transparency" in image.info or (image.mode == "P" and image.palette.mode == "RGBA")
         grey, alpha = image.mode in ("1", "L", "LA"), keyed or image.mode in ("LA", "RGBA", "PA", "RGBa")
-        mode = ("L" if grey else "RGB") + "A" * alpha
+        mode = ("L" if grey else "RGB") + ("A" if alpha else "")
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 

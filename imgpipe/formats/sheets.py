@@ -3,7 +3,7 @@
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.formats.base import Input, Output
+from imgpipe.formats.base import Input, Output, colour_count
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import UINT8, Array, Box, DType, PixelType, Shape, X, Y, box_shape, ceil_div, white
@@ -80,11 +80,16 @@ class Sheets(Derived):
             )
 
 
+def options_heeded(packing: Packing) -> tuple[str, ...]:
+    return ("yuv", "range", "luma") if packing.format.is_yuv else ()
+
+
 def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -> str | None:
     """Why these pixels cannot be packed so. Grey can go into any colour format."""
-    packing, colours = Packing(name, shape.width, shape.height), shape.channels - has_alpha
-    if colours not in (1, packing.channels - packing.has_alpha) or has_alpha > packing.has_alpha:
-        remedy = "add --alpha drop" if has_alpha > packing.has_alpha else "use gray or select first"
+    packing, colours = Packing(name, shape.width, shape.height), colour_count(shape.channels, has_alpha)
+    loses_alpha = has_alpha and not packing.has_alpha
+    if colours not in (1, colour_count(packing.channels, packing.has_alpha)) or loses_alpha:
+        remedy = "add --alpha drop" if loses_alpha else "use gray or select first"
         return f"{name} cannot hold {shape.channels} channels; {remedy}"
     if str(pixel_type) != str(packing.pixel_type):
         wanted = packing.pixel_type

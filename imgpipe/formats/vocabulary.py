@@ -36,7 +36,6 @@ def is_scaling(name: str) -> bool:
 
 def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -> bool:
     """Whether an entry is known to be true of a result. If the values `is_scaled`, their unit depends on that."""
-    kept = provenance.kept
     keeps_planes = provenance.frames_stay and provenance.channels_stay
     keeps_geometry = provenance.pixels_stay and provenance.frames_stay
     if isinstance(value, dict):
@@ -44,23 +43,28 @@ def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -
         return inner and (keeps_geometry or not _has(_PLACES, name))
     if isinstance(value, list | np.ndarray) and len(np.atleast_1d(np.asarray(value, object))) > 1 and not keeps_planes:
         return False  # it may have an entry for each frame or channel
-    if _has(_SCALING, name):
-        is_ambiguous = name.lower() in ("scale", "offset")
-        return Keeps.SCALE in kept and (keeps_geometry or not is_ambiguous)
-    if _has(_UNIT, name):
-        return (Keeps.SCALE if is_scaled else Keeps.UNIT) in kept
-    if _has(_VALUES, name):
-        return (Keeps.VALUES if _has("flag", name) else Keeps.SCALE) in kept
-    if _has(_MOSAIC, name):
-        return Keeps.DETAIL in kept and provenance.pixels_stay
-    if _has(_PLACES, name):
-        return keeps_geometry
+    if (verdict := _is_true_by_name(name, provenance, is_scaled)) is not None:
+        return verdict
     if _has(_RECORDING, name) or not _has_numbers(value):
         return True
     if _has(_STATISTICS, name):
         return provenance.is_untouched
     # Nothing tells whether this number is about places or about values, so both have to be as they were.
-    return provenance.pixels_stay and Keeps.SCALE in kept
+    return provenance.pixels_stay and Keeps.SCALE in provenance.kept
+
+
+def _is_true_by_name(name: str, provenance: Provenance, is_scaled: bool) -> bool | None:
+    """None unless the name says that the entry is about values or places."""
+    kept, keeps_geometry = provenance.kept, provenance.pixels_stay and provenance.frames_stay
+    is_ambiguous = name.lower() in ("scale", "offset")
+    verdicts = {
+        _SCALING: Keeps.SCALE in kept and (keeps_geometry or not is_ambiguous),
+        _UNIT: (Keeps.SCALE if is_scaled else Keeps.UNIT) in kept,
+        _VALUES: (Keeps.VALUES if _has("flag", name) else Keeps.SCALE) in kept,
+        _MOSAIC: Keeps.DETAIL in kept and provenance.pixels_stay,
+        _PLACES: keeps_geometry,
+    }
+    return next((verdict for words, verdict in verdicts.items() if _has(words, name)), None)
 
 
 def _has_numbers(value: Any) -> bool:

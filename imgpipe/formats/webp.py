@@ -73,8 +73,8 @@ def _animation(picture: Picture, options: EncodeOptions) -> bytes:
         return b"".join(round(number).to_bytes(3, "little") for number in numbers)
 
     (_, height, width, channels), metadata = picture.pixels.shape, picture.metadata
-    flags = _ANIMATED | _HAS_ALPHA * (channels == 4) | _HAS_PROFILE * bool(metadata.icc)
-    flags |= _HAS_EXIF * bool(metadata.exif) | _HAS_XMP * bool(metadata.xmp)
+    contents = {_HAS_ALPHA: channels == 4, _HAS_PROFILE: metadata.icc, _HAS_EXIF: metadata.exif, _HAS_XMP: metadata.xmp}
+    flags = _ANIMATED + sum(flag for flag, is_there in contents.items() if is_there)
     chunks = [
         chunk(b"VP8X", bytes([flags, 0, 0, 0]) + triples(width - 1, height - 1)),
         chunk(b"ICCP", metadata.icc) if metadata.icc else b"",

@@ -9,7 +9,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import sheets
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.base import ALL_FRAMES, Format, Input, Origin, Output, ReadOptions
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
@@ -26,7 +26,7 @@ _LONGEST_LINE = 4096
 _LARGEST_FRAME = 1 << 32
 # A tag for each of our pixel formats that it can hold.
 _COLOURS = {
-    name: f"{found[1] or 'mono'}{'p' * bool(found[1] and found[2])}{found[2] or ''}"
+    name: "p".join(filter(None, found.groups())) if found[1] else f"mono{found[2] or ''}"
     for name in PIXEL_FORMATS
     if (found := re.fullmatch(r"(?:gray|yuv(\d{3})p)(?:(\d+)le)?", name))
 }
@@ -52,8 +52,8 @@ class Y4m(Format):
         packing, tags = _header(line, options)
         size = sheets.frame_bytes(packing)
         frames = _in_file(held, len(line), size) if isinstance(held, File) else _Arriving(held, size)
-        used = ("yuv", "range", "luma") * packing.format.is_yuv + ("frames",) * (options.frames == 0)
-        layout = "n" * (frames.shape.frames > 1) + "hw" + "c" * (packing.channels > 1)
+        used = sheets.options_heeded(packing) + (("frames",) if options.frames == ALL_FRAMES else ())
+        layout = layouts.picture_layout(frames.shape.frames, packing.channels)
         return Input(self, sheets.Sheets(frames, packing), layout, used, metadata=Metadata(video=tags), packing=packing)
 
     def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
@@ -75,19 +75,21 @@ class Y4m(Format):
         colour = old["C"] if _NAMES.get(old.get("C", "")[1:]) == packing.name else f"C{_COLOURS[packing.name]}"
         rate = _rate(output.metadata) or Fraction(25)
         tags = {"I": "Ip", "A": "A1:1"} | old | {"F": f"F{rate.numerator}:{rate.denominator}", "C": colour}
-        others = [
-            tag for tag in output.metadata.video if tag[0] == "X" and not tag.startswith(("XYSCSS", "XCOLORRANGE"))
-        ]
-        if packing.format.is_yuv or packing.luma:
-            others.append(f"XCOLORRANGE={'FULL' if packing.has_full_range else 'LIMITED'}")
-        else:
-            others += [tag for tag in output.metadata.video if tag.startswith("XCOLORRANGE") and old.get("C") == colour]
+        others = _further_tags(output.metadata.video, packing, keeps_colour=old.get("C") == colour)
         words = ["YUV4MPEG2", f"W{packing.width}", f"H{packing.height}", *(tags[key] for key in "FIAC"), *others]
         sink.append(line := " ".join(words).encode("latin-1") + b"\n")
         return sheets.sheet_writer(sink, output, len(line), _MARKER)
 
 
 FORMAT = Y4m()
+
+
+def _further_tags(old: tuple[str, ...], packing: Packing, *, keeps_colour: bool) -> list[str]:
+    """The input's own X tags, with the range that is true of the output."""
+    tags = [tag for tag in old if tag[0] == "X" and not tag.startswith(("XYSCSS", "XCOLORRANGE"))]
+    if packing.format.is_yuv or packing.luma:
+        return [*tags, f"XCOLORRANGE={'FULL' if packing.has_full_range else 'LIMITED'}"]
+    return tags + [tag for tag in old if tag.startswith("XCOLORRANGE") and keeps_colour]
 
 
 def _rate(metadata: Metadata) -> Fraction | None:

@@ -55,7 +55,7 @@ def checked_layout(given: str) -> str:
 
 def folded(sizes: Sequence[int], given: str | None, *, is_operand: bool = False) -> Folded:
     """The axes of a user's array. An operand's are the last ones of the layout `given` for its partner."""
-    sizes, given = tuple(sizes), given and checked_layout(given)
+    sizes, given = tuple(sizes), checked_layout(given) if given is not None and not is_operand else given
     if given is None or not is_named(given):
         return Folded((operand_layout if is_operand else array_layout)(sizes, given), sizes)
     letters = given[-len(sizes) :] if is_operand else given
@@ -110,6 +110,11 @@ def result_layout(layout: str, shape: Shape) -> str:
     if "n" not in layout and shape.frames > 1:
         layout = "n" + layout
     return "k" + layout if shape.results > 1 else layout
+
+
+def picture_layout(frames: int, channels: int) -> str:
+    """The layout of interleaved pictures, without the axes that have one place."""
+    return result_layout("hw", Shape(frames=frames, channels=channels))
 
 
 def to_shape(sizes: Sequence[int], layout: str) -> Shape:

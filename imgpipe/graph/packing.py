@@ -26,7 +26,7 @@ class PixelFormat(NamedTuple):
 
 
 _PLANAR = {
-    f"yuv{name}p{f'{bits}le' * (bits > 8)}": PixelFormat("y", ("u", "v"), chroma=chroma, bits=bits)
+    f"yuv{name}p{bits}le" if bits > 8 else f"yuv{name}p": PixelFormat("y", ("u", "v"), chroma=chroma, bits=bits)
     for name, chroma in (("420", (2, 2)), ("422", (1, 2)), ("444", (1, 1)))
     for bits in (8, 10, 12, 16)
 }

@@ -1,4 +1,4 @@
-"""Cuts a part out of a graph: a smaller graph for that part, and the windows of the sources that it reads.
+"""Cuts a part out of a graph: a smaller graph for that part, and the boxes of the sources that it reads.
 
 Back ends only ever run whole graphs, so streaming cannot change a result.
 """
@@ -13,11 +13,11 @@ from imgpipe.graph.values import Source, sources
 
 
 class Part(NamedTuple):
-    """`root` computes `box` of an original graph. Its sources, in order, are `windows` on the original's."""
+    """`root` computes `box` of an original graph. Its sources, in order, are the boxes that it `reads`."""
 
     root: Node
     box: Box
-    windows: tuple[tuple[Source, Box], ...]
+    reads: tuple[tuple[Source, Box], ...]
 
     @classmethod
     def of(cls, root: Node) -> "Part":
@@ -26,14 +26,14 @@ class Part(NamedTuple):
     def cut(self, axis: int, span: Span) -> "Part":
         """Even the whole of an axis may need less than the whole of a source."""
         root, origins = _cut(self.root, axis, span)
-        known: dict[Node, tuple[Source, Box]] = dict(zip(sources(self.root), self.windows, strict=True))
-        windows = []
+        known: dict[Node, tuple[Source, Box]] = dict(zip(sources(self.root), self.reads, strict=True))
+        reads = []
         for origin in map(origins.__getitem__, sources(root)):
             original, box = known[origin.node]
             for along, part in origin.box:
                 box = narrowed(box, along, part)
-            windows.append((original, box))
-        return Part(root, narrowed(self.box, axis, span), tuple(windows))
+            reads.append((original, box))
+        return Part(root, narrowed(self.box, axis, span), tuple(reads))
 
 
 def _merged(node: Node, needs: list[Need]) -> list[Need]:

@@ -72,7 +72,8 @@ class Scaling(NamedTuple):
             return 1
         scale = self.before / self.after
         if self.method == "area":
-            return min(math.ceil(scale) + (self.before % self.after > 0), self.before)
+            straddles = self.before % self.after > 0
+            return min(math.ceil(scale) + 1 if straddles else math.ceil(scale), self.before)
         return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1)), self.before)
 
     def starts(self, start: int, stop: int) -> Array:

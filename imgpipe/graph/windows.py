@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from imgpipe.errors import counted
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.taps import gain
@@ -173,7 +174,7 @@ class Correlate(Window):
             for kernel in taps[:, 0].tolist():
                 yield f"{head}: " + ";".join(",".join(map(form.format, row)) for row in kernel)
         else:
-            kernels = f"{channels} channels into {count}" if self.mixes else f"{count} kernel{'s' * (count > 1)}"
+            kernels = f"{channels} channels into {count}" if self.mixes else counted(count, "kernel")
             yield f"{head}: {kernels}, from {taps.min():.6g} to {taps.max():.6g}, sum {taps.sum(dtype=np.float64):.6g}"
 
     def covering(self, axis: int, span: Span) -> Span:

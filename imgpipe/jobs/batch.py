@@ -35,6 +35,15 @@ class BatchOptions(NamedTuple):
     preview: str | None = None
 
 
+def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions, record: Record) -> tuple[Job, list[Item]]:
+    """A folder that takes its own outputs lists them as inputs the next time."""
+    earlier = check_names(Runner(job), items, options.preview, resuming=options.resume)
+    if not earlier:
+        return job, items
+    doubtful = {os.path.realpath(item.path) for item in earlier} - record.intact_outputs()
+    return job._replace(doubtful=frozenset(doubtful)), [item for item in items if item not in earlier]
+
+
 class Batch:
     """`items` are still to do, `skipped` counts those that were done already, and `device_seconds` times its start."""
 
@@ -46,27 +55,28 @@ class Batch:
         self._folder = target if job.write.template else target and (os.path.dirname(target) or ".")
         self._record = Record(self._folder, options.shard) if self._folder else None
         if self._record and job.write.template:
-            # A folder that takes its own outputs lists them as inputs the next time.
-            earlier = check_names(Runner(job), items, options.preview, resuming=options.resume)
-            items = [item for item in items if item not in earlier]
-            if earlier:
-                paths = {os.path.realpath(item.path) for item in earlier}
-                job = job._replace(doubtful=frozenset(paths - self._record.intact_outputs()))
+            job, items = _without_own_outputs(job, items, options, self._record)
         if job.strict:
             job = job._replace(idle_options=idle_options(Runner(job), items))
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
         self._workload = self._judge(items)
         self.choice = options.request.choice(self._workload, options.jobs)
-        self.items = listing.shard(items, *options.shard) if options.shard else items
-        self.skipped, self.device_seconds = 0, 0.0
-        device = "cluster" if options.scheduler and not self.choice.forced else self.choice.device
-        codecs = " with its codecs" * (self.choice.codecs != "cpu")
-        self._settings = settings_digest(job, ("" if self._workload.exact else device) + codecs)
-        if self._record and options.resume:
-            left = self._record.unfinished(self.items, self._settings)
-            left = left or (self.items[:1] if options.preview and not os.path.exists(options.preview) else [])
-            self.items, self.skipped = left, len(self.items) - len(left)
+        self._settings = settings_digest(job, self._what_decides_bytes())
+        own_items = listing.shard(items, *options.shard) if options.shard else items
+        self.items = self._unfinished(own_items)
+        self.skipped, self.device_seconds = len(own_items) - len(self.items), 0.0
+
+    def _what_decides_bytes(self) -> str:
+        """The device, unless the work is exact, and its codecs. A record holds only while these stay."""
+        device = "cluster" if self._options.scheduler and not self.choice.forced else self.choice.device
+        return ("" if self._workload.exact else device) + ("" if self.choice.codecs == "cpu" else " with its codecs")
+
+    def _unfinished(self, items: list[Item]) -> list[Item]:
+        if not (self._record and self._options.resume):
+            return items
+        left, preview = self._record.unfinished(items, self._settings), self._options.preview
+        return items[:1] if not left and preview and not os.path.exists(preview) else left
 
     def _judge(self, items: list[Item]) -> Workload:
         """By the first good input and the size of all, so a resumed run chooses as the first one did."""

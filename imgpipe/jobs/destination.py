@@ -1,5 +1,6 @@
 """Decides which files a result goes to, in which format, before anything is computed."""
 
+import math
 import os
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from imgpipe.formats import defaults, sheets
 from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
 from imgpipe.formats.claims import still_true
 from imgpipe.formats.metadata import Metadata
+from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import CHANNEL, FRAME, DType, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names
@@ -46,20 +48,23 @@ class WriteOptions(NamedTuple):
             return self._replace(target=None)
         ext = extension(target)
         if (named := formats.BY_NAME.get(ext)) and (named.is_folder or split_member(target)[1]):
-            path, member = split_member(target)
-            if batch or self.template:
-                raise UsageError(f"several inputs would share {target}; give a folder, as in -o out/ --format {ext}")
-            if member and not (named := formats.BY_NAME[self.extension_of(path) or ext]).has_members:
-                raise UsageError(f"{named.name.upper()} output has one image; leave out :{member}")
-            return self._replace(target=path.rstrip("/"), member=member, ext=self.extension_of(path))
-        surely_file = os.path.exists(target) or ext in formats.BY_NAME or (not batch and (ext or self.ext))
-        if target.endswith("/") or os.path.isdir(target) or not surely_file:
+            return self._as_array_file(target, batch)
+        if _is_folder(target, may_be_file=not batch and bool(ext or self.ext)):
             template = self.template or (names.BATCH if batch else names.SINGLE)
             return self._replace(template=template, ext=self.extension_of(template))
         if batch or self.template:
             cause = "several inputs would share" if batch else "--name is for folders, not for"
             raise UsageError(f"{cause} the file {target}; give a folder, as in -o out/")
         return self._replace(ext=self.extension_of(target))
+
+    def _as_array_file(self, target: str, batch: bool) -> "WriteOptions":
+        """For a Zarr, which is a folder but one output, or for a target that names an array in a file."""
+        (path, member), ext = split_member(target), extension(target)
+        if batch or self.template:
+            raise UsageError(f"several inputs would share {target}; give a folder, as in -o out/ --format {ext}")
+        if member and not (named := formats.BY_NAME[self.extension_of(path) or ext]).has_members:
+            raise UsageError(f"{named.name.upper()} output has one image; leave out :{member}")
+        return self._replace(target=path.rstrip("/"), member=member, ext=self.extension_of(path))
 
     def extension_of(self, name: str) -> str | None:
         """The extension of the format which this name, or else --format, asks for."""
@@ -134,6 +139,13 @@ class Destination(NamedTuple):
         return [piece.path for piece in self.pieces if piece.path is not None]
 
 
+def _is_folder(target: str, *, may_be_file: bool) -> bool:
+    """A new name with no closing slash is a file if it has a known extension, or else if it `may_be_file`."""
+    if target.endswith("/") or os.path.isdir(target):
+        return True
+    return not (os.path.exists(target) or extension(target) in formats.BY_NAME or may_be_file)
+
+
 def is_stream(path: str | None) -> bool:
     """Devices and named pipes are written in place."""
     if path is None or path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
@@ -152,7 +164,9 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
     if pixel_type == Narrow("u", 1) and chosen.picture and not chosen.objection(ext, each, np.dtype(bool)):
         dtype = np.dtype(bool)
     layout = source.layout.replace("c", "") if split else source.layout
-    if source.metadata.axes and not composed.axes and frames == 1:  # its last axis was projected away
+    axes = _axes_to_write(source.metadata, composed, ext)
+    composed = composed._replace(axes=axes)
+    if source.metadata.axes and not axes and frames == 1:  # its last axis was projected away
         layout = layout.removeprefix("n")
     described = {
         channels: _metadata(options, chosen, source.metadata, composed, slice(*channels))
@@ -172,6 +186,18 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
     destination = Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
     has_mask = output.metadata.has_mask and destination.holds_mask
     return destination.with_marking(destination.marking._replace(has_mask=has_mask))
+
+
+def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
+    """An axis that a file named stays in HDF5 and Zarr, with a length of 1, when `project` has removed it."""
+    sizes = dict(composed.axes)
+    describes_frames = math.prod(sizes.values()) == composed.shape.frames
+    if known.has_given_axes or ext.startswith(_OME) or not describes_frames or composed.provenance.channels_were_frames:
+        return composed.axes
+    own_order = [name for name, _ in known.axes]
+    if list(sizes) != [name for name in own_order if name in sizes]:
+        return composed.axes
+    return tuple((name, sizes.get(name, 1)) for name in own_order)
 
 
 def _as_named(options: WriteOptions, item: Item, ext: str) -> str:

@@ -56,7 +56,7 @@ def list_inputs(
 ) -> Listing:
     """The output folder is never searched."""
     named = [*paths, *_listed(files_from)] if files_from is not None else list(paths or [STDIN])
-    if named.count(STDIN) + (files_from == STDIN) > 1:
+    if [*named, files_from].count(STDIN) > 1:
         raise UsageError("stdin can be read only once; name it as - at most once")
     folders = {path for path in named if path != STDIN and os.path.isdir(path) and not formats.is_folder_input(path)}
     if recursive and not folders:
@@ -67,17 +67,27 @@ def list_inputs(
         if path not in folders:
             items.append(Item(path))
             continue
-        found = list(_walk(path, "", recursive, os.path.realpath(out) if out else None))
-        images = set(formats.images_among([item.path for item in found if not item.path.endswith("/")], read))
-        if not images:
-            raise DataError(f"{path} has no images; for raw files give --size, and for subfolders --recursive")
-        items += [item for item in found if item.path in images]
-        passed_over += [item.path for item in found if item.path not in images and not formats.is_companion(item.path)]
+        images, others = _in_folder(path, read, recursive, out)
+        items += images
+        passed_over += others
     if passed_over:
-        more = f" and {len(passed_over) - _SHOWN_NAMES} more" if len(passed_over) > _SHOWN_NAMES else ""
-        kind = "raw files" if read.size else "pictures or arrays"
-        note("passed over", f"passed over {', '.join(passed_over[:_SHOWN_NAMES])}{more}: not {kind}; name any to read")
+        _note_passed_over(passed_over, "raw files" if read.size else "pictures or arrays")
     return Listing(items, files_from is not None or len(named) > 1 or bool(folders))
+
+
+def _in_folder(folder: str, read: ReadOptions, recursive: bool, out: str | None) -> tuple[list[Item], list[str]]:
+    """Its images, and the other files that a user might have expected to be read."""
+    found = list(_walk(folder, "", recursive, os.path.realpath(out) if out else None))
+    images = set(formats.images_among([item.path for item in found if not item.path.endswith("/")], read))
+    if not images:
+        raise DataError(f"{folder} has no images; for raw files give --size, and for subfolders --recursive")
+    others = [item.path for item in found if item.path not in images and not formats.is_companion(item.path)]
+    return [item for item in found if item.path in images], others
+
+
+def _note_passed_over(paths: list[str], wanted: str) -> None:
+    more = f" and {len(paths) - _SHOWN_NAMES} more" if len(paths) > _SHOWN_NAMES else ""
+    note("passed over", f"passed over {', '.join(paths[:_SHOWN_NAMES])}{more}: not {wanted}; name any to read")
 
 
 def stacked(items: list[Item], along: str, *, are_named: bool) -> Listing:

@@ -63,7 +63,7 @@ class Job(NamedTuple):
         return [path for step in self.steps for path in step.operand_files]
 
 
-class Plan(NamedTuple):
+class Prepared(NamedTuple):
     item: Item
     source: Input
     composed: Composed
@@ -77,7 +77,7 @@ def graph_of(composed: Composed, source: Input) -> Graph:
     return Graph(composed.root, composed.source, composed.operands | mask)
 
 
-def workload_of(plan: Plan) -> Workload:
+def workload_of(plan: Prepared) -> Workload:
     composed = plan.composed
     codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
     root = composed.root if plan.destination.pieces or not composed.table else composed.table.values
@@ -128,7 +128,7 @@ class Planner:
         return self._composed(shape, source.values.dtype, reading, values, packing)
 
     @contextlib.contextmanager
-    def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Plan]:
+    def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Prepared]:
         timings = timings or Timings()
         with naming(display_name(item.path)), contextlib.ExitStack() as stack:
             with timings.phase("read"):
@@ -141,7 +141,7 @@ class Planner:
                     source = source._replace(values=source.values.counted())
             yield plan or self._counted(item, source)
 
-    def _keeping_pace(self, item: Item, source: Input) -> Plan | None:
+    def _keeping_pace(self, item: Item, source: Input) -> Prepared | None:
         """A plan that writes frames as they arrive, if they need not be counted first."""
         total = source.values.shape.frames
         compose_for = functools.partial(self.composed_for, source)
@@ -162,14 +162,14 @@ class Planner:
         packed_for = functools.partial(compose_for, packing=plan.destination.each.packing)
         return plan._replace(compose_for=None if is_one_for_one else packed_for)
 
-    def _counted(self, item: Item, source: Input) -> Plan:
+    def _counted(self, item: Item, source: Input) -> Prepared:
         shape = source.values.shape
         composed = self.composed_for(source, shape.frames)
         if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
             composed = self.composed_for(source, shape.frames, known_range(source.values))
         return self._plan(item, source, composed, composed.root.shape.frames)
 
-    def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Plan:
+    def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
         job = self.job
         notes.repeat(composed.notes)
         if job.gives_only_a_table:
@@ -186,7 +186,7 @@ class Planner:
             notes.keep_ignored(job.idle_options)
         if packing:
             composed = self.composed_for(source, composed.source.shape.frames, composed.source.range, packing)
-        return Plan(item, source, composed, destination)
+        return Prepared(item, source, composed, destination)
 
     def _as_result(self, source: Input, composed: Composed) -> Input:
         """With the result's white, and its first marking of missing pixels: the input's, or else an operand's."""

@@ -18,56 +18,60 @@ _ANY_INDEX, _ANY_EXT = "\0i", "\0e"
 
 
 def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> set[Item]:
-    """Compares patterns of names, and opens only those inputs whose patterns match something.
-
-    When `resuming`, inputs that are the outputs of others are given back, rather than refused.
-    """
-    options = runner.job.write
-    assert options.target is not None
-    real_folder = functools.cache(os.path.realpath)
-
-    def real(path: str) -> str:
-        return os.path.join(real_folder(os.path.dirname(path)), os.path.basename(path))
-
-    @functools.lru_cache(maxsize=64)
-    def outputs(item: Item) -> set[str]:
-        try:
-            with notes.gathered(), runner.planned(item) as plan:
-                return set(map(real, plan.destination.paths))
-        except (ImgpipeError, OSError):  # reported when its turn comes
-            return set()
-
-    folder = os.path.realpath(options.target)
-    in_real_folder = options._replace(target=folder)
-    owners: dict[str, Item] = {}
+    """When `resuming`, inputs that are the outputs of others are given back, rather than refused."""
+    outputs = _Outputs(runner)
     for item in items:
-        pattern = in_real_folder.path_in_folder(item, _ANY_INDEX, options.ext or _ANY_EXT)
-        while (other := owners.setdefault(pattern, item)) is not item:
-            if shared := {"stdin"} if STDIN in (item.path, other.path) else outputs(item) & outputs(other):
-                raise UsageError(
-                    f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n"
-                    f"{_remedy(item, other)}"
-                )
-            pattern += "\0"
-
-    def writer_of(name: str) -> Item | None:
-        path = os.path.realpath(name) if os.path.islink(name) else real(name)
-        for pattern in _patterns(path) if path.startswith(folder) else ():
-            while (owner := owners.get(pattern)) is not None:
-                if path in outputs(owner):
-                    return owner
-                pattern += "\0"
-        return None
-
-    if preview and (owner := writer_of(preview)):
+        outputs.add(item)
+    if preview and (owner := outputs.writer_of(preview)):
         raise UsageError(f"--preview {preview} is also an output of {owner.path}; choose another name")
-    overwritten = {item: owner for item in items if (owner := writer_of(item.path))}
+    overwritten = {item: owner for item in items if (owner := outputs.writer_of(item.path))}
     for item, owner in overwritten.items():
         if not resuming or owner in overwritten:
             raise UsageError(
                 f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
             )
     return set(overwritten)
+
+
+class _Outputs:
+    """The names that a batch will write. It compares their patterns, and opens only inputs whose patterns match."""
+
+    def __init__(self, runner: Runner) -> None:
+        assert runner.job.write.target is not None
+        self._runner, self._folder = runner, os.path.realpath(runner.job.write.target)
+        self._options = runner.job.write._replace(target=self._folder)
+        self._owners: dict[str, list[Item]] = {}
+        self._real_folder = functools.cache(os.path.realpath)
+        self._names_of = functools.lru_cache(maxsize=64)(self._planned_names)
+
+    def _real(self, path: str) -> str:
+        return os.path.join(self._real_folder(os.path.dirname(path)), os.path.basename(path))
+
+    def _planned_names(self, item: Item) -> set[str]:
+        try:
+            with notes.gathered(), self._runner.planned(item) as plan:
+                return set(map(self._real, plan.destination.paths))
+        except (ImgpipeError, OSError):  # reported when its turn comes
+            return set()
+
+    def add(self, item: Item) -> None:
+        """Refuses an input that would write the same file as an earlier one."""
+        pattern = self._options.path_in_folder(item, _ANY_INDEX, self._options.ext or _ANY_EXT)
+        for other in self._owners.setdefault(pattern, []):
+            is_piped = STDIN in (item.path, other.path)
+            if shared := {"stdin"} if is_piped else self._names_of(item) & self._names_of(other):
+                raise UsageError(
+                    f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n"
+                    f"{_remedy(item, other)}"
+                )
+        self._owners[pattern].append(item)
+
+    def writer_of(self, name: str) -> Item | None:
+        path = os.path.realpath(name) if os.path.islink(name) else self._real(name)
+        if not path.startswith(self._folder):
+            return None
+        candidates = (owner for pattern in _patterns(path) for owner in self._owners.get(pattern, ()))
+        return next((owner for owner in candidates if path in self._names_of(owner)), None)
 
 
 def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:

@@ -88,9 +88,9 @@ class Sheet(Forwarding):
         for result, channel in cells[:_MOST_PANELS]:
             piece = next(p for p in pieces if result < p.results.stop and channel < p.channels.stop)
             title = os.path.basename(piece.path or "stdout")
-            title += f", result {result}" * (piece.results.stop - piece.results.start > 1)
-            title += f", channel {channel}" * (piece.channels.stop - piece.channels.start > 1)
-            title += f" (of {len(cells)})" * (len(cells) > _MOST_PANELS)
+            for noun, number, part in (("result", result, piece.results), ("channel", channel, piece.channels)):
+                title += f", {noun} {number}" if part.stop - part.start > 1 else ""
+            title += f" (of {len(cells)})" if len(cells) > _MOST_PANELS else ""
             panels.append(_panel(self._samples[result, channel, None], title, self._shape, self._out_type))
         across = len(panels) if len(panels) <= 4 else math.ceil(math.sqrt(len(panels)))
         width, height = _PANEL + _MARGIN, max(panel.height for panel in panels) + _MARGIN
@@ -113,7 +113,7 @@ def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType) -> Im
         scale = _PANEL / max(picture.size)
         size = (max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
         picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)
-        note += ", blue < 0 < red" * (low < 0 and len(values) == 1)
+        note += ", blue < 0 < red" if low < 0 and len(values) == 1 else ""
     panel = Image.new("RGB", (_PANEL, _CAPTION + picture.height), _PAPER)
     panel.paste(picture, (0, _CAPTION))
     label = f"{title}\n{note}".encode("latin-1", "replace").decode("latin-1")

@@ -113,5 +113,5 @@ class Record:
         line = json.dumps(entry) + "\n"
         if self._sink is None:
             self._sink = Sink(open(self._path, "ab", buffering=0), self._path)  # noqa: SIM115
-            line = "\n" * (self._sink.stream.tell() > 0) + line  # ends a torn line
+            line = f"\n{line}" if self._sink.stream.tell() else line  # ends a torn line
         self._sink.append(line.encode())

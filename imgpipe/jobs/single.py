@@ -13,11 +13,11 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph import phases
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.jobs import saturation, validity
-from imgpipe.jobs.destination import is_stream
+from imgpipe.jobs.destination import Destination, is_stream
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.planning import Job, Plan, Planner, graph_of
+from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of
 from imgpipe.jobs.tables import Rows
 from imgpipe.notes import Note
 from imgpipe.pipeline.collapse import note_saturation
@@ -87,7 +87,7 @@ class Runner(Planner):
         self._constants = Constants()
 
     def _stream(
-        self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None = None
+        self, plan: Prepared, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None = None
     ) -> int:
         """Gives the number of frames written."""
 
@@ -98,7 +98,7 @@ class Runner(Planner):
             return run_frames(streamer, graph(plan.composed), plan.source.values, writer, see_first)
         return run_sliding(streamer, lambda frames: graph(compose_for(frames)), plan.source.values, writer, see_first)
 
-    def _previewing(self, plan: Plan, sheet: "Sheet", streamer: Streamer) -> Callable[[Reader], None]:
+    def _previewing(self, plan: Prepared, sheet: "Sheet", streamer: Streamer) -> Callable[[Reader], None]:
         def see_first(values: Reader) -> None:
             sheet.see_input(Unpacked(values, plan.source.packing) if plan.source.packing else values)
             if plan.destination.each.packing:  # what is written is no picture
@@ -108,7 +108,7 @@ class Runner(Planner):
         return see_first
 
     def run(
-        self, item: Item, device_for: Callable[[Plan], Device], threads: int, preview: str | None = None
+        self, item: Item, device_for: Callable[[Prepared], Device], threads: int, preview: str | None = None
     ) -> Outcome:
         """Reports a failure in the outcome, except that of a closed stdout."""
         timings = Timings()
@@ -126,36 +126,44 @@ class Runner(Planner):
             )
         return outcome._replace(notes=tuple(found), stamp=before, seconds=timings.seconds())
 
-    def check(self, plan: Plan, preview: str | None) -> _Files:
+    def check(self, plan: Prepared, preview: str | None) -> _Files:
         """Refuses outputs that would harm an input, or another file."""
         job, destination, paths = self.job, plan.destination, plan.destination.paths
         if not job.write.streamed:
             paths += [other for path in paths for other in destination.format.companions(path, job.write.encode)]
         if preview and os.path.realpath(preview) in map(os.path.realpath, paths):
             raise UsageError(f"--preview {preview} is also an output; choose another name")
-        replaced, kept, inputs = [], [], ids_read(plan.item.paths)
-        for path in [*paths, preview] if preview else paths:
-            if (found := file_id(path)) is None or is_stream(path):
-                continue
+        files = _Files(paths, [], [])
+        existing = [path for path in ([*paths, preview] if preview else paths) if file_id(path) and not is_stream(path)]
+        inputs = ids_read(plan.item.paths) if existing else set()
+        for path in existing:
             if path != preview and os.path.realpath(path) in job.doubtful:
-                kept.append(path)
-            elif found in self._own or found in self._protected or found in inputs or self._holds_input(path, plan):
-                raise DataError(
-                    f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
-                )
-            elif os.path.isdir(path) and not destination.format.is_folder:
-                raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
-            elif not job.write.no_clobber:
-                if path in destination.paths:
-                    destination.format.check_replacing(path, destination.each.metadata.member)
-                replaced.append(path)
-            elif job.started_ns is not None and os.stat(path).st_ctime_ns >= job.started_ns:
-                kept.append(path)
-            else:
-                raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another -o or --name")
-        return _Files(paths, replaced, kept)
+                files.kept.append(path)
+                continue
+            self._refuse_harm(path, plan, inputs)
+            (files.replaced if self._may_replace(path, destination) else files.kept).append(path)
+        return files
 
-    def _holds_input(self, path: str, plan: Plan) -> bool:
+    def _refuse_harm(self, path: str, plan: Prepared, inputs: set[FileId]) -> None:
+        found = file_id(path)
+        if any(found in ids for ids in (self._own, self._protected, inputs)) or self._holds_input(path, plan):
+            raise DataError(
+                f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
+            )
+        if os.path.isdir(path) and not plan.destination.format.is_folder:
+            raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
+
+    def _may_replace(self, path: str, destination: Destination) -> bool:
+        """False for a file that an earlier try at this input may have written. Any other that must stay is an error."""
+        if not self.job.write.no_clobber:
+            if path in destination.paths:
+                destination.format.check_replacing(path, destination.each.metadata.member)
+            return True
+        if self.job.started_ns is not None and os.stat(path).st_ctime_ns >= self.job.started_ns:
+            return False
+        raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another -o or --name")
+
+    def _holds_input(self, path: str, plan: Prepared) -> bool:
         """An output that is a folder is replaced with all that is in it."""
         if not plan.destination.format.is_folder:
             return False
@@ -163,7 +171,12 @@ class Runner(Planner):
         return any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)
 
     def _write(
-        self, plan: Plan, device_for: Callable[[Plan], Device], threads: int, timings: Timings, preview: str | None
+        self,
+        plan: Prepared,
+        device_for: Callable[[Prepared], Device],
+        threads: int,
+        timings: Timings,
+        preview: str | None,
     ) -> Outcome:
         files = self.check(plan, preview)
         with timings.phase("start device"):
@@ -194,7 +207,7 @@ class Runner(Planner):
             raise plan.source.values.trouble
         return outcome._replace(table=table)
 
-    def _tabulated(self, plan: Plan, streamer: Streamer) -> tuple[Plan, Rows | None]:
+    def _tabulated(self, plan: Prepared, streamer: Streamer) -> tuple[Prepared, Rows | None]:
         """Also gives a plan for the image that takes the table's values as they are, rather than compute them again."""
         composed, table = plan.composed, plan.composed.table
         if table is None:
@@ -206,7 +219,7 @@ class Runner(Planner):
             composed = composed._replace(root=rest, operands=composed.operands | {earlier[0].result: values})
         return plan._replace(composed=composed), Rows(table.columns, list(table.rows(values.array)))
 
-    def _surveyed(self, plan: Plan, streamer: Streamer) -> Plan:
+    def _surveyed(self, plan: Prepared, streamer: Streamer) -> Prepared:
         """Looks at the whole result, and gives a plan that marks missing pixels in a way that suits it."""
         survey = validity.Survey(plan.composed, plan.destination)
         self._stream(plan, streamer, survey)
@@ -215,7 +228,7 @@ class Runner(Planner):
         return plan._replace(destination=destination)
 
     def _write_files(
-        self, plan: Plan, files: _Files, streamer: Streamer, encoder: GpuCodec | None, preview: str | None
+        self, plan: Prepared, files: _Files, streamer: Streamer, encoder: GpuCodec | None, preview: str | None
     ) -> Outcome:
         composed, destination, timings = plan.composed, plan.destination, streamer.timings
         is_widened = destination.each.dtype.itemsize > composed.pixel_type.itemsize
@@ -252,7 +265,7 @@ class Runner(Planner):
         )
 
     def _watched(
-        self, plan: Plan, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
+        self, plan: Prepared, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
     ) -> int:
         """Streams the result, with a note if every value saturates. To be sure of that, it reads the input again."""
         composed = plan.composed

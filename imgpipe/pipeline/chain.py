@@ -170,10 +170,7 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
         if character == "#" and word is None:
             character = next(each for each in characters if each == "\n")
         if character in " \t" + _SEPARATORS:
-            if word and word.count(")") > word.count("(") and word.endswith(")") and not os.path.lexists(word):
-                raise UsageError(f"the ')' of {word[-60:]!r} closes no '('; check the brackets")
-            yield from [] if word is None else [(word, True)]
-            yield from [(character, False)] if character in _SEPARATORS else []
+            yield from _ended(word, character)
             word = None
         elif character in "'\"":
             word = (word or "") + _quoted(characters, character)
@@ -185,6 +182,16 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
         raise UsageError("the chain ends in a backslash; remove it")
 
 
+def _ended(word: str | None, after: str) -> Iterator[tuple[str, bool]]:
+    """The tokens for a word, if there is one, and for the space or separator `after` it."""
+    if word is not None:
+        if word.endswith(")") and word.count(")") > word.count("(") and not os.path.lexists(word):
+            raise UsageError(f"the ')' of {word[-60:]!r} closes no '('; check the brackets")
+        yield word, True
+    if after in _SEPARATORS:
+        yield after, False
+
+
 def _bracketed(characters: Iterator[str]) -> str:
     """Takes the text as it was typed, from a '(' that has been taken to its ')'."""
     text, depth, quote = ["("], 1, ""
@@ -194,7 +201,7 @@ def _bracketed(characters: Iterator[str]) -> str:
         text.append(character + next(characters, "") if character == "\\" and quote != "'" else character)
         if character in "'\"" and quote in ("", character):
             quote = "" if quote else character
-        depth += 0 if quote else (character == "(") - (character == ")")
+        depth += 0 if quote else {"(": 1, ")": -1}.get(character, 0)
         if not depth:
             return "".join(text)
     raise UsageError(f"a '(' is not closed in: {''.join(text).strip()[:60]}; end the branch with ')'")

@@ -130,8 +130,7 @@ def compose(
     if wanted.packing:
         root = packing.packed(image, wanted.packing)
     elif has_flags:
-        flags = build.join([build.cast(nodata.missing(plane), pixels.dtype) for plane in planes], CHANNEL)
-        root = build.join([pixels, flags], RESULT)
+        root = _with_flags(pixels, planes)
     return Composed(
         root=root,
         source=source,
@@ -180,6 +179,11 @@ def _with_nodata(image: Image, mask: Source | None, reading: Reading, steps: Seq
     marker = kinds.number(reading.nodata)
     only_moves = wanted.pixel_type is None and all(step.stage.copies_bits for step in steps)
     return image if only_moves and can_hold(image.pixel_type, marker) else nodata.marked(image, marker)
+
+
+def _with_flags(pixels: Node, planes: list[Image]) -> Node:
+    flags = build.join([build.cast(nodata.missing(plane), pixels.dtype) for plane in planes], CHANNEL)
+    return build.join([pixels, flags], RESULT)
 
 
 def _planes(image: Image) -> list[Image]:

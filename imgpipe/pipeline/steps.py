@@ -127,8 +127,11 @@ def _parsed(option: Option, value: Any, files: list[str]) -> Any:
     if option.kind is kinds.MATRIX:
         files += [os.fspath(value)] if names_file(value) else []
         return read_taps(value, one_row=False)
-    if option.kind is not kinds.OPERAND:
-        return option.kind.parse(value)
+    return _operand(value, files) if option.kind is kinds.OPERAND else option.kind.parse(value)
+
+
+def _operand(value: Any, files: list[str]) -> Any:
+    """A branch, a number, a file or an array. The files that it names are added to `files`."""
     if isinstance(value, Branch):
         files += [value.start.path] if isinstance(value.start, OperandFile) else []
         files += [path for step in value.steps for path in step.files]

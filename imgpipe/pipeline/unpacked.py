@@ -26,7 +26,7 @@ class Unpacked(Derived):
         values = empty(box_shape(box), self.dtype, "nkhwc")
         for axis, span in enumerate(box):
             part = part.cut(axis, (span.start, span.stop))
-        inputs = [self.inner.read(own) if node.data is None else node.data[own] for node, own in part.windows]
+        inputs = [self.inner.read(own) if node.data is None else node.data[own] for node, own in part.reads]
         Cpu().run(part.root, inputs, values, 1)
         return values
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe.errors import DataError, UsageError
-from imgpipe.graph.types import Array, Box, PixelType, Shape, X, Y, box_shape, type_range
+from imgpipe.graph.types import FRAME, Array, Box, PixelType, Shape, X, Y, box_shape, type_range
 from imgpipe.reports.inspection import json_number
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.scans import boxes, for_boxes
@@ -63,49 +63,71 @@ def compare(
         turned = (a.shape.width, a.shape.height) == (b.shape.height, b.shape.width) != (b.shape.width, b.shape.height)
         remedy = "width and height are swapped" if turned else "check --size, --channels, --frames and the border"
         raise DataError(f"the shapes differ: ({a.shape}) against ({b.shape}); {remedy}")
-    shape, a, b = a.shape, for_boxes(a), for_boxes(b)
+    found, a, b = _Findings(a.shape, tolerance), for_boxes(a), for_boxes(b)
     region = region._replace(mask=region.mask and for_boxes(region.mask))
-    count, squares, peak, depth = 0, 0.0, 0.0, 0
-    first = worst = telling = None
-    compared = 0
-    for box in region.boxes(shape):
+    for box in region.boxes(a.shape):
         left, right = (np.moveaxis(each.read(box)[:, 0], 1, 3) for each in (a, b))
-        counts = region.counts(box)
-        compared += left.size if counts is None else int(counts.sum())
-        peak = max(peak, float(np.abs(left[np.isfinite(left)]).max(initial=0))) if a.dtype.kind == "f" else 0
-        if picture is None and np.array_equal(left, right):
-            continue
-        gap = distance(left, right) if counts is None else np.where(counts, distance(left, right), 0)
-        differs = gap > tolerance
-        with np.errstate(over="ignore"):
-            squares += float(np.square(gap).sum())
+        differs = found.add(box, left, right, region.counts(box))
         if picture is not None:
-            _paint(picture[box[3:]], left[0] if box[0].start == 0 else None, np.asarray(differs.any((0, 3))))
-        if not (found := int(differs.sum())):
-            continue
-        count += found
-        first = first or _place(box, left, right, gap, int(differs.argmax()))
-        if worst is None or gap.max() > float(worst["difference"]):
-            worst = _place(box, left, right, gap, int(gap.argmax()))
-        if telling is None or found > telling[0]:
-            telling = found, left, right
-        rows, columns = np.nonzero(differs.any((0, 3)))
-        rows, columns = rows + box[3].start, columns + box[4].start
-        inward = [
-            np.minimum(at, size - 1 - at) for at, size in ((rows, shape.height), (columns, shape.width)) if size > 1
-        ]
-        depth = max(depth, int(np.min(inward, 0).max()) + 1 if inward else 1)
-    if not compared:
+            _paint(picture[box[Y:]], left[0] if box[FRAME].start == 0 else None, differs)
+    if not found.compared:
         raise DataError("the mask leaves no value to compare; it has to be nonzero where pixels count")
-    white = peak if a.dtype.kind == "f" else type_range(pixel_type).high - type_range(pixel_type).low
-    psnr = _psnr(white, squares / compared) if squares else math.inf
-    hint = _hint(telling[1], telling[2], tolerance) if telling else None
-    if count and not hint and depth <= min(_WIDEST_BORDER, min((n for n in shape[3:] if n > 1), default=0) // 4):
-        hint = f"only the border differs, to a depth of {depth}; check the border mode"
-    if worst and not hint and worst["difference"] == 1:
-        hint = "no value is off by more than 1; check the rounding mode"
-    facts = {"equal": not count, "values": compared, "differing": count, "tolerance": tolerance}
-    return facts | {"first": first, "worst": worst, "psnr": json_number(psnr), "hint": hint}
+    white = found.peak if a.dtype.kind == "f" else type_range(pixel_type).high - type_range(pixel_type).low
+    psnr = _psnr(white, found.squares / found.compared) if found.squares else math.inf
+    facts = {"equal": not found.count, "values": found.compared, "differing": found.count, "tolerance": tolerance}
+    return facts | {"first": found.first, "worst": found.worst, "psnr": json_number(psnr), "hint": found.hint()}
+
+
+class _Findings:
+    """What the boxes so far have shown."""
+
+    def __init__(self, shape: Shape, tolerance: float) -> None:
+        self._shape, self._tolerance = shape, tolerance
+        self.compared = self.count = 0
+        self.squares = self.peak = 0.0
+        self.first: dict[str, Any] | None = None
+        self.worst: dict[str, Any] | None = None
+        self._depth = 0
+        """How far from the nearest edge the differences reach."""
+        self._most_telling: tuple[int, Array, Array] | None = None
+        """The box with the most differences: their count, and both its values."""
+
+    def add(self, box: Box, left: Array, right: Array, counts: Array | None) -> Array:
+        """Takes (N, H, W, C) values, and gives the pixels that differ in any frame or channel."""
+        self.compared += left.size if counts is None else int(counts.sum())
+        if left.dtype.kind == "f":
+            self.peak = max(self.peak, float(np.abs(left[np.isfinite(left)]).max(initial=0)))
+        if np.array_equal(left, right):
+            return np.zeros(left.shape[1:3], bool)
+        gap = distance(left, right) if counts is None else np.where(counts, distance(left, right), 0)
+        with np.errstate(over="ignore"):
+            self.squares += float(np.square(gap).sum())
+        differs = gap > self._tolerance
+        pixels = np.asarray(differs.any((0, 3)))
+        if count := int(differs.sum()):
+            self.count += count
+            self.first = self.first or _place(box, left, right, gap, int(differs.argmax()))
+            if self.worst is None or gap.max() > float(self.worst["difference"]):
+                self.worst = _place(box, left, right, gap, int(gap.argmax()))
+            if self._most_telling is None or count > self._most_telling[0]:
+                self._most_telling = count, left, right
+            self._depth = max(self._depth, self._depth_of(box, pixels))
+        return pixels
+
+    def _depth_of(self, box: Box, pixels: Array) -> int:
+        each_axis = zip(np.nonzero(pixels), box[Y:], self._shape[Y:], strict=True)
+        inward = [np.minimum(at + part.start, size - 1 - at - part.start) for at, part, size in each_axis if size > 1]
+        return int(np.min(inward, 0).max()) + 1 if inward else 1
+
+    def hint(self) -> str | None:
+        if self._most_telling is None or self.worst is None:
+            return None
+        if found := _hint(*self._most_telling[1:], self._tolerance):
+            return found
+        shortest_side = min((size for size in self._shape[Y:] if size > 1), default=0)
+        if self._depth <= min(_WIDEST_BORDER, shortest_side // 4):
+            return f"only the border differs, to a depth of {self._depth}; check the border mode"
+        return "no value is off by more than 1; check the rounding mode" if self.worst["difference"] == 1 else None
 
 
 def _psnr(white: float, mean_square: float) -> float:

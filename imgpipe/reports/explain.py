@@ -7,7 +7,7 @@ from imgpipe.backends.choice import Choice
 from imgpipe.formats.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
-from imgpipe.jobs.planning import Job, Plan
+from imgpipe.jobs.planning import Job, Prepared
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.stages.rounding import clamping, span_in_words
 
@@ -21,7 +21,7 @@ def _branches(step: Step, indent: str) -> Iterator[str]:
             yield from _branches(each, indent + "  ")
 
 
-def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
+def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
     images, root = plan.composed.images, plan.composed.root
     pixel_type = plan.composed.pixel_type
     endless = plan.source.values.shape.frames == limits.ENDLESS
@@ -29,12 +29,11 @@ def explain(job: Job, plan: Plan, choice: Choice) -> Iterator[str]:
     def size(shape: Shape) -> str:
         return f"{shape.resized(FRAME, 1)}, every frame" if endless else str(shape)
 
-    alpha = " with alpha" * plan.source.has_alpha + (
-        f", unpacked from {plan.source.packing.name}" if plan.source.packing else ""
-    )
+    alpha = " with alpha" if plan.source.has_alpha else ""
+    packing = f", unpacked from {plan.source.packing.name}" if plan.source.packing else ""
     yield (
         f"input    {display_name(plan.item.path)}: "
-        f"{plan.source.format.name}, {size(plan.source.shape)}, {images[0].pixel_type}{alpha}"
+        f"{plan.source.format.name}, {size(plan.source.shape)}, {images[0].pixel_type}{alpha}{packing}"
     )
     shown = set(ordered(images[0].node))
     for index, (step, before, after) in enumerate(zip(job.steps, images, images[1:], strict=False), 1):

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpipe.formats.axes import c_as_channels
 from imgpipe.formats.base import Input
-from imgpipe.graph.types import CHANNEL, Shape, replaced
+from imgpipe.graph.types import CHANNEL, Array, Shape, replaced
 from imgpipe.storage.scans import for_boxes, scanned
 
 _SHOWN = ("axes", "steps", "channel_names", "nodata")
@@ -18,38 +18,47 @@ def json_number(value: Any) -> Any:
     return value if math.isfinite(value) else str(value)
 
 
+class _Channel:
+    """The statistics of one channel so far. NaN and infinities are only counted."""
+
+    def __init__(self) -> None:
+        self._ends: list[float] = []
+        self._count = self._nans = self._infinities = 0
+        self._total = 0.0
+
+    def add(self, values: Array) -> None:
+        if values.dtype.kind == "f":
+            self._nans += int(np.isnan(values).sum())
+            self._infinities += int(np.isinf(values).sum())
+            values = values[np.isfinite(values)]
+        if values.size:
+            ends = [values.min().item(), values.max().item(), *self._ends]
+            self._ends = [min(ends), max(ends)]
+            self._count += values.size
+            with np.errstate(all="ignore"):
+                self._total += float(values.sum(dtype=np.float64))
+
+    def facts(self) -> dict[str, Any]:
+        least, greatest = self._ends or (None, None)
+        mean = json_number(self._total / self._count) if self._count else None
+        return {"min": least, "max": greatest, "mean": mean, "nan": self._nans, "inf": self._infinities}
+
+
+def _statistics(source: Input) -> list[dict[str, Any]]:
+    """Missing pixels are left out."""
+    channels = [_Channel() for _ in range(source.values.shape.channels)]
+    mask = for_boxes(mask) if (mask := source.validity()) else None
+    for box, values in scanned(source.values):
+        if mask:
+            is_valid = np.broadcast_to(mask.read(replaced(box, CHANNEL, (0, mask.shape.channels))) != 0, values.shape)
+        for index, plane in enumerate(np.moveaxis(values.real, CHANNEL, 0)):
+            channels[index].add(plane[is_valid[:, :, index]] if mask else plane)
+    return [channel.facts() for channel in channels]
+
+
 def describe_input(source: Input) -> dict[str, Any]:
     known, source = source.metadata, c_as_channels(source)
     shape = source.values.shape
-    channels: list[dict[str, Any]] = [
-        {"min": None, "max": None, "mean": None, "nan": 0, "inf": 0} for _ in range(shape.channels)
-    ]
-    totals, missing = [0.0] * shape.channels, [0] * shape.channels
-    mask = for_boxes(mask) if (mask := source.validity()) else None
-    for box, values in scanned(source.values):
-        is_valid = (
-            np.broadcast_to(mask.read(replaced(box, CHANNEL, (0, mask.shape.channels))), values.shape) if mask else None
-        )
-        for index, plane in enumerate(np.moveaxis(values.real, 2, 0)):
-            facts = channels[index]
-            if is_valid is not None:
-                missing[index] += plane.size - (plane := plane[is_valid[:, :, index] != 0]).size
-            if plane.dtype.kind == "f":
-                facts["nan"] += int(np.isnan(plane).sum())
-                facts["inf"] += int(np.isinf(plane).sum())
-                plane = plane[np.isfinite(plane)]
-            if plane.size:
-                ends = [
-                    plane.min().item(),
-                    plane.max().item(),
-                    *(facts[key] for key in ("min", "max") if facts[key] is not None),
-                ]
-                facts["min"], facts["max"] = min(ends), max(ends)
-                with np.errstate(all="ignore"):
-                    totals[index] += float(plane.sum(dtype=np.float64))
-    for facts, total, absent in zip(channels, totals, missing, strict=True):
-        if count := shape.size // shape.channels - facts["nan"] - facts["inf"] - absent:
-            facts["mean"] = json_number(total / count)
     return {
         "format": source.format.name,
         **shape_facts(shape),
@@ -64,7 +73,7 @@ def describe_input(source: Input) -> dict[str, Any]:
             *known.uncarried,
             *(["mask"] if source.mask else []),
         ],
-        "stats": channels,
+        "stats": _statistics(source),
     }
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Mosaic
 from imgpipe.graph.nodes import Node
@@ -71,7 +71,7 @@ def mix(
     rows, channels = np.atleast_2d(matrix), channel_count(image)
     if rows.ndim > 2 or rows.shape[1] not in (channels, image.shape.channels):
         raise UsageError(
-            f"the matrix has the shape {rows.shape}, but the image has {channels} channel{'s' * (channels > 1)}; "
+            f"the matrix has the shape {rows.shape}, but the image has {counted(channels, 'channel')}; "
             f"give {channels} in each row, with ';' between rows"
         )
     if len(bias) not in (1, len(rows)):

@@ -101,9 +101,7 @@ def conv(
     array mixes C channels into K.
     Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: that is `mix`.
     """
-    kernels = [np.atleast_2d(taps) for taps in kernel]
-    kernels = [np.moveaxis(taps, 3, 1) if taps.ndim == 4 and kernel_layout == "krsc" else taps for taps in kernels]
-    kernels = [taps[..., ::-1, ::-1] if flip else taps for taps in kernels]
+    kernels = [_as_applied(taps, kernel_layout, flip) for taps in kernel]
     first = kernels[0]
     is_volume = first.ndim == 3 and kernel_layout == "zyx"
     if len(kernels) > 1 and (is_volume or any(taps.ndim == 4 for taps in kernels)):
@@ -119,10 +117,17 @@ def conv(
     if first.ndim == 4:
         return _as_layer(image, first, lambda pixels: finished(in_plane(pixels, first), first, CHANNEL))
     _note_volume(first)
-    if len(kernels) > 1 and len({taps.shape[-2:] for taps in kernels}) == 1:
-        kernels = [np.concatenate([taps.reshape(-1, *taps.shape[-2:]) for taps in kernels])]
-    singles = [single for taps in kernels for single in (taps if taps.ndim > 2 else [taps])]
+    singles = [single for taps in kernels for single in taps.reshape(-1, *taps.shape[-2:])]
+    if len(kernels) > 1 and len({single.shape for single in singles}) == 1:  # as one bank, they share their loads
+        kernels = [np.stack(singles)]
     return finished(_bank(image, [in_plane(image, taps) for taps in kernels]), singles, RESULT)
+
+
+def _as_applied(taps: Array, layout: str, flip: bool) -> Array:
+    """With rows and columns last, in the order in which they meet the pixels."""
+    taps = np.atleast_2d(taps)
+    taps = np.moveaxis(taps, 3, 1) if taps.ndim == 4 and layout == "krsc" else taps
+    return taps[..., ::-1, ::-1] if flip else taps
 
 
 def _summed_layers(taps: Array, in_plane: Callable[[Image, Array], Image], layers: list[Image]) -> Image:

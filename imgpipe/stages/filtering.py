@@ -85,17 +85,7 @@ def correlate(
     """
     kernels = [canonical(taps) for taps in passes]
     size = tuple(max(taps.shape[axis] for taps in kernels) for axis in (-1, -2))
-    anchor = anchor or (size[0] // 2, size[1] // 2)
-    if anchor[0] >= size[0] or anchor[1] >= size[1]:
-        raise UsageError(f"the anchor {anchor[0]},{anchor[1]} is outside the {size[0]}x{size[1]} kernel; count from 0")
-    left, top = anchor[0] * dilation[0], anchor[1] * dilation[1]
-    right, bottom = (size[0] - 1) * dilation[0] - left, (size[1] - 1) * dilation[1] - top
-
-    if (left + right + 1) * (top + bottom + 1) > limits.WINDOW_PIXELS:
-        raise UsageError(
-            f"a window of {left + right + 1}x{top + bottom + 1} is past the limit of 2^28 pixels; make it smaller"
-        )
-
+    left, right, top, bottom = _reach(size, anchor, dilation)
     kept = centre(image, (left, right, top, bottom), border)
     image = _narrowed(image._replace(alpha=None))
     # With a stride, a new pixel lies at the centre of its window.
@@ -107,10 +97,7 @@ def correlate(
     if alpha is not None and stride != (1, 1):
         alpha = correlate(alpha, np.ones((1, 1)), border="valid", stride=stride)
 
-    is_2d = len(kernels) == 1 and kernels[0].ndim == 2 and min(size) > 1
-    if is_2d and (math.prod(size) > _LARGEST_UNFACTORED or _has_wide_sums(image, kernels[0])):
-        pair = factors(kernels[0], 5e-7 if image.precision == FLOAT32 else 1e-15)
-        kernels = [pair[0][:, None], pair[1][None, :]] if pair else kernels
+    kernels = _factored(image, kernels[0]) if len(kernels) == 1 else kernels
     steps = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
     apart = len(kernels) == 2 and max(left + right, top + bottom) > _WIDEST_SHARED_BORDER
     borders = [(left, right, top, bottom), (0, 0, 0, 0)]
@@ -121,6 +108,28 @@ def correlate(
         image = _valid_pass(image, taps, step, (dilation[1], dilation[0]), row_by_row)
         value = value * sum(taps.ravel().tolist()) if apart else value
     return image._replace(alpha=alpha, placement=placement)
+
+
+def _reach(
+    size: tuple[int, ...], anchor: tuple[int, int] | None, dilation: tuple[int, int]
+) -> tuple[int, int, int, int]:
+    """How far a kernel of this width and height reaches to the left, right, top and bottom."""
+    anchor = anchor or (size[0] // 2, size[1] // 2)
+    if anchor[0] >= size[0] or anchor[1] >= size[1]:
+        raise UsageError(f"the anchor {anchor[0]},{anchor[1]} is outside the {size[0]}x{size[1]} kernel; count from 0")
+    width, height = (size[0] - 1) * dilation[0] + 1, (size[1] - 1) * dilation[1] + 1
+    if width * height > limits.WINDOW_PIXELS:
+        raise UsageError(f"a window of {width}x{height} is past the limit of 2^28 pixels; make it smaller")
+    left, top = anchor[0] * dilation[0], anchor[1] * dilation[1]
+    return left, width - 1 - left, top, height - 1 - top
+
+
+def _factored(image: Image, taps: Array) -> list[Array]:
+    """A column and a row whose product is the kernel, if there are such and they save time. Otherwise the kernel."""
+    if taps.ndim != 2 or min(taps.shape) == 1 or not (taps.size > _LARGEST_UNFACTORED or _has_wide_sums(image, taps)):
+        return [taps]
+    pair = factors(taps, 5e-7 if image.precision == FLOAT32 else 1e-15)
+    return [pair[0][:, None], pair[1][None, :]] if pair else [taps]
 
 
 def _has_wide_sums(image: Image, taps: Array) -> bool:

@@ -13,7 +13,9 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, ceil_div
 from imgpipe.stages import kinds
 
-Window = Annotated[tuple[int, int] | None, kinds.SQUARE, "Width and height, or one number for a square. Default: 3."]
+WindowSize = Annotated[
+    tuple[int, int] | None, kinds.SQUARE, "Width and height, or one number for a square. Default: 3."
+]
 Disk = Annotated[int | None, "A round window of this radius instead."]
 Footprint = Annotated[Array | None, kinds.MATRIX, "A window of any shape instead: a kernel's nonzero taps."]
 
@@ -28,19 +30,28 @@ def footprint_of(window: tuple[int, int] | None, radius: int | None, taps: Array
     if taps is not None and (taps.ndim > 2 or not taps.any()):
         cause = f"has {taps.ndim} axes" if taps.ndim > 2 else "has only zeros"
         raise UsageError(f"the footprint {cause}; give a matrix with 1 where pixels count, like '0,1,0;1,1,1;0,1,0'")
-    is_rectangle = radius is None and (taps is None or taps.all())
-    most = limits.RANK_SIDE if not extreme else limits.RECTANGLE_SIDE if is_rectangle else limits.SHAPE_SIDE
-    side = max(taps.shape) if taps is not None else max(window or (3,)) if radius is None else 2 * radius + 1
-    if side > most:
-        raise UsageError(f"a window of {side} pixels across is past the limit of {most}; shrink the image first")
+    if taps is not None:
+        _check_side(max(taps.shape), is_rectangle=bool(taps.all()), extreme=extreme)
+    else:
+        _check_side(
+            max(window or (3,)) if radius is None else 2 * radius + 1, is_rectangle=radius is None, extreme=extreme
+        )
     if taps is not None:
         return np.atleast_2d(taps != 0)
     return np.broadcast_to(True, (window or (3, 3))[::-1]) if radius is None else disk(radius)
 
 
+def _check_side(side: int, *, is_rectangle: bool, extreme: bool) -> None:
+    most = limits.RANK_SIDE
+    if extreme:
+        most = limits.RECTANGLE_SIDE if is_rectangle else limits.SHAPE_SIDE
+    if side > most:
+        raise UsageError(f"a window of {side} pixels across is past the limit of {most}; shrink the image first")
+
+
 def extreme(node: Node, footprint: Array, op: str) -> Node:
     """The min or max of each window that fits in `node`, at a cost that hardly follows its size."""
-    rank = -(op == "max")
+    rank = -1 if op == "max" else 0
     if footprint.all():
         (height, *down), (width, *across) = map(_combs, footprint.shape)
         node = Rank.of(node, np.ones((len(height), len(width)), bool), rank)

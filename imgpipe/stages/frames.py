@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from imgpipe import limits
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build, keys
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
@@ -42,7 +42,7 @@ def _ranges(indices: kinds.Indices, count: int, noun: str) -> list[range]:
         elif own:
             found.append(own)
     if not found:
-        raise UsageError(f"that takes none of the {count} {noun}{'s' * (count > 1)}; count from 0, as in 0:{count}")
+        raise UsageError(f"that takes none of the {counted(count, noun)}; count from 0, as in 0:{count}")
     return found
 
 
@@ -63,7 +63,8 @@ def _channels(image: Image, indices: kinds.Indices) -> Image:
     alpha, colours = image.alpha, image._replace(alpha=None)
     if image.shape.channels == 1 and "c" in dict(image.frame_axes):
         return _along(image, "c", indices, "channel")
-    named = [n for each in _ranges(indices, image.shape.channels + bool(alpha), "channel") for n in each]
+    count = image.shape.channels + 1 if alpha else image.shape.channels
+    named = [n for each in _ranges(indices, count, "channel") for n in each]
     if alpha is None or image.shape.channels not in named:
         return _picked(tuple(named), "channel", colours, CHANNEL)._replace(alpha=alpha)
     picked = _picked(tuple(named), "channel", join([colours, alpha], CHANNEL), CHANNEL)

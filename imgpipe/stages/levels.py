@@ -102,7 +102,7 @@ def normalize(
     image, top = image.holding(image.node), white(to)  # the scale cancels out
     if image.node.range.peak > 1e300:
         image = image * 2.0 ** -(int(top).bit_length() + 2)  # leaves room for white times a difference
-    axes = _IN_A_FRAME + (FRAME,) * (per == "stack")
+    axes = (*_IN_A_FRAME, FRAME) if per == "stack" else _IN_A_FRAME
     share = Fraction(clip).limit_denominator(10**6) / 100
     ends = statistics.percentiles(image.node, share, axes) if clip else statistics.extremes(image.node, axes)
     low, high = (image.holding(node if node.exact else build.cast(node, FLOAT64)) for node in ends)

@@ -9,7 +9,7 @@ from imgpipe.graph.types import Array
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import stage
 from imgpipe.stages.filtering import bordered, centre
-from imgpipe.stages.footprints import Disk, Footprint, Window, extreme, footprint_of
+from imgpipe.stages.footprints import Disk, Footprint, WindowSize, extreme, footprint_of
 from imgpipe.stages.image import Image
 
 FAMILY = "Ranks and morphology"
@@ -38,7 +38,7 @@ def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, 
 def median(
     image: Image,
     *,
-    window: Window = None,
+    window: WindowSize = None,
     disk: Disk = None,
     footprint: Footprint = None,
     percentile: Annotated[float, "Take the value with this percentage of the window below it."] = 50,
@@ -71,7 +71,7 @@ def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
     def build(
         image: Image,
         *,
-        window: Window = None,
+        window: WindowSize = None,
         disk: Disk = None,
         footprint: Footprint = None,
         border: Border = "replicate",
@@ -93,7 +93,7 @@ _declare("close", ("max", "min"), "--disk 3", "Dilate and then erode, which fill
 def tophat(
     image: Image,
     *,
-    window: Window = None,
+    window: WindowSize = None,
     disk: Disk = None,
     footprint: Footprint = None,
     black: Annotated[bool, "Keep dark details instead: the closing less the image."] = False,

@@ -53,9 +53,7 @@ def run_frames(
     def work(task: tuple[int, Part, Reader]) -> None:
         first, part, group = task
         known = {**operands, source: group}
-        data = {
-            node: known[old] for node, (old, _) in zip(sources(part.root), part.windows, strict=True) if old in known
-        }
+        data = {node: known[old] for node, (old, _) in zip(sources(part.root), part.reads, strict=True) if old in known}
         each.run(part.root, data, Later(writer, first) if first else writer)
 
     for_each(work, groups(), side_by_side, on_failure=writer.abandon)

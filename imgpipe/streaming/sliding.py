@@ -9,7 +9,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Array, Box, box_shape, narrowed
-from imgpipe.graph.values import sources
+from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import Empty, Reader, Stacked, Writer
 from imgpipe.streaming.frames import Later
 from imgpipe.streaming.streamer import Graph, Streamer
@@ -32,7 +32,7 @@ def slides(graph_for: GraphFor, total: int) -> bool:
     return is_short and lets_go and is_alike and near.operands_suit_any_frame
 
 
-class _Window(Reader):
+class _Cropped(Reader):
     def __init__(self, values: Reader, box: Box) -> None:
         self._values, self._box, self.shape, self.dtype = values, box, box_shape(box), values.dtype
 
@@ -43,46 +43,68 @@ class _Window(Reader):
         return self._values.read(outer, empty)
 
 
+class _Recent:
+    """The latest groups of a stream's frames."""
+
+    def __init__(self) -> None:
+        self._groups: deque[Reader] = deque()
+        self._dropped = self.arrived = 0
+
+    def add(self, group: Reader) -> None:
+        self._groups.append(group)
+        self.arrived += group.shape.frames
+
+    def drop_before(self, frame: int) -> None:
+        while len(self._groups) > 1 and self._dropped + self._groups[0].shape.frames <= frame:
+            self._dropped += self._groups.popleft().shape.frames
+
+    def data_for(self, graph: Graph, part: Part) -> dict[Source, Reader]:
+        data: dict[Source, Reader] = {}
+        for node, (old, box) in zip(sources(part.root), part.reads, strict=True):
+            if old is graph.source:
+                held = narrowed(box, FRAME, (-self._dropped, box_shape(box).frames - self._dropped))
+                data[node] = _Cropped(Stacked(list(self._groups)), held)
+            elif old in graph.operands:
+                data[node] = _Cropped(graph.operands[old], box)
+        return data
+
+
 def run_sliding(
     streamer: Streamer, graph_for: GraphFor, values: Reader, writer: Writer, see_first: Callable[[Reader], None] | None
 ) -> int:
     """Gives the number of frames written."""
-    held: deque[Reader] = deque()
-    dropped = arrived = written = 0
+    recent, written = _Recent(), 0
 
     def emit(graph: Graph, end: int) -> None:
-        part, recent = Part.of(graph.root).cut(FRAME, (written, end)), Stacked(list(held))
-        data: dict[object, Reader] = {}
-        for node, (old, box) in zip(sources(part.root), part.windows, strict=True):
-            if old is graph.source:
-                data[node] = _Window(recent, narrowed(box, FRAME, (-dropped, box_shape(box).frames - dropped)))
-            elif old in graph.operands:
-                data[node] = _Window(graph.operands[old], box)
-        streamer.run(part.root, data, Later(writer, written))  # type: ignore[arg-type]
+        part = Part.of(graph.root).cut(FRAME, (written, end))
+        streamer.run(part.root, recent.data_for(graph, part), Later(writer, written))
 
     frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
     most = min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)
     for group in streamer.timings.each("read", values.groups(most)):
-        if see_first and not arrived:
+        if see_first and not recent.arrived:
             see_first(group)
-        held.append(group)
-        arrived += group.shape.frames
-        far = graph_for(min(values.shape.frames, (arrived // FAR_FRAMES + 2) * FAR_FRAMES))
-        if (ready := _ready(graph_for, far, arrived, written)) > written:
+        recent.add(group)
+        far = graph_for(min(values.shape.frames, (recent.arrived // FAR_FRAMES + 2) * FAR_FRAMES))
+        if (ready := _ready(graph_for, far, recent.arrived, written)) > written:
             emit(far, ready)
         written = ready
         if written == far.root.shape.frames and values.shape.frames == limits.ENDLESS:
             return written  # the rest of the stream is not wanted
-        if written < far.root.shape.frames:
-            # A border at the stream's end may reflect as many frames again.
-            start, stop = far.frames_read((written, written + 1))
-            needed = min(far.frames_read((written, far.root.shape.frames))[0], arrived) - (stop - start)
-        while len(held) > 1 and (written == far.root.shape.frames or dropped + held[0].shape.frames <= needed):
-            dropped += held.popleft().shape.frames
-    last = graph_for(arrived)
+        recent.drop_before(_first_needed(far, written, recent.arrived))
+    last = graph_for(recent.arrived)
     if written < last.root.shape.frames:
         emit(last, last.root.shape.frames)
     return last.root.shape.frames
+
+
+def _first_needed(far: Graph, written: int, arrived: int) -> int:
+    """The first of the source's frames that a later result may read."""
+    if written == far.root.shape.frames:
+        return arrived
+    # A border at the stream's end may reflect as many frames again.
+    start, stop = far.frames_read((written, written + 1))
+    return min(far.frames_read((written, far.root.shape.frames))[0], arrived) - (stop - start)
 
 
 def _ready(graph_for: GraphFor, far: Graph, arrived: int, written: int) -> int:

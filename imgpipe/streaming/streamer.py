@@ -35,18 +35,14 @@ class Graph(NamedTuple):
 
     def frames_read(self, span: Span) -> Span:
         """The source's frames from the first to the last that a span of the result's needs."""
-        boxes = [box[FRAME] for node, box in Part.of(self.root).cut(FRAME, span).windows if node is self.source]
+        boxes = [box[FRAME] for node, box in Part.of(self.root).cut(FRAME, span).reads if node is self.source]
         return min((box.start for box in boxes), default=0), max((box.stop for box in boxes), default=0)
 
     @property
     def operands_suit_any_frame(self) -> bool:
         last = self.root.shape.frames - 1
         first, final = (
-            [
-                (node, box)
-                for node, box in Part.of(self.root).cut(FRAME, (at, at + 1)).windows
-                if node is not self.source
-            ]
+            [(node, box) for node, box in Part.of(self.root).cut(FRAME, (at, at + 1)).reads if node is not self.source]
             for at in (0, last)
         )
         return all(box[FRAME] == slice(0, node.shape.frames) for node, box in (*first, *final))
@@ -105,9 +101,7 @@ class Streamer(NamedTuple):
             node = writer.prepared(part.root) if isinstance(writer, Carried) else part.root
             with backend.workspace() as workspace:
                 with timings.phase("read"):
-                    inputs = [
-                        data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in part.windows
-                    ]
+                    inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in part.reads]
                 room = writer.room(part.box)
                 out = (writer.empty or workspace.empty)(node.shape, node.dtype, writer.layout) if room is None else room
                 with timings.phase("compute"):

@@ -50,7 +50,7 @@ class Strips:
 
     def levels(self, source: Source) -> list[Level]:
         """How it scans one of its sources."""
-        return [Level(turns, [box for node, box in part.windows if node is source]) for turns, part in self._typical]
+        return [Level(turns, [box for node, box in part.reads if node is source]) for turns, part in self._typical]
 
     def _part(self, number: int) -> Part:
         part, later = self._whole, self.count

@@ -52,7 +52,7 @@ def test_jpegs_go_to_the_gpu_where_its_codecs_repay(command, monkeypatch, count,
     Image.new("RGB", size).save("photos/0.jpg")
     for index in range(1, count):
         os.link("photos/0.jpg", f"photos/{index}.jpg")
-    monkeypatch.setattr("imgpipe.cli.filters._explain", lambda runner, items, chosen, *rest: found.append(chosen(None)))
+    monkeypatch.setattr("imgpipe.cli.running._explain", lambda runner, items, chosen, *rest: found.append(chosen(None)))
     found = []
     command(f"blur --sigma 2 photos -o out/ --format jpeg --device auto -j {cores} --explain")
     assert found[0].device == expected

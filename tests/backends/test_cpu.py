@@ -12,7 +12,7 @@ import pytest
 
 import imgpipe
 from imgpipe import cgroups, tasks
-from imgpipe.backends.cpu import build, native, steps
+from imgpipe.backends.cpu import build, native, passes
 from imgpipe.graph.ops import OPS
 from tests import oracle
 
@@ -157,8 +157,8 @@ def test_boxes_along_rows_whose_running_sums_wrap(channels, dtype, length):
 
 
 def test_rings_follow_the_cache_however_wide_the_stride(monkeypatch):
-    held, run = [], steps.Pass.run
-    monkeypatch.setattr(steps.Pass, "run", lambda self, *given: held.append(self.held_bytes) or run(self, *given))
+    held, run = [], passes.Pass.run
+    monkeypatch.setattr(passes.Pass, "run", lambda self, *given: held.append(self.held_bytes) or run(self, *given))
     assert (imgpipe.pool(np.ones((64, 32000), "uint8"), window=(64, 64), stride=64) == 1).all()
     assert 64 * 64 * 64 < max(held) < 1 << 20
 
@@ -193,7 +193,7 @@ def test_a_forked_process_has_threads_of_its_own(shrink_tiles):
 
 def test_ctrl_c_stops_a_long_pass(monkeypatch):
     image, taps = np.broadcast_to(np.int64(1 << 60), (1200, 1200)), oracle.pixels((40, 40), "int16")
-    out, run = np.full(image.shape, np.nan), steps.Pass.run
+    out, run = np.full(image.shape, np.nan), passes.Pass.run
     timer = threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT))
 
     def interrupted(*arguments):
@@ -201,9 +201,9 @@ def test_ctrl_c_stops_a_long_pass(monkeypatch):
         run(*arguments)
         timer.cancel()
 
-    monkeypatch.setattr(steps.Pass, "run", interrupted)
+    monkeypatch.setattr(passes.Pass, "run", interrupted)
     monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 2)
-    monkeypatch.setattr(steps, "_WORK_A_TILE", 2e7)
+    monkeypatch.setattr(passes, "_WORK_A_TILE", 2e7)
     with pytest.raises(KeyboardInterrupt):
         imgpipe.conv(image, taps, out=out, out_dtype="float64")
     assert np.isnan(out).mean() > 0.5

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -184,7 +184,7 @@ def test_a_need_may_be_a_box():
     blurred = build.correlate(build.extend(source, (1,) * 4), np.ones((1, 1, 3, 3), int), FLOAT32)
     root = Sheared((blurred,), Shape(height=100, width=20), blurred.dtype, blurred.range)
     part = Part.of(root).cut(Y, (40, 50))
-    ((node, box),) = part.windows
+    ((node, box),) = part.reads
     assert node is source and box[Y:] == (slice(39, 51), slice(39, 70))
     assert part.root.inputs[0].shape == Shape(height=10, width=29)
 

@@ -23,7 +23,7 @@ from tests.graph.graphs import RandomGraph, SharingGraph, numbers
 def computed(part, data, device="cpu"):
     out = layouts.empty(part.root.shape, part.root.dtype, "nkhwc" if len(data) % 2 else "nkchw")
     with Choice(device, "", forced=True).backend().workspace() as workspace:
-        workspace.run(part.root, [data[node][box] for node, box in part.windows], out, 2)
+        workspace.run(part.root, [data[node][box] for node, box in part.reads], out, 2)
     return out
 
 
@@ -99,7 +99,7 @@ def test_every_cut_through_a_border(mode, axis):
 def test_a_cut_reads_only_what_it_needs():
     source = build.source(Shape(9, 1, 1, 1000, 1000), UINT8)
     across_frames = build.swap(build.extend(build.swap(source, 0, Y), (0, 0, 1, 1), "reflect"), 0, Y)
-    ((_, box),) = Part.of(build.pick(across_frames, X, 999, -1, -1)).cut(0, (3, 6)).cut(X, (0, 10)).windows
+    ((_, box),) = Part.of(build.pick(across_frames, X, 999, -1, -1)).cut(0, (3, 6)).cut(X, (0, 10)).reads
     assert (box[0], box[X]) == (slice(2, 5), slice(990, 1000))
 
 

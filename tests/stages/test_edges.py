@@ -51,7 +51,7 @@ def test_cannys_borders(device, border):
 
 @pytest.mark.parametrize("turned", [False, True])
 def test_one_strong_pixel_lights_a_winding_edge(at_any_size, monkeypatch, turned):
-    monkeypatch.setattr("imgpipe.backends.cpu.wholes._VALUES_A_THREAD", 1)
+    monkeypatch.setattr("imgpipe.backends.cpu.routines._VALUES_A_THREAD", 1)
     image = np.zeros((200, 408), "uint8")
     for turn, x in enumerate(range(6, 396, 12)):
         image[6:-6, x : x + 6] = image[(slice(6, 12), slice(-12, -6))[turn % 2], x : x + 18] = 20

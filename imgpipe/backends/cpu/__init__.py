@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu.program import Program
-from imgpipe.backends.schedule import Placement
+from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import INT128, Array, DType, Shape
@@ -42,7 +42,7 @@ class Cpu:
 
 
 @plans.kept
-def _program(graph: Alike, placements: tuple[Placement, ...]) -> Program:
+def _program(graph: Alike, placements: tuple[Strides, ...]) -> Program:
     return Program(graph.root, placements)
 
 

@@ -32,20 +32,34 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
     dtype = whole_type(node.peak, floats=True) if node.exact else node.dtype
     if node.stride[1] > 1 and (summed := linear.lower(rows, node, plane, FLOAT32)):
         return summed
-    if node.is_box and node.taps.size >= _SHORTEST_BOX * (node.stride[0] if node.extent[0] > 1 else 1):
-        dtype = whole_type(node.peak, floats=False) if node.exact else dtype
-        return (_column_box if node.extent[0] > 1 else _row_box)(rows, node, planes[0], dtype)
-    if node.column_points and not node.exact:
-        return _fourier(rows, node, planes[0], node.taps[kernel, 0], dtype)
-    if node.column_points and node.taps[0].size >= _EXACT_FOURIER_TAPS and node.peak < EXACT_FOURIER_PEAK:
-        sums = _fourier(rows, node, planes[0], node.taps[kernel, 0], FLOAT64)
-        return rows.mapped("half-up", sums, sums)
+    if found := _as_box(rows, node, planes[0], dtype) or _by_transform(rows, node, planes[0], kernel, dtype):
+        return found
     dtype = FLOAT64 if not node.exact and node.taps[0].size > _MOST_BATCHED_TAPS else dtype
-    first = kernel - kernel % _TOGETHER if dtype.kind == "f" else kernel
-    taps = node.taps[first : first + (_TOGETHER if dtype.kind == "f" else 1)]
-    return rows.shared((node, planes, first), lambda: _sums(rows, node, planes, taps, dtype))._replace(
-        plane=kernel - first
+    together = _TOGETHER if dtype.kind == "f" else 1
+    first = kernel - kernel % together
+    sums = rows.shared(
+        (node, planes, first), lambda: _sums(rows, node, planes, node.taps[first : first + together], dtype)
     )
+    return sums._replace(plane=kernel - first)
+
+
+def _as_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row | None:
+    is_column = node.extent[0] > 1
+    if not node.is_box or node.taps.size < _SHORTEST_BOX * (node.stride[0] if is_column else 1):
+        return None
+    dtype = whole_type(node.peak, floats=False) if node.exact else dtype
+    return (_column_box if is_column else _row_box)(rows, node, plane, dtype)
+
+
+def _by_transform(rows: Rows, node: Correlate, plane: Plane, kernel: int, dtype: DType) -> Row | None:
+    if not node.column_points:
+        return None
+    if not node.exact:
+        return _fourier(rows, node, plane, node.taps[kernel, 0], dtype)
+    if node.taps[0].size < _EXACT_FOURIER_TAPS or node.peak >= EXACT_FOURIER_PEAK:
+        return None
+    sums = _fourier(rows, node, plane, node.taps[kernel, 0], FLOAT64)
+    return rows.mapped("half-up", sums, sums)
 
 
 def _phase(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) -> Row:

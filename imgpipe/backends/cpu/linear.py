@@ -15,91 +15,142 @@ from imgpipe.graph.types import FLOAT32, INT16, UINT8, UINT16, DType
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.graph.windows import Correlate
 
-# A row, its weight, and the stride between its pixels.
-_Term = tuple[Row, int, tuple[int, int]]
+# The loops of kernels/cpu/linear.h number their quotients so, take so many terms, and read pixels so far apart.
+_QUOTIENTS = {"div_whole": 1, "div": 2, "div_or_zero": 3}
+_MOST_TERMS = 16
+_DISTANCES = (1, 2, 3, 4)
+
+
+class _Term(NamedTuple):
+    row: Row
+    weight: int
+    stride: tuple[int, int]
+    source: Node
+    """The node whose range its values have."""
+
+    @property
+    def is_splat(self) -> bool:
+        return self.row.step.is_splat
 
 
 class _Sum(NamedTuple):
     terms: list[_Term]
     peak: float
+    """No partial sum is larger than this in size."""
 
 
-# As in kernels/cpu/linear.h.
-_QUOTIENTS = {"div_whole": 1, "div": 2, "div_or_zero": 3}
-_MOST_TERMS = 16
+class _Pixels(NamedTuple):
+    """How the pixels of a sum lie in memory. One loop needs that to be the same for all its terms."""
+
+    dtype: DType
+    items_apart: float
+    stride: tuple[int, int]
 
 
 def lower(rows: Rows, node: Node, plane: Plane, dtype: DType) -> Row | None:
-    """`node` as `dtype`, which is float32 or a narrow type to saturate to, if it is such a sum or quotient."""
-    divides = isinstance(node, Map) and node.op in _QUOTIENTS and node.dtype == FLOAT32 and rows.computes(node)
-    dividend = _terms(rows, node.inputs[0] if divides else node, plane)
-    divisor = _terms(rows, node.inputs[1], plane) if divides else _Sum([], 1)
+    """Gives `node` as `dtype`, which is float32 or a narrow type to saturate to, if it is such a sum or quotient."""
+    quotient = _quotient_op(rows, node)
+    dividend = _as_sum(rows, node.inputs[0] if quotient else node, plane)
+    divisor = _as_sum(rows, node.inputs[1], plane) if quotient else _Sum([], 1)
     if not dividend or not divisor or dtype not in (UINT8, UINT16, FLOAT32):
         return None
-    top, bottom = dividend.terms, divisor.terms
-    if any(_is_row(row) for row, _, _ in bottom):
+    pixels = _pixels_of(rows, dividend)
+    if pixels is None or not all(term.is_splat for term in divisor.terms):
         return None
-    kinds = {(row.dtype, rows.items_apart(row) * stride[1], stride) for row, _, stride in top if _is_row(row)}
-    if len(kinds) != 1:
+    if pixels.items_apart == 1 and not quotient:  # plain maps do that as fast
         return None
-    source, apart, stride = kinds.pop()
-    if source not in (UINT8, UINT16) or apart not in (1, 2, 3, 4) or (apart == 1 and not divides):
+
+    loop = f"linear u{pixels.dtype.itemsize} {pixels.items_apart:.0f}"
+    if quotient == "div_whole" and dtype == UINT8 and _is_shift_in_int16(dividend, divisor, pixels):
+        loop = f"short {loop}"
+    terms, count = dividend.terms + divisor.terms, len(dividend.terms)
+    # The first row of weights makes the dividend, and the second the divisor.
+    weights = np.zeros((2, len(terms)))
+    weights[0, :count] = [term.weight for term in dividend.terms]
+    weights[1, count:] = [term.weight for term in divisor.terms]
+    table, option = value_bytes(weights, FLOAT32), _QUOTIENTS.get(quotient, 0)
+    inputs = [term.row for term in terms]
+    return rows.step(loop, dtype, inputs, table=table, stride=pixels.stride, option=option, can_store=True)
+
+
+def _quotient_op(rows: Rows, node: Node) -> str:
+    """The operation of a float32 quotient that this pass computes, or else ""."""
+    if isinstance(node, Map) and node.op in _QUOTIENTS and node.dtype == FLOAT32 and rows.computes(node):
+        return node.op
+    return ""
+
+
+def _pixels_of(rows: Rows, total: _Sum) -> _Pixels | None:
+    """None unless there is a loop for them."""
+    found = {
+        _Pixels(term.row.dtype, rows.items_apart(term.row) * term.stride[1], term.stride)
+        for term in total.terms
+        if not term.is_splat
+    }
+    if len(found) != 1:
         return None
-    weights = [
-        [weight for _, weight, _ in top] + [0] * len(bottom),
-        [0] * len(top) + [weight for _, weight, _ in bottom],
-    ]
-    option = _QUOTIENTS[node.op] if isinstance(node, Map) and divides else 0
-    fields = {"table": value_bytes(np.array(weights), FLOAT32), "stride": stride, "option": option, "can_store": True}
-    shifts = option == _QUOTIENTS["div_whole"] and int(divisor.peak).bit_count() == 1 and divisor.peak > 1
-    is_short = shifts and source == dtype == UINT8 and apart in (2, 4) and holds(INT16, dividend.peak + divisor.peak)
-    loop = f"{'short ' * is_short}linear u{source.itemsize} {apart:.0f}"
-    return rows.step(loop, dtype, [row for row, _, _ in top + bottom], **fields)
+    (pixels,) = found
+    return pixels if pixels.dtype in (UINT8, UINT16) and pixels.items_apart in _DISTANCES else None
 
 
-def _is_row(row: Row) -> bool:
-    return not row.step.is_splat
+def _is_shift_in_int16(dividend: _Sum, divisor: _Sum, pixels: _Pixels) -> bool:
+    """Whether bytes are divided by a power of two, with room in 16 bits to round."""
+    is_power_of_two = divisor.peak > 1 and int(divisor.peak).bit_count() == 1
+    are_even_bytes = pixels.dtype == UINT8 and pixels.items_apart in (2, 4)
+    return is_power_of_two and are_even_bytes and holds(INT16, dividend.peak + divisor.peak)
 
 
-def _terms(rows: Rows, root: Node, plane: Plane) -> _Sum | None:
-    """Rows in memory and splats. None if anything else is in the sum, or float32 might not hold part of it."""
+def _as_sum(rows: Rows, root: Node, plane: Plane) -> _Sum | None:
+    """A sum of rows in memory and of splats. None if anything else is in it, or float32 might not hold part of it."""
     terms: list[_Term] = []
-    pending, ends = [(root, 1)], []
+    pending = [(root, 1)]
     while pending and len(terms) + len(pending) <= _MOST_TERMS:
         node, weight = pending.pop()
-        op = node.op if isinstance(node, Map) and rows.computes(node) else None
         if not node.exact:
             return None
-        if op in ("add", "sub"):
-            pending += [(node.inputs[0], weight), (node.inputs[1], weight if op == "add" else -weight)]
-        elif op == "mul" and isinstance(node.inputs[1], Scalar):
-            pending.append((node.inputs[0], weight * int(node.inputs[1].value)))
-        elif (
-            isinstance(node, Correlate)
-            and rows.computes(node)
-            and node.taps.size <= _MOST_TERMS
-            and len(node.taps) == 1
-        ):
-            values = None if node.mixes else rows.without_unread_border(node, plane)
-            if values is None or values.step.has_ring:
-                return None
-            for (y, x), tap in np.ndenumerate(node.taps[0, 0]):
-                terms.append(
-                    (values.shifted(y * node.dilation[0], x * node.dilation[1]), weight * int(tap), node.stride)
-                )
-                ends.append(_ends(node.inputs[0], terms[-1][1]))
-        elif row := rows.splat(node, plane, FLOAT32) or rows.in_memory(node, plane):
-            terms.append((row, weight, (1, 1)))
-            ends.append(_ends(node, weight))
+        if parts := _parts(rows, node, weight):
+            pending += parts
+        elif found := _terms(rows, node, plane, weight):
+            terms += found
         else:
             return None
-    is_plain = len({stride for row, _, stride in terms if _is_row(row) or row.step.inputs}) <= 1
-    peak = max(map(sum, zip(*ends, strict=True)), default=0)
-    is_short = not pending and len(terms) <= _MOST_TERMS
-    return _Sum(terms, peak) if is_short and is_plain and holds(FLOAT32, peak) else None
+    if pending or len(terms) > _MOST_TERMS:
+        return None
+    # A constant is the same at any stride.
+    strides = {term.stride for term in terms if not term.is_splat or term.row.step.inputs}
+    peak = _peak(terms)
+    return _Sum(terms, peak) if len(strides) <= 1 and holds(FLOAT32, peak) else None
 
 
-def _ends(node: Node, weight: int) -> tuple[float, float]:
-    """How far a term can move a sum down, and how far up."""
-    low, high = sorted((weight * node.range.low, weight * node.range.high))
-    return max(-low, 0), max(high, 0)
+def _parts(rows: Rows, node: Node, weight: int) -> list[tuple[Node, int]]:
+    """The operands of a sum, a difference or a product with a number, each with its weight."""
+    if not isinstance(node, Map) or not rows.computes(node):
+        return []
+    first, last = node.inputs[0], node.inputs[-1]
+    if node.op in ("add", "sub"):
+        return [(first, weight), (last, weight if node.op == "add" else -weight)]
+    return [(first, weight * int(last.value))] if node.op == "mul" and isinstance(last, Scalar) else []
+
+
+def _terms(rows: Rows, node: Node, plane: Plane, weight: int) -> list[_Term]:
+    """One for a row in memory or a splat, and one for each tap of a small kernel on such a row. None for the rest."""
+    if not (
+        isinstance(node, Correlate) and rows.computes(node) and node.taps.size <= _MOST_TERMS and len(node.taps) == 1
+    ):
+        row = rows.splat(node, plane, FLOAT32) or rows.in_memory(node, plane)
+        return [_Term(row, weight, (1, 1), node)] if row else []
+    values = None if node.mixes else rows.without_unread_border(node, plane)
+    if values is None or values.step.has_ring:
+        return []
+    return [
+        _Term(
+            values.shifted(y * node.dilation[0], x * node.dilation[1]), weight * int(tap), node.stride, node.inputs[0]
+        )
+        for (y, x), tap in np.ndenumerate(node.taps[0, 0])
+    ]
+
+
+def _peak(terms: list[_Term]) -> float:
+    """How far the terms together can move a sum down or up."""
+    ends = [sorted(term.weight * end for end in term.source.range.ends) for term in terms]
+    return max(sum(max(-low, 0) for low, _ in ends), sum(max(high, 0) for _, high in ends))

@@ -32,7 +32,7 @@ def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
 
 def ridges(rows: Rows, node: Ridges, plane: Plane) -> Row:
     across, down, size = (rows.ring(each, plane, node.real) for each in rows.shared(node, lambda: _gradients(node)))
-    left, _, top, _ = (int(not end) for end in node.ends)
+    left, _, top, _ = (0 if is_end else 1 for is_end in node.ends)
     inputs = [*(size.shifted(y, 0) for y in range(3)), down.shifted(top, left), across.shifted(top, left)]
     inputs.append(size.shifted(2, 2))  # says how far it looks to the right
     return rows.step("ridges", node.real, inputs, table=value_bytes(np.array(node.levels), node.real))

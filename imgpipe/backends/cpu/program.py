@@ -14,7 +14,7 @@ from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.fusion import Group, fuse
-from imgpipe.backends.schedule import Placement, Ref, Scheduler
+from imgpipe.backends.schedule import Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.histogram import Histogram
@@ -32,7 +32,7 @@ _SHORT_ROW = 16
 
 
 class Program:
-    def __init__(self, root: Node, placements: Sequence[Placement]) -> None:
+    def __init__(self, root: Node, placements: Sequence[Strides]) -> None:
         plan = _Planner(root, placements).plan()
         self._steps = plan.lifetimes()
         self._addresses = ctypes.c_void_p * (plan.given + len(plan.buffers))

@@ -34,9 +34,8 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
     if slides(node):
         return _by_histogram(rows, node, rows.ring(node.inputs[0], plane, dtype))
     dtype = _counting_type(node)
-    table = value_bytes(
-        np.array([node.range.low, type_range(dtype).high, node.bits - 1 + (not node.bits)], object), dtype
-    )
+    highest_bit = max(node.bits - 1, 0)
+    table = value_bytes(np.array([node.range.low, type_range(dtype).high, highest_bit], object), dtype)
     places = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint)
     return rows.step("counted rank", dtype, places, table=table, option=node.rank)
 

@@ -14,7 +14,7 @@ from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.program import Program, try_compiler
-from imgpipe.backends.schedule import Placement
+from imgpipe.backends.schedule import Strides
 from imgpipe.errors import DeviceError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
@@ -44,7 +44,7 @@ class Gpu:
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
         self._ring.put(_Slot(self))
 
-    def program(self, root: Node, placements: tuple[Placement, ...]) -> Program:
+    def program(self, root: Node, placements: tuple[Strides, ...]) -> Program:
         return _program(self._number, alike(root), placements, self.tensor_cores)
 
     def room_for_arrays(self) -> int:
@@ -82,14 +82,14 @@ class Gpu:
 
 
 @plans.kept
-def _program(device: int, graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
+def _program(device: int, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
     """Threads that ask for a new program together wait for the first of them, rather than each compile it."""
     with _planning:
         return _program_under_lock(device, graph, placements, tensor_cores)
 
 
 @plans.kept
-def _program_under_lock(device: int, graph: Alike, placements: tuple[Placement, ...], tensor_cores: bool) -> Program:
+def _program_under_lock(device: int, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
     return Program(planner.plan(graph.root, placements, tensor_cores))
 
 
@@ -163,7 +163,7 @@ class _Slot:
             raise DeviceError(_OUT_OF_MEMORY)
         for part in halves:
             lent = len(self._lent)
-            self.run(part.root, [inputs[position[node]][box] for node, box in part.windows], out[part.box], threads)
+            self.run(part.root, [inputs[position[node]][box] for node, box in part.reads], out[part.box], threads)
             del self._lent[lent:]
 
     def _run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:

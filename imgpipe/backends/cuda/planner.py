@@ -23,8 +23,8 @@ from imgpipe.backends.cuda.templates import (
     tensor,
     turn,
 )
-from imgpipe.backends.cuda.work import Kernel, Offer, OnArrays, Pass, Proposal
-from imgpipe.backends.schedule import Placement, Plan, Ref, Scheduler
+from imgpipe.backends.cuda.work import Filtering, Kernel, Offer, OnArrays, Proposal
+from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.histogram import Histogram
@@ -49,11 +49,11 @@ _TEMPLATES: dict[type, tuple[Any, ...]] = {
 }
 
 
-def plan(root: Node, placements: Sequence[Placement], tensor_cores: bool) -> Plan[Kernel]:
+def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Plan[Kernel]:
     return _Planner(root, placements, tensor_cores).plan()
 
 
-def plan_routine(name: str, shape: Shape, dtype: DType, placement: Placement) -> Plan[Kernel]:
+def plan_routine(name: str, shape: Shape, dtype: DType, placement: Strides) -> Plan[Kernel]:
     """Plans one of `routines.ROUTINES`, on one array that it changes in place."""
     node = build.source(shape, dtype)
     planner = _Planner(node, [placement, placement], tensor_cores=False)
@@ -61,7 +61,7 @@ def plan_routine(name: str, shape: Shape, dtype: DType, placement: Placement) ->
 
 
 class _Planner(Scheduler[Kernel]):
-    def __init__(self, root: Node, placements: Sequence[Placement], tensor_cores: bool) -> None:
+    def __init__(self, root: Node, placements: Sequence[Strides], tensor_cores: bool) -> None:
         super().__init__(root, placements)
         self._tensor_cores = tensor_cores
 
@@ -98,7 +98,7 @@ class _Planner(Scheduler[Kernel]):
         lanes = out.shape.channels if isinstance(expression.head, Mosaic) else lanes
         alone = Offer(self._pass(expression), lanes, self._tensor_cores, self, lambda passes: None)
 
-        def earlier(passes: list[Pass[Window]]) -> Pass[Window] | None:
+        def earlier(passes: list[Filtering[Window]]) -> Filtering[Window] | None:
             one = self._earlier(passes)
             if one is None or stencil not in (templates := _TEMPLATES[type(one.filter)]):
                 return None
@@ -112,13 +112,13 @@ class _Planner(Scheduler[Kernel]):
             return [Code(self.ref).elementwise(expression.without_head(), out)]
         raise AssertionError("the last template takes any window")
 
-    def _pass(self, expression: Expression) -> Pass[Window]:
+    def _pass(self, expression: Expression) -> Filtering[Window]:
         node = expression.head
         assert isinstance(node, Window)
         inner = node.inputs[0]
         if isinstance(inner, Extend) and len(self.users[inner]) == 1:
-            return Pass(inner.inputs[0], inner, node, expression)
-        return Pass(inner, None, node, expression)
+            return Filtering(inner.inputs[0], inner, node, expression)
+        return Filtering(inner, None, node, expression)
 
     def _lanes(self, out: Ref, most: int) -> int:
         channels = out.shape.channels
@@ -138,32 +138,36 @@ class _Planner(Scheduler[Kernel]):
         after = [] if target is out else [self.copy(target, out)]
         return [*before, *proposal.launch(packed, target), *after]
 
-    def _earlier(self, passes: list[Pass[Window]]) -> Pass[Window] | None:
+    def _earlier(self, passes: list[Filtering[Window]]) -> Filtering[Window] | None:
         node = passes[0].source
         if not isinstance(node, Map | Window) or len(self.users[node]) > 1 or not _border_is_local(passes):
             return None
         expression = pointwise.gather(node, self.users, self.position)
-        if isinstance(expression.head, Resample):
-            return None
-        if expression.head is not None:
-            one = self._pass(expression)
-        elif self.interleaved and (mix := _channel_mix(expression)):
-            one = mix
-        elif loaded := next((operand for operand in expression.operands if operand.shape == node.shape), None):
-            if self.interleaved and isinstance(loaded, Remap) and loaded.changes(CHANNEL):
-                return None  # an elementwise kernel takes channels apart faster
-            identity = build.correlate(loaded, np.ones((1, 1, 1, 1), INT64), pointwise.held_type(loaded))
-            others = [operand for operand in expression.operands if operand is not loaded]
-            one = Pass(loaded, None, identity, expression._replace(head=loaded, operands=others))
-        else:
+        one = self._as_pass(node, expression)
+        if one is None:
             return None
         expressions = [each.epilogue for each in (one, *passes)]
-        small = sum(len(each.members) for each in expressions) <= pointwise.MOST_OPERATIONS
-        small &= sum(len(each.operands) for each in expressions) <= pointwise.MOST_OPERANDS
-        return one if small and (one.kernels == 1 or one.epilogue.combines) else None
+        is_small = sum(len(each.members) for each in expressions) <= pointwise.MOST_OPERATIONS
+        is_small &= sum(len(each.operands) for each in expressions) <= pointwise.MOST_OPERANDS
+        return one if is_small and (one.kernels == 1 or one.epilogue.combines) else None
+
+    def _as_pass(self, node: Node, expression: Expression) -> Filtering[Window] | None:
+        """Pointwise work with no filter before it gets one that only loads an operand."""
+        if expression.head is not None:
+            return self._pass(expression) if isinstance(expression.head, Window) else None
+        if self.interleaved and (mix := _channel_mix(expression)):
+            return mix
+        loaded = next((operand for operand in expression.operands if operand.shape == node.shape), None)
+        if loaded is None:
+            return None
+        if self.interleaved and isinstance(loaded, Remap) and loaded.changes(CHANNEL):
+            return None  # an elementwise kernel takes channels apart faster
+        identity = build.correlate(loaded, np.ones((1, 1, 1, 1), INT64), pointwise.held_type(loaded))
+        others = [operand for operand in expression.operands if operand is not loaded]
+        return Filtering(loaded, None, identity, expression._replace(head=loaded, operands=others))
 
 
-def _channel_mix(expression: Expression) -> Pass[Window] | None:
+def _channel_mix(expression: Expression) -> Filtering[Window] | None:
     """Work on the channels of one picture, as a bank whose kernels each pick one value of an interleaved pixel."""
     picks = [node for node in expression.operands if isinstance(node, Remap) and node.shape == expression.root.shape]
     if not picks or expression.root.shape.channels > 1:
@@ -177,10 +181,10 @@ def _channel_mix(expression: Expression) -> Pass[Window] | None:
     taps = np.eye(count, dtype=INT64)[:, None, None]
     bank = build.correlate(build.source(flat, picture.dtype, values=picture.range), taps, FLOAT32, stride=(1, count))
     others = [node for node in expression.operands if node not in picks]
-    return Pass(picture, None, bank, Expression(expression.root, [*picks, *expression.members], bank, others))
+    return Filtering(picture, None, bank, Expression(expression.root, [*picks, *expression.members], bank, others))
 
 
-def _border_is_local(passes: list[Pass[Window]]) -> bool:
+def _border_is_local(passes: list[Filtering[Window]]) -> bool:
     """Whether each pixel that the first pass's border repeats lies in every tile that needs it."""
     extend = passes[0].extend
     if extend is None or extend.mode == "constant":

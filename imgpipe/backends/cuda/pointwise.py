@@ -147,19 +147,24 @@ class Code:
         if isinstance(last, Map) and last.op == "saturate" and last.dtype == out and last in expression.members:
             last = last.inputs[0]  # the store saturates
         for node in expression.members if last is expression.root else expression.members[:-1]:
-            if isinstance(node, Remap):
-                define(node, f"sums[{node.starts[RESULT] + node.starts[CHANNEL]}]")  # it picks along one of them
-            elif isinstance(node, Map) and node.op == "saturate":
-                define(node, f"saturate<{c_type(node.dtype)}>({use(node.inputs[0], held_type(node.inputs[0]))})")
-            elif isinstance(node, Map) and node.reinterprets is not None:
-                define(node, OPS[node.op].cuda.format(use(node.inputs[0], node.reinterprets)))
-            elif isinstance(node, Map):
-                dtype = _computing_type(node)
-                value = OPS[node.op].cuda.format(*(use(inner, dtype) for inner in node.inputs))
-                whole_product = node.op == "mul" and node.exact and dtype == FLOAT32
-                define(node, f"{c_type(dtype)}({value})" + " + 0.0f" * whole_product)  # integers have no -0
+            define(node, _value_of(node, use))
         value_type = INT128 if out == INT128 else held_type(last)
         return value_type, "\n        ".join([*lines, f"return {use(last, value_type)};"])
+
+
+def _value_of(node: Node, use: Callable[[Node, DType], str]) -> str:
+    """The C expression for one member. `use` gives that of an input, in a type."""
+    if isinstance(node, Remap):
+        return f"sums[{node.starts[RESULT] + node.starts[CHANNEL]}]"  # it picks along one of them
+    assert isinstance(node, Map)
+    if node.op == "saturate":
+        return f"saturate<{c_type(node.dtype)}>({use(node.inputs[0], held_type(node.inputs[0]))})"
+    if node.reinterprets is not None:
+        return OPS[node.op].cuda.format(use(node.inputs[0], node.reinterprets))
+    dtype = _computing_type(node)
+    value = f"{c_type(dtype)}({OPS[node.op].cuda.format(*(use(inner, dtype) for inner in node.inputs))})"
+    is_whole_product = node.op == "mul" and node.exact and dtype == FLOAT32
+    return f"{value} + 0.0f" if is_whole_product else value  # integers have no -0
 
 
 def _computing_type(node: Map) -> DType:

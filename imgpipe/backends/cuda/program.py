@@ -15,12 +15,12 @@ from imgpipe.backends.cuda import CannotCompile, packs, planner
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel, OnArrays
-from imgpipe.backends.schedule import Placement, Plan
+from imgpipe.backends.schedule import Plan, Strides
 from imgpipe.graph.types import DType, Shape
 from imgpipe.tasks import core_count, for_each, stop_if_interrupted
 
 # Takes the memory of every slot.
-_Step = Callable[[list[Any]], None]
+_Run = Callable[[list[Any]], None]
 
 _DEFAULT_SHARED_BYTES = 48 << 10
 _COMPILED: set[tuple[int, str]] = set()
@@ -84,7 +84,7 @@ def _raw_kernel(device: int, source: str) -> Any:
     return kernel
 
 
-def _raw_step(launch: Launch) -> _Step:
+def _raw_step(launch: Launch) -> _Run:
     kernel = _raw_kernel(cupy.cuda.runtime.getDevice(), launch.source)
     if launch.shared_bytes > _DEFAULT_SHARED_BYTES:
         kernel.max_dynamic_shared_size_bytes = launch.shared_bytes
@@ -130,7 +130,7 @@ def _rehearse(work: Elementwise) -> None:
     call(*arrays)
 
 
-def _elementwise_step(work: Elementwise) -> _Step:
+def _elementwise_step(work: Elementwise) -> _Run:
     call, (shape, views, _) = _elementwise(work)
 
     def step(memory: list[Any]) -> None:
@@ -162,11 +162,11 @@ class _DeviceArrays(NamedTuple):
 
 
 @plans.kept
-def _routine(device: int, name: str, shape: Shape, dtype: DType, placement: Placement) -> Program:
+def _routine(device: int, name: str, shape: Shape, dtype: DType, placement: Strides) -> Program:
     return Program(planner.plan_routine(name, shape, dtype, placement))
 
 
-def _array_step(work: OnArrays) -> _Step:
+def _array_step(work: OnArrays) -> _Run:
     function, device = work.function, _DeviceArrays(work.function.name)
 
     def step(memory: list[Any]) -> None:
@@ -176,4 +176,4 @@ def _array_step(work: OnArrays) -> _Step:
     return step
 
 
-_STEPS: dict[type, Callable[[Any], _Step]] = {Launch: _raw_step, Elementwise: _elementwise_step, OnArrays: _array_step}
+_STEPS: dict[type, Callable[[Any], _Run]] = {Launch: _raw_step, Elementwise: _elementwise_step, OnArrays: _array_step}

@@ -34,7 +34,7 @@ Kernel = Launch | Elementwise | OnArrays
 _Filter = TypeVar("_Filter", bound=Window, covariant=True)
 
 
-class Pass(NamedTuple, Generic[_Filter]):
+class Filtering(NamedTuple, Generic[_Filter]):
     """`source`, bordered by `extend`, goes through `filter` and then through `epilogue`."""
 
     source: Node
@@ -75,7 +75,7 @@ class Pass(NamedTuple, Generic[_Filter]):
         return FLOAT64 if not self.filter.exact and self.taps[0].size > MOST_FLOAT32_TAPS else self.sum_type
 
 
-Weighing = Pass[Correlate]
+Weighing = Filtering[Correlate]
 
 
 class Memory(Protocol):
@@ -89,12 +89,12 @@ class Memory(Protocol):
 
 
 class Offer(NamedTuple, Generic[_Filter]):
-    last: Pass[_Filter]
+    last: Filtering[_Filter]
     lanes: int
     """How many interleaved channels a row of the output should have."""
     tensor_cores: bool
     memory: Memory
-    earlier: Callable[[list[Pass[Window]]], Pass[Window] | None]
+    earlier: Callable[[list[Filtering[Window]]], Filtering[Window] | None]
     """The pass that makes the input of these, if it could run in the same kernel and no better template wants it."""
 
 

@@ -119,24 +119,34 @@ def _move(header: Any, system: str, move: Array) -> None:
     reference = [header.get(f"CRPIX{axis + 1}{system}", 0) for axis in range(count)]
     moved = np.linalg.solve(move, [*reference, 1]).tolist()
     header.update({f"CRPIX{axis + 1}{system}": moved[axis] for axis in described})
-    if np.array_equal(linear, np.eye(count)):
-        return
+    if not np.array_equal(linear, np.eye(count)):
+        _move_steps(header, system, linear, described)
+
+
+def _move_steps(header: Any, system: str, linear: Array, axes: list[int]) -> None:
+    """Scales, flips or turns the steps of these axes: in CDELT if the header has no more, or else in its matrix."""
+    count = len(linear)
     cells = [(row, column) for row in range(count) for column in range(count)]
     kinds = [kind for kind in ("PC", "CD") if any(f"{kind}{i + 1}_{j + 1}{system}" in header for i, j in cells)]
     angle = math.radians(header.get("CROTA2", 0)) if not system else 0
     if not kinds and not angle and linear[0, 0]:
-        for axis in described:
+        for axis in axes:
             header[f"CDELT{axis + 1}{system}"] = header.get(f"CDELT{axis + 1}{system}", 1) * float(linear[axis, axis])
         return
     for kind in kinds or ["PC"]:
         old = _matrix(header, kind, system, count) if kinds else _turned(header, angle, count)
-        new, usual = old @ linear, np.eye(count) if kind == "PC" else np.zeros((count, count))
-        for i, j in cells:
-            name = f"{kind}{i + 1}_{j + 1}{system}"
-            if j in described and (name in header or new[i, j] != usual[i, j]):
-                header[name] = float(new[i, j])
+        _set_columns(header, kind, system, old @ linear, axes)
     if not system:
         remove(header, "CROTA[12]")
+
+
+def _set_columns(header: Any, kind: str, system: str, matrix: Array, columns: list[int]) -> None:
+    """A cell that has its default value, and no card so far, gets none."""
+    usual = np.eye(len(matrix)) if kind == "PC" else np.zeros(matrix.shape)
+    for i, j in np.ndindex(matrix.shape):
+        name = f"{kind}{i + 1}_{j + 1}{system}"
+        if j in columns and (name in header or matrix[i, j] != usual[i, j]):
+            header[name] = float(matrix[i, j])
 
 
 def _matrix(header: Any, kind: str, system: str, count: int) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.errors import counted
 from imgpipe.formats import photoshop, pillow
 from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
 from imgpipe.formats.jpeg import segments
@@ -73,16 +74,7 @@ class Jpeg(WholePicture):
                 coded = data[:end] if bits == 8 and starts.keys() & _USUAL_FRAMES and not _stores_rgb(image) else None
             if "mp" in info:
                 _note_further_pictures(image)
-        if is_cmyk and info.get("icc_profile"):
-            note_cmyk_profile()
-        metadata = Metadata(
-            lossy=True,
-            icc=None if is_cmyk else info.get("icc_profile"),
-            dpi=info.get("dpi"),
-            iptc=info.get("photoshop", {}).get(photoshop.IPTC),
-            maximum=2**bits - 1 if 8 < bits < 16 else None,
-            uncarried=("extended XMP",) * (b"HasExtendedXMP" in info.get("xmp", b"")),
-        )
+        metadata = _metadata(info, bits, is_cmyk=is_cmyk)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
         length = len(data) if end is None or has_extras else end
         return upright(pixels[None], metadata, info)._replace(fill=fill, coded=coded), length
@@ -100,6 +92,19 @@ class Jpeg(WholePicture):
 
 
 FORMAT = Jpeg()
+
+
+def _metadata(info: dict[Any, Any], bits: int, *, is_cmyk: bool) -> Metadata:
+    if is_cmyk and info.get("icc_profile"):
+        note_cmyk_profile()
+    return Metadata(
+        lossy=True,
+        icc=None if is_cmyk else info.get("icc_profile"),
+        dpi=info.get("dpi"),
+        iptc=info.get("photoshop", {}).get(photoshop.IPTC),
+        maximum=2**bits - 1 if 8 < bits < 16 else None,
+        uncarried=("extended XMP",) if b"HasExtendedXMP" in info.get("xmp", b"") else (),
+    )
 
 
 def _bits(data: memoryview, starts: dict[int, int]) -> tuple[int, memoryview]:
@@ -120,5 +125,5 @@ def _note_further_pictures(image: Any) -> None:
         kinds = [entry["Attribute"]["MPType"] for entry in image._getmp()[0xB002][1:]]
     except Exception:  # a damaged index, which some editors leave behind, takes nothing from the first picture
         kinds = ["unknown"]
-    if count := sum("Thumbnail" not in kind for kind in kinds):
-        note_left_out(f"{count} further picture{'s' * (count > 1)}, such as a stereo pair's other view or a gain map")
+    if count := len([kind for kind in kinds if "Thumbnail" not in kind]):
+        note_left_out(f"{counted(count, 'further picture')}, such as a stereo pair's other view or a gain map")

@@ -4,6 +4,7 @@ import functools
 import io
 import struct
 import zlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,9 @@ class _Control(NamedTuple):
     blends: int = 0
 
 
+_Frame = tuple[_Control, list[bytes | memoryview]]
+
+
 def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     found = list(chunks(data))
     first = {kind: content for kind, content, _ in reversed(found)}
@@ -60,34 +64,15 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     count, plays = struct.unpack(">II", first[b"acTL"]) if b"acTL" in first else (1, 0)
     budget.check(width * height * max(count, 1))
 
-    still: list[bytes | memoryview] = []
-    frames: list[tuple[_Control, list[bytes | memoryview]]] = []
-    for kind, content, whole in found:
-        if kind == b"fcTL":
-            frames.append((_Control(*struct.unpack(">5I2H2B", content)), []))
-        elif kind == b"IDAT":
-            (frames[-1][1] if frames else still).append(whole)
-        elif kind == b"fdAT":
-            frames[-1][1].extend(chunk(b"IDAT", content[4:]))
-    if b"acTL" not in first or not count:
-        frames = [(_Control(0, width, height), still or frames[0][1])]
-    elif len(frames) < count:
-        raise cut_short()
+    frames = _frames(found, count if b"acTL" in first else 0, _Control(0, width, height))
     palette = [whole for kind, _, whole in found if kind in (b"PLTE", b"tRNS")]
     files = (_plain_file(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
-    bits, channels, fill = header[8], _CHANNELS.get(header[9]), None
-    classes = b""
     if budget.wants_index and header[9] == _PALETTE:
         if len(frames) > 1:
             raise no_common_palette()
-        pixels, classes = _as_index(next(files))
-    elif len(frames) > 1:
-        pixels = _composited(width, height, [each for each, _ in frames], (_decoded(header, each) for each in files))
-    elif channels and bits in (8, 16) and b"tRNS" not in first and width * height > _LARGE_PIXELS:
-        pixels = np.empty((1, frames[0][0].height, frames[0][0].width, channels), f"uint{bits}")
-        fill = functools.partial(_by_libpng, next(files), pixels[0] if channels > 1 else pixels[0, ..., 0])
+        (pixels, classes), fill = _as_index(next(files)), None
     else:
-        pixels = _decoded(header, next(files))[None]
+        (pixels, fill), classes = _colours(header, [each for each, _ in frames], files, b"tRNS" in first), b""
 
     if b"IEND" not in first:
         note("end", "the PNG lacks its end, though all of its pixels are there; get a whole copy")
@@ -98,6 +83,36 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
         durations=durations, plays=plays, iptc=_iptc(info.get("iptc")), texts=info["texts"], palette=classes
     )
     return upright(pixels, metadata, info)._replace(fill=fill), length
+
+
+def _frames(found: list[tuple[bytes, memoryview, memoryview]], count: int, whole_picture: _Control) -> list[_Frame]:
+    """Each frame's chunks of pixels, as IDAT. A `count` of 0 says that it is no animation."""
+    still: list[bytes | memoryview] = []
+    frames: list[_Frame] = []
+    for kind, content, whole in found:
+        if kind == b"fcTL":
+            frames.append((_Control(*struct.unpack(">5I2H2B", content)), []))
+        elif kind == b"IDAT":
+            (frames[-1][1] if frames else still).append(whole)
+        elif kind == b"fdAT":
+            frames[-1][1].extend(chunk(b"IDAT", content[4:]))
+    if len(frames) < count:
+        raise cut_short()
+    return frames if count else [(whole_picture, still or frames[0][1])]
+
+
+def _colours(
+    header: memoryview, controls: list[_Control], files: Iterator[bytes], has_key: bool
+) -> tuple[Array, Callable[[], object] | None]:
+    """The pixels, and a function that fills them if they are to be decoded later."""
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", header)
+    if len(controls) > 1:
+        return _composited(width, height, controls, (_decoded(header, each) for each in files)), None
+    channels = _CHANNELS.get(colour_type)
+    if not channels or bits not in (8, 16) or has_key or width * height <= _LARGE_PIXELS:
+        return _decoded(header, next(files))[None], None
+    pixels = np.empty((1, controls[0].height, controls[0].width, channels), f"uint{bits}")
+    return pixels, functools.partial(_by_libpng, next(files), pixels[0] if channels > 1 else pixels[0, ..., 0])
 
 
 def _plain_file(header: memoryview, control: _Control, parts: list[bytes | memoryview]) -> bytes:
@@ -196,7 +211,7 @@ def _info(found: list[tuple[bytes, memoryview, memoryview]]) -> dict[str, Any]:
             keyword, _, text = bytes(content).partition(b"\0")
             if keyword in _TEXTS:
                 packed = kind == b"zTXt" or (kind == b"iTXt" and text[0])
-                text = text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text[packed:]
+                text = text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text[1 if packed else 0 :]
                 text = _inflated(text) if packed else text
                 info[_TEXTS[keyword]] = text if _TEXTS[keyword] == "xmp" else text.decode("latin-1")
             elif not keyword.startswith(_PASSING_TEXTS):

@@ -1,5 +1,6 @@
 """Writes PNG and APNG. No library writes 16-bit colour, animation and a colour profile together."""
 
+import itertools
 import struct
 import zlib
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from imgpipe.formats import photoshop
 from imgpipe.formats.colours import palette_bytes
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Picture
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk
 from imgpipe.formats.png.deflate import deflated
@@ -22,6 +24,22 @@ def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
     pixels, bits = (np.packbits(pixels, 2), 1) if pixels.dtype.kind == "b" else (pixels, 8 * pixels.itemsize)
     colour_type = _PALETTE if metadata.palette else _COLOUR_TYPES[channels]
     parts = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, colour_type))]
+    parts += _descriptions(metadata)
+    if count > 1:
+        parts += chunk(b"acTL", struct.pack(">II", count, metadata.plays))
+    sequence = itertools.count()
+    for index, frame in enumerate(pixels):
+        if count > 1:
+            milliseconds = min(round(metadata.durations[index]), 65535)
+            parts += chunk(b"fcTL", struct.pack(">III8xHHxx", next(sequence), width, height, milliseconds, 1000))
+        for piece in _short_enough(deflated(frame, compression, threads)):
+            parts += chunk(b"fdAT", struct.pack(">I", next(sequence)) + piece) if index else chunk(b"IDAT", piece)
+    return b"".join([*parts, *chunk(b"IEND", b"")])
+
+
+def _descriptions(metadata: Metadata) -> list[bytes | memoryview]:
+    """The chunks that come before the pixels."""
+    parts: list[bytes | memoryview] = []
     if metadata.icc:
         parts += chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
     for kind, content in (*metadata.colour_chunks, *metadata.texts):
@@ -39,18 +57,7 @@ def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
         parts += chunk(b"tEXt", f"Raw profile type iptc\0\niptc\n{len(block):8}\n{block.hex(chr(10), -36)}\n".encode())
     if metadata.dpi:
         parts += chunk(b"pHYs", struct.pack(">IIB", *(round(dpi / METRES_AN_INCH) for dpi in metadata.dpi), 1))
-    if count > 1:
-        parts += chunk(b"acTL", struct.pack(">II", count, metadata.plays))
-    sequence = 0
-    for index, frame in enumerate(pixels):
-        if count > 1:
-            milliseconds = min(round(metadata.durations[index]), 65535)
-            parts += chunk(b"fcTL", struct.pack(">III8xHHxx", sequence, width, height, milliseconds, 1000))
-            sequence += 1
-        for piece in _short_enough(deflated(frame, compression, threads)):
-            parts += chunk(b"fdAT", struct.pack(">I", sequence) + piece) if index else chunk(b"IDAT", piece)
-            sequence += bool(index)
-    return b"".join([*parts, *chunk(b"IEND", b"")])
+    return parts
 
 
 def _short_enough(pieces: list[bytes]) -> list[bytes]:

@@ -20,7 +20,7 @@ from imgpipe.formats.base import (
 )
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.raw import described, sidecar
-from imgpipe.graph.layout import is_named
+from imgpipe.graph.layout import is_named, picture_layout
 from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
@@ -65,8 +65,8 @@ class Raw(Format):
             options = sidecar.read(origin.path, options)
         values = _reader(origin.held, options)
         if packing := described.packing(options):
-            layout = "n" * (values.shape.frames > 1) + "hw" + "c" * (packing.channels > 1)
-            used = _PACKED_USED + ("yuv", "range", "luma") * packing.format.is_yuv
+            layout = picture_layout(values.shape.frames, packing.channels)
+            used = _PACKED_USED + sheets.options_heeded(packing)
             return Input(
                 self, sheets.Sheets(values, packing, options.pitch), layout, used, packing.has_alpha, packing=packing
             )

@@ -27,7 +27,7 @@ def remedy(stated: Geometry, pitched: bool, length: int) -> str:
     advice = f"these would fit: {', '.join(readings)}" if readings else "check the size"
     if per_pixel in _PACKED:
         return f"{per_pixel} bytes a pixel suggests {_PACKED[per_pixel]}; or {advice}"
-    return advice + "; or the file is cut short" * (length < stated.end)
+    return f"{advice}; or the file is cut short" if length < stated.end else advice
 
 
 def _readings(stated: Geometry, pitched: bool, length: int) -> list[str]:

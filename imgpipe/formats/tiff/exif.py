@@ -21,7 +21,9 @@ _COMMON = {269, _DESCRIPTION, _SOFTWARE, 306, 316}
 def described(metadata: Metadata, stream: Any, page: Any, file: File) -> Metadata:
     def content(code: int) -> bytes | None:
         tag = page.tags.get(code)
-        return tag and os.pread(file.stream.fileno(), tag.valuebytecount, tag.valueoffset).rstrip(b"\0" * (code == XMP))
+        padding = b"\0" if code == XMP else b""
+
+        return tag and os.pread(file.stream.fileno(), tag.valuebytecount, tag.valueoffset).rstrip(padding)
 
     exif = Image.Exif()
     if any(code in page.tags for code in photo.DESCRIPTIVE - _COMMON):

@@ -26,6 +26,7 @@ _IMAGEJ_EXTRAS = {
     **dict.fromkeys(("cf", "vunit"), "ImageJ calibration of values"),
     **dict.fromkeys(("xorigin", "yorigin", "zorigin"), "ImageJ origin"),
 }
+_IMAGEJ_ORDERS = ("", "t", "z", "c", "tz", "tc", "zc", "tzc")
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 # What may not stand in a line of ImageJ's description, and in an attribute of XML.
 _NOT_FOR_IMAGEJ, _NOT_FOR_XML = r"[^ -~]|[=\\]", "[\0-\x1f\ud800-\udfff\ufffe\uffff]"
@@ -110,30 +111,36 @@ def _from_ome(text: str, page: Any) -> Metadata:
     pixels = next(each for name, each in elements if name == "Pixels")
     sizes = {axis: int(pixels.attrib[f"Size{axis.upper()}"]) for axis in pixels.attrib["DimensionOrder"][:1:-1].lower()}
     sizes["c"] //= page.samplesperpixel
-    images = sum(name == "Pixels" for name, _ in elements)
+    images = [name for name, _ in elements].count("Pixels")
     steps = tuple(
         (axis, Spacing(float(pixels.attrib[key]), pixels.get(f"{key}Unit", "s" if axis == "t" else MICROMETRE)))
         for axis, key in _OME_STEPS.items()
         if key in pixels.attrib
     )
-    channels = [each.attrib for each in pixels if each.tag.endswith("Channel")]
-    colours = [int(each["Color"]).to_bytes(5, signed=True)[1:4] for each in channels if "Color" in each]
+    names, colours = _ome_channels(pixels)
     if images > 1:
         note(
             "positions",
             f"its {images} images, such as stage positions, are one more axis of frames, which a TIFF output calls T; "
             "split them first, as with bfconvert",
         )
-    names = tuple(each.get("Name", "") for each in channels)
     has_more = any(name not in _OME_KNOWN for name, _ in elements)
     return Metadata(
         axes=tuple((axis, size) for axis, size in ({"q": images} | sizes).items() if size > 1),
         steps=steps,
-        channel_names=names if any("Name" in each for each in channels) else (),
-        channel_colours=tuple(map(ramp_to, colours)),
+        channel_names=names,
+        channel_colours=colours,
         dialect="ome",
         uncarried=("OME-XML beyond axes, pixel size and channels",) if has_more else (),
     )
+
+
+def _ome_channels(pixels: ElementTree.Element) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
+    """Their names and their colours."""
+    channels = [each.attrib for each in pixels if each.tag.endswith("Channel")]
+    has_names = any("Name" in each for each in channels)
+    colours = (int(each["Color"]).to_bytes(5, signed=True)[1:4] for each in channels if "Color" in each)
+    return tuple(each.get("Name", "") for each in channels) if has_names else (), tuple(map(ramp_to, colours))
 
 
 def _axes(output: Output) -> dict[str, int]:
@@ -159,7 +166,7 @@ def dialect_for(output: Output, is_large: bool) -> str:
     is_plain = output.shape.channels == 1 or (
         output.shape.channels == 3 and output.dtype == np.uint8 and not output.has_alpha
     )
-    suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in "tzc tc" and not is_large
+    suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in _IMAGEJ_ORDERS and not is_large
     suits_ome = output.dtype.name not in NOT_OME
     return "imagej" if suits_imagej and known.dialect != "ome" else "ome" if suits_ome else ""
 
@@ -167,32 +174,49 @@ def dialect_for(output: Output, is_large: bool) -> str:
 def options_for(output: Output, dialect: str) -> dict[str, Any]:
     """The options with which tifffile writes all pages as one series."""
     known, sizes, shape = output.metadata, _axes(output), output.shape
-    steps, samples = dict(known.steps), [shape.channels] * (shape.channels > 1)
-    facts: dict[str, Any] = {"axes": "".join(sizes).upper() + "YX" + "S" * len(samples)}
-    options: dict[str, Any] = {"shape": (*sizes.values(), shape.height, shape.width, *samples), "metadata": facts}
     count = sizes.get("c", 1)
-    names = known.channel_names if len(known.channel_names) == count else ()
-    colours = known.channel_colours if len(known.channel_colours) == count else ()
+    known = known._replace(
+        channel_names=known.channel_names if len(known.channel_names) == count else (),
+        channel_colours=known.channel_colours if len(known.channel_colours) == count else (),
+    )
+    all_sizes = sizes | {"y": shape.height, "x": shape.width} | ({"s": shape.channels} if shape.channels > 1 else {})
+    facts: dict[str, Any] = {"axes": "".join(all_sizes).upper()}
+    options: dict[str, Any] = {"shape": tuple(all_sizes.values()), "metadata": facts}
     if dialect == "ome":
-        for axis, step in steps.items():
-            facts |= {_OME_STEPS[axis]: step.size, f"{_OME_STEPS[axis]}Unit": step.symbol} if step.symbol else {}
-        codes = [int.from_bytes(brightest(table) + b"\xff", signed=True) for table in colours]
-        labels = [_escaped(name, _NOT_FOR_XML) for name in names]
-        facts["Channel"] = {key: values for key, values in (("Name", labels), ("Color", codes)) if values}
+        facts |= _for_ome(known)
         # tifffile would make one of the time and the network address. No other file refers to ours.
         facts["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((options, output.dtype.name))))
         return options
-    units = {axis: _escaped(step.plain_unit, _NOT_FOR_IMAGEJ) for axis, step in steps.items()}
-    if unit := units.get("x", units.get("z")):
-        facts |= {"unit": unit} | {f"{axis}unit": units[axis] for axis in "yz" if units.get(axis, unit) != unit}
-    facts |= {"spacing": steps["z"].size} if "z" in steps else {}
-    facts |= {"finterval": steps["t"].size} if "t" in steps else {}
-    facts |= {"tunit": units["t"]} if units.get("t", "s") != "s" else {}
-    facts |= (
-        {"Labels": [_escaped(name, "[\ud800-\udfff]") for name in names] * (shape.frames // count)} if names else {}
-    )
-    facts |= {"LUTs": [np.frombuffer(table, np.uint8).reshape(3, 256) for table in colours]} if colours else {}
-    facts |= {"mode": "composite"} if count > 1 else {}
+    steps = dict(known.steps)
+    facts |= _imagej_steps(steps) | _imagej_channels(known, count, shape.frames)
     if "x" in steps and "y" in steps:
         options |= {"resolution": (1 / steps["x"].size, 1 / steps["y"].size), "resolutionunit": None}
     return options
+
+
+def _for_ome(known: Metadata) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for axis, step in known.steps:
+        facts |= {_OME_STEPS[axis]: step.size, f"{_OME_STEPS[axis]}Unit": step.symbol} if step.symbol else {}
+    codes = [int.from_bytes(brightest(table) + b"\xff", signed=True) for table in known.channel_colours]
+    labels = [_escaped(name, _NOT_FOR_XML) for name in known.channel_names]
+    return facts | {"Channel": {key: values for key, values in (("Name", labels), ("Color", codes)) if values}}
+
+
+def _imagej_steps(steps: dict[str, Spacing]) -> dict[str, Any]:
+    """All but the sizes along x and y, which are the page's resolution."""
+    facts: dict[str, Any] = {}
+    units = {axis: _escaped(step.plain_unit, _NOT_FOR_IMAGEJ) for axis, step in steps.items()}
+    if unit := units.get("x", units.get("z")):
+        facts |= {"unit": unit} | {f"{axis}unit": units[axis] for axis in "yz" if units.get(axis, unit) != unit}
+    facts |= {key: steps[axis].size for axis, key in (("z", "spacing"), ("t", "finterval")) if axis in steps}
+    return facts | ({"tunit": units["t"]} if units.get("t", "s") != "s" else {})
+
+
+def _imagej_channels(known: Metadata, count: int, frames: int) -> dict[str, Any]:
+    facts = {
+        "Labels": [_escaped(name, "[\ud800-\udfff]") for name in known.channel_names] * (frames // count),
+        "LUTs": [np.frombuffer(table, np.uint8).reshape(3, 256) for table in known.channel_colours],
+        "mode": "composite" if count > 1 else "",
+    }
+    return {key: value for key, value in facts.items() if value}

@@ -45,8 +45,30 @@ def carried(output: Output) -> tuple[str, ...]:
     dialect, known = dialect_of(output), output.metadata
     geo.written(known)  # for its notes
     has_units = dialect == "imagej" or (dialect and all(step.symbol for _, step in known.steps))
-    stack = ["axes", "channel_names", "channel_colours"] * bool(dialect) + ["steps"] * bool(has_units)
-    return *stack, *["exif"] * (not _is_large(output))
+    holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
+    holds |= {"steps": bool(has_units), "exif": not _is_large(output)}
+    return tuple(name for name, is_held in holds.items() if is_held)
+
+
+def _page_options(output: Output) -> dict[str, Any]:
+    """What tifffile has to know of each page's samples."""
+    shape, known = output.shape, output.metadata
+    is_rgb = output.colours == 3 or shape.channels == known.rgb_channels
+    extras = [EXTRASAMPLE.UNSPECIFIED] * (output.colours - (3 if is_rgb else 1))
+    options = {
+        "shape": (shape.height, shape.width, shape.channels) if shape.channels > 1 else shape[Y:],
+        "dtype": output.dtype,
+        "photometric": "rgb" if is_rgb else "minisblack",
+        "planarconfig": "contig" if shape.channels > 1 else None,
+        "extrasamples": [*extras, EXTRASAMPLE.UNASSALPHA] if output.has_alpha else extras,
+        "iccprofile": known.icc,
+        "resolution": known.dpi,
+        "metadata": None,
+    }
+    if not known.palette:
+        return options
+    colours = palette_entries(known.palette, 256**output.dtype.itemsize)[:, :3].T
+    return options | {"photometric": "palette", "colormap": colours}
 
 
 class _Pages(Writer):
@@ -70,23 +92,8 @@ class _Pages(Writer):
         output, is_large = self._output, _is_large(self._output)
         shape = output.shape
         known = output.metadata._replace(exif=None if is_large else output.metadata.exif)
-        colours = 3 if shape.channels - output.has_alpha == 3 or shape.channels == known.rgb_channels else 1
-        extras = [EXTRASAMPLE.UNSPECIFIED] * (shape.channels - colours - output.has_alpha)
         rows = min(max(strip_bytes // (shape.width * shape.channels * output.dtype.itemsize), 1), shape.height)
-        options |= {
-            "shape": (shape.height, shape.width, shape.channels)[: 3 if shape.channels > 1 else 2],
-            "dtype": output.dtype,
-            "photometric": "rgb" if colours == 3 else "minisblack",
-            "planarconfig": "contig" if shape.channels > 1 else None,
-            "extrasamples": extras + [EXTRASAMPLE.UNASSALPHA] * output.has_alpha,
-            "rowsperstrip": rows,
-            "iccprofile": known.icc,
-            "resolution": known.dpi,
-            "metadata": None,
-        }
-        if known.palette:
-            colours_of = palette_entries(known.palette, 1 << 8 * output.dtype.itemsize)[:, :3].T
-            options |= {"photometric": "palette", "colormap": colours_of}
+        options |= _page_options(output) | {"rowsperstrip": rows}
         dialect = dialect_of(output)
         series = [range(frame, frame + 1) for frame in range(shape.frames)]
         if dialect:

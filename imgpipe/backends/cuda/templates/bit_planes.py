@@ -29,7 +29,8 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
     padded = np.pad(node.footprint, [(0, 0), (0, -columns % _WARP)])
     footprint = np.packbits(padded, 1, bitorder="little").view(np.uint32).T
     bits, words = max(node.bits, 1), ceil_div(out.shape.width, _WARP) + len(footprint)
-    size = math.prod(source.shape[:Y]) * words * source.shape.height * (bits + (not node.exact))
+    plane_count = bits if node.exact else bits + 1  # one more marks NaN
+    size = math.prod(source.shape[:Y]) * words * source.shape.height * plane_count
     planes, masks = offer.memory.temporary(Shape(width=size), INT32, False), offer.memory.constant(footprint.tobytes())
     types = {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}
 

@@ -71,7 +71,7 @@ def _design(one: Weighing, paired: int) -> Design | None:
         if fitting >= min(channels, 8) or (fitting > 0 and room == _MOST_SHARED_BYTES):
             unit = 8 if channels > fitting >= 8 else 1
             chunk = round_up(ceil_div(channels, ceil_div(channels, fitting // unit * unit)), unit)
-            planes = chunk + (chunk * rows * columns % 8 > 0)
+            planes = chunk + 1 if chunk * rows * columns % 8 else chunk
             shared_bytes = 8 * height * width + planes * plane * one.sum_type.itemsize
             return Design(height, width, plane, chunk * paired, planes, shared_bytes, paired)
     return None
@@ -114,6 +114,12 @@ def _fragments(matrices: Array) -> Array:
     return np.einsum("lgponcshm->gcsplnmoh", split)  # type: ignore[no-any-return]
 
 
+def _resident_blocks(octets: int, drifts: bool) -> int:
+    """With more blocks on a multiprocessor, sums would spill. Sums that are set aside take as many registers again."""
+    blocks = 4 if octets <= 4 else 3
+    return blocks - 1 if drifts else blocks
+
+
 def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> list[Launch]:
     one, node, kernels = offer.last, offer.last.filter, len(offer.last.taps)
     groups = ceil_div(kernels, 256 // one.sum_type.itemsize)
@@ -154,7 +160,7 @@ def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> l
         "IN_PIECE": _piece(source, math.gcd(design.chunk, max(16 // source.dtype.itemsize, 1))),
         "OUT_PIECE": _piece(out, 2 if out.dtype.itemsize <= 4 else 1),
         "STEPS": len(terms),
-        "STEPS_IN_ONE_SUM": most_steps * drifts,
+        "STEPS_IN_ONE_SUM": most_steps if drifts else 0,
         "UNROLL": _UNROLLED_PAIRS if design.paired > 1 else _UNROLLED_STEPS if tensor_cores else 1,
         "PAIRS": design.paired > 1,
         "TENSOR_CORES": tensor_cores,
@@ -163,5 +169,5 @@ def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> l
     }
     definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
-    call, resident = "Product<Config>().run", 4 - (octets > 4) - drifts  # more would spill sums
+    call, resident = "Product<Config>().run", _resident_blocks(octets, drifts)
     return [arguments.launch("layer.cu", definitions, call, blocks, 32 * _WARPS, design.shared_bytes, resident)]

@@ -1,12 +1,12 @@
 """Writes what a thread of kernels/stencil.cu does for a window that is not one weighted sum."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe import plans
 from imgpipe.backends.cuda.launch import c_type
 from imgpipe.backends.cuda.pointwise import held_type, whole_type
 from imgpipe.backends.cuda.templates.networks import Network, Place
@@ -31,7 +31,7 @@ class Patch(NamedTuple):
     run: int
 
 
-class Recipe(NamedTuple):
+class Written(NamedTuple):
     patch: Patch
     effort: float
     """Instructions for each value."""
@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
         return "\n        ".join([_HEAD + " {", *self.lines]) + "\n    }"
 
 
-def recipe(node: Window, dtype: DType, lanes: int) -> Recipe | None:
+def written_for(node: Window, dtype: DType, lanes: int) -> Written | None:
     """Writes a window's code for an input that is held in `dtype`. None if the window is too large for that."""
     if isinstance(node, Ridges):
         return _ridges(node)
@@ -56,17 +56,17 @@ def recipe(node: Window, dtype: DType, lanes: int) -> Recipe | None:
     return _rank(places, node.rank, dtype, lanes, node.range.finite, node.shape.height == 1)
 
 
-def _ridges(node: Ridges) -> Recipe:
+def _ridges(node: Ridges) -> Written:
     inside = 0, node.shape.width - 1, 0, node.shape.height - 1
     left, right, top, bottom = (
         limit if is_end else side * math.inf for limit, is_end, side in zip(inside, node.ends, (-1, 1) * 2, strict=True)
     )
     call = f"find_ridges<Pass, {c_type(node.real)}, {int(node.squares)}>(sums, in, numbers, top, left);"
     patch = Patch(8 if node.real == FLOAT32 else 4, 4)
-    return Recipe(patch, 45, [call], 4, np.array([*node.levels, top, bottom, left, right], float))
+    return Written(patch, 45, [call], 4, np.array([*node.levels, top, bottom, left, right], float))
 
 
-def _mosaic(node: Mosaic) -> Recipe:
+def _mosaic(node: Mosaic) -> Written:
     patch, (rows, columns) = Patch(2, 24 if node.dtype.itemsize <= 4 else 12), node.extent
     total = c_type(whole_type(node.peak) if node.exact else held_type(node))
     lines = [f"Items<Pass, {patch.run // 3 + columns - 1}> line{y}(in, {y});" for y in range(patch.height + rows - 1)]
@@ -76,43 +76,73 @@ def _mosaic(node: Mosaic) -> Recipe:
             factors = f"{total}({taps[row, column].item()!r}), line{y + row}.template get<{total}>({x + column})"
             value = f"multiply_add({factors}, {value or f'{total}(0)'})"
         lines.append(f"sums[0][{y}][{3 * x + channel}] = {value};")
-    return Recipe(patch, np.count_nonzero(node.taps) / 12, lines)
+    return Written(patch, np.count_nonzero(node.taps) / 12, lines)
 
 
-@functools.lru_cache(maxsize=64)
-def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite: bool, is_line: bool) -> Recipe:
+class _Ranking(NamedTuple):
+    """The comparisons that give one rank for each window of a patch."""
+
+    height: int
+    columns: int
+    terms: dict[int, tuple[str, int, int]]
+    results: dict[Place, int]
+    ends: dict[Place, int]
+    """The greatest value of each window, if that is needed to show NaN."""
+
+
+@plans.kept
+def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite: bool, is_line: bool) -> Written:
     """Narrow integers go two to a word: one from each half of the run."""
     paired = 2 if dtype.kind != "f" and dtype.itemsize <= 2 else 1
-    is_extreme, op = rank in (0, len(places) - 1), "max" if rank else "min"
+    is_extreme = rank in (0, len(places) - 1)
     least = 1 if is_extreme else len(places) * lanes**0.5  # few terms for each window are hoped for
     shapes = [(y, x) for y, x in _SHAPES if x * paired >= 4 and (y == 1 or not is_line)]
-    for height, columns in [each for each in shapes[:-1] if math.prod(each) * least < _MOST_TERMS] + shapes[-1:]:
-        network = Network(lanes)
-        windows = {(y, x): frozenset((y + dy, x + dx) for dy, dx in places) for y, x in np.ndindex(height, columns)}
-        seeks_extreme = is_extreme or not finite  # the greatest key shows any NaN
-        ends = {at: network.extreme(window, op) for at, window in windows.items()} if seeks_extreme else {}
-        results = ends if is_extreme else network.ranks(windows, rank)
-        terms = network.needed([*results.values(), *ends.values()])
-        if len(terms) <= _MOST_TERMS:
+    for shape in [each for each in shapes[:-1] if math.prod(each) * least < _MOST_TERMS] + shapes[-1:]:
+        ranking = _ranking(places, rank, lanes, finite, *shape)
+        if len(ranking.terms) <= _MOST_TERMS:
             break
+    span = ranking.columns * paired + max(x for _, x in places)
+    lines = [*_term_lines(ranking, dtype, paired, span, nan_first=rank == 0), *_result_lines(ranking, paired)]
+    patch, resident = Patch(ranking.height, ranking.columns * paired), 5 if is_extreme or len(places) < 25 else 3
+    return Written(patch, len(ranking.terms) / math.prod(patch), lines, resident)
 
-    def lines() -> Iterator[str]:
-        span, loaded = columns * paired + max(x for _, x in places), set()
-        for number, (name, a, b) in terms.items():
-            if name != "load":
-                function = f"__v{name}{'s' if dtype.kind == 'i' else 'u'}2" if paired == 2 else name
-                yield f"const auto t{number} = {function}(t{a}, t{b});"
-                continue
-            yield from [] if a in loaded else [f"Items<Pass, {span}> line{a}(in, {a});"]
-            loaded.add(a)
-            key = f"key_of<{int(not rank)}>(line{a}.template get<In>({b}))"
-            yield f"const auto t{number} = {f'line{a}.pair({b}, {b + columns})' if paired == 2 else key};"
-        for (y, x), number in results.items():
-            key = f"t{number}"
-            if not is_extreme and not finite:
-                key = f"t{ends[y, x]} == highest<decltype(t{number} + 0)>() ? t{ends[y, x]} : {key}"
-            for half in range(paired):
-                yield f"sums[0][{y}][{x + half * columns}] = chosen<Sum, In>({key}{' >> 16' * half});"
 
-    patch = Patch(height, columns * paired)
-    return Recipe(patch, len(terms) / math.prod(patch), list(lines()), 5 if is_extreme or len(places) < 25 else 3)
+def _ranking(places: tuple[Place, ...], rank: int, lanes: int, finite: bool, height: int, columns: int) -> _Ranking:
+    network = Network(lanes)
+    windows = {(y, x): frozenset((y + dy, x + dx) for dy, dx in places) for y, x in np.ndindex(height, columns)}
+
+    def extremes() -> dict[Place, int]:
+        return {at: network.extreme(window, "max" if rank else "min") for at, window in windows.items()}
+
+    if rank in (0, len(places) - 1):
+        ends, results = {}, extremes()
+    else:
+        ends = {} if finite else extremes()
+        results = network.ranks(windows, rank)
+    return _Ranking(height, columns, network.needed([*results.values(), *ends.values()]), results, ends)
+
+
+def _term_lines(ranking: _Ranking, dtype: DType, paired: int, span: int, *, nan_first: bool) -> Iterator[str]:
+    loaded_rows = set()
+    for number, (name, a, b) in ranking.terms.items():
+        if name != "load":
+            function = f"__v{name}{'s' if dtype.kind == 'i' else 'u'}2" if paired == 2 else name
+            yield f"const auto t{number} = {function}(t{a}, t{b});"
+            continue
+        if a not in loaded_rows:
+            loaded_rows.add(a)
+            yield f"Items<Pass, {span}> line{a}(in, {a});"
+        if paired == 2:
+            yield f"const auto t{number} = line{a}.pair({b}, {b + ranking.columns});"
+        else:
+            yield f"const auto t{number} = key_of<{1 if nan_first else 0}>(line{a}.template get<In>({b}));"
+
+
+def _result_lines(ranking: _Ranking, paired: int) -> Iterator[str]:
+    for (y, x), number in ranking.results.items():
+        key = f"t{number}"
+        if ranking.ends:
+            end = f"t{ranking.ends[y, x]}"
+            key = f"{end} == highest<decltype(t{number} + 0)>() ? {end} : {key}"
+        for half in range(paired):
+            yield f"sums[0][{y}][{x + half * ranking.columns}] = chosen<Sum, In>({key}{' >> 16' if half else ''});"

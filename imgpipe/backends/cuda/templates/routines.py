@@ -21,7 +21,7 @@ def count(node: Histogram, source: Ref, out: Ref) -> list[Launch]:
         blocks = arguments.tiling(source, covered, out.shape.channels, *COUNTED_TILE)
         arguments.view(out)
         arguments.pack("2q", node.length, covered is out)
-        shared_bytes = 4 * node.shape.width * is_shared
+        shared_bytes = 4 * node.shape.width if is_shared else 0
         return arguments.launch("histogram.cu", definitions, "histogram<Config>", blocks, COUNTED_TILE[1], shared_bytes)
 
     return [launch(out), launch(source)]

@@ -5,9 +5,9 @@ import functools
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, config
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.templates.patches import Patch
-from imgpipe.backends.cuda.templates.stencil_passes import Chain, Passes, fans, written_code
+from imgpipe.backends.cuda.templates.stencil_passes import Chain, Filterings, fans, written_code
 from imgpipe.backends.cuda.templates.stencil_tiles import USUAL_THREADS, Access, Layout, best_design, design_width, fits
-from imgpipe.backends.cuda.work import Memory, Offer, Pass, Proposal
+from imgpipe.backends.cuda.work import Filtering, Memory, Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT64, X
 from imgpipe.graph.windows import Correlate, Window
@@ -36,7 +36,7 @@ def propose(offer: Offer[Window]) -> Proposal | None:
     return Proposal(first.source, functools.partial(_launch, passes, lanes, offer.memory), (in_lanes, lanes))
 
 
-def _suits(one: Pass[Window], lanes: int) -> bool:
+def _suits(one: Filtering[Window], lanes: int) -> bool:
     types = one.sum_type, one.source.dtype, one.epilogue.root.dtype, held_type(one.epilogue.root)
     if any(dtype.itemsize > 8 for dtype in types):
         return False
@@ -46,7 +46,7 @@ def _suits(one: Pass[Window], lanes: int) -> bool:
     return is_dense and not one.filter.mixes
 
 
-def _earlier_to_fuse(offer: Offer[Window], passes: list[Pass[Window]]) -> Pass[Window] | None:
+def _earlier_to_fuse(offer: Offer[Window], passes: list[Filtering[Window]]) -> Filtering[Window] | None:
     if len(passes) == _MOST_PASSES or passes[0].filter.stride != (1, 1) or fans(passes[0]) > 1:
         return None
     earlier = offer.earlier(passes)
@@ -55,7 +55,7 @@ def _earlier_to_fuse(offer: Offer[Window], passes: list[Pass[Window]]) -> Pass[W
     return earlier if _is_worth_fusing([earlier, *passes], offer.lanes) else None
 
 
-def _is_worth_fusing(passes: Passes, lanes: int) -> bool:
+def _is_worth_fusing(passes: Filterings, lanes: int) -> bool:
     """The first pass also computes the rim that later ones need, which must cost less than a trip through memory."""
     if Chain.of(passes, lanes).written_effort > _MOST_FUSED_EFFORT:
         return False
@@ -66,7 +66,7 @@ def _is_worth_fusing(passes: Passes, lanes: int) -> bool:
     return bool(fused and first and rest and fused.cost <= first.cost + rest.cost + _TRIP_COST)
 
 
-def _launch(passes: Passes, lanes: int, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+def _launch(passes: Filterings, lanes: int, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     if passes[0].takes_channels_as_columns:
         flat = passes[0].filter.inputs[0].shape
         source = source._replace(shape=flat, strides=(*source.strides[:X], source.dtype.itemsize))
@@ -102,14 +102,14 @@ def _launch(passes: Passes, lanes: int, memory: Memory, source: Ref, out: Ref) -
     return [arguments.launch("stencil.cu", "".join(definitions), call, blocks, threads, layout.shared_bytes, resident)]
 
 
-def _resident_blocks(passes: Passes, chain: Chain, threads: int) -> int:
+def _resident_blocks(passes: Filterings, chain: Chain, threads: int) -> int:
     """Written code may need so many registers that fewer blocks fit."""
     written = (written_code(one, link.in_type, chain.lanes) for one, link in zip(passes, chain.links, strict=True))
     usual = _RESIDENT_USUAL_BLOCKS if threads == USUAL_THREADS else _RESIDENT_NARROW_BLOCKS
     return min([usual, *(code.resident for code in written if code)])
 
 
-def _pack_taps(passes: Passes, chain: Chain, memory: Memory, arguments: Arguments) -> list[str]:
+def _pack_taps(passes: Filterings, chain: Chain, memory: Memory, arguments: Arguments) -> list[str]:
     """Gives their declarations. An argument is an operand of the multiply-add, with no load at all."""
     members, room = [], _TAP_ARGUMENT_BYTES
     for index, (one, link) in enumerate(zip(passes, chain.links, strict=True)):
@@ -126,7 +126,9 @@ def _pack_taps(passes: Passes, chain: Chain, memory: Memory, arguments: Argument
     return members
 
 
-def _pass_definition(index: int, one: Pass[Window], chain: Chain, access: Access, layout: Layout, code: Code) -> str:
+def _pass_definition(
+    index: int, one: Filtering[Window], chain: Chain, access: Access, layout: Layout, code: Code
+) -> str:
     link, patch, (rows, columns) = chain.links[index], layout.patches[index], one.filter.extent
     written = written_code(one, link.in_type, chain.lanes)
     value_type, finish = code.finish(one.epilogue, one.sum_type, link.out_type)
@@ -171,7 +173,7 @@ def _unrolled_block(rows: int, columns: int, patch: Patch, together: int, passes
     return min(max(budget // (each_tap * block_columns), 1), rows), block_columns
 
 
-def _is_gradient_pair(one: Pass[Window]) -> bool:
+def _is_gradient_pair(one: Filtering[Window]) -> bool:
     """Sobel and its relatives, whose middle column and row of zeros need no work unless they may meet NaN."""
     if one.kernels != 2 or one.taps.shape != (2, 1, 3, 3) or not one.filter.inputs[0].range.finite:
         return False

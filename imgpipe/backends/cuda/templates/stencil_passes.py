@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from imgpipe.backends.cuda.pointwise import held_type
-from imgpipe.backends.cuda.templates.patches import Patch, Recipe, recipe
-from imgpipe.backends.cuda.work import Pass
+from imgpipe.backends.cuda.templates.patches import Patch, Written, written_for
+from imgpipe.backends.cuda.work import Filtering
 from imgpipe.graph.neighbours import Mosaic, Rank
 from imgpipe.graph.types import DType
 from imgpipe.graph.windows import Correlate, Window
 
-Passes = Sequence[Pass[Window]]
+Filterings = Sequence[Filtering[Window]]
 
 # Rows with more taps than this take long runs, which load each pixel for more sums.
 _LONG_ROW = 16
@@ -47,7 +47,7 @@ class Chain(NamedTuple):
     """Whether it works on one row alone."""
 
     @classmethod
-    def of(cls, passes: Passes, lanes: int) -> "Chain":
+    def of(cls, passes: Filterings, lanes: int) -> "Chain":
         is_signal = passes[-1].filter.shape.height == 1 and all(one.filter.extent[0] == 1 for one in passes)
         between = [one.source.dtype if isinstance(one.filter, Rank) else held_type(one.source) for one in passes[1:]]
         in_types, out_types = [passes[0].source.dtype, *between], [*between, passes[-1].epilogue.root.dtype]
@@ -74,16 +74,16 @@ class Chain(NamedTuple):
         return sum(link.effort * math.prod(link.patch) for link in self.links if not link.weighs)
 
 
-def written_code(one: Pass[Window], dtype: DType, lanes: int) -> Recipe | None:
+def written_code(one: Filtering[Window], dtype: DType, lanes: int) -> Written | None:
     """The code that is written for a pass. A weighted sum has none, since the template has that."""
-    return None if isinstance(one.filter, Correlate) else recipe(one.filter, dtype, lanes)
+    return None if isinstance(one.filter, Correlate) else written_for(one.filter, dtype, lanes)
 
 
-def fans(one: Pass[Window]) -> int:
+def fans(one: Filtering[Window]) -> int:
     return 3 if isinstance(one.filter, Mosaic) else 1
 
 
-def _link(one: Pass[Window], in_type: DType, out_type: DType, lanes: int, is_signal: bool) -> Link:
+def _link(one: Filtering[Window], in_type: DType, out_type: DType, lanes: int, is_signal: bool) -> Link:
     code = written_code(one, in_type, lanes)
     together = one.kernels if one.epilogue.combines or one.kernels == 2 else 1
     if code:
@@ -107,7 +107,9 @@ def _link(one: Pass[Window], in_type: DType, out_type: DType, lanes: int, is_sig
     )
 
 
-def _strided_patch(one: Pass[Window], in_size: int, out_size: int, together: int, lanes: int, is_signal: bool) -> Patch:
+def _strided_patch(
+    one: Filtering[Window], in_size: int, out_size: int, together: int, lanes: int, is_signal: bool
+) -> Patch:
     if lanes == 3:  # a run has to have whole pixels
         return Patch(1, 12)
     height = 1 if is_signal or one.filter.extent[0] == 1 else 2
@@ -115,7 +117,7 @@ def _strided_patch(one: Pass[Window], in_size: int, out_size: int, together: int
     return Patch(height, 8 if is_narrow else 4)
 
 
-def _plain_patch(one: Pass[Window], in_size: int, out_size: int, together: int, is_signal: bool) -> Patch:
+def _plain_patch(one: Filtering[Window], in_size: int, out_size: int, together: int, is_signal: bool) -> Patch:
     """The fastest that were measured on an H100.
 
     Runs of an odd number of 16-byte pieces keep neighbouring threads on different banks of shared memory.

@@ -9,8 +9,8 @@ from imgpipe.backends.cuda.launch import balanced
 from imgpipe.backends.cuda.templates.patches import Patch
 from imgpipe.backends.cuda.templates.stencil_passes import Chain
 from imgpipe.backends.schedule import Ref
-from imgpipe.graph.windows import Window
 from imgpipe.graph.types import UINT8, Shape, ceil_div, round_up
+from imgpipe.graph.windows import Window
 
 # Long chains have small tiles, which fewer threads may fill better.
 USUAL_THREADS, _FEWER_THREADS = 128, 96

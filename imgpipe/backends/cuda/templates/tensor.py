@@ -16,6 +16,9 @@ from imgpipe.graph.windows import Correlate
 # With fewer taps, plain multiply-adds keep up with memory.
 FEWEST_TAPS = 36
 THREADS = 128
+_MOST_DILATION = 4
+# With more, sums of products of bytes could overflow 32 bits.
+_MOST_TAPS = 1 << 16
 # Rows and columns, in the order of preference.
 PATCH_TILES = ((64, 256), (64, 128), (32, 128), (32, 64), (16, 64))
 LAYER_TILES = ((16, 16), (8, 16), (8, 8))
@@ -51,20 +54,33 @@ class Design(NamedTuple):
     shared_bytes: int
 
 
+def _takes_patches(one: Weighing) -> bool:
+    """Whether a matrix is a patch of one channel's pixels. Otherwise it is the channels of each pixel, in words."""
+    return not one.filter.mixes or one.taps.shape[1] * one.source.dtype.itemsize % 8 != 0
+
+
+def _suits(one: Weighing) -> bool:
+    node, taps_a_kernel = one.filter, one.taps[0].size
+    is_plain = node.stride == (1, 1) and max(node.dilation) <= _MOST_DILATION and not one.epilogue.combines
+    is_wide = one.sum_type == FLOAT64 or max(one.sum_type.itemsize, one.epilogue.root.dtype.itemsize) > 8
+    return is_plain and not is_wide and taps_a_kernel < _MOST_TAPS and _is_faster_so(one)
+
+
+def _is_faster_so(one: Weighing) -> bool:
+    dtype, (_, channels, rows, columns) = one.source.dtype, one.taps.shape
+    if not _takes_patches(one):
+        return dtype == UINT8 or (dtype == FLOAT16 and one.taps[0].size <= 16 * _MOST_FLOAT_STEPS)
+    if dtype != UINT8:
+        return False
+    return bool(channels <= 8 if one.filter.mixes else min(rows, columns) >= 3 and rows * columns >= FEWEST_TAPS)
+
+
 def _design_for(one: Weighing, lanes: int) -> Design | None:
     """None if the pass is not for tensor cores. A layer ignores `lanes`: it needs all its channels interleaved."""
-    node, dtype = one.filter, one.source.dtype
-    kernels, channels, rows, columns = one.taps.shape
-    fits = node.stride == (1, 1) and max(node.dilation) <= 4 and not one.epilogue.combines
-    if not fits or one.sum_type == FLOAT64 or max(one.sum_type.itemsize, one.epilogue.root.dtype.itemsize) > 8:
+    if not _suits(one):
         return None
-    patches = not node.mixes or channels * dtype.itemsize % 8 != 0
-    if patches and dtype == UINT8:
-        worth_it = channels <= 8 if node.mixes else min(rows, columns) >= 3 and rows * columns >= FEWEST_TAPS
-    else:
-        worth_it = not patches and (dtype == UINT8 or (dtype == FLOAT16 and one.taps[0].size <= 16 * _MOST_FLOAT_STEPS))
-    if not worth_it or one.taps[0].size >= 1 << 16:
-        return None
+    node, dtype, patches = one.filter, one.source.dtype, _takes_patches(one)
+    kernels, channels = one.taps.shape[:2]
     limbs = _halves(one.taps) if dtype == FLOAT16 else _digits(one.taps, node.exact)
     if limbs is None:
         return None
@@ -104,7 +120,7 @@ def _halves(taps: Array) -> Limbs | None:
     error = np.abs((high + low.astype(FLOAT64) / 2048) * scale - taps).sum(axis=(1, 2, 3))
     if scale < 1e-25 or (error > _TAP_ERROR / 5 * np.abs(taps).sum(axis=(1, 2, 3))).any():
         return None
-    return Limbs(np.stack([low, high]), 1 + bool(low.any()), scale / 2048)
+    return Limbs(np.stack([low, high]), 2 if low.any() else 1, scale / 2048)
 
 
 def _design(
@@ -175,6 +191,13 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
     return Proposal(offer.last.source, launch, (design.in_lanes, design.out_lanes))
 
 
+def _resident_blocks(sums: int) -> int:
+    """With more blocks on a multiprocessor, so many fragments of sums would spill."""
+    if sums <= 12:
+        return 5
+    return 4 if sums <= 16 else 3
+
+
 def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
     steps = ceil_div(len(offsets), 4)
@@ -214,7 +237,7 @@ def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref
     }
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
-    resident = 5 if len(matrices) * depth <= 12 else 4 if len(matrices) * depth <= 16 else 3  # more would spill sums
+    resident = _resident_blocks(len(matrices) * depth)
     return [
         arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, resident)
     ]
