@@ -1,7 +1,7 @@
 """Turns a graph into a back end's kernels, in order, and decides where the values between them lie."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -58,6 +58,11 @@ class Ref(NamedTuple):
     def is_turned(self) -> bool:
         """Whether its columns lie further apart than its rows, as after a transpose."""
         return min(self.shape[Y:]) >= _SHORTEST_TURNED and 0 < abs(self.strides[Y]) < abs(self.strides[X])
+
+    @property
+    def weave(self) -> Hashable:
+        """All that a loop along its rows has to know of its strides."""
+        return self.strides[X], self.has_lanes(self.shape.channels), self.strides[Y] if self.is_turned else None
 
     def has_lanes(self, lanes: int) -> bool:
         """Whether a row is one run of memory, with one channel (1) or all of them interleaved."""

@@ -75,12 +75,23 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
             raise DataError("is empty; check the file, or the command that writes it")
         if origin.head.startswith(compressed.MAGIC) and options.size is None and not sidecar.exists(path):
             compressed.unpack(origin, (BY_NAME["fits"], BY_NAME["mrc"]), options)
-        chosen = max(FORMATS, key=lambda each: each.claim(origin, options))
-        if chosen.claim(origin, options) <= Claim.OPTIONS or (chosen is raw.FORMAT and options.size is None):
+        chosen, claim = _surest(origin, options)
+        if claim <= Claim.OPTIONS or (chosen is raw.FORMAT and options.size is None):
             foreign.refuse(origin, by_content=options.size is None and not sidecar.exists(path))
         with origin.resources:
             source = _as_given(chosen.open(origin, options), options)
             yield beside.noticed(source, file) if chosen.picture and path != STDIN else source
+
+
+def _surest(origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
+    """Only raw can be surer than a signature, and it is asked first."""
+    surest = FORMATS[0], Claim.NONE
+    for each in FORMATS:
+        if (claim := each.claim(origin, options)) > surest[1]:
+            surest = each, claim
+        if claim >= Claim.SIGNATURE:
+            break
+    return surest
 
 
 def is_shapeless(path: str) -> bool:

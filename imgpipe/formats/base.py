@@ -1,6 +1,7 @@
 """What a format is: how to recognise, open and create it, and what it can hold."""
 
 import contextlib
+import functools
 import math
 import os
 import re
@@ -74,7 +75,12 @@ def uncompressed_name(path: str) -> str:
 
 
 def extension(path: str) -> str:
-    return os.path.splitext(split_member(path)[0].rstrip("/"))[1][1:].lower()
+    return _extension(split_member(path)[0])
+
+
+@functools.lru_cache(maxsize=64)
+def _extension(file: str) -> str:
+    return os.path.splitext(file.rstrip("/"))[1][1:].lower()
 
 
 def display_name(path: str) -> str:

@@ -10,16 +10,21 @@ _READ_BYTES = 1 << 20
 _CLAIMS = rb"<(GeoTransform|SRS|GCPList|NoDataValue|Scale|Offset|CategoryNames|ColorTable)\b"
 
 
+def _is_there(path: str) -> bool:
+    """They almost never are, and `access` says so without raising an exception."""
+    return os.access(path, os.R_OK) and os.path.isfile(path)
+
+
 def noticed(source: Input, path: str) -> Input:
     stem, ext = os.path.splitext(path)
     letter = "W" if ext.isupper() else "w"
     worlds = f"{stem}{ext[:2]}{ext[-1:]}{letter}", f"{path}{letter}", f"{stem}.wld"
-    found = [f"georeferencing in {os.path.basename(name)}" for name in worlds if os.path.isfile(name)]
-    if os.path.isfile(name := f"{path}.aux.xml") and os.access(name, os.R_OK):
+    found = [f"georeferencing in {os.path.basename(name)}" for name in worlds if _is_there(name)]
+    if _is_there(name := f"{path}.aux.xml"):
         with open(name, "rb") as file:
             if re.search(_CLAIMS, file.read(_READ_BYTES)):
                 found.append(f"georeferencing or band metadata in {os.path.basename(name)}")
-    if os.path.isfile(name := f"{path}.msk"):
+    if _is_there(name := f"{path}.msk"):
         found.append(f"mask in {os.path.basename(name)}")
     if not found:
         return source

@@ -90,7 +90,9 @@ class Metadata(NamedTuple):
 
     def described(self) -> dict[str, str]:
         """The fields that a user would miss, with their names in words."""
-        found = {name: words for name, words in _WORDS.items() if getattr(self, name) not in (None, (), "", b"")}
+        found = {name: words for name, words in _WORDS.items() if getattr(self, name)}
+        if self.nodata is not None:
+            found["nodata"] = _WORDS["nodata"]
         if len([size for _, size in self.axes if size > 1]) < 2:
             found.pop("axes", None)
         if self.has_usual_colour:

@@ -144,6 +144,19 @@ class Node(ABC):
         """Lines for --explain."""
         yield from ()
 
+    # A node of a graph that is the same at every size can be bound to another. See `graph/sizes.py`.
+
+    @property
+    def prototype(self) -> "Node | None":
+        """The node that this one is, at another size."""
+        return vars(self).get("_prototype")
+
+    def at_size(self, shape: Shape, inputs: tuple["Node", ...]) -> Self:
+        """Several times faster than `dataclasses.replace`, and it keeps what has been worked out from the taps."""
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), shape=shape, inputs=inputs, _prototype=self, _under=None)
+        return new
+
     def _aligned(self, axis: int, span: Span) -> list[Need]:
         """The needs along an axis on which each value comes from the same place, or from a broadcast one."""
         return [Need.along(inner, axis, span if inner.shape[axis] > 1 else (0, 1)) for inner in self.inputs]
@@ -158,10 +171,19 @@ class Node(ABC):
 
 def ordered(root: Node, *, is_leaf: Callable[[Node], bool] | None = None) -> list[Node]:
     """Every node under `root`, each after its inputs. What lies under a leaf is left out."""
+    if is_leaf is not None:
+        return _walked(root, is_leaf)
+    # Every layer asks for this list. The root stays out of what it keeps, or it would refer to itself.
+    if (under := vars(root).get("_under")) is None:
+        under = vars(root)["_under"] = _walked(root, lambda node: False)[:-1]
+    return [*under, root]
+
+
+def _walked(root: Node, is_leaf: Callable[[Node], bool]) -> list[Node]:
     done: dict[Node, None] = {}
     pending = [root]
     while pending:
-        inputs = () if is_leaf and is_leaf(pending[-1]) else pending[-1].inputs
+        inputs = () if is_leaf(pending[-1]) else pending[-1].inputs
         if waiting := [node for node in inputs if node not in done]:
             pending.extend(reversed(waiting))
         else:

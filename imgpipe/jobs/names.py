@@ -1,5 +1,6 @@
 """Templates for output names. They are filled in by plain substitution, never evaluated."""
 
+import functools
 import os
 import re
 
@@ -23,10 +24,25 @@ def check_template(template: str) -> str:
     return template
 
 
+@functools.lru_cache(maxsize=16)
+def _parts(template: str) -> list[tuple[str, str, int]]:
+    """Each stretch of plain text, with the field after it and that field's digits. The last has no field."""
+    pieces = [*re.split(_FIELD, template), "", ""]
+    return [
+        (text, field, int(digits or 2))
+        for text, field, digits in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True)
+    ]
+
+
+@functools.lru_cache(maxsize=16)
+def _fields_of(path: str) -> dict[str, str]:
+    name = os.path.basename(path)
+    return {"": "", "name": name, "stem": os.path.splitext(uncompressed_name(name))[0]}
+
+
 def render(template: str, path: str, index: int | str, ext: str) -> str:
     """{name} is the input's file name, and {stem} that name without its extension."""
-    name = os.path.basename(path)
-    fields = {"name": name, "stem": os.path.splitext(uncompressed_name(name))[0], "ext": ext}
+    fields = _fields_of(path) | {"ext": ext}
     if isinstance(index, str):
         fields["index"] = index
-    return re.sub(_FIELD, lambda field: fields.get(field[1], str(index).zfill(int(field[2] or 2))), template)
+    return "".join([text + fields.get(field, str(index).zfill(digits)) for text, field, digits in _parts(template)])

@@ -12,9 +12,12 @@ from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions, display_nam
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
+from imgpipe.graph.values import Source
 from imgpipe.jobs import video
 from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination
 from imgpipe.jobs.listing import Item
+from imgpipe.pipeline import any_size
+from imgpipe.pipeline.any_size import AnySize
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
@@ -108,15 +111,29 @@ class Planner:
         flags = (step.stage.size_flag for step in job.steps)
         self._size_advice = next((f", and for the filter's own size give {flag}" for flag in flags if flag), "")
         self._composed = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose)
+        self._for_any_size = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose_for_any_size)
 
     def _compose(
         self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None
     ) -> Composed:
-        source, job = build.source(shape, dtype, values=values), self.job
-        wanted = Wanted(
-            job.out_dtype, packing, job.drops_alpha, flags=True, splits=job.write.split and not job.write.streamed
-        )
+        # Only a job that has met another shape before is likely to meet many.
+        if self._composed.cache_info().currsize and values is None and packing is None and any_size.covers(shape):
+            prototype = self._for_any_size(shape._replace(height=0, width=0), dtype, reading)
+            if prototype:
+                return prototype.bound(shape)
+        return self._compose_anew(build.source(shape, dtype, values=values), reading, packing)
+
+    def _compose_anew(self, source: Source, reading: Reading, packing: Packing | None = None) -> Composed:
+        job = self.job
+        splits = job.write.split and not job.write.streamed
+        wanted = Wanted(job.out_dtype, packing, job.drops_alpha, flags=True, splits=splits)
         return compose(job.steps, source, self._operands, reading, wanted)
+
+    def _compose_for_any_size(self, shape: Shape, dtype: DType, reading: Reading) -> AnySize | None:
+        def compose_for(height: int, width: int) -> Composed:
+            return self._compose_anew(build.source(shape._replace(height=height, width=width), dtype), reading)
+
+        return None if reading.packing else AnySize.of(compose_for)
 
     def composed_for(
         self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None

@@ -28,17 +28,18 @@ def run_frames(
 ) -> int:
     """Gives the number of frames written."""
     root, source, operands = whole
+    if not values.arriving:
+        if see_first:
+            see_first(values)
+        streamer.run(root, {**operands, source: values}, writer)
+        return root.shape.frames
     size, written = frame_bytes(root), 0
-    side_by_side = (
-        min(streamer.threads, streamer.backend.strips_at_once, max(4 * files.HELD_BYTES // size, 1))
-        if values.arriving
-        else 1
-    )
+    side_by_side = min(streamer.threads, streamer.backend.strips_at_once, max(4 * files.HELD_BYTES // size, 1))
     each = streamer._replace(threads=streamer.threads // side_by_side)
 
     @functools.lru_cache(maxsize=64)
     def graph(frames: int) -> Part:
-        return Part.of(root).cut(FRAME, (0, frames)) if values.arriving else Part.of(root)
+        return Part.of(root).cut(FRAME, (0, frames))
 
     def groups() -> Iterator[tuple[int, Part, Reader]]:
         nonlocal written

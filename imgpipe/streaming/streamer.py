@@ -11,7 +11,7 @@ from imgpipe.graph.build import LONG_LINE
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Phase
 from imgpipe.graph.regions import Part
-from imgpipe.graph.schedules import BY_STRIPS, ByStrips, Whole, WithCarry
+from imgpipe.graph.schedules import ByStrips, Whole, WithCarry
 from imgpipe.graph.types import FRAME, Span, X, Y
 from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import InMemory, Reader, Writer
@@ -55,6 +55,9 @@ class Streamer(NamedTuple):
 
     def run(self, root: Node, data: Data, writer: Writer) -> None:
         heap.keep_freed_strips()
+        if _is_one_small_strip(root, self.backend.strip_bytes):
+            self._run_strip(Part.of(root), data, writer, self.threads)
+            return
         known, (earlier, rest, last_use) = dict(data), _phases(root, self.backend.strip_bytes)
         for index, (node, result) in enumerate(earlier):
             known[result] = stored = scratch(node.shape, node.dtype, "nkchw")
@@ -85,7 +88,7 @@ class Streamer(NamedTuple):
 
     def _each_strip(self, root: Node, data: dict[Source, Reader], writer: Writer) -> None:
         """A reader in `data` may be replaced by one that keeps what it has decoded, which later phases then use."""
-        backend, timings = self.backend, self.timings
+        backend = self.backend
         budget = backend.strip_bytes // (writer.growth if isinstance(writer, Carried) else 1)
         if is_too_coarse(root, budget, writer):
             stored = scratch(root.shape, root.dtype, writer.layout)
@@ -97,20 +100,27 @@ class Streamer(NamedTuple):
         workers = min(self.threads, strips.count, backend.strips_at_once, room_for)
 
         def work(number: int) -> None:
-            part = strips.part(number)
-            node = writer.prepared(part.root) if isinstance(writer, Carried) else part.root
-            with backend.workspace() as workspace:
-                with timings.phase("read"):
-                    inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in part.reads]
-                room = writer.room(part.box)
-                out = (writer.empty or workspace.empty)(node.shape, node.dtype, writer.layout) if room is None else room
-                with timings.phase("compute"):
-                    workspace.run(node, inputs, out, self.threads // workers)
-                if room is None:
-                    with timings.phase("write"):
-                        writer.write(part.box, out)
+            self._run_strip(strips.part(number), data, writer, self.threads // workers)
 
         for_each(work, range(strips.count), workers, on_failure=writer.abandon)
+
+    def _run_strip(self, part: Part, data: Data, writer: Writer, threads: int) -> None:
+        node = writer.prepared(part.root) if isinstance(writer, Carried) else part.root
+        with self.backend.workspace() as workspace:
+            with self.timings.phase("read"):
+                inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in part.reads]
+            room = writer.room(part.box)
+            out = (writer.empty or workspace.empty)(node.shape, node.dtype, writer.layout) if room is None else room
+            with self.timings.phase("compute"):
+                workspace.run(node, inputs, out, threads)
+            if room is None:
+                with self.timings.phase("write"):
+                    writer.write(part.box, out)
+
+
+def _is_one_small_strip(root: Node, budget: int) -> bool:
+    """For a small picture, finding out that it needs no phases and no cuts would take longer than filtering it."""
+    return root.prototype is not None and touched_bytes(root) <= budget
 
 
 @plans.kept
@@ -118,8 +128,6 @@ def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, in
     """The phases that have to finish first, what is left after them, and the last phase that reads each source."""
     # Strips cut frames if all of them exceed the budget, and rows if one frame does.
     cuts_frames, cuts_rows = touched_bytes(root) > budget, frame_bytes(root) > budget
-    if not cuts_frames and all(node.schedule is BY_STRIPS for node in ordered(root)):
-        return [], root, {}
     users = users_in(ordered(root))
 
     def must_finish_first(node: Node) -> bool:

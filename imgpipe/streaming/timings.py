@@ -1,6 +1,5 @@
 """Where a job's time goes."""
 
-import contextlib
 import threading
 from collections.abc import Iterator
 from time import perf_counter
@@ -19,19 +18,21 @@ class Timings:
         self._lock = threading.Lock()
         self._busy, self._idle_since = 0, perf_counter()
 
-    @contextlib.contextmanager
-    def phase(self, name: str) -> Iterator[None]:
+    def phase(self, name: str) -> "_Phase":
+        return _Phase(self, name)
+
+    def _begin(self) -> float:
         with self._lock:
             start = perf_counter()
             self._seconds["plan"] += 0 if self._busy else start - self._idle_since
             self._busy += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._idle_since = perf_counter()
-                self._seconds[name] += self._idle_since - start
-                self._busy -= 1
+        return start
+
+    def _end(self, name: str, start: float) -> None:
+        with self._lock:
+            self._idle_since = perf_counter()
+            self._seconds[name] += self._idle_since - start
+            self._busy -= 1
 
     def each(self, name: str, items: Iterator[_Item]) -> Iterator[_Item]:
         """Times the waits for them."""
@@ -46,3 +47,16 @@ class Timings:
         """Up to now."""
         with self.phase("plan"):
             return tuple(self._seconds.items())
+
+
+class _Phase:
+    """A small file enters ten of these, and a generator would take three times as long."""
+
+    def __init__(self, timings: Timings, name: str) -> None:
+        self._timings, self._name = timings, name
+
+    def __enter__(self) -> None:
+        self._start = self._timings._begin()
+
+    def __exit__(self, *failure: object) -> None:
+        self._timings._end(self._name, self._start)

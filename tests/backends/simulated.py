@@ -76,7 +76,7 @@ CUPY = SimpleNamespace(
 
 def program(device, graph, placements, tensor_cores):
     planner.plan(graph.root, placements, tensor_cores)
-    on_cpu = Program(graph.root, [(strides, 0) for strides, _ in placements])
+    on_cpu = Program.of(graph.root, [(strides, 0) for strides, _ in placements])
     return SimpleNamespace(run=lambda arrays: on_cpu.run([each.held for each in arrays], 1))
 
 

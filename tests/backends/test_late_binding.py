@@ -10,6 +10,7 @@ import imgpipe
 from imgpipe import plans
 from imgpipe.backends.cpu import lower, structs
 from imgpipe.backends.sources import KERNELS
+from imgpipe.jobs import planning
 from tests import oracle
 
 SHARED = [
@@ -36,6 +37,7 @@ SIZES = [(40, 70), (41, 133), (90, 64), (17, 19), (15, 70), (40, 3), (1, 70), (4
 @pytest.mark.filterwarnings("ignore:imgpipe")
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("chain", SHARED + OWN)
+@pytest.mark.sweep(10)
 def test_a_size_gives_the_same_bytes_after_other_sizes(chain, dtype):
     def result(size):
         try:
@@ -55,6 +57,43 @@ def test_a_new_size_is_not_lowered_again(monkeypatch, chain):
     imgpipe.Pipeline(chain)(np.zeros((40, 70, 3), "uint8"))
     monkeypatch.setattr(lower, "Rows", None)
     assert imgpipe.Pipeline(chain)(np.zeros((93, 51, 3), "uint8")).size
+
+
+BY_SIZE = [
+    "extract 5 5 40 40",
+    "resize 64x64",
+    "blur --border valid",
+    "sum --axis x",
+    "crop 30 0 10 0 | blur",
+    "pad --mode reflect 60 0 0 0",
+    "pool --window 3x3 --stride 3",
+    "sub --with flat.npy",
+]
+
+
+def _save_pictures(sizes):
+    for index, size in enumerate(sizes):
+        np.save(f"{index}.npy", oracle.pixels((*size, 3), "uint8"))
+    return [f"{index}.npy" for index in range(len(sizes))]
+
+
+@pytest.mark.parametrize("chain", SHARED + OWN + BY_SIZE)
+@pytest.mark.sweep(12)
+def test_a_batch_of_many_sizes_gives_what_each_file_gives_alone(command, device, chain):
+    names = _save_pictures([(66, 70), (65, 133), (90, 64), (300, 67)])
+    np.save("flat.npy", np.ones((1, 1), "uint8"))
+    command(f"run '{chain}' {' '.join(names)} --format npy --name {{name}} -o all/ -j 1")
+    for name in names:
+        command(f"run '{chain}' {name} -o alone.npy")
+        np.testing.assert_array_equal(np.load(f"all/{name}"), np.load("alone.npy"), name, strict=True)
+
+
+def test_a_batch_composes_its_chain_a_few_times_only(command, monkeypatch):
+    composed, compose = [], planning.compose
+    monkeypatch.setattr(planning, "compose", lambda *given: composed.append(given) or compose(*given))
+    names = _save_pictures([(50 + index, 90 - index) for index in range(12)])
+    command(f"blur {' '.join(names)} --format npy -o all/ -j 1")
+    assert len(composed) == 3  # the first file, and the two ends of the sizes
 
 
 @pytest.mark.parametrize("struct", [structs.Input, structs.Memory, structs.Step, structs.Pass])

@@ -18,6 +18,7 @@ from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.schedules import WithCarry
+from imgpipe.graph.sizes import SHORTEST_FREE_SIDE, relative_shape
 from imgpipe.graph.types import CHANNEL, RESULT, X, Y
 from imgpipe.graph.values import Map, Sweep
 from imgpipe.graph.windows import Correlate, Window
@@ -39,8 +40,6 @@ ROW_BY_ROW: dict[type, Lowering] = {
 _MOST_WOVEN = 4
 # In the units of `Node.cost`, for a value that comes from memory or goes there.
 _COST_OF_MOVING = 2
-# Steps for a shorter side may depend on its very length.
-_SHORTEST_FREE_SIDE = 16
 _RECIPES_BETWEEN_TRIMS = 16
 _recipes_made = itertools.count(1)
 
@@ -59,7 +58,7 @@ class _Group:
         self.root, self.members, self.leaves, self.out = root, members, leaves, out
         is_free = all(node.follows_size for node in members) and not any(ref.is_turned for ref in leaves.values())
         # Sizes count from the output's, so they stay the same when all grow by as much.
-        self._base = [size if is_free and size >= _SHORTEST_FREE_SIDE else 0 for size in out.shape[Y:]]
+        self._base = [size if is_free and size >= SHORTEST_FREE_SIDE else 0 for size in out.shape[Y:]]
         position = {node: index for index, node in enumerate([*leaves, *members], 1)}  # scalars have none
         self._key = (
             tuple(size > 0 for size in self._base),
@@ -73,16 +72,10 @@ class _Group:
         self._hash = hash(self._key)
 
     def _of_values(self, node: Node) -> Hashable:
-        _, results, channels, height, width = node.shape
-        rows = height - self._base[0] if height > 1 else None
-        columns = width - self._base[1] if width > 1 else None
-        return node.dtype, node.range, results, channels, rows, columns
+        return node.dtype, node.range, relative_shape(node.shape, self._base)
 
     def _of_array(self, ref: Ref) -> Hashable:
-        _, results, channels, height, width = ref.shape
-        sizes = results, channels, height - self._base[0] if height > 1 else None, width > 1
-        row_bytes = ref.strides[Y] if ref.is_turned else None
-        return ref.dtype, sizes, ref.strides[X], row_bytes, ref.has_lanes(channels)
+        return ref.dtype, relative_shape(ref.shape, self._base), ref.weave
 
     def __hash__(self) -> int:
         return self._hash

@@ -14,7 +14,7 @@ from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.fusion import Group, fuse
-from imgpipe.backends.schedule import Ref, Scheduler, Strides
+from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.histogram import Histogram
@@ -32,8 +32,8 @@ _SHORT_ROW = 16
 
 
 class Program:
-    def __init__(self, root: Node, placements: Sequence[Strides]) -> None:
-        plan = _Planner(root, placements).plan()
+    def __init__(self, plan: Plan[_Kernel]) -> None:
+        self._plan = plan
         self._steps = plan.lifetimes()
         self._addresses = ctypes.c_void_p * (plan.given + len(plan.buffers))
         self.held_bytes = held = 0
@@ -42,6 +42,22 @@ class Program:
             held += sum(size for _, size in new)
             self.held_bytes = max(self.held_bytes, held + kernel.held_bytes)
             held -= sum(plan.buffers[slot - plan.given] for slot in set(spent))  # type: ignore[misc]
+
+    @classmethod
+    def of(cls, root: Node, placements: Sequence[Strides]) -> "Program":
+        return cls(_Planner(root, placements).plan())
+
+    def is_one_pass_on(self, given: Sequence[Ref]) -> bool:
+        """Whether it is a single pass on its arrays as they are given, which can be bound to another size."""
+        first, *others = self._plan.kernels
+        return (
+            not others and isinstance(first, Pass) and all(ref in given and not ref.is_turned for ref in first.arrays)
+        )
+
+    def bound_to(self, given: Sequence[Ref]) -> "Program":
+        (only,) = self._plan.kernels
+        assert isinstance(only, Pass)
+        return Program(self._plan._replace(kernels=[only.on([given[ref.slot] for ref in only.arrays])]))
 
     def run(self, arrays: Sequence[Array], threads: int) -> None:
         """The sources and then the output, with the strides that were planned for."""
