@@ -8,8 +8,7 @@ else
 RUN = $(if $(wildcard .venv/bin/python),.venv/bin/python,python3)
 demo docs: .venv/core
 test: .venv/test
-test-slow: .venv/ci
-demo docs test test-slow: RUN = .venv/bin/python
+demo docs test: RUN = .venv/bin/python
 endif
 SCENE := samples/buildings.bin --size 390x390
 

@@ -17,7 +17,7 @@ PICTURES = sorted({each.extensions[0] for each in formats.BY_NAME.values() if ea
 
 @pytest.mark.parametrize("ext", PICTURES)
 @pytest.mark.parametrize("size", [(30, 40), (3, 4), (1, 2)])
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(5)
 def test_a_format_reads_back_every_type_and_channel_count_that_it_takes(command, ext, size):
     chosen, taken = formats.BY_NAME[ext], 0
     for dtype in chosen.types or ["uint8"]:

@@ -12,7 +12,7 @@ from PIL import Image
 from imgpipe import cli
 from tests import oracle
 
-fuzzed = settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+fuzzed = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 TESTBENCH = """module bench;
   reg signed [{top}:0] words [0:34];

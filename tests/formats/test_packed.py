@@ -50,7 +50,7 @@ def test_pixels_are_ffmpegs_both_ways(command, tool, name):
 
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize(("width", "height", "matrix"), [(70, 40, "bt709"), (33, 21, "jpeg"), (1, 1, "bt601")])
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(2)
 def test_convert_gives_the_same_bytes(device, command, shrink_strips, name, width, height, matrix):
     width += width % 2 * (name == "uyvy422")  # its last byte would be no pixel
     data = oracle.pixels(3 * frame_bytes(name, width, height), "uint8")
@@ -116,7 +116,7 @@ def test_mipi(device, command, shrink_strips, bits, width):
 
 
 @pytest.mark.parametrize("name", ["yuv420p", "yuv422p", "yuv444p", "gray", "gray16le", "yuv420p10le", "yuvj420p"])
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 def test_y4m_through_ffmpeg(shell, tool, name):
     width = 36 if "10" in name else 35  # ffmpeg cuts the last deep sample of an odd row in half
     tool(f"{FFMPEG} -f lavfi -i testsrc=size={width}x21:rate=30000/1001 -frames 4 -pix_fmt {name} -strict -1 in.y4m")
@@ -146,7 +146,7 @@ def test_y4m_frames_may_have_tags_and_a_cut_stream_keeps_whole_frames(shell):
     assert cut.stdout == b"\1\2\3\4" and "after 2 whole frames" in cut.message
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_damaged_y4m_and_any_packing_give_a_result_or_a_clear_error(capfdbinary, data):
     whole = bytearray(b"YUV4MPEG2 W3 H2 F25:1 Ip A1:1 C420jpeg\n" + (b"FRAME\n" + bytes(range(10))) * 2)

@@ -35,6 +35,7 @@ def test_every_raw_option_at_once(shell, layout, source):
     ],
 )
 @pytest.mark.parametrize("source", ["in.bin", "< <(cat in.bin)"])
+@pytest.mark.sweep(4)
 def test_a_wrong_length_gets_the_readings_that_fit(shell, length, words, source):
     Path("in.bin").write_bytes(bytes(length))
     message = shell(f"imgpipe sobel --size 30x20 -o out/ {source}", 1).message

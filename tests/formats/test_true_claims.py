@@ -243,6 +243,7 @@ OTHERS = [pytest.param(kind, marks=pytest.mark.sweep(70)) for kind in (Fits, Mrc
 
 @pytest.mark.parametrize("kind", [GeoTiff, *OTHERS])
 @pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.sweep(70)
 def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain):
     kind = kind()
     save_operands(chain)

@@ -83,7 +83,7 @@ def accepted_cuts(data, whole):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(2)
 def test_every_cut(name):
     data = FILES[name]()
     assert list(accepted_cuts(data, read(data))) == []

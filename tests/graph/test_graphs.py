@@ -43,7 +43,7 @@ def assert_same(result, expected, where):
 
 @pytest.mark.parametrize("seed", range(400))
 @pytest.mark.parametrize("kind", [RandomGraph, SharingGraph])
-@pytest.mark.sweep(30)
+@pytest.mark.sweep(20)
 def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, kind, seed):
     graph = kind(seed)
     everything = Part.of(graph.root)

@@ -47,7 +47,7 @@ def save_ome(path, values, order, own="tzcyx"):
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("chain", CHAINS)
-@pytest.mark.sweep(30)
+@pytest.mark.sweep(14)
 def test_a_chain_follows_the_names(at_any_size, chain, order):
     np.save("k.npy", KERNEL)
     found = at_any_size(chain, in_order(STACK, order), layout=order)

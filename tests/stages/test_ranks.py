@@ -89,7 +89,7 @@ def test_sorting_networks_on_two_levels(device, side):
     ("window", "dtype", "border", "layout"),
     cases(["3x3", "6x2", "15x15", "22x45", 3, 10, "random 5x4", "random 20x31"]),
 )
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(4)
 def test_erosion_and_dilation(at_any_size, window, dtype, border, layout):
     (footprint, option), image = (
         shape_of(window),

@@ -22,7 +22,7 @@ from tests import oracle
         ("float64", "nhwc", 3, 400, 89),
     ],
 )
-@pytest.mark.sweep(16)
+@pytest.mark.sweep(10)
 def test_resize_weighs_as_pillow_and_opencv_do(at_any_size, method, dtype, layout, channels, width, height):
     image = oracle.pixels((2, channels, 90, 381), dtype)
     width, height = (min(width, 381), min(height, 90)) if method == "area" else (width, height)

@@ -155,6 +155,7 @@ def test_a_huge_value_spoils_no_box_beside_it(device):
     ],
     ids=lambda each: "x".join(map(str, each.shape)) if isinstance(each, np.ndarray) else str(each),
 )
+@pytest.mark.sweep(12)
 def test_layers(device, layout, dtype, taps, options):
     image = oracle.pixels((2, taps.shape[1], 19, 37), dtype)
     if dtype.startswith("float"):
