@@ -9,14 +9,14 @@ struct Planes {
     i64 words, rows, lowest, rank;
 };
 
-template <class Config> constexpr int PLANES = Config::BITS + is_real<typename Config::In>;
+template <class Config> constexpr int PLANES = is_real<typename Config::In> ? Config::BITS + 1 : Config::BITS;
 
 template <class Config> DEVICE u32* planes_at(const Planes& planes, const View& image, const Position& at) {
     const i64 number = (at.frame * image.size[RESULT] + at.result) * image.size[CHANNEL] + at.channel;
     return planes.bits + ((number * planes.words + at.x / 32) * planes.rows + at.y) * PLANES<Config>;
 }
 
-// A warp has 32 columns, and some rows.
+// The first launch stores the planes. A warp has 32 columns, and some rows.
 template <class Config, class Args> DEVICE void split_bits(const Args& args) {
     using In = typename Config::In;
     const Tile tile(args.tiling);
@@ -32,8 +32,9 @@ template <class Config, class Args> DEVICE void split_bits(const Args& args) {
         u32 own = 0;
 #pragma unroll
         for (int bit = 0; bit < PLANES<Config>; bit++) {
-            const u32 word =
-                __ballot_sync(~0u, bit < Config::BITS ? bits >> bit % 64 & 1 : key == highest<decltype(key + 0)>());
+            const bool is_nan = key == highest<decltype(key + 0)>();
+            const u32 word = __ballot_sync(WHOLE_WARP, bit < Config::BITS ? bits >> bit % 64 & 1 : is_nan);
+            // Each lane keeps one plane's word, so that 32 of them are stored at once.
             own = lane == bit % 32 ? word : own;
             if ((bit % 32 == 31 || bit == PLANES<Config> - 1) && lane <= bit % 32) target[bit / 32 * 32 + lane] = own;
         }
@@ -44,8 +45,8 @@ template <class Config, class Args> DEVICE void split_bits(const Args& args) {
 template <class Config> struct Bitmap {
     static constexpr int ROWS = Config::ROWS, WORDS = Config::WORDS, BITS = Config::BITS;
     const u32 *corner, *footprint;
-    i64 next;
-    int shift;
+    i64 next;   // from one word of columns to the next
+    int shift;  // where the window starts in its first word
 
     DEVICE u32 bits(const u32* low) const { return __funnelshift_r(__ldg(low), __ldg(low + next), shift); }
     DEVICE const u32* place(int word, int row, int bit) const {
@@ -68,6 +69,7 @@ template <class Config> struct Bitmap {
 #pragma unroll
             for (int word = 0; word < WORDS; word++) {
                 const u32* low = place(word, 0, bit);
+                // Without room for both, this makes the compiler load the words again.
                 if (WORDS * ROWS > 64) asm volatile("" : "+l"(low));
 #pragma unroll
                 for (int row = 0; row < ROWS; row++)
@@ -83,8 +85,9 @@ template <class Config> struct Bitmap {
             each_word(bit, [&](u32& own, u32 ones) { zeros += __popc(own & ~ones); });
             const bool is_one = rank >= zeros;
             rank -= is_one ? zeros : 0;
-            found = 2 * found + is_one;
-            each_word(bit, [&](u32& own, u32 ones) { own &= ones ^ (is_one - 1); });
+            found = 2 * found + (is_one ? 1 : 0);
+            const u32 flips = is_one ? 0 : ~0u;
+            each_word(bit, [&](u32& own, u32 ones) { own &= ones ^ flips; });
         }
         return found;
     }
@@ -95,7 +98,7 @@ template <class Config> struct Bitmap {
         u64 found = 0;
 #pragma unroll 1
         for (int bit = (BITS - 1) / 2 * 2; bit >= 0; bit -= 2) {
-            int below[3] = {};
+            int below[3] = {};  // candidates whose next two bits are less than 1, 2 and 3
 #pragma unroll 1
             for (int word = 0; word < WORDS; word++)
 #pragma unroll 1
@@ -120,14 +123,15 @@ template <class Config> struct Bitmap {
                         below[2] += __popc(own[i] & ~(twos & ones));
                     }
                 }
-            found |= u64((rank >= below[0]) + (rank >= below[1]) + (rank >= below[2])) << bit;
+            const int digit = rank >= below[2] ? 3 : rank >= below[1] ? 2 : rank >= below[0] ? 1 : 0;
+            found |= u64(digit) << bit;
             rank -= rank >= below[2] ? below[2] : rank >= below[1] ? below[1] : rank >= below[0] ? below[0] : 0;
         }
         return found;
     }
 };
 
-// A warp has 32 columns of one row.
+// The second launch finds the rank. A warp has 32 columns of one row.
 template <class Config, class Args> DEVICE void select_bits(const Args& args) {
     using In = typename Config::In;
     using Out = typename Config::Out;
@@ -137,11 +141,13 @@ template <class Config, class Args> DEVICE void select_bits(const Args& args) {
     const int lane = threadIdx.x % 32;
     if (lane >= tile.width || threadIdx.x / 32 >= tile.height) return;
     Position at = tile.at;
-    at.x += lane, at.y += threadIdx.x / 32;
+    at.x += lane;
+    at.y += threadIdx.x / 32;
     const Bitmap<Config> window = {planes_at<Config>(planes, args.tiling.out, at), planes.footprint,
                                    planes.rows * PLANES<Config>, lane};
+    constexpr int MOST_WORDS_IN_REGISTERS = 104;
     u64 found;
-    if constexpr (Config::ROWS * Config::WORDS <= 104) found = window.select_keeping(planes.rank);
+    if constexpr (Config::ROWS * Config::WORDS <= MOST_WORDS_IN_REGISTERS) found = window.select_keeping(planes.rank);
     else found = window.select_afresh(planes.rank);
     const auto value = chosen<typename Config::Sum, In>(window.has_nan() ? highest<Key>() : Key(found + planes.lowest));
     args.tiling.out.template item<Out>(at) = saturate<Out>(Config::finish(&value, args.pointwise, at));

@@ -3,18 +3,21 @@
 
 enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };
 
-// Kept out of line: few threads get here, and 64-bit division is long.
+// The position in a line of `size` that any other repeats. Kept out of line: few threads get here, and
+// 64-bit division is long.
 __device__ __noinline__ i64 fold_far(i64 position, i64 size, int mode) {
     const i64 period = mode == WRAP ? size : mode == SYMMETRIC ? 2 * size : max(2 * size - 2, 1ll);
     const i64 phase = (position % period + period) % period;
-    return phase < size ? phase : period - phase - (mode == SYMMETRIC);
+    const i64 mirror = mode == SYMMETRIC ? period - 1 : period;
+    return phase < size ? phase : mirror - phase;
 }
 
-// Right for positions less than one frame away. Others stay outside.
+// The same for positions less than one frame away. Others stay outside.
 template <class Index> DEVICE Index fold_once(Index position, Index size, int mode) {
     // Without branches, since neighbouring threads lie on different sides.
     const Index slope = mode <= REPLICATE ? 0 : mode == WRAP ? 1 : -1;
-    const Index step_in = mode == WRAP ? size : -(mode == SYMMETRIC), last = size - 1;
+    const Index step_in = mode == WRAP ? size : mode == SYMMETRIC ? -1 : 0;
+    const Index last = size - 1;
     const Index before = slope * position + step_in, after = last + slope * (position - last) - step_in;
     return position < 0 ? before : position > last ? after : position;
 }

@@ -1,4 +1,4 @@
-// Sums of LENGTH equal taps down columns or along rows, at a cost that does not follow the length.
+// Sums of equal taps down columns or along rows, at a cost that does not follow their number.
 #include "tile.cuh"
 #include "warp.cuh"
 
@@ -25,10 +25,50 @@ template <class Load, class Use> DEVICE void in_batches(int count, Load load, Us
     for (; first < count; first++) use(first, load(first));
 }
 
+// Whole numbers are multiplied by the tap once they are added up, and floats before.
 template <class Config, class Args>
 DEVICE void put(const Args& args, char* out, const Position& at, typename Config::Total total) {
     const typename Config::Sum sum = Config::EXACT ? total * args.box.tap : total;
     *(typename Config::Out*)out = saturate<typename Config::Out>(Config::finish(&sum, args.pointwise, at));
+}
+
+// Calls keep(row, total) with the sums of `length` terms from each of `count` rows, by adding the row that enters and
+// subtracting the one that leaves. That is exact only for whole numbers.
+template <class Config, class Term, class Keep> DEVICE void slide(int length, int count, Term term, Keep keep) {
+    using Total = typename Config::Total;
+    Total total = 0;
+    in_batches(length, term, [&](int, Total value) { total += value; });
+    keep(0, total);
+    if constexpr (Config::SLIDES)
+        in_batches(
+            count - 1, [&](int row) { return term(row + length) - term(row); },
+            [&](int row, Total change) { keep(row + 1, total += change); });
+}
+
+// The same by van Herk's method: a window is the end of one block of rows and the start of the next. Nothing is
+// subtracted, so NaN and rounding errors stay inside their windows. `ends` has room for this thread's sums.
+template <class Config, class Total, class Term, class Keep>
+DEVICE void slide_by_blocks(int length, int count, Total* ends, Term term, Keep keep) {
+    constexpr u32 STRIDE = Config::STRIDE;
+    struct Pair {
+        Total end, term;
+    };
+    const auto end = [&](u32 row) -> Total& { return ends[row / STRIDE * blockDim.x]; };
+    for (int first = 0; first < count; first += length) {
+        const int last = first + length - 1;
+        Total total = 0;
+        in_batches(
+            length, [&](int i) { return term(last - i); },
+            [&](int i, Total value) {
+                total += value;
+                if (last - i < count && (last - i) % STRIDE == 0) end(last - i) = total;
+            });
+        keep(first, total);
+        total = 0;
+        in_batches(
+            min(length, count - first) - 1, [&](int i) { return Pair{end(first + 1 + i), term(last + 1 + i)}; },
+            [&](int i, Pair pair) { keep(first + 1 + i, pair.end + (total += pair.term)); });
+    }
 }
 
 // A thread has one column of a tile. It slides the window a row at a time, and keeps every STRIDE-th sum.
@@ -51,38 +91,11 @@ template <class Config, class Args> DEVICE void box_columns(const Args& args) {
     Line<typename Config::In, ROW, typename Config::Index>(args.tiling.in, args.border, start)
         .reading(count + length - 1, [&](auto read) {
             const auto term = [&](int row) { return convert<Total>(read(row)) * (Config::EXACT ? 1 : args.box.tap); };
-            Total total = 0;
             if constexpr (Config::EXACT || !Config::SLIDES) {
-                in_batches(length, term, [&](int, Total value) { total += value; });
-                keep(0, total);
-                if constexpr (Config::SLIDES)
-                    in_batches(
-                        count - 1, [&](int row) { return term(row + length) - term(row); },
-                        [&](int row, Total change) { keep(row + 1, total += change); });
+                slide<Config>(length, count, term, keep);
             } else {
-                // Van Herk's method: a window is the end of one block of rows and the start of the next. Nothing is
-                // subtracted, so NaN and rounding errors stay inside their windows.
                 Total* ends = (Total*)args.box.ends + i64(blockIdx.x) * args.tiling.height * blockDim.x + threadIdx.x;
-                const auto end = [&](u32 row) -> Total& { return ends[row / STRIDE * blockDim.x]; };
-                for (int first = 0; first < count; first += length) {
-                    const int last = first + length - 1;
-                    total = 0;
-                    in_batches(
-                        length, [&](int i) { return term(last - i); },
-                        [&](int i, Total value) {
-                            total += value;
-                            if (last - i < count && (last - i) % STRIDE == 0) end(last - i) = total;
-                        });
-                    keep(first, total);
-                    total = 0;
-                    struct Pair {
-                        Total end, term;
-                    };
-                    in_batches(
-                        min(length, count - first) - 1,
-                        [&](int i) { return Pair{end(first + 1 + i), term(last + 1 + i)}; },
-                        [&](int i, Pair pair) { keep(first + 1 + i, pair.end + (total += pair.term)); });
-                }
+                slide_by_blocks<Config>(length, count, ends, term, keep);
             }
         });
 }

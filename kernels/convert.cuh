@@ -14,13 +14,13 @@ template <class To, class From> DEVICE To bit_cast(const From& value) {
     return result;
 }
 
-// For values that To can hold, or round.
+// For values within the range of To. A float type rounds them.
 template <class To, class From> DEVICE To convert(From value) {
     if constexpr (same<To, From>) return value;
     else if constexpr (same<From, f16>) return convert<To>(widen(value));
     // Placed in the mantissa of 2^23, which is faster than the conversion unit.
     else if constexpr (same<To, float> && (same<From, u8> || same<From, u16>))
-        return __uint_as_float(0x4b000000 | value) - 0x1p23f;
+        return __uint_as_float(BITS_OF_2_TO_23 | value) - 0x1p23f;
     else if constexpr (same<To, f16> && same<From, float>) return to_half(value);
     else if constexpr (same<To, f16>) return to_half(double(value));
     else return To(value);
@@ -35,7 +35,7 @@ template <class To, class From> DEVICE To saturate(From value) {
     } else if constexpr (same<To, f16> && !is_real<From>) {
         return saturate<To>(float(value));
     } else if constexpr (same<To, f16> || (same<To, float> && same<From, double>)) {
-        const From largest = same<To, f16> ? 65504.0f : 3.402823466e38f;
+        const From largest = same<To, f16> ? LARGEST_HALF : LARGEST_FLOAT;
         return convert<To>(fabs(value) > largest && !isinf(value) ? copysign(largest, value) : value);
     } else if constexpr (is_real<To>) {
         return To(value);
@@ -71,7 +71,7 @@ template <class T> DEVICE T absolute(T value) {
 
 // For a positive factor. Only an infinite value gives an infinite product.
 template <class T> DEVICE T saturating_product(T value, T factor) {
-    const T largest = same<T, float> ? T(3.402823466e38f) : T(1.7976931348623157e308), product = value * factor;
+    const T largest = same<T, float> ? T(LARGEST_FLOAT) : T(LARGEST_DOUBLE), product = value * factor;
     return isinf(product) && !isinf(value) ? copysign(largest, value) : product;
 }
 
@@ -91,14 +91,15 @@ template <bool NAN_FIRST, class T> DEVICE auto key_of(T value) {
     }
 }
 
+// These undo key_of.
 DEVICE float value_of(i32 key) {
-    return __int_as_float(absolute(key) == highest<i32>() ? 0x7fc00000 : key < 0 ? key ^ highest<i32>() : key);
+    constexpr i32 QUIET_NAN = 0x7fc00000;
+    return __int_as_float(absolute(key) == highest<i32>() ? QUIET_NAN : key < 0 ? key ^ highest<i32>() : key);
 }
 
 DEVICE double value_of(i64 key) {
-    return __longlong_as_double(absolute(key) == highest<i64>() ? 0x7ffll << 52 | 1ll << 51
-                                : key < 0                       ? key ^ highest<i64>()
-                                                                : key);
+    constexpr i64 QUIET_NAN = 0x7ff8000000000000;
+    return __longlong_as_double(absolute(key) == highest<i64>() ? QUIET_NAN : key < 0 ? key ^ highest<i64>() : key);
 }
 
 // The value that a key of a pixel of type In stands for.

@@ -21,6 +21,7 @@ template <class Config, class Args> DEVICE void direct(const Args& args) {
     at.channel += threadIdx.x % LANES;
     at.x += threadIdx.x / LANES;
 
+    // A bank's kernels give separate results, unless a thread computes them all to combine them.
     const u32 bank = !Config::MIXES && SUMS == 1 ? window.kernels : 1, result = u32(at.result) / bank;
     const int channels = window.channels, rows = window.rows, columns = window.columns,
               count = channels * rows * columns;
@@ -36,7 +37,7 @@ template <class Config, class Args> DEVICE void direct(const Args& args) {
 #pragma unroll 1
         for (int row = 0; row < rows; row++) {
             const char* lines[EACH];
-            u32 filled_lines = 0;
+            u32 filled_lines = 0;  // a bit for each that lies in a constant border
             if (rows_inside) {
                 lines[0] = plane + (top + row * window.gap_y) * in.stride[ROW];
 #pragma unroll
@@ -46,7 +47,7 @@ template <class Config, class Args> DEVICE void direct(const Args& args) {
                 for (int i = 0; i < EACH; i++) {
                     const Index y = top + min(i, tile.height - 1) * window.stride_y + row * window.gap_y;
                     lines[i] = plane + border.folded(y, height) * in.stride[ROW];
-                    filled_lines |= border.fills(y, height) << i;
+                    filled_lines |= border.fills(y, height) ? 1 << i : 0;
                 }
             }
             Index x = left;

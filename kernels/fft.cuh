@@ -1,4 +1,5 @@
-// Stockham FFTs of 16 points or more, with 16 points in each thread. imgpipe/backends/cuda/templates/fourier.py has the twiddles.
+// Stockham FFTs of 16 points or more, with 16 points in each thread.
+// imgpipe/backends/cuda/templates/fourier.py has the twiddles.
 #include "convert.cuh"
 
 template <class Real> struct alignas(2 * sizeof(Real)) Complex {
@@ -11,6 +12,9 @@ template <class Real> struct alignas(2 * sizeof(Real)) Complex {
     DEVICE Complex swapped() const { return {y, x}; }
 };
 
+// As in imgpipe/graph/windows.py. From this size on, a value is kept out of transforms, where it could overflow.
+constexpr double WILD_FROM = 1e25;
+
 template <class C> DEVICE void transform4(C& a, C& b, C& c, C& d) {
     const C even = a + c, even_difference = a - c, odd = b + d, turned = {b.y - d.y, d.x - b.x};
     a = even + odd;
@@ -21,6 +25,7 @@ template <class C> DEVICE void transform4(C& a, C& b, C& c, C& d) {
 
 // Times the n-th power of the 16th root of one.
 template <class Real> DEVICE Complex<Real> turned(Complex<Real> value, int n) {
+    // The cosine and the sine of pi / 8, and those of pi / 4.
     constexpr Real C = 0.92387953251128676, S = 0.38268343236508977, H = 0.70710678118654752;
     const Complex<Real> roots[10] = {{1, 0},   {C, -S},  {H, -H},  {S, -C}, {0, -1},
                                      {-S, -C}, {-H, -H}, {-C, -S}, {-1, 0}, {-C, S}};
@@ -56,6 +61,7 @@ template <int RADIX, class C> DEVICE void butterflies(C (&v)[16]) {
 template <int POINTS, int STEP, int DONE = 1, class C>
 DEVICE void transform(C (&v)[16], const C* twiddles, C* exchange, int thread) {
     constexpr int THREADS = POINTS / 16, RADIX = POINTS / DONE < 16 ? POINTS / DONE : 16;
+    // A spare place after every 16 keeps the threads on different banks.
     const auto place = [&](int index) { return exchange + (index + index / 16) * STEP; };
     if constexpr (DONE > 1) {
 #pragma unroll
@@ -69,6 +75,6 @@ DEVICE void transform(C (&v)[16], const C* twiddles, C* exchange, int thread) {
         __syncthreads();
 #pragma unroll
         for (int r = 0; r < 16; r++) v[r] = *place(u32(thread) % THREADS + r * THREADS);
-        transform<POINTS, STEP, DONE * 16>(v, twiddles + (DONE > 1) * POINTS, exchange, thread);
+        transform<POINTS, STEP, DONE * 16>(v, DONE > 1 ? twiddles + POINTS : twiddles, exchange, thread);
     }
 }

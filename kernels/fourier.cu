@@ -8,7 +8,8 @@
 template <class Real> struct Transforms {
     Complex<Real>* tiles;  // [tile][group of columns][row][column]
     u32* wild;             // [tile][row][stretch][column / 32]
-    const Complex<Real>*twiddles, *spectra;
+    const Complex<Real>* twiddles;
+    const Complex<Real>* spectra;
     const Real* taps;
     const Real* scales;  // for each kernel
     i64 rows, columns;
@@ -41,6 +42,7 @@ template <class Config> struct Fourier {
             transform<WIDTH, 1>(v, job.twiddles, (C*)shared_memory() + line * (WIDTH + TEAM), member);
     }
 
+    // The first launch. The second stretch starts `hop` rows down, which is how many results a stretch gives.
     template <class Args> DEVICE void rows_forward(const Args& args) const {
         const Transforms<Real>& job = args.job;
         const Tile tile(args.tiling, number);
@@ -66,8 +68,8 @@ template <class Config> struct Fourier {
 #pragma unroll
         for (int i = 0; Config::WILD && i < 32; i++) {
             Real& value = values[i / 16][i % 16];
-            const bool is_wild = !(fabs(value) < Real(1e25));  // WILD_FROM of imgpipe/graph/windows.py
-            const u32 word = __ballot_sync(~0u, is_wild);
+            const bool is_wild = !(fabs(value) < Real(WILD_FROM));
+            const u32 word = __ballot_sync(WHOLE_WARP, is_wild);
             mark = threadIdx.x % 32 == i ? word : mark;
             value = is_wild ? 0 : value;
         }
@@ -79,12 +81,13 @@ template <class Config> struct Fourier {
         for (int r = 0; r < 16; r++) point(job, member + r * TEAM) = v[r];
     }
 
+    // The second launch: each column goes forward, is multiplied by the kernel's spectrum, and comes back.
     template <class Args> DEVICE void columns(const Args& args) const {
         const Transforms<Real>& job = args.job;
         const int kernel = Tile(args.tiling, number).at.result % Config::BANK, thread = threadIdx.x / GROUP;
-        C *points = job.tiles + i64(blockIdx.x / SHARING) * SHARING * POINTS + blockIdx.x % SHARING * GROUP +
-                    thread * STORED + threadIdx.x % GROUP,
-          *exchange = (C*)shared_memory() + threadIdx.x % GROUP;
+        C* points = job.tiles + i64(blockIdx.x / SHARING) * SHARING * POINTS + blockIdx.x % SHARING * GROUP +
+                    thread * STORED + threadIdx.x % GROUP;
+        C* exchange = (C*)shared_memory() + threadIdx.x % GROUP;
         // The spectrum of a lone column is the same for every group.
         const C* spectrum = job.spectra + threadIdx.x +
                             i64(Config::ALONG_ROWS ? kernel * BLOCKS + blockIdx.x % BLOCKS : kernel) * POINTS;
@@ -107,6 +110,7 @@ template <class Config> struct Fourier {
         const Real* taps = args.job.taps + at.result % Config::BANK * rows * columns;
         for (int row = 0; row < rows && sum == sum; row++, marks += 2 * WORDS)
             for (int first = x & ~31; first < end; first += 32) {
+                // The marks of these 32 columns, less those left and right of the window.
                 u32 bits = marks[first / 32] & ~0u << max(x - first, 0) & ~0u >> max(first + 32 - end, 0);
                 for (; bits; bits &= bits - 1) {
                     const int column = first + __ffs(bits) - 1 - x;
@@ -118,6 +122,7 @@ template <class Config> struct Fourier {
         return sum;
     }
 
+    // The third launch.
     template <class Args> DEVICE void rows_back(const Args& args) const {
         using Out = typename Config::Out;
         const Transforms<Real>& job = args.job;

@@ -16,15 +16,15 @@ template <class Config> struct Gather {
     const Places& places;
     Position at;
     const char* windows[EACH];
-    i64 deep;
+    i64 channel_stride;
     Sum sums[EACH][OUTS];
 
     DEVICE In value(int row, i64 offset, int channel = 0) const {
-        return *(const In*)settled(windows[row] + offset + channel * deep);
+        return *(const In*)settled(windows[row] + offset + channel * channel_stride);
     }
     DEVICE auto key(int row, i64 offset) const { return key_of<Config::NAN_FIRST>(value(row, offset)); }
 
-    // With NAN_FIRST it is the least.
+    // Each row's greatest key, or with NAN_FIRST its least. So NaN wins either way.
     template <class Key> DEVICE void find_extremes(Key (&best)[EACH]) const {
 #pragma unroll
         for (int i = 0; i < EACH; i++) best[i] = key(i, places.offsets[0]);
@@ -44,7 +44,8 @@ template <class Config> struct Gather {
         for (int i = 0; i < EACH; i++) sums[i][0] = chosen<Sum, In>(best[i]);
     }
 
-    // Halves the range of the result, by counting the values up to its middle. The table has the lowest key.
+    // Halves the range of the result, by counting the values up to its middle. The table has the lowest key,
+    // and the option is the rank.
     DEVICE void rank() {
         using Key = decltype(key(0, 0));
         Key greatest[EACH];
@@ -54,11 +55,11 @@ template <class Config> struct Gather {
             Key low = *(const Key*)places.table, high = greatest[i];
             if constexpr (is_real<In>) low = high == highest<Key>() ? high : low;
             while (low < high) {
-                const Key middle = (low >> 1) + (high >> 1) + (low & high & 1);
+                const Key middle = (low >> 1) + (high >> 1) + (low & high & 1);  // cannot overflow
                 int count = 0;
 #pragma unroll 8
                 for (int place = 0; place < int(places.count); place++)
-                    count += key(i, places.offsets[place]) <= middle;
+                    count += key(i, places.offsets[place]) <= middle ? 1 : 0;
                 if (count > places.option) high = middle;
                 else low = middle + 1;
             }
@@ -80,7 +81,7 @@ template <class Config> struct Gather {
 #pragma unroll 2
         for (int place = 1; place < int(places.count); place++) {
             const i64 offset = __ldg(places.offsets + place);
-            const Sum own = __ldg(exponents + place);
+            const Sum by_place = __ldg(exponents + place);
 #pragma unroll
             for (int i = 0; i < EACH; i++) {
                 Sum differences[OUTS], distance;
@@ -89,7 +90,7 @@ template <class Config> struct Gather {
                     differences[c] = fma(convert<Sum>(value(i, offset, c)), half, -centres[i][c]);
                     distance = c ? distance + fabs(differences[c]) : fabs(differences[c]);
                 }
-                const Sum weight = power_of_two(fma(distance * scale, distance, own));
+                const Sum weight = power_of_two(fma(distance * scale, distance, by_place));
                 totals[i] += weight;
 #pragma unroll
                 for (int c = 0; c < OUTS; c++) sums[i][c] = fma(weight, differences[c], sums[i][c]);
@@ -100,7 +101,7 @@ template <class Config> struct Gather {
             sums[i / OUTS][i % OUTS] = 2 * (centres[i / OUTS][i % OUTS] + sums[i / OUTS][i % OUTS] / totals[i / OUTS]);
     }
 
-    // The table has the taps of `Mosaic`.
+    // The table has the taps of `Mosaic`: [row % 2][column % 2][colour][place].
     DEVICE void mosaic() {
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
@@ -129,8 +130,9 @@ template <class Config, class Args> DEVICE void gather(const Args& args) {
     if (threadIdx.x / Config::LANES >= tile.width) return;
     Gather<Config> own = {args.places, tile.at};
     Position& at = own.at;
-    at.channel += threadIdx.x % Config::LANES, at.x += threadIdx.x / Config::LANES;
-    own.deep = in.stride[CHANNEL];
+    at.channel += threadIdx.x % Config::LANES;
+    at.x += threadIdx.x / Config::LANES;
+    own.channel_stride = in.stride[CHANNEL];
 #pragma unroll
     for (int i = 0; i < Config::EACH; i++) own.windows[i] = in.address(at) + min(i, tile.height - 1) * in.stride[ROW];
     Config::compute(own);

@@ -19,6 +19,7 @@ template <class Config> DEVICE void histogram(const Args& args) {
     const auto total = [&](int bin) {
         return &args.counts.item<u32>({tile.at.frame, tile.at.result, tile.at.channel, cell, bin});
     };
+    // A block counts in shared memory first, if the bins fit there.
     u32* const own = (u32*)shared_memory();
     const int bins = Config::SHARED ? args.counts.size[COLUMN] : 0;
     for (int bin = threadIdx.x; bin < bins; bin += blockDim.x) own[bin] = 0;
@@ -36,7 +37,8 @@ template <class Config> DEVICE void histogram(const Args& args) {
         for (int row = 0; row < tile.height; row++, count++)
             if (const int next = value(row); next != last) {
                 atomicAdd(Config::SHARED ? own + last : total(last), count);
-                last = next, count = 0;
+                last = next;
+                count = 0;
             }
         atomicAdd(Config::SHARED ? own + last : total(last), count);
     }

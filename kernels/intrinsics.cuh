@@ -15,6 +15,12 @@ struct f16 {
 
 #define DEVICE __device__ __forceinline__
 
+constexpr u32 WHOLE_WARP = ~0u;  // the mask of all 32 lanes
+constexpr float LARGEST_HALF = 65504.0f, LARGEST_FLOAT = 3.402823466e38f;
+constexpr double LARGEST_DOUBLE = 1.7976931348623157e308;
+// An integer below 2^23 that is put into the low bits of this float adds itself to 2^23.
+constexpr u32 BITS_OF_2_TO_23 = 0x4b000000;
+
 DEVICE float widen(f16 value) {
     float result;
     asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));

@@ -6,7 +6,7 @@
 #include "tile.cuh"
 
 struct Layer {
-    const char* taps;  // [group of outputs][chunk][step]; imgpipe/backends/cuda/templates/layer.py has the order in a step
+    const char* taps;  // [group of outputs][chunk][step]; templates/layer.py has the order in a step
     const i32* terms;  // where each of a chunk lies, counted from the window's start
     i64 channels;
 };
@@ -40,17 +40,17 @@ template <class Config> struct Product {
         using In = typename Config::In;
         constexpr int ITEMS = Config::IN_PIECE, EACH = Config::CHUNK / ITEMS;
         const int count = min(int(args.layer.channels) - first, Config::CHUNK);
-        const i64 deep = args.tiling.in.stride[CHANNEL];
+        const i64 channel_stride = args.tiling.in.stride[CHANNEL];
 #pragma unroll(EACH < 4 ? 3 : EACH < 12 ? 2 : 1)
         for (int index = threadIdx.x; index < PIXELS; index += THREADS) {
             const char* pixel = pixels[index];
             // Every load has a valid address and no condition, so that all are under way together.
-            const char* address = settled((pixel ? pixel : args.tiling.in.data) + first * deep);
+            const char* address = settled((pixel ? pixel : args.tiling.in.data) + first * channel_stride);
             Piece<In, ITEMS> pieces[EACH];
 #pragma unroll
             for (int i = 0; i < EACH; i++) {
                 pieces[i] = load_piece<In, ITEMS>(address);
-                address += (i + 1) * ITEMS < count ? ITEMS * deep : 0;
+                address += (i + 1) * ITEMS < count ? ITEMS * channel_stride : 0;
             }
             const auto value = [&](int channel) {
                 const In stored = pieces[channel / ITEMS % EACH].items[channel % ITEMS];
@@ -66,6 +66,7 @@ template <class Config> struct Product {
         }
     }
 
+    // Each of these three adds one step, which is eight terms.
     DEVICE void add_pairs(Sums& sums, const i32* terms, const Sum* taps) const {
         const int2 offsets = __ldg((const int2*)terms + member);
         const u32 *first = (const u32*)window + offsets.x, *later = (const u32*)window + offsets.y;
@@ -83,6 +84,7 @@ template <class Config> struct Product {
 
     DEVICE void add_by_tensor_cores(Sums& sums, const i32* terms, const Sum* taps) const {
         const int2 offsets = __ldg((const int2*)terms + member);
+        constexpr u32 HIGH_LIMB = 0xffffe000;  // the sign, the exponent and ten bits of the mantissa
         float high[ROWS][4], finite[ROWS][4], low[ROWS][4];
 #pragma unroll
         for (int y = 0; y < ROWS; y++)
@@ -90,8 +92,8 @@ template <class Config> struct Product {
             for (int i = 0; i < 4; i++) {
                 const float value = high[y][i] = window[(i < 2 ? offsets.x : offsets.y) + y * DOWN + i % 2 * HALF];
                 // An infinity times a low limb, which may have either sign, would give NaN.
-                finite[y][i] = fabs(value) <= 3.402823466e38f ? value : 0;
-                low[y][i] = finite[y][i] - __uint_as_float(__float_as_uint(finite[y][i]) & 0xffffe000);
+                finite[y][i] = fabs(value) <= LARGEST_FLOAT ? value : 0;
+                low[y][i] = finite[y][i] - __uint_as_float(__float_as_uint(finite[y][i]) & HIGH_LIMB);
             }
 #pragma unroll
         for (int pair = 0; pair < OCTETS / 2; pair++) {
@@ -129,9 +131,7 @@ template <class Config> struct Product {
     }
 
     template <class Args> DEVICE void run(const Args& args) const {
-        using Out = typename Config::Out;
         const Tile tile(args.tiling);
-        const View& out = args.tiling.out;
         const int chunks = ceil_div(args.layer.channels, Config::CHUNK);
         const Sum* taps = (const Sum*)args.layer.taps + tile.at.channel * chunks * Config::STEPS * STEP_TAPS;
         const auto add_steps = [&](Sums& sums, int first, int last) {
@@ -161,6 +161,13 @@ template <class Config> struct Product {
                 }
             }
         }
+        store(args, tile, totals);
+    }
+
+    // A lane has two pixels of each row, 8 apart, and two neighbouring channels of each octet.
+    template <class Args> DEVICE void store(const Args& args, const Tile& tile, Sums& totals) const {
+        using Out = typename Config::Out;
+        const View& out = args.tiling.out;
         const Position corner = {tile.at.frame, tile.at.result, tile.at.channel * 8 * OCTETS + 2 * member,
                                  tile.at.y + top, tile.at.x + group};
         const int channels = out.size[CHANNEL] - corner.channel;

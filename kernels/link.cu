@@ -19,6 +19,7 @@ template <class Config> struct Sets {
         return label;
     }
 
+    // The later root comes to lead to the earlier. If another thread has moved it meanwhile, this tries again.
     DEVICE void unite(Label a, Label b) const {
         while ((a = root(a)) != (b = root(b))) {
             const Label later = max(a, b);
@@ -41,12 +42,13 @@ template <class Config, class Args> DEVICE void link(const Args& args) {
     u8* const corner = (u8*)view.address(tile.at);
     const int left = threadIdx.x % ACROSS * 4, top = threadIdx.x / ACROSS;
     if (!threadIdx.x) count = 0;
+    // A thread looks at four columns of EACH rows. Bit 8 * column + row says whether that pixel is weak.
     u32 weak = 0;
 #pragma unroll
     for (int i = 0; i < EACH; i++)
         if (const int y = top + i * DOWN; y < tile.height && left < tile.width) {
             const u32 four = bit_cast<u32>(load_four<u8>((char*)corner + y * pitch + left, tile.width - 1 - left));
-            weak |= (four & ~(four >> 7) & 0x01010101) << i;
+            weak |= (four & ~(four >> 7) & 0x01010101) << i;  // the lowest bit without the highest
         }
     weak &= tile.width - left < 4 ? (1u << 8 * max(tile.width - left, 0)) - 1 : ~0u;
     __syncthreads();
@@ -71,9 +73,12 @@ template <class Config, class Args> DEVICE void link(const Args& args) {
             for (int i = 0; i < 9; i++) touches |= is(i / 3 - 1, i % 3 - 1, STRONG);
             sets.labels[own - 1] = touches ? 0 : own;
         } else if (args.launch == UNITE) {
+            // The four neighbours that come before this pixel, row by row, as bits.
+            u32 earlier = 0;
+#pragma unroll
+            for (int i = 0; i < 4; i++) earlier |= is(i / 3 - 1, i % 3 - 1, WEAK) ? 1 << i : 0;
 #pragma unroll 1
-            for (u32 earlier = is(-1, -1, WEAK) | is(-1, 0, WEAK) << 1 | is(-1, 1, WEAK) << 2 | is(0, -1, WEAK) << 3;
-                 earlier; earlier &= earlier - 1) {
+            for (; earlier; earlier &= earlier - 1) {
                 const int i = __ffs(earlier) - 1;
                 sets.unite(own, own + (i / 3 - 1) * width + i % 3 - 1);
             }

@@ -1,6 +1,7 @@
 // Several items that move as one wider element.
 #include "view.cuh"
 
+// A type of SIZE bytes.
 template <int SIZE> struct Carrier {
     using Type = Bits;
 };

@@ -22,16 +22,19 @@ template <class Pass, int SPAN> struct Items {
     // Two integers of 1 or 2 bytes as the halves of a word. A byte stands twice in its half, which keeps their order.
     DEVICE u32 pair(int first, int second) {
         const int a = (SKIP + first) * sizeof(In), b = (SKIP + second) * sizeof(In), wide = sizeof(In) - 1;
+        // Each digit of the selector names a byte of the result: 0 to 3 in the first word, and 4 to 7 in the second.
         return __byte_perm(run.word(a / 4), run.word(b / 4),
                            (a % 4 * 0x11 + wide * 0x10) | ((4 + b % 4) * 0x11 + wide * 0x10) << 8);
     }
 };
 
+// Canny's thinning, with Sobel's gradients: 255 for a strong ridge, 1 for a weak one, and 0 elsewhere.
 // `numbers` are the two levels, and then the first and last rows and columns whose gradients count.
 template <class Pass, class Real, bool SQUARES>
 DEVICE void find_ridges(Sums<Pass>& sums, Rows in, const double* numbers, i64 top, i64 left) {
     constexpr int HEIGHT = Pass::HEIGHT, RUN = Pass::RUN, WIDE = RUN + 2;
     const Real low = numbers[0], high = numbers[1];
+    // No patch is 64 wide, so a limit further off than that never counts.
     const auto within = [](double distance) { return int(min(max(distance, -2.0), 64.0)); };
     const int first_y = within(numbers[2] - top), last_y = within(numbers[3] - top);
     const int first_x = within(numbers[4] - left), last_x = within(numbers[5] - left);
@@ -60,14 +63,12 @@ DEVICE void find_ridges(Sums<Pass>& sums, Rows in, const double* numbers, i64 to
             const Real a = across[y + 1][x + 1], b = down[y + 1][x + 1], own = near(1, 1);
             // OpenCV's slope: tan(22.5 degrees) in 15 bits.
             const Real slope = fabs(a) * Real(13573.0 / 32768);
-            const bool flat = fabs(b)<slope, steep = fma(fabs(a), Real(-2), fabs(b))> slope, rises = (a < 0) != (b < 0);
+            const bool flat = fabs(b) < slope;
+            const bool steep = fma(fabs(a), Real(-2), fabs(b)) > slope;  // tan(67.5 degrees) is 2 more
+            const bool rises = (a < 0) != (b < 0);
             const Real corner = rises ? max(near(0, 2), near(2, 0)) : max(near(0, 0), near(2, 2));
-            const Real before = flat    ? near(1, 0)
-                                : steep ? near(0, 1)
-                                        : corner,
-                       after = flat    ? near(1, 2)
-                               : steep ? near(2, 1)
-                                       : 0;
+            const Real before = flat ? near(1, 0) : steep ? near(0, 1) : corner;
+            const Real after = flat ? near(1, 2) : steep ? near(2, 1) : 0;
             sums[0][y][x] = own > before && own >= after && own > low ? (own > high ? 255 : 1) : 0;
         }
     }

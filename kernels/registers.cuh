@@ -34,9 +34,10 @@ template <class T, int COUNT, int ALIGN> struct Run {
     template <class To> DEVICE To get(int index) {
         const u32 bits = word(index * sizeof(T) / 4), byte = index * sizeof(T) % 4;
         if constexpr (same<To, float> && (same<T, u8> || same<T, u16>)) {
-            // As `convert`, with the item picked in the same instruction.
+            // As `convert`, with the item picked in the same instruction. Each digit of the selector names a byte
+            // of the result: 0 to 3 are those of `bits`, and 4 to 7 those of the constant.
             const u32 selector = same<T, u8> ? 0x7650 + byte : 0x7610 + 0x11 * byte;
-            return __uint_as_float(__byte_perm(bits, 0x4b000000, selector)) - 8388608.0f;
+            return __uint_as_float(__byte_perm(bits, BITS_OF_2_TO_23, selector)) - 0x1p23f;
         } else if constexpr (sizeof(T) == 8) {
             return convert<To>(bit_cast<T>(u64(word(2 * index + 1)) << 32 | bits));
         } else {

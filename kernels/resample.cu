@@ -28,9 +28,10 @@ template <class Config, class Args> DEVICE void resample(const Args& args) {
     const Tile tile(args.tiling);
     const int rows = KNOWN ? KNOWN : scalings.rows, columns = scalings.columns, lane = threadIdx.x % LANES;
     const i64 x = tile.at.x + min(int(threadIdx.x / LANES), tile.width - 1), left = scalings.lefts[tile.at.x];
+    // Aligned loads start so many items before the tile's first window.
     const int early = Config::ALIGNED ? left * LANES % ITEMS : 0;
     const int items = early + (scalings.lefts[tile.at.x + tile.width - 1] - left + columns) * LANES;
-    const int own = early + (scalings.lefts[x] - left) * LANES + lane;
+    const int own = early + (scalings.lefts[x] - left) * LANES + lane;  // where this thread's window starts
     const char* corner = in.address({tile.at.frame, tile.at.result, tile.at.channel, 0, left}) - early * sizeof(In);
     Sum* const held = (Sum*)shared_memory();
     Sum sums[ROWS] = {};
@@ -60,6 +61,7 @@ template <class Config, class Args> DEVICE void resample(const Args& args) {
             *(Sums*)(held + row * CHUNK + item) = part;
         }
         __syncthreads();
+        // The taps of this thread's window that lie in the chunk.
         const int end = min(ceil_div(max(first + count - own, 0), LANES), columns);
 #pragma unroll 4
         for (int tap = ceil_div(max(first - own, 0), LANES); tap < end; tap++) {
@@ -82,7 +84,8 @@ template <class Config, class Args> DEVICE void nearest(const Args& args) {
     const Tile tile(args.tiling);
     if (threadIdx.x / Config::LANES >= tile.width) return;
     Position at = tile.at;
-    at.channel += threadIdx.x % Config::LANES, at.x += threadIdx.x / Config::LANES;
+    at.channel += threadIdx.x % Config::LANES;
+    at.x += threadIdx.x / Config::LANES;
     const char* column = args.tiling.in.address({at.frame, at.result, at.channel, 0, args.scalings.lefts[at.x]});
     typename Config::In values[Config::ROWS];
 #pragma unroll

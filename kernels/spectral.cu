@@ -6,6 +6,8 @@
 using Point = Complex<float>;
 
 constexpr int POINTS = 4096, HOP = POINTS / 2, THREADS = POINTS / 16;
+// For each thread. The two stretches have 16 each, and overlap by half.
+constexpr int SAMPLES = 24;
 
 struct Spectra {
     const Point* twiddles;
@@ -40,24 +42,25 @@ template <class Config, class Args> DEVICE void spectral(const Args& args) {
         const int needed = tile.width + min(spectra.count - first, i64(HOP)) - 1;
         const Position start = {tile.at.frame, tile.at.result, tile.at.channel, tile.at.y - border.top,
                                 tile.at.x + first - border.left};
-        float values[24];
+        float values[SAMPLES];
         if (u64(start.y) < u64(border.height) && start.x >= 0 && start.x + needed <= border.width) {
             const char* address = in.address(start) + threadIdx.x * in.stride[COLUMN];
 #pragma unroll
-            for (int r = 0; r < 24; r++)
+            for (int r = 0; r < SAMPLES; r++)
                 values[r] = threadIdx.x + r * THREADS < needed
                                 ? convert<float>(*(const In*)(address + r * THREADS * in.stride[COLUMN]))
                                 : 0;
         } else {
             __syncthreads();
 #pragma unroll 1
-            for (int x = threadIdx.x; x < 24 * THREADS; x += THREADS) samples[x] = x < needed ? sample(first + x) : 0;
+            for (int x = threadIdx.x; x < SAMPLES * THREADS; x += THREADS)
+                samples[x] = x < needed ? sample(first + x) : 0;
 #pragma unroll
-            for (int r = 0; r < 24; r++) values[r] = samples[threadIdx.x + r * THREADS];
+            for (int r = 0; r < SAMPLES; r++) values[r] = samples[threadIdx.x + r * THREADS];
         }
         Point v[16];
 #pragma unroll
-        for (int r = 0; r < 24; r++) tame &= fabs(values[r]) < 1e25f;
+        for (int r = 0; r < SAMPLES; r++) tame &= fabs(values[r]) < float(WILD_FROM);
 #pragma unroll
         for (int r = 0; r < 16; r++) v[r] = {values[r], values[r + 8]};
         transform<POINTS, 1>(v, spectra.twiddles, (Point*)shared_memory(), threadIdx.x);

@@ -1,5 +1,6 @@
 // A chain of small filters in one trip through memory. Each pass reads a tile in shared memory and writes the next;
-// each thread keeps a HEIGHT x RUN patch of sums in registers. imgpipe/backends/cuda/templates/stencil.py describes the passes.
+// each thread keeps a HEIGHT x RUN patch of sums in registers.
+// imgpipe/backends/cuda/templates/stencil_passes.py writes each Pass, and stencil.py the Config.
 #include "patches.cuh"
 #include "tile.cuh"
 
@@ -23,7 +24,9 @@ DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps)
             for (int k = 0; k < Pass::KERNELS; k++)
 #pragma unroll
                 for (int column = 0; column < COLUMNS; column++) {
-                    if ((Pass::GRADIENTS && (k ? row : column) == 1) || (Pass::PICKS && k != column)) continue;
+                    // Sobel's kernels have a middle column or row of zeros. A kernel that PICKS takes one channel.
+                    const bool is_zero = (Pass::GRADIENTS && (k ? row : column) == 1) || (Pass::PICKS && k != column);
+                    if (is_zero) continue;
                     const Sum tap = taps[(k * Pass::ROWS + row) * Pass::COLUMNS + column];
 #pragma unroll
                     for (int x = 0; x < Pass::RUN; x++) {
@@ -35,6 +38,7 @@ DEVICE void add_block(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps)
     }
 }
 
+// Adds ROWS whole rows of the taps.
 template <class Pass, int LANES, int ROWS>
 DEVICE void add_rows(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
     constexpr int STEP = Pass::BLOCK_COLUMNS, WHOLE = Pass::COLUMNS / STEP * STEP;
@@ -46,13 +50,15 @@ DEVICE void add_rows(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) 
         add_block<Pass, LANES, ROWS, Pass::COLUMNS - WHOLE>(sums, {in.start + WHOLE * COLUMN, in.pitch}, taps + WHOLE);
 }
 
+constexpr int MOST_TAPS_IN_ONE_SUM = 256;
+
 // Large kernels loop over blocks of taps, which keeps the compiler's time short.
 template <class Pass, int LANES> DEVICE void add_kernel(Sums<Pass>& sums, Rows in, const typename Pass::Sum* taps) {
     constexpr int STEP = Pass::BLOCK_ROWS, WHOLE = Pass::ROWS / STEP * STEP;
     const auto from = [&](int row) { return Rows{in.start + row * Pass::GAP_Y * in.pitch, in.pitch}; };
 #pragma unroll 1
     for (int row = 0; row < WHOLE; row += STEP) {
-        if constexpr (Pass::ROWS * Pass::COLUMNS <= 256) {
+        if constexpr (Pass::ROWS * Pass::COLUMNS <= MOST_TAPS_IN_ONE_SUM) {
             add_rows<Pass, LANES, STEP>(sums, from(row), taps + row * Pass::COLUMNS);
         } else {  // one long chain of float32 additions could drift past the error bound
             Sums<Pass> part = {};
@@ -118,6 +124,7 @@ template <class Config, class Args> DEVICE Position input_origin(const Args& arg
     return at;
 }
 
+// Runs a pass into the shared memory of the next, and goes on with that one.
 template <class Config, int INDEX, class Pass, class Next, class... Rest, class Args>
 DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     const int height = tile.height + Next::EXTRA_ROWS, width = tile.width + Next::EXTRA_COLUMNS;
@@ -136,6 +143,7 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     run_passes<Config, INDEX + 1, Next, Rest...>(args, tile, {Next::IN_OFFSET, Next::IN_PITCH});
 }
 
+// The ways in which the last pass reaches the output.
 enum Store { STRAIGHT, STAGED, SHIFTED, SHIFTED_PAIRS };
 
 // Narrow pixels for misaligned rows are staged singly or in pairs, already shifted: cheaper than realigning them.
@@ -167,6 +175,7 @@ DEVICE void finish_shifted(const Args& args, const Tile& tile, Rows in, const Po
                                             tile.width * Config::LANES * sizeof(Out));
 }
 
+// The tile is put together in shared memory, and leaves in aligned pieces.
 template <class Config, class Pass, class Args>
 DEVICE void finish_staged(const Args& args, const Tile& tile, Rows in, const Position& at, int kernel) {
     using Out = typename Pass::Out;
@@ -210,6 +219,7 @@ DEVICE void run_passes(const Args& args, const Tile& tile, Rows in) {
     }
 }
 
+// The entry point.
 template <class Config, class First, class... Rest, class Args> DEVICE void stencil(const Args& args) {
     using In = typename First::In;
     constexpr int LANES = Config::LANES / First::FANS;

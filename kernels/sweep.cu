@@ -9,40 +9,52 @@ struct Args {
 };
 
 // A segment belongs to a warp (TEAM 32) along rows, and to one thread (TEAM 1) along other axes.
-template <class Config> DEVICE void sweep(const Args& args) {
+template <class Config> struct Segment {
+    using In = typename Config::In;
     using Total = typename Config::Total;
     using Out = typename Config::Out;
-    constexpr int AXIS = Config::AXIS, TEAM = AXIS == COLUMN ? 32 : 1;
-    // Minima and maxima share a binary, since they are used together. Both pass over NaN.
-    const auto combine = [&](Total a, Total b) {
-        if constexpr (Config::SUMS) return Total(a + b);
-        else return (args.seeks_max ? b > a : b < a) || a != a ? b : a;
-    };
+    static constexpr int AXIS = Config::AXIS, TEAM = AXIS == COLUMN ? 32 : 1;
+
+    const Args& args;
     const int lane = threadIdx.x % TEAM;
-    const i64 length = args.in.size[AXIS];
-    u64 rest = (u64(blockIdx.x) * Config::THREADS + threadIdx.x) / TEAM;
-    i64 index[5];
+    i64 index[5];  // of its line; along AXIS, its own number in the line
+    i64 start;
+    int count;
+    const char* in;
+
+    // False for the spare threads of the last block.
+    DEVICE bool locate() {
+        const i64 length = args.in.size[AXIS];
+        u64 rest = (u64(blockIdx.x) * Config::THREADS + threadIdx.x) / TEAM;
 #pragma unroll
-    for (int axis = 4; axis >= 0; axis--) {
-        const u64 size = axis == AXIS ? (length + args.segment - 1) / args.segment : args.in.size[axis];
-        index[axis] = rest % size;
-        rest /= size;
+        for (int axis = 4; axis >= 0; axis--) {
+            const u64 size = axis == AXIS ? (length + args.segment - 1) / args.segment : args.in.size[axis];
+            index[axis] = rest % size;
+            rest /= size;
+        }
+        if (rest) return false;
+        start = index[AXIS] * args.segment;
+        count = min(args.segment, length - start);
+        in = address(args.in, start);
+        return true;
     }
-    if (rest) return;
-    const auto address = [&](const View& view, i64 along) {
+
+    DEVICE char* address(const View& view, i64 along) const {
         i64 offset = 0;
 #pragma unroll
         for (int axis = 0; axis < 5; axis++) offset += (axis == AXIS ? along : index[axis]) * view.stride[axis];
         return view.data + offset;
-    };
-    const i64 start = index[AXIS] * args.segment;
-    const int count = min(args.segment, length - start);
-    const char* in = address(args.in, start);
-    const auto read = [&](int i) {
-        return convert<Total>(*(const typename Config::In*)(in + i * args.in.stride[AXIS]));
-    };
+    }
 
-    if constexpr (Config::RUNNING) {
+    DEVICE Total read(int i) const { return convert<Total>(*(const In*)(in + i * args.in.stride[AXIS])); }
+
+    // Minima and maxima share a binary, since they are used together. Both pass over NaN.
+    DEVICE Total combine(Total a, Total b) const {
+        if constexpr (Config::SUMS) return Total(a + b);
+        else return (args.seeks_max ? b > a : b < a) || a != a ? b : a;
+    }
+
+    DEVICE void write_running_totals() const {
         char* out = address(args.out, start);
         Total carry = args.has_carry && start ? *(const Total*)address(args.carry, index[AXIS] - 1) : Total(0);
 #pragma unroll 4
@@ -54,23 +66,27 @@ template <class Config> DEVICE void sweep(const Args& args) {
             if constexpr (TEAM > 1) value = from_lane(value, TEAM - 1);
             carry = value;
         }
-    } else {
+    }
+
+    // Narrow items that lie side by side are read 16 bytes at a time, from the first aligned one on.
+    // Gives how many items the team has then read.
+    DEVICE int combine_pieces(Total& total) const {
+        constexpr int ITEMS = 16 / sizeof(In);
+        const int head = min(int(-u64(in) % 16 / sizeof(In)), count), pieces = (count - head) / ITEMS;
+        if (lane < head) total = combine(total, read(lane));
+#pragma unroll 4
+        for (int i = lane; i < pieces; i += TEAM) {
+            const auto piece = load_piece<In, ITEMS>(in + head * sizeof(In) + 16 * i);
+#pragma unroll
+            for (const In item : piece.items) total = combine(total, convert<Total>(item));
+        }
+        return head + pieces * ITEMS;
+    }
+
+    DEVICE void write_total() const {
         Total total = Config::SUMS ? Total(0) : read(0);
         int done = 0;
-        if constexpr (Config::PIECES) {
-            // Narrow items that lie side by side are read 16 bytes at a time, from the first aligned one on.
-            using In = typename Config::In;
-            constexpr int ITEMS = 16 / sizeof(In);
-            const int head = min(int(-u64(in) % 16 / sizeof(In)), count), pieces = (count - head) / ITEMS;
-            if (lane < head) total = combine(total, read(lane));
-#pragma unroll 4
-            for (int i = lane; i < pieces; i += TEAM) {
-                const auto piece = load_piece<In, ITEMS>(in + head * sizeof(In) + 16 * i);
-#pragma unroll
-                for (const In item : piece.items) total = combine(total, convert<Total>(item));
-            }
-            done = head + pieces * ITEMS;
-        }
+        if constexpr (Config::PIECES) done = combine_pieces(total);
 #pragma unroll 8
         for (int i = done + lane; i < count; i += TEAM) total = combine(total, read(i));
 #pragma unroll
@@ -78,4 +94,11 @@ template <class Config> DEVICE void sweep(const Args& args) {
             total = combine(total, from_lane(total, lane ^ distance));
         if (lane == 0) *(Out*)address(args.out, index[AXIS]) = convert<Out>(total);
     }
+};
+
+template <class Config> DEVICE void sweep(const Args& args) {
+    Segment<Config> segment = {args};
+    if (!segment.locate()) return;
+    if constexpr (Config::RUNNING) segment.write_running_totals();
+    else segment.write_total();
 }

@@ -1,4 +1,5 @@
-// Correlation on tensor cores, for uint8 pixels and float16 layers. imgpipe/backends/cuda/templates/tensor.py lays out the taps.
+// Correlation on tensor cores, for uint8 pixels and float16 layers.
+// imgpipe/backends/cuda/templates/tensor.py lays out the taps.
 //
 // One mma gives 16 "slots" at each of 8 positions. A slot is a pixel of a 2x8 patch (PATCHES), or else an output
 // channel. Its window is gathered from shared memory in 8-byte chunks, four to a step. Taps come split into limbs
@@ -23,6 +24,7 @@ template <class Config> DEVICE void deinterleave(const char* raw, char* planes, 
         run.load(raw + y * Config::RAW_PITCH + x * LANES);
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++) {
+            // This channel of two neighbouring pixels, in the low half of a word. 0x5410 joins two such halves.
             const auto two = [&](int first) {
                 const int a = first * LANES + lane, b = a + LANES;
                 return __byte_perm(run.word(a / 4), run.word(b / 4), a % 4 | (4 + b % 4) << 4);
@@ -37,6 +39,7 @@ template <class Config> DEVICE void deinterleave(const char* raw, char* planes, 
 template <class Config, class Part>
 DEVICE typename Config::Sum recombine(const Part (&parts)[Config::LIMBS], float scale) {
     using Sum = typename Config::Sum;
+    // A float16 has 11 bits, and a digit 8.
     constexpr int BASE = same<Part, float> ? 2048 : 256;
     Sum sum = parts[Config::LIMBS - 1];
 #pragma unroll

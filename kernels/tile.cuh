@@ -5,10 +5,11 @@
 // Splits the output into tiles, one for each block.
 struct Tiling {
     View in, out;
-    Divisor across, down, channels, results;
-    i32 height, width;
+    Divisor across, down, channels, results;  // how many tiles lie along each axis
+    i32 height, width;                        // of a whole tile
 };
 
+// The part of the output that a block makes. Those at the right and the bottom may be smaller.
 struct Tile {
     Position at;
     int height, width;
@@ -27,11 +28,12 @@ struct Tile {
 
 // Numbers the cells of a grid row by row. The inverse is 2^31 / columns, a little high: exact for 2^17 cells.
 struct Grid {
+    static constexpr float OVER_2_TO_31 = 0x1p31f + 2048;  // makes up for the error of the fast division
     int columns, cells;
     u32 inverse;
 
     DEVICE Grid(int rows, int columns)
-        : columns(columns), cells(rows * columns), inverse(u32(__fdividef(2147485696.0f, max(columns, 1))) + 1) {}
+        : columns(columns), cells(rows * columns), inverse(u32(__fdividef(OVER_2_TO_31, max(columns, 1))) + 1) {}
     DEVICE int row(int cell) const { return __umulhi(2 * cell, inverse); }
     DEVICE int column(int cell) const { return cell - row(cell) * columns; }
 };
@@ -47,6 +49,7 @@ struct Inside {
         right = min(max(border.left + border.width - at.x, 0ll), i64(width));
     }
 
+    // Whether no pixel of the tile needs the border.
     DEVICE bool all() const { return bottom - top == height && right - left == width; }
 };
 
@@ -81,6 +84,7 @@ DEVICE void fill_border(Rows rows, const Inside& inside, const Border& border, E
     if (inside.all()) return;
     const int mode = border.mode, height = inside.bottom - inside.top, width = inside.right - inside.left;
     const auto pixel = [&](int y, int x) { return (T*)(shared_memory() + rows.start + y * rows.pitch) + x * LANES; };
+    // Whole rows above and below the frame, and then the ends of the rows between them.
     const Grid bands(inside.height - height, inside.width), sides(height, inside.width - width);
 #pragma unroll 1
     for (int index = threadIdx.x; index < bands.cells + sides.cells; index += THREADS) {
@@ -100,6 +104,7 @@ DEVICE void fill_border(Rows rows, const Inside& inside, const Border& border, E
     __syncthreads();
 }
 
+// The same for a tile of the input, which reads from global memory what it does not hold.
 template <class T, int LANES, int THREADS>
 DEVICE void complete_tile(Rows rows, const Inside& inside, const View& in, const Border& border, const Position& at) {
     fill_border<T, LANES, THREADS>(rows, inside, border, [&](int y, int x, int lane) {
@@ -153,6 +158,7 @@ DEVICE void load_tile(int offset, const View& in, const Border& border, const Po
         }
         finish_copies();
     } else {
+        // Each piece is cut out of the two aligned ones around it. Several loads are under way at once.
 #pragma unroll 1
         for (int base = threadIdx.x; base < pieces.cells; base += IN_FLIGHT * THREADS) {
             uint4 low[IN_FLIGHT], high[IN_FLIGHT];
@@ -177,6 +183,7 @@ DEVICE void load_tile(int offset, const View& in, const Border& border, const Po
     complete_tile<T, LANES, THREADS>({offset + LEAD, PITCH}, inside, in, border, at);
 }
 
+// Copies one piece and steps past it, if `count` has the bit of the piece's size.
 template <class Piece> DEVICE void copy_if(int count, char*& to, const char*& from) {
     if (!(count & sizeof(Piece))) return;
     *(Piece*)to = *(const Piece*)from;

@@ -11,6 +11,7 @@ template <class Config> DEVICE void turn(const Args& args) {
     constexpr int SIDE = Config::SIDE, LANES = Config::LANES, EACH = SIDE * SIDE * LANES / Config::THREADS;
     const View &in = args.tiling.in, &out = args.tiling.out;
     const Tile tile(args.tiling);
+    // Neighbouring threads differ in `fast`, which follows the memory both when reading and when writing.
     const int lane = threadIdx.x % LANES, fast = threadIdx.x / LANES % SIDE, slow = threadIdx.x / LANES / SIDE;
     const char* from = in.address(tile.at) + lane * in.stride[CHANNEL] + fast * in.stride[Config::TURNS ? ROW : COLUMN];
     char* to =

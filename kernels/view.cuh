@@ -32,7 +32,7 @@ struct View {
     }
 };
 
-// Division of numbers below 2^31 by a constant of the launch.
+// Division of numbers below 2^31 by a constant of the launch, as a multiplication and a shift.
 struct Divisor {
     u32 value, multiplier, shift, unused;
 

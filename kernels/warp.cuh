@@ -5,7 +5,7 @@ template <class T> DEVICE T from_lane(T value, int lane) {
     u32 words[(sizeof(T) + 3) / 4] = {};
     memcpy(words, &value, sizeof(T));
 #pragma unroll
-    for (u32& word : words) word = __shfl_sync(~0u, word, lane);
+    for (u32& word : words) word = __shfl_sync(WHOLE_WARP, word, lane);
     return bit_cast<T>(words);
 }
 

@@ -11,24 +11,31 @@ template <class T> constexpr T WHOLE_FROM = same<T, float> ? 0x1p23 : 0x1p52;
 
 template <class T> INLINE T absolute(T value) { return value < 0 ? -value : value; }
 
+// float16 has 5 bits of exponent, with a bias of 15, and 10 of mantissa.
+constexpr u32 HALF_SIGN = 0x8000, HALF_INFINITY = 0x7c00, HALF_NAN = 0x7e00, HALF_LEAST_NORMAL = 0x400;
+constexpr int LARGEST_HALF = 65504;
+
 INLINE float widen(f16 half) {
-    const u32 size = half.bits & 0x7fff, sign = u32(half.bits & 0x8000) << 16;
-    const u32 normal = (size << 13) + ((size >= 0x7c00 ? 255 - 31 : 127 - 15) << 23);
-    return bit_cast<float>(sign | (size < 0x400 ? bit_cast<u32>(i32(size) * 0x1p-24f) : normal));
+    const u32 size = half.bits & ~HALF_SIGN, sign = u32(half.bits & HALF_SIGN) << 16;
+    // The mantissa grows by 13 bits, and the exponent gets the bias of float32, or stays the highest.
+    const u32 normal = (size << 13) + ((size >= HALF_INFINITY ? 255 - 31 : 127 - 15) << 23);
+    return bit_cast<float>(sign | (size < HALF_LEAST_NORMAL ? bit_cast<u32>(i32(size) * 0x1p-24f) : normal));
 }
 
 // In one rounding, from a value within the range of float16.
 template <class From, class Bits> INLINE f16 to_half(From value) {
     constexpr int DROPPED = same<From, float> ? 13 : 42, BIAS = same<From, float> ? 127 : 1023;
-    const Bits sign = bit_cast<Bits>(value) >> (8 * sizeof(Bits) - 16) & 0x8000, bits = bit_cast<Bits>(value) << 1 >> 1;
+    const Bits sign = bit_cast<Bits>(value) >> (8 * sizeof(Bits) - 16) & HALF_SIGN;
+    const Bits bits = bit_cast<Bits>(value) << 1 >> 1;  // without the sign
     const From size = bit_cast<From>(bits), subnormal_unit = WHOLE_FROM<From> * From(0x1p-24);
+    // Just under a half is added, and the last bit that stays, so that ties go to even.
     const Bits normal = (bits + (Bits(1) << (DROPPED - 1)) - 1 + (bits >> DROPPED & 1)) >> DROPPED;
     const Bits subnormal = bit_cast<Bits>(size + subnormal_unit) - bit_cast<Bits>(subnormal_unit);
     const Bits finite = size < From(0x1p-14) ? subnormal : normal - ((BIAS - 15) << 10);
-    return {u16(sign | (size != size ? 0x7e00 : size > 65504 ? 0x7c00 : finite))};
+    return {u16(sign | (size != size ? HALF_NAN : size > LARGEST_HALF ? HALF_INFINITY : finite))};
 }
 
-// Infinities and NaN stay.
+// Clips a finite value to +-largest. Infinities and NaN stay.
 template <class T> INLINE T clipped(T value, T largest) {
     return absolute(value) > HIGHEST<T> ? value : min(max(value, -largest), largest);
 }
@@ -40,8 +47,8 @@ template <class To, class From> INLINE To saturate(From value) {
     } else if constexpr (same<From, f16>) {
         return saturate<To>(widen(value));
     } else if constexpr (same<To, f16>) {
-        if constexpr (same<From, double>) return to_half<double, u64>(clipped(value, 65504.0));
-        else return to_half<float, u32>(clipped(float(value), 65504.0f));
+        if constexpr (same<From, double>) return to_half<double, u64>(clipped<double>(value, LARGEST_HALF));
+        else return to_half<float, u32>(clipped<float>(value, LARGEST_HALF));
     } else if constexpr (is_real<To>) {
         if constexpr (same<From, double>) return clipped<double>(value, HIGHEST<To>);
         else return To(value);
@@ -85,9 +92,9 @@ INLINE void convert_block(char* __restrict to, const char* __restrict from, Boun
         Bits bits[BLOCK];
 #pragma GCC unroll 32
         for (int i = 0; i < BLOCK; i += LANES<From>) {
-            const Bound value = load<Bound>(from + i * sizeof(From)), known = LOWEST<To> == 0  ? value
-                                                                              : value == value ? value
-                                                                                               : Bound{};
+            Bound known = load<Bound>(from + i * sizeof(From));
+            // NaN has to become 0. For an unsigned type, the maximum below does that.
+            if constexpr (LOWEST<To> != 0) known = known == known ? known : Bound{};
             store((char*)(bits + i), Bound(min(high, max(low, known)) + From(1.5) * WHOLE_FROM<From>));
         }
         for (int i = 0; i < BLOCK; i++) store(to + i * sizeof(To), To(bits[i]));
@@ -97,7 +104,7 @@ INLINE void convert_block(char* __restrict to, const char* __restrict from, Boun
     }
 }
 
-// The last block overlaps the one before it.
+// Calls block(start) until `count` items are done. The last block overlaps the one before it.
 template <class Block> INLINE void in_blocks(i64 count, Block block) {
     for (i64 start = 0; start < count; start += BLOCK) block(min(start, count - BLOCK));
 }

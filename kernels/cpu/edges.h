@@ -2,6 +2,7 @@
 #pragma once
 #include "maps.h"
 
+// Canny's thinning: 255 for a strong ridge of the gradient's size, 1 for a weak one, and 0 elsewhere.
 // The inputs are the rows of the gradient's size above, here and below, each from one column to the left; then the Y
 // and the X gradient. The table has the two levels. The slopes are those of OpenCV: tan(22.5 degrees) in 15 bits.
 template <class T> static void ridges(Tile& tile, Ring& ring, char* out, i64 y) {
@@ -18,13 +19,16 @@ template <class T> static void ridges(Tile& tile, Ring& ring, char* out, i64 y) 
         const V kind = own > high ? splat<T>(255) : weak, none = {};
         const auto peak = [&](V before, V after) { return own > before ? own >= after ? kind : none : none; };
         const V corner = max(falls < 0 ? size(0, 2) : size(0, 0), falls < 0 ? size(2, 0) : size(2, 2));
-        store(out + at, rise < slope             ? peak(size(1, 0), size(1, 2))
-                        : rise - 2 * run > slope ? peak(size(0, 1), size(2, 1))
-                                                 : peak(corner, none));
+        // tan(67.5 degrees) is tan(22.5 degrees) + 2.
+        const auto is_flat = rise < slope, is_steep = rise - 2 * run > slope;
+        store(out + at, is_flat    ? peak(size(1, 0), size(1, 2))
+                        : is_steep ? peak(size(0, 1), size(2, 1))
+                                   : peak(corner, none));
     }
 }
 
 // For each channel, the inputs are the centre and then the neighbours. The table has `Bilateral.exponents`.
+// With CHANNELS 0, the step says how many there are.
 template <class T, int CHANNELS> static void bilateral(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     constexpr int MOST = CHANNELS ? CHANNELS : 16;
@@ -42,8 +46,8 @@ template <class T, int CHANNELS> static void bilateral(Tile& tile, Ring& ring, c
                 differences[c] = multiply_add<T>(load<V>(in[c * places + place] + at), half, -centre[c]);
                 distance = CHANNELS == 1 ? differences[c] : distance + max(differences[c], -differences[c]);
             }
-            const V own = splat(load<T>(table + place * sizeof(T)));
-            const V weight = power_of_two<false>(multiply_add<T>(distance * scale, distance, own));
+            const V by_place = splat(load<T>(table + place * sizeof(T)));
+            const V weight = power_of_two<false>(multiply_add<T>(distance * scale, distance, by_place));
             for (int c = 0; c < channels; c++) sums[c] = multiply_add<T>(weight, differences[c], sums[c]);
             total += weight;
         }

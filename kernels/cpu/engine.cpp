@@ -105,12 +105,15 @@ EXPORT void* imgpipe_convert(const char* to, const char* from) {
 EXPORT int imgpipe_best_level() {
 #ifdef __x86_64__
     const auto has = [](u32 bits, u32 wanted) { return (bits & wanted) == wanted; };
+    // The registers that the system saves when it switches threads, as bits of XCR0.
+    constexpr u32 SAVES_AVX = 0x06, SAVES_AVX512 = 0xe6;
     u32 a, b, c, d, saved;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 0;
     asm("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!has(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2))
-        return 0;
-    return has(saved, 0xe6) && has(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL) ? 2 : 1;
+    if (!has(saved, SAVES_AVX) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
+    if (!has(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;
+    const bool has_avx512 = has(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL);
+    return has_avx512 && has(saved, SAVES_AVX512) ? 2 : 1;
 #else
     return 0;
 #endif
@@ -156,12 +159,13 @@ __attribute__((constructor)) static void forget_threads_on_fork() {
 // or -1 if memory ran out.
 EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i64 tile_width, i64 grab, i64 first,
                        i64 threads) {
-    Job job = {pass, slots, tile_height, tile_width, grab, first, seconds() + 0.1, false};
+    constexpr double MOST_SECONDS = 0.1;
+    Job job = {pass, slots, tile_height, tile_width, grab, first, seconds() + MOST_SECONDS, false};
     pool.run(run_tiles, &job, threads - 1);
     return job.out_of_memory ? -1 : job.next;
 }
 
-// With one thread, in their order. False if memory ran out.
+// Runs the tasks of wholes.h; with one thread, in their order. False if memory ran out.
 template <class Task> static bool run_each(const Task* tasks, i64 count, i64 threads) {
     struct Tasks {
         const Task* tasks;

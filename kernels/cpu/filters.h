@@ -34,6 +34,7 @@ INLINE void weigh_vectors(char* out, i64 pitch, const char* const* in, const cha
         }
 }
 
+// Weighs a whole row, with as many sums at once as fit in half of the registers. If it `adds`, `out` has earlier sums.
 template <class T, int KERNELS>
 INLINE void weigh_row(const Ring& ring, char* out, const char* const* in, const char* taps, i64 count, bool adds) {
     constexpr int SIZE = sizeof(Vector<T>), MOST = same<T, i128> ? 2 : KERNELS <= 1 ? 8 : REGISTERS / 2 / KERNELS;
@@ -51,10 +52,11 @@ template <class T, int KERNELS> static void weigh(Tile& tile, Ring& ring, char* 
     const char* const* in = tile.inputs(ring, y);
     for (i64 first = 0; first < step.count; first += TAPS_AT_ONCE)
         weigh_row<T, KERNELS>(ring, out, in + first, step.table + first * KERNELS * sizeof(T),
-                              min<i64>(step.count - first, TAPS_AT_ONCE), first);
+                              min<i64>(step.count - first, TAPS_AT_ONCE), /* adds */ first > 0);
 }
 
-// The table has each input's weights for even rows and then for odd ones: in even and odd columns, over and over.
+// The table has each input's weights for even rows and then for odd ones: in even and odd columns, over and over,
+// for PATTERN bytes. Only taps that count in this row are loaded.
 template <class T, bool IS_FINITE> static void mosaic(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     constexpr int PATTERN = 128, MOST_TAPS = 25, AT_ONCE = LANES<T> > 1 ? 8 : 1;
@@ -62,7 +64,10 @@ template <class T, bool IS_FINITE> static void mosaic(Tile& tile, Ring& ring, ch
     const char *in[MOST_TAPS], *taps[MOST_TAPS];
     i64 count = 0;
     for (i64 tap = 0; tap < ring.step->count; tap++, table += PATTERN)
-        if (load<T>(table) != 0 || load<T>(table + sizeof(T)) != 0) in[count] = all[tap], taps[count++] = table;
+        if (load<T>(table) != 0 || load<T>(table + sizeof(T)) != 0) {
+            in[count] = all[tap];
+            taps[count++] = table;
+        }
     in_groups<AT_ONCE, sizeof(V)>(ring.items * sizeof(T), [&, count, begin = ring.begin](i64 at, auto vectors) {
         const i64 phase = (begin + at / sizeof(T)) % 2 * sizeof(T);
         V sums[vectors.COUNT] = {};
@@ -185,6 +190,7 @@ template <class T> static void box(Tile& tile, Ring& ring, char* out, i64 y) {
     const i64 length = step.window_rows, first = y * step.stride_y, block = first - first % length,
               bytes = ring.items * sizeof(T);
     const auto in = [&](i64 row) { return tile.at(input, input.top + row, ring.begin + input.left); };
+    // The sum from a row to the end of its block. `start` has the sum of the next block so far.
     const auto end_from = [&](i64 row) { return ring.scratch + (row - block) * ring.pitch; };
     char* start = ring.scratch + length * ring.pitch;
     // `next` is the first row that is not yet in `start`.
@@ -231,6 +237,7 @@ template <class T> static void running_box(Tile& tile, Ring& ring, char* out, i6
 template <class T, int CHANNELS> struct RowBox {
     using V = Vector<T>;
 
+    // Adds the vector to itself, moved up by BY lanes, then by twice that, and so on.
     template <int BY, int... LANE> INLINE V running_sums(V values, Indices<LANE...> lanes) {
         if constexpr (BY >= LANES<T>) return values;
         else return running_sums<2 * BY>(values + SHUFFLE(V, V{}, values, LANES<T> - BY + LANE...), lanes);
@@ -251,7 +258,8 @@ template <class T, int CHANNELS> struct RowBox {
         store(ring.scratch, sums);
         for (i64 at = 0; at < bytes + reach; at += sizeof(V)) {
             const IndicesBelow<LANES<T>> lanes;
-            store(running + at, sums = running_sums<CHANNELS>(load<V>(in + at), lanes) + carried(sums, lanes));
+            sums = running_sums<CHANNELS>(load<V>(in + at), lanes) + carried(sums, lanes);
+            store(running + at, sums);
         }
 #pragma GCC unroll 4
         for (i64 at = 0; at < bytes; at += sizeof(V))

@@ -13,8 +13,9 @@ template <class T> struct Fourier {
     Ring& ring;
     const Step& step = *ring.step;
     const i64 points = step.option, rows = step.window_rows, columns = step.inputs[0].right - step.inputs[0].left + 1;
-    const i64 valid = points - rows + 1, gap = tile.pass.lanes * sizeof(T),
-              in_bytes = ring.items * sizeof(T) + (columns - 1) * gap;
+    const i64 valid = points - rows + 1;  // results of a transform whose windows do not wrap around
+    const i64 gap = tile.pass.lanes * sizeof(T);
+    const i64 in_bytes = ring.items * sizeof(T) + (columns - 1) * gap;
     // The table has the roots of unity, the taps' spectra in the order that `forward` leaves, and the taps.
     const char *roots = step.table, *spectra = roots + points / 2 * sizeof(Complex),
                *taps = spectra + points * columns * sizeof(Complex);
@@ -27,8 +28,12 @@ template <class T> struct Fourier {
     static constexpr T WILD_FROM = 1e25;
 
     // Scales down, which `loop` undoes, and takes out wild values, which a transform would spread.
+    // True if the row has any.
     bool take(char* to, i64 y) const {
-        if (y >= step.height) return memset(to, 0, ring.pitch), false;
+        if (y >= step.height) {
+            memset(to, 0, ring.pitch);
+            return false;
+        }
         const char* in = tile.input(ring, 0, y);
         auto all_tame = V{} == 0;
         for (i64 at = 0; at < in_bytes; at += sizeof(V)) {
@@ -62,7 +67,7 @@ template <class T> struct Fourier {
         const i64 to_im = points * ring.pitch, to_next = apart * ring.pitch, turn = points / COUNT / apart;
         const auto root = [&](i64 index) { return load<Complex>(roots + index * sizeof(Complex)); };
         for (i64 j = 0; j < apart; j++) {
-            const Complex first = root(j * turn), second = root(j * turn + (COUNT == 4) * points / 4),
+            const Complex first = root(j * turn), second = root(j * turn + (COUNT == 4 ? points / 4 : 0)),
                           inner = root(COUNT / 2 * j * turn);
             for (char *place = re(j) + at, *end = im(0); place < end; place += COUNT * to_next) {
                 Point p[4];
@@ -123,11 +128,13 @@ template <class T> struct Fourier {
                     char* place = result(y) + at - column * gap;
                     const T sum = load<T>(place);
                     if (nans && sum != sum) break;  // an earlier NaN has covered the rows above
-                    store(place, sum + value * (T(0.5) / points) * load<T>(taps + ((row - y) * columns + column) * sizeof(T)));
+                    const T tap = load<T>(taps + ((row - y) * columns + column) * sizeof(T));
+                    store(place, sum + value * (T(0.5) / points) * tap);
                 }
         }
     }
 
+    // Leaves the results of 2 * valid rows from `top` in the scratch rows.
     void block(i64 top) const {
         constexpr int AT_ONCE = VECTOR_BYTES == 64 ? 6 : 4;
         const i64 bytes = ring.items * sizeof(T);
@@ -145,15 +152,16 @@ template <class T> struct Fourier {
             for (; at < bytes; at += sizeof(V)) sum_columns<1>(point, at);
         }
         for (i64 at = 0; at < bytes; at += sizeof(V)) back(at);
-        for (int nans = 1; nans >= 0; nans--)
-            for (i64 row = first_wild; row <= last_wild; row++) add_wild(top, row, nans);
+        for (i64 row = first_wild; row <= last_wild; row++) add_wild(top, row, /* nans */ true);
+        for (i64 row = first_wild; row <= last_wild; row++) add_wild(top, row, /* nans */ false);
     }
 
     // The option is the number of points. `next` is the first row of the block that the scratch rows hold.
     static void loop(Tile& tile, Ring& ring, char* out, i64 y) {
         const Fourier self = {tile, ring};
         const i64 top = y - y % (2 * self.valid);
-        if (ring.next != top) self.block(ring.next = top);
+        if (ring.next != top) self.block(top);
+        ring.next = top;
         const char* sums = self.result(y - top);
         for (i64 at = 0, bytes = ring.items * sizeof(T); at < bytes; at += sizeof(V))
             store(out + at, V(load<V>(sums + at) * T(2 * self.points)));

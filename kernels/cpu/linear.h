@@ -3,8 +3,10 @@
 #pragma once
 #include "maps.h"
 
+// No division; one of whole numbers by a constant; any division; or one that gives 0 for a divisor of 0.
 enum Quotient { NONE, WHOLE, EXACT, OR_ZERO };
 
+// The integer that is as wide as a sum.
 i16 word_of(i16);
 i32 word_of(float);
 template <class Sum> using WordOf = decltype(word_of(Sum()));
@@ -18,9 +20,10 @@ template <class To, class From, int STEP, class Sum = float> struct Linear {
     using Words = Vector<Word>;
     static constexpr int APART = STEP * sizeof(From), WORD = sizeof(Word), LOADED = (APART > WORD ? 2 : 1) * sizeof(V);
     static constexpr int VECTORS = BLOCK / LANES<Sum>, MOST_ROWS = 16;
-    // What a block reads.
+    // The bytes that a block reads.
     static constexpr int SPAN = (BLOCK - LANES<Sum>)*APART + LOADED;
 
+    // Each lane takes the word that holds its item, and shifts and masks the item out of that.
     template <int... LANE> INLINE V picked(const char* in, Indices<LANE...>) {
         const Words low = load<Words>(in), high = load<Words>(in + LOADED - sizeof(V));
         const Words words = SHUFFLE(Words, low, high, LANE * APART / WORD...);

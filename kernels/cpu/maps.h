@@ -22,9 +22,10 @@ template <class T> struct Ops {
     // For signed integers. Unused lanes have a divisor of 0.
     static V floor_div(V a, V b) {
         return each_lane<T>(a, max(b, splat<T>(1)), [](T top, T bottom) {
-            if (u64(bottom) == bottom && !(bottom & (bottom - 1))) return T(top >> __builtin_ctzll(bottom));
-            const T quotient = top / bottom;
-            return T(quotient - (quotient * bottom > top));
+            const bool is_power_of_two = u64(bottom) == bottom && !(bottom & (bottom - 1));
+            if (is_power_of_two) return T(top >> __builtin_ctzll(bottom));
+            const T toward_zero = top / bottom;
+            return T(toward_zero * bottom > top ? toward_zero - 1 : toward_zero);
         });
     }
     static V floor_mod(V a, V b) { return a - floor_div(a, b) * b; }
@@ -35,7 +36,8 @@ template <class T> struct Ops {
         return (a + under_half + (a >> shift & 1)) >> shift;
     }
 
-    // These take the bits of the other kind of number.
+    // Keys are integers in the order of the floats (imgpipe/graph/keys.py). `ordered` gets the bits of floats as
+    // integers, and `unkey` the bits of keys as floats.
     template <bool NAN_FIRST> static V ordered(V a) {
         const auto real = bit_cast<Vector<RealLike<T>>>(a);
         return real != real ? splat<T>(NAN_FIRST ? -HIGHEST<T> : HIGHEST<T>) : a < 0 ? a ^ HIGHEST<T> : a;
@@ -86,8 +88,8 @@ template <class T> struct Ops {
     static V half_up(V a, V) { return floor(a, a) + (a - floor(a, a) >= T(0.5) ? splat<T>(1) : V{}); }
 };
 
-// For a row of at least one vector. A store that straddles two cache lines is slow, so the first and the last overlap
-// their neighbours.
+// Stores value_at(offset) along a row of at least one vector. A store that straddles two cache lines is slow, so the
+// stores are aligned, but for the first and the last, which overlap their neighbours.
 template <class T, class Function> INLINE void along_row(char* out, i64 bytes, Function value_at) {
     constexpr i64 SIZE = sizeof(Vector<T>);
     store(out, value_at(0));
@@ -105,11 +107,11 @@ static void map(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const i64 bytes = ring.items * sizeof(T);
     const char* in[2];
-    i64 moves[2];
+    bool is_splat[2];
     for (int index = 0; index < 2; index++) {
-        const Ring& from = tile.rings[step.inputs[index].step];
-        in[index ^ step.option] = tile.input(ring, index, y);
-        moves[index ^ step.option] = !from.step->is_splat;
+        const int operand = step.option ? 1 - index : index;
+        in[operand] = tile.input(ring, index, y);
+        is_splat[operand] = tile.rings[step.inputs[index].step].step->is_splat;
     }
     const char *a = in[0], *b = in[1];
     const V mask = MASKS ? splat(load<T>(step.table)) : V{};
@@ -122,7 +124,7 @@ static void map(Tile& tile, Ring& ring, char* out, i64 y) {
         memcpy(&left, a, bytes), memcpy(&right, b, bytes);
         const V result = apply(left, right);
         memcpy(out, &result, bytes);
-    } else if (moves[0] && !moves[1]) {
+    } else if (!is_splat[0] && is_splat[1]) {
         const V constant = load<V>(b);
         const bool prefetches = needs_prefetch(ring, bytes);
         along_row<T>(out, bytes, [&](i64 at) {
@@ -130,7 +132,8 @@ static void map(Tile& tile, Ring& ring, char* out, i64 y) {
             return apply(load<V>(a + at), constant);
         });
     } else {
-        const i64 mask_a = -moves[0], mask_b = -moves[1];
+        // A splat is read at offset 0 throughout.
+        const i64 mask_a = is_splat[0] ? 0 : -1, mask_b = is_splat[1] ? 0 : -1;
         along_row<T>(out, bytes,
                      [&](i64 at) { return apply(load<V>(a + (at & mask_a)), load<V>(b + (at & mask_b))); });
     }

@@ -4,7 +4,7 @@
 
 enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };
 
-// Also takes every stride_x-th column.
+// Converts a row to the type of its step, and takes every stride_x-th column.
 static void copy(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const Ring& from = tile.rings[step.inputs[0].step];
@@ -16,24 +16,27 @@ static void copy(Tile& tile, Ring& ring, char* out, i64 y) {
     step.convert(out, out_step, in, in_step, ring.items);
 }
 
-// One value: a constant in the table, or else the first column of the input.
+// Fills a vector with one value: a constant in the table, or else the first column of the input.
 static void fill_vector(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const char* value = step.count ? tile.input(ring, 0, y) : step.table;
     step.convert(out, step.item, value, 0, max<i64>(VECTOR_BYTES / step.item, 1));
 }
 
-// Positions from one on that read `first`, `first + direction` and so on.
+// So many positions of a bordered line, which read `first`, `first + direction` and so on of the line itself.
 struct Run {
     i64 first, direction, length;
 };
 
+// The run that starts at `position`, which may lie before or after a line of `size`.
 static Run fold(i64 position, i64 size, i64 mode) {
     if (position >= 0 && position < size) return {position, 1, size - position};
     if (mode <= REPLICATE || size == 1) return position < 0 ? Run{0, 0, -position} : Run{size - 1, 0, HIGHEST<i64>};
     const i64 period = mode == WRAP ? size : mode == SYMMETRIC ? 2 * size : 2 * size - 2;
     const i64 phase = (position % period + period) % period;
-    return phase < size ? Run{phase, 1, size - phase} : Run{period - phase - (mode == SYMMETRIC), -1, period - phase};
+    if (phase < size) return {phase, 1, size - phase};
+    const i64 mirror = mode == SYMMETRIC ? period - 1 : period;
+    return {mirror - phase, -1, period - phase};
 }
 
 // The option is the mode, and the table has the fill. Modes that reach far into the frame read only from memory.
@@ -50,6 +53,7 @@ static void border(Tile& tile, Ring& ring, char* out, i64 y) {
         const Run run = fold(x + input.left, step.width, step.option);
         const i64 length = min(run.length, ring.end - x);
         if (is_filled(y + input.top, step.height) || is_filled(x + input.left, step.width)) {
+            // Each copy doubles what is filled.
             memcpy(out, step.table, step.item);
             for (i64 done = step.item; done < length * pixel; done *= 2)
                 memcpy(out + done, out, min(done, length * pixel - done));
@@ -93,7 +97,8 @@ static void turn(Tile& tile, Ring& ring, char*, i64 y) {
     with_size(step.item, [=](auto item) {
         using T = decltype(item);
         for (i64 x = 0; x < items; x++) {
-            prefetch<0>(in, (x + 16) * across);
+            constexpr int COLUMNS_AHEAD = 16;
+            prefetch<0>(in, (x + COLUMNS_AHEAD) * across);
 #pragma GCC unroll 8
             for (i64 row = 0; row < rows; row++)
                 store(out + row * pitch + x * sizeof(T), load<T>(in + x * across + row * down));
@@ -102,6 +107,7 @@ static void turn(Tile& tile, Ring& ring, char*, i64 y) {
     for (i64 row = first; row < first + rows; row++) ring.held[row & ring.mask] = row;
 }
 
+// The table has the entries, and the option is the last index.
 template <class Index> static void look_up(Tile& tile, Ring& ring, char* out, i64 y) {
     const char *in = tile.input(ring, 0, y), *table = ring.step->table;
     // An index is held to the table, whatever range was predicted for it. A table for bytes has all 256 entries.
@@ -109,7 +115,9 @@ template <class Index> static void look_up(Tile& tile, Ring& ring, char* out, i6
     with_size(ring.step->item, [=, items = ring.items](auto item) {
         using T = decltype(item);
 #pragma GCC unroll 8
-        for (i64 x = 0; x < items; x++)
-            store(out + x * sizeof(T), load<T>(table + min<u32>(load<Index>(in + x * sizeof(Index)), last) * sizeof(T)));
+        for (i64 x = 0; x < items; x++) {
+            const u32 index = min<u32>(load<Index>(in + x * sizeof(Index)), last);
+            store(out + x * sizeof(T), load<T>(table + index * sizeof(T)));
+        }
     });
 }

@@ -13,6 +13,7 @@ INLINE double seconds() {
 }
 
 class Pool {
+    static constexpr int STACK_BYTES = 1 << 20;
     // Calls often follow each other closely, and waking a thread takes longer than a small job.
     static constexpr double SPIN_SECONDS = 200e-6;
 
@@ -20,7 +21,9 @@ class Pool {
     pthread_cond_t posted = PTHREAD_COND_INITIALIZER, left = PTHREAD_COND_INITIALIZER;
     void (*work)(void*) = nullptr;
     void* job = nullptr;
-    int threads = 0, seats = 0, working = 0;
+    int threads = 0;  // started so far
+    int seats = 0;    // how many more may join the job
+    int working = 0;  // how many have joined it, or are about to
 
     static int read(const int& shared) { return __atomic_load_n(&shared, __ATOMIC_SEQ_CST); }
     static int change(int& shared, int by) { return __atomic_add_fetch(&shared, by, __ATOMIC_SEQ_CST); }
@@ -33,6 +36,7 @@ class Pool {
         pthread_mutex_unlock(&lock);
     }
 
+    // Taking the lock waits for a thread that has found itself not ready, but is not asleep yet.
     void wake(pthread_cond_t& condition) {
         pthread_mutex_lock(&lock);
         pthread_mutex_unlock(&lock);
@@ -60,7 +64,7 @@ class Pool {
         pthread_sigmask(SIG_SETMASK, &all, &before);
         pthread_attr_t options;
         pthread_attr_init(&options);
-        pthread_attr_setstacksize(&options, 1 << 20);
+        pthread_attr_setstacksize(&options, STACK_BYTES);
         for (pthread_t thread; threads < wanted && !pthread_create(&thread, &options, serve, this); threads++)
             pthread_detach(thread);
         pthread_attr_destroy(&options);

@@ -15,7 +15,7 @@ template <class T, class Op> static void extreme(Tile& tile, Ring& ring, char* o
     });
 }
 
-// Batcher's network for sorting COUNT values.
+// Batcher's network for sorting COUNT values: step i puts those at first[i] and second[i] in order.
 template <int COUNT> struct Network {
     int length = 0, first[COUNT * 8] = {}, second[COUNT * 8] = {};
 
@@ -24,7 +24,10 @@ template <int COUNT> struct Network {
             for (int gap = run; gap; gap /= 2)
                 for (int start = gap % run; start + gap < COUNT; start += 2 * gap)
                     for (int at = start; at < start + gap && at + gap < COUNT; at++)
-                        if (at / (2 * run) == (at + gap) / (2 * run)) first[length] = at, second[length++] = at + gap;
+                        if (at / (2 * run) == (at + gap) / (2 * run)) {
+                            first[length] = at;
+                            second[length++] = at + gap;
+                        }
     }
 };
 template <int COUNT> constexpr Network<COUNT> NETWORK;
@@ -80,6 +83,8 @@ template <class V, int SIDE> INLINE V median_of(const V (&square)[SIDE][SIDE]) {
         return last[1];
     } else {
         static_assert(SIDE == 7);
+        // A value is known to be no less than (y + 1) * (x + 1) of the 49, and no greater than (7 - y) * (7 - x).
+        // Neither can be over 25 for the median, which rules out ten values at each end.
         V near[29];
         int count = 0;
 #pragma GCC unroll 49
@@ -130,7 +135,8 @@ template <class T> static void counted_rank(Tile& tile, Ring& ring, char* out, i
         for (i64 bit = first_bit; bit >= 0; bit--) {
             for (int v = 0; v < vectors.COUNT; v++) {
                 const V sum = found[v] + splat<T>(T(1) << bit);
-                guess[v] = sum < found[v] ? highest : sum, below[v] = V{};
+                guess[v] = sum < found[v] ? highest : sum;  // the sum may have wrapped around
+                below[v] = V{};
             }
             for (i64 place = 0; place < count; place++)
                 for (int v = 0; v < vectors.COUNT; v++)
@@ -148,10 +154,12 @@ template <class T> static void sliding_rank(Tile& tile, Ring& ring, char* out, i
     const i64 count = ring.step->count, rank = ring.step->option, items = ring.items;
     const T* const* in = (const T* const*)tile.inputs(ring, y);
     u16 *const counts = (u16*)ring.scratch, *const groups = counts + VALUES;
+    // Each row leaves the counts at zero, so only the first has to clear them.
     if (ring.next++ < 0) memset(counts, 0, ring.step->state_bytes);
-    i64 found = 0, below = 0;
+    i64 found = 0, below = 0;  // the last result, and how many values of the window are less
     const auto add = [&](T value, int change) {
-        counts[value] += change, below += value < found ? change : 0;
+        counts[value] += change;
+        below += value < found ? change : 0;
         if constexpr (GROUP) groups[value / GROUP] += change;
     };
     for (i64 run = 0; run < count; run += 2)
@@ -188,7 +196,7 @@ static void rectangle_rank(Tile& tile, Ring& ring, char* out, i64 y) {
     const i64 height = step.window_rows, width = input.right - input.left + 1, items = ring.items;
     Bytes* const columns = (Bytes*)ring.scratch;
     const auto row = [&](i64 index) { return (const u8*)tile.at(input, input.top + index, ring.begin + input.left); };
-    // The table has 256 zeros and 256 ones.
+    // What a pixel adds to its column's counts: ones from its value on. The table has 256 zeros and 256 ones.
     const auto from = [table = step.table + 256](u8 value, int part) {
         return load<Bytes>(table - value + part * sizeof(Bytes));
     };

@@ -2,18 +2,22 @@
 #pragma once
 #include "filters.h"
 
-// The table has each row's start, and then each row's `height` weights. It takes `window_rows` of them at once.
+// The table has the start of each of the `option` rows, and then each row's `height` weights. It takes `window_rows`
+// of them at once.
 template <class T> static void resample_down(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
-    const i64 taps = step.height, start = load<i64>(step.table + 8 * y);
-    const char *weights = step.table + 8 * step.option + y * taps * sizeof(T), *in[TAPS_AT_ONCE];
+    const i64 taps = step.height, start = load<i64>(step.table + y * sizeof(i64));
+    const char* weights = step.table + step.option * sizeof(i64) + y * taps * sizeof(T);
+    const char* in[TAPS_AT_ONCE];
     T used[TAPS_AT_ONCE];
     for (i64 first = 0; first < taps; first += step.window_rows) {
         i64 count = 0;
         for (i64 tap = first; tap < min(first + step.window_rows, taps); tap++)
-            if ((used[count] = load<T>(weights + tap * sizeof(T))) != 0)
+            if (const T weight = load<T>(weights + tap * sizeof(T)); weight != 0) {
+                used[count] = weight;
                 in[count++] = tile.at(step.inputs[0], start + tap, ring.begin);
-        weigh_row<T, 1>(ring, out, in, (const char*)used, count, first);
+            }
+        weigh_row<T, 1>(ring, out, in, (const char*)used, count, /* adds */ first > 0);
     }
 }
 
@@ -35,12 +39,13 @@ template <class T> static void resample_across(Tile& tile, Ring& ring, char* out
     const Step& step = *ring.step;
     const i64 lanes = tile.pass.lanes, pixel = lanes * sizeof(T), taps = step.inputs[0].right + 1,
               pitch = step.option * sizeof(T);
-    const char *const in = tile.at(step.inputs[0], y, step.starts[ring.begin]),
-                      *table = step.table + ring.begin * pixel;
+    const char* const in = tile.at(step.inputs[0], y, step.starts[ring.begin]);
+    const char* table = step.table + ring.begin * pixel;
     const auto window = [&](i64 x) { return in + (step.starts[x] - step.starts[ring.begin]) * pixel; };
 #ifdef __AVX2__
     if constexpr (same<T, float>) {
         using V = Vector<T>;
+        // As many columns as fill a vector, if their windows start within two vectors of the input.
         const i64 columns = min(LANES<T> / lanes, (2 * LANES<T> / lanes - 1) / step.stride_x + 1);
         for (i64 x = ring.begin; x < ring.end; x += columns, table += columns * pixel, out += columns * pixel) {
             const Vector<i32> places = load<Vector<i32>>(table) - load<i32>(table);
@@ -69,7 +74,7 @@ static void nearest(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const i64 *starts = step.starts + ring.begin, columns = ring.end - ring.begin, lanes = tile.pass.lanes;
     const i64 pixel = tile.rings[step.inputs[0].step].pixel_bytes;
-    const char* in = tile.at(step.inputs[0], load<i64>(step.table + 8 * y), starts[0]);
+    const char* in = tile.at(step.inputs[0], load<i64>(step.table + y * sizeof(i64)), starts[0]);
     with_size(step.item, [=](auto item) {
         using T = decltype(item);
         for (i64 lane = 0; lane < lanes; lane++)

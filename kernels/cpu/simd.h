@@ -34,6 +34,7 @@ constexpr int VECTOR_BYTES = 32;
 constexpr int VECTOR_BYTES = 16;
 #endif
 
+// Whether a multiplication and an addition can be one instruction, which rounds once.
 #ifdef __FMA__
 constexpr bool FUSES = true;
 #else
@@ -110,6 +111,7 @@ template <class T> INLINE Vector<T> add_weighed(Vector<T> weight, Vector<T> valu
     else return sum + weight * value;
 }
 
+// As std::integer_sequence. The library is built without the C++ standard library, so that it loads anywhere.
 template <int... INDEX> struct Indices {};
 #ifdef __clang__
 template <class, int... INDEX> using IndicesOf = Indices<INDEX...>;
@@ -131,8 +133,10 @@ INLINE int count_up_to(Vector<u16> values, Vector<u16> limit) {
 #elif defined(__AVX2__)
     return __builtin_popcount(_mm256_movemask_epi8(__m256i(values <= limit))) / 2;
 #else
+    // Multiplying by this adds a word's four quarters up in the highest.
+    constexpr u64 ONE_IN_EACH_QUARTER = 0x0001000100010001;
     const Vector<u64> ones = Vector<u64>(-(values <= limit));
-    return (ones[0] + ones[1]) * 0x0001000100010001 >> 48;
+    return (ones[0] + ones[1]) * ONE_IN_EACH_QUARTER >> 48;
 #endif
 }
 

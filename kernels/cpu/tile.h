@@ -1,6 +1,6 @@
 // A pass is a list of steps, each of which makes rows from the rows of earlier ones. A tile asks its last steps for
 // one row after another. Every step keeps its latest rows in a ring, so a chain's intermediates stay in the cache.
-// imgpipe/backends/cpu/steps.py packs the structures up to Tile.
+// imgpipe/backends/cpu/structs.py mirrors Input, Memory, Step and Pass.
 #pragma once
 #include <stdlib.h>
 #ifdef __x86_64__
@@ -18,6 +18,7 @@
 
 struct Tile;
 struct Ring;
+// Writes row `y` of its step to `out`.
 using Loop = void (*)(Tile& tile, Ring& ring, char* out, i64 y);
 
 // Output (x, y) reads `plane` of `step` in row y * stride_y + top, from column x * stride_x + left to + right.
@@ -25,22 +26,28 @@ struct Input {
     i64 step, plane, top, left, right;
 };
 
-// One plane of an array. `outer` are the strides of the pass's outer loops.
+// One plane of the array in `slot`, in bytes. `outer` are the strides of the pass's outer loops.
 struct Memory {
     i64 slot, offset, outer[3], row, column;
 };
 
 struct Step {
-    Loop loop;  // none if the rows lie in `memory`
-    Convert convert;
+    Loop loop;        // null if the step only stands for rows that lie in `memory`
+    Convert convert;  // for the loops that change a type
     const Input* inputs;
-    const char* table;
-    const i64* starts;  // if there are any, they take the place of x * stride_x
-    i64 count, stride_y, stride_x;
-    i64 item, planes, capacity, scratch_rows;  // capacity 0: it writes to memory
-    i64 is_splat;       // its row is one vector, for every column; with stride_y 0, for every row
-    i64 height, width;  // of what it reads
-    i64 window_rows, option, state_bytes, column_state_bytes;  // a loop's state follows its scratch rows
+    const char* table;  // constants, whose layout each loop describes
+    const i64* starts;  // if not null, each column's first input column, in place of x * stride_x
+    i64 count;          // of inputs
+    i64 stride_y, stride_x;
+    i64 item;          // bytes of one value
+    i64 planes;        // rows that one call of the loop makes, one for each kernel or channel
+    i64 capacity;      // rows in the ring, a power of two; 0 if the rows go to `memory`
+    i64 scratch_rows;  // rows for the loop's own use
+    i64 is_splat;      // its row is one vector that serves every column; with stride_y 0, every row too
+    i64 height, width;  // of what it reads, for the loops that meet its edge
+    i64 window_rows;
+    i64 option;                           // one number, whose meaning each loop describes
+    i64 state_bytes, column_state_bytes;  // more room after the scratch rows: in all, and for each input column
     Memory memory;
 };
 
@@ -54,14 +61,19 @@ struct Pass {
 struct Ring {
     const Step* step;
     char *rows, *scratch;
-    i64* held;  // which row each slot has
-    const char** pointers;
-    i64 begin, end, items, pitch, row_bytes, pixel_bytes, mask;
-    i64 next;  // for loops that go on from the row before
+    i64* held;              // which row each slot has
+    const char** pointers;  // room for one address for each input
+    i64 begin, end;
+    i64 items;  // values in a row
+    i64 pitch, row_bytes, pixel_bytes;  // from one plane, row and column to the next
+    i64 mask;                           // row y lies in slot y & mask
+    i64 next;                           // where a loop that goes on from the row before has got to; -1 at first
 
     i64 offset(i64 plane, i64 x) const { return plane * pitch + (x - begin) * pixel_bytes; }
 };
 
+constexpr int CACHE_LINE = 64;
+// How far ahead of its work a loop asks for memory.
 constexpr int PREFETCH_BYTES = 2048;
 
 // The place may lie outside the array.
@@ -79,16 +91,17 @@ static const bool FOLLOWS_RUNS = [] {
 #endif
 }();
 
-// For rows of which a tile has so many bytes.
+// Whether to prefetch the rows of `ring`, of which a tile has `bytes` each. Rings themselves are in the cache.
 INLINE bool needs_prefetch(const Ring& ring, i64 bytes) {
     return !ring.step->capacity && !(FOLLOWS_RUNS && 4 * bytes > 3 * absolute(ring.row_bytes));
 }
 
 // A tile's rows are short and far apart, which processors do not foresee. The next arrives while other steps run.
 template <int WRITES> INLINE void prefetch_next_row(const Ring& ring, const char* row, i64 bytes) {
-    const bool is_dense = ring.pixel_bytes > 0 && ring.pixel_bytes <= 64;
-    if (needs_prefetch(ring, bytes) && is_dense && bytes <= 1 << 15)
-        for (i64 at = 0; at < bytes + 63; at += 64) prefetch<WRITES>(row, ring.row_bytes + at);
+    constexpr i64 FIRST_CACHE_BYTES = 32 << 10;
+    const bool is_dense = ring.pixel_bytes > 0 && ring.pixel_bytes <= CACHE_LINE;
+    if (needs_prefetch(ring, bytes) && is_dense && bytes <= FIRST_CACHE_BYTES)
+        for (i64 at = 0; at < bytes + CACHE_LINE - 1; at += CACHE_LINE) prefetch<WRITES>(row, ring.row_bytes + at);
 }
 
 template <int VECTORS> struct Group {
@@ -102,6 +115,7 @@ template <int MOST, int SIZE, class Work> INLINE void in_groups(i64 bytes, Work 
     for (; at < bytes; at += SIZE) work(at, Group<1>());
 }
 
+// One thread's rings for a pass. It runs one rectangle of the result after another.
 struct Tile {
     const Pass& pass;
     Ring* rings = nullptr;
@@ -140,7 +154,7 @@ struct Tile {
         return at(input, y * step.stride_y + input.top, ring.begin * step.stride_x + input.left);
     }
 
-    // All of them, which lie in rings.
+    // The addresses of all inputs, which have to lie in rings. Neighbours in one row share a look-up.
     const char* const* inputs(const Ring& ring, i64 y) {
         const Input* inputs = ring.step->inputs;
         for (i64 index = 0; index < ring.step->count; index++) {
@@ -154,7 +168,7 @@ struct Tile {
         return ring.pointers;
     }
 
-    // False if there is no memory for it.
+    // Computes and stores a rectangle of the plane at `outer`. False if there is no memory for the rings.
     bool run(char* const* slots, const i64 (&outer)[3], i64 top, i64 bottom, i64 left, i64 right) {
         if (!rings) return false;
         find_columns(left, right);
@@ -166,6 +180,7 @@ struct Tile {
             for (int axis = 0; axis < 3; axis++) ring->rows += outer[axis] * memory.outer[axis];
             ring->row_bytes = memory.row;
         }
+        // The steps that write to memory come last, and draw all other rows from the rings.
         Ring* stores = rings + pass.count;
         while (stores > rings && stores[-1].step->loop && !stores[-1].step->capacity) stores--;
         for (i64 y = top; y < bottom; y++)
@@ -175,6 +190,7 @@ struct Tile {
     }
 
    private:
+    // Works back from the stores, to the columns that each step has to make.
     void find_columns(i64 left, i64 right) {
         for (i64 index = 0; index < pass.count; index++) {
             const Step& step = pass.steps[index];
@@ -202,48 +218,69 @@ struct Tile {
         }
     }
 
-    // Goes through the rings twice: to count their bytes, and to place them.
+    // The distances in a ring follow from its columns.
+    void measure(Ring& ring) const {
+        const Step& step = *ring.step;
+        // Scratch rows are as wide as the input's.
+        const i64 wider = step.scratch_rows ? (step.inputs[0].right - step.inputs[0].left) * pass.lanes : 0;
+        // An odd number of cache lines spreads the rows over the cache's sets.
+        ring.pitch = round_up((ring.items + wider) * step.item + 2 * VECTOR_BYTES, CACHE_LINE) | CACHE_LINE;
+        ring.row_bytes = ring.pitch * step.planes;
+        ring.pixel_bytes = step.capacity ? pass.lanes * step.item : step.memory.column;
+        ring.mask = step.capacity - 1;
+    }
+
+    // Gets a ring's buffers from take(bytes).
+    template <class Take> static void place(Ring& ring, Take take) {
+        const Step& step = *ring.step;
+        const i64 columns = step.column_state_bytes ? ring.items + step.inputs[0].right - step.inputs[0].left : 0;
+        ring.rows = take(step.capacity * ring.row_bytes);
+        ring.scratch = take(step.scratch_rows * ring.pitch + step.state_bytes + columns * step.column_state_bytes);
+        ring.held = (i64*)take(step.capacity * sizeof(i64));
+        ring.pointers = (const char**)take(step.count * sizeof(char*));
+    }
+
+    static void clear(Ring& ring) {
+        const Step& step = *ring.step;
+        ring.next = -1;
+        for (i64 slot = 0; slot < step.capacity; slot++) ring.held[slot] = -1;
+        // Stale bytes after a row could be subnormal floats, which are slow.
+        for (i64 row = 0; row < step.capacity * step.planes; row++)
+            memset(ring.rows + row * ring.pitch + ring.items * step.item, 0, VECTOR_BYTES);
+    }
+
+    bool reserve(i64 bytes) {
+        if (bytes <= arena_bytes) return true;
+        free(arena);
+        // Not aligned_alloc: glibc's seldom reuses a freed block, so the heap would grow with every call.
+        arena = (char*)malloc(bytes);
+        arena_bytes = arena ? bytes : 0;
+        return arena != nullptr;
+    }
+
+    // Puts all rings into one block of memory. False if there is none to be had.
     bool lay_out() {
-        constexpr i64 LINE = 64;
-        for (int placing = 0; placing < 2; placing++) {
-            i64 used = placing ? -u64(arena) % LINE : LINE;  // up to the first whole line
-            const auto take = [&](i64 bytes) {
-                char* start = placing ? arena + used : nullptr;
-                used += round_up(bytes, LINE) + LINE;
-                if (placing) ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-                return start;
-            };
-            for (Ring* ring = rings; ring < rings + pass.count; ring++) {
-                const Step& step = *ring->step;
-                // Scratch rows are as wide as the input's.
-                const i64 wider = step.scratch_rows ? (step.inputs[0].right - step.inputs[0].left) * pass.lanes : 0;
-                // An odd number of cache lines spreads the rows over the cache's sets.
-                ring->pitch = round_up((ring->items + wider) * step.item + 2 * VECTOR_BYTES, LINE) | LINE;
-                ring->row_bytes = ring->pitch * step.planes;
-                ring->pixel_bytes = step.capacity ? pass.lanes * step.item : step.memory.column;
-                ring->mask = step.capacity - 1;
-                ring->next = -1;
-                ring->rows = take(step.capacity * ring->row_bytes);
-                const i64 columns =
-                    step.column_state_bytes ? ring->items + step.inputs[0].right - step.inputs[0].left : 0;
-                ring->scratch =
-                    take(step.scratch_rows * ring->pitch + step.state_bytes + columns * step.column_state_bytes);
-                ring->held = (i64*)take(step.capacity * sizeof(i64));
-                ring->pointers = (const char**)take(step.count * sizeof(char*));
-                for (i64 slot = 0; placing && slot < step.capacity; slot++) ring->held[slot] = -1;
-                // Stale bytes after a row could be subnormal floats, which are slow.
-                for (i64 row = 1; placing && row <= step.capacity * step.planes; row++)
-                    memset(ring->rows + (row - 1) * ring->pitch + ring->items * step.item, 0, VECTOR_BYTES);
-            }
-            if (placing) break;
-            // Not aligned_alloc: glibc's seldom reuses a freed block, so the heap would grow with every call.
-            if (used > arena_bytes) {
-                free(arena);
-                arena = (char*)malloc(used);
-                arena_bytes = arena ? used : 0;
-                if (!arena) return false;
-            }
-            ASAN_POISON_MEMORY_REGION(arena, arena_bytes);
+        // A spare line after each buffer lets AddressSanitizer see an overrun.
+        const auto padded = [](i64 bytes) { return round_up(bytes, CACHE_LINE) + CACHE_LINE; };
+        i64 needed = CACHE_LINE;
+        for (Ring* ring = rings; ring < rings + pass.count; ring++) {
+            measure(*ring);
+            place(*ring, [&](i64 bytes) -> char* {
+                needed += padded(bytes);
+                return nullptr;
+            });
+        }
+        if (!reserve(needed)) return false;
+        ASAN_POISON_MEMORY_REGION(arena, arena_bytes);
+        char* unused = arena + -u64(arena) % CACHE_LINE;
+        for (Ring* ring = rings; ring < rings + pass.count; ring++) {
+            place(*ring, [&](i64 bytes) {
+                char* buffer = unused;
+                unused += padded(bytes);
+                ASAN_UNPOISON_MEMORY_REGION(buffer, bytes);
+                return buffer;
+            });
+            clear(*ring);
         }
         return true;
     }

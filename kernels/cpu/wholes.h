@@ -1,4 +1,4 @@
-// Work on whole planes, which no tile can do. imgpipe/backends/cpu/wholes.py cuts it into tasks, and packs those.
+// Work on whole planes, which no tile can do. imgpipe/backends/cpu/routines.py cuts it into tasks, and packs those.
 #pragma once
 #include <stdlib.h>
 
@@ -51,12 +51,16 @@ struct Band {
     template <class Found> bool flood(Place start, u8 mark, Found found) {
         i64 count = 0;
         const auto take = [&](Place at, u8& value) {
-            if (value == WEAK) value = mark, stack[count++] = at;
+            if (value != WEAK) return;
+            value = mark;
+            stack[count++] = at;
         };
         pixels[start.y * pitch + start.x] = mark;
         for (Place at = start;; at = stack[--count]) {
-            if (count + 10 > room) {
-                Place* larger = (Place*)realloc(stack, (room = 2 * room + 1024) * sizeof(Place));
+            constexpr int MOST_TAKEN = 10;  // a square of nine, and one by way of `above`
+            if (count + MOST_TAKEN > room) {
+                room = 2 * room + 1024;
+                Place* larger = (Place*)realloc(stack, room * sizeof(Place));
                 if (!larger) return false;
                 stack = larger;
             }
@@ -95,7 +99,7 @@ static bool run(const Linking& task) {
         if (at.y > 0 && at.y < height - 1 && at.x > 0 && at.x < width - 2) {
             const char* corner = (const char*)pixels + (at.y - 1) * pitch + at.x - 1;
             const u32 all = load<u32>(corner) | load<u32>(corner + pitch) | load<u32>(corner + 2 * pitch);
-            touches = all & 0x808080;
+            touches = all & 0x808080;  // of the first three bytes, only a strong one has its highest bit set
         } else {
             band.around(at, [&](Band::Place, u8 value) { touches |= value == Band::STRONG; });
         }
@@ -106,7 +110,10 @@ static bool run(const Linking& task) {
     return !below || band.each_weak(height - 1, [&](Band::Place start) {
         below[start.x] = start.x;
         return band.flood(start, Band::SEEN, [&](Band::Place at) {
-            if (at.y == height - 1 && at.x != start.x) below[at.x] = below[start.x], below[start.x] = at.x;
+            if (at.y != height - 1 || at.x == start.x) return;
+            // It joins the circle, right after the start.
+            below[at.x] = below[start.x];
+            below[start.x] = at.x;
         });
     });
 }
