@@ -92,7 +92,9 @@ def import_path() -> str:
 
 def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> None:
     target = Path(folder).resolve() / f"jobs-{which}.json"
-    versions, rows = f"Python {sys.version.split()[0]}, NumPy {np.__version__}", {}
+    # With a pattern, only the rows that it finds are measured again.
+    rows = json.loads(target.read_text())["rows"] if pattern and target.exists() else {}
+    versions = f"Python {sys.version.split()[0]}, NumPy {np.__version__}"
     machine = f"{core_count()} cores, {versions}, {time.strftime('%Y-%m-%d')}"
     compileall.compile_dir(ROOT / "imgpipe", quiet=1)  # as an installed package is
     with (
@@ -109,8 +111,7 @@ def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> N
         cases = {"cpu": cpu_rows, "gpu": gpu_rows}[which]()
         for row in (row for row in cases if re.search(pattern, row.name)):
             rows[row.name] = measure(row)
-            if not pattern:
-                target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
+            target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
 
 
 if __name__ == "__main__":
