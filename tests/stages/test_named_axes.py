@@ -64,6 +64,7 @@ def test_project_removes_its_axis(device, command, order):
     )
     np.save("in.npy", in_order(STACK, order))
     command(f"run 'project --op max | project --op min' in.npy --layout {order} -o both.npy --strict")
+    pytest.importorskip("zarr")
     command(f"project --op max in.npy --layout {order} -o first.ome.zarr --strict")
     command("project --op min first.ome.zarr -o second.h5 --strict")
     expected = in_order(STACK.max(1).min(0), order.replace("z", "").replace("t", ""), "cyx")
