@@ -75,6 +75,14 @@ def test_a_new_filter_is_one_file(shell):
     )
 
 
+def test_a_new_stage_on_whole_arrays_is_one_file(shell, device):
+    shutil.copytree(ROOT / "imgpipe", "imgpipe")
+    Path("kernels").symlink_to(ROOT / "kernels")
+    Path("imgpipe/stages/ranked.py").write_text(blocks("docs/architecture.md", "python")[1])
+    np.save("in.npy", np.array([[50, 20], [30, 20]], "uint8"))
+    assert shell("python -m imgpipe ranked in.npy --out-dtype uint8 --format txt").stdout == b"3 0\n2 0\n"
+
+
 def test_the_gallery_has_every_stage():
     assert gallery().size == Image.open(ROOT / "docs" / "gallery.png").size, "run make docs"
 
