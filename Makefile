@@ -43,11 +43,17 @@ bench:
 	$(RUN) -m benchmarks.kernels
 	$(RUN) -m benchmarks.sweep
 	$(RUN) -m benchmarks.filters
+	$(RUN) -m benchmarks.heavy gpu
 	$(RUN) -m benchmarks.tables
 	$(RUN) -m docs.generate
 
-bench-cpu bench-memory:
-	$(RUN) -m benchmarks.$(@:bench-%=%)
+bench-cpu:
+	$(RUN) -m benchmarks.cpu
+	$(RUN) -m benchmarks.heavy cpu
+	$(RUN) -m docs.generate
+
+bench-memory:
+	$(RUN) -m benchmarks.memory
 	$(RUN) -m docs.generate
 
 bench-jobs:

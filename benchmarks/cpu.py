@@ -223,15 +223,18 @@ def one_core_milliseconds(case: Case) -> float:
         os.sched_setaffinity(0, cores)
 
 
+def machine() -> str:
+    model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line)
+    return f"{core_count()} cores of {model.partition(': ')[2]} ({native.level()}), OpenCV {cv2.__version__}"
+
+
 def main(folder: str = "benchmarks/results", words: str = "") -> None:
     os.environ["IMGPIPE_DEVICE"] = "cpu"
     cv2.setNumThreads(core_count())
     chosen = (case for case in itertools.chain(cases(), other_filters()) if any(map(case.name.count, words.split(";"))))
     rows = {case.name: measured(case) for case in chosen}
     if not words:
-        model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line)
-        machine = f"{core_count()} cores of {model.partition(': ')[2]} ({native.level()}), OpenCV {cv2.__version__}"
-        results = {"machine": machine, "rows": rows, "one_core_15x15_ms": one_core_milliseconds(conv(15))}
+        results = {"machine": machine(), "rows": rows, "one_core_15x15_ms": one_core_milliseconds(conv(15))}
         Path(folder, f"cpu-{core_count()}.json").write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from benchmarks.scene import measured_psf
 from imgpipe.tasks import core_count, for_each, processes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,6 +30,15 @@ for _ in range(int(sys.argv[2])):
     subprocess.check_call(sys.argv[3:])
     times.append(time.perf_counter() - start)
 print(getattr(statistics, sys.argv[1])(times))
+"""
+
+
+CROWD = """
+import cupy, subprocess, sys, time
+held = cupy.cuda.Memory(cupy.cuda.Device().mem_info[0] - 2 * 10**9)
+start = time.perf_counter()
+subprocess.check_call(sys.argv[1:])
+print(time.perf_counter() - start)
 """
 
 
@@ -115,7 +125,7 @@ def blurred(name: str, inputs: str, ext: str, repeats: int = 3, cores: int = 0) 
     held = f"taskset -c {','.join(map(str, sorted(os.sched_getaffinity(0))[:cores]))} " * bool(cores)
     commands = {
         "imgpipe": f"{held}imgpipe blur --sigma 2 {inputs} {options} -o out/ -q",
-        peer: f"{held}{PHOTO_PEER} {cores or core_count()} out {inputs}",
+        peer: f"{held}{PHOTO_PEER} blur {cores or core_count()} out {inputs}",
     }
     # OpenCV's blur is off by up to 2, and JPEG's rounding magnifies that.
     return Row(name, commands, (peer,), 12 if ext == "jpg" else 2, repeats)
@@ -244,7 +254,38 @@ def cpu_rows() -> Iterator[Row]:
         )
 
 
-def gpu_rows() -> Iterator[Row]:
+def deconvolution_rows() -> Iterator[Row]:
+    volume = np.random.default_rng(0).integers(100, 4096, (128, 1024, 1024), np.uint16)
+    tifffile.imwrite("volume.tif", volume)
+    tifffile.imwrite("psf.tif", measured_psf(63))
+    job = "imgpipe deconvolve --psf psf.tif -o out/ -q --iterations"
+    # A second process holds the rest of the card's memory. It prints the time of the command alone.
+    Path("crowd.py").write_text(CROWD)
+    commands = {"imgpipe": f"{job} 50 volume.tif", "with 2 GB of the GPU free": f"{sys.executable} crowd.py"}
+    commands["with 2 GB of the GPU free"] += f" {commands['imgpipe']}"
+    yield Row("deconvolve, 50 steps, a 1024x1024x128 uint16 TIFF, a PSF of 63x63x63", commands, (*commands,), 4, 1)
+    commands = {"imgpipe": f"{job} 50 volume.tif", "--device cpu": f"{job} 50 volume.tif --device cpu"}
+    yield Row("the same deconvolution on each device", commands, (*commands,), 1, 0)
+    shape, pages = (20, *volume.shape), (page for _ in range(20) for page in volume)
+    tifffile.imwrite("series.tif", pages, shape=shape, dtype=volume.dtype, bigtiff=True, metadata={"axes": "TZYX"})
+    yield Row("deconvolve, a time series of 20 such volumes", {"imgpipe": f"{job} 50 series.tif"}, repeats=0)
+    os.unlink("series.tif")
+
+
+def denoising_rows() -> Iterator[Row]:
+    write_photos("noisy", 64, "jpg")
+    ours = "imgpipe nlmeans --strength 10 --format jpg --quality 85 -o out/ -q"
+    yield Row("nlmeans, 64 RGB JPEGs of 12 megapixels", {"imgpipe": f"{ours} noisy"}, repeats=2)
+    commands = {
+        "imgpipe": f"{ours} noisy/00[01]*",
+        "--device cpu": f"{ours} noisy/00[01]* --device cpu",
+        "OpenCV": f"{PHOTO_PEER} nlmeans {core_count()} out noisy/00[01]*",
+    }
+    yield Row("nlmeans, 2 of those JPEGs", commands, (*commands,), 16, 0)
+    shutil.rmtree("noisy")
+
+
+def light_gpu_rows() -> Iterator[Row]:
     yield start_up()._replace(repeats=9)
     os.mkdir("many")
     for_each(lambda index: write_random(f"many/{index:03}.bin", 1 << 24), range(256), core_count())
@@ -269,4 +310,7 @@ def gpu_rows() -> Iterator[Row]:
     on_gpu = f"{SMALL} --device gpu"
     commands = {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}
     yield Row("a call in a loop of 100, --device gpu", commands, repeats=0)
-    yield from gpu_codec_rows()
+
+
+CPU_GROUPS = (cpu_rows,)
+GPU_GROUPS = (deconvolution_rows, denoising_rows, light_gpu_rows, gpu_codec_rows)

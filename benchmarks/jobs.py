@@ -1,7 +1,7 @@
 """Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu [FOLDER] [PATTERN]
 
-With a PATTERN, only the rows whose names match it are timed, and nothing is stored. The cpu set also needs vips,
-mogrify and ffmpeg, and the gpu set the gpu-jpeg extra.
+With a PATTERN, only the groups of job_cases.py whose names match it are timed, and the other rows stay.
+The cpu set also needs vips, mogrify and ffmpeg, and the gpu set the gpu-jpeg extra.
 Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
 """
 
@@ -22,7 +22,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from benchmarks.job_cases import ROOT, Row, cpu_rows, gpu_rows
+from benchmarks.job_cases import CPU_GROUPS, GPU_GROUPS, ROOT, Row
 from imgpipe.tasks import core_count
 
 # No round of a row's commands starts after this, so the longest jobs run once.
@@ -92,7 +92,6 @@ def import_path() -> str:
 
 def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> None:
     target = Path(folder).resolve() / f"jobs-{which}.json"
-    # With a pattern, only the rows that it finds are measured again.
     rows = json.loads(target.read_text())["rows"] if pattern and target.exists() else {}
     versions = f"Python {sys.version.split()[0]}, NumPy {np.__version__}"
     machine = f"{core_count()} cores, {versions}, {time.strftime('%Y-%m-%d')}"
@@ -108,8 +107,8 @@ def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> N
         Path("imports.py").write_text("import numpy, click")
         taps = np.random.default_rng(0).uniform(0.05, 1, (15, 15))
         np.save("15x15.npy", taps / taps.sum())
-        cases = {"cpu": cpu_rows, "gpu": gpu_rows}[which]()
-        for row in (row for row in cases if re.search(pattern, row.name)):
+        groups = {"cpu": CPU_GROUPS, "gpu": GPU_GROUPS}[which]
+        for row in (row for group in groups if re.search(pattern, group.__name__) for row in group()):
             rows[row.name] = measure(row)
             target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
 

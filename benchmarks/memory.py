@@ -48,7 +48,9 @@ def npy(name: str, shape: tuple[int, ...], dtype: str = "uint8") -> str:
 
 
 def suits(stage: Stage, shape: tuple[int, ...]) -> bool:
-    """A mosaic has one channel, and the example of `mix` three."""
+    """A mosaic has one channel, and the example of `mix` three. The heavy stages have rows of their own."""
+    if stage.name in ("deconvolve", "nlmeans"):
+        return False
     return stage.name not in (("demosaic", "bayer") if shape[2:] else ("mix",))
 
 
@@ -89,6 +91,12 @@ def other_options() -> Iterator[Row]:
         "sub --with '(project --op median)'",
     ):
         yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/")
+
+
+def heavy_stages() -> Iterator[Row]:
+    """`deconvolve` takes what memory is free, and so has no row."""
+    raw = f"{sparse('in.bin', HEIGHT * WIDTH)} --size {WIDTH}x{HEIGHT}"
+    yield Row("nlmeans --search 5, 640 MB raw", f"nlmeans --search 5 {raw} -o out/")
 
 
 def other_formats() -> Iterator[Row]:
@@ -169,7 +177,15 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
     native.library()  # or the first row could measure the compiler
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
-        kinds = every_stage(), other_options(), other_formats(), tiffs(), across_chunks(), wide_windows()
+        kinds = (
+            every_stage(),
+            other_options(),
+            heavy_stages(),
+            other_formats(),
+            tiffs(),
+            across_chunks(),
+            wide_windows(),
+        )
         for row in itertools.chain(*kinds):
             if words not in row.group:
                 continue

@@ -1,4 +1,4 @@
-"""The script that photo jobs are timed against: python benchmarks/photo_peer.py THREADS OUT INPUT..."""
+"""The script that photo jobs are timed against: python benchmarks/photo_peer.py blur|nlmeans THREADS OUT INPUT..."""
 
 import os
 import sys
@@ -6,14 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 
+FILTERS = {
+    "blur": lambda image: cv2.GaussianBlur(image, (13, 13), 2, borderType=cv2.BORDER_REPLICATE),
+    "nlmeans": lambda image: cv2.fastNlMeansDenoising(image, None, 10, 7, 21),
+}
 
-def main(threads: str, out: str, *inputs: str) -> None:
+
+def main(work: str, threads: str, out: str, *inputs: str) -> None:
     def one(path: str) -> None:
-        blurred = cv2.GaussianBlur(cv2.imread(path), (13, 13), 2, borderType=cv2.BORDER_REPLICATE)
         options = [cv2.IMWRITE_JPEG_QUALITY, 85] if path.endswith(".jpg") else []
-        cv2.imwrite(os.path.join(out, os.path.basename(path)), blurred, options)
+        cv2.imwrite(os.path.join(out, os.path.basename(path)), FILTERS[work](cv2.imread(path)), options)
 
-    if len(inputs) > 1:
+    if len(inputs) >= int(threads):
         cv2.setNumThreads(1)  # the pool has the cores
     with ThreadPoolExecutor(int(threads)) as pool:
         list(pool.map(one, inputs))

@@ -1,4 +1,4 @@
-"""A stand-in for a large photograph."""
+"""Stand-ins for a large photograph and for a measured PSF."""
 
 from pathlib import Path
 
@@ -14,3 +14,10 @@ def photograph(shape: tuple[int, ...], dtype: str = "uint8") -> np.ndarray:
     noise = 4 * np.random.default_rng(0).standard_normal(shape, np.float32)
     values = (tiled.reshape(*shape[:2], *[1] * len(shape[2:])) + noise).clip(0, 255)
     return (values * (257 if dtype == "uint16" else 1)).astype(dtype)
+
+
+def measured_psf(side: int) -> np.ndarray:
+    """A microscope's double cone of light, which is no product of three lines."""
+    z, y, x = np.indices((side,) * 3) - side // 2
+    spread = 1.5**2 + (0.35 * z) ** 2
+    return (np.exp(-(x * x + y * y) / (2 * spread) - (4 * z / side) ** 2) / spread).astype(np.float32)

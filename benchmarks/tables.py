@@ -137,6 +137,22 @@ def cpu() -> str:
     return " ".join(map(machine, runs)) + "\n\n" + markdown(["Work", *head], rows)
 
 
+def _heavy(device: str) -> str:
+    found, rows = _results(f"heavy-{device}"), []
+    for name, row in found["rows"].items():
+        against = "; ".join(f"{peer} {time:.4g} ({time / row['ms']:.2f}x)" for peer, time in row["peers"].items())
+        rows.append([name, f"{row['ms']:.4g}", against])
+    return f"{found['machine']}.\n\n" + markdown(["Work", "ms", "Others, ms (their time over ours)"], rows)
+
+
+def heavy_cpu() -> str:
+    return _heavy("cpu")
+
+
+def heavy_gpu() -> str:
+    return _heavy("gpu")
+
+
 def memory() -> str:
     found = _results("memory")
     rows = [

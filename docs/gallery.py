@@ -34,13 +34,19 @@ SHOWN = {
     "pool": ("", "--window 6x6 --stride 6"),
     "tophat": ("", "--disk 4"),
     "canny": ("", "--low 80 --high 200"),
+    "deconvolve": ("blur --sigma 1.5", "--sigma 1.5 --iterations 60"),
+    "nlmeans": ("", "--strength 20"),
 }
+# Their pictures have the input on the left, and the result on the right.
+BEFORE_AND_AFTER = ("deconvolve", "nlmeans")
 
 
 def scene_for(name: str) -> np.ndarray:
     """As (N, H, W, C). Frames are the scene as it drifts, and a mosaic is a tinted one's."""
     scene = np.fromfile(ROOT / "samples" / "buildings.bin", np.uint8).reshape(1, 390, 390, 1)
     scene = imgpipe.resize(scene, (SIDE, SIDE), layout="nhwc")
+    if name == "nlmeans":
+        return np.random.default_rng(0).normal(scene, 20).clip(0, 255).astype(np.uint8)
     if name in ("demosaic", "bayer"):
         return (scene * np.tile([[1, 0.8], [0.8, 0.6]], (SIDE // 2, SIDE // 2))[..., None]).astype(np.uint8)
     return np.concatenate([np.roll(scene, shift, 2) for shift in range(8 if name == "project" else 1)])
@@ -50,6 +56,9 @@ def panel(name: str, example: str) -> Image.Image:
     before, arguments = SHOWN.get(name, ("", example.partition("--out-dtype")[0].partition("--format")[0]))
     chain = " | ".join(filter(None, (before, f"{name} {arguments}")))
     values = imgpipe.Pipeline(chain)(scene_for(name), layout="nhwc", out_dtype="float32")[0]
+    if name in BEFORE_AND_AFTER:
+        given = imgpipe.Pipeline(before)(scene_for(name), layout="nhwc") if before else scene_for(name)
+        values[:, : SIDE // 2], values[:, SIDE // 2] = given[0, :, : SIDE // 2], 255
     if name in ("sum", "dot", "cumsum", "laplacian", "sub", "clamp", "depth", "tophat", "abs"):
         values = (values - values.min()) / np.ptp(values) * 255
     if values.shape[2] == 4:

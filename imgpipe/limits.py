@@ -19,5 +19,9 @@ NESTED_BRANCHES = 8
 RANK_SIDE = BILATERAL_SIDE = 255
 RECTANGLE_SIDE, SHAPE_SIDE = 8191, 1023
 BILATERAL_CHANNELS = 16
+# Of non-local means: the side of a patch, the side and the depth of the search window, and the channels.
+PATCH_SIDE, SEARCH_SIDE, SEARCH_DEPTH, PATCH_CHANNELS = 31, 127, 31, 16
+PSF_VALUES = 1 << 27
+ITERATIONS = 100_000
 RANKED_FRAMES = 1 << 16
 RESIZED_SIDE = 1 << 24

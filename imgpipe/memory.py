@@ -1,14 +1,16 @@
-"""Bounds what inputs that are worked on side by side hold whole."""
+"""Bounds what is held whole: by inputs that are worked on side by side, by array functions, and between their calls."""
 
 import contextlib
 import mmap
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from imgpipe import cgroups
+
+_Value = TypeVar("_Value")
 
 # Less is no more than a worker's strips.
 _UNCOUNTED_BYTES = 1 << 22
@@ -80,3 +82,47 @@ def claim(purpose: str, size: int) -> None:
     """Call it before taking so much in all for one purpose. It may wait for other inputs to finish."""
     if (share := _current.get()) and size > share.claims.get(purpose, _UNCOUNTED_BYTES):
         share.allowance._raise_claim(share, purpose, size)
+
+
+class Room:
+    """A device's memory, for threads that each want much of it. It is measured only while none of them has any."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._size = self._taken = 0
+
+    @contextlib.contextmanager
+    def taken(self, wanted: int, measure: Callable[[int], int]) -> Iterator[int]:
+        """Waits until so many bytes are free, and gives that number. If they never will be, it gives all there are."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._taken or self._taken + wanted <= self._size)
+            if not self._taken:
+                self._size = measure(wanted)
+            size = min(wanted, self._size)
+            self._taken += size
+        try:
+            yield size
+        finally:
+            with self._changed:
+                self._taken -= size
+                self._changed.notify_all()
+
+
+class Kept:
+    """The latest few of some large things that are slow to make."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.RLock()
+        self._values: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
+        with self._lock:
+            value: _Value = self._values.pop(key) if key in self._values else make()
+            self._values[key] = value
+            if len(self._values) > self._most:
+                del self._values[next(iter(self._values))]
+            return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()

@@ -118,3 +118,26 @@ def resized(image, width, height, method):
 
 def in_layout(planar, layout):
     return np.ascontiguousarray(np.moveaxis(planar, -3, -1)) if layout.endswith("c") else planar
+
+
+def deconvolved(image, psf, iterations=20, method="lucy", background=0):
+    """Richardson-Lucy, as docs/arithmetic.md defines it."""
+    psf, image = psf / psf.sum(dtype=float), image.astype(float)
+    seen = np.isfinite(image)
+    light = np.where(seen, np.maximum(image - background, 0), 0)
+
+    def spread(values):
+        return signal.fftconvolve(values, np.flip(psf), "full")
+
+    share = spread(seen.astype(float))
+    weights = np.where(share > 0.01, 1 / np.maximum(share, 0.01), 0)
+    estimate = previous = np.full(share.shape, light[seen].mean())
+    for step in range(iterations):
+        momentum = max(0, (step - 1) / (step + 2)) if method == "fast" else 0
+        start = np.maximum(estimate + momentum * (estimate - previous), 1e-14 * light.max())
+        blurred = np.maximum(signal.fftconvolve(start, psf, "valid"), 1e-14 * light.max())
+        previous, estimate = estimate, start * weights * spread(light / blurred)
+    over = tuple(
+        slice((size - 1) // 2, (size - 1) // 2 + length) for size, length in zip(psf.shape, image.shape, strict=True)
+    )
+    return np.where(seen, estimate[over], image)

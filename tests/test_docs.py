@@ -30,6 +30,7 @@ def _users_files(_in_empty_folder):
         Image.fromarray(oracle.pixels((30, 40, 3), "uint8")).save(name)
     for name, level in (("darks", 100), ("flats", 3000), ("frames", 1000)):
         tifffile.imwrite(f"{name}.tif", level + oracle.pixels((5, 30, 40), "uint16") // 4096, photometric="minisblack")
+    tifffile.imwrite("bead.tif", oracle.pixels((5, 7, 7), "uint8"))
     stack = oracle.pixels((5, 2, 30, 40), "uint16")
     tifffile.imwrite("cells.tif", stack, imagej=True, resolution=(4, 4), metadata={"axes": "ZCYX", "unit": "um"})
 

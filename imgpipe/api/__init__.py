@@ -139,7 +139,8 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
 
     parameter = inspect.Parameter
     signature = inspect.Signature(
-        [parameter(name, parameter.POSITIONAL_OR_KEYWORD) for name in ("image", *positional)]
+        [parameter("image", parameter.POSITIONAL_OR_KEYWORD)]
+        + [parameter(name, parameter.POSITIONAL_OR_KEYWORD, default=options[name].default) for name in positional]
         + [
             parameter(name, parameter.KEYWORD_ONLY, default=each.default)
             for name, each in options.items()

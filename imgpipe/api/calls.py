@@ -25,6 +25,7 @@ from imgpipe.storage.boxes import InMemory
 from imgpipe.streaming.streamer import Streamer
 from imgpipe.streaming.strips import MOST_TABLE_ENTRIES, table_entries
 from imgpipe.streaming.timings import Timings
+from imgpipe.streaming.volumes import array_nodes
 from imgpipe.tasks import core_count
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
@@ -153,6 +154,7 @@ class DeviceCall(_Call):
             ]
         self._position = known.index(self.composed.source)
         self._programs: dict[Hashable, Any] = {}
+        self._array_bytes = max((node.working_bytes for node in array_nodes(self.root)), default=0)
 
     @staticmethod
     def adopt(image: Any) -> Any:
@@ -187,6 +189,9 @@ class DeviceCall(_Call):
             if target is None or target.data.device_id != self._device.id:
                 raise UsageError("out must be on the same GPU as the image")
             self.check_out(target, any(arrays.overlap(target, each) for each in inputs))
+        if self._array_bytes and self._array_bytes > self._gpu.room_for_arrays(self._array_bytes):
+            self._by_way_of_the_host(image, target)
+            return out
         key = target.strides, image.data.ptr % 16, target.data.ptr % 16
         program = self._programs.get(key)
         if program is None:
@@ -197,3 +202,13 @@ class DeviceCall(_Call):
             )
         program.run([*inputs, target])
         return out
+
+    def _by_way_of_the_host(self, image: Any, target: Any) -> None:
+        """For array work that has to go in blocks, which are cut on the host."""
+        inputs = [*self._inputs]
+        inputs[self._position] = layouts.five_axes(image, self.in_layout)
+        data = {node: InMemory(each.get()) for node, each in zip(sources(self.root), inputs, strict=True)}
+        result = np.empty(self.out_shape, self.root.dtype)
+        writer = InMemory(layouts.five_axes(result, self.out_layout))
+        Streamer(self._gpu, core_count(), Timings()).run(self.root, data, writer)
+        target[...] = self._arrays.resident(result)

@@ -22,14 +22,16 @@ class Workspace(Protocol):
 class Backend(Protocol):
     strip_bytes: int
     strips_at_once: int
+    volumes_at_once: int
+    """How many large parts of a job with array functions should be under way."""
 
     @property
     def name(self) -> str: ...
 
     def workspace(self) -> AbstractContextManager[Workspace]: ...
 
-    def room_for_arrays(self) -> int:
-        """How many bytes an array function may claim."""
+    def room_for_arrays(self, wanted: int) -> int:
+        """How many bytes an array function may claim. If that is less than is `wanted`, what was kept is let go."""
 
     def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         """Runs a graph as `Workspace.run` does, on host arrays that are too large to be worth pinning."""

@@ -17,6 +17,8 @@ DEVICES = ("auto", "gpu", "cpu")
 _GPU_START = 0.6
 _GPU_PER_INPUT = 2e-4
 _GPU_PER_BYTE = 1 / 30e9
+# Its kernels take as long as so many cores would.
+_CORES_A_GPU = 400
 # Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
 _CODEC_SLOWDOWN = 1.3
 # With the GPU's own codecs, inputs take turns at Python's lock while it works.
@@ -98,8 +100,9 @@ def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choi
         return Choice("gpu", "its codecs were asked for", forced=True, codecs=codecs)
     coding = work.codec_seconds / min(cores, max(work.inputs, 1))
     cpu = work.filter_seconds / cores + coding
-    gpu = work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE + coding * _CODEC_SLOWDOWN
-    with_codecs = _GPU_CODECS_START + max(work.inputs * _GPU_CODECS_PER_INPUT, work.gpu_codec_seconds)
+    kernels = work.filter_seconds / _CORES_A_GPU
+    gpu = work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE + max(coding * _CODEC_SLOWDOWN, kernels)
+    with_codecs = _GPU_CODECS_START + max(work.inputs * _GPU_CODECS_PER_INPUT, work.gpu_codec_seconds + kernels)
     gpu, codecs = (with_codecs, codecs) if codecs == "auto" and with_codecs < gpu else (gpu, "cpu")
     if device != "auto":
         return Choice(device, "it was asked for", forced=True, codecs=codecs if device == "gpu" else "cpu")

@@ -21,6 +21,7 @@ def note_cpu_instead(error: DeviceError) -> None:
 class GpuElseCpu:
     def __init__(self, gpu: Backend) -> None:
         self._gpu, self.strip_bytes, self.strips_at_once = gpu, gpu.strip_bytes, gpu.strips_at_once
+        self.volumes_at_once = gpu.volumes_at_once
         self.trouble: CannotCompile | None = None
 
     @property
@@ -32,8 +33,8 @@ class GpuElseCpu:
         with self._gpu.workspace() as workspace:
             yield _Workspace(self, workspace)
 
-    def room_for_arrays(self) -> int:
-        return (Cpu() if self.trouble else self._gpu).room_for_arrays()
+    def room_for_arrays(self, wanted: int) -> int:
+        return (Cpu() if self.trouble else self._gpu).room_for_arrays(wanted)
 
     def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         self.trying(self._gpu.run_whole, root, inputs, out, threads)

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from imgpipe import plans
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Array, DType, Range, Shape, Span, type_range
+from imgpipe.graph.values import sources
+
+_Kept = TypeVar("_Kept")
 
 
 class ArrayDevice(Protocol):
@@ -20,6 +24,25 @@ class ArrayDevice(Protocol):
     @property
     def threads(self) -> int:
         """How many cores it may keep busy."""
+
+    @property
+    def slab_values(self) -> int:
+        """Work in many passes is fastest on so many values at a time."""
+
+    def side_by_side(self, work: "Callable[[ArrayDevice, int], None]", count: int) -> None:
+        """Calls work(its share of this device, number) for each number below `count`, in any order."""
+
+    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+        """Runs a graph on one array for each of its sources, with the back end's own fused kernels. See `computed`."""
+
+    def to_spectra(self, planes: Array, out: Array) -> None:
+        """Transforms the last two axes of real values. Both arrays are contiguous, and the width is even."""
+
+    def to_planes(self, spectra: Array) -> Array:
+        """The reverse, times the number of values in a plane. It may overwrite the spectra."""
+
+    def kept(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
+        """What `make` gives, made once for a batch as far as memory allows. Only for an `exclusive` function."""
 
     def progress(self, done: int, total: int) -> None:
         """Call it after each step of long work. It shows how far that has come, and raises at Ctrl-C."""
@@ -42,6 +65,8 @@ class ArrayFunction(NamedTuple):
     """Whether `out` starts as a copy of its only input, which is then not passed."""
     reproducible: bool = False
     """Whether every device gives the same bytes."""
+    exclusive: bool = False
+    """Whether calls take turns on a GPU. One then computes while others read and write, and they may share plans."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,15 +98,11 @@ class ArrayWork(Node):
 
     @property
     def cost(self) -> float:
-        return self._values * self.function.cost
+        return max(node.shape.size for node in (self, *self.inputs)) * self.function.cost
 
     @property
     def working_bytes(self) -> int:
-        return self._values * self.schedule.bytes_a_value
-
-    @property
-    def _values(self) -> int:
-        return max(node.shape.size for node in (self, *self.inputs))
+        return max(self.schedule.claim(node.shape) for node in (self, *self.inputs))
 
     @property
     def reproducible(self) -> bool:
@@ -94,3 +115,34 @@ class ArrayWork(Node):
         if axis in self.schedule.axes:
             return [Need.along(inner, axis, (0, inner.shape[axis])) for inner in self.inputs]
         return self._aligned(axis, span)
+
+
+def computed(
+    device: ArrayDevice,
+    formula: Callable[..., Node],
+    *arrays: Array,
+    settings: tuple[Hashable, ...] = (),
+    values: Range | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Runs the graph that `formula(a source for each array, *settings)` builds. It is built and compiled once.
+
+    `values` is the range of all the arrays, if that is known. `out` must not overlap them.
+    """
+    root, order = _graph(formula, tuple((Shape(*each.shape), each.dtype) for each in arrays), settings, values)
+    result: Array = device.xp.empty(root.shape, root.dtype) if out is None else out
+    device.run(root, [arrays[index] for index in order], result)
+    return result
+
+
+@plans.kept
+def _graph(
+    formula: Callable[..., Node],
+    arrays: tuple[tuple[Shape, DType], ...],
+    settings: tuple[Hashable, ...],
+    values: Range | None,
+) -> tuple[Node, list[int]]:
+    """Also gives which of the arrays each of the graph's sources is."""
+    given = [build.source(shape, dtype, values=values) for shape, dtype in arrays]
+    root = formula(*given, *settings)
+    return root, [given.index(source) for source in sources(root)]

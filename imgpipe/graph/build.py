@@ -179,10 +179,23 @@ def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
     positions = range(start, stop, step)
     if positions == range(node.shape[axis]):
         return node
+    if isinstance(node, Join) and node.axis == axis == CHANNEL and (piece := _joined_piece(node, positions)):
+        return piece
     starts, steps = (
         tuple(own if each == axis else usual for each in IN_PLACE) for own, usual in ((start, 0), (step, 1))
     )
     return Remap((node,), node.shape.resized(axis, len(positions)), node.dtype, node.range, IN_PLACE, starts, steps)
+
+
+def _joined_piece(node: Join, positions: range) -> Node | None:
+    """The input that lies at just these positions. Taking it spares the work of the others."""
+    start = 0
+    for piece in node.inputs:
+        is_there = positions == range(start, start + piece.shape[node.axis])
+        if is_there and piece.shape == node.shape.resized(node.axis, len(positions)):
+            return piece
+        start += piece.shape[node.axis]
+    return None
 
 
 def repeated(node: Node, axis: int, count: int) -> Node:

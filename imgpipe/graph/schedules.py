@@ -1,6 +1,7 @@
 """The three ways in which a node can run on an input that is larger than memory. Every node declares one."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,8 +31,21 @@ class Whole:
     """Its claim on memory: all that it holds at once, with inputs and output, for each value of a block."""
     halo: tuple[int, ...] | None = None
     """If a block that does not fit may be cut: how far the parts have to overlap along each of `axes`."""
+    least_halo: tuple[int, ...] | None = None
+    """If a narrower overlap still gives a fair result: the narrowest, for when memory allows no other."""
     on_stored: Callable[..., Any] | None = None
     """If it can also work through stored values piece by piece, in place: (device, store, bytes of a piece)."""
+    margin: tuple[int, ...] = ()
+    """How much longer than a block its own arrays are along each of `axes`. Its claim counts those values too."""
+
+    @property
+    def runs_in_blocks(self) -> bool:
+        return bool(self.axes) and self.on_stored is None
+
+    def claim(self, shape: Sequence[int]) -> int:
+        """The bytes that it holds for a block of this shape."""
+        margin = dict(zip(self.axes, self.margin, strict=False))
+        return self.bytes_a_value * math.prod(size + margin.get(axis, 0) for axis, size in enumerate(shape))
 
 
 Schedule = ByStrips | WithCarry | Whole

@@ -11,6 +11,7 @@ from imgpipe.errors import UsageError, naming
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.graph.values import Source
+from imgpipe.pipeline import psfs
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
@@ -46,6 +47,8 @@ class Builder:
         for name, value in step.options.items():
             kind = stage.options[name].kind
             given[name] = self._operand(value, image) if kind is kinds.OPERAND else value
+            if kind is kinds.PSF and value is not None:
+                given[name] = psfs.arranged(value, image, self._operands.layout)
             if kind is kinds.FILL and stage.copies_bits and image.has_nodata and value == self._marker:
                 given[name] = math.nan
             if isinstance(given[name], Image):

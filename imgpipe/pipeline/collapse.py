@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from imgpipe.graph import build
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.types import FRAME, PixelType, Range, X, Y, is_integer, replaced, type_range, white, whole
+from imgpipe.graph.schedules import Whole
+from imgpipe.graph.types import FRAME, Array, PixelType, Range, X, Y, is_integer, replaced, type_range, white, whole
 from imgpipe.graph.values import Map, Source
 from imgpipe.notes import note
 from imgpipe.stages.image import Image
@@ -50,6 +52,25 @@ def note_saturation(pixel_type: PixelType) -> None:
         f"every value lies outside {pixel_type}'s {low}..{high}, and saturates; "
         "give a wider --out-dtype, or scale with depth or normalize first",
     )
+
+
+def noting_any_saturation(image: Image, pixel_type: PixelType) -> Image:
+    """The same values, which give a note as they pass if any is too large for the type."""
+    if not is_integer(pixel_type) or image.node.exact or image.range.high <= saturating_range(pixel_type).high:
+        return image
+    values = image.plain(image.precision)
+    schedule = Whole((), bytes_a_value=values.dtype.itemsize + 1)
+    function = ArrayFunction("a look for peaks", _note_peaks, schedule, cost=2, settings=(pixel_type,), in_place=True)
+    return image.holding(ArrayWork.of(function, [values], values.dtype, values.range))
+
+
+def _note_peaks(device: ArrayDevice, values: Array, pixel_type: PixelType) -> None:
+    if (values > saturating_range(pixel_type).high).any():
+        note(
+            "saturated",
+            f"some values rise past {pixel_type}'s {type_range(pixel_type).high}, and saturate; "
+            "add --out-dtype float32, or scale them down with div",
+        )
 
 
 def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader]) -> Range:

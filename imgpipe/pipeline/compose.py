@@ -15,7 +15,7 @@ from imgpipe.graph.tables import Table
 from imgpipe.graph.types import CHANNEL, INT128, RESULT, UINT8, PixelType, Shape, can_hold, is_integer
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
-from imgpipe.pipeline.collapse import note_collapse, note_saturation, saturating_range
+from imgpipe.pipeline.collapse import note_collapse, note_saturation, noting_any_saturation, saturating_range
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
@@ -120,7 +120,10 @@ def compose(
         pixel_type = wanted.pixel_type or image.pixel_type
         if wanted.pixel_type is None:
             note_collapse(image, source, builder.data)
-        unsaturated = None if splits_c else _unsaturated(steps, images, pixel_type)
+        if any(step.stage.overshoots for step in steps):
+            image, unsaturated = noting_any_saturation(image, pixel_type), None
+        else:
+            unsaturated = None if splits_c else _unsaturated(steps, images, pixel_type)
         is_hidden = image.has_nodata and is_integer(pixel_type)
         has_flags = is_hidden and wanted.flags and not wanted.packing
         if is_hidden and not wanted.flags:

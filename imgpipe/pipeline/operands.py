@@ -33,6 +33,10 @@ class Operands:
         self._files: dict[str, tuple[Input, list[Note]]] = {}
         self.used: set[str] = set()
 
+    @property
+    def layout(self) -> str | None:
+        return self._options.layout
+
     def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
         if isinstance(value, int | float):
             return value

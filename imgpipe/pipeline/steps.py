@@ -8,6 +8,7 @@ from imgpipe import notes
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
 from imgpipe.notes import Note
+from imgpipe.pipeline.psfs import read_psf
 from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import IN_PLACE, REQUIRED, Option, Stage
@@ -124,6 +125,9 @@ def _parsed(option: Option, value: Any, files: list[str]) -> Any:
         values = list(value) if several else [value]
         files += [os.fspath(each) for each in values if names_file(each)]
         return [read_taps(each, one_row=option.kind is kinds.TAP_ROWS) for each in values]
+    if option.kind is kinds.PSF:
+        files += [os.fspath(value)] if names_file(value) else []
+        return read_psf(value)
     if option.kind is kinds.MATRIX:
         files += [os.fspath(value)] if names_file(value) else []
         return read_taps(value, one_row=False)

@@ -43,10 +43,18 @@ def on_channels(image: Image, work: Callable[[Image], Image]) -> Image:
     """For work that makes new channels of a pixel's channels. A C axis stands in for those, and keeps its place."""
     if not has_c_axis(image):
         return work(image)
+    result = with_channels(image, work)
+    return result._replace(placement=result.placement.picking("c", channel_count(image), None), channels=None)
+
+
+def with_channels(image: Image, work: Callable[[Image], Image]) -> Image:
+    """The same for work after which each channel is still what it was."""
+    if not has_c_axis(image):
+        return work(image)
     result = work(c_as_channels(image))
-    axes = tuple((name, result.shape.channels if name == "c" else size) for name, size in image.frame_axes)
-    result = _channels_as_c(result, axes)
-    return result._replace(placement=result.placement.picking("c", channel_count(image), None))
+    sizes = dict(result.frame_axes) | {"c": result.shape.channels}
+    axes = tuple((name, sizes.get(name, size)) for name, size in image.frame_axes)
+    return _channels_as_c(result, axes)._replace(channels=image.channels)
 
 
 def matched(image: Image, operand: Image) -> tuple[Image, Image]:

@@ -47,6 +47,7 @@ class Stage:
     `averages`: for a weighted sum of neighbours, whether these options make it an average; None if they make it
     no such sum.
     `saturates`: it holds values to a type's range, as the output would.
+    `overshoots`: it raises peaks by no known amount, so any value that then saturates gets a note.
     `prints`: with no -o, it writes numbers.
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
     `explains`: a line for --explain that the graph cannot give.
@@ -62,6 +63,7 @@ class Stage:
         copies_bits: bool = False,
         averages: Callable[[Given], bool | None] | None = None,
         saturates: bool = False,
+        overshoots: bool = False,
         prints: bool = False,
         table: str | None = None,
         explains: Callable[[Image, Given], str] | None = None,
@@ -71,7 +73,7 @@ class Stage:
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
-        self._keeps, self.table = keeps, table
+        self._keeps, self.table, self.overshoots = keeps, table, overshoots
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)

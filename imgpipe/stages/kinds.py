@@ -88,6 +88,14 @@ def _pair(least: int, second: int | None = None) -> Callable[[Any], tuple[int, i
     return parse
 
 
+def _volume(value: Any) -> tuple[int, int, int]:
+    items = [_whole(item, 1) for item in _items(value)]
+    if len(items) not in (1, 2, 3):
+        raise UsageError(f"{value!r} is not one number, WxH or WxHxD")
+    width, height, depth = (*items, 1)[:3] if len(items) > 1 else (items[0], items[0], 1)
+    return width, height, depth
+
+
 def _widths(value: Any) -> tuple[int, ...]:
     items = _items(value)
     if len(items) != 4:
@@ -185,6 +193,7 @@ BOX = Kind("X Y W H", "Sequence[int]", _box, words=4, bare=True)
 ANGLE = Kind("90|180|270", "Literal[90, 180, 270]", _angle, bare=True)
 NEW_SIZE = Kind("WxH|Wx|xH|N%", "tuple[int | None, int | None] | str", _new_size, bare=True)
 SQUARE = STEPS._replace(metavar="WxH")
+VOLUME = Kind("WxH[xD]", "int | Sequence[int] | str", _volume)
 INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
 LEVEL = Kind(
     "NUMBER|otsu", "float | Literal['otsu']", lambda value: "otsu" if str(value).lower() == "otsu" else _finite(value)
@@ -198,6 +207,7 @@ ALPHA = choice("keep", "premultiply", "filter", "drop")
 KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
+PSF = Kind("FILE", "ArrayLike | PathLike[str]", lambda value: value)
 OPERAND = Kind("OPERAND", "Any", lambda value: value)
 
 BY_TYPE = {bool: FLAG, int: COUNT, float: NUMBER}

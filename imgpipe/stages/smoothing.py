@@ -33,7 +33,7 @@ def _radius(sigma: float, radius: int | None) -> int:
     return math.floor(3 * sigma + 0.5) if radius is None else radius
 
 
-def _gaussian(sigma: float, radius: int | None) -> Array:
+def gaussian(sigma: float, radius: int | None) -> Array:
     radius = _radius(sigma, radius)
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-3)) ** 2)
     return np.asarray(taps / taps.sum())
@@ -59,10 +59,10 @@ def blur(
     if sigma_z < 0:
         raise UsageError(f"--sigma-z must be 0 or more, not {sigma_z}")
     if sigma_z:
-        image = correlate_frames(image, _gaussian(sigma_z, None), along, border, value)
+        image = correlate_frames(image, gaussian(sigma_z, None), along, border, value)
     if sigma_z and not sigma:
         return image
-    row = _gaussian(sigma, radius)[None, :]
+    row = gaussian(sigma, radius)[None, :]
     return correlate(image, row.T, row, border=border, value=value)
 
 

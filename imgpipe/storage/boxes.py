@@ -13,7 +13,7 @@ import numpy as np
 
 from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, replaced, whole
+from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, narrowed, replaced, whole
 from imgpipe.storage.spill import Spill
 
 # Makes room for a box, contiguous in a layout.
@@ -157,6 +157,21 @@ class Named(Derived):
             return self.inner.read(box, empty)
 
 
+class Cropped(Reader):
+    """One box of another reader's values."""
+
+    def __init__(self, inner: Reader, box: Box) -> None:
+        self._inner, self._box, self.shape, self.dtype = inner, box, box_shape(box), inner.dtype
+        self.grain, self.frame_grain, self.chunking = inner.grain, inner.frame_grain, inner.chunking
+        self.is_on_host = inner.is_on_host
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        outer = self._box
+        for axis, part in enumerate(box):
+            outer = narrowed(outer, axis, (part.start, part.stop))
+        return self._inner.read(outer, empty)
+
+
 class Writer(ABC):
     layout: str
     """The order in memory in which `write` wants its values."""
@@ -202,6 +217,17 @@ class Forwarding(Writer):
 
     def abandon(self) -> None:
         self.target.abandon()
+
+
+class Later(Forwarding):
+    """Writes after so many frames."""
+
+    def __init__(self, writer: Writer, frames: int) -> None:
+        super().__init__(writer)
+        self._frames = frames
+
+    def write(self, box: Box, values: Array) -> None:
+        self.target.write(narrowed(box, FRAME, (self._frames, self._frames + len(values))), values)
 
 
 class InMemory(Reader, Writer):

@@ -103,8 +103,8 @@ def flat_reader(held: File | Array, geometry: Geometry) -> Reader:
     return InMemory(values.astype(geometry.dtype.newbyteorder("="), copy=not values.flags.aligned))
 
 
-def scratch(shape: Shape, dtype: DType, layout: str) -> InMemory | FlatFile:
+def scratch(shape: Shape, dtype: DType, layout: str, *, in_memory: bool = False) -> InMemory | FlatFile:
     """Room for values of any size."""
-    if shape.size * dtype.itemsize <= files.HELD_BYTES:
+    if in_memory or shape.size * dtype.itemsize <= files.HELD_BYTES:
         return InMemory(layouts.empty(shape, dtype, layout))
     return FlatFile(temporary_file(), Geometry.of(shape, dtype, layout))

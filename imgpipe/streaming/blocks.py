@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import Box, Shape, Span, Y, box_shape, ceil_div, spans
+from imgpipe.graph.types import Box, Shape, Y, box_shape, ceil_div, spans
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 
 _USEFUL_BLOCK_BYTES = 32 << 20
+# For each kind of back end.
+_ROOMS: defaultdict[str, memory.Room] = defaultdict(memory.Room)
 
 
 class _Block(NamedTuple):
@@ -29,20 +32,33 @@ class _Block(NamedTuple):
 def run_in_blocks(
     node: Node, schedule: Whole, inputs: Sequence[Reader], writer: Writer, backend: Backend, threads: int
 ) -> None:
-    steps = _steps(node, schedule, backend.room_for_arrays())
-    halo = dict(zip(schedule.axes, schedule.halo or (), strict=False))
-    each_axis = [
-        [(_widened(span, halo.get(axis, 0), size), slice(*span)) for span in spans(size, step)]
-        for axis, (size, step) in enumerate(zip(node.shape, steps, strict=True))
-    ]
-    blocks = [_Block(*zip(*places, strict=True)) for places in itertools.product(*each_axis)]
-    for number, block in enumerate(blocks):
-        with progress.as_part(number, len(blocks)):
-            _run_block(node, block, inputs, writer, backend, threads)
+    smallest = [_one_along_other_axes(each.shape, schedule) for each in (node, *node.inputs)]
+    needed = max(map(schedule.claim, smallest))
+    halo: dict[int, int] = {}
+    with _ROOMS[backend.name].taken(max(needed, _USEFUL_BLOCK_BYTES), backend.room_for_arrays) as room:
+        if needed <= room:
+            sizes = _several(smallest[0], node.shape, schedule, room // needed)
+        else:
+            sizes, halo = _overlapping(smallest[0], schedule, needed, room)
+        each_axis = [_places(node.shape[axis], size, halo.get(axis)) for axis, size in enumerate(sizes)]
+        blocks = [_Block(*zip(*places, strict=True)) for places in itertools.product(*each_axis)]
+        for number, block in enumerate(blocks):
+            with progress.as_part(number, len(blocks)):
+                _run_block(node, block, inputs, writer, backend, threads)
 
 
-def _widened(span: Span, halo: int, size: int) -> slice:
-    return slice(max(span[0] - halo, 0), min(span[1] + halo, size))
+def _one_along_other_axes(shape: Shape, schedule: Whole) -> Shape:
+    return Shape(*(size if axis in schedule.axes else 1 for axis, size in enumerate(shape)))
+
+
+def _places(length: int, size: int, halo: int | None) -> list[tuple[slice, slice]]:
+    """What is computed and what is kept of each block. Overlapping blocks all have one size, so they share plans."""
+    if halo is None or size == length:
+        return [(slice(*span), slice(*span)) for span in spans(length, size)]
+    count = ceil_div(length - 2 * halo, size - 2 * halo)
+    starts = [number * (length - size) // (count - 1) for number in range(count)]
+    seams = [0, *((earlier + size + later) // 2 for earlier, later in itertools.pairwise(starts)), length]
+    return [(slice(start, start + size), slice(*seams[number : number + 2])) for number, start in enumerate(starts)]
 
 
 def _run_block(
@@ -56,6 +72,10 @@ def _run_block(
     part = replace(node, inputs=pieces, shape=box_shape(block.computed))
     memory.claim("block", part.working_bytes)
     arrays = [reader.read(box) for reader, box in zip(inputs, boxes, strict=True)]
+    room = writer.room(block.kept) if block.kept == block.computed else None
+    if room is not None and room.flags.c_contiguous:
+        backend.run_whole(part, arrays, room, threads)
+        return
     out = layouts.empty(part.shape, part.dtype, "nkchw")
     backend.run_whole(part, arrays, out, threads)
     inside = tuple(
@@ -70,42 +90,46 @@ def _box_of_input(inner: Shape, result: Shape, computed: Box) -> Box:
     return tuple(part if size == full else slice(0, size) for size, full, part in each_axis)
 
 
-def _steps(node: Node, schedule: Whole, room: int) -> Shape:
-    """The size of a block without its halo."""
-    shapes = [each.shape for each in (node, *node.inputs)]
-    steps = Shape(*(size if axis in schedule.axes else 1 for axis, size in enumerate(node.shape)))
-    values = max(math.prod(shape[axis] for axis in schedule.axes) for shape in shapes)
-    if values * schedule.bytes_a_value > room:
-        if schedule.halo is None:
-            raise _too_large(values * schedule.bytes_a_value, room)
-        return _cut_to_fit(steps, schedule, room)
-    # Short lines are taken many at a time, since each block costs a trip to the device.
-    spare = min(room, _USEFUL_BLOCK_BYTES) // (values * schedule.bytes_a_value)
-    for axis in reversed(range(len(steps))):
+def _several(sizes: Shape, full: Shape, schedule: Whole, count: int) -> Shape:
+    """Short lines are taken up to `count` at a time, since each block costs a trip to the device."""
+    for axis in reversed(range(len(sizes))):
         if axis not in schedule.axes:
-            steps = steps.resized(axis, min(max(spare, 1), node.shape[axis]))
-            spare //= steps[axis]
-    return steps
+            sizes = sizes.resized(axis, min(max(count, 1), full[axis]))
+            count //= sizes[axis]
+    return sizes
 
 
-def _cut_to_fit(full: Shape, schedule: Whole, room: int) -> Shape:
-    """Halves the axis on which the halo adds least, until a block with its halo fits."""
-    halo, steps = dict(zip(schedule.axes, schedule.halo or (), strict=False)), full
-
-    def size_with_halo(axis: int) -> int:
-        return min(steps[axis] + 2 * halo.get(axis, 0), full[axis])
-
-    while (needed := math.prod(map(size_with_halo, schedule.axes)) * schedule.bytes_a_value) > room:
-        # A block that is mostly halo would repeat nearly all of its work.
-        cuttable = [axis for axis in halo if steps[axis] > max(halo[axis], 1)]
-        if not cuttable:
+def _overlapping(full: Shape, schedule: Whole, needed: int, room: int) -> tuple[Shape, dict[int, int]]:
+    """The size of a block, and its halo along each axis. That is narrowed only if no block would fit otherwise."""
+    wanted = halo = dict(zip(schedule.axes, schedule.halo or (), strict=False))
+    least = wanted | dict(zip(schedule.axes, schedule.least_halo or (), strict=False))
+    while (sizes := _cut_to_fit(full, schedule, halo, room)) is None:
+        if all(halo[axis] <= least[axis] for axis in halo):
             raise _too_large(needed, room)
-        longest = max(cuttable, key=lambda axis: steps[axis] / (halo[axis] + 1))
-        steps = steps.resized(longest, ceil_div(steps[longest], 2))
-    depth = math.prod(steps[:Y])
-    size = f"{steps.width}x{steps.height}" + (f"x{depth}" if depth > 1 else "")
-    note("blocks", f"the input does not fit the device's memory, so it goes in overlapping blocks of {size}")
-    return steps
+        halo = {axis: max(width * 3 // 4, min(least[axis], width)) for axis, width in halo.items()}
+    depth = math.prod(sizes[:Y])
+    size = f"{sizes.width}x{sizes.height}" + (f"x{depth}" if depth > 1 else "")
+    warning = "" if halo == wanted else "; they overlap too little to rule out seams, so free more memory if you can"
+    note("blocks", f"the input does not fit the device's memory, so it goes in overlapping blocks of {size}{warning}")
+    return sizes, halo
+
+
+def _cut_to_fit(full: Shape, schedule: Whole, halo: dict[int, int], room: int) -> Shape | None:
+    """The size of a block with its halo. It adds blocks along the axis on which the halo adds least, until one fits."""
+    sizes, counts = full, dict.fromkeys(halo, 1)
+
+    def own_length(axis: int, count: int) -> int:
+        return ceil_div(full[axis] - 2 * halo[axis], count)
+
+    while sizes == full or schedule.claim(sizes) > room:
+        # A block that is mostly halo would repeat nearly all of its work.
+        cuttable = [axis for axis in halo if own_length(axis, counts[axis]) > max(halo[axis], 1)]
+        if not cuttable:
+            return None
+        axis = max(cuttable, key=lambda axis: own_length(axis, counts[axis]) / (halo[axis] + 1))
+        counts[axis] += max(counts[axis] // 8, 1)
+        sizes = sizes.resized(axis, own_length(axis, counts[axis]) + 2 * halo[axis])
+    return sizes
 
 
 def _too_large(needed: int, room: int) -> DataError:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.regions import Part
-from imgpipe.graph.types import FRAME, Array, Box, narrowed
+from imgpipe.graph.types import FRAME
 from imgpipe.graph.values import sources
 from imgpipe.storage import files
-from imgpipe.storage.boxes import Forwarding, Reader, Writer
+from imgpipe.storage.boxes import Later, Reader, Writer
 from imgpipe.streaming.streamer import Graph, Streamer, frame_bytes
 from imgpipe.tasks import for_each
 
@@ -59,14 +59,3 @@ def run_frames(
 
     for_each(work, groups(), side_by_side, on_failure=writer.abandon)
     return written
-
-
-class Later(Forwarding):
-    """Writes after so many frames."""
-
-    def __init__(self, writer: Writer, frames: int) -> None:
-        super().__init__(writer)
-        self._frames = frames
-
-    def write(self, box: Box, values: Array) -> None:
-        self.target.write(narrowed(box, FRAME, (self._frames, self._frames + len(values))), values)

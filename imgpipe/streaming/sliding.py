@@ -6,12 +6,10 @@ from collections.abc import Callable
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.graph import layout as layouts
 from imgpipe.graph.regions import Part
-from imgpipe.graph.types import FRAME, Array, Box, box_shape, narrowed
+from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
-from imgpipe.storage.boxes import Empty, Reader, Stacked, Writer
-from imgpipe.streaming.frames import Later
+from imgpipe.storage.boxes import Cropped, Later, Reader, Stacked, Writer
 from imgpipe.streaming.streamer import Graph, Streamer
 
 # A stream of unknown length is planned as if it had at least so many frames more.
@@ -30,17 +28,6 @@ def slides(graph_for: GraphFor, total: int) -> bool:
     lets_go = count <= _MOST_HELD_FRAMES or near.frames_read((count // 2, count))[0] >= near.source.shape.frames // 4
     is_alike = all(near.frames_read(span) == far.frames_read(span) for span in ((0, 1), middle, (0, middle[1])))
     return is_short and lets_go and is_alike and near.operands_suit_any_frame
-
-
-class _Cropped(Reader):
-    def __init__(self, values: Reader, box: Box) -> None:
-        self._values, self._box, self.shape, self.dtype = values, box, box_shape(box), values.dtype
-
-    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
-        outer = self._box
-        for axis, part in enumerate(box):
-            outer = narrowed(outer, axis, (part.start, part.stop))
-        return self._values.read(outer, empty)
 
 
 class _Recent:
@@ -63,9 +50,9 @@ class _Recent:
         for node, (old, box) in zip(sources(part.root), part.reads, strict=True):
             if old is graph.source:
                 held = narrowed(box, FRAME, (-self._dropped, box_shape(box).frames - self._dropped))
-                data[node] = _Cropped(Stacked(list(self._groups)), held)
+                data[node] = Cropped(Stacked(list(self._groups)), held)
             elif old in graph.operands:
-                data[node] = _Cropped(graph.operands[old], box)
+                data[node] = Cropped(graph.operands[old], box)
         return data
 
 

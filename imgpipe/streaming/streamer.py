@@ -1,10 +1,12 @@
 """Runs a graph strip by strip, so that memory follows the strip. Threads overlap reading, computing and writing."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from imgpipe import heap, plans
+from imgpipe import heap, memory, plans, progress
 from imgpipe.backends import Backend
+from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.graph import build, phases
 from imgpipe.graph.build import LONG_LINE
@@ -14,8 +16,9 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import ByStrips, Whole, WithCarry
 from imgpipe.graph.types import FRAME, Span, X, Y
 from imgpipe.graph.values import Source, sources
-from imgpipe.storage.boxes import InMemory, Reader, Writer
+from imgpipe.storage.boxes import InMemory, Later, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
+from imgpipe.streaming import volumes
 from imgpipe.streaming.blocks import run_in_blocks
 from imgpipe.streaming.carry import Carried
 from imgpipe.streaming.grain import is_too_coarse, strips_for
@@ -24,6 +27,11 @@ from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import for_each
 
 Data = Mapping[Source, Reader]
+
+# The available memory has to hold the stores of a part so many times, since several parts are under way.
+_STORES_IN_MEMORY = 8
+# In the units of `Node.cost`, for each value.
+_LIGHT_COST = 24
 
 
 class Graph(NamedTuple):
@@ -52,23 +60,53 @@ class Streamer(NamedTuple):
     backend: Backend
     threads: int
     timings: Timings
+    beside_arrays: bool = False
+    """Whether its strips only bring values to an array function, or take them away."""
+    holds_stores: bool = False
+    """Whether the inputs and results of array functions wait in memory, whatever their size."""
 
     def run(self, root: Node, data: Data, writer: Writer) -> None:
         heap.keep_freed_strips()
         if _is_one_small_strip(root, self.backend.strip_bytes):
             self._run_strip(Part.of(root), data, writer, self.threads)
             return
+        if parts := volumes.parts_of(root, self.backend.strip_bytes):
+            self._each_part(parts, data, writer)
+        else:
+            self._each_phase(root, data, writer)
+
+    def _each_part(self, parts: volumes.Parts, data: Data, writer: Writer) -> None:
+        backend, spans, readers = self.backend, parts.spans, parts.scanning(data)
+        is_small = parts.size <= backend.strip_bytes
+        workers = min(self.threads, backend.strips_at_once) if is_small else backend.volumes_at_once
+        # Large parts mostly wait for the GPU, so each may use all threads to read and write.
+        each = self._replace(threads=self.threads // workers) if is_small else self
+
+        def work(number: int) -> None:
+            part = parts.whole.cut(FRAME, spans[number])
+            with progress.as_part(number, len(spans)):
+                each._each_phase(part.root, volumes.data_for(part, readers), Later(writer, spans[number][0]))
+
+        for_each(work, range(len(spans)), workers, on_failure=writer.abandon)
+
+    def _each_phase(self, root: Node, data: Data, writer: Writer) -> None:
         known, (earlier, rest, last_use) = dict(data), _phases(root, self.backend.strip_bytes)
+        long_work = [node for node, _ in earlier if node in volumes.array_nodes(node)]
+        streamer = self._replace(beside_arrays=True, holds_stores=_has_room_for(long_work)) if long_work else self
         for index, (node, result) in enumerate(earlier):
-            known[result] = stored = scratch(node.shape, node.dtype, "nkchw")
-            self._finish(node, known, stored)
+            is_long = node in long_work
+            known[result] = stored = scratch(
+                node.shape, node.dtype, "nkchw", in_memory=is_long and streamer.holds_stores
+            )
+            with progress.as_part(long_work.index(node), len(long_work)) if is_long else contextlib.nullcontext():
+                streamer._finish(node, known, stored)
             known = {source: values for source, values in known.items() if last_use.get(source, index) > index}
-        self._each_strip(rest, known, writer)
+        streamer._each_strip(rest, known, writer)
 
     def _finish(self, node: Node, data: dict[Source, Reader], store: InMemory | FlatFile) -> None:
         """Computes the last node of a phase, in the way that it declares."""
         match node.schedule:
-            case ByStrips():
+            case ByStrips() | Whole(axes=()):
                 self._each_strip(node, data, store)
             case WithCarry() as schedule:
                 self._each_strip(node.inputs[0], data, Carried(node, schedule, store))
@@ -82,12 +120,15 @@ class Streamer(NamedTuple):
                     run_in_blocks(node, schedule, inputs, store, self.backend, self.threads)
 
     def _stored(self, node: Node, data: dict[Source, Reader]) -> Reader:
-        store = scratch(node.shape, node.dtype, "nkchw")
+        store = scratch(node.shape, node.dtype, "nkchw", in_memory=self.holds_stores)
         self._each_strip(node, data, store)
         return store
 
     def _each_strip(self, root: Node, data: dict[Source, Reader], writer: Writer) -> None:
         """A reader in `data` may be replaced by one that keeps what it has decoded, which later phases then use."""
+        if self.beside_arrays and _is_quicker_on_the_host(root, data, writer):
+            self._replace(backend=Cpu(), beside_arrays=False)._each_strip(root, data, writer)
+            return
         backend = self.backend
         budget = backend.strip_bytes // (writer.growth if isinstance(writer, Carried) else 1)
         if is_too_coarse(root, budget, writer):
@@ -118,6 +159,21 @@ class Streamer(NamedTuple):
                     writer.write(part.box, out)
 
 
+def _has_room_for(long_work: list[Node]) -> bool:
+    """Whether the inputs and results of these nodes may wait in memory. If so, it claims that."""
+    size = sum(each.shape.size * each.dtype.itemsize for node in long_work for each in (node, *node.inputs))
+    if size > memory.available() // _STORES_IN_MEMORY:
+        return False
+    memory.claim("stores", size)
+    return True
+
+
+def _is_quicker_on_the_host(root: Node, data: Data, writer: Writer) -> bool:
+    """Copying or rounding values is not worth their trip to a GPU, which an array function keeps busy anyway."""
+    is_on_host = writer.empty is None and all(reader.is_on_host for reader in data.values())
+    return is_on_host and sum(node.cost for node in ordered(root)) <= _LIGHT_COST * root.shape.size
+
+
 def _is_one_small_strip(root: Node, budget: int) -> bool:
     """For a small picture, finding out that it needs no phases and no cuts would take longer than filtering it."""
     return root.prototype is not None and touched_bytes(root) <= budget
@@ -142,8 +198,8 @@ def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, in
                 return node.inputs[0].shape.width > LONG_LINE
             case WithCarry(axis=axis, in_order=in_order):
                 return in_order or (axis == FRAME and cuts_frames) or (axis == Y and cuts_rows)
-            case Whole(axes=axes):
-                return cuts_frames if FRAME in axes else cuts_rows
+            case Whole(axes=axes) as schedule:
+                return cuts_frames if schedule.runs_in_blocks or FRAME in axes else bool(axes) and cuts_rows
 
     earlier, rest = phases.split(root, must_finish_first)
     roots = [*(phase.root for phase in earlier), rest]

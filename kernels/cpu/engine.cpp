@@ -2,9 +2,11 @@
 #include "edges.h"
 #include "filters.h"
 #include "fourier.h"
+#include "layers.h"
 #include "linear.h"
 #include "maps.h"
 #include "moves.h"
+#include "patch_means.h"
 #include "pool.h"
 #include "ranks.h"
 #include "resample.h"
@@ -73,12 +75,17 @@ template <class T> static Loop find_loop(const char* name) {
     if constexpr (one_of<T, i32, i64>) {
         MAP(key) MAP(low_key)
     }
+    if constexpr (same<T, float>) {
+        LOOP("patch means 3", PatchMeans<T, 3, 0>::loop)
+        LOOP("patch means 1 of 7", PatchMeans<T, 1, 7>::loop) LOOP("patch means 3 of 7", PatchMeans<T, 3, 7>::loop)
+    }
     if constexpr (is_real<T>) {
         LOOP("weigh2", weigh<T, 2>) LOOP("weigh3", weigh<T, 3>) LOOP("weigh4", weigh<T, 4>)
         LOOP("column", Column<T, false>::loop) LOOP("symmetric column", Column<T, true>::loop)
         LOOP("box", box<T>) LOOP("fourier", Fourier<T>::loop)
         LOOP("resample down", resample_down<T>) LOOP("resample across", resample_across<T>) LOOP("ridges", ridges<T>)
         LOOP("bilateral 1", bilateral<T, 1>) LOOP("bilateral 3", bilateral<T, 3>) LOOP("bilateral", bilateral<T, 0>)
+        LOOP("patch means 1", PatchMeans<T, 1, 0>::loop) LOOP("patch means", PatchMeans<T, 0, 0>::loop)
         LOOP("combine2", combine<T, 2>) LOOP("combine3", combine<T, 3>) LOOP("combine4", combine<T, 4>)
         MAP(length) MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan)
         MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(power) MAP(unkey) MAP(floor) MAP(trunc)
@@ -165,7 +172,7 @@ EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i6
     return job.out_of_memory ? -1 : job.next;
 }
 
-// Runs the tasks of wholes.h; with one thread, in their order. False if memory ran out.
+// Runs the tasks of wholes.h and layers.h; with one thread, in their order. False if memory ran out.
 template <class Task> static bool run_each(const Task* tasks, i64 count, i64 threads) {
     struct Tasks {
         const Task* tasks;
@@ -183,3 +190,6 @@ template <class Task> static bool run_each(const Task* tasks, i64 count, i64 thr
 
 EXPORT bool imgpipe_count(const Counting* tasks, i64 count, i64 threads) { return run_each(tasks, count, threads); }
 EXPORT bool imgpipe_link(const Linking* tasks, i64 count, i64 threads) { return run_each(tasks, count, threads); }
+EXPORT bool imgpipe_convolve_layers(const LayerConvolution* tasks, i64 count, i64 threads) {
+    return run_each(tasks, count, threads);
+}

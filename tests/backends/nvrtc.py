@@ -5,11 +5,11 @@ import re
 
 from cuda.bindings import nvrtc
 
-from imgpipe.backends.cpu import Cpu
+from imgpipe.backends.cpu import Cpu, routines
 from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
-from imgpipe.backends.cuda.templates import routines
 from imgpipe.backends.cuda.work import OnArrays
+from imgpipe.graph.types import Shape
 
 ARCHITECTURES = (75, 90)
 MOST_SHARED_BYTES = {75: 64 << 10, 90: 227 << 10}
@@ -38,6 +38,18 @@ def _adds_to_sample(source, architecture):
     return is_new
 
 
+def _also_compiling(name):
+    on_cpu = routines.ROUTINES[name]
+
+    def routine(*arguments):
+        arrays = [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arguments[:-1]]
+        for architecture in ARCHITECTURES:
+            compile_for(planner.plan_routine(name, arrays).kernels[0].source, architecture)
+        on_cpu(*arguments)
+
+    return routine
+
+
 def compile_alongside(monkeypatch, *, everything):
     """From now on, whatever the CPU runs is also planned for a GPU, and `everything` or a sample is compiled."""
     program = Cpu.program
@@ -49,8 +61,8 @@ def compile_alongside(monkeypatch, *, everything):
             for work in [kernel for kernel in kernels if isinstance(kernel, OnArrays)]:
                 kernels.remove(work)
                 out = work.refs[0]
-                for name in routines.ROUTINES if work.function.in_place and out.dtype == "uint8" else ():
-                    kernels += planner.plan_routine(name, out.shape, out.dtype, (out.strides, 0)).kernels
+                if work.function.in_place and out.dtype == "uint8":
+                    kernels += planner.plan_routine("link", [(out.shape, out.dtype, (out.strides, 0))]).kernels
             for kernel in kernels:
                 assert len(getattr(kernel, "arguments", b"")) <= 4096
                 assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
@@ -59,3 +71,5 @@ def compile_alongside(monkeypatch, *, everything):
         return program(self, root, arrays)
 
     monkeypatch.setattr(Cpu, "program", compile_and_plan)
+    for name in ("blur layers", "spread layers"):
+        monkeypatch.setitem(routines.ROUTINES, name, _also_compiling(name))

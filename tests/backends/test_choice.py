@@ -23,6 +23,10 @@ from tests import oracle
         ("blur --sigma 0.5", 4096, 200, True, "cpu"),
         ("conv --kernel k.npy", 4096, 2048, True, "gpu"),
         ("conv --kernel k.npy", 4096, 2048, False, "cpu"),
+        ("nlmeans", 390, 1, True, "cpu"),
+        ("nlmeans", 4096, 8, True, "gpu"),
+        ("deconvolve --sigma 2", 390, 1, True, "cpu"),
+        ("deconvolve --sigma 3 --iterations 50", 4096, 8, True, "gpu"),
     ],
 )
 def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, expected):

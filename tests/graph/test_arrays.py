@@ -83,7 +83,7 @@ def _declared(monkeypatch, _in_empty_folder):
 @pytest.fixture
 def room(device, monkeypatch):
     backend = type(Choice(device, "", forced=True).backend())
-    return lambda size: monkeypatch.setattr(backend, "room_for_arrays", lambda self: size)
+    return lambda size: monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: size)
 
 
 def test_an_array_function_gets_its_whole_axes_at_any_size(at_any_size):

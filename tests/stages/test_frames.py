@@ -118,7 +118,13 @@ def test_a_pipe_gives_what_a_file_gives(command, shrink_strips, chain, count):
 
 
 @pytest.mark.parametrize(
-    ("chain", "sent", "given"), [("conv1d --axis z --kernel 1,0,0,0,0", 5, 3), ("select --frame 1:3", 3, 2)]
+    ("chain", "sent", "given"),
+    [
+        ("conv1d --axis z --kernel 1,0,0,0,0", 5, 3),
+        ("select --frame 1:3", 3, 2),
+        ("nlmeans --search 3x3x3", 4, 3),
+        ("deconvolve --sigma 1", 2, 2),
+    ],
 )
 def test_a_pipe_gives_frames_as_soon_as_it_can(shell, chain, sent, given):
     arguments = ["imgpipe", "run", chain, "--size", "4x2", "--frames", "all"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
+from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.schedule import Ref, Strides
 from imgpipe.graph import layout as layouts
@@ -21,6 +22,8 @@ class Cpu:
     # With the holes that they leave in the heap, so many strips take up to about 110 MB.
     strip_bytes = 7 << 20
     strips_at_once = 8
+    # The cores that would read the next volume are all at work on this one.
+    volumes_at_once = 1
 
     def workspace(self) -> contextlib.AbstractContextManager["Cpu"]:
         return contextlib.nullcontext(self)
@@ -41,7 +44,9 @@ class Cpu:
 
     run_whole = run
 
-    def room_for_arrays(self) -> int:
+    def room_for_arrays(self, wanted: int) -> int:
+        if wanted > memory.available() // 2:
+            KEPT.clear()
         return memory.available() // 2
 
 

@@ -1,17 +1,25 @@
 """The memory of a plan as NumPy arrays, for kernels that are not passes."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from imgpipe import progress
+from imgpipe import memory, progress
 from imgpipe.backends.cpu.routines import ROUTINES
 from imgpipe.backends.schedule import Ref
-from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.arrays import ArrayDevice, ArrayWork
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array
-from imgpipe.tasks import stop_if_interrupted
+from imgpipe.tasks import for_each, stop_if_interrupted
+
+_Kept = TypeVar("_Kept")
+
+# A slab of floats and its spectrum fit a core's share of the cache.
+_SLAB_VALUES = 1 << 17
+KEPT = memory.Kept(8)
 
 
 def array_at(ref: Ref, address: int) -> Array:
@@ -43,6 +51,33 @@ class HostArrays(NamedTuple):
     @property
     def xp(self) -> Any:
         return np
+
+    @property
+    def slab_values(self) -> int:
+        return _SLAB_VALUES
+
+    def side_by_side(self, work: Callable[[ArrayDevice, int], None], count: int) -> None:
+        share = self._replace(threads=max(self.threads // count, 1))
+        for_each(functools.partial(work, share), range(count), min(self.threads, count))
+
+    def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
+        from imgpipe.backends.cpu import Cpu  # it imports this module
+
+        Cpu().run(root, inputs, out, self.threads)
+
+    def to_spectra(self, planes: Array, out: Array) -> None:
+        from scipy import fft
+
+        out[...] = fft.rfft2(planes, workers=self.threads)
+
+    def to_planes(self, spectra: Array) -> Array:
+        from scipy import fft
+
+        columns = fft.ifft(spectra, axis=-2, norm="forward", overwrite_x=True, workers=self.threads)
+        return np.asarray(fft.irfft(columns, norm="forward", workers=self.threads))
+
+    def kept(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
+        return KEPT.get(key, make)
 
     def progress(self, done: int, total: int) -> None:
         stop_if_interrupted()

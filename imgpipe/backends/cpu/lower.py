@@ -16,6 +16,7 @@ from imgpipe.backends.schedule import Ref
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.schedules import WithCarry
 from imgpipe.graph.sizes import SHORTEST_FREE_SIDE, relative_shape
@@ -29,6 +30,7 @@ ROW_BY_ROW: dict[type, Lowering] = {
     Correlate: correlate.lower,
     Rank: ranks.lower,
     Bilateral: neighbours.bilateral,
+    PatchMeans: neighbours.patch_means,
     Ridges: neighbours.ridges,
     Mosaic: neighbours.mosaic,
     Lookup: neighbours.lookup,

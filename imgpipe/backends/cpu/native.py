@@ -37,7 +37,7 @@ def library() -> Any:
     for function in (loaded.imgpipe_loop, loaded.imgpipe_convert):
         function.argtypes, function.restype = (c_char_p, c_char_p), c_void_p
     loaded.imgpipe_run.argtypes, loaded.imgpipe_run.restype = (c_void_p, c_void_p, *[c_int64] * 5), c_int64
-    for function in (loaded.imgpipe_count, loaded.imgpipe_link):
+    for function in (loaded.imgpipe_count, loaded.imgpipe_link, loaded.imgpipe_convolve_layers):
         function.argtypes, function.restype = (c_void_p, c_int64, c_int64), c_bool
     return loaded
 

@@ -1,4 +1,4 @@
-"""Bilateral means, ridges, mosaics and tables as steps."""
+"""Bilateral and non-local means, ridges, mosaics and tables as steps."""
 
 import numpy as np
 
@@ -9,12 +9,16 @@ from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Ridges
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import UINT8, DType
+from imgpipe.graph.patches import PatchMeans
+from imgpipe.graph.types import FLOAT32, INT64, UINT8, DType
 
 _SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 # As in kernels/cpu/filters.h.
 _PATTERN_BYTES = 128
 _BYTE_VALUES = 256
+# Non-local means take so many rows at once. Each band also compares some patches above itself.
+_BAND_ROWS = 38
+_POINTER_BYTES = 8
 
 
 def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
@@ -28,6 +32,35 @@ def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
         return rows.step(loop, node.dtype, inputs, table=value_bytes(node.exponents, node.dtype), planes=channels)
 
     return rows.shared((node, result), all_channels)._replace(plane=channel)
+
+
+def patch_means(rows: Rows, node: PatchMeans, plane: Plane) -> Row:
+    (result, channel), channels, (inner,) = plane, node.shape.channels, node.inputs
+
+    def all_channels() -> Row:
+        inputs = [rows.private(node, (result, each), node.dtype) for each in range(inner.shape.channels)]
+        sizes = np.array([node.patch, *node.search, _BAND_ROWS], INT64)
+        return rows.step(
+            _patch_means_loop(node),
+            node.dtype,
+            inputs,
+            table=sizes.tobytes() + value_bytes(node.exponent, node.dtype),
+            planes=channels,
+            reach=(node.reach[0] + _BAND_ROWS - 1, node.reach[1]),
+            frame=(inner.shape.height, 0),
+            scratch_rows=_BAND_ROWS * (channels + 1) + node.patch + 3,
+            state_bytes=len(inputs) * (node.reach[0] + _BAND_ROWS) * _POINTER_BYTES,
+        )
+
+    return rows.shared((node, result), all_channels)._replace(plane=channel)
+
+
+def _patch_means_loop(node: PatchMeans) -> str:
+    """The usual numbers of channels, and the usual patch, have loops of their own."""
+    channels = node.shape.channels
+    if node.dtype == FLOAT32 and channels in (1, 3):
+        return f"patch means {channels} of 7" if node.patch == 7 else f"patch means {channels}"
+    return "patch means 1" if channels == 1 else "patch means"
 
 
 def ridges(rows: Rows, node: Ridges, plane: Plane) -> Row:

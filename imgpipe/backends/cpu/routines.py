@@ -1,18 +1,21 @@
 """The compiled routines that take whole planes rather than rows. The tasks are those of kernels/cpu/wholes.h."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from imgpipe.backends.cpu import native
 from imgpipe.graph.histogram import Histogram
-from imgpipe.graph.types import INT32, INT64, Array, X, Y, ceil_div, spans
+from imgpipe.graph.types import INT32, INT64, RESULT, Array, X, Y, ceil_div, spans
 from imgpipe.tasks import stop_if_interrupted
 
 _Task = tuple[int, ...]
 
 # Fewer values than this are not worth another thread.
 _VALUES_A_THREAD = 1 << 18
+# Of each layer of spectra.
+_BYTES_A_TASK = 1 << 15
 
 
 def _run(function: Callable[[int, int, int], bool], tasks: Sequence[_Task], threads: int = 1) -> None:
@@ -55,5 +58,18 @@ def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
     out[...] = counts
 
 
+def _convolve_layers(spreads: bool, out: Array, spectra: Array, taps: Array, threads: int) -> None:
+    """Contiguous spectra, with their layers along the results. kernels/cpu/layers.h says what is computed."""
+    arrays = [each for array in (out, spectra, taps) for each in (array.ctypes.data, array.shape[RESULT])]
+    layer_bytes = out[0, 0].nbytes
+    tasks = [(*arrays, layer_bytes, *span, out.itemsize // 2, spreads) for span in spans(layer_bytes, _BYTES_A_TASK)]
+    _run(native.library().imgpipe_convolve_layers, tasks, threads)
+
+
 # What array functions can ask for by name. Each takes arrays, and then the number of threads.
-ROUTINES: dict[str, Callable[..., None]] = {"link": link, "link band": link_band}
+ROUTINES: dict[str, Callable[..., None]] = {
+    "link": link,
+    "link band": link_band,
+    "blur layers": functools.partial(_convolve_layers, False),
+    "spread layers": functools.partial(_convolve_layers, True),
+}

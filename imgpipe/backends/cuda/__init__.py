@@ -1,4 +1,4 @@
-"""The CUDA back end. Planning needs no GPU; only `device`, `program` and `arrays` import CuPy."""
+"""The CUDA back end. Planning needs no GPU; only `device`, `program`, `functions` and `arrays` import CuPy."""
 
 import os
 import threading

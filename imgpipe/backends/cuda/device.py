@@ -24,6 +24,8 @@ from imgpipe.graph.values import sources
 
 # Of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for libraries' own buffers.
 _USABLE_SHARE = 0.8
+# Plans of transforms, and spectra.
+_MOST_KEPT = 24
 _OUT_OF_MEMORY = "the GPU is out of memory; stop what else is using it, or use --device cpu"
 _planning = threading.Lock()
 
@@ -33,6 +35,8 @@ class Gpu:
     # Pinning costs half a second a GiB, while each strip costs a dozen turns at Python's lock.
     strip_bytes = 32 << 20
     strips_at_once = 8
+    # One is read, one is computed, and one is written.
+    volumes_at_once = 3
 
     def __init__(self, number: int, architecture: int) -> None:
         self._number = number
@@ -40,6 +44,9 @@ class Gpu:
             architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
         self.memory = _Memory(self, number)
+        self.turn = threading.Lock()
+        """An exclusive array function holds it, and may then use what is `kept`."""
+        self.kept = memory.Kept(_MOST_KEPT)
         # One slot for each thread at work. Making the first starts CUDA.
         self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
         self._ring.put(_Slot(self))
@@ -47,14 +54,20 @@ class Gpu:
     def program(self, root: Node, placements: tuple[Strides, ...]) -> Program:
         return _program(self._number, alike(root), placements, self.tensor_cores)
 
-    def room_for_arrays(self) -> int:
+    def room_for_arrays(self, wanted: int) -> int:
+        if wanted > _USABLE_SHARE * self.memory.free_bytes():
+            with self.turn:
+                self.kept.clear()
+            cupy.get_default_memory_pool().free_all_blocks()
         # The host holds a block's inputs and output too, but none of the function's own arrays.
         return min(int(_USABLE_SHARE * self.memory.free_bytes()), 2 * memory.available())
 
     def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         with self.workspace() as slot, slot.stream:
-            arrays = [*map(cupy.asarray, inputs), cupy.ndarray(out.shape, out.dtype)]
             try:
+                arrays = [cupy.ndarray(each.shape, each.dtype) for each in (*inputs, out)]
+                for array, values in zip(arrays, inputs, strict=False):
+                    array.set(np.ascontiguousarray(values))  # cupy.asarray would pin a copy first
                 self.program(root, tuple((each.strides, each.data.ptr % 16) for each in arrays)).run(arrays)
             except cupy.cuda.memory.OutOfMemoryError:
                 raise DeviceError(_OUT_OF_MEMORY) from None

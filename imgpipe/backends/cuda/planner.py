@@ -15,6 +15,7 @@ from imgpipe.backends.cuda.templates import (
     gather,
     layer,
     pad,
+    patch_means,
     resample,
     routines,
     spectral,
@@ -31,6 +32,7 @@ from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, DType, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
@@ -45,6 +47,7 @@ _TEMPLATES: dict[type, tuple[Any, ...]] = {
     Ridges: (stencil,),
     Mosaic: (stencil, gather),
     Bilateral: (gather,),
+    PatchMeans: (patch_means,),
     Lookup: (gather,),
 }
 
@@ -53,11 +56,13 @@ def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Plan[
     return _Planner(root, placements, tensor_cores).plan()
 
 
-def plan_routine(name: str, shape: Shape, dtype: DType, placement: Strides) -> Plan[Kernel]:
-    """Plans one of `routines.ROUTINES`, on one array that it changes in place."""
-    node = build.source(shape, dtype)
-    planner = _Planner(node, [placement, placement], tensor_cores=False)
-    return planner.plan_of([*routines.ROUTINES[name](planner.ref(node), planner)])
+def plan_routine(name: str, arrays: Sequence[tuple[Shape, DType, Strides]]) -> Plan[Kernel]:
+    """Plans one of `routines.ROUTINES`. Its slots are the arrays, and then the first of them again as the output."""
+    nodes = [build.source(shape, dtype) for shape, dtype, _ in arrays]
+    # The planner is only asked where arrays lie, so any node that has them as its inputs will do.
+    root = Join(tuple(nodes), nodes[0].shape, nodes[0].dtype, nodes[0].range, RESULT)
+    planner = _Planner(root, [placement for _, _, placement in (*arrays, arrays[0])], tensor_cores=False)
+    return planner.plan_of([*routines.ROUTINES[name](planner, *map(planner.ref, nodes))])
 
 
 class _Planner(Scheduler[Kernel]):

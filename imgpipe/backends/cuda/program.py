@@ -5,19 +5,17 @@ import functools
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 import numpy as np
 
-from imgpipe import plans, progress
-from imgpipe.backends.cuda import CannotCompile, packs, planner
+from imgpipe.backends.cuda import CannotCompile, packs
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel, OnArrays
-from imgpipe.backends.schedule import Plan, Strides
-from imgpipe.graph.types import DType, Shape
-from imgpipe.tasks import core_count, for_each, stop_if_interrupted
+from imgpipe.backends.schedule import Plan
+from imgpipe.tasks import core_count, for_each
 
 # Takes the memory of every slot.
 _Run = Callable[[list[Any]], None]
@@ -139,39 +137,12 @@ def _elementwise_step(work: Elementwise) -> _Run:
     return step
 
 
-class _DeviceArrays(NamedTuple):
-    """The current GPU, as an array function of this name sees it."""
-
-    name: str
-    threads: int = 1
-
-    @property
-    def xp(self) -> Any:
-        return cupy
-
-    def progress(self, done: int, total: int) -> None:
-        if progress.is_shown():  # the work is only queued so far
-            cupy.cuda.get_current_stream().synchronize()
-        stop_if_interrupted()
-        progress.report(self.name, done, total)
-
-    def routine(self, name: str, *arrays: Any) -> None:
-        (array,) = arrays
-        placement = array.strides, array.data.ptr % 16
-        _routine(array.data.device_id, name, Shape(*array.shape), array.dtype, placement).run([array, array])
-
-
-@plans.kept
-def _routine(device: int, name: str, shape: Shape, dtype: DType, placement: Strides) -> Program:
-    return Program(planner.plan_routine(name, shape, dtype, placement))
-
-
 def _array_step(work: OnArrays) -> _Run:
-    function, device = work.function, _DeviceArrays(work.function.name)
+    from imgpipe.backends.cuda.functions import run_function  # it imports this module
 
     def step(memory: list[Any]) -> None:
         arrays = (cupy.ndarray(ref.shape, ref.dtype, memory[ref.slot] + ref.offset, ref.strides) for ref in work.refs)
-        function.run(device, *arrays, *function.settings)
+        run_function(work.function, *arrays)
 
     return step
 

@@ -1,0 +1,116 @@
+"""Runs array functions on the current GPU and stream."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import cupy
+import numpy as np
+
+from imgpipe import plans, progress
+from imgpipe.backends.cuda import CannotCompile, open_gpu, planner
+from imgpipe.backends.cuda.program import Program
+from imgpipe.backends.schedule import Strides
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import DType, Shape
+from imgpipe.tasks import stop_if_interrupted
+
+if TYPE_CHECKING:
+    from imgpipe.backends.cuda.device import Gpu
+
+_Kept = TypeVar("_Kept")
+
+# With fewer, Python would not queue kernels as fast as they run.
+_SLAB_VALUES = 1 << 24
+
+
+def run_function(function: ArrayFunction, *arrays: Any) -> None:
+    gpu = open_gpu()
+    device = _DeviceArrays(gpu, function.name)
+    if not function.exclusive:
+        function.run(device, *arrays, *function.settings)
+        return
+    stream = cupy.cuda.get_current_stream()
+    stream.synchronize()  # its inputs arrive during another's turn
+    with gpu.turn:
+        try:
+            function.run(device, *arrays, *function.settings)
+        finally:
+            stream.synchronize()
+
+
+def _placement(array: Any) -> Strides:
+    return array.strides, array.data.ptr % 16
+
+
+class _DeviceArrays(NamedTuple):
+    """A GPU, as an array function of this name sees it."""
+
+    gpu: "Gpu"
+    name: str
+    threads: int = 1
+
+    @property
+    def xp(self) -> Any:
+        return cupy
+
+    @property
+    def slab_values(self) -> int:
+        return _SLAB_VALUES
+
+    def side_by_side(self, work: Callable[[ArrayDevice, int], None], count: int) -> None:
+        for number in range(count):
+            work(self, number)
+
+    def run(self, root: Node, inputs: Sequence[Any], out: Any) -> None:
+        arrays = [*inputs, out]
+        self.gpu.program(root, tuple(map(_placement, arrays))).run(arrays)
+
+    def to_spectra(self, planes: Any, out: Any) -> None:
+        self._transform("R2C" if planes.dtype == np.float32 else "D2Z", planes, out, planes.shape)
+
+    def to_planes(self, spectra: Any) -> Any:
+        planes = cupy.empty((*spectra.shape[:-1], 2 * spectra.shape[-1] - 2), np.finfo(spectra.dtype).dtype)
+        self._transform("C2R" if planes.dtype == np.float32 else "Z2D", spectra, planes, planes.shape)
+        return planes
+
+    def _transform(self, kind: str, values: Any, out: Any, real_shape: tuple[int, ...]) -> None:
+        """CuPy's own functions would copy the input of each inverse transform, and scale its result in a pass."""
+        plan = self.gpu.kept.get((kind, real_shape), lambda: _fft_plan(kind, real_shape))
+        plan.fft(values, out, 0)  # a real transform's kind gives its direction
+
+    def kept(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
+        return self.gpu.kept.get(key, make)
+
+    def progress(self, done: int, total: int) -> None:
+        if progress.is_shown():  # the work is only queued so far
+            cupy.cuda.get_current_stream().synchronize()
+        stop_if_interrupted()
+        progress.report(self.name, done, total)
+
+    def routine(self, name: str, *arrays: Any) -> None:
+        described = tuple((Shape(*each.shape), each.dtype, _placement(each)) for each in arrays)
+        _routine(arrays[0].data.device_id, name, described).run([*arrays, arrays[0]])
+
+
+@plans.kept
+def _routine(device: int, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...]) -> Program:
+    return Program(planner.plan_routine(name, arrays))
+
+
+def _fft_plan(kind: str, real_shape: tuple[int, ...]) -> Any:
+    """For the last two axes of contiguous arrays."""
+    try:
+        from cupy.cuda import cufft
+    except (ImportError, OSError, RuntimeError):
+        raise CannotCompile(
+            "cuFFT does not load; install it with pip install 'imgpipe[cuda13]' (or cuda12), or use --device cpu"
+        ) from None
+    *others, height, width = real_shape
+    # With no embedding given, cuFFT takes the planes to follow each other with no gaps.
+    layout = None, 1, 0, None, 1, 0
+    try:
+        return cufft.PlanNd((height, width), *layout, getattr(cufft, f"CUFFT_{kind}"), math.prod(others), "C", 1, None)
+    except cufft.CuFFTError as error:
+        raise CannotCompile(f"cuFFT cannot plan {width}x{height} ({error}); use --device cpu") from None

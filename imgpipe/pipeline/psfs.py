@@ -1,0 +1,103 @@
+"""Reads a point spread function, and decides which of its axes are depth and channels."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpipe import formats, limits
+from imgpipe.errors import UsageError, counted, naming
+from imgpipe.formats.base import Input, ReadOptions
+from imgpipe.formats.kernels import host_array, inline_matrix, names_file
+from imgpipe.graph.types import FLOAT64, Array
+from imgpipe.notes import note
+from imgpipe.pipeline.unpacked import pixels_of
+from imgpipe.stages.axes import channel_count
+from imgpipe.stages.image import Image
+
+# With this layout, a file's array keeps its shape, and axes that it does not name get letters with no meaning.
+_AS_STORED = ReadOptions(layout="pqryx")
+# What the axes of a plain array may be, by their number. The likeliest comes first.
+_ORDERS = {2: ("yx",), 3: ("zyx", "yxc", "cyx"), 4: ("czyx", "zcyx", "zyxc")}
+_AS_PSF_AXES = str.maketrans("nthw", "zzyx")
+
+
+class GivenPsf(NamedTuple):
+    values: Array
+    letters: str | None = None
+    """Its axes, of c, z, y and x, if its file names them."""
+
+
+def read_psf(value: Any) -> GivenPsf:
+    if not names_file(value):
+        return _checked(GivenPsf(np.atleast_2d(inline_matrix(value) if isinstance(value, str) else host_array(value))))
+    with naming(os.fspath(value)), formats.open_input(os.fspath(value), _AS_STORED, operand=True) as opened:
+        _check_count(opened.shape.size)
+        return _checked(_from_file(pixels_of(opened)))
+
+
+def _from_file(opened: Input) -> GivenPsf:
+    values = opened.values.read_all()[:, 0]
+    if opened.has_alpha:
+        note("psf alpha", "the alpha of the PSF is not used; drop it first with --alpha drop")
+        values = values[:, :-1]
+    frames, channels, *plane = values.shape
+    axes = [*(opened.metadata.axes or (("q", frames),)), ("c", channels)]
+    names, sizes = "".join(name for name, size in axes if size > 1), [size for _, size in axes if size > 1]
+    if set(names).isdisjoint("tzc"):
+        return GivenPsf(values.reshape(*sizes, *plane))
+    letters = "".join("c" if name == "c" else "z" for name in names) + "yx"
+    if len(set(letters)) < len(letters):
+        raise UsageError(f"has the axes {names.upper()}YX; a PSF has one axis of depth, and one of channels")
+    return GivenPsf(values.reshape(*sizes, *plane), letters)
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= limits.PSF_VALUES:
+        raise UsageError(f"has {count} values; a PSF needs 1 to 2^27")
+
+
+def _checked(psf: GivenPsf) -> GivenPsf:
+    values = psf.values
+    _check_count(values.size)
+    if values.dtype.kind not in "biuf" or values.ndim > 4:
+        raise UsageError(f"is a {values.ndim}-D array of {values.dtype}; a PSF has real numbers and up to 4 axes")
+    if not np.isfinite(values).all():
+        raise UsageError("has NaN or an infinity; a PSF must be finite")
+    return psf._replace(values=np.array(values))
+
+
+def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
+    """The PSF with the axes channel, depth, row and column. `layout` is that of the image, if the user gave one."""
+    letters, channels = psf.letters or _likely_order(psf.values.shape, image, layout), channel_count(image)
+    missing = "".join(letter for letter in "cz" if letter not in letters)
+    values = np.einsum(f"{missing}{letters}->czyx", psf.values[(None,) * len(missing)])
+    if len(values) not in (1, channels):
+        raise UsageError(f"the PSF has {len(values)} channels, and the image {channels}; it needs as many, or one")
+    for number, each in enumerate(values):
+        largest = max(abs(float(each.min())), abs(float(each.max())))
+        if not largest or not (each.astype(FLOAT64) / largest).sum() > 1e-9:
+            which = f"channel {number} of the PSF" if len(values) > 1 else "the PSF"
+            raise UsageError(f"{which} has no light, since its sum is not above 0; check the file, and its background")
+    return np.asarray(values)
+
+
+def _likely_order(sizes: tuple[int, ...], image: Image, layout: str | None) -> str:
+    """Of the orders that suit the image's channels, its own, or else the likeliest."""
+    channels = channel_count(image)
+    counts = (1, channels) if len(sizes) == 4 else (channels,)
+    orders = [order for order in _ORDERS[len(sizes)] if "c" not in order or sizes[order.index("c")] in counts]
+    if not orders:
+        raise UsageError(f"no axis of a PSF of shape {sizes} suits the image's {counted(channels, 'channel')}")
+    if len(orders) > 1 and orders[0] == "zyx" and image.shape.frames * image.shape.channels == channels:
+        del orders[0]  # the image has no depth
+    own = (layout or "".join(name for name, _ in image.frame_axes) + "yx").translate(_AS_PSF_AXES)[-len(sizes) :]
+    if own in orders and (layout or len(sizes) == 4):
+        return own
+    if len(orders) > 1 and channels > 1:
+        note(
+            "psf axes",
+            f"took the PSF's axes for {orders[0].upper()}, but they might be {orders[1].upper()}; "
+            "save it as a TIFF that names them, or give it four axes",
+        )
+    return orders[0]

@@ -1,0 +1,47 @@
+"""The pointwise parts of a step, as graphs. Light is counted in the image's peaks."""
+
+import numpy as np
+
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import DType, Range
+
+# No value of a step is larger. Filters that know so need no wider type.
+MODERATE = Range(-1e20, 1e20)
+# A pixel of the estimate is given up if no more than this share of its light falls on pixels that were seen.
+_LEAST_SEEN = 0.01
+
+
+def op(name: str, *operands: Node | float) -> Node:
+    """An operation in the type of its nodes."""
+    dtype = next(each.dtype for each in operands if isinstance(each, Node))
+    nodes = (each if isinstance(each, Node) else build.scalar(float(each)) for each in operands)
+    return build.apply(name, *nodes, dtype=dtype)
+
+
+def _rounding_noise(dtype: DType) -> float:
+    """A blurred value below this cannot be told from a transform's rounding."""
+    return float(np.finfo(dtype).eps) / 8
+
+
+def least_light(dtype: DType) -> float:
+    """The estimate stays at or above this, so it can recover, and never has the slow subnormal values."""
+    return _rounding_noise(dtype) ** 2
+
+
+def weights(seen: Node) -> Node:
+    """`seen` is the share of each pixel's light that falls on pixels that were seen."""
+    return op("div", op("above", seen, _LEAST_SEEN), op("max", seen, _LEAST_SEEN))
+
+
+def ratios(blurred: Node, light: Node) -> Node:
+    return op("div", light, op("max", blurred, _rounding_noise(light.dtype)))
+
+
+def improved(spread: Node, estimate: Node, weights: Node) -> Node:
+    return op("max", op("mul", op("mul", spread, weights), estimate), least_light(estimate.dtype))
+
+
+def pushed(estimate: Node, previous: Node, momentum: Node) -> Node:
+    further = op("add", estimate, op("mul", op("sub", estimate, previous), momentum))
+    return op("max", further, least_light(estimate.dtype))

@@ -1,0 +1,157 @@
+"""Stages that undo blur and noise."""
+
+import operator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from imgpipe import limits
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.patches import PatchMeans
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import CHANNEL, Array
+from imgpipe.stages import kinds
+from imgpipe.stages.axes import channel_count, with_channels
+from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.filtering import bordered, with_room
+from imgpipe.stages.image import Image, join
+from imgpipe.stages.smoothing import gaussian
+from imgpipe.stages.stacks import Along, across_frames, in_depth, note_one_frame
+
+if TYPE_CHECKING:
+    from imgpipe.stages.lucy.psf import Psf
+
+FAMILY = "Restoring"
+
+_AS_ESTIMATE = Keeps.AS_AVERAGE & ~Keeps.MIXTURES
+_FOR_VOLUMES = Effective(
+    lambda given: bool(given["sigma_z"]) or (given["psf"] is not None and given["psf"].values.ndim > 2),
+    "without --sigma-z or a 3-D --psf",
+)
+_FOR_DEPTH = Effective(lambda given: given["search"][2] > 1, "on a --search with no depth")
+
+
+def _kept_by_deconvolve(given: Given) -> Keeps:
+    return _AS_ESTIMATE & ~Keeps.SCALE if given["background"] else _AS_ESTIMATE
+
+
+@stage("--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, overshoots=True)
+def deconvolve(
+    image: Image,
+    psf: Annotated[
+        Array | None, kinds.PSF, "The image of one point, in 2-D or 3-D: any input file, or a kernel's text."
+    ] = None,
+    *,
+    sigma: Annotated[float | None, "A Gaussian PSF instead, as in blur: its standard deviation, in pixels."] = None,
+    sigma_z: Annotated[float | None, "The same across frames."] = None,
+    iterations: Annotated[int, kinds.STEP, "More give a sharper result, and more noise."] = 20,
+    method: Annotated[Literal["lucy", "fast"], "fast adds momentum, and needs about a quarter of the steps."] = "lucy",
+    background: Annotated[float, "The level that no light gives. It is taken away first."] = 0,
+    along: Annotated[Along, _FOR_VOLUMES] = None,
+) -> Image:
+    """Undo a known blur, by Richardson and Lucy's method.
+
+    The PSF is scaled to a sum of 1, and convolves, with its centre at size//2. If it has as many channels as the image,
+    each gets its own. Light from outside the frame is estimated too, so the edges do not ring. Pixels that are missing
+    or not finite count as unseen, and stay as they are.
+    """
+    from imgpipe.stages import lucy
+
+    if iterations > limits.ITERATIONS:
+        raise UsageError(f"{iterations} iterations are past the limit of {limits.ITERATIONS}; tens are usual")
+    psfs = _psfs(psf, sigma, sigma_z)
+
+    def restored(part: Image, own: "Psf") -> Image:
+        method_with = lucy.Method(own, iterations, method == "fast", background, image.precision)
+
+        def volumes(stack: Image, axis: int) -> Image:
+            note_one_frame(stack, axis)
+            return lucy.deconvolved(stack, method_with, axis)
+
+        if own.shape[0] == 1:
+            return lucy.deconvolved(part, method_with, None)
+        return across_frames(part, along, volumes, lambda count: [range(count)])
+
+    def each_with_its_own(pixels: Image) -> Image:
+        return join([restored(pixels.pick(CHANNEL, at, at + 1), own) for at, own in enumerate(psfs)], CHANNEL)
+
+    return restored(image, psfs[0]) if len(psfs) == 1 else with_channels(image, each_with_its_own)
+
+
+def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) -> "list[Psf]":
+    """One for all channels, or one for each. `measured` has the axes channel, depth, row and column."""
+    from imgpipe.stages.lucy.psf import Psf
+
+    if measured is not None:
+        if sigma is not None or sigma_z is not None:
+            raise UsageError("--psf and --sigma each give the blur; give only one of them")
+        return [Psf.measured(each) for each in measured]
+    sigmas = sigma_z or 0, sigma or 0, sigma or 0
+    if min(sigmas) < 0:
+        raise UsageError(f"--sigma and --sigma-z must be 0 or more, not {min(sigmas)}")
+    if not any(sigmas):
+        raise UsageError("it needs to know the blur; give --psf FILE, or --sigma above 0")
+    return [Psf.separable([gaussian(each, None) if each else gaussian(1, 0) for each in sigmas])]
+
+
+@stage("--strength 12", keeps=_AS_ESTIMATE)
+def nlmeans(
+    image: Image,
+    *,
+    strength: Annotated[
+        float | None, "About the noise's standard deviation; more smooths more. Default: white / 25."
+    ] = None,
+    patch: Annotated[int, kinds.STEP, "The side of the squares that are compared; odd."] = 7,
+    search: Annotated[
+        tuple[int, int, int], kinds.VOLUME, "The window that is averaged; odd. With a depth, it takes in other frames."
+    ] = (21, 21, 1),
+    along: Annotated[Along, _FOR_DEPTH] = None,
+    border: Border = "reflect",
+    value: Fill = 0,
+) -> Image:
+    """Remove noise by non-local means: average the pixels whose surroundings look alike.
+
+    A pixel of the search window has the weight exp(-d / strength^2), where d is the mean squared difference between its
+    patch and the centre's, over all channels. NaN or an infinity in any of those patches may give NaN.
+    """
+    spread = image.white / 25 if strength is None else strength
+    if spread <= 0:
+        raise UsageError(f"--strength must be above 0, not {spread}")
+    _check_windows(patch, search, channel_count(image))
+    width, height, depth = search
+    across, down = (side // 2 + patch // 2 for side in (width, height))
+
+    def denoised(pixels: Image) -> Image:
+        layers = [pixels]
+        if depth > 1:
+            layers = [in_depth(pixels, along, depth, border, value, operator.itemgetter(at)) for at in range(depth)]
+        middle = layers[depth // 2]
+        stacked = middle.following(build.join([layer.node for layer in layers], CHANNEL))
+        padded = _with_room_for_differences(bordered(stacked, (across, across, down, down), border, value))
+        scale = padded.denominator / 2.0**padded.exponent
+        means = PatchMeans.of(padded.node, depth, patch, (height, width), spread * scale, padded.precision)
+        return padded.following(means)
+
+    return with_channels(image, denoised)
+
+
+def _with_room_for_differences(image: Image) -> Image:
+    image, factor = with_room(image, 2)
+    if factor == 1:
+        return image
+    return image.following(build.apply("mul", image.node, build.scalar(factor), dtype=image.node.dtype))
+
+
+def _check_windows(patch: int, search: tuple[int, int, int], channels: int) -> None:
+    for what, size, limit in (
+        ("--patch", patch, limits.PATCH_SIDE),
+        ("the width of --search", search[0], limits.SEARCH_SIDE),
+        ("the height of --search", search[1], limits.SEARCH_SIDE),
+        ("the depth of --search", search[2], limits.SEARCH_DEPTH),
+    ):
+        if size > limit:
+            raise UsageError(f"{what} is {size}, which is past the limit of {limit}")
+        if size % 2 == 0:
+            raise UsageError(f"{what} is {size}, which has no centre; give {size - 1} or {size + 1}")
+    if channels > limits.PATCH_CHANNELS:
+        raise UsageError(f"{channels} channels are past the limit of {limits.PATCH_CHANNELS}; select some")
