@@ -197,6 +197,24 @@ def cumsum(
 ) -> Any:
     """Take running sums; along both axes, the integral image."""
 
+def deconvolve(
+    image: Any,
+    psf: ArrayLike | PathLike[str] | None = ...,
+    *,
+    sigma: float | None = ...,
+    sigma_z: float | None = ...,
+    iterations: int = ...,
+    method: Literal["lucy", "fast"] = ...,
+    background: float = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Undo a known blur, by Richardson and Lucy's method."""
+
 def demosaic(
     image: Any,
     *,
@@ -421,6 +439,23 @@ def mul(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Multiply by a number, a matrix or another image."""
+
+def nlmeans(
+    image: Any,
+    *,
+    strength: float | None = ...,
+    patch: int = ...,
+    search: int | Sequence[int] | str = ...,
+    along: Literal["z", "t"] | None = ...,
+    border: str = ...,
+    value: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Remove noise by non-local means: average the pixels whose surroundings look alike."""
 
 def normalize(
     image: Any,

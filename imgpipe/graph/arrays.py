@@ -29,6 +29,10 @@ class ArrayDevice(Protocol):
     def slab_values(self) -> int:
         """Work in many passes is fastest on so many values at a time."""
 
+    @property
+    def fft_primes(self) -> tuple[int, ...]:
+        """The odd factors that the length of a quick transform may have."""
+
     def side_by_side(self, work: "Callable[[ArrayDevice, int], None]", count: int) -> None:
         """Calls work(its share of this device, number) for each number below `count`, in any order."""
 

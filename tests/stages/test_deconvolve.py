@@ -249,16 +249,17 @@ def test_blocks_leave_no_seam(device, command, shrink_strips, monkeypatch, name)
     assert_near(np.load("blocks.npy"), np.load("whole.npy"), 1e-3)
 
 
-def test_with_very_little_memory_blocks_overlap_less(command, shrink_strips, monkeypatch):
+def test_with_very_little_memory_blocks_overlap_less(device, command, shrink_strips, monkeypatch):
     np.save("in.npy", scene((90, 100), gaussian(1.5, 1.5))[1])
-    job = "deconvolve --sigma 1.5 in.npy --out-dtype float32 --device cpu"
+    job = "deconvolve --sigma 1.5 in.npy --out-dtype float32"
     command(f"{job} -o whole.npy")
     shrink_strips(30_000)
-    monkeypatch.setattr("imgpipe.backends.cpu.Cpu.room_for_arrays", lambda self, wanted: 70_000)
+    backend = type(Choice(device, "", forced=True).backend())
+    monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 70_000)
     (note,) = command(f"{job} -o blocks.npy").notes
     assert "too little to rule out seams" in note
     assert_near(np.load("blocks.npy"), np.load("whole.npy"), 0.02)
-    monkeypatch.setattr("imgpipe.backends.cpu.Cpu.room_for_arrays", lambda self, wanted: 5000)
+    monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 5000)
     assert "has room for" in command(f"{job} -o none.npy", 1).message
 
 

@@ -56,6 +56,10 @@ class HostArrays(NamedTuple):
     def slab_values(self) -> int:
         return _SLAB_VALUES
 
+    @property
+    def fft_primes(self) -> tuple[int, ...]:
+        return 3, 5
+
     def side_by_side(self, work: Callable[[ArrayDevice, int], None], count: int) -> None:
         share = self._replace(threads=max(self.threads // count, 1))
         for_each(functools.partial(work, share), range(count), min(self.threads, count))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _Kept = TypeVar("_Kept")
 
 # With fewer, Python would not queue kernels as fast as they run.
-_SLAB_VALUES = 1 << 24
+_SLAB_VALUES = 1 << 25
 
 
 def run_function(function: ArrayFunction, *arrays: Any) -> None:
@@ -58,6 +58,10 @@ class _DeviceArrays(NamedTuple):
     @property
     def slab_values(self) -> int:
         return _SLAB_VALUES
+
+    @property
+    def fft_primes(self) -> tuple[int, ...]:
+        return 3, 5, 7
 
     def side_by_side(self, work: Callable[[ArrayDevice, int], None], count: int) -> None:
         for number in range(count):

@@ -18,7 +18,7 @@ from imgpipe.stages.lucy.psf import Psf
 # On the CPU, transforms of whole planes are faster for a 2-D PSF that is wider.
 _WIDEST_FILTERED = 101
 # Slabs take at most this share of a volume, so that their temporaries stay within its claim on memory.
-_FEWEST_SLABS = 16
+_FEWEST_SLABS = 8
 
 
 class Optics(ABC):
@@ -120,7 +120,7 @@ class _Transforms(Optics):
         depth, height, width = (
             light.shape[axis] + size - 1 for axis, size in zip((RESULT, Y, X), psf.shape, strict=True)
         )
-        self._plane = _quick_length(height), _quick_length(width)
+        self._plane = _quick_length(height, device.fft_primes), _quick_length(width, device.fft_primes)
         layers = min(ceil_div(device.slab_values, math.prod(self._plane)), ceil_div(depth, _FEWEST_SLABS))
         self._inner, self._outer = (list(spans(count, layers)) for count in (light.shape[RESULT], depth))
         self._of_psf = device.kept((psf, self._plane, self._real), lambda: self._psf_spectra(psf, layers))
@@ -188,7 +188,8 @@ def _in_corner(layers: Node, height: int, width: int) -> Node:
     return build.extend(layers, (0, width - layers.shape.width, 0, height - layers.shape.height), "constant", 0)
 
 
-def _quick_length(least: int) -> int:
-    """The next multiple of 4 with no prime factor above 5."""
-    odd_parts = map(math.prod, itertools.product((1, 3, 9, 27, 81), (1, 5, 25)))
+def _quick_length(least: int, primes: tuple[int, ...]) -> int:
+    """The next multiple of 4 whose odd factors are among these primes."""
+    powers = [[prime**count for count in range(5) if prime**count < 100] for prime in primes]
+    odd_parts = map(math.prod, itertools.product(*powers))
     return min(odd * max(1 << (ceil_div(least, odd) - 1).bit_length(), 4) for odd in odd_parts)

@@ -14,7 +14,7 @@ from imgpipe.graph.types import Shape, ceil_div
 _MOST_SHARED_BINS = 4096
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
 # A thread sums so many bytes of layers at once, and a block has up to so many warps.
-_LAYER_BYTES, _LAYER_WARPS = 128, 4
+_LAYER_BYTES, _LAYER_WARPS = 128, 2
 
 
 def count(node: Histogram, source: Ref, out: Ref) -> list[Launch]:
@@ -65,7 +65,7 @@ def _convolve_layers(spreads: bool, memory: Memory, out: Ref, spectra: Ref, taps
     blocks, threads = ceil_div(frequencies, 32), 32 * min(ceil_div(out.shape.results, results), _LAYER_WARPS)
     call = "convolve_layers<Config>"
     return [
-        arguments.launch("layers.cu", definitions, call, blocks, threads, resident=3, most_threads=32 * _LAYER_WARPS)
+        arguments.launch("layers.cu", definitions, call, blocks, threads, resident=6, most_threads=32 * _LAYER_WARPS)
     ]
 
 
