@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import imgpipe
 from imgpipe.stages import families
+from imgpipe.stages.declare import IN_PLACE
 
 ROOT = Path(__file__).parent.parent
 SIDE, CAPTION, MARGIN, ACROSS = 130, 30, 8, 8
@@ -78,7 +79,8 @@ def panel(name: str, example: str) -> Image.Image:
 
 
 def gallery() -> Image.Image:
-    panels = [panel(stage.name, stage.example) for stages in families().values() for stage in stages]
+    stages = [stage for family in families().values() for stage in family]
+    panels = [panel(stage.name, stage.example) for stage in stages if stage.table != IN_PLACE]
     width, height = SIDE + MARGIN, SIDE + CAPTION + MARGIN
     sheet = Image.new("RGB", (ACROSS * width + MARGIN, ((len(panels) - 1) // ACROSS + 1) * height + MARGIN), "white")
     for number, each in enumerate(panels):

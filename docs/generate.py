@@ -8,7 +8,6 @@ import click
 
 import imgpipe
 from benchmarks import tables
-from imgpipe.api import python_name
 from imgpipe.cli import main_command, options
 from imgpipe.cli.filters import stage_example
 from imgpipe.pipeline.chain import shown_default
@@ -19,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 NOTICE = "Made by `make docs` from the declarations in the source."
 
 STUB_HEAD = f"""# {NOTICE}
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
@@ -116,12 +115,12 @@ def stub() -> Iterator[str]:
     yield STUB_HEAD
     for name, stage in sorted(all_stages().items()):
         typed = {
-            python_name(each): each.kind.python.replace("'", '"')
+            each.python_name: each.kind.python.replace("'", '"')
             + " | None" * (each.default is None)
             + " = ..." * (each.default is not REQUIRED)
             for each in stage.options.values()
         }
-        first = [python_name(each) for each in stage.options.values() if each.positional]
+        first = [each.python_name for each in stage.options.values() if each.positional]
         parameters = [
             "image: Any",
             *(f"{key}: {typed.pop(key)}" for key in first),

@@ -1,5 +1,5 @@
 # Made by `make docs` from the declarations in the source.
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
@@ -53,7 +53,7 @@ def bilateral(
     range_sigma: float | None = ...,
     radius: int | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -70,7 +70,8 @@ def blur(
     sigma_z: float = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
+    nan: Literal["spread", "skip"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -86,7 +87,7 @@ def canny(
     high: float,
     norm: Literal["l2", "l1"] = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -118,7 +119,7 @@ def close(
     disk: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -132,7 +133,7 @@ def conv(
     kernel: ArrayLike | PathLike[str],
     *,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     anchor: int | tuple[int, int] | str | None = ...,
     flip: bool = ...,
     divisor: float = ...,
@@ -157,7 +158,7 @@ def conv1d(
     axis: Literal["x", "y", "both", "z"] = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     anchor: int | None = ...,
     flip: bool = ...,
     divisor: float = ...,
@@ -221,7 +222,7 @@ def demosaic(
     pattern: Literal["rggb", "bggr", "grbg", "gbrg"],
     method: Literal["malvar", "bilinear"] = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -250,7 +251,7 @@ def dilate(
     disk: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -291,7 +292,7 @@ def erode(
     disk: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -299,6 +300,22 @@ def erode(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Take the least value of a window, which shrinks what is bright."""
+
+def expr(
+    image: Any,
+    text: str | None = ...,
+    *,
+    file: str | PathLike[str] | None = ...,
+    set: Mapping[str, Any] | None = ...,
+    border: str = ...,
+    value: float | Sequence[float] | str = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Compute with Python's syntax, as in (r - g) / (r + g) or log(v - blur(v, sigma=9))."""
 
 def extract(
     image: Any,
@@ -347,11 +364,22 @@ def gray(
 ) -> Any:
     """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B."""
 
+def invert(
+    image: Any,
+    *,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Make a negative: white - value."""
+
 def laplacian(
     image: Any,
     *,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -393,7 +421,8 @@ def median(
     percentile: float = ...,
     outliers: float | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
+    nan: Literal["spread", "skip"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -448,7 +477,7 @@ def nlmeans(
     search: int | Sequence[int] | str = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -478,7 +507,7 @@ def open(
     disk: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -492,7 +521,7 @@ def pad(
     widths: Sequence[int],
     *,
     mode: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -509,7 +538,8 @@ def pool(
     stride: int | tuple[int, int] | str = ...,
     anchor: int | tuple[int, int] | str | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
+    nan: Literal["spread", "skip"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -521,8 +551,11 @@ def pool(
 def project(
     image: Any,
     *,
-    op: Literal["mean", "sum", "min", "max", "median"] = ...,
+    op: Literal["mean", "sum", "min", "max", "median", "std", "percentile", "clipped"] = ...,
+    percentile: float | None = ...,
+    sigma: float = ...,
     along: Literal["z", "t"] | None = ...,
+    nan: Literal["spread", "skip"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -536,7 +569,10 @@ def resize(
     size: tuple[int | None, int | None] | str,
     *,
     method: Literal["nearest", "area", "linear", "cubic", "lanczos"] = ...,
-    fit: Literal["inside", "cover"] | None = ...,
+    fit: Literal["inside", "cover", "pad"] | None = ...,
+    value: float | Sequence[float] | str = ...,
+    shrink_only: bool = ...,
+    nan: Literal["spread", "skip"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -544,6 +580,18 @@ def resize(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Change the size, with pixel centres aligned and no aliasing."""
+
+def rgb(
+    image: Any,
+    *,
+    background: ArrayLike | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Make three channels of any picture: grey is repeated, and alpha is flattened onto a background."""
 
 def rotate(
     image: Any,
@@ -578,7 +626,7 @@ def sharpen(
     amount: float = ...,
     radius: int | None = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -596,7 +644,7 @@ def sobel(
     operator: Literal["sobel", "scharr", "prewitt"] = ...,
     flip: bool = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -604,6 +652,21 @@ def sobel(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Find the X and Y gradients, or their magnitude."""
+
+def stats(
+    image: Any,
+    *,
+    percentile: ArrayLike | None = ...,
+    histogram: int | None = ...,
+    by: Any | None = ...,
+    per: Literal["frame", "stack"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Print the count, least, greatest, mean and standard deviation of each frame and channel, as CSV."""
 
 def sub(
     image: Any,
@@ -638,7 +701,8 @@ def threshold(
     window: int | tuple[int, int] | str | None = ...,
     margin: float = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
+    per: Literal["frame", "stack"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -655,7 +719,7 @@ def tophat(
     footprint: ArrayLike | PathLike[str] | None = ...,
     black: bool = ...,
     border: str = ...,
-    value: float = ...,
+    value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,

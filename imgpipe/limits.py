@@ -21,6 +21,12 @@ RECTANGLE_SIDE, SHAPE_SIDE = 8191, 1023
 BILATERAL_CHANNELS = 16
 # Of non-local means: the side of a patch, the side and the depth of the search window, and the channels.
 PATCH_SIDE, SEARCH_SIDE, SEARCH_DEPTH, PATCH_CHANNELS = 31, 127, 31, 16
+# Of an expression: its characters, how deep it nests, the terms that it unrolls to, and the operations on images.
+EXPRESSION_LENGTH, EXPRESSION_DEPTH, EXPRESSION_TERMS, EXPRESSION_OPERATIONS = 1 << 16, 200, 100_000, 4096
+# The bits of a whole number that a shift gives, and that a power or a constant may have.
+SHIFTED_BITS, POWER_BITS = 127, 1023
+HISTOGRAM_BINS, PERCENTILES = 1 << 16, 32
+FRAME_FILES = 1 << 20
 PSF_VALUES = 1 << 27
 ITERATIONS = 100_000
 RANKED_FRAMES = 1 << 16

@@ -44,26 +44,43 @@ template <class Config> struct Gather {
         for (int i = 0; i < EACH; i++) sums[i][0] = chosen<Sum, In>(best[i]);
     }
 
-    // Halves the range of the result, by counting the values up to its middle. The table has the lowest key,
-    // and the option is the rank.
+    template <class Key> DEVICE int count_up_to(int row, Key limit) const {
+        int count = 0;
+#pragma unroll 8
+        for (int place = 0; place < int(places.count); place++) count += key(row, places.offsets[place]) <= limit ? 1 : 0;
+        return count;
+    }
+
+    // Halves the range of the result, by counting the values up to its middle.
+    template <class Key> DEVICE Sum ranked(int row, Key low, Key high, int rank) const {
+        while (low < high) {
+            const Key middle = (low >> 1) + (high >> 1) + (low & high & 1);  // cannot overflow
+            if (count_up_to(row, middle) > rank) high = middle;
+            else low = middle + 1;
+        }
+        return chosen<Sum, In>(low);
+    }
+
+    // The table has the lowest key, and the option is the rank.
     DEVICE void rank() {
         using Key = decltype(key(0, 0));
         Key greatest[EACH];
         find_extremes(greatest);
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
-            Key low = *(const Key*)places.table, high = greatest[i];
-            if constexpr (is_real<In>) low = high == highest<Key>() ? high : low;
-            while (low < high) {
-                const Key middle = (low >> 1) + (high >> 1) + (low & high & 1);  // cannot overflow
-                int count = 0;
-#pragma unroll 8
-                for (int place = 0; place < int(places.count); place++)
-                    count += key(i, places.offsets[place]) <= middle ? 1 : 0;
-                if (count > places.option) high = middle;
-                else low = middle + 1;
-            }
-            sums[i][0] = chosen<Sum, In>(low);
+            const bool has_nan = is_real<In> && greatest[i] == highest<Key>();
+            sums[i][0] = ranked(i, has_nan ? greatest[i] : *(const Key*)places.table, greatest[i], places.option);
+        }
+    }
+
+    // The table has the lowest key and that of an absent value. From byte 32 on, it has a rank for each count.
+    DEVICE void rank_of_present() {
+        using Key = decltype(key(0, 0));
+        const Key lowest = ((const Key*)places.table)[0], absent = ((const Key*)places.table)[1];
+#pragma unroll
+        for (int i = 0; i < EACH; i++) {
+            const int present = count_up_to(i, Key(absent - 1));
+            sums[i][0] = ranked(i, lowest, absent, ((const i32*)(places.table + 32))[present]);
         }
     }
 

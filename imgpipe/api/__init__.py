@@ -3,7 +3,6 @@
 import builtins
 import functools
 import inspect
-import keyword
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -15,7 +14,7 @@ from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
 from imgpipe.pipeline.steps import Step, make_step
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import Option, Stage
+from imgpipe.stages.declare import Stage
 
 CALL_OPTIONS = ("layout", "out", "device", "out_dtype")
 _REMEMBERED = 64
@@ -82,11 +81,6 @@ def _pipeline_of(steps: list[Step], chain: str) -> Pipeline:
     return pipeline
 
 
-def python_name(option: Option) -> str:
-    plain = option.name.rstrip("_")
-    return option.name if keyword.iskeyword(plain) else plain
-
-
 def _key(value: Any) -> Hashable:
     """Raises TypeError for a value that is too large to compare, or could change unseen."""
     if value is None or isinstance(value, str | int | float | type | np.generic | np.dtype):
@@ -95,11 +89,13 @@ def _key(value: Any) -> Hashable:
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, list | tuple):
         return tuple(map(_key, value))
+    if isinstance(value, dict) and not any(hasattr(each, "shape") for each in value.values()):
+        return _key(tuple(value.items()))
     raise TypeError
 
 
 def _step(stage: Stage, given: dict[str, Any]) -> Step:
-    if not any(isinstance(value, str) and "(" in value for value in given.values()):
+    if stage.takes_formula or not any(isinstance(value, str) and "(" in value for value in given.values()):
         return make_step(stage, given)
     from imgpipe.pipeline.chain import step_with_branches  # it imports Click
 
@@ -107,7 +103,7 @@ def _step(stage: Stage, given: dict[str, Any]) -> Step:
 
 
 def _stage_function(stage: Stage) -> Callable[..., Any]:
-    options = {python_name(option): option for option in stage.options.values()}
+    options = {option.python_name: option for option in stage.options.values()}
     positional = [name for name, option in options.items() if option.positional]
     remembered: dict[Hashable, Pipeline] = {}
 

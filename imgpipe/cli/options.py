@@ -180,7 +180,7 @@ OUTPUT: _Rows = [
     (
         "--name",
         Kind("TEMPLATE", "str", names.check_template),
-        "File names in a folder, from {stem}, {name}, {index} and {ext}.",
+        "File names in a folder, from {stem}, {name}, {index}, {frame} and {ext}.",
     ),
     ("--split", kinds.FLAG, "Write one file for each channel."),
     ("--out-layout", kinds.choice("hwc", "chw"), "Interleaved or planar raw or .npy output. Default: the input's."),
@@ -201,6 +201,7 @@ BATCH: _Rows = [
     ("-r --recursive", kinds.FLAG, "Search subfolders too, and keep their tree."),
     ("--stack", kinds.FLAG, "Read all inputs as the frames of one, in natural order: 2 before 10."),
     ("--stack-along", kinds.choice("t", "z", "c"), "Stack the inputs along this axis; c merges their bands."),
+    ("--collect", kinds.FLAG, "Run the chain on each input, and write the results as the frames of one output."),
     ("--files-from", PATH, "Read the inputs' names from this list, or - for stdin."),
     ("-j --jobs", _between(1, 1024), "How many cores to use. Default: all."),
     ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),

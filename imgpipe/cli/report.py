@@ -147,8 +147,8 @@ class Report:
         if outcome.dtype is not None:
             facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
             facts |= {"dtype": outcome.type_name, "format": outcome.format, "device": outcome.device}
-        if outcome.table:
-            columns, rows = outcome.table
+        if outcome.table is not None:
+            columns, rows = outcome.table.dtype.names or (), outcome.table.tolist()
             facts["rows"] = [dict(zip(columns, map(json_number, row), strict=True)) for row in rows]
         facts["notes"] = [each.text for each in (*self._general, *outcome.notes)]
         has_only_a_table = outcome.table is not None and outcome.dtype is None

@@ -35,8 +35,11 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     cores = values["jobs"] or core_count()
     with notes.gathered(strict=values["strict"]) as listing_notes:
         listing = _listed(inputs, read, values)
+        if (table := table_target(steps)) == IN_PLACE:
+            _note_options_for_pixels(values)
         notes.enforce()
-    table = table_target(steps)
+    if table is not None and values["collect"]:
+        raise UsageError("a batch gives one table anyway, which --collect cannot; leave it out")
     write = options.write_options(values, prints=bool(steps) and steps[-1].stage.prints)
     write = WriteOptions(prints=True) if table == IN_PLACE else write.resolved(listing.batch)
     lists = tuple(options.given(values, ("file", "files_from")).values())
@@ -60,12 +63,22 @@ def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
         raise UsageError(f"{inputs[-1]} does not exist; if it is the output, write -o {inputs[-1]}")
 
 
+def _note_options_for_pixels(values: Mapping[str, Any]) -> None:
+    names = (flags.split()[-1][2:].replace("-", "_") for flags, _, _ in options.OUTPUT)
+    for name in options.given(values, tuple(names)).keys() - {"output", "no_clobber"}:
+        if values[name] != "csv":
+            notes.ignored(f"--{name.replace('_', '-')}", "on a table, which is CSV; leave it out, or see --json")
+
+
 def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any]) -> Listing:
     listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
-    if not (values["stack"] or values["stack_along"]):
+    stacks = values["stack"] or values["stack_along"]
+    if stacks and values["collect"]:
+        raise UsageError("--stack joins the inputs, and --collect their results; give only one of them")
+    if not (stacks or values["collect"]):
         return listing
     are_named = not any(os.path.isdir(path) and not is_folder_input(path) for path in inputs)
-    return stacked(listing.items, values["stack_along"] or "", are_named=are_named)
+    return stacked(listing.items, values["stack_along"] or "", are_named=are_named, collects=values["collect"])
 
 
 def _table_file(path: str, job: Job, items: list[Item], values: Mapping[str, Any]) -> TableFile:

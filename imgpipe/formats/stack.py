@@ -91,7 +91,7 @@ def _as_frames(parts: list[Input], along: str) -> Input:
         inner = first.metadata.axes if all(part.metadata.axes == first.metadata.axes for part in parts) else ()
         axes = (("q" if "t" in dict(inner) else "t", len(parts)), *inner) if inner else ()
     layout = "n" + ("h" if "h" not in first.layout else "") + first.layout.removeprefix("n")
-    metadata = _shared([part.metadata for part in parts])
+    metadata = shared_metadata([part.metadata for part in parts])
     metadata = metadata._replace(axes=axes, has_given_axes=bool(along) or metadata.has_given_axes)
     masks = _masks(parts)
     values, mask = Stacked([part.values for part in parts]), Stacked(masks) if masks else None
@@ -140,7 +140,7 @@ def _of_bands(parts: list[Input]) -> Metadata:
     of_files = [
         known._replace(band_items=tuple(item for item in known.band_items if item.band is None)) for known in each
     ]
-    shared = _shared(of_files)
+    shared = shared_metadata(of_files)
     names = tuple(name for known in each for name in known.channel_names)
     colours = tuple(table for known in each for table in known.channel_colours)
     return shared._replace(
@@ -152,7 +152,7 @@ def _of_bands(parts: list[Input]) -> Metadata:
     )
 
 
-def _shared(each: list[Metadata]) -> Metadata:
+def shared_metadata(each: list[Metadata]) -> Metadata:
     """The first file's, less the claims about places and values that the others do not make too."""
     first = each[0]._replace(concatenated=False, is_stack_of_files=True)
     if any(other.grid != first.grid for other in each):
@@ -165,7 +165,7 @@ def _shared(each: list[Metadata]) -> Metadata:
     items = tuple(item for item in first.band_items if all(item in other.band_items for other in each))
     outdated = [f"attribute {name}" for name, _ in first.attributes if name not in dict(attributes)]
     outdated += [f"GDAL item {dict(item.marks).get('name')}" for item in first.band_items if item not in items]
-    for name in ("steps", "palette"):
+    for name in ("steps", "palette", "icc"):
         if any(getattr(other, name) != getattr(first, name) for other in each):
             outdated += filter(None, [first.described().get(name)])
             first = first._replace(**{name: Metadata._field_defaults[name]})

@@ -67,7 +67,7 @@ def float_type(values: Range, precision: DType) -> DType:
 def bounds(op: str, *inputs: Node) -> Range:
     """The range of a pointwise operation, in a type of any size."""
     values = OPS[op].bounds(*(node.range for node in inputs))
-    if op == "above" or all(node.range.finite for node in inputs):
+    if OPS[op].bounds_any or all(node.range.finite for node in inputs):
         return values
     return Range(-values.peak, values.peak, False)
 

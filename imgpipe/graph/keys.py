@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, INT64, Range, type_range
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, INT64, DType, Range, type_range
 from imgpipe.graph.values import Map, Scalar
 
 
@@ -32,17 +32,22 @@ def is_nan(last: Node) -> Node:
     return build.apply("above", last, build.scalar(last.range.high - 1))
 
 
-def _comparable(a: Node, b: Node, nan_first: bool) -> tuple[Node, Node, Node]:
-    """The keys of two nodes, of which only `b` may be a scalar, and a model for their values."""
-    if a.exact and b.exact:
-        return a, b, a
+def _common_float(*nodes: Node) -> DType:
+    """The narrower float type that holds all of their values."""
 
     def is_single(node: Node) -> bool:
         if isinstance(node, Scalar):
             return not node.range.finite or (node.range.peak < 1e38 and float(np.float32(node.value)) == node.value)
         return node.range.peak <= 1 << 24 if node.exact else node.dtype != FLOAT64
 
-    a = build.cast(a, FLOAT32 if is_single(a) and is_single(b) else FLOAT64)
+    return FLOAT32 if all(map(is_single, nodes)) else FLOAT64
+
+
+def _comparable(a: Node, b: Node, nan_first: bool) -> tuple[Node, Node, Node]:
+    """The keys of two nodes, of which only `b` may be a scalar, and a model for their values."""
+    if a.exact and b.exact:
+        return a, b, a
+    a = build.cast(a, _common_float(a, b))
     first = keys(a, nan_first=nan_first)
     if not isinstance(b, Scalar):
         return first, keys(build.cast(b, a.dtype), nan_first=nan_first), a
@@ -60,16 +65,9 @@ def extreme(op: str, a: Node, b: Node) -> Node:
 
 def equal(a: Node, b: Node) -> Node:
     first, second, _ = _comparable(a, b, False)
-    differs = build.apply("max", build.apply("above", first, second), build.apply("above", second, first))
-    return build.apply("sub", build.scalar(1), differs)
+    return build.apply("equal", first, second)
 
 
 def where(flag: Node, a: Node, b: Node) -> Node:
     """`a` where `flag` is 1, and `b` where it is 0."""
-    first, second, model = _comparable(a, b, False)
-    held = first.range.join(second.range)
-    sign = build.apply("sub", build.apply("add", flag, flag), build.scalar(1))
-    gates = (build.apply("mul", sign, build.scalar(side * held.peak)) for side in (1, -1))
-    chosen = build.apply("max", *(build.apply("min", *pair) for pair in zip((first, second), gates, strict=True)))
-    both = a.range.join(b.range)
-    return values_like(build.bounded(chosen, held), model, Range(float(both.low), float(both.high), both.finite))
+    return build.apply("where", flag, a, b, dtype=None if a.exact and b.exact else _common_float(a, b))

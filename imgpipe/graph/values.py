@@ -35,6 +35,10 @@ class Source(_Pointwise):
     reproducible = True
 
     @property
+    def follows_size(self) -> bool:  # type: ignore[override]
+        return self.data is None or self.shape.height == self.shape.width == 1
+
+    @property
     def stored(self) -> tuple[Node, ...]:
         return (self,)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import formats
+from imgpipe import formats, limits
 from imgpipe.errors import UsageError
 from imgpipe.formats import defaults, sheets
 from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
@@ -75,11 +75,10 @@ class WriteOptions(NamedTuple):
             raise UsageError(f"--format {self.ext} contradicts the extension .{ext}; give only one of them")
         return self.ext if self.ext and self.ext.startswith(_OME) else ext
 
-    def path_in_folder(self, item: Item, index: int | str, ext: str) -> str:
+    def path_in_folder(self, item: Item, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:
         assert self.target is not None and self.template is not None
-        name = names.render(
-            self.template, "stdin" if item.path == STDIN else split_member(item.path)[0].rstrip("/"), index, ext
-        )
+        path = "stdin" if item.path == STDIN else split_member(item.path)[0].rstrip("/")
+        name = names.render(self.template, path, index, ext, frame, frames)
         return os.path.join(self.target, item.subfolder, name)
 
     @property
@@ -108,6 +107,8 @@ class Destination(NamedTuple):
     pieces: list[Piece]
     each: Output
     """What its files have in common."""
+    of_frames: tuple[list[Piece], ...] = ()
+    """If each frame has files of its own: the pieces of each. `pieces` are then those of the first."""
 
     def output_for(self, piece: Piece) -> Output:
         _, nodata, has_mask = self.marking
@@ -136,7 +137,7 @@ class Destination(NamedTuple):
 
     @property
     def paths(self) -> list[str]:
-        return [piece.path for piece in self.pieces if piece.path is not None]
+        return [piece.path for each in self.of_frames or [self.pieces] for piece in each if piece.path is not None]
 
 
 def _is_folder(target: str, *, may_be_file: bool) -> bool:
@@ -155,6 +156,32 @@ def is_stream(path: str | None) -> bool:
 
 def plan_destination(options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int) -> Destination:
     """`source` has the metadata of the input, with the nodata value or mask that the result starts from."""
+    if not names.names_frames(options.template):
+        return _destination(options, item, source, composed, frames)
+    if frames > limits.FRAME_FILES:
+        raise UsageError(f"a file for each of {frames} frames is past the limit of {limits.FRAME_FILES}; select some")
+    plain = source._replace(
+        layout=source.layout.removeprefix("n"), metadata=source.metadata._replace(has_given_axes=True)
+    )
+    each = [
+        _destination(options, item, plain, _one_frame(composed, frame), 1, (frame, frames)) for frame in range(frames)
+    ]
+    return each[0]._replace(of_frames=tuple(one.pieces for one in each))
+
+
+def _one_frame(composed: Composed, frame: int) -> Composed:
+    provenance, axes = composed.provenance, composed.axes or (("", composed.shape.frames),)
+    placement = provenance.placement
+    for (name, size), place in zip(axes, np.unravel_index(frame, [size for _, size in axes]), strict=True):
+        placement = placement.picking(name, size, [range(int(place), int(place) + 1)])
+    after = provenance.after._replace(frames=1)
+    return composed._replace(axes=(), provenance=provenance._replace(placement=placement, after=after))
+
+
+def _destination(
+    options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int, number: tuple[int, int] = (0, 1)
+) -> Destination:
+    """`number` says which frame it is for, and of how many, if each has its own files."""
     shape, pixel_type, has_alpha = composed.shape.resized(FRAME, frames), composed.pixel_type, composed.has_alpha
     dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
     ext = _as_named(options, item, _extension(options, item, source, shape, dtype))
@@ -182,7 +209,7 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
         for results in spans(shape.results, each.results)
         for channels, metadata in described.items()
     ]
-    paths = _paths(options, item, ext, len(cells))
+    paths = _paths(options, item, ext, len(cells), number)
     destination = Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
     has_mask = output.metadata.has_mask and destination.holds_mask
     return destination.with_marking(destination.marking._replace(has_mask=has_mask))
@@ -286,11 +313,11 @@ def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
         ignored("--no-clobber", "on a stream; leave it out")
 
 
-def _paths(options: WriteOptions, item: Item, ext: str, count: int) -> list[str | None]:
+def _paths(options: WriteOptions, item: Item, ext: str, count: int, number: tuple[int, int]) -> list[str | None]:
     if options.template is not None:
         # The name of the input may have brought the first part of the extension.
         own = ext if ext == options.ext else ext.removeprefix(_OME)
-        paths: list[str | None] = [options.path_in_folder(item, index, own) for index in range(count)]
+        paths: list[str | None] = [options.path_in_folder(item, index, own, *number) for index in range(count)]
         if len(set(paths)) < count:
             raise UsageError(f"{count} outputs would share the name {paths[0]}; put {{index}} in --name")
         return paths

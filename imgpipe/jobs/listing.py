@@ -26,6 +26,8 @@ class Item(NamedTuple):
     """With --stack, the files whose frames follow."""
     along: str = ""
     """The axis along which they follow, if --stack-along names one."""
+    is_collected: bool = False
+    """Whether it is their results that follow each other, as with --collect."""
 
     @property
     def paths(self) -> list[str]:
@@ -34,7 +36,7 @@ class Item(NamedTuple):
     def opened(self, options: ReadOptions) -> AbstractContextManager[Input]:
         if self.trouble:
             raise DataError(self.trouble)
-        if self.later or self.along:
+        if (self.later or self.along) and not self.is_collected:
             from imgpipe.formats.stack import open_stack
 
             return open_stack(self.paths, options, self.along)
@@ -90,17 +92,17 @@ def _note_passed_over(paths: list[str], wanted: str) -> None:
     note("passed over", f"passed over {', '.join(paths[:_SHOWN_NAMES])}{more}: not {wanted}; name any to read")
 
 
-def stacked(items: list[Item], along: str, *, are_named: bool) -> Listing:
+def stacked(items: list[Item], along: str, *, are_named: bool, collects: bool = False) -> Listing:
     """One input of all, in natural order. Bands are merged in the order in which they were named."""
     from imgpipe.formats.stack import in_natural_order
 
     if troubled := next((item for item in items if item.trouble), None):
         raise DataError(f"{troubled.path} {troubled.trouble}")
     if not items:
-        raise DataError("--stack has no files to read; check the list")
+        raise DataError("there are no files to read; check the list")
     paths = [item.path for item in items]
     first, *later = paths if along == "c" and are_named else in_natural_order(paths)
-    return Listing([Item(first, later=tuple(later), along=along)], False)
+    return Listing([Item(first, later=tuple(later), along=along, is_collected=collects)], False)
 
 
 def _listed(path: str) -> list[str]:

@@ -25,7 +25,7 @@ class Outputs(contextlib.ExitStack, Writer):
     def __init__(self, umask: int | None = None) -> None:
         super().__init__()
         self._umask = umask
-        self._files: list[NewFile | NewFolder] = []
+        self.files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
         self._destination = destination
@@ -39,12 +39,13 @@ class Outputs(contextlib.ExitStack, Writer):
             _allow_open_files(3 * len(destination.pieces))
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
         self._writers: list[Writer] = []
+        self._open_writers = self.enter_context(contextlib.ExitStack())
         self._names = [sink.name for sink in sinks]
         for sink, piece in zip(sinks, destination.pieces, strict=True):
             output = destination.output_for(piece)._replace(threads=threads)
             with named_errors(sink.name, unless_named=True):
                 writer = encoder.create(sink, output) if encoder else chosen.create(sink, output, self.new_file)
-            self._writers.append(self.enter_context(contextlib.closing(writer)))
+            self._writers.append(self._open_writers.enter_context(contextlib.closing(writer)))
         apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1 and not each.packing)
         self.layout = apart + "".join(axis for axis in self._writers[0].layout if axis not in apart)
         self.grain, self.empty = self._writers[0].grain, self._writers[0].empty
@@ -58,7 +59,7 @@ class Outputs(contextlib.ExitStack, Writer):
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
         made = (NewFolder if is_folder else NewFile)(path, self._umask)
-        self._files.append(made)
+        self.files.append(made)
         self.callback(made.close)
         return made
 
@@ -93,19 +94,26 @@ class Outputs(contextlib.ExitStack, Writer):
             with named_errors(name, unless_named=True):
                 writer.finish(frames)
 
+    def seal(self) -> None:
+        """Lets go of its finished writers and their open files, long before `publish`."""
+        for file in self.files:
+            file.seal()
+        self._open_writers.close()
+        self._writers = []
+
     def publish(self, *, replace: bool = True, kept: Collection[str] = ()) -> None:
         """A file among `kept` is never replaced, and has to hold the same bytes already."""
-        for file in self._files:
+        for file in self.files:
             file.seal()
             if file.name in kept and not file.is_there_already():
                 raise DataError(f"{file.name} exists with other content, and is kept; move it, or choose another -o")
-        for file in self._files:
+        for file in self.files:
             if file.name not in kept:
                 file.publish(replace=replace)
 
     def stamps(self, kept: Collection[str]) -> dict[str, str | None]:
         """The stamps of the files as it published them, since another run may have replaced them by now."""
-        return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self._files}
+        return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self.files}
 
 
 def _within_piece(box: Box, values: Array) -> Box:

@@ -16,6 +16,7 @@ from imgpipe.graph.values import Source
 from imgpipe.jobs import video
 from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination
 from imgpipe.jobs.listing import Item
+from imgpipe.jobs.names import names_frames
 from imgpipe.pipeline import any_size
 from imgpipe.pipeline.any_size import AnySize
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
@@ -89,6 +90,8 @@ def workload_of(plan: Prepared) -> Workload:
         gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
     )
     is_endless = plan.source.values.shape.frames == limits.ENDLESS
+    if plan.item.is_collected:
+        return work.scaled(len(plan.item.paths), len(plan.item.paths))
     return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
 
 
@@ -133,7 +136,8 @@ class Planner:
         def compose_for(height: int, width: int) -> Composed:
             return self._compose_anew(build.source(shape._replace(height=height, width=width), dtype), reading)
 
-        return None if reading.packing else AnySize.of(compose_for)
+        # A formula may depend on the size in any way.
+        return None if reading.packing or any(step.has_formula for step in self.job.steps) else AnySize.of(compose_for)
 
     def composed_for(
         self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None
@@ -153,7 +157,8 @@ class Planner:
                     source = stack.enter_context(item.opened(self.job.read))
                 except NotRaw as error:
                     raise UsageError(f"{error}{self._size_advice}") from None
-            if not (plan := self._keeping_pace(item, source) if source.values.arriving else None):
+            may_keep_pace = source.values.arriving and not (item.is_collected or names_frames(self.job.write.template))
+            if not (plan := self._keeping_pace(item, source) if may_keep_pace else None):
                 with timings.phase("read"):
                     source = source._replace(values=source.values.counted())
             yield plan or self._counted(item, source)
@@ -184,7 +189,11 @@ class Planner:
         composed = self.composed_for(source, shape.frames)
         if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
             composed = self.composed_for(source, shape.frames, known_range(source.values))
-        return self._plan(item, source, composed, composed.root.shape.frames)
+        # Until all inputs of --collect are read, the first stands for each.
+        inputs = len(item.paths) if item.is_collected else 1
+        return self._plan(
+            item, source, composed._replace(axes=()) if inputs > 1 else composed, inputs * composed.root.shape.frames
+        )
 
     def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
         job = self.job
@@ -192,7 +201,7 @@ class Planner:
         if job.gives_only_a_table:
             destination = Destination([], Output("csv", composed.shape, composed.root.dtype))
         else:
-            destination = plan_destination(job.write, item, self._as_result(source, composed), composed, frames)
+            destination = plan_destination(job.write, item, self.as_result(source, composed), composed, frames)
         packing = destination.each.packing
         used = self._operands.used | ({"yuv", "range"} if packing and packing.format.is_yuv else set())
         formats.note_unused(job.read, source, used, self._size_advice)
@@ -205,7 +214,7 @@ class Planner:
             composed = self.composed_for(source, composed.source.shape.frames, composed.source.range, packing)
         return Prepared(item, source, composed, destination)
 
-    def _as_result(self, source: Input, composed: Composed) -> Input:
+    def as_result(self, source: Input, composed: Composed) -> Input:
         """With the result's white, and its first marking of missing pixels: the input's, or else an operand's."""
         known = marks = source.metadata
         if composed.has_nan_for_nodata and known.nodata is None and not known.has_mask:

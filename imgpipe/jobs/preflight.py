@@ -56,7 +56,7 @@ class _Outputs:
 
     def add(self, item: Item) -> None:
         """Refuses an input that would write the same file as an earlier one."""
-        pattern = self._options.path_in_folder(item, _ANY_INDEX, self._options.ext or _ANY_EXT)
+        pattern = self._options.path_in_folder(item, _ANY_INDEX, self._options.ext or _ANY_EXT, _ANY_INDEX)
         for other in self._owners.setdefault(pattern, []):
             is_piped = STDIN in (item.path, other.path)
             if shared := {"stdin"} if is_piped else self._names_of(item) & self._names_of(other):

@@ -46,7 +46,7 @@ def _digest(text: str) -> str:
 
 def _identity(item: Item, settings: str) -> tuple[str, str]:
     """The same input goes to other names if it is reached through another folder."""
-    more = "\0".join([item.subfolder, *map(os.path.abspath, item.later)])
+    more = "\0".join([item.subfolder, *map(os.path.abspath, item.later), *(["collected"] if item.is_collected else [])])
     return os.path.abspath(item.path), _digest(settings + more) if more else settings
 
 

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from imgpipe import formats, notes
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe
 from imgpipe.formats.base import STDIN, GpuCodec, display_name, split_member
-from imgpipe.graph import layout as layouts
 from imgpipe.graph import phases
-from imgpipe.graph.types import FRAME, DType, Shape
+from imgpipe.graph.tables import Held
+from imgpipe.graph.types import FRAME, Array, DType, Shape
 from imgpipe.jobs import saturation, validity
 from imgpipe.jobs.destination import Destination, is_stream
 from imgpipe.jobs.devices import Device
+from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of
-from imgpipe.jobs.tables import Rows
+from imgpipe.jobs.tables import Summarised
 from imgpipe.notes import Note
 from imgpipe.pipeline.collapse import note_saturation
 from imgpipe.pipeline.compose import Composed
@@ -55,7 +56,8 @@ class Outcome(NamedTuple):
     device: str = ""
     stamp: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
-    table: Rows | None = None
+    table: Array | None = None
+    """A record array."""
 
 
 def stamp(*paths: str) -> str:
@@ -86,7 +88,7 @@ class Runner(Planner):
         self._protected, self._own = protected, ids_read(job.files)
         self._constants = Constants()
 
-    def _stream(
+    def stream(
         self, plan: Prepared, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None = None
     ) -> int:
         """Gives the number of frames written."""
@@ -183,7 +185,11 @@ class Runner(Planner):
             device = device_for(plan)
         decoder, encoder = device.codecs_for(plan.source.format, plan.destination.format, previews=bool(preview))
         notes.enforce()
-        if decoder:
+        if plan.item.is_collected:
+            from imgpipe.jobs.collecting import collected
+
+            plan = collected(self, plan, Streamer(device.backend, threads, timings))
+        elif decoder:
             with timings.phase("read"):
                 plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
         encoder = None if plan.composed.has_nan_for_nodata else encoder  # missing pixels are marked on the host
@@ -197,7 +203,7 @@ class Runner(Planner):
         if has_one_try or not validity.is_settled(plan.composed, plan.destination):
             plan = self._surveyed(plan, streamer)
         if self.job.strict and validity.may_be_lost(plan.composed, plan.destination):
-            self._stream(plan, streamer, validity.marked(Discarded(), plan.composed, plan.destination))
+            self.stream(plan, streamer, validity.marked(Discarded(), plan.composed, plan.destination))
             notes.enforce()
         try:
             outcome = self._write_files(plan, files, streamer, encoder, preview)
@@ -207,22 +213,25 @@ class Runner(Planner):
             raise plan.source.values.trouble
         return outcome._replace(table=table)
 
-    def _tabulated(self, plan: Prepared, streamer: Streamer) -> tuple[Prepared, Rows | None]:
+    def _tabulated(self, plan: Prepared, streamer: Streamer) -> tuple[Prepared, Array | None]:
         """Also gives a plan for the image that takes the table's values as they are, rather than compute them again."""
         composed, table = plan.composed, plan.composed.table
         if table is None:
             return plan, None
-        values = InMemory(layouts.empty(table.values.shape, table.values.dtype, "nkchw"))
-        self._stream(plan._replace(composed=composed._replace(root=table.values)), streamer, values)
+        summary = table.summary()
+        self.stream(plan._replace(composed=composed._replace(root=table.values)), streamer, Summarised(summary))
+        if plan.source.values.trouble and self.job.gives_only_a_table:
+            raise plan.source.values.trouble
         earlier, rest = phases.split(composed.root, lambda node: node is table.values)
-        if len(earlier) == 1:
-            composed = composed._replace(root=rest, operands=composed.operands | {earlier[0].result: values})
-        return plan._replace(composed=composed), Rows(table.columns, list(table.rows(values.array)))
+        if len(earlier) == 1 and isinstance(summary, Held):
+            known = {earlier[0].result: InMemory(summary.values)}
+            composed = composed._replace(root=rest, operands=composed.operands | known)
+        return plan._replace(composed=composed), table.records(summary)
 
     def _surveyed(self, plan: Prepared, streamer: Streamer) -> Prepared:
         """Looks at the whole result, and gives a plan that marks missing pixels in a way that suits it."""
         survey = validity.Survey(plan.composed, plan.destination)
-        self._stream(plan, streamer, survey)
+        self.stream(plan, streamer, survey)
         destination = plan.destination.with_marking(survey.marking())
         notes.enforce()
         return plan._replace(destination=destination)
@@ -233,7 +242,8 @@ class Runner(Planner):
         composed, destination, timings = plan.composed, plan.destination, streamer.timings
         is_widened = destination.each.dtype.itemsize > composed.pixel_type.itemsize
         pixel_type = destination.each.dtype if is_widened else composed.pixel_type
-        with Outputs(self.job.umask) as outputs:
+        umask = self.job.umask
+        with FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask) as outputs:
             with timings.phase("write"):
                 outputs.open(destination, self.job.write, streamer.threads, encoder)
             sheet = None
@@ -271,12 +281,12 @@ class Runner(Planner):
         composed = plan.composed
         can_tell = not (plan.source.values.arriving or plan.destination.each.packing or writer.empty)
         if composed.unsaturated is None or not can_tell:
-            return self._stream(plan, streamer, writer, see_first)
+            return self.stream(plan, streamer, writer, see_first)
         at_the_ends = saturation.AtTheEnds(writer, composed)
-        frames = self._stream(plan, streamer, at_the_ends, see_first)
+        frames = self.stream(plan, streamer, at_the_ends, see_first)
         if at_the_ends.is_so():
             test = plan._replace(composed=composed._replace(root=saturation.is_outside(composed)))
             with contextlib.suppress(saturation.Unsaturated):
-                self._stream(test, streamer, saturation.AllOutside())
+                self.stream(test, streamer, saturation.AllOutside())
                 note_saturation(composed.pixel_type)
         return frames

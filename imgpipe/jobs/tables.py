@@ -2,26 +2,32 @@
 
 import contextlib
 import io
+import itertools
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from imgpipe.errors import DataError
 from imgpipe.formats.base import STDIN, display_name
-from imgpipe.graph.tables import TableRow
+from imgpipe.graph.tables import Summary
+from imgpipe.graph.types import Array, Box, spans
 from imgpipe.jobs.listing import Item
 from imgpipe.storage.atomic import NewFile
+from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROWS_AT_ONCE = 1 << 14
 
 
-class Rows(NamedTuple):
-    """The table of one input."""
+class Summarised(Writer):
+    layout = "nkchw"
 
-    columns: tuple[str, ...]
-    rows: list[TableRow]
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+
+    def write(self, box: Box, values: Array) -> None:
+        self._summary.add(box, values)
 
 
 class TableFile(contextlib.ExitStack):
@@ -30,7 +36,7 @@ class TableFile(contextlib.ExitStack):
     def __init__(self, path: str, items: Sequence[Item], *, replace: bool) -> None:
         super().__init__()
         self._replace, self._columns = replace, tuple[str, ...]()
-        self._order, self._waiting = list(reversed(items)), dict[Item, list[Rows | None]]()
+        self._order, self._waiting = list(reversed(items)), dict[Item, list[Array | None]]()
         self._sink: Sink
         if path == STDIN:
             self._sink = Sink(self.enter_context(open(1, "ab", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
@@ -39,32 +45,36 @@ class TableFile(contextlib.ExitStack):
         else:
             self._sink = self.enter_context(contextlib.closing(NewFile(path)))
 
-    def add(self, item: Item, table: Rows | None) -> None:
+    def add(self, item: Item, table: Array | None) -> None:
         """An input that failed has no table."""
         self._waiting.setdefault(item, []).append(table)
         while self._order and self._waiting.get(self._order[-1]):
             due = self._order.pop()
-            if table := self._waiting[due].pop():
+            if (table := self._waiting[due].pop()) is not None:
                 self._write(due, table)
 
-    def _write(self, item: Item, table: Rows) -> None:
-        import csv
-
-        name, text = display_name(item.path), io.StringIO()
-        if self._columns not in ((), table.columns):
-            raise DataError(
-                f"{name} gives the columns {','.join(table.columns)}, unlike the inputs before it; run it apart"
-            )
-        writer = csv.writer(text, lineterminator="\n")
+    def _write(self, item: Item, records: Array) -> None:
+        name, columns = display_name(item.path), records.dtype.names or ()
+        if self._columns not in ((), columns):
+            raise DataError(f"{name} gives the columns {','.join(columns)}, unlike the inputs before it; run it apart")
         if not self._columns:
-            self._columns = table.columns
-            writer.writerow(["file", *table.columns])
-        cell = f"./{name}" if name.startswith(_FORMULA_STARTS) else name
-        writer.writerows((cell, *row) for row in table.rows)
-        self._sink.append(os.fsencode(text.getvalue()))
+            self._columns = columns
+            self._sink.append(_line(["file", *columns]).encode())
+        cell = _line([f"./{name}" if name.startswith(_FORMULA_STARTS) else name]).removesuffix("\n")
+        for span in spans(len(records), _ROWS_AT_ONCE):
+            cells = [map(repr, records[column][slice(*span)].tolist()) for column in columns]
+            lines = map(",".join, zip(itertools.repeat(cell), *cells))
+            self._sink.append(os.fsencode("\n".join(lines) + "\n"))
 
     def publish(self) -> None:
         """If no input gave a table, an old file stays."""
         if isinstance(self._sink, NewFile) and self._columns:
             self._sink.seal()
             self._sink.publish(replace=self._replace)
+
+
+def _line(cells: list[str]) -> str:
+    import csv
+
+    csv.writer(text := io.StringIO()).writerow(cells)
+    return text.getvalue().removesuffix("\r\n") + "\n"

@@ -1,5 +1,6 @@
 """Applies the steps of a chain and of its branches, and adds up what each leaves true."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,8 @@ from imgpipe.pipeline import psfs
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, kinds, nodata
+from imgpipe.stages import axes, fills, kinds, nodata
+from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
@@ -37,24 +39,19 @@ class Builder:
         for index, step in enumerate(steps, 1):
             notes.repeat(step.notes)
             with naming(f"{place} {index}: {step.name}" if place else step.name):
-                images.append(self._applied(step, images[-1]))
+                images.append(self.applied(step, images[-1]))
         return images
 
-    def _applied(self, step: Step, image: Image) -> Image:
+    def applied(self, step: Step, image: Image) -> Image:
         stage = step.stage
         # A pickled step may be from a release with fewer options.
         given = {name: option.default for name, option in stage.options.items() if name != "alpha"}
         for name, value in step.options.items():
-            kind = stage.options[name].kind
-            given[name] = self._operand(value, image) if kind is kinds.OPERAND else value
-            if kind is kinds.PSF and value is not None:
-                given[name] = psfs.arranged(value, image, self._operands.layout)
-            if kind is kinds.FILL and stage.copies_bits and image.has_nodata and value == self._marker:
-                given[name] = math.nan
+            given[name] = self._prepared(stage, name, value, image)
             if isinstance(given[name], Image):
                 image, given[name] = axes.matched(image, given[name])
         try:
-            result = alphas.with_alpha(stage, image if stage.copies_bits else image.numeric(), given, step.alpha)
+            result = _built(step, image if stage.copies_bits else image.numeric(), given)
         except OverflowError:
             raise UsageError("a number is too large to compute with; check the options") from None
         is_unchanged = (result.node, result.denominator, result.exponent) == (
@@ -64,21 +61,48 @@ class Builder:
         )
         result = result if is_unchanged else _keeping(result, stage.keeps(given))
         for operand in (value for value in given.values() if isinstance(value, Image)):
-            result = _after_operand(result, image, operand)
-        has_lost_nan = result.node.range.finite and _has_same_pixels(image, result)
+            result = after_operand(result, image, operand)
+        has_lost_nan = not stage.marks_missing and result.node.range.finite and _has_same_pixels(image, result)
         return nodata.kept(image, result) if has_lost_nan else result
 
-    def _operand(self, value: Any, partner: Image) -> Image | float:
+    def _prepared(self, stage: Stage, name: str, value: Any, image: Image) -> Any:
+        """An option as the stage takes it for this image."""
+        kind = stage.options[name].kind
+        if value is None:
+            return None
+        if kind is kinds.OPERAND:
+            return self.operand(value, image)
+        if kind is kinds.PSF:
+            return psfs.arranged(value, image, self._operands.layout)
+        if kind is kinds.FORMULA:
+            from imgpipe.pipeline.expressions.evaluation import applied  # it imports this module
+
+            return functools.partial(applied, value, self)
+        if kind is kinds.FILL and stage.copies_bits and image.has_nodata and value == self._marker:
+            return math.nan
+        return fills.for_image(value, image) if kind is kinds.FILL else value
+
+    def operand(self, value: Any, partner: Image) -> Image | float:
+        if isinstance(value, Image):
+            return value
         if not isinstance(value, Branch):
             return self._operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
         start: Image | float = partner
         if value.start is not None:
-            start = self.first if value.start == INPUT else self._operand(value.start, partner)
+            start = self.first if value.start == INPUT else self.operand(value.start, partner)
         assert isinstance(start, Image)
         start = start._replace(precision=max(start.precision, partner.precision))
         result = self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)
         # Whoever moves the input itself in a branch means to.
         return result if value.start not in (None, INPUT) else result._replace(grid=None)
+
+
+def _built(step: Step, image: Image, given: Given) -> Image:
+    def build(pixels: Image) -> Image:
+        return alphas.with_alpha(step.stage, pixels, given, step.alpha)
+
+    has_fill_for_each = any(isinstance(value, tuple) for value in fills.among(step.stage, given).values())
+    return axes.with_channels(image, build) if has_fill_for_each else build(image)
 
 
 def _keeping(image: Image, kept: Keeps) -> Image:
@@ -92,7 +116,7 @@ def _has_same_pixels(before: Image, after: Image) -> bool:
     return is_spread and before.shape[Y:] == after.shape[Y:] and before.placement == after.placement
 
 
-def _after_operand(result: Image, image: Image, operand: Image) -> Image:
+def after_operand(result: Image, image: Image, operand: Image) -> Image:
     """An operand may bring missing pixels, and rows, columns or frames that the image does not have."""
     if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
         result = _keeping(result, ~Keeps.PLACES)

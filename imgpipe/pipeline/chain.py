@@ -24,6 +24,8 @@ class StageCommand(click.Command):
     """Click's messages about numbers that stand by themselves would not help."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if any(isinstance(each, _Formula) for each in self.params):
+            args = self._with_named_formula(ctx, args)
         try:
             return super().parse_args(ctx, args)
         except (click.NoSuchOption, click.BadArgumentUsage, click.MissingParameter) as error:
@@ -36,6 +38,32 @@ class StageCommand(click.Command):
                 remedy = "pad adds pixels, crop removes them" if numbers.noun == "widths" else f"give {numbers.metavar}"
                 raise UsageError(f"{self.name}: the {numbers.noun} cannot be negative; {remedy}") from None
             raise
+
+    def _with_named_formula(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The first word that is no option is the text, even if it starts with a minus sign."""
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        is_flag = {flag: each.is_flag for each in options for flag in each.opts}
+        if any(word.partition("=")[0] == "--file" for word in args):
+            return args
+        index = 0
+        while index < len(args) and (
+            args[index] in is_flag or re.fullmatch(r"(?s)--[a-z][\w-]+(=.*)?|-j\d+", args[index])
+        ):
+            index += 1 if is_flag.get(args[index], True) else 2
+        before, rest = args[:index], args[index:]
+        marks = ["--"] if rest[:1] == ["--"] else []
+        rest = rest[len(marks) :]
+        return [*before, f"--text={rest[0]}", *marks, *rest[1:]] if rest else args
+
+
+class _Formula(click.Option):
+    """It stands by itself on the command line, and gets its flag from `StageCommand`."""
+
+    def __init__(self, option: Option) -> None:
+        super().__init__(["--text", _click_name(option)], hidden=True)
+
+    def get_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["TEXT"]
 
 
 class _Numbers(click.Argument):
@@ -67,7 +95,9 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
     parameters: list[click.Parameter] = []
     for name, option in stage.options.items():
         kind, text = option.kind, f"{option.help} {shown_default(option)}".strip()
-        if kind.bare:
+        if kind is kinds.FORMULA:
+            parameters.append(_Formula(option))
+        elif kind.bare:
             parameters.append(_Numbers(option))
         elif not kind.words:
             parameters.append(click.Option([option.flag, name], is_flag=True, help=text))
@@ -229,6 +259,8 @@ def _parse_stage(words: list[str], place: str, depth: int) -> Step:
             cause = error.format_message()
             if isinstance(error, click.NoSuchOption) and error.option_name == "--size" and stage.size_flag:
                 raise UsageError(f"{stage.name} has no --size; give {stage.size_flag}") from None
+            if type(error) is click.UsageError and stage.takes_formula:
+                raise UsageError(f"{stage.name} takes its text as one word; put it in quotes") from None
             if type(error) is click.UsageError:  # words were left over
                 refuse_bare_number(stage, cause.rpartition("(")[2].rstrip(")").split())
             remedy = "" if "Did you mean" in cause else " Inputs and their options go outside the chain."

@@ -8,10 +8,12 @@ import numpy as np
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.ops import OPS
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FRAME, Array, PixelType, Range, X, Y, is_integer, replaced, type_range, white, whole
 from imgpipe.graph.values import Map, Source
 from imgpipe.notes import note
+from imgpipe.stages import nodata
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
@@ -22,7 +24,7 @@ _SAMPLE_SIDE = 64
 
 
 def note_collapse(image: Image, source: Source, operands: Mapping[Source, Reader]) -> None:
-    if not is_integer(image.pixel_type) or image.is_whole:
+    if not is_integer(image.pixel_type) or (nodata.taken_apart(image)[0] if image.has_nodata else image).is_whole:
         return
     if image.is_sum:
         note("rounded sum", f"a sum is {image.pixel_type}, so what follows it is rounded; add --out-dtype float64")
@@ -76,20 +78,28 @@ def _note_peaks(device: ArrayDevice, values: Array, pixel_type: PixelType) -> No
 def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader]) -> Range:
     """A quotient by an array has no useful bounds, so each operand stands in with its typical value."""
     nodes = ordered(root)
-    if not operands or not any(isinstance(node, Map) and node.op == "div" for node in nodes):
+    if not any(isinstance(node, Map) and node.op == "div" for node in nodes):
         return root.range
     typical = {node: level for node, values in operands.items() if (level := _typical(values)) is not None}
     likely: dict[Node, Range] = {node: Range(level, level) for node, level in typical.items()}
     if (brightest := max(typical.values(), default=0)) >= _BRIGHT:
         likely[source] = Range(0.0, min(2 * brightest, source.range.high))
     for node in nodes:
-        if isinstance(node, Map) and node.op != "saturate":
+        if isinstance(node, Map) and node.op == "div" and _is_like_the_input(likely[node.inputs[1]]):
+            ratio = likely[node.inputs[0]].peak / likely[node.inputs[1]].peak
+            likely[node] = Range(-ratio, ratio)
+        elif isinstance(node, Map) and node.op != "saturate" and not OPS[node.op].needs_integers:
             likely[node] = build.bounds(node.op, *(replace(inner, range=likely[inner]) for inner in node.inputs))
         elif node.inputs and likely[node.inputs[0]] != node.inputs[0].range:  # others pass on the narrowing
             share = likely[node.inputs[0]].peak / (node.inputs[0].range.peak or 1)
             likely[node] = Range(node.range.low * share, node.range.high * share)
         likely.setdefault(node, node.range)
     return likely[root]
+
+
+def _is_like_the_input(divisor: Range) -> bool:
+    """Such a divisor may be 0, but is more likely to grow with what it divides, as in (r - g) / (r + g)."""
+    return divisor.finite and divisor.low <= 0 <= divisor.high and divisor.peak >= _BRIGHT
 
 
 def _typical(values: Reader) -> float | None:

@@ -20,6 +20,7 @@ from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, kinds, nodata, packing
+from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.rounding import to_pixels
 from imgpipe.storage.boxes import Reader
@@ -118,13 +119,14 @@ def compose(
         own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
         image = axes.c_as_channels(image) if splits_c else image
         pixel_type = wanted.pixel_type or image.pixel_type
-        if wanted.pixel_type is None:
+        has_pixels, unsaturated = not (steps and steps[-1].table_target == IN_PLACE), None
+        if has_pixels and wanted.pixel_type is None:
             note_collapse(image, source, builder.data)
-        if any(step.stage.overshoots for step in steps):
-            image, unsaturated = noting_any_saturation(image, pixel_type), None
-        else:
-            unsaturated = None if splits_c else _unsaturated(steps, images, pixel_type)
-        is_hidden = image.has_nodata and is_integer(pixel_type)
+        if has_pixels and any(step.stage.overshoots for step in steps):
+            image = noting_any_saturation(image, pixel_type)
+        elif has_pixels and not splits_c:
+            unsaturated = _unsaturated(steps, images, pixel_type)
+        is_hidden = has_pixels and image.has_nodata and is_integer(pixel_type)
         has_flags = is_hidden and wanted.flags and not wanted.packing
         if is_hidden and not wanted.flags:
             notes.note("nodata", f"pixels that are nodata become 0 in {pixel_type}; give out_dtype='float32' for NaN")

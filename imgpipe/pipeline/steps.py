@@ -30,6 +30,13 @@ class Branch(NamedTuple):
 INPUT = "input"
 
 
+class Formula(NamedTuple):
+    """An expression, unrolled. Its instructions refer to the `parsed` operands and options by their numbers."""
+
+    instructions: tuple[Any, ...]
+    parsed: tuple[Any, ...]
+
+
 class Step(NamedTuple):
     name: str
     options: dict[str, Any]
@@ -43,8 +50,14 @@ class Step(NamedTuple):
         return all_stages()[self.name]
 
     @property
+    def _values(self) -> list[Any]:
+        """Those of its options, and of the stages and operands in any formula."""
+        formulas = [value for value in self.options.values() if isinstance(value, Formula)]
+        return [*self.options.values(), *(value for formula in formulas for value in formula.parsed)]
+
+    @property
     def operand_files(self) -> list[str]:
-        starts = [*self.options.values(), *(branch.start for branch in self.branches)]
+        starts = [*self._values, *(branch.start for branch in self.branches)]
         inner = [path for branch in self.branches for step in branch.steps for path in step.operand_files]
         return [value.path for value in starts if isinstance(value, OperandFile)] + inner
 
@@ -57,6 +70,10 @@ class Step(NamedTuple):
     @property
     def branches(self) -> list[Branch]:
         return [value for value in self.options.values() if isinstance(value, Branch)]
+
+    @property
+    def has_formula(self) -> bool:
+        return self.stage.takes_formula or any(step.has_formula for branch in self.branches for step in branch.steps)
 
     @property
     def length(self) -> int:
@@ -76,6 +93,8 @@ class Step(NamedTuple):
         def operand(value: Any) -> Any:
             if isinstance(value, Branch):
                 return Branch(operand(value.start), tuple(step.with_paths(moved) for step in value.steps))
+            if isinstance(value, Formula):
+                return value._replace(parsed=tuple(map(operand, value.parsed)))
             return OperandFile(moved(value.path)) if isinstance(value, OperandFile) else value
 
         options = {name: operand(value) for name, value in self.options.items()}
@@ -102,39 +121,51 @@ def stage_named(name: str) -> Stage:
 
 def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
     """`given` maps parameter names to values as users give them, or to branches; None is the default."""
-    options: dict[str, Any] = {}
     files: list[str] = []
     with notes.gathered() as found:
-        for name, option in stage.options.items():
-            if given.get(name) is None and option.default is REQUIRED:
-                missing = option.kind.metavar if option.kind.bare else option.flag
-                raise UsageError(f"{stage.name} needs {missing}, as in: {stage.name} {stage.example}")
-            with naming(stage.name if option.kind.bare else f"{stage.name} {option.flag}"):
-                options[name] = option.default if given.get(name) is None else _parsed(option, given[name], files)
-        for name, option in stage.options.items():
-            is_given = given.get(name) is not None and options[name] is not False
-            if is_given and option.effective and not option.effective.when(options):
-                notes.ignored(f"{stage.name} {option.flag}", option.effective.otherwise)
+        options = {
+            name: parsed_option(stage, option, given[name], files)
+            for name, option in stage.options.items()
+            if given.get(name) is not None
+        }
+        if stage.takes_formula:
+            from imgpipe.pipeline.expressions import with_formula  # it imports this module
+
+            with naming(stage.name):
+                options = with_formula(options, files)
+        return checked_step(stage, options)._replace(files=tuple(files), notes=tuple(found))
+
+
+def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
+    """Adds the defaults to the options that were given, and gives a note for any that has no effect."""
+    options = {name: parsed.get(name, option.default) for name, option in stage.options.items()}
+    for name, option in stage.options.items():
+        if options[name] is REQUIRED:
+            missing = option.kind.metavar if option.kind.bare else option.flag
+            raise UsageError(f"{stage.name} needs {missing}, as in: {stage.name} {stage.example}")
+    for name, option in stage.options.items():
+        is_given = name in parsed and options[name] is not False
+        if is_given and option.effective and not option.effective.when(options):
+            notes.ignored(f"{stage.name} {option.flag}", option.effective.otherwise)
     alpha = options.pop("alpha")
-    return Step(stage.name, options, alpha, tuple(files), tuple(found))
+    return Step(stage.name, options, alpha, ())
 
 
-def _parsed(option: Option, value: Any, files: list[str]) -> Any:
-    if option.kind.repeats:
-        several = isinstance(value, list | tuple) and value and all(map(_is_whole_kernel(option), value))
-        values = list(value) if several else [value]
-        files += [os.fspath(each) for each in values if names_file(each)]
-        return [read_taps(each, one_row=option.kind is kinds.TAP_ROWS) for each in values]
-    if option.kind is kinds.PSF:
-        files += [os.fspath(value)] if names_file(value) else []
-        return read_psf(value)
-    if option.kind is kinds.MATRIX:
-        files += [os.fspath(value)] if names_file(value) else []
-        return read_taps(value, one_row=False)
-    return _operand(value, files) if option.kind is kinds.OPERAND else option.kind.parse(value)
+def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) -> Any:
+    """The files that it names are added to `files`."""
+    with naming(stage.name if option.kind.bare else f"{stage.name} {option.flag}"):
+        if option.kind is kinds.KERNELS or option.kind is kinds.TAP_ROWS:
+            several = isinstance(value, list | tuple) and value and all(map(_is_whole_kernel(option), value))
+            values = list(value) if several else [value]
+            files += [os.fspath(each) for each in values if names_file(each)]
+            return [read_taps(each, one_row=option.kind is kinds.TAP_ROWS) for each in values]
+        if option.kind is kinds.PSF or option.kind is kinds.MATRIX:
+            files += [os.fspath(value)] if names_file(value) else []
+            return read_psf(value) if option.kind is kinds.PSF else read_taps(value, one_row=False)
+        return parsed_operand(value, files) if option.kind is kinds.OPERAND else option.kind.parse(value)
 
 
-def _operand(value: Any, files: list[str]) -> Any:
+def parsed_operand(value: Any, files: list[str]) -> Any:
     """A branch, a number, a file or an array. The files that it names are added to `files`."""
     if isinstance(value, Branch):
         files += [value.start.path] if isinstance(value.start, OperandFile) else []

@@ -48,6 +48,11 @@ def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
             yield f"         {step.stage.explains(before, step.options)}"
         held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
         yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
+    if table := plan.composed.table:
+        yield f"table    file,{','.join(table.names)}"
+    if job.gives_only_a_table:
+        yield f"device   {choice.device}: {choice.reason}"
+        return
     yield f"output   {size(plan.composed.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
     yield "         " + (
         "exact: the same bytes on every device"

@@ -1,12 +1,14 @@
 """Runs a stage on an image that may have an alpha channel."""
 
+import functools
 import math
+import operator
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL, FLOAT32, Range, Y, white
 from imgpipe.notes import ignored
-from imgpipe.stages import kinds, statistics
+from imgpipe.stages import fills, statistics
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, join
 
@@ -19,10 +21,6 @@ def split(image: Image) -> Image:
 
 def note_none() -> None:
     ignored("--alpha", "on an image with no alpha channel; leave it out")
-
-
-def _fills(stage: Stage, given: Given) -> dict[str, float]:
-    return {name: value for name, value in given.items() if stage.options[name].kind is kinds.FILL}
 
 
 def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> Image:
@@ -47,24 +45,26 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
         return stage.build(image, **given)
     if not averages:  # a gradient or a sum of alpha would be no opacity
         return stage.build(image * alpha / white(alpha.pixel_type), **given)
-    # The fill is the border's colour and also its alpha.
-    fills = _fills(stage, given)
-    squared = {name: value * value for name, value in fills.items()}
-    weighted = stage.build(colour * alpha, **{**given, **squared})
-    coverage = stage.build(alpha, **given)
+    # One fill is the border's colour and also its alpha.
+    own = fills.among(stage, given)
+    opacities = {name: fills.of_alpha(value) for name, value in own.items()}
+    products = {name: fills.changed(own[name], functools.partial(operator.mul, opacities[name])) for name in own}
+    weighted = stage.build(colour * alpha, **{**given, **products})
+    coverage = stage.build(alpha, **{**given, **opacities})
     colours = weighted.apply("div_or_zero", coverage)
     if overshoot := _overshoot(stage, colour, given):
-        colours = _bounded(colours, colour, list(fills.values()), coverage / white(alpha.pixel_type), overshoot)
+        numbers = [each for value in own.values() for each in (value if isinstance(value, tuple) else [value])]
+        colours = _bounded(colours, colour, numbers, coverage / white(alpha.pixel_type), overshoot)
     return colours._replace(alpha=coverage)
 
 
 def _overshoot(stage: Stage, image: Image, given: Given) -> float:
     """How far an average with negative weights can leave the range of its input, as a share of that range."""
     probe = Image.of(build.source(image.shape, FLOAT32, values=Range(0.0, 1.0)))._replace(axes=image.axes)
-    return max(-stage.build(probe, **{**given, **dict.fromkeys(_fills(stage, given), 0)}).range.low, 0)
+    return max(-stage.build(probe, **{**given, **dict.fromkeys(fills.among(stage, given), 0)}).range.low, 0)
 
 
-def _bounded(colours: Image, before: Image, fills: list[float], opacity: Image, overshoot: float) -> Image:
+def _bounded(colours: Image, before: Image, others: list[float], opacity: Image, overshoot: float) -> Image:
     """Negative weights can bring alpha near 0 while the weighted colour is not, and the quotient is then huge.
 
     So a colour may overshoot only as far as its pixel is opaque. That leaves opaque pictures as they are.
@@ -72,11 +72,11 @@ def _bounded(colours: Image, before: Image, fills: list[float], opacity: Image, 
     low: Image | float
     high: Image | float
     if before.node.range.finite:
-        low, high = min([before.range.low, *fills]), max([before.range.high, *fills])
+        low, high = min([before.range.low, *others]), max([before.range.high, *others])
         span: Image | float = high - low
     else:  # floats have no range but that of their frame
         low, high = (before.following(end) for end in statistics.extremes(before.node, (Y,)))
-        for fill in filter(math.isfinite, fills):
+        for fill in filter(math.isfinite, others):
             low, high = low.combine("min", fill), high.combine("max", fill)
         span = high - low
     slack = opacity.combine("max", 0).combine("min", 1) * overshoot * span

@@ -18,7 +18,7 @@ from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.convolution import Divisor, conv
 from imgpipe.stages.declare import stage
 from imgpipe.stages.filtering import bordered, with_room
-from imgpipe.stages.image import Image
+from imgpipe.stages.image import Image, join
 
 FAMILY = "Colour"
 
@@ -57,6 +57,30 @@ def luma(image: Image) -> Image:
     if not image.node.exact:
         return red * 0.299 + green * 0.587 + blue * 0.114
     return (red * 299 + green * 587 + blue * 114) / 1000
+
+
+@stage("--background 128", keeps=Keeps.AS_CURVE | Keeps.UNIT | Keeps.SCALE)
+def rgb(
+    image: Image,
+    *,
+    background: Annotated[
+        tuple[float, ...] | None, kinds.NUMBERS, "What shows through alpha: one number, or R,G,B. Default: white."
+    ] = None,
+) -> Image:
+    """Make three channels of any picture: grey is repeated, and alpha is flattened onto a background."""
+    if background is not None and len(background) not in (1, 3):
+        raise UsageError(f"--background has {len(background)} numbers; give one, or R,G,B")
+    if (count := channel_count(image)) not in (1, 3):
+        raise UsageError(f"needs 1 or 3 colour channels, not {count}; select some, or check --channels and --layout")
+    alpha, colours = image.alpha, image._replace(alpha=None)
+    if alpha is None:
+        return image if count == 3 else join([colours] * 3, CHANNEL)._replace(channels=None)
+    flattened = []
+    for channel, ground in enumerate(((background or (image.white,)) * 3)[:3]):
+        own = colours.pick(CHANNEL, channel % count, channel % count + 1)
+        flattened.append((own - ground) * alpha / alpha.white + ground)
+    joined = join(flattened, CHANNEL)
+    return joined._replace(channels=joined.channels if count == 3 else None)
 
 
 @stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4", keeps=Keeps.PLACES | Keeps.DETAIL)

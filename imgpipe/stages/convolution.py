@@ -12,7 +12,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
 from imgpipe.notes import note
-from imgpipe.stages import kinds
+from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import on_channels
 from imgpipe.stages.common import Border, Fill, Stride
 from imgpipe.stages.declare import Effective, Given, stage
@@ -111,9 +111,14 @@ def conv(
     def finished(sums: Image, singles: Iterable[Array], axis: int) -> Image:
         return _scaled(sums, [_divisor(taps, divisor, normalize) for taps in singles], bias, axis)
 
+    def in_volume(own: Image, fill: float) -> Image:
+        window = functools.partial(
+            _summed_layers, first[::-1] if flip else first, functools.partial(in_plane, value=fill)
+        )
+        return in_depth(own, along, len(first), border, fill, window)
+
     if is_volume:
-        window = functools.partial(_summed_layers, first[::-1] if flip else first, in_plane)
-        return finished(in_depth(image, along, len(first), border, value, window), [first], RESULT)
+        return finished(fills.each_with_its_own(image, value, in_volume), [first], RESULT)
     if first.ndim == 4:
         return _as_layer(image, first, lambda pixels: finished(in_plane(pixels, first), first, CHANNEL))
     _note_volume(first)

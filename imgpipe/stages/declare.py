@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import keyword
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -33,6 +34,11 @@ class Option(NamedTuple):
     effective: Effective | None = None
 
     @property
+    def python_name(self) -> str:
+        plain = self.name.rstrip("_")
+        return self.name if keyword.iskeyword(plain) else plain
+
+    @property
     def flag(self) -> str:
         return "--" + self.name.rstrip("_").replace("_", "-")
 
@@ -48,6 +54,7 @@ class Stage:
     no such sum.
     `saturates`: it holds values to a type's range, as the output would.
     `overshoots`: it raises peaks by no known amount, so any value that then saturates gets a note.
+    `marks_missing`: it decides by itself which results are missing. Otherwise those of missing pixels are.
     `prints`: with no -o, it writes numbers.
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
     `explains`: a line for --explain that the graph cannot give.
@@ -64,6 +71,7 @@ class Stage:
         averages: Callable[[Given], bool | None] | None = None,
         saturates: bool = False,
         overshoots: bool = False,
+        marks_missing: bool = False,
         prints: bool = False,
         table: str | None = None,
         explains: Callable[[Image, Given], str] | None = None,
@@ -74,6 +82,7 @@ class Stage:
         self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
         self._keeps, self.table, self.overshoots = keeps, table, overshoots
+        self.marks_missing = marks_missing
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)
@@ -87,6 +96,10 @@ class Stage:
     def size_flag(self) -> str | None:
         """The option that sets how far it reaches."""
         return next((self.options[name].flag for name in ("window", "sigma") if name in self.options), None)
+
+    @property
+    def takes_formula(self) -> bool:
+        return any(option.kind is kinds.FORMULA for option in self.options.values())
 
     @functools.cached_property
     def options(self) -> dict[str, Option]:

@@ -90,6 +90,8 @@ def canny(
     if not 0 <= low <= high:
         raise UsageError(f"needs 0 <= --low <= --high, not {low} and {high}; try --low 50 --high 150 on uint8")
     grey = luma(image)
+    if isinstance(value, tuple):
+        value = value[0] if image.shape.channels == 1 else float(np.dot(value[:3], (299, 587, 114))) / 1000
     if grey.node.exact and grey.node.range.peak >= 1 << 63:
         grey = grey.holding(grey.real(FLOAT64))
     # The outer rim is read, but its gradients do not count.

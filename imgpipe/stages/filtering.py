@@ -1,6 +1,8 @@
 """The step that all filters share: a border, then correlation, with alpha following any change of size."""
 
+import functools
 import math
+import operator
 
 import numpy as np
 
@@ -10,7 +12,9 @@ from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import canonical, factors, gain
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, is_integer, type_range
+from imgpipe.stages import fills
 from imgpipe.stages.image import LARGEST_EXPONENT, Image
+from imgpipe.stages.kinds import Fills
 
 # Up to here one pass over a 2-D kernel costs no more than two over its factors.
 _LARGEST_UNFACTORED = 49
@@ -22,11 +26,20 @@ _WIDEST_SHARED_BORDER = 512
 _MOST_STRIDED_TAPS = 100
 
 
-def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: float = 0) -> Image:
+def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: Fills = 0) -> Image:
     """Adds (or, where negative, removes) columns and rows: left, right, top, bottom."""
     if max(widths) > limits.PADDING:
         raise UsageError(f"a border of {max(widths)} pixels is past the limit of {limits.PADDING}; check the numbers")
-    alpha = None if image.alpha is None else extend(image.alpha, widths, mode, value)
+    alpha = None if image.alpha is None else extend(image.alpha, widths, mode, fills.of_alpha(value))
+    colours = fills.each_with_its_own(
+        image._replace(alpha=None),
+        value if mode == "constant" else 0,
+        lambda own, fill: _extended(own, widths, mode, fill),
+    )
+    return colours._replace(alpha=alpha)
+
+
+def _extended(image: Image, widths: tuple[int, int, int, int], mode: str, value: float) -> Image:
     if mode == "constant" and image.denominator > 1:
         if isinstance(value, int):
             value *= image.denominator
@@ -34,7 +47,7 @@ def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: fl
             image = image.holding(image.real(image.precision))
     if image.exponent:
         value /= 2.0**image.exponent
-    return image.following(build.extend(image.node, widths, mode, value))._replace(alpha=alpha)
+    return image.following(build.extend(image.node, widths, mode, value))
 
 
 def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
@@ -50,7 +63,7 @@ def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
     return extend(image, (-left, -right, -top, -bottom), "replicate").placed(left=left, top=top)
 
 
-def bordered(image: Image, widths: tuple[int, int, int, int], border: str, value: float) -> Image:
+def bordered(image: Image, widths: tuple[int, int, int, int], border: str, value: Fills) -> Image:
     """What such a window reads, with the alpha of its results."""
     padded = image if border == "valid" else extend(image._replace(alpha=None), widths, border, value)
     kept = centre(image, widths, border)
@@ -73,7 +86,7 @@ def correlate(
     image: Image,
     *passes: Array,
     border: str,
-    value: float = 0,
+    value: Fills = 0,
     anchor: tuple[int, int] | None = None,
     stride: tuple[int, int] = (1, 1),
     dilation: tuple[int, int] = (1, 1),
@@ -106,7 +119,7 @@ def correlate(
     for taps, step, widths in zip(kernels, steps, borders, strict=False):
         image = image if border == "valid" or not any(widths) else extend(image, widths, border, value)
         image = _valid_pass(image, taps, step, (dilation[1], dilation[0]), row_by_row)
-        value = value * sum(taps.ravel().tolist()) if apart else value
+        value = fills.changed(value, functools.partial(operator.mul, sum(taps.ravel().tolist()))) if apart else value
     return image._replace(alpha=alpha, placement=placement)
 
 

@@ -1,32 +1,19 @@
 """Stages that choose or combine frames and channels."""
 
 import functools
-from typing import Annotated, Literal
+from typing import Annotated
 
-import numpy as np
-
-from imgpipe import limits
 from imgpipe.errors import UsageError, counted
-from imgpipe.graph import build, keys
-from imgpipe.graph.neighbours import Rank
+from imgpipe.graph import build
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import stage
 from imgpipe.stages.image import Image, join
-from imgpipe.stages.stacks import Along, across_frames, as_rows, note_one_frame
-from imgpipe.stages.sums import as_sum
+from imgpipe.stages.stacks import Along, across_frames
 
 FAMILY = "Frames and channels"
-
-_KEPT_BY_OP = {
-    "mean": Keeps.AS_AVERAGE,
-    "sum": Keeps.AS_FILTER | Keeps.UNIT,
-    "min": Keeps.AS_CHOICE,
-    "max": Keeps.AS_CHOICE,
-    "median": Keeps.AS_CHOICE & ~Keeps.VALUES,  # it may be the mean of two
-}
 
 
 def _ranges(indices: kinds.Indices, count: int, noun: str) -> list[range]:
@@ -88,47 +75,3 @@ def select(
         raise UsageError("say what to keep, with --channel or --frame")
     image = image if channel is None else _channels(image, channel)
     return image if frame is None else _along(image, along, frame, "frame")
-
-
-@stage(
-    "--op max",
-    averages=lambda given: given["op"] == "mean" or None,
-    keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
-)
-def project(
-    image: Image,
-    *,
-    op: Annotated[Literal["mean", "sum", "min", "max", "median"], "A sum gives int64 or float64."] = "mean",
-    along: Along = None,
-) -> Image:
-    """Make one frame of all frames.
-
-    The median of an even count is the mean of the middle two. NaN in any frame gives NaN. Alpha is projected too, and
-    beside a sum averaged.
-    """
-
-    def work(stack: Image, axis: int) -> Image:
-        note_one_frame(stack, axis)
-        alpha = stack.alpha and _projected(stack.alpha, axis, "mean" if op == "sum" else op)
-        return _projected(stack._replace(alpha=None), axis, op)._replace(alpha=alpha)
-
-    return across_frames(image, along, work, lambda count: None)
-
-
-def _projected(image: Image, axis: int, op: str) -> Image:
-    count = image.shape[axis]
-    if op in ("min", "max"):
-        chosen = build.sweep(keys.keys(image.node, nan_first=op == "min"), op, axis)
-        return image.following(keys.values_like(chosen, image.node))
-    if op != "median":
-        sums = image.following(build.sweep(image.node, "sum", axis))
-        return as_sum(sums) if op == "sum" else sums / count
-    if count > limits.RANKED_FRAMES:
-        raise UsageError(f"a median of {count} frames is past the limit of {limits.RANKED_FRAMES}; select some first")
-
-    def middle(rows: Image) -> Image:
-        ranks = {(count - 1) // 2, count // 2}
-        first, *second = (rows.following(Rank.of(rows.node, np.ones((count, 1), bool), rank)) for rank in sorted(ranks))
-        return (first + second[0]) / 2 if second else first
-
-    return as_rows(image, axis, middle)

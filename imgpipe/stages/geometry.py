@@ -10,10 +10,12 @@ from imgpipe.graph import build
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
-from imgpipe.stages import kinds
+from imgpipe.stages import kinds, skipping
+from imgpipe.stages.common import Nan
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
+from imgpipe.stages.kinds import Fills
 from imgpipe.stages.smoothing import pool
 
 FAMILY = "Geometry"
@@ -28,7 +30,9 @@ def pad(
     widths: Widths,
     *,
     mode: Annotated[str, kinds.PAD_MODE, "How the new pixels are filled."] = "replicate",
-    value: Annotated[float, kinds.FILL, _FOR_CONSTANT, "The fill of mode constant."] = 0,
+    value: Annotated[
+        Fills, kinds.FILL, _FOR_CONSTANT, "The fill of mode constant: one number, or one for each channel."
+    ] = 0,
 ) -> Image:
     """Add columns and rows on the left, right, top and bottom.
 
@@ -83,6 +87,7 @@ def rotate(image: Image, angle: Annotated[int, kinds.ANGLE, "Degrees, clockwise.
 
 
 _FOR_BOXES = Effective(lambda given: all(given["size"][:2]), "without both a width and a height")
+_FOR_PADDING = Effective(lambda given: given["fit"] == "pad", "without --fit pad")
 
 
 def _kept_by_resize(given: Given) -> Keeps:
@@ -96,30 +101,46 @@ def resize(
     *,
     method: Annotated[Literal["nearest", "area", "linear", "cubic", "lanczos"], "How pixels are weighed."] = "cubic",
     fit: Annotated[
-        Literal["inside", "cover"] | None, _FOR_BOXES, "Keep the proportions: within WxH, or filling it and cropped."
+        Literal["inside", "cover", "pad"] | None,
+        _FOR_BOXES,
+        "Keep the proportions: within WxH; filling it, and cropped; or within it, and centred on --value.",
     ] = None,
+    value: Annotated[Fills, kinds.FILL, _FOR_PADDING, "What lies round it: one number, or one for each channel."] = 0,
+    shrink_only: Annotated[bool, "Never enlarge."] = False,
+    nan: Nan = "spread",
 ) -> Image:
     """Change the size, with pixel centres aligned and no aliasing.
 
     It weighs as Pillow does on floats; area averages what each new pixel covers, and nearest copies. NaN reaches the
     pixels that weigh it.
     """
-    width, height = _scaled_size(image, size, fit)
+    width, height = _scaled_size(image, size, fit, shrink_only)
     if max(width, height, *image.shape[Y:]) > limits.RESIZED_SIDE:
         raise UsageError(f"{image.shape} to {width}x{height} is past the limit of 2^24 a side; check the size")
-    resized = _resampled(image._replace(alpha=None), width, height, method)
+    colours = image._replace(alpha=None)
+    if nan == "skip" and method != "nearest" and skipping.may_have_nan(image):
+        resized = skipping.weighed(lambda pixels, fill: _resampled(pixels, width, height, method), colours)
+    else:
+        resized = _resampled(colours, width, height, method)
     resized = resized._replace(alpha=image.alpha and _resampled(image.alpha, width, height, method))
-    if fit != "cover" or not all(size[:2]):
+    if fit not in ("cover", "pad") or not all(size[:2]):
         return resized
-    return extract(resized, ((width - size.width) // 2, (height - size.height) // 2, size.width, size.height))
+    if fit == "pad":
+        left, top = (size.width - width) // 2, (size.height - height) // 2
+        return pad(
+            resized, (left, size.width - width - left, top, size.height - height - top), mode="constant", value=value
+        )
+    kept = min(size.width, width), min(size.height, height)
+    return extract(resized, ((width - kept[0]) // 2, (height - kept[1]) // 2, *kept))
 
 
-def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None) -> tuple[int, int]:
+def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only: bool) -> tuple[int, int]:
     old = image.shape.width, image.shape.height
     factors = [Fraction(new, own) for new, own in zip(size[:2], old, strict=True) if new]
     if len(factors) == 2 and fit is None:
-        return size.width, size.height
+        return (min(size.width, old[0]), min(size.height, old[1])) if shrink_only else (size.width, size.height)
     factor = (max if fit == "cover" else min)(factors, default=Fraction(str(size.percent)) / 100)
+    factor = min(factor, Fraction(1)) if shrink_only else factor
     width, height = (max(math.floor(own * factor + Fraction(1, 2)), 1) for own in old)
     return width, height
 

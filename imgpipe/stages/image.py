@@ -38,6 +38,9 @@ _LARGEST_EXACT_FRACTION = 1 << 10
 LARGEST_EXPONENT = 16
 
 
+FLAT = "flat"
+
+
 def precision_for(dtype: PixelType) -> DType:
     """The float type in which values of this pixel type are filtered."""
     return FLOAT32 if dtype.itemsize <= 2 or stored(dtype) == FLOAT32 else FLOAT64
@@ -75,6 +78,8 @@ class Image(NamedTuple):
     """Whether its channels are an axis that its file does not name, and so may be frames."""
     is_sum: bool = False
     """Whether its type is that of a sum, which nobody chose."""
+    objects_span: str | None = None
+    """If `label` made it: the axis of frames that its objects run along, as in `Placement.picks`, or FLAT."""
     table: Table | None = None
     """What a stage that is declared with `table` has found."""
 
@@ -192,14 +197,14 @@ class Image(NamedTuple):
         return self.holding(build.scalar(float(value)))
 
     def combine(self, op: str, other: "Image | float") -> "Image":
-        """add, sub, min, max or above: exact on exact values."""
+        """add, sub, min, max or a comparison: exact on exact values."""
         other = self.constant(other)
         if not (self.node.exact and other.node.exact):
             return self.apply(op, other)
         denominator = math.lcm(self.denominator, other.denominator)
         a, b = self.over(denominator), other.over(denominator)
         node = build.apply(op, a, b, dtype=None if a.exact and b.exact else FLOAT64)
-        return self.holding(node, 1 if op == "above" else denominator)
+        return self.holding(node, 1 if op in ("above", "at_least", "equal") else denominator)
 
     def above(self, level: float) -> "Image":
         """1 or 0, with no rounding of the level."""

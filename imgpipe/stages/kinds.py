@@ -2,8 +2,9 @@
 
 import math
 import numbers
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class NewSize(NamedTuple):
 # Numbers, and the start, stop and step of slices.
 Indices = tuple[int | tuple[int | None, ...], ...]
 _MOST_INDICES = 4096
+# One fill for all channels. Or one for each, and then one for any alpha.
+Fills = float | tuple[float, ...]
 
 
 def number(value: Any) -> float:
@@ -76,6 +79,27 @@ def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return re.split(r"\s*[xX,\N{MULTIPLICATION SIGN}]\s*", value.strip())
     return list(value) if np.ndim(value) else [value]
+
+
+def _fills(value: Any) -> Fills:
+    first, *others = map(number, _items(value))
+    return (first, *others) if others else first
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise UsageError(f"{value!r} is not the name of a file")
+    return str(os.fspath(value))
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    """Python gives a dictionary, which may have arrays."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [str(each).partition("=") for each in ([value] if isinstance(value, str) else value)]
+    if unpaired := next((name for name, equals, _ in pairs if not equals), None):
+        raise UsageError(f"{unpaired!r} has no value; write it like k=0.2")
+    return {name.strip(): number(text) for name, _, text in pairs}
 
 
 def _pair(least: int, second: int | None = None) -> Callable[[Any], tuple[int, int]]:
@@ -181,7 +205,7 @@ _PAIR = "int | tuple[int, int] | str"
 
 FLAG = Kind("", "bool", _flag, words=0)
 NUMBER = Kind("NUMBER", "float", _finite)
-FILL = Kind("NUMBER", "float", number)
+FILL = Kind("N[,N...]", "float | Sequence[float] | str", _fills)
 COUNT = Kind("N", "int", lambda value: _whole(value, 0))
 STEP = Kind("N", "int", lambda value: _whole(value, 1))
 STEPS = Kind("X[,Y]", _PAIR, _pair(1))
@@ -203,11 +227,14 @@ TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
 BORDER = Kind("BORDER", "str", lambda value: border_named(str(value), valid=True), (*MODES, "valid"))
 PAD_MODE = Kind("BORDER", "str", lambda value: border_named(str(value), valid=False), MODES)
 ALPHA = choice("keep", "premultiply", "filter", "drop")
+PATH = Kind("FILE", "str | PathLike[str]", _path)
+SETTINGS = Kind("NAME=NUMBER", "Mapping[str, Any]", _settings, repeats=True)
 # These may name files, of which stages know nothing, so imgpipe.pipeline reads them.
 KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
 PSF = Kind("FILE", "ArrayLike | PathLike[str]", lambda value: value)
+FORMULA = Kind("TEXT", "str", lambda value: value, bare=True)
 OPERAND = Kind("OPERAND", "Any", lambda value: value)
 
 BY_TYPE = {bool: FLAG, int: COUNT, float: NUMBER}

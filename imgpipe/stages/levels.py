@@ -31,8 +31,9 @@ from imgpipe.stages.tone import alpha_as
 
 FAMILY = "Tone and type"
 
-_IN_A_FRAME = (Y, CHANNEL)
+_AXES = {"frame": (Y, CHANNEL), "stack": (Y, CHANNEL, FRAME)}
 _FOR_WINDOWS = Effective(lambda given: given["window"] is not None, "without --window")
+_FOR_OTSU = Effective(lambda given: given["level"] == "otsu", "without --level otsu")
 
 
 @stage("--level 100", keeps=lambda given: Keeps.AS_FILTER if given["window"] else Keeps.AS_CURVE)
@@ -48,11 +49,13 @@ def threshold(
     margin: Annotated[float, _FOR_WINDOWS, "Lower that level by so much."] = 0,
     border: Annotated[Border, _FOR_WINDOWS] = "replicate",
     value: Fill = 0,
+    per: Annotated[Literal["frame", "stack"], _FOR_OTSU, "What shares one level."] = "frame",
 ) -> Image:
     """Turn values above a level into white, and all others (NaN too) into 0.
 
-    Otsu's level is that of each frame, over all its channels. For pixels of up to 16 bits it takes the values rounded,
-    after scaling any fractions up to their type's range, and for others 256 steps between the least and the greatest.
+    Otsu's level is that of each frame or of the stack, over all channels. For pixels of up to 16 bits it takes the
+    values rounded, after scaling any fractions up to their type's range, and for others 256 steps between the least and
+    the greatest.
     """
     top = white(image.pixel_type)
     if window is not None and level is not None:
@@ -61,7 +64,7 @@ def threshold(
         mean = pool(image, window=window, border=border, value=value)
         widths = tuple(side for size in window for side in (size // 2, (size - 1) // 2))
         image, level = centre(image, widths, border) - mean, -margin
-    above = _above_otsu(image) if isinstance(level, str) else image.above(top / 2 if level is None else level)
+    above = _above_otsu(image, per) if isinstance(level, str) else image.above(top / 2 if level is None else level)
     return nodata.kept(image, (above * -1 + 1 if invert else above) * (top if high is None else high))
 
 
@@ -75,14 +78,14 @@ def _spread_out(image: Image) -> Image:
     return image * factor if factor > 1 else image
 
 
-def _above_otsu(image: Image) -> Image:
+def _above_otsu(image: Image, per: Literal["frame", "stack"]) -> Image:
     is_narrow = is_integer(image.pixel_type) and image.pixel_type.itemsize <= 2
     levels = image.holding(to_whole(_spread_out(image))) if is_narrow and image.node.range.finite else None
     if levels is None or levels.range.high - levels.range.low >= statistics.BINS:
-        levels = image.holding(to_pixels(normalize(image._replace(alpha=None)), UINT8))
+        levels = image.holding(to_pixels(normalize(image._replace(alpha=None), per=per), UINT8))
     if not type_range(UINT16).holds(levels.node.range):
         levels -= int(levels.node.range.low)
-    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _IN_A_FRAME)))
+    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _AXES[per])))
 
 
 @stage(keeps=Keeps.AS_CURVE)
@@ -102,7 +105,7 @@ def normalize(
     image, top = image.holding(image.node), white(to)  # the scale cancels out
     if image.node.range.peak > 1e300:
         image = image * 2.0 ** -(int(top).bit_length() + 2)  # leaves room for white times a difference
-    axes = (*_IN_A_FRAME, FRAME) if per == "stack" else _IN_A_FRAME
+    axes = _AXES[per]
     share = Fraction(clip).limit_denominator(10**6) / 100
     ends = statistics.percentiles(image.node, share, axes) if clip else statistics.extremes(image.node, axes)
     low, high = (image.holding(node if node.exact else build.cast(node, FLOAT64)) for node in ends)

@@ -5,13 +5,23 @@ import math
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, as_stored, can_hold
+from imgpipe.graph.values import Map, Scalar
 from imgpipe.stages.image import Image
 
 
-def _blanked(image: Image, is_missing: Node) -> Image:
+def blanked(image: Image, is_missing: Node) -> Image:
+    """The image with NaN where the flag is 1."""
     values = image.real(image.precision)
-    is_present = build.apply("sub", build.scalar(1), is_missing)
-    return image.holding(keys.where(is_present, values, build.scalar(math.nan)))._replace(has_nodata=True)
+    return image.holding(keys.where(is_missing, build.scalar(math.nan), values))._replace(has_nodata=True)
+
+
+def taken_apart(image: Image) -> tuple[Image, Node]:
+    """The values and the flags of missing ones. Whole numbers that were only just blanked are exact again."""
+    match image.node:
+        case Map(op="where", inputs=(flag, Scalar(value=fill), Map(op="cast", inputs=(values,)))):
+            if math.isnan(fill) and values.exact and flag.exact and not image.exponent:
+                return image.holding(values), flag
+    return image, missing(image)
 
 
 def marked(image: Image, nodata: float | None) -> Image:
@@ -20,13 +30,13 @@ def marked(image: Image, nodata: float | None) -> Image:
         return image
     if math.isnan(nodata) or not can_hold(image.pixel_type, nodata):
         return image._replace(has_nodata=True)
-    return _blanked(image, keys.equal(image.node, build.scalar(as_stored(image.pixel_type, nodata))))
+    return blanked(image, keys.equal(image.node, build.scalar(as_stored(image.pixel_type, nodata))))
 
 
 def masked(image: Image, mask: Node) -> Image:
     """Pixels are missing where the `mask` is 0. It has one channel, or those of the file."""
     colours = build.pick(mask, CHANNEL, 0, min(mask.shape.channels, image.shape.channels))
-    return _blanked(image, build.apply("above", build.scalar(1), colours))
+    return blanked(image, build.apply("above", build.scalar(1), colours))
 
 
 def missing(image: Image) -> Node:
@@ -40,4 +50,4 @@ def kept(before: Image, after: Image) -> Image:
     """For a step that turns NaN into a number, as a comparison does. Both images have the same pixels."""
     if not before.has_nodata or before.node.exact:
         return after
-    return _blanked(after, missing(before))
+    return blanked(after, missing(before))

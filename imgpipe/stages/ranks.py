@@ -1,16 +1,21 @@
 """Stages that choose among the values of a window."""
 
+from fractions import Fraction
 from typing import Annotated
+
+import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
-from imgpipe.stages.common import Border, Fill
+from imgpipe.stages import skipping
+from imgpipe.stages.common import Border, Fill, Nan
 from imgpipe.stages.declare import stage
 from imgpipe.stages.filtering import bordered, centre
 from imgpipe.stages.footprints import Disk, Footprint, WindowSize, extreme, footprint_of
 from imgpipe.stages.image import Image
+from imgpipe.stages.kinds import Fills
 
 FAMILY = "Ranks and morphology"
 
@@ -20,7 +25,7 @@ def _widths(footprint: Array) -> tuple[int, int, int, int]:
     return columns // 2, (columns - 1) // 2, rows // 2, (rows - 1) // 2
 
 
-def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, value: float) -> Image:
+def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, value: Fills) -> Image:
     for op in ops:
         left, right, top, bottom = _widths(footprint)
         # A dilation mirrors its window, so that it undoes an erosion.
@@ -34,7 +39,7 @@ def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, 
     return image
 
 
-@stage("--window 5", keeps=Keeps.AS_CHOICE)
+@stage("--window 5", keeps=lambda given: Keeps.AS_CHOICE & ~Keeps.VALUES if given["nan"] == "skip" else Keeps.AS_CHOICE)
 def median(
     image: Image,
     *,
@@ -45,10 +50,12 @@ def median(
     outliers: Annotated[float | None, "Replace only pixels that are further than this from that value."] = None,
     border: Border = "replicate",
     value: Fill = 0,
+    nan: Nan = "spread",
 ) -> Image:
     """Take the median of a window, or another percentile; or mend hot pixels.
 
     Of an even count it takes the upper middle value. A window with NaN gives NaN, but --outliers then keeps the pixel.
+    With --nan skip, a median of an odd window is NumPy's nanmedian.
     """
     if not 0 <= percentile <= 100:
         raise UsageError(f"--percentile must be from 0 to 100, not {percentile}")
@@ -57,7 +64,9 @@ def median(
     shape = footprint_of(window, disk, footprint, extreme=False)
     count, padded = int(shape.sum()), bordered(image, _widths(shape), border, value)
     rank = min(int(count * percentile / 100), count - 1)
-    if rank in (0, count - 1):
+    if nan == "skip" and skipping.may_have_nan(padded):
+        chosen = _of_present(padded, shape, percentile)
+    elif rank in (0, count - 1):
         chosen = padded.following(extreme(padded.node, shape, "max" if rank else "min"))
     else:
         chosen = padded.following(Rank.of(padded.node, shape, rank))
@@ -65,6 +74,13 @@ def median(
         return chosen
     own = centre(image, _widths(shape), border)
     return chosen.where(abs(own - chosen).above(outliers), own)
+
+
+def _of_present(padded: Image, footprint: Array, percent: float) -> Image:
+    counts = np.arange(footprint.sum() + 1)
+    if percent == 50 and counts[-1] % 2:
+        return skipping.percentile(padded, footprint, Fraction(1, 2), skips=True)
+    return skipping.ranked(padded, footprint, (counts * percent / 100).astype(int))
 
 
 def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:

@@ -1,5 +1,6 @@
 """Stages that undo blur and noise."""
 
+import functools
 import operator
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,7 +10,7 @@ from imgpipe.graph import build
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, Array
-from imgpipe.stages import kinds
+from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import channel_count, with_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, Given, stage
@@ -121,13 +122,17 @@ def nlmeans(
     width, height, depth = search
     across, down = (side // 2 + patch // 2 for side in (width, height))
 
+    def layer(number: int, own: Image, fill: float) -> Image:
+        return in_depth(own, along, depth, border, fill, operator.itemgetter(number))
+
     def denoised(pixels: Image) -> Image:
         layers = [pixels]
         if depth > 1:
-            layers = [in_depth(pixels, along, depth, border, value, operator.itemgetter(at)) for at in range(depth)]
+            layers = [fills.each_with_its_own(pixels, value, functools.partial(layer, at)) for at in range(depth)]
+        each_fill = value[: pixels.shape.channels] * depth if isinstance(value, tuple) else value
         middle = layers[depth // 2]
         stacked = middle.following(build.join([layer.node for layer in layers], CHANNEL))
-        padded = _with_room_for_differences(bordered(stacked, (across, across, down, down), border, value))
+        padded = _with_room_for_differences(bordered(stacked, (across, across, down, down), border, each_fill))
         scale = padded.denominator / 2.0**padded.exponent
         means = PatchMeans.of(padded.node, depth, patch, (height, width), spread * scale, padded.precision)
         return padded.following(means)

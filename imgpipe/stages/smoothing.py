@@ -11,11 +11,12 @@ from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
-from imgpipe.stages import kinds
-from imgpipe.stages.common import Border, Fill, Stride
+from imgpipe.stages import kinds, skipping
+from imgpipe.stages.common import Border, Fill, Nan, Stride
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import bordered, centre, check_taps, correlate
 from imgpipe.stages.image import Image
+from imgpipe.stages.kinds import Fills
 from imgpipe.stages.stacks import Along, correlate_frames
 from imgpipe.stages.sums import as_sum
 
@@ -54,8 +55,15 @@ def blur(
     along: Annotated[Along, _FOR_FRAMES] = None,
     border: Border = "replicate",
     value: Fill = 0,
+    nan: Nan = "spread",
 ) -> Image:
     """Blur with a Gaussian."""
+
+    def plain(pixels: Image, fill: Fills) -> Image:
+        return blur(pixels, sigma=sigma, radius=radius, sigma_z=sigma_z, along=along, border=border, value=fill)
+
+    if nan == "skip" and skipping.may_have_nan(image, value):
+        return skipping.weighed(plain, image, value)
     if sigma_z < 0:
         raise UsageError(f"--sigma-z must be 0 or more, not {sigma_z}")
     if sigma_z:
@@ -133,8 +141,15 @@ def pool(
     ] = None,
     border: Border = "replicate",
     value: Fill = 0,
+    nan: Nan = "spread",
 ) -> Image:
     """Take the mean or sum of a window: a box filter, a running sum, or binning."""
+
+    def plain(pixels: Image, fill: Fills) -> Image:
+        return pool(pixels, window=window, op=op, stride=stride, anchor=anchor, border=border, value=fill)
+
+    if nan == "skip" and skipping.may_have_nan(image, value):
+        return skipping.weighed(plain, image, value, averages=op == "mean")
     width, height = (*window, 1)[:2]
     if len(window) == 1 and width > 1 and image.shape.height > 1:
         note("row window", f"--window {width} is {width} pixels of one row; write {width}x{width} or {width}x1")

@@ -9,9 +9,11 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
 from imgpipe.notes import note
+from imgpipe.stages import fills
 from imgpipe.stages.axes import Groups, groups_of
 from imgpipe.stages.filtering import correlate, extend
 from imgpipe.stages.image import Image, join
+from imgpipe.stages.kinds import Fills
 
 Along = Annotated[Literal["z", "t"] | None, "Which axis of a stack the frames are on. Default: Z, or else T."]
 # It takes an image, and the axis of that on which the frames lie.
@@ -29,7 +31,7 @@ def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> 
         raise UsageError(f"the stack has no {along.upper()} axis, only {', '.join(sizes).upper()}; leave out --along")
     if not sizes:
         return _placed(work(image, FRAME), image, "", image.shape.frames, picks)
-    name = along or _usual_axis(sizes)
+    name = along or usual_axis(sizes)
     sizes = sizes if name in sizes else {name: 1} | sizes
     count = sizes[name]
     if count == image.shape.frames:
@@ -42,7 +44,7 @@ def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> 
     return _placed(result, image, name, count, picks)._replace(axes=tuple(sizes.items()))
 
 
-def _usual_axis(sizes: dict[str, int]) -> str:
+def usual_axis(sizes: dict[str, int]) -> str:
     """Z, or else T, or else another that is not C. One of length 1 counts only if all are so."""
     names = [name for name in ("z", "t", *sizes) if name in sizes and name != "c"]
     return next((name for name in names if sizes[name] > 1), names[0] if names else "z")
@@ -110,21 +112,21 @@ def correlate_frames(
     taps: Array,
     along: str | None,
     border: str,
-    value: float,
+    value: Fills,
     anchor: int | None = None,
     stride: int = 1,
     dilation: int = 1,
 ) -> Image:
-    def work(stack: Image, axis: int) -> Image:
+    def work(fill: float, stack: Image, axis: int) -> Image:
         _check_depth(stack, axis, (len(taps) - 1) * dilation + 1, border)
-        return as_rows(stack, axis, down_columns)
+        return as_rows(stack, axis, functools.partial(down_columns, fill))
 
-    def down_columns(rows: Image) -> Image:
+    def down_columns(fill: float, rows: Image) -> Image:
         return correlate(
             rows,
             taps[:, None],
             border=border,
-            value=value,
+            value=fill,
             anchor=None if anchor is None else (0, anchor),
             stride=(1, stride),
             dilation=(1, dilation),
@@ -136,4 +138,6 @@ def correlate_frames(
         reach = (len(taps) - 1) * dilation
         return [range(before, count - reach + before, stride) if border == "valid" else range(0, count, stride)]
 
-    return across_frames(image, along, work, picks)
+    return fills.each_with_its_own(
+        image, value, lambda own, fill: across_frames(own, along, functools.partial(work, fill), picks)
+    )

@@ -1,15 +1,19 @@
-"""Finds a frame's extremes, percentiles and Otsu's level, as nodes that broadcast over it."""
+"""Finds a frame's extremes, mean, percentiles and Otsu's level, as nodes that broadcast over it."""
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
 
+from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT16, Range, Shape, X
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT8, UINT16, Range, Shape, X, Y
+from imgpipe.graph.values import Scalar
+from imgpipe.stages.image import Image
 
 BINS = 1 << 16
 _DIGIT_BITS = 16
@@ -17,10 +21,13 @@ _DIGIT_BITS = 16
 
 def _op(name: str, *operands: Node | float) -> Node:
     nodes = [each if isinstance(each, Node) else build.scalar(each) for each in operands]
-    return build.apply(name, *nodes, dtype=None if all(node.exact for node in nodes) else FLOAT64)
+    found = build.apply(name, *nodes, dtype=None if all(node.exact for node in nodes) else FLOAT64)
+    if all(isinstance(node, Scalar) for node in nodes):
+        return build.scalar(nodes[0].range.low % nodes[1].range.low if name == "floor_mod" else found.range.low)
+    return found
 
 
-def _swept(node: Node, op: str, axes: tuple[int, ...]) -> Node:
+def swept(node: Node, op: str, axes: tuple[int, ...]) -> Node:
     return functools.reduce(lambda lines, axis: build.sweep(lines, op, axis), axes, node)
 
 
@@ -33,27 +40,35 @@ def extremes(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
     finite, count = _finite(node), node.shape.results
     both = build.join([build.sweep(finite, op, X) for op in ("min", "max")], RESULT)
     lows, highs = (build.pick(both, RESULT, first, first + count) for first in (0, count))
-    return _swept(lows, "min", axes), _swept(highs, "max", axes)
+    return swept(lows, "min", axes), swept(highs, "max", axes)
 
 
 def _running_counts(values: Node, axes: tuple[int, ...]) -> Node:
-    return build.sweep(_swept(Histogram.of(values), "sum", axes), "sum", X, running=True)
+    return build.sweep(swept(Histogram.of(values), "sum", axes), "sum", X, running=True)
 
 
-def percentiles(node: Node, share: Fraction, axes: tuple[int, ...]) -> tuple[Node, Node]:
-    """The values that have this share of the others below them, and above them. Both go 16 bits at a time."""
-    ordered = keys.keys(_finite(node))
+def _present_count(node: Node, axes: tuple[int, ...]) -> Node:
+    """How many values are not NaN."""
     if node.range.finite:
-        last: Node = build.scalar(math.prod(node.shape[axis] for axis in (X, *axes)) - 1)
-    else:
-        last = _op("sub", _swept(_op("sub", 1, keys.is_nan(ordered)), "sum", (X, *axes)), 1)
-    outside = _op("floor_div", _op("mul", last, share.numerator), share.denominator)
+        return build.scalar(math.prod(node.shape[axis] for axis in (X, *axes)))
+    return swept(is_present(node), "sum", (X, *axes))
+
+
+def is_present(node: Node) -> Node:
+    """1 where floats are not NaN, and elsewhere 0."""
+    flags = build.saturate(build.apply("equal", node, node, dtype=max(node.dtype, FLOAT32)), UINT8)
+    return build.bounded(flags, Range(0, 1))
+
+
+def _ranker(node: Node, axes: tuple[int, ...]) -> Callable[[Node], Node]:
+    """A function that gives number `rank` of the sorted values. It finds 16 bits at a time."""
+    ordered = keys.keys(node)
     offsets = _op("sub", ordered, ordered.range.low) if ordered.range.low else ordered
     highest = (int(offsets.range.high).bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS
     first, *later = range(highest, -1, -_DIGIT_BITS) or [0]
 
     def leading(shift: int) -> Node:
-        return _op("floor_div", offsets, 1 << shift) if shift else offsets
+        return _op("shift_right", offsets, shift) if shift else offsets
 
     def digit(counts: Node, rank: Node) -> Node:
         below = build.sweep(_op("above", _op("add", rank, 1), counts), "sum", X)
@@ -68,12 +83,89 @@ def percentiles(node: Node, share: Fraction, axes: tuple[int, ...]) -> tuple[Nod
         return keys.values_like(build.saturate(_op("add", found, ordered.range.low), ordered.dtype), node)
 
     first_counts = _running_counts(leading(first), axes)
+    return value
+
+
+def percentiles(node: Node, share: Fraction, axes: tuple[int, ...]) -> tuple[Node, Node]:
+    """The finite values that have this share of the others below them, and above them."""
+    finite = _finite(node)
+    last, value = _op("sub", _present_count(finite, axes), 1), _ranker(finite, axes)
+    outside = _op("floor_div", _op("mul", last, share.numerator), share.denominator)
     return value(outside), value(_op("sub", last, outside))
+
+
+def share_of(percent: float) -> Fraction:
+    if not 0 <= percent <= 100:
+        raise UsageError(f"a percentile must be from 0 to 100, not {percent}")
+    return Fraction(percent).limit_denominator(10**6) / 100
+
+
+def between(low: Image, high: Image, part: Image) -> Image:
+    """The value that lies this `part` of the way from one to the other."""
+    found = low + (high - low) * part
+    if low.node.range.finite:
+        return found
+    # The difference from an infinity is of no use.
+    is_low = part.combine("equal", 0).combine("max", low.combine("equal", high))
+    return low.where(is_low, found)
+
+
+def each_percentile(image: Image, percents: Sequence[float], axes: tuple[int, ...]) -> list[Image]:
+    """As NumPy's nanpercentile, over the rows and these further `axes`."""
+    last, value = _op("max", _op("sub", _present_count(image.node, axes), 1), 0), _ranker(image.node, axes)
+
+    def one(share: Fraction) -> Image:
+        place = _op("mul", last, share.numerator)
+        rank, rest = (_op(op, place, share.denominator) for op in ("floor_div", "floor_mod"))
+        low = image.following(value(rank))
+        if rest.range.high == 0:
+            return low
+        high = image.following(value(_op("min", _op("add", rank, 1), last)))
+        low, high = (each if each.node.exact else each.holding(each.real(FLOAT64)) for each in (low, high))
+        return between(low, high, image.holding(rest, share.denominator))
+
+    return [one(share_of(percent)) for percent in percents]
+
+
+def without_nan(image: Image) -> Image:
+    """With 0 in the place of NaN."""
+    if image.node.range.finite:
+        return image
+    return image.following(keys.where(is_present(image.node), image.node, build.scalar(0.0)))
+
+
+def _mean(image: Image) -> Image:
+    sums = image.following(swept(without_nan(image).node, "sum", (X, Y)))
+    return sums / image.holding(_present_count(image.node, (Y,)))
+
+
+def _std(image: Image) -> Image:
+    """From the differences from the mean, since squares of large values would drown their spread."""
+    values, mean = (each.holding(each.real(FLOAT64)) for each in (image, _mean(image)))
+    apart = values - mean
+    squares = apart * apart
+    if not image.node.range.finite:
+        squares = squares.holding(keys.where(is_present(image.node), squares.node, build.scalar(0.0)))
+    variance = image.holding(swept(squares.node, "sum", (X, Y))) / image.holding(_present_count(image.node, (Y,)))
+    return image.holding(build.apply("sqrt", variance.real(FLOAT64), dtype=FLOAT64))
+
+
+def _extreme(op: str, image: Image) -> Image:
+    return image.following(swept(image.node, op, (X, Y)))
+
+
+# Each gives one value for each frame and channel, and leaves NaN out.
+SUMMARIES: dict[str, Callable[[Image], Image]] = {
+    "mean": _mean,
+    "std": _std,
+    "min": functools.partial(_extreme, "min"),
+    "max": functools.partial(_extreme, "max"),
+}
 
 
 def otsu_level(values: Node, axes: tuple[int, ...]) -> Node:
     """For whole numbers below `BINS`: the first level that gives the two sides the most variance between them."""
-    counts = _swept(Histogram.of(values), "sum", axes)
+    counts = swept(Histogram.of(values), "sum", axes)
     bins, shape = counts.shape.width, Shape(width=counts.shape.width)
     levels = build.source(shape, INT64, np.arange(bins, dtype=INT64).reshape(shape), Range(0, bins - 1))
     below, moments = (build.sweep(each, "sum", X, running=True) for each in (counts, _op("mul", counts, levels)))

@@ -104,6 +104,12 @@ def depth(
     return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
 
 
+@stage(keeps=Keeps.AS_CURVE)
+def invert(image: Image) -> Image:
+    """Make a negative: white - value."""
+    return image.constant(image.white) - image
+
+
 @stage("--power 1/2.2", keeps=Keeps.AS_CURVE)
 def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above 1 darkens."]) -> Image:
     """Apply a power curve: white x (value / white)^power.

@@ -58,6 +58,8 @@ class NewFile(File):
 
     def seal(self) -> None:
         """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""
+        if self.stream.closed:
+            return
         with named_errors(self.name):
             if not self._named:
                 # Only with a directory descriptor does Python call linkat, which can follow this link.

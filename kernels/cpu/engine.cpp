@@ -29,6 +29,7 @@ template <class Function> static void* with_type(const char* name, Function func
 template <class T> static Loop find_loop(const char* name) {
 #define LOOP(NAME, ...) if (!strcmp(name, NAME)) return __VA_ARGS__;
 #define MAP(NAME) LOOP(#NAME, map<T, Ops<T>::NAME>)
+#define FUNCTION(NAME) LOOP(#NAME, map_long<T, Ops<T>::NAME>)
     LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border)
     LOOP("turn", turn) LOOP("nearest", nearest)
     if constexpr (one_of<T, u8, u16, i32>) LOOP("look up", look_up<T>)
@@ -38,10 +39,12 @@ template <class T> static Loop find_loop(const char* name) {
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128, float, double>) {
         LOOP("row min", sweep_row<T, Least>) LOOP("column min", sweep_columns<T, Least>)
         LOOP("row max", sweep_row<T, Greatest>) LOOP("column max", sweep_columns<T, Greatest>)
-        MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above)
+        MAP(add) MAP(sub) MAP(mul) MAP(min) MAP(max) MAP(above) MAP(at_least) MAP(equal) LOOP("where", where<T>)
     }
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) {
-        LOOP("least", extreme<T, Least>) LOOP("greatest", extreme<T, Greatest>) LOOP("counted rank", counted_rank<T>)
+        LOOP("least", extreme<T, Least>) LOOP("greatest", extreme<T, Greatest>)
+        LOOP("counted rank", counted_rank<T, false>) LOOP("rank of present", counted_rank<T, true>)
+        MAP(bit_and) MAP(bit_or) MAP(bit_xor)
     }
     if constexpr (one_of<T, u8, u16, i16, i32>) {
         LOOP("sorted column 3", sorted_column<T, 3>) LOOP("median 3", square_median<T, 3>)
@@ -66,7 +69,7 @@ template <class T> static Loop find_loop(const char* name) {
         LOOP("mosaic", mosaic<T, !is_real<T>>) LOOP("finite mosaic", mosaic<T, true>) MAP(abs)
     }
     if constexpr (one_of<T, i16, i32, i64, i128>) {
-        MAP(floor_div) MAP(floor_mod) MAP(round_shift)
+        FUNCTION(floor_div) FUNCTION(floor_mod) FUNCTION(shift_left) FUNCTION(shift_right) MAP(round_shift)
     }
     if constexpr (same<T, i32>) {
         LOOP("row box 1", RowBox<T, 1>::loop) LOOP("row box 2", RowBox<T, 2>::loop)
@@ -90,6 +93,10 @@ template <class T> static Loop find_loop(const char* name) {
         MAP(length) MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan)
         MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(power) MAP(unkey) MAP(floor) MAP(trunc)
         LOOP("half-up", map<T, Ops<T>::half_up>)
+        MAP(minimum) MAP(maximum)
+        FUNCTION(rint) FUNCTION(modulo) FUNCTION(pow) FUNCTION(exp) FUNCTION(log) FUNCTION(log2) FUNCTION(log10)
+        FUNCTION(sin) FUNCTION(cos) FUNCTION(tan) FUNCTION(asin) FUNCTION(acos) FUNCTION(atan) FUNCTION(atan2)
+        FUNCTION(sinh) FUNCTION(cosh) FUNCTION(tanh) FUNCTION(asinh)
     }
     return nullptr;
 }

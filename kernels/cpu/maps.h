@@ -1,9 +1,10 @@
 // The pointwise operations of imgpipe/graph/ops.py, on vectors. Those of one operand ignore `b`.
 #pragma once
+#include "functions.h"
 #include "powers.h"
 #include "tile.h"
 
-template <class T> struct Ops {
+template <class T> struct Ops : Functions<T> {
     using V = Vector<T>;
 
     static V add(V a, V b) { return a + b; }
@@ -12,7 +13,16 @@ template <class T> struct Ops {
     static V min(V a, V b) { return ::min(a, b); }
     static V max(V a, V b) { return ::max(a, b); }
     static V above(V a, V b) { return a > b ? splat<T>(1) : V{}; }
+    static V at_least(V a, V b) { return a >= b ? splat<T>(1) : V{}; }
+    static V equal(V a, V b) { return a == b ? splat<T>(1) : V{}; }
     static V abs(V a, V) { return a <= 0 ? V{} - a : a; }
+
+    // For integers. Unused lanes may have any count of a shift.
+    static V bit_and(V a, V b) { return a & b; }
+    static V bit_or(V a, V b) { return a | b; }
+    static V bit_xor(V a, V b) { return a ^ b; }
+    static V shift_left(V a, V b) { return a * (splat<T>(1) << (b & (8 * sizeof(T) - 1))); }
+    static V shift_right(V a, V b) { return a >> (b & (8 * sizeof(T) - 1)); }
 
     // For unsigned integers.
     static V all_if_above(V a, V b) { return V(a > b); }
@@ -21,6 +31,14 @@ template <class T> struct Ops {
 
     // For signed integers. Unused lanes have a divisor of 0.
     static V floor_div(V a, V b) {
+        if constexpr (sizeof(T) <= 4) {  // floats of twice the size divide these exactly, and in vectors
+            typedef typename Choice<sizeof(T) == 2, float, double>::Type Wide
+                __attribute__((vector_size(2 * VECTOR_BYTES)));
+            const V bottom = max(b, splat<T>(1));
+            const Wide quotient = __builtin_convertvector(a, Wide) / __builtin_convertvector(bottom, Wide);
+            const V toward_zero = __builtin_convertvector(quotient, V);
+            return toward_zero * bottom > a ? toward_zero - 1 : toward_zero;
+        }
         return each_lane<T>(a, max(b, splat<T>(1)), [](T top, T bottom) {
             const bool is_power_of_two = u64(bottom) == bottom && !(bottom & (bottom - 1));
             if (is_power_of_two) return T(top >> __builtin_ctzll(bottom));
@@ -51,6 +69,8 @@ template <class T> struct Ops {
     }
 
     // For floats.
+    static V minimum(V a, V b) { return (a < b) | (a != a) ? a : b; }
+    static V maximum(V a, V b) { return (a > b) | (a != a) ? a : b; }
     static V power(V a, V b) { return ::power(a, b); }
     static V whole_mul(V a, V b) { return a * b + 0; }  // integers have no -0
     static V div(V a, V b) { return a / b; }
@@ -66,10 +86,7 @@ template <class T> struct Ops {
         const V largest = splat(HIGHEST<T>);
         return abs(a, a) > largest ? a : min(max(a * b, -largest), largest);
     }
-    static V sqrt(V a, V) {
-        return each_lane<T>(
-            a, a, [](T value, T) { return same<T, float> ? T(__builtin_sqrtf(value)) : T(__builtin_sqrt(value)); });
-    }
+    static V sqrt(V a, V) { return square_root<T>(a); }
     static V rough_sqrt(V a, V) { return sqrt(a, a); }
     static V length(V a, V b) { return sqrt(a * a + b * b, a); }
     // Scaling by a power of two keeps the squares in range, and changes no rounding.
@@ -83,6 +100,11 @@ template <class T> struct Ops {
     static V floor(V a, V) {
         const V shift = a < 0 ? splat(-WHOLE_FROM<T>) : splat(WHOLE_FROM<T>), nearest = a + shift - shift;
         return abs(a, a) < WHOLE_FROM<T> ? nearest - above(nearest, a) : a;
+    }
+    static V rint(V a, V) { return nearest_whole<T>(a); }
+    static V modulo(V a, V b) {
+        const V rest = each_lane<T>(a, b, [](T top, T bottom) { return T(__builtin_fmod(top, bottom)); });
+        return rest == 0 ? rest : (rest < 0) != (b < 0) ? rest + b : rest;
     }
     static V trunc(V a, V) { return a < 0 ? -floor(-a, a) : floor(a, a); }
     static V half_up(V a, V) { return floor(a, a) + (a - floor(a, a) >= T(0.5) ? splat<T>(1) : V{}); }
@@ -139,34 +161,73 @@ static void map(Tile& tile, Ring& ring, char* out, i64 y) {
     }
 }
 
-// Products that are added in turn, and rounded as maps would round them. The table has each term's weight, and then a
-// byte for each input, which says which term it is. Rows may lie in the caller's memory.
+// Stores function(operand) along a row, where operand(n) gives a vector of operand n. For each input, `order` has a byte
+// that says which operand it is. Rows may lie in the caller's memory.
+template <class T, int COUNT, class Function>
+INLINE void map_several(Tile& tile, Ring& ring, char* out, i64 y, const char* order, Function function) {
+    using V = Vector<T>;
+    const i64 bytes = ring.items * sizeof(T);
+    const char* in[COUNT];
+    i64 masks[COUNT];  // a splat is read at offset 0 throughout
+    for (int index = 0; index < COUNT; index++) {
+        const int operand = order[index];
+        in[operand] = tile.input(ring, index, y);
+        masks[operand] = tile.rings[ring.step->inputs[index].step].step->is_splat ? 0 : -1;
+    }
+    if (bytes >= sizeof(V))
+        return along_row<T>(out, bytes, [&](i64 at) {
+            return function([&](int operand) { return load<V>(in[operand] + (at & masks[operand])); });
+        });
+    const V result = function([&](int operand) {
+        V few = {};
+        memcpy(&few, in[operand], bytes);
+        return few;
+    });
+    memcpy(out, &result, bytes);
+}
+
+// The table is the order of the operands.
+template <class T> static void where(Tile& tile, Ring& ring, char* out, i64 y) {
+    map_several<T, 3>(tile, ring, out, y, ring.step->table,
+                      [](auto operand) { return operand(0) != 0 ? operand(1) : operand(2); });
+}
+
+// Products that are added in turn, and rounded as maps would round them. The table has each term's weight, and then
+// the order of the terms.
 template <class T, int TERMS> static void combine(Tile& tile, Ring& ring, char* out, i64 y) {
+    Vector<T> weights[TERMS];
+    for (int term = 0; term < TERMS; term++) weights[term] = splat(load<T>(ring.step->table + term * sizeof(T)));
+    map_several<T, TERMS>(tile, ring, out, y, ring.step->table + TERMS * sizeof(T), [&](auto operand) {
+        Vector<T> total = operand(0) * weights[0];
+        for (int term = 1; term < TERMS; term++) total += operand(term) * weights[term];
+        return total;
+    });
+}
+
+// For functions that are too long to be worth a loop of their own for each kind of operand.
+template <class T, Vector<T> FUNCTION(Vector<T>, Vector<T>)>
+static void map_long(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     const Step& step = *ring.step;
     const i64 bytes = ring.items * sizeof(T);
-    const char* in[TERMS];
-    i64 masks[TERMS];
-    V weights[TERMS];
-    for (int index = 0; index < TERMS; index++) {
-        const int term = step.table[TERMS * sizeof(T) + index];
-        in[term] = tile.input(ring, index, y);
-        masks[term] = tile.rings[step.inputs[index].step].step->is_splat ? 0 : -1;
-        weights[index] = splat(load<T>(step.table + index * sizeof(T)));
+    const char* in[2];
+    i64 masks[2];
+    for (int index = 0; index < 2; index++) {
+        const int operand = step.option ? 1 - index : index;
+        in[operand] = tile.input(ring, index, y);
+        masks[operand] = tile.rings[step.inputs[index].step].step->is_splat ? 0 : -1;
     }
-    const auto sum = [&](auto value_of) {
-        V total = value_of(0) * weights[0];
-        for (int term = 1; term < TERMS; term++) total += value_of(term) * weights[term];
-        return total;
-    };
-    if (bytes >= sizeof(V))
-        return along_row<T>(out, bytes, [&](i64 at) {
-            return sum([&](int term) { return load<V>(in[term] + (at & masks[term])); });
-        });
-    const V total = sum([&](int term) {
-        V few = {};
-        memcpy(&few, in[term], bytes);
-        return few;
-    });
-    memcpy(out, &total, bytes);
+    // A short row goes by way of whole vectors, since it may lie in the caller's memory.
+    V few[3] = {};
+    char* to = out;
+    if (bytes < sizeof(V)) {
+        for (int operand = 0; operand < 2; operand++) in[operand] = (const char*)memcpy(few + operand, in[operand], bytes);
+        to = (char*)(few + 2);
+    }
+    const i64 last = max<i64>(bytes - sizeof(V), 0);
+    for (i64 next = 0; next < bytes; next += sizeof(V)) {
+        const i64 at = min(next, last);
+        store(to + at, FUNCTION(load<V>(in[0] + (at & masks[0])), load<V>(in[1] + (at & masks[1]))));
+    }
+    if (to != out) memcpy(out, to, bytes);
 }

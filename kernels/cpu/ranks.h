@@ -122,16 +122,28 @@ template <class T, int SIDE> static void square_median(Tile& tile, Ring& ring, c
 
 // Finds the result bit by bit, by counting the values below a guess. The option is the rank. The table has the lowest
 // value, the highest, and the highest bit of their difference. T can count all the inputs.
-template <class T> static void counted_rank(Tile& tile, Ring& ring, char* out, i64 y) {
+// If it SKIPS, the table goes on with the value that stands for an absent one, and a rank (i32) for each count of others.
+template <class T, bool SKIPS> static void counted_rank(Tile& tile, Ring& ring, char* out, i64 y) {
     using V = Vector<T>;
     const Step& step = *ring.step;
     const char* const* in = tile.inputs(ring, y);
     const V lowest = splat(load<T>(step.table)), highest = splat(load<T>(step.table + sizeof(T)));
-    const V one = splat<T>(1), rank = splat<T>(step.option);
+    const V one = splat<T>(1);
+    const char* ranks_by_count = step.table + (SKIPS ? 4 * sizeof(T) : 0);
     const i64 count = step.count, first_bit = load<T>(step.table + 2 * sizeof(T));
-    in_groups<4, sizeof(V)>(ring.items * sizeof(T), [=](i64 at, auto vectors) {
-        V found[vectors.COUNT], guess[vectors.COUNT], below[vectors.COUNT];
-        for (V& each : found) each = lowest;
+    in_groups<4, sizeof(V)>(ring.items * sizeof(T), [&](i64 at, auto vectors) {
+        V found[vectors.COUNT], guess[vectors.COUNT], below[vectors.COUNT], rank[vectors.COUNT];
+        for (int v = 0; v < vectors.COUNT; v++) {
+            found[v] = lowest, rank[v] = splat<T>(step.option);
+            if constexpr (SKIPS) {
+                const V absent = splat(load<T>(step.table + 3 * sizeof(T)));
+                V present = {};
+                for (i64 place = 0; place < count; place++)
+                    present = load<V>(in[place] + at + v * sizeof(V)) < absent ? V(present + one) : present;
+                rank[v] = each_lane<T>(present, present,
+                                       [=](T number, T) { return T(load<i32>(ranks_by_count + 4 * i64(number))); });
+            }
+        }
         for (i64 bit = first_bit; bit >= 0; bit--) {
             for (int v = 0; v < vectors.COUNT; v++) {
                 const V sum = found[v] + splat<T>(T(1) << bit);
@@ -141,7 +153,7 @@ template <class T> static void counted_rank(Tile& tile, Ring& ring, char* out, i
             for (i64 place = 0; place < count; place++)
                 for (int v = 0; v < vectors.COUNT; v++)
                     below[v] = load<V>(in[place] + at + v * sizeof(V)) < guess[v] ? V(below[v] + one) : below[v];
-            for (int v = 0; v < vectors.COUNT; v++) found[v] = below[v] <= rank ? guess[v] : found[v];
+            for (int v = 0; v < vectors.COUNT; v++) found[v] = below[v] <= rank[v] ? guess[v] : found[v];
         }
         for (int v = 0; v < vectors.COUNT; v++) store(out + at + v * sizeof(V), found[v]);
     });

@@ -165,7 +165,7 @@ def test_rings_follow_the_cache_however_wide_the_stride(monkeypatch):
 
 def test_every_operation_has_a_loop():
     for op in OPS.keys() - {"cast", "saturate"}:
-        assert native.loop(op, np.dtype("int64" if "floor_" in op or op in ("key", "low_key") else "float32"))
+        assert native.loop(op, np.dtype("int64" if OPS[op].needs_integers or op in ("key", "low_key") else "float32"))
     with pytest.raises(NotImplementedError, match="no loop 'median'"):
         native.loop("median", np.dtype("float32"))
 

@@ -46,7 +46,8 @@ def key_of(values):
     return np.where(bits < 0, bits ^ np.iinfo("int64").max, bits)
 
 
-# For each operation: its operands' kinds (f any float, p positive float, i integer, n positive integer), and NumPy's.
+# For each operation: its operands' kinds and NumPy's function.
+# The kinds are f for any float, p for a positive one, u for one up to 1, i for an integer, and n for a positive one.
 EXPECTED = {
     "add": ("ff", np.add),
     "sub": ("ff", np.subtract),
@@ -73,6 +74,25 @@ EXPECTED = {
     "unkey": ("n", lambda a: a.view("float64")),
     "finite_or_nan": ("f", np.positive),
     "cast": ("i", np.float64),
+    "minimum": ("ff", np.minimum),
+    "maximum": ("ff", np.maximum),
+    "modulo": ("fp", np.mod),
+    "bit_and": ("ii", np.bitwise_and),
+    "bit_or": ("ii", np.bitwise_or),
+    "bit_xor": ("ii", np.bitwise_xor),
+    "shift_left": ("in", np.left_shift),
+    "shift_right": ("in", np.right_shift),
+    "at_least": ("ii", np.greater_equal),
+    "equal": ("ii", np.equal),
+    "where": ("iff", np.where),
+    "rint": ("f", np.rint),
+    "pow": ("pf", np.power),
+    "atan2": ("ff", np.atan2),
+    **{name: ("p", getattr(np, name)) for name in ("log", "log2", "log10")},
+    **{name: ("u", getattr(np, name)) for name in ("asin", "acos")},
+    **{
+        name: ("f", getattr(np, name)) for name in ("exp", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh")
+    },
     "saturate": ("f", lambda a: np.rint(a).astype("int64")),
 }
 
@@ -82,6 +102,7 @@ def operands_of(op):
     ways = {
         "f": lambda: random.integers(-40, 40, COUNT) / 4,
         "p": lambda: random.integers(1, 40, COUNT) / 4,
+        "u": lambda: random.uniform(-1, 1, COUNT),
         "i": lambda: random.integers(-5, 6, COUNT),
         "n": lambda: random.integers(1, 6, COUNT),
     }

@@ -17,6 +17,7 @@ from PIL import Image
 import imgpipe
 from imgpipe.errors import UsageError
 from imgpipe.stages import all_stages
+from imgpipe.stages.declare import IN_PLACE
 
 rasterio, mrcfile, tifffile, xarray, zarr = map(
     pytest.importorskip, ("rasterio", "mrcfile", "tifffile", "xarray", "zarr")
@@ -28,12 +29,16 @@ SPOTS = (17.5, 9.5), (39.5, 33.5)
 LEVELS, NAMES, SCALES, OFFSETS = (20, 50, 90), ("red", "nir", "swir"), (0.5, 0.25, 2.0), (1.0, -3.0, 7.0)
 STEP_X, STEP_Y, LEFT, TOP = 0.5, 0.75, 100.0, 200.0
 
-CHAINS = [f"{name} {re.sub(r'--(format|out-dtype) .*', '', stage.example)}" for name, stage in all_stages().items()]
+STAGES = [stage for stage in all_stages().values() if stage.table != IN_PLACE]
+CHAINS = [f"{stage.name} {re.sub(r'--(format|out-dtype) .*', '', stage.example)}" for stage in STAGES]
 CHAINS += [
     "flip --axis x",
     "rotate 180",
     "resize 200%",
     "rotate 270",
+    "expr '(c2, c0)'",
+    "expr 'v[1, 0] - v[-1, 0] + flip(flip(v))'",
+    "resize 90x90 --fit pad",
     "select --channel 2",
     "select --channel 2,0",
     "blur --sigma 1 --border valid",

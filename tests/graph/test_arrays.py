@@ -63,7 +63,9 @@ def least(image: Image) -> Image:
 def peaks(image: Image) -> Image:
     """List each frame's greatest value."""
     greatest = build.sweep(build.sweep(image.node, "max", X), "max", Y)
-    return image._replace(table=Table(("frame", "max"), greatest, lambda values: enumerate(values.ravel().tolist())))
+    return image._replace(
+        table=Table.of(("frame", "max"), greatest, lambda found: (np.arange(found.size), found.ravel()))
+    )
 
 
 def darken(image: Image, *, log: Annotated[str | None, Kind("FILE", "str", str), "The table."] = None) -> Image:

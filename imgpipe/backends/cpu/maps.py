@@ -8,12 +8,17 @@ from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.ops import OPS
 from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, UINT16, DType, type_range
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.graph.windows import Window
 
 # Only these operations have loops in the unsigned types that pixels come in.
-_UNSIGNED_TYPES, _UNSIGNED_OPS = (UINT8, UINT16), ("add", "sub", "mul", "min", "max", "above")
+_UNSIGNED_TYPES, _UNSIGNED_OPS = (
+    (UINT8, UINT16),
+    ("add", "sub", "mul", "min", "max", "above", "at_least", "equal", "where"),
+)
+_BIT_OPS = ("bit_and", "bit_or", "bit_xor")
 _MOST_TERMS = 4
 
 
@@ -29,6 +34,8 @@ def lower(rows: Rows, node: Map, plane: Plane) -> Row:
         if found := grouped(rows, node, plane):
             return found
     dtype = _computing_type(rows, node, plane)
+    if node.op == "where":
+        return _in_any_order(rows, "where", [rows.operand(each, plane, dtype) for each in node.inputs])
     op = "whole_mul" if node.op == "mul" and node.exact and dtype.kind == "f" else node.op
     return _mapped(rows, op, node.inputs, plane, dtype)
 
@@ -37,6 +44,13 @@ def _mapped(rows: Rows, op: str, inputs: tuple[Node, ...], plane: Plane, dtype: 
     # A filter of the first operand may leave that in this type as well.
     operands = [rows.operand(each, plane, dtype) for each in reversed(inputs)]
     return rows.mapped(op, operands[-1], operands[0], table)
+
+
+def _in_any_order(rows: Rows, loop: str, operands: list[Row], table: bytes = b"") -> Row:
+    """A loop has to ask for its latest input first, so a byte for each after the table says which operand it is."""
+    order = sorted(range(len(operands)), key=lambda index: -operands[index].step.number)
+    inputs = [operands[index] for index in order]
+    return rows.step(loop, operands[0].dtype, inputs, table=table + bytes(order), can_store=True)
 
 
 def _is(rows: Rows, node: Node, *ops: str) -> bool:
@@ -55,13 +69,14 @@ def _computing_type(rows: Rows, node: Map, plane: Plane) -> DType:
     if not node.exact:
         return FLOAT32 if node.dtype == FLOAT16 else node.dtype
     peak = max(each.range.peak for each in (node, *node.inputs))
-    if node.op in ("floor_div", "floor_mod"):
-        return whole_type(peak, floats=False)
+    takes_floats, takes_unsigned = not OPS[node.op].needs_integers, node.op in (*_UNSIGNED_OPS, *_BIT_OPS)
     # Staying in an operand's type saves converting it.
     for dtype in _held_types(rows, node, plane):
-        if holds(dtype, peak) or (node.op in _UNSIGNED_OPS and _all_fit(dtype, (node, *node.inputs))):
+        if takes_unsigned and _all_fit(dtype, (node, *node.inputs)):
             return dtype
-    return whole_type(peak, floats=True)
+        if holds(dtype, peak) and (takes_floats or dtype.kind != "f"):
+            return dtype
+    return whole_type(peak, floats=takes_floats)
 
 
 def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
@@ -121,9 +136,8 @@ def _combination(rows: Rows, node: Map, plane: Plane) -> Row | None:
     # A filter may leave its input in this type as well.
     filters_first = sorted(nodes, key=lambda each: not isinstance(each, Window))
     operands = {each: rows.operand(each, plane, node.dtype) for each in filters_first}
-    order = sorted(range(len(nodes)), key=lambda term: -operands[nodes[term]].step.number)
-    inputs, table = [operands[nodes[term]] for term in order], value_bytes(np.array(weights), node.dtype) + bytes(order)
-    return rows.step(f"combine{len(terms)}", node.dtype, inputs, table=table, can_store=True)
+    table = value_bytes(np.array(weights), node.dtype)
+    return _in_any_order(rows, f"combine{len(terms)}", [operands[each] for each in nodes], table)
 
 
 def _terms(rows: Rows, node: Map, most: int) -> list[tuple[Node, float]]:

@@ -8,7 +8,7 @@ from imgpipe.backends.cpu.rows import Rows
 from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import keys
-from imgpipe.graph.neighbours import Rank, runs
+from imgpipe.graph.neighbours import Rank, RankOfPresent, runs
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
 
@@ -33,11 +33,21 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
         return rows.step(f"median {height}", dtype, [ordered], reach=(0, width - 1), can_store=True)
     if slides(node):
         return _by_histogram(rows, node, rows.ring(node.inputs[0], plane, dtype))
-    dtype = _counting_type(node)
-    highest_bit = max(node.bits - 1, 0)
+    return _by_counting(rows, node, plane, "counted rank", option=node.rank)
+
+
+def of_present(rows: Rows, node: RankOfPresent, plane: Plane) -> Row:
+    table = value_bytes(node.range.high, _counting_type(node)) + node.ranks.tobytes()
+    return _by_counting(rows, node, plane, "rank of present", table)
+
+
+def _by_counting(
+    rows: Rows, node: Rank | RankOfPresent, plane: Plane, loop: str, more: bytes = b"", option: int = 0
+) -> Row:
+    dtype, highest_bit = _counting_type(node), max(node.bits - 1, 0)
     table = value_bytes(np.array([node.range.low, type_range(dtype).high, highest_bit], object), dtype)
     places = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint)
-    return rows.step("counted rank", dtype, places, table=table, option=node.rank)
+    return rows.step(loop, dtype, places, table=table + more, option=option)
 
 
 def slides(node: Rank) -> bool:
@@ -49,7 +59,7 @@ def slides(node: Rank) -> bool:
     return sliding < _COUNTING * node.count * node.bits * _counting_type(node).itemsize
 
 
-def _counting_type(node: Rank) -> DType:
+def _counting_type(node: Rank | RankOfPresent) -> DType:
     return narrowest_type(node.range.join(Range(0, node.count)))
 
 

@@ -30,7 +30,7 @@ from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
-from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, RankOfPresent, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
@@ -44,6 +44,7 @@ FIRST_WITH_TENSOR_CORES = 80
 _TEMPLATES: dict[type, tuple[Any, ...]] = {
     Correlate: (box, fourier, tensor, layer, spectral, stencil, direct),
     Rank: (stencil, bit_planes, gather),
+    RankOfPresent: (gather,),
     Ridges: (stencil,),
     Mosaic: (stencil, gather),
     Bilateral: (gather,),

@@ -19,6 +19,7 @@ from imgpipe.graph.windows import Correlate, Window
 # With these, a kernel's arguments stay under 4096 bytes.
 MOST_OPERATIONS = 40
 MOST_OPERANDS = 10
+_MOST_OPERATIONS_ALONE = 120
 MOST_COMBINED_KERNELS = 4
 
 
@@ -52,9 +53,15 @@ class Expression(NamedTuple):
 
 def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression:
     """The pointwise work that ends in `root`, and a filter that only it uses."""
+    longest = _gathered(root, users, position, _MOST_OPERATIONS_ALONE)
+    if longest.head is None or len(longest.members) <= MOST_OPERATIONS:
+        return longest
+    return _gathered(root, users, position, MOST_OPERATIONS)
 
+
+def _gathered(root: Node, users: Users, position: Mapping[Node, int], most: int) -> Expression:
     def admits(node: Node, so_far: Group) -> bool:
-        has_room = len(so_far.members) < MOST_OPERATIONS and len(so_far.leaves) < MOST_OPERANDS
+        has_room = len(so_far.members) < most and len(so_far.leaves) < MOST_OPERANDS
         return isinstance(node, Map) and node.shape == root.shape and has_room
 
     def is_private(node: Node) -> bool:
@@ -171,7 +178,7 @@ def _computing_type(node: Map) -> DType:
     if not node.exact:
         return held_type(node)
     peak = max(each.range.peak for each in (node, *node.inputs))
-    return whole_type(max(peak, 1 << 24) if node.op in ("floor_div", "floor_mod") else peak)
+    return whole_type(max(peak, 1 << 24) if OPS[node.op].needs_integers else peak)
 
 
 def copy(source: Ref, out: Ref) -> Elementwise:

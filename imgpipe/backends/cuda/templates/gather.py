@@ -11,7 +11,7 @@ from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph import keys
-from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, RankOfPresent
 from imgpipe.graph.types import INT64, INT128, Array, DType, Y
 from imgpipe.graph.windows import Window
 
@@ -38,6 +38,11 @@ def _rank(node: Rank) -> Way:
     return Way("extreme", places, lowest) if node.is_extreme else Way("rank", places, lowest, node.rank, rows=1)
 
 
+def _rank_of_present(node: RankOfPresent) -> Way:
+    ends = value_bytes(np.array(node.range.ends, object), node.dtype)
+    return Way("rank_of_present", np.argwhere(node.footprint), ends.ljust(32) + node.ranks.tobytes(), rows=1)
+
+
 def _bilateral(node: Bilateral) -> Way:
     places, channels = np.array([(node.radius, node.radius), *node.places]), node.shape.channels
     rows = max(32 // node.dtype.itemsize // channels, 1)
@@ -55,7 +60,13 @@ def _lookup(node: Lookup) -> Way:
     return Way("look_up", np.zeros((1, 2)), node.table.tobytes(), tables_apart, table_length=length)
 
 
-_WAYS: dict[type, Callable[[Any], Way]] = {Rank: _rank, Bilateral: _bilateral, Mosaic: _mosaic, Lookup: _lookup}
+_WAYS: dict[type, Callable[[Any], Way]] = {
+    Rank: _rank,
+    RankOfPresent: _rank_of_present,
+    Bilateral: _bilateral,
+    Mosaic: _mosaic,
+    Lookup: _lookup,
+}
 
 
 def propose(offer: Offer[Window]) -> Proposal:

@@ -1,0 +1,57 @@
+"""Writes each frame of a result to files of its own."""
+
+import threading
+
+from imgpipe.graph.types import FRAME, Array, Box, Shape, X, Y, replaced
+from imgpipe.jobs.destination import Destination, WriteOptions
+from imgpipe.jobs.outputs import Outputs
+
+
+class FrameFiles(Outputs):
+    """A frame's files are opened at its first box, and sealed at its last, so that few are open at a time."""
+
+    def __init__(self, umask: int | None, written: Shape) -> None:
+        """`written` is the shape of the values that will come."""
+        super().__init__(umask)
+        self._area, self._lock = written.height * written.width, threading.Lock()
+        self._frames: dict[int, Outputs] = {}
+        self._pixels: dict[int, int] = {}
+
+    def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: object) -> None:
+        self._destination, self._options = destination, options
+        self._threads = max(threads // len(destination.of_frames), 1)
+        first = self._of_frame(0)
+        self.layout, self.grain = "n" + first.layout.replace("n", ""), first.grain
+
+    def _of_frame(self, frame: int) -> Outputs:
+        with self._lock:
+            if frame not in self._frames:
+                own = self._destination._replace(pieces=self._destination.of_frames[frame], of_frames=())
+                self._frames[frame] = self.enter_context(Outputs(self._umask))
+                self._frames[frame].open(own, self._options, self._threads, None)
+            return self._frames[frame]
+
+    def write(self, box: Box, values: Array) -> None:
+        for index, frame in enumerate(range(box[FRAME].start, box[FRAME].stop)):
+            outputs = self._of_frame(frame)
+            outputs.write(replaced(box, FRAME, (0, 1)), values[index : index + 1])
+            with self._lock:
+                self._pixels[frame] = self._pixels.get(frame, 0) + values.shape[Y] * values.shape[X]
+                is_whole = self._pixels[frame] == self._area
+            if is_whole:
+                outputs.finish(1)
+                outputs.seal()
+
+    def write_mask(self, box: Box, is_valid: Array) -> None:
+        for index, frame in enumerate(range(box[FRAME].start, box[FRAME].stop)):
+            self._of_frame(frame).write_mask(replaced(box, FRAME, (0, 1)), is_valid[index : index + 1])
+
+    def room(self, box: Box) -> None:
+        return None
+
+    def abandon(self) -> None:
+        for outputs in list(self._frames.values()):
+            outputs.abandon()
+
+    def finish(self, frames: int) -> None:
+        self.files += [file for outputs in self._frames.values() for file in outputs.files]

@@ -1,0 +1,229 @@
+"""Applies the instructions of an expression to an image, which builds its graph."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from imgpipe.errors import UsageError, counted, naming
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Range, Shape, X, Y, narrowest_type
+from imgpipe.pipeline.builder import Builder
+from imgpipe.pipeline.expressions import constants, values
+from imgpipe.pipeline.expressions.constants import Number, is_number
+from imgpipe.pipeline.expressions.instructions import COLOUR_NAMES, Instruction, Parsed, Result, channel_number
+from imgpipe.pipeline.expressions.neighbours import SHARED_REACH, Neighbours, Weighted, weighted
+from imgpipe.pipeline.expressions.syntax import at
+from imgpipe.pipeline.expressions.unrolling import leaves, plain
+from imgpipe.pipeline.expressions.values import Origin, Value
+from imgpipe.pipeline.steps import Formula, checked_step, parsed_option
+from imgpipe.stages import all_stages, axes, kinds, statistics
+from imgpipe.stages import alpha as alphas
+from imgpipe.stages.image import Image
+from imgpipe.stages.kinds import Fills
+
+# Coordinates along a longer axis are counted up as they are needed, rather than held.
+_LONGEST_HELD = 1 << 22
+
+
+def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills) -> Image:
+    def evaluated(pixels: Image) -> Image:
+        return _Evaluation(formula, builder, pixels, Neighbours(border, fill)).result()
+
+    return axes.on_channels(image, evaluated) if any(map(_names_channels, formula.instructions)) else evaluated(image)
+
+
+def _names_channels(instruction: Instruction) -> bool:
+    op, arguments, _ = instruction
+    if op == "name":
+        return arguments[0] in COLOUR_NAMES or channel_number(arguments[0]) is not None
+    return op == "unpack" or (op == "result" and len(arguments) > 1)
+
+
+class _Evaluation:
+    def __init__(self, formula: Formula, builder: Builder, image: Image, neighbours: Neighbours) -> None:
+        self._formula, self._builder, self._image, self._neighbours = formula, builder, image, neighbours
+        self._input = Value.of(image, Origin.INPUT)
+        self._results: list[Value | Weighted | Number] = []
+        self._reaches: dict[Any, int] = defaultdict(int)
+        for _, (base, *offsets), _ in (each for each in formula.instructions if each.op == "neighbour"):
+            if all(isinstance(each, int) and abs(each) <= SHARED_REACH for each in offsets) and not offsets[2]:
+                self._reaches[base] = max(self._reaches[base], *map(abs, offsets))
+
+    def result(self) -> Image:
+        ways: dict[str, Callable[..., Value | Weighted | Number]] = {
+            "name": self._named,
+            "operand": self._operand,
+            "neighbour": self._neighbour,
+            "summary": self._summary,
+            "unpack": self._unpacked,
+            "stage": self._stage,
+        }
+        *earlier, last = self._formula.instructions
+        for op, arguments, place in earlier:
+            with at(place):
+                self._results.append(ways[op](*arguments) if op in ways else self._pointwise(op, *arguments))
+        with at(last.place):
+            return self._channels(last.arguments)
+
+    def _value(self, argument: Result | Number) -> Value | Number:
+        found = self._results[argument.number] if isinstance(argument, Result) else argument
+        return self._neighbours.summed(found) if isinstance(found, Weighted) else found
+
+    def _number(self, argument: Result | Number, what: str) -> Number:
+        if isinstance(found := self._value(argument), Value):
+            raise UsageError(f"{what} has to be a constant, not an image")
+        return found
+
+    def _full(self, argument: Result | Number, *, in_all_channels: bool = False) -> Value:
+        """A number or a loose value gets the input's frames, rows and columns."""
+        value = self._value(argument)
+        if isinstance(value, Value) and value.origin != Origin.LOOSE:
+            return value
+        model = self._input.image if in_all_channels and is_number(value) else self._input.image.pick(CHANNEL, 0, 1)
+        zeros = values.zeros_like(model)._replace(channels=None)
+        return values.applied("+", Value(zeros, Origin.INPUT), value)
+
+    def _pointwise(self, op: str, *arguments: Result | Number) -> Value | Weighted | Number:
+        found = [self._results[each.number] if isinstance(each, Result) else each for each in arguments]
+        if all(map(is_number, found)):
+            return constants.computed(op, *found)  # type: ignore[arg-type]
+        if terms := weighted(op, found):
+            return Weighted(
+                values.applied(op, *(each.value if isinstance(each, Weighted) else each for each in found)), *terms
+            )
+        operands = list(map(self._value, arguments))
+        if op == "where" and not isinstance(operands[0], Value):
+            return operands[1] if operands[0] else operands[2]
+        return values.applied(op, *operands)
+
+    def _named(self, name: str) -> Value | Number:
+        image, shape = self._image, self._image.shape
+        if name in ("width", "height", "white"):
+            return image.white if name == "white" else int(getattr(shape, name))
+        if name in ("x", "y", "z", "t", "c"):
+            return self._coordinate(name)
+        if name == "v":
+            return self._input
+        number = COLOUR_NAMES.index(name) if name in COLOUR_NAMES else channel_number(name)
+        if name == "a" or (number == shape.channels and image.alpha and name not in COLOUR_NAMES):
+            if image.alpha is None:
+                raise UsageError("the image has no alpha channel; a number for it is white")
+            return Value(image.alpha._replace(axes=image.axes, placement=image.placement), Origin.INPUT)
+        if number is None or (shape.channels < 3 if name in COLOUR_NAMES else number >= shape.channels):
+            raise UsageError(
+                f"there is no {name} in {counted(shape.channels, 'channel')}; the first is c0, and all are v"
+            )
+        return _picked(self._input, CHANNEL, number, number + 1)
+
+    def _coordinate(self, name: str) -> Value | Number:
+        image, sizes = self._image, dict(self._image.frame_axes)
+        if name in ("x", "y") or (name == "c" and not axes.has_c_axis(image)):
+            axis = {"x": X, "y": Y, "c": CHANNEL}[name]
+            places = _counted_up(image, axis)
+        elif name in sizes:
+            _, count, inner = axes.groups_of(image.frame_axes, name)
+            frames = Value(_counted_up(image, FRAME), Origin.LOOSE)
+            return values.applied("%", values.applied("//", frames, inner), count)
+        elif sizes.keys() <= {"q"}:  # plain frames go by either name
+            places = _counted_up(image, FRAME)
+        else:
+            return 0
+        return Value(places, Origin.LOOSE)
+
+    def _operand(self, parsed: Parsed) -> Value | Number:
+        operand = self._builder.operand(self._formula.parsed[parsed.number], self._image)
+        return Value.of(operand, Origin.OPERAND) if isinstance(operand, Image) else operand
+
+    def _neighbour(self, base: Result | Number, *arguments: Result | Number) -> Value | Weighted:
+        dx, dy, dz = (self._number(each, "an offset") for each in arguments)
+        if not (isinstance(dx, int) and isinstance(dy, int) and isinstance(dz, int)):
+            raise UsageError("offsets are whole numbers; for others, use warp")
+        value = self._full(base)
+        shifted = self._neighbours.shifted(value, (dx, dy, dz), self._reaches[base])
+        return shifted if dz else Weighted(shifted, value, {(dx, dy): 1})
+
+    def _summary(self, name: str, argument: Result | Number, *more: Result | Number) -> Value:
+        image = self._full(argument).with_nan()._replace(alpha=None)
+        if name == "percentile":
+            (found,) = statistics.each_percentile(image, [plain(self._number(more[0], "a percentile"))], (Y,))
+        else:
+            found = statistics.SUMMARIES[name](image)
+        return Value.of(found, Origin.LOOSE)
+
+    def _unpacked(self, argument: Result, index: int, count: int) -> Value:
+        value = self._full(argument)
+        shape = value.image.shape
+        if shape.results % count == 0 and shape.results > 1:
+            return _picked(value, RESULT, index, shape.results, count)
+        if count == shape.channels:
+            return _picked(value, CHANNEL, index, index + 1)
+        if value.image.alpha and count == shape.channels + 1:
+            is_alpha = index == shape.channels
+            return Value(value.image.alpha, value.origin) if is_alpha else _picked(value, CHANNEL, index, index + 1)
+        has = counted(shape.results, "result") if shape.results > 1 else counted(shape.channels, "channel")
+        raise UsageError(f"{has} cannot be unpacked into {counted(count, 'name')}")
+
+    def _stage(self, name: str, argument: Result | Number, pairs: tuple[tuple[str, Any], ...]) -> Value:
+        stage, value, parsed = all_stages()[name], self._full(argument), {}
+        for option, given in pairs:
+            if isinstance(given, Parsed):
+                parsed[option] = self._formula.parsed[given.number]
+                continue
+            resolved = self._resolved(given)
+            if stage.options[option].kind is kinds.OPERAND and isinstance(resolved, Value):
+                parsed[option] = self._full(given).with_nan()._replace(alpha=None)
+            elif any(isinstance(each, Value) for each in leaves(resolved)):
+                raise UsageError(f"{name}'s {stage.options[option].python_name} has to be a constant, not an image")
+            else:
+                parsed[option] = parsed_option(stage, stage.options[option], plain(resolved), [])
+        step = checked_step(stage, parsed)
+        with naming(name):
+            return Value.of(self._builder.applied(step, value.with_nan()), value.origin)
+
+    def _resolved(self, given: Any) -> Any:
+        if type(given) is tuple:
+            return tuple(map(self._resolved, given))
+        return self._value(given) if isinstance(given, Result) else given
+
+    def _channels(self, arguments: tuple[Result | Number, ...]) -> Image:
+        parts = [self._full(each, in_all_channels=len(arguments) == 1) for each in arguments]
+        if not any(self._image.node in ordered(part.image.node) for part in parts if part.origin == Origin.INPUT):
+            parts[0] = self._following_input(parts[0])
+        if len(parts) == 1:
+            return parts[0].with_nan()
+        image, own = values.as_channels(parts), self._image
+        has_own_alpha = own.alpha is not None and len(parts) == image.shape.channels == own.shape.channels + 1
+        return alphas.split(image) if has_own_alpha else image
+
+    def _following_input(self, value: Value) -> Value:
+        """A result that is made of operands alone still has to be that of a graph which reads the input."""
+        corner = self._image._replace(alpha=None)
+        for axis in range(len(corner.shape)):
+            corner = corner.pick(axis, 0, 1)
+        return values.applied("+", Value(values.zeros_like(corner)._replace(channels=None), Origin.INPUT), value)
+
+
+def _picked(value: Value, axis: int, *positions: int) -> Value:
+    missing = value.missing
+    if missing is not None and missing.shape[axis] > 1:
+        missing = missing._replace(channels=None).pick(axis, *positions)
+    image = value.image
+    if image.channels is not None and len(image.channels) != image.shape.channels:
+        image = image._replace(channels=None)
+    return value._replace(image=image.pick(axis, *positions), missing=missing)
+
+
+def _counted_up(image: Image, axis: int) -> Image:
+    """0, 1, 2 and so on along one axis."""
+    count = image.shape[axis]
+    shape, numbers = Shape().resized(axis, count), Range(0, count - 1)
+    if count <= _LONGEST_HELD:
+        dtype = narrowest_type(numbers)
+        node: Node = build.source(shape, dtype, np.arange(count, dtype=dtype).reshape(shape), numbers)
+    else:
+        ones = build.source(shape, UINT8, np.broadcast_to(np.ones((), UINT8), shape), Range(1, 1))
+        node = build.apply("sub", build.sweep(ones, "sum", axis, running=True), build.scalar(1))
+    return image.holding(node)._replace(alpha=None, channels=None)

@@ -1,0 +1,112 @@
+"""The images of an expression, with what their pixels alone do not say."""
+
+import enum
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from imgpipe.graph import build
+from imgpipe.graph.types import CHANNEL
+from imgpipe.pipeline.builder import after_operand
+from imgpipe.pipeline.expressions import algebra
+from imgpipe.pipeline.expressions.constants import Number
+from imgpipe.stages import axes, nodata
+from imgpipe.stages.image import Image, join
+
+
+class Origin(enum.IntEnum):
+    """Of several operands, the first of the highest gives the result its type, its alpha and its place."""
+
+    LOOSE = 0
+    """A coordinate, a number or a summary, which is stretched to the size of whatever it meets."""
+    OPERAND = 1
+    INPUT = 2
+
+
+class Value(NamedTuple):
+    image: Image
+    origin: Origin
+    missing: Image | None = None
+    """1 where a pixel is missing. With that kept apart, whole numbers stay exact, and comparisons keep it."""
+
+    @classmethod
+    def of(cls, image: Image, origin: Origin) -> "Value":
+        if not image.has_nodata or image.node.exact:
+            return cls(image, origin)
+        values, flags = nodata.taken_apart(image)
+        return cls(values, origin, image.holding(flags)._replace(alpha=None))
+
+    def with_nan(self) -> Image:
+        """As stages take it."""
+        if self.missing is None:
+            return self.image
+        image, missing = _matched([self.image, self.missing])
+        return nodata.blanked(image, missing.node)
+
+
+def _matched(images: Sequence[Image]) -> list[Image]:
+    """With the axes of the first, and any that only others have."""
+    first, *others = images
+    for other in others:
+        first, _ = axes.matched(first, other)
+    return [first, *(axes.matched(first, other)[1] for other in others)]
+
+
+def _together(operands: Sequence[Value | Number]) -> tuple[Value, list[Image]]:
+    """The operands as images that match, and a value with all that is to be said of a result but its pixels."""
+    values = [each for each in operands if isinstance(each, Value)]
+    lead = max(values, key=lambda each: each.origin)
+    result, *images = _matched([lead.image, *(each.image for each in values)])
+    before = result
+    for value, image in zip(values, images, strict=True):
+        result = after_operand(result, before, image._replace(grid=None) if value.origin == Origin.INPUT else image)
+        if value.origin == Origin.INPUT:
+            is_same = tuple(image.channels or ()) == tuple(result.channels or ())
+            result = result._replace(kept=result.kept & image.kept, channels=result.channels if is_same else None)
+    result = result._replace(precision=max(image.precision for image in images))
+    model = next((image for image in images if not image.node.exact), result)
+    arrays = (image._replace(precision=result.precision) for image in images)
+    matched = [next(arrays) if isinstance(each, Value) else algebra.constant(model, each) for each in operands]
+    return Value(result, lead.origin, _any([each.missing for each in values])), matched
+
+
+def _any(flags: Sequence[Image | None]) -> Image | None:
+    distinct = list({each.node: each for each in flags if each is not None}.values())
+    return functools.reduce(lambda a, b: a.combine("max", b), _matched(distinct)) if distinct else None
+
+
+def _holding(model: Image, values: Image) -> Image:
+    return model._replace(node=values.node, denominator=values.denominator, exponent=values.exponent)
+
+
+def applied(op: str, *operands: Value | Number) -> Value:
+    """At least one operand is a `Value`."""
+    result, images = _together(operands)
+    result = result._replace(image=_holding(result.image, algebra.OPERATIONS[op](*images)))
+    if result.missing is None:
+        return result
+    if op in ("isnan", "isfinite"):  # the one way to ask for missing pixels
+        flags = Value(result.missing, Origin.LOOSE)
+        return applied("where", flags, int(op == "isnan"), result._replace(missing=None))
+    if op == "where":
+        test, *sides = operands
+        flags_of = [
+            Value(each.missing, Origin.LOOSE) if isinstance(each, Value) and each.missing else 0 for each in sides
+        ]
+        known = test._replace(missing=None) if isinstance(test, Value) else test
+        chosen = applied("where", known, *flags_of).image if any(flags_of) else None
+        return result._replace(missing=_any([test.missing if isinstance(test, Value) else None, chosen]))
+    return result
+
+
+def as_channels(values: Sequence[Value]) -> Image:
+    """Their rows and columns have to match."""
+    result, images = _together([each._replace(image=each.with_nan(), missing=None) for each in values])
+    joined = join(images, CHANNEL)
+    return _holding(result.image, joined)._replace(channels=joined.channels)
+
+
+def zeros_like(image: Image) -> Image:
+    """Whole numbers that depend on the image, so that a graph made of them still follows its input."""
+    zeros = build.apply("above", image.node, image.node, dtype=None if image.node.exact else image.node.dtype)
+    return image.holding(algebra.as_flag(image.holding(zeros), 0).node)

@@ -1,0 +1,148 @@
+"""The stage that makes one frame of many."""
+
+import functools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+
+from imgpipe import limits
+from imgpipe.errors import UsageError
+from imgpipe.graph import build, keys
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import FLOAT64, Array
+from imgpipe.stages import skipping, statistics
+from imgpipe.stages.common import Nan
+from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.filtering import correlate
+from imgpipe.stages.image import Image
+from imgpipe.stages.stacks import Along, across_frames, as_rows, note_one_frame
+from imgpipe.stages.sums import as_sum
+
+FAMILY = "Frames and channels"
+
+_AS_ESTIMATE = Keeps.AS_CHOICE & ~Keeps.VALUES  # it may lie between two values
+_KEPT_BY_OP = {
+    "mean": Keeps.AS_AVERAGE,
+    "sum": Keeps.AS_FILTER | Keeps.UNIT,
+    "std": Keeps.AS_FILTER | Keeps.UNIT,
+    "min": Keeps.AS_CHOICE,
+    "max": Keeps.AS_CHOICE,
+    "median": _AS_ESTIMATE,
+    "percentile": _AS_ESTIMATE,
+    "clipped": _AS_ESTIMATE,
+}
+# That of astropy's sigma_clip.
+_CLIPPING_ROUNDS = 5
+_FOR_PERCENTILES = Effective(lambda given: given["op"] == "percentile", "without --op percentile")
+_FOR_CLIPPING = Effective(lambda given: given["op"] == "clipped", "without --op clipped")
+
+
+class _Reducer(NamedTuple):
+    op: str
+    share: Fraction = Fraction(1, 2)
+    sigma: float = 0
+    skips: bool = False
+
+
+@stage(
+    "--op max",
+    averages=lambda given: given["op"] == "mean" or None,
+    keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
+)
+def project(
+    image: Image,
+    *,
+    op: Annotated[
+        Literal["mean", "sum", "min", "max", "median", "std", "percentile", "clipped"],
+        "A sum gives int64 or float64. clipped is the mean of what astropy's sigma_clip leaves.",
+    ] = "mean",
+    percentile: Annotated[float | None, _FOR_PERCENTILES, "Which one, from 0 to 100, as in NumPy."] = None,
+    sigma: Annotated[float, _FOR_CLIPPING, "Leave out what lies so many standard deviations from the median."] = 3,
+    along: Along = None,
+    nan: Nan = "spread",
+) -> Image:
+    """Make one frame of all frames.
+
+    The median of an even count is the mean of the middle two, and std divides by the count. NaN in any frame gives NaN,
+    but clipped leaves out all that is not finite. Alpha is projected too, and beside a sum or std averaged.
+    """
+    if op == "percentile" and percentile is None:
+        raise UsageError("--op percentile needs --percentile, from 0 to 100")
+    if op == "clipped" and sigma <= 0:
+        raise UsageError(f"--sigma must be above 0, not {sigma}")
+    share = statistics.share_of(percentile if op == "percentile" and percentile is not None else 50)
+    reducer = _Reducer(op, share, sigma, nan == "skip")
+
+    def work(stack: Image, axis: int) -> Image:
+        note_one_frame(stack, axis)
+        alpha = stack.alpha and _projected(stack.alpha, axis, _Reducer("mean") if op in ("sum", "std") else reducer)
+        return _projected(stack._replace(alpha=None), axis, reducer)._replace(alpha=alpha)
+
+    return across_frames(image, along, work, lambda count: None)
+
+
+def _projected(image: Image, axis: int, reducer: _Reducer) -> Image:
+    op, count, skips = reducer.op, image.shape[axis], reducer.skips and skipping.may_have_nan(image)
+    if op in ("min", "max"):
+        chosen = build.sweep(keys.keys(image.node, nan_first=(op == "min") != skips), op, axis)
+        return image.following(keys.values_like(chosen, image.node))
+    if op in ("mean", "sum"):
+        result = _total(image, axis, averages=op == "mean", skips=skips)
+        return result if op == "mean" else result.typed(as_sum(image).pixel_type)._replace(is_sum=True)
+    if op == "std":
+        return _spread(image, functools.partial(_total, axis=axis, averages=True, skips=skips))
+    if count > limits.RANKED_FRAMES:
+        raise UsageError(f"ranking {count} frames is past the limit of {limits.RANKED_FRAMES}; select some first")
+    if op == "clipped":
+        return as_rows(image, axis, functools.partial(_clipped, sigma=reducer.sigma))
+    return as_rows(image, axis, lambda rows: skipping.percentile(rows, _column(rows), reducer.share, skips=skips))
+
+
+def _total(image: Image, axis: int, *, averages: bool, skips: bool) -> Image:
+    def summed(pixels: Image, fill: object = 0) -> Image:
+        return pixels.following(build.sweep(pixels.node, "sum", axis))
+
+    if skips:
+        return skipping.weighed(summed, image, averages=averages)
+    return summed(image) / image.shape[axis] if averages else summed(image)
+
+
+def _spread(image: Image, mean_of: Callable[[Image], Image]) -> Image:
+    """The standard deviation. Only exact values can take it from their squares, which saves reading them twice."""
+    if image.node.exact and image.node.range.peak < 1 << 32:
+        mean = mean_of(image)
+        variance = mean_of(image * image) - mean * mean
+    else:
+        image = image.holding(image.real(FLOAT64))
+        apart = image - mean_of(image)
+        variance = mean_of(apart * apart)
+    return variance.holding(build.apply("sqrt", variance.real(FLOAT64), dtype=FLOAT64))
+
+
+def _column(rows: Image) -> Array:
+    return np.ones((rows.shape.height, 1), bool)
+
+
+def _clipped(rows: Image, sigma: float) -> Image:
+    """Each round takes new bounds from what the last one left. The last bounds then judge all values."""
+
+    def summed(pixels: Image, fill: object) -> Image:
+        return correlate(pixels._replace(precision=FLOAT64), _column(rows).astype(int), border="valid")
+
+    def mean_of(pixels: Image) -> Image:
+        return skipping.weighed(summed, pixels)
+
+    values = rows.real(rows.precision)
+    rows = kept = rows.holding(
+        values if values.range.finite else build.apply("finite_or_nan", values, dtype=values.dtype)
+    )
+    for is_last in [False] * (_CLIPPING_ROUNDS - 1) + [True]:
+        median = skipping.percentile(kept, _column(rows), Fraction(1, 2), skips=True)
+        centre, reach = median.holding(median.real(FLOAT64)), _spread(kept, mean_of) * sigma
+        judged = rows if is_last else kept
+        is_out = judged.combine("above", centre + reach).combine("max", (centre - reach).combine("above", judged))
+        kept = judged.holding(keys.where(is_out.node, build.scalar(math.nan), judged.node))
+    return mean_of(kept)
