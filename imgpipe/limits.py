@@ -18,6 +18,8 @@ NESTED_BRANCHES = 8
 # The sides of windows: of a median, of a bilateral filter, and of morphology with a rectangle or another shape.
 RANK_SIDE = BILATERAL_SIDE = 255
 RECTANGLE_SIDE, SHAPE_SIDE = 8191, 1023
+# The side of morphology with a shape in 3-D, and the values in a median's box.
+SOLID_SIDE, RANKED_VALUES = 127, 1 << 16
 BILATERAL_CHANNELS = 16
 # Of non-local means: the side of a patch, the side and the depth of the search window, and the channels.
 PATCH_SIDE, SEARCH_SIDE, SEARCH_DEPTH, PATCH_CHANNELS = 31, 127, 31, 16
@@ -27,7 +29,10 @@ EXPRESSION_LENGTH, EXPRESSION_DEPTH, EXPRESSION_TERMS, EXPRESSION_OPERATIONS = 1
 SHIFTED_BITS, POWER_BITS = 127, 1023
 HISTOGRAM_BINS, PERCENTILES = 1 << 16, 32
 FRAME_FILES = 1 << 20
+SPACING = 1e15
+# The counts of all tiles of `clahe` together.
+TILE_BINS = 1 << 24
 PSF_VALUES = 1 << 27
 ITERATIONS = 100_000
 RANKED_FRAMES = 1 << 16
-RESIZED_SIDE = 1 << 24
+RESIZED_SIDE = WARPED_SIDE = 1 << 24

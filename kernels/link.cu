@@ -1,34 +1,11 @@
-// Canny's hysteresis in place, as a union of sets in three launches. Each weak ridge has a label that leads to an
-// earlier one of its set, and all strong ridges are the one label 0.
+// Canny's hysteresis in place, as a union of sets in three launches. A weak ridge is the member with its number in
+// the plane, and all strong ridges are the set 0.
 #include "pack.cuh"
+#include "sets.cuh"
 #include "tile.cuh"
 
 constexpr u8 WEAK = 1, STRONG = 255;
 enum Launch { START, UNITE, FINISH };
-
-template <class Config> struct Sets {
-    using Label = typename Config::Label;
-    Label* const labels;  // a ridge's own label is its number in the plane, from 1
-
-    // Shortens the way as it goes, so that a long edge is not walked again and again.
-    DEVICE Label root(Label label) const {
-        volatile Label* const next = labels;
-        for (Label parent; label && (parent = next[label - 1]) != label; label = parent)
-            if (const Label above = parent ? next[parent - 1] : 0; above != parent)
-                atomicMin(labels + label - 1, above);
-        return label;
-    }
-
-    // The later root comes to lead to the earlier. If another thread has moved it meanwhile, this tries again.
-    DEVICE void unite(Label a, Label b) const {
-        while ((a = root(a)) != (b = root(b))) {
-            const Label later = max(a, b);
-            b = min(a, b);
-            a = atomicCAS(labels + later - 1, later, b);
-            if (a == later) return;
-        }
-    }
-};
 
 // A block first lists the weak ridges of its tile, which are few, so that all its threads have work.
 template <class Config, class Args> DEVICE void link(const Args& args) {
@@ -58,7 +35,7 @@ template <class Config, class Args> DEVICE void link(const Args& args) {
     }
     __syncthreads();
     const i64 plane = (tile.at.frame * view.size[RESULT] + tile.at.result) * view.size[CHANNEL] + tile.at.channel;
-    const Sets<Config> sets = {args.labels + plane * height * width};
+    const Sets<Label> sets = {args.labels + plane * height * width};
     for (int index = threadIdx.x; index < count; index += Config::THREADS) {
         const int row = list[index] / Config::WIDTH, column = list[index] % Config::WIDTH;
         const i64 y = tile.at.y + row, x = tile.at.x + column;

@@ -54,13 +54,16 @@ template <class Config> struct Segment {
         else return (args.seeks_max ? b > a : b < a) || a != a ? b : a;
     }
 
+    // What changes no total.
+    DEVICE Total before_any() const { return Config::SUMS ? Total(0) : read(0); }
+
     DEVICE void write_running_totals() const {
         char* out = address(args.out, start);
-        Total carry = args.has_carry && start ? *(const Total*)address(args.carry, index[AXIS] - 1) : Total(0);
+        Total carry = args.has_carry && start ? *(const Total*)address(args.carry, index[AXIS] - 1) : before_any();
 #pragma unroll 4
         for (int base = 0; base < count; base += TEAM) {
             Total value = base + lane < count ? read(base + lane) : Total(0);
-            if constexpr (TEAM > 1) value = running_sum(value);
+            if constexpr (TEAM > 1) value = running_total(value, [&](Total a, Total b) { return combine(a, b); });
             value = combine(carry, value);
             if (base + lane < count) *(Out*)(out + (base + lane) * args.out.stride[AXIS]) = convert<Out>(value);
             if constexpr (TEAM > 1) value = from_lane(value, TEAM - 1);
@@ -84,7 +87,7 @@ template <class Config> struct Segment {
     }
 
     DEVICE void write_total() const {
-        Total total = Config::SUMS ? Total(0) : read(0);
+        Total total = before_any();
         int done = 0;
         if constexpr (Config::PIECES) done = combine_pieces(total);
 #pragma unroll 8

@@ -9,13 +9,17 @@ template <class T> DEVICE T from_lane(T value, int lane) {
     return bit_cast<T>(words);
 }
 
-// The sum of this lane's value and those before it.
-template <class T> DEVICE T running_sum(T value) {
+// Combines this lane's value with those before it.
+template <class T, class Combine> DEVICE T running_total(T value, Combine combine) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
         const T earlier = from_lane(value, lane - distance);
-        if (lane >= distance) value = earlier + value;
+        if (lane >= distance) value = combine(earlier, value);
     }
     return value;
+}
+
+template <class T> DEVICE T running_sum(T value) {
+    return running_total(value, [](T a, T b) { return T(a + b); });
 }

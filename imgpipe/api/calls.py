@@ -14,6 +14,8 @@ from imgpipe.formats.base import ReadOptions
 from imgpipe.formats.kernels import note_lost_mask
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.nodes import ordered
+from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Array
 from imgpipe.graph.values import sources
 from imgpipe.pipeline.compose import Reading, Wanted, compose
@@ -31,6 +33,7 @@ from imgpipe.tasks import core_count
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # glibc would fetch fresh pages for larger blocks in every call.
 _MOST_HELD_BYTES = 1 << 25
+_STORED_MORE = 32
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -135,7 +138,9 @@ class HostCall(_Call):
         self._inputs = [operands[node].read_all() if node in operands else node.data for node in self._sources]
         views = [layouts.five_axes(image, self.in_layout) if each is None else each for each in self._inputs]
         program = self._backend.program(self.root, [*views, layouts.five_axes(out, self.out_layout)])
-        return program if program.held_bytes <= _MOST_HELD_BYTES else None
+        # Work that needs whole axes would go through temporary files instead, which only pays for far more.
+        would_store = any(isinstance(schedule := node.schedule, Whole) and schedule.axes for node in ordered(self.root))
+        return program if program.held_bytes <= _MOST_HELD_BYTES * (_STORED_MORE if would_store else 1) else None
 
 
 class DeviceCall(_Call):

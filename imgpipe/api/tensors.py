@@ -24,7 +24,7 @@ def call_with_tensors(
     if out is not None and (not isinstance(out, torch.Tensor) or out.device != image.device):
         raise UsageError(f"out must be a tensor on {image.device}, as the image is")
     if image.dtype == torch.bfloat16:  # NumPy and CuPy lack the type, but its bits can be copied
-        if out_dtype or any(not step.stage.copies_bits or step.options.get("value") for step in steps):
+        if out_dtype or any(not step.copies_bits or step.options.get("value") for step in steps):
             raise UsageError("bfloat16 can only be moved, or padded with a fill of 0; convert it to float32")
         if out is not None and out.dtype != image.dtype:
             raise UsageError(f"out is {out.dtype}, but the result is {image.dtype}")

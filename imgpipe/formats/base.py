@@ -460,6 +460,8 @@ def objection(
 def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:
     if "float32" in types:
         return "add --out-dtype float32"
+    if dtype.name == "uint32" and "uint16" in types:
+        return "add --out-dtype uint16, or end with normalize (stretches) or clamp (saturates) for uint8"
     if dtype.name == "uint16":
         return "end with depth (scales white to white), clamp (saturates) or normalize (stretches) for uint8"
     return "end with normalize (stretches) or clamp (saturates) for uint8"

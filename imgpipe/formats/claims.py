@@ -7,15 +7,19 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import TypeVar
 
+import numpy as np
+
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.units import Spacing
-from imgpipe.graph.placement import Placement
+from imgpipe.graph.placement import IN_PLACE, Placement, Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
+from imgpipe.graph.types import Array
 
 _Entry = TypeVar("_Entry")
 
 # ffmpeg reads the two numbers of a pixel's aspect as 32-bit integers.
 _LARGEST_ASPECT_TERM = 1 << 20
+_LARGEST_RATE_TERM = 1 << 12
 
 
 def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
@@ -36,10 +40,54 @@ def _without(known: Metadata, *fields: str) -> Metadata:
 
 def _positions(known: Metadata, provenance: Provenance) -> Metadata:
     placement = provenance.placement
-    if Keeps.PLACES not in provenance.kept:
+    if Keeps.STEPS not in provenance.kept:
         return _without(known, "steps", "origin", "dpi", "geo")
-    if placement == Placement():
-        return known
+    if Keeps.PLACES not in provenance.kept:
+        known = _without(known, "origin", "geo")._replace(states_origin=False)
+    moved = known if placement == Placement() else _moved(known, placement)
+    return moved if Keeps.PLACES in provenance.kept else moved._replace(origin=())
+
+
+def _moved(known: Metadata, placement: Placement) -> Metadata:
+    if (reslicing := placement.resliced) is not None:
+        known = _without(_moved(known, reslicing.before), "dpi")._replace(dimensions=())
+        known = _slanted(known, ("x", "y", reslicing.axis or "z"), np.reshape(reslicing.linear, (3, 3)))
+    if not placement.is_aligned:
+        known = _slanted(known, ("x", "y"), placement.matrix[:2, :2])
+        placement = placement._replace(affine=IN_PLACE)
+        return _aligned(known, placement)._replace(origin=())
+    return _aligned(known, placement)
+
+
+def _slanted(known: Metadata, axes: tuple[str, ...], linear: Array) -> Metadata:
+    """After a move whose matrix takes a step along these axes to one of before."""
+    old, steps = dict(known.steps), {axis: step for axis, step in known.steps if axis not in axes}
+    # Lengths in other units, and times, cannot be added up.
+    kinds = [(old[axis].unit, axis == "t") if axis in old else None for axis in axes]
+    lengths = _lengths(linear, [old[axis].size if axis in old else 1 for axis in axes])
+    for axis, column, length in zip(axes, linear.T, lengths, strict=True):
+        kind, *others = {kinds[row] for row in np.flatnonzero(column)}
+        if length and kind and not others and kind[1] == (axis == "t"):
+            steps[axis] = Spacing(length, kind[0])
+    outdated = ["pixel size"] if len(steps) < len(old) else []
+    if known.dpi:
+        across, down = _lengths(linear, [1 / each for each in known.dpi]) if all(known.dpi) else (0, 0)
+        known = known._replace(dpi=(1 / across, 1 / down) if across and down else None)
+    known = _without(known, "origin")
+    return known._replace(steps=tuple(steps.items()), states_origin=False, outdated=known.outdated + tuple(outdated))
+
+
+def _lengths(linear: Array, sizes: list[float]) -> list[float]:
+    """Those of the new steps. They are 0 unless all are at right angles, which a list of sizes would claim."""
+    columns = np.array(sizes)[:, None] * linear
+    lengths = np.linalg.norm(columns, axis=0)
+    is_square = lengths.all() and np.allclose(
+        (columns / lengths).T @ (columns / lengths), np.eye(len(sizes)), atol=1e-6
+    )
+    return [float(f"{length:.12g}") if is_square else 0 for length in lengths]
+
+
+def _aligned(known: Metadata, placement: Placement) -> Metadata:
     moves, old_steps, old_origin = _moves(placement), dict(known.steps), dict(known.origin)
     steps, origin = {}, {}
     for axis, (old_axis, factor, shift) in moves.items():
@@ -71,12 +119,12 @@ def _moves(placement: Placement) -> dict[str, tuple[str, float, float]]:
         factor, corner = placement.matrix[row, [column, 2]].tolist()
         moves[axis] = "xy"[row], factor, corner + (factor - 1) / 2
     for axis in "zt":
-        if isinstance(frames := _frames_along(placement, axis), range):
+        if isinstance(frames := _frames_along(placement, axis), range | Spaced):
             moves[axis] = axis, frames.step, frames.start
     return moves
 
 
-def _frames_along(placement: Placement, axis: str) -> Sequence[int] | None:
+def _frames_along(placement: Placement, axis: str) -> Sequence[int] | Spaced | None:
     picks = dict(placement.picks)
     return picks.get(axis, picks.get("", range(1)))
 
@@ -97,13 +145,17 @@ def _video_tag(tag: str, placement: Placement) -> str:
     top, _, bottom = tag[1:].partition(":")
     is_ratio = top.isdecimal() and bottom.isdecimal() and int(top) > 0 and int(bottom) > 0
     if tag[0] == "A" and is_ratio:
+        if not placement.is_aligned or placement.resliced:
+            across, down = _lengths(placement.matrix[:2, :2], [int(top), int(bottom)])
+            return "A1:1" if across == down != 0 and not placement.resliced else "A0:0"
         aspect = Fraction(int(bottom), int(top)) if placement.is_turned else Fraction(int(top), int(bottom))
         across, down = (abs(_moves(placement)[axis][1]) for axis in "xy")
         aspect = (aspect * Fraction(across / down)).limit_denominator(_LARGEST_ASPECT_TERM)
         return f"A{aspect.numerator}:{aspect.denominator}"
-    if tag[0] == "F" and is_ratio and isinstance(frames := _frames_along(placement, ""), range):
-        return f"F{top}:{int(bottom) * abs(frames.step)}"
-    keeps_fields = placement.affine[4] == 1 and placement.affine[5] % 2 == 0
+    if tag[0] == "F" and is_ratio and isinstance(frames := _frames_along(placement, ""), range | Spaced):
+        step = Fraction(abs(frames.step)).limit_denominator(_LARGEST_RATE_TERM)
+        return f"F{int(top) * step.denominator}:{int(bottom) * step.numerator}"
+    keeps_fields = placement.is_aligned and placement.affine[4] == 1 and placement.affine[5] % 2 == 0
     return "I?" if tag in ("It", "Ib") and not keeps_fields else tag
 
 
@@ -120,7 +172,9 @@ def _channels(known: Metadata, provenance: Provenance) -> Metadata:
     )
 
 
-def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | None) -> tuple[_Entry, ...]:
+def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -> tuple[_Entry, ...]:
+    if isinstance(picks, Spaced):
+        return ()
     return tuple(entries[index] for index in picks) if entries and picks and max(picks) < len(entries) else ()
 
 

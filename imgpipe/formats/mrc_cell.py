@@ -8,6 +8,7 @@ from typing import Any
 
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import ANGSTROM, Spacing
+from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.notes import note
 
@@ -40,13 +41,15 @@ def is_mirrored_or_turned(provenance: Provenance) -> bool:
 def _moves(provenance: Provenance) -> dict[str, tuple[float, float]]:
     """Along each axis, how many of the input's voxels a new one spans, and where the first lies. 0 if none can say."""
     (across, _, left, _, down, top), picks = provenance.placement.affine, dict(provenance.placement.picks)
-    if Keeps.PLACES not in provenance.kept:
+    if Keeps.PLACES not in provenance.kept or not provenance.placement.is_aligned:
         across = down = 0
     frames = picks.get("z", picks.get("", range(1)))
     return {
         "x": (across, left + (across - 1) / 2),
         "y": (down, top + (down - 1) / 2),
-        "z": (frames.step, frames.start) if isinstance(frames, range) else (0, 0),
+        "z": (frames.step, frames.start)
+        if isinstance(frames, range | Spaced) and Keeps.PLACES in provenance.kept
+        else (0, 0),
     }
 
 

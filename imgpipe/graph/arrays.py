@@ -1,5 +1,7 @@
 """The primitive for work on whole arrays, which is written once for NumPy and CuPy."""
 
+import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -8,7 +10,7 @@ from imgpipe import plans
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import Array, DType, Range, Shape, Span, type_range
+from imgpipe.graph.types import Array, DType, Range, Shape, Span, ceil_div, type_range
 from imgpipe.graph.values import sources
 
 _Kept = TypeVar("_Kept")
@@ -51,7 +53,7 @@ class ArrayDevice(Protocol):
     def progress(self, done: int, total: int) -> None:
         """Call it after each step of long work. It shows how far that has come, and raises at Ctrl-C."""
 
-    def routine(self, name: str, *arrays: Array | None) -> None:
+    def routine(self, name: str, *arrays: Array, settings: tuple[Hashable, ...] = ()) -> None:
         """Runs one of the back end's compiled routines, for work that array operations cannot do quickly."""
 
 
@@ -150,3 +152,10 @@ def _graph(
     given = [build.source(shape, dtype, values=values) for shape, dtype in arrays]
     root = formula(*given, *settings)
     return root, [given.index(source) for source in sources(root)]
+
+
+def quick_length(least: int, primes: tuple[int, ...]) -> int:
+    """The next multiple of 4 whose odd factors are among these primes."""
+    powers = [[prime**count for count in range(5) if prime**count < 100] for prime in primes]
+    odd_parts = map(math.prod, itertools.product(*powers))
+    return min(odd * max(1 << (ceil_div(least, odd) - 1).bit_length(), 4) for odd in odd_parts)

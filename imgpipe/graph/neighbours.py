@@ -14,7 +14,6 @@ from imgpipe.graph.taps import gain, range_of_sums, signed_sums
 from imgpipe.graph.types import (
     FLOAT32,
     FLOAT64,
-    INT32,
     UINT8,
     Array,
     DType,
@@ -110,49 +109,6 @@ class Rank(Window):
     def details(self) -> Iterator[str]:
         which = {0: "least", self.count - 1: "greatest"}.get(self.rank, f"number {self.rank + 1}")
         yield f"{which} of {self.count} values in {self.extent[1]}x{self.extent[0]}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class RankOfPresent(Window):
-    """Number `ranks[n]` of the n values under the `footprint` that are present.
-
-    It takes integers, and the top of their range stands for an absent one. That is also the result if all are absent.
-    """
-
-    footprint: Array
-    ranks: Array
-
-    block = (1, 1)
-    couples_channels = False
-    reproducible = True
-
-    @classmethod
-    def of(cls, node: Node, footprint: Array, ranks: Array) -> Node:
-        ranks = np.clip(ranks, 0, np.maximum(np.arange(len(ranks)) - 1, 0)).astype(INT32)
-        return _made(cls, node, footprint.shape, node.shape.channels, node.dtype, node.range, footprint, ranks)
-
-    @property
-    def count(self) -> int:
-        return len(self.ranks) - 1
-
-    @property
-    def bits(self) -> int:
-        return int(self.range.high - self.range.low).bit_length()
-
-    @property
-    def extent(self) -> tuple[int, int]:
-        return self.footprint.shape[0], self.footprint.shape[1]
-
-    @property
-    def key(self) -> Hashable:
-        return self.extent, np.packbits(self.footprint).tobytes(), self.ranks.tobytes()
-
-    @property
-    def cost(self) -> float:
-        return self.shape.size * self.count * self.bits
-
-    def details(self) -> Iterator[str]:
-        yield f"a rank of those of {self.count} values that are not NaN"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

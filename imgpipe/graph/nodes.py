@@ -98,6 +98,11 @@ class Node(ABC):
         return ()
 
     @property
+    def finished_first(self) -> tuple["Node", ...]:
+        """Those of itself and its inputs that sum up a frame, and that each band of rows would compute again."""
+        return ()
+
+    @property
     def working_bytes(self) -> int:
         """The most that it may hold at once."""
         return self.shape.size * self.dtype.itemsize

@@ -1,6 +1,7 @@
 """Where a result's pixels and frames came from, which is what keeps positions, scales and times true."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,27 @@ _MOST_LISTED = 1 << 16
 IN_PLACE = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
+@dataclass(frozen=True)
+class Spaced:
+    """Frames at even distances that may lie between the input's, as after binning."""
+
+    start: float
+    step: float
+
+
+# The frames that new ones stand for: runs of them, places between them, or None if they were combined.
+Taken = list[range] | Spaced | None
+
+
+class Reslicing(NamedTuple):
+    """A move that mixed the axis of frames called `axis` with rows or columns."""
+
+    before: "Placement"
+    axis: str
+    linear: tuple[float, ...]
+    """Row by row, the matrix that takes a step along x, y and that axis to one of before."""
+
+
 class Placement(NamedTuple):
     """Positions count from the top left corner of the first pixel.
 
@@ -19,7 +41,9 @@ class Placement(NamedTuple):
     """
 
     affine: tuple[float, ...] = IN_PLACE
-    picks: tuple[tuple[str, Sequence[int] | None], ...] = ()
+    picks: tuple[tuple[str, Sequence[int] | Spaced | None], ...] = ()
+    resliced: Reslicing | None = None
+    """If there is one, the rest refers to the volume that it made, rather than to the input."""
 
     @property
     def matrix(self) -> Array:
@@ -29,6 +53,19 @@ class Placement(NamedTuple):
     def is_turned(self) -> bool:
         return self.affine[0] == 0
 
+    @property
+    def is_aligned(self) -> bool:
+        """Whether its rows and columns run along the input's, in either order."""
+        return self.affine[1] == self.affine[3] == 0 or self.affine[0] == self.affine[4] == 0
+
+    def reslicing(self, axis: str, linear: Array) -> "Placement":
+        """The axis is marked as changed, while picks along the others still refer to the input."""
+        others = tuple(each for each in self.picks if each[0] != axis)
+        own = self._replace(picks=tuple(each for each in self.picks if each[0] == axis))
+        return Placement(
+            IN_PLACE, (*others, (axis, Spaced(0, 1))), Reslicing(own, axis, tuple(linear.ravel().tolist()))
+        )
+
     def then(self, *affine: float) -> "Placement":
         return self._replace(affine=tuple((self.matrix @ Placement(affine).matrix)[:2].ravel().tolist()))
 
@@ -36,10 +73,15 @@ class Placement(NamedTuple):
         """A new pixel spans so many old ones, and the new corner lies at `left`, `top`."""
         return self if (across, 0, left, 0, down, top) == IN_PLACE else self.then(across, 0, left, 0, down, top)
 
-    def picking(self, axis: str, count: int, runs: list[range] | None) -> "Placement":
+    def picking(self, axis: str, count: int, runs: Taken) -> "Placement":
         """The placement after taking these `runs` of the `count` frames that are there now. None combines them."""
-        old, new = dict(self.picks).get(axis, range(count)), None
-        if old is not None and runs is not None:
+        old = dict(self.picks).get(axis, range(count))
+        new: Sequence[int] | Spaced | None = None
+        if isinstance(old, Spaced) or isinstance(runs, Spaced):
+            run = runs[0] if isinstance(runs, list) and len(runs) == 1 else runs
+            if isinstance(old, range | Spaced) and isinstance(run, range | Spaced):
+                new = Spaced(old.start + run.start * old.step, old.step * run.step)
+        elif old is not None and runs is not None:
             parts = [old[run.start : run.stop if run.stop >= 0 else None : run.step] for run in runs]
             is_short = sum(map(len, parts)) <= _MOST_LISTED
             new = parts[0] if len(parts) == 1 else tuple(n for part in parts for n in part) if is_short else None

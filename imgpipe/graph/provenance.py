@@ -12,8 +12,11 @@ class Keeps(enum.Flag):
     """What a stage leaves true. A chain keeps only what all of its stages keep."""
 
     NOTHING = 0
-    PLACES = enum.auto()
-    """Each pixel lies where the image's `placement` says."""
+    STEPS = enum.auto()
+    """Pixels lie as far apart as the image's `placement` says."""
+    ORIGIN = enum.auto()
+    PLACES = STEPS | ORIGIN
+    """Each pixel lies where that says."""
     CHANNELS = enum.auto()
     """Each channel is still the band or colour that the image's `channels` say."""
     UNIT = enum.auto()

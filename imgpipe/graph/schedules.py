@@ -1,4 +1,4 @@
-"""The three ways in which a node can run on an input that is larger than memory. Every node declares one."""
+"""The ways in which a node can run on an input that is larger than memory. Every node declares one."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -34,7 +34,10 @@ class Whole:
     least_halo: tuple[int, ...] | None = None
     """If a narrower overlap still gives a fair result: the narrowest, for when memory allows no other."""
     on_stored: Callable[..., Any] | None = None
-    """If it can also work through stored values piece by piece, in place: (device, store, bytes of a piece)."""
+    """If it can also work through stored values piece by piece: (device, result's store, input's, bytes of a piece).
+
+    The two stores are one if their types are.
+    """
     margin: tuple[int, ...] = ()
     """How much longer than a block its own arrays are along each of `axes`. Its claim counts those values too."""
 
@@ -48,5 +51,12 @@ class Whole:
         return self.bytes_a_value * math.prod(size + margin.get(axis, 0) for axis, size in enumerate(shape))
 
 
-Schedule = ByStrips | WithCarry | Whole
+@dataclass(frozen=True)
+class Gathering:
+    """Along `axes` it may read its first input anywhere. That is stored, and each tile reads the box that it needs."""
+
+    axes: tuple[int, ...]
+
+
+Schedule = ByStrips | WithCarry | Whole | Gathering
 BY_STRIPS = ByStrips()

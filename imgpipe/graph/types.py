@@ -17,6 +17,7 @@ UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
 INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
+UINT32: DType = np.dtype(np.uint32)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
@@ -113,6 +114,13 @@ def replaced(box: Box, axis: int, span: Span) -> Box:
 def narrowed(box: Box, axis: int, span: Span) -> Box:
     """The part of `box` that `span`, counted from the box's own start, covers."""
     return replaced(box, axis, (box[axis].start + span[0], box[axis].start + span[1]))
+
+
+def within(box: Box, part: Box) -> Box:
+    """The same for a whole box of spans."""
+    return tuple(
+        slice(outer.start + inner.start, outer.start + inner.stop) for outer, inner in zip(box, part, strict=True)
+    )
 
 
 def spans(size: int, step: int) -> Iterator[Span]:

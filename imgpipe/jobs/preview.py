@@ -44,10 +44,13 @@ def _step(shape: Shape) -> int:
 class Sheet(Forwarding):
     """A writer that passes strips on, and keeps samples of them."""
 
-    def __init__(self, target: Writer, shape: Shape, in_type: PixelType, out_type: PixelType) -> None:
+    def __init__(
+        self, target: Writer, shape: Shape, in_type: PixelType, out_type: PixelType, *, has_labels: bool
+    ) -> None:
         super().__init__(target)
         self._is_drawing = self._is_drawn = False
         self._in_type, self._out_type = in_type, out_type
+        self._has_labels = has_labels
         self._shape, self._step = shape, _step(shape)
         self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), stored(out_type))
 
@@ -91,7 +94,9 @@ class Sheet(Forwarding):
             for noun, number, part in (("result", result, piece.results), ("channel", channel, piece.channels)):
                 title += f", {noun} {number}" if part.stop - part.start > 1 else ""
             title += f" (of {len(cells)})" if len(cells) > _MOST_PANELS else ""
-            panels.append(_panel(self._samples[result, channel, None], title, self._shape, self._out_type))
+            panels.append(
+                _panel(self._samples[result, channel, None], title, self._shape, self._out_type, self._has_labels)
+            )
         across = len(panels) if len(panels) <= 4 else math.ceil(math.sqrt(len(panels)))
         width, height = _PANEL + _MARGIN, max(panel.height for panel in panels) + _MARGIN
         sheet = Image.new("RGB", (across * width + _MARGIN, ceil_div(len(panels), across) * height + _MARGIN), _PAPER)
@@ -100,7 +105,7 @@ class Sheet(Forwarding):
         return np.asarray(sheet)
 
 
-def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType) -> Image.Image:
+def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType, has_labels: bool = False) -> Image.Image:
     values = planes.real.astype(np.float64)
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
@@ -109,10 +114,11 @@ def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType) -> Im
         picture = _plot(values[0, 0], low, high)
     else:
         is_scaled = pixel_type.kind == "u" and (isinstance(pixel_type, Narrow) or pixel_type.itemsize == 1)
-        picture = Image.fromarray(_colours(values, *((0, white(pixel_type)) if is_scaled else (low, high))))
+        ends = (0, white(pixel_type)) if is_scaled else (low, high)
+        picture = Image.fromarray(_label_colours(values[0]) if has_labels else _colours(values, *ends))
         scale = _PANEL / max(picture.size)
         size = (max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
-        picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)
+        picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 or has_labels else Image.Resampling.BOX)
         note += ", blue < 0 < red" if low < 0 and len(values) == 1 else ""
     panel = Image.new("RGB", (_PANEL, _CAPTION + picture.height), _PAPER)
     panel.paste(picture, (0, _CAPTION))
@@ -131,6 +137,15 @@ def _colours(values: Array, low: float, high: float) -> Array:
         levels = ((values / 2 - low / 2) / (high / 2 - low / 2 or 1)).clip(0, 1)
         rgb = np.broadcast_to(np.moveaxis(levels * 255, 0, 2), (*values.shape[1:], 3))
     return np.where(np.expand_dims(finite.all(0), 2), np.rint(rgb), _NOT_FINITE).astype(np.uint8)
+
+
+def _label_colours(labels: Array) -> Array:
+    """Steps of irrational sizes keep the hues and shades of near numbers far apart. The background is black."""
+    numbers = np.nan_to_num(labels)
+    hue, saturation, value = (numbers * step % 1 for step in (0.6180339887, 0.4142135624, 0.7320508076))
+    shades = np.dstack([hue, 0.5 + saturation / 2, np.where(numbers != 0, 0.6 + 0.4 * value, 0)])
+    planes = [Image.fromarray((plane * 255).astype(np.uint8)) for plane in np.moveaxis(shades, 2, 0)]
+    return np.asarray(Image.merge("HSV", planes).convert("RGB"))
 
 
 def _plot(signal: Array, low: float, high: float) -> Image.Image:

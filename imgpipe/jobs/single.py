@@ -250,7 +250,8 @@ class Runner(Planner):
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
-                sheet = Sheet(outputs, composed.shape, plan.source.type, pixel_type)
+                has_labels = composed.images[-1].objects_span is not None
+                sheet = Sheet(outputs, composed.shape, plan.source.type, pixel_type, has_labels=has_labels)
             writer = validity.marked(sheet or outputs, composed, destination)
             frames = self._watched(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
             with timings.phase("write"):

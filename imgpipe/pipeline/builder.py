@@ -17,7 +17,7 @@ from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, fills, kinds, nodata
-from imgpipe.stages.declare import Given, Stage
+from imgpipe.stages.declare import Given
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
@@ -43,15 +43,15 @@ class Builder:
         return images
 
     def applied(self, step: Step, image: Image) -> Image:
-        stage = step.stage
-        # A pickled step may be from a release with fewer options.
-        given = {name: option.default for name, option in stage.options.items() if name != "alpha"}
+        stage, given = step.stage, step.given
         for name, value in step.options.items():
-            given[name] = self._prepared(stage, name, value, image)
-            if isinstance(given[name], Image):
+            given[name] = self._prepared(step, name, value, image)
+            if isinstance(given[name], Image) and stage.options[name].kind is not kinds.MAP:
                 image, given[name] = axes.matched(image, given[name])
+        if image.objects_span is not None and not stage.takes_labels(given):
+            image = image._replace(objects_span=None)
         try:
-            result = _built(step, image if stage.copies_bits else image.numeric(), given)
+            result = _built(step, image if step.copies_bits else image.numeric(), given)
         except OverflowError:
             raise UsageError("a number is too large to compute with; check the options") from None
         is_unchanged = (result.node, result.denominator, result.exponent) == (
@@ -65,36 +65,42 @@ class Builder:
         has_lost_nan = not stage.marks_missing and result.node.range.finite and _has_same_pixels(image, result)
         return nodata.kept(image, result) if has_lost_nan else result
 
-    def _prepared(self, stage: Stage, name: str, value: Any, image: Image) -> Any:
+    def _prepared(self, step: Step, name: str, value: Any, image: Image) -> Any:
         """An option as the stage takes it for this image."""
-        kind = stage.options[name].kind
-        if value is None:
-            return None
-        if kind is kinds.OPERAND:
-            return self.operand(value, image)
+        kind = step.stage.options[name].kind
+        if value is None or (kind.is_operand and isinstance(value, str)):
+            return value
+        if kind.is_operand:
+            return self.operand(value, image, is_map=kind is kinds.MAP)
         if kind is kinds.PSF:
             return psfs.arranged(value, image, self._operands.layout)
         if kind is kinds.FORMULA:
             from imgpipe.pipeline.expressions.evaluation import applied  # it imports this module
 
             return functools.partial(applied, value, self)
-        if kind is kinds.FILL and stage.copies_bits and image.has_nodata and value == self._marker:
+        if kind is kinds.FILL and image.has_nodata and value == self._marker and _makes_pixels_of_fill(step):
             return math.nan
         return fills.for_image(value, image) if kind is kinds.FILL else value
 
-    def operand(self, value: Any, partner: Image) -> Image | float:
+    def operand(self, value: Any, partner: Image, *, is_map: bool = False) -> Image | float:
         if isinstance(value, Image):
             return value
         if not isinstance(value, Branch):
-            return self._operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
+            operands = self._operands.for_maps if is_map else self._operands
+            return operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
         start: Image | float = partner
         if value.start is not None:
-            start = self.first if value.start == INPUT else self.operand(value.start, partner)
+            start = self.first if value.start == INPUT else self.operand(value.start, partner, is_map=is_map)
         assert isinstance(start, Image)
         start = start._replace(precision=max(start.precision, partner.precision))
         result = self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)
         # Whoever moves the input itself in a branch means to.
         return result if value.start not in (None, INPUT) else result._replace(grid=None)
+
+
+def _makes_pixels_of_fill(step: Step) -> bool:
+    """Whether it moves the image and fills what that leaves, as `pad` does, rather than weigh the fill in."""
+    return step.copies_bits or step.stage.family == "Geometry"
 
 
 def _built(step: Step, image: Image, given: Given) -> Image:

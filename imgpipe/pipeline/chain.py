@@ -26,6 +26,9 @@ class StageCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if any(isinstance(each, _Formula) for each in self.params):
             args = self._with_named_formula(ctx, args)
+        if any(isinstance(each, _Numbers) and each.may_be_negative for each in self.params):
+            # Click would take -7 for an option. Numbers may have either minus sign.
+            args = [re.sub(r"^-(?=[\d.]+(e[-+]?\d+)?$)", "\N{MINUS SIGN}", word) for word in args]
         try:
             return super().parse_args(ctx, args)
         except (click.NoSuchOption, click.BadArgumentUsage, click.MissingParameter) as error:
@@ -69,6 +72,7 @@ class _Formula(click.Option):
 class _Numbers(click.Argument):
     def __init__(self, option: Option) -> None:
         super().__init__([_click_name(option)], nargs=option.kind.words, metavar=option.kind.metavar)
+        self.may_be_negative = option.kind is kinds.ANGLE
         self.noun, self.meaning = option.name, option.help.rstrip(".").lower()
 
 
@@ -119,7 +123,7 @@ def step_from_click(stage: Stage, values: Mapping[str, Any], depth: int = 0) -> 
 
 def step_with_branches(stage: Stage, given: Mapping[str, Any], depth: int = 0) -> Step:
     """Makes a step as `make_step` does, where an operand may be the text of a branch."""
-    operands = {name: given.get(name) for name, option in stage.options.items() if option.kind is kinds.OPERAND}
+    operands = {name: given.get(name) for name, option in stage.options.items() if option.kind.is_operand}
     branches = {name: _branch(text, depth + 1) for name, text in operands.items() if _is_branch(text)}
     return _counted([make_step(stage, {**given, **branches})])[0]
 

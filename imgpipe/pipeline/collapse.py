@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.ops import OPS
-from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FRAME, Array, PixelType, Range, X, Y, is_integer, replaced, type_range, white, whole
 from imgpipe.graph.values import Map, Source
 from imgpipe.notes import note
 from imgpipe.stages import nodata
+from imgpipe.stages.checks import looked_at
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
@@ -60,10 +60,7 @@ def noting_any_saturation(image: Image, pixel_type: PixelType) -> Image:
     """The same values, which give a note as they pass if any is too large for the type."""
     if not is_integer(pixel_type) or image.node.exact or image.range.high <= saturating_range(pixel_type).high:
         return image
-    values = image.plain(image.precision)
-    schedule = Whole((), bytes_a_value=values.dtype.itemsize + 1)
-    function = ArrayFunction("a look for peaks", _note_peaks, schedule, cost=2, settings=(pixel_type,), in_place=True)
-    return image.holding(ArrayWork.of(function, [values], values.dtype, values.range))
+    return image.holding(looked_at(image.plain(image.precision), "a look for peaks", _note_peaks, pixel_type))
 
 
 def _note_peaks(device: ArrayDevice, values: Array, pixel_type: PixelType) -> None:

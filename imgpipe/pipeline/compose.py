@@ -20,6 +20,7 @@ from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, kinds, nodata, packing
+from imgpipe.stages.checks import with_room_for_labels
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.rounding import to_pixels
@@ -120,6 +121,7 @@ def compose(
         image = axes.c_as_channels(image) if splits_c else image
         pixel_type = wanted.pixel_type or image.pixel_type
         has_pixels, unsaturated = not (steps and steps[-1].table_target == IN_PLACE), None
+        image = with_room_for_labels(image, pixel_type)
         if has_pixels and wanted.pixel_type is None:
             note_collapse(image, source, builder.data)
         if has_pixels and any(step.stage.overshoots for step in steps):
@@ -182,7 +184,7 @@ def _with_nodata(image: Image, mask: Source | None, reading: Reading, steps: Seq
     if reading.nodata is None:
         return image
     marker = kinds.number(reading.nodata)
-    only_moves = wanted.pixel_type is None and all(step.stage.copies_bits for step in steps)
+    only_moves = wanted.pixel_type is None and all(step.copies_bits for step in steps)
     return image if only_moves and can_hold(image.pixel_type, marker) else nodata.marked(image, marker)
 
 

@@ -1,6 +1,7 @@
 """Turns the operands of steps into sources of a graph."""
 
 import contextlib
+import functools
 import os
 import weakref
 from collections.abc import Callable
@@ -36,6 +37,13 @@ class Operands:
     @property
     def layout(self) -> str | None:
         return self._options.layout
+
+    @functools.cached_property
+    def for_maps(self) -> "Operands":
+        """The axes of a map of coordinates are not those that were named for the input."""
+        maps = Operands(self._options._replace(layout=None), self._adopt)
+        maps.used = self.used
+        return maps
 
     def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
         if isinstance(value, int | float):

@@ -72,6 +72,15 @@ class Step(NamedTuple):
         return [value for value in self.options.values() if isinstance(value, Branch)]
 
     @property
+    def copies_bits(self) -> bool:
+        return self.stage.copies_bits(self.given)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """All of its stage's options. A pickled step may be from a release with fewer."""
+        return {name: option.default for name, option in self.stage.options.items() if name != "alpha"} | self.options
+
+    @property
     def has_formula(self) -> bool:
         return self.stage.takes_formula or any(step.has_formula for branch in self.branches for step in branch.steps)
 
@@ -86,7 +95,7 @@ class Step(NamedTuple):
         return any(
             hasattr(self.options[name], "shape")
             for name, option in self.stage.options.items()
-            if option.kind is kinds.OPERAND
+            if option.kind.is_operand
         )
 
     def with_paths(self, moved: Callable[[str], str]) -> "Step":
@@ -162,7 +171,9 @@ def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) ->
         if option.kind is kinds.PSF or option.kind is kinds.MATRIX:
             files += [os.fspath(value)] if names_file(value) else []
             return read_psf(value) if option.kind is kinds.PSF else read_taps(value, one_row=False)
-        return parsed_operand(value, files) if option.kind is kinds.OPERAND else option.kind.parse(value)
+        if option.kind.is_operand and isinstance(value, str) and value.lower() in option.kind.choices:
+            return value.lower()
+        return parsed_operand(value, files) if option.kind.is_operand else option.kind.parse(value)
 
 
 def parsed_operand(value: Any, files: list[str]) -> Any:

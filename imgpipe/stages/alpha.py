@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
@@ -11,6 +12,7 @@ from imgpipe.notes import ignored
 from imgpipe.stages import fills, statistics
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, join
+from imgpipe.stages.kinds import Fills
 
 
 def split(image: Image) -> Image:
@@ -30,7 +32,7 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
         note_none()
     if alpha is None or policy == "drop":
         return stage.build(colour, **given)
-    if policy == "filter" and not stage.copies_bits:
+    if policy == "filter" and not stage.copies_bits(given):
         joined = join([colour, alpha], CHANNEL)
         result = stage.build(joined, **given)
         if result.shape.channels != joined.shape.channels:
@@ -45,23 +47,30 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
         return stage.build(image, **given)
     if not averages:  # a gradient or a sum of alpha would be no opacity
         return stage.build(image * alpha / white(alpha.pixel_type), **given)
+    names = list(fills.among(stage, given))
+    fill = given[names[0]] if names else 0
+    return premultiplied(lambda own, value: stage.build(own, **{**given, **dict.fromkeys(names, value)}), image, fill)
+
+
+def premultiplied(average: Callable[[Image, Fills], Image], image: Image, fill: Fills | None) -> Image:
+    """Weighs an image's colours by its alpha. `average` takes an image, and the fill of its border."""
+    alpha, colour, fill = image.alpha, image._replace(alpha=None), fill or 0
+    assert alpha is not None
     # One fill is the border's colour and also its alpha.
-    own = fills.among(stage, given)
-    opacities = {name: fills.of_alpha(value) for name, value in own.items()}
-    products = {name: fills.changed(own[name], functools.partial(operator.mul, opacities[name])) for name in own}
-    weighted = stage.build(colour * alpha, **{**given, **products})
-    coverage = stage.build(alpha, **{**given, **opacities})
+    opacity = fills.of_alpha(fill)
+    weighted = average(colour * alpha, fills.changed(fill, functools.partial(operator.mul, opacity)))
+    coverage = average(alpha._replace(axes=image.axes), opacity)
     colours = weighted.apply("div_or_zero", coverage)
-    if overshoot := _overshoot(stage, colour, given):
-        numbers = [each for value in own.values() for each in (value if isinstance(value, tuple) else [value])]
+    if overshoot := _overshoot(average, colour):
+        numbers = list(fill) if isinstance(fill, tuple) else [fill]
         colours = _bounded(colours, colour, numbers, coverage / white(alpha.pixel_type), overshoot)
     return colours._replace(alpha=coverage)
 
 
-def _overshoot(stage: Stage, image: Image, given: Given) -> float:
+def _overshoot(average: Callable[[Image, Fills], Image], image: Image) -> float:
     """How far an average with negative weights can leave the range of its input, as a share of that range."""
     probe = Image.of(build.source(image.shape, FLOAT32, values=Range(0.0, 1.0)))._replace(axes=image.axes)
-    return max(-stage.build(probe, **{**given, **dict.fromkeys(fills.among(stage, given), 0)}).range.low, 0)
+    return max(-average(probe, 0).range.low, 0)
 
 
 def _bounded(colours: Image, before: Image, others: list[float], opacity: Image, overshoot: float) -> Image:

@@ -9,8 +9,8 @@ from imgpipe.stages.kinds import Fills
 
 Axis = Annotated[Literal["x", "y", "both"], "Along rows (x), along columns (y), or both."]
 Border = Annotated[str, kinds.BORDER, "What lies outside: constant, replicate, reflect, symmetric, wrap or valid."]
-_FOR_CONSTANT = Effective(lambda given: given["border"] == "constant", "without --border constant")
-Fill = Annotated[Fills, kinds.FILL, _FOR_CONSTANT, "The fill of border constant: one number, or one for each channel."]
+FOR_CONSTANT = Effective(lambda given: given["border"] == "constant", "without --border constant")
+Fill = Annotated[Fills, kinds.FILL, FOR_CONSTANT, "The fill of border constant: one number, or one for each channel."]
 Nan = Annotated[Literal["spread", "skip"], "skip leaves NaN and nodata out, and gives NaN only if nothing is left."]
 Stride = Annotated[tuple[int, int], kinds.STEPS, "Keep every n-th column and row, from the first."]
 Operand = Annotated[

@@ -115,7 +115,11 @@ def conv(
         window = functools.partial(
             _summed_layers, first[::-1] if flip else first, functools.partial(in_plane, value=fill)
         )
-        return in_depth(own, along, len(first), border, fill, window)
+        sums = in_depth(own, along, len(first), border, fill, window)
+        # Alpha has yet to follow any change of size within a frame.
+        return sums._replace(
+            alpha=sums.alpha and in_plane(sums.alpha._replace(alpha=sums.alpha), first[0], value=0).alpha
+        )
 
     if is_volume:
         return finished(fills.each_with_its_own(image, value, in_volume), [first], RESULT)
@@ -137,7 +141,7 @@ def _as_applied(taps: Array, layout: str, flip: bool) -> Array:
 
 def _summed_layers(taps: Array, in_plane: Callable[[Image, Array], Image], layers: list[Image]) -> Image:
     sums = [in_plane(layer, plane) for layer, plane in zip(layers, taps, strict=True)]
-    return sum(sums[1:], sums[0])._replace(alpha=sums[len(sums) // 2].alpha)
+    return sum(sums[1:], sums[0])
 
 
 def _as_layer(image: Image, taps: Array, work: Callable[[Image], Image]) -> Image:

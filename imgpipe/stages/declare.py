@@ -67,7 +67,7 @@ class Stage:
         *,
         keeps: Keeps | Callable[[Given], Keeps] = Keeps.NOTHING,
         alpha: str = "keep",
-        copies_bits: bool = False,
+        copies_bits: bool | Callable[[Given], bool] = False,
         averages: Callable[[Given], bool | None] | None = None,
         saturates: bool = False,
         overshoots: bool = False,
@@ -79,13 +79,20 @@ class Stage:
         self.build, self.example = build, example
         self.name = build.__name__.rstrip("_")
         self.doc = inspect.cleandoc(build.__doc__ or "")
-        self.alpha, self.copies_bits, self.averages = alpha, copies_bits, averages
+        self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
         self._keeps, self.table, self.overshoots = keeps, table, overshoots
         self.marks_missing = marks_missing
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)
+
+    def copies_bits(self, given: Given) -> bool:
+        return self._copies_bits if isinstance(self._copies_bits, bool) else self._copies_bits(given)
+
+    def takes_labels(self, given: Given) -> bool:
+        """Whether the numbers of objects are still that to it."""
+        return Keeps.VALUES in self.keeps(given) or self.saturates or self.takes_formula or self.table == IN_PLACE
 
     @property
     def family(self) -> str:

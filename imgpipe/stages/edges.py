@@ -13,10 +13,10 @@ from imgpipe.graph.types import FLOAT64, RESULT, UINT8
 from imgpipe.stages import nodata
 from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.connected import linked
 from imgpipe.stages.declare import Effective, stage
 from imgpipe.stages.filtering import centre, correlate, extend
 from imgpipe.stages.image import Image
-from imgpipe.stages.linking import linked
 from imgpipe.stages.tone import alpha_as
 
 FAMILY = "Edges"

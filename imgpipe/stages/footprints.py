@@ -1,52 +1,80 @@
 """The window of a rank or of morphology: its options, its border, and how a large one is taken apart."""
 
 import functools
+import math
 from typing import Annotated
 
 import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.graph import keys
+from imgpipe.graph import build, keys
 from imgpipe.graph.neighbours import Rank, disk, runs
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import Array, ceil_div
+from imgpipe.graph.types import Array, Y, ceil_div
 from imgpipe.stages import kinds
 
 WindowSize = Annotated[
-    tuple[int, int] | None, kinds.SQUARE, "Width and height, or one number for a square. Default: 3."
+    tuple[int, ...] | None, kinds.DEEP_SQUARE, "Width, height and any depth, or one number for a square. Default: 3."
 ]
 Disk = Annotated[int | None, "A round window of this radius instead."]
-Footprint = Annotated[Array | None, kinds.MATRIX, "A window of any shape instead: a kernel's nonzero taps."]
+Ball = Annotated[int | None, "A ball of this radius instead, across frames too."]
+Footprint = Annotated[Array | None, kinds.MATRIX, "A window of any shape instead: a 2-D or 3-D kernel's nonzero taps."]
 
 # Up to these, an extreme compares every value of its window: along a side of a rectangle, and in another shape.
 _LONGEST_DIRECT, _MOST_DIRECT = 17, 64
 _TEETH = 8
 
 
-def footprint_of(window: tuple[int, int] | None, radius: int | None, taps: Array | None, *, extreme: bool) -> Array:
-    if sum(each is not None for each in (window, radius, taps)) > 1:
-        raise UsageError("give only one of --window, --disk and --footprint")
-    if taps is not None and (taps.ndim > 2 or not taps.any()):
-        cause = f"has {taps.ndim} axes" if taps.ndim > 2 else "has only zeros"
+def footprint_of(
+    window: tuple[int, ...] | None, radius: int | None, ball: int | None, taps: Array | None, *, extreme: bool
+) -> Array:
+    """With the axes depth, row and column."""
+    if sum(each is not None for each in (window, radius, ball, taps)) > 1:
+        raise UsageError("give only one of --window, --disk, --ball and --footprint")
+    if taps is not None and (taps.ndim > 3 or not taps.any()):
+        cause = f"has {taps.ndim} axes" if taps.ndim > 3 else "has only zeros"
         raise UsageError(f"the footprint {cause}; give a matrix with 1 where pixels count, like '0,1,0;1,1,1;0,1,0'")
     if taps is not None:
-        _check_side(max(taps.shape), is_rectangle=bool(taps.all()), extreme=extreme)
-    else:
-        _check_side(
-            max(window or (3,)) if radius is None else 2 * radius + 1, is_rectangle=radius is None, extreme=extreme
-        )
-    if taps is not None:
-        return np.atleast_2d(taps != 0)
-    return np.broadcast_to(True, (window or (3, 3))[::-1]) if radius is None else disk(radius)
+        taps = np.array(taps != 0, ndmin=3)
+        _check_sides(taps.shape, is_box=bool(taps.all()), extreme=extreme)
+        return taps
+    if (reach := ball if radius is None else radius) is None:
+        _check_sides(sides := (*(window or (3, 3)), 1)[2::-1], is_box=True, extreme=extreme)
+        return np.broadcast_to(True, sides)
+    side = 2 * reach + 1
+    _check_sides((1 if ball is None else side, side, side), is_box=False, extreme=extreme)
+    if ball is None:
+        return disk(reach)[None]
+    z, y, x = np.ogrid[-ball : ball + 1, -ball : ball + 1, -ball : ball + 1]
+    return np.asarray(x * x + y * y + z * z <= ball * ball)
 
 
-def _check_side(side: int, *, is_rectangle: bool, extreme: bool) -> None:
+def _check_sides(sides: tuple[int, ...], *, is_box: bool, extreme: bool) -> None:
     most = limits.RANK_SIDE
     if extreme:
-        most = limits.RECTANGLE_SIDE if is_rectangle else limits.SHAPE_SIDE
-    if side > most:
-        raise UsageError(f"a window of {side} pixels across is past the limit of {most}; shrink the image first")
+        most = limits.RECTANGLE_SIDE if is_box else limits.SHAPE_SIDE if sides[0] == 1 else limits.SOLID_SIDE
+    if max(sides) > most:
+        raise UsageError(f"a window of {max(sides)} pixels across is past the limit of {most}; shrink the image first")
+    if not extreme and math.prod(sides) > limits.RANKED_VALUES:
+        raise UsageError(f"a window of {math.prod(sides)} values is past the limit of {limits.RANKED_VALUES}")
+
+
+def deep_extreme(node: Node, footprint: Array, axis: int, op: str) -> Node:
+    """As `extreme`, for a footprint whose depth lies along `axis`. Layers that are alike share their work."""
+    if len(footprint) == 1:
+        return extreme(node, footprint[0], op)
+    ordered = keys.keys(node, nan_first=op == "min")
+    if not any(footprint.strides) or (footprint == footprint[0]).all():
+        rows = build.swap(extreme(ordered, footprint[0], op), axis, Y)
+        return keys.values_like(build.swap(extreme(rows, np.ones((len(footprint), 1), bool), op), axis, Y), node)
+    shapes = {layer.tobytes(): layer for layer in footprint if layer.any()}
+    in_plane = {name: extreme(ordered, layer, op) for name, layer in shapes.items()}
+    count = node.shape[axis] - len(footprint) + 1
+    layers = [
+        build.pick(in_plane[layer.tobytes()], axis, z, z + count) for z, layer in enumerate(footprint) if layer.any()
+    ]
+    return keys.values_like(functools.reduce(functools.partial(build.apply, op), layers), node)
 
 
 def extreme(node: Node, footprint: Array, op: str) -> Node:

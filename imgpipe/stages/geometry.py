@@ -4,9 +4,12 @@ import math
 from fractions import Fraction
 from typing import Annotated, Literal
 
+import numpy as np
+
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
@@ -17,6 +20,7 @@ from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.smoothing import pool
+from imgpipe.stages.stacks import Along, across_frames, as_rows, depth_name, note_one_frame
 
 FAMILY = "Geometry"
 
@@ -74,16 +78,30 @@ def flip(
     return image
 
 
-@stage(alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
-def transpose(image: Image) -> Image:
-    """Swap rows and columns."""
-    return image.moved(lambda node: build.swap(node, Y, X))._replace(placement=image.placement.then(0, 1, 0, 1, 0, 0))
+def _kept_by_transpose(given: Given) -> Keeps:
+    return Keeps.AS_COPY if given["axes"] == "xy" else Keeps.AS_COPY & ~(Keeps.ORIGIN | Keeps.DETAIL)
 
 
-@stage("90", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
-def rotate(image: Image, angle: Annotated[int, kinds.ANGLE, "Degrees, clockwise."]) -> Image:
-    """Turn the image by quarters."""
-    return flip(image, axis="both") if angle == 180 else flip(transpose(image), axis="x" if angle == 90 else "y")
+@stage(alpha="filter", copies_bits=True, keeps=_kept_by_transpose)
+def transpose(
+    image: Image,
+    *,
+    axes: Annotated[Literal["xy", "xz", "yz"], "Which two. z stands for the frames."] = "xy",
+    along: Annotated[Along, Effective(lambda given: given["axes"] != "xy", "without --axes xz or yz")] = None,
+) -> Image:
+    """Swap rows and columns, or reslice a volume."""
+    if axes == "xy":
+        return image.moved(lambda node: build.swap(node, Y, X))._replace(
+            placement=image.placement.then(0, 1, 0, 1, 0, 0)
+        )
+
+    def work(stack: Image, axis: int) -> Image:
+        note_one_frame(stack, axis)
+        return stack.moved(lambda node: build.swap(node, axis, X if axes == "xz" else Y))
+
+    linear = np.eye(3)[[2, 1, 0] if axes == "xz" else [0, 2, 1]]
+    resliced = across_frames(image, along, work, lambda count: [range(count)])
+    return resliced._replace(placement=image.placement.reslicing(depth_name(image, along), linear))
 
 
 _FOR_BOXES = Effective(lambda given: all(given["size"][:2]), "without both a width and a height")
@@ -97,7 +115,7 @@ def _kept_by_resize(given: Given) -> Keeps:
 @stage("50%", alpha="premultiply", averages=lambda given: given["method"] != "nearest" or None, keeps=_kept_by_resize)
 def resize(
     image: Image,
-    size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width and height, one of them, or a percentage."],
+    size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width, height and any depth; one of them; or a percentage."],
     *,
     method: Annotated[Literal["nearest", "area", "linear", "cubic", "lanczos"], "How pixels are weighed."] = "cubic",
     fit: Annotated[
@@ -107,6 +125,7 @@ def resize(
     ] = None,
     value: Annotated[Fills, kinds.FILL, _FOR_PADDING, "What lies round it: one number, or one for each channel."] = 0,
     shrink_only: Annotated[bool, "Never enlarge."] = False,
+    along: Annotated[Along, Effective(lambda given: bool(given["size"].depth), "on a size with no depth")] = None,
     nan: Nan = "spread",
 ) -> Image:
     """Change the size, with pixel centres aligned and no aliasing.
@@ -117,12 +136,17 @@ def resize(
     width, height = _scaled_size(image, size, fit, shrink_only)
     if max(width, height, *image.shape[Y:]) > limits.RESIZED_SIDE:
         raise UsageError(f"{image.shape} to {width}x{height} is past the limit of 2^24 a side; check the size")
+
+    def scaled(pixels: Image, fill: object = 0) -> Image:
+        flat = _resampled(pixels, width, height, method)
+        return _with_depth(flat, size.depth, method, along, shrink_only) if size.depth else flat
+
     colours = image._replace(alpha=None)
     if nan == "skip" and method != "nearest" and skipping.may_have_nan(image):
-        resized = skipping.weighed(lambda pixels, fill: _resampled(pixels, width, height, method), colours)
+        resized = skipping.weighed(scaled, colours)
     else:
-        resized = _resampled(colours, width, height, method)
-    resized = resized._replace(alpha=image.alpha and _resampled(image.alpha, width, height, method))
+        resized = scaled(colours)
+    resized = resized._replace(alpha=image.alpha and scaled(image.alpha._replace(axes=image.axes)))
     if fit not in ("cover", "pad") or not all(size[:2]):
         return resized
     if fit == "pad":
@@ -139,10 +163,32 @@ def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only
     factors = [Fraction(new, own) for new, own in zip(size[:2], old, strict=True) if new]
     if len(factors) == 2 and fit is None:
         return (min(size.width, old[0]), min(size.height, old[1])) if shrink_only else (size.width, size.height)
+    if not factors and not size.percent:
+        return old
     factor = (max if fit == "cover" else min)(factors, default=Fraction(str(size.percent)) / 100)
     factor = min(factor, Fraction(1)) if shrink_only else factor
     width, height = (max(math.floor(own * factor + Fraction(1, 2)), 1) for own in old)
     return width, height
+
+
+def _with_depth(image: Image, depth: int, method: str, along: str | None, shrink_only: bool) -> Image:
+    def depth_for(count: int) -> int:
+        return min(depth, count) if shrink_only else depth
+
+    def work(stack: Image, axis: int) -> Image:
+        note_one_frame(stack, axis)
+        if max(depth, stack.shape[axis]) > limits.RESIZED_SIDE:
+            raise UsageError("the depth is past the limit of 2^24 a side; check the size")
+        new = as_rows(
+            stack, axis, lambda rows: _resampled(rows, rows.shape.width, depth_for(rows.shape.height), method)
+        )
+        return new._replace(placement=stack.placement)
+
+    def taken(count: int) -> Spaced:
+        step = count / depth_for(count)
+        return Spaced((step - 1) / 2, step)
+
+    return across_frames(image, along, work, taken)
 
 
 def _resampled(image: Image, width: int, height: int, method: str) -> Image:

@@ -27,6 +27,8 @@ class Kind(NamedTuple):
     repeats: bool = False
     bare: bool = False
     """Whether its words stand by themselves, with no flag."""
+    is_operand: bool = False
+    """Whether it is an image, unless it is one of the `choices`."""
 
 
 class NewSize(NamedTuple):
@@ -35,6 +37,7 @@ class NewSize(NamedTuple):
     width: int = 0
     height: int = 0
     percent: float = 0
+    depth: int = 0
 
 
 # Numbers, and the start, stop and step of slices.
@@ -120,6 +123,11 @@ def _volume(value: Any) -> tuple[int, int, int]:
     return width, height, depth
 
 
+def _perhaps_deep(flat: Callable[[Any], tuple[int, ...]]) -> Callable[[Any], tuple[int, ...]]:
+    """Takes a third number as well, for the depth."""
+    return lambda value: _volume(value) if len(_items(value)) >= 3 else flat(value)
+
+
 def _widths(value: Any) -> tuple[int, ...]:
     items = _items(value)
     if len(items) != 4:
@@ -136,10 +144,11 @@ def _box(value: Any) -> tuple[int, ...]:
     return tuple(_whole(item, least, "; give X Y W H") for item, least in zip(items, (0, 0, 1, 1), strict=True))
 
 
-def _angle(value: Any) -> int:
-    if str(value) not in ("90", "180", "270"):
-        raise UsageError(f"{value!r} is not a quarter turn; give 90, 180 or 270 (clockwise) before any inputs")
-    return int(value)
+def _angle(value: Any) -> float:
+    try:
+        return _finite(value.removesuffix("\N{DEGREE SIGN}") if isinstance(value, str) else value)
+    except UsageError:
+        raise UsageError(f"{value!r} is not an angle; give degrees (clockwise) before any inputs") from None
 
 
 def _new_size(value: Any) -> NewSize:
@@ -148,11 +157,16 @@ def _new_size(value: Any) -> NewSize:
             raise UsageError(f"{value} leaves nothing; give a percentage above 0")
         return NewSize(percent=percent)
     items = [None if item == "" else item for item in _items(value)]
-    if len(items) != 2 or items == [None, None] or any(re.search("[A-Za-z]{2}", str(item or "")) for item in items):
-        raise UsageError(f"{value!r} is not a size; give WxH, Wx, xH or N% before any inputs, like 640x480 or 50%")
-    return NewSize(
-        *(0 if item is None else _whole(item, 1, "; leave a side out to keep the proportions") for item in items)
-    )
+    if (
+        len(items) not in (2, 3)
+        or set(items) == {None}
+        or any(re.search("[A-Za-z]{2}", str(item or "")) for item in items)
+    ):
+        raise UsageError(
+            f"{value!r} is not a size; give WxH, WxHxD, Wx, xH or N% before any inputs, like 640x480 or 50%"
+        )
+    sides = [0 if item is None else _whole(item, 1, "; leave a side out to keep the proportions") for item in items]
+    return NewSize(sides[0], sides[1], depth=sum(sides[2:]))
 
 
 def _indices(value: Any) -> Indices:
@@ -211,13 +225,16 @@ STEP = Kind("N", "int", lambda value: _whole(value, 1))
 STEPS = Kind("X[,Y]", _PAIR, _pair(1))
 POINT = Kind("X[,Y]", _PAIR, _pair(0, second=0))
 SIZE = Kind("WxH", _PAIR, _pair(1, second=1))
-WINDOW = Kind("WxH", _PAIR, lambda value: SIZE.parse(value)[: len(_items(value))])
+_SIDES = "int | Sequence[int] | str"
+WINDOW = Kind("WxH[xD]", _SIDES, _perhaps_deep(lambda value: SIZE.parse(value)[: len(_items(value))]))
+DEEP_STEPS = Kind("X[,Y[,Z]]", _SIDES, _perhaps_deep(STEPS.parse))
+DEEP_SQUARE = DEEP_STEPS._replace(metavar="WxH[xD]")
 WIDTHS = Kind("L R T B", "Sequence[int]", _widths, words=4, bare=True)
 BOX = Kind("X Y W H", "Sequence[int]", _box, words=4, bare=True)
-ANGLE = Kind("90|180|270", "Literal[90, 180, 270]", _angle, bare=True)
-NEW_SIZE = Kind("WxH|Wx|xH|N%", "tuple[int | None, int | None] | str", _new_size, bare=True)
+ANGLE = Kind("DEGREES", "float", _angle, bare=True)
+NEW_SIZE = Kind("WxH[xD]|Wx|xH|N%", "Sequence[int | None] | str", _new_size, bare=True)
 SQUARE = STEPS._replace(metavar="WxH")
-VOLUME = Kind("WxH[xD]", "int | Sequence[int] | str", _volume)
+VOLUME = Kind("WxH[xD]", _SIDES, _volume)
 INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
 LEVEL = Kind(
     "NUMBER|otsu", "float | Literal['otsu']", lambda value: "otsu" if str(value).lower() == "otsu" else _finite(value)
@@ -226,6 +243,7 @@ NUMBERS = Kind("N[,N...]", "ArrayLike", lambda value: tuple(map(_finite, _items(
 TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
 BORDER = Kind("BORDER", "str", lambda value: border_named(str(value), valid=True), (*MODES, "valid"))
 PAD_MODE = Kind("BORDER", "str", lambda value: border_named(str(value), valid=False), MODES)
+CONNECTIVITY = choice("4", "8", "6", "26")._replace(python="Literal[4, 8, 6, 26]")
 ALPHA = choice("keep", "premultiply", "filter", "drop")
 PATH = Kind("FILE", "str | PathLike[str]", _path)
 SETTINGS = Kind("NAME=NUMBER", "Mapping[str, Any]", _settings, repeats=True)
@@ -235,6 +253,9 @@ TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeat
 MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
 PSF = Kind("FILE", "ArrayLike | PathLike[str]", lambda value: value)
 FORMULA = Kind("TEXT", "str", lambda value: value, bare=True)
-OPERAND = Kind("OPERAND", "Any", lambda value: value)
+OPERAND = Kind("OPERAND", "Any", lambda value: value, is_operand=True)
+REFERENCE = OPERAND._replace(metavar="first|mean|OPERAND", choices=("first", "mean"))
+# Its channels are coordinates, and its size is the result's, so its axes are not matched with the image's.
+MAP = OPERAND._replace(metavar="MAP")
 
 BY_TYPE = {bool: FLAG, int: COUNT, float: NUMBER}

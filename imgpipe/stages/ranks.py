@@ -1,53 +1,117 @@
-"""Stages that choose among the values of a window."""
+"""Stages that choose among the values of a window, which may have a depth."""
 
-from fractions import Fraction
-from typing import Annotated
+import functools
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import UsageError
+from imgpipe.graph import build, keys
+from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import Array
-from imgpipe.stages import skipping
+from imgpipe.graph.types import FRAME, Array
+from imgpipe.stages import fills, skipping
 from imgpipe.stages.common import Border, Fill, Nan
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import bordered, centre
-from imgpipe.stages.footprints import Disk, Footprint, WindowSize, extreme, footprint_of
+from imgpipe.stages.footprints import Ball, Disk, Footprint, WindowSize, deep_extreme, footprint_of
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
+from imgpipe.stages.stacks import Along, with_depth
 
 FAMILY = "Ranks and morphology"
 
-
-def _widths(footprint: Array) -> tuple[int, int, int, int]:
-    rows, columns = footprint.shape
-    return columns // 2, (columns - 1) // 2, rows // 2, (rows - 1) // 2
+# Takes an image with its border, and the axis of its depth.
+_Choose = Callable[[Image, int], Image]
 
 
-def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, border: str, value: Fills) -> Image:
-    for op in ops:
-        left, right, top, bottom = _widths(footprint)
-        # A dilation mirrors its window, so that it undoes an erosion.
-        shape, widths = (
-            (footprint, (left, right, top, bottom))
-            if op == "min"
-            else (footprint[::-1, ::-1], (right, left, bottom, top))
+def _has_depth(given: Given) -> bool:
+    return bool(given["ball"]) or len(given["window"] or ()) == 3 or np.ndim(given["footprint"]) == 3
+
+
+DeepAlong = Annotated[Along, Effective(_has_depth, "on a window with no depth")]
+
+
+class _Frame(NamedTuple):
+    """What lies round the image, and along which axis of its frames a window's depth goes."""
+
+    border: str
+    fill: Fills
+    along: str | None
+
+    def slid(self, image: Image, sizes: tuple[int, ...], choose: _Choose, *, is_mirrored: bool = False) -> Image:
+        """For a window of this depth, height and width."""
+        depth, rows, columns = ((size // 2, (size - 1) // 2)[:: -1 if is_mirrored else 1] for size in sizes)
+        padded = bordered(image, (columns[0], columns[1], rows[0], rows[1]), self.border, self.fill)
+        if sizes[0] == 1:
+            return choose(padded, FRAME)
+        return fills.each_with_its_own(
+            padded, self.fill, lambda own, fill: with_depth(own, self.along, depth, self.border, fill, choose)
         )
-        padded = bordered(image, widths, border, value)
-        image = padded.following(extreme(padded.node, shape, op))
+
+    def centre(self, image: Image, sizes: tuple[int, ...]) -> Image:
+        """The pixels that get a result from such a window."""
+        if self.border != "valid":
+            return image
+
+        def middle(padded: Image, axis: int) -> Image:
+            front, (top, left) = sizes[0] // 2, (size // 2 for size in sizes[1:])
+            inside = centre(padded._replace(alpha=None), (left, sizes[2] - 1 - left, top, sizes[1] - 1 - top), "valid")
+            return padded._replace(node=build.pick(inside.node, axis, front, front + padded.shape[axis] - sizes[0] + 1))
+
+        return self.slid(image, sizes, middle)
+
+
+def _extreme(padded: Image, axis: int, footprint: Array, op: str) -> Image:
+    return padded.following(deep_extreme(padded.node, footprint, axis, op))
+
+
+def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, frame: _Frame) -> Image:
+    for op in ops:
+        # A dilation mirrors its window, so that it undoes an erosion.
+        choose = functools.partial(_extreme, footprint=np.flip(footprint) if op == "max" else footprint, op=op)
+        image = frame.slid(image, footprint.shape, choose, is_mirrored=op == "max")
     return image
 
 
-@stage("--window 5", keeps=lambda given: Keeps.AS_CHOICE & ~Keeps.VALUES if given["nan"] == "skip" else Keeps.AS_CHOICE)
+def _ranked(padded: Image, axis: int, footprint: Array, percent: float, skips: bool) -> Image:
+    count, node = int(footprint.sum()), padded.node
+    rank = min(int(count * percent / 100), count - 1)
+    if skips and skipping.may_have_nan(padded):
+        counts = np.arange(count + 1)
+        upper = skipping.ranked(padded, footprint, (counts * percent / 100).astype(int), axis)
+        if percent != 50 or count % 2 == 0:
+            return upper
+        return (skipping.ranked(padded, footprint, (counts - 1) // 2, axis) + upper) / 2
+    if rank in (0, count - 1):
+        return _extreme(padded, axis, footprint, "max" if rank else "min")
+    if len(footprint) == 1:
+        return padded.following(Rank.of(node, footprint[0], rank))
+    ordered = keys.keys(node)
+    chosen = DeepRank.of(ordered, footprint, axis, rank)
+    if not node.range.finite:
+        greatest = deep_extreme(ordered, footprint, axis, "max")
+        chosen = keys.where(keys.is_nan(greatest), greatest, chosen)
+    return padded.following(keys.values_like(chosen, node))
+
+
+def _kept_by_median(given: Given) -> Keeps:
+    return Keeps.AS_CHOICE & ~Keeps.VALUES if given["nan"] == "skip" else Keeps.AS_CHOICE
+
+
+@stage("--window 5", keeps=_kept_by_median)
 def median(
     image: Image,
     *,
     window: WindowSize = None,
     disk: Disk = None,
+    ball: Ball = None,
     footprint: Footprint = None,
     percentile: Annotated[float, "Take the value with this percentage of the window below it."] = 50,
     outliers: Annotated[float | None, "Replace only pixels that are further than this from that value."] = None,
+    along: DeepAlong = None,
     border: Border = "replicate",
     value: Fill = 0,
     nan: Nan = "spread",
@@ -55,48 +119,38 @@ def median(
     """Take the median of a window, or another percentile; or mend hot pixels.
 
     Of an even count it takes the upper middle value. A window with NaN gives NaN, but --outliers then keeps the pixel.
-    With --nan skip, a median of an odd window is NumPy's nanmedian.
+    With --nan skip, a median of an odd window is NumPy's nanmedian. --window 1x1x5 is a median over time.
     """
     if not 0 <= percentile <= 100:
         raise UsageError(f"--percentile must be from 0 to 100, not {percentile}")
     if outliers is not None and outliers < 0:
         raise UsageError(f"--outliers is a distance, so it must be 0 or more, not {outliers}")
-    shape = footprint_of(window, disk, footprint, extreme=False)
-    count, padded = int(shape.sum()), bordered(image, _widths(shape), border, value)
-    rank = min(int(count * percentile / 100), count - 1)
-    if nan == "skip" and skipping.may_have_nan(padded):
-        chosen = _of_present(padded, shape, percentile)
-    elif rank in (0, count - 1):
-        chosen = padded.following(extreme(padded.node, shape, "max" if rank else "min"))
-    else:
-        chosen = padded.following(Rank.of(padded.node, shape, rank))
+    shape, frame = footprint_of(window, disk, ball, footprint, extreme=False), _Frame(border, value, along)
+    choose = functools.partial(_ranked, footprint=shape, percent=percentile, skips=nan == "skip")
+    chosen = frame.slid(image, shape.shape, choose)
     if outliers is None:
         return chosen
-    own = centre(image, _widths(shape), border)
+    own = frame.centre(image, shape.shape)
     return chosen.where(abs(own - chosen).above(outliers), own)
 
 
-def _of_present(padded: Image, footprint: Array, percent: float) -> Image:
-    counts = np.arange(footprint.sum() + 1)
-    if percent == 50 and counts[-1] % 2:
-        return skipping.percentile(padded, footprint, Fraction(1, 2), skips=True)
-    return skipping.ranked(padded, footprint, (counts * percent / 100).astype(int))
-
-
 def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
-    def build(
+    def morph(
         image: Image,
         *,
         window: WindowSize = None,
         disk: Disk = None,
+        ball: Ball = None,
         footprint: Footprint = None,
+        along: DeepAlong = None,
         border: Border = "replicate",
         value: Fill = 0,
     ) -> Image:
-        return _morphed(image, ops, footprint_of(window, disk, footprint, extreme=True), border, value)
+        shape = footprint_of(window, disk, ball, footprint, extreme=True)
+        return _morphed(image, ops, shape, _Frame(border, value, along))
 
-    build.__name__, build.__doc__ = name, text
-    stage(example, keeps=Keeps.AS_CHOICE)(build)
+    morph.__name__, morph.__doc__ = name, text
+    stage(example, keeps=Keeps.AS_CHOICE)(morph)
 
 
 _declare("erode", ("min",), "--disk 2", "Take the least value of a window, which shrinks what is bright.")
@@ -111,14 +165,15 @@ def tophat(
     *,
     window: WindowSize = None,
     disk: Disk = None,
+    ball: Ball = None,
     footprint: Footprint = None,
     black: Annotated[bool, "Keep dark details instead: the closing less the image."] = False,
+    along: DeepAlong = None,
     border: Border = "replicate",
     value: Fill = 0,
 ) -> Image:
     """Keep bright details that are smaller than the window: the image less its opening."""
-    shape = footprint_of(window, disk, footprint, extreme=True)
-    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, border, value)
-    rows, columns = shape.shape
-    own = centre(image, (columns - 1, columns - 1, rows - 1, rows - 1), border)
+    shape, frame = footprint_of(window, disk, ball, footprint, extreme=True), _Frame(border, value, along)
+    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, frame)
+    own = frame.centre(image, tuple(2 * size - 1 for size in shape.shape))
     return ground - own if black else own - ground

@@ -7,9 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from imgpipe.graph import build, keys
-from imgpipe.graph.neighbours import Rank, RankOfPresent
+from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.nodes import ordered
-from imgpipe.graph.types import FLOAT64, Array
+from imgpipe.graph.types import FLOAT64, FRAME, Array
 from imgpipe.graph.windows import Correlate
 from imgpipe.stages import fills, nodata, statistics
 from imgpipe.stages.filtering import correlate
@@ -53,13 +54,14 @@ def weighed(work: Linear, image: Image, fill: Fills = 0, *, averages: bool = Tru
     return nodata.blanked(result, is_empty)._replace(has_nodata=image.has_nodata)
 
 
-def ranked(image: Image, footprint: Array, ranks: Array) -> Image:
-    """Number ranks[n] of the n values that are present, in each window that fits."""
+def ranked(image: Image, footprint: Array, ranks: Array, axis: int = FRAME) -> Image:
+    """Number ranks[n] of the n values that are present, in each window that fits. Any depth lies along `axis`."""
+    footprint = footprint.reshape(-1, *footprint.shape[-2:])
     values, is_missing = nodata.taken_apart(image)
     if not values.node.exact:
-        return image.following(keys.values_like(RankOfPresent.of(keys.keys(image.node), footprint, ranks), image.node))
+        return image.following(keys.values_like(DeepRank.of(keys.keys(image.node), footprint, axis, ranks), image.node))
     absent = build.scalar(values.node.range.high + 1)
-    found = RankOfPresent.of(keys.where(is_missing, absent, values.node), footprint, ranks)
+    found = DeepRank.of(keys.where(is_missing, absent, values.node), footprint, axis, ranks)
     blanked = nodata.blanked(values.following(found), build.apply("equal", found, absent))
     return blanked._replace(has_nodata=image.has_nodata)
 

@@ -1,6 +1,8 @@
 """Stages built on averages over a window."""
 
+import functools
 import math
+import operator
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,8 +13,8 @@ from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
-from imgpipe.stages import kinds, skipping
-from imgpipe.stages.common import Border, Fill, Nan, Stride
+from imgpipe.stages import fills, kinds, skipping
+from imgpipe.stages.common import Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import bordered, centre, check_taps, correlate
 from imgpipe.stages.image import Image
@@ -23,6 +25,7 @@ from imgpipe.stages.sums import as_sum
 FAMILY = "Smoothing and sharpening"
 
 _FOR_FRAMES = Effective(lambda given: bool(given["sigma_z"]), "without --sigma-z")
+_FOR_DEPTH = Effective(lambda given: 3 in (len(given["window"]), len(given["stride"])), "on a window with no depth")
 Sigma = Annotated[float, "The Gaussian's standard deviation, in pixels."]
 Radius = Annotated[int | None, "Taps on each side of the centre. Default: 3 sigma, rounded."]
 
@@ -131,9 +134,13 @@ def _kept_by_pool(given: Given) -> Keeps:
 def pool(
     image: Image,
     *,
-    window: Annotated[tuple[int, ...], kinds.WINDOW, "Width and height; one number is a window in one row."],
+    window: Annotated[tuple[int, ...], kinds.WINDOW, "Width, height and any depth; one number is a window in one row."],
     op: Annotated[Literal["mean", "sum"], "A sum gives int64 or float64."] = "mean",
-    stride: Stride = (1, 1),
+    stride: Annotated[tuple[int, ...], kinds.DEEP_STEPS, "Keep every n-th column, row and frame, from the first."] = (
+        1,
+        1,
+    ),
+    along: Annotated[Along, _FOR_DEPTH] = None,
     anchor: Annotated[
         tuple[int, int] | None,
         kinds.POINT,
@@ -146,7 +153,7 @@ def pool(
     """Take the mean or sum of a window: a box filter, a running sum, or binning."""
 
     def plain(pixels: Image, fill: Fills) -> Image:
-        return pool(pixels, window=window, op=op, stride=stride, anchor=anchor, border=border, value=fill)
+        return pool(pixels, window=window, op=op, stride=stride, along=along, anchor=anchor, border=border, value=fill)
 
     if nan == "skip" and skipping.may_have_nan(image, value):
         return skipping.weighed(plain, image, value, averages=op == "mean")
@@ -158,5 +165,10 @@ def pool(
     separable = min(window) > 1 and width * height > 25
     passes = [np.ones((height, 1)), np.ones((1, width))] if separable else [np.ones((height, width))]
     image = as_sum(image) if op == "sum" else image
-    sums = correlate(image, *passes, border=border, value=value, anchor=anchor, stride=stride)
-    return sums if op == "sum" else sums / (width * height)
+    sums = correlate(image, *passes, border=border, value=value, anchor=anchor, stride=(stride[0], stride[1]))
+    depth, step = (*window, 1, 1)[2], (*stride, 1)[2]
+    if depth * step > 1:
+        check_taps(depth)
+        fill = fills.changed(value, functools.partial(operator.mul, width * height))
+        sums = correlate_frames(sums, np.ones(depth), along, border, fill, 0 if step >= depth else None, step)
+    return sums if op == "sum" else sums / (width * height * depth)

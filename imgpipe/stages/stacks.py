@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.placement import Spaced, Taken
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
 from imgpipe.notes import note
 from imgpipe.stages import fills
@@ -19,7 +20,7 @@ Along = Annotated[Literal["z", "t"] | None, "Which axis of a stack the frames ar
 # It takes an image, and the axis of that on which the frames lie.
 Work = Callable[[Image, int], Image]
 # For so many frames, those that the new ones stand for. None if they stand for several.
-Picks = Callable[[int], list[range] | None]
+Picks = Callable[[int], Taken]
 # Longer windows of floats are summed in blocks of frames, which is faster, but makes a live stream wait for a block.
 _LONGEST_LIVE_WINDOW = 256
 
@@ -42,6 +43,12 @@ def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> 
     if picks(count) is None:
         del sizes[name]
     return _placed(result, image, name, count, picks)._replace(axes=tuple(sizes.items()))
+
+
+def depth_name(image: Image, along: str | None) -> str:
+    """The axis that `across_frames` follows. It is "" for plain frames."""
+    sizes = dict(image.frame_axes)
+    return (along or usual_axis(sizes)) if sizes else ""
 
 
 def usual_axis(sizes: dict[str, int]) -> str:
@@ -88,23 +95,33 @@ def _check_depth(stack: Image, axis: int, depth: int, border: str) -> None:
         raise UsageError(f"a window of {depth} frames does not fit in {stack.shape[axis]}; use another --border")
 
 
+def with_depth(image: Image, along: str | None, reach: tuple[int, ...], border: str, value: float, work: Work) -> Image:
+    """For a window that reaches so far to the front and the back. `work` gets the stack with its border in depth."""
+    front, back = reach
+
+    def bordered(stack: Image, axis: int) -> Image:
+        _check_depth(stack, axis, front + back + 1, border)
+        colours, alpha = stack._replace(alpha=None), stack.alpha
+        if border != "valid":
+            colours = as_rows(colours, axis, lambda rows: extend(rows, (0, 0, front, back), border, value))
+        elif alpha is not None:
+            alpha = alpha.pick(axis, front, stack.shape[axis] - back)
+        return work(colours, axis)._replace(alpha=alpha)
+
+    return across_frames(
+        image, along, bordered, lambda count: [range(front, count - back) if border == "valid" else range(count)]
+    )
+
+
 def in_depth(
     image: Image, along: str | None, depth: int, border: str, value: float, window: Callable[[list[Image]], Image]
 ) -> Image:
     """Gives a window a depth. It takes the layers under it, from the front, each as the stack shifted by one more."""
-    front, back = depth // 2, (depth - 1) // 2
 
     def work(stack: Image, axis: int) -> Image:
-        _check_depth(stack, axis, depth, border)
-        if border != "valid":
-            stack = as_rows(stack, axis, lambda rows: extend(rows, (0, 0, front, back), border, value))
-        count = stack.shape[axis] - depth + 1
-        shifts = (functools.partial(build.pick, axis=axis, start=at, stop=at + count) for at in range(depth))
-        return window([stack.moved(shift) for shift in shifts])
+        return window([stack.pick(axis, at, at + stack.shape[axis] - depth + 1) for at in range(depth)])
 
-    return across_frames(
-        image, along, work, lambda count: [range(front, count - back) if border == "valid" else range(count)]
-    )
+    return with_depth(image, along, (depth // 2, (depth - 1) // 2), border, value, work)
 
 
 def correlate_frames(
@@ -133,10 +150,13 @@ def correlate_frames(
             row_by_row=len(taps) <= _LONGEST_LIVE_WINDOW,
         )
 
-    def picks(count: int) -> list[range]:
+    def picks(count: int) -> Taken:
         before = (len(taps) // 2 if anchor is None else anchor) * dilation
         reach = (len(taps) - 1) * dilation
-        return [range(before, count - reach + before, stride) if border == "valid" else range(0, count, stride)]
+        taken = range(before, count - reach + before, stride) if border == "valid" else range(0, count, stride)
+        # With a stride, a new frame lies at the centre of its window.
+        shift = reach / 2 - before if stride > 1 else 0
+        return Spaced(taken.start + shift, stride) if shift else [taken]
 
     return fills.each_with_its_own(
         image, value, lambda own, fill: across_frames(own, along, functools.partial(work, fill), picks)

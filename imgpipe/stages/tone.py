@@ -24,6 +24,7 @@ from imgpipe.graph.types import (
     white,
 )
 from imgpipe.stages import kinds
+from imgpipe.stages.checks import with_room_for_labels
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, to_pixels, to_whole
@@ -69,6 +70,8 @@ def clamp(
     low, high = _limits(to, min_, max_)
     if low is not None and high is not None and low > high:
         raise UsageError(f"no {to} value lies between --min {min_} and --max {max_}")
+    if high is None and not wrap:
+        image = with_room_for_labels(image, to)
     for op, bound in (("max", low), ("min", high)):
         if bound is not None:
             if not image.node.exact and abs(bound) > 1 << 24:

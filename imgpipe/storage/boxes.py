@@ -13,7 +13,7 @@ import numpy as np
 
 from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, narrowed, replaced, whole
+from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, narrowed, replaced, whole, within
 from imgpipe.storage.spill import Spill
 
 # Makes room for a box, contiguous in a layout.
@@ -54,6 +54,8 @@ class Reader(ABC):
     frame_grain = 1
     chunking: Chunking | None = None
     is_on_host = True
+    is_random_access = False
+    """Whether any box can be read at about the cost of its own values."""
     arriving = False
     """Whether frames are still to come. Then `shape` has as many as may come, and only `groups` can be read."""
     trouble: DataError | None = None
@@ -163,13 +165,10 @@ class Cropped(Reader):
     def __init__(self, inner: Reader, box: Box) -> None:
         self._inner, self._box, self.shape, self.dtype = inner, box, box_shape(box), inner.dtype
         self.grain, self.frame_grain, self.chunking = inner.grain, inner.frame_grain, inner.chunking
-        self.is_on_host = inner.is_on_host
+        self.is_on_host, self.is_random_access = inner.is_on_host, inner.is_random_access
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
-        outer = self._box
-        for axis, part in enumerate(box):
-            outer = narrowed(outer, axis, (part.start, part.stop))
-        return self._inner.read(outer, empty)
+        return self._inner.read(within(self._box, box), empty)
 
 
 class Writer(ABC):
@@ -231,6 +230,8 @@ class Later(Forwarding):
 
 
 class InMemory(Reader, Writer):
+    is_random_access = True
+
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
         self.is_on_host = isinstance(array, np.ndarray)

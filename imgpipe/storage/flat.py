@@ -60,6 +60,8 @@ class Geometry(NamedTuple):
 
 
 class FlatFile(Reader, Writer):
+    is_random_access = True
+
     def __init__(self, file: File, geometry: Geometry) -> None:
         self.file, self.geometry = file, geometry
         self.shape = geometry.shape

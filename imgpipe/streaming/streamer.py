@@ -13,12 +13,12 @@ from imgpipe.graph.build import LONG_LINE
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Phase
 from imgpipe.graph.regions import Part
-from imgpipe.graph.schedules import ByStrips, Whole, WithCarry
+from imgpipe.graph.schedules import ByStrips, Gathering, Whole, WithCarry
 from imgpipe.graph.types import FRAME, Span, X, Y
 from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import InMemory, Later, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
-from imgpipe.streaming import volumes
+from imgpipe.streaming import gathering, volumes
 from imgpipe.streaming.blocks import run_in_blocks
 from imgpipe.streaming.carry import Carried
 from imgpipe.streaming.grain import is_too_coarse, strips_for
@@ -95,11 +95,16 @@ class Streamer(NamedTuple):
         streamer = self._replace(beside_arrays=True, holds_stores=_has_room_for(long_work)) if long_work else self
         for index, (node, result) in enumerate(earlier):
             is_long = node in long_work
-            known[result] = stored = scratch(
-                node.shape, node.dtype, "nkchw", in_memory=is_long and streamer.holds_stores
-            )
-            with progress.as_part(long_work.index(node), len(long_work)) if is_long else contextlib.nullcontext():
-                streamer._finish(node, known, stored)
+            if warp := gathering.warp_under(node):
+                readers = [streamer._at_hand(inner, known) for inner in warp.inputs]
+                known[result] = gathering.Gathered(node, warp, readers, self.backend)
+                streamer = streamer._replace(beside_arrays=True)
+            else:
+                known[result] = stored = scratch(
+                    node.shape, node.dtype, "nkchw", in_memory=is_long and streamer.holds_stores
+                )
+                with progress.as_part(long_work.index(node), len(long_work)) if is_long else contextlib.nullcontext():
+                    streamer._finish(node, known, stored)
             known = {source: values for source, values in known.items() if last_use.get(source, index) > index}
         streamer._each_strip(rest, known, writer)
 
@@ -111,13 +116,27 @@ class Streamer(NamedTuple):
             case WithCarry() as schedule:
                 self._each_strip(node.inputs[0], data, Carried(node, schedule, store))
             case Whole(on_stored=on_stored) if on_stored:
-                self._each_strip(node.inputs[0], data, store)
+                (inner,) = node.inputs
+                given = store if inner.dtype == node.dtype else scratch(inner.shape, inner.dtype, "nkchw")
+                self._each_strip(inner, data, given)
                 with self.timings.phase("compute"):
-                    on_stored(HostArrays(next(node.details(), ""), self.threads), store, self.backend.strip_bytes)
+                    on_stored(
+                        HostArrays(next(node.details(), ""), self.threads), store, given, self.backend.strip_bytes
+                    )
             case Whole() as schedule:
                 inputs = [self._stored(inner, data) for inner in node.inputs]
                 with self.timings.phase("compute"):
                     run_in_blocks(node, schedule, inputs, store, self.backend, self.threads)
+
+    def _at_hand(self, node: Node, data: dict[Source, Reader]) -> Reader:
+        """Its values, of which any box is quick to read."""
+        if isinstance(node, Source) and node not in data:
+            return InMemory(node.data)
+        if isinstance(node, Source) and data[node].is_on_host and data[node].is_random_access:
+            return data[node]
+        store = scratch(node.shape, node.dtype, "nkhwc")
+        self._each_strip(node, data, store)
+        return store
 
     def _stored(self, node: Node, data: dict[Source, Reader]) -> Reader:
         store = scratch(node.shape, node.dtype, "nkchw", in_memory=self.holds_stores)
@@ -161,6 +180,8 @@ class Streamer(NamedTuple):
 
 def _has_room_for(long_work: list[Node]) -> bool:
     """Whether the inputs and results of these nodes may wait in memory. If so, it claims that."""
+    if not all(isinstance(schedule := node.schedule, Whole) and schedule.halo for node in long_work):
+        return False  # only work that takes what memory is free anyway may do without files
     size = sum(each.shape.size * each.dtype.itemsize for node in long_work for each in (node, *node.inputs))
     if size > memory.available() // _STORES_IN_MEMORY:
         return False
@@ -191,8 +212,14 @@ def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, in
         is_shared = any(user.repeats_frame_of(node) for user in users[node])
         if is_shared and cuts_frames and any(each.shape.frames > 1 for each in ordered(node)):
             return True
+        if cuts_rows and any(node in each.finished_first for each in (node, *users[node])):
+            return True
+        if warp := gathering.warp_under(node, lambda inner: len(users[inner]) == 1):
+            # Pointwise work that only follows it is done tile by tile too.
+            is_last = len(users[node]) != 1 or not all(gathering.is_pointwise_after(user, node) for user in users[node])
+            return is_last and (cuts_frames if FRAME in warp.axes else cuts_rows)
         match node.schedule:
-            case ByStrips():
+            case ByStrips() | Gathering():
                 return False
             case WithCarry(axis=axis) if axis == X:
                 return node.inputs[0].shape.width > LONG_LINE

@@ -1,7 +1,9 @@
 // The CPU's library. Python plans a pass from the loops that are named here, and this runs its tiles.
+#include "distances.h"
 #include "edges.h"
 #include "filters.h"
 #include "fourier.h"
+#include "labels.h"
 #include "layers.h"
 #include "linear.h"
 #include "maps.h"
@@ -11,6 +13,8 @@
 #include "ranks.h"
 #include "resample.h"
 #include "sweeps.h"
+#include "tiles.h"
+#include "warps.h"
 #include "wholes.h"
 
 template <class T> struct Tag {
@@ -46,6 +50,7 @@ template <class T> static Loop find_loop(const char* name) {
         LOOP("counted rank", counted_rank<T, false>) LOOP("rank of present", counted_rank<T, true>)
         MAP(bit_and) MAP(bit_or) MAP(bit_xor)
     }
+    if constexpr (one_of<T, u8, u16, i16, i32, i64>) LOOP("network", network<T>)
     if constexpr (one_of<T, u8, u16, i16, i32>) {
         LOOP("sorted column 3", sorted_column<T, 3>) LOOP("median 3", square_median<T, 3>)
         LOOP("sorted column 5", sorted_column<T, 5>) LOOP("median 5", square_median<T, 5>)
@@ -100,7 +105,29 @@ template <class T> static Loop find_loop(const char* name) {
     }
     return nullptr;
 }
+
+// Does one of the numbered tasks of a job.
+using Work = void (*)(const void* job, i64 number);
+
+template <class T> static Work find_work(const char* name) {
+#define TASK(NAME, Job, ...) LOOP(NAME, [](const void* job, i64 number) { ((const Job*)job)->__VA_ARGS__(number); })
+    if constexpr (same<T, u8>) {
+        TASK("count runs", Labelling, count_runs) TASK("unite runs", Labelling, unite_in_band)
+        TASK("number objects", Labelling, number_objects) TASK("paint objects", Labelling, paint)
+        TASK("distances", Distances, band) TASK("count tiles", TileCounting, cell) LOOP("warp nearest", warp_nearest)
+    }
+    if constexpr (one_of<T, u8, u16, float, double>) TASK("curve tiles", TileCurving, band<T>)
+    if constexpr (one_of<T, u8, u16, i16, float, double>) {
+        LOOP("warp linear", Interpolation<T, 2>::work) LOOP("warp cubic", Interpolation<T, 4>::work)
+        LOOP("warp lanczos", Interpolation<T, 6>::work)
+    }
+    return nullptr;
+}
 // clang-format on
+
+EXPORT void* imgpipe_work(const char* name, const char* type) {
+    return with_type(type, [&](auto tag) { return find_work<typename decltype(tag)::Type>(name); });
+}
 
 EXPORT void* imgpipe_loop(const char* name, const char* type) {
     return with_type(type, [&](auto tag) { return find_loop<typename decltype(tag)::Type>(name); });
@@ -164,6 +191,7 @@ static void run_tiles(void* shared) {
 }
 
 static Pool pool;
+constexpr double MOST_SECONDS = 0.1;
 
 __attribute__((constructor)) static void forget_threads_on_fork() {
     pthread_atfork(nullptr, nullptr, [] { pool = Pool(); });
@@ -173,10 +201,28 @@ __attribute__((constructor)) static void forget_threads_on_fork() {
 // or -1 if memory ran out.
 EXPORT i64 imgpipe_run(const Pass* pass, char* const* slots, i64 tile_height, i64 tile_width, i64 grab, i64 first,
                        i64 threads) {
-    constexpr double MOST_SECONDS = 0.1;
     Job job = {pass, slots, tile_height, tile_width, grab, first, seconds() + MOST_SECONDS, false};
     pool.run(run_tiles, &job, threads - 1);
     return job.out_of_memory ? -1 : job.next;
+}
+
+// Runs the tasks from `first` to `end`, and comes back as imgpipe_run does.
+EXPORT i64 imgpipe_run_tasks(Work work, const void* job, i64 first, i64 end, i64 threads) {
+    struct Tasks {
+        Work work;
+        const void* job;
+        i64 next, end;
+        double deadline;
+    } all = {work, job, first, end, seconds() + MOST_SECONDS};
+    const auto run = [](void* shared) {
+        Tasks& all = *(Tasks*)shared;
+        for (i64 number; (number = __atomic_fetch_add(&all.next, 1, __ATOMIC_RELAXED)) < all.end;) {
+            all.work(all.job, number);
+            if (seconds() > all.deadline) return;
+        }
+    };
+    pool.run(run, &all, min(threads, end - first) - 1);
+    return all.next;
 }
 
 // Runs the tasks of wholes.h and layers.h; with one thread, in their order. False if memory ran out.
@@ -196,7 +242,6 @@ template <class Task> static bool run_each(const Task* tasks, i64 count, i64 thr
 }
 
 EXPORT bool imgpipe_count(const Counting* tasks, i64 count, i64 threads) { return run_each(tasks, count, threads); }
-EXPORT bool imgpipe_link(const Linking* tasks, i64 count, i64 threads) { return run_each(tasks, count, threads); }
 EXPORT bool imgpipe_convolve_layers(const LayerConvolution* tasks, i64 count, i64 threads) {
     return run_each(tasks, count, threads);
 }

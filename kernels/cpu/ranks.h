@@ -120,6 +120,33 @@ template <class T, int SIDE> static void square_median(Tile& tile, Ring& ring, c
     if (to == few) memcpy(out, few, bytes);
 }
 
+// Sorts by a network that is data, for windows of any shape. The table has `option` pairs of inputs (u16), which are
+// put in order in turn, and then the input that ends up with each plane's result. The state has BYTES of each input.
+template <class T> static void network(Tile& tile, Ring& ring, char* out, i64 y) {
+    using V = Vector<T>;
+    constexpr int BYTES = 128;
+    const Step& step = *ring.step;
+    const char* const* in = tile.inputs(ring, y);
+    const u16 *const pairs = (const u16*)step.table, *const results = pairs + 2 * step.option;
+    const i64 count = step.count, planes = step.planes, pitch = ring.pitch;
+    char* const held = ring.scratch;
+    in_groups<BYTES / sizeof(V), sizeof(V)>(ring.items * sizeof(T), [=](i64 at, auto vectors) {
+        constexpr int SIZE = vectors.COUNT * sizeof(V);
+        for (i64 index = 0; index < count; index++)
+            for (int v = 0; v < SIZE; v += sizeof(V)) store(held + index * BYTES + v, load<V>(in[index] + at + v));
+        for (const u16* pair = pairs; pair < results; pair += 2) {
+            char *const low = held + pair[0] * BYTES, *const high = held + pair[1] * BYTES;
+            for (int v = 0; v < SIZE; v += sizeof(V)) {
+                const V a = load<V>(low + v), b = load<V>(high + v);
+                store(low + v, min(a, b)), store(high + v, max(a, b));
+            }
+        }
+        for (i64 plane = 0; plane < planes; plane++)
+            for (int v = 0; v < SIZE; v += sizeof(V))
+                store(out + plane * pitch + at + v, load<V>(held + results[plane] * BYTES + v));
+    });
+}
+
 // Finds the result bit by bit, by counting the values below a guess. The option is the rank. The table has the lowest
 // value, the highest, and the highest bit of their difference. T can count all the inputs.
 // If it SKIPS, the table goes on with the value that stands for an absent one, and a rank (i32) for each count of others.

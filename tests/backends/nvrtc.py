@@ -38,13 +38,13 @@ def _adds_to_sample(source, architecture):
     return is_new
 
 
-def _also_compiling(name):
+def _also_compiling(name, check):
     on_cpu = routines.ROUTINES[name]
 
     def routine(*arguments):
-        arrays = [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arguments[:-1]]
+        arrays = [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arguments if hasattr(each, "strides")]
         for architecture in ARCHITECTURES:
-            compile_for(planner.plan_routine(name, arrays).kernels[0].source, architecture)
+            check(planner.plan_routine(name, arrays, arguments[len(arrays) : -1]).kernels, architecture)
         on_cpu(*arguments)
 
     return routine
@@ -54,22 +54,19 @@ def compile_alongside(monkeypatch, *, everything):
     """From now on, whatever the CPU runs is also planned for a GPU, and `everything` or a sample is compiled."""
     program = Cpu.program
 
+    def check(kernels, architecture):
+        for kernel in (each for each in kernels if not isinstance(each, OnArrays)):
+            assert len(getattr(kernel, "arguments", b"")) <= 4096
+            assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
+            if everything or _adds_to_sample(kernel.source, architecture):
+                compile_for(kernel.source, architecture)
+
     def compile_and_plan(self, root, arrays):
+        placements = [(array.strides, 0) for array in arrays]
         for architecture in ARCHITECTURES:
-            placements = [(array.strides, 0) for array in arrays]
-            kernels = planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels
-            for work in [kernel for kernel in kernels if isinstance(kernel, OnArrays)]:
-                kernels.remove(work)
-                out = work.refs[0]
-                if work.function.in_place and out.dtype == "uint8":
-                    kernels += planner.plan_routine("link", [(out.shape, out.dtype, (out.strides, 0))]).kernels
-            for kernel in kernels:
-                assert len(getattr(kernel, "arguments", b"")) <= 4096
-                assert getattr(kernel, "shared_bytes", 0) <= MOST_SHARED_BYTES[architecture]
-                if everything or _adds_to_sample(kernel.source, architecture):
-                    compile_for(kernel.source, architecture)
+            check(planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels, architecture)
         return program(self, root, arrays)
 
     monkeypatch.setattr(Cpu, "program", compile_and_plan)
-    for name in ("blur layers", "spread layers"):
-        monkeypatch.setitem(routines.ROUTINES, name, _also_compiling(name))
+    for name in routines.ROUTINES:
+        monkeypatch.setitem(routines.ROUTINES, name, _also_compiling(name, check))

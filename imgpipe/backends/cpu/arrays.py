@@ -87,8 +87,8 @@ class HostArrays(NamedTuple):
         stop_if_interrupted()
         progress.report(self.name, done, total)
 
-    def routine(self, name: str, *arrays: Array | None) -> None:
-        ROUTINES[name](*arrays, self.threads)
+    def routine(self, name: str, *arrays: Array, settings: tuple[Hashable, ...] = ()) -> None:
+        ROUTINES[name](*arrays, *settings, self.threads)
 
 
 def array_kernel(node: ArrayWork, out: Ref, *inputs: Ref) -> OnArrays:

@@ -33,7 +33,10 @@ def library(level: str, folder: str = LIBRARIES) -> str:
 def is_stale(sources: str, level: str) -> bool:
     if not os.path.exists(library(level)):
         return True
-    changed = [entry.stat().st_mtime for entry in os.scandir(sources)] if os.path.isdir(sources) else []
+    folders = [sources, os.path.dirname(sources)] if os.path.isdir(sources) else []
+    changed = [
+        each.stat().st_mtime for folder in folders for each in os.scandir(folder) if each.name.endswith((".h", ".cpp"))
+    ]
     return bool(changed) and max(*changed, os.path.getmtime(__file__)) > os.path.getmtime(library(level))
 
 

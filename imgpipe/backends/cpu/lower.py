@@ -13,8 +13,9 @@ from imgpipe.backends.cpu.recipes import Looping, Recipe
 from imgpipe.backends.cpu.rows import Lowering, Rows, extended
 from imgpipe.backends.cpu.steps import Plane, Row, RowStep
 from imgpipe.backends.schedule import Ref
+from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.moves import Extend
-from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, RankOfPresent, Ridges
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
@@ -29,7 +30,7 @@ ROW_BY_ROW: dict[type, Lowering] = {
     Map: maps.lower,
     Correlate: correlate.lower,
     Rank: ranks.lower,
-    RankOfPresent: ranks.of_present,
+    DeepRank: ranks.deep,
     Bilateral: neighbours.bilateral,
     PatchMeans: neighbours.patch_means,
     Ridges: neighbours.ridges,

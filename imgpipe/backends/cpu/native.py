@@ -12,6 +12,7 @@ from imgpipe.backends.cpu import build
 from imgpipe.backends.sources import IS_CHECKOUT, KERNELS
 from imgpipe.errors import DeviceError, UsageError
 from imgpipe.graph.types import Array, DType
+from imgpipe.tasks import stop_if_interrupted
 
 VARIABLE = "IMGPIPE_CPU"
 _SOURCES = os.path.join(KERNELS, "cpu")
@@ -34,10 +35,12 @@ def level() -> str:
 @functools.cache
 def library() -> Any:
     loaded = _load(level())
-    for function in (loaded.imgpipe_loop, loaded.imgpipe_convert):
+    for function in (loaded.imgpipe_loop, loaded.imgpipe_work, loaded.imgpipe_convert):
         function.argtypes, function.restype = (c_char_p, c_char_p), c_void_p
     loaded.imgpipe_run.argtypes, loaded.imgpipe_run.restype = (c_void_p, c_void_p, *[c_int64] * 5), c_int64
-    for function in (loaded.imgpipe_count, loaded.imgpipe_link, loaded.imgpipe_convolve_layers):
+    loaded.imgpipe_run_tasks.argtypes = c_void_p, c_void_p, *[c_int64] * 3
+    loaded.imgpipe_run_tasks.restype = c_int64
+    for function in (loaded.imgpipe_count, loaded.imgpipe_convolve_layers):
         function.argtypes, function.restype = (c_void_p, c_int64, c_int64), c_bool
     return loaded
 
@@ -70,6 +73,29 @@ def loop(name: str, dtype: DType) -> int:
     if address is None:
         raise NotImplementedError(f"kernels/cpu has no loop {name!r} for {dtype}")
     return address
+
+
+def run_tasks(name: str, dtype: DType, job: Array, count: int, threads: int) -> None:
+    """`job` has the fields of the structure that this work takes, each of 8 bytes."""
+    work, done = library().imgpipe_work(name.encode(), _name(dtype)), 0
+    if work is None:
+        raise NotImplementedError(f"kernels/cpu has no work {name!r} for {dtype}")
+    while done < count:
+        stop_if_interrupted()
+        done = library().imgpipe_run_tasks(work, job.ctypes.data, done, count, threads)
+
+
+def bits_of(*numbers: float) -> list[int]:
+    """For the fields of a job that are float64."""
+    return list(np.array(numbers, np.float64).view(np.int64))
+
+
+def view_of(array: Array | None) -> list[int]:
+    """The fields of a `View` of kernels/cpu/views.h."""
+    if array is None:
+        return [0] * 11
+    strides = (stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True))
+    return [array.ctypes.data, *array.shape, *strides]
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cpu import routines
+from imgpipe.backends.cpu import routines, warps
 from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
 from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
 from imgpipe.backends.cpu.passes import Pass
@@ -17,11 +17,14 @@ from imgpipe.backends.fusion import Group, fuse
 from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Join, Regroup, Remap
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
-from imgpipe.graph.values import Source, Sweep
+from imgpipe.graph.values import Map, Source, Sweep
+from imgpipe.graph.warps import Warp
 from imgpipe.graph.windows import Correlate
 
 _Kernel = Pass | Spectral | OnArrays
@@ -77,6 +80,8 @@ class _Planner(Scheduler[_Kernel]):
         return lower(node, [], {node: source}, out)
 
     def compute(self, node: Node, out: Ref) -> list[_Kernel]:
+        if isinstance(node, Map) and node.op == "saturate" and self.users[inner := node.inputs[0]] == {node}:
+            node = inner if _WAYS[type(inner)].converts else node
         return _WAYS[type(node)].compute(self, node, out)
 
     def compute_view(self, node: Node, out: Ref) -> list[_Kernel]:
@@ -115,8 +120,31 @@ class _Planner(Scheduler[_Kernel]):
     def counted(self, node: Histogram, out: Ref) -> list[_Kernel]:
         return [OnArrays(functools.partial(routines.count, node), (self.ref(node.inputs[0]), out))]
 
+    def tiles_counted(self, node: TileCounts, out: Ref) -> list[_Kernel]:
+        held = out if out.has_lanes(1) else self.temporary(out.shape, out.dtype, False)
+        counting = OnArrays(functools.partial(routines.count_tiles, node), (held, self.ref(node.inputs[0])))
+        return [counting, *([] if held is out else [self.copy(held, out)])]
+
+    def curved(self, node: TileCurves, out: Ref) -> list[_Kernel]:
+        return [OnArrays(functools.partial(routines.curve_tiles, node), (out, *map(self.ref, node.inputs)))]
+
     def on_arrays(self, node: ArrayWork, out: Ref) -> list[_Kernel]:
         return self.array_work(node, out, array_kernel)
+
+    def layered(self, node: DeepRank, out: Ref) -> list[_Kernel]:
+        """Each layer of the window is an array of its own to the pass."""
+        stack, count = self.ref(node.inputs[0]), node.shape[node.axis]
+        refs = [stack.part(node.axis, front, count) for front in range(len(node.footprint))]
+        layers: dict[Node, Ref] = {build.source(ref.shape, ref.dtype, values=node.range): ref for ref in refs}
+        flat = replace(node, inputs=tuple(layers))
+        return [lower(flat, [flat], layers, out)]
+
+    def warped(self, node: Warp, out: Ref) -> list[_Kernel]:
+        (given, *others), dtype = map(self.ref, node.inputs), warps.input_type(node)
+        is_ready = given.dtype == dtype and (node.method == "nearest" or warps.lanes_of(given))
+        image = given if is_ready else self.temporary(given.shape, dtype, given.shape.channels <= 4)
+        work = functools.partial(warps.run, node, warps.lanes_of(image))
+        return [*([] if is_ready else [self.copy(given, image)]), OnArrays(work, (out, image, *others))]
 
     def _turned(self, node: Sweep, axis: int, out: Ref) -> _Kernel:
         """A sweep whose own axis is taken for that of the rows or the columns."""
@@ -142,6 +170,8 @@ class _Way(NamedTuple):
     """Gives the kernels that store the node."""
     fuses: Callable[[Any, set[Node]], bool]
     """Takes the node and its users, and says whether it can make its rows one by one inside another's pass."""
+    converts: bool = False
+    """Whether its kernels can store their results in any type."""
 
 
 def _never(node: Node, users: set[Node]) -> bool:
@@ -160,7 +190,11 @@ _WAYS: dict[type, _Way] = {
     Correlate: _Way(_Planner.correlated, lambda node, users: not node.is_spectral),
     Join: _Way(_Planner.side_by_side, lambda node, users: node.axis in (RESULT, CHANNEL)),
     Sweep: _Way(_Planner.swept, _shares_rows),
+    DeepRank: _Way(_Planner.layered, _never, converts=True),
+    Warp: _Way(_Planner.warped, _never, converts=True),
     Regroup: _Way(_Planner.ungrouped, _never),
     Histogram: _Way(_Planner.counted, _never),
+    TileCounts: _Way(_Planner.tiles_counted, _never),
+    TileCurves: _Way(_Planner.curved, _never, converts=True),
     ArrayWork: _Way(_Planner.on_arrays, _never),
 }

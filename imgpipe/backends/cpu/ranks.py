@@ -1,18 +1,26 @@
 """Ranks as steps: extremes by comparing, small medians by sorting, and the rest by counting."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe import plans
 from imgpipe.backends.cpu.rows import Rows
 from imgpipe.backends.cpu.steps import Plane, Row
+from imgpipe.backends.networks import Network
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import keys
-from imgpipe.graph.neighbours import Rank, RankOfPresent, runs
+from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.neighbours import Rank, runs
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
 
 _SORTED_SIDES = (3, 5, 7)
+# As in kernels/cpu/ranks.h.
+_NETWORK_BYTES = 128
 # About how many cycles a pixel takes: for each byte that is compared, for a rectangle, and for each run of a shape.
 _COUNTING, _RECTANGLE, _SLIDING = 1 / 26, 55, {UINT8: 8, UINT16: 18}
 
@@ -33,20 +41,92 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
         return rows.step(f"median {height}", dtype, [ordered], reach=(0, width - 1), can_store=True)
     if slides(node):
         return _by_histogram(rows, node, rows.ring(node.inputs[0], plane, dtype))
-    return _by_counting(rows, node, plane, "counted rank", option=node.rank)
+    places = _under(rows.ring(node.inputs[0], plane, _counting_type(node)), node.footprint)
+    return _by_counting(rows, node, places, "counted rank", option=node.rank)
 
 
-def of_present(rows: Rows, node: RankOfPresent, plane: Plane) -> Row:
-    table = value_bytes(node.range.high, _counting_type(node)) + node.ranks.tobytes()
-    return _by_counting(rows, node, plane, "rank of present", table)
+def deep(rows: Rows, node: DeepRank, plane: Plane) -> Row:
+    """By now the node has an input for each of its layers."""
+    dtype = narrowest_type(node.range) if node.is_sorted else _counting_type(node)
+    layers = [rows.ring(layer, plane, dtype) for layer in node.inputs]
+
+    def under(footprint: Array) -> list[Row]:
+        return [row for layer, own in zip(layers, footprint, strict=True) for row in _under(layer, own)]
+
+    if node.skips:
+        table = value_bytes(node.range.high, dtype) + node.ranks.tobytes()
+        return _by_counting(rows, node, under(node.footprint), "rank of present", table)
+    if not node.is_sorted:
+        return _by_counting(rows, node, under(node.footprint), "counted rank", option=node.rank)
+    if not node.footprint.all() or node.extent[1] == 1:
+        return _by_network(rows, under(node.footprint), _sorting(node.count, node.rank))
+    return _of_box(rows, under(node.footprint[..., :1]), node.extent[1], node.rank)
+
+
+def _of_box(rows: Rows, column: list[Row], width: int, rank: int) -> Row:
+    """Each column of the box is sorted once for all windows that have it, and so is each pair of columns."""
+
+    def planes(row: Row, count: int, left: int) -> list[Row]:
+        return [row._replace(plane=plane).shifted(0, left) for plane in range(count)]
+
+    count = len(column)
+    single = _by_network(rows, column, _sorting(count, None))
+    lists = [planes(single, count, left) for left in range(width)]
+    if width >= 4:
+        pair = _by_network(rows, [*lists[0], *lists[1]], _merging((count, count), None))
+        lists = [planes(pair, 2 * count, left) for left in range(0, width - 1, 2)] + lists[width - width % 2 :]
+    return _by_network(rows, [row for each in lists for row in each], _merging(tuple(map(len, lists)), rank))
+
+
+class _Comparisons(NamedTuple):
+    """Each pair of inputs is put in order in turn. The `results` are then in these places."""
+
+    pairs: list[tuple[int, int]]
+    results: list[int]
+
+    @classmethod
+    def of(cls, network: Network, results: list[int], starts: Sequence[int]) -> "_Comparisons":
+        """Item i of line n is input starts[n] + i."""
+        places, pairs = dict[int, int](), dict[tuple[int, int], tuple[int, int]]()
+        for number, (op, a, b) in network.needed(results).items():
+            if op == "load":
+                places[number] = starts[a] + b
+            else:
+                pairs[a, b] = places[a], places[b]
+                places[number] = places[a if op == "min" else b]
+        return cls(list(pairs.values()), [places[number] for number in results])
+
+
+@plans.kept
+def _sorting(count: int, rank: int | None) -> _Comparisons:
+    """For one rank, or else for all."""
+    network = Network(1)
+    in_order = network.in_order(frozenset((0, item) for item in range(count)))
+    return _Comparisons.of(network, in_order if rank is None else [in_order[rank]], [0])
+
+
+@plans.kept
+def _merging(lengths: tuple[int, ...], rank: int | None) -> _Comparisons:
+    network = Network(1)
+    lists = [network.loaded(line, length) for line, length in enumerate(lengths)]
+    results = network.merged(*lists) if rank is None else [network.rank_among(lists, rank)]
+    return _Comparisons.of(network, results, [0, *itertools.accumulate(lengths)])
+
+
+def _by_network(rows: Rows, inputs: list[Row], comparisons: _Comparisons) -> Row:
+    pairs, results = comparisons
+    table = np.array([*itertools.chain(*pairs), *results], UINT16).tobytes()
+    room = len(inputs) * _NETWORK_BYTES
+    return rows.step(
+        "network", inputs[0].dtype, inputs, table=table, option=len(pairs), planes=len(results), state_bytes=room
+    )
 
 
 def _by_counting(
-    rows: Rows, node: Rank | RankOfPresent, plane: Plane, loop: str, more: bytes = b"", option: int = 0
+    rows: Rows, node: Rank | DeepRank, places: list[Row], loop: str, more: bytes = b"", option: int = 0
 ) -> Row:
     dtype, highest_bit = _counting_type(node), max(node.bits - 1, 0)
     table = value_bytes(np.array([node.range.low, type_range(dtype).high, highest_bit], object), dtype)
-    places = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint)
     return rows.step(loop, dtype, places, table=table + more, option=option)
 
 
@@ -59,7 +139,7 @@ def slides(node: Rank) -> bool:
     return sliding < _COUNTING * node.count * node.bits * _counting_type(node).itemsize
 
 
-def _counting_type(node: Rank | RankOfPresent) -> DType:
+def _counting_type(node: Rank | DeepRank) -> DType:
     return narrowest_type(node.range.join(Range(0, node.count)))
 
 

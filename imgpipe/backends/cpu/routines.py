@@ -1,19 +1,23 @@
-"""The compiled routines that take whole planes rather than rows. The tasks are those of kernels/cpu/wholes.h."""
+"""The compiled routines that take whole planes rather than rows."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from imgpipe.backends.cpu import native
+from imgpipe.backends.cpu import labels, native
 from imgpipe.graph.histogram import Histogram
-from imgpipe.graph.types import INT32, INT64, RESULT, Array, X, Y, ceil_div, spans
+from imgpipe.graph.tiles import TileCounts, TileCurves
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, INT64, RESULT, UINT8, Array, X, Y, ceil_div, spans
 from imgpipe.tasks import stop_if_interrupted
 
 _Task = tuple[int, ...]
 
 # Fewer values than this are not worth another thread.
 _VALUES_A_THREAD = 1 << 18
+# A task has about so many values. Lines that lie side by side in memory share its cache lines.
+_VALUES_A_BAND, _FEWEST_LINES = 1 << 16, 16
 # Of each layer of spectra.
 _BYTES_A_TASK = 1 << 15
 
@@ -23,25 +27,6 @@ def _run(function: Callable[[int, int, int], bool], tasks: Sequence[_Task], thre
     packed = np.array(tasks, INT64)
     if not function(packed.ctypes.data, len(tasks), threads):
         raise MemoryError
-
-
-def _linking(band: Array, seeds: tuple[int, int], above: Array | None = None, below: Array | None = None) -> _Task:
-    groups = (0 if each is None else each.ctypes.data for each in (above, below))
-    return band.ctypes.data, *band.shape, band.strides[0], *seeds, *groups
-
-
-def link_band(band: Array, above: Array | None, below: Array | None, threads: int) -> None:
-    """Links one band of a frame, on one thread. Its rows have to be runs of memory."""
-    _run(native.library().imgpipe_link, [_linking(band, (0, len(band)), above, below)])
-
-
-def link(planes: Array, threads: int) -> None:
-    """Links edges in place: first in bands side by side, and then those that cross between bands."""
-    threads, height = min(threads, max(planes.size // _VALUES_A_THREAD, 1)), planes.shape[Y]
-    each, function = [planes[place] for place in np.ndindex(planes.shape[:Y])], native.library().imgpipe_link
-    bands = list(spans(height, ceil_div(height, ceil_div(2 * threads, len(each)) if threads > 1 else 1)))
-    _run(function, [_linking(plane[top:end], (0, end - top)) for plane in each for top, end in bands], threads)
-    _run(function, [_linking(plane, (top - 1, top + 1)) for plane in each for top, _ in bands[1:]])
 
 
 def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
@@ -66,10 +51,39 @@ def _convolve_layers(spreads: bool, out: Array, spectra: Array, taps: Array, thr
     _run(native.library().imgpipe_convolve_layers, tasks, threads)
 
 
-# What array functions can ask for by name. Each takes arrays, and then the number of threads.
+def _distances(out: Array, values: Array, no_steps: int, step: float, spacing: float, threads: int) -> None:
+    """Along the last axis. kernels/cpu/distances.h says what is computed; a float32 result is its root."""
+    converters = native.converter(FLOAT64, values.dtype), native.converter(out.dtype, FLOAT64)
+    rows = max(_VALUES_A_BAND // values.shape[X], _FEWEST_LINES)
+    options = rows, no_steps, out.dtype == FLOAT32, *native.bits_of(step, spacing), False
+    job = np.array([*native.view_of(out), *native.view_of(values), *converters, *options], INT64)
+    native.run_tasks("distances", UINT8, job, math.prod(out.shape[:Y]) * ceil_div(out.shape[Y], rows), threads)
+    if job[-1]:
+        raise MemoryError
+
+
+def count_tiles(node: TileCounts, out: Array, values: Array, threads: int) -> None:
+    job = [*native.view_of(out), *native.view_of(values), values.itemsize, *node.tile, node.length, node.skipped]
+    threads = min(threads, values.size // _VALUES_A_THREAD)
+    native.run_tasks("count tiles", UINT8, np.array(job, INT64), math.prod(out.shape[:X]), threads)
+
+
+def curve_tiles(node: TileCurves, out: Array, values: Array, curves: Array, threads: int) -> None:
+    curves, rows = np.ascontiguousarray(curves), max(_VALUES_A_BAND // values.shape[X], 1)
+    job = [
+        *(field for array in (out, values, curves) for field in native.view_of(array)),
+        *(native.converter(out.dtype, node.dtype), *node.tile, *node.corner, rows, node.is_stepped),
+        *native.bits_of(node.scale, node.offset),
+    ]
+    bands = math.prod(out.shape[:Y]) * ceil_div(out.shape[Y], rows)
+    native.run_tasks("curve tiles", values.dtype, np.array(job, INT64), bands, threads)
+
+
+# What array functions can ask for by name. Each takes arrays, any settings, and then the number of threads.
 ROUTINES: dict[str, Callable[..., None]] = {
-    "link": link,
-    "link band": link_band,
+    "link": labels.link,
+    "label": labels.label,
+    "distances": _distances,
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),
 }

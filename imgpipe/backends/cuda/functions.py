@@ -93,14 +93,16 @@ class _DeviceArrays(NamedTuple):
         stop_if_interrupted()
         progress.report(self.name, done, total)
 
-    def routine(self, name: str, *arrays: Any) -> None:
+    def routine(self, name: str, *arrays: Any, settings: tuple[Hashable, ...] = ()) -> None:
         described = tuple((Shape(*each.shape), each.dtype, _placement(each)) for each in arrays)
-        _routine(arrays[0].data.device_id, name, described).run([*arrays, arrays[0]])
+        _routine(arrays[0].data.device_id, name, described, settings).run([*arrays, arrays[0]])
 
 
 @plans.kept
-def _routine(device: int, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...]) -> Program:
-    return Program(planner.plan_routine(name, arrays))
+def _routine(
+    device: int, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...], settings: tuple[Hashable, ...]
+) -> Program:
+    return Program(planner.plan_routine(name, arrays, settings))
 
 
 def _fft_plan(kind: str, real_shape: tuple[int, ...]) -> Any:

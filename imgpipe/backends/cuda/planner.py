@@ -10,6 +10,7 @@ from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.templates import (
     bit_planes,
     box,
+    deep_ranks,
     direct,
     fourier,
     gather,
@@ -22,20 +23,25 @@ from imgpipe.backends.cuda.templates import (
     stencil,
     sweep,
     tensor,
+    tiles,
     turn,
+    warps,
 )
 from imgpipe.backends.cuda.work import Filtering, Kernel, Offer, OnArrays, Proposal
 from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
-from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, RankOfPresent, Ridges
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
+from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, DType, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
+from imgpipe.graph.warps import Warp
 from imgpipe.graph.windows import Correlate, Window
 
 FIRST_WITH_TENSOR_CORES = 80
@@ -44,26 +50,30 @@ FIRST_WITH_TENSOR_CORES = 80
 _TEMPLATES: dict[type, tuple[Any, ...]] = {
     Correlate: (box, fourier, tensor, layer, spectral, stencil, direct),
     Rank: (stencil, bit_planes, gather),
-    RankOfPresent: (gather,),
+    DeepRank: (deep_ranks, gather),
     Ridges: (stencil,),
     Mosaic: (stencil, gather),
     Bilateral: (gather,),
     PatchMeans: (patch_means,),
     Lookup: (gather,),
 }
+# These are no windows, and have a template each.
+_APART: dict[type, Any] = {Resample: resample, Warp: warps, TileCurves: tiles}
 
 
 def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Plan[Kernel]:
     return _Planner(root, placements, tensor_cores).plan()
 
 
-def plan_routine(name: str, arrays: Sequence[tuple[Shape, DType, Strides]]) -> Plan[Kernel]:
+def plan_routine(
+    name: str, arrays: Sequence[tuple[Shape, DType, Strides]], settings: Sequence[Any] = ()
+) -> Plan[Kernel]:
     """Plans one of `routines.ROUTINES`. Its slots are the arrays, and then the first of them again as the output."""
     nodes = [build.source(shape, dtype) for shape, dtype, _ in arrays]
     # The planner is only asked where arrays lie, so any node that has them as its inputs will do.
     root = Join(tuple(nodes), nodes[0].shape, nodes[0].dtype, nodes[0].range, RESULT)
     planner = _Planner(root, [placement for _, _, placement in (*arrays, arrays[0])], tensor_cores=False)
-    return planner.plan_of([*routines.ROUTINES[name](planner, *map(planner.ref, nodes))])
+    return planner.plan_of([*routines.ROUTINES[name](planner, *map(planner.ref, nodes), *settings)])
 
 
 class _Planner(Scheduler[Kernel]):
@@ -80,9 +90,10 @@ class _Planner(Scheduler[Kernel]):
             Sweep: self._sweep,
             Extend: self._border,
             Map: self._expression,
-            Resample: self._expression,
+            **dict.fromkeys(_APART, self._expression),
             Regroup: self.ungrouped,
             Histogram: lambda node, out: [*routines.count(node, self.ref(node.inputs[0]), out)],
+            TileCounts: lambda node, out: [tiles.count(node, self.ref(node.inputs[0]), out)],
             ArrayWork: lambda node, out: self.array_work(node, out, OnArrays.of),
             **dict.fromkeys(_TEMPLATES, self._expression),
         }
@@ -99,8 +110,8 @@ class _Planner(Scheduler[Kernel]):
         if expression.head is None:
             return [Code(self.ref).elementwise(expression, out)]
         lanes = self._lanes(out, stencil.MOST_LANES)
-        if isinstance(expression.head, Resample):
-            return self._launched(resample.propose(expression.head, expression, lanes, self), out)
+        if own := _APART.get(type(expression.head)):
+            return self._launched(own.propose(expression.head, expression, lanes, self), out)
         lanes = out.shape.channels if isinstance(expression.head, Mosaic) else lanes
         alone = Offer(self._pass(expression), lanes, self._tensor_cores, self, lambda passes: None)
 

@@ -12,8 +12,10 @@ from imgpipe.graph.moves import Remap
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.resampling import Resample
+from imgpipe.graph.tiles import TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT16, FLOAT32, INT64, INT128, RESULT, DType
 from imgpipe.graph.values import Map, Scalar
+from imgpipe.graph.warps import Warp
 from imgpipe.graph.windows import Correlate, Window
 
 # With these, a kernel's arguments stay under 4096 bytes.
@@ -69,7 +71,7 @@ def _gathered(root: Node, users: Users, position: Mapping[Node, int], most: int)
 
     members, leaves = fuse(root, users, position, admits)
     for leaf in filter(is_private, leaves):
-        if isinstance(leaf, Window | Resample):
+        if isinstance(leaf, Window | Resample | Warp | TileCurves):
             return Expression(root, members, leaf, [other for other in leaves if other is not leaf])
         if isinstance(leaf, Remap) and (picks := _picks_of(leaf.inputs[0], users)) and all(map(is_private, picks)):
             taken = [other for other in leaves if other in picks]

@@ -10,6 +10,7 @@ import numpy as np
 
 from imgpipe.formats.arrays import library
 from imgpipe.formats.logs import silenced
+from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.types import Array
 
@@ -87,8 +88,8 @@ def _pixel_move(
     return move, unknown
 
 
-def _as_range(numbers: Sequence[int] | None) -> range | None:
-    if numbers is None or isinstance(numbers, range):
+def _as_range(numbers: Sequence[int] | Spaced | None) -> range | Spaced | None:
+    if numbers is None or isinstance(numbers, range | Spaced):
         return numbers
     step = numbers[1] - numbers[0] if len(numbers) > 1 else 1
     run = range(numbers[0], numbers[-1] + step, step) if step else None
@@ -129,7 +130,7 @@ def _move_steps(header: Any, system: str, linear: Array, axes: list[int]) -> Non
     cells = [(row, column) for row in range(count) for column in range(count)]
     kinds = [kind for kind in ("PC", "CD") if any(f"{kind}{i + 1}_{j + 1}{system}" in header for i, j in cells)]
     angle = math.radians(header.get("CROTA2", 0)) if not system else 0
-    if not kinds and not angle and linear[0, 0]:
+    if not kinds and not angle and not (linear[0, 1] or linear[1, 0]):
         for axis in axes:
             header[f"CDELT{axis + 1}{system}"] = header.get(f"CDELT{axis + 1}{system}", 1) * float(linear[axis, axis])
         return

@@ -83,10 +83,18 @@ def _true_cards(
 
 def _outdated(provenance: Provenance) -> list[str]:
     kept, (across, _, left, _, down, top) = provenance.kept, provenance.placement.affine
-    keeps_size = Keeps.PLACES in kept and all(abs(each) in (0, 1) for each in provenance.placement.matrix[:2, :2].flat)
+    is_whole = all(abs(each) in (0, 1) for each in provenance.placement.matrix[:2, :2].flat)
+    keeps_size = (
+        Keeps.STEPS in kept and is_whole and provenance.placement.is_aligned and not provenance.placement.resliced
+    )
     # Programs count a mosaic's rows from either end.
     shifts = left, top, provenance.before.height - provenance.after.height
-    keeps_mosaic = Keeps.DETAIL | Keeps.PLACES in kept and across == down == 1 and not any(each % 2 for each in shifts)
+    keeps_mosaic = (
+        Keeps.DETAIL | Keeps.PLACES in kept
+        and keeps_size
+        and across == down == 1
+        and not any(each % 2 for each in shifts)
+    )
     is_true = {
         _PIXEL_PLACES: provenance.pixels_stay,
         _PIXEL_SIZES: keeps_size,

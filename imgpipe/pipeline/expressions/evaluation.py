@@ -4,12 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from imgpipe.errors import UsageError, counted, naming
-from imgpipe.graph import build
-from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Range, Shape, X, Y, narrowest_type
+from imgpipe.graph.nodes import ordered
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, X, Y
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.expressions import constants, values
 from imgpipe.pipeline.expressions.constants import Number, is_number
@@ -19,13 +16,11 @@ from imgpipe.pipeline.expressions.syntax import at
 from imgpipe.pipeline.expressions.unrolling import leaves, plain
 from imgpipe.pipeline.expressions.values import Origin, Value
 from imgpipe.pipeline.steps import Formula, checked_step, parsed_option
-from imgpipe.stages import all_stages, axes, kinds, statistics
+from imgpipe.stages import all_stages, axes, statistics
 from imgpipe.stages import alpha as alphas
+from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
-
-# Coordinates along a longer axis are counted up as they are needed, rather than held.
-_LONGEST_HELD = 1 << 22
 
 
 def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills) -> Image:
@@ -122,13 +117,13 @@ class _Evaluation:
         image, sizes = self._image, dict(self._image.frame_axes)
         if name in ("x", "y") or (name == "c" and not axes.has_c_axis(image)):
             axis = {"x": X, "y": Y, "c": CHANNEL}[name]
-            places = _counted_up(image, axis)
+            places = counted_up(image, axis)
         elif name in sizes:
             _, count, inner = axes.groups_of(image.frame_axes, name)
-            frames = Value(_counted_up(image, FRAME), Origin.LOOSE)
+            frames = Value(counted_up(image, FRAME), Origin.LOOSE)
             return values.applied("%", values.applied("//", frames, inner), count)
         elif sizes.keys() <= {"q"}:  # plain frames go by either name
-            places = _counted_up(image, FRAME)
+            places = counted_up(image, FRAME)
         else:
             return 0
         return Value(places, Origin.LOOSE)
@@ -173,7 +168,7 @@ class _Evaluation:
                 parsed[option] = self._formula.parsed[given.number]
                 continue
             resolved = self._resolved(given)
-            if stage.options[option].kind is kinds.OPERAND and isinstance(resolved, Value):
+            if stage.options[option].kind.is_operand and isinstance(resolved, Value):
                 parsed[option] = self._full(given).with_nan()._replace(alpha=None)
             elif any(isinstance(each, Value) for each in leaves(resolved)):
                 raise UsageError(f"{name}'s {stage.options[option].python_name} has to be a constant, not an image")
@@ -214,16 +209,3 @@ def _picked(value: Value, axis: int, *positions: int) -> Value:
     if image.channels is not None and len(image.channels) != image.shape.channels:
         image = image._replace(channels=None)
     return value._replace(image=image.pick(axis, *positions), missing=missing)
-
-
-def _counted_up(image: Image, axis: int) -> Image:
-    """0, 1, 2 and so on along one axis."""
-    count = image.shape[axis]
-    shape, numbers = Shape().resized(axis, count), Range(0, count - 1)
-    if count <= _LONGEST_HELD:
-        dtype = narrowest_type(numbers)
-        node: Node = build.source(shape, dtype, np.arange(count, dtype=dtype).reshape(shape), numbers)
-    else:
-        ones = build.source(shape, UINT8, np.broadcast_to(np.ones((), UINT8), shape), Range(1, 1))
-        node = build.apply("sub", build.sweep(ones, "sum", axis, running=True), build.scalar(1))
-    return image.holding(node)._replace(alpha=None, channels=None)

@@ -33,7 +33,7 @@ from imgpipe.stages.declare import IN_PLACE, Option, Stage
 # A network layer's kernel has four axes, and a loop may go over several.
 _DEEPEST_TUPLE = 6
 _CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf}
-_MAY_NAME_FILES = (kinds.KERNELS, kinds.TAP_ROWS, kinds.MATRIX, kinds.PSF, kinds.OPERAND)
+_MAY_NAME_FILES = (kinds.KERNELS, kinds.TAP_ROWS, kinds.MATRIX, kinds.PSF)
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -325,7 +325,7 @@ class Unroller:
             if any(isinstance(each, str) for each in leaves(value)):
                 raise UsageError(f"{option.python_name} mixes text with computed values")
             return value
-        if option.kind in _MAY_NAME_FILES:
+        if (option.kind.is_operand or option.kind in _MAY_NAME_FILES) and value not in option.kind.choices:
             value = tuple(map(self._from_folder, value)) if type(value) is tuple else self._from_folder(value)
         return self._kept(parsed_option(stage, option, plain(value), self._files))
 

@@ -63,7 +63,7 @@ def _together(operands: Sequence[Value | Number]) -> tuple[Value, list[Image]]:
         if value.origin == Origin.INPUT:
             is_same = tuple(image.channels or ()) == tuple(result.channels or ())
             result = result._replace(kept=result.kept & image.kept, channels=result.channels if is_same else None)
-    result = result._replace(precision=max(image.precision for image in images))
+    result = result._replace(precision=max(image.precision for image in images), objects_span=None)
     model = next((image for image in images if not image.node.exact), result)
     arrays = (image._replace(precision=result.precision) for image in images)
     matched = [next(arrays) if isinstance(each, Value) else algebra.constant(model, each) for each in operands]

@@ -1,7 +1,6 @@
 """The two ways to take a step: with the back end's own filters, or by Fourier transforms."""
 
 import functools
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.arrays import ArrayDevice, computed
+from imgpipe.graph.arrays import ArrayDevice, computed, quick_length
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import RESULT, Array, X, Y, ceil_div, spans
 from imgpipe.stages.lucy import formulas
@@ -120,7 +119,7 @@ class _Transforms(Optics):
         depth, height, width = (
             light.shape[axis] + size - 1 for axis, size in zip((RESULT, Y, X), psf.shape, strict=True)
         )
-        self._plane = _quick_length(height, device.fft_primes), _quick_length(width, device.fft_primes)
+        self._plane = quick_length(height, device.fft_primes), quick_length(width, device.fft_primes)
         layers = min(ceil_div(device.slab_values, math.prod(self._plane)), ceil_div(depth, _FEWEST_SLABS))
         self._inner, self._outer = (list(spans(count, layers)) for count in (light.shape[RESULT], depth))
         self._of_psf = device.kept((psf, self._plane, self._real), lambda: self._psf_spectra(psf, layers))
@@ -186,10 +185,3 @@ class _Transforms(Optics):
 
 def _in_corner(layers: Node, height: int, width: int) -> Node:
     return build.extend(layers, (0, width - layers.shape.width, 0, height - layers.shape.height), "constant", 0)
-
-
-def _quick_length(least: int, primes: tuple[int, ...]) -> int:
-    """The next multiple of 4 whose odd factors are among these primes."""
-    powers = [[prime**count for count in range(5) if prime**count < 100] for prime in primes]
-    odd_parts = map(math.prod, itertools.product(*powers))
-    return min(odd * max(1 << (ceil_div(least, odd) - 1).bit_length(), 4) for odd in odd_parts)

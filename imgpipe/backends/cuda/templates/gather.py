@@ -11,7 +11,8 @@ from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph import keys
-from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, RankOfPresent
+from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank
 from imgpipe.graph.types import INT64, INT128, Array, DType, Y
 from imgpipe.graph.windows import Window
 
@@ -38,9 +39,11 @@ def _rank(node: Rank) -> Way:
     return Way("extreme", places, lowest) if node.is_extreme else Way("rank", places, lowest, node.rank, rows=1)
 
 
-def _rank_of_present(node: RankOfPresent) -> Way:
-    ends = value_bytes(np.array(node.range.ends, object), node.dtype)
-    return Way("rank_of_present", np.argwhere(node.footprint), ends.ljust(32) + node.ranks.tobytes(), rows=1)
+def _deep_rank(node: DeepRank) -> Way:
+    ends, places = value_bytes(np.array(node.range.ends, object), node.dtype), np.argwhere(node.footprint)
+    if node.skips:
+        return Way("rank_of_present", places, ends.ljust(32) + node.ranks.tobytes(), rows=1)
+    return Way("rank", places, ends, node.rank, rows=1)
 
 
 def _bilateral(node: Bilateral) -> Way:
@@ -62,7 +65,7 @@ def _lookup(node: Lookup) -> Way:
 
 _WAYS: dict[type, Callable[[Any], Way]] = {
     Rank: _rank,
-    RankOfPresent: _rank_of_present,
+    DeepRank: _deep_rank,
     Bilateral: _bilateral,
     Mosaic: _mosaic,
     Lookup: _lookup,
@@ -80,7 +83,8 @@ def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
     pixels, total = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32), way.sum_type or one.sum_type
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes // way.channels, rows, pixels)
-    arguments.pointer(offer.memory.constant((way.places.astype(INT64) @ source.strides[Y:]).tobytes()))
+    strides = (source.strides[node.axis], *source.strides[Y:]) if isinstance(node, DeepRank) else source.strides[Y:]
+    arguments.pointer(offer.memory.constant((way.places.astype(INT64) @ strides).tobytes()))
     arguments.pointer(offer.memory.constant(way.table))
     arguments.pack("2q", way.table_length or len(way.places), way.option)
     _, finish = code.finish(one.epilogue, total, out.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from imgpipe import plans
 from imgpipe.backends.cuda.launch import c_type
 from imgpipe.backends.cuda.pointwise import held_type, whole_type
-from imgpipe.backends.cuda.templates.networks import Network, Place
+from imgpipe.backends.networks import Network, Place
 from imgpipe.graph.neighbours import Mosaic, Rank, Ridges
 from imgpipe.graph.types import FLOAT32, Array, DType
 from imgpipe.graph.windows import Window

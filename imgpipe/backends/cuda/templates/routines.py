@@ -1,18 +1,24 @@
-"""Configures kernels/histogram.cu, kernels/link.cu and kernels/layers.cu."""
+"""Configures the kernels that take whole arrays: histogram.cu, link.cu, labels.cu, distances.cu and layers.cu."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
+from imgpipe.backends.cuda.templates import sweep
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
+from imgpipe.errors import DeviceError
+from imgpipe.graph import build
 from imgpipe.graph.histogram import COUNTED_TILE, Histogram
-from imgpipe.graph.types import Shape, ceil_div
+from imgpipe.graph.types import INT32, Range, Shape, X, ceil_div, round_up
+from imgpipe.graph.values import Sweep
 
 _MOST_SHARED_BINS = 4096
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
+_DISTANCE_THREADS, _LONGEST_LINE = 128, 1 << 30
 # A thread sums so many bytes of layers at once, and a block has up to so many warps.
 _LAYER_BYTES, _LAYER_WARPS = 128, 2
 
@@ -49,6 +55,52 @@ def link(memory: Memory, ridges: Ref) -> list[Launch]:
     return list(map(launch, range(3)))
 
 
+def _label(
+    memory: Memory, out: Ref, mask: Ref, is_deep: bool, diagonal: bool, areas: tuple[int, int] | None
+) -> list[Launch]:
+    """If it `is_deep`, channels are the layers of a volume."""
+    rows, words = math.prod(mask.shape[:X]), ceil_div(mask.shape.width, 32)
+    label, each_word = np.min_scalar_type(max(32 * rows * words, 1 << 16)), Shape(width=rows * words)
+    bits, roots, counts = (memory.temporary(each_word, INT32, False) for _ in range(3))
+    # A sum of so few is never negative, so its bits are those of a label.
+    totals = memory.temporary(each_word, np.dtype(f"i{label.itemsize}"), False)
+    of_runs = [memory.temporary(Shape(width=32 * rows * words), label, False) for _ in range(2 if areas else 1)]
+    definitions = config("Config", {"Label": label}, {}) + "struct Args { Labelling<Config::Label> job; i64 step; };"
+
+    def launch(step: int, threads: int) -> Launch:
+        arguments = Arguments()
+        arguments.view(out)
+        arguments.view(mask)
+        for ref in (bits, roots, counts, totals, *of_runs):
+            arguments.pointer(ref.slot)
+        arguments.pack("" if areas else "8x")
+        arguments.pack("7q", rows, words, mask.shape.channels if is_deep else 1, diagonal, *(areas or (0, 0)), step)
+        blocks = ceil_div(threads, _LINKING_THREADS)
+        return arguments.launch("labels.cu", definitions, "label<Config>", blocks, _LINKING_THREADS, resident=4)
+
+    summing = Sweep((build.source(each_word, INT32),), each_word, totals.dtype, Range(0, 0), "sum", X, True, False)
+    by_warps, by_words = 32 * rows * ceil_div(words, 32), rows * words
+    return [
+        *(launch(0, by_warps), launch(1, by_words), launch(2, by_words), launch(3, by_words)),
+        *sweep.launches(summing, counts, totals, memory),
+        *(launch(4, by_words), launch(5, by_warps)),
+    ]
+
+
+def _distances(memory: Memory, out: Ref, values: Ref, no_steps: int, step: float, spacing: float) -> list[Launch]:
+    """Along the last axis. A float32 result is the root."""
+    if values.shape.width > _LONGEST_LINE:
+        raise DeviceError("the GPU takes distances along lines of up to 2^30 pixels; use --device cpu")
+    arguments = Arguments()
+    arguments.view(out)
+    arguments.view(values)
+    arguments.pointer(memory.temporary(Shape(width=out.shape.size), INT32, False).slot)
+    arguments.pack("q2d", no_steps, step, spacing)
+    definitions = config("Config", {"In": values.dtype, "Out": out.dtype}, {})
+    lines, threads = math.prod(out.shape[:X]), min(round_up(ceil_div(out.shape.width, 8), 32), _DISTANCE_THREADS)
+    return [arguments.launch("distances.cu", definitions, "distances<Config>", lines, threads, 0, 8, _DISTANCE_THREADS)]
+
+
 def _convolve_layers(spreads: bool, memory: Memory, out: Ref, spectra: Ref, taps: Ref) -> list[Launch]:
     """Contiguous spectra, with their layers along the results."""
     arguments, frequencies, results = (
@@ -69,9 +121,11 @@ def _convolve_layers(spreads: bool, memory: Memory, out: Ref, spectra: Ref, taps
     ]
 
 
-# What array functions can ask for by name. Each takes the plan's memory, and then arrays.
+# What array functions can ask for by name. Each takes the plan's memory, arrays, and any settings.
 ROUTINES: dict[str, Callable[..., list[Launch]]] = {
     "link": link,
+    "label": _label,
+    "distances": _distances,
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),
 }

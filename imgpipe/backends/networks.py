@@ -21,14 +21,14 @@ class Network:
     def _term(self, *term: str | int) -> int:
         return self._numbers.setdefault(term, len(self._numbers))  # type: ignore[arg-type]
 
-    def _merged(self, a: list[int], b: list[int]) -> list[int]:
+    def merged(self, a: list[int], b: list[int]) -> list[int]:
         """Batcher's merge of the even and of the odd places."""
         if not a or not b:
             return a or b
         if len(a) == len(b) == 1:
             return [self._term(op, *sorted(a + b)) for op in ("min", "max")]
-        (first, *even), odd = self._merged(a[::2], b[::2]), self._merged(a[1::2], b[1::2])
-        middle = [each for pair in zip(odd, even, strict=False) for each in self._merged([pair[0]], [pair[1]])]
+        (first, *even), odd = self.merged(a[::2], b[::2]), self.merged(a[1::2], b[1::2])
+        middle = [each for pair in zip(odd, even, strict=False) for each in self.merged([pair[0]], [pair[1]])]
         return [first, *middle, *even[len(odd) :], *odd[len(even) :]]
 
     def _halves(self, places: frozenset[Place]) -> Iterator[frozenset[Place]]:
@@ -43,7 +43,22 @@ class Network:
         if len(places) <= 1:
             return [self._term("load", *place) for place in places]
         a, b = (self._sorted(half, only) for half in self._halves(places))
-        return [self._term(only, *sorted(a + b))] if only else self._merged(a, b)
+        return [self._term(only, *sorted(a + b))] if only else self.merged(a, b)
+
+    def in_order(self, places: frozenset[Place]) -> list[int]:
+        return self._sorted(places, "")
+
+    def loaded(self, line: int, count: int) -> list[int]:
+        return [self._term("load", line, item) for item in range(count)]
+
+    def rank_among(self, lists: list[list[int]], rank: int) -> int:
+        """Number `rank` of the values of lists that are each in order."""
+        known, later = list[int](), sum(map(len, lists))
+        for values in lists:
+            later -= len(values)
+            dropped = max(rank - later, 0)
+            known, rank = self.merged(known, values)[dropped : rank + 1], rank - dropped
+        return known[0]
 
     def extreme(self, window: frozenset[Place], op: str) -> int:
         return self._sorted(window, op)[0]
@@ -54,7 +69,7 @@ class Network:
         rest = {output: window - common for output, window in windows.items()}
         # With so many values still to come, those far from the rank cannot end up there.
         dropped = max(rank - len(next(iter(rest.values()))), 0)
-        known = tuple(self._merged(list(known), self._sorted(common, ""))[dropped : rank + 1])
+        known = tuple(self.merged(list(known), self._sorted(common, ""))[dropped : rank + 1])
         if len(windows) == 1:
             return dict.fromkeys(windows, known[0])
         lines, lanes = len({line for line, _ in windows}), {item % self._lanes for _, item in windows}

@@ -1,0 +1,47 @@
+"""Packs a warp for kernels/cpu/warps.h."""
+
+import numpy as np
+
+from imgpipe.backends.cpu import native
+from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.graph.borders import MODES
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT64, UINT8, UINT16, Array, DType, X, Y, ceil_div
+from imgpipe.graph.warps import Warp
+
+# What a tile reads should stay in the cache at any angle.
+_TILE = 32, 256
+_MOST_LANES = 4
+_VALUES_A_THREAD = 1 << 14
+
+
+def input_type(node: Warp) -> DType:
+    """The library interpolates only a few types."""
+    own = node.inputs[0].dtype
+    is_read = node.method == "nearest" or (node.dtype == FLOAT32 and own in (UINT8, UINT16, INT16))
+    return own if is_read else node.dtype
+
+
+def lanes_of(image: Ref) -> int:
+    """How many interleaved channels its rows have. 0 if they are no runs of memory that the library can take."""
+    channels = image.shape.channels
+    return channels if channels <= _MOST_LANES and image.has_lanes(channels) else int(image.has_lanes(1))
+
+
+def run(node: Warp, lanes: int, out: Array, image: Array, parameters: Array, *others: Array | int) -> None:
+    """`others` are any map, and then the number of threads."""
+    *maps, threads = others
+    places = maps[0] if maps else None
+    assert isinstance(threads, int) and not isinstance(places, int)
+    job = [
+        *(field for array in (out, image, parameters, places) for field in native.view_of(array)),
+        native.converter(out.dtype, node.dtype),
+        0 if places is None else native.converter(FLOAT64, places.dtype),
+        *(lanes, image.itemsize, MODES.index(node.mode), -1 if node.depth_axis is None else node.depth_axis),
+        *(node.has_perspective, *_TILE),
+        *np.frombuffer(value_bytes(node.value, node.dtype).ljust(16), INT64),
+    ]
+    tiles = out[:, :, 0, 0, 0].size * ceil_div(out.shape[Y], _TILE[0]) * ceil_div(out.shape[X], _TILE[1])
+    dtype = UINT8 if node.method == "nearest" else image.dtype
+    native.run_tasks(
+        f"warp {node.method}", dtype, np.array(job, INT64), tiles, min(threads, out.size // _VALUES_A_THREAD)
+    )

@@ -1,0 +1,137 @@
+"""The stage that evens out local contrast."""
+
+from typing import Annotated
+
+import numpy as np
+
+from imgpipe import limits
+from imgpipe.errors import UsageError
+from imgpipe.graph import build, keys
+from imgpipe.graph.arrays import ArrayDevice
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.tiles import TileCounts, TileCurves
+from imgpipe.graph.types import FLOAT32, RESULT, UINT8, UINT16, Array, Range, X, is_integer, type_range
+from imgpipe.notes import note
+from imgpipe.stages import kinds, statistics
+from imgpipe.stages.checks import looked_at
+from imgpipe.stages.colour import luma
+from imgpipe.stages.coordinates import counted_up
+from imgpipe.stages.declare import stage
+from imgpipe.stages.image import Image, join
+from imgpipe.stages.rounding import to_whole
+
+FAMILY = "Restoring"
+
+
+@stage("--clip 3", keeps=Keeps.AS_FILTER)
+def clahe(
+    image: Image,
+    *,
+    tiles: Annotated[tuple[int, int], kinds.SQUARE, "How many tiles lie across and down."] = (8, 8),
+    clip: Annotated[float, "No bin may hold more than so many times its even share. 0 is no limit."] = 2,
+    bins: Annotated[int, kinds.STEP, "They divide 0..white evenly."] = 256,
+) -> Image:
+    """Even out local contrast, by contrast-limited adaptive histogram equalisation.
+
+    On grey uint8 it is within one level of OpenCV's. Deeper types go between bins, and so keep their gradations. On
+    RGB, the change of gray is added to each channel; other channels go by themselves. NaN stays, and is not counted.
+    """
+    if clip < 0:
+        raise UsageError(f"--clip must be 0 or more, not {clip}")
+    most = limits.HISTOGRAM_BINS if image.node.range.finite else limits.HISTOGRAM_BINS - 1
+    if not 2 <= bins <= most:
+        raise UsageError(f"--bins must be from 2 to {most}, not {bins}")
+    if tiles[0] * tiles[1] * bins > limits.TILE_BINS:
+        raise UsageError(
+            f"{tiles[0]}x{tiles[1]} tiles of {bins} bins are past the limit of 2^24; --tiles is their number"
+        )
+    if max(image.shape[-2:]) > limits.WARPED_SIDE:
+        raise UsageError(f"{image.shape} is past the limit of 2^24 a side")
+    grey = luma(image) if image.shape.channels == 3 else image
+    results = [_equalised(grey.pick(RESULT, at, at + 1), tiles, clip, bins) for at in range(grey.shape.results)]
+    equalised = join(results, RESULT)
+    return image + (equalised - grey) if image.shape.channels == 3 else equalised
+
+
+def _equalised(image: Image, tiles: tuple[int, int], clip: float, bins: int) -> Image:
+    (across, down), (height, width), top = tiles, image.shape[-2:], image.white
+    # As in OpenCV, both sides grow unless both divide evenly.
+    right, bottom = (across - width % across, down - height % down) if width % across or height % down else (0, 0)
+    tile = (height + bottom) // down, (width + right) // across
+    # A whole number stands for the stretch up to the next one.
+    offset = 1 if is_integer(image.pixel_type) else 0
+    values = _as_read(image)
+    indices = _bin_numbers(image.holding(values), top + offset, bins)
+    padded = build.extend(indices, (0, right, 0, bottom), "reflect")
+    cells = TileCounts.of(padded, tile, max(int(indices.range.high) + 1, bins))
+    counts = build.pick(cells, X, 0, bins)
+    if (count := cells.cells_a_tile) > 1:
+        counts = build.correlate(counts, np.ones((1, 1, count, 1), int), FLOAT32, stride=(count, 1))
+    shares = _cumulative_shares(image.holding(counts), clip, None if cells.shape.width > bins else tile[0] * tile[1])
+    dtype = values.dtype if not values.exact else FLOAT32
+    curves = build.bounded(build.cast((shares * top).real(dtype), dtype), Range(0.0, float(top)))
+    found = Range(0.0, float(top), values.range.finite)
+    return image.holding(TileCurves((values, curves), values.shape, dtype, found, tile, bins / (top + offset), offset))
+
+
+def _as_read(image: Image) -> Node:
+    """In a type that the back ends take."""
+    if image.is_whole and image.precision == FLOAT32:
+        for dtype in (UINT8, UINT16):
+            if type_range(dtype).holds(image.node.range):
+                return build.cast(image.node, dtype)
+    values = image.real(image.precision)
+    if image.pixel_type.kind == "u" or Range(0, image.white).holds(Range(*image.range.ends)):
+        return values
+    return looked_at(values, "a look for values past 0..white", _note_outside, image.white)
+
+
+def _note_outside(device: ArrayDevice, values: Array, top: float) -> None:
+    if ((values < 0) | (values > top)).any():
+        note("outside white", f"clahe holds values to 0..{top}, and some lie outside; put normalize before it")
+
+
+def _bin_numbers(image: Image, span: float, bins: int) -> Node:
+    """NaN gets the number after the last."""
+    if image.node.exact:
+        scaled = image if span == bins else image.holding(to_whole(image * bins / span, "floor"))
+    else:
+        # A fraction of an integer type counts as the level that it rounds to.
+        scaled = (image + 0.5 if is_integer(image.pixel_type) else image) * (bins / span)
+        scaled = scaled.apply("floor").combine("max", 0)
+    numbers = scaled.combine("min", bins - 1).node if scaled.node.range.high >= bins else scaled.node
+    last = bins - 1
+    if not image.node.range.finite:
+        numbers, last = keys.where(statistics.is_present(image.node), numbers, build.scalar(float(bins))), bins
+    dtype = UINT8 if last < 256 else UINT16
+    return numbers if numbers.dtype == dtype else build.bounded(build.saturate(numbers, dtype), Range(0, last))
+
+
+def _cumulative_shares(counts: Image, clip: float, area: int | None) -> Image:
+    """What is clipped is shared out as OpenCV does: evenly, and the rest to every n-th bin."""
+
+    def summed(image: Image, *, running: bool = False) -> Image:
+        return image.holding(build.sweep(image.node, "sum", X, running=running))
+
+    def whole(op: str, a: Image, b: Image) -> Image:
+        return a.holding(build.apply(op, a.node, b.node))
+
+    bins, numbers = counts.constant(counts.shape.width), counted_up(counts, X)
+    total = summed(counts) if area is None else counts.constant(area)
+    share = min(clip / counts.shape.width, 1)
+    if share and area is not None:
+        counts = counts.combine("min", max(int(share * area), 1))
+    elif share:
+        counts = counts.combine("min", total.holding(to_whole(total * share, "floor")).combine("max", 1))
+    running = summed(counts, running=True)
+    clipped = total - running.pick(X, counts.shape.width - 1, counts.shape.width)
+    clipped = clipped.holding(build.bounded(clipped.node, Range(0, total.node.range.high)))
+    each, rest = (whole(op, clipped, bins) for op in ("floor_div", "floor_mod"))
+    gap = whole("floor_div", bins, rest.combine("max", 1)).combine("max", 1)
+    shared = each * (numbers + 1) + (whole("floor_div", numbers, gap) + 1).combine("min", rest)
+    if area is not None:
+        return (running + shared) / area
+    # A tile with nothing in it changes nothing.
+    is_empty = total.combine("equal", 0)
+    return (running + shared + is_empty * (numbers + 1)) / (total + is_empty * bins)

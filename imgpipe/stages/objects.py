@@ -1,0 +1,126 @@
+"""Stages that find the objects of a mask, and how far their pixels lie from the background."""
+
+import math
+from typing import Annotated, Literal
+
+from imgpipe import limits
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.schedules import Whole
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, UINT8, UINT32, Array, Range, X, Y, type_range
+from imgpipe.stages import kinds, nodata
+from imgpipe.stages.connected import Rules, labelled
+from imgpipe.stages.coordinates import counted_up
+from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.image import FLAT, Image
+from imgpipe.stages.stacks import Along, across_frames, depth_name, note_one_frame
+
+FAMILY = "Objects and measurements"
+
+_FOR_VOLUMES = Effective(lambda given: given["connectivity"] in ("6", "26"), "without --connectivity 6 or 26")
+_FOR_DEPTH = Effective(lambda given: len(given["spacing"]) == 3, "without three numbers in --spacing")
+
+
+def _is_zero(image: Image) -> Node:
+    """1 or 0."""
+    values = image.holding(image.node)
+    return build.bounded(build.saturate(values.combine("equal", 0).node, UINT8), Range(0, 1))
+
+
+@stage("--min-area 20", keeps=Keeps.AS_FILTER, alpha="drop")
+def label(
+    image: Image,
+    *,
+    connectivity: Annotated[
+        Literal["4", "8", "6", "26"], kinds.CONNECTIVITY, "A pixel's neighbours. 6 and 26 link through frames."
+    ] = "8",
+    min_area: Annotated[int | None, "Objects with fewer pixels become 0, and take no number."] = None,
+    max_area: Annotated[int | None, "So do those with more."] = None,
+    along: Annotated[Along, _FOR_VOLUMES] = None,
+) -> Image:
+    """Number the connected nonzero pixels from 1, in the order of their first pixels, as uint32.
+
+    The numbers are those of scipy.ndimage.label. Each channel is labelled by itself, and so is each frame unless the
+    connectivity is 6 or 26. Missing pixels are background.
+    """
+    areas = min_area or 0, int(type_range(INT64).high) if max_area is None else max_area
+    if areas[0] > areas[1]:
+        raise UsageError(f"no object has at least {min_area} pixels and at most {max_area}")
+    rules = Rules(connectivity in ("8", "26"), None, None if min_area is None and max_area is None else areas)
+    mask = image.node
+    if mask.dtype != UINT8:
+        is_background = _is_zero(image)
+        if image.has_nodata:
+            is_background = build.apply("max", is_background, nodata.missing(image))
+        mask = build.saturate(build.apply("sub", build.scalar(1), is_background), UINT8)
+
+    def in_volumes(stack: Image, axis: int) -> Image:
+        note_one_frame(stack, axis)
+        return stack.holding(labelled(stack.node, rules._replace(depth_axis=axis)))
+
+    masks = image.holding(mask)._replace(alpha=None)
+    if connectivity in ("4", "8"):
+        numbers, span = masks.holding(labelled(mask, rules)), FLAT
+    else:
+        numbers, span = across_frames(masks, along, in_volumes, lambda count: [range(count)]), depth_name(image, along)
+    return numbers.typed(UINT32)._replace(objects_span=span)
+
+
+@stage("--spacing 1,1", keeps=Keeps.AS_FILTER, alpha="drop")
+def distance(
+    image: Image,
+    *,
+    spacing: Annotated[
+        tuple[float, ...], kinds.NUMBERS, "The size of a pixel along x and y. A third number, for z, makes it 3-D."
+    ] = (1, 1),
+    along: Annotated[Along, _FOR_DEPTH] = None,
+) -> Image:
+    """Give each pixel its exact distance to the nearest zero, as float32. With no zero, that is infinite."""
+    sizes = spacing * 2 if len(spacing) == 1 else spacing
+    if len(sizes) > 3 or not all(1 / limits.SPACING <= size <= limits.SPACING for size in sizes):
+        raise UsageError("--spacing takes x,y or x,y,z, each from 1e-15 to 1e15")
+
+    def along_axes(pixels: Image, first: int) -> Image:
+        if first != Y:
+            note_one_frame(pixels, first)
+        node, no_steps = _steps_to_zero(pixels, first), pixels.shape[first]
+        lengths = (pixels.shape[axis] for axis in (X, Y, first))
+        farthest = math.hypot(*(size * length for size, length in zip(sizes, lengths, strict=False)))
+        is_exact = all(isinstance(size, int) for size in sizes)
+        for axis in (X,) if first == Y else (Y, X):
+            schedule = Whole((axis,), bytes_a_value=16)
+            settings = axis, no_steps, sizes[-1], sizes[X - axis]
+            function = ArrayFunction("distances", _nearest, schedule, 100, settings, reproducible=is_exact)
+            values = Range(0.0, farthest if axis == X else farthest**2, False)
+            node, no_steps = ArrayWork.of(function, [node], FLOAT32 if axis == X else FLOAT64, values), 0
+        return pixels.holding(node)
+
+    zeros = image.holding(_is_zero(image))._replace(alpha=None)
+    found = (
+        along_axes(zeros, Y)
+        if len(sizes) == 2
+        else across_frames(zeros, along, along_axes, lambda count: [range(count)])
+    )
+    return nodata.kept(image, found.typed(FLOAT32)._replace(precision=FLOAT32))
+
+
+def _steps_to_zero(zeros: Image, axis: int) -> Node:
+    """Along one axis, in either direction. It is at least the length of that axis where there is no zero."""
+    length = zeros.shape[axis]
+    places = build.apply("add", counted_up(zeros, axis).node, build.scalar(length))
+
+    def from_the_start(flags: Node) -> Node:
+        latest = build.sweep(build.apply("mul", flags, places), "max", axis, running=True)
+        return build.bounded(build.apply("sub", places, latest), Range(0, 2 * length))
+
+    def reversed_along(node: Node) -> Node:
+        return build.pick(node, axis, length - 1, -1, -1)
+
+    return build.apply("min", from_the_start(zeros.node), reversed_along(from_the_start(reversed_along(zeros.node))))
+
+
+def _nearest(device: ArrayDevice, out: Array, values: Array, axis: int, *settings: float) -> None:
+    device.routine("distances", out.swapaxes(axis, X), values.swapaxes(axis, X), settings=settings)

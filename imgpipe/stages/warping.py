@@ -1,0 +1,270 @@
+"""Stages that move pixels by any amount: rotations, matrices, maps and lenses."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+import numpy as np
+
+from imgpipe.errors import UsageError, counted
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.placement import Spaced
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
+from imgpipe.notes import note
+from imgpipe.stages import axes, kinds
+from imgpipe.stages.coordinates import counted_up
+from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.geometry import flip, transpose
+from imgpipe.stages.image import Image, join
+from imgpipe.stages.kinds import Fills
+from imgpipe.stages.sampling import Method, Outside, OutsideFill, Places, Sampling, sampled
+from imgpipe.stages.stacks import Along, across_frames, depth_name, note_one_frame
+
+FAMILY = "Geometry"
+
+_AS_SAMPLES = Keeps.AS_CHOICE | Keeps.MIXTURES
+# Rounding may leave a canvas this much past a whole number of pixels, which is not worth another.
+_SLACK = 1e-6
+# A matrix counts as singular if it squeezes one direction so many times more than another.
+_FLATTEST = 1e15
+
+
+def _kept(given: Given) -> Keeps:
+    return _AS_SAMPLES if given["method"] == "nearest" else _AS_SAMPLES & ~Keeps.VALUES
+
+
+def _is_quarter_turn(given: Given) -> bool:
+    return bool(given["angle"] % 90 == 0 and not (given["keep_size"] and given["angle"] % 180))
+
+
+@stage(
+    "7",
+    alpha="premultiply",
+    copies_bits=_is_quarter_turn,
+    averages=lambda given: (given["method"] != "nearest" and not _is_quarter_turn(given)) or None,
+    keeps=lambda given: Keeps.AS_COPY if _is_quarter_turn(given) else _kept(given),
+)
+def rotate(
+    image: Image,
+    angle: Annotated[float, kinds.ANGLE, "Degrees, clockwise."],
+    *,
+    keep_size: Annotated[bool, "Cut off the corners, rather than grow the canvas to hold them."] = False,
+    method: Method = "cubic",
+    border: Outside = "constant",
+    value: OutsideFill = None,
+) -> Image:
+    """Turn the image about its centre. Quarter turns copy its pixels."""
+    quarters, rest = divmod(angle % 360, 90)
+    if not rest and not (keep_size and quarters % 2):
+        turned = transpose(image) if quarters % 2 else image
+        return (
+            turned if quarters == 0 else flip(turned, axis="x" if quarters == 1 else "both" if quarters == 2 else "y")
+        )
+    cosine, sine = math.cos(math.radians(rest)), math.sin(math.radians(rest))
+    linear = np.array([[cosine, sine], [-sine, cosine]]) @ np.linalg.matrix_power([[0, 1], [-1, 0]], int(quarters))
+    old = np.array([image.shape.width, image.shape.height])
+    new = old if keep_size else np.ceil(np.abs(linear) @ old - _SLACK).astype(int)
+    matrix = np.eye(3)
+    matrix[:2] = np.c_[linear, (old - 1) / 2 - linear @ (new - 1) / 2]
+    return _in_plane(image, matrix, tuple(new.tolist()), Sampling(method, border, value))
+
+
+def _moves_whole_pixels(matrix: Array) -> bool:
+    """Whether it takes each pixel's centre to that of another."""
+    return bool((matrix == np.rint(matrix)).all() and not matrix[-1, :-1].any() and abs(matrix[-1, -1]) == 1)
+
+
+def _copies(given: Given) -> bool:
+    return given["method"] == "nearest" or (given["matrix"] is not None and _moves_whole_pixels(_backward(given)))
+
+
+def _kept_by_warp(given: Given) -> Keeps:
+    kept = _AS_SAMPLES if _copies(given) else _AS_SAMPLES & ~Keeps.VALUES
+    if given["matrix"] is None or _backward(given)[-1, :-1].any():
+        return kept & ~Keeps.PLACES
+    return kept & ~Keeps.ORIGIN if len(_backward(given)) == 4 else kept
+
+
+def _backward(given: Given) -> Array:
+    """The square matrix that takes the result's pixels to the input's."""
+    matrix = np.array(given["matrix"], float, ndmin=2)
+    if len(matrix) == 1 and matrix.size in (6, 9, 12):
+        matrix = matrix.reshape(2 if matrix.size == 6 else 3, -1)
+    if matrix.shape not in ((2, 3), (3, 3), (3, 4)):
+        raise UsageError(f"--matrix has the shape {matrix.shape}; give 2x3, 3x3 or 3x4 numbers, like '1,0,5;0,1,0'")
+    square = np.eye(matrix.shape[1])
+    square[: len(matrix)] = matrix
+    is_affine = not square[-1, :-1].any()
+    with np.errstate(all="ignore"):
+        square = square / square[-1, -1] if is_affine else square / np.abs(square).max()
+        sizes = np.linalg.svd(np.nan_to_num(square[:-1, :-1] if is_affine else square), compute_uv=False)
+    if not np.isfinite(square).all() or not sizes[-1] > sizes[0] / _FLATTEST:
+        raise UsageError("--matrix is singular: it takes the image to a line or a point; check its numbers")
+    backward = square if given["inverse"] else np.linalg.inv(square)
+    if is_affine:
+        backward[-1] = square[-1]
+    return backward
+
+
+_FOR_MATRICES = Effective(lambda given: given["matrix"] is not None, "without --matrix")
+
+
+@stage(
+    "--matrix '1,0.3,-6;0,1,0'",
+    alpha="premultiply",
+    averages=lambda given: not _copies(given) or None,
+    keeps=_kept_by_warp,
+)
+def warp(
+    image: Image,
+    matrix: Annotated[
+        Array | None, kinds.MATRIX, "2x3 or 3x3, from the input's x, y and 1 to the result's; or 3x4, with z."
+    ] = None,
+    *,
+    inverse: Annotated[bool, _FOR_MATRICES, "The matrix goes from the result to the input."] = False,
+    map_: Annotated[
+        Image | None, kinds.MAP, "Instead, an operand whose channels are the input's x, y and any z for each pixel."
+    ] = None,
+    out_size: Annotated[tuple[int, ...] | None, kinds.DEEP_SQUARE, "Default: the input's, or the map's."] = None,
+    method: Method = "cubic",
+    along: Along = None,
+    border: Outside = "constant",
+    value: OutsideFill = None,
+) -> Image:
+    """Move pixels by a matrix or a map, in a plane or a volume.
+
+    Pixel centres are whole numbers, as in OpenCV. A place that is NaN, or beyond a perspective's horizon, is outside.
+    """
+    if (matrix is None) == (map_ is None):
+        raise UsageError("needs either --matrix or --map")
+    sampling = Sampling(method, border, value)
+    if matrix is None:
+        if not isinstance(map_, Image):
+            raise UsageError("--map takes a file or a branch, as in --map \"(expr '(x + y / 4, y)')\"")
+        return _by_map(image, axes.c_as_channels(map_), out_size, sampling, along)
+    backward = _backward({"matrix": matrix, "inverse": inverse})
+    if len(backward) == 4:
+        return _in_volume(image, backward, out_size, sampling, along)
+    if out_size and len(out_size) == 3:
+        raise UsageError("--out-size has a depth, which only a 3x4 matrix can change")
+    sizes = out_size or (image.shape.width, image.shape.height)
+    # A perspective is the same with either sign. That of the middle says which side of the horizon is seen.
+    middle = [*(np.array(sizes if inverse else (image.shape.width, image.shape.height)) - 1) / 2, 1]
+    scale = (backward if inverse else np.linalg.inv(backward))[2] @ middle
+    return _in_plane(image, backward if scale >= 0 else -backward, sizes, sampling)
+
+
+def _suited(matrix: Array, middle: Array, sampling: Sampling) -> Sampling:
+    """Gives a note if it shrinks much, at this place of the result."""
+    if _moves_whole_pixels(matrix):
+        sampling = sampling._replace(method="nearest")
+    place = matrix @ [*middle, 1]
+    if place[-1] > 0:
+        slopes = (matrix[:-1, :-1] - np.outer(place[:-1] / place[-1], matrix[-1, :-1])) / place[-1]
+        if np.linalg.norm(slopes, axis=0).max() > 2 + _SLACK:
+            note("aliasing", "the warp shrinks by more than half, which aliases; do that part with resize")
+    return sampling
+
+
+def _in_plane(image: Image, matrix: Array, sizes: tuple[int, ...], sampling: Sampling) -> Image:
+    deep = np.eye(4)
+    deep[np.ix_((0, 1, 3), (0, 1, 3))] = matrix
+    result = sampled(image, Places(sizes, deep), _suited(matrix, (np.array(sizes) - 1) / 2, sampling))
+    if matrix[2, :2].any():
+        return result
+    # A placement counts from a pixel's corner.
+    affine = np.c_[matrix[:2, :2], matrix[:2, 2] + 0.5 - matrix[:2, :2].sum(1) / 2]
+    return result._replace(placement=image.placement.then(*affine.ravel().tolist()))
+
+
+def _in_volume(
+    image: Image, matrix: Array, size: tuple[int, ...] | None, sampling: Sampling, along: str | None
+) -> Image:
+    def work(stack: Image, axis: int, own: Sampling) -> Image:
+        note_one_frame(stack, axis)
+        sizes = (*(size or (stack.shape.width, stack.shape.height)), stack.shape[axis])[:3]
+        return sampled(stack, Places(sizes, matrix), _suited(matrix, np.zeros(3), own), axis)
+
+    result = _across_frames(image, along, sampling, work)
+    return result._replace(placement=image.placement.reslicing(depth_name(image, along), matrix[:3, :3]))
+
+
+def _across_frames(
+    image: Image, along: str | None, sampling: Sampling, work: Callable[[Image, int, Sampling], Image]
+) -> Image:
+    def one(own: Image, fill: Fills | None) -> Image:
+        return across_frames(
+            own, along, lambda stack, axis: work(stack, axis, sampling._replace(fill=fill)), lambda count: Spaced(0, 1)
+        )
+
+    fill = sampling.fill
+    if not isinstance(fill, tuple):
+        return one(image, fill)
+    return join(
+        [one(image.pick(CHANNEL, at, at + 1), (fill[at], fill[-1])) for at in range(image.shape.channels)], CHANNEL
+    )
+
+
+def _as_places(map_: Image) -> Node:
+    return map_.real(FLOAT64 if map_.node.exact and not (map_.is_whole and map_.range.peak <= 1 << 24) else FLOAT32)
+
+
+def _by_map(image: Image, map_: Image, size: tuple[int, ...] | None, sampling: Sampling, along: str | None) -> Image:
+    count, sizes = map_.shape.channels, (map_.shape.width, map_.shape.height, map_.shape.frames)
+    if count not in (2, 3) or map_.shape.results > 1:
+        raise UsageError(f"the map has {counted(count, 'channel')}; it needs x and y, and for a volume z")
+    if size and size != sizes[: len(size)]:
+        raise UsageError(f"--out-size differs from the map's size, {map_.shape}; leave it out, or resize the map")
+    if count == 2:
+        pairs = [axes.matched(image, map_.pick(CHANNEL, at, at + 1)) for at in (0, 1)]
+        image, places = pairs[0][0], _as_places(join([own for _, own in pairs], CHANNEL))
+        if places.shape.frames != image.shape.frames and 1 not in (places.shape.frames, image.shape.frames):
+            raise UsageError(
+                f"the map has {places.shape.frames} frames, and the image {image.shape.frames}; give as many, or one"
+            )
+        return sampled(image, Places(sizes[:2], map=places), sampling)
+    if len([size for _, size in map_.frame_axes if size > 1]) > 1:
+        raise UsageError("a map with z has to be one volume; select one along its other axes")
+
+    def work(stack: Image, axis: int, own: Sampling) -> Image:
+        note_one_frame(stack, axis)
+        places = _as_places(map_)
+        return sampled(
+            stack, Places(sizes, map=places if axis == FRAME else build.swap(places, FRAME, axis)), own, axis
+        )
+
+    return _across_frames(image, along, sampling, work)
+
+
+@stage(
+    "--camera 300,300,195,195 --distortion 0.3,0,0,0",
+    alpha="premultiply",
+    averages=lambda given: given["method"] != "nearest" or None,
+    keeps=lambda given: _kept(given) & ~Keeps.PLACES,
+)
+def undistort(
+    image: Image,
+    *,
+    camera: Annotated[tuple[float, ...], kinds.NUMBERS, "fx,fy,cx,cy: the focal lengths and the centre, in pixels."],
+    distortion: Annotated[tuple[float, ...], kinds.NUMBERS, "k1,k2,p1,p2 and perhaps k3."],
+    method: Method = "cubic",
+    border: Outside = "constant",
+    value: OutsideFill = None,
+) -> Image:
+    """Undo a lens's distortion, by OpenCV's model. The camera stays the same."""
+    if len(camera) != 4 or not (camera[0] and camera[1]):
+        raise UsageError("--camera needs four numbers, fx,fy,cx,cy, of which the focal lengths are not 0")
+    if len(distortion) not in (4, 5):
+        raise UsageError(f"--distortion has {counted(len(distortion), 'number')}; give k1,k2,p1,p2 and perhaps k3")
+    (fx, fy, cx, cy), (k1, k2, p1, p2, k3) = camera, (*distortion, 0)[:5]
+    columns, rows = (image.holding(counted_up(image, axis).real(FLOAT64)) for axis in (X, Y))
+    x, y = (columns - cx) / fx, (rows - cy) / fy
+    xx, yy, xy = x * x, y * y, x * y * 2
+    squares = xx + yy
+    radial = ((squares * k3 + k2) * squares + k1) * squares + 1
+    across = (x * radial + xy * p1 + (squares + xx * 2) * p2) * fx + cx
+    down = (y * radial + xy * p2 + (squares + yy * 2) * p1) * fy + cy
+    places = Places((image.shape.width, image.shape.height), map=build.join([across.node, down.node], CHANNEL))
+    return sampled(image, places, Sampling(method, border, value))

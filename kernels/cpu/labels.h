@@ -1,0 +1,150 @@
+// Finds the connected nonzero pixels of masks, as a union of their runs along rows.
+// imgpipe/backends/cpu/labels.py has the memory, and runs the steps in their order here.
+#pragma once
+#include "views.h"
+
+struct RowRun {
+    u32 start, end;
+};
+
+// Rows are numbered through all planes. A task is a band of them.
+struct Labelling {
+    View mask, out;   // their rows are runs of memory; a volume's layers are their channels
+    u64* bits;        // `words` for each row, of which the last bit is never set
+    i64* first_runs;  // the number of each row's first run, and one more
+    RowRun* runs;
+    u32* parents;  // each leads to an earlier run of its object, or to itself; in the end, the objects' numbers
+    i64* weights;  // null, or what each run adds to its object, which is kept if that comes to least..most
+    i64 rows, words, band_rows, layers, diagonal, least, most;
+    i64 marks_strong;  // for Canny: only strong ridges have a weight, and the objects that are kept become strong
+
+    static constexpr u8 STRONG = 255;
+
+    char* row_of(const View& view, i64 row) const {
+        const i64 y = take(row, view.size[ROW]), channel = take(row, view.size[CHANNEL]), result = take(row, view.size[RESULT]);
+        return view.address({row, result, channel, y, 0});
+    }
+
+    template <class Visit> void each_row(i64 band, Visit visit) const {
+        for (i64 row = band * band_rows; row < min((band + 1) * band_rows, rows); row++) visit(row);
+    }
+
+    // Calls visit(bits) for each word of a row, with a bit for each pixel that differs from the one before.
+    template <class Visit> void each_change(i64 row, Visit visit) const {
+        u64 carry = 0;
+        for (i64 word = 0; word < words; word++) {
+            const u64 own = bits[row * words + word];
+            visit(word, own ^ (own << 1 | carry));
+            carry = own >> 63;
+        }
+    }
+
+    // A bit for each of 64 bytes that is not 0.
+    static u64 nonzero(const char* bytes) {
+        u64 found = 0;
+#ifdef __AVX2__
+        for (int half = 0; half < 64; half += 32)
+            found |= u64(~u32(_mm256_movemask_epi8(_mm256_cmpeq_epi8(load<__m256i>(bytes + half), __m256i{})))) << half;
+#else
+        // The sum carries into a byte's highest bit, and the product gathers those of all eight.
+        constexpr u64 LOW_BITS = 0x7f7f7f7f7f7f7f7f, GATHERER = 0x0002040810204081;
+        for (int part = 0; part < 64; part += 8) {
+            const u64 eight = load<u64>(bytes + part);
+            found |= ((((eight & LOW_BITS) + LOW_BITS) | eight) & ~LOW_BITS) * GATHERER >> 56 << part;
+        }
+#endif
+        return found;
+    }
+
+    // Leaves each row's count of runs after its own place in `first_runs`.
+    void count_runs(i64 band) const {
+        each_row(band, [&](i64 row) {
+            const char* pixels = row_of(mask, row);
+            for (i64 word = 0; word < words - 1; word++) bits[row * words + word] = nonzero(pixels + 64 * word);
+            char rest[64] = {};
+            memcpy(rest, pixels + 64 * (words - 1), mask.size[COLUMN] % 64);
+            bits[(row + 1) * words - 1] = nonzero(rest);
+            i64 changes = 0;
+            each_change(row, [&](i64, u64 changed) { changes += __builtin_popcountll(changed); });
+            first_runs[row + 1] = changes / 2;
+        });
+    }
+
+    u32 root(u32 run) const {
+        while (parents[run] != run) run = parents[run] = parents[parents[run]];
+        return run;
+    }
+
+    void unite_rows(i64 row, i64 earlier) const {
+        const i64 own_end = first_runs[row + 1], other_end = first_runs[earlier + 1];
+        for (i64 own = first_runs[row], other = first_runs[earlier]; own < own_end && other < other_end;) {
+            const RowRun a = runs[own], b = runs[other];
+            if (a.start < b.end + diagonal && b.start < a.end + diagonal) {
+                const u32 first = root(own), second = root(other);
+                parents[max(first, second)] = min(first, second);
+            }
+            a.end < b.end ? own++ : other++;
+        }
+    }
+
+    // Unites a row with those of its earlier neighbours that lie from `begin` to `end`.
+    void unite_with(i64 row, i64 begin, i64 end) const {
+        const i64 height = mask.size[ROW], y = row % height;
+        const auto with = [&](i64 earlier) {
+            if (earlier >= begin && earlier < end) unite_rows(row, earlier);
+        };
+        if (y) with(row - 1);
+        if (row / height % layers == 0) return;
+        for (i64 other = max<i64>(y - diagonal, 0); other < min(y + diagonal + 1, height); other++) with(row - height - y + other);
+    }
+
+    void unite_in_band(i64 band) const {
+        each_row(band, [&](i64 row) {
+            u32* ends = &runs[first_runs[row]].start;
+            each_change(row, [&](i64 word, u64 changed) {
+                for (; changed; changed &= changed - 1) *ends++ = 64 * word + __builtin_ctzll(changed);
+            });
+            const u8* pixels = (const u8*)row_of(mask, row);
+            for (i64 run = first_runs[row]; run < first_runs[row + 1]; run++) {
+                parents[run] = run;
+                if (!weights) continue;
+                weights[run] = marks_strong ? 0 : runs[run].end - runs[run].start;
+                if (marks_strong)
+                    for (u32 x = runs[run].start; x < runs[run].end; x++) weights[run] += pixels[x] == STRONG;
+            }
+            unite_with(row, band * band_rows, row);
+        });
+    }
+
+    // One task does it all.
+    void number_objects(i64) const {
+        const i64 farthest = layers > 1 ? mask.size[ROW] + 1 : 1, volume_rows = layers * mask.size[ROW];
+        for (i64 start = band_rows; start < rows; start += band_rows)
+            for (i64 row = start; row < min(start + min(farthest, band_rows), rows); row++) unite_with(row, 0, start);
+        // A parent comes before its run, so by then it leads straight to the root, or has the root's number.
+        for (i64 run = 0; weights && run < first_runs[rows]; run++)
+            if (const u32 own = parents[run] = parents[parents[run]]; own != run) weights[own] += weights[run];
+        for (i64 start = 0; start < rows; start += volume_rows) {
+            u32 count = 0;
+            for (i64 run = first_runs[start]; run < first_runs[start + volume_rows]; run++) {
+                const bool is_kept = !weights || (weights[run] >= least && weights[run] <= most);
+                parents[run] = parents[run] != run ? parents[parents[run]] : is_kept ? ++count : 0;
+            }
+        }
+    }
+
+    void paint(i64 band) const {
+        each_row(band, [&](i64 row) {
+            char* pixels = row_of(out, row);
+            if (!marks_strong) memset(pixels, 0, out.size[COLUMN] * sizeof(u32));
+            for (i64 run = first_runs[row]; run < first_runs[row + 1]; run++) {
+                const auto [start, end] = runs[run];
+                const u32 number = parents[run];
+                if (!marks_strong)
+                    for (u64 x = start; x < end; x++) store(pixels + x * sizeof(u32), number);
+                else if (number)
+                    for (u32 x = start; x < end; x++) pixels[x] = STRONG;
+            }
+        });
+    }
+};

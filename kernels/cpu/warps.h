@@ -1,0 +1,259 @@
+// Takes each value from a place that a matrix or a map gives. imgpipe/graph/warps.py says what is computed.
+#pragma once
+#include "../warp_parameters.h"
+#include "functions.h"
+#include "moves.h"
+#include "views.h"
+
+// A task is a tile of one plane, in all channels. The image's rows are runs of memory, with `lanes` channels.
+struct Warping {
+    View out, image, parameters, map;
+    Convert convert, read_map;  // to the result's type, and from the map's to float64
+    i64 lanes, item, mode, depth_axis, has_perspective, tile_height, tile_width;
+    char fill[16];
+};
+
+// So many pixels of a row go through each step together.
+constexpr int PIECE = 64;
+
+// One of x, y and z of the image, which may be only a box of a larger one.
+struct Line {
+    i64 origin, size, length, stride;
+
+    // How many bytes into the box a pixel lies, or OUTSIDE for the fill. No position leads out of the box.
+    static constexpr i64 OUTSIDE = LOWEST<i64>;
+    i64 offset(i64 position, i64 mode) const {
+        if (u64(position) >= u64(size)) {
+            if (mode == CONSTANT) return OUTSIDE;
+            position = fold(position, size, mode).first;
+        }
+        position -= origin;
+        return min(position < 0 ? position + size : position, length - 1) * stride;
+    }
+    // Whether so many pixels from this one on lie side by side in the box.
+    bool has(i64 position, i64 count) const {
+        return position >= origin && position + count <= min(origin + length, size);
+    }
+};
+
+// Where a piece's pixels come from: along each axis the first pixel that is weighed, and how far past a centre it lies.
+template <class Real, int TAPS> struct Places {
+    const Warping& job;
+    const int axes = job.depth_axis < 0 ? 2 : 3;
+    double given[PARAMETERS];
+    Line lines[3];
+    i32 first[3][PIECE] = {};
+    Real fraction[3][PIECE];
+
+    Places(const Warping& job, const i64 (&at)[5]) : job(job) {
+        const char* own = job.parameters.address({at[FRAME], at[RESULT], 0, 0, 0});
+        for (int index = 0; index < PARAMETERS; index++) given[index] = load<double>(own + index * job.parameters.stride[COLUMN]);
+        const i64 numbers[3] = {COLUMN, ROW, job.depth_axis};
+        lines[2] = {0, 1, 1, 0};
+        for (int axis = 0; axis < axes; axis++)
+            lines[axis] = {i64(given[IN_ORIGIN + axis]), i64(given[IN_SIZE + axis]), job.image.size[numbers[axis]],
+                           job.image.stride[numbers[axis]]};
+    }
+
+    void along_row(const double* row, const i64 (&at)[5], double* places) const {
+        const double z = given[OUT_ORIGIN + 2] + (axes == 3 ? at[job.depth_axis] : 0), x = given[OUT_ORIGIN] + at[COLUMN];
+        const double step = row[0], start = row[1] * (given[OUT_ORIGIN + 1] + at[ROW]) + (row[2] * z + row[3]);
+        for (int i = 0; i < PIECE; i++) places[i] = step * (x + i) + start;
+    }
+
+    void find(const i64 (&at)[5], int count) {
+        double places[PIECE], scales[PIECE];
+        if (job.has_perspective && !job.map.data) along_row(given + MATRIX + 12, at, scales);
+        for (int axis = 0; axis < axes; axis++) {
+            if (job.map.data) {
+                memset(places, 0, sizeof places);
+                const char* row = job.map.address({at[FRAME], at[RESULT], axis, at[ROW], at[COLUMN]});
+                job.read_map((char*)places, sizeof(double), row, job.map.stride[COLUMN], count);
+            } else {
+                along_row(given + MATRIX + 4 * axis, at, places);
+                if (job.has_perspective)
+                    for (int i = 0; i < PIECE; i++) places[i] = scales[i] > 0 ? places[i] / scales[i] : -FARTHEST;
+            }
+            for (int i = 0; i < PIECE; i++) {
+                const double held = min(FARTHEST, max(-FARTHEST, places[i])) + (TAPS == 1 ? 0.5 : 0);
+                // Adding and taking this away rounds to a whole number.
+                const double nearest = held + 0x1.8p52 - 0x1.8p52, whole = nearest > held ? nearest - 1 : nearest;
+                first[axis][i] = i32(whole) - (TAPS - 1) / 2, fraction[axis][i] = held - whole;
+            }
+        }
+    }
+};
+
+// Calls work(places, at, count) for each piece of a tile.
+template <class Real, int TAPS, class Work> INLINE void each_piece(const Warping& job, i64 number, Work work) {
+    const i64* size = job.out.size;
+    const i64 left = take(number, (size[COLUMN] - 1) / job.tile_width + 1) * job.tile_width;
+    const i64 top = take(number, (size[ROW] - 1) / job.tile_height + 1) * job.tile_height, result = take(number, size[RESULT]);
+    Places<Real, TAPS> places(job, {number, result, 0, 0, 0});
+    for (i64 y = top; y < min(top + job.tile_height, size[ROW]); y++)
+        for (i64 x = left; x < min(left + job.tile_width, size[COLUMN]); x += PIECE) {
+            i64 at[5] = {number, result, 0, y, x};
+            const int count = min<i64>(PIECE, size[COLUMN] - x);
+            places.find(at, count);
+            work(places, at, count);
+        }
+}
+
+// The first value of the plane or volume from which this place of the result comes.
+INLINE const char* source_of(const Warping& job, const i64 (&at)[5]) {
+    i64 corner[5] = {at[FRAME], at[RESULT], at[CHANNEL], 0, 0};
+    if (job.depth_axis >= 0) corner[job.depth_axis] = 0;
+    return job.image.address(corner);
+}
+
+static void warp_nearest(const void* given, i64 number) {
+    const Warping& job = *(const Warping*)given;
+    each_piece<float, 1>(job, number, [&](const auto& places, i64 (&at)[5], int count) {
+        i64 offsets[PIECE] = {};
+        for (int axis = 0; axis < places.axes; axis++)
+            for (int i = 0; i < count; i++) {
+                const i64 own = places.lines[axis].offset(places.first[axis][i], job.mode);
+                offsets[i] = own == Line::OUTSIDE || offsets[i] == Line::OUTSIDE ? Line::OUTSIDE : offsets[i] + own;
+            }
+        for (; at[CHANNEL] < job.out.size[CHANNEL]; at[CHANNEL]++)
+            with_size(job.item, [&](auto bits) {
+                using Bits = decltype(bits);
+                if constexpr (sizeof(Bits) <= sizeof job.fill) {
+                    const char* source = source_of(job, at);
+                    Bits values[PIECE];
+                    for (int i = 0; i < count; i++)
+                        values[i] = load<Bits>(offsets[i] == Line::OUTSIDE ? job.fill : source + offsets[i]);
+                    job.convert(job.out.address(at), job.out.stride[COLUMN], (char*)values, sizeof(Bits), count);
+                }
+            });
+    });
+}
+
+// The kernels of imgpipe/graph/resampling.py. A fraction of 0 gives one weight of 1, and others of exactly 0.
+template <class Real, int TAPS> static void weigh_taps(const Real* fractions, Real (&weights)[TAPS][PIECE]) {
+    using V = Vector<Real>;
+    using Of = Functions<Real>;
+    for (int i = 0; i < PIECE; i += LANES<Real>) {
+        const V f = load<V>((const char*)(fractions + i)), g = 1 - f;
+        V own[TAPS];
+        if constexpr (TAPS == 2) {
+            own[0] = g, own[1] = f;
+        } else if constexpr (TAPS == 4) {
+            own[0] = Real(-0.5) * f * g * g, own[1] = (Real(1.5) * f - Real(2.5)) * f * f + 1;
+            own[3] = Real(-0.5) * g * f * f, own[2] = (Real(1.5) * g - Real(2.5)) * g * g + 1;
+        } else {
+            // sinc(d) sinc(d / 3), less the factor sin(pi f) that all share, and that scaling to a sum of 1 removes.
+            V total = {};
+            for (int tap = 0; tap < TAPS; tap++) {
+                const V d = f + Real(2 - tap), third = Of::sine_of(Of::reduced(d * Real(Of::PI / 3)), 0);
+                total += own[tap] = (tap % 2 ? -third : third) / max(d * d, splat<Real>(1e-30));
+            }
+            for (int tap = 0; tap < TAPS; tap++)
+                own[tap] = f < Real(1e-12) ? splat<Real>(tap == 2) : g == 0 ? splat<Real>(tap == 3) : own[tap] / total;
+        }
+        for (int tap = 0; tap < TAPS; tap++) store((char*)(weights[tap] + i), own[tap]);
+    }
+}
+
+template <class In, int TAPS> struct Interpolation {
+    using Real = typename Choice<same<In, double>, double, float>::Type;
+    // A row of a window's pixels, with all their channels, is taken so many items at a time.
+    static constexpr int RUN = 32 / sizeof(Real), MOST_LANES = 4, MOST_ITEMS = (TAPS * MOST_LANES + RUN - 1) / RUN * RUN;
+    typedef Real Run __attribute__((vector_size(32)));
+    typedef Real Pixel __attribute__((vector_size(MOST_LANES * sizeof(Real))));
+
+    const Warping& job;
+    const Places<Real, TAPS>& places;
+    const Real (&weights)[3][TAPS][PIECE];
+    const char* source;
+
+    INLINE Run run_at(const char* address) {
+#ifdef __AVX2__
+        if constexpr (same<In, u8>) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)address)));
+        if constexpr (same<In, u16>) return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(load<__m128i>(address)));
+        if constexpr (same<In, i16>) return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(load<__m128i>(address)));
+#endif
+        typedef In Items __attribute__((vector_size(RUN * sizeof(In))));
+        return __builtin_convertvector(load<Items>(address), Run);
+    }
+
+    // For any place, and any values.
+    __attribute__((noinline)) Real carefully(int i, int lane) const {
+        i64 offsets[3][TAPS] = {};
+        for (int axis = 0; axis < places.axes; axis++)
+            for (int tap = 0; tap < TAPS; tap++) offsets[axis][tap] = places.lines[axis].offset(places.first[axis][i] + tap, job.mode);
+        Real sum = 0;
+        for (int x = 0; x < TAPS; x++) {
+            Real column = 0;
+            for (int z = 0; z < (places.axes == 3 ? TAPS : 1); z++)
+                for (int y = 0; y < TAPS; y++) {
+                    const Real weight = places.axes == 3 ? weights[2][z][i] * weights[1][y][i] : weights[1][y][i];
+                    const bool is_fill = min(min(offsets[0][x], offsets[1][y]), offsets[2][z]) == Line::OUTSIDE;
+                    const Real value = is_fill ? load<Real>(job.fill) : load<In>(source + offsets[0][x] + offsets[1][y] + offsets[2][z] + lane * sizeof(In));
+                    if (weight != 0) column += weight * value;
+                }
+            if (weights[0][x][i] != 0) sum += weights[0][x][i] * column;
+        }
+        return sum;
+    }
+
+    bool is_all_fill(int i) const {
+        bool is_outside = false;
+        for (int axis = 0; axis < places.axes; axis++)
+            is_outside |= places.first[axis][i] <= -TAPS || places.first[axis][i] >= places.lines[axis].size;
+        return is_outside && job.mode == CONSTANT;
+    }
+
+    // First down the columns of each window, and then along what that leaves. It rounds just as `carefully` does.
+    template <int LAYERS> void piece(int count, Real* out) const {
+        const int lanes = job.lanes, items = round_up(TAPS * lanes, RUN), read_pixels = (items + lanes - 1) / lanes;
+        const Line across = places.lines[0], down = places.lines[1], deep = places.lines[2];
+        Real columns[PIECE][MOST_ITEMS + MOST_LANES];
+        bool is_quick[PIECE];
+        for (int i = 0; i < count; i++) {
+            const i64 x = places.first[0][i], y = places.first[1][i], z = places.first[2][i];
+            is_quick[i] = across.has(x, read_pixels) && down.has(y, TAPS) && (LAYERS == 1 || deep.has(z, TAPS));
+            if (!is_quick[i]) continue;
+            const char* corner = source + (x - across.origin) * across.stride + (y - down.origin) * down.stride;
+            if (LAYERS > 1) corner += (z - deep.origin) * deep.stride;
+            for (int item = 0; item < items; item += RUN, corner += RUN * sizeof(In)) {
+                Run sum = {};
+                for (int layer = 0; layer < LAYERS; layer++)
+                    for (int row = 0; row < TAPS; row++)
+                        sum += (LAYERS > 1 ? weights[2][layer][i] * weights[1][row][i] : weights[1][row][i]) *
+                               run_at(corner + layer * deep.stride + row * down.stride);
+                store((char*)(columns[i] + item), sum);
+            }
+            store((char*)(columns[i] + items), Pixel{});
+        }
+        for (int i = 0; i < count; i++, out += lanes) {
+            Pixel sum = {};
+            if (is_quick[i])
+                for (int tap = 0; tap < TAPS; tap++) sum += weights[0][tap][i] * load<Pixel>((const char*)(columns[i] + tap * lanes));
+            store((char*)out, sum);
+            if (is_quick[i] && !is_real<In>) continue;
+            // NaN may have come from a weight of zero.
+            for (int lane = 0; lane < lanes; lane++)
+                if (!is_quick[i] || out[lane] != out[lane]) out[lane] = is_all_fill(i) ? load<Real>(job.fill) : carefully(i, lane);
+        }
+    }
+
+    static void work(const void* given, i64 number) {
+        const Warping& job = *(const Warping*)given;
+        each_piece<Real, TAPS>(job, number, [&](const auto& places, i64 (&at)[5], int count) {
+            Real weights[3][TAPS][PIECE], values[(PIECE + 1) * MOST_LANES];
+            for (int axis = 0; axis < places.axes; axis++) weigh_taps(places.fraction[axis], weights[axis]);
+            const i64 lanes = job.lanes, *stride = job.out.stride;
+            for (; at[CHANNEL] < job.out.size[CHANNEL]; at[CHANNEL] += lanes) {
+                const Interpolation own = {job, places, weights, source_of(job, at)};
+                places.axes == 3 ? own.piece<TAPS>(count, values) : own.piece<1>(count, values);
+                char* out = job.out.address(at);
+                if (lanes > 1 && stride[COLUMN] == lanes * stride[CHANNEL])
+                    job.convert(out, stride[CHANNEL], (char*)values, sizeof(Real), count * lanes);
+                else
+                    for (int lane = 0; lane < lanes; lane++)
+                        job.convert(out + lane * stride[CHANNEL], stride[COLUMN], (char*)(values + lane), lanes * sizeof(Real), count);
+            }
+        });
+    }
+};
