@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+SOBEL_X = "v[-1, -1] + 2 * v[-1, 0] + v[-1, 1] - v[1, -1] - 2 * v[1, 0] - v[1, 1]"
+
 
 class Timed(NamedTuple):
     """The milliseconds of a result that has been checked, and those of its peers."""

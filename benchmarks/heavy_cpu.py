@@ -8,19 +8,22 @@ from collections.abc import Callable
 from typing import Any
 
 import cv2
+import numexpr
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
+from skimage.registration import phase_cross_correlation
 
 import imgpipe
 from benchmarks.cpu import machine
-from benchmarks.heavy import Rows, Timed
-from benchmarks.scene import measured_psf, photograph
+from benchmarks.heavy import SOBEL_X, Rows, Timed
+from benchmarks.scene import blobs, measured_psf, photograph
 from imgpipe.tasks import core_count
 from tests import oracle
 
 __all__ = ["ROWS", "machine"]
 os.environ["IMGPIPE_DEVICE"] = "cpu"
 cv2.setNumThreads(core_count())
+numexpr.set_num_threads(core_count())
 
 
 def milliseconds(run: Callable[[], Any]) -> float:
@@ -65,9 +68,75 @@ def lucy_step(is_separable: bool) -> Timed:
     return Timed(step, {"SciPy's four FFTs": milliseconds(transforms)})
 
 
+def formula(text: str, peer: str) -> Timed:
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 4096, 4096)).astype(np.float32)
+    peers = {"numexpr": lambda: numexpr.evaluate(text, {"a": a, "b": b}), "NumPy": lambda: -np.log(a / b)}
+    return beside(lambda: imgpipe.expr(a, text, set={"a": a, "b": b}), peer, peers[peer], 1e-6)
+
+
+def own_filter() -> Timed:
+    image = np.random.default_rng(0).integers(0, 256, (4096, 4096), np.uint8)
+    ours, built_in = imgpipe.Pipeline(f"expr '{SOBEL_X}'"), imgpipe.Pipeline("sobel --axis x --border replicate")
+    return beside(lambda: ours(image), "our own sobel", lambda: built_in(image))
+
+
+def deep_median(side: int) -> Timed:
+    volume = np.random.default_rng(0).integers(0, 1 << 16, (32, 256, 256), np.uint16)
+    ours = functools.partial(imgpipe.median, volume, window=(side,) * 3, layout="zyx")
+    return beside(ours, "SciPy", lambda: ndimage.median_filter(volume, side, mode="nearest"))
+
+
+def rotation(method: str, flag: int, shape: tuple[int, ...] = (3000, 4000, 3), dtype: str = "uint8") -> Timed:
+    image, matrix = photograph(shape, dtype), cv2.getRotationMatrix2D((1999.5, 1499.5), -7, 1)
+    ours = functools.partial(imgpipe.rotate, image, 7, keep_size=True, method=method)
+    # OpenCV's cubic and Lanczos kernels differ from ours.
+    return beside(ours, "OpenCV", lambda: cv2.warpAffine(image, matrix, (4000, 3000), flags=flag), image.max() / 200)
+
+
+def alignment() -> Timed:
+    scene = cv2.GaussianBlur(np.random.default_rng(0).normal(2e4, 4e3, (1100, 1100)), (0, 0), 2).astype(np.uint16)
+    frames = np.stack([scene[at : at + 1024, 2 * at : 2 * at + 1024] for at in range(8)])
+    ours = functools.partial(imgpipe.align, frames, layout="tyx")
+    assert np.abs(ours()[7, 20:, 20:].astype(int) - frames[0, 20:, 20:]).mean() < 10
+    peer = milliseconds(lambda: phase_cross_correlation(frames[0], frames[1], upsample_factor=10))
+    return Timed(milliseconds(ours) / len(frames), {"scikit-image's estimate alone": peer})
+
+
+def clahe() -> Timed:
+    image = photograph((3000, 4000))
+    return beside(lambda: imgpipe.clahe(image), "OpenCV", lambda: cv2.createCLAHE(2, (8, 8)).apply(image), 0.5)
+
+
+def labels() -> Timed:
+    mask = blobs(4096)
+    assert (imgpipe.label(mask) == ndimage.label(mask, np.ones((3, 3)))[0]).all()
+    return Timed(
+        milliseconds(lambda: imgpipe.label(mask)), {"OpenCV": milliseconds(lambda: cv2.connectedComponents(mask))}
+    )
+
+
+def distances() -> Timed:
+    mask = blobs(4096)
+    peer = functools.partial(cv2.distanceTransform, mask, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return beside(lambda: imgpipe.distance(mask), "OpenCV", peer, 1e-4)
+
+
 ROWS: Rows = {
     "nlmeans, 2 megapixels grey": lambda: nlmeans((1250, 1600)),
     "nlmeans, 2 megapixels RGB": lambda: nlmeans((1250, 1600, 3)),
     "a step of deconvolve, 512x512x64, a PSF of 31x31x31": lambda: lucy_step(False),
     "the same with a separable PSF": lambda: lucy_step(True),
+    "expr '(a - b) / (a + b)', 4096x4096 float32": lambda: formula("(a - b) / (a + b)", "numexpr"),
+    "expr '-log(a / b)', the same": lambda: formula("-log(a / b)", "NumPy"),
+    "a Sobel filter written with v[dx, dy], 4096x4096": own_filter,
+    "median 3x3x3, 256x256x32 uint16": lambda: deep_median(3),
+    "median 5x5x5, the same": lambda: deep_median(5),
+    "rotate 7, linear, 12 megapixels RGB": lambda: rotation("linear", cv2.INTER_LINEAR),
+    "rotate 7, cubic": lambda: rotation("cubic", cv2.INTER_CUBIC),
+    "rotate 7, lanczos": lambda: rotation("lanczos", cv2.INTER_LANCZOS4),
+    "rotate 7, linear, grey uint16": lambda: rotation("linear", cv2.INTER_LINEAR, (3000, 4000), "uint16"),
+    "align, a frame of 1024x1024": alignment,
+    "clahe, 12 megapixels": clahe,
+    "label, 4096x4096 blobs": labels,
+    "distance, the same": distances,
 }

@@ -1,13 +1,15 @@
 """The GPU's rows of benchmarks/heavy.py."""
 
+from collections.abc import Callable
+
 import cupy
 import numpy as np
-from cupyx.scipy import fft, signal
+from cupyx.scipy import fft, ndimage, signal
 
 import imgpipe
-from benchmarks.heavy import Rows, Timed
+from benchmarks.heavy import SOBEL_X, Rows, Timed
 from benchmarks.kernels import machine
-from benchmarks.scene import measured_psf, photograph
+from benchmarks.scene import blobs, measured_psf, photograph
 from benchmarks.sweep import milliseconds
 
 __all__ = ["ROWS", "machine"]
@@ -16,7 +18,7 @@ __all__ = ["ROWS", "machine"]
 def checked_in_a_corner(chain: str, image: cupy.ndarray, tolerance: float = 0, **options: str) -> float:
     """Times a local filter, whose first rows and columns have to be the CPU's."""
     ours, rows = imgpipe.Pipeline(chain), image.ndim - 2 if options.get("layout") == "zyx" else 0
-    given, kept = ((*(slice(None),) * rows, slice(side), slice(side)) for side in (160, 128))
+    given, kept = ((*(slice(None),) * rows, slice(side), slice(side)) for side in (192, 128))
     expected = ours(image[given].get(), device="cpu", **options)[kept]
     error = np.abs(ours(image, **options)[kept].get().astype(float) - expected).max()
     assert error <= tolerance, f"{chain}: off by {error}"
@@ -63,6 +65,104 @@ def _plans(real: cupy.ndarray) -> list[cupy.cuda.cufft.PlanNd]:
     return [cufft.PlanNd(real.shape, *layout, kind, 1, "C", 2, None) for kind in (cufft.CUFFT_R2C, cufft.CUFFT_C2R)]
 
 
+def beside(chain: str, image: cupy.ndarray, peer: Callable[[], cupy.ndarray], tolerance: float = 0) -> Timed:
+    """The peer is CuPy's ndimage, whose result has to be ours."""
+    ours, layout = imgpipe.Pipeline(chain), "zyx"[-image.ndim :]
+    error = cupy.abs(ours(image, layout=layout).astype(np.float32) - peer()).max()
+    assert error <= tolerance, f"{chain}: off by {error}"
+    return Timed(milliseconds(lambda: ours(image, layout=layout)), {"CuPy": milliseconds(peer)})
+
+
+def random_pixels(shape: tuple[int, ...], dtype: str) -> cupy.ndarray:
+    return cupy.random.randint(1, 256 if dtype == "uint8" else 1 << 16, shape, np.int32).astype(dtype)
+
+
+def stack() -> cupy.ndarray:
+    return random_pixels((256, 512, 512), "uint16")
+
+
+def formula(text: str) -> Timed:
+    image = random_pixels((8192, 8192), "float32")
+    copy = cupy.empty_like(image)
+    moving = milliseconds(lambda: cupy.copyto(copy, image))
+    return Timed(checked_in_a_corner(f"expr '{text}'", image, 1e-5), {"moving its bytes": moving})
+
+
+def own_filter() -> Timed:
+    image = random_pixels((8192, 8192), "uint8")
+    built_in = checked_in_a_corner("sobel --axis x --border replicate", image)
+    return Timed(checked_in_a_corner(f"expr '{SOBEL_X}'", image), {"our own sobel": built_in})
+
+
+def deep_median(side: int) -> Timed:
+    volume = stack()
+    return beside(
+        f"median --window {side}x{side}x{side}", volume, lambda: ndimage.median_filter(volume, side, mode="nearest")
+    )
+
+
+def dilation() -> Timed:
+    volume, ball = stack(), cupy.square(cupy.indices((11,) * 3) - 5).sum(0) <= 25
+    return beside("dilate --ball 5", volume, lambda: ndimage.grey_dilation(volume, footprint=ball, mode="nearest"))
+
+
+def rotation(method: str) -> Timed:
+    import torch
+
+    image, ours = cupy.asarray(photograph((3000, 4000, 3))), imgpipe.Pipeline(f"rotate 7 --keep-size --method {method}")
+    cosine, sine = np.cos(np.radians(7)), np.sin(np.radians(7))
+    matrix = torch.tensor([[[cosine, sine * 3 / 4, 0], [-sine * 4 / 3, cosine, 0]]], dtype=torch.float32).cuda()
+    # PyTorch is given its floats and its grid ready made.
+    planes = torch.from_dlpack(image).permute(2, 0, 1)[None].float().contiguous()
+    grid = torch.nn.functional.affine_grid(matrix, list(planes.shape), align_corners=False)
+
+    def peer() -> torch.Tensor:
+        return torch.nn.functional.grid_sample(planes, grid, f"bi{method}", align_corners=False)
+
+    assert cupy.abs(ours(image) - cupy.from_dlpack(peer())[0].transpose(1, 2, 0)).mean() < 1
+    return Timed(milliseconds(lambda: ours(image)), {"PyTorch": milliseconds(peer)})
+
+
+def shear(method: str, order: int) -> Timed:
+    volume, matrix = stack(), np.array([[1, 0.1, 0.7, -99.3], [-0.1, 1, 0, 20.2], [0.02, 0.05, 0.9, 0.4]])
+    chain = f"warp --matrix {','.join(map(str, matrix.ravel()))} --inverse --method {method}"
+    turned = cupy.asarray(matrix[::-1][:, [2, 1, 0, 3]])
+
+    def peer() -> cupy.ndarray:
+        return ndimage.affine_transform(volume, turned, order=order, mode="grid-constant", prefilter=False)
+
+    if order == 1:
+        return beside(chain, volume, peer, 8)  # CuPy's coordinates are float32
+    ours, part = imgpipe.Pipeline(chain), volume[:40, :64, :200]
+    assert np.abs(ours(part, layout="zyx").get().astype(int) - ours(part.get(), layout="zyx", device="cpu")).max() <= 1
+    return Timed(milliseconds(lambda: ours(volume, layout="zyx")), {"CuPy": milliseconds(peer)})
+
+
+def labels() -> Timed:
+    mask = cupy.asarray(blobs(8192))
+    return beside("label", mask, lambda: ndimage.label(mask, np.ones((3, 3)))[0])
+
+
+def distances() -> Timed:
+    mask = cupy.asarray(blobs(8192))
+    return beside("distance", mask, lambda: ndimage.distance_transform_edt(mask, float64_distances=False), 1e-4)
+
+
+def clahe() -> Timed:
+    image, ours = cupy.asarray(photograph((8192, 8192))), imgpipe.Pipeline("clahe")
+    assert np.abs(ours(image).get().astype(np.int16) - ours(image.get(), device="cpu")).max() <= 1
+    return Timed(milliseconds(lambda: ours(image)), {})
+
+
+def alone(chain: str, dtype: str, tolerance: float = 0) -> Timed:
+    return Timed(checked_in_a_corner(chain, random_pixels((8192, 8192), dtype), tolerance), {})
+
+
+CAMERA = (
+    "demosaic --pattern rggb | mix --matrix '1.6,-0.4,-0.2;-0.3,1.5,-0.2;0,-0.5,1.5' | "
+    "gamma --power 0.45 | depth --to uint8"
+)
+
 ROWS: Rows = {
     "nlmeans, 12 megapixels grey": lambda: nlmeans((3000, 4000)),
     "nlmeans, 12 megapixels RGB": lambda: nlmeans((3000, 4000, 3)),
@@ -70,4 +170,20 @@ ROWS: Rows = {
         (3000, 4000), "uint16", "--patch 5 --search 11"
     ),
     "a step of deconvolve, 1024x1024x128, a PSF of 63x63x63": lucy_step,
+    "expr 'log(v)', 8192x8192 float32": lambda: formula("log(v)"),
+    "expr 'atan2(v, 9000)', the same": lambda: formula("atan2(v, 9000)"),
+    "a Sobel filter written with v[dx, dy], 8192x8192": own_filter,
+    "median 3x3x3, 512x512x256 uint16": lambda: deep_median(3),
+    "median 5x5x5, the same": lambda: deep_median(5),
+    "dilate --ball 5, the same": dilation,
+    "warp 3x4, linear, the same": lambda: shear("linear", 1),
+    "warp 3x4, cubic, the same": lambda: shear("cubic", 3),
+    "rotate 7, linear, 12 megapixels RGB": lambda: rotation("linear"),
+    "rotate 7, cubic": lambda: rotation("cubic"),
+    "label, 8192x8192 blobs": labels,
+    "distance, the same": distances,
+    "clahe, 8192x8192": clahe,
+    "demosaic, mix, gamma and depth, 8192x8192 uint16": lambda: alone(CAMERA, "uint16", 1),
+    "median --window 9, 8192x8192": lambda: alone("median --window 9", "uint8"),
+    "median --window 101, the same": lambda: alone("median --window 101", "uint8"),
 }

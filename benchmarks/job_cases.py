@@ -285,6 +285,16 @@ def denoising_rows() -> Iterator[Row]:
     shutil.rmtree("noisy")
 
 
+def volume_rows() -> Iterator[Row]:
+    page = np.random.default_rng(0).integers(0, 4096, (2048 + 256, 2048), np.uint16)
+    pages = (page[at : at + 2048] for at in range(256))
+    tifffile.imwrite("volume.tif", pages, shape=(256, 2048, 2048), dtype=page.dtype)
+    ours = "imgpipe median --window 5x5x5 volume.tif -o out/ -q"
+    commands = {"imgpipe": ours, "--device cpu": f"{ours} --device cpu"}
+    yield Row("median --window 5x5x5, a 2 GB uint16 TIFF stack", commands, (*commands,), repeats=1)
+    os.unlink("volume.tif")
+
+
 def light_gpu_rows() -> Iterator[Row]:
     yield start_up()._replace(repeats=9)
     os.mkdir("many")
@@ -313,4 +323,4 @@ def light_gpu_rows() -> Iterator[Row]:
 
 
 CPU_GROUPS = (cpu_rows,)
-GPU_GROUPS = (deconvolution_rows, denoising_rows, light_gpu_rows, gpu_codec_rows)
+GPU_GROUPS = (deconvolution_rows, denoising_rows, volume_rows, light_gpu_rows, gpu_codec_rows)

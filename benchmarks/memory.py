@@ -20,7 +20,7 @@ import tifffile
 from benchmarks.jobs import import_path, run
 from imgpipe.backends.cpu import native
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import Stage
+from imgpipe.stages.declare import IN_PLACE, Stage
 
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.
@@ -49,7 +49,7 @@ def npy(name: str, shape: tuple[int, ...], dtype: str = "uint8") -> str:
 
 def suits(stage: Stage, shape: tuple[int, ...]) -> bool:
     """A mosaic has one channel, and the example of `mix` three. The heavy stages have rows of their own."""
-    if stage.name in ("deconvolve", "nlmeans"):
+    if stage.name in ("deconvolve", "nlmeans", "align"):
         return False
     return stage.name not in (("demosaic", "bayer") if shape[2:] else ("mix",))
 
@@ -69,7 +69,8 @@ def every_stage() -> Iterator[Row]:
             example = re.sub(r"\w+\.(npy|png)", operand, stage.example).replace("--format npy", "")
             # An integral image of the largest input would take 51 GB.
             target = "-o - >/dev/null" if shape[0] > HEIGHT else "-o out/"
-            yield Row(group, f"{stage.name} {example} {source} --format npy {target}")
+            target = ">/dev/null" if stage.table == IN_PLACE else f"--format npy {target}"
+            yield Row(group, f"{stage.name} {example} {source} {target}")
 
 
 def other_options() -> Iterator[Row]:
@@ -89,6 +90,10 @@ def other_options() -> Iterator[Row]:
         "blur --sigma-z 2",
         "normalize --per stack",
         "sub --with '(project --op median)'",
+        "median --window 3x3x3",
+        "transpose --axes xz",
+        "label --connectivity 26",
+        "distance --spacing 1,1,2",
     ):
         yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/")
 
@@ -97,6 +102,9 @@ def heavy_stages() -> Iterator[Row]:
     """`deconvolve` takes what memory is free, and so has no row."""
     raw = f"{sparse('in.bin', HEIGHT * WIDTH)} --size {WIDTH}x{HEIGHT}"
     yield Row("nlmeans --search 5, 640 MB raw", f"nlmeans --search 5 {raw} -o out/")
+    for frames in (256, 1024):
+        shear = f"warp --matrix 1,0,0.7,0,0,1,0,0,0,0,1,0 {npy('in.npy', (frames, 1024, 1024), 'uint16')} --layout zyx"
+        yield Row(f"a shear of 1024x1024x{frames} uint16", f"{shear} --method linear -o out/", 500, is_timed=True)
 
 
 def other_formats() -> Iterator[Row]:
@@ -123,6 +131,7 @@ def tiffs() -> Iterator[Row]:
     tile, tiled = page[:512, :512].astype(np.uint8), {"shape": (40_000, 40_000), "tile": (512, 512), "bigtiff": True}
     tifffile.imwrite("tiled.tif", (tile for _ in range(79 * 79)), dtype=tile.dtype, compression="zstd", **tiled)
     yield Row("blur, a tiled 40000x40000 TIFF", "blur tiled.tif -o out/", 300)
+    yield Row("rotate 30, that TIFF", "rotate 30 tiled.tif --format raw -o - >/dev/null", 500, is_timed=True)
     os.unlink("tiled.tif")
 
 

@@ -1,8 +1,9 @@
-"""Stand-ins for a large photograph and for a measured PSF."""
+"""Stand-ins for a large photograph, a mask and a measured PSF."""
 
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "buildings.bin"
 
@@ -21,3 +22,9 @@ def measured_psf(side: int) -> np.ndarray:
     z, y, x = np.indices((side,) * 3) - side // 2
     spread = 1.5**2 + (0.35 * z) ** 2
     return (np.exp(-(x * x + y * y) / (2 * spread) - (4 * z / side) ** 2) / spread).astype(np.float32)
+
+
+def blobs(side: int) -> np.ndarray:
+    """A mask of which a third is set, in smooth objects some 30 pixels across."""
+    coarse = np.random.default_rng(0).normal(size=(side // 16, side // 16)).astype(np.float32)
+    return (np.asarray(Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)) > 0.35).astype(np.uint8)

@@ -49,7 +49,7 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
     if table is None or values["explain"]:
         return run(job, listing.items, request, cores, values, report)
-    with _table_file(table or values["output"] or STDIN, job, listing.items, values) as report.table:
+    with _table_file(table or values["output"] or STDIN, job, listing, values) as report.table:
         status = run(job, listing.items, request, cores, values, report)
         report.table.publish()
     return status
@@ -81,7 +81,8 @@ def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any])
     return stacked(listing.items, values["stack_along"] or "", are_named=are_named, collects=values["collect"])
 
 
-def _table_file(path: str, job: Job, items: list[Item], values: Mapping[str, Any]) -> TableFile:
+def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]) -> TableFile:
+    items = listing.items
     if values["resume"]:
         raise UsageError("--resume would leave the finished inputs out of the table; leave it out")
     if path == STDIN and not job.gives_only_a_table and job.write.target is None:
@@ -93,7 +94,8 @@ def _table_file(path: str, job: Job, items: list[Item], values: Mapping[str, Any
     own_items = shard(items, *values["shard"]) if values["shard"] else items
     # With --json, the rows are part of each input's line.
     is_wanted = not (path == STDIN and values["json"])
-    return TableFile(path, own_items if is_wanted else [], replace=not values["no_clobber"])
+    names_files = listing.batch or job.gives_only_a_table
+    return TableFile(path, own_items if is_wanted else [], replace=not values["no_clobber"], names_files=names_files)
 
 
 def _run_single(

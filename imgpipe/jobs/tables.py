@@ -33,8 +33,9 @@ class Summarised(Writer):
 class TableFile(contextlib.ExitStack):
     """`add` every input, in any order, and then `publish`. A `path` of - is stdout."""
 
-    def __init__(self, path: str, items: Sequence[Item], *, replace: bool) -> None:
+    def __init__(self, path: str, items: Sequence[Item], *, replace: bool, names_files: bool) -> None:
         super().__init__()
+        self._names_files = names_files
         self._replace, self._columns = replace, tuple[str, ...]()
         self._order, self._waiting = list(reversed(items)), dict[Item, list[Array | None]]()
         self._sink: Sink
@@ -59,11 +60,12 @@ class TableFile(contextlib.ExitStack):
             raise DataError(f"{name} gives the columns {','.join(columns)}, unlike the inputs before it; run it apart")
         if not self._columns:
             self._columns = columns
-            self._sink.append(_line(["file", *columns]).encode())
+            self._sink.append(_line(["file", *columns] if self._names_files else list(columns)).encode())
         cell = _line([f"./{name}" if name.startswith(_FORMULA_STARTS) else name]).removesuffix("\n")
         for span in spans(len(records), _ROWS_AT_ONCE):
             cells = [map(repr, records[column][slice(*span)].tolist()) for column in columns]
-            lines = map(",".join, zip(itertools.repeat(cell), *cells))
+            rows = zip(itertools.repeat(cell), *cells) if self._names_files else zip(*cells, strict=True)
+            lines = map(",".join, rows)
             self._sink.append(os.fsencode("\n".join(lines) + "\n"))
 
     def publish(self) -> None:

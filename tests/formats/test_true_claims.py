@@ -31,13 +31,17 @@ STEP_X, STEP_Y, LEFT, TOP = 0.5, 0.75, 100.0, 200.0
 
 STAGES = [stage for stage in all_stages().values() if stage.table != IN_PLACE]
 CHAINS = [f"{stage.name} {re.sub(r'--(format|out-dtype) .*', '', stage.example)}" for stage in STAGES]
+# On so small an image, that lens would leave only the fill.
+CHAINS = [chain.replace("300,300,195,195", "60,60,30,24") for chain in CHAINS]
 CHAINS += [
+    "rotate -30 --keep-size --method linear",
+    "warp --matrix '1,0,3;0,1,-2'",
     "flip --axis x",
     "rotate 180",
     "resize 200%",
     "rotate 270",
     "expr '(c2, c0)'",
-    "expr 'v[1, 0] - v[-1, 0] + flip(flip(v))'",
+    "expr 'v[1, 0] + v[-1, 0] - flip(flip(v))'",
     "resize 90x90 --fit pad",
     "select --channel 2",
     "select --channel 2,0",
@@ -202,6 +206,7 @@ def changes(chain, count):
     def result(bands):
         with warnings.catch_warnings(action="ignore"):
             values = imgpipe.Pipeline(chain)(bands.astype("uint8"), layout="chw", out_dtype="float64")
+        values = np.nan_to_num(values, posinf=0)  # a distance with no zero
         return np.reshape(values, (-1, *np.shape(np.atleast_2d(values))[-2:]))
 
     found = []

@@ -6,9 +6,10 @@ import operator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from imgpipe.graph import build
+from imgpipe.graph import build, warps
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
+from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Lookup, Rank
@@ -23,7 +24,7 @@ from tests import oracle
 class RandomGraph:
     """Even seeds are exact, and odd ones have floats. Half of each reach the ends of their types."""
 
-    WAYS, LONGEST = ("border", "filter", "filter", "map", "remap", "join", "sweep", "rank", "others"), 6
+    WAYS, LONGEST = ("border", "filter", "filter", "map", "remap", "join", "sweep", "rank", "others", "deep"), 6
 
     def __init__(self, seed):
         self.random, self.exact, self.wild = np.random.default_rng(seed), seed % 2 == 0, seed % 4 < 2
@@ -81,6 +82,21 @@ class RandomGraph:
         rows, columns = footprint.shape
         node = build.extend(node, (columns // 2, columns // 2, rows - 1, 0), self.choose(MODES), 2)
         return Rank.of(node, footprint, self.choose([0, -1, int(footprint.sum()) // 2]))
+
+    def deep(self, node, earlier):
+        """A window with a depth, or a warp that only chooses values, in a plane or a volume."""
+        if self.random.random() < 0.5 and node.exact:
+            footprint = self.random.random([min(node.shape[axis], 3) for axis in (FRAME, Y, X)]) < 0.8
+            footprint[0, 0, 0] = True
+            return DeepRank.of(node, footprint, FRAME, int(footprint.sum()) // 2)
+        depth_axis, matrix = self.choose([None, FRAME]), np.eye(4)
+        count = 2 if depth_axis is None else 3
+        matrix[:count, [*range(count), 3]] += self.random.uniform(-0.7, 0.7, (count, count + 1))
+        sizes = node.shape.width, node.shape.height, 1 if depth_axis is None else node.shape.frames
+        parameters = build.source(warps.PARAMETERS, FLOAT64)
+        self.data[parameters] = warps.parameters(matrix, sizes)
+        options = "nearest", self.choose(["replicate", "wrap"]), 0, depth_axis, False
+        return warps.Warp((node, parameters), node.shape, node.dtype, node.range, *options)
 
     def others(self, node, earlier):
         frames, results, channels, _, _ = node.shape
@@ -182,6 +198,16 @@ def numbers(array):
     return array if array.dtype.kind == "f" else np.frompyfunc(int, 1, 1)(array)
 
 
+def nearest_of(node, image, parameters):
+    places = list(np.indices(node.shape))
+    moved = np.tensordot(
+        parameters.ravel()[:16].reshape(4, 4), [places[X], places[Y], places[FRAME], 1 + 0 * places[X]], 1
+    )
+    for axis, own in zip(node.axes, np.floor(moved + 0.5).astype(int), strict=False):
+        places[axis] = own % node.shape[axis] if node.mode == "wrap" else own.clip(0, node.shape[axis] - 1)
+    return image[tuple(places)]
+
+
 def evaluated(node, *inputs):
     inputs = [each if node.exact else each.astype(float) for each in inputs]
     match node:
@@ -200,6 +226,11 @@ def evaluated(node, *inputs):
             return inputs[0].reshape(node.shape)
         case Rank():
             return oracle.ranked(inputs[0], node.footprint, node.rank, "valid")
+        case DeepRank():
+            windows = sliding_window_view(inputs[0], node.footprint.shape, (FRAME, Y, X))
+            return np.sort(windows[..., node.footprint])[..., node.rank]
+        case warps.Warp():
+            return nearest_of(node, *inputs)
         case Resample():
             height, width = inputs[0].shape[Y:]
             places = oracle.resized(

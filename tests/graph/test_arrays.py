@@ -153,7 +153,7 @@ def test_a_table_beside_the_image(device, command, shrink_strips):
     shrink_strips(2000)
     command("run 'darken --log log.csv | abs' in.npy --layout nhw -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), VALUES.max((1, 2), keepdims=True) - VALUES)
-    assert Path("log.csv").read_text().split()[:2] == ["file,frame,max", f"in.npy,0,{VALUES[0].max()}"]
+    assert Path("log.csv").read_text().split()[:2] == ["frame,max", f"0,{VALUES[0].max()}"]
 
 
 @pytest.mark.parametrize(

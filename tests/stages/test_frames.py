@@ -123,6 +123,8 @@ def test_a_pipe_gives_what_a_file_gives(command, shrink_strips, chain, count):
         ("conv1d --axis z --kernel 1,0,0,0,0", 5, 3),
         ("select --frame 1:3", 3, 2),
         ("nlmeans --search 3x3x3", 4, 3),
+        ("median --window 1x1x5", 7, 5),
+        ("rotate 7 --keep-size", 2, 2),
         ("deconvolve --sigma 1", 2, 2),
     ],
 )

@@ -65,7 +65,8 @@ def _plain(device: ArrayDevice, plane: Array) -> Array:
     values /= max(float(values.max()), -float(values.min())) or 1
     values -= values.sum() / max(int(is_known.sum()), 1)
     values *= is_known
-    return values.astype(np.float32, copy=False)
+    plain: Array = values.astype(np.float32, copy=False)
+    return plain
 
 
 def _binned(plane: Array, factor: int) -> Array:
