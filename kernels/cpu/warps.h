@@ -5,7 +5,7 @@
 #include "moves.h"
 #include "views.h"
 
-// A task is a tile of one plane, in all channels. The image's rows are runs of memory, with `lanes` channels.
+// A task is a tile of one plane, in all channels. The image's rows are runs of memory, with 1 or 3 `lanes`.
 struct Warping {
     View out, image, parameters, map;
     Convert convert, read_map;  // to the result's type, and from the map's to float64
@@ -30,11 +30,14 @@ struct Line {
         position -= origin;
         return min(position < 0 ? position + size : position, length - 1) * stride;
     }
-    // Whether so many pixels from this one on lie side by side in the box.
-    bool has(i64 position, i64 count) const {
-        return position >= origin && position + count <= min(origin + length, size);
-    }
 };
+
+INLINE double rounded_down(double value) {
+    if (FUSES) return __builtin_floor(value);  // such processors have an instruction for it
+    // Adding and taking this away rounds to a whole number.
+    const double nearest = value + 0x1.8p52 - 0x1.8p52;
+    return nearest > value ? nearest - 1 : nearest;
+}
 
 // Where a piece's pixels come from: along each axis the first pixel that is weighed, and how far past a centre it lies.
 template <class Real, int TAPS> struct Places {
@@ -76,8 +79,7 @@ template <class Real, int TAPS> struct Places {
             }
             for (int i = 0; i < PIECE; i++) {
                 const double held = min(FARTHEST, max(-FARTHEST, places[i])) + (TAPS == 1 ? 0.5 : 0);
-                // Adding and taking this away rounds to a whole number.
-                const double nearest = held + 0x1.8p52 - 0x1.8p52, whole = nearest > held ? nearest - 1 : nearest;
+                const double whole = rounded_down(held);
                 first[axis][i] = i32(whole) - (TAPS - 1) / 2, fraction[axis][i] = held - whole;
             }
         }
@@ -157,25 +159,37 @@ template <class Real, int TAPS> static void weigh_taps(const Real* fractions, Re
 
 template <class In, int TAPS> struct Interpolation {
     using Real = typename Choice<same<In, double>, double, float>::Type;
-    // A row of a window's pixels, with all their channels, is taken so many items at a time.
-    static constexpr int RUN = 32 / sizeof(Real), MOST_LANES = 4, MOST_ITEMS = (TAPS * MOST_LANES + RUN - 1) / RUN * RUN;
-    typedef Real Run __attribute__((vector_size(32)));
-    typedef Real Pixel __attribute__((vector_size(MOST_LANES * sizeof(Real))));
+    using V = Vector<Real>;
+    // A vector has a lane for each of several pixels. The rows of their windows are read a word at a time.
+    using Word = WholeLike<Real>;
+    static constexpr int ITEMS_A_WORD = sizeof(Word) / sizeof(In), MOST_LANES = 3;
 
     const Warping& job;
     const Places<Real, TAPS>& places;
     const Real (&weights)[3][TAPS][PIECE];
     const char* source;
 
-    INLINE Run run_at(const char* address) {
-#ifdef __AVX2__
-        if constexpr (same<In, u8>) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)address)));
-        if constexpr (same<In, u16>) return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(load<__m128i>(address)));
-        if constexpr (same<In, i16>) return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(load<__m128i>(address)));
+    INLINE Vector<Word> words_at(const char* base, const i32* offsets) {
+#if defined(__AVX512F__)
+        if constexpr (same<Word, i32>) return Vector<Word>(_mm512_i32gather_epi32(load<__m512i>((const char*)offsets), base, 1));
+#elif defined(__AVX2__)
+        if constexpr (same<Word, i32>)
+            return Vector<Word>(_mm256_i32gather_epi32((const int*)base, load<__m256i>((const char*)offsets), 1));
 #endif
-        typedef In Items __attribute__((vector_size(RUN * sizeof(In))));
-        return __builtin_convertvector(load<Items>(address), Run);
+        Vector<Word> words;
+        for (int i = 0; i < LANES<Word>; i++) words[i] = load<Word>(base + offsets[i]);
+        return words;
     }
+
+    INLINE V item_of(Vector<Word> words, int number) {
+        constexpr int BITS = 8 * sizeof(In);
+        if constexpr (is_real<In>) return bit_cast<V>(words);
+        else if constexpr (same<In, i16>) return __builtin_convertvector(words << (BITS - BITS * number) >> BITS, V);
+        else return __builtin_convertvector(words >> BITS * number & (1 << BITS) - 1, V);
+    }
+
+    // Rounds as `multiply_add` does.
+    INLINE Real fused(Real a, Real b, Real sum) { return multiply_add<Real>(splat(a), splat(b), splat(sum))[0]; }
 
     // For any place, and any values.
     __attribute__((noinline)) Real carefully(int i, int lane) const {
@@ -190,9 +204,9 @@ template <class In, int TAPS> struct Interpolation {
                     const Real weight = places.axes == 3 ? weights[2][z][i] * weights[1][y][i] : weights[1][y][i];
                     const bool is_fill = min(min(offsets[0][x], offsets[1][y]), offsets[2][z]) == Line::OUTSIDE;
                     const Real value = is_fill ? load<Real>(job.fill) : load<In>(source + offsets[0][x] + offsets[1][y] + offsets[2][z] + lane * sizeof(In));
-                    if (weight != 0) column += weight * value;
+                    if (weight != 0) column = fused(weight, value, column);
                 }
-            if (weights[0][x][i] != 0) sum += weights[0][x][i] * column;
+            if (weights[0][x][i] != 0) sum = fused(weights[0][x][i], column, sum);
         }
         return sum;
     }
@@ -204,49 +218,87 @@ template <class In, int TAPS> struct Interpolation {
         return is_outside && job.mode == CONSTANT;
     }
 
-    // First down the columns of each window, and then along what that leaves. It rounds just as `carefully` does.
-    template <int LAYERS> void piece(int count, Real* out) const {
-        const int lanes = job.lanes, items = round_up(TAPS * lanes, RUN), read_pixels = (items + lanes - 1) / lanes;
-        const Line across = places.lines[0], down = places.lines[1], deep = places.lines[2];
-        Real columns[PIECE][MOST_ITEMS + MOST_LANES];
-        bool is_quick[PIECE];
-        for (int i = 0; i < count; i++) {
-            const i64 x = places.first[0][i], y = places.first[1][i], z = places.first[2][i];
-            is_quick[i] = across.has(x, read_pixels) && down.has(y, TAPS) && (LAYERS == 1 || deep.has(z, TAPS));
-            if (!is_quick[i]) continue;
-            const char* corner = source + (x - across.origin) * across.stride + (y - down.origin) * down.stride;
-            if (LAYERS > 1) corner += (z - deep.origin) * deep.stride;
-            for (int item = 0; item < items; item += RUN, corner += RUN * sizeof(In)) {
-                Run sum = {};
-                for (int layer = 0; layer < LAYERS; layer++)
-                    for (int row = 0; row < TAPS; row++)
-                        sum += (LAYERS > 1 ? weights[2][layer][i] * weights[1][row][i] : weights[1][row][i]) *
-                               run_at(corner + layer * deep.stride + row * down.stride);
-                store((char*)(columns[i] + item), sum);
+    // Gives how far each pixel's window lies from `base`. A window is quick if it is inside the box, and not too far.
+    int find_windows(int read_pixels, const char*& base, i32 (&offsets)[PIECE], i32 (&is_quick)[PIECE]) const {
+        for (int i = 0; i < PIECE; i++) offsets[i] = 0, is_quick[i] = -1;
+        for (int axis = 0; axis < places.axes; axis++) {
+            const Line& line = places.lines[axis];
+            const i64 last = min(line.origin + line.length, line.size) - (axis ? TAPS : read_pixels);
+            const i64 own = max(min<i64>(places.first[axis][0], last), line.origin);
+            const i64 reach = (1 << 29) / max<i64>(max(line.stride, -line.stride), 1);
+            const i32 low = max(line.origin, own - reach), high = min(last, own + reach), stride = line.stride;
+            base += (own - line.origin) * line.stride;
+            for (int i = 0; i < PIECE; i++) {
+                const i32 first = places.first[axis][i];
+                is_quick[i] &= -((first >= low) & (first <= high));
+                offsets[i] += (first - i32(own)) * stride;
             }
-            store((char*)(columns[i] + items), Pixel{});
         }
-        for (int i = 0; i < count; i++, out += lanes) {
-            Pixel sum = {};
-            if (is_quick[i])
-                for (int tap = 0; tap < TAPS; tap++) sum += weights[0][tap][i] * load<Pixel>((const char*)(columns[i] + tap * lanes));
-            store((char*)out, sum);
-            if (is_quick[i] && !is_real<In>) continue;
-            // NaN may have come from a weight of zero.
-            for (int lane = 0; lane < lanes; lane++)
-                if (!is_quick[i] || out[lane] != out[lane]) out[lane] = is_all_fill(i) ? load<Real>(job.fill) : carefully(i, lane);
+        int count = 0;
+        for (int i = 0; i < PIECE; i++) offsets[i] &= is_quick[i], count -= is_quick[i];
+        return count;
+    }
+
+    V weights_at(int axis, int tap, int i) const { return load<V>((const char*)(weights[axis][tap] + i)); }
+
+    // First down the columns of each window, and then along what that leaves. It rounds just as `carefully` does.
+    template <int CHANNELS> void quickly(const char* base, const i32* offsets, Real (&sums)[CHANNELS][PIECE]) const {
+        const i64 down = places.lines[1].stride, deep = places.lines[2].stride, layers = places.axes == 3 ? TAPS : 1;
+        for (int i = 0; i < PIECE; i += LANES<Real>) {
+            V columns[TAPS * CHANNELS] = {};
+            for (int layer = 0; layer < layers; layer++)
+                for (int row = 0; row < TAPS; row++) {
+                    const V weight = layers > 1 ? weights_at(2, layer, i) * weights_at(1, row, i) : weights_at(1, row, i);
+                    Vector<Word> words;
+#pragma GCC unroll 18
+                    for (int item = 0; item < TAPS * CHANNELS; item++) {
+                        if (item % ITEMS_A_WORD == 0)
+                            words = words_at(base + layer * deep + row * down + item * sizeof(In), offsets + i);
+                        columns[item] = multiply_add<Real>(weight, item_of(words, item % ITEMS_A_WORD), columns[item]);
+                    }
+                }
+#pragma GCC unroll 3
+            for (int lane = 0; lane < CHANNELS; lane++) {
+                V sum = {};
+#pragma GCC unroll 6
+                for (int tap = 0; tap < TAPS; tap++)
+                    sum = multiply_add<Real>(weights_at(0, tap, i), columns[tap * CHANNELS + lane], sum);
+                store((char*)(sums[lane] + i), sum);
+            }
         }
+    }
+
+    template <int CHANNELS> void piece(int count, Real* out) const {
+        const int read_pixels = (round_up(TAPS * CHANNELS, ITEMS_A_WORD) + CHANNELS - 1) / CHANNELS;
+        const char* base = source;
+        i32 offsets[PIECE], is_quick[PIECE];
+        const int quick_count = find_windows(read_pixels, base, offsets, is_quick);
+        int nan_count = 0;
+        if (quick_count) {
+            Real sums[CHANNELS][PIECE];
+            quickly(base, offsets, sums);
+            for (int i = 0; i < PIECE; i++)
+                for (int lane = 0; lane < CHANNELS; lane++) out[i * CHANNELS + lane] = sums[lane][i];
+            if constexpr (is_real<In>)
+                for (int i = 0; i < PIECE * CHANNELS; i++) nan_count += out[i] != out[i];
+        }
+        if (quick_count == PIECE && !nan_count) return;
+        // NaN may have come from a weight of zero.
+        for (int i = 0; i < count; i++, out += CHANNELS)
+            for (int lane = 0; lane < CHANNELS; lane++)
+                if (!is_quick[i] || out[lane] != out[lane])
+                    out[lane] = is_all_fill(i) ? load<Real>(job.fill) : carefully(i, lane);
     }
 
     static void work(const void* given, i64 number) {
         const Warping& job = *(const Warping*)given;
         each_piece<Real, TAPS>(job, number, [&](const auto& places, i64 (&at)[5], int count) {
-            Real weights[3][TAPS][PIECE], values[(PIECE + 1) * MOST_LANES];
+            Real weights[3][TAPS][PIECE], values[PIECE * MOST_LANES];
             for (int axis = 0; axis < places.axes; axis++) weigh_taps(places.fraction[axis], weights[axis]);
             const i64 lanes = job.lanes, *stride = job.out.stride;
             for (; at[CHANNEL] < job.out.size[CHANNEL]; at[CHANNEL] += lanes) {
                 const Interpolation own = {job, places, weights, source_of(job, at)};
-                places.axes == 3 ? own.piece<TAPS>(count, values) : own.piece<1>(count, values);
+                lanes == 1 ? own.piece<1>(count, values) : own.piece<MOST_LANES>(count, values);
                 char* out = job.out.address(at);
                 if (lanes > 1 && stride[COLUMN] == lanes * stride[CHANNEL])
                     job.convert(out, stride[CHANNEL], (char*)values, sizeof(Real), count * lanes);

@@ -142,7 +142,7 @@ class _Planner(Scheduler[_Kernel]):
     def warped(self, node: Warp, out: Ref) -> list[_Kernel]:
         (given, *others), dtype = map(self.ref, node.inputs), warps.input_type(node)
         is_ready = given.dtype == dtype and (node.method == "nearest" or warps.lanes_of(given))
-        image = given if is_ready else self.temporary(given.shape, dtype, given.shape.channels <= 4)
+        image = given if is_ready else self.temporary(given.shape, dtype, given.shape.channels == 3)
         work = functools.partial(warps.run, node, warps.lanes_of(image))
         return [*([] if is_ready else [self.copy(given, image)]), OnArrays(work, (out, image, *others))]
 

@@ -10,7 +10,6 @@ from imgpipe.graph.warps import Warp
 
 # What a tile reads should stay in the cache at any angle.
 _TILE = 32, 256
-_MOST_LANES = 4
 _VALUES_A_THREAD = 1 << 14
 
 
@@ -23,8 +22,7 @@ def input_type(node: Warp) -> DType:
 
 def lanes_of(image: Ref) -> int:
     """How many interleaved channels its rows have. 0 if they are no runs of memory that the library can take."""
-    channels = image.shape.channels
-    return channels if channels <= _MOST_LANES and image.has_lanes(channels) else int(image.has_lanes(1))
+    return 3 if image.shape.channels == 3 and image.has_lanes(3) else int(image.has_lanes(1))
 
 
 def run(node: Warp, lanes: int, out: Array, image: Array, parameters: Array, *others: Array | int) -> None:
