@@ -81,11 +81,13 @@ template <class T> DEVICE T modulo(T value, T divisor) {
     return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
 }
 
-// A result within rounding of a whole number becomes that, so that a power of ten gives its exponent.
-template <class T> DEVICE T decimal_log(T value) {
-    const T found = log10(value), whole = rint(found);
+// A result within rounding of a whole number becomes that, so that a power of the base gives its exponent.
+template <class T> DEVICE T snapped(T found) {
+    const T whole = rint(found);
     return fabs(found - whole) < fabs(whole) * (same<T, float> ? T(0x1p-22) : T(0x1p-51)) ? whole : found;
 }
+template <class T> DEVICE T binary_log(T value) { return snapped<T>(log2(value)); }
+template <class T> DEVICE T decimal_log(T value) { return snapped<T>(log10(value)); }
 
 // Integers that have the order of the values, with NaN first or last. No float is compared, so none is taken for zero.
 template <bool NAN_FIRST, class T> DEVICE auto key_of(T value) {

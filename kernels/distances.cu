@@ -24,7 +24,8 @@ template <class Config> DEVICE void distances(const Args& args) {
     using In = typename Config::In;
     // A warp shares the search of a longer range.
     constexpr int LONGEST_ALONE = 24;
-    const double infinity = __longlong_as_double(0x7ffll << 52), weight = args.spacing * args.spacing, inverse = 1 / weight;
+    const double infinity = __longlong_as_double(0x7ffll << 52), weight = args.spacing * args.spacing,
+                 inverse = 1 / weight;
     Position at = {};
     u32 line = blockIdx.x;
     at.y = line % args.in.size[ROW], line /= args.in.size[ROW];
@@ -55,12 +56,15 @@ template <class Config> DEVICE void distances(const Args& args) {
             }
             if (last - first < LONGEST_ALONE)
                 for (int c = first; c <= last; c++) best.take_if_better(candidate(x, c));
-            for (u32 long_ones = __ballot_sync(WHOLE_WARP, last - first >= LONGEST_ALONE); long_ones; long_ones &= long_ones - 1) {
+            for (u32 long_ones = __ballot_sync(WHOLE_WARP, last - first >= LONGEST_ALONE); long_ones;
+                 long_ones &= long_ones - 1) {
                 const int owner = __ffs(long_ones) - 1, own_x = from_lane(x, owner), own_last = from_lane(last, owner);
                 Candidate found = {infinity, length};
-                for (int c = from_lane(first, owner) + lane; c <= own_last; c += 32) found.take_if_better(candidate(own_x, c));
+                for (int c = from_lane(first, owner) + lane; c <= own_last; c += 32)
+                    found.take_if_better(candidate(own_x, c));
 #pragma unroll
-                for (int distance = 1; distance < 32; distance *= 2) found.take_if_better(from_lane(found, lane ^ distance));
+                for (int distance = 1; distance < 32; distance *= 2)
+                    found.take_if_better(from_lane(found, lane ^ distance));
                 if (lane == owner) best.take_if_better(found);
             }
             if (wanted < length) nearest[x] = best.place;

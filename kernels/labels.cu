@@ -65,21 +65,27 @@ template <class Label> struct Labelling {
     // Unites a word's runs with those of the `other`, which is in the same place of an earlier row.
     DEVICE void unite_with(Label word, Label other, u32 own, bool has_left, bool has_right) const {
         const Sets<Label> sets = {parents};
-        const u32 theirs = bits[other], their_left = has_left ? bits[other - 1] : 0, own_left = has_left ? bits[word - 1] : 0;
+        const u32 theirs = bits[other], their_left = has_left ? bits[other - 1] : 0,
+                  own_left = has_left ? bits[word - 1] : 0;
         // Where two runs lie side by side, only the first pixel has to be united.
         const u32 both = own & theirs;
         for (u32 rest = both & ~(both << 1 | (own_left & their_left) >> 31); rest; rest &= rest - 1)
             sets.unite(member(word, own, __ffs(rest) - 1), member(other, theirs, __ffs(rest) - 1));
         if (!diagonal) return;
         // Runs that only share a corner.
-        const u32 their_right = has_right ? bits[other + 1] : 0, own_right = has_right ? bits[word + 1] : 0, alone = own & ~theirs;
-        for (u32 rest = alone & (theirs << 1 | their_left >> 31) & ~(own << 1 | own_left >> 31); rest; rest &= rest - 1) {
+        const u32 their_right = has_right ? bits[other + 1] : 0, own_right = has_right ? bits[word + 1] : 0,
+                  alone = own & ~theirs;
+        for (u32 rest = alone & (theirs << 1 | their_left >> 31) & ~(own << 1 | own_left >> 31); rest;
+             rest &= rest - 1) {
             const int bit = __ffs(rest) - 1;
-            sets.unite(member(word, own, bit), bit ? member(other, theirs, bit - 1) : member(other - 1, their_left, 31));
+            sets.unite(member(word, own, bit),
+                       bit ? member(other, theirs, bit - 1) : member(other - 1, their_left, 31));
         }
-        for (u32 rest = alone & (theirs >> 1 | their_right << 31) & ~(own >> 1 | own_right << 31); rest; rest &= rest - 1) {
+        for (u32 rest = alone & (theirs >> 1 | their_right << 31) & ~(own >> 1 | own_right << 31); rest;
+             rest &= rest - 1) {
             const int bit = __ffs(rest) - 1;
-            sets.unite(member(word, own, bit), bit < 31 ? member(other, theirs, bit + 1) : member(other + 1, their_right, 0));
+            sets.unite(member(word, own, bit),
+                       bit < 31 ? member(other, theirs, bit + 1) : member(other + 1, their_right, 0));
         }
     }
 
@@ -87,14 +93,16 @@ template <class Label> struct Labelling {
         const u32 own = bits[word];
         if (!own) return;
         const Label row = word / Label(words), column = word % Label(words), height = mask.size[ROW], y = row % height;
-        if (column && own & 1 && bits[word - 1] >> 31) Sets<Label>{parents}.unite(32 * word + 1, member(word - 1, bits[word - 1], 31));
+        if (column && own & 1 && bits[word - 1] >> 31)
+            Sets<Label>{parents}.unite(32 * word + 1, member(word - 1, bits[word - 1], 31));
         const bool has_front = row / height % Label(layers);
         // The row above, and then the three in front.
 #pragma unroll 1
         for (int turn = 0; turn < (has_front ? 4 : 1); turn++) {
             const int down = turn ? turn - 2 : -1;
             if (Label(y + down) < height && (!turn || !down || diagonal))
-                unite_with(word, word + (Label(down) - (turn ? height : 0)) * Label(words), own, column, column + 1 < words);
+                unite_with(word, word + (Label(down) - (turn ? height : 0)) * Label(words), own, column,
+                           column + 1 < words);
         }
     }
 
@@ -109,7 +117,8 @@ template <class Label> struct Labelling {
     DEVICE void find_roots(Label word) const {
         u32 found = 0;
         each_run(word, [&](Label run, u32 pixels) {
-            const bool is_kept = parents[run - 1] == run && (!areas || (i64(areas[run - 1]) >= least && i64(areas[run - 1]) <= most));
+            const bool is_kept =
+                parents[run - 1] == run && (!areas || (i64(areas[run - 1]) >= least && i64(areas[run - 1]) <= most));
             found |= is_kept ? pixels & -pixels : 0;
         });
         roots[word] = found, counts[word] = __popc(found);
@@ -121,7 +130,8 @@ template <class Label> struct Labelling {
         each_run(word, [&](Label run, u32) {
             const Label root = parents[run - 1] - 1;
             const u32 from_root = roots[root / 32] >> root % 32;
-            parents[run - 1] = from_root & 1 ? totals[root / 32] - __popc(from_root) + 1 - (start ? totals[start - 1] : 0) : 0;
+            parents[run - 1] =
+                from_root & 1 ? totals[root / 32] - __popc(from_root) + 1 - (start ? totals[start - 1] : 0) : 0;
         });
     }
 
@@ -137,7 +147,9 @@ template <class Label> struct Labelling {
 #pragma unroll 8
         for (int i = 0; i < count; i++) {
             const u32 own = __shfl_sync(WHOLE_WARP, loaded, i);
-            if (32 * i < left) *(u32*)(pixels + 32 * i * step) = own >> lane & 1 ? __ldg(parents + member(word + i, own, lane) - 1) : 0;
+            if (32 * i < left)
+                *(u32*)(pixels + 32 * i * step) =
+                    own >> lane & 1 ? __ldg(parents + member(word + i, own, lane) - 1) : 0;
         }
     }
 };

@@ -37,7 +37,8 @@ template <class Config> DEVICE void count_tiles(const TileCounting& job) {
                     if (x + i < width) atomicAdd(count(min(int(four.items[i]), bins - 1)), 1);
             }
         } else {
-            for (int x = threadIdx.x % 32; x < width; x += 32) atomicAdd(count(min(int(*(const In*)(values + x * step)), bins - 1)), 1);
+            for (int x = threadIdx.x % 32; x < width; x += 32)
+                atomicAdd(count(min(int(*(const In*)(values + x * step)), bins - 1)), 1);
         }
     }
     __syncthreads();
@@ -76,18 +77,23 @@ template <class Config, class Args> DEVICE void curve_tiles(const Args& args) {
     const TileCurving& job = args.job;
     const Tile tile(args.tiling);
     const int bins = job.curves.size[COLUMN];
-    const auto column = [&](int x) { return Between<Real>(job.left + tile.at.x + x, job.tile_width, job.curves.size[RESULT]); };
+    const auto column = [&](int x) {
+        return Between<Real>(job.left + tile.at.x + x, job.tile_width, job.curves.size[RESULT]);
+    };
     const auto read = [&](const Between<Real>& across, const Between<Real>& down, int bin) {
         Corners found;
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            found.of[i] = job.curves.item<Real>({tile.at.frame, i / 2 ? across.after : across.before, tile.at.channel, i % 2 ? down.after : down.before, bin});
+            found.of[i] = job.curves.item<Real>({tile.at.frame, i / 2 ? across.after : across.before, tile.at.channel,
+                                                 i % 2 ? down.after : down.before, bin});
         return found;
     };
-    if (threadIdx.x < tile.height) rows[threadIdx.x] = Between<Real>(job.top + tile.at.y + threadIdx.x, job.tile_height, job.curves.size[ROW]);
+    if (threadIdx.x < tile.height)
+        rows[threadIdx.x] = Between<Real>(job.top + tile.at.y + threadIdx.x, job.tile_height, job.curves.size[ROW]);
     __syncthreads();
     const Between<Real> first = column(0), across = column(threadIdx.x);
-    const bool is_staged = bins <= Config::STAGED && rows[0].is_like(rows[tile.height - 1]) && first.is_like(column(tile.width - 1));
+    const bool is_staged =
+        bins <= Config::STAGED && rows[0].is_like(rows[tile.height - 1]) && first.is_like(column(tile.width - 1));
     for (int bin = threadIdx.x; is_staged && bin < bins; bin += blockDim.x) staged[bin] = read(first, rows[0], bin);
     __syncthreads();
     if (threadIdx.x >= tile.width) return;
@@ -97,7 +103,8 @@ template <class Config, class Args> DEVICE void curve_tiles(const Args& args) {
     char* __restrict__ target = args.tiling.out.address(at);
     const auto all_rows = [&](auto corners_of) {
 #pragma unroll 4
-        for (int y = 0; y < tile.height; y++, at.y++, source += args.tiling.in.stride[ROW], target += args.tiling.out.stride[ROW]) {
+        for (int y = 0; y < tile.height;
+             y++, at.y++, source += args.tiling.in.stride[ROW], target += args.tiling.out.stride[ROW]) {
             const auto entry = [&](int bin) {
                 const Corners own = corners_of(y, bin);
                 const Real left = fma(rows[y].share, own.of[1] - own.of[0], own.of[0]);
@@ -108,8 +115,10 @@ template <class Config, class Args> DEVICE void curve_tiles(const Args& args) {
             if constexpr (Config::IS_STEPPED) {
                 found = entry(min(int(value), bins - 1));
             } else {
-                // An entry is the curve's value at the upper edge of its bin. At the lower edge of the first, that is 0.
-                const Real place = fmin(fmax((convert<Real>(value) + Real(job.offset)) * Real(job.scale), Real(0)), Real(bins));
+                // An entry is the curve's value at the upper edge of its bin. At the lower edge of the first, that is
+                // 0.
+                const Real place =
+                    fmin(fmax((convert<Real>(value) + Real(job.offset)) * Real(job.scale), Real(0)), Real(bins));
                 const int bin = min(int(place), bins - 1);
                 const Real start = bin ? entry(bin - 1) : 0;
                 found = value == value ? fma(place - bin, entry(bin) - start, start) : value;

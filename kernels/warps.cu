@@ -47,7 +47,8 @@ template <class T, int TAPS> DEVICE void weigh_taps(T f, T (&weights)[TAPS]) {
         }
         const T scale = 1 / total;
 #pragma unroll
-        for (int tap = 0; tap < TAPS; tap++) weights[tap] = f < T(1e-12) ? tap == 2 : g == 0 ? tap == 3 : weights[tap] * scale;
+        for (int tap = 0; tap < TAPS; tap++)
+            weights[tap] = f < T(1e-12) ? tap == 2 : g == 0 ? tap == 3 : weights[tap] * scale;
     }
 }
 
@@ -92,7 +93,9 @@ template <class Config> struct Sampler {
         if constexpr (TAPS > 1) weigh_taps(Sum(held - (shifted - 0x1.8p52)), weights[axis]);
     }
 
-    DEVICE Sum weight_of(int layer, int row) const { return AXES == 3 ? weights[AXES - 1][layer] * weights[1][row] : weights[1][row]; }
+    DEVICE Sum weight_of(int layer, int row) const {
+        return AXES == 3 ? weights[AXES - 1][layer] * weights[1][row] : weights[1][row];
+    }
 
     // For any place, and any values. It rounds just as `sample` does.
     DEVICE void carefully(Sum (&sums)[LANES]) const {
@@ -114,7 +117,9 @@ template <class Config> struct Sampler {
             const In* items = (const In*)(source + z * layer_stride + y * row_stride);
 #pragma unroll
             for (int lane = 0; lane < LANES; lane++) {
-                const auto value = [&](int x) { return (x | y | z) < 0 ? fill : convert<Sum>(items[x * LANES + lane]); };
+                const auto value = [&](int x) {
+                    return (x | y | z) < 0 ? fill : convert<Sum>(items[x * LANES + lane]);
+                };
                 if constexpr (TAPS == 1) {
                     sums[lane] = value(pixels[0][0]);
                 } else {
@@ -122,7 +127,8 @@ template <class Config> struct Sampler {
 #pragma unroll
                     for (int tap = 0; tap < TAPS; tap++)
                         if (weights[0][tap] != 0) along = fma(weights[0][tap], value(pixels[0][tap]), along);
-                    if (const Sum weight = weight_of(row / TAPS, row % TAPS); weight != 0) sums[lane] = fma(weight, along, sums[lane]);
+                    if (const Sum weight = weight_of(row / TAPS, row % TAPS); weight != 0)
+                        sums[lane] = fma(weight, along, sums[lane]);
                 }
             }
         }
@@ -134,22 +140,25 @@ template <class Config> struct Sampler {
         for (int axis = 0; axis < AXES; axis++) is_done &= lines[axis].has(first[axis], TAPS);
         if constexpr (TAPS > 1)
             if (is_done) {
-                const char* corner = source + (first[0] - lines[0].origin) * PIXEL + (first[1] - lines[1].origin) * row_stride;
+                const char* corner =
+                    source + (first[0] - lines[0].origin) * PIXEL + (first[1] - lines[1].origin) * row_stride;
                 if (AXES == 3) corner += (first[AXES - 1] - lines[AXES - 1].origin) * layer_stride;
 #pragma unroll
                 for (int lane = 0; lane < LANES; lane++) sums[lane] = 0;
 #pragma unroll
                 for (int row = 0; row < LAYERS * TAPS; row++) {
-                    const auto run = load_run<In, TAPS * LANES>(corner + row / TAPS * layer_stride + row % TAPS * row_stride);
+                    const auto run =
+                        load_run<In, TAPS * LANES>(corner + row / TAPS * layer_stride + row % TAPS * row_stride);
 #pragma unroll
                     for (int lane = 0; lane < LANES; lane++) {
                         Sum along = weights[0][0] * convert<Sum>(run.items[lane]);
 #pragma unroll
-                        for (int tap = 1; tap < TAPS; tap++) along = fma(weights[0][tap], convert<Sum>(run.items[tap * LANES + lane]), along);
+                        for (int tap = 1; tap < TAPS; tap++)
+                            along = fma(weights[0][tap], convert<Sum>(run.items[tap * LANES + lane]), along);
                         sums[lane] = fma(weight_of(row / TAPS, row % TAPS), along, sums[lane]);
                     }
                 }
-                // NaN may have come from a weight of zero.
+            // NaN may have come from a weight of zero.
 #pragma unroll
                 for (int lane = 0; lane < LANES; lane++) is_done &= !is_real<In> || sums[lane] == sums[lane];
             }
@@ -160,22 +169,26 @@ template <class Config> struct Sampler {
 template <class Config, class Args> DEVICE void warp(const Args& args) {
     using Own = Sampler<Config>;
     using Out = typename Config::Out;
-    constexpr int AXES = Own::AXES, DEPTH_AXIS = AXES == 3 ? Config::DEPTH_AXIS : 0, DOWN = Config::THREADS / Config::ACROSS;
+    constexpr int AXES = Own::AXES, DEPTH_AXIS = AXES == 3 ? Config::DEPTH_AXIS : 0,
+                  DOWN = Config::THREADS / Config::ACROSS;
     const View &in = args.tiling.in, &out = args.tiling.out;
     Position at = Tile(args.tiling).at;
     __shared__ double given[PARAMETERS];
     __shared__ int boxes[PARAMETERS];
     if (threadIdx.x < PARAMETERS)
-        boxes[threadIdx.x] = given[threadIdx.x] = args.job.parameters.template item<double>({at.frame, at.result, 0, 0, threadIdx.x});
+        boxes[threadIdx.x] = given[threadIdx.x] =
+            args.job.parameters.template item<double>({at.frame, at.result, 0, 0, threadIdx.x});
     __syncthreads();
     at.channel *= Config::LANES, at.y += threadIdx.x / Config::ACROSS, at.x += threadIdx.x % Config::ACROSS;
     if (at.x >= out.size[COLUMN]) return;
 
     const i64 layer = AXES == 2 ? 0 : DEPTH_AXIS == FRAME ? at.frame : at.result;
-    Own own = {args.job, in.address({at.frame, at.result, at.channel, 0, 0}) - layer * in.stride[DEPTH_AXIS], in.stride[ROW], in.stride[DEPTH_AXIS]};
+    Own own = {args.job, in.address({at.frame, at.result, at.channel, 0, 0}) - layer * in.stride[DEPTH_AXIS],
+               in.stride[ROW], in.stride[DEPTH_AXIS]};
 #pragma unroll
     for (int axis = 0; axis < AXES; axis++)
-        own.lines[axis] = {boxes[IN_ORIGIN + axis], boxes[IN_SIZE + axis], int(in.size[axis == 2 ? DEPTH_AXIS : COLUMN - axis])};
+        own.lines[axis] = {boxes[IN_ORIGIN + axis], boxes[IN_SIZE + axis],
+                           int(in.size[axis == 2 ? DEPTH_AXIS : COLUMN - axis])};
     const double x = given[OUT_ORIGIN] + int(at.x), z = given[OUT_ORIGIN + 2] + int(layer);
     double y = given[OUT_ORIGIN + 1] + int(at.y);
     char* target = out.address(at);
@@ -187,16 +200,19 @@ template <class Config, class Args> DEVICE void warp(const Args& args) {
         };
 #pragma unroll
         for (int axis = 0; axis < AXES; axis++) {
-            if constexpr (Config::HAS_MAP) own.aim(axis, args.job.map.template item<typename Config::Place>({at.frame, at.result, axis, at.y, at.x}));
-            else if constexpr (Config::HAS_PERSPECTIVE) own.aim(axis, along(3) > 0 ? along(axis) / along(3) : -FARTHEST);
+            if constexpr (Config::HAS_MAP)
+                own.aim(axis,
+                        args.job.map.template item<typename Config::Place>({at.frame, at.result, axis, at.y, at.x}));
+            else if constexpr (Config::HAS_PERSPECTIVE)
+                own.aim(axis, along(3) > 0 ? along(axis) / along(3) : -FARTHEST);
             else own.aim(axis, along(axis));
         }
         typename Config::Sum sums[Config::LANES];
         own.sample(sums);
 #pragma unroll
         for (int lane = 0; lane < Config::LANES; lane++)
-            *(Out*)(target + lane * out.stride[CHANNEL]) =
-                saturate<Out>(Config::finish(sums + lane, args.pointwise, {at.frame, at.result, at.channel + lane, at.y, at.x}));
+            *(Out*)(target + lane * out.stride[CHANNEL]) = saturate<Out>(
+                Config::finish(sums + lane, args.pointwise, {at.frame, at.result, at.channel + lane, at.y, at.x}));
         at.y += DOWN, y += DOWN, target += DOWN * out.stride[ROW];
     }
 }

@@ -125,7 +125,7 @@ OPS = {
     "pow": Op("pow({0}, {1})", lambda a, b: UNBOUNDED, 45),
     "exp": _function("exp", np.exp),
     "log": _function("log", np.log, _POSITIVE),
-    "log2": _function("log2", np.log2, _POSITIVE),
+    "log2": _function("binary_log", np.log2, _POSITIVE),
     "log10": _function("decimal_log", np.log10, _POSITIVE),
     "sin": Op("sin({0})", lambda a: Range(-1, 1), 25),
     "cos": Op("cos({0})", lambda a: Range(-1, 1), 25),

@@ -21,7 +21,8 @@ struct Labelling {
     static constexpr u8 STRONG = 255;
 
     char* row_of(const View& view, i64 row) const {
-        const i64 y = take(row, view.size[ROW]), channel = take(row, view.size[CHANNEL]), result = take(row, view.size[RESULT]);
+        const i64 y = take(row, view.size[ROW]), channel = take(row, view.size[CHANNEL]),
+                  result = take(row, view.size[RESULT]);
         return view.address({row, result, channel, y, 0});
     }
 
@@ -95,7 +96,8 @@ struct Labelling {
         };
         if (y) with(row - 1);
         if (row / height % layers == 0) return;
-        for (i64 other = max<i64>(y - diagonal, 0); other < min(y + diagonal + 1, height); other++) with(row - height - y + other);
+        for (i64 other = max<i64>(y - diagonal, 0); other < min(y + diagonal + 1, height); other++)
+            with(row - height - y + other);
     }
 
     void unite_in_band(i64 band) const {

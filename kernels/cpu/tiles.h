@@ -11,13 +11,15 @@ struct TileCounting {
 
     void cell(i64 number) const {
         const i64 tile = take(number, counts.size[RESULT]), row = take(number, counts.size[ROW]);
-        const i64 channel = take(number, counts.size[CHANNEL]), cells = (tile_height - 1) / length + 1, bins = counts.size[COLUMN];
+        const i64 channel = take(number, counts.size[CHANNEL]), cells = (tile_height - 1) / length + 1,
+                  bins = counts.size[COLUMN];
         const i64 within = (row + skipped) % cells * length;
         const i64 top = (row + skipped) / cells * tile_height + within - skipped * length;
         u32* const own = (u32*)counts.address({number, tile, channel, row, 0});
         memset(own, 0, bins * sizeof(u32));
-        run(Counting{values.address({number, 0, channel, top, tile * tile_width}), item, min(length, tile_height - within),
-                     tile_width, values.stride[ROW], values.stride[COLUMN], bins - 1, own});
+        run(Counting{values.address({number, 0, channel, top, tile * tile_width}), item,
+                     min(length, tile_height - within), tile_width, values.stride[ROW], values.stride[COLUMN], bins - 1,
+                     own});
     }
 };
 
@@ -68,16 +70,20 @@ struct TileCurving {
 
     template <class In> void band(i64 number) const {
         using Real = typename Choice<same<In, double>, double, float>::Type;
-        const i64 first = take(number, (out.size[ROW] - 1) / band_rows + 1) * band_rows, channel = take(number, out.size[CHANNEL]);
+        const i64 first = take(number, (out.size[ROW] - 1) / band_rows + 1) * band_rows,
+                  channel = take(number, out.size[CHANNEL]);
         const i64 bins = curves.size[COLUMN], width = out.size[COLUMN];
         Real found[PIECE], blended[2][MOST_BLENDED];
         for (i64 y = first; y < min(first + band_rows, out.size[ROW]); y++) {
             const Between down(top + y, tile_height, curves.size[ROW]);
             for (i64 x = 0; x < width;) {
                 const Between across(left + x, tile_width, curves.size[RESULT]);
-                const auto curve = [&](i64 column, i64 row) { return (const Real*)curves.address({number, column, channel, row, 0}); };
+                const auto curve = [&](i64 column, i64 row) {
+                    return (const Real*)curves.address({number, column, channel, row, 0});
+                };
                 const Real *a = curve(across.before, down.before), *b = curve(across.before, down.after);
-                const Real *c = curve(across.after, down.before), *d = curve(across.after, down.after), share = down.share;
+                const Real *c = curve(across.after, down.before), *d = curve(across.after, down.after),
+                           share = down.share;
                 // The value between the tiles on the left, and how much higher that on the right is.
                 const auto blend = [=](int bin, Real& start, Real& rise) {
                     start = a[bin] + share * (b[bin] - a[bin]), rise = c[bin] + share * (d[bin] - c[bin]) - start;
@@ -88,7 +94,8 @@ struct TileCurving {
                     for (int bin = 0; bin < bins; bin++) blend(bin, blended[0][bin], blended[1][bin]);
                 while (x < end) {
                     const int count = min<i64>(PIECE, end - x);
-                    const i64 at[5] = {number, 0, channel, y, x}, phase = (2 * (left + x) + tile_width) % (2 * tile_width);
+                    const i64 at[5] = {number, 0, channel, y, x},
+                              phase = (2 * (left + x) + tile_width) % (2 * tile_width);
                     if (is_blended_first)
                         piece<In>(values.address(at), count, phase, found, [&](int bin, Real& start, Real& rise) {
                             start = blended[0][bin], rise = blended[1][bin];

@@ -16,6 +16,14 @@ struct Warping {
 // So many pixels of a row go through each step together.
 constexpr int PIECE = 64;
 
+// Reading these is quicker than converting a loop's counter.
+constexpr struct Counted {
+    double up[PIECE] = {};
+    constexpr Counted() {
+        for (int i = 0; i < PIECE; i++) up[i] = i;
+    }
+} COUNTED;
+
 // One of x, y and z of the image, which may be only a box of a larger one.
 struct Line {
     i64 origin, size, length, stride;
@@ -50,7 +58,8 @@ template <class Real, int TAPS> struct Places {
 
     Places(const Warping& job, const i64 (&at)[5]) : job(job) {
         const char* own = job.parameters.address({at[FRAME], at[RESULT], 0, 0, 0});
-        for (int index = 0; index < PARAMETERS; index++) given[index] = load<double>(own + index * job.parameters.stride[COLUMN]);
+        for (int index = 0; index < PARAMETERS; index++)
+            given[index] = load<double>(own + index * job.parameters.stride[COLUMN]);
         const i64 numbers[3] = {COLUMN, ROW, job.depth_axis};
         lines[2] = {0, 1, 1, 0};
         for (int axis = 0; axis < axes; axis++)
@@ -59,9 +68,10 @@ template <class Real, int TAPS> struct Places {
     }
 
     void along_row(const double* row, const i64 (&at)[5], double* places) const {
-        const double z = given[OUT_ORIGIN + 2] + (axes == 3 ? at[job.depth_axis] : 0), x = given[OUT_ORIGIN] + at[COLUMN];
+        const double z = given[OUT_ORIGIN + 2] + (axes == 3 ? at[job.depth_axis] : 0),
+                     x = given[OUT_ORIGIN] + at[COLUMN];
         const double step = row[0], start = row[1] * (given[OUT_ORIGIN + 1] + at[ROW]) + (row[2] * z + row[3]);
-        for (int i = 0; i < PIECE; i++) places[i] = step * (x + i) + start;
+        for (int i = 0; i < PIECE; i++) places[i] = step * (x + COUNTED.up[i]) + start;
     }
 
     void find(const i64 (&at)[5], int count) {
@@ -77,8 +87,12 @@ template <class Real, int TAPS> struct Places {
                 if (job.has_perspective)
                     for (int i = 0; i < PIECE; i++) places[i] = scales[i] > 0 ? places[i] / scales[i] : -FARTHEST;
             }
+            // Along a straight line, the ends speak for all.
+            const bool is_near = absolute(places[0]) < FARTHEST && absolute(places[PIECE - 1]) < FARTHEST;
+            if (job.map.data || job.has_perspective || !is_near)
+                for (int i = 0; i < PIECE; i++) places[i] = min(FARTHEST, max(-FARTHEST, places[i]));
             for (int i = 0; i < PIECE; i++) {
-                const double held = min(FARTHEST, max(-FARTHEST, places[i])) + (TAPS == 1 ? 0.5 : 0);
+                const double held = TAPS == 1 ? places[i] + 0.5 : places[i];
                 const double whole = rounded_down(held);
                 first[axis][i] = i32(whole) - (TAPS - 1) / 2, fraction[axis][i] = held - whole;
             }
@@ -90,7 +104,8 @@ template <class Real, int TAPS> struct Places {
 template <class Real, int TAPS, class Work> INLINE void each_piece(const Warping& job, i64 number, Work work) {
     const i64* size = job.out.size;
     const i64 left = take(number, (size[COLUMN] - 1) / job.tile_width + 1) * job.tile_width;
-    const i64 top = take(number, (size[ROW] - 1) / job.tile_height + 1) * job.tile_height, result = take(number, size[RESULT]);
+    const i64 top = take(number, (size[ROW] - 1) / job.tile_height + 1) * job.tile_height,
+              result = take(number, size[RESULT]);
     Places<Real, TAPS> places(job, {number, result, 0, 0, 0});
     for (i64 y = top; y < min(top + job.tile_height, size[ROW]); y++)
         for (i64 x = left; x < min(left + job.tile_width, size[COLUMN]); x += PIECE) {
@@ -110,7 +125,7 @@ INLINE const char* source_of(const Warping& job, const i64 (&at)[5]) {
 
 static void warp_nearest(const void* given, i64 number) {
     const Warping& job = *(const Warping*)given;
-    each_piece<float, 1>(job, number, [&](const auto& places, i64 (&at)[5], int count) {
+    each_piece<float, 1>(job, number, [&](const auto& places, i64(&at)[5], int count) {
         i64 offsets[PIECE] = {};
         for (int axis = 0; axis < places.axes; axis++)
             for (int i = 0; i < count; i++) {
@@ -157,28 +172,49 @@ template <class Real, int TAPS> static void weigh_taps(const Real* fractions, Re
     }
 }
 
+// Transposes each square that four neighbouring lanes of the four vectors make.
+template <class V, int... I> INLINE void transpose_fours(const V (&rows)[4], V (&columns)[4], Indices<I...>) {
+    constexpr int COUNT = sizeof...(I);
+    const auto low = [](V a, V b) { return SHUFFLE(V, a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * COUNT)...); };
+    const auto high = [](V a, V b) { return SHUFFLE(V, a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * COUNT + 2)...); };
+    const V even[] = {low(rows[0], rows[2]), high(rows[0], rows[2])},
+            odd[] = {low(rows[1], rows[3]), high(rows[1], rows[3])};
+    columns[0] = low(even[0], odd[0]), columns[1] = high(even[0], odd[0]);
+    columns[2] = low(even[1], odd[1]), columns[3] = high(even[1], odd[1]);
+}
+
 template <class In, int TAPS> struct Interpolation {
     using Real = typename Choice<same<In, double>, double, float>::Type;
     using V = Vector<Real>;
-    // A vector has a lane for each of several pixels. The rows of their windows are read a word at a time.
+    // A vector has a lane for each of several pixels. The rows of their windows are read 16 bytes at a time.
     using Word = WholeLike<Real>;
-    static constexpr int ITEMS_A_WORD = sizeof(Word) / sizeof(In), MOST_LANES = 3;
+    static constexpr int ITEMS_A_WORD = sizeof(Word) / sizeof(In), WORDS = 16 / sizeof(Word), MOST_LANES = 3;
 
     const Warping& job;
     const Places<Real, TAPS>& places;
     const Real (&weights)[3][TAPS][PIECE];
     const char* source;
 
-    INLINE Vector<Word> words_at(const char* base, const i32* offsets) {
-#if defined(__AVX512F__)
-        if constexpr (same<Word, i32>) return Vector<Word>(_mm512_i32gather_epi32(load<__m512i>((const char*)offsets), base, 1));
-#elif defined(__AVX2__)
-        if constexpr (same<Word, i32>)
-            return Vector<Word>(_mm256_i32gather_epi32((const int*)base, load<__m256i>((const char*)offsets), 1));
+    // The 16 bytes at each of a vector's offsets. Gathering instructions take twice as long as this.
+    INLINE void read_words(const char* base, const i32* offsets, Vector<Word> (&words)[WORDS]) {
+#ifdef __AVX2__
+        if constexpr (same<Word, i32>) {
+            Vector<Word> rows[4];
+            for (int k = 0; k < 4; k++) {
+                const auto quarter = [&](int part) { return load<__m128i>(base + offsets[4 * part + k]); };
+#ifdef __AVX512F__
+                rows[k] =
+                    Vector<Word>(_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_set_m128i(quarter(1), quarter(0))),
+                                                    _mm256_set_m128i(quarter(3), quarter(2)), 1));
+#else
+                rows[k] = Vector<Word>(_mm256_set_m128i(quarter(1), quarter(0)));
 #endif
-        Vector<Word> words;
-        for (int i = 0; i < LANES<Word>; i++) words[i] = load<Word>(base + offsets[i]);
-        return words;
+            }
+            return transpose_fours(rows, words, IndicesBelow<LANES<Word>>());
+        }
+#endif
+        for (int word = 0; word < WORDS; word++)
+            for (int i = 0; i < LANES<Word>; i++) words[word][i] = load<Word>(base + offsets[i] + word * sizeof(Word));
     }
 
     INLINE V item_of(Vector<Word> words, int number) {
@@ -195,7 +231,8 @@ template <class In, int TAPS> struct Interpolation {
     __attribute__((noinline)) Real carefully(int i, int lane) const {
         i64 offsets[3][TAPS] = {};
         for (int axis = 0; axis < places.axes; axis++)
-            for (int tap = 0; tap < TAPS; tap++) offsets[axis][tap] = places.lines[axis].offset(places.first[axis][i] + tap, job.mode);
+            for (int tap = 0; tap < TAPS; tap++)
+                offsets[axis][tap] = places.lines[axis].offset(places.first[axis][i] + tap, job.mode);
         Real sum = 0;
         for (int x = 0; x < TAPS; x++) {
             Real column = 0;
@@ -203,7 +240,9 @@ template <class In, int TAPS> struct Interpolation {
                 for (int y = 0; y < TAPS; y++) {
                     const Real weight = places.axes == 3 ? weights[2][z][i] * weights[1][y][i] : weights[1][y][i];
                     const bool is_fill = min(min(offsets[0][x], offsets[1][y]), offsets[2][z]) == Line::OUTSIDE;
-                    const Real value = is_fill ? load<Real>(job.fill) : load<In>(source + offsets[0][x] + offsets[1][y] + offsets[2][z] + lane * sizeof(In));
+                    const Real value =
+                        is_fill ? load<Real>(job.fill)
+                                : load<In>(source + offsets[0][x] + offsets[1][y] + offsets[2][z] + lane * sizeof(In));
                     if (weight != 0) column = fused(weight, value, column);
                 }
             if (weights[0][x][i] != 0) sum = fused(weights[0][x][i], column, sum);
@@ -218,24 +257,34 @@ template <class In, int TAPS> struct Interpolation {
         return is_outside && job.mode == CONSTANT;
     }
 
-    // Gives how far each pixel's window lies from `base`. A window is quick if it is inside the box, and not too far.
-    int find_windows(int read_pixels, const char*& base, i32 (&offsets)[PIECE], i32 (&is_quick)[PIECE]) const {
-        for (int i = 0; i < PIECE; i++) offsets[i] = 0, is_quick[i] = -1;
-        for (int axis = 0; axis < places.axes; axis++) {
+    // Gives how far each pixel's window lies from `base`. A window is quick if it is inside the box, and not too far,
+    // and if the `excess` bytes that are read after its rows lie before the end of the box's memory.
+    int find_windows(int excess, const char*& base, i32 (&offsets)[PIECE], i32 (&is_quick)[PIECE]) const {
+        i64 highest = -excess;
+#pragma GCC unroll 3
+        for (int axis = 0; axis < 3 && (axis < 2 || places.axes == 3); axis++) {
             const Line& line = places.lines[axis];
-            const i64 last = min(line.origin + line.length, line.size) - (axis ? TAPS : read_pixels);
+            const i64 last = min(line.origin + line.length, line.size) - TAPS;
             const i64 own = max(min<i64>(places.first[axis][0], last), line.origin);
             const i64 reach = (1 << 29) / max<i64>(max(line.stride, -line.stride), 1);
             const i32 low = max(line.origin, own - reach), high = min(last, own + reach), stride = line.stride;
             base += (own - line.origin) * line.stride;
+            highest += max((line.origin - own) * line.stride, (last - own) * line.stride);
             for (int i = 0; i < PIECE; i++) {
                 const i32 first = places.first[axis][i];
-                is_quick[i] &= -((first >= low) & (first <= high));
-                offsets[i] += (first - i32(own)) * stride;
+                is_quick[i] = (axis ? is_quick[i] : -1) & -((first >= low) & (first <= high));
+                offsets[i] = (axis ? offsets[i] : 0) + (first - i32(own)) * stride;
             }
         }
         int count = 0;
-        for (int i = 0; i < PIECE; i++) offsets[i] &= is_quick[i], count -= is_quick[i];
+        const i32 limit = min<i64>(highest, HIGHEST<i32>);
+        for (int i = 0; i < PIECE; i++) is_quick[i] &= -(offsets[i] <= limit), count -= is_quick[i];
+        // The others read what one that is quick reads.
+        for (int safe = 0; safe < PIECE && count < PIECE; safe++)
+            if (is_quick[safe]) {
+                for (int i = 0; i < PIECE; i++) offsets[i] = is_quick[i] ? offsets[i] : offsets[safe];
+                break;
+            }
         return count;
     }
 
@@ -248,13 +297,15 @@ template <class In, int TAPS> struct Interpolation {
             V columns[TAPS * CHANNELS] = {};
             for (int layer = 0; layer < layers; layer++)
                 for (int row = 0; row < TAPS; row++) {
-                    const V weight = layers > 1 ? weights_at(2, layer, i) * weights_at(1, row, i) : weights_at(1, row, i);
-                    Vector<Word> words;
+                    const V weight =
+                        layers > 1 ? weights_at(2, layer, i) * weights_at(1, row, i) : weights_at(1, row, i);
+                    Vector<Word> words[WORDS];
 #pragma GCC unroll 18
                     for (int item = 0; item < TAPS * CHANNELS; item++) {
-                        if (item % ITEMS_A_WORD == 0)
-                            words = words_at(base + layer * deep + row * down + item * sizeof(In), offsets + i);
-                        columns[item] = multiply_add<Real>(weight, item_of(words, item % ITEMS_A_WORD), columns[item]);
+                        if (item % (WORDS * ITEMS_A_WORD) == 0)
+                            read_words(base + layer * deep + row * down + item * sizeof(In), offsets + i, words);
+                        const V value = item_of(words[item / ITEMS_A_WORD % WORDS], item % ITEMS_A_WORD);
+                        columns[item] = multiply_add<Real>(weight, value, columns[item]);
                     }
                 }
 #pragma GCC unroll 3
@@ -269,10 +320,10 @@ template <class In, int TAPS> struct Interpolation {
     }
 
     template <int CHANNELS> void piece(int count, Real* out) const {
-        const int read_pixels = (round_up(TAPS * CHANNELS, ITEMS_A_WORD) + CHANNELS - 1) / CHANNELS;
+        constexpr int BYTES = TAPS * CHANNELS * sizeof(In);
         const char* base = source;
         i32 offsets[PIECE], is_quick[PIECE];
-        const int quick_count = find_windows(read_pixels, base, offsets, is_quick);
+        const int quick_count = find_windows(round_up(BYTES, 16) - BYTES, base, offsets, is_quick);
         int nan_count = 0;
         if (quick_count) {
             Real sums[CHANNELS][PIECE];
@@ -292,7 +343,7 @@ template <class In, int TAPS> struct Interpolation {
 
     static void work(const void* given, i64 number) {
         const Warping& job = *(const Warping*)given;
-        each_piece<Real, TAPS>(job, number, [&](const auto& places, i64 (&at)[5], int count) {
+        each_piece<Real, TAPS>(job, number, [&](const auto& places, i64(&at)[5], int count) {
             Real weights[3][TAPS][PIECE], values[PIECE * MOST_LANES];
             for (int axis = 0; axis < places.axes; axis++) weigh_taps(places.fraction[axis], weights[axis]);
             const i64 lanes = job.lanes, *stride = job.out.stride;
@@ -304,7 +355,8 @@ template <class In, int TAPS> struct Interpolation {
                     job.convert(out, stride[CHANNEL], (char*)values, sizeof(Real), count * lanes);
                 else
                     for (int lane = 0; lane < lanes; lane++)
-                        job.convert(out + lane * stride[CHANNEL], stride[COLUMN], (char*)(values + lane), lanes * sizeof(Real), count);
+                        job.convert(out + lane * stride[CHANNEL], stride[COLUMN], (char*)(values + lane),
+                                    lanes * sizeof(Real), count);
             }
         });
     }

@@ -66,10 +66,10 @@ def test_a_percentile_and_a_window_with_nan(device):
     np.testing.assert_allclose(imgpipe.median(volume, window="3x3x3", nan="skip", layout="zyx"), skipped, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("along", "sizes"), [(None, (1, 3, 1, 3, 3)), ("t", (3, 1, 1, 3, 3))])
+@pytest.mark.parametrize(("along", "sizes"), [(None, (1, 3, 1, 3, 3)), (None, (1, 3, 1, 9, 9)), ("t", (3, 1, 1, 3, 3))])
 def test_the_depth_goes_along_one_axis_of_a_hyperstack(device, along, sizes):
     stack = oracle.pixels((4, 5, 2, 8, 9), "uint16")
-    found = imgpipe.median(stack, window="3x3x3", along=along, layout="tzcyx")
+    found = imgpipe.median(stack, window=(*sizes[3:], 3), along=along, layout="tzcyx")
     np.testing.assert_array_equal(found, ndimage.median_filter(stack, sizes, mode="nearest"))
 
 

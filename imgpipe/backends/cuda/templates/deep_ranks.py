@@ -30,7 +30,7 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
     rows = rows if out.shape.height >= rows else 1
     columns = 2 if source.dtype.itemsize <= 2 and out.shape.width > 1 else 1
     code, arguments = Code(offer.memory.ref), Arguments()
-    blocks = arguments.tiling(source, out, out.shape.channels, rows, _THREADS * columns)
+    blocks = arguments.tiling(source, out, out.shape.channels, rows, _THREADS * columns, out.shape.results)
     arguments.pack("q", source.strides[node.axis])
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
     code.pack(arguments)

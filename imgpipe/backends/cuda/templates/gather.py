@@ -82,7 +82,7 @@ def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
     lanes, rows = offer.lanes if way.channels == 1 else 1, min(way.rows, out.shape.height)
     pixels, total = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32), way.sum_type or one.sum_type
     code, arguments = Code(offer.memory.ref), Arguments()
-    blocks = arguments.tiling(source, out, out.shape.channels // lanes // way.channels, rows, pixels)
+    blocks = arguments.tiling(source, out, out.shape.channels // lanes // way.channels, rows, pixels, out.shape.results)
     strides = (source.strides[node.axis], *source.strides[Y:]) if isinstance(node, DeepRank) else source.strides[Y:]
     arguments.pointer(offer.memory.constant((way.places.astype(INT64) @ strides).tobytes()))
     arguments.pointer(offer.memory.constant(way.table))
