@@ -295,6 +295,16 @@ def volume_rows() -> Iterator[Row]:
     os.unlink("volume.tif")
 
 
+def cluster_rows() -> Iterator[Row]:
+    np.save("series.npy", np.random.default_rng(0).integers(0, 4096, (256, 1024, 1024, 1), np.uint16))
+    start = f"{sys.executable} {ROOT}/benchmarks/on_cluster.py"
+    job = "imgpipe run nlmeans series.npy -o out/ -q --device"
+    commands = {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (1, 4, 16)}
+    commands["2 on one GPU"] = f"{start} 2 {job} gpu"
+    yield Row("nlmeans of one 512 MB stack, by the number of workers", commands, (*commands,), 1, 0)
+    os.unlink("series.npy")
+
+
 def light_gpu_rows() -> Iterator[Row]:
     yield start_up()._replace(repeats=9)
     os.mkdir("many")
@@ -323,4 +333,4 @@ def light_gpu_rows() -> Iterator[Row]:
 
 
 CPU_GROUPS = (cpu_rows,)
-GPU_GROUPS = (deconvolution_rows, denoising_rows, volume_rows, light_gpu_rows, gpu_codec_rows)
+GPU_GROUPS = (deconvolution_rows, denoising_rows, volume_rows, cluster_rows, light_gpu_rows, gpu_codec_rows)

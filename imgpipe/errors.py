@@ -30,7 +30,7 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except (DataError, UsageError) as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise type(error)(with_advice(f"{name}: {error}", error)) from None
 
 
 def describe(error: BaseException) -> str:
@@ -71,3 +71,8 @@ def suggest(word: str, known: list[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """As in "1 frame" and "2 frames"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def with_advice(message: str, error: BaseException) -> str:
+    """Adds what was noted on an error as it passed, such as how to go on."""
+    return "; ".join([message, *getattr(error, "__notes__", ())])

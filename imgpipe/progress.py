@@ -11,7 +11,7 @@ _listener = ContextVar[Listener | None]("progress", default=None)
 
 
 @contextlib.contextmanager
-def shown_by(listener: Listener) -> Iterator[None]:
+def shown_by(listener: Listener | None) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield

@@ -53,6 +53,10 @@ class Workload(NamedTuple):
         growing = "filter_seconds", "moved_bytes", "codec_seconds", "gpu_codec_seconds"
         return self._replace(inputs=inputs, **{name: getattr(self, name) * factor for name in growing})
 
+    def seconds_on(self, device: str, cores: int) -> float:
+        """Those of the filters alone."""
+        return self.filter_seconds / (cores if device == "cpu" else _CORES_A_GPU)
+
     @property
     def suits_gpu_codecs(self) -> bool:
         """Whether a GPU can both decode the inputs and encode the outputs."""

@@ -13,7 +13,7 @@ import click
 import imgpipe
 from imgpipe.cli import filters
 from imgpipe.cli.report import BEGAN
-from imgpipe.errors import describe
+from imgpipe.errors import describe, with_advice
 from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, families
 
@@ -109,8 +109,8 @@ def run(arguments: list[str], began: float | None = None) -> int:
     except click.UsageError as error:
         status = 2
         message = error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else "")
-    except KeyboardInterrupt:
-        status, message = 130, "interrupted"
+    except KeyboardInterrupt as error:
+        status, message = 130, with_advice("interrupted", error)
     except BrokenPipeError:  # the reader has what it wants, as with head
         status = trouble
     except Exception as error:

@@ -205,9 +205,9 @@ BATCH: _Rows = [
     ("--files-from", PATH, "Read the inputs' names from this list, or - for stdin."),
     ("-j --jobs", _between(1, 1024), "How many cores to use. Default: all."),
     ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),
-    ("--resume", kinds.FLAG, "Skip inputs whose outputs are up to date."),
+    ("--resume", kinds.FLAG, "Skip inputs whose outputs are up to date, and keep the finished parts of a large one."),
     ("--shard", Kind("I/N", "str", _shard), "Take share I of N, counted from 0."),
-    ("--scheduler", Kind("ADDRESS", "str", _path), "Run on this Dask cluster."),
+    ("--scheduler", Kind("ADDRESS", "str", _path), "Run on this Dask cluster, whose workers also share a large input."),
 ]
 RUNNING: _Rows = [
     ("--device", kinds.choice(*DEVICES), "Default: IMGPIPE_DEVICE, or else auto, which takes the faster."),

@@ -49,7 +49,9 @@ class Report:
             def bar_for(name: str) -> Any:
                 from tqdm import tqdm
 
-                return stack.enter_context(tqdm(desc=name, unit="step", leave=False, delay=_SECONDS_BEFORE_BAR))
+                return stack.enter_context(
+                    tqdm(desc=name, unit="part" if name == "parts" else "step", leave=False, delay=_SECONDS_BEFORE_BAR)
+                )
 
             def show(name: str, done: int, total: int) -> None:
                 bar = bar_for(name)

@@ -44,7 +44,7 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     write = WriteOptions(prints=True) if table == IN_PLACE else write.resolved(listing.batch)
     lists = tuple(options.given(values, ("file", "files_from")).values())
     drops_alpha = values.get("input_alpha") == "drop"
-    job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha)
+    job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
     if table is None or values["explain"]:
@@ -122,7 +122,10 @@ def _run_batch(
     flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview"))
     batch = Batch(job, items, BatchOptions(request, cores, **flags))
     if not values["explain"]:
-        with contextlib.closing(batch.run()) as outcomes:
+        # Forked workers would each draw a bar of their own.
+        is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
+        bars = report.showing_progress() if is_one_at_a_time else contextlib.nullcontext()
+        with bars, contextlib.closing(batch.run()) as outcomes:
             return report.batch(batch, outcomes)
     _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], report)
     skipped = f", {batch.skipped} up to date" if batch.skipped else ""

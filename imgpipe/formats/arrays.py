@@ -22,7 +22,7 @@ from imgpipe.storage.spill import Spill
 
 _KEPT_BYTES = 48 << 20
 _LARGEST_CHUNK_BYTES = 1 << 31
-_CHUNK_ROWS, _CHUNK_ITEMS = 256, 1 << 20
+CHUNK_ROWS, _CHUNK_ITEMS = 256, 1 << 20
 _USUAL_NAMES = {"N": "frame", "C": "c", "H": "y", "W": "x"}
 _AXIS_NAMES = {"time": "t", "channel": "c", "band": "c", "height": "y", "width": "x", "row": "y", "column": "x"}
 
@@ -144,7 +144,7 @@ class Axes(NamedTuple):
     @property
     def chunks(self) -> tuple[int, ...]:
         """The chunks that an output gets, each a band of one frame."""
-        rows = min(self.shape.height, _CHUNK_ROWS)
+        rows = min(self.shape.height, CHUNK_ROWS)
         own = self.shape._replace(
             frames=1, height=rows, width=min(self.shape.width, max(_CHUNK_ITEMS // rows // self.shape.channels, 1))
         )

@@ -325,6 +325,8 @@ class Format(ABC):
     stacks_results = False
     endless = False
     """It can be written before the frames are counted."""
+    takes_parts = False
+    """Several processes can write one output at once, each its own boxes."""
     is_folder = False
     has_members = False
     """A file may hold several arrays, each with a name."""
@@ -369,6 +371,10 @@ class Format(ABC):
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         """What a result is written as, if its input was in this format and had the extension `own`."""
         return own if own in self.extensions else self.extensions[0]
+
+    def rows_a_part(self, output: Output) -> int:
+        """If it `takes_parts`, those need a multiple of so many rows."""
+        return 1
 
     def stored_type(self, output: Output) -> DType:
         """The type that the file will have, with its byte order where users have to know that."""

@@ -13,7 +13,7 @@ from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.metadata import Metadata
 from imgpipe.notes import note
-from imgpipe.storage.atomic import NewFolder
+from imgpipe.storage.atomic import Folder
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
@@ -27,7 +27,7 @@ class Zarr(Format):
     extensions = ("zarr",)
     types = (*(Format.types or ()), "bool")
     encode_options: tuple[str, ...] = ("out_layout", "compression")
-    is_folder = has_members = True
+    is_folder = has_members = takes_parts = True
     carries: tuple[str, ...] = ("axes", "attributes", "nodata")
     codec_seconds = 1e-9
 
@@ -77,6 +77,11 @@ class Zarr(Format):
     def note_losses(self, output: Output) -> None:
         super().note_losses(output)
         _json_attributes(output)
+
+    def rows_a_part(self, output: Output) -> int:
+        from imgpipe.formats.arrays import CHUNK_ROWS
+
+        return CHUNK_ROWS
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats import arrays
@@ -129,21 +134,30 @@ def _attributes(data: Any, *, is_xarray: bool) -> dict[str, Any]:
 
 
 def store_in(sink: Sink) -> Any:
-    """Zarr's own threads go on after a failure, so they write through the folder, which can turn them away."""
+    """Zarr's own threads go on after a failure, so they write through the folder, which can turn them away.
+
+    Each process that shares the folder creates the array anew, so it sees only the descriptions that it wrote itself.
+    """
     import asyncio
 
     from imgpipe.formats.arrays import library
 
-    assert isinstance(sink, NewFolder)
-    put = sink.put
+    assert isinstance(sink, Folder)
+    put, described = sink.put, set()
     storage = library("zarr.storage", "Zarr")
 
     class Store(storage.WrapperStore):  # type: ignore[name-defined,misc]
+        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+            is_hidden = key.endswith(DESCRIPTIONS) and key not in described
+            return None if is_hidden else await super().get(key, prototype, byte_range)
+
         async def set(self, key: str, value: Any) -> None:
+            if key.endswith(DESCRIPTIONS):
+                described.add(key)
             await asyncio.to_thread(put, key, value.as_numpy_array())
 
         async def set_if_not_exists(self, key: str, value: Any) -> None:
-            if not await self.exists(key):
+            if key not in described:
                 await self.set(key, value)
 
     return Store(storage.LocalStore(sink.part))

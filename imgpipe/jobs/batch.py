@@ -44,12 +44,17 @@ def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions, rec
     return job._replace(doubtful=frozenset(doubtful)), [item for item in items if item not in earlier]
 
 
+def _weight(item: Item) -> int:
+    """A file's bytes, or 0 for a pipe. A Zarr has too many files to add up, so all weigh what a folder's entry does."""
+    return max(os.path.getsize(item.path), 1) if os.path.isfile(item.path) or os.path.isdir(item.path) else 0
+
+
 class Batch:
     """`items` are still to do, `skipped` counts those that were done already, and `device_seconds` times its start."""
 
     def __init__(self, job: Job, items: list[Item], options: BatchOptions) -> None:
         target = job.write.target
-        if target is None and (options.resume or options.scheduler):
+        if target is None and (options.resume or options.scheduler) and not job.gives_only_a_table:
             raise UsageError(f"{'--resume' if options.resume else '--scheduler'} needs files to write; add -o DIR/")
         self._options = options
         self._folder = target if job.write.template else target and (os.path.dirname(target) or ".")
@@ -81,7 +86,7 @@ class Batch:
     def _judge(self, items: list[Item]) -> Workload:
         """By the first good input and the size of all, so a resumed run chooses as the first one did."""
         causes, shards = [], self._options.shard[1] if self._options.shard else 1
-        files = [item for item in items if item.path != STDIN and os.path.isfile(item.path)]
+        files = [item for item in items if item.path != STDIN and _weight(item)]
         for item in files[:_PROBED]:
             try:
                 with notes.gathered(), self.runner.planned(item) as plan:
@@ -89,7 +94,7 @@ class Batch:
             except (ImgpipeError, OSError) as error:
                 causes.append((error, str(error).removeprefix(item.path)))
                 continue
-            scale = sum(os.path.getsize(each.path) for each in files) / os.path.getsize(item.path)
+            scale = sum(map(_weight, files)) / _weight(item)
             return one.scaled(scale / shards, len(files) / shards)
         if causes and all(isinstance(error, UsageError) and cause == causes[0][1] for error, cause in causes):
             raise causes[0][0]  # the options are at fault, not the files
@@ -115,10 +120,11 @@ class Batch:
             if not outcome.status:
                 break
         if options.scheduler:
-            from imgpipe.jobs.cluster import Order, on_cluster
+            from imgpipe.jobs.cluster import on_cluster
+            from imgpipe.jobs.workers import Order
 
             order = Order(self.runner.job, options.request, self._workload)
-            yield from on_cluster(options.scheduler, order, items, options.fail_fast)
+            yield from on_cluster(options.scheduler, self.runner, order, items, options.fail_fast)
         elif items:
             yield from self._here(items)
 

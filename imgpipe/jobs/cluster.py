@@ -1,4 +1,4 @@
-"""Runs a batch on Dask workers that share this machine's file system. Paths travel, not pixels."""
+"""Runs a job on Dask workers that share this machine's file system. Paths travel, not pixels."""
 
 import contextlib
 import functools
@@ -8,37 +8,35 @@ import pickle
 import pkgutil
 import time
 import warnings
-from collections.abc import Generator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
 
 import imgpipe
-from imgpipe import tasks
+from imgpipe import notes, tasks
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import ImgpipeError
-from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, groups
-from imgpipe.jobs.planning import Job
+from imgpipe.jobs.parts import NotShared, Parted
+from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.single import Outcome, Runner
-from imgpipe.notes import Note
+from imgpipe.jobs.staging import Done, Task
+from imgpipe.jobs.workers import Order, run_group, run_part
+from imgpipe.notes import Note, note
 from imgpipe.storage.atomic import NewFile
+from imgpipe.streaming import division
+from imgpipe.streaming.timings import Timings
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 120
 _POLL_SECONDS = 0.5
+_ONE_WORKER = "one worker"
+# Steps that one worker does get a note if they are so much of the work.
+_NOTABLE_SHARE = 0.05
 
 
-class Order(NamedTuple):
-    """Each worker chooses its device itself, from the whole job and the cluster's `cores`."""
-
-    job: Job
-    request: Request
-    workload: Workload
-    cores: int = 1
-    folder: str = ""
-    """The user's current folder, which is not the worker's."""
-
-
-def on_cluster(address: str, order: Order, items: list[Item], fail_fast: bool) -> Generator[Outcome, None, None]:
+def on_cluster(
+    address: str, runner: Runner, order: Order, items: list[Item], fail_fast: bool
+) -> Generator[Outcome, None, None]:
     try:
         import distributed
     except ImportError:
@@ -53,7 +51,13 @@ def on_cluster(address: str, order: Order, items: list[Item], fail_fast: bool) -
             f"cannot reach a scheduler at {address}; check the address, and that dask scheduler runs"
         ) from None
     try:
-        yield from _run(client, order._replace(job=_for_workers(order.job), folder=os.getcwd()), items, fail_fast)
+        yield from _run(
+            _Workers(client, address),
+            runner,
+            order._replace(job=_for_workers(order.job), folder=os.getcwd()),
+            items,
+            fail_fast,
+        )
     except ImgpipeError:
         raise
     except Exception as error:
@@ -98,64 +102,100 @@ def _for_workers(job: Job) -> Job:
         return job._replace(umask=umask, started_ns=os.fstat(clock.stream.fileno()).st_ctime_ns)
 
 
-def _run(client: Any, order: Order, items: list[Item], fail_fast: bool) -> Generator[Outcome, None, None]:
-    from distributed import KilledWorker
+class _Workers:
+    """Those that a scheduler has. They come and go."""
 
-    workers: dict[str, int] = {}
-    asked, last_worker = 0.0, time.monotonic()
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address, self._threads = client, address, dict[str, int]()
+        self._asked, self._last_seen = 0.0, time.monotonic()
 
-    def slots() -> int:
-        nonlocal workers, asked, last_worker
-        if time.monotonic() > asked + _POLL_SECONDS:  # workers come and go
-            before, workers, asked = workers, client.nthreads(), time.monotonic()
-            last_worker = asked if workers else last_worker
-            if workers.keys() - before.keys():
-                _check_versions(client)
-        if asked > last_worker + _WORKER_SECONDS:
+    def slots(self) -> int:
+        if time.monotonic() > self._asked + _POLL_SECONDS:
+            before, self._threads, self._asked = self._threads, self._client.nthreads(), time.monotonic()
+            self._last_seen = self._asked if self._threads else self._last_seen
+            if self._threads.keys() - before.keys():
+                _check_versions(self._client)
+        if self._asked > self._last_seen + _WORKER_SECONDS:
             raise ImgpipeError(
                 f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume"
             )
-        return sum(workers.values())
+        return sum(self._threads.values())
 
-    def room() -> int:
-        return max(slots(), 1) * (1 if fail_fast else 2)
+    def each_result(self, work: Callable[[bytes], bytes], wanted: list[Task]) -> Iterator[tuple[Task, Done]]:
+        """Dask gives the parts of a worker that dies to another."""
+        from distributed import KilledWorker
 
-    while not (cores := slots()):
-        time.sleep(_POLL_SECONDS)
-    work = functools.partial(run_group, imgpipe.__version__, pickle.dumps(order._replace(cores=cores)))
-    packed = (pickle.dumps(group) for group, _ in groups(items, cores, one_by_one=fail_fast))
-    for group, future in tasks.submit_all(client.get_executor(pure=False), work, packed, room):
         try:
-            yield from pickle.loads(future.result())
+            for task, future in self.each_done(work, map(pickle.dumps, wanted)):
+                yield pickle.loads(task), pickle.loads(future.result())
+        except KilledWorker:
+            raise ImgpipeError("workers died on one of its parts; give them more memory") from None
+        except ImgpipeError:
+            raise
+        except Exception as error:
+            raise _diagnosis(self._client, self._address, error) from None
+
+    def each_done(
+        self, work: Callable[[bytes], bytes], packed: Iterable[bytes], tasks_a_slot: int = 2
+    ) -> Iterator[tuple[bytes, Any]]:
+        """Yields each task with its future. Only so many are under way at once."""
+        executor = self._client.get_executor(pure=False)
+        return tasks.submit_all(executor, work, packed, lambda: max(self.slots(), 1) * tasks_a_slot)
+
+
+def _run(
+    workers: _Workers, runner: Runner, order: Order, items: list[Item], fail_fast: bool
+) -> Generator[Outcome, None, None]:
+    from distributed import KilledWorker
+
+    while not (cores := workers.slots()):
+        time.sleep(_POLL_SECONDS)
+    packed_order = pickle.dumps(order._replace(cores=cores))
+    remarks: dict[Item, tuple[Note, ...]] = {}
+    for item in items if _may_be_worth_sharing(order.workload, len(items), cores) else ():
+        outcome = runner.attempt(item, functools.partial(_shared, runner, workers, packed_order))
+        if outcome.status or outcome.outputs:
+            items = [each for each in items if each is not item]
+            yield outcome
+        else:
+            remarks[item] = tuple(each for each in outcome.notes if each.kind == _ONE_WORKER)
+    work = functools.partial(run_group, imgpipe.__version__, packed_order)
+    packed = (pickle.dumps(group) for group, _ in groups(items, cores, one_by_one=fail_fast))
+    for group, future in workers.each_done(work, packed, 1 if fail_fast else 2):
+        try:
+            for outcome in pickle.loads(future.result()):
+                yield outcome._replace(notes=outcome.notes + remarks.get(outcome.item, ()))
         except KilledWorker:
             for item in pickle.loads(group):
                 yield Outcome(item, 1, f"{item.path}: workers died on it; give them more memory")
 
 
-def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
-    """Runs on a worker. All but the version is packed, since another version might not unpack it."""
-    if version != imgpipe.__version__:
-        raise ImgpipeError(f"a worker has imgpipe {imgpipe.__version__}, not {version}; install one version everywhere")
-    order, items = pickle.loads(packed_order), pickle.loads(packed_items)
-    # The extra "./" marks the paths to shorten again.
-    job, prefix = order.job, os.path.join(order.folder, ".", "")
-    rooted = functools.partial(os.path.join, prefix)
-    steps = tuple(step.with_paths(rooted) for step in job.steps)
-    write = job.write._replace(target=rooted(job.write.target))
-    runner = Runner(job._replace(steps=steps, write=write, lists=tuple(map(rooted, job.lists))))
-    choice = order.request.choice(order.workload, order.cores)
+def _may_be_worth_sharing(work: Workload, inputs: int, slots: int) -> bool:
+    """Many inputs keep the workers busy by themselves, unless each has enough parts for that too."""
+    each = division.parts_wanted(work.filter_seconds / work.inputs, work.moved_bytes / work.inputs)
+    return inputs < 2 * slots or each >= 8 * slots
 
-    def run(item: Item) -> Outcome:
-        done = runner.run(
-            item._replace(path=rooted(item.path), later=tuple(map(rooted, item.later))),
-            lambda plan: started(choice, tasks.core_count()),
-            1,
-        )
-        return done._replace(
-            item=item,
-            error=done.error.replace(prefix, ""),
-            notes=tuple(Note(kind, text.replace(prefix, "")) for kind, text in done.notes),
-            outputs=tuple(path.removeprefix(prefix) for path in done.outputs),
-        )
 
-    return pickle.dumps(list(map(run, items)))
+def _shared(runner: Runner, workers: _Workers, packed_order: bytes, plan: Prepared, timings: Timings) -> Outcome:
+    """An outcome with no outputs means that one worker is to do the whole input."""
+    work = workload_of(plan)
+    if division.parts_wanted(work.filter_seconds, work.moved_bytes) == 1:
+        return Outcome(plan.item)
+
+    def run(folder: str, wanted: list[Task], report: Callable[[Task, Done], None]) -> None:
+        part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((plan.item, folder)))
+        for task, done in workers.each_result(part, wanted):
+            timings.add(done.seconds)
+            report(task, done)
+
+    files = runner.check(plan, None)
+    notes.enforce()
+    try:
+        parted = Parted(runner.job, plan)
+        outcome = parted.written(files, run)
+    except NotShared as reason:
+        note(_ONE_WORKER, f"one worker did all of it, since {reason}")
+        return Outcome(plan.item)
+    if parted.undivided_share() > _NOTABLE_SHARE:
+        note(_ONE_WORKER, "one worker did a step that needs the whole input at once; the others were shared")
+    return outcome

@@ -1,8 +1,11 @@
 """Opens a destination for writing, and publishes its files together once all are whole."""
 
 import contextlib
+import io
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+
+import numpy as np
 
 from imgpipe import formats, limits
 from imgpipe.errors import DataError, UsageError
@@ -10,9 +13,9 @@ from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
-from imgpipe.storage.atomic import NewFile, NewFolder, stamp_of
+from imgpipe.storage.atomic import Folder, NewFile, NewFolder, stamp_of
 from imgpipe.storage.boxes import Writer
-from imgpipe.storage.files import Sink, named_errors
+from imgpipe.storage.files import File, Sink, named_errors
 from imgpipe.storage.pipes import widen
 
 # Below this a disk is not asked for its free space.
@@ -22,9 +25,10 @@ _LARGE_BYTES = 1 << 30
 class Outputs(contextlib.ExitStack, Writer):
     """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
 
-    def __init__(self, umask: int | None = None) -> None:
+    def __init__(self, umask: int | None = None, staged: Mapping[str, str] | None = None) -> None:
+        """`staged` has, for outputs that are written in parts, the paths under which that is done."""
         super().__init__()
-        self._umask = umask
+        self._umask, self._staged = umask, staged or {}
         self.files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
@@ -34,8 +38,8 @@ class Outputs(contextlib.ExitStack, Writer):
         if options.streamed:
             sinks = [self._stream(options.target, chosen.printable)] * len(destination.pieces)
         else:
-            if not (chosen.picture or chosen.printable) and each.shape.frames < limits.ENDLESS:
-                _check_room(destination.paths[0], len(destination.pieces) * each.shape.size * each.dtype.itemsize)
+            if not (chosen.picture or chosen.printable or self._staged) and each.shape.frames < limits.ENDLESS:
+                check_room(destination.paths[0], len(destination.pieces) * each.shape.size * each.dtype.itemsize)
             _allow_open_files(3 * len(destination.pieces))
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
         self._writers: list[Writer] = []
@@ -58,7 +62,7 @@ class Outputs(contextlib.ExitStack, Writer):
         return Sink(stream, path or "stdout")
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
-        made = (NewFolder if is_folder else NewFile)(path, self._umask)
+        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path))
         self.files.append(made)
         self.callback(made.close)
         return made
@@ -116,11 +120,35 @@ class Outputs(contextlib.ExitStack, Writer):
         return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self.files}
 
 
+class SharedOutputs(Outputs):
+    """Writes some boxes into staged files, as other processes do too. It is never finished or published."""
+
+    def new_file(self, path: str, is_folder: bool = False) -> Sink:
+        if path not in self._staged:  # a sidecar is written at the end
+            return Sink(io.BytesIO(), path)
+        if is_folder:
+            return self.enter_context(contextlib.closing(Folder(path, self._staged[path])))
+        return File(self.enter_context(open(self._staged[path], "r+b", buffering=0)), path)
+
+    def create(self, destination: Destination, options: WriteOptions) -> None:
+        """Makes the staged files. Flat ones get their whole length, since on NFS two that extend a file may clash."""
+        for path in self._staged.values():
+            if destination.format.is_folder:
+                os.mkdir(path)
+            else:
+                open(path, "xb").close()
+        self.open(destination, options, 1, None)
+        if not destination.format.is_folder and not destination.each.packing:
+            shape = destination.each.shape
+            for writer in self._writers:
+                writer.write(tuple(slice(size - 1, size) for size in shape), np.zeros(Shape(), destination.each.dtype))
+
+
 def _within_piece(box: Box, values: Array) -> Box:
     return box[FRAME], *whole(Shape(*values.shape))[1:3], *box[3:]
 
 
-def _check_room(path: str, size: int) -> None:
+def check_room(path: str, size: int) -> None:
     """A mistyped size should not fill the disk before it fails."""
     if size > _LARGE_BYTES:
         folder = os.path.abspath(path)

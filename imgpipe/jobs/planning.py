@@ -45,6 +45,7 @@ class Job(NamedTuple):
     lists: tuple[str, ...] = ()
     """The files that named its inputs and stages."""
     drops_alpha: bool = False
+    resumes: bool = False
     umask: int | None = None
     """The user's, where the job runs in another's process."""
     doubtful: frozenset[str] = frozenset()

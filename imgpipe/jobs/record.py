@@ -40,6 +40,11 @@ def settings_digest(job: Job, device: str) -> str:
     )
 
 
+def parts_digest(job: Job, item: Item, division: object) -> str:
+    """Covers all that an output's parts depend on, but the device: those of a cluster may differ anyway."""
+    return _digest(json.dumps([_identity(item, settings_digest(job, "")), stamp(*item.paths), division]))
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
 

@@ -3,15 +3,16 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from imgpipe import formats, notes
-from imgpipe.errors import DataError, ImgpipeError, UsageError, describe
+from imgpipe.backends.choice import Workload
+from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, with_advice
 from imgpipe.formats.base import STDIN, GpuCodec, display_name, split_member
 from imgpipe.graph import phases
 from imgpipe.graph.tables import Held
-from imgpipe.graph.types import FRAME, Array, DType, Shape
+from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
 from imgpipe.jobs import saturation, validity
 from imgpipe.jobs.destination import Destination, is_stream
 from imgpipe.jobs.devices import Device
@@ -26,6 +27,7 @@ from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.storage.atomic import FileId, file_id
 from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
+from imgpipe.streaming import division
 from imgpipe.streaming.constants import Constants
 from imgpipe.streaming.frames import run_frames
 from imgpipe.streaming.sliding import run_sliding
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from imgpipe.jobs.preview import Sheet
 
 _LONGEST_STAMP = 1024
+_LONG_SECONDS = 15
 
 
 class Outcome(NamedTuple):
@@ -72,12 +75,34 @@ def ids_read(paths: list[str]) -> set[FileId]:
     return {each for each in found if each}
 
 
-class _Files(NamedTuple):
+class Files(NamedTuple):
     """The files to be written, those among them to be replaced, and those that may only be confirmed."""
 
     written: list[str]
     replaced: list[str]
     kept: list[str]
+
+
+def _pixel_type(plan: Prepared) -> PixelType:
+    stored, own = plan.destination.each.dtype, plan.composed.pixel_type
+    return stored if stored.itemsize > own.itemsize else own
+
+
+def outcome_of(plan: Prepared, files: Files, stamps: Mapping[str, str | None], frames: int, device: str) -> Outcome:
+    """That of an input whose files have been published."""
+    destination = plan.destination
+    return Outcome(
+        plan.item,
+        outputs=tuple(files.written),
+        output_stamps=tuple(stamps.get(path) or "missing" for path in files.written),
+        replaced=tuple(files.replaced),
+        shape=plan.composed.shape.resized(FRAME, frames),
+        dtype=destination.format.stored_type(destination.each),
+        type_name=_pixel_type(plan).name,
+        packing=destination.each.packing.name if destination.each.packing else "",
+        format=destination.format.name,
+        device=device,
+    )
 
 
 class Runner(Planner):
@@ -112,30 +137,33 @@ class Runner(Planner):
     def run(
         self, item: Item, device_for: Callable[[Prepared], Device], threads: int, preview: str | None = None
     ) -> Outcome:
-        """Reports a failure in the outcome, except that of a closed stdout."""
+        return self.attempt(item, lambda plan, timings: self._write(plan, device_for, threads, timings, preview))
+
+    def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
+        """Plans an input, and has it written. Reports a failure in the outcome, except that of a closed stdout."""
         timings = Timings()
         try:
             before = stamp(*item.paths) if STDIN not in item.paths else ""
             with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as plan:
-                outcome = self._write(plan, device_for, threads, timings, preview)
+                outcome = write(plan, timings)
         except BrokenPipeError:
             raise
         except Exception as error:
-            message = describe(error)
+            message = with_advice(describe(error), error)
             named = isinstance(error, ImgpipeError) or item.path in message
             return Outcome(
                 item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}"
             )
         return outcome._replace(notes=tuple(found), stamp=before, seconds=timings.seconds())
 
-    def check(self, plan: Prepared, preview: str | None) -> _Files:
+    def check(self, plan: Prepared, preview: str | None) -> Files:
         """Refuses outputs that would harm an input, or another file."""
         job, destination, paths = self.job, plan.destination, plan.destination.paths
         if not job.write.streamed:
             paths += [other for path in paths for other in destination.format.companions(path, job.write.encode)]
         if preview and os.path.realpath(preview) in map(os.path.realpath, paths):
             raise UsageError(f"--preview {preview} is also an output; choose another name")
-        files = _Files(paths, [], [])
+        files = Files(paths, [], [])
         existing = [path for path in ([*paths, preview] if preview else paths) if file_id(path) and not is_stream(path)]
         inputs = ids_read(plan.item.paths) if existing else set()
         for path in existing:
@@ -194,6 +222,11 @@ class Runner(Planner):
                 plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
         encoder = None if plan.composed.has_nan_for_nodata else encoder  # missing pixels are marked on the host
         streamer = Streamer(device.backend, threads, timings)
+        if not preview and self._is_worth_parts(plan, streamer):
+            from imgpipe.jobs import parts
+
+            with contextlib.suppress(parts.NotShared):
+                return parts.written_here(self.job, plan, files, streamer)
         plan, table = self._tabulated(plan, streamer)
         if self.job.gives_only_a_table:
             notes.enforce()
@@ -212,6 +245,17 @@ class Runner(Planner):
         if plan.source.values.trouble:
             raise plan.source.values.trouble
         return outcome._replace(table=table)
+
+    def _is_worth_parts(self, plan: Prepared, streamer: Streamer) -> bool:
+        """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
+        if not (plan.destination.pieces and plan.destination.format.takes_parts) or self.job.write.target is None:
+            return False
+        if plan.composed.root.prototype is not None:  # a small picture, for which even the estimate is slow
+            return False
+        work = Workload.of(plan.composed.root)
+        if self.job.resumes:
+            return division.parts_wanted(work.filter_seconds, work.moved_bytes) > 1
+        return work.seconds_on(streamer.backend.name, streamer.threads) > _LONG_SECONDS
 
     def _tabulated(self, plan: Prepared, streamer: Streamer) -> tuple[Prepared, Array | None]:
         """Also gives a plan for the image that takes the table's values as they are, rather than compute them again."""
@@ -237,11 +281,9 @@ class Runner(Planner):
         return plan._replace(destination=destination)
 
     def _write_files(
-        self, plan: Prepared, files: _Files, streamer: Streamer, encoder: GpuCodec | None, preview: str | None
+        self, plan: Prepared, files: Files, streamer: Streamer, encoder: GpuCodec | None, preview: str | None
     ) -> Outcome:
         composed, destination, timings = plan.composed, plan.destination, streamer.timings
-        is_widened = destination.each.dtype.itemsize > composed.pixel_type.itemsize
-        pixel_type = destination.each.dtype if is_widened else composed.pixel_type
         umask = self.job.umask
         with FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask) as outputs:
             with timings.phase("write"):
@@ -251,7 +293,7 @@ class Runner(Planner):
                 from imgpipe.jobs.preview import Sheet
 
                 has_labels = composed.images[-1].objects_span is not None
-                sheet = Sheet(outputs, composed.shape, plan.source.type, pixel_type, has_labels=has_labels)
+                sheet = Sheet(outputs, composed.shape, plan.source.type, _pixel_type(plan), has_labels=has_labels)
             writer = validity.marked(sheet or outputs, composed, destination)
             frames = self._watched(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
             with timings.phase("write"):
@@ -262,18 +304,7 @@ class Runner(Planner):
                 outputs.publish(replace=not self.job.write.no_clobber, kept=files.kept)
                 stamps = outputs.stamps(files.kept)
                 outputs.close()  # removing what they replaced takes time too
-        return Outcome(
-            plan.item,
-            outputs=tuple(files.written),
-            output_stamps=tuple(stamps.get(path) or "missing" for path in files.written),
-            replaced=tuple(files.replaced),
-            shape=composed.shape.resized(FRAME, frames),
-            dtype=destination.format.stored_type(destination.each),
-            type_name=pixel_type.name,
-            packing=destination.each.packing.name if destination.each.packing else "",
-            format=destination.format.name,
-            device=streamer.backend.name,
-        )
+        return outcome_of(plan, files, stamps, frames, streamer.backend.name)
 
     def _watched(
         self, plan: Prepared, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None

@@ -33,22 +33,21 @@ class NewFile(File):
     """Has no name until it is sealed, so even SIGKILL leaves nothing.
 
     Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
-    `umask` stands in for the process's own.
+    `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled.
     """
 
-    def __init__(self, path: str, umask: int | None = None) -> None:
+    def __init__(self, path: str, umask: int | None = None, staged: str | None = None) -> None:
         self._target = os.path.realpath(path) if os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        self._part = _part_beside(self._target)
-        self._named, self._lock = False, None
-        _make_folder(folder, umask)
+        self._part = staged or _part_beside(self._target)
+        self._named, self._lock = staged is not None, None
+        make_folder(folder, umask)
         with named_errors(path):
-            descriptor = _open_unnamed(folder)
+            descriptor = os.open(staged, os.O_RDWR) if staged else _open_unnamed(folder)
             if descriptor is None:
                 descriptor = os.open(self._part, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666 & ~(umask or 0))
                 self._named, self._lock = True, os.dup(descriptor)
-                with contextlib.suppress(OSError):  # some network file systems have no locks
-                    fcntl.flock(self._lock, fcntl.LOCK_EX)
+                is_locked_now(self._lock)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
         if os.path.exists(self._target):
@@ -100,21 +99,12 @@ class NewFile(File):
                 os.unlink(self._part)
 
 
-class NewFolder(Sink):
-    """A folder that appears whole or not at all. It is filled under the hidden name `part`."""
+class Folder(Sink):
+    """An output that is a folder. It is filled under the name `part`."""
 
-    def __init__(self, path: str, umask: int | None = None) -> None:
-        self.name, self._target = path, os.path.realpath(path)
-        self.part = _part_beside(self._target)
+    def __init__(self, name: str, part: str) -> None:
+        self.name, self.part = name, part
         self._writers, self._is_closed, self._changed = 0, False, threading.Condition()
-        termination.UNFINISHED.add(self._remove_part)
-        with named_errors(path):
-            _make_folder(self.part, umask)
-        self._lock = os.open(self.part, os.O_RDONLY)
-        with contextlib.suppress(OSError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-        if os.path.isdir(self._target):
-            _copy_access(self._target, self._lock)
 
     def put(self, name: str, data: Array) -> None:
         """Writes one of its files, from any thread. Once it is closed, this does nothing."""
@@ -124,6 +114,7 @@ class NewFolder(Sink):
             self._writers += 1
         try:
             with named_errors(self.name):
+                os.stat(self.part)  # a late worker must not bring back a folder that is gone
                 os.makedirs(os.path.dirname(path := os.path.join(self.part, name)), exist_ok=True)
                 with open(path, "wb") as file:
                     file.write(data.data)
@@ -131,6 +122,26 @@ class NewFolder(Sink):
             with self._changed:
                 self._writers -= 1
                 self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._writers)
+
+
+class NewFolder(Folder):
+    """A folder that appears whole or not at all. It has a hidden name until then, or that of a `staged` one."""
+
+    def __init__(self, path: str, umask: int | None = None, staged: str | None = None) -> None:
+        self._target = os.path.realpath(path)
+        super().__init__(path, staged or _part_beside(self._target))
+        termination.UNFINISHED.add(self._remove_part)
+        with named_errors(path):
+            make_folder(self.part, umask)
+        self._lock = os.open(self.part, os.O_RDONLY)
+        is_locked_now(self._lock)
+        if os.path.isdir(self._target):
+            _copy_access(self._target, self._lock)
 
     def seal(self) -> None:
         with named_errors(self.name):
@@ -158,10 +169,17 @@ class NewFolder(Sink):
         os.close(self._lock)
 
     def _remove_part(self) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.wait_for(lambda: not self._writers)
+        super().close()
         _remove_tree(self.part)
+
+
+def is_locked_now(descriptor: int) -> bool:
+    """Locks a file until it is closed. False if another has locked it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # some network file systems have no locks
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def stamp_of(path: str) -> str | None:
@@ -201,10 +219,10 @@ def _remove_tree(path: str) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def _make_folder(folder: str, umask: int | None) -> None:
+def make_folder(folder: str, umask: int | None) -> None:
     if not os.path.isdir(folder):
         if umask is not None:
-            _make_folder(os.path.dirname(folder) or ".", umask)
+            make_folder(os.path.dirname(folder) or ".", umask)
         os.makedirs(folder, exist_ok=True)
         if umask is not None:
             os.chmod(folder, os.stat(folder).st_mode & stat.S_ISGID | 0o777 & ~umask)

@@ -229,6 +229,17 @@ class Later(Forwarding):
         self.target.write(narrowed(box, FRAME, (self._frames, self._frames + len(values))), values)
 
 
+class Placed(Forwarding):
+    """Writes into one box of another writer, which has all its results and channels."""
+
+    def __init__(self, writer: Writer, box: Box) -> None:
+        super().__init__(writer)
+        self._box = box
+
+    def write(self, box: Box, values: Array) -> None:
+        self.target.write(within(self._box, box), values)
+
+
 class InMemory(Reader, Writer):
     is_random_access = True
 

@@ -90,7 +90,7 @@ class Streamer(NamedTuple):
         for_each(work, range(len(spans)), workers, on_failure=writer.abandon)
 
     def _each_phase(self, root: Node, data: Data, writer: Writer) -> None:
-        known, (earlier, rest, last_use) = dict(data), _phases(root, self.backend.strip_bytes)
+        known, (earlier, rest, last_use) = dict(data), phases_of(root, self.backend.strip_bytes)
         long_work = [node for node, _ in earlier if node in volumes.array_nodes(node)]
         streamer = self._replace(beside_arrays=True, holds_stores=_has_room_for(long_work)) if long_work else self
         for index, (node, result) in enumerate(earlier):
@@ -201,7 +201,7 @@ def _is_one_small_strip(root: Node, budget: int) -> bool:
 
 
 @plans.kept
-def _phases(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, int]]:
+def phases_of(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, int]]:
     """The phases that have to finish first, what is left after them, and the last phase that reads each source."""
     # Strips cut frames if all of them exceed the budget, and rows if one frame does.
     cuts_frames, cuts_rows = touched_bytes(root) > budget, frame_bytes(root) > budget

@@ -1,7 +1,7 @@
 """Where a job's time goes."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import TypeVar
 
@@ -33,6 +33,12 @@ class Timings:
             self._idle_since = perf_counter()
             self._seconds[name] += self._idle_since - start
             self._busy -= 1
+
+    def add(self, seconds: Iterable[tuple[str, float]]) -> None:
+        """Adds the times of work that another process did."""
+        with self._lock:
+            for name, more in seconds:
+                self._seconds[name] += more
 
     def each(self, name: str, items: Iterator[_Item]) -> Iterator[_Item]:
         """Times the waits for them."""

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import imgpipe
 from imgpipe.backends import choice
 from imgpipe.jobs import cluster as clusters
+from imgpipe.jobs import workers
 from tests.jobs.test_batch import COMMAND, NAMING_EACH, expected, open_if_read, outputs, redone, wait_for  # noqa: F401
 
 pytest.importorskip("distributed")
@@ -94,10 +96,10 @@ def test_a_worker_of_another_version_gets_one_line(shell, cluster):
 
 
 def test_each_worker_chooses_its_own_device(command, monkeypatch, expected):  # noqa: F811
-    def on_a_machine_with_a_gpu(address, order, items, fail_fast):
+    def on_a_machine_with_a_gpu(address, runner, order, items, fail_fast):
         monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
         order = order._replace(workload=order.workload._replace(filter_seconds=1e3), folder=os.getcwd())
-        yield from pickle.loads(clusters.run_group(imgpipe.__version__, pickle.dumps(order), pickle.dumps(items)))
+        yield from pickle.loads(workers.run_group(imgpipe.__version__, pickle.dumps(order), pickle.dumps(items)))
 
     asked = []
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: False)
@@ -105,3 +107,36 @@ def test_each_worker_chooses_its_own_device(command, monkeypatch, expected):  # 
     monkeypatch.setattr(choice.Choice, "backend", lambda self: asked.append(self.device) or choice.Cpu())
     command(f"{COMMAND.removeprefix('imgpipe')} --scheduler anywhere --device auto")
     assert set(asked) == {"gpu"} and outputs() == expected
+
+
+@pytest.mark.slow
+def test_a_worker_dies_halfway_through_a_shared_input(shell, cluster):
+    np.save("large.npy", np.random.default_rng(0).integers(0, 256, (96, 700, 700, 1), dtype=np.uint8))
+    shell("imgpipe nlmeans large.npy -o local.npy")
+    doomed, _ = cluster.worker(), cluster.worker()
+    words = ["imgpipe", "nlmeans", "large.npy", "-o", "shared.npy", "--scheduler", cluster.address]
+    job = cluster.start(words, cwd=".", stderr=subprocess.PIPE)
+    wait_for(lambda: any(log.read_text().count("\n") > 2 for log in Path().glob(".*.parts/parts.jsonl")))
+    doomed.kill()
+    assert job.poll() is None and not Path("shared.npy").exists()
+    assert job.wait(120) == 0, job.stderr.read()
+    assert Path("shared.npy").read_bytes() == Path("local.npy").read_bytes() and not list(Path().glob(".*.parts"))
+
+
+def test_few_tasks_are_under_way():
+    class Client(ThreadPoolExecutor):
+        def get_executor(self, pure):
+            return self
+
+        def nthreads(self):
+            return {"one": 1, "two": 2}
+
+        def run(self, *call, on_error):
+            return {}
+
+    taken = []
+    with Client(3) as client:
+        wanted = (taken.append(number) or number for number in range(100))
+        for count, _ in enumerate(clusters._Workers(client, "").each_done(str, wanted)):
+            assert len(taken) <= count + 7
+    assert count == 99

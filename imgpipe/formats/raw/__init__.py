@@ -50,7 +50,7 @@ class Raw(Format):
     name = "raw"
     extensions = ("bin", "raw", "dat", *_PROMISES)
     encode_options = ("out_layout", "out_endian", "sidecar", "out_pix_fmt")
-    one_file_a_channel = endless = True
+    one_file_a_channel = endless = takes_parts = True
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
         if options.raw or (options.size is None and origin.path != STDIN and sidecar.exists(origin.path)):
@@ -94,6 +94,9 @@ class Raw(Format):
         if isinstance(sink, File) and (paths := self.companions(sink.name, output.options)):
             return _WithSidecar(writer, geometry, output, beside(paths[0]))
         return writer
+
+    def rows_a_part(self, output: Output) -> int:
+        return output.shape.height if output.packing else 1
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         return self.extensions[0]

@@ -1,0 +1,207 @@
+"""Writes one large input part by part, so that several workers can share it and an interruption loses little."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from imgpipe import notes, progress
+from imgpipe.errors import ImgpipeError, counted
+from imgpipe.formats.base import STDIN
+from imgpipe.graph.values import Source
+from imgpipe.jobs import saturation, validity
+from imgpipe.jobs.outputs import Outputs, SharedOutputs, check_room
+from imgpipe.jobs.planning import Job, Prepared, graph_of
+from imgpipe.jobs.record import parts_digest
+from imgpipe.jobs.single import Files, Outcome, outcome_of
+from imgpipe.jobs.staging import Done, Staging, Taken, Task
+from imgpipe.pipeline.collapse import note_saturation
+from imgpipe.storage.boxes import InMemory, Placed, Reader, Writer
+from imgpipe.storage.files import File
+from imgpipe.storage.flat import FlatFile, Geometry
+from imgpipe.streaming import gathering, volumes
+from imgpipe.streaming.division import divided
+from imgpipe.streaming.streamer import Streamer
+from imgpipe.tasks import for_each
+
+# Does tasks on the staged files in a folder, and reports each as it is done.
+RunTasks = Callable[[str, list[Task], Callable[[Task, Done], None]], None]
+# The task that looks whether every value saturates, when all are at the ends of their type.
+_SATURATION = Task(-1, 0)
+
+
+class NotShared(ImgpipeError):
+    """Its text says why the input has to be done in one piece."""
+
+
+def _obstacle(job: Job, plan: Prepared) -> str | None:
+    destination = plan.destination
+    if not destination.pieces or plan.composed.table is not None:
+        return "a table is made in one piece"
+    if not destination.format.takes_parts or job.write.streamed or destination.of_frames:
+        return "only one Zarr, raw or .npy output can be written in parts"
+    if plan.item.is_collected or plan.source.values.arriving or STDIN in plan.item.paths:
+        return "its frames come one after another"
+    if not validity.is_settled(plan.composed, destination):
+        return "its nodata value has to be chosen from the whole result"
+    return None
+
+
+class Parted:
+    """One input and its division. Each process that works on it has its own."""
+
+    def __init__(self, job: Job, plan: Prepared) -> None:
+        if reason := _obstacle(job, plan):
+            raise NotShared(reason)
+        self._job, self._plan = job, plan
+        root, source, operands = graph_of(plan.composed, plan.source)
+        self._given = {**operands, source: plan.source.values}
+        destination = plan.destination
+        self.division = divided(root, self._given, destination.format.rows_a_part(destination.each))
+        if self.division.part_count == len(self.division.rounds):
+            raise NotShared("it has to be read or computed in one piece")
+        self._stores = {
+            each.result: (f"step-{number}", Geometry.of(each.root.shape, each.root.dtype, "nkhwc"))
+            for number, each in enumerate(self.division.rounds)
+            if each.result
+        }
+
+    def do(self, task: Task, folder: str, streamer: Streamer) -> Done:
+        """`folder` has the staged files."""
+        with notes.gathered() as found, contextlib.ExitStack() as stack:
+            data = self._data(folder, streamer, stack)
+            if task == _SATURATION:
+                is_at_the_ends = self._all_saturate(data, streamer)
+            else:
+                is_at_the_ends = self._compute(task, folder, data, streamer)
+        return Done(tuple(found), is_at_the_ends, streamer.backend.name)
+
+    def _data(self, folder: str, streamer: Streamer, stack: contextlib.ExitStack) -> dict[Source, Reader]:
+        """Stores are opened for each task, since NFS shows another machine's writes only after that."""
+        data = dict(self._given)
+        for source, (name, geometry) in self._stores.items():
+            stream = stack.enter_context(open(path := os.path.join(folder, name), "r+b", buffering=0))  # noqa: SIM115
+            data[source] = FlatFile(File(stream, path), geometry)
+        for source, node in self.division.warps.items():
+            warp = gathering.warp_under(node)
+            assert warp is not None
+            readers = [data.get(each) or InMemory(each.data) for each in warp.inputs if isinstance(each, Source)]
+            data[source] = gathering.Gathered(node, warp, readers, streamer.backend)
+        return data
+
+    def _compute(self, task: Task, folder: str, data: dict[Source, Reader], streamer: Streamer) -> bool:
+        composed, destination = self._plan.composed, self._plan.destination
+        own = self.division.rounds[task.round]
+        part = own.part(task.part)
+
+        def compute(writer: Writer) -> None:
+            streamer.run(part.root, volumes.data_for(part, data), Placed(writer, part.box))
+
+        if own.result:
+            store = data[own.result]
+            assert isinstance(store, FlatFile)
+            compute(store)
+            return False
+        with SharedOutputs(staged=self._staged(folder)) as outputs:
+            outputs.open(destination, self._job.write, streamer.threads, None)
+            writer = validity.marked(outputs, composed, destination)
+            watches = composed.unsaturated is not None and not destination.each.packing
+            watcher = saturation.AtTheEnds(writer, composed) if watches else None
+            try:
+                compute(watcher or writer)
+            except validity.Collision:
+                raise NotShared("valid results equal its nodata value, so another has to be chosen") from None
+        return watcher is not None and watcher.is_so()
+
+    def _all_saturate(self, data: dict[Source, Reader], streamer: Streamer) -> bool:
+        try:
+            streamer.run(saturation.is_outside(self._plan.composed), data, saturation.AllOutside())
+        except saturation.Unsaturated:
+            return False
+        note_saturation(self._plan.composed.pixel_type)
+        return True
+
+    def _staged(self, folder: str) -> dict[str, str]:
+        return {path: os.path.join(folder, f"output-{n}") for n, path in enumerate(self._plan.destination.paths)}
+
+    def written(self, files: Files, run: RunTasks) -> Outcome:
+        """Leads the job. If that fails, what is finished stays for --resume."""
+        if files.kept:
+            raise NotShared("its output may only be confirmed")
+        try:
+            staging = Staging(self._plan.destination.paths[0], self._job.umask)
+        except Taken:
+            raise NotShared("another run is writing the same output") from None
+        with contextlib.closing(staging):
+            try:
+                self._prepare(staging)
+                self._run_rounds(staging, run)
+            except NotShared:
+                staging.forget()
+                raise
+            except BaseException as error:
+                if staging.done:
+                    finished = counted(len(staging.done), "finished part")
+                    error.add_note(f"--resume goes on from {finished}, kept in {staging.folder}")
+                raise
+            return self._published(staging, files)
+
+    def _prepare(self, staging: Staging) -> None:
+        destination, stores = self._plan.destination, self._stores.values()
+        outline = [(each.root.shape, each.root.dtype.str, each.frames, each.rows) for each in self.division.rounds]
+        job = parts_digest(self._job, self._plan.item, outline)
+        if self._job.resumes and staging.resumed(job, [*self._staged("").values(), *(name for name, _ in stores)]):
+            return
+        staging.start(job)
+        output_bytes = len(destination.pieces) * destination.each.shape.size * destination.each.dtype.itemsize
+        check_room(staging.files, output_bytes + sum(geometry.end for _, geometry in stores))
+        for name, geometry in stores:
+            with open(os.path.join(staging.files, name), "xb") as file:
+                file.truncate(geometry.end)
+        with SharedOutputs(staged=self._staged(staging.files)) as outputs:
+            outputs.create(destination, self._job.write)
+
+    def _run_rounds(self, staging: Staging, run: RunTasks) -> None:
+        total = self.division.part_count
+
+        def report(task: Task, done: Done) -> None:
+            staging.add(task, done)
+            progress.report("parts", min(len(staging.done), total), total)
+            notes.repeat(done.notes)
+            notes.enforce()
+
+        notes.repeat(note for done in staging.done.values() for note in done.notes)
+        notes.enforce()
+        for number, each in enumerate(self.division.rounds):
+            tasks = [Task(number, part) for part in range(each.part_count)]
+            run(staging.files, [task for task in tasks if task not in staging.done], report)
+        if all(staging.done[task].is_at_the_ends for task in tasks):
+            run(staging.files, [_SATURATION], report)
+
+    def _published(self, staging: Staging, files: Files) -> Outcome:
+        plan, device = self._plan, max(done.device for done in staging.done.values())
+        staging.forget()  # publishing takes the files away
+        with Outputs(self._job.umask, self._staged(staging.files)) as outputs:
+            outputs.open(plan.destination, self._job.write, 1, None)
+            outputs.finish(frames := plan.composed.root.shape.frames)
+            outputs.publish(replace=not self._job.write.no_clobber)
+            return outcome_of(plan, files, outputs.stamps(()), frames, device)
+
+    def undivided_share(self) -> float:
+        """How much of the work is in rounds of one part."""
+        rounds = self.division.rounds
+        return sum(each.size for each in rounds if each.part_count == 1) / sum(each.size for each in rounds)
+
+
+def written_here(job: Job, plan: Prepared, files: Files, streamer: Streamer) -> Outcome:
+    """On this machine. Raises NotShared if the input has no parts."""
+    parted = Parted(job, plan)
+
+    def run(folder: str, tasks: list[Task], report: Callable[[Task, Done], None]) -> None:
+        def work(task: Task) -> None:
+            with progress.shown_by(None):
+                done = parted.do(task, folder, streamer)
+            report(task, done)
+
+        for_each(work, tasks, streamer.backend.volumes_at_once)
+
+    return parted.written(files, run)

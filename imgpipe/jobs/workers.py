@@ -1,0 +1,113 @@
+"""What runs on a Dask worker: whole inputs, or parts of one. All but the version comes packed, since another version
+might not unpack it."""
+
+import contextlib
+import functools
+import os
+import pickle
+import threading
+import weakref
+from typing import NamedTuple
+
+import imgpipe
+from imgpipe import notes, tasks
+from imgpipe.backends.choice import Workload
+from imgpipe.errors import ImgpipeError, describe
+from imgpipe.jobs.devices import Device, Request, started
+from imgpipe.jobs.listing import Item
+from imgpipe.jobs.parts import NotShared, Parted
+from imgpipe.jobs.planning import Job
+from imgpipe.jobs.single import Outcome, Runner
+from imgpipe.jobs.staging import Done, Task
+from imgpipe.notes import Note
+from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.timings import Timings
+
+_opening = threading.Lock()
+
+
+class Order(NamedTuple):
+    """Each worker chooses its device itself, from the whole job and the cluster's `cores`."""
+
+    job: Job
+    request: Request
+    workload: Workload
+    cores: int = 1
+    folder: str = ""
+    """The user's current folder, which is not the worker's."""
+
+    def rooted(self, path: str) -> str:
+        # The extra "./" marks the paths to shorten again.
+        return os.path.join(self.folder, ".", path)
+
+    def shortened(self, text: str) -> str:
+        return text.replace(self.rooted(""), "")
+
+    def rooted_item(self, item: Item) -> Item:
+        return item._replace(path=self.rooted(item.path), later=tuple(map(self.rooted, item.later)))
+
+    def shortened_notes(self, found: tuple[Note, ...]) -> tuple[Note, ...]:
+        return tuple(Note(kind, self.shortened(text)) for kind, text in found)
+
+    def runner(self) -> Runner:
+        job = self.job
+        steps = tuple(step.with_paths(self.rooted) for step in job.steps)
+        write = job.write._replace(target=job.write.target and self.rooted(job.write.target))
+        return Runner(job._replace(steps=steps, write=write, lists=tuple(map(self.rooted, job.lists))))
+
+    def device(self) -> Device:
+        return started(self.request.choice(self.workload, self.cores), tasks.core_count())
+
+
+def _check(version: str) -> None:
+    if version != imgpipe.__version__:
+        raise ImgpipeError(f"a worker has imgpipe {imgpipe.__version__}, not {version}; install one version everywhere")
+
+
+def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
+    _check(version)
+    order: Order = pickle.loads(packed_order)
+    runner = order.runner()
+
+    def run(item: Item) -> Outcome:
+        done = runner.run(order.rooted_item(item), lambda plan: order.device(), 1)
+        return done._replace(
+            item=item,
+            error=order.shortened(done.error),
+            notes=order.shortened_notes(done.notes),
+            outputs=tuple(map(order.shortened, done.outputs)),
+        )
+
+    return pickle.dumps(list(map(run, pickle.loads(packed_items))))
+
+
+def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task: bytes) -> bytes:
+    """The input comes with the folder of its staged files."""
+    _check(version)
+    order: Order = pickle.loads(packed_order)
+    (_, folder), timings = pickle.loads(packed_input), Timings()
+    task: Task = pickle.loads(packed_task)
+    try:
+        with _opening:
+            parted = _opened(packed_order, packed_input)
+        with notes.gathered() as starting:
+            backend = order.device().backend
+        done: Done = parted.do(task, folder, Streamer(backend, 1, timings))
+    except NotShared:
+        raise
+    except Exception as error:
+        raise ImgpipeError(order.shortened(describe(error))) from None
+    return pickle.dumps(done._replace(notes=order.shortened_notes((*starting, *done.notes)), seconds=timings.seconds()))
+
+
+@functools.lru_cache(maxsize=1)
+def _opened(packed_order: bytes, packed_input: bytes) -> Parted:
+    """The latest input stays open, since opening it may take longer than a part does."""
+    order: Order = pickle.loads(packed_order)
+    runner = order.runner()
+    # The run that leads the job gives the notes on its plan.
+    with notes.gathered(), contextlib.ExitStack() as stack:
+        plan = stack.enter_context(runner.planned(order.rooted_item(pickle.loads(packed_input)[0])))
+        parted = Parted(runner.job, plan)
+        weakref.finalize(parted, stack.pop_all().close)
+    return parted
