@@ -296,12 +296,12 @@ def volume_rows() -> Iterator[Row]:
 
 
 def cluster_rows() -> Iterator[Row]:
-    np.save("series.npy", np.random.default_rng(0).integers(0, 4096, (256, 1024, 1024, 1), np.uint16))
+    np.save("series.npy", np.random.default_rng(0).integers(0, 4096, (192, 1024, 1024, 1), np.uint16))
     start = f"{sys.executable} {ROOT}/benchmarks/on_cluster.py"
     job = "imgpipe run nlmeans series.npy -o out/ -q --device"
     commands = {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (1, 4, 16)}
     commands["2 on one GPU"] = f"{start} 2 {job} gpu"
-    yield Row("nlmeans of one 512 MB stack, by the number of workers", commands, (*commands,), 1, 0)
+    yield Row("nlmeans of one 1024x1024x192 stack, by the number of workers", commands, (*commands,), 1, 0)
     os.unlink("series.npy")
 
 

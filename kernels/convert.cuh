@@ -89,6 +89,10 @@ template <class T> DEVICE T snapped(T found) {
 template <class T> DEVICE T binary_log(T value) { return snapped<T>(log2(value)); }
 template <class T> DEVICE T decimal_log(T value) { return snapped<T>(log10(value)); }
 
+// For a base that is not negative. The hardware's logarithm is off by 2^-22, which a large exponent would magnify.
+DEVICE float curve_power(float base, float exponent) { return exp2f(exponent * __log2f(base)); }
+DEVICE double curve_power(double base, double exponent) { return pow(base, exponent); }
+
 // Integers that have the order of the values, with NaN first or last. No float is compared, so none is taken for zero.
 template <bool NAN_FIRST, class T> DEVICE auto key_of(T value) {
     if constexpr (same<T, f16>) {

@@ -234,8 +234,16 @@ class Mosaic(Window):
     @classmethod
     def of(cls, node: Node, taps: Array, precision: DType) -> Node:
         values = range_of_sums(node.range, signed_sums(taps.reshape(12, -1)))
-        dtype = exact_type(values.join(node.range)) if node.exact else build.float_type(values, precision)
+        is_exact = node.exact and is_integer(taps.dtype)
+        dtype = exact_type(values.join(node.range)) if is_exact else build.float_type(values, precision)
         return _made(cls, node, taps.shape[3:], 3, dtype, build.fitted(values, dtype), taps)
+
+    def mixed(self, matrix: Array, precision: DType) -> Node | None:
+        """Its colours mixed by a 3x3 matrix, as one mosaic, which spares a pass. None if that would be less exact."""
+        is_moderate = 1e-6 < np.abs(matrix).max() < 1e6 and self.peak < 1 << 40
+        if matrix.shape != (3, 3) or not self.exact or not is_moderate:
+            return None
+        return self.of(self.inputs[0], np.einsum("kc,yxcrs->yxkrs", matrix, self.taps), precision)
 
     @property
     def extent(self) -> tuple[int, int]:

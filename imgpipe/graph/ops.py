@@ -120,7 +120,7 @@ OPS = {
     # floor(a + 0.5) would round the largest value under a half up.
     "half-up": Op("floor({0}) + ({0} - floor({0}) >= 0.5f)", _rounded_bounds, 3, rounds_alike=True),
     # For a base that is not negative.
-    "power": Op("pow({0}, {1})", lambda a, b: UNBOUNDED, 30),
+    "power": Op("curve_power({0}, {1})", lambda a, b: UNBOUNDED, 30),
     # For any base and exponent.
     "pow": Op("pow({0}, {1})", lambda a, b: UNBOUNDED, 45),
     "exp": _function("exp", np.exp),

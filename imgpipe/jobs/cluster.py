@@ -184,9 +184,10 @@ def _shared(runner: Runner, workers: _Workers, packed_order: bytes, plan: Prepar
 
     def run(folder: str, wanted: list[Task], report: Callable[[Task, Done], None]) -> None:
         part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((plan.item, folder)))
-        for task, done in workers.each_result(part, wanted):
-            timings.add(done.seconds)
-            report(task, done)
+        with timings.waiting():
+            for task, done in workers.each_result(part, wanted):
+                timings.add(done.seconds)
+                report(task, done)
 
     files = runner.check(plan, None)
     notes.enforce()

@@ -38,7 +38,8 @@ if TYPE_CHECKING:
     from imgpipe.jobs.preview import Sheet
 
 _LONGEST_STAMP = 1024
-_LONG_SECONDS = 15
+# A job is written in parts if it should take so long. With --resume, it is enough that it is worth so many.
+_LONG_SECONDS, _FEWEST_PARTS = 15, 8
 
 
 class Outcome(NamedTuple):
@@ -254,7 +255,7 @@ class Runner(Planner):
             return False
         work = Workload.of(plan.composed.root)
         if self.job.resumes:
-            return division.parts_wanted(work.filter_seconds, work.moved_bytes) > 1
+            return division.parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
         return work.seconds_on(streamer.backend.name, streamer.threads) > _LONG_SECONDS
 
     def _tabulated(self, plan: Prepared, streamer: Streamer) -> tuple[Prepared, Array | None]:

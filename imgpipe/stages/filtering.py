@@ -9,6 +9,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.neighbours import Mosaic
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import canonical, factors, gain
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, is_integer, type_range
@@ -180,6 +181,13 @@ def _valid_pass(
     taps = taps if mixes else taps.reshape(-1, 1, *taps.shape[-2:])
     if count := _halvings(image, gain(taps)):
         image, taps = image._replace(exponent=image.exponent + count), taps * 2.0**-count
+    is_colour_matrix = mixes and taps.shape[2:] == stride == (1, 1)
+    if (
+        is_colour_matrix
+        and isinstance(image.node, Mosaic)
+        and (fused := image.node.mixed(taps[..., 0, 0], image.precision))
+    ):
+        return image.following(fused)
     is_plain = not mixes and dilation == (1, 1) and min(taps.shape[2:]) > 1
     picked = stride if is_plain and taps[0].size > _MOST_STRIDED_TAPS * math.prod(stride) else (1, 1)
     stride = stride if picked == (1, 1) else (1, 1)

@@ -33,6 +33,8 @@ FAMILY = "Tone and type"
 
 _FOR_INTEGERS = Effective(lambda given: is_integer(given["to"]), "on floats; give --to an integer type")
 _LONGEST_CURVE = 1 << 16
+# Up to this power, the error of a GPU's quick logarithm stays below 3e-6 of the result.
+_STEEPEST_QUICK_CURVE = 16
 
 
 def _explain_clamp(image: Image, given: Given) -> str:
@@ -129,7 +131,8 @@ def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above
         curve = top * (np.arange(int(highest) + 1) / top) ** power
         return image.holding(Lookup.of(_index(image, len(curve)), curve.astype(dtype)[None]))
     node = image.real(dtype)
-    for op, number in (("div", top), ("max", 0), ("power", power), ("mul", top)):
+    raising = "power" if power <= _STEEPEST_QUICK_CURVE else "pow"
+    for op, number in (("div", top), ("max", 0), (raising, power), ("mul", top)):
         node = build.apply(op, node, build.scalar(float(number)), dtype=max(node.dtype, dtype))
     return image.holding(build.bounded(node, build.fitted(values, node.dtype)))
 

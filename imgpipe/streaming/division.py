@@ -20,8 +20,8 @@ from imgpipe.streaming.streamer import phases_of
 from imgpipe.streaming.strips import touched_bytes
 
 # A part is worth a task if it keeps a core busy for so long, or reads and writes so much.
-PART_SECONDS, PART_BYTES = 1.0, 1 << 28
-# A GPU is through a core's second in no time, so time alone makes only so many parts.
+PART_SECONDS, PART_BYTES = 0.3, 1 << 28
+# A GPU is through that in no time, so time alone makes only so many parts.
 _MOST_BY_TIME = 256
 # Cutting one axis may add so much to the work, as parts compute their overlap twice.
 _MOST_OVERLAP = 1.08

@@ -31,8 +31,13 @@ class Timings:
     def _end(self, name: str, start: float) -> None:
         with self._lock:
             self._idle_since = perf_counter()
-            self._seconds[name] += self._idle_since - start
+            if name:
+                self._seconds[name] += self._idle_since - start
             self._busy -= 1
+
+    def waiting(self) -> "_Phase":
+        """Time that counts for no phase, since other processes work in it."""
+        return _Phase(self, "")
 
     def add(self, seconds: Iterable[tuple[str, float]]) -> None:
         """Adds the times of work that another process did."""

@@ -38,6 +38,7 @@ struct uint4 { unsigned x, y, z, w; };
 #define __double2int_rn(value) int(lrint(value))
 #define __umulhi(a, b) unsigned((unsigned long long)(a) * (b) >> 32)
 #define __ldg *
+#define __log2f log2f
 """
 
 

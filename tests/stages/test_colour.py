@@ -69,6 +69,18 @@ def test_demosaic_after_a_filter_in_planes_and_without_a_border(device):
     np.testing.assert_array_equal(chain(image[None], layout="chw", out_dtype="int16"), np.moveaxis(expected, 2, 0))
 
 
+@pytest.mark.parametrize(
+    "matrix", [[[6, -1, -1], [-1, 6, -2], [0, -1, 5]], [[1.6, -0.4, -0.2], [-0.3, 1.5, 0], [0, 0.1, 1]]]
+)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_a_colour_matrix_after_demosaic(at_any_size, matrix, dtype):
+    image, rows = oracle.pixels((30, 50), dtype), ";".join(",".join(map(str, row)) for row in matrix)
+    result = at_any_size(f"demosaic --pattern gbrg | mix --matrix '{rows}' --bias 1,2,3", image, out_dtype="float64")
+    expected = demosaiced(image, "gbrg", "malvar") @ np.transpose(matrix) + [1, 2, 3]
+    is_exact = dtype != "float32" and isinstance(matrix[0][0], int)
+    np.testing.assert_allclose(result, expected, 0, 0 if is_exact else 1e-5 * np.abs(image).max())
+
+
 def test_bayer_planes(device):
     image = np.arange(35, dtype="uint8").reshape(5, 7)
     with pytest.warns(UserWarning, match="left out a last row"):

@@ -77,7 +77,22 @@ def test_a_very_wide_median(device, dtype, chain):
     np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("side", [3, 5, 7])
+@pytest.mark.parametrize("window", ["15x17", "16x16", "255x255", 9])
+@pytest.mark.parametrize(("dtype", "low", "high"), [("uint8", 0, 255), ("int8", -128, 127), ("uint8", 9, 9)])
+def test_a_window_may_be_full_of_one_value(device, window, dtype, low, high):
+    """A count of 255 is the most that a byte holds."""
+    (footprint, option), image = shape_of(window), np.full((40, 70), high, dtype)
+    image[25:, 50:] = low
+    lows = (
+        ndimage.correlate((image == low).astype(int), footprint.astype(int), mode="nearest")
+        if footprint.size < 400
+        else 0
+    )
+    expected = np.where(lows > footprint.sum() // 2, low, np.full(image.shape, high))
+    np.testing.assert_array_equal(imgpipe.Pipeline(f"median {option}")(image), expected)
+
+
+@pytest.mark.parametrize("side", [3, 5, 7, 9])
 def test_sorting_networks_on_two_levels(device, side):
     """A network that is right for all inputs of 0 and 1 is right for any."""
     image = (np.random.default_rng(side).random((700, 700)) < 0.5).astype("uint8")

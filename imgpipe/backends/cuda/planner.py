@@ -19,6 +19,7 @@ from imgpipe.backends.cuda.templates import (
     patch_means,
     resample,
     routines,
+    sliding_counts,
     spectral,
     stencil,
     sweep,
@@ -49,7 +50,7 @@ FIRST_WITH_TENSOR_CORES = 80
 # Each proposes a design for a window or declines, the fastest first. The last takes any.
 _TEMPLATES: dict[type, tuple[Any, ...]] = {
     Correlate: (box, fourier, tensor, layer, spectral, stencil, direct),
-    Rank: (stencil, bit_planes, gather),
+    Rank: (stencil, sliding_counts, bit_planes, gather),
     DeepRank: (deep_ranks, gather),
     Ridges: (stencil,),
     Mosaic: (stencil, gather),

@@ -17,6 +17,8 @@ from imgpipe.graph.windows import Window
 _MOST_SORTED, _MOST_COMPARED = 81, 512
 # More operations in a patch would keep the user waiting for the compiler.
 _MOST_TERMS = 1500
+# A patch smaller than 4x2 shares so little of its sorting that a longer wait pays.
+_MOST_TERMS_OF_4X2 = 2400
 # Rows, and columns of words, in the order of preference.
 _SHAPES = ((8, 4), (4, 4), (2, 4), (4, 2), (2, 2), (1, 4), (1, 2))
 _HEAD = (
@@ -99,7 +101,8 @@ def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite
     shapes = [(y, x) for y, x in _SHAPES if x * paired >= 4 and (y == 1 or not is_line)]
     for shape in [each for each in shapes[:-1] if math.prod(each) * least < _MOST_TERMS] + shapes[-1:]:
         ranking = _ranking(places, rank, lanes, finite, *shape)
-        if len(ranking.terms) <= _MOST_TERMS:
+        is_last_good_shape = paired == 2 and shape == (4, 2) and len(ranking.terms) <= _MOST_TERMS_OF_4X2
+        if len(ranking.terms) <= _MOST_TERMS or is_last_good_shape:
             break
     span = ranking.columns * paired + max(x for _, x in places)
     lines = [*_term_lines(ranking, dtype, paired, span, nan_first=rank == 0), *_result_lines(ranking, paired)]
