@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -189,6 +190,20 @@ def y4m_rows() -> Iterator[Row]:
     os.unlink("video.y4m")
 
 
+def video_rows() -> Iterator[Row]:
+    subprocess.check_call(
+        ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=s=1920x1080", "-frames", "600", "video.y4m"]
+    )
+    for ours, theirs in (("flip", "hflip"), ("resize 50%", "scale=960:540"), ("blur --sigma 1.5", "gblur=1.5")):
+        commands = {
+            "imgpipe": f"imgpipe {ours} --planes video.y4m -o out/video.y4m -q",
+            f"ffmpeg's {theirs.partition('=')[0]}": f"ffmpeg -v error -i video.y4m -vf {theirs} out/video.y4m",
+            "through RGB": f"imgpipe {ours} video.y4m -o out/video.y4m -q",
+        }
+        yield Row(f"600 Y4M frames of 1080p, {ours} --planes", commands, repeats=1)
+    os.unlink("video.y4m")
+
+
 def replacing_rows() -> Iterator[Row]:
     with on_disk():
         write_random("big.bin", 1 << 28)
@@ -332,5 +347,5 @@ def light_gpu_rows() -> Iterator[Row]:
     yield Row("a call in a loop of 100, --device gpu", commands, repeats=0)
 
 
-CPU_GROUPS = (cpu_rows,)
+CPU_GROUPS = (cpu_rows, video_rows)
 GPU_GROUPS = (deconvolution_rows, denoising_rows, volume_rows, cluster_rows, light_gpu_rows, gpu_codec_rows)

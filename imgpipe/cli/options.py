@@ -156,10 +156,11 @@ INPUT: _Rows = [
     (
         "--pix-fmt",
         _PIXEL_FORMAT,
-        f"Raw input's packing: {', '.join(list(PIXEL_FORMATS)[:15])}, yuv420p, yuv444p and their kin.",
+        f"Raw input's packing: {', '.join(list(PIXEL_FORMATS)[:16])}, yuv420p, yuv444p and their kin.",
     ),
     ("--yuv", kinds.choice(*MATRICES), "How YUV is RGB, in and out; jpeg is bt601 of the full range. Default: bt601."),
     ("--range", kinds.choice(*RANGES), "That of YUV, in and out. Default: a Y4M's own, or else limited."),
+    ("--planes", kinds.FLAG, "Filter Y, U and V as they are, as ffmpeg does. Sizes and positions are those of Y."),
     ("--luma", kinds.FLAG, "Read only the Y of YUV, as grey."),
     (
         "--palette",

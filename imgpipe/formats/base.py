@@ -127,6 +127,7 @@ class ReadOptions(NamedTuple):
     luma: bool | None = None
     range: str | None = None
     palette: str | None = None
+    planes: bool | None = None
 
 
 class EncodeOptions(NamedTuple):

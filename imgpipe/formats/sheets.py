@@ -72,16 +72,25 @@ class Sheets(Derived):
 
     def _note_excess(self, items: Array) -> None:
         largest = white(pixel_type := self._packing.pixel_type)
-        if largest < white(self.dtype) and items.max() > largest:
+        if spare := self._packing.format.spare_bits:
+            if np.bitwise_or.reduce(items, None) % (1 << spare):
+                note("low bits", f"left out low bits that are set, which {self._packing.name} has not; check --pix-fmt")
+        elif largest < white(self.dtype) and items.max() > largest:
             note(
                 "too large",
                 f"some values lie past {pixel_type}'s {largest}, so they are not {self._packing.name}; "
-                "check --pix-fmt, which for values in the high bits is one of 16 bits",
+                "check --pix-fmt, which for values in the high bits is p010le or one of 16 bits",
             )
 
 
 def options_heeded(packing: Packing) -> tuple[str, ...]:
+    if packing.apart:
+        return "yuv", "range", "planes"
     return ("yuv", "range", "luma") if packing.format.is_yuv else ()
+
+
+def with_planes_apart(packing: Packing) -> Packing:
+    return packing._replace(apart=packing.channels == 3 and packing.format.is_yuv)
 
 
 def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -> str | None:
@@ -101,7 +110,10 @@ def packing_like(source: Input, name: str, shape: Shape, matrix: str | None, ran
     own = source.packing or Packing(name, 0, 0)
     if not (source.packing and own.format.is_yuv):
         own = own._replace(matrix=matrix or "bt601", range=range_ or own.range)
-    return own._replace(name=name, width=shape.width, height=shape.height, luma=own.luma and shape.channels == 1)
+    new = own._replace(name=name, width=shape.width, height=shape.height, luma=own.luma and shape.channels == 1)
+    # Planes can go out as they are only into a format whose planes have their sizes and their type.
+    are_alike = new.format.is_yuv and (new.format.chroma, new.format.bits) == (own.format.chroma, own.format.bits)
+    return new._replace(apart=own.apart and are_alike)
 
 
 def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b"") -> Writer:
@@ -133,7 +145,8 @@ class _Planes(Writer):
         luma = values[..., : down * columns * form.chroma[1]].reshape(*values.shape[:Y], -1, columns * form.chroma[1])
         chroma = {"u": values[..., -2 * columns : -columns], "v": values[..., -columns:]}
         planes = [(top * down, luma[..., : packing.height - top * down, : packing.width])]
-        planes += [(top, np.stack([chroma[letter] for letter in group], -1)) for group in form.planes]
+        for group in form.planes:
+            planes.append((top, chroma[group] if group in chroma else np.stack([chroma[each] for each in group], -1)))
 
         def put(offset: int, data: Array) -> None:
             self._bytes.write((*box[:Y], slice(0, 1), slice(offset, offset + data.shape[X])), data)

@@ -19,6 +19,8 @@ class PixelFormat(NamedTuple):
     """How many rows and columns share one sample of it."""
     bits: int = 8
     big_endian: bool = False
+    spare_bits: int = 0
+    """So many low bits of each item are no part of its value."""
 
     @property
     def is_yuv(self) -> bool:
@@ -39,11 +41,12 @@ PIXEL_FORMATS = {
     **{name: PixelFormat(name.removesuffix("24")) for name in ("rgb24", "bgr24", "rgba", "bgra")},
     "nv12": PixelFormat("y", ("uv",), chroma=(2, 2)),
     "nv21": PixelFormat("y", ("vu",), chroma=(2, 2)),
+    "p010le": PixelFormat("y", ("uv",), chroma=(2, 2), bits=10, spare_bits=6),
     **{f"{order}422": PixelFormat(order, pixels=2, chroma=(1, 2)) for order in ("yuyv", "uyvy")},
     **_PLANAR,
 }
 # The weights of red and blue in luma. jpeg also stands for the full range.
-MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "jpeg": (0.299, 0.114)}
+MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593), "jpeg": (0.299, 0.114)}
 RANGES = ("limited", "full")
 
 
@@ -72,6 +75,8 @@ class Packing(NamedTuple):
     luma: bool = False
     range: str | None = None
     """One of `RANGES`, if it is not that of the matrix."""
+    apart: bool = False
+    """Whether Y, U and V are filtered as they are, each at its own size."""
 
     @property
     def has_full_range(self) -> bool:
@@ -109,6 +114,10 @@ class Packing(NamedTuple):
             first,
             *(Plane(self.height, n * columns, rows, columns * len(each)) for n, each in enumerate(form.planes)),
         ]
+
+    def chroma_size(self, width: int, height: int) -> tuple[int, int]:
+        """The width and height of U and V, for luma of this size."""
+        return ceil_div(width, self.format.chroma[1]), ceil_div(height, self.format.chroma[0])
 
     def unpacked(self, frames: int) -> Shape:
         return Shape(frames, 1, self.channels, self.height, self.width)

@@ -3,12 +3,13 @@
 Back ends only ever run whole graphs, so streaming cannot change a result.
 """
 
+import functools
 from collections import defaultdict
 from typing import NamedTuple
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node, ordered
-from imgpipe.graph.types import Box, Span, narrowed, whole
+from imgpipe.graph.types import FRAME, Box, Span, narrowed, replaced, whole
 from imgpipe.graph.values import Source, sources
 
 
@@ -25,7 +26,7 @@ class Part(NamedTuple):
 
     def cut(self, axis: int, span: Span) -> "Part":
         """Even the whole of an axis may need less than the whole of a source."""
-        root, origins = _cut(self.root, axis, span)
+        root, origins = _recent_cut(self.root, axis, span)
         known: dict[Node, tuple[Source, Box]] = dict(zip(sources(self.root), self.reads, strict=True))
         reads = []
         for origin in map(origins.__getitem__, sources(root)):
@@ -34,6 +35,36 @@ class Part(NamedTuple):
                 box = narrowed(box, along, part)
             reads.append((original, box))
         return Part(root, narrowed(self.box, axis, span), tuple(reads))
+
+    def later(self, frames: int) -> "Part":
+        """The same work so many frames on, in a graph that `treats_frames_alike`."""
+
+        def moved(box: Box) -> Box:
+            return replaced(box, FRAME, (box[FRAME].start + frames, box[FRAME].stop + frames))
+
+        reads = tuple((node, moved(box) if node.shape.frames > 1 else box) for node, box in self.reads)
+        return Part(self.root, moved(self.box), reads)
+
+
+def treats_frames_alike(root: Node) -> bool:
+    """Whether each frame is made in the same way, from its own frame of each source or from the only one."""
+    count = root.shape.frames
+
+    def is_alike(node: Node) -> bool:
+        if node.shape.frames == 1:
+            return all(each.shape.frames == 1 for each in node.inputs)
+        if node.shape.frames != count or node.reorders_frames:
+            return False
+        return all(
+            node.covering(FRAME, span) == span
+            and all(
+                need.box == ((FRAME, span if need.node.shape.frames > 1 else (0, 1)),)
+                for need in node.needs(FRAME, span)
+            )
+            for span in ((0, 1), (count - 1, count))
+        )
+
+    return all(map(is_alike, ordered(root)))
 
 
 def _merged(node: Node, needs: list[Need]) -> list[Need]:
@@ -80,3 +111,7 @@ def _cut(root: Node, axis: int, span: Span) -> tuple[Node, dict[Node, Need]]:
             made[each] = node.restricted(each.axis, each.span, tuple(map(piece, needs[each])))
             origins[made[each]] = each
     return piece(goal), origins
+
+
+# The frames of a video are all cut at the same rows, and a cut takes longer than light work on its pixels.
+_recent_cut = functools.lru_cache(maxsize=64)(_cut)

@@ -20,11 +20,12 @@ def note_fields(source: Input, provenance: Provenance) -> None:
 def note_matrix(read: Packing | None, written: Packing | None, provenance: Provenance) -> None:
     """For a job with no --yuv. From YUV to YUV, the matrix cancels out of linear work."""
     reads, writes = (bool(each and each.format.is_yuv and not each.luma) for each in (read, written))
-    cancels = reads and writes and Keeps.MIXTURES in provenance.kept and provenance.channels_stay
+    is_linear = Keeps.MIXTURES in provenance.kept and provenance.channels_stay
+    cancels = reads and writes and (is_linear or bool(written and written.apart))
     has_colour = provenance.after.channels > 1
     guessed = read if reads else written if writes and has_colour else None
     is_hd = guessed is not None and (guessed.width >= _FIRST_HD_WIDTH or guessed.height > _MOST_SD_ROWS)
-    if is_hd and not cancels and guessed and guessed.matrix != "bt709":
+    if is_hd and not cancels and guessed and guessed.matrix in ("bt601", "jpeg"):
         note(
             "matrix",
             "took HD video for BT.601, which changes the result; give --yuv bt709 as is usual for HD, or --yuv bt601",

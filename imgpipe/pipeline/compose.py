@@ -112,10 +112,8 @@ def compose(
     with notes.gathered() as found:
         first = _first_image(source, reading, wanted)
         before = _shape_with_alpha(first)
-        builder = Builder(
-            _with_nodata(_dropping_alpha(first, wanted), mask, reading, steps, wanted), operands, reading.nodata
-        )
-        images = builder.chain(steps, builder.first, "" if len(steps) == 1 else "stage")
+        first = _with_nodata(_dropping_alpha(first, wanted), mask, reading, steps, wanted)
+        yuv, images, data = _applied(steps, source, first, operands, reading)
         image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
         own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
         image = axes.c_as_channels(image) if splits_c else image
@@ -123,7 +121,7 @@ def compose(
         has_pixels, unsaturated = not (steps and steps[-1].table_target == IN_PLACE), None
         image = with_room_for_labels(image, pixel_type)
         if has_pixels and wanted.pixel_type is None:
-            note_collapse(image, source, builder.data)
+            note_collapse(image, source, data)
         if has_pixels and any(step.stage.overshoots for step in steps):
             image = noting_any_saturation(image, pixel_type)
         elif has_pixels and not splits_c:
@@ -135,14 +133,18 @@ def compose(
     planes = _planes(image)
     root = pixels = build.join([to_pixels(plane, pixel_type) for plane in planes], CHANNEL)
     if wanted.packing:
-        root = packing.packed(image, wanted.packing)
+        root = (
+            packing.packed_planes(yuv, wanted.packing)
+            if wanted.packing.apart
+            else packing.packed(image, wanted.packing)
+        )
     elif has_flags:
         root = _with_flags(pixels, planes)
     return Composed(
         root=root,
         source=source,
         mask=mask,
-        operands=builder.data,
+        operands=data,
         images=images,
         notes=found,
         has_wide_sums=any(node.dtype == INT128 for node in ordered(root)),
@@ -153,6 +155,18 @@ def compose(
         has_flags=has_flags,
         unsaturated=unsaturated,
     )
+
+
+def _applied(
+    steps: Sequence[Step], source: Source, first: Image, operands: Operands, reading: Reading
+) -> tuple[list[Image], list[Image], dict[Source, Reader]]:
+    """The last Y, U and V, if those are filtered apart; the image at each step; and the values of operands."""
+    if reading.packing and reading.packing.apart:
+        from imgpipe.pipeline.planes import filtered
+
+        return filtered(steps, source, reading.packing, first, operands)
+    builder = Builder(first, operands, reading.nodata)
+    return [], builder.chain(steps, first, "" if len(steps) == 1 else "stage"), builder.data
 
 
 def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:

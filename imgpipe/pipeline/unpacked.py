@@ -7,6 +7,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import Array, Box, box_shape, stored
+from imgpipe.notes import ignored
 from imgpipe.stages.packing import unpacked
 from imgpipe.stages.rounding import to_pixels
 from imgpipe.storage.boxes import Derived, Empty, Reader
@@ -32,4 +33,6 @@ class Unpacked(Derived):
 
 
 def pixels_of(source: Input) -> Input:
+    if source.packing and source.packing.apart:
+        ignored("--planes", "here, where video is taken as RGB; leave it out")
     return source._replace(values=Unpacked(source.values, source.packing), packing=None) if source.packing else source

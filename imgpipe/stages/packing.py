@@ -44,33 +44,48 @@ def _spread(node: Node, packing: Packing, down: tuple[int, ...], across: tuple[i
     return Resample((node,), shape, node.dtype, node.range, scalings, 1)
 
 
-def unpacked(sheet: Node, packing: Packing) -> Image:
-    """Any alpha is its last channel."""
+def components(sheet: Node, packing: Packing, letters: str) -> list[Node]:
+    """Those that these letters name, each at its own size."""
     form = packing.format
-    first, *chroma = (
-        build.trim(build.trim(sheet, Y, plane.top, plane.top + plane.height), X, plane.left, plane.left + plane.width)
-        for plane in packing.planes[: 1 if packing.luma else None]
-    )
+    planes = _planes(sheet, packing)
 
     def component(letter: str) -> Node:
-        group, plane = next(
-            each for each in zip((form.group, *form.planes), (first, *chroma), strict=False) if letter in each[0]
-        )
+        group, plane = next(each for each in zip((form.group, *form.planes), planes, strict=False) if letter in each[0])
         start, step = group.index(letter), len(group) // group.count(letter)
-        return build.pick(plane, X, start, packing.width * step if letter == "y" else plane.shape.width, step)
+        items = build.pick(plane, X, start, packing.width * step if letter == "y" else plane.shape.width, step)
+        if not form.spare_bits:
+            return items
+        return build.saturate(build.apply("floor_div", items, build.scalar(1 << form.spare_bits)), UINT16)
 
-    if "l" in form.group:
-        node = _from_bits(first, packing)
+    return list(map(component, letters))
+
+
+def _planes(sheet: Node, packing: Packing) -> list[Node]:
+    return [
+        build.trim(build.trim(sheet, Y, plane.top, plane.top + plane.height), X, plane.left, plane.left + plane.width)
+        for plane in packing.planes[: 1 if packing.luma else None]
+    ]
+
+
+def as_rgb(planes: list[Node], packing: Packing) -> Node:
+    """From Y, U and V, each at its own size."""
+    (luma, *chroma), (matrix, offsets) = planes, _matrix(packing)
+    down, across = ((0,) * count for count in packing.format.chroma)
+    full = [luma, *(_spread(plane, packing, down, across) for plane in chroma)]
+    centred = [_real("sub", plane, offset) for plane, offset in zip(full, offsets, strict=True)]
+    return build.join([_weighed(centred, row) for row in np.linalg.inv(matrix)], CHANNEL)
+
+
+def unpacked(sheet: Node, packing: Packing) -> Image:
+    """Any alpha is its last channel."""
+    if "l" in packing.format.group:
+        node = _from_bits(_planes(sheet, packing)[0], packing)
     elif packing.channels == 1:
-        node = component("y")
-    elif not form.is_yuv:
-        node = build.join([component(letter) for letter in "rgba"[: packing.channels]], CHANNEL)
+        (node,) = components(sheet, packing, "y")
+    elif not packing.format.is_yuv:
+        node = build.join(components(sheet, packing, "rgba"[: packing.channels]), CHANNEL)
     else:
-        matrix, offsets = _matrix(packing)
-        down, across = ((0,) * count for count in form.chroma)
-        planes = [component("y"), *(_spread(component(letter), packing, down, across) for letter in "uv")]
-        centred = [_real("sub", plane, offset) for plane, offset in zip(planes, offsets, strict=True)]
-        node = build.join([_weighed(centred, row) for row in np.linalg.inv(matrix)], CHANNEL)
+        node = as_rgb(components(sheet, packing, "yuv"), packing)
     return Image(node, packing.pixel_type, FLOAT32, channels=range(node.shape.channels))
 
 
@@ -92,10 +107,7 @@ def packed(image: Image, packing: Packing) -> Node:
     With planes, a row instead has the rows of luma that share chroma, and then U and V, side by side.
     """
     form, colours = packing.format, image._replace(alpha=None)
-    height = round_up(packing.height, form.chroma[0])
-    width = round_up(packing.width, max(form.pixels, form.chroma[1]))
-    widths = 0, width - packing.width, 0, height - packing.height
-    colours = colours.moved(lambda node: build.extend(node, widths, "replicate" if form.is_yuv else "constant"))
+    colours = colours.moved(lambda node: _in_whole_groups(node, packing))
     if form.is_yuv:
         parts = _yuv(colours, packing)
     else:
@@ -105,9 +117,31 @@ def packed(image: Image, packing: Packing) -> Node:
         parts = {letter: build.pick(pixels, CHANNEL, n, n + 1) for n, letter in enumerate(letters)}
     if packing.has_alpha:
         parts["a"] = to_pixels(image.alpha, UINT8) if image.alpha else _filled(parts["r"], 255)
+    return _sheet(parts, packing)
+
+
+def packed_planes(planes: list[Image], packing: Packing) -> Node:
+    """The same from Y, U and V, each at its own size."""
+    luma, blue, red = (to_pixels(plane, packing.pixel_type) for plane in planes)
+    return _sheet({"y": _in_whole_groups(luma, packing), "u": blue, "v": red}, packing)
+
+
+def _in_whole_groups(node: Node, packing: Packing) -> Node:
+    form = packing.format
+    height, width = round_up(packing.height, form.chroma[0]), round_up(packing.width, max(form.pixels, form.chroma[1]))
+    widths = 0, width - packing.width, 0, height - packing.height
+    return build.extend(node, widths, "replicate" if form.is_yuv else "constant")
+
+
+def _sheet(parts: dict[str, Node], packing: Packing) -> Node:
+    form = packing.format
+    if form.spare_bits:
+        factor = build.scalar(1 << form.spare_bits)
+        parts = {letter: build.saturate(build.apply("mul", node, factor), UINT16) for letter, node in parts.items()}
     if "l" in form.group:
         return _to_bits(parts["y"], packing)
     if form.planes:
+        height = parts["y"].shape.height
         rows = [build.pick(parts["y"], Y, first, height, form.chroma[0]) for first in range(form.chroma[0])]
         return build.join([*rows, parts["u"], parts["v"]], X)
     items = [

@@ -4,7 +4,7 @@ import functools
 import math
 
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Part, treats_frames_alike
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source
 from imgpipe.storage.scans import Level
@@ -46,6 +46,9 @@ class Strips:
                 self._typical.append((self._typical[-1][0] * ceil_div(root.shape[axis], self.steps[axis]), part))
         self._counts = [ceil_div(root.shape[axis], step) for axis, step in self.steps.items()]
         self.count = math.prod(self._counts)
+        reads_all_frames = all(box[FRAME] == slice(0, node.shape.frames) for node, box in self._whole.reads)
+        self._repeats = self._counts[0] > 2 and reads_all_frames and treats_frames_alike(self._whole.root)
+        """Whether the strips of later frames can use the graphs of the first."""
         self.part = functools.lru_cache(maxsize=256)(self._part)
 
     def levels(self, source: Source) -> list[Level]:
@@ -53,13 +56,16 @@ class Strips:
         return [Level(turns, [box for node, box in part.reads if node is source]) for turns, part in self._typical]
 
     def _part(self, number: int) -> Part:
-        part, later = self._whole, self.count
+        part, later, skipped = self._whole, self.count, 0
         for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
             later //= count
-            start = number // later % count * step
+            start, length = number // later % count * step, part.root.shape[axis]
+            stop = min(start + step, length)
+            if axis == FRAME and self._repeats:
+                skipped, start, stop = start, 0, stop - start
             if count > 1:
-                part = part.cut(axis, (start, min(start + step, part.root.shape[axis])))
-        return part
+                part = part.cut(axis, (start, stop))
+        return part.later(skipped) if skipped else part
 
 
 def table_entries(root: Node) -> int:

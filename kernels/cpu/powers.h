@@ -1,6 +1,6 @@
-// Powers of vectors. Float32 has polynomials, good to a few units in the last place; float64 uses the C library.
+// Powers of vectors. Float32 has short polynomials, good to a few units in the last place.
 #pragma once
-#include "convert.h"
+#include "functions.h"
 
 using Floats = Vector<float>;
 
@@ -20,7 +20,7 @@ template <bool POSITIVE = true> INLINE Floats power_of_two(Floats x) {
 }
 
 template <bool = true> INLINE Vector<double> power_of_two(Vector<double> x) {
-    return each_lane<double>(x, x, [](double value, double) { return __builtin_exp2(value); });
+    return Functions<double>::exp(x * Functions<double>::LN_2);
 }
 
 // For a base that is not negative, and a positive exponent.
@@ -38,5 +38,5 @@ INLINE Floats power(Floats base, Floats exponent) {
 }
 
 INLINE Vector<double> power(Vector<double> base, Vector<double> exponent) {
-    return each_lane<double>(base, exponent, [](double a, double b) { return __builtin_pow(a, b); });
+    return Functions<double>::exp(exponent * Functions<double>::log(base));
 }

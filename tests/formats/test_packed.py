@@ -40,7 +40,7 @@ def test_pixels_are_ffmpegs_both_ways(command, tool, name):
     np.save("in.npy", values)
     command(f"convert in.npy --layout nhwc --out-dtype uint{bits} --out-pix-fmt {name} -o ours.bin")
     theirs = tool(f"{FFMPEG} {source} {name} -i ours.bin {EXACT} -f rawvideo -pix_fmt {plain} -")
-    tolerance = 2**bits / 100 * name.count("v")
+    tolerance = 2**bits / 100 * PIXEL_FORMATS[name].is_yuv
     np.testing.assert_allclose(np.frombuffer(theirs, values.dtype) / scale, values.ravel(), atol=tolerance)
     Path("plain.bin").write_bytes(theirs)
     tool(f"{FFMPEG} {source} {plain} -i plain.bin {EXACT} -f rawvideo -pix_fmt {name} theirs.bin")

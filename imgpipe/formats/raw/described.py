@@ -14,7 +14,8 @@ def packing(options: ReadOptions) -> Packing | None:
     if options.pix_fmt is None or options.size is None:
         return None
     luma = bool(options.luma) and PIXEL_FORMATS[options.pix_fmt].is_yuv
-    return Packing(options.pix_fmt, *options.size, options.yuv or "bt601", luma, options.range)
+    found = Packing(options.pix_fmt, *options.size, options.yuv or "bt601", luma, options.range)
+    return sheets.with_planes_apart(found) if options.planes else found
 
 
 def layout_of(found: Geometry) -> str:

@@ -46,6 +46,8 @@ def text(geometry: Geometry, output: Output) -> bytes:
         facts |= {"pix_fmt": packing.name} | ({"yuv": packing.matrix} if packing.format.is_yuv else {})
     if packing and packing.format.is_yuv and packing.has_full_range != (packing.matrix == "jpeg"):
         facts |= {"version": 3, "range": "full" if packing.has_full_range else "limited"}
+    if facts.get("yuv") == "bt2020" or facts.get("pix_fmt") == "p010le":
+        facts["version"] = 3
     return json.dumps(facts, indent=1).encode() + b"\n"
 
 

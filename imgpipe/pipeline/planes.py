@@ -1,0 +1,171 @@
+"""Applies a chain to a video's Y, U and V as they are. Windows stay as given; sizes and positions follow each plane."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpipe.errors import UsageError
+from imgpipe.graph.packing import Packing
+from imgpipe.graph.types import FLOAT32, Array, Shape
+from imgpipe.graph.values import Source
+from imgpipe.pipeline.builder import Builder
+from imgpipe.pipeline.operands import Operands
+from imgpipe.pipeline.steps import Step
+from imgpipe.stages import kinds, packing
+from imgpipe.stages.declare import Given
+from imgpipe.stages.image import Image
+from imgpipe.storage.boxes import Reader
+
+_REMEDY = "leave out --planes"
+
+
+class Filtered(NamedTuple):
+    planes: list[Image]
+    as_rgb: list[Image]
+    """The input, and the values after each step."""
+    data: dict[Source, Reader]
+
+
+def filtered(steps: Sequence[Step], sheet: Source, own: Packing, first: Image, operands: Operands) -> Filtered:
+    """`first` is the input as RGB."""
+    luma, *chroma = (first._replace(node=node, channels=range(1)) for node in packing.components(sheet, own, "yuv"))
+    leader = _PlaneBuilder(luma, operands, own, 0, iter(()))
+    place = "" if len(steps) == 1 else "stage"
+    chains, data = [leader.chain(steps, luma, place)], leader.data
+    for number, plane in enumerate(chroma, 1):
+        follower = _PlaneBuilder(plane, operands, own, number, iter(leader.results))
+        chains.append(follower.chain(steps, plane, place))
+        data |= follower.data
+    return Filtered([chain[-1] for chain in chains], [_as_rgb(each, own) for each in zip(*chains, strict=True)], data)
+
+
+def _as_rgb(planes: tuple[Image, ...], own: Packing) -> Image:
+    luma = planes[0]
+    if luma.shape.channels > 1 or str(luma.pixel_type) != str(own.pixel_type):
+        raise UsageError(f"with --planes, each stage has to give one channel of {own.pixel_type}; {_REMEDY}")
+    sized = own._replace(width=luma.shape.width, height=luma.shape.height)
+    return luma.holding(packing.as_rgb([plane.real(FLOAT32) for plane in planes], sized))._replace(channels=range(3))
+
+
+class _PlaneBuilder(Builder):
+    """For plane `number`. Y goes first; U and V meet the same steps, and take its `results` for their sizes."""
+
+    def __init__(self, first: Image, operands: Operands, own: Packing, number: int, luma: Iterator[Shape]) -> None:
+        super().__init__(first, operands, None)
+        self._packing, self._number, self._luma = own, number, luma
+        self.results: list[Shape] = []
+
+    def applied(self, step: Step, image: Image) -> Image:
+        _check(step)
+        given = {name: self._own_value(step, name, value) for name, value in step.options.items()}
+        if not self._number:
+            # Its place is taken now, since the steps of its branches finish before it.
+            self.results.append(image.shape)
+            place, result = len(self.results) - 1, super().applied(step._replace(options=given), image)
+            self.results[place] = result.shape
+            return result
+        luma = next(self._luma)
+        chroma = _Chroma(
+            image.shape, self._packing.chroma_size(luma.width, luma.height), self._packing.format.chroma[::-1]
+        )
+        changes = _CHANGES[step.name](given, chroma) if step.name in _CHANGES else {}
+        result = super().applied(step._replace(options={**given, **changes}), image)
+        if (result.shape.width, result.shape.height) != chroma.size:
+            advice = "add --keep-size, or " if step.name == "rotate" else ""
+            raise UsageError(f"its U and V would not fit its Y; {advice}{_REMEDY}")
+        return result
+
+    def _own_value(self, step: Step, name: str, value: Any) -> Any:
+        """Three numbers are for Y, U and V. One fill is for Y, and has no colour."""
+        kind = step.stage.options[name].kind
+        if kind is kinds.FILL and isinstance(value, tuple):
+            return value[self._number] if len(value) == 3 else value
+        if kind is kinds.FILL and self._number:
+            return 1 << (self._packing.format.bits - 1)
+        is_row_of_three = kind.is_operand and isinstance(value, np.ndarray) and value.shape == (3,)
+        return kinds.number(value[self._number].item()) if is_row_of_three else value
+
+
+def _check(step: Step) -> None:
+    picks_channels = step.name == "select" and step.options["channel"] is not None
+    if step.stage.family == "Colour" or picks_channels or step.stage.table is not None:
+        raise UsageError(f"it cannot work on one plane at a time; {_REMEDY}, or give --luma for Y alone")
+    if step.operand_files or step.options.get("map_") is not None:
+        raise UsageError(f"its operand has one size, and the planes may have two; {_REMEDY}")
+
+
+class _Chroma(NamedTuple):
+    """A step on U or V. Pairs are (x, y)."""
+
+    before: Shape
+    size: tuple[int, int]
+    """What it has to give."""
+    shrink: tuple[int, ...]
+    """How many pixels of Y lie along one of its own."""
+
+    def corner(self, left: int, top: int) -> tuple[int, int]:
+        if left % self.shrink[0] or top % self.shrink[1]:
+            raise UsageError(f"{left},{top} lies between two samples of U and V; give even numbers, or {_REMEDY}")
+        return left // self.shrink[0], top // self.shrink[1]
+
+    def check_square(self) -> None:
+        if self.shrink[0] != self.shrink[1]:
+            raise UsageError(f"it needs U and V with square pixels, which 4:2:2 has not; {_REMEDY}")
+
+    @property
+    def to_luma(self) -> Array:
+        """The matrix that takes the centre of each of its pixels to that place in Y."""
+        across, down = self.shrink
+        return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+
+
+def _margins(given: Given, chroma: _Chroma) -> Given:
+    left, top = chroma.corner(*given["widths"][::2])
+    wider, taller = abs(chroma.size[0] - chroma.before.width), abs(chroma.size[1] - chroma.before.height)
+    return {"widths": (left, wider - left, top, taller - top)}
+
+
+def _resized(given: Given, chroma: _Chroma) -> Given:
+    keeps_fit = given["fit"] in ("cover", "pad") and all(given["size"][:2])
+    if keeps_fit:
+        chroma.check_square()
+    return {"size": kinds.NewSize(*chroma.size, depth=given["size"].depth), "fit": given["fit"] if keeps_fit else None}
+
+
+def _turned(given: Given, chroma: _Chroma) -> Given:
+    if given["angle"] % 180:
+        chroma.check_square()
+    return {}
+
+
+def _transposed(given: Given, chroma: _Chroma) -> Given:
+    chroma.check_square()
+    return {}
+
+
+def _warped(given: Given, chroma: _Chroma) -> Given:
+    if given["matrix"].size == 12:
+        raise UsageError(f"it cannot move planes across frames; {_REMEDY}")
+    matrix = np.eye(3)
+    matrix.flat[: given["matrix"].size] = given["matrix"].ravel()
+    return {"matrix": np.linalg.inv(chroma.to_luma) @ matrix @ chroma.to_luma, "out_size": chroma.size}
+
+
+def _undistorted(given: Given, chroma: _Chroma) -> Given:
+    *lengths, x, y = given["camera"]
+    centre = np.linalg.solve(chroma.to_luma, [x, y, 1])[:2]
+    return {"camera": (*np.divide(lengths, chroma.shrink).tolist(), *centre.tolist())}
+
+
+# For each stage that takes sizes or positions: the options that differ for U and V.
+_CHANGES: dict[str, Callable[[Given, _Chroma], Given]] = {
+    "pad": _margins,
+    "crop": _margins,
+    "extract": lambda given, chroma: {"box": (*chroma.corner(*given["box"][:2]), *chroma.size)},
+    "resize": _resized,
+    "rotate": _turned,
+    "transpose": _transposed,
+    "warp": _warped,
+    "undistort": _undistorted,
+}
