@@ -191,9 +191,7 @@ def y4m_rows() -> Iterator[Row]:
 
 
 def video_rows() -> Iterator[Row]:
-    subprocess.check_call(
-        ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=s=1920x1080", "-frames", "600", "video.y4m"]
-    )
+    subprocess.check_call("ffmpeg -v error -f lavfi -i testsrc2=s=1920x1080 -frames 600 video.y4m", shell=True)
     for ours, theirs in (("flip", "hflip"), ("resize 50%", "scale=960:540"), ("blur --sigma 1.5", "gblur=1.5")):
         commands = {
             "imgpipe": f"imgpipe {ours} --planes video.y4m -o out/video.y4m -q",
@@ -314,8 +312,8 @@ def cluster_rows() -> Iterator[Row]:
     np.save("series.npy", np.random.default_rng(0).integers(0, 4096, (192, 1024, 1024, 1), np.uint16))
     start = f"{sys.executable} {ROOT}/benchmarks/on_cluster.py"
     job = "imgpipe run nlmeans series.npy -o out/ -q --device"
-    commands = {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (1, 4, 16)}
-    commands["2 on one GPU"] = f"{start} 2 {job} gpu"
+    commands = {"2 on one GPU": f"{start} 2 {job} gpu"}
+    commands |= {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (16, 4, 1)}
     yield Row("nlmeans of one 1024x1024x192 stack, by the number of workers", commands, (*commands,), 1, 0)
     os.unlink("series.npy")
 

@@ -34,6 +34,25 @@ def add(
 ) -> Any:
     """Add a number, a matrix or another image."""
 
+def align(
+    image: Any,
+    *,
+    reference: Any = ...,
+    channel: int | None = ...,
+    max_shift: float | None = ...,
+    shifts: str | PathLike[str] | None = ...,
+    method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
+    along: Literal["z", "t"] | None = ...,
+    border: str = ...,
+    value: float | Sequence[float] | str | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Shift each frame onto a reference, by phase correlation, to about a tenth of a pixel."""
+
 def bayer(
     image: Any,
     *,
@@ -96,6 +115,20 @@ def canny(
 ) -> Any:
     """Find thin, connected edges by Canny's method, as 255 on 0 in uint8."""
 
+def clahe(
+    image: Any,
+    *,
+    tiles: int | tuple[int, int] | str = ...,
+    clip: float = ...,
+    bins: int = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Even out local contrast, by contrast-limited adaptive histogram equalisation."""
+
 def clamp(
     image: Any,
     *,
@@ -115,9 +148,11 @@ def clamp(
 def close(
     image: Any,
     *,
-    window: int | tuple[int, int] | str | None = ...,
+    window: int | Sequence[int] | str | None = ...,
     disk: int | None = ...,
+    ball: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -247,9 +282,11 @@ def depth(
 def dilate(
     image: Any,
     *,
-    window: int | tuple[int, int] | str | None = ...,
+    window: int | Sequence[int] | str | None = ...,
     disk: int | None = ...,
+    ball: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -259,6 +296,19 @@ def dilate(
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
     """Take the greatest value of a mirrored window: bright parts grow."""
+
+def distance(
+    image: Any,
+    *,
+    spacing: ArrayLike = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Give each pixel its exact distance to the nearest zero, as float32. With no zero, that is infinite."""
 
 def div(
     image: Any,
@@ -288,9 +338,11 @@ def dot(
 def erode(
     image: Any,
     *,
-    window: int | tuple[int, int] | str | None = ...,
+    window: int | Sequence[int] | str | None = ...,
     disk: int | None = ...,
+    ball: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -375,6 +427,21 @@ def invert(
 ) -> Any:
     """Make a negative: white - value."""
 
+def label(
+    image: Any,
+    *,
+    connectivity: Literal[4, 8, 6, 26] = ...,
+    min_area: int | None = ...,
+    max_area: int | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Number the connected nonzero pixels from 1, in the order of their first pixels, as uint32."""
+
 def laplacian(
     image: Any,
     *,
@@ -415,11 +482,13 @@ def max(
 def median(
     image: Any,
     *,
-    window: int | tuple[int, int] | str | None = ...,
+    window: int | Sequence[int] | str | None = ...,
     disk: int | None = ...,
+    ball: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
     percentile: float = ...,
     outliers: float | None = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
     nan: Literal["spread", "skip"] = ...,
@@ -503,9 +572,11 @@ def normalize(
 def open(
     image: Any,
     *,
-    window: int | tuple[int, int] | str | None = ...,
+    window: int | Sequence[int] | str | None = ...,
     disk: int | None = ...,
+    ball: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -533,9 +604,10 @@ def pad(
 def pool(
     image: Any,
     *,
-    window: int | tuple[int, int] | str,
+    window: int | Sequence[int] | str,
     op: Literal["mean", "sum"] = ...,
-    stride: int | tuple[int, int] | str = ...,
+    stride: int | Sequence[int] | str = ...,
+    along: Literal["z", "t"] | None = ...,
     anchor: int | tuple[int, int] | str | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
@@ -566,12 +638,13 @@ def project(
 
 def resize(
     image: Any,
-    size: tuple[int | None, int | None] | str,
+    size: Sequence[int | None] | str,
     *,
     method: Literal["nearest", "area", "linear", "cubic", "lanczos"] = ...,
     fit: Literal["inside", "cover", "pad"] | None = ...,
     value: float | Sequence[float] | str = ...,
     shrink_only: bool = ...,
+    along: Literal["z", "t"] | None = ...,
     nan: Literal["spread", "skip"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -595,15 +668,19 @@ def rgb(
 
 def rotate(
     image: Any,
-    angle: Literal[90, 180, 270],
+    angle: float,
     *,
+    keep_size: bool = ...,
+    method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
+    border: str = ...,
+    value: float | Sequence[float] | str | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
-    """Turn the image by quarters."""
+    """Turn the image about its centre. Quarter turns copy its pixels."""
 
 def select(
     image: Any,
@@ -714,10 +791,12 @@ def threshold(
 def tophat(
     image: Any,
     *,
-    window: int | tuple[int, int] | str | None = ...,
+    window: int | Sequence[int] | str | None = ...,
     disk: int | None = ...,
+    ball: int | None = ...,
     footprint: ArrayLike | PathLike[str] | None = ...,
     black: bool = ...,
+    along: Literal["z", "t"] | None = ...,
     border: str = ...,
     value: float | Sequence[float] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -731,10 +810,47 @@ def tophat(
 def transpose(
     image: Any,
     *,
+    axes: Literal["xy", "xz", "yz"] = ...,
+    along: Literal["z", "t"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
 ) -> Any:
-    """Swap rows and columns."""
+    """Swap rows and columns, or reslice a volume."""
+
+def undistort(
+    image: Any,
+    *,
+    camera: ArrayLike,
+    distortion: ArrayLike,
+    method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
+    border: str = ...,
+    value: float | Sequence[float] | str | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Undo a lens's distortion, by OpenCV's model. The camera stays the same."""
+
+def warp(
+    image: Any,
+    matrix: ArrayLike | PathLike[str] | None = ...,
+    *,
+    inverse: bool = ...,
+    map: Any | None = ...,
+    out_size: int | Sequence[int] | str | None = ...,
+    method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
+    along: Literal["z", "t"] | None = ...,
+    border: str = ...,
+    value: float | Sequence[float] | str | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+) -> Any:
+    """Move pixels by a matrix or a map, in a plane or a volume."""

@@ -223,9 +223,9 @@ def test_a_whole_batch_is_under_way_on_one_core(command, coded, monkeypatch):
 
 
 def test_a_clusters_worker_takes_them(command, coded, monkeypatch):
-    def in_this_process(address, order, items, fail_fast):
+    def in_this_process(address, runner, order, items, fail_fast):
         packed = pickle.dumps(order._replace(folder=os.getcwd())), pickle.dumps(items)
-        yield from pickle.loads(cluster.run_group(imgpipe.__version__, *packed))
+        yield from pickle.loads(workers.run_group(imgpipe.__version__, *packed))
 
     monkeypatch.setattr(cluster, "on_cluster", in_this_process)
     folder(3)
