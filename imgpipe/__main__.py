@@ -37,12 +37,13 @@ def _run_here() -> int:
     # imgpipe runs its own threads. OpenBLAS reads this as it loads; commands that `warm` starts must not inherit it.
     inherited = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from imgpipe import cli, heap, termination
+    from imgpipe import cli, heap, system, termination
 
     if inherited is None:
         del os.environ["OPENBLAS_NUM_THREADS"]
     else:
         os.environ["OPENBLAS_NUM_THREADS"] = inherited
+    system.use_utf8_for_text()
     heap.share_among_threads()
     termination.clean_up_first()
     gc.freeze()

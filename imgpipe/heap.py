@@ -1,9 +1,10 @@
 """What glibc does with freed memory. Other C libraries are left as they are."""
 
-import ctypes
 import functools
 
 import numpy as np
+
+from imgpipe import system
 
 _KEPT_BYTES = 1 << 28
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -35,5 +36,5 @@ def give_back_freed() -> None:
 
 def _glibc(function: str, *arguments: int) -> bool:
     """False if it fails, or is not there."""
-    found = getattr(ctypes.CDLL(None), function, None)
+    found = system.linux_function(function)
     return bool(found and found(*arguments))

@@ -2,13 +2,12 @@
 
 import contextlib
 import mmap
-import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from imgpipe import cgroups
+from imgpipe import cgroups, system
 
 _Value = TypeVar("_Value")
 
@@ -18,10 +17,7 @@ _HELD, _OVERDRAWN = range(2)
 
 
 def available() -> int:
-    with contextlib.suppress(OSError), open("/proc/meminfo") as file:
-        if found := re.search(r"MemAvailable: *(\d+) kB", file.read()):
-            return min(int(found[1]) << 10, cgroups.memory_bytes())
-    return cgroups.memory_bytes()
+    return min(system.memory_bytes()[1], cgroups.memory_bytes())
 
 
 class Allowance:

@@ -2,13 +2,12 @@
 
 import contextlib
 import contextvars
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from imgpipe import cgroups, termination
+from imgpipe import system, termination
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future
@@ -26,7 +25,7 @@ _inherited: Callable[[Any], Any]
 
 def core_count() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
-    return min(len(os.sched_getaffinity(0)), cgroups.cores())
+    return system.usable_cores()
 
 
 def submit_all(

@@ -5,15 +5,17 @@ import signal
 import sys
 from collections.abc import Callable
 
+from imgpipe import system
+
 UNFINISHED: set[Callable[[], None]] = set()
 """For each such output, the function that removes it."""
 
 
 def clean_up_first() -> None:
     """Call it from the main thread. A hang-up that is ignored, as under nohup, stays so."""
-    signal.signal(signal.SIGTERM, _end)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, _end)
+    for number in system.ENDING_SIGNALS:
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _end)
 
 
 def _end(number: int, frame: object) -> None:

@@ -16,12 +16,13 @@ import pytest
 from hypothesis import settings
 
 import imgpipe
-from imgpipe import cli, plans
+from imgpipe import cli, plans, system
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
 from imgpipe.errors import DeviceError
 
 ROOT = Path(__file__).parent.parent
+IS_WINDOWS = sys.platform == "win32"
 
 # A command of plain words and quotes, which needs no shell.
 _PLAIN_COMMAND = r"imgpipe (?!warm)(?:[\w .,:/=%@+-]|'[^']*')*"
@@ -72,6 +73,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and IS_WINDOWS:
+        pytest.skip("needs POSIX")
+    if item.get_closest_marker("linux") and not system.CAN_FORK:
+        pytest.skip("needs Linux")
     if item.get_closest_marker("gpu") and gpu_trouble():
         pytest.skip(gpu_trouble())
 
@@ -157,8 +162,11 @@ def shell(launcher, monkeypatch, request, command):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command would compile all of imgpipe
 
     def run(line, status=0, stdin=None):
-        if stdin is None and re.fullmatch(_PLAIN_COMMAND, line) and not request.config.getoption("--thorough"):
+        is_plain = stdin is None and re.fullmatch(_PLAIN_COMMAND, line)
+        if is_plain and (IS_WINDOWS or not request.config.getoption("--thorough")):
             return command(line.removeprefix("imgpipe "), status)
+        if IS_WINDOWS:
+            pytest.skip("needs bash")
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", line], input=stdin or b"", capture_output=True, timeout=300
         )

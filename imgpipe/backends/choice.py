@@ -5,6 +5,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from imgpipe import system
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu, seconds_on_one_core
 from imgpipe.errors import DeviceError, UsageError, suggest
@@ -125,4 +126,4 @@ def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choi
 def _gpu_seems_present() -> bool:
     from importlib.util import find_spec
 
-    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) and find_spec("cupy") is not None
+    return system.has_nvidia_driver() and find_spec("cupy") is not None

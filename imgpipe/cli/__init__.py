@@ -16,14 +16,15 @@ from imgpipe.cli.report import BEGAN
 from imgpipe.errors import describe, with_advice
 from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, families
+from imgpipe.system import has_stray_quote, quoted
 
 _OTHER_COMMANDS = {
     "run": "filters",
     "convert": "filters",
     "info": "inspection",
     "compare": "inspection",
-    "devices": "system",
-    "warm": "system",
+    "devices": "machine",
+    "warm": "machine",
 }
 
 
@@ -41,9 +42,7 @@ class _Commands(click.Group):
         if ctx.resilient_parsing:
             return None
         if re.search(r"[|\s]", cmd_name.strip()):
-            import shlex
-
-            raise click.UsageError(f"a chain goes after run, as in: imgpipe run {shlex.quote(cmd_name)} INPUT -o OUT")
+            raise click.UsageError(f"a chain goes after run, as in: imgpipe run {quoted(cmd_name)} INPUT -o OUT")
         raise click.UsageError(f"unknown command {cmd_name!r}; {suggest_stage(cmd_name, self.list_commands(ctx))}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -81,6 +80,11 @@ def main_command() -> click.Group:
     )
 
 
+def _check_quotes(arguments: list[str]) -> None:
+    if stray := next(filter(has_stray_quote, arguments), None):
+        raise click.UsageError(f'{stray} starts with a single quote, which cmd does not know; write "double quotes"')
+
+
 def run(arguments: list[str], began: float | None = None) -> int:
     """Runs one command, and gives its exit status with all output flushed. --timings counts from `began`."""
     began = began or time.perf_counter()
@@ -96,6 +100,7 @@ def run(arguments: list[str], began: float | None = None) -> int:
 
             status = shell_complete(main_command(), {}, "imgpipe", "_IMGPIPE_COMPLETE", completion)
         else:
+            _check_quotes(arguments)
             command = main_command()
             with command.make_context("imgpipe", list(arguments), obj=run) as context:
                 context.meta[BEGAN] = began

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from imgpipe import formats
+from imgpipe import formats, system
 from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
@@ -231,7 +231,11 @@ def section(title: str, rows: _Rows) -> list[click.Parameter]:
 
 
 def path_argument(name: str, metavar: str, count: int) -> click.Argument:
-    return click.Argument([name], nargs=count, metavar=metavar, type=click.Path(readable=False, allow_dash=True))
+    def expanded(context: click.Context, parameter: click.Parameter, paths: Any) -> Any:
+        return tuple(path for each in paths for path in system.expanded(each)) if count < 0 else paths
+
+    kind = click.Path(readable=False, allow_dash=True)
+    return click.Argument([name], nargs=count, metavar=metavar, type=kind, callback=expanded)
 
 
 def job_parameters() -> list[click.Parameter]:

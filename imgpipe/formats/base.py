@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from imgpipe import memory
+from imgpipe import memory, system
 from imgpipe.errors import DataError, ImgpipeError, UsageError, counted
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
@@ -48,7 +48,7 @@ def split_member(path: str) -> tuple[str, str]:
     for colon in re.finditer(":(?=.)", path):
         if holds_arrays(file := path[: colon.start()]):
             return file, path[colon.end() :]
-    found = re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc|zarr|npz|fits?|fts|fz))/?:(.+)", path)
+    found = re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc|zarr|npz|fits?|fts|fz))[/\\]?:(.+)", path)
     return (found[1], found[2]) if found else (path, "")
 
 
@@ -80,7 +80,7 @@ def extension(path: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _extension(file: str) -> str:
-    return os.path.splitext(file.rstrip("/"))[1][1:].lower()
+    return os.path.splitext(file.rstrip(system.SEPARATORS))[1][1:].lower()
 
 
 def display_name(path: str) -> str:
@@ -153,7 +153,7 @@ class Origin:
         self.held: File | Pipe
         if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == 0:
             self.held = File(stream, display_name(path))
-            self.head = os.pread(stream.fileno(), HEAD_BYTES, 0)
+            self.head = self.held.bytes_at(0, HEAD_BYTES)
         else:
             self.held = Pipe(stream)
             self.held.head = self.head = self.held.read(HEAD_BYTES, wait_for)
@@ -161,7 +161,7 @@ class Origin:
     def bytes_at(self, offset: int, count: int) -> bytes:
         """Peeks at some bytes. From a pipe, it gives only what has come already."""
         if isinstance(self.held, File):
-            return os.pread(self.held.stream.fileno(), count, offset)
+            return self.held.bytes_at(offset, count)
         self.held.head = self.held.read(max(offset + count, len(self.held.head)), 0)
         return self.held.head[offset : offset + count]
 

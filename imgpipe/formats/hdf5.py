@@ -243,7 +243,7 @@ class _Links:
 
     def _inside(self, name: str, beside: Any) -> str:
         path = os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(beside.file.filename)), name))
-        if self._folder is None or os.path.commonpath([path, self._folder]) != self._folder:
+        if self._folder is None or not path.startswith(os.path.join(self._folder, "")):
             raise DataError(f"links to {name}, outside its own folder; copy that file there and mend the link")
         if not os.path.isfile(path):
             raise DataError(f"links to {name}, which is not there; put that file beside it")

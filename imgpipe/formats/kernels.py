@@ -23,7 +23,7 @@ def names_file(value: Any) -> bool:
     if re.fullmatch(r"[-+\d\s.,;/eE]*\d[\d\s.,;]*", value) and not value.startswith(("/", "./", "../")):
         return False
     return os.path.exists(split_member(value)[0]) or bool(
-        re.fullmatch(r"[^,;\n]*\.[A-Za-z]\w*|[\w./~-]*[A-Za-z_][\w./-]*", value)
+        re.fullmatch(r"[^,;\n]*\.[A-Za-z]\w*|([A-Za-z]:)?[\w./\\~-]*[A-Za-z_][\w./\\-]*", value)
     )
 
 

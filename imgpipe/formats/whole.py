@@ -1,10 +1,9 @@
 """Formats that are encoded from the whole of a result."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable
 
-from imgpipe import memory
+from imgpipe import memory, system
 from imgpipe.errors import DataError
 from imgpipe.formats.base import Format, Output
 from imgpipe.graph import layout as layouts
@@ -15,7 +14,7 @@ from imgpipe.storage.files import Sink
 
 class EncodedWhole(Format):
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
-        if 2 * output.shape.size * output.dtype.itemsize > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if 2 * output.shape.size * output.dtype.itemsize > system.memory_bytes()[0]:
             raise DataError(f"{output.shape} is too large to encode in memory; check the sizes, or write raw or .npy")
         memory.claim("encoded", int(self.copies * output.shape.size * output.dtype.itemsize))
         return _Gathered(self, sink, output)

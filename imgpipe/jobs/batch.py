@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator
 from typing import NamedTuple
 
-from imgpipe import heap, memory, notes, tasks
+from imgpipe import heap, memory, notes, system, tasks
 from imgpipe.backends.choice import Workload, cuda_started
 from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.formats import BY_NAME
@@ -160,7 +160,7 @@ class Batch:
             return
         from concurrent.futures import BrokenExecutor
 
-        forks = not cuda_started() and all(item.path != STDIN for item in items)
+        forks = system.CAN_FORK and not cuda_started() and all(item.path != STDIN for item in items)
         allowance = memory.Allowance(
             forks=forks, elsewhere=[each.memory.free_bytes() for each in device.codecs.values()]
         )

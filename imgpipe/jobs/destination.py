@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import formats, limits
+from imgpipe import formats, limits, system
 from imgpipe.errors import UsageError
 from imgpipe.formats import defaults, sheets
 from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
@@ -64,7 +64,7 @@ class WriteOptions(NamedTuple):
             raise UsageError(f"several inputs would share {target}; give a folder, as in -o out/ --format {ext}")
         if member and not (named := formats.BY_NAME[self.extension_of(path) or ext]).has_members:
             raise UsageError(f"{named.name.upper()} output has one image; leave out :{member}")
-        return self._replace(target=path.rstrip("/"), member=member, ext=self.extension_of(path))
+        return self._replace(target=path.rstrip(system.SEPARATORS), member=member, ext=self.extension_of(path))
 
     def extension_of(self, name: str) -> str | None:
         """The extension of the format which this name, or else --format, asks for."""
@@ -77,7 +77,7 @@ class WriteOptions(NamedTuple):
 
     def path_in_folder(self, item: Item, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:
         assert self.target is not None and self.template is not None
-        path = "stdin" if item.path == STDIN else split_member(item.path)[0].rstrip("/")
+        path = "stdin" if item.path == STDIN else split_member(item.path)[0].rstrip(system.SEPARATORS)
         name = names.render(self.template, path, index, ext, frame, frames)
         return os.path.join(self.target, item.subfolder, name)
 
@@ -142,7 +142,7 @@ class Destination(NamedTuple):
 
 def _is_folder(target: str, *, may_be_file: bool) -> bool:
     """A new name with no closing slash is a file if it has a known extension, or else if it `may_be_file`."""
-    if target.endswith("/") or os.path.isdir(target):
+    if target.endswith(tuple(system.SEPARATORS)) or os.path.isdir(target):
         return True
     return not (os.path.exists(target) or extension(target) in formats.BY_NAME or may_be_file)
 

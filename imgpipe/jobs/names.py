@@ -4,6 +4,7 @@ import functools
 import os
 import re
 
+from imgpipe import system
 from imgpipe.errors import UsageError, suggest
 from imgpipe.formats.base import uncompressed_name
 
@@ -19,7 +20,7 @@ def check_template(template: str) -> str:
         raise UsageError(f"{unknown[0]} is not a field; {suggest(unknown[1], _FIELDS)}")
     if "{" in rest or "}" in rest:
         raise UsageError("has a brace without its partner; fields look like {stem}")
-    if "\0" in rest or any(part in ("", ".", "..") for part in rest.split("/")):
+    if "\0" in rest or not all(map(system.is_plain_name, re.split(f"[{re.escape(system.SEPARATORS)}]", rest))):
         raise UsageError("must name a file inside the output folder, like {stem}_edges.{index}.{ext}")
     return template
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from imgpipe import formats, limits
+from imgpipe import formats, limits, system
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
@@ -16,10 +16,11 @@ from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.storage.atomic import Folder, NewFile, NewFolder, stamp_of
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink, named_errors
-from imgpipe.storage.pipes import widen
 
 # Below this a disk is not asked for its free space.
 _LARGE_BYTES = 1 << 30
+# Each takes up to three descriptors, and any limit allows for so many.
+_FEW_FILES = 10
 
 
 class Outputs(contextlib.ExitStack, Writer):
@@ -40,7 +41,8 @@ class Outputs(contextlib.ExitStack, Writer):
         else:
             if not (chosen.picture or chosen.printable or self._staged) and each.shape.frames < limits.ENDLESS:
                 check_room(destination.paths[0], len(destination.pieces) * each.shape.size * each.dtype.itemsize)
-            _allow_open_files(3 * len(destination.pieces))
+            if len(destination.pieces) > _FEW_FILES:
+                system.allow_most_open_files()
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
         self._writers: list[Writer] = []
         self._open_writers = self.enter_context(contextlib.ExitStack())
@@ -55,10 +57,10 @@ class Outputs(contextlib.ExitStack, Writer):
         self.grain, self.empty = self._writers[0].grain, self._writers[0].empty
 
     def _stream(self, path: str | None, printable: bool) -> Sink:
-        stream = self.enter_context(open(path or 1, "ab", buffering=0, closefd=path is not None))  # noqa: SIM115
-        if stream.isatty() and not printable:
+        stream = self.enter_context(open(path or 1, "ab" if path else "wb", buffering=0, closefd=path is not None))  # noqa: SIM115
+        if system.is_terminal(stream.fileno()) and not printable:
             raise UsageError("binary data is not written to a terminal; give -o FILE or -o DIR/, or redirect it")
-        widen(stream)
+        system.widen_pipe(stream)
         return Sink(stream, path or "stdout")
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
@@ -151,19 +153,13 @@ def _within_piece(box: Box, values: Array) -> Box:
 def check_room(path: str, size: int) -> None:
     """A mistyped size should not fill the disk before it fails."""
     if size > _LARGE_BYTES:
+        import shutil
+
         folder = os.path.abspath(path)
-        while not os.path.isdir(folder):
+        while not os.path.isdir(folder) and folder != os.path.dirname(folder):
             folder = os.path.dirname(folder)
-        disk = os.statvfs(folder)
-        if disk.f_blocks and size > disk.f_bavail * disk.f_frsize:
+        disk = shutil.disk_usage(folder)
+        if disk.total and size > disk.free:
             raise DataError(
                 f"the result needs {size / 1e9:.1f} GB, more than is free in {folder}; check the sizes, or make room"
             )
-
-
-def _allow_open_files(count: int) -> None:
-    if count > 32:
-        import resource
-
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 10240, most))

@@ -12,6 +12,7 @@ from imgpipe.formats.base import STDIN
 from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.single import Runner
+from imgpipe.system import comparable
 
 # Neither can occur in a path.
 _ANY_INDEX, _ANY_EXT = "\0i", "\0e"
@@ -38,14 +39,14 @@ class _Outputs:
 
     def __init__(self, runner: Runner) -> None:
         assert runner.job.write.target is not None
-        self._runner, self._folder = runner, os.path.realpath(runner.job.write.target)
+        self._runner, self._folder = runner, comparable(os.path.realpath(runner.job.write.target))
         self._options = runner.job.write._replace(target=self._folder)
         self._owners: dict[str, list[Item]] = {}
         self._real_folder = functools.cache(os.path.realpath)
         self._names_of = functools.lru_cache(maxsize=64)(self._planned_names)
 
     def _real(self, path: str) -> str:
-        return os.path.join(self._real_folder(os.path.dirname(path)), os.path.basename(path))
+        return comparable(os.path.join(self._real_folder(os.path.dirname(path)), os.path.basename(path)))
 
     def _planned_names(self, item: Item) -> set[str]:
         try:
@@ -56,18 +57,18 @@ class _Outputs:
 
     def add(self, item: Item) -> None:
         """Refuses an input that would write the same file as an earlier one."""
-        pattern = self._options.path_in_folder(item, _ANY_INDEX, self._options.ext or _ANY_EXT, _ANY_INDEX)
+        pattern = comparable(self._options.path_in_folder(item, _ANY_INDEX, self._options.ext or _ANY_EXT, _ANY_INDEX))
         for other in self._owners.setdefault(pattern, []):
             is_piped = STDIN in (item.path, other.path)
             if shared := {"stdin"} if is_piped else self._names_of(item) & self._names_of(other):
+                name = min(shared).removeprefix(os.path.join(comparable(os.getcwd()), ""))
                 raise UsageError(
-                    f"{other.path} and {item.path} would both be written to {os.path.relpath(min(shared))}\n"
-                    f"{_remedy(item, other)}"
+                    f"{other.path} and {item.path} would both be written to {name}\n{_remedy(item, other)}"
                 )
         self._owners[pattern].append(item)
 
     def writer_of(self, name: str) -> Item | None:
-        path = os.path.realpath(name) if os.path.islink(name) else self._real(name)
+        path = comparable(os.path.realpath(name)) if os.path.islink(name) else self._real(name)
         if not path.startswith(self._folder):
             return None
         candidates = (owner for pattern in _patterns(path) for owner in self._owners.get(pattern, ()))

@@ -8,9 +8,10 @@ import threading
 import zlib
 from typing import Any, NamedTuple
 
+from imgpipe import system
 from imgpipe.errors import DataError
 from imgpipe.notes import Note
-from imgpipe.storage.atomic import is_locked_now, make_folder
+from imgpipe.storage.atomic import make_folder
 from imgpipe.storage.files import Sink
 
 VERSION = 1
@@ -48,8 +49,9 @@ class Staging:
         make_folder(self.folder, umask)
         path = os.path.join(self.folder, _LOG)
         self._log, self._lock = Sink(open(path, "a+b", buffering=0), path), threading.Lock()  # noqa: SIM115
-        if not is_locked_now(self._log.stream.fileno()):
-            self._log.stream.close()
+        self._in_use = system.Lock(path)
+        if self._in_use.is_taken:
+            self._let_go()
             raise Taken
         self.files = ""
         self.done: dict[Task, Done] = {}
@@ -58,7 +60,7 @@ class Staging:
         """Takes over what an earlier run of this `job` finished, if all its files are still there."""
         head, *lines = self._entries() or [{}]
         if isinstance(version := head.get("version"), int) and version > VERSION:
-            self._log.stream.close()
+            self._let_go()
             raise DataError(f"{self.folder} is from a newer imgpipe; upgrade, or run without --resume")
         files = os.path.join(self.folder, os.path.basename(str(head.get("files"))))
         if head.get("job") != job or not all(os.path.exists(os.path.join(files, name)) for name in names):
@@ -103,6 +105,10 @@ class Staging:
     def close(self) -> None:
         """The folder stays only if it has finished parts."""
         if not self._log.stream.closed:
-            self._log.stream.close()
+            self._let_go()
             if not self.done:
                 shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _let_go(self) -> None:
+        self._log.stream.close()
+        self._in_use.close()

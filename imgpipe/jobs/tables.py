@@ -40,7 +40,7 @@ class TableFile(contextlib.ExitStack):
         self._order, self._waiting = list(reversed(items)), dict[Item, list[Array | None]]()
         self._sink: Sink
         if path == STDIN:
-            self._sink = Sink(self.enter_context(open(1, "ab", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
+            self._sink = Sink(self.enter_context(open(1, "wb", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
         elif not replace and os.path.exists(path):
             raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another name")
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from imgpipe import limits
+from imgpipe import limits, system
 from imgpipe.errors import UsageError
 from imgpipe.formats.kernels import names_file
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, make_step, stage_named
@@ -155,7 +155,7 @@ def _branch(text: Any, depth: int) -> Branch:
     is_start = len(first) == 1 and first[0].lower() not in all_stages()
     if is_start and first[0].lower() == INPUT:
         return Branch(INPUT, tuple(_steps(later, depth)))
-    if is_start and (os.path.lexists(first[0]) or re.search(r"[./]", first[0])):
+    if is_start and (os.path.lexists(first[0]) or re.search(r"[./\\]", first[0])):
         return Branch(OperandFile(first[0]), tuple(_steps(later, depth)))
     return Branch(None, tuple(_steps(stages, depth)))
 
@@ -211,7 +211,7 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
         elif character == "(" and (word is None or word.endswith("=")):
             word = (word or "") + _bracketed(characters)
         else:
-            word = (word or "") + (next(characters) if character == "\\" else character)
+            word = (word or "") + (next(characters) if character == system.ESCAPE else character)
     if word is not None:
         raise UsageError("the chain ends in a backslash; remove it")
 
@@ -232,7 +232,7 @@ def _bracketed(characters: Iterator[str]) -> str:
     for character in characters:
         if character == "#" and not quote and text[-1].isspace():
             character = next((each for each in characters if each == "\n"), "\n")
-        text.append(character + next(characters, "") if character == "\\" and quote != "'" else character)
+        text.append(character + next(characters, "") if character == system.ESCAPE and quote != "'" else character)
         if character in "'\"" and quote in ("", character):
             quote = "" if quote else character
         depth += 0 if quote else {"(": 1, ")": -1}.get(character, 0)
@@ -246,7 +246,7 @@ def _quoted(characters: Iterator[str], quote: str) -> str:
     for character in characters:
         if character == quote:
             return text
-        if character == "\\" and quote == '"':
+        if character == system.ESCAPE and quote == '"':
             character = next(characters)
             text += "" if character in '"\\' else "\\"
         text += character

@@ -1,22 +1,18 @@
 """Files that appear whole or not at all."""
 
 import contextlib
-import ctypes
 import errno
-import fcntl
 import os
 import stat
 import threading
 import time
 import zlib
 
-from imgpipe import termination
+from imgpipe import system, termination
 from imgpipe.graph.types import Array
 from imgpipe.storage.files import File, Sink, files_under, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
-_ACL = "system.posix_acl_access"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 FileId = tuple[int, int]
 
@@ -43,17 +39,18 @@ class NewFile(File):
         self._named, self._lock = staged is not None, None
         make_folder(folder, umask)
         with named_errors(path):
-            descriptor = os.open(staged, os.O_RDWR) if staged else _open_unnamed(folder)
+            descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else system.open_unnamed(folder)
             if descriptor is None:
-                descriptor = os.open(self._part, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666 & ~(umask or 0))
-                self._named, self._lock = True, os.dup(descriptor)
-                is_locked_now(self._lock)
+                flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
+                descriptor = os.open(self._part, flags, 0o666 & ~(umask or 0))
+                self._named, self._lock = True, system.Lock(self._part)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
+        itself = self._part if self._named else descriptor
         if os.path.exists(self._target):
-            _copy_access(self._target, descriptor)
+            system.copy_access(self._target, itself)
         elif umask is not None:
-            os.fchmod(descriptor, 0o666 & ~umask)
+            os.chmod(itself, 0o666 & ~umask)
 
     def seal(self) -> None:
         """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""
@@ -61,9 +58,7 @@ class NewFile(File):
             return
         with named_errors(self.name):
             if not self._named:
-                # Only with a directory descriptor does Python call linkat, which can follow this link.
-                descriptor = self.stream.fileno()
-                os.link(f"/proc/self/fd/{descriptor}", self._part, src_dir_fd=descriptor)
+                system.give_name(self.stream.fileno(), self._part)
                 self._named = True
             self.stream.close()
             self.stamp = _stamped(self._part)
@@ -79,7 +74,7 @@ class NewFile(File):
             if not replace and os.path.exists(self._target):
                 raise FileExistsError(errno.EEXIST, "File exists")
             # ext4 writes out a file that is renamed over another, but not one that changes places with it.
-            if not (os.path.isfile(self._target) and _exchanged(self._part, self._target)):
+            if not (os.path.isfile(self._target) and system.exchanged(self._part, self._target)):
                 os.replace(self._part, self._target)
                 self._named = False
 
@@ -87,13 +82,12 @@ class NewFile(File):
         """Removes what was not published, or else what that replaced."""
         self._remove_part()
         termination.UNFINISHED.discard(self._remove_part)
-        with contextlib.suppress(OSError):
-            self.stream.close()
-        with contextlib.suppress(OSError):
-            if self._lock is not None:
-                os.close(self._lock)
+        if self._lock is not None:
+            self._lock.close()
 
     def _remove_part(self) -> None:
+        with contextlib.suppress(OSError):  # Windows removes no open file
+            self.stream.close()
         with contextlib.suppress(OSError):
             if self._named:
                 os.unlink(self._part)
@@ -138,10 +132,9 @@ class NewFolder(Folder):
         termination.UNFINISHED.add(self._remove_part)
         with named_errors(path):
             make_folder(self.part, umask)
-        self._lock = os.open(self.part, os.O_RDONLY)
-        is_locked_now(self._lock)
+        self._lock = system.Lock(self.part)
         if os.path.isdir(self._target):
-            _copy_access(self._target, self._lock)
+            system.copy_access(self._target, self.part)
 
     def seal(self) -> None:
         with named_errors(self.name):
@@ -154,7 +147,7 @@ class NewFolder(Folder):
         return filecmp.cmpfiles(self.part, self._target, names, shallow=False)[0] == names
 
     def publish(self, *, replace: bool) -> None:
-        if replace and _exchanged(self.part, self._target):
+        if replace and system.exchanged(self.part, self._target):
             return
         old = _part_beside(self._target)
         with named_errors(self.name):
@@ -166,20 +159,11 @@ class NewFolder(Folder):
     def close(self) -> None:
         self._remove_part()
         termination.UNFINISHED.discard(self._remove_part)
-        os.close(self._lock)
+        self._lock.close()
 
     def _remove_part(self) -> None:
         super().close()
         _remove_tree(self.part)
-
-
-def is_locked_now(descriptor: int) -> bool:
-    """Locks a file until it is closed. False if another has locked it."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # some network file systems have no locks
-        return not isinstance(error, BlockingIOError)
-    return True
 
 
 def stamp_of(path: str) -> str | None:
@@ -207,12 +191,6 @@ def _part_beside(path: str) -> str:
     return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{os.urandom(8).hex()}{_PART_SUFFIX}")
 
 
-def _exchanged(path: str, other: str) -> bool:
-    """False if either is missing, or the system cannot do it."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return bool(rename and not rename(_AT_FDCWD, os.fsencode(path), _AT_FDCWD, os.fsencode(other), _RENAME_EXCHANGE))
-
-
 def _remove_tree(path: str) -> None:
     import shutil
 
@@ -228,40 +206,12 @@ def make_folder(folder: str, umask: int | None) -> None:
             os.chmod(folder, os.stat(folder).st_mode & stat.S_ISGID | 0o777 & ~umask)
 
 
-def _open_unnamed(folder: str) -> int | None:
-    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
-    return None
-
-
-def _copy_access(old: str, descriptor: int) -> None:
-    """Where the old file's group or list cannot be kept, access narrows rather than widens."""
-    status = os.stat(old)
-    mode = stat.S_IMODE(status.st_mode)
-    for owner in (-1, status.st_uid):
-        with contextlib.suppress(OSError):
-            os.fchown(descriptor, owner, status.st_gid)
-    with contextlib.suppress(OSError):
-        os.removexattr(descriptor, _ACL)  # the folder's default
-    kept = os.fstat(descriptor).st_gid == status.st_gid
-    with contextlib.suppress(OSError):
-        for name in os.listxattr(old):
-            try:
-                os.setxattr(descriptor, name, os.getxattr(old, name))
-            except OSError:
-                kept &= name != _ACL
-    with contextlib.suppress(OSError):  # some file systems have no modes
-        os.fchmod(descriptor, mode if kept else mode & ~stat.S_IRWXG | mode & (mode & stat.S_IRWXO) << 3)
-
-
 def clear_leftovers(folder: str) -> None:
     """Removes the parts of killed runs, and leaves those that another run is still writing."""
     for parent, folders, names in os.walk(folder):
         for name in (*names, *folders):
             if name.startswith(_PART_PREFIX) and name.endswith(_PART_SUFFIX):
-                with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                    path, is_folder = os.path.join(parent, name), name in folders
-                    stack.callback(os.close, lock := os.open(path, os.O_RDONLY if is_folder else os.O_RDWR))
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    (_remove_tree if is_folder else os.unlink)(path)
+                path = os.path.join(parent, name)
+                with contextlib.suppress(OSError), contextlib.closing(system.Lock(path)) as lock:
+                    if lock.is_held:
+                        (_remove_tree if name in folders else os.unlink)(path)

@@ -1,15 +1,21 @@
 """Open files, whose errors carry their names."""
 
 import contextlib
+import errno
+import io
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import numpy as np
+
+from imgpipe import system
 from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
 
 # Past this, what has to be held goes to a temporary file.
 HELD_BYTES = 1 << 26
+_COPIED_BYTES = 1 << 22
 
 
 @contextlib.contextmanager
@@ -31,21 +37,35 @@ class Sink:
 
     def append(self, data: Array | bytes) -> None:
         rest = memoryview(data)  # type: ignore[arg-type]
-        with named_errors(self.name):
+        try:
             while rest:
                 rest = rest[os.write(self.stream.fileno(), rest) :]
+        except OSError as error:
+            number = errno.EPIPE if system.is_broken_pipe(error) and not isinstance(self, File) else error.errno
+            raise OSError(number, error.strerror, self.name) from None
 
 
 class File(Sink):
     """A sink that also reads and writes at any place, from several threads at once."""
 
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        super().__init__(stream, name)
+        self._places = system.at_any_place(stream)
+
     @property
     def length(self) -> int:
         return os.fstat(self.stream.fileno()).st_size
 
+    def bytes_at(self, offset: int, count: int) -> bytes:
+        """Fewer, if the file ends first."""
+        buffer, filled = memoryview(bytearray(max(min(count, self.length - offset), 0))), 0
+        while filled < len(buffer) and (more := self._places.read(buffer[filled:], offset + filled)):
+            filled += more
+        return bytes(buffer[:filled])
+
     def read_at(self, offset: int, data: Array) -> None:
         while len(data):
-            count = os.preadv(self.stream.fileno(), [data.data], offset)
+            count = self._places.read(data.data, offset)
             if not count:
                 raise DataError(f"{self.name} became shorter while it was read; run again when it is complete")
             data, offset = data[count:], offset + count
@@ -53,14 +73,39 @@ class File(Sink):
     def write_at(self, offset: int, data: Array) -> None:
         with named_errors(self.name):
             while len(data):
-                count = os.pwrite(self.stream.fileno(), data.data, offset)
+                count = self._places.write(data.data, offset)
                 data, offset = data[count:], offset + count
 
     def copy_to(self, sink: Sink) -> None:
-        offset = 0
-        while chunk := os.pread(self.stream.fileno(), 1 << 22, offset):
-            sink.append(chunk)
-            offset += len(chunk)
+        buffer, length = np.empty(_COPIED_BYTES, np.uint8), self.length
+        for offset in range(0, length, _COPIED_BYTES):
+            self.read_at(offset, piece := buffer[: length - offset])
+            sink.append(piece)
+
+    def own_stream(self) -> BinaryIO:
+        """For a library that reads it, at a position of its own."""
+        return io.BufferedReader(_Cursor(self))
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.length)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.bytes_at(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def files_under(folder: str) -> list[str]:

@@ -1,14 +1,11 @@
 """Pipes, which are read and written once, in order."""
 
-import contextlib
-import fcntl
-import os
-import select
 import threading
 from typing import BinaryIO
 
 import numpy as np
 
+from imgpipe import system
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, X, box_shape, replaced
 from imgpipe.storage import files
@@ -18,22 +15,13 @@ from imgpipe.storage.flat import FlatFile, Geometry, scratch
 from imgpipe.tasks import Turns
 
 _CHUNK = 1 << 20
-# The most that Linux gives without privileges.
-_PIPE_BYTES = 1 << 20
-
-
-def widen(stream: BinaryIO) -> None:
-    """A pipe holds 64 KiB unless asked, which costs a 4K frame hundreds of switches between processes."""
-    with contextlib.suppress(OSError):  # it is no pipe, or the user's pipes have all the room that they may
-        if fcntl.fcntl(stream, fcntl.F_GETPIPE_SZ) < _PIPE_BYTES:
-            fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 class Pipe:
     """`head` holds bytes that were taken from the stream and are still to be read."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        widen(stream)
+        system.widen_pipe(stream)
         self._stream = stream
         self.head = b""
 
@@ -42,9 +30,9 @@ class Pipe:
         count = min(len(self.head), len(buffer))
         buffer[:count], self.head = np.frombuffer(self.head, np.uint8, count), self.head[count:]
         while count < len(buffer):
-            if at_least is not None and count >= at_least and not select.select([self._stream], [], [], 0)[0]:
+            if at_least is not None and count >= at_least and system.would_wait(self._stream):
                 break
-            more = os.readv(self._stream.fileno(), [buffer[count:].data])
+            more = self._stream.readinto(buffer[count:].data)  # type: ignore[attr-defined]
             if not more:
                 break
             count += more

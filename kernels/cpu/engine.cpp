@@ -190,12 +190,7 @@ static void run_tiles(void* shared) {
     } while (seconds() < job.deadline);
 }
 
-static Pool pool;
 constexpr double MOST_SECONDS = 0.1;
-
-__attribute__((constructor)) static void forget_threads_on_fork() {
-    pthread_atfork(nullptr, nullptr, [] { pool = Pool(); });
-}
 
 // Runs tiles from `first` on, and comes back soon, so that Python can see Ctrl-C. Gives the number of the next tile,
 // or -1 if memory ran out.

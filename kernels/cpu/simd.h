@@ -23,7 +23,6 @@ struct Bytes32 {
     u64 words[4];
 };
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 
 #if defined(__AVX512F__)

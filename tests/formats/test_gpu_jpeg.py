@@ -21,7 +21,7 @@ from imgpipe import formats
 from imgpipe.backends import choice
 from imgpipe.formats.jpeg import gpu
 from imgpipe.graph.types import Shape
-from imgpipe.jobs import cluster, devices
+from imgpipe.jobs import cluster, devices, workers
 from tests.backends import simulated
 
 ORIENTATION, COPYRIGHT = 274, 33432

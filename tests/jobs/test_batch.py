@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from imgpipe import system
 from imgpipe.storage import atomic
 from tests import oracle
 
@@ -94,7 +95,7 @@ def test_a_full_disk_leaves_no_partial_file(shell, expected):
 
 
 def test_named_parts_are_cleared_unless_in_use(monkeypatch):
-    monkeypatch.setattr(atomic, "_open_unnamed", lambda folder: None)
+    monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
     live, dead = atomic.NewFile("a.bin"), atomic.NewFile("b.bin")
     os.close(dead._lock)
     dead.stream.close()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe import cli
+from imgpipe import cli, system
 from imgpipe.storage import atomic
 from tests import oracle
 
@@ -94,7 +94,7 @@ def test_an_error_at_close_keeps_every_good_file(command, monkeypatch, unnamed):
     before, opened = contents(), []
     monkeypatch.setattr(atomic, "open", failing_open, raising=False)
     if not unnamed:
-        monkeypatch.setattr(atomic, "_open_unnamed", lambda folder: None)
+        monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
     assert "quota" in command("sobel d/b.png -o out/", 1).message
     assert contents() == before
 
@@ -130,7 +130,7 @@ def test_a_replaced_file_keeps_its_access(command):
 def test_a_replacement_is_as_a_new_file_and_leaves_nothing_behind(command, monkeypatch, name, can_exchange):
     pytest.importorskip({"out.h5": "h5py", "out.zarr": "zarr"}.get(name, "numpy"))
     if not can_exchange:
-        monkeypatch.setattr(atomic, "_exchanged", lambda *paths: False)
+        monkeypatch.setattr(system, "exchanged", lambda *paths: False)
     command(f"blur d/a.png -o {name}")
     new = contents()
     command(f"pad 9 9 9 9 d/b.png -o {name}")
@@ -143,7 +143,7 @@ def test_a_replaced_file_changes_places_with_the_new_one(command, monkeypatch):
     """Renaming over it would make ext4 write the new one out first."""
     Path("out.tif").touch()
     Path("other").touch()
-    if not atomic._exchanged("out.tif", "other"):
+    if not system.exchanged("out.tif", "other"):
         pytest.skip("this file system cannot exchange names")
     monkeypatch.delattr(os, "replace")
     command("blur d/a.png -o out.tif")
@@ -156,7 +156,7 @@ def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
         os.chown("out.png", -1, 5678)
     except PermissionError:
         pytest.skip("needs root")
-    monkeypatch.setattr(os, "fchown", lambda *arguments: None)
+    monkeypatch.setattr(os, "chown", lambda *arguments: None)
     command("blur d/a.png -o out.png")
     assert os.stat("out.png").st_mode & 0o777 == 0o600
 

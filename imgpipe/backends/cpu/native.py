@@ -1,5 +1,6 @@
 """Loads the CPU's library for this processor."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe import system
 from imgpipe.backends.cpu import build
 from imgpipe.backends.sources import IS_CHECKOUT, KERNELS
 from imgpipe.errors import DeviceError, UsageError
@@ -19,7 +21,7 @@ _SOURCES = os.path.join(KERNELS, "cpu")
 
 
 def usable_levels() -> list[str]:
-    return build.levels()[: _load("baseline").imgpipe_best_level() + 1]
+    return list(build.LEVELS)[: _load("baseline").imgpipe_best_level() + 1]
 
 
 @functools.cache
@@ -55,10 +57,8 @@ def _load(name: str) -> Any:
 
 
 def _rebuild(name: str) -> None:
-    import fcntl
-
-    with open(build.__file__) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # other processes of the same checkout wait, and then find it done
+    # Other processes of the same checkout wait, and then find it done.
+    with contextlib.closing(system.Lock(build.__file__, waits=True)):
         if build.is_stale(_SOURCES, name):
             build.build(_SOURCES, [name])
 

@@ -4,6 +4,7 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
+from imgpipe import system
 from imgpipe.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -65,9 +66,9 @@ def load_cupy() -> Any:
         import tempfile
 
         # CuPy's import fails if it cannot make its cache. Kernels are code, so only a private folder will do.
-        cache = os.path.join(tempfile.gettempdir(), f"imgpipe-kernels-{os.getuid()}")
+        cache = os.path.join(tempfile.gettempdir(), f"imgpipe-kernels-{system.user_id()}")
         os.makedirs(cache, 0o700, exist_ok=True)
-        os.environ["CUPY_CACHE_DIR"] = cache if os.lstat(cache).st_uid == os.getuid() else tempfile.mkdtemp()
+        os.environ["CUPY_CACHE_DIR"] = cache if os.lstat(cache).st_uid == system.user_id() else tempfile.mkdtemp()
     install = "pip install 'imgpipe[cuda13]' (or cuda12 for a driver before 580), or use --device cpu"
     try:
         import cupy

@@ -45,7 +45,7 @@ def _other_sign(values: Array, dtype: DType) -> Array:
 def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metadata]:
     fits = arrays.library("astropy.io.fits", "FITS")
     file = origin.file(limits.FRAME_VALUES)
-    stream = origin.resources.enter_context(open(f"/proc/self/fd/{file.stream.fileno()}", "rb"))  # noqa: SIM115
+    stream = origin.resources.enter_context(file.own_stream())
     warnings.filterwarnings("ignore", module="astropy")  # it remarks on each odd card, and on short files
     with decoding("FITS"):
         units = origin.resources.enter_context(fits.open(stream, memmap=False, do_not_scale_image_data=True))

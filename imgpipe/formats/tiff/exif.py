@@ -1,6 +1,5 @@
 """EXIF in a TIFF, where it is no block of its own: some tags of the first page, and directories that those point to."""
 
-import os
 import struct
 from typing import Any
 
@@ -23,7 +22,7 @@ def described(metadata: Metadata, stream: Any, page: Any, file: File) -> Metadat
         tag = page.tags.get(code)
         padding = b"\0" if code == XMP else b""
 
-        return tag and os.pread(file.stream.fileno(), tag.valuebytecount, tag.valueoffset).rstrip(padding)
+        return tag and file.bytes_at(tag.valueoffset, tag.valuebytecount).rstrip(padding)
 
     exif = Image.Exif()
     if any(code in page.tags for code in photo.DESCRIPTIVE - _COMMON):
@@ -61,9 +60,9 @@ def options_for(known: Metadata, *, has_description: bool) -> dict[str, Any]:
 
 def attach(file: File, known: Metadata) -> None:
     """Appends EXIF to a little-endian TIFF that is no BigTIFF."""
-    exif, descriptor = _loaded(known), file.stream.fileno()
-    (first,) = struct.unpack("<I", os.pread(descriptor, 4, 4))
-    entries = os.pread(descriptor, 12 * struct.unpack("<H", os.pread(descriptor, 2, first))[0], first + 2)
+    exif = _loaded(known)
+    (first,) = struct.unpack("<I", file.bytes_at(4, 4))
+    entries = file.bytes_at(first + 2, 12 * struct.unpack("<H", file.bytes_at(first, 2))[0])
     for at in range(0, len(entries), 12):
         if (code := struct.unpack_from("<H", entries, at)[0] + 1) in (photo.DETAILS, photo.GPS):
             directory = TiffImagePlugin.ImageFileDirectory_v2(b"II*\0\0\0\0\0", group=code)

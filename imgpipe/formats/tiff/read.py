@@ -112,9 +112,9 @@ def _all_pages(file: File, tiff: Any) -> Iterator[Any]:
 
 def _checked_directory(file: File, form: Any, page: Any) -> int:
     """Gives the offset of the next one. tifffile drops a tag whose value is not in the file."""
-    descriptor, start = file.stream.fileno(), page.offset + form.tagnosize
-    (count,) = struct.unpack(form.tagnoformat, os.pread(descriptor, form.tagnosize, page.offset))
-    entries = os.pread(descriptor, count * form.tagsize + form.offsetsize, start)
+    start = page.offset + form.tagnosize
+    (count,) = struct.unpack(form.tagnoformat, file.bytes_at(page.offset, form.tagnosize))
+    entries = file.bytes_at(start, count * form.tagsize + form.offsetsize)
     if len(entries) < count * form.tagsize + form.offsetsize:
         raise cut_short()
     if len(page.tags) < count:

@@ -4,6 +4,7 @@ import json
 
 import click
 
+from imgpipe import system
 from imgpipe.cli import options
 from imgpipe.errors import DeviceError
 from imgpipe.stages import kinds
@@ -32,6 +33,11 @@ def devices_command() -> click.Command:
 
 def warm_command() -> click.Command:
     def callback(command: tuple[str, ...]) -> int:
+        if not system.CAN_FORK:
+            import subprocess
+
+            click.echo("note: warm workers need Linux, so each call starts as usual", err=True)
+            return subprocess.call(command)
         from imgpipe.warm.supervisor import supervise
 
         return supervise(list(command), click.get_current_context().obj)

@@ -1,0 +1,275 @@
+"""All that differs between Linux, macOS and Windows, but for the threads of kernels/cpu/pool.h."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import re
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from imgpipe import cgroups
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+else:
+    import fcntl
+
+_IS_LINUX, _IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
+
+# macOS has fork too, but its libraries do not survive it.
+CAN_FORK = _IS_LINUX
+# Where a backslash parts folders, it escapes nothing in a chain.
+ESCAPE = "" if _IS_WINDOWS else "\\"
+SEPARATORS = os.sep + (os.altsep or "")
+BINARY: int = getattr(os, "O_BINARY", 0)
+# The signals that ask a process to end, beside Ctrl-C.
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
+# The machine
+
+
+def usable_cores() -> int:
+    return min(len(os.sched_getaffinity(0)), cgroups.cores()) if _IS_LINUX else os.cpu_count() or 1
+
+
+def memory_bytes() -> tuple[int, int]:
+    """All of the machine's, and how much of that is available."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1], status[2]
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError), open("/proc/meminfo") as file:
+        if _IS_LINUX and (found := re.search(r"MemAvailable: *(\d+) kB", file.read())):
+            return total, int(found[1]) << 10
+    return total, total // 2  # macOS keeps its memory full of what it can drop
+
+
+def has_nvidia_driver() -> bool:
+    in_windows = os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", "nvcuda.dll")
+    return any(map(os.path.exists, [in_windows] if _IS_WINDOWS else ["/dev/nvidiactl", "/dev/dxg"]))
+
+
+def linux_function(name: str) -> Any:
+    """One of the C library's, or None."""
+    return getattr(ctypes.CDLL(None), name, None) if _IS_LINUX else None
+
+
+def user_id() -> int:
+    """As `os.stat` gives it for the user's files."""
+    return 0 if sys.platform == "win32" else os.getuid()
+
+
+def allow_most_open_files() -> None:
+    """Windows allows 8192 anyway."""
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 < most < 1 << 31 else 10240, most))
+
+
+# The command line
+
+
+def use_utf8_for_text() -> None:
+    """Windows would write redirected text in a code page that lacks most letters."""
+    for stream in (sys.stdout, sys.stderr) if _IS_WINDOWS else ():
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def expanded(pattern: str) -> list[str]:
+    """The files that an argument stands for. Only the shells of Windows leave wildcards to the program."""
+    if not _IS_WINDOWS or not re.search(r"[*?]", pattern):
+        return [pattern]
+    import glob
+
+    return sorted(glob.glob(pattern.replace("[", "[[]"))) or [pattern]
+
+
+def has_stray_quote(argument: str) -> bool:
+    """cmd passes single quotes on, and splits at the spaces between them."""
+    return _IS_WINDOWS and argument.startswith("'") and not os.path.lexists(argument)
+
+
+def quoted(argument: str) -> str:
+    import shlex
+
+    return f'"{argument}"' if _IS_WINDOWS else shlex.quote(argument)
+
+
+def comparable(path: str) -> str:
+    """The same for two names that the usual file systems take for one."""
+    return path if _IS_LINUX else path.replace("/", os.sep).lower()
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether it can only name something in a folder. On Windows, a colon names a drive or a hidden stream."""
+    return name not in ("", ".", "..") and not (_IS_WINDOWS and ":" in name)
+
+
+# Streams
+
+
+def is_terminal(descriptor: int) -> bool:
+    if sys.platform == "win32" and os.isatty(descriptor):  # so is NUL
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_uint32())))
+    return os.isatty(descriptor)
+
+
+def widen_pipe(stream: BinaryIO) -> None:
+    """A pipe holds 64 KiB unless asked, which costs a 4K frame hundreds of switches between processes."""
+    most = 1 << 20  # without privileges
+    with contextlib.suppress(OSError):  # it is no pipe, or the user's pipes have all the room that they may
+        if _IS_LINUX and fcntl.fcntl(stream, fcntl.F_GETPIPE_SZ) < most:
+            fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, most)
+
+
+def would_wait(stream: BinaryIO) -> bool:
+    """Whether a read would."""
+    if sys.platform == "win32":
+        with contextlib.suppress(OSError):  # it has ended, or is no pipe
+            return not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(stream.fileno()))[0]
+        return False
+    import select
+
+    return not select.select([stream], [], [], 0)[0]
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    """For an error from a write."""
+    return error.errno == errno.EPIPE or (_IS_WINDOWS and error.errno == errno.EINVAL)
+
+
+# Files
+
+
+class _Seeking:
+    """Reads and writes at any place, from several threads, and leaves a file's position as it was."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._lock = stream, threading.Lock()
+
+    @contextlib.contextmanager
+    def _at(self, offset: int) -> Iterator[Any]:
+        with self._lock:
+            position = self._stream.tell()
+            self._stream.seek(offset)
+            try:
+                yield self._stream
+            finally:
+                self._stream.seek(position)
+
+    def read(self, buffer: memoryview, offset: int) -> int:
+        with self._at(offset) as stream:
+            return int(stream.readinto(buffer))
+
+    def write(self, buffer: memoryview, offset: int) -> int:
+        with self._at(offset) as stream:
+            return int(stream.write(buffer))
+
+
+class _Positional(_Seeking):
+    """The same with no lock. macOS refuses 2 GiB or more at once."""
+
+    def read(self, buffer: memoryview, offset: int) -> int:
+        return os.preadv(self._stream.fileno(), [buffer[: 1 << 30]], offset)
+
+    def write(self, buffer: memoryview, offset: int) -> int:
+        return os.pwrite(self._stream.fileno(), buffer[: 1 << 30], offset)
+
+
+def at_any_place(stream: BinaryIO) -> _Seeking:
+    return _Positional(stream) if hasattr(os, "preadv") else _Seeking(stream)
+
+
+class Lock:
+    """Shows other processes that a file or folder is in use, until it is closed or this process ends.
+
+    On a file system with no locks, it is neither held nor taken. On Windows, only the same machine sees it.
+    """
+
+    def __init__(self, path: str, *, waits: bool = False) -> None:
+        self.is_held = self.is_taken = False
+        self._handle: int | None = None
+        if sys.platform == "win32":
+            # An open file could not be renamed. So this is an object of the system's that has the path as its name.
+            name = "imgpipe " + comparable(os.path.realpath(path)).replace("\\", "/")[-200:]
+            self._handle = _winapi.CreateFileMapping(
+                _winapi.INVALID_HANDLE_VALUE, 0, _winapi.PAGE_READWRITE, 0, 1, name
+            )
+            self.is_taken = _winapi.GetLastError() == _winapi.ERROR_ALREADY_EXISTS
+            self.is_held = not self.is_taken
+            return
+        try:
+            self._handle = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR)
+            fcntl.flock(self._handle, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.is_held = True
+        except OSError as error:
+            self.is_taken = isinstance(error, BlockingIOError)
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        with contextlib.suppress(OSError):
+            if handle is not None and sys.platform == "win32":
+                _winapi.CloseHandle(handle)
+            elif handle is not None:
+                os.close(handle)
+
+
+def open_unnamed(folder: str) -> int | None:
+    """A file that is gone with its process, unless it gets `give_name`. None if there is no such thing."""
+    if _IS_LINUX and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
+    return None
+
+
+def give_name(descriptor: int, path: str) -> None:
+    # Only with a directory descriptor does Python call linkat, which can follow this link.
+    os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+
+
+def exchanged(path: str, other: str) -> bool:
+    """Swaps two files or folders at one stroke. False if either is missing, or the system cannot do it."""
+    rename, from_here, exchange = linux_function("renameat2"), -100, 2
+    return bool(rename and not rename(from_here, os.fsencode(path), from_here, os.fsencode(other), exchange))
+
+
+def copy_access(old: str, new: str | int) -> None:
+    """Where the old file's group or list cannot be kept, access narrows rather than widens."""
+    if sys.platform == "win32":
+        calls, who_may, size = ctypes.windll.advapi32, 4, ctypes.c_uint32()  # DACL_SECURITY_INFORMATION
+        description = ctypes.create_string_buffer(1 << 16)
+        if calls.GetFileSecurityW(old, who_may, description, len(description), ctypes.byref(size)):
+            calls.SetFileSecurityW(new, who_may, description)
+        return
+    status = os.stat(old)
+    mode = stat.S_IMODE(status.st_mode)
+    for owner in (-1, status.st_uid):
+        with contextlib.suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    is_kept = (not _IS_LINUX or _copied_attributes(old, new)) and os.stat(new).st_gid == status.st_gid
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        os.chmod(new, mode if is_kept else mode & ~stat.S_IRWXG | mode & (mode & stat.S_IRWXO) << 3)
+
+
+def _copied_attributes(old: str, new: str | int) -> bool:
+    """False if the list of who has access is lost."""
+    access_list, is_kept = "system.posix_acl_access", True
+    with contextlib.suppress(OSError):
+        os.removexattr(new, access_list)  # the folder's default
+    with contextlib.suppress(OSError):
+        for name in os.listxattr(old):
+            try:
+                os.setxattr(new, name, os.getxattr(old, name))
+            except OSError:
+                is_kept &= name != access_list
+    return is_kept
