@@ -97,7 +97,7 @@ def test_a_full_disk_leaves_no_partial_file(shell, expected):
 def test_named_parts_are_cleared_unless_in_use(monkeypatch):
     monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
     live, dead = atomic.NewFile("a.bin"), atomic.NewFile("b.bin")
-    os.close(dead._lock)
+    dead._lock.close()
     dead.stream.close()
     atomic.clear_leftovers(".")
     live.seal()
