@@ -12,7 +12,7 @@ demo docs test: RUN = .venv/bin/python
 endif
 SCENE := samples/buildings.bin --size 390x390
 
-.PHONY: demo test test-slow test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs docs
+.PHONY: demo test test-slow test-windows test-arm64 test-macos dist test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs docs
 
 demo:
 	$(RUN) -m imgpipe devices
@@ -26,6 +26,20 @@ test:
 # The wide sweeps. Run them after a change to kernels or packaging.
 test-slow:
 	.ci/slow
+
+test-windows test-arm64 test-macos:
+	.ci/systems $(@:test-%=%) $(PYTEST_FLAGS)
+
+# The sdist, and with Zig a wheel for each system.
+dist: .venv/core
+	.venv/bin/pip install -q -e '.[dist]'
+	rm -rf dist
+	.venv/bin/python -m build --sdist
+	.venv/bin/python -c 'from imgpipe.backends.cpu.build import TARGETS; print(*TARGETS)' | xargs -n 1 -P 2 \
+	    sh -c 'IMGPIPE_TARGET=$$0 .venv/bin/python -m build --wheel'
+	for wheel in dist/*manylinux*.whl; do \
+	    .venv/bin/auditwheel show $$wheel | tr -d '\n' | grep -q 'tag: *"manylinux_2_\(5\|12\|17\)_' || exit 1; done
+	.venv/bin/twine check --strict dist/*
 
 test-gpu:
 	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m 'gpu and not huge'

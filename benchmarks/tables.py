@@ -1,4 +1,4 @@
-"""Turns benchmark results into the tables of docs/performance.md. python -m benchmarks.tables draws its charts."""
+"""Turns benchmark results into the tables of the manual. python -m benchmarks.tables draws its charts."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -181,6 +181,39 @@ def cpu_jobs() -> str:
 
 def gpu_jobs() -> str:
     return _jobs("gpu")
+
+
+# The results, the start of a row's name, and the peer to show beside it.
+_HEADLINES = [
+    ("jobs-gpu", "2,048 JPEGs", "OpenCV pool"),
+    ("jobs-gpu", "64 PNGs", "OpenCV pool"),
+    ("heavy-gpu", "a step of deconvolve", "CuPy's fftconvolve"),
+    ("heavy-gpu", "median 5x5x5", "CuPy"),
+    ("heavy-gpu", "label", "CuPy"),
+    ("jobs-cpu", "16384x16384 raw Sobel, on disk", "OpenCV"),
+    ("jobs-cpu", "2,000 JPEGs", "OpenCV pool"),
+    ("heavy-cpu", "nlmeans, 2 megapixels RGB", "OpenCV"),
+    ("heavy-cpu", "rotate 7, linear, 12", "OpenCV"),
+]
+_KINDS = {
+    "jobs-gpu": "command; H100, 16 cores",
+    "heavy-gpu": "kernel; H100",
+    "jobs-cpu": "command; 2 cores",
+    "heavy-cpu": "kernel; 2 cores",
+}
+
+
+def headline() -> str:
+    rows = []
+    for results, start, peer in _HEADLINES:
+        name, row = next(each for each in _results(results)["rows"].items() if each[0].startswith(start))
+        is_job = results.startswith("jobs")
+        ours, theirs = (row["imgpipe"]["s"], row[peer]["s"]) if is_job else (row["ms"], row["peers"][peer])
+        unit, work = "s" if is_job else "ms", name.removesuffix(", the same")
+        rows.append(
+            [work, _KINDS[results], f"{ours:.4g} {unit}", f"{peer} {theirs:.4g} {unit}", f"{theirs / ours:.2f}x"]
+        )
+    return markdown(["Work", "Timed as", "imgpipe", "Beside it", "Speed-up"], rows)
 
 
 def draw_peers(path: Path) -> None:

@@ -37,6 +37,9 @@ SHOWN = {
     "canny": ("", "--low 80 --high 200"),
     "deconvolve": ("blur --sigma 1.5", "--sigma 1.5 --iterations 60"),
     "nlmeans": ("", "--strength 20"),
+    "label": ("blur | threshold --level 150", "--min-area 9 | expr '(v * 97 % 256, v * 57 % 256, v * 171 % 256)'"),
+    "undistort": ("", "--camera 90,90,65,65 --distortion 0.3,0,0,0"),
+    "distance": ("threshold --level 100", ""),
 }
 # Their pictures have the input on the left, and the result on the right.
 BEFORE_AND_AFTER = ("deconvolve", "nlmeans")
@@ -50,7 +53,7 @@ def scene_for(name: str) -> np.ndarray:
         return np.random.default_rng(0).normal(scene, 20).clip(0, 255).astype(np.uint8)
     if name in ("demosaic", "bayer"):
         return (scene * np.tile([[1, 0.8], [0.8, 0.6]], (SIDE // 2, SIDE // 2))[..., None]).astype(np.uint8)
-    return np.concatenate([np.roll(scene, shift, 2) for shift in range(8 if name == "project" else 1)])
+    return np.concatenate([np.roll(scene, shift, 2) for shift in range(8 if name in ("project", "align") else 1)])
 
 
 def panel(name: str, example: str) -> Image.Image:
@@ -60,7 +63,7 @@ def panel(name: str, example: str) -> Image.Image:
     if name in BEFORE_AND_AFTER:
         given = imgpipe.Pipeline(before)(scene_for(name), layout="nhwc") if before else scene_for(name)
         values[:, : SIDE // 2], values[:, SIDE // 2] = given[0, :, : SIDE // 2], 255
-    if name in ("sum", "dot", "cumsum", "laplacian", "sub", "clamp", "depth", "tophat", "abs"):
+    if name in ("sum", "dot", "cumsum", "laplacian", "sub", "clamp", "depth", "tophat", "abs", "distance"):
         values = (values - values.min()) / np.ptp(values) * 255
     if values.shape[2] == 4:
         values = np.concatenate([np.concatenate(np.moveaxis(values[..., n : n + 2], 2, 0), 1) for n in (0, 2)])[
@@ -74,6 +77,7 @@ def panel(name: str, example: str) -> Image.Image:
     )
     draw = ImageDraw.Draw(sheet)
     draw.text((0, 0), name, "black", ImageFont.load_default(14))
+    arguments = arguments.partition(" | expr")[0]
     draw.text((0, 16), arguments if len(arguments) < 30 else arguments[:26] + "...", "grey", ImageFont.load_default(10))
     return sheet
 

@@ -131,18 +131,22 @@ def stub() -> Iterator[str]:
         yield f'    """{getattr(imgpipe, name).__doc__.splitlines()[0]}"""\n'
 
 
-def generated() -> dict[Path, str]:
-    performance = ROOT / "docs" / "performance.md"
+def with_tables(page: Path) -> str:
     marked = r"(?s)(<!-- (\w+) -->\n).*?(<!-- end -->)"
+    return re.sub(marked, lambda found: found[1] + getattr(tables, found[2])() + found[3], page.read_text("utf-8"))
+
+
+def generated() -> dict[Path, str]:
     return {
         ROOT / "docs" / "reference.md": re.sub(r"\n{3,}", "\n\n", "\n".join(reference())),
         ROOT / "imgpipe" / "__init__.pyi": "\n".join(stub()),
-        performance: re.sub(
-            marked, lambda found: found[1] + getattr(tables, found[2])() + found[3], performance.read_text()
-        ),
+        **{
+            ROOT / page: with_tables(ROOT / page)
+            for page in ("README.md", "docs/performance.md", "benchmarks/README.md")
+        },
     }
 
 
 if __name__ == "__main__":
     for path, text in generated().items():
-        path.write_text(text)
+        path.write_text(text, "utf-8")

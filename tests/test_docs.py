@@ -19,7 +19,7 @@ from tests.conftest import ROOT
 
 
 def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"))
 
 
 @pytest.fixture(autouse=True)
@@ -33,17 +33,83 @@ def _users_files(_in_empty_folder):
     tifffile.imwrite("bead.tif", oracle.pixels((5, 7, 7), "uint8"))
     stack = oracle.pixels((5, 2, 30, 40), "uint16")
     tifffile.imwrite("cells.tif", stack, imagej=True, resolution=(4, 4), metadata={"axes": "ZCYX", "unit": "um"})
+    shutil.copytree("photos", "mixed")
+    Image.fromarray(oracle.pixels((50, 20), "uint8")).convert("P").save("mixed/c.png")
+    Image.fromarray(oracle.pixels((20, 20, 4), "uint8")).save("mixed/d.png")
+    for name in ("red", "green", "blue"):
+        Image.fromarray(oracle.pixels((30, 40), "uint8")).save(f"{name}.png")
+    scene = np.fromfile("samples/buildings.bin", "uint8").reshape(390, 390)
+    tifffile.imwrite("drifting.tif", [scene[n : n + 99, 2 * n :][:, :99] for n in range(5)], photometric="minisblack")
+    y, x = np.mgrid[:90, :120]
+    spots = np.hypot(y % 30 - 15, x % 30 - 15) < 7
+    tifffile.imwrite("nuclei.tif", np.uint16(100 + 900 * spots))
+    Image.fromarray(np.uint8((120 + x) * np.where(spots | (x % 30 + y % 30 == 0), 0.2, 1))).save("page.png")
+
+
+def _sky_and_maps():
+    fits = pytest.importorskip("astropy.io.fits")
+    Path("lights").mkdir(), Path("scenes").mkdir()
+    for name, level in {"dark": 100, "flat": 3000, **{f"lights/{n}": 1000 for n in range(5)}}.items():
+        fits.writeto(f"{name}.fits", level + oracle.pixels((30, 40), "uint16") // 4096)
+    for number, name in enumerate(("may", "june", "july")):
+        bands = 1 + oracle.pixels((30, 40, 4), "uint16") // 8
+        bands[10 * number :][:12] = 0
+        tags = [
+            (42113, "s", 0, "0", True),
+            (33550, "d", 3, (10, 10, 0), True),
+            (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0), True),
+        ]
+        tifffile.imwrite(f"scenes/{name}.tif", bands, photometric="minisblack", planarconfig="contig", extratags=tags)
+
+
+def _check_page():
+    assert ndimage.label(np.asarray(Image.open("clean.png")) == 0)[1] == 12
+
+
+def _check_nuclei():
+    assert Path("nuclei.csv").read_text().count("\n") == 1 + 12
+
+
+def _check_drift():
+    np.testing.assert_allclose(
+        np.loadtxt("drift.csv", delimiter=",", skiprows=1)[:, 1:3], np.outer(range(5), (2, 1)), atol=0.2
+    )
+
+
+def _check_set():
+    assert np.load("set.npy").shape == (4, 3, 224, 224)
+
+
+def _check_composite():
+    assert tifffile.imread("composite.tif").min() > 0
+    assert all(33922 in tifffile.TiffFile(name).pages[0].tags for name in ("ndvi.tif", "composite.tif"))
+
+
+CHECKS = {
+    "clean.png": _check_page,
+    "nuclei.csv": _check_nuclei,
+    "drift.csv": _check_drift,
+    "set.npy": _check_set,
+    "composite.tif": _check_composite,
+}
 
 
 @pytest.mark.parametrize(
-    "block", blocks("README.md", "sh") + blocks("docs/recipes.md", "sh"), ids=lambda block: block[:30]
+    "block",
+    [block for page in ("README.md", "docs/recipes.md", "docs/expressions.md") for block in blocks(page, "sh")],
+    ids=lambda block: block[:30],
 )
 @pytest.mark.sweep(3)
 def test_commands(shell, block):
     for program in ("ffmpeg", "dask"):
         if program in block and not shutil.which(program):
             pytest.skip(f"needs {program}")
+    if "lights/" in block or "scenes/" in block:
+        _sky_and_maps()
     assert "imgpipe:" not in shell(f"set -e\n{block}").message
+    for name, check in CHECKS.items():
+        if Path(name).exists():
+            check()
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
@@ -53,7 +119,7 @@ def test_python_examples(page):
     assert names["gx"].shape == names["image"].shape
 
 
-@pytest.mark.parametrize("row", re.findall(r"(?m)^\| (`.*`) +\|[ |]*$", (ROOT / "docs/recipes.md").read_text()))
+@pytest.mark.parametrize("row", re.findall(r"(?m)^\| (`.*`) +\|[ |]*$", (ROOT / "docs/recipes.md").read_text("utf-8")))
 def test_other_tools_calls_give_our_values(row):
     chain, _, *calls = re.findall("`(.*?)`", row)
     image, taps = oracle.pixels((48, 64), "uint8"), np.float32([[0.5, 0, 0.25], [0, -0.5, 0], [0.125, 0.5, 0]])
@@ -89,4 +155,4 @@ def test_the_gallery_has_every_stage():
 
 
 def test_generated_files_are_current():
-    assert [path.name for path, text in generated().items() if path.read_text() != text] == [], "run make docs"
+    assert [path.name for path, text in generated().items() if path.read_text("utf-8") != text] == [], "run make docs"

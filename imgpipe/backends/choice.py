@@ -14,7 +14,7 @@ from imgpipe.graph.values import sources
 
 DEVICES = ("auto", "gpu", "cpu")
 
-# Seconds, fitted to the jobs of docs/performance.md.
+# Seconds, fitted to the jobs of benchmarks/README.md.
 _GPU_START = 0.6
 _GPU_PER_INPUT = 2e-4
 _GPU_PER_BYTE = 1 / 30e9

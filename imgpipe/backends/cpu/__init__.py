@@ -12,7 +12,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import INT128, Array, DType, Shape
 
-# Fitted to the CPU's table in docs/performance.md: one unit of `Node.cost`, for each byte of the node's type.
+# Fitted to the CPU's table in benchmarks/README.md: one unit of `Node.cost`, for each byte of the node's type.
 _SECONDS_A_BYTE = 0.01e-9
 _SCALAR_SLOWNESS = 8
 
