@@ -133,7 +133,7 @@ def command(capfdbinary):
         capfdbinary.readouterr()
         returned = cli.run(shlex.split(arguments))
         stdout, stderr = capfdbinary.readouterr()
-        message = stderr.decode()
+        message = stderr.decode().replace(os.sep, "/")
         assert returned == status and "unexpected" not in message, message
         return SimpleNamespace(
             stdout=stdout, stderr=stderr, message=message, notes=re.findall("(?m)^note: (.*)", message)

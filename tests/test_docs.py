@@ -130,6 +130,7 @@ def test_other_tools_calls_give_our_values(row):
         np.testing.assert_allclose(ours[6:-6, 6:-6], theirs[6:-6, 6:-6], atol=1)
 
 
+@pytest.mark.posix
 def test_a_new_filter_is_one_file(shell):
     shutil.copytree(ROOT / "imgpipe", "imgpipe")
     Path("imgpipe/stages/emboss.py").write_text(blocks("docs/architecture.md", "python")[0])
@@ -142,6 +143,7 @@ def test_a_new_filter_is_one_file(shell):
     )
 
 
+@pytest.mark.posix
 def test_a_new_stage_on_whole_arrays_is_one_file(shell, device):
     shutil.copytree(ROOT / "imgpipe", "imgpipe")
     Path("kernels").symlink_to(ROOT / "kernels")
@@ -154,5 +156,6 @@ def test_the_gallery_has_every_stage():
     assert gallery().size == Image.open(ROOT / "docs" / "gallery.png").size, "run make docs"
 
 
+@pytest.mark.posix
 def test_generated_files_are_current():
     assert [path.name for path, text in generated().items() if path.read_text("utf-8") != text] == [], "run make docs"

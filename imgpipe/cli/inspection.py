@@ -25,6 +25,7 @@ from imgpipe.reports.inspection import describe_input
 from imgpipe.stages import kinds
 from imgpipe.storage.atomic import file_id
 from imgpipe.storage.boxes import Named, Reader
+from imgpipe.system import is_terminal
 
 _JSON = ("--json", kinds.FLAG, "Print JSON.")
 
@@ -47,7 +48,7 @@ def _show(
 def info_command() -> click.Command:
     def callback(**values: Any) -> int:
         read, status = options.read_options(values), 0
-        if not values["inputs"] and os.isatty(0):
+        if not values["inputs"] and is_terminal(0):
             raise UsageError("no input; name a file, as in: imgpipe info photo.png")
         with notes.gathered() as found:
             items = list_inputs(values["inputs"], read).items

@@ -23,6 +23,7 @@ from imgpipe.jobs.tables import TableFile
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.atomic import file_id
+from imgpipe.system import is_terminal
 from imgpipe.tasks import core_count
 
 
@@ -56,7 +57,7 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
 
 
 def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
-    if not inputs and values["files_from"] is None and os.isatty(0):
+    if not inputs and values["files_from"] is None and is_terminal(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
     may_end_in_output = len(inputs) > 1 and values["output"] is None and extension(inputs[-1]) in BY_NAME
     if may_end_in_output and not os.path.lexists(inputs[-1]):

@@ -61,6 +61,7 @@ ENDS = {
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.sweep(9)
+@pytest.mark.posix
 def test_no_byte_beyond_an_array_is_touched(chain, dtype, channels):
     pipeline, step = imgpipe.Pipeline(chain), int(chain[-1]) if "stride" in chain else 1
     for width, at_end in itertools.product(AROUND_VECTORS, (True, False)):
@@ -181,6 +182,7 @@ def test_callers_on_several_threads(shrink_tiles):
 
 
 @pytest.mark.filterwarnings("ignore:This process.*multi-threaded")
+@pytest.mark.posix
 def test_a_forked_process_has_threads_of_its_own(shrink_tiles):
     shrink_tiles()
     image = oracle.pixels((200, 300), "uint8")
@@ -194,7 +196,7 @@ def test_a_forked_process_has_threads_of_its_own(shrink_tiles):
 def test_ctrl_c_stops_a_long_pass(monkeypatch):
     image, taps = np.broadcast_to(np.int64(1 << 60), (1200, 1200)), oracle.pixels((40, 40), "int16")
     out, run = np.full(image.shape, np.nan), passes.Pass.run
-    timer = threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.15, signal.raise_signal, [signal.SIGINT])
 
     def interrupted(*arguments):
         timer.start()
@@ -236,6 +238,7 @@ print(blur(image).mean().round(3))
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
     ],
 )
+@pytest.mark.linux
 def test_a_containers_quota_limits_the_cores(monkeypatch, tmp_path, files, cores):
     os.mkdir("cpu")
     for name, text in files.items():

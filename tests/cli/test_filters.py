@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import pty
 import subprocess
 from pathlib import Path
 
@@ -92,6 +91,7 @@ def test_a_raw_operand_is_read_with_the_inputs_options(shell, device):
     assert done.stdout == oracle.saturate(frames.astype(int) - dark, "uint16").tobytes()
 
 
+@pytest.mark.posix
 def test_existing_files(shell, scene):
     shell("imgpipe blur in.png -o out/")
     assert "--name" in shell("imgpipe abs in.png -o out/").message
@@ -148,8 +148,9 @@ def test_the_gpu_never_falls_back(shell, scene):
     ]
 
 
+@pytest.mark.posix
 def test_terminals_get_no_binary_data(shell, scene):
-    _, terminal = pty.openpty()
+    _, terminal = os.openpty()
     for arguments, stream, words in ((["in.png"], "stdout", b"terminal"), ([], "stdin", b"imgpipe sobel photo.png")):
         done = subprocess.run(["imgpipe", "blur", *arguments], stderr=subprocess.PIPE, **{stream: terminal})
         assert done.returncode == 2 and words in done.stderr

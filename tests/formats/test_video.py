@@ -62,6 +62,7 @@ def test_values_past_ten_bits_get_a_note(command, value, count):
 
 
 @pytest.mark.parametrize("kernel", ["1,1,1,1,1", "0.1,0.2,0.3,0.2,0.2"])
+@pytest.mark.posix
 def test_a_filter_over_past_frames_gives_one_for_each_that_goes_in(shell, device, kernel):
     line = f"exec imgpipe conv1d --axis z --kernel {kernel} --anchor 4 -q --format y4m"
     frame = b"FRAME\n" + bytes(48)

@@ -36,7 +36,10 @@ def outputs():
 
 
 def redone(shell, command=COMMAND):
-    return sorted(json.loads(line)["input"] for line in shell(f"{command} --resume --json").stdout.splitlines())
+    return sorted(
+        json.loads(line)["input"].replace(os.sep, "/")
+        for line in shell(f"{command} --resume --json").stdout.splitlines()
+    )
 
 
 def wait_for(condition):
@@ -74,7 +77,8 @@ def test_record_version_1_is_read_even_with_a_torn_line(shell, expected):
     assert "newer" in shell(f"{COMMAND} --resume", 1).message
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (9, -9)])
+@pytest.mark.posix
 @pytest.mark.sweep(1)
 def test_a_stopped_batch_leaves_whole_files_and_resumes(shell, expected, number, status):
     os.rename("in/12.bin", "late.bin")

@@ -79,7 +79,7 @@ def test_a_full_disk_names_the_output_and_leaves_nothing(command, monkeypatch):
     np.save("in.npy", np.ones((40, 600, 700), "uint8"))
 
     def full(path, mode):
-        if "/c/" in path:
+        if "/c/" in Path(path).as_posix():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return open(path, mode)
 
@@ -90,6 +90,7 @@ def test_a_full_disk_names_the_output_and_leaves_nothing(command, monkeypatch):
 
 @pytest.mark.parametrize("inputs", ["a.npy -o out/a.zarr", "a.npy b.npy -j 2 -o out/ --format zarr"])
 @pytest.mark.sweep(1)
+@pytest.mark.posix
 def test_a_terminated_run_leaves_nothing(shell, inputs):
     for name in ("a.npy", "b.npy"):
         np.lib.format.open_memmap(name, "w+", "uint16", (100, 2000, 2000))

@@ -51,7 +51,10 @@ def test_no_file_that_a_job_reads_or_writes_is_overwritten(command, capfdbinary,
 
 
 def done(command, arguments):
-    return sorted(json.loads(line)["input"] for line in command(f"{arguments} --resume --json").stdout.splitlines())
+    return sorted(
+        json.loads(line)["input"].replace(os.sep, "/")
+        for line in command(f"{arguments} --resume --json").stdout.splitlines()
+    )
 
 
 def test_resume_counts_planned_names(command):
@@ -99,6 +102,7 @@ def test_an_error_at_close_keeps_every_good_file(command, monkeypatch, unnamed):
     assert contents() == before
 
 
+@pytest.mark.posix
 def test_a_replaced_file_keeps_its_access(command):
     def access():
         status = os.stat("out.png")
@@ -150,6 +154,7 @@ def test_a_replaced_file_changes_places_with_the_new_one(command, monkeypatch):
     assert Path("out.tif").read_bytes().startswith(b"II*")
 
 
+@pytest.mark.posix
 def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
     Path("out.png").touch(0o640)
     try:
@@ -161,6 +166,7 @@ def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
     assert os.stat("out.png").st_mode & 0o777 == 0o600
 
 
+@pytest.mark.posix
 def test_pipes_and_loops_in_a_folder_are_named_and_the_rest_go_on(shell):
     os.mkfifo("d/fifo.png")
     os.symlink("loop.png", "d/loop.png")

@@ -64,6 +64,7 @@ def test_a_failed_input_gives_its_memory_back(command, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
+@pytest.mark.posix
 def test_a_containers_limit_counts(monkeypatch, tmp_path, name):
     os.mkdir("memory")
     monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))

@@ -44,6 +44,7 @@ def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain,
     assert capfdbinary.readouterr().out == (whole.swapaxes(0, 1) if whole.ndim == 5 else whole).tobytes()
 
 
+@pytest.mark.posix
 def test_each_frame_comes_out_before_the_next_goes_in(shell, device):
     with subprocess.Popen(
         ["imgpipe", "add", "--with", "1", "--size", "4x2", "--frames", "all", "-q"],

@@ -373,3 +373,14 @@ def test_the_sample_filters(device):
     )
     light = np.cos(zenith) * np.cos(slope) + np.sin(zenith) * np.sin(slope) * np.cos(sun - aspect)
     np.testing.assert_allclose(sample("hillshade", image, cell=30), 1 + 254 * light.clip(0), atol=0.501)
+
+
+@pytest.mark.parametrize("text", ["v", "(c1 - c0) / (c1 + c0)", "where(isnan(v), 1, v)", "c0 + x"])
+def test_a_map_with_nodata_keeps_its_place(command, text):
+    rasterio = pytest.importorskip("rasterio")
+    place = rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)
+    with rasterio.open("in.tif", "w", "GTiff", 9, 7, 2, "EPSG:32633", place, "uint16", 0) as file:
+        file.write(np.arange(126, dtype="uint16").reshape(2, 7, 9))
+    assert not command(f"expr '{text}' in.tif --out-dtype float32 -o out.tif").notes
+    with rasterio.open("out.tif") as file:
+        assert file.transform == place

@@ -23,6 +23,8 @@ cat piped/* batch/* ?.bin | cksum
 exit 7
 """
 
+pytestmark = pytest.mark.linux
+
 
 @pytest.fixture(autouse=True)
 def _input(_in_empty_folder):

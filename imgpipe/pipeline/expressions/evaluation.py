@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from imgpipe.errors import UsageError, counted, naming
-from imgpipe.graph.nodes import ordered
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, X, Y
+from imgpipe.graph.values import sources
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.expressions import constants, values
 from imgpipe.pipeline.expressions.constants import Number, is_number
@@ -185,7 +185,8 @@ class _Evaluation:
 
     def _channels(self, arguments: tuple[Result | Number, ...]) -> Image:
         parts = [self._full(each, in_all_channels=len(arguments) == 1) for each in arguments]
-        if not any(self._image.node in ordered(part.image.node) for part in parts if part.origin == Origin.INPUT):
+        read = {source for part in parts if part.origin == Origin.INPUT for source in sources(part.image.node)}
+        if read.isdisjoint(sources(self._image.node)):
             parts[0] = self._following_input(parts[0])
         if len(parts) == 1:
             return parts[0].with_nan()
