@@ -4,11 +4,29 @@
 
 enum Mode { CONSTANT, REPLICATE, REFLECT, SYMMETRIC, WRAP };
 
+// Copies pixels of `size` bytes from `in` backwards. Each moves as one Word, whose excess the next pixel overwrites.
+template <class Word> INLINE void mirror_pixels(char* out, const char* in, i64 size, i64 count) {
+    memcpy(out, in, size);
+#pragma GCC unroll 8
+    for (i64 x = 1; x < count - 1; x++) store(out + x * size, load<Word>(in - x * size));
+    memcpy(out + (count - 1) * size, in - (count - 1) * size, size);
+}
+
+static void mirror(char* out, const char* in, i64 size, i64 count) {
+    if (size == 2) mirror_pixels<u16>(out, in, size, count);
+    else if (size <= 4) mirror_pixels<u32>(out, in, size, count);
+    else if (size <= 8) mirror_pixels<u64>(out, in, size, count);
+    else if (size <= 16) mirror_pixels<i128>(out, in, size, count);
+    else
+        for (i64 x = 0; x < count; x++) memcpy(out + x * size, in - x * size, size);
+}
+
 // Converts a row to the type of its step, and takes every stride_x-th column.
 static void copy(Tile& tile, Ring& ring, char* out, i64 y) {
     const Step& step = *ring.step;
     const Ring& from = tile.rings[step.inputs[0].step];
     const char* in = tile.input(ring, 0, y);
+    if (tile.pass.lanes > 1 && from.pixel_bytes < 0) return mirror(out, in, -from.pixel_bytes, ring.end - ring.begin);
     const i64 in_step = tile.pass.lanes > 1 ? from.step->item : from.pixel_bytes * step.stride_x;
     const i64 out_step = tile.pass.lanes > 1 ? step.item : ring.pixel_bytes;
     prefetch_next_row<0>(from, in, ring.items * in_step);

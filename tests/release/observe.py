@@ -137,7 +137,7 @@ def outputs(job):
     assert cli.run([*shlex.split(job), "-q"]) == 0
     found = Path("out").rglob("[!.]*")
     paths = sorted(path for path in found if path.suffix == ".zarr" or (path.is_file() and ".zarr" not in str(path)))
-    return {str(path): hashlib.sha256(content(path)).hexdigest()[:16] for path in paths}
+    return {path.as_posix(): hashlib.sha256(content(path)).hexdigest()[:16] for path in paths}
 
 
 def json_keys(command):

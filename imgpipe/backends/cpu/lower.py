@@ -138,8 +138,11 @@ def _takes_lanes(node: Node) -> bool:
 
 def _gives_lanes(group: _Group, leaf: Node) -> bool:
     """Whether it lies interleaved, or is one value a row that only maps use."""
+    ref, channels = group.leaves[leaf], group.out.shape.channels
+    if leaf is group.root and ref.dtype == group.out.dtype and ref.strides[X] < 0 and channels > 1:
+        ref = ref._replace(strides=(*ref.strides[:X], -ref.strides[X]))  # a plain copy can mirror whole pixels
     if leaf.shape.width > 1:
-        return group.leaves[leaf].has_lanes(group.out.shape.channels)
+        return ref.has_lanes(channels)
     users = [user for user in group.members if leaf in user.inputs]
     return leaf.shape.channels == 1 and leaf is not group.root and all(isinstance(user, Map) for user in users)
 

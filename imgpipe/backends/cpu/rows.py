@@ -192,7 +192,7 @@ class Rows:
 
     def scaled(self, row: Row, factor: float) -> Row | None:
         """The same weighted sum with each weight times `factor`, or None if the row is no weighted sum."""
-        if row.step.loop not in ("weigh1", "mosaic"):
+        if row.step.loop not in ("weigh1", "finite mosaic"):
             return None
         return self._repeated(row, table=(np.frombuffer(row.step.table, row.dtype) * factor).tobytes())
 
