@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from imgpipe import system
 from imgpipe.backends import Backend
+from imgpipe.backends.compiled import Kernels
 from imgpipe.backends.cpu import Cpu, seconds_on_one_core
 from imgpipe.errors import DeviceError, UsageError, suggest
 from imgpipe.graph.nodes import Node, is_reproducible
@@ -44,11 +45,12 @@ class Workload(NamedTuple):
     codec_seconds: float = 0
     inputs: float = 1
     gpu_codec_seconds: float = math.inf
+    kernels: Kernels = Kernels()
 
     @classmethod
     def of(cls, root: Node) -> "Workload":
         moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
-        return cls(seconds_on_one_core(root), moved, is_reproducible(root))
+        return cls(seconds_on_one_core(root), moved, is_reproducible(root), kernels=Kernels.of(root))
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
         growing = "filter_seconds", "moved_bytes", "codec_seconds", "gpu_codec_seconds"
@@ -70,6 +72,7 @@ class Choice(NamedTuple):
     forced: bool = False
     codecs: str = "cpu"
     """Or the GPU's: "auto" where they decode and encode, and "gpu" for either."""
+    kernels: Kernels = Kernels()
 
     def backend(self) -> Backend:
         if self.device == "cpu":
@@ -78,13 +81,15 @@ class Choice(NamedTuple):
         from imgpipe.backends.fallback import GpuElseCpu, note_cpu_instead
 
         try:
-            return open_gpu() if self.forced else GpuElseCpu(open_gpu())
+            gpu = open_gpu()
         except DeviceError as error:
             if self.forced:
                 raise DeviceError(f"no usable GPU: {error}") from None
             if not isinstance(error, NoDevice):
                 note_cpu_instead(error)
             return Cpu()
+        self.kernels.remember()
+        return gpu if self.forced else GpuElseCpu(gpu)
 
 
 def requested_device(given: str | None) -> str:
@@ -102,7 +107,7 @@ def cuda_started() -> bool:
 
 def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choice:
     if codecs == "gpu":
-        return Choice("gpu", "its codecs were asked for", forced=True, codecs=codecs)
+        return Choice("gpu", "its codecs were asked for", forced=True, codecs=codecs, kernels=work.kernels)
     coding = work.codec_seconds / min(cores, max(work.inputs, 1))
     cpu = work.filter_seconds / cores + coding
     kernels = work.filter_seconds / _CORES_A_GPU
@@ -110,9 +115,11 @@ def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choi
     with_codecs = _GPU_CODECS_START + max(work.inputs * _GPU_CODECS_PER_INPUT, work.gpu_codec_seconds + kernels)
     gpu, codecs = (with_codecs, codecs) if codecs == "auto" and with_codecs < gpu else (gpu, "cpu")
     if device != "auto":
-        return Choice(device, "it was asked for", forced=True, codecs=codecs if device == "gpu" else "cpu")
-    if work.exact and codecs == "cpu":  # other results must not depend on what happens to be running
-        gpu += 0 if cuda_started() else _GPU_START / _calls_sharing_start
+        codecs = codecs if device == "gpu" else "cpu"
+        return Choice(device, "it was asked for", forced=True, codecs=codecs, kernels=work.kernels)
+    if work.exact and codecs == "cpu":  # other results must not depend on what is running, or has run before
+        start = 0 if cuda_started() else _GPU_START
+        gpu += (start + work.kernels.seconds_to_compile(cores)) / _calls_sharing_start
     else:
         gpu += _GPU_START
     estimates = f"about {cpu:.2g} s on {cores} cores, against {gpu:.2g} s with a GPU, its start and its copies"
@@ -120,7 +127,7 @@ def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choi
         return Choice("cpu", estimates)
     if not _gpu_seems_present():
         return Choice("cpu", "no GPU is usable; imgpipe devices says why")
-    return Choice("gpu", estimates, codecs=codecs)
+    return Choice("gpu", estimates, codecs=codecs, kernels=work.kernels)
 
 
 def _gpu_seems_present() -> bool:

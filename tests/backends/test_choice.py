@@ -39,6 +39,24 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     assert chosen.device == expected
 
 
+@pytest.mark.parametrize(("chain", "first"), [("tophat --disk 30", "cpu"), ("bilateral", "gpu")])
+def test_auto_counts_the_wait_for_new_kernels_unless_the_result_would_change(monkeypatch, tmp_path, chain, first):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    monkeypatch.setattr(choice, "cuda_started", lambda: False)
+    monkeypatch.setattr("imgpipe.backends.cuda.open_gpu", object)
+
+    def workload(side, text=chain):
+        source = build.source(Shape(height=side, width=side), np.dtype("uint8"))
+        work = choice.Workload.of(compose(parse_chain(text), source, Operands(ReadOptions())).root)
+        return work._replace(filter_seconds=4.0)
+
+    assert choice.choose("auto", workload(900), 4).device == first
+    choice.choose("gpu", workload(500), 4).backend()
+    assert choice.choose("auto", workload(900), 4).device == "gpu"
+    assert choice.choose("auto", workload(900, "tophat --disk 29"), 4).device == "cpu"
+
+
 @pytest.mark.parametrize(
     ("count", "size", "cores", "has_codecs", "expected"),
     [
