@@ -122,7 +122,9 @@ class Image(NamedTuple):
         if not node.exact or denominator > _LARGEST_DENOMINATOR:
             if denominator > 1:
                 dtype = FLOAT64 if node.exact else node.dtype
-                node = build.apply("div", node, build.scalar(float(denominator)), dtype=dtype)
+                # A product is cheaper than a quotient, and for a power of two it is the same number.
+                op, number = ("mul", 1 / denominator) if denominator.bit_count() == 1 else ("div", float(denominator))
+                node = build.apply(op, node, build.scalar(number), dtype=dtype)
             denominator = 1
         return self._replace(node=node, denominator=denominator, exponent=0)
 

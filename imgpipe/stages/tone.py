@@ -132,7 +132,7 @@ def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above
         return image.holding(Lookup.of(_index(image, len(curve)), curve.astype(dtype)[None]))
     node = image.real(dtype)
     raising = "power" if power <= _STEEPEST_QUICK_CURVE else "pow"
-    for op, number in (("div", top), ("max", 0), (raising, power), ("mul", top)):
+    for op, number in (("mul", 1 / top), ("max", 0), (raising, power), ("mul", top)):
         node = build.apply(op, node, build.scalar(float(number)), dtype=max(node.dtype, dtype))
     return image.holding(build.bounded(node, build.fitted(values, node.dtype)))
 

@@ -23,6 +23,7 @@ def save_with_xarray(kind, dtype):
     if kind.startswith("zarr"):
         data.to_zarr("in.zarr", zarr_format=int(kind[-1]), encoding=encoding)
         return "in.zarr"
+    pytest.importorskip("netCDF4")  # or xarray would write the classic format
     data.to_netcdf("in.nc", encoding={"sst": {"_FillValue": None} | encoding["sst"]})
     return "in.nc"
 
