@@ -139,6 +139,13 @@ def test_the_colours_of_planes_go_where_their_luma_goes(command, chain):
     assert np.abs(np.load("apart.npy").astype(int) - np.load("through.npy")).mean() < 0.8
 
 
+def test_a_warp_that_mirrors_planes_gives_the_bytes_of_flip(command):
+    save("", 32, 24)
+    command("warp --matrix=-1,0,31,0,1,0 in.y4m --planes -o warped.y4m")
+    command("flip in.y4m --planes -o flipped.y4m")
+    np.testing.assert_equal(yuv_planes("warped.y4m", 32, 24), yuv_planes("flipped.y4m", 32, 24))
+
+
 @pytest.mark.parametrize(
     ("chain", "words"),
     [

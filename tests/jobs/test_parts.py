@@ -102,6 +102,15 @@ def test_workers_write_the_bytes_of_a_local_run(command, device, workers, tasks_
     assert len(shared.notes) == len(alone.notes)
 
 
+def test_workers_take_an_expression_with_the_files_that_it_reads(command, workers, tasks_done):
+    values = stack()
+    np.save("dark.npy", values[0] // 2)
+    Path("mine.txt").write_text('max(v - read("dark.npy"), 0) * gain')
+    command("expr --file mine.txt --set gain=3 in.npy -o out.npy --scheduler anywhere")
+    assert len(tasks_done) > 2
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), (values.astype(int) - values[0] // 2).clip(0) * 3)
+
+
 def test_parts_of_packed_frames_and_of_split_channels(command, workers, tasks_done):
     np.save("in.npy", np.random.default_rng(0).integers(0, 256, (16, 60, 80, 3), dtype=np.uint8))
     for flags in ("--format raw --out-pix-fmt yuv420p", "--format raw --split", "--format raw --out-layout chw"):
@@ -167,7 +176,7 @@ def test_resume_keeps_the_finished_parts(command, device, tasks_done, output):
     np.testing.assert_array_equal(found.squeeze(), imgpipe.blur(values, sigma=1, layout="nhw"))
 
 
-@pytest.mark.parametrize("change", ["input", "option", "lost file", "no flag"])
+@pytest.mark.parametrize("change", ["input", "option", "division", "lost file", "no flag"])
 def test_parts_of_other_work_are_not_kept(command, tasks_done, monkeypatch, change):
     values, again = stack((40, 100, 90)), BLUR
     tasks_done.limit = 3
@@ -177,6 +186,8 @@ def test_parts_of_other_work_are_not_kept(command, tasks_done, monkeypatch, chan
         values = stack((40, 100, 90), seed=1)
     elif change == "option":
         again += " --border constant"
+    elif change == "division":
+        monkeypatch.setattr(division, "PART_BYTES", 50_000)
     elif change == "lost file":
         next(Path(hidden()[0]).glob("*/output-0")).unlink()
     else:

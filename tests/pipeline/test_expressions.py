@@ -384,3 +384,10 @@ def test_a_map_with_nodata_keeps_its_place(command, text):
     assert not command(f"expr '{text}' in.tif --out-dtype float32 -o out.tif").notes
     with rasterio.open("out.tif") as file:
         assert file.transform == place
+
+
+@pytest.mark.parametrize("factor", [63, 65, 4097])
+def test_whole_arguments_that_float32_would_round_are_kept(device, factor):
+    image = np.arange(65_000, 65_536, dtype="uint16")[None]
+    found = imgpipe.expr(image, f"sin(v * {factor})", out_dtype="float32")
+    np.testing.assert_allclose(found, np.sin(image * float(factor)), 0, 1e-5)

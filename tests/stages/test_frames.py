@@ -152,3 +152,18 @@ def test_alpha_is_a_channel_only_when_named(command):
         command(f"select --channel {channels} in.png -o out.png")
         assert Image.open("out.png").mode == mode
         np.testing.assert_array_equal(Image.open("out.png"), pixels[..., kept])
+
+
+@pytest.mark.parametrize("order", [[0, 2, 1, 3, 5, 4, 6], [2, 3, 4, 5, 6], [0, 1, 2, 3]])
+def test_chosen_frames_keep_their_order_in_strips(at_any_size, order):
+    """Later strips reuse the first one's graph only if all frames are treated alike."""
+    stack = oracle.pixels((7, 30, 40), "uint8")
+    found = at_any_size(f"select --frame {','.join(map(str, order))} | invert", stack, layout="nhw")
+    np.testing.assert_array_equal(found, 255 - stack[order])
+
+
+def test_one_frame_of_an_operand_serves_every_strip(at_any_size):
+    stack = oracle.pixels((7, 30, 40), "uint8")
+    np.save("darks.npy", stack[::-1, ..., None])
+    found = at_any_size("max --with (darks.npy | select --frame 2)", stack, layout="nhw")
+    np.testing.assert_array_equal(found, np.maximum(stack, stack[4]))
