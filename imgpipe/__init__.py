@@ -7,9 +7,10 @@ def __getattr__(name: str) -> object:
     # Lazy, since a warm call must not wait for NumPy.
     if name == "__all__" or not name.startswith("_"):
         from importlib import import_module
-        from os.path import exists, join
+        from os import listdir
 
-        if not exists(join(__path__[0], name)) and not exists(join(__path__[0], f"{name}.py")):
+        # Asked whether `Pipeline` exists, Windows and macOS would find the folder `pipeline`.
+        if not {name, f"{name}.py"} & set(listdir(__path__[0])):
             globals().update(import_module("imgpipe.api").public_names())
     if name not in globals():
         raise AttributeError(f"module 'imgpipe' has no attribute {name!r}")

@@ -1,8 +1,9 @@
 """Stages across frames: on arrays, hyperstacks, folders and pipes."""
 
 import os
-import select
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -104,6 +105,7 @@ def test_files_stack_in_natural_order(command, ext):
     ],
 )
 @pytest.mark.sweep(10)
+@pytest.mark.posix
 def test_a_pipe_gives_what_a_file_gives(command, shrink_strips, chain, count):
     frames = oracle.pixels((count, 4, 6), "uint8")
     frames.tofile("in.bin")
@@ -129,13 +131,17 @@ def test_a_pipe_gives_what_a_file_gives(command, shrink_strips, chain, count):
     ],
 )
 def test_a_pipe_gives_frames_as_soon_as_it_can(shell, chain, sent, given):
-    arguments = ["imgpipe", "run", chain, "--size", "4x2", "--frames", "all"]
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+    arguments = [sys.executable, "-m", "imgpipe", "run", chain, "--size", "4x2", "--frames", "all"]
+    with (
+        ThreadPoolExecutor(1) as reader,
+        subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+    ):
         process.stdin.write(bytes(range(8 * sent)))
-        received = b""
-        while len(received) < 8 * given and select.select([process.stdout], [], [], 60)[0]:
-            received += process.stdout.read(99) or pytest.fail("it ended early")
-        process.communicate()
+        process.stdin.flush()
+        try:
+            received = reader.submit(process.stdout.read, 8 * given).result(60)
+        finally:
+            process.communicate()
     expected = imgpipe.Pipeline(chain)(np.arange(8 * sent, dtype="uint8").reshape(-1, 2, 4), layout="nhw")
     assert received == expected[:given].tobytes() and process.returncode == 0
 

@@ -44,6 +44,11 @@ def test_pipes_carry_every_byte_and_each_frame_at_once():
         assert process.communicate() == (b"", b"") and process.returncode == 0
 
 
+def test_a_public_name_may_differ_from_a_module_only_in_case():
+    printed, _ = start(program="import imgpipe; print(imgpipe.Pipeline.__name__)").communicate()
+    assert printed.strip() == b"Pipeline"
+
+
 def test_a_reader_that_leaves_gets_no_message():
     np.zeros(1 << 24, "uint8").tofile("in.bin")
     with start("flip", "in.bin", "--size", "4096x4096") as process:
