@@ -16,6 +16,9 @@ struct Warping {
 // So many pixels of a row go through each step together.
 constexpr int PIECE = 64;
 
+// A slanting path through the image defeats the processor's own prefetching, so memory is asked for so many rows early.
+constexpr int ROWS_AHEAD = 2;
+
 // Reading these is quicker than converting a loop's counter.
 constexpr struct Counted {
     double up[PIECE] = {};
@@ -55,6 +58,7 @@ template <class Real, int TAPS> struct Places {
     Line lines[3];
     i32 first[3][PIECE] = {};
     Real fraction[3][PIECE];
+    i64 ahead = 0;  // how many bytes further on the places of a later row lie
 
     Places(const Warping& job, const i64 (&at)[5]) : job(job) {
         const char* own = job.parameters.address({at[FRAME], at[RESULT], 0, 0, 0});
@@ -65,6 +69,10 @@ template <class Real, int TAPS> struct Places {
         for (int axis = 0; axis < axes; axis++)
             lines[axis] = {i64(given[IN_ORIGIN + axis]), i64(given[IN_SIZE + axis]), job.image.size[numbers[axis]],
                            job.image.stride[numbers[axis]]};
+        for (int axis = 0; axis < axes; axis++) {
+            const double step = job.map.data ? axis == 1 : given[MATRIX + 4 * axis + 1];
+            ahead += i64(min(FARTHEST, max(-FARTHEST, step * (TAPS + ROWS_AHEAD)))) * lines[axis].stride;
+        }
     }
 
     void along_row(const double* row, const i64 (&at)[5], double* places) const {
@@ -250,10 +258,15 @@ template <class In, int TAPS> struct Interpolation {
         return sum;
     }
 
-    bool is_all_fill(int i) const {
+    // Whether the windows of these pixels all lie beyond one edge, in a constant border.
+    bool is_all_fill(int start, int stop) const {
         bool is_outside = false;
-        for (int axis = 0; axis < places.axes; axis++)
-            is_outside |= places.first[axis][i] <= -TAPS || places.first[axis][i] >= places.lines[axis].size;
+        for (int axis = 0; axis < places.axes; axis++) {
+            i32 low = HIGHEST<i32>, high = LOWEST<i32>;
+            for (int i = start; i < stop; i++)
+                low = min(low, places.first[axis][i]), high = max(high, places.first[axis][i]);
+            is_outside |= high <= -TAPS || low >= places.lines[axis].size;
+        }
         return is_outside && job.mode == CONSTANT;
     }
 
@@ -326,6 +339,7 @@ template <class In, int TAPS> struct Interpolation {
         const int quick_count = find_windows(round_up(BYTES, 16) - BYTES, base, offsets, is_quick);
         int nan_count = 0;
         if (quick_count) {
+            for (int i = 0; i < PIECE; i += 4) __builtin_prefetch((char*)(u64(base) + offsets[i] + places.ahead));
             Real sums[CHANNELS][PIECE];
             quickly(base, offsets, sums);
             for (int i = 0; i < PIECE; i++)
@@ -334,11 +348,15 @@ template <class In, int TAPS> struct Interpolation {
                 for (int i = 0; i < PIECE * CHANNELS; i++) nan_count += out[i] != out[i];
         }
         if (quick_count == PIECE && !nan_count) return;
+        if (!quick_count && is_all_fill(0, count)) {
+            for (int i = 0; i < PIECE * CHANNELS; i++) out[i] = load<Real>(job.fill);
+            return;
+        }
         // NaN may have come from a weight of zero.
         for (int i = 0; i < count; i++, out += CHANNELS)
             for (int lane = 0; lane < CHANNELS; lane++)
                 if (!is_quick[i] || out[lane] != out[lane])
-                    out[lane] = is_all_fill(i) ? load<Real>(job.fill) : carefully(i, lane);
+                    out[lane] = is_all_fill(i, i + 1) ? load<Real>(job.fill) : carefully(i, lane);
     }
 
     static void work(const void* given, i64 number) {
@@ -351,6 +369,8 @@ template <class In, int TAPS> struct Interpolation {
                 const Interpolation own = {job, places, weights, source_of(job, at)};
                 lanes == 1 ? own.piece<1>(count, values) : own.piece<MOST_LANES>(count, values);
                 char* out = job.out.address(at);
+                for (int i = 0; i < count; i += 16)
+                    __builtin_prefetch((char*)(u64(out) + ROWS_AHEAD * stride[ROW] + i * stride[COLUMN]), 1);
                 if (lanes > 1 && stride[COLUMN] == lanes * stride[CHANNEL])
                     job.convert(out, stride[CHANNEL], (char*)values, sizeof(Real), count * lanes);
                 else

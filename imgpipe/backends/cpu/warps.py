@@ -8,8 +8,8 @@ from imgpipe.graph.borders import MODES
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT64, UINT8, UINT16, Array, DType, X, Y, ceil_div
 from imgpipe.graph.warps import Warp
 
-# What a tile reads should stay in the cache at any angle.
-_TILE = 32, 256
+# What a tile reads should stay in the cache at any angle. Large tiles are faster, if each thread gets several.
+_LARGE_TILE, _SMALL_TILE, _TILES_A_THREAD = (128, 512), (32, 256), 4
 _VALUES_A_THREAD = 1 << 14
 
 
@@ -25,20 +25,25 @@ def lanes_of(image: Ref) -> int:
     return 3 if image.shape.channels == 3 and image.has_lanes(3) else int(image.has_lanes(1))
 
 
+def _tile_count(out: Array, tile: tuple[int, int]) -> int:
+    return out[:, :, 0, 0, 0].size * ceil_div(out.shape[Y], tile[0]) * ceil_div(out.shape[X], tile[1])
+
+
 def run(node: Warp, lanes: int, out: Array, image: Array, parameters: Array, *others: Array | int) -> None:
     """`others` are any map, and then the number of threads."""
     *maps, threads = others
     places = maps[0] if maps else None
     assert isinstance(threads, int) and not isinstance(places, int)
+    tile = _LARGE_TILE if _tile_count(out, _LARGE_TILE) >= _TILES_A_THREAD * threads else _SMALL_TILE
     job = [
         *(field for array in (out, image, parameters, places) for field in native.view_of(array)),
         native.converter(out.dtype, node.dtype),
         0 if places is None else native.converter(FLOAT64, places.dtype),
         *(lanes, image.itemsize, MODES.index(node.mode), -1 if node.depth_axis is None else node.depth_axis),
-        *(node.has_perspective, *_TILE),
+        *(node.has_perspective, *tile),
         *np.frombuffer(value_bytes(node.value, node.dtype).ljust(16), INT64),
     ]
-    tiles = out[:, :, 0, 0, 0].size * ceil_div(out.shape[Y], _TILE[0]) * ceil_div(out.shape[X], _TILE[1])
+    tiles = _tile_count(out, tile)
     dtype = UINT8 if node.method == "nearest" else image.dtype
     native.run_tasks(
         f"warp {node.method}", dtype, np.array(job, INT64), tiles, min(threads, out.size // _VALUES_A_THREAD)
