@@ -16,7 +16,9 @@ struct Labelling {
     u32* parents;  // each leads to an earlier run of its object, or to itself; in the end, the objects' numbers
     i64* weights;  // null, or what each run adds to its object, which is kept if that comes to least..most
     i64 rows, words, band_rows, layers, diagonal, least, most;
-    i64 marks_strong;  // for Canny: only strong ridges have a weight, and the objects that are kept become strong
+    // For Canny: runs are of weak ridges, and have a weight if they touch a strong one. Those that are kept become
+    // strong.
+    i64 marks_strong;
 
     static constexpr u8 STRONG = 255;
 
@@ -40,18 +42,24 @@ struct Labelling {
         }
     }
 
-    // A bit for each of 64 bytes that is not 0.
-    static u64 nonzero(const char* bytes) {
+    // A bit for each of 64 pixels that belongs to a run. Of the ridges, only the strong ones have their highest bit
+    // set.
+    u64 in_runs(const char* bytes) const {
+        const u64 left_out = marks_strong ? ~0ull : 0;
         u64 found = 0;
 #ifdef __AVX2__
-        for (int half = 0; half < 64; half += 32)
-            found |= u64(~u32(_mm256_movemask_epi8(_mm256_cmpeq_epi8(load<__m256i>(bytes + half), __m256i{})))) << half;
+        for (int half = 0; half < 64; half += 32) {
+            const __m256i own = load<__m256i>(bytes + half);
+            const u32 zeros = _mm256_movemask_epi8(_mm256_cmpeq_epi8(own, __m256i{}));
+            found |= u64(u32(~(zeros | (_mm256_movemask_epi8(own) & left_out)))) << half;
+        }
 #else
         // The sum carries into a byte's highest bit, and the product gathers those of all eight.
         constexpr u64 LOW_BITS = 0x7f7f7f7f7f7f7f7f, GATHERER = 0x0002040810204081;
         for (int part = 0; part < 64; part += 8) {
             const u64 eight = load<u64>(bytes + part);
-            found |= ((((eight & LOW_BITS) + LOW_BITS) | eight) & ~LOW_BITS) * GATHERER >> 56 << part;
+            const u64 nonzero = ((eight & LOW_BITS) + LOW_BITS) | eight;
+            found |= (nonzero & ~(eight & left_out) & ~LOW_BITS) * GATHERER >> 56 << part;
         }
 #endif
         return found;
@@ -61,10 +69,10 @@ struct Labelling {
     void count_runs(i64 band) const {
         each_row(band, [&](i64 row) {
             const char* pixels = row_of(mask, row);
-            for (i64 word = 0; word < words - 1; word++) bits[row * words + word] = nonzero(pixels + 64 * word);
+            for (i64 word = 0; word < words - 1; word++) bits[row * words + word] = in_runs(pixels + 64 * word);
             char rest[64] = {};
             memcpy(rest, pixels + 64 * (words - 1), mask.size[COLUMN] % 64);
-            bits[(row + 1) * words - 1] = nonzero(rest);
+            bits[(row + 1) * words - 1] = in_runs(rest);
             i64 changes = 0;
             each_change(row, [&](i64, u64 changed) { changes += __builtin_popcountll(changed); });
             first_runs[row + 1] = changes / 2;
@@ -100,6 +108,16 @@ struct Labelling {
             with(row - height - y + other);
     }
 
+    // `pixels` are those of row `y` of a plane.
+    bool touches_strong(const u8* pixels, i64 y, RowRun run) const {
+        const u8 *above = y ? pixels - mask.stride[ROW] : pixels,
+                 *below = y + 1 < mask.size[ROW] ? pixels + mask.stride[ROW] : pixels;
+        u8 all = 0;
+        for (i64 x = max<i64>(i64(run.start) - 1, 0); x < min<i64>(run.end + 1ll, mask.size[COLUMN]); x++)
+            all |= above[x] | pixels[x] | below[x];
+        return all == STRONG;
+    }
+
     void unite_in_band(i64 band) const {
         each_row(band, [&](i64 row) {
             u32* ends = &runs[first_runs[row]].start;
@@ -107,12 +125,11 @@ struct Labelling {
                 for (; changed; changed &= changed - 1) *ends++ = 64 * word + __builtin_ctzll(changed);
             });
             const u8* pixels = (const u8*)row_of(mask, row);
+            const i64 y = row % mask.size[ROW];
             for (i64 run = first_runs[row]; run < first_runs[row + 1]; run++) {
                 parents[run] = run;
-                if (!weights) continue;
-                weights[run] = marks_strong ? 0 : runs[run].end - runs[run].start;
-                if (marks_strong)
-                    for (u32 x = runs[run].start; x < runs[run].end; x++) weights[run] += pixels[x] == STRONG;
+                const RowRun own = runs[run];
+                if (weights) weights[run] = marks_strong ? touches_strong(pixels, y, own) : own.end - own.start;
             }
             unite_with(row, band * band_rows, row);
         });
