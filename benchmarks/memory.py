@@ -91,11 +91,11 @@ def other_options() -> Iterator[Row]:
         "normalize --per stack",
         "sub --with '(project --op median)'",
         "median --window 3x3x3",
-        "transpose --axes xz",
         "label --connectivity 26",
         "distance --spacing 1,1,2",
     ):
         yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/")
+    yield _timed("transpose --axes xz, a 640 MB .npy", f"transpose --axes xz {stack} --layout nhw -o out/")
 
 
 def heavy_stages() -> Iterator[Row]:

@@ -47,6 +47,8 @@ class Composed(NamedTuple):
     """Whether the results of `root` are followed by as many again, which are 1 where a pixel is missing."""
     unsaturated: Image | None
     """The values before they are held to their integer type, if some may lie outside it."""
+    luma: list[Image]
+    """Like `images`, but of Y alone, if a video's planes are filtered apart."""
 
     @property
     def table(self) -> Table | None:
@@ -134,7 +136,7 @@ def compose(
     root = pixels = build.join([to_pixels(plane, pixel_type) for plane in planes], CHANNEL)
     if wanted.packing:
         root = (
-            packing.packed_planes(yuv, wanted.packing)
+            packing.packed_planes([plane[-1] for plane in yuv], wanted.packing)
             if wanted.packing.apart
             else packing.packed(image, wanted.packing)
         )
@@ -154,13 +156,14 @@ def compose(
         axes=image.frame_axes,
         has_flags=has_flags,
         unsaturated=unsaturated,
+        luma=yuv[0] if yuv else [],
     )
 
 
 def _applied(
     steps: Sequence[Step], source: Source, first: Image, operands: Operands, reading: Reading
-) -> tuple[list[Image], list[Image], dict[Source, Reader]]:
-    """The last Y, U and V, if those are filtered apart; the image at each step; and the values of operands."""
+) -> tuple[list[list[Image]], list[Image], dict[Source, Reader]]:
+    """Y, U and V at each step, if those are filtered apart; the image at each step; and the values of operands."""
     if reading.packing and reading.packing.apart:
         from imgpipe.pipeline.planes import filtered
 

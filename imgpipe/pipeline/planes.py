@@ -21,9 +21,10 @@ _REMEDY = "leave out --planes"
 
 
 class Filtered(NamedTuple):
-    planes: list[Image]
+    planes: list[list[Image]]
+    """For Y, U and V: the input, and the values after each step."""
     as_rgb: list[Image]
-    """The input, and the values after each step."""
+    """The same steps as pictures."""
     data: dict[Source, Reader]
 
 
@@ -37,7 +38,7 @@ def filtered(steps: Sequence[Step], sheet: Source, own: Packing, first: Image, o
         follower = _PlaneBuilder(plane, operands, own, number, iter(leader.results))
         chains.append(follower.chain(steps, plane, place))
         data |= follower.data
-    return Filtered([chain[-1] for chain in chains], [_as_rgb(each, own) for each in zip(*chains, strict=True)], data)
+    return Filtered(chains, [_as_rgb(each, own) for each in zip(*chains, strict=True)], data)
 
 
 def _as_rgb(planes: tuple[Image, ...], own: Packing) -> Image:

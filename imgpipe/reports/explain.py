@@ -22,7 +22,7 @@ def _branches(step: Step, indent: str) -> Iterator[str]:
 
 
 def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
-    images, root = plan.composed.images, plan.composed.root
+    images, root = plan.composed.luma or plan.composed.images, plan.composed.root
     pixel_type = plan.composed.pixel_type
     endless = plan.source.values.shape.frames == limits.ENDLESS
 
@@ -35,6 +35,8 @@ def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
         f"input    {display_name(plan.item.path)}: "
         f"{plan.source.format.name}, {size(plan.source.shape)}, {images[0].pixel_type}{alpha}{packing}"
     )
+    if plan.composed.luma:
+        yield "planes   Y, U and V are filtered apart; the stages below show Y"
     shown = set(ordered(images[0].node))
     for index, (step, before, after) in enumerate(zip(job.steps, images, images[1:], strict=False), 1):
         yield f"stage {index}  {step.name}"

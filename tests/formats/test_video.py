@@ -139,6 +139,12 @@ def test_the_colours_of_planes_go_where_their_luma_goes(command, chain):
     assert np.abs(np.load("apart.npy").astype(int) - np.load("through.npy")).mean() < 0.8
 
 
+def test_explain_shows_the_work_on_a_plane(command):
+    save("", 32, 24)
+    text = command("flip in.y4m --planes -o out.y4m --explain").stdout.decode()
+    assert "filtered apart" in text and "held as uint8" in text and "float" not in text
+
+
 def test_a_warp_that_mirrors_planes_gives_the_bytes_of_flip(command):
     save("", 32, 24)
     command("warp --matrix=-1,0,31,0,1,0 in.y4m --planes -o warped.y4m")
