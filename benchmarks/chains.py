@@ -1,12 +1,10 @@
-"""Looks for chains that are slower than their stages apart: python -m benchmarks.chains cpu|gpu [FOLDER]"""
+"""Looks for chains that are slower than their stages apart: python -m benchmarks.chains cpu|gpu"""
 
-import json
 import multiprocessing
 import random
 import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,7 +59,7 @@ def compile_kernels(one: Case) -> None:
     measured("gpu", 2048, one, lambda run: 1)
 
 
-def main(device: str, folder: str = "benchmarks/results") -> None:
+def main(device: str) -> None:
     cases, side = list(map(case, SEEDS)), SIDES[device]
     if device == "gpu":
         with multiprocessing.get_context("spawn").Pool(min(core_count(), 14)) as pool:
@@ -70,7 +68,7 @@ def main(device: str, folder: str = "benchmarks/results") -> None:
     else:
         from benchmarks.heavy_cpu import milliseconds
     rows = {f"{' | '.join(one[0])}, {one[2]} x {one[1]}": measured(device, side, one, milliseconds) for one in cases}
-    Path(folder, f"chains-{device}.json").write_text(json.dumps({"rows": rows}, indent=1) + "\n")
+
     for name, row in sorted(rows.items(), key=lambda each: each[1]["ms"] / each[1]["apart"])[-12:]:
         print(f"{row['ms']:.2f} ms, {row['ms'] / row['apart']:.1f} times its stages apart: {name}")
 

@@ -70,7 +70,9 @@ def every_stage() -> Iterator[Row]:
             # An integral image of the largest input would take 51 GB.
             target = "-o - >/dev/null" if shape[0] > HEIGHT else "-o out/"
             target = ">/dev/null" if stage.table == IN_PLACE else f"--format npy {target}"
-            yield Row(group, f"{stage.name} {example} {source} {target}")
+            # These hold boxes of their input, or a strip's runs, beside the strips themselves.
+            most = {"most_megabytes": 300} if stage.name in ("rotate", "warp", "undistort", "label") else {}
+            yield Row(group, f"{stage.name} {example} {source} {target}", **most)
 
 
 def other_options() -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """Puts a plan into words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from imgpipe import limits
 from imgpipe.backends.choice import Choice
@@ -9,6 +9,7 @@ from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.planning import Job, Prepared
 from imgpipe.pipeline.steps import OperandFile, Step
+from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, span_in_words
 
 
@@ -19,6 +20,22 @@ def _branches(step: Step, indent: str) -> Iterator[str]:
         yield f"{indent}branch on {start.path if isinstance(start, OperandFile) else shared}: {names}"
         for each in steps:
             yield from _branches(each, indent + "  ")
+
+
+def _stages(steps: Sequence[Step], images: list[Image], size: Callable[[Shape], str]) -> Iterator[str]:
+    shown = set(ordered(images[0].node))
+    for index, (step, before, after) in enumerate(zip(steps, images, images[1:], strict=False), 1):
+        yield f"stage {index}  {step.name}"
+        yield from _branches(step, "         ")
+        for node in ordered(after.node, is_leaf=shown.__contains__):
+            yield from (f"         {line}" for line in (() if node in shown else node.details()))
+            shown.add(node)
+        if step.options.get("border") == "valid":
+            yield "         border valid"
+        if step.stage.explains:
+            yield f"         {step.stage.explains(before, step.options)}"
+        held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
+        yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
 
 
 def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
@@ -37,19 +54,7 @@ def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
     )
     if plan.composed.luma:
         yield "planes   Y, U and V are filtered apart; the stages below show Y"
-    shown = set(ordered(images[0].node))
-    for index, (step, before, after) in enumerate(zip(job.steps, images, images[1:], strict=False), 1):
-        yield f"stage {index}  {step.name}"
-        yield from _branches(step, "         ")
-        for node in ordered(after.node, is_leaf=shown.__contains__):
-            yield from (f"         {line}" for line in (() if node in shown else node.details()))
-            shown.add(node)
-        if step.options.get("border") == "valid":
-            yield "         border valid"
-        if step.stage.explains:
-            yield f"         {step.stage.explains(before, step.options)}"
-        held = type_name(after.node.dtype) + (f" over {after.denominator}" if after.denominator > 1 else "")
-        yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
+    yield from _stages(job.steps, images, size)
     if table := plan.composed.table:
         yield f"table    file,{','.join(table.names)}"
     if job.gives_only_a_table:
