@@ -22,6 +22,8 @@ _KINDS = (
     ),
     ("EXR", rb"v/1\x01", "exr", "oiiotool FILE -o out.tif"),
     ("DICOM", rb"(?!)", "dcm dicom", "dcm2pnm +on2 FILE out.png"),
+    # Its values lie in the file as they are, so with --size and --offset it is read as raw pixels under any name.
+    ("classic netCDF", rb"CDF[\x01\x02\x05]", "", "nccopy -k nc4 FILE out.nc"),
     ("PDF", rb"%PDF-", "pdf", "pdftoppm -png FILE out"),
     ("gzip", rb"\x1f\x8b\x08", "gz", "gunzip FILE"),
     ("zip", rb"PK\x03\x04", "zip", "unzip FILE"),

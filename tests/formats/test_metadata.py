@@ -212,3 +212,16 @@ def test_other_kinds_are_refused_by_name(command, name, start, words):
     assert words in command(f"blur {name} -o out.png", 1).message
     Path(name).rename("pixels.bin")
     command("blur pixels.bin --size 20x10 -o out.png")
+
+
+def test_classic_netcdf_is_named_but_can_be_read_as_raw_pixels(command):
+    netcdf_file = pytest.importorskip("scipy.io").netcdf_file
+    values = np.arange(12, dtype="float32").reshape(3, 4)
+    with netcdf_file("in.nc", "w") as file:
+        file.createDimension("y", 3)
+        file.createDimension("x", 4)
+        file.createVariable("height", "f", ("y", "x"))[:] = values
+    assert "nccopy -k nc4" in command("convert in.nc -o out.npy", 1).message
+    offset = Path("in.nc").stat().st_size - values.nbytes
+    command(f"convert in.nc --size 4x3 --dtype float32 --endian big --offset {offset} -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), values)
