@@ -52,7 +52,8 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
         return run(job, listing.items, request, cores, values, report)
     with _table_file(table or values["output"] or STDIN, job, listing, values) as report.table:
         status = run(job, listing.items, request, cores, values, report)
-        report.table.publish()
+        if written := report.table.publish():
+            report.say(f"wrote {written}")
     return status
 
 

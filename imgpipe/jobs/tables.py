@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, counted
 from imgpipe.formats.base import STDIN, display_name
 from imgpipe.graph.tables import Summary
 from imgpipe.graph.types import Array, Box, spans
@@ -38,6 +38,7 @@ class TableFile(contextlib.ExitStack):
         self._names_files = names_files
         self._replace, self._columns = replace, tuple[str, ...]()
         self._order, self._waiting = list(reversed(items)), dict[Item, list[Array | None]]()
+        self._path, self._row_count = path, 0
         self._sink: Sink
         if path == STDIN:
             self._sink = Sink(self.enter_context(open(1, "wb", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
@@ -61,6 +62,7 @@ class TableFile(contextlib.ExitStack):
         if not self._columns:
             self._columns = columns
             self._sink.append(_line(["file", *columns] if self._names_files else list(columns)).encode())
+        self._row_count += len(records)
         cell = _line([f"./{name}" if name.startswith(_FORMULA_STARTS) else name]).removesuffix("\n")
         for span in spans(len(records), _ROWS_AT_ONCE):
             cells = [map(repr, records[column][slice(*span)].tolist()) for column in columns]
@@ -68,11 +70,13 @@ class TableFile(contextlib.ExitStack):
             lines = map(",".join, rows)
             self._sink.append(os.fsencode("\n".join(lines) + "\n"))
 
-    def publish(self) -> None:
-        """If no input gave a table, an old file stays."""
-        if isinstance(self._sink, NewFile) and self._columns:
-            self._sink.seal()
-            self._sink.publish(replace=self._replace)
+    def publish(self) -> str | None:
+        """Describes the file, if one was written. If no input gave a table, an old file stays."""
+        if not isinstance(self._sink, NewFile) or not self._columns:
+            return None
+        self._sink.seal()
+        self._sink.publish(replace=self._replace)
+        return f"{self._path} ({counted(self._row_count, 'row')})"
 
 
 def _line(cells: list[str]) -> str:

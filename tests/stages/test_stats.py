@@ -99,6 +99,13 @@ def test_the_columns(command):
     assert "no effect" in command("stats map.tif --out-dtype float32 -o t.csv").notes[0] and Path("t.csv").exists()
 
 
+def test_a_saved_table_is_reported(command):
+    Image.fromarray(oracle.pixels((5, 6, 3), "uint8")).save("a.png")
+    Image.fromarray(oracle.pixels((5, 6), "uint8")).save("b.png")
+    assert command("stats a.png b.png -o t.csv").message == "wrote t.csv (4 rows)\n"
+    assert not command("stats a.png -o t.csv --quiet").stderr and not command("stats a.png").stderr
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "float32"])
 @pytest.mark.parametrize("bins", [1, 7, 255, 65536])
 @pytest.mark.sweep(6)
