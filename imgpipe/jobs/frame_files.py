@@ -1,10 +1,12 @@
 """Writes each frame of a result to files of its own."""
 
+import contextlib
 import threading
 
 from imgpipe.graph.types import FRAME, Array, Box, Shape, X, Y, replaced
 from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.jobs.outputs import Outputs
+from imgpipe.storage.atomic import SharedLock
 
 
 class FrameFiles(Outputs):
@@ -20,6 +22,8 @@ class FrameFiles(Outputs):
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: object) -> None:
         self._destination, self._options = destination, options
         self._threads = max(threads // len(destination.of_frames), 1)
+        shared = SharedLock(destination.paths[0], self._umask)
+        self._mark = self.enter_context(contextlib.closing(shared)).mark
         first = self._of_frame(0)
         self.layout, self.grain = "n" + first.layout.replace("n", ""), first.grain
 
@@ -27,7 +31,7 @@ class FrameFiles(Outputs):
         with self._lock:
             if frame not in self._frames:
                 own = self._destination._replace(pieces=self._destination.of_frames[frame], of_frames=())
-                self._frames[frame] = self.enter_context(Outputs(self._umask))
+                self._frames[frame] = self.enter_context(Outputs(self._umask, mark=self._mark))
                 self._frames[frame].open(own, self._options, self._threads, None)
             return self._frames[frame]
 

@@ -26,10 +26,14 @@ _FEW_FILES = 10
 class Outputs(contextlib.ExitStack, Writer):
     """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
 
-    def __init__(self, umask: int | None = None, staged: Mapping[str, str] | None = None) -> None:
-        """`staged` has, for outputs that are written in parts, the paths under which that is done."""
+    def __init__(self, umask: int | None = None, staged: Mapping[str, str] | None = None, mark: str = "") -> None:
+        """`staged` has, for outputs that are written in parts, the paths under which that is done.
+
+        `mark` is that of a SharedLock, if one guards its files.
+        """
         super().__init__()
-        self._umask, self._staged = umask, staged or {}
+        self._umask, self._staged, self._mark = umask, staged or {}, mark
+        self._writers: list[Writer] = []
         self.files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
@@ -44,7 +48,6 @@ class Outputs(contextlib.ExitStack, Writer):
             if len(destination.pieces) > _FEW_FILES:
                 system.allow_most_open_files()
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
-        self._writers: list[Writer] = []
         self._open_writers = self.enter_context(contextlib.ExitStack())
         self._names = [sink.name for sink in sinks]
         for sink, piece in zip(sinks, destination.pieces, strict=True):
@@ -64,7 +67,7 @@ class Outputs(contextlib.ExitStack, Writer):
         return Sink(stream, path or "stdout")
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
-        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path))
+        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path), self._mark)
         self.files.append(made)
         self.callback(made.close)
         return made

@@ -13,6 +13,8 @@ from imgpipe.graph.types import Array
 from imgpipe.storage.files import File, Sink, files_under, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
+# A part's name starts with a mark of so many hex digits. Parts with the same mark belong to one run.
+_MARK_LENGTH = 16
 
 FileId = tuple[int, int]
 
@@ -25,17 +27,37 @@ def file_id(path: str | int) -> FileId | None:
     return status.st_dev, status.st_ino
 
 
+class SharedLock:
+    """One lock for many parts, each of which would otherwise keep a file open. They carry its `mark` in their names."""
+
+    def __init__(self, beside: str, umask: int | None) -> None:
+        self._path = _part_beside(beside)
+        self.mark = _mark_of(self._path)
+        make_folder(os.path.dirname(self._path), umask)
+        with named_errors(beside):
+            open(self._path, "xb").close()
+        self._lock = system.Lock(self._path)
+        termination.UNFINISHED.add(self.close)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
+        termination.UNFINISHED.discard(self.close)
+        self._lock.close()
+
+
 class NewFile(File):
     """Has no name until it is sealed, so even SIGKILL leaves nothing.
 
     Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
     `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled.
+    With the `mark` of a SharedLock, it takes no lock of its own.
     """
 
-    def __init__(self, path: str, umask: int | None = None, staged: str | None = None) -> None:
+    def __init__(self, path: str, umask: int | None = None, staged: str | None = None, mark: str = "") -> None:
         self._target = os.path.realpath(path) if os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        self._part = staged or _part_beside(self._target)
+        self._part = staged or _part_beside(self._target, mark)
         self._named, self._lock = staged is not None, None
         make_folder(folder, umask)
         with named_errors(path):
@@ -43,7 +65,7 @@ class NewFile(File):
             if descriptor is None:
                 flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
                 descriptor = os.open(self._part, flags, 0o666 & ~(umask or 0))
-                self._named, self._lock = True, system.Lock(self._part)
+                self._named, self._lock = True, None if mark else system.Lock(self._part)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
         itself = self._part if self._named else descriptor
@@ -126,13 +148,13 @@ class Folder(Sink):
 class NewFolder(Folder):
     """A folder that appears whole or not at all. It has a hidden name until then, or that of a `staged` one."""
 
-    def __init__(self, path: str, umask: int | None = None, staged: str | None = None) -> None:
+    def __init__(self, path: str, umask: int | None = None, staged: str | None = None, mark: str = "") -> None:
         self._target = os.path.realpath(path)
-        super().__init__(path, staged or _part_beside(self._target))
+        super().__init__(path, staged or _part_beside(self._target, mark))
         termination.UNFINISHED.add(self._remove_part)
         with named_errors(path):
             make_folder(self.part, umask)
-        self._lock = system.Lock(self.part)
+        self._lock = None if mark else system.Lock(self.part)
         if os.path.isdir(self._target):
             system.copy_access(self._target, self.part)
 
@@ -159,7 +181,8 @@ class NewFolder(Folder):
     def close(self) -> None:
         self._remove_part()
         termination.UNFINISHED.discard(self._remove_part)
-        self._lock.close()
+        if self._lock is not None:
+            self._lock.close()
 
     def _remove_part(self) -> None:
         super().close()
@@ -187,8 +210,13 @@ def _stamped(path: str) -> str | None:
     return stamp_of(path)
 
 
-def _part_beside(path: str) -> str:
-    return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{os.urandom(8).hex()}{_PART_SUFFIX}")
+def _part_beside(path: str, mark: str = "") -> str:
+    digits = os.urandom(_MARK_LENGTH // 2).hex()
+    return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{mark}{digits}{_PART_SUFFIX}")
+
+
+def _mark_of(part: str) -> str:
+    return os.path.basename(part).removeprefix(_PART_PREFIX)[:_MARK_LENGTH]
 
 
 def _remove_tree(path: str) -> None:
@@ -208,10 +236,18 @@ def make_folder(folder: str, umask: int | None) -> None:
 
 def clear_leftovers(folder: str) -> None:
     """Removes the parts of killed runs, and leaves those that another run is still writing."""
+    parts_by_mark: dict[str, list[str]] = {}
     for parent, folders, names in os.walk(folder):
         for name in (*names, *folders):
             if name.startswith(_PART_PREFIX) and name.endswith(_PART_SUFFIX):
-                path = os.path.join(parent, name)
-                with contextlib.suppress(OSError), contextlib.closing(system.Lock(path)) as lock:
-                    if lock.is_held:
-                        (_remove_tree if name in folders else os.unlink)(path)
+                parts_by_mark.setdefault(_mark_of(name), []).append(os.path.join(parent, name))
+    for parts in parts_by_mark.values():
+        if all(map(_is_abandoned, parts)):
+            for path in parts:
+                with contextlib.suppress(OSError):
+                    (_remove_tree if os.path.isdir(path) else os.unlink)(path)
+
+
+def _is_abandoned(part: str) -> bool:
+    with contextlib.closing(system.Lock(part)) as lock:
+        return lock.is_held

@@ -1,7 +1,9 @@
 """The small steps of everyday jobs: rgb, letterboxes, a fill for each channel, --collect and {frame}."""
 
+import errno
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,7 +11,10 @@ import tifffile
 from PIL import Image
 
 import imgpipe
+from imgpipe import system
+from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.stages import all_stages, kinds
+from imgpipe.storage.atomic import clear_leftovers
 from tests import oracle
 
 RGBA = oracle.pixels((20, 30, 4), "uint8")
@@ -114,3 +119,33 @@ def test_frames_of_a_pipe_need_few_open_files(shell):
     job = "ulimit -n 64; imgpipe convert --size 300x300 --frames all -o out/ --name {frame:05}.png"
     shell(job, stdin=np.arange(200, dtype="uint8").repeat(300 * 300).tobytes())
     assert len(os.listdir("out")) == 200 and Image.open("out/00123.png").getpixel((9, 9)) == 123
+
+
+def test_frames_that_are_folders_need_few_open_files(shell):
+    zarr = pytest.importorskip("zarr")
+    np.save("in.npy", stack := oracle.pixels((80, 3, 5), "uint8"))
+    shell("ulimit -n 64; imgpipe convert in.npy --layout nhw -o out/ --name {frame}.zarr")
+    assert len(os.listdir("out")) == 80 and np.array_equal(zarr.load("out/79.zarr"), stack[79])
+
+
+@pytest.mark.parametrize("has_unnamed_files", [True, False])
+def test_finished_frames_outlast_the_resuming_of_another_run(command, monkeypatch, has_unnamed_files):
+    def publish_after_clearing(self, **options):
+        Path("out/.imgpipe-0123456789abcdef0123456789abcdef.part").touch()
+        clear_leftovers("out")
+        publish(self, **options)
+
+    publish = FrameFiles.publish
+    monkeypatch.setattr(FrameFiles, "publish", publish_after_clearing)
+    if not has_unnamed_files:
+        monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
+    np.save("in.npy", oracle.pixels((3, 4, 5), "uint8"))
+    command("convert in.npy --layout nhw -o out/ --name {frame}.png")
+    assert sorted(os.listdir("out")) == ["00.png", "01.png", "02.png"]
+
+
+def test_a_frame_that_cannot_be_created_is_named_and_nothing_is_left(command, monkeypatch):
+    np.save("in.npy", oracle.pixels((3, 4, 5), "uint8"))
+    monkeypatch.setattr(system, "open_unnamed", Mock(side_effect=[None, None, OSError(errno.EDQUOT, "Over quota")]))
+    assert "out/02.png" in command("convert in.npy --layout nhw -o out/ --name {frame}.png", 1).message
+    assert not os.listdir("out")
