@@ -102,7 +102,7 @@ def test_an_error_at_close_keeps_every_good_file(command, monkeypatch, unnamed):
     assert contents() == before
 
 
-@pytest.mark.posix
+@pytest.mark.linux
 def test_a_replaced_file_keeps_its_access(command):
     def access():
         status = os.stat("out.png")
@@ -187,6 +187,7 @@ def test_closed_streams(shell, warm):
     assert "closed" in shell(f"{warm}sh -c 'imgpipe abs in.npy >&-'", 1).message
 
 
+@pytest.mark.linux
 def test_warm_with_a_long_tmpdir(shell):
     os.mkdir("t" * 200)
     done = shell(f"TMPDIR=$PWD/{'t' * 200} imgpipe warm -- python -X importtime -m imgpipe sum d/a.png")

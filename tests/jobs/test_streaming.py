@@ -65,6 +65,7 @@ def test_many_frames_through_pipes_keep_their_order(shell, device):
     assert done.stdout == imgpipe.sobel(frames, layout="nhw", device="cpu").swapaxes(0, 1).tobytes()
 
 
+@pytest.mark.linux
 def test_both_pipes_are_widened(shell):
     Path("size.py").write_text("import fcntl, sys; sys.stdin.buffer.read(); print(fcntl.fcntl(0, fcntl.F_GETPIPE_SZ))")
     line = "printf abcd | { imgpipe abs --size 2x2 | python size.py; python size.py; }"

@@ -65,6 +65,7 @@ def test_project_removes_its_axis(device, command, order):
     np.save("in.npy", in_order(STACK, order))
     command(f"run 'project --op max | project --op min' in.npy --layout {order} -o both.npy --strict")
     pytest.importorskip("zarr")
+    pytest.importorskip("h5py")
     command(f"project --op max in.npy --layout {order} -o first.ome.zarr --strict")
     command("project --op min first.ome.zarr -o second.h5 --strict")
     expected = in_order(STACK.max(1).min(0), order.replace("z", "").replace("t", ""), "cyx")
@@ -119,6 +120,7 @@ def test_c_is_the_channels_to_info_split_and_compare(command, order):
 @pytest.mark.parametrize("axis", "tzc")
 @pytest.mark.parametrize("has_axis", [False, True])
 def test_files_stack_along_an_axis(command, axis, has_axis):
+    pytest.importorskip("zarr")
     parts = np.array_split(STACK, 2 if has_axis else STACK.shape["tzc".index(axis)], "tzc".index(axis))
     for number, part in enumerate(parts):
         save_ome(f"{number}.ome.tif", part, "zctyx")
