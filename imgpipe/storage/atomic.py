@@ -9,6 +9,7 @@ import time
 import zlib
 
 from imgpipe import system, termination
+from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
 from imgpipe.storage.files import File, Sink, files_under, named_errors
 
@@ -55,6 +56,7 @@ class NewFile(File):
     """
 
     def __init__(self, path: str, umask: int | None = None, staged: str | None = None, mark: str = "") -> None:
+        _refuse_special(path)
         self._target = os.path.realpath(path) if os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
         self._part = staged or _part_beside(self._target, mark)
@@ -149,6 +151,7 @@ class NewFolder(Folder):
     """A folder that appears whole or not at all. It has a hidden name until then, or that of a `staged` one."""
 
     def __init__(self, path: str, umask: int | None = None, staged: str | None = None, mark: str = "") -> None:
+        _refuse_special(path)
         self._target = os.path.realpath(path)
         super().__init__(path, staged or _part_beside(self._target, mark))
         termination.UNFINISHED.add(self._remove_part)
@@ -208,6 +211,12 @@ def _stamped(path: str) -> str | None:
         with contextlib.suppress(OSError):
             os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
     return stamp_of(path)
+
+
+def _refuse_special(path: str) -> None:
+    """Publishing renames a file over the old one, which would destroy a device or a named pipe."""
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        raise DataError(f"{path} is a device or a pipe, where a file is needed; choose another name")
 
 
 def _part_beside(path: str, mark: str = "") -> str:

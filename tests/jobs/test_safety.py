@@ -167,6 +167,27 @@ def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
 
 
 @pytest.mark.posix
+@pytest.mark.parametrize(
+    ("job", "name"),
+    [
+        ("sobel d/a.png -o out/", "filter.01.png"),
+        ("blur d/a.png -o out/ --name {frame}.png", "00.png"),
+        ("blur d/a.png -o out/ --name a.zarr", "a.zarr"),
+        ("blur d/a.png -o out/a.png --preview out/sheet.png", "sheet.png"),
+        ("blur d/a.png -o out/a.bin --sidecar", "a.bin.json"),
+        ("stats d/a.png -o out/a.csv", "a.csv"),
+    ],
+)
+def test_a_pipe_or_device_is_never_replaced_by_a_file(command, job, name):
+    pytest.importorskip("zarr" if "zarr" in name else "numpy")
+    os.mkdir("out")
+    os.mkfifo("pipe")
+    os.symlink("../pipe", f"out/{name}")
+    assert f"out/{name} is a device or a pipe" in command(job, 1).message
+    assert Path("pipe").is_fifo() and os.listdir("out") == [name] and sorted(os.listdir()) == ["d", "out", "pipe"]
+
+
+@pytest.mark.posix
 def test_pipes_and_loops_in_a_folder_are_named_and_the_rest_go_on(shell):
     os.mkfifo("d/fifo.png")
     os.symlink("loop.png", "d/loop.png")
