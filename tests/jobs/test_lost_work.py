@@ -1,6 +1,7 @@
 """Files that others link to, outputs that change behind a record, and runs that are cut short."""
 
 import errno
+import gc
 import os
 import signal
 import subprocess
@@ -44,6 +45,7 @@ def test_a_linked_file_is_an_input(command, kind):
     assert Path("data.h5").read_bytes() == before
     command(resume := "add --with 7 master.h5 -o out/ --name a.npy --resume")
     assert "up to date" in command(resume).message
+    gc.collect()  # the commands ran in this process, where a failed one keeps its operand open until it is collected
     save_linked(kind, VALUES + 1)
     command(resume)
     np.testing.assert_array_equal(np.load("out/a.npy"), VALUES + 8)
