@@ -19,6 +19,7 @@ from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.notes import ignored, note
 from imgpipe.pipeline.compose import Composed
+from imgpipe.storage.files import is_device_or_pipe
 
 # Before an extension, it asks for that format as OME describes it.
 _OME = "ome."
@@ -151,7 +152,7 @@ def is_stream(path: str | None) -> bool:
     """Devices and named pipes are written in place."""
     if path is None or path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
         return True
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return is_device_or_pipe(path)
 
 
 def plan_destination(options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int) -> Destination:

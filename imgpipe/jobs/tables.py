@@ -38,7 +38,7 @@ class TableFile(contextlib.ExitStack):
         self._names_files = names_files
         self._replace, self._columns = replace, tuple[str, ...]()
         self._order, self._waiting = list(reversed(items)), dict[Item, list[Array | None]]()
-        self._path, self._row_count = path, 0
+        self._row_count = 0
         self._sink: Sink
         if path == STDIN:
             self._sink = Sink(self.enter_context(open(1, "wb", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
@@ -76,7 +76,7 @@ class TableFile(contextlib.ExitStack):
             return None
         self._sink.seal()
         self._sink.publish(replace=self._replace)
-        return f"{self._path} ({counted(self._row_count, 'row')})"
+        return f"{self._sink.name} ({counted(self._row_count, 'row')})"
 
 
 def _line(cells: list[str]) -> str:

@@ -11,7 +11,7 @@ import zlib
 from imgpipe import system, termination
 from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
-from imgpipe.storage.files import File, Sink, files_under, named_errors
+from imgpipe.storage.files import File, Sink, files_under, is_device_or_pipe, named_errors
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
 # A part's name starts with a mark of so many hex digits. Parts with the same mark belong to one run.
@@ -215,7 +215,7 @@ def _stamped(path: str) -> str | None:
 
 def _refuse_special(path: str) -> None:
     """Publishing renames a file over the old one, which would destroy a device or a named pipe."""
-    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+    if is_device_or_pipe(path):
         raise DataError(f"{path} is a device or a pipe, where a file is needed; choose another name")
 
 

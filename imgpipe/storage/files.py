@@ -28,6 +28,10 @@ def named_errors(name: str, *, unless_named: bool = False) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, name) from None
 
 
+def is_device_or_pipe(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 class Sink:
     """Takes bytes in order: stdout, a pipe or a device."""
 

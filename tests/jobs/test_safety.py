@@ -179,7 +179,8 @@ def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
     ],
 )
 def test_a_pipe_or_device_is_never_replaced_by_a_file(command, job, name):
-    pytest.importorskip("zarr" if "zarr" in name else "numpy")
+    if name.endswith(".zarr"):
+        pytest.importorskip("zarr")
     os.mkdir("out")
     os.mkfifo("pipe")
     os.symlink("../pipe", f"out/{name}")
