@@ -146,15 +146,20 @@ class _Plain(_Pages):
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
-        self._geometry = Geometry.of(output.shape.resized(FRAME, 1), output.dtype, self.layout)
         series = self._write_pages(_PLAIN_STRIP_BYTES, lambda *place: None, returnoffset=True)
-        self._offsets = [at + n * self._geometry.end for frames, (at, _) in series for n in range(len(frames))]
+        # There is one hole for all frames, or one for each.
+        self._offsets = [offset for _, (offset, _) in series]
+        self._geometry = Geometry.of(output.shape.resized(FRAME, len(series[0][0])), output.dtype, self.layout)
+
+    def _hole(self, offset: int) -> FlatFile:
+        return FlatFile(self._file, self._geometry._replace(offset=offset))
 
     def write(self, box: Box, values: Array) -> None:
+        if len(self._offsets) == 1:
+            self._hole(self._offsets[0]).write(box, values)
+            return
         for offset, frame in zip(self._offsets[box[FRAME]], values, strict=True):
-            FlatFile(self._file, self._geometry._replace(offset=offset)).write(
-                replaced(box, FRAME, (0, 1)), frame[None]
-            )
+            self._hole(offset).write(replaced(box, FRAME, (0, 1)), frame[None])
 
 
 class _Encoded(_Pages):
