@@ -1,15 +1,18 @@
 """The primitives that move values and change none."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.schedules import BY_STRIPS
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Span, X, Y, round_up
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Shape, Span, X, Y, round_up
 
 IN_PLACE = (0, 1, 2, 3, 4)
 # Rows that were columns are read a few bytes at a time, unless a strip has about so many.
 _TURNED_ROWS = 1024
+# A cut may take so many separate spans of one input's frames. With more, its graph would grow too large.
+_MOST_PIECES = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,18 +198,45 @@ class Regroup(_Move):
         return self.splits
 
     @property
-    def _planes(self) -> int:
-        grouped = self.shape if self.splits else self.inputs[0].shape
-        return grouped.results * grouped.channels
+    def _grouped(self) -> Shape:
+        return self.shape if self.splits else self.inputs[0].shape
+
+    @property
+    def _slowest(self) -> int:
+        """The first axis of the groups that is longer than 1. A span of it is one span of the plain frames."""
+        return next((axis for axis in (FRAME, RESULT) if self._grouped[axis] > 1), CHANNEL)
+
+    @property
+    def _planes_a_step(self) -> int:
+        """How many plain frames one place on the slowest axis stands for."""
+        return math.prod(self._grouped[self._slowest + 1 : Y])
+
+    @property
+    def least_frames(self) -> int:
+        return 1 if self.splits else self._planes_a_step
 
     def covering(self, axis: int, span: Span) -> Span:
-        if axis in (RESULT, CHANNEL):
-            return 0, self.shape[axis]
-        unit = self._planes if axis == FRAME and not self.splits else 1
-        return span[0] - span[0] % unit, round_up(span[1], unit)
+        if axis == FRAME:
+            return span[0] - span[0] % self.least_frames, round_up(span[1], self.least_frames)
+        is_one_short_group = self.shape.frames == 1 and self.shape.results <= _MOST_PIECES
+        return span if axis >= Y or axis == self._slowest or is_one_short_group else (0, self.shape[axis])
 
     def needs(self, axis: int, span: Span) -> list[Need]:
-        if axis != FRAME:
-            return self._aligned(axis, span if axis >= Y else (0, self.inputs[0].shape[axis]))
-        start, stop = (end * self._planes if self.splits else end // self._planes for end in span)
-        return [Need.along(self.inputs[0], axis, (start, stop))]
+        (inner,), (start, stop), planes = self.inputs, span, self._planes_a_step
+        if axis >= Y:
+            return self._aligned(axis, span)
+        if not self.splits and axis == FRAME:
+            return [Need.along(inner, self._slowest, (start // planes, stop // planes))]
+        if self.splits and axis == self._slowest:
+            return [Need.along(inner, FRAME, (start * planes, stop * planes))]
+        if stop - start == self.shape[axis]:
+            return [Need.along(inner, axis, (0, inner.shape[axis]))]
+        # Some channels of the only group: a span of frames for each result.
+        firsts = range(0, inner.shape.frames, planes)
+        return [Need.along(inner, FRAME, (first + start, first + stop)) for first in firsts]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        if len(pieces) > 1:
+            shape = pieces[0].shape.resized(FRAME, sum(piece.shape.frames for piece in pieces))
+            pieces = (Join(pieces, shape, self.dtype, self.range, FRAME),)
+        return self._resized(axis, span, pieces)

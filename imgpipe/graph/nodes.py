@@ -93,6 +93,11 @@ class Node(ABC):
         return 1, 1
 
     @property
+    def least_frames(self) -> int:
+        """It computes its frames in groups of so many."""
+        return 1
+
+    @property
     def stored(self) -> tuple["Node", ...]:
         """The nodes whose values have to lie in memory for it, rather than flow past in rows."""
         return ()

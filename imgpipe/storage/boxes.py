@@ -176,6 +176,8 @@ class Writer(ABC):
     """The order in memory in which `write` wants its values."""
     grain = (1, 1)
     """Boxes should be made of so many rows and columns."""
+    takes_any_box = False
+    """Whether a box may have only some of the results."""
     empty: Empty | None = None
     """Makes room for the values of `write`, if they have to be on a GPU."""
 
@@ -241,7 +243,7 @@ class Placed(Forwarding):
 
 
 class InMemory(Reader, Writer):
-    is_random_access = True
+    is_random_access = takes_any_box = True
 
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype

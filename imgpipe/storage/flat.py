@@ -60,7 +60,7 @@ class Geometry(NamedTuple):
 
 
 class FlatFile(Reader, Writer):
-    is_random_access = True
+    is_random_access = takes_any_box = True
 
     def __init__(self, file: File, geometry: Geometry) -> None:
         self.file, self.geometry = file, geometry

@@ -16,6 +16,7 @@ from imgpipe.graph.schedules import Gathering
 from imgpipe.graph.types import (
     CHANNEL,
     FRAME,
+    RESULT,
     Array,
     Box,
     DType,
@@ -78,7 +79,8 @@ class Gathered(Reader):
         self._image, self._parameters, *self._maps = readers
         self.shape, self.dtype = root.shape, root.dtype
         self.grain = (_FLAT_SIDE,) * 2 if warp.depth_axis is None else (_SOLID_SIDE,) * 2
-        self.frame_grain = _SOLID_SIDE // 2 if warp.depth_axis == FRAME else 1
+        is_one_volume = warp.depth_axis == FRAME or (warp.depth_axis == RESULT and self.shape.frames == 1)
+        self.frame_grain = _SOLID_SIDE // 2 if is_one_volume else 1
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         out = empty(box_shape(box), self.dtype, "nkhwc")

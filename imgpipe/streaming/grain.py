@@ -22,7 +22,7 @@ _strips = plans.kept(Strips)
 def _in_grain(root: Node, budget: int, readers: Iterable[Reader], writer: Writer) -> Strips:
     grains = [(1, *writer.grain), *((reader.frame_grain, *reader.grain) for reader in readers)]
     frames, rows, columns = map(max, zip(*grains, strict=True))
-    return _strips(root, budget, (frames, rows, columns))
+    return _strips(root, budget, (frames, rows, columns), writer.takes_any_box)
 
 
 def _is_much_larger(strips: Strips, others: Strips, budget: int) -> bool:

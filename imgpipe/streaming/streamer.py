@@ -14,7 +14,7 @@ from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Phase
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import ByStrips, Gathering, Whole, WithCarry
-from imgpipe.graph.types import FRAME, Span, X, Y
+from imgpipe.graph.types import FRAME, RESULT, Span, X, Y
 from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import InMemory, Later, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
@@ -78,7 +78,10 @@ class Streamer(NamedTuple):
     def _each_part(self, parts: volumes.Parts, data: Data, writer: Writer) -> None:
         backend, spans, readers = self.backend, parts.spans, parts.scanning(data)
         is_small = parts.size <= backend.strip_bytes
-        workers = min(self.threads, backend.strips_at_once) if is_small else backend.volumes_at_once
+        if is_small:
+            workers = min(self.threads, backend.strips_at_once)
+        else:  # without array work, the strips of one part keep the device busy
+            workers = backend.volumes_at_once if volumes.array_nodes(parts.whole.root) else 1
         # Large parts mostly wait for the GPU, so each may use all threads to read and write.
         each = self._replace(threads=self.threads // workers) if is_small else self
 
@@ -217,7 +220,7 @@ def phases_of(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, 
         if warp := gathering.warp_under(node, lambda inner: len(users[inner]) == 1):
             # Pointwise work that only follows it is done tile by tile too.
             is_last = len(users[node]) != 1 or not all(gathering.is_pointwise_after(user, node) for user in users[node])
-            return is_last and (cuts_frames if FRAME in warp.axes else cuts_rows)
+            return is_last and (cuts_rows if warp.depth_axis is None else cuts_frames)
         match node.schedule:
             case ByStrips() | Gathering():
                 return False
@@ -226,7 +229,8 @@ def phases_of(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, 
             case WithCarry(axis=axis, in_order=in_order):
                 return in_order or (axis == FRAME and cuts_frames) or (axis == Y and cuts_rows)
             case Whole(axes=axes) as schedule:
-                return cuts_frames if schedule.runs_in_blocks or FRAME in axes else bool(axes) and cuts_rows
+                is_deep = FRAME in axes or RESULT in axes
+                return cuts_frames if schedule.runs_in_blocks or is_deep else bool(axes) and cuts_rows
 
     earlier, rest = phases.split(root, must_finish_first)
     roots = [*(phase.root for phase in earlier), rest]

@@ -5,8 +5,8 @@ import math
 
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part, treats_frames_alike
-from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
-from imgpipe.graph.values import Source
+from imgpipe.graph.types import FRAME, RESULT, Span, X, Y, ceil_div, round_up
+from imgpipe.graph.values import Source, sources
 from imgpipe.storage.scans import Level
 
 _AXES = (FRAME, Y, X)
@@ -27,15 +27,20 @@ class Strips:
 
     `grain` has the fewest frames, rows and columns that are worth reading. Where the rows and columns of context that a
     strip needs exceed the `budget`, its `size` follows that context instead.
+
+    One volume of a hyperstack has its frames in the place of results. If strips `may_cut_results`, they cut those.
     """
 
-    def __init__(self, root: Node, budget: int, grain: tuple[int, int, int]) -> None:
+    def __init__(self, root: Node, budget: int, grain: tuple[int, int, int], may_cut_results: bool = False) -> None:
         self._whole = _tightened(Part.of(root), budget)
-        units = grain[0], *map(max, zip(grain[1:], *(node.least_strip for node in ordered(root)), strict=True))
-        self.steps: dict[int, int] = {axis: root.shape[axis] for axis in _AXES}
+        axes = (RESULT, Y, X) if may_cut_results and _is_one_volume(self._whole) else _AXES
+        groups = max(node.least_frames for node in ordered(root) if node.shape.frames == root.shape.frames)
+        rows, columns = map(max, zip(grain[1:], *(node.least_strip for node in ordered(root)), strict=True))
+        units = round_up(grain[0], groups), rows, columns
+        self.steps: dict[int, int] = {axis: root.shape[axis] for axis in axes}
         part, self.size = self._whole, touched_bytes(self._whole.root)
         self._typical = [(1, part)]
-        for axis, unit in zip(_AXES, units, strict=True):
+        for axis, unit in zip(axes, units, strict=True):
             # Whole rows are read and written much faster than pieces of them.
             if self.size > budget * (2 if axis == X and root.shape.height > 1 else 1) and root.shape[axis] > 1:
                 self.steps[axis] = _step(part, axis, budget, unit)
@@ -47,7 +52,8 @@ class Strips:
         self._counts = [ceil_div(root.shape[axis], step) for axis, step in self.steps.items()]
         self.count = math.prod(self._counts)
         reads_all_frames = all(box[FRAME] == slice(0, node.shape.frames) for node, box in self._whole.reads)
-        self._repeats = self._counts[0] > 2 and reads_all_frames and treats_frames_alike(self._whole.root)
+        cuts_frames = FRAME in axes and self._counts[0] > 2
+        self._repeats = cuts_frames and reads_all_frames and treats_frames_alike(self._whole.root)
         """Whether the strips of later frames can use the graphs of the first."""
         self.part = functools.lru_cache(maxsize=256)(self._part)
 
@@ -68,6 +74,16 @@ class Strips:
         return part.later(skipped) if skipped else part
 
 
+def _is_one_volume(part: Part) -> bool:
+    """Whether each result reads a small share of the input. Those of a bank of filters each read all of it."""
+    frames, results, *_ = part.root.shape
+    return frames == 1 < results and 2 * values_read(part.cut(RESULT, (0, 1)).root) <= values_read(part.root)
+
+
+def values_read(root: Node) -> int:
+    return sum(source.shape.size for source in sources(root))
+
+
 def table_entries(root: Node) -> int:
     return sum(node.table_entries for node in ordered(root))
 
@@ -77,7 +93,7 @@ def _with_short_tables(part: Part, axis: int, step: int, unit: int) -> int:
     length = part.root.shape[axis]
     # Strips share the tables for their columns, so those may be longer.
     most = MOST_TABLE_ENTRIES if axis == X else _TABLE_ENTRIES_A_STRIP
-    if axis == FRAME or length == 1 or (entries := table_entries(part.root)) <= most:
+    if axis < Y or length == 1 or (entries := table_entries(part.root)) <= most:
         return step
     each_more = (entries - table_entries(part.cut(axis, _middle(length, 1)).root)) / (length - 1)
     if each_more * step <= most:

@@ -1,6 +1,7 @@
 """What holds for any graph, on both back ends."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
-from imgpipe.graph.types import UINT8, Shape, X, Y
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
 from imgpipe.storage.boxes import InMemory
 from imgpipe.streaming.streamer import Streamer
@@ -94,6 +95,18 @@ def test_every_cut_through_a_border(mode, axis):
     for span in zip(*np.triu_indices(20, 1), strict=True):
         part = everything.cut(axis, tuple(map(int, span)))
         np.testing.assert_array_equal(computed(part, {source: values}), expected[part.box])
+
+
+@pytest.mark.parametrize("groups", [(2, 3, 2), (1, 3, 4), (1, 1, 5), (1, 4, 1), (1, 65, 2)])
+def test_every_cut_through_groups_of_frames(groups):
+    values = oracle.pixels((np.prod(groups), 1, 1, 2, 3), "uint8")
+    source = build.source(Shape(*values.shape), UINT8)
+    grouped = build.regroup(source, *groups)
+    for root in (grouped, build.regroup(grouped, len(values))):
+        for axis in (FRAME, RESULT, CHANNEL):
+            for span in itertools.combinations(range(min(root.shape[axis], 12) + 1), 2):
+                part = Part.of(root).cut(axis, span)
+                np.testing.assert_array_equal(computed(part, {source: values}), values.reshape(root.shape)[part.box])
 
 
 def test_a_cut_reads_only_what_it_needs():

@@ -69,6 +69,18 @@ def test_each_chunk_is_decoded_about_once(command, decodes, kind, chain):
     assert decodes and decodes.total() <= 1.5 * len(decodes)
 
 
+@pytest.mark.parametrize("order", ["tczyx", "tzcyx"])
+@pytest.mark.parametrize("chain", ["dilate --window 3x3x3", "mix --matrix '0,1;1,0'", "label --connectivity 6"])
+@pytest.mark.sweep(3)
+def test_so_is_each_chunk_of_a_hyperstack(command, decodes, chain, order):
+    sizes, chunk = {"t": 2, "c": 2, "z": 30, "y": 64, "x": 96}, {"z": 8, "y": 32, "x": 32}
+    values = oracle.pixels([sizes[axis] for axis in order], "uint16")
+    chunks = tuple(chunk.get(axis, 1) for axis in order)
+    zarr.create_array("in.zarr", data=values, chunks=chunks, dimension_names=list(order))
+    command(f"{chain} in.zarr -o out.npy -j 1")
+    assert decodes and decodes.total() <= 1.5 * len(decodes)
+
+
 def test_info_decodes_deep_chunks_once(command, decodes, monkeypatch):
     monkeypatch.setattr("imgpipe.storage.scans._BOX_VALUES", 4000)
     values = oracle.pixels((15, 96, 128), "uint16")
