@@ -7,27 +7,47 @@ import zlib
 from typing import NamedTuple
 
 import imgpipe
+from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.windows import Window
 
-# NVRTC takes 0.2 to 1.3 s of one core for a window's kernel.
+# NVRTC takes about so long, on one core, for a window's kernel.
 _SECONDS_EACH = 0.6
+# The code of these two is unrolled, so it takes longer: for each step across a shaped window, and each sorted value.
+_SECONDS_A_STEP, _SECONDS_A_VALUE = 0.06, 0.01
+
+
+class _Kind(NamedTuple):
+    name: str
+    dtype: str
+    extent: tuple[int, int]
+    seconds: float
+
+    @classmethod
+    def of(cls, node: Window) -> "_Kind":
+        seconds = _SECONDS_EACH
+        if isinstance(node, Rank) and node.is_extreme and not node.footprint.all():
+            seconds += _SECONDS_A_STEP * min(node.extent)
+        if isinstance(node, DeepRank) and node.is_sorted:
+            seconds += _SECONDS_A_VALUE * node.count
+        return cls(type(node).__name__, node.dtype.str, node.extent, seconds)
 
 
 class Kernels(NamedTuple):
     """A rough account of what a graph compiles to: a kernel for each kind of window, whatever the image's size."""
 
-    windows: frozenset[tuple[str, str, tuple[int, int]]] = frozenset()
+    windows: frozenset[_Kind] = frozenset()
 
     @classmethod
     def of(cls, root: Node) -> "Kernels":
-        windows = (node for node in ordered(root) if isinstance(node, Window))
-        return cls(frozenset((type(node).__name__, node.dtype.str, node.extent) for node in windows))
+        return cls(frozenset(_Kind.of(node) for node in ordered(root) if isinstance(node, Window)))
 
     def seconds_to_compile(self, cores: int) -> float:
         if not self.windows or os.path.exists(self._mark()):
             return 0
-        return _SECONDS_EACH * max(len(self.windows) / cores, 1)
+        each = [window.seconds for window in self.windows]
+        return max(sum(each) / cores, *each)
 
     def remember(self) -> None:
         if self.windows:

@@ -82,7 +82,7 @@ class DeepRank(Window):
 
     @property
     def cost(self) -> float:
-        return self.shape.size * self.count * (12 if self.is_sorted else self.bits)
+        return self.shape.size * self.count * (22 if self.is_sorted else self.bits)
 
     @property
     def stored(self) -> tuple[Node, ...]:

@@ -64,7 +64,7 @@ class PatchMeans(Window):
     @property
     def cost(self) -> float:
         neighbours = self.layers * self.search[0] * self.search[1]
-        return self.shape.size * neighbours * (2 + (2 + self.patch / 2) / self.shape.channels)
+        return self.shape.size * neighbours * (5 + (4 + self.patch) / self.shape.channels)
 
     def details(self) -> Iterator[str]:
         window = f"{self.search[1]}x{self.search[0]}" + (f"x{self.layers}" if self.layers > 1 else "")

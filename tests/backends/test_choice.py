@@ -24,7 +24,7 @@ from tests import oracle
         ("conv --kernel k.npy", 4096, 2048, True, "gpu"),
         ("conv --kernel k.npy", 4096, 2048, False, "cpu"),
         ("nlmeans", 390, 1, True, "cpu"),
-        ("nlmeans", 4096, 8, True, "gpu"),
+        ("nlmeans", 4096, 3, True, "gpu"),
         ("deconvolve --sigma 2", 390, 1, True, "cpu"),
         ("deconvolve --sigma 3 --iterations 50", 4096, 8, True, "gpu"),
     ],
@@ -55,6 +55,16 @@ def test_auto_counts_the_wait_for_new_kernels_unless_the_result_would_change(mon
     choice.choose("gpu", workload(500), 4).backend()
     assert choice.choose("auto", workload(900), 4).device == "gpu"
     assert choice.choose("auto", workload(900, "tophat --disk 29"), 4).device == "cpu"
+
+
+@pytest.mark.parametrize(("chain", "first"), [("tophat --disk 30", "cpu"), ("tophat --window 61", "gpu")])
+def test_a_large_disk_takes_longer_to_compile_than_a_square(monkeypatch, tmp_path, chain, first):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    monkeypatch.setattr(choice, "cuda_started", lambda: False)
+    source = build.source(Shape(height=900, width=900), np.dtype("uint8"))
+    work = choice.Workload.of(compose(parse_chain(chain), source, Operands(ReadOptions())).root)
+    assert choice.choose("auto", work._replace(filter_seconds=10.0), 4).device == first
 
 
 @pytest.mark.parametrize(
