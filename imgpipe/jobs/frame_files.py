@@ -23,7 +23,7 @@ class FrameFiles(Outputs):
         self._destination, self._options = destination, options
         self._threads = max(threads // len(destination.of_frames), 1)
         shared = SharedLock(destination.paths[0], self._umask)
-        self._mark = self.enter_context(contextlib.closing(shared)).mark
+        self._guard = self.enter_context(contextlib.closing(shared))
         first = self._of_frame(0)
         self.layout, self.grain = "n" + first.layout.replace("n", ""), first.grain
 
@@ -31,7 +31,7 @@ class FrameFiles(Outputs):
         with self._lock:
             if frame not in self._frames:
                 own = self._destination._replace(pieces=self._destination.of_frames[frame], of_frames=())
-                self._frames[frame] = self.enter_context(Outputs(self._umask, mark=self._mark))
+                self._frames[frame] = self.enter_context(Outputs(self._umask, guard=self._guard))
                 self._frames[frame].open(own, self._options, self._threads, None)
             return self._frames[frame]
 

@@ -13,7 +13,7 @@ from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
-from imgpipe.storage.atomic import Folder, NewFile, NewFolder, stamp_of
+from imgpipe.storage.atomic import Folder, NewFile, NewFolder, SharedLock, stamp_of
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink, named_errors
 
@@ -26,13 +26,12 @@ _FEW_FILES = 10
 class Outputs(contextlib.ExitStack, Writer):
     """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
 
-    def __init__(self, umask: int | None = None, staged: Mapping[str, str] | None = None, mark: str = "") -> None:
-        """`staged` has, for outputs that are written in parts, the paths under which that is done.
-
-        `mark` is that of a SharedLock, if one guards its files.
-        """
+    def __init__(
+        self, umask: int | None = None, staged: Mapping[str, str] | None = None, guard: SharedLock | None = None
+    ) -> None:
+        """`staged` has, for outputs that are written in parts, the paths under which that is done."""
         super().__init__()
-        self._umask, self._staged, self._mark = umask, staged or {}, mark
+        self._umask, self._staged, self._guard = umask, staged or {}, guard
         self._writers: list[Writer] = []
         self.files: list[NewFile | NewFolder] = []
 
@@ -67,7 +66,7 @@ class Outputs(contextlib.ExitStack, Writer):
         return Sink(stream, path or "stdout")
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
-        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path), self._mark)
+        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path), self._guard)
         self.files.append(made)
         self.callback(made.close)
         return made

@@ -29,20 +29,31 @@ def file_id(path: str | int) -> FileId | None:
 
 
 class SharedLock:
-    """One lock for many parts, each of which would otherwise keep a file open. They carry its `mark` in their names."""
+    """One lock for many parts, each of which would otherwise keep a file open. They carry its mark in their names."""
 
     def __init__(self, beside: str, umask: int | None) -> None:
-        self._path = _part_beside(beside)
-        self.mark = _mark_of(self._path)
+        self._path, self._umask = _part_beside(beside), umask
+        self._mark = _mark_of(self._path)
+        self._in_folder = {os.path.dirname(self._path): self._path}
         make_folder(os.path.dirname(self._path), umask)
         with named_errors(beside):
             open(self._path, "xb").close()
         self._lock = system.Lock(self._path)
         termination.UNFINISHED.add(self.close)
 
+    def part_beside(self, path: str) -> str:
+        """Another folder gets a link to the lock, since a run may look for leftovers in that folder alone."""
+        link = _part_beside(path, self._mark)
+        if self._in_folder.setdefault(folder := os.path.dirname(link), link) == link:
+            with contextlib.suppress(OSError, ValueError):  # some systems have no links, or none across drives
+                make_folder(folder, self._umask)
+                os.symlink(os.path.relpath(os.path.realpath(self._path), os.path.realpath(folder)), link)
+        return _part_beside(path, self._mark)
+
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._path)
+        for path in list(self._in_folder.values()):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
         termination.UNFINISHED.discard(self.close)
         self._lock.close()
 
@@ -52,14 +63,16 @@ class NewFile(File):
 
     Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
     `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled.
-    With the `mark` of a SharedLock, it takes no lock of its own.
+    With a `guard`, it takes no lock of its own.
     """
 
-    def __init__(self, path: str, umask: int | None = None, staged: str | None = None, mark: str = "") -> None:
+    def __init__(
+        self, path: str, umask: int | None = None, staged: str | None = None, guard: SharedLock | None = None
+    ) -> None:
         _refuse_special(path)
         self._target = os.path.realpath(path) if os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        self._part = staged or _part_beside(self._target, mark)
+        self._part = staged or (guard.part_beside if guard else _part_beside)(self._target)
         self._named, self._lock = staged is not None, None
         make_folder(folder, umask)
         with named_errors(path):
@@ -67,7 +80,7 @@ class NewFile(File):
             if descriptor is None:
                 flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
                 descriptor = os.open(self._part, flags, 0o666 & ~(umask or 0))
-                self._named, self._lock = True, None if mark else system.Lock(self._part)
+                self._named, self._lock = True, None if guard else system.Lock(self._part)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
         itself = self._part if self._named else descriptor
@@ -150,14 +163,16 @@ class Folder(Sink):
 class NewFolder(Folder):
     """A folder that appears whole or not at all. It has a hidden name until then, or that of a `staged` one."""
 
-    def __init__(self, path: str, umask: int | None = None, staged: str | None = None, mark: str = "") -> None:
+    def __init__(
+        self, path: str, umask: int | None = None, staged: str | None = None, guard: SharedLock | None = None
+    ) -> None:
         _refuse_special(path)
         self._target = os.path.realpath(path)
-        super().__init__(path, staged or _part_beside(self._target, mark))
+        super().__init__(path, staged or (guard.part_beside if guard else _part_beside)(self._target))
         termination.UNFINISHED.add(self._remove_part)
         with named_errors(path):
             make_folder(self.part, umask)
-        self._lock = None if mark else system.Lock(self.part)
+        self._lock = None if guard else system.Lock(self.part)
         if os.path.isdir(self._target):
             system.copy_access(self._target, self.part)
 
@@ -259,4 +274,4 @@ def clear_leftovers(folder: str) -> None:
 
 def _is_abandoned(part: str) -> bool:
     with contextlib.closing(system.Lock(part)) as lock:
-        return lock.is_held
+        return lock.is_held or (os.path.islink(part) and not os.path.exists(part))

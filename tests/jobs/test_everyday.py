@@ -144,6 +144,24 @@ def test_finished_frames_outlast_the_resuming_of_another_run(command, monkeypatc
     assert sorted(os.listdir("out")) == ["00.png", "01.png", "02.png"]
 
 
+@pytest.mark.posix
+def test_so_does_a_frame_in_another_folder(command, monkeypatch):
+    def publish_after_clearing(self, **options):
+        os.symlink("gone", "elsewhere/.imgpipe-0123456789abcdef0123456789abcdef.part")
+        clear_leftovers("elsewhere")
+        publish(self, **options)
+
+    publish = FrameFiles.publish
+    monkeypatch.setattr(FrameFiles, "publish", publish_after_clearing)
+    for folder in ("out", "elsewhere"):
+        os.mkdir(folder)
+    os.symlink("../elsewhere/last.png", "out/02.png")
+    np.save("in.npy", stack := oracle.pixels((3, 4, 5), "uint8"))
+    command("convert in.npy --layout nhw -o out/ --name {frame}.png")
+    assert os.listdir("elsewhere") == ["last.png"] and len(os.listdir("out")) == 3
+    np.testing.assert_array_equal(Image.open("elsewhere/last.png"), stack[2])
+
+
 def test_a_frame_that_cannot_be_created_is_named_and_nothing_is_left(command, monkeypatch):
     np.save("in.npy", oracle.pixels((3, 4, 5), "uint8"))
     monkeypatch.setattr(system, "open_unnamed", Mock(side_effect=[None, None, OSError(errno.EDQUOT, "Over quota")]))
