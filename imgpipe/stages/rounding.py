@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from imgpipe.graph import build
+from imgpipe.graph.monotone import rounded_before_ranks
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import (
     FLOAT32,
@@ -29,7 +30,7 @@ _WIDEST_RATIO = 1 << 125
 def to_pixels(image: Image, pixel_type: PixelType, rounding: str = "nearest") -> Node:
     if pixel_type.kind == "b":
         return build.cast(to_pixels(image, Narrow("u", 1), rounding), stored(pixel_type))
-    node = _to_stored(image, stored(pixel_type), rounding)
+    node = rounded_before_ranks(_to_stored(image, stored(pixel_type), rounding))
     if not isinstance(pixel_type, Narrow):
         return node
     low, high = map(int, type_range(pixel_type).ends)
