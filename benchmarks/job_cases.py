@@ -55,6 +55,8 @@ class Row(NamedTuple):
     keeps_outputs: bool = False
     device_tolerance: int = 0
     """More, for the commands that force a device."""
+    compiles: bool = False
+    """Our command runs once beforehand, so that even the first round finds its kernels compiled."""
 
     def allowed(self, name: str) -> int:
         return self.tolerance + self.device_tolerance * name.startswith("--device")
@@ -276,9 +278,10 @@ def deconvolution_rows() -> Iterator[Row]:
     Path("crowd.py").write_text(CROWD)
     commands = {"imgpipe": f"{job} 50 volume.tif", "with 2 GB of the GPU free": f"{sys.executable} crowd.py"}
     commands["with 2 GB of the GPU free"] += f" {commands['imgpipe']}"
-    yield Row("deconvolve, 50 steps, a 1024x1024x128 uint16 TIFF, a PSF of 63x63x63", commands, (*commands,), 4, 1)
+    name = "deconvolve, 50 steps, a 1024x1024x128 uint16 TIFF, a PSF of 63x63x63"
+    yield Row(name, commands, (*commands,), tolerance=4, repeats=1, compiles=True)
     commands = {"imgpipe": f"{job} 50 volume.tif", "--device cpu": f"{job} 50 volume.tif --device cpu"}
-    yield Row("the same deconvolution on each device", commands, (*commands,), 1, 0)
+    yield Row("the same deconvolution on each device", commands, (*commands,), tolerance=1, repeats=0)
     shape, pages = (20, *volume.shape), (page for _ in range(20) for page in volume)
     tifffile.imwrite("series.tif", pages, shape=shape, dtype=volume.dtype, bigtiff=True, metadata={"axes": "TZYX"})
     yield Row("deconvolve, a time series of 20 such volumes", {"imgpipe": f"{job} 50 series.tif"}, repeats=0)
@@ -290,11 +293,11 @@ def denoising_rows() -> Iterator[Row]:
     ours = "imgpipe nlmeans --strength 10 --format jpg --quality 85 -o out/ -q"
     yield Row("nlmeans, 64 RGB JPEGs of 12 megapixels", {"imgpipe": f"{ours} noisy"}, repeats=2)
     commands = {
-        "imgpipe": f"{ours} noisy/00[01]*",
-        "--device cpu": f"{ours} noisy/00[01]* --device cpu",
-        "OpenCV": f"{PHOTO_PEER} nlmeans {core_count()} out noisy/00[01]*",
+        "imgpipe": f"{ours} noisy/00[0-7]*",
+        "--device cpu": f"{ours} noisy/00[0-7]* --device cpu",
+        "OpenCV": f"{PHOTO_PEER} nlmeans {core_count()} out noisy/00[0-7]*",
     }
-    yield Row("nlmeans, 2 of those JPEGs", commands, (*commands,), 16, 0)
+    yield Row("nlmeans, 8 RGB JPEGs of 12 megapixels", commands, (*commands,), tolerance=16, repeats=0, compiles=True)
     shutil.rmtree("noisy")
 
 
@@ -304,7 +307,7 @@ def volume_rows() -> Iterator[Row]:
     tifffile.imwrite("volume.tif", pages, shape=(256, 2048, 2048), dtype=page.dtype)
     ours = "imgpipe median --window 5x5x5 volume.tif -o out/ -q"
     commands = {"imgpipe": ours, "--device cpu": f"{ours} --device cpu"}
-    yield Row("median --window 5x5x5, a 2 GB uint16 TIFF stack", commands, (*commands,), repeats=1)
+    yield Row("median --window 5x5x5, a 2 GB uint16 TIFF stack", commands, (*commands,), repeats=1, compiles=True)
     os.unlink("volume.tif")
 
 
@@ -314,7 +317,8 @@ def cluster_rows() -> Iterator[Row]:
     job = "imgpipe run nlmeans series.npy -o out/ -q --device"
     commands = {"2 on one GPU": f"{start} 2 {job} gpu"}
     commands |= {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (16, 4, 1)}
-    yield Row("nlmeans of one 1024x1024x192 stack, by the number of workers", commands, (*commands,), 1, 0)
+    name = "nlmeans of one 1024x1024x192 stack, by the number of workers"
+    yield Row(name, commands, (*commands,), tolerance=1, repeats=0, compiles=True)
     os.unlink("series.npy")
 
 

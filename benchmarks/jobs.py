@@ -73,6 +73,8 @@ def checked_round(row: Row) -> dict[str, tuple[float, float]]:
 
 
 def measure(row: Row) -> dict[str, Any]:
+    if row.compiles:
+        run(next(iter(row.commands.values())))
     deadline = time.perf_counter() + ROW_SECONDS
     warming, rounds = checked_round(row), []
     while len(rounds) < row.repeats and time.perf_counter() < deadline:

@@ -17,8 +17,12 @@ def main(work: str, threads: str, out: str, *inputs: str) -> None:
         options = [cv2.IMWRITE_JPEG_QUALITY, 85] if path.endswith(".jpg") else []
         cv2.imwrite(os.path.join(out, os.path.basename(path)), FILTERS[work](cv2.imread(path)), options)
 
-    if len(inputs) >= int(threads):
-        cv2.setNumThreads(1)  # the pool has the cores
+    # OpenCV shares only one call at a time among its threads, so a few inputs are quicker in turn.
+    if len(inputs) < int(threads):
+        for path in inputs:
+            one(path)
+        return
+    cv2.setNumThreads(1)  # the pool has the cores
     with ThreadPoolExecutor(int(threads)) as pool:
         list(pool.map(one, inputs))
 
