@@ -56,8 +56,9 @@ template <class Real, int TAPS> struct Places {
     const int axes = job.depth_axis < 0 ? 2 : 3;
     double given[PARAMETERS];
     Line lines[3];
-    i32 first[3][PIECE] = {};
-    Real fraction[3][PIECE];
+    // Vectors are stored a little quicker if none lies across two cache lines.
+    alignas(VECTOR_BYTES) i32 first[3][PIECE] = {};
+    alignas(VECTOR_BYTES) Real fraction[3][PIECE];
     i64 ahead = 0;  // how many bytes further on the places of a later row lie
 
     Places(const Warping& job, const i64 (&at)[5]) : job(job) {
@@ -221,15 +222,18 @@ template <class In, int TAPS> struct Interpolation {
             return transpose_fours(rows, words, IndicesBelow<LANES<Word>>());
         }
 #endif
-        for (int word = 0; word < WORDS; word++)
-            for (int i = 0; i < LANES<Word>; i++) words[word][i] = load<Word>(base + offsets[i] + word * sizeof(Word));
+        for (int word = 0; word < WORDS; word++) {
+            Vector<Word> own = {};
+            for (int i = 0; i < LANES<Word>; i++) own[i] = load<Word>(base + offsets[i] + word * sizeof(Word));
+            words[word] = own;
+        }
     }
 
     INLINE V item_of(Vector<Word> words, int number) {
         constexpr int BITS = 8 * sizeof(In);
         if constexpr (is_real<In>) return bit_cast<V>(words);
         else if constexpr (same<In, i16>) return __builtin_convertvector(words << (BITS - BITS * number) >> BITS, V);
-        else return __builtin_convertvector(words >> BITS * number & (1 << BITS) - 1, V);
+        else return __builtin_convertvector((words >> BITS * number) & ((1 << BITS) - 1), V);
     }
 
     // Rounds as `multiply_add` does.
@@ -275,7 +279,8 @@ template <class In, int TAPS> struct Interpolation {
     int find_windows(int excess, const char*& base, i32 (&offsets)[PIECE], i32 (&is_quick)[PIECE]) const {
         i64 highest = -excess;
 #pragma GCC unroll 3
-        for (int axis = 0; axis < 3 && (axis < 2 || places.axes == 3); axis++) {
+        for (int axis = 0; axis < 3; axis++) {
+            if (axis == 2 && places.axes == 2) break;
             const Line& line = places.lines[axis];
             const i64 last = min(line.origin + line.length, line.size) - TAPS;
             const i64 own = max(min<i64>(places.first[axis][0], last), line.origin);
