@@ -113,7 +113,8 @@ template <class T> static Work find_work(const char* name) {
 #define TASK(NAME, Job, ...) LOOP(NAME, [](const void* job, i64 number) { ((const Job*)job)->__VA_ARGS__(number); })
     if constexpr (same<T, u8>) {
         TASK("count runs", Labelling, count_runs) TASK("unite runs", Labelling, unite_in_band)
-        TASK("number objects", Labelling, number_objects) TASK("paint objects", Labelling, paint)
+        TASK("unite bands", Labelling, unite_bands) TASK("number objects", Labelling, number_objects)
+        TASK("paint numbers", Labelling, paint_numbers) TASK("paint strong", Labelling, paint_strong)
         TASK("distances", Distances, band) TASK("count tiles", TileCounting, cell) LOOP("warp nearest", warp_nearest)
     }
     if constexpr (one_of<T, u8, u16, float, double>) TASK("curve tiles", TileCurving, band<T>)

@@ -13,8 +13,8 @@ struct Labelling {
     u64* bits;        // `words` for each row, of which the last bit is never set
     i64* first_runs;  // the number of each row's first run, and one more
     RowRun* runs;
-    u32* parents;  // each leads to an earlier run of its object, or to itself; in the end, the objects' numbers
-    i64* weights;  // null, or what each run adds to its object, which is kept if that comes to least..most
+    u32* parents;  // each leads to an earlier run of its object, or to itself; once numbered, the objects' numbers
+    i64* weights;  // null, or each run's weight; a root has that of its object, which is kept if it is least..most
     i64 rows, words, band_rows, layers, diagonal, least, most;
     // For Canny: runs are of weak ridges, and have a weight if they touch a strong one. Those that are kept become
     // strong.
@@ -79,10 +79,19 @@ struct Labelling {
         });
     }
 
+    u32 parent_of(u32 run) const { return __atomic_load_n(parents + run, __ATOMIC_RELAXED); }
+
+    // It halves the path as it goes. Threads may do that at once, since any ancestor is a right parent.
     u32 root(u32 run) const {
-        while (parents[run] != run) run = parents[run] = parents[parents[run]];
+        while (parent_of(run) != run) {
+            const u32 ancestor = parent_of(parent_of(run));
+            __atomic_store_n(parents + run, ancestor, __ATOMIC_RELAXED);
+            run = ancestor;
+        }
         return run;
     }
+
+    bool is_kept(u32 root) const { return !weights || (weights[root] >= least && weights[root] <= most); }
 
     void unite_rows(i64 row, i64 earlier) const {
         const i64 own_end = first_runs[row + 1], other_end = first_runs[earlier + 1];
@@ -91,6 +100,7 @@ struct Labelling {
             if (a.start < b.end + diagonal && b.start < a.end + diagonal) {
                 const u32 first = root(own), second = root(other);
                 parents[max(first, second)] = min(first, second);
+                if (weights && first != second) weights[min(first, second)] += weights[max(first, second)];
             }
             a.end < b.end ? own++ : other++;
         }
@@ -136,32 +146,41 @@ struct Labelling {
     }
 
     // One task does it all.
-    void number_objects(i64) const {
-        const i64 farthest = layers > 1 ? mask.size[ROW] + 1 : 1, volume_rows = layers * mask.size[ROW];
+    void unite_bands(i64) const {
+        const i64 farthest = layers > 1 ? mask.size[ROW] + 1 : 1;
         for (i64 start = band_rows; start < rows; start += band_rows)
             for (i64 row = start; row < min(start + min(farthest, band_rows), rows); row++) unite_with(row, 0, start);
-        // A parent comes before its run, so by then it leads straight to the root, or has the root's number.
-        for (i64 run = 0; weights && run < first_runs[rows]; run++)
-            if (const u32 own = parents[run] = parents[parents[run]]; own != run) weights[own] += weights[run];
+    }
+
+    // One task does it all. A parent comes before its run, so by then it has the object's number.
+    void number_objects(i64) const {
+        const i64 volume_rows = layers * mask.size[ROW];
         for (i64 start = 0; start < rows; start += volume_rows) {
             u32 count = 0;
-            for (i64 run = first_runs[start]; run < first_runs[start + volume_rows]; run++) {
-                const bool is_kept = !weights || (weights[run] >= least && weights[run] <= most);
-                parents[run] = parents[run] != run ? parents[parents[run]] : is_kept ? ++count : 0;
-            }
+            for (i64 run = first_runs[start]; run < first_runs[start + volume_rows]; run++)
+                parents[run] = parents[run] != run ? parents[parents[run]] : is_kept(run) ? ++count : 0;
         }
     }
 
-    void paint(i64 band) const {
+    void paint_numbers(i64 band) const {
         each_row(band, [&](i64 row) {
             char* pixels = row_of(out, row);
-            if (!marks_strong) memset(pixels, 0, out.size[COLUMN] * sizeof(u32));
+            memset(pixels, 0, out.size[COLUMN] * sizeof(u32));
             for (i64 run = first_runs[row]; run < first_runs[row + 1]; run++) {
                 const auto [start, end] = runs[run];
                 const u32 number = parents[run];
-                if (!marks_strong)
-                    for (u64 x = start; x < end; x++) store(pixels + x * sizeof(u32), number);
-                else if (number)
+                for (u64 x = start; x < end; x++) store(pixels + x * sizeof(u32), number);
+            }
+        });
+    }
+
+    // Canny's edges need no numbers, which spares the step that only one thread can do.
+    void paint_strong(i64 band) const {
+        each_row(band, [&](i64 row) {
+            char* pixels = row_of(out, row);
+            for (i64 run = first_runs[row]; run < first_runs[row + 1]; run++) {
+                const auto [start, end] = runs[run];
+                if (is_kept(root(run)))
                     for (u32 x = start; x < end; x++) pixels[x] = STRONG;
             }
         });

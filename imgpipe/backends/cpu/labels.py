@@ -44,5 +44,6 @@ def _run(out: Array, mask: Array, layers: int, diagonal: bool, weights: tuple[in
     if max(count, mask.shape[X]) >= 1 << 32:
         raise DataError("the mask has more than 2^32 runs, or a row that long; crop it")
     of_runs = np.empty((count + 1, 2), np.uint32), np.empty(count, np.uint32), weights and np.empty(count, INT64)
-    for step, tasks in (("unite runs", bands), ("number objects", 1), ("paint objects", bands)):
+    painting = [("paint strong", bands)] if out is mask else [("number objects", 1), ("paint numbers", bands)]
+    for step, tasks in (("unite runs", bands), ("unite bands", 1), *painting):
         native.run_tasks(step, UINT8, job(*of_runs), tasks, threads)
