@@ -281,7 +281,8 @@ def deconvolution_rows() -> Iterator[Row]:
     name = "deconvolve, 50 steps, a 1024x1024x128 uint16 TIFF, a PSF of 63x63x63"
     yield Row(name, commands, (*commands,), tolerance=4, repeats=1, compiles=True)
     commands = {"imgpipe": f"{job} 50 volume.tif", "--device cpu": f"{job} 50 volume.tif --device cpu"}
-    yield Row("the same deconvolution on each device", commands, (*commands,), tolerance=1, repeats=0)
+    name = "deconvolve, 50 steps, a 1024x1024x128 TIFF, on each device"
+    yield Row(name, commands, (*commands,), tolerance=1, repeats=0)
     shape, pages = (20, *volume.shape), (page for _ in range(20) for page in volume)
     tifffile.imwrite("series.tif", pages, shape=shape, dtype=volume.dtype, bigtiff=True, metadata={"axes": "TZYX"})
     yield Row("deconvolve, a time series of 20 such volumes", {"imgpipe": f"{job} 50 series.tif"}, repeats=0)

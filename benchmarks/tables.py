@@ -185,15 +185,16 @@ def gpu_jobs() -> str:
 
 # The results, the start of a row's name, and the peer to show beside it.
 _HEADLINES = [
+    ("jobs-gpu", "deconvolve, 50 steps, a 1024x1024x128 TIFF", "--device cpu"),
+    ("jobs-gpu", "nlmeans, 8 RGB JPEGs", "OpenCV"),
+    ("jobs-gpu", "median --window 5x5x5", "--device cpu"),
     ("jobs-gpu", "2,048 JPEGs", "OpenCV pool"),
-    ("jobs-gpu", "64 PNGs", "OpenCV pool"),
     ("heavy-gpu", "a step of deconvolve", "CuPy's fftconvolve"),
     ("heavy-gpu", "median 5x5x5", "CuPy"),
     ("heavy-gpu", "label", "CuPy"),
     ("jobs-cpu", "16384x16384 raw Sobel, on disk", "OpenCV"),
     ("jobs-cpu", "2,000 JPEGs", "OpenCV pool"),
     ("heavy-cpu", "nlmeans, 2 megapixels RGB", "OpenCV"),
-    ("heavy-cpu", "rotate 7, linear, 12", "OpenCV"),
 ]
 _KINDS = {
     "jobs-gpu": "command; H100, 16 cores",
