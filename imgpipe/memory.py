@@ -17,7 +17,7 @@ _HELD, _OVERDRAWN = range(2)
 
 
 def available() -> int:
-    return min(system.memory_bytes()[1], cgroups.memory_bytes())
+    return min(system.available_memory_bytes(), cgroups.memory_bytes())
 
 
 class Allowance:

@@ -38,17 +38,25 @@ def usable_cores() -> int:
     return min(len(os.sched_getaffinity(0)), cgroups.cores()) if _IS_LINUX else os.cpu_count() or 1
 
 
-def memory_bytes() -> tuple[int, int]:
-    """All of the machine's, and how much of that is available."""
+def _windows_memory() -> tuple[int, int]:
+    """All of the machine's bytes, and those that are available."""
+    status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size
     if sys.platform == "win32":
-        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
-        return status[1], status[2]
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return status[1], status[2]
+
+
+def total_memory_bytes() -> int:
+    return _windows_memory()[0] if _IS_WINDOWS else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def available_memory_bytes() -> int:
+    if _IS_WINDOWS:
+        return _windows_memory()[1]
     with contextlib.suppress(OSError), open("/proc/meminfo") as file:
         if _IS_LINUX and (found := re.search(r"MemAvailable: *(\d+) kB", file.read())):
-            return total, int(found[1]) << 10
-    return total, total // 2  # macOS keeps its memory full of what it can drop
+            return int(found[1]) << 10
+    return total_memory_bytes() // 2  # macOS keeps its memory full of what it can drop
 
 
 def has_nvidia_driver() -> bool:

@@ -14,7 +14,7 @@ from imgpipe.storage.files import Sink
 
 class EncodedWhole(Format):
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
-        if 2 * output.shape.size * output.dtype.itemsize > system.memory_bytes()[0]:
+        if 2 * output.shape.size * output.dtype.itemsize > system.total_memory_bytes():
             raise DataError(f"{output.shape} is too large to encode in memory; check the sizes, or write raw or .npy")
         memory.claim("encoded", int(self.copies * output.shape.size * output.dtype.itemsize))
         return _Gathered(self, sink, output)
