@@ -105,7 +105,8 @@ def reference() -> Iterator[str]:
         ("CUPY_CACHE_DIR", "Where compiled kernels are kept. Default: `~/.cupy/kernel_cache`."),
         (
             "TMPDIR",
-            "Where values over 64 MiB wait: frames of a pipe, running sums, decoded chunks, and TIFF to be compressed.",
+            "Where values over 64 MiB wait: frames of a pipe, running sums, decoded chunks, and TIFF to be compressed. "
+            "If there is ample room, so do filtered values that a stage such as `normalize` reads twice.",
         ),
     ]
     yield "## Environment\n\n" + table(environment).replace("| Option |", "| Variable |")

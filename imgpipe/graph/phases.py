@@ -1,6 +1,6 @@
 """Splits a graph at the nodes that have to be finished before anything after them can start."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,8 +19,13 @@ class Phase(NamedTuple):
     result: Source
 
 
-def split(root: Node, is_barrier: Callable[[Node], bool]) -> tuple[list[Phase], Node]:
-    """The phases in order, and what is left to do after them."""
+def split(
+    root: Node, is_barrier: Callable[[Node], bool], is_worth_storing: Callable[[Node], bool] = lambda node: False
+) -> tuple[list[Phase], Node]:
+    """The phases in order, and what is left to do after them.
+
+    Work that several phases would each do becomes a phase too, if it `is_worth_storing`.
+    """
     order = ordered(root)
     barriers = set(filter(is_barrier, order))
     if not barriers:
@@ -28,6 +33,7 @@ def split(root: Node, is_barrier: Callable[[Node], bool]) -> tuple[list[Phase], 
     users, leads_to_barrier = users_in(order), set(barriers)
     for node in reversed(order):
         leads_to_barrier.update(node.inputs if node in leads_to_barrier else ())
+    forks = _forks(order, users, barriers)
 
     phases: list[Phase] = []
     new: dict[Node, Node] = {}
@@ -39,7 +45,24 @@ def split(root: Node, is_barrier: Callable[[Node], bool]) -> tuple[list[Phase], 
         if depths := [depth[inner] for inner in node.inputs if inner in depth]:
             depth[node] = max(depths) + 1
         is_repeated = node in leads_to_barrier and len(users[node]) > 1
-        if node in barriers or (is_repeated and depth.get(node, 0) >= _DEEPEST_REPEAT):
+        is_too_deep = is_repeated and depth.get(node, 0) >= _DEEPEST_REPEAT
+        if node in barriers or is_too_deep or (node in forks and is_worth_storing(new[node])):
             phases.append(Phase(new[node], build.source(node.shape, node.dtype, values=node.range)))
             new[node], depth[node] = phases[-1].result, 0
     return phases, new[root]
+
+
+def _forks(order: list[Node], users: Mapping[Node, set[Node]], barriers: set[Node]) -> set[Node]:
+    """The nodes that more phases need than need any one of their users."""
+    forks: set[Node] = set()
+    # A phase goes by the node that it ends in.
+    needed_by: dict[Node, set[Node]] = {}
+    for node in reversed(order):
+        if node in barriers or node is order[-1]:
+            needed_by[node] = {node}
+            continue
+        of_users = [needed_by[user] for user in users[node]]
+        needed_by[node] = set().union(*of_users)
+        if len(needed_by[node]) > max(map(len, of_users)):
+            forks.add(node)
+    return forks

@@ -16,7 +16,7 @@ from imgpipe.graph.types import FRAME, Span, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import Reader
 from imgpipe.streaming import gathering
-from imgpipe.streaming.streamer import phases_of
+from imgpipe.streaming.phasing import phases_of
 from imgpipe.streaming.strips import touched_bytes
 
 # A part is worth a task if it keeps a core busy for so long, or reads and writes so much.
@@ -94,7 +94,7 @@ def divided(root: Node, data: Mapping[Source, Reader], output_rows: int) -> Divi
     wanted = parts_wanted(seconds_on_one_core(root), _moved_bytes(root))
     if 2 * direct.part_count >= min(wanted, 2 * _WORKERS):
         return direct
-    earlier, rest, _ = phases_of(root, touched_bytes(root) // wanted)
+    earlier, rest, _ = phases_of(root, touched_bytes(root) // wanted, None)
     stepwise = Division([], {})
     for node, result in earlier:
         if gathering.warp_under(node):

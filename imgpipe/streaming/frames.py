@@ -9,7 +9,8 @@ from imgpipe.graph.types import FRAME
 from imgpipe.graph.values import sources
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Later, Reader, Writer
-from imgpipe.streaming.streamer import Graph, Streamer, frame_bytes
+from imgpipe.streaming.phasing import frame_bytes
+from imgpipe.streaming.streamer import Graph, Streamer
 from imgpipe.tasks import for_each
 
 

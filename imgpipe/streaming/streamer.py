@@ -4,24 +4,23 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from imgpipe import heap, memory, plans, progress
+from imgpipe import heap, memory, progress
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
-from imgpipe.graph import build, phases
-from imgpipe.graph.build import LONG_LINE
-from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.phases import Phase
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
-from imgpipe.graph.schedules import ByStrips, Gathering, Whole, WithCarry
-from imgpipe.graph.types import FRAME, RESULT, Span, X, Y
-from imgpipe.graph.values import Source, sources
+from imgpipe.graph.schedules import ByStrips, Whole, WithCarry
+from imgpipe.graph.types import FRAME, Span
+from imgpipe.graph.values import Source
 from imgpipe.storage.boxes import InMemory, Later, Reader, Writer
 from imgpipe.storage.flat import FlatFile, scratch
 from imgpipe.streaming import gathering, volumes
 from imgpipe.streaming.blocks import run_in_blocks
 from imgpipe.streaming.carry import Carried
 from imgpipe.streaming.grain import is_too_coarse, strips_for
+from imgpipe.streaming.phasing import phases_of
 from imgpipe.streaming.strips import touched_bytes
 from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import for_each
@@ -93,7 +92,8 @@ class Streamer(NamedTuple):
         for_each(work, range(len(spans)), workers, on_failure=writer.abandon)
 
     def _each_phase(self, root: Node, data: Data, writer: Writer) -> None:
-        known, (earlier, rest, last_use) = dict(data), phases_of(root, self.backend.strip_bytes)
+        cpu_threads = self.threads if self.backend.name == "cpu" else None
+        known, (earlier, rest, last_use) = dict(data), phases_of(root, self.backend.strip_bytes, cpu_threads)
         long_work = [node for node, _ in earlier if node in volumes.array_nodes(node)]
         streamer = self._replace(beside_arrays=True, holds_stores=_has_room_for(long_work)) if long_work else self
         for index, (node, result) in enumerate(earlier):
@@ -201,41 +201,3 @@ def _is_quicker_on_the_host(root: Node, data: Data, writer: Writer) -> bool:
 def _is_one_small_strip(root: Node, budget: int) -> bool:
     """For a small picture, finding out that it needs no phases and no cuts would take longer than filtering it."""
     return root.prototype is not None and touched_bytes(root) <= budget
-
-
-@plans.kept
-def phases_of(root: Node, budget: int) -> tuple[list[Phase], Node, dict[Source, int]]:
-    """The phases that have to finish first, what is left after them, and the last phase that reads each source."""
-    # Strips cut frames if all of them exceed the budget, and rows if one frame does.
-    cuts_frames, cuts_rows = touched_bytes(root) > budget, frame_bytes(root) > budget
-    users = users_in(ordered(root))
-
-    def must_finish_first(node: Node) -> bool:
-        """Work along an axis that strips may cut, or one frame of much work that each strip would do again."""
-        is_shared = any(user.repeats_frame_of(node) for user in users[node])
-        if is_shared and cuts_frames and any(each.shape.frames > 1 for each in ordered(node)):
-            return True
-        if cuts_rows and any(node in each.finished_first for each in (node, *users[node])):
-            return True
-        if warp := gathering.warp_under(node, lambda inner: len(users[inner]) == 1):
-            # Pointwise work that only follows it is done tile by tile too.
-            is_last = len(users[node]) != 1 or not all(gathering.is_pointwise_after(user, node) for user in users[node])
-            return is_last and (cuts_rows if warp.depth_axis is None else cuts_frames)
-        match node.schedule:
-            case ByStrips() | Gathering():
-                return False
-            case WithCarry(axis=axis) if axis == X:
-                return node.inputs[0].shape.width > LONG_LINE
-            case WithCarry(axis=axis, in_order=in_order):
-                return in_order or (axis == FRAME and cuts_frames) or (axis == Y and cuts_rows)
-            case Whole(axes=axes) as schedule:
-                is_deep = FRAME in axes or RESULT in axes
-                return cuts_frames if schedule.runs_in_blocks or is_deep else bool(axes) and cuts_rows
-
-    earlier, rest = phases.split(root, must_finish_first)
-    roots = [*(phase.root for phase in earlier), rest]
-    return earlier, rest, {source: index for index, node in enumerate(roots) for source in sources(node)}
-
-
-def frame_bytes(root: Node) -> int:
-    return max(touched_bytes(root) // root.shape.frames, 1)
