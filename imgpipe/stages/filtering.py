@@ -21,6 +21,8 @@ from imgpipe.stages.kinds import Fills
 _LARGEST_UNFACTORED = 49
 # The share of a float type's range that sums may fill. The rest is for rounding, and for a gradient's length.
 _ROOM = 0.7
+# Up to here, values and the squares of their differences are far from the end of float32.
+_LARGEST_ORDINARY = 2.0**32
 # One pass over a border for the other that is wider than this would be much of the work, and of the memory.
 _WIDEST_SHARED_BORDER = 512
 # With more taps for each pixel of the input, it is faster to transform all windows and then pick some.
@@ -76,6 +78,17 @@ def with_room(image: Image, growth: float) -> tuple[Image, float]:
     image = _narrowed(image)
     count = _halvings(image, growth)
     return image._replace(exponent=image.exponent + count), 2.0**-count
+
+
+def in_own_precision(image: Image) -> Image:
+    """For heavy filters, which take five times as long in float64.
+
+    Small pixel types come in float64 after a step that has to round exactly, such as Sobel's magnitude.
+    """
+    is_of_ordinary_size = 1 <= image.node.range.peak <= _LARGEST_ORDINARY
+    if image.node.dtype == FLOAT64 and is_of_ordinary_size:
+        return image.following(build.cast(image.node, image.precision))
+    return image
 
 
 def check_taps(count: float) -> None:

@@ -14,7 +14,7 @@ from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import channel_count, with_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, Given, stage
-from imgpipe.stages.filtering import bordered, with_room
+from imgpipe.stages.filtering import bordered, in_own_precision, with_room
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.smoothing import gaussian
 from imgpipe.stages.stacks import Along, across_frames, in_depth, note_one_frame
@@ -131,7 +131,7 @@ def nlmeans(
             layers = [fills.each_with_its_own(pixels, value, functools.partial(layer, at)) for at in range(depth)]
         each_fill = value[: pixels.shape.channels] * depth if isinstance(value, tuple) else value
         middle = layers[depth // 2]
-        stacked = middle.following(build.join([layer.node for layer in layers], CHANNEL))
+        stacked = in_own_precision(middle.following(build.join([layer.node for layer in layers], CHANNEL)))
         padded = _with_room_for_differences(bordered(stacked, (across, across, down, down), border, each_fill))
         scale = padded.denominator / 2.0**padded.exponent
         means = PatchMeans.of(padded.node, depth, patch, (height, width), spread * scale, padded.precision)

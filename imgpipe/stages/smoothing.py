@@ -16,7 +16,7 @@ from imgpipe.notes import note
 from imgpipe.stages import fills, kinds, skipping
 from imgpipe.stages.common import Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage
-from imgpipe.stages.filtering import bordered, centre, check_taps, correlate
+from imgpipe.stages.filtering import bordered, centre, check_taps, correlate, in_own_precision
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.stacks import Along, correlate_frames
@@ -104,7 +104,7 @@ def bilateral(
         raise UsageError(
             f"{image.shape.channels} channels are past the limit of {limits.BILATERAL_CHANNELS}; select some"
         )
-    padded = bordered(image, (radius,) * 4, border, value)
+    padded = bordered(in_own_precision(image), (radius,) * 4, border, value)
     spread *= padded.denominator / 2.0**padded.exponent
     return padded.following(Bilateral.of(padded.node, radius, sigma, spread, padded.precision)) if radius else image
 

@@ -1,6 +1,7 @@
 """Non-local means, against their definition in float64."""
 
 import itertools
+import re
 
 import cv2
 import numpy as np
@@ -175,3 +176,16 @@ def test_cuts_through_a_chain_change_nothing(at_any_size, chain):
     for stage in chain.split("|"):
         image = imgpipe.Pipeline(stage.replace("nlmeans", "nlmeans --strength 10.2"))(image, out_dtype="float32")
     np.testing.assert_allclose(found, image, atol=1e-3)
+
+
+@pytest.mark.parametrize("stage", ["nlmeans --strength 9000 --search 5", "bilateral --range-sigma 9000"])
+@pytest.mark.parametrize(("factor", "held"), [(1, "float32"), (1e-60, "float64"), (1e60, "float64")])
+def test_after_an_exact_root_heavy_filters_go_back_to_float32(device, command, stage, factor, held):
+    image = noisy((1, 40, 50, 1), "uint16")[0][0, ..., 0]
+    np.save("in.npy", image)
+    first, second = f"sobel --magnitude | mul --with {factor}", stage.replace("9000", str(9000 * factor))
+    explained = command(f"run '{first} | {second}' in.npy -o out.npy --explain").stdout.decode()
+    assert re.findall(r"held as (\w+)", explained)[-1] == held
+    expected = imgpipe.Pipeline(second)(imgpipe.Pipeline(first)(image, out_dtype="float64"))
+    found = imgpipe.Pipeline(f"{first} | {second} | div --with {factor}")(image, out_dtype="float32")
+    np.testing.assert_allclose(found, expected / factor, atol=1e-5 * expected.max() / factor)
