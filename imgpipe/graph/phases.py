@@ -1,6 +1,6 @@
 """Splits a graph at the nodes that have to be finished before anything after them can start."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,16 +24,13 @@ def split(
 ) -> tuple[list[Phase], Node]:
     """The phases in order, and what is left to do after them.
 
-    Work that several phases would each do becomes a phase too, if it `is_worth_storing`.
+    Work that several phases would each do becomes a phase too, if it is deep or `is_worth_storing`.
     """
     order = ordered(root)
     barriers = set(filter(is_barrier, order))
     if not barriers:
         return [], root
-    users, leads_to_barrier = users_in(order), set(barriers)
-    for node in reversed(order):
-        leads_to_barrier.update(node.inputs if node in leads_to_barrier else ())
-    forks = _forks(order, users, barriers)
+    forks = _forks(order, barriers)
 
     phases: list[Phase] = []
     new: dict[Node, Node] = {}
@@ -44,17 +41,16 @@ def split(
         new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
         if depths := [depth[inner] for inner in node.inputs if inner in depth]:
             depth[node] = max(depths) + 1
-        is_repeated = node in leads_to_barrier and len(users[node]) > 1
-        is_too_deep = is_repeated and depth.get(node, 0) >= _DEEPEST_REPEAT
-        if node in barriers or is_too_deep or (node in forks and is_worth_storing(new[node])):
+        is_deep = depth.get(node, 0) >= _DEEPEST_REPEAT
+        if node in barriers or (node in forks and (is_deep or is_worth_storing(new[node]))):
             phases.append(Phase(new[node], build.source(node.shape, node.dtype, values=node.range)))
             new[node], depth[node] = phases[-1].result, 0
     return phases, new[root]
 
 
-def _forks(order: list[Node], users: Mapping[Node, set[Node]], barriers: set[Node]) -> set[Node]:
-    """The nodes that more phases need than need any one of their users."""
-    forks: set[Node] = set()
+def _forks(order: list[Node], barriers: set[Node]) -> set[Node]:
+    """The nodes at which phases part: no single user of such a node serves all the phases that need it."""
+    users, forks = users_in(order), set[Node]()
     # A phase goes by the node that it ends in.
     needed_by: dict[Node, set[Node]] = {}
     for node in reversed(order):

@@ -18,7 +18,7 @@ _SECONDS_A_STORED_BYTE = 1e-9
 # Values that are stored only to save time must fit into TMPDIR so many times, since every worker may have some.
 _STORES_IN_TMPDIR = 32
 # They must also fit into the available memory so many times. A file is only quick while the system holds it there.
-_STORES_IN_MEMORY = 8
+_FILES_IN_MEMORY = 8
 
 
 @plans.kept
@@ -74,4 +74,4 @@ def _is_quicker_stored(node: Node, threads: int) -> bool:
         return False
     if size <= files.HELD_BYTES:
         return True
-    return size <= min(files.free_temporary_bytes() // _STORES_IN_TMPDIR, memory.available() // _STORES_IN_MEMORY)
+    return size <= min(files.free_temporary_bytes() // _STORES_IN_TMPDIR, memory.available() // _FILES_IN_MEMORY)
