@@ -1,6 +1,7 @@
 """Measures the memory of every declared stage, and of hard cases: python -m benchmarks.memory [FOLDER] [WORDS]
 
 With WORDS, only the rows whose names have them are run, and the others stay. Files go to TMPDIR, and take 7 GB.
+On the 6.4 GB input, `distance` needs about 100 GB there.
 """
 
 import itertools
