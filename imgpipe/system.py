@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import os
 import re
 import signal
@@ -234,10 +235,15 @@ class Lock:
 
 def open_unnamed(folder: str) -> int | None:
     """A file that is gone with its process, unless it gets `give_name`. None if there is no such thing."""
-    if _IS_LINUX and os.path.isdir("/proc/self/fd"):
+    if _IS_LINUX and _lists_open_files():
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
     return None
+
+
+@functools.cache
+def _lists_open_files() -> bool:
+    return os.path.isdir("/proc/self/fd")
 
 
 def give_name(descriptor: int, path: str) -> None:

@@ -153,12 +153,13 @@ def note_unused(
 def files_read(path: str) -> list[str]:
     """The file itself, and any that may be read with it."""
     file, member = split_member(path)
-    if is_folder_input(path):
+    head = head_of(file)  # a folder has none
+    if not head and is_folder_input(path):
         return [file, *files_under(file)]
-    if os.path.isdir(path):  # as an operand
+    if not head and os.path.isdir(path):  # as an operand
         return [path, *(each for name in files_in(path) if os.path.isfile(name) for each in files_read(name))]
     linking = BY_NAME["hdf5"]
-    linked = linking.linked_files(file, member) if linking.starts(head_of(file)) else []
+    linked = linking.linked_files(file, member) if linking.starts(head) else []
     return [file, sidecar.path_of(file), *linked]
 
 

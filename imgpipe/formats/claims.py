@@ -134,6 +134,8 @@ def _is_uneven(placement: Placement, axis: str) -> bool:
 
 
 def _times(known: Metadata, provenance: Provenance) -> Metadata:
+    if not (known.durations or known.video):
+        return known
     placement = provenance.placement
     frames = dict(placement.picks).get("", range(len(known.durations)))
     video = tuple(_video_tag(tag, placement) for tag in known.video)
@@ -161,6 +163,8 @@ def _video_tag(tag: str, placement: Placement) -> str:
 
 def _channels(known: Metadata, provenance: Provenance) -> Metadata:
     """Names and colours are those of a stack's C axis, or else of all that its pixels hold."""
+    if not (known.channel_names or known.channel_colours):
+        return known
     picks = dict(provenance.placement.picks)
     are_new = provenance.channels is None and dict(known.axes).get("c", 1) == 1
     if are_new or picks.get("c", ()) is None:
@@ -179,7 +183,7 @@ def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -
 
 
 def _palette(known: Metadata, provenance: Provenance) -> Metadata:
-    return known if Keeps.VALUES in provenance.kept else _without(known, "palette")
+    return known if not known.palette or Keeps.VALUES in provenance.kept else _without(known, "palette")
 
 
 def _band_items(known: Metadata, provenance: Provenance) -> Metadata:

@@ -3,6 +3,7 @@
 Users may also name a stack's axes, as in tzcyx. Those before y are then folded into the frames.
 """
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -127,16 +128,23 @@ def from_shape(shape: Sequence[int], layout: str) -> tuple[int, ...]:
 
 def five_axes(array: _Array, layout: str) -> _Array:
     """A view of a NumPy or CuPy array with the axes of `Shape`."""
-    full = layout + "".join(axis for axis in AXES if axis not in layout)
-    view: _Array = array[(..., *(None,) * (5 - len(layout)))].transpose([full.index(axis) for axis in AXES])
+    to_shape, _ = _permutations(layout)
+    view: _Array = array[(..., *(None,) * (5 - len(layout)))].transpose(to_shape)
     return view
 
 
 def in_layout(array: _Array, layout: str) -> _Array:
     """The reverse of `five_axes`."""
-    full = layout + "".join(axis for axis in AXES if axis not in layout)
-    view: _Array = array.transpose([AXES.index(axis) for axis in full])[(..., *(0,) * (5 - len(layout)))]
+    _, to_layout = _permutations(layout)
+    view: _Array = array.transpose(to_layout)[(..., *(0,) * (5 - len(layout)))]
     return view
+
+
+@functools.cache
+def _permutations(layout: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """From a layout to the axes of `Shape`, and back. The axes that it lacks count as its last."""
+    full = layout + "".join(axis for axis in AXES if axis not in layout)
+    return tuple(map(full.index, AXES)), tuple(map(AXES.index, full))
 
 
 def memory_order(array: Any) -> str:

@@ -86,15 +86,15 @@ class Batch:
     def _judge(self, items: list[Item]) -> Workload:
         """By the first good input and the size of all, so a resumed run chooses as the first one did."""
         causes, shards = [], self._options.shard[1] if self._options.shard else 1
-        files = [item for item in items if item.path != STDIN and _weight(item)]
-        for item in files[:_PROBED]:
+        files = [(item, weight) for item in items if item.path != STDIN and (weight := _weight(item))]
+        for item, own_weight in files[:_PROBED]:
             try:
                 with notes.gathered(), self.runner.planned(item) as plan:
                     one = workload_of(plan)
             except (ImgpipeError, OSError) as error:
                 causes.append((error, str(error).removeprefix(item.path)))
                 continue
-            scale = sum(map(_weight, files)) / _weight(item)
+            scale = sum(weight for _, weight in files) / own_weight
             return one.scaled(scale / shards, len(files) / shards)
         if causes and all(isinstance(error, UsageError) and cause == causes[0][1] for error, cause in causes):
             raise causes[0][0]  # the options are at fault, not the files

@@ -212,8 +212,9 @@ def _destination(
     ]
     paths = _paths(options, item, ext, len(cells), number)
     destination = Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
-    has_mask = output.metadata.has_mask and destination.holds_mask
-    return destination.with_marking(destination.marking._replace(has_mask=has_mask))
+    if output.metadata.has_mask and not destination.holds_mask:
+        return destination.with_marking(destination.marking._replace(has_mask=False))
+    return destination
 
 
 def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
@@ -230,9 +231,10 @@ def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
 
 def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
     """NAME.ome.zarr and NAME.ome.tif promise those formats, however the name came about."""
+    if _OME + ext not in formats.BY_NAME or options.member:
+        return ext
     name = options.path_in_folder(item, 0, ext) if options.template else options.target or ""
-    is_ome = name.lower().endswith(f".{_OME}{ext}") and _OME + ext in formats.BY_NAME and not options.member
-    return _OME + ext if is_ome else ext
+    return _OME + ext if name.lower().endswith(f".{_OME}{ext}") else ext
 
 
 def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, dtype: DType) -> str:

@@ -39,7 +39,8 @@ class AtTheEnds(Forwarding):
     def _all_are(self, values: Array) -> bool:
         colours, (low, high) = values[:, :, : self._colours], self._ends
         rows, columns = (slice(size // 2 % (step := size // _SAMPLE_SIDE + 1), None, step) for size in values.shape[3:])
-        return all(((part == low) | (part == high)).all() for part in (colours[..., rows, columns], colours))
+        sample = set(colours[:1, :1, :1, rows, columns].ravel().tolist())
+        return sample <= {low, high} and bool(((colours == low) | (colours == high)).all())
 
 
 class Unsaturated(Exception):

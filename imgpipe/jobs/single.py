@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgpipe import formats, notes
+from imgpipe import formats, notes, plans
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, with_advice
 from imgpipe.formats.base import STDIN, GpuCodec, display_name, split_member
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 _LONGEST_STAMP = 1024
 # A job is written in parts if it should take so long. With --resume, it is enough that it is worth so many.
 _LONG_SECONDS, _FEWEST_PARTS = 15, 8
+
+_kept_workload = plans.kept(Workload.of)
 
 
 class Outcome(NamedTuple):
@@ -253,7 +255,7 @@ class Runner(Planner):
             return False
         if plan.composed.root.prototype is not None:  # a small picture, for which even the estimate is slow
             return False
-        work = Workload.of(plan.composed.root)
+        work = _kept_workload(plan.composed.root)
         if self.job.resumes:
             return division.parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
         return work.seconds_on(streamer.backend.name, streamer.threads) > _LONG_SECONDS

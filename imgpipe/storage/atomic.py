@@ -69,8 +69,9 @@ class NewFile(File):
     def __init__(
         self, path: str, umask: int | None = None, staged: str | None = None, guard: SharedLock | None = None
     ) -> None:
-        _refuse_special(path)
-        self._target = os.path.realpath(path) if os.path.islink(path) else path
+        if is_taken := os.path.lexists(path):
+            _refuse_special(path)
+        self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
         self._part = staged or (guard.part_beside if guard else _part_beside)(self._target)
         self._named, self._lock = staged is not None, None
@@ -84,7 +85,7 @@ class NewFile(File):
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
         itself = self._part if self._named else descriptor
-        if os.path.exists(self._target):
+        if is_taken and os.path.exists(self._target):
             system.copy_access(self._target, itself)
         elif umask is not None:
             os.chmod(itself, 0o666 & ~umask)
@@ -98,7 +99,8 @@ class NewFile(File):
                 system.give_name(self.stream.fileno(), self._part)
                 self._named = True
             self.stream.close()
-            self.stamp = _stamped(self._part)
+            _mark_time(self._part)
+            self.stamp = _file_stamp(self._part)
 
     def is_there_already(self) -> bool:
         """Whether the file that it would replace has the same bytes."""
@@ -178,7 +180,9 @@ class NewFolder(Folder):
 
     def seal(self) -> None:
         with named_errors(self.name):
-            self.stamp = _stamped(self.part)
+            for file in files_under(self.part)[-1:]:
+                _mark_time(file)
+            self.stamp = stamp_of(self.part)
 
     def is_there_already(self) -> bool:
         import filecmp
@@ -211,21 +215,23 @@ def stamp_of(path: str) -> str | None:
     """An output's size and time, which for a folder cover all its files. None if it is not there."""
     try:
         if not os.path.isdir(path):
-            status = os.stat(path)
-            return f"{status.st_size}:{status.st_mtime_ns}"
+            return _file_stamp(path)
         parts = [f"{os.path.relpath(each, path)}:{stamp_of(each)}" for each in files_under(path)]
     except OSError:
         return None
     return f"{len(parts)} files:{zlib.crc32(os.fsencode('/'.join(parts)))}"
 
 
-def _stamped(path: str) -> str | None:
+def _file_stamp(path: str) -> str:
+    status = os.stat(path)
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def _mark_time(path: str) -> None:
     """A file system's clock ticks only every few milliseconds. Finer digits tell the files of two runs apart."""
-    for file in files_under(path)[-1:] if os.path.isdir(path) else [path]:
-        status = os.stat(file)
-        with contextlib.suppress(OSError):
-            os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
-    return stamp_of(path)
+    status = os.stat(path)
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
 
 
 def _refuse_special(path: str) -> None:

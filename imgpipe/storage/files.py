@@ -1,10 +1,8 @@
 """Open files, whose errors carry their names."""
 
-import contextlib
 import errno
 import io
 import os
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,14 +16,19 @@ HELD_BYTES = 1 << 26
 _COPIED_BYTES = 1 << 22
 
 
-@contextlib.contextmanager
-def named_errors(name: str, *, unless_named: bool = False) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if unless_named and (error.filename or not error.errno):
-            raise
-        raise OSError(error.errno, error.strerror, name) from None
+class named_errors:
+    """A context whose system errors get this name. A small file enters a dozen, and a generator would be slower."""
+
+    def __init__(self, name: str, *, unless_named: bool = False) -> None:
+        self._name, self._unless_named = name, unless_named
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not isinstance(error, OSError) or (self._unless_named and (error.filename or not error.errno)):
+            return
+        raise OSError(error.errno, error.strerror, self._name) from None
 
 
 def is_device_or_pipe(path: str) -> bool:

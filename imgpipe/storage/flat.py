@@ -1,5 +1,6 @@
 """Values that lie in a file as they would in memory."""
 
+import functools
 import itertools
 import mmap
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ class Geometry(NamedTuple):
     end: int
 
     @classmethod
+    @functools.lru_cache(maxsize=16)
     def of(cls, shape: Shape, dtype: DType, layout: str, offset: int = 0, pitch: int | None = None) -> "Geometry":
         layout = "".join(axis for axis in layouts.AXES if axis not in layout) + layout
         strides, step = {}, dtype.itemsize
@@ -54,8 +56,10 @@ class Geometry(NamedTuple):
         """The file offset and bytes of each run of `values`: a view, if they are contiguous in this layout."""
         length, axes = self.run_bytes(box_shape(box))
         start = self.start(box)
-        steps = [range(0, values.shape[axis] * self.strides[axis], self.strides[axis]) for axis in axes]
         flat = np.ascontiguousarray(layouts.in_layout(values, self.layout)).reshape(-1).view(np.uint8)
+        if not axes:
+            return iter([(start, flat)])
+        steps = [range(0, values.shape[axis] * self.strides[axis], self.strides[axis]) for axis in axes]
         return zip((start + sum(each) for each in itertools.product(*steps)), flat.reshape(-1, length), strict=True)
 
 
