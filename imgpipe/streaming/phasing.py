@@ -1,5 +1,8 @@
 """Chooses which values of a streamed graph are finished and stored before the rest starts."""
 
+import math
+from typing import NamedTuple
+
 from imgpipe import memory, plans
 from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.graph import phases
@@ -21,12 +24,28 @@ _STORES_IN_TMPDIR = 32
 _FILES_IN_MEMORY = 8
 
 
-@plans.kept
-def phases_of(root: Node, budget: int, cpu_threads: int | None) -> tuple[list[Phase], Node, dict[Source, int]]:
-    """The phases that have to finish first, what is left after them, and the last phase that reads each source.
+class Phased(NamedTuple):
+    """The phases that have to finish first, what is left after them, and the last phase that reads each source."""
 
-    With `cpu_threads`, heavy work that several phases need is stored. A GPU is quicker to do it again.
-    """
+    earlier: list[Phase]
+    rest: Node
+    last_use: dict[Source, int]
+
+
+def phases_of(root: Node, budget: int, cpu_threads: int | None) -> Phased:
+    """With `cpu_threads`, heavy work that several phases need is stored. A GPU is quicker to do it again."""
+    phased = _phases_of(root, budget, cpu_threads, math.inf)
+    largest = max((_stored_bytes(phase.root) for phase in phased.earlier), default=0)
+    if cpu_threads is None or largest <= files.HELD_BYTES:
+        return phased
+    # Room changes while a batch runs, so it is no part of the plan that is kept.
+    room = min(files.free_temporary_bytes() // _STORES_IN_TMPDIR, memory.available() // _FILES_IN_MEMORY)
+    return phased if largest <= room else _phases_of(root, budget, cpu_threads, max(room, files.HELD_BYTES))
+
+
+@plans.kept
+def _phases_of(root: Node, budget: int, cpu_threads: int | None, room: float) -> Phased:
+    """`room` is the most bytes of a value that is stored only to save time."""
     # Strips cut frames if all of them exceed the budget, and rows if one frame does.
     cuts_frames, cuts_rows = touched_bytes(root) > budget, frame_bytes(root) > budget
     users = users_in(ordered(root))
@@ -54,24 +73,23 @@ def phases_of(root: Node, budget: int, cpu_threads: int | None) -> tuple[list[Ph
                 return cuts_frames if schedule.runs_in_blocks or is_deep else bool(axes) and cuts_rows
 
     def is_worth_storing(node: Node) -> bool:
-        return cpu_threads is not None and _is_quicker_stored(node, cpu_threads)
+        return cpu_threads is not None and _stored_bytes(node) <= room and _is_quicker_stored(node, cpu_threads)
 
     earlier, rest = phases.split(root, must_finish_first, is_worth_storing)
     roots = [*(phase.root for phase in earlier), rest]
-    return earlier, rest, {source: index for index, node in enumerate(roots) for source in sources(node)}
+    return Phased(earlier, rest, {source: index for index, node in enumerate(roots) for source in sources(node)})
 
 
 def frame_bytes(root: Node) -> int:
     return max(touched_bytes(root) // root.shape.frames, 1)
 
 
+def _stored_bytes(node: Node) -> int:
+    return node.shape.size * node.dtype.itemsize
+
+
 def _is_quicker_stored(node: Node, threads: int) -> bool:
-    """Whether the CPU takes longer to compute it again than to store it, and there is room for that."""
-    size = node.shape.size * node.dtype.itemsize
+    """Whether the CPU takes longer to compute it again than to store it."""
     if not isinstance(node.schedule, ByStrips) or gathering.warp_under(node):
         return False
-    if seconds_on_one_core(node) / threads <= size * _SECONDS_A_STORED_BYTE:
-        return False
-    if size <= files.HELD_BYTES:
-        return True
-    return size <= min(files.free_temporary_bytes() // _STORES_IN_TMPDIR, memory.available() // _FILES_IN_MEMORY)
+    return seconds_on_one_core(node) / threads > _stored_bytes(node) * _SECONDS_A_STORED_BYTE

@@ -7,9 +7,16 @@ import pytest
 
 from imgpipe import plans
 from imgpipe.backends.cpu import Cpu
+from imgpipe.formats.base import ReadOptions
+from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.nodes import ordered
+from imgpipe.graph.types import Shape
+from imgpipe.pipeline.chain import parse_chain
+from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.operands import Operands
 from imgpipe.streaming import streamer
+from imgpipe.streaming.phasing import phases_of
 from tests import oracle
 
 SHAPE = (400, 300)
@@ -69,3 +76,13 @@ def test_without_room_it_is_done_again(streamed, monkeypatch, in_tmpdir, in_memo
     monkeypatch.setattr("imgpipe.storage.files.free_temporary_bytes", lambda: in_tmpdir)
     monkeypatch.setattr("imgpipe.memory.available", lambda: in_memory)
     assert streamed("bilateral | normalize").times == times
+
+
+def test_a_plan_follows_the_room_that_is_free_now(monkeypatch):
+    source = build.source(Shape(1, 1, 1, *SHAPE), np.dtype("uint16"))
+    root = compose(parse_chain("bilateral | normalize"), source, Operands(ReadOptions())).root
+    monkeypatch.setattr("imgpipe.storage.files.HELD_BYTES", 10_000)
+    for free, is_stored in ((32 * STORED_BYTES, True), (0, False), (32 * STORED_BYTES, True)):
+        monkeypatch.setattr("imgpipe.storage.files.free_temporary_bytes", lambda free=free: free)
+        earlier = phases_of(root, 100_000, 2).earlier
+        assert any(phase.root.shape == source.shape for phase in earlier) == is_stored
