@@ -23,9 +23,9 @@ _GPU_PER_BYTE = 1 / 30e9
 _CORES_A_GPU = 400
 # Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
 _CODEC_SLOWDOWN = 1.3
-# With the GPU's own codecs, inputs take turns at Python's lock while it works.
+# Those threads take turns at Python's lock, so more cores do not shorten this time from one input to the next.
+_TURN_OF_AN_INPUT = 5e-3
 _GPU_CODECS_START = 2.4
-_GPU_CODECS_PER_INPUT = 5e-3
 
 _calls_sharing_start = 1
 
@@ -46,6 +46,8 @@ class Workload(NamedTuple):
     inputs: float = 1
     gpu_codec_seconds: float = math.inf
     kernels: Kernels = Kernels()
+    is_on_cluster: bool = False
+    """Its inputs then go to many processes on either device."""
 
     @classmethod
     def of(cls, root: Node) -> "Workload":
@@ -111,8 +113,10 @@ def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choi
     coding = work.codec_seconds / min(cores, max(work.inputs, 1))
     cpu = work.filter_seconds / cores + coding
     kernels = work.filter_seconds / _CORES_A_GPU
-    gpu = work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE + max(coding * _CODEC_SLOWDOWN, kernels)
-    with_codecs = _GPU_CODECS_START + max(work.inputs * _GPU_CODECS_PER_INPUT, work.gpu_codec_seconds + kernels)
+    turns = (work.inputs - 1) * _TURN_OF_AN_INPUT
+    copies = work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE
+    gpu = copies + max(0 if work.is_on_cluster else turns, coding * _CODEC_SLOWDOWN, kernels)
+    with_codecs = _GPU_CODECS_START + max(turns, work.gpu_codec_seconds + kernels)
     gpu, codecs = (with_codecs, codecs) if codecs == "auto" and with_codecs < gpu else (gpu, "cpu")
     if device != "auto":
         codecs = codecs if device == "gpu" else "cpu"

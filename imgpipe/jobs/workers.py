@@ -56,7 +56,8 @@ class Order(NamedTuple):
         return Runner(job._replace(steps=steps, write=write, lists=tuple(map(self.rooted, job.lists))))
 
     def device(self) -> Device:
-        return started(self.request.choice(self.workload, self.cores), tasks.core_count())
+        choice = self.request.choice(self.workload._replace(is_on_cluster=True), self.cores)
+        return started(choice, tasks.core_count())
 
 
 def _check(version: str) -> None:

@@ -9,6 +9,8 @@ from imgpipe.backends import choice
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
+from imgpipe.jobs import workers
+from imgpipe.jobs.devices import Request
 from imgpipe.pipeline.chain import parse_chain
 from imgpipe.pipeline.compose import compose
 from imgpipe.pipeline.operands import Operands
@@ -21,9 +23,12 @@ from tests import oracle
         ("sobel", 390, 1, True, "cpu"),
         ("sobel", 4096, 256, True, "cpu"),
         ("blur --sigma 0.5", 4096, 200, True, "cpu"),
-        ("conv --kernel k.npy", 4096, 2048, True, "gpu"),
-        ("conv --kernel k.npy", 4096, 2048, False, "cpu"),
+        ("conv --kernel k.npy", 4096, 2048, True, "cpu"),
+        ("conv --kernel k.npy", 16384, 128, True, "gpu"),
+        ("conv --kernel k.npy", 16384, 128, False, "cpu"),
         ("nlmeans", 390, 1, True, "cpu"),
+        ("nlmeans", 390, 2000, True, "cpu"),
+        ("nlmeans", 1024, 2000, True, "gpu"),
         ("nlmeans", 4096, 3, True, "gpu"),
         ("deconvolve --sigma 2", 390, 1, True, "cpu"),
         ("deconvolve --sigma 3 --iterations 50", 4096, 8, True, "gpu"),
@@ -37,6 +42,14 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
     chosen = choice.choose("auto", choice.Workload.of(root).scaled(inputs, inputs), 16)
     assert chosen.device == expected
+
+
+def test_a_clusters_workers_do_not_wait_for_each_others_turns(monkeypatch):
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    monkeypatch.setattr(workers, "started", lambda chosen, threads: chosen.device)
+    work = choice.Workload(filter_seconds=0.02).scaled(2000, 2000)
+    assert Request("auto").choice(work, 8).device == "cpu"
+    assert workers.Order(None, Request("auto"), work, cores=8).device() == "gpu"
 
 
 @pytest.mark.parametrize(("chain", "first"), [("tophat --disk 30", "cpu"), ("bilateral", "gpu")])

@@ -245,7 +245,7 @@ def test_resuming_does_not_mix_codecs(command, coded):
 @pytest.mark.parametrize(("ext", "start", "taken"), [("jpg", 0, 3), ("png", 0, 0), ("jpg", 1, 0)])
 def test_auto_takes_them_from_jpeg_to_jpeg_if_that_repays_their_start(command, coded, monkeypatch, ext, start, taken):
     monkeypatch.setattr(choice, "_GPU_CODECS_START", start)
-    monkeypatch.setattr(choice, "_GPU_CODECS_PER_INPUT", 0)
+    monkeypatch.setattr(choice, "_TURN_OF_AN_INPUT", 0)
     folder(3)
     photo().save("in/other.png")
     assert (b"codecs   gpu" in command(f"flip in -o out/ --format {ext} --explain").stdout) == bool(taken)
@@ -256,7 +256,7 @@ def test_auto_takes_them_from_jpeg_to_jpeg_if_that_repays_their_start(command, c
 @pytest.mark.parametrize("fault", ["not installed", "no nvJPEG"])
 def test_codecs_that_cannot_start(command, coded, monkeypatch, fault):
     monkeypatch.setattr(choice, "_GPU_CODECS_START", 0)
-    monkeypatch.setattr(choice, "_GPU_CODECS_PER_INPUT", 0)
+    monkeypatch.setattr(choice, "_TURN_OF_AN_INPUT", 0)
     if fault == "not installed":
         monkeypatch.setattr(gpu, "import_module", lambda name: __import__("absent"))
     else:
