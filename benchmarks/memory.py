@@ -1,7 +1,7 @@
 """Measures the memory of every declared stage, and of hard cases: python -m benchmarks.memory [FOLDER] [WORDS]
 
 With WORDS, only the rows whose names have them are run, and the others stay. Files go to TMPDIR, and take 7 GB.
-On the 6.4 GB input, `distance` needs about 100 GB there.
+`distance` needs 16 bytes a pixel there, and is left out where those are not free.
 """
 
 import itertools
@@ -22,6 +22,7 @@ from benchmarks.jobs import import_path, run
 from imgpipe.backends.cpu import native
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE, Stage
+from imgpipe.storage.files import free_temporary_bytes
 
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.
@@ -66,6 +67,9 @@ def every_stage() -> Iterator[Row]:
         source, operand = npy("in.npy", shape) if ".npy" in group else raw, npy("operand.npy", shape)
         for stage in all_stages().values():
             if not suits(stage, shape):
+                continue
+            if stage.name == "distance" and free_temporary_bytes() < 17 * math.prod(shape):
+                print(f"left out of {group}: distance, since TMPDIR has too little room", flush=True)
                 continue
             example = re.sub(r"\w+\.(npy|png)", operand, stage.example).replace("--format npy", "")
             # An integral image of the largest input would take 51 GB.
@@ -185,6 +189,7 @@ def wide_windows() -> Iterator[Row]:
 
 def main(folder: str = "benchmarks/results", words: str = "") -> None:
     target, worst, over = Path(folder).resolve() / "memory.json", {}, []
+    others = json.loads(target.read_text())["rows"] if words and target.exists() else {}
     os.environ.update(PYTHONPATH=import_path(), IMGPIPE_DEVICE="cpu")
     native.library()  # or the first row could measure the compiler
     with tempfile.TemporaryDirectory() as work:
@@ -208,8 +213,7 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
             if megabytes > worst.get(row.group, {"mb": 0})["mb"]:
                 timing = {"seconds": round(seconds, 1)} if row.is_timed else {}
                 worst[row.group] = {"mb": megabytes, "stage": row.arguments.split()[0], **timing}
-    others = json.loads(target.read_text())["rows"] if words and target.exists() else {}
-    target.write_text(json.dumps({"jobs": JOBS, "rows": others | worst}, indent=1) + "\n")
+                target.write_text(json.dumps({"jobs": JOBS, "rows": others | worst}, indent=1) + "\n")
     assert not over, f"too much memory: {over}"
 
 
