@@ -107,7 +107,7 @@ def reference() -> Iterator[str]:
             "TMPDIR",
             "Where values over 64 MiB wait: frames of a pipe, running sums, decoded chunks, and TIFF to be compressed. "
             "If there is ample room, so do filtered values that a stage such as `normalize` reads twice. "
-            "`distance` takes about 16 bytes a pixel there.",
+            "`distance` takes about 16 bytes a pixel there, as does a map that is computed, such as `undistort`'s.",
         ),
     ]
     yield "## Environment\n\n" + table(environment).replace("| Option |", "| Variable |")
