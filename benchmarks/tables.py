@@ -131,8 +131,8 @@ def cpu() -> str:
     rows = []
     for name, first in runs[0]["rows"].items():
         rows.append([name + f" (beside {first['peer']})" * (first["peer"] != "OpenCV")])
-        for row in (run["rows"].get(name) for run in runs):
-            rows[-1] += (f"{row['ms']:.3g}", f"{row['peer_ms'] / row['ms']:.2f}x") if row else ("", "")
+        for row in (run["rows"][name] for run in runs):
+            rows[-1] += f"{row['ms']:.3g}", f"{row['peer_ms'] / row['ms']:.2f}x"
     head = [cell for count in counts for cell in (f"{count} cores, ms", "Speed-up")]
     return " ".join(map(machine, runs)) + "\n\n" + markdown(["Work", *head], rows)
 
@@ -188,6 +188,7 @@ _HEADLINES = [
     ("jobs-gpu", "deconvolve, 50 steps, a 1024x1024x128 TIFF", "--device cpu"),
     ("jobs-gpu", "nlmeans, 8 RGB JPEGs", "OpenCV"),
     ("jobs-gpu", "median --window 5x5x5", "--device cpu"),
+    ("jobs-gpu", "2,048 JPEGs", "OpenCV pool"),
     ("heavy-gpu", "a step of deconvolve", "CuPy's fftconvolve"),
     ("heavy-gpu", "median 5x5x5", "CuPy"),
     ("heavy-gpu", "label", "CuPy"),
