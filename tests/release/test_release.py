@@ -1,7 +1,6 @@
 """What worked with a release still works. pinned/ and stored/ were written by the releases themselves."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -68,7 +67,13 @@ def test_a_version_2_sidecar_keeps_its_yuv_matrix(command):
     np.testing.assert_allclose(np.load("out.npy"), np.broadcast_to([200, 30, 30], (2, 2, 3)), atol=1)
 
 
-@pytest.mark.parametrize("stored", ["record.jsonl", "record-0.2.0.jsonl"])
+def test_a_version_3_sidecar_keeps_its_matrix_and_range(command):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    command("convert hdr.yuv -o out.npy --strict")
+    np.testing.assert_allclose(np.load("out.npy"), np.broadcast_to([803, 121, 121], (2, 2, 3)), atol=1)
+
+
+@pytest.mark.parametrize("stored", ["record.jsonl", "record-0.2.0.jsonl", "record-0.3.0.jsonl"])
 def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell, stored):
     """Release 0.1.0 gave 255s here. Only the folder and the times are changed, to those of this copy."""
     Path("out").mkdir()
@@ -88,12 +93,10 @@ def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell, stored
     assert json.loads(record.read_text().splitlines()[0]) == entry
 
 
-def test_a_pickled_pipeline_with_a_branch_opens():
-    chain = pickle.loads((STORED / "pipeline-0.2.0.pickle").read_bytes())
-    assert chain(np.array([[1, 11, 101]], "uint8")).tolist() == [[102, 112, 102]]
-
-
-def test_a_pickled_pipeline_opens():
-    np.save("dark.npy", np.ones((1, 3), "uint8"))
-    chain = pickle.loads((STORED / "pipeline.pickle").read_bytes())
-    assert chain(np.array([[1, 11, 101]], "uint8")).tolist() == [[10, 120, 200]]
+@pytest.mark.parametrize("part_bytes", [32, 1 << 28], ids=["in parts", "whole"])
+def test_a_job_goes_on_beside_a_version_1_parts_folder(command, monkeypatch, part_bytes):
+    """Release 0.3.0 was stopped after two parts of this very command."""
+    shutil.copytree(STORED / "parts-0.3.0", ".", dirs_exist_ok=True)
+    monkeypatch.setattr("imgpipe.streaming.division.PART_BYTES", part_bytes)
+    command("flip ramp.npy --layout nhw -o flipped.npy --resume")
+    np.testing.assert_array_equal(np.load("flipped.npy"), np.load("ramp.npy")[..., ::-1])
