@@ -1,6 +1,6 @@
 """Exact, fast image filtering on the GPU or the CPU. Every stage is a function here; `Pipeline` chains them."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> object:

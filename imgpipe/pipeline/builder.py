@@ -43,7 +43,7 @@ class Builder:
         return images
 
     def applied(self, step: Step, image: Image) -> Image:
-        stage, given = step.stage, step.given
+        stage, given = step.stage, dict(step.options)
         for name, value in step.options.items():
             given[name] = self._prepared(step, name, value, image)
             if isinstance(given[name], Image) and stage.options[name].kind is not kinds.MAP:

@@ -73,12 +73,7 @@ class Step(NamedTuple):
 
     @property
     def copies_bits(self) -> bool:
-        return self.stage.copies_bits(self.given)
-
-    @property
-    def given(self) -> dict[str, Any]:
-        """All of its stage's options. A pickled step may be from a release with fewer."""
-        return {name: option.default for name, option in self.stage.options.items() if name != "alpha"} | self.options
+        return self.stage.copies_bits(self.options)
 
     @property
     def has_formula(self) -> bool:

@@ -63,7 +63,7 @@ def test_a_sidecar_replaces_the_options_and_never_goes_stale(shell):
 def test_sidecar_version_1_opens_and_others_get_a_message(shell):
     facts = {
         "format": "imgpipe-raw",
-        "version": 1,
+        "version": 3,
         "width": 2,
         "height": 1,
         "channels": 1,

@@ -181,7 +181,7 @@ def test_a_narrow_input_has_its_own_white(device, command):
     assert command(f"add --with 600 {source} --format txt").stdout == b"600 1023 1023 1023\n"
     assert command(f"gamma --power 2 {source} --format txt").stdout == b"0 255 256 1023\n"
     assert "uint10" in command(f"add --with 1 {source} -o out.bin --sidecar").message
-    assert json.loads(Path("out.bin.json").read_text())["version"] == 2
+    assert json.loads(Path("out.bin.json").read_text())["version"] == 3
     assert command("depth out.bin --format txt").stdout == b"0 128 128 255\n"
     assert b"PSNR 61.45" in command("compare out.bin in.bin", 1).stdout
     assert "outside uint9's 0..511" in command("convert in.bin --size 4 --dtype uint9 -o out.npy").notes[0]

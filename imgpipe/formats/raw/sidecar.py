@@ -27,13 +27,13 @@ def exists(path: str) -> bool:
 
 
 def text(geometry: Geometry, output: Output) -> bytes:
-    """Writes a sidecar in the oldest version that can describe the file."""
+    """Gives the text of the sidecar that describes a raw file."""
     import json
 
     shape, narrow, packing = geometry.shape, output.pixel_type, output.packing
     facts = {
         "format": _FORMAT,
-        "version": 2 if narrow or packing else 1,
+        "version": VERSION,
         "width": shape.width,
         "height": shape.height,
         "channels": shape.channels,
@@ -45,9 +45,7 @@ def text(geometry: Geometry, output: Output) -> bytes:
     if packing:
         facts |= {"pix_fmt": packing.name} | ({"yuv": packing.matrix} if packing.format.is_yuv else {})
     if packing and packing.format.is_yuv and packing.has_full_range != (packing.matrix == "jpeg"):
-        facts |= {"version": 3, "range": "full" if packing.has_full_range else "limited"}
-    if facts.get("yuv") == "bt2020" or facts.get("pix_fmt") == "p010le":
-        facts["version"] = 3
+        facts["range"] = "full" if packing.has_full_range else "limited"
     return json.dumps(facts, indent=1).encode() + b"\n"
 
 
