@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import struct
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from imgpipe.tasks import core_count, for_each
 # Takes the memory of every slot.
 _Run = Callable[[list[Any]], None]
 
-_DEFAULT_SHARED_BYTES = 48 << 10
+_raising_limit = threading.Lock()
 _COMPILED: set[tuple[int, str]] = set()
 _put_address = struct.Struct("<Q").pack_into
 
@@ -82,10 +83,16 @@ def _raw_kernel(device: int, source: str) -> Any:
     return kernel
 
 
+def _allow_shared_bytes(kernel: Any, size: int) -> None:
+    """Raises a kernel's limit on shared memory. It never falls, since all programs with that source have one kernel."""
+    with _raising_limit:
+        if size > kernel.max_dynamic_shared_size_bytes:
+            kernel.max_dynamic_shared_size_bytes = size
+
+
 def _raw_step(launch: Launch) -> _Run:
     kernel = _raw_kernel(cupy.cuda.runtime.getDevice(), launch.source)
-    if launch.shared_bytes > _DEFAULT_SHARED_BYTES:
-        kernel.max_dynamic_shared_size_bytes = launch.shared_bytes
+    _allow_shared_bytes(kernel, launch.shared_bytes)
     function, grid, block = kernel.kernel, (launch.blocks,), (launch.threads,)
     # CuPy passes an array of one item by value.
     structure = np.dtype([("bytes", np.uint8, len(launch.arguments))])
