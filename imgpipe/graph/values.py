@@ -9,7 +9,7 @@ import numpy as np
 from imgpipe.graph.nodes import Need, Node, ordered
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.schedules import BY_STRIPS, WithCarry
-from imgpipe.graph.types import DType, Span
+from imgpipe.graph.types import DType, Span, replaced, whole
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +41,11 @@ class Source(_Pointwise):
     @property
     def stored(self) -> tuple[Node, ...]:
         return (self,)
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        """Its own values are cut with it, so that a part of a graph is complete without the whole."""
+        data = None if self.data is None else self.data[replaced(whole(self.shape), axis, span)]
+        return self._resized(axis, span, pieces, data=data)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

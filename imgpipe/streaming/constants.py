@@ -24,7 +24,8 @@ class Constants:
         earlier, rest = _split(graph.root, graph.source) if graph.operands else ([], graph.root)
         operands = dict(graph.operands)
         for node, result in earlier:
-            key = alike(node), *map(operands.get, sources(node))
+            # Graphs are alike whatever their sources hold, as are two warps by different matrices.
+            key = alike(node), *(operands[each] if each in operands else each.data.tobytes() for each in sources(node))
             with self._lock:
                 if key not in self._kept:
                     values = scratch(node.shape, node.dtype, "nkhwc")

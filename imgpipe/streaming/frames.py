@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME
-from imgpipe.graph.values import sources
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Later, Reader, Writer
 from imgpipe.streaming.phasing import frame_bytes
 from imgpipe.streaming.streamer import Graph, Streamer
+from imgpipe.streaming.volumes import data_for
 from imgpipe.tasks import for_each
 
 
@@ -54,8 +54,7 @@ def run_frames(
 
     def work(task: tuple[int, Part, Reader]) -> None:
         first, part, group = task
-        known = {**operands, source: group}
-        data = {node: known[old] for node, (old, _) in zip(sources(part.root), part.reads, strict=True) if old in known}
+        data = data_for(part, {**operands, source: group})
         each.run(part.root, data, Later(writer, first) if first else writer)
 
     for_each(work, groups(), side_by_side, on_failure=writer.abandon)

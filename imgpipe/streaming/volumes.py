@@ -88,5 +88,6 @@ def parts_of(root: Node, budget: int) -> Parts | None:
 
 
 def data_for(part: Part, data: Mapping[Source, Reader]) -> dict[Source, Reader]:
+    """Gives readers for a part's sources from those of the whole graph. Sources with their own values need none."""
     pairs = zip(sources(part.root), part.reads, strict=True)
     return {node: Cropped(data[old], box) for node, (old, box) in pairs if old in data}
