@@ -17,6 +17,7 @@ from imgpipe.formats.base import STDIN, ReadOptions, extension
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
+from imgpipe.jobs.names import split_target
 from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.single import Runner, ids_read
 from imgpipe.jobs.tables import TableFile
@@ -46,11 +47,13 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     lists = tuple(options.given(values, ("file", "files_from")).values())
     drops_alpha = values.get("input_alpha") == "drop"
     job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
+    if table is not None:
+        job = job._replace(table=table or values["output"] or STDIN)
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
-    if table is None or values["explain"]:
+    if job.table is None or values["explain"]:
         return run(job, listing.items, request, cores, values, report)
-    with _table_file(table or values["output"] or STDIN, job, listing, values) as report.table:
+    with _table_file(job.table, job, listing, values) as report.table:
         status = run(job, listing.items, request, cores, values, report)
         if written := report.table.publish():
             report.say(f"wrote {written}")
@@ -73,7 +76,8 @@ def _note_options_for_pixels(values: Mapping[str, Any]) -> None:
 
 
 def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any]) -> Listing:
-    listing = list_inputs(inputs, read, values["files_from"], values["recursive"], values["output"])
+    out = values["output"] and split_target(values["output"])[0]
+    listing = list_inputs(inputs, read, values["files_from"], values["recursive"], out)
     stacks = values["stack"] or values["stack_along"]
     if stacks and values["collect"]:
         raise UsageError("--stack joins the inputs, and --collect their results; give only one of them")
@@ -89,7 +93,7 @@ def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]
         raise UsageError("--resume would leave the finished inputs out of the table; leave it out")
     if path == STDIN and not job.gives_only_a_table and job.write.target is None:
         raise UsageError("the image and the table cannot both go to stdout; give one of them a file")
-    if path != STDIN and (os.path.isdir(path) or extension(path) != "csv"):
+    if path != STDIN and (os.path.isdir(path) or extension(path) != "csv" or split_target(path)[1]):
         raise UsageError(f"a table goes into one CSV file, not {path}; name one, like table.csv")
     if path != STDIN and file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
         raise UsageError(f"the table {path} is also an input, which is never overwritten; choose another name")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe import formats, limits, system
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, naming
 from imgpipe.formats import defaults, sheets
 from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
 from imgpipe.formats.claims import still_true
@@ -47,16 +47,33 @@ class WriteOptions(NamedTuple):
             if self.template or self.encode.sidecar:
                 raise UsageError(f"{'--name' if self.template else '--sidecar'} needs files to write; add -o DIR/")
             return self._replace(target=None)
+        folder, in_target = names.split_target(target)
+        if in_target:
+            return self._replace(target=folder, template=self._template_from(in_target, batch))._in_folder(batch)
         ext = extension(target)
         if (named := formats.BY_NAME.get(ext)) and (named.is_folder or split_member(target)[1]):
             return self._as_array_file(target, batch)
         if _is_folder(target, may_be_file=not batch and bool(ext or self.ext)):
-            template = self.template or (names.BATCH if batch else names.SINGLE)
-            return self._replace(template=template, ext=self.extension_of(template))
+            return self._in_folder(batch)
         if batch or self.template:
             cause = "several inputs would share" if batch else "--name is for folders, not for"
             raise UsageError(f"{cause} the file {target}; give a folder, as in -o out/")
         return self._replace(ext=self.extension_of(target))
+
+    def _in_folder(self, batch: bool) -> "WriteOptions":
+        template = self.template or names.usual(batch)
+        return self._replace(template=template, ext=self.extension_of(template))
+
+    def _template_from(self, end: str, batch: bool) -> str:
+        """Makes a template of the end of a target that has fields, such as {frame}.png or {stem}/."""
+        if member := split_member(end)[1]:
+            raise UsageError(f"a name with fields cannot name an array too; leave out :{member}")
+        if end.endswith(tuple(system.SEPARATORS)):
+            end += self.template or names.usual(batch)
+        elif self.template:
+            raise UsageError(f"-o {self.target} and --name both name the files; give only one of them")
+        with naming("-o"):
+            return names.check_template(end)
 
     def _as_array_file(self, target: str, batch: bool) -> "WriteOptions":
         """For a Zarr, which is a folder but one output, or for a target that names an array in a file."""
@@ -165,13 +182,14 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
         layout=source.layout.removeprefix("n"), metadata=source.metadata._replace(has_given_axes=True)
     )
     each = [
-        _destination(options, item, plain, _one_frame(composed, frame), 1, (frame, frames)) for frame in range(frames)
+        _destination(options, item, plain, _one_frame(composed, frame, frames), 1, (frame, frames))
+        for frame in range(frames)
     ]
     return each[0]._replace(of_frames=tuple(one.pieces for one in each))
 
 
-def _one_frame(composed: Composed, frame: int) -> Composed:
-    provenance, axes = composed.provenance, composed.axes or (("", composed.shape.frames),)
+def _one_frame(composed: Composed, frame: int, frames: int) -> Composed:
+    provenance, axes = composed.provenance, composed.axes or (("", frames),)
     placement = provenance.placement
     for (name, size), place in zip(axes, np.unravel_index(frame, [size for _, size in axes]), strict=True):
         placement = placement.picking(name, size, [range(int(place), int(place) + 1)])
@@ -297,7 +315,8 @@ def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_pac
             ignored("--split", "on a stream; add -o DIR/")
         return shape, False
     in_folder = options.template is not None
-    split = not is_packed and (options.split or (in_folder and chosen.one_file_a_channel))
+    splits_unasked = in_folder and chosen.one_file_a_channel and options.encode.out_layout != "hwc"
+    split = not is_packed and (options.split or splits_unasked)
     stacked = chosen.stacks_results and not in_folder and not split
     return shape._replace(results=shape.results if stacked else 1, channels=1 if split else shape.channels), split
 

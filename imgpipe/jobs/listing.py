@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from imgpipe import formats
-from imgpipe.errors import DataError, UsageError
-from imgpipe.formats.base import STDIN, Input, ReadOptions
+from imgpipe.errors import DataError, UsageError, naming
+from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
 from imgpipe.notes import ignored, note
 
 _SHOWN_NAMES = 5
@@ -32,6 +32,17 @@ class Item(NamedTuple):
     @property
     def paths(self) -> list[str]:
         return [self.path, *self.later]
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Puts its name before the message of an error, unless that starts with the name of one of its later files."""
+        try:
+            yield
+        except (DataError, UsageError) as error:
+            if str(error).startswith(tuple(f"{path}: " for path in self.later)):
+                raise
+            with naming(display_name(self.path)):
+                raise
 
     def opened(self, options: ReadOptions) -> AbstractContextManager[Input]:
         if self.trouble:

@@ -12,9 +12,36 @@ SINGLE = "filter.{index}.{ext}"
 BATCH = "{stem}_filter.{index}.{ext}"
 _FIELDS = ["stem", "name", "index", "frame", "ext"]
 _FIELD = r"\{(stem|name|ext|index|frame)(?:(?:(?<=index)|(?<=frame)):0?([1-9])d?)?\}"
+# The start of a field, which may be misspelt after that.
+_FIELD_START = r"\{(?:stem|name|ext|index|frame)(?:s?\}|:)"
+# How ffmpeg and Python number files. The %20 of "a%20dog.png" is no such thing.
+_FOREIGN_NUMBER = r"%(?:0?[1-9])?d(?![a-zA-Z0-9])|\{0?(?::\d+d?)?\}"
+
+
+def _refuse_foreign_numbering(name: str) -> None:
+    if found := re.search(_FOREIGN_NUMBER, name):
+        digits = re.search("[1-9]", found[0])
+        field = f"{{frame:0{digits[0]}}}" if digits else "{frame}"
+        meant = name.replace(found[0], field)
+        raise UsageError(f"{found[0]} numbers nothing here; {{frame}} gives each frame a file, as in {meant}")
+
+
+def split_target(target: str) -> tuple[str, str | None]:
+    """Parts what -o names into a folder and a template, if it has fields. A folder that exists may have any name."""
+    if "{" not in target and "%" not in target:
+        return target, None
+    for part in re.finditer(f"[^{re.escape(system.SEPARATORS)}]+", target):
+        if os.path.isdir(target[: part.end()]):
+            continue
+        folder, rest = target[: part.start()] or os.curdir + os.sep, target[part.start() :]
+        _refuse_foreign_numbering(rest)
+        if re.search(_FIELD_START, part[0]):
+            return folder, rest
+    return target, None
 
 
 def check_template(template: str) -> str:
+    _refuse_foreign_numbering(template)
     rest = re.sub(_FIELD, "x", template)
     if unknown := re.search(r"\{([^{}]*)\}", rest):
         raise UsageError(f"{unknown[0]} is not a field; {suggest(unknown[1], _FIELDS)}")
@@ -41,8 +68,18 @@ def _fields_of(path: str) -> dict[str, str]:
     return {"": "", "name": name, "stem": os.path.splitext(uncompressed_name(name))[0]}
 
 
+def usual(batch: bool) -> str:
+    """Gives the template of outputs that the user has not named."""
+    return BATCH if batch else SINGLE
+
+
 def names_frames(template: str | None) -> bool:
     return template is not None and any(field == "frame" for _, field, _ in _parts(template))
+
+
+def count_numbers(template: str) -> int:
+    """Counts the fields that stand for a number."""
+    return sum(field in ("index", "frame") for _, field, _ in _parts(template))
 
 
 def render(template: str, path: str, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:

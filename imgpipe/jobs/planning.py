@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from imgpipe import formats, limits, notes
 from imgpipe.backends.choice import Workload
-from imgpipe.errors import UsageError, naming
-from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions, display_name
+from imgpipe.errors import UsageError
+from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
@@ -54,10 +54,18 @@ class Job(NamedTuple):
     """Files that changed later may come from an earlier try at the same input."""
     idle_options: frozenset[str] | None = None
     """If they are known, the kinds of note for options that have no effect on any input of its batch."""
+    table: str | None = None
+    """The file that takes the tables of all its inputs, or - for stdout."""
 
     @property
     def gives_only_a_table(self) -> bool:
         return bool(self.steps) and self.steps[-1].table_target == IN_PLACE
+
+    def side_outputs(self, preview: str | None) -> list[tuple[str, str]]:
+        """Lists what is written beside the images, each as the words that name it in a message, and its path."""
+        table = self.table
+        previews = [(f"--preview {preview}", preview)] if preview else []
+        return [*previews, (f"the table {table}", table)] if table else previews
 
     @property
     def files(self) -> list[str]:
@@ -152,7 +160,7 @@ class Planner:
     @contextlib.contextmanager
     def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Prepared]:
         timings = timings or Timings()
-        with naming(display_name(item.path)), contextlib.ExitStack() as stack:
+        with item.named_in_errors(), contextlib.ExitStack() as stack:
             with timings.phase("read"):
                 try:
                     source = stack.enter_context(item.opened(self.job.read))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -9,22 +10,30 @@ from collections.abc import Iterator
 from imgpipe import notes
 from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.formats.base import STDIN
+from imgpipe.formats.raw import sidecar
+from imgpipe.jobs import names
+from imgpipe.jobs.clashes import RealNames, folders_around
 from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.single import Runner
 from imgpipe.system import comparable
 
-# Neither can occur in a path.
-_ANY_INDEX, _ANY_EXT = "\0i", "\0e"
+# They stand for a part of a name, and cannot occur in a path.
+_ANY_NUMBER, _ANY_EXT = "\0i", "\0e"
+_NUMBER_AMONG_DIGITS = re.compile(rf"(?<!\d)\d*{_ANY_NUMBER}(?:\d|{_ANY_NUMBER})*")
 
 
 def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> set[Item]:
-    """When `resuming`, inputs that are the outputs of others are given back, rather than refused."""
+    """Refuses clashing names. When `resuming`, inputs that are the outputs of others are given back instead."""
     outputs = _Outputs(runner)
     for item in items:
         outputs.add(item)
-    if preview and (owner := outputs.writer_of(preview)):
-        raise UsageError(f"--preview {preview} is also an output of {owner.path}; choose another name")
+    outputs.follow_links()
+    for title, path in runner.job.side_outputs(preview):
+        if path != STDIN and (owner := outputs.writer_of(path)):
+            raise UsageError(f"{title} is also an output of {owner.path}; choose another name")
+        if path != STDIN and (owner := outputs.writer_around(path)):
+            raise UsageError(f"{title} would lie inside an output of {owner.path}; choose another name")
     overwritten = {item: owner for item in items if (owner := outputs.writer_of(item.path))}
     for item, owner in overwritten.items():
         if not resuming or owner in overwritten:
@@ -38,41 +47,84 @@ class _Outputs:
     """The names that a batch will write. It compares their patterns, and opens only inputs whose patterns match."""
 
     def __init__(self, runner: Runner) -> None:
-        assert runner.job.write.target is not None
-        self._runner, self._folder = runner, comparable(os.path.realpath(runner.job.write.target))
-        self._options = runner.job.write._replace(target=self._folder)
-        self._owners: dict[str, list[Item]] = {}
-        self._real_folder = functools.cache(os.path.realpath)
-        self._names_of = functools.lru_cache(maxsize=64)(self._planned_names)
+        self._runner, self._options, self._real = runner, runner.job.write, RealNames()
+        self._numbers_a_name = names.count_numbers(self._options.template or "")
+        self._real_folder = functools.cache(self._find_real_folder)
+        self._folders: set[str] = set()
+        self._by_pattern: dict[str, list[Item]] = {}
+        self._opened: set[Item] = set()
+        self._writers: dict[str, Item] = {}
+        """The input behind each real name, among those that have been opened."""
 
-    def _real(self, path: str) -> str:
-        return comparable(os.path.join(self._real_folder(os.path.dirname(path)), os.path.basename(path)))
-
-    def _planned_names(self, item: Item) -> set[str]:
-        try:
-            with notes.gathered(), self._runner.planned(item) as plan:
-                return set(map(self._real, plan.destination.paths))
-        except (ImgpipeError, OSError):  # reported when its turn comes
-            return set()
+    def _find_real_folder(self, subfolder: str) -> str:
+        self._folders.add(folder := comparable(os.path.realpath(os.path.join(self._options.target or "", subfolder))))
+        return folder
 
     def add(self, item: Item) -> None:
         """Refuses an input that would write the same file as an earlier one."""
-        pattern = comparable(self._options.path_in_folder(item, _ANY_INDEX, self._options.ext or _ANY_EXT, _ANY_INDEX))
-        for other in self._owners.setdefault(pattern, []):
-            is_piped = STDIN in (item.path, other.path)
-            if shared := {"stdin"} if is_piped else self._names_of(item) & self._names_of(other):
-                name = min(shared).removeprefix(os.path.join(comparable(os.getcwd()), ""))
-                raise UsageError(
-                    f"{other.path} and {item.path} would both be written to {name}\n{_remedy(item, other)}"
-                )
-        self._owners[pattern].append(item)
+        options = self._options._replace(target=self._real_folder(item.subfolder))
+        path = options.path_in_folder(item._replace(subfolder=""), _ANY_NUMBER, options.ext or _ANY_EXT, _ANY_NUMBER)
+        alike = self._by_pattern.setdefault(_plainest(comparable(path)), [])
+        if alike:
+            if STDIN in (item.path, alike[0].path):
+                raise _clash(item, alike[0], "stdin")
+            self._open(alike[0])
+            if item in self._opened and (own := self._planned_names(item)):  # it was named twice
+                raise _clash(item, item, own[0])
+            self._open(item)
+        alike.append(item)
 
-    def writer_of(self, name: str) -> Item | None:
-        path = comparable(os.path.realpath(name)) if os.path.islink(name) else self._real(name)
-        if not path.startswith(self._folder):
-            return None
-        candidates = (owner for pattern in _patterns(path) for owner in self._owners.get(pattern, ()))
-        return next((owner for owner in candidates if path in self._names_of(owner)), None)
+    def follow_links(self) -> None:
+        """Opens the inputs whose outputs are links, or are linked to, since those may be one file."""
+        has_subfolders = bool(os.path.dirname(self._options.template or ""))
+        for link in (link for folder in self._folders for link in _links_in(folder, has_subfolders)):
+            if os.path.isdir(link) and has_subfolders:  # any output may lie behind it
+                owners = [item for alike in self._by_pattern.values() for item in alike]
+            else:
+                owners = self._candidates(comparable(link))
+            for item in (*owners, *self._candidates(self._real.of(link))) if owners else ():
+                self._open(item)
+
+    def writer_of(self, path: str) -> Item | None:
+        """Finds the input that has this file among its outputs."""
+        name = self._real.of(path)
+        for item in self._candidates(name):
+            self._open(item)
+        return self._writers.get(name)
+
+    def writer_around(self, path: str) -> Item | None:
+        """Finds the input with an output, such as a Zarr, in which this file would lie."""
+        return next(filter(None, map(self.writer_of, folders_around(self._real.of(path)))), None)
+
+    def _candidates(self, name: str) -> list[Item]:
+        if not any(folder in self._folders for folder in folders_around(name)):
+            return []
+        patterns = _patterns(name, self._numbers_a_name)
+        return [item for pattern in patterns for item in self._by_pattern.get(_plainest(pattern), ())]
+
+    def _open(self, item: Item) -> None:
+        """Learns the names that an input will write, and refuses any that is another's."""
+        if item not in self._opened and item.path != STDIN:
+            self._opened.add(item)
+            for name in self._planned_names(item):
+                if (other := self._writers.setdefault(name, item)) != item:
+                    raise _clash(item, other, name)
+
+    def _planned_names(self, item: Item) -> list[str]:
+        try:
+            with notes.gathered(), self._runner.planned(item) as plan:
+                return list(map(self._real.of, self._runner.paths_written(plan)))
+        except (ImgpipeError, OSError):  # reported when its turn comes
+            return []
+
+
+def _links_in(folder: str, with_subfolders: bool) -> Iterator[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                yield entry.path
+            elif with_subfolders and entry.is_dir():
+                yield from _links_in(entry.path, with_subfolders)
 
 
 def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
@@ -87,15 +139,29 @@ def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
     return idle
 
 
-def _remedy(item: Item, other: Item) -> str:
+def _clash(item: Item, other: Item, path: str) -> UsageError:
     if os.path.basename(item.path) != os.path.basename(other.path):
-        return "keep them apart with --name '{name}_filter.{index}.{ext}'"
-    return "name each input once, or name their common folder with --recursive, which keeps the tree"
+        remedy = "keep them apart with --name '{name}_filter.{index}.{ext}'"
+    else:
+        remedy = "name each input once, or name their common folder with --recursive, which keeps the tree"
+    name = path.removeprefix(os.path.join(comparable(os.getcwd()), ""))
+    return UsageError(f"{other.path} and {item.path} would both be written to {name}\n{remedy}")
 
 
-def _patterns(path: str) -> Iterator[str]:
-    stem, dot_ext = os.path.splitext(path)
+def _plainest(pattern: str) -> str:
+    """Gives patterns that may stand for the same name one form.
+
+    Frame 100 of "a" has the name of frame 00 of "a1". An extension may start with "ome.", and a sidecar adds its own.
+    """
+    pattern = _NUMBER_AMONG_DIGITS.sub(_ANY_NUMBER, pattern)
+    return pattern.replace(".ome.", ".").replace(sidecar.SUFFIX, "")
+
+
+def _patterns(path: str, most_numbers: int) -> Iterator[str]:
+    """Yields the patterns that a name may have come from, with up to so many of its numbers left open."""
+    stem, dot_ext = os.path.splitext(path.removesuffix(sidecar.SUFFIX))
     for form in (path, f"{stem}.{_ANY_EXT}") if dot_ext else (path,):
-        yield form
-        for digits in re.finditer(r"\d+", form):
-            yield from (form[:start] + _ANY_INDEX + form[digits.end() :] for start in range(*digits.span()))
+        pieces = re.split(r"(\d+)", form)
+        for count in range(most_numbers + 1):
+            for chosen in itertools.combinations(range(1, len(pieces), 2), count):
+                yield "".join(_ANY_NUMBER if index in chosen else piece for index, piece in enumerate(pieces))

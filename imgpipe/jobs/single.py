@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from imgpipe import formats, notes, plans
 from imgpipe.backends.choice import Workload
-from imgpipe.errors import DataError, ImgpipeError, UsageError, describe, with_advice
+from imgpipe.backends.cpu import seconds_on_one_core
+from imgpipe.errors import DataError, ImgpipeError, describe, with_advice
 from imgpipe.formats.base import STDIN, GpuCodec, display_name, split_member
 from imgpipe.graph import phases
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Held
 from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
 from imgpipe.jobs import saturation, validity
@@ -32,6 +34,7 @@ from imgpipe.streaming.constants import Constants
 from imgpipe.streaming.frames import run_frames
 from imgpipe.streaming.sliding import run_sliding
 from imgpipe.streaming.streamer import Graph, Streamer
+from imgpipe.streaming.strips import touched_bytes
 from imgpipe.streaming.timings import Timings
 
 if TYPE_CHECKING:
@@ -89,6 +92,11 @@ class Files(NamedTuple):
 def _pixel_type(plan: Prepared) -> PixelType:
     stored, own = plan.destination.each.dtype, plan.composed.pixel_type
     return stored if stored.itemsize > own.itemsize else own
+
+
+def _is_slight(root: Node) -> bool:
+    """Says whether a graph is too little work for two parts, in less time than a full estimate takes."""
+    return seconds_on_one_core(root) < division.PART_SECONDS and touched_bytes(root) < division.PART_BYTES
 
 
 def outcome_of(plan: Prepared, files: Files, stamps: Mapping[str, str | None], frames: int, device: str) -> Outcome:
@@ -153,19 +161,23 @@ class Runner(Planner):
             raise
         except Exception as error:
             message = with_advice(describe(error), error)
-            named = isinstance(error, ImgpipeError) or item.path in message
+            named = isinstance(error, ImgpipeError) or any(path in message for path in item.paths)
             return Outcome(
                 item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}"
             )
         return outcome._replace(notes=tuple(found), stamp=before, seconds=timings.seconds())
 
+    def paths_written(self, plan: Prepared) -> list[str]:
+        """Lists the files of an input's result, and then their sidecars."""
+        write, destination, paths = self.job.write, plan.destination, plan.destination.paths
+        if write.streamed:
+            return paths
+        return paths + [other for path in paths for other in destination.format.companions(path, write.encode)]
+
     def check(self, plan: Prepared, preview: str | None) -> Files:
         """Refuses outputs that would harm an input, or another file."""
-        job, destination, paths = self.job, plan.destination, plan.destination.paths
-        if not job.write.streamed:
-            paths += [other for path in paths for other in destination.format.companions(path, job.write.encode)]
-        if preview and os.path.realpath(preview) in map(os.path.realpath, paths):
-            raise UsageError(f"--preview {preview} is also an output; choose another name")
+        job, destination, paths = self.job, plan.destination, self.paths_written(plan)
+        self._refuse_clashes(paths, preview)
         files = Files(paths, [], [])
         existing = [path for path in ([*paths, preview] if preview else paths) if file_id(path) and not is_stream(path)]
         inputs = ids_read(plan.item.paths) if existing else set()
@@ -176,6 +188,19 @@ class Runner(Planner):
             self._refuse_harm(path, plan, inputs)
             (files.replaced if self._may_replace(path, destination) else files.kept).append(path)
         return files
+
+    def _refuse_clashes(self, paths: list[str], preview: str | None) -> None:
+        """Refuses a job of which two outputs share a name, be they images, sidecars, its preview or its table."""
+        others = self.job.side_outputs(preview)
+        if not others and len(paths) <= 1:
+            return
+        from imgpipe.jobs.clashes import STDOUT, refuse_clashes
+
+        if self.job.write.streamed and not self.job.gives_only_a_table:  # one stream takes all results
+            paths = [self.job.write.target or STDOUT]
+        refuse_clashes(
+            [*zip(paths, paths, strict=True), *((title, STDOUT if path == STDIN else path) for title, path in others)]
+        )
 
     def _refuse_harm(self, path: str, plan: Prepared, inputs: set[FileId]) -> None:
         found = file_id(path)
@@ -220,6 +245,7 @@ class Runner(Planner):
             from imgpipe.jobs.collecting import collected
 
             plan = collected(self, plan, Streamer(device.backend, threads, timings))
+            files = self.check(plan, preview)  # only now is it known how many frames there are
         elif decoder:
             with timings.phase("read"):
                 plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
@@ -253,7 +279,7 @@ class Runner(Planner):
         """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
         if not (plan.destination.pieces and plan.destination.format.takes_parts) or self.job.write.target is None:
             return False
-        if plan.composed.root.prototype is not None:  # a small picture, for which even the estimate is slow
+        if _is_slight(plan.composed.root):
             return False
         work = _kept_workload(plan.composed.root)
         if self.job.resumes:

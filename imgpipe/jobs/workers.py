@@ -53,7 +53,8 @@ class Order(NamedTuple):
         job = self.job
         steps = tuple(step.with_paths(self.rooted) for step in job.steps)
         write = job.write._replace(target=job.write.target and self.rooted(job.write.target))
-        return Runner(job._replace(steps=steps, write=write, lists=tuple(map(self.rooted, job.lists))))
+        lists, table = tuple(map(self.rooted, job.lists)), job.table and self.rooted(job.table)
+        return Runner(job._replace(steps=steps, write=write, lists=lists, table=table))
 
     def device(self) -> Device:
         choice = self.request.choice(self.workload._replace(is_on_cluster=True), self.cores)

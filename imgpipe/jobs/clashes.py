@@ -1,0 +1,43 @@
+"""Refuses outputs that would be one file, or of which one would lie inside another."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+
+from imgpipe.errors import UsageError
+from imgpipe.system import comparable
+
+# Where the system has this link, it leads to the file into which the shell sends stdout.
+STDOUT = "/dev/stdout"
+
+
+class RealNames:
+    """Gives all the names of one file the same form. Each folder is looked up once, since outputs may be many."""
+
+    def __init__(self) -> None:
+        self._real_folder = functools.cache(os.path.realpath)
+
+    def of(self, path: str) -> str:
+        """Gives the name of the file that writing to `path` would replace."""
+        if os.path.islink(path):
+            return comparable(os.path.realpath(path))
+        folder, name = os.path.split(path)
+        return comparable(os.path.join(self._real_folder(folder), name))
+
+
+def folders_around(path: str) -> Iterator[str]:
+    """Yields the folders in which an absolute path lies, from the innermost."""
+    while (folder := os.path.dirname(path)) != path:
+        yield (path := folder)
+
+
+def refuse_clashes(outputs: Iterable[tuple[str, str]]) -> None:
+    """Takes each output as the words that name it in a message, and its path."""
+    real_names, titles = RealNames(), dict[str, str]()
+    for title, path in outputs:
+        if (name := real_names.of(path)) in titles and name != os.devnull:
+            raise UsageError(f"{title} is also an output, the same file as {titles[name]}; choose another name")
+        titles[name] = title
+    for name, title in titles.items():
+        if folder := next((each for each in folders_around(name) if each in titles), None):
+            raise UsageError(f"{title} would lie inside {titles[folder]}; choose another name")
