@@ -1,5 +1,6 @@
 """Lengths and times, with the names that formats give their units."""
 
+import functools
 from typing import NamedTuple
 
 MICROMETRE = "\N{MICRO SIGN}m"
@@ -7,29 +8,62 @@ ANGSTROM = "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}"
 
 
 class _Unit(NamedTuple):
-    metres: float
-    """Its length, or 0 if it is a time."""
-    name: str
-    """Its name in full, as OME-Zarr writes it."""
-    others: tuple[str, ...] = ()
-    """The first is in ASCII."""
+    name: str | None
+    """Its name in full, if OME-Zarr has one for it."""
+    metres: float = 0
+    """Its length, or 0 if it has no fixed one."""
+    is_time: bool = False
 
 
+# The symbol, name and power of ten of each metric prefix.
+_PREFIXES = (
+    *zip("YZEPTGMk", ("yotta", "zetta", "exa", "peta", "tera", "giga", "mega", "kilo"), range(24, 0, -3), strict=True),
+    *(("h", "hecto", 2), ("", "", 0), ("d", "deci", -1), ("c", "centi", -2), ("m", "milli", -3)),
+    ("\N{MICRO SIGN}", "micro", -6),
+    *zip("npfazy", ("nano", "pico", "femto", "atto", "zepto", "yocto"), range(-9, -27, -3), strict=True),
+)
 # By their symbols in OME-TIFF.
 _UNITS = {
-    "m": _Unit(1, "meter"),
-    "cm": _Unit(1e-2, "centimeter"),
-    "mm": _Unit(1e-3, "millimeter"),
-    MICROMETRE: _Unit(1e-6, "micrometer", ("um", "micron", "\N{GREEK SMALL LETTER MU}m")),
-    "nm": _Unit(1e-9, "nanometer"),
-    ANGSTROM: _Unit(1e-10, "angstrom", ("angstrom",)),
-    "pm": _Unit(1e-12, "picometer"),
-    "in": _Unit(0.0254, "inch"),
-    "h": _Unit(0, "hour"),
-    "min": _Unit(0, "minute"),
-    "s": _Unit(0, "second", ("sec",)),
-    "ms": _Unit(0, "millisecond", ("msec",)),
+    **{f"{symbol}m": _Unit(f"{name}meter", 10.0**power) for symbol, name, power in _PREFIXES},
+    **{f"{symbol}s": _Unit(f"{name}second", is_time=True) for symbol, name, _ in _PREFIXES},
+    ANGSTROM: _Unit("angstrom", 1e-10),
+    "in": _Unit("inch", 0.0254),
+    "ft": _Unit("foot", 0.3048),
+    "yd": _Unit("yard", 0.9144),
+    "mi": _Unit("mile", 1609.344),
+    "pc": _Unit("parsec", 3.0856775814913673e16),
+    **dict.fromkeys(("dam", "thou", "li", "ua", "ly", "pt", "pixel", "reference frame"), _Unit(None)),
+    "das": _Unit(None, is_time=True),
+    "min": _Unit("minute", is_time=True),
+    "h": _Unit("hour", is_time=True),
+    "d": _Unit("day", is_time=True),
 }
+_IN_ASCII = {MICROMETRE: "um", "\N{MICRO SIGN}s": "us", ANGSTROM: "angstrom"}
+# What else people and programs write.
+_OTHER_NAMES = {
+    MICROMETRE: ("micron",),
+    ANGSTROM: (ANGSTROM, "\xe5ngstr\xf6m"),
+    "in": ("inches",),
+    "ft": ("feet",),
+    "pixel": ("pixel", "px"),
+    "h": ("hr",),
+    "min": ("min",),
+    "s": ("sec",),
+    "ms": ("msec",),
+    "\N{MICRO SIGN}s": ("usec", "\N{MICRO SIGN}sec"),
+    "ns": ("nsec",),
+    "ps": ("psec",),
+}
+
+
+@functools.cache
+def _symbols_by_name() -> dict[str, str]:
+    """Gives the symbol for each spelling, in folded case. That makes the Greek mu and the micro sign one."""
+    names = {name: symbol for symbol, others in _OTHER_NAMES.items() for name in others}
+    names |= {unit.name: symbol for symbol, unit in _UNITS.items() if unit.name}
+    names |= {name.replace("meter", "metre"): symbol for name, symbol in names.items()}
+    names |= {name: symbol for symbol, plain in _IN_ASCII.items() for name in (symbol, plain)}
+    return {name.casefold() + plural: symbol for name, symbol in names.items() for plural in ("", "s")}
 
 
 class Spacing(NamedTuple):
@@ -41,10 +75,7 @@ class Spacing(NamedTuple):
     @property
     def symbol(self) -> str | None:
         """The unit as OME-TIFF writes it, if it is a known one."""
-        if self.unit in _UNITS:
-            return self.unit
-        singular = self.unit.lower().rstrip("s")
-        return next((symbol for symbol, unit in _UNITS.items() if singular in (unit.name, *unit.others)), None)
+        return self.unit if self.unit in _UNITS else _symbols_by_name().get(self.unit.casefold())
 
     @property
     def unit_name(self) -> str | None:
@@ -54,7 +85,11 @@ class Spacing(NamedTuple):
     @property
     def plain_unit(self) -> str:
         """The unit in ASCII, if it is a known one."""
-        return self.unit if self.unit.isascii() or not self.symbol else _UNITS[self.symbol].others[0]
+        return self.unit if self.unit.isascii() or not self.symbol else _IN_ASCII[self.symbol]
+
+    def suits(self, axis: str) -> bool:
+        """Says whether the unit is a known one of the axis's kind: a time along t, and a length along the others."""
+        return self.symbol is not None and _UNITS[self.symbol].is_time == (axis == "t")
 
     def length_in(self, symbol: str) -> float:
         """The size in another unit, or 0 if it is no length in a known one."""
