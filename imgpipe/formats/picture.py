@@ -21,6 +21,8 @@ from imgpipe.storage.files import File, Sink
 
 ORIENTATION_TAG = 274
 PHOTOGRAPHIC = ("exif", "xmp", "iptc")
+# With this layout, a file's array keeps its shape, and axes that it does not name get letters with no meaning.
+AS_STORED = "pqryx"
 _USUAL_PIXEL_BYTES = 3
 _PADDING = rb"[\0\s]*"
 
@@ -241,6 +243,14 @@ def oriented(pixels: Array, orientation: int) -> Array:
     return pixels[:, ::rows, ::columns]
 
 
+def oriented_sizes(metadata: Metadata, orientation: int) -> Metadata:
+    """Swaps the resolution and the pixel size across and down, if the orientation swaps rows and columns."""
+    if orientation not in (5, 6, 7, 8):
+        return metadata
+    steps = tuple(({"x": "y", "y": "x"}.get(axis, axis), step) for axis, step in metadata.steps)
+    return metadata._replace(dpi=metadata.dpi and metadata.dpi[::-1], steps=steps)
+
+
 def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:
     """Applies the orientation among Pillow's `info`, and takes the rest of that. Grey or RGB may have alpha."""
     orientation, given = 1, {key: value for key, value in info.items() if value}
@@ -255,8 +265,7 @@ def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_uprig
         orientation = 1 if is_upright else exif.get(ORIENTATION_TAG, 1)
         metadata = photo.described(metadata, exif, given.get("xmp"))
     dpi = metadata.dpi and (float(metadata.dpi[0]), float(metadata.dpi[1]))
-    turned = dpi[::-1] if dpi and orientation in (5, 6, 7, 8) else dpi
-    metadata = metadata._replace(dpi=turned)
+    metadata = oriented_sizes(metadata._replace(dpi=dpi), orientation)
     return Picture(oriented(pixels, orientation), pixels.shape[3] in (2, 4), metadata, orientation=orientation)
 
 

@@ -9,14 +9,13 @@ from imgpipe import formats, limits
 from imgpipe.errors import UsageError, counted, naming
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file
+from imgpipe.formats.picture import AS_STORED
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.notes import note
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.stages.axes import channel_count
 from imgpipe.stages.image import Image
 
-# With this layout, a file's array keeps its shape, and axes that it does not name get letters with no meaning.
-_AS_STORED = ReadOptions(layout="pqryx")
 # What the axes of a plain array may be, by their number. The likeliest comes first.
 _ORDERS = {2: ("yx",), 3: ("zyx", "yxc", "cyx"), 4: ("czyx", "zcyx", "zyxc")}
 _AS_PSF_AXES = str.maketrans("nthw", "zzyx")
@@ -31,7 +30,8 @@ class GivenPsf(NamedTuple):
 def read_psf(value: Any) -> GivenPsf:
     if not names_file(value):
         return _checked(GivenPsf(np.atleast_2d(inline_matrix(value) if isinstance(value, str) else host_array(value))))
-    with naming(os.fspath(value)), formats.open_input(os.fspath(value), _AS_STORED, operand=True) as opened:
+    options = ReadOptions(layout=AS_STORED)
+    with naming(os.fspath(value)), formats.open_input(os.fspath(value), options, operand=True) as opened:
         _check_count(opened.shape.size)
         return _checked(_from_file(pixels_of(opened)))
 

@@ -1,5 +1,6 @@
 """TIFF and BigTIFF, read and written by strip, tile or page."""
 
+import os
 from collections.abc import Callable
 
 from imgpipe import limits
@@ -26,7 +27,7 @@ class Tiff(PictureFormat):
     def read(self, origin: Origin, options: ReadOptions) -> Contents:
         from imgpipe.formats.tiff.read import read_tiff
 
-        return read_tiff(origin.file(limits.FRAME_VALUES), options)
+        return read_tiff(origin.file(limits.FRAME_VALUES), os.path.basename(origin.path), options)
 
     def holds_palette(self, output: Output) -> bool:
         from imgpipe.formats.tiff.write import dialect_of

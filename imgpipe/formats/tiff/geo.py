@@ -23,15 +23,23 @@ def is_map(page: Any) -> bool:
     return any(code in page.tags for code in (*_TYPES, _NODATA))
 
 
-def tags_of(page: Any) -> tuple[tuple[int, Any], ...]:
+def tags_of(page: Any, orientation: int) -> tuple[tuple[int, Any], ...]:
+    """Reads the tags, which place the pixels as they are stored, and makes them true of the upright ones."""
     found = {code: page.tags[code].value for code in _TYPES if code in page.tags}
-    return tuple(
-        (code, value if _TYPES[code] == "s" else tuple(np.ravel(value).tolist())) for code, value in found.items()
-    )
+    tags = {code: value if _TYPES[code] == "s" else tuple(np.ravel(value).tolist()) for code, value in found.items()}
+    if tags and orientation != 1:
+        _move(tags, _to_stored(orientation, page.imagewidth, page.imagelength))
+    return tuple(tags.items())
 
 
-def grid_of(page: Any) -> Grid | None:
-    tags = dict(tags_of(page))
+def _to_stored(orientation: int, width: int, height: int) -> Array:
+    """Gives the matrix from positions in the upright picture to those in the stored one, which has this size."""
+    across = [-1, 0, width] if orientation in (2, 3, 7, 8) else [1, 0, 0]
+    down = [0, -1, height] if orientation in (3, 4, 6, 7) else [0, 1, 0]
+    return np.array([across, down, [0, 0, 1]])[:, [1, 0, 2] if orientation >= 5 else [0, 1, 2]]
+
+
+def grid_of(tags: dict[int, Any]) -> Grid | None:
     if (world := _world(tags)) is None:
         return None
     keys = _keys(tags)
@@ -71,7 +79,7 @@ def written(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
     """The tags of a map, in the form in which tifffile takes further tags."""
     tags = {code: value.encode() if isinstance(value, str) else value for code, value in known.geo}
     if known.provenance.placement.affine != IN_PLACE:
-        _move(tags, known.provenance.placement)
+        _move(tags, known.provenance.placement.matrix)
     found = [(code, _TYPES[code], len(value), value, True) for code, value in tags.items()]
     if known.band_items:
         found.append((_BANDS, "s", 0, _as_xml(known.band_items), True))
@@ -101,29 +109,33 @@ def _to_corner(tags: dict[int, Any]) -> Array:
 
 
 def _world(tags: dict[int, Any]) -> Array | None:
-    """The matrix from pixel positions to the map's. None if there are only tie points."""
-    if len(tags.get(_MATRIX, ())) == 16:
-        return np.asarray(np.reshape(tags[_MATRIX], (4, 4))[np.ix_((0, 1, 3), (0, 1, 3))])
-    if len(tags.get(_SCALE, ())) >= 2 and len(tags.get(_TIES, ())) == 6:
-        (across, down), (column, row, _, east, north, _) = tags[_SCALE][:2], tags[_TIES]
-        return np.array([[across, 0, east - column * across], [0, -down, north + row * down], [0, 0, 1]])
-    return None
+    """Gives the matrix from pixel positions to the map's, as GDAL finds it. None if there are only tie points.
+
+    A scale counts before a matrix, with the first tie point alone, and has north up whatever its sign.
+    """
+    across, down, *_ = (*tags.get(_SCALE, ()), 0, 0)
+    ties, has_matrix = tags.get(_TIES, ()), len(tags.get(_MATRIX, ())) == 16
+    if across and down and (len(ties) >= 6 or not has_matrix):
+        column, row, _, east, north, *_ = (*ties, *[0] * 6)
+        return np.array([[across, 0, east - column * across], [0, -abs(down), north + row * abs(down)], [0, 0, 1]])
+    return np.asarray(np.reshape(tags[_MATRIX], (4, 4))[np.ix_((0, 1, 3), (0, 1, 3))]) if has_matrix else None
 
 
-def _move(tags: dict[int, Any], placement: Placement) -> None:
+def _move(tags: dict[int, Any], to_old: Array) -> None:
+    """Changes the tags for pixels that have moved. The matrix takes their new positions to their old ones."""
     if tags.pop(_CAMERA, None):
         note("lost camera", "left out the RPC camera model, since the pixels have moved; use gdal_translate for that")
-    move = np.linalg.inv(_to_corner(tags)) @ placement.matrix @ _to_corner(tags)
+    move = np.linalg.inv(_to_corner(tags)) @ to_old @ _to_corner(tags)
     world = _world(tags)
     tags.pop(_MATRIX, None)
     if world is None:
         for at in range(0, len(ties := list(tags.get(_TIES, ()))) - 5, 6):
             ties[at : at + 2] = np.linalg.solve(move, [*ties[at : at + 2], 1])[:2].tolist()
-            tags[_TIES] = ties
+            tags[_TIES] = tuple(ties)
         return
     (a, b, east), (c, d, north), _ = (world @ move).tolist()
-    scale, ties = tags.pop(_SCALE, (0, 0, 0)), list(tags.pop(_TIES, [0] * 6))
+    scale, ties = (*tags.pop(_SCALE, ()), 0, 0, 0), (*tags.pop(_TIES, ()), *[0] * 6)
     if b == c == 0 and a > 0 > d:
-        tags |= {_SCALE: (a, -d, scale[-1]), _TIES: (0, 0, ties[2], east, north, ties[5])}
+        tags |= {_SCALE: (a, -d, scale[2]), _TIES: (0, 0, ties[2], east, north, ties[5])}
     else:
         tags[_MATRIX] = (a, b, 0, east, c, d, 0, north, 0, 0, 0, 0, 0, 0, 0, 1)

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from imgpipe.formats.base import ReadOptions, all_valid, where_not
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import (
+    AS_STORED,
     ORIENTATION_TAG,
     Budget,
     Contents,
@@ -24,17 +25,19 @@ from imgpipe.formats.picture import (
     note_cmyk_profile,
     note_left_out,
     oriented,
+    oriented_sizes,
 )
 from imgpipe.formats.tiff import geo, stacks, tags
 from imgpipe.formats.tiff.colours import has_alpha, has_numbers, palette_in, true_pixels
 from imgpipe.formats.tiff.segments import Decoder, Segments
+from imgpipe.formats.tiff.series import Series, as_stored, series_of
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, replaced
+from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, can_hold, replaced
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Empty, InMemory, Mapped, Reader, Stacked
 from imgpipe.storage.files import File
-from imgpipe.storage.flat import FlatFile, Geometry
+from imgpipe.storage.flat import FlatFile, Geometry, flat_reader
 
 _SENSORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 # Without one of these, tifffile would read other pixels or fewer frames.
@@ -42,7 +45,8 @@ _VITAL_TAGS = {256, 257, 258, 259, 262, 270, 273, 277, 278, 279, 284, 317, 320, 
 _SLIDES = ("svs", "ndpi", "scn", "bif", "qpi", "philips")
 
 
-def read_tiff(file: File, options: ReadOptions) -> Contents:
+def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
+    """Opens the image of a TIFF. By its `name`, OME-XML may tell it from the other files of its set."""
     with silenced("tifffile"), open(os.dup(file.stream.fileno()), "rb") as stream:
         stream.seek(0)
         with tifffile.TiffFile(stream, name="picture", _multifile=False) as tiff:
@@ -54,19 +58,25 @@ def read_tiff(file: File, options: ReadOptions) -> Contents:
                     first = first or page
                     pages.add(page)
             assert first is not None
-            metadata = _metadata(tiff, first, sum(part.shape.frames for part in pages.pixels))
+            if len({(part.shape[1:], part.dtype) for part in pages.pixels.values()}) > 1:
+                raise different_sizes()
+            frames = sum(part.shape.frames for part in pages.pixels.values())
+            series = as_stored(first, frames) if options.layout == AS_STORED else None
+            series = series or series_of(tiff, first, list(pages.pixels), frames, name)
+            metadata = _metadata(tiff, first, series)
             metadata = metadata._replace(palette=palette_in(first) if pages.as_numbers else b"")
             if any(code in first.tags for code in tags.PHOTOGRAPHIC):
                 from imgpipe.formats.tiff import exif
 
                 metadata = exif.described(metadata, stream, first, file)
-    if len({(part.shape[1:], part.dtype) for part in pages.pixels}) > 1:
-        raise different_sizes()
-    values, mask = _joined(pages.pixels), pages.joined_mask()
+    values, mask = pages.joined(series.pages or list(pages.pixels))
+    if series.regrouped:
+        values = pages.regrouped(values, *series.regrouped)
     if options.max_pixels:
         Budget(file.length, options.max_pixels).check_limit(values.shape.size // values.shape.channels)
     metadata = metadata._replace(nodata=None, has_mask=True) if mask else metadata
-    return Contents(values, has_alpha(first), metadata, mask, heeds_palette=has_numbers(first))
+    is_transparent = has_alpha(first) and series.has_colours
+    return Contents(values, is_transparent, metadata, mask, heeds_palette=has_numbers(first))
 
 
 def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
@@ -93,6 +103,8 @@ def _all_pages(file: File, tiff: Any) -> Iterator[Any]:
     following, seen = None, set()
     for listed in tiff.pages:
         page = listed.aspage()
+        # In an LSM, tifffile has mended these in its list.
+        page.dataoffsets, page.databytecounts = listed.dataoffsets, listed.databytecounts
         seen.add(page.offset)
         following = _checked_directory(file, tiff.tiff, page)
         inner = list(page.pages or ()) if page.subifds else []
@@ -126,35 +138,53 @@ def _checked_directory(file: File, form: Any, page: Any) -> int:
 
 
 class _Pages:
-    """Gathers a reader of each page's pixels, and of its mask if it has one."""
+    """Gathers a reader of each page's pixels, and of its mask if it has one, by the page's offset."""
 
     def __init__(self, file: File, tiff: Any, options: ReadOptions) -> None:
         self._file, self._tiff, self._budget = file, tiff, Budget(file.length, options.max_pixels)
         self._decoders: dict[int, Decoder] = {}
         self._first = first = tiff.pages.first
         self.as_numbers = options.palette == "index" if options.palette else geo.is_map(first)
-        self.pixels: list[Reader] = []
+        self.pixels: dict[int, Reader] = {}
         self._masks: dict[int, Reader] = {}
 
     def add(self, page: Any) -> None:
         samples = self._samples(page)
         pixels = true_pixels(page, samples, as_numbers=self.as_numbers)
         is_converted = pixels is not samples and not (self.as_numbers and has_numbers(page))
-        if is_converted and (nodata := geo.nodata_of(self._first)) is not None:  # that is a value of the samples
-            self._masks[len(self.pixels)] = self._upright(page, _AnyChannel(where_not(samples, [nodata])))
-        self.pixels.append(self._upright(page, pixels))
+        nodata = geo.nodata_of(self._first) if is_converted else None  # that is a value of the samples
+        if nodata is not None and can_hold(samples.dtype, nodata):
+            self._masks[page.offset] = self._upright(page, _AnyChannel(where_not(samples, [nodata])))
+        self.pixels[page.offset] = self._upright(page, pixels)
 
     def add_mask(self, page: Any) -> None:
-        mask = self._upright(page, self._samples(page))
-        if mask.shape != self.pixels[-1].shape.resized(CHANNEL, 1):
+        mask, last = self._upright(page, self._samples(page)), next(reversed(self.pixels))
+        if mask.shape != self.pixels[last].shape.resized(CHANNEL, 1):
             note_left_out("a mask of another size than its page")
         else:
-            self._masks[len(self.pixels) - 1] = Mapped(mask, UINT8, lambda part: (part != 0).view(UINT8))
+            self._masks[last] = Mapped(mask, UINT8, lambda part: (part != 0).view(UINT8))
 
-    def joined_mask(self) -> Reader | None:
+    def joined(self, offsets: Sequence[int | None]) -> tuple[Reader, Reader | None]:
+        """Gives the pixels and the mask of the pages at these offsets, in turn. For None there is a page of zeros."""
+        model = next(iter(self.pixels.values()))
+        blank = InMemory(np.broadcast_to(np.zeros((), model.dtype), model.shape)) if None in offsets else model
+        parts = [self.pixels[offset] if offset else blank for offset in offsets]
         if not self._masks:
-            return None
-        return Stacked([self._masks.get(index) or all_valid(each.shape) for index, each in enumerate(self.pixels)])
+            return _joined(parts), None
+        masks = [self._masks.get(at or 0) or all_valid(part.shape) for at, part in zip(offsets, parts, strict=True)]
+        return _joined(parts), Stacked(masks)
+
+    def regrouped(self, values: Reader, shape: Shape, layout: str) -> Reader:
+        """Takes the values of the pages, in the order in which they are stored, for an array of another shape."""
+        if values.shape.size != shape.size or self._masks or _orientation(self._first) != 1:
+            raise ValueError("its pages do not hold the array that it describes")
+        if isinstance(values, FlatFile):
+            old = values.geometry
+            if old.end - old.offset == shape.size * old.dtype.itemsize:
+                return FlatFile(self._file, Geometry.of(shape, old.dtype, layout, old.offset))
+        self._spend(shape)
+        stored = layouts.in_layout(values.read_all(), "nchw" if self._first.shaped[0] > 1 else "nhwc")
+        return flat_reader(np.ascontiguousarray(stored), Geometry.of(shape, values.dtype, layout))
 
     def _samples(self, page: Any) -> Reader:
         planes, depth, height, width, samples = page.shaped
@@ -174,7 +204,7 @@ class _Pages:
         return stored
 
     def _upright(self, page: Any, pixels: Reader) -> Reader:
-        if (orientation := int(page.tags.valueof(ORIENTATION_TAG, 1))) not in range(2, 9):
+        if (orientation := _orientation(page)) == 1:
             return pixels
         self._spend(pixels.shape)
         return InMemory(layouts.five_axes(oriented(layouts.in_layout(pixels.read_all(), "nhwc"), orientation), "nhwc"))
@@ -233,21 +263,28 @@ def _joined(parts: list[Reader]) -> Reader:
     return FlatFile(flat[0].file, first._replace(shape=shape, strides=(step, *first.strides[1:]), end=end))
 
 
-def _metadata(tiff: Any, page: Any, frames: int) -> Metadata:
+def _orientation(page: Any) -> int:
+    stated = int(page.tags.valueof(ORIENTATION_TAG, 1))
+    return stated if stated in range(1, 9) else 1
+
+
+def _metadata(tiff: Any, page: Any, series: Series) -> Metadata:
     is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
     if is_cmyk and page.iccprofile:
         note_cmyk_profile()
     if page.photometric == PHOTOMETRIC.CFA:
         note("mosaic", "this is a sensor's mosaic, whose colours a filter mixes; demosaic it first")
-    found = stacks.described(tiff, page, frames)
+    found, orientation = stacks.described(tiff, page, series), _orientation(page)
+    places = geo.tags_of(page, orientation)
     has_dpi = page.resolutionunit in (2, 3) and "XResolution" in page.tags
-    return found._replace(
+    found = found._replace(
         icc=None if is_cmyk else page.iccprofile,
         dpi=page.get_resolution("inch") if has_dpi else None,
-        rgb_channels=page.samplesperpixel if page.photometric == PHOTOMETRIC.RGB else 0,
+        rgb_channels=page.samplesperpixel if page.photometric == PHOTOMETRIC.RGB and series.has_colours else 0,
         uncarried=(*found.uncarried, *tags.uncarried(page)),
-        geo=geo.tags_of(page),
-        grid=geo.grid_of(page),
+        geo=places,
+        grid=geo.grid_of(dict(places)),
         band_items=geo.band_items_of(page),
         nodata=geo.nodata_of(page),
     )
+    return oriented_sizes(found, orientation)

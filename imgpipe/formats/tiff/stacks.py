@@ -1,5 +1,6 @@
-"""The axes, pixel size and channels of a stack, as ImageJ, OME and tifffile describe them."""
+"""Reads the pixel size and channels of a stack, and writes those and its axes, as ImageJ and OME describe them."""
 
+import contextlib
 import json
 import math
 import re
@@ -14,10 +15,10 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest, ramp_to
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.tiff import NOT_OME
+from imgpipe.formats.tiff.series import Series
 from imgpipe.formats.units import MICROMETRE, Spacing
-from imgpipe.notes import note
+from imgpipe.graph.layout import FrameAxes
 
-_IMAGEJ_AXES = {"t": "frames", "z": "slices", "c": "channels"}
 _IMAGEJ_EXTRAS = {
     "Overlays": "ImageJ overlay",
     "ROI": "ImageJ selection",
@@ -32,33 +33,45 @@ _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _NOT_FOR_IMAGEJ, _NOT_FOR_XML = r"[^ -~]|[=\\]", "[\0-\x1f\ud800-\udfff\ufffe\uffff]"
 _OME_KNOWN = {"OME", "Image", "Pixels", "Channel", "TiffData", "UUID", "LightPath"}
 _OME_STEPS = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "t": "TimeIncrement"}
+# OME-XML holds a size as a positive float32, and TIFF a resolution as a fraction of two uint32.
+_OME_SIZES, _RESOLUTIONS = (1.2e-38, 3.4e38), (2.4e-10, 4.2e9)
 
 
-def described(tiff: Any, page: Any, frames: int) -> Metadata:
+def described(tiff: Any, page: Any, series: Series) -> Metadata:
+    """Reads what the description says of the channels and the pixel size, and adds the axes of the `series`."""
     try:
         if tiff.is_ome:
-            found = _from_ome(tiff.ome_metadata, page)
+            found = _from_ome(tiff.ome_metadata)
         else:
-            found = _from_imagej(tiff, page) if tiff.is_imagej else _from_tifffile(page)
+            found = _from_imagej(tiff, page, series.axes) if tiff.is_imagej else _from_tifffile(page)
     except (ElementTree.ParseError, KeyError, ValueError, TypeError, StopIteration):
-        return Metadata(uncarried=("description of its axes, which is damaged,",))
-    if found.axes and math.prod(size for _, size in found.axes) != frames:
-        note(
-            "axes",
-            f"its axes describe other than its {frames} pages, so those are plain frames; for more files use --stack",
-        )
-        return found._replace(axes=(), channel_names=(), channel_colours=())
-    return found
+        return Metadata(axes=series.axes, uncarried=series.uncarried or ("description, which is damaged,",))
+    names, colours = found.channel_names, found.channel_colours
+    if series.channels is not None:
+        names = tuple(names[number] for number in series.channels if number < len(names))
+        colours = tuple(colours[number] for number in series.channels if number < len(colours))
+    counts = (dict(series.axes).get("c", 1), page.samplesperpixel)
+    return found._replace(
+        axes=series.axes,
+        channel_names=names if len(names) in counts else (),
+        channel_colours=colours if len(colours) in counts else (),
+        uncarried=(*series.uncarried, *found.uncarried),
+    )
 
 
 def _from_tifffile(page: Any) -> Metadata:
     facts = json.loads(page.shaped_description) if (page.shaped_description or "").startswith("{") else {}
-    axes = [each for each in zip(facts.get("axes", "").lower(), facts.get("shape", ()), strict=False) if each[1] > 1]
-    outer = axes[: len(axes) - sum(size > 1 for size in page.shape)]
-    uncarried = ("description",) if facts.keys() - {"shape", "axes", "truncated"} else ()
-    if not {axis for axis, _ in outer} <= set("tzcqi"):
-        return Metadata(uncarried=("names of its axes", *uncarried))
-    return Metadata(axes=tuple(("q" if axis == "i" else axis, size) for axis, size in outer), uncarried=uncarried)
+    return Metadata(uncarried=("description",) if facts.keys() - {"shape", "axes", "truncated"} else ())
+
+
+def _steps(stated: dict[str, tuple[Any, str]]) -> tuple[tuple[str, Spacing], ...]:
+    """Takes each axis's size and unit, if the size is one. A stack that was taken downwards has a negative one."""
+    steps = []
+    for axis, (size, unit) in stated.items():
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if 0 < abs(float(size)) < math.inf:
+                steps.append((axis, Spacing(abs(float(size)), unit)))
+    return tuple(steps)
 
 
 def _escaped(text: str, unwanted: str) -> str:
@@ -78,56 +91,48 @@ def _unescaped(text: object) -> str:
     return re.sub(r"(?:\\u[0-9a-fA-F]{4})+", as_characters, str(text))
 
 
-def _from_imagej(tiff: Any, page: Any) -> Metadata:
+def _from_imagej(tiff: Any, page: Any, axes: FrameAxes) -> Metadata:
     facts = tiff.imagej_metadata
-    axes = tuple((axis, int(facts[key])) for axis, key in _IMAGEJ_AXES.items() if facts.get(key, 1) > 1)
-    unit, channels, steps = facts.get("unit", ""), dict(axes).get("c", 1), {}
+    unit, sizes = facts.get("unit", ""), {"z": facts.get("spacing"), "t": facts.get("finterval")}
     if unit and "XResolution" in page.tags and all(page.resolution):
-        steps = {
-            axis: Spacing(1 / count, _unescaped(facts.get(f"{axis}unit", unit)))
-            for axis, count in zip("xy", page.resolution, strict=True)
-        }
-    steps |= {"z": Spacing(facts["spacing"], _unescaped(facts.get("zunit", unit)))} if facts.get("spacing") else {}
-    steps |= {"t": Spacing(facts["finterval"], _unescaped(facts.get("tunit", "s")))} if facts.get("finterval") else {}
+        sizes = {axis: 1 / count for axis, count in zip("xy", page.resolution, strict=True)} | sizes
+    units = {axis: _unescaped(facts.get(f"{axis}unit", "s" if axis == "t" else unit)) for axis in sizes}
     labels = np.atleast_1d(facts.get("Labels", [])).tolist()
     tables = np.reshape(facts.get("LUTs", []), (-1, 768))
-    names = labels[:channels] if labels[:channels] * (len(labels) // channels) == labels else []
+    names = _names_among(labels, axes)
     lost = list(dict.fromkeys(words for key, words in _IMAGEJ_EXTRAS.items() if key in facts))
     if labels and not names:
         lost.append("slice labels")
     colours = tuple(table.astype(np.uint8).tobytes() for table in tables)
     return Metadata(
-        axes=axes,
-        steps=tuple(steps.items()),
-        channel_names=tuple(names),
+        steps=_steps({axis: (sizes[axis], units[axis]) for axis in sizes}),
+        channel_names=names,
         channel_colours=colours,
         dialect="imagej",
         uncarried=tuple(lost),
     )
 
 
-def _from_ome(text: str, page: Any) -> Metadata:
+def _names_among(labels: list[str], axes: FrameAxes) -> tuple[str, ...]:
+    """Gives the names of the channels, if the label of each plane depends on its channel alone."""
+    sizes = dict(axes)
+    run = math.prod(list(sizes.values())[list(sizes).index("c") + 1 :]) if "c" in sizes else 1
+    names = labels[::run][: sizes.get("c", 1)]
+    cycle = [name for name in names for _ in range(run)]
+    return tuple(names) if cycle and cycle * (len(labels) // len(cycle)) == labels else ()
+
+
+def _from_ome(text: str) -> Metadata:
     elements = [(each.tag.rpartition("}")[2], each) for each in ElementTree.fromstring(text).iter()]
     pixels = next(each for name, each in elements if name == "Pixels")
-    sizes = {axis: int(pixels.attrib[f"Size{axis.upper()}"]) for axis in pixels.attrib["DimensionOrder"][:1:-1].lower()}
-    sizes["c"] //= page.samplesperpixel
-    images = [name for name, _ in elements].count("Pixels")
-    steps = tuple(
-        (axis, Spacing(float(pixels.attrib[key]), pixels.get(f"{key}Unit", "s" if axis == "t" else MICROMETRE)))
+    stated = {
+        axis: (pixels.get(key), pixels.get(f"{key}Unit", "s" if axis == "t" else MICROMETRE))
         for axis, key in _OME_STEPS.items()
-        if key in pixels.attrib
-    )
+    }
     names, colours = _ome_channels(pixels)
-    if images > 1:
-        note(
-            "positions",
-            f"its {images} images, such as stage positions, are one more axis of frames, which a TIFF output calls T; "
-            "split them first, as with bfconvert",
-        )
     has_more = any(name not in _OME_KNOWN for name, _ in elements)
     return Metadata(
-        axes=tuple((axis, size) for axis, size in ({"q": images} | sizes).items() if size > 1),
-        steps=steps,
+        steps=_steps(stated),
         channel_names=names,
         channel_colours=colours,
         dialect="ome",
@@ -168,7 +173,17 @@ def dialect_for(output: Output, is_large: bool) -> str:
     )
     suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in _IMAGEJ_ORDERS and not is_large
     suits_ome = output.dtype.name not in NOT_OME
-    return "imagej" if suits_imagej and known.dialect != "ome" else "ome" if suits_ome else ""
+    prefers_ome = known.dialect == "ome" or len(held_steps(known, "ome")) > len(held_steps(known, "imagej"))
+    return "imagej" if suits_imagej and not prefers_ome else "ome" if suits_ome else ""
+
+
+def held_steps(known: Metadata, dialect: str) -> dict[str, Spacing]:
+    """Gives those of the steps that a file of this dialect can state."""
+    if dialect == "ome":
+        low, high = _OME_SIZES
+        return {axis: step for axis, step in known.steps if step.suits(axis) and low < step.size < high}
+    low, high = _RESOLUTIONS
+    return {axis: step for axis, step in known.steps if dialect and (axis in "zt" or low < step.size < high)}
 
 
 def options_for(output: Output, dialect: str) -> dict[str, Any]:
@@ -179,7 +194,9 @@ def options_for(output: Output, dialect: str) -> dict[str, Any]:
         channel_names=known.channel_names if len(known.channel_names) == count else (),
         channel_colours=known.channel_colours if len(known.channel_colours) == count else (),
     )
-    all_sizes = sizes | {"y": shape.height, "x": shape.width} | ({"s": shape.channels} if shape.channels > 1 else {})
+    # For ImageJ, tifffile would take a width of 1 for the samples.
+    has_samples = shape.channels > 1 or dialect == "imagej"
+    all_sizes = sizes | {"y": shape.height, "x": shape.width} | ({"s": shape.channels} if has_samples else {})
     facts: dict[str, Any] = {"axes": "".join(all_sizes).upper()}
     options: dict[str, Any] = {"shape": tuple(all_sizes.values()), "metadata": facts}
     if dialect == "ome":
@@ -187,7 +204,7 @@ def options_for(output: Output, dialect: str) -> dict[str, Any]:
         # tifffile would make one of the time and the network address. No other file refers to ours.
         facts["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((options, output.dtype.name))))
         return options
-    steps = dict(known.steps)
+    steps = held_steps(known, dialect)
     facts |= _imagej_steps(steps) | _imagej_channels(known, count, shape.frames)
     if "x" in steps and "y" in steps:
         options |= {"resolution": (1 / steps["x"].size, 1 / steps["y"].size), "resolutionunit": None}
@@ -196,8 +213,8 @@ def options_for(output: Output, dialect: str) -> dict[str, Any]:
 
 def _for_ome(known: Metadata) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    for axis, step in known.steps:
-        facts |= {_OME_STEPS[axis]: step.size, f"{_OME_STEPS[axis]}Unit": step.symbol} if step.symbol else {}
+    for axis, step in held_steps(known, "ome").items():
+        facts |= {_OME_STEPS[axis]: step.size, f"{_OME_STEPS[axis]}Unit": step.symbol}
     codes = [int.from_bytes(brightest(table) + b"\xff", signed=True) for table in known.channel_colours]
     labels = [_escaped(name, _NOT_FOR_XML) for name in known.channel_names]
     return facts | {"Channel": {key: values for key, values in (("Name", labels), ("Color", codes)) if values}}

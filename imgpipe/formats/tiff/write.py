@@ -44,9 +44,8 @@ def carried(output: Output) -> tuple[str, ...]:
     """What only some TIFF files can hold."""
     dialect, known = dialect_of(output), output.metadata
     geo.written(known)  # for its notes
-    has_units = dialect == "imagej" or (dialect and all(step.symbol for _, step in known.steps))
     holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
-    holds |= {"steps": bool(has_units), "exif": not _is_large(output)}
+    holds |= {"steps": stacks.held_steps(known, dialect) == dict(known.steps), "exif": not _is_large(output)}
     return tuple(name for name, is_held in holds.items() if is_held)
 
 
