@@ -1,6 +1,7 @@
 """GeoTIFF's tags, moved with the pixels, and GDAL's own."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
@@ -108,15 +109,19 @@ def _to_corner(tags: dict[int, Any]) -> Array:
     return Placement().scaled(left=0.5, top=0.5).matrix if counts_centres else np.eye(3)
 
 
+def _numbers(tag: Sequence[float], count: int) -> list[float]:
+    """Gives the first numbers of a tag, with 0 for those that it lacks."""
+    return [*tag, *[0] * count][:count]
+
+
 def _world(tags: dict[int, Any]) -> Array | None:
     """Gives the matrix from pixel positions to the map's, as GDAL finds it. None if there are only tie points.
 
     A scale counts before a matrix, with the first tie point alone, and has north up whatever its sign.
     """
-    across, down, *_ = (*tags.get(_SCALE, ()), 0, 0)
-    ties, has_matrix = tags.get(_TIES, ()), len(tags.get(_MATRIX, ())) == 16
-    if across and down and (len(ties) >= 6 or not has_matrix):
-        column, row, _, east, north, *_ = (*ties, *[0] * 6)
+    (across, down), has_matrix = _numbers(tags.get(_SCALE, ()), 2), len(tags.get(_MATRIX, ())) == 16
+    if across and down and (_TIES in tags or not has_matrix):
+        column, row, _, east, north, _ = _numbers(tags.get(_TIES, ()), 6)
         return np.array([[across, 0, east - column * across], [0, -abs(down), north + row * abs(down)], [0, 0, 1]])
     return np.asarray(np.reshape(tags[_MATRIX], (4, 4))[np.ix_((0, 1, 3), (0, 1, 3))]) if has_matrix else None
 
@@ -134,7 +139,7 @@ def _move(tags: dict[int, Any], to_old: Array) -> None:
             tags[_TIES] = tuple(ties)
         return
     (a, b, east), (c, d, north), _ = (world @ move).tolist()
-    scale, ties = (*tags.pop(_SCALE, ()), 0, 0, 0), (*tags.pop(_TIES, ()), *[0] * 6)
+    scale, ties = _numbers(tags.pop(_SCALE, ()), 3), _numbers(tags.pop(_TIES, ()), 6)
     if b == c == 0 and a > 0 > d:
         tags |= {_SCALE: (a, -d, scale[2]), _TIES: (0, 0, ties[2], east, north, ties[5])}
     else:
