@@ -1,7 +1,11 @@
 """Errors meant for users: each message gives the cause and the remedy."""
 
 import contextlib
+import re
 from collections.abc import Iterator
+
+# Control codes but for the tab and the newline; the same as stray bytes of a file name; marks that reorder text.
+_CONTROLS = r"[\0-\x08\x0b-\x1f\x7f-\x9f\udc80-\udc9f\u202a-\u202e\u2066-\u2069]"
 
 
 class ImgpipeError(Exception):
@@ -66,6 +70,11 @@ def suggest(word: str, known: list[str]) -> str:
 
     near = difflib.get_close_matches(word.lower(), known, n=2)
     return f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(known)}"
+
+
+def escaped(text: str) -> str:
+    """Spells out, as Python would, each character that a terminal might take for a command."""
+    return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, escaped
 
 
 class Note(NamedTuple):
@@ -33,7 +33,7 @@ def repeat(found: Iterable[Note]) -> None:
     for each in found:
         gathered = _gathering.get(None)
         if gathered is None:
-            warnings.warn(f"imgpipe: {each.text}", stacklevel=_callers_level())
+            warnings.warn(f"imgpipe: {escaped(each.text)}", stacklevel=_callers_level())
         elif each not in gathered:
             gathered.append(each)
 

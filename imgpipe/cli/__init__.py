@@ -13,6 +13,7 @@ import click
 import imgpipe
 from imgpipe.cli import filters
 from imgpipe.cli.report import BEGAN
+from imgpipe.cli.terminal import escaping_all_text
 from imgpipe.errors import describe, with_advice
 from imgpipe.pipeline.synonyms import suggest_stage
 from imgpipe.stages import all_stages, families
@@ -87,7 +88,15 @@ def _check_quotes(arguments: list[str]) -> None:
 
 def run(arguments: list[str], began: float | None = None) -> int:
     """Runs one command, and gives its exit status with all output flushed. --timings counts from `began`."""
-    began = began or time.perf_counter()
+    if completion := os.environ.get("_IMGPIPE_COMPLETE"):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(main_command(), {}, "imgpipe", "_IMGPIPE_COMPLETE", completion)
+    with escaping_all_text():
+        return _run_command(arguments, began or time.perf_counter())
+
+
+def _run_command(arguments: list[str], began: float) -> int:
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:2], "--help"]
     trouble = 2 if arguments[:1] == ["compare"] else 1
@@ -95,16 +104,12 @@ def run(arguments: list[str], began: float | None = None) -> int:
     warnings.filterwarnings("ignore", module="PIL")  # it remarks on metadata that is not used
     status: int
     try:
-        if completion := os.environ.get("_IMGPIPE_COMPLETE"):
-            from click.shell_completion import shell_complete
-
-            status = shell_complete(main_command(), {}, "imgpipe", "_IMGPIPE_COMPLETE", completion)
-        else:
-            _check_quotes(arguments)
-            command = main_command()
-            with command.make_context("imgpipe", list(arguments), obj=run) as context:
-                context.meta[BEGAN] = began
-                status = command.invoke(context) or 0
+        _check_quotes(arguments)
+        command = main_command()
+        # Without `color`, Click would drop some escape codes from a name before they could be spelled out.
+        with command.make_context("imgpipe", list(arguments), obj=run, color=True) as context:
+            context.meta[BEGAN] = began
+            status = command.invoke(context) or 0
         sys.stdout.flush()
     except click.exceptions.Exit as done:
         status = done.exit_code
@@ -122,7 +127,7 @@ def run(arguments: list[str], began: float | None = None) -> int:
         status, message = max(getattr(error, "status", 1), trouble), describe(error)
     with contextlib.suppress(OSError):
         if message:
-            click.echo(f"imgpipe: {message}", err=True)
+            click.echo(f"imgpipe: {message}", err=True, color=True)
         sys.stderr.flush()
         sys.stdout.flush()
     return status

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from imgpipe import progress
-from imgpipe.errors import counted
+from imgpipe.cli.terminal import stream_for_bars
+from imgpipe.errors import counted, escaped
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.single import Outcome
@@ -47,11 +48,8 @@ class Report:
 
             @functools.cache
             def bar_for(name: str) -> Any:
-                from tqdm import tqdm
-
-                return stack.enter_context(
-                    tqdm(desc=name, unit="part" if name == "parts" else "step", leave=False, delay=_SECONDS_BEFORE_BAR)
-                )
+                unit = "part" if name == "parts" else "step"
+                return stack.enter_context(_bar(desc=escaped(name), unit=unit, delay=_SECONDS_BEFORE_BAR))
 
             def show(name: str, done: int, total: int) -> None:
                 bar = bar_for(name)
@@ -127,7 +125,7 @@ class Report:
         from tqdm import tqdm
 
         tqdm.monitor_interval = 0  # its thread would not survive a fork
-        return tqdm(total=total, unit="file", leave=False)
+        return _bar(total=total, unit="file")
 
     def _take(self, outcome: Outcome) -> None:
         for name, seconds in outcome.seconds:
@@ -193,6 +191,12 @@ class _Tally:
         left = total - self.done - self.failed
         others = (skipped, "up to date"), (self.failed, "failed"), (left, "not reported after the failure")
         return line + "".join(f"; {count} {words}" for count, words in others if count)
+
+
+def _bar(**options: Any) -> Any:
+    from tqdm import tqdm
+
+    return tqdm(file=stream_for_bars(), leave=False, **options)
 
 
 def _listed(paths: list[str]) -> str:
