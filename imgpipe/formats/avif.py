@@ -1,7 +1,9 @@
 """AVIF. Pillow reads and writes its metadata; only imagecodecs has deep and lossless pixels."""
 
+import re
 import struct
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +12,14 @@ from imgpipe.formats import colours, pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.containers import boxes
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, upright
+from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
 _LOSSLESS, _SPEED = 100, 8
 _DEEP, _TWELVE_BITS = 0x40, 0x20
+# The entry that lists an item as EXIF: its version, flags, number and protection, and then its type.
+_EXIF_ITEM = rb"(infe(?:\x02.{7}|\x03.{9}))Exif"
 
 
 class Avif(WholePicture):
@@ -34,9 +38,9 @@ class Avif(WholePicture):
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         import imagecodecs
-        from PIL.AvifImagePlugin import AvifImageFile
 
-        with AvifImageFile(pillow.as_file(data)) as image:
+        image, data = _opened(data)
+        with image:
             budget.check(image.width * image.height * image.n_frames)
             info, (width, height), count = image.info, image.size, image.n_frames
             durations = pillow.frames_of(image, budget)[1] if count > 1 else ()
@@ -49,7 +53,7 @@ class Avif(WholePicture):
             metadata = colours.with_colour_space(metadata, properties[b"nclx"][1], properties[b"nclx"][3])
         if b"clap" in properties:
             pixels = _cropped(pixels, properties[b"clap"])
-        return upright(pixels, metadata, info), len(data)
+        return pillow.described(pixels, metadata, info), len(data)
 
     def carried(self, output: Output) -> tuple[str, ...]:
         if _by_pillow(output):
@@ -80,6 +84,19 @@ class Avif(WholePicture):
 
 
 FORMAT = Avif()
+
+
+def _opened(data: memoryview) -> tuple[Any, memoryview]:
+    """Opens the file with Pillow. Both libraries refuse one for its EXIF, so it also gives the file that they take."""
+    from PIL.AvifImagePlugin import AvifImageFile
+
+    try:
+        return AvifImageFile(pillow.as_file(data)), data
+    except Exception:  # Pillow raises every kind
+        without_exif = memoryview(re.sub(_EXIF_ITEM, rb"\1skip", bytes(data), flags=re.S))
+    image = AvifImageFile(pillow.as_file(without_exif))
+    pillow.note_damaged("EXIF")
+    return image, without_exif
 
 
 def _by_pillow(output: Output) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from imgpipe.formats.metadata import BandItem, Metadata
+from imgpipe.formats.timing import respaced
 from imgpipe.formats.units import Spacing
 from imgpipe.graph.placement import IN_PLACE, Placement, Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
@@ -139,7 +140,14 @@ def _times(known: Metadata, provenance: Provenance) -> Metadata:
     placement = provenance.placement
     frames = dict(placement.picks).get("", range(len(known.durations)))
     video = tuple(_video_tag(tag, placement) for tag in known.video)
+    if known.durations and isinstance(frames, range | Spaced) and _changes_pace(frames):
+        return known._replace(durations=respaced(known.durations, frames, provenance.after.frames), video=video)
     return known._replace(durations=_picked(known.durations, frames), video=video)
+
+
+def _changes_pace(frames: range | Spaced) -> bool:
+    """Whether frames are skipped or blended at even distances. Two that are only swapped keep their own times."""
+    return isinstance(frames, Spaced) or frames.step > 1 or (frames.step < -1 and len(frames) > 2)
 
 
 def _video_tag(tag: str, placement: Placement) -> str:

@@ -1,5 +1,8 @@
 """GIF."""
 
+import io
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from imgpipe.formats import pillow
@@ -8,6 +11,8 @@ from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, no_common_palette, upright
 
 _EXTENSION, _IMAGE, _TRAILER = b"!,;"
+# An extension with no data, or only an application's name. Pillow would read past its end.
+_EMPTY_EXTENSION = rb"!(?:.|\xff\x0b.{11})\0"
 
 
 class Gif(WholePicture):
@@ -23,12 +28,15 @@ class Gif(WholePicture):
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         from PIL.GifImagePlugin import GifImageFile
 
-        length = _length(data)
-        with GifImageFile(pillow.as_file(data[:length])) as image:
+        blocks = list(_blocks(data))
+        length = sum(map(len, blocks))
+        readable = b"".join(block for block in blocks if not re.fullmatch(_EMPTY_EXTENSION, block, re.S))
+        with GifImageFile(io.BytesIO(readable)) as image:
             if budget.wants_index:
                 return _as_index(image, budget), length
             repeats = image.info.get("loop")
             pixels, durations = pillow.frames_of(image, budget, "RGBA")
+        durations = tuple(each or pillow.USUAL_DURATION for each in durations)  # as players show a delay of 0
         plays = 1 if repeats is None else repeats and repeats + 1
         colours = pixels[..., :3] if pixels[..., 3].min() == 255 else pixels
         return upright(colours, Metadata(durations=durations, plays=plays, lossy=True), {}), length
@@ -48,20 +56,22 @@ def _as_index(image: Any, budget: Budget) -> Picture:
     return upright(numbers[None], Metadata(palette=palette, lossy=True), {})
 
 
-def _length(data: memoryview) -> int:
-    """Walks to the trailer, which alone shows that no frame is missing."""
+def _blocks(data: memoryview) -> Iterator[memoryview]:
+    """Gives the header, and each block up to the trailer, which alone shows that no frame is missing."""
 
     def palette_bytes(flags: int) -> int:
         return 3 << (flags & 7) + 1 if flags & 0x80 else 0
 
     try:
-        at = 13 + palette_bytes(data[10])
-        while (kind := data[at]) != _TRAILER:
+        at, kind = 13 + palette_bytes(data[10]), None
+        yield data[:at]
+        while kind != _TRAILER:
+            start, kind = at, data[at]
             if kind in (_EXTENSION, _IMAGE):
                 at += 2 if kind == _EXTENSION else 11 + palette_bytes(data[at + 9])
                 while data[at]:
                     at += 1 + data[at]
             at += 1
+            yield data[start:at]
     except IndexError:
         raise cut_short() from None
-    return at + 1

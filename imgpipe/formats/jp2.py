@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, stretched, upright
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, stretched
 
 _BARE, _CONTAINER, _END = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  \r\n\x87\n", b"\xff\xd9"
 _UUIDS = {"exif": b"JpgTiffExif->JP2", "xmp": bytes.fromhex("be7acfcb97a942e89c71999491e3afac")}
@@ -43,12 +44,12 @@ class Jpeg2000(WholePicture):
         extras = {bytes(content[:16]): bytes(content[16:]) for kind, content in found if kind == b"uuid"}
         colour = dict(boxes(dict(found).get(b"jp2h", data[:0]))).get(b"colr", b"\1")
         metadata = Metadata(
-            icc=bytes(colour[3:]) if colour[0] > 1 else None,
+            icc=bytes(colour[3:]) if colour and colour[0] > 1 else None,
             maximum=2**bits - 1 if 8 < bits < 16 else None,
             uncarried=("georeferencing",) if _GEO_UUID in extras else (),
         )
         info = {name: extras.get(key) for name, key in _UUIDS.items()}
-        return upright(pixels, metadata, info, is_upright=True), len(data)
+        return pillow.described(pixels, metadata, info, is_upright=True), len(data)
 
     def carried(self, output: Output) -> tuple[str, ...]:
         return super().carried(output) if output.ext == "jp2" else ("maximum",)

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import colours, jxl_header
+from imgpipe.formats import colours, jxl_header, pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, like, upright
+from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, like
 from imgpipe.graph.types import FLOAT32, UINT8, Array, white
 
 _BARE, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _EFFORT = 2
+_MOST_INFLATED_BYTES = 1 << 24
 
 
 class JpegXl(WholePicture):
@@ -33,11 +34,7 @@ class JpegXl(WholePicture):
         import imagecodecs
 
         found = {b"jxlc": data} if data[:2] == _BARE else dict(reversed(list(boxes(data))))
-        if b"brob" in found:
-            packed = (content for kind, content in boxes(data) if kind == b"brob")
-            found |= {
-                bytes(each[:4]): memoryview(imagecodecs.brotli_decode(bytes(each[4:]), out=1 << 24)) for each in packed
-            }
+        found |= _compressed_descriptions(data) if b"brob" in found else {}
         header = jxl_header.read_header(found[b"jxlc"] if b"jxlc" in found else _joined_parts(data))
         height, width = header.height, header.width
         budget.check(height * width)
@@ -48,10 +45,14 @@ class JpegXl(WholePicture):
         info = {"exif": exif, "xmp": bytes(found.get(b"xml ", b""))}
         metadata = Metadata(lossy=len(pixels) > 1, uncarried=() if header.colours else ("colour profile",))
         metadata = colours.with_colour_space(metadata, *header.colours or colours.SRGB)
-        return upright(pixels, metadata, info, is_upright=True), len(data)
+        if header.colours and header.tone_mapping != jxl_header.usual_tone_mapping(header.colours[1]):
+            metadata = metadata._replace(tone_mapping=header.tone_mapping)
+        return pillow.described(pixels, metadata, info, is_upright=True), len(data)
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        return (*self.carries, "colour_chunks") if _stated_colours(output) else self.carries
+        stated = ("colour_chunks",) if _stated_colours(output) else ()
+        # Lossy coding depends on the intensity target, which imagecodecs does not let us set.
+        return (*self.carries, *stated) if output.options.quality else (*self.carries, *stated, "tone_mapping")
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
@@ -71,10 +72,11 @@ class JpegXl(WholePicture):
         coded = imagecodecs.jpegxl_encode(frame[None], quality, photometric=model, **options)
         found = list(boxes(memoryview(coded)))
         stream = bytes(dict(found).get(b"jxlc") or _joined_parts(memoryview(coded)))
+        tone_mapping = (not quality and known.tone_mapping) or jxl_header.usual_tone_mapping(stated[1])
         return b"".join(
             [
                 *(box(kind, bytes(content)) for kind, content in found if kind not in (b"jxlc", b"jxlp")),
-                box(b"jxlc", jxl_header.with_colours(stream, stated)),
+                box(b"jxlc", jxl_header.with_colours(stream, stated, tone_mapping)),
                 box(b"Exif", bytes(4) + known.exif) if known.exif else b"",
                 box(b"xml ", known.xmp) if known.xmp else b"",
             ]
@@ -87,6 +89,20 @@ FORMAT = JpegXl()
 def _joined_parts(data: memoryview) -> bytes:
     """A stream may come in several boxes, each after its number."""
     return b"".join(content[4:] for kind, content in boxes(data) if kind == b"jxlp")
+
+
+def _compressed_descriptions(data: memoryview) -> dict[bytes, memoryview]:
+    """Gives the EXIF and XMP that lie in compressed boxes, as far as they can be read."""
+    import imagecodecs
+
+    found = {}
+    for kind, content in boxes(data):
+        if kind == b"brob" and (inner := bytes(content[:4])) in (b"Exif", b"xml "):
+            try:
+                found[inner] = memoryview(imagecodecs.brotli_decode(bytes(content[4:]), out=_MOST_INFLATED_BYTES))
+            except imagecodecs.BrotliError:
+                pillow.note_damaged("metadata")
+    return found
 
 
 def _stated_colours(output: Output) -> tuple[int, int] | None:

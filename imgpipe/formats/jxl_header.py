@@ -1,5 +1,6 @@
 """The header of a JPEG XL stream (ISO 18181-1). imagecodecs neither tells its facts nor lets us set its colours."""
 
+import struct
 from typing import NamedTuple
 
 from imgpipe.formats.colours import SRGB, SRGB_PRIMARIES
@@ -18,21 +19,28 @@ _D65, _CUSTOM, _RELATIVE_INTENT = 1, 2, 1
 # Display P3 is 12 in H.273. Here it is the primaries of DCI, 11, with the white point D65.
 _DISPLAY_P3, _DCI = 12, 11
 PRIMARIES, CURVES = (SRGB_PRIMARIES, 9, _DISPLAY_P3), (1, 8, 13, 16, 17, 18)
+# Tone mapping is the intensity target and the darkest level as float16, a flag, and one more level.
+_TONE_MAPPING_BITS = 49
+_UNSTATED_NITS, _USUAL_NITS = 255, {16: 10000, 18: 1000}
+_UNSTATED_TONE_MAPPING = struct.pack("<e5x", _UNSTATED_NITS)
 
 
 class Header(NamedTuple):
     height: int
     width: int
+    size_end: int
+    """The place of the first bit after those two."""
     colours: tuple[int, int] | None = SRGB
     """Its primaries and transfer curve, numbered as in H.273. None for a profile, or others that have no numbers."""
     is_grey: bool = False
     colour_bits: tuple[int, int] | None = None
     """Where those are stated, unless all is as usual."""
+    tone_mapping: bytes = _UNSTATED_TONE_MAPPING
 
 
 class _Bits:
-    def __init__(self, stream: bytes | memoryview) -> None:
-        self._all, self.position = int.from_bytes(stream[:_READ_BYTES], "little"), _SIGNATURE_BITS
+    def __init__(self, stream: bytes | memoryview, position: int = _SIGNATURE_BITS) -> None:
+        self._all, self.position = int.from_bytes(stream[:_READ_BYTES], "little"), position
 
     def take(self, count: int) -> int:
         self.position += count
@@ -46,9 +54,10 @@ class _Bits:
 def read_header(stream: bytes | memoryview) -> Header:
     bits = _Bits(stream)
     height, width = _size(bits)
+    size_end = bits.position
     is_all_usual = bits.take(1)
     if is_all_usual:
-        return Header(height, width)
+        return Header(height, width, size_end)
     has_extra_fields = bits.take(1)
     if has_extra_fields:
         _skip_extra_fields(bits)
@@ -59,7 +68,10 @@ def read_header(stream: bytes | memoryview) -> Header:
     bits.take(1)  # whether it is lossy, and so stored as XYB
     start = bits.position
     colours, is_grey = _colours(bits)
-    return Header(height, width, colours, is_grey, None if has_extra_fields else (start, bits.position))
+    header = Header(height, width, size_end, colours, is_grey, None if has_extra_fields else (start, bits.position))
+    if not has_extra_fields or bits.take(1):  # the bit says that the tone mapping is as usual
+        return header
+    return header._replace(tone_mapping=bits.take(_TONE_MAPPING_BITS).to_bytes(len(header.tone_mapping), "little"))
 
 
 def _size(bits: _Bits) -> tuple[int, int]:
@@ -132,25 +144,36 @@ def _named_or_custom(bits: _Bits, *, coordinates: int) -> int:
     return name
 
 
-def with_colours(stream: bytes, colours: tuple[int, int]) -> bytes:
-    """A stream that imagecodecs wrote, stating other primaries and another transfer curve."""
+def usual_tone_mapping(curve: int) -> bytes:
+    """Gives the levels of light that libjxl states for this transfer curve: an intensity target, and zeros."""
+    return struct.pack("<e5x", _USUAL_NITS.get(curve, _UNSTATED_NITS))
+
+
+def with_colours(stream: bytes, colours: tuple[int, int], tone_mapping: bytes) -> bytes:
+    """Makes a stream that imagecodecs wrote state other primaries, another transfer curve and other levels of light."""
     header = read_header(stream)
-    if header.colours == colours:
+    if (header.colours, header.tone_mapping) == (colours, tone_mapping):
         return stream
-    # After the colours, three bits say that there are no extensions and no special transform. Frames start at a byte.
-    ending = [(0, 2), (1, 1)]
+    bits = _Bits(stream, 0)
+    fields = [(bits.take(header.size_end), header.size_end), (0, 1)]
+    # Levels of light are an extra field. The others say: upright, with no size to show it at, preview or animation.
+    states_light = tone_mapping != _UNSTATED_TONE_MAPPING
+    fields += [(1, 1), (0, 6)] if states_light else [(0, 1)]
     if header.colour_bits is None:  # one bit said that all is usual, and now each thing has to be said
-        size = _Bits(stream)
-        _size(size)
-        start, end = size.position, size.position + 2
-        # No extra fields, 8-bit integers that fit 16 bits inside, no extra channels, stored as XYB.
-        fields = [(0, 1), (0, 1), (0, 1), (0, 2), (1, 1), (0, 2), (1, 1)]
+        # 8-bit integers that fit 16 bits inside, no extra channels, stored as XYB.
+        fields += [(0, 1), (0, 2), (1, 1), (0, 2), (1, 1)]
+        end = header.size_end + 2
     else:
-        start, end, fields = header.colour_bits[0], header.colour_bits[1] + 3, []
+        bits.take(2)  # that not all is usual, and that there are no extra fields
+        count = header.colour_bits[0] - bits.position
+        fields.append((bits.take(count), count))
+        end = header.colour_bits[1] + 3
     names = [_GREY, _D65] if header.is_grey else [_RGB, _D65, _DCI if colours[0] == _DISPLAY_P3 else colours[0]]
-    fields += [(0, 2), *map(_enum, names), (0, 1), _enum(colours[1]), _enum(_RELATIVE_INTENT), *ending]
-    written, length = int.from_bytes(stream[:_READ_BYTES], "little") & ((1 << start) - 1), start
-    for value, count in fields:
+    fields += [(0, 2), *map(_enum, names), (0, 1), _enum(colours[1]), _enum(_RELATIVE_INTENT)]
+    fields += [(0, 1), (int.from_bytes(tone_mapping, "little"), _TONE_MAPPING_BITS)] if states_light else []
+    # Three bits say that there are no extensions and no special transform. Frames start at a byte.
+    written = length = 0
+    for value, count in (*fields, (0, 2), (1, 1)):
         written, length = written | value << length, length + count
     return written.to_bytes((length + 7) // 8, "little") + stream[(end + 7) // 8 :]
 

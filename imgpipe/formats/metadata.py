@@ -29,6 +29,8 @@ class Metadata(NamedTuple):
     """As PNG has them. Other formats give their primaries and transfer curve as a cICP chunk."""
     has_usual_colour: bool = False
     """Whether those chunks say what readers assume anyway."""
+    tone_mapping: bytes = b""
+    """A JPEG XL's intensity target and its other levels of light, as in its header, unless they are the usual."""
     texts: tuple[tuple[bytes, bytes], ...] = ()
     """Chunks of a PNG."""
     rgb_channels: int = 0
@@ -124,6 +126,7 @@ _NEEDED = (
 _WORDS = {
     "icc": "colour profile",
     "colour_chunks": "gamma or colour space",
+    "tone_mapping": "intensity target",
     "palette": "palette",
     "maximum": "maximum value",
     "texts": "title, author or other text",

@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.pillow import note_damaged
 from imgpipe.notes import note
 
 EXIF_START = b"Exif\0\0"
@@ -18,7 +19,15 @@ _SIZES, _PLACES = (40962, 40963), (37396, 41486, 41487, 41488, 41492, _MAKER_NOT
 # These makers count offsets from their note's own start. Others count from the EXIF's, so their notes cannot move.
 _MOVABLE_NOTES = (b"Apple iOS\0", b"FUJIFILM", b"Nikon\0\2", b"OLYMPUS\0", b"OM SYSTEM\0")
 _STALE_XMP = rb"tiff:(?:Orientation|Image(?:Width|Length))|exif:Pixel[XY]Dimension"
-_STALE_XMP += rb"|xmp:Thumbnails|Container:Directory|GImage:Data"
+_STALE_XMP += (
+    rb"|xmp:Thumbnails|Container:Directory|GImage:Data|[\w-]+:(?:HasExtendedXMP|(?:MotionPhoto|MicroVideo)\w*)"
+)
+# These namespaces describe what lay beside the picture in its file: a gain map, a depth map, a sound, further XMP.
+_ATTACHMENTS = (
+    rb"ns\.adobe\.com/(?:hdr-gain-map|xmp/note)",
+    rb"ns\.apple\.com/(?:HDRGainMap|pixeldatainfo)",
+    rb"ns\.google\.com/photos/(?:1\.0/(?:container|depthmap|image|audio)|dd)",
+)
 _PLACED_XMP = rb"mwg-rs:Regions|MP:RegionInfo|GPano:\w+"
 _POSITION_XMP = rb"[\w-]+:(?i:GPS\w+|Latitude|Longi?tude)"
 
@@ -26,6 +35,16 @@ _POSITION_XMP = rb"[\w-]+:(?i:GPS\w+|Latitude|Longi?tude)"
 def _without(xmp: bytes | None, names: bytes) -> bytes | None:
     element, attribute = rb"<(%b)\b(?:[^<>]*/>|.*?</\1>)" % names, rb"""\s(?:%b)\s*=\s*(?:"[^"]*"|'[^']*')""" % names
     return xmp and re.sub(element + b"|" + attribute, b"", xmp, flags=re.S)
+
+
+def _still_true(xmp: bytes | str | None) -> bytes | None:
+    """Leaves out what the XMP says of how the picture was stored, and of attachments, which no output has."""
+    if not xmp:
+        return None
+    text = (xmp.encode() if isinstance(xmp, str) else xmp).rstrip(b"\0")
+    declaration = rb"""\sxmlns:([\w-]+)\s*=\s*["']https?://(?:%b)/[^"']*["']""" % b"|".join(_ATTACHMENTS)
+    attached = [prefix + rb":[\w.-]+" for prefix in sorted(set(re.findall(declaration, text)))]
+    return _without(re.sub(declaration, b"", text), b"|".join([_STALE_XMP, *attached]))
 
 
 def _edited(data: bytes | None, tags: Iterable[int], details: Iterable[int]) -> bytes | None:
@@ -51,8 +70,8 @@ def described(metadata: Metadata, exif: Any, xmp: bytes | str | None) -> Metadat
             exif[ORIENTATION] = 1
             data = exif.tobytes()[len(EXIF_START) :]
     except Exception:  # Pillow raises every kind
-        note("metadata", "left out EXIF that is damaged; mend it with exiftool -all= -tagsfromfile @ -all:all")
-    return metadata._replace(exif=data, xmp=_without(xmp.encode() if isinstance(xmp, str) else xmp or None, _STALE_XMP))
+        note_damaged("EXIF")
+    return metadata._replace(exif=data, xmp=_still_true(xmp))
 
 
 def without_position(metadata: Metadata) -> Metadata:

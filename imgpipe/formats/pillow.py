@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from imgpipe.formats.colours import palette_bytes, palette_of
-from imgpipe.formats.picture import Budget, different_sizes
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.picture import Budget, Picture, different_sizes, upright
 from imgpipe.graph.types import Array
+from imgpipe.notes import note
+
+# For so many milliseconds a frame shows, if its file does not say.
+USUAL_DURATION = 100
 
 
 def as_file(data: memoryview) -> io.BytesIO:
@@ -46,10 +51,23 @@ def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Arra
         image.seek(index)
         budget.check(image.width * image.height * image.n_frames)
         frames.append(pixels_of(image, mode))
-        durations.append(image.info.get("duration", 100))
+        durations.append(image.info.get("duration", USUAL_DURATION))
     if len({frame.shape for frame in frames}) > 1:
         raise different_sizes()
     return np.stack(frames) if len(frames) > 1 else frames[0][None], tuple(durations)
+
+
+def described(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:
+    """Does what `upright` does, but leaves out EXIF that cannot be read, which is no reason to refuse the pixels."""
+    try:
+        return upright(pixels, metadata, info, is_upright=is_upright)
+    except Exception:  # Pillow raises every kind
+        note_damaged("EXIF")
+        return upright(pixels, metadata, {"xmp": info.get("xmp")}, is_upright=is_upright)
+
+
+def note_damaged(what: str) -> None:
+    note("metadata", f"left out {what} that is damaged; mend it with exiftool -all= -tagsfromfile @ -all:all")
 
 
 def saved(frame: Array, name: str, palette: bytes = b"", /, **options: Any) -> bytes:

@@ -5,10 +5,12 @@ import struct
 from imgpipe.formats import pillow
 from imgpipe.formats.base import EncodeOptions, Output
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short
+from imgpipe.formats.timing import timed
 from imgpipe.graph.types import Array
 
 _ANIMATED, _HAS_ALPHA, _HAS_PROFILE, _HAS_EXIF, _HAS_XMP = 0x02, 0x10, 0x20, 0x08, 0x04
+_LONGEST_DURATION = (1 << 24) - 1
 
 
 class WebP(WholePicture):
@@ -35,11 +37,11 @@ class WebP(WholePicture):
         metadata = Metadata(
             icc=info.get("icc_profile"), durations=durations, plays=info.get("loop", 0), lossy=_is_lossy(data[:length])
         )
-        return upright(pixels, metadata, info), length
+        return pillow.described(pixels, metadata, info), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         if len(picture.pixels) > 1:
-            return _animation(picture, output.options)
+            return _animation(timed(picture, output), output.options)
         return _still(picture.pixels[0], picture.metadata, output.options)
 
 
@@ -82,7 +84,7 @@ def _animation(picture: Picture, options: EncodeOptions) -> bytes:
     ]
     for frame, duration in zip(picture.pixels, metadata.durations, strict=True):
         still = _still(frame, Metadata(), options)
-        without_blending = triples(0, 0, width - 1, height - 1, duration) + b"\2"
+        without_blending = triples(0, 0, width - 1, height - 1, min(duration, _LONGEST_DURATION)) + b"\2"
         chunks.append(chunk(b"ANMF", without_blending + still[30 if still[12:16] == b"VP8X" else 12 :]))
     chunks += [chunk(kind, data) for kind, data in ((b"EXIF", metadata.exif), (b"XMP ", metadata.xmp)) if data]
     return chunk(b"RIFF", b"WEBP" + b"".join(chunks))

@@ -1,6 +1,7 @@
 """JPEG. Pillow reads the header; imagecodecs does the rest, on our own arrays and without Python's lock."""
 
 import functools
+import io
 import re
 from typing import Any
 
@@ -20,7 +21,6 @@ from imgpipe.formats.picture import (
     cut_short,
     note_cmyk_profile,
     note_left_out,
-    upright,
 )
 from imgpipe.storage.boxes import GpuMemory
 
@@ -53,14 +53,13 @@ class Jpeg(WholePicture):
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         import imagecodecs
-        from PIL.JpegImagePlugin import JpegImageFile
 
         starts = dict(segments.markers(data))
         end = starts[segments.END_OF_IMAGE] + 2 if segments.END_OF_IMAGE in starts else None
         bits, for_pillow = _bits(data[:end], starts)
         if bits > 8 and end is None:
             raise cut_short()
-        with JpegImageFile(pillow.as_file(for_pillow)) as image:
+        with _opened(for_pillow) as image:
             budget.check(image.width * image.height)
             info, is_cmyk, fill, coded = image.info, image.mode == "CMYK", None, None
             if is_cmyk and bits > 8:
@@ -77,7 +76,7 @@ class Jpeg(WholePicture):
         metadata = _metadata(info, bits, is_cmyk=is_cmyk)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
         length = len(data) if end is None or has_extras else end
-        return upright(pixels[None], metadata, info)._replace(fill=fill, coded=coded), length
+        return pillow.described(pixels[None], metadata, info)._replace(fill=fill, coded=coded), length
 
     def carried(self, output: Output) -> tuple[str, ...]:
         return ("icc", *segments.descriptions(output.metadata))
@@ -92,6 +91,27 @@ class Jpeg(WholePicture):
 
 
 FORMAT = Jpeg()
+
+
+def _opened(data: memoryview) -> Any:
+    """Opens the file with Pillow, without any kind of descriptive segment that Pillow would refuse it for."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    def opens(file: bytes) -> bool:
+        try:
+            JpegImageFile(io.BytesIO(file)).close()
+        except Exception:  # Pillow raises every kind
+            return False
+        return True
+
+    try:
+        return JpegImageFile(pillow.as_file(data))
+    except Exception:
+        kinds = {kind for kind, _ in segments.markers(data)} & segments.APPLICATIONS
+    damaged = {kind for kind in kinds if not opens(segments.hiding(data, kinds - {kind}))}
+    image = JpegImageFile(io.BytesIO(segments.hiding(data, damaged)))
+    pillow.note_damaged("metadata")
+    return image
 
 
 def _metadata(info: dict[Any, Any], bits: int, *, is_cmyk: bool) -> Metadata:

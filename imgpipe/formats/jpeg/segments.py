@@ -10,9 +10,10 @@ from imgpipe.formats.metadata import Metadata
 
 BASELINE, RESTART, END_OF_IMAGE, SCAN, RESTART_INTERVAL = 0xC0, 0xD0, 0xD9, 0xDA, 0xDD
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+APPLICATIONS = set(range(0xE0, 0xF0))
 BITS_IN_FRAME, HEIGHT_IN_FRAME = 4, 5
 _START_OF_IMAGE = b"\xff\xd8"
-_APP0, _APP1, _APP2, _APP13 = 0xE0, 0xE1, 0xE2, 0xED
+_APP0, _APP1, _APP2, _APP13, _COMMENT = 0xE0, 0xE1, 0xE2, 0xED, 0xFE
 # Not a stuffed byte, a restart, padding, or a marker that has no length.
 _IS_KIND = np.ones(256, bool)
 _IS_KIND[[0, 1, *range(0xD0, 0xD9), 0xFF]] = False
@@ -44,6 +45,15 @@ def _next_marker(data: memoryview, at: int) -> int | None:
 
 def after(data: memoryview, segment: int) -> int:
     return segment + 2 + int.from_bytes(data[segment + 2 : segment + 4])
+
+
+def hiding(data: memoryview, kinds: set[int]) -> bytes:
+    """Gives a copy of the file in which the segments of these kinds are comments."""
+    copy = bytearray(data)
+    for kind, at in markers(data):
+        if kind in kinds:
+            copy[at + 1] = _COMMENT
+    return bytes(copy)
 
 
 def packed(kind: int, content: bytes) -> bytes:

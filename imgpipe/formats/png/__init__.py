@@ -2,6 +2,7 @@
 
 from imgpipe.formats.base import Output
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture
+from imgpipe.formats.timing import timed
 
 
 class Png(WholePicture):
@@ -26,7 +27,7 @@ class Png(WholePicture):
     def encode(self, picture: Picture, output: Output) -> bytes:
         from imgpipe.formats.png.write import write_png
 
-        return write_png(picture, output.options.compression, output.threads)
+        return write_png(timed(picture, output), output.options.compression, output.threads)
 
 
 FORMAT = Png()

@@ -3,17 +3,17 @@
 import functools
 import io
 import struct
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.formats import photoshop, pillow
+from imgpipe.formats import pillow
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, cut_short, like, no_common_palette, upright
+from imgpipe.formats.picture import Budget, Picture, cut_short, like, no_common_palette
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
+from imgpipe.formats.png.texts import read_descriptions
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
@@ -23,15 +23,6 @@ _CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 # Only past this do Pillow's copies matter.
 _LARGE_PIXELS = 1 << 18
 _CLEAR, _RESTORE = 1, 2
-_MOST_INFLATED_BYTES = 1 << 26
-# Pillow's names for the texts that may hold an orientation.
-_TEXTS = {
-    b"XML:com.adobe.xmp": "xmp",
-    b"Raw profile type exif": "Raw profile type exif",
-    b"Raw profile type iptc": "iptc",
-}
-# These say how the file was made, which is not how the next is.
-_PASSING_TEXTS = (b"Software", b"date:", b"Raw profile type", b"exif:", b"Thumb::", b"icc:", b"png:")
 _COLOUR_CHUNKS = (b"cICP", b"mDCV", b"cLLI", b"sRGB", b"gAMA", b"cHRM")
 # sRGB's, which readers assume anyway.
 _USUAL_COLOUR = {b"gAMA": (45455,), b"cHRM": (31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000)}
@@ -78,11 +69,11 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
         note("end", "the PNG lacks its end, though all of its pixels are there; get a whole copy")
     durations = tuple(1000 * control.delay / (control.delay_unit or 100) for control, _ in frames)
     length = len(SIGNATURE) + sum(len(whole) for _, _, whole in found) if b"IEND" in first else len(data)
-    info = _info(found)
-    metadata = _metadata(first)._replace(
-        durations=durations, plays=plays, iptc=_iptc(info.get("iptc")), texts=info["texts"], palette=classes
+    described = read_descriptions(each[:2] for each in found)
+    metadata = _metadata(first, described.icc)._replace(
+        durations=durations, plays=plays, iptc=described.iptc, texts=described.texts, palette=classes
     )
-    return upright(pixels, metadata, info)._replace(fill=fill), length
+    return pillow.described(pixels, metadata, described._asdict())._replace(fill=fill), length
 
 
 def _frames(found: list[tuple[bytes, memoryview, memoryview]], count: int, whole_picture: _Control) -> list[_Frame]:
@@ -166,22 +157,9 @@ def _over(top: Array, bottom: Array) -> Array:
     return np.where(front == 0, bottom, like(np.concatenate([colours, (front + back) * white], 2), top))
 
 
-def _inflated(data: bytes) -> bytes:
-    """Metadata that is damaged or absurdly large is no reason to refuse the pixels."""
-    try:
-        stream = zlib.decompressobj()
-        content = stream.decompress(data, _MOST_INFLATED_BYTES)
-        if stream.eof:
-            return content
-    except zlib.error:
-        pass
-    note("metadata", "left out a profile or text that is damaged or over 64 MiB; save the picture again")
-    return b""
-
-
-def _metadata(first: dict[bytes, memoryview]) -> Metadata:
-    icc = _inflated(bytes(first[b"iCCP"]).partition(b"\0")[2][1:]) if b"iCCP" in first else None
-    across, down, in_metres = struct.unpack(">IIB", first[b"pHYs"]) if b"pHYs" in first else (0, 0, 0)
+def _metadata(first: dict[bytes, memoryview], icc: bytes | None) -> Metadata:
+    resolution = first.get(b"pHYs", b"")
+    across, down, in_metres = struct.unpack(">IIB", resolution) if len(resolution) == 9 else (0, 0, 0)
     unusual = b"cICP" in first or any(
         kind in first and first[kind] != struct.pack(f">{len(usual)}I", *usual) for kind, usual in _USUAL_COLOUR.items()
     )
@@ -191,29 +169,3 @@ def _metadata(first: dict[bytes, memoryview]) -> Metadata:
         colour_chunks=tuple((kind, bytes(first[kind])) for kind in _COLOUR_CHUNKS if kind in first),
         has_usual_colour=not unusual or bool(icc) or b"sRGB" in first,
     )
-
-
-def _iptc(profile: str | None) -> bytes | None:
-    """Reads IPTC as ImageMagick and exiftool write it: a name, a length, and hex digits."""
-    try:
-        return photoshop.unwrapped(bytes.fromhex("".join(profile.split()[2:]))) if profile else None
-    except ValueError:
-        note("metadata", "left out IPTC that is damaged; save the picture again")
-        return None
-
-
-def _info(found: list[tuple[bytes, memoryview, memoryview]]) -> dict[str, Any]:
-    info: dict[str, Any] = {"texts": ()}
-    for kind, content, _ in found:
-        if kind == b"eXIf":
-            info["exif"] = b"Exif\0\0" + content
-        elif kind in (b"tEXt", b"zTXt", b"iTXt"):
-            keyword, _, text = bytes(content).partition(b"\0")
-            if keyword in _TEXTS:
-                packed = kind == b"zTXt" or (kind == b"iTXt" and text[0])
-                text = text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text[1 if packed else 0 :]
-                text = _inflated(text) if packed else text
-                info[_TEXTS[keyword]] = text if _TEXTS[keyword] == "xmp" else text.decode("latin-1")
-            elif not keyword.startswith(_PASSING_TEXTS):
-                info["texts"] += ((kind, bytes(content)),)
-    return info

@@ -16,6 +16,7 @@ from imgpipe.formats.png.deflate import deflated
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 _PALETTE = 3
 _CHUNK_BYTES = 1 << 30
+_LONGEST_DELAY = 65535
 
 
 def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
@@ -30,11 +31,17 @@ def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
     sequence = itertools.count()
     for index, frame in enumerate(pixels):
         if count > 1:
-            milliseconds = min(round(metadata.durations[index]), 65535)
-            parts += chunk(b"fcTL", struct.pack(">III8xHHxx", next(sequence), width, height, milliseconds, 1000))
+            delay = _delay(metadata.durations[index])
+            parts += chunk(b"fcTL", struct.pack(">III8xHHxx", next(sequence), width, height, *delay))
         for piece in _short_enough(deflated(frame, compression, threads)):
             parts += chunk(b"fdAT", struct.pack(">I", next(sequence)) + piece) if index else chunk(b"IDAT", piece)
     return b"".join([*parts, *chunk(b"IEND", b"")])
+
+
+def _delay(milliseconds: float) -> tuple[int, int]:
+    """Gives a duration as a fraction of a second, in two numbers of 16 bits."""
+    unit = 1000 if milliseconds <= _LONGEST_DELAY else 1
+    return min(round(milliseconds * unit / 1000), _LONGEST_DELAY), unit
 
 
 def _descriptions(metadata: Metadata) -> list[bytes | memoryview]:
