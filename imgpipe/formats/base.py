@@ -457,11 +457,16 @@ def objection(
             f"{title} cannot hold {dtype.name}; {_way_to_a_type(dtype, types)}, or write .tiff or .npy (see --format)"
         )
     if channels is not None and shape.channels not in channels:
-        remedies = ["add --alpha drop"] if has_alpha and shape.channels - 1 in channels else []
+        remedies = [way_without_alpha(channels)] if has_alpha and shape.channels - 1 in channels else []
         remedies += ["add --split"] if 1 in channels else []
         count = counted(shape.channels, "channel")
         return f"{title} cannot hold {count}; {', or '.join([*remedies, 'write .tiff or .npy'])}"
     return None
+
+
+def way_without_alpha(channels: tuple[int, ...]) -> str:
+    """Advises on losing alpha for a format with so many `channels`. Dropping it would bare the hidden colours."""
+    return f"end with {'rgb' if 3 in channels else 'rgb | gray'}, which lays it over a background"
 
 
 def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:
@@ -469,6 +474,8 @@ def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:
         return "add --out-dtype float32"
     if dtype.name == "uint32" and "uint16" in types:
         return "add --out-dtype uint16, or end with normalize (stretches) or clamp (saturates) for uint8"
+    if dtype.kind == "f":
+        return "end with depth (scales 0..1 to 0..255), normalize (stretches) or clamp (saturates) for uint8"
     if dtype.name == "uint16":
         return "end with depth (scales white to white), clamp (saturates) or normalize (stretches) for uint8"
     return "end with normalize (stretches) or clamp (saturates) for uint8"

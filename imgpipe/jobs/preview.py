@@ -34,6 +34,8 @@ _PAPER, _INK = (250, 250, 250), (30, 30, 30)
 # From the most negative value, through zero, to the most positive.
 _DIVERGING = np.array([(5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)])
 _NOT_FINITE = (0, 200, 0)
+# Values are drawn by their sign once the negative ones reach this share of the positive, in number and in sum.
+_SIGNED_SHARE = 0.2
 
 
 def _step(shape: Shape) -> int:
@@ -115,11 +117,12 @@ def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType, has_l
     else:
         is_scaled = pixel_type.kind == "u" and (isinstance(pixel_type, Narrow) or pixel_type.itemsize == 1)
         ends = (0, white(pixel_type)) if is_scaled else (low, high)
-        picture = Image.fromarray(_label_colours(values[0]) if has_labels else _colours(values, *ends))
+        is_signed = len(values) == 1 and _is_signed(finite)
+        picture = Image.fromarray(_label_colours(values[0]) if has_labels else _colours(values, *ends, is_signed))
         scale = _PANEL / max(picture.size)
         size = (max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
         picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 or has_labels else Image.Resampling.BOX)
-        note += ", blue < 0 < red" if low < 0 and len(values) == 1 else ""
+        note += ", blue < 0 < red" if is_signed else ""
     panel = Image.new("RGB", (_PANEL, _CAPTION + picture.height), _PAPER)
     panel.paste(picture, (0, _CAPTION))
     label = f"{title}\n{note}".encode("latin-1", "replace").decode("latin-1")
@@ -127,10 +130,18 @@ def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType, has_l
     return panel
 
 
-def _colours(values: Array, low: float, high: float) -> Array:
+def _is_signed(values: Array) -> bool:
+    """Tells values that swing both ways, as a gradient's do, from a picture with some overshoot, noise or outliers."""
+    below, above = -values[values < 0], values[values > 0]
+    if not below.size or below.size < _SIGNED_SHARE * above.size:
+        return False
+    return bool((below / values.size).sum() >= _SIGNED_SHARE * (above / values.size).sum())
+
+
+def _colours(values: Array, low: float, high: float, is_signed: bool) -> Array:
     finite = np.isfinite(values)
     values = np.where(finite, values, 0)
-    if low < 0 and len(values) == 1:
+    if is_signed:
         stops = np.linspace(-1, 1, len(_DIVERGING))
         rgb = np.stack([np.interp(values[0] / max(-low, high), stops, ramp) for ramp in _DIVERGING.T], 2)
     else:

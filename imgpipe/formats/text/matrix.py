@@ -83,6 +83,8 @@ def _plain_grid(text: str) -> Array | None:
     """Most data files are bare numbers in three columns or more, which have one reading, and NumPy reads them fast."""
     if not re.fullmatch(r"[-+\d.eE, \t\r\n]*", text, re.A) or re.search(r"\t[ \t]|^\t|\n\t| \t", text):
         return None
+    if "\t" in text and not re.search(r"(?<!\d)0?\.|\.(?!\d{3}\b)", text) and "." in text:
+        return None  # each of its points may mark thousands
     lines = text.splitlines()
     separator = "," if "," in text else None
     if not lines or len(lines[0].split(separator)) < 3:

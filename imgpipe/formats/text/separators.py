@@ -8,6 +8,7 @@ from imgpipe.notes import note
 
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+(?:e[-+]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 def listed(lines: list[str]) -> Cells:
@@ -47,7 +48,23 @@ def _with_semicolons(lines: list[str], one_row: bool) -> Cells:
         return as_rows
     if len(lines) == 1 and not one_row and len({len(row) for row in as_rows}) == 1:
         raise DataError("has one line, whose ';' could separate rows or columns; put each row on its own line")
+    _refuse_thousands(_may_be_thousands(pieces))
     return _with_points(cells)
+
+
+def _may_be_thousands(cells: list[str]) -> list[str]:
+    """Gives the cells such as 1.000, if there are others and all of those are whole numbers."""
+    fractions = [cell for cell in cells if "." in cell or "," in cell]
+    are_doubtful = len(fractions) < sum(map(bool, cells)) and all(map(_THOUSANDS_BY_POINT.fullmatch, fractions))
+    return fractions if are_doubtful else []
+
+
+def _refuse_thousands(doubtful: list[str]) -> None:
+    if doubtful:
+        raise DataError(
+            f"the point in {doubtful[0]} could mark decimals or thousands; "
+            f"write {doubtful[0].replace('.', '')} or {doubtful[0]}0"
+        )
 
 
 def _quotes_decimal_commas(lines: list[str]) -> bool:
@@ -60,6 +77,9 @@ def _with_spaces_or_commas(lines: list[str], one_row: bool, is_data: bool) -> Ce
     spaced = [[cell.strip() for cell in line.split("\t")] if "\t" in line.strip() else line.split() for line in lines]
     cells = [cell for row in spaced for cell in row]
     commas = [cell for cell in cells if "," in cell]
+    if any("\t" in line.strip() for line in lines):
+        # A spreadsheet that writes other numbers with no decimals would not end a fraction with 0.
+        _refuse_thousands([cell for cell in _may_be_thousands(cells) if cell.endswith("0")])
     if not commas:
         return listed(lines) if any(" " in cell for cell in cells) else spaced
     if not all(map(_COMMA_DECIMAL.fullmatch, commas)):
