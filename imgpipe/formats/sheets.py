@@ -3,9 +3,9 @@
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.formats.base import Input, Output, colour_count
+from imgpipe.formats.base import Input, Output, colour_count, way_without_alpha
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.packing import Packing
+from imgpipe.graph.packing import Packing, usual_siting
 from imgpipe.graph.types import UINT8, Array, Box, DType, PixelType, Shape, X, Y, box_shape, ceil_div, white
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Derived, Empty, Reader, Writer
@@ -98,7 +98,7 @@ def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -
     packing, colours = Packing(name, shape.width, shape.height), colour_count(shape.channels, has_alpha)
     loses_alpha = has_alpha and not packing.has_alpha
     if colours not in (1, colour_count(packing.channels, packing.has_alpha)) or loses_alpha:
-        remedy = "add --alpha drop" if loses_alpha else "use gray or select first"
+        remedy = way_without_alpha((packing.channels,)) if loses_alpha else "use gray or select first"
         return f"{name} cannot hold {shape.channels} channels; {remedy}"
     if str(pixel_type) != str(packing.pixel_type):
         wanted = packing.pixel_type
@@ -113,7 +113,8 @@ def packing_like(source: Input, name: str, shape: Shape, matrix: str | None, ran
     new = own._replace(name=name, width=shape.width, height=shape.height, luma=own.luma and shape.channels == 1)
     # Planes can go out as they are only into a format whose planes have their sizes and their type.
     are_alike = new.format.is_yuv and (new.format.chroma, new.format.bits) == (own.format.chroma, own.format.bits)
-    return new._replace(apart=own.apart and are_alike)
+    is_resampled = own.siting is not None and new.format.chroma != own.format.chroma
+    return new._replace(apart=own.apart and are_alike, siting=usual_siting(new.format) if is_resampled else own.siting)
 
 
 def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b"") -> Writer:

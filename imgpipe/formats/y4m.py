@@ -11,9 +11,10 @@ from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import sheets
 from imgpipe.formats.base import ALL_FRAMES, Format, Input, Origin, Output, ReadOptions
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.timing import frame_rate
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.packing import PIXEL_FORMATS, Packing
+from imgpipe.graph.packing import PIXEL_FORMATS, Packing, Siting, usual_siting
 from imgpipe.graph.types import UINT8, Array, Box, PixelType, Shape
 from imgpipe.notes import note
 from imgpipe.storage.boxes import Empty, Reader, Stacked, Writer
@@ -30,9 +31,8 @@ _COLOURS = {
     for name in PIXEL_FORMATS
     if (found := re.fullmatch(r"(?:gray|yuv(\d{3})p)(?:(\d+)le)?", name))
 }
-_NAMES = {tag: name for name, tag in _COLOURS.items()} | {
-    f"420{site}": "yuv420p" for site in ("jpeg", "mpeg2", "paldv")
-}
+_SITINGS = {"420jpeg": Siting(), "420mpeg2": Siting(across=True), "420paldv": Siting(down=True, across=True)}
+_NAMES = {tag: name for name, tag in _COLOURS.items()} | dict.fromkeys(_SITINGS, "yuv420p")
 
 
 class Y4m(Format):
@@ -66,14 +66,14 @@ class Y4m(Format):
         return asked or next((n for n in likely if not sheets.objection(n, shape, pixel_type, False)), likely[0])
 
     def note_losses(self, output: Output) -> None:
-        if output.shape.frames > 1 and not _rate(output.metadata):
+        if output.shape.frames > 1 and not frame_rate(output.metadata):
             note("rate", "the input has no single frame rate, so the Y4M says 25; give ffmpeg the true one with -r")
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         packing, old = output.packing, {tag[0]: tag for tag in output.metadata.video if tag[0] != "X"}
         assert packing is not None
         colour = old["C"] if _NAMES.get(old.get("C", "")[1:]) == packing.name else f"C{_COLOURS[packing.name]}"
-        rate = _rate(output.metadata) or Fraction(25)
+        rate = frame_rate(output.metadata) or Fraction(25)
         tags = {"I": "Ip", "A": "A1:1"} | old | {"F": f"F{rate.numerator}:{rate.denominator}", "C": colour}
         others = _further_tags(output.metadata.video, packing, keeps_colour=old.get("C") == colour)
         words = ["YUV4MPEG2", f"W{packing.width}", f"H{packing.height}", *(tags[key] for key in "FIAC"), *others]
@@ -90,14 +90,6 @@ def _further_tags(old: tuple[str, ...], packing: Packing, *, keeps_colour: bool)
     if packing.format.is_yuv or packing.luma:
         return [*tags, f"XCOLORRANGE={'FULL' if packing.has_full_range else 'LIMITED'}"]
     return tags + [tag for tag in old if tag.startswith("XCOLORRANGE") and keeps_colour]
-
-
-def _rate(metadata: Metadata) -> Fraction | None:
-    for tag in metadata.video:
-        if found := re.fullmatch(r"F([1-9]\d*):([1-9]\d*)", tag):
-            return Fraction(int(found[1]), int(found[2]))
-    times = set(metadata.durations)
-    return Fraction(1000 / times.pop()).limit_denominator(1001) if len(times) == 1 and 0 not in times else None
 
 
 def _line(read: Callable[[int], bytes], start: bytes = b"") -> bytes:
@@ -125,6 +117,8 @@ def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]
     packing = Packing(name, int(known["W"]), int(known["H"]), matrix, is_luma, "full" if is_full else "limited")
     if sheets.frame_bytes(packing) > _LARGEST_FRAME:
         raise DataError(f"claims frames of {packing.width}x{packing.height}, past the limit of 4 GiB; check the file")
+    if packing.channels == 3:
+        packing = packing._replace(siting=_SITINGS.get(colour, usual_siting(packing.format)))
     packing = sheets.with_planes_apart(packing) if options.planes else packing
     return packing, tuple(tag for tag in tags if tag[0] not in "WH")
 

@@ -56,6 +56,23 @@ def pixel_format_named(name: str) -> str:
     return name.lower()
 
 
+class Siting(NamedTuple):
+    """Says along which axes a sample of chroma lies on the first of its two pixels, rather than between them."""
+
+    down: bool = False
+    across: bool = False
+
+    @property
+    def offset(self) -> tuple[float, float]:
+        """How far a sample lies from the middle of its pixels, along x and y."""
+        return -0.5 * self.across, -0.5 * self.down
+
+
+def usual_siting(form: PixelFormat) -> Siting:
+    """Gives the siting that a Y4M has unless it names another: on the left in 4:2:2, and otherwise in the middle."""
+    return Siting(across=form.chroma == (1, 2))
+
+
 class Plane(NamedTuple):
     """Where it lies in a sheet that is read, and its size in items."""
 
@@ -77,6 +94,14 @@ class Packing(NamedTuple):
     """One of `RANGES`, if it is not that of the matrix."""
     apart: bool = False
     """Whether Y, U and V are filtered as they are, each at its own size."""
+    siting: Siting | None = None
+    """Where its chroma lies, if a header says so."""
+    heeds_siting: bool = False
+    """Whether chroma goes from and to those very places. Otherwise it is repeated and averaged, which loses nothing."""
+
+    @property
+    def heeded_siting(self) -> Siting:
+        return self.siting if self.siting and self.heeds_siting else Siting()
 
     @property
     def has_full_range(self) -> bool:

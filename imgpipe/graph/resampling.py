@@ -19,14 +19,15 @@ GAIN = 1.6
 _MILESTONE = 1 << 12
 
 
-def _cubic(x: Array) -> Array:
+def cubic(x: Array) -> Array:
+    """Gives the weight of Keys' cubic at distances of up to 2."""
     return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((-0.5 * x + 2.5) * x - 4) * x + 2)
 
 
 # How far each reaches, and its value at a distance below that.
 _SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "linear": (1, lambda x: 1 - x),
-    "cubic": (2, _cubic),
+    "cubic": (2, cubic),
     "lanczos": (3, lambda x: np.where(x % 1 == 0, x == 0, np.sinc(x) * np.sinc(x / 3))),
 }
 

@@ -110,6 +110,15 @@ class Wanted(NamedTuple):
 def compose(
     steps: Sequence[Step], source: Source, operands: Operands, reading: Reading = Reading(), wanted: Wanted = Wanted()
 ) -> Composed:
+    """Builds the graph. Only that shows whether a video's chroma must be sited, and then it is built again."""
+    composed = _composed(steps, source, operands, reading, wanted)
+    if not reading.packing or not packing.needs_siting(reading.packing, wanted.packing, composed.provenance):
+        return composed
+    read, written = (each and each._replace(heeds_siting=True) for each in (reading.packing, wanted.packing))
+    return _composed(steps, source, operands, reading._replace(packing=read), wanted._replace(packing=written))
+
+
+def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading: Reading, wanted: Wanted) -> Composed:
     mask = build.source(source.shape._replace(channels=reading.mask_channels), UINT8) if reading.mask_channels else None
     with notes.gathered() as found:
         first = _first_image(source, reading, wanted)

@@ -1,13 +1,16 @@
 """Applies a chain to a video's Y, U and V as they are. Windows stay as given; sizes and positions follow each plane."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import FLOAT32, Array, Shape
+from imgpipe.graph import build
+from imgpipe.graph.packing import Packing, Siting
+from imgpipe.graph.resampling import cubic
+from imgpipe.graph.types import FLOAT32, Array, Shape, X
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.operands import Operands
@@ -18,6 +21,8 @@ from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
 _REMEDY = "leave out --planes"
+# The siting is part of these stages' options for U and V. An expression moves pixels only through other stages.
+_SITED_OTHERWISE = ("warp", "undistort", "expr")
 
 
 class Filtered(NamedTuple):
@@ -49,33 +54,56 @@ def _as_rgb(planes: tuple[Image, ...], own: Packing) -> Image:
     return luma.holding(packing.as_rgb([plane.real(FLOAT32) for plane in planes], sized))._replace(channels=range(3))
 
 
+class _Outcome(NamedTuple):
+    """What a step took and gave for Y."""
+
+    before: Image
+    after: Image
+
+    @property
+    def linear(self) -> Array:
+        """The matrix that takes a distance along x and y in the result to one in the input."""
+        return np.linalg.solve(self.before.placement.matrix[:2, :2], self.after.placement.matrix[:2, :2])
+
+
 class _PlaneBuilder(Builder):
     """For plane `number`. Y goes first; U and V meet the same steps, and take its `results` for their sizes."""
 
-    def __init__(self, first: Image, operands: Operands, own: Packing, number: int, luma: Iterator[Shape]) -> None:
+    def __init__(self, first: Image, operands: Operands, own: Packing, number: int, luma: Iterator[_Outcome]) -> None:
         super().__init__(first, operands, None)
         self._packing, self._number, self._luma = own, number, luma
-        self.results: list[Shape] = []
+        self.results: list[_Outcome] = []
 
     def applied(self, step: Step, image: Image) -> Image:
         _check(step)
         given = {name: self._own_value(step, name, value) for name, value in step.options.items()}
         if not self._number:
             # Its place is taken now, since the steps of its branches finish before it.
-            self.results.append(image.shape)
+            self.results.append(_Outcome(image, image))
             place, result = len(self.results) - 1, super().applied(step._replace(options=given), image)
-            self.results[place] = result.shape
+            self.results[place] = _Outcome(image, result)
             return result
-        luma = next(self._luma)
-        chroma = _Chroma(
-            image.shape, self._packing.chroma_size(luma.width, luma.height), self._packing.format.chroma[::-1]
-        )
+        luma, own = next(self._luma), self._packing
+        if step.name == "resize" and not all(_has_whole_samples(each.shape, own) for each in luma):
+            return self._at_full_size(step._replace(options=given), image, luma)
+        size = own.chroma_size(luma.after.shape.width, luma.after.shape.height)
+        chroma = _Chroma(image.shape, size, own.format.chroma[::-1], (own.siting or Siting()).offset)
+        if not step.copies_bits and step.name not in _SITED_OTHERWISE:
+            image = _shifted(image, chroma.shift_before(luma.linear))
         changes = _CHANGES[step.name](given, chroma) if step.name in _CHANGES else {}
         result = super().applied(step._replace(options={**given, **changes}), image)
         if (result.shape.width, result.shape.height) != chroma.size:
             advice = "add --keep-size, or " if step.name == "rotate" else ""
             raise UsageError(f"its U and V would not fit its Y; {advice}{_REMEDY}")
         return result
+
+    def _at_full_size(self, step: Step, plane: Image, luma: _Outcome) -> Image:
+        """Applies a step to U or V at the size of Y. With an odd size, their last sample reaches past the frame."""
+        before, after = (
+            self._packing._replace(width=each.shape.width, height=each.shape.height, heeds_siting=True) for each in luma
+        )
+        result = super().applied(step, plane.holding(packing.at_every_pixel(plane.real(FLOAT32), before)))
+        return result.holding(packing.chroma_means(packing.in_whole_groups(result.real(FLOAT32), after), after))
 
     def _own_value(self, step: Step, name: str, value: Any) -> Any:
         """Three numbers are for Y, U and V. One fill is for Y, and has no colour."""
@@ -86,6 +114,25 @@ class _PlaneBuilder(Builder):
             return 1 << (self._packing.format.bits - 1)
         is_row_of_three = kind.is_operand and isinstance(value, np.ndarray) and value.shape == (3,)
         return kinds.number(value[self._number].item()) if is_row_of_three else value
+
+
+def _has_whole_samples(luma: Shape, own: Packing) -> bool:
+    down, across = own.format.chroma
+    return luma.height % down == luma.width % across == 0
+
+
+def _shifted(plane: Image, shifts: Array) -> Image:
+    """Gives each sample the value that lies so far from it along x and y, by cubic interpolation."""
+    for axis, shift in enumerate(shifts.round(6).tolist()):
+        if shift:
+            first = math.floor(shift) - 1
+            taps = cubic(np.abs(first + np.arange(4) - shift))
+            values = plane.real(FLOAT32)
+            before, after = max(-first, 0), max(first + 3, 0)
+            values = build.extend(values, (0, 0, before, after) if axis else (before, after, 0, 0))
+            values = build.trim(values, X - axis, first + before, first + before + plane.shape[X - axis] + 3)
+            plane = plane.holding(build.correlate(values, taps.reshape(1, 1, *(4, 1) if axis else (1, 4)), FLOAT32))
+    return plane
 
 
 def _check(step: Step) -> None:
@@ -104,6 +151,12 @@ class _Chroma(NamedTuple):
     """What it has to give."""
     shrink: tuple[int, ...]
     """How many pixels of Y lie along one of its own."""
+    offset: tuple[float, float]
+    """How far each sample lies from the middle of its pixels of Y."""
+
+    def shift_before(self, linear: Array) -> Array:
+        """Says by how many samples to shift it, so that a move which takes them for centred leaves them sited."""
+        return np.asarray((linear @ self.offset - self.offset) / self.shrink)
 
     def corner(self, left: int, top: int) -> tuple[int, int]:
         if left % self.shrink[0] or top % self.shrink[1]:
@@ -117,8 +170,8 @@ class _Chroma(NamedTuple):
     @property
     def to_luma(self) -> Array:
         """The matrix that takes the centre of each of its pixels to that place in Y."""
-        across, down = self.shrink
-        return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+        (across, down), (right, below) = self.shrink, self.offset
+        return np.array([[across, 0, (across - 1) / 2 + right], [0, down, (down - 1) / 2 + below], [0, 0, 1]])
 
 
 def _margins(given: Given, chroma: _Chroma) -> Given:

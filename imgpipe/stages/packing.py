@@ -5,6 +5,7 @@ import numpy as np
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.packing import MATRICES, Packing
+from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import CHANNEL, FLOAT32, UINT8, UINT16, Array, Range, Shape, X, Y, round_up, white
 from imgpipe.stages.image import Image, join
@@ -70,10 +71,43 @@ def _planes(sheet: Node, packing: Packing) -> list[Node]:
 def as_rgb(planes: list[Node], packing: Packing) -> Node:
     """From Y, U and V, each at its own size."""
     (luma, *chroma), (matrix, offsets) = planes, _matrix(packing)
-    down, across = ((0,) * count for count in packing.format.chroma)
-    full = [luma, *(_spread(plane, packing, down, across) for plane in chroma)]
+    full = [luma, *(at_every_pixel(plane, packing) for plane in chroma)]
     centred = [_real("sub", plane, offset) for plane, offset in zip(full, offsets, strict=True)]
     return build.join([_weighed(centred, row) for row in np.linalg.inv(matrix)], CHANNEL)
+
+
+def needs_siting(read: Packing, written: Packing | None, provenance: Provenance) -> bool:
+    """Whether chroma that is repeated on the way in, and averaged on the way out, would end up in the wrong place."""
+    if read.siting is None or (written and written.apart):
+        return False
+    new = written.siting if written and written.format.is_yuv and written.siting else read.siting
+    if Keeps.PLACES not in provenance.kept:
+        return any(read.siting) or any(new)
+    return not np.allclose(provenance.placement.matrix[:2, :2] @ new.offset, read.siting.offset)
+
+
+def at_every_pixel(chroma: Node, packing: Packing) -> Node:
+    """Repeats U or V to the size of Y. If samples lie on the first pixel of each pair, the second is between two."""
+    rows, columns = packing.format.chroma
+    repeated = _spread(chroma, packing, (0,) * rows, (0,) * columns)
+    if not any(packing.heeded_siting):
+        return repeated
+    down, across = map(int, packing.heeded_siting)
+    taps = np.full((1, 1, 1 + down, 1 + across), 0.5 ** (down + across))
+    return build.correlate(build.extend(build.cast(repeated, FLOAT32), (0, across, 0, down)), taps, FLOAT32)
+
+
+def chroma_means(values: Node, packing: Packing) -> Node:
+    """Gives the mean of the pixels round each sample of chroma."""
+    stride, siting = packing.format.chroma, packing.heeded_siting
+    if stride == (1, 1):
+        return values
+    down, across = (
+        [0.25, 0.5, 0.25] if is_on_first else [1 / count] * count
+        for count, is_on_first in zip(stride, siting, strict=True)
+    )
+    widened = build.extend(values, (int(siting.across), 0, int(siting.down), 0))
+    return build.correlate(widened, np.outer(down, across)[None, None], FLOAT32, stride=stride)
 
 
 def unpacked(sheet: Node, packing: Packing) -> Image:
@@ -107,7 +141,7 @@ def packed(image: Image, packing: Packing) -> Node:
     With planes, a row instead has the rows of luma that share chroma, and then U and V, side by side.
     """
     form, colours = packing.format, image._replace(alpha=None)
-    colours = colours.moved(lambda node: _in_whole_groups(node, packing))
+    colours = colours.moved(lambda node: in_whole_groups(node, packing))
     if form.is_yuv:
         parts = _yuv(colours, packing)
     else:
@@ -123,10 +157,10 @@ def packed(image: Image, packing: Packing) -> Node:
 def packed_planes(planes: list[Image], packing: Packing) -> Node:
     """The same from Y, U and V, each at its own size."""
     luma, blue, red = (to_pixels(plane, packing.pixel_type) for plane in planes)
-    return _sheet({"y": _in_whole_groups(luma, packing), "u": blue, "v": red}, packing)
+    return _sheet({"y": in_whole_groups(luma, packing), "u": blue, "v": red}, packing)
 
 
-def _in_whole_groups(node: Node, packing: Packing) -> Node:
+def in_whole_groups(node: Node, packing: Packing) -> Node:
     form = packing.format
     height, width = round_up(packing.height, form.chroma[0]), round_up(packing.width, max(form.pixels, form.chroma[1]))
     widths = 0, width - packing.width, 0, height - packing.height
@@ -171,8 +205,7 @@ def _yuv(colours: Image, packing: Packing) -> dict[str, Node]:
         )
         sparse = build.pick(build.pick(luma, Y, 0, luma.shape.height, down), X, 0, luma.shape.width, across)
         return {"y": luma} | dict.fromkeys("uv", _filled(sparse, offsets[1]))
-    box = np.full((1, 1, down, across), 1 / (down * across))
-    means = build.correlate(values, box, FLOAT32, stride=(down, across)) if box.size > 1 else values
+    means = chroma_means(values, packing)
     return {
         letter: pixels(_weighed([build.pick(node, CHANNEL, n, n + 1) for n in range(3)], row), offset)
         for letter, node, row, offset in zip("yuv", (values, means, means), matrix, offsets, strict=True)
