@@ -248,12 +248,8 @@ def check_places(before, after, spot_changes):
         np.testing.assert_allclose(sorted(abs(new)), sorted(abs(old)), rtol=0.02)
 
 
-OTHERS = [pytest.param(kind, marks=pytest.mark.sweep(70)) for kind in (Fits, Mrc, OmeZarr, ImageJ, OmeTiff, Hdf5)]
-
-
-@pytest.mark.parametrize("kind", [GeoTiff, *OTHERS])
+@pytest.mark.parametrize("kind", [GeoTiff, Fits, Mrc, OmeZarr, ImageJ, OmeTiff, Hdf5])
 @pytest.mark.parametrize("chain", CHAINS)
-@pytest.mark.sweep(70)
 def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain):
     kind = kind()
     save_operands(chain)
@@ -278,3 +274,16 @@ def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain)
     assert done.notes or not any(is_lost)
     if chain.startswith(("blur", "median", "crop 8", "extract")) and kind.ext != "h5":
         assert not any(is_lost) and not done.notes
+
+
+@pytest.mark.parametrize("chain", ["resize 200%", "resize 50%", "resize 20x12", "crop 4 0 2 0 | resize 25%"])
+@pytest.mark.parametrize("kind", [Mrc, OmeZarr])
+def test_an_origin_is_the_centre_of_the_first_pixel(command, kind, chain):
+    """A ramp whose values are its own places in the world keeps that property, to a small part of a pixel."""
+    kind, (y, x) = kind(), np.mgrid[:HEIGHT, :WIDTH]
+    for axis, ramp in enumerate([LEFT + STEP_X * x, TOP + STEP_Y * y]):
+        kind.save(f"in{axis}.{kind.ext}", ramp[None].astype("float32"))
+        for output in (f"out{axis}.{kind.ext}", "out.npy"):
+            command(f"run '{chain}' in{axis}.{kind.ext} -o {output}")
+        place = kind.claims(f"out{axis}.{kind.ext}").place(6, 5)[axis]
+        assert np.load("out.npy").squeeze()[5, 6] == pytest.approx(place, abs=0.01)

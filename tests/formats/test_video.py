@@ -180,3 +180,25 @@ def test_p010_and_bt2020_are_those_of_ffmpeg(command, device, tool):
     assert '"version": 3' in Path("ours.yuv.json").read_text()
     (np.fromfile("ours.yuv", "<u2") | 32).tofile("ours.yuv")
     assert "low bits" in command("convert ours.yuv -o out.npy").notes[0]
+
+
+@pytest.mark.parametrize("fields", ["It", "Ib"])
+@pytest.mark.parametrize(
+    ("chain", "are_kept"),
+    [
+        ("crop 0 0 2 0", True),
+        ("crop 1 1 0 2", True),
+        ("pad 0 0 4 0", True),
+        ("flip --axis x", True),
+        ("run 'crop 0 0 1 0 | crop 0 0 1 0'", True),
+        ("crop 0 0 1 1", False),
+        ("pad 0 0 3 1", False),
+        ("flip --axis y", False),
+        ("resize 16x6", False),
+        ("transpose", False),
+    ],
+)
+def test_the_order_of_fields_is_stated_only_while_even_rows_stay_even(command, fields, chain, are_kept):
+    save(fields)
+    command(f"{chain} in.y4m -o out.y4m")
+    assert (fields if are_kept else "I?") in tags_of("out.y4m")
