@@ -465,8 +465,9 @@ def objection(
 
 
 def way_without_alpha(channels: tuple[int, ...]) -> str:
-    """Advises on losing alpha for a format with so many `channels`. Dropping it would bare the hidden colours."""
-    return f"end with {'rgb' if 3 in channels else 'rgb | gray'}, which lays it over a background"
+    """Advises on losing alpha for a format with so many `channels`."""
+    flattening = "rgb" if 3 in channels else "rgb | gray"
+    return f"end with {flattening} (lays it over white), or add --alpha drop (bares the hidden colours)"
 
 
 def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:

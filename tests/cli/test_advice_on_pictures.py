@@ -9,10 +9,10 @@ from PIL import Image
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA"])
 @pytest.mark.parametrize("output", ["out.jpg", "out.bmp", "out.raw --out-pix-fmt rgb24"])
-def test_alpha_is_to_be_flattened_and_not_dropped(command, mode, output):
+def test_alpha_is_to_be_flattened_rather_than_dropped(command, mode, output):
     Image.new(mode, (4, 4)).save("in.png")
     message = command(f"convert in.png -o {output}", 2).message
-    assert "end with rgb" in message and "--alpha drop" not in message
+    assert "; end with rgb" in message
     command(f"rgb in.png -o {output}")
 
 
