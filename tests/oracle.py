@@ -130,13 +130,13 @@ def deconvolved(image, psf, iterations=20, method="lucy", background=0):
         return signal.fftconvolve(values, np.flip(psf), "full")
 
     share = spread(seen.astype(float))
-    weights = np.where(share > 0.01, 1 / np.maximum(share, 0.01), 0)
     estimate = previous = np.full(share.shape, light[seen].mean())
     for step in range(iterations):
         momentum = max(0, (step - 1) / (step + 2)) if method == "fast" else 0
         start = np.maximum(estimate + momentum * (estimate - previous), 1e-14 * light.max())
         blurred = np.maximum(signal.fftconvolve(start, psf, "valid"), 1e-14 * light.max())
-        previous, estimate = estimate, start * weights * spread(light / blurred)
+        factors = np.where(share > 0.01, spread(light / blurred) / np.maximum(share, 0.01), 1)
+        previous, estimate = estimate, start * factors
     over = tuple(
         slice((size - 1) // 2, (size - 1) // 2 + length) for size, length in zip(psf.shape, image.shape, strict=True)
     )

@@ -13,12 +13,14 @@ from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork, computed
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import RESULT, Array, DType, Range, X, Y, type_range
+from imgpipe.graph.types import FLOAT64, RESULT, Array, DType, Range, X, Y, type_range
+from imgpipe.notes import note
 from imgpipe.stages.image import Image
 from imgpipe.stages.lucy import formulas
 from imgpipe.stages.lucy.formulas import op
 from imgpipe.stages.lucy.optics import Optics, optics_for
 from imgpipe.stages.lucy.psf import Psf
+from imgpipe.stages.statistics import swept
 
 # A block's edge is felt so far inside it, in radii of the PSF: in those that hold 99% of its light, and in those that
 # hold half of it, for the cube root of the steps. Both are fitted so that seams stay within 1e-3 of the peak.
@@ -35,7 +37,11 @@ class Method(NamedTuple):
 
 def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
     """With no `depth_axis`, each plane is deconvolved by itself."""
+    sizes = 1 if depth_axis is None else image.shape[depth_axis], *image.shape[Y:]
+    method = method._replace(psf=method.psf.trimmed(sizes, formulas.LEAST_SEEN))
     values, psf, optics = image.plain(method.precision), method.psf, optics_for(method.psf)
+    if psf.share <= formulas.LEAST_SEEN:
+        note("wide psf", "the PSF is too wide for the image to tell anything, so the result is its mean; see --sigma")
     if not values.exact:
         method = method._replace(precision=max(method.precision, values.dtype))
     axes = (Y, X) if depth_axis is None else (depth_axis, Y, X)
@@ -55,7 +61,18 @@ def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
     function = ArrayFunction(name, _deconvolve, schedule, cost, (method, depth_axis), exclusive=True)
     largest = type_range(method.precision).high
     result = Range(0.0, largest) if values.range.finite else type_range(method.precision)
-    return image.holding(ArrayWork.of(function, [values], method.precision, result))
+    means = _means(values, method, axes)
+    return image.holding(ArrayWork.of(function, [values, means], method.precision, result))
+
+
+def _means(values: Node, method: Method, axes: tuple[int, ...]) -> Node:
+    """Gives the mean light of the pixels that were seen, in each whole volume, so that its blocks all start alike."""
+    count = math.prod(values.shape[axis] for axis in axes)
+    # As shares of the count, the largest floats do not overflow.
+    shares = [build.cast(each(values, method), FLOAT64) for each in (_above_background, _is_seen)]
+    light, seen = (swept(op("mul", each, 1 / count), "sum", axes[::-1]) for each in shares)
+    means = light if values.range.finite else op("div_or_zero", light, seen)
+    return build.cast(op("min", means, type_range(method.precision).high), method.precision)
 
 
 def _halo(method: Method, axis: int) -> int:
@@ -67,18 +84,21 @@ def _halo(method: Method, axis: int) -> int:
     return math.ceil(max(_WIDE_RADII * wide, _NARROW_RADII * narrow * math.cbrt(steps)))
 
 
-def _deconvolve(device: ArrayDevice, out: Array, values: Array, method: Method, depth_axis: int | None) -> None:
+def _deconvolve(
+    device: ArrayDevice, out: Array, values: Array, means: Array, method: Method, depth_axis: int | None
+) -> None:
     kind = optics_for(method.psf)
-    batches = list(zip(_batches(out, depth_axis), _batches(values, depth_axis), strict=True))
+    batches = list(zip(*(_batches(each, depth_axis) for each in (out, values, means)), strict=True))
     if not kind.TAKES_BATCHES:
-        batches = [(each[at : at + 1], seen[at : at + 1]) for each, seen in batches for at in range(len(each))]
-    for number, (result, volumes) in enumerate(batches):
-        peaks = computed(device, _peaks, volumes, settings=(method,))
+        batches = [tuple(each[at : at + 1] for each in batch) for batch in batches for at in range(len(batch[0]))]
+    for number, (result, volumes, own_means) in enumerate(batches):
+        peaks = computed(device, _peaks, volumes, own_means, settings=(method,))
         optics = kind(
             device,
             method.psf,
             computed(device, _light, volumes, peaks, settings=(method,)),
             computed(device, _is_seen, volumes, settings=(method,)),
+            computed(device, _start, own_means, peaks),
         )
         previous = optics.estimate.copy() if method.has_momentum else []
         for step in range(method.iterations):
@@ -133,11 +153,16 @@ def _above_background(values: Node, method: Method) -> Node:
     return op("max", 0, op("sub", _finite_or_nan(values, method.precision), method.background))
 
 
-def _peaks(values: Node, method: Method) -> Node:
+def _peaks(values: Node, means: Node, method: Method) -> Node:
+    """Gives the brightest value of each volume, or the mean if a block is darker than that."""
     peaks = _above_background(values, method)
     for axis in (X, Y, RESULT):
         peaks = build.sweep(peaks, "max", axis)
-    return peaks
+    return op("max", peaks, means)
+
+
+def _start(means: Node, peaks: Node) -> Node:
+    return op("max", op("div_or_zero", means, peaks), formulas.least_light(means.dtype))
 
 
 def _light(values: Node, peaks: Node, method: Method) -> Node:

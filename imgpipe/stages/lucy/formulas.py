@@ -8,8 +8,8 @@ from imgpipe.graph.types import DType, Range
 
 # No value of a step is larger. Filters that know so need no wider type.
 MODERATE = Range(-1e20, 1e20)
-# A pixel of the estimate is given up if no more than this share of its light falls on pixels that were seen.
-_LEAST_SEEN = 0.01
+# A pixel of the estimate stays as it is if no more than this share of its light falls on pixels that were seen.
+LEAST_SEEN = 0.01
 
 
 def op(name: str, *operands: Node | float) -> Node:
@@ -29,9 +29,9 @@ def least_light(dtype: DType) -> float:
     return _rounding_noise(dtype) ** 2
 
 
-def weights(seen: Node) -> Node:
-    """`seen` is the share of each pixel's light that falls on pixels that were seen."""
-    return op("div", op("above", seen, _LEAST_SEEN), op("max", seen, _LEAST_SEEN))
+def weights(seen: Node, least: float = LEAST_SEEN) -> Node:
+    """Gives 1 / `seen`, which is the share of each pixel's light that falls on pixels that were seen, or else 0."""
+    return op("div", op("above", seen, least), op("max", seen, least))
 
 
 def ratios(blurred: Node, light: Node) -> Node:
@@ -39,7 +39,9 @@ def ratios(blurred: Node, light: Node) -> Node:
 
 
 def improved(spread: Node, estimate: Node, weights: Node) -> Node:
-    return op("max", op("mul", op("mul", spread, weights), estimate), least_light(estimate.dtype))
+    """Takes the estimate one step on. Where the weight is 0, it stays."""
+    factors = op("add", op("mul", spread, weights), op("equal", weights, 0))
+    return op("max", op("mul", factors, estimate), least_light(estimate.dtype))
 
 
 def pushed(estimate: Node, previous: Node, momentum: Node) -> Node:

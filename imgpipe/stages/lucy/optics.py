@@ -12,6 +12,7 @@ from imgpipe.graph.arrays import ArrayDevice, computed, quick_length
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import RESULT, Array, X, Y, ceil_div, spans
 from imgpipe.stages.lucy import formulas
+from imgpipe.stages.lucy.formulas import op
 from imgpipe.stages.lucy.psf import Psf
 
 # On the CPU, transforms of whole planes are faster for a 2-D PSF that is wider.
@@ -31,7 +32,8 @@ class Optics(ABC):
     """In slabs of layers, from the front. A step replaces them, and never changes one."""
 
     @abstractmethod
-    def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array) -> None: ...
+    def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array, start: Array) -> None:
+        """Fills the estimate of each volume with its value in `start`."""
 
     @staticmethod
     @abstractmethod
@@ -41,6 +43,12 @@ class Optics(ABC):
     @abstractmethod
     def improve(self) -> None:
         """Blurs the estimate, divides the image by that, spreads those ratios back, and multiplies by them."""
+
+
+def _filled_like(device: ArrayDevice, model: Array, values: Array) -> Array:
+    filled: Array = device.xp.empty_like(model)
+    filled[...] = values
+    return filled
 
 
 def optics_for(psf: Psf) -> type[Optics]:
@@ -59,27 +67,30 @@ class _Filters(Optics):
     ARRAYS = 8
     TAKES_BATCHES = True
 
-    def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array) -> None:
+    def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array, start: Array) -> None:
         self._computed = functools.partial(computed, device, settings=(psf,), values=formulas.MODERATE)
-        self._light, self._ratios = light, is_seen
+        self._light, self._ratios, self._start = light, is_seen, start
         self._weights = self._computed(_filtered_weights, is_seen)
-        self.estimate = [device.xp.ones_like(self._weights)]
+        self.estimate = [_filled_like(device, self._weights, start)]
 
     @staticmethod
     def cost(psf: Psf) -> float:
         return 30 + sum(2 * min(each.size, 40 + 2 * each.shape[2]) for each in psf.factors)
 
     def improve(self) -> None:
-        self._computed(_filtered_ratios, self.estimate[0], self._light, out=self._ratios)
+        self._computed(_filtered_ratios, self.estimate[0], self._light, self._start, out=self._ratios)
         self.estimate[0] = self._computed(_filtered_estimate, self._ratios, self.estimate[0], self._weights)
 
 
 def _filtered_weights(is_seen: Node, psf: Psf) -> Node:
-    return formulas.weights(_correlated(is_seen, psf, spreads=True))
+    return formulas.weights(_correlated(is_seen, psf, spreads=True), formulas.LEAST_SEEN / psf.share)
 
 
-def _filtered_ratios(estimate: Node, light: Node, psf: Psf) -> Node:
-    return formulas.ratios(_correlated(estimate, psf, spreads=False), light)
+def _filtered_ratios(estimate: Node, light: Node, start: Node, psf: Psf) -> Node:
+    blurred = _correlated(estimate, psf, spreads=False)
+    if psf.share < 1:  # the taps that were left out only meet pixels that stay as they started
+        blurred = op("add", op("mul", blurred, psf.share), op("mul", start, 1 - psf.share))
+    return formulas.ratios(blurred, light)
 
 
 def _filtered_estimate(ratios: Node, estimate: Node, weights: Node, psf: Psf) -> Node:
@@ -114,7 +125,7 @@ class _Transforms(Optics):
     ARRAYS = 7
     TAKES_BATCHES = False
 
-    def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array) -> None:
+    def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array, start: Array) -> None:
         self._device, self._real = device, light.dtype
         depth, height, width = (
             light.shape[axis] + size - 1 for axis, size in zip((RESULT, Y, X), psf.shape, strict=True)
@@ -124,7 +135,7 @@ class _Transforms(Optics):
         self._inner, self._outer = (list(spans(count, layers)) for count in (light.shape[RESULT], depth))
         self._of_psf = device.kept((psf, self._plane, self._real), lambda: self._psf_spectra(psf, layers))
 
-        self._light = [self._padded(device, light[:, start:stop]) for start, stop in self._inner]
+        self._light = [self._padded(device, light[:, slice(*span)]) for span in self._inner]
         self._of_image, self._of_estimate = self._spectra(light.shape[RESULT]), self._spectra(depth)
         self._transform(
             lambda share, slab: self._padded(share, is_seen[:, slice(*self._inner[slab])]), self._of_image, self._inner
@@ -133,8 +144,8 @@ class _Transforms(Optics):
         self._weights = [
             computed(device, formulas.weights, self._planes(device, self._of_estimate, span)) for span in self._outer
         ]
-        ones = device.xp.ones_like(self._weights[0])
-        self.estimate = [ones[:, : stop - start] for start, stop in self._outer]
+        slab = _filled_like(device, self._weights[0], start)
+        self.estimate = [slab[:, : end - first] for first, end in self._outer]
 
     @staticmethod
     def cost(psf: Psf) -> float:
