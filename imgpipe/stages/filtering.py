@@ -14,6 +14,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import canonical, factors, gain
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, is_integer, type_range
 from imgpipe.stages import fills
+from imgpipe.stages.folding import folded
 from imgpipe.stages.image import LARGEST_EXPONENT, Image
 from imgpipe.stages.kinds import Fills
 
@@ -125,6 +126,9 @@ def correlate(
         alpha = correlate(alpha, np.ones((1, 1)), border="valid", stride=stride)
 
     kernels = _factored(image, kernels[0]) if len(kernels) == 1 else kernels
+    if border != "valid" and dilation == (1, 1):
+        kernels, (left, right) = folded(kernels, -1, (left, right), image.shape.width, border)
+        kernels, (top, bottom) = folded(kernels, -2, (top, bottom), image.shape.height, border)
     steps = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
     apart = len(kernels) == 2 and max(left + right, top + bottom) > _WIDEST_SHARED_BORDER
     borders = [(left, right, top, bottom), (0, 0, 0, 0)]
