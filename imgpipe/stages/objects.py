@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.graph import build
+from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
@@ -25,9 +25,17 @@ _FOR_DEPTH = Effective(lambda given: len(given["spacing"]) == 3, "without three 
 
 
 def _is_zero(image: Image) -> Node:
-    """1 or 0."""
+    """Gives 1 where a value is zero, and elsewhere 0."""
     values = image.holding(image.node)
     return build.bounded(build.saturate(values.combine("equal", 0).node, UINT8), Range(0, 1))
+
+
+def _is_background(image: Image) -> Node:
+    """Gives 1 where a value is zero or NaN, and elsewhere 0."""
+    if image.node.range.finite:
+        return _is_zero(image)
+    is_nan = keys.is_nan(keys.keys(image.node))
+    return build.bounded(build.saturate(build.apply("max", _is_zero(image), is_nan), UINT8), Range(0, 1))
 
 
 @stage("--min-area 20", keeps=Keeps.AS_FILTER, alpha="drop")
@@ -44,7 +52,7 @@ def label(
     """Number the connected nonzero pixels from 1, in the order of their first pixels, as uint32.
 
     The numbers are those of scipy.ndimage.label. Each channel is labelled by itself, and so is each frame unless the
-    connectivity is 6 or 26. Missing pixels are background.
+    connectivity is 6 or 26. NaN and missing pixels are background.
     """
     areas = min_area or 0, int(type_range(INT64).high) if max_area is None else max_area
     if areas[0] > areas[1]:
@@ -52,10 +60,7 @@ def label(
     rules = Rules(connectivity in ("8", "26"), None, None if min_area is None and max_area is None else areas)
     mask = image.node
     if mask.dtype != UINT8:
-        is_background = _is_zero(image)
-        if image.has_nodata:
-            is_background = build.apply("max", is_background, nodata.missing(image))
-        mask = build.saturate(build.apply("sub", build.scalar(1), is_background), UINT8)
+        mask = build.saturate(build.apply("sub", build.scalar(1), _is_background(image)), UINT8)
 
     def in_volumes(stack: Image, axis: int) -> Image:
         note_one_frame(stack, axis)
@@ -78,7 +83,10 @@ def distance(
     ] = (1, 1),
     along: Annotated[Along, _FOR_DEPTH] = None,
 ) -> Image:
-    """Give each pixel its exact distance to the nearest zero, as float32. With no zero, that is infinite."""
+    """Give each pixel its exact distance to the nearest zero, as float32. With no zero, that is infinite.
+
+    NaN counts as zero, as in label. Pixels that a file marks as missing do not, and stay missing.
+    """
     sizes = spacing * 2 if len(spacing) == 1 else spacing
     if len(sizes) > 3 or not all(1 / limits.SPACING <= size <= limits.SPACING for size in sizes):
         raise UsageError("--spacing takes x,y or x,y,z, each from 1e-15 to 1e15")
@@ -98,7 +106,7 @@ def distance(
             node, no_steps = ArrayWork.of(function, [node], FLOAT32 if axis == X else FLOAT64, values), 0
         return pixels.holding(node)
 
-    zeros = image.holding(_is_zero(image))._replace(alpha=None)
+    zeros = image.holding(_is_zero(image) if image.has_nodata else _is_background(image))._replace(alpha=None)
     found = (
         along_axes(zeros, Y)
         if len(sizes) == 2
