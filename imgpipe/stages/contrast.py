@@ -1,5 +1,6 @@
 """The stage that evens out local contrast."""
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +12,7 @@ from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tiles import TileCounts, TileCurves
-from imgpipe.graph.types import FLOAT32, RESULT, UINT8, UINT16, Array, Range, X, is_integer, type_range
+from imgpipe.graph.types import FLOAT32, RESULT, UINT8, UINT16, Array, Range, X, Y, is_integer, type_range
 from imgpipe.notes import note
 from imgpipe.stages import kinds, statistics
 from imgpipe.stages.checks import looked_at
@@ -22,6 +23,9 @@ from imgpipe.stages.image import Image, join
 from imgpipe.stages.rounding import to_whole
 
 FAMILY = "Restoring"
+
+# Up to so many channels and results of a frame go side by side.
+_MOST_PLANES = 16
 
 
 @stage("--clip 3", keeps=Keeps.AS_FILTER)
@@ -49,8 +53,14 @@ def clahe(
     if max(image.shape[-2:]) > limits.WARPED_SIDE:
         raise UsageError(f"{image.shape} is past the limit of 2^24 a side")
     grey = luma(image) if image.shape.channels == 3 else image
-    results = [_equalised(grey.pick(RESULT, at, at + 1), tiles, clip, bins) for at in range(grey.shape.results)]
-    equalised = join(results, RESULT)
+    if math.prod(planes := grey.shape[RESULT:Y]) > _MOST_PLANES and math.prod(tiles) * bins > math.prod(grey.shape[Y:]):
+        # The counts outweigh the pixels then, and strips can only share them out by frames.
+        frames = grey.following(build.regroup(grey.node, math.prod(grey.shape[:Y])))
+        found = _equalised(frames, tiles, clip, bins)
+        equalised = found.following(build.regroup(found.node, grey.shape.frames, *planes))
+    else:
+        results = [_equalised(grey.pick(RESULT, at, at + 1), tiles, clip, bins) for at in range(grey.shape.results)]
+        equalised = join(results, RESULT)
     return image + (equalised - grey) if image.shape.channels == 3 else equalised
 
 
