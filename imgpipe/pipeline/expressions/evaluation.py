@@ -184,7 +184,7 @@ class _Evaluation:
         return self._value(given) if isinstance(given, Result) else given
 
     def _channels(self, arguments: tuple[Result | Number, ...]) -> Image:
-        parts = [self._full(each, in_all_channels=len(arguments) == 1) for each in arguments]
+        parts = [values.finished(self._full(each, in_all_channels=len(arguments) == 1)) for each in arguments]
         read = {source for part in parts if part.origin == Origin.INPUT for source in sources(part.image.node)}
         if read.isdisjoint(sources(self._image.node)):
             parts[0] = self._following_input(parts[0])

@@ -50,6 +50,15 @@ def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value), default=0) if type(value) is tuple else 0
 
 
+def _checked_text(text: str) -> str:
+    """Refuses text that no name of a file could hold, such as half of a surrogate pair."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise UsageError(f"{text[:40]!a} is not valid text; check its escapes") from None
+    return text
+
+
 def plain(value: Any) -> Any:
     """A constant as the stages take it."""
     if type(value) is tuple:
@@ -170,7 +179,9 @@ class Unroller:
             if _depth(values) > _DEEPEST_TUPLE:
                 raise UsageError(f"tuples nest past the limit of {_DEEPEST_TUPLE}")
             return values
-        if isinstance(node.value, bool | str | None):
+        if isinstance(node.value, str):
+            return _checked_text(node.value)
+        if isinstance(node.value, bool | None):
             return node.value
         if not isinstance(node.value, int | float):
             raise UsageError(f"{node.value!r} is not a real number")

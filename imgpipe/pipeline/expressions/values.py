@@ -5,10 +5,11 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from imgpipe import limits
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL
 from imgpipe.pipeline.builder import after_operand
-from imgpipe.pipeline.expressions import algebra
+from imgpipe.pipeline.expressions import algebra, wholes
 from imgpipe.pipeline.expressions.constants import Number
 from imgpipe.stages import axes, nodata
 from imgpipe.stages.image import Image, join
@@ -28,6 +29,8 @@ class Value(NamedTuple):
     origin: Origin
     missing: Image | None = None
     """1 where a pixel is missing. With that kept apart, whole numbers stay exact, and comparisons keep it."""
+    is_rounded: bool = False
+    """Whether it holds whole numbers as floats, since they may pass 127 bits. See `wholes`."""
 
     @classmethod
     def of(cls, image: Image, origin: Origin) -> "Value":
@@ -79,10 +82,27 @@ def _holding(model: Image, values: Image) -> Image:
     return model._replace(node=values.node, denominator=values.denominator, exponent=values.exponent)
 
 
+def _is_rounded(operand: Value | Number) -> bool:
+    if isinstance(operand, Value):
+        return operand.is_rounded
+    return isinstance(operand, int) and abs(operand) >= 1 << limits.SHIFTED_BITS
+
+
+def finished(value: Value) -> Value:
+    """Gives the value as a channel of the expression's result."""
+    if not value.is_rounded:
+        return value
+    missing = value.missing and _matched([value.image, value.missing])[1]
+    return value._replace(image=wholes.finished(value.image, missing))
+
+
 def applied(op: str, *operands: Value | Number) -> Value:
     """At least one operand is a `Value`."""
     result, images = _together(operands)
-    result = result._replace(image=_holding(result.image, algebra.OPERATIONS[op](*images)))
+    rounded = [_is_rounded(each) for each in operands]
+    missing = result.missing and _matched([result.image, result.missing])[1]
+    found, is_rounded = wholes.applied(op, images, rounded, missing)
+    result = result._replace(image=_holding(result.image, found), is_rounded=is_rounded)
     if result.missing is None:
         return result
     if op in ("isnan", "isfinite"):  # the one way to ask for missing pixels
