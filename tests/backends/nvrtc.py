@@ -13,6 +13,7 @@ from imgpipe.graph.types import Shape
 
 ARCHITECTURES = (75, 90)
 MOST_SHARED_BYTES = {75: 64 << 10, 90: 227 << 10}
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 _sampled = set()
 
@@ -20,7 +21,7 @@ _sampled = set()
 @functools.cache
 def compile_for(source, architecture):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    options = [option.encode() for option in (*COMPILER_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}")]
+    options = [option.encode() for option in (*COMPILER_OPTIONS, *ADDED_BY_CUPY, f"-arch=sm_{architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # not bytes: Python shares those of length 1
     nvrtc.nvrtcGetProgramLog(program, log)

@@ -21,7 +21,18 @@ class NoDevice(DeviceError):
     """The driver shows this process no GPU, which is often meant."""
 
 
-class CannotCompile(DeviceError):
+class CannotRun(DeviceError):
+    """The GPU has started, but cannot do some work that the CPU could."""
+
+
+class OutOfMemory(CannotRun):
+    """The GPU's memory has run out, or the host's that can be pinned for it."""
+
+    def __str__(self) -> str:
+        return "the GPU is out of memory; stop what else is using it, or use --device cpu"
+
+
+class CannotCompile(CannotRun):
     def __init__(self, cause: BaseException | str) -> None:
         remedy = "install NVRTC and its headers with pip install 'imgpipe[cuda13]' (or cuda12), or use --device cpu"
         super().__init__(

@@ -12,10 +12,9 @@ import numpy as np
 
 from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import OutOfMemory, planner
 from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.schedule import Strides
-from imgpipe.errors import DeviceError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.regions import Part
@@ -26,8 +25,22 @@ from imgpipe.graph.values import sources
 _USABLE_SHARE = 0.8
 # Plans of transforms, and spectra.
 _MOST_KEPT = 24
-_OUT_OF_MEMORY = "the GPU is out of memory; stop what else is using it, or use --device cpu"
+# The number for a failed allocation, alike in CUDA's runtime, its driver and cuFFT.
+_ALLOCATION_FAILED = 2
 _planning = threading.Lock()
+
+
+@contextlib.contextmanager
+def _allocating() -> Iterator[None]:
+    """Raises `OutOfMemory` for each of the ways in which CuPy tells of that."""
+    try:
+        yield
+    except cupy.cuda.memory.OutOfMemoryError:
+        raise OutOfMemory from None
+    except RuntimeError as error:
+        if _ALLOCATION_FAILED in (getattr(error, "status", None), getattr(error, "result", None)):
+            raise OutOfMemory from None
+        raise
 
 
 class Gpu:
@@ -63,14 +76,11 @@ class Gpu:
         return min(int(_USABLE_SHARE * self.memory.free_bytes()), 2 * memory.available())
 
     def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
-        with self.workspace() as slot, slot.stream:
-            try:
-                arrays = [cupy.ndarray(each.shape, each.dtype) for each in (*inputs, out)]
-                for array, values in zip(arrays, inputs, strict=False):
-                    array.set(np.ascontiguousarray(values))  # cupy.asarray would pin a copy first
-                self.program(root, tuple((each.strides, each.data.ptr % 16) for each in arrays)).run(arrays)
-            except cupy.cuda.memory.OutOfMemoryError:
-                raise DeviceError(_OUT_OF_MEMORY) from None
+        with self.workspace() as slot, slot.stream, _allocating():
+            arrays = [cupy.ndarray(each.shape, each.dtype) for each in (*inputs, out)]
+            for array, values in zip(arrays, inputs, strict=False):
+                array.set(np.ascontiguousarray(values))  # cupy.asarray would pin a copy first
+            self.program(root, tuple((each.strides, each.data.ptr % 16) for each in arrays)).run(arrays)
             arrays[-1].get(out=out)
 
     def try_compiler(self) -> None:
@@ -116,7 +126,8 @@ class _Memory:
         return int(cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
     def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
-        array: Array = cupy.ndarray(layouts.from_shape(shape, layout), dtype)
+        with _allocating():
+            array: Array = cupy.ndarray(layouts.from_shape(shape, layout), dtype)
         return layouts.five_axes(array, layout)
 
     def on_host(self, array: Array) -> Array:
@@ -135,7 +146,8 @@ class _Memory:
 class _Slot:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        with _allocating():
+            self.stream = cupy.cuda.Stream(non_blocking=True)
         self._pinned: list[Array] = []
         self._lent: list[Array] = []
 
@@ -146,7 +158,8 @@ class _Slot:
         size, index = shape.size * dtype.itemsize, len(self._lent)
         if index == len(self._pinned) or len(self._pinned[index]) < size:
             # Not from CuPy's pool, which rounds up to a power of two.
-            memory = cupy.cuda.PinnedMemory(size + size // 16)
+            with _allocating():
+                memory = cupy.cuda.PinnedMemory(size + size // 16)
             self._pinned[index : index + 1] = [np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8)]
         self._lent.append(
             layouts.five_axes(self._pinned[index][:size].view(dtype).reshape(layouts.from_shape(shape, layout)), layout)
@@ -162,8 +175,9 @@ class _Slot:
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         try:
-            return self._run(root, inputs, out)
-        except cupy.cuda.memory.OutOfMemoryError:
+            with _allocating():
+                return self._run(root, inputs, out)
+        except OutOfMemory:
             self.stream.synchronize()
         # Another program holds the memory: go on in halves, along the first axis where that helps.
         position = {node: index for index, node in enumerate(sources(root))}
@@ -173,7 +187,7 @@ class _Slot:
             if all(sum(node.shape.size for node in (part.root, *sources(part.root))) < 0.9 * size for part in halves):
                 break
         else:
-            raise DeviceError(_OUT_OF_MEMORY)
+            raise OutOfMemory
         for part in halves:
             lent = len(self._lent)
             self.run(part.root, [inputs[position[node]][box] for node, box in part.reads], out[part.box], threads)

@@ -1,6 +1,5 @@
 """Runs array functions on the current GPU and stream."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -8,7 +7,7 @@ import cupy
 import numpy as np
 
 from imgpipe import plans, progress
-from imgpipe.backends.cuda import CannotCompile, open_gpu, planner
+from imgpipe.backends.cuda import CannotCompile, CannotRun, open_gpu, planner
 from imgpipe.backends.cuda.program import Program
 from imgpipe.backends.schedule import Strides
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction
@@ -72,16 +71,16 @@ class _DeviceArrays(NamedTuple):
         self.gpu.program(root, tuple(map(_placement, arrays))).run(arrays)
 
     def to_spectra(self, planes: Any, out: Any) -> None:
-        self._transform("R2C" if planes.dtype == np.float32 else "D2Z", planes, out, planes.shape)
+        self._transform("R2C", planes, out)
 
     def to_planes(self, spectra: Any) -> Any:
         planes = cupy.empty((*spectra.shape[:-1], 2 * spectra.shape[-1] - 2), np.finfo(spectra.dtype).dtype)
-        self._transform("C2R" if planes.dtype == np.float32 else "Z2D", spectra, planes, planes.shape)
+        self._transform("C2R", spectra, planes)
         return planes
 
-    def _transform(self, kind: str, values: Any, out: Any, real_shape: tuple[int, ...]) -> None:
+    def _transform(self, kind: str, values: Any, out: Any) -> None:
         """CuPy's own functions would copy the input of each inverse transform, and scale its result in a pass."""
-        plan = self.gpu.kept.get((kind, real_shape), lambda: _fft_plan(kind, real_shape))
+        plan = self.gpu.kept.get((kind, values.shape, values.dtype), lambda: _fft_plan(kind, values))
         plan.fft(values, out, 0)  # a real transform's kind gives its direction
 
     def kept(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
@@ -105,18 +104,18 @@ def _routine(
     return Program(planner.plan_routine(name, arrays, settings))
 
 
-def _fft_plan(kind: str, real_shape: tuple[int, ...]) -> Any:
-    """For the last two axes of contiguous arrays."""
+def _fft_plan(kind: str, values: Any) -> Any:
+    """Plans a transform, R2C or C2R, of the last two axes of contiguous arrays like this one."""
     try:
         from cupy.cuda import cufft
+        from cupyx.scipy.fftpack import get_fft_plan
     except (ImportError, OSError, RuntimeError):
         raise CannotCompile(
             "cuFFT does not load; install it with pip install 'imgpipe[cuda13]' (or cuda12), or use --device cpu"
         ) from None
-    *others, height, width = real_shape
-    # With no embedding given, cuFFT takes the planes to follow each other with no gaps.
-    layout = None, 1, 0, None, 1, 0
     try:
-        return cufft.PlanNd((height, width), *layout, getattr(cufft, f"CUFFT_{kind}"), math.prod(others), "C", 1, None)
+        return get_fft_plan(values, axes=(values.ndim - 2, values.ndim - 1), value_type=kind)
     except cufft.CuFFTError as error:
-        raise CannotCompile(f"cuFFT cannot plan {width}x{height} ({error}); use --device cpu") from None
+        raise CannotRun(
+            f"cuFFT cannot plan a transform ({error}); free the GPU's memory, or use --device cpu"
+        ) from None

@@ -1,0 +1,67 @@
+"""`--device auto` goes on, on the CPU, wherever the GPU's memory runs out."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import imgpipe
+from imgpipe.backends.choice import Choice
+from tests import oracle
+from tests.backends import simulated
+
+
+def failing(kind=RuntimeError, **facts):
+    def fail(*arguments, **options):
+        error = kind("out of memory")
+        vars(error).update(facts)
+        raise error
+
+    return fail
+
+
+# What fails, and how CuPy tells of that.
+FAILURES = {
+    "pool": (simulated.CUPY, "ndarray", failing(MemoryError)),
+    "pinned": (simulated.CUPY.cuda, "PinnedMemory", failing(status=2)),
+    "stream": (simulated.CUPY.cuda, "Stream", failing(status=2)),
+    "transform": ("imgpipe.backends.cuda.device._program", failing(result=2)),
+}
+
+
+@pytest.fixture
+def image(monkeypatch):
+    simulated.install(monkeypatch)
+    monkeypatch.setattr("imgpipe.jobs.devices.choose", lambda device, *others: Choice("gpu", "", device == "gpu"))
+    np.save("in.npy", values := oracle.pixels((40, 50), "uint8"))
+    return values
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_strips(command, monkeypatch, image, failure):
+    if failure == "stream":  # the next strip needs a new one
+        simulated.cuda.open_gpu()._ring.get()
+    monkeypatch.setattr(*FAILURES[failure])
+    report = json.loads(command("median --window 3 in.npy -o out.npy --json --device auto").stdout)
+    assert report["device"] == "cpu" and "out of memory" in report["notes"][0]
+    np.testing.assert_array_equal(np.load("out.npy"), ndimage.median_filter(image, 3, mode="nearest"))
+    assert "use --device cpu" in command("median --window 3 in.npy -o out.npy --device gpu", status=1).message
+
+
+def test_array_functions(command, monkeypatch, image):
+    expected = imgpipe.deconvolve(image, sigma=1, out_dtype="float32")
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.strip_bytes", 2000)
+    monkeypatch.setattr(simulated.DeviceArray, "set", failing(MemoryError), raising=False)
+    assert (
+        "out of memory" in command("deconvolve --sigma 1 in.npy --out-dtype float32 -o out.npy --device auto").notes[0]
+    )
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-2)
+
+
+def test_other_failures_are_not_hidden(monkeypatch, image):
+    monkeypatch.setattr(simulated.CUPY.cuda, "PinnedMemory", failing(status=700))
+    monkeypatch.setattr("imgpipe.api.calls.choose", lambda *arguments: Choice("gpu", ""))
+    with pytest.raises(RuntimeError) as caught:
+        imgpipe.Pipeline("invert")(image, device="auto")
+    assert caught.value.status == 700
