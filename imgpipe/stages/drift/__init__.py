@@ -4,6 +4,8 @@ A first look at the whole frames, binned, finds the peak. The parts that then ov
 window that moves with the content, since one that stays would pull the result towards no shift.
 """
 
+import itertools
+
 import numpy as np
 
 from imgpipe.graph import build
@@ -20,6 +22,8 @@ _FIRST_SIDE, _MOST_BINNED = 256, 4
 _CLEAR = 6
 # The window follows the estimate up to so many times, until that moves by less than this.
 _MOST_ROUNDS, _SETTLED = 6, 0.2
+# Frames have to overlap by this share of each side.
+_LEAST_OVERLAP = 0.125
 
 
 def found_shifts(frames: Node, reference: Node, most: float | None) -> Node:
@@ -36,7 +40,8 @@ def _readable(node: Node) -> Node:
 
 
 def _find_all(device: ArrayDevice, out: Array, frames: Array, references: Array, most: float | None) -> None:
-    limits = np.minimum(most, np.array(frames.shape[Y:]) / 2 - 1) if most else np.array(frames.shape[Y:]) / 4
+    sizes = np.array(frames.shape[Y:])
+    limits = np.minimum(most, sizes * (1 - _LEAST_OVERLAP)) if most else sizes / 4
     only = _plain(device, references[0, 0, 0]) if len(references) == 1 else None
     for number, frame in enumerate(frames):
         reference = _plain(device, references[number, 0, 0]) if only is None else only
@@ -76,19 +81,39 @@ def _binned(plane: Array, factor: int) -> Array:
 
 
 def _shift(device: ArrayDevice, frame: Array, reference: Array, limits: Array) -> Peak | None:
+    """Finds the shift within the `limits`. One of over a quarter of the frame may need a look from nearer by.
+
+    A transform cannot tell it from that of a whole frame less, and the windows fade the little that overlaps.
+    """
     factor = max(min(min(frame.shape) // _FIRST_SIDE, _MOST_BINNED), 1)
-    whole = np.zeros(2)
-    peak = correlated(
-        device, _binned(frame, factor), _binned(reference, factor), whole, limits / factor + 1, is_first=True
-    )
-    if peak is None:
-        return None
-    estimate = peak.place * factor
+    binned, sizes = (_binned(frame, factor), _binned(reference, factor)), np.array(frame.shape)
+
+    def first_look(guess: Array, reach: Array) -> Peak | None:
+        return correlated(device, *binned, guess / factor, reach / factor + 1, is_first=True)
+
+    def refined(peak: Peak | None) -> Peak | None:
+        return peak and _refined(device, frame, reference, peak.place * factor, factor + 2.0, limits)
+
+    found = refined(first_look(np.zeros(2), np.minimum(limits, sizes / 2 - 1)))
+    if found is not None or (limits <= sizes / 4).all():
+        return found
+    steps = (range(-count, count + 1) for count in np.rint(limits / (sizes / 4) - 0.01).astype(int).tolist())
+    peaks = (first_look(np.array(step) * sizes / 4, sizes / 8) for step in itertools.product(*steps))
+    within = [peak for peak in peaks if peak and (np.abs(peak.place) <= limits / factor + 1).all()]
+    return refined(max(within, key=lambda peak: peak.height, default=None))
+
+
+def _refined(
+    device: ArrayDevice, frame: Array, reference: Array, estimate: Array, reach: float, limits: Array
+) -> Peak | None:
+    """Follows an estimate to its peak in the full frames. Gives None if that is not clear, or is past the `limits`."""
     for _ in range(_MOST_ROUNDS):
-        peak = correlated(device, frame, reference, estimate, np.full(2, factor + 2.0), is_first=False)
+        if (np.abs(estimate) > np.array(frame.shape) - 2).any():
+            return None
+        peak = correlated(device, frame, reference, estimate, np.full(2, reach), is_first=False)
         if peak is None:
             return None
         change, estimate = np.abs(peak.place - estimate).max(), peak.place
         if change < _SETTLED:
             break
-    return peak if peak.height > _CLEAR and (np.abs(estimate) <= limits + 0.5).all() else None
+    return peak if peak and peak.height > _CLEAR and (np.abs(estimate) <= limits + 0.5).all() else None
