@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +21,8 @@ class Summary(ABC):
         """Any thread may call it, with boxes in any order. The values are only lent."""
 
     @abstractmethod
-    def columns(self) -> Columns:
-        """Every box has come."""
+    def rows(self) -> tuple[int, Iterable[Columns]]:
+        """Gives the number of rows, and their columns in one batch or more. Every box has come."""
 
 
 class Held(Summary):
@@ -34,8 +34,9 @@ class Held(Summary):
     def add(self, box: Box, values: Array) -> None:
         self.values[box] = values
 
-    def columns(self) -> Columns:
-        return self._columns_of(self.values)
+    def rows(self) -> tuple[int, Iterable[Columns]]:
+        columns = self._columns_of(self.values)
+        return len(columns[0]), [columns]
 
 
 class Table(NamedTuple):
@@ -48,11 +49,14 @@ class Table(NamedTuple):
         return cls(names, values, functools.partial(Held, values, columns_of))
 
     def records(self, summary: Summary) -> Array:
-        """A NumPy record array."""
-        columns = summary.columns()
-        records = np.recarray(
-            len(columns[0]), [(name, each.dtype) for name, each in zip(self.names, columns, strict=True)]
-        )
-        for name, column in zip(self.names, columns, strict=True):
-            records[name] = column
+        """Gathers the rows of a summary in a NumPy record array."""
+        (count, batches), records, start = summary.rows(), None, 0
+        for columns in batches:
+            named = list(zip(self.names, columns, strict=True))
+            if records is None:
+                records = np.recarray(count, [(name, column.dtype) for name, column in named])
+            for name, column in named:
+                records[name][start : start + len(column)] = column
+            start += len(columns[0])
+        assert records is not None
         return records

@@ -17,7 +17,7 @@ def stats(
     *,
     percentile: Annotated[tuple[float, ...] | None, kinds.NUMBERS, "Also give these, as NumPy does."] = None,
     histogram: Annotated[
-        int | None, kinds.STEP, "Instead, count so many equal bins from the least value to the greatest."
+        int | None, kinds.STEP, "Instead, count so many equal bins over the values. Whole numbers get whole edges."
     ] = None,
     by: Annotated[
         Image | None, kinds.OPERAND, "Measure each label but 0 of this file or (branch), with its centroid and box."

@@ -10,9 +10,9 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Columns, Table
 from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, UINT16, Array, Box, Range, X, Y
 from imgpipe.notes import note
-from imgpipe.stages import statistics
+from imgpipe.stages import nodata, statistics
 from imgpipe.stages.image import Image
-from imgpipe.stages.tallies import moments
+from imgpipe.stages.tallies import moments, whole_bins
 from imgpipe.stages.tallies.moments import Coding, Moments, Tally, as_words, floats_of
 from imgpipe.stages.tallies.places import Places, with_all_channels
 
@@ -71,14 +71,18 @@ class _FrameTally(Tally):
             np.empty((0, len(count)), INT64),
         )
 
-    def columns(self) -> Columns:
-        total = self.total()
-        return [*self._places.columns(total.groups[0]), *total.columns(self._coding), *self._percentiles]
+    def columns_of(self, total: Moments) -> Columns:
+        (numbers,) = total.groups
+        return [*self._places.columns(numbers), *total.columns(self._coding), *self._percentiles[:, numbers]]
 
 
 def histogram(given: Image, bins: int, is_per_stack: bool) -> Table:
-    """With the bins of numpy.histogram."""
+    """Counts values in equal bins: with whole edges for whole numbers, and otherwise those of numpy.histogram."""
     image, axes = with_all_channels(given), (Y, FRAME) if is_per_stack else (Y,)
+    places = Places.of(image, None if is_per_stack else ())
+    known, is_missing = nodata.taken_apart(image) if image.has_nodata and not image.node.exact else (image, None)
+    if known.is_whole and Coding.of(known)[0].real is None:
+        return whole_bins.table(known, is_missing, bins, axes, places)
     values = image.holding(image.real(FLOAT64))
     low, high = (values.holding(each) for each in statistics.extremes(values.node, axes))
     margin = low.combine("equal", high) * 0.5
@@ -94,7 +98,6 @@ def histogram(given: Image, bins: int, is_per_stack: bool) -> Table:
         statistics.swept(build.bounded(build.saturate(each, UINT16), Range(0, 1)), "sum", (X, *axes))
         for each in (is_finite.node, statistics.is_present(values.node))
     )
-    places = Places.of(image, None if is_per_stack else ())
     parts = build.join(list(map(as_words, (low.node, step.node, high.node, *sums, counts))), X)
     return Table.of((*places.names, "low", "high", "count"), parts, functools.partial(_bins, places))
 

@@ -7,7 +7,22 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.tables import Columns, Table
-from imgpipe.graph.types import FRAME, INT64, RESULT, Array, Box, X, Y, narrowest_type
+from imgpipe.graph.types import (
+    FRAME,
+    INT64,
+    RESULT,
+    Array,
+    Box,
+    Shape,
+    X,
+    Y,
+    ceil_div,
+    narrowed,
+    narrowest_type,
+    replaced,
+    spans,
+    whole,
+)
 from imgpipe.stages import axes
 from imgpipe.stages.image import FLAT, Image
 from imgpipe.stages.rounding import to_whole
@@ -15,6 +30,9 @@ from imgpipe.stages.stacks import usual_axis
 from imgpipe.stages.tallies import moments
 from imgpipe.stages.tallies.moments import Coding, Moments, Tally, differences
 from imgpipe.stages.tallies.places import Places, with_all_channels
+
+# A strip is measured in pieces of up to so many values, since each run in them takes some hundred bytes.
+_MOST_VALUES = 1 << 19
 
 
 def table(given: Image, labels: Image, per: str | None) -> Table:
@@ -58,6 +76,15 @@ class _ObjectTally(Tally):
         super().__init__()
         self._places, self._coding, self._label_coding, self._depth_axis = places, coding, label_coding, depth_axis
 
+    def add(self, box: Box, values: Array) -> None:
+        axis = FRAME if values.shape[FRAME] > 1 else Y
+        length = values.shape[axis]
+        if values.size <= _MOST_VALUES or length == 1:
+            super().add(box, values)
+            return
+        for span in spans(length, ceil_div(length, 2)):
+            self.add(narrowed(box, axis, span), values[replaced(whole(Shape(*values.shape)), axis, span)])
+
     def moments_of(self, box: Box, values: Array) -> Moments:
         numbers = self._places.numbers(range(box[FRAME].start, box[FRAME].stop))
         return Moments.joined(
@@ -91,8 +118,7 @@ class _ObjectTally(Tally):
             sums, least = [*sums, 2 * front * lengths], [*least, front, -(front + 1)]
         return Moments(groups, low, high, powers, np.stack(sums), np.stack(least))
 
-    def columns(self) -> Columns:
-        total = self.total()
+    def columns_of(self, total: Moments) -> Columns:
         x, y, *z = total.sums[2:] / (2 * (total.sums[0] + total.sums[1]))
         left, top, right, bottom, *in_depth = total.least
         geometry = [x, y, left, top, -right - left, -bottom - top]
