@@ -13,7 +13,7 @@ from imgpipe import errors, notes
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
 from imgpipe.pipeline.steps import Step, make_step
-from imgpipe.stages import all_stages
+from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import Stage
 
 CALL_OPTIONS = ("layout", "out", "device", "out_dtype")
@@ -95,6 +95,8 @@ def _key(value: Any) -> Hashable:
 
 
 def _step(stage: Stage, given: dict[str, Any]) -> Step:
+    types = (name for name, option in stage.options.items() if option.kind is kinds.TYPE)
+    given = given | {name: kinds.from_numpy_spelling(given[name]) for name in types}
     if stage.takes_formula or not any(isinstance(value, str) and "(" in value for value in given.values()):
         return make_step(stage, given)
     from imgpipe.pipeline.chain import step_with_branches  # it imports Click

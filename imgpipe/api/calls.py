@@ -62,7 +62,7 @@ class _Call:
         )
         # It keeps operand files open, and must not hold on to this call.
         self._operands = operands = Operands(ReadOptions(layout=axes.for_operands), adopt_operand)
-        wanted = Wanted(None if out_dtype is None else kinds.TYPE.parse(out_dtype))
+        wanted = Wanted(None if out_dtype is None else kinds.TYPE.parse(kinds.from_numpy_spelling(out_dtype)))
         self.composed = compose(steps, source, operands, Reading(axes=axes.folded.frames), wanted)
         table = self.composed.table if table_target(steps) == IN_PLACE else None
         self.root = table.values if table else self.composed.root

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imgpipe import formats, notes
-from imgpipe.errors import naming
+from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
@@ -41,9 +41,7 @@ class Operands:
     @functools.cached_property
     def for_maps(self) -> "Operands":
         """The axes of a map of coordinates are not those that were named for the input."""
-        maps = Operands(self._options._replace(layout=None), self._adopt)
-        maps.used = self.used
-        return maps
+        return _Maps(self)
 
     def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
         if isinstance(value, int | float):
@@ -99,6 +97,24 @@ class Operands:
         opened, found = self._files[path]
         notes.repeat(found)
         return opened
+
+
+class _Maps(Operands):
+    """Reads maps of coordinates. The layout that was named for the input only counts where a shape leaves doubt."""
+
+    def __init__(self, others: Operands) -> None:
+        super().__init__(others._options._replace(layout=None), others._adopt)
+        self.used = others.used
+        self._in_doubt = Operands(others._options, others._adopt)
+        self._in_doubt.used = others.used
+
+    def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
+        try:
+            return super().image(value, partner, data)
+        except UsageError:
+            if self._in_doubt.layout is None:
+                raise
+        return self._in_doubt.image(value, partner, data)
 
 
 def known_range(values: Reader) -> Range | None:

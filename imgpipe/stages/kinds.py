@@ -194,6 +194,17 @@ def _flag(value: Any) -> bool:
     return bool(value)
 
 
+def from_numpy_spelling(value: Any) -> Any:
+    """Gives the type that a text such as f8, <u2 or double means to NumPy, and any other value as it is.
+
+    That is for Python alone: on a command line, u8 is as likely to mean 8 bits.
+    """
+    spellings = (
+        r"[<>=|]?([uif][248]|[ui]1|[bBhHiIlLqQefd])|half|single|double|float|u?(byte|short|int[cp]?|long(long)?)"
+    )
+    return np.dtype(value) if isinstance(value, str) and re.fullmatch(spellings, value) else value
+
+
 def _pixel_type(value: Any) -> PixelType:
     try:
         name = value.lower() if isinstance(value, str) else np.dtype(value).name
@@ -213,6 +224,22 @@ def choice(*names: str) -> Kind:
         return str(value).lower()
 
     return Kind("|".join(names), f"Literal{list(names)}", parse, names)
+
+
+def number_or(*names: str) -> Kind:
+    """Makes the kind that takes a finite number, or one of these words."""
+
+    def parse(value: Any) -> float | str:
+        if str(value).lower() in names:
+            return str(value).lower()
+        try:
+            return _finite(value)
+        except UsageError:
+            raise UsageError(
+                f"{value!r} is not known; give {' or '.join(names)}, or a finite number like 0.5"
+            ) from None
+
+    return Kind("|".join(["NUMBER", *names]), f"float | Literal{list(names)}", parse)
 
 
 _PAIR = "int | tuple[int, int] | str"
@@ -236,9 +263,7 @@ NEW_SIZE = Kind("WxH[xD]|Wx|xH|N%", "Sequence[int | None] | str", _new_size, bar
 SQUARE = STEPS._replace(metavar="WxH")
 VOLUME = Kind("WxH[xD]", _SIDES, _volume)
 INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
-LEVEL = Kind(
-    "NUMBER|otsu", "float | Literal['otsu']", lambda value: "otsu" if str(value).lower() == "otsu" else _finite(value)
-)
+LEVEL = number_or("otsu")
 NUMBERS = Kind("N[,N...]", "ArrayLike", lambda value: tuple(map(_finite, _items(value))))
 TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
 BORDER = Kind("BORDER", "str", lambda value: border_named(str(value), valid=True), (*MODES, "valid"))

@@ -29,6 +29,8 @@ _AS_SAMPLES = Keeps.AS_CHOICE | Keeps.MIXTURES
 _SLACK = 1e-6
 # A matrix counts as singular if it squeezes one direction so many times more than another.
 _FLATTEST = 1e15
+# Within this, the products of a matrix's numbers and those of its inverse stay finite.
+_MOST_SCALED = 1e60
 
 
 def _kept(given: Given) -> Keeps:
@@ -102,6 +104,8 @@ def _backward(given: Given) -> Array:
         sizes = np.linalg.svd(np.nan_to_num(square[:-1, :-1] if is_affine else square), compute_uv=False)
     if not np.isfinite(square).all() or not sizes[-1] > sizes[0] / _FLATTEST:
         raise UsageError("--matrix is singular: it takes the image to a line or a point; check its numbers")
+    if not (sizes[-1] >= 1 / _MOST_SCALED and np.abs(square).max() <= _MOST_SCALED):
+        raise UsageError("--matrix scales or moves the image past the limit of 1e60; check its numbers")
     backward = square if given["inverse"] else np.linalg.inv(square)
     if is_affine:
         backward[-1] = square[-1]
