@@ -13,7 +13,7 @@ from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, Array, X, Y
 from imgpipe.notes import note
 from imgpipe.stages import kinds
-from imgpipe.stages.axes import channel_count, on_channels
+from imgpipe.stages.axes import c_as_channels, channel_count, on_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.convolution import Divisor, conv
 from imgpipe.stages.declare import stage
@@ -44,7 +44,7 @@ def gray(image: Image) -> Image:
 
     Grey input passes unchanged.
     """
-    return on_channels(image, luma) if channel_count(image) == 3 else luma(image)
+    return on_channels(image, luma)
 
 
 def luma(image: Image) -> Image:
@@ -104,10 +104,9 @@ def mix(
 
 
 def _check_mosaic(image: Image) -> None:
-    if image.shape.channels != 1 or min(image.shape[Y:]) < 2:
-        raise UsageError(
-            f"a mosaic has one channel and at least 2x2 pixels, not {image.shape}; check the input's options"
-        )
+    if channel_count(image) != 1 or min(image.shape[Y:]) < 2:
+        shape = c_as_channels(image).shape
+        raise UsageError(f"a mosaic has one channel and at least 2x2 pixels, not {shape}; check the input's options")
 
 
 def _mosaic_taps(pattern: str, method: str) -> Array:
