@@ -76,7 +76,8 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         if origin.head.startswith(compressed.MAGIC) and options.size is None and not sidecar.exists(path):
             compressed.unpack(origin, (BY_NAME["fits"], BY_NAME["mrc"]), options)
         chosen, claim = _surest(origin, options)
-        if claim <= Claim.OPTIONS or (chosen is raw.FORMAT and options.size is None):
+        skips_a_header = bool(options.size and options.offset)
+        if (claim <= Claim.OPTIONS and not skips_a_header) or (chosen is raw.FORMAT and options.size is None):
             foreign.refuse(origin, by_content=options.size is None and not sidecar.exists(path))
         with origin.resources:
             source = _as_given(chosen.open(origin, options), options)
@@ -103,6 +104,9 @@ def is_folder_input(path: str) -> bool:
 
 
 def _as_given(source: Input, options: ReadOptions) -> Input:
+    if source.format.picture and source.metadata.axes and source.shape.channels == 1:
+        # Plain frames have an axis of one channel, which tells an array of them from one picture.
+        source = source._replace(layout="nhw")
     if layouts.is_named(options.layout) and "layout" in source.used:
         source = source._replace(metadata=source.metadata._replace(has_given_axes=True))
     return _narrowed(source, options)

@@ -5,6 +5,7 @@ import copy
 import importlib
 import math
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,14 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Output, ReadOptions, decoding, listed
+from imgpipe.formats.dimensions import (
+    PLAIN_FRAMES,
+    as_read,
+    as_stored,
+    letters_of,
+    reading_order,
+    writing_order,
+)
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div
@@ -24,14 +33,22 @@ _KEPT_BYTES = 48 << 20
 _LARGEST_CHUNK_BYTES = 1 << 31
 CHUNK_ROWS, _CHUNK_ITEMS = 256, 1 << 20
 _USUAL_NAMES = {"N": "frame", "C": "c", "H": "y", "W": "x"}
-_AXIS_NAMES = {"time": "t", "channel": "c", "band": "c", "height": "y", "width": "x", "row": "y", "column": "x"}
+# The layouts of arrays whose frames are named as no more than that.
+_PLAIN_LAYOUTS = {
+    f"{PLAIN_FRAMES}{letters}": layout for letters, layout in (("yx", "nhw"), ("yxc", "nhwc"), ("cyx", "nchw"))
+}
 
 
 def library(name: str, title: str) -> Any:
+    """Imports a module of the science extra, and hides its warnings: what users have to know is a note or an error."""
     try:
-        return importlib.import_module(name)
+        module = importlib.import_module(name)
     except ImportError:
         raise DataError(f"{title} needs the science extra; pip install 'imgpipe[science]'") from None
+    warnings.filterwarnings("ignore", module=r"(astropy|erfa|h5py|hdf5plugin|mrcfile|numcodecs|zarr)\b")
+    # Some warnings name the library's caller as their source.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"imgpipe\.formats\.")
+    return module
 
 
 def is_image(sizes: Sequence[int] | None, dtype: DType) -> bool:
@@ -61,6 +78,8 @@ class Axes(NamedTuple):
     shape: Shape
     frames: tuple[tuple[str, int], ...] = ()
     has_guessed_channels: bool = False
+    order: tuple[int, ...] = ()
+    """The file's axis for each of these, if it stores them in another order."""
 
     @classmethod
     def of(
@@ -70,27 +89,34 @@ class Axes(NamedTuple):
             raise DataError(
                 f"holds {dtype} values of shape {tuple(sizes or ())}, which is no image; name another array"
             )
-        letters = "".join(_AXIS_NAMES.get(str(name).lower(), str(name).lower()[:2].strip() or "?") for name in names)
-        is_named = len(letters) == len(set(letters)) == len(sizes) and letters.removesuffix("c").endswith("yx")
+        letters = letters_of(names) if len(names) == len(sizes) else ""
         # --layout describes the input, so an operand's own names come before it.
         is_overruled = options.layout and not (operand and layouts.is_named(options.layout))
-        if is_named and not is_overruled:
-            found = layouts.Folded.of(sizes, letters)
+        order: tuple[int, ...] = ()
+        if letters and not (is_overruled and (len(sizes) < 5 or layouts.is_named(options.layout))):
+            order = reading_order(letters)
+            found = _folded(as_read(sizes, order), "".join(as_read(letters, order)))
         elif len(sizes) == 5 and not layouts.is_named(options.layout):
-            found = layouts.Folded.of(sizes, letters if is_named else "tczyx")
+            found = layouts.Folded.of(sizes, "tczyx")
         elif len(sizes) == 3 and min(sizes[0], sizes[2]) > 4 and not options.layout:
             found = layouts.Folded("nhw", tuple(sizes))
         else:
             found = layouts.folded(sizes, options.layout, is_operand=operand)
         is_guess = found.layout == "chw" and sizes[0] > 1 and not options.layout
-        return cls(found.layout, build.checked(layouts.to_shape(found.sizes, found.layout)), found.frames, is_guess)
+        shape = build.checked(layouts.to_shape(found.sizes, found.layout))
+        return cls(found.layout, shape, found.frames, is_guess, order)
 
     @classmethod
     def for_output(cls, output: Output) -> "Axes":
         layout = layouts.result_layout(output.layout, output.shape)
-        if order := output.options.out_layout:
-            layout = "".join(axis for axis in "n" + order if axis in layout)
-        return cls(layout, output.shape, output.metadata.axes if "n" in layout else ())
+        if asked := output.options.out_layout:
+            layout = "".join(axis for axis in "n" + asked if axis in layout)
+        axes = cls(layout, output.shape, output.metadata.axes if "n" in layout else ())
+        return axes if asked else axes._replace(order=writing_order(axes.letters, output.metadata.dimensions))
+
+    def stored(self, items: Sequence[Any]) -> tuple[Any, ...]:
+        """Puts an item for each axis into the file's order."""
+        return as_stored(items, self.order)
 
     @property
     def full_layout(self) -> str:
@@ -109,15 +135,15 @@ class Axes(NamedTuple):
     def dimensions(self, names: Sequence[Any]) -> tuple[tuple[str, str], ...]:
         """Pairs each axis with the file's name for it, if the file names them all."""
         is_whole = len(names) == len(self.sizes) and all(isinstance(name, str) and name for name in names)
-        return tuple(zip(self.letters, names, strict=True)) if is_whole else ()
+        return tuple(zip(self.stored(self.letters), names, strict=True)) if is_whole else ()
 
     def names(self, dimensions: tuple[tuple[str, str], ...]) -> list[str] | None:
         """What a file should call its axes: as the input did, or else as we do, if the frames have names."""
-        if not dimensions and not (self.frames and self.layout[1] == "h"):
+        if not dimensions and not self.frames:
             return None
-        given = dict(dimensions)
-        names = [given.get(letter) or _USUAL_NAMES.get(letter, letter) for letter in self.letters]
-        return names if len(set(names)) == len(names) else [_USUAL_NAMES.get(each, each) for each in self.letters]
+        given, letters = dict(dimensions), self.stored(self.letters)
+        names = [given.get(letter) or _USUAL_NAMES.get(letter, letter) for letter in letters]
+        return names if len(set(names)) == len(names) else [_USUAL_NAMES.get(each, each) for each in letters]
 
     def parts(self, box: Box, values: Array) -> Iterator[tuple[Box, Array]]:
         """Slices of the array, each with its part of a box's values."""
@@ -151,6 +177,12 @@ class Axes(NamedTuple):
         return (1,) * max(len(self.frames) - 1, 0) + layouts.from_shape(own, self.layout)
 
 
+def _folded(sizes: Sequence[int], letters: str) -> layouts.Folded:
+    if letters in _PLAIN_LAYOUTS:
+        return layouts.Folded(_PLAIN_LAYOUTS[letters], tuple(sizes))
+    return layouts.Folded.of(sizes, letters.replace(PLAIN_FRAMES, "q"))
+
+
 def _boxes_of_run(start: int, stop: int, sizes: Sequence[int]) -> Iterator[Box]:
     """The few boxes that hold the items from `start` to `stop` of an array of these sizes, in order."""
     inner_counts = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
@@ -181,6 +213,7 @@ class Chunked(Reader):
         self._spill: Spill | None = None
         if chunks is None:
             return
+        chunks = as_read(chunks, axes.order)
         if min(chunks) < 1:
             raise DataError(f"has chunks of the shape {tuple(chunks)}, which hold nothing; save it again")
         if (size := math.prod(chunks) * dtype.itemsize) > _LARGEST_CHUNK_BYTES:
@@ -220,7 +253,8 @@ class Chunked(Reader):
 
     def _decode(self, box: Box) -> Array:
         with decoding(self._title):
-            return np.asarray(self._array[box])
+            values = np.asarray(self._array[self._axes.stored(box)])
+        return values.transpose(self._axes.order) if self._axes.order else values
 
 
 class SliceWriter(Writer):
@@ -236,4 +270,4 @@ class SliceWriter(Writer):
         shares_chunks = any(part.start % unit or (part.stop % unit and part.stop < size) for part, unit, size in ends)
         with self._lock if shares_chunks else contextlib.nullcontext():
             for place, part in self._axes.parts(box, values):
-                self._array[place] = part
+                self._array[self._axes.stored(place)] = part.transpose(self._axes.stored(range(part.ndim)))

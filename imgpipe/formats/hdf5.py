@@ -56,12 +56,11 @@ class Hdf5(Format):
             if not isinstance(data := links.find(root, name), _h5py().Dataset):
                 known = listed(list(_contents(root, links)))
                 raise UsageError(f"has no data set {name}; choose from {known}")
-            labels = [axis.label for axis in data.dims] if data.shape else []
-            axes = arrays.Axes.of(data.shape, data.dtype, labels, options, origin.operand)
-            names, uncarried = _dimensions(data)
+            names, uncarried = _dimensions(data) if data.shape else ([], ())
+            axes = arrays.Axes.of(data.shape, data.dtype, names, options, origin.operand)
             attributes, data = _attributes(data), links.checked(data)
             values: Reader
-            if data.file == root and _lies_flat(data):
+            if data.file == root and not axes.order and _lies_flat(data):
                 values = FlatFile(file, Geometry.of(axes.shape, data.dtype, axes.layout, data.id.get_offset()))
             else:
                 arrays.check_size(axes.shape, lambda: links.stored_bytes + file.length, options)
@@ -102,14 +101,14 @@ class Hdf5(Format):
         from imgpipe.formats.arrays import Axes, SliceWriter
 
         file, axes = sink if isinstance(sink, File) else temporary_file(), Axes.for_output(output)
-        level, opened = output.options.compression, contextlib.ExitStack()
-        packing = {"chunks": axes.chunks, "compression": level, "shuffle": True} if level else {"fill_time": "never"}
+        level, chunks, opened = output.options.compression, axes.stored(axes.chunks), contextlib.ExitStack()
+        packing = {"chunks": chunks, "compression": level, "shuffle": True} if level else {"fill_time": "never"}
         stream = opened.enter_context(open(os.dup(file.stream.fileno()), "r+b"))  # noqa: SIM115
         root = opened.enter_context(_h5py().File(stream, "w"))
         attributes = _storable_attributes(output)
         are_large = any(_bytes_of(value) > _LARGEST_PLAIN_ATTRIBUTE for value in attributes.values())
         member = _member(output.metadata.member)
-        data = root.create_dataset(member, axes.sizes, output.dtype, track_order=are_large, **packing)
+        data = root.create_dataset(member, axes.stored(axes.sizes), output.dtype, track_order=are_large, **packing)
         data.attrs.update(attributes)
         for axis, name in zip(data.dims, axes.names(output.metadata.dimensions) or (), strict=False):
             axis.label = name if name.isprintable() else ascii(name)

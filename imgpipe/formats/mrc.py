@@ -1,7 +1,6 @@
 """MRC, the format of electron microscopy. mrcfile reads and makes the header; the values lie flat after it."""
 
 import io
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +78,7 @@ class Mrc(Format):
 
     def carried(self, output: Output) -> tuple[str, ...]:
         is_metric = all(step.length_in(ANGSTROM) for axis, step in output.metadata.steps if axis != "t")
-        holds = {"mrc": True, "steps": is_metric, "axes": bool(output.metadata.mrc)}
+        holds = {"mrc": True, "steps": is_metric, "axes": _is_series_of_volumes(output.metadata)}
         return tuple(name for name, is_held in holds.items() if is_held)
 
     def note_losses(self, output: Output) -> None:
@@ -96,7 +95,6 @@ FORMAT = Mrc()
 
 
 def _parsed(data: bytes) -> Any:
-    warnings.filterwarnings("ignore", module="mrcfile")  # old files lack marks that are not needed
     stream = io.BytesIO(data[:_HEADER_BYTES])
     return _mrcfile("mrcinterpreter").MrcInterpreter(stream, permissive=True, header_only=True).header
 
@@ -128,8 +126,27 @@ def _header(output: Output, dtype: DType) -> tuple[Any, bytes]:
     header.mode = _mrcfile("utils").mode_from_dtype(dtype)
     if dtype == np.int8 and (flags := _imod_flags(header)) is not None:
         flags |= _SIGNED_BYTES
+    header.ispg = _space_group(output, old)
     mrc_cell.place(header, old, known)
     return header, extension
+
+
+def _is_series_of_volumes(known: Metadata) -> bool:
+    return [name for name, size in known.axes if size > 1] in (["t", "z"], ["q", "z"])
+
+
+def _space_group(output: Output, old: Any) -> int:
+    """Says whether the sections are pictures, a volume or several volumes. A crystal keeps its symmetry."""
+    known = output.metadata
+    symmetry = max(int(old.ispg) % mrc_cell.VOLUME_STACK, 1) if old is not None else 1
+    if _is_series_of_volumes(known):
+        return mrc_cell.VOLUME_STACK + symmetry
+    if symmetry > 1 and output.ext != "mrcs":
+        return symmetry
+    depth = dict(known.axes).get("z", 1) if known.axes else output.shape.frames
+    were_pictures = old is not None and old.ispg == mrc_cell.PICTURES and not known.axes
+    is_volume = 1 < depth == output.shape.frames and output.ext != "mrcs" and not were_pictures
+    return symmetry if is_volume else mrc_cell.PICTURES
 
 
 def _extension_is_true(old: Any, known: Metadata) -> bool:

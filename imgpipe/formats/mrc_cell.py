@@ -12,8 +12,8 @@ from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.notes import note
 
-# Space groups above this are those of stacks of volumes. 0 is a stack of pictures, and 1 has no symmetry.
-VOLUME_STACK = 400
+# The space group of one or more pictures, and what a stack of volumes adds to theirs. A volume with no symmetry has 1.
+PICTURES, VOLUME_STACK = 0, 400
 _RIGHT_ANGLE = 90
 
 
@@ -60,7 +60,7 @@ def place(header: Any, old: Any, known: Metadata) -> None:
     for (axis, own), count in zip(_map_axes(header).items(), (int(header.nx), int(header.ny), depth), strict=True):
         step = steps.get(axis, steps.get("x") if axis == "z" and old is not None else None)
         size = step.length_in(ANGSTROM) if step else 0
-        if old is not None and _has_own_cell(old) and size:
+        if old is not None and _has_own_cell(old) and size and (header.ispg or axis != "z"):
             count = max(round(float(old.cella[own]) / size), 1)
             if abs(count * size - old.cella[own]) <= 1e-5 * old.cella[own]:
                 header[f"m{own}"] = count

@@ -53,14 +53,34 @@ class Npy(Format):
         layout = layouts.result_layout(output.layout, output.shape)
         if order := output.options.out_layout:
             layout = "".join(axis for axis in "kn" + order if axis in layout)
+        frames = _frame_axes(output.metadata)
+        if output.metadata.axes and not frames:
+            layout = layout.replace("n", "")
+        if output.metadata.dimensions and not output.options.out_layout:
+            layout = _as_stored(layout, frames, output.metadata.dimensions)
         header = io.BytesIO()
-        sizes = layouts.unfolded(output.shape, layout, output.metadata.axes if output.metadata.has_given_axes else ())
+        sizes = layouts.unfolded(output.shape, layout, frames)
         write_array_header_1_0(header, {"descr": output.dtype.str, "fortran_order": False, "shape": sizes})
         sink.append(header.getvalue())
         return flat_writer(sink, Geometry.of(output.shape, output.dtype, layout, header.tell()))
 
 
 FORMAT = Npy()
+
+
+def _frame_axes(known: Metadata) -> layouts.FrameAxes:
+    """Gives the axes of the frames, less those that were projected away, which formats that name their axes keep."""
+    combined = {name for name, taken in known.provenance.placement.picks if taken is None and name != "c"}
+    return tuple((name, size) for name, size in known.axes if size > 1 or name not in combined)
+
+
+def _as_stored(layout: str, frames: layouts.FrameAxes, dimensions: tuple[tuple[str, str], ...]) -> str:
+    """Gives the layout in the order of an input that names its axes. The axes of the frames stay together."""
+    from imgpipe.formats.dimensions import as_stored, writing_order
+
+    own = layout.removeprefix("k")
+    letters = [frames[0][0] if axis == "n" and frames else axis.upper() for axis in own]
+    return layout.removesuffix(own) + "".join(as_stored(own, writing_order(letters, dimensions)))
 
 
 def parsed_header(stream: Any) -> tuple[tuple[int, ...], bool, DType]:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest, ramp_to
+from imgpipe.formats.dimensions import letter_of
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import Spacing
 from imgpipe.formats.zarr import Zarr, create_array, store_in
-from imgpipe.graph.types import Array, Box, is_integer, type_range, white
+from imgpipe.graph.types import is_integer, type_range, white
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
@@ -24,39 +25,76 @@ _LARGEST_SCALE = "0"
 class Level(NamedTuple):
     """One array of a pyramid."""
 
-    path: str
     axes: list[str]
     metadata: Metadata
 
 
-def level_of(attributes: dict[str, Any], member: str) -> Level | None:
-    """The one that `member` names, or the largest. None if the group describes no such array."""
+def _facts(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Gives what a group says as OME-Zarr, which since version 0.5 has a key of its own."""
     facts = attributes.get("ome", attributes)
-    if not isinstance(facts, dict) or not facts.get("multiscales"):
+    return facts if isinstance(facts, dict) else {}
+
+
+def _scales(facts: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Lists a group's scales, each with its pyramid, from the largest of the first."""
+    pyramids = facts.get("multiscales")
+    own = [each for each in pyramids if isinstance(each, dict)] if isinstance(pyramids, list) else []
+    return [(pyramid, scale) for pyramid in own for scale in pyramid.get("datasets", ())]
+
+
+def largest_scale(attributes: dict[str, Any]) -> str | None:
+    """Gives the path of the largest array of a group with these attributes, if it is an image."""
+    return next((str(scale["path"]).strip("/") for _, scale in _scales(_facts(attributes))), None)
+
+
+def level_of(attributes: dict[str, Any], path: str) -> Level | None:
+    """Gives what a group with these attributes says of the array at a path inside it, if anything."""
+    facts = _facts(attributes)
+    found = next((each for each in _scales(facts) if str(each[1]["path"]).strip("/") == path), None)
+    if found is None:
         return None
-    pyramid = facts["multiscales"][0]
-    level = next((each for each in pyramid["datasets"] if member.strip("/") in ("", each["path"])), None)
-    if level is None:
-        return None
+    pyramid, scale = found
     axes = [each if isinstance(each, dict) else {"name": each} for each in pyramid.get("axes", "tczyx")]
-    moves = [*level.get("coordinateTransformations", ()), *pyramid.get("coordinateTransformations", ())]
-    names, colours = _channels(facts.get("omero", {}).get("channels", ()))
-    metadata = _positions(axes, moves)._replace(channel_names=names, channel_colours=colours)
-    return Level(level["path"], [axis["name"] for axis in axes], metadata)
+    letters = _letters(axes)
+    moves = [*(scale.get("coordinateTransformations") or ()), *(pyramid.get("coordinateTransformations") or ())]
+    names, colours = _channels((facts.get("omero") or {}).get("channels", ()))
+    describes_labels = any((facts.get("image-label") or {}).get(key) for key in ("colors", "properties"))
+    metadata = _positions(axes, letters, moves)._replace(
+        channel_names=names,
+        channel_colours=colours,
+        uncarried=("colours or properties of its labels",) if describes_labels else (),
+    )
+    # A name that does not say what its axis is would lose that meaning in another format.
+    own = [
+        axis["name"] if letter_of(axis["name"]) == letter else letter
+        for axis, letter in zip(axes, letters, strict=True)
+    ]
+    return Level(own, metadata)
 
 
-def _positions(axes: list[dict[str, Any]], moves: list[dict[str, Any]]) -> Metadata:
+def _letters(axes: list[dict[str, Any]]) -> list[str]:
+    """Gives each axis its letter: by its type, or else by its name. Those of space go by their order, but for Z."""
+    named = [letter_of(axis["name"]) for axis in axes]
+    kinds = [axis.get("type") or _KINDS.get(letter) for axis, letter in zip(axes, named, strict=True)]
+    space = [letter for letter, kind in zip(named, kinds, strict=True) if kind == "space"]
+    in_space = ["y", "x"]
+    if len(space) > 2:
+        in_space.insert(space.index("z") if "z" in space else 0, "z")
+    left, others = iter(in_space), {"time": "t", "channel": "c"}
+    return [next(left, "q") if kind == "space" else others.get(str(kind), "q") for kind in kinds]
+
+
+def _positions(axes: list[dict[str, Any]], letters: list[str], moves: list[dict[str, Any]]) -> Metadata:
     steps, origin = {}, {}
-    for index, axis in enumerate(axes):
+    for index, (axis, name) in enumerate(zip(axes, letters, strict=True)):
         size, start = 1.0, 0.0
         for move in moves:
             if "scale" in move:
                 size, start = size * move["scale"][index], start * move["scale"][index]
             elif "translation" in move:
                 start += move["translation"][index]
-        name = str(axis["name"]).lower()
-        if name in ("t", "z", "y", "x") and 0 < size < math.inf and ("unit" in axis or size != 1 or start):
-            steps[name], origin[name] = Spacing(size, str(axis.get("unit", ""))), start
+        if name in ("t", "z", "y", "x") and 0 < size < math.inf and (axis.get("unit") or size != 1 or start):
+            steps[name], origin[name] = Spacing(size, str(axis.get("unit") or "")), start
     return Metadata(steps=tuple(steps.items()), origin=tuple(origin.items()), states_origin=any(origin.values()))
 
 
@@ -92,26 +130,14 @@ class OmeZarr(Zarr):
         shape, names = output.shape, _axis_names(output)
         frames = tuple(zip(names, _frame_sizes(output).values(), strict=False))
         axes = arrays.Axes(("n" if frames else "") + ("chw" if shape.channels > 1 else "hw"), shape, frames)
-        order = sorted(range(len(names)), key=lambda index: list(_KINDS).index(names[index]))
-        sizes, chunks = ([each[index] for index in order] for each in (axes.sizes, axes.chunks))
-        names, store = [names[index] for index in order], store_in(sink)
-        description = _description(output, dict(zip(names, sizes, strict=True)))
+        stored = [name for name in _KINDS if name in names]
+        axes, store = axes._replace(order=tuple(map(stored.index, names))), store_in(sink)
+        description = _description(output, dict(zip(stored, axes.stored(axes.sizes), strict=True)))
         arrays.library("zarr", "Zarr").create_group(store, attributes={"ome": description})
-        data = create_array(store, _LARGEST_SCALE, output, sizes, chunks, names)
-        return arrays.SliceWriter(_Reordered(data, order), axes, is_chunked=True)
+        return arrays.SliceWriter(create_array(store, _LARGEST_SCALE, output, axes, stored), axes, is_chunked=True)
 
 
 FORMAT = OmeZarr()
-
-
-class _Reordered(NamedTuple):
-    """An array whose axis n is the writer's axis `order[n]`."""
-
-    array: Any
-    order: list[int]
-
-    def __setitem__(self, box: Box, values: Array) -> None:
-        self.array[tuple(box[axis] for axis in self.order)] = values.transpose(self.order)
 
 
 def _frame_sizes(output: Output) -> dict[str, int]:

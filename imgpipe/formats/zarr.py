@@ -5,7 +5,7 @@ import math
 import os
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from imgpipe.notes import note
 from imgpipe.storage.atomic import Folder
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
+
+if TYPE_CHECKING:
+    from imgpipe.formats.arrays import Axes
 
 DESCRIPTIONS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 # Where xarray keeps the names of axes in version 2.
@@ -35,17 +38,17 @@ class Zarr(Format):
         raise DataError("is a file, but Zarr is a folder; if it is zipped, unzip it")
 
     def open_folder(self, path: str, member: str, options: ReadOptions, operand: bool) -> Input:
-        from imgpipe.formats import arrays, ome_zarr
+        from imgpipe.formats import arrays
         from imgpipe.formats.attributes import with_attributes
+        from imgpipe.formats.zarr_groups import chosen
 
         zarr = arrays.library("zarr", "Zarr")
         with decoding("Zarr"):
             root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
             is_group = isinstance(root, zarr.Group)
-            level = ome_zarr.level_of(dict(root.attrs), member) if is_group else None
             if not is_group and member.strip("/"):
                 raise UsageError(f"is one array, with no name; leave out :{member}")
-            name, data = _chosen(root, member or (level.path if level else ""), path) if is_group else ("", root)
+            name, data, level = chosen(root, member, path) if is_group else ("", root, None)
             attributes = _attributes(data, is_xarray=level is None)
             names = level.axes if level else _dimension_names(data)
             axes = arrays.Axes.of(data.shape, data.dtype, names, options, operand)
@@ -54,8 +57,10 @@ class Zarr(Format):
             metadata = (
                 level.metadata if level else Metadata(uncarried=_coordinates(root, name, names) if is_group else ())
             )
+        # The number of a scale is no name for an output's array, unless the user gave it.
+        is_unnamed = level is not None and name.strip("/") != member.strip("/")
         metadata = metadata._replace(
-            axes=axes.frames, dimensions=axes.dimensions(names), member="" if level and not member else name
+            axes=axes.frames, dimensions=axes.dimensions(names), member="" if is_unnamed else name
         )
         source = Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
         return with_attributes(source._replace(has_guessed_channels=axes.has_guessed_channels), attributes)
@@ -88,21 +93,11 @@ class Zarr(Format):
 
         axes = arrays.Axes.for_output(output)
         names = axes.names(output.metadata.dimensions)
-        data = create_array(store_in(sink), output.metadata.member, output, axes.sizes, axes.chunks, names)
+        data = create_array(store_in(sink), output.metadata.member, output, axes, names)
         return arrays.SliceWriter(data, axes, is_chunked=True)
 
 
 FORMAT = Zarr()
-
-
-def _chosen(group: Any, member: str, path: str) -> tuple[str, Any]:
-    from imgpipe.formats.arrays import only_image
-
-    found = {f"/{name}": each for name, each in group.members(max_depth=None) if hasattr(each, "shape")}
-    member = member or only_image({name: (each.shape, each.dtype) for name, each in sorted(found.items())}, path)
-    if (data := found.get("/" + member.strip("/"))) is None:
-        raise UsageError(f"has no array {member}; choose from {listed(sorted(found))}")
-    return member, data
 
 
 def _dimension_names(data: Any) -> Sequence[str]:
@@ -111,8 +106,10 @@ def _dimension_names(data: Any) -> Sequence[str]:
 
 def _coordinates(group: Any, member: str, names: Sequence[str]) -> tuple[str, ...]:
     """xarray keeps the positions along an axis in an array of that axis's name."""
-    folder = os.path.dirname(member.strip("/"))
-    found = [name for name in names if isinstance(name, str) and name.isidentifier() and f"{folder}/{name}" in group]
+    from imgpipe.formats.zarr_groups import node_at
+
+    beside = node_at(group, member.rpartition("/")[0])
+    found = [name for name in names if isinstance(name, str) and name.isidentifier() and name in beside]
     return (f"coordinates along {listed(found)}",) if found else ()
 
 
@@ -163,18 +160,16 @@ def store_in(sink: Sink) -> Any:
     return Store(storage.LocalStore(sink.part))
 
 
-def create_array(
-    store: Any, member: str, output: Output, sizes: Sequence[int], chunks: Sequence[int], names: list[str] | None
-) -> Any:
+def create_array(store: Any, member: str, output: Output, axes: "Axes", names: list[str] | None) -> Any:
     from imgpipe.formats.arrays import library
 
     zarr, level = library("zarr", "Zarr"), output.options.compression
     return zarr.create_array(
         store,
         name=member.strip("/") or None,
-        shape=sizes,
+        shape=axes.stored(axes.sizes),
         dtype=output.dtype,
-        chunks=chunks,
+        chunks=axes.stored(axes.chunks),
         compressors=None if level == 0 else zarr.codecs.ZstdCodec(level=level or 1),
         dimension_names=names,
         attributes=_json_attributes(output),

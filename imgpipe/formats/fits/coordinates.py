@@ -21,6 +21,8 @@ _OF_AXIS = (
 _POLYNOMIAL = r"[AB]P?_(ORDER|\d+_\d+|DMAX)|WAT\d_\d+"
 _PLATE = r"CNPIX\d|PPO\d|AMD[XY]\d+|AMDRE[XY]\d+|PLTRA[HMS]|PLTDEC(SN|[DMS])|[XY]PIXELSZ?"
 ALL = "|".join([_OF_AXIS.format(r"\d+"), _POLYNOMIAL, _PLATE, r"(WCSAXES|LONPOLE|LATPOLE)[A-Z]?|(CD|PC)\d{6}"])
+# These say in which frame of reference coordinates are given.
+FRAMES = r"(WCSNAME|RADESYS|EQUINOX|SPECSYS|SSYSOBS|RESTFRQ|RESTWAV)[A-Z]?|RADECSYS|EPOCH|RESTFREQ|VELREF"
 # These name tables of corrections in other units of the file, which an output does not have.
 _IN_OTHER_UNITS = r"D2IM\w*(\..*)?|AXISCORR|(CPDIS|CQDIS|CPERR|CQERR|DP|DQ)\d[A-Z]?(\..*)?|NPOLEXT"
 _NUMERIC = r"(CRPIX|CRVAL|CDELT|CROTA|CNPIX)\d+[A-Z]?|(CD|PC)\d+_\d+[A-Z]?"

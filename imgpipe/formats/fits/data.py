@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +12,7 @@ from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import arrays
 from imgpipe.formats.base import Origin, Output, ReadOptions, decoding, listed
-from imgpipe.formats.fits import coordinates
-from imgpipe.formats.fits.header import axes_of, carried
+from imgpipe.formats.fits.header import axes_of, carried, with_inherited
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import cut_short, note_left_out
 from imgpipe.graph import layout as layouts
@@ -46,7 +44,6 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
     fits = arrays.library("astropy.io.fits", "FITS")
     file = origin.file(limits.FRAME_VALUES)
     stream = origin.resources.enter_context(file.own_stream())
-    warnings.filterwarnings("ignore", module="astropy")  # it remarks on each odd card, and on short files
     with decoding("FITS"):
         units = origin.resources.enter_context(fits.open(stream, memmap=False, do_not_scale_image_data=True))
         unit = _chosen(units, origin.member)
@@ -67,17 +64,12 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
             end, values = geometry.end, FlatFile(file, geometry)
         if end > file.length:
             raise cut_short()
-        cards = header.copy()
-        if unit is not units[0]:  # the first header describes the whole observation, but only its own pixels
-            common = units[0].header.copy()
-            if units[0].shape:
-                coordinates.remove(common, f"{coordinates.ALL}|BUNIT")
-            cards.extend(common, unique=True)
+        cards, uncarried = (header, ()) if unit is units[0] else with_inherited(header, units[0].header)
         tables = [each.name or "without a name" for each in units if not each.is_image] if not origin.member else []
         text = "".join(card.image for card in cards.cards if _is_valid(card))
     values, nodata = _scaled(values, header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK"))
     letters = (*reversed(axes.letters), *[""] * (len(unit.shape) - len(sizes)))
-    uncarried = (f"table {listed(tables)}",) if tables else ()
+    uncarried += (f"table {listed(tables)}",) if tables else ()
     metadata = Metadata(axes=axes.frames, fits=text, fits_axes=letters, nodata=nodata, uncarried=uncarried)
     return values, axes.layout, metadata
 

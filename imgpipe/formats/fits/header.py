@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from typing import Any
 
 from imgpipe.formats.arrays import library
@@ -28,6 +29,25 @@ _VALUE_UNIT = r"BUNIT|BTYPE|E?GAIN|CCDGAIN|PHOT(FLAM|FNU|MJSR|UJA2)|MAGZ(ERO|PT?
 _VALUE_LEVELS = r"SATURATE|SATLEVEL|PEDESTAL|BLKLEVEL|CBLACK|CWHITE"
 
 
+def with_inherited(own: Any, primary: Any) -> tuple[Any, tuple[str, ...]]:
+    """Gives an extension's header with the cards of the primary one that also describe it, and in words any loss.
+
+    Coordinates come from one of the two alone. Without INHERIT, an extension that has its own stands by itself.
+    """
+    has_coordinates = any(re.fullmatch(coordinates.ALL, name) for name in own)
+    cards, common = own.copy(), primary.copy()
+    if has_coordinates or primary.get("NAXIS"):
+        remove(common, f"{coordinates.ALL}|{coordinates.FRAMES}")
+    if primary.get("NAXIS"):  # these are about its own pixels
+        remove(common, f"BUNIT|BTYPE|{_PIXEL_PLACES}")
+    remove(common, f"{_STORAGE}|EXTNAME|EXTVER|EXTLEVEL|NEXTEND")
+    if own.get("INHERIT", not has_coordinates) in (True, "T"):
+        cards.extend(common, unique=True)
+        return cards, ()
+    is_missed = "INHERIT" not in own and set(common) - {*own, "COMMENT", ""}
+    return cards, ("primary header, which this extension does not INHERIT,",) if is_missed else ()
+
+
 def axes_of(output: Output) -> dict[int, tuple[str, int]]:
     """For each axis from NAXIS1 on, what it is to us and its length. A FITS input's axes keep their numbers."""
     shape, known = output.shape, output.metadata
@@ -39,7 +59,8 @@ def axes_of(output: Output) -> dict[int, tuple[str, int]]:
         letters = list(known.fits_axes)
     else:
         own = layouts.result_layout(output.layout, shape).upper()
-        letters = [letter for letter in "WHN" if letter in own]
+        frames = [name for name, _ in reversed(known.axes)] or ["N"]
+        letters = [letter for letter in "WH" if letter in own] + (frames if "N" in own else [])
     if "H" not in letters and shape.size > shape.width:
         letters.insert(1, "H")
     if "C" not in letters and shape.channels > 1:
