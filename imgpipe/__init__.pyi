@@ -132,7 +132,7 @@ def clahe(
 def clamp(
     image: Any,
     *,
-    to: DTypeLike = ...,
+    to: DTypeLike | None = ...,
     min: float | None = ...,
     max: float | None = ...,
     round: Literal["nearest", "half-up", "trunc", "floor"] = ...,

@@ -25,7 +25,7 @@ def test_any_strides_and_byte_order(device, disguise):
     image, taps = oracle.pixels((21, 34), "uint16"), oracle.pixels((2, 3), "int16") // 9000
     expected = oracle.saturate(oracle.correlate(image, taps), "uint16")
     out = np.zeros((34, 42), "uint16").T[::2]
-    assert imgpipe.conv(disguise(image), disguise(taps), out=out) is out
+    assert imgpipe.conv(disguise(image), disguise(taps), out=out, out_dtype="same") is out
     np.testing.assert_array_equal(out, expected)
 
 
@@ -35,7 +35,7 @@ def test_a_wrong_out_is_refused_before_anything_is_written():
     locked.flags.writeable = False
     for out in (np.ones((8, 9), "uint8"), np.ones((8, 8), "int16"), memory[1:], locked, [[1] * 8] * 8):
         with pytest.raises(ValueError, match="out"):
-            imgpipe.laplacian(memory[:8], out=out)
+            imgpipe.blur(memory[:8], out=out)
         assert np.all(np.asarray(out) == 1)
 
 
@@ -101,7 +101,7 @@ for ext in ("png", "tif", "jpg"):
 before = state()
 with ThreadPoolExecutor(4) as pool:
     chains = [f"blur | sub --with dark.{ext}" for ext in ("png", "tif", "jpg")] * 8
-    assert not any(pool.map(lambda chain: imgpipe.Pipeline(chain)(image).any(), chains))
+    assert not any(pool.map(lambda chain: imgpipe.Pipeline(chain)(image, out_dtype="same").any(), chains))
 assert state() == before
 """
     shell("python -", stdin=script.encode())

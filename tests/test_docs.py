@@ -124,7 +124,7 @@ def test_other_tools_calls_give_our_values(row):
     chain, _, *calls = re.findall("`(.*?)`", row)
     image, taps = oracle.pixels((48, 64), "uint8"), np.float32([[0.5, 0, 0.25], [0, -0.5, 0], [0.125, 0.5, 0]])
     np.save("k.npy", taps)
-    ours = imgpipe.Pipeline(chain)(image)
+    ours = imgpipe.Pipeline(chain)(image, out_dtype="same")
     for call, tool, dtype in zip(calls, (cv2, ndimage), ("uint8", "float64"), strict=False):
         theirs = np.clip(eval(call, vars(tool) | {"x": image.astype(dtype), "k": taps}), 0, 255).astype(float)
         np.testing.assert_allclose(ours[6:-6, 6:-6], theirs[6:-6, 6:-6], atol=1)

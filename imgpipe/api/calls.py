@@ -48,6 +48,7 @@ class Axes(NamedTuple):
     folded: layouts.Folded
     for_operands: str
     """An operand's axes are the last ones of this layout."""
+    are_named: bool
 
 
 class _Call:
@@ -62,8 +63,9 @@ class _Call:
         )
         # It keeps operand files open, and must not hold on to this call.
         self._operands = operands = Operands(ReadOptions(layout=axes.for_operands), adopt_operand)
-        wanted = Wanted(None if out_dtype is None else kinds.TYPE.parse(kinds.from_numpy_spelling(out_dtype)))
-        self.composed = compose(steps, source, operands, Reading(axes=axes.folded.frames), wanted)
+        wanted = Wanted(None if out_dtype is None else kinds.OUT_TYPE.parse(kinds.from_numpy_spelling(out_dtype)))
+        reading = Reading(axes=axes.folded.frames, has_bands=axes.are_named)
+        self.composed = compose(steps, source, operands, reading, wanted)
         table = self.composed.table if table_target(steps) == IN_PLACE else None
         self.root = table.values if table else self.composed.root
         self.out_layout = layouts.AXES if table else layouts.result_layout(self.in_layout, self.root.shape)

@@ -21,7 +21,7 @@ def prepare(
     folded, table = layouts.folded(image.shape, layout), table_target(steps)
     if table:
         raise UsageError(f"only the command writes a table to {table}; leave that option out")
-    axes = Axes(folded, layout.lower() if layout and folded.frames else folded.layout)
+    axes = Axes(folded, layout.lower() if layout and folded.frames else folded.layout, layouts.is_named(layout))
     call = kind(steps, image.reshape(folded.sizes) if folded.frames else image, axes, device, out_dtype)
     if table == IN_PLACE:
         return TableCall(call, folded)

@@ -177,7 +177,7 @@ OUTPUT: _Rows = [
         Kind("FORMAT", "str", _format, tuple(each.name for each in formats.FORMATS)),
         f"One of {', '.join(each.name for each in formats.FORMATS)}. Default: the input's.",
     ),
-    ("--out-dtype", kinds.TYPE, "The output's type. Default: the input's."),
+    ("--out-dtype", kinds.OUT_TYPE, "The output's type; same is the input's. Default: that, or wider for arithmetic."),
     (
         "--name",
         Kind("TEMPLATE", "str", names.check_template),

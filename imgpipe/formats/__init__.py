@@ -108,7 +108,7 @@ def _as_given(source: Input, options: ReadOptions) -> Input:
         # Plain frames have an axis of one channel, which tells an array of them from one picture.
         source = source._replace(layout="nhw")
     if layouts.is_named(options.layout) and "layout" in source.used:
-        source = source._replace(metadata=source.metadata._replace(has_given_axes=True))
+        source = source._replace(metadata=source.metadata._replace(has_given_axes=True), has_bands=True)
     return _narrowed(source, options)
 
 

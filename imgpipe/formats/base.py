@@ -207,6 +207,8 @@ class Input(NamedTuple):
     """0 where pixels are missing, in one channel or in each. It takes the place of any nodata value."""
     has_guessed_channels: bool = False
     """Whether its channels are an axis that the file does not name, and so may be frames."""
+    has_bands: bool = False
+    """Whether the file says that its channels are separate measurements, so that three of them are not RGB."""
 
     @property
     def shape(self) -> Shape:
@@ -215,6 +217,12 @@ class Input(NamedTuple):
     @property
     def type(self) -> PixelType:
         return self.packing.pixel_type if self.packing else self.pixel_type or self.values.dtype
+
+    @property
+    def is_colour_photo(self) -> bool:
+        """Whether it is an 8-bit RGB picture, and no map."""
+        is_rgb = colour_count(self.shape.channels, self.has_alpha) == 3 and not self.has_bands
+        return self.format.picture and is_rgb and self.type.name == "uint8" and not self.metadata.geo
 
     def validity(self) -> Reader | None:
         """Its mask, or one that its nodata value gives."""
@@ -320,6 +328,8 @@ class Format(ABC):
     """The fields of `EncodeOptions` that it heeds."""
     picture = False
     """It holds one result, with a colour model and metadata."""
+    holds_numbers = True
+    """The results of arithmetic get a type that holds them. Otherwise they keep the input's, as in a picture."""
     printable = False
     one_file_a_channel = False
     """Whether output to a folder goes as if --split were given."""
@@ -372,6 +382,10 @@ class Format(ABC):
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         """What a result is written as, if its input was in this format and had the extension `own`."""
         return own if own in self.extensions else self.extensions[0]
+
+    def types_for_numbers(self, is_ome: bool) -> tuple[str, ...]:
+        """Gives the types among which the results of arithmetic may find theirs, in its plain or its OME form."""
+        return tuple(name for name in PIXEL_TYPES if self.types is None or name in self.types)
 
     def rows_a_part(self, output: Output) -> int:
         """If it `takes_parts`, those need a multiple of so many rows."""

@@ -32,6 +32,7 @@ def _bits(pixel_type: PixelType) -> int:
 
 class Hex(Format):
     name = "hex"
+    holds_numbers = False
     extensions = ("hex", "mem")
     types = (*(Format.types or ()), "bool")
     encode_options = ("out_layout",)

@@ -84,10 +84,12 @@ class Contents(NamedTuple):
     metadata: Metadata
     mask: Reader | None = None
     heeds_palette: bool = False
+    has_bands: bool = False
 
 
 class PictureFormat(Format):
     picture = True
+    holds_numbers = False
     carries: tuple[str, ...] = ()
     most_dpi = 0
     """The highest resolution that it can state, or 0 if it states none."""
@@ -105,7 +107,16 @@ class PictureFormat(Format):
         layout = "nhwc" if shape.frames > 1 else "hwc" if shape.channels > 1 else "hw"
         heeds_palette = found.heeds_palette or found.metadata.palette or options.palette == "colours"
         used = ("max_pixels", "palette") if heeds_palette else ("max_pixels",)
-        return Input(self, found.values, layout, used, found.has_alpha, found.metadata, mask=found.mask)
+        return Input(
+            self,
+            found.values,
+            layout,
+            used,
+            found.has_alpha,
+            found.metadata,
+            mask=found.mask,
+            has_bands=found.has_bands,
+        )
 
     @abstractmethod
     def read(self, origin: Origin, options: ReadOptions) -> Contents: ...

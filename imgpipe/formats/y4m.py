@@ -37,6 +37,7 @@ _NAMES = {tag: name for name, tag in _COLOURS.items()} | dict.fromkeys(_SITINGS,
 
 class Y4m(Format):
     name = "y4m"
+    holds_numbers = False
     extensions = ("y4m",)
     magic = (b"YUV4MPEG2 ",)
     types = ("uint8", "uint16")

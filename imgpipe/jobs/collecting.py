@@ -87,9 +87,9 @@ def _writing(runner: "Runner", first: Prepared, results: list[_Result]) -> Prepa
         raise DataError("the files differ in their nodata values; for --collect, add --out-dtype float32")
     source = source._replace(values=values, layout="n" + source.layout.removeprefix("n"), metadata=metadata)
     node, shape = build.source(values.shape, values.dtype), composed.shape.resized(FRAME, values.shape.frames)
-    composed = composed._replace(
-        root=node, source=node, mask=None, operands={}, shape=shape, axes=axes, unsaturated=None
-    )._replace(provenance=_common([each.composed.provenance for each in results]))
+    composed = composed._replace(root=node, source=node, mask=None, operands={}, shape=shape, axes=axes)._replace(
+        provenance=_common([each.composed.provenance for each in results])
+    )
     destination = plan_destination(runner.job.write, first.item, source, composed, shape.frames)
     if destination.each.packing:
         pixels = Image.of(build.pick(node, RESULT, 0, shape.results), composed.pixel_type)

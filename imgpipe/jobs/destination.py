@@ -19,6 +19,7 @@ from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.notes import ignored, note
 from imgpipe.pipeline.compose import Composed
+from imgpipe.pipeline.result_type import Room
 from imgpipe.storage.files import is_device_or_pipe
 
 # Before an extension, it asks for that format as OME describes it.
@@ -170,6 +171,17 @@ def is_stream(path: str | None) -> bool:
     if path is None or path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
         return True
     return is_device_or_pipe(path)
+
+
+def room_for_numbers(options: WriteOptions, source: Input) -> Room:
+    """Tells which types the output can take for the results of arithmetic, before the result is known."""
+    is_printed = options.prints and options.target is None
+    asked = options.ext or (defaults.PRINTED if is_printed else None)
+    chosen = formats.BY_NAME[asked] if asked else source.format
+    if not chosen.holds_numbers or (source.metadata.lossy and not asked):
+        return Room((), is_picture=True)
+    is_ome = (asked or "").startswith(_OME) or f".{_OME}" in (options.template or options.target or "").lower()
+    return Room(chosen.types_for_numbers(is_ome), chosen.picture and source.is_colour_photo, chosen.picture)
 
 
 def plan_destination(options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int) -> Destination:

@@ -8,13 +8,12 @@ from imgpipe import notes, progress
 from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.values import Source
-from imgpipe.jobs import saturation, validity
+from imgpipe.jobs import validity
 from imgpipe.jobs.outputs import Outputs, SharedOutputs, check_room
 from imgpipe.jobs.planning import Job, Prepared, graph_of
 from imgpipe.jobs.record import parts_digest
 from imgpipe.jobs.single import Files, Outcome, outcome_of
 from imgpipe.jobs.staging import Done, Staging, Taken, Task
-from imgpipe.pipeline.collapse import note_saturation
 from imgpipe.storage.boxes import InMemory, Placed, Reader, Writer
 from imgpipe.storage.files import File
 from imgpipe.storage.flat import FlatFile, Geometry
@@ -25,8 +24,6 @@ from imgpipe.tasks import for_each
 
 # Does tasks on the staged files in a folder, and reports each as it is done.
 RunTasks = Callable[[str, list[Task], Callable[[Task, Done], None]], None]
-# The task that looks whether every value saturates, when all are at the ends of their type.
-_SATURATION = Task(-1, 0)
 
 
 class NotShared(ImgpipeError):
@@ -68,12 +65,8 @@ class Parted:
     def do(self, task: Task, folder: str, streamer: Streamer) -> Done:
         """`folder` has the staged files."""
         with notes.gathered() as found, contextlib.ExitStack() as stack:
-            data = self._data(folder, streamer, stack)
-            if task == _SATURATION:
-                is_at_the_ends = self._all_saturate(data, streamer)
-            else:
-                is_at_the_ends = self._compute(task, folder, data, streamer)
-        return Done(tuple(found), is_at_the_ends, streamer.backend.name)
+            self._compute(task, folder, self._data(folder, streamer, stack), streamer)
+        return Done(tuple(found), streamer.backend.name)
 
     def _data(self, folder: str, streamer: Streamer, stack: contextlib.ExitStack) -> dict[Source, Reader]:
         """Stores are opened for each task, since NFS shows another machine's writes only after that."""
@@ -88,7 +81,7 @@ class Parted:
             data[source] = gathering.Gathered(node, warp, readers, streamer.backend)
         return data
 
-    def _compute(self, task: Task, folder: str, data: dict[Source, Reader], streamer: Streamer) -> bool:
+    def _compute(self, task: Task, folder: str, data: dict[Source, Reader], streamer: Streamer) -> None:
         composed, destination = self._plan.composed, self._plan.destination
         own = self.division.rounds[task.round]
         part = own.part(task.part)
@@ -100,25 +93,14 @@ class Parted:
             store = data[own.result]
             assert isinstance(store, FlatFile)
             compute(store)
-            return False
+            return
         with SharedOutputs(staged=self._staged(folder)) as outputs:
             outputs.open(destination, self._job.write, streamer.threads, None)
             writer = validity.marked(outputs, composed, destination)
-            watches = composed.unsaturated is not None and not destination.each.packing
-            watcher = saturation.AtTheEnds(writer, composed) if watches else None
             try:
-                compute(watcher or writer)
+                compute(writer)
             except validity.Collision:
                 raise NotShared("valid results equal its nodata value, so another has to be chosen") from None
-        return watcher is not None and watcher.is_so()
-
-    def _all_saturate(self, data: dict[Source, Reader], streamer: Streamer) -> bool:
-        try:
-            streamer.run(saturation.is_outside(self._plan.composed), data, saturation.AllOutside())
-        except saturation.Unsaturated:
-            return False
-        note_saturation(self._plan.composed.pixel_type)
-        return True
 
     def _staged(self, folder: str) -> dict[str, str]:
         return {path: os.path.join(folder, f"output-{n}") for n, path in enumerate(self._plan.destination.paths)}
@@ -165,7 +147,7 @@ class Parted:
 
         def report(task: Task, done: Done) -> None:
             staging.add(task, done)
-            progress.report("parts", min(len(staging.done), total), total)
+            progress.report("parts", len(staging.done), total)
             notes.repeat(done.notes)
             notes.enforce()
 
@@ -174,8 +156,6 @@ class Parted:
         for number, each in enumerate(self.division.rounds):
             tasks = [Task(number, part) for part in range(each.part_count)]
             run(staging.files, [task for task in tasks if task not in staging.done], report)
-        if all(staging.done[task].is_at_the_ends for task in tasks):
-            run(staging.files, [_SATURATION], report)
 
     def _published(self, staging: Staging, files: Files) -> Outcome:
         plan, device = self._plan, max(done.device for done in staging.done.values())

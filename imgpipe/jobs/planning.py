@@ -5,16 +5,17 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from imgpipe import formats, limits, notes
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import FRAME, DType, PixelType, Range, Shape
-from imgpipe.graph.values import Source
+from imgpipe.graph.types import FRAME, DType, Range, Shape
 from imgpipe.jobs import video
-from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination
+from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination, room_for_numbers
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
 from imgpipe.pipeline import any_size
@@ -23,6 +24,7 @@ from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages.declare import IN_PLACE
+from imgpipe.stages.kinds import OutType
 from imgpipe.streaming.frames import takes_frames_as_they_come
 from imgpipe.streaming.sliding import FAR_FRAMES, slides
 from imgpipe.streaming.streamer import Graph
@@ -40,7 +42,7 @@ class Job(NamedTuple):
     steps: tuple[Step, ...]
     read: ReadOptions
     write: WriteOptions
-    out_dtype: PixelType | None = None
+    out_dtype: OutType | None = None
     strict: bool = False
     lists: tuple[str, ...] = ()
     """The files that named its inputs and stages."""
@@ -125,25 +127,18 @@ class Planner:
         self._composed = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose)
         self._for_any_size = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose_for_any_size)
 
-    def _compose(
-        self, shape: Shape, dtype: DType, reading: Reading, values: Range | None, packing: Packing | None
-    ) -> Composed:
+    def _compose(self, shape: Shape, dtype: DType, reading: Reading, wanted: Wanted, values: Range | None) -> Composed:
         # Only a job that has met another shape before is likely to meet many.
-        if self._composed.cache_info().currsize and values is None and packing is None and any_size.covers(shape):
-            prototype = self._for_any_size(shape._replace(height=0, width=0), dtype, reading)
+        if self._composed.cache_info().currsize and values is None and not wanted.packing and any_size.covers(shape):
+            prototype = self._for_any_size(shape._replace(height=0, width=0), dtype, reading, wanted)
             if prototype:
                 return prototype.bound(shape)
-        return self._compose_anew(build.source(shape, dtype, values=values), reading, packing)
+        return compose(self.job.steps, build.source(shape, dtype, values=values), self._operands, reading, wanted)
 
-    def _compose_anew(self, source: Source, reading: Reading, packing: Packing | None = None) -> Composed:
-        job = self.job
-        splits = job.write.split and not job.write.streamed
-        wanted = Wanted(job.out_dtype, packing, job.drops_alpha, flags=True, splits=splits)
-        return compose(job.steps, source, self._operands, reading, wanted)
-
-    def _compose_for_any_size(self, shape: Shape, dtype: DType, reading: Reading) -> AnySize | None:
+    def _compose_for_any_size(self, shape: Shape, dtype: DType, reading: Reading, wanted: Wanted) -> AnySize | None:
         def compose_for(height: int, width: int) -> Composed:
-            return self._compose_anew(build.source(shape._replace(height=height, width=width), dtype), reading)
+            source = build.source(shape._replace(height=height, width=width), dtype)
+            return compose(self.job.steps, source, self._operands, reading, wanted)
 
         # A formula may depend on the size in any way.
         return None if reading.packing or any(step.has_formula for step in self.job.steps) else AnySize.of(compose_for)
@@ -151,11 +146,10 @@ class Planner:
     def composed_for(
         self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None
     ) -> Composed:
-        shape, reading = (
-            source.values.shape.resized(FRAME, frames),
-            Reading.of(source, with_grid=bool(self._operand_files)),
-        )
-        return self._composed(shape, source.values.dtype, reading, values, packing)
+        job, reading = self.job, Reading.of(source, with_grid=bool(self._operand_files))
+        splits = job.write.split and not job.write.streamed
+        wanted = Wanted(job.out_dtype, room_for_numbers(job.write, source), packing, job.drops_alpha, True, splits)
+        return self._composed(source.values.shape.resized(FRAME, frames), source.values.dtype, reading, wanted, values)
 
     @contextlib.contextmanager
     def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Prepared]:
@@ -228,5 +222,7 @@ class Planner:
         known = marks = source.metadata
         if composed.has_nan_for_nodata and known.nodata is None and not known.has_mask:
             marks = self._operands.marking(self._operand_files)
-        maximum = composed.images[-1].maximum if self.job.out_dtype is None else None
+        last = composed.images[-1]
+        keeps_type = not isinstance(self.job.out_dtype, np.dtype) and str(composed.pixel_type) == str(last.pixel_type)
+        maximum = last.maximum if keeps_type else None
         return source._replace(metadata=known._replace(maximum=maximum, nodata=marks.nodata, has_mask=marks.has_mask))

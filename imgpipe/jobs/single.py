@@ -15,7 +15,7 @@ from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Held
 from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
-from imgpipe.jobs import saturation, validity
+from imgpipe.jobs import validity
 from imgpipe.jobs.destination import Destination, is_stream
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.frame_files import FrameFiles
@@ -24,7 +24,6 @@ from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of
 from imgpipe.jobs.tables import Summarised
 from imgpipe.notes import Note
-from imgpipe.pipeline.collapse import note_saturation
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.storage.atomic import FileId, file_id
@@ -324,7 +323,7 @@ class Runner(Planner):
                 has_labels = composed.images[-1].objects_span is not None
                 sheet = Sheet(outputs, composed.shape, plan.source.type, _pixel_type(plan), has_labels=has_labels)
             writer = validity.marked(sheet or outputs, composed, destination)
-            frames = self._watched(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
+            frames = self.stream(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
@@ -334,20 +333,3 @@ class Runner(Planner):
                 stamps = outputs.stamps(files.kept)
                 outputs.close()  # removing what they replaced takes time too
         return outcome_of(plan, files, stamps, frames, streamer.backend.name)
-
-    def _watched(
-        self, plan: Prepared, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None
-    ) -> int:
-        """Streams the result, with a note if every value saturates. To be sure of that, it reads the input again."""
-        composed = plan.composed
-        can_tell = not (plan.source.values.arriving or plan.destination.each.packing or writer.empty)
-        if composed.unsaturated is None or not can_tell:
-            return self.stream(plan, streamer, writer, see_first)
-        at_the_ends = saturation.AtTheEnds(writer, composed)
-        frames = self.stream(plan, streamer, at_the_ends, see_first)
-        if at_the_ends.is_so():
-            test = plan._replace(composed=composed._replace(root=saturation.is_outside(composed)))
-            with contextlib.suppress(saturation.Unsaturated):
-                self.stream(test, streamer, saturation.AllOutside())
-                note_saturation(composed.pixel_type)
-        return frames

@@ -29,8 +29,6 @@ class Done(NamedTuple):
     """What a task reports."""
 
     notes: tuple[Note, ...] = ()
-    is_at_the_ends: bool = False
-    """Whether all its values are the least or the greatest of their type."""
     device: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
 
@@ -69,7 +67,7 @@ class Staging:
         for line in lines:
             with contextlib.suppress(KeyError, TypeError):
                 found = tuple(Note(*each) for each in line["notes"])
-                self.done[Task(line["round"], line["part"])] = Done(found, line["at_the_ends"])
+                self.done[Task(line["round"], line["part"])] = Done(found)
         self._log.append(b"\n")  # ends a torn line
         return True
 
@@ -92,7 +90,7 @@ class Staging:
 
     def add(self, task: Task, done: Done) -> None:
         with self._lock:
-            self._append({**task._asdict(), "notes": done.notes, "at_the_ends": done.is_at_the_ends})
+            self._append({**task._asdict(), "notes": done.notes})
             self.done[task] = done
 
     def _append(self, entry: dict[str, Any]) -> None:

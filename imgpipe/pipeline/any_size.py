@@ -49,7 +49,6 @@ class AnySize:
             images=list(map(image_of, old.images)),
             shape=after,
             provenance=old.provenance._replace(before=source.shape, after=after),
-            unsaturated=old.unsaturated and image_of(old.unsaturated),
         )
 
 
@@ -64,4 +63,4 @@ def _signature(composed: Composed) -> Hashable | None:
         return None
     graph = sizes.size_free_signature(_nodes_of(composed), composed.source)
     provenance = composed.provenance
-    return graph and (graph, tuple(composed.notes), provenance.placement, provenance.kept)
+    return graph and (graph, composed.pixel_type.name, tuple(composed.notes), provenance.placement, provenance.kept)

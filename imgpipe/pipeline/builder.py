@@ -9,6 +9,7 @@ import numpy as np
 
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.graph.values import Source
@@ -60,6 +61,7 @@ class Builder:
             image.exponent,
         )
         result = result if is_unchanged else _keeping(result, stage.keeps(given))
+        result = result._replace(content=stage.gives(image, given) or _filtered(result, stage.keeps(given)))
         for operand in (value for value in given.values() if isinstance(value, Image)):
             result = after_operand(result, image, operand)
         has_lost_nan = not stage.marks_missing and result.node.range.finite and _has_same_pixels(image, result)
@@ -114,6 +116,11 @@ def _built(step: Step, image: Image, given: Given) -> Image:
 def _keeping(image: Image, kept: Keeps) -> Image:
     has_channels = Keeps.CHANNELS in kept and image.channels is not None and len(image.channels) == image.shape.channels
     return image._replace(kept=image.kept & kept, channels=image.channels if has_channels else None)
+
+
+def _filtered(result: Image, kept: Keeps) -> Content:
+    """Gives what a filter's result holds. A mask or classes become a picture, unless values were only chosen."""
+    return result.content if Keeps.VALUES in kept or result.content is Content.NUMBERS else Content.PICTURE
 
 
 def _has_same_pixels(before: Image, after: Image) -> bool:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from imgpipe import notes
 from imgpipe.formats.base import Input
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.packing import Packing
@@ -15,15 +18,16 @@ from imgpipe.graph.tables import Table
 from imgpipe.graph.types import CHANNEL, INT128, RESULT, UINT8, PixelType, Shape, can_hold, is_integer
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
-from imgpipe.pipeline.collapse import note_collapse, note_saturation, noting_any_saturation, saturating_range
 from imgpipe.pipeline.operands import Operands
+from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, kinds, nodata, packing
-from imgpipe.stages.checks import with_room_for_labels
+from imgpipe.stages.checks import with_room_for_labels, with_room_for_values
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.rounding import to_pixels
+from imgpipe.stages.tone import alpha_as
 from imgpipe.storage.boxes import Reader
 
 
@@ -45,8 +49,6 @@ class Composed(NamedTuple):
     axes: FrameAxes
     has_flags: bool
     """Whether the results of `root` are followed by as many again, which are 1 where a pixel is missing."""
-    unsaturated: Image | None
-    """The values before they are held to their integer type, if some may lie outside it."""
     luma: list[Image]
     """Like `images`, but of Y alone, if a video's planes are filtered apart."""
 
@@ -77,6 +79,7 @@ class Reading(NamedTuple):
     mask_channels: int = 0
     grid: Grid | None = None
     has_guessed_channels: bool = False
+    has_bands: bool = False
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -92,13 +95,15 @@ class Reading(NamedTuple):
             source.mask.shape.channels if source.mask else 0,
             known.grid if with_grid else None,
             source.has_guessed_channels,
+            source.has_bands,
         )
 
 
 class Wanted(NamedTuple):
     """What is asked of the result."""
 
-    pixel_type: PixelType | None = None
+    pixel_type: kinds.OutType | None = None
+    room: Room = Room()
     packing: Packing | None = None
     drops_alpha: bool = False
     flags: bool = False
@@ -128,15 +133,10 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
         own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
         image = axes.c_as_channels(image) if splits_c else image
-        pixel_type = wanted.pixel_type or image.pixel_type
-        has_pixels, unsaturated = not (steps and steps[-1].table_target == IN_PLACE), None
-        image = with_room_for_labels(image, pixel_type)
-        if has_pixels and wanted.pixel_type is None:
-            note_collapse(image, source, data)
-        if has_pixels and any(step.stage.overshoots for step in steps):
-            image = noting_any_saturation(image, pixel_type)
-        elif has_pixels and not splits_c:
-            unsaturated = _unsaturated(steps, images, pixel_type)
+        has_pixels = not (steps and steps[-1].table_target == IN_PLACE)
+        image, pixel_type = (
+            _typed(image, first, steps, wanted, source, data) if has_pixels else (image, image.pixel_type)
+        )
         is_hidden = has_pixels and image.has_nodata and is_integer(pixel_type)
         has_flags = is_hidden and wanted.flags and not wanted.packing
         if is_hidden and not wanted.flags:
@@ -164,9 +164,26 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         provenance=Provenance(image.placement, own_channels, image.kept, before, pixels.shape, splits_c),
         axes=image.frame_axes,
         has_flags=has_flags,
-        unsaturated=unsaturated,
         luma=yuv[0] if yuv else [],
     )
+
+
+def _typed(
+    image: Image, first: Image, steps: Sequence[Step], wanted: Wanted, source: Source, data: dict[Source, Reader]
+) -> tuple[Image, PixelType]:
+    """Gives the result and its type. Where it must not saturate but might, its values are checked as they pass."""
+    if wanted.pixel_type is None:
+        pixel_type = result_type(image, wanted.room, source, data)
+        if image.content is Content.NUMBERS and is_integer(pixel_type) and not wanted.room.is_picture:
+            image = with_room_for_values(image, pixel_type, "give --out-dtype float64")
+        if wanted.room.marks_alpha and str(pixel_type) != str(image.pixel_type):
+            image = image._replace(alpha=alpha_as(image, pixel_type))
+    else:
+        pixel_type = first.pixel_type if isinstance(wanted.pixel_type, str) else wanted.pixel_type
+        if not steps:
+            remedy = f"convert never saturates: use depth --to {pixel_type} to scale them, or clamp --to {pixel_type}"
+            image = with_room_for_values(image, pixel_type, remedy)
+    return with_room_for_labels(image, pixel_type), pixel_type
 
 
 def _applied(
@@ -188,8 +205,9 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         maximum=reading.maximum,
         grid=reading.grid,
         has_guessed_channels=reading.has_guessed_channels,
+        has_bands=reading.has_bands,
     )
-    if wanted.pixel_type is not None and not is_integer(wanted.pixel_type):
+    if isinstance(wanted.pixel_type, np.dtype) and not is_integer(wanted.pixel_type):
         image = image._replace(precision=max(image.precision, precision_for(wanted.pixel_type)))
     return alphas.split(image) if reading.has_alpha else image
 
@@ -227,16 +245,3 @@ def _channels(planes: list[Image]) -> Sequence[int] | None:
     if any(plane.channels is None for plane in planes):
         return None
     return planes[0].channels if len(planes) == 1 else [each for plane in planes for each in plane.channels or ()]
-
-
-def _unsaturated(steps: Sequence[Step], images: list[Image], pixel_type: PixelType) -> Image | None:
-    """If its range shows that all of it saturates, that gets a note here, and is not left for the values to show."""
-    ends_in_clamp = steps and steps[-1].stage.saturates and not steps[-1].options.get("wrap")
-    image = images[-2] if ends_in_clamp and images[-1].pixel_type == pixel_type else images[-1]
-    if not is_integer(pixel_type) or image.has_nodata or image.node.dtype.kind == "c":
-        return None
-    kept, values = saturating_range(pixel_type), image.range
-    if values.finite and (values.high < kept.low or values.low > kept.high):
-        note_saturation(pixel_type)
-        return None
-    return None if kept.holds(values) else image

@@ -63,7 +63,12 @@ class Operands:
         if opened.has_alpha:
             notes.note("operand alpha", f"the alpha of {value.path} is not used; drop it first with --alpha drop")
             image = alphas.split(image)._replace(alpha=None)
-        image = image._replace(axes=known.axes, grid=known.grid, has_guessed_channels=opened.has_guessed_channels)
+        image = image._replace(
+            axes=known.axes,
+            grid=known.grid,
+            has_guessed_channels=opened.has_guessed_channels,
+            has_bands=opened.has_bands,
+        )
         if opened.mask is None:
             return nodata.marked(image, known.nodata)
         data[mask := build.source(opened.mask.shape, opened.mask.dtype)] = opened.mask
@@ -121,5 +126,7 @@ def known_range(values: Reader) -> Range | None:
     """NumPy's default integers are 64 bits wide but seldom large; knowing that saves 128-bit sums."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.is_on_host:
         return None
-    peak = max(max(-int(part.min()), int(part.max()), 1) for _, part in scanned(values))
-    return Range(-(1 << peak.bit_length()), 1 << peak.bit_length()) if peak < 1 << 62 else None
+    lows, highs = zip(*((int(part.min()), int(part.max())) for _, part in scanned(values)), strict=True)
+    # Whole bits let arrays of about the same size of values share a plan.
+    bits = max(-1 - min(lows), max(highs), 1).bit_length()
+    return Range(-(1 << bits) if min(lows) < 0 else 0, (1 << bits) - 1) if bits < 63 else None

@@ -3,7 +3,9 @@
 import functools
 
 from imgpipe.graph import keys
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import type_range
 from imgpipe.stages.common import Operand
 from imgpipe.stages.declare import Given, stage
 from imgpipe.stages.image import Image
@@ -18,46 +20,55 @@ def _kept_by_limit(given: Given) -> Keeps:
     return _AS_OFFSET if isinstance(given["with_"], Image) else _AS_OFFSET | Keeps.SCALE
 
 
-@stage("--with 10", keeps=_AS_OFFSET)
+def _given_by_limit(image: Image, given: Given) -> Content | None:
+    """Gives numbers if the operand is such, or may have values that the image's type cannot hold."""
+    operand = image.constant(given["with_"])
+    if isinstance(given["with_"], Image):
+        fits = image.can_hold(type_range(operand.pixel_type)) or image.can_hold(operand.range)
+        return None if fits and operand.content is not Content.NUMBERS else Content.NUMBERS
+    return None if image.can_hold(operand.range) else Content.NUMBERS
+
+
+@stage("--with 10", keeps=_AS_OFFSET, gives=Content.NUMBERS)
 def add(image: Image, with_: Operand) -> Image:
     """Add a number, a matrix or another image."""
     return image + with_
 
 
-@stage("--with dark.png", keeps=_AS_OFFSET)
+@stage("--with dark.png", keeps=_AS_OFFSET, gives=Content.NUMBERS)
 def sub(image: Image, with_: Operand) -> Image:
     """Subtract a number, a matrix or another image."""
     return image - with_
 
 
-@stage("--with 1.5", keeps=Keeps.AS_CURVE)
+@stage("--with 1.5", keeps=Keeps.AS_CURVE, gives=Content.NUMBERS)
 def mul(image: Image, with_: Operand) -> Image:
     """Multiply by a number, a matrix or another image."""
     return image * with_
 
 
-@stage("--with flat.npy", keeps=Keeps.AS_CURVE)
+@stage("--with flat.npy", keeps=Keeps.AS_CURVE, gives=Content.NUMBERS)
 def div(image: Image, with_: Operand) -> Image:
     """Divide by a number, a matrix or another image.
 
-    x/0 is infinite, and saturates in an integer output. 0/0 is NaN, and 0 in an integer output.
+    x/0 is infinite, and 0/0 is NaN. In an integer output those are its greatest value, and 0.
     """
     return image / with_
 
 
-@stage("--with 200", keeps=_kept_by_limit)
+@stage("--with 200", keeps=_kept_by_limit, gives=_given_by_limit)
 def min_(image: Image, with_: Operand) -> Image:
     """Take the lesser of each value and an operand. NaN in either gives NaN."""
     return image.chosen(functools.partial(keys.extreme, "min"), with_)
 
 
-@stage("--with other.png", keeps=_kept_by_limit)
+@stage("--with other.png", keeps=_kept_by_limit, gives=_given_by_limit)
 def max_(image: Image, with_: Operand) -> Image:
     """Take the greater of each value and an operand. NaN in either gives NaN."""
     return image.chosen(functools.partial(keys.extreme, "max"), with_)
 
 
-@stage(keeps=_AS_OFFSET)
+@stage(keeps=_AS_OFFSET, gives=Content.NUMBERS)
 def abs_(image: Image) -> Image:
     """Take the absolute value."""
     return abs(image)

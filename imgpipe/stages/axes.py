@@ -36,7 +36,7 @@ def c_as_channels(image: Image) -> Image:
         return image
     axes = image.frame_axes
     moved = image.moved(_on_each(RESULT, lambda node: _frames_as_channels(node, groups_of(axes, "c"))))
-    return moved._replace(axes=tuple(each for each in axes if each[0] != "c"), channels=None)
+    return moved._replace(axes=tuple(each for each in axes if each[0] != "c"), channels=None, has_bands=True)
 
 
 def on_channels(image: Image, work: Callable[[Image], Image]) -> Image:

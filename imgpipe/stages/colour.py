@@ -6,6 +6,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import Mosaic
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
@@ -16,7 +17,7 @@ from imgpipe.stages import kinds
 from imgpipe.stages.axes import c_as_channels, channel_count, on_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.convolution import Divisor, conv
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Given, stage
 from imgpipe.stages.filtering import bordered, with_room
 from imgpipe.stages.image import Image, join
 
@@ -72,6 +73,7 @@ def rgb(
         raise UsageError(f"--background has {len(background)} numbers; give one, or R,G,B")
     if (count := channel_count(image)) not in (1, 3):
         raise UsageError(f"needs 1 or 3 colour channels, not {count}; select some, or check --channels and --layout")
+    image = image._replace(has_bands=False)
     alpha, colours = image.alpha, image._replace(alpha=None)
     if alpha is None:
         return image if count == 3 else join([colours] * 3, CHANNEL)._replace(channels=None)
@@ -83,7 +85,14 @@ def rgb(
     return joined._replace(channels=joined.channels if count == 3 else None)
 
 
-@stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4", keeps=Keeps.PLACES | Keeps.DETAIL)
+def _given_by_mix(image: Image, given: Given) -> Content | None:
+    """Gives numbers if a row makes a difference of channels, rather than a colour."""
+    rows = np.atleast_2d(given["matrix"]) * np.sign(given["divisor"])
+    is_difference = (rows.sum(-1) <= 0) & (rows.min(-1) < 0)
+    return Content.NUMBERS if is_difference.any() and not any(given["bias"]) else None
+
+
+@stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4", keeps=Keeps.PLACES | Keeps.DETAIL, gives=_given_by_mix)
 def mix(
     image: Image,
     matrix: Annotated[Array, kinds.MATRIX, "A row for each output channel, with a weight for each input channel."],
@@ -136,6 +145,7 @@ def demosaic(
     Only the border reflect keeps the mosaic's colours apart at the edges.
     """
     _check_mosaic(image)
+    image = image._replace(has_bands=False)
     taps = _mosaic_taps(pattern, method)
     rim = taps.shape[3] // 2
     taps = np.roll(taps, (rim, rim), (0, 1)) if border == "valid" else taps

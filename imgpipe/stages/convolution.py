@@ -8,6 +8,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
@@ -47,6 +48,11 @@ def _averages(given: Given, tolerance: float = 0.01) -> bool:
     return bool(given["normalize"] or np.allclose(sums, given["divisor"], rtol=tolerance, atol=0))
 
 
+def _given(image: Image, given: Given) -> Content | None:
+    """Gives numbers, unless the taps of each kernel sum to 1."""
+    return None if _averages({**given, "bias": (0,)}) else Content.NUMBERS
+
+
 def _kept(given: Given) -> Keeps:
     if any(taps.ndim == 4 for taps in given["kernel"]):
         return Keeps.PLACES
@@ -72,7 +78,7 @@ def _note_volume(taps: Array) -> None:
         )
 
 
-@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16", averages=_averages, keeps=_kept)
+@stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16", averages=_averages, keeps=_kept, gives=_given)
 def conv(
     image: Image,
     kernel: Annotated[list[Array], kinds.KERNELS, "Inline (';' between rows), a text file or .npy. Repeat for a bank."],
@@ -149,7 +155,7 @@ def _as_layer(image: Image, taps: Array, work: Callable[[Image], Image]) -> Imag
     return work(image) if taps.shape[1] == image.shape.channels else on_channels(image, work)
 
 
-@stage("--kernel 1,2,1 --normalize --border valid", averages=_averages, keeps=_kept_by_row)
+@stage("--kernel 1,2,1 --normalize --border valid", averages=_averages, keeps=_kept_by_row, gives=_given)
 def conv1d(
     image: Image,
     kernel: Annotated[list[Array], kinds.TAP_ROWS, "One row of taps: inline, a text file or .npy. Repeat for a bank."],

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.stages import kinds
 from imgpipe.stages.image import Image
@@ -48,12 +49,13 @@ class Stage:
 
     `example`: arguments for the help.
     `keeps`: what it leaves true, perhaps depending on its options. Metadata that needs more is left out.
+    `gives`: what its result holds, perhaps depending on its input and options. None is for a filter, whose result
+    holds what its input did.
     `alpha`: what it does with an alpha channel by default.
     `copies_bits`: it only moves values, so it takes any type, and alpha moves along by itself.
     `averages`: for a weighted sum of neighbours, whether these options make it an average; None if they make it
     no such sum.
     `saturates`: it holds values to a type's range, as the output would.
-    `overshoots`: it raises peaks by no known amount, so any value that then saturates gets a note.
     `marks_missing`: it decides by itself which results are missing. Otherwise those of missing pixels are.
     `prints`: with no -o, it writes numbers.
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
@@ -66,11 +68,11 @@ class Stage:
         example: str,
         *,
         keeps: Keeps | Callable[[Given], Keeps] = Keeps.NOTHING,
+        gives: Content | Callable[[Image, Given], Content | None] | None = None,
         alpha: str = "keep",
         copies_bits: bool | Callable[[Given], bool] = False,
         averages: Callable[[Given], bool | None] | None = None,
         saturates: bool = False,
-        overshoots: bool = False,
         marks_missing: bool = False,
         prints: bool = False,
         table: str | None = None,
@@ -81,11 +83,14 @@ class Stage:
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
-        self._keeps, self.table, self.overshoots = keeps, table, overshoots
+        self._keeps, self._gives, self.table = keeps, gives, table
         self.marks_missing = marks_missing
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)
+
+    def gives(self, image: Image, given: Given) -> Content | None:
+        return self._gives(image, given) if callable(self._gives) else self._gives
 
     def copies_bits(self, given: Given) -> bool:
         return self._copies_bits if isinstance(self._copies_bits, bool) else self._copies_bits(given)

@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT, UINT8
@@ -28,7 +29,7 @@ _FOR_LENGTHS = Effective(
 _FOR_SIGNS = Effective(lambda given: not given["magnitude"], "on a magnitude; leave it out")
 
 
-@stage("--magnitude", averages=lambda given: False, keeps=Keeps.AS_FILTER)
+@stage("--magnitude", averages=lambda given: False, keeps=Keeps.AS_FILTER, gives=Content.NUMBERS)
 def sobel(
     image: Image,
     *,
@@ -42,8 +43,8 @@ def sobel(
 ) -> Image:
     """Find the X and Y gradients, or their magnitude.
 
-    X correlates with 1,0,-1;2,0,-2;1,0,-1 and Y with its transpose. Negative gradients become 0 in an unsigned
-    output; keep them with --out-dtype int16.
+    X correlates with 1,0,-1;2,0,-2;1,0,-1 and Y with its transpose. Raw files and pictures keep the input's type, in
+    which negative gradients may become 0; --out-dtype int16 keeps them.
     """
     across = np.outer(_SMOOTHING[operator], (-1, 0, 1) if flip else (1, 0, -1))
     taps = {"x": across, "y": across.T, "both": np.stack([across, across.T])}[axis]
@@ -67,13 +68,13 @@ def _length(x: Image, y: Image) -> Image:
     return x.holding(build.apply("sqrt" if squares.node.exact else "rough_sqrt", node, dtype=node.dtype))
 
 
-@stage("--out-dtype int16", averages=lambda given: False, keeps=Keeps.AS_FILTER)
+@stage(averages=lambda given: False, keeps=Keeps.AS_FILTER, gives=Content.NUMBERS)
 def laplacian(image: Image, *, border: Border = "replicate", value: Fill = 0) -> Image:
     """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
     return correlate(image, np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), border=border, value=value)
 
 
-@stage("--low 50 --high 150", keeps=Keeps.PLACES)
+@stage("--low 50 --high 150", keeps=Keeps.PLACES, gives=Content.MASK)
 def canny(
     image: Image,
     *,

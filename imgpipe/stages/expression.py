@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Fill
@@ -32,4 +33,4 @@ def expr(
     channels. The text is parsed, and never run as code.
     """
     assert text is not None  # by now it has the file's text, and the numbers that were set
-    return text(image, border, value)
+    return text(image._replace(content=Content.NUMBERS) if image.content is Content.PICTURE else image, border, value)

@@ -8,6 +8,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Grid, Placement
@@ -20,6 +21,7 @@ from imgpipe.graph.types import (
     FLOAT64,
     UINT8,
     DType,
+    Narrow,
     PixelType,
     Range,
     Shape,
@@ -55,7 +57,7 @@ class Image(NamedTuple):
 
     node: Node
     pixel_type: PixelType
-    """What the values become on output."""
+    """The type whose units the values are in. It is the output's, unless they are numbers that need more room."""
     precision: DType
     """The float type for filters that cannot be exact."""
     denominator: int = 1
@@ -76,8 +78,11 @@ class Image(NamedTuple):
     """Whether NaN stands for missing pixels, which no stage may turn into numbers."""
     has_guessed_channels: bool = False
     """Whether its channels are an axis that its file does not name, and so may be frames."""
-    is_sum: bool = False
-    """Whether its type is that of a sum, which nobody chose."""
+    has_bands: bool = False
+    """Whether its channels are known to be separate measurements, so that three of them are not RGB."""
+    content: Content = Content.PICTURE
+    is_stretched: bool = False
+    """Whether a stage has scaled its values to the white of their type."""
     objects_span: str | None = None
     """If `label` made it: the axis of frames that its objects run along, as in `Placement.picks`, or FLAT."""
     table: Table | None = None
@@ -101,9 +106,24 @@ class Image(NamedTuple):
         return self.maximum or white(self.pixel_type)
 
     @property
+    def knows_white(self) -> bool:
+        """Whether `white` is that of its values. A 16-bit or float type alone says little: it may hold any range."""
+        is_full = self.pixel_type.itemsize == 1 or isinstance(self.pixel_type, Narrow)
+        return is_full or self.maximum is not None or self.is_stretched
+
+    @property
+    def is_rgb(self) -> bool:
+        """Whether its channels are the three colours of a picture."""
+        return self.shape.channels == 3 and not self.has_bands
+
+    @property
     def is_whole(self) -> bool:
         """Whether its values are known to be whole numbers."""
         return self.node.exact and self.denominator == 1
+
+    def can_hold(self, values: Range) -> bool:
+        """Tells whether these values lie within its pixel type."""
+        return type_range(self.pixel_type).holds(values)
 
     def placed(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Image":
         """Says how a step has moved its pixels, as `Placement.scaled`."""
@@ -134,7 +154,7 @@ class Image(NamedTuple):
 
     def typed(self, pixel_type: PixelType) -> "Image":
         precision = max(self.precision, precision_for(pixel_type))
-        return self._replace(pixel_type=pixel_type, precision=precision, maximum=None, is_sum=False)
+        return self._replace(pixel_type=pixel_type, precision=precision, maximum=None, is_stretched=False)
 
     def numeric(self) -> "Image":
         """Refuses types that can only be copied."""

@@ -5,7 +5,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from imgpipe import limits
 from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.borders import MODES, border_named
 from imgpipe.graph.types import PIXEL_TYPES, PixelType, type_named
+
+# As an output's type, this asks for the input's.
+SAME: Final = "same"
+OutType = PixelType | Literal["same"]
 
 
 class Kind(NamedTuple):
@@ -217,6 +221,10 @@ def _pixel_type(value: Any) -> PixelType:
     return found
 
 
+def _out_type(value: Any) -> OutType:
+    return SAME if isinstance(value, str) and value.lower() == SAME else _pixel_type(value)
+
+
 def choice(*names: str) -> Kind:
     def parse(value: Any) -> str:
         if str(value).lower() not in names:
@@ -266,6 +274,7 @@ INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
 LEVEL = number_or("otsu")
 NUMBERS = Kind("N[,N...]", "ArrayLike", lambda value: tuple(map(_finite, _items(value))))
 TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
+OUT_TYPE = Kind("TYPE|same", "DTypeLike", _out_type, (*PIXEL_TYPES, SAME))
 BORDER = Kind("BORDER", "str", lambda value: border_named(str(value), valid=True), (*MODES, "valid"))
 PAD_MODE = Kind("BORDER", "str", lambda value: border_named(str(value), valid=False), MODES)
 CONNECTIVITY = choice("4", "8", "6", "26")._replace(python="Literal[4, 8, 6, 26]")

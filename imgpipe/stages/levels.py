@@ -1,11 +1,13 @@
 """Stages that compare values with levels, which may come from the image itself."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Literal
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import (
     CHANNEL,
@@ -21,8 +23,9 @@ from imgpipe.graph.types import (
     white,
 )
 from imgpipe.stages import kinds, nodata, statistics
+from imgpipe.stages.axes import with_channels
 from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import centre
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import to_pixels, to_whole
@@ -31,12 +34,31 @@ from imgpipe.stages.tone import alpha_as
 
 FAMILY = "Tone and type"
 
-_AXES = {"frame": (Y, CHANNEL), "stack": (Y, CHANNEL, FRAME)}
 _FOR_WINDOWS = Effective(lambda given: given["window"] is not None, "without --window")
 _FOR_OTSU = Effective(lambda given: given["level"] == "otsu", "without --level otsu")
 
 
-@stage("--level 100", keeps=lambda given: Keeps.AS_FILTER if given["window"] else Keeps.AS_CURVE)
+def _shared_axes(image: Image, per: str) -> tuple[int, ...]:
+    """Gives the axes, besides that of the columns, along which values share a level or a range."""
+    return (Y, *((CHANNEL,) if image.is_rgb else ()), *((FRAME,) if per == "stack" else ()))
+
+
+def _by_channel(image: Image, work: Callable[[Image], Image], per: str) -> Image:
+    """Applies work that may span frames so that it keeps the channels of a stack's C axis apart."""
+    return with_channels(image, work) if per == "stack" else work(image)
+
+
+def _given_by_threshold(image: Image, given: Given) -> Content:
+    high = given["high"]
+    is_pixel = high is None or (
+        image.can_hold(Range(high, high)) and (high % 1 == 0 or not is_integer(image.pixel_type))
+    )
+    return Content.MASK if is_pixel else Content.NUMBERS
+
+
+@stage(
+    "--level 100", keeps=lambda given: Keeps.AS_FILTER if given["window"] else Keeps.AS_CURVE, gives=_given_by_threshold
+)
 def threshold(
     image: Image,
     *,
@@ -53,9 +75,9 @@ def threshold(
 ) -> Image:
     """Turn values above a level into white, and all others (NaN too) into 0.
 
-    Otsu's level is that of each frame or of the stack, over all channels. For pixels of up to 16 bits it takes the
-    values rounded, after scaling any fractions up to their type's range, and for others 256 steps between the least and
-    the greatest.
+    Otsu's level is that of each frame or of the stack. RGB shares one, and other channels have one each. For pixels of
+    up to 16 bits it takes the values rounded, after scaling any fractions up to their type's range, and for others 256
+    steps between the least and the greatest.
     """
     top = white(image.pixel_type)
     if window is not None and level is not None:
@@ -64,7 +86,10 @@ def threshold(
         mean = pool(image, window=window, border=border, value=value)
         widths = tuple(side for size in window for side in (size // 2, (size - 1) // 2))
         image, level = centre(image, widths, border) - mean, -margin
-    above = _above_otsu(image, per) if isinstance(level, str) else image.above(top / 2 if level is None else level)
+    if isinstance(level, str):
+        above = _by_channel(image, lambda pixels: _above_otsu(pixels, per), per)
+    else:
+        above = image.above(top / 2 if level is None else level)
     return nodata.kept(image, (above * -1 + 1 if invert else above) * (top if high is None else high))
 
 
@@ -85,10 +110,10 @@ def _above_otsu(image: Image, per: Literal["frame", "stack"]) -> Image:
         levels = image.holding(to_pixels(normalize(image._replace(alpha=None), per=per), UINT8))
     if not type_range(UINT16).holds(levels.node.range):
         levels -= int(levels.node.range.low)
-    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _AXES[per])))
+    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _shared_axes(image, per))))
 
 
-@stage(keeps=Keeps.AS_CURVE)
+@stage(keeps=Keeps.AS_CURVE, gives=Content.PICTURE)
 def normalize(
     image: Image,
     *,
@@ -98,14 +123,17 @@ def normalize(
 ) -> Image:
     """Stretch the range of values to 0..white of a type, which for floats is 1.
 
-    The channels of a frame share one range, which leaves out NaN and infinities. A flat frame becomes 0.
+    RGB shares one range, and other channels have one each. It leaves out NaN and infinities. A flat frame becomes 0.
     """
     if not 0 <= clip < 50:
         raise UsageError(f"--clip is a percentage for each end, so it must be from 0 to below 50, not {clip}")
+    return _by_channel(image, lambda pixels: _stretched(pixels, clip, to, _shared_axes(pixels, per)), per)
+
+
+def _stretched(image: Image, clip: float, to: PixelType, axes: tuple[int, ...]) -> Image:
     image, top = image.holding(image.node), white(to)  # the scale cancels out
     if image.node.range.peak > 1e300:
         image = image * 2.0 ** -(int(top).bit_length() + 2)  # leaves room for white times a difference
-    axes = _AXES[per]
     share = Fraction(clip).limit_denominator(10**6) / 100
     ends = statistics.percentiles(image.node, share, axes) if clip else statistics.extremes(image.node, axes)
     low, high = (image.holding(node if node.exact else build.cast(node, FLOAT64)) for node in ends)
@@ -113,4 +141,4 @@ def normalize(
     stretched = ((values - low) * top).apply("div_or_zero", high - low)
     # Ranges do not know that values lie between their own minimum and maximum.
     node = build.bounded(stretched.node, Range(0.0, float(top), image.node.range.finite))
-    return nodata.kept(image, stretched.holding(node)).typed(to)._replace(alpha=alpha_as(image, to))
+    return nodata.kept(image, stretched.holding(node)).typed(to)._replace(alpha=alpha_as(image, to), is_stretched=True)

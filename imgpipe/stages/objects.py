@@ -7,6 +7,7 @@ from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
+from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
@@ -38,7 +39,7 @@ def _is_background(image: Image) -> Node:
     return build.bounded(build.saturate(build.apply("max", _is_zero(image), is_nan), UINT8), Range(0, 1))
 
 
-@stage("--min-area 20", keeps=Keeps.AS_FILTER, alpha="drop")
+@stage("--min-area 20", keeps=Keeps.AS_FILTER, gives=Content.CLASSES, alpha="drop")
 def label(
     image: Image,
     *,
@@ -74,7 +75,7 @@ def label(
     return numbers.typed(UINT32)._replace(objects_span=span)
 
 
-@stage("--spacing 1,1", keeps=Keeps.AS_FILTER, alpha="drop")
+@stage("--spacing 1,1", keeps=Keeps.AS_FILTER, gives=Content.NUMBERS, alpha="drop")
 def distance(
     image: Image,
     *,

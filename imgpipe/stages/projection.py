@@ -11,6 +11,7 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.stages import skipping, statistics
@@ -51,6 +52,7 @@ class _Reducer(NamedTuple):
     "--op max",
     averages=lambda given: given["op"] == "mean" or None,
     keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
+    gives=lambda image, given: Content.NUMBERS if given["op"] in ("mean", "sum", "std", "clipped") else None,
 )
 def project(
     image: Image,
@@ -91,7 +93,7 @@ def _projected(image: Image, axis: int, reducer: _Reducer) -> Image:
         return image.following(keys.values_like(chosen, image.node))
     if op in ("mean", "sum"):
         result = _total(image, axis, averages=op == "mean", skips=skips)
-        return result if op == "mean" else result.typed(as_sum(image).pixel_type)._replace(is_sum=True)
+        return result if op == "mean" else result.typed(as_sum(image).pixel_type)
     if op == "std":
         return _spread(image, functools.partial(_total, axis=axis, averages=True, skips=skips))
     if count > limits.RANKED_FRAMES:

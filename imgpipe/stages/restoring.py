@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, Array
@@ -36,7 +37,7 @@ def _kept_by_deconvolve(given: Given) -> Keeps:
     return _AS_ESTIMATE & ~Keeps.SCALE if given["background"] else _AS_ESTIMATE
 
 
-@stage("--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, overshoots=True)
+@stage("--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, gives=Content.NUMBERS)
 def deconvolve(
     image: Image,
     psf: Annotated[

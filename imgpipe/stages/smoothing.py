@@ -9,6 +9,7 @@ import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
+from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
@@ -130,7 +131,12 @@ def _kept_by_pool(given: Given) -> Keeps:
     return Keeps.AS_AVERAGE if given["op"] == "mean" else Keeps.AS_FILTER | Keeps.UNIT
 
 
-@stage("--window 2x2 --stride 2", averages=lambda given: given["op"] == "mean", keeps=_kept_by_pool)
+@stage(
+    "--window 2x2 --stride 2",
+    averages=lambda given: given["op"] == "mean",
+    keeps=_kept_by_pool,
+    gives=lambda image, given: Content.NUMBERS if given["op"] == "sum" else None,
+)
 def pool(
     image: Image,
     *,

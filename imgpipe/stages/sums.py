@@ -1,6 +1,7 @@
 """Stages that add up whole rows, columns or frames."""
 
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, INT64, X, Y
 from imgpipe.stages.common import Axis, Operand
@@ -14,7 +15,7 @@ _AS_SUM = Keeps.AS_FILTER | Keeps.UNIT
 
 def as_sum(image: Image) -> Image:
     """The image with the type that its sums have: int64 for whole numbers, else float64."""
-    return image.typed(INT64 if image.is_whole else FLOAT64)._replace(is_sum=True)
+    return image.typed(INT64 if image.is_whole else FLOAT64)
 
 
 def _swept(image: Image, axis: str, running: bool) -> Image:
@@ -25,7 +26,7 @@ def _swept(image: Image, axis: str, running: bool) -> Image:
     return as_sum(image).following(node).placed(across, down)
 
 
-@stage("--axis x", alpha="drop", prints=True, keeps=_AS_SUM)
+@stage("--axis x", alpha="drop", prints=True, keeps=_AS_SUM, gives=Content.NUMBERS)
 def sum_(image: Image, *, axis: Axis = "both") -> Image:
     """Add up each channel of each frame, or its rows or columns.
 
@@ -34,13 +35,13 @@ def sum_(image: Image, *, axis: Axis = "both") -> Image:
     return _swept(image, axis, running=False)._replace(alpha=None)
 
 
-@stage("--with weights.npy", alpha="drop", prints=True, keeps=Keeps.AS_FILTER)
+@stage("--with weights.npy", alpha="drop", prints=True, keeps=Keeps.AS_FILTER, gives=Content.NUMBERS)
 def dot(image: Image, with_: Operand, *, axis: Axis = "both") -> Image:
     """Multiply by an operand and add up, as sum does."""
     return sum_(image._replace(precision=FLOAT64) * with_, axis=axis)
 
 
-@stage("--format npy", keeps=_AS_SUM)
+@stage("--format npy", keeps=_AS_SUM, gives=Content.NUMBERS)
 def cumsum(image: Image, *, axis: Axis = "both") -> Image:
     """Take running sums; along both axes, the integral image.
 

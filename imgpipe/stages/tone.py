@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
@@ -31,16 +32,26 @@ from imgpipe.stages.rounding import clamping, to_pixels, to_whole
 
 FAMILY = "Tone and type"
 
-_FOR_INTEGERS = Effective(lambda given: is_integer(given["to"]), "on floats; give --to an integer type")
+_FOR_INTEGERS = Effective(lambda given: is_integer(given["to"] or UINT8), "on floats; give --to an integer type")
 _LONGEST_CURVE = 1 << 16
 # Up to this power, the error of a GPU's quick logarithm stays below 3e-6 of the result.
 _STEEPEST_QUICK_CURVE = 16
 
 
+def _clamped_type(image: Image, to: PixelType | None) -> PixelType:
+    return to or (image.pixel_type if image.pixel_type.kind == "u" else UINT8)
+
+
 def _explain_clamp(image: Image, given: Given) -> str:
-    if given["wrap"] and is_integer(given["to"]):
-        return "wrapped into {}..{}".format(*type_range(given["to"]).ends)
-    return clamping(image, given["to"], *_limits(given["to"], given["min_"], given["max_"]))
+    to = _clamped_type(image, given["to"])
+    if given["wrap"] and is_integer(to):
+        return "wrapped into {}..{}".format(*type_range(to).ends)
+    return clamping(image, to, *_limits(to, given["min_"], given["max_"]))
+
+
+def _in_a_set_type(image: Image, given: Given) -> Content:
+    """Gives what an image holds once a stage has set its type: numbers then need no more room."""
+    return Content.PICTURE if image.content is Content.NUMBERS else image.content
 
 
 def _limits(to: PixelType, low: float | None, high: float | None) -> tuple[float | None, float | None]:
@@ -51,11 +62,15 @@ def _kept_by_clamp(given: Given) -> Keeps:
     return Keeps.AS_CURVE if given["wrap"] else Keeps.AS_CURVE | Keeps.UNIT | Keeps.SCALE
 
 
-@stage("--to uint8 --round half-up", explains=_explain_clamp, keeps=_kept_by_clamp, saturates=True)
+@stage(
+    "--to uint8 --round half-up", explains=_explain_clamp, keeps=_kept_by_clamp, gives=_in_a_set_type, saturates=True
+)
 def clamp(
     image: Image,
     *,
-    to: Annotated[PixelType, kinds.TYPE, "The type of the result."] = UINT8,
+    to: Annotated[
+        PixelType | None, kinds.TYPE, "The type of the result. Default: an unsigned input's own, or else uint8."
+    ] = None,
     min_: Annotated[float | None, "The lowest value. Default: the type's."] = None,
     max_: Annotated[float | None, "The highest value. Default: the type's."] = None,
     round_: Annotated[
@@ -69,6 +84,7 @@ def clamp(
 
     NaN becomes 0 in an integer type.
     """
+    to = _clamped_type(image, to)
     low, high = _limits(to, min_, max_)
     if low is not None and high is not None and low > high:
         raise UsageError(f"no {to} value lies between --min {min_} and --max {max_}")
@@ -83,7 +99,8 @@ def clamp(
         first, last = map(int, type_range(to).ends)
         offsets = (image.holding(to_whole(image, round_)) - first).node
         image = image.holding(build.apply("floor_mod", offsets, build.scalar(last - first + 1))) + first
-    return image.holding(to_pixels(image, to, round_)).typed(to)
+    pixels = image.holding(to_pixels(image, to, round_))
+    return pixels if str(to) == str(image.pixel_type) else pixels.typed(to)
 
 
 def alpha_as(image: Image, to: PixelType) -> Image | None:
@@ -91,7 +108,7 @@ def alpha_as(image: Image, to: PixelType) -> Image | None:
     return image.alpha and depth(image.alpha, to=to)
 
 
-@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES)
+@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES, gives=_in_a_set_type)
 def depth(
     image: Image,
     *,
@@ -103,7 +120,7 @@ def depth(
     Alpha is scaled too.
     """
     old, new = int(white(from_) if from_ else image.white), int(white(to))
-    common, wide = math.gcd(old, new), image.typed(to)
+    common, wide = math.gcd(old, new), image.typed(to)._replace(is_stretched=bool(from_) or image.knows_white)
     scaled = wide if new == common else wide * (new // common)
     alpha = image.alpha and depth(image.alpha, to=to, from_=from_)
     return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
@@ -149,7 +166,15 @@ def _kept_by_table(given: Given) -> Keeps:
     return Keeps.AS_CURVE & ~Keeps.CHANNELS if has_columns else Keeps.AS_CURVE
 
 
-@stage("--table 0,0,64,128,255", keeps=_kept_by_table)
+def _given_by_table(image: Image, given: Given) -> Content | None:
+    """Gives numbers if the entries lie outside the image's type, or are fractions of 1."""
+    table = given["table"]
+    entries = Range(table.min().item(), table.max().item(), bool(np.isfinite(table).all()))
+    are_fractions = entries.peak <= 1 and bool((table % 1).any())
+    return Content.NUMBERS if are_fractions or not image.can_hold(entries) else None
+
+
+@stage("--table 0,0,64,128,255", keeps=_kept_by_table, gives=_given_by_table)
 def lut(
     image: Image, table: Annotated[Array, kinds.MATRIX, "One row of entries, or a column for each output channel."]
 ) -> Image:

@@ -12,7 +12,7 @@ from imgpipe.graph.types import Shape
 from imgpipe.jobs import workers
 from imgpipe.jobs.devices import Request
 from imgpipe.pipeline.chain import parse_chain
-from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.compose import Wanted, compose
 from imgpipe.pipeline.operands import Operands
 from tests import oracle
 
@@ -39,7 +39,7 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     monkeypatch.setattr(choice, "cuda_started", lambda: False)
     np.save("k.npy", np.random.default_rng(0).random((15, 15)))
     source = build.source(Shape(height=side, width=side), np.dtype("uint8"))
-    root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
+    root = compose(parse_chain(chain), source, Operands(ReadOptions()), wanted=Wanted("same")).root
     chosen = choice.choose("auto", choice.Workload.of(root).scaled(inputs, inputs), 16)
     assert chosen.device == expected
 

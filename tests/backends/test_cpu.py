@@ -177,7 +177,7 @@ def test_callers_on_several_threads(shrink_tiles):
     threads = [threading.Thread(target=lambda: results.extend(imgpipe.sobel(image) for _ in range(20))) for _ in "abcd"]
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, threads))
-    expected = [oracle.saturate(oracle.correlate(image, taps), "uint8") for taps in (oracle.SOBEL, oracle.SOBEL.T)]
+    expected = [oracle.correlate(image, taps) for taps in (oracle.SOBEL, oracle.SOBEL.T)]
     np.testing.assert_array_equal(results, [expected] * 80)
 
 

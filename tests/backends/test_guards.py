@@ -14,7 +14,7 @@ def test_a_weighted_sum_is_exact_on_both_sides_of_what_float32_holds(device, wei
     image = np.random.default_rng(0).integers(65_480, 65_536, (8, 200, 3), "uint16")
     image[..., 0] -= 40_000 // weight + 56  # keeps most sums within uint16
     first, second = (f"select --channel {channel} | mul --with {weight - 2 * channel}" for channel in (0, 1))
-    found = imgpipe.Pipeline(f"{first} | sub --with (input | {second})")(image)
+    found = imgpipe.Pipeline(f"{first} | sub --with (input | {second})")(image, out_dtype="same")
     expected = image.astype("int64") @ [weight, 2 - weight, 0]
     np.testing.assert_array_equal(found.squeeze(), expected.clip(0, 65535))
 

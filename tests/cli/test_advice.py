@@ -33,6 +33,8 @@ def _inputs(_in_empty_folder):
         ("scale 50% p.png -o o.png", "resize", "resize 50% p.png -o o.png"),
         ("mean p.png -o o.png", "pool", "pool --window 3 --stride 1 p.png -o o.png"),
         ("run denoise p.png -o o.png", "bilateral", "run bilateral p.png -o o.png"),
+        ("div --with 255 p.png -o o.png", "end with normalize", "run 'div --with 255 | normalize' p.png -o o.png"),
+        ("div --with 255 p.png -o o.png", "--out-dtype same", "div --with 255 p.png -o o.png --out-dtype same"),
         (
             "project --op sum stack.tif -o o.mrc",
             "--out-dtype float32",
@@ -49,13 +51,6 @@ def test_the_advice_in_an_error(command, typed, words, mended):
     ("typed", "words", "mended"),
     [
         (f"convert {TEN_BITS} -o a.png", "depth", f"depth --to uint16 {TEN_BITS} -o a.png"),
-        ("add --with 300 p.png -o a.tif", "--out-dtype", "add --with 300 p.png -o a.tif --out-dtype float32"),
-        (
-            "run 'max --with 9 | mul --with 40' p.png -o a.tif",
-            "saturates",
-            "run 'max --with 9 | mul --with 40' p.png -o a.tif --out-dtype float32",
-        ),
-        ("run 'sum | div --with 168' ten.npy", "--out-dtype", "run 'sum | div --with 168' ten.npy --out-dtype float64"),
         ("conv --kernel psf.npy stack.tif -o out/", "3-D", None),
         (
             "sub --with '(four.h5 | project)' stack.tif -o a.npy",
@@ -68,15 +63,6 @@ def test_the_advice_in_a_note(command, typed, words, mended):
     assert words in command(typed).notes[0]
     if mended:
         assert not command(mended).notes
-
-
-def test_saturation_is_found_in_the_values_too(command):
-    np.save("bright.npy", values := np.full((9, 9), 200, "uint8"))
-    assert "saturates" in command("mul --with 2 bright.npy -o a.npy").notes[0]
-    assert not command("add --with 55 bright.npy -o a.npy").notes
-    values[8, 8] = 127
-    np.save("bright.npy", values)
-    assert not command("mul --with 2 bright.npy -o a.npy").notes
 
 
 @pytest.mark.parametrize("stage", ["blur", "convert"])

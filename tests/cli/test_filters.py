@@ -66,7 +66,8 @@ def test_the_order_of_results_channels_and_frames(shell):
     )
     command = "imgpipe sobel in.bin --size 7x5 --channels 3 --frames 2"
     assert (
-        shell(f"{command} -o o/; {command} -o o.npy; {command}").stdout == np.einsum("kcnhw->nkhwc", expected).tobytes()
+        shell(f"{command} -o o/; {command} -o o.npy --out-dtype same; {command}").stdout
+        == np.einsum("kcnhw->nkhwc", expected).tobytes()
     )
     assert Path("o/filter.04.bin").read_bytes() == expected[1, 1].tobytes()
     np.testing.assert_array_equal(np.load("o.npy"), np.einsum("kcnhw->knhwc", expected))

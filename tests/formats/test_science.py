@@ -136,7 +136,7 @@ def test_several_arrays_are_listed_and_never_lost(command, ext):
     assert "would be lost" in command(f"convert plain.npy -o in.{ext}:a", 1).message
     assert command(f"convert in.{ext}:b --format raw").stdout == second.tobytes()
     for _ in range(2):
-        command(f"sub --with in.{ext}:a plain.npy -o new.{ext}:deep")
+        command(f"sub --with in.{ext}:a plain.npy -o new.{ext}:deep --out-dtype same")
     assert command(f"convert new.{ext}:deep --format raw").stdout == bytes(30)
 
 

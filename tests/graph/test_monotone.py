@@ -41,7 +41,7 @@ AFTER = {
 @pytest.mark.sweep(12)
 def test_a_median_of_fractions_is_rounded_once(device, before, window, after):
     stack = oracle.pixels((3, 21, 37), "uint8")
-    found = imgpipe.Pipeline(f"{before} | median {window} {after}")(stack, layout="zyx")
+    found = imgpipe.Pipeline(f"{before} | median {window} {after}")(stack, layout="zyx", out_dtype="same")
     expected = AFTER[after](ndimage.median_filter(BEFORE[before](stack.astype(float)), **WINDOWS[window]))
     np.testing.assert_array_equal(found, np.rint(expected).clip(0, 255))
 

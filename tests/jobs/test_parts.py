@@ -152,13 +152,6 @@ def test_a_result_that_equals_nodata_is_not_lost_among_the_parts(command, worker
     assert files_of("shared.zarr") == files_of("local.zarr") and not hidden()
 
 
-def test_saturation_is_noted_once_for_all_parts(command, workers, tasks_done):
-    stack()
-    arguments = "expr 'v + 70000' in.npy -o out.npy"
-    (alone,), (shared,) = command(arguments).notes, command(f"{arguments} --scheduler anywhere").notes
-    assert "saturates" in alone and shared.startswith(alone) and tasks_done
-
-
 BLUR = "blur --sigma 1 in.npy --resume"
 
 

@@ -62,7 +62,7 @@ def test_each_frame_comes_out_before_the_next_goes_in(shell, device):
 def test_many_frames_through_pipes_keep_their_order(shell, device):
     frames = oracle.pixels((70_000, 6, 8), "uint8")
     done = shell("imgpipe sobel --size 8x6 --frames all -j 4", stdin=frames.tobytes())
-    assert done.stdout == imgpipe.sobel(frames, layout="nhw", device="cpu").swapaxes(0, 1).tobytes()
+    assert done.stdout == imgpipe.sobel(frames, layout="nhw", device="cpu", out_dtype="same").swapaxes(0, 1).tobytes()
 
 
 @pytest.mark.linux

@@ -245,7 +245,7 @@ def test_the_command_line(command):
     assert command("""run "abs | sub --with (expr '-v') | expr -v" in.npy --format txt""").stdout == b"-2 -4\n"
     assert "quotes" in command("run 'expr v + 1' in.npy", 2).message
     assert "--set j has no effect" in command("expr v in.npy --set j=1 -o out.npy").notes[0]
-    assert "few levels" in command("expr '(v - 9) / (v + 9)' in.npy -o out.npy").notes[0]
+    assert "few levels" in command("expr '(v - 9) / (v + 9)' in.npy -o out.bin", 2).message
 
 
 def test_a_file_and_what_it_reads_count_as_inputs(command):

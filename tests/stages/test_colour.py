@@ -178,7 +178,7 @@ def test_a_narrow_input_has_its_own_white(device, command):
     np.array([0, 511, 512, 1023], "<u2").tofile("in.bin")
     source = "in.bin --size 4 --dtype uint10"
     assert command(f"threshold {source} --format txt").stdout == b"0 0 1023 1023\n"
-    assert command(f"add --with 600 {source} --format txt").stdout == b"600 1023 1023 1023\n"
+    assert command(f"add --with 600 {source} --format txt --out-dtype same").stdout == b"600 1023 1023 1023\n"
     assert command(f"gamma --power 2 {source} --format txt").stdout == b"0 255 256 1023\n"
     assert "uint10" in command(f"add --with 1 {source} -o out.bin --sidecar").message
     assert json.loads(Path("out.bin.json").read_text())["version"] == 3

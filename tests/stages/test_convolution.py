@@ -25,7 +25,7 @@ def test_every_border(device, border, size):
 @pytest.mark.parametrize("size", [(5, 5), (17, 19)])
 def test_every_type(device, dtype, size):
     image, taps = oracle.pixels((40, 272), dtype), fractions(*size)
-    result = imgpipe.conv(image, taps, border="reflect")
+    result = imgpipe.conv(image, taps, border="reflect", out_dtype="same")
     assert result.dtype == dtype
     oracle.assert_within(result, oracle.correlate(image, taps, "reflect"), oracle.bound(image, taps))
 
@@ -45,7 +45,7 @@ def test_stacks_of_frames_with_misaligned_rows(device, width, border):
     image, taps = oracle.pixels((3, 85, width), "uint8"), fractions(5, 5)
     result = imgpipe.conv(image, taps, border=border, layout="nhw")
     oracle.assert_within(result, oracle.correlate(image, taps, border), oracle.bound(image, taps))
-    gradients = [oracle.correlate(image, each, border).clip(0, 255) for each in (oracle.SOBEL, oracle.SOBEL.T)]
+    gradients = [oracle.correlate(image, each, border) for each in (oracle.SOBEL, oracle.SOBEL.T)]
     np.testing.assert_array_equal(imgpipe.sobel(image, border=border, layout="nhw"), gradients)
 
 

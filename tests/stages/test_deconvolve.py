@@ -263,19 +263,6 @@ def test_with_very_little_memory_blocks_overlap_less(device, command, shrink_str
     assert "has room for" in command(f"{job} -o none.npy", 1).message
 
 
-def test_values_that_saturate_get_a_note(device, command):
-    np.save("in.npy", np.pad(np.full((5, 5), 250, np.uint8), 8))
-    np.save("white.npy", np.full((9, 9), 255, np.uint8))
-    (note,) = command("deconvolve --sigma 1 in.npy -o out.npy").notes
-    assert "rise past uint8's 255" in note and np.load("out.npy").max() == 255
-    command("run 'deconvolve --sigma 1 | flip' in.npy --strict -o strict.npy", 1)
-    assert not Path("strict.npy").exists()
-    for job in ("'deconvolve --sigma 1' in.npy --out-dtype uint16", "'deconvolve --sigma 0.1' white.npy"):
-        assert not command(f"run {job} -o out.npy").notes
-    for later in ("normalize", "clamp", "div --with 10"):
-        assert not command(f"run 'deconvolve --sigma 1 | {later}' in.npy -o out.npy").notes
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [

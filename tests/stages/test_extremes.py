@@ -17,8 +17,8 @@ def test_a_result_wholly_outside_its_type_saturates(device, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     image = np.array([low, 5, 100, high], dtype)
     for distance in (high - low + 1, 2**70):
-        assert imgpipe.sub(image, distance).tolist() == [low] * 4
-        assert imgpipe.add(image, distance).tolist() == [high] * 4
+        assert imgpipe.sub(image, distance, out_dtype="same").tolist() == [low] * 4
+        assert imgpipe.add(image, distance, out_dtype="same").tolist() == [high] * 4
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
@@ -70,7 +70,7 @@ def test_large_integers_divide_exactly_by_an_array(device, rounding):
 
 def test_large_integers_over_zero(device):
     image = np.array([2**62 + 1, 2**62, -(2**62), 0])
-    assert imgpipe.div(image, np.array([1, 0, 0, 0])).tolist() == [2**62 + 1, 2**63 - 1, -(2**63), 0]
+    assert imgpipe.div(image, np.array([1, 0, 0, 0]), out_dtype="same").tolist() == [2**62 + 1, 2**63 - 1, -(2**63), 0]
 
 
 def test_a_threshold_on_large_integers(device):

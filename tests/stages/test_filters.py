@@ -9,14 +9,14 @@ from tests import oracle
 @pytest.mark.parametrize("shape", [(390, 390), (64, 512), (33, 257)])
 def test_sobel_with_no_options(device, shape):
     image = oracle.pixels(shape, "uint8")
-    expected = [oracle.correlate(image, taps).clip(0, 255) for taps in (oracle.SOBEL, oracle.SOBEL.T)]
+    expected = [oracle.correlate(image, taps) for taps in (oracle.SOBEL, oracle.SOBEL.T)]
     np.testing.assert_array_equal(imgpipe.sobel(image), expected)
 
 
 def test_sobel_keeps_its_sign_and_never_wraps(device):
     image = np.array([[0, 0, 255, 255]] * 3, "uint8")
-    assert imgpipe.sobel(image, axis="x", out_dtype="int16")[1].tolist() == [0, -1020, -1020, 1020]
-    assert imgpipe.sobel(image, axis="x")[1].tolist() == [0, 0, 0, 255]
+    assert imgpipe.sobel(image, axis="x")[1].tolist() == [0, -1020, -1020, 1020]
+    assert imgpipe.sobel(image, axis="x", out_dtype="same")[1].tolist() == [0, 0, 0, 255]
 
 
 def test_flipped_sobel_and_the_laplacian_match_scipy(device):

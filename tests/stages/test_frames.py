@@ -25,8 +25,9 @@ def test_project(at_any_size, op, dtype, count, layout):
     with np.errstate(invalid="ignore"):
         expected = oracle.in_layout(getattr(np, op)(frames.astype(float), 0, keepdims=True), layout)
     result = at_any_size(f"project --op {op}", oracle.in_layout(frames, layout), layout=layout)
-    assert result.dtype == ({"f": "float64"}.get(frames.dtype.kind, "int64") if op == "sum" else dtype)
-    oracle.assert_within(result, expected, 1e-4 * (dtype == "float32" and op not in ("min", "max")))
+    types = {"sum": {"f": "float64"}.get(frames.dtype.kind, "int64"), "mean": np.promote_types(dtype, "float32")}
+    assert result.dtype == (types.get(op, dtype) if count > 1 or op == "sum" else dtype)
+    oracle.assert_within(result, expected, 1e-4 * (result.dtype.kind == "f" and op not in ("min", "max")))
 
 
 @pytest.mark.parametrize("border", oracle.BORDERS)
@@ -142,7 +143,9 @@ def test_a_pipe_gives_frames_as_soon_as_it_can(shell, chain, sent, given):
             received = reader.submit(process.stdout.read, 8 * given).result(60)
         finally:
             process.communicate()
-    expected = imgpipe.Pipeline(chain)(np.arange(8 * sent, dtype="uint8").reshape(-1, 2, 4), layout="nhw")
+    expected = imgpipe.Pipeline(chain)(
+        np.arange(8 * sent, dtype="uint8").reshape(-1, 2, 4), layout="nhw", out_dtype="same"
+    )
     assert received == expected[:given].tobytes() and process.returncode == 0
 
 

@@ -50,7 +50,7 @@ def save_ome(path, values, order, own="tzcyx"):
 @pytest.mark.sweep(14)
 def test_a_chain_follows_the_names(at_any_size, chain, order):
     np.save("k.npy", KERNEL)
-    found = at_any_size(chain, in_order(STACK, order), layout=order)
+    found = at_any_size(chain, in_order(STACK, order), layout=order, out_dtype="same")
     # An axis that was projected away, and that an operand brings back, is the slowest.
     order = "z" + order.replace("z", "") if chain.startswith("project") else order
     np.testing.assert_array_equal(found, in_order(CHAINS[chain](STACK), order))
@@ -156,7 +156,7 @@ def test_a_folder_as_an_operand_is_a_stack(device, command):
 
 
 def test_any_memory_order_and_out(device, command):
-    expected, out = STACK * ROW, np.empty(STACK.shape, "int32", order="F")
+    expected, out = STACK * ROW, np.empty(STACK.shape, "int64", order="F")
     assert imgpipe.mul(np.asfortranarray(STACK), [1, 10, 100], layout="TZCYX", out=out) is out
     np.testing.assert_array_equal(out, expected)
     np.testing.assert_array_equal(imgpipe.sub(STACK, STACK[0], layout="tzcyx"), STACK - STACK[0])

@@ -47,8 +47,8 @@ def test_the_ends_of_uint64_side_by_side(device):
     ends = np.array([2**63 - 1, 2**64 - 1], "uint64")
     assert imgpipe.lut(np.array([0, 1], "uint8"), table=ends, out_dtype="uint64").tolist() == ends.tolist()
     assert imgpipe.lut(np.array([0, 1], "uint64"), table=ends.tolist()).tolist() == ends.tolist()
-    assert imgpipe.mul(np.ones(2, "uint64"), ends.tolist()).tolist() == ends.tolist()
-    assert imgpipe.mul(ends, np.array([1, 2**64 - 1], "uint64")).tolist() == ends.tolist()
+    assert imgpipe.mul(np.ones(2, "uint64"), ends.tolist(), out_dtype="same").tolist() == ends.tolist()
+    assert imgpipe.mul(ends, np.array([1, 2**64 - 1], "uint64"), out_dtype="same").tolist() == ends.tolist()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -6,7 +6,7 @@ from tests import oracle
 
 
 @pytest.mark.filterwarnings("ignore:imgpipe.*a few levels")
-def test_arithmetic_saturates(device):
+def test_arithmetic_saturates_in_the_inputs_type(device):
     a, b = oracle.pixels((9, 13), "uint8", 1), oracle.pixels((9, 13), "uint8", 2) | 1
     wide = a.astype(float)
     for function, expected in (
@@ -15,9 +15,9 @@ def test_arithmetic_saturates(device):
         (imgpipe.mul, wide * b),
         (imgpipe.div, wide / b),
     ):
-        np.testing.assert_array_equal(function(a, b), oracle.saturate(expected, "uint8"))
-    np.testing.assert_array_equal(imgpipe.add(a, 10), oracle.saturate(wide + 10, "uint8"))
-    assert imgpipe.abs(np.array([-128, -5, 7], "int8")).tolist() == [127, 5, 7]
+        np.testing.assert_array_equal(function(a, b, out_dtype="same"), oracle.saturate(expected, "uint8"))
+    np.testing.assert_array_equal(imgpipe.add(a, 10, out_dtype="same"), oracle.saturate(wide + 10, "uint8"))
+    assert imgpipe.abs(np.array([-128, -5, 7], "int8"), out_dtype="same").tolist() == [127, 5, 7]
 
 
 def test_rows_columns_and_frames_broadcast(device):
@@ -31,7 +31,7 @@ def test_rows_columns_and_frames_broadcast(device):
 
 def test_division_by_zero(device):
     values = np.array([-3, 0, 3], "int16")
-    assert imgpipe.div(values, 0).tolist() == [-32768, 0, 32767]
+    assert imgpipe.div(values, 0, out_dtype="same").tolist() == [-32768, 0, 32767]
     np.testing.assert_array_equal(
         imgpipe.div(values, np.zeros(3, "uint8"), out_dtype="float32"), [-np.inf, np.nan, np.inf]
     )
@@ -88,7 +88,7 @@ def test_gray_threshold_and_normalize(device):
 def test_known_sums(device):
     assert imgpipe.sum(np.arange(8)).item() == 28
     assert imgpipe.dot(np.arange(8), np.arange(8)).item() == 140
-    assert imgpipe.sum(np.full(4, 2**62)).item() == 2**63 - 1
+    assert imgpipe.sum(np.full(4, 2**62), out_dtype="same").item() == 2**63 - 1
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "float32"])

@@ -214,7 +214,7 @@ def test_a_stride_and_then_a_filter(device, channels, border):
 @pytest.mark.parametrize("divisor", [2, 64, 512])
 def test_binning_sums_that_outgrow_16_bits(device, divisor):
     image, taps = oracle.pixels((8, 300), "uint8", wild=True), np.array([[1, 2], [3, 1]]) * divisor // 2
-    result = imgpipe.conv(image, taps, divisor=4 * divisor, stride=2, border="valid")
+    result = imgpipe.conv(image, taps, divisor=4 * divisor, stride=2, border="valid", out_dtype="same")
     sums = oracle.correlate(image, taps, "valid", stride=(2, 2))
     np.testing.assert_array_equal(result, oracle.divide_exactly(sums, 4 * divisor, "nearest", "uint8"))
 

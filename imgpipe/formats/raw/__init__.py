@@ -50,6 +50,7 @@ class Raw(Format):
     name = "raw"
     extensions = ("bin", "raw", "dat", *_PROMISES)
     encode_options = ("out_layout", "out_endian", "sidecar", "out_pix_fmt")
+    holds_numbers = False
     one_file_a_channel = endless = takes_parts = True
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:

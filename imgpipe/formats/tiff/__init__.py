@@ -23,6 +23,7 @@ class Tiff(PictureFormat):
     encode_options = ("compression",)
     codec_seconds = 1e-9
     is_for_viewing = False
+    holds_numbers = True
 
     def read(self, origin: Origin, options: ReadOptions) -> Contents:
         from imgpipe.formats.tiff.read import read_tiff
@@ -39,6 +40,9 @@ class Tiff(PictureFormat):
         from imgpipe.formats.tiff.write import dialect_of
 
         return output.shape.frames == 1 and not dialect_of(output)
+
+    def types_for_numbers(self, is_ome: bool) -> tuple[str, ...]:
+        return tuple(name for name in PIXEL_TYPES if not (is_ome and name in NOT_OME))
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         return own if own == "tif" else "tiff"

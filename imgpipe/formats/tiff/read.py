@@ -76,7 +76,8 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
         Budget(file.length, options.max_pixels).check_limit(values.shape.size // values.shape.channels)
     metadata = metadata._replace(nodata=None, has_mask=True) if mask else metadata
     is_transparent = has_alpha(first) and series.has_colours
-    return Contents(values, is_transparent, metadata, mask, heeds_palette=has_numbers(first))
+    has_bands = first.photometric == PHOTOMETRIC.MINISBLACK or not series.has_colours
+    return Contents(values, is_transparent, metadata, mask, has_numbers(first), has_bands and values.shape.channels > 2)
 
 
 def _image_pages(file: File, tiff: Any) -> Iterator[Any]:

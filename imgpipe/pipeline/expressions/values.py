@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from imgpipe import limits
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.types import CHANNEL
 from imgpipe.pipeline.builder import after_operand
 from imgpipe.pipeline.expressions import algebra, wholes
@@ -66,7 +67,8 @@ def _together(operands: Sequence[Value | Number]) -> tuple[Value, list[Image]]:
         if value.origin == Origin.INPUT:
             is_same = tuple(image.channels or ()) == tuple(result.channels or ())
             result = result._replace(kept=result.kept & image.kept, channels=result.channels if is_same else None)
-    result = result._replace(precision=max(image.precision for image in images), objects_span=None)
+    precision = max(image.precision for image in images)
+    result = result._replace(precision=precision, content=Content.NUMBERS, objects_span=None)
     model = next((image for image in images if not image.node.exact), result)
     arrays = (image._replace(precision=result.precision) for image in images)
     matched = [next(arrays) if isinstance(each, Value) else algebra.constant(model, each) for each in operands]

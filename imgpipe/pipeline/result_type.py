@@ -1,0 +1,142 @@
+"""Chooses the type of a chain's result. The stages say what it holds, and the output what types there are."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.errors import UsageError
+from imgpipe.graph import build
+from imgpipe.graph.content import Content
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.ops import OPS
+from imgpipe.graph.types import (
+    FLOAT32,
+    FLOAT64,
+    FRAME,
+    INT64,
+    PIXEL_TYPES,
+    DType,
+    PixelType,
+    Range,
+    X,
+    Y,
+    is_integer,
+    replaced,
+    type_range,
+    white,
+    whole,
+)
+from imgpipe.graph.values import Map, Source
+from imgpipe.stages.image import Image
+from imgpipe.storage.boxes import Reader
+
+# A plain quotient by a constant has collapsed if it spans so few levels.
+_FEW_LEVELS = 4
+# An operand this bright is taken for an exposure like the input's, such as a flat field, rather than for gains.
+_BRIGHT = 32
+_SAMPLE_SIDE = 64
+
+
+class Room(NamedTuple):
+    """The room that an output has for numbers."""
+
+    types: tuple[str, ...] = PIXEL_TYPES
+    """The types that it can take in the place of the input's."""
+    is_picture: bool = False
+    """Whether it keeps the input's type for as long as the result does not collapse in that."""
+    marks_alpha: bool = False
+    """Whether it says which channel is alpha, whose white then has to be that of the new type."""
+
+
+def result_type(image: Image, room: Room, source: Source, operands: Mapping[Source, Reader]) -> PixelType:
+    """Gives the type for a result whose type nobody asked for. `source` is the input of its graph."""
+    own = image.pixel_type
+    if image.content is not Content.NUMBERS or not is_integer(own):
+        return own
+    if image.is_whole and type_range(own).holds(image.node.range):
+        return own
+    if room.is_picture and not _collapses(image, source, operands):
+        return own
+    if not room.types:
+        raise UsageError(
+            f"the result is fractions that round to a few levels of {own}; write .tiff or .npy, give --out-dtype "
+            "float32, or end with normalize. --out-dtype same rounds them all the same"
+        )
+    types = [np.dtype(name) for name in room.types]
+    return (image.is_whole and _whole_type(image, types)) or _float_type(image, types)
+
+
+def _whole_type(image: Image, types: list[DType]) -> DType | None:
+    """Gives the narrowest integer type that holds the values. Of two, it takes the one with the input's sign."""
+    own, values = image.pixel_type, image.node.range
+    holding = [each for each in types if is_integer(each) and type_range(each).holds(values)]
+    if not holding and own.itemsize == 8 and INT64 in types:
+        # No type is wider, and float64 would round what these are most likely to hold.
+        return INT64 if own.kind == "i" or values.low < 0 else np.dtype(np.uint64)
+    return min(holding, key=lambda each: (each.itemsize, each.kind != own.kind), default=None)
+
+
+def _float_type(image: Image, types: list[DType]) -> DType:
+    """Gives float32, unless the values are computed in float64, or are too large for less."""
+    values = image.range
+    is_too_large = image.is_whole or (values.finite and values.peak > type_range(FLOAT32).high)
+    return FLOAT64 if FLOAT64 in types and (image.precision == FLOAT64 or is_too_large) else FLOAT32
+
+
+def _collapses(image: Image, source: Source, operands: Mapping[Source, Reader]) -> bool:
+    """Tells whether rounding would leave only a few levels, as it does of a ratio, an angle or a logarithm."""
+    if image.is_whole or not source.exact:
+        return False
+    scale, (least, _) = 2.0**image.exponent / image.denominator, type_range(image.pixel_type).ends
+    low, high = (end * scale for end in _likely_range(image.node, source, operands).ends)
+    top = min(source.range.high, white(image.pixel_type))
+    # No logarithm spans more levels than its operand has bits. Its range reaches far below 0, but its values do not.
+    few = _FEW_LEVELS if image.node.exact else max(int(top).bit_length(), _FEW_LEVELS)
+    span = high - max(low, least, 0 if _has_logarithm(image.node) else low)
+    return low < high and 0 < span <= few < top
+
+
+def _has_logarithm(root: Node) -> bool:
+    return any(isinstance(node, Map) and node.op.startswith("log") for node in ordered(root))
+
+
+def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader]) -> Range:
+    """Guesses at the range of the values. A quotient by an array has no useful bounds, so typical values stand in."""
+    nodes = ordered(root)
+    if not any(isinstance(node, Map) and node.op == "div" for node in nodes):
+        return root.range
+    typical = {node: level for node, values in operands.items() if (level := _typical(values)) is not None}
+    likely: dict[Node, Range] = {node: Range(level, level) for node, level in typical.items()}
+    if (brightest := max(typical.values(), default=0)) >= _BRIGHT:
+        likely[source] = Range(0.0, min(2 * brightest, source.range.high))
+    for node in nodes:
+        if isinstance(node, Map) and node.op == "div" and _is_like_the_input(likely[node.inputs[1]]):
+            ratio = likely[node.inputs[0]].peak / likely[node.inputs[1]].peak
+            likely[node] = Range(-ratio, ratio)
+        elif isinstance(node, Map) and node.op != "saturate" and not OPS[node.op].needs_integers:
+            likely[node] = build.bounds(node.op, *(replace(inner, range=likely[inner]) for inner in node.inputs))
+        elif node.inputs and likely[node.inputs[0]] != node.inputs[0].range:  # others pass on the narrowing
+            share = likely[node.inputs[0]].peak / (node.inputs[0].range.peak or 1)
+            likely[node] = Range(node.range.low * share, node.range.high * share)
+        likely.setdefault(node, node.range)
+    return likely[root]
+
+
+def _is_like_the_input(divisor: Range) -> bool:
+    """Such a divisor may be 0, but is more likely to grow with what it divides, as in (r - g) / (r + g)."""
+    return divisor.finite and divisor.low <= 0 <= divisor.high and divisor.peak >= _BRIGHT
+
+
+def _typical(values: Reader) -> float | None:
+    """The median of the first frame's middle. None for an array on a GPU, which would have to be waited for."""
+    if not values.is_on_host:
+        return None
+    box = replaced(whole(values.shape), FRAME, (0, 1))
+    for axis in (Y, X):
+        start = max(values.shape[axis] - _SAMPLE_SIDE, 0) // 2
+        box = replaced(box, axis, (start, min(start + _SAMPLE_SIDE, values.shape[axis])))
+    sample = np.sort(values.read(box), None)
+    middle = float(sample[sample.size // 2])
+    return middle if np.isfinite(middle) else None
