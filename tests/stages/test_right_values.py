@@ -8,6 +8,7 @@ import tifffile
 from scipy import ndimage
 
 import imgpipe
+from imgpipe.backends.choice import Choice
 from imgpipe.cli.json_rows import json_line
 from imgpipe.errors import UsageError
 from imgpipe.stages.smoothing import gaussian
@@ -36,6 +37,16 @@ def test_deconvolve_with_a_psf_wider_than_the_image(device, sigma):
     taps = gaussian(sigma, None)
     expected = oracle.deconvolved(image, np.outer(taps, taps), 5)
     np.testing.assert_allclose(imgpipe.deconvolve(image, sigma=sigma, iterations=5), expected, rtol=1e-7)
+
+
+def test_the_blocks_of_a_volume_all_start_from_its_mean(device, shrink_strips, monkeypatch):
+    image = np.ones((200, 400), "float32") * np.linspace(0, 1000, 400, dtype="float32")
+    taps = gaussian(2, None)
+    shrink_strips(20_000)
+    monkeypatch.setattr(type(Choice(device, "", forced=True).backend()), "room_for_arrays", lambda *_: 1_500_000)
+    with pytest.warns(match="overlapping blocks"):
+        found = imgpipe.deconvolve(image, sigma=2)
+    np.testing.assert_allclose(found, oracle.deconvolved(image, np.outer(taps, taps)), atol=1)
 
 
 def test_a_psf_that_tells_nothing_is_not_computed(command):

@@ -108,7 +108,7 @@ def _fft_plan(kind: str, values: Any) -> Any:
     """Plans a transform, R2C or C2R, of the last two axes of contiguous arrays like this one."""
     try:
         from cupy.cuda import cufft
-        from cupyx.scipy.fftpack import get_fft_plan
+        from cupyx.scipy.fftpack import get_fft_plan  # type: ignore[import-not-found, unused-ignore]
     except (ImportError, OSError, RuntimeError):
         raise CannotCompile(
             "cuFFT does not load; install it with pip install 'imgpipe[cuda13]' (or cuda12), or use --device cpu"

@@ -68,9 +68,13 @@ def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
 def _means(values: Node, method: Method, axes: tuple[int, ...]) -> Node:
     """Gives the mean light of the pixels that were seen, in each whole volume, so that its blocks all start alike."""
     count = math.prod(values.shape[axis] for axis in axes)
-    # As shares of the count, the largest floats do not overflow.
-    shares = [build.cast(each(values, method), FLOAT64) for each in (_above_background, _is_seen)]
-    light, seen = (swept(op("mul", each, 1 / count), "sum", axes[::-1]) for each in shares)
+
+    def mean(node: Node) -> Node:
+        if node.dtype == FLOAT64:  # the sum itself might overflow
+            return swept(op("mul", node, 1 / count), "sum", axes[::-1])
+        return op("mul", build.cast(swept(node, "sum", axes[::-1]), FLOAT64), 1 / count)
+
+    light, seen = mean(_above_background(values, method)), mean(_is_seen(values, method))
     means = light if values.range.finite else op("div_or_zero", light, seen)
     return build.cast(op("min", means, type_range(method.precision).high), method.precision)
 
