@@ -16,8 +16,23 @@ _UNCOUNTED_BYTES = 1 << 22
 _HELD, _OVERDRAWN = range(2)
 
 
+_bound = ContextVar[Callable[[], int] | None]("bound", default=None)
+
+
 def available() -> int:
-    return min(system.available_memory_bytes(), cgroups.memory_bytes())
+    """Gives the bytes that may still be taken: of the machine, of its container, and within any bound."""
+    free = min(system.available_memory_bytes(), cgroups.memory_bytes())
+    return min(free, left()) if (left := _bound.get()) else free
+
+
+@contextlib.contextmanager
+def bounded(left: Callable[[], int]) -> Iterator[None]:
+    """Sizes the work that is done meanwhile by a further limit, of which `left` gives the unused bytes."""
+    token = _bound.set(left)
+    try:
+        yield
+    finally:
+        _bound.reset(token)
 
 
 class Allowance:
@@ -90,6 +105,7 @@ class Room:
     @contextlib.contextmanager
     def taken(self, wanted: int, measure: Callable[[int], int]) -> Iterator[int]:
         """Waits until so many bytes are free, and gives that number. If they never will be, it gives all there are."""
+        claim("block", wanted)  # first, or one who holds room could wait for the claim of one who waits for room
         with self._changed:
             self._changed.wait_for(lambda: not self._taken or self._taken + wanted <= self._size)
             if not self._taken:

@@ -200,17 +200,18 @@ def at_any_place(stream: BinaryIO) -> _Seeking:
 
 
 class Lock:
-    """Shows other processes that a file or folder is in use, until it is closed or this process ends.
+    """Shows other processes that a regular file is in use, until it is closed or this process ends.
 
     On a file system with no locks, it is neither held nor taken. On Windows, only the same machine sees it.
     """
 
-    def __init__(self, path: str, *, waits: bool = False) -> None:
+    def __init__(self, file: str | int, *, waits: bool = False) -> None:
+        """`file` is a path, or the descriptor that `open_unnamed` gave."""
         self.is_held = self.is_taken = False
         self._handle: int | None = None
         if sys.platform == "win32":
             # An open file could not be renamed. So this is an object of the system's that has the path as its name.
-            name = "imgpipe " + comparable(os.path.realpath(path)).replace("\\", "/")[-200:]
+            name = "imgpipe " + comparable(os.path.realpath(str(file))).replace("\\", "/")[-200:]
             self._handle = _winapi.CreateFileMapping(
                 _winapi.INVALID_HANDLE_VALUE, 0, _winapi.PAGE_READWRITE, 0, 1, name
             )
@@ -218,7 +219,7 @@ class Lock:
             self.is_held = not self.is_taken
             return
         try:
-            self._handle = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR)
+            self._handle = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDWR)
             fcntl.flock(self._handle, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.is_held = True
         except OSError as error:

@@ -1,9 +1,11 @@
 """A process that is told to end first removes its unfinished outputs."""
 
+import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 from imgpipe import system
 
@@ -16,6 +18,22 @@ def clean_up_first() -> None:
     for number in system.ENDING_SIGNALS:
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
+
+
+@contextlib.contextmanager
+def postponed() -> Iterator[None]:
+    """Holds back Ctrl-C and the signals that ask for an end, until a few quick steps that belong together are done."""
+    arrived: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in (signal.SIGINT, *system.ENDING_SIGNALS) if is_main and callable(signal.getsignal(each))]
+    handlers = {each: signal.signal(each, lambda number, frame: arrived.append(number)) for each in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in arrived:
+            signal.raise_signal(number)
 
 
 def _end(number: int, frame: object) -> None:

@@ -20,7 +20,7 @@ from imgpipe.jobs.parts import NotShared, Parted
 from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.single import Outcome, Runner
 from imgpipe.jobs.staging import Done, Task
-from imgpipe.jobs.workers import Order, run_group, run_part
+from imgpipe.jobs.workers import Order, run_group, run_part, state_of
 from imgpipe.notes import Note, note
 from imgpipe.storage.atomic import NewFile
 from imgpipe.streaming import division
@@ -29,6 +29,8 @@ from imgpipe.streaming.timings import Timings
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 120
 _POLL_SECONDS = 0.5
+# While no task ends, the workers are asked this often what they do. After so many idle answers, the job is stuck.
+_QUIET_SECONDS, _MOST_STALLS = 3, 4
 _ONE_WORKER = "one worker"
 # Steps that one worker does get a note if they are so much of the work.
 _NOTABLE_SHARE = 0.05
@@ -108,6 +110,7 @@ class _Workers:
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address, self._threads = client, address, dict[str, int]()
         self._asked, self._last_seen = 0.0, time.monotonic()
+        self._quiet_since, self._stalls = time.monotonic(), 0
 
     def slots(self) -> int:
         if time.monotonic() > self._asked + _POLL_SECONDS:
@@ -120,6 +123,20 @@ class _Workers:
                 f"the scheduler has had no worker for {_WORKER_SECONDS} s; start dask worker, then use --resume"
             )
         return sum(self._threads.values())
+
+    def _refuse_stall(self) -> None:
+        """Fails if no worker is at work, and some stay paused. Dask would wait for those, and their tasks, for ever."""
+        if time.monotonic() < self._quiet_since + _QUIET_SECONDS:
+            return
+        answers = self._client.run(state_of, on_error="ignore")
+        paused = [address for address, (is_paused, _) in answers.items() if is_paused]
+        is_stalled = paused and not any(is_at_work for _, is_at_work in answers.values())
+        self._quiet_since, self._stalls = time.monotonic(), self._stalls + 1 if is_stalled else 0
+        if self._stalls >= _MOST_STALLS:
+            raise ImgpipeError(
+                f"no worker is running, and Dask has paused the one at {paused[0]} for lack of memory; "
+                "start workers with a higher --memory-limit, then use --resume"
+            )
 
     def each_result(self, work: Callable[[bytes], bytes], wanted: list[Task]) -> Iterator[tuple[Task, Done]]:
         """Dask gives the parts of a worker that dies to another."""
@@ -139,8 +156,15 @@ class _Workers:
         self, work: Callable[[bytes], bytes], packed: Iterable[bytes], tasks_a_slot: int = 2
     ) -> Iterator[tuple[bytes, Any]]:
         """Yields each task with its future. Only so many are under way at once."""
-        executor = self._client.get_executor(pure=False)
-        return tasks.submit_all(executor, work, packed, lambda: max(self.slots(), 1) * tasks_a_slot)
+
+        def room() -> int:
+            slots = self.slots()
+            self._refuse_stall()
+            return max(slots, 1) * tasks_a_slot
+
+        for done in tasks.submit_all(self._client.get_executor(pure=False), work, packed, room):
+            self._quiet_since, self._stalls = time.monotonic(), 0
+            yield done
 
 
 def _run(

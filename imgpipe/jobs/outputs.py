@@ -1,11 +1,8 @@
 """Opens a destination for writing, and publishes its files together once all are whole."""
 
 import contextlib
-import io
 import os
 from collections.abc import Collection, Mapping
-
-import numpy as np
 
 from imgpipe import formats, limits, system
 from imgpipe.errors import DataError, UsageError
@@ -13,9 +10,9 @@ from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
-from imgpipe.storage.atomic import Folder, NewFile, NewFolder, SharedLock, stamp_of
+from imgpipe.storage.atomic import NewFile, NewFolder, SharedLock, stamp_of
 from imgpipe.storage.boxes import Writer
-from imgpipe.storage.files import File, Sink, named_errors
+from imgpipe.storage.files import Sink, named_errors
 
 # Below this a disk is not asked for its free space.
 _LARGE_BYTES = 1 << 30
@@ -122,30 +119,6 @@ class Outputs(contextlib.ExitStack, Writer):
     def stamps(self, kept: Collection[str]) -> dict[str, str | None]:
         """The stamps of the files as it published them, since another run may have replaced them by now."""
         return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self.files}
-
-
-class SharedOutputs(Outputs):
-    """Writes some boxes into staged files, as other processes do too. It is never finished or published."""
-
-    def new_file(self, path: str, is_folder: bool = False) -> Sink:
-        if path not in self._staged:  # a sidecar is written at the end
-            return Sink(io.BytesIO(), path)
-        if is_folder:
-            return self.enter_context(contextlib.closing(Folder(path, self._staged[path])))
-        return File(self.enter_context(open(self._staged[path], "r+b", buffering=0)), path)
-
-    def create(self, destination: Destination, options: WriteOptions) -> None:
-        """Makes the staged files. Flat ones get their whole length, since on NFS two that extend a file may clash."""
-        for path in self._staged.values():
-            if destination.format.is_folder:
-                os.mkdir(path)
-            else:
-                open(path, "xb").close()
-        self.open(destination, options, 1, None)
-        if not destination.format.is_folder and not destination.each.packing:
-            shape = destination.each.shape
-            for writer in self._writers:
-                writer.write(tuple(slice(size - 1, size) for size in shape), np.zeros(Shape(), destination.each.dtype))
 
 
 def _within_piece(box: Box, values: Array) -> Box:

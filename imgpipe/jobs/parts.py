@@ -4,19 +4,21 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from imgpipe import notes, progress
+from imgpipe import notes, progress, termination
 from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.values import Source
 from imgpipe.jobs import validity
-from imgpipe.jobs.outputs import Outputs, SharedOutputs, check_room
+from imgpipe.jobs.outputs import Outputs, check_room
 from imgpipe.jobs.planning import Job, Prepared, graph_of
 from imgpipe.jobs.record import parts_digest
+from imgpipe.jobs.shared_outputs import SharedOutputs, staged_names
 from imgpipe.jobs.single import Files, Outcome, outcome_of
 from imgpipe.jobs.staging import Done, Staging, Taken, Task
+from imgpipe.storage.atomic import stamp_of
 from imgpipe.storage.boxes import InMemory, Placed, Reader, Writer
-from imgpipe.storage.files import File
 from imgpipe.storage.flat import FlatFile, Geometry
+from imgpipe.storage.receipts import Receipts
 from imgpipe.streaming import gathering, volumes
 from imgpipe.streaming.division import divided
 from imgpipe.streaming.streamer import Streamer
@@ -65,15 +67,17 @@ class Parted:
     def do(self, task: Task, folder: str, streamer: Streamer) -> Done:
         """`folder` has the staged files."""
         with notes.gathered() as found, contextlib.ExitStack() as stack:
-            self._compute(task, folder, self._data(folder, streamer, stack), streamer)
-        return Done(tuple(found), streamer.backend.name)
+            data = self._data(receipts := Receipts(folder), streamer, stack)
+            self._compute(task, receipts, data, streamer)
+        return Done(tuple(found), streamer.backend.name, receipts=receipts.taken())
 
-    def _data(self, folder: str, streamer: Streamer, stack: contextlib.ExitStack) -> dict[Source, Reader]:
+    def _data(self, receipts: Receipts, streamer: Streamer, stack: contextlib.ExitStack) -> dict[Source, Reader]:
         """Stores are opened for each task, since NFS shows another machine's writes only after that."""
         data = dict(self._given)
         for source, (name, geometry) in self._stores.items():
-            stream = stack.enter_context(open(path := os.path.join(folder, name), "r+b", buffering=0))  # noqa: SIM115
-            data[source] = FlatFile(File(stream, path), geometry)
+            file = receipts.file(name, os.path.join(receipts.folder, name))
+            stack.enter_context(file.stream)
+            data[source] = FlatFile(file, geometry)
         for source, node in self.division.warps.items():
             warp = gathering.warp_under(node)
             assert warp is not None
@@ -81,7 +85,7 @@ class Parted:
             data[source] = gathering.Gathered(node, warp, readers, streamer.backend)
         return data
 
-    def _compute(self, task: Task, folder: str, data: dict[Source, Reader], streamer: Streamer) -> None:
+    def _compute(self, task: Task, receipts: Receipts, data: dict[Source, Reader], streamer: Streamer) -> None:
         composed, destination = self._plan.composed, self._plan.destination
         own = self.division.rounds[task.round]
         part = own.part(task.part)
@@ -94,16 +98,13 @@ class Parted:
             assert isinstance(store, FlatFile)
             compute(store)
             return
-        with SharedOutputs(staged=self._staged(folder)) as outputs:
-            outputs.open(destination, self._job.write, streamer.threads, None)
+        with SharedOutputs(destination, receipts) as outputs:
+            outputs.join(self._job.write, streamer.threads)
             writer = validity.marked(outputs, composed, destination)
             try:
                 compute(writer)
             except validity.Collision:
                 raise NotShared("valid results equal its nodata value, so another has to be chosen") from None
-
-    def _staged(self, folder: str) -> dict[str, str]:
-        return {path: os.path.join(folder, f"output-{n}") for n, path in enumerate(self._plan.destination.paths)}
 
     def written(self, files: Files, run: RunTasks) -> Outcome:
         """Leads the job. If that fails, what is finished stays for --resume."""
@@ -115,8 +116,9 @@ class Parted:
             raise NotShared("another run is writing the same output") from None
         with contextlib.closing(staging):
             try:
-                self._prepare(staging)
+                self._prepare(staging, files.written)
                 self._run_rounds(staging, run)
+                outcome = self._published(staging, files)
             except NotShared:
                 staging.forget()
                 raise
@@ -125,22 +127,25 @@ class Parted:
                     finished = counted(len(staging.done), "finished part")
                     error.add_note(f"--resume goes on from {finished}, kept in {staging.folder}")
                 raise
-            return self._published(staging, files)
+            staging.forget()
+            return outcome
 
-    def _prepare(self, staging: Staging) -> None:
+    def _prepare(self, staging: Staging, outputs: list[str]) -> None:
+        """Takes over an earlier run's parts, or starts anew. Then it makes whichever staged files are missing."""
         destination, stores = self._plan.destination, self._stores.values()
         outline = [(each.root.shape, each.root.dtype.str, each.frames, each.rows) for each in self.division.rounds]
         job = parts_digest(self._job, self._plan.item, outline)
-        if self._job.resumes and staging.resumed(job, [*self._staged("").values(), *(name for name, _ in stores)]):
+        if not (self._job.resumes and staging.resumed(job, outputs)):
+            staging.start(job)
+            output_bytes = len(destination.pieces) * destination.each.shape.size * destination.each.dtype.itemsize
+            check_room(staging.files, output_bytes + sum(geometry.end for _, geometry in stores))
+        if staging.is_published:
             return
-        staging.start(job)
-        output_bytes = len(destination.pieces) * destination.each.shape.size * destination.each.dtype.itemsize
-        check_room(staging.files, output_bytes + sum(geometry.end for _, geometry in stores))
         for name, geometry in stores:
-            with open(os.path.join(staging.files, name), "xb") as file:
+            with open(os.path.join(staging.files, name), "ab") as file:
                 file.truncate(geometry.end)
-        with SharedOutputs(staged=self._staged(staging.files)) as outputs:
-            outputs.create(destination, self._job.write)
+        with SharedOutputs(destination, Receipts(staging.files)) as shared:
+            shared.complete(self._job.write)
 
     def _run_rounds(self, staging: Staging, run: RunTasks) -> None:
         total = self.division.part_count
@@ -153,18 +158,25 @@ class Parted:
 
         notes.repeat(note for done in staging.done.values() for note in done.notes)
         notes.enforce()
-        for number, each in enumerate(self.division.rounds):
+        for number, each in enumerate(() if staging.is_published else self.division.rounds):
             tasks = [Task(number, part) for part in range(each.part_count)]
             run(staging.files, [task for task in tasks if task not in staging.done], report)
 
     def _published(self, staging: Staging, files: Files) -> Outcome:
-        plan, device = self._plan, max(done.device for done in staging.done.values())
-        staging.forget()  # publishing takes the files away
-        with Outputs(self._job.umask, self._staged(staging.files)) as outputs:
+        plan, device = self._plan, max((done.device for done in staging.done.values()), default="")
+        frames = plan.composed.root.shape.frames
+        if staging.is_published:
+            return outcome_of(plan, files, {path: stamp_of(path) for path in files.written}, frames, device)
+        staged = {path: os.path.join(staging.files, name) for path, name in staged_names(plan.destination).items()}
+        with Outputs(self._job.umask, staged) as outputs:
             outputs.open(plan.destination, self._job.write, 1, None)
-            outputs.finish(frames := plan.composed.root.shape.frames)
-            outputs.publish(replace=not self._job.write.no_clobber)
-            return outcome_of(plan, files, outputs.stamps(()), frames, device)
+            outputs.finish(frames)
+            outputs.seal()
+            stamps = outputs.stamps(())
+            with termination.postponed():  # a part is lost if only some of its files are left
+                outputs.publish(replace=not self._job.write.no_clobber)
+                staging.mark_published([stamps.get(path) for path in files.written])
+            return outcome_of(plan, files, stamps, frames, device)
 
     def undivided_share(self) -> float:
         """How much of the work is in rounds of one part."""

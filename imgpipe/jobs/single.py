@@ -26,7 +26,7 @@ from imgpipe.jobs.tables import Summarised
 from imgpipe.notes import Note
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
-from imgpipe.storage.atomic import FileId, file_id
+from imgpipe.storage.atomic import FileId, file_id, parts_folder
 from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
 from imgpipe.streaming import division
 from imgpipe.streaming.constants import Constants
@@ -98,6 +98,15 @@ def _is_slight(root: Node) -> bool:
     return seconds_on_one_core(root) < division.PART_SECONDS and touched_bytes(root) < division.PART_BYTES
 
 
+def _discard_old_parts(outputs: list[str]) -> None:
+    """Removes what interrupted runs left of outputs that have now been written."""
+    for path in outputs:
+        if os.path.isdir(parts_folder(path)):
+            from imgpipe.jobs import staging
+
+            staging.discard(path)
+
+
 def outcome_of(plan: Prepared, files: Files, stamps: Mapping[str, str | None], frames: int, device: str) -> Outcome:
     """That of an input whose files have been published."""
     destination = plan.destination
@@ -156,6 +165,8 @@ class Runner(Planner):
             before = stamp(*item.paths) if STDIN not in item.paths else ""
             with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as plan:
                 outcome = write(plan, timings)
+                if outcome.outputs and plan.destination.format.takes_parts and not self.job.write.streamed:
+                    _discard_old_parts(plan.destination.paths)
         except BrokenPipeError:
             raise
         except Exception as error:

@@ -5,16 +5,16 @@ import json
 import os
 import shutil
 import threading
-import zlib
 from typing import Any, NamedTuple
 
 from imgpipe import system
 from imgpipe.errors import DataError
 from imgpipe.notes import Note
-from imgpipe.storage.atomic import make_folder
+from imgpipe.storage.atomic import make_folder, parts_folder, stamp_of
 from imgpipe.storage.files import Sink
+from imgpipe.storage.receipts import Receipt, are_intact, trim_to
 
-VERSION = 1
+VERSION = 2
 _LOG = "parts.jsonl"
 
 
@@ -31,6 +31,7 @@ class Done(NamedTuple):
     notes: tuple[Note, ...] = ()
     device: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
+    receipts: tuple[Receipt, ...] = ()
 
 
 class Taken(Exception):
@@ -41,9 +42,7 @@ class Staging:
     """Only the run that leads the job uses this. Workers just write into the files under `files`."""
 
     def __init__(self, output: str, umask: int | None) -> None:
-        target = os.path.realpath(output)
-        name = f".imgpipe-{zlib.crc32(os.fsencode(os.path.basename(target))):08x}.parts"
-        self.folder, self._umask = os.path.join(os.path.dirname(target), name), umask
+        self.folder, self._umask = os.path.realpath(parts_folder(output)), umask
         make_folder(self.folder, umask)
         path = os.path.join(self.folder, _LOG)
         self._log, self._lock = Sink(open(path, "a+b", buffering=0), path), threading.Lock()  # noqa: SIM115
@@ -53,23 +52,31 @@ class Staging:
             raise Taken
         self.files = ""
         self.done: dict[Task, Done] = {}
+        self.is_published = False
 
-    def resumed(self, job: str, names: list[str]) -> bool:
-        """Takes over what an earlier run of this `job` finished, if all its files are still there."""
+    def resumed(self, job: str, outputs: list[str]) -> bool:
+        """Takes over the parts that an earlier run of this `job` finished, as far as their bytes are still there."""
         head, *lines = self._entries() or [{}]
         if isinstance(version := head.get("version"), int) and version > VERSION:
             self._let_go()
             raise DataError(f"{self.folder} is from a newer imgpipe; upgrade, or run without --resume")
-        files = os.path.join(self.folder, os.path.basename(str(head.get("files"))))
-        if head.get("job") != job or not all(os.path.exists(os.path.join(files, name)) for name in names):
+        if version != VERSION or head.get("job") != job or not lines:
             return False
-        self.files = files
-        for line in lines:
-            with contextlib.suppress(KeyError, TypeError):
-                found = tuple(Note(*each) for each in line["notes"])
-                self.done[Task(line["round"], line["part"])] = Done(found)
+        finished = dict(filter(None, map(_finished_part, lines)))
+        if stamps := lines[-1].get("published"):  # it was stopped while it tidied up
+            self.done, self.is_published = finished, stamps == list(map(stamp_of, outputs))
+            return self.is_published
+        if head.get("files") not in self._subfolders():
+            return False
+        self.files = os.path.join(self.folder, head["files"])
+        self.done = {task: done for task, done in finished.items() if are_intact(self.files, done.receipts)}
+        trim_to(self.files, (receipt for done in self.done.values() for receipt in done.receipts))
         self._log.append(b"\n")  # ends a torn line
         return True
+
+    def _subfolders(self) -> list[str]:
+        with os.scandir(self.folder) as entries:
+            return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
 
     def _entries(self) -> list[dict[str, Any]]:
         self._log.stream.seek(0)
@@ -82,31 +89,54 @@ class Staging:
     def start(self, job: str) -> None:
         """Its files get a new name, so that a worker of an earlier run cannot write into them."""
         self.forget()
-        for name in set(os.listdir(self.folder)) - {_LOG}:
-            shutil.rmtree(os.path.join(self.folder, name), ignore_errors=True)
         self.files = os.path.join(self.folder, name := os.urandom(8).hex())
         make_folder(self.files, self._umask)
         self._append({"version": VERSION, "job": job, "files": name})
 
     def add(self, task: Task, done: Done) -> None:
         with self._lock:
-            self._append({**task._asdict(), "notes": done.notes})
+            self._append({**task._asdict(), "notes": done.notes, "device": done.device, "receipts": done.receipts})
             self.done[task] = done
+
+    def mark_published(self, stamps: list[str | None]) -> None:
+        """Records the stamps of the outputs, so that they are not computed again if the run is stopped after this."""
+        self._append({"published": stamps})
+        self.is_published = True
 
     def _append(self, entry: dict[str, Any]) -> None:
         self._log.append(json.dumps(entry).encode() + b"\n")
 
     def forget(self) -> None:
+        """Removes all staged files, and then empties the log."""
+        for name in self._subfolders():
+            shutil.rmtree(os.path.join(self.folder, name), ignore_errors=True)
         self._log.stream.truncate(0)
-        self.done = {}
+        self.done, self.is_published = {}, False
 
     def close(self) -> None:
-        """The folder stays only if it has finished parts."""
+        """Lets go of the folder. It stays only if its log has finished parts, of this run or an earlier one."""
         if not self._log.stream.closed:
+            has_parts = bool(self.done) or len(self._entries()) > 1
             self._let_go()
-            if not self.done:
+            if not has_parts:
                 shutil.rmtree(self.folder, ignore_errors=True)
 
     def _let_go(self) -> None:
         self._log.stream.close()
         self._in_use.close()
+
+
+def _finished_part(line: dict[str, Any]) -> tuple[Task, Done] | None:
+    """Reads a line of the log. None if it tells of no part."""
+    try:
+        found = tuple(Note(*each) for each in line["notes"])
+        receipts = tuple(Receipt(*each) for each in line["receipts"])
+        return Task(line["round"], line["part"]), Done(found, line["device"], receipts=receipts)
+    except (KeyError, TypeError):
+        return None
+
+
+def discard(output: str) -> None:
+    """Removes the parts that an earlier run left of this output, unless a run is at work on them."""
+    with contextlib.suppress(Taken, OSError), contextlib.closing(Staging(output, None)) as staging:
+        staging.forget()

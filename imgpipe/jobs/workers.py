@@ -7,11 +7,13 @@ import os
 import pickle
 import threading
 import weakref
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import imgpipe
-from imgpipe import notes, tasks
+from imgpipe import heap, memory, notes, tasks
 from imgpipe.backends.choice import Workload
+from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.errors import ImgpipeError, describe
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
@@ -22,6 +24,11 @@ from imgpipe.jobs.staging import Done, Task
 from imgpipe.notes import Note
 from imgpipe.streaming.streamer import Streamer
 from imgpipe.streaming.timings import Timings
+
+# Where Dask does not pause a worker, work keeps to the share of its limit at which it usually would.
+_PAUSING_SHARE = 0.8
+# However full a worker is, work is sized for this share of what it may hold.
+_LEAST_SHARE = 1 / 8
 
 _opening = threading.Lock()
 
@@ -66,13 +73,46 @@ def _check(version: str) -> None:
         raise ImgpipeError(f"a worker has imgpipe {imgpipe.__version__}, not {version}; install one version everywhere")
 
 
+@contextlib.contextmanager
+def _within_memory_limit() -> Iterator[None]:
+    """Sizes a task's work so that Dask does not pause its worker, and gives back memory before the worker idles."""
+    from distributed import get_worker
+
+    try:
+        worker = get_worker()
+    except ValueError:  # this is no worker's thread
+        worker = None
+    if worker is None or not worker.memory_manager.memory_limit:
+        yield
+        return
+    most = int(worker.memory_manager.memory_limit * (worker.memory_manager.memory_pause_fraction or _PAUSING_SHARE))
+    used = worker.monitor.get_process_memory
+    try:
+        with memory.bounded(lambda: max(most - used(), int(most * _LEAST_SHARE))):
+            with _opening:
+                allowance = _allowance_of(worker)
+            with allowance.share():
+                yield
+    finally:
+        if used() > most // 2:
+            KEPT.clear()
+            heap.give_back_freed()
+
+
+@functools.lru_cache(maxsize=1)
+def _allowance_of(worker: Any) -> memory.Allowance:
+    """Gives the one allowance that all threads of a worker share."""
+    return memory.Allowance()
+
+
 def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     _check(version)
     order: Order = pickle.loads(packed_order)
     runner = order.runner()
 
     def run(item: Item) -> Outcome:
-        done = runner.run(order.rooted_item(item), lambda plan: order.device(), 1)
+        with _within_memory_limit():
+            done = runner.run(order.rooted_item(item), lambda plan: order.device(), 1)
         return done._replace(
             item=item,
             error=order.shortened(done.error),
@@ -81,6 +121,11 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
         )
 
     return pickle.dumps(list(map(run, pickle.loads(packed_items))))
+
+
+def state_of(dask_worker: Any) -> tuple[bool, bool]:
+    """Says whether Dask has paused this worker, and whether it is at work on a task."""
+    return dask_worker.status.name == "paused", dask_worker.state.executing_count > 0
 
 
 def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task: bytes) -> bytes:
@@ -94,7 +139,8 @@ def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task
             parted = _opened(packed_order, packed_input)
         with notes.gathered() as starting:
             backend = order.device().backend
-        done: Done = parted.do(task, folder, Streamer(backend, 1, timings))
+        with _within_memory_limit():
+            done: Done = parted.do(task, folder, Streamer(backend, 1, timings))
     except NotShared:
         raise
     except Exception as error:

@@ -16,6 +16,7 @@ from imgpipe.storage.files import File, Sink, files_under, is_device_or_pipe, na
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
 # A part's name starts with a mark of so many hex digits. Parts with the same mark belong to one run.
 _MARK_LENGTH = 16
+_CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
 
 FileId = tuple[int, int]
 
@@ -28,8 +29,29 @@ def file_id(path: str | int) -> FileId | None:
     return status.st_dev, status.st_ino
 
 
+def parts_folder(output: str) -> str:
+    """Names the hidden folder beside an output in which that is written part by part."""
+    folder, name = os.path.split(os.path.realpath(output) if os.path.islink(output) else output)
+    return os.path.join(folder, f"{_PART_PREFIX}{zlib.crc32(os.fsencode(name)):08x}.parts")
+
+
+def _create_locked(path: str, mode: int) -> tuple[int, system.Lock]:
+    """Creates a file, and gives its descriptor and its lock."""
+    while True:
+        descriptor = os.open(path, _CREATE, mode)
+        lock = system.Lock(path, waits=True)
+        if os.path.exists(path):
+            return descriptor, lock
+        # Before it had its lock, another run took it for a leftover.
+        lock.close()
+        os.close(descriptor)
+
+
 class SharedLock:
-    """One lock for many parts, each of which would otherwise keep a file open. They carry its mark in their names."""
+    """One locked file that stands for many parts, or for a folder. They carry its mark in their names.
+
+    Many parts would otherwise each keep a file open, and on NFS a folder's own lock shows on one machine only.
+    """
 
     def __init__(self, beside: str, umask: int | None) -> None:
         self._path, self._umask = _part_beside(beside), umask
@@ -37,13 +59,13 @@ class SharedLock:
         self._in_folder = {os.path.dirname(self._path): self._path}
         make_folder(os.path.dirname(self._path), umask)
         with named_errors(beside):
-            open(self._path, "xb").close()
-        self._lock = system.Lock(self._path)
+            descriptor, self._lock = _create_locked(self._path, 0o666 & ~(umask or 0))
+            os.close(descriptor)
         termination.UNFINISHED.add(self.close)
 
     def part_beside(self, path: str) -> str:
         """Another folder gets a link to the lock, since a run may look for leftovers in that folder alone."""
-        link = _part_beside(path, self._mark)
+        link = _lock_beside(path, self._mark)
         if self._in_folder.setdefault(folder := os.path.dirname(link), link) == link:
             with contextlib.suppress(OSError, ValueError):  # some systems have no links, or none across drives
                 make_folder(folder, self._umask)
@@ -62,8 +84,8 @@ class NewFile(File):
     """Has no name until it is sealed, so even SIGKILL leaves nothing.
 
     Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
-    `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled.
-    With a `guard`, it takes no lock of its own.
+    `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled,
+    and leaves it there unless it is published. With a `guard`, it takes no lock of its own.
     """
 
     def __init__(
@@ -74,14 +96,18 @@ class NewFile(File):
         self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
         self._part = staged or (guard.part_beside if guard else _part_beside)(self._target)
-        self._named, self._lock = staged is not None, None
+        self._named, self._is_guarded = staged is not None, guard is not None
+        self._lock: system.Lock | None = None
+        self._staged_id = file_id(staged) if staged else None
         make_folder(folder, umask)
         with named_errors(path):
             descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else system.open_unnamed(folder)
             if descriptor is None:
-                flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
-                descriptor = os.open(self._part, flags, 0o666 & ~(umask or 0))
-                self._named, self._lock = True, None if guard else system.Lock(self._part)
+                mode, self._named = 0o666 & ~(umask or 0), True
+                if guard:
+                    descriptor = os.open(self._part, _CREATE, mode)
+                else:
+                    descriptor, self._lock = _create_locked(self._part, mode)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
         itself = self._part if self._named else descriptor
@@ -96,6 +122,7 @@ class NewFile(File):
             return
         with named_errors(self.name):
             if not self._named:
+                self._lock = None if self._is_guarded else system.Lock(self.stream.fileno())
                 system.give_name(self.stream.fileno(), self._part)
                 self._named = True
             self.stream.close()
@@ -128,7 +155,7 @@ class NewFile(File):
         with contextlib.suppress(OSError):  # Windows removes no open file
             self.stream.close()
         with contextlib.suppress(OSError):
-            if self._named:
+            if self._named and not _is_still_staged(self._part, self._staged_id):
                 os.unlink(self._part)
 
 
@@ -170,19 +197,25 @@ class NewFolder(Folder):
     ) -> None:
         _refuse_special(path)
         self._target = os.path.realpath(path)
-        super().__init__(path, staged or (guard.part_beside if guard else _part_beside)(self._target))
+        self._staged_id = file_id(staged) if staged else None
+        self._lock, self._is_sealed = None, False
+        if not staged and not guard:
+            with named_errors(path):
+                guard = self._lock = SharedLock(self._target, umask)
+        super().__init__(path, guard.part_beside(self._target) if guard else staged or "")
         termination.UNFINISHED.add(self._remove_part)
         with named_errors(path):
             make_folder(self.part, umask)
-        self._lock = None if guard else system.Lock(self.part)
         if os.path.isdir(self._target):
             system.copy_access(self._target, self.part)
 
     def seal(self) -> None:
+        if self._is_sealed:
+            return
         with named_errors(self.name):
             for file in files_under(self.part)[-1:]:
                 _mark_time(file)
-            self.stamp = stamp_of(self.part)
+            self.stamp, self._is_sealed = stamp_of(self.part), True
 
     def is_there_already(self) -> bool:
         import filecmp
@@ -193,12 +226,12 @@ class NewFolder(Folder):
     def publish(self, *, replace: bool) -> None:
         if replace and system.exchanged(self.part, self._target):
             return
-        old = _part_beside(self._target)
-        with named_errors(self.name):
+        old = _part_beside(self.part, _mark_of(self.part))
+        with termination.postponed(), named_errors(self.name):
             if replace and os.path.exists(self._target):
                 os.rename(self._target, old)
             os.rename(self.part, self._target)
-        self.part = old
+            self.part = old
 
     def close(self) -> None:
         self._remove_part()
@@ -208,7 +241,13 @@ class NewFolder(Folder):
 
     def _remove_part(self) -> None:
         super().close()
-        _remove_tree(self.part)
+        if not _is_still_staged(self.part, self._staged_id):
+            _remove_tree(self.part)
+
+
+def _is_still_staged(part: str, staged_id: FileId | None) -> bool:
+    """Says whether this name still has the staged work, rather than the old output with which that changed places."""
+    return staged_id is not None and file_id(part) == staged_id
 
 
 def stamp_of(path: str) -> str | None:
@@ -245,6 +284,11 @@ def _part_beside(path: str, mark: str = "") -> str:
     return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{mark}{digits}{_PART_SUFFIX}")
 
 
+def _lock_beside(path: str, mark: str) -> str:
+    """Names the file whose lock stands for the parts with this mark. A part that has no guard is that file itself."""
+    return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{mark}{_PART_SUFFIX}")
+
+
 def _mark_of(part: str) -> str:
     return os.path.basename(part).removeprefix(_PART_PREFIX)[:_MARK_LENGTH]
 
@@ -271,13 +315,26 @@ def clear_leftovers(folder: str) -> None:
         for name in (*names, *folders):
             if name.startswith(_PART_PREFIX) and name.endswith(_PART_SUFFIX):
                 parts_by_mark.setdefault(_mark_of(name), []).append(os.path.join(parent, name))
-    for parts in parts_by_mark.values():
-        if all(map(_is_abandoned, parts)):
+    for mark, parts in parts_by_mark.items():
+        # A lock is looked for by its name too, since a listing may miss a file that is made meanwhile.
+        if all(map(_is_abandoned, {*parts, *(_lock_beside(part, mark) for part in parts)})):
             for path in parts:
-                with contextlib.suppress(OSError):
-                    (_remove_tree if os.path.isdir(path) else os.unlink)(path)
+                _remove_leftover(path)
 
 
 def _is_abandoned(part: str) -> bool:
+    """Says whether no run holds this part's lock. Only files have one."""
+    if not os.path.isfile(part):
+        return True
     with contextlib.closing(system.Lock(part)) as lock:
-        return lock.is_held or (os.path.islink(part) and not os.path.exists(part))
+        return lock.is_held
+
+
+def _remove_leftover(part: str) -> None:
+    """Removes a file under its lock, so that a run which has only just created it notices."""
+    if os.path.isdir(part):
+        _remove_tree(part)
+        return
+    with contextlib.closing(system.Lock(part)) as lock, contextlib.suppress(OSError):
+        if not lock.is_taken:
+            os.unlink(part)

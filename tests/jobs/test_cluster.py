@@ -1,5 +1,6 @@
 """Batches on a Dask cluster of this machine's own processes."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import imgpipe
+from imgpipe import memory
 from imgpipe.backends import choice
 from imgpipe.jobs import cluster as clusters
 from imgpipe.jobs import workers
@@ -140,3 +142,40 @@ def test_few_tasks_are_under_way():
         for count, _ in enumerate(clusters._Workers(client, "").each_done(str, wanted)):
             assert len(taken) <= count + 7
     assert count == 99
+
+
+@pytest.fixture
+def small_worker(monkeypatch):
+    """Starts a cluster in this process, whose worker has so many bytes left before Dask pauses it."""
+    import psutil
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(clusters, "_QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(clusters, "_MOST_STALLS", 2)
+    monkeypatch.setattr(clusters.logging, "disable", lambda: None)
+    with contextlib.ExitStack() as stack:
+
+        def start(spare_bytes):
+            limit = int((psutil.Process().memory_info().rss + spare_bytes) / 0.8)
+            options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+            started = LocalCluster(n_workers=1, threads_per_worker=1, memory_limit=limit, **options)
+            return stack.enter_context(started)
+
+        yield start
+
+
+def test_work_is_sized_by_a_workers_memory_limit(command, small_worker, monkeypatch):
+    seen, run = [], workers.Runner.run
+    monkeypatch.setattr(workers.Runner, "run", lambda *call: seen.append(memory.available()) or run(*call))
+    np.save("in.npy", np.arange(6).reshape(2, 3))
+    started = small_worker(200 << 20)
+    command(f"flip in.npy -o out.npy --scheduler {started.scheduler_address}")
+    assert seen[0] < started.workers[0].memory_manager.memory_limit * 0.8 - (50 << 20) < memory.available()
+    assert np.load("out.npy").tolist() == [[2, 1, 0], [5, 4, 3]]
+
+
+def test_a_job_fails_if_its_workers_stay_paused(command, small_worker):
+    np.save("in.npy", np.arange(6).reshape(2, 3))
+    started = small_worker(-40 << 20)
+    wait_for(lambda: started.workers[0].status.name == "paused")
+    assert "--memory-limit" in command(f"flip in.npy -o out.npy --scheduler {started.scheduler_address}", 1).message

@@ -198,8 +198,8 @@ def test_the_log_of_parts_has_a_version_and_survives_a_torn_line(command, tasks_
     command(f"{BLUR} -o out.npy -j 1", 130)
     log, tasks_done.limit = Path(hidden()[0], "parts.jsonl"), None
     text = log.read_text()
-    assert json.loads(text.splitlines()[0])["version"] == 1
-    log.write_text(newer := text.replace('"version": 1', '"version": 2'))
+    assert json.loads(text.splitlines()[0])["version"] == 2
+    log.write_text(newer := text.replace('"version": 2', '"version": 3'))
     assert "newer imgpipe" in command(f"{BLUR} -o out.npy", 1).message and log.read_text() == newer
     log.write_text(text[:-9])
     command(f"{BLUR} -o out.npy")

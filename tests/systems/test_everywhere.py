@@ -108,7 +108,7 @@ def test_leftovers_go_but_not_what_is_being_written(monkeypatch):
     Path(".imgpipe-0.part").touch()
     Path(".imgpipe-1.part").mkdir()
     clear_leftovers(".")
-    assert sorted(os.listdir()) == in_use and len(in_use) == 2
+    assert sorted(os.listdir()) == in_use and len(in_use) == 3
     file.close()
     folder.close()
     assert not os.listdir()

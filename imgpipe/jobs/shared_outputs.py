@@ -1,0 +1,52 @@
+"""The staged files of an output that is written in parts, as each worker opens them."""
+
+import contextlib
+import io
+import os
+
+from imgpipe.jobs.destination import Destination, WriteOptions
+from imgpipe.jobs.outputs import Outputs
+from imgpipe.storage.files import File, Sink
+from imgpipe.storage.receipts import Receipts
+
+
+def staged_names(destination: Destination) -> dict[str, str]:
+    """Gives, for the path of each output, its name among the staged files."""
+    return {path: f"output-{number}" for number, path in enumerate(destination.paths)}
+
+
+class SharedOutputs(Outputs):
+    """Writes some boxes into staged files, as other processes do too. It is never finished or published."""
+
+    def __init__(self, destination: Destination, receipts: Receipts) -> None:
+        super().__init__(staged=staged_names(destination))
+        self._destination, self._receipts = destination, receipts
+        self._flat_files: list[File] = []
+
+    def new_file(self, path: str, is_folder: bool = False) -> Sink:
+        if path not in self._staged:  # a sidecar is written at the end
+            return Sink(io.BytesIO(), path)
+        if is_folder:
+            return self.enter_context(contextlib.closing(self._receipts.subfolder(self._staged[path], path)))
+        self._flat_files.append(file := self._receipts.file(self._staged[path], path))
+        self.enter_context(file.stream)
+        return file
+
+    def join(self, options: WriteOptions, threads: int) -> None:
+        """Opens the files for one part. Their headers get no receipts, since everyone who opens them writes those."""
+        self.open(self._destination, options, threads, None)
+        self._receipts.taken()
+
+    def complete(self, options: WriteOptions) -> None:
+        """Makes what is missing. Flat files get their whole length, since on NFS two that extend a file may clash."""
+        each = self._destination.each
+        for name in self._staged.values():
+            path = os.path.join(self._receipts.folder, name)
+            if self._destination.format.is_folder:
+                os.makedirs(path, exist_ok=True)
+            else:
+                open(path, "ab").close()
+        self.join(options, 1)
+        for file in () if each.packing else self._flat_files:
+            header_bytes = file.stream.tell()
+            file.stream.truncate(header_bytes + each.shape.size * each.dtype.itemsize)

@@ -1,0 +1,105 @@
+"""Keeps a checksum of each write into a folder, so that a later run can tell what is still there."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import BinaryIO, NamedTuple
+
+from imgpipe.graph.types import Array
+from imgpipe.storage.atomic import Folder
+from imgpipe.storage.files import File, files_under
+
+try:
+    from zlib_ng.zlib_ng import crc32
+except ImportError:  # the same sums, only slower
+    from zlib import crc32  # type: ignore[assignment]
+
+_READ_BYTES = 1 << 22
+
+
+class Receipt(NamedTuple):
+    """Says that so many bytes with this CRC-32 were written at this place."""
+
+    file: str
+    """Its path within the folder, with forward slashes."""
+    offset: int
+    length: int
+    checksum: int
+
+
+class Receipts:
+    """Opens files of one folder, and gathers the receipts of their writes, from any thread."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._latest: dict[tuple[str, int], Receipt] = {}
+
+    def file(self, name: str, title: str) -> File:
+        """Opens a file that exists. `title` is its name in messages."""
+        return _ReceiptedFile(open(os.path.join(self.folder, name), "r+b", buffering=0), title, self, name)
+
+    def subfolder(self, name: str, title: str) -> Folder:
+        """Opens a subfolder that exists. `title` is its name in messages."""
+        return _ReceiptedFolder(title, self, name)
+
+    def add(self, file: str, offset: int, data: Array) -> None:
+        self._latest[file, offset] = Receipt(file, offset, len(data), crc32(data.data))
+
+    def taken(self) -> tuple[Receipt, ...]:
+        """Hands over those gathered so far, and forgets them."""
+        found, self._latest = self._latest, {}
+        return tuple(sorted(found.values()))
+
+
+class _ReceiptedFile(File):
+    def __init__(self, stream: BinaryIO, title: str, receipts: Receipts, name: str) -> None:
+        super().__init__(stream, title)
+        self._receipts, self._own_name = receipts, name
+
+    def write_at(self, offset: int, data: Array) -> None:
+        super().write_at(offset, data)
+        self._receipts.add(self._own_name, offset, data)
+
+
+class _ReceiptedFolder(Folder):
+    def __init__(self, title: str, receipts: Receipts, name: str) -> None:
+        super().__init__(title, os.path.join(receipts.folder, name))
+        self._receipts, self._own_name = receipts, name
+
+    def put(self, name: str, data: Array) -> None:
+        super().put(name, data)
+        self._receipts.add(f"{self._own_name}/{name}", 0, data)
+
+
+def are_intact(folder: str, receipts: Iterable[Receipt]) -> bool:
+    """Reads back what these receipts cover, and says whether all of it is as it was written."""
+    try:
+        for name, own in itertools.groupby(receipts, attrgetter("file")):
+            with open(os.path.join(folder, name), "rb") as stream:
+                if not all(_matches(stream, receipt) for receipt in own):
+                    return False
+    except OSError:
+        return False
+    return True
+
+
+def _matches(stream: BinaryIO, receipt: Receipt) -> bool:
+    stream.seek(receipt.offset)
+    checksum, left = 0, receipt.length
+    while left and (data := stream.read(min(left, _READ_BYTES))):
+        checksum, left = crc32(data, checksum), left - len(data)
+    return not left and checksum == receipt.checksum
+
+
+def trim_to(folder: str, receipts: Iterable[Receipt]) -> None:
+    """Removes the files that no receipt covers, such as a torn chunk, and ends the others with their last receipt."""
+    ends = defaultdict[str, int](int)
+    for receipt in receipts:
+        ends[receipt.file] = max(ends[receipt.file], receipt.offset + receipt.length)
+    for path in files_under(folder):
+        if not (end := ends[os.path.relpath(path, folder).replace(os.sep, "/")]):
+            os.unlink(path)
+        elif os.path.getsize(path) > end:
+            os.truncate(path, end)
