@@ -40,6 +40,12 @@ def test_a_point_that_may_mark_thousands_is_refused(command, text):
     assert "decimals or thousands" in command("convert in.csv -o out.npy", 1).message
 
 
+@pytest.mark.parametrize("text", ["255;1 000\n1;2\n", "1 000;2 500\n3 000;4 000\n", "5\t1 000\n6\t2 000\n"])
+def test_a_space_that_marks_thousands_is_refused(command, text):
+    Path("in.csv").write_text(text)
+    assert "between thousands" in command("convert in.csv -o out.npy", 1).message
+
+
 @pytest.mark.parametrize(
     "text", ["2;1.000\n0.5;3\n", "2.000;1.000\n4.000;3.000\n", "2,1.000,3\n4,5,6\n", "2\t1.125\t3\n4\t5\t6\n"]
 )

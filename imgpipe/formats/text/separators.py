@@ -42,6 +42,8 @@ def _with_semicolons(lines: list[str], one_row: bool) -> Cells:
     cells = [[cell.strip(' \t"') for cell in line.split(";")] for line in lines]
     pieces = [cell for row in cells for cell in row]
     as_rows = listed(pieces)
+    if len(lines) > 1:
+        _refuse_spaced_thousands(pieces)
     if any(re.search(r"\S\s+\S|,.*,|\..*,|,.*\.", piece) for piece in pieces):
         if any(re.fullmatch(r"[-+]?\d{1,3}[. ]\d{3},\d+", piece) for piece in pieces):
             raise DataError("has separators between thousands; save it without them")
@@ -57,6 +59,13 @@ def _may_be_thousands(cells: list[str]) -> list[str]:
     fractions = [cell for cell in cells if "." in cell or "," in cell]
     are_doubtful = len(fractions) < sum(map(bool, cells)) and all(map(_THOUSANDS_BY_POINT.fullmatch, fractions))
     return fractions if are_doubtful else []
+
+
+def _refuse_spaced_thousands(cells: list[str]) -> None:
+    """Refuses cells such as 1 000, unless others show that a space stands between numbers."""
+    spaced = [cell for cell in cells if " " in cell]
+    if spaced and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?", cell) for cell in spaced):
+        raise DataError(f"has separators between thousands, as in {spaced[0][:20]}; save it without them")
 
 
 def _refuse_thousands(doubtful: list[str]) -> None:
@@ -78,6 +87,7 @@ def _with_spaces_or_commas(lines: list[str], one_row: bool, is_data: bool) -> Ce
     cells = [cell for row in spaced for cell in row]
     commas = [cell for cell in cells if "," in cell]
     if any("\t" in line.strip() for line in lines):
+        _refuse_spaced_thousands(cells)
         # A spreadsheet that writes other numbers with no decimals would not end a fraction with 0.
         _refuse_thousands([cell for cell in _may_be_thousands(cells) if cell.endswith("0")])
     if not commas:
