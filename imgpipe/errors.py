@@ -4,8 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-# Control codes but for the tab and the newline; the same as stray bytes of a file name; marks that reorder text.
-_CONTROLS = r"[\0-\x08\x0b-\x1f\x7f-\x9f\udc80-\udc9f\u202a-\u202e\u2066-\u2069]"
+# Control codes but for the tab and the newline, and marks that reorder text.
+_CONTROLS = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 class ImgpipeError(Exception):

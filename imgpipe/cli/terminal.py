@@ -12,11 +12,11 @@ class _Escaping:
     """Passes text on to a stream, with control codes spelled out. It has no `buffer`, which Click would write to."""
 
     def __init__(self, stream: TextIO) -> None:
-        self.stream, self.encoding = stream, stream.encoding
+        self.stream, self.encoding = stream, stream.encoding or "utf-8"
         self.flush, self.isatty, self.fileno = stream.flush, stream.isatty, stream.fileno
 
     def write(self, text: str) -> int:
-        self.stream.write(escaped(text))
+        self.stream.write(escaped(text).encode(self.encoding, "backslashreplace").decode(self.encoding))
         return len(text)
 
 

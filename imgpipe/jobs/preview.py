@@ -118,7 +118,7 @@ def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType, has_l
         is_scaled = pixel_type.kind == "u" and (isinstance(pixel_type, Narrow) or pixel_type.itemsize == 1)
         ends = (0, white(pixel_type)) if is_scaled else (low, high)
         is_signed = len(values) == 1 and _is_signed(finite)
-        picture = Image.fromarray(_label_colours(values[0]) if has_labels else _colours(values, *ends, is_signed))
+        picture = Image.fromarray(_label_colours(values[0]) if has_labels else _colours(values, ends, is_signed))
         scale = _PANEL / max(picture.size)
         size = (max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
         picture = picture.resize(size, Image.Resampling.NEAREST if scale >= 1 or has_labels else Image.Resampling.BOX)
@@ -138,8 +138,8 @@ def _is_signed(values: Array) -> bool:
     return bool((below / values.size).sum() >= _SIGNED_SHARE * (above / values.size).sum())
 
 
-def _colours(values: Array, low: float, high: float, is_signed: bool) -> Array:
-    finite = np.isfinite(values)
+def _colours(values: Array, ends: tuple[float, float], is_signed: bool) -> Array:
+    (low, high), finite = ends, np.isfinite(values)
     values = np.where(finite, values, 0)
     if is_signed:
         stops = np.linspace(-1, 1, len(_DIVERGING))

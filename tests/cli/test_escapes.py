@@ -40,6 +40,12 @@ def test_a_file_name_is_escaped(command, arguments, status):
     check(command(arguments.format(shlex.quote(CODES)), status))
 
 
+@pytest.mark.posix
+def test_a_name_that_stdout_cannot_encode_is_escaped(shell):
+    np.save("é.npy", np.zeros((4, 4), "uint8"))
+    assert shell("PYTHONIOENCODING=ascii imgpipe info é.npy").stdout.startswith(rb"\xe9.npy")
+
+
 def test_a_label_is_escaped(command):
     tifffile = pytest.importorskip("tifffile")
     facts = {"axes": "CYX", "Labels": [CODES, "b"]}

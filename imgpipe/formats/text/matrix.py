@@ -83,8 +83,8 @@ def _plain_grid(text: str) -> Array | None:
     """Most data files are bare numbers in three columns or more, which have one reading, and NumPy reads them fast."""
     if not re.fullmatch(r"[-+\d.eE, \t\r\n]*", text, re.A) or re.search(r"\t[ \t]|^\t|\n\t| \t", text):
         return None
-    if "\t" in text and not re.search(r"(?<!\d)0?\.|\.(?!\d{3}\b)", text) and "." in text:
-        return None  # each of its points may mark thousands
+    if "\t" in text and _may_group_thousands(text):
+        return None
     lines = text.splitlines()
     separator = "," if "," in text else None
     if not lines or len(lines[0].split(separator)) < 3:
@@ -93,6 +93,13 @@ def _plain_grid(text: str) -> Array | None:
         return np.loadtxt(lines, FLOAT64 if re.search("[.eE]", text) else INT64, None, separator, ndmin=2)
     except (ValueError, OverflowError):  # the general way says what is wrong
         return None
+
+
+def _may_group_thousands(text: str) -> bool:
+    """Whether a space, or else every point, stands between digits as it would between thousands."""
+    if re.search(r" \d{3}\b", text):
+        return True
+    return "." in text and not re.search(r"(?<!\d)0?\.|\.(?!\d{3}\b)", text)
 
 
 def _assigns(found: re.Match[str]) -> bool:
