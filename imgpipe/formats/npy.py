@@ -3,6 +3,7 @@
 import io
 import math
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -87,6 +88,7 @@ def parsed_header(stream: Any) -> tuple[tuple[int, ...], bool, DType]:
     """The sizes, whether they are in Fortran's order, and the type."""
     from numpy.lib import format as npy
 
+    warnings.filterwarnings("ignore", "Reading `.npy`", UserWarning)  # it remarks on headers from Python 2
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
         with _parsing:

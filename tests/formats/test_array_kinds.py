@@ -96,6 +96,15 @@ def test_a_stray_file_in_a_group_gets_no_warning(command, version):
     np.testing.assert_array_equal(np.load("out.npy"), CZYX[0, 0])
 
 
+def test_an_npy_from_python_2_gets_no_warning(command):
+    np.save("in.npy", CZYX[0, 0])
+    Path("in.npy").write_bytes(Path("in.npy").read_bytes().replace(b"(8, 9), }  ", b"(8L, 9L), }"))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        command("convert in.npy -o out.npy")
+    assert not caught
+    np.testing.assert_array_equal(np.load("out.npy"), CZYX[0, 0])
+
+
 def open_with_xarray(path):
     if path.endswith(".zarr"):
         return xarray.open_zarr(path, consolidated=False)["heat"].load()
