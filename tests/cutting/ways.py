@@ -18,7 +18,7 @@ _REFUSED = 2
 
 def loaded(path):
     if path.endswith("csv"):
-        return np.genfromtxt(path, delimiter=",", skip_header=1, ndmin=2)
+        return np.genfromtxt(path, delimiter=",", ndmin=2)[1:]
     return np.load(path) if path.endswith("npy") else np.fromfile(path, "float32")
 
 
@@ -39,7 +39,9 @@ class Trial:
             found, uncut = np.array(found.tolist(), float), np.array(uncut.tolist(), float)
         assert found.shape == uncut.shape, self.job
         peak = np.abs(uncut[np.isfinite(uncut)]).max(initial=0)
-        np.testing.assert_allclose(found, uncut, rtol=0, atol=error * peak, err_msg=str(self.job))
+        # A table adds up the float64 sums of its strips, so its last digits may differ.
+        digits = 1e-11 if self.job.gives_a_table else 0
+        np.testing.assert_allclose(found, uncut, rtol=digits, atol=error * peak, err_msg=str(self.job))
 
     def uncut_in_python(self):
         uncut = self.job.in_python()
