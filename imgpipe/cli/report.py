@@ -137,9 +137,8 @@ class Report:
             self._show_json(outcome)
 
     def _show_json(self, outcome: Outcome) -> None:
-        import json
-
-        from imgpipe.reports.inspection import json_number, shape_facts
+        from imgpipe.cli.json_rows import json_line
+        from imgpipe.reports.inspection import shape_facts
 
         facts: dict[str, object] = {"input": outcome.item.path}
         if outcome.status:
@@ -148,11 +147,11 @@ class Report:
             facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
             facts |= {"dtype": outcome.type_name, "format": outcome.format, "device": outcome.device}
         if outcome.table is not None:
-            columns, rows = outcome.table.dtype.names or (), outcome.table.tolist()
-            facts["rows"] = [dict(zip(columns, map(json_number, row), strict=True)) for row in rows]
+            facts["rows"] = outcome.table
         facts["notes"] = [each.text for each in (*self._general, *outcome.notes)]
         has_only_a_table = outcome.table is not None and outcome.dtype is None
-        click.echo(json.dumps(facts), err=self._write.target is None and not has_only_a_table)
+        for piece in json_line(facts):
+            click.echo(piece, nl=False, err=self._write.target is None and not has_only_a_table)
 
     def _show_timings(self, device: str) -> None:
         if self._timings:

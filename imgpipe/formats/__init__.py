@@ -23,7 +23,7 @@ from imgpipe.formats.base import (
 )
 from imgpipe.formats.raw import sidecar
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import Array, Narrow, stored, type_range
+from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
 from imgpipe.notes import ignored, note
 from imgpipe.storage.boxes import Mapped
 from imgpipe.storage.files import files_under
@@ -109,7 +109,15 @@ def _as_given(source: Input, options: ReadOptions) -> Input:
         source = source._replace(layout="nhw")
     if layouts.is_named(options.layout) and "layout" in source.used:
         source = source._replace(metadata=source.metadata._replace(has_given_axes=True), has_bands=True)
-    return _narrowed(source, options)
+    return _narrowed(_without_idle_nodata(source), options)
+
+
+def _without_idle_nodata(source: Input) -> Input:
+    """Drops a nodata value that no pixel can have, such as -10000 in uint8, since it marks nothing."""
+    nodata = source.metadata.nodata
+    if nodata is None or can_hold(source.values.dtype, nodata):
+        return source
+    return source._replace(metadata=source.metadata._replace(nodata=None))
 
 
 def _narrowed(source: Input, options: ReadOptions) -> Input:

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from imgpipe.errors import DataError, counted
+from imgpipe.errors import DataError, counted, escaped
 from imgpipe.formats.base import STDIN, display_name
 from imgpipe.graph.tables import Summary
 from imgpipe.graph.types import Array, Box, spans
@@ -14,6 +14,7 @@ from imgpipe.jobs.listing import Item
 from imgpipe.storage.atomic import NewFile
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
+from imgpipe.system import is_terminal
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -39,6 +40,7 @@ class TableFile(contextlib.ExitStack):
         self._replace, self._columns = replace, tuple[str, ...]()
         self._order, self._waiting = list(reversed(items)), dict[Item, list[Array | None]]()
         self._row_count = 0
+        self._is_on_terminal = path == STDIN and is_terminal(1)
         self._sink: Sink
         if path == STDIN:
             self._sink = Sink(self.enter_context(open(1, "wb", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
@@ -57,6 +59,7 @@ class TableFile(contextlib.ExitStack):
 
     def _write(self, item: Item, records: Array) -> None:
         name, columns = display_name(item.path), records.dtype.names or ()
+        name = escaped(name) if self._is_on_terminal else name
         if self._columns not in ((), columns):
             raise DataError(f"{name} gives the columns {','.join(columns)}, unlike the inputs before it; run it apart")
         if not self._columns:

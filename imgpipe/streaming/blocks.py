@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from imgpipe import memory, progress
 from imgpipe.backends import Backend
-from imgpipe.errors import DataError
+from imgpipe.backends.cpu import Cpu
+from imgpipe.errors import DataError, DeviceError
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
@@ -23,6 +24,10 @@ _USEFUL_BLOCK_BYTES = 32 << 20
 _ROOMS: defaultdict[str, memory.Room] = defaultdict(memory.Room)
 
 
+class _TooLarge(DataError):
+    """No block fits the device's memory. Nothing has been computed yet."""
+
+
 class _Block(NamedTuple):
     computed: Box
     kept: Box
@@ -30,6 +35,21 @@ class _Block(NamedTuple):
 
 
 def run_in_blocks(
+    node: Node, schedule: Whole, inputs: Sequence[Reader], writer: Writer, backend: Backend, threads: int
+) -> None:
+    """Runs the node on the back end. If `auto` chose a GPU that has no room for a block, it runs on the CPU."""
+    try:
+        _run_in_blocks(node, schedule, inputs, writer, backend, threads)
+    except _TooLarge:
+        from imgpipe.backends.fallback import GpuElseCpu, note_cpu_instead
+
+        if not isinstance(backend, GpuElseCpu) or backend.trouble:
+            raise
+        note_cpu_instead(DeviceError("the GPU has too little free memory for this input"))
+        _run_in_blocks(node, schedule, inputs, writer, Cpu(), threads)
+
+
+def _run_in_blocks(
     node: Node, schedule: Whole, inputs: Sequence[Reader], writer: Writer, backend: Backend, threads: int
 ) -> None:
     smallest = [_one_along_other_axes(each.shape, schedule) for each in (node, *node.inputs)]
@@ -133,7 +153,7 @@ def _cut_to_fit(full: Shape, schedule: Whole, halo: dict[int, int], room: int) -
 
 
 def _too_large(needed: int, room: int) -> DataError:
-    return DataError(
+    return _TooLarge(
         f"this needs {needed / 1e9:.3g} GB at once, and the device has room for {room / 1e9:.3g}; "
         "crop or shrink the input, or use a machine with more memory"
     )

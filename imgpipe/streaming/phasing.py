@@ -57,10 +57,10 @@ def _phases_of(root: Node, budget: int, cpu_threads: int | None, room: float) ->
             return True
         if cuts_rows and any(node in each.finished_first for each in (node, *users[node])):
             return True
-        if warp := gathering.warp_under(node, lambda inner: len(users[inner]) == 1):
-            # Pointwise work that only follows it is done tile by tile too.
-            is_last = len(users[node]) != 1 or not all(gathering.is_pointwise_after(user, node) for user in users[node])
-            return is_last and (cuts_rows if warp.depth_axis is None else cuts_frames)
+        # Pointwise work that only follows a warp is done tile by tile too, so only the last of a row looks for one.
+        is_last = len(users[node]) != 1 or not all(gathering.is_pointwise_after(user, node) for user in users[node])
+        if is_last and (warp := gathering.warp_under(node, lambda inner: len(users[inner]) == 1)):
+            return cuts_rows if warp.depth_axis is None else cuts_frames
         match node.schedule:
             case ByStrips() | Gathering():
                 return False

@@ -33,7 +33,8 @@ FAILURES = {
 @pytest.fixture
 def image(monkeypatch):
     simulated.install(monkeypatch)
-    monkeypatch.setattr("imgpipe.jobs.devices.choose", lambda device, *others: Choice("gpu", "", device == "gpu"))
+    choices = {"auto": Choice("gpu", ""), "gpu": Choice("gpu", "", forced=True), "cpu": Choice("cpu", "")}
+    monkeypatch.setattr("imgpipe.jobs.devices.choose", lambda device, *others: choices[device])
     np.save("in.npy", values := oracle.pixels((40, 50), "uint8"))
     return values
 
@@ -57,6 +58,16 @@ def test_array_functions(command, monkeypatch, image):
         "out of memory" in command("deconvolve --sigma 1 in.npy --out-dtype float32 -o out.npy --device auto").notes[0]
     )
     np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-2)
+
+
+def test_a_frame_that_cannot_be_cut_to_fit(command, monkeypatch, image):
+    np.save("in.npy", np.stack([image, np.roll(image, 2, 1)]))
+    command("align in.npy --layout tyx -o expected.npy")
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.strip_bytes", 2000)
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.room_for_arrays", lambda self, wanted: 1000)
+    assert "too little free memory" in command("align in.npy --layout tyx -o out.npy --device auto").notes[0]
+    np.testing.assert_array_equal(np.load("out.npy"), np.load("expected.npy"))
+    assert "has room for" in command("align in.npy --layout tyx -o out.npy --device gpu", status=1).message
 
 
 def test_other_failures_are_not_hidden(monkeypatch, image):

@@ -46,6 +46,14 @@ def test_a_name_that_stdout_cannot_encode_is_escaped(shell):
     assert shell("PYTHONIOENCODING=ascii imgpipe info é.npy").stdout.startswith(rb"\xe9.npy")
 
 
+@pytest.mark.posix
+def test_a_table_has_true_names_except_on_a_terminal(command, monkeypatch):
+    np.save(f"{CODES}.npy", np.zeros((4, 4), "uint8"))
+    assert CODES.encode() in command(f"stats '{CODES}.npy'").stdout
+    monkeypatch.setattr("os.isatty", lambda descriptor: descriptor == 1)
+    check(command(f"stats '{CODES}.npy'"))
+
+
 def test_a_label_is_escaped(command):
     tifffile = pytest.importorskip("tifffile")
     facts = {"axes": "CYX", "Labels": [CODES, "b"]}

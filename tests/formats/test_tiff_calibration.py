@@ -113,7 +113,6 @@ def test_a_step_that_ome_xml_cannot_state_gets_a_note(command, facts, key):
     assert key not in pixels and pixels["PhysicalSizeX"] == 0.25
 
 
-@pytest.mark.xfail(reason="inputs keep a nodata value that their type cannot hold")
 @pytest.mark.parametrize("nodata", ["-10000", "256", "0.5", "nan"])
 @pytest.mark.parametrize("alpha", ["unassalpha", "assocalpha"])
 @pytest.mark.parametrize("chain", ["convert", "blur --sigma 1", "resize 50%"])
@@ -127,7 +126,6 @@ def test_a_nodata_value_that_no_pixel_can_have_marks_nothing(device, command, ch
         np.testing.assert_array_equal(file.asarray(), tifffile.imread("plain_out.tif"))
 
 
-@pytest.mark.xfail(reason="inputs keep a nodata value that their type cannot hold")
 @pytest.mark.parametrize("name", ["_FillValue", "missing_value"])
 def test_nor_does_such_a_fill_value(device, command, name):
     h5py = pytest.importorskip("h5py")
