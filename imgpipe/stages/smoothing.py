@@ -7,17 +7,15 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
-from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
 from imgpipe.stages import fills, kinds, skipping
 from imgpipe.stages.common import Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage
-from imgpipe.stages.filtering import bordered, centre, check_taps, correlate, in_own_precision
+from imgpipe.stages.filtering import centre, check_taps, correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.stacks import Along, correlate_frames
@@ -76,38 +74,6 @@ def blur(
         return image
     row = gaussian(sigma, radius)[None, :]
     return correlate(image, row.T, row, border=border, value=value)
-
-
-@stage("--sigma 2 --range-sigma 20", keeps=Keeps.AS_AVERAGE & ~Keeps.MIXTURES)
-def bilateral(
-    image: Image,
-    *,
-    sigma: Sigma = 2,
-    range_sigma: Annotated[float | None, "The same for differences of value. Default: a tenth of white."] = None,
-    radius: Annotated[int | None, "That of the round window. Default: 2 sigma, rounded."] = None,
-    border: Border = "replicate",
-    value: Fill = 0,
-) -> Image:
-    """Smooth, but keep edges: neighbours count less the more they differ.
-
-    On colour, the difference is the sum of the channels' absolute ones. A window with NaN gives NaN, as does an
-    infinity in its own channel.
-    """
-    spread = image.white / 10 if range_sigma is None else range_sigma
-    if min(sigma, spread) <= 0:
-        raise UsageError(f"--sigma and --range-sigma must be above 0, not {min(sigma, spread)}")
-    radius = math.floor(2 * sigma + 0.5) if radius is None else radius
-    if 2 * radius + 1 > limits.BILATERAL_SIDE:
-        raise UsageError(
-            f"a radius of {radius} is past the limit of {limits.BILATERAL_SIDE // 2}; shrink the image first"
-        )
-    if image.shape.channels > limits.BILATERAL_CHANNELS:
-        raise UsageError(
-            f"{image.shape.channels} channels are past the limit of {limits.BILATERAL_CHANNELS}; select some"
-        )
-    padded = bordered(in_own_precision(image), (radius,) * 4, border, value)
-    spread *= padded.denominator / 2.0**padded.exponent
-    return padded.following(Bilateral.of(padded.node, radius, sigma, spread, padded.precision)) if radius else image
 
 
 @stage("--sigma 1.5 --amount 0.8", averages=lambda given: True, keeps=Keeps.AS_AVERAGE)
