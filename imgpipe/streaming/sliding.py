@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from imgpipe import limits
-from imgpipe.errors import UsageError
+from imgpipe.errors import DataError, UsageError
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
@@ -27,7 +27,26 @@ def slides(graph_for: GraphFor, total: int) -> bool:
     is_short = stop - start < min(near.source.shape.frames, _MOST_HELD_FRAMES)
     lets_go = count <= _MOST_HELD_FRAMES or near.frames_read((count // 2, count))[0] >= near.source.shape.frames // 4
     is_alike = all(near.frames_read(span) == far.frames_read(span) for span in ((0, 1), middle, (0, middle[1])))
-    return is_short and lets_go and is_alike and near.operands_suit_any_frame
+    return is_short and lets_go and is_alike and near.operands_suit_any_frame and _ends_nearby(graph_for, near)
+
+
+def _ends_nearby(graph_for: GraphFor, near: Graph) -> bool:
+    """Whether the last result needs only recent frames, even if the stream ends inside its window.
+
+    With a stride, only some lengths reach a border that wraps. The shortest that gives as many results always does.
+    """
+    count, longest = near.root.shape.frames, near.source.shape.frames
+
+    def gives_all(frames: int) -> bool:
+        try:
+            return graph_for(frames).root.shape.frames >= count
+        except UsageError:  # too few frames
+            return False
+
+    start, stop = near.frames_read((count - 1, count))
+    lengths = range(start + 1, longest + 1)
+    shortest = graph_for(lengths[bisect.bisect_left(lengths, True, hi=len(lengths) - 1, key=gives_all)])
+    return shortest.frames_read((count - 1, count))[0] >= start - (stop - start)
 
 
 class _Recent:
@@ -49,6 +68,8 @@ class _Recent:
         data: dict[Source, Reader] = {}
         for node, (old, box) in zip(sources(part.root), part.reads, strict=True):
             if old is graph.source:
+                if box[FRAME].start < self._dropped:
+                    raise DataError("the end of the stream needs frames that have passed; save it to a file first")
                 held = narrowed(box, FRAME, (-self._dropped, box_shape(box).frames - self._dropped))
                 data[node] = Cropped(Stacked(list(self._groups)), held)
             elif old in graph.operands:
