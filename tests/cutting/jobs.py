@@ -55,26 +55,25 @@ FAR_REACHING = [
 ]
 
 
-def with_some_choice(chance, stage):
-    """Gives its example, perhaps with another value for one of the options that have a few."""
+def with_some_choice(chance, chain):
+    """Gives a lone stage, perhaps with another value for one of the options that have a few."""
+    stage = STAGES[chain.split()[0]]
     choices = [f"--border {mode}" for mode in ("wrap", "reflect", "valid", "constant") if "border" in stage.options]
     for option in stage.options.values():
         if re.fullmatch(r"[a-z0-9-]+(\|[a-z0-9-]+)+", option.kind.metavar) and option.name != "alpha":
             choices += [f"{option.flag} {value}" for value in option.kind.metavar.split("|")]
-    if not choices or chance.random() < 0.3:
-        return example_of(stage)
+    if not choices or "|" in chain or chance.random() < 0.3:
+        return chain
     choice = chance.choice(choices)
-    return re.sub(rf" {choice.split()[0]} \S+", "", example_of(stage)) + f" {choice}"
+    return re.sub(rf" {choice.split()[0]} [\w-]+", "", chain) + f" {choice}"
 
 
 def random_link(chance, may_branch=True):
-    kind = chance.choices(["stage", "coordinates", "far", "branch"], [5, 2, 2, 3 * may_branch])[0]
-    if kind == "branch":
+    if may_branch and chance.random() < 0.25:
         start = chance.choice(["", "input | ", "dark.png | "])
         return f"{chance.choice(['add', 'sub', 'max'])} --with ({start}{random_link(chance, may_branch=False)})"
-    if kind == "stage":
-        return with_some_choice(chance, chance.choice(list(STAGES.values())))
-    return chance.choice(COORDINATES if kind == "coordinates" else FAR_REACHING)
+    (chains,) = chance.choices([EXAMPLES, COORDINATES, FAR_REACHING], [5, 2, 3])
+    return with_some_choice(chance, chance.choice(chains))
 
 
 class Input(NamedTuple):

@@ -15,10 +15,10 @@ WAYS_AND_INPUTS = [(name, given) for name, way in WAYS.items() for given in way.
 
 
 def cases_of(chain):
-    """Every run takes each chain in one way that is sure to cut it, and the first chain that each way is sure of."""
+    """Every run cuts each chain in some way, takes two chains that each way is sure of, and all coordinates."""
     sure = [(name, given) for name, given in WAYS_AND_INPUTS if not WAYS[name].sure_of and given == "series"]
     always = {sure[zlib.crc32(chain.encode()) % len(sure)]}
-    always |= {(name, way.inputs.split()[0]) for name, way in WAYS.items() if chain in way.sure_of[:1]}
+    always |= {(name, way.inputs.split()[0]) for name, way in WAYS.items() if chain in way.sure_of[:2]}
     always |= {(name, "series") for name in ("volumes", "parts", "workers") if chain in COORDINATES}
     for case in WAYS_AND_INPUTS:
         yield pytest.param(*case, chain, marks=() if case in always else pytest.mark.sweep(30))

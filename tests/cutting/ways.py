@@ -212,5 +212,5 @@ WAYS = {
     "workers": Way(Trial.workers, "picture series"),
     "batch": Way(Trial.batch, "picture map logo series", sure_of=_LOCAL[:1]),
     # Where white is not known, a pipe takes some defaults from its first frame.
-    "pipe": Way(Trial.pipe, "frames", sure_of=(*_LOCAL, "median --window 3x3x3"), dtypes=("uint8",)),
+    "pipe": Way(Trial.pipe, "frames", sure_of=("median --window 3x3x3", *_LOCAL), dtypes=("uint8",)),
 }
