@@ -64,7 +64,7 @@ class Staging:
             return False
         finished = dict(filter(None, map(_finished_part, lines)))
         if stamps := lines[-1].get("published"):  # it was stopped while it tidied up
-            self.done, self.is_published = finished, stamps == list(map(stamp_of, outputs))
+            self.done, self.is_published = finished, bool(stamps == list(map(stamp_of, outputs)))
             return self.is_published
         if head.get("files") not in self._subfolders():
             return False

@@ -14,7 +14,7 @@ from imgpipe.storage.files import File, files_under
 try:
     from zlib_ng.zlib_ng import crc32
 except ImportError:  # the same sums, only slower
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32
 
 _READ_BYTES = 1 << 22
 
