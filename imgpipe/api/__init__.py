@@ -12,6 +12,7 @@ import numpy as np
 from imgpipe import errors, notes
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
+from imgpipe.formats.kernels import is_masked_array
 from imgpipe.pipeline.steps import Step, make_step
 from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import Stage
@@ -31,6 +32,7 @@ class Pipeline:
 
     def _start(self, steps: list[Step], chain: str) -> None:
         self._steps, self._chain = steps, chain
+        self._has_masked_operand = any(is_masked_array(value) for step in steps for value in step.values)
         self._calls: dict[Hashable, Any] = {}
 
     def __repr__(self) -> str:
@@ -54,11 +56,20 @@ class Pipeline:
             from imgpipe.api.tensors import call_with_tensors
 
             return call_with_tensors(self._prepared, self._steps, image, layout, out, device, out_dtype)
-        image = (DeviceCall if is_on_gpu(image) else HostCall).adopt(image)
+        image = self._kind_for(image).adopt(image)
         return self._prepared(image, layout, device, out_dtype)(image, out)
 
+    def _kind_for(self, image: Any) -> type[HostCall | DeviceCall]:
+        if is_on_gpu(image):
+            return DeviceCall
+        if self._has_masked_operand or is_masked_array(image):
+            from imgpipe.api.masked import MaskedCall
+
+            return MaskedCall
+        return HostCall
+
     def _prepared(self, image: Any, layout: str | None, device: str | None, out_dtype: Any) -> Any:
-        kind = HostCall if isinstance(image, np.ndarray) else DeviceCall
+        kind = HostCall if type(image) is np.ndarray else self._kind_for(image)
         key = image.shape, image.dtype, layout, device, out_dtype, kind.key(image)
         if (call := self._calls.get(key)) is None:
             call = _remember(self._calls, key, prepare(kind, self._steps, image, layout, device, out_dtype))
@@ -85,7 +96,7 @@ def _key(value: Any) -> Hashable:
     """Raises TypeError for a value that is too large to compare, or could change unseen."""
     if value is None or isinstance(value, str | int | float | type | np.generic | np.dtype):
         return type(value), value, value == 0 and str(value)
-    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_KEY:
+    if type(value) is np.ndarray and value.nbytes <= _LARGEST_KEY:
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, list | tuple):
         return tuple(map(_key, value))

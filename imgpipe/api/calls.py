@@ -11,7 +11,6 @@ from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import ReadOptions
-from imgpipe.formats.kernels import note_lost_mask
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import ordered
@@ -52,6 +51,9 @@ class Axes(NamedTuple):
 
 
 class _Call:
+    has_mask = False
+    """Whether its image comes with a mask of missing pixels."""
+
     def __init__(
         self, steps: Sequence[Step], image: Any, axes: Axes, out_dtype: Any, adopt_operand: Callable[[Any], Any]
     ) -> None:
@@ -59,12 +61,18 @@ class _Call:
         source = build.source(
             layouts.to_shape(image.shape, self.in_layout),
             image.dtype,
-            values=known_range(InMemory(layouts.five_axes(image, self.in_layout))),
+            values=known_range(
+                InMemory(layouts.five_axes(np.asarray(image) if self.has_mask else image, self.in_layout))
+            ),
         )
         # It keeps operand files open, and must not hold on to this call.
         self._operands = operands = Operands(ReadOptions(layout=axes.for_operands), adopt_operand)
         wanted = Wanted(None if out_dtype is None else kinds.OUT_TYPE.parse(kinds.from_numpy_spelling(out_dtype)))
-        reading = Reading(axes=axes.folded.frames, has_bands=axes.are_named)
+        reading = Reading(
+            axes=axes.folded.frames,
+            mask_channels=source.shape.channels if self.has_mask else 0,
+            has_bands=axes.are_named,
+        )
         self.composed = compose(steps, source, operands, reading, wanted)
         table = self.composed.table if table_target(steps) == IN_PLACE else None
         self.root = table.values if table else self.composed.root
@@ -91,7 +99,6 @@ class HostCall(_Call):
 
     @staticmethod
     def adopt(image: Any) -> Array:
-        note_lost_mask(image)
         exported = hasattr(image, "__dlpack__") and not hasattr(image, "__array__")
         array = np.from_dlpack(image) if exported else np.asarray(image)
         if array.dtype.kind not in "biufc":
@@ -108,7 +115,7 @@ class HostCall(_Call):
     def adopt_operand(cls, operand: Any) -> Array:
         if is_on_gpu(operand):
             raise UsageError("the operand is on a GPU but the image is not; move one of them")
-        return cls.adopt(operand)
+        return HostCall.adopt(operand)
 
     def __call__(self, image: Array, out: Any) -> Any:
         operands, source = self.composed.operands, self.composed.source

@@ -44,12 +44,12 @@ class _StackCall:
             return inner(frames, None).reshape(self.out_shape)
         if not hasattr(out, "shape") or is_on_gpu(out) != is_on_gpu(image):
             raise UsageError("out must be an array on the same device as the image")
-        target = inner.adopt(out)
+        target = out if inner.has_mask else inner.adopt(out)
         if (target.shape, target.dtype) != (self.out_shape, self.root.dtype):
             raise UsageError(
                 f"out is {target.shape} {target.dtype}, but the result is {self.out_shape} {self.root.dtype}"
             )
-        if target.flags.c_contiguous:
+        if target.flags.c_contiguous and not inner.has_mask:
             inner(frames, target.reshape(inner.out_shape))
         else:
             target[...] = inner(frames, None).reshape(self.out_shape)

@@ -334,6 +334,8 @@ class Format(ABC):
     one_file_a_channel = False
     """Whether output to a folder goes as if --split were given."""
     stacks_results = False
+    keeps_shape = False
+    """A stack's axes are its array's shape, which --metadata none leaves alone."""
     endless = False
     """It can be written before the frames are counted."""
     takes_parts = False

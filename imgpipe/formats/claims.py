@@ -5,7 +5,7 @@ Stages say what they keep, and `Provenance` adds that up. Each function here hol
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -171,17 +171,19 @@ def _video_tag(tag: str, placement: Placement) -> str:
 
 def _channels(known: Metadata, provenance: Provenance) -> Metadata:
     """Names and colours are those of a stack's C axis, or else of all that its pixels hold."""
-    if not (known.channel_names or known.channel_colours):
+    if known.channel_windows and Keeps.SCALE not in provenance.kept:
+        known = _without(known, "channel_windows")
+    fields = [name for name in ("channel_names", "channel_colours", "channel_windows") if getattr(known, name)]
+    if not fields:
         return known
     picks = dict(provenance.placement.picks)
     are_new = provenance.channels is None and dict(known.axes).get("c", 1) == 1
     if are_new or picks.get("c", ()) is None:
-        return _without(known, "channel_names", "channel_colours")
-    names, colours = known.channel_names, known.channel_colours
-    return known._replace(
-        channel_names=_picked(names, picks.get("c", range(len(names)))),
-        channel_colours=_picked(colours, picks.get("c", range(len(colours)))),
-    )
+        return _without(known, *fields)
+    if "c" not in picks:
+        return known
+    picked: dict[str, Any] = {name: _picked(getattr(known, name), picks["c"]) for name in fields}
+    return known._replace(**picked)
 
 
 def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -> tuple[_Entry, ...]:

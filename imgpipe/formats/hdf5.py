@@ -38,7 +38,7 @@ class Hdf5(Format):
     magic = (b"\x89HDF\r\n\x1a\n",)
     types = (*(Format.types or ()), "bool")
     encode_options = ("out_layout", "compression")
-    has_members = True
+    keeps_shape = has_members = True
     carries = ("axes", "attributes", "nodata")
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:

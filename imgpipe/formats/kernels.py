@@ -12,7 +12,6 @@ from imgpipe.errors import DataError, UsageError, naming
 from imgpipe.formats import npy
 from imgpipe.formats.base import HEAD_BYTES, Origin, split_member
 from imgpipe.graph.types import FLOAT64, Array, Shape
-from imgpipe.notes import note
 from imgpipe.storage.flat import Geometry, flat_reader
 
 
@@ -36,15 +35,15 @@ def inline_matrix(text: str, one_row: bool = False) -> Array:
         raise UsageError(str(error)) from None
 
 
-def note_lost_mask(value: Any) -> None:
-    # NumPy loads its masked arrays only when they are asked for, which takes a while.
-    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
-        note("masked", "the mask of a masked array is not used; pass array.astype(float).filled(numpy.nan) instead")
+def is_masked_array(value: Any) -> bool:
+    """Tells whether a value is one of NumPy's masked arrays, without loading those, which takes a while."""
+    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.isMaskedArray(value)
 
 
 def host_array(value: Any) -> Array:
     """Taps are planned on the host, wherever the caller keeps them."""
-    note_lost_mask(value)
+    if is_masked_array(value) and np.ma.is_masked(value):
+        raise UsageError("some of its numbers are masked; give array.filled(0), or another value for them")
     if hasattr(value, "__cuda_array_interface__") or hasattr(value, "detach"):
         value = value.detach().cpu() if hasattr(value, "detach") else value.get()
     try:

@@ -65,6 +65,8 @@ class Metadata(NamedTuple):
     channel_names: tuple[str, ...] = ()
     channel_colours: tuple[bytes, ...] = ()
     """Tables of 256 reds, greens and blues."""
+    channel_windows: tuple[tuple[float, float, float, float], ...] = ()
+    """For each channel, the values that a viewer shows as black and as white, and the least and most that it offers."""
     dialect: str = ""
     """imagej or ome."""
     # Missing pixels.
@@ -139,6 +141,7 @@ _WORDS = {
     "origin": "position",
     "channel_names": "channel names",
     "channel_colours": "channel colours",
+    "channel_windows": "display window",
     "geo": "georeferencing",
     "band_items": "band names, scales or other GDAL metadata",
     "nodata": "nodata value",

@@ -29,7 +29,7 @@ class Npy(Format):
     magic = (b"\x93NUMPY",)
     types = None
     encode_options = ("out_layout",)
-    stacks_results = takes_parts = True
+    keeps_shape = stacks_results = takes_parts = True
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         if not self.starts(origin.head):

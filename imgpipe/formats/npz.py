@@ -20,7 +20,7 @@ class Npz(Format):
     extensions = ("npz",)
     types = None
     encode_options = ("out_layout", "compression")
-    stacks_results = has_members = True
+    keeps_shape = stacks_results = has_members = True
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
         length = int.from_bytes(origin.head[26:28], "little")

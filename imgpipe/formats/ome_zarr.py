@@ -13,7 +13,7 @@ from imgpipe.formats.dimensions import letter_of
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import Spacing
 from imgpipe.formats.zarr import Zarr, create_array, store_in
-from imgpipe.graph.types import is_integer, type_range, white
+from imgpipe.graph.types import DType, PixelType, is_integer, type_range, white
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
@@ -47,7 +47,7 @@ def largest_scale(attributes: dict[str, Any]) -> str | None:
     return next((str(scale["path"]).strip("/") for _, scale in _scales(_facts(attributes))), None)
 
 
-def level_of(attributes: dict[str, Any], path: str) -> Level | None:
+def level_of(attributes: dict[str, Any], path: str, dtype: DType) -> Level | None:
     """Gives what a group with these attributes says of the array at a path inside it, if anything."""
     facts = _facts(attributes)
     found = next((each for each in _scales(facts) if str(each[1]["path"]).strip("/") == path), None)
@@ -57,11 +57,13 @@ def level_of(attributes: dict[str, Any], path: str) -> Level | None:
     axes = [each if isinstance(each, dict) else {"name": each} for each in pyramid.get("axes", "tczyx")]
     letters = _letters(axes)
     moves = [*(scale.get("coordinateTransformations") or ()), *(pyramid.get("coordinateTransformations") or ())]
-    names, colours = _channels((facts.get("omero") or {}).get("channels", ()))
+    channels = (facts.get("omero") or {}).get("channels", ())
+    names, colours = _channels(channels)
     describes_labels = any((facts.get("image-label") or {}).get(key) for key in ("colors", "properties"))
     metadata = _positions(axes, letters, moves)._replace(
         channel_names=names,
         channel_colours=colours,
+        channel_windows=_windows(channels, dtype),
         uncarried=("colours or properties of its labels",) if describes_labels else (),
     )
     # A name that does not say what its axis is would lose that meaning in another format.
@@ -106,12 +108,28 @@ def _channels(channels: list[dict[str, Any]]) -> tuple[tuple[str, ...], tuple[by
     return names if any(names) else (), colours
 
 
+def _windows(channels: list[dict[str, Any]], dtype: DType) -> tuple[tuple[float, float, float, float], ...]:
+    """Gives each channel's display window, unless one is unusable or all are just the whole range of the type."""
+    found: list[Any] = []
+    for channel in channels:
+        window = channel.get("window") or {}
+        start, end = window.get("start"), window.get("end")
+        found.append((start, end, window.get("min", start), window.get("max", end)))
+    are_numbers = all(isinstance(each, int | float) and math.isfinite(each) for window in found for each in window)
+    says_more = dtype.kind in "iuf" and any(window[:2] != _whole_range(dtype) for window in found)
+    return tuple(found) if are_numbers and says_more else ()
+
+
+def _whole_range(pixel_type: PixelType) -> tuple[float, float]:
+    return type_range(pixel_type).low if is_integer(pixel_type) else 0, white(pixel_type)
+
+
 class OmeZarr(Zarr):
     name = "ome-zarr"
     extensions = ("ome.zarr",)
     encode_options = ("compression",)
     has_members = False
-    carries = ("axes", "attributes", "nodata", "steps", "origin", "channel_names", "channel_colours")
+    carries = ("axes", "attributes", "nodata", "steps", "origin", "channel_names", "channel_colours", "channel_windows")
 
     def carried(self, output: Output) -> tuple[str, ...]:
         has_known_units = all(step.unit_name or not step.unit for _, step in output.metadata.steps)
@@ -169,15 +187,15 @@ def _description(output: Output, sizes: Mapping[str, int]) -> dict[str, Any]:
     pyramid = {"axes": axes, "datasets": [{"path": _LARGEST_SCALE, "coordinateTransformations": moves}]}
     description: dict[str, Any] = {"version": "0.5", "multiscales": [pyramid]}
     count = sizes.get("c", 1)
-    if count in (len(known.channel_names), len(known.channel_colours)):
+    if count in (len(known.channel_names), len(known.channel_colours), len(known.channel_windows)):
         description["omero"] = {"channels": [_channel(output, index, count) for index in range(count)]}
     return description
 
 
 def _channel(output: Output, index: int, count: int) -> dict[str, Any]:
     """The format asks for a colour and a range to show."""
-    known, pixel_type = output.metadata, output.pixel_type or output.dtype
-    low, high = type_range(pixel_type).low if is_integer(pixel_type) else 0, white(pixel_type)
+    known, whole = output.metadata, _whole_range(output.pixel_type or output.dtype)
+    start, end, low, high = known.channel_windows[index] if len(known.channel_windows) == count else (*whole, *whole)
     colour = brightest(known.channel_colours[index]) if len(known.channel_colours) == count else b"\xff\xff\xff"
-    channel = {"color": colour.hex().upper(), "window": {"min": low, "max": high, "start": low, "end": high}}
+    channel = {"color": colour.hex().upper(), "window": {"min": low, "max": high, "start": start, "end": end}}
     return channel | ({"label": known.channel_names[index]} if len(known.channel_names) == count else {})

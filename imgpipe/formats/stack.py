@@ -143,10 +143,12 @@ def _of_bands(parts: list[Input]) -> Metadata:
     shared = shared_metadata(of_files)
     names = tuple(name for known in each for name in known.channel_names)
     colours = tuple(table for known in each for table in known.channel_colours)
+    windows = tuple(window for known in each for window in known.channel_windows)
     return shared._replace(
         band_items=(*shared.band_items, *items),
         channel_names=names if len(names) == start else (),
         channel_colours=colours if len(colours) == start else (),
+        channel_windows=windows if len(windows) == start else (),
         rgb_channels=0,
         palette=b"",
     )

@@ -30,7 +30,7 @@ class Zarr(Format):
     extensions = ("zarr",)
     types = (*(Format.types or ()), "bool")
     encode_options: tuple[str, ...] = ("out_layout", "compression")
-    is_folder = has_members = takes_parts = True
+    is_folder = keeps_shape = has_members = takes_parts = True
     carries: tuple[str, ...] = ("axes", "attributes", "nodata")
     codec_seconds = 1e-9
 

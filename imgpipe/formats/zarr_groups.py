@@ -7,6 +7,7 @@ from imgpipe.errors import UsageError
 from imgpipe.formats import ome_zarr
 from imgpipe.formats.arrays import only_image
 from imgpipe.formats.base import listed
+from imgpipe.graph.types import DType
 
 
 class Chosen(NamedTuple):
@@ -26,7 +27,7 @@ def chosen(root: Any, member: str, path: str) -> Chosen:
         found = _arrays(node, name)
         name = only_image({name: (each.shape, each.dtype) for name, each in sorted(found.items())}, path)
         node = found[name]
-    return Chosen(name, node, _level(root, name.strip("/")))
+    return Chosen(name, node, _level(root, name.strip("/"), node.dtype))
 
 
 def node_at(root: Any, name: str) -> Any:
@@ -54,12 +55,12 @@ def _arrays(group: Any, name: str) -> dict[str, Any]:
     return found
 
 
-def _level(root: Any, name: str) -> ome_zarr.Level | None:
+def _level(root: Any, name: str, dtype: DType) -> ome_zarr.Level | None:
     """Asks the groups above an array, from the nearest, whether it is one of their scales."""
     parts = name.split("/")
     for depth in reversed(range(len(parts))):
         group = node_at(root, "/".join(parts[:depth]))
-        if level := ome_zarr.level_of(dict(group.attrs), "/".join(parts[depth:])):
+        if level := ome_zarr.level_of(dict(group.attrs), "/".join(parts[depth:]), dtype):
             has_labels = node_at(group, "labels") is not None
             lost = (*level.metadata.uncarried, *(["label images in labels/"] if has_labels else []))
             return level._replace(metadata=level.metadata._replace(uncarried=lost))

@@ -5,20 +5,26 @@ import math
 import threading
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from imgpipe import formats, memory, notes
 from imgpipe.errors import DataError, naming
 from imgpipe.formats.base import Input
 from imgpipe.formats.stack import shared_metadata
 from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps, Provenance
-from imgpipe.graph.types import FRAME, RESULT
+from imgpipe.graph.types import FRAME, UINT8, Range
+from imgpipe.graph.validity import Validity
+from imgpipe.jobs import marks
 from imgpipe.jobs.destination import plan_destination
 from imgpipe.jobs.planning import Prepared
 from imgpipe.pipeline.compose import Composed
+from imgpipe.pipeline.marking import Marking
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import packing
 from imgpipe.stages.image import Image
-from imgpipe.storage.boxes import Stacked
+from imgpipe.storage.boxes import InMemory, Reader, Stacked
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.streaming.streamer import Streamer
@@ -30,17 +36,14 @@ if TYPE_CHECKING:
 
 class _Result(NamedTuple):
     source: Input
-    """Its `values` are the result's."""
+    """Its `values` are the result's, with no marks, and its `mask` has the flags of the missing ones."""
     composed: Composed
 
     @property
     def kind(self) -> str:
         """What all results have to share."""
         composed = self.composed
-        marks = [
-            words for words, has in (("alpha", composed.has_alpha), ("nodata", composed.has_nan_for_nodata)) if has
-        ]
-        return f"{composed.shape.resized(FRAME, 1)}, {composed.pixel_type}" + "".join(f" with {each}" for each in marks)
+        return f"{composed.shape.resized(FRAME, 1)}, {composed.pixel_type}" + " with alpha" * composed.has_alpha
 
 
 def collected(runner: "Runner", first: Prepared, streamer: Streamer) -> Prepared:
@@ -49,9 +52,16 @@ def collected(runner: "Runner", first: Prepared, streamer: Streamer) -> Prepared
     workers, results = min(streamer.threads, len(paths)), dict[int, _Result]()
     each = streamer._replace(threads=streamer.threads // workers)
 
+    def stored(plan: Prepared, root: Node) -> Reader:
+        nonlocal used
+        with lock:
+            store = FlatFile(held, Geometry.of(root.shape, root.dtype, "nkhwc", used))
+            used = store.geometry.end
+        runner.stream(plan._replace(composed=plan.composed._replace(root=root)), each, store)
+        return store
+
     @memory.Allowance().share()
     def compute(index: int) -> None:
-        nonlocal used
         # Errors in the first file get its name further out.
         with contextlib.ExitStack() as stack:
             stack.enter_context(naming(paths[index]) if index else contextlib.nullcontext())
@@ -61,16 +71,12 @@ def collected(runner: "Runner", first: Prepared, streamer: Streamer) -> Prepared
                 raise source.values.trouble
             composed = runner.composed_for(source, source.values.shape.frames)
             notes.repeat(composed.notes)
-            with lock:
-                store = FlatFile(held, Geometry.of(composed.root.shape, composed.root.dtype, "nkhwc", used))
-                used = store.geometry.end
-            result = _Result(
-                runner.as_result(source, composed)._replace(values=store, mask=None, packing=None), composed
-            )
+            result = _Result(runner.as_result(source, composed), composed)
             if result.kind != (usual := results.get(0, result).kind):
                 raise DataError(f"gives {result.kind}, not {usual}; for --collect, start with rgb, depth or resize")
-            runner.stream(first._replace(source=source, composed=composed), each, store)
-            results[index] = result
+            plan = first._replace(source=source, composed=composed)
+            values, flags = stored(plan, composed.pixels), composed.missing and stored(plan, composed.missing.missing)
+            results[index] = result._replace(source=result.source._replace(values=values, mask=flags, packing=None))
 
     compute(0)
     for_each(compute, range(1, len(paths)), workers)
@@ -83,20 +89,45 @@ def _writing(runner: "Runner", first: Prepared, results: list[_Result]) -> Prepa
     inner = composed.axes if has_one_form and math.prod(size for _, size in composed.axes) > 1 else ()
     axes = (("q" if "t" in dict(inner) else "t", len(results)), *inner) if inner else ()
     metadata = shared_metadata([each.source.metadata for each in results])._replace(axes=axes, durations=())
-    if not composed.has_nan_for_nodata and len({repr(each.source.metadata.nodata) for each in results}) > 1:
-        raise DataError("the files differ in their nodata values; for --collect, add --out-dtype float32")
-    source = source._replace(values=values, layout="n" + source.layout.removeprefix("n"), metadata=metadata)
-    node, shape = build.source(values.shape, values.dtype), composed.shape.resized(FRAME, values.shape.frames)
-    composed = composed._replace(root=node, source=node, mask=None, operands={}, shape=shape, axes=axes)._replace(
-        provenance=_common([each.composed.provenance for each in results])
+    source = source._replace(values=values, mask=None, layout="n" + source.layout.removeprefix("n"), metadata=metadata)
+    in_all = composed.pixels.range.join(*(each.composed.pixels.range for each in results))
+    node, shape = (
+        build.source(values.shape, values.dtype, values=in_all),
+        composed.shape.resized(FRAME, values.shape.frames),
     )
+    operands = {build.source(flags.shape, UINT8, values=Range(0, 1)): flags} if (flags := _flags(results)) else {}
+    composed = composed._replace(
+        root=node,
+        pixels=node,
+        missing=next(map(Validity, operands), None),
+        source=node,
+        mask=None,
+        operands=operands,
+        shape=shape,
+        axes=axes,
+        provenance=_common([each.composed.provenance for each in results]),
+    )
+    if len({repr(each.source.metadata.nodata) for each in results if each.source.mask}) > 1:
+        # One file's nodata value may be a valid one of another.
+        composed = composed._replace(
+            provenance=composed.provenance._replace(kept=composed.provenance.kept & ~Keeps.VALUES)
+        )
     destination = plan_destination(runner.job.write, first.item, source, composed, shape.frames)
     if destination.each.packing:
-        pixels = Image.of(build.pick(node, RESULT, 0, shape.results), composed.pixel_type)
-        composed = composed._replace(
-            root=packing.packed(alphas.split(pixels) if composed.has_alpha else pixels, destination.each.packing)
-        )
-    return Prepared(first.item, source, composed, destination)
+        pixels = Image.of(composed.marked(Marking()).root, composed.pixel_type)
+        packed = packing.packed(alphas.split(pixels) if composed.has_alpha else pixels, destination.each.packing)
+        composed = composed._replace(root=packed, missing=None)
+    return Prepared(first.item, source, *marks.agreed(composed, destination, may_widen=runner.job.out_dtype is None))
+
+
+def _flags(results: list[_Result]) -> Reader | None:
+    """Gives the flags of all results' missing pixels, if any has such."""
+    model = next((each.source.mask for each in results if each.source.mask), None)
+    if model is None:
+        return None
+    shapes = (model.shape.resized(FRAME, each.source.values.shape.frames) for each in results)
+    nothing = (InMemory(np.broadcast_to(np.zeros((), UINT8), shape)) for shape in shapes)
+    return Stacked([each.source.mask or zeros for each, zeros in zip(results, nothing, strict=True)])
 
 
 def _common(each: list[Provenance]) -> Provenance:

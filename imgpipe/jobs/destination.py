@@ -114,14 +114,6 @@ class Piece(NamedTuple):
     metadata: Metadata
 
 
-class Marking(NamedTuple):
-    """How files of this type mark their missing pixels."""
-
-    dtype: DType
-    nodata: float | None = None
-    has_mask: bool = False
-
-
 class Destination(NamedTuple):
     pieces: list[Piece]
     each: Output
@@ -130,25 +122,8 @@ class Destination(NamedTuple):
     """If each frame has files of its own: the pieces of each. `pieces` are then those of the first."""
 
     def output_for(self, piece: Piece) -> Output:
-        _, nodata, has_mask = self.marking
-        return self.each._replace(metadata=piece.metadata._replace(nodata=nodata, has_mask=has_mask))
-
-    @property
-    def marking(self) -> Marking:
-        return Marking(self.each.dtype, self.each.metadata.nodata, self.each.metadata.has_mask)
-
-    def with_marking(self, marking: Marking) -> "Destination":
-        metadata = self.each.metadata._replace(nodata=marking.nodata, has_mask=marking.has_mask)
-        narrow = self.each.pixel_type if marking.dtype == self.each.dtype else None
-        return self._replace(each=self.each._replace(dtype=marking.dtype, pixel_type=narrow, metadata=metadata))
-
-    @property
-    def holds_nodata(self) -> bool:
-        return self.format.has_nodata
-
-    @property
-    def holds_mask(self) -> bool:
-        return self.format.holds_mask(self.each)
+        marks = self.each.metadata
+        return self.each._replace(metadata=piece.metadata._replace(nodata=marks.nodata, has_mask=marks.has_mask))
 
     @property
     def format(self) -> Format:
@@ -241,10 +216,7 @@ def _destination(
         for channels, metadata in described.items()
     ]
     paths = _paths(options, item, ext, len(cells), number)
-    destination = Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
-    if output.metadata.has_mask and not destination.holds_mask:
-        return destination.with_marking(destination.marking._replace(has_mask=False))
-    return destination
+    return Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
 
 
 def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
@@ -285,7 +257,8 @@ def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: 
     metadata = still_true(known, composed.provenance.of_channels(channels), composed.axes)
     metadata = metadata._replace(member=options.member or known.member)
     if options.metadata == "none":
-        return metadata.without_descriptions()
+        plain = metadata.without_descriptions()
+        return plain._replace(axes=metadata.axes, provenance=metadata.provenance) if chosen.keeps_shape else plain
     if chosen.picture and (metadata.exif or metadata.xmp):
         from imgpipe.formats.photo import in_place, without_position
 

@@ -8,7 +8,6 @@ from imgpipe import notes, progress, termination
 from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.values import Source
-from imgpipe.jobs import validity
 from imgpipe.jobs.outputs import Outputs, check_room
 from imgpipe.jobs.planning import Job, Prepared, graph_of
 from imgpipe.jobs.record import parts_digest
@@ -40,8 +39,6 @@ def _obstacle(job: Job, plan: Prepared) -> str | None:
         return "only one Zarr, raw or .npy output can be written in parts"
     if plan.item.is_collected or plan.source.values.arriving or STDIN in plan.item.paths:
         return "its frames come one after another"
-    if not validity.is_settled(plan.composed, destination):
-        return "its nodata value has to be chosen from the whole result"
     return None
 
 
@@ -86,7 +83,7 @@ class Parted:
         return data
 
     def _compute(self, task: Task, receipts: Receipts, data: dict[Source, Reader], streamer: Streamer) -> None:
-        composed, destination = self._plan.composed, self._plan.destination
+        destination = self._plan.destination
         own = self.division.rounds[task.round]
         part = own.part(task.part)
 
@@ -100,11 +97,7 @@ class Parted:
             return
         with SharedOutputs(destination, receipts) as outputs:
             outputs.join(self._job.write, streamer.threads)
-            writer = validity.marked(outputs, composed, destination)
-            try:
-                compute(writer)
-            except validity.Collision:
-                raise NotShared("valid results equal its nodata value, so another has to be chosen") from None
+            compute(outputs)
 
     def written(self, files: Files, run: RunTasks) -> Outcome:
         """Leads the job. If that fails, what is finished stays for --resume."""

@@ -14,7 +14,7 @@ from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, Range, Shape
-from imgpipe.jobs import video
+from imgpipe.jobs import marks, video
 from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination, room_for_numbers
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
@@ -25,6 +25,8 @@ from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.kinds import OutType
+from imgpipe.storage.boxes import Reader
+from imgpipe.storage.scans import scanned
 from imgpipe.streaming.frames import takes_frames_as_they_come
 from imgpipe.streaming.sliding import FAR_FRAMES, slides
 from imgpipe.streaming.streamer import Graph
@@ -106,6 +108,10 @@ def workload_of(plan: Prepared) -> Workload:
     return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
 
 
+def _has_nan(values: Reader) -> bool:
+    return any(np.isnan(part).any() for _, part in scanned(values))
+
+
 @contextlib.contextmanager
 def _raising_if_same(error: UsageError) -> Iterator[None]:
     try:
@@ -148,7 +154,7 @@ class Planner:
     ) -> Composed:
         job, reading = self.job, Reading.of(source, with_grid=bool(self._operand_files))
         splits = job.write.split and not job.write.streamed
-        wanted = Wanted(job.out_dtype, room_for_numbers(job.write, source), packing, job.drops_alpha, True, splits)
+        wanted = Wanted(job.out_dtype, room_for_numbers(job.write, source), packing, job.drops_alpha, splits)
         return self._composed(source.values.shape.resized(FRAME, frames), source.values.dtype, reading, wanted, values)
 
     @contextlib.contextmanager
@@ -192,11 +198,20 @@ class Planner:
         composed = self.composed_for(source, shape.frames)
         if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
             composed = self.composed_for(source, shape.frames, known_range(source.values))
+        if self._is_worth_a_look(source, composed) and not _has_nan(source.values):
+            source = source._replace(metadata=source.metadata._replace(nodata=None))
+            composed = self.composed_for(source, shape.frames)
         # Until all inputs of --collect are read, the first stands for each.
         inputs = len(item.paths) if item.is_collected else 1
         return self._plan(
             item, source, composed._replace(axes=()) if inputs > 1 else composed, inputs * composed.root.shape.frames
         )
+
+    def _is_worth_a_look(self, source: Input, composed: Composed) -> bool:
+        """Tells whether to look for NaN first. Any FITS of floats may have some, and skipping them takes time."""
+        is_filtered = not all(step.copies_bits for step in self.job.steps)
+        reads_most = _SCANNED_SHARE * composed.root.shape.size >= source.values.shape.size // source.values.shape.frames
+        return bool(source.metadata.fits) and source.values.dtype.kind == "f" and is_filtered and reads_most
 
     def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
         job = self.job
@@ -215,14 +230,16 @@ class Planner:
             notes.keep_ignored(job.idle_options)
         if packing:
             composed = self.composed_for(source, composed.source.shape.frames, composed.source.range, packing)
+        if destination.pieces:
+            composed, destination = marks.agreed(composed, destination, may_widen=job.out_dtype is None)
         return Prepared(item, source, composed, destination)
 
     def as_result(self, source: Input, composed: Composed) -> Input:
         """With the result's white, and its first marking of missing pixels: the input's, or else an operand's."""
-        known = marks = source.metadata
-        if composed.has_nan_for_nodata and known.nodata is None and not known.has_mask:
-            marks = self._operands.marking(self._operand_files)
+        known = marker = source.metadata
+        if composed.missing and known.nodata is None and not known.has_mask:
+            marker = self._operands.marking(self._operand_files)
         last = composed.images[-1]
         keeps_type = not isinstance(self.job.out_dtype, np.dtype) and str(composed.pixel_type) == str(last.pixel_type)
         maximum = last.maximum if keeps_type else None
-        return source._replace(metadata=known._replace(maximum=maximum, nodata=marks.nodata, has_mask=marks.has_mask))
+        return source._replace(metadata=known._replace(maximum=maximum, nodata=marker.nodata, has_mask=marker.has_mask))

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFont
 from imgpipe.graph import build
 from imgpipe.graph.types import (
     FRAME,
-    RESULT,
     Array,
     Box,
     Narrow,
@@ -65,14 +64,10 @@ class Sheet(Forwarding):
             kept = values[0, :, :, rows, columns]
             self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
 
-    def write_mask(self, box: Box, is_valid: Array) -> None:
-        self.target.write_mask(box, is_valid)
-
     def see_result(self, streamer: Streamer, composed: Composed, data: Data) -> None:
         """Takes its samples from this graph, rather than from what it passes on."""
         self._is_drawing = True
-        pixels = build.pick(composed.root, RESULT, 0, composed.shape.results)
-        streamer.run(build.pick(pixels, FRAME, 0, 1), data, self)
+        streamer.run(build.pick(composed.root, FRAME, 0, 1), data, self)
         self._is_drawing, self._is_drawn = False, True
 
     def see_input(self, values: Reader) -> None:

@@ -15,7 +15,7 @@ from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Held
 from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
-from imgpipe.jobs import validity
+from imgpipe.jobs import marks
 from imgpipe.jobs.destination import Destination, is_stream
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.frame_files import FrameFiles
@@ -259,7 +259,6 @@ class Runner(Planner):
         elif decoder:
             with timings.phase("read"):
                 plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
-        encoder = None if plan.composed.has_nan_for_nodata else encoder  # missing pixels are marked on the host
         streamer = Streamer(device.backend, threads, timings)
         if not preview and self._is_worth_parts(plan, streamer):
             from imgpipe.jobs import parts
@@ -270,17 +269,10 @@ class Runner(Planner):
         if self.job.gives_only_a_table:
             notes.enforce()
             return Outcome(plan.item, device=streamer.backend.name, table=table)
-        # What has gone down a pipe cannot be written again.
-        has_one_try = self.job.write.streamed and plan.destination.holds_nodata and plan.composed.has_nan_for_nodata
-        if has_one_try or not validity.is_settled(plan.composed, plan.destination):
-            plan = self._surveyed(plan, streamer)
-        if self.job.strict and validity.may_be_lost(plan.composed, plan.destination):
-            self.stream(plan, streamer, validity.marked(Discarded(), plan.composed, plan.destination))
+        if self.job.strict and plan.composed.missing and not plan.destination.format.has_nodata:
+            self.stream(plan, streamer, Discarded())  # only the values show whether marks are lost
             notes.enforce()
-        try:
-            outcome = self._write_files(plan, files, streamer, encoder, preview)
-        except validity.Collision:
-            outcome = self._write_files(self._surveyed(plan, streamer), files, streamer, encoder, preview)
+        outcome = self._write_files(plan, files, streamer, encoder, preview)
         if plan.source.values.trouble:
             raise plan.source.values.trouble
         return outcome._replace(table=table)
@@ -311,14 +303,6 @@ class Runner(Planner):
             composed = composed._replace(root=rest, operands=composed.operands | known)
         return plan._replace(composed=composed), table.records(summary)
 
-    def _surveyed(self, plan: Prepared, streamer: Streamer) -> Prepared:
-        """Looks at the whole result, and gives a plan that marks missing pixels in a way that suits it."""
-        survey = validity.Survey(plan.composed, plan.destination)
-        self.stream(plan, streamer, survey)
-        destination = plan.destination.with_marking(survey.marking())
-        notes.enforce()
-        return plan._replace(destination=destination)
-
     def _write_files(
         self, plan: Prepared, files: Files, streamer: Streamer, encoder: GpuCodec | None, preview: str | None
     ) -> Outcome:
@@ -333,8 +317,11 @@ class Runner(Planner):
 
                 has_labels = composed.images[-1].objects_span is not None
                 sheet = Sheet(outputs, composed.shape, plan.source.type, _pixel_type(plan), has_labels=has_labels)
-            writer = validity.marked(sheet or outputs, composed, destination)
+            writer = sheet or outputs
             frames = self.stream(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
+            if destination.each.metadata.has_mask and composed.missing:
+                masking = plan._replace(composed=composed._replace(root=marks.mask_of(composed.missing)))
+                self.stream(masking, streamer, marks.MaskWriter(outputs))
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:

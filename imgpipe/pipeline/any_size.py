@@ -45,6 +45,7 @@ class AnySize:
         source = new[old.source]
         return old._replace(
             root=new[old.root],
+            pixels=new[old.pixels],
             source=source,  # type: ignore[arg-type]
             images=list(map(image_of, old.images)),
             shape=after,
@@ -59,7 +60,8 @@ def _nodes_of(composed: Composed) -> list[Node]:
 
 
 def _signature(composed: Composed) -> Hashable | None:
-    if composed.operands or composed.mask or composed.table or min(composed.shape[Y:]) == 1:
+    has_holes = any(image.validity for image in composed.images)
+    if composed.operands or has_holes or composed.table or min(composed.shape[Y:]) == 1:
         return None
     graph = sizes.size_free_signature(_nodes_of(composed), composed.source)
     provenance = composed.provenance

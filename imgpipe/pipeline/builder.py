@@ -17,7 +17,7 @@ from imgpipe.pipeline import psfs
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, fills, kinds, nodata
+from imgpipe.stages import axes, fills, kinds
 from imgpipe.stages.declare import Given
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
@@ -64,8 +64,7 @@ class Builder:
         result = result._replace(content=stage.gives(image, given) or _filtered(result, stage.keeps(given)))
         for operand in (value for value in given.values() if isinstance(value, Image)):
             result = after_operand(result, image, operand)
-        has_lost_nan = not stage.marks_missing and result.node.range.finite and _has_same_pixels(image, result)
-        return nodata.kept(image, result) if has_lost_nan else result
+        return result
 
     def _prepared(self, step: Step, name: str, value: Any, image: Image) -> Any:
         """An option as the stage takes it for this image."""
@@ -80,7 +79,7 @@ class Builder:
             from imgpipe.pipeline.expressions.evaluation import applied  # it imports this module
 
             return functools.partial(applied, value, self)
-        if kind is kinds.FILL and image.has_nodata and value == self._marker and _makes_pixels_of_fill(step):
+        if kind is kinds.FILL and image.validity and value == self._marker and _makes_pixels_of_fill(step):
             return math.nan
         return fills.for_image(value, image) if kind is kinds.FILL else value
 
@@ -123,14 +122,8 @@ def _filtered(result: Image, kept: Keeps) -> Content:
     return result.content if Keeps.VALUES in kept or result.content is Content.NUMBERS else Content.PICTURE
 
 
-def _has_same_pixels(before: Image, after: Image) -> bool:
-    """Whether each value of one has its place in the other, but for new results or channels."""
-    is_spread = all(old in (1, new) for old, new in zip(before.shape[:Y], after.shape[:Y], strict=True))
-    return is_spread and before.shape[Y:] == after.shape[Y:] and before.placement == after.placement
-
-
 def after_operand(result: Image, image: Image, operand: Image) -> Image:
-    """An operand may bring missing pixels, and rows, columns or frames that the image does not have."""
+    """An operand may bring rows, columns or frames that the image does not have."""
     if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
         result = _keeping(result, ~Keeps.PLACES)
     if operand.shape[FRAME] > image.shape[FRAME]:
@@ -146,7 +139,7 @@ def after_operand(result: Image, image: Image, operand: Image) -> Image:
         notes.note(
             "grids", "the operand lies on another map grid, but goes pixel by pixel; warp it first, as with gdalwarp"
         )
-    return result._replace(has_nodata=result.has_nodata or operand.has_nodata)
+    return result
 
 
 def _share_a_grid(image: Image, operand: Image) -> bool:

@@ -15,14 +15,16 @@ from imgpipe.graph.packing import Packing
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Provenance
 from imgpipe.graph.tables import Table
-from imgpipe.graph.types import CHANNEL, INT128, RESULT, UINT8, PixelType, Shape, can_hold, is_integer
+from imgpipe.graph.types import CHANNEL, INT128, UINT8, PixelType, Shape, is_integer
+from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
+from imgpipe.pipeline.marking import Marking, with_marks
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, kinds, nodata, packing
+from imgpipe.stages import axes, kinds, missing, packing
 from imgpipe.stages.checks import with_room_for_labels, with_room_for_values
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.image import Image, precision_for
@@ -33,6 +35,10 @@ from imgpipe.storage.boxes import Reader
 
 class Composed(NamedTuple):
     root: Node
+    """What is written: `pixels`, with marks for the missing ones, or packed."""
+    pixels: Node
+    missing: Validity | None
+    """Which of the pixels are missing, if any may be. It has no flags for alpha."""
     source: Source
     mask: Source | None
     """The source of the input's mask, if it has one."""
@@ -44,11 +50,9 @@ class Composed(NamedTuple):
     has_wide_sums: bool
     pixel_type: PixelType
     shape: Shape
-    """The shape of the pixels, which `root` may pack, or follow with flags."""
+    """The shape of the pixels, which `root` may pack."""
     provenance: Provenance
     axes: FrameAxes
-    has_flags: bool
-    """Whether the results of `root` are followed by as many again, which are 1 where a pixel is missing."""
     luma: list[Image]
     """Like `images`, but of Y alone, if a video's planes are filtered apart."""
 
@@ -60,10 +64,14 @@ class Composed(NamedTuple):
     def has_alpha(self) -> bool:
         return self.images[-1].alpha is not None
 
-    @property
-    def has_nan_for_nodata(self) -> bool:
-        """Whether missing pixels are NaN. Otherwise they still have the input's nodata value."""
-        return self.images[-1].has_nodata
+    def marked(self, marking: Marking) -> "Composed":
+        """Gives the same graph for an output that marks missing pixels in this way."""
+        if self.missing is None:
+            return self
+        root = with_marks(
+            self.pixels, self.missing.flags, self.missing.missing.shape.channels, marking, self.provenance.kept
+        )
+        return self._replace(root=root, pixel_type=marking.wider_type or self.pixel_type)
 
 
 class Reading(NamedTuple):
@@ -80,6 +88,7 @@ class Reading(NamedTuple):
     grid: Grid | None = None
     has_guessed_channels: bool = False
     has_bands: bool = False
+    is_placed: bool = False
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -96,6 +105,7 @@ class Reading(NamedTuple):
             known.grid if with_grid else None,
             source.has_guessed_channels,
             source.has_bands,
+            bool(known.geo or known.fits),
         )
 
 
@@ -106,8 +116,6 @@ class Wanted(NamedTuple):
     room: Room = Room()
     packing: Packing | None = None
     drops_alpha: bool = False
-    flags: bool = False
-    """Whether integer pixels may come with flags for those that are missing."""
     splits: bool = False
     """Whether each channel gets a file, for which a stack's C axis counts as channels."""
 
@@ -128,7 +136,7 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
     with notes.gathered() as found:
         first = _first_image(source, reading, wanted)
         before = _shape_with_alpha(first)
-        first = _with_nodata(_dropping_alpha(first, wanted), mask, reading, steps, wanted)
+        first = _with_validity(_dropping_alpha(first, wanted), mask, reading)
         yuv, images, data = _applied(steps, source, first, operands, reading)
         image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
         own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
@@ -137,22 +145,21 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         image, pixel_type = (
             _typed(image, first, steps, wanted, source, data) if has_pixels else (image, image.pixel_type)
         )
-        is_hidden = has_pixels and image.has_nodata and is_integer(pixel_type)
-        has_flags = is_hidden and wanted.flags and not wanted.packing
-        if is_hidden and not wanted.flags:
-            notes.note("nodata", f"pixels that are nodata become 0 in {pixel_type}; give out_dtype='float32' for NaN")
-    planes = _planes(image)
-    root = pixels = build.join([to_pixels(plane, pixel_type) for plane in planes], CHANNEL)
+    # A NaN that was only moved is as valid as it was.
+    flags = (
+        image.validity.flags if image.validity and all(step.copies_bits for step in steps) else missing.flags_of(image)
+    )
+    root = pixels = build.join([to_pixels(plane, pixel_type) for plane in _planes(image)], CHANNEL)
     if wanted.packing:
         root = (
             packing.packed_planes([plane[-1] for plane in yuv], wanted.packing)
             if wanted.packing.apart
-            else packing.packed(image, wanted.packing)
+            else packing.packed(missing.zeroed(image, flags), wanted.packing)
         )
-    elif has_flags:
-        root = _with_flags(pixels, planes)
-    return Composed(
+    composed = Composed(
         root=root,
+        pixels=pixels,
+        missing=None if flags is None or wanted.packing else Validity.of(flags, image.shape),
         source=source,
         mask=mask,
         operands=data,
@@ -163,9 +170,9 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         shape=pixels.shape,
         provenance=Provenance(image.placement, own_channels, image.kept, before, pixels.shape, splits_c),
         axes=image.frame_axes,
-        has_flags=has_flags,
         luma=yuv[0] if yuv else [],
     )
+    return composed.marked(Marking())
 
 
 def _typed(
@@ -206,6 +213,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         grid=reading.grid,
         has_guessed_channels=reading.has_guessed_channels,
         has_bands=reading.has_bands,
+        is_placed=reading.is_placed,
     )
     if isinstance(wanted.pixel_type, np.dtype) and not is_integer(wanted.pixel_type):
         image = image._replace(precision=max(image.precision, precision_for(wanted.pixel_type)))
@@ -222,19 +230,10 @@ def _dropping_alpha(image: Image, wanted: Wanted) -> Image:
     return image._replace(alpha=None) if wanted.drops_alpha else image
 
 
-def _with_nodata(image: Image, mask: Source | None, reading: Reading, steps: Sequence[Step], wanted: Wanted) -> Image:
+def _with_validity(image: Image, mask: Source | None, reading: Reading) -> Image:
     if mask is not None:
-        return nodata.masked(image, mask)
-    if reading.nodata is None:
-        return image
-    marker = kinds.number(reading.nodata)
-    only_moves = wanted.pixel_type is None and all(step.copies_bits for step in steps)
-    return image if only_moves and can_hold(image.pixel_type, marker) else nodata.marked(image, marker)
-
-
-def _with_flags(pixels: Node, planes: list[Image]) -> Node:
-    flags = build.join([build.cast(nodata.missing(plane), pixels.dtype) for plane in planes], CHANNEL)
-    return build.join([pixels, flags], RESULT)
+        return missing.marked_by_mask(image, mask)
+    return missing.marked_by_value(image, None if reading.nodata is None else kinds.number(reading.nodata))
 
 
 def _planes(image: Image) -> list[Image]:

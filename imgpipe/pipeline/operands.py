@@ -7,19 +7,22 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from imgpipe import formats, notes
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import Input, ReadOptions
+from imgpipe.formats.kernels import is_masked_array
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import Range, Shape
+from imgpipe.graph.types import UINT8, Range, Shape
 from imgpipe.graph.values import Source
 from imgpipe.notes import Note
 from imgpipe.pipeline.steps import OperandFile
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import nodata
+from imgpipe.stages import missing
 from imgpipe.stages.image import Image
 from imgpipe.stages.packing import unpacked
 from imgpipe.storage.boxes import InMemory, Reader
@@ -49,15 +52,22 @@ class Operands:
         if not isinstance(value, OperandFile):
             array = self._adopt(value)
             layout, sizes, frames = self._folded(array.shape, partner)
-            values = InMemory(layouts.five_axes(array if array.shape == sizes else array.reshape(sizes), layout))
-            data[source := build.source(values.shape, values.dtype, values=known_range(values))] = values
-            return Image.of(source).numeric()._replace(axes=frames)
+
+            def source_of(own: Any) -> Source:
+                values = InMemory(layouts.five_axes(own if own.shape == sizes else own.reshape(sizes), layout))
+                data[source := build.source(values.shape, values.dtype, values=known_range(values))] = values
+                return source
+
+            image = Image.of(source_of(array)).numeric()._replace(axes=frames)
+            if not is_masked_array(value):
+                return image
+            return missing.marked_by_mask(image, source_of((~np.ma.getmaskarray(value)).view(UINT8)))
         opened = self._opened(value.path)
         known = opened.metadata
         if opened.shape.size == opened.shape.width == partner.channels != partner.width:
-            image = self.image(pixels_of(opened).values.read_all().reshape(-1), partner, data)
-            assert isinstance(image, Image)
-            return nodata.marked(image, known.nodata)
+            row = self.image(pixels_of(opened).values.read_all().reshape(-1), partner, data)
+            assert isinstance(row, Image)
+            return missing.marked_by_value(row, known.nodata)
         data[source := build.source(opened.values.shape, opened.values.dtype)] = opened.values
         image = unpacked(source, opened.packing) if opened.packing else Image.of(source, opened.pixel_type).numeric()
         if opened.has_alpha:
@@ -70,9 +80,9 @@ class Operands:
             has_bands=opened.has_bands,
         )
         if opened.mask is None:
-            return nodata.marked(image, known.nodata)
+            return missing.marked_by_value(image, known.nodata)
         data[mask := build.source(opened.mask.shape, opened.mask.dtype)] = opened.mask
-        return nodata.masked(image, mask)
+        return missing.marked_by_mask(image, mask)
 
     def marking(self, paths: list[str]) -> Metadata:
         """The metadata of the first of these operands that says how it marks missing pixels."""

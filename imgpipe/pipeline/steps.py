@@ -50,14 +50,14 @@ class Step(NamedTuple):
         return all_stages()[self.name]
 
     @property
-    def _values(self) -> list[Any]:
+    def values(self) -> list[Any]:
         """Those of its options, and of the stages and operands in any formula."""
         formulas = [value for value in self.options.values() if isinstance(value, Formula)]
         return [*self.options.values(), *(value for formula in formulas for value in formula.parsed)]
 
     @property
     def operand_files(self) -> list[str]:
-        starts = [*self._values, *(branch.start for branch in self.branches)]
+        starts = [*self.values, *(branch.start for branch in self.branches)]
         inner = [path for branch in self.branches for step in branch.steps for path in step.operand_files]
         return [value.path for value in starts if isinstance(value, OperandFile)] + inner
 

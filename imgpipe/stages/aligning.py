@@ -10,11 +10,12 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tables import Columns, Table
 from imgpipe.graph.types import CHANNEL, Array, Y
 from imgpipe.notes import note
-from imgpipe.stages import axes, kinds
+from imgpipe.stages import axes, kinds, missing
 from imgpipe.stages.alpha import premultiplied
 from imgpipe.stages.colour import luma
-from imgpipe.stages.declare import Given, stage
+from imgpipe.stages.declare import Given, Reads, stage
 from imgpipe.stages.frames import select
+from imgpipe.stages.holes import is_hidden
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.projection import project
@@ -32,7 +33,7 @@ def _kept(given: Given) -> Keeps:
     return kept if given["reference"] == "first" else kept & ~Keeps.ORIGIN
 
 
-@stage("--max-shift 20", keeps=_kept, table="shifts", alpha="premultiply", averages=lambda given: None)
+@stage("--max-shift 20", keeps=_kept, table="shifts", alpha="premultiply", averages=lambda given: None, reads=Reads.OWN)
 def align(
     image: Image,
     *,
@@ -81,6 +82,7 @@ def _columns(found: Array) -> Columns:
 
 
 def _grey(image: Image, channel: int | None) -> Image:
+    image = missing.with_nan(missing.marked(image, image.alpha and is_hidden(image.alpha)))
     image, count = axes.c_as_channels(image._replace(alpha=None)), axes.channel_count(image)
     if channel is not None and channel >= count:
         raise UsageError(f"there is no channel {channel} in {counted(count, 'channel')}; they count from 0")

@@ -9,7 +9,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL, FLOAT32, Range, Y, white
 from imgpipe.notes import ignored
-from imgpipe.stages import fills, statistics
+from imgpipe.stages import fills, holes, missing, statistics
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.kinds import Fills
@@ -26,30 +26,37 @@ def note_none() -> None:
 
 
 def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> Image:
-    """`keep` leaves alpha to follow the geometry, `filter` treats it as a colour, `premultiply` weighs by it."""
+    """`keep` leaves alpha to follow the geometry, `filter` treats it as a colour, `premultiply` weighs by it.
+
+    Unless a policy is asked for, the colours of wholly transparent pixels reach no others.
+    """
     policy, alpha, colour = asked or stage.alpha, image.alpha, image._replace(alpha=None)
     if alpha is None and asked:
         note_none()
+    if alpha is not None and policy == "drop" and not asked:
+        colour = missing.zeroed(colour, holes.is_hidden(alpha))
     if alpha is None or policy == "drop":
-        return stage.build(colour, **given)
+        return holes.built(stage, colour, given)
     if policy == "filter" and not stage.copies_bits(given):
         joined = join([colour, alpha], CHANNEL)
-        result = stage.build(joined, **given)
+        result = holes.built(stage, joined, given)
         if result.shape.channels != joined.shape.channels:
             raise UsageError("--alpha filter needs a stage that keeps the number of channels; use keep or drop")
         return split(result)
     if policy != "premultiply":
-        return stage.build(image, **given)
+        return (holes.built if asked else holes.built_without_hidden)(stage, image, given)
     if stage.averages is None:
         ignored("--alpha premultiply", f"on {stage.name}, which does not weigh neighbours; leave it out")
-        return stage.build(image, **given)
+        return holes.built(stage, image, given)
     if (averages := stage.averages(given)) is None:
-        return stage.build(image, **given)
+        return holes.built(stage, image, given)
     if not averages:  # a gradient or a sum of alpha would be no opacity
-        return stage.build(image * alpha / white(alpha.pixel_type), **given)
+        return holes.built(stage, image * alpha / white(alpha.pixel_type), given)
     names = list(fills.among(stage, given))
     fill = given[names[0]] if names else 0
-    return premultiplied(lambda own, value: stage.build(own, **{**given, **dict.fromkeys(names, value)}), image, fill)
+    return premultiplied(
+        lambda own, value: holes.built(stage, own, {**given, **dict.fromkeys(names, value)}), image, fill
+    )
 
 
 def premultiplied(average: Callable[[Image, Fills], Image], image: Image, fill: Fills | None) -> Image:
@@ -60,7 +67,11 @@ def premultiplied(average: Callable[[Image, Fills], Image], image: Image, fill: 
     opacity = fills.of_alpha(fill)
     weighted = average(colour * alpha, fills.changed(fill, functools.partial(operator.mul, opacity)))
     coverage = average(alpha._replace(axes=image.axes), opacity)
-    colours = weighted.apply("div_or_zero", coverage)
+    weights = coverage
+    if colour.validity:  # each colour is weighed only by the alpha of the pixels that it has
+        alphas = join([alpha._replace(axes=image.axes)] * colour.shape.channels, CHANNEL)
+        weights = average(alphas._replace(validity=colour.validity), opacity)
+    colours = weighted.apply("div_or_zero", weights)
     if overshoot := _overshoot(average, colour):
         numbers = list(fill) if isinstance(fill, tuple) else [fill]
         colours = _bounded(colours, colour, numbers, coverage / white(alpha.pixel_type), overshoot)

@@ -7,7 +7,7 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import type_range
 from imgpipe.stages.common import Operand
-from imgpipe.stages.declare import Given, stage
+from imgpipe.stages.declare import Given, Reads, stage
 from imgpipe.stages.image import Image
 
 FAMILY = "Arithmetic"
@@ -29,25 +29,25 @@ def _given_by_limit(image: Image, given: Given) -> Content | None:
     return None if image.can_hold(operand.range) else Content.NUMBERS
 
 
-@stage("--with 10", keeps=_AS_OFFSET, gives=Content.NUMBERS)
+@stage("--with 10", keeps=_AS_OFFSET, gives=Content.NUMBERS, reads=Reads.PIXEL)
 def add(image: Image, with_: Operand) -> Image:
     """Add a number, a matrix or another image."""
     return image + with_
 
 
-@stage("--with dark.png", keeps=_AS_OFFSET, gives=Content.NUMBERS)
+@stage("--with dark.png", keeps=_AS_OFFSET, gives=Content.NUMBERS, reads=Reads.PIXEL)
 def sub(image: Image, with_: Operand) -> Image:
     """Subtract a number, a matrix or another image."""
     return image - with_
 
 
-@stage("--with 1.5", keeps=Keeps.AS_CURVE, gives=Content.NUMBERS)
+@stage("--with 1.5", keeps=Keeps.AS_CURVE, gives=Content.NUMBERS, reads=Reads.PIXEL)
 def mul(image: Image, with_: Operand) -> Image:
     """Multiply by a number, a matrix or another image."""
     return image * with_
 
 
-@stage("--with flat.npy", keeps=Keeps.AS_CURVE, gives=Content.NUMBERS)
+@stage("--with flat.npy", keeps=Keeps.AS_CURVE, gives=Content.NUMBERS, reads=Reads.PIXEL)
 def div(image: Image, with_: Operand) -> Image:
     """Divide by a number, a matrix or another image.
 
@@ -56,19 +56,19 @@ def div(image: Image, with_: Operand) -> Image:
     return image / with_
 
 
-@stage("--with 200", keeps=_kept_by_limit, gives=_given_by_limit)
+@stage("--with 200", keeps=_kept_by_limit, gives=_given_by_limit, reads=Reads.PIXEL)
 def min_(image: Image, with_: Operand) -> Image:
     """Take the lesser of each value and an operand. NaN in either gives NaN."""
     return image.chosen(functools.partial(keys.extreme, "min"), with_)
 
 
-@stage("--with other.png", keeps=_kept_by_limit, gives=_given_by_limit)
+@stage("--with other.png", keeps=_kept_by_limit, gives=_given_by_limit, reads=Reads.PIXEL)
 def max_(image: Image, with_: Operand) -> Image:
     """Take the greater of each value and an operand. NaN in either gives NaN."""
     return image.chosen(functools.partial(keys.extreme, "max"), with_)
 
 
-@stage(keeps=_AS_OFFSET, gives=Content.NUMBERS)
+@stage(keeps=_AS_OFFSET, gives=Content.NUMBERS, reads=Reads.PIXEL)
 def abs_(image: Image) -> Image:
     """Take the absolute value."""
     return abs(image)

@@ -8,7 +8,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.provenance import Keeps
 from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.filtering import bordered, in_own_precision
 from imgpipe.stages.image import Image
 from imgpipe.stages.smoothing import Sigma
@@ -16,7 +16,7 @@ from imgpipe.stages.smoothing import Sigma
 FAMILY = "Smoothing and sharpening"
 
 
-@stage("--sigma 2 --range-sigma 20", keeps=Keeps.AS_AVERAGE & ~Keeps.MIXTURES)
+@stage("--sigma 2 --range-sigma 20", keeps=Keeps.AS_AVERAGE & ~Keeps.MIXTURES, reads=Reads.LIKENESS)
 def bilateral(
     image: Image,
     *,

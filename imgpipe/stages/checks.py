@@ -11,6 +11,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import INT128, Array, PixelType, is_integer, stored, type_range
 from imgpipe.stages.image import Image
+from imgpipe.stages.missing import flags_of, zeroed
 
 _LOOK_AT_RANGE = "a look for values that would saturate"
 
@@ -27,6 +28,7 @@ def with_room_for_labels(image: Image, pixel_type: PixelType) -> Image:
     most = type_range(pixel_type).high if is_integer(pixel_type) else 2 ** (np.finfo(stored(pixel_type)).nmant + 1)
     if image.objects_span is None or image.range.high <= most:
         return image
+    image = zeroed(image, flags_of(image))
     return image._replace(node=looked_at(image.node, "a look at the count of objects", _check_count, pixel_type, most))
 
 
@@ -41,6 +43,7 @@ def with_room_for_values(image: Image, pixel_type: PixelType, remedy: str) -> Im
     slack = 0.5 if is_integer(pixel_type) and not image.is_whole else 0
     if low - slack <= image.range.low and image.range.high <= high + slack:
         return image
+    image = zeroed(image, flags_of(image))
     values = image.plain(image.precision)
     if values.dtype == INT128:  # arrays have no such type
         flags = image.above(high).combine("max", (image * -1).above(-low)).node

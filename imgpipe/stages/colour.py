@@ -17,7 +17,7 @@ from imgpipe.stages import kinds
 from imgpipe.stages.axes import c_as_channels, channel_count, on_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.convolution import Divisor, conv
-from imgpipe.stages.declare import Given, stage
+from imgpipe.stages.declare import Given, Reads, stage
 from imgpipe.stages.filtering import bordered, with_room
 from imgpipe.stages.image import Image, join
 
@@ -39,7 +39,7 @@ _QUARTERS = {
 }
 
 
-@stage(keeps=Keeps.PLACES | Keeps.DETAIL | Keeps.UNIT | Keeps.SCALE)
+@stage(keeps=Keeps.PLACES | Keeps.DETAIL | Keeps.UNIT | Keeps.SCALE, reads=Reads.PIXEL)
 def gray(image: Image) -> Image:
     """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B.
 
@@ -60,7 +60,7 @@ def luma(image: Image) -> Image:
     return (red * 299 + green * 587 + blue * 114) / 1000
 
 
-@stage("--background 128", keeps=Keeps.AS_CURVE | Keeps.UNIT | Keeps.SCALE)
+@stage("--background 128", keeps=Keeps.AS_CURVE | Keeps.UNIT | Keeps.SCALE, reads=Reads.PIXEL)
 def rgb(
     image: Image,
     *,
@@ -92,7 +92,12 @@ def _given_by_mix(image: Image, given: Given) -> Content | None:
     return Content.NUMBERS if is_difference.any() and not any(given["bias"]) else None
 
 
-@stage("--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4", keeps=Keeps.PLACES | Keeps.DETAIL, gives=_given_by_mix)
+@stage(
+    "--matrix '6,-1,-1;-1,6,-1;-1,-1,6' --divisor 4",
+    keeps=Keeps.PLACES | Keeps.DETAIL,
+    gives=_given_by_mix,
+    reads=Reads.PIXEL,
+)
 def mix(
     image: Image,
     matrix: Annotated[Array, kinds.MATRIX, "A row for each output channel, with a weight for each input channel."],

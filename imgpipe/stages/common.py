@@ -11,7 +11,11 @@ Axis = Annotated[Literal["x", "y", "both"], "Along rows (x), along columns (y), 
 Border = Annotated[str, kinds.BORDER, "What lies outside: constant, replicate, reflect, symmetric, wrap or valid."]
 FOR_CONSTANT = Effective(lambda given: given["border"] == "constant", "without --border constant")
 Fill = Annotated[Fills, kinds.FILL, FOR_CONSTANT, "The fill of border constant: one number, or one for each channel."]
-Nan = Annotated[Literal["spread", "skip"], "skip leaves NaN and nodata out, and gives NaN only if nothing is left."]
+Nan = Annotated[
+    Literal["spread", "skip"] | None,
+    "skip leaves NaN and missing pixels out, and fills their holes. Default: skip those that are marked as missing, "
+    "and keep the holes; spread other NaN.",
+]
 Stride = Annotated[tuple[int, int], kinds.STEPS, "Keep every n-th column and row, from the first."]
 Operand = Annotated[
     Image, kinds.OPERAND, "A number, an inline matrix, a file or a (branch). Axes of length 1 broadcast."

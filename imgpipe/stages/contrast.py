@@ -18,7 +18,7 @@ from imgpipe.stages import kinds, statistics
 from imgpipe.stages.checks import looked_at
 from imgpipe.stages.colour import luma
 from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.rounding import to_whole
 
@@ -28,7 +28,7 @@ FAMILY = "Restoring"
 _MOST_PLANES = 16
 
 
-@stage("--clip 3", keeps=Keeps.AS_FILTER)
+@stage("--clip 3", keeps=Keeps.AS_FILTER, reads=Reads.WHOLE)
 def clahe(
     image: Image,
     *,

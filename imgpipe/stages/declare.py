@@ -1,5 +1,6 @@
 """How a stage is declared: a typed function whose signature and docstring give its options and help."""
 
+import enum
 import functools
 import inspect
 import keyword
@@ -17,6 +18,25 @@ IN_PLACE = ""
 
 # The values of a stage's options, by the names of its parameters.
 Given = Mapping[str, Any]
+
+
+class Reads(enum.Enum):
+    """Which pixels a stage's result comes from. That says how to keep missing and hidden ones out of it."""
+
+    PIXEL = enum.auto()
+    """Only the pixel in its own place."""
+    SAMPLES = enum.auto()
+    """A pixel from another place, or a mean round that place. A stage that `copies_bits` reads this."""
+    WINDOW = enum.auto()
+    """Its neighbours. If it `averages`, or has the option `nan`, it can leave some out."""
+    LIKENESS = enum.auto()
+    """Its neighbours, by how alike they are. It gets the mean of the others in the place of a hole."""
+    WHOLE = enum.auto()
+    """Whole frames or stacks. It gets NaN in the place of a hole, and leaves that out."""
+    NONZERO = enum.auto()
+    """Only values that are not 0, as a sum does."""
+    OWN = enum.auto()
+    """The stage looks at the image's validity itself."""
 
 
 class Effective(NamedTuple):
@@ -51,12 +71,12 @@ class Stage:
     `keeps`: what it leaves true, perhaps depending on its options. Metadata that needs more is left out.
     `gives`: what its result holds, perhaps depending on its input and options. None is for a filter, whose result
     holds what its input did.
+    `reads`: which pixels each of its results comes from, perhaps depending on its input and options.
     `alpha`: what it does with an alpha channel by default.
     `copies_bits`: it only moves values, so it takes any type, and alpha moves along by itself.
     `averages`: for a weighted sum of neighbours, whether these options make it an average; None if they make it
     no such sum.
     `saturates`: it holds values to a type's range, as the output would.
-    `marks_missing`: it decides by itself which results are missing. Otherwise those of missing pixels are.
     `prints`: with no -o, it writes numbers.
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
     `explains`: a line for --explain that the graph cannot give.
@@ -69,11 +89,11 @@ class Stage:
         *,
         keeps: Keeps | Callable[[Given], Keeps] = Keeps.NOTHING,
         gives: Content | Callable[[Image, Given], Content | None] | None = None,
+        reads: Reads | Callable[[Image, Given], Reads] = Reads.WINDOW,
         alpha: str = "keep",
         copies_bits: bool | Callable[[Given], bool] = False,
         averages: Callable[[Given], bool | None] | None = None,
         saturates: bool = False,
-        marks_missing: bool = False,
         prints: bool = False,
         table: str | None = None,
         explains: Callable[[Image, Given], str] | None = None,
@@ -84,13 +104,18 @@ class Stage:
         self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
         self._keeps, self._gives, self.table = keeps, gives, table
-        self.marks_missing = marks_missing
+        self._reads = reads
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)
 
     def gives(self, image: Image, given: Given) -> Content | None:
         return self._gives(image, given) if callable(self._gives) else self._gives
+
+    def reads(self, image: Image, given: Given) -> Reads:
+        if self.copies_bits(given):
+            return Reads.SAMPLES
+        return self._reads(image, given) if callable(self._reads) else self._reads
 
     def copies_bits(self, given: Given) -> bool:
         return self._copies_bits if isinstance(self._copies_bits, bool) else self._copies_bits(given)

@@ -11,11 +11,10 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT, UINT8
-from imgpipe.stages import nodata
 from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.connected import linked
-from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.declare import Effective, Reads, stage
 from imgpipe.stages.filtering import centre, correlate, extend
 from imgpipe.stages.image import Image
 from imgpipe.stages.tone import alpha_as
@@ -74,7 +73,7 @@ def laplacian(image: Image, *, border: Border = "replicate", value: Fill = 0) ->
     return correlate(image, np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), border=border, value=value)
 
 
-@stage("--low 50 --high 150", keeps=Keeps.PLACES, gives=Content.MASK)
+@stage("--low 50 --high 150", keeps=Keeps.PLACES, gives=Content.MASK, reads=Reads.LIKENESS)
 def canny(
     image: Image,
     *,
@@ -103,4 +102,4 @@ def canny(
     levels = (float(math.floor(first)), float(math.floor(second))) if values.node.exact else (first, second)
     kept = centre(grey, (1,) * 4, border)
     edges = kept.holding(linked(Ridges.of(values.node, levels, norm == "l2"))).above(WEAK) * STRONG
-    return nodata.kept(kept, edges).typed(UINT8)._replace(alpha=alpha_as(kept, UINT8))
+    return edges.typed(UINT8)._replace(alpha=alpha_as(kept, UINT8))

@@ -7,7 +7,7 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.stages import kinds
 from imgpipe.stages.common import Fill
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 
@@ -16,7 +16,7 @@ FAMILY = "Arithmetic"
 Applied = Callable[[Image, str, Fills], Image]
 
 
-@stage("'sqrt(v * white)'", keeps=Keeps.AS_CURVE, marks_missing=True)
+@stage("'sqrt(v * white)'", keeps=Keeps.AS_CURVE, reads=Reads.OWN)
 def expr(
     image: Image,
     text: Annotated[Applied | None, kinds.FORMULA, "The expression."] = None,

@@ -15,7 +15,7 @@ from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
 from imgpipe.stages import kinds, skipping
 from imgpipe.stages.common import Nan
-from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
@@ -112,7 +112,13 @@ def _kept_by_resize(given: Given) -> Keeps:
     return Keeps.AS_AVERAGE | Keeps.VALUES if given["method"] == "nearest" else Keeps.AS_AVERAGE
 
 
-@stage("50%", alpha="premultiply", averages=lambda given: given["method"] != "nearest" or None, keeps=_kept_by_resize)
+@stage(
+    "50%",
+    alpha="premultiply",
+    averages=lambda given: given["method"] != "nearest" or None,
+    keeps=_kept_by_resize,
+    reads=Reads.SAMPLES,
+)
 def resize(
     image: Image,
     size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width, height and any depth; one of them; or a percentage."],
@@ -126,7 +132,7 @@ def resize(
     value: Annotated[Fills, kinds.FILL, _FOR_PADDING, "What lies round it: one number, or one for each channel."] = 0,
     shrink_only: Annotated[bool, "Never enlarge."] = False,
     along: Annotated[Along, Effective(lambda given: bool(given["size"].depth), "on a size with no depth")] = None,
-    nan: Nan = "spread",
+    nan: Nan = None,
 ) -> Image:
     """Change the size, with pixel centres aligned and no aliasing.
 

@@ -30,6 +30,7 @@ from imgpipe.graph.types import (
     type_range,
     white,
 )
+from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Scalar
 
 # Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
@@ -63,6 +64,8 @@ class Image(NamedTuple):
     denominator: int = 1
     exponent: int = 0
     alpha: "Image | None" = None
+    validity: Validity | None = None
+    """Which pixels are missing, if any may be. `holes.py` takes it away from stages that do not look at it."""
     axes: FrameAxes = ()
     """The names and sizes of the axes that its frames run along, the slowest first, if a file gave them."""
     placement: Placement = Placement()
@@ -74,8 +77,8 @@ class Image(NamedTuple):
     """What all stages so far have left true."""
     grid: Grid | None = None
     """The grid of the map which its `placement` refers to."""
-    has_nodata: bool = False
-    """Whether NaN stands for missing pixels, which no stage may turn into numbers."""
+    is_placed: bool = False
+    """Whether it is a map or an image of the sky, so that what lies outside it is unknown rather than dark."""
     has_guessed_channels: bool = False
     """Whether its channels are an axis that its file does not name, and so may be frames."""
     has_bands: bool = False
@@ -130,8 +133,9 @@ class Image(NamedTuple):
         return self._replace(placement=self.placement.scaled(across, down, left, top))
 
     def moved(self, move: Callable[[Node], Node]) -> "Image":
-        """This image after a step that only moves values, and alpha with them."""
-        return self._replace(node=move(self.node), alpha=self.alpha and self.alpha.moved(move))
+        """This image after a step that only moves values, and alpha and validity with them."""
+        alpha, validity = self.alpha and self.alpha.moved(move), self.validity and self.validity.moved(move)
+        return self._replace(node=move(self.node), alpha=alpha, validity=validity)
 
     @property
     def shape(self) -> Shape:
@@ -281,7 +285,8 @@ class Image(NamedTuple):
         channels = self.channels
         if axis == CHANNEL and channels is not None:
             channels = [channels[index] for index in range(start, stop, step)]
-        return self._replace(node=build.pick(self.node, axis, start, stop, step), channels=channels)
+        picked = self._replace(alpha=None).moved(lambda node: build.pick(node, axis, start, stop, step))
+        return picked._replace(alpha=self.alpha, channels=channels)
 
     @property
     def range(self) -> Range:
@@ -318,4 +323,7 @@ def join(images: list[Image], axis: int) -> Image:
     if axis == CHANNEL:
         are_known = all(image.channels is not None for image in images)
         channels = [each for image in images for each in image.channels or ()] if are_known else None
-    return first.holding(build.join(nodes, axis), denominator)._replace(channels=channels)
+    validity = None
+    if any(image.validity for image in images):
+        validity = Validity(build.join([(each.validity or Validity.full(each.shape)).missing for each in images], axis))
+    return first.holding(build.join(nodes, axis), denominator)._replace(channels=channels, validity=validity)

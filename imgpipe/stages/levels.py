@@ -22,10 +22,10 @@ from imgpipe.graph.types import (
     type_range,
     white,
 )
-from imgpipe.stages import kinds, nodata, statistics
+from imgpipe.stages import kinds, statistics
 from imgpipe.stages.axes import with_channels
 from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import centre
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import to_pixels, to_whole
@@ -48,6 +48,10 @@ def _by_channel(image: Image, work: Callable[[Image], Image], per: str) -> Image
     return with_channels(image, work) if per == "stack" else work(image)
 
 
+def _read_by_threshold(image: Image, given: Given) -> Reads:
+    return Reads.LIKENESS if given["window"] else Reads.WHOLE if isinstance(given["level"], str) else Reads.PIXEL
+
+
 def _given_by_threshold(image: Image, given: Given) -> Content:
     high = given["high"]
     is_pixel = high is None or (
@@ -57,7 +61,10 @@ def _given_by_threshold(image: Image, given: Given) -> Content:
 
 
 @stage(
-    "--level 100", keeps=lambda given: Keeps.AS_FILTER if given["window"] else Keeps.AS_CURVE, gives=_given_by_threshold
+    "--level 100",
+    keeps=lambda given: Keeps.AS_FILTER if given["window"] else Keeps.AS_CURVE,
+    gives=_given_by_threshold,
+    reads=_read_by_threshold,
 )
 def threshold(
     image: Image,
@@ -90,7 +97,7 @@ def threshold(
         above = _by_channel(image, lambda pixels: _above_otsu(pixels, per), per)
     else:
         above = image.above(top / 2 if level is None else level)
-    return nodata.kept(image, (above * -1 + 1 if invert else above) * (top if high is None else high))
+    return (above * -1 + 1 if invert else above) * (top if high is None else high)
 
 
 def _spread_out(image: Image) -> Image:
@@ -113,7 +120,7 @@ def _above_otsu(image: Image, per: Literal["frame", "stack"]) -> Image:
     return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _shared_axes(image, per))))
 
 
-@stage(keeps=Keeps.AS_CURVE, gives=Content.PICTURE)
+@stage(keeps=Keeps.AS_CURVE, gives=Content.PICTURE, reads=Reads.WHOLE)
 def normalize(
     image: Image,
     *,
@@ -141,4 +148,4 @@ def _stretched(image: Image, clip: float, to: PixelType, axes: tuple[int, ...]) 
     stretched = ((values - low) * top).apply("div_or_zero", high - low)
     # Ranges do not know that values lie between their own minimum and maximum.
     node = build.bounded(stretched.node, Range(0.0, float(top), image.node.range.finite))
-    return nodata.kept(image, stretched.holding(node)).typed(to)._replace(alpha=alpha_as(image, to), is_stretched=True)
+    return stretched.holding(node).typed(to)._replace(alpha=alpha_as(image, to), is_stretched=True)

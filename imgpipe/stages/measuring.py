@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.stages import kinds
-from imgpipe.stages.declare import IN_PLACE, stage
+from imgpipe.stages import kinds, missing
+from imgpipe.stages.declare import IN_PLACE, Reads, stage
 from imgpipe.stages.image import Image
 
 FAMILY = "Objects and measurements"
 
 
-@stage("--percentile 1,50,99", table=IN_PLACE, prints=True, marks_missing=True)
+@stage("--percentile 1,50,99", table=IN_PLACE, prints=True, reads=Reads.OWN)
 def stats(
     image: Image,
     *,
@@ -41,8 +41,9 @@ def stats(
         raise UsageError(f"{histogram} bins are past the limit of {limits.HISTOGRAM_BINS}")
     if by is not None and not isinstance(by, Image):
         raise UsageError("--by takes a file or a branch, as in --by '(threshold | label)'")
+    values = missing.with_nan(image)
     if by is not None:
-        return image._replace(table=objects.table(image, by, per))
+        return image._replace(table=objects.table(values, by, per))
     if histogram:
-        return image._replace(table=frames.histogram(image, histogram, per == "stack"))
-    return image._replace(table=frames.table(image, tuple(dict.fromkeys(percentile or ())), per == "stack"))
+        return image._replace(table=frames.histogram(values, histogram, per == "stack"))
+    return image._replace(table=frames.table(values, tuple(dict.fromkeys(percentile or ())), per == "stack"))

@@ -12,10 +12,10 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, UINT8, UINT32, Array, Range, X, Y, type_range
-from imgpipe.stages import kinds, nodata
+from imgpipe.stages import kinds, missing
 from imgpipe.stages.connected import Rules, labelled
 from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.declare import Effective, Reads, stage
 from imgpipe.stages.image import FLAT, Image
 from imgpipe.stages.stacks import Along, across_frames, depth_name, note_one_frame
 
@@ -39,7 +39,7 @@ def _is_background(image: Image) -> Node:
     return build.bounded(build.saturate(build.apply("max", _is_zero(image), is_nan), UINT8), Range(0, 1))
 
 
-@stage("--min-area 20", keeps=Keeps.AS_FILTER, gives=Content.CLASSES, alpha="drop")
+@stage("--min-area 20", keeps=Keeps.AS_FILTER, gives=Content.CLASSES, alpha="drop", reads=Reads.NONZERO)
 def label(
     image: Image,
     *,
@@ -75,7 +75,7 @@ def label(
     return numbers.typed(UINT32)._replace(objects_span=span)
 
 
-@stage("--spacing 1,1", keeps=Keeps.AS_FILTER, gives=Content.NUMBERS, alpha="drop")
+@stage("--spacing 1,1", keeps=Keeps.AS_FILTER, gives=Content.NUMBERS, alpha="drop", reads=Reads.OWN)
 def distance(
     image: Image,
     *,
@@ -107,13 +107,14 @@ def distance(
             node, no_steps = ArrayWork.of(function, [node], FLOAT32 if axis == X else FLOAT64, values), 0
         return pixels.holding(node)
 
-    zeros = image.holding(_is_zero(image) if image.has_nodata else _is_background(image))._replace(alpha=None)
+    flags = missing.flags_of(image)
+    zeros = missing.zeroed(image.holding(_is_background(image)), flags)._replace(alpha=None, validity=None)
     found = (
         along_axes(zeros, Y)
         if len(sizes) == 2
         else across_frames(zeros, along, along_axes, lambda count: [range(count)])
     )
-    return nodata.kept(image, found.typed(FLOAT32)._replace(precision=FLOAT32))
+    return missing.marked(found.typed(FLOAT32)._replace(precision=FLOAT32), flags)
 
 
 def _steps_to_zero(zeros: Image, axis: int) -> Node:

@@ -16,7 +16,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.stages import skipping, statistics
 from imgpipe.stages.common import Nan
-from imgpipe.stages.declare import Effective, stage
+from imgpipe.stages.declare import Effective, Reads, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.stacks import Along, across_frames, as_rows, note_one_frame
@@ -53,6 +53,7 @@ class _Reducer(NamedTuple):
     averages=lambda given: given["op"] == "mean" or None,
     keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
     gives=lambda image, given: Content.NUMBERS if given["op"] in ("mean", "sum", "std", "clipped") else None,
+    reads=Reads.WHOLE,
 )
 def project(
     image: Image,
@@ -64,7 +65,7 @@ def project(
     percentile: Annotated[float | None, _FOR_PERCENTILES, "Which one, from 0 to 100, as in NumPy."] = None,
     sigma: Annotated[float, _FOR_CLIPPING, "Leave out what lies so many standard deviations from the median."] = 3,
     along: Along = None,
-    nan: Nan = "spread",
+    nan: Nan = None,
 ) -> Image:
     """Make one frame of all frames.
 

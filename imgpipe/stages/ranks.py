@@ -8,6 +8,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.content import Content
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
@@ -64,14 +65,18 @@ class _Frame(NamedTuple):
         return self.slid(image, sizes, middle)
 
 
-def _extreme(padded: Image, axis: int, footprint: Array, op: str) -> Image:
+def _extreme(padded: Image, axis: int, footprint: Array, op: str, skips: bool = False) -> Image:
+    if skips and skipping.may_have_nan(padded):
+        chosen = deep_extreme(keys.keys(padded.node, nan_first=op == "max"), footprint, axis, op)
+        return padded.following(keys.values_like(chosen, padded.node))
     return padded.following(deep_extreme(padded.node, footprint, axis, op))
 
 
-def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, frame: _Frame) -> Image:
+def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, frame: _Frame, nan: Nan) -> Image:
     for op in ops:
         # A dilation mirrors its window, so that it undoes an erosion.
-        choose = functools.partial(_extreme, footprint=np.flip(footprint) if op == "max" else footprint, op=op)
+        own = np.flip(footprint) if op == "max" else footprint
+        choose = functools.partial(_extreme, footprint=own, op=op, skips=nan == "skip")
         image = frame.slid(image, footprint.shape, choose, is_mirrored=op == "max")
     return image
 
@@ -82,7 +87,7 @@ def _ranked(padded: Image, axis: int, footprint: Array, percent: float, skips: b
     if skips and skipping.may_have_nan(padded):
         counts = np.arange(count + 1)
         upper = skipping.ranked(padded, footprint, (counts * percent / 100).astype(int), axis)
-        if percent != 50 or count % 2 == 0:
+        if percent != 50 or count % 2 == 0 or padded.content in (Content.MASK, Content.CLASSES):
             return upper
         return (skipping.ranked(padded, footprint, (counts - 1) // 2, axis) + upper) / 2
     if rank in (0, count - 1):
@@ -114,7 +119,7 @@ def median(
     along: DeepAlong = None,
     border: Border = "replicate",
     value: Fill = 0,
-    nan: Nan = "spread",
+    nan: Nan = None,
 ) -> Image:
     """Take the median of a window, or another percentile; or mend hot pixels.
 
@@ -145,9 +150,10 @@ def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
         along: DeepAlong = None,
         border: Border = "replicate",
         value: Fill = 0,
+        nan: Nan = None,
     ) -> Image:
         shape = footprint_of(window, disk, ball, footprint, extreme=True)
-        return _morphed(image, ops, shape, _Frame(border, value, along))
+        return _morphed(image, ops, shape, _Frame(border, value, along), nan)
 
     morph.__name__, morph.__doc__ = name, text
     stage(example, keeps=Keeps.AS_CHOICE)(morph)
@@ -171,9 +177,10 @@ def tophat(
     along: DeepAlong = None,
     border: Border = "replicate",
     value: Fill = 0,
+    nan: Nan = None,
 ) -> Image:
     """Keep bright details that are smaller than the window: the image less its opening."""
     shape, frame = footprint_of(window, disk, ball, footprint, extreme=True), _Frame(border, value, along)
-    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, frame)
+    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, frame, nan)
     own = frame.centre(image, tuple(2 * size - 1 for size in shape.shape))
     return ground - own if black else own - ground

@@ -14,7 +14,7 @@ from imgpipe.graph.types import CHANNEL, Array
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import channel_count, with_channels
 from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import bordered, in_own_precision, with_room
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.smoothing import gaussian
@@ -37,7 +37,7 @@ def _kept_by_deconvolve(given: Given) -> Keeps:
     return _AS_ESTIMATE & ~Keeps.SCALE if given["background"] else _AS_ESTIMATE
 
 
-@stage("--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, gives=Content.NUMBERS)
+@stage("--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, gives=Content.NUMBERS, reads=Reads.WHOLE)
 def deconvolve(
     image: Image,
     psf: Annotated[
@@ -96,7 +96,7 @@ def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) ->
     return [Psf.separable([gaussian(each, None) if each else gaussian(1, 0) for each in sigmas])]
 
 
-@stage("--strength 12", keeps=_AS_ESTIMATE)
+@stage("--strength 12", keeps=_AS_ESTIMATE, reads=Reads.LIKENESS)
 def nlmeans(
     image: Image,
     *,

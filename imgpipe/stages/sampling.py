@@ -1,5 +1,6 @@
 """The step that all warps share: each pixel of the result is taken from a place that a matrix or a map gives."""
 
+import functools
 import math
 from typing import Annotated, Literal, NamedTuple
 
@@ -11,10 +12,12 @@ from imgpipe.graph import build, warps
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.resampling import GAIN
-from imgpipe.graph.types import FLOAT64, FRAME, Array, Range, Shape, X, Y
+from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, Array, Range, Shape, X, Y
+from imgpipe.graph.validity import as_flags
 from imgpipe.graph.warps import Warp
-from imgpipe.stages import fills, kinds
+from imgpipe.stages import fills, kinds, missing, skipping
 from imgpipe.stages.common import FOR_CONSTANT
+from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
@@ -22,7 +25,11 @@ from imgpipe.stages.kinds import Fills
 Method = Annotated[Literal["nearest", "linear", "cubic", "lanczos"], "How pixels are weighed, as in resize."]
 Outside = Annotated[str, kinds.PAD_MODE, "What lies outside: constant, replicate, reflect, symmetric or wrap."]
 OutsideFill = Annotated[
-    Fills | None, kinds.FILL, FOR_CONSTANT, "The fill of border constant. Default: nodata if there is that, or else 0."
+    Fills | None,
+    kinds.FILL,
+    FOR_CONSTANT,
+    "The fill of border constant. Default: missing after align, and on maps, sky images and data with missing "
+    "pixels; otherwise 0.",
 ]
 
 
@@ -53,13 +60,66 @@ def sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | 
         raise UsageError(
             f"warping {image.shape} to {'x'.join(map(str, places.sizes))} is past the limit of 2^24 a side"
         )
-    fill = (math.nan if image.has_nodata else 0) if sampling.fill is None else sampling.fill
+    fill = sampling.fill
+    is_unknown = image.validity is not None or image.is_placed or (fill is None and places.shifts is not None)
+    if fill is None:
+        fill = math.nan if is_unknown else 0
 
     def one(own: Image, own_fill: float) -> Image:
-        return _sampled(own, places, sampling._replace(fill=own_fill), depth_axis)
+        return (_with_holes if is_unknown else _sampled)(own, places, sampling._replace(fill=own_fill), depth_axis)
 
-    alpha = image.alpha and one(image.alpha, fills.of_alpha(sampling.fill or 0))
+    alpha = image.alpha and _sampled(
+        image.alpha, places, sampling._replace(fill=fills.of_alpha(sampling.fill or 0)), depth_axis
+    )
     return fills.each_with_its_own(image._replace(alpha=None), fill, one)._replace(alpha=alpha)
+
+
+def _with_holes(image: Image, places: Places, sampling: Sampling, depth_axis: int | None) -> Image:
+    """Warps an image in which a fill of NaN stands for missing pixels. Holes go where their nearest pixels do."""
+    fill, flags = sampling.fill or 0, missing.flags_of(image)
+    is_outside_missing = sampling.border == "constant" and bool(np.isnan(fill))
+
+    def warped(pixels: Image, own_fill: Fills, **changes: str) -> Image:
+        own = sampling._replace(fill=own_fill, **changes)
+        return _sampled(pixels._replace(validity=None), places, own, depth_axis)
+
+    if flags is None and not is_outside_missing:
+        return warped(image, fill)
+    if flags is None:
+        result = warped(image, 0, border="replicate")
+        return missing.marked(result, _is_outside(result, image.shape, places, depth_axis))
+    if sampling.method == "nearest":
+        result = warped(image, 0 if is_outside_missing else fill)
+    else:
+        result = skipping.weighed(warped, missing.with_nan(image), fill, is_careful=True)
+    return missing.marked(result, warped(image.holding(flags), int(is_outside_missing), method="nearest").node)
+
+
+def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | None) -> Node:
+    """Gives 1 for each pixel of a result whose place lies outside an input of the shape `before`, and elsewhere 0."""
+    axes = [X, Y] if depth_axis is None else [X, Y, depth_axis]
+    own = [result.holding(counted_up(result, axis).real(FLOAT64)) for axis in axes]
+
+    def by_matrix(row: int) -> Image:
+        terms = [each * weight for each, weight in zip(own, places.matrix[row].tolist(), strict=False) if weight]
+        first: Image = (terms or [own[0] * 0.0])[0] + places.matrix[row, 3].item()
+        return sum(terms[1:], first)
+
+    if places.map is not None:
+        found = [result.holding(build.pick(places.map, CHANNEL, at, at + 1)) for at in range(len(axes))]
+    else:
+        found = [by_matrix(row) for row in range(len(axes))]
+    if places.map is None and places.matrix[3].tolist() != [0, 0, 0, 1]:
+        # Beyond the horizon, the quotient by 0 is infinite or NaN.
+        found = [each / by_matrix(3).combine("max", 0) for each in found]
+    if places.shifts is not None:
+        found = [each + result.holding(build.pick(places.shifts, X, at, at + 1)) for at, each in enumerate(found)]
+    tests = [
+        each.combine("at_least", -0.5).combine("above", each.combine("at_least", before[axis] - 0.5))
+        for each, axis in zip(found, axes, strict=True)
+    ]
+    is_inside = functools.reduce(lambda a, b: build.apply("min", a, b), (as_flags(test.node) for test in tests))
+    return build.apply("sub", build.scalar(1), is_inside)
 
 
 def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None) -> Image:

@@ -57,7 +57,7 @@ def blur(
     along: Annotated[Along, _FOR_FRAMES] = None,
     border: Border = "replicate",
     value: Fill = 0,
-    nan: Nan = "spread",
+    nan: Nan = None,
 ) -> Image:
     """Blur with a Gaussian."""
 
@@ -120,7 +120,7 @@ def pool(
     ] = None,
     border: Border = "replicate",
     value: Fill = 0,
-    nan: Nan = "spread",
+    nan: Nan = None,
 ) -> Image:
     """Take the mean or sum of a window: a box filter, a running sum, or binning."""
 

@@ -11,7 +11,7 @@ from imgpipe.graph.placement import Spaced, Taken
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
 from imgpipe.notes import note
 from imgpipe.stages import fills
-from imgpipe.stages.axes import Groups, groups_of
+from imgpipe.stages.axes import Groups, groups_of, has_c_axis, with_channels
 from imgpipe.stages.filtering import correlate, extend
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.kinds import Fills
@@ -28,6 +28,8 @@ _LONGEST_LIVE_WINDOW = 256
 def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> Image:
     """An axis whose frames are all combined into one is removed."""
     sizes = dict(image.frame_axes)
+    if list(sizes) == ["c"] and has_c_axis(image) and along != "c":  # it is one frame, with channels
+        return with_channels(image, lambda frame: across_frames(frame, along, work, picks))
     if along and sizes and along not in sizes:
         raise UsageError(f"the stack has no {along.upper()} axis, only {', '.join(sizes).upper()}; leave out --along")
     if not sizes:

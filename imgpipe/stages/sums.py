@@ -5,7 +5,7 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, INT64, X, Y
 from imgpipe.stages.common import Axis, Operand
-from imgpipe.stages.declare import stage
+from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.image import Image
 
 FAMILY = "Sums"
@@ -26,7 +26,7 @@ def _swept(image: Image, axis: str, running: bool) -> Image:
     return as_sum(image).following(node).placed(across, down)
 
 
-@stage("--axis x", alpha="drop", prints=True, keeps=_AS_SUM, gives=Content.NUMBERS)
+@stage("--axis x", alpha="drop", prints=True, keeps=_AS_SUM, gives=Content.NUMBERS, reads=Reads.NONZERO)
 def sum_(image: Image, *, axis: Axis = "both") -> Image:
     """Add up each channel of each frame, or its rows or columns.
 
@@ -35,13 +35,15 @@ def sum_(image: Image, *, axis: Axis = "both") -> Image:
     return _swept(image, axis, running=False)._replace(alpha=None)
 
 
-@stage("--with weights.npy", alpha="drop", prints=True, keeps=Keeps.AS_FILTER, gives=Content.NUMBERS)
+@stage(
+    "--with weights.npy", alpha="drop", prints=True, keeps=Keeps.AS_FILTER, gives=Content.NUMBERS, reads=Reads.NONZERO
+)
 def dot(image: Image, with_: Operand, *, axis: Axis = "both") -> Image:
     """Multiply by an operand and add up, as sum does."""
     return sum_(image._replace(precision=FLOAT64) * with_, axis=axis)
 
 
-@stage("--format npy", keeps=_AS_SUM, gives=Content.NUMBERS)
+@stage("--format npy", keeps=_AS_SUM, gives=Content.NUMBERS, reads=Reads.NONZERO)
 def cumsum(image: Image, *, axis: Axis = "both") -> Image:
     """Take running sums; along both axes, the integral image.
 

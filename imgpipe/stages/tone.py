@@ -26,7 +26,7 @@ from imgpipe.graph.types import (
 )
 from imgpipe.stages import kinds
 from imgpipe.stages.checks import with_room_for_labels
-from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, to_pixels, to_whole
 
@@ -63,7 +63,12 @@ def _kept_by_clamp(given: Given) -> Keeps:
 
 
 @stage(
-    "--to uint8 --round half-up", explains=_explain_clamp, keeps=_kept_by_clamp, gives=_in_a_set_type, saturates=True
+    "--to uint8 --round half-up",
+    explains=_explain_clamp,
+    keeps=_kept_by_clamp,
+    gives=_in_a_set_type,
+    saturates=True,
+    reads=Reads.PIXEL,
 )
 def clamp(
     image: Image,
@@ -108,7 +113,7 @@ def alpha_as(image: Image, to: PixelType) -> Image | None:
     return image.alpha and depth(image.alpha, to=to)
 
 
-@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES, gives=_in_a_set_type)
+@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES, gives=_in_a_set_type, reads=Reads.PIXEL)
 def depth(
     image: Image,
     *,
@@ -126,13 +131,13 @@ def depth(
     return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
 
 
-@stage(keeps=Keeps.AS_CURVE)
+@stage(keeps=Keeps.AS_CURVE, reads=Reads.PIXEL)
 def invert(image: Image) -> Image:
     """Make a negative: white - value."""
     return image.constant(image.white) - image
 
 
-@stage("--power 1/2.2", keeps=Keeps.AS_CURVE)
+@stage("--power 1/2.2", keeps=Keeps.AS_CURVE, reads=Reads.PIXEL)
 def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above 1 darkens."]) -> Image:
     """Apply a power curve: white x (value / white)^power.
 
@@ -174,7 +179,7 @@ def _given_by_table(image: Image, given: Given) -> Content | None:
     return Content.NUMBERS if are_fractions or not image.can_hold(entries) else None
 
 
-@stage("--table 0,0,64,128,255", keeps=_kept_by_table, gives=_given_by_table)
+@stage("--table 0,0,64,128,255", keeps=_kept_by_table, gives=_given_by_table, reads=Reads.PIXEL)
 def lut(
     image: Image, table: Annotated[Array, kinds.MATRIX, "One row of entries, or a column for each output channel."]
 ) -> Image:

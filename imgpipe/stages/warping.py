@@ -15,7 +15,7 @@ from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
 from imgpipe.notes import note
 from imgpipe.stages import axes, kinds
 from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import Effective, Given, stage
+from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.geometry import flip, transpose
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.kinds import Fills
@@ -47,6 +47,7 @@ def _is_quarter_turn(given: Given) -> bool:
     copies_bits=_is_quarter_turn,
     averages=lambda given: (given["method"] != "nearest" and not _is_quarter_turn(given)) or None,
     keeps=lambda given: Keeps.AS_COPY if _is_quarter_turn(given) else _kept(given),
+    reads=Reads.OWN,
 )
 def rotate(
     image: Image,
@@ -120,6 +121,7 @@ _FOR_MATRICES = Effective(lambda given: given["matrix"] is not None, "without --
     alpha="premultiply",
     averages=lambda given: not _copies(given) or None,
     keeps=_kept_by_warp,
+    reads=Reads.OWN,
 )
 def warp(
     image: Image,
@@ -247,6 +249,7 @@ def _by_map(image: Image, map_: Image, size: tuple[int, ...] | None, sampling: S
     alpha="premultiply",
     averages=lambda given: given["method"] != "nearest" or None,
     keeps=lambda given: _kept(given) & ~Keeps.PLACES,
+    reads=Reads.OWN,
 )
 def undistort(
     image: Image,

@@ -74,6 +74,22 @@ def test_ome_axes_are_known_by_their_type(command, names):
         np.testing.assert_array_equal(np.load("out.npy"), CZYX.max(1), strict=True)
 
 
+WINDOWS = [{"start": 100, "end": 900, "min": 0, "max": 4095}, {"start": 5, "end": 70.5, "min": 1, "max": 99}]
+
+
+@pytest.mark.parametrize(
+    ("chain", "kept"),
+    [("convert", [0, 1]), ("blur", [0, 1]), ("project --op max", [0, 1]), ("select --channel 1", [1]), ("invert", [])],
+)
+def test_a_display_window_is_kept_while_it_is_true(command, chain, kept):
+    save_image(zarr.create_group("in.zarr"), omero={"channels": [{"color": "FF0000", "window": w} for w in WINDOWS]})
+    notes = command(f"{chain} in.zarr -o out.ome.zarr").notes
+    found = [each["window"] for each in zarr.open("out.ome.zarr").attrs["ome"]["omero"]["channels"]]
+    whole = {"start": 0, "end": 65535, "min": 0, "max": 65535}
+    assert found == ([WINDOWS[index] for index in kept] or [whole] * 2)
+    assert ("display window" in "".join(notes)) == (not kept)
+
+
 def test_labels_that_ome_zarr_wrote_get_a_note_and_can_be_named(command):
     writer = pytest.importorskip("ome_zarr.writer")
     root, labels = zarr.create_group("in.zarr"), oracle.pixels((3, 32, 32), "uint8")
@@ -103,6 +119,14 @@ def test_an_npy_from_python_2_gets_no_warning(command):
         command("convert in.npy -o out.npy")
     assert not caught
     np.testing.assert_array_equal(np.load("out.npy"), CZYX[0, 0])
+
+
+def test_a_stack_keeps_its_shape_without_its_metadata(command):
+    tifffile.imwrite("in.tif", CZYX, imagej=True, metadata={"axes": "TZYX"})
+    command("convert in.tif -o out.zarr --metadata none")
+    np.testing.assert_array_equal(zarr.open("out.zarr")[...], CZYX, strict=True)
+    command("project --op max in.tif -o out.npy --metadata none")
+    np.testing.assert_array_equal(np.load("out.npy"), CZYX.max(1), strict=True)
 
 
 def open_with_xarray(path):

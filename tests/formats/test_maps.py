@@ -45,7 +45,7 @@ def test_a_valid_result_stays_valid(device, command, shrink_strips, chain, reach
     save("in.tif", values, nodata=nodata)
     np.save("plain.npy", with_hole(50)[0])
     shrink_strips(300)
-    assert "valid results equal" in command(f"run '{chain}' in.tif -o out.tif").notes[0]
+    command(f"run '{chain}' in.tif -o out.tif --strict")
     command(f"run '{chain}' plain.npy -o plain_out.npy")
     found = load("out.tif")
     np.testing.assert_array_equal(found.mask, ndimage.maximum_filter(hole, 2 * reach + 1))
@@ -53,13 +53,64 @@ def test_a_valid_result_stays_valid(device, command, shrink_strips, chain, reach
 
 
 @pytest.mark.parametrize("bands", [1, 2])
-def test_a_result_that_takes_every_value_gets_a_mask_or_a_wider_type(device, command, bands):
+def test_a_result_that_takes_every_value_gets_a_mask_or_gives_up_one(device, command, bands):
     values = np.arange(bands * 40 * 40, dtype="uint16").reshape(bands, 40, 40) % 300
     save("in.tif", values, nodata=299)
-    (note,) = command("clamp in.tif -o out.tif").notes
-    assert ("a mask" if bands == 1 else "int16") in note
-    np.testing.assert_array_equal(load("out.tif").mask, values.squeeze() == 299)
-    np.testing.assert_array_equal(load("out.tif").compressed(), values[values != 299].clip(0, 255))
+    command("clamp --to uint8 in.tif -o out.tif --strict")
+    found = load("out.tif")
+    assert found.dtype == "uint8"
+    np.testing.assert_array_equal(found.mask, values.squeeze() == 299)
+    np.testing.assert_array_equal(found.compressed(), values[values != 299].clip(0, 255 if bands == 1 else 254))
+
+
+@pytest.mark.parametrize("chain", ["resize 25%", "resize 25% --method lanczos", "blur --sigma 3", "sharpen", "median"])
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 0), ("int16", -9999), ("float32", -9999), ("float32", np.nan)])
+def test_scattered_holes_stay_few(device, command, chain, dtype, nodata):
+    hole = np.random.default_rng(0).random((160, 200)) < 0.01
+    save("in.tif", np.where(hole, nodata, 100).astype(dtype), nodata=nodata)
+    command(f"{chain} in.tif -o out.tif --strict")
+    found = load("out.tif")
+    with rasterio.open("out.tif") as file:
+        np.testing.assert_equal((file.dtypes[0], file.nodata), (dtype, nodata))
+    np.testing.assert_array_equal(found.mask, hole[2::4, 2::4] if "resize" in chain else hole)
+    np.testing.assert_allclose(found.compressed(), 100, rtol=1e-5)
+
+
+def test_overshoot_stops_short_of_the_nodata_value(device, command):
+    save("in.tif", np.tile(np.repeat(np.array([1, 255], "uint8"), 4), (8, 2)), nodata=0)
+    command("resize 300% in.tif -o out.tif --strict")
+    assert not load("out.tif").mask.any() and load("out.tif").min() == 1
+
+
+@pytest.mark.parametrize(("dtype", "bands"), [("int16", 1), ("uint16", 3), ("float32", 2)])
+def test_what_lies_outside_a_turned_map_is_missing(device, command, dtype, bands):
+    save("in.tif", np.tile(np.linspace(1000, 1500, 60).astype(dtype), (bands, 40, 1)))
+    command("rotate 20 in.tif -o out.tif --strict")
+    found = load("out.tif")
+    assert found.dtype == dtype and found.count() == pytest.approx(bands * 40 * 60, rel=0.01)
+    assert found.min() >= 998 and found.max() <= 1502
+    command("rotate 20 --value 7 in.tif -o out.tif --strict")
+    assert not load("out.tif").mask.any() and load("out.tif").ravel()[0] == 7
+
+
+@pytest.mark.parametrize("ext", ["h5", "zarr", "fits", "tif"])
+@pytest.mark.parametrize("chain", ["threshold --level 100", "normalize", "laplacian", "label", "add --with 0.5"])
+def test_a_stack_keeps_its_holes_in_each_format(device, command, ext, chain):
+    pytest.importorskip({"fits": "astropy", "h5": "h5py", "zarr": "zarr"}.get(ext, "numpy"))
+    values, hole = with_hole(0)
+    tifffile.imwrite("in.tif", [values] * 5, extratags=[(42113, "s", 0, "0")])
+    command(f"{chain} in.tif -o out.{ext} --metadata none --strict")
+    command(f"convert out.{ext} -o back.npy --out-dtype float64")
+    reach = ndimage.maximum_filter(hole, 3) if chain == "laplacian" else hole
+    np.testing.assert_array_equal(np.isnan(np.load("back.npy").squeeze()), [reach] * 5)
+
+
+def test_collected_maps_keep_their_own_holes(device, command):
+    for number, nodata in enumerate((0, 50, None)):
+        save(f"{number}.tif", with_hole(0)[0], nodata=nodata)
+    command("flip 0.tif 1.tif 2.tif --collect -o all.npy --out-dtype float32")
+    values = with_hole(0)[0][:, ::-1]
+    np.testing.assert_array_equal(np.isnan(np.load("all.npy").squeeze()), [values == each for each in (0, 50, -1)])
 
 
 def test_nodata_that_no_result_equals_stays_with_no_note(device, command):
@@ -88,7 +139,7 @@ def test_holes_are_not_blurred_in(device, command, marking):
     save("in.tif", values, **({"mask": ~hole} if marking == "mask" else {"compress": marking}))
     command("pool --window 3x3 --stride 1 --border replicate in.tif -o out.tif --strict")
     found = np.ma.masked_invalid(load("out.tif"))
-    np.testing.assert_array_equal(found.mask, ndimage.maximum_filter(hole, 3))
+    np.testing.assert_array_equal(found.mask, hole if marking == "mask" else ndimage.maximum_filter(hole, 3))
     assert found.min() == pytest.approx(50)
 
 

@@ -145,7 +145,7 @@ def test_a_map_keeps_its_position(command, kind, chain):
 @pytest.mark.parametrize("chain", ["pool --window 3x3", "median", "dilate | clamp --to {}"])
 def test_nodata_is_not_blurred_into_its_neighbours(device, command, dtype, nodata, chain):
     values, expected = np.full((7, 9), 50, dtype), np.full((7, 9), 50, dtype)
-    values[3, 4] = expected[2:5, 3:6] = nodata
+    values[3, 4] = expected[3, 4] = nodata
     tifffile.imwrite("in.tif", values, extratags=[(42113, "s", 0, repr(nodata))])
     command(f"run '{chain.format(dtype)}' in.tif -o out.tif --strict")
     np.testing.assert_array_equal(tifffile.imread("out.tif"), expected)

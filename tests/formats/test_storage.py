@@ -191,13 +191,10 @@ def assert_same(found, expected, stack, order):
 
 # These still treat the channels of a pixel otherwise than a C axis of frames.
 DISAGREEING = ("bilateral", "canny", "clahe", "normalize", "threshold --level otsu")
-# These take a stack whose frames are only C otherwise than one frame with channels.
-ACROSS_FRAMES = ("--along", "--axis z", "--sigma-z", "3x3x3", "2x2x2", "1,1,2")
 
 
 def expect_disagreement(request, chain, stack):
-    lacks_depth = list(stack) == ["c"] and any(words in chain for words in ACROSS_FRAMES)
-    if lacks_depth or ("c" in stack and chain.startswith(DISAGREEING)):
+    if "c" in stack and chain.startswith(DISAGREEING):
         request.applymarker(pytest.mark.xfail(reason="it depends on how C is stored", raises=AssertionError))
 
 

@@ -136,7 +136,6 @@ def test_nor_does_such_a_fill_value(device, command, name):
         assert NODATA not in file.pages[0].tags and file.pages[0].dtype == "uint8"
 
 
-@pytest.mark.xfail(reason="missing pixels are blanked even where they only move")
 def test_convert_copies_the_values_under_a_mask(device, command):
     rasterio = pytest.importorskip("rasterio")
     values, mask = PIXELS | 1, np.where(PIXELS > 100, 255, 0).astype("uint8")

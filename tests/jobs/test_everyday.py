@@ -102,7 +102,7 @@ def test_collect_keeps_nodata(command):
     for name, nodata in (("a", 1), ("b", 2)):
         tifffile.imwrite(f"{name}.tif", np.array([[1, 2, 3]], "uint8"), extratags=[(42113, "s", 0, str(nodata))])
     command("mul --with 10 a.tif b.tif --collect -o out.tif")
-    assert tifffile.imread("out.tif").ravel().tolist() == [1, 20, 30, 10, 1, 30]
+    assert tifffile.imread("out.tif").ravel().tolist() == [65535, 20, 30, 10, 65535, 30]
 
 
 @pytest.mark.parametrize("ext", ["png", "npy", "tif", "zarr"])

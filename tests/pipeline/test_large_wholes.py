@@ -44,7 +44,7 @@ def test_operators_are_exact_or_refused(device, dtype, seed):
 @pytest.mark.parametrize(
     ("text", "dtype", "value"),
     [
-        ("v | v * v", "int64", -(2**62)),
+        ("v | v * v", "int64", -(2**63)),
         ("v ** (v % 3)", "uint64", 2**63 + 2),
         ("v * v * v % 7", "int64", 2**62 + 1),
         ("v * v * v + 1 - v * v * v", "int64", 2**62 + 1),
@@ -74,3 +74,7 @@ def test_large_powers_need_no_digits_to_be_compared_or_scaled(device):
 def test_text_that_names_no_file(text):
     with pytest.raises(UsageError, match="not valid text"):
         imgpipe.expr(np.zeros((2, 2)), text)
+
+
+def test_bits_of_a_square_within_127_bits_are_exact(device):
+    assert imgpipe.expr(np.array([-(2**62), 5]), "v | v * v").tolist() == [-(2**62), 29]

@@ -99,3 +99,50 @@ def test_otsu_over_a_stack(at_any_size, dtype):
     stack = np.stack([oracle.pixels((20, 30), "uint8") // 8 + level for level in (0, 20, 200)]).astype(dtype)
     found = at_any_size("threshold --level otsu --per stack", stack, layout="nhw")
     assert not found[:2].any() and found[2].all()
+
+
+def test_marked_pixels_are_skipped_and_plain_nan_spreads(device):
+    values = with_gaps((20, 70))
+    expected = weighed(lambda each: ndimage.gaussian_filter(each, 1, mode="nearest", truncate=3), values)
+    found = imgpipe.blur(np.ma.masked_invalid(values))
+    np.testing.assert_array_equal(found.mask, np.isnan(values))
+    np.testing.assert_allclose(found.compressed(), expected[~np.isnan(values)], rtol=2e-5)
+    spread = ndimage.maximum_filter(np.isnan(values), 7)
+    np.testing.assert_array_equal(np.isnan(imgpipe.blur(values)), spread)
+    np.testing.assert_array_equal(imgpipe.blur(np.ma.masked_invalid(values), nan="spread").mask, spread)
+
+
+@pytest.mark.parametrize(("name", "function"), [("erode", np.nanmin), ("dilate", np.nanmax), ("median", np.nanmedian)])
+def test_ranks_leave_out_what_is_masked(device, name, function):
+    values = np.ma.masked_greater(oracle.pixels((20, 30), "uint16"), 50000)
+    expected = ndimage.generic_filter(values.astype(float).filled(np.nan), function, 3, mode="nearest")
+    found = getattr(imgpipe, name)(values)
+    assert found.dtype == "uint16"
+    np.testing.assert_array_equal(found.compressed(), np.rint(expected[~values.mask]))
+
+
+def test_a_masked_operand_masks_the_result(device):
+    dark = np.ma.masked_equal(np.array([[1, 2, 3]], "uint8"), 2)
+    out = np.ma.zeros((1, 3), "int16")
+    assert imgpipe.sub(np.array([[9, 9, 1]], "uint8"), dark, out=out) is out
+    assert out.tolist() == [[8, None, -2]]
+    assert imgpipe.sum(dark).item() == imgpipe.dot(np.ones((1, 3), "uint8"), dark).item() == 4
+
+
+def test_nan_in_fits_is_missing(device, command):
+    fits = pytest.importorskip("astropy.io.fits")
+    values = np.full((20, 30), 7, "float32")
+    fits.writeto("whole.fits", values)
+    values[5, 6] = np.nan
+    fits.writeto("in.fits", values)
+    for name in ("in", "whole"):
+        command(f"blur --sigma 2 {name}.fits -o out.fits --strict")
+        np.testing.assert_allclose(fits.getdata("out.fits", memmap=False), fits.getdata(f"{name}.fits"), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_a_stack_of_aligned_frames_has_no_dark_edge(device, dtype):
+    field = ndimage.gaussian_filter(oracle.pixels((90, 100), "uint8").astype(float), 1.5) * 8 + 1000
+    frames = np.stack([field[top : top + 64, left : left + 72] for top, left in ((10, 10), (15, 4), (3, 19))])
+    found = imgpipe.Pipeline("align | project")(frames.astype(dtype), layout="nhw")
+    np.testing.assert_allclose(found[0], frames[0], atol=12)

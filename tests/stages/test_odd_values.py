@@ -70,6 +70,6 @@ def test_a_huge_value_changes_nothing_outside_its_window(device, chain, value):
     assert found[200, 200] == pytest.approx(value * weight, rel=1e-3)
 
 
-def test_a_masked_array_gets_a_warning():
-    with pytest.warns(UserWarning, match="mask"):
-        imgpipe.blur(np.ma.masked_equal(np.eye(4, dtype="uint8"), 1))
+def test_a_kernel_with_masked_taps_is_refused():
+    with pytest.raises(ValueError, match="masked"):
+        imgpipe.conv(np.eye(4), np.ma.masked_equal(np.eye(3), 1))

@@ -68,6 +68,7 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
         tables = [each.name or "without a name" for each in units if not each.is_image] if not origin.member else []
         text = "".join(card.image for card in cards.cards if _is_valid(card))
     values, nodata = _scaled(values, header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK"))
+    nodata = math.nan if values.dtype.kind == "f" else nodata  # the standard's mark for floats
     letters = (*reversed(axes.letters), *[""] * (len(unit.shape) - len(sizes)))
     uncarried += (f"table {listed(tables)}",) if tables else ()
     metadata = Metadata(axes=axes.frames, fits=text, fits_axes=letters, nodata=nodata, uncarried=uncarried)

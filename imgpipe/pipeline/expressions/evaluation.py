@@ -21,6 +21,7 @@ from imgpipe.stages import alpha as alphas
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
+from imgpipe.stages.missing import is_nan, marked, with_nan
 
 
 def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills) -> Image:
@@ -141,12 +142,13 @@ class _Evaluation:
         return shifted if dz else Weighted(shifted, value, {(dx, dy): 1})
 
     def _summary(self, name: str, argument: Result | Number, *more: Result | Number) -> Value:
-        image = self._full(argument).with_nan()._replace(alpha=None)
+        image = with_nan(self._full(argument).as_image())._replace(alpha=None)
         if name == "percentile":
             (found,) = statistics.each_percentile(image, [plain(self._number(more[0], "a percentile"))], (Y,))
         else:
             found = statistics.SUMMARIES[name](image)
-        return Value.of(found, Origin.LOOSE)
+        has_holes = self._full(argument).missing is not None
+        return Value.of(marked(found, is_nan(found.node)) if has_holes else found, Origin.LOOSE)
 
     def _unpacked(self, argument: Result, index: int, count: int) -> Value:
         value = self._full(argument)
@@ -169,14 +171,14 @@ class _Evaluation:
                 continue
             resolved = self._resolved(given)
             if stage.options[option].kind.is_operand and isinstance(resolved, Value):
-                parsed[option] = self._full(given).with_nan()._replace(alpha=None)
+                parsed[option] = self._full(given).as_image()._replace(alpha=None)
             elif any(isinstance(each, Value) for each in leaves(resolved)):
                 raise UsageError(f"{name}'s {stage.options[option].python_name} has to be a constant, not an image")
             else:
                 parsed[option] = parsed_option(stage, stage.options[option], plain(resolved), [])
         step = checked_step(stage, parsed)
         with naming(name):
-            return Value.of(self._builder.applied(step, value.with_nan()), value.origin)
+            return Value.of(self._builder.applied(step, value.as_image()), value.origin)
 
     def _resolved(self, given: Any) -> Any:
         if type(given) is tuple:
@@ -189,7 +191,7 @@ class _Evaluation:
         if read.isdisjoint(sources(self._image.node)):
             parts[0] = self._following_input(parts[0])
         if len(parts) == 1:
-            return parts[0].with_nan()
+            return parts[0].as_image()
         image, own = values.as_channels(parts), self._image
         has_own_alpha = own.alpha is not None and len(parts) == image.shape.channels == own.shape.channels + 1
         return alphas.split(image) if has_own_alpha else image

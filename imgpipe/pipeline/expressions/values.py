@@ -9,10 +9,11 @@ from imgpipe import limits
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.types import CHANNEL
+from imgpipe.graph.validity import Validity
 from imgpipe.pipeline.builder import after_operand
 from imgpipe.pipeline.expressions import algebra, wholes
 from imgpipe.pipeline.expressions.constants import Number
-from imgpipe.stages import axes, nodata
+from imgpipe.stages import axes, missing
 from imgpipe.stages.image import Image, join
 
 
@@ -35,17 +36,18 @@ class Value(NamedTuple):
 
     @classmethod
     def of(cls, image: Image, origin: Origin) -> "Value":
-        if not image.has_nodata or image.node.exact:
-            return cls(image, origin)
-        values, flags = nodata.taken_apart(image)
-        return cls(values, origin, image.holding(flags)._replace(alpha=None))
+        flags = missing.flags_of(image)
+        plain = image._replace(validity=None)
+        return cls(plain, origin, None if flags is None else plain.holding(flags)._replace(alpha=None))
 
-    def with_nan(self) -> Image:
-        """As stages take it."""
+    def as_image(self) -> Image:
+        """Gives the image as stages take it, with its missing pixels marked."""
         if self.missing is None:
             return self.image
-        image, missing = _matched([self.image, self.missing])
-        return nodata.blanked(image, missing.node)
+        image, flags = _matched([self.image, self.missing])
+        if any(own < size for own, size in zip(image.shape, flags.shape, strict=True)):
+            image = missing.zeroed(image, flags.node)  # this gives it their shape
+        return missing.marked(image, flags.node)
 
 
 def _matched(images: Sequence[Image]) -> list[Image]:
@@ -123,9 +125,13 @@ def applied(op: str, *operands: Value | Number) -> Value:
 
 def as_channels(values: Sequence[Value]) -> Image:
     """Their rows and columns have to match."""
-    result, images = _together([each._replace(image=each.with_nan(), missing=None) for each in values])
+    result, images = _together([each._replace(image=each.as_image(), missing=None) for each in values])
     joined = join(images, CHANNEL)
-    return _holding(result.image, joined)._replace(channels=joined.channels)
+    flags = [each.missing for each in values]
+    is_shared = all(own and flags[0] and own.node is flags[0].node and own.shape.channels == 1 for own in flags)
+    validity = joined.validity and Validity.of(joined.validity.missing, joined.shape)
+    validity = validity and validity._replace(is_shared=is_shared and joined.shape.channels > 1)
+    return _holding(result.image, joined)._replace(channels=joined.channels, validity=validity)
 
 
 def zeros_like(image: Image) -> Image:

@@ -10,7 +10,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Columns, Table
 from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, UINT16, Array, Box, Range, X, Y
 from imgpipe.notes import note
-from imgpipe.stages import nodata, statistics
+from imgpipe.stages import missing, statistics
 from imgpipe.stages.image import Image
 from imgpipe.stages.tallies import moments, whole_bins
 from imgpipe.stages.tallies.moments import Coding, Moments, Tally, as_words, floats_of
@@ -80,7 +80,7 @@ def histogram(given: Image, bins: int, is_per_stack: bool) -> Table:
     """Counts values in equal bins: with whole edges for whole numbers, and otherwise those of numpy.histogram."""
     image, axes = with_all_channels(given), (Y, FRAME) if is_per_stack else (Y,)
     places = Places.of(image, None if is_per_stack else ())
-    known, is_missing = nodata.taken_apart(image) if image.has_nodata and not image.node.exact else (image, None)
+    known, is_missing = (image, None) if image.node.exact else missing.taken_apart(image)
     if known.is_whole and Coding.of(known)[0].real is None:
         return whole_bins.table(known, is_missing, bins, axes, places)
     values = image.holding(image.real(FLOAT64))

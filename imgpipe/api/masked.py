@@ -1,0 +1,52 @@
+"""Calls a pipeline on NumPy's masked arrays, whose masked pixels are missing."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from imgpipe.api.calls import HostCall
+from imgpipe.errors import UsageError
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import UINT8, Array
+from imgpipe.storage.boxes import InMemory
+from imgpipe.streaming.streamer import Streamer
+from imgpipe.streaming.timings import Timings
+from imgpipe.tasks import core_count
+
+
+class MaskedCall(HostCall):
+    """A call that gives a masked array. Its image is one, or else one of its operands."""
+
+    has_mask = True
+
+    @staticmethod
+    def adopt(image: Any) -> Array:
+        return np.ma.masked_array(HostCall.adopt(image), np.ma.getmask(image))
+
+    @staticmethod
+    def key(image: Array) -> Hashable:
+        return MaskedCall, HostCall.key(np.asarray(image))
+
+    def __call__(self, image: Array, out: Any) -> Any:
+        composed, values = self.composed, np.asarray(image)
+        if out is None:
+            out = np.ma.masked_array(np.empty(self.out_shape, self.root.dtype))
+        elif not isinstance(out, np.ma.MaskedArray):
+            raise UsageError("out must be a masked array, since the result has a mask")
+        else:
+            self.check_out(out, np.shares_memory(out.data, values))
+        assert composed.mask is not None
+        inputs = {composed.source: values, composed.mask: (~np.ma.getmaskarray(image)).view(UINT8)}
+        data = composed.operands | {
+            node: InMemory(layouts.five_axes(each, self.in_layout)) for node, each in inputs.items()
+        }
+        streamer = Streamer(self._backend, core_count(), Timings())
+        streamer.run(self.root, data, InMemory(layouts.five_axes(out.data, self.out_layout)))
+        if self.root is not composed.root:  # a table
+            return out.data
+        flags = np.zeros(self.out_shape, UINT8)
+        if composed.missing is not None:
+            streamer.run(composed.missing.missing, data, InMemory(layouts.five_axes(flags, self.out_layout)))
+        out.mask = flags.view(bool)
+        return out
