@@ -17,7 +17,7 @@ from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import CHANNEL, FRAME, DType, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
-from imgpipe.notes import ignored, note
+from imgpipe.notes import ignored
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.result_type import Room
 from imgpipe.storage.files import is_device_or_pipe
@@ -259,16 +259,12 @@ def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: 
     if options.metadata == "none":
         plain = metadata.without_descriptions()
         return plain._replace(axes=metadata.axes, provenance=metadata.provenance) if chosen.keeps_shape else plain
-    if chosen.picture and (metadata.exif or metadata.xmp):
-        from imgpipe.formats.photo import in_place, without_position
+    if chosen.picture and any(
+        getattr(metadata, name) for name in ("exif", "xmp", "iptc", "texts", "icc", "band_items")
+    ):
+        from imgpipe.formats import photo
 
-        metadata = in_place(metadata)
-        safe = metadata if options.metadata == "all" else without_position(metadata)
-        if (safe.exif, safe.xmp) != (metadata.exif, metadata.xmp) and options.metadata is None:
-            note(
-                "gps", "left out the photo's GPS position; --metadata all keeps it, and --metadata safe hides this note"
-            )
-        return safe
+        return photo.for_output(metadata, options.metadata)
     return metadata
 
 

@@ -136,14 +136,16 @@ def test_exif_in_a_raw_profile_turns_the_picture(command, name, start, end):
 
 
 @pytest.mark.parametrize(
-    ("name", "key", "data"), [("icc", "icc_profile", PROFILE), ("xmp", "xmp", PLAIN_XMP)], ids=[0, 1]
+    ("name", "key", "data"),
+    [("icc", "icc_profile", PROFILE), ("xmp", "xmp", XMP.format('dc:title="Dawn"', "").encode())],
+    ids=[0, 1],
 )
 def test_other_raw_profiles_are_kept(command, name, key, data):
     keyword, _, text = raw_profile(name, data).partition(b"\0")
     Path("in.png").write_bytes(png_with(b"zTXt", keyword + b"\0\0" + zlib.compress(text)))
     command("convert in.png -o out.jpg")
     with Image.open("out.jpg") as result:
-        assert result.info[key] == data
+        assert b">Dawn<" in result.info[key] if name == "xmp" else result.info[key] == data
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,20 @@ def read_descriptions(chunks: Iterable[tuple[bytes, memoryview]]) -> Description
     return Descriptions(tuple(texts), **(raw | {name: data for name, data in own.items() if data}))
 
 
+def rebuilt(chunk: tuple[bytes, bytes]) -> tuple[bytes, tuple[bytes, bytes]]:
+    """Gives the text of a chunk, and a chunk of the same kind that holds no bytes after that text's end."""
+    kind, (keyword, _, rest) = chunk[0], chunk[1].partition(b"\0")
+    text = _text(kind, rest).partition(b"\0")[0]
+    if kind == b"iTXt":
+        language, translated, *_ = *rest[2:].split(b"\0", 2), b""
+        is_deflated = any(rest[:1])
+        head = bytes([is_deflated, 0]) + language + b"\0" + translated + b"\0"
+    else:
+        is_deflated = kind == b"zTXt"
+        head = b"\0" if is_deflated else b""
+    return text, (kind, keyword + b"\0" + head + (zlib.compress(text) if is_deflated else text))
+
+
 def _text(kind: bytes, rest: bytes) -> bytes:
     """Gives the text of a chunk, from what follows its keyword."""
     if kind == b"iTXt":
