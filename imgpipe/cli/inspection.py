@@ -105,7 +105,8 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"  --size {facts['bytes']} (a signal); a header or several frames allow others"
         return
     shape = Shape(facts["frames"], 1, facts["channels"], facts["height"], facts["width"])
-    yield f"{name}: {facts['format']}, {shape}, {facts['dtype']}" + (", with alpha" if facts["alpha"] else "")
+    marks = (", with alpha" if facts["alpha"] else "") + (", classes" if facts["classes"] else "")
+    yield f"{name}: {facts['format']}, {shape}, {facts['dtype']}{marks}"
     if facts["axes"]:
         yield "  axes: " + ", ".join(f"{name.upper()} {size}" for name, size in facts["axes"].items())
     if facts["steps"]:

@@ -165,8 +165,9 @@ INPUT: _Rows = [
     (
         "--palette",
         kinds.choice("colours", "index"),
-        "Read a palette picture as its colours or its class numbers. Default: colours, but index for a TIFF map.",
+        "Read a palette picture as its colours or its class numbers. Default: colours, but index for a map or labels.",
     ),
+    ("--stored", kinds.FLAG, "Compute with the stored values of bands that have a scale or an offset."),
     ("--raw", kinds.FLAG, "Read raw pixels even if the file looks like a picture."),
     ("--max-pixels", kinds.STEP, "The most pixels to decode from one picture. Default: 2^30."),
 ]

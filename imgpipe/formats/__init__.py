@@ -22,6 +22,7 @@ from imgpipe.formats.base import (
     uncompressed_name,
 )
 from imgpipe.formats.raw import sidecar
+from imgpipe.formats.scaling import with_scaling
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
 from imgpipe.notes import ignored, note
@@ -80,8 +81,10 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         if (claim <= Claim.OPTIONS and not skips_a_header) or (chosen is raw.FORMAT and options.size is None):
             foreign.refuse(origin, by_content=options.size is None and not sidecar.exists(path))
         with origin.resources:
-            source = _as_given(chosen.open(origin, options), options)
-            yield beside.noticed(source, file) if chosen.picture and path != STDIN else source
+            source = chosen.open(origin, options)
+            if chosen.picture and path != STDIN:
+                source = beside.with_files_beside(source, origin, options)
+            yield _as_given(source, options)
 
 
 def _surest(origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
@@ -109,7 +112,7 @@ def _as_given(source: Input, options: ReadOptions) -> Input:
         source = source._replace(layout="nhw")
     if layouts.is_named(options.layout) and "layout" in source.used:
         source = source._replace(metadata=source.metadata._replace(has_given_axes=True), has_bands=True)
-    return _narrowed(_without_idle_nodata(source), options)
+    return _narrowed(_without_idle_nodata(with_scaling(source, options)), options)
 
 
 def _without_idle_nodata(source: Input) -> Input:
@@ -172,7 +175,8 @@ def files_read(path: str) -> list[str]:
         return [path, *(each for name in files_in(path) if os.path.isfile(name) for each in files_read(name))]
     linking = BY_NAME["hdf5"]
     linked = linking.linked_files(file, member) if linking.starts(head) else []
-    return [file, sidecar.path_of(file), *linked]
+    is_picture = any(each.picture and each.starts(head) for each in FORMATS)
+    return [file, sidecar.path_of(file), *linked, *(beside.files_beside(file) if is_picture else [])]
 
 
 def files_in(folder: str) -> list[str]:

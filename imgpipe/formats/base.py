@@ -128,6 +128,7 @@ class ReadOptions(NamedTuple):
     range: str | None = None
     palette: str | None = None
     planes: bool | None = None
+    stored: bool | None = None
 
 
 class EncodeOptions(NamedTuple):

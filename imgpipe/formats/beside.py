@@ -1,31 +1,42 @@
-"""Files in which GIS programs keep a picture's place on the map. They are not read, so an output lacks them."""
+"""Reads the files that GIS programs keep beside a picture: .aux.xml, a world file with its .prj, and .msk."""
 
 import os
-import re
+from typing import NamedTuple
 
-from imgpipe.formats.base import Input
-
-_READ_BYTES = 1 << 20
-# An .aux.xml that has none of these only has statistics, which a program makes again.
-_CLAIMS = rb"<(GeoTransform|SRS|GCPList|NoDataValue|Scale|Offset|CategoryNames|ColorTable)\b"
+from imgpipe.formats.base import Input, Origin, ReadOptions
 
 
-def _is_there(path: str) -> bool:
-    """They almost never are, and `access` says so without raising an exception."""
-    return os.access(path, os.R_OK) and os.path.isfile(path)
+class Beside(NamedTuple):
+    """The paths of those files that are there."""
+
+    auxiliary: str | None = None
+    world: str | None = None
+    projection: str | None = None
+    mask: str | None = None
+
+    @classmethod
+    def of(cls, path: str) -> "Beside":
+        stem, ext = os.path.splitext(path)
+        short = f"{ext[:2]}{ext[-1:]}"
+        ends = [f"{short}w", f"{ext}w", ".wld"]
+        world = _first(*(stem + case for end in ends for case in (end.lower(), end.upper())))
+        projection = world and _first(f"{stem}.prj", f"{stem}.PRJ")
+        return cls(_first(f"{path}.aux.xml"), world, projection, _first(f"{path}.msk"))
 
 
-def noticed(source: Input, path: str) -> Input:
-    stem, ext = os.path.splitext(path)
-    letter = "W" if ext.isupper() else "w"
-    worlds = f"{stem}{ext[:2]}{ext[-1:]}{letter}", f"{path}{letter}", f"{stem}.wld"
-    found = [f"georeferencing in {os.path.basename(name)}" for name in worlds if _is_there(name)]
-    if _is_there(name := f"{path}.aux.xml"):
-        with open(name, "rb") as file:
-            if re.search(_CLAIMS, file.read(_READ_BYTES)):
-                found.append(f"georeferencing or band metadata in {os.path.basename(name)}")
-    if _is_there(name := f"{path}.msk"):
-        found.append(f"mask in {os.path.basename(name)}")
-    if not found:
+def _first(*paths: str) -> str | None:
+    """They are almost never there, and `access` says so without raising an exception."""
+    return next((path for path in paths if os.access(path, os.F_OK) and os.path.isfile(path)), None)
+
+
+def files_beside(path: str) -> list[str]:
+    return [each for each in Beside.of(path) if each]
+
+
+def with_files_beside(source: Input, origin: Origin, options: ReadOptions) -> Input:
+    """Adds what the files beside a picture say, if it has any."""
+    if not any(files := Beside.of(origin.path)):
         return source
-    return source._replace(metadata=source.metadata._replace(uncarried=(*source.metadata.uncarried, *found)))
+    from imgpipe.formats.auxiliary import with_files
+
+    return with_files(source, files, origin, options)

@@ -25,7 +25,7 @@ _LARGEST_RATE_TERM = 1 << 12
 
 def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
     """For a result whose frames run along these `axes`. What is left out is named in `outdated`."""
-    known = known._replace(provenance=provenance, axes=axes)
+    known = known._replace(provenance=provenance, axes=axes, has_classes=provenance.has_classes)
     if provenance.is_untouched:
         return known
     for hold in (_positions, _times, _channels, _palette, _band_items, _attributes):
@@ -200,7 +200,7 @@ def _band_items(known: Metadata, provenance: Provenance) -> Metadata:
     """Each band's items follow it to its new place."""
     if not known.band_items:
         return known
-    from imgpipe.formats.vocabulary import is_true
+    from imgpipe.formats.vocabulary import is_spent, is_true
 
     is_scaled = any(dict(item.marks).get("role") in ("scale", "offset") for item in known.band_items)
     places: dict[int | None, list[int | None]] = {None: [None]}
@@ -213,6 +213,8 @@ def _band_items(known: Metadata, provenance: Provenance) -> Metadata:
         name = _NAMES_OF_ROLES.get(marks.get("role", ""), marks.get("name", ""))
         if item.band not in places and provenance.channels is not None:
             continue  # it went with its band
+        if is_spent(name, provenance):
+            continue
         if item.band in places and is_true(name, item.text, provenance, is_scaled=is_scaled):
             kept += [item._replace(band=place) for place in places[item.band]]
         elif marks.get("role") != "colorinterp":
@@ -226,9 +228,10 @@ _NAMES_OF_ROLES = {"scale": "scale_factor", "offset": "add_offset", "unittype": 
 def _attributes(known: Metadata, provenance: Provenance) -> Metadata:
     if not known.attributes:
         return known
-    from imgpipe.formats.vocabulary import is_scaling, is_true
+    from imgpipe.formats.vocabulary import is_scaling, is_spent, is_true
 
     is_scaled = any(is_scaling(name) for name, _ in known.attributes)
     kept = {name: value for name, value in known.attributes if is_true(name, value, provenance, is_scaled=is_scaled)}
-    outdated = tuple(f"attribute {name}" for name, _ in known.attributes if name not in kept)
+    lost = (name for name, _ in known.attributes if name not in kept and not is_spent(name, provenance))
+    outdated = tuple(f"attribute {name}" for name in lost)
     return known._replace(attributes=tuple(kept.items()), outdated=known.outdated + outdated)

@@ -8,6 +8,7 @@ from typing import Any
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.palettes import are_greys, as_grey
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, no_common_palette, upright
 
 _EXTENSION, _IMAGE, _TRAILER = b"!,;"
@@ -39,7 +40,9 @@ class Gif(WholePicture):
         durations = tuple(each or pillow.USUAL_DURATION for each in durations)  # as players show a delay of 0
         plays = 1 if repeats is None else repeats and repeats + 1
         colours = pixels[..., :3] if pixels[..., 3].min() == 255 else pixels
-        return upright(colours, Metadata(durations=durations, plays=plays, lossy=True), {}), length
+        is_grey = all(map(are_greys, _palettes(blocks)))
+        known = Metadata(durations=durations, plays=plays, lossy=True, had_palette=len(pixels) == 1)
+        return upright(as_grey(colours) if is_grey else colours, known, {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         return pillow.saved(picture.pixels[0], "GIF", picture.metadata.palette, optimize=False)
@@ -53,22 +56,29 @@ def _as_index(image: Any, budget: Budget) -> Picture:
     if image.n_frames > 1:
         raise no_common_palette()
     numbers, palette = pillow.index_of(image)
-    return upright(numbers[None], Metadata(palette=palette, lossy=True), {})
+    return upright(numbers[None], Metadata(palette=palette, has_classes=True, lossy=True), {})
+
+
+def _palettes(blocks: list[memoryview]) -> Iterator[memoryview]:
+    """Gives the palette of each frame, which is its own or else the file's."""
+    for block in blocks[1:]:
+        if block[0] == _IMAGE:
+            yield block[10 : 10 + _palette_bytes(block[9])] or blocks[0][13:]
+
+
+def _palette_bytes(flags: int) -> int:
+    return 3 << (flags & 7) + 1 if flags & 0x80 else 0
 
 
 def _blocks(data: memoryview) -> Iterator[memoryview]:
     """Gives the header, and each block up to the trailer, which alone shows that no frame is missing."""
-
-    def palette_bytes(flags: int) -> int:
-        return 3 << (flags & 7) + 1 if flags & 0x80 else 0
-
     try:
-        at, kind = 13 + palette_bytes(data[10]), None
+        at, kind = 13 + _palette_bytes(data[10]), None
         yield data[:at]
         while kind != _TRAILER:
             start, kind = at, data[at]
             if kind in (_EXTENSION, _IMAGE):
-                at += 2 if kind == _EXTENSION else 11 + palette_bytes(data[at + 9])
+                at += 2 if kind == _EXTENSION else 11 + _palette_bytes(data[at + 9])
                 while data[at]:
                     at += 1 + data[at]
             at += 1

@@ -185,7 +185,7 @@ def _storable_attributes(output: Output) -> dict[str, Any]:
 
     from imgpipe.formats.attributes import to_write
 
-    wanted, found = to_write(output.metadata.attributes, output.metadata.nodata, output.dtype), {}
+    wanted, found = to_write(output.metadata, output.metadata.nodata, output.dtype), {}
     if not wanted:
         return {}
     with _h5py().File(io.BytesIO(), "w", track_order=True) as trial:

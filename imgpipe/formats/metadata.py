@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from imgpipe.formats.units import Spacing
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Provenance
+from imgpipe.graph.types import Scaling
 
 
 class BandItem(NamedTuple):
@@ -23,6 +24,13 @@ class Metadata(NamedTuple):
     """Each frame was a whole picture of its own, as in a video pipe."""
     is_stack_of_files: bool = False
     """Its frames come from several files, and the rest of this from the first of them."""
+    # What the values stand for.
+    has_classes: bool = False
+    """They are the numbers of classes or objects."""
+    scaling: Scaling = ()
+    """What `band_items` or `attributes` say makes them physical, unless the stored values were asked for."""
+    had_palette: bool = False
+    """They are the colours of one palette, whose numbers could be read instead."""
     # Photographs.
     icc: bytes | None = None
     colour_chunks: tuple[tuple[bytes, bytes], ...] = ()
@@ -114,6 +122,7 @@ class Metadata(NamedTuple):
 
 
 _NEEDED = (
+    "has_classes",
     "big_endian",
     "lossy",
     "concatenated",

@@ -64,6 +64,7 @@ def level_of(attributes: dict[str, Any], path: str, dtype: DType) -> Level | Non
         channel_names=names,
         channel_colours=colours,
         channel_windows=_windows(channels, dtype),
+        has_classes="image-label" in facts,
         uncarried=("colours or properties of its labels",) if describes_labels else (),
     )
     # A name that does not say what its axis is would lose that meaning in another format.
@@ -186,6 +187,8 @@ def _description(output: Output, sizes: Mapping[str, int]) -> dict[str, Any]:
         moves.append({"type": "translation", "translation": [origin.get(name, 0.0) for name in sizes]})
     pyramid = {"axes": axes, "datasets": [{"path": _LARGEST_SCALE, "coordinateTransformations": moves}]}
     description: dict[str, Any] = {"version": "0.5", "multiscales": [pyramid]}
+    if known.has_classes and is_integer(output.dtype):
+        description["image-label"] = {"version": "0.5"}
     count = sizes.get("c", 1)
     if count in (len(known.channel_names), len(known.channel_colours), len(known.channel_windows)):
         description["omero"] = {"channels": [_channel(output, index, count) for index in range(count)]}

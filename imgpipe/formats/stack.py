@@ -11,7 +11,9 @@ from imgpipe.errors import DataError, naming
 from imgpipe.formats.axes import arranged, c_as_channels
 from imgpipe.formats.base import Input, ReadOptions, all_valid, listed
 from imgpipe.formats.metadata import BandItem, Metadata
-from imgpipe.graph.types import CHANNEL, FRAME
+from imgpipe.formats.scaling import PLAIN, as_physical
+from imgpipe.graph.placement import Grid
+from imgpipe.graph.types import CHANNEL, FRAME, Scaling, Shape
 from imgpipe.notes import note
 from imgpipe.storage.arranged import Merged
 from imgpipe.storage.boxes import Reader, Stacked
@@ -79,7 +81,28 @@ def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_op
         add(0)
         for_each(add, range(1, len(paths)), core_count())
         parts = [opened[index] for index in range(len(paths))]
+        check_grids({path: part.metadata.grid for path, part in zip(paths, parts, strict=True)}, parts[0].shape)
+        parts = _on_one_scale(parts, along)
         yield _as_channels(parts) if along == "c" else _as_frames(parts, along)
+
+
+def check_grids(grids: dict[str, Grid | None], shape: Shape) -> None:
+    """Refuses files whose frames of this shape lie in different places on the map. The keys are their paths."""
+    placed = [(path, grid) for path, grid in grids.items() if grid is not None]
+    for path, grid in placed[1:]:
+        if not grid.matches(placed[0][1], shape.width, shape.height):
+            raise DataError(
+                f"{path} lies on another map grid than {placed[0][0]}, so their pixels show other places; warp them "
+                "onto one first, as with gdalwarp, or convert them to .npy to go pixel by pixel"
+            )
+
+
+def _on_one_scale(parts: list[Input], along: str) -> list[Input]:
+    """Gives physical values where the files' scales differ, unless each becomes a band that can keep its own."""
+    can_differ = along == "c" and not any(part.metadata.attributes for part in parts)
+    if can_differ or len({part.metadata.scaling for part in parts}) == 1:
+        return parts
+    return [as_physical(part) for part in parts]
 
 
 def _as_frames(parts: list[Input], along: str) -> Input:
@@ -149,16 +172,23 @@ def _of_bands(parts: list[Input]) -> Metadata:
         channel_names=names if len(names) == start else (),
         channel_colours=colours if len(colours) == start else (),
         channel_windows=windows if len(windows) == start else (),
+        scaling=_scaling_of_bands(parts),
         rgb_channels=0,
         palette=b"",
     )
 
 
+def _scaling_of_bands(parts: list[Input]) -> Scaling:
+    if len({part.metadata.scaling for part in parts}) == 1 and len(parts[0].metadata.scaling) < 2:
+        return parts[0].metadata.scaling
+    each = ((part.metadata.scaling or (PLAIN,), part.shape.channels) for part in parts)
+    return tuple(pair for pairs, count in each for pair in pairs * (count // len(pairs)))
+
+
 def shared_metadata(each: list[Metadata]) -> Metadata:
     """The first file's, less the claims about places and values that the others do not make too."""
     first = each[0]._replace(concatenated=False, is_stack_of_files=True)
-    if any(other.grid != first.grid for other in each):
-        note("grids", "the files lie on different map grids, and the first one's is kept; warp them onto one first")
+    first = first._replace(has_classes=all(other.has_classes for other in each))
     attributes = tuple(
         (name, value)
         for name, value in first.attributes

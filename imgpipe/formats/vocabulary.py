@@ -34,6 +34,11 @@ def is_scaling(name: str) -> bool:
     return _has(_SCALING, name)
 
 
+def is_spent(name: str, provenance: Provenance) -> bool:
+    """Tells whether an entry is a scale or an offset that has gone into the result's values, and so is no loss."""
+    return provenance.is_physical and name in ("scale_factor", "add_offset")
+
+
 def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -> bool:
     """Whether an entry is known to be true of a result. If the values `is_scaled`, their unit depends on that."""
     keeps_planes = provenance.frames_stay and provenance.channels_stay
@@ -59,7 +64,7 @@ def _is_true_by_name(name: str, provenance: Provenance, is_scaled: bool) -> bool
     is_ambiguous = name.lower() in ("scale", "offset")
     verdicts = {
         _SCALING: Keeps.SCALE in kept and (keeps_geometry or not is_ambiguous),
-        _UNIT: (Keeps.SCALE if is_scaled else Keeps.UNIT) in kept,
+        _UNIT: (Keeps.SCALE if is_scaled and not provenance.is_physical else Keeps.UNIT) in kept,
         _VALUES: (Keeps.VALUES if _has("flag", name) else Keeps.SCALE) in kept,
         _MOSAIC: Keeps.DETAIL in kept and provenance.pixels_stay,
         _PLACES: keeps_geometry,

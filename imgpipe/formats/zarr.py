@@ -183,7 +183,7 @@ def _json_attributes(output: Output) -> dict[str, Any]:
     from imgpipe.formats.attributes import FILL, to_write
 
     nodata = output.metadata.nodata
-    attributes = to_write(output.metadata.attributes, nodata, output.dtype)
+    attributes = to_write(output.metadata, nodata, output.dtype)
     if nodata is not None and output.dtype.kind == "f":
         attributes = {name: value for name, value in attributes.items() if name != "missing_value" or nodata == nodata}
         attributes[FILL] = base64.b64encode(struct.pack("<d", attributes[FILL])).decode()

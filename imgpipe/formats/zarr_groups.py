@@ -63,5 +63,7 @@ def _level(root: Any, name: str, dtype: DType) -> ome_zarr.Level | None:
         if level := ome_zarr.level_of(dict(group.attrs), "/".join(parts[depth:]), dtype):
             has_labels = node_at(group, "labels") is not None
             lost = (*level.metadata.uncarried, *(["label images in labels/"] if has_labels else []))
-            return level._replace(metadata=level.metadata._replace(uncarried=lost))
+            # An image in labels/ need not say what it is.
+            has_classes = level.metadata.has_classes or "labels" in parts[:depth]
+            return level._replace(metadata=level.metadata._replace(uncarried=lost, has_classes=has_classes))
     return None

@@ -9,6 +9,8 @@ import numpy as np
 from imgpipe.graph.types import Array
 
 _MOST_LISTED = 1 << 16
+# Grids whose corners lie nearer than this share of a pixel are the same.
+_SAME_PLACE = 0.01
 IN_PLACE = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
@@ -94,7 +96,14 @@ class Grid(NamedTuple):
     system: int
     affine: tuple[float, ...]
 
-    def corners(self, placement: Placement, width: int, height: int) -> Array:
-        """East and north of three corners of a frame with this placement."""
+    def matches(self, other: "Grid", width: int, height: int) -> bool:
+        """Tells whether frames of this size lie in the same place on both. A system of 0 is not known."""
         points = np.array([[0, width, 0], [0, 0, height], [1, 1, 1]])
-        return np.asarray(np.reshape(self.affine, (2, 3)) @ placement.matrix @ points)
+        ours, theirs = (np.reshape(each.affine, (2, 3)) @ points for each in (self, other))
+        pixel = np.abs(ours[:, 1] - ours[:, 0]).max() / width
+        has_same_system = len({self.system, other.system} - {0}) < 2
+        return has_same_system and bool(np.abs(ours - theirs).max() <= _SAME_PLACE * pixel)
+
+    def after(self, placement: Placement) -> "Grid":
+        """Gives the grid of pixels that have this placement on it."""
+        return self._replace(affine=tuple((np.reshape(self.affine, (2, 3)) @ placement.matrix).ravel().tolist()))

@@ -49,6 +49,10 @@ class Provenance(NamedTuple):
     after: Shape = Shape()
     channels_were_frames: bool = False
     """Whether the result's channels were a stack's C axis, for which `placement` then speaks."""
+    has_classes: bool = False
+    """Whether the result holds class numbers."""
+    is_physical: bool = False
+    """Whether the input's scales and offsets were applied to its stored values."""
 
     @property
     def pixels_stay(self) -> bool:

@@ -74,6 +74,10 @@ def stored(pixel_type: PixelType) -> DType:
     return np.dtype(f"{pixel_type.kind}{pixel_type.itemsize}") if isinstance(pixel_type, Narrow) else pixel_type
 
 
+# The scale and the offset that give a band's physical values: one pair for all bands, or one for each.
+Scaling = tuple[tuple[float, float], ...]
+
+
 class Shape(NamedTuple):
     """The five axes that every value has, whatever their order in memory."""
 

@@ -5,25 +5,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
-from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.graph.values import Source
-from imgpipe.pipeline import psfs
+from imgpipe.pipeline import classes, psfs
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, Step
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, fills, kinds
+from imgpipe.stages import axes, fills, kinds, scaling
 from imgpipe.stages.declare import Given
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
-
-# Grids whose corners lie nearer than this share of a pixel are the same.
-_SAME_PLACE = 0.01
 
 
 class Builder:
@@ -44,13 +38,19 @@ class Builder:
         return images
 
     def applied(self, step: Step, image: Image) -> Image:
-        stage, given = step.stage, dict(step.options)
-        for name, value in step.options.items():
-            given[name] = self._prepared(step, name, value, image)
+        """Applies a step: to stored values if their scales then stay true, and otherwise to physical ones."""
+        given = {name: self._prepared(step, name, value, image) for name, value in step.options.items()}
+        if image.scaling and scaling.stays_true(image, step.stage.keeps(given)):
+            result = self._applied(step, given, image)
+            if result.channels is not None:  # so each band still has its own scale
+                return result._replace(scaling=image.scaling)
+        return self._applied(step, given, scaling.physical(image))
+
+    def _applied(self, step: Step, given: Given, image: Image) -> Image:
+        stage, given = step.stage, dict(given)
+        for name in given:
             if isinstance(given[name], Image) and stage.options[name].kind is not kinds.MAP:
                 image, given[name] = axes.matched(image, given[name])
-        if image.objects_span is not None and not stage.takes_labels(given):
-            image = image._replace(objects_span=None)
         try:
             result = _built(step, image if step.copies_bits else image.numeric(), given)
         except OverflowError:
@@ -60,8 +60,9 @@ class Builder:
             image.denominator,
             image.exponent,
         )
-        result = result if is_unchanged else _keeping(result, stage.keeps(given))
-        result = result._replace(content=stage.gives(image, given) or _filtered(result, stage.keeps(given)))
+        result = result if is_unchanged else _keeping(result, classes.kept_by(stage, given, image))
+        content = classes.content_after(step, given, image, result, is_unchanged=is_unchanged)
+        result = classes.with_content(result, content)
         for operand in (value for value in given.values() if isinstance(value, Image)):
             result = after_operand(result, image, operand)
         return result
@@ -69,6 +70,8 @@ class Builder:
     def _prepared(self, step: Step, name: str, value: Any, image: Image) -> Any:
         """An option as the stage takes it for this image."""
         kind = step.stage.options[name].kind
+        if value is None and step.stage.options[name].for_classes:
+            return classes.default_for(step.stage.options[name], image)
         if value is None or (kind.is_operand and isinstance(value, str)):
             return value
         if kind.is_operand:
@@ -84,6 +87,11 @@ class Builder:
         return fills.for_image(value, image) if kind is kinds.FILL else value
 
     def operand(self, value: Any, partner: Image, *, is_map: bool = False) -> Image | float:
+        """Gives an operand, with physical values."""
+        found = self._as_stored(value, partner, is_map)
+        return scaling.physical(found) if isinstance(found, Image) else found
+
+    def _as_stored(self, value: Any, partner: Image, is_map: bool) -> Image | float:
         if isinstance(value, Image):
             return value
         if not isinstance(value, Branch):
@@ -91,7 +99,7 @@ class Builder:
             return operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
         start: Image | float = partner
         if value.start is not None:
-            start = self.first if value.start == INPUT else self.operand(value.start, partner, is_map=is_map)
+            start = self.first if value.start == INPUT else self._as_stored(value.start, partner, is_map)
         assert isinstance(start, Image)
         start = start._replace(precision=max(start.precision, partner.precision))
         result = self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)
@@ -117,11 +125,6 @@ def _keeping(image: Image, kept: Keeps) -> Image:
     return image._replace(kept=image.kept & kept, channels=image.channels if has_channels else None)
 
 
-def _filtered(result: Image, kept: Keeps) -> Content:
-    """Gives what a filter's result holds. A mask or classes become a picture, unless values were only chosen."""
-    return result.content if Keeps.VALUES in kept or result.content is Content.NUMBERS else Content.PICTURE
-
-
 def after_operand(result: Image, image: Image, operand: Image) -> Image:
     """An operand may bring rows, columns or frames that the image does not have."""
     if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
@@ -136,8 +139,9 @@ def after_operand(result: Image, image: Image, operand: Image) -> Image:
             f"took the operand's first axis for {count} channels; if they are frames, give --layout nhw",
         )
     if not _share_a_grid(image, operand):
-        notes.note(
-            "grids", "the operand lies on another map grid, but goes pixel by pixel; warp it first, as with gdalwarp"
+        raise UsageError(
+            "the operand lies on another map grid, so its pixels show other places; warp it first, as with gdalwarp, "
+            "or convert it to .npy to go pixel by pixel"
         )
     return result
 
@@ -146,10 +150,5 @@ def _share_a_grid(image: Image, operand: Image) -> bool:
     """Whether the two lie on the same map grid, or else that cannot be told."""
     if image.grid is None or operand.grid is None or image.shape[Y:] != operand.shape[Y:]:
         return True
-    height, width = image.shape[Y:]
-    ours, theirs = (
-        image.grid.corners(image.placement, width, height),
-        operand.grid.corners(operand.placement, width, height),
-    )
-    pixel = np.abs(ours[:, 1] - ours[:, 0]).max() / width
-    return image.grid.system == operand.grid.system and bool(np.abs(ours - theirs).max() <= _SAME_PLACE * pixel)
+    ours, theirs = image.grid.after(image.placement), operand.grid.after(operand.placement)
+    return ours.matches(theirs, image.shape.width, image.shape.height)

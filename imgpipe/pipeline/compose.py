@@ -15,7 +15,7 @@ from imgpipe.graph.packing import Packing
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Provenance
 from imgpipe.graph.tables import Table
-from imgpipe.graph.types import CHANNEL, INT128, UINT8, PixelType, Shape, is_integer
+from imgpipe.graph.types import CHANNEL, INT128, UINT8, PixelType, Scaling, Shape, is_integer
 from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
@@ -89,6 +89,8 @@ class Reading(NamedTuple):
     has_guessed_channels: bool = False
     has_bands: bool = False
     is_placed: bool = False
+    has_classes: bool = False
+    scaling: Scaling = ()
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -106,6 +108,8 @@ class Reading(NamedTuple):
             source.has_guessed_channels,
             source.has_bands,
             bool(known.geo or known.fits),
+            known.has_classes,
+            known.scaling,
         )
 
 
@@ -168,7 +172,9 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         has_wide_sums=any(node.dtype == INT128 for node in ordered(root)),
         pixel_type=pixel_type,
         shape=pixels.shape,
-        provenance=Provenance(image.placement, own_channels, image.kept, before, pixels.shape, splits_c),
+        provenance=Provenance(image.placement, own_channels, image.kept, before, pixels.shape, splits_c)._replace(
+            has_classes=image.has_classes, is_physical=bool(first.scaling and not image.scaling)
+        ),
         axes=image.frame_axes,
         luma=yuv[0] if yuv else [],
     )
@@ -214,6 +220,8 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         has_guessed_channels=reading.has_guessed_channels,
         has_bands=reading.has_bands,
         is_placed=reading.is_placed,
+        content=Content.CLASSES if reading.has_classes else Content.PICTURE,
+        scaling=reading.scaling,
     )
     if isinstance(wanted.pixel_type, np.dtype) and not is_integer(wanted.pixel_type):
         image = image._replace(precision=max(image.precision, precision_for(wanted.pixel_type)))

@@ -16,6 +16,7 @@ from imgpipe.formats.kernels import is_masked_array
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.content import Content
 from imgpipe.graph.types import UINT8, Range, Shape
 from imgpipe.graph.values import Source
 from imgpipe.notes import Note
@@ -67,7 +68,7 @@ class Operands:
         if opened.shape.size == opened.shape.width == partner.channels != partner.width:
             row = self.image(pixels_of(opened).values.read_all().reshape(-1), partner, data)
             assert isinstance(row, Image)
-            return missing.marked_by_value(row, known.nodata)
+            return missing.marked_by_value(row, known.nodata)._replace(scaling=known.scaling[:1])
         data[source := build.source(opened.values.shape, opened.values.dtype)] = opened.values
         image = unpacked(source, opened.packing) if opened.packing else Image.of(source, opened.pixel_type).numeric()
         if opened.has_alpha:
@@ -78,6 +79,8 @@ class Operands:
             grid=known.grid,
             has_guessed_channels=opened.has_guessed_channels,
             has_bands=opened.has_bands,
+            content=Content.CLASSES if known.has_classes else Content.PICTURE,
+            scaling=known.scaling,
         )
         if opened.mask is None:
             return missing.marked_by_value(image, known.nodata)

@@ -142,7 +142,9 @@ def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
 
 def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
     """Adds the defaults to the options that were given, and gives a note for any that has no effect."""
-    options = {name: parsed.get(name, option.default) for name, option in stage.options.items()}
+    options = {
+        name: parsed.get(name, None if option.for_classes else option.default) for name, option in stage.options.items()
+    }
     for name, option in stage.options.items():
         if options[name] is REQUIRED:
             missing = option.kind.metavar if option.kind.bare else option.flag

@@ -64,6 +64,7 @@ def describe_input(source: Input) -> dict[str, Any]:
         **shape_facts(shape),
         "dtype": (source.pixel_type or source.values.dtype).name,
         "alpha": source.has_alpha,
+        "classes": known.has_classes,
         "axes": dict(known.axes),
         "steps": {axis: step._asdict() for axis, step in known.steps},
         "channel_names": list(known.channel_names),

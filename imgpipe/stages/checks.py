@@ -26,7 +26,7 @@ def looked_at(values: Node, name: str, look: Callable[..., None], *settings: Has
 def with_room_for_labels(image: Image, pixel_type: PixelType) -> Image:
     """Objects that shared the greatest number would be counted as one."""
     most = type_range(pixel_type).high if is_integer(pixel_type) else 2 ** (np.finfo(stored(pixel_type)).nmant + 1)
-    if image.objects_span is None or image.range.high <= most:
+    if not image.has_classes or image.range.high <= most:
         return image
     image = zeroed(image, flags_of(image))
     return image._replace(node=looked_at(image.node, "a look at the count of objects", _check_count, pixel_type, most))

@@ -46,6 +46,12 @@ class Effective(NamedTuple):
     otherwise: str
 
 
+class ForClasses(NamedTuple):
+    """Marks an option that has this other default on an image of classes. A step has None if it was not given."""
+
+    default: Any
+
+
 class Option(NamedTuple):
     name: str
     kind: kinds.Kind
@@ -53,6 +59,7 @@ class Option(NamedTuple):
     help: str
     positional: bool = False
     effective: Effective | None = None
+    for_classes: ForClasses | None = None
 
     @property
     def python_name(self) -> str:
@@ -120,10 +127,6 @@ class Stage:
     def copies_bits(self, given: Given) -> bool:
         return self._copies_bits if isinstance(self._copies_bits, bool) else self._copies_bits(given)
 
-    def takes_labels(self, given: Given) -> bool:
-        """Whether the numbers of objects are still that to it."""
-        return Keeps.VALUES in self.keeps(given) or self.saturates or self.takes_formula or self.table == IN_PLACE
-
     @property
     def family(self) -> str:
         """Its heading in the help, which its module gives."""
@@ -155,7 +158,9 @@ def _option(parameter: inspect.Parameter) -> Option:
     if kind is None:
         kind = kinds.choice(*get_args(annotation)) if get_origin(annotation) is Literal else kinds.BY_TYPE[annotation]
     effective = next((mark for mark in marks if isinstance(mark, Effective)), None)
-    return Option(parameter.name, kind, parameter.default, text, parameter.kind != parameter.KEYWORD_ONLY, effective)
+    for_classes = next((mark for mark in marks if isinstance(mark, ForClasses)), None)
+    is_positional = parameter.kind != parameter.KEYWORD_ONLY
+    return Option(parameter.name, kind, parameter.default, text, is_positional, effective, for_classes)
 
 
 DECLARED: dict[str, Stage] = {}
@@ -164,7 +169,7 @@ _Build = TypeVar("_Build", bound=Callable[..., Image])
 
 
 def stage(example: str = "", **traits: Any) -> Callable[[_Build], _Build]:
-    """Declares a `Stage`. Each parameter after the image is `Annotated[type, any Kind, any Effective, "help"]`."""
+    """Declares a `Stage`. Each parameter after the image is `Annotated[type, any Kind, any marks, "help"]`."""
 
     def declare(build: _Build) -> _Build:
         declared = Stage(build, example, **traits)

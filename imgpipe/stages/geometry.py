@@ -15,7 +15,7 @@ from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
 from imgpipe.stages import kinds, skipping
 from imgpipe.stages.common import Nan
-from imgpipe.stages.declare import Effective, Given, Reads, stage
+from imgpipe.stages.declare import Effective, ForClasses, Given, Reads, stage
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
@@ -123,7 +123,11 @@ def resize(
     image: Image,
     size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width, height and any depth; one of them; or a percentage."],
     *,
-    method: Annotated[Literal["nearest", "area", "linear", "cubic", "lanczos"], "How pixels are weighed."] = "cubic",
+    method: Annotated[
+        Literal["nearest", "area", "linear", "cubic", "lanczos"],
+        ForClasses("nearest"),
+        "How pixels are weighed. Classes take nearest.",
+    ] = "cubic",
     fit: Annotated[
         Literal["inside", "cover", "pad"] | None,
         _FOR_BOXES,

@@ -24,6 +24,7 @@ from imgpipe.graph.types import (
     Narrow,
     PixelType,
     Range,
+    Scaling,
     Shape,
     exact_type,
     stored,
@@ -84,10 +85,12 @@ class Image(NamedTuple):
     has_bands: bool = False
     """Whether its channels are known to be separate measurements, so that three of them are not RGB."""
     content: Content = Content.PICTURE
+    scaling: Scaling = ()
+    """If its values are still those that a file stored: what makes them physical, by the input's channels."""
     is_stretched: bool = False
     """Whether a stage has scaled its values to the white of their type."""
     objects_span: str | None = None
-    """If `label` made it: the axis of frames that its objects run along, as in `Placement.picks`, or FLAT."""
+    """If `label` made its classes: the axis of frames that its objects run along, as in `Placement.picks`, or FLAT."""
     table: Table | None = None
     """What a stage that is declared with `table` has found."""
 
@@ -113,6 +116,10 @@ class Image(NamedTuple):
         """Whether `white` is that of its values. A 16-bit or float type alone says little: it may hold any range."""
         is_full = self.pixel_type.itemsize == 1 or isinstance(self.pixel_type, Narrow)
         return is_full or self.maximum is not None or self.is_stretched
+
+    @property
+    def has_classes(self) -> bool:
+        return self.content is Content.CLASSES
 
     @property
     def is_rgb(self) -> bool:

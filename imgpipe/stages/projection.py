@@ -16,7 +16,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.stages import skipping, statistics
 from imgpipe.stages.common import Nan
-from imgpipe.stages.declare import Effective, Reads, stage
+from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.stacks import Along, across_frames, as_rows, note_one_frame
@@ -48,11 +48,17 @@ class _Reducer(NamedTuple):
     skips: bool = False
 
 
+def _given(image: Image, given: Given) -> Content | None:
+    if given["op"] in ("mean", "sum", "std", "clipped"):
+        return Content.NUMBERS
+    return image.content if image.has_classes else None
+
+
 @stage(
     "--op max",
     averages=lambda given: given["op"] == "mean" or None,
     keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
-    gives=lambda image, given: Content.NUMBERS if given["op"] in ("mean", "sum", "std", "clipped") else None,
+    gives=_given,
     reads=Reads.WHOLE,
 )
 def project(

@@ -106,7 +106,7 @@ def _kept_by_median(given: Given) -> Keeps:
     return Keeps.AS_CHOICE & ~Keeps.VALUES if given["nan"] == "skip" else Keeps.AS_CHOICE
 
 
-@stage("--window 5", keeps=_kept_by_median)
+@stage("--window 5", keeps=_kept_by_median, gives=lambda image, given: image.content if image.has_classes else None)
 def median(
     image: Image,
     *,

@@ -18,11 +18,16 @@ from imgpipe.graph.warps import Warp
 from imgpipe.stages import fills, kinds, missing, skipping
 from imgpipe.stages.common import FOR_CONSTANT
 from imgpipe.stages.coordinates import counted_up
+from imgpipe.stages.declare import ForClasses
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 
-Method = Annotated[Literal["nearest", "linear", "cubic", "lanczos"], "How pixels are weighed, as in resize."]
+Method = Annotated[
+    Literal["nearest", "linear", "cubic", "lanczos"],
+    ForClasses("nearest"),
+    "How pixels are weighed, as in resize. Classes take nearest.",
+]
 Outside = Annotated[str, kinds.PAD_MODE, "What lies outside: constant, replicate, reflect, symmetric or wrap."]
 OutsideFill = Annotated[
     Fills | None,

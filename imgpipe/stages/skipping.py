@@ -76,7 +76,7 @@ def ranked(image: Image, footprint: Array, ranks: Array, axis: int = FRAME) -> I
 
 
 def percentile(image: Image, footprint: Array, share: Fraction, *, skips: bool) -> Image:
-    """As NumPy's percentile, or its nanpercentile, of each window that fits."""
+    """As NumPy's percentile, or its nanpercentile, of each window that fits. Of two classes it takes the upper."""
     total = int(footprint.sum())
     places = np.maximum(np.arange(total + 1) - 1, 0) * share.numerator
     if not skips or image.node.range.finite:
@@ -85,11 +85,15 @@ def percentile(image: Image, footprint: Array, share: Fraction, *, skips: bool) 
         if not rest:
             return low
         high = image.following(Rank.of(image.node, footprint, rank + 1))
+        if image.has_classes:
+            return high
         part = image.holding(build.scalar(rest), share.denominator)
         return (low + high) / 2 if share == Fraction(1, 2) else statistics.between(low, high, part)
     low, high = (
         ranked(image, footprint, each // share.denominator) for each in (places, places + share.denominator - 1)
     )
+    if image.has_classes:
+        return high
     if share == Fraction(1, 2):
         return (low + high) / 2
     counts = correlate(_apart(image)[1], footprint.astype(int), border="valid")

@@ -151,7 +151,7 @@ def test_a_map_of_classes_keeps_its_numbers_and_palette(device, command, bits):
     np.testing.assert_array_equal(load("out.tif").data, classes[::-1].repeat(2, 0).repeat(2, 1))
     with rasterio.open("out.tif") as file:
         assert file.nodata == 0 and [file.colormap(1)[n][:3] for n in (1, 2, 3)] == [COLOURS[n][:3] for n in (1, 2, 3)]
-    assert "palette" in command("blur in.tif -o blurred.tif").message
+    assert "--palette colours" in command("blur in.tif -o blurred.tif", 2).message
     command("convert in.tif --palette colours -o colours.tif")
     np.testing.assert_array_equal(load("colours.tif").mask, [classes == 0] * 3)
 
@@ -190,15 +190,8 @@ def test_each_band_takes_its_own_scale_unit_and_name(command):
         assert (file.scales, file.offsets, file.units) == ((1,), (0,), (None,))
 
 
-@pytest.mark.parametrize(("left", "count"), [(500, 0), (500.05, 0), (505, 1)])
-def test_an_operand_on_another_grid_gets_a_note(command, left, count):
+@pytest.mark.parametrize(("left", "status"), [(500, 0), (500.05, 0), (505, 2)])
+def test_an_operand_on_another_grid_is_refused(command, left, status):
     save("in.tif", np.ones((8, 9), "uint8"))
     save("other.tif", np.ones((8, 9), "uint8"), left=left)
-    assert len(command("add --with other.tif in.tif -o out.tif").notes) == count
-
-
-@pytest.mark.parametrize("beside", ["in.tfw", "in.tif.aux.xml"])
-def test_georeferencing_in_another_file_gets_a_note(command, tmp_path, beside):
-    tifffile.imwrite("in.tif", np.ones((8, 9), "uint8"))
-    (tmp_path / beside).write_text("<PAMDataset><GeoTransform>0,1,0,0,0,-1</GeoTransform></PAMDataset>")
-    assert beside in command("blur in.tif -o out.tif").notes[0]
+    assert ("another map grid" in command("add --with other.tif in.tif -o out.tif", status).message) == bool(status)

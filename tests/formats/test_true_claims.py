@@ -271,7 +271,8 @@ def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain)
         assert after.names == [NAMES[int(band)] for band in chain.split()[-1].split(",")]
     assert set(after.names or ()) <= set(NAMES)
     is_lost = [bool(old) and not new for old, new in zip(before, after, strict=True)]
-    assert done.notes or not any(is_lost)
+    # A scale that has gone into the values is no loss.
+    assert done.notes or not any(Claims(*is_lost)._replace(values=False))
     if chain.startswith(("blur", "median", "crop 8", "extract")) and kind.ext != "h5":
         assert not any(is_lost) and not done.notes
 

@@ -20,7 +20,7 @@ class Fits(Format):
         if not self.starts(origin.head):
             raise self.impostor()
         values, layout, metadata = read_fits(origin, options)
-        return Input(self, values, layout, ("layout", "max_pixels"), metadata=metadata)
+        return Input(self, values, layout, ("layout", "max_pixels", "stored"), metadata=metadata)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats.fits.data import FitsWriter

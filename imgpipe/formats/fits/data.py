@@ -24,6 +24,7 @@ from imgpipe.storage.pipes import flat_writer
 
 _BLOCK = 2880
 _DECODED_VALUES = 1 << 18
+_CLASSES = "CLASSES"
 _STORED = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
 
 
@@ -66,13 +67,14 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
             raise cut_short()
         cards, uncarried = (header, ()) if unit is units[0] else with_inherited(header, units[0].header)
         tables = [each.name or "without a name" for each in units if not each.is_image] if not origin.member else []
-        text = "".join(card.image for card in cards.cards if _is_valid(card))
-    values, nodata = _scaled(values, header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK"))
+        text = "".join(card.image for card in cards.cards if card.keyword != _CLASSES and _is_valid(card))
+    scaling = header.get("BSCALE", 1), header.get("BZERO", 0)
+    values, nodata = _scaled(values, *scaling, header.get("BLANK"), as_stored=bool(options.stored))
     nodata = math.nan if values.dtype.kind == "f" else nodata  # the standard's mark for floats
     letters = (*reversed(axes.letters), *[""] * (len(unit.shape) - len(sizes)))
     uncarried += (f"table {listed(tables)}",) if tables else ()
     metadata = Metadata(axes=axes.frames, fits=text, fits_axes=letters, nodata=nodata, uncarried=uncarried)
-    return values, axes.layout, metadata
+    return values, axes.layout, metadata._replace(has_classes=header.get(_CLASSES) is True)
 
 
 def _tiles(tile: Sequence[int], sizes: Sequence[int]) -> list[int]:
@@ -120,8 +122,10 @@ def _chosen(units: Any, member: str) -> Any:
     raise UsageError(f"has no image {member}; choose from {listed(names)}")
 
 
-def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tuple[Reader, float | None]:
-    """With BSCALE and BZERO applied, and the value that then marks missing pixels."""
+def _scaled(
+    values: Reader, scale: float, zero: float, blank: int | None, *, as_stored: bool
+) -> tuple[Reader, float | None]:
+    """With BSCALE and BZERO applied, and the value that then marks missing pixels. `as_stored` leaves only the sign."""
     stored = values.dtype
     blank = blank if stored.kind != "f" and isinstance(blank, int) else None
     if (scale, zero) == (1, 0):
@@ -130,6 +134,8 @@ def _scaled(values: Reader, scale: float, zero: float, blank: int | None) -> tup
     if stored.kind != "f" and (scale, zero) == (1, _zero(other)):
         nodata = None if blank is None else blank + _zero(other)
         return Mapped(values, other, lambda part: _other_sign(part, other)), nodata
+    if as_stored:
+        return values, blank
     real = FLOAT32 if stored.itemsize <= 2 or stored == FLOAT32 else FLOAT64
 
     def physical(part: Array) -> Array:
@@ -152,6 +158,7 @@ class FitsWriter(Writer):
         self._blank = nodata if dtype.kind == "f" and nodata == nodata else None
         header.update({"BSCALE": 1, "BZERO": self._zero} if self._zero else {})
         header.update({"BLANK": int(nodata) - self._zero} if nodata is not None and dtype.kind != "f" else {})
+        header.update({_CLASSES: (True, "values name classes or objects")} if output.metadata.has_classes else {})
         header.extend(carried(output), strip=False, end=True)
         if list(axes.values())[2:] == [("C", 3)]:
             header.setdefault("CTYPE3", "RGB")

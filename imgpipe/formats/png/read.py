@@ -11,6 +11,7 @@ import numpy as np
 from imgpipe.formats import pillow
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.palettes import PNG_CLASSES, are_greys, as_grey
 from imgpipe.formats.picture import Budget, Picture, cut_short, like, no_common_palette
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
 from imgpipe.formats.png.texts import read_descriptions
@@ -58,12 +59,15 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     frames = _frames(found, count if b"acTL" in first else 0, _Control(0, width, height))
     palette = [whole for kind, _, whole in found if kind in (b"PLTE", b"tRNS")]
     files = (_plain_file(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
-    if budget.wants_index and header[9] == _PALETTE:
+    has_palette, has_classes = header[9] == _PALETTE, PNG_CLASSES in first
+    is_grey = has_palette and are_greys(first[b"PLTE"])
+    if has_palette and (budget.wants_index or (has_classes and len(frames) == 1)):
         if len(frames) > 1:
             raise no_common_palette()
         (pixels, classes), fill = _as_index(next(files)), None
     else:
         (pixels, fill), classes = _colours(header, [each for each, _ in frames], files, b"tRNS" in first), b""
+        pixels = as_grey(pixels) if is_grey else pixels
 
     if b"IEND" not in first:
         note("end", "the PNG lacks its end, though all of its pixels are there; get a whole copy")
@@ -72,6 +76,10 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     described = read_descriptions(each[:2] for each in found)
     metadata = _metadata(first, described.icc)._replace(
         durations=durations, plays=plays, iptc=described.iptc, texts=described.texts, palette=classes
+    )
+    metadata = metadata._replace(
+        has_classes=bool(classes) or (has_classes and not has_palette),
+        had_palette=has_palette and not classes and len(frames) == 1,
     )
     return pillow.described(pixels, metadata, described._asdict())._replace(fill=fill), length
 
@@ -99,6 +107,10 @@ def _colours(
     width, height, bits, colour_type = struct.unpack_from(">IIBB", header)
     if len(controls) > 1:
         return _composited(width, height, controls, (_decoded(header, each) for each in files)), None
+    if colour_type == _PALETTE and width * height > _LARGE_PIXELS:  # its numbers may be read instead
+        pixels = np.empty((1, controls[0].height, controls[0].width, 4 if has_key else 3), np.uint8)
+        plain = next(files)
+        return pixels, lambda: np.copyto(pixels[0], _decoded(header, plain))
     channels = _CHANNELS.get(colour_type)
     if not channels or bits not in (8, 16) or has_key or width * height <= _LARGE_PIXELS:
         return _decoded(header, next(files))[None], None

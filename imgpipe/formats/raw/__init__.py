@@ -59,11 +59,12 @@ class Raw(Format):
         return super().claim(origin, options) or (Claim.OPTIONS if options.size else Claim.NONE)
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
+        has_classes = False
         if options.size is None:
             if origin.path == STDIN or not sidecar.exists(origin.path):
                 hint = "" if origin.path == STDIN else "; imgpipe info lists likely sizes"
                 raise UnknownFormat(f"is not a picture or an array; for raw pixels give --size WxH{hint}")
-            options = sidecar.read(origin.path, options)
+            options, has_classes = sidecar.read(origin.path, options)
         values = _reader(origin.held, options)
         if packing := described.packing(options):
             layout = picture_layout(values.shape.frames, packing.channels)
@@ -72,7 +73,7 @@ class Raw(Format):
                 self, sheets.Sheets(values, packing, options.pitch), layout, used, packing.has_alpha, packing=packing
             )
         layout = described.layout_of(described.geometry(options, values.shape.frames))
-        metadata, narrow = Metadata(big_endian=options.endian == "big"), options.dtype
+        metadata, narrow = Metadata(big_endian=options.endian == "big", has_classes=has_classes), options.dtype
         return Input(self, values, layout, _USED, False, metadata, narrow if isinstance(narrow, Narrow) else None)
 
     def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
@@ -163,7 +164,9 @@ def for_operand(path: str, options: ReadOptions, has_known_extension: bool) -> R
     if sidecar.exists(path):
         return ReadOptions()
     if has_known_extension and extension(path) not in FORMAT.extensions:
-        return ReadOptions(layout=options.layout, max_pixels=options.max_pixels, palette=options.palette)
+        return ReadOptions(
+            layout=options.layout, max_pixels=options.max_pixels, palette=options.palette, stored=options.stored
+        )
     if is_named(options.layout) and options.size is not None and options.layout != "cyx":
         options = options._replace(layout=None)
     return options._replace(frames=None if options.frames is None else ALL_FRAMES, raw=None)

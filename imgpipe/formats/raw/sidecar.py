@@ -11,6 +11,7 @@ from imgpipe.storage.flat import Geometry
 VERSION = 3
 SUFFIX = ".json"
 _FORMAT = "imgpipe-raw"
+_CLASSES = "classes"
 _WORDS = {"layout": ("hwc", "chw"), "endian": ("little", "big")}
 
 
@@ -42,6 +43,8 @@ def text(geometry: Geometry, output: Output) -> bytes:
         "layout": "hwc" if geometry.layout.endswith("c") or shape.channels == 1 else "chw",
         "endian": "big" if geometry.dtype.byteorder == ">" else "little",
     }
+    if output.metadata.has_classes:
+        facts["content"] = _CLASSES
     if packing:
         facts |= {"pix_fmt": packing.name} | ({"yuv": packing.matrix} if packing.format.is_yuv else {})
     if packing and packing.format.is_yuv and packing.has_full_range != (packing.matrix == "jpeg"):
@@ -49,8 +52,8 @@ def text(geometry: Geometry, output: Output) -> bytes:
     return json.dumps(facts, indent=1).encode() + b"\n"
 
 
-def read(path: str, given: ReadOptions) -> ReadOptions:
-    """What the sidecar of `path` says, where no option was given."""
+def read(path: str, given: ReadOptions) -> tuple[ReadOptions, bool]:
+    """Gives what the sidecar of `path` says where no option was given, and whether the values are classes."""
     import json
 
     name = path_of(path)
@@ -74,4 +77,5 @@ def read(path: str, given: ReadOptions) -> ReadOptions:
         raise DataError(f"its sidecar {name} is damaged; remove it and give --size") from None
     stated = ReadOptions((width, height), dtype, channels, facts["layout"], facts["endian"], frames=frames)
     stated = stated._replace(pix_fmt=facts.get("pix_fmt"), yuv=facts.get("yuv"), range=facts.get("range"))
-    return stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})
+    options = stated._replace(**{key: value for key, value in given._asdict().items() if value is not None})
+    return options, facts.get("content") == _CLASSES

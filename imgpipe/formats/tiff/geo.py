@@ -1,6 +1,7 @@
 """GeoTIFF's tags, moved with the pixels, and GDAL's own."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -18,6 +19,13 @@ CODES = (*_TYPES, _BANDS, _NODATA)
 _RASTER_KIND, _POINTS = 1025, 2
 # The keys that have the EPSG numbers of a projected and of a geographic system.
 _PROJECTED, _GEOGRAPHIC = 3072, 2048
+# A system that has no such number is the user's own, and GDAL reads its WKT from a citation among the texts.
+_MODEL_KIND, _CITATION, _TEXTS, _USERS_OWN = 1024, 3073, 34737, 32767
+_EPSG = r"""(?:AUTHORITY|ID)\[ ?"EPSG" ?, ?"?(\d{1,5})"? ?\] ?\]\Z"""
+# GDAL's own word for a band of classes.
+_THEMATIC = BandItem(0, (("name", "LAYER_TYPE"),), "thematic")
+
+Tags = dict[int, Any]
 
 
 def is_map(page: Any) -> bool:
@@ -40,12 +48,54 @@ def _to_stored(orientation: int, width: int, height: int) -> Array:
     return np.array([across, down, [0, 0, 1]])[:, [1, 0, 2] if orientation >= 5 else [0, 1, 2]]
 
 
-def grid_of(tags: dict[int, Any]) -> Grid | None:
+def grid_of(tags: Tags) -> Grid | None:
     if (world := _world(tags)) is None:
         return None
     keys = _keys(tags)
     from_corner = world @ np.linalg.inv(_to_corner(tags))
     return Grid(keys.get(_PROJECTED, keys.get(_GEOGRAPHIC, 0)), tuple(from_corner[:2].ravel().tolist()))
+
+
+def is_placed(tags: Tags) -> bool:
+    return _world(tags) is not None or _TIES in tags
+
+
+def has_system(tags: Tags) -> bool:
+    return _MODEL_KIND in _keys(tags)
+
+
+def place(tags: Tags, affine: Sequence[float]) -> None:
+    """Changes the tags to a grid, which gives east and north from x, y and 1 at the first pixel's corner."""
+    world = np.array([*affine, 0, 0, 1]).reshape(3, 3)
+    if not np.isfinite(world).all() or not np.linalg.det(world):
+        raise ValueError("its pixels have no size")
+    _set_world(tags, world @ _to_corner(tags))
+
+
+def tie(tags: Tags, points: list[list[float]]) -> None:
+    """Changes the tags to tie points, each of which is a column, a row, east, north and a height."""
+    tags[_TIES] = tuple(number for column, row, *spot in points for number in (column, row, 0, *spot))
+
+
+def set_system(tags: Tags, wkt: str) -> None:
+    """Changes the tags to this coordinate system: by its EPSG number if it has one, and otherwise as text."""
+    wkt, raster_kind = " ".join(wkt.split()), _keys(tags).get(_RASTER_KIND, 1)
+    key = _PROJECTED if wkt.startswith("PROJ") else _GEOGRAPHIC if wkt.startswith("GEOG") else None
+    tags.pop(34736, None)
+    tags.pop(_TEXTS, None)
+    if key and (code := re.search(_EPSG, wkt)) and int(code[1]) < _USERS_OWN:
+        keys = [(_MODEL_KIND, 0, 1, 1 if key == _PROJECTED else 2), (key, 0, 1, int(code[1]))]
+    else:
+        text = tags[_TEXTS] = f"ESRI PE String = {wkt.replace('|', ' ')}|".encode("ascii", "replace").decode()
+        if len(text) >= 1 << 16:
+            raise ValueError("its coordinate system is too long")
+        keys = [(_MODEL_KIND, 0, 1, _USERS_OWN), (_CITATION, _TEXTS, len(text), 0)]
+    keys = sorted([*keys, (_RASTER_KIND, 0, 1, raster_kind)])
+    tags[_KEYS] = (1, 1, 0, len(keys), *(number for each in keys for number in each))
+
+
+def says_classes(page: Any) -> bool:
+    return _BANDS in page.tags and bool(re.search('name="LAYER_TYPE"[^>]*>thematic<', str(page.tags[_BANDS].value)))
 
 
 def nodata_of(page: Any) -> float | None:
@@ -72,7 +122,8 @@ def band_items_of(page: Any) -> tuple[BandItem, ...]:
     return tuple(
         BandItem(band, tuple(item.attrib.items()), item.text or "")
         for band, item in zip(bands, items, strict=True)
-        if not item.get("name", "").startswith("STATISTICS_") and item.get("domain") != "IMAGE_STRUCTURE"
+        if not item.get("name", "").startswith(("STATISTICS_", "LAYER_TYPE"))
+        and item.get("domain") != "IMAGE_STRUCTURE"
     )
 
 
@@ -82,8 +133,8 @@ def written(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
     if known.provenance.placement.affine != IN_PLACE:
         _move(tags, known.provenance.placement.matrix)
     found = [(code, _TYPES[code], len(value), value, True) for code, value in tags.items()]
-    if known.band_items:
-        found.append((_BANDS, "s", 0, _as_xml(known.band_items), True))
+    if items := (*known.band_items, _THEMATIC) if known.has_classes else known.band_items:
+        found.append((_BANDS, "s", 0, _as_xml(items), True))
     if (nodata := known.nodata) is not None:
         is_whole = math.isfinite(nodata) and nodata == int(nodata) and abs(nodata) <= 1 << 64
         found.append((_NODATA, "s", 0, str(int(nodata)) if is_whole else f"{nodata:.17g}", True))
@@ -97,13 +148,13 @@ def _as_xml(items: tuple[BandItem, ...]) -> bytes:
     return ElementTree.tostring(root, "unicode").encode()
 
 
-def _keys(tags: dict[int, Any]) -> dict[int, int]:
+def _keys(tags: Tags) -> dict[int, int]:
     """After a header of four numbers, each key has four, of which the last is its value."""
     directory = tags.get(_KEYS, ())
     return dict(zip(directory[4::4], directory[7::4], strict=False))
 
 
-def _to_corner(tags: dict[int, Any]) -> Array:
+def _to_corner(tags: Tags) -> Array:
     """From the file's pixel positions, which may count from the first pixel's centre, to ours."""
     counts_centres = _keys(tags).get(_RASTER_KIND) == _POINTS
     return Placement().scaled(left=0.5, top=0.5).matrix if counts_centres else np.eye(3)
@@ -114,7 +165,7 @@ def _numbers(tag: Sequence[float], count: int) -> list[float]:
     return [*tag, *[0] * count][:count]
 
 
-def _world(tags: dict[int, Any]) -> Array | None:
+def _world(tags: Tags) -> Array | None:
     """Gives the matrix from pixel positions to the map's, as GDAL finds it. None if there are only tie points.
 
     A scale counts before a matrix, with the first tie point alone, and has north up whatever its sign.
@@ -126,19 +177,25 @@ def _world(tags: dict[int, Any]) -> Array | None:
     return np.asarray(np.reshape(tags[_MATRIX], (4, 4))[np.ix_((0, 1, 3), (0, 1, 3))]) if has_matrix else None
 
 
-def _move(tags: dict[int, Any], to_old: Array) -> None:
+def _move(tags: Tags, to_old: Array) -> None:
     """Changes the tags for pixels that have moved. The matrix takes their new positions to their old ones."""
     if tags.pop(_CAMERA, None):
         note("lost camera", "left out the RPC camera model, since the pixels have moved; use gdal_translate for that")
     move = np.linalg.inv(_to_corner(tags)) @ to_old @ _to_corner(tags)
     world = _world(tags)
-    tags.pop(_MATRIX, None)
     if world is None:
+        tags.pop(_MATRIX, None)
         for at in range(0, len(ties := list(tags.get(_TIES, ()))) - 5, 6):
             ties[at : at + 2] = np.linalg.solve(move, [*ties[at : at + 2], 1])[:2].tolist()
             tags[_TIES] = tuple(ties)
         return
-    (a, b, east), (c, d, north), _ = (world @ move).tolist()
+    _set_world(tags, world @ move)
+
+
+def _set_world(tags: Tags, world: Array) -> None:
+    """Changes the tags to this matrix from the file's pixel positions to the map's."""
+    (a, b, east), (c, d, north), _ = world.tolist()
+    tags.pop(_MATRIX, None)
     scale, ties = _numbers(tags.pop(_SCALE, ()), 3), _numbers(tags.pop(_TIES, ()), 6)
     if b == c == 0 and a > 0 > d:
         tags |= {_SCALE: (a, -d, scale[2]), _TIES: (0, 0, ties[2], east, north, ties[5])}

@@ -15,6 +15,7 @@ from imgpipe.errors import DataError
 from imgpipe.formats.base import ReadOptions, all_valid, where_not
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.palettes import AsGrey, is_grey
 from imgpipe.formats.picture import (
     AS_STORED,
     ORIENTATION_TAG,
@@ -64,7 +65,7 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
             series = as_stored(first, frames) if options.layout == AS_STORED else None
             series = series or series_of(tiff, first, list(pages.pixels), frames, name)
             metadata = _metadata(tiff, first, series)
-            metadata = metadata._replace(palette=palette_in(first) if pages.as_numbers else b"")
+            metadata = _with_palette(metadata, first, as_numbers=pages.as_numbers)
             if any(code in first.tags for code in tags.PHOTOGRAPHIC):
                 from imgpipe.formats.tiff import exif
 
@@ -145,7 +146,9 @@ class _Pages:
         self._file, self._tiff, self._budget = file, tiff, Budget(file.length, options.max_pixels)
         self._decoders: dict[int, Decoder] = {}
         self._first = first = tiff.pages.first
-        self.as_numbers = options.palette == "index" if options.palette else geo.is_map(first)
+        self.as_numbers = (
+            options.palette == "index" if options.palette else geo.is_map(first) or geo.says_classes(first)
+        )
         self.pixels: dict[int, Reader] = {}
         self._masks: dict[int, Reader] = {}
 
@@ -156,6 +159,8 @@ class _Pages:
         nodata = geo.nodata_of(self._first) if is_converted else None  # that is a value of the samples
         if nodata is not None and can_hold(samples.dtype, nodata):
             self._masks[page.offset] = self._upright(page, _AnyChannel(where_not(samples, [nodata])))
+        if is_converted and is_grey(palette_in(page)):
+            pixels = AsGrey(pixels)
         self.pixels[page.offset] = self._upright(page, pixels)
 
     def add_mask(self, page: Any) -> None:
@@ -267,6 +272,13 @@ def _joined(parts: list[Reader]) -> Reader:
 def _orientation(page: Any) -> int:
     stated = int(page.tags.valueof(ORIENTATION_TAG, 1))
     return stated if stated in range(1, 9) else 1
+
+
+def _with_palette(known: Metadata, page: Any, *, as_numbers: bool) -> Metadata:
+    palette = palette_in(page)
+    if palette and not as_numbers:
+        return known._replace(had_palette=True)
+    return known._replace(palette=palette, has_classes=bool(palette) or geo.says_classes(page))
 
 
 def _metadata(tiff: Any, page: Any, series: Series) -> Metadata:
