@@ -193,7 +193,8 @@ OUTPUT: _Rows = [
     (
         "--metadata",
         kinds.choice("safe", "all", "none"),
-        "What to carry over. Default: safe, which leaves out GPS positions.",
+        "What to carry over. Default: safe, which keeps of a photo only its exposure, time, camera and lens model, "
+        "creator, copyright, caption and keywords. all adds places, serial numbers and the rest, but no preview.",
     ),
     ("--sidecar", kinds.FLAG, "Describe each raw output in FILE.json, so that it needs no --size."),
     ("--no-clobber", kinds.FLAG, "Refuse to replace a file."),

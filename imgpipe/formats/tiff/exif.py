@@ -17,18 +17,14 @@ _DESCRIPTION, _SOFTWARE = 270, 305
 _COMMON = {269, _DESCRIPTION, _SOFTWARE, 306, 316}
 
 
-def described(metadata: Metadata, stream: Any, page: Any, file: File) -> Metadata:
-    def read(offset: int, size: int) -> bytes:
-        stream.seek(offset)
-        return bytes(stream.read(size))
-
+def described(metadata: Metadata, page: Any, file: File) -> Metadata:
     def content(code: int) -> bytes | None:
         tag = page.tags.get(code)
         return tag and file.bytes_at(tag.valueoffset, tag.valuebytecount)
 
     found = exif.Exif({})
     if any(code in page.tags for code in photo.DESCRIPTIVE - _COMMON):
-        directories = exif.Directories(read, file.length, page.parent.byteorder, is_big=page.parent.is_bigtiff)
+        directories = exif.Directories(file.bytes_at, file.length, page.parent.byteorder, is_big=page.parent.is_bigtiff)
         found = directories.first(page.offset, photo.DESCRIPTIVE)
         if page.is_imagej or page.is_ome or page.is_shaped:
             found.tags.pop(_DESCRIPTION, None)

@@ -69,7 +69,7 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
             if any(code in first.tags for code in tags.PHOTOGRAPHIC):
                 from imgpipe.formats.tiff import exif
 
-                metadata = exif.described(metadata, stream, first, file)
+                metadata = exif.described(metadata, first, file)
     values, mask = pages.joined(series.pages or list(pages.pixels))
     if series.regrouped:
         values = pages.regrouped(values, *series.regrouped)
