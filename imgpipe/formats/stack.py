@@ -81,19 +81,20 @@ def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_op
         add(0)
         for_each(add, range(1, len(paths)), core_count())
         parts = [opened[index] for index in range(len(paths))]
-        check_grids({path: part.metadata.grid for path, part in zip(paths, parts, strict=True)}, parts[0].shape)
+        grids = {path: part.metadata.grid for path, part in zip(paths, parts, strict=True)}
+        check_grids(grids, parts[0].shape, "convert them to .npy")
         parts = _on_one_scale(parts, along)
         yield _as_channels(parts) if along == "c" else _as_frames(parts, along)
 
 
-def check_grids(grids: dict[str, Grid | None], shape: Shape) -> None:
+def check_grids(grids: dict[str, Grid | None], shape: Shape, way_round: str) -> None:
     """Refuses files whose frames of this shape lie in different places on the map. The keys are their paths."""
     placed = [(path, grid) for path, grid in grids.items() if grid is not None]
     for path, grid in placed[1:]:
         if not grid.matches(placed[0][1], shape.width, shape.height):
             raise DataError(
                 f"{path} lies on another map grid than {placed[0][0]}, so their pixels show other places; warp them "
-                "onto one first, as with gdalwarp, or convert them to .npy to go pixel by pixel"
+                f"onto one first, as with gdalwarp, or {way_round} to go pixel by pixel"
             )
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from imgpipe import formats, memory, notes
 from imgpipe.errors import DataError, naming
 from imgpipe.formats.base import Input
-from imgpipe.formats.stack import shared_metadata
+from imgpipe.formats.stack import check_grids, shared_metadata
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.types import FRAME, UINT8, Range
 from imgpipe.graph.validity import Validity
@@ -45,6 +46,11 @@ class _Result(NamedTuple):
         composed = self.composed
         return f"{composed.shape.resized(FRAME, 1)}, {composed.pixel_type}" + " with alpha" * composed.has_alpha
 
+    @property
+    def grid(self) -> Grid | None:
+        grid, provenance = self.source.metadata.grid, self.composed.provenance
+        return grid.after(provenance.placement) if grid and Keeps.PLACES in provenance.kept else None
+
 
 def collected(runner: "Runner", first: Prepared, streamer: Streamer) -> Prepared:
     """Computes all results into a temporary file, and gives a plan that only writes them out."""
@@ -74,12 +80,17 @@ def collected(runner: "Runner", first: Prepared, streamer: Streamer) -> Prepared
             result = _Result(runner.as_result(source, composed), composed)
             if result.kind != (usual := results.get(0, result).kind):
                 raise DataError(f"gives {result.kind}, not {usual}; for --collect, start with rgb, depth or resize")
+            if composed.images[-1].scaling != results.get(0, result).composed.images[-1].scaling:
+                raise DataError("has another scale or offset than the first; for physical values, start with expr v")
             plan = first._replace(source=source, composed=composed)
             values, flags = stored(plan, composed.pixels), composed.missing and stored(plan, composed.missing.missing)
             results[index] = result._replace(source=result.source._replace(values=values, mask=flags, packing=None))
 
     compute(0)
     for_each(compute, range(1, len(paths)), workers)
+    if runner.job.write.metadata != "none":
+        grids = {path: results[index].grid for index, path in enumerate(paths)}
+        check_grids(grids, first.composed.shape, "give --metadata none")
     return _writing(runner, first, [results[index] for index in range(len(paths))])
 
 
@@ -136,5 +147,6 @@ def _common(each: list[Provenance]) -> Provenance:
     kept = first.kept & (Keeps.AS_COPY if all(other.placement == first.placement for other in each) else ~Keeps.PLACES)
     for other in each:
         kept &= other.kept
+    has_classes = all(other.has_classes for other in each)
     has_same_channels = all(tuple(other.channels or ()) == tuple(first.channels or ()) for other in each)
-    return first._replace(kept=kept, channels=first.channels if has_same_channels else None)
+    return first._replace(kept=kept, channels=first.channels if has_same_channels else None, has_classes=has_classes)

@@ -14,7 +14,7 @@ from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, Range, Shape
-from imgpipe.jobs import marks, video
+from imgpipe.jobs import marks, palettes, video
 from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination, room_for_numbers
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
@@ -170,7 +170,24 @@ class Planner:
             if not (plan := self._keeping_pace(item, source) if may_keep_pace else None):
                 with timings.phase("read"):
                     source = source._replace(values=source.values.counted())
-            yield plan or self._counted(item, source)
+            yield plan or self._keeping_palette(item, source, stack) or self._counted(item, source)
+
+    def _keeping_palette(self, item: Item, source: Input, stack: contextlib.ExitStack) -> Prepared | None:
+        """Gives a plan that moves a palette's numbers rather than its colours, if the output then shows the same."""
+        job = self.job
+        if job.read.palette or job.out_dtype or not palettes.may_keep_palette(item, source, job.write):
+            return None
+        if not palettes.only_moves(self.composed_for(source, source.shape.frames)):
+            return None
+        with contextlib.suppress(UsageError):
+            with notes.gathered() as found:
+                numbers = stack.enter_context(item.opened(job.read._replace(palette="index")))
+                # Nobody has said that they are classes, so the output does not either.
+                plan = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
+            if palettes.holds_palette(plan.destination):
+                notes.repeat(found)
+                return plan
+        return None
 
     def _keeping_pace(self, item: Item, source: Input) -> Prepared | None:
         """A plan that writes frames as they arrive, if they need not be counted first."""

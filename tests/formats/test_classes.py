@@ -145,6 +145,9 @@ def test_a_stack_or_an_operand_holds_classes_if_its_files_do(command):
     tifffile.imwrite("c.tif", CLASSES[2])
     command("project --stack a.tif b.tif -o out.tif", 2)
     command("project --stack a.tif c.tif -o out.tif")
+    for other, expected in (("b.tif", True), ("c.tif", False)):
+        command(f"flip --collect a.tif {other} -o out.tif")
+        assert says_classes(command, "out.tif") == expected
     command("add --with '(a.tif | blur)' c.tif -o out.tif", 2)
 
 
@@ -165,3 +168,28 @@ def test_a_grey_palette_keeps_its_transparency(command):
     save_palette("in.png", PALETTE[:, :1].repeat(3, 1), transparency=10)
     command("convert in.png -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), Image.open("in.png").convert("RGBA").convert("LA"))
+
+
+@pytest.mark.parametrize("new", ["png", "gif", "bmp", "tif"])
+@pytest.mark.parametrize("old", ["png", "gif", "tif"])
+def test_a_palette_stays_through_moves(command, device, old, new):
+    save_palette(f"in.{old}")
+    command(f"run 'crop 4 0 0 0 | rotate 90 | resize 200% --method nearest' in.{old} -o out.{new} --strict")
+    with Image.open(f"out.{new}") as picture:
+        np.testing.assert_array_equal(picture, np.rot90(CLASSES[0, :, 4:], -1).repeat(2, 0).repeat(2, 1))
+        assert bytes(picture.getpalette()) == PALETTE.tobytes()
+    assert not says_classes(command, f"out.{new}")
+
+
+@pytest.mark.parametrize("transparency", [None, 10])
+@pytest.mark.parametrize("ext", ["png", "tif"])
+@pytest.mark.parametrize(
+    "chain", ["flip", "pad 1 1 1 1 --mode constant --value 7", "select --channel 2,1,0", "median", "resize 50%"]
+)
+def test_a_palette_picture_shows_what_its_colours_give(command, chain, ext, transparency):
+    save_palette("in.png", **({} if transparency is None else {"transparency": transparency}))
+    command(f"{chain} in.png -o out.{ext}")
+    command(f"{chain} in.png -o out.npy")
+    colours = np.load("out.npy")
+    assert colours.shape[2] >= 3
+    np.testing.assert_array_equal(Image.open(f"out.{ext}").convert("RGBA"[: colours.shape[2]]), colours)

@@ -121,8 +121,17 @@ def test_stored_values_of_fits(command):
     np.testing.assert_array_equal(np.load("out.npy"), STORED[0].astype("int16"), strict=True)
 
 
+def test_results_on_different_scales_are_collected_as_physical_values(command, device):
+    values = save("a.tif", STORED[:1], [1e-4], [-0.1]), save("b.tif", STORED[1:], [3e-4], [-0.1])
+    assert "expr v" in command("flip --collect a.tif b.tif -o out.npy", 1).message
+    command("expr v --collect a.tif b.tif -o out.npy")
+    assert_close(np.load("out.npy"), np.stack(values))
+
+
 @pytest.mark.parametrize(("left", "status"), [(500.05, 0), (505, 1)])
 def test_a_stack_across_map_grids_is_refused(command, left, status):
     save("a.tif", STORED, (1, 1), (0, 0))
     save("b.tif", STORED, (1, 1), (0, 0), left=left)
     assert ("another map grid" in command("project --stack a.tif b.tif -o out.tif", status).message) == bool(status)
+    assert ("--metadata none" in command("flip --collect a.tif b.tif -o out.tif", status).message) == bool(status)
+    command("flip --collect a.tif b.tif -o out.npy --metadata none")

@@ -1,0 +1,43 @@
+"""Decides when a palette picture is moved as its numbers, so that its output has the same palette."""
+
+import os
+
+from imgpipe import formats
+from imgpipe.formats.base import Input
+from imgpipe.formats.colours import palette_bytes
+from imgpipe.formats.picture import PictureFormat
+from imgpipe.graph.moves import Extend
+from imgpipe.graph.nodes import ordered
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.warps import Warp
+from imgpipe.jobs.destination import Destination, WriteOptions
+from imgpipe.jobs.listing import Item
+from imgpipe.pipeline.compose import Composed
+
+
+def may_keep_palette(item: Item, source: Input, write: WriteOptions) -> bool:
+    """Tells whether this is one file of a palette's colours, which can be read again, for a format with palettes."""
+    if not source.metadata.had_palette or source.shape.channels < 3 or source.mask or write.split:
+        return False
+    chosen = formats.BY_NAME[write.ext] if write.ext else source.format
+    # Colours may have to be converted for another format, which their numbers cannot be.
+    has_profile = {"icc", "colour_chunks"} & source.metadata.described().keys()
+    if has_profile and (chosen is not source.format or write.metadata == "none"):
+        return False
+    return "palette" in (chosen.carries or ()) and not item.later and os.path.isfile(item.path)
+
+
+def only_moves(composed: Composed) -> bool:
+    """Tells whether each pixel of a result is one of the input's, chosen by its place alone."""
+    provenance = composed.provenance
+    has_fill = any(isinstance(node, Extend | Warp) and node.mode == "constant" for node in ordered(composed.root))
+    is_copied = Keeps.VALUES | Keeps.MIXTURES in provenance.kept and provenance.channels_stay
+    return is_copied and not has_fill and composed.table is None
+
+
+def holds_palette(destination: Destination) -> bool:
+    """Tells whether the files would have their palette, with all of its transparency."""
+    chosen = destination.format
+    if not isinstance(chosen, PictureFormat) or not (palette := chosen.applicable(destination.each).palette):
+        return False
+    return chosen.has_palette_alpha or bool(palette_bytes(palette)[:, 3].min() == 255)
