@@ -28,7 +28,7 @@ def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, i
     known = known._replace(provenance=provenance, axes=axes, has_classes=provenance.has_classes)
     if provenance.is_untouched:
         return known
-    for hold in (_positions, _times, _channels, _palette, _band_items, _attributes):
+    for hold in (_positions, _times, _channels, _palette, _scaling, _band_items, _attributes):
         known = hold(known, provenance)
     return known
 
@@ -194,6 +194,13 @@ def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -
 
 def _palette(known: Metadata, provenance: Provenance) -> Metadata:
     return known if not known.palette or Keeps.VALUES in provenance.kept else _without(known, "palette")
+
+
+def _scaling(known: Metadata, provenance: Provenance) -> Metadata:
+    """Each band's scale follows it, unless that has gone into its values."""
+    if Keeps.SCALE not in provenance.kept or provenance.channels is None:
+        return known._replace(scaling=())
+    return known._replace(scaling=_picked(known.scaling, provenance.channels)) if len(known.scaling) > 1 else known
 
 
 def _band_items(known: Metadata, provenance: Provenance) -> Metadata:

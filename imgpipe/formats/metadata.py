@@ -28,7 +28,7 @@ class Metadata(NamedTuple):
     has_classes: bool = False
     """They are the numbers of classes or objects."""
     scaling: Scaling = ()
-    """What `band_items` or `attributes` say makes them physical, unless the stored values were asked for."""
+    """What makes them physical, unless the stored values were asked for. `band_items` or `attributes` said so."""
     had_palette: bool = False
     """They are the colours of one palette, whose numbers could be read instead."""
     # Photographs.
@@ -123,6 +123,7 @@ class Metadata(NamedTuple):
 
 _NEEDED = (
     "has_classes",
+    "scaling",
     "big_endian",
     "lossy",
     "concatenated",

@@ -8,6 +8,7 @@ import pytest
 from scipy import ndimage
 
 rasterio, xarray = pytest.importorskip("rasterio"), pytest.importorskip("xarray")
+pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 
 STORED = np.random.default_rng(3).integers(1100, 6000, (2, 12, 15)).astype("uint16")
 
@@ -94,7 +95,7 @@ def test_a_stack_has_one_scale_or_physical_values(command, device, scale):
 
 
 @pytest.mark.parametrize(("ext", "engine"), [("nc", "netcdf4"), ("zarr", "zarr")])
-@pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:Dataset has no geotransform")
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
 def test_packed_variables_are_unpacked_as_by_xarray(command, device, ext, engine):
     pytest.importorskip({"netcdf4": "netCDF4"}.get(engine, engine))
     decoded = []
@@ -110,6 +111,16 @@ def test_packed_variables_are_unpacked_as_by_xarray(command, device, ext, engine
     command(f"project --op max --stack a.{ext} b.{ext} -o max.tif")
     assert_close(physical("apart.tif"), decoded[1] - decoded[0])
     assert_close(physical("max.tif"), np.maximum(*decoded))
+
+
+def test_a_scale_goes_from_format_to_format(command):
+    values = save("in.tif", STORED, (1e-4, 2e-4), (-0.1, 3))
+    command("select --channel 1 in.tif -o band.h5")
+    assert_close(xarray.load_dataarray("band.h5", engine="netcdf4"), values[1])
+    command("flip band.h5 -o band.tif")
+    command("select --channel 1,0 in.tif -o bare.tif --metadata none")
+    assert_close(physical("band.tif"), values[1, :, ::-1])
+    assert_close(physical("bare.tif"), values[::-1])
 
 
 def test_stored_values_of_fits(command):

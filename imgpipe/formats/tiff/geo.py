@@ -127,18 +127,29 @@ def band_items_of(page: Any) -> tuple[BandItem, ...]:
     )
 
 
-def written(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
+def written(known: Metadata, bands: int) -> list[tuple[int, str, int, Any, bool]]:
     """The tags of a map, in the form in which tifffile takes further tags."""
     tags = {code: value.encode() if isinstance(value, str) else value for code, value in known.geo}
     if known.provenance.placement.affine != IN_PLACE:
         _move(tags, known.provenance.placement.matrix)
     found = [(code, _TYPES[code], len(value), value, True) for code, value in tags.items()]
-    if items := (*known.band_items, _THEMATIC) if known.has_classes else known.band_items:
+    if items := (*known.band_items, *_scale_items(known, bands), *([_THEMATIC] if known.has_classes else [])):
         found.append((_BANDS, "s", 0, _as_xml(items), True))
     if (nodata := known.nodata) is not None:
         is_whole = math.isfinite(nodata) and nodata == int(nodata) and abs(nodata) <= 1 << 64
         found.append((_NODATA, "s", 0, str(int(nodata)) if is_whole else f"{nodata:.17g}", True))
     return found
+
+
+def _scale_items(known: Metadata, bands: int) -> list[BandItem]:
+    """Gives the items that state the scales and offsets, if the input did not state those in this way."""
+    if any(dict(item.marks).get("role") in ("scale", "offset") for item in known.band_items):
+        return []
+    return [
+        BandItem(band, (("name", role.upper()), ("role", role)), repr(number))
+        for band, pair in enumerate(known.scaling * bands if len(known.scaling) == 1 else known.scaling)
+        for role, number in zip(("scale", "offset"), pair, strict=True)
+    ]
 
 
 def _as_xml(items: tuple[BandItem, ...]) -> bytes:

@@ -43,7 +43,7 @@ def dialect_of(output: Output) -> str:
 def carried(output: Output) -> tuple[str, ...]:
     """What only some TIFF files can hold."""
     dialect, known = dialect_of(output), output.metadata
-    geo.written(known)  # for its notes
+    geo.written(known, output.colours)  # for its notes
     holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
     holds |= {"steps": stacks.held_steps(known, dialect) == dict(known.steps), "exif": not _is_large(output)}
     return tuple(name for name, is_held in holds.items() if is_held)
@@ -102,7 +102,7 @@ class _Pages(Writer):
             from imgpipe.formats.tiff import exif
 
             first = exif.options_for(known, has_description=bool(dialect))
-        first["extratags"] += geo.written(known)
+        first["extratags"] += geo.written(known, output.colours)
         with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
             handle = tifffile.FileHandle(stream, name="picture")
             kinds = {"imagej": dialect == "imagej", "ome": dialect == "ome"}
