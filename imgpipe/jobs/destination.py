@@ -8,8 +8,8 @@ import numpy as np
 
 from imgpipe import formats, limits, system
 from imgpipe.errors import UsageError, naming
-from imgpipe.formats import defaults, sheets
-from imgpipe.formats.base import STDIN, EncodeOptions, Format, Input, Output, extension, split_member
+from imgpipe.formats import defaults, raw, sheets
+from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
 from imgpipe.formats.claims import still_true
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.layout import FrameAxes
@@ -40,6 +40,8 @@ class WriteOptions(NamedTuple):
     yuv: str | None = None
     range: str | None = None
     member: str = ""
+    has_usual_names: bool = False
+    """Whether the user gave no file names. `template` is then that of raw output; `Destination` has the real one."""
 
     def resolved(self, batch: bool) -> "WriteOptions":
         """Settles whether the target is a folder, and what its extension says."""
@@ -50,7 +52,9 @@ class WriteOptions(NamedTuple):
             return self._replace(target=None)
         folder, in_target = names.split_target(target)
         if in_target:
-            return self._replace(target=folder, template=self._template_from(in_target, batch))._in_folder(batch)
+            is_usual = in_target.endswith(tuple(system.SEPARATORS)) and not self.template
+            template = self._template_from(in_target, batch)
+            return self._replace(target=folder, template=template, has_usual_names=is_usual)._in_folder(batch)
         ext = extension(target)
         if (named := formats.BY_NAME.get(ext)) and (named.is_folder or split_member(target)[1]):
             return self._as_array_file(target, batch)
@@ -62,8 +66,9 @@ class WriteOptions(NamedTuple):
         return self._replace(ext=self.extension_of(target))
 
     def _in_folder(self, batch: bool) -> "WriteOptions":
-        template = self.template or names.usual(batch)
-        return self._replace(template=template, ext=self.extension_of(template))
+        if self.template is None:
+            return self._replace(template=names.usual(batch), has_usual_names=True)
+        return self._replace(ext=self.extension_of(self.template))
 
     def _template_from(self, end: str, batch: bool) -> str:
         """Makes a template of the end of a target that has fields, such as {frame}.png or {stem}/."""
@@ -96,8 +101,7 @@ class WriteOptions(NamedTuple):
 
     def path_in_folder(self, item: Item, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:
         assert self.target is not None and self.template is not None
-        path = "stdin" if item.path == STDIN else split_member(item.path)[0].rstrip(system.SEPARATORS)
-        name = names.render(self.template, path, index, ext, frame, frames)
+        name = names.render(self.template, item.file, index, ext, frame, frames)
         return os.path.join(self.target, item.subfolder, name)
 
     @property
@@ -120,6 +124,8 @@ class Destination(NamedTuple):
     """What its files have in common."""
     of_frames: tuple[list[Piece], ...] = ()
     """If each frame has files of its own: the pieces of each. `pieces` are then those of the first."""
+    template: str | None = None
+    """What its names were made from, if they lie in a folder that was given."""
 
     def output_for(self, piece: Piece) -> Output:
         marks = self.each.metadata
@@ -156,6 +162,7 @@ def room_for_numbers(options: WriteOptions, source: Input) -> Room:
     if not chosen.holds_numbers or (source.metadata.lossy and not asked):
         return Room((), is_picture=True)
     is_ome = (asked or "").startswith(_OME) or f".{_OME}" in (options.template or options.target or "").lower()
+    is_ome |= options.has_usual_names and not asked and source.metadata.dialect == "ome"
     return Room(chosen.types_for_numbers(is_ome), chosen.picture and source.is_colour_photo, chosen.picture)
 
 
@@ -215,8 +222,29 @@ def _destination(
         for results in spans(shape.results, each.results)
         for channels, metadata in described.items()
     ]
-    paths = _paths(options, item, ext, len(cells), number)
-    return Destination([Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)], output)
+    if options.has_usual_names and chosen is not raw.FORMAT:
+        template, paths = _named_after_input(options, item, ext, len(cells), number)
+    else:
+        template, paths = options.template, _paths(options, item, ext, len(cells), number)
+    pieces = [Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)]
+    return Destination(pieces, output, template=template)
+
+
+def _named_after_input(
+    options: WriteOptions, item: Item, ext: str, count: int, number: tuple[int, int]
+) -> tuple[str, list[str | None]]:
+    """Gives the template and the usual names of `count` files that are not raw, in the input's own spelling."""
+    assert options.template is not None
+    own, is_numbered = names.split_extension(item.file)[1], count > 1 or options.split
+    if not options.ext:
+        ext = own if own.lower().removeprefix(_OME) == ext.removeprefix(_OME) else ext.removeprefix(_OME)
+    return names.not_raw(options.template, is_numbered=is_numbered), [
+        os.path.join(
+            os.path.dirname(options.path_in_folder(item, index, ext, *number)),
+            names.after_input(item.file, index if is_numbered else None, ext),
+        )
+        for index in range(count)
+    ]
 
 
 def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
@@ -235,7 +263,10 @@ def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
     """NAME.ome.zarr and NAME.ome.tif promise those formats, however the name came about."""
     if _OME + ext not in formats.BY_NAME or options.member:
         return ext
-    name = options.path_in_folder(item, 0, ext) if options.template else options.target or ""
+    if options.has_usual_names:
+        name = "" if options.ext else item.file
+    else:
+        name = options.path_in_folder(item, 0, ext) if options.template else options.target or ""
     return _OME + ext if name.lower().endswith(f".{_OME}{ext}") else ext
 
 
@@ -248,7 +279,8 @@ def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, d
         return defaults.PRINTED
     if options.template is None and not options.streamed:
         defaults.refuse_unknown(name, source)
-    ext = defaults.inherited(source, extension(item.path), shape.resized(CHANNEL, 1) if options.split else shape, dtype)
+    own = extension(uncompressed_name(item.file))
+    ext = defaults.inherited(source, own, shape.resized(CHANNEL, 1) if options.split else shape, dtype)
     return defaults.for_stream(ext, source, shape, dtype) if options.streamed else ext
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from imgpipe import formats
+from imgpipe import formats, system
 from imgpipe.errors import DataError, UsageError, naming
-from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name
+from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name, split_member
 from imgpipe.notes import ignored, note
 
 _SHOWN_NAMES = 5
@@ -32,6 +32,11 @@ class Item(NamedTuple):
     @property
     def paths(self) -> list[str]:
         return [self.path, *self.later]
+
+    @property
+    def file(self) -> str:
+        """Gives the path after which its outputs are named: without any member, and `stdin` for that."""
+        return "stdin" if self.path == STDIN else split_member(self.path)[0].rstrip(system.SEPARATORS)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

@@ -8,12 +8,14 @@ from imgpipe import system
 from imgpipe.errors import UsageError, suggest
 from imgpipe.formats.base import uncompressed_name
 
+# Outputs that the user has not named: the raw ones of a single input, an input's only one, and all others.
 SINGLE = "filter.{index}.{ext}"
+PLAIN = "{stem}.{ext}"
 BATCH = "{stem}_filter.{index}.{ext}"
-_FIELDS = ["stem", "name", "index", "frame", "ext"]
-_FIELD = r"\{(stem|name|ext|index|frame)(?:(?:(?<=index)|(?<=frame)):0?([1-9])d?)?\}"
+_FIELDS = ["stem", "name", "parent", "index", "frame", "ext"]
+_FIELD = r"\{(stem|name|parent|ext|index|frame)(?:(?:(?<=index)|(?<=frame)):0?([1-9])d?)?\}"
 # The start of a field, which may be misspelt after that.
-_FIELD_START = r"\{(?:stem|name|ext|index|frame)(?:s?\}|:)"
+_FIELD_START = r"\{(?:stem|name|parent|ext|index|frame)(?:s?\}|:)"
 # How ffmpeg and Python number files. The %20 of "a%20dog.png" is no such thing.
 _FOREIGN_NUMBER = r"%(?:0?[1-9])?d(?![a-zA-Z0-9])|\{0?(?::\d+d?)?\}"
 
@@ -68,9 +70,28 @@ def _fields_of(path: str) -> dict[str, str]:
     return {"": "", "name": name, "stem": os.path.splitext(uncompressed_name(name))[0]}
 
 
+def split_extension(path: str) -> tuple[str, str]:
+    """Parts a path from its whole extension, as spelt: `a` and `ome.TIF`, or `sky` and `fits` for sky.fits.gz."""
+    rest, dot_ext = os.path.splitext(uncompressed_name(path))
+    if dot_ext.lower() in (".tif", ".tiff", ".zarr") and os.path.splitext(rest)[1].lower() == ".ome":
+        return rest[:-4], rest[-3:] + dot_ext
+    return rest, dot_ext[1:]
+
+
 def usual(batch: bool) -> str:
-    """Gives the template of outputs that the user has not named."""
+    """Gives the template of raw outputs that the user has not named."""
     return BATCH if batch else SINGLE
+
+
+def not_raw(template: str, *, is_numbered: bool) -> str:
+    """Turns a template that ends in a `usual` one into that for other formats, whose names say which input is meant."""
+    return template.removesuffix(BATCH).removesuffix(SINGLE) + (BATCH if is_numbered else PLAIN)
+
+
+def after_input(path: str, index: int | None, ext: str) -> str:
+    """Gives the usual name of an output that is not raw. `index` is None for an input's only one."""
+    stem = os.path.basename(split_extension(path)[0])
+    return render(PLAIN if index is None else BATCH, f"{stem}.x", index or 0, ext)
 
 
 def names_frames(template: str | None) -> bool:
@@ -83,8 +104,10 @@ def count_numbers(template: str) -> int:
 
 
 def render(template: str, path: str, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:
-    """{name} is the input's file name, and {stem} that name without its extension."""
+    """Fills in a template: {name} is the input's name, {stem} that less its extension, and {parent} its folder's."""
     fields: dict[str, int | str] = {**_fields_of(path), "ext": ext, "index": index, "frame": frame}
+    if "{parent}" in template:
+        fields["parent"] = os.path.basename(os.path.dirname(os.path.abspath(path))) or "root"
     usual_digits = {"index": 2, "frame": max(len(str(frames - 1)), 2)}
     return "".join(
         text + (value if isinstance(value := fields[field], str) else str(value).zfill(digits or usual_digits[field]))

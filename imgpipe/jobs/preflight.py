@@ -13,7 +13,7 @@ from imgpipe.formats.base import STDIN
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs import names
 from imgpipe.jobs.clashes import RealNames, folders_around
-from imgpipe.jobs.destination import is_stream
+from imgpipe.jobs.destination import WriteOptions, is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.single import Runner
 from imgpipe.system import comparable
@@ -49,6 +49,9 @@ class _Outputs:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._options, self._real = runner, runner.job.write, RealNames()
         self._numbers_a_name = names.count_numbers(self._options.template or "")
+        self._templates = {template := self._options.template or ""}
+        if self._options.has_usual_names:
+            self._templates.add(names.not_raw(template, is_numbered=True))
         self._real_folder = functools.cache(self._find_real_folder)
         self._folders: set[str] = set()
         self._by_pattern: dict[str, list[Item]] = {}
@@ -62,7 +65,10 @@ class _Outputs:
 
     def add(self, item: Item) -> None:
         """Refuses an input that would write the same file as an earlier one."""
-        options = self._options._replace(target=self._real_folder(item.subfolder))
+        for template in self._templates:
+            self._add_pattern(item, self._options._replace(target=self._real_folder(item.subfolder), template=template))
+
+    def _add_pattern(self, item: Item, options: WriteOptions) -> None:
         path = options.path_in_folder(item._replace(subfolder=""), _ANY_NUMBER, options.ext or _ANY_EXT, _ANY_NUMBER)
         alike = self._by_pattern.setdefault(_plainest(comparable(path)), [])
         if alike:
@@ -141,9 +147,12 @@ def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
 
 def _clash(item: Item, other: Item, path: str) -> UsageError:
     if os.path.basename(item.path) != os.path.basename(other.path):
-        remedy = "keep them apart with --name '{name}_filter.{index}.{ext}'"
+        remedy = "keep them apart with --name '{name}.{ext}', or --name '{name}_filter.{index}.{ext}'"
     else:
-        remedy = "name each input once, or name their common folder with --recursive, which keeps the tree"
+        remedy = (
+            "name each input once, or keep them apart with --name '{parent}_{stem}.{ext}', "
+            "or name their common folder with --recursive, which keeps the tree"
+        )
     name = path.removeprefix(os.path.join(comparable(os.getcwd()), ""))
     return UsageError(f"{other.path} and {item.path} would both be written to {name}\n{remedy}")
 
@@ -152,8 +161,9 @@ def _plainest(pattern: str) -> str:
     """Gives patterns that may stand for the same name one form.
 
     Frame 100 of "a" has the name of frame 00 of "a1". An extension may start with "ome.", and a sidecar adds its own.
+    Only an input's header tells whether its usual name has a number.
     """
-    pattern = _NUMBER_AMONG_DIGITS.sub(_ANY_NUMBER, pattern)
+    pattern = _NUMBER_AMONG_DIGITS.sub(_ANY_NUMBER, pattern).replace(f"_filter.{_ANY_NUMBER}.", ".")
     return pattern.replace(".ome.", ".").replace(sidecar.SUFFIX, "")
 
 

@@ -42,8 +42,8 @@ def test_a_raw_job_loads_no_heavy_library(shell, scene):
 @pytest.mark.parametrize(
     ("arguments", "names"),
     [
-        ("rgb.png -o o/", ["filter.00.png", "filter.01.png"]),
-        ("rgb.jpg -o o/ --split", [f"filter.0{index}.png" for index in range(6)]),
+        ("rgb.png -o o/", ["rgb_filter.00.png", "rgb_filter.01.png"]),
+        ("rgb.jpg -o o/ --split", [f"rgb_filter.0{index}.png" for index in range(6)]),
         ("rgb.png -o o/ --format raw", [f"filter.0{index}.bin" for index in range(6)]),
         ("rgb.png -o o/e.TIF", ["e.00.TIF", "e.01.TIF"]),
         ("rgb.png -o o/e.npy", ["e.npy"]),
@@ -95,8 +95,8 @@ def test_a_raw_operand_is_read_with_the_inputs_options(shell, device):
 @pytest.mark.posix
 def test_existing_files(shell, scene):
     shell("imgpipe blur in.png -o out/")
-    assert "--name" in shell("imgpipe abs in.png -o out/").message
-    before = Path("in.png").read_bytes(), Path("out/filter.00.png").read_bytes()
+    shell("imgpipe abs in.png -o out/")
+    before = Path("in.png").read_bytes(), Path("out/in.png").read_bytes()
     assert "--no-clobber" in shell("imgpipe blur in.png -o out/ --no-clobber", 1).message
     os.symlink("in.png", "link.png")
     for arguments in (
@@ -106,7 +106,7 @@ def test_existing_files(shell, scene):
         "in.png -o x.png --preview in.png",
     ):
         assert "never overwritten" in shell(f"imgpipe blur {arguments}", 1).message
-    assert (Path("in.png").read_bytes(), Path("out/filter.00.png").read_bytes()) == before
+    assert (Path("in.png").read_bytes(), Path("out/in.png").read_bytes()) == before
 
 
 @pytest.mark.parametrize(

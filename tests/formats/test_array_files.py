@@ -146,7 +146,7 @@ def test_ome_outputs_from_any_input_have_the_same_bytes_every_time(command, shap
     with tifffile.TiffFile("a.ome.tif") as file:
         assert file.is_ome
         np.testing.assert_array_equal(file.asarray(), values)
-    for path in ("c.ome.zarr", "out/filter.00.ome.zarr"):
+    for path in ("c.ome.zarr", "out/in.ome.zarr"):
         pytest.importorskip("ome_zarr_models.v05").Image.from_zarr(group := zarr.open_group(path, mode="r"))
         np.testing.assert_array_equal(group["0"], np.moveaxis(values, -1, 0) if shape[-1] < 4 else values)
 

@@ -124,10 +124,11 @@ def test_a_bad_file_is_named_and_the_rest_go_on(shell):
     Path("in/b.jpg").write_bytes(Path("in/b.jpg").read_bytes()[:700])
     Path("in/notes.txt").write_text("not a picture")
     assert "in/b.jpg" in shell("imgpipe blur in --recursive -o out/", 1).message
-    assert sorted(map(Path.as_posix, Path("out").rglob("*.png"))) == ["out/a_filter.00.png", "out/sub/c_filter.00.png"]
+    assert sorted(map(Path.as_posix, Path("out").glob("*.png"))) == ["out/a.png"]
+    assert os.listdir("out/sub") == ["c.PNG"]
     Path("list.txt").write_bytes(b"\xef\xbb\xbfin/a.png\r\n\r\nin/b.jpg\r\nin/sub/c.PNG\r\n")
     shell("imgpipe blur --files-from list.txt --fail-fast -j 1 -o fast/", 1)
-    assert [path.name for path in Path("fast").glob("*.png")] == ["a_filter.00.png"]
+    assert [path.name for path in Path("fast").glob("*.png")] == ["a.png"]
 
 
 def test_collisions_are_refused_before_any_write(shell):

@@ -37,7 +37,7 @@ def contents():
         "sub --with d/b.png d/a.png -o new/ --preview d/b.png",
         "abs r.bin -o r.bin.json --format txt",
         "sub --with r.bin d/a.png -o r.bin.json --format txt",
-        "blur d -o new/ --preview new/b_filter.00.png",
+        "blur d -o new/ --preview new/b.png",
     ],
 )
 def test_no_file_that_a_job_reads_or_writes_is_overwritten(command, capfdbinary, arguments):
@@ -62,21 +62,21 @@ def test_resume_counts_planned_names(command):
         assert done(command, f"blur d/a.png -o {name}") == ["d/a.png"] and os.path.exists(name)
     assert done(command, "blur d/a.png -o one.png") == []
     done(command, "blur d/sub -o out/")
-    assert "d/sub/c.png" in done(command, "blur d -r -o out/") and os.path.exists("out/sub/c_filter.00.png")
+    assert "d/sub/c.png" in done(command, "blur d -r -o out/") and os.path.exists("out/sub/c.png")
     done(command, "blur d -r -o out/ --preview sheet.png")
     assert os.path.exists("sheet.png")
 
 
 def test_a_folder_resumes_into_itself(command):
-    assert done(command, "blur d -o d/") == ["d/a.png", "d/b.png"]
-    assert done(command, "blur d -o d/") == []
-    assert done(command, "blur --sigma 2 d -o d/") == ["d/a.png", "d/b.png"]
+    assert done(command, "blur --split d -o d/") == ["d/a.png", "d/b.png"]
+    assert done(command, "blur --split d -o d/") == []
+    assert done(command, "blur --sigma 2 --split d -o d/") == ["d/a.png", "d/b.png"]
     os.unlink("d/.imgpipe-record.jsonl")  # as if stopped between writing and recording
     Path("d/b_filter.00.png").write_bytes(mine := Path("d/a.png").read_bytes())
-    assert "other content" in command("blur --sigma 2 d -o d/ --resume", 1).message
+    assert "other content" in command("blur --sigma 2 --split d -o d/ --resume", 1).message
     assert Path("d/b_filter.00.png").read_bytes() == mine
     os.unlink("d/b_filter.00.png")
-    assert done(command, "blur --sigma 2 d -o d/") == ["d/b.png"]
+    assert done(command, "blur --sigma 2 --split d -o d/") == ["d/b.png"]
     assert len(list(Path("d").glob("*.png"))) == 4
 
 
@@ -98,7 +98,7 @@ def test_an_error_at_close_keeps_every_good_file(command, monkeypatch, unnamed):
     monkeypatch.setattr(atomic, "open", failing_open, raising=False)
     if not unnamed:
         monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
-    assert "quota" in command("sobel d/b.png -o out/", 1).message
+    assert "quota" in command("sobel d/a.png --flip -o out/", 1).message
     assert contents() == before
 
 
@@ -170,7 +170,7 @@ def test_a_group_that_cannot_be_kept_gets_no_access(command, monkeypatch):
 @pytest.mark.parametrize(
     ("job", "name"),
     [
-        ("sobel d/a.png -o out/", "filter.01.png"),
+        ("sobel d/a.png -o out/", "a_filter.01.png"),
         ("blur d/a.png -o out/ --name {frame}.png", "00.png"),
         ("blur d/a.png -o out/ --name a.zarr", "a.zarr"),
         ("blur d/a.png -o out/a.png --preview out/sheet.png", "sheet.png"),

@@ -61,7 +61,7 @@ def test_a_branchs_files_are_read_once_protected_and_watched(command, monkeypatc
     monkeypatch.setattr(Streamer, "run", lambda *arguments: runs.append(run(*arguments)))
     job = "sub --with '(abs | min --with (darks.npy | project --op median))' -j 1"
     command(f"{job} in -o out/ --resume")
-    np.testing.assert_array_equal(np.load("out/b_filter.00.npy"), 99 - np.median(darks, 0))
+    np.testing.assert_array_equal(np.load("out/b.npy"), 99 - np.median(darks, 0))
     assert len(runs) == 3 and "2 up to date" in command(f"{job} in -o out/ --resume").message
     os.utime("darks.npy")
     assert "up to date" not in command(f"{job} in -o out/ --resume").message

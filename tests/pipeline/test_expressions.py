@@ -257,7 +257,7 @@ def test_a_file_and_what_it_reads_count_as_inputs(command):
     for level in (1, 2):
         np.save("filters/dark.npy", np.full((1, 2), level, "uint8"))
         assert "up to date" not in command(job).message and "up to date" in command(job).message
-        assert np.load("out/filter.00.npy").tolist() == [[10 - level, 12 - level]]
+        assert np.load("out/in.npy").tolist() == [[10 - level, 12 - level]]
     Path("filters/k.txt").write_text("3")
     assert "up to date" not in command(job).message
     assert "also an input" in command("expr --file filters/f.txt in.npy -o filters/dark.npy", 1).message
