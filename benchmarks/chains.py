@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import imgpipe
-from benchmarks.scene import photograph
+from benchmarks.scene import in_own_type, photograph
 from imgpipe.tasks import core_count
 
 SEEDS, SIDES = range(48), {"cpu": 2048, "gpu": 8192}
@@ -44,7 +43,7 @@ def measured(device: str, side: int, one: Case, milliseconds: Callable[[Callable
     warnings.simplefilter("ignore")
 
     def timed(chain: str) -> float:
-        pipeline = imgpipe.Pipeline(chain)
+        pipeline = in_own_type(chain)
         pipeline(image, layout="hwc", device=device)
         return milliseconds(lambda: pipeline(image, layout="hwc", device=device))
 

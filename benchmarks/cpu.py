@@ -20,7 +20,7 @@ from PIL import Image
 from scipy import ndimage
 
 import imgpipe
-from benchmarks.scene import photograph
+from benchmarks.scene import in_own_type, photograph
 from imgpipe.backends.cpu import native
 from imgpipe.tasks import core_count
 from tests import oracle
@@ -64,7 +64,7 @@ def fixed_point_gaussian(image: np.ndarray, sigma: float) -> np.ndarray:
 
 def edges(image: np.ndarray) -> np.ndarray:
     soft = gaussian(image, 1, cv2.CV_32F)
-    x, y = (cv2.Sobel(soft, cv2.CV_32F, *order, **ZERO) for order in ((1, 0), (0, 1)))
+    x, y = (cv2.Sobel(soft, cv2.CV_32F, *order, **EDGE) for order in ((1, 0), (0, 1)))
     return cv2.convertScaleAbs(cv2.magnitude(x, y))
 
 
@@ -72,7 +72,9 @@ def conv(size: int, **options: Any) -> Case:
     taps = np.random.default_rng(size).uniform(0.05, 1, (size, size)).astype(np.float32)
     taps /= taps.sum()
     name = ", ".join([f"conv {size}x{size}", *map(str, options.values())])
-    return Case(name, lambda a: imgpipe.conv(a, taps), lambda a: cv2.filter2D(a, -1, taps, **ZERO), **options)
+    return Case(
+        name, lambda a: imgpipe.conv(a, taps, out_dtype="same"), lambda a: cv2.filter2D(a, -1, taps, **ZERO), **options
+    )
 
 
 def blur(sigma: float, *labels: str, **options: Any) -> Case:
@@ -83,8 +85,8 @@ def blur(sigma: float, *labels: str, **options: Any) -> Case:
 
 def cases() -> Iterator[Case]:
     chain, rgb = imgpipe.Pipeline, (3000, 4000, 3)
-    yield Case("sobel", chain("sobel"), sobel_pair, tolerance=0)
-    yield Case("sobel, 390x390", chain("sobel"), sobel_pair, (390, 390), tolerance=0)
+    yield Case("sobel", in_own_type("sobel"), sobel_pair, tolerance=0)
+    yield Case("sobel, 390x390", in_own_type("sobel"), sobel_pair, (390, 390), tolerance=0)
     yield from map(conv, (3, 5, 15))
     yield from (blur(2, "RGB", shape=rgb), blur(2, "uint16", dtype="uint16"), blur(10))
     yield Case(
@@ -100,7 +102,7 @@ def cases() -> Iterator[Case]:
             chain(f"pool --window {side}x{side}"),
             lambda a, n=side: cv2.blur(a, (n, n), **EDGE),
         )
-    yield Case("blur | sobel --magnitude", chain("blur | sobel --magnitude"), edges)
+    yield Case("blur | sobel --magnitude", in_own_type("blur | sobel --magnitude"), edges)
     yield Case(
         "2x2 binning",
         chain("pool --window 2x2 --stride 2"),
@@ -124,7 +126,7 @@ def cases() -> Iterator[Case]:
         conv(5, shape=(1079, 1917, 3)),
     )
     yield blur(2, "float32", dtype="float32")
-    yield Case("add --with 10", chain("add --with 10"), lambda a: cv2.add(a, 10), tolerance=0)
+    yield Case("add --with 10", in_own_type("add --with 10"), lambda a: cv2.add(a, 10), tolerance=0)
     yield Case(
         "pad 2 2 2 2",
         chain("pad 2 2 2 2"),

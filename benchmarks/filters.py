@@ -41,7 +41,15 @@ class Work(NamedTuple):
 
     def image(self) -> cupy.ndarray:
         is_natural = self.chain.startswith(("canny", "demosaic"))
-        return cupy.asarray(_photograph(self.shape, self.dtype)) if is_natural else random(self.shape, self.dtype)
+        image = cupy.asarray(_photograph(self.shape, self.dtype)) if is_natural else random(self.shape, self.dtype)
+        return image / 255 if image.dtype.kind == "f" and self.chain.startswith("gamma") else image
+
+    def ours(self) -> Callable[..., Any]:
+        """Gives its pipeline. A mean keeps its type, and `bilateral` gets its strength, so it need not look first."""
+        white = 255 if self.dtype == "float32" else np.iinfo(self.dtype).max
+        chain = f"bilateral --range-sigma {white / 10}" if self.chain == "bilateral" else self.chain
+        out_dtype = "same" if chain.startswith("project") else None
+        return functools.partial(imgpipe.Pipeline(chain), layout=self.layout, out_dtype=out_dtype)
 
 
 _photograph = functools.lru_cache(maxsize=2)(photograph)
@@ -111,7 +119,7 @@ def ladders() -> dict[str, dict[int, Work]]:
 def check(work: Work, image: cupy.ndarray, result: cupy.ndarray) -> None:
     """Against the CPU's result, which the tests hold to the oracles; of a costly one, the first rows."""
     rows = 40 if work.chain.startswith(("median", "dilate", "bilateral")) and not work.layout else None
-    expected = imgpipe.Pipeline(work.chain)(image[: rows and rows + 128].get(), layout=work.layout, device="cpu")
+    expected = work.ours()(image[: rows and rows + 128].get(), device="cpu")
     error = cupy.abs(result[:rows].astype(np.float32) - cupy.asarray(expected[:rows]))
     is_exact = not work.chain.startswith(("bilateral", "resize", "blur", "gamma", "normalize"))
     assert error.max() == 0 if is_exact else (error > 1).mean() < 1e-4, f"{work}: off by {error.max()}"
@@ -119,7 +127,7 @@ def check(work: Work, image: cupy.ndarray, result: cupy.ndarray) -> None:
 
 def measured(work: Work) -> dict[str, Any]:
     image = work.image()
-    ours = functools.partial(imgpipe.Pipeline(work.chain), image, layout=work.layout)
+    ours = functools.partial(work.ours(), image)
     result, peers = ours(), {}
     check(work, image, result)
     if work.peer:
@@ -131,7 +139,7 @@ def measured(work: Work) -> dict[str, Any]:
 
 
 def compile_for(chain: str, dtype: str, shape: tuple[int, ...], layout: str | None) -> None:
-    imgpipe.Pipeline(chain)(cupy.zeros(shape, dtype), layout=layout)
+    Work(chain, dtype, shape, layout).ours()(cupy.zeros(shape, dtype))
     cupy.cuda.Device().synchronize()
     cupy.get_default_memory_pool().free_all_blocks()
 

@@ -16,7 +16,7 @@ from skimage.registration import phase_cross_correlation
 import imgpipe
 from benchmarks.cpu import machine
 from benchmarks.heavy import SOBEL_X, Rows, Timed
-from benchmarks.scene import blobs, measured_psf, photograph
+from benchmarks.scene import blobs, in_own_type, measured_psf, photograph
 from imgpipe.tasks import core_count
 from tests import oracle
 
@@ -76,7 +76,7 @@ def formula(text: str, peer: str) -> Timed:
 
 def own_filter() -> Timed:
     image = np.random.default_rng(0).integers(0, 256, (4096, 4096), np.uint8)
-    ours, built_in = imgpipe.Pipeline(f"expr '{SOBEL_X}'"), imgpipe.Pipeline("sobel --axis x --border replicate")
+    ours, built_in = in_own_type(f"expr '{SOBEL_X}'"), in_own_type("sobel --axis x --border replicate")
     return beside(lambda: ours(image), "our own sobel", lambda: built_in(image))
 
 

@@ -26,7 +26,8 @@ def checked_in_a_corner(chain: str, image: cupy.ndarray, tolerance: float = 0, *
 
 
 def nlmeans(shape: tuple[int, ...], dtype: str = "uint8", options: str = "") -> Timed:
-    return Timed(checked_in_a_corner(f"nlmeans {options}", cupy.asarray(photograph(shape, dtype)), 1), {})
+    chain = f"nlmeans --strength {10 * np.iinfo(dtype).max // 255} {options}"
+    return Timed(checked_in_a_corner(chain, cupy.asarray(photograph(shape, dtype)), 1), {})
 
 
 def lucy_step() -> Timed:
@@ -90,8 +91,8 @@ def formula(text: str) -> Timed:
 
 def own_filter() -> Timed:
     image = random_pixels((8192, 8192), "uint8")
-    built_in = checked_in_a_corner("sobel --axis x --border replicate", image)
-    return Timed(checked_in_a_corner(f"expr '{SOBEL_X}'", image), {"our own sobel": built_in})
+    built_in = checked_in_a_corner("sobel --axis x --border replicate", image, out_dtype="same")
+    return Timed(checked_in_a_corner(f"expr '{SOBEL_X}'", image, out_dtype="same"), {"our own sobel": built_in})
 
 
 def deep_median(side: int) -> Timed:

@@ -251,7 +251,7 @@ def cpu_rows() -> Iterator[Row]:
         yield Row(f"4096x4096, {stage}", commands, ("OpenCV",), 1, 9)
     yield from photo_rows()
     commands = {
-        "imgpipe": "imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/00[0-3]* -o out/ -q",
+        "imgpipe": "imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/00[0-3]* --format png -o out/ -q",
         # One gradient, which is less work than a magnitude.
         "mogrify": "mogrify -path out -format png -blur 3x1 -morphology Convolve Sobel photos/00[0-3]*",
     }
@@ -273,7 +273,7 @@ def deconvolution_rows() -> Iterator[Row]:
     volume = np.random.default_rng(0).integers(100, 4096, (128, 1024, 1024), np.uint16)
     tifffile.imwrite("volume.tif", volume)
     tifffile.imwrite("psf.tif", measured_psf(63))
-    job = "imgpipe deconvolve --psf psf.tif -o out/ -q --iterations"
+    job = "imgpipe deconvolve --psf psf.tif --out-dtype same -o out/ -q --iterations"
     # A second process holds the rest of the card's memory. It prints the time of the command alone.
     Path("crowd.py").write_text(CROWD)
     commands = {"imgpipe": f"{job} 50 volume.tif", "with 2 GB of the GPU free": f"{sys.executable} crowd.py"}
@@ -315,7 +315,7 @@ def volume_rows() -> Iterator[Row]:
 def cluster_rows() -> Iterator[Row]:
     np.save("series.npy", np.random.default_rng(0).integers(0, 4096, (192, 1024, 1024, 1), np.uint16))
     start = f"{sys.executable} {ROOT}/benchmarks/on_cluster.py"
-    job = "imgpipe run nlmeans series.npy -o out/ -q --device"
+    job = "imgpipe nlmeans --strength 2570 series.npy -o out/ -q --device"
     commands = {"2 on one GPU": f"{start} 2 {job} gpu"}
     commands |= {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (16, 4, 1)}
     name = "nlmeans of one 1024x1024x192 stack, by the number of workers"

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import imgpipe
 from benchmarks import npp
+from benchmarks.scene import in_own_type
 from tests import oracle
 
 SIDE = 16384
@@ -60,7 +61,7 @@ def sobel(shape: tuple[int, ...] = (SIDE, SIDE), layout: str | None = None, peer
     image = random(shape)
     return Case(
         image,
-        lambda: imgpipe.sobel(image, border="replicate", layout=layout),
+        lambda: imgpipe.sobel(image, border="replicate", layout=layout, out_dtype="same"),
         lambda part: np.stack([oracle.correlate(part, taps, "replicate") for taps in (oracle.SOBEL, oracle.SOBEL.T)]),
         0,
         12 * image.size,
@@ -100,7 +101,7 @@ def conv(
         others["CuPy FFT"] = lambda: _to_bytes(signal.fftconvolve(image.astype(np.float32), flipped, "same"))
     return Case(
         image,
-        lambda: imgpipe.conv(image, taps, border=border, layout=layout),
+        lambda: imgpipe.conv(image, taps, border=border, layout=layout, out_dtype="same"),
         lambda part: oracle.correlate(part, taps, border),
         1e-5 * _peak(image),
         taps.size * image.size,
@@ -152,7 +153,7 @@ def bank() -> Case:
     peers = {"PyTorch fp16": lambda: _torch_bytes(functional.conv2d(tensor.half(), weights, padding=3))[0]}
     return Case(
         image,
-        lambda: imgpipe.conv(image, taps),
+        lambda: imgpipe.conv(image, taps, out_dtype="same"),
         lambda part: np.stack([oracle.correlate(part, each) for each in taps]),
         255e-5,
         taps.size * image.size,
@@ -176,22 +177,22 @@ def layer() -> Case:
 
 def _blurred_edges(part: np.ndarray) -> np.ndarray:
     blurred = oracle.correlate(part, oracle.gaussian(1), "replicate")
-    return np.hypot(oracle.correlate(blurred, oracle.SOBEL), oracle.correlate(blurred, oracle.SOBEL.T))
+    return np.hypot(*(oracle.correlate(blurred, taps, "replicate") for taps in (oracle.SOBEL, oracle.SOBEL.T)))
 
 
 def edges() -> Case:
-    image, chain = random(), imgpipe.Pipeline("blur --sigma 1 | sobel --magnitude")
+    image, chain = random(), in_own_type("blur --sigma 1 | sobel --magnitude")
     pair = [cupy.asarray(taps, np.float32) for taps in (oracle.SOBEL, oracle.SOBEL.T)]
 
     def peer() -> cupy.ndarray:
         blurred = _cupy_blur(image, 1)
-        return _length_to_bytes(*(ndimage.correlate(blurred, taps, mode="constant") for taps in pair))
+        return _length_to_bytes(*(ndimage.correlate(blurred, taps, mode="nearest") for taps in pair))
 
     return Case(image, lambda: chain(image), _blurred_edges, 8 * 255e-5, 26 * image.size, {"CuPy ndimage": peer})
 
 
 def from_colour(chain: str) -> Case:
-    image, pipeline = random((8, 2160, 3840, 3)), imgpipe.Pipeline(chain)
+    image, pipeline = random((8, 2160, 3840, 3)), in_own_type(chain)
 
     def reference(part: np.ndarray) -> np.ndarray:
         grey = np.einsum("nchw,c->nhw", part, [0.299, 0.587, 0.114])[:, None]

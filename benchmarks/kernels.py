@@ -37,7 +37,7 @@ FIRST_USE_SCRIPT = """
 import sys, time, cupy, imgpipe
 image, chain = cupy.ndarray((390, 390), "uint8"), imgpipe.Pipeline(sys.argv[1])
 start = time.perf_counter()
-chain(image)
+chain(image, out_dtype="same")
 print(time.perf_counter() - start)
 """
 
@@ -101,7 +101,10 @@ def copy_rate() -> float:
 def call_microseconds() -> dict[str, float]:
     image, chain = cases.random((390, 390)), imgpipe.Pipeline("sobel")
     found = {}
-    for name, run in (("Pipeline", lambda: chain(image)), ("function", lambda: imgpipe.sobel(image))):
+    for name, run in (
+        ("Pipeline", lambda: chain(image, out_dtype="same")),
+        ("function", lambda: imgpipe.sobel(image, out_dtype="same")),
+    ):
         run()
         start = time.perf_counter()
         for _ in range(5000):

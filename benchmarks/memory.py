@@ -27,6 +27,8 @@ from imgpipe.storage.files import free_temporary_bytes
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.
 JOBS = 16
+# These would widen their results, and so measure files of other sizes.
+ARITHMETIC = ("abs", "add", "sub", "mul", "div", "expr", "laplacian", "sobel", "conv", "conv1d", "project")
 
 
 class Row(NamedTuple):
@@ -50,8 +52,8 @@ def npy(name: str, shape: tuple[int, ...], dtype: str = "uint8") -> str:
 
 
 def suits(stage: Stage, shape: tuple[int, ...]) -> bool:
-    """A mosaic has one channel, and the example of `mix` three. The heavy stages have rows of their own."""
-    if stage.name in ("deconvolve", "nlmeans", "align"):
+    """A mosaic has one channel, and the example of `mix` three. Heavy stages and `project` have rows of their own."""
+    if stage.name in ("deconvolve", "nlmeans", "align", "project"):
         return False
     return stage.name not in (("demosaic", "bayer") if shape[2:] else ("mix",))
 
@@ -108,7 +110,7 @@ def other_options() -> Iterator[Row]:
 def heavy_stages() -> Iterator[Row]:
     """`deconvolve` takes what memory is free, and so has no row."""
     raw = f"{sparse('in.bin', HEIGHT * WIDTH)} --size {WIDTH}x{HEIGHT}"
-    yield Row("nlmeans --search 5, 640 MB raw", f"nlmeans --search 5 {raw} -o out/")
+    yield Row("nlmeans --search 5, 640 MB raw", f"nlmeans --strength 10 --search 5 {raw} -o out/")
     for frames in (256, 1024):
         shear = f"warp --matrix 1,0,0.7,0,0,1,0,0,0,0,1,0 {npy('in.npy', (frames, 1024, 1024), 'uint16')} --layout zyx"
         yield Row(f"a shear of 1024x1024x{frames} uint16", f"{shear} --method linear -o out/", 500, is_timed=True)
@@ -152,7 +154,9 @@ def across_chunks() -> Iterator[Row]:
         frames, side = 96 * scale, 8192 * math.isqrt(scale)
         pages = np.broadcast_to(page, (frames, *page.shape))
         tifffile.imwrite("pages.tif", iter(pages), shape=pages.shape, dtype=page.dtype, compression="zstd")
-        yield _timed(f"median of {frames} compressed TIFF pages", "project --op median pages.tif -o out/")
+        yield _timed(
+            f"median of {frames} compressed TIFF pages", "project --op median pages.tif --compression 0 -o out/"
+        )
         with h5py.File("frames.h5", "w") as file:
             file.create_dataset("data", data=pages, chunks=(1, *page.shape), compression="lzf")
         yield _timed(f"median of {frames} HDF5 chunks, a frame each", "project --op median frames.h5 -o out/")
@@ -160,7 +164,9 @@ def across_chunks() -> Iterator[Row]:
         yield _timed(f"info on Zarr in chunks {frames} deep", "info deep.zarr >/dev/null")
         large = np.tile(page.astype(np.uint8), (side // 1024,) * 2)
         tifffile.imwrite("strips.tif", large, compression="zstd", rowsperstrip=16)
-        yield _timed(f"rotate 90, a compressed {side}x{side} TIFF in strips", "rotate 90 strips.tif -o out/")
+        yield _timed(
+            f"rotate 90, a compressed {side}x{side} TIFF in strips", "rotate 90 strips.tif --compression 0 -o out/"
+        )
         with h5py.File("columns.h5", "w") as file:
             file.create_dataset("data", data=large, chunks=(side, 16), compression="lzf")
         del large
@@ -207,6 +213,7 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
             if words not in row.group:
                 continue
             options = "" if row.arguments.startswith("info") else f"-j {JOBS} -q"
+            options += " --out-dtype same" * (row.arguments.split()[0] in ARITHMETIC)
             seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} {options} 2>/dev/null")
             print(f"{megabytes:5.0f} MB {seconds:6.2f} s  {row.arguments[:100]}", flush=True)
             over += [row.arguments] * (megabytes > row.most_megabytes)

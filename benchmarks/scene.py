@@ -1,9 +1,14 @@
 """Stand-ins for a large photograph, a mask and a measured PSF."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
+
+import imgpipe
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "buildings.bin"
 
@@ -28,3 +33,8 @@ def blobs(side: int) -> np.ndarray:
     """A mask of which a third is set, in smooth objects some 30 pixels across."""
     coarse = np.random.default_rng(0).normal(size=(side // 16, side // 16)).astype(np.float32)
     return (np.asarray(Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)) > 0.35).astype(np.uint8)
+
+
+def in_own_type(chain: str) -> Callable[..., Any]:
+    """Gives a pipeline whose result has its input's type, as the peers' results do. Arithmetic would widen it."""
+    return functools.partial(imgpipe.Pipeline(chain), out_dtype="same")

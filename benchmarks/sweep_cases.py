@@ -11,8 +11,8 @@ import torch
 from cupyx.scipy import ndimage, signal
 from torch.nn import functional
 
-import imgpipe
 from benchmarks.kernel_cases import Run, random
+from benchmarks.scene import in_own_type
 
 _to_type = cupy.ElementwiseKernel("float32 x, float32 top", "T y", "y = min(max(rintf(x), 0.f), top)", "to_type")
 
@@ -71,7 +71,7 @@ class Work(NamedTuple):
             "blur": f"blur --sigma {self.sigma} --radius {size // 2}",
             "pool": f"pool --window {size}x{size} --stride {self.stride} --anchor {size // 2},{size // 2}",
         }[self.stage]
-        pipeline = imgpipe.Pipeline(f"{chain} --border constant")
+        pipeline = in_own_type(f"{chain} --border constant")
         return lambda: self.planar(pipeline(image, layout=self.layout))
 
     def peers(self, image: cupy.ndarray) -> dict[str, Run]:
