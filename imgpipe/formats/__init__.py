@@ -25,7 +25,7 @@ from imgpipe.formats.raw import sidecar
 from imgpipe.formats.scaling import with_scaling
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
-from imgpipe.notes import ignored, note
+from imgpipe.notes import ignored
 from imgpipe.storage.boxes import Mapped
 from imgpipe.storage.files import files_under
 
@@ -134,7 +134,7 @@ def _narrowed(source: Input, options: ReadOptions) -> Input:
         low, high = type_range(narrow).ends
         if values.max() > high or (low and values.min() < low):
             remedy = f"if they fill the high bits, read them as {stored(narrow)} and use depth --to {narrow}"
-            note("too large", f"some values lie outside {narrow}'s {low}..{high}; check --endian, or {remedy}")
+            raise DataError(f"some values lie outside {narrow}'s {low}..{high}; check --endian, or {remedy}")
         return values
 
     return source._replace(values=Mapped(source.values, source.values.dtype, checked))

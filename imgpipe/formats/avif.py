@@ -12,7 +12,7 @@ from imgpipe.formats import colours, pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.containers import boxes
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture
+from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
 from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
@@ -60,6 +60,14 @@ class Avif(WholePicture):
             return "icc", *PHOTOGRAPHIC[:2]
         return (*self.carries, "colour_chunks") if colours.colour_space(output.metadata) else self.carries
 
+    def white_for(self, output: Output) -> int:
+        own = lower_white(output) or super().white_for(output)
+        if output.dtype == np.uint8:
+            return 255
+        if own > 4095:
+            raise UsageError("AVIF holds 8, 10 or 12 bits; end with depth --to uint12, or write .png")
+        return 4095 if own > 1023 else 1023
+
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
 
@@ -67,15 +75,12 @@ class Avif(WholePicture):
         if _by_pillow(output):
             options = {"icc_profile": known.icc, "exif": known.exif, "xmp": known.xmp, "max_threads": output.threads}
             return pillow.saved(frame, "AVIF", quality=quality, speed=_SPEED, **options)
-        bits = 8 if frame.dtype == np.uint8 else max(output.largest_value(frame).bit_length(), 10)
-        if bits not in (8, 10, 12):
-            raise UsageError("AVIF holds 8, 10 or 12 bits; end with depth --to uint12, or write .png")
         primaries, curve = colours.colour_space(known) or (None, None)
         coded = imagecodecs.avif_encode(
             frame,
             quality or _LOSSLESS,
             speed=_SPEED,
-            bitspersample=bits,
+            bitspersample=self.white_for(output).bit_length(),
             primaries=primaries,
             transfer=curve,
             numthreads=output.threads,

@@ -20,7 +20,6 @@ from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import (
     PIXEL_TYPES,
     UINT8,
-    Array,
     DType,
     Narrow,
     PixelType,
@@ -272,16 +271,6 @@ class Output(NamedTuple):
     def largest_possible(self) -> float:
         return type_range(self.pixel_type or self.dtype).high
 
-    def largest_value(self, values: Array) -> int:
-        """What a file of these unsigned values should state as its white."""
-        largest = int(self.largest_possible)
-        stated = self.metadata.maximum
-        if stated and self.pixel_type is None and values.max() > stated:
-            note(
-                "maximum", f"values pass the input's maximum of {stated}, so the file states {largest}; end with clamp"
-            )
-        return stated if stated and self.pixel_type is None and values.max() <= stated else largest
-
 
 class GpuCodec(ABC):
     """Keeps a format's pixels on a GPU. It works in batches, so call it from many threads."""
@@ -329,6 +318,8 @@ class Format(ABC):
     """The fields of `EncodeOptions` that it heeds."""
     picture = False
     """It holds one result, with a colour model and metadata."""
+    is_for_viewing = False
+    """It is made to be shown, by programs that take the top of its type for white."""
     holds_numbers = True
     """The results of arithmetic get a type that holds them. Otherwise they keep the input's, as in a picture."""
     printable = False

@@ -1,16 +1,22 @@
 """Palettes, the colours of channels, and colour spaces, as `Metadata` holds them."""
 
+import struct
+
 import numpy as np
 
+from imgpipe.formats.base import Input, colour_count
 from imgpipe.formats.metadata import Metadata
-from imgpipe.graph.types import UINT8, UINT16, Array
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.colour_spaces import SRGB_CURVE, SRGB_PRIMARIES, UNSPECIFIED, Space, in_srgb, needs_tone_mapping
+from imgpipe.graph.types import CHANNEL, UINT8, UINT16, Array, Box, replaced, white
+from imgpipe.storage.boxes import Derived, Empty, Reader
 
-# Numbers of ITU-T H.273, which PNG, AVIF and JPEG XL share: primaries, and transfer curves.
-SRGB_PRIMARIES, SRGB_CURVE, LINEAR_CURVE, UNSPECIFIED = 1, 13, 8, 2
 SRGB = SRGB_PRIMARIES, SRGB_CURVE
 _CICP = b"cICP"
 # From 8 bits to 16.
 _WIDENING = 257
+# PNG states a gamma and chromaticities in these units.
+_PNG_UNIT = 100_000
 
 
 def ramp_to(colour: bytes) -> bytes:
@@ -51,3 +57,72 @@ def colour_space(known: Metadata) -> tuple[int, int] | None:
     """Its primaries and transfer curve, if it states them for the full range of values."""
     chunk = dict(known.colour_chunks).get(_CICP, b"")
     return (chunk[0], chunk[1]) if chunk[2:] == b"\0\1" else None
+
+
+def space_of(source: Input) -> Space | None:
+    """Gives the colour space of an input's pixels. A colour picture that names none is sRGB, and an array has none."""
+    if not source.format.picture or source.metadata.palette:
+        return None
+    count = colour_count(source.shape.channels, source.has_alpha)
+    is_colour_picture = count == 3 and not source.has_bands and source.type.kind == "u"
+    return stated_space(source.metadata, count) or (Space() if is_colour_picture else None)
+
+
+def stated_space(known: Metadata, channels: int) -> Space | None:
+    """Gives the space that metadata states for so many colour channels, in the order of rank that PNG lays down."""
+    if channels not in (1, 3):
+        return None
+    if (numbers := colour_space(known)) and (named := Space.of_numbers(channels, *numbers)):
+        return named
+    if known.icc:
+        return space if (space := Space.of_profile(known.icc)).channels == channels else None
+    chunks = dict(known.colour_chunks)
+    if known.has_usual_colour or len(chunks.get(b"cHRM", b"")) != 32:
+        return None
+    chromaticities = tuple(number / _PNG_UNIT for number in struct.unpack(">8I", chunks[b"cHRM"]))
+    if np.allclose(chromaticities, Space().chromaticities, atol=1e-3):
+        return None
+    inverse_gamma = int.from_bytes(chunks.get(b"gAMA", b"")) / _PNG_UNIT
+    return Space(channels, b"", chromaticities, 1 / inverse_gamma if inverse_gamma else None)
+
+
+def without_space(known: Metadata) -> Metadata:
+    """Gives the metadata of pixels that have become sRGB, which readers assume where nothing is said."""
+    return known._replace(icc=None, colour_chunks=(), has_usual_colour=False, tone_mapping=b"")
+
+
+def palette_in_srgb(palette: bytes, space: Space) -> bytes:
+    entries = np.frombuffer(palette, UINT16).reshape(-1, 4)
+    return palette_of(np.concatenate([in_srgb(entries[:, :3], space, 65535), entries[:, 3:]], 1))
+
+
+def in_one_space(parts: list[Input]) -> list[Input]:
+    """Converts the parts of a stack to sRGB, unless they all have the same colour space."""
+    spaces = [space_of(part) for part in parts]
+    if len(set(spaces)) == 1:
+        return parts
+    converted = []
+    for part, space in zip(parts, spaces, strict=True):
+        if space and space.hdr:
+            raise needs_tone_mapping(space, "and those of other files of another kind")
+        if space and space.differs_from_srgb:
+            part = part._replace(values=_InSrgb(part.values, space, part.metadata.maximum or white(part.type)))
+        converted.append(part._replace(metadata=without_space(part.metadata)))
+    return converted
+
+
+class _InSrgb(Derived):
+    """Converts colours as they are read. Any channel after those of the space stays."""
+
+    def __init__(self, inner: Reader, space: Space, white: float) -> None:
+        super().__init__(inner, inner.shape, inner.dtype)
+        self._space, self._white = space, white
+
+    def around(self, inner: Reader) -> Reader:
+        return _InSrgb(inner, self._space, self._white)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        values = np.moveaxis(self.inner.read(replaced(box, CHANNEL, (0, self.shape.channels))), CHANNEL, -1)
+        colours, others = np.split(values, [self._space.channels], -1)
+        converted = np.concatenate([in_srgb(colours, self._space, self._white), others], -1)
+        return np.moveaxis(converted, -1, CHANNEL)[:, :, box[CHANNEL]]

@@ -2,7 +2,7 @@
 
 from imgpipe.errors import UsageError, suggest
 from imgpipe.formats import BY_NAME, FORMATS, raw
-from imgpipe.formats.base import Input, extension
+from imgpipe.formats.base import Format, Input, extension
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.notes import note
@@ -44,12 +44,22 @@ def sent_together(shape: Shape, metadata: Metadata) -> Shape:
     return shape.resized(FRAME, 1) if metadata.concatenated else shape
 
 
+def check_results_in_stream(chosen: Format, results: int) -> None:
+    """Refuses to send several results down a stream of pictures or of video, where they would pass for frames."""
+    if results > 1 and (chosen.picture or chosen.is_for_viewing):
+        raise UsageError(
+            f"a {chosen.name.upper()} stream cannot tell {results} results from frames; choose one with --axis, "
+            "combine them with --magnitude, or give -o DIR/ or --format npy"
+        )
+
+
 def for_stream(ext: str, source: Input, shape: Shape, dtype: DType) -> str:
-    """A pipe takes one file, so an inherited picture gives way if it cannot hold the whole result."""
+    """A pipe takes one file, so an inherited picture gives way if it cannot hold the result."""
     chosen = BY_NAME[ext]
-    if not chosen.picture or (
-        shape.results == 1 and not chosen.objection(ext, sent_together(shape, source.metadata), dtype)
-    ):
+    if not chosen.picture:
+        return ext
+    check_results_in_stream(chosen, shape.results)
+    if not chosen.objection(ext, sent_together(shape, source.metadata), dtype):
         return ext
     note("stream", f"{chosen.name.upper()} cannot hold {shape} of {dtype}, so it goes out as .npy; give --format or -o")
     return "npy"

@@ -9,7 +9,7 @@ from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, stretched
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, lower_white, stretched
 
 _BARE, _CONTAINER, _END = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  \r\n\x87\n", b"\xff\xd9"
 _UUIDS = {"exif": b"JpgTiffExif->JP2", "xmp": bytes.fromhex("be7acfcb97a942e89c71999491e3afac")}
@@ -54,11 +54,15 @@ class Jpeg2000(WholePicture):
     def carried(self, output: Output) -> tuple[str, ...]:
         return super().carried(output) if output.ext == "jp2" else ("maximum",)
 
+    def white_for(self, output: Output) -> int:
+        bits = (lower_white(output) or super().white_for(output)).bit_length()
+        return (1 << max(bits, 8 if output.dtype == np.uint8 else 9)) - 1
+
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
 
         frame, quality, is_bare = picture.pixels[0], output.options.quality, output.ext != "jp2"
-        bits = output.largest_value(frame).bit_length() if frame.dtype == np.uint16 else None
+        bits = self.white_for(output).bit_length() if frame.dtype == np.uint16 else None
         decibels = quality and 20 + quality * 3 // 10
         options: dict[str, Any] = {
             "codecformat": "j2k" if is_bare else "jp2",

@@ -9,6 +9,7 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, like
+from imgpipe.graph.colour_spaces import LINEAR_CURVE, SRGB_PRIMARIES, light_of_srgb
 from imgpipe.graph.types import FLOAT32, UINT8, Array, white
 
 _BARE, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
@@ -109,15 +110,14 @@ def _stated_colours(output: Output) -> tuple[int, int] | None:
     """The input's colour space, if this file can state it."""
     space = colours.colour_space(output.metadata)
     if output.options.quality:
-        return space if space == (colours.SRGB_PRIMARIES, colours.LINEAR_CURVE) and output.dtype != UINT8 else None
+        return space if space == (SRGB_PRIMARIES, LINEAR_CURVE) and output.dtype != UINT8 else None
     return space if space and space[0] in jxl_header.PRIMARIES and space[1] in jxl_header.CURVES else None
 
 
 def _linear(frame: Array, curve: int) -> Array:
     """Makes colours linear by sRGB's curve, unless they are so already. Alpha stays."""
-    if curve == colours.LINEAR_CURVE:
+    if curve == LINEAR_CURVE:
         return frame
     count = 3 if frame.shape[2] > 2 else 1
-    values = frame[..., :count].astype(FLOAT32) / white(frame.dtype)
-    light = np.where(values > 0.04045, ((np.maximum(values, 0) + 0.055) / 1.055) ** 2.4, values / 12.92)
+    light = light_of_srgb(frame[..., :count].astype(FLOAT32) / white(frame.dtype))
     return np.concatenate([like(light * white(frame.dtype), frame), frame[..., count:]], 2)

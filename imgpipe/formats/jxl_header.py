@@ -3,7 +3,8 @@
 import struct
 from typing import NamedTuple
 
-from imgpipe.formats.colours import SRGB, SRGB_PRIMARIES
+from imgpipe.formats.colours import SRGB
+from imgpipe.graph.colour_spaces import SRGB_PRIMARIES
 
 _SIGNATURE_BITS = 16
 _READ_BYTES = 1 << 12

@@ -14,7 +14,8 @@ from imgpipe.formats.colours import palette_bytes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import UINT8, Array, stored
+from imgpipe.graph.colour_spaces import Space, in_srgb
+from imgpipe.graph.types import UINT8, Array
 from imgpipe.notes import note
 from imgpipe.storage.boxes import FilledLater, InMemory, Reader
 from imgpipe.storage.files import File, Sink
@@ -143,27 +144,13 @@ class PictureFormat(Format):
         if applicable.palette and not self.has_palette_alpha and palette_bytes(known.palette)[:, 3].min() < 255:
             lost.append("palette's transparency")
         true = known._replace(
+            maximum=None if self.is_for_viewing else known.maximum,
             icc=applicable.icc,
             palette=applicable.palette,
             uncarried=(*known.uncarried, *lost),
             outdated=(*known.outdated, *(["colour profile"] if known.icc and not applicable.icc else [])),
         )
         super().note_losses(output._replace(metadata=true))
-        if self._looks_dark(output):
-            full = stored(output.pixel_type or output.dtype)
-            note(
-                "dark",
-                f"{output.pixel_type} values fill little of this {self.name.upper()}'s {full}, so it looks dark; "
-                f"end with depth --to {full} to scale them, or give --out-dtype {full} to keep them",
-            )
-
-    def _looks_dark(self, output: Output) -> bool:
-        """Whether a viewer would take a far higher value for white."""
-        narrow = output.pixel_type
-        if narrow is None or output.dtype.kind == "b" or output.metadata.palette or not self.is_for_viewing:
-            return False
-        states_white = "maximum" in self.carried(output) and narrow.bits > 8
-        return narrow.bits < 8 * narrow.itemsize and not states_white
 
 
 class WholePicture(PictureFormat, EncodedWhole):
@@ -179,6 +166,15 @@ class WholePicture(PictureFormat, EncodedWhole):
 
     @abstractmethod
     def encode(self, picture: Picture, output: Output) -> bytes: ...
+
+    def white_for(self, output: Output) -> int:
+        """Gives the value that viewers will take for white in this file of unsigned pixels."""
+        return int(np.iinfo(output.dtype).max)
+
+    def as_shown(self, pixels: Array, output: Output) -> Array:
+        """Scales pixels with a lower white than their type's to the file's. Overshoot saturates, and classes stay."""
+        own = lower_white(output)
+        return pixels if own is None or output.metadata.has_classes else rescaled(pixels, own, self.white_for(output))
 
     def read(self, origin: Origin, options: ReadOptions) -> Contents:
         frames = self._pictures(origin, options)
@@ -219,7 +215,7 @@ class WholePicture(PictureFormat, EncodedWhole):
         return False
 
     def write(self, sink: Sink, values: Array, output: Output) -> None:
-        pixels, metadata = layouts.in_layout(values, "nhwc"), self.applicable(output)
+        pixels, metadata = self.as_shown(layouts.in_layout(values, "nhwc"), output), self.applicable(output)
         one_by_one = metadata.concatenated and not isinstance(sink, File)
         for part in pixels[:, None] if one_by_one else [pixels]:
             sink.append(self.encode(Picture(part, output.has_alpha, metadata), output))
@@ -239,10 +235,6 @@ def no_common_palette() -> UsageError:
 
 def note_left_out(what: str) -> None:
     note("left out", f"left out {what}; to filter that, save it as a file of its own")
-
-
-def note_cmyk_profile() -> None:
-    note("cmyk", "CMYK became RGB without its colour profile; for true colours, convert it with that profile first")
 
 
 def oriented(pixels: Array, orientation: int) -> Array:
@@ -285,11 +277,34 @@ def stretched(samples: Array, largest: int) -> Array:
     return ((samples.astype(np.uint16) * 255 + largest // 2) // largest).astype(np.uint8)
 
 
+def lower_white(output: Output) -> int | None:
+    """Gives the white of an output's pixels, if a narrow type or a stated maximum puts that below their type's."""
+    if output.dtype.kind != "u" or output.metadata.palette:
+        return None
+    return int(output.largest_possible) if output.pixel_type else output.metadata.maximum
+
+
+def rescaled(values: Array, old: int, new: int) -> Array:
+    """Takes values of up to 16 bits, on the host or on a GPU, from one white to another."""
+    values = values.clip(0, old)
+    if old == new:
+        return values
+    return ((values.astype(np.uint32) * new + old // 2) // old).astype(values.dtype)
+
+
 def like(values: Array, model: Array) -> Array:
     return (values if model.dtype.kind == "f" else np.rint(values)).astype(model.dtype)
 
 
-def from_cmyk(values: Array, white: float) -> Array:
-    """Any channels after the four inks stay."""
+def inks_of(icc: bytes | None) -> Space | None:
+    """Gives the colour space of a CMYK picture's profile, if it has one that can be used."""
+    space = Space.of_profile(icc or b"")
+    return space if space.channels == 4 and space.differs_from_srgb else None
+
+
+def from_cmyk(values: Array, white: float, inks: Space | None = None) -> Array:
+    """Turns CMYK into sRGB, through the profile of the inks if there is one. Any channels after the four stay."""
+    if inks:
+        return np.concatenate([in_srgb(values[..., :4], inks, white), values[..., 4:]], -1)
     light = white - values[..., :4].astype(np.float64)
     return np.concatenate([like(light[..., :3] * light[..., 3:] / white, values), values[..., 4:]], -1)

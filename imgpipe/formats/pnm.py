@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.errors import DataError
 from imgpipe.formats.base import Output, objection
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, stretched
+from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, lower_white, stretched
 from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.notes import note
 
@@ -59,6 +60,8 @@ class Pnm(WholePicture):
         samples, length = (_plain if header.kind in b"123" else _binary)(header, data[header.length :])
         budget.check(samples[..., 0].size)
         pixels, maximum = np.require(samples, samples.dtype.newbyteorder("="), "A"), None
+        if header.kind not in b"14Ff" and header.largest < np.iinfo(pixels.dtype).max and pixels.max() > header.largest:
+            raise DataError(f"has values past the maximum of {header.largest:.0f} in its header; mend that number")
         if header.kind in b"14":
             pixels = stretched(pixels == 0, 1)
         elif header.kind in b"Ff":
@@ -72,10 +75,13 @@ class Pnm(WholePicture):
         has_alpha = header.kind == b"7" and pixels.shape[3] in (2, 4)
         return Picture(pixels, has_alpha, Metadata(maximum=maximum)), header.length + length
 
+    def white_for(self, output: Output) -> int:
+        return lower_white(output) or super().white_for(output)
+
     def encode(self, picture: Picture, output: Output) -> bytes:
         pixels = picture.pixels
         _, height, width, channels = pixels.shape
-        largest = output.largest_value(pixels) if pixels.dtype.kind == "u" else 0
+        largest = self.white_for(output) if pixels.dtype.kind == "u" else 0
         if pixels.dtype.kind == "b":
             header, pixels = f"P4\n{width} {height}\n", np.packbits(~pixels, 2)
         elif pixels.dtype.kind == "f":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgpipe.errors import UsageError
+from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Input, Output, colour_count, way_without_alpha
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing, usual_siting
@@ -12,6 +12,9 @@ from imgpipe.storage.boxes import Derived, Empty, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.pipes import InOrder, flat_writer
+
+# Frames that are wider or taller than those of standard television are HD.
+_FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576
 
 
 def _item(packing: Packing) -> DType:
@@ -62,7 +65,7 @@ class Sheets(Derived):
                 ..., left * self.dtype.itemsize : right * self.dtype.itemsize
             ]
             items = rows.view(_item(self._packing))
-            self._note_excess(items)
+            self._check_bits(items)
             if items.shape == box_shape(box) and items.dtype.isnative and items.flags.aligned:
                 return items
             values = empty(box_shape(box), self.dtype, "nkchw") if values is None else values
@@ -70,16 +73,15 @@ class Sheets(Derived):
             values[..., y : y + bottom - top, x : x + right - left] = items
         return np.zeros(box_shape(box), self.dtype) if values is None else values
 
-    def _note_excess(self, items: Array) -> None:
+    def _check_bits(self, items: Array) -> None:
         largest = white(pixel_type := self._packing.pixel_type)
         if spare := self._packing.format.spare_bits:
             if np.bitwise_or.reduce(items, None) % (1 << spare):
                 note("low bits", f"left out low bits that are set, which {self._packing.name} has not; check --pix-fmt")
         elif largest < white(self.dtype) and items.max() > largest:
-            note(
-                "too large",
+            raise DataError(
                 f"some values lie past {pixel_type}'s {largest}, so they are not {self._packing.name}; "
-                "check --pix-fmt, which for values in the high bits is p010le or one of 16 bits",
+                "check --pix-fmt, which for values in the high bits is p010le or one of 16 bits"
             )
 
 
@@ -106,6 +108,11 @@ def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -
     return None
 
 
+def matrix_for_players(width: int, height: int) -> str:
+    """Gives the matrix that players take for a video of this size which names none."""
+    return "bt709" if width >= _FIRST_HD_WIDTH or height > _MOST_SD_ROWS else "bt601"
+
+
 def packing_like(source: Input, name: str, shape: Shape, matrix: str | None, range_: str | None) -> Packing:
     own = source.packing or Packing(name, 0, 0)
     if not (source.packing and own.format.is_yuv):
@@ -115,6 +122,18 @@ def packing_like(source: Input, name: str, shape: Shape, matrix: str | None, ran
     are_alike = new.format.is_yuv and (new.format.chroma, new.format.bits) == (own.format.chroma, own.format.bits)
     is_resampled = own.siting is not None and new.format.chroma != own.format.chroma
     return new._replace(apart=own.apart and are_alike, siting=usual_siting(new.format) if is_resampled else own.siting)
+
+
+def for_players(packing: Packing, source: Input, *, has_given_matrix: bool) -> Packing:
+    """Suits a packing to a video that states neither its matrix nor its white.
+
+    YUV keeps its own matrix, and so its values, unless it grows to HD or shrinks from that.
+    """
+    usual, own = matrix_for_players(packing.width, packing.height), source.packing
+    keeps_matrix = own and own.format.is_yuv and matrix_for_players(own.width, own.height) == usual
+    if not (has_given_matrix or keeps_matrix or packing.apart):
+        packing = packing._replace(matrix=usual, range="full" if packing.has_full_range else "limited")
+    return packing._replace(maximum=source.metadata.maximum)
 
 
 def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b"") -> Writer:

@@ -10,6 +10,7 @@ from imgpipe import formats, memory
 from imgpipe.errors import DataError, naming
 from imgpipe.formats.axes import arranged, c_as_channels
 from imgpipe.formats.base import Input, ReadOptions, all_valid, listed
+from imgpipe.formats.colours import in_one_space
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.scaling import PLAIN, as_physical
 from imgpipe.graph.placement import Grid
@@ -84,7 +85,7 @@ def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_op
         grids = {path: part.metadata.grid for path, part in zip(paths, parts, strict=True)}
         check_grids(grids, parts[0].shape, "convert them to .npy")
         parts = _on_one_scale(parts, along)
-        yield _as_channels(parts) if along == "c" else _as_frames(parts, along)
+        yield _as_channels(parts) if along == "c" else _as_frames(in_one_space(parts), along)
 
 
 def check_grids(grids: dict[str, Grid | None], shape: Shape, way_round: str) -> None:

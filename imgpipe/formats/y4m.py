@@ -43,7 +43,7 @@ class Y4m(Format):
     types = ("uint8", "uint16")
     channels = (1, 3)
     encode_options = ("out_pix_fmt",)
-    endless = True
+    endless = is_for_viewing = True
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         if not self.starts(origin.head):
@@ -112,7 +112,8 @@ def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]
         raise DataError(f"has the Y4M colour space {colour[:20]!r}; give ffmpeg -pix_fmt yuv420p, yuv444p or gray")
     name = _NAMES[colour]
     is_full = options.range == "full" if options.range else "XCOLORRANGE=FULL" in tags or options.yuv == "jpeg"
-    matrix = options.yuv or ("jpeg" if is_full else "bt601")
+    usual = sheets.matrix_for_players(int(known["W"]), int(known["H"]))
+    matrix = options.yuv or ("jpeg" if is_full and usual == "bt601" else usual)
     # Grey of the limited range is a video's luma.
     is_luma = bool(options.luma) if PIXEL_FORMATS[name].is_yuv else "XCOLORRANGE=LIMITED" in tags
     packing = Packing(name, int(known["W"]), int(known["H"]), matrix, is_luma, "full" if is_full else "limited")

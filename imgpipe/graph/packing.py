@@ -98,6 +98,8 @@ class Packing(NamedTuple):
     """Where its chroma lies, if a header says so."""
     heeds_siting: bool = False
     """Whether chroma goes from and to those very places. Otherwise it is repeated and averaged, which loses nothing."""
+    maximum: int | None = None
+    """The white of the values to be packed, if they are to be scaled from that to the white of its type."""
 
     @property
     def heeded_siting(self) -> Siting:

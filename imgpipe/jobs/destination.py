@@ -199,6 +199,8 @@ def _destination(
     dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
     ext = _as_named(options, item, _extension(options, item, source, shape, dtype))
     chosen = formats.BY_NAME[ext]
+    if options.streamed:
+        defaults.check_results_in_stream(chosen, shape.results)
     packing = _packing(options, chosen, source, shape, pixel_type, has_alpha)
     each, split = _shape_of_one(options, chosen, shape, is_packed=packing is not None)
     if pixel_type == Narrow("u", 1) and chosen.picture and not chosen.objection(ext, each, np.dtype(bool)):
@@ -316,7 +318,8 @@ def _packing(
     ):
         if value and chosen.one_file_a_channel:
             ignored(f"--{flag}", f"on {name}; leave it out")
-    return sheets.packing_like(source, name, shape, options.yuv, options.range)
+    packing = sheets.packing_like(source, name, shape, options.yuv, options.range)
+    return sheets.for_players(packing, source, has_given_matrix=bool(options.yuv)) if chosen.is_for_viewing else packing
 
 
 def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_packed: bool) -> tuple[Shape, bool]:

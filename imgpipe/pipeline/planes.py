@@ -8,7 +8,9 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.packing import Packing, Siting
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import cubic
 from imgpipe.graph.types import FLOAT32, Array, Shape, X
 from imgpipe.graph.values import Source
@@ -18,6 +20,7 @@ from imgpipe.pipeline.steps import Step
 from imgpipe.stages import kinds, packing
 from imgpipe.stages.declare import Given
 from imgpipe.stages.image import Image
+from imgpipe.stages.rounding import to_pixels
 from imgpipe.storage.boxes import Reader
 
 _REMEDY = "leave out --planes"
@@ -92,10 +95,28 @@ class _PlaneBuilder(Builder):
             image = _shifted(image, chroma.shift_before(luma.linear))
         changes = _CHANGES[step.name](given, chroma) if step.name in _CHANGES else {}
         result = super().applied(step._replace(options={**given, **changes}), image)
+        if not _is_for_colours_too(step):
+            result = self._beside_luma(step, image, result, luma)
         if (result.shape.width, result.shape.height) != chroma.size:
             advice = "add --keep-size, or " if step.name == "rotate" else ""
             raise UsageError(f"its U and V would not fit its Y; {advice}{_REMEDY}")
         return result
+
+    def _beside_luma(self, step: Step, before: Image, filtered: Image, luma: _Outcome) -> Image:
+        """Gives U or V for a step that works on Y alone: neutral for a mask or an edge map, and else as it was."""
+        kept = step.stage.keeps(step.options)
+        # What a stage gives may depend on its operand, but is then no mask and no edge map.
+        gives = None if _operands(step) else step.stage.gives(luma.before, step.options)
+        if gives in (Content.MASK, Content.CLASSES) or (gives is Content.NUMBERS and Keeps.DETAIL not in kept):
+            return filtered.holding(packing.filled(to_pixels(filtered, filtered.pixel_type), self._neutral))
+        if filtered.shape != before.shape:
+            raise UsageError(f"it works on Y alone, and U and V would no longer fit that; {_REMEDY}")
+        return before
+
+    @property
+    def _neutral(self) -> int:
+        """The U and V of grey."""
+        return 1 << (self._packing.format.bits - 1)
 
     def _at_full_size(self, step: Step, plane: Image, luma: _Outcome) -> Image:
         """Applies a step to U or V at the size of Y. With an odd size, their last sample reaches past the frame."""
@@ -111,9 +132,27 @@ class _PlaneBuilder(Builder):
         if kind is kinds.FILL and isinstance(value, tuple):
             return value[self._number] if len(value) == 3 else value
         if kind is kinds.FILL and self._number:
-            return 1 << (self._packing.format.bits - 1)
-        is_row_of_three = kind.is_operand and isinstance(value, np.ndarray) and value.shape == (3,)
-        return kinds.number(value[self._number].item()) if is_row_of_three else value
+            return self._neutral
+        return kinds.number(value[self._number].item()) if kind.is_operand and _is_row_of_three(value) else value
+
+
+def _operands(step: Step) -> list[Any]:
+    given = step.options.items()
+    return [value for name, value in given if step.stage.options[name].kind.is_operand and value is not None]
+
+
+def _is_row_of_three(operand: Any) -> bool:
+    return isinstance(operand, np.ndarray) and operand.shape == (3,)
+
+
+def _is_for_colours_too(step: Step) -> bool:
+    """Tells whether a step leaves a flat area's value as it is, or else has a number of its own for each plane."""
+    operands = _operands(step)
+    if any(map(_is_row_of_three, operands)):
+        return True
+    # Limits leave the scale true, but not a value beyond them.
+    has_limits = step.stage.saturates or any(isinstance(value, int | float) for value in operands)
+    return Keeps.SCALE in step.stage.keeps(step.options) and not has_limits
 
 
 def _has_whole_samples(luma: Shape, own: Packing) -> bool:

@@ -141,6 +141,8 @@ def packed(image: Image, packing: Packing) -> Node:
     With planes, a row instead has the rows of luma that share chroma, and then U and V, side by side.
     """
     form, colours = packing.format, image._replace(alpha=None)
+    if packing.maximum:
+        colours = colours * int(white(packing.pixel_type)) / packing.maximum
     colours = colours.moved(lambda node: in_whole_groups(node, packing))
     if form.is_yuv:
         parts = _yuv(colours, packing)
@@ -150,7 +152,7 @@ def packed(image: Image, packing: Packing) -> Node:
         pixels = to_pixels(join([colours] * copies, CHANNEL), packing.pixel_type)
         parts = {letter: build.pick(pixels, CHANNEL, n, n + 1) for n, letter in enumerate(letters)}
     if packing.has_alpha:
-        parts["a"] = to_pixels(image.alpha, UINT8) if image.alpha else _filled(parts["r"], 255)
+        parts["a"] = to_pixels(image.alpha, UINT8) if image.alpha else filled(parts["r"], 255)
     return _sheet(parts, packing)
 
 
@@ -185,7 +187,8 @@ def _sheet(parts: dict[str, Node], packing: Packing) -> Node:
     return build.join(items, CHANNEL)
 
 
-def _filled(like: Node, value: int) -> Node:
+def filled(like: Node, value: int) -> Node:
+    """Gives one value, in the shape and type of a node."""
     number = build.scalar(value)
     return build.cast(build.apply("max", build.apply("min", like, number), number), like.dtype)
 
@@ -204,7 +207,7 @@ def _yuv(colours: Image, packing: Packing) -> dict[str, Node]:
             else pixels(_real("mul", values, matrix[0].sum()), offsets[0])
         )
         sparse = build.pick(build.pick(luma, Y, 0, luma.shape.height, down), X, 0, luma.shape.width, across)
-        return {"y": luma} | dict.fromkeys("uv", _filled(sparse, offsets[1]))
+        return {"y": luma} | dict.fromkeys("uv", filled(sparse, offsets[1]))
     means = chroma_means(values, packing)
     return {
         letter: pixels(_weighed([build.pick(node, CHANNEL, n, n + 1) for n in range(3)], row), offset)

@@ -50,7 +50,6 @@ def test_the_advice_in_an_error(command, typed, words, mended):
 @pytest.mark.parametrize(
     ("typed", "words", "mended"),
     [
-        (f"convert {TEN_BITS} -o a.png", "depth", f"depth --to uint16 {TEN_BITS} -o a.png"),
         ("conv --kernel psf.npy stack.tif -o out/", "3-D", None),
         (
             "sub --with '(four.h5 | project)' stack.tif -o a.npy",

@@ -28,8 +28,6 @@ def _inputs(_in_empty_folder):
     picture.save("in.jpg")
     picture.save("profile.png", icc_profile=profile)
     picture.convert("RGBA").save("rgba.png")
-    picture.convert("CMYK").save("cmyk.jpg", icc_profile=profile)
-    picture.convert("CMYK").save("cmyk.tif", icc_profile=profile)
     picture.save("stereo.jpg", "MPO", save_all=True, append_images=[picture])
     for name, tag, value in (("credited.jpg", 33432, "Copyright"), ("turned.jpg", 274, 3)):
         exif = Image.Exif()
@@ -38,7 +36,6 @@ def _inputs(_in_empty_folder):
     tifffile.imwrite("mosaic.tif", rgb[..., 0], photometric="cfa")
     tifffile.imwrite("masked.tif", rgb)
     tifffile.imwrite("masked.tif", rgb[..., 0] > 99, append=True, subfiletype=4, photometric="mask")
-    Path("twelve.pgm").write_bytes(b"P5 1 1 4095 \1\2")
     Path("footer.csv").write_text("1,2,3\n4,5,6\nExported by the logger\n")
 
 
@@ -65,18 +62,14 @@ def _inputs(_in_empty_folder):
         ("abs in.png -o o/a.yuv", ".yuv promises"),
         (f"abs {RAW} -o o/a.f32", "--out-dtype float32"),
         (f"abs {RAW} --format raw -o o/a.mp4", ".mp4"),
-        ("sobel in.png", "as .npy"),
         ("pool --window 2 in.png -o o/", "2x2"),
         ("add --with rgba.png in.png -o o/", "alpha of rgba.png"),
         ("abs stereo.jpg -o o/", "stereo"),
         ("abs masked.tif -o o/a.png", "missing pixels"),
         ("gray profile.png -o o/", "colour profile"),
-        ("abs cmyk.jpg -o o/", "profile"),
-        ("abs cmyk.tif -o o/", "profile"),
         ("abs mosaic.tif -o o/", "demosaic"),
         ("abs credited.jpg -o o/a.bmp", "EXIF"),
         ("abs profile.png -o o/a.bmp", "colour profile"),
-        ("abs twelve.pgm -o o/a.png", "4095"),
         ("abs footer.csv -o o/", "line 3"),
     ],
 )

@@ -43,10 +43,7 @@ def test_aspect_and_range_are_as_ffmpeg_writes_them(command, tool, tags, ours, f
         ("It", (16, 12), "blur", "interlaced"),
         ("It", (16, 12), "gamma --power 2", None),
         ("Ip", (16, 12), "blur", None),
-        ("Ip", (1280, 4), "gamma --power 2", "BT.601"),
-        ("Ip", (1278, 4), "gamma --power 2", None),
-        ("Ip", (1280, 4), "gamma --power 2 --yuv bt601", None),
-        ("Ip", (1280, 4), "blur", None),
+        ("Ip", (1280, 4), "gamma --power 2", None),
     ],
 )
 def test_a_guess_that_changes_the_result_gets_a_note(command, tags, size, arguments, words):
@@ -55,10 +52,16 @@ def test_a_guess_that_changes_the_result_gets_a_note(command, tags, size, argume
     assert [words in note for note in notes] == ([True] if words else [])
 
 
-@pytest.mark.parametrize(("value", "count"), [(1023, 0), (1024, 1)])
-def test_values_past_ten_bits_get_a_note(command, value, count):
+def test_raw_hd_video_that_is_taken_for_bt601_gets_a_note(command):
+    Path("in.yuv").write_bytes(bytes(1280 * 6))
+    arguments = "gamma --power 2 in.yuv --size 1280x4 --pix-fmt yuv420p -o out.yuv"
+    assert "BT.601" in command(arguments).notes[0] and not command(f"{arguments} --yuv bt601").notes
+
+
+@pytest.mark.parametrize(("value", "status"), [(1023, 0), (1024, 1)])
+def test_values_past_ten_bits_are_refused(command, value, status):
     np.array([value, *range(11)], "<u2").tofile("in.raw")
-    assert len(command("convert in.raw --size 4x3 --pix-fmt gray10le -o out.npy").notes) == count
+    assert not command("convert in.raw --size 4x3 --pix-fmt gray10le -o out.npy", status).notes
 
 
 @pytest.mark.parametrize("kernel", ["1,1,1,1,1", "0.1,0.2,0.3,0.2,0.2"])
@@ -194,7 +197,6 @@ def test_p010_and_bt2020_are_those_of_ffmpeg(command, device, tool):
         ("crop 0 0 1 1", False),
         ("pad 0 0 3 1", False),
         ("flip --axis y", False),
-        ("resize 16x6", False),
         ("transpose", False),
     ],
 )

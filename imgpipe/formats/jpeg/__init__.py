@@ -19,7 +19,8 @@ from imgpipe.formats.picture import (
     Picture,
     WholePicture,
     cut_short,
-    note_cmyk_profile,
+    from_cmyk,
+    inks_of,
     note_left_out,
 )
 from imgpipe.storage.boxes import GpuMemory
@@ -64,7 +65,9 @@ class Jpeg(WholePicture):
             info, is_cmyk, fill, coded = image.info, image.mode == "CMYK", None, None
             if is_cmyk and bits > 8:
                 raise ValueError(f"CMYK of {bits} bits")
-            if end is None or is_cmyk:  # only Pillow tells a lost end marker from lost pixels, and knows Adobe's inks
+            if is_cmyk and (inks := inks_of(info.get("icc_profile"))):
+                pixels = from_cmyk(pillow.pixels_of(image, "CMYK"), 255, inks)
+            elif end is None or is_cmyk:  # only Pillow tells a lost end marker from lost pixels, and knows Adobe's inks
                 pixels = pillow.pixels_of(image)
             else:
                 pixels = np.empty((image.height, image.width, image.layers), np.uint16 if bits > 8 else np.uint8)
@@ -115,8 +118,6 @@ def _opened(data: memoryview) -> Any:
 
 
 def _metadata(info: dict[Any, Any], bits: int, *, is_cmyk: bool) -> Metadata:
-    if is_cmyk and info.get("icc_profile"):
-        note_cmyk_profile()
     return Metadata(
         lossy=True,
         icc=None if is_cmyk else info.get("icc_profile"),

@@ -82,6 +82,8 @@ class GpuJpeg(GpuCodec):
         return _Gathered(self, sink, output)
 
     def file_of(self, frame: Array, output: Output) -> bytes:
+        with self.memory.stream():
+            frame = self.format.as_shown(frame, output)
         stream = self._encoded(settings(output), frame)
         parts = encoded(self.memory.on_host(frame), output) if stream is None else [memoryview(stream)]
         return segments.with_metadata(self.format.applicable(output), *parts)

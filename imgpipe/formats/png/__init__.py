@@ -1,7 +1,7 @@
 """PNG and APNG."""
 
 from imgpipe.formats.base import Output
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture
+from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
 from imgpipe.formats.timing import timed
 
 
@@ -27,7 +27,8 @@ class Png(WholePicture):
     def encode(self, picture: Picture, output: Output) -> bytes:
         from imgpipe.formats.png.write import write_png
 
-        return write_png(timed(picture, output), output.options.compression, output.threads)
+        significant_bits = 0 if output.metadata.has_classes else (lower_white(output) or 0).bit_length()
+        return write_png(timed(picture, output), output.options.compression, output.threads, significant_bits)
 
 
 FORMAT = Png()

@@ -19,12 +19,15 @@ _CHUNK_BYTES = 1 << 30
 _LONGEST_DELAY = 65535
 
 
-def write_png(picture: Picture, compression: int | None, threads: int) -> bytes:
+def write_png(picture: Picture, compression: int | None, threads: int, significant_bits: int = 0) -> bytes:
+    """Gives the file. `significant_bits` is the depth that its pixels were scaled up from, if they were."""
     pixels, metadata = picture.pixels, picture.metadata
     count, height, width, channels = pixels.shape
     pixels, bits = (np.packbits(pixels, 2), 1) if pixels.dtype.kind == "b" else (pixels, 8 * pixels.itemsize)
     colour_type = _PALETTE if metadata.palette else _COLOUR_TYPES[channels]
     parts = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, colour_type))]
+    if 0 < significant_bits < bits:
+        parts += chunk(b"sBIT", bytes([significant_bits] * channels))
     parts += _descriptions(metadata)
     if count > 1:
         parts += chunk(b"acTL", struct.pack(">II", count, metadata.plays))

@@ -7,8 +7,9 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from imgpipe.errors import DataError
 from imgpipe.formats.colours import palette_of
-from imgpipe.formats.picture import from_cmyk, like, stretched
+from imgpipe.formats.picture import from_cmyk, inks_of, like, stretched
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.types import CHANNEL, UINT8, UINT16, Array, Box, replaced
 from imgpipe.storage.boxes import Empty, Mapped, Reader
 
@@ -41,23 +42,24 @@ def true_pixels(page: Any, samples: Reader, *, as_numbers: bool) -> Reader:
     if as_numbers and has_numbers(page):
         return Mapped(samples, UINT8, lambda bits: bits.astype(UINT8)) if samples.dtype.kind == "b" else samples
     probe = np.zeros((1, 1, 1, samples.shape.channels), samples.dtype)
-    pixel = _converted(page, probe)
-    return samples if pixel is probe else _Converted(page, samples, pixel)
+    inks = inks_of(page.iccprofile) if page.photometric == PHOTOMETRIC.SEPARATED else None
+    pixel = _converted(page, probe, inks)
+    return samples if pixel is probe else _Converted(page, samples, pixel, inks)
 
 
 class _Converted(Reader):
-    def __init__(self, page: Any, samples: Reader, pixel: Array) -> None:
+    def __init__(self, page: Any, samples: Reader, pixel: Array, inks: Space | None) -> None:
         self._page, self._samples, self.grain = page, samples, samples.grain
-        self.chunking = samples.chunking
+        self.chunking, self._inks = samples.chunking, inks
         self.shape, self.dtype = samples.shape.resized(CHANNEL, pixel.shape[3]), pixel.dtype
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         samples = self._samples.read(replaced(box, CHANNEL, (0, self._samples.shape.channels)))
-        pixels = _converted(self._page, layouts.in_layout(samples, "nhwc"))
+        pixels = _converted(self._page, layouts.in_layout(samples, "nhwc"), self._inks)
         return layouts.five_axes(pixels, "nhwc")[:, :, box[CHANNEL]]
 
 
-def _converted(page: Any, values: Array) -> Array:
+def _converted(page: Any, values: Array, inks: Space | None) -> Array:
     """`values` is (N, H, W, C), and comes back itself if it is the pixels already."""
     colours = values.shape[3] - len(page.extrasamples)
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
@@ -70,7 +72,7 @@ def _converted(page: Any, values: Array) -> Array:
     if page.photometric == PHOTOMETRIC.MINISWHITE and "PhotometricInterpretation" in page.tags:
         values = np.concatenate([white - values[..., :colours], values[..., colours:]], 3)
     elif page.photometric == PHOTOMETRIC.SEPARATED and colours == 4:
-        values = from_cmyk(values, white)
+        values = from_cmyk(values, white, inks)
     elif page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEGS:
         luma, blue, red = np.moveaxis(values[..., :3] - np.array([0, white + 1, white + 1]) / 2, 3, 0)
         rgb = np.stack([luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue], 3)

@@ -23,7 +23,6 @@ from imgpipe.formats.picture import (
     Contents,
     cut_short,
     different_sizes,
-    note_cmyk_profile,
     note_left_out,
     oriented,
     oriented_sizes,
@@ -283,8 +282,6 @@ def _with_palette(known: Metadata, page: Any, *, as_numbers: bool) -> Metadata:
 
 def _metadata(tiff: Any, page: Any, series: Series) -> Metadata:
     is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED
-    if is_cmyk and page.iccprofile:
-        note_cmyk_profile()
     if page.photometric == PHOTOMETRIC.CFA:
         note("mosaic", "this is a sensor's mosaic, whose colours a filter mixes; demosaic it first")
     found, orientation = stacks.described(tiff, page, series), _orientation(page)
