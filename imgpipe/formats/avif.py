@@ -73,7 +73,12 @@ class Avif(WholePicture):
 
         frame, known, quality = picture.pixels[0], picture.metadata, output.options.quality
         if _by_pillow(output):
-            options = {"icc_profile": known.icc, "exif": known.exif, "xmp": known.xmp, "max_threads": output.threads}
+            options = {
+                "icc_profile": known.icc,
+                "exif": _exif_of(known),
+                "xmp": known.xmp,
+                "max_threads": output.threads,
+            }
             return pillow.saved(frame, "AVIF", quality=quality, speed=_SPEED, **options)
         primaries, curve = colours.colour_space(known) or (None, None)
         coded = imagecodecs.avif_encode(
@@ -102,6 +107,13 @@ def _opened(data: memoryview) -> tuple[Any, memoryview]:
     image = AvifImageFile(pillow.as_file(without_exif))
     pillow.note_damaged("EXIF")
     return image, without_exif
+
+
+def _exif_of(known: Metadata) -> bytes | None:
+    """Gives the EXIF without its orientation. To take that out, Pillow would write all text anew, in ASCII."""
+    from imgpipe.formats.photo import exif
+
+    return exif.parsed(known.exif).keeping(lambda _, tag, entry: None if tag == exif.ORIENTATION else entry).packed()
 
 
 def _by_pillow(output: Output) -> bool:

@@ -264,9 +264,8 @@ def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_uprig
 
         holder = Image.Image()
         holder.info = given
-        exif = holder.getexif()
-        orientation = 1 if is_upright else exif.get(ORIENTATION_TAG, 1)
-        metadata = photo.described(metadata, exif, given.get("xmp"))
+        orientation = 1 if is_upright else holder.getexif().get(ORIENTATION_TAG, 1)
+        metadata = photo.described(metadata, photo.exif.parsed(given.get("exif"), photo.DESCRIPTIVE), given.get("xmp"))
     dpi = metadata.dpi and (float(metadata.dpi[0]), float(metadata.dpi[1]))
     metadata = oriented_sizes(metadata._replace(dpi=dpi), orientation)
     return Picture(oriented(pixels, orientation), pixels.shape[3] in (2, 4), metadata, orientation=orientation)

@@ -121,8 +121,6 @@ def test_from_every_format_into_every_other(command, photo, tags, ext):
         for output, found in zip(outputs, tags(*outputs), strict=True):
             holds_iptc = {ext, output.split(".")[1]} <= {"jpg", "png", "tif"}
             credits = {key: value for key, value in CREDITS.items() if holds_iptc or "IPTC" not in key}
-            if output.endswith("avif"):  # Pillow writes its EXIF anew, in ASCII
-                found |= {key: value for key, value in credits.items() if "?" in str(found[key])}
             assert "ExifTool:Warning" not in found, output
             if choice == "safe":
                 assert described(found) == credits, output

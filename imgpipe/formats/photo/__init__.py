@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.photo import allowed, exif, iptc, safe, stale, xmp
@@ -29,13 +29,7 @@ _UPRIGHT = exif.Entry(exif.SHORT, b"\1\0")
 _POSITION = r"(?i)GPS|^(?:Latitude|Longi?tude)$"
 
 
-def described(metadata: Metadata, by_pillow: Any, packet: bytes | str | None) -> Metadata:
-    """Adds the XMP, and the block that Pillow's `Exif` was loaded from: Pillow would write its text in ASCII."""
-    block = by_pillow.fp.getvalue() if hasattr(by_pillow, "fp") else None
-    return with_descriptions(metadata, exif.parsed(block, DESCRIPTIVE), packet)
-
-
-def with_descriptions(metadata: Metadata, found: exif.Exif, packet: bytes | str | None) -> Metadata:
+def described(metadata: Metadata, found: exif.Exif, packet: bytes | str | None) -> Metadata:
     """Adds an input's EXIF and XMP, for pixels that are upright. Only `for_output` makes them fit to be written."""
     block = found._replace(tags=found.tags | {exif.ORIENTATION: _UPRIGHT}).packed()
     return metadata._replace(exif=block, xmp=(packet.encode() if isinstance(packet, str) else packet) or None)

@@ -28,7 +28,7 @@ def described(metadata: Metadata, page: Any, file: File) -> Metadata:
         found = directories.first(page.offset, photo.DESCRIPTIVE)
         if page.is_imagej or page.is_ome or page.is_shaped:
             found.tags.pop(_DESCRIPTION, None)
-    return photo.with_descriptions(metadata, found, content(XMP))._replace(iptc=content(IPTC))
+    return photo.described(metadata, found, content(XMP))._replace(iptc=content(IPTC))
 
 
 def options_for(known: Metadata, *, has_description: bool) -> dict[str, Any]:
