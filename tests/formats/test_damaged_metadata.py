@@ -115,7 +115,7 @@ def test_damaged_metadata_leaves_the_pixels(command, place):
         Path("in").write_bytes(file_with(data))
         command("run 'flip | flip | pad 0 1 0 0' in -o out.png")
         with Image.open("out.png") as result:
-            np.testing.assert_array_equal(np.asarray(result)[:, :-1], np.load("expected.npy"))
+            np.testing.assert_array_equal(np.asarray(result.convert("RGB"))[:, :-1], np.load("expected.npy"))
 
 
 def test_a_damaged_segment_of_a_jpeg_leaves_the_others(command):
