@@ -7,6 +7,7 @@ import numpy as np
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.palettes import are_greys, as_grey
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
 from imgpipe.graph.types import Array
 
@@ -39,7 +40,12 @@ class Bmp(WholePicture):
                 raise cut_short()
             has_palette = budget.wants_index and image.mode in ("P", "L", "1")
             pixels, palette = pillow.index_of(image) if has_palette else (_pixels(image, data[:length]), b"")
-            return upright(pixels[None], Metadata(dpi=image.info.get("dpi"), palette=palette), {}), length
+            had_palette = image.mode == "P" and not has_palette
+            # Of two colours, only black and then white count as grey, as in other decoders.
+            is_grey = had_palette and len(table := bytes(image.getpalette() or ())) > 6 and are_greys(table)
+            known = Metadata(dpi=image.info.get("dpi"), palette=palette, has_classes=has_palette)
+            pixels = as_grey(pixels) if is_grey else pixels
+            return upright(pixels[None], known._replace(had_palette=had_palette), {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         return pillow.saved(picture.pixels[0], "BMP", picture.metadata.palette, dpi=picture.metadata.dpi)

@@ -60,8 +60,12 @@ class Budget(NamedTuple):
     max_pixels: int | None
     spent: int = 0
     copies: float = Format.copies
-    wants_index: bool = False
-    """Whether a palette picture is to be decoded to its class numbers."""
+    palette: str | None = None
+    """What a palette picture is to be decoded to, if that was asked for: its colours, or its index of classes."""
+
+    @property
+    def wants_index(self) -> bool:
+        return self.palette == "index"
 
     def check(self, pixels: int) -> None:
         self.check_limit(pixels)
@@ -190,7 +194,7 @@ class WholePicture(PictureFormat, EncodedWhole):
 
     def _pictures(self, origin: Origin, options: ReadOptions) -> list[Picture]:
         rest = memoryview(origin.data(limits.PICTURE_BYTES))
-        budget = Budget(len(rest), options.max_pixels, copies=self.copies, wants_index=options.palette == "index")
+        budget = Budget(len(rest), options.max_pixels, copies=self.copies, palette=options.palette)
         frames: list[Picture] = []
         while not frames or self._goes_on(bytes(rest[:HEAD_BYTES])):
             picture, length = self.decode(rest, budget)

@@ -110,7 +110,17 @@ def test_labels_in_python(device):
 
 @pytest.mark.parametrize(
     "target",
-    ["l.tif", "l.ome.tif", "l.h5", "l.zarr", "l.ome.zarr", "l.fits", "l.bin --sidecar", "l.tif --metadata none"],
+    [
+        "l.tif",
+        "l.ome.tif",
+        "l.h5",
+        "l.zarr",
+        "l.ome.zarr",
+        "l.fits",
+        "l.bin --sidecar",
+        "l.tif --metadata none",
+        "l.png --out-dtype uint16",
+    ],
 )
 def test_a_file_remembers_that_it_holds_labels(command, target):
     np.save("in.npy", CLASSES[0])
@@ -157,7 +167,7 @@ def save_palette(path, palette=PALETTE, **options):
     picture.save(path, optimize=False, **options)
 
 
-@pytest.mark.parametrize("ext", ["png", "gif", "tif"])
+@pytest.mark.parametrize("ext", ["png", "gif", "bmp", "tif"])
 def test_a_grey_palette_is_grey(command, ext):
     save_palette(f"in.{ext}", PALETTE[:, :1].repeat(3, 1))
     command(f"convert in.{ext} -o out.npy")
@@ -171,7 +181,7 @@ def test_a_grey_palette_keeps_its_transparency(command):
 
 
 @pytest.mark.parametrize("new", ["png", "gif", "bmp", "tif"])
-@pytest.mark.parametrize("old", ["png", "gif", "tif"])
+@pytest.mark.parametrize("old", ["png", "gif", "bmp", "tif"])
 def test_a_palette_stays_through_moves(command, device, old, new):
     save_palette(f"in.{old}")
     command(f"run 'crop 4 0 0 0 | rotate 90 | resize 200% --method nearest' in.{old} -o out.{new} --strict")
@@ -193,3 +203,14 @@ def test_a_palette_picture_shows_what_its_colours_give(command, chain, ext, tran
     colours = np.load("out.npy")
     assert colours.shape[2] >= 3
     np.testing.assert_array_equal(Image.open(f"out.{ext}").convert("RGBA"[: colours.shape[2]]), colours)
+
+
+@pytest.mark.parametrize("new", ["png", "tif"])
+@pytest.mark.parametrize("old", ["png", "gif", "bmp", "tif"])
+def test_a_palette_that_was_read_as_an_index_stays_one(command, old, new):
+    save_palette(f"in.{old}")
+    command(f"resize 200% in.{old} --palette index -o large.{new} --strict")
+    command(f"resize 50% large.{new} -o numbers.npy")
+    command(f"convert large.{new} --palette colours -o colours.npy --strict")
+    np.testing.assert_array_equal(np.load("numbers.npy"), CLASSES[0])
+    np.testing.assert_array_equal(np.load("colours.npy")[::2, ::2], PALETTE[CLASSES[0]])

@@ -61,7 +61,7 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
     files = (_plain_file(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
     has_palette, has_classes = header[9] == _PALETTE, PNG_CLASSES in first
     is_grey = has_palette and are_greys(first[b"PLTE"])
-    if has_palette and (budget.wants_index or (has_classes and len(frames) == 1)):
+    if has_palette and (budget.wants_index or (has_classes and not budget.palette and len(frames) == 1)):
         if len(frames) > 1:
             raise no_common_palette()
         (pixels, classes), fill = _as_index(next(files)), None

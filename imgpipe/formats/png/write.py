@@ -9,6 +9,7 @@ import numpy as np
 from imgpipe.formats import photoshop
 from imgpipe.formats.colours import palette_bytes
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.palettes import PNG_CLASSES
 from imgpipe.formats.picture import Picture
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk
 from imgpipe.formats.png.deflate import deflated
@@ -50,6 +51,8 @@ def _delay(milliseconds: float) -> tuple[int, int]:
 def _descriptions(metadata: Metadata) -> list[bytes | memoryview]:
     """The chunks that come before the pixels."""
     parts: list[bytes | memoryview] = []
+    if metadata.has_classes:
+        parts += chunk(PNG_CLASSES, b"")
     if metadata.icc:
         parts += chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
     for kind, content in (*metadata.colour_chunks, *metadata.texts):
