@@ -12,7 +12,7 @@ from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.graph.values import Source
 from imgpipe.pipeline import classes, psfs
 from imgpipe.pipeline.operands import Operands
-from imgpipe.pipeline.steps import INPUT, Branch, Step
+from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, fills, kinds, scaling
 from imgpipe.stages.declare import Given
@@ -96,6 +96,8 @@ class Builder:
             return value
         if not isinstance(value, Branch):
             operands = self._operands.for_maps if is_map else self._operands
+            if isinstance(value, OperandFile) and partner.alpha is None and not is_map:
+                operands.check_opaque(value.path)
             return operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
         start: Image | float = partner
         if value.start is not None:
@@ -134,9 +136,8 @@ def after_operand(result: Image, image: Image, operand: Image) -> Image:
             result = result._replace(placement=result.placement.picking(name, image.shape.frames, None))
     if operand.has_guessed_channels and operand.shape[CHANNEL] > image.shape[CHANNEL]:
         count = operand.shape.channels
-        notes.note(
-            "guessed channels",
-            f"took the operand's first axis for {count} channels; if they are frames, give --layout nhw",
+        raise UsageError(
+            f"the operand's first axis may be {count} channels or {count} frames; give --layout chw or --layout nhw"
         )
     if not _share_a_grid(image, operand):
         raise UsageError(

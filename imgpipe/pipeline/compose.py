@@ -20,7 +20,7 @@ from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.marking import Marking, with_marks
-from imgpipe.pipeline.operands import Operands
+from imgpipe.pipeline.operands import Operands, voxel_of
 from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
@@ -91,6 +91,7 @@ class Reading(NamedTuple):
     is_placed: bool = False
     has_classes: bool = False
     scaling: Scaling = ()
+    voxel: tuple[float, float, float] = (1, 1, 1)
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -110,6 +111,7 @@ class Reading(NamedTuple):
             bool(known.geo or known.fits),
             known.has_classes,
             known.scaling,
+            voxel_of(known),
         )
 
 
@@ -222,6 +224,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         is_placed=reading.is_placed,
         content=Content.CLASSES if reading.has_classes else Content.PICTURE,
         scaling=reading.scaling,
+        input_voxel=reading.voxel,
     )
     if isinstance(wanted.pixel_type, np.dtype) and not is_integer(wanted.pixel_type):
         image = image._replace(precision=max(image.precision, precision_for(wanted.pixel_type)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import weakref
 from collections.abc import Callable
@@ -14,16 +15,18 @@ from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.formats.kernels import is_masked_array
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.units import Spacing
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.content import Content
-from imgpipe.graph.types import UINT8, Range, Shape
+from imgpipe.graph.types import CHANNEL, UINT8, Range, Shape, white
 from imgpipe.graph.values import Source
 from imgpipe.notes import Note
 from imgpipe.pipeline.steps import OperandFile
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import missing
+from imgpipe.stages.holes import is_hidden
 from imgpipe.stages.image import Image
 from imgpipe.stages.packing import unpacked
 from imgpipe.storage.boxes import InMemory, Reader
@@ -72,8 +75,9 @@ class Operands:
         data[source := build.source(opened.values.shape, opened.values.dtype)] = opened.values
         image = unpacked(source, opened.packing) if opened.packing else Image.of(source, opened.pixel_type).numeric()
         if opened.has_alpha:
-            notes.note("operand alpha", f"the alpha of {value.path} is not used; drop it first with --alpha drop")
-            image = alphas.split(image)._replace(alpha=None)
+            image = alphas.split(image)
+            assert image.alpha is not None
+            image = missing.zeroed(image._replace(alpha=None), is_hidden(image.alpha))
         image = image._replace(
             axes=known.axes,
             grid=known.grid,
@@ -81,11 +85,25 @@ class Operands:
             has_bands=opened.has_bands,
             content=Content.CLASSES if known.has_classes else Content.PICTURE,
             scaling=known.scaling,
+            input_voxel=voxel_of(known),
         )
         if opened.mask is None:
             return missing.marked_by_value(image, known.nodata)
         data[mask := build.source(opened.mask.shape, opened.mask.dtype)] = opened.mask
         return missing.marked_by_mask(image, mask)
+
+    def check_opaque(self, path: str) -> None:
+        """Refuses a file with transparent pixels, for an image that has no alpha to say what they would mean."""
+        opened = self._opened(path)
+        if not opened.has_alpha:
+            return
+        opaque = opened.metadata.maximum or white(opened.pixel_type or opened.values.dtype)
+        for box, part in scanned(opened.values):
+            if box[CHANNEL].stop == opened.shape.channels and (part[:, :, -1] < opaque).any():
+                raise UsageError(
+                    f"{path} is partly transparent, and an operand's alpha is not used; "
+                    "to take its colours as they are, first convert it with --alpha drop"
+                )
 
     def marking(self, paths: list[str]) -> Metadata:
         """The metadata of the first of these operands that says how it marks missing pixels."""
@@ -133,6 +151,22 @@ class _Maps(Operands):
             if self._in_doubt.layout is None:
                 raise
         return self._in_doubt.image(value, partner, data)
+
+
+def voxel_of(known: Metadata) -> tuple[float, float, float]:
+    """Gives the proportions of a stack's voxels. A side that its file does not state as it does X is as long as X."""
+    steps = dict(known.steps)
+    if "z" not in dict(known.axes) or "x" not in steps:
+        return 1, 1, 1
+    across = steps["x"]
+
+    def in_pixels(step: Spacing) -> float:
+        size, pixel = (
+            (step.size, across.size) if step.unit == across.unit else (step.length_in("m"), across.length_in("m"))
+        )
+        return size / pixel if pixel and 0 < size / pixel < math.inf else 1
+
+    return 1, in_pixels(steps.get("y", across)), in_pixels(steps.get("z", across))
 
 
 def known_range(values: Reader) -> Range | None:

@@ -141,7 +141,7 @@ def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
 
 
 def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
-    """Adds the defaults to the options that were given, and gives a note for any that has no effect."""
+    """Adds defaults, and what the given options imply. It gives a note for any option that has no effect."""
     options = {
         name: parsed.get(name, None if option.for_classes else option.default) for name, option in stage.options.items()
     }
@@ -151,8 +151,13 @@ def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
             raise UsageError(f"{stage.name} needs {missing}, as in: {stage.name} {stage.example}")
     for name, option in stage.options.items():
         is_given = name in parsed and options[name] is not False
-        if is_given and option.effective and not option.effective.when(options):
-            notes.ignored(f"{stage.name} {option.flag}", option.effective.otherwise)
+        if not is_given or not option.effective or option.effective.when(options):
+            continue
+        when, otherwise, implies = option.effective
+        if implies and implies[0] not in parsed and when(options | dict([implies])):
+            options.update([implies])
+        else:
+            notes.ignored(f"{stage.name} {option.flag}", otherwise)
     alpha = options.pop("alpha")
     return Step(stage.name, options, alpha, ())
 

@@ -9,7 +9,6 @@ from imgpipe.graph import build
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Y
-from imgpipe.notes import note
 from imgpipe.stages.image import Image
 
 # The sizes of all slower axes together, of one axis, and of all faster ones together.
@@ -95,19 +94,12 @@ def _long(axes: FrameAxes) -> FrameAxes:
 
 
 def _pair_up_as_they_are(ours: FrameAxes, theirs: FrameAxes) -> bool:
-    """Programs often call the one axis of a plain stack Z or T at random."""
+    """Tells whether frames go one by one. Programs often call the one axis of a plain stack Z or T at random."""
     ours, theirs = _long(ours), _long(theirs)
     if len(ours) != 1 or len(theirs) != 1 or ours == theirs:
         return ours == theirs
     ((our_name, our_size),), ((their_name, their_size),) = ours, theirs
-    if our_size != their_size or "c" in (our_name, their_name):
-        return False
-    note(
-        "axes",
-        f"paired the operand's {their_name.upper()} axis with the input's {our_name.upper()}, which is as long; "
-        "give both the same axis to hide this note",
-    )
-    return True
+    return our_size == their_size and "c" not in (our_name, their_name)
 
 
 def _joint_axes(ours: FrameAxes, theirs: FrameAxes) -> FrameAxes:

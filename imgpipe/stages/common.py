@@ -8,9 +8,17 @@ from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 
 Axis = Annotated[Literal["x", "y", "both"], "Along rows (x), along columns (y), or both."]
-Border = Annotated[str, kinds.BORDER, "What lies outside: constant, replicate, reflect, symmetric, wrap or valid."]
-FOR_CONSTANT = Effective(lambda given: given["border"] == "constant", "without --border constant")
-Fill = Annotated[Fills, kinds.FILL, FOR_CONSTANT, "The fill of border constant: one number, or one for each channel."]
+OUTSIDE = "What lies outside: constant, replicate, reflect, symmetric, wrap or valid."
+Border = Annotated[str, kinds.BORDER, OUTSIDE]
+FOR_CONSTANT = Effective(
+    lambda given: given["border"] == "constant", "without --border constant", ("border", "constant")
+)
+Fill = Annotated[
+    Fills,
+    kinds.FILL,
+    FOR_CONSTANT,
+    "The fill of border constant, which it implies: one number, or one for each channel.",
+]
 Nan = Annotated[
     Literal["spread", "skip"] | None,
     "skip leaves NaN and missing pixels out, and fills their holes. Default: skip those that are marked as missing, "

@@ -12,25 +12,26 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
-from imgpipe.notes import note
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import on_channels
-from imgpipe.stages.common import Border, Fill, Stride
+from imgpipe.stages.common import OUTSIDE, Fill, Stride
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image, join
-from imgpipe.stages.stacks import Along, correlate_frames, in_depth
+from imgpipe.stages.stacks import Along, correlate_frames, frame_count, has_volumes, in_depth
 
 FAMILY = "Convolution"
 
 Flip = Annotated[bool, "Reverse the taps first: true convolution. The anchor counts in the reversed taps."]
 Divisor = Annotated[float, "Divide the sums by this."]
 Normalize = Annotated[bool, "Divide by the sum of the taps."]
+KernelBorder = Annotated[str | None, kinds.BORDER, f"{OUTSIDE} Default: constant, or with --normalize replicate."]
 Bias = Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one for each kernel."]
 _FOR_FRAMES = Effective(lambda given: given["axis"] == "z", "without --axis z")
 _FOR_VOLUMES = Effective(lambda given: given["kernel_layout"] == "zyx", "without --kernel-layout zyx")
+_AXES_OF_LAYOUT = {"kcrs": 4, "krsc": 4, "zyx": 3, "bank": 3}
 _FOR_MORE_AXES = Effective(
-    lambda given: given["kernel"][0].ndim == len(given["kernel_layout"]),
+    lambda given: given["kernel"][0].ndim == _AXES_OF_LAYOUT[given["kernel_layout"]],
     "on a kernel with another number of axes; leave it out",
 )
 
@@ -63,19 +64,29 @@ def _kept_by_row(given: Given) -> Keeps:
     return _kept(given) | Keeps.DETAIL if given["axis"] == "z" else _kept(given)
 
 
-def _note_volume(taps: Array) -> None:
-    """The kernels of a bank differ, and are scaled alike or have signs. The planes of a 3-D blur are not so."""
-    if taps.ndim != 3 or len(taps) < 3:
-        return
+def _looks_like_a_volume(taps: Array) -> bool:
+    """Tells the planes of a 3-D blur from the kernels of a bank, which differ, and are scaled alike or have signs."""
+    if len(taps) < 3:
+        return False
     sums = taps.sum((1, 2), float)
-    are_all_equal = bool((taps == taps[0]).all())
     peaks_inside = sums.min() > -0.01 * sums.max() and sums[1:-1].max() > 1.01 * max(sums[0], sums[-1], 0)
-    if are_all_equal or (peaks_inside and taps.min() > -0.1 * taps.max()):
-        note(
-            "bank",
-            f"took the 3-D kernel as a bank of {len(taps)} 2-D ones, with a result each; repeat --kernel to say so, "
-            "or give --kernel-layout zyx to filter a volume",
+    return bool((taps == taps[0]).all() or (peaks_inside and taps.min() > -0.1 * taps.max()))
+
+
+def _check_is_bank(image: Image, taps: Array) -> None:
+    """Refuses a 3-D kernel that may be meant for a volume. Frames with no Z axis leave that to its taps to show."""
+    if taps.ndim != 3 or len(taps) == 1:
+        return
+    if has_volumes(image) or (frame_count(image, None) > 1 and _looks_like_a_volume(taps)):
+        raise UsageError(
+            "a 3-D kernel on a stack is ambiguous; give --kernel-layout zyx to filter the volume, "
+            f"or --kernel-layout bank for {len(taps)} results of each frame"
         )
+
+
+def _border(asked: str | None, normalize: bool) -> str:
+    """Gives the border to use. Zeros would put a dark frame round a mean."""
+    return asked or ("replicate" if normalize else "constant")
 
 
 @stage("--kernel '1,2,1;2,4,2;1,2,1' --divisor 16", averages=_averages, keeps=_kept, gives=_given)
@@ -83,7 +94,7 @@ def conv(
     image: Image,
     kernel: Annotated[list[Array], kinds.KERNELS, "Inline (';' between rows), a text file or .npy. Repeat for a bank."],
     *,
-    border: Border = "constant",
+    border: KernelBorder = None,
     value: Fill = 0,
     anchor: Annotated[
         tuple[int, int] | None, kinds.POINT, "The tap over the output. Default: width//2,height//2."
@@ -95,20 +106,20 @@ def conv(
     stride: Stride = (1, 1),
     dilation: Annotated[tuple[int, int], kinds.STEPS, "The distance between taps."] = (1, 1),
     kernel_layout: Annotated[
-        Literal["kcrs", "krsc", "zyx"],
+        Literal["kcrs", "krsc", "zyx", "bank"],
         _FOR_MORE_AXES,
-        "The order of a 4-D kernel's axes; or zyx, for a volume's kernel.",
+        "The order of a 4-D kernel's axes; or whether a 3-D one is a volume's (zyx) or a bank.",
     ] = "kcrs",
     along: Annotated[Along, _FOR_VOLUMES] = None,
 ) -> Image:
     """Cross-correlate with any 2-D kernel, a bank of them, or a network layer.
 
-    A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results, unless its layout is zyx. A 4-D
-    array mixes C channels into K.
+    A 2-D kernel filters each channel. A (K,R,S) array is a bank and gives K results, unless its layout is zyx; on a
+    volume the layout has to be given. A 4-D array mixes C channels into K.
     Nothing is normalised unless asked. A 3x3 colour matrix is not a 2-D kernel: that is `mix`.
     """
     kernels = [_as_applied(taps, kernel_layout, flip) for taps in kernel]
-    first = kernels[0]
+    first, border = kernels[0], _border(border, normalize)
     is_volume = first.ndim == 3 and kernel_layout == "zyx"
     if len(kernels) > 1 and (is_volume or any(taps.ndim == 4 for taps in kernels)):
         raise UsageError(f"a {3 if is_volume else 4}-D kernel cannot be part of a bank; give it as the only --kernel")
@@ -131,7 +142,8 @@ def conv(
         return finished(fills.each_with_its_own(image, value, in_volume), [first], RESULT)
     if first.ndim == 4:
         return _as_layer(image, first, lambda pixels: finished(in_plane(pixels, first), first, CHANNEL))
-    _note_volume(first)
+    if len(kernels) == 1 and kernel_layout != "bank":
+        _check_is_bank(image, first)
     singles = [single for taps in kernels for single in taps.reshape(-1, *taps.shape[-2:])]
     if len(kernels) > 1 and len({single.shape for single in singles}) == 1:  # as one bank, they share their loads
         kernels = [np.stack(singles)]
@@ -162,7 +174,7 @@ def conv1d(
     *,
     axis: Annotated[Literal["x", "y", "both", "z"], "Along rows (x), columns (y), both, or frames (z)."] = "x",
     along: Annotated[Along, _FOR_FRAMES] = None,
-    border: Border = "constant",
+    border: KernelBorder = None,
     value: Fill = 0,
     anchor: Annotated[int | None, "The tap over the output. Default: length//2."] = None,
     flip: Flip = False,
@@ -181,7 +193,7 @@ def conv1d(
     def pair(along: int, across: int) -> tuple[int, int]:
         return across if axis == "y" else along, across if axis == "x" else along
 
-    filtered = []
+    filtered, border = [], _border(border, normalize)
     for taps in kernel:
         row = taps[None, ::-1] if flip else taps[None, :]
         if axis == "z":

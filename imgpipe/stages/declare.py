@@ -40,10 +40,14 @@ class Reads(enum.Enum):
 
 
 class Effective(NamedTuple):
-    """Marks an option that works only `when` others allow it. `otherwise` ends "--option has no effect"."""
+    """Marks an option that works only `when` others allow it. `otherwise` ends "--option has no effect".
+
+    It `implies` a value of another option, if that was not given and this value makes it work.
+    """
 
     when: Callable[[Given], bool]
     otherwise: str
+    implies: tuple[str, Any] | None = None
 
 
 class ForClasses(NamedTuple):

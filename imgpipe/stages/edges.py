@@ -11,8 +11,9 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT, UINT8
+from imgpipe.stages import kinds
 from imgpipe.stages.colour import luma
-from imgpipe.stages.common import Border, Fill
+from imgpipe.stages.common import OUTSIDE, Border, Fill
 from imgpipe.stages.connected import linked
 from imgpipe.stages.declare import Effective, Reads, stage
 from imgpipe.stages.filtering import centre, correlate, extend
@@ -37,7 +38,7 @@ def sobel(
     norm: Annotated[Literal["l2", "l1"], _FOR_LENGTHS, "The magnitude is sqrt(X^2 + Y^2) or |X| + |Y|."] = "l2",
     operator: Annotated[Literal["sobel", "scharr", "prewitt"], "Smooth with 1,2,1 or 3,10,3 or 1,1,1."] = "sobel",
     flip: Annotated[bool, _FOR_SIGNS, "Give the sign that OpenCV and SciPy give."] = False,
-    border: Border = "constant",
+    border: Annotated[str | None, kinds.BORDER, f"{OUTSIDE} Default: constant, or with --magnitude replicate."] = None,
     value: Fill = 0,
 ) -> Image:
     """Find the X and Y gradients, or their magnitude.
@@ -47,7 +48,7 @@ def sobel(
     """
     across = np.outer(_SMOOTHING[operator], (-1, 0, 1) if flip else (1, 0, -1))
     taps = {"x": across, "y": across.T, "both": np.stack([across, across.T])}[axis]
-    gradients = correlate(image, taps, border=border, value=value)
+    gradients = correlate(image, taps, border=border or ("replicate" if magnitude else "constant"), value=value)
     if not magnitude:
         return gradients
     if axis != "both":
@@ -85,13 +86,14 @@ def canny(
 ) -> Image:
     """Find thin, connected edges by Canny's method, as 255 on 0 in uint8.
 
-    It does not blur first. Colour goes through gray. Pixels beside NaN are no edges.
+    It does not blur first. RGB goes through gray, and other channels each have their own edges.
+    Pixels beside NaN are no edges.
     """
     if not 0 <= low <= high:
         raise UsageError(f"needs 0 <= --low <= --high, not {low} and {high}; try --low 50 --high 150 on uint8")
-    grey = luma(image)
-    if isinstance(value, tuple):
-        value = value[0] if image.shape.channels == 1 else float(np.dot(value[:3], (299, 587, 114))) / 1000
+    grey = luma(image) if image.is_rgb else image
+    if isinstance(value, tuple) and image.is_rgb:
+        value = float(np.dot(value[:3], (299, 587, 114))) / 1000
     if grey.node.exact and grey.node.range.peak >= 1 << 63:
         grey = grey.holding(grey.real(FLOAT64))
     # The outer rim is read, but its gradients do not count.

@@ -25,7 +25,9 @@ from imgpipe.stages.stacks import Along, across_frames, as_rows, depth_name, not
 FAMILY = "Geometry"
 
 Widths = Annotated[tuple[int, int, int, int], kinds.WIDTHS, "Left, right, top, bottom."]
-_FOR_CONSTANT = Effective(lambda given: given["mode"] == "constant", "without --mode constant")
+_FOR_CONSTANT = Effective(
+    lambda given: (given["mode"] or given["border"]) == "constant", "without --mode constant", ("border", "constant")
+)
 
 
 @stage("--mode replicate 2 2 2 2", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
@@ -33,16 +35,22 @@ def pad(
     image: Image,
     widths: Widths,
     *,
-    mode: Annotated[str, kinds.PAD_MODE, "How the new pixels are filled."] = "replicate",
+    mode: Annotated[str | None, kinds.PAD_MODE, "How the new pixels are filled. Default: replicate."] = None,
+    border: Annotated[str | None, kinds.PAD_MODE, "Another name for --mode."] = None,
     value: Annotated[
-        Fills, kinds.FILL, _FOR_CONSTANT, "The fill of mode constant: one number, or one for each channel."
+        Fills,
+        kinds.FILL,
+        _FOR_CONSTANT,
+        "The fill of mode constant, which it implies: one number, or one for each channel.",
     ] = 0,
 ) -> Image:
     """Add columns and rows on the left, right, top and bottom.
 
     The widths may be larger than the image.
     """
-    return extend(image, widths, mode, value).placed(left=-widths[0], top=-widths[2])
+    if mode and border and mode != border:
+        raise UsageError(f"--mode {mode} and --border {border} are two names for one option; give only one")
+    return extend(image, widths, mode or border or "replicate", value).placed(left=-widths[0], top=-widths[2])
 
 
 @stage("8 8 0 0", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
@@ -186,13 +194,13 @@ def _with_depth(image: Image, depth: int, method: str, along: str | None, shrink
         return min(depth, count) if shrink_only else depth
 
     def work(stack: Image, axis: int) -> Image:
-        note_one_frame(stack, axis)
+        if depth_for(stack.shape[axis]) > 1 or stack.has_guessed_channels:
+            note_one_frame(stack, axis)
         if max(depth, stack.shape[axis]) > limits.RESIZED_SIDE:
             raise UsageError("the depth is past the limit of 2^24 a side; check the size")
-        new = as_rows(
+        return as_rows(
             stack, axis, lambda rows: _resampled(rows, rows.shape.width, depth_for(rows.shape.height), method)
         )
-        return new._replace(placement=stack.placement)
 
     def taken(count: int) -> Spaced:
         step = count / depth_for(count)

@@ -80,6 +80,8 @@ class Image(NamedTuple):
     """The grid of the map which its `placement` refers to."""
     is_placed: bool = False
     """Whether it is a map or an image of the sky, so that what lies outside it is unknown rather than dark."""
+    input_voxel: tuple[float, float, float] = (1, 1, 1)
+    """The proportions along x, y and z of the voxels which its `placement` refers to."""
     has_guessed_channels: bool = False
     """Whether its channels are an axis that its file does not name, and so may be frames."""
     has_bands: bool = False

@@ -12,17 +12,19 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, UINT8, UINT32, Array, Range, X, Y, type_range
-from imgpipe.stages import kinds, missing
+from imgpipe.stages import kinds, missing, voxels
 from imgpipe.stages.connected import Rules, labelled
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Effective, Reads, stage
 from imgpipe.stages.image import FLAT, Image
-from imgpipe.stages.stacks import Along, across_frames, depth_name, note_one_frame
+from imgpipe.stages.stacks import Along, across_frames, depth_name, has_volumes, note_one_frame
 
 FAMILY = "Objects and measurements"
 
-_FOR_VOLUMES = Effective(lambda given: given["connectivity"] in ("6", "26"), "without --connectivity 6 or 26")
-_FOR_DEPTH = Effective(lambda given: len(given["spacing"]) == 3, "without three numbers in --spacing")
+_FOR_VOLUMES = Effective(lambda given: given["connectivity"] not in ("4", "8"), "with --connectivity 4 or 8")
+_FOR_DEPTH = Effective(
+    lambda given: given["spacing"] is None or len(given["spacing"]) == 3, "without three numbers in --spacing"
+)
 
 
 def _is_zero(image: Image) -> Node:
@@ -44,20 +46,23 @@ def label(
     image: Image,
     *,
     connectivity: Annotated[
-        Literal["4", "8", "6", "26"], kinds.CONNECTIVITY, "A pixel's neighbours. 6 and 26 link through frames."
-    ] = "8",
+        Literal["4", "8", "6", "26"] | None,
+        kinds.CONNECTIVITY,
+        "A pixel's neighbours. 6 and 26 link through frames. Default: 26 with a Z axis or --along, and else 8.",
+    ] = None,
     min_area: Annotated[int | None, "Objects with fewer pixels become 0, and take no number."] = None,
     max_area: Annotated[int | None, "So do those with more."] = None,
     along: Annotated[Along, _FOR_VOLUMES] = None,
 ) -> Image:
     """Number the connected nonzero pixels from 1, in the order of their first pixels, as uint32.
 
-    The numbers are those of scipy.ndimage.label. Each channel is labelled by itself, and so is each frame unless the
-    connectivity is 6 or 26. NaN and missing pixels are background.
+    The numbers are those of scipy.ndimage.label. Each channel is labelled by itself, and so is each frame unless
+    it is a slice of a volume. NaN and missing pixels are background.
     """
     areas = min_area or 0, int(type_range(INT64).high) if max_area is None else max_area
     if areas[0] > areas[1]:
         raise UsageError(f"no object has at least {min_area} pixels and at most {max_area}")
+    connectivity = connectivity or ("26" if along or has_volumes(image) else "8")
     rules = Rules(connectivity in ("8", "26"), None, None if min_area is None and max_area is None else areas)
     mask = image.node
     if mask.dtype != UINT8:
@@ -80,14 +85,18 @@ def distance(
     image: Image,
     *,
     spacing: Annotated[
-        tuple[float, ...], kinds.NUMBERS, "The size of a pixel along x and y. A third number, for z, makes it 3-D."
-    ] = (1, 1),
+        tuple[float, ...] | None,
+        kinds.NUMBERS,
+        "The size of a pixel along x and y. A third number, for z, makes it 3-D. Default: 1,1, or with a Z axis the "
+        "proportions of the voxels, in pixels of X.",
+    ] = None,
     along: Annotated[Along, _FOR_DEPTH] = None,
 ) -> Image:
     """Give each pixel its exact distance to the nearest zero, as float32. With no zero, that is infinite.
 
     NaN counts as zero, as in label. Pixels that a file marks as missing do not, and stay missing.
     """
+    spacing = spacing or _usual_spacing(image, along)
     sizes = spacing * 2 if len(spacing) == 1 else spacing
     if len(sizes) > 3 or not all(1 / limits.SPACING <= size <= limits.SPACING for size in sizes):
         raise UsageError("--spacing takes x,y or x,y,z, each from 1e-15 to 1e15")
@@ -115,6 +124,12 @@ def distance(
         else across_frames(zeros, along, along_axes, lambda count: [range(count)])
     )
     return missing.marked(found.typed(FLOAT32)._replace(precision=FLOAT32), flags)
+
+
+def _usual_spacing(image: Image, along: str | None) -> tuple[float, ...]:
+    if along != "t" and has_volumes(image):
+        return tuple(map(kinds.number, voxels.proportions(image)))
+    return (1, 1, 1) if along else (1, 1)
 
 
 def _steps_to_zero(zeros: Image, axis: int) -> Node:

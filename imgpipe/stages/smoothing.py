@@ -1,8 +1,6 @@
 """Stages built on averages over a window."""
 
-import functools
 import math
-import operator
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,9 +9,9 @@ from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
-from imgpipe.stages import fills, kinds, skipping
-from imgpipe.stages.common import Border, Fill, Nan
+from imgpipe.stages import kinds, skipping
+from imgpipe.stages.binning import Windows, depth_sums, plane_sums
+from imgpipe.stages.common import OUTSIDE, Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import centre, check_taps, correlate
 from imgpipe.stages.image import Image
@@ -25,6 +23,7 @@ FAMILY = "Smoothing and sharpening"
 
 _FOR_FRAMES = Effective(lambda given: bool(given["sigma_z"]), "without --sigma-z")
 _FOR_DEPTH = Effective(lambda given: 3 in (len(given["window"]), len(given["stride"])), "on a window with no depth")
+_STRIDES = kinds.WINDOW._replace(metavar=kinds.DEEP_STEPS.metavar)
 Sigma = Annotated[float, "The Gaussian's standard deviation, in pixels."]
 Radius = Annotated[int | None, "Taps on each side of the centre. Default: 3 sigma, rounded."]
 
@@ -106,41 +105,43 @@ def _kept_by_pool(given: Given) -> Keeps:
 def pool(
     image: Image,
     *,
-    window: Annotated[tuple[int, ...], kinds.WINDOW, "Width, height and any depth; one number is a window in one row."],
+    window: Annotated[tuple[int, ...], kinds.WINDOW, "Width, height and any depth; one number is a square."],
     op: Annotated[Literal["mean", "sum"], "A sum gives int64 or float64."] = "mean",
-    stride: Annotated[tuple[int, ...], kinds.DEEP_STEPS, "Keep every n-th column, row and frame, from the first."] = (
-        1,
-        1,
-    ),
+    stride: Annotated[
+        tuple[int, ...], _STRIDES, "Keep every n-th column, row and frame. One number serves each axis of the window."
+    ] = (1, 1),
     along: Annotated[Along, _FOR_DEPTH] = None,
     anchor: Annotated[
         tuple[int, int] | None,
         kinds.POINT,
         "The window's pixel over the output. Default: its centre, or its first pixel where windows do not overlap.",
     ] = None,
-    border: Border = "replicate",
+    border: Annotated[
+        str | None, kinds.BORDER, f"{OUTSIDE} Default: nothing where windows do not overlap, and else replicate."
+    ] = None,
     value: Fill = 0,
     nan: Nan = None,
 ) -> Image:
-    """Take the mean or sum of a window: a box filter, a running sum, or binning."""
+    """Take the mean or sum of a window: a box filter, a running sum, or binning.
+
+    A bin at the edge holds only what is there. On a single row or column, a square window is that row or column.
+    """
 
     def plain(pixels: Image, fill: Fills) -> Image:
         return pool(pixels, window=window, op=op, stride=stride, along=along, anchor=anchor, border=border, value=fill)
 
     if nan == "skip" and skipping.may_have_nan(image, value):
         return skipping.weighed(plain, image, value, averages=op == "mean")
-    width, height = (*window, 1)[:2]
-    if len(window) == 1 and width > 1 and image.shape.height > 1:
-        note("row window", f"--window {width} is {width} pixels of one row; write {width}x{width} or {width}x1")
-    check_taps(width + height)
-    anchor = anchor or (0 if stride[0] >= width else width // 2, 0 if stride[1] >= height else height // 2)
-    separable = min(window) > 1 and width * height > 25
-    passes = [np.ones((height, 1)), np.ones((1, width))] if separable else [np.ones((height, width))]
-    image = as_sum(image) if op == "sum" else image
-    sums = correlate(image, *passes, border=border, value=value, anchor=anchor, stride=(stride[0], stride[1]))
-    depth, step = (*window, 1, 1)[2], (*stride, 1)[2]
-    if depth * step > 1:
-        check_taps(depth)
-        fill = fills.changed(value, functools.partial(operator.mul, width * height))
-        sums = correlate_frames(sums, np.ones(depth), along, border, fill, 0 if step >= depth else None, step)
-    return sums if op == "sum" else sums / (width * height * depth)
+    if len(window) == 1:
+        window = tuple(window[0] if length > 1 else 1 for length in (image.shape.width, image.shape.height))
+    width, height, depth = (*window, 1)[:3]
+    if len(stride) == 1:
+        stride *= 3 if depth > 1 else 2
+    (step_x, step_y, step_z), (left, top) = (*stride, 1)[:3], anchor or (None, None)
+    across = Windows.of(image.shape.width, width, step_x, left)
+    down = Windows.of(image.shape.height, height, step_y, top)
+    means = op == "mean"
+    sums = plane_sums(image if means else as_sum(image), across, down, border, value, means=means)
+    if depth * step_z > 1:
+        sums = depth_sums(sums, depth, step_z, along, border, value, area=width * height, means=means)
+    return sums / (width * height * depth) if means else sums

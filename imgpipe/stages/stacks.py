@@ -9,7 +9,6 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.placement import Spaced, Taken
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
-from imgpipe.notes import note
 from imgpipe.stages import fills
 from imgpipe.stages.axes import Groups, groups_of, has_c_axis, with_channels
 from imgpipe.stages.filtering import correlate, extend
@@ -53,6 +52,17 @@ def depth_name(image: Image, along: str | None) -> str:
     return (along or usual_axis(sizes)) if sizes else ""
 
 
+def frame_count(image: Image, along: str | None) -> int:
+    """Gives the length of the axis that `across_frames` follows."""
+    sizes = dict(image.frame_axes)
+    return sizes.get(depth_name(image, along), 1) if sizes else image.shape.frames
+
+
+def has_volumes(image: Image) -> bool:
+    """Tells whether its frames are slices along a named Z axis."""
+    return dict(image.frame_axes).get("z", 1) > 1
+
+
 def usual_axis(sizes: dict[str, int]) -> str:
     """Z, or else T, or else another that is not C. One of length 1 counts only if all are so."""
     names = [name for name in ("z", "t", *sizes) if name in sizes and name != "c"]
@@ -79,20 +89,27 @@ def _in_groups(image: Image, groups: Groups, work: Work) -> Image:
 
 def as_rows(image: Image, axis: int, work: Callable[[Image], Image]) -> Image:
     """Does `work` with this axis in the place of the rows, since windows slide along rows and columns only."""
-    return work(image.moved(lambda node: build.swap(node, axis, Y))).moved(lambda node: build.swap(node, axis, Y))
+    done = work(image.moved(lambda node: build.swap(node, axis, Y))).moved(lambda node: build.swap(node, axis, Y))
+    return done._replace(placement=image.placement)  # the true rows have not moved
 
 
 def note_one_frame(image: Image, axis: int) -> None:
+    """Refuses work across frames where there is only one, which means that a stack was not read as one."""
     if image.shape[axis] > 1:
         return
     remedy = "to take several files as frames, add --stack"
     if image.has_guessed_channels:
         remedy = "if its channels are frames, give --layout nhw"
-    note("one frame", f"there is only one frame to work across; {remedy}")
+    elif any(size > 1 and name != "c" for name, size in image.axes):
+        remedy = "name another axis with --along"
+    raise UsageError(f"there is only one frame to work across; {remedy}")
 
 
-def _check_depth(stack: Image, axis: int, depth: int, border: str) -> None:
-    note_one_frame(stack, axis)
+def _check_depth(stack: Image, axis: int, front: int, back: int, border: str) -> None:
+    """Checks a window that reaches so far. One of past frames alone has to serve a live stream's first frame."""
+    depth = front + back + 1
+    if back or stack.has_guessed_channels:
+        note_one_frame(stack, axis)
     if border == "valid" and depth > stack.shape[axis]:
         raise UsageError(f"a window of {depth} frames does not fit in {stack.shape[axis]}; use another --border")
 
@@ -102,7 +119,7 @@ def with_depth(image: Image, along: str | None, reach: tuple[int, ...], border: 
     front, back = reach
 
     def bordered(stack: Image, axis: int) -> Image:
-        _check_depth(stack, axis, front + back + 1, border)
+        _check_depth(stack, axis, front, back, border)
         colours, alpha = stack._replace(alpha=None), stack.alpha
         if border != "valid":
             colours = as_rows(colours, axis, lambda rows: extend(rows, (0, 0, front, back), border, value))
@@ -136,8 +153,11 @@ def correlate_frames(
     stride: int = 1,
     dilation: int = 1,
 ) -> Image:
+    before = (len(taps) // 2 if anchor is None else anchor) * dilation
+    reach = (len(taps) - 1) * dilation
+
     def work(fill: float, stack: Image, axis: int) -> Image:
-        _check_depth(stack, axis, (len(taps) - 1) * dilation + 1, border)
+        _check_depth(stack, axis, before, reach - before, border)
         return as_rows(stack, axis, functools.partial(down_columns, fill))
 
     def down_columns(fill: float, rows: Image) -> Image:
@@ -153,8 +173,6 @@ def correlate_frames(
         )
 
     def picks(count: int) -> Taken:
-        before = (len(taps) // 2 if anchor is None else anchor) * dilation
-        reach = (len(taps) - 1) * dilation
         taken = range(before, count - reach + before, stride) if border == "valid" else range(0, count, stride)
         # With a stride, a new frame lies at the centre of its window.
         shift = reach / 2 - before if stride > 1 else 0

@@ -12,21 +12,24 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
-from imgpipe.notes import note
-from imgpipe.stages import axes, kinds
+from imgpipe.stages import axes, kinds, missing, skipping
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Effective, Given, Reads, stage
+from imgpipe.stages.filtering import correlate
 from imgpipe.stages.geometry import flip, transpose
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.sampling import Method, Outside, OutsideFill, Places, Sampling, sampled
-from imgpipe.stages.stacks import Along, across_frames, depth_name, note_one_frame
+from imgpipe.stages.smoothing import gaussian
+from imgpipe.stages.stacks import Along, across_frames, as_rows, depth_name, note_one_frame
 
 FAMILY = "Geometry"
 
 _AS_SAMPLES = Keeps.AS_CHOICE | Keeps.MIXTURES
 # Rounding may leave a canvas this much past a whole number of pixels, which is not worth another.
 _SLACK = 1e-6
+# A warp whose pixels lie further apart than this in its input would alias, so that is smoothed first.
+_WIDEST_STEP = 2 + _SLACK
 # A matrix counts as singular if it squeezes one direction so many times more than another.
 _FLATTEST = 1e15
 # Within this, the products of a matrix's numbers and those of its inverse stay finite.
@@ -75,8 +78,13 @@ def rotate(
 
 
 def _moves_whole_pixels(matrix: Array) -> bool:
-    """Whether it takes each pixel's centre to that of another."""
-    return bool((matrix == np.rint(matrix)).all() and not matrix[-1, :-1].any() and abs(matrix[-1, -1]) == 1)
+    """Whether it takes each pixel's centre to that of another, with no step so wide that it has to smooth."""
+    is_whole = (matrix == np.rint(matrix)).all() and not matrix[-1, :-1].any() and abs(matrix[-1, -1]) == 1
+    return bool(is_whole and not _shrinks_much(matrix[:-1, :-1]))
+
+
+def _shrinks_much(slopes: Array) -> bool:
+    return bool(np.linalg.norm(slopes, axis=0).max() > _WIDEST_STEP)
 
 
 def _copies(given: Given) -> bool:
@@ -142,6 +150,7 @@ def warp(
     """Move pixels by a matrix or a map, in a plane or a volume.
 
     Pixel centres are whole numbers, as in OpenCV. A place that is NaN, or beyond a perspective's horizon, is outside.
+    A matrix that shrinks by more than half smooths first, unless the method is nearest.
     """
     if (matrix is None) == (map_ is None):
         raise UsageError("needs either --matrix or --map")
@@ -162,22 +171,47 @@ def warp(
     return _in_plane(image, backward if scale >= 0 else -backward, sizes, sampling)
 
 
-def _suited(matrix: Array, middle: Array, sampling: Sampling) -> Sampling:
-    """Gives a note if it shrinks much, at this place of the result."""
-    if _moves_whole_pixels(matrix):
-        sampling = sampling._replace(method="nearest")
+def _suited(matrix: Array, sampling: Sampling) -> Sampling:
+    return sampling._replace(method="nearest") if _moves_whole_pixels(matrix) else sampling
+
+
+def _smoothed(image: Image, matrix: Array, middle: Array, sampling: Sampling, along: tuple[int, ...]) -> Image:
+    """Takes out the detail that a warp would alias, by how much that shrinks at the `middle` of its result."""
     place = matrix @ [*middle, 1]
-    if place[-1] > 0:
-        slopes = (matrix[:-1, :-1] - np.outer(place[:-1] / place[-1], matrix[-1, :-1])) / place[-1]
-        if np.linalg.norm(slopes, axis=0).max() > 2 + _SLACK:
-            note("aliasing", "the warp shrinks by more than half, which aliases; do that part with resize")
-    return sampling
+    if sampling.method == "nearest" or place[-1] <= 0:
+        return image
+    slopes = (matrix[:-1, :-1] - np.outer(place[:-1] / place[-1], matrix[-1, :-1])) / place[-1]
+    if not _shrinks_much(slopes):
+        return image
+    steps = np.minimum(np.linalg.norm(slopes, axis=1), [image.shape[axis] for axis in along]).tolist()
+    border = "wrap" if sampling.border == "wrap" else "symmetric"
+
+    def blurred(pixels: Image, fill: object = 0) -> Image:
+        for axis, step in zip(along, steps, strict=True):
+            if step > 1 + _SLACK:
+                # A pixel is taken to have a sigma of half its width, before and after.
+                pixels = _along(pixels, axis, gaussian(math.sqrt(step * step - 1) / 2, None), border)
+        return pixels
+
+    colours, flags = image._replace(alpha=None), missing.flags_of(image)
+    if flags is None:
+        colours = blurred(colours)
+    else:
+        colours = missing.marked(missing.taken_apart(skipping.weighed(blurred, missing.with_nan(colours)))[0], flags)
+    return colours._replace(alpha=image.alpha and blurred(image.alpha))
+
+
+def _along(image: Image, axis: int, taps: Array, border: str) -> Image:
+    if axis in (X, Y):
+        return correlate(image, taps[None, :] if axis == X else taps[:, None], border=border)
+    return as_rows(image, axis, lambda rows: _along(rows, Y, taps, border))
 
 
 def _in_plane(image: Image, matrix: Array, sizes: tuple[int, ...], sampling: Sampling) -> Image:
     deep = np.eye(4)
     deep[np.ix_((0, 1, 3), (0, 1, 3))] = matrix
-    result = sampled(image, Places(sizes, deep), _suited(matrix, (np.array(sizes) - 1) / 2, sampling))
+    smooth = _smoothed(image, matrix, (np.array(sizes) - 1) / 2, sampling, (X, Y))
+    result = sampled(smooth, Places(sizes, deep), _suited(matrix, sampling))
     if matrix[2, :2].any():
         return result
     # A placement counts from a pixel's corner.
@@ -191,7 +225,8 @@ def _in_volume(
     def work(stack: Image, axis: int, own: Sampling) -> Image:
         note_one_frame(stack, axis)
         sizes = (*(size or (stack.shape.width, stack.shape.height)), stack.shape[axis])[:3]
-        return sampled(stack, Places(sizes, matrix), _suited(matrix, np.zeros(3), own), axis)
+        smooth = _smoothed(stack, matrix, np.zeros(3), own, (X, Y, axis))
+        return sampled(smooth, Places(sizes, matrix), _suited(matrix, own), axis)
 
     result = _across_frames(image, along, sampling, work)
     return result._replace(placement=image.placement.reslicing(depth_name(image, along), matrix[:3, :3]))

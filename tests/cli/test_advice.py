@@ -40,17 +40,11 @@ def _inputs(_in_empty_folder):
             "--out-dtype float32",
             "project --op sum stack.tif -o o.mrc --out-dtype float32",
         ),
-    ],
-)
-def test_the_advice_in_an_error(command, typed, words, mended):
-    assert words in command(typed, 2).message
-    command(mended)
-
-
-@pytest.mark.parametrize(
-    ("typed", "words", "mended"),
-    [
-        ("conv --kernel psf.npy stack.tif -o out/", "3-D", None),
+        (
+            "conv --kernel psf.npy stack.tif -o out/",
+            "bank",
+            "conv --kernel psf.npy stack.tif -o out/ --kernel-layout bank",
+        ),
         (
             "sub --with '(four.h5 | project)' stack.tif -o a.npy",
             "--layout nhw",
@@ -58,10 +52,9 @@ def test_the_advice_in_an_error(command, typed, words, mended):
         ),
     ],
 )
-def test_the_advice_in_a_note(command, typed, words, mended):
-    assert words in command(typed).notes[0]
-    if mended:
-        assert not command(mended).notes
+def test_the_advice_in_an_error(command, typed, words, mended):
+    assert words in command(typed, 2).message
+    command(mended)
 
 
 @pytest.mark.parametrize("stage", ["blur", "convert"])

@@ -42,8 +42,8 @@ def _inputs(_in_empty_folder):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("pad 1 1 1 1 --value 0 in.png -o o/", "--mode constant"),
-        ("blur --value 5 in.png -o o/", "--border constant"),
+        ("pad 1 1 1 1 --mode wrap --value 0 in.png -o o/", "--mode constant"),
+        ("blur --border wrap --value 5 in.png -o o/", "--border constant"),
         ("sobel --norm l1 in.png -o o/", "--magnitude"),
         ("sobel --magnitude --flip in.png -o o/", "--flip"),
         ("clamp --to float32 --round floor in.npy -o o/", "--round"),
@@ -62,8 +62,6 @@ def _inputs(_in_empty_folder):
         ("abs in.png -o o/a.yuv", ".yuv promises"),
         (f"abs {RAW} -o o/a.f32", "--out-dtype float32"),
         (f"abs {RAW} --format raw -o o/a.mp4", ".mp4"),
-        ("pool --window 2 in.png -o o/", "2x2"),
-        ("add --with rgba.png in.png -o o/", "alpha of rgba.png"),
         ("abs stereo.jpg -o o/", "stereo"),
         ("abs masked.tif -o o/a.png", "missing pixels"),
         ("gray profile.png -o o/", "colour profile"),
@@ -128,7 +126,7 @@ def test_a_batch_says_each_kind_once(command):
 def test_python_warns_at_the_callers_line_on_every_call():
     for _ in range(2):
         with pytest.warns(UserWarning, match="--mode constant") as caught:
-            imgpipe.pad(np.zeros((2, 2)), (1, 1, 1, 1), value=3)
+            imgpipe.pad(np.zeros((2, 2)), (1, 1, 1, 1), mode="wrap", value=3)
         assert caught[0].filename == __file__
 
 

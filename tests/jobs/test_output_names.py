@@ -21,9 +21,9 @@ def written():
 @pytest.mark.parametrize(
     "arguments",
     [
-        "align --shifts x.csv one.npy -o x.csv",
-        "align --shifts ./out/../x.csv one.npy -o x.csv",
-        "align --shifts x.csv one.npy -o x.csv --explain",
+        "align --shifts x.csv a.npy -o x.csv",
+        "align --shifts ./out/../x.csv a.npy -o x.csv",
+        "align --shifts x.csv a.npy -o x.csv --explain",
         "align --shifts out/01.csv a.npy -o out/ --name {frame}.csv",
         "align --shifts out/b.01.00.csv a.npy b.npy -o out/ --name {stem}.{frame}.{index}.csv",
         "align --shifts x.zarr/x.csv a.npy -o x.zarr",
@@ -33,7 +33,7 @@ def written():
     ],
 )
 def test_a_table_or_a_preview_takes_no_name_of_an_image(command, arguments):
-    frames("a.npy"), frames("b.npy"), frames("one.npy", 1)
+    frames("a.npy"), frames("b.npy")
     os.mkdir("out")
     assert "choose another name" in command(arguments, 2).message and not written()
 

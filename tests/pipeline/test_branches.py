@@ -106,7 +106,7 @@ def test_a_branchs_files_are_read_once_protected_and_watched(command, monkeypatc
         ("normalize --clip 50", "below 50"),
         ("gamma --power 0", "above 0"),
         ("clamp --to uint33", "uint1 to uint32"),
-        ("blur --sigma-z 1 --border valid", "7 frames does not fit in 1"),
+        ("blur --sigma-z 1 --border valid", "only one frame"),
     ],
 )
 def test_bad_options_get_a_remedy(command, chain, words):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+import imgpipe
+
 SHIFTS = np.array([(0, 0), (3.3, -1.75), (-0.4, 0.25), (-17.6, 11.1), (0.9, 24.5)])
 
 
@@ -50,11 +52,13 @@ def test_other_channels_follow(command, device):
 
 
 @pytest.mark.parametrize("other", ["unrelated", "flat", "too far"])
-def test_a_frame_with_no_peak_stays_and_gets_a_note(command, device, other):
+def test_a_frame_with_no_peak_fails_unless_it_is_to_be_kept(command, device, other):
     frames = drifting(2)[[0, 3]]
     frames[1] = {"unrelated": drifting(2, seed=5)[0], "flat": 7, "too far": frames[1]}[other]
-    table, notes = applied(command, frames, "--max-shift 10")
-    assert "no clear peak" in notes[0] and table[1].tolist() == (1, 0, 0, 0)
+    with pytest.raises(ValueError, match="--lost keep"):
+        imgpipe.align(frames, max_shift=10, layout="tyx")
+    table, notes = applied(command, frames, "--max-shift 10 --lost keep")
+    assert not notes and table[1].tolist() == (1, 0, 0, 0)
     np.testing.assert_array_equal(np.load("out.npy")[1], frames[1])
 
 

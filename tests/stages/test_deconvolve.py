@@ -217,13 +217,11 @@ def test_a_psf_whose_axes_are_in_doubt_gets_a_note(command):
         assert_near(tifffile.imread("out.tif")[:, 1], oracle.deconvolved(stack[:, 1], psf))
 
 
-def test_a_3d_psf_on_a_flat_picture(device, command):
+def test_a_3d_psf_on_a_flat_picture_is_refused(device, command):
     image = scene((1, 20, 30), PSFS["3-D"])[1]
     np.save("in.npy", image[0])
     np.save("psf.npy", PSFS["3-D"])
-    (note,) = command("deconvolve --psf psf.npy in.npy --out-dtype float32 -o out.npy").notes
-    assert "one frame" in note
-    assert_near(np.load("out.npy"), oracle.deconvolved(image, PSFS["3-D"])[0])
+    assert "only one frame" in command("deconvolve --psf psf.npy in.npy -o out.npy", 2).message
 
 
 SEAMS = {

@@ -32,7 +32,7 @@ def test_flipped_sobel_and_the_laplacian_match_scipy(device):
 @pytest.mark.parametrize("norm", ["l1", "l2"])
 def test_magnitude(device, operator, smoothing, norm):
     image, taps = oracle.pixels((31, 45), "uint8"), np.outer(smoothing, (1, 0, -1))
-    x, y = oracle.correlate(image, taps), oracle.correlate(image, taps.T)
+    x, y = oracle.correlate(image, taps, "replicate"), oracle.correlate(image, taps.T, "replicate")
     result = imgpipe.sobel(image, magnitude=True, norm=norm, operator=operator, out_dtype="uint16")
     np.testing.assert_array_equal(result, np.rint(np.hypot(x, y)) if norm == "l2" else abs(x) + abs(y))
 

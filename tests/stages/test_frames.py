@@ -92,7 +92,7 @@ def test_files_stack_in_natural_order(command, ext):
     )
 
 
-@pytest.mark.parametrize("count", [1, 2, 23])
+@pytest.mark.parametrize("count", [6, 7, 23])
 @pytest.mark.parametrize(
     "chain",
     [

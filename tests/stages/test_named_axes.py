@@ -95,7 +95,7 @@ def test_axes_that_cannot_pair_up(command):
     assert "Z axis has 4" in command("sub --with short.ome.tif in.ome.tif -o a.npy", 2).message
     save_ome("z.ome.tif", STACK[0, :, 0], "zyx", "zyx")
     save_ome("t.ome.tif", STACK[0, :, 0], "tyx", "tyx")
-    assert "paired" in command("sub --with t.ome.tif z.ome.tif -o a.npy").notes[0]
+    assert not command("sub --with t.ome.tif z.ome.tif -o a.npy").notes
     np.testing.assert_array_equal(np.load("a.npy").squeeze(), np.zeros((5, 7, 9)))
 
 

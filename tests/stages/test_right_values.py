@@ -139,7 +139,7 @@ def test_align_finds_shifts_past_half_the_frame(command, device, shift):
 @pytest.mark.sweep(2)
 def test_a_wide_search_finds_nothing_in_other_scenes(command, seed):
     np.save("in.npy", np.stack([views(0, 0, seed)[0], views(0, 0, seed + 100)[0]]))
-    assert "no clear peak" in command("align --max-shift 1000 in.npy --layout tyx -o out.npy").notes[0]
+    assert "no clear match" in command("align --max-shift 1000 in.npy --layout tyx -o out.npy", 1).message
 
 
 def test_256_bins_of_uint8_are_its_levels(device):

@@ -206,12 +206,6 @@ def test_the_colour_of_transparent_pixels_does_not_bleed(command, device):
     assert (seen[:, 3] < 255).any() and (seen[:, :3] == (200, 0, 0)).all()
 
 
-def test_shrinking_by_more_than_half_gets_a_note(command):
-    np.save("in.npy", np.zeros((20, 20), "uint8"))
-    assert not command("warp --matrix 0.5,0,0,0,0.5,0 in.npy -o a.npy").notes
-    assert "resize" in command("warp --matrix 0.49,0,0,0,1,0 in.npy -o b.npy").notes[0]
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -193,7 +193,7 @@ def test_gray_from_any_part_of_interleaved_rows(device, dtype, channels, left):
 def test_gray_and_then_filters(device, dtype, width):
     image = oracle.pixels((2, 90, width, 3), dtype)
     blurred = oracle.correlate(image @ [0.299, 0.587, 0.114], oracle.gaussian(1), "replicate")
-    expected = np.hypot(*(oracle.correlate(blurred, taps) for taps in (oracle.SOBEL, oracle.SOBEL.T)))
+    expected = np.hypot(*(oracle.correlate(blurred, taps, "replicate") for taps in (oracle.SOBEL, oracle.SOBEL.T)))
     result = imgpipe.Pipeline("gray | blur | sobel --magnitude")(image, layout="nhwc", out_dtype="float32")
     oracle.assert_within(result[..., 0], expected, oracle.bound(image, np.ones(16)))
 

@@ -8,12 +8,12 @@ import itertools
 
 import numpy as np
 
+from imgpipe.errors import DataError
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT64, INT128, Array, Range, X, Y
-from imgpipe.notes import note
 from imgpipe.stages.drift.correlation import Peak, correlated
 
 # The first look has frames of at least so many pixels a side, and bins at most so many.
@@ -26,10 +26,14 @@ _MOST_ROUNDS, _SETTLED = 6, 0.2
 _LEAST_OVERLAP = 0.125
 
 
-def found_shifts(frames: Node, reference: Node, most: float | None) -> Node:
-    """For each frame three columns: how far right and down of the reference's its content lies, and a score."""
+def found_shifts(frames: Node, reference: Node, most: float | None, keeps_lost: bool) -> Node:
+    """For each frame three columns: how far right and down of the reference's its content lies, and a score.
+
+    A frame with no clear peak is an error, or if it `keeps_lost` has three zeros.
+    """
     schedule = Whole((Y, X), bytes_a_value=40)
-    function = ArrayFunction("finding shifts", _find_all, schedule, cost=600, settings=(most,), exclusive=True)
+    settings = most, keeps_lost
+    function = ArrayFunction("finding shifts", _find_all, schedule, cost=600, settings=settings, exclusive=True)
     farthest = float(max(frames.shape[Y:]))
     shape = frames.shape._replace(height=1, width=3)
     return ArrayWork.of(function, [_readable(frames), _readable(reference)], FLOAT64, Range(-farthest, farthest), shape)
@@ -39,16 +43,19 @@ def _readable(node: Node) -> Node:
     return build.cast(node, FLOAT64) if node.dtype == INT128 else node
 
 
-def _find_all(device: ArrayDevice, out: Array, frames: Array, references: Array, most: float | None) -> None:
+def _find_all(
+    device: ArrayDevice, out: Array, frames: Array, references: Array, most: float | None, keeps_lost: bool
+) -> None:
     sizes = np.array(frames.shape[Y:])
     limits = np.minimum(most, sizes * (1 - _LEAST_OVERLAP)) if most else sizes / 4
     only = _plain(device, references[0, 0, 0]) if len(references) == 1 else None
     for number, frame in enumerate(frames):
         reference = _plain(device, references[number, 0, 0]) if only is None else only
         found = _shift(device, _plain(device, frame[0, 0]), reference, limits)
-        if found is None:
-            note(
-                "no peak", "a frame has no clear peak, and was not shifted; its score in --shifts is 0. See --max-shift"
+        if found is None and not keeps_lost:
+            raise DataError(
+                "align: a frame has no clear match with the reference; try a larger --max-shift or another "
+                "--reference, or give --lost keep to leave it where it is, with a score of 0 in --shifts"
             )
         out[number, 0, 0, 0] = device.xp.asarray(
             [0.0] * 3 if found is None else [*found.place[::-1].round(3), round(found.score, 4)]
