@@ -40,7 +40,7 @@ class Builder:
     def applied(self, step: Step, image: Image) -> Image:
         """Applies a step: to stored values if their scales then stay true, and otherwise to physical ones."""
         given = {name: self._prepared(step, name, value, image) for name, value in step.options.items()}
-        if image.scaling and scaling.stays_true(image, step.stage.keeps(given)):
+        if image.scaling and scaling.takes_stored(step.stage, given, image):
             result = self._applied(step, given, image)
             if result.channels is not None:  # so each band still has its own scale
                 return result._replace(scaling=image.scaling)

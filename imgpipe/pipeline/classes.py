@@ -9,9 +9,6 @@ from imgpipe.pipeline.steps import Step
 from imgpipe.stages.declare import Given, Option, Stage
 from imgpipe.stages.image import Image
 
-# Classes that do not fit a type are refused, but those beyond these options become a number that may be no class.
-_LIMITS = ("min_", "max_")
-
 
 def default_for(option: Option, image: Image) -> Any:
     """Gives the value of an option that was not given, and whose default may be another for classes."""
@@ -21,7 +18,7 @@ def default_for(option: Option, image: Image) -> Any:
 def kept_by(stage: Stage, given: Given, image: Image) -> Keeps:
     """Gives what a stage leaves true of this image. One that passes classes on, on their own scale, chooses them."""
     kept = stage.keeps(given)
-    if not image.has_classes or (stage.saturates and any(given.get(limit) is not None for limit in _LIMITS)):
+    if not image.has_classes or stage.has_limit(given):  # a limit may be no class
         return kept
     chooses = Keeps.SCALE in kept and stage.gives(image, given) is Content.CLASSES
     return kept | Keeps.VALUES if chooses else kept

@@ -131,6 +131,10 @@ class Stage:
     def copies_bits(self, given: Given) -> bool:
         return self._copies_bits if isinstance(self._copies_bits, bool) else self._copies_bits(given)
 
+    def has_limit(self, given: Given) -> bool:
+        """Tells whether a stage that keeps the scale of values is given a limit or an operand to hold them to."""
+        return any(given.get(name) is not None for name in ("min_", "max_", "with_"))
+
     @property
     def family(self) -> str:
         """Its heading in the help, which its module gives."""

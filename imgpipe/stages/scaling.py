@@ -3,6 +3,7 @@
 from imgpipe.graph import build
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT64, stored
+from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.tone import alpha_as
 
@@ -10,10 +11,10 @@ from imgpipe.stages.tone import alpha_as
 _NEEDED = Keeps.SCALE | Keeps.CHANNELS
 
 
-def stays_true(image: Image, kept: Keeps) -> bool:
-    """Tells whether an image's scales still hold after a stage that keeps this. A negative one turns ranks round."""
+def takes_stored(stage: Stage, given: Given, image: Image) -> bool:
+    """Tells whether a stage gives the same on stored values. Limits are physical, and a negative scale turns ranks."""
     is_reversed = any(scale < 0 for scale, _ in image.scaling)
-    return (_NEEDED | Keeps.MIXTURES if is_reversed else _NEEDED) in kept
+    return (_NEEDED | Keeps.MIXTURES if is_reversed else _NEEDED) in stage.keeps(given) and not stage.has_limit(given)
 
 
 def physical(image: Image) -> Image:

@@ -33,7 +33,7 @@ KEEPING = [
     "rotate 20",
     "warp --matrix '1.1,0.3,-6;0,1,0.5'",
     "undistort --camera 40,40,20,16 --distortion 0.3,0,0,0",
-    "align",
+    "select --frame 0,0 | align",
     "median --window 2x2",
     "median --window 3 --nan skip",
     "project --op median",

@@ -38,6 +38,8 @@ def assert_close(found, expected):
         ("select --channel 1 | sub --with (input | select --channel 0)", lambda v: v[1] - v[0]),
         ("select --channel 1,0 | flip | mul --with 2", lambda v: 2 * v[::-1, :, ::-1]),
         ("threshold --level 0.3 --high 7", lambda v: 7 * (v > 0.3)),
+        ("max --with 0.3", lambda v: np.maximum(v, 0.3)),
+        ("clamp --max 0.4 --to float32", lambda v: np.minimum(v, 0.4)),
         ("expr v", lambda v: v),
     ],
 )
