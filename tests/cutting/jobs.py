@@ -40,6 +40,8 @@ FAR_REACHING = [
     "blur --sigma 1 --sigma-z 1",
     "median --window 3x3x3",
     "pool --window 2x2x2 --stride 2,2,2",
+    "pool --window 3x4x3 --stride 4",
+    "warp --matrix '0.3,0.1,2;0,0.4,1'",
     "nlmeans --strength 12 --patch 3 --search 3x3x3",
     "deconvolve --sigma 1 --sigma-z 0.6 --iterations 2",
     "resize 40x70x7",
