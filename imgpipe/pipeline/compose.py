@@ -21,6 +21,7 @@ from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.marking import Marking, with_marks
 from imgpipe.pipeline.operands import Operands, voxel_of
+from imgpipe.pipeline.psfs import steps_in_metres
 from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import alpha as alphas
@@ -88,6 +89,8 @@ class Reading(NamedTuple):
     grid: Grid | None = None
     has_guessed_channels: bool = False
     has_bands: bool = False
+    is_live: bool = False
+    steps: tuple[float, ...] = (0, 0, 0)
     is_placed: bool = False
     has_classes: bool = False
     scaling: Scaling = ()
@@ -108,6 +111,8 @@ class Reading(NamedTuple):
             known.grid if with_grid else None,
             source.has_guessed_channels,
             source.has_bands,
+            source.values.arriving,
+            steps_in_metres(known),
             bool(known.geo or known.fits),
             known.has_classes,
             known.scaling,
@@ -221,6 +226,8 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         grid=reading.grid,
         has_guessed_channels=reading.has_guessed_channels,
         has_bands=reading.has_bands,
+        is_live=reading.is_live,
+        input_steps=reading.steps,
         is_placed=reading.is_placed,
         content=Content.CLASSES if reading.has_classes else Content.PICTURE,
         scaling=reading.scaling,

@@ -1,5 +1,6 @@
 """Reads a point spread function, and decides which of its axes are depth and channels."""
 
+import math
 import os
 from typing import Any, NamedTuple
 
@@ -9,7 +10,10 @@ from imgpipe import formats, limits
 from imgpipe.errors import UsageError, counted, naming
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file
+from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import AS_STORED
+from imgpipe.graph.placement import Spaced
+from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.notes import note
 from imgpipe.pipeline.unpacked import pixels_of
@@ -19,12 +23,22 @@ from imgpipe.stages.image import Image
 # What the axes of a plain array may be, by their number. The likeliest comes first.
 _ORDERS = {2: ("yx",), 3: ("zyx", "yxc", "cyx"), 4: ("czyx", "zcyx", "zyxc")}
 _AS_PSF_AXES = str.maketrans("nthw", "zzyx")
+# Voxel sizes that differ by less than this share are the same, as measured or rounded by two programs.
+_SAME_STEP = 0.05
 
 
 class GivenPsf(NamedTuple):
     values: Array
     letters: str | None = None
     """Its axes, of c, z, y and x, if its file names them."""
+    steps: tuple[float, ...] = (0, 0, 0)
+    """The size of its voxels, as `steps_in_metres` gives it."""
+
+
+def steps_in_metres(known: Metadata) -> tuple[float, ...]:
+    """Gives the distance between voxels along x, y and z, or 0 where the file states no length."""
+    steps = dict(known.steps)
+    return tuple(abs(steps[axis].length_in("m")) if axis in steps else 0 for axis in "xyz")
 
 
 def read_psf(value: Any) -> GivenPsf:
@@ -33,7 +47,7 @@ def read_psf(value: Any) -> GivenPsf:
     options = ReadOptions(layout=AS_STORED)
     with naming(os.fspath(value)), formats.open_input(os.fspath(value), options, operand=True) as opened:
         _check_count(opened.shape.size)
-        return _checked(_from_file(pixels_of(opened)))
+        return _checked(_from_file(pixels_of(opened)))._replace(steps=steps_in_metres(opened.metadata))
 
 
 def _from_file(opened: Input) -> GivenPsf:
@@ -79,7 +93,28 @@ def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
         if not largest or not (each.astype(FLOAT64) / largest).sum() > 1e-9:
             which = f"channel {number} of the PSF" if len(values) > 1 else "the PSF"
             raise UsageError(f"{which} has no light, since its sum is not above 0; check the file, and its background")
+    _check_steps(psf.steps, image, values.shape[:0:-1])
     return np.asarray(values)
+
+
+def _check_steps(steps: tuple[float, ...], image: Image, sizes: tuple[int, ...]) -> None:
+    """Refuses a PSF whose voxels are not the image's, along an axis that it has and whose step both files state."""
+    for axis, size, own, wanted in zip("XYZ", sizes, steps, _steps_now(image), strict=False):
+        if size > 1 and own and wanted and not math.isclose(own, wanted, rel_tol=_SAME_STEP):
+            raise UsageError(
+                f"the PSF's voxel size along {axis} is {own * 1e6:.4g} um, and the image's {wanted * 1e6:.4g} um; "
+                "resize the PSF to match, or if its size is stated wrongly convert it to .npy"
+            )
+
+
+def _steps_now(image: Image) -> tuple[float, ...]:
+    """Gives the image's steps in metres after the stages so far, with 0 for any that cannot be told."""
+    placement, (*plane, depth) = image.placement, image.input_steps
+    if Keeps.STEPS not in image.kept or placement.resliced:
+        return 0, 0, 0
+    across, down = np.linalg.norm(np.diag(plane) @ placement.matrix[:2, :2], axis=0)
+    slices = dict(placement.picks).get("z", range(1))
+    return across, down, depth * abs(slices.step) if isinstance(slices, range | Spaced) else 0
 
 
 def _likely_order(sizes: tuple[int, ...], image: Image, layout: str | None) -> str:

@@ -5,15 +5,22 @@ from typing import Annotated
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
+from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import FLOAT64, Y
+from imgpipe.stages import statistics
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.filtering import bordered, in_own_precision
 from imgpipe.stages.image import Image
 from imgpipe.stages.smoothing import Sigma
+from imgpipe.stages.strengths import judged_by, with_strength
 
 FAMILY = "Smoothing and sharpening"
+
+_PARTS_OF_WHITE = 10
 
 
 @stage("--sigma 2 --range-sigma 20", keeps=Keeps.AS_AVERAGE & ~Keeps.MIXTURES, reads=Reads.LIKENESS)
@@ -28,10 +35,11 @@ def bilateral(
 ) -> Image:
     """Smooth, but keep edges: neighbours count less the more they differ.
 
-    On colour, the difference is the sum of the channels' absolute ones. A window with NaN gives NaN, as does an
-    infinity in its own channel.
+    If white is not known, the range of the input or of each volume stands for it. On colour, the difference is the sum
+    of the channels' absolute ones; bands and a stack's channels go by themselves. A window with NaN gives NaN, as does
+    an infinity in its own channel.
     """
-    spread = image.white / 10 if range_sigma is None else range_sigma
+    spread = image.white / _PARTS_OF_WHITE if range_sigma is None else range_sigma
     if min(sigma, spread) <= 0:
         raise UsageError(f"--sigma and --range-sigma must be above 0, not {min(sigma, spread)}")
     radius = math.floor(2 * sigma + 0.5) if radius is None else radius
@@ -39,10 +47,29 @@ def bilateral(
         raise UsageError(
             f"a radius of {radius} is past the limit of {limits.BILATERAL_SIDE // 2}; shrink the image first"
         )
-    if image.shape.channels > limits.BILATERAL_CHANNELS:
+    if not image.has_bands and image.shape.channels > limits.BILATERAL_CHANNELS:
         raise UsageError(
             f"{image.shape.channels} channels are past the limit of {limits.BILATERAL_CHANNELS}; select some"
         )
+    if not radius:
+        return image
+
+    has_bands = image.has_bands and image.shape.channels > 1
+
+    def means(node: Node, strength: float = 1) -> Node:
+        planes = build.regroup(node, math.prod(node.shape[:Y])) if has_bands else node
+        found = Bilateral.of(planes, radius, sigma, strength, image.precision)
+        return build.regroup(found, *node.shape[:Y]) if has_bands else found
+
     padded = bordered(in_own_precision(image), (radius,) * 4, border, value)
-    spread *= padded.denominator / 2.0**padded.exponent
-    return padded.following(Bilateral.of(padded.node, radius, sigma, spread, padded.precision)) if radius else image
+    if range_sigma is None and not image.knows_white:
+        return with_strength(padded, _share_of_range(image), means)
+    return padded.following(means(padded.node, spread * (padded.denominator / 2.0**padded.exponent)))
+
+
+def _share_of_range(image: Image) -> Image:
+    """Gives the default for --range-sigma where white is not known."""
+    values, axes = judged_by(image)
+    ends = statistics.extremes(values.node, axes)
+    low, high = (values.holding(values.following(end).real(FLOAT64)) / _PARTS_OF_WHITE for end in ends)
+    return high - low

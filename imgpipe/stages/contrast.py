@@ -1,6 +1,7 @@
 """The stage that evens out local contrast."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -8,24 +9,23 @@ import numpy as np
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
-from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tiles import TileCounts, TileCurves
-from imgpipe.graph.types import FLOAT32, RESULT, UINT8, UINT16, Array, Range, X, Y, is_integer, type_range
-from imgpipe.notes import note
+from imgpipe.graph.types import FLOAT32, FLOAT64, RESULT, UINT8, UINT16, Range, X, Y, is_integer, type_range
 from imgpipe.stages import kinds, statistics
-from imgpipe.stages.checks import looked_at
 from imgpipe.stages.colour import luma
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.rounding import to_whole
+from imgpipe.stages.sharing import shared_axes
 
 FAMILY = "Restoring"
 
 # Up to so many channels and results of a frame go side by side.
 _MOST_PLANES = 16
+_ZERO, _HALF = build.scalar(0.0), build.scalar(0.5)
 
 
 @stage("--clip 3", keeps=Keeps.AS_FILTER, reads=Reads.WHOLE)
@@ -34,12 +34,13 @@ def clahe(
     *,
     tiles: Annotated[tuple[int, int], kinds.SQUARE, "How many tiles lie across and down."] = (8, 8),
     clip: Annotated[float, "No bin may hold more than so many times its even share. 0 is no limit."] = 2,
-    bins: Annotated[int, kinds.STEP, "They divide 0..white evenly."] = 256,
+    bins: Annotated[int, kinds.STEP, "They divide the range of values evenly."] = 256,
 ) -> Image:
     """Even out local contrast, by contrast-limited adaptive histogram equalisation.
 
-    On grey uint8 it is within one level of OpenCV's. Deeper types go between bins, and so keep their gradations. On
-    RGB, the change of gray is added to each channel; other channels go by themselves. NaN stays, and is not counted.
+    It spreads values over 0..white, or if white is not known over their own range in each frame or volume. On grey
+    uint8 it is within one level of OpenCV's. Deeper types go between bins, and so keep their gradations. On RGB, the
+    change of gray is added to each channel; other channels go by themselves. NaN stays, and is not counted.
     """
     if clip < 0:
         raise UsageError(f"--clip must be 0 or more, not {clip}")
@@ -52,16 +53,41 @@ def clahe(
         )
     if max(image.shape[-2:]) > limits.WARPED_SIDE:
         raise UsageError(f"{image.shape} is past the limit of 2^24 a side")
-    grey = luma(image) if image.shape.channels == 3 else image
+    grey = luma(image) if image.is_rgb else image
+    if image.knows_white and (image.pixel_type.kind != "i" or image.range.low >= 0):
+        equalised = _each_equalised(grey, tiles, clip, bins)
+    else:
+        equalised = _within_range_of(image, grey, bins - 1, lambda levels: _each_equalised(levels, tiles, clip, bins))
+    return image + (equalised - grey) if image.is_rgb else equalised
+
+
+def _within_range_of(image: Image, grey: Image, top: int, work: Callable[[Image], Image]) -> Image:
+    """Does work that is meant for levels from 0 to `top` on `grey`, with the image's own range standing for those."""
+    ends = statistics.extremes(image.node, shared_axes(image, "volume"))
+    # Halves, since the whole range of a float type would overflow.
+    low, high = (build.apply("mul", image.following(end).real(FLOAT64), _HALF, dtype=FLOAT64) for end in ends)
+    values = grey.real(grey.precision)
+    dtype, is_finite = max(values.dtype, FLOAT32), values.range.finite
+    low, span = (build.saturate(each, dtype) for each in (low, build.apply("sub", high, low, dtype=FLOAT64)))
+    above_low = build.apply("sub", build.apply("mul", values, _HALF, dtype=dtype), low, dtype=dtype)
+    shares = build.apply("div", above_low, keys.where(keys.equal(span, _ZERO), _HALF, span), dtype=dtype)
+    levels = build.bounded(
+        build.apply("mul", shares, build.scalar(float(top)), dtype=dtype), Range(0.0, float(top), is_finite)
+    )
+    done = (work(grey.holding(levels).typed(UINT16)._replace(maximum=top)) / top).real(dtype)
+    halves = build.apply("add", build.apply("mul", done, span, dtype=dtype), low, dtype=dtype)
+    found = build.apply("scale", halves, build.scalar(2.0), dtype=dtype)
+    return grey.holding(build.bounded(found, build.fitted(image.range, dtype)))
+
+
+def _each_equalised(grey: Image, tiles: tuple[int, int], clip: float, bins: int) -> Image:
     if math.prod(planes := grey.shape[RESULT:Y]) > _MOST_PLANES and math.prod(tiles) * bins > math.prod(grey.shape[Y:]):
         # The counts outweigh the pixels then, and strips can only share them out by frames.
         frames = grey.following(build.regroup(grey.node, math.prod(grey.shape[:Y])))
         found = _equalised(frames, tiles, clip, bins)
-        equalised = found.following(build.regroup(found.node, grey.shape.frames, *planes))
-    else:
-        results = [_equalised(grey.pick(RESULT, at, at + 1), tiles, clip, bins) for at in range(grey.shape.results)]
-        equalised = join(results, RESULT)
-    return image + (equalised - grey) if image.shape.channels == 3 else equalised
+        return found.following(build.regroup(found.node, grey.shape.frames, *planes))
+    results = [_equalised(grey.pick(RESULT, at, at + 1), tiles, clip, bins) for at in range(grey.shape.results)]
+    return join(results, RESULT)
 
 
 def _equalised(image: Image, tiles: tuple[int, int], clip: float, bins: int) -> Image:
@@ -91,15 +117,7 @@ def _as_read(image: Image) -> Node:
         for dtype in (UINT8, UINT16):
             if type_range(dtype).holds(image.node.range):
                 return build.cast(image.node, dtype)
-    values = image.real(image.precision)
-    if image.pixel_type.kind == "u" or Range(0, image.white).holds(Range(*image.range.ends)):
-        return values
-    return looked_at(values, "a look for values past 0..white", _note_outside, image.white)
-
-
-def _note_outside(device: ArrayDevice, values: Array, top: float) -> None:
-    if ((values < 0) | (values > top)).any():
-        note("outside white", f"clahe holds values to 0..{top}, and some lie outside; put normalize before it")
+    return image.real(image.precision)
 
 
 def _bin_numbers(image: Image, span: float, bins: int) -> Node:

@@ -97,7 +97,7 @@ def _filtered(stage: Stage, image: Image, given: Given, reads: Reads) -> Image:
     flags, is_window = missing.flags_of(image), reads is not Reads.WHOLE
     assert flags is not None
     if reads is Reads.LIKENESS:
-        result = stage.build(_patched(stage, image, given, flags)._replace(validity=None), **given)
+        result = stage.build(_patched(stage, image, given, flags), **given)._replace(validity=None)
     elif is_window and stage.averages and stage.averages(given):
         result = _weighed(stage, image, given)
     elif "nan" in given:

@@ -86,6 +86,10 @@ class Image(NamedTuple):
     """Whether its channels are an axis that its file does not name, and so may be frames."""
     has_bands: bool = False
     """Whether its channels are known to be separate measurements, so that three of them are not RGB."""
+    input_steps: tuple[float, ...] = (0, 0, 0)
+    """The metres from one of the input's voxels to the next along x, y and z, or 0 where its file does not say."""
+    is_live: bool = False
+    """Whether its frames come from a pipe, and each is wanted before the later ones have come."""
     content: Content = Content.PICTURE
     scaling: Scaling = ()
     """If its values are still those that a file stored: what makes them physical, by the input's channels."""
@@ -117,7 +121,7 @@ class Image(NamedTuple):
     def knows_white(self) -> bool:
         """Whether `white` is that of its values. A 16-bit or float type alone says little: it may hold any range."""
         is_full = self.pixel_type.itemsize == 1 or isinstance(self.pixel_type, Narrow)
-        return is_full or self.maximum is not None or self.is_stretched
+        return is_full or self.maximum is not None or (self.is_stretched and self.content is not Content.NUMBERS)
 
     @property
     def has_classes(self) -> bool:

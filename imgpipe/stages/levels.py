@@ -1,55 +1,53 @@
 """Stages that compare values with levels, which may come from the image itself."""
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import (
-    CHANNEL,
     FLOAT64,
-    FRAME,
     UINT8,
     UINT16,
     PixelType,
     Range,
-    Y,
     is_integer,
     type_range,
     white,
 )
 from imgpipe.stages import kinds, statistics
-from imgpipe.stages.axes import with_channels
+from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import centre
 from imgpipe.stages.image import Image
+from imgpipe.stages.kinds import Fills
 from imgpipe.stages.rounding import to_pixels, to_whole
+from imgpipe.stages.sharing import Axes, Per, shared_axes
 from imgpipe.stages.smoothing import pool
 from imgpipe.stages.tone import alpha_as
 
 FAMILY = "Tone and type"
 
 _FOR_WINDOWS = Effective(lambda given: given["window"] is not None, "without --window")
-_FOR_OTSU = Effective(lambda given: given["level"] == "otsu", "without --level otsu")
-
-
-def _shared_axes(image: Image, per: str) -> tuple[int, ...]:
-    """Gives the axes, besides that of the columns, along which values share a level or a range."""
-    return (Y, *((CHANNEL,) if image.is_rgb else ()), *((FRAME,) if per == "stack" else ()))
-
-
-def _by_channel(image: Image, work: Callable[[Image], Image], per: str) -> Image:
-    """Applies work that may span frames so that it keeps the channels of a stack's C axis apart."""
-    return with_channels(image, work) if per == "stack" else work(image)
+_FOR_OTSU = Effective(
+    lambda given: given["level"] in ("otsu", None) and given["window"] is None, "on a level that is not Otsu's"
+)
 
 
 def _read_by_threshold(image: Image, given: Given) -> Reads:
-    return Reads.LIKENESS if given["window"] else Reads.WHOLE if isinstance(given["level"], str) else Reads.PIXEL
+    if given["window"]:
+        return Reads.LIKENESS
+    return Reads.WHOLE if _level_for(image, given["level"]) == "otsu" else Reads.PIXEL
+
+
+def _level_for(image: Image, level: float | str | None) -> float | str:
+    if level is not None:
+        return level
+    return image.white / 2 if image.knows_white else "otsu"
 
 
 def _given_by_threshold(image: Image, given: Given) -> Content:
@@ -70,7 +68,9 @@ def threshold(
     image: Image,
     *,
     level: Annotated[
-        float | str | None, kinds.LEVEL, "Values above this pass; otsu finds it. Default: half of the type's white."
+        float | str | None,
+        kinds.LEVEL,
+        "Values above this pass; otsu finds it. Default: half of a known white, or otsu.",
     ] = None,
     high: Annotated[float | None, "What they become. Default: white, the type's maximum or 1.0 for floats."] = None,
     invert: Annotated[bool, "Swap the two outcomes."] = False,
@@ -78,26 +78,35 @@ def threshold(
     margin: Annotated[float, _FOR_WINDOWS, "Lower that level by so much."] = 0,
     border: Annotated[Border, _FOR_WINDOWS] = "replicate",
     value: Fill = 0,
-    per: Annotated[Literal["frame", "stack"], _FOR_OTSU, "What shares one level."] = "frame",
+    per: Annotated[Per, _FOR_OTSU, "What shares one level. Without a Z axis, a volume is a frame."] = "volume",
 ) -> Image:
     """Turn values above a level into white, and all others (NaN too) into 0.
 
-    Otsu's level is that of each frame or of the stack. RGB shares one, and other channels have one each. For pixels of
-    up to 16 bits it takes the values rounded, after scaling any fractions up to their type's range, and for others 256
-    steps between the least and the greatest.
+    RGB goes through gray, unless the level is a number. Other channels have one level each. For pixels of up to 16
+    bits, Otsu's method takes the values rounded, after scaling any fractions up to their type's range, and for others
+    256 steps between the least and the greatest.
     """
-    top = white(image.pixel_type)
     if window is not None and level is not None:
         raise UsageError("--window sets the level itself; give only one of --window and --level, and see --margin")
+    if image.is_rgb and not isinstance(level, int | float):
+        image, value = luma(image)._replace(channels=None), _grey_fill(value)
     if window is not None:
         mean = pool(image, window=window, border=border, value=value)
         widths = tuple(side for size in window for side in (size // 2, (size - 1) // 2))
         image, level = centre(image, widths, border) - mean, -margin
-    if isinstance(level, str):
-        above = _by_channel(image, lambda pixels: _above_otsu(pixels, per), per)
-    else:
-        above = image.above(top / 2 if level is None else level)
-    return (above * -1 + 1 if invert else above) * (top if high is None else high)
+    level = _level_for(image, level)
+    above = _above_otsu(image, per) if isinstance(level, str) else image.above(level)
+    passed = above * -1 + 1 if invert else above
+    mask = passed * (white(image.pixel_type) if high is None else high)
+    return mask._replace(maximum=None, is_stretched=True) if high is None else mask
+
+
+def _grey_fill(value: Fills) -> Fills:
+    """Gives the grey of a border's colour, followed by any fill of alpha."""
+    if not isinstance(value, tuple):
+        return value
+    red, green, blue, *alpha = value
+    return (299 * red + 587 * green + 114 * blue) / 1000, *alpha
 
 
 def _spread_out(image: Image) -> Image:
@@ -110,14 +119,14 @@ def _spread_out(image: Image) -> Image:
     return image * factor if factor > 1 else image
 
 
-def _above_otsu(image: Image, per: Literal["frame", "stack"]) -> Image:
+def _above_otsu(image: Image, per: Per) -> Image:
     is_narrow = is_integer(image.pixel_type) and image.pixel_type.itemsize <= 2
     levels = image.holding(to_whole(_spread_out(image))) if is_narrow and image.node.range.finite else None
     if levels is None or levels.range.high - levels.range.low >= statistics.BINS:
         levels = image.holding(to_pixels(normalize(image._replace(alpha=None), per=per), UINT8))
     if not type_range(UINT16).holds(levels.node.range):
         levels -= int(levels.node.range.low)
-    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, _shared_axes(image, per))))
+    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, shared_axes(image, per))))
 
 
 @stage(keeps=Keeps.AS_CURVE, gives=Content.PICTURE, reads=Reads.WHOLE)
@@ -126,7 +135,7 @@ def normalize(
     *,
     clip: Annotated[float, "Let this percentage of the values saturate at each end."] = 0,
     to: Annotated[PixelType, kinds.TYPE, "The type of the result."] = UINT8,
-    per: Annotated[Literal["frame", "stack"], "What shares one range."] = "frame",
+    per: Annotated[Per, "What shares one range. Without a Z axis, a volume is a frame."] = "volume",
 ) -> Image:
     """Stretch the range of values to 0..white of a type, which for floats is 1.
 
@@ -134,10 +143,10 @@ def normalize(
     """
     if not 0 <= clip < 50:
         raise UsageError(f"--clip is a percentage for each end, so it must be from 0 to below 50, not {clip}")
-    return _by_channel(image, lambda pixels: _stretched(pixels, clip, to, _shared_axes(pixels, per)), per)
+    return _stretched(image, clip, to, shared_axes(image, per))
 
 
-def _stretched(image: Image, clip: float, to: PixelType, axes: tuple[int, ...]) -> Image:
+def _stretched(image: Image, clip: float, to: PixelType, axes: Axes) -> Image:
     image, top = image.holding(image.node), white(to)  # the scale cancels out
     if image.node.range.peak > 1e300:
         image = image * 2.0 ** -(int(top).bit_length() + 2)  # leaves room for white times a difference

@@ -8,10 +8,11 @@ from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, Array
-from imgpipe.stages import fills, kinds
+from imgpipe.stages import fills, kinds, noise
 from imgpipe.stages.axes import channel_count, with_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, Given, Reads, stage
@@ -19,6 +20,7 @@ from imgpipe.stages.filtering import bordered, in_own_precision, with_room
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.smoothing import gaussian
 from imgpipe.stages.stacks import Along, across_frames, in_depth, note_one_frame
+from imgpipe.stages.strengths import with_strength
 
 if TYPE_CHECKING:
     from imgpipe.stages.lucy.psf import Psf
@@ -53,9 +55,10 @@ def deconvolve(
 ) -> Image:
     """Undo a known blur, by Richardson and Lucy's method.
 
-    The PSF is scaled to a sum of 1, and convolves, with its centre at size//2. If it has as many channels as the image,
-    each gets its own. Light from outside the frame is estimated too, so the edges do not ring. Pixels that are missing
-    or not finite count as unseen, and stay as they are.
+    The PSF is scaled to a sum of 1, and convolves, with its centre at size//2. A recorded bead first loses its floor,
+    and is centred on its peak. If the PSF has as many channels as the image, each gets its own. Light from outside the
+    frame is estimated too, so the edges do not ring. Pixels that are missing or not finite count as unseen, and stay
+    as they are.
     """
     from imgpipe.stages import lucy
 
@@ -82,12 +85,13 @@ def deconvolve(
 
 def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) -> "list[Psf]":
     """One for all channels, or one for each. `measured` has the axes channel, depth, row and column."""
+    from imgpipe.stages.lucy import bead
     from imgpipe.stages.lucy.psf import Psf
 
     if measured is not None:
         if sigma is not None or sigma_z is not None:
             raise UsageError("--psf and --sigma each give the blur; give only one of them")
-        return [Psf.measured(each) for each in measured]
+        return [Psf.measured(bead.cleaned(each)) for each in measured]
     sigmas = sigma_z or 0, sigma or 0, sigma or 0
     if min(sigmas) < 0:
         raise UsageError(f"--sigma and --sigma-z must be 0 or more, not {min(sigmas)}")
@@ -101,7 +105,7 @@ def nlmeans(
     image: Image,
     *,
     strength: Annotated[
-        float | None, "About the noise's standard deviation; more smooths more. Default: white / 25."
+        float | None, "About the noise's standard deviation; more smooths more. Default: from the noise."
     ] = None,
     patch: Annotated[int, kinds.STEP, "The side of the squares that are compared; odd."] = 7,
     search: Annotated[
@@ -115,10 +119,12 @@ def nlmeans(
 
     A pixel of the search window has the weight exp(-d / strength^2), where d is the mean squared difference between its
     patch and the centre's, over all channels. NaN or an infinity in any of those patches may give NaN.
+
+    The noise is measured once for each input or volume, or on a live pipe's first frame. RGB shares one strength, and
+    other channels have one each. An image with no noise stays as it is.
     """
-    spread = image.white / 25 if strength is None else strength
-    if spread <= 0:
-        raise UsageError(f"--strength must be above 0, not {spread}")
+    if strength is not None and strength <= 0:
+        raise UsageError(f"--strength must be above 0, not {strength}")
     _check_windows(patch, search, channel_count(image))
     width, height, depth = search
     across, down = (side // 2 + patch // 2 for side in (width, height))
@@ -134,9 +140,13 @@ def nlmeans(
         middle = layers[depth // 2]
         stacked = in_own_precision(middle.following(build.join([layer.node for layer in layers], CHANNEL)))
         padded = _with_room_for_differences(bordered(stacked, (across, across, down, down), border, each_fill))
-        scale = padded.denominator / 2.0**padded.exponent
-        means = PatchMeans.of(padded.node, depth, patch, (height, width), spread * scale, padded.precision)
-        return padded.following(means)
+
+        def means(node: Node, spread: float = 1) -> Node:
+            return PatchMeans.of(node, depth, patch, (height, width), spread, padded.precision)
+
+        if strength is None:
+            return with_strength(padded, noise.strength_for(pixels), means, depth)
+        return padded.following(means(padded.node, strength * (padded.denominator / 2.0**padded.exponent)))
 
     return with_channels(image, denoised)
 

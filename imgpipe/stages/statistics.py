@@ -14,6 +14,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT8, UINT16, Range, Shape, X, Y
 from imgpipe.graph.values import Scalar
 from imgpipe.stages.image import Image
+from imgpipe.stages.sharing import Axes, FrameGroups
 
 BINS = 1 << 16
 _DIGIT_BITS = 16
@@ -27,15 +28,22 @@ def _op(name: str, *operands: Node | float) -> Node:
     return found
 
 
-def swept(node: Node, op: str, axes: tuple[int, ...]) -> Node:
-    return functools.reduce(lambda lines, axis: build.sweep(lines, op, axis), axes, node)
+def swept(node: Node, op: str, axes: Axes) -> Node:
+    for axis in axes:
+        node = axis.swept(node, op) if isinstance(axis, FrameGroups) else build.sweep(node, op, axis)
+    return node
+
+
+def count_along(node: Node, axes: Axes) -> int:
+    """Gives the number of places that these axes have together."""
+    return math.prod(axis.length if isinstance(axis, FrameGroups) else node.shape[axis] for axis in axes)
 
 
 def _finite(node: Node) -> Node:
     return node if node.range.finite else build.apply("finite_or_nan", node, dtype=max(node.dtype, FLOAT32))
 
 
-def extremes(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
+def extremes(node: Node, axes: Axes) -> tuple[Node, Node]:
     """Over the rows and these further `axes`, and without NaN and infinities."""
     finite, count = _finite(node), node.shape.results
     both = build.join([build.sweep(finite, op, X) for op in ("min", "max")], RESULT)
@@ -43,14 +51,15 @@ def extremes(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
     return swept(lows, "min", axes), swept(highs, "max", axes)
 
 
-def _running_counts(values: Node, axes: tuple[int, ...]) -> Node:
+def running_counts(values: Node, axes: Axes) -> Node:
+    """Gives, in column v, how many of these whole numbers are at most v."""
     return build.sweep(swept(Histogram.of(values), "sum", axes), "sum", X, running=True)
 
 
-def _present_count(node: Node, axes: tuple[int, ...]) -> Node:
+def _present_count(node: Node, axes: Axes) -> Node:
     """How many values are not NaN."""
     if node.range.finite:
-        return build.scalar(math.prod(node.shape[axis] for axis in (X, *axes)))
+        return build.scalar(count_along(node, (X, *axes)))
     return swept(is_present(node), "sum", (X, *axes))
 
 
@@ -60,7 +69,7 @@ def is_present(node: Node) -> Node:
     return build.bounded(flags, Range(0, 1))
 
 
-def _ranker(node: Node, axes: tuple[int, ...]) -> Callable[[Node], Node]:
+def _ranker(node: Node, axes: Axes) -> Callable[[Node], Node]:
     """A function that gives number `rank` of the sorted values. It finds 16 bits at a time."""
     ordered = keys.keys(node)
     offsets = _op("sub", ordered, ordered.range.low) if ordered.range.low else ordered
@@ -78,15 +87,15 @@ def _ranker(node: Node, axes: tuple[int, ...]) -> Callable[[Node], Node]:
         found = digit(first_counts, rank)
         for shift in later:  # values with other leading digits fall into the first bin or the last
             start = _op("mul", found, BINS)
-            counts = _running_counts(build.saturate(_op("sub", leading(shift), start), UINT16), axes)
+            counts = running_counts(build.saturate(_op("sub", leading(shift), start), UINT16), axes)
             found = _op("add", start, digit(counts, rank))
         return keys.values_like(build.saturate(_op("add", found, ordered.range.low), ordered.dtype), node)
 
-    first_counts = _running_counts(leading(first), axes)
+    first_counts = running_counts(leading(first), axes)
     return value
 
 
-def percentiles(node: Node, share: Fraction, axes: tuple[int, ...]) -> tuple[Node, Node]:
+def percentiles(node: Node, share: Fraction, axes: Axes) -> tuple[Node, Node]:
     """The finite values that have this share of the others below them, and above them."""
     finite = _finite(node)
     last, value = _op("sub", _present_count(finite, axes), 1), _ranker(finite, axes)
@@ -110,7 +119,7 @@ def between(low: Image, high: Image, part: Image) -> Image:
     return low.where(is_low, found)
 
 
-def each_percentile(image: Image, percents: Sequence[float], axes: tuple[int, ...]) -> list[Image]:
+def each_percentile(image: Image, percents: Sequence[float], axes: Axes) -> list[Image]:
     """As NumPy's nanpercentile, over the rows and these further `axes`."""
     last, value = _op("max", _op("sub", _present_count(image.node, axes), 1), 0), _ranker(image.node, axes)
 
@@ -163,7 +172,7 @@ SUMMARIES: dict[str, Callable[[Image], Image]] = {
 }
 
 
-def otsu_level(values: Node, axes: tuple[int, ...]) -> Node:
+def otsu_level(values: Node, axes: Axes) -> Node:
     """For whole numbers below `BINS`: the first level that gives the two sides the most variance between them."""
     counts = swept(Histogram.of(values), "sum", axes)
     bins, shape = counts.shape.width, Shape(width=counts.shape.width)

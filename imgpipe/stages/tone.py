@@ -5,27 +5,30 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError
+from imgpipe.errors import DataError, UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import (
+    FLOAT32,
     FLOAT64,
     INT64,
     UINT8,
     Array,
     PixelType,
     Range,
+    X,
     is_integer,
     narrowest_type,
     type_range,
     white,
 )
 from imgpipe.stages import kinds
-from imgpipe.stages.checks import with_room_for_labels
+from imgpipe.stages.checks import looked_at, with_room_for_labels
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, to_pixels, to_whole
@@ -36,6 +39,9 @@ _FOR_INTEGERS = Effective(lambda given: is_integer(given["to"] or UINT8), "on fl
 _LONGEST_CURVE = 1 << 16
 # Up to this power, the error of a GPU's quick logarithm stays below 3e-6 of the result.
 _STEEPEST_QUICK_CURVE = 16
+# Floats whose white is 1 stay this near to 0, even after sharpening or as the length of a gradient.
+_FARTHEST_FLOAT = 5.0
+_SCALE_FIRST = "first scale them with normalize --to float32, or depth --from uint8 --to float32"
 
 
 def _clamped_type(image: Image, to: PixelType | None) -> PixelType:
@@ -108,12 +114,37 @@ def clamp(
     return pixels if str(to) == str(image.pixel_type) else pixels.typed(to)
 
 
+def _read_by_curve(image: Image, given: Given) -> Reads:
+    """Asks for 0 in the place of missing floats, since `_near_white` would refuse a marker such as -9999."""
+    return Reads.NONZERO if image.validity and not is_integer(image.pixel_type) else Reads.PIXEL
+
+
+def _near_white(image: Image, remedy: str) -> Image:
+    """Gives the same values, which raise an error as they pass if they are floats whose white cannot be 1."""
+    if is_integer(image.pixel_type) or image.white != 1 or image.range.peak <= _FARTHEST_FLOAT:
+        return image
+    values = image.plain(image.precision)
+    dtype = FLOAT64 if values.exact else max(values.dtype, FLOAT32)
+    sizes = build.apply("abs", build.apply("finite_or_nan", values, dtype=dtype), dtype=dtype)
+    # Only the peak of each row is looked at, which then leaves a 0 to take away from that row.
+    zeros = looked_at(build.sweep(sizes, "max", X), "a look for floats far outside 0..1", _check_peaks, remedy)
+    return image.holding(
+        build.bounded(build.apply("sub", values, zeros, dtype=dtype), build.fitted(values.range, dtype))
+    )
+
+
+def _check_peaks(device: ArrayDevice, peaks: Array, remedy: str) -> None:
+    if (peaks > _FARTHEST_FLOAT).any():
+        raise DataError(f"white is 1 for floats, but some of these lie far outside 0..1; {remedy}")
+    peaks[...] = 0
+
+
 def alpha_as(image: Image, to: PixelType) -> Image | None:
     """Its alpha, just as opaque in another type."""
-    return image.alpha and depth(image.alpha, to=to)
+    return image.alpha and _rescaled(image.alpha, to, None)
 
 
-@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES, gives=_in_a_set_type, reads=Reads.PIXEL)
+@stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES, gives=_in_a_set_type, reads=_read_by_curve)
 def depth(
     image: Image,
     *,
@@ -122,29 +153,38 @@ def depth(
 ) -> Image:
     """Scale white to white: 16 bits to 8, say, or to floats from 0 to 1.
 
-    Alpha is scaled too.
+    Alpha is scaled too. Without --from, floats that lie far outside 0..1 are refused.
     """
+    remedy = "give --from the type whose white they have, or use normalize"
+    return _rescaled(image if from_ else _near_white(image, remedy), to, from_)
+
+
+def _rescaled(image: Image, to: PixelType, from_: PixelType | None) -> Image:
     old, new = int(white(from_) if from_ else image.white), int(white(to))
     common, wide = math.gcd(old, new), image.typed(to)._replace(is_stretched=bool(from_) or image.knows_white)
     scaled = wide if new == common else wide * (new // common)
-    alpha = image.alpha and depth(image.alpha, to=to, from_=from_)
+    alpha = image.alpha and _rescaled(image.alpha, to, from_)
     return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
 
 
-@stage(keeps=Keeps.AS_CURVE, reads=Reads.PIXEL)
+@stage(keeps=Keeps.AS_CURVE, reads=_read_by_curve)
 def invert(image: Image) -> Image:
-    """Make a negative: white - value."""
-    return image.constant(image.white) - image
+    """Make a negative: white - value.
+
+    Floats that lie far outside 0..1 are refused.
+    """
+    return image.constant(image.white) - _near_white(image, _SCALE_FIRST)
 
 
-@stage("--power 1/2.2", keeps=Keeps.AS_CURVE, reads=Reads.PIXEL)
+@stage("--power 1/2.2", keeps=Keeps.AS_CURVE, reads=_read_by_curve)
 def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above 1 darkens."]) -> Image:
     """Apply a power curve: white x (value / white)^power.
 
-    Negative values become 0, and NaN stays.
+    Negative values become 0, and NaN stays. Floats that lie far outside 0..1 are refused.
     """
     if power <= 0:
         raise UsageError(f"--power must be above 0, not {power}")
+    image = _near_white(image, _SCALE_FIRST)
     top, highest = float(image.white), max(image.range.high, 0)
     with np.errstate(over="ignore"):
         values = Range(0.0, float(top * np.float64(highest / top) ** power), image.node.range.finite)

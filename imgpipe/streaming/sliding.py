@@ -1,6 +1,7 @@
 """Runs a graph that looks across frames on a pipe, and gives each frame as soon as those that it needs have come."""
 
 import bisect
+import functools
 from collections import deque
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import Cropped, Later, Reader, Stacked, Writer
+from imgpipe.storage.flat import scratch
+from imgpipe.streaming import first_frames
 from imgpipe.streaming.streamer import Graph, Streamer
 
 # A stream of unknown length is planned as if it had at least so many frames more.
@@ -21,6 +24,13 @@ GraphFor = Callable[[int], Graph]
 
 def slides(graph_for: GraphFor, total: int) -> bool:
     """Whether its frames come from a few of the source's, at places that do not depend on how many there are."""
+    first, also = (first_frames.frames_needed(graph_for(min(total, n * FAR_FRAMES))) for n in (1, 2))
+    if first >= min(total, _MOST_HELD_FRAMES) or first != also:
+        return False
+    return _rest_slides(lambda frames: first_frames.without_shared(graph_for(frames)), total)
+
+
+def _rest_slides(graph_for: GraphFor, total: int) -> bool:
     near, far = graph_for(min(total, FAR_FRAMES)), graph_for(min(total, 2 * FAR_FRAMES))
     count = near.root.shape.frames
     middle, (start, stop) = (count // 2, count // 2 + 1), near.frames_read((0, 1))
@@ -87,12 +97,24 @@ def run_sliding(
         part = Part.of(graph.root).cut(FRAME, (written, end))
         streamer.run(part.root, recent.data_for(graph, part), Later(writer, written))
 
+    def computed(graph: Graph) -> Reader:
+        part = Part.of(graph.root).cut(FRAME, (0, 1))
+        store = scratch(part.root.shape, part.root.dtype, "nkchw")
+        streamer.run(part.root, recent.data_for(graph, part), store)
+        return store
+
+    opening: Graph | None = graph_for(min(values.shape.frames, FAR_FRAMES))
     frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
     most = min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)
     for group in streamer.timings.each("read", values.groups(most)):
         if see_first and not recent.arrived:
             see_first(group)
         recent.add(group)
+        if opening is not None:
+            if recent.arrived < first_frames.frames_needed(opening):
+                continue
+            shared = [computed(each) for each in first_frames.shared_by_all(opening)]
+            graph_for, opening = functools.partial(_with_shared, graph_for, shared) if shared else graph_for, None
         far = graph_for(min(values.shape.frames, (recent.arrived // FAR_FRAMES + 2) * FAR_FRAMES))
         if (ready := _ready(graph_for, far, recent.arrived, written)) > written:
             emit(far, ready)
@@ -104,6 +126,10 @@ def run_sliding(
     if written < last.root.shape.frames:
         emit(last, last.root.shape.frames)
     return last.root.shape.frames
+
+
+def _with_shared(graph_for: GraphFor, shared: list[Reader], frames: int) -> Graph:
+    return first_frames.with_shared(graph_for(frames), shared)
 
 
 def _first_needed(far: Graph, written: int, arrived: int) -> int:

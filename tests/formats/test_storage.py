@@ -190,7 +190,7 @@ def assert_same(found, expected, stack, order):
 
 
 # These still treat the channels of a pixel otherwise than a C axis of frames.
-DISAGREEING = ("bilateral", "canny", "clahe", "normalize", "threshold --level otsu")
+DISAGREEING = ("canny",)
 
 
 def expect_disagreement(request, chain, stack):

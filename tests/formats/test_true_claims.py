@@ -259,6 +259,8 @@ def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain)
         pytest.skip("the stage needs more channels than the format has")
     kind.save(f"in.{kind.ext}", flat_bands(count))
     options = {"fits": "--layout chw" if count > 1 else "", "mrc": "--split"}.get(kind.ext, "")
+    if chain.startswith(("depth", "invert", "gamma")) and kind.claims(f"in.{kind.ext}").values:
+        options += " --stored"  # physical values have no white, and are refused
     done = command(f'run "{chain}" in.{kind.ext} -o out/ --name {{index}}.{kind.ext} --out-dtype float32 {options}')
     before, after = kind.claims(f"in.{kind.ext}"), kind.claims(f"out/00.{kind.ext}")
 

@@ -32,9 +32,10 @@ def test_it_is_within_one_level_of_opencv(at_any_size, shape, tiles, clip):
 @pytest.mark.parametrize(("dtype", "top"), [("uint16", 65535), ("float32", 1)])
 def test_deeper_types_keep_their_gradations(device, dtype, top):
     image = uneven((256, 256), top).astype(dtype)
-    found, coarse = imgpipe.clahe(image), cv2.createCLAHE(2, (8, 8)).apply((image * (255.99 / top)).astype("uint8"))
+    image[0, :2] = 0, top
+    found, coarse = imgpipe.clahe(image), cv2.createCLAHE(2, (8, 8)).apply(np.rint(image * (255 / top)).astype("u1"))
     np.testing.assert_allclose(found * (255 / top), coarse, atol=4)
-    ramp = imgpipe.clahe(np.linspace(0.3 * top, 0.4 * top, 4096).astype(dtype)[None], tiles=(1, 1))
+    ramp = imgpipe.clahe(np.linspace(0.3 * top, 0.4 * top, 4096).astype(dtype)[None], tiles=(1, 1), out_dtype="float32")
     assert (np.diff(ramp.astype(float)) > 0).all()
 
 

@@ -103,6 +103,8 @@ def test_mix(at_any_size, layout):
 @pytest.mark.parametrize("power", [1 / 2.2, 3])
 def test_gamma(at_any_size, dtype, power):
     image, white = oracle.pixels((9, 300), dtype, wild=True), 1 if "float" in dtype else np.iinfo(dtype).max
+    if "float" in dtype:  # larger ones are refused
+        image = np.where(np.isinf(image), image, image.clip(-5, 5))
     for chain, values in ((f"gamma --power {power}", image), (f"div --with 3 | gamma --power {power}", image / 3)):
         expected = white * (np.maximum(values.astype(float), 0) / white) ** power
         result = imgpipe.Pipeline(chain)(image, out_dtype="float64" if dtype == "float64" else "float32")

@@ -56,6 +56,12 @@ def channels_for(chain):
     return 1 if chain.startswith(("bayer", "demosaic")) else 3
 
 
+def floats_for(chain):
+    """Gives floats up to 255, or up to 1 for the stages that take that for white."""
+    values = scene(channels_for(chain)).astype("float32")
+    return values / 255 if chain.startswith(("depth", "invert", "gamma")) else values
+
+
 @pytest.fixture(autouse=True)
 def _operands(_in_empty_folder):
     for name in OPERANDS:
@@ -67,7 +73,7 @@ def _operands(_in_empty_folder):
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("chain", CHAINS)
 def test_missing_pixels_reach_no_others_and_stay_where_they_were(device, chain, dtype):
-    values = scene(channels_for(chain)).astype(dtype)
+    values = scene(channels_for(chain)).astype(dtype) if dtype == "uint8" else floats_for(chain)
     hole, run = np.broadcast_to(holes(), values.shape), imgpipe.Pipeline(chain)
     first, second = (run(np.ma.masked_array(np.where(hole, each, values), hole), layout="nhwc") for each in (0, 255))
     if chain.startswith("stats"):
@@ -87,7 +93,7 @@ def test_missing_pixels_reach_no_others_and_stay_where_they_were(device, chain, 
 @pytest.mark.filterwarnings("ignore:imgpipe")
 @pytest.mark.parametrize("chain", [chain for chain in CHAINS if not chain.startswith("stats")])
 def test_a_mask_that_hides_nothing_changes_nothing(device, chain):
-    values, run = scene(channels_for(chain)).astype("float32"), imgpipe.Pipeline(chain)
+    values, run = floats_for(chain), imgpipe.Pipeline(chain)
     plain, masked = run(values, layout="nhwc"), run(np.ma.masked_array(values, False), layout="nhwc")
     # At the edge of a warp, one takes in the fill and the other does not.
     is_edge = ndimage.maximum_filter(masked.mask, (1,) * (plain.ndim - 3) + (7, 7, 1))

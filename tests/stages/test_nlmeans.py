@@ -75,9 +75,9 @@ def test_it_is_its_definition(at_any_size, dtype, channels, patch, search, borde
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (1, 2, 5, 3), (1, 90, 3, 1), (1, 3, 700, 1)])
-def test_the_defaults_at_any_size(device, shape):
+def test_the_default_windows_at_any_size(device, shape):
     frames, _, white = noisy(shape, "uint16")
-    found = imgpipe.nlmeans(frames, layout="nhwc")
+    found = imgpipe.nlmeans(frames, strength=white / 25, layout="nhwc")
     assert found.dtype == frames.dtype and np.abs(found - by_definition(frames, white / 25)).max() <= 0.6
 
 
@@ -103,7 +103,7 @@ def test_it_follows_exact_steps_and_feeds_others(at_any_size):
 def test_border_valid_and_alpha(device, command):
     frames, _, _ = noisy((1, 30, 40, 4), "uint8")
     cv2.imwrite("in.png", frames[0][..., [2, 1, 0, 3]])
-    command("nlmeans --patch 3 --search 5x3 --border valid in.png -o out.npy")
+    command("nlmeans --strength 10.2 --patch 3 --search 5x3 --border valid in.png -o out.npy")
     expected = by_definition(frames[..., :3], 10.2, 3, (5, 3, 1))[0, 2:-2, 3:-3]
     assert np.abs(np.load("out.npy")[..., :3] - expected).max() <= 0.501
     np.testing.assert_array_equal(np.load("out.npy")[..., 3], frames[0, 2:-2, 3:-3, 3])
@@ -124,9 +124,9 @@ def test_a_stack_has_its_channels_together_and_its_other_axes_apart(device, layo
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -3.4e38])
 def test_an_odd_value_stays_in_its_windows(device, odd):
     frames, _, _ = noisy((1, 60, 70, 1), "float32")
-    clean = imgpipe.nlmeans(frames, search=5, layout="nhwc")
+    clean = imgpipe.nlmeans(frames, strength=0.04, search=5, layout="nhwc")
     frames[0, 30, 31] = odd
-    found = imgpipe.nlmeans(frames, search=5, layout="nhwc")
+    found = imgpipe.nlmeans(frames, strength=0.04, search=5, layout="nhwc")
     assert np.isfinite(found).all() == np.isfinite(odd)
     found[0, 25:36, 26:37] = clean[0, 25:36, 26:37]
     np.testing.assert_array_equal(found, clean)
@@ -174,7 +174,7 @@ def test_cuts_through_a_chain_change_nothing(at_any_size, chain):
     image = noisy((1, 90, 150, 1), "uint8")[0][0, ..., 0]
     found = at_any_size(chain, image, out_dtype="float32")
     for stage in chain.split("|"):
-        image = imgpipe.Pipeline(stage.replace("nlmeans", "nlmeans --strength 10.2"))(image, out_dtype="float32")
+        image = imgpipe.Pipeline(stage)(image, out_dtype="float32")
     np.testing.assert_allclose(found, image, atol=1e-3)
 
 
