@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.formats import colours, pillow
+from imgpipe.formats import colours, pillow, qualities
 from imgpipe.formats.base import Output
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.containers import boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
@@ -17,7 +18,7 @@ from imgpipe.graph.types import Array
 from imgpipe.notes import note
 
 _LOSSLESS, _SPEED = 100, 8
-_DEEP, _TWELVE_BITS = 0x40, 0x20
+_DEEP, _TWELVE_BITS, _GREY, _HALVED_ACROSS, _HALVED_DOWN = 0x40, 0x20, 0x10, 0x08, 0x04
 # The entry that lists an item as EXIF: its version, flags, number and protection, and then its type.
 _EXIF_ITEM = rb"(infe(?:\x02.{7}|\x03.{9}))Exif"
 
@@ -48,7 +49,9 @@ class Avif(WholePicture):
         properties = _properties(data)
         flags = properties[b"av1C"][2] if b"av1C" in properties else data[bytes(data[:4096]).index(b"av1C") + 6]
         maximum = (4095 if flags & _TWELVE_BITS else 1023) if flags & _DEEP else None
-        metadata = Metadata(lossy=count > 1, icc=info.get("icc_profile"), maximum=maximum, durations=durations)
+        metadata = Metadata(
+            coding=_coding(data, flags), icc=info.get("icc_profile"), maximum=maximum, durations=durations
+        )
         if b"nclx" in properties and not metadata.icc:
             metadata = colours.with_colour_space(metadata, properties[b"nclx"][1], properties[b"nclx"][3])
         if b"clap" in properties:
@@ -78,6 +81,7 @@ class Avif(WholePicture):
                 "exif": _exif_of(known),
                 "xmp": known.xmp,
                 "max_threads": output.threads,
+                "subsampling": "4:4:4" if output.coding.chroma == "444" else None,
             }
             return pillow.saved(frame, "AVIF", quality=quality, speed=_SPEED, **options)
         primaries, curve = colours.colour_space(known) or (None, None)
@@ -116,6 +120,45 @@ def _exif_of(known: Metadata) -> bytes | None:
     return exif.parsed(known.exif).keeping(lambda _, tag, entry: None if tag == exif.ORIENTATION else entry).packed()
 
 
+def _coding(data: memoryview, flags: int) -> Coding:
+    """Reads the quality from the main picture's header. If that cannot be done, halved colour shows a loss."""
+    chroma = "420" if flags & _HALVED_DOWN else "444"
+    quantiser = qualities.av1_quantiser(_main_item(data))
+    if quantiser is None:
+        return Coding(qualities.UNTOLD, chroma) if flags & _HALVED_ACROSS and not flags & _GREY else Coding()
+    return Coding(qualities.of_av1(quantiser), chroma) if quantiser else Coding()
+
+
+def _main_item(data: memoryview) -> memoryview:
+    """Gives the file from where the main picture's data starts. It is empty if that is not stored plainly."""
+    parts = _described(data)
+    table, at = parts.get(b"iloc", b""), 6
+    if len(table) < 8 or b"pitm" not in parts:
+        return data[:0]
+
+    def take(count: int) -> int:
+        nonlocal at
+        at += count
+        return int.from_bytes(table[at - count : at])
+
+    (offset_bytes, length_bytes), (base_bytes, index_bytes) = divmod(table[4], 16), divmod(table[5], 16)
+    has_methods, item_bytes = table[0] > 0, 4 if table[0] > 1 else 2
+    take(item_bytes)  # how many there are
+    while at < len(table):
+        item, method, _, base, extents = map(take, (item_bytes, 2 * has_methods, 2, base_bytes, 2))
+        if item == int.from_bytes(parts[b"pitm"][4:]) and not method:
+            take(index_bytes * has_methods)
+            return data[base + take(offset_bytes) :]
+        at += extents * (index_bytes * has_methods + offset_bytes + length_bytes)
+    return data[:0]
+
+
+def _described(data: memoryview) -> dict[bytes, memoryview]:
+    """Gives the boxes that describe the file's items."""
+    meta = next((content for kind, content in boxes(data) if kind == b"meta"), None)
+    return dict(boxes(meta[4:])) if meta else {}
+
+
 def _by_pillow(output: Output) -> bool:
     is_plain = output.dtype == np.uint8 and output.shape.channels != 2 and not colours.colour_space(output.metadata)
     return bool(output.options.quality) and is_plain
@@ -123,8 +166,7 @@ def _by_pillow(output: Output) -> bool:
 
 def _properties(data: memoryview) -> dict[bytes, memoryview]:
     """Those of the main picture, by their kinds. A colour box counts by the kind that is inside it."""
-    meta = next((content for kind, content in boxes(data) if kind == b"meta"), None)
-    parts = dict(boxes(meta[4:])) if meta else {}
+    parts = _described(data)
     if b"iprp" not in parts or b"pitm" not in parts:
         return {}
     lists = dict(boxes(parts[b"iprp"]))

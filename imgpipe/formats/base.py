@@ -15,6 +15,7 @@ import numpy as np
 
 from imgpipe import memory, system
 from imgpipe.errors import DataError, ImgpipeError, UsageError, counted
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import (
@@ -261,6 +262,8 @@ class Output(NamedTuple):
     pixel_type: Narrow | None = None
     packing: Packing | None = None
     """How pixels are packed, if sheets are written rather than values of `shape`."""
+    coding: Coding = Coding()
+    """What it takes over from its input, beyond the `options` that were filled in."""
 
     @property
     def colours(self) -> int:

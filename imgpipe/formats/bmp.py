@@ -6,6 +6,7 @@ import numpy as np
 
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Output
+from imgpipe.formats.coding import Coding, in_fewest_bits
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.palettes import are_greys, as_grey
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
@@ -44,11 +45,13 @@ class Bmp(WholePicture):
             # Of two colours, only black and then white count as grey, as in other decoders.
             is_grey = had_palette and len(table := bytes(image.getpalette() or ())) > 6 and are_greys(table)
             known = Metadata(dpi=image.info.get("dpi"), palette=palette, has_classes=has_palette)
+            coding = Coding(is_one_bit=image.mode == "1")
             pixels = as_grey(pixels) if is_grey else pixels
-            return upright(pixels[None], known._replace(had_palette=had_palette), {}), length
+            return upright(pixels[None], known._replace(had_palette=had_palette, coding=coding), {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
-        return pillow.saved(picture.pixels[0], "BMP", picture.metadata.palette, dpi=picture.metadata.dpi)
+        pixels = in_fewest_bits(picture.pixels, output.coding)
+        return pillow.saved(pixels[0], "BMP", picture.metadata.palette, dpi=picture.metadata.dpi)
 
 
 FORMAT = Bmp()

@@ -34,11 +34,6 @@ def refuse_unknown(path: str, source: Input) -> None:
         raise UsageError(f"unknown extension .{extension(path)}; give --format, or {suggest(extension(path), known)}")
 
 
-def inherited(source: Input, own: str, shape: Shape, dtype: DType) -> str:
-    """A lossy picture would lose again."""
-    return "png" if source.metadata.lossy else source.format.inherited_extension(own, shape, dtype)
-
-
 def sent_together(shape: Shape, metadata: Metadata) -> Shape:
     """Frames that came down a pipe as pictures of their own leave as such."""
     return shape.resized(FRAME, 1) if metadata.concatenated else shape

@@ -10,6 +10,7 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.palettes import are_greys, as_grey
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, no_common_palette, upright
+from imgpipe.formats.timing import timed
 
 _EXTENSION, _IMAGE, _TRAILER = b"!,;"
 # An extension with no data, or only an application's name. Pillow would read past its end.
@@ -20,10 +21,9 @@ class Gif(WholePicture):
     name = "gif"
     extensions = ("gif",)
     magic = (b"GIF87a", b"GIF89a")
-    channels = (1,)
-    has_frames = False
+    channels = (1, 2, 3, 4)
     side = 65535
-    carries = ("palette",)
+    carries = ("palette", "durations")
     codec_seconds = 5e-9
 
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
@@ -41,11 +41,15 @@ class Gif(WholePicture):
         plays = 1 if repeats is None else repeats and repeats + 1
         colours = pixels[..., :3] if pixels[..., 3].min() == 255 else pixels
         is_grey = all(map(are_greys, _palettes(blocks)))
-        known = Metadata(durations=durations, plays=plays, lossy=True, had_palette=len(pixels) == 1)
+        known = Metadata(durations=durations, plays=plays, had_palette=len(pixels) == 1)
         return upright(as_grey(colours) if is_grey else colours, known, {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
-        return pillow.saved(picture.pixels[0], "GIF", picture.metadata.palette, optimize=False)
+        if picture.pixels.shape[0] == picture.pixels.shape[3] == 1:  # its values stay its numbers
+            return pillow.saved(picture.pixels[0], "GIF", picture.metadata.palette, optimize=False)
+        from imgpipe.formats.gif_frames import write_gif
+
+        return write_gif(picture.pixels, timed(picture, output).metadata, output.threads)
 
 
 FORMAT = Gif()
@@ -56,7 +60,7 @@ def _as_index(image: Any, budget: Budget) -> Picture:
     if image.n_frames > 1:
         raise no_common_palette()
     numbers, palette = pillow.index_of(image)
-    return upright(numbers[None], Metadata(palette=palette, has_classes=True, lossy=True), {})
+    return upright(numbers[None], Metadata(palette=palette, has_classes=True), {})
 
 
 def _palettes(blocks: list[memoryview]) -> Iterator[memoryview]:

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import pillow
+from imgpipe.formats import pillow, qualities
 from imgpipe.formats.base import Output
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, lower_white, stretched
 
 _BARE, _CONTAINER, _END = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  \r\n\x87\n", b"\xff\xd9"
+_CODING_STYLE, _WAVELET_IN_STYLE = b"\xff\x52", 13
 _UUIDS = {"exif": b"JpgTiffExif->JP2", "xmp": bytes.fromhex("be7acfcb97a942e89c71999491e3afac")}
 _GEO_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 
@@ -44,6 +46,7 @@ class Jpeg2000(WholePicture):
         extras = {bytes(content[:16]): bytes(content[16:]) for kind, content in found if kind == b"uuid"}
         colour = dict(boxes(dict(found).get(b"jp2h", data[:0]))).get(b"colr", b"\1")
         metadata = Metadata(
+            coding=Coding(qualities.UNTOLD if _is_irreversible(stream) else None),
             icc=bytes(colour[3:]) if colour and colour[0] > 1 else None,
             maximum=2**bits - 1 if 8 < bits < 16 else None,
             uncarried=("georeferencing",) if _GEO_UUID in extras else (),
@@ -75,3 +78,11 @@ class Jpeg2000(WholePicture):
 
 
 FORMAT = Jpeg2000()
+
+
+def _is_irreversible(stream: memoryview) -> bool:
+    """Tells whether the segment of the coding style names the wavelet that always loses something."""
+    at = 2
+    while at < len(stream) and stream[at : at + 2] != _CODING_STYLE:
+        at += 2 + int.from_bytes(stream[at + 2 : at + 4])
+    return stream[at + _WAVELET_IN_STYLE :][:1] == b"\0"

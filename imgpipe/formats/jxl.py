@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import colours, jxl_header, pillow
+from imgpipe.formats import colours, jxl_header, pillow, qualities
 from imgpipe.formats.base import Output
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, like
@@ -44,7 +45,8 @@ class JpegXl(WholePicture):
         pixels = np.atleast_3d(pixels)[None] if is_still else pixels.reshape(*pixels.shape[:3], -1)
         exif = bytes(found[b"Exif"][4 + int.from_bytes(found[b"Exif"][:4]) :]) if b"Exif" in found else None
         info = {"exif": exif, "xmp": bytes(found.get(b"xml ", b""))}
-        metadata = Metadata(lossy=len(pixels) > 1, uncarried=() if header.colours else ("colour profile",))
+        coding = Coding(qualities.UNTOLD if header.is_lossy else None)
+        metadata = Metadata(coding=coding, uncarried=() if header.colours else ("colour profile",))
         metadata = colours.with_colour_space(metadata, *header.colours or colours.SRGB)
         if header.colours and header.tone_mapping != jxl_header.usual_tone_mapping(header.colours[1]):
             metadata = metadata._replace(tone_mapping=header.tone_mapping)

@@ -37,6 +37,8 @@ class Header(NamedTuple):
     colour_bits: tuple[int, int] | None = None
     """Where those are stated, unless all is as usual."""
     tone_mapping: bytes = _UNSTATED_TONE_MAPPING
+    is_lossy: bool = True
+    """Whether its colours are stored as XYB, as only lossy coding does."""
 
 
 class _Bits:
@@ -66,10 +68,11 @@ def read_header(stream: bytes | memoryview) -> Header:
     bits.take(1)  # whether 16 bits are enough inside
     for _ in range(bits.number(((0, 0), (1, 0), (2, 4), (1, 12)))):
         _skip_extra_channel(bits)
-    bits.take(1)  # whether it is lossy, and so stored as XYB
+    is_lossy = bool(bits.take(1))
     start = bits.position
     colours, is_grey = _colours(bits)
     header = Header(height, width, size_end, colours, is_grey, None if has_extra_fields else (start, bits.position))
+    header = header._replace(is_lossy=is_lossy)
     if not has_extra_fields or bits.take(1):  # the bit says that the tone mapping is as usual
         return header
     return header._replace(tone_mapping=bits.take(_TONE_MAPPING_BITS).to_bytes(len(header.tone_mapping), "little"))

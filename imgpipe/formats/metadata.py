@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.units import Spacing
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Provenance
@@ -19,7 +20,7 @@ class BandItem(NamedTuple):
 class Metadata(NamedTuple):
     # How the input was stored.
     big_endian: bool = False
-    lossy: bool = False
+    coding: Coding = Coding()
     concatenated: bool = False
     """Each frame was a whole picture of its own, as in a video pipe."""
     is_stack_of_files: bool = False
@@ -125,7 +126,6 @@ _NEEDED = (
     "has_classes",
     "scaling",
     "big_endian",
-    "lossy",
     "concatenated",
     "maximum",
     "nodata",

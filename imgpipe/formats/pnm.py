@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpipe.errors import DataError
 from imgpipe.formats.base import Output, objection
+from imgpipe.formats.coding import Coding, in_fewest_bits
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, lower_white, stretched
 from imgpipe.graph.types import Array, DType, Shape
@@ -73,13 +74,14 @@ class Pnm(WholePicture):
         if header.colours.startswith(b"CMYK"):
             pixels = from_cmyk(pixels, max(header.largest, 255))
         has_alpha = header.kind == b"7" and pixels.shape[3] in (2, 4)
-        return Picture(pixels, has_alpha, Metadata(maximum=maximum)), header.length + length
+        known = Metadata(maximum=maximum, coding=Coding(is_one_bit=header.kind in b"14"))
+        return Picture(pixels, has_alpha, known), header.length + length
 
     def white_for(self, output: Output) -> int:
         return lower_white(output) or super().white_for(output)
 
     def encode(self, picture: Picture, output: Output) -> bytes:
-        pixels = picture.pixels
+        pixels = in_fewest_bits(picture.pixels, output.coding) if output.ext in ("pbm", "pnm") else picture.pixels
         _, height, width, channels = pixels.shape
         largest = self.white_for(output) if pixels.dtype.kind == "u" else 0
         if pixels.dtype.kind == "b":

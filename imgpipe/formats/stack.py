@@ -10,6 +10,7 @@ from imgpipe import formats, memory
 from imgpipe.errors import DataError, naming
 from imgpipe.formats.axes import arranged, c_as_channels
 from imgpipe.formats.base import Input, ReadOptions, all_valid, listed
+from imgpipe.formats.coding import finest
 from imgpipe.formats.colours import in_one_space
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.scaling import PLAIN, as_physical
@@ -191,6 +192,7 @@ def shared_metadata(each: list[Metadata]) -> Metadata:
     """The first file's, less the claims about places and values that the others do not make too."""
     first = each[0]._replace(concatenated=False, is_stack_of_files=True)
     first = first._replace(has_classes=all(other.has_classes for other in each))
+    first = first._replace(coding=finest([other.coding for other in each]))
     attributes = tuple(
         (name, value)
         for name, value in first.attributes

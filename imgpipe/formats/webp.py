@@ -2,8 +2,9 @@
 
 import struct
 
-from imgpipe.formats import pillow
+from imgpipe.formats import pillow, qualities
 from imgpipe.formats.base import EncodeOptions, Output
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short
 from imgpipe.formats.timing import timed
@@ -35,7 +36,7 @@ class WebP(WholePicture):
             pixels, durations = pillow.frames_of(image, budget)
             info = image.info
         metadata = Metadata(
-            icc=info.get("icc_profile"), durations=durations, plays=info.get("loop", 0), lossy=_is_lossy(data[:length])
+            icc=info.get("icc_profile"), durations=durations, plays=info.get("loop", 0), coding=_coding(data[:length])
         )
         return pillow.described(pixels, metadata, info), length
 
@@ -48,14 +49,15 @@ class WebP(WholePicture):
 FORMAT = WebP()
 
 
-def _is_lossy(data: memoryview) -> bool:
+def _coding(data: memoryview) -> Coding:
+    """Gives that of the first lossy frame, if there is one."""
     at = 12
     while at + 8 <= len(data):
         kind, length = struct.unpack_from("<4sI", data, at)
         if kind == b"VP8 ":
-            return True
+            return Coding(qualities.of_vp8(data[at + 8 :]), "420")
         at += 8 + (16 if kind == b"ANMF" else length + length % 2)  # a frame's chunks lie inside it
-    return False
+    return Coding()
 
 
 def _still(frame: Array, known: Metadata, options: EncodeOptions) -> bytes:

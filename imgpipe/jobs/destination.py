@@ -1,20 +1,23 @@
 """Decides which files a result goes to, in which format, before anything is computed."""
 
+import itertools
 import math
 import os
+import stat
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe import formats, limits, system
 from imgpipe.errors import UsageError, naming
-from imgpipe.formats import defaults, raw, sheets
+from imgpipe.formats import defaults, inheriting, raw, sheets
 from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
 from imgpipe.formats.claims import still_true
 from imgpipe.formats.metadata import Metadata
+from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import CHANNEL, FRAME, DType, Narrow, PixelType, Shape, spans, stored
+from imgpipe.graph.types import CHANNEL, FRAME, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.notes import ignored
@@ -159,7 +162,7 @@ def room_for_numbers(options: WriteOptions, source: Input) -> Room:
     is_printed = options.prints and options.target is None
     asked = options.ext or (defaults.PRINTED if is_printed else None)
     chosen = formats.BY_NAME[asked] if asked else source.format
-    if not chosen.holds_numbers or (source.metadata.lossy and not asked):
+    if not chosen.holds_numbers:
         return Room((), is_picture=True)
     is_ome = (asked or "").startswith(_OME) or f".{_OME}" in (options.template or options.target or "").lower()
     is_ome |= options.has_usual_names and not asked and source.metadata.dialect == "ome"
@@ -197,7 +200,9 @@ def _destination(
     """`number` says which frame it is for, and of how many, if each has its own files."""
     shape, pixel_type, has_alpha = composed.shape.resized(FRAME, frames), composed.pixel_type, composed.has_alpha
     dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
-    ext = _as_named(options, item, _extension(options, item, source, shape, dtype))
+    result = _result(source, composed, shape.resized(CHANNEL, 1) if options.split else shape, split=options.split)
+    is_lossy = inheriting.may_lose(result, options.encode, is_pipe=options.streamed and not _is_file(options.target))
+    ext = _as_named(options, item, _extension(options, item, source, result, is_lossy=is_lossy))
     chosen = formats.BY_NAME[ext]
     if options.streamed:
         defaults.check_results_in_stream(chosen, shape.results)
@@ -214,9 +219,13 @@ def _destination(
         channels: _metadata(options, chosen, source.metadata, composed, slice(*channels))
         for channels in spans(shape.channels, each.channels)
     }
-    output = Output(ext, each, dtype, layout, has_alpha and not split, described[0, each.channels], options.encode)
-    output = output._replace(pixel_type=narrow, packing=packing)
-    _check(options, chosen, output)
+    encode, coding = inheriting.coding_for(chosen, source, result, options.encode, is_lossy=is_lossy)
+    output = Output(ext, each, dtype, layout, has_alpha and not split, described[0, each.channels], encode)
+    output = output._replace(pixel_type=narrow, packing=packing, coding=coding)
+    # A PBM's writer packs the bits itself.
+    _check(
+        options, chosen, output._replace(dtype=np.dtype(bool)) if ext == "pbm" and result.is_black_and_white else output
+    )
     for metadata in described.values():
         chosen.note_losses(output._replace(metadata=metadata))
     cells = [
@@ -230,6 +239,28 @@ def _destination(
         template, paths = options.template, _paths(options, item, ext, len(cells), number)
     pieces = [Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)]
     return Destination(pieces, output, template=template)
+
+
+def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> inheriting.Result:
+    content, dtype = composed.images[-1].content, stored(composed.pixel_type)
+    is_black_and_white = False
+    if source.metadata.coding.is_one_bit and str(composed.pixel_type) == "uint8" and shape.channels == 1:
+        from imgpipe.graph.two_levels import keeps_two_levels
+
+        steps = itertools.pairwise(composed.images)
+        new_masks = [after.node for before, after in steps if after.content is Content.MASK is not before.content]
+        is_black_and_white = content is not Content.CLASSES and keeps_two_levels(
+            composed.pixels, [composed.source, *new_masks]
+        )
+    return inheriting.Result(shape, dtype, composed.has_alpha and not split, content, is_black_and_white)
+
+
+def _is_file(stream: str | None) -> bool:
+    """Tells whether the shell has sent a stream, which is stdout if it is None, into a file."""
+    try:
+        return stat.S_ISREG(os.stat(stream or 1).st_mode)
+    except OSError:  # it is reported when the stream is opened
+        return False
 
 
 def _named_after_input(
@@ -272,7 +303,7 @@ def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
     return _OME + ext if name.lower().endswith(f".{_OME}{ext}") else ext
 
 
-def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, dtype: DType) -> str:
+def _extension(options: WriteOptions, item: Item, source: Input, result: inheriting.Result, *, is_lossy: bool) -> str:
     name = options.path_in_folder(item, 0, "") if options.template else options.target or ""
     defaults.check_name(name, options.ext)
     if asked := options.extension_of(name):
@@ -282,8 +313,11 @@ def _extension(options: WriteOptions, item: Item, source: Input, shape: Shape, d
     if options.template is None and not options.streamed:
         defaults.refuse_unknown(name, source)
     own = extension(uncompressed_name(item.file))
-    ext = defaults.inherited(source, own, shape.resized(CHANNEL, 1) if options.split else shape, dtype)
-    return defaults.for_stream(ext, source, shape, dtype) if options.streamed else ext
+    if not options.streamed:
+        return inheriting.extension_for(source, own, result, is_lossy=is_lossy, is_stream=False)
+    one = result._replace(shape=defaults.sent_together(result.shape, source.metadata))
+    ext = inheriting.extension_for(source, own, one, is_lossy=is_lossy, is_stream=True)
+    return defaults.for_stream(ext, source, result.shape, result.dtype)
 
 
 def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: Composed, channels: slice) -> Metadata:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import counted
-from imgpipe.formats import photoshop, pillow
+from imgpipe.formats import photoshop, pillow, qualities
 from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.jpeg import segments
 from imgpipe.formats.jpeg.encode import encoded
 from imgpipe.formats.metadata import Metadata
@@ -76,7 +77,8 @@ class Jpeg(WholePicture):
                 coded = data[:end] if bits == 8 and starts.keys() & _USUAL_FRAMES and not _stores_rgb(image) else None
             if "mp" in info:
                 _note_further_pictures(image)
-        metadata = _metadata(info, bits, is_cmyk=is_cmyk)
+            coding = _coding(image)
+        metadata = _metadata(info, bits, is_cmyk=is_cmyk)._replace(coding=coding)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
         length = len(data) if end is None or has_extras else end
         return pillow.described(pixels[None], metadata, info)._replace(fill=fill, coded=coded), length
@@ -119,13 +121,22 @@ def _opened(data: memoryview) -> Any:
 
 def _metadata(info: dict[Any, Any], bits: int, *, is_cmyk: bool) -> Metadata:
     return Metadata(
-        lossy=True,
         icc=None if is_cmyk else info.get("icc_profile"),
         dpi=info.get("dpi"),
         iptc=info.get("photoshop", {}).get(photoshop.IPTC),
         maximum=2**bits - 1 if 8 < bits < 16 else None,
         uncarried=("extended XMP",) if b"HasExtendedXMP" in info.get("xmp", b"") else (),
     )
+
+
+def _coding(image: Any) -> Coding:
+    """Reads the quality from the tables that the channels use. A lossless JPEG has none."""
+    used = [image.quantization.get(table) for *_, table in image.layer]
+    if not all(used):
+        return Coding()
+    (_, across, down, _), *colours = image.layer
+    is_halved = all(2 * own[1] <= across and 2 * own[2] <= down for own in colours)
+    return Coding(qualities.of_jpeg(tuple(map(tuple, used))), "420" if colours and is_halved else "444")
 
 
 def _bits(data: memoryview, starts: dict[int, int]) -> tuple[int, memoryview]:

@@ -7,15 +7,16 @@ from imgpipe.formats.jpeg import segments
 from imgpipe.graph.types import Array, ceil_div, round_up, spans
 from imgpipe.tasks import each_result
 
-_QUALITY = 95
+USUAL_QUALITY = 95
 _FULL_CHROMA_QUALITY = 90
 _BAND_PIXELS = 1 << 20
 
 
 def settings(output: Output) -> tuple[int, str | None]:
     """The quality, and the sampling of any colour."""
-    quality = output.options.quality or _QUALITY
-    return quality, None if output.shape.channels == 1 else "444" if quality >= _FULL_CHROMA_QUALITY else "420"
+    quality = output.options.quality or USUAL_QUALITY
+    chroma = output.coding.chroma or ("444" if quality >= _FULL_CHROMA_QUALITY else "420")
+    return quality, None if output.shape.channels == 1 else chroma
 
 
 def encoded(frame: Array, output: Output) -> list[memoryview]:

@@ -1,6 +1,7 @@
 """PNG and APNG."""
 
 from imgpipe.formats.base import Output
+from imgpipe.formats.coding import in_fewest_bits
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
 from imgpipe.formats.timing import timed
 
@@ -28,6 +29,7 @@ class Png(WholePicture):
         from imgpipe.formats.png.write import write_png
 
         significant_bits = 0 if output.metadata.has_classes else (lower_white(output) or 0).bit_length()
+        picture = picture._replace(pixels=in_fewest_bits(picture.pixels, output.coding))
         return write_png(timed(picture, output), output.options.compression, output.threads, significant_bits)
 
 

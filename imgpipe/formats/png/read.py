@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe.formats import pillow
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.palettes import PNG_CLASSES, are_greys, as_grey
@@ -176,6 +177,7 @@ def _metadata(first: dict[bytes, memoryview], icc: bytes | None) -> Metadata:
         kind in first and first[kind] != struct.pack(f">{len(usual)}I", *usual) for kind, usual in _USUAL_COLOUR.items()
     )
     return Metadata(
+        coding=Coding(is_one_bit=first[b"IHDR"][8] == 1),
         icc=icc,
         dpi=(across * METRES_AN_INCH, down * METRES_AN_INCH) if in_metres else None,
         colour_chunks=tuple((kind, bytes(first[kind])) for kind in _COLOUR_CHUNKS if kind in first),

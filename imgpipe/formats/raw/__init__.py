@@ -18,6 +18,7 @@ from imgpipe.formats.base import (
     UnknownFormat,
     extension,
 )
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.raw import described, sidecar
 from imgpipe.graph.layout import is_named, picture_layout
@@ -60,8 +61,9 @@ class Raw(Format):
 
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         has_classes = False
+        known = Metadata(coding=Coding(has_sidecar=origin.path != STDIN and sidecar.exists(origin.path)))
         if options.size is None:
-            if origin.path == STDIN or not sidecar.exists(origin.path):
+            if not known.coding.has_sidecar:
                 hint = "" if origin.path == STDIN else "; imgpipe info lists likely sizes"
                 raise UnknownFormat(f"is not a picture or an array; for raw pixels give --size WxH{hint}")
             options, has_classes = sidecar.read(origin.path, options)
@@ -69,11 +71,10 @@ class Raw(Format):
         if packing := described.packing(options):
             layout = picture_layout(values.shape.frames, packing.channels)
             used = _PACKED_USED + sheets.options_heeded(packing)
-            return Input(
-                self, sheets.Sheets(values, packing, options.pitch), layout, used, packing.has_alpha, packing=packing
-            )
+            packed = sheets.Sheets(values, packing, options.pitch)
+            return Input(self, packed, layout, used, packing.has_alpha, known, packing=packing)
         layout = described.layout_of(described.geometry(options, values.shape.frames))
-        metadata, narrow = Metadata(big_endian=options.endian == "big", has_classes=has_classes), options.dtype
+        metadata, narrow = known._replace(big_endian=options.endian == "big", has_classes=has_classes), options.dtype
         return Input(self, values, layout, _USED, False, metadata, narrow if isinstance(narrow, Narrow) else None)
 
     def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from imgpipe.errors import DataError
 from imgpipe.formats.base import ReadOptions, all_valid, where_not
+from imgpipe.formats.coding import Coding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.palettes import AsGrey, is_grey
@@ -287,7 +288,13 @@ def _metadata(tiff: Any, page: Any, series: Series) -> Metadata:
     found, orientation = stacks.described(tiff, page, series), _orientation(page)
     places = geo.tags_of(page, orientation)
     has_dpi = page.resolutionunit in (2, 3) and "XResolution" in page.tags
+    coding = Coding(
+        is_one_bit=page.bitspersample == 1,
+        is_compressed=page.compression != COMPRESSION.NONE,
+        is_predicted=page.predictor > 1 or page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS,
+    )
     found = found._replace(
+        coding=coding,
         icc=None if is_cmyk else page.iccprofile,
         dpi=page.get_resolution("inch") if has_dpi else None,
         rgb_channels=page.samplesperpixel if page.photometric == PHOTOMETRIC.RGB and series.has_colours else 0,

@@ -1,34 +1,38 @@
 """Writes TIFF with a page for each frame."""
 
+import functools
 import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE
+from tifffile import COMPRESSION, EXTRASAMPLE
 
 from imgpipe.formats.base import Output
+from imgpipe.formats.coding import is_black_and_white
 from imgpipe.formats.colours import palette_entries
-from imgpipe.formats.tiff import geo, stacks
-from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Box, Y, replaced, spans, whole
+from imgpipe.formats.tiff import geo, stacks, strips
+from imgpipe.graph.types import FRAME, Array, Box, Y, replaced
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, named_errors, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, scratch
-from imgpipe.tasks import each_result
 
 _COMPRESSED_STRIP_BYTES = 1 << 18
 # Other programs read a strip whole.
 _PLAIN_STRIP_BYTES = 1 << 24
-_STRIPS_AT_ONCE = 64
 _DIRECTORY_BYTES = 512
 _CLASSIC_BYTES = 2**32 - 2**26
 
 
 def tiff_writer(sink: Sink, output: Output) -> Writer:
-    return (_Encoded if output.options.compression or output.dtype.kind == "b" else _Plain)(sink, output)
+    is_encoded = output.options.compression or output.dtype.kind == "b" or _may_be_one_bit(output)
+    return (_Encoded if is_encoded else _Plain)(sink, output)
+
+
+def _may_be_one_bit(output: Output) -> bool:
+    """Tells whether a file gets one bit a pixel, as its input had, if all of its values turn out black or white."""
+    return output.coding.is_one_bit and output.metadata.nodata is None and not dialect_of(output)
 
 
 def _is_large(output: Output) -> bool:
@@ -92,7 +96,7 @@ class _Pages(Writer):
         shape = output.shape
         known = output.metadata._replace(exif=None if is_large else output.metadata.exif)
         rows = min(max(strip_bytes // (shape.width * shape.channels * output.dtype.itemsize), 1), shape.height)
-        options |= _page_options(output) | {"rowsperstrip": rows}
+        options = _page_options(output) | {"rowsperstrip": rows} | options
         dialect = dialect_of(output)
         series = [range(frame, frame + 1) for frame in range(shape.frames)]
         if dialect:
@@ -124,12 +128,13 @@ class _Pages(Writer):
     def _append_mask(self, mask: Reader) -> None:
         """Appends the mask as GDAL has it, as a page of one bit after the image's."""
         shape = mask.shape
+        encode = functools.partial(strips.deflated, level=self._output.options.compression or 1)
         rows = min(max(8 * _COMPRESSED_STRIP_BYTES // shape.width, 1), shape.height)
         with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
             stream.seek(0)
             with tifffile.TiffWriter(tifffile.FileHandle(stream, name="picture"), append="force") as writer:
                 writer.write(
-                    _compressed_strips(mask, 0, rows, self._output),
+                    strips.encoded(mask, 0, rows, encode, self._output.threads),
                     shape=shape[Y:],
                     dtype=bool,
                     photometric="mask",
@@ -167,32 +172,39 @@ class _Encoded(_Pages):
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
         self._held = scratch(output.shape, output.dtype, self.layout)
+        self._is_one_bit = _may_be_one_bit(output)
 
     def write(self, box: Box, values: Array) -> None:
+        self._is_one_bit = self._is_one_bit and is_black_and_white(values)
         self._held.write(box, values)
 
     def room(self, box: Box) -> Array | None:
-        return self._held.room(box)
+        return None if self._is_one_bit else self._held.room(box)
 
     def finish(self, frames: int) -> None:
-        self._write_pages(
-            _COMPRESSED_STRIP_BYTES,
-            lambda series, rows: (
-                strip for frame in series for strip in _compressed_strips(self._held, frame, rows, self._output)
-            ),
-            compression="zlib",
-        )
+        output, level = self._output, self._output.options.compression
+        if not self._is_one_bit:
+            is_predicted = output.coding.is_predicted and (output.dtype.kind == "f" or output.dtype.itemsize <= 4)
+            is_predicted &= output.dtype.kind != "b" and dialect_of(output) != "imagej"
+            encode = functools.partial(strips.deflated, level=level or 1, is_predicted=is_predicted)
+            self._write_strips(_COMPRESSED_STRIP_BYTES, encode, predictor=is_predicted)
+        else:
+            encode_bits = strips.as_bits if level == 0 else strips.as_group_4
+            self._write_strips(8 * _COMPRESSED_STRIP_BYTES, encode_bits, dtype=bool, photometric="miniswhite")
+            self._restate_compression(COMPRESSION.NONE if level == 0 else COMPRESSION.CCITTFAX4)
         super().finish(frames)
 
+    def _write_strips(self, strip_bytes: int, encode: Callable[[Array], bytes], **options: Any) -> None:
+        def content(series: range, rows: int) -> Iterator[bytes]:
+            for frame in series:
+                yield from strips.encoded(self._held, frame, rows, encode, self._output.threads)
 
-def _compressed_strips(held: Reader, frame: int, rows: int, output: Output) -> Iterator[bytes]:
-    page = replaced(whole(held.shape), FRAME, (frame, frame + 1))
+        self._write_pages(strip_bytes, content, compression="zlib", **options)
 
-    def compress(span: tuple[int, int]) -> bytes:
-        values = layouts.in_layout(held.read(replaced(page, Y, span)), "hwc")
-        packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
-        return zlib.compress(np.ascontiguousarray(packed).data, output.options.compression or 1)
-
-    strips = list(spans(held.shape.height, rows))
-    for start, stop in spans(len(strips), _STRIPS_AT_ONCE):
-        yield from each_result(compress, strips[start:stop], output.threads)
+    def _restate_compression(self, compression: int) -> None:
+        """Corrects each page's tag, since tifffile takes ready strips only of a kind that it could make itself."""
+        with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
+            stream.seek(0)
+            with tifffile.TiffFile(stream, name="picture") as tiff:
+                for page in tiff.pages:
+                    page.aspage().tags["Compression"].overwrite(int(compression))
