@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-# It takes the name of the work, the steps that are done, and all its steps.
+# It takes the name of the work, the steps that are done, and all its steps, or 0 if their number is not known.
 Listener = Callable[[str, int, int], None]
 
 _listener = ContextVar[Listener | None]("progress", default=None)
@@ -21,6 +21,11 @@ def shown_by(listener: Listener | None) -> Iterator[None]:
 
 def is_shown() -> bool:
     return _listener.get() is not None
+
+
+def listener() -> Listener:
+    """Gives the one who listens here, for work that reports from elsewhere."""
+    return _listener.get() or (lambda name, done, total: None)
 
 
 def report(name: str, done: int, total: int) -> None:

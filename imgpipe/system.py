@@ -10,6 +10,7 @@ import signal
 import stat
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -29,6 +30,10 @@ CAN_FORK = _IS_LINUX
 ESCAPE = "" if _IS_WINDOWS else "\\"
 SEPARATORS = os.sep + (os.altsep or "")
 BINARY: int = getattr(os, "O_BINARY", 0)
+NO_LINK: int = getattr(os, "O_NOFOLLOW", 0)
+# Windows syncs only a file that is open for writing, and no folder.
+TO_SYNC = (os.O_RDWR if _IS_WINDOWS else os.O_RDONLY) | BINARY
+SYNCS_FOLDERS = not _IS_WINDOWS
 # The signals that ask a process to end, beside Ctrl-C.
 ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
@@ -67,7 +72,15 @@ def has_nvidia_driver() -> bool:
 
 def linux_function(name: str) -> Any:
     """One of the C library's, or None."""
-    return getattr(ctypes.CDLL(None), name, None) if _IS_LINUX else None
+    return getattr(ctypes.CDLL(None, use_errno=True), name, None) if _IS_LINUX else None
+
+
+@functools.cache
+def boot_mark() -> str:
+    """Gives a text that changes when this machine restarts, and differs between machines."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read(8)
+    return str(round((time.time() - time.monotonic()) / 600))
 
 
 def user_id() -> int:
@@ -205,25 +218,34 @@ class Lock:
     On a file system with no locks, it is neither held nor taken. On Windows, only the same machine sees it.
     """
 
-    def __init__(self, file: str | int, *, waits: bool = False) -> None:
-        """`file` is a path, or the descriptor that `open_unnamed` gave."""
+    def __init__(self, file: str | int, *, waits: bool = False, is_shared: bool = False) -> None:
+        """`file` is a path, or the descriptor that `open_unnamed` gave. Several may hold one that `is_shared`."""
         self.is_held = self.is_taken = False
         self._handle: int | None = None
         if sys.platform == "win32":
             # An open file could not be renamed. So this is an object of the system's that has the path as its name.
             name = "imgpipe " + comparable(os.path.realpath(str(file))).replace("\\", "/")[-200:]
-            self._handle = _winapi.CreateFileMapping(
-                _winapi.INVALID_HANDLE_VALUE, 0, _winapi.PAGE_READWRITE, 0, 1, name
-            )
-            self.is_taken = _winapi.GetLastError() == _winapi.ERROR_ALREADY_EXISTS
-            self.is_held = not self.is_taken
-            return
+            while True:
+                self._handle = _winapi.CreateFileMapping(
+                    _winapi.INVALID_HANDLE_VALUE, 0, _winapi.PAGE_READWRITE, 0, 1, name
+                )
+                self.is_taken = _winapi.GetLastError() == _winapi.ERROR_ALREADY_EXISTS
+                self.is_held = not self.is_taken
+                if self.is_held or not waits:
+                    return
+                self.close()
+                time.sleep(0.001)
         try:
             self._handle = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDWR)
-            fcntl.flock(self._handle, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._handle, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | (0 if waits else fcntl.LOCK_NB))
             self.is_held = True
         except OSError as error:
             self.is_taken = isinstance(error, BlockingIOError)
+
+    @classmethod
+    def of_open(cls, descriptor: int, path: str, *, only_reads: bool) -> "Lock":
+        """Waits for the lock of a file that is open."""
+        return cls(path if _IS_WINDOWS else descriptor, waits=True, is_shared=only_reads)
 
     def close(self) -> None:
         handle, self._handle = self._handle, None
@@ -256,6 +278,35 @@ def exchanged(path: str, other: str) -> bool:
     """Swaps two files or folders at one stroke. False if either is missing, or the system cannot do it."""
     rename, from_here, exchange = linux_function("renameat2"), -100, 2
     return bool(rename and not rename(from_here, os.fsencode(path), from_here, os.fsencode(other), exchange))
+
+
+def write_out(descriptor: int, *, waits: bool) -> None:
+    """Sends a file's bytes to the disk, where the system can do that without a whole `sync`."""
+    call, start, wait_after = _sync_file_range(), 2, 4
+    everything = ctypes.c_int64(0)
+    failed = call and call(descriptor, everything, everything, start | (wait_after if waits else 0))
+    if failed and (number := ctypes.get_errno()) not in _CANNOT_SYNC:  # a later sync would not repeat it
+        raise OSError(number, os.strerror(number))
+
+
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ESPIPE, errno.EPERM)
+
+
+@functools.cache
+def _sync_file_range() -> Any:
+    return linux_function("sync_file_range")
+
+
+def sync(descriptor: int) -> None:
+    """Waits until a file is on the disk. On macOS, a barrier keeps the disk from writing a later rename first."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+    if sys.platform == "darwin":
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, 85)  # F_BARRIERFSYNC
 
 
 def copy_access(old: str, new: str | int) -> None:

@@ -18,7 +18,7 @@ from imgpipe.formats.base import ALL_FRAMES, STDIN, Input, ReadOptions, UnknownF
 from imgpipe.graph.types import Narrow, Shape
 from imgpipe.jobs.listing import Item, list_inputs
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.single import ids_read
+from imgpipe.jobs.safety import ids_read
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.reports.comparison import Region, compare
 from imgpipe.reports.inspection import describe_input

@@ -198,6 +198,7 @@ OUTPUT: _Rows = [
     ),
     ("--sidecar", kinds.FLAG, "Describe each raw output in FILE.json, so that it needs no --size."),
     ("--no-clobber", kinds.FLAG, "Refuse to replace a file."),
+    ("--overwrite", kinds.FLAG, "In a folder, also replace files that are not earlier results of the same input."),
     ("--preview", PICTURE, "Also draw a contact sheet of the (first) input and its outputs."),
 ]
 BATCH: _Rows = [

@@ -1,19 +1,17 @@
 """Tells the user what a job did."""
 
 import contextlib
-import functools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgpipe import progress
-from imgpipe.cli.terminal import stream_for_bars
-from imgpipe.errors import counted, escaped
-from imgpipe.jobs import names
+from imgpipe.cli import bars
+from imgpipe.errors import counted
 from imgpipe.jobs.destination import WriteOptions
+from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.single import Outcome
 from imgpipe.jobs.tables import TableFile
 from imgpipe.notes import IGNORED, Note
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 # The key, in the meta of Click's context, of the time at which the run began.
 BEGAN = "imgpipe.began"
-_SECONDS_BEFORE_BAR = 1
 
 
 class Report:
@@ -38,26 +35,10 @@ class Report:
         self._phases = dict.fromkeys(PHASES, 0.0)
         self.table: TableFile | None = None
 
-    @contextlib.contextmanager
-    def showing_progress(self) -> Iterator[None]:
-        """Shows a bar for the long work on one input, once that has taken a while."""
-        if self._quiet or not os.isatty(2):
-            yield
-            return
-        with contextlib.ExitStack() as stack:
-
-            @functools.cache
-            def bar_for(name: str) -> Any:
-                unit = "part" if name == "parts" else "step"
-                return stack.enter_context(_bar(desc=escaped(name), unit=unit, delay=_SECONDS_BEFORE_BAR))
-
-            def show(name: str, done: int, total: int) -> None:
-                bar = bar_for(name)
-                bar.total = total
-                bar.update(done - bar.n)
-
-            stack.enter_context(progress.shown_by(show))
-            yield
+    def showing_progress(self, *, gives_only_a_table: bool) -> contextlib.AbstractContextManager[None]:
+        """Shows a bar for the long work on one input, unless its values are printed on the terminal meanwhile."""
+        prints_there = self._write.target is None and not gives_only_a_table and os.isatty(1)
+        return contextlib.nullcontext() if self._quiet or prints_there or not os.isatty(2) else bars.for_one_input()
 
     def say(self, line: str) -> None:
         if not self._quiet and not self._json:
@@ -87,14 +68,22 @@ class Report:
             click.echo(f"imgpipe: {outcome.error}", err=True)
             return outcome.status
         paths = [path for path in outcome.outputs if not path.endswith(".json")] or ["stdout"]
-        if outcome.replaced and self._write.template == names.SINGLE and outcome.replaced[0] in paths:
-            self.say(
-                f"replaced {_listed(list(outcome.replaced))}; to keep each input's outputs, add --name '{names.BATCH}'"
-            )
+        self._show_changes(outcome.changes)
         if not (self._write.prints and self._write.target is None):
             self.say(f"wrote {_listed(paths)} ({_described(outcome)})")
         self._show_timings(outcome.device)
         return 0
+
+    def _show_changes(self, changes: Changes) -> None:
+        if changes.moved:
+            old, new = (
+                [path for path in side if not path.endswith(".json")] for side in zip(*changes.moved, strict=True)
+            )
+            self.say(f"moved another input's {_listed(old)} to {_listed(new)}")
+        if changes.replaced_unknown:
+            self.say(f"replaced {_listed(list(changes.replaced_unknown))}, of unknown origin")
+        if changes.removed:
+            self.say(f"removed {_listed(list(changes.removed))}, which belonged to what was replaced")
 
     def batch(self, batch: "Batch", outcomes: Iterable[Outcome]) -> int:
         self._work_began, tally = time.perf_counter(), _Tally()
@@ -113,6 +102,7 @@ class Report:
             if bar is not None:
                 bar.close()
             self.show_notes(batch=True, inputs=tally.done)
+        self._show_changes(Changes(*map(tuple, tally.changes)))
         if tally.failed or not batch.runner.job.gives_only_a_table:
             self.say(tally.in_words(self._write.target, len(batch.items), batch.skipped))
         self._phases["start device"] += batch.device_seconds
@@ -120,12 +110,9 @@ class Report:
         return 1 if tally.failed else 0
 
     def _bar_for_files(self, total: int) -> Any:
-        if self._quiet or self._write.target is None or not os.isatty(2):
+        if self._quiet or self._write.target is None or total <= 1 or not os.isatty(2):
             return None
-        from tqdm import tqdm
-
-        tqdm.monitor_interval = 0  # its thread would not survive a fork
-        return _bar(total=total, unit="file")
+        return bars.new_bar(total=total, unit="file")
 
     def _take(self, outcome: Outcome) -> None:
         for name, seconds in outcome.seconds:
@@ -146,6 +133,10 @@ class Report:
         if outcome.dtype is not None:
             facts |= {"outputs": outcome.outputs, **shape_facts(outcome.shape), "results": outcome.shape.results}
             facts |= {"dtype": outcome.type_name, "format": outcome.format, "device": outcome.device}
+        if outcome.changes.moved:
+            facts["moved"] = dict(outcome.changes.moved)
+        if outcome.changes.removed:
+            facts["removed"] = outcome.changes.removed
         if outcome.table is not None:
             facts["rows"] = outcome.table
         facts["notes"] = [each.text for each in (*self._general, *outcome.notes)]
@@ -171,12 +162,15 @@ class _Tally:
         self.done = self.failed = self._files = 0
         self.device = ""
         self._kinds: set[str] = set()
+        self.changes: list[list[Any]] = [[] for _ in Changes._fields]
 
     def add(self, outcome: Outcome) -> None:
         if outcome.status:
             self.failed += 1
             return
         self.done += 1
+        for so_far, more in zip(self.changes, outcome.changes, strict=True):
+            so_far += more
         self._files += len(outcome.outputs)
         self.device = outcome.device
         if len(self._kinds) < 2 and outcome.dtype is not None:
@@ -190,12 +184,6 @@ class _Tally:
         left = total - self.done - self.failed
         others = (skipped, "up to date"), (self.failed, "failed"), (left, "not reported after the failure")
         return line + "".join(f"; {count} {words}" for count, words in others if count)
-
-
-def _bar(**options: Any) -> Any:
-    from tqdm import tqdm
-
-    return tqdm(file=stream_for_bars(), leave=False, **options)
 
 
 def _listed(paths: list[str]) -> str:

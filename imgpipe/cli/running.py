@@ -1,8 +1,9 @@
 """Turns a filtering command's steps and options into a job, and runs or explains it."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import click
@@ -19,7 +20,8 @@ from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
 from imgpipe.jobs.names import split_target
 from imgpipe.jobs.planning import Job, Prepared, workload_of
-from imgpipe.jobs.single import Runner, ids_read
+from imgpipe.jobs.safety import ids_read
+from imgpipe.jobs.single import Outcome, Runner
 from imgpipe.jobs.tables import TableFile
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.stages.declare import IN_PLACE
@@ -47,6 +49,7 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     lists = tuple(options.given(values, ("file", "files_from")).values())
     drops_alpha = values.get("input_alpha") == "drop"
     job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
+    job = job._replace(overwrite=values["overwrite"])
     if table is not None:
         job = job._replace(table=table or values["output"] or STDIN)
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
@@ -63,6 +66,8 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
 def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
     if not inputs and values["files_from"] is None and is_terminal(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
+    if values["overwrite"] and values["no_clobber"]:
+        raise UsageError("--overwrite replaces files, and --no-clobber keeps them; give only one of them")
     may_end_in_output = len(inputs) > 1 and values["output"] is None and extension(inputs[-1]) in BY_NAME
     if may_end_in_output and not os.path.lexists(inputs[-1]):
         raise UsageError(f"{inputs[-1]} does not exist; if it is the output, write -o {inputs[-1]}")
@@ -70,7 +75,7 @@ def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
 
 def _note_options_for_pixels(values: Mapping[str, Any]) -> None:
     names = (flags.split()[-1][2:].replace("-", "_") for flags, _, _ in options.OUTPUT)
-    for name in options.given(values, tuple(names)).keys() - {"output", "no_clobber"}:
+    for name in options.given(values, tuple(names)).keys() - {"output", "no_clobber", "overwrite"}:
         if values[name] != "csv":
             notes.ignored(f"--{name.replace('_', '-')}", "on a table, which is CSV; leave it out, or see --json")
 
@@ -113,7 +118,7 @@ def _run_single(
     runner = Runner(job)
     if values["explain"]:
         return _explain(runner, items, chosen, values["preview"], report)
-    with report.showing_progress():
+    with report.showing_progress(gives_only_a_table=job.gives_only_a_table):
         outcome = runner.run(items[0], lambda plan: started(chosen(plan), cores), cores, values["preview"])
     return report.single(outcome)
 
@@ -128,15 +133,28 @@ def _run_batch(
     flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview"))
     batch = Batch(job, items, BatchOptions(request, cores, **flags))
     if not values["explain"]:
+        showing = functools.partial(report.showing_progress, gives_only_a_table=job.gives_only_a_table)
         # Forked workers would each draw a bar of their own.
         is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
-        bars = report.showing_progress() if is_one_at_a_time else contextlib.nullcontext()
-        with bars, contextlib.closing(batch.run()) as outcomes:
+        with contextlib.closing(_each_within(showing, batch.run()) if is_one_at_a_time else batch.run()) as outcomes:
             return report.batch(batch, outcomes)
     _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], report)
     skipped = f", {batch.skipped} up to date" if batch.skipped else ""
     click.echo(f"inputs   {len(batch.items)} to do{skipped}")
     return 0
+
+
+def _each_within(
+    context: Callable[[], contextlib.AbstractContextManager[None]], outcomes: Generator[Outcome, None, None]
+) -> Generator[Outcome, None, None]:
+    """Waits for each outcome inside a new context, so that a bar is gone when the outcome is reported."""
+    with contextlib.closing(outcomes):
+        while True:
+            with context():
+                outcome = next(outcomes, None)
+            if outcome is None:
+                return
+            yield outcome
 
 
 def _explain(
@@ -153,7 +171,7 @@ def _explain(
                     "".join(f"writes   {path} (from {item.path})\n" for path in plan.destination.paths), nl=False
                 )
                 continue
-            runner.check(plan, preview)
+            runner.guard.check(plan, preview)
             if (choice := chosen(plan)).forced:
                 started(choice, 1)
             click.echo("\n".join(explain(runner.job, plan, choice)))

@@ -13,16 +13,19 @@ from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, GpuCodec, extension
 from imgpipe.jobs import listing
 from imgpipe.jobs.devices import Device, Request, started
+from imgpipe.jobs.digests import settings_digest, stamp, work_digest
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.planning import Job, workload_of
-from imgpipe.jobs.preflight import check_names, idle_options
-from imgpipe.jobs.record import Record, settings_digest
-from imgpipe.jobs.single import Outcome, Runner, ids_read
-from imgpipe.storage.atomic import clear_leftovers
+from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, refuse_taken_names
+from imgpipe.jobs.safety import ids_read
+from imgpipe.jobs.single import Outcome, Runner, discard_old_parts
+from imgpipe.storage.atomic import clear_leftovers, parts_folder
 
 Outcomes = Generator[Outcome, None, None]
 
 _PROBED = 8
+# However few its inputs, a job looks among so many names for what killed runs have left.
+_FEW_NAMES = 10_000
 
 
 class BatchOptions(NamedTuple):
@@ -35,12 +38,14 @@ class BatchOptions(NamedTuple):
     preview: str | None = None
 
 
-def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions, record: Record) -> tuple[Job, list[Item]]:
+def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions) -> tuple[Job, list[Item]]:
     """A folder that takes its own outputs lists them as inputs the next time."""
-    earlier = check_names(Runner(job), items, options.preview, resuming=options.resume)
+    earlier = check_names(runner := Runner(job), items, options.preview, resuming=options.resume)
     if not earlier:
         return job, items
-    doubtful = {os.path.realpath(item.path) for item in earlier} - record.intact_outputs()
+    doubtful = {
+        os.path.realpath(item.path) for item, owner in earlier.items() if not runner.guard.is_result(item.path, owner)
+    }
     return job._replace(doubtful=frozenset(doubtful)), [item for item in items if item not in earlier]
 
 
@@ -58,18 +63,21 @@ class Batch:
             raise UsageError(f"{'--resume' if options.resume else '--scheduler'} needs files to write; add -o DIR/")
         self._options = options
         self._folder = target if job.write.template else target and (os.path.dirname(target) or ".")
-        self._record = Record(self._folder, options.shard) if self._folder else None
-        if self._record and job.write.template:
-            job, items = _without_own_outputs(job, items, options, self._record)
+        if self._folder and job.write.template:
+            job, items = _without_own_outputs(job, items, options)
         if job.strict:
             job = job._replace(idle_options=idle_options(Runner(job), items))
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
         self._workload = self._judge(items)
         self.choice = options.request.choice(self._workload, options.jobs)
-        self._settings = settings_digest(job, self._what_decides_bytes())
+        if self._folder:
+            self.runner.keep_results_as(settings_digest(job, self._what_decides_bytes()))
         own_items = listing.shard(items, *options.shard) if options.shard else items
+        self._beside_old_parts: list[str] = []
         self.items = self._unfinished(own_items)
+        if at_risk and job.write.template and not (job.overwrite or job.write.no_clobber):
+            refuse_taken_names(self.runner, self.items)
         self.skipped, self.device_seconds = len(own_items) - len(self.items), 0.0
 
     def _what_decides_bytes(self) -> str:
@@ -78,10 +86,17 @@ class Batch:
         return ("" if self._workload.exact else device) + ("" if self.choice.codecs == "cpu" else " with its codecs")
 
     def _unfinished(self, items: list[Item]) -> list[Item]:
-        if not (self._record and self._options.resume):
+        if not (self._folder and self._options.resume):
             return items
-        left, preview = self._record.unfinished(items, self._settings), self._options.preview
+        left, preview = [item for item in items if not self._is_done(item)], self._options.preview
         return items[:1] if not left and preview and not os.path.exists(preview) else left
+
+    def _is_done(self, item: Item) -> bool:
+        """Says whether an input's outputs are there, and still what this job would write."""
+        work = work_digest(self.runner.job.settings, item, stamp(*item.paths))
+        outputs = [] if STDIN in item.paths else self.runner.guard.record_for(item).finished_outputs(work, item.path)
+        self._beside_old_parts += [path for path in outputs if os.path.isdir(parts_folder(path))]
+        return bool(outputs)
 
     def _judge(self, items: list[Item]) -> Workload:
         """By the first good input and the size of all, so a resumed run chooses as the first one did."""
@@ -102,11 +117,10 @@ class Batch:
 
     def run(self) -> Outcomes:
         if self._folder and self._options.resume:
-            clear_leftovers(self._folder)
-        with contextlib.closing(self._outcomes()) as outcomes, self._record or contextlib.nullcontext():
+            clear_leftovers(self._folder, _FEW_NAMES + NAMES_AN_INPUT * (len(self.items) + self.skipped))
+        discard_old_parts(self._beside_old_parts)
+        with contextlib.closing(self._outcomes()) as outcomes:
             for outcome in outcomes:
-                if self._record and not outcome.status:
-                    self._record.add(outcome, self._settings)
                 yield outcome
                 if outcome.status and self._options.fail_fast:
                     return
@@ -156,7 +170,7 @@ class Batch:
             return device
 
         if workers <= 1:
-            yield from (self.runner.run(item, device_for, options.jobs) for item in items)
+            yield from self.runner.run_each(items, device_for, options.jobs)
             return
         from concurrent.futures import BrokenExecutor
 
@@ -171,8 +185,7 @@ class Batch:
                 heap.keep_freed_pictures(allowance.limit // workers)
             # Large inputs and the last ones take the cores that would soon be idle.
             threads = max(options.jobs // workers, round(options.jobs * part_of_rest), 1)
-            run = allowance.share()(self.runner.run)
-            return [run(item, device_for, threads) for item in group]
+            return list(self.runner.run_each(group, device_for, threads, allowance.share))
 
         groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1

@@ -213,11 +213,11 @@ def _shared(runner: Runner, workers: _Workers, packed_order: bytes, plan: Prepar
                 timings.add(done.seconds)
                 report(task, done)
 
-    files = runner.check(plan, None)
+    files = runner.guard.check(plan, None)
     notes.enforce()
     try:
         parted = Parted(runner.job, plan)
-        outcome = parted.written(files, run)
+        outcome = parted.written(runner.guard, files, run)
     except NotShared as reason:
         note(_ONE_WORKER, f"one worker did all of it, since {reason}")
         return Outcome(plan.item)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from imgpipe import formats, limits, system
 from imgpipe.errors import DataError, UsageError
@@ -10,7 +10,7 @@ from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
-from imgpipe.storage.atomic import NewFile, NewFolder, SharedLock, stamp_of
+from imgpipe.storage.atomic import NewFile, NewFolder, SharedLock
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, named_errors
 
@@ -30,6 +30,7 @@ class Outputs(contextlib.ExitStack, Writer):
         super().__init__()
         self._umask, self._staged, self._guard = umask, staged or {}, guard
         self._writers: list[Writer] = []
+        self._open_writers = contextlib.ExitStack()
         self.files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
@@ -44,7 +45,7 @@ class Outputs(contextlib.ExitStack, Writer):
             if len(destination.pieces) > _FEW_FILES:
                 system.allow_most_open_files()
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
-        self._open_writers = self.enter_context(contextlib.ExitStack())
+        self.enter_context(self._open_writers)
         self._names = [sink.name for sink in sinks]
         for sink, piece in zip(sinks, destination.pieces, strict=True):
             output = destination.output_for(piece)._replace(threads=threads)
@@ -106,19 +107,11 @@ class Outputs(contextlib.ExitStack, Writer):
         self._open_writers.close()
         self._writers = []
 
-    def publish(self, *, replace: bool = True, kept: Collection[str] = ()) -> None:
-        """A file among `kept` is never replaced, and has to hold the same bytes already."""
+    def publish(self) -> None:
+        """Replaces whatever has its names. A job's results go through `publishing` instead."""
+        self.seal()
         for file in self.files:
-            file.seal()
-            if file.name in kept and not file.is_there_already():
-                raise DataError(f"{file.name} exists with other content, and is kept; move it, or choose another -o")
-        for file in self.files:
-            if file.name not in kept:
-                file.publish(replace=replace)
-
-    def stamps(self, kept: Collection[str]) -> dict[str, str | None]:
-        """The stamps of the files as it published them, since another run may have replaced them by now."""
-        return {file.name: stamp_of(file.name) if file.name in kept else file.stamp for file in self.files}
+            file.publish(replace=True)
 
 
 def _within_piece(box: Box, values: Array) -> Box:

@@ -8,13 +8,15 @@ from imgpipe import notes, progress, termination
 from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.values import Source
+from imgpipe.jobs.digests import parts_digest
 from imgpipe.jobs.outputs import Outputs, check_room
 from imgpipe.jobs.planning import Job, Prepared, graph_of
-from imgpipe.jobs.record import parts_digest
+from imgpipe.jobs.publishing import Publication
+from imgpipe.jobs.safety import Files, Guard
 from imgpipe.jobs.shared_outputs import SharedOutputs, staged_names
-from imgpipe.jobs.single import Files, Outcome, outcome_of
+from imgpipe.jobs.single import Outcome, outcome_of
 from imgpipe.jobs.staging import Done, Staging, Taken, Task
-from imgpipe.storage.atomic import stamp_of
+from imgpipe.storage.atomic import open_private
 from imgpipe.storage.boxes import InMemory, Placed, Reader, Writer
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.receipts import Receipts
@@ -66,7 +68,7 @@ class Parted:
         with notes.gathered() as found, contextlib.ExitStack() as stack:
             data = self._data(receipts := Receipts(folder), streamer, stack)
             self._compute(task, receipts, data, streamer)
-        return Done(tuple(found), streamer.backend.name, receipts=receipts.taken())
+        return Done(tuple(found), streamer.backend.name, receipts=receipts.synced())
 
     def _data(self, receipts: Receipts, streamer: Streamer, stack: contextlib.ExitStack) -> dict[Source, Reader]:
         """Stores are opened for each task, since NFS shows another machine's writes only after that."""
@@ -99,7 +101,7 @@ class Parted:
             outputs.join(self._job.write, streamer.threads)
             compute(outputs)
 
-    def written(self, files: Files, run: RunTasks) -> Outcome:
+    def written(self, guard: Guard, files: Files, run: RunTasks) -> Outcome:
         """Leads the job. If that fails, what is finished stays for --resume."""
         if files.kept:
             raise NotShared("its output may only be confirmed")
@@ -111,7 +113,7 @@ class Parted:
             try:
                 self._prepare(staging, files.written)
                 self._run_rounds(staging, run)
-                outcome = self._published(staging, files)
+                outcome = self._published(guard, staging, files)
             except NotShared:
                 staging.forget()
                 raise
@@ -135,7 +137,7 @@ class Parted:
         if staging.is_published:
             return
         for name, geometry in stores:
-            with open(os.path.join(staging.files, name), "ab") as file:
+            with open(os.path.join(staging.files, name), "ab", opener=open_private) as file:
                 file.truncate(geometry.end)
         with SharedOutputs(destination, Receipts(staging.files)) as shared:
             shared.complete(self._job.write)
@@ -155,21 +157,22 @@ class Parted:
             tasks = [Task(number, part) for part in range(each.part_count)]
             run(staging.files, [task for task in tasks if task not in staging.done], report)
 
-    def _published(self, staging: Staging, files: Files) -> Outcome:
+    def _published(self, guard: Guard, staging: Staging, files: Files) -> Outcome:
         plan, device = self._plan, max((done.device for done in staging.done.values()), default="")
         frames = plan.composed.root.shape.frames
+        outcome = outcome_of(plan, files, frames, device)
         if staging.is_published:
-            return outcome_of(plan, files, {path: stamp_of(path) for path in files.written}, frames, device)
+            return outcome
         staged = {path: os.path.join(staging.files, name) for path, name in staged_names(plan.destination).items()}
         with Outputs(self._job.umask, staged) as outputs:
             outputs.open(plan.destination, self._job.write, 1, None)
             outputs.finish(frames)
-            outputs.seal()
-            stamps = outputs.stamps(())
+            publication = Publication(guard, plan, files, outputs)
+            stamps = {file.name: file.stamp for file in outputs.files}
             with termination.postponed():  # a part is lost if only some of its files are left
-                outputs.publish(replace=not self._job.write.no_clobber)
+                changes = publication.publish()
                 staging.mark_published([stamps.get(path) for path in files.written])
-            return outcome_of(plan, files, stamps, frames, device)
+            return outcome._replace(changes=changes)
 
     def undivided_share(self) -> float:
         """How much of the work is in rounds of one part."""
@@ -177,9 +180,9 @@ class Parted:
         return sum(each.size for each in rounds if each.part_count == 1) / sum(each.size for each in rounds)
 
 
-def written_here(job: Job, plan: Prepared, files: Files, streamer: Streamer) -> Outcome:
+def written_here(guard: Guard, plan: Prepared, files: Files, streamer: Streamer) -> Outcome:
     """On this machine. Raises NotShared if the input has no parts."""
-    parted = Parted(job, plan)
+    parted = Parted(guard.job, plan)
 
     def run(folder: str, tasks: list[Task], report: Callable[[Task, Done], None]) -> None:
         def work(task: Task) -> None:
@@ -189,4 +192,4 @@ def written_here(job: Job, plan: Prepared, files: Files, streamer: Streamer) -> 
 
         for_each(work, tasks, streamer.backend.volumes_at_once)
 
-    return parted.written(files, run)
+    return parted.written(guard, files, run)

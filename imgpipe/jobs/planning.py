@@ -60,6 +60,14 @@ class Job(NamedTuple):
     """If they are known, the kinds of note for options that have no effect on any input of its batch."""
     table: str | None = None
     """The file that takes the tables of all its inputs, or - for stdout."""
+    overwrite: bool = False
+    """Whether names that imgpipe derives may replace any file but an input."""
+    settings: str = ""
+    """In a batch, the digest under which the record keeps its results for --resume."""
+
+    @property
+    def is_on_cluster(self) -> bool:
+        return self.umask is not None
 
     @property
     def gives_only_a_table(self) -> bool:
@@ -87,6 +95,8 @@ class Prepared(NamedTuple):
     destination: Destination
     compose_for: Callable[[int], Composed] | None = None
     """For frames that are still arriving and do not give one result each: the graph for so many."""
+    stamp: str = ""
+    """That of its input before it was opened, if --resume may ask for it."""
 
 
 def graph_of(composed: Composed, source: Input) -> Graph:

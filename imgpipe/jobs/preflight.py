@@ -5,30 +5,34 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from imgpipe import notes
-from imgpipe.errors import ImgpipeError, UsageError
+from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.formats.base import STDIN
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs import names
 from imgpipe.jobs.clashes import RealNames, folders_around
-from imgpipe.jobs.destination import WriteOptions, is_stream
+from imgpipe.jobs.destination import Destination, WriteOptions, is_stream
 from imgpipe.jobs.listing import Item
+from imgpipe.jobs.safety import NotOurs
 from imgpipe.jobs.single import Runner
+from imgpipe.storage.files import entries_in
 from imgpipe.system import comparable
 
 # They stand for a part of a name, and cannot occur in a path.
 _ANY_NUMBER, _ANY_EXT = "\0i", "\0e"
+# Listing so many names takes about as long as opening one input.
+NAMES_AN_INPUT = 500
 _NUMBER_AMONG_DIGITS = re.compile(rf"(?<!\d)\d*{_ANY_NUMBER}(?:\d|{_ANY_NUMBER})*")
 
 
-def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> set[Item]:
-    """Refuses clashing names. When `resuming`, inputs that are the outputs of others are given back instead."""
+def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> dict[Item, Item]:
+    """Refuses clashing names. When `resuming`, inputs that are the outputs of others are given, with those."""
     outputs = _Outputs(runner)
     for item in items:
         outputs.add(item)
-    outputs.follow_links()
+    outputs.follow_links(items)
     for title, path in runner.job.side_outputs(preview):
         if path != STDIN and (owner := outputs.writer_of(path)):
             raise UsageError(f"{title} is also an output of {owner.path}; choose another name")
@@ -40,7 +44,7 @@ def check_names(runner: Runner, items: list[Item], preview: str | None, *, resum
             raise UsageError(
                 f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
             )
-    return set(overwritten)
+    return overwritten
 
 
 class _Outputs:
@@ -80,10 +84,21 @@ class _Outputs:
             self._open(item)
         alike.append(item)
 
-    def follow_links(self) -> None:
-        """Opens the inputs whose outputs are links, or are linked to, since those may be one file."""
+    def follow_links(self, items: list[Item]) -> None:
+        """Opens the inputs whose outputs are links, or are linked to, since those may be one file.
+
+        If the folders are so full that looking for links would take longer, it opens all.
+        """
         has_subfolders = bool(os.path.dirname(self._options.template or ""))
-        for link in (link for folder in self._folders for link in _links_in(folder, has_subfolders)):
+        entries = (entry for folder in self._folders for entry in entries_in(folder, with_subfolders=has_subfolders))
+        for count, entry in enumerate(entries):
+            if count > NAMES_AN_INPUT * len(items):
+                for item in (item for item in items if not is_stream(item.path)):
+                    self._open(item)
+                return
+            if not entry.is_symlink():
+                continue
+            link = entry.path
             if os.path.isdir(link) and has_subfolders:  # any output may lie behind it
                 owners = [item for alike in self._by_pattern.values() for item in alike]
             else:
@@ -119,18 +134,40 @@ class _Outputs:
     def _planned_names(self, item: Item) -> list[str]:
         try:
             with notes.gathered(), self._runner.planned(item) as plan:
-                return list(map(self._real.of, self._runner.paths_written(plan)))
+                return list(map(self._real.of, self._runner.guard.paths_written(plan)))
         except (ImgpipeError, OSError):  # reported when its turn comes
             return []
 
 
-def _links_in(folder: str, with_subfolders: bool) -> Iterator[str]:
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_symlink():
-                yield entry.path
-            elif with_subfolders and entry.is_dir():
-                yield from _links_in(entry.path, with_subfolders)
+def refuse_taken_names(runner: Runner, items: list[Item]) -> None:
+    """Refuses the whole batch if an input's first output would replace what is not that input's result.
+
+    Opening every input would take too long, so each is expected to be named like the first with its extension.
+    One that is named otherwise is refused in its turn.
+    """
+    first_paths: dict[str, Callable[[Item], str]] = {}
+    for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
+        kind, record = os.path.splitext(item.file)[1], runner.guard.record_for(item)
+        if first_path := first_paths.get(kind):
+            if not os.path.exists(path := first_path(item)):
+                continue
+            if (entry := record.entry_of(path)) and entry.origin.is_same(record.origins.of(item.path)):
+                continue
+        try:
+            with notes.gathered(), runner.planned(item) as plan:
+                first_paths[kind] = _named_like(plan.destination, runner.job.write)
+                runner.guard.check(plan, None)
+        except NotOurs as refusal:
+            raise DataError(f"{refusal}\nnothing was written, for any input") from None
+        except Exception:  # reported when its turn comes
+            continue
+
+
+def _named_like(model: Destination, write: WriteOptions) -> Callable[[Item], str]:
+    """Gives the path of an input's first output, if its result is of the same kind as this one."""
+    options, ext = write._replace(template=model.template), os.path.splitext(model.paths[0])[1][1:]
+    frames = max(len(model.of_frames), 1)
+    return lambda item: options.path_in_folder(item, 0, ext, 0, frames)
 
 
 def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:

@@ -1,122 +1,188 @@
-"""The record of finished inputs that --resume reads. docs/formats.md describes it."""
+"""The record in an output folder, which tells where each result came from, and what --resume may skip.
 
-import hashlib
-import json
+An entry is written before its file gets its name, and counts only while that file is as it says. So a run may be
+stopped at any point. docs/formats.md describes the format.
+"""
+
+import contextlib
+import functools
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-import imgpipe
-from imgpipe.errors import DataError
+from imgpipe import system
+from imgpipe.formats.base import split_member
+from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
-from imgpipe.jobs.planning import Job
-from imgpipe.jobs.single import Outcome, stamp
+from imgpipe.jobs.origins import Origin, Origins
 from imgpipe.storage.atomic import stamp_of
-from imgpipe.storage.files import Sink
+from imgpipe.storage.journal import KeyedJournal, Line
+from imgpipe.storage.receipts import checksum_of
 
-VERSION = 1
-_PREFIX, _SUFFIX = ".imgpipe-record", ".jsonl"
+if TYPE_CHECKING:
+    from imgpipe.jobs.old_records import OldRecords, OldResult
 
-
-def settings_digest(job: Job, device: str) -> str:
-    """Covers all that decides the bytes and names of outputs. Kernels count by their taps."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()
-        return str(value)
-
-    steps = [(step.name, step.options, step.alpha) for step in job.steps]
-    operands = [stamp(path) for path in job.operand_files]
-    name = None if job.write.template else os.path.basename(job.write.target or "")
-    read = job.read._replace(max_pixels=None)
-    write = job.write._replace(target=name, no_clobber=False)
-    return _digest(
-        json.dumps(
-            [imgpipe.__version__, steps, operands, read, write, job.out_dtype, job.drops_alpha, device], default=plain
-        )
-    )
+VERSION = 2
+FOLDER = ".imgpipe-record"
 
 
-def parts_digest(job: Job, item: Item, division: object) -> str:
-    """Covers all that an output's parts depend on, but the device: those of a cluster may differ anyway."""
-    return _digest(json.dumps([_identity(item, settings_digest(job, "")), stamp(*item.paths), division]))
+class Entry(NamedTuple):
+    """What is known of one output."""
+
+    name: str
+    """Its path within the record's folder."""
+    stamp: str
+    origin: Origin
+    run: str = ""
+    """A random mark that the outputs of one input and one run share."""
+    next: str = ""
+    """The name of the run's next output. The last has that of the first."""
+    checksum: int | None = None
+    stem: str = ""
+    """The input's stem, if the output may have to move to a name that has it."""
+    boot: str = ""
+    """Unless the file was synced: a mark of the machine that wrote it, which changes when that restarts."""
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+_TYPES = (str, str, list, str, str, int | None, str, str)
 
 
-def _identity(item: Item, settings: str) -> tuple[str, str]:
-    """The same input goes to other names if it is reached through another folder."""
-    more = "\0".join([item.subfolder, *map(os.path.abspath, item.later), *(["collected"] if item.is_collected else [])])
-    return os.path.abspath(item.path), _digest(settings + more) if more else settings
+def stem_of(item: Item) -> str:
+    return names.render("{stem}", item.file, 0, "")
+
+
+def _is_inside(name: str) -> bool:
+    return "\0" not in name and all(map(system.is_plain_name, name.replace(os.sep, "/").split("/")))
+
+
+def _entry_in(line: Line) -> Entry | None:
+    """Reads a line. None if it is damaged, of another version, or names a file outside the folder."""
+    values = [line.get(field) for field in Entry._fields]
+    if line.get("version") != VERSION or not all(map(isinstance, values, _TYPES)):
+        return None
+    entry = Entry._make(values)
+    is_sound = len(entry.origin) == len(Origin._fields) and _is_inside(f"{entry.name}/{entry.stem}_")
+    return entry._replace(origin=Origin(*entry.origin)) if is_sound else None
 
 
 class Record:
-    """Lines are only ever appended, and each shard has its own file, so runs can share a folder."""
+    """That of one folder. With --recursive, that lies so many `levels` below the one that the user named."""
 
-    def __init__(self, folder: str, shard: tuple[int, int] | None) -> None:
-        self._folder = folder
-        self._path = os.path.join(folder, _PREFIX + (f"-{shard[0]}-of-{shard[1]}" if shard else "") + _SUFFIX)
-        self._sink: Sink | None = None
+    def __init__(self, folder: str, umask: int | None = None, levels: int = 0) -> None:
+        self._prefix, self._levels = os.path.join(folder, ""), levels
+        self._journal = KeyedJournal(os.path.join(folder, FOLDER), umask, self._still_needed)
+        self.origins = Origins(folder)
 
-    def __enter__(self) -> None:
-        pass
+    def exists(self) -> bool:
+        return os.path.isdir(self._journal.folder)
 
-    def __exit__(self, *failure: object) -> None:
-        if self._sink is not None:
-            self._sink.stream.close()
+    def path_of(self, name: str) -> str:
+        return self._prefix + name
 
-    def unfinished(self, items: list[Item], settings: str) -> list[Item]:
-        """The items whose outputs are not, or no longer, what this job would write."""
-        wanted = {_identity(item, settings): item for item in items}
-        for entry in self._entries():
-            item = wanted.get(key := (entry["input"], entry["settings"]))
-            is_same = item and entry["stamp"] == stamp(*item.paths)
-            if is_same and all(self._output_stamp(name) == old for name, old in entry["outputs"].items()):
-                del wanted[key]
-        return [item for item in items if _identity(item, settings) in wanted]
+    def name_of(self, path: str) -> str:
+        return path.removeprefix(self._prefix).replace(os.sep, "/")
 
-    def intact_outputs(self) -> set[str]:
-        """The real paths of files that are still as some job wrote them."""
-        outputs = (pair for entry in self._entries() for pair in entry["outputs"].items())
-        return {
-            os.path.realpath(os.path.join(self._folder, name))
-            for name, old in outputs
-            if self._output_stamp(name) == old
-        }
+    def turn(self, path: str) -> contextlib.AbstractContextManager[object]:
+        """Keeps other runs from publishing under this name meanwhile."""
+        return self._journal.turn(system.comparable(self.name_of(path)))
 
-    def _entries(self) -> Iterator[dict[str, Any]]:
-        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
-        for name in (name for name in names if name.startswith(_PREFIX) and name.endswith(_SUFFIX)):
-            with open(os.path.join(self._folder, name), "rb") as file:
-                for line in file:
-                    try:
-                        entry = json.loads(line)
-                        newer = entry["version"] > VERSION
-                    except (ValueError, KeyError, TypeError):  # a line that a crash tore
-                        continue
-                    if newer:
-                        raise DataError(f"{file.name} is from a newer imgpipe; upgrade, or run without --resume")
-                    kinds = [type(entry.get(key)) for key in ("input", "stamp", "settings", "outputs")]
-                    if kinds == [str, str, str, dict]:
-                        yield entry
+    def add(self, entries: Sequence[Entry], work: str = "") -> None:
+        """Records the outputs of one run. With the digest of its `work`, `finished_outputs` finds them too."""
+        run = os.urandom(6).hex()
+        for entry, following in zip(entries, [*entries[1:], entries[0]], strict=True):
+            fields = {"version": VERSION, **entry._asdict(), "run": run, "next": following.name}
+            self._journal.add(system.comparable(entry.name), fields)
+        if work:
+            self._journal.add(f"/{work}", fields)
 
-    def _output_stamp(self, name: str) -> str | None:
-        return stamp_of(os.path.join(self._folder, name))
+    def _entries(self, key: str) -> Iterator[Entry]:
+        return filter(None, map(_entry_in, self._journal.find(key)))
 
-    def add(self, outcome: Outcome, settings: str) -> None:
-        if not outcome.stamp:
-            return
-        path, settings = _identity(outcome.item, settings)
-        names = (output.removeprefix(os.path.join(self._folder, "")) for output in outcome.outputs)
-        outputs = dict(zip(names, outcome.output_stamps, strict=True))
-        entry = {"version": VERSION, "input": path, "stamp": outcome.stamp, "settings": settings, "outputs": outputs}
-        line = json.dumps(entry) + "\n"
-        if self._sink is None:
-            self._sink = Sink(open(self._path, "ab", buffering=0), self._path)  # noqa: SIM115
-            line = f"\n{line}" if self._sink.stream.tell() else line  # ends a torn line
-        self._sink.append(line.encode())
+    def entries_for(self, name: str) -> list[Entry]:
+        """Lists what has been written under this name, from the newest."""
+        return list(self._entries(system.comparable(name)))
+
+    def entry_of(self, path: str) -> Entry | None:
+        """Finds the entry of a file. None unless it is a result, and still as it was written."""
+        name, stamp = self.name_of(path), stamp_of(path)
+        if stamp is None:
+            return None
+        for entry in (entries := self.entries_for(name)):
+            if entry.stamp == stamp:
+                return entry
+        if copied := next(filter(self._has_its_bytes, entries), None):
+            return copied._replace(stamp=stamp)
+        old = self._old.result_with(name.replace("/", os.sep), stamp)
+        return self._from_old(old, name, stamp) if old else None
+
+    def _has_its_bytes(self, entry: Entry) -> bool:
+        path = self.path_of(entry.name)
+        with contextlib.suppress(OSError):
+            if entry.checksum is not None and entry.stamp.startswith(f"{os.path.getsize(path)}:"):
+                return checksum_of(path) == entry.checksum
+        return False
+
+    def _is_intact(self, entry: Entry) -> bool:
+        return stamp_of(self.path_of(entry.name)) == entry.stamp or self._has_its_bytes(entry)
+
+    def _whole_run(self, entry: Entry) -> dict[str, Entry]:
+        """Follows `next` from output to output, as far as their entries are still there."""
+        run = {entry.name: entry}
+        while entry.next not in run:
+            mark = entry.run
+            if not (following := [each for each in self.entries_for(entry.next) if each.run == mark]):
+                break
+            run[entry.next] = entry = following[0]
+        return run
+
+    def run_of(self, entry: Entry) -> list[Entry]:
+        """Lists the outputs that were written together with this one, itself too, and are still as they were."""
+        if entry.run:
+            run = self._whole_run(entry)
+        elif old := self._old.result_with(entry.name.replace("/", os.sep), entry.stamp):
+            run = {name: entry._replace(name=name, stamp=stamp) for name, stamp in old.outputs.items()}
+        else:
+            return [entry]
+        return [each for name, each in sorted(run.items()) if _is_inside(name) and self._is_intact(each)]
+
+    def finished_outputs(self, work: str, input_path: str) -> list[str]:
+        """Lists the outputs of this work on this input, if all of them are there."""
+        for entry in self._entries(f"/{work}"):
+            if entry.origin.is_same(self.origins.of(input_path)):
+                run = self._whole_run(entry)
+                if all(each.next in run and self._is_sure(each) for each in run.values()):
+                    return list(map(self.path_of, run))
+        return []
+
+    def _is_sure(self, entry: Entry) -> bool:
+        """A file that was not synced may have kept its stamp in a power cut, and lost its bytes."""
+        has_its_stamp = stamp_of(self.path_of(entry.name)) == entry.stamp
+        return has_its_stamp and (not may_be_cut(entry) or self._has_its_bytes(entry))
+
+    def _still_needed(self, lines: list[Line]) -> list[Line]:
+        """Picks the latest line for each name, whose file may be about to come, and any whose file is there."""
+        entries = [(line, entry) for line in lines if (entry := _entry_in(line))]
+        latest = {line.get("key"): line for line, _ in entries}
+        return [
+            line
+            for line, entry in entries
+            if latest.get(system.comparable(entry.name)) is line or stamp_of(self.path_of(entry.name)) == entry.stamp
+        ]
+
+    @functools.cached_property
+    def _old(self) -> "OldRecords":
+        from imgpipe.jobs.old_records import OldRecords
+
+        return OldRecords(self._prefix, self._levels)
+
+    def _from_old(self, old: "OldResult", name: str, stamp: str) -> Entry:
+        if os.path.exists(split_member(old.input)[0]):
+            origin = self.origins.of(old.input)
+        else:
+            origin = Origin.of_lost(old.input, old.input_stamp)
+        return Entry(name, stamp, origin, stem=stem_of(Item(old.input)))
+
+
+def may_be_cut(entry: Entry) -> bool:
+    """Says whether the power may have failed before this file reached the disk."""
+    return entry.boot not in ("", system.boot_mark())

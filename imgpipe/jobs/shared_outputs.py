@@ -6,6 +6,7 @@ import os
 
 from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.jobs.outputs import Outputs
+from imgpipe.storage.atomic import open_private
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.receipts import Receipts
 
@@ -45,7 +46,7 @@ class SharedOutputs(Outputs):
             if self._destination.format.is_folder:
                 os.makedirs(path, exist_ok=True)
             else:
-                open(path, "ab").close()
+                open(path, "ab", opener=open_private).close()
         self.join(options, 1)
         for file in () if each.packing else self._flat_files:
             header_bytes = file.stream.tell()

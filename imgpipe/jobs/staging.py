@@ -1,17 +1,17 @@
 """The hidden folder in which an output is written part by part. docs/formats.md describes it."""
 
 import contextlib
-import json
 import os
 import shutil
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from imgpipe import system
 from imgpipe.errors import DataError
 from imgpipe.notes import Note
-from imgpipe.storage.atomic import make_folder, parts_folder, stamp_of
+from imgpipe.storage.atomic import make_folder, make_private, open_private, parts_folder, stamp_of
 from imgpipe.storage.files import Sink
+from imgpipe.storage.journal import Line, as_bytes, lines_in
 from imgpipe.storage.receipts import Receipt, are_intact, trim_to
 
 VERSION = 2
@@ -44,8 +44,10 @@ class Staging:
     def __init__(self, output: str, umask: int | None) -> None:
         self.folder, self._umask = os.path.realpath(parts_folder(output)), umask
         make_folder(self.folder, umask)
+        make_private(self.folder)
         path = os.path.join(self.folder, _LOG)
-        self._log, self._lock = Sink(open(path, "a+b", buffering=0), path), threading.Lock()  # noqa: SIM115
+        self._log = Sink(open(path, "a+b", buffering=0, opener=open_private), path)  # noqa: SIM115
+        self._lock = threading.Lock()
         self._in_use = system.Lock(path)
         if self._in_use.is_taken:
             self._let_go()
@@ -78,19 +80,16 @@ class Staging:
         with os.scandir(self.folder) as entries:
             return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
 
-    def _entries(self) -> list[dict[str, Any]]:
+    def _entries(self) -> list[Line]:
         self._log.stream.seek(0)
-        entries = []
-        for line in self._log.stream.read().splitlines():
-            with contextlib.suppress(ValueError):  # a line that a crash tore
-                entries.append(json.loads(line))
-        return [entry for entry in entries if isinstance(entry, dict)]
+        return lines_in(self._log.stream.read())
 
     def start(self, job: str) -> None:
         """Its files get a new name, so that a worker of an earlier run cannot write into them."""
         self.forget()
         self.files = os.path.join(self.folder, name := os.urandom(8).hex())
         make_folder(self.files, self._umask)
+        make_private(self.files)
         self._append({"version": VERSION, "job": job, "files": name})
 
     def add(self, task: Task, done: Done) -> None:
@@ -103,8 +102,8 @@ class Staging:
         self._append({"published": stamps})
         self.is_published = True
 
-    def _append(self, entry: dict[str, Any]) -> None:
-        self._log.append(json.dumps(entry).encode() + b"\n")
+    def _append(self, entry: Line) -> None:
+        self._log.append(as_bytes(entry))
 
     def forget(self) -> None:
         """Removes all staged files, and then empties the log."""
@@ -126,7 +125,7 @@ class Staging:
         self._in_use.close()
 
 
-def _finished_part(line: dict[str, Any]) -> tuple[Task, Done] | None:
+def _finished_part(line: Line) -> tuple[Task, Done] | None:
     """Reads a line of the log. None if it tells of no part."""
     try:
         found = tuple(Note(*each) for each in line["notes"])

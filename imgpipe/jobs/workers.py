@@ -19,7 +19,7 @@ from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.parts import NotShared, Parted
 from imgpipe.jobs.planning import Job
-from imgpipe.jobs.single import Outcome, Runner
+from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.notes import Note
 from imgpipe.streaming.streamer import Streamer
@@ -110,17 +110,18 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     order: Order = pickle.loads(packed_order)
     runner = order.runner()
 
-    def run(item: Item) -> Outcome:
-        with _within_memory_limit():
-            done = runner.run(order.rooted_item(item), lambda plan: order.device(), 1)
-        return done._replace(
+    items, outcomes = pickle.loads(packed_items), []
+    each = runner.run_each(map(order.rooted_item, items), lambda plan: order.device(), 1, _within_memory_limit)
+    for item, done in zip(items, each, strict=True):
+        shortened = done._replace(
             item=item,
             error=order.shortened(done.error),
             notes=order.shortened_notes(done.notes),
             outputs=tuple(map(order.shortened, done.outputs)),
+            changes=done.changes.with_paths(order.shortened),
         )
-
-    return pickle.dumps(list(map(run, pickle.loads(packed_items))))
+        outcomes.append(shortened)
+    return pickle.dumps(outcomes)
 
 
 def state_of(dask_worker: Any) -> tuple[bool, bool]:
@@ -134,6 +135,8 @@ def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task
     order: Order = pickle.loads(packed_order)
     (_, folder), timings = pickle.loads(packed_input), Timings()
     task: Task = pickle.loads(packed_task)
+    if os.path.isdir(parts := os.path.dirname(folder)) and not os.access(parts, os.X_OK):
+        raise NotShared("the workers run as another user, and unfinished output is for its owner alone")
     try:
         with _opening:
             parted = _opened(packed_order, packed_input)

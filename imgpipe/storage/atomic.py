@@ -2,21 +2,26 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 import threading
 import time
 import zlib
+from collections.abc import Iterable
 
 from imgpipe import system, termination
 from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
-from imgpipe.storage.files import File, Sink, files_under, is_device_or_pipe, named_errors
+from imgpipe.storage.files import File, Sink, entries_in, files_under, is_device_or_pipe, named_errors
+from imgpipe.storage.syncing import sync
 
 _PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
 # A part's name starts with a mark of so many hex digits. Parts with the same mark belong to one run.
 _MARK_LENGTH = 16
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
+# Unfinished output is for its owner alone.
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 FileId = tuple[int, int]
 
@@ -35,10 +40,10 @@ def parts_folder(output: str) -> str:
     return os.path.join(folder, f"{_PART_PREFIX}{zlib.crc32(os.fsencode(name)):08x}.parts")
 
 
-def _create_locked(path: str, mode: int) -> tuple[int, system.Lock]:
+def _create_locked(path: str) -> tuple[int, system.Lock]:
     """Creates a file, and gives its descriptor and its lock."""
     while True:
-        descriptor = os.open(path, _CREATE, mode)
+        descriptor = os.open(path, _CREATE, PRIVATE_FILE)
         lock = system.Lock(path, waits=True)
         if os.path.exists(path):
             return descriptor, lock
@@ -59,7 +64,7 @@ class SharedLock:
         self._in_folder = {os.path.dirname(self._path): self._path}
         make_folder(os.path.dirname(self._path), umask)
         with named_errors(beside):
-            descriptor, self._lock = _create_locked(self._path, 0o666 & ~(umask or 0))
+            descriptor, self._lock = _create_locked(self._path)
             os.close(descriptor)
         termination.UNFINISHED.add(self.close)
 
@@ -84,6 +89,7 @@ class NewFile(File):
     """Has no name until it is sealed, so even SIGKILL leaves nothing.
 
     Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
+    Only its owner may read it until it is published.
     `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled,
     and leaves it there unless it is published. With a `guard`, it takes no lock of its own.
     """
@@ -95,26 +101,26 @@ class NewFile(File):
             _refuse_special(path)
         self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        self._part = staged or (guard.part_beside if guard else _part_beside)(self._target)
+        self.part = staged or (guard.part_beside if guard else _part_beside)(self._target)
         self._named, self._is_guarded = staged is not None, guard is not None
         self._lock: system.Lock | None = None
         self._staged_id = file_id(staged) if staged else None
+        self._usual_mode = None if umask is None else 0o666 & ~umask
+        self.is_synced = False
         make_folder(folder, umask)
         with named_errors(path):
             descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else system.open_unnamed(folder)
             if descriptor is None:
-                mode, self._named = 0o666 & ~(umask or 0), True
+                self._named = True
                 if guard:
-                    descriptor = os.open(self._part, _CREATE, mode)
+                    descriptor = os.open(self.part, _CREATE, PRIVATE_FILE)
                 else:
-                    descriptor, self._lock = _create_locked(self._part, mode)
+                    descriptor, self._lock = _create_locked(self.part)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
-        itself = self._part if self._named else descriptor
-        if is_taken and os.path.exists(self._target):
-            system.copy_access(self._target, itself)
-        elif umask is not None:
-            os.chmod(itself, 0o666 & ~umask)
+        if not self._named:
+            self._usual_mode = os.fstat(descriptor).st_mode if umask is None else self._usual_mode
+            _set_mode(descriptor, PRIVATE_FILE)
 
     def seal(self) -> None:
         """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""
@@ -123,29 +129,33 @@ class NewFile(File):
         with named_errors(self.name):
             if not self._named:
                 self._lock = None if self._is_guarded else system.Lock(self.stream.fileno())
-                system.give_name(self.stream.fileno(), self._part)
+                system.give_name(self.stream.fileno(), self.part)
                 self._named = True
             self.stream.close()
-            _mark_time(self._part)
-            self.stamp = _file_stamp(self._part)
+            _mark_time(self.part)
+            self.stamp = stamp_of(self.part)
 
     def is_there_already(self) -> bool:
         """Whether the file that it would replace has the same bytes."""
         import filecmp
 
-        return filecmp.cmp(self._part, self._target, shallow=False)
+        return filecmp.cmp(self.part, self._target, shallow=False)
 
     def publish(self, *, replace: bool) -> None:
+        """Gives it its name, and the access rights of the file that it replaces, or else the usual ones."""
         with named_errors(self.name):
-            if not replace and os.path.exists(self._target):
+            if not os.path.exists(self._target):
+                _set_mode(self.part, _mode_of_new_file(self.part) if self._usual_mode is None else self._usual_mode)
+            elif replace:
+                sync_all([self])
+                system.copy_access(self._target, self.part)
+            else:
                 raise FileExistsError(errno.EEXIST, "File exists")
-            # ext4 writes out a file that is renamed over another, but not one that changes places with it.
-            if not (os.path.isfile(self._target) and system.exchanged(self._part, self._target)):
-                os.replace(self._part, self._target)
-                self._named = False
+            os.replace(self.part, self._target)
+            self._named = False
 
     def close(self) -> None:
-        """Removes what was not published, or else what that replaced."""
+        """Removes what was not published."""
         self._remove_part()
         termination.UNFINISHED.discard(self._remove_part)
         if self._lock is not None:
@@ -155,8 +165,8 @@ class NewFile(File):
         with contextlib.suppress(OSError):  # Windows removes no open file
             self.stream.close()
         with contextlib.suppress(OSError):
-            if self._named and not _is_still_staged(self._part, self._staged_id):
-                os.unlink(self._part)
+            if self._named and not _is_still_staged(self.part, self._staged_id):
+                os.unlink(self.part)
 
 
 class Folder(Sink):
@@ -198,7 +208,7 @@ class NewFolder(Folder):
         _refuse_special(path)
         self._target = os.path.realpath(path)
         self._staged_id = file_id(staged) if staged else None
-        self._lock, self._is_sealed = None, False
+        self._lock, self._is_sealed, self.is_synced, self._umask = None, False, False, umask
         if not staged and not guard:
             with named_errors(path):
                 guard = self._lock = SharedLock(self._target, umask)
@@ -206,8 +216,8 @@ class NewFolder(Folder):
         termination.UNFINISHED.add(self._remove_part)
         with named_errors(path):
             make_folder(self.part, umask)
-        if os.path.isdir(self._target):
-            system.copy_access(self._target, self.part)
+            self._usual_mode = os.stat(self.part).st_mode
+        make_private(self.part)
 
     def seal(self) -> None:
         if self._is_sealed:
@@ -224,6 +234,8 @@ class NewFolder(Folder):
         return filecmp.cmpfiles(self.part, self._target, names, shallow=False)[0] == names
 
     def publish(self, *, replace: bool) -> None:
+        with named_errors(self.name):
+            self._open_up()
         if replace and system.exchanged(self.part, self._target):
             return
         old = _part_beside(self.part, _mark_of(self.part))
@@ -232,6 +244,20 @@ class NewFolder(Folder):
                 os.rename(self._target, old)
             os.rename(self.part, self._target)
             self.part = old
+
+    def _open_up(self) -> None:
+        """Gives it the access rights of the folder that it replaces, or else the usual ones."""
+        if self._umask is not None:  # what is in it was made under the umasks of others
+            for parent, folders, names in os.walk(self.part):
+                for name in names:
+                    _set_mode(os.path.join(parent, name), 0o666 & ~self._umask)
+                for name in folders:
+                    _set_folder_mode(os.path.join(parent, name), 0o777 & ~self._umask)
+        if os.path.isdir(self._target):
+            sync_all([self])
+            system.copy_access(self._target, self.part)
+        else:
+            _set_folder_mode(self.part, self._usual_mode if self._umask is None else 0o777 & ~self._umask)
 
     def close(self) -> None:
         self._remove_part()
@@ -245,6 +271,52 @@ class NewFolder(Folder):
             _remove_tree(self.part)
 
 
+def sync_all(files: Iterable[NewFile | NewFolder]) -> None:
+    """Syncs those of these sealed outputs that have not been."""
+    if waiting := [file for file in files if not file.is_synced]:
+        sync([file.part for file in waiting])
+    for file in waiting:
+        file.is_synced = True
+
+
+def _set_mode(file: str | int, mode: int) -> None:
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        os.chmod(file, stat.S_IMODE(mode))
+
+
+def _set_folder_mode(folder: str, mode: int) -> None:
+    _set_mode(folder, os.stat(folder).st_mode & stat.S_ISGID | mode)
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, PRIVATE_FILE)
+
+
+def make_private(folder: str) -> None:
+    _set_folder_mode(folder, PRIVATE_FOLDER)
+
+
+def _mode_of_new_file(beside: str) -> int:
+    """Finds the mode that a new file gets here, which follows from the umask or from the folder's access list."""
+    descriptor = os.open(probe := _part_beside(beside, _mark_of(beside)), _CREATE, 0o666)
+    try:
+        return os.fstat(descriptor).st_mode
+    finally:
+        os.close(descriptor)
+        os.unlink(probe)
+
+
+def remove(path: str) -> None:
+    """Removes a published file or folder. A folder first loses its name, so that none is left in half."""
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.rename(path, hidden := _part_beside(path))
+            _remove_tree(hidden)
+        else:
+            os.unlink(path)
+
+
 def _is_still_staged(part: str, staged_id: FileId | None) -> bool:
     """Says whether this name still has the staged work, rather than the old output with which that changed places."""
     return staged_id is not None and file_id(part) == staged_id
@@ -253,17 +325,12 @@ def _is_still_staged(part: str, staged_id: FileId | None) -> bool:
 def stamp_of(path: str) -> str | None:
     """An output's size and time, which for a folder cover all its files. None if it is not there."""
     try:
-        if not os.path.isdir(path):
-            return _file_stamp(path)
+        if not stat.S_ISDIR((status := os.stat(path)).st_mode):
+            return f"{status.st_size}:{status.st_mtime_ns}"
         parts = [f"{os.path.relpath(each, path)}:{stamp_of(each)}" for each in files_under(path)]
     except OSError:
         return None
     return f"{len(parts)} files:{zlib.crc32(os.fsencode('/'.join(parts)))}"
-
-
-def _file_stamp(path: str) -> str:
-    status = os.stat(path)
-    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def _mark_time(path: str) -> None:
@@ -305,16 +372,15 @@ def make_folder(folder: str, umask: int | None) -> None:
             make_folder(os.path.dirname(folder) or ".", umask)
         os.makedirs(folder, exist_ok=True)
         if umask is not None:
-            os.chmod(folder, os.stat(folder).st_mode & stat.S_ISGID | 0o777 & ~umask)
+            _set_folder_mode(folder, 0o777 & ~umask)
 
 
-def clear_leftovers(folder: str) -> None:
+def clear_leftovers(folder: str, most_names: int | None = None) -> None:
     """Removes the parts of killed runs, and leaves those that another run is still writing."""
     parts_by_mark: dict[str, list[str]] = {}
-    for parent, folders, names in os.walk(folder):
-        for name in (*names, *folders):
-            if name.startswith(_PART_PREFIX) and name.endswith(_PART_SUFFIX):
-                parts_by_mark.setdefault(_mark_of(name), []).append(os.path.join(parent, name))
+    for entry in itertools.islice(entries_in(folder, with_subfolders=True), most_names):
+        if entry.name.startswith(_PART_PREFIX) and entry.name.endswith(_PART_SUFFIX):
+            parts_by_mark.setdefault(_mark_of(entry.name), []).append(entry.path)
     for mark, parts in parts_by_mark.items():
         # A lock is looked for by its name too, since a listing may miss a file that is made meanwhile.
         if all(map(_is_abandoned, {*parts, *(_lock_beside(part, mark) for part in parts)})):

@@ -1,8 +1,10 @@
 """Open files, whose errors carry their names."""
 
+import contextlib
 import errno
 import io
 import os
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -117,6 +119,15 @@ class _Cursor(io.RawIOBase):
 
 def files_under(folder: str) -> list[str]:
     return sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def entries_in(folder: str, *, with_subfolders: bool) -> Iterator[os.DirEntry[str]]:
+    """Lists a folder only as far as it is asked to, and follows no link. A missing folder is empty."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            yield entry
+            if with_subfolders and entry.is_dir(follow_symlinks=False):
+                yield from entries_in(entry.path, with_subfolders=True)
 
 
 def temporary_file() -> File:

@@ -1,22 +1,53 @@
 """Keeps a checksum of each write into a folder, so that a later run can tell what is still there."""
 
+import functools
 import itertools
+import math
 import os
+import sys
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
 from imgpipe.graph.types import Array
 from imgpipe.storage.atomic import Folder
 from imgpipe.storage.files import File, files_under
-
-try:
-    from zlib_ng.zlib_ng import crc32
-except ImportError:  # the same sums, only slower
-    from zlib import crc32
+from imgpipe.storage.syncing import sync
 
 _READ_BYTES = 1 << 22
+# Up to this size, the quicker library does not make up for the time of its import.
+_FEW_BYTES = 1 << 20
+
+
+@functools.cache
+def _quickest_crc32() -> Callable[[bytes | memoryview, int], int]:
+    try:
+        from zlib_ng.zlib_ng import crc32
+    except ImportError:  # the same sums, only slower
+        return zlib.crc32
+    return crc32
+
+
+def crc32(data: bytes | memoryview, start: int = 0) -> int:
+    is_slight = len(data) < _FEW_BYTES and "zlib_ng" not in sys.modules
+    return (zlib.crc32 if is_slight else _quickest_crc32())(data, start)
+
+
+def checksum_of(path: str, most_bytes: float = math.inf) -> int | None:
+    """Gives the CRC-32 of a file, or None if it is larger than asked for."""
+    with open(path, "rb", buffering=0) as stream:
+        length = os.fstat(stream.fileno()).st_size
+        return _checksum(stream, length) if length <= most_bytes else None
+
+
+def _checksum(stream: BinaryIO, length: int) -> int | None:
+    """Reads so many bytes, and gives their CRC-32. None if there are fewer."""
+    checksum = 0
+    while length and (data := stream.read(min(length, _READ_BYTES))):
+        checksum, length = crc32(data, checksum), length - len(data)
+    return None if length else checksum
 
 
 class Receipt(NamedTuple):
@@ -51,6 +82,12 @@ class Receipts:
         """Hands over those gathered so far, and forgets them."""
         found, self._latest = self._latest, {}
         return tuple(sorted(found.values()))
+
+    def synced(self) -> tuple[Receipt, ...]:
+        """Hands over those gathered so far, once their bytes are on the disk."""
+        receipts = self.taken()
+        sync([os.path.join(self.folder, name) for name in dict.fromkeys(each.file for each in receipts)])
+        return receipts
 
 
 class _ReceiptedFile(File):
@@ -87,10 +124,7 @@ def are_intact(folder: str, receipts: Iterable[Receipt]) -> bool:
 
 def _matches(stream: BinaryIO, receipt: Receipt) -> bool:
     stream.seek(receipt.offset)
-    checksum, left = 0, receipt.length
-    while left and (data := stream.read(min(left, _READ_BYTES))):
-        checksum, left = crc32(data, checksum), left - len(data)
-    return not left and checksum == receipt.checksum
+    return _checksum(stream, receipt.length) == receipt.checksum
 
 
 def trim_to(folder: str, receipts: Iterable[Receipt]) -> None:

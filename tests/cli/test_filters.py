@@ -11,6 +11,7 @@ from PIL import Image
 from imgpipe.cli import main_command
 from tests import oracle
 from tests.conftest import ROOT, gpu_trouble
+from tests.folders import listed
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def test_the_sobel_job(shell, device, scene):
     assert (report["outputs"], report["device"]) == (["out/filter.00.bin", "out/filter.01.bin"], device)
     for path, taps in zip(report["outputs"], (oracle.SOBEL, oracle.SOBEL.T), strict=True):
         assert Path(path).read_bytes() == oracle.saturate(oracle.correlate(scene, taps), "uint8").tobytes()
-    assert sorted(os.listdir("out")) == ["filter.00.bin", "filter.01.bin"]
+    assert listed("out") == ["filter.00.bin", "filter.01.bin"]
 
 
 def test_pad_from_stdin_to_stdout(shell, device, scene):
@@ -54,7 +55,7 @@ def test_output_names(shell, arguments, names):
     for name in ("rgb.png", "rgb.jpg"):
         Image.fromarray(oracle.pixels((5, 7, 3), "uint8")).save(name)
     assert shell(f"imgpipe sobel {arguments}").message.count("\n") == 1
-    assert sorted(os.listdir("o")) == names
+    assert listed("o") == names
 
 
 def test_the_order_of_results_channels_and_frames(shell):

@@ -115,9 +115,9 @@ def test_filters_between_the_codecs(command, coded, monkeypatch, chain, strip_by
     command("convert in.jpg -o decoded.png --codecs gpu")
     command(f"run '{chain}' decoded.png -o expected/ --device cpu")
     command(f"run '{chain}' in.jpg -o out/ --format jpg --quality 100 --codecs gpu")
-    expected = sorted(map(str, Path("expected").iterdir()))
+    expected = sorted(map(str, Path("expected").glob("[!.]*")))
     assert len(coded.encoded) == len(expected) and len(coded.decoded) == 2 and all(coded.encoded + coded.decoded)
-    for path, wanted in zip(sorted(map(str, Path("out").iterdir())), expected, strict=True):
+    for path, wanted in zip(sorted(map(str, Path("out").glob("[!.]*"))), expected, strict=True):
         assert difference(path, wanted).max() <= 6
 
 

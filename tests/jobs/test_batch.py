@@ -12,6 +12,7 @@ from PIL import Image
 from imgpipe import system
 from imgpipe.storage import atomic
 from tests import oracle
+from tests.folders import listed
 
 COUNT = 24
 COMMAND = "imgpipe conv --kernel k.txt in --size 500x400 -o out/ -j 2"
@@ -61,20 +62,10 @@ def test_a_batch_and_what_resume_does_again(shell, device, expected):
     Path("in/03.bin").write_bytes(bytes(200_000))
     Path("out/05_filter.00.bin").unlink()
     Path("out/07_filter.00.bin").write_bytes(b"spoilt")
-    assert redone(shell) == ["in/03.bin", "in/05.bin", "in/07.bin"]
+    assert "07_filter.00.bin has been changed" in shell(f"{COMMAND} --resume", 1).message
+    assert redone(shell, f"{COMMAND} --overwrite") == ["in/03.bin", "in/05.bin", "in/07.bin"]
     Path("k.txt").write_text("0 2 0")
     assert len(redone(shell)) == len(redone(shell, f"{COMMAND} --divisor 2")) == COUNT
-
-
-def test_record_version_1_is_read_even_with_a_torn_line(shell, expected):
-    shell(COMMAND)
-    record = Path("out/.imgpipe-record.jsonl")
-    lines = record.read_text().splitlines()
-    assert list(json.loads(lines[0])) == ["version", "input", "stamp", "settings", "outputs"]
-    record.write_text("\n".join(lines)[:-9])
-    assert len(redone(shell)) == 1 and redone(shell) == []
-    record.write_text('{"version": 2}')
-    assert "newer" in shell(f"{COMMAND} --resume", 1).message
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (9, -9)])
@@ -125,7 +116,7 @@ def test_a_bad_file_is_named_and_the_rest_go_on(shell):
     Path("in/notes.txt").write_text("not a picture")
     assert "in/b.jpg" in shell("imgpipe blur in --recursive -o out/", 1).message
     assert sorted(map(Path.as_posix, Path("out").glob("*.png"))) == ["out/a.png"]
-    assert os.listdir("out/sub") == ["c.PNG"]
+    assert listed("out/sub") == ["c.PNG"]
     Path("list.txt").write_bytes(b"\xef\xbb\xbfin/a.png\r\n\r\nin/b.jpg\r\nin/sub/c.PNG\r\n")
     shell("imgpipe blur --files-from list.txt --fail-fast -j 1 -o fast/", 1)
     assert [path.name for path in Path("fast").glob("*.png")] == ["a.png"]

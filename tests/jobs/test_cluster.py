@@ -69,7 +69,9 @@ def test_a_worker_dies_under_no_clobber_and_the_users_umask_holds(shell, cluster
     os.close(held)
     cluster.worker(umask=0o022)
     assert job.wait(120) == 0, job.stderr.read()
-    assert outputs() == expected and {path.stat().st_mode & 0o777 for path in Path("out").iterdir()} == {0o600}
+    assert outputs() == expected and {
+        path.stat().st_mode & 0o777 for path in Path("out").rglob("*") if path.is_file()
+    } == {0o600}
     on_cluster = f"{COMMAND} --scheduler {cluster.address}"
     assert redone(shell, on_cluster) in ([], ["in/13.bin"])
     assert shell(f"{on_cluster} --no-clobber", 1).message.count("--no-clobber") == len(expected)
@@ -165,12 +167,12 @@ def small_worker(monkeypatch):
 
 
 def test_work_is_sized_by_a_workers_memory_limit(command, small_worker, monkeypatch):
-    seen, run = [], workers.Runner.run
-    monkeypatch.setattr(workers.Runner, "run", lambda *call: seen.append(memory.available()) or run(*call))
+    seen, run = [], workers.Runner.attempt
+    monkeypatch.setattr(workers.Runner, "attempt", lambda *call: seen.append(memory.available()) or run(*call))
     np.save("in.npy", np.arange(6).reshape(2, 3))
     started = small_worker(200 << 20)
     command(f"flip in.npy -o out.npy --scheduler {started.scheduler_address}")
-    assert seen[0] < started.workers[0].memory_manager.memory_limit * 0.8 - (50 << 20) < memory.available()
+    assert seen[-1] < started.workers[0].memory_manager.memory_limit * 0.8 - (50 << 20) < memory.available()
     assert np.load("out.npy").tolist() == [[2, 1, 0], [5, 4, 3]]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgpipe import system
-from imgpipe.jobs import outputs, parts, shared_outputs, staging
+from imgpipe.jobs import outputs, parts, publishing, record, shared_outputs, staging
 from imgpipe.storage import atomic
 from tests.jobs.test_parts import _small_parts, files_of, hidden, stack, tasks_done  # noqa: F401
 
@@ -96,8 +96,9 @@ def test_only_the_damaged_parts_are_done_again(command, device, stopped, done):
         (staging, "trim_to"),
         (shared_outputs.SharedOutputs, "complete"),
         (outputs.Outputs, "finish"),
-        (outputs.Outputs, "publish"),
-        (system, "exchanged"),
+        (publishing.Publication, "publish"),
+        (atomic, "sync"),
+        (record.Record, "add"),
         (staging.shutil, "rmtree"),
     ],
 )
@@ -113,9 +114,8 @@ def test_ctrl_c_at_any_step_of_a_resumed_run_loses_no_part(
 
     stack((16, 100, 90))
     first, real = stopped("sobel in.npy", output), getattr(owner, step)
-    command(f"sobel --border replicate in.npy -o out/old.{output}")
-    for old in Path("out").glob("old.*"):
-        old.rename(f"out/{old.name.removeprefix('old.')}")
+    command(f"sobel --border replicate in.npy -o old/{output}")
+    shutil.copytree("old", "out", dirs_exist_ok=True)
     monkeypatch.setattr(owner, step, interrupted_once)
     command(f"sobel in.npy -o out/{output} --resume", 130)
     command(f"sobel in.npy -o out/{output} --resume")
@@ -154,20 +154,18 @@ def test_another_machine_clears_no_unfinished_output(command, monkeypatch, outpu
         if not os.path.isdir(descriptor):
             flock(descriptor, operation)
 
-    def publish_after_clearing(self, **options):
-        for file in self.files:
-            file.seal()
+    def publish_after_clearing(self):
         for folder in ("out", "out/01"):
             atomic.clear_leftovers(folder)
-        publish(self, **options)
+        return publish(self)
 
     stack((3, 10, 9))
     command(f"flip in.npy -o whole/{output}")
-    flock, publish = fcntl.flock, outputs.Outputs.publish
+    flock, publish = fcntl.flock, publishing.Publication.publish
     monkeypatch.setattr(fcntl, "flock", flock_as_on_nfs)
-    monkeypatch.setattr(outputs.Outputs, "publish", publish_after_clearing)
+    monkeypatch.setattr(publishing.Publication, "publish", publish_after_clearing)
     command(f"flip in.npy -o out/{output}")
-    assert files_of("out") == files_of("whole") and not list(Path("out").rglob(".*"))
+    assert files_of("out") == files_of("whole") and not list(Path("out").rglob(".*.part"))
 
 
 @pytest.mark.posix

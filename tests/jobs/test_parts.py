@@ -69,7 +69,11 @@ def stack(shape=(12, 100, 90), seed=0):
 
 
 def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.parent.name != ".imgpipe-record"
+    }
 
 
 def hidden(folder="."):

@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import shutil
 import struct
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def test_a_folder_resumes_into_itself(command):
     assert done(command, "blur --split d -o d/") == ["d/a.png", "d/b.png"]
     assert done(command, "blur --split d -o d/") == []
     assert done(command, "blur --sigma 2 --split d -o d/") == ["d/a.png", "d/b.png"]
-    os.unlink("d/.imgpipe-record.jsonl")  # as if stopped between writing and recording
+    shutil.rmtree("d/.imgpipe-record")
     Path("d/b_filter.00.png").write_bytes(mine := Path("d/a.png").read_bytes())
     assert "other content" in command("blur --sigma 2 --split d -o d/ --resume", 1).message
     assert Path("d/b_filter.00.png").read_bytes() == mine
@@ -141,17 +142,6 @@ def test_a_replacement_is_as_a_new_file_and_leaves_nothing_behind(command, monke
     assert contents() != new
     command(f"blur d/a.png -o {name}")
     assert contents() == new
-
-
-def test_a_replaced_file_changes_places_with_the_new_one(command, monkeypatch):
-    """Renaming over it would make ext4 write the new one out first."""
-    Path("out.tif").touch()
-    Path("other").touch()
-    if not system.exchanged("out.tif", "other"):
-        pytest.skip("this file system cannot exchange names")
-    monkeypatch.delattr(os, "replace")
-    command("blur d/a.png -o out.tif")
-    assert Path("out.tif").read_bytes().startswith(b"II*")
 
 
 @pytest.mark.posix

@@ -75,11 +75,11 @@ def test_a_containers_limit_counts(monkeypatch, tmp_path, name):
 
 
 def test_large_inputs_and_the_last_get_more_threads(command, monkeypatch):
-    sizes, threads, run = [200, *[10] * 7], {}, Runner.run
+    sizes, threads, run = [200, *[10] * 7], {}, Runner.run_each
     for index, size in enumerate(sizes):
         Path(f"{index}.bin").write_bytes(bytes(size))
     monkeypatch.setattr(batch, "cuda_started", lambda: True)  # threads, whose calls are seen here
-    monkeypatch.setattr(Runner, "run", lambda *given: threads.update({given[1].path: given[3]}) or run(*given))
+    monkeypatch.setattr(Runner, "run_each", lambda *given: threads.update({given[1][0].path: given[3]}) or run(*given))
     command(f"abs {' '.join(f'{index}.bin' for index in range(8))} --size 10 --frames all -o out/ -j 4")
     assert [threads[name] for name in sorted(threads)] == [3, 1, 1, 1, 1, 1, 2, 4]
 

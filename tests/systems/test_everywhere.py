@@ -15,6 +15,7 @@ import imgpipe
 from imgpipe import system
 from imgpipe.storage.atomic import NewFile, NewFolder, clear_leftovers
 from imgpipe.storage.files import temporary_file
+from tests.folders import listed
 
 IS_WINDOWS = sys.platform == "win32"
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -72,7 +73,7 @@ def test_a_batch_of_names_in_any_script_replaces_and_resumes():
         assert words in message and "写真" in message, message
     for name, own in zip(names, values, strict=True):
         np.testing.assert_array_equal(Image.open(f"写真/{name}.png"), own[:, ::-1])
-    assert len(os.listdir("写真")) == 4
+    assert len(listed("写真")) == 3
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGBREAK" if IS_WINDOWS else "SIGTERM"])

@@ -1,0 +1,40 @@
+"""Reports how much of a result has been written, as its values pass on to the files."""
+
+import math
+import threading
+
+from imgpipe import limits, progress
+from imgpipe.graph.types import FRAME, Array, Box, X, Y
+from imgpipe.jobs.planning import Prepared
+from imgpipe.storage.boxes import Forwarding, Writer
+
+
+class _Counting(Forwarding):
+    def __init__(self, target: Writer, name: str, pixels_a_step: int, total: int) -> None:
+        super().__init__(target)
+        self._name, self._pixels_a_step, self._total = name, pixels_a_step, total
+        self._pixels, self._lock = 0, threading.Lock()
+        self._listener = progress.listener()  # that of the job, rather than of some part of its work
+
+    def _count(self, box: Box) -> None:
+        with self._lock:
+            self._pixels += math.prod(box[axis].stop - box[axis].start for axis in (FRAME, Y, X))
+            self._listener(self._name, self._pixels // self._pixels_a_step, self._total)
+
+    def write(self, box: Box, values: Array) -> None:
+        self.target.write(box, values)
+        self._count(box)
+
+    def room(self, box: Box) -> Array | None:
+        if (room := self.target.room(box)) is not None:
+            self._count(box)
+        return room
+
+
+def counting(writer: Writer, plan: Prepared) -> Writer:
+    """Gives a writer that reports its progress in frames, or for a single frame in rows."""
+    shape, each = plan.composed.root.shape, plan.destination.each
+    frames = len(plan.destination.of_frames) or each.shape.frames
+    if frames == 1:
+        return _Counting(writer, "rows", shape.width, shape.height)
+    return _Counting(writer, "frames", shape.width * shape.height, frames if frames < limits.ENDLESS else 0)

@@ -1,0 +1,66 @@
+"""Tells whether two runs had the same input, without keeping its path."""
+
+import functools
+import os
+import zlib
+from typing import NamedTuple
+
+from imgpipe.formats.base import STDIN, split_member
+from imgpipe.system import SEPARATORS, comparable
+
+
+class Origin(NamedTuple):
+    """Digests of an input. It is the same input if any of the first three is the same."""
+
+    place: str
+    """Of its real path. This holds if the input is edited, or the output folder is moved."""
+    way: str = ""
+    """Of the way from the output folder to it. This holds if both are moved or copied together."""
+    file: str = ""
+    """Of its inode, size and time. This holds if it is renamed, or named by a hard link."""
+    likeness: str = ""
+    """Of its name, size and time. This is all that is known of an input that an old record has lost track of."""
+
+    @classmethod
+    def of_lost(cls, path: str, stamp: str) -> "Origin":
+        """Takes the path and the stamp from a record of version 1."""
+        return cls("", likeness=_digest(os.path.basename(path), *stamp.split(":")[:2]))
+
+    def is_same(self, other: "Origin") -> bool:
+        if not (self.place and other.place):
+            return self.likeness == other.likeness
+        return any(own and own == theirs for own, theirs in zip(self[:3], other[:3], strict=True))
+
+
+def _digest(*parts: object) -> str:
+    """Gives 64 bits. Importing hashlib would add milliseconds to every run."""
+    data = os.fsencode("\0".join(map(str, parts)))
+    return f"{zlib.crc32(data):08x}{zlib.crc32(data[::-1]):08x}"
+
+
+class Origins:
+    """Finds the origins of the results in one folder. Each folder of inputs is looked up once."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = os.path.realpath(folder)
+        self._places = functools.lru_cache(maxsize=1024)(self._find_places)
+
+    def _find_places(self, inputs_folder: str) -> tuple[str, str]:
+        real = os.path.realpath(inputs_folder)
+        is_on_same_drive = os.path.splitdrive(real)[0] == os.path.splitdrive(self._folder)[0]
+        return real, os.path.relpath(real, self._folder) if is_on_same_drive else real
+
+    def of(self, input_path: str) -> Origin:
+        """Stdin counts as the file behind it. Pipes without a name all count as one input."""
+        path, member = split_member("/dev/stdin" if input_path == STDIN else input_path)
+        path = path.rstrip(SEPARATORS)
+        if os.path.islink(path):
+            path = os.path.realpath(path)
+        try:
+            status = os.stat(path)
+        except OSError:
+            return Origin(_digest("pipe"))
+        folder, name = os.path.split(path)
+        place, way = (_digest(comparable(each), comparable(name), member.strip("/")) for each in self._places(folder))
+        file = _digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, member.strip("/"))
+        return Origin(place, way, file if status.st_ino else "", _digest(name, status.st_size, status.st_mtime_ns))

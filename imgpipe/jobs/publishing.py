@@ -1,0 +1,210 @@
+"""Gives one input's finished files their names, records them, and clears away what they outdate."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from imgpipe import system
+from imgpipe.errors import DataError
+from imgpipe.formats.raw import sidecar
+from imgpipe.jobs.digests import work_digest
+from imgpipe.jobs.outputs import Outputs
+from imgpipe.jobs.planning import Prepared
+from imgpipe.jobs.record import Entry, stem_of
+from imgpipe.jobs.safety import Files, Guard, is_shared_name
+from imgpipe.notes import note
+from imgpipe.storage.atomic import NewFile, NewFolder, remove, stamp_of, sync_all
+from imgpipe.storage.receipts import checksum_of
+from imgpipe.storage.syncing import sync
+
+# What GDAL keeps beside a picture: its overviews, its mask, and statistics and georeferencing.
+_GDAL_SUFFIXES = (".ovr", ".msk", ".aux.xml", ".msk.ovr", ".ovr.aux.xml")
+# A file gets a checksum where reading it again takes little time, next to that of making it.
+_SUMMED_BYTES, _SUMMED_ENCODED_BYTES = 1 << 20, 1 << 26
+_QUICK_CODEC_SECONDS = 1e-9
+# In bytes. It leaves room for the rest of a name.
+_LONGEST_STEM = 200
+# Files wait to be synced together until they are so many, or the first has waited so long.
+_GROUP_FILES, _GROUP_SECONDS = 64, 0.5
+
+
+class Changes(NamedTuple):
+    """What happened to other files when an input's own were published."""
+
+    moved: tuple[tuple[str, str], ...] = ()
+    removed: tuple[str, ...] = ()
+    replaced_unknown: tuple[str, ...] = ()
+    """Files named filter.NN.bin that the record did not know."""
+
+    def with_paths(self, changed: Callable[[str], str]) -> "Changes":
+        moved = tuple((changed(old), changed(new)) for old, new in self.moved)
+        return Changes(moved, tuple(map(changed, self.removed)), tuple(map(changed, self.replaced_unknown)))
+
+
+class Publication(contextlib.ExitStack):
+    """The finished files of one input, on their way to their names."""
+
+    def __init__(
+        self, guard: Guard, plan: Prepared, files: Files, outputs: Outputs, preview: str | None = None
+    ) -> None:
+        super().__init__()
+        outputs.seal()
+        self._guard, self._job, self._plan, self._files = guard, guard.job, plan, files
+        self._record = guard.record_for(plan.item)
+        self._new = {file.name: file for file in outputs.files}
+        self._results = [path for path in self._new if path != preview]
+        self._checksums = {path: self._checksum(self._new[path]) for path in self._results if files.origin}
+        # After a restart, --resume trusts only a file that was synced, or that it can check.
+        may_be_resumed = self._job.resumes or self._job.is_on_cluster
+        unsure = [path for path, checksum in self._checksums.items() if checksum is None and may_be_resumed]
+        self.to_sync = [self._new[path] for path in dict.fromkeys([*files.replaced, *unsure]) if path in self._new]
+
+    def _checksum(self, file: NewFile | NewFolder) -> int | None:
+        is_slow = self._plan.destination.format.codec_seconds > _QUICK_CODEC_SECONDS
+        most = _SUMMED_ENCODED_BYTES if is_slow else _SUMMED_BYTES
+        return checksum_of(file.part, most) if isinstance(file, NewFile) else None
+
+    def publish(self) -> Changes:
+        """Refuses, and changes nothing, if another run has meanwhile written something that has to stay."""
+        sync_all(self.to_sync)
+        with contextlib.ExitStack() as stack:
+            if self._files.origin:
+                with self._unless_unwritable():
+                    stack.enter_context(self._record.turn(self._results[0]))
+            files = self._files
+            if files.stamps != {path: stamp_of(path) for path in self._results}:  # another run came between
+                files = self._guard.judge(self._plan, self._results, files.origin)
+            return self._publish(files)
+
+    def _publish(self, files: Files) -> Changes:
+        for path in files.kept:
+            if not self._new[path].is_there_already():
+                raise DataError(f"{path} exists with other content, and is kept; move it, or choose another -o")
+        moved = [pair for run in self._runs(files.displaced) for pair in self._move_aside(run)]
+        stale = [self._record.path_of(entry.name) for run in self._runs(files.outdated) for entry in run]
+        sync_all([self._new[path] for path in files.replaced if os.path.exists(path)])
+        kept = set(files.kept)
+        if files.origin:
+            work = self._plan.stamp and self._job.settings
+            with self._unless_unwritable():
+                entries = [self._entry(path, is_kept=path in kept) for path in self._results]
+                self._record.add(entries, work and work_digest(work, self._plan.item, self._plan.stamp))
+        for path, file in self._new.items():
+            if path not in kept:
+                file.publish(replace=not self._job.write.no_clobber)
+        left_behind = [*files.replaced, *stale, *(old for old, _ in moved)]
+        removed = self._remove(_with_belongings(left_behind), but=self._new)
+        unknown = (
+            sorted(filter(is_shared_name, set(files.replaced).difference(stale))) if self._job.write.template else []
+        )
+        return Changes(tuple(moved), tuple(removed), tuple(unknown))
+
+    @contextlib.contextmanager
+    def _unless_unwritable(self) -> Iterator[None]:
+        """A record that belongs to another user stops no job."""
+        try:
+            yield
+        except (PermissionError, FileExistsError, NotADirectoryError) as error:
+            note("record", f"cannot write {error.filename}, so running this again may need --overwrite")
+
+    def _entry(self, path: str, *, is_kept: bool) -> Entry:
+        assert self._files.origin is not None
+        file = self._new[path]
+        return Entry(
+            self._record.name_of(path),
+            (stamp_of(path) if is_kept else file.stamp) or "",
+            self._files.origin,
+            checksum=self._checksums[path],
+            stem=stem_of(self._plan.item) if is_shared_name(path) else "",
+            boot="" if file.is_synced and not is_kept else system.boot_mark(),
+        )
+
+    def _runs(self, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+        """Yields, once each, the runs that wrote these outputs."""
+        seen: set[str] = set()
+        for entry in entries:
+            if entry.name not in seen:
+                run = self._record.run_of(entry)
+                seen.update(each.name for each in run)
+                yield run
+
+    def _move_aside(self, run: list[Entry]) -> list[tuple[str, str]]:
+        """Gives another input's results the names that a batch would have. Gives each old path with its new one."""
+        record = self._record
+        run = [each for each in run if not self._guard.is_input(record.path_of(each.name), self._plan.item)]
+        if not run:
+            return []
+        renamed = next(each for each in _other_names(run) if all(map(self._may_take, each)))
+        moves = [(record.path_of(old.name), record.path_of(new.name)) for old, new in zip(run, renamed, strict=True)]
+        earlier = filter(None, (record.entry_of(new) for _, new in moves))
+        stale = [record.path_of(entry.name) for each in self._runs(earlier) for entry in each]
+        sync([old for old, new in moves if os.path.exists(new)])
+        with self._unless_unwritable():
+            record.add(renamed)
+        for old, new in moves:
+            os.replace(old, new)
+        self._remove(_with_belongings(stale), but={*self._new, *(new for _, new in moves)})
+        return moves
+
+    def _may_take(self, entry: Entry) -> bool:
+        """Says whether this entry's name is free, or has an earlier result of the same input."""
+        path = self._record.path_of(entry.name)
+        if not os.path.lexists(path):
+            return True
+        there = self._record.entry_of(path)
+        return bool(there and there.origin.is_same(entry.origin)) and not self._guard.is_input(path, self._plan.item)
+
+    def _remove(self, paths: Iterable[str], *, but: Iterable[str]) -> list[str]:
+        """Removes those of these files that exist, unless they are inputs, and lists them."""
+        removed = []
+        for path in sorted(set(paths).difference(but)):
+            if os.path.lexists(path) and not self._guard.is_input(path, self._plan.item):
+                remove(path)
+                removed.append(path)
+        return removed
+
+
+def _with_belongings(paths: Iterable[str]) -> Iterator[str]:
+    """Yields each path, and the files beside it that describe its pixels."""
+    for path in dict.fromkeys(paths):
+        yield path
+        yield from filter(os.path.isfile, (path + suffix for suffix in _GDAL_SUFFIXES))
+        if sidecar.exists(path):
+            yield sidecar.path_of(path)
+
+
+def _other_names(run: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Yields a run's entries under the names of a batch, and then under others, for when two inputs share a stem."""
+    stem, mark = os.fsdecode(os.fsencode(run[0].stem)[:_LONGEST_STEM]), "".join(run[0].origin)[:6]
+    numbered = (f"{stem}-{mark}-{number}" for number in itertools.count(2))
+    for start in itertools.chain([stem, f"{stem}-{mark}"], numbered):
+        parts = (entry.name.rpartition("/") for entry in run)
+        yield [
+            entry._replace(name=f"{folder}{slash}{start}_{name}", stem="")
+            for entry, (folder, slash, name) in zip(run, parts, strict=True)
+        ]
+
+
+class Group(contextlib.ExitStack):
+    """Publications that wait, so that their files can be synced together. Closing it drops those that are left."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._files: list[NewFile | NewFolder] = []
+        self._since = 0.0
+
+    def add(self, publication: Publication) -> None:
+        self.enter_context(publication)
+        self._since = self._since if self._files else time.monotonic()
+        self._files += publication.to_sync
+
+    def is_due(self) -> bool:
+        return not 0 < len(self._files) < _GROUP_FILES or time.monotonic() > self._since + _GROUP_SECONDS
+
+    def sync(self) -> None:
+        """Syncs the files that have been added, and starts anew."""
+        files, self._files = self._files, []
+        sync_all(files)

@@ -1,0 +1,195 @@
+"""Decides which files a job may replace, and refuses the others."""
+
+import functools
+import os
+import re
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from imgpipe import formats
+from imgpipe.errors import DataError
+from imgpipe.formats.base import STDIN, split_member
+from imgpipe.formats.raw import sidecar
+from imgpipe.jobs.destination import is_stream
+from imgpipe.jobs.listing import Item
+from imgpipe.jobs.origins import Origin
+from imgpipe.jobs.planning import Job, Prepared
+from imgpipe.jobs.record import Entry, Record, may_be_cut
+from imgpipe.storage.atomic import FileId, file_id, stamp_of
+
+# The names of one raw input's results, which scripts use for input after input.
+_SHARED_NAME = re.compile(r"filter\.\d+\.[\w.]+")
+
+
+class NotOurs(DataError):
+    """A name that imgpipe derived is taken by something else than an earlier result of the same input."""
+
+
+class Files(NamedTuple):
+    """What is to become of the files that an input's outputs meet."""
+
+    written: list[str]
+    replaced: list[str]
+    kept: list[str]
+    """These may only be confirmed."""
+    outdated: list[Entry]
+    """The earlier results among those that are replaced."""
+    displaced: list[Entry]
+    """Results of other inputs, which first move to other names."""
+    stamps: dict[str, str | None]
+    """All this holds while the files have these stamps."""
+    origin: Origin | None
+    """The input's, if the outputs go into a record."""
+
+
+def ids_read(paths: list[str]) -> set[FileId]:
+    found = (file_id(0 if each == STDIN else each) for path in paths for each in formats.files_read(path))
+    return {each for each in found if each}
+
+
+def is_shared_name(path: str) -> bool:
+    return _SHARED_NAME.fullmatch(os.path.basename(path)) is not None
+
+
+class Guard:
+    """Looks after the files around one job. No output may replace a `protected` file."""
+
+    def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
+        self.job, self._protected, self._own = job, protected, ids_read(job.files)
+        self._record_in = functools.lru_cache(maxsize=256)(self._open_record)
+        self._ids_of = functools.lru_cache(maxsize=256)(lambda item: ids_read(item.paths))
+
+    def _open_record(self, subfolder: str) -> Record:
+        write = self.job.write
+        if write.template is None:
+            return Record(os.path.dirname(write.target or ""), self.job.umask)
+        levels = subfolder.count(os.sep) + 1 if subfolder else 0
+        return Record(os.path.join(write.target or "", subfolder), self.job.umask, levels)
+
+    def record_for(self, item: Item) -> Record:
+        return self._record_in(item.subfolder)
+
+    def is_result(self, path: str, item: Item) -> bool:
+        """Says whether this file, by any path, is in the record that this input's outputs go into."""
+        record = self.record_for(item)
+        name = os.path.relpath(os.path.realpath(path), os.path.realpath(record.path_of("")))
+        return record.entry_of(record.path_of(name)) is not None
+
+    def paths_written(self, plan: Prepared) -> list[str]:
+        """Lists the files of an input's result, and then their sidecars."""
+        write, destination, paths = self.job.write, plan.destination, plan.destination.paths
+        if write.streamed:
+            return paths
+        return paths + [other for path in paths for other in destination.format.companions(path, write.encode)]
+
+    def check(self, plan: Prepared, preview: str | None) -> Files:
+        """Refuses outputs that would harm an input, or another file. It changes nothing."""
+        paths = self.paths_written(plan)
+        self._refuse_clashes(paths, preview)
+        is_recorded = bool(paths) and not self.job.write.streamed and self._keeps_record(plan)
+        origin = self.record_for(plan.item).origins.of(plan.item.path) if is_recorded else None
+        if preview and file_id(preview) and not is_stream(preview):
+            self._refuse_harm(preview, plan)
+            if self.job.write.no_clobber:
+                raise _clobbering(preview)
+        return self.judge(plan, paths, origin)
+
+    def judge(self, plan: Prepared, paths: Sequence[str], origin: Origin | None) -> Files:
+        """Looks at what has these names now, and refuses if any of it has to stay."""
+        job, own = self.job, set(plan.destination.paths)
+        stamps = {} if job.write.streamed else {path: stamp_of(path) for path in paths}
+        files = Files(list(paths), [], [], [], [], stamps, origin)
+        for path in (path for path, stamp in stamps.items() if stamp and not is_stream(path)):
+            if job.doubtful and os.path.realpath(path) in job.doubtful:
+                files.kept.append(path)
+                continue
+            self._refuse_harm(path, plan)
+            if job.write.no_clobber:
+                self._refuse_clobbering(path)
+                files.kept.append(path)
+                continue
+            if path in own:
+                plan.destination.format.check_replacing(path, plan.destination.each.metadata.member)
+            is_sidecar = path not in own and sidecar.exists(path.removesuffix(sidecar.SUFFIX))
+            if is_sidecar or self._is_named_whole(plan):  # a sidecar shares the fate of its file
+                files.replaced.append(path)
+            else:
+                self._judge_derived(path, plan, files)
+        return files
+
+    def _is_named_whole(self, plan: Prepared) -> bool:
+        template = self.job.write.template
+        return len(plan.destination.pieces) == 1 if template is None else "{" not in template
+
+    def _keeps_record(self, plan: Prepared) -> bool:
+        """A name that the user gave whole starts no record, unless --resume may ask for it."""
+        return not self._is_named_whole(plan) or bool(self.job.settings) or self.record_for(plan.item).exists()
+
+    def _judge_derived(self, path: str, plan: Prepared, files: Files) -> None:
+        """Adds a file with a name that imgpipe derived to those that are replaced or displaced, or refuses."""
+        assert files.origin is not None
+        record, origin = self.record_for(plan.item), files.origin
+        entry = record.entry_of(path)
+        is_shared = plan.destination.format.name == "raw" and is_shared_name(path)
+        # With -o x.png, x.00.png and x.01.png are the user's choice for any input.
+        takes_any_result = self.job.overwrite or self.job.write.template is None
+        if entry and (takes_any_result or entry.origin.is_same(origin)):
+            files.replaced.append(path)
+            files.outdated.append(entry)
+        elif entry and is_shared:
+            files.displaced.append(entry)
+        elif self.job.overwrite or is_shared or self._was_cut(path, record, origin):
+            files.replaced.append(path)
+        elif entry:
+            raise _not_ours(path, "is the result of another input")
+        elif record.entries_for(record.name_of(path)):
+            raise _not_ours(path, "has been changed since imgpipe wrote it")
+        else:
+            raise _not_ours(path, "exists, and is not known as a result of this input")
+
+    def _was_cut(self, path: str, record: Record, origin: Origin) -> bool:
+        """Says whether this is the empty file that a power cut has left of this input's result."""
+        entries = record.entries_for(record.name_of(path))[:1]
+        return any(may_be_cut(each) and each.origin.is_same(origin) and not os.path.getsize(path) for each in entries)
+
+    def _refuse_clashes(self, paths: list[str], preview: str | None) -> None:
+        """Refuses a job of which two outputs share a name, be they images, sidecars, its preview or its table."""
+        others = self.job.side_outputs(preview)
+        if not others and len(paths) <= 1:
+            return
+        from imgpipe.jobs.clashes import STDOUT, refuse_clashes
+
+        if self.job.write.streamed and not self.job.gives_only_a_table:  # one stream takes all results
+            paths = [self.job.write.target or STDOUT]
+        refuse_clashes(
+            [*zip(paths, paths, strict=True), *((title, STDOUT if path == STDIN else path) for title, path in others)]
+        )
+
+    def is_input(self, path: str, item: Item) -> bool:
+        """Says whether the job reads this file, or anything in this folder."""
+        found = file_id(path)
+        if any(found in ids for ids in (self._own, self._protected, self._ids_of(item))):
+            return True
+        inputs = (os.path.realpath(split_member(each)[0]) for each in (*item.paths, *self.job.files))
+        return os.path.isdir(path) and any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)
+
+    def _refuse_harm(self, path: str, plan: Prepared) -> None:
+        if os.path.isdir(path) and not plan.destination.format.is_folder:
+            raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
+        if self.is_input(path, plan.item):
+            raise DataError(
+                f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
+            )
+
+    def _refuse_clobbering(self, path: str) -> None:
+        """Lets only a file pass that an earlier try at this input may have written."""
+        if self.job.started_ns is None or os.stat(path).st_ctime_ns < self.job.started_ns:
+            raise _clobbering(path)
+
+
+def _clobbering(path: str) -> DataError:
+    return DataError(f"{path} exists and --no-clobber is set; remove it, or choose another -o or --name")
+
+
+def _not_ours(path: str, cause: str) -> NotOurs:
+    return NotOurs(f"{path} {cause}; choose another -o or --name, or replace it with --overwrite")
