@@ -16,6 +16,7 @@ from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.stages import all_stages, kinds
 from imgpipe.storage.atomic import clear_leftovers
 from tests import oracle
+from tests.folders import listed
 
 RGBA = oracle.pixels((20, 30, 4), "uint8")
 RGB = RGBA[..., :3]
@@ -111,21 +112,21 @@ def test_a_file_for_each_frame(device, command, shrink_strips, ext):
     np.save("in.npy", stack := oracle.pixels((12, 20, 30), "uint8"))
     shrink_strips(400 if ext == "png" else 3000)
     command(f"flip in.npy --layout nhw -o out/ --name f{{frame}}.{ext}")
-    assert sorted(os.listdir("out")) == [f"f{frame:02}.{ext}" for frame in range(12)]
+    assert listed("out") == [f"f{frame:02}.{ext}" for frame in range(12)]
     np.testing.assert_array_equal([read(f"out/f{frame:02}.{ext}") for frame in range(12)], stack[..., ::-1])
 
 
 def test_frames_of_a_pipe_need_few_open_files(shell):
     job = "ulimit -n 64; imgpipe convert --size 300x300 --frames all -o out/ --name {frame:05}.png"
     shell(job, stdin=np.arange(200, dtype="uint8").repeat(300 * 300).tobytes())
-    assert len(os.listdir("out")) == 200 and Image.open("out/00123.png").getpixel((9, 9)) == 123
+    assert len(listed("out")) == 200 and Image.open("out/00123.png").getpixel((9, 9)) == 123
 
 
 def test_frames_that_are_folders_need_few_open_files(shell):
     zarr = pytest.importorskip("zarr")
     np.save("in.npy", stack := oracle.pixels((80, 3, 5), "uint8"))
     shell("ulimit -n 64; imgpipe convert in.npy --layout nhw -o out/ --name {frame}.zarr")
-    assert len(os.listdir("out")) == 80 and np.array_equal(zarr.load("out/79.zarr"), stack[79])
+    assert len(listed("out")) == 80 and np.array_equal(zarr.load("out/79.zarr"), stack[79])
 
 
 @pytest.mark.parametrize("has_unnamed_files", [True, False])
@@ -141,7 +142,7 @@ def test_finished_frames_outlast_the_resuming_of_another_run(command, monkeypatc
         monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
     np.save("in.npy", oracle.pixels((3, 4, 5), "uint8"))
     command("convert in.npy --layout nhw -o out/ --name {frame}.png")
-    assert sorted(os.listdir("out")) == ["00.png", "01.png", "02.png"]
+    assert listed("out") == ["00.png", "01.png", "02.png"]
 
 
 @pytest.mark.posix
@@ -158,7 +159,7 @@ def test_so_does_a_frame_in_another_folder(command, monkeypatch):
     os.symlink("../elsewhere/last.png", "out/02.png")
     np.save("in.npy", stack := oracle.pixels((3, 4, 5), "uint8"))
     command("convert in.npy --layout nhw -o out/ --name {frame}.png")
-    assert os.listdir("elsewhere") == ["last.png"] and len(os.listdir("out")) == 3
+    assert os.listdir("elsewhere") == ["last.png"] and len(listed("out")) == 3
     np.testing.assert_array_equal(Image.open("elsewhere/last.png"), stack[2])
 
 

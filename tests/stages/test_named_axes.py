@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import imgpipe
 from tests import oracle
+from tests.folders import listed
 
 tifffile = pytest.importorskip("tifffile")
 
@@ -107,7 +108,7 @@ def test_c_is_the_channels_to_info_split_and_compare(command, order):
     assert facts["shape"] == [10, 7, 9, 3]
     assert [each["mean"] for each in facts["stats"]] == pytest.approx(STACK.mean((0, 1, 3, 4)))
     command("convert in.ome.tif --split -o out/ --name {index}.ome.tif --strict")
-    assert len(os.listdir("out")) == 3
+    assert len(listed("out")) == 3
     with tifffile.TiffFile("out/01.ome.tif") as file:
         np.testing.assert_array_equal(file.asarray(), STACK[:, :, 1])
         assert 'Name="b"' in file.ome_metadata
