@@ -67,7 +67,7 @@ def _frame(given: tuple[Array, Array | None, int], has_alpha: bool) -> bytes:
         [
             b"!\xf9\4" + struct.pack("<BHBx", flags, delay, len(palette) * has_clear),
             b"," + struct.pack("<4HB", left, top, *indexed.shape[::-1], _HAS_PALETTE | bits - 1),
-            palette.tobytes().ljust(3 << bits, b"\0"),
+            (palette.tobytes() + colours[is_clear][:1].tobytes()).ljust(3 << bits, b"\0"),
             _coded(indexed),
         ]
     )

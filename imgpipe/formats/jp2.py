@@ -85,4 +85,4 @@ def _is_irreversible(stream: memoryview) -> bool:
     at = 2
     while at < len(stream) and stream[at : at + 2] != _CODING_STYLE:
         at += 2 + int.from_bytes(stream[at + 2 : at + 4])
-    return stream[at + _WAVELET_IN_STYLE :][:1] == b"\0"
+    return bytes(stream[at + _WAVELET_IN_STYLE :][:1]) == b"\0"
