@@ -1,7 +1,7 @@
 """Runs a graph on an input's frames, in the groups in which they come."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.regions import Part
@@ -34,6 +34,23 @@ def run_frames(
             see_first(values)
         streamer.run(root, {**operands, source: values}, writer)
         return root.shape.frames
+    most = min(max(streamer.backend.strip_bytes // frame_bytes(root), 1), root.shape.frames)
+    return run_groups(streamer, whole, arriving_groups(streamer, values, most, see_first), writer)
+
+
+def arriving_groups(
+    streamer: Streamer, values: Reader, most: int, see_first: Callable[[Reader], None] | None
+) -> Iterator[Reader]:
+    """Gives a pipe's frames as they come, in groups of at most so many."""
+    for number, group in enumerate(streamer.timings.each("read", values.groups(most))):
+        if see_first and not number:
+            see_first(group)
+        yield group
+
+
+def run_groups(streamer: Streamer, whole: Graph, groups: Iterable[Reader], writer: Writer) -> int:
+    """Runs a graph that `takes_frames_as_they_come` on each group, and gives the number of frames written."""
+    root, source, operands = whole
     size, written = frame_bytes(root), 0
     side_by_side = min(streamer.threads, streamer.backend.strips_at_once, max(4 * files.HELD_BYTES // size, 1))
     each = streamer._replace(threads=streamer.threads // side_by_side)
@@ -42,12 +59,9 @@ def run_frames(
     def graph(frames: int) -> Part:
         return Part.of(root).cut(FRAME, (0, frames))
 
-    def groups() -> Iterator[tuple[int, Part, Reader]]:
+    def tasks() -> Iterator[tuple[int, Part, Reader]]:
         nonlocal written
-        most = min(max(streamer.backend.strip_bytes // size, 1), root.shape.frames)
-        for group in streamer.timings.each("read", values.groups(most)):
-            if see_first and not written:
-                see_first(group)
+        for group in groups:
             part = graph(group.shape.frames)
             yield written, part, group
             written += part.root.shape.frames
@@ -57,5 +71,5 @@ def run_frames(
         data = data_for(part, {**operands, source: group})
         each.run(part.root, data, Later(writer, first) if first else writer)
 
-    for_each(work, groups(), side_by_side, on_failure=writer.abandon)
+    for_each(work, tasks(), side_by_side, on_failure=writer.abandon)
     return written

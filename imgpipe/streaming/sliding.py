@@ -2,8 +2,9 @@
 
 import bisect
 import functools
+import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
@@ -13,6 +14,7 @@ from imgpipe.graph.values import Source, sources
 from imgpipe.storage.boxes import Cropped, Later, Reader, Stacked, Writer
 from imgpipe.storage.flat import scratch
 from imgpipe.streaming import first_frames
+from imgpipe.streaming.frames import arriving_groups, run_groups, takes_frames_as_they_come
 from imgpipe.streaming.streamer import Graph, Streamer
 
 # A stream of unknown length is planned as if it had at least so many frames more.
@@ -91,30 +93,22 @@ def run_sliding(
     streamer: Streamer, graph_for: GraphFor, values: Reader, writer: Writer, see_first: Callable[[Reader], None] | None
 ) -> int:
     """Gives the number of frames written."""
+    frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
+    most = min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)
+    groups, planned = arriving_groups(streamer, values, most, see_first), min(values.shape.frames, FAR_FRAMES)
+    shared, groups = _shared_values(streamer, graph_for(planned), groups)
+    if shared:
+        graph_for = functools.partial(_with_shared, graph_for, shared)
+        if takes_frames_as_they_come(graph_for(planned)):
+            return run_groups(streamer, graph_for(planned), groups, writer)
     recent, written = _Recent(), 0
 
     def emit(graph: Graph, end: int) -> None:
         part = Part.of(graph.root).cut(FRAME, (written, end))
         streamer.run(part.root, recent.data_for(graph, part), Later(writer, written))
 
-    def computed(graph: Graph) -> Reader:
-        part = Part.of(graph.root).cut(FRAME, (0, 1))
-        store = scratch(part.root.shape, part.root.dtype, "nkchw")
-        streamer.run(part.root, recent.data_for(graph, part), store)
-        return store
-
-    opening: Graph | None = graph_for(min(values.shape.frames, FAR_FRAMES))
-    frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
-    most = min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)
-    for group in streamer.timings.each("read", values.groups(most)):
-        if see_first and not recent.arrived:
-            see_first(group)
+    for group in groups:
         recent.add(group)
-        if opening is not None:
-            if recent.arrived < first_frames.frames_needed(opening):
-                continue
-            shared = [computed(each) for each in first_frames.shared_by_all(opening)]
-            graph_for, opening = functools.partial(_with_shared, graph_for, shared) if shared else graph_for, None
         far = graph_for(min(values.shape.frames, (recent.arrived // FAR_FRAMES + 2) * FAR_FRAMES))
         if (ready := _ready(graph_for, far, recent.arrived, written)) > written:
             emit(far, ready)
@@ -126,6 +120,24 @@ def run_sliding(
     if written < last.root.shape.frames:
         emit(last, last.root.shape.frames)
     return last.root.shape.frames
+
+
+def _shared_values(streamer: Streamer, far: Graph, groups: Iterator[Reader]) -> tuple[list[Reader], Iterator[Reader]]:
+    """Computes what all frames share from the first groups, unless too few come. Also gives all groups again."""
+    first, taken, needed = _Recent(), list[Reader](), first_frames.frames_needed(far)
+    while first.arrived < needed:
+        if (group := next(groups, None)) is None:
+            return [], iter(taken)
+        first.add(group)
+        taken.append(group)
+
+    def computed(graph: Graph) -> Reader:
+        part = Part.of(graph.root).cut(FRAME, (0, 1))
+        store = scratch(part.root.shape, part.root.dtype, "nkchw")
+        streamer.run(part.root, first.data_for(graph, part), store)
+        return store
+
+    return [computed(each) for each in first_frames.shared_by_all(far)], itertools.chain(taken, groups)
 
 
 def _with_shared(graph_for: GraphFor, shared: list[Reader], frames: int) -> Graph:

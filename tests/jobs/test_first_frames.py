@@ -41,6 +41,8 @@ def test_nlmeans_gives_each_frame_at_once_with_the_strength_of_the_first(shell, 
     [
         "div --with '(select --frame 0)' | mul --with 500",
         "blur --sigma-z 0.5 | add --with '(select --frame 0)'",
+        "sub --with '(select --frame 1)'",
+        "add --with '(blur --sigma-z 1 | select --frame 0)'",
         "add --with '(select --frame -1)'",
         "add --with '(select --frame 0,-1 | project --op max)'",
     ],
