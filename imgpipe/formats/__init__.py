@@ -112,6 +112,10 @@ def _as_given(source: Input, options: ReadOptions) -> Input:
         source = source._replace(layout="nhw")
     if layouts.is_named(options.layout) and "layout" in source.used:
         source = source._replace(metadata=source.metadata._replace(has_given_axes=True), has_bands=True)
+    elif channel_name := dict(source.metadata.dimensions).get("C"):
+        from imgpipe.formats.dimensions import names_bands
+
+        source = source._replace(has_bands=source.has_bands or names_bands(channel_name))
     return _narrowed(_without_idle_nodata(with_scaling(source, options)), options)
 
 

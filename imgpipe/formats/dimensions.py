@@ -55,3 +55,8 @@ def as_read(items: Sequence[Any], order: tuple[int, ...]) -> tuple[Any, ...]:
 def as_stored(items: Sequence[Any], order: tuple[int, ...]) -> tuple[Any, ...]:
     """Takes an item for each of our axes, and gives them in the stored order."""
     return as_read(items, tuple(map(order.index, range(len(order)))))
+
+
+def names_bands(name: str) -> bool:
+    """Tells whether this name of an axis says that it runs along separate measurements, and not a picture's colours."""
+    return letter_of(name) == "c" and "rgb" not in name.lower()

@@ -78,7 +78,7 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
     metadata = metadata._replace(nodata=None, has_mask=True) if mask else metadata
     is_transparent = has_alpha(first) and series.has_colours
     has_bands = first.photometric == PHOTOMETRIC.MINISBLACK or not series.has_colours
-    return Contents(values, is_transparent, metadata, mask, has_numbers(first), has_bands and values.shape.channels > 2)
+    return Contents(values, is_transparent, metadata, mask, has_numbers(first), has_bands and values.shape.channels > 1)
 
 
 def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
