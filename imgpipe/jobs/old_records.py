@@ -1,18 +1,22 @@
 """Reads records of version 1, which had one line for each input, in one file for each shard."""
 
-import contextlib
 import functools
+import itertools
 import mmap
 import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from imgpipe.storage.files import entries_in
 from imgpipe.storage.journal import lines_in
 
 _PREFIX, _SUFFIX = ".imgpipe-record", ".jsonl"
 _OUTPUT_TIME = re.compile(rb'"outputs": \{[^\n]*?": "\d+:(\d+)"')
 _FIRST_REACH = 1 << 14
+_MOST_LISTED, _MOST_SHARDS = 10_000, 2048
+# A file that is so much newer than a record is not in it.
+_LATER_NS = 2 * 10**9
 
 
 class OldResult(NamedTuple):
@@ -31,12 +35,23 @@ class OldRecords:
 
     @functools.cached_property
     def _of_shards(self) -> list[str]:
-        return [name for name in os.listdir(self._top) if name.startswith(f"{_PREFIX}-") and name.endswith(_SUFFIX)]
+        """Finds the records of shards. In a very full folder it tries their names, which is quicker than listing."""
+        listed = list(itertools.islice(entries_in(self._top, with_subfolders=False), _MOST_LISTED))
+        if len(listed) < _MOST_LISTED:
+            return [each.name for each in listed if each.name.startswith(f"{_PREFIX}-") and each.name.endswith(_SUFFIX)]
+        counts = (
+            count
+            for count in range(1, _MOST_SHARDS + 1)
+            if self._has_shard(count - 1, count) or self._has_shard(0, count)
+        )
+        return [_shard_name(index, count) for count in counts for index in range(count)]
+
+    def _has_shard(self, index: int, count: int) -> bool:
+        return os.path.exists(os.path.join(self._top, _shard_name(index, count)))
 
     def _names(self) -> Iterator[str]:
         yield _PREFIX + _SUFFIX
-        with contextlib.suppress(OSError):
-            yield from self._of_shards
+        yield from self._of_shards
 
     def result_with(self, name: str, stamp: str) -> OldResult | None:
         """Finds the result that has this output, with this stamp."""
@@ -50,11 +65,17 @@ class OldRecords:
         return None
 
 
+def _shard_name(index: int, count: int) -> str:
+    return f"{_PREFIX}-{index}-of-{count}{_SUFFIX}"
+
+
 def _lines_with(record: str, stamp: str) -> bytes:
     """Gives the lines that have this stamp. They are nearly in the order of time, so it starts to look there."""
     try:
         with open(record, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            middle, reach, wanted = _place_of(data, int(stamp.rpartition(":")[2])), _FIRST_REACH, f'"{stamp}"'.encode()
+            if (time_ns := int(stamp.rpartition(":")[2])) > os.fstat(file.fileno()).st_mtime_ns + _LATER_NS:
+                return b""
+            middle, reach, wanted = _place_of(data, time_ns), _FIRST_REACH, f'"{stamp}"'.encode()
             while True:
                 start = data.rfind(b"\n", 0, max(middle - reach, 0)) + 1
                 end = data.find(b"\n", middle + reach) + 1 or len(data)

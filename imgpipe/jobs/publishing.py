@@ -27,7 +27,7 @@ _SUMMED_BYTES, _SUMMED_ENCODED_BYTES = 1 << 20, 1 << 26
 _QUICK_CODEC_SECONDS = 1e-9
 # In bytes. It leaves room for the rest of a name.
 _LONGEST_STEM = 200
-# Files wait to be synced together until they are so many, or the first has waited so long.
+# Files wait to be synced together until they are so many, or the work on the first began so long ago.
 _GROUP_FILES, _GROUP_SECONDS = 64, 0.5
 
 
@@ -95,11 +95,9 @@ class Publication(contextlib.ExitStack):
         for path, file in self._new.items():
             if path not in kept:
                 file.publish(replace=not self._job.write.no_clobber)
-        left_behind = [*files.replaced, *stale, *(old for old, _ in moved)]
-        removed = self._remove(_with_belongings(left_behind), but=self._new)
-        unknown = (
-            sorted(filter(is_shared_name, set(files.replaced).difference(stale))) if self._job.write.template else []
-        )
+        known = [*stale, *(old for old, _ in moved)]
+        removed = self._remove(_with_belongings([*files.replaced, *known]), but=self._new)
+        unknown = sorted(filter(is_shared_name, set(files.replaced).difference(known) if files.origin else ()))
         return Changes(tuple(moved), tuple(removed), tuple(unknown))
 
     @contextlib.contextmanager
@@ -194,11 +192,10 @@ class Group(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._files: list[NewFile | NewFolder] = []
-        self._since = 0.0
+        self._since = time.monotonic()
 
     def add(self, publication: Publication) -> None:
         self.enter_context(publication)
-        self._since = self._since if self._files else time.monotonic()
         self._files += publication.to_sync
 
     def is_due(self) -> bool:
@@ -208,3 +205,4 @@ class Group(contextlib.ExitStack):
         """Syncs the files that have been added, and starts anew."""
         files, self._files = self._files, []
         sync_all(files)
+        self._since = time.monotonic()

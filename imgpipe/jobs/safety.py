@@ -52,7 +52,7 @@ def is_shared_name(path: str) -> bool:
 
 
 class Guard:
-    """Looks after the files around one job. No output may replace a `protected` file."""
+    """Looks after the files around one job. `protected` has the inputs of a whole batch, or nothing."""
 
     def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
         self.job, self._protected, self._own = job, protected, ids_read(job.files)
@@ -168,7 +168,7 @@ class Guard:
     def is_input(self, path: str, item: Item) -> bool:
         """Says whether the job reads this file, or anything in this folder."""
         found = file_id(path)
-        if any(found in ids for ids in (self._own, self._protected, self._ids_of(item))):
+        if found in self._own or found in (self._protected or self._ids_of(item)):
             return True
         inputs = (os.path.realpath(split_member(each)[0]) for each in (*item.paths, *self.job.files))
         return os.path.isdir(path) and any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)

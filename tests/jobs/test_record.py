@@ -136,7 +136,9 @@ def old_result(source, *names):
 
 @pytest.mark.parametrize("name", [f"{RECORD}.jsonl", f"{RECORD}-1-of-2.jsonl"])
 @pytest.mark.parametrize("is_moved", [False, True])
-def test_records_of_version_1_still_count(command, name, is_moved):
+@pytest.mark.parametrize("most_listed", [2, 100])
+def test_records_of_version_1_still_count(command, monkeypatch, name, is_moved, most_listed):
+    monkeypatch.setattr(old_records, "_MOST_LISTED", most_listed)
     lines = old_result("secret/a.bin", "filter.00.bin", "filter.01.bin")
     lines += old_result("secret/b.bin", "b_filter.00.bin", "b_filter.01.bin")
     Path("out", name).write_text(lines + '{"torn')

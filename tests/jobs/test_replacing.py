@@ -125,6 +125,7 @@ def test_raw_results_of_another_input_move_aside(command):
     assert "moved" not in command(f"{SOBEL} day1/a.bin").message
     said = command("flip --size 6x5 -o out/ day1/b.bin").message
     assert "out/filter.01.bin to out/a_filter.00.bin, out/a_filter.01.bin" in said
+    assert "unknown" not in said
     assert results("a_") == first and len(results("")) == 1 and Path("out/a_filter.01.bin.json").exists()
     moved = json.loads(command(f"{SOBEL} day1/a.bin --json").stdout)["moved"]
     assert os.path.basename(next(iter(moved.values()))) == "b_filter.00.bin"
