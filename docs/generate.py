@@ -42,6 +42,7 @@ CALL_PARAMETERS = (
     "out: Any = ...",
     "device: str | None = ...",
     "out_dtype: DTypeLike | None = ...",
+    "memory: str | int | None = ...",
 )
 
 

@@ -19,6 +19,7 @@ def abs(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the absolute value."""
 
@@ -31,6 +32,7 @@ def add(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Add a number, a matrix or another image."""
 
@@ -51,6 +53,7 @@ def align(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Shift each frame onto a reference, by phase correlation, to about a tenth of a pixel."""
 
@@ -63,6 +66,7 @@ def bayer(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B."""
 
@@ -79,6 +83,7 @@ def bilateral(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Smooth, but keep edges: neighbours count less the more they differ."""
 
@@ -97,6 +102,7 @@ def blur(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Blur with a Gaussian."""
 
@@ -113,6 +119,7 @@ def canny(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Find thin, connected edges by Canny's method, as 255 on 0 in uint8."""
 
@@ -127,6 +134,7 @@ def clahe(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Even out local contrast, by contrast-limited adaptive histogram equalisation."""
 
@@ -143,6 +151,7 @@ def clamp(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Round, saturate and set the type."""
 
@@ -162,6 +171,7 @@ def close(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Dilate and then erode, which fills dark gaps."""
 
@@ -185,6 +195,7 @@ def conv(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Cross-correlate with any 2-D kernel, a bank of them, or a network layer."""
 
@@ -208,6 +219,7 @@ def conv1d(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Cross-correlate with one row of taps, of any length."""
 
@@ -220,6 +232,7 @@ def crop(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Remove columns and rows on the left, right, top and bottom."""
 
@@ -232,6 +245,7 @@ def cumsum(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take running sums; along both axes, the integral image."""
 
@@ -250,6 +264,7 @@ def deconvolve(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Undo a known blur, by Richardson and Lucy's method."""
 
@@ -265,6 +280,7 @@ def demosaic(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Turn a Bayer mosaic into RGB."""
 
@@ -278,6 +294,7 @@ def depth(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Scale white to white: 16 bits to 8, say, or to floats from 0 to 1."""
 
@@ -297,6 +314,7 @@ def dilate(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the greatest value of a mirrored window: bright parts grow."""
 
@@ -310,6 +328,7 @@ def distance(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Give each pixel its exact distance to the nearest zero, as float32. With no zero, that is infinite."""
 
@@ -322,6 +341,7 @@ def div(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Divide by a number, a matrix or another image."""
 
@@ -335,6 +355,7 @@ def dot(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Multiply by an operand and add up, as sum does."""
 
@@ -354,6 +375,7 @@ def erode(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the least value of a window, which shrinks what is bright."""
 
@@ -370,6 +392,7 @@ def expr(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Compute with Python's syntax, as in (r - g) / (r + g) or log(v - blur(v, sigma=9))."""
 
@@ -382,6 +405,7 @@ def extract(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Cut out a box, given by its corner and size. Only that part is read."""
 
@@ -394,6 +418,7 @@ def flip(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Mirror the image."""
 
@@ -406,6 +431,7 @@ def gamma(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Apply a power curve: white x (value / white)^power."""
 
@@ -417,6 +443,7 @@ def gray(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B."""
 
@@ -428,6 +455,7 @@ def invert(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Make a negative: white - value."""
 
@@ -443,6 +471,7 @@ def label(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Number the connected nonzero pixels from 1, in the order of their first pixels, as uint32."""
 
@@ -456,6 +485,7 @@ def laplacian(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Apply the four-neighbour Laplacian, 0,1,0;1,-4,1;0,1,0."""
 
@@ -468,6 +498,7 @@ def lut(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Replace each value with that entry of a table, counted from 0."""
 
@@ -480,6 +511,7 @@ def max(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the greater of each value and an operand. NaN in either gives NaN."""
 
@@ -501,6 +533,7 @@ def median(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the median of a window, or another percentile; or mend hot pixels."""
 
@@ -513,6 +546,7 @@ def min(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the lesser of each value and an operand. NaN in either gives NaN."""
 
@@ -527,6 +561,7 @@ def mix(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Mix channels by a matrix. That is a colour correction, or with '1;1;1' grey to RGB."""
 
@@ -539,6 +574,7 @@ def mul(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Multiply by a number, a matrix or another image."""
 
@@ -556,6 +592,7 @@ def nlmeans(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Remove noise by non-local means: average the pixels whose surroundings look alike."""
 
@@ -570,6 +607,7 @@ def normalize(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Stretch the range of values to 0..white of a type, which for floats is 1."""
 
@@ -589,6 +627,7 @@ def open(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Erode and then dilate, which removes bright specks."""
 
@@ -604,6 +643,7 @@ def pad(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Add columns and rows on the left, right, top and bottom."""
 
@@ -623,6 +663,7 @@ def pool(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Take the mean or sum of a window: a box filter, a running sum, or binning."""
 
@@ -639,6 +680,7 @@ def project(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Make one frame of all frames."""
 
@@ -657,6 +699,7 @@ def resize(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Change the size, with pixel centres aligned and no aliasing."""
 
@@ -669,6 +712,7 @@ def rgb(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Make three channels of any picture: grey is repeated, and alpha is flattened onto a background."""
 
@@ -685,6 +729,7 @@ def rotate(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Turn the image about its centre. Quarter turns copy its pixels."""
 
@@ -699,6 +744,7 @@ def select(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Keep some channels or frames, in any order."""
 
@@ -715,6 +761,7 @@ def sharpen(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Sharpen with an unsharp mask: image + amount x (image - blur)."""
 
@@ -733,6 +780,7 @@ def sobel(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Find the X and Y gradients, or their magnitude."""
 
@@ -748,6 +796,7 @@ def stats(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Print the count, least, greatest, mean and standard deviation of each frame and channel, as CSV."""
 
@@ -760,6 +809,7 @@ def sub(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Subtract a number, a matrix or another image."""
 
@@ -772,6 +822,7 @@ def sum(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Add up each channel of each frame, or its rows or columns."""
 
@@ -791,6 +842,7 @@ def threshold(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Turn values above a level into white, and all others (NaN too) into 0."""
 
@@ -811,6 +863,7 @@ def tophat(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Keep bright details that are smaller than the window: the image less its opening."""
 
@@ -824,6 +877,7 @@ def transpose(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Swap rows and columns, or reslice a volume."""
 
@@ -840,6 +894,7 @@ def undistort(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Undo a lens's distortion, by OpenCV's model. The camera stays the same."""
 
@@ -859,5 +914,6 @@ def warp(
     out: Any = ...,
     device: str | None = ...,
     out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
 ) -> Any:
     """Move pixels by a matrix or a map, in a plane or a volume."""

@@ -2,20 +2,25 @@
 
 import contextlib
 import mmap
+import os
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from imgpipe import cgroups, system
+from imgpipe.errors import UsageError
 
 _Value = TypeVar("_Value")
 
 # Less is no more than a worker's strips.
 _UNCOUNTED_BYTES = 1 << 22
+_LEAST_ASKED = 1 << 20
 _HELD, _OVERDRAWN = range(2)
 
 
+_asked = ContextVar[int | None]("asked", default=None)
 _bound = ContextVar[Callable[[], int] | None]("bound", default=None)
 
 
@@ -23,6 +28,41 @@ def available() -> int:
     """Gives the bytes that may still be taken: of the machine, of its container, and within any bound."""
     free = min(system.available_memory_bytes(), cgroups.memory_bytes())
     return min(free, left()) if (left := _bound.get()) else free
+
+
+def asked() -> int | None:
+    """Gives the bytes that --memory, or its like, allows the running job, if that was given."""
+    return _asked.get()
+
+
+def budget() -> int:
+    """Gives the bytes that the running job may hold on the host: what was asked, or a quarter of what is available."""
+    given = _asked.get()
+    return available() // 4 if given is None else min(given, available())
+
+
+@contextlib.contextmanager
+def limited(size: int | None) -> Iterator[None]:
+    """Has the work that is done meanwhile hold at most so many bytes. None leaves that to `budget`."""
+    token = _asked.set(size)
+    try:
+        yield
+    finally:
+        _asked.reset(token)
+
+
+def size_named(given: str | int | None) -> int | None:
+    """Reads a size such as 500M or 1.5GB, or a number of bytes. Without one, it reads IMGPIPE_MEMORY."""
+    text = str(os.environ.get("IMGPIPE_MEMORY", "") if given is None else given)
+    if given is None and not text:
+        return None
+    name = "IMGPIPE_MEMORY" if given is None else "--memory"
+    if not (found := re.fullmatch(r"(?ai)\s*(\d{1,18}(?:\.\d*)?)\s*([kmgt]?)(?:i?b)?\s*", text)):
+        raise UsageError(f"{name} is {text!r}, which is no size; give one such as 500M or 8G")
+    size = int(float(found[1]) * 1024 ** "_kmgt".index(found[2].lower() or "_"))
+    if size < _LEAST_ASKED:
+        raise UsageError(f"{name} is {size} bytes, and the least is 1M; give a unit, as in 500M or 8G")
+    return size
 
 
 @contextlib.contextmanager
@@ -36,7 +76,7 @@ def bounded(left: Callable[[], int]) -> Iterator[None]:
 
 
 class Allowance:
-    """Half of the available memory, for threads, or for processes that are forked later.
+    """The job's budget, shared by threads, or for processes that are forked later.
 
     An input waits until its claim fits. One at a time may overdraw instead, so that they never all wait for each other.
     """
@@ -45,7 +85,7 @@ class Allowance:
         """`elsewhere` has the free bytes of other memory that claims may fall on."""
         import multiprocessing
 
-        self.limit = min([available(), *elsewhere]) // 2
+        self.limit = min([budget(), *(free // 2 for free in elsewhere)])
         self._changed: Any = multiprocessing.get_context("fork").Condition() if forks else threading.Condition()
         self._counts = memoryview(mmap.mmap(-1, 16)).cast("q")
 
@@ -102,18 +142,21 @@ class Room:
         self._changed = threading.Condition()
         self._size = self._taken = 0
 
-    @contextlib.contextmanager
-    def taken(self, wanted: int, measure: Callable[[int], int]) -> Iterator[int]:
-        """Waits until so many bytes are free, and gives that number. If they never will be, it gives all there are."""
-        claim("block", wanted)  # first, or one who holds room could wait for the claim of one who waits for room
+    def size(self, measure: Callable[[], int]) -> int:
+        """Gives how much there is for all of them together."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._taken or self._taken + wanted <= self._size)
             if not self._taken:
-                self._size = measure(wanted)
-            size = min(wanted, self._size)
+                self._size = measure()
+            return self._size
+
+    @contextlib.contextmanager
+    def taken(self, size: int) -> Iterator[None]:
+        """Waits until so many bytes are free, or all are, and holds them meanwhile."""
+        with self._changed:
+            self._changed.wait_for(lambda: not size or not self._taken or self._taken + size <= self._size)
             self._taken += size
         try:
-            yield size
+            yield
         finally:
             with self._changed:
                 self._taken -= size

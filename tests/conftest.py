@@ -20,6 +20,7 @@ from imgpipe import cli, plans, system
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
 from imgpipe.errors import DeviceError
+from imgpipe.plan.model import Place
 
 ROOT = Path(__file__).parent.parent
 IS_WINDOWS = sys.platform == "win32"
@@ -30,6 +31,7 @@ _PLAIN_COMMAND = r"imgpipe (?!warm)(?:[\w .,:/=%@+-]|'[^']*')*"
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
+    parser.addoption("--simulate-gpu", action="store_true", help="run the GPU's tests on one made of host memory")
     parser.addoption("--thorough", action="store_true", help="run every case of each sweep, and the slow tests")
     parser.addoption(
         "--compile-kernels",
@@ -77,7 +79,7 @@ def pytest_runtest_setup(item):
         pytest.skip("needs POSIX")
     if item.get_closest_marker("linux") and not system.CAN_FORK:
         pytest.skip("needs Linux")
-    if item.get_closest_marker("gpu") and gpu_trouble():
+    if item.get_closest_marker("gpu") and not item.config.getoption("--simulate-gpu") and gpu_trouble():
         pytest.skip(gpu_trouble())
 
 
@@ -95,6 +97,10 @@ def device(request, monkeypatch, _in_empty_folder):
         from tests.backends.nvrtc import compile_alongside
 
         compile_alongside(monkeypatch, everything=request.config.getoption("--compile-kernels") == "all")
+    if request.param == "gpu" and request.config.getoption("--simulate-gpu"):
+        from tests.backends import simulated
+
+        simulated.install(monkeypatch)
     return request.param
 
 
@@ -102,13 +108,22 @@ def device(request, monkeypatch, _in_empty_folder):
 def shrink_strips(device, monkeypatch):
     """Makes small test images take the paths of huge ones."""
 
-    def shrink(size):
-        backend = type(Choice(device, "", forced=True).backend())
+    def shrink(size, keeps=False):
+        backend = type(Choice(device, "", forced=True).engine().backend)
         monkeypatch.setattr(backend, "strip_bytes", size)
         monkeypatch.setattr("imgpipe.storage.files.HELD_BYTES", 4 * size)
         monkeypatch.setattr("imgpipe.api.calls._MOST_HELD_BYTES", -1)
+        # Unless values may stay where they are computed, they go to files, and nothing is run whole.
+        monkeypatch.setattr("imgpipe.plan.compile._MOST_SLACK", 1)
+        if not keeps:
+            monkeypatch.setattr("imgpipe.plan.compile._Compiler._place_for", lambda *call, **options: Place.FILE)
+            monkeypatch.setattr("imgpipe.plan.compile._Compiler._resident_bytes", lambda *call: 0)
+            monkeypatch.setattr("imgpipe.plan.compile._Compiler._fits_whole", lambda *call: False)
+            monkeypatch.setattr("imgpipe.plan.compile._GROUP_BYTES", size)
+        plans.forget()
 
-    return shrink
+    yield shrink
+    plans.forget()
 
 
 @pytest.fixture
@@ -189,8 +204,9 @@ def at_any_size(shrink_strips, shrink_tiles):
         whole = filtered()
         shrink_tiles()
         np.testing.assert_array_equal(filtered(), whole, "tiles changed the result")
-        shrink_strips(max(image.nbytes // 6, 200))
-        np.testing.assert_array_equal(filtered(), whole, "strips changed the result")
+        for keeps in (True, False):
+            shrink_strips(max(image.nbytes // 6, 200), keeps)
+            np.testing.assert_array_equal(filtered(), whole, "strips changed the result")
         return whole
 
     return run

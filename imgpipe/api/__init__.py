@@ -13,11 +13,12 @@ from imgpipe import errors, notes
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
 from imgpipe.formats.kernels import is_masked_array
+from imgpipe.memory import asked, limited, size_named
 from imgpipe.pipeline.steps import Step, make_step
 from imgpipe.stages import all_stages, kinds
 from imgpipe.stages.declare import Stage
 
-CALL_OPTIONS = ("layout", "out", "device", "out_dtype")
+CALL_OPTIONS = ("layout", "out", "device", "out_dtype", "memory")
 _REMEMBERED = 64
 _LARGEST_KEY = 1 << 20
 
@@ -49,8 +50,15 @@ class Pipeline:
         out: Any = None,
         device: str | None = None,
         out_dtype: Any = None,
+        memory: str | int | None = None,
     ) -> Any:
         """Gives the same kind of array as `image`. Several results stack on a new first axis."""
+        if (size := size_named(memory)) is None:
+            return self._called(image, layout, out, device, out_dtype)
+        with limited(size):
+            return self._called(image, layout, out, device, out_dtype)
+
+    def _called(self, image: Any, layout: str | None, out: Any, device: str | None, out_dtype: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(image, torch.Tensor):
             from imgpipe.api.tensors import call_with_tensors
@@ -70,7 +78,7 @@ class Pipeline:
 
     def _prepared(self, image: Any, layout: str | None, device: str | None, out_dtype: Any) -> Any:
         kind = HostCall if type(image) is np.ndarray else self._kind_for(image)
-        key = image.shape, image.dtype, layout, device, out_dtype, kind.key(image)
+        key = image.shape, image.dtype, layout, device, out_dtype, asked(), kind.key(image)
         if (call := self._calls.get(key)) is None:
             call = _remember(self._calls, key, prepare(kind, self._steps, image, layout, device, out_dtype))
         if call.composed.notes:
@@ -127,6 +135,7 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
         out: Any = None,
         device: str | None = None,
         out_dtype: Any = None,
+        memory: str | int | None = None,
         **given: Any,
     ) -> Any:
         try:
@@ -144,7 +153,7 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
             # A file may change, and an operand array is read again by each call.
             if key is not None and not step.files and not step.holds_arrays:
                 _remember(remembered, key, pipeline)
-        return pipeline(image, layout=layout, out=out, device=device, out_dtype=out_dtype)
+        return pipeline(image, layout=layout, out=out, device=device, out_dtype=out_dtype, memory=memory)
 
     parameter = inspect.Parameter
     signature = inspect.Signature(

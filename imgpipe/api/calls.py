@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpipe import memory
 from imgpipe.backends.choice import Workload, choose, requested_device
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
+from imgpipe.backends.fallback import Engine
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
@@ -20,13 +22,13 @@ from imgpipe.graph.values import sources
 from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step, table_target
+from imgpipe.plan.compile import array_nodes
+from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, table_entries
+from imgpipe.run.executor import Executor
+from imgpipe.run.timings import Timings
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.boxes import InMemory
-from imgpipe.streaming.streamer import Streamer
-from imgpipe.streaming.strips import MOST_TABLE_ENTRIES, table_entries
-from imgpipe.streaming.timings import Timings
-from imgpipe.streaming.volumes import array_nodes
 from imgpipe.tasks import core_count
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
@@ -93,7 +95,7 @@ class _Call:
 class HostCall(_Call):
     def __init__(self, steps: Sequence[Step], image: Array, axes: Axes, device: str | None, out_dtype: Any) -> None:
         super().__init__(steps, image, axes, out_dtype, self.adopt_operand)
-        self._backend = choose(requested_device(device), Workload.of(self.root), core_count()).backend()
+        self._engine = choose(requested_device(device), Workload.of(self.root), core_count()).engine()
         self._programs: dict[tuple[int, ...], Program | None] = {}
         self._sources = sources(self.root)
 
@@ -132,24 +134,25 @@ class HostCall(_Call):
             program.run([*(image if each is None else each for each in self._inputs), out], core_count())
         else:
             data = {**operands, source: InMemory(layouts.five_axes(image, self.in_layout))}
-            Streamer(self._backend, core_count(), Timings()).run(
+            Executor(self._engine, core_count(), Timings()).run(
                 self.root, data, InMemory(layouts.five_axes(out, self.out_layout))
             )
         return out
 
     def _unstreamed(self, image: Array, out: Array) -> Program | None:
         """The CPU needs no strips for arrays in memory, unless it would hold much between its passes."""
-        operands = self.composed.operands
-        if not isinstance(self._backend, Cpu) or not all(isinstance(each, InMemory) for each in operands.values()):
+        operands, backend = self.composed.operands, self._engine.backend
+        if not isinstance(backend, Cpu) or not all(isinstance(each, InMemory) for each in operands.values()):
             return None
         if table_entries(self.root) > MOST_TABLE_ENTRIES:
             return None
         self._inputs = [operands[node].read_all() if node in operands else node.data for node in self._sources]
         views = [layouts.five_axes(image, self.in_layout) if each is None else each for each in self._inputs]
-        program = self._backend.program(self.root, [*views, layouts.five_axes(out, self.out_layout)])
-        # Work that needs whole axes would go through temporary files instead, which only pays for far more.
+        program = backend.program(self.root, [*views, layouts.five_axes(out, self.out_layout)])
+        # Work that needs whole axes would go through stores instead, which only pays for far more.
         would_store = any(isinstance(schedule := node.schedule, Whole) and schedule.axes for node in ordered(self.root))
-        return program if program.held_bytes <= _MOST_HELD_BYTES * (_STORED_MORE if would_store else 1) else None
+        most = _MOST_HELD_BYTES * (_STORED_MORE if would_store else 1)
+        return program if program.held_bytes <= min(most, (memory.asked() or 2 * most) // 2) else None
 
 
 class DeviceCall(_Call):
@@ -204,7 +207,7 @@ class DeviceCall(_Call):
                 raise UsageError("out must be on the same GPU as the image")
             self.check_out(target, any(arrays.overlap(target, each) for each in inputs))
         if self._array_bytes and self._array_bytes > self._gpu.room_for_arrays(self._array_bytes):
-            self._by_way_of_the_host(image, target)
+            self._in_blocks(image, target)
             return out
         key = target.strides, image.data.ptr % 16, target.data.ptr % 16
         program = self._programs.get(key)
@@ -217,12 +220,11 @@ class DeviceCall(_Call):
         program.run([*inputs, target])
         return out
 
-    def _by_way_of_the_host(self, image: Any, target: Any) -> None:
-        """For array work that has to go in blocks, which are cut on the host."""
+    def _in_blocks(self, image: Any, target: Any) -> None:
+        """Runs array work that the GPU has no room for by a plan, and waits for it."""
         inputs = [*self._inputs]
         inputs[self._position] = layouts.five_axes(image, self.in_layout)
-        data = {node: InMemory(each.get()) for node, each in zip(sources(self.root), inputs, strict=True)}
-        result = np.empty(self.out_shape, self.root.dtype)
-        writer = InMemory(layouts.five_axes(result, self.out_layout))
-        Streamer(self._gpu, core_count(), Timings()).run(self.root, data, writer)
-        target[...] = self._arrays.resident(result)
+        data = dict(zip(sources(self.root), map(InMemory, inputs), strict=True))
+        self._arrays.wait()  # the plan's tasks have streams of their own
+        writer = InMemory(layouts.five_axes(target, self.out_layout))
+        Executor(Engine(self._gpu), core_count(), Timings()).run(self.root, data, writer)

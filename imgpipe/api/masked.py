@@ -9,9 +9,9 @@ from imgpipe.api.calls import HostCall
 from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import UINT8, Array
+from imgpipe.run.executor import Executor
+from imgpipe.run.timings import Timings
 from imgpipe.storage.boxes import InMemory
-from imgpipe.streaming.streamer import Streamer
-from imgpipe.streaming.timings import Timings
 from imgpipe.tasks import core_count
 
 
@@ -41,12 +41,12 @@ class MaskedCall(HostCall):
         data = composed.operands | {
             node: InMemory(layouts.five_axes(each, self.in_layout)) for node, each in inputs.items()
         }
-        streamer = Streamer(self._backend, core_count(), Timings())
-        streamer.run(self.root, data, InMemory(layouts.five_axes(out.data, self.out_layout)))
+        executor = Executor(self._engine, core_count(), Timings())
+        executor.run(self.root, data, InMemory(layouts.five_axes(out.data, self.out_layout)))
         if self.root is not composed.root:  # a table
             return out.data
         flags = np.zeros(self.out_shape, UINT8)
         if composed.missing is not None:
-            streamer.run(composed.missing.missing, data, InMemory(layouts.five_axes(flags, self.out_layout)))
+            executor.run(composed.missing.missing, data, InMemory(layouts.five_axes(flags, self.out_layout)))
         out.mask = flags.view(bool)
         return out

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from imgpipe import plans
 from imgpipe.graph.nodes import Node, signature
 from imgpipe.graph.types import Array, DType, Shape
+
+if TYPE_CHECKING:
+    from imgpipe.storage.boxes import GpuMemory
 
 
 class Workspace(Protocol):
@@ -22,8 +25,12 @@ class Workspace(Protocol):
 class Backend(Protocol):
     strip_bytes: int
     strips_at_once: int
-    volumes_at_once: int
-    """How many large parts of a job with array functions should be under way."""
+    longest_task: float
+    """The most seconds of one core that one task may be worth, so that no launch nears a display's watchdog."""
+
+    @property
+    def memory(self) -> "GpuMemory | None":
+        """Its own memory, if it has any."""
 
     @property
     def name(self) -> str: ...
@@ -31,10 +38,7 @@ class Backend(Protocol):
     def workspace(self) -> AbstractContextManager[Workspace]: ...
 
     def room_for_arrays(self, wanted: int) -> int:
-        """How many bytes an array function may claim. If that is less than is `wanted`, what was kept is let go."""
-
-    def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
-        """Runs a graph as `Workspace.run` does, on host arrays that are too large to be worth pinning."""
+        """Gives the bytes that a plan may hold on it. If that is less than is `wanted`, what was kept is let go."""
 
 
 class Alike:

@@ -6,9 +6,9 @@ import sys
 from typing import NamedTuple
 
 from imgpipe import system
-from imgpipe.backends import Backend
 from imgpipe.backends.compiled import Kernels
 from imgpipe.backends.cpu import Cpu, seconds_on_one_core
+from imgpipe.backends.fallback import Engine, note_cpu_instead
 from imgpipe.errors import DeviceError, UsageError, suggest
 from imgpipe.graph.nodes import Node, is_reproducible
 from imgpipe.graph.values import sources
@@ -76,11 +76,11 @@ class Choice(NamedTuple):
     """Or the GPU's: "auto" where they decode and encode, and "gpu" for either."""
     kernels: Kernels = Kernels()
 
-    def backend(self) -> Backend:
+    def engine(self) -> Engine:
+        """Starts the device."""
         if self.device == "cpu":
-            return Cpu()
+            return Engine(Cpu())
         from imgpipe.backends.cuda import NoDevice, open_gpu
-        from imgpipe.backends.fallback import GpuElseCpu, note_cpu_instead
 
         try:
             gpu = open_gpu()
@@ -89,9 +89,9 @@ class Choice(NamedTuple):
                 raise DeviceError(f"no usable GPU: {error}") from None
             if not isinstance(error, NoDevice):
                 note_cpu_instead(error)
-            return Cpu()
+            return Engine(Cpu())
         self.kernels.remember()
-        return gpu if self.forced else GpuElseCpu(gpu)
+        return Engine(gpu, may_use_cpu=not self.forced)
 
 
 def requested_device(given: str | None) -> str:

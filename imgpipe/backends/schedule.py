@@ -99,6 +99,17 @@ class Plan(NamedTuple, Generic[Kernel]):
             for index, kernel in enumerate(self.kernels)
         ]
 
+    def held_bytes(self, own_bytes: Callable[[Kernel], int] = lambda kernel: 0) -> int:
+        """Gives the most that its temporaries hold at once, with what each kernel holds while it runs."""
+        sizes: dict[int, int] = {}
+        most = 0
+        for kernel, new, spent in self.lifetimes():
+            sizes.update(new)
+            most = max(most, sum(sizes.values()) + own_bytes(kernel))
+            for slot in set(spent):
+                del sizes[slot]
+        return most
+
 
 class Scheduler(ABC, Generic[Kernel]):
     """Works back from the output. Asking for a node's `ref` is what gets that node computed and stored."""

@@ -220,6 +220,12 @@ RUNNING: _Rows = [
         kinds.choice(*DEVICES),
         "Where JPEG is decoded and encoded. Default: auto, which takes the GPU for long batches from JPEG to JPEG.",
     ),
+    (
+        "--memory",
+        Kind("SIZE", "str", str),
+        "The most that the job holds on the host, like 500M or 8G. Default: IMGPIPE_MEMORY, or else a quarter of what "
+        "is available.",
+    ),
     ("--explain", kinds.FLAG, "Print the plan, and run nothing."),
     ("--timings", kinds.FLAG, "Say where the time went."),
     ("--json", kinds.FLAG, "Report each input as a line of JSON."),

@@ -15,7 +15,7 @@ from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.single import Outcome
 from imgpipe.jobs.tables import TableFile
 from imgpipe.notes import IGNORED, Note
-from imgpipe.streaming.timings import PHASES
+from imgpipe.run.timings import PHASES
 
 if TYPE_CHECKING:
     from imgpipe.jobs.batch import Batch

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from imgpipe import notes
+from imgpipe import memory, notes
 from imgpipe.backends.choice import Choice, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
@@ -24,6 +24,8 @@ from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Outcome, Runner
 from imgpipe.jobs.tables import TableFile
 from imgpipe.pipeline.steps import Step, table_target
+from imgpipe.run.executor import Executor
+from imgpipe.run.timings import Timings
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.atomic import file_id
 from imgpipe.system import is_terminal
@@ -49,17 +51,18 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     lists = tuple(options.given(values, ("file", "files_from")).values())
     drops_alpha = values.get("input_alpha") == "drop"
     job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
-    job = job._replace(overwrite=values["overwrite"])
+    job = job._replace(overwrite=values["overwrite"], memory=memory.size_named(values["memory"]))
     if table is not None:
         job = job._replace(table=table or values["output"] or STDIN)
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
-    if job.table is None or values["explain"]:
-        return run(job, listing.items, request, cores, values, report)
-    with _table_file(job.table, job, listing, values) as report.table:
-        status = run(job, listing.items, request, cores, values, report)
-        if written := report.table.publish():
-            report.say(f"wrote {written}")
+    with memory.limited(job.memory):
+        if job.table is None or values["explain"]:
+            return run(job, listing.items, request, cores, values, report)
+        with _table_file(job.table, job, listing, values) as report.table:
+            status = run(job, listing.items, request, cores, values, report)
+            if written := report.table.publish():
+                report.say(f"wrote {written}")
     return status
 
 
@@ -117,7 +120,7 @@ def _run_single(
 
     runner = Runner(job)
     if values["explain"]:
-        return _explain(runner, items, chosen, values["preview"], report)
+        return _explain(runner, items, chosen, values["preview"], cores, report)
     with report.showing_progress(gives_only_a_table=job.gives_only_a_table):
         outcome = runner.run(items[0], lambda plan: started(chosen(plan), cores), cores, values["preview"])
     return report.single(outcome)
@@ -138,7 +141,7 @@ def _run_batch(
         is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
         with contextlib.closing(_each_within(showing, batch.run()) if is_one_at_a_time else batch.run()) as outcomes:
             return report.batch(batch, outcomes)
-    _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], report)
+    _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], cores, report)
     skipped = f", {batch.skipped} up to date" if batch.skipped else ""
     click.echo(f"inputs   {len(batch.items)} to do{skipped}")
     return 0
@@ -158,7 +161,12 @@ def _each_within(
 
 
 def _explain(
-    runner: Runner, items: list[Item], chosen: Callable[[Prepared], Choice], preview: str | None, report: Report
+    runner: Runner,
+    items: list[Item],
+    chosen: Callable[[Prepared], Choice],
+    preview: str | None,
+    cores: int,
+    report: Report,
 ) -> int:
     from imgpipe.reports.explain import explain
 
@@ -172,8 +180,8 @@ def _explain(
                 )
                 continue
             runner.guard.check(plan, preview)
-            if (choice := chosen(plan)).forced:
-                started(choice, 1)
-            click.echo("\n".join(explain(runner.job, plan, choice)))
+            choice = chosen(plan)
+            executor = Executor(started(choice, 1).engine if choice.forced else choice.engine(), cores, Timings())
+            click.echo("\n".join(explain(runner.job, plan, choice, executor)))
     report.show_notes(batch=len(items) > 1, inputs=len(items))
     return 0

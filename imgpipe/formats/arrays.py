@@ -257,6 +257,12 @@ class Chunked(Reader):
         return values.transpose(self._axes.order) if self._axes.order else values
 
 
+def chunk_grain(output: Output) -> tuple[int, int]:
+    """Gives the rows and columns of a chunk of this output."""
+    axes = Axes.for_output(output)
+    return axes.grains(axes.chunks)[1:]
+
+
 class SliceWriter(Writer):
     """Writes boxes into a library's array, which has `axes.chunks` or no chunks."""
 

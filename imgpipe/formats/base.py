@@ -384,9 +384,13 @@ class Format(ABC):
         """Gives the types among which the results of arithmetic may find theirs, in its plain or its OME form."""
         return tuple(name for name in PIXEL_TYPES if self.types is None or name in self.types)
 
+    def grain(self, output: Output) -> tuple[int, int]:
+        """Gives the rows and columns that its writer wants boxes to be made of, as those of a chunk."""
+        return (1, 1 << 40) if output.packing else (1, 1)
+
     def rows_a_part(self, output: Output) -> int:
-        """If it `takes_parts`, those need a multiple of so many rows."""
-        return 1
+        """Gives the rows of which parts need a multiple, if it `takes_parts`."""
+        return output.shape.height if output.packing else self.grain(output)[0]
 
     def stored_type(self, output: Output) -> DType:
         """The type that the file will have, with its byte order where users have to know that."""

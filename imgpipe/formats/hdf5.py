@@ -97,6 +97,11 @@ class Hdf5(Format):
                     path, others + [f"the attributes of {each.name}" for each in groups if each.attrs]
                 )
 
+    def grain(self, output: Output) -> tuple[int, int]:
+        from imgpipe.formats.arrays import chunk_grain
+
+        return chunk_grain(output) if output.options.compression else (1, 1)
+
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats.arrays import Axes, SliceWriter
 

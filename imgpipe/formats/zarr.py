@@ -83,10 +83,10 @@ class Zarr(Format):
         super().note_losses(output)
         _json_attributes(output)
 
-    def rows_a_part(self, output: Output) -> int:
-        from imgpipe.formats.arrays import CHUNK_ROWS
+    def grain(self, output: Output) -> tuple[int, int]:
+        from imgpipe.formats.arrays import chunk_grain
 
-        return CHUNK_ROWS
+        return chunk_grain(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats import arrays

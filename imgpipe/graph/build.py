@@ -246,3 +246,14 @@ def join(nodes: list[Node], axis: int) -> Node:
     return Join(
         tuple(nodes), shape.resized(axis, length), first.dtype, first.range.join(*(n.range for n in nodes)), axis
     )
+
+
+def with_inputs_of(root: Node, inner: Node, inputs: tuple[Node, ...]) -> Node:
+    """Gives the same graph, but with other inputs for one of its nodes, which has to lie on every path to a source."""
+    if root is inner:
+        return replace(root, inputs=inputs)
+    return (
+        replace(root, inputs=tuple(with_inputs_of(each, inner, inputs) for each in root.inputs))
+        if root.inputs
+        else root
+    )

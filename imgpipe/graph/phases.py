@@ -12,8 +12,8 @@ from imgpipe.graph.values import Source
 _DEEPEST_REPEAT = 12
 
 
-class Phase(NamedTuple):
-    """Later phases read the values of `root` as the source `result`."""
+class Barrier(NamedTuple):
+    """A node that is finished first. What comes after it reads the values of `root` as the source `result`."""
 
     root: Node
     result: Source
@@ -21,7 +21,7 @@ class Phase(NamedTuple):
 
 def split(
     root: Node, is_barrier: Callable[[Node], bool], is_worth_storing: Callable[[Node], bool] = lambda node: False
-) -> tuple[list[Phase], Node]:
+) -> tuple[list[Barrier], Node]:
     """The phases in order, and what is left to do after them.
 
     Work that several phases would each do becomes a phase too, if it is deep or `is_worth_storing`.
@@ -32,7 +32,7 @@ def split(
         return [], root
     forks = _forks(order, barriers)
 
-    phases: list[Phase] = []
+    phases: list[Barrier] = []
     new: dict[Node, Node] = {}
     # For what follows a barrier: how many nodes lie between it and stored values.
     depth: dict[Node, int] = {}
@@ -43,7 +43,7 @@ def split(
             depth[node] = max(depths) + 1
         is_deep = depth.get(node, 0) >= _DEEPEST_REPEAT
         if node in barriers or (node in forks and (is_deep or is_worth_storing(new[node]))):
-            phases.append(Phase(new[node], build.source(node.shape, node.dtype, values=node.range)))
+            phases.append(Barrier(new[node], build.source(node.shape, node.dtype, values=node.range)))
             new[node], depth[node] = phases[-1].result, 0
     return phases, new[root]
 

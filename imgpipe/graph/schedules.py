@@ -34,10 +34,7 @@ class Whole:
     least_halo: tuple[int, ...] | None = None
     """If a narrower overlap still gives a fair result: the narrowest, for when memory allows no other."""
     on_stored: Callable[..., Any] | None = None
-    """If it can also work through stored values piece by piece: (device, result's store, input's, bytes of a piece).
-
-    The two stores are one if their types are.
-    """
+    """If it can also work through stored values piece by piece: (device, result's store, input's, bytes of a piece)."""
     margin: tuple[int, ...] = ()
     """How much longer than a block its own arrays are along each of `axes`. Its claim counts those values too."""
 

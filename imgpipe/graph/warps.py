@@ -1,14 +1,15 @@
 """The primitive that takes each value from a place that is computed: rotations, lens maps and shifts."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from imgpipe.graph.nodes import Need, Node
 from imgpipe.graph.schedules import Gathering
-from imgpipe.graph.types import CHANNEL, FLOAT64, Array, Shape, Span, X, Y
+from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, RESULT, Array, Shape, Span, X, Y
+from imgpipe.graph.values import Map, Scalar
 
 # How many values each method weighs along an axis.
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 6}
@@ -17,6 +18,8 @@ FARTHEST = float(1 << 30)
 # The parts of a warp's parameters. kernels/warp_parameters.h has the same.
 MATRIX, OUT_ORIGIN, IN_ORIGIN, IN_SIZE = slice(0, 16), slice(16, 19), slice(19, 22), slice(22, 25)
 PARAMETERS = Shape(width=25)
+# The sides of a tile, in a plane and in a volume.
+FLAT_SIDE, SOLID_SIDE = 512, 64
 
 
 def parameters(matrix: Array, sizes: tuple[int, int, int]) -> Array:
@@ -48,6 +51,13 @@ class Warp(Node):
     @property
     def taps(self) -> int:
         return TAPS[self.method]
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        """The frames, rows and columns of a tile of its result, which reads a compact box of its input."""
+        side = FLAT_SIDE if self.depth_axis is None else SOLID_SIDE
+        is_one_volume = self.depth_axis == FRAME or (self.depth_axis == RESULT and self.shape.frames == 1)
+        return side // 2 if is_one_volume else 1, side, side
 
     @property
     def schedule(self) -> Gathering:
@@ -82,3 +92,15 @@ class Warp(Node):
             return whole
         aligned = self._aligned(axis, span)
         return aligned[:2] + whole[2:] if axis == CHANNEL else aligned
+
+
+def is_pointwise_after(node: Node, inner: Node) -> bool:
+    return isinstance(node, Map) and all(each is inner or isinstance(each, Scalar) for each in node.inputs)
+
+
+def warp_under(node: Node, is_private: Callable[[Node], bool] = lambda node: True) -> Warp | None:
+    """Gives the warp of which this node is the result, or only a pointwise change."""
+    while arrays := [each for each in node.inputs if not isinstance(each, Scalar) and is_pointwise_after(node, each)]:
+        if not is_private(node := arrays[0]):
+            return None
+    return node if isinstance(node, Warp) else None

@@ -154,7 +154,7 @@ class Batch:
             self._options.jobs if self.runner.job.write.target is not None or self.runner.job.gives_only_a_table else 1
         )
         if not self._workload.codec_seconds and cuda_started():
-            workers = min(workers, device.backend.strips_at_once)
+            workers = min(workers, device.engine.backend.strips_at_once)
         if device.codecs and self._workload.suits_gpu_codecs and self.runner.job.write.target is not None:
             # These threads mostly wait: one batch is decoded while another is encoded.
             batched = dict.fromkeys(item for item in items if BY_NAME.get(extension(item.path)) in device.codecs)

@@ -22,9 +22,9 @@ from imgpipe.jobs.single import Outcome, Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.jobs.workers import Order, run_group, run_part, state_of
 from imgpipe.notes import Note, note
+from imgpipe.plan import sharing
+from imgpipe.run.timings import Timings
 from imgpipe.storage.atomic import NewFile
-from imgpipe.streaming import division
-from imgpipe.streaming.timings import Timings
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 120
@@ -196,14 +196,14 @@ def _run(
 
 def _may_be_worth_sharing(work: Workload, inputs: int, slots: int) -> bool:
     """Many inputs keep the workers busy by themselves, unless each has enough parts for that too."""
-    each = division.parts_wanted(work.filter_seconds / work.inputs, work.moved_bytes / work.inputs)
+    each = sharing.parts_wanted(work.filter_seconds / work.inputs, work.moved_bytes / work.inputs)
     return inputs < 2 * slots or each >= 8 * slots
 
 
 def _shared(runner: Runner, workers: _Workers, packed_order: bytes, plan: Prepared, timings: Timings) -> Outcome:
     """An outcome with no outputs means that one worker is to do the whole input."""
     work = workload_of(plan)
-    if division.parts_wanted(work.filter_seconds, work.moved_bytes) == 1:
+    if sharing.parts_wanted(work.filter_seconds, work.moved_bytes) == 1:
         return Outcome(plan.item)
 
     def run(folder: str, wanted: list[Task], report: Callable[[Task, Done], None]) -> None:

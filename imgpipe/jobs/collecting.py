@@ -22,13 +22,13 @@ from imgpipe.jobs.destination import plan_destination
 from imgpipe.jobs.planning import Prepared
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
+from imgpipe.run.executor import Executor
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import packing
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import InMemory, Reader, Stacked
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
-from imgpipe.streaming.streamer import Streamer
 from imgpipe.tasks import for_each
 
 if TYPE_CHECKING:
@@ -52,11 +52,11 @@ class _Result(NamedTuple):
         return grid.after(provenance.placement) if grid and Keeps.PLACES in provenance.kept else None
 
 
-def collected(runner: "Runner", first: Prepared, streamer: Streamer) -> Prepared:
+def collected(runner: "Runner", first: Prepared, executor: Executor) -> Prepared:
     """Computes all results into a temporary file, and gives a plan that only writes them out."""
     paths, held, used, lock = first.item.paths, temporary_file(), 0, threading.Lock()
-    workers, results = min(streamer.threads, len(paths)), dict[int, _Result]()
-    each = streamer._replace(threads=streamer.threads // workers)
+    workers, results = min(executor.threads, len(paths)), dict[int, _Result]()
+    each = executor._replace(threads=executor.threads // workers)
 
     def stored(plan: Prepared, root: Node) -> Reader:
         nonlocal used

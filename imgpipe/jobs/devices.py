@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from imgpipe import formats
-from imgpipe.backends import Backend
 from imgpipe.backends.choice import Choice, Workload, choose
+from imgpipe.backends.fallback import Engine
 from imgpipe.errors import DeviceError
 from imgpipe.formats.base import Format, GpuCodec
 from imgpipe.notes import ignored, note
@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
 
 class Device(NamedTuple):
-    backend: Backend
+    engine: Engine
     codecs: Mapping[Format, GpuCodec]
     codecs_were_asked_for: bool = False
 
@@ -44,19 +44,19 @@ class Device(NamedTuple):
 
 
 def started(choice: Choice, threads: int) -> Device:
-    backend = choice.backend()
-    if choice.codecs == "cpu" or backend.name == "cpu":
-        return Device(backend, {})
+    engine = choice.engine()
+    if choice.codecs == "cpu" or not engine.has_gpu:
+        return Device(engine, {})
     from imgpipe.backends.cuda import open_gpu
 
     try:
         with _starting:
-            return Device(gpu := open_gpu(), _codecs(gpu, threads, choice.forced), choice.codecs == "gpu")
+            return Device(engine, _codecs(open_gpu(), threads, choice.forced), choice.codecs == "gpu")
     except DeviceError as error:
         if choice.codecs == "gpu":
             raise
         note("cpu codecs", f"decoded and encoded on the CPU, since {error}")
-        return Device(backend, {})
+        return Device(engine, {})
 
 
 @functools.cache

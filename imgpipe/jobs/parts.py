@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from imgpipe import notes, progress, termination
+from imgpipe import memory, notes, progress, termination
 from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.values import Source
@@ -16,13 +16,14 @@ from imgpipe.jobs.safety import Files, Guard
 from imgpipe.jobs.shared_outputs import SharedOutputs, staged_names
 from imgpipe.jobs.single import Outcome, outcome_of
 from imgpipe.jobs.staging import Done, Staging, Taken, Task
+from imgpipe.plan.compile import GROUPS_AT_ONCE
+from imgpipe.plan.model import Access, Place, Way
+from imgpipe.plan.sharing import shared, worth
+from imgpipe.run.executor import Executor
 from imgpipe.storage.atomic import open_private
-from imgpipe.storage.boxes import InMemory, Placed, Reader, Writer
+from imgpipe.storage.boxes import Reader
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.receipts import Receipts
-from imgpipe.streaming import gathering, volumes
-from imgpipe.streaming.division import divided
-from imgpipe.streaming.streamer import Streamer
 from imgpipe.tasks import for_each
 
 # Does tasks on the staged files in a folder, and reports each as it is done.
@@ -45,7 +46,7 @@ def _obstacle(job: Job, plan: Prepared) -> str | None:
 
 
 class Parted:
-    """One input and its division. Each process that works on it has its own."""
+    """One input, and the plan by which workers share it. Each process that works on it has its own."""
 
     def __init__(self, job: Job, plan: Prepared) -> None:
         if reason := _obstacle(job, plan):
@@ -54,52 +55,45 @@ class Parted:
         root, source, operands = graph_of(plan.composed, plan.source)
         self._given = {**operands, source: plan.source.values}
         destination = plan.destination
-        self.division = divided(root, self._given, destination.format.rows_a_part(destination.each))
-        if self.division.part_count == len(self.division.rounds):
+        inputs = {source: Access.of(reader) for source, reader in self._given.items()}
+        self.shared = shared(root, inputs, destination.format.rows_a_part(destination.each))
+        if all(phase.task_count <= 1 for phase in self.shared.phases):
             raise NotShared("it has to be read or computed in one piece")
         self._stores = {
-            each.result: (f"step-{number}", Geometry.of(each.root.shape, each.root.dtype, "nkhwc"))
-            for number, each in enumerate(self.division.rounds)
-            if each.result
+            phase.result: (f"step-{number}", Geometry.of(phase.node.shape, phase.node.dtype, phase.layout))
+            for number, phase in enumerate(self.shared.phases)
+            if phase.result and phase.place is Place.FILE
         }
 
-    def do(self, task: Task, folder: str, streamer: Streamer) -> Done:
+    def do(self, task: Task, folder: str, executor: Executor) -> Done:
         """`folder` has the staged files."""
-        with notes.gathered() as found, contextlib.ExitStack() as stack:
-            data = self._data(receipts := Receipts(folder), streamer, stack)
-            self._compute(task, receipts, data, streamer)
-        return Done(tuple(found), streamer.backend.name, receipts=receipts.synced())
+        with memory.limited(self._job.memory), notes.gathered() as found, contextlib.ExitStack() as stack:
+            data = self._data(receipts := Receipts(folder), executor, stack)
+            self._compute(task, receipts, data, executor)
+        return Done(tuple(found), executor.backend.name, receipts=receipts.synced())
 
-    def _data(self, receipts: Receipts, streamer: Streamer, stack: contextlib.ExitStack) -> dict[Source, Reader]:
+    def _data(self, receipts: Receipts, executor: Executor, stack: contextlib.ExitStack) -> dict[Source, Reader]:
         """Stores are opened for each task, since NFS shows another machine's writes only after that."""
         data = dict(self._given)
         for source, (name, geometry) in self._stores.items():
             file = receipts.file(name, os.path.join(receipts.folder, name))
             stack.enter_context(file.stream)
             data[source] = FlatFile(file, geometry)
-        for source, node in self.division.warps.items():
-            warp = gathering.warp_under(node)
-            assert warp is not None
-            readers = [data.get(each) or InMemory(each.data) for each in warp.inputs if isinstance(each, Source)]
-            data[source] = gathering.Gathered(node, warp, readers, streamer.backend)
+        for phase in self.shared.phases:
+            if phase.result and phase.way is Way.WARP:
+                data[phase.result] = executor.on_demand(phase, data)
         return data
 
-    def _compute(self, task: Task, receipts: Receipts, data: dict[Source, Reader], streamer: Streamer) -> None:
-        destination = self._plan.destination
-        own = self.division.rounds[task.round]
-        part = own.part(task.part)
-
-        def compute(writer: Writer) -> None:
-            streamer.run(part.root, volumes.data_for(part, data), Placed(writer, part.box))
-
-        if own.result:
-            store = data[own.result]
+    def _compute(self, task: Task, receipts: Receipts, data: dict[Source, Reader], executor: Executor) -> None:
+        phase = self.shared.phases[task.round]
+        if phase.result:
+            store = data[phase.result]
             assert isinstance(store, FlatFile)
-            compute(store)
+            executor.run_task(phase, task.part, data, store)
             return
-        with SharedOutputs(destination, receipts) as outputs:
-            outputs.join(self._job.write, streamer.threads)
-            compute(outputs)
+        with SharedOutputs(self._plan.destination, receipts) as outputs:
+            outputs.join(self._job.write, executor.threads)
+            executor.run_task(phase, task.part, data, outputs)
 
     def written(self, guard: Guard, files: Files, run: RunTasks) -> Outcome:
         """Leads the job. If that fails, what is finished stays for --resume."""
@@ -128,7 +122,9 @@ class Parted:
     def _prepare(self, staging: Staging, outputs: list[str]) -> None:
         """Takes over an earlier run's parts, or starts anew. Then it makes whichever staged files are missing."""
         destination, stores = self._plan.destination, self._stores.values()
-        outline = [(each.root.shape, each.root.dtype.str, each.frames, each.rows) for each in self.division.rounds]
+        outline = [
+            (each.node.shape, each.node.dtype.str, each.tiling and each.tiling.steps) for each in self.shared.phases
+        ]
         job = parts_digest(self._job, self._plan.item, outline)
         if not (self._job.resumes and staging.resumed(job, outputs)):
             staging.start(job)
@@ -143,7 +139,7 @@ class Parted:
             shared.complete(self._job.write)
 
     def _run_rounds(self, staging: Staging, run: RunTasks) -> None:
-        total = self.division.part_count
+        total = self.shared.task_count
 
         def report(task: Task, done: Done) -> None:
             staging.add(task, done)
@@ -153,8 +149,8 @@ class Parted:
 
         notes.repeat(note for done in staging.done.values() for note in done.notes)
         notes.enforce()
-        for number, each in enumerate(() if staging.is_published else self.division.rounds):
-            tasks = [Task(number, part) for part in range(each.part_count)]
+        for number, each in enumerate(() if staging.is_published else self.shared.phases):
+            tasks = [Task(number, part) for part in range(each.task_count)]
             run(staging.files, [task for task in tasks if task not in staging.done], report)
 
     def _published(self, guard: Guard, staging: Staging, files: Files) -> Outcome:
@@ -176,20 +172,20 @@ class Parted:
 
     def undivided_share(self) -> float:
         """How much of the work is in rounds of one part."""
-        rounds = self.division.rounds
-        return sum(each.size for each in rounds if each.part_count == 1) / sum(each.size for each in rounds)
+        sizes = [(worth(phase.node), phase.task_count) for phase in self.shared.phases if phase.tiling]
+        return sum(size for size, count in sizes if count == 1) / sum(size for size, _ in sizes)
 
 
-def written_here(guard: Guard, plan: Prepared, files: Files, streamer: Streamer) -> Outcome:
+def written_here(guard: Guard, plan: Prepared, files: Files, executor: Executor) -> Outcome:
     """On this machine. Raises NotShared if the input has no parts."""
     parted = Parted(guard.job, plan)
 
     def run(folder: str, tasks: list[Task], report: Callable[[Task, Done], None]) -> None:
         def work(task: Task) -> None:
             with progress.shown_by(None):
-                done = parted.do(task, folder, streamer)
+                done = parted.do(task, folder, executor)
             report(task, done)
 
-        for_each(work, tasks, streamer.backend.volumes_at_once)
+        for_each(work, tasks, GROUPS_AT_ONCE if executor.engine.has_gpu else 1)
 
     return parted.written(guard, files, run)

@@ -23,14 +23,13 @@ from imgpipe.pipeline.any_size import AnySize
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
+from imgpipe.run.graphs import Graph
+from imgpipe.run.streams import FAR_FRAMES, slides, takes_frames_as_they_come
+from imgpipe.run.timings import Timings
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.kinds import OutType
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.scans import scanned
-from imgpipe.streaming.frames import takes_frames_as_they_come
-from imgpipe.streaming.sliding import FAR_FRAMES, slides
-from imgpipe.streaming.streamer import Graph
-from imgpipe.streaming.timings import Timings
 
 # A stream of frames is judged as if it ran for a few seconds.
 _JUDGED_FRAMES = 250
@@ -50,6 +49,8 @@ class Job(NamedTuple):
     """The files that named its inputs and stages."""
     drops_alpha: bool = False
     resumes: bool = False
+    memory: int | None = None
+    """What --memory allows it, in bytes."""
     umask: int | None = None
     """The user's, where the job runs in another's process."""
     doubtful: frozenset[str] = frozenset()

@@ -23,9 +23,9 @@ from imgpipe.graph.types import (
 )
 from imgpipe.jobs.destination import Piece
 from imgpipe.pipeline.compose import Composed
+from imgpipe.run.executor import Data, Executor
 from imgpipe.storage.boxes import Forwarding, Reader, Writer
 from imgpipe.storage.scans import Level, for_scan
-from imgpipe.streaming.streamer import Data, Streamer
 
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
 _MOST_PANELS = 64
@@ -64,10 +64,10 @@ class Sheet(Forwarding):
             kept = values[0, :, :, rows, columns]
             self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
 
-    def see_result(self, streamer: Streamer, composed: Composed, data: Data) -> None:
+    def see_result(self, executor: Executor, composed: Composed, data: Data) -> None:
         """Takes its samples from this graph, rather than from what it passes on."""
         self._is_drawing = True
-        streamer.run(build.pick(composed.root, FRAME, 0, 1), data, self)
+        executor.run(build.pick(composed.root, FRAME, 0, 1), data, self)
         self._is_drawing, self._is_drawn = False, True
 
     def see_input(self, values: Reader) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgpipe import notes, plans, progress
+from imgpipe import memory, notes, plans, progress
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.errors import ImgpipeError, describe, with_advice
@@ -29,15 +29,15 @@ from imgpipe.jobs.tables import Summarised
 from imgpipe.notes import Note
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
+from imgpipe.plan import sharing
+from imgpipe.plan.tiling import touched_bytes
+from imgpipe.run.constants import Constants
+from imgpipe.run.executor import Executor
+from imgpipe.run.graphs import Graph
+from imgpipe.run.streams import run_stream
+from imgpipe.run.timings import Timings
 from imgpipe.storage.atomic import FileId, parts_folder
 from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
-from imgpipe.streaming import division
-from imgpipe.streaming.constants import Constants
-from imgpipe.streaming.frames import run_frames
-from imgpipe.streaming.sliding import run_sliding
-from imgpipe.streaming.streamer import Graph, Streamer
-from imgpipe.streaming.strips import touched_bytes
-from imgpipe.streaming.timings import Timings
 
 if TYPE_CHECKING:
     from imgpipe.jobs.preview import Sheet
@@ -77,7 +77,7 @@ def _pixel_type(plan: Prepared) -> PixelType:
 
 def _is_slight(root: Node) -> bool:
     """Says whether a graph is too little work for two parts, in less time than a full estimate takes."""
-    return seconds_on_one_core(root) < division.PART_SECONDS and touched_bytes(root) < division.PART_BYTES
+    return seconds_on_one_core(root) < sharing.PART_SECONDS and touched_bytes(root) < sharing.PART_BYTES
 
 
 def discard_old_parts(outputs: list[str]) -> None:
@@ -147,23 +147,29 @@ class Runner(Planner):
         self.job = self.guard.job = self.job._replace(settings=settings)
 
     def stream(
-        self, plan: Prepared, streamer: Streamer, writer: Writer, see_first: Callable[[Reader], None] | None = None
+        self, plan: Prepared, executor: Executor, writer: Writer, see_first: Callable[[Reader], None] | None = None
     ) -> int:
         """Gives the number of frames written."""
 
         def graph(composed: Composed) -> Graph:
-            return self._constants.settled(graph_of(composed, plan.source), streamer)
+            return self._constants.settled(graph_of(composed, plan.source), executor)
 
-        if (compose_for := plan.compose_for) is None:
-            return run_frames(streamer, graph(plan.composed), plan.source.values, writer, see_first)
-        return run_sliding(streamer, lambda frames: graph(compose_for(frames)), plan.source.values, writer, see_first)
+        values, compose_for = plan.source.values, plan.compose_for
+        if values.arriving:
+            graphs = graph(plan.composed) if compose_for is None else lambda frames: graph(compose_for(frames))
+            return run_stream(executor, graphs, values, writer, see_first)
+        if see_first:
+            see_first(values)
+        root, source, operands = graph(plan.composed)
+        executor.run(root, {**operands, source: values}, writer)
+        return root.shape.frames
 
-    def _previewing(self, plan: Prepared, sheet: "Sheet", streamer: Streamer) -> Callable[[Reader], None]:
+    def _previewing(self, plan: Prepared, sheet: "Sheet", executor: Executor) -> Callable[[Reader], None]:
         def see_first(values: Reader) -> None:
             sheet.see_input(Unpacked(values, plan.source.packing) if plan.source.packing else values)
             if plan.destination.each.packing:  # what is written is no picture
                 plain = self.composed_for(plan.source, values.shape.frames)
-                sheet.see_result(streamer, plain, {**graph_of(plain, plan.source).operands, plain.source: values})
+                sheet.see_result(executor, plain, {**graph_of(plain, plan.source).operands, plain.source: values})
 
         return see_first
 
@@ -200,7 +206,11 @@ class Runner(Planner):
         timings = Timings()
         try:
             before = stamp(*item.paths) if self.job.settings and STDIN not in item.paths else ""
-            with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as plan:
+            with (
+                memory.limited(self.job.memory),
+                notes.gathered(strict=self.job.strict) as found,
+                self.planned(item, timings) as plan,
+            ):
                 outcome = write(plan._replace(stamp=before), timings)
                 if outcome.outputs and plan.destination.format.takes_parts and not self.job.write.streamed:
                     discard_old_parts(plan.destination.paths)
@@ -227,30 +237,30 @@ class Runner(Planner):
         if plan.item.is_collected:
             from imgpipe.jobs.collecting import collected
 
-            plan = collected(self, plan, Streamer(device.backend, threads, timings))._replace(stamp=plan.stamp)
+            plan = collected(self, plan, Executor(device.engine, threads, timings))._replace(stamp=plan.stamp)
             files = self.guard.check(plan, preview)  # only now is it known how many frames there are
         elif decoder:
             with timings.phase("read"):
                 plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
-        streamer = Streamer(device.backend, threads, timings)
-        if not preview and self._is_worth_parts(plan, streamer):
+        executor = Executor(device.engine, threads, timings)
+        if not preview and self._is_worth_parts(plan, executor):
             from imgpipe.jobs import parts
 
             with contextlib.suppress(parts.NotShared):
-                return parts.written_here(self.guard, plan, files, streamer)
-        plan, table = self._tabulated(plan, streamer)
+                return parts.written_here(self.guard, plan, files, executor)
+        plan, table = self._tabulated(plan, executor)
         if self.job.gives_only_a_table:
             notes.enforce()
-            return Outcome(plan.item, device=streamer.backend.name, table=table)
+            return Outcome(plan.item, device=executor.backend.name, table=table)
         if self.job.strict and plan.composed.missing and not plan.destination.format.has_nodata:
-            self.stream(plan, streamer, Discarded())  # only the values show whether marks are lost
+            self.stream(plan, executor, Discarded())  # only the values show whether marks are lost
             notes.enforce()
-        outcome = self._write_files(plan, files, streamer, encoder, preview, group)
+        outcome = self._write_files(plan, files, executor, encoder, preview, group)
         if plan.source.values.trouble:
             raise plan.source.values.trouble
         return outcome._replace(table=table)
 
-    def _is_worth_parts(self, plan: Prepared, streamer: Streamer) -> bool:
+    def _is_worth_parts(self, plan: Prepared, executor: Executor) -> bool:
         """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
         if not (plan.destination.pieces and plan.destination.format.takes_parts) or self.job.write.target is None:
             return False
@@ -258,16 +268,16 @@ class Runner(Planner):
             return False
         work = _kept_workload(plan.composed.root)
         if self.job.resumes:
-            return division.parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
-        return work.seconds_on(streamer.backend.name, streamer.threads) > _LONG_SECONDS
+            return sharing.parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
+        return work.seconds_on(executor.backend.name, executor.threads) > _LONG_SECONDS
 
-    def _tabulated(self, plan: Prepared, streamer: Streamer) -> tuple[Prepared, Array | None]:
+    def _tabulated(self, plan: Prepared, executor: Executor) -> tuple[Prepared, Array | None]:
         """Also gives a plan for the image that takes the table's values as they are, rather than compute them again."""
         composed, table = plan.composed, plan.composed.table
         if table is None:
             return plan, None
         summary = table.summary()
-        self.stream(plan._replace(composed=composed._replace(root=table.values)), streamer, Summarised(summary))
+        self.stream(plan._replace(composed=composed._replace(root=table.values)), executor, Summarised(summary))
         if plan.source.values.trouble and self.job.gives_only_a_table:
             raise plan.source.values.trouble
         earlier, rest = phases.split(composed.root, lambda node: node is table.values)
@@ -280,37 +290,37 @@ class Runner(Planner):
         self,
         plan: Prepared,
         files: Files,
-        streamer: Streamer,
+        executor: Executor,
         encoder: GpuCodec | None,
         preview: str | None,
         group: Group | None,
     ) -> Outcome:
         """With a `group`, files that need a sync join that, and are published later."""
-        composed, destination, timings = plan.composed, plan.destination, streamer.timings
+        composed, destination, timings = plan.composed, plan.destination, executor.timings
         umask = self.job.umask
         with contextlib.ExitStack() as stack:
             outputs = stack.enter_context(
                 FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask)
             )
             with timings.phase("write"):
-                outputs.open(destination, self.job.write, streamer.threads, encoder)
+                outputs.open(destination, self.job.write, executor.threads, encoder)
             sheet = None
             if preview:
                 from imgpipe.jobs.preview import Sheet
 
-                has_labels = composed.images[-1].objects_span is not None
+                has_labels = composed.images[-1].has_classes or bool(destination.each.metadata.palette)
                 sheet = Sheet(outputs, composed.shape, plan.source.type, _pixel_type(plan), has_labels=has_labels)
             writer = counting(sheet or outputs, plan) if progress.is_shown() else sheet or outputs
-            frames = self.stream(plan, streamer, writer, self._previewing(plan, sheet, streamer) if sheet else None)
+            frames = self.stream(plan, executor, writer, self._previewing(plan, sheet, executor) if sheet else None)
             if destination.each.metadata.has_mask and composed.missing:
                 masking = plan._replace(composed=composed._replace(root=marks.mask_of(composed.missing)))
-                self.stream(masking, streamer, marks.MaskWriter(outputs))
+                self.stream(masking, executor, marks.MaskWriter(outputs))
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
                     outputs.add_picture(preview, sheet.drawn(display_name(plan.item.path), destination.pieces))
                 notes.enforce()
-                outcome = outcome_of(plan, files, frames, streamer.backend.name)
+                outcome = outcome_of(plan, files, frames, executor.backend.name)
                 if plan.source.values.trouble:  # what could be read is published at once, and not as finished work
                     plan, group = plan._replace(stamp=""), None
                 publication = Publication(self.guard, plan, files, outputs, preview)

@@ -22,8 +22,8 @@ from imgpipe.jobs.planning import Job
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.notes import Note
-from imgpipe.streaming.streamer import Streamer
-from imgpipe.streaming.timings import Timings
+from imgpipe.run.executor import Executor
+from imgpipe.run.timings import Timings
 
 # Where Dask does not pause a worker, work keeps to the share of its limit at which it usually would.
 _PAUSING_SHARE = 0.8
@@ -141,9 +141,9 @@ def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task
         with _opening:
             parted = _opened(packed_order, packed_input)
         with notes.gathered() as starting:
-            backend = order.device().backend
+            engine = order.device().engine
         with _within_memory_limit():
-            done: Done = parted.do(task, folder, Streamer(backend, 1, timings))
+            done: Done = parted.do(task, folder, Executor(engine, 1, timings))
     except NotShared:
         raise
     except Exception as error:

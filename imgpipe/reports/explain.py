@@ -7,8 +7,11 @@ from imgpipe.backends.choice import Choice
 from imgpipe.formats.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
-from imgpipe.jobs.planning import Job, Prepared
+from imgpipe.jobs.planning import Job, Prepared, graph_of
 from imgpipe.pipeline.steps import OperandFile, Step
+from imgpipe.plan.model import Target
+from imgpipe.reports.phases import described
+from imgpipe.run.executor import Executor
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, span_in_words
 
@@ -38,7 +41,18 @@ def _stages(steps: Sequence[Step], images: list[Image], size: Callable[[Shape], 
         yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
 
 
-def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
+def _phases(plan: Prepared, executor: Executor) -> Iterator[str]:
+    if plan.source.values.arriving:
+        yield "phase 1  computes frames as they arrive"
+        return
+    root, source, operands = graph_of(plan.composed, plan.source)
+    data, each, table = {**operands, source: plan.source.values}, plan.destination.each, plan.composed.table
+    target = Target("nkhwc", plan.destination.format.grain(each), takes_any_box=False)
+    root = table.values if table and not plan.destination.pieces else root
+    yield from described(executor, executor.planned(root, data, target), data, target)
+
+
+def explain(job: Job, plan: Prepared, choice: Choice, executor: Executor) -> Iterator[str]:
     images, root = plan.composed.luma or plan.composed.images, plan.composed.root
     pixel_type = plan.composed.pixel_type
     endless = plan.source.values.shape.frames == limits.ENDLESS
@@ -59,6 +73,7 @@ def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
         yield f"table    file,{','.join(table.names)}"
     if job.gives_only_a_table:
         yield f"device   {choice.device}: {choice.reason}"
+        yield from _phases(plan, executor)
         return
     yield f"output   {size(plan.composed.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
     yield "         " + (
@@ -69,5 +84,6 @@ def explain(job: Job, plan: Prepared, choice: Choice) -> Iterator[str]:
     yield f"device   {choice.device}: {choice.reason}"
     if choice.codecs != "cpu":
         yield "codecs   gpu, for the files that they take"
+    yield from _phases(plan, executor)
     for path in plan.destination.paths or ["stdout"]:
         yield f"writes   {path} ({plan.destination.format.name})"

@@ -90,16 +90,13 @@ def _label_stored(rules: Rules, device: ArrayDevice, out: Store, mask: Store, st
             out.write(strip, numbers[out.read(strip)])
 
 
-def _link_stored(device: ArrayDevice, ridges: Store, same: Store, strip_pixels: int) -> None:
-    if isinstance(ridges, InMemory):
-        _link(device, ridges.array)
-        return
+def _link_stored(device: ArrayDevice, out: Store, ridges: Store, strip_pixels: int) -> None:
     parts = scratch(ridges.shape, UINT32, "nkchw")
     for strips in _strips_of_volumes(ridges, Rules(), strip_pixels // 2):
         objects, strong = _parts(device, parts, ridges, strips, Rules(), lambda own: own == STRONG)
         marks = np.where(strong > 0, STRONG, 0).astype(ridges.dtype)[objects]
         for strip in strips:
-            ridges.write(strip, marks[parts.read(strip)])
+            out.write(strip, marks[parts.read(strip)])
 
 
 def _strips_of_volumes(mask: Store, rules: Rules, pixels: int) -> Iterator[list[Box]]:

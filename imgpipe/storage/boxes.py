@@ -13,6 +13,7 @@ import numpy as np
 
 from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, narrowed, replaced, whole, within
 from imgpipe.storage.spill import Spill
 
@@ -35,6 +36,9 @@ class GpuMemory(Protocol):
 
     def on_host(self, array: Array) -> Array: ...
 
+    def held_bytes(self, root: Node) -> int:
+        """Gives the most that is held between the kernels of a graph that runs whole."""
+
     def stream(self) -> AbstractContextManager[int]:
         """Gives the handle of a stream that is current meanwhile. All its work is done at the end."""
 
@@ -49,11 +53,15 @@ class Chunking(NamedTuple):
 class Reader(ABC):
     shape: Shape
     dtype: DType
+    layout = _INTERLEAVED
+    """The order in memory in which `read` is likely to give its values."""
     grain = (1, 1)
     """Fewer rows than these cost as much to read; the columns are stored together too."""
     frame_grain = 1
     chunking: Chunking | None = None
     is_on_host = True
+    is_in_memory = False
+    """Whether reading any box only gives a view."""
     is_random_access = False
     """Whether any box can be read at about the cost of its own values."""
     arriving = False
@@ -166,6 +174,7 @@ class Cropped(Reader):
         self._inner, self._box, self.shape, self.dtype = inner, box, box_shape(box), inner.dtype
         self.grain, self.frame_grain, self.chunking = inner.grain, inner.frame_grain, inner.chunking
         self.is_on_host, self.is_random_access = inner.is_on_host, inner.is_random_access
+        self.is_in_memory, self.layout = inner.is_in_memory, inner.layout
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         return self._inner.read(within(self._box, box), empty)
@@ -243,7 +252,7 @@ class Placed(Forwarding):
 
 
 class InMemory(Reader, Writer):
-    is_random_access = takes_any_box = True
+    is_in_memory = is_random_access = takes_any_box = True
 
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype

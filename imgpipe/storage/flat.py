@@ -3,11 +3,13 @@
 import functools
 import itertools
 import mmap
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe import memory
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, DType, Shape, X, Y, box_shape, narrowed, replaced, spans, whole
 from imgpipe.storage import files
@@ -109,8 +111,12 @@ def flat_reader(held: File | Array, geometry: Geometry) -> Reader:
     return InMemory(values.astype(geometry.dtype.newbyteorder("="), copy=not values.flags.aligned))
 
 
-def scratch(shape: Shape, dtype: DType, layout: str, *, in_memory: bool = False) -> InMemory | FlatFile:
-    """Room for values of any size."""
-    if in_memory or shape.size * dtype.itemsize <= files.HELD_BYTES:
+def scratch(shape: Shape, dtype: DType, layout: str) -> InMemory | FlatFile:
+    """Makes room for values of any size: in memory if they are few, and otherwise in a temporary file."""
+    if shape.size * dtype.itemsize <= min(files.HELD_BYTES, (memory.asked() or sys.maxsize) // 4):
         return InMemory(layouts.empty(shape, dtype, layout))
+    return in_temporary_file(shape, dtype, layout)
+
+
+def in_temporary_file(shape: Shape, dtype: DType, layout: str) -> FlatFile:
     return FlatFile(temporary_file(), Geometry.of(shape, dtype, layout))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from imgpipe.graph.types import FRAME, Array, Box, Shape, X, Y, box_shape, ceil_div, narrowed, spans, whole
-from imgpipe.storage.boxes import Extent, Reader
+from imgpipe.storage.boxes import Chunking, Extent, Reader
 
 _AXES = (FRAME, Y, X)
 _BOX_VALUES = 1 << 20
@@ -51,15 +51,14 @@ def scanned(reader: Reader) -> Iterator[tuple[Box, Array]]:
     return ((box, reader.read(box)) for box in boxes(reader.shape))
 
 
-def keeps_enough(reader: Reader, levels: Sequence[Level]) -> bool:
-    """Whether the chunks that a scan needs again are still in memory by then."""
-    chunking = reader.chunking
-    return chunking is None or _pixels_to_keep(chunking.extent, reader.shape, levels) <= chunking.kept_pixels
+def keeps_enough(chunking: Chunking | None, shape: Shape, levels: Sequence[Level]) -> bool:
+    """Tells whether the chunks that a scan needs again are still in memory by then."""
+    return chunking is None or _pixels_to_keep(chunking.extent, shape, levels) <= chunking.kept_pixels
 
 
 def for_scan(reader: Reader, levels: Sequence[Level]) -> Reader:
     """The reader itself, or one that keeps decoded chunks in a temporary file. The first level is the whole scan."""
-    if reader.chunking is None or keeps_enough(reader, levels):
+    if reader.chunking is None or keeps_enough(reader.chunking, reader.shape, levels):
         return reader
     blocks = _grown(reader.chunking.extent, reader, box_shape(levels[-1].boxes[0]))
     # Threads are at different turns of the scan.

@@ -60,7 +60,7 @@ class Context(contextlib.nullcontext):
 
 
 CUPY = SimpleNamespace(
-    ndarray=lambda shape, dtype: DeviceArray(np.full(shape, 0xAB, dtype)),
+    ndarray=lambda shape, dtype: DeviceArray(np.full(shape, 0x5B, dtype)),
     asnumpy=lambda array: array.held.copy(),
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     cuda=SimpleNamespace(
@@ -69,7 +69,9 @@ CUPY = SimpleNamespace(
         PinnedMemory=bytearray,
         PinnedMemoryPointer=lambda memory, offset: memory,
         memory=SimpleNamespace(OutOfMemoryError=MemoryError),
-        runtime=SimpleNamespace(getDevice=lambda: NO_DEVICE, setDevice=lambda number: None),
+        runtime=SimpleNamespace(
+            getDevice=lambda: NO_DEVICE, setDevice=lambda number: None, deviceGetAttribute=lambda *which: 0
+        ),
     ),
 )
 

@@ -1,5 +1,6 @@
 import json
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_auto_counts_the_wait_for_new_kernels_unless_the_result_would_change(mon
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
     monkeypatch.setattr(choice, "cuda_started", lambda: False)
-    monkeypatch.setattr("imgpipe.backends.cuda.open_gpu", object)
+    monkeypatch.setattr("imgpipe.backends.cuda.open_gpu", lambda: SimpleNamespace(name="gpu"))
 
     def workload(side, text=chain):
         source = build.source(Shape(height=side, width=side), np.dtype("uint8"))
@@ -65,7 +66,7 @@ def test_auto_counts_the_wait_for_new_kernels_unless_the_result_would_change(mon
         return work._replace(filter_seconds=4.0)
 
     assert choice.choose("auto", workload(900), 4).device == first
-    choice.choose("gpu", workload(500), 4).backend()
+    choice.choose("gpu", workload(500), 4).engine()
     assert choice.choose("auto", workload(900), 4).device == "gpu"
     assert choice.choose("auto", workload(900, "tophat --disk 29"), 4).device == "cpu"
 

@@ -53,7 +53,7 @@ def test_strips(command, monkeypatch, image, failure):
 def test_array_functions(command, monkeypatch, image):
     expected = imgpipe.deconvolve(image, sigma=1, out_dtype="float32")
     monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.strip_bytes", 2000)
-    monkeypatch.setattr(simulated.DeviceArray, "set", failing(MemoryError), raising=False)
+    monkeypatch.setattr(*FAILURES["pool"])
     assert (
         "out of memory" in command("deconvolve --sigma 1 in.npy --out-dtype float32 -o out.npy --device auto").notes[0]
     )

@@ -16,27 +16,30 @@ def cutter(device, monkeypatch, shrink_strips, shrink_tiles):
 
     Until a budget is shrunk, no job is cut at all.
     """
-    backend = type(Choice(device, "", forced=True).backend())
+    backend = type(Choice(device, "", forced=True).engine().backend)
     monkeypatch.setattr(backend, "strip_bytes", 1 << 32)
 
     class Cutter:
         def __init__(self):
             self.counts, self.parts_before_ctrl_c = Counter(), None
 
-        def shrink_strips(self, size):
-            shrink_strips(size)
+        def shrink_strips(self, size, keeps=False):
+            """If it `keeps`, values stay on their device between phases, as they do when there is room."""
+            shrink_strips(size, keeps)
             shrink_tiles()
-            for name, value in {"_FLAT_SIDE": 16, "_SOLID_SIDE": 8, "_FEW_PIXELS": 512, "_MOST_PLACED": 1024}.items():
-                monkeypatch.setattr(f"imgpipe.streaming.gathering.{name}", value)
+            for name, value in {"_FEW_PIXELS": 512, "_MOST_PLACED": 1024}.items():
+                monkeypatch.setattr(f"imgpipe.run.gathering.{name}", value)
+            for name, value in {"FLAT_SIDE": 16, "SOLID_SIDE": 8}.items():
+                monkeypatch.setattr(f"imgpipe.graph.warps.{name}", value)
 
         def shrink_blocks(self, share=1):
             """The device then has room for this share of the least that an array function needs whole."""
-            monkeypatch.setattr("imgpipe.streaming.blocks._USEFUL_BLOCK_BYTES", 1)
+            monkeypatch.setattr("imgpipe.plan.blocks._USEFUL_BLOCK_BYTES", 1)
             monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: int(share * wanted))
 
         def shrink_parts(self, size):
-            monkeypatch.setattr("imgpipe.streaming.division.PART_BYTES", size)
-            monkeypatch.setattr("imgpipe.streaming.division._MOST_OVERLAP", 2)
+            monkeypatch.setattr("imgpipe.plan.sharing.PART_BYTES", size)
+            monkeypatch.setattr("imgpipe.plan.sharing._MOST_OVERLAP", 2)
             monkeypatch.setattr("imgpipe.jobs.single._FEWEST_PARTS", 2)
 
         def count(self, piece, name):
@@ -52,12 +55,11 @@ def cutter(device, monkeypatch, shrink_strips, shrink_tiles):
             monkeypatch.setattr(name, counted)
 
     made = Cutter()
-    made.count("strip", "imgpipe.streaming.streamer.Streamer._run_strip")
-    made.count("volume", "imgpipe.streaming.streamer.Later")
-    made.count("block", "imgpipe.streaming.blocks._run_block")
+    made.count("strip", "imgpipe.run.executor.Executor._compute")
+    made.count("volume", "imgpipe.run.executor.Placed")
+    made.count("block", "imgpipe.plan.blocks.Blocks._tile")
     made.count("part", "imgpipe.jobs.parts.Parted.do")
-    made.count("later frames", "imgpipe.streaming.frames.Later")
-    made.count("later frames", "imgpipe.streaming.sliding.Later")
+    made.count("later frames", "imgpipe.run.streams.Later")
     made.count("shared plan", "imgpipe.pipeline.any_size.AnySize.bound")
     return made
 

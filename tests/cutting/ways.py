@@ -67,6 +67,13 @@ class Trial:
         self.assert_same(self.cut_file("-j 3"), uncut)
         return self.counts["strip"] > 1
 
+    def kept_on_the_device(self):
+        """With room to spare, values stay where they are computed, and only reading and writing go in strips."""
+        uncut = self.uncut_file()
+        self.cutter.shrink_strips(min(self.size, max(uncut.nbytes, 600)) // 3, keeps=True)
+        self.assert_same(self.cut_file("-j 3"), uncut)
+        return self.counts["strip"] > 1
+
     def strips_in_python(self):
         uncut = self.uncut_in_python()
         self.cutter.shrink_strips(min(self.size, max(uncut.nbytes, 4000)) // 2)
@@ -84,7 +91,8 @@ class Trial:
         self.cutter.shrink_strips(self.size)
         self.cutter.shrink_blocks()
         self.assert_same(self.job.in_python(), uncut)
-        return self.counts["block"] > 1
+        # Frames that a crop has made small go in groups instead.
+        return self.counts["block"] > 1 or (not self.counts["block"] and self.counts["strip"] > 1)
 
     def overlapping_blocks(self):
         """Work that cannot overlap is refused instead. Seams are held to the manual's bound."""
@@ -95,7 +103,7 @@ class Trial:
         self.cutter.shrink_strips(self.size)
         self.cutter.shrink_blocks(0.8)
         if cli.run(shlex.split(self.job.on_files(self.name, f"cut.{self.ending}"))):
-            assert "more memory" in self.command(self.job.on_files(self.name, f"cut.{self.ending}"), 1).message
+            assert "has room for" in self.command(self.job.on_files(self.name, f"cut.{self.ending}"), 1).message
             return False
         self.assert_same(loaded(f"cut.{self.ending}"), uncut, 1e-3 if self.counts["block"] else 0)
         return self.counts["block"] > 1
@@ -122,7 +130,9 @@ class Trial:
         self.cut_file("--resume", status=130)
         self.cutter.parts_before_ctrl_c = None
         self.assert_same(self.cut_file("--resume"), uncut)
-        assert self.counts["part"] == total, "finished parts were done again"
+        # Beside a GPU, Ctrl-C may also stop the two other parts that are under way.
+        stopped = 2 * (os.environ["IMGPIPE_DEVICE"] == "gpu")
+        assert total <= self.counts["part"] <= total + stopped, "finished parts were done again"
         return True
 
     def workers(self):
@@ -202,6 +212,7 @@ _PLACED = "expr 'v + 7 * z'", "expr 'v + x - y // 2'", "rotate 7"
 
 WAYS = {
     "strips": Way(Trial.strips, "picture map logo volume series"),
+    "kept": Way(Trial.kept_on_the_device, "picture map volume series"),
     "strips_in_python": Way(Trial.strips_in_python, "frames series"),
     "volumes": Way(Trial.volumes, "series", "dilate --window 1x1x3 | ", _LOCAL + _PLACED),
     "volumes_of_array_work": Way(Trial.volumes, "frames series", _ARRAY_WORK, _LOCAL + _PLACED),

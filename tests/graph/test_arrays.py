@@ -84,7 +84,7 @@ def _declared(monkeypatch, _in_empty_folder):
 
 @pytest.fixture
 def room(device, monkeypatch):
-    backend = type(Choice(device, "", forced=True).backend())
+    backend = type(Choice(device, "", forced=True).engine().backend)
     return lambda size: monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: size)
 
 

@@ -14,16 +14,16 @@ from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
+from imgpipe.run.executor import Executor
+from imgpipe.run.timings import Timings
 from imgpipe.storage.boxes import InMemory
-from imgpipe.streaming.streamer import Streamer
-from imgpipe.streaming.timings import Timings
 from tests import oracle
 from tests.graph.graphs import RandomGraph, SharingGraph, numbers
 
 
 def computed(part, data, device="cpu"):
     out = layouts.empty(part.root.shape, part.root.dtype, "nkhwc" if len(data) % 2 else "nkchw")
-    with Choice(device, "", forced=True).backend().workspace() as workspace:
+    with Choice(device, "", forced=True).engine().backend.workspace() as workspace:
         workspace.run(part.root, [data[node][box] for node, box in part.reads], out, 2)
     return out
 
@@ -78,9 +78,7 @@ def test_small_strips_give_the_right_values(device, shrink_strips, seed):
         shrink_strips(size)
         results.append(layouts.empty(graph.root.shape, graph.root.dtype, "nkchw"))
         readers = {node: InMemory(values) for node, values in graph.data.items()}
-        Streamer(Choice(device, "", forced=True).backend(), 3, Timings()).run(
-            graph.root, readers, InMemory(results[-1])
-        )
+        Executor(Choice(device, "", forced=True).engine(), 3, Timings()).run(graph.root, readers, InMemory(results[-1]))
     assert_right(graph, results[0])
     assert_same(results[1], results[0], "strips changed the result")
 

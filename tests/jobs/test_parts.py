@@ -11,14 +11,15 @@ import tifffile
 
 import imgpipe
 from imgpipe.jobs import cluster, parts, staging
-from imgpipe.streaming import division
+from imgpipe.plan import sharing
+from imgpipe.run import executor
 
 zarr = pytest.importorskip("zarr")
 
 
 @pytest.fixture(autouse=True)
 def _small_parts(monkeypatch):
-    monkeypatch.setattr(division, "PART_BYTES", 100_000)
+    monkeypatch.setattr(sharing, "PART_BYTES", 100_000)
 
 
 @pytest.fixture
@@ -128,8 +129,8 @@ def test_parts_of_packed_frames_and_of_split_channels(command, workers, tasks_do
 def test_parts_follow_the_chunks_of_input_and_output(command, workers, tasks_done, monkeypatch):
     values = stack((2000, 300))
     zarr.create_array("in.zarr", data=values, chunks=(128, 300))
-    boxes, placed = [], parts.Placed
-    monkeypatch.setattr(parts, "Placed", lambda writer, box: boxes.append(box) or placed(writer, box))
+    boxes, placed = [], executor.Placed
+    monkeypatch.setattr(executor, "Placed", lambda writer, box: boxes.append(box) or placed(writer, box))
     command("flip in.zarr -o out.zarr --scheduler anywhere")
     written = zarr.open("out.zarr")
     assert len(boxes) > 2 and all(box[2].start % written.chunks[0] == 0 for box in boxes)
@@ -184,7 +185,7 @@ def test_parts_of_other_work_are_not_kept(command, tasks_done, monkeypatch, chan
     elif change == "option":
         again += " --border constant"
     elif change == "division":
-        monkeypatch.setattr(division, "PART_BYTES", 50_000)
+        monkeypatch.setattr(sharing, "PART_BYTES", 50_000)
     elif change == "lost file":
         next(Path(hidden()[0]).glob("*/output-0")).unlink()
     else:

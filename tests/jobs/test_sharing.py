@@ -14,7 +14,7 @@ from PIL import Image
 from imgpipe import cgroups, memory
 from imgpipe.jobs import batch, listing
 from imgpipe.jobs.single import Runner
-from imgpipe.streaming.timings import Timings
+from imgpipe.run.timings import Timings
 from tests import oracle
 
 
@@ -92,7 +92,7 @@ def test_groups_hold_every_input_once():
 
 
 def test_time_outside_every_phase_is_planning(monkeypatch):
-    monkeypatch.setattr("imgpipe.streaming.timings.perf_counter", itertools.count().__next__)
+    monkeypatch.setattr("imgpipe.run.timings.perf_counter", itertools.count().__next__)
     timings = Timings()
     with timings.phase("read"), timings.phase("compute"):
         pass

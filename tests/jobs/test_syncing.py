@@ -10,8 +10,8 @@ import pytest
 
 from imgpipe import system
 from imgpipe.jobs import publishing, staging
+from imgpipe.plan import sharing
 from imgpipe.storage import atomic
-from imgpipe.streaming import division
 from tests.folders import listed
 from tests.jobs.test_parts import workers  # noqa: F401
 
@@ -106,7 +106,7 @@ def test_a_part_is_synced_and_private_before_its_journal_vouches_for_it(
         added.append(add(self, task, done))
 
     add, added = staging.Staging.add, []
-    monkeypatch.setattr(division, "PART_BYTES", 30_000)
+    monkeypatch.setattr(sharing, "PART_BYTES", 30_000)
     monkeypatch.setattr("imgpipe.jobs.single._FEWEST_PARTS", 2)
     monkeypatch.setattr(staging.Staging, "add", add_checked)
     np.save("in.npy", np.ones((60, 100, 90, 1), np.uint16))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe.streaming.streamer import Streamer
+from imgpipe.run.executor import Executor
 from tests import oracle
 
 
@@ -53,12 +53,12 @@ def test_brackets_that_are_no_branch():
 
 
 def test_a_branchs_files_are_read_once_protected_and_watched(command, monkeypatch):
-    darks, runs, run = oracle.pixels((5, 6, 7), "uint8") // 8, [], Streamer.run
+    darks, runs, run = oracle.pixels((5, 6, 7), "uint8") // 8, [], Executor.run
     np.save("darks.npy", darks[..., None])
     os.mkdir("in")
     for name in "ab":
         np.save(f"in/{name}.npy", np.full((6, 7), 99, "uint8"))
-    monkeypatch.setattr(Streamer, "run", lambda *arguments: runs.append(run(*arguments)))
+    monkeypatch.setattr(Executor, "run", lambda *arguments: runs.append(run(*arguments)))
     job = "sub --with '(abs | min --with (darks.npy | project --op median))' -j 1"
     command(f"{job} in -o out/ --resume")
     np.testing.assert_array_equal(np.load("out/b.npy"), 99 - np.median(darks, 0))

@@ -97,6 +97,6 @@ def test_a_version_1_record_is_kept_and_its_results_are_made_again(shell, stored
 def test_a_job_goes_on_beside_a_version_1_parts_folder(command, monkeypatch, part_bytes):
     """Release 0.3.0 was stopped after two parts of this very command."""
     shutil.copytree(STORED / "parts-0.3.0", ".", dirs_exist_ok=True)
-    monkeypatch.setattr("imgpipe.streaming.division.PART_BYTES", part_bytes)
+    monkeypatch.setattr("imgpipe.plan.sharing.PART_BYTES", part_bytes)
     command("flip ramp.npy --layout nhw -o flipped.npy --resume")
     np.testing.assert_array_equal(np.load("flipped.npy"), np.load("ramp.npy")[..., ::-1])

@@ -240,7 +240,7 @@ def test_blocks_leave_no_seam(device, command, shrink_strips, monkeypatch, name)
     job = f"deconvolve --psf psf.npy {options} in.npy {'--layout zyx' * (len(shape) == 3)} --out-dtype float32"
     assert not command(f"{job} -o whole.npy").notes
     shrink_strips(30_000)
-    backend = type(Choice(device, "", forced=True).backend())
+    backend = type(Choice(device, "", forced=True).engine().backend)
     monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 24 * image.size)
     (note,) = command(f"{job} -o blocks.npy").notes
     assert "overlapping blocks of" in note and "seams" not in note
@@ -252,7 +252,7 @@ def test_with_very_little_memory_blocks_overlap_less(device, command, shrink_str
     job = "deconvolve --sigma 1.5 in.npy --out-dtype float32"
     command(f"{job} -o whole.npy")
     shrink_strips(30_000)
-    backend = type(Choice(device, "", forced=True).backend())
+    backend = type(Choice(device, "", forced=True).engine().backend)
     monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 70_000)
     (note,) = command(f"{job} -o blocks.npy").notes
     assert "too little to rule out seams" in note

@@ -43,7 +43,7 @@ def test_the_blocks_of_a_volume_all_start_from_its_mean(device, shrink_strips, m
     image = np.ones((200, 400), "float32") * np.linspace(0, 1000, 400, dtype="float32")
     taps = gaussian(2, None)
     shrink_strips(20_000)
-    monkeypatch.setattr(type(Choice(device, "", forced=True).backend()), "room_for_arrays", lambda *_: 1_500_000)
+    monkeypatch.setattr(type(Choice(device, "", forced=True).engine().backend), "room_for_arrays", lambda *_: 1_500_000)
     with pytest.warns(match="overlapping blocks"):
         found = imgpipe.deconvolve(image, sigma=2)
     np.testing.assert_allclose(found, oracle.deconvolved(image, np.outer(taps, taps)), atol=1)

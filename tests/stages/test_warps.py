@@ -69,8 +69,10 @@ def in_tiles(shrink_strips, monkeypatch):
     def run(chain, image, **options):
         whole = imgpipe.Pipeline(chain)(image, out_dtype="float64", **options)
         shrink_strips(2000)
-        for name, value in (("_FLAT_SIDE", 16), ("_SOLID_SIDE", 8), ("_FEW_PIXELS", 700), ("_MOST_PLACED", 300)):
-            monkeypatch.setattr(f"imgpipe.streaming.gathering.{name}", value)
+        for name, value in (("FLAT_SIDE", 16), ("SOLID_SIDE", 8)):
+            monkeypatch.setattr(f"imgpipe.graph.warps.{name}", value)
+        for name, value in (("_FEW_PIXELS", 700), ("_MOST_PLACED", 300)):
+            monkeypatch.setattr(f"imgpipe.run.gathering.{name}", value)
         return whole, imgpipe.Pipeline(chain)(image, out_dtype="float64", **options)
 
     return run

@@ -84,12 +84,12 @@ def test_an_interruption_keeps_the_old_output_and_leaves_nothing(name):
     program = f"""
 import signal, threading
 from imgpipe.__main__ import main
-from imgpipe.streaming.streamer import Streamer
-run = Streamer.run
+from imgpipe.run.executor import Executor
+run = Executor.run
 def interrupted(*arguments):
     threading.Timer(0.1, signal.raise_signal, [signal.{name}]).start()
     run(*arguments)
-Streamer.run = interrupted
+Executor.run = interrupted
 main()"""
     began = time.monotonic()
     with start("nlmeans", "in.npy", "--search", "101", "-o", "out.npy", program=program) as process:

@@ -1,6 +1,7 @@
 """The CPU back end. Python plans, and the library in kernels/cpu runs the rows."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 
 from imgpipe import memory, plans
@@ -22,8 +23,11 @@ class Cpu:
     # With the holes that they leave in the heap, so many strips take up to about 110 MB.
     strip_bytes = 7 << 20
     strips_at_once = 8
-    # The cores that would read the next volume are all at work on this one.
-    volumes_at_once = 1
+    longest_task = math.inf
+
+    @property
+    def memory(self) -> None:
+        return None
 
     def workspace(self) -> contextlib.AbstractContextManager["Cpu"]:
         return contextlib.nullcontext(self)
@@ -42,12 +46,10 @@ class Cpu:
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         self.program(root, [*inputs, out]).run([*inputs, out], threads)
 
-    run_whole = run
-
     def room_for_arrays(self, wanted: int) -> int:
-        if wanted > memory.available() // 2:
+        if wanted > memory.budget():
             KEPT.clear()
-        return memory.available() // 2
+        return memory.budget()
 
 
 @plans.kept

@@ -39,12 +39,8 @@ class Program:
         self._plan = plan
         self._steps = plan.lifetimes()
         self._addresses = ctypes.c_void_p * (plan.given + len(plan.buffers))
-        self.held_bytes = held = 0
+        self.held_bytes = plan.held_bytes(lambda kernel: kernel.held_bytes)
         """The most that it holds at once, on one thread."""
-        for kernel, new, spent in self._steps:
-            held += sum(size for _, size in new)
-            self.held_bytes = max(self.held_bytes, held + kernel.held_bytes)
-            held -= sum(plan.buffers[slot - plan.given] for slot in set(spent))  # type: ignore[misc]
 
     @classmethod
     def of(cls, root: Node, placements: Sequence[Strides]) -> "Program":

@@ -69,3 +69,8 @@ def foreign_stream(device: int, handle: int) -> Iterator[None]:
         cupy.cuda.Stream.from_external(_StreamHandle(handle)) if handle else cupy.cuda.Stream.null,
     ):
         yield
+
+
+def wait() -> None:
+    """Waits for the work on the current stream."""
+    cupy.cuda.get_current_stream().synchronize()

@@ -1,6 +1,7 @@
 """One GPU as a back end: a small ring of streams with pinned memory, through which strips travel."""
 
 import contextlib
+import math
 import os
 import queue
 import threading
@@ -17,9 +18,9 @@ from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.regions import Part
-from imgpipe.graph.types import FRAME, Array, DType, Shape, X, Y, ceil_div, spans
-from imgpipe.graph.values import sources
+from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.graph.values import Source, sources
+from imgpipe.storage.flat import Geometry
 
 # Of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for libraries' own buffers.
 _USABLE_SHARE = 0.8
@@ -27,6 +28,12 @@ _USABLE_SHARE = 0.8
 _MOST_KEPT = 24
 # The number for a failed allocation, alike in CUDA's runtime, its driver and cuFFT.
 _ALLOCATION_FAILED = 2
+# The number of cudaDevAttrKernelExecTimeout.
+_KERNEL_TIMEOUT = 17
+# A display's watchdog ends a launch after 2 s. Even a small card does so many seconds of one core in a tenth of that.
+_LONGEST_WATCHED_TASK = 4.0
+# Host arrays of more than so many strips are copied as they are, since pinning memory for them would take longer.
+_MOST_PINNED_STRIPS = 4
 _planning = threading.Lock()
 
 
@@ -48,14 +55,14 @@ class Gpu:
     # Pinning costs half a second a GiB, while each strip costs a dozen turns at Python's lock.
     strip_bytes = 32 << 20
     strips_at_once = 8
-    # One is read, one is computed, and one is written.
-    volumes_at_once = 3
 
     def __init__(self, number: int, architecture: int) -> None:
         self._number = number
         self.tensor_cores = (
             architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
+        has_watchdog = cupy.cuda.runtime.deviceGetAttribute(_KERNEL_TIMEOUT, number)
+        self.longest_task = _LONGEST_WATCHED_TASK if has_watchdog else math.inf
         self.memory = _Memory(self, number)
         self.turn = threading.Lock()
         """An exclusive array function holds it, and may then use what is `kept`."""
@@ -72,16 +79,7 @@ class Gpu:
             with self.turn:
                 self.kept.clear()
             cupy.get_default_memory_pool().free_all_blocks()
-        # The host holds a block's inputs and output too, but none of the function's own arrays.
-        return min(int(_USABLE_SHARE * self.memory.free_bytes()), 2 * memory.available())
-
-    def run_whole(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
-        with self.workspace() as slot, slot.stream, _allocating():
-            arrays = [cupy.ndarray(each.shape, each.dtype) for each in (*inputs, out)]
-            for array, values in zip(arrays, inputs, strict=False):
-                array.set(np.ascontiguousarray(values))  # cupy.asarray would pin a copy first
-            self.program(root, tuple((each.strides, each.data.ptr % 16) for each in arrays)).run(arrays)
-            arrays[-1].get(out=out)
+        return int(_USABLE_SHARE * self.memory.free_bytes())
 
     def try_compiler(self) -> None:
         try_compiler()
@@ -133,6 +131,10 @@ class _Memory:
     def on_host(self, array: Array) -> Array:
         return np.asarray(cupy.asnumpy(array))
 
+    def held_bytes(self, root: Node) -> int:
+        dense = (Geometry.of(node.shape, node.dtype, "nkhwc").strides for node in (*sources(root), root))
+        return planner.plan(root, tuple((strides, 0) for strides in dense), self._gpu.tensor_cores).held_bytes()
+
     @contextlib.contextmanager
     def stream(self) -> Iterator[int]:
         with self._gpu.workspace() as slot, slot.stream:
@@ -156,6 +158,8 @@ class _Slot:
 
     def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
         size, index = shape.size * dtype.itemsize, len(self._lent)
+        if self._is_large(size):
+            return layouts.empty(shape, dtype, layout)
         if index == len(self._pinned) or len(self._pinned[index]) < size:
             # Not from CuPy's pool, which rounds up to a power of two.
             with _allocating():
@@ -166,32 +170,24 @@ class _Slot:
         )
         return self._lent[-1]
 
+    def _is_large(self, size: int) -> bool:
+        return size > _MOST_PINNED_STRIPS * self._gpu.strip_bytes
+
     def _staged(self, array: Array) -> Array:
-        return (
-            array
-            if any(array is lent for lent in self._lent)
-            else self.empty(Shape(*array.shape), array.dtype, layouts.memory_order(array))
-        )
+        """Gives the array itself if it can be copied in one piece, and otherwise room of its shape that can."""
+        order = layouts.memory_order(array)
+        is_dense = self._is_large(array.nbytes) and layouts.in_layout(array, order).flags.c_contiguous
+        if is_dense or any(array is lent for lent in self._lent):
+            return array
+        return self.empty(Shape(*array.shape), array.dtype, order)
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
         try:
             with _allocating():
-                return self._run(root, inputs, out)
+                self._run(root, inputs, out)
         except OutOfMemory:
             self.stream.synchronize()
-        # Another program holds the memory: go on in halves, along the first axis where that helps.
-        position = {node: index for index, node in enumerate(sources(root))}
-        size = sum(node.shape.size for node in (root, *position))
-        for axis in (FRAME, Y, X):
-            halves = [Part.of(root).cut(axis, span) for span in spans(root.shape[axis], ceil_div(root.shape[axis], 2))]
-            if all(sum(node.shape.size for node in (part.root, *sources(part.root))) < 0.9 * size for part in halves):
-                break
-        else:
-            raise OutOfMemory
-        for part in halves:
-            lent = len(self._lent)
-            self.run(part.root, [inputs[position[node]][box] for node, box in part.reads], out[part.box], threads)
-            del self._lent[lent:]
+            raise
 
     def _run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
         arrays: list[Any] = [self._staged(each) if _is_on_host(each) else each for each in (*inputs, out)]
@@ -199,18 +195,37 @@ class _Slot:
             if staged is not array:
                 np.copyto(staged, array)
         with self.stream:
-            placements = tuple((each.strides, 0 if _is_on_host(each) else each.data.ptr % 16) for each in arrays)
-            program = self._gpu.program(root, placements)
-            buffers = [cupy.ndarray(each.nbytes, np.uint8) if _is_on_host(each) else each for each in arrays]
-            for host, buffer in zip(arrays[:-1], buffers, strict=False):
-                if host is not buffer:
-                    buffer.data.copy_from_host_async(host.ctypes.data, host.nbytes, self.stream)
-            program.run(buffers)
-            if _is_on_host(out):
-                buffers[-1].data.copy_to_host_async(arrays[-1].ctypes.data, arrays[-1].nbytes, self.stream)
+            if isinstance(root, Source) and _is_plain_copy(*arrays):
+                self._copy(*arrays)
+            else:
+                self._launch(root, arrays)
             self.stream.synchronize()
         if arrays[-1] is not out:
             np.copyto(out, arrays[-1])
+
+    def _launch(self, root: Node, arrays: list[Any]) -> None:
+        placements = tuple((each.strides, 0 if _is_on_host(each) else each.data.ptr % 16) for each in arrays)
+        program = self._gpu.program(root, placements)
+        buffers = [cupy.ndarray(each.nbytes, np.uint8) if _is_on_host(each) else each for each in arrays]
+        for array, buffer in zip(arrays[:-1], buffers, strict=False):
+            if array is not buffer:
+                self._copy(array, buffer)
+        program.run(buffers)
+        if arrays[-1] is not buffers[-1]:
+            self._copy(buffers[-1], arrays[-1])
+
+    def _copy(self, source: Any, target: Any) -> None:
+        """Queues a copy between a dense array on the host and the same bytes on the GPU."""
+        if _is_on_host(source):
+            target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self.stream)
+        else:
+            source.data.copy_to_host_async(target.ctypes.data, target.nbytes, self.stream)
+
+
+def _is_plain_copy(source: Any, target: Any) -> bool:
+    """Tells whether one array is on the host and the other on the GPU, with their values in the same order."""
+    each_axis = zip(source.shape, source.strides, target.strides, strict=True)
+    return _is_on_host(source) != _is_on_host(target) and all(size == 1 or a == b for size, a, b in each_axis)
 
 
 def _is_on_host(array: Any) -> bool:

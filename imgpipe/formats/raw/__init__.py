@@ -98,9 +98,6 @@ class Raw(Format):
             return _WithSidecar(writer, geometry, output, beside(paths[0]))
         return writer
 
-    def rows_a_part(self, output: Output) -> int:
-        return output.shape.height if output.packing else 1
-
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
         return self.extensions[0]
 

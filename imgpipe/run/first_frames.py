@@ -6,10 +6,10 @@ from dataclasses import replace
 from imgpipe import plans
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.phases import Phase
+from imgpipe.graph.phases import Barrier
 from imgpipe.graph.values import Source, sources
+from imgpipe.run.graphs import Graph
 from imgpipe.storage.boxes import Reader
-from imgpipe.streaming.streamer import Graph
 
 
 def shared_by_all(graph: Graph) -> list[Graph]:
@@ -37,11 +37,11 @@ def with_shared(graph: Graph, values: Sequence[Reader]) -> Graph:
 
 
 @plans.kept
-def _split(root: Node, source: Source) -> tuple[list[Phase], Node]:
+def _split(root: Node, source: Source) -> tuple[list[Barrier], Node]:
     """Unlike other phases, each of these starts from the input, and needs none of the others."""
     order = ordered(root)
     users, varying = users_in(order), set[Node]([source])
-    shared: list[Phase] = []
+    shared: list[Barrier] = []
     new: dict[Node, Node] = {}
     for node in order:
         inputs = tuple(new[inner] for inner in node.inputs)
@@ -49,7 +49,7 @@ def _split(root: Node, source: Source) -> tuple[list[Phase], Node]:
         if varying.intersection(node.inputs):
             varying.add(node)
             if node.shape.frames == 1 and any(user.repeats_frame_of(node) for user in users[node]):
-                shared.append(Phase(node, build.source(node.shape, node.dtype, values=node.range)))
+                shared.append(Barrier(node, build.source(node.shape, node.dtype, values=node.range)))
                 new[node] = shared[-1].result
     needed = sources(new[root])
     return [phase for phase in shared if phase.result in needed], new[root]

@@ -1,27 +1,112 @@
-"""Runs a graph that looks across frames on a pipe, and gives each frame as soon as those that it needs have come."""
+"""Runs a graph on frames that are still arriving, and gives each result as soon as those that it needs have come."""
 
 import bisect
 import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError
+from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
+from imgpipe.plan.tiling import touched_bytes
+from imgpipe.run import first_frames
+from imgpipe.run.executor import Data, Executor, data_for
+from imgpipe.run.graphs import Graph
+from imgpipe.storage import files
 from imgpipe.storage.boxes import Cropped, Later, Reader, Stacked, Writer
 from imgpipe.storage.flat import scratch
-from imgpipe.streaming import first_frames
-from imgpipe.streaming.frames import arriving_groups, run_groups, takes_frames_as_they_come
-from imgpipe.streaming.streamer import Graph, Streamer
+from imgpipe.tasks import for_each
 
 # A stream of unknown length is planned as if it had at least so many frames more.
 FAR_FRAMES = 1 << 20
 _MOST_HELD_FRAMES = 1 << 12
 
+
 GraphFor = Callable[[int], Graph]
+
+
+class _Piece(NamedTuple):
+    """Some frames of the result, from number `first` on, which can be computed by now."""
+
+    first: int
+    root: Node
+    data: Data
+
+
+def run_stream(
+    executor: Executor,
+    graph: Graph | GraphFor,
+    values: Reader,
+    writer: Writer,
+    see_first: Callable[[Reader], None] | None = None,
+) -> int:
+    """Runs a graph that `takes_frames_as_they_come`, or the graphs of work that `slides`. Gives the frames written."""
+    planned, written = min(values.shape.frames, FAR_FRAMES), 0
+    one = graph if isinstance(graph, Graph) else graph(planned)
+    size = max(touched_bytes(one.root) // one.source.shape.frames, 1)
+    most = min(max(executor.strip_bytes // size, 1), values.shape.frames if one is graph else _MOST_HELD_FRAMES)
+    groups = _arriving(executor, values, most, see_first)
+    if not isinstance(graph, Graph):
+        shared, groups = _shared_values(executor, one, groups)
+        if shared:
+            graph = functools.partial(_with_shared, graph, shared)
+            if takes_frames_as_they_come(graph(planned)):
+                graph = graph(planned)
+    if isinstance(graph, Graph):
+        pieces = _one_for_one(graph, groups)
+        at_once = min(executor.threads, executor.backend.strips_at_once, max(4 * files.HELD_BYTES // size, 1))
+    else:
+        pieces, at_once = _sliding(graph, groups, values), 1
+    each = executor._replace(threads=executor.threads // at_once)
+
+    def counted() -> Iterator[_Piece]:
+        nonlocal written
+        for piece in pieces:
+            written = piece.first + piece.root.shape.frames
+            yield piece
+
+    def work(piece: _Piece) -> None:
+        each.run(piece.root, piece.data, Later(writer, piece.first) if piece.first else writer)
+
+    for_each(work, counted(), at_once, on_failure=writer.abandon)
+    return written
+
+
+def _arriving(
+    executor: Executor, values: Reader, most: int, see_first: Callable[[Reader], None] | None
+) -> Iterator[Reader]:
+    """Gives a pipe's frames as they come, in groups of at most so many."""
+    for number, group in enumerate(executor.timings.each("read", values.groups(most))):
+        if see_first and not number:
+            see_first(group)
+        yield group
+
+
+def takes_frames_as_they_come(graph: Graph) -> bool:
+    """Tells whether each frame of the result comes from the same frame of the source, and from no other frames."""
+    frames = graph.root.shape.frames
+    if frames != graph.source.shape.frames or not graph.operands_suit_any_frame:
+        return False
+    # A list of picks may keep some frames in their places, so there is no other way than to look at each move.
+    is_reordered = any(node.reorders_frames for node in ordered(graph.root) if node.shape.frames == frames)
+    return not is_reordered and graph.frames_read((frames // 2, frames // 2 + 1)) == (frames // 2, frames // 2 + 1)
+
+
+def _one_for_one(graph: Graph, groups: Iterator[Reader]) -> Iterator[_Piece]:
+    @functools.lru_cache(maxsize=64)
+    def leading(count: int) -> Part:
+        return Part.of(graph.root).cut(FRAME, (0, count))
+
+    written = 0
+    for group in groups:
+        part = leading(group.shape.frames)
+        yield _Piece(written, part.root, data_for(part, {**graph.operands, graph.source: group}))
+        written += group.shape.frames
 
 
 def slides(graph_for: GraphFor, total: int) -> bool:
@@ -89,40 +174,28 @@ class _Recent:
         return data
 
 
-def run_sliding(
-    streamer: Streamer, graph_for: GraphFor, values: Reader, writer: Writer, see_first: Callable[[Reader], None] | None
-) -> int:
-    """Gives the number of frames written."""
-    frame_bytes = values.shape.size // values.shape.frames * values.dtype.itemsize
-    most = min(max(streamer.backend.strip_bytes // frame_bytes, 1), _MOST_HELD_FRAMES)
-    groups, planned = arriving_groups(streamer, values, most, see_first), min(values.shape.frames, FAR_FRAMES)
-    shared, groups = _shared_values(streamer, graph_for(planned), groups)
-    if shared:
-        graph_for = functools.partial(_with_shared, graph_for, shared)
-        if takes_frames_as_they_come(graph_for(planned)):
-            return run_groups(streamer, graph_for(planned), groups, writer)
+def _sliding(graph_for: GraphFor, groups: Iterator[Reader], values: Reader) -> Iterator[_Piece]:
     recent, written = _Recent(), 0
 
-    def emit(graph: Graph, end: int) -> None:
+    def piece(graph: Graph, end: int) -> _Piece:
         part = Part.of(graph.root).cut(FRAME, (written, end))
-        streamer.run(part.root, recent.data_for(graph, part), Later(writer, written))
+        return _Piece(written, part.root, recent.data_for(graph, part))
 
     for group in groups:
         recent.add(group)
         far = graph_for(min(values.shape.frames, (recent.arrived // FAR_FRAMES + 2) * FAR_FRAMES))
         if (ready := _ready(graph_for, far, recent.arrived, written)) > written:
-            emit(far, ready)
+            yield piece(far, ready)
         written = ready
         if written == far.root.shape.frames and values.shape.frames == limits.ENDLESS:
-            return written  # the rest of the stream is not wanted
+            return  # the rest of the stream is not wanted
         recent.drop_before(_first_needed(far, written, recent.arrived))
     last = graph_for(recent.arrived)
     if written < last.root.shape.frames:
-        emit(last, last.root.shape.frames)
-    return last.root.shape.frames
+        yield piece(last, last.root.shape.frames)
 
 
-def _shared_values(streamer: Streamer, far: Graph, groups: Iterator[Reader]) -> tuple[list[Reader], Iterator[Reader]]:
+def _shared_values(executor: Executor, far: Graph, groups: Iterator[Reader]) -> tuple[list[Reader], Iterator[Reader]]:
     """Computes what all frames share from the first groups, unless too few come. Also gives all groups again."""
     first, taken, needed = _Recent(), list[Reader](), first_frames.frames_needed(far)
     while first.arrived < needed:
@@ -134,7 +207,7 @@ def _shared_values(streamer: Streamer, far: Graph, groups: Iterator[Reader]) -> 
     def computed(graph: Graph) -> Reader:
         part = Part.of(graph.root).cut(FRAME, (0, 1))
         store = scratch(part.root.shape, part.root.dtype, "nkchw")
-        streamer.run(part.root, first.data_for(graph, part), store)
+        executor.run(part.root, first.data_for(graph, part), store)
         return store
 
     return [computed(each) for each in first_frames.shared_by_all(far)], itertools.chain(taken, groups)

@@ -2,21 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from imgpipe import plans
-from imgpipe.backends import Backend
+from imgpipe.backends.fallback import Engine
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.schedules import Gathering
 from imgpipe.graph.types import (
     CHANNEL,
-    FRAME,
-    RESULT,
     Array,
     Box,
     DType,
@@ -30,34 +27,17 @@ from imgpipe.graph.types import (
     whole,
     within,
 )
-from imgpipe.graph.values import Map, Scalar
-from imgpipe.graph.warps import FARTHEST, IN_ORIGIN, MATRIX, OUT_ORIGIN, Warp
-from imgpipe.storage.boxes import Empty, Reader
+from imgpipe.graph.values import Scalar, Source
+from imgpipe.graph.warps import FARTHEST, IN_ORIGIN, MATRIX, OUT_ORIGIN, Warp, warp_under
+from imgpipe.storage.boxes import Empty, InMemory, Reader
 from imgpipe.tasks import stop_if_interrupted
 
-# The sides of a strip's tiles, in a plane and in a volume.
-_FLAT_SIDE, _SOLID_SIDE = 512, 64
 # A tile is halved if its box has so many times its pixels, unless the box is small anyway.
 _MOST_EXCESS, _FEW_PIXELS = 3, 1 << 19
 # The places of a tile's pixels take 8 bytes for each axis.
 _MOST_PLACED = 1 << 18
 # Boxes are a multiple of this in size, so that tiles share their plans.
 _BOX_UNIT = 16
-
-
-def is_pointwise_after(node: Node, inner: Node) -> bool:
-    return isinstance(node, Map) and all(each is inner or isinstance(each, Scalar) for each in node.inputs)
-
-
-def warp_under(node: Node, is_private: Callable[[Node], bool] = lambda node: True) -> Warp | None:
-    """The warp of which this node is the result, or only a pointwise change."""
-    while arrays := [each for each in node.inputs if not isinstance(each, Scalar) and is_pointwise_after(node, each)]:
-        if not is_private(node := arrays[0]):
-            return None
-    if not isinstance(node.schedule, Gathering):
-        return None
-    assert isinstance(node, Warp)
-    return node
 
 
 @plans.kept
@@ -72,15 +52,20 @@ def _for_tile(root: Node, shape: Shape, inputs: tuple[tuple[Shape, DType], ...])
 
 
 class Gathered(Reader):
-    """The values of `root`, computed as they are asked for. `readers` have those of its warp's inputs."""
+    """The values of `root`, computed as they are asked for. The inputs of its warp are all sources."""
 
-    def __init__(self, root: Node, warp: Warp, readers: Sequence[Reader], backend: Backend) -> None:
-        self._root, self._warp, self._backend = root, warp, backend
-        self._image, self._parameters, *self._maps = readers
+    def __init__(self, root: Node, data: Mapping[Source, Reader], engine: Engine) -> None:
+        warp = warp_under(root)
+        assert warp is not None
+        self._root, self._warp, self._engine = root, warp, engine
+        self._image, self._parameters, *self._maps = (
+            data.get(each) or InMemory(each.data) for each in warp.inputs if isinstance(each, Source)
+        )
         self.shape, self.dtype = root.shape, root.dtype
-        self.grain = (_FLAT_SIDE,) * 2 if warp.depth_axis is None else (_SOLID_SIDE,) * 2
-        is_one_volume = warp.depth_axis == FRAME or (warp.depth_axis == RESULT and self.shape.frames == 1)
-        self.frame_grain = _SOLID_SIDE // 2 if is_one_volume else 1
+        # The CPU takes an image in memory whole, with no box to find for each tile.
+        self._is_whole = self._image.is_in_memory and not engine.has_gpu
+        if not self._is_whole:
+            self.frame_grain, self.grain = warp.tile[0], warp.tile[1:]
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         out = empty(box_shape(box), self.dtype, "nkhwc")
@@ -98,6 +83,9 @@ class Gathered(Reader):
         warp, pixels = self._warp, math.prod(out.shape[axis] for axis in self._warp.axes)
         parameters = _broadcast_part(self._parameters, box, (CHANNEL, Y, X)).copy()
         parameters[..., OUT_ORIGIN][..., : len(warp.axes)] = [box[axis].start for axis in warp.axes]
+        if self._is_whole:
+            maps = [_broadcast_part(each, box, (CHANNEL,)) for each in self._maps]
+            return self._run(box, [(0, self._image.shape[axis]) for axis in warp.axes], parameters, maps, out)
         matrix = parameters[..., MATRIX].reshape(4, 4)
         corners = (
             None if self._maps else self._places(matrix, [[box[axis].start, box[axis].stop - 1] for axis in warp.axes])
@@ -117,7 +105,7 @@ class Gathered(Reader):
         return self._scattered(box, parameters, self._all_places(box, matrix, maps), out)
 
     def _fits(self, pixels: int) -> bool:
-        return pixels * self._image.shape.channels * self._image.dtype.itemsize <= 2 * self._backend.strip_bytes
+        return pixels * self._image.shape.channels * self._image.dtype.itemsize <= 2 * self._engine.backend.strip_bytes
 
     def _in_halves(self, box: Box, out: Array) -> None:
         axis = max(self._warp.axes, key=out.shape.__getitem__)
@@ -159,7 +147,7 @@ class Gathered(Reader):
         parameters[..., IN_ORIGIN][..., : len(spans)] = [start for start, _ in spans]
         arrays = [self._read_box(box, spans), parameters, *maps]
         root = _for_tile(self._root, Shape(*out.shape), tuple((Shape(*each.shape), each.dtype) for each in arrays))
-        with self._backend.workspace() as workspace:
+        with self._engine.backend.workspace() as workspace:
             workspace.run(root, arrays, out, 1)
 
     def _read_box(self, box: Box, spans: list[Span]) -> Array:
@@ -188,7 +176,7 @@ class Gathered(Reader):
         np.moveaxis(out, CHANNEL, 0)[...] = found.reshape(np.moveaxis(out, CHANNEL, 0).shape)
 
     def _groups(self, places: Array) -> Iterator[tuple[Array, list[Span]]]:
-        warp, side = self._warp, _FLAT_SIDE if self._warp.depth_axis is None else _SOLID_SIDE
+        warp, side = self._warp, self._warp.tile[1]
         sizes = [self._image.shape[axis] for axis in warp.axes]
         first = [_folded(row, size, warp.mode) for row, size in zip(self._first_taps(places), sizes, strict=True)]
         cells = np.ravel_multi_index([row // side for row in first], [size // side + 1 for size in sizes])

@@ -7,9 +7,10 @@ from imgpipe.backends import alike
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.values import Source, sources
+from imgpipe.run.executor import Executor
+from imgpipe.run.graphs import Graph
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.flat import scratch
-from imgpipe.streaming.streamer import Graph, Streamer
 
 _MOST_KEPT = 16
 
@@ -19,7 +20,7 @@ class Constants:
         self._lock = threading.Lock()
         self._kept: dict[object, Reader] = {}
 
-    def settled(self, graph: Graph, streamer: Streamer) -> Graph:
+    def settled(self, graph: Graph, executor: Executor) -> Graph:
         """The same graph, with such values as operands."""
         earlier, rest = _split(graph.root, graph.source) if graph.operands else ([], graph.root)
         operands = dict(graph.operands)
@@ -29,14 +30,14 @@ class Constants:
             with self._lock:
                 if key not in self._kept:
                     values = scratch(node.shape, node.dtype, "nkhwc")
-                    streamer.run(node, {each: operands[each] for each in sources(node) if each in operands}, values)
+                    executor.run(node, {each: operands[each] for each in sources(node) if each in operands}, values)
                     self._kept = {**dict(list(self._kept.items())[-_MOST_KEPT:]), key: values}
                 operands[result] = self._kept[key]
         return Graph(rest, graph.source, operands)
 
 
 @plans.kept
-def _split(root: Node, source: Source) -> tuple[list[phases.Phase], Node]:
+def _split(root: Node, source: Source) -> tuple[list[phases.Barrier], Node]:
     order = ordered(root)
     users, varying, laborious = users_in(order), set[Node]([source]), set[Node]()
     for node in order:

@@ -20,11 +20,9 @@ class Carried(Writer):
 
     layout = "nkchw"
 
-    def __init__(self, node: Node, schedule: WithCarry, writer: Writer) -> None:
-        self._node, self._schedule, self._writer = node, schedule, writer
-        # How many times the bytes of a strip it may hold: that strip under its carry, and their totals.
-        widening = max(node.dtype.itemsize // node.inputs[0].dtype.itemsize, 1)
-        self.growth = 2 * widening if schedule.running or schedule.in_order else 1
+    def __init__(self, node: Node, writer: Writer) -> None:
+        assert isinstance(node.schedule, WithCarry)
+        self._node, self._schedule, self._writer = node, node.schedule, writer
         self._lock, self._abandoned = threading.Lock(), False
         # Strips that lie side by side belong to different lines, which are known by their place on the other axes.
         self._turns: dict[tuple[int, ...], Turns] = defaultdict(Turns)

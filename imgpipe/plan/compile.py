@@ -1,0 +1,315 @@
+"""Compiles a graph to a plan. What fits stays where it is computed, and only what does not is cut or spilled."""
+
+import math
+from dataclasses import replace
+
+from imgpipe import plans
+from imgpipe.backends.cpu import seconds_on_one_core
+from imgpipe.errors import DataError
+from imgpipe.graph import build
+from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.moves import Regroup
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.phases import Barrier
+from imgpipe.graph.regions import Part
+from imgpipe.graph.schedules import Whole, WithCarry
+from imgpipe.graph.types import FRAME, ceil_div
+from imgpipe.graph.values import Source, sources
+from imgpipe.graph.warps import warp_under
+from imgpipe.notes import Note
+from imgpipe.plan import blocks, tiling
+from imgpipe.plan.barriers import split_at_barriers
+from imgpipe.plan.model import CPU, GPU, Access, Limits, Phase, Place, Plan, Target, Way
+from imgpipe.plan.strips import Budget, is_too_coarse, strips_for
+from imgpipe.plan.tiling import Tiling, bytes_of, moved_bytes, touched_bytes
+
+# In the units of `Node.cost`, for each value. Less work than this is not worth a trip to the GPU.
+_LIGHT_COST = 24
+# Strips on a GPU may read so many times as much as the whole would. Past that, the input stays there instead.
+_MOST_REREAD = 1.5
+# A strip on a GPU may hold at most so many times what it reads and writes.
+_MOST_SLACK = 64
+# A copy to or from the GPU goes in smaller strips, and more of them at once, since pinning memory takes time.
+_COPY_STRIPS = 4
+# On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
+GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
+# All groups together may do so many times the work of the whole, and read so many times as much.
+_MOST_GROUP_WORK, _MOST_GROUP_READS = 1.05, 2.5
+
+
+def one_task(root: Node, layout: str, device: str) -> Plan:
+    """Gives the plan that computes a small graph whole."""
+    return Plan((Phase(root, None, Place.OUTPUT, layout, Way.TASKS, device, Tiling(Part.of(root))),))
+
+
+@plans.kept
+def compiled(root: Node, inputs: tuple[tuple[Source, Access], ...], target: Target, limits: Limits) -> Plan:
+    """Gives the plan for a graph. `inputs` has those of its sources that do not carry their own values."""
+    return _Compiler(dict(inputs), limits).plan(root, target)
+
+
+def array_nodes(root: Node) -> list[Node]:
+    """Gives the nodes that run on blocks."""
+    return [node for node in ordered(root) if isinstance(schedule := node.schedule, Whole) and schedule.runs_in_blocks]
+
+
+class _Compiler:
+    """Adds phases one by one, and keeps count of the room that their stores take."""
+
+    def __init__(self, access: dict[Source, Access], limits: Limits) -> None:
+        self._access, self._limits, self._on_gpu = access, limits, limits.device == GPU
+        slack = limits.room // (4 * limits.strips_at_once * limits.strip) if self._on_gpu else 1
+        self._budget = Budget(limits.strip, min(max(slack, 1), _MOST_SLACK))
+        self._phases: list[Phase] = []
+        self._notes: list[Note] = []
+        self._stores: dict[Source, Place] = {}
+        self._reserved = self._most_memory = self._most_room = 0
+
+    def plan(self, root: Node, target: Target) -> Plan:
+        limits, whole = self._limits, tiling.tightened(Part.of(root), self._budget.strip)
+        barriers, rest = split_at_barriers(
+            root, self._budget, None if self._on_gpu else limits.threads, max(limits.memory // 2, limits.strip)
+        )
+        needs_stores = bool(barriers) or (self._on_gpu and self._rereads(root, target))
+        if limits.may_group and (groups := self._groups(whole, barriers, needs_stores=needs_stores)):
+            is_small = groups.size <= self._budget.strip
+            at_once = limits.strips_at_once if is_small else GROUPS_AT_ONCE if self._on_gpu and barriers else 1
+            way = Way.TASKS if is_small else Way.PLANS
+            self._phases.append(Phase(root, None, Place.OUTPUT, target.layout, way, limits.device, groups, at_once))
+            self._scan_last(groups)
+        elif needs_stores and (size := self._resident_bytes(root)):
+            self._add_resident(root, target, size)
+        else:
+            self._add_phases(barriers, rest, target)
+        return Plan(tuple(self._phases), self._most_memory, self._most_room, tuple(self._notes))
+
+    def _rereads(self, root: Node, target: Target) -> bool:
+        """Tells whether strips would read much of the input again and again, as deep windows make them."""
+        strips, _ = strips_for(root, self._budget, self._access, target)
+        return strips.count * tiling.values_read(strips.typical.root) > _MOST_REREAD * tiling.values_read(root)
+
+    # Groups of frames, such as the volumes of a time series, go from the input to the output each by itself.
+
+    def _groups(self, whole: Part, barriers: list[Barrier], *, needs_stores: bool) -> Tiling | None:
+        """Gives groups of frames that need nothing of each other, if it is better to finish one after another."""
+        root, limits = whole.root, self._limits
+        is_cropped = moved_bytes(root) < sum(bytes_of(source) for source, _ in whole.reads) and self._on_gpu
+        one_group = Tiling(whole, size=touched_bytes(root)) if needs_stores and is_cropped else None
+        is_exclusive = any(isinstance(node, ArrayWork) and node.function.exclusive for node in ordered(root))
+        if self._on_gpu and needs_stores and not is_exclusive:
+            size = min(_GROUP_BYTES, limits.room // (4 * GROUPS_AT_ONCE))
+        elif array_nodes(root) or _has_large_volumes(root, limits.strip):
+            size = limits.strip
+        elif sum(bytes_of(each.root) for each in barriers) > limits.memory:
+            size = limits.memory // 2
+        else:
+            return one_group
+        if touched_bytes(root) <= size:
+            return one_group
+        frames = tiling.thrifty_step(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
+        each = touched_bytes(whole.cut(FRAME, (0, frames)).root)
+        together = max(size // each, 1)
+        if frames * together >= root.shape.frames:
+            return one_group
+        return Tiling(whole, {FRAME: frames * together}, each * together)
+
+    def _scan_last(self, groups: Tiling) -> None:
+        """Has the chunks that reach into several groups decoded only once."""
+        chunked = [source for source in groups.read_sources if self._access.get(source, _OWN).chunking]
+        self._phases[-1] = self._phases[-1]._replace(scans=tuple((each, groups.levels(each)) for each in chunked))
+
+    # A graph that fits the GPU runs there whole.
+
+    def _resident_bytes(self, root: Node) -> int:
+        """Gives what the GPU would hold to compute a graph whole, or 0 if it cannot."""
+        limits = self._limits
+        if not self._on_gpu or tiling.table_entries(root) > tiling.MOST_TABLE_ENTRIES:
+            return 0
+        if seconds_on_one_core(root) > limits.longest_task:
+            return 0
+        claims = max((node.working_bytes for node in ordered(root) if isinstance(node.schedule, Whole)), default=0)
+        size = moved_bytes(root) + claims + 4 * max(map(bytes_of, ordered(root)))
+        if size > limits.room and limits.held_by and moved_bytes(root) + claims < limits.room:
+            size = moved_bytes(root) + claims + limits.held_by(root)
+        return size if size <= limits.room else 0
+
+    def _add_resident(self, root: Node, target: Target, size: int) -> None:
+        """Adds phases that bring the inputs to the GPU, compute all at once, and take the result away."""
+        loaded: dict[Node, Node] = {}
+        for source in sources(root):
+            access = self._access.get(source)
+            if access and access.place is not Place.GPU and bytes_of(source) > self._budget.strip // _COPY_STRIPS:
+                loaded[source] = self._stored(source, access.layout, Place.GPU)
+        for node in ordered(root):
+            if any(inner in loaded for inner in node.inputs):
+                loaded[node] = replace(node, inputs=tuple(loaded.get(inner, inner) for inner in node.inputs))
+        root, self._most_room = loaded.get(root, root), size
+        whole = Phase(root, None, Place.OUTPUT, target.layout, Way.TASKS, GPU, Tiling(Part.of(root), size=size))
+        if target.is_on_gpu:
+            self._phases.append(whole)
+            return
+        self._add(whole._replace(result=(result := _source_for(root)), place=Place.GPU))
+        self._add_strips(result, None, Place.OUTPUT, target)
+
+    # Any other goes phase by phase.
+
+    def _add_phases(self, barriers: list[Barrier], rest: Node, target: Target) -> None:
+        roots = [*(each.root for each in barriers), rest]
+        last_use = {source: index for index, root in enumerate(roots) for source in sources(root)}
+        # Stores leave room for the largest block, and on a GPU for its strips.
+        claims = (blocks.least_claim(node) for root in roots for node in array_nodes(root))
+        self._reserved = max(self._limits.room // 4 if self._on_gpu else 0, *claims, 0)
+        for index, (node, result) in enumerate(barriers):
+            self._add_barrier(node, result)
+            warps = [phase for phase in self._phases if phase.way is Way.WARP and last_use[phase.result] > index]  # type: ignore[index]
+            needed = {source for phase in warps for source in sources(phase.node)}
+            for source in [each for each in self._stores if last_use.get(each, 0) <= index and each not in needed]:
+                del self._stores[source]
+        self._add_strips(rest, None, Place.OUTPUT, target)
+
+    def _add_barrier(self, node: Node, result: Source) -> None:
+        """Adds the phases for a node that has to be finished first, in the way that its schedule asks."""
+        schedule = node.schedule
+        if warp_under(node):
+            self._add_warp(node, result)
+        elif isinstance(schedule, WithCarry):
+            self._add_strips(node, result, self._place_for(node, on_host=True), Target("nkchw", takes_any_box=False))
+        elif isinstance(schedule, Whole) and schedule.axes:
+            self._add_blocks(node, schedule, result)
+        else:
+            self._add_strips(node, result, self._place_for(node), Target("nkchw"))
+
+    def _add_warp(self, node: Node, result: Source) -> None:
+        """Adds a warp that is computed as later phases ask for it, from inputs of which any box is quick to read."""
+        warp = warp_under(node)
+        assert warp is not None
+
+        def at_hand(inner: Node) -> Node:
+            place = self._place_for(inner, on_host=True)
+            access = self._access.get(inner, _OWN) if isinstance(inner, Source) else None
+            is_usable = access and access.is_random_access and access.place in (Place.MEMORY, Place.FILE)
+            # The CPU warps from all of an image in memory, with no box to find for each tile.
+            is_better_loaded = inner is warp.inputs[0] and place is Place.MEMORY and not self._on_gpu
+            if access and is_usable and (access.place is Place.MEMORY or not is_better_loaded):
+                return inner
+            return self._stored(inner, "nkhwc", place)
+
+        inputs = tuple(map(at_hand, warp.inputs))
+        node = build.with_inputs_of(node, warp, inputs)
+        self._phases.append(Phase(node, result, Place.ON_DEMAND, "nkhwc", Way.WARP, self._limits.device))
+        image = inputs[0]
+        assert isinstance(image, Source)
+        is_whole = self._access.get(image, _OWN).place is Place.MEMORY and not self._on_gpu
+        self._access[result] = Access(
+            Place.ON_DEMAND, grain=(1, 1, 1) if is_whole else warp.tile, is_random_access=False
+        )
+
+    def _add_blocks(self, node: Node, schedule: Whole, result: Source) -> None:
+        """Adds a node that needs whole axes. It runs on blocks of its stored inputs, as large as its device allows."""
+        limits, least = self._limits, blocks.least_claim(node)
+        by_itself = schedule.on_stored is not None and not self._fits_whole(node)
+        self._reserved = max(self._reserved, 0 if by_itself else least)
+        inputs = [self._stored(inner, "nkchw", self._place_for(inner, on_host=by_itself)) for inner in node.inputs]
+        node, place = replace(node, inputs=tuple(inputs)), self._place_for(node, on_host=by_itself)
+        if by_itself:
+            self._add(Phase(node, result, place, "nkchw", Way.IN_STORES, CPU))
+            return
+        own = Place.GPU if self._on_gpu else Place.MEMORY
+        is_counted = place is own and bytes_of(node) > limits.strip
+        device, free = limits.device, limits.room - self._held(own) - bytes_of(node) * is_counted
+        try:
+            cut, found = blocks.cut_to_fit(node, schedule, free, is_on_gpu=self._on_gpu)
+        except DataError:
+            if not (self._on_gpu and limits.may_use_cpu):
+                raise
+            cut, found = blocks.cut_to_fit(node, schedule, limits.memory, is_on_gpu=False)
+            device, place = CPU, self._place_for(node, on_host=True)
+            found = [
+                Note("cpu instead", "ran on the CPU, since the GPU has too little free memory for this input"),
+                *found,
+            ]
+        self._notes += found
+        self._add(
+            Phase(node, result, place, "nkchw", Way.TASKS, device, cut), cut.size if device == limits.device else 0
+        )
+
+    def _fits_whole(self, node: Node) -> bool:
+        """Tells whether the device has room for a node's smallest block, beside its input and its result."""
+        free = self._limits.room - self._held(Place.GPU if self._on_gpu else Place.MEMORY)
+        return blocks.least_claim(node) + 2 * bytes_of(node) <= free
+
+    def _stored(self, node: Node, layout: str, place: Place) -> Source:
+        self._add_strips(node, result := _source_for(node), place, Target(layout))
+        return result
+
+    def _add_strips(self, node: Node, result: Source | None, place: Place, target: Target) -> None:
+        """Adds a phase that goes in strips. A node with a carry, if it is stored, takes those of its input."""
+        limits, schedule = self._limits, node.schedule
+        carries = result is not None and isinstance(schedule, WithCarry) and not target.takes_any_box
+        root = node.inputs[0] if carries else node
+        places = {self._access[source].place for source in sources(root) if source in self._access}
+        is_light = sum(each.cost for each in ordered(root)) <= _LIGHT_COST * root.shape.size
+        meets_gpu = Place.GPU in (*places, place) or target.is_on_gpu
+        # Copying or rounding stored values is not worth their trip to a GPU.
+        device = CPU if is_light and not meets_gpu and (result or self._phases) else limits.device
+        budget, at_once = self._budget if device == GPU else Budget(limits.strip), limits.strips_at_once
+        if (isinstance(root, Source) or device == CPU) and self._on_gpu:
+            budget, at_once = Budget(max(limits.strip // _COPY_STRIPS, 1)), 2 * at_once
+        if Place.ON_DEMAND in places and device == CPU:  # each strip warps on one thread
+            at_once = max(at_once, limits.threads)
+        if carries and isinstance(schedule, WithCarry) and (schedule.running or schedule.in_order):
+            # It holds a strip under its carry, and their totals.
+            budget = budget._replace(strip=budget.strip // (2 * max(node.dtype.itemsize // root.dtype.itemsize, 1)))
+        if is_too_coarse(root, budget, target):
+            node = root = self._stored(root, target.layout, self._place_for(root))
+        strips, scanned = strips_for(root, budget, self._access, target)
+        scans = tuple((source, strips.levels(source)) for source in scanned)
+        self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
+        at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))
+        way = Way.CARRY if carries else Way.TASKS
+        self._add(Phase(node, result, place, target.layout, way, device, strips, at_once, scans))
+
+    def _add(self, phase: Phase, task_bytes: int = 0) -> None:
+        self._phases.append(phase)
+        if phase.result is not None:
+            self._stores[phase.result] = phase.place
+            self._access[phase.result] = Access(phase.place, phase.layout)
+        self._most_memory = max(self._most_memory, self._held(Place.MEMORY))
+        self._most_room = max(self._most_room, self._held(Place.GPU if self._on_gpu else Place.MEMORY) + task_bytes)
+
+    def _held(self, place: Place) -> int:
+        """Gives the bytes of the stores in a place. Those that are no larger than a strip do not count."""
+        sizes = (bytes_of(source) for source, own in self._stores.items() if own is place)
+        return sum(size for size in sizes if size > self._limits.strip)
+
+    def _place_for(self, node: Node, *, on_host: bool = False) -> Place:
+        """Gives the quickest place that still has room for a node's values."""
+        limits, size = self._limits, bytes_of(node)
+        if self._on_gpu and not on_host and self._held(Place.GPU) + size + self._reserved <= limits.room:
+            return Place.GPU
+        room = limits.memory if self._on_gpu else min(limits.memory, limits.room) - self._reserved
+        return Place.MEMORY if size <= max(room - self._held(Place.MEMORY), limits.strip) else Place.FILE
+
+
+# That of a source which carries its own values.
+_OWN = Access(Place.MEMORY)
+
+
+def _source_for(node: Node) -> Source:
+    return build.source(node.shape, node.dtype, values=node.range)
+
+
+def _groupings(root: Node) -> list[Node]:
+    return [node for node in ordered(root) if isinstance(node, Regroup) and node.splits]
+
+
+def _has_large_volumes(root: Node, strip: int) -> bool:
+    """Tells whether it works across the frames of several volumes, each of which is too large for two strips."""
+    series = (node for node in _groupings(root) if node.shape.frames > 1 and node.shape.results > 1)
+    return any(ceil_div(node.working_bytes, node.shape.frames) > 2 * strip for node in series)
+
+
+def _group_work(root: Node) -> float:
+    """Gives the work that groups must not repeat: that of array functions and volumes if there is any, or else all."""
+    nodes = [*array_nodes(root), *_groupings(root)]
+    return math.fsum(node.cost for node in nodes) if nodes else seconds_on_one_core(root)

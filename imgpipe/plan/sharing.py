@@ -1,0 +1,118 @@
+"""Compiles a plan whose tasks separate processes can share. Such a task is a part, and its stores are files.
+
+The plan depends only on the graph and on its files' chunks. So every worker, and a later run, finds the same one.
+"""
+
+import math
+from collections.abc import Mapping
+
+from imgpipe.backends.cpu import seconds_on_one_core
+from imgpipe.graph import build, phases
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import FRAME, Y, ceil_div, round_up
+from imgpipe.graph.values import Source, sources
+from imgpipe.graph.warps import warp_under
+from imgpipe.plan.barriers import split_at_barriers
+from imgpipe.plan.model import ANY_DEVICE, Access, Phase, Place, Plan, Way
+from imgpipe.plan.strips import Budget
+from imgpipe.plan.tiling import Tiling, bytes_of, moved_bytes, thrifty_step, touched_bytes
+
+# A part is worth a task if it keeps a core busy for so long, or reads and writes so much.
+PART_SECONDS, PART_BYTES = 0.3, 1 << 28
+# A GPU is through that in no time, so time alone makes only so many parts.
+_MOST_BY_TIME = 256
+# Cutting one axis may add so much to the work, as parts compute their overlap twice.
+_MOST_OVERLAP = 1.08
+# Ways to share a job are compared as if there were so many workers.
+_WORKERS = 32
+# A value is stored for a phase that cannot be cut if computing it takes so many times as long as storing it.
+_WORTH_STORING = 4
+
+_Inputs = Mapping[Source, Access]
+
+
+def worth(root: Node) -> float:
+    """Gives how many parts a graph's work is worth."""
+    return seconds_on_one_core(root) / PART_SECONDS + moved_bytes(root) / PART_BYTES
+
+
+def parts_wanted(seconds: float, moved: float) -> int:
+    return max(int(min(seconds / PART_SECONDS, _MOST_BY_TIME)), int(moved / PART_BYTES), 1)
+
+
+def shared(root: Node, inputs: _Inputs, output_rows: int) -> Plan:
+    """Gives the plan. The last phase's parts have a multiple of `output_rows`, so no two share an output's chunk."""
+    direct = [_phase(root, None, inputs, output_rows)]
+    wanted = parts_wanted(seconds_on_one_core(root), moved_bytes(root))
+    if 2 * direct[0].task_count >= min(wanted, 2 * _WORKERS):
+        return Plan(tuple(direct))
+    barriers, rest = split_at_barriers(root, Budget(touched_bytes(root) // wanted), None, 0)
+    stepwise: list[Phase] = []
+    for node, result in barriers:
+        stepwise += _warping(node, result, inputs) if warp_under(node) else _phases_for(node, result, inputs, 1)
+    has_warps = any(phase.way is Way.WARP for phase in stepwise)
+    stepwise += _phases_for(rest, None, inputs, output_rows, wanted if has_warps else 1)
+    return Plan(tuple(stepwise if _duration(stepwise) < 0.75 * _duration(direct) else direct))
+
+
+def _duration(plan: list[Phase]) -> float:
+    """Gives the time that phases take, in parts' worth. The parts of the last one do any warping."""
+    return sum(worth(phase.node) / min(phase.task_count or plan[-1].task_count, _WORKERS) for phase in plan)
+
+
+def _warping(node: Node, result: Source, inputs: _Inputs) -> list[Phase]:
+    """Gives a warp that each later part computes for itself, after phases that store what is slow to read."""
+    warp, storing = warp_under(node), list[Phase]()
+    assert warp is not None
+
+    def stored(inner: Node) -> Node:
+        if isinstance(inner, Source) and (inner not in inputs or inputs[inner].is_random_access):
+            return inner
+        storing.extend(
+            _phases_for(inner, source := build.source(inner.shape, inner.dtype, values=inner.range), inputs, 1)
+        )
+        return source
+
+    node = build.with_inputs_of(node, warp, tuple(map(stored, warp.inputs)))
+    return [*storing, Phase(node, result, Place.ON_DEMAND, "nkhwc", Way.WARP, ANY_DEVICE)]
+
+
+def _phases_for(root: Node, result: Source | None, inputs: _Inputs, rows: int, least: int = 1) -> list[Phase]:
+    """Gives the phase for a node. If that cannot be cut, earlier ones compute those of its inputs that can.
+
+    For the maximum of a stack, say, the maximum of each frame comes first.
+    """
+    own = _phase(root, result, inputs, rows, least)
+    if own.task_count > 1 or worth(root) < 2:
+        return [own]
+    chosen, waiting = set[Node](), list(root.inputs)
+    seen = set(waiting)
+    while waiting:
+        node = waiting.pop()
+        if worth(node) < max(2, _WORTH_STORING * bytes_of(node) / PART_BYTES):
+            continue
+        if _phase(node, None, inputs, 1).task_count > 1:
+            chosen.add(node)
+        else:
+            waiting += [inner for inner in node.inputs if inner not in seen]
+            seen.update(node.inputs)
+    earlier, rest = phases.split(root, chosen.__contains__)
+    return [*(_phase(node, source, inputs, 1) for node, source in earlier), _phase(rest, result, inputs, rows, least)]
+
+
+def _phase(root: Node, result: Source | None, inputs: _Inputs, rows: int, least: int = 1) -> Phase:
+    """Gives a phase that is cut along frames, and then rows, into `least` parts or more if that repeats little."""
+    wanted = max(parts_wanted(seconds_on_one_core(root), moved_bytes(root)), least)
+    grains = [inputs[each].grain for each in sources(root) if each in inputs and each.shape.size * 4 > root.shape.size]
+    frame_unit, row_unit, _ = map(max, zip((1, 1, 1), *grains, (1, 1, 1), strict=True))
+    whole = part = Part.of(root)
+    steps = {}
+    for axis, unit in ((FRAME, frame_unit), (Y, round_up(row_unit, rows))):
+        length = root.shape[axis]
+        if wanted > 1:
+            steps[axis] = thrifty_step(part, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
+            part, wanted = part.cut(axis, (0, steps[axis])), wanted // ceil_div(length, steps[axis])
+    return Phase(
+        root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Tiling(whole, steps)
+    )

@@ -1,0 +1,34 @@
+"""Puts a plan's phases into words, for --explain."""
+
+from collections.abc import Iterator
+
+from imgpipe.errors import counted
+from imgpipe.graph.values import Source
+from imgpipe.plan.model import GPU, Phase, Place, Plan, Target, Way
+from imgpipe.run.executor import Data, Executor, data_for
+
+_AXES = ("frame", "result", "channel", "row", "column")
+
+
+def described(executor: Executor, plan: Plan, data: Data, target: Target, indent: str = "") -> Iterator[str]:
+    """Yields a line for each phase. Where each task has a plan of its own, that of the first follows."""
+    for number, phase in enumerate(plan.phases, 1):
+        node, device = phase.node, "the GPU" if phase.device == GPU else "the CPU"
+        verb = "copies" if isinstance(node, Source) else "computes"
+        values = f"{node.shape} of {node.dtype}"
+        yield f"{indent}phase {number}  {verb} {values} on {device}, {_cut(phase)}, into {phase.place.value}"
+        if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.tiling:
+            tile = phase.tiling.tile(0)
+            own = data_for(tile, data)
+            inner = executor.planned(tile.root, own, target._replace(takes_any_box=False), may_group=False)
+            yield from described(executor, inner, own, target, indent + " " * 9)
+
+
+def _cut(phase: Phase) -> str:
+    if phase.tiling is None:
+        return "as it is asked for" if phase.way is Way.WARP else "piece by piece in its store"
+    if phase.task_count == 1:
+        return "whole"
+    steps = " and ".join(counted(step, _AXES[axis]) for axis, step in phase.tiling.steps.items())
+    order = ", summed up in order" if phase.way is Way.CARRY else ""
+    return f"in {counted(phase.task_count, 'task')} of {steps}{order}"

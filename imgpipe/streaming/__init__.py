@@ -1,1 +1,0 @@
-"""Runs a graph from readers to a writer, in strips."""
