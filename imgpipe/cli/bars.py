@@ -11,6 +11,8 @@ from imgpipe.cli.terminal import stream_for_bars
 from imgpipe.errors import escaped
 
 _SECONDS_BEFORE_BAR, _SECONDS_BETWEEN_DRAWS = 1.0, 0.2
+# Work that has been silent so much longer than other work may have ended early.
+_SILENT_SECONDS = 3
 _UNITS = {"parts": "part", "frames": "frame", "rows": "row"}
 
 
@@ -28,17 +30,22 @@ class _OneInput:
     """
 
     def __init__(self) -> None:
-        self._reports: dict[str, tuple[int, int]] = {}
+        self._reports: dict[str, tuple[int, int, float]] = {}
         self._lock, self.is_over, self._began = threading.Lock(), threading.Event(), time.monotonic()
 
     def take(self, name: str, done: int, total: int) -> None:
         with self._lock:
-            self._reports[name] = done, total
+            self._reports[name] = done, total, time.monotonic()
 
     def _current(self) -> tuple[str, int, int] | None:
         """Picks the first work that is unfinished, since later ones are usually part of it."""
         with self._lock:
-            return next(((name, *counts) for name, counts in self._reports.items() if counts[0] != counts[1]), None)
+            reports = dict(self._reports)
+        newest = max((when for _, _, when in reports.values()), default=0)
+        for name, (done, total, when) in reports.items():
+            if done != total and when > newest - _SILENT_SECONDS:
+                return name, done, total
+        return None
 
     def draw_until_over(self) -> None:
         if self.is_over.wait(_SECONDS_BEFORE_BAR):

@@ -100,7 +100,7 @@ def test_what_does_not_fit_goes_in_blocks_with_no_seam(command, shrink_strips, r
     shrink_strips(2000)
     room(size)
     seen = []
-    with progress.shown_by(lambda *report: seen.append(report)):
+    with progress.shown_by(lambda *report: report[0] == "spreading" and seen.append(report)):
         notes = command("run spread in.npy --layout nhw -o out.npy").notes
     np.testing.assert_array_equal(np.load("out.npy"), ndimage.maximum_filter(VALUES, 5))
     assert all(20 * np.prod(shape) <= size for shape in SHAPES_SEEN)
