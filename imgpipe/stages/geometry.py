@@ -20,7 +20,7 @@ from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.smoothing import pool
-from imgpipe.stages.stacks import Along, across_frames, as_rows, depth_name, note_one_frame
+from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
 
 FAMILY = "Geometry"
 
@@ -104,7 +104,7 @@ def transpose(
         )
 
     def work(stack: Image, axis: int) -> Image:
-        note_one_frame(stack, axis)
+        check_has_frames(stack, axis)
         return stack.moved(lambda node: build.swap(node, axis, X if axes == "xz" else Y))
 
     linear = np.eye(3)[[2, 1, 0] if axes == "xz" else [0, 2, 1]]
@@ -195,7 +195,7 @@ def _with_depth(image: Image, depth: int, method: str, along: str | None, shrink
 
     def work(stack: Image, axis: int) -> Image:
         if depth_for(stack.shape[axis]) > 1 or stack.has_guessed_channels:
-            note_one_frame(stack, axis)
+            check_has_frames(stack, axis)
         if max(depth, stack.shape[axis]) > limits.RESIZED_SIDE:
             raise UsageError("the depth is past the limit of 2^24 a side; check the size")
         return as_rows(

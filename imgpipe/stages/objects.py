@@ -17,7 +17,7 @@ from imgpipe.stages.connected import Rules, labelled
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Effective, Reads, stage
 from imgpipe.stages.image import FLAT, Image
-from imgpipe.stages.stacks import Along, across_frames, depth_name, has_volumes, note_one_frame
+from imgpipe.stages.stacks import Along, across_frames, check_has_frames, depth_name, has_volumes
 
 FAMILY = "Objects and measurements"
 
@@ -69,7 +69,7 @@ def label(
         mask = build.saturate(build.apply("sub", build.scalar(1), _is_background(image)), UINT8)
 
     def in_volumes(stack: Image, axis: int) -> Image:
-        note_one_frame(stack, axis)
+        check_has_frames(stack, axis)
         return stack.holding(labelled(stack.node, rules._replace(depth_axis=axis)))
 
     masks = image.holding(mask)._replace(alpha=None)
@@ -103,7 +103,7 @@ def distance(
 
     def along_axes(pixels: Image, first: int) -> Image:
         if first != Y:
-            note_one_frame(pixels, first)
+            check_has_frames(pixels, first)
         node, no_steps = _steps_to_zero(pixels, first), pixels.shape[first]
         lengths = (pixels.shape[axis] for axis in (X, Y, first))
         farthest = math.hypot(*(size * length for size, length in zip(sizes, lengths, strict=False)))

@@ -19,7 +19,7 @@ from imgpipe.stages.common import Nan
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
-from imgpipe.stages.stacks import Along, across_frames, as_rows, note_one_frame
+from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames
 from imgpipe.stages.sums import as_sum
 
 FAMILY = "Frames and channels"
@@ -86,7 +86,7 @@ def project(
     reducer = _Reducer(op, share, sigma, nan == "skip")
 
     def work(stack: Image, axis: int) -> Image:
-        note_one_frame(stack, axis)
+        check_has_frames(stack, axis)
         alpha = stack.alpha and _projected(stack.alpha, axis, _Reducer("mean") if op in ("sum", "std") else reducer)
         return _projected(stack._replace(alpha=None), axis, reducer)._replace(alpha=alpha)
 

@@ -19,7 +19,7 @@ from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import bordered, in_own_precision, with_room
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.smoothing import gaussian
-from imgpipe.stages.stacks import Along, across_frames, in_depth, note_one_frame
+from imgpipe.stages.stacks import Along, across_frames, check_has_frames, in_depth
 from imgpipe.stages.strengths import with_strength
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def deconvolve(
         method_with = lucy.Method(own, iterations, method == "fast", background, image.precision)
 
         def volumes(stack: Image, axis: int) -> Image:
-            note_one_frame(stack, axis)
+            check_has_frames(stack, axis)
             return lucy.deconvolved(stack, method_with, axis)
 
         if own.shape[0] == 1:

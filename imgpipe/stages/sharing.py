@@ -8,6 +8,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import CHANNEL, FRAME, INT64, Array, Range, Y
 from imgpipe.stages.image import Image
+from imgpipe.stages.stacks import has_volumes
 
 Per = Literal["frame", "volume", "stack"]
 
@@ -46,10 +47,6 @@ def _sweep(device: ArrayDevice, out: Array, values: Array, groups: FrameGroups, 
     if found.dtype.kind == "f":
         found = xp.where(xp.isinf(found), math.nan, found)
     out[...] = xp.broadcast_to(found, grouped.shape).reshape(out.shape)
-
-
-def has_volumes(image: Image) -> bool:
-    return dict(image.frame_axes).get("z", 1) > 1
 
 
 def shared_axes(image: Image, per: Per) -> Axes:

@@ -93,7 +93,7 @@ def as_rows(image: Image, axis: int, work: Callable[[Image], Image]) -> Image:
     return done._replace(placement=image.placement)  # the true rows have not moved
 
 
-def note_one_frame(image: Image, axis: int) -> None:
+def check_has_frames(image: Image, axis: int) -> None:
     """Refuses work across frames where there is only one, which means that a stack was not read as one."""
     if image.shape[axis] > 1:
         return
@@ -109,7 +109,7 @@ def _check_depth(stack: Image, axis: int, front: int, back: int, border: str) ->
     """Checks a window that reaches so far. One of past frames alone has to serve a live stream's first frame."""
     depth = front + back + 1
     if back or stack.has_guessed_channels:
-        note_one_frame(stack, axis)
+        check_has_frames(stack, axis)
     if border == "valid" and depth > stack.shape[axis]:
         raise UsageError(f"a window of {depth} frames does not fit in {stack.shape[axis]}; use another --border")
 

@@ -9,7 +9,8 @@ from imgpipe.stages import missing
 from imgpipe.stages.axes import has_c_axis
 from imgpipe.stages.holes import is_hidden
 from imgpipe.stages.image import Image
-from imgpipe.stages.sharing import Axes, FrameGroups, has_volumes, shared_axes
+from imgpipe.stages.sharing import Axes, FrameGroups, shared_axes
+from imgpipe.stages.stacks import has_volumes
 
 # Values that lie more strengths than this from 0 are held there, so that their squared differences stay finite.
 _FARTHEST = 1e15

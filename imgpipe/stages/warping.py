@@ -21,7 +21,7 @@ from imgpipe.stages.image import Image, join
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.sampling import Method, Outside, OutsideFill, Places, Sampling, sampled
 from imgpipe.stages.smoothing import gaussian
-from imgpipe.stages.stacks import Along, across_frames, as_rows, depth_name, note_one_frame
+from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
 
 FAMILY = "Geometry"
 
@@ -223,7 +223,7 @@ def _in_volume(
     image: Image, matrix: Array, size: tuple[int, ...] | None, sampling: Sampling, along: str | None
 ) -> Image:
     def work(stack: Image, axis: int, own: Sampling) -> Image:
-        note_one_frame(stack, axis)
+        check_has_frames(stack, axis)
         sizes = (*(size or (stack.shape.width, stack.shape.height)), stack.shape[axis])[:3]
         smooth = _smoothed(stack, matrix, np.zeros(3), own, (X, Y, axis))
         return sampled(smooth, Places(sizes, matrix), _suited(matrix, own), axis)
@@ -270,7 +270,7 @@ def _by_map(image: Image, map_: Image, size: tuple[int, ...] | None, sampling: S
         raise UsageError("a map with z has to be one volume; select one along its other axes")
 
     def work(stack: Image, axis: int, own: Sampling) -> Image:
-        note_one_frame(stack, axis)
+        check_has_frames(stack, axis)
         places = _as_places(map_)
         return sampled(
             stack, Places(sizes, map=places if axis == FRAME else build.swap(places, FRAME, axis)), own, axis

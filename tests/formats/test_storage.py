@@ -189,30 +189,20 @@ def assert_same(found, expected, stack, order):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4, err_msg=order)
 
 
-# These still treat the channels of a pixel otherwise than a C axis of frames.
-DISAGREEING = ("canny",)
-
-
-def expect_disagreement(request, chain, stack):
-    if "c" in stack and chain.startswith(DISAGREEING):
-        request.applymarker(pytest.mark.xfail(reason="it depends on how C is stored", raises=AssertionError))
-
-
 @pytest.mark.parametrize("stack", ["t2c3z4", "t3c2z4"])
 @pytest.mark.parametrize("chain", CHAINS)
-def test_every_stage_takes_c_as_frames_or_as_channels(device, request, chain, stack):
-    check_orders(request, chain, STACKS[stack], ["ztyxc", "zctyx" if stack == "t2c3z4" else "tzcyx"])
+def test_every_stage_takes_c_as_frames_or_as_channels(device, chain, stack):
+    check_orders(chain, STACKS[stack], ["ztyxc", "zctyx" if stack == "t2c3z4" else "tzcyx"])
 
 
 @pytest.mark.parametrize("stack", STACKS)
 @pytest.mark.parametrize("chain", CHAINS)
 @pytest.mark.sweep(30)
-def test_an_array_in_any_order(device, request, chain, stack):
-    check_orders(request, chain, STACKS[stack], orders_of(STACKS[stack])[1:])
+def test_an_array_in_any_order(device, chain, stack):
+    check_orders(chain, STACKS[stack], orders_of(STACKS[stack])[1:])
 
 
-def check_orders(request, chain, stack, orders):
-    expect_disagreement(request, chain, stack)
+def check_orders(chain, stack, orders):
     save_operands(chain)
     expected = from_python(chain, stack, orders_of(stack)[0])
     for order in orders:
@@ -223,9 +213,8 @@ def check_orders(request, chain, stack, orders):
 @pytest.mark.parametrize("stack", STACKS)
 @pytest.mark.parametrize("chain", CHAINS)
 @pytest.mark.sweep(90)
-def test_a_file_in_any_format(device, request, command, chain, stack, save):
+def test_a_file_in_any_format(device, command, chain, stack, save):
     stack, generator = STACKS[stack], random.Random(f"{chain} {stack} {save.__name__}")
-    expect_disagreement(request, chain, stack)
     order = generator.choice([order for order in orders_of(stack) if re.fullmatch(FORMATS[save], order)])
     save_operands(chain)
     expected = from_python(chain, stack, orders_of(stack)[0])

@@ -36,8 +36,8 @@ def test_label_links_through_z_alone(device):
 
 
 def test_one_sphere_is_one_row(command):
-    save_stack("in.tif", ball())
-    command("stats --by '(threshold --level 4 | label)' in.tif -o rows.csv")
+    save_stack("in.tif", ball() * 20 + oracle.pixels(ball().shape, "uint8") // 8)
+    command("stats --by '(threshold --level otsu | label)' in.tif -o rows.csv")
     rows = np.genfromtxt("rows.csv", delimiter=",", names=True, ndmin=1)
     assert [(row["count"], row["z"], row["depth"]) for row in rows] == [(np.count_nonzero(ball()), 6, 11)]
 
