@@ -11,8 +11,8 @@ import click
 from imgpipe.cli import bars
 from imgpipe.errors import counted
 from imgpipe.jobs.destination import WriteOptions
+from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.publishing import Changes
-from imgpipe.jobs.single import Outcome
 from imgpipe.jobs.tables import TableFile
 from imgpipe.notes import IGNORED, Note
 from imgpipe.run.timings import PHASES

@@ -19,9 +19,10 @@ from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.devices import Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
 from imgpipe.jobs.names import split_target
+from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.safety import ids_read
-from imgpipe.jobs.single import Outcome, Runner
+from imgpipe.jobs.single import Runner
 from imgpipe.jobs.tables import TableFile
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.run.executor import Executor

@@ -15,10 +15,11 @@ from imgpipe.jobs import listing
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.digests import settings_digest, stamp, work_digest
 from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.planning import Job, workload_of
 from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, refuse_taken_names
 from imgpipe.jobs.safety import ids_read
-from imgpipe.jobs.single import Outcome, Runner, discard_old_parts
+from imgpipe.jobs.single import Runner, discard_old_parts
 from imgpipe.storage.atomic import clear_leftovers, parts_folder
 
 Outcomes = Generator[Outcome, None, None]

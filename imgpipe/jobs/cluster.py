@@ -16,9 +16,10 @@ from imgpipe import notes, tasks
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import ImgpipeError
 from imgpipe.jobs.listing import Item, groups
+from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.parts import NotShared, Parted
 from imgpipe.jobs.planning import Job, Prepared, workload_of
-from imgpipe.jobs.single import Outcome, Runner
+from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.jobs.workers import Order, run_group, run_part, state_of
 from imgpipe.notes import Note, note

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import threading
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,20 +20,17 @@ from imgpipe.graph.types import FRAME, UINT8, Range
 from imgpipe.graph.validity import Validity
 from imgpipe.jobs import marks
 from imgpipe.jobs.destination import plan_destination
-from imgpipe.jobs.planning import Prepared
+from imgpipe.jobs.planning import Planner, Prepared
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
 from imgpipe.run.executor import Executor
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import packing
 from imgpipe.stages.image import Image
-from imgpipe.storage.boxes import InMemory, Reader, Stacked
+from imgpipe.storage.boxes import InMemory, Reader, Stacked, Writer
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.tasks import for_each
-
-if TYPE_CHECKING:
-    from imgpipe.jobs.single import Runner
 
 
 class _Result(NamedTuple):
@@ -52,7 +50,9 @@ class _Result(NamedTuple):
         return grid.after(provenance.placement) if grid and Keeps.PLACES in provenance.kept else None
 
 
-def collected(runner: "Runner", first: Prepared, executor: Executor) -> Prepared:
+def collected(
+    runner: Planner, stream: Callable[[Prepared, Executor, Writer], int], first: Prepared, executor: Executor
+) -> Prepared:
     """Computes all results into a temporary file, and gives a plan that only writes them out."""
     paths, held, used, lock = first.item.paths, temporary_file(), 0, threading.Lock()
     workers, results = min(executor.threads, len(paths)), dict[int, _Result]()
@@ -63,7 +63,7 @@ def collected(runner: "Runner", first: Prepared, executor: Executor) -> Prepared
         with lock:
             store = FlatFile(held, Geometry.of(root.shape, root.dtype, "nkhwc", used))
             used = store.geometry.end
-        runner.stream(plan._replace(composed=plan.composed._replace(root=root)), each, store)
+        stream(plan._replace(composed=plan.composed._replace(root=root)), each, store)
         return store
 
     @memory.Allowance().share()
@@ -94,7 +94,7 @@ def collected(runner: "Runner", first: Prepared, executor: Executor) -> Prepared
     return _writing(runner, first, [results[index] for index in range(len(paths))])
 
 
-def _writing(runner: "Runner", first: Prepared, results: list[_Result]) -> Prepared:
+def _writing(runner: Planner, first: Prepared, results: list[_Result]) -> Prepared:
     values, (source, composed) = Stacked([each.source.values for each in results]), results[0]
     has_one_form = all(each.composed.axes == composed.axes for each in results)
     inner = composed.axes if has_one_form and math.prod(size for _, size in composed.axes) > 1 else ()

@@ -9,12 +9,12 @@ from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.values import Source
 from imgpipe.jobs.digests import parts_digest
+from imgpipe.jobs.outcome import Outcome, outcome_of
 from imgpipe.jobs.outputs import Outputs, check_room
 from imgpipe.jobs.planning import Job, Prepared, graph_of
 from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.jobs.shared_outputs import SharedOutputs, staged_names
-from imgpipe.jobs.single import Outcome, outcome_of
 from imgpipe.jobs.staging import Done, Staging, Taken, Task
 from imgpipe.plan.compile import GROUPS_AT_ONCE
 from imgpipe.plan.model import Access, Place, Way

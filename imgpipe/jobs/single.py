@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from imgpipe import memory, notes, plans, progress
 from imgpipe.backends.choice import Workload
@@ -14,19 +14,19 @@ from imgpipe.formats.base import STDIN, GpuCodec, display_name
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Held
-from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
+from imgpipe.graph.types import Array
 from imgpipe.jobs import marks
 from imgpipe.jobs.counting import counting
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.digests import stamp
 from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outcome import Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of
-from imgpipe.jobs.publishing import Changes, Group, Publication
+from imgpipe.jobs.publishing import Group, Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.jobs.tables import Summarised
-from imgpipe.notes import Note
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.plan import sharing
@@ -48,33 +48,6 @@ _LONG_SECONDS, _FEWEST_PARTS = 15, 8
 _kept_workload = plans.kept(Workload.of)
 
 
-class Outcome(NamedTuple):
-    """What became of one input. `status` is the exit status that it alone would give."""
-
-    item: Item
-    status: int = 0
-    error: str = ""
-    notes: tuple[Note, ...] = ()
-    outputs: tuple[str, ...] = ()
-    changes: Changes = Changes()
-    shape: Shape = Shape()
-    dtype: DType | None = None
-    type_name: str = ""
-    packing: str = ""
-    format: str = ""
-    device: str = ""
-    seconds: tuple[tuple[str, float], ...] = ()
-    table: Array | None = None
-    """A record array."""
-    waiting: Publication | None = None
-    """Its files, if they have yet to be published. Only `Runner.run_each` sees such an outcome."""
-
-
-def _pixel_type(plan: Prepared) -> PixelType:
-    stored, own = plan.destination.each.dtype, plan.composed.pixel_type
-    return stored if stored.itemsize > own.itemsize else own
-
-
 def _is_slight(root: Node) -> bool:
     """Says whether a graph is too little work for two parts, in less time than a full estimate takes."""
     return seconds_on_one_core(root) < sharing.PART_SECONDS and touched_bytes(root) < sharing.PART_BYTES
@@ -87,21 +60,6 @@ def discard_old_parts(outputs: list[str]) -> None:
             from imgpipe.jobs import staging
 
             staging.discard(path)
-
-
-def outcome_of(plan: Prepared, files: Files, frames: int, device: str) -> Outcome:
-    """Describes an input that has been written, for the report."""
-    destination = plan.destination
-    return Outcome(
-        plan.item,
-        outputs=tuple(files.written),
-        shape=plan.composed.shape.resized(FRAME, frames),
-        dtype=destination.format.stored_type(destination.each),
-        type_name=_pixel_type(plan).name,
-        packing=destination.each.packing.name if destination.each.packing else "",
-        format=destination.format.name,
-        device=device,
-    )
 
 
 def _failure(item: Item, error: Exception) -> Outcome:
@@ -237,7 +195,9 @@ class Runner(Planner):
         if plan.item.is_collected:
             from imgpipe.jobs.collecting import collected
 
-            plan = collected(self, plan, Executor(device.engine, threads, timings))._replace(stamp=plan.stamp)
+            plan = collected(self, self.stream, plan, Executor(device.engine, threads, timings))._replace(
+                stamp=plan.stamp
+            )
             files = self.guard.check(plan, preview)  # only now is it known how many frames there are
         elif decoder:
             with timings.phase("read"):
@@ -309,7 +269,7 @@ class Runner(Planner):
                 from imgpipe.jobs.preview import Sheet
 
                 has_labels = composed.images[-1].has_classes or bool(destination.each.metadata.palette)
-                sheet = Sheet(outputs, composed.shape, plan.source.type, _pixel_type(plan), has_labels=has_labels)
+                sheet = Sheet(outputs, composed.shape, plan.source.type, written_type(plan), has_labels=has_labels)
             writer = counting(sheet or outputs, plan) if progress.is_shown() else sheet or outputs
             frames = self.stream(plan, executor, writer, self._previewing(plan, sheet, executor) if sheet else None)
             if destination.each.metadata.has_mask and composed.missing:

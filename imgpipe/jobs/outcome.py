@@ -1,0 +1,53 @@
+"""What became of one input, as the report needs it."""
+
+from typing import NamedTuple
+
+from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
+from imgpipe.jobs.listing import Item
+from imgpipe.jobs.planning import Prepared
+from imgpipe.jobs.publishing import Changes, Publication
+from imgpipe.jobs.safety import Files
+from imgpipe.notes import Note
+
+
+class Outcome(NamedTuple):
+    """What became of one input. `status` is the exit status that it alone would give."""
+
+    item: Item
+    status: int = 0
+    error: str = ""
+    notes: tuple[Note, ...] = ()
+    outputs: tuple[str, ...] = ()
+    changes: Changes = Changes()
+    shape: Shape = Shape()
+    dtype: DType | None = None
+    type_name: str = ""
+    packing: str = ""
+    format: str = ""
+    device: str = ""
+    seconds: tuple[tuple[str, float], ...] = ()
+    table: Array | None = None
+    """A record array."""
+    waiting: Publication | None = None
+    """Its files, if they have yet to be published. Only `Runner.run_each` sees such an outcome."""
+
+
+def written_type(plan: Prepared) -> PixelType:
+    """Gives the pixel type of the output: the result's own, unless the file stores a wider one."""
+    stored, own = plan.destination.each.dtype, plan.composed.pixel_type
+    return stored if stored.itemsize > own.itemsize else own
+
+
+def outcome_of(plan: Prepared, files: Files, frames: int, device: str) -> Outcome:
+    """Describes an input that has been written, for the report."""
+    destination = plan.destination
+    return Outcome(
+        plan.item,
+        outputs=tuple(files.written),
+        shape=plan.composed.shape.resized(FRAME, frames),
+        dtype=destination.format.stored_type(destination.each),
+        type_name=written_type(plan).name,
+        packing=destination.each.packing.name if destination.each.packing else "",
+        format=destination.format.name,
+        device=device,
+    )
