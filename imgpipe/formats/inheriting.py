@@ -71,4 +71,4 @@ def coding_for(
     if chosen is _TIFF and own.is_compressed and asked.compression is None:
         options = options._replace(compression=_QUICKEST_COMPRESSION)
         coding = coding._replace(is_predicted=own.is_predicted)
-    return options, coding
+    return options._replace(sidecar=True) if own.has_sidecar else options, coding

@@ -28,8 +28,12 @@ _NUMBER_AMONG_DIGITS = re.compile(rf"(?<!\d)\d*{_ANY_NUMBER}(?:\d|{_ANY_NUMBER})
 
 
 def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> dict[Item, Item]:
-    """Refuses clashing names. When `resuming`, inputs that are the outputs of others are given, with those."""
-    outputs = _Outputs(runner)
+    """Refuses clashing names. Inputs that are the outputs of others are given, with those.
+
+    The record has to show that they are, unless the job is `resuming`.
+    """
+    earlier, outputs = _recorded_outputs(runner, items), _Outputs(runner)
+    items = [item for item in items if item not in earlier]
     for item in items:
         outputs.add(item)
     outputs.follow_links(items)
@@ -44,7 +48,19 @@ def check_names(runner: Runner, items: list[Item], preview: str | None, *, resum
             raise UsageError(
                 f"an output of {owner.path} would overwrite the input {item.path}; choose another -o or --name"
             )
-    return overwritten
+    return earlier | overwritten
+
+
+def _recorded_outputs(runner: Runner, items: list[Item]) -> dict[Item, Item]:
+    """Finds the inputs that an earlier run wrote and that this one would write again, each with its own input."""
+    target, real_folder = runner.job.write.target or "", functools.cache(os.path.realpath)
+    around = os.path.join(real_folder(target), "")
+    inside = [item for item in items if f"{real_folder(os.path.dirname(item.path))}{os.sep}".startswith(around)]
+    outputs = _Outputs(runner)
+    for item in items if inside else ():
+        outputs.register(item)
+    owners = ((item, outputs.other_writer_of(item)) for item in inside)
+    return {item: owner for item, owner in owners if owner and runner.guard.is_result(item.path, owner)}
 
 
 class _Outputs:
@@ -69,20 +85,29 @@ class _Outputs:
 
     def add(self, item: Item) -> None:
         """Refuses an input that would write the same file as an earlier one."""
-        for template in self._templates:
-            self._add_pattern(item, self._options._replace(target=self._real_folder(item.subfolder), template=template))
-
-    def _add_pattern(self, item: Item, options: WriteOptions) -> None:
-        path = options.path_in_folder(item._replace(subfolder=""), _ANY_NUMBER, options.ext or _ANY_EXT, _ANY_NUMBER)
-        alike = self._by_pattern.setdefault(_plainest(comparable(path)), [])
-        if alike:
+        for alike in (each for each in self.register(item) if len(each) > 1):
             if STDIN in (item.path, alike[0].path):
                 raise _clash(item, alike[0], "stdin")
             self._open(alike[0])
             if item in self._opened and (own := self._planned_names(item)):  # it was named twice
                 raise _clash(item, item, own[0])
             self._open(item)
-        alike.append(item)
+
+    def register(self, item: Item) -> list[list[Item]]:
+        """Files an input under the pattern of each name that it may get, and gives all that are filed there."""
+        groups, plain = [], item._replace(subfolder="")
+        for template in self._templates:
+            options = self._options._replace(target=self._real_folder(item.subfolder), template=template)
+            path = options.path_in_folder(plain, _ANY_NUMBER, options.ext or _ANY_EXT, _ANY_NUMBER)
+            groups.append(self._by_pattern.setdefault(_plainest(comparable(path)), []))
+            groups[-1].append(item)
+        return groups
+
+    def other_writer_of(self, item: Item) -> Item | None:
+        """Finds another input that has this one among its outputs, whether or not their names clash."""
+        name = self._real.of(item.path)
+        others = (other for other in self._candidates(name) if other != item and not is_stream(other.path))
+        return next((other for other in others if other.path != STDIN and name in self._planned_names(other)), None)
 
     def follow_links(self, items: list[Item]) -> None:
         """Opens the inputs whose outputs are links, or are linked to, since those may be one file.

@@ -80,7 +80,9 @@ class Guard:
         write, destination, paths = self.job.write, plan.destination, plan.destination.paths
         if write.streamed:
             return paths
-        return paths + [other for path in paths for other in destination.format.companions(path, write.encode)]
+        return paths + [
+            other for path in paths for other in destination.format.companions(path, destination.each.options)
+        ]
 
     def check(self, plan: Prepared, preview: str | None) -> Files:
         """Refuses outputs that would harm an input, or another file. It changes nothing."""

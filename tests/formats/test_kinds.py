@@ -1,6 +1,7 @@
 """An output is of its input's kind, unless something says otherwise."""
 
 import io
+import json
 import os
 from pathlib import Path
 
@@ -186,6 +187,15 @@ def test_a_compressed_tiff_stays_compressed(command, dtype, coding):
         assert kept.pages[0].predictor == given.pages[0].predictor
         np.testing.assert_array_equal(kept.asarray(), values[:, ::-1])
     assert os.path.getsize("plain.tif") > values.nbytes
+
+
+def test_a_sidecar_gives_a_sidecar(command):
+    np.save("a.npy", np.arange(12, dtype="uint16").reshape(3, 4))
+    command("convert a.npy -o a.bin --sidecar")
+    assert json.loads(command("transpose a.bin -o b.bin --json").stdout)["outputs"] == ["b.bin", "b.bin.json"]
+    command("transpose b.bin -o b.npy")
+    np.testing.assert_array_equal(np.load("b.npy").squeeze(), np.load("a.npy"))
+    assert command("flip a.bin").stdout == np.load("a.npy")[:, ::-1].tobytes()
 
 
 @pytest.mark.parametrize("quality", [1, 20, 50, 77, 100])

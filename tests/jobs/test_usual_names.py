@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from imgpipe import cli
 from tests import oracle
 
 
@@ -91,3 +92,16 @@ def test_a_name_that_is_taken_is_refused_before_any_work(command, job, status):
     before = {name: Path(name).read_bytes() for name in written(".")}
     assert "--name" in command(job, status).message
     assert {name: Path(name).read_bytes() for name in written(".")} == before
+
+
+@pytest.mark.parametrize(
+    "job", ["blur d -o d/ --format tif", "sobel d -o d/", "blur d -r -o d/ --name {stem}_soft.png"]
+)
+def test_a_rerun_does_not_take_earlier_outputs_for_inputs(command, job):
+    command(job)
+    first = written("d")
+    command(f"{job} --border wrap")
+    assert written("d") == first
+    mine = Path("d", next(name for name in first if name not in ("B.PNG", "a.png")))
+    mine.write_bytes(data := Path("x.TIF").read_bytes())
+    assert cli.run(job.split()) != 0 and mine.read_bytes() == data
