@@ -13,7 +13,7 @@ from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.phases import Barrier
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import Whole, WithCarry
-from imgpipe.graph.types import FRAME, ceil_div
+from imgpipe.graph.types import FRAME, Box, box_shape, ceil_div
 from imgpipe.graph.values import Source, sources
 from imgpipe.graph.warps import warp_under
 from imgpipe.notes import Note
@@ -27,6 +27,8 @@ from imgpipe.plan.tiling import Tiling, bytes_of, moved_bytes, touched_bytes
 _LIGHT_COST = 24
 # Strips on a GPU may read so many times as much as the whole would. Past that, the input stays there instead.
 _MOST_REREAD = 1.5
+# Reading a piece of a frame takes at least as long as reading so many bytes.
+_SHORTEST_READ = 1 << 20
 # A strip on a GPU may hold at most so many times what it reads and writes.
 _MOST_SLACK = 64
 # A copy to or from the GPU goes in smaller strips, and more of them at once, since pinning memory takes time.
@@ -84,9 +86,10 @@ class _Compiler:
         return Plan(tuple(self._phases), self._most_memory, self._most_room, tuple(self._notes))
 
     def _rereads(self, root: Node, target: Target) -> bool:
-        """Tells whether strips would read much of the input again and again, as deep windows make them."""
+        """Tells whether strips would read the input again and again, or in slivers, as deep windows make them."""
         strips, _ = strips_for(root, self._budget, self._access, target)
-        return strips.count * tiling.values_read(strips.typical.root) > _MOST_REREAD * tiling.values_read(root)
+        cost = sum(_read_cost(source, box) for source, box in strips.typical.reads)
+        return strips.count * cost > _MOST_REREAD * sum(map(bytes_of, sources(root)))
 
     # Groups of frames, such as the volumes of a time series, go from the input to the output each by itself.
 
@@ -293,6 +296,15 @@ class _Compiler:
 
 # That of a source which carries its own values.
 _OWN = Access(Place.MEMORY)
+
+
+def _read_cost(source: Source, box: Box) -> int:
+    """Gives the bytes that could be read in one piece in the time that this box of a source takes."""
+    shape, size = box_shape(box), source.dtype.itemsize
+    planes, row = shape.frames * shape.results, source.shape.width * shape.channels * size
+    if planes == 1:
+        return shape.size * size
+    return planes * min(max(shape.height * row, _SHORTEST_READ), source.shape.height * row)
 
 
 def _source_for(node: Node) -> Source:

@@ -39,8 +39,8 @@ def test_operands_may_be_on_either_side(cupy):
 
 
 def test_a_wrong_out_is_refused(cupy):
-    memory = cupy.ones((9, 16), "uint8")
-    for out in (np.ones((8, 8), "uint8"), memory[1:, 1:9], cupy.ones((8, 8), "int8")):
+    memory = cupy.ones((9, 16), "float32")
+    for out in (np.ones((8, 8), "float32"), memory[1:, 1:9], cupy.ones((8, 8), "int8")):
         with pytest.raises(ValueError, match="out"):
             imgpipe.laplacian(memory[:8, :8], out=out)
     assert imgpipe.laplacian(memory[:8, :8], out=memory[:8, 8:]).max() == 0

@@ -48,7 +48,7 @@ def streamed(command, monkeypatch):
 
 @pytest.mark.parametrize("after", ["normalize", "threshold --level otsu", "clahe", "invert | normalize --clip 1"])
 def test_heavy_work_is_done_once(streamed, after):
-    assert streamed(f"bilateral | {after}").times == 1
+    assert streamed(f"bilateral --range-sigma 6000 | {after}").times == 1
 
 
 @pytest.mark.parametrize("chain", ["flip | normalize", "bilateral | sobel --magnitude | sum"])
@@ -59,4 +59,4 @@ def test_light_work_and_work_that_is_needed_once_are_not_stored(streamed, chain)
 @pytest.mark.parametrize(("available", "times"), [(64 * STORED_BYTES, 1), (4 * STORED_BYTES, 2)])
 def test_without_room_it_is_done_again(streamed, monkeypatch, available, times):
     monkeypatch.setattr("imgpipe.memory.available", lambda: available)
-    assert streamed("bilateral | normalize").times == times
+    assert streamed("bilateral --range-sigma 6000 | normalize").times == times

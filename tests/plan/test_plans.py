@@ -119,3 +119,8 @@ def test_the_environment_gives_the_bound(command, monkeypatch):
 @pytest.mark.parametrize("given", ["8", "-1G", "1,5G", "G", "1e9", ""])
 def test_what_is_no_size_is_refused(command, given):
     assert "500M" in command(f"flip in.npy --layout zyx -o out.npy --memory='{given}'", 2).message
+
+
+def test_a_stack_is_not_read_in_slivers_for_the_gpu(command, gpu):
+    load, *_ = phases(command, "project --op clipped --device gpu")
+    assert "copies" in load and load.endswith("the GPU's memory")

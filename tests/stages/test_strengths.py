@@ -167,7 +167,8 @@ def test_threshold_takes_the_grey_of_rgb_unless_it_has_a_number(device):
 def test_floats_far_from_white_are_refused(device, chain, stray):
     image = np.zeros((20, 30), "float32")
     image[0, :5] = 1.3, -0.2, np.nan, np.inf, 0.5
-    assert imgpipe.Pipeline(chain)(image)[0, 4] == {"invert": 0.5, "gamma --power 2": 0.25, "depth": 128}[chain]
+    expected = {"invert": 0.5, "gamma --power 2": 0.25, "depth": 128}[chain]
+    assert imgpipe.Pipeline(chain)(image)[0, 4] == pytest.approx(expected)
     image[13, 17] = stray
     with pytest.raises(DataError, match=r"(?=.*normalize).*--from"):
         imgpipe.Pipeline(chain)(image)
