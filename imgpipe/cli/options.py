@@ -158,7 +158,11 @@ INPUT: _Rows = [
         _PIXEL_FORMAT,
         f"Raw input's packing: {', '.join(list(PIXEL_FORMATS)[:16])}, yuv420p, yuv444p and their kin.",
     ),
-    ("--yuv", kinds.choice(*MATRICES), "How YUV is RGB, in and out; jpeg is bt601 of the full range. Default: bt601."),
+    (
+        "--yuv",
+        kinds.choice(*MATRICES),
+        "The matrix, in and out; jpeg is full-range bt601. Default: bt601, or HD Y4M's bt709.",
+    ),
     ("--range", kinds.choice(*RANGES), "That of YUV, in and out. Default: a Y4M's own, or else limited."),
     ("--planes", kinds.FLAG, "Filter Y, U and V as they are, as ffmpeg does. Sizes and positions are those of Y."),
     ("--luma", kinds.FLAG, "Read only the Y of YUV, as grey."),

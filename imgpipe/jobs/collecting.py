@@ -11,12 +11,14 @@ import numpy as np
 from imgpipe import formats, memory, notes
 from imgpipe.errors import DataError, naming
 from imgpipe.formats.base import Input
+from imgpipe.formats.colours import in_one_space
 from imgpipe.formats.stack import check_grids, shared_metadata
 from imgpipe.graph import build
+from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Keeps, Provenance
-from imgpipe.graph.types import FRAME, UINT8, Range
+from imgpipe.graph.types import FRAME, UINT8, Narrow, Range
 from imgpipe.graph.validity import Validity
 from imgpipe.jobs import marks
 from imgpipe.jobs.destination import plan_destination
@@ -75,7 +77,7 @@ def collected(
             source = source._replace(values=source.values.counted())
             if source.values.trouble:
                 raise source.values.trouble
-            composed = runner.composed_for(source, source.values.shape.frames)
+            composed = runner.composed_for(source, source.values.shape.frames, srgb=first.destination.needs_srgb)
             notes.repeat(composed.notes)
             result = _Result(runner.as_result(source, composed), composed)
             if result.kind != (usual := results.get(0, result).kind):
@@ -91,7 +93,18 @@ def collected(
     if runner.job.write.metadata != "none":
         grids = {path: results[index].grid for index, path in enumerate(paths)}
         check_grids(grids, first.composed.shape, "give --metadata none")
-    return _writing(runner, first, [results[index] for index in range(len(paths))])
+    return _writing(runner, first, _in_one_space([results[index] for index in range(len(paths))]))
+
+
+def _in_one_space(results: list[_Result]) -> list[_Result]:
+    """Converts pictures to sRGB if their colour spaces differ."""
+    composed = results[0].composed
+    if composed.images[-1].content not in (Content.PICTURE, Content.NUMBERS):
+        return results
+    own = composed.images[-1].pixel_type
+    narrow = own if isinstance(own, Narrow) else None
+    sources = in_one_space([each.source._replace(has_alpha=composed.has_alpha, pixel_type=narrow) for each in results])
+    return [each._replace(source=source) for each, source in zip(results, sources, strict=True)]
 
 
 def _writing(runner: Planner, first: Prepared, results: list[_Result]) -> Prepared:

@@ -18,7 +18,7 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import CHANNEL, FRAME, Narrow, PixelType, Shape, spans, stored
-from imgpipe.jobs import names
+from imgpipe.jobs import names, showing
 from imgpipe.jobs.listing import Item
 from imgpipe.notes import ignored
 from imgpipe.pipeline.compose import Composed
@@ -127,6 +127,8 @@ class Destination(NamedTuple):
     """What its files have in common."""
     of_frames: tuple[list[Piece], ...] = ()
     """If each frame has files of its own: the pieces of each. `pieces` are then those of the first."""
+    needs_srgb: bool = False
+    """Whether the result's colours have to become sRGB, since its files cannot state their space."""
     template: str | None = None
     """What its names were made from, if they lie in a folder that was given."""
 
@@ -226,6 +228,9 @@ def _destination(
     _check(
         options, chosen, output._replace(dtype=np.dtype(bool)) if ext == "pbm" and result.is_black_and_white else output
     )
+    if needs_srgb := showing.needs_srgb(chosen, output, composed, source.metadata, options.yuv):
+        described = {channels: showing.as_srgb(own, source.metadata) for channels, own in described.items()}
+        output = output._replace(metadata=described[0, each.channels])
     for metadata in described.values():
         chosen.note_losses(output._replace(metadata=metadata))
     cells = [
@@ -238,7 +243,7 @@ def _destination(
     else:
         template, paths = options.template, _paths(options, item, ext, len(cells), number)
     pieces = [Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)]
-    return Destination(pieces, output, template=template)
+    return Destination(pieces, output, template=template, needs_srgb=needs_srgb)
 
 
 def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> inheriting.Result:

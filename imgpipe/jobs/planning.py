@@ -11,10 +11,11 @@ from imgpipe import formats, limits, notes
 from imgpipe.backends.choice import Workload
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
+from imgpipe.formats.colours import space_of, without_space
 from imgpipe.graph import build
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import FRAME, DType, Range, Shape
-from imgpipe.jobs import marks, palettes, video
+from imgpipe.jobs import marks, palettes, showing, video
 from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination, room_for_numbers
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
@@ -161,11 +162,17 @@ class Planner:
         return None if reading.packing or any(step.has_formula for step in self.job.steps) else AnySize.of(compose_for)
 
     def composed_for(
-        self, source: Input, frames: int, values: Range | None = None, packing: Packing | None = None
+        self,
+        source: Input,
+        frames: int,
+        values: Range | None = None,
+        packing: Packing | None = None,
+        srgb: bool = False,
     ) -> Composed:
         job, reading = self.job, Reading.of(source, with_grid=bool(self._operand_files))
         splits = job.write.split and not job.write.streamed
         wanted = Wanted(job.out_dtype, room_for_numbers(job.write, source), packing, job.drops_alpha, splits)
+        wanted = wanted._replace(srgb=srgb)
         return self._composed(source.values.shape.resized(FRAME, frames), source.values.dtype, reading, wanted, values)
 
     @contextlib.contextmanager
@@ -218,7 +225,9 @@ class Planner:
             return None
         frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
         plan = self._plan(item, source, far, frames)
-        packed_for = functools.partial(compose_for, packing=plan.destination.each.packing)
+        packed_for = functools.partial(
+            compose_for, packing=plan.destination.each.packing, srgb=plan.destination.needs_srgb
+        )
         return plan._replace(compose_for=None if is_one_for_one else packed_for)
 
     def _counted(self, item: Item, source: Input) -> Prepared:
@@ -248,16 +257,20 @@ class Planner:
             destination = Destination([], Output("csv", composed.shape, composed.root.dtype))
         else:
             destination = plan_destination(job.write, item, self.as_result(source, composed), composed, frames)
+        if job.read.layout is None and destination.pieces:
+            showing.check_unnamed_axis(source, destination.format, destination.each)
         packing = destination.each.packing
         used = self._operands.used | ({"yuv", "range"} if packing and packing.format.is_yuv else set())
         formats.note_unused(job.read, source, used, self._size_advice)
-        video.note_fields(source, composed.provenance)
+        video.check_fields(source, composed.provenance)
         if job.read.yuv is None:
             video.note_matrix(source.packing, packing, composed.provenance)
         if job.idle_options is not None:
             notes.keep_ignored(job.idle_options)
-        if packing:
-            composed = self.composed_for(source, composed.source.shape.frames, composed.source.range, packing)
+        if packing or destination.needs_srgb:
+            composed = self.composed_for(
+                source, composed.source.shape.frames, composed.source.range, packing, destination.needs_srgb
+            )
         if destination.pieces:
             composed, destination = marks.agreed(composed, destination, may_widen=job.out_dtype is None)
         return Prepared(item, source, composed, destination)
@@ -268,6 +281,8 @@ class Planner:
         if composed.missing and known.nodata is None and not known.has_mask:
             marker = self._operands.marking(self._operand_files)
         last = composed.images[-1]
+        if last.space != space_of(source):
+            known = without_space(known)
         keeps_type = not isinstance(self.job.out_dtype, np.dtype) and str(composed.pixel_type) == str(last.pixel_type)
         maximum = last.maximum if keeps_type else None
         return source._replace(metadata=known._replace(maximum=maximum, nodata=marker.nodata, has_mask=marker.has_mask))

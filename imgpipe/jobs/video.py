@@ -1,5 +1,6 @@
-"""Notes on what is guessed about a video: its fields, and the matrix of its colours."""
+"""Checks a job against what a video leaves unsaid: its fields, and the matrix of its colours."""
 
+from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.provenance import Keeps, Provenance
@@ -9,16 +10,19 @@ from imgpipe.notes import note
 _FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576
 
 
-def note_fields(source: Input, provenance: Provenance) -> None:
-    if {"It", "Ib", "Im"} & set(source.metadata.video) and Keeps.DETAIL not in provenance.kept:
-        note(
-            "interlaced",
-            "the video is interlaced, and the filter mixes its fields; deinterlace it first, as with ffmpeg -vf yadif",
-        )
+def check_fields(source: Input, provenance: Provenance) -> None:
+    """Refuses to resample the rows of interlaced video, which would blend two moments into each."""
+    if not {"It", "Ib", "Im"} & set(source.metadata.video) or Keeps.DETAIL in provenance.kept:
+        return
+    remedy = "deinterlace it first, as with ffmpeg -vf yadif"
+    slant, down = provenance.placement.matrix[1, :2].tolist()
+    if slant or abs(down) != 1:
+        raise UsageError(f"the video is interlaced, and resampling its rows would mix its fields; {remedy}")
+    note("interlaced", f"the video is interlaced, and a filter across rows mixes its fields; {remedy}")
 
 
 def note_matrix(read: Packing | None, written: Packing | None, provenance: Provenance) -> None:
-    """For a job with no --yuv. From YUV to YUV, the matrix cancels out of linear work."""
+    """Notes raw HD video that was taken for BT.601, in a job with no --yuv. From YUV to YUV, linear work cancels it."""
     reads, writes = (bool(each and each.format.is_yuv and not each.luma) for each in (read, written))
     is_linear = Keeps.MIXTURES in provenance.kept and provenance.channels_stay
     cancels = reads and writes and (is_linear or bool(written and written.apart))

@@ -17,6 +17,7 @@ from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, fills, kinds, scaling
 from imgpipe.stages.declare import Given
 from imgpipe.stages.image import Image
+from imgpipe.stages.srgb import in_one_space
 from imgpipe.storage.boxes import Reader
 
 
@@ -50,6 +51,7 @@ class Builder:
         stage, given = step.stage, dict(given)
         for name in given:
             if isinstance(given[name], Image) and stage.options[name].kind is not kinds.MAP:
+                image, given[name] = in_one_space(image, given[name])
                 image, given[name] = axes.matched(image, given[name])
         try:
             result = _built(step, image if step.copies_bits else image.numeric(), given)
@@ -63,6 +65,7 @@ class Builder:
         result = result if is_unchanged else _keeping(result, classes.kept_by(stage, given, image))
         content = classes.content_after(step, given, image, result, is_unchanged=is_unchanged)
         result = classes.with_content(result, content)
+        result = result._replace(space=result.space or image.space)
         for operand in (value for value in given.values() if isinstance(value, Image)):
             result = after_operand(result, image, operand)
         return result

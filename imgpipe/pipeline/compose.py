@@ -7,7 +7,9 @@ import numpy as np
 
 from imgpipe import notes
 from imgpipe.formats.base import Input
+from imgpipe.formats.colours import space_of
 from imgpipe.graph import build
+from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node, ordered
@@ -30,6 +32,7 @@ from imgpipe.stages.checks import with_room_for_labels, with_room_for_values
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.rounding import to_pixels
+from imgpipe.stages.srgb import in_srgb
 from imgpipe.stages.tone import alpha_as
 from imgpipe.storage.boxes import Reader
 
@@ -95,6 +98,7 @@ class Reading(NamedTuple):
     has_classes: bool = False
     scaling: Scaling = ()
     voxel: tuple[float, float, float] = (1, 1, 1)
+    space: Space | None = None
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -117,6 +121,7 @@ class Reading(NamedTuple):
             known.has_classes,
             known.scaling,
             voxel_of(known),
+            space=space_of(source),
         )
 
 
@@ -129,6 +134,8 @@ class Wanted(NamedTuple):
     drops_alpha: bool = False
     splits: bool = False
     """Whether each channel gets a file, for which a stack's C axis counts as channels."""
+    srgb: bool = False
+    """Whether its colours are to become sRGB, for an output that cannot state another space."""
 
 
 def compose(
@@ -149,6 +156,7 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         before = _shape_with_alpha(first)
         first = _with_validity(_dropping_alpha(first, wanted), mask, reading)
         yuv, images, data = _applied(steps, source, first, operands, reading)
+        images[-1] = in_srgb(images[-1]) if wanted.srgb else images[-1]
         image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
         own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
         image = axes.c_as_channels(image) if splits_c else image
@@ -226,6 +234,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         grid=reading.grid,
         has_guessed_channels=reading.has_guessed_channels,
         has_bands=reading.has_bands,
+        space=reading.space,
         is_live=reading.is_live,
         input_steps=reading.steps,
         is_placed=reading.is_placed,

@@ -13,6 +13,7 @@ import numpy as np
 from imgpipe import formats, notes
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import Input, ReadOptions
+from imgpipe.formats.colours import space_of
 from imgpipe.formats.kernels import is_masked_array
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import Spacing
@@ -83,6 +84,7 @@ class Operands:
             grid=known.grid,
             has_guessed_channels=opened.has_guessed_channels,
             has_bands=opened.has_bands,
+            space=space_of(opened),
             content=Content.CLASSES if known.has_classes else Content.PICTURE,
             scaling=known.scaling,
             input_voxel=voxel_of(known),

@@ -20,6 +20,7 @@ from imgpipe.stages.convolution import Divisor, conv
 from imgpipe.stages.declare import Given, Reads, stage
 from imgpipe.stages.filtering import bordered, with_room
 from imgpipe.stages.image import Image, join
+from imgpipe.stages.srgb import in_srgb
 
 FAMILY = "Colour"
 
@@ -43,17 +44,22 @@ _QUARTERS = {
 def gray(image: Image) -> Image:
     """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B.
 
-    Grey input passes unchanged.
+    A picture with a colour profile becomes sRGB first. Other grey input passes unchanged.
     """
-    return on_channels(image, luma)
+    return on_channels(in_srgb(image), luma)
 
 
 def luma(image: Image) -> Image:
-    """The grey of each pixel's own channels."""
+    """Gives the grey of each pixel's own channels, as sRGB."""
     if image.shape.channels == 1:
         return image
     if image.shape.channels != 3:
         raise UsageError(f"needs 3 colour channels, not {image.shape.channels}; check --channels and --layout")
+    return plain_luma(in_srgb(image))
+
+
+def plain_luma(image: Image) -> Image:
+    """Weighs three channels as they are, whatever their colour space."""
     red, green, blue = (image.pick(CHANNEL, channel, channel + 1) for channel in range(3))
     if not image.node.exact:
         return red * 0.299 + green * 0.587 + blue * 0.114
@@ -68,12 +74,15 @@ def rgb(
         tuple[float, ...] | None, kinds.NUMBERS, "What shows through alpha: one number, or R,G,B. Default: white."
     ] = None,
 ) -> Image:
-    """Make three channels of any picture: grey is repeated, and alpha is flattened onto a background."""
+    """Make three channels of any picture: grey is repeated, and alpha is flattened onto a background.
+
+    A picture with a colour profile becomes sRGB.
+    """
     if background is not None and len(background) not in (1, 3):
         raise UsageError(f"--background has {len(background)} numbers; give one, or R,G,B")
     if (count := channel_count(image)) not in (1, 3):
         raise UsageError(f"needs 1 or 3 colour channels, not {count}; select some, or check --channels and --layout")
-    image = image._replace(has_bands=False)
+    image = in_srgb(image)._replace(has_bands=False)
     alpha, colours = image.alpha, image._replace(alpha=None)
     if alpha is None:
         return image if count == 3 else join([colours] * 3, CHANNEL)._replace(channels=None)

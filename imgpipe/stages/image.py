@@ -8,6 +8,7 @@ import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
+from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
@@ -93,6 +94,8 @@ class Image(NamedTuple):
     content: Content = Content.PICTURE
     scaling: Scaling = ()
     """If its values are still those that a file stored: what makes them physical, by the input's channels."""
+    space: Space | None = None
+    """What its values mean as colours. None is for plain numbers, as in an array."""
     is_stretched: bool = False
     """Whether a stage has scaled its values to the white of their type."""
     objects_span: str | None = None

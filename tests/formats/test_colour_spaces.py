@@ -56,7 +56,7 @@ def test_high_dynamic_range_stays_so(command, tool):
     tool("cjxl in.ppm in.jxl -d 0 -e 1 -x color_space=RGB_D65_202_Rel_PeQ")
     command("flip --axis x in.jxl -o out.jxl --strict")
     assert b"Rec.2100 primaries, PQ" in tool("jxlinfo out.jxl")
-    assert "colour space" in command("convert in.jxl -o out.tif").notes[0]
+    assert "tone-map" in command("convert in.jxl -o out.tif", 1).message
 
 
 def test_an_avif_is_cropped_to_its_box(command, tool):

@@ -63,7 +63,7 @@ def test_a_pngs_colour_chunks_text_and_resolution(command):
     with Image.open("out.png") as result:
         assert (result.info["gamma"], result.info["Author"], result.info["dpi"]) == (1, "the lab", (508, 127))
     assert b"cICP\x09\x10\0\1" in Path("out.png").read_bytes()
-    assert "gamma or colour space" in command("convert in.png -o out.jpg").notes[0]
+    assert "tone-map" in command("convert in.png -o out.jpg", 1).message
 
 
 def test_a_pnms_maximum(command):

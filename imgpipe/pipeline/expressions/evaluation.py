@@ -22,11 +22,14 @@ from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.missing import is_nan, marked, with_nan
+from imgpipe.stages.srgb import in_one_space
 
 
 def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills) -> Image:
     def evaluated(pixels: Image) -> Image:
-        return _Evaluation(formula, builder, pixels, Neighbours(border, fill)).result()
+        evaluation = _Evaluation(formula, builder, pixels, Neighbours(border, fill))
+        result = evaluation.result()
+        return result if evaluation.image_to_use is pixels else evaluated(evaluation.image_to_use)
 
     return axes.on_channels(image, evaluated) if any(map(_names_channels, formula.instructions)) else evaluated(image)
 
@@ -42,6 +45,8 @@ class _Evaluation:
     def __init__(self, formula: Formula, builder: Builder, image: Image, neighbours: Neighbours) -> None:
         self._formula, self._builder, self._image, self._neighbours = formula, builder, image, neighbours
         self._input = Value.of(image, Origin.INPUT)
+        self.image_to_use = image
+        """The image in sRGB, if an operand has turned out to have another colour space. It must then start anew."""
         self._results: list[Value | Weighted | Number] = []
         self._reaches: dict[Any, int] = defaultdict(int)
         for _, (base, *offsets), _ in (each for each in formula.instructions if each.op == "neighbour"):
@@ -131,7 +136,10 @@ class _Evaluation:
 
     def _operand(self, parsed: Parsed) -> Value | Number:
         operand = self._builder.operand(self._formula.parsed[parsed.number], self._image)
-        return Value.of(operand, Origin.OPERAND) if isinstance(operand, Image) else operand
+        if not isinstance(operand, Image):
+            return operand
+        self.image_to_use, operand = in_one_space(self.image_to_use, operand)
+        return Value.of(operand, Origin.OPERAND)
 
     def _neighbour(self, base: Result | Number, *arguments: Result | Number) -> Value | Weighted:
         dx, dy, dz = (self._number(each, "an offset") for each in arguments)
