@@ -10,6 +10,7 @@ from imgpipe import formats, system
 from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
+from imgpipe.formats.coding import LOSSLESS
 from imgpipe.graph.layout import LAYOUTS, checked_layout
 from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES, pixel_format_named
 from imgpipe.graph.types import UINT8, Shape
@@ -96,6 +97,10 @@ def _between(low: int, high: int) -> Kind:
         return number
 
     return Kind(f"{low}..{high}" if high <= 100 else "N", "int", parse)
+
+
+def _quality(value: str) -> int:
+    return LOSSLESS if value == "lossless" else int(_between(1, 100).parse(value))
 
 
 def _bytes(value: str) -> int:
@@ -186,14 +191,22 @@ OUTPUT: _Rows = [
     (
         "--name",
         Kind("TEMPLATE", "str", names.check_template),
-        "File names in a folder, from {stem}, {name}, {index}, {frame} and {ext}.",
+        "File names in a folder, from {stem}, {name}, {parent}, {index}, {frame} and {ext}.",
     ),
     ("--split", kinds.FLAG, "Write one file for each channel."),
     ("--out-layout", kinds.choice("hwc", "chw"), "Interleaved or planar raw or .npy output. Default: the input's."),
     ("--out-pix-fmt", _PIXEL_FORMAT, "The packing of raw or Y4M output. Default: the input's."),
     ("--out-endian", _ENDIAN, "Raw output's byte order. Default: the input's."),
-    ("--quality", _between(1, 100), "JPEG quality (default 95); makes WebP, AVIF, JPEG XL and JPEG 2000 lossy."),
-    ("--compression", _between(0, 9), "Effort for PNG, TIFF, WebP, HDF5, Zarr and .npz. Default: fast."),
+    (
+        "--quality",
+        Kind("1..100|lossless", "int", _quality),
+        "Of JPEG, WebP, AVIF, JPEG XL and JPEG 2000. Default: a lossy input's; else 95 for JPEG, or lossless.",
+    ),
+    (
+        "--compression",
+        _between(0, 9),
+        "Effort for PNG, TIFF, WebP, HDF5, Zarr and .npz. Default: fast; a TIFF follows its input.",
+    ),
     (
         "--metadata",
         kinds.choice("safe", "all", "none"),

@@ -143,4 +143,4 @@ def _skip_tiles(bits: _Bits, columns: int, rows: int, block: int) -> bool:
 def of_av1(quantiser: int) -> int:
     """Gives libavif's least quality that has a quantiser as fine as this. It stays under 100, which is lossless."""
     quantisers, qualities = zip(*_AVIF_QUALITIES, strict=True)
-    return math.ceil(np.interp(quantiser, quantisers, qualities))
+    return math.ceil(float(np.interp(quantiser, quantisers, qualities)))

@@ -13,6 +13,7 @@ from imgpipe.errors import UsageError, naming
 from imgpipe.formats import defaults, inheriting, raw, sheets
 from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
 from imgpipe.formats.claims import still_true
+from imgpipe.formats.coding import LOSSLESS
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
@@ -270,19 +271,20 @@ def _is_file(stream: str | None) -> bool:
 
 def _named_after_input(
     options: WriteOptions, item: Item, ext: str, count: int, number: tuple[int, int]
-) -> tuple[str, list[str | None]]:
+) -> tuple[str | None, list[str | None]]:
     """Gives the template and the usual names of `count` files that are not raw, in the input's own spelling."""
     assert options.template is not None
-    own, is_numbered = names.split_extension(item.file)[1], count > 1 or options.split
+    (stem, own), is_numbered = names.split_extension(os.path.basename(item.file)), count > 1 or options.split
     if not options.ext:
         ext = own if own.lower().removeprefix(_OME) == ext.removeprefix(_OME) else ext.removeprefix(_OME)
-    return names.not_raw(options.template, is_numbered=is_numbered), [
-        os.path.join(
-            os.path.dirname(options.path_in_folder(item, index, ext, *number)),
-            names.after_input(item.file, index if is_numbered else None, ext),
-        )
-        for index in range(count)
-    ]
+
+    def path(index: int) -> str:
+        folder = os.path.join(options.target or "", item.subfolder)
+        if options.template not in (names.SINGLE, names.BATCH):
+            folder = os.path.dirname(options.path_in_folder(item, index, ext, *number))
+        return os.path.join(folder, names.after_input(stem, index if is_numbered else None, ext))
+
+    return names.not_raw(options.template, is_numbered=is_numbered), list(map(path, range(count)))
 
 
 def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
@@ -309,8 +311,10 @@ def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
 
 
 def _extension(options: WriteOptions, item: Item, source: Input, result: inheriting.Result, *, is_lossy: bool) -> str:
-    name = options.path_in_folder(item, 0, "") if options.template else options.target or ""
-    defaults.check_name(name, options.ext)
+    name = ""
+    if not options.has_usual_names:
+        name = options.path_in_folder(item, 0, "") if options.template else options.target or ""
+        defaults.check_name(name, options.ext)
     if asked := options.extension_of(name):
         return asked
     if options.prints and options.target is None:
@@ -384,7 +388,7 @@ def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
     if options.encode.sidecar and ("sidecar" not in chosen.encode_options or options.streamed):
         raise UsageError("--sidecar describes raw files; add --format raw, or leave it out")
     for name, value in options.encode._asdict().items():
-        if value is not None and name not in chosen.encode_options:
+        if value not in (None, LOSSLESS) and name not in chosen.encode_options:
             ignored(f"--{name.replace('_', '-')}", f"on {chosen.name.upper()} output; leave it out, or see --format")
     if options.no_clobber and options.streamed:
         ignored("--no-clobber", "on a stream; leave it out")

@@ -88,10 +88,9 @@ def not_raw(template: str, *, is_numbered: bool) -> str:
     return template.removesuffix(BATCH).removesuffix(SINGLE) + (BATCH if is_numbered else PLAIN)
 
 
-def after_input(path: str, index: int | None, ext: str) -> str:
+def after_input(stem: str, index: int | None, ext: str) -> str:
     """Gives the usual name of an output that is not raw. `index` is None for an input's only one."""
-    stem = os.path.basename(split_extension(path)[0])
-    return render(PLAIN if index is None else BATCH, f"{stem}.x", index or 0, ext)
+    return (PLAIN if index is None else BATCH).format(stem=stem, index=f"{index or 0:02}", ext=ext)
 
 
 def names_frames(template: str | None) -> bool:

@@ -285,4 +285,6 @@ class Planner:
             known = without_space(known)
         keeps_type = not isinstance(self.job.out_dtype, np.dtype) and str(composed.pixel_type) == str(last.pixel_type)
         maximum = last.maximum if keeps_type else None
+        if known.coding.is_one_bit and isinstance(self.job.out_dtype, np.dtype):  # that type was asked for outright
+            known = known._replace(coding=known.coding._replace(is_one_bit=False))
         return source._replace(metadata=known._replace(maximum=maximum, nodata=marker.nodata, has_mask=marker.has_mask))

@@ -75,6 +75,17 @@ def test_lossy_stays_lossy_and_lossless_lossless(command, ext, is_lossy):
     assert (pixels("got.png") != pixels("exact.png")).any() == is_lossy
 
 
+@pytest.mark.parametrize("ext", ["webp", "avif"])
+def test_the_web_formats_are_lossy_after_a_jpeg(command, ext):
+    photo().save("a.jpg")
+    command(f"convert a.jpg -o lossy.{ext}")
+    command(f"convert a.jpg -o exact.{ext} --quality lossless")
+    command(f"convert exact.{ext} -o exact.png")
+    np.testing.assert_array_equal(pixels("exact.png"), pixels("a.jpg"))
+    assert 2 * os.path.getsize(f"lossy.{ext}") < os.path.getsize(f"exact.{ext}")
+    assert "lossless" in command("convert a.jpg -o b.jpg --quality lossless", 2).message
+
+
 @pytest.mark.parametrize(
     ("job", "name"),
     [
@@ -83,6 +94,7 @@ def test_lossy_stays_lossy_and_lossless_lossless(command, ext, is_lossy):
         ("threshold a.jpg", "a.png"),
         ("run 'gray | threshold | label' a.jpg", "a.tiff"),
         ("run 'gray | threshold | label' --out-dtype uint16 a.jpg", "a.png"),
+        ("blur a.jpg --quality lossless", "a.png"),
         ("depth --to uint16 a.jpg", "a.png"),
         ("depth --to float32 a.jpg", "a.tiff"),
         ("blur --stack a.jpg a.jpg", "a.png"),
@@ -165,10 +177,11 @@ def test_a_fax_stays_as_small(command, monkeypatch):
     scan().save("a.tif", compression="group4", save_all=True, append_images=[scan().rotate(180)], dpi=(300, 300))
     command("flip a.tif -o out/")
     command("flip a.tif -o plain.tif --compression 0")
+    command("flip a.tif -o bytes.tif --out-dtype uint8")
     command("flip a.tif -o a.npy")
     assert os.path.getsize("out/a.tif") < 1.3 * os.path.getsize("a.tif")
     assert is_black_and_white(np.load("a.npy")) and np.load("a.npy").max() == 255
-    for name, mode, compression in (("out/a.tif", "1", "group4"), ("plain.tif", "1", "raw")):
+    for name, mode, compression in (("out/a.tif", "1", "group4"), ("plain.tif", "1", "raw"), ("bytes.tif", "L", "")):
         with Image.open(name) as image:
             for page, expected in zip(ImageSequence.Iterator(image), np.load("a.npy"), strict=True):
                 assert page.mode == mode and compression in page.info["compression"] and page.info["dpi"] == (300, 300)
