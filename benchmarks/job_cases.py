@@ -57,6 +57,8 @@ class Row(NamedTuple):
     """More, for the commands that force a device."""
     compiles: bool = False
     """Our command runs once beforehand, so that even the first round finds its kernels compiled."""
+    agreeing: float = 1
+    """The share of the values that must match. The rest may differ at borders, or by ties."""
 
     def allowed(self, name: str) -> int:
         return self.tolerance + self.device_tolerance * name.startswith("--device")

@@ -1,11 +1,12 @@
 """Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu [FOLDER] [PATTERN]
 
 With a PATTERN, only the groups of job_cases.py whose names match it are timed, and the other rows stay.
-The cpu set also needs vips, mogrify and ffmpeg, and the gpu set the gpu-jpeg extra.
+The cpu set also needs vips, mogrify and ffmpeg, and the gpu set cuCIM, pandas and the gpu-jpeg extra.
 Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
 """
 
 import compileall
+import csv
 import json
 import os
 import re
@@ -23,6 +24,7 @@ import tifffile
 from PIL import Image
 
 from benchmarks.job_cases import CPU_GROUPS, GPU_GROUPS, ROOT, Row
+from benchmarks.whole_cases import whole_rows
 from imgpipe.tasks import core_count
 
 # No round of a row's commands starts after this, so the longest jobs run once.
@@ -53,12 +55,26 @@ def values_in(path: Path) -> np.ndarray:
         return np.asarray(Image.open(path))
     if path.suffix == ".tif":
         return tifffile.imread(path)
+    if path.suffix == ".zarr":
+        import zarr
+
+        store = zarr.open(path, mode="r")
+        return np.asarray((store if isinstance(store, zarr.Array) else store["0"])[...])
     return np.load(path, "r") if path.suffix == ".npy" else np.memmap(path, np.uint8, "r")
+
+
+def sample_of(path: Path) -> np.ndarray:
+    """Gives some of an image's values. Of a table it gives the hundreds of its rows, and percentiles of the areas."""
+    if path.suffix != ".csv":
+        return values_in(path).reshape(-1)[::61].astype(np.int32)
+    with path.open(newline="") as file:
+        areas = [float(row.get("count") or row["area"]) for row in csv.DictReader(file)]
+    return np.array([len(areas) / 100, *np.percentile(areas, range(5, 80, 5))])
 
 
 def sample_of_outputs() -> np.ndarray:
     paths = sorted(Path("out").glob("[!.]*"))
-    return np.concatenate([values_in(path).reshape(-1)[::61].astype(np.int32) for path in paths[:2] + paths[-2:]])
+    return np.concatenate([sample_of(path) for path in sorted({*paths[:2], *paths[-2:]})])
 
 
 def checked_round(row: Row) -> dict[str, tuple[float, float]]:
@@ -68,7 +84,8 @@ def checked_round(row: Row) -> dict[str, tuple[float, float]]:
         if row.checked and ours is None:
             ours = sample_of_outputs()
         elif name in row.checked:
-            assert np.abs(sample_of_outputs() - ours).max() <= row.allowed(name), f"{row.name}: {name} differs"
+            agreeing = np.mean(np.abs(sample_of_outputs() - ours) <= row.allowed(name))
+            assert agreeing >= row.agreeing, f"{row.name}: only {agreeing:.1%} of the values of {name} agree"
     return runs
 
 
@@ -109,7 +126,7 @@ def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> N
         Path("imports.py").write_text("import numpy, click")
         taps = np.random.default_rng(0).uniform(0.05, 1, (15, 15))
         np.save("15x15.npy", taps / taps.sum())
-        groups = {"cpu": CPU_GROUPS, "gpu": GPU_GROUPS}[which]
+        groups = {"cpu": CPU_GROUPS, "gpu": (whole_rows, *GPU_GROUPS)}[which]
         for row in (row for group in groups if re.search(pattern, group.__name__) for row in group()):
             rows[row.name] = measure(row)
             target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")

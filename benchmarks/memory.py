@@ -27,6 +27,8 @@ from imgpipe.storage.files import free_temporary_bytes
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.
 JOBS = 16
+# Without a limit, whatever fits stays in memory from phase to phase.
+MEMORY = "256M"
 # These would widen their results, and so measure files of other sizes.
 ARITHMETIC = ("abs", "add", "sub", "mul", "div", "expr", "laplacian", "sobel", "conv", "conv1d", "project")
 
@@ -212,7 +214,7 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
         for row in itertools.chain(*kinds):
             if words not in row.group:
                 continue
-            options = "" if row.arguments.startswith("info") else f"-j {JOBS} -q"
+            options = "" if row.arguments.startswith("info") else f"-j {JOBS} --memory {MEMORY} -q"
             options += " --out-dtype same" * (row.arguments.split()[0] in ARITHMETIC)
             seconds, megabytes = run(f"exec '{sys.executable}' -m imgpipe {row.arguments} {options} 2>/dev/null")
             print(f"{megabytes:5.0f} MB {seconds:6.2f} s  {row.arguments[:100]}", flush=True)
@@ -220,7 +222,7 @@ def main(folder: str = "benchmarks/results", words: str = "") -> None:
             if megabytes > worst.get(row.group, {"mb": 0})["mb"]:
                 timing = {"seconds": round(seconds, 1)} if row.is_timed else {}
                 worst[row.group] = {"mb": megabytes, "stage": row.arguments.split()[0], **timing}
-                target.write_text(json.dumps({"jobs": JOBS, "rows": others | worst}, indent=1) + "\n")
+                target.write_text(json.dumps({"jobs": JOBS, "memory": MEMORY, "rows": others | worst}, indent=1) + "\n")
     assert not over, f"too much memory: {over}"
 
 
