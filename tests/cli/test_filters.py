@@ -75,7 +75,7 @@ def test_the_order_of_results_channels_and_frames(shell):
 
 
 def test_a_picture_that_cannot_hold_the_result_goes_to_stdout_as_npy(shell, scene):
-    assert np.load(io.BytesIO(shell("imgpipe sobel in.png").stdout)).shape == (2, 390, 390)
+    assert np.load(io.BytesIO(shell("imgpipe depth --to float32 in.png").stdout)).shape == (390, 390)
 
 
 def test_text_in_and_numbers_out(shell):

@@ -186,7 +186,7 @@ def test_a_narrow_input_has_its_own_white(device, command):
     assert json.loads(Path("out.bin.json").read_text())["version"] == 3
     assert command("depth out.bin --format txt").stdout == b"0 128 128 255\n"
     assert b"PSNR 61.45" in command("compare out.bin in.bin", 1).stdout
-    assert "outside uint9's 0..511" in command("convert in.bin --size 4 --dtype uint9 -o out.npy").notes[0]
+    assert "outside uint9's 0..511" in command("convert in.bin --size 4 --dtype uint9 -o out.npy", 1).message
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint64", "float32", "float64"])
