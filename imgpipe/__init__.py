@@ -10,8 +10,9 @@ def __getattr__(name: str) -> object:
         from os import listdir
 
         # Asked whether `Pipeline` exists, Windows and macOS would find the folder `pipeline`.
-        if not {name, f"{name}.py"} & set(listdir(__path__[0])):
-            globals().update(import_module("imgpipe.api").public_names())
+        is_module = {name, f"{name}.py"} & set(listdir(__path__[0]))
+        if not is_module and (found := import_module("imgpipe.api").public(name)):
+            globals()[name] = found
     if name not in globals():
         raise AttributeError(f"module 'imgpipe' has no attribute {name!r}")
     return globals()[name]

@@ -39,6 +39,8 @@ def _run_here() -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from imgpipe import cli, heap, system, termination
 
+    if sys.argv[1:] and not sys.argv[1].startswith("-"):  # a command's modules load sooner while nothing is collected
+        import imgpipe.cli.filters  # noqa: F401
     if inherited is None:
         del os.environ["OPENBLAS_NUM_THREADS"]
     else:

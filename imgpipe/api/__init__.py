@@ -15,7 +15,7 @@ from imgpipe.api.shaped import prepare
 from imgpipe.formats.kernels import is_masked_array
 from imgpipe.memory import asked, limited, size_named
 from imgpipe.pipeline.steps import Step, make_step
-from imgpipe.stages import all_stages, kinds
+from imgpipe.stages import all_stages, find_stage, kinds
 from imgpipe.stages.declare import Stage
 
 CALL_OPTIONS = ("layout", "out", "device", "out_dtype", "memory")
@@ -173,9 +173,16 @@ def _stage_function(stage: Stage) -> Callable[..., Any]:
     return function
 
 
+_CLASSES = {each.__name__: each for each in (Pipeline, errors.ImgpipeError, errors.DeviceError)}
+
+
 @functools.cache
-def public_names() -> dict[str, Any]:
-    names: dict[str, Any] = {name: _stage_function(stage) for name, stage in sorted(all_stages().items())}
-    names |= {each.__name__: each for each in (Pipeline, errors.ImgpipeError, errors.DeviceError)}
-    # `from imgpipe import *` must not hide Python's own functions.
-    return names | {"__all__": [name for name in names if not hasattr(builtins, name)]}
+def public(name: str) -> object | None:
+    """Gives what `imgpipe` offers under a name, if anything. A stage's function is made when it is first asked for."""
+    if name == "__all__":
+        # `from imgpipe import *` must not hide Python's own functions.
+        return [each for each in (*sorted(all_stages()), *_CLASSES) if not hasattr(builtins, each)]
+    if name in _CLASSES:
+        return _CLASSES[name]
+    stage = find_stage(name)
+    return stage and _stage_function(stage)

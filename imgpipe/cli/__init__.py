@@ -11,21 +11,20 @@ from importlib import import_module
 import click
 
 import imgpipe
-from imgpipe.cli import filters
-from imgpipe.cli.report import BEGAN
 from imgpipe.cli.terminal import escaping_all_text
 from imgpipe.errors import describe, with_advice
-from imgpipe.pipeline.synonyms import suggest_stage
-from imgpipe.stages import all_stages, families
+from imgpipe.run.timings import BEGAN
+from imgpipe.stages import all_stages, families, find_stage
 from imgpipe.system import has_stray_quote, quoted
 
+# The module that builds each command that is no stage, and the first line of its help.
 _OTHER_COMMANDS = {
-    "run": "filters",
-    "convert": "filters",
-    "info": "inspection",
-    "compare": "inspection",
-    "devices": "machine",
-    "warm": "machine",
+    "run": ("filters", "Run a chain of stages in one pass."),
+    "convert": ("filters", "Write the same pixels in another format."),
+    "info": ("inspection", "Show shape, type, metadata, and each channel's range, mean and NaN count."),
+    "compare": ("inspection", "Compare two images of any formats, value by value."),
+    "devices": ("machine", "Say which devices are usable, and why not."),
+    "warm": ("machine", "Run a command whose imgpipe calls skip their start-up."),
 }
 
 
@@ -35,23 +34,29 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.lower()
-        if name in all_stages():
-            return filters.stage_command(all_stages()[name])
         if name in _OTHER_COMMANDS:
-            command: click.Command = getattr(import_module(f"imgpipe.cli.{_OTHER_COMMANDS[name]}"), f"{name}_command")()
+            module, summary = _OTHER_COMMANDS[name]
+            command: click.Command = getattr(import_module(f"imgpipe.cli.{module}"), f"{name}_command")(summary)
             return command
+        if stage := find_stage(name):
+            from imgpipe.cli.filters import stage_command
+
+            return stage_command(stage)
         if ctx.resilient_parsing:
             return None
         if re.search(r"[|\s]", cmd_name.strip()):
             raise click.UsageError(f"a chain goes after run, as in: imgpipe run {quoted(cmd_name)} INPUT -o OUT")
+        from imgpipe.pipeline.synonyms import suggest_stage
+
         raise click.UsageError(f"unknown command {cmd_name!r}; {suggest_stage(cmd_name, self.list_commands(ctx))}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = {family: [stage.name for stage in stages] for family, stages in families().items()}
-        for title, names in (sections | {"Other commands": list(_OTHER_COMMANDS)}).items():
-            commands = [self.get_command(ctx, name) for name in names]
+        sections = {family: {stage.name: stage.doc for stage in stages} for family, stages in families().items()}
+        sections["Other commands"] = {name: summary for name, (_, summary) in _OTHER_COMMANDS.items()}
+        for title, texts in sections.items():
+            rows = [(name, click.Command(name, help=text).get_short_help_str(90)) for name, text in texts.items()]
             with formatter.section(title):
-                formatter.write_dl([(each.name or "", each.get_short_help_str(90)) for each in commands if each])
+                formatter.write_dl(rows)
 
 
 def _show_version(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:

@@ -36,7 +36,7 @@ def stage_command(stage: Stage) -> click.Command:
     )
 
 
-def run_command() -> click.Command:
+def run_command(summary: str) -> click.Command:
     def callback(**values: Any) -> int:
         inputs = values["inputs"]
         if values["file"] is None:
@@ -51,7 +51,7 @@ def run_command() -> click.Command:
         return run_job(steps, inputs, values)
 
     text = (
-        "Run a chain of stages in one pass.\n\nWrite each stage as its command, with | between them. "
+        f"{summary}\n\nWrite each stage as its command, with | between them. "
         "Values keep their sign and fraction from stage to stage."
     )
     _, *shared = options.job_parameters()
@@ -62,14 +62,13 @@ def run_command() -> click.Command:
     return options.Command("run", text, "run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/", callback, params)
 
 
-def convert_command() -> click.Command:
+def convert_command(summary: str) -> click.Command:
     def callback(**values: Any) -> int:
         return run_job([], values["inputs"], values)
 
-    text = "Write the same pixels in another format."
     return options.Command(
         "convert",
-        text,
+        summary,
         "convert dump.bin --size 640x480 --dtype uint16 -o dump.png",
         callback,
         [*options.section("Options", [_ALPHA]), *options.job_parameters()],

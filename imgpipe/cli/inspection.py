@@ -45,7 +45,7 @@ def _show(
         click.echo("\n".join(lines(facts)))
 
 
-def info_command() -> click.Command:
+def info_command(summary: str) -> click.Command:
     def callback(**values: Any) -> int:
         read, status = options.read_options(values), 0
         if not values["inputs"] and is_terminal(0):
@@ -64,10 +64,7 @@ def info_command() -> click.Command:
             _show(facts, found, _info_lines, values["json"])
         return status
 
-    text = (
-        "Show shape, type, metadata, and each channel's range, mean and NaN count.\n\n"
-        "For a raw file with no --size, list the likely shapes."
-    )
+    text = f"{summary}\n\nFor a raw file with no --size, list the likely shapes."
     params = [
         options.path_argument("inputs", "[INPUT]...", -1),
         *options.section("Options", [_JSON]),
@@ -127,7 +124,7 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"  channel {index}: {summary}"
 
 
-def compare_command() -> click.Command:
+def compare_command(summary: str) -> click.Command:
     def callback(**values: Any) -> int:
         paths, diff, tolerance = values["files"], values["diff"], values["tolerance"] or 0
         if tolerance < 0 or paths == (STDIN, STDIN):
@@ -149,7 +146,7 @@ def compare_command() -> click.Command:
         return 0 if facts["equal"] else 1
 
     text = (
-        "Compare two images of any formats, value by value.\n\n"
+        f"{summary}\n\n"
         "The status is 0 if they are equal, 1 if they differ and 2 for "
         "trouble. With no --size, a raw file is read with the shape and type of the other file."
     )

@@ -11,7 +11,7 @@ from imgpipe.stages import kinds
 from imgpipe.tasks import core_count
 
 
-def devices_command() -> click.Command:
+def devices_command(summary: str) -> click.Command:
     def callback(**values: bool) -> int:
         from imgpipe.backends.cpu.native import level
         from imgpipe.backends.cuda import describe_gpus
@@ -28,10 +28,10 @@ def devices_command() -> click.Command:
         return 0
 
     params = options.section("Options", [("--json", kinds.FLAG, "Print JSON.")])
-    return options.Command("devices", "Say which devices are usable, and why not.", "devices", callback, params)
+    return options.Command("devices", summary, "devices", callback, params)
 
 
-def warm_command() -> click.Command:
+def warm_command(summary: str) -> click.Command:
     def callback(command: tuple[str, ...]) -> int:
         if not system.CAN_FORK:
             import subprocess
@@ -43,7 +43,7 @@ def warm_command() -> click.Command:
         return supervise(list(command), click.get_current_context().obj)
 
     text = (
-        "Run a command whose imgpipe calls skip their start-up.\n\n"
+        f"{summary}\n\n"
         "Workers hold the imports, the CUDA context and compiled "
         "kernels until the command ends. The status is the command's."
     )

@@ -11,6 +11,7 @@ from imgpipe.backends.choice import DEVICES
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
 from imgpipe.formats.coding import LOSSLESS
+from imgpipe.formats.index import ENTRIES
 from imgpipe.graph.layout import LAYOUTS, checked_layout
 from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES, pixel_format_named
 from imgpipe.graph.types import UINT8, Shape
@@ -184,8 +185,8 @@ OUTPUT: _Rows = [
     ("-o --output", PATH, "A folder (DIR/), a file, or - for stdout, which is the default."),
     (
         "--format",
-        Kind("FORMAT", "str", _format, tuple(each.name for each in formats.FORMATS)),
-        f"One of {', '.join(each.name for each in formats.FORMATS)}. Default: the input's.",
+        Kind("FORMAT", "str", _format, tuple(each.name for each in ENTRIES)),
+        f"One of {', '.join(each.name for each in ENTRIES)}. Default: the input's.",
     ),
     ("--out-dtype", kinds.OUT_TYPE, "The output's type; same is the input's. Default: that, or wider for arithmetic."),
     (

@@ -15,13 +15,10 @@ from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.tables import TableFile
 from imgpipe.notes import IGNORED, Note
-from imgpipe.run.timings import PHASES
+from imgpipe.run.timings import BEGAN, PHASES
 
 if TYPE_CHECKING:
     from imgpipe.jobs.batch import Batch
-
-# The key, in the meta of Click's context, of the time at which the run began.
-BEGAN = "imgpipe.began"
 
 
 class Report:

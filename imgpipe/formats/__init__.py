@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Container, Iterator
-from importlib import import_module
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from imgpipe.errors import DataError
@@ -21,6 +20,8 @@ from imgpipe.formats.base import (
     split_member,
     uncompressed_name,
 )
+from imgpipe.formats.index import BY_NAME as BY_NAME
+from imgpipe.formats.index import ENTRIES, ENTRY_BY_NAME, Entry
 from imgpipe.formats.raw import sidecar
 from imgpipe.formats.scaling import with_scaling
 from imgpipe.graph import layout as layouts
@@ -28,34 +29,6 @@ from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
 from imgpipe.notes import ignored
 from imgpipe.storage.boxes import Mapped
 from imgpipe.storage.files import files_under
-
-_MODULES = (
-    "raw",
-    "npy",
-    "text",
-    "csv",
-    "png",
-    "tiff",
-    "jpeg",
-    "bmp",
-    "pnm",
-    "webp",
-    "gif",
-    "avif",
-    "jxl",
-    "jp2",
-    "npz",
-    "y4m",
-    "hex",
-    "fits",
-    "mrc",
-    "hdf5",
-    "zarr",
-    "ome_zarr",
-)
-
-FORMATS: tuple[Format, ...] = tuple(import_module(f"{__name__}.{name}").FORMAT for name in _MODULES)
-BY_NAME = {name: each for each in FORMATS for name in (each.name, *each.extensions)}
 
 _NOT_PIXELS = ("json", "jsonl", "md", "log", "xml", "yaml", "yml", "ini", "sh", "py")
 
@@ -83,23 +56,39 @@ def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Ite
         with origin.resources:
             source = chosen.open(origin, options)
             if chosen.picture and path != STDIN:
-                source = beside.with_files_beside(source, origin, options)
+                source = _with_files_beside(source, origin, options)
             yield _as_given(source, options)
 
 
+def _with_files_beside(source: Input, origin: Origin, options: ReadOptions) -> Input:
+    """Adds what the files beside a picture say, if it has any."""
+    if not any(files := beside.Beside.of(origin.path)):
+        return source
+    from imgpipe.formats.auxiliary import with_files
+
+    return with_files(source, files, origin, options)
+
+
 def _surest(origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
+    """Finds the format of an input. Formats that neither its name nor its marks suggest are asked last, if at all."""
+    suggested = (each for each in ENTRIES if each.name == raw.FORMAT.name or each.is_suggested_by(origin))
+    chosen, claim = _surest_among(suggested, origin, options)
+    return (chosen, claim) if claim > Claim.LOOKS else _surest_among(ENTRIES, origin, options)
+
+
+def _surest_among(entries: Iterable[Entry], origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
     """Only raw can be surer than a signature, and it is asked first."""
-    surest = FORMATS[0], Claim.NONE
-    for each in FORMATS:
-        if (claim := each.claim(origin, options)) > surest[1]:
-            surest = each, claim
+    surest: tuple[Format, Claim] = raw.FORMAT, Claim.NONE
+    for each in entries:
+        if (claim := each.format.claim(origin, options)) > surest[1]:
+            surest = each.format, claim
         if claim >= Claim.SIGNATURE:
             break
     return surest
 
 
 def is_shapeless(path: str) -> bool:
-    return BY_NAME.get(extension(path)) is BY_NAME["hex"]
+    return extension(path) in ENTRY_BY_NAME["hex"].extensions
 
 
 def is_folder_input(path: str) -> bool:
@@ -144,11 +133,15 @@ def _narrowed(source: Input, options: ReadOptions) -> Input:
     return source._replace(values=Mapped(source.values, source.values.dtype, checked))
 
 
+def with_gpu_codecs() -> list[Format]:
+    return [each.format for each in ENTRIES if each.has_gpu_codec]
+
+
 def has_gpu_codecs() -> bool:
     from importlib.util import find_spec
 
     try:
-        return all(find_spec(each.gpu_codec_package) for each in FORMATS if each.gpu_codec_package)
+        return all(find_spec(each.gpu_codec_package) for each in with_gpu_codecs())
     except ModuleNotFoundError:  # not even its parent is there
         return False
 
@@ -177,9 +170,9 @@ def files_read(path: str) -> list[str]:
         return [file, *files_under(file)]
     if not head and os.path.isdir(path):  # as an operand
         return [path, *(each for name in files_in(path) if os.path.isfile(name) for each in files_read(name))]
-    linking = BY_NAME["hdf5"]
-    linked = linking.linked_files(file, member) if linking.starts(head) else []
-    is_picture = any(each.picture and each.starts(head) for each in FORMATS)
+    starting = [each.format for each in ENTRIES if each.is_marked_in(head) and each.format.starts(head)]
+    linked = [path for each in starting for path in each.linked_files(file, member)]
+    is_picture = any(each.picture for each in starting)
     return [file, sidecar.path_of(file), *linked, *(beside.files_beside(file) if is_picture else [])]
 
 

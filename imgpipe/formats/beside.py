@@ -1,9 +1,7 @@
-"""Reads the files that GIS programs keep beside a picture: .aux.xml, a world file with its .prj, and .msk."""
+"""Finds the files that GIS programs keep beside a picture: .aux.xml, a world file with its .prj, and .msk."""
 
 import os
 from typing import NamedTuple
-
-from imgpipe.formats.base import Input, Origin, ReadOptions
 
 
 class Beside(NamedTuple):
@@ -31,12 +29,3 @@ def _first(*paths: str) -> str | None:
 
 def files_beside(path: str) -> list[str]:
     return [each for each in Beside.of(path) if each]
-
-
-def with_files_beside(source: Input, origin: Origin, options: ReadOptions) -> Input:
-    """Adds what the files beside a picture say, if it has any."""
-    if not any(files := Beside.of(origin.path)):
-        return source
-    from imgpipe.formats.auxiliary import with_files
-
-    return with_files(source, files, origin, options)

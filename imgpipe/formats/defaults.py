@@ -1,8 +1,9 @@
 """Which format a result gets when none is asked for, and which names promise one that imgpipe cannot write."""
 
 from imgpipe.errors import UsageError, suggest
-from imgpipe.formats import BY_NAME, FORMATS, raw
+from imgpipe.formats import BY_NAME, raw
 from imgpipe.formats.base import Format, Input, extension
+from imgpipe.formats.index import ENTRIES
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.notes import note
@@ -30,7 +31,7 @@ def check_name(path: str, asked: str | None) -> None:
 
 def refuse_unknown(path: str, source: Input) -> None:
     if source.format is not raw.FORMAT:
-        known = [each.extensions[0] for each in FORMATS]
+        known = [each.extensions[0] for each in ENTRIES]
         raise UsageError(f"unknown extension .{extension(path)}; give --format, or {suggest(extension(path), known)}")
 
 

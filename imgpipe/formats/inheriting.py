@@ -6,13 +6,11 @@ from imgpipe.errors import UsageError
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import EncodeOptions, Format, Input
 from imgpipe.formats.coding import LOSSLESS, Coding
-from imgpipe.formats.jpeg.encode import USUAL_QUALITY
 from imgpipe.graph.content import Content
 from imgpipe.graph.types import UINT8, DType, Shape
 
-_JPEG, _GIF, _TIFF = BY_NAME["jpeg"], BY_NAME["gif"], BY_NAME["tiff"]
 # These are lossy after any lossy input, and others only after their own kind.
-_FOR_THE_WEB = (BY_NAME["webp"], BY_NAME["avif"])
+_FOR_THE_WEB = ("webp", "avif")
 # A filter may hide the faults of a poor input, as shrinking does, and the output should not bring them back.
 _LEAST_QUALITY = 75
 _QUICKEST_COMPRESSION = 1
@@ -41,9 +39,9 @@ def extension_for(source: Input, own: str, result: Result, *, is_lossy: bool, is
     usual = kind.inherited_extension(own, shape, dtype)
     if not kind.picture:
         return usual
-    if result.is_black_and_white and kind is BY_NAME["pbm"] and own != "pnm":
+    if result.is_black_and_white and kind.name == "pnm" and own != "pnm":
         return "pbm"
-    would_lose = source.metadata.coding.quality is not None or (kind is _GIF and shape.channels > 1)
+    would_lose = source.metadata.coding.quality is not None or (kind.name == "gif" and shape.channels > 1)
     alike = [own, usual] if own in kind.extensions else [usual]
     choices = [*([] if would_lose and not is_lossy else alike), "png", *([] if is_stream else ["tiff"])]
     holding = (ext for ext in choices if not BY_NAME[ext].objection(ext, shape, dtype, result.has_alpha))
@@ -57,18 +55,20 @@ def coding_for(
     own, options = source.metadata.coding, asked
     coding = Coding(is_one_bit=own.is_one_bit and result.shape.channels == 1 and result.content is not Content.CLASSES)
     if asked.quality == LOSSLESS:
-        if chosen is _JPEG:
+        if chosen.name == "jpeg":
             raise UsageError("JPEG cannot be lossless; write .png, .webp or .jxl, or give --quality 100")
         options = asked._replace(quality=None)
     elif asked.quality is None and own.quality is not None:
-        if chosen is _JPEG and not (is_lossy and source.format is _JPEG):
+        if chosen.name == "jpeg" and not (is_lossy and source.format.name == "jpeg"):
+            from imgpipe.formats.jpeg.encode import USUAL_QUALITY
+
             options = asked._replace(quality=max(own.quality, USUAL_QUALITY))
-        elif is_lossy and (chosen in _FOR_THE_WEB or (chosen is source.format and result.dtype == UINT8)):
+        elif is_lossy and (chosen.name in _FOR_THE_WEB or (chosen is source.format and result.dtype == UINT8)):
             # In AVIF, 100 is lossless.
-            most = 99 if chosen is BY_NAME["avif"] else 100
+            most = 99 if chosen.name == "avif" else 100
             options = asked._replace(quality=min(max(own.quality, _LEAST_QUALITY), most))
             coding = coding._replace(chroma=own.chroma)
-    if chosen is _TIFF and own.is_compressed and asked.compression is None:
+    if chosen.name == "tiff" and own.is_compressed and asked.compression is None:
         options = options._replace(compression=_QUICKEST_COMPRESSION)
         coding = coding._replace(is_predicted=own.is_predicted)
     return options._replace(sidecar=True) if own.has_sidecar else options, coding

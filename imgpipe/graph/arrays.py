@@ -3,12 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from imgpipe import plans
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Array, DType, Range, Shape, Span, ceil_div, type_range
 from imgpipe.graph.values import sources
@@ -75,7 +74,7 @@ class ArrayFunction(NamedTuple):
     """Whether calls take turns on a GPU. One then computes while others read and write, and they may share plans."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class ArrayWork(Node):
     """An array function of its inputs. Along the axes that are not whole, inputs of length one broadcast."""
 

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.types import INT32, Array, Span, Y
 from imgpipe.graph.windows import Window
 
@@ -15,7 +14,7 @@ from imgpipe.graph.windows import Window
 MOST_SORTED = 343
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class DeepRank(Window):
     """One of the sorted integers under a `footprint`, whose axes are depth (along `axis`), row and column.
 

@@ -1,10 +1,9 @@
 """The primitive that counts values."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import INT32, UINT8, UINT16, Range, Span, X, Y, ceil_div, round_up
 
@@ -13,7 +12,7 @@ COUNTED_TILE = (64, 256)
 _CELL_VALUES, _VALUES_A_BIN = 1 << 19, 32
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Histogram(Node):
     """Column v counts the value v. Each row is for one cell of a plane: `length` of its rows or columns (`axis`)."""
 

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Shape, Span, X, Y, round_up
 
@@ -15,7 +14,7 @@ _TURNED_ROWS = 1024
 _MOST_PIECES = 64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class _Move(Node):
     schedule = BY_STRIPS
     reproducible = True
@@ -25,7 +24,7 @@ class _Move(Node):
         return self.shape.size
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Extend(_Move):
     """The input placed at (`left`, `top`) of a frame of this node's size. Negative positions crop."""
 
@@ -95,7 +94,7 @@ class Extend(_Move):
         return self._resized(axis, span, pieces, **{"top" if axis == Y else "left": offset})
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Remap(_Move):
     """Picks, flips and transposes: position n on axis a is `starts[a] + n * steps[a]` on the input's `axes[a]`.
 
@@ -152,7 +151,7 @@ class Remap(_Move):
         return self._resized(axis, span, pieces, starts=(*self.starts[:axis], start, *self.starts[axis + 1 :]))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Join(_Move):
     """The inputs end to end along `axis`. Other axes of length one broadcast."""
 
@@ -187,7 +186,7 @@ class Join(_Move):
         return pieces
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Regroup(_Move):
     """If it `splits`, frames of one plane become the results and channels of fewer frames. Otherwise the reverse."""
 

@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Node
+from imgpipe.graph.nodes import Node, node_class
 from imgpipe.graph.taps import gain, range_of_sums, signed_sums
 from imgpipe.graph.types import (
     FLOAT32,
@@ -53,7 +52,7 @@ def runs(footprint: Array) -> list[list[int]]:
     return np.stack([rows[::2], columns[::2], columns[1::2]], 1).tolist()  # type: ignore[no-any-return]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Rank(Window):
     """Number `rank`, from 0, of the sorted values under the `footprint`. Any NaN among them gives NaN."""
 
@@ -111,7 +110,7 @@ class Rank(Window):
         yield f"{which} of {self.count} values in {self.extent[1]}x{self.extent[0]}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Bilateral(Window):
     """A mean over a disk, weighed by Gaussians of distance and of the sum of the channels' absolute differences."""
 
@@ -168,7 +167,7 @@ class Bilateral(Window):
         yield f"a disk of radius {self.radius}, sigma {self.sigma:.6g}, range sigma {self.range_sigma:.6g}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Ridges(Window):
     """Canny's candidates: where Sobel's gradient is steepest along its own direction, and above a level.
 
@@ -219,7 +218,7 @@ class Ridges(Window):
         return self._resized(axis, span, pieces, ends=tuple(ends))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Mosaic(Window):
     """Weighted sums that make 3 channels of one. `taps` is (2, 2, 3, R, S): for even and odd rows and columns.
 
@@ -270,7 +269,7 @@ class Mosaic(Window):
         yield f"taps {self.extent[1]}x{self.extent[0]} for each colour and each place in the mosaic"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Lookup(Window):
     """`table[column, value]`. Of several columns, each makes a channel: from the input's own, or from its only one."""
 

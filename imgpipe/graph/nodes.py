@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform
 
 from imgpipe.graph.schedules import Schedule, Whole
 from imgpipe.graph.types import FRAME, DType, Range, Shape, Span, X, Y, is_integer
+
+_Class = TypeVar("_Class")
 
 
 class Need(NamedTuple):
@@ -31,7 +33,13 @@ class Need(NamedTuple):
         return self.box[0][1]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass_transform(eq_default=False, frozen_default=True)
+def node_class(cls: type[_Class]) -> type[_Class]:
+    """Makes a frozen dataclass of a kind of node."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+@node_class
 class Node(ABC):
     """One operation of a graph, with the shape, type and range of its values.
 

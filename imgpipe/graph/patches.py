@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Node
+from imgpipe.graph.nodes import Node, node_class
 from imgpipe.graph.types import FLOAT64, DType
 from imgpipe.graph.windows import Window
 
@@ -13,7 +12,7 @@ from imgpipe.graph.windows import Window
 _WEAKEST_SINGLE, _STRONGEST_SINGLE = 1e-15, 1e15
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class PatchMeans(Window):
     """The mean of a `search` window, in which a pixel counts by how alike its square `patch` and the centre's are.
 

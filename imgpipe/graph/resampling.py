@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
@@ -109,7 +108,7 @@ class Scaling(NamedTuple):
         return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Resample(Node):
     """Weighted sums down the columns and along the rows, times `factor`. A weight of zero takes no part."""
 

@@ -1,9 +1,8 @@
 """The primitives that see a frame as a grid of tiles: their histograms, and a curve of each that is blended."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import INT32, RESULT, Range, Span, X, Y, ceil_div
 
@@ -11,7 +10,7 @@ from imgpipe.graph.types import INT32, RESULT, Range, Span, X, Y, ceil_div
 _VALUES_A_ROW, _VALUES_A_COUNT = 1 << 21, 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class TileCounts(Node):
     """Column v counts the value v. Its results are the columns of tiles, and its rows their cells from the top down.
 
@@ -73,7 +72,7 @@ class TileCounts(Node):
         return self._resized(axis, span, pieces, skipped=skipped)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class TileCurves(Node):
     """Takes each value through the curves of the four nearest tiles, and blends those bilinearly.
 

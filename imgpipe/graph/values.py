@@ -1,18 +1,17 @@
 """The primitives that bring values in, or work on them one by one or along a line."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from imgpipe.graph.nodes import Need, Node, ordered
+from imgpipe.graph.nodes import Need, Node, node_class, ordered
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.schedules import BY_STRIPS, WithCarry
 from imgpipe.graph.types import DType, Span, replaced, whole
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class _Pointwise(Node):
     """Each value comes from the same place of its inputs, whose axes of length one broadcast."""
 
@@ -24,7 +23,7 @@ class _Pointwise(Node):
         return self._aligned(axis, span)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Source(_Pointwise):
     """Values from outside: a stage's own small `data`, or, without that, whatever the caller feeds in."""
 
@@ -48,7 +47,7 @@ class Source(_Pointwise):
         return self._resized(axis, span, pieces, data=data)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Scalar(_Pointwise):
     value: float
 
@@ -60,7 +59,7 @@ class Scalar(_Pointwise):
         return repr(self.value)  # NaN equals itself, and -0.0 differs from 0.0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Map(_Pointwise):
     """An entry of `ops.OPS`."""
 
@@ -94,7 +93,7 @@ class Map(_Pointwise):
         return np.dtype(f"{kind}{self.dtype.itemsize}") if kind else None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Sweep(Node):
     """A sum, min or max along one axis: its last value, or all of them if `running`. min and max pass over NaN."""
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import Gathering
 from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, RESULT, Array, Shape, Span, X, Y
 from imgpipe.graph.values import Map, Scalar
@@ -29,7 +28,7 @@ def parameters(matrix: Array, sizes: tuple[int, int, int]) -> Array:
     return values
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Warp(Node):
     """Its inputs are an image, its parameters (perhaps for each frame), and any map, which then replaces the matrix.
 

@@ -3,12 +3,11 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from imgpipe.errors import counted
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
@@ -25,7 +24,7 @@ _KEYED_TAPS = 4096
 _SHOWN_TAPS = 64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Window(Node):
     """It has no border of its own. Pairs are (y, x). To slide along another axis, swap that with the rows."""
 
@@ -80,7 +79,7 @@ class Window(Node):
         return [Need.along(self.inputs[0], axis, (span[0] * step, (span[1] - 1) * step + self.reach[axis - Y] + 1))]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Correlate(Window):
     """Cross-correlation with `taps` of shape (K, C, R, S).
 

@@ -63,4 +63,4 @@ def started(choice: Choice, threads: int) -> Device:
 def _codecs(gpu: Any, threads: int, is_forced: bool) -> dict[Format, GpuCodec]:
     if not is_forced:  # once pixels are on the GPU, the CPU cannot step in
         gpu.try_compiler()
-    return {each: each.open_gpu_codec(gpu.memory, threads) for each in formats.FORMATS if each.gpu_codec_package}
+    return {each: each.open_gpu_codec(gpu.memory, threads) for each in formats.with_gpu_codecs()}

@@ -11,7 +11,7 @@ from imgpipe import limits, system
 from imgpipe.errors import UsageError
 from imgpipe.formats.kernels import names_file
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, make_step, stage_named
-from imgpipe.stages import all_stages, kinds
+from imgpipe.stages import find_stage, kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage
 
 _SEPARATORS = "|\n"
@@ -152,7 +152,7 @@ def _branch(text: Any, depth: int) -> Branch:
     if rest := "".join(characters):
         raise UsageError(f"{rest.strip()[:60]!r} follows the ')' that ends a branch; check the brackets")
     first, *later = stages = _stage_words(inside)
-    is_start = len(first) == 1 and first[0].lower() not in all_stages()
+    is_start = len(first) == 1 and not find_stage(first[0].lower())
     if is_start and first[0].lower() == INPUT:
         return Branch(INPUT, tuple(_steps(later, depth)))
     if is_start and (os.path.lexists(first[0]) or re.search(r"[./\\]", first[0])):

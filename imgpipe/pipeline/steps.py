@@ -9,8 +9,7 @@ from imgpipe.errors import UsageError, naming
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
 from imgpipe.notes import Note
 from imgpipe.pipeline.psfs import read_psf
-from imgpipe.pipeline.synonyms import suggest_stage
-from imgpipe.stages import all_stages, kinds
+from imgpipe.stages import all_stages, find_stage, kinds
 from imgpipe.stages.declare import IN_PLACE, REQUIRED, Option, Stage
 
 
@@ -47,7 +46,7 @@ class Step(NamedTuple):
 
     @property
     def stage(self) -> Stage:
-        return all_stages()[self.name]
+        return stage_named(self.name)
 
     @property
     def values(self) -> list[Any]:
@@ -117,10 +116,11 @@ def table_target(steps: Sequence[Step]) -> str | None:
 
 
 def stage_named(name: str) -> Stage:
-    stages = all_stages()
-    if name.lower() not in stages:
-        raise UsageError(f"unknown stage {name!r}; {suggest_stage(name, sorted(stages))}")
-    return stages[name.lower()]
+    if (stage := find_stage(name.lower())) is None:
+        from imgpipe.pipeline.synonyms import suggest_stage
+
+        raise UsageError(f"unknown stage {name!r}; {suggest_stage(name, sorted(all_stages()))}")
+    return stage
 
 
 def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:

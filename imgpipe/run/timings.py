@@ -7,6 +7,8 @@ from typing import TypeVar
 
 _Item = TypeVar("_Item")
 
+# The key, in the meta of a command's context, of the time at which the run began.
+BEGAN = "imgpipe.began"
 PHASES = ("start device", "read", "compute", "write", "plan")
 
 

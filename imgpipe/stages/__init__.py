@@ -1,4 +1,4 @@
-"""The stages. Any module here may declare some with `@stage`; nothing else needs to know of them."""
+"""The stages. Any module here may declare some with `@stage`, and `index` says which does."""
 
 import functools
 import importlib
@@ -6,6 +6,7 @@ import itertools
 import os
 
 from imgpipe.stages.declare import DECLARED, Stage
+from imgpipe.stages.index import STAGES_BY_MODULE
 
 
 @functools.cache
@@ -15,6 +16,15 @@ def all_stages() -> dict[str, Stage]:
         if file_name.endswith(".py") and not file_name.startswith(("_", ".")):
             importlib.import_module(f"{__name__}.{file_name[:-3]}")
     return DECLARED
+
+
+def find_stage(name: str) -> Stage | None:
+    """Gives the stage of this name, if there is one. It imports only that stage's module, if the index has it."""
+    if name not in DECLARED:
+        for module, names in STAGES_BY_MODULE.items():
+            if name in names.split():
+                importlib.import_module(f"{__name__}.{module}")
+    return DECLARED.get(name) or all_stages().get(name)
 
 
 def families() -> dict[str, list[Stage]]:

@@ -13,10 +13,12 @@ import tempfile
 
 from imgpipe import warm
 from imgpipe.backends.choice import expect_many_calls
+from imgpipe.formats import BY_NAME
 from imgpipe.stages import all_stages
 from imgpipe.warm.worker import Run, serve
 
 _PRELOADED = (
+    "imgpipe.cli.filters",
     "imgpipe.jobs.batch",
     "imgpipe.formats.text.matrix",
     "PIL.Image",
@@ -46,6 +48,7 @@ def supervise(command: list[str], run: Run) -> int:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, frame: child.send_signal(number))
         all_stages()
+        list(BY_NAME.values())
         expect_many_calls()
         for module in _PRELOADED:
             importlib.import_module(module)

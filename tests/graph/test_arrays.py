@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +15,7 @@ from imgpipe import progress, tasks
 from imgpipe.backends.choice import Choice
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayFunction, ArrayWork
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import BY_STRIPS, Whole
 from imgpipe.graph.tables import Table
@@ -171,7 +170,7 @@ def test_a_table_that_has_no_place(command, arguments, words):
     assert words in command(f"run {arguments}", 2).message and sorted(os.listdir()) == ["in.csv", "in.npy"]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Sheared(Node):
     """Row y is the input's row y from column y on, so a band of rows needs a box."""
 
@@ -192,7 +191,7 @@ def test_a_need_may_be_a_box():
 
 
 def test_a_primitive_has_to_say_how_it_runs():
-    @dataclass(frozen=True, eq=False)
+    @node_class
     class Silent(Node):
         key, cost, reproducible, needs = None, 0, True, Sheared.needs
 

@@ -1,6 +1,5 @@
 """What holds for any graph, on both back ends."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -10,7 +9,7 @@ from imgpipe.backends.choice import Choice
 from imgpipe.graph import build, phases
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
-from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.nodes import Node, node_class, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
@@ -127,7 +126,7 @@ def test_phases_grow_in_proportion_to_a_chain():
 
 
 def test_a_primitive_that_does_not_state_its_needs_is_an_error():
-    @dataclasses.dataclass(frozen=True, eq=False)
+    @node_class
     class Forgetful(Node):
         key, cost, reproducible = None, 0, True
 

@@ -15,9 +15,9 @@ from imgpipe.pipeline.expressions.neighbours import SHARED_REACH, Neighbours, We
 from imgpipe.pipeline.expressions.syntax import at
 from imgpipe.pipeline.expressions.unrolling import leaves, plain
 from imgpipe.pipeline.expressions.values import Origin, Value
-from imgpipe.pipeline.steps import Formula, checked_step, parsed_option
-from imgpipe.stages import all_stages, axes, statistics
+from imgpipe.pipeline.steps import Formula, checked_step, parsed_option, stage_named
 from imgpipe.stages import alpha as alphas
+from imgpipe.stages import axes, statistics
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
@@ -172,7 +172,7 @@ class _Evaluation:
         raise UsageError(f"{has} cannot be unpacked into {counted(count, 'name')}")
 
     def _stage(self, name: str, argument: Result | Number, pairs: tuple[tuple[str, Any], ...]) -> Value:
-        stage, value, parsed = all_stages()[name], self._full(argument), {}
+        stage, value, parsed = stage_named(name), self._full(argument), {}
         for option, given in pairs:
             if isinstance(given, Parsed):
                 parsed[option] = self._formula.parsed[given.number]

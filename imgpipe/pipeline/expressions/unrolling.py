@@ -27,7 +27,7 @@ from imgpipe.pipeline.expressions.instructions import (
 from imgpipe.pipeline.expressions.syntax import OPERATORS, Place, Script, at
 from imgpipe.pipeline.steps import Formula, OperandFile, parsed_operand, parsed_option
 from imgpipe.pipeline.synonyms import suggest_stage
-from imgpipe.stages import all_stages, kinds
+from imgpipe.stages import all_stages, find_stage, kinds
 from imgpipe.stages.declare import IN_PLACE, Option, Stage
 
 # A network layer's kernel has four axes, and a loop may go over several.
@@ -270,8 +270,8 @@ class Unroller:
         name, arguments = NUMPY_NAMES.get(node.func.id, node.func.id), list(map(self._value, node.args))
         options = {str(each.arg): self._value(each.value) for each in node.keywords}
         is_function = name in POINTWISE or name in SUMMARIES or name in ("clip", "range", "read")
-        if name in all_stages() and (options or not is_function):
-            return self._stage(all_stages()[name], arguments, options)
+        if (options or not is_function) and (stage := find_stage(name)):
+            return self._stage(stage, arguments, options)
         if not is_function:
             known = [*POINTWISE.keys() - {"**"}, *SUMMARIES, "clip", "read", *all_stages()]
             raise UsageError(f"unknown function {name!r}; {suggest_stage(name, sorted(set(known)))}")
