@@ -101,7 +101,7 @@ CHECKS = {
 )
 @pytest.mark.sweep(3)
 def test_commands(shell, block):
-    for program in ("ffmpeg", "dask"):
+    for program in ("ffmpeg", "dask", "parallel"):
         if program in block and not shutil.which(program):
             pytest.skip(f"needs {program}")
     if "lights/" in block or "scenes/" in block:

@@ -489,9 +489,9 @@ def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:
     if "float32" in types:
         return "add --out-dtype float32"
     if dtype.name == "uint32" and "uint16" in types:
-        return "add --out-dtype uint16, or end with normalize (stretches) or clamp (saturates) for uint8"
+        return "add --out-dtype uint16, or end with normalize (stretches) or clamp --to uint8 (saturates)"
     if dtype.kind == "f":
-        return "end with depth (scales 0..1 to 0..255), normalize (stretches) or clamp (saturates) for uint8"
+        return "end with depth (scales 0..1 to 0..255), normalize (stretches) or clamp --to uint8 (saturates)"
     if dtype.name == "uint16":
-        return "end with depth (scales white to white), clamp (saturates) or normalize (stretches) for uint8"
-    return "end with normalize (stretches) or clamp (saturates) for uint8"
+        return "end with depth (scales white to white), clamp --to uint8 (saturates) or normalize (stretches)"
+    return "end with normalize (stretches) or clamp --to uint8 (saturates)"

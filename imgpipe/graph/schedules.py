@@ -31,8 +31,6 @@ class Whole:
     """Its claim on memory: all that it holds at once, with inputs and output, for each value of a block."""
     halo: tuple[int, ...] | None = None
     """If a block that does not fit may be cut: how far the parts have to overlap along each of `axes`."""
-    least_halo: tuple[int, ...] | None = None
-    """If a narrower overlap still gives a fair result: the narrowest, for when memory allows no other."""
     on_stored: Callable[..., Any] | None = None
     """If it can also work through stored values piece by piece: (device, result's store, input's, bytes of a piece)."""
     margin: tuple[int, ...] = ()

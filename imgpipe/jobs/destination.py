@@ -239,6 +239,7 @@ def _destination(
         for results in spans(shape.results, each.results)
         for channels, metadata in described.items()
     ]
+    template: str | None
     if options.has_usual_names and chosen is not raw.FORMAT:
         template, paths = _named_after_input(options, item, ext, len(cells), number)
     else:

@@ -130,9 +130,8 @@ def _likely_order(sizes: tuple[int, ...], image: Image, layout: str | None) -> s
     if own in orders and (layout or len(sizes) == 4):
         return own
     if len(orders) > 1 and channels > 1:
-        note(
-            "psf axes",
-            f"took the PSF's axes for {orders[0].upper()}, but they might be {orders[1].upper()}; "
-            "save it as a TIFF that names them, or give it four axes",
+        raise UsageError(
+            f"the PSF's axes may be {orders[0].upper()} or {orders[1].upper()}; "
+            "save it as a TIFF that names them, or give it four axes"
         )
     return orders[0]

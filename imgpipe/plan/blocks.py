@@ -53,23 +53,16 @@ def cut_to_fit(node: Node, schedule: Whole, room: int, *, is_on_gpu: bool) -> tu
     if needed <= room:
         count = min(max(needed, _USEFUL_BLOCK_BYTES), room) // needed
         return Blocks(node, _several(smallest, node.shape, schedule, count), {}, count * needed), []
-    # The halo is narrowed only if no block would fit otherwise.
-    wanted = halo = dict(zip(schedule.axes, schedule.halo or (), strict=False))
-    least = wanted | dict(zip(schedule.axes, schedule.least_halo or (), strict=False))
-    while (sizes := _block_that_fits(smallest, schedule, halo, room)) is None:
-        if all(halo[axis] <= least[axis] for axis in halo):
-            remedy = "use --device cpu" if is_on_gpu else "raise --memory"
-            raise DataError(
-                f"this needs {needed / 1e9:.3g} GB at once, and the device has room for {max(room, 0) / 1e9:.3g}; "
-                f"{remedy}, or crop or shrink the input"
-            )
-        halo = {axis: max(width * 3 // 4, min(least[axis], width)) for axis, width in halo.items()}
+    halo = dict(zip(schedule.axes, schedule.halo or (), strict=False))
+    if (sizes := _block_that_fits(smallest, schedule, halo, room)) is None:
+        remedy = "use --device cpu" if is_on_gpu else "raise --memory"
+        raise DataError(
+            f"this needs {needed / 1e9:.3g} GB at once, and the device has room for {max(room, 0) / 1e9:.3g}; "
+            f"{remedy}, or crop or shrink the input"
+        )
     depth = math.prod(sizes[:Y])
     size = f"{sizes.width}x{sizes.height}" + (f"x{depth}" if depth > 1 else "")
-    warning = "" if halo == wanted else "; they overlap too little to rule out seams, so give it more if you can"
-    note = Note(
-        "blocks", f"the input does not fit the device's memory, so it goes in overlapping blocks of {size}{warning}"
-    )
+    note = Note("blocks", f"the input does not fit the device's memory, so it goes in overlapping blocks of {size}")
     return Blocks(node, sizes, halo, schedule.claim(sizes)), [note]
 
 

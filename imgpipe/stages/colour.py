@@ -12,7 +12,6 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, Array, X, Y
-from imgpipe.notes import note
 from imgpipe.stages import kinds
 from imgpipe.stages.axes import c_as_channels, channel_count, on_channels
 from imgpipe.stages.common import Border, Fill
@@ -172,11 +171,12 @@ def demosaic(
 
 @stage("--pattern rggb", copies_bits=True, keeps=_AS_NEW_COLOURS | Keeps.VALUES)
 def bayer(image: Image, *, pattern: Pattern) -> Image:
-    """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B."""
+    """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B.
+
+    A last row or column that has no partner is left out.
+    """
     _check_mosaic(image)
     height, width = (size - size % 2 for size in image.shape[Y:])
-    if (height, width) != image.shape[Y:]:
-        note("odd mosaic", "left out a last row or column that has no partner; crop or pad it to an even size first")
 
     def plane(node: Node, place: int) -> Node:
         return build.pick(build.pick(node, Y, place // 2, height, 2), X, place % 2, width, 2)

@@ -77,7 +77,7 @@ def test_another_decoder_reads_our_png_with_its_profile_and_resolution(shell):
 @pytest.mark.parametrize(
     ("shape", "dtype", "ext", "words"),
     [
-        ((7, 9), "uint16", "jpg", "clamp (saturates) or normalize"),
+        ((7, 9), "uint16", "jpg", "clamp --to uint8 (saturates) or normalize"),
         ((7, 9), "float32", "png", ".tiff"),
         ((7, 9, 4), "uint8", "bmp", "--split"),
         ((5, 7, 9, 3), "uint8", "jpg", "5 frames"),

@@ -207,14 +207,14 @@ def test_a_psf_may_be_any_file(command, name):
     assert_near(np.load("out.npy")[..., 0], oracle.deconvolved(volume, psf))
 
 
-def test_a_psf_whose_axes_are_in_doubt_gets_a_note(command):
+def test_a_psf_whose_axes_are_in_doubt_is_refused(command):
     stack = series()[0][0].swapaxes(0, 1)
     tifffile.imwrite("in.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
-    for depth, noted in ((2, True), (3, False)):
-        np.save("psf.npy", psf := lopsided((depth, 5, 5)))
-        notes = command("deconvolve --psf psf.npy in.tif --out-dtype float32 -o out.tif").notes
-        assert any("ZYX, but they might be CYX" in each for each in notes) == noted
-        assert_near(tifffile.imread("out.tif")[:, 1], oracle.deconvolved(stack[:, 1], psf))
+    np.save("psf.npy", lopsided((2, 5, 5)))
+    assert "may be ZYX or CYX" in command("deconvolve --psf psf.npy in.tif -o out.tif", 2).message
+    np.save("psf.npy", psf := lopsided((3, 5, 5)))
+    assert not command("deconvolve --psf psf.npy in.tif -o out.tif").notes
+    assert_near(tifffile.imread("out.tif")[:, 1], oracle.deconvolved(stack[:, 1], psf))
 
 
 def test_a_3d_psf_on_a_flat_picture_is_refused(device, command):
@@ -243,22 +243,16 @@ def test_blocks_leave_no_seam(device, command, shrink_strips, monkeypatch, name)
     backend = type(Choice(device, "", forced=True).engine().backend)
     monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 24 * image.size)
     (note,) = command(f"{job} -o blocks.npy").notes
-    assert "overlapping blocks of" in note and "seams" not in note
+    assert "overlapping blocks of" in note
     assert_near(np.load("blocks.npy"), np.load("whole.npy"), 1e-3)
 
 
-def test_with_very_little_memory_blocks_overlap_less(device, command, shrink_strips, monkeypatch):
+def test_too_little_memory_for_blocks_without_seams_is_refused(device, command, shrink_strips, monkeypatch):
     np.save("in.npy", scene((90, 100), gaussian(1.5, 1.5))[1])
-    job = "deconvolve --sigma 1.5 in.npy --out-dtype float32"
-    command(f"{job} -o whole.npy")
     shrink_strips(30_000)
     backend = type(Choice(device, "", forced=True).engine().backend)
     monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 70_000)
-    (note,) = command(f"{job} -o blocks.npy").notes
-    assert "too little to rule out seams" in note
-    assert_near(np.load("blocks.npy"), np.load("whole.npy"), 0.02)
-    monkeypatch.setattr(backend, "room_for_arrays", lambda self, wanted: 5000)
-    assert "has room for" in command(f"{job} -o none.npy", 1).message
+    assert "has room for" in command("deconvolve --sigma 1.5 in.npy -o out.npy", 1).message
 
 
 @pytest.mark.parametrize(

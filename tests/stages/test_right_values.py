@@ -30,8 +30,7 @@ def test_deconvolve_keeps_a_constant(device, method, blur):
     np.testing.assert_allclose(found, 100, atol=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:.*too wide")
-@pytest.mark.parametrize("sigma", [12, 25, 32, 60])
+@pytest.mark.parametrize("sigma", [12, 25, 32])
 def test_deconvolve_with_a_psf_wider_than_the_image(device, sigma):
     image = oracle.pixels((8, 10), "uint8").astype("float64") + np.arange(10) * 100
     taps = gaussian(sigma, None)
@@ -49,10 +48,9 @@ def test_the_blocks_of_a_volume_all_start_from_its_mean(device, shrink_strips, m
     np.testing.assert_allclose(found, oracle.deconvolved(image, np.outer(taps, taps)), atol=1)
 
 
-def test_a_psf_that_tells_nothing_is_not_computed(command):
+def test_a_psf_that_tells_nothing_is_refused(command):
     np.save("in.npy", np.arange(256.0).reshape(16, 16))
-    assert "too wide" in command("deconvolve --sigma 1e5 in.npy -o out.npy").notes[0]
-    np.testing.assert_allclose(np.load("out.npy"), 127.5)
+    assert "wider than the image" in command("deconvolve --sigma 1e5 in.npy -o out.npy", 2).message
 
 
 @pytest.mark.parametrize("border", SCIPY_MODES)

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import counted
+from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork, computed
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT64, RESULT, Array, DType, Range, X, Y, type_range
-from imgpipe.notes import note
 from imgpipe.stages.image import Image
 from imgpipe.stages.lucy import formulas
 from imgpipe.stages.lucy.formulas import op
@@ -41,7 +40,7 @@ def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
     method = method._replace(psf=method.psf.trimmed(sizes, formulas.LEAST_SEEN))
     values, psf, optics = image.plain(method.precision), method.psf, optics_for(method.psf)
     if psf.share <= formulas.LEAST_SEEN:
-        note("wide psf", "the PSF is too wide for the image to tell anything, so the result is its mean; see --sigma")
+        raise UsageError("the PSF is so much wider than the image that nothing can be restored; --sigma is in pixels")
     if not values.exact:
         method = method._replace(precision=max(method.precision, values.dtype))
     axes = (Y, X) if depth_axis is None else (depth_axis, Y, X)
@@ -51,7 +50,6 @@ def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
         axes,
         bytes_a_value=arrays * method.precision.itemsize + values.dtype.itemsize,
         halo=tuple(_halo(method, axis) for axis in own_axes),
-        least_halo=tuple(math.ceil(psf.radius(axis, 0.9)) for axis in own_axes),
         margin=tuple(psf.shape[axis] - 1 for axis in own_axes),
     )
     size = "x".join(str(psf.shape[axis]) for axis in reversed(own_axes))
