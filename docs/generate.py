@@ -75,7 +75,7 @@ def reference() -> Iterator[str]:
     yield "An input is a file, a folder, or `-`; with none, it is stdin. Data goes to stdout, and messages to stderr."
     yield "The exit status is 0 when done, 1 if an input or output failed, 2 for wrong usage and 130 if interrupted.\n"
     yield "## Stages\n\nEach is a command, a word in `run`, and a [Python function](python.md)."
-    yield "All take [`--alpha`](formats.md#alpha), which defaults to `keep` unless listed.\n"
+    yield "All take [`--alpha`](values.md#alpha), which defaults to `keep` unless listed.\n"
     yield "![Each stage on the sample scene](gallery.png)\n"
     links = {
         family: ", ".join(f"[{each.name}](#{each.name})" for each in stages) for family, stages in families().items()
