@@ -1,10 +1,12 @@
 """Bounds what is held whole: by inputs that are worked on side by side, by array functions, and between their calls."""
 
 import contextlib
+import functools
 import mmap
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -18,15 +20,22 @@ _Value = TypeVar("_Value")
 _UNCOUNTED_BYTES = 1 << 22
 _LEAST_ASKED = 1 << 20
 _HELD, _OVERDRAWN = range(2)
+# Reading how much memory is free takes as long as filtering a small picture, so a reading serves for so long.
+_FRESH_SECONDS = 0.05
 
 
 _asked = ContextVar[int | None]("asked", default=None)
 _bound = ContextVar[Callable[[], int] | None]("bound", default=None)
 
 
+@functools.lru_cache(maxsize=1)
+def _free_bytes(moment: float) -> int:
+    return min(system.available_memory_bytes(), cgroups.memory_bytes())
+
+
 def available() -> int:
     """Gives the bytes that may still be taken: of the machine, of its container, and within any bound."""
-    free = min(system.available_memory_bytes(), cgroups.memory_bytes())
+    free = _free_bytes(time.monotonic() // _FRESH_SECONDS)
     return min(free, left()) if (left := _bound.get()) else free
 
 

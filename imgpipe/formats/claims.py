@@ -117,7 +117,7 @@ def _moves(placement: Placement) -> dict[str, tuple[str, float, float]]:
     moves = {}
     for column, axis in enumerate("xy"):
         row = 1 - column if placement.is_turned else column
-        factor, corner = placement.matrix[row, [column, 2]].tolist()
+        factor, corner = placement.affine[3 * row + column], placement.affine[3 * row + 2]
         moves[axis] = "xy"[row], factor, corner + (factor - 1) / 2
     for axis in "zt":
         if isinstance(frames := _frames_along(placement, axis), range | Spaced):

@@ -22,6 +22,7 @@ from imgpipe.graph.types import (
     Shape,
     X,
     Y,
+    ceil_div,
     exact_type,
     is_integer,
     type_range,
@@ -176,25 +177,26 @@ def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
 
 def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
     """The positions of `range(start, stop, step)`. A negative step flips."""
-    positions = range(start, stop, step)
-    if positions == range(node.shape[axis]):
+    count = max(ceil_div(stop - start, step), 0)
+    if count == node.shape[axis] and start == 0 and (step == 1 or count == 1):
         return node
-    if isinstance(node, Join) and node.axis == axis == CHANNEL and (piece := _joined_piece(node, positions)):
+    is_joined = isinstance(node, Join) and node.axis == axis == CHANNEL
+    if is_joined and (piece := _joined_piece(node, range(start, stop, step))):
         return piece
     starts, steps = (
         tuple(own if each == axis else usual for each in IN_PLACE) for own, usual in ((start, 0), (step, 1))
     )
-    return Remap((node,), node.shape.resized(axis, len(positions)), node.dtype, node.range, IN_PLACE, starts, steps)
+    return Remap((node,), node.shape.resized(axis, count), node.dtype, node.range, IN_PLACE, starts, steps)
 
 
-def _joined_piece(node: Join, positions: range) -> Node | None:
-    """The input that lies at just these positions. Taking it spares the work of the others."""
+def _joined_piece(node: Node, positions: range) -> Node | None:
+    """The input of a join that has just these channels. Taking it spares the work of the others."""
     start = 0
     for piece in node.inputs:
-        is_there = positions == range(start, start + piece.shape[node.axis])
-        if is_there and piece.shape == node.shape.resized(node.axis, len(positions)):
+        is_there = positions == range(start, start + piece.shape.channels)
+        if is_there and piece.shape == node.shape.resized(CHANNEL, len(positions)):
             return piece
-        start += piece.shape[node.axis]
+        start += piece.shape.channels
     return None
 
 

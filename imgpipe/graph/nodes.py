@@ -162,19 +162,6 @@ class Node(ABC):
         """Lines for --explain."""
         yield from ()
 
-    # A node of a graph that is the same at every size can be bound to another. See `graph/sizes.py`.
-
-    @property
-    def prototype(self) -> "Node | None":
-        """The node that this one is, at another size."""
-        return vars(self).get("_prototype")
-
-    def at_size(self, shape: Shape, inputs: tuple["Node", ...]) -> Self:
-        """Several times faster than `dataclasses.replace`, and it keeps what has been worked out from the taps."""
-        new = object.__new__(type(self))
-        vars(new).update(vars(self), shape=shape, inputs=inputs, _prototype=self, _under=None)
-        return new
-
     def _aligned(self, axis: int, span: Span) -> list[Need]:
         """The needs along an axis on which each value comes from the same place, or from a broadcast one."""
         return [Need.along(inner, axis, span if inner.shape[axis] > 1 else (0, 1)) for inner in self.inputs]

@@ -69,7 +69,12 @@ class Placement(NamedTuple):
         )
 
     def then(self, *affine: float) -> "Placement":
-        return self._replace(affine=tuple((self.matrix @ Placement(affine).matrix)[:2].ravel().tolist()))
+        """Gives the placement after a further move, whose `affine` gives this one's x and y."""
+        a, b, c, d, e, f = affine
+        rows = self.affine[:3], self.affine[3:]
+        # Sums that start from 0.0 are floats, and never -0.0.
+        product = [(0.0 + x * a + y * d, 0.0 + x * b + y * e, 0.0 + x * c + y * f + one) for x, y, one in rows]
+        return self._replace(affine=(*product[0], *product[1]))
 
     def scaled(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Placement":
         """A new pixel spans so many old ones, and the new corner lies at `left`, `top`."""

@@ -91,7 +91,8 @@ class Scaling(NamedTuple):
             behind = self.before
         else:
             behind = 2 * _SHAPES[self.method][0] * max(self.before, self.after) - self.after
-        return np.clip((centres - behind) // (2 * self.after), 0, self.before - self.taps) - self.origin  # type: ignore[no-any-return]
+        firsts = np.maximum((centres - behind) // (2 * self.after), 0)
+        return np.asarray(np.minimum(firsts, self.before - self.taps) - self.origin)
 
     def weights(self, count: int) -> Array:
         """A row for each window."""

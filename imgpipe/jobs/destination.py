@@ -239,13 +239,30 @@ def _destination(
         for results in spans(shape.results, each.results)
         for channels, metadata in described.items()
     ]
+    unnamed = Destination([Piece(None, *cell) for cell in cells], output, needs_srgb=needs_srgb)
+    return named_for(options, item, unnamed, number)
+
+
+def named_for(options: WriteOptions, item: Item, model: Destination, number: tuple[int, int] = (0, 1)) -> Destination:
+    """Gives the same files under the names that this input's have."""
     template: str | None
-    if options.has_usual_names and chosen is not raw.FORMAT:
-        template, paths = _named_after_input(options, item, ext, len(cells), number)
+    ext, count = model.each.ext, len(model.pieces)
+    if options.has_usual_names and model.format is not raw.FORMAT:
+        template, paths = _named_after_input(options, item, ext, count, number)
     else:
-        template, paths = options.template, _paths(options, item, ext, len(cells), number)
-    pieces = [Piece(path, *cell) for path, cell in zip(paths, cells, strict=True)]
-    return Destination(pieces, output, template=template, needs_srgb=needs_srgb)
+        template, paths = options.template, _paths(options, item, ext, count, number)
+    pieces = [Piece(path, *piece[1:]) for path, piece in zip(paths, model.pieces, strict=True)]
+    return model._replace(pieces=pieces, template=template)
+
+
+def kind_of_name(options: WriteOptions, item: Item) -> tuple[str, ...]:
+    """Gives all of an input's name that can decide more about its files than what `named_for` does."""
+    own = names.ending(item.file)
+    if options.has_usual_names:
+        return (own,)
+    given = options.path_in_folder(item, 0, "")
+    is_plain = (ext := extension(given)) in formats.BY_NAME or not ext  # otherwise a note may name the file
+    return own, names.ending(given) if is_plain else given
 
 
 def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> inheriting.Result:

@@ -78,6 +78,11 @@ def split_extension(path: str) -> tuple[str, str]:
     return rest, dot_ext[1:]
 
 
+def ending(path: str) -> str:
+    """Gives what may be the extensions of a name, such as `ome.tif` or `fits.gz`. Numbers among them are left blank."""
+    return ".".join("" if part.isdigit() else part for part in os.path.basename(path).split(".")[1:][-3:])
+
+
 def usual(batch: bool) -> str:
     """Gives the template of raw outputs that the user has not named."""
     return BATCH if batch else SINGLE

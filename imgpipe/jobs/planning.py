@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,14 +13,21 @@ from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
 from imgpipe.formats.colours import space_of, without_space
 from imgpipe.graph import build
+from imgpipe.graph.any_size import AnySize
+from imgpipe.graph.layout import AXES
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.types import FRAME, DType, Range, Shape
+from imgpipe.graph.types import DType, Range, Shape, Y
 from imgpipe.jobs import marks, palettes, showing, video
-from imgpipe.jobs.destination import Destination, WriteOptions, plan_destination, room_for_numbers
+from imgpipe.jobs.destination import (
+    Destination,
+    WriteOptions,
+    kind_of_name,
+    named_for,
+    plan_destination,
+    room_for_numbers,
+)
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
-from imgpipe.pipeline import any_size
-from imgpipe.pipeline.any_size import AnySize
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
@@ -36,8 +43,6 @@ from imgpipe.storage.scans import scanned
 _JUDGED_FRAMES = 250
 # An input is read twice to spare 128-bit sums, unless the result is this much smaller.
 _SCANNED_SHARE = 16
-# A job keeps its own graphs, for so many shapes of input, since they hold its operands' files open.
-_KEPT_SHAPES = 256
 
 
 class Job(NamedTuple):
@@ -120,6 +125,32 @@ def workload_of(plan: Prepared) -> Workload:
     return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
 
 
+class _NeedsValues(Exception):
+    """Preparing an input takes a look at its values, so what comes of it holds for no other input."""
+
+
+class _Unread(Reader):
+    """Stands for the values of any input of a kind."""
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.layout = shape, dtype, AXES
+
+    def read(self, *arguments: object, **options: object) -> NoReturn:
+        raise _NeedsValues
+
+
+def _kind_of(source: Input) -> Hashable | None:
+    """Gives all that an input's header says but its height and width. None if that cannot be compared."""
+    known = source.metadata
+    kind = source.format, source[2:], source.values.shape[:Y], source.values.dtype
+    try:
+        hash(kind)
+    except TypeError:
+        return None
+    # The text tells 1 from 1.0 and True, in the fields that may have any of them.
+    return *kind, repr((known.nodata, known.attributes, known.geo))
+
+
 def _has_nan(values: Reader) -> bool:
     return any(np.isnan(part).any() for _, part in scanned(values))
 
@@ -142,24 +173,8 @@ class Planner:
         # Other tools call a filter's window its size.
         flags = (step.stage.size_flag for step in job.steps)
         self._size_advice = next((f", and for the filter's own size give {flag}" for flag in flags if flag), "")
-        self._composed = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose)
-        self._for_any_size = functools.lru_cache(maxsize=_KEPT_SHAPES)(self._compose_for_any_size)
-
-    def _compose(self, shape: Shape, dtype: DType, reading: Reading, wanted: Wanted, values: Range | None) -> Composed:
-        # Only a job that has met another shape before is likely to meet many.
-        if self._composed.cache_info().currsize and values is None and not wanted.packing and any_size.covers(shape):
-            prototype = self._for_any_size(shape._replace(height=0, width=0), dtype, reading, wanted)
-            if prototype:
-                return prototype.bound(shape)
-        return compose(self.job.steps, build.source(shape, dtype, values=values), self._operands, reading, wanted)
-
-    def _compose_for_any_size(self, shape: Shape, dtype: DType, reading: Reading, wanted: Wanted) -> AnySize | None:
-        def compose_for(height: int, width: int) -> Composed:
-            source = build.source(shape._replace(height=height, width=width), dtype)
-            return compose(self.job.steps, source, self._operands, reading, wanted)
-
-        # A formula may depend on the size in any way.
-        return None if reading.packing or any(step.has_formula for step in self.job.steps) else AnySize.of(compose_for)
+        # A job keeps its own graphs, since they hold its operands' files open.
+        self._graphs, self._kinds = AnySize(records=not self._operand_files), AnySize()
 
     def composed_for(
         self,
@@ -172,8 +187,14 @@ class Planner:
         job, reading = self.job, Reading.of(source, with_grid=bool(self._operand_files))
         splits = job.write.split and not job.write.streamed
         wanted = Wanted(job.out_dtype, room_for_numbers(job.write, source), packing, job.drops_alpha, splits)
-        wanted = wanted._replace(srgb=srgb)
-        return self._composed(source.values.shape.resized(FRAME, frames), source.values.dtype, reading, wanted, values)
+        wanted, dtype = wanted._replace(srgb=srgb), source.values.dtype
+        _, results, channels, *size = source.values.shape
+
+        def at_size(height: int, width: int) -> Composed:
+            node = build.source(Shape(frames, results, channels, height, width), dtype, values=values)
+            return compose(job.steps, node, self._operands, reading, wanted)
+
+        return self._graphs.result((frames, results, channels, dtype, reading, wanted, values), size, at_size)
 
     @contextlib.contextmanager
     def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Prepared]:
@@ -188,7 +209,34 @@ class Planner:
             if not (plan := self._keeping_pace(item, source) if may_keep_pace else None):
                 with timings.phase("read"):
                     source = source._replace(values=source.values.counted())
-            yield plan or self._keeping_palette(item, source, stack) or self._counted(item, source)
+            plan = plan or self._keeping_palette(item, source, stack) or self._like_its_kind(item, source)
+            plan = plan or self._counted(item, source)
+            if self.job.idle_options is not None:
+                notes.keep_ignored(self.job.idle_options)
+            yield plan
+
+    def _like_its_kind(self, item: Item, source: Input) -> Prepared | None:
+        """Prepares a batch's input as others of its kind were, unless that takes more than its header and its name."""
+        write, shape = self.job.write, source.values.shape
+        if not (self.job.settings and write.template) or names_frames(write.template) or self._operand_files:
+            return None
+        if item.later or source.mask or source.values.arriving or self.job.gives_only_a_table:
+            return None
+
+        def at_size(height: int, width: int) -> tuple[Composed, Destination, list[notes.Note]] | None:
+            unread = source._replace(values=_Unread(Shape(*shape[:Y], height, width), source.values.dtype))
+            with contextlib.suppress(_NeedsValues), notes.gathered() as found:
+                model = self._counted(item, unread)
+                return model.composed, model.destination, found
+            return None
+
+        if not (kind := _kind_of(source)):
+            return None
+        if not (known := self._kinds.result((kind, kind_of_name(write, item)), shape[Y:], at_size)):
+            return None
+        composed, destination, found = known
+        notes.repeat(found)
+        return Prepared(item, source, composed, named_for(write, item, destination))
 
     def _keeping_palette(self, item: Item, source: Input, stack: contextlib.ExitStack) -> Prepared | None:
         """Gives a plan that moves a palette's numbers rather than its colours, if the output then shows the same."""
@@ -265,8 +313,6 @@ class Planner:
         video.check_fields(source, composed.provenance)
         if job.read.yuv is None:
             video.note_matrix(source.packing, packing, composed.provenance)
-        if job.idle_options is not None:
-            notes.keep_ignored(job.idle_options)
         if packing or destination.needs_srgb:
             composed = self.composed_for(
                 source, composed.source.shape.frames, composed.source.range, packing, destination.needs_srgb

@@ -78,8 +78,7 @@ class Executor(NamedTuple):
         """Gives the plan by which it would run a graph now."""
         size, strip = touched_bytes(root), self.strip_bytes
         # For a small picture, finding out that it needs no phases and no cuts would take longer than filtering it.
-        is_small = size <= strip // 8 or (size <= strip and root.prototype is not None)
-        if is_small and (root.prototype is not None or _needs_no_plan(root)):
+        if size <= (strip if self.threads == 1 else strip // 8) and _needs_no_plan(root):
             return one_task(root, target.layout, self.backend.name)
         inputs = tuple((source, Access.of(data[source])) for source in sources(root) if source in data)
         return compiled(root, inputs, target, self._limits(root)._replace(may_group=may_group))

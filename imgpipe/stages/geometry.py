@@ -1,6 +1,5 @@
 """Stages that move pixels."""
 
-import math
 from fractions import Fraction
 from typing import Annotated, Literal
 
@@ -178,14 +177,18 @@ def resize(
 
 def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only: bool) -> tuple[int, int]:
     old = image.shape.width, image.shape.height
-    factors = [Fraction(new, own) for new, own in zip(size[:2], old, strict=True) if new]
+    # Each is a numerator and a denominator.
+    factors = [(new, own) for new, own in zip(size[:2], old, strict=True) if new]
     if len(factors) == 2 and fit is None:
         return (min(size.width, old[0]), min(size.height, old[1])) if shrink_only else (size.width, size.height)
     if not factors and not size.percent:
         return old
-    factor = (max if fit == "cover" else min)(factors, default=Fraction(str(size.percent)) / 100)
-    factor = min(factor, Fraction(1)) if shrink_only else factor
-    width, height = (max(math.floor(own * factor + Fraction(1, 2)), 1) for own in old)
+    if len(factors) == 2 and (size.width * old[1] < size.height * old[0]) == (fit == "cover"):
+        factors.reverse()
+    above, below = factors[0] if factors else (Fraction(str(size.percent)) / 100).as_integer_ratio()
+    if shrink_only and above > below:
+        return old
+    width, height = (max((2 * own * above + below) // (2 * below), 1) for own in old)
     return width, height
 
 

@@ -10,7 +10,6 @@ import imgpipe
 from imgpipe import plans
 from imgpipe.backends.cpu import lower, structs
 from imgpipe.backends.sources import KERNELS
-from imgpipe.jobs import planning
 from tests import oracle
 
 SHARED = [
@@ -22,6 +21,7 @@ SHARED = [
     "gamma --power 2 | bilateral",
     "canny --low 50 --high 150",
     "sub --with (input | flip --axis x) | mul --with 1,2,3",
+    "resize 60%",
 ]
 OWN = [
     "pool --window 2x2",
@@ -86,14 +86,6 @@ def test_a_batch_of_many_sizes_gives_what_each_file_gives_alone(command, device,
     for name in names:
         command(f"run '{chain}' {name} -o alone.npy")
         np.testing.assert_array_equal(np.load(f"all/{name}"), np.load("alone.npy"), name, strict=True)
-
-
-def test_a_batch_composes_its_chain_a_few_times_only(command, monkeypatch):
-    composed, compose = [], planning.compose
-    monkeypatch.setattr(planning, "compose", lambda *given: composed.append(given) or compose(*given))
-    names = _save_pictures([(50 + index, 90 - index) for index in range(12)])
-    command(f"blur {' '.join(names)} --format npy -o all/ -j 1")
-    assert len(composed) == 3  # the first file, and the two ends of the sizes
 
 
 @pytest.mark.parametrize("struct", [structs.Input, structs.Memory, structs.Step, structs.Pass])

@@ -60,7 +60,7 @@ def cutter(device, monkeypatch, shrink_strips, shrink_tiles):
     made.count("block", "imgpipe.plan.blocks.Blocks._tile")
     made.count("part", "imgpipe.jobs.parts.Parted.do")
     made.count("later frames", "imgpipe.run.streams.Later")
-    made.count("shared plan", "imgpipe.pipeline.any_size.AnySize.bound")
+    made.count("shared plan", "imgpipe.graph.any_size._Recording.replayed")
     return made
 
 

@@ -68,6 +68,7 @@ def test_a_failed_input_gives_its_memory_back(command, monkeypatch):
 def test_a_containers_limit_counts(monkeypatch, tmp_path, name):
     os.mkdir("memory")
     monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))
+    monkeypatch.setattr(memory, "_free_bytes", memory._free_bytes.__wrapped__)
     Path(name).write_text("max\n")
     assert 1 << 20 < memory.available() <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     Path(name).write_text("123456\n")

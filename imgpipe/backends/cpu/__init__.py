@@ -8,7 +8,7 @@ from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.backends.cpu.program import Program
-from imgpipe.backends.schedule import Ref, Strides
+from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import INT128, Array, DType, Shape
@@ -37,10 +37,6 @@ class Cpu:
 
     def program(self, root: Node, arrays: Sequence[Array]) -> Program:
         """Plans a graph for sources and an output that have the strides of these arrays."""
-        if root.prototype is not None:
-            given = [Ref(slot, 0, Shape(*each.shape), each.strides, each.dtype) for slot, each in enumerate(arrays)]
-            if first := _for_any_size(_Bindable(root, given)):
-                return first.bound_to(given)
         return _program(alike(root), tuple((array.strides, 0) for array in arrays))
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
@@ -55,26 +51,6 @@ class Cpu:
 @plans.kept
 def _program(graph: Alike, placements: tuple[Strides, ...]) -> Program:
     return Program.of(graph.root, placements)
-
-
-class _Bindable:
-    """As the key of a cache, it equals the graphs with the same prototype, on arrays that are woven alike."""
-
-    def __init__(self, root: Node, given: list[Ref]) -> None:
-        self.root, self.given = root, given
-        self._key = root.prototype, *(ref.weave for ref in given)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Bindable) and self._key == other._key
-
-
-@plans.kept
-def _for_any_size(first: _Bindable) -> Program | None:
-    program = Program.of(first.root, [(ref.strides, 0) for ref in first.given])
-    return program if program.is_one_pass_on(first.given) else None
 
 
 def seconds_on_one_core(root: Node) -> float:

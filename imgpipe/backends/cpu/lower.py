@@ -14,14 +14,14 @@ from imgpipe.backends.cpu.rows import Lowering, Rows, extended
 from imgpipe.backends.cpu.steps import Plane, Row, RowStep
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.depth import DeepRank
-from imgpipe.graph.moves import Extend
+from imgpipe.graph.moves import Extend, Join
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.schedules import WithCarry
 from imgpipe.graph.sizes import SHORTEST_FREE_SIDE, relative_shape
-from imgpipe.graph.types import CHANNEL, RESULT, X, Y
+from imgpipe.graph.types import CHANNEL, RESULT, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
 from imgpipe.graph.windows import Correlate, Window
 
@@ -52,7 +52,7 @@ def lower(root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) ->
     """The `members` are computed from the `leaves`, which lie in memory, and `root` is stored in `out`."""
     arrays = [out, *leaves.values()]
     work = sum(node.cost for node in members) + _COST_OF_MOVING * sum(ref.shape.size for ref in arrays)
-    return Pass(_recipe(_Group(root, members, leaves, out)), arrays, work)
+    return Pass(_recipe(_Group(root, members, leaves, out)).with_tables(members, out.shape[Y:]), arrays, work)
 
 
 class _Group:
@@ -63,23 +63,33 @@ class _Group:
         is_free = all(node.follows_size for node in members) and not any(ref.is_turned for ref in leaves.values())
         # Sizes count from the output's, so they stay the same when all grow by as much.
         self._base = [size if is_free and size >= SHORTEST_FREE_SIDE else 0 for size in out.shape[Y:]]
+        # Changes of scale get their tables later, and maps ask only whether a side is broadcast.
+        self._is_any_size = bool(members) and all(type(node) in (Resample, Map, Join) for node in members)
         position = {node: index for index, node in enumerate([*leaves, *members], 1)}  # scalars have none
         self._key = (
-            tuple(size > 0 for size in self._base),
+            None if self._is_any_size else tuple(size > 0 for size in self._base),
             self._of_array(out),
             *((self._of_values(node), self._of_array(ref)) for node, ref in leaves.items()),
             *(
-                (type(node), self._of_values(node), node.key, *(position.get(each) or each.key for each in node.inputs))
+                (
+                    type(node),
+                    self._of_values(node),
+                    resample.Form.of(node) if type(node) is Resample else node.key,
+                    *(position.get(each) or each.key for each in node.inputs),
+                )
                 for node in members
             ),
         )
         self._hash = hash(self._key)
 
+    def _of_shape(self, shape: Shape) -> Hashable:
+        return relative_shape(shape, shape[Y:] if self._is_any_size else self._base)
+
     def _of_values(self, node: Node) -> Hashable:
-        return node.dtype, node.range, relative_shape(node.shape, self._base)
+        return node.dtype, node.range, self._of_shape(node.shape)
 
     def _of_array(self, ref: Ref) -> Hashable:
-        return ref.dtype, relative_shape(ref.shape, self._base), ref.weave
+        return ref.dtype, self._of_shape(ref.shape), ref.weave
 
     def __hash__(self) -> int:
         return self._hash
@@ -99,7 +109,7 @@ def _recipe(group: _Group) -> Recipe:
     channels = range(1 if looping.outer[CHANNEL] or looping.lanes > 1 else shape.channels)
     # The library takes the last steps for the stores, so all rows are made first.
     stores = [store for result in results for store in _stores(rows, group, [(result, each) for each in channels])]
-    return Recipe([*rows.steps, *stores], looping, shape[Y:])
+    return Recipe([*rows.steps, *stores], looping, shape[Y:], group.members)
 
 
 def _looping(group: _Group) -> Looping:

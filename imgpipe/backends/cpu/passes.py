@@ -40,7 +40,7 @@ class Pass:
     """`arrays` are its output and then what it reads. `work` is in the units of `Node.cost`."""
 
     def __init__(self, recipe: Recipe, arrays: Sequence[Ref], work: float) -> None:
-        self._recipe, self._work, self.arrays, shape = recipe, work, arrays, arrays[0].shape
+        self._recipe, self._work, shape = recipe, work, arrays[0].shape
         self.slots = list({arrays[memory.array].slot for _, memory in recipe.in_memory})
         self._tilings: dict[int, _Tiling] = {}
         self._steps = steps = type(recipe.packed).from_buffer_copy(recipe.packed)
@@ -56,10 +56,6 @@ class Pass:
         self._packed = structs.Pass(ctypes.addressof(steps), len(steps), outer, *shape[Y:], recipe.looping.lanes)
         self._address = ctypes.addressof(self._packed)
         self._tile_width = self._even_width()
-
-    def on(self, arrays: Sequence[Ref]) -> "Pass":
-        """The same pass on arrays of another size."""
-        return Pass(self._recipe, arrays, self._work * arrays[0].shape.size / self.arrays[0].shape.size)
 
     @property
     def held_bytes(self) -> int:

@@ -1,13 +1,16 @@
 """A pass's steps, packed for the library. One recipe serves images of many sizes."""
 
+import copy
 import ctypes
 import itertools
 import math
 from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from imgpipe.backends.cpu import native, structs
 from imgpipe.backends.cpu.steps import RowStep
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import UINT8, DType
 
 _CONVERTING_LOOPS, _COPYING_LOOPS = ("copy", "fill", "border"), ("turn", "nearest")
@@ -32,12 +35,13 @@ class _Ring(NamedTuple):
 
 
 class Recipe:
-    """`size` is the height and width of the output for which the `steps` were written."""
+    """`size` is the height and width of the output for which the `steps` were written, from `members`."""
 
-    def __init__(self, steps: list[RowStep], looping: Looping, size: tuple[int, ...]) -> None:
+    def __init__(self, steps: list[RowStep], looping: Looping, size: tuple[int, ...], members: list[Node]) -> None:
         steps = _needed(steps)
         self.looping, self.size = looping, size
         self.in_memory = [(step.number, step.memory) for step in steps if step.memory]
+        self._late = [(step.number, members.index(step.late[0]), step.late[1]) for step in steps if step.late]
         self.frames = [(step.number, step.frame) for step in steps if any(step.frame)]
         rings, widths = _rings(steps), _relative_widths(steps)
         self.context = _context(steps, widths)
@@ -48,6 +52,17 @@ class Recipe:
         self._kept: list[array[int] | bytes] = []
         self.packed = (structs.Step * len(steps))(*(self._packed(step, rings[step]) for step in steps))
         """The steps for the library. Their `memory` and size are filled in when the recipe is bound to arrays."""
+
+    def with_tables(self, members: Sequence[Node], size: tuple[int, ...]) -> "Recipe":
+        """Gives the recipe with the tables of these nodes, which stand where its own did, for an output of `size`."""
+        if not self._late:
+            return self
+        new = copy.copy(self)
+        new.packed, new._kept, new.size = type(self.packed).from_buffer_copy(self.packed), [*self._kept], size
+        for number, member, tables_of in self._late:
+            step, (table, starts, option) = new.packed[number], tables_of(members[member])
+            step.table, step.starts, step.option = new._address(table), new._address(starts) if starts else 0, option
+        return new
 
     def _address(self, values: "array[int] | bytes") -> int:
         self._kept.append(values)

@@ -1,57 +1,88 @@
 """Changes of scale as steps."""
 
-import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe import plans
 from imgpipe.backends.cpu.rows import Rows, holds
-from imgpipe.backends.cpu.steps import Plane, Row
+from imgpipe.backends.cpu.steps import Plane, Row, Tables
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.resampling import Resample, Scaling
-from imgpipe.graph.types import FLOAT32, DType, Y, ceil_div
+from imgpipe.graph.types import FLOAT32, DType, ceil_div
 
 # Taller windows are read again for each result, rather than kept.
 _MOST_KEPT_ROWS = 64
 _SPARE_ITEMS = 16
 
 
+class Form(NamedTuple):
+    """All that a change of scale decides about its steps, other than their tables."""
+
+    copies: bool
+    as_floats: bool
+    taps: tuple[int, int]
+    stride: tuple[int, int]
+    adds_rows: bool
+
+    @classmethod
+    def of(cls, node: Resample) -> "Form":
+        down, across = node.scalings
+        # Floats are picked a vector at a time, which repays converting them unless many are left out.
+        as_floats = node.exact and holds(FLOAT32, node.range.peak) and 2 * across.before <= 3 * across.after
+        stride = 1, ceil_div(across.before, across.after)
+        return cls(node.copies, as_floats, (down.taps, across.taps), stride, down.after > down.before)
+
+
 def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
-    down, across = node.scalings
-    stride = 1, ceil_div(across.before, across.after)
-    tops, lefts = map(_starts, node.scalings, node.shape[Y:])
-    # Floats are picked a vector at a time, which repays converting them unless many are left out.
-    as_floats = node.exact and holds(FLOAT32, node.range.peak) and 2 * across.before <= 3 * across.after
-    if node.copies and not as_floats:
+    form, lanes = Form.of(node), rows.lanes
+    if form.copies and not form.as_floats:
         values = rows.row(node.inputs[0], plane)
-        return rows.step("nearest", values.dtype, [values], table=tops, starts=lefts, stride=stride)
-    dtype = FLOAT32 if node.copies else node.dtype
+        return rows.step("nearest", values.dtype, [values], stride=form.stride, late=(node, _places))
+    dtype = FLOAT32 if form.copies else node.dtype
+
+    def late(tables_of: Callable[[Resample], Tables]) -> tuple[Resample, Callable[[Resample], Tables]]:
+        return node, tables_of
 
     def along_columns(values: Row) -> Row:
-        table = rows.shared((node, "down"), lambda: tops + value_bytes(node.weights(Y), dtype))
-        reach = down.taps - 1 if down.taps <= _MOST_KEPT_ROWS else 0
-        fields = {"table": table, "option": node.shape.height, "frame": (down.taps, 0), "reach": (reach, 0)}
-        return rows.step("resample down", dtype, [values], **fields)
+        reach = form.taps[0] - 1 if form.taps[0] <= _MOST_KEPT_ROWS else 0
+        tables = late(lambda own: _down(own.scalings[0], own.shape.height, own.factors[0], dtype))
+        return rows.step("resample down", dtype, [values], frame=(form.taps[0], 0), reach=(reach, 0), late=tables)
 
     def along_rows(values: Row) -> Row:
-        table = _items_table(across, node.shape.width, node.factors[1], rows.lanes, dtype)
-        fields = {"table": table, "starts": lefts, "reach": (0, across.taps - 1), "stride": stride}
-        option = len(table) // (across.taps + 1) // dtype.itemsize
-        return rows.step("resample across", dtype, [values], option=option, **fields)
+        tables = late(lambda own: _across(own.scalings[1], own.shape.width, own.factors[1], lanes, dtype))
+        reach = 0, form.taps[1] - 1
+        return rows.step("resample across", dtype, [values], reach=reach, stride=form.stride, late=tables)
 
     # A ring of its own, since no other step asks for the same rows at the same time.
     values = rows.step("copy", dtype, [rows.row(node.inputs[0], plane)])
     # Work along rows costs more, so it goes where there are fewer of them.
-    return along_columns(along_rows(values)) if down.after > down.before else along_rows(along_columns(values))
+    return along_columns(along_rows(values)) if form.adds_rows else along_rows(along_columns(values))
 
 
-# All strips of a frame share these.
-@functools.lru_cache(maxsize=8)
+def _places(node: Resample) -> Tables:
+    return Tables(_starts(node.scalings[0], node.shape.height), _starts(node.scalings[1], node.shape.width))
+
+
+# All strips of a frame share these, and so do pictures that have one side in common.
+@plans.kept
 def _starts(scaling: Scaling, count: int) -> bytes:
     return scaling.starts(0, count).tobytes()
 
 
-@functools.lru_cache(maxsize=8)
-def _items_table(scaling: Scaling, width: int, factor: float, lanes: int, dtype: DType) -> bytes:
-    places = np.pad((scaling.starts(0, width)[:, None] * lanes + np.arange(lanes)).ravel(), (0, _SPARE_ITEMS), "edge")
-    weights = np.pad((scaling.weights(width) * factor).repeat(lanes, 0).T, [(0, 0), (0, _SPARE_ITEMS)])
-    return places.astype(f"i{dtype.itemsize}").tobytes() + value_bytes(weights, dtype)
+@plans.kept
+def _down(scaling: Scaling, height: int, factor: float, dtype: DType) -> Tables:
+    weights = value_bytes(scaling.weights(height) * factor, dtype)
+    return Tables(scaling.starts(0, height).tobytes() + weights, option=height)
+
+
+@plans.kept
+def _across(scaling: Scaling, width: int, factor: float, lanes: int, dtype: DType) -> Tables:
+    starts, items = scaling.starts(0, width), width * lanes
+    places = np.empty(items + _SPARE_ITEMS, f"i{dtype.itemsize}")
+    places[:items] = (starts[:, None] * lanes + np.arange(lanes)).ravel()
+    places[items:] = places[items - 1]
+    weights = np.zeros((scaling.taps, len(places)))
+    weights[:, :items] = (scaling.weights(width) * factor).repeat(lanes, 0).T
+    return Tables(places.tobytes() + value_bytes(weights, dtype), starts.tobytes(), len(places))

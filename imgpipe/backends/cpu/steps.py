@@ -1,8 +1,10 @@
 """The steps of a pass. Each makes rows from the rows of earlier ones, and none depends on the image's size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import DType
 
 # A result and a channel.
@@ -34,6 +36,14 @@ class Row(NamedTuple):
 
     def shifted(self, top: int, left: int) -> "Row":
         return Row(self.step, self.plane, self.top + top, self.left + left)
+
+
+class Tables(NamedTuple):
+    """Those fields of a `RowStep` that may depend on the image's size."""
+
+    table: bytes
+    starts: bytes = b""
+    option: int = 0
 
 
 @dataclass(eq=False)
@@ -69,6 +79,8 @@ class RowStep:
     """Whether its loop writes no byte beyond a row."""
     frame: tuple[int, int] = (0, 0)
     """The size of the image that it reads, if its loop needs that. It follows the size that the pass is bound to."""
+    late: tuple[Node, Callable[[Any], Tables]] | None = None
+    """The node that it computes, and what gives its tables for that node or its like at another size."""
     memory: Memory | None = None
     """Where its rows lie, unless it keeps the latest ones in a ring."""
 
