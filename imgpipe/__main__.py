@@ -37,6 +37,10 @@ def _run_here() -> int:
     # imgpipe runs its own threads. OpenBLAS reads this as it loads; commands that `warm` starts must not inherit it.
     inherited = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from imgpipe import cuda_driver
+
+    if cuda_driver.is_sure_to_be_used(sys.argv[1:]):
+        cuda_driver.start()
     from imgpipe import cli, heap, system, termination
 
     if sys.argv[1:] and not sys.argv[1].startswith("-"):  # a command's modules load sooner while nothing is collected

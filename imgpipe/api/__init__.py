@@ -14,7 +14,8 @@ from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
 from imgpipe.formats.kernels import is_masked_array
 from imgpipe.memory import asked, limited, size_named
-from imgpipe.pipeline.steps import Step, make_step
+from imgpipe.pipeline.make_step import make_step
+from imgpipe.pipeline.steps import Step
 from imgpipe.stages import all_stages, find_stage, kinds
 from imgpipe.stages.declare import Stage
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import click
 
-from imgpipe import memory, notes
-from imgpipe.backends.choice import Choice, requested_device
+from imgpipe import cuda_driver, memory, notes
+from imgpipe.backends.choice import Choice, cuda_started, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
 from imgpipe.errors import UsageError
 from imgpipe.formats import BY_NAME, is_folder_input
 from imgpipe.formats.base import STDIN, ReadOptions, extension
 from imgpipe.jobs.destination import WriteOptions
-from imgpipe.jobs.devices import Request, started
+from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
 from imgpipe.jobs.names import split_target
 from imgpipe.jobs.outcome import Outcome
@@ -119,11 +119,17 @@ def _run_single(
     def chosen(plan: Prepared) -> Choice:
         return request.choice(workload_of(plan), cores)
 
+    def device_for(plan: Prepared) -> Device:
+        choice = chosen(plan)
+        if choice.device == "gpu" and not cuda_started():  # CuPy is imported meanwhile
+            cuda_driver.start()
+        return started(choice, cores)
+
     runner = Runner(job)
     if values["explain"]:
         return _explain(runner, items, chosen, values["preview"], cores, report)
     with report.showing_progress(gives_only_a_table=job.gives_only_a_table):
-        outcome = runner.run(items[0], lambda plan: started(chosen(plan), cores), cores, values["preview"])
+        outcome = runner.run(items[0], device_for, cores, values["preview"])
     return report.single(outcome)
 
 

@@ -37,6 +37,8 @@ from imgpipe.storage.pipes import Pipe
 STDIN = "-"
 ALL_FRAMES = 0
 HEAD_BYTES = 32
+# With this layout, a file's array keeps its shape, and axes that it does not name get letters with no meaning.
+AS_STORED = "pqryx"
 _SHOWN_NAMES = 12
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from imgpipe.formats.metadata import BandItem, Metadata
-from imgpipe.formats.timing import respaced
 from imgpipe.formats.units import Spacing
 from imgpipe.graph.placement import IN_PLACE, Placement, Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
@@ -141,6 +140,8 @@ def _times(known: Metadata, provenance: Provenance) -> Metadata:
     frames = dict(placement.picks).get("", range(len(known.durations)))
     video = tuple(_video_tag(tag, placement) for tag in known.video)
     if known.durations and isinstance(frames, range | Spaced) and _changes_pace(frames):
+        from imgpipe.formats.timing import respaced
+
         return known._replace(durations=respaced(known.durations, frames, provenance.after.frames), video=video)
     return known._replace(durations=_picked(known.durations, frames), video=video)
 

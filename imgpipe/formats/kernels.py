@@ -9,7 +9,6 @@ import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import DataError, UsageError, naming
-from imgpipe.formats import npy
 from imgpipe.formats.base import HEAD_BYTES, Origin, split_member
 from imgpipe.graph.types import FLOAT64, Array, Shape
 from imgpipe.storage.flat import Geometry, flat_reader
@@ -61,6 +60,8 @@ def host_array(value: Any) -> Array:
 def read_taps(value: Any, *, one_row: bool) -> Array:
     if not names_file(value):
         return _checked(inline_matrix(value, one_row) if isinstance(value, str) else host_array(value), one_row)
+    from imgpipe.formats import npy
+
     with naming(os.fspath(value)), open(value, "rb", buffering=0) as stream:
         origin = Origin(stream, os.fspath(value), wait_for=HEAD_BYTES, operand=True)
         if npy.FORMAT.starts(origin.head):

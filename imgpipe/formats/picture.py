@@ -22,8 +22,6 @@ from imgpipe.storage.files import File, Sink
 
 ORIENTATION_TAG = 274
 PHOTOGRAPHIC = ("exif", "xmp", "iptc")
-# With this layout, a file's array keeps its shape, and axes that it does not name get letters with no meaning.
-AS_STORED = "pqryx"
 _USUAL_PIXEL_BYTES = 3
 _PADDING = rb"[\0\s]*"
 

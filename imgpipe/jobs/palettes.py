@@ -5,7 +5,6 @@ import os
 from imgpipe import formats
 from imgpipe.formats.base import Input
 from imgpipe.formats.colours import palette_bytes
-from imgpipe.formats.picture import PictureFormat
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.provenance import Keeps
@@ -37,6 +36,8 @@ def only_moves(composed: Composed) -> bool:
 
 def holds_palette(destination: Destination) -> bool:
     """Tells whether the files would have their palette, with all of its transparency."""
+    from imgpipe.formats.picture import PictureFormat
+
     chosen = destination.format
     if not isinstance(chosen, PictureFormat) or not (palette := chosen.applicable(destination.each).palette):
         return False

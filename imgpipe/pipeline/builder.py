@@ -7,10 +7,9 @@ from typing import Any
 
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
-from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.graph.values import Source
 from imgpipe.pipeline import classes, psfs
+from imgpipe.pipeline.keeping import after_operand, keeping
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step
 from imgpipe.stages import alpha as alphas
@@ -62,7 +61,7 @@ class Builder:
             image.denominator,
             image.exponent,
         )
-        result = result if is_unchanged else _keeping(result, classes.kept_by(stage, given, image))
+        result = result if is_unchanged else keeping(result, classes.kept_by(stage, given, image))
         content = classes.content_after(step, given, image, result, is_unchanged=is_unchanged)
         result = classes.with_content(result, content)
         result = result._replace(space=result.space or image.space)
@@ -82,7 +81,7 @@ class Builder:
         if kind is kinds.PSF:
             return psfs.arranged(value, image, self._operands.layout)
         if kind is kinds.FORMULA:
-            from imgpipe.pipeline.expressions.evaluation import applied  # it imports this module
+            from imgpipe.pipeline.expressions.evaluation import applied
 
             return functools.partial(applied, value, self)
         if kind is kinds.FILL and image.validity and value == self._marker and _makes_pixels_of_fill(step):
@@ -123,36 +122,3 @@ def _built(step: Step, image: Image, given: Given) -> Image:
 
     has_fill_for_each = any(isinstance(value, tuple) for value in fills.among(step.stage, given).values())
     return axes.with_channels(image, build) if has_fill_for_each else build(image)
-
-
-def _keeping(image: Image, kept: Keeps) -> Image:
-    has_channels = Keeps.CHANNELS in kept and image.channels is not None and len(image.channels) == image.shape.channels
-    return image._replace(kept=image.kept & kept, channels=image.channels if has_channels else None)
-
-
-def after_operand(result: Image, image: Image, operand: Image) -> Image:
-    """An operand may bring rows, columns or frames that the image does not have."""
-    if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
-        result = _keeping(result, ~Keeps.PLACES)
-    if operand.shape[FRAME] > image.shape[FRAME]:
-        for name in dict(operand.frame_axes) or [""]:
-            result = result._replace(placement=result.placement.picking(name, image.shape.frames, None))
-    if operand.has_guessed_channels and operand.shape[CHANNEL] > image.shape[CHANNEL]:
-        count = operand.shape.channels
-        raise UsageError(
-            f"the operand's first axis may be {count} channels or {count} frames; give --layout chw or --layout nhw"
-        )
-    if not _share_a_grid(image, operand):
-        raise UsageError(
-            "the operand lies on another map grid, so its pixels show other places; warp it first, as with gdalwarp, "
-            "or convert it to .npy to go pixel by pixel"
-        )
-    return result
-
-
-def _share_a_grid(image: Image, operand: Image) -> bool:
-    """Whether the two lie on the same map grid, or else that cannot be told."""
-    if image.grid is None or operand.grid is None or image.shape[Y:] != operand.shape[Y:]:
-        return True
-    ours, theirs = image.grid.after(image.placement), operand.grid.after(operand.placement)
-    return ours.matches(theirs, image.shape.width, image.shape.height)

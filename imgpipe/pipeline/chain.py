@@ -10,7 +10,8 @@ import click
 from imgpipe import limits, system
 from imgpipe.errors import UsageError
 from imgpipe.formats.kernels import names_file
-from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, make_step, stage_named
+from imgpipe.pipeline.make_step import make_step
+from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, stage_named
 from imgpipe.stages import find_stage, kinds
 from imgpipe.stages.declare import REQUIRED, Option, Stage
 

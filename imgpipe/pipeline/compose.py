@@ -33,7 +33,7 @@ from imgpipe.stages.declare import IN_PLACE
 from imgpipe.stages.image import Image, precision_for
 from imgpipe.stages.rounding import to_pixels
 from imgpipe.stages.srgb import in_srgb
-from imgpipe.stages.tone import alpha_as
+from imgpipe.stages.whites import alpha_as
 from imgpipe.storage.boxes import Reader
 
 

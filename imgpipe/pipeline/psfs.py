@@ -8,10 +8,9 @@ import numpy as np
 
 from imgpipe import formats, limits
 from imgpipe.errors import UsageError, counted, naming
-from imgpipe.formats.base import Input, ReadOptions
+from imgpipe.formats.base import AS_STORED, Input, ReadOptions
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import AS_STORED
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array

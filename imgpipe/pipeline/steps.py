@@ -123,23 +123,6 @@ def stage_named(name: str) -> Stage:
     return stage
 
 
-def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
-    """`given` maps parameter names to values as users give them, or to branches; None is the default."""
-    files: list[str] = []
-    with notes.gathered() as found:
-        options = {
-            name: parsed_option(stage, option, given[name], files)
-            for name, option in stage.options.items()
-            if given.get(name) is not None
-        }
-        if stage.takes_formula:
-            from imgpipe.pipeline.expressions import with_formula  # it imports this module
-
-            with naming(stage.name):
-                options = with_formula(options, files)
-        return checked_step(stage, options)._replace(files=tuple(files), notes=tuple(found))
-
-
 def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
     """Adds defaults, and what the given options imply. It gives a note for any option that has no effect."""
     options = {

@@ -9,7 +9,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL, FLOAT32, Range, Y, white
 from imgpipe.notes import ignored
-from imgpipe.stages import fills, holes, missing, statistics
+from imgpipe.stages import fills, holes, missing
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.kinds import Fills
@@ -95,6 +95,8 @@ def _bounded(colours: Image, before: Image, others: list[float], opacity: Image,
         low, high = min([before.range.low, *others]), max([before.range.high, *others])
         span: Image | float = high - low
     else:  # floats have no range but that of their frame
+        from imgpipe.stages import statistics
+
         low, high = (before.following(end) for end in statistics.extremes(before.node, (Y,)))
         for fill in filter(math.isfinite, others):
             low, high = low.combine("min", fill), high.combine("max", fill)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe.graph import build
-from imgpipe.graph.types import Range, X, Y
+from imgpipe.graph.types import FLOAT64, INT64, Range, X, Y
 from imgpipe.stages import fills
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.filtering import check_taps, correlate
@@ -90,3 +90,8 @@ def _as_if_full(sums: Image, axis: int, windows: Windows) -> Image:
     growth = common // windows.size
     values = Range(node.range.low * growth, node.range.high * growth)
     return sums.holding(build.bounded(scaled, values), sums.denominator * growth)
+
+
+def as_sum(image: Image) -> Image:
+    """The image with the type that its sums have: int64 for whole numbers, else float64."""
+    return image.typed(INT64 if image.is_whole else FLOAT64)

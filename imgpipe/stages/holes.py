@@ -6,6 +6,7 @@ the stage declares that it `reads`.
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Range, Shape, Y, exact_type
 from imgpipe.graph.validity import either
 from imgpipe.graph.windows import Window
-from imgpipe.stages import fills, missing, skipping
+from imgpipe.stages import fills, missing
 from imgpipe.stages.axes import has_c_axis
 from imgpipe.stages.declare import Given, Reads, Stage
 from imgpipe.stages.image import Image
@@ -78,7 +79,7 @@ def _sampled(stage: Stage, image: Image, given: Given) -> Image:
     assert image.validity is not None
     of_fills = {name: fill or 0 for name, fill in fills.among(stage, given).items()}
 
-    def with_fills(change: skipping.Change) -> Given:
+    def with_fills(change: Callable[[float], float]) -> Given:
         return {**given, **{name: fills.changed(fill, change) for name, fill in of_fills.items()}}
 
     if stage.averages and stage.averages(given):
@@ -123,6 +124,8 @@ def _filtered(stage: Stage, image: Image, given: Given, reads: Reads) -> Image:
 
 def _weighed(stage: Stage, image: Image, given: Given) -> Image:
     """Applies a weighted mean to the pixels that are there, with their weights scaled to a sum of 1."""
+    from imgpipe.stages import skipping
+
     names = list(fills.among(stage, given))
     return skipping.weighed(
         lambda pixels, fill: stage.build(pixels, **{**given, **dict.fromkeys(names, fill)}),

@@ -28,7 +28,7 @@ from imgpipe.stages.kinds import Fills
 from imgpipe.stages.rounding import to_pixels, to_whole
 from imgpipe.stages.sharing import Axes, Per, shared_axes
 from imgpipe.stages.smoothing import pool
-from imgpipe.stages.tone import alpha_as
+from imgpipe.stages.whites import alpha_as
 
 FAMILY = "Tone and type"
 

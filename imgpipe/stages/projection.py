@@ -15,12 +15,12 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.stages import skipping, statistics
+from imgpipe.stages.binning import as_sum
 from imgpipe.stages.common import Nan
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames
-from imgpipe.stages.sums import as_sum
 
 FAMILY = "Frames and channels"
 

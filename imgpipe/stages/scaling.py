@@ -5,7 +5,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT64, stored
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, precision_for
-from imgpipe.stages.tone import alpha_as
+from imgpipe.stages.whites import alpha_as
 
 # With less than this, a band's own scale no longer gives the physical value of the result.
 _NEEDED = Keeps.SCALE | Keeps.CHANNELS

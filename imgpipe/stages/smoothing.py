@@ -10,14 +10,13 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.stages import kinds, skipping
-from imgpipe.stages.binning import Windows, depth_sums, plane_sums
+from imgpipe.stages.binning import Windows, as_sum, depth_sums, plane_sums
 from imgpipe.stages.common import OUTSIDE, Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import centre, check_taps, correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.stacks import Along, correlate_frames
-from imgpipe.stages.sums import as_sum
 
 FAMILY = "Smoothing and sharpening"
 

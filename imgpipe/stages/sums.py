@@ -3,7 +3,8 @@
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import FLOAT64, INT64, X, Y
+from imgpipe.graph.types import FLOAT64, X, Y
+from imgpipe.stages.binning import as_sum
 from imgpipe.stages.common import Axis, Operand
 from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.image import Image
@@ -11,11 +12,6 @@ from imgpipe.stages.image import Image
 FAMILY = "Sums"
 
 _AS_SUM = Keeps.AS_FILTER | Keeps.UNIT
-
-
-def as_sum(image: Image) -> Image:
-    """The image with the type that its sums have: int64 for whole numbers, else float64."""
-    return image.typed(INT64 if image.is_whole else FLOAT64)
 
 
 def _swept(image: Image, axis: str, running: bool) -> Image:

@@ -25,13 +25,13 @@ from imgpipe.graph.types import (
     is_integer,
     narrowest_type,
     type_range,
-    white,
 )
 from imgpipe.stages import kinds
 from imgpipe.stages.checks import looked_at, with_room_for_labels
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, to_pixels, to_whole
+from imgpipe.stages.whites import rescaled
 
 FAMILY = "Tone and type"
 
@@ -139,11 +139,6 @@ def _check_peaks(device: ArrayDevice, peaks: Array, remedy: str) -> None:
     peaks[...] = 0
 
 
-def alpha_as(image: Image, to: PixelType) -> Image | None:
-    """Its alpha, just as opaque in another type."""
-    return image.alpha and _rescaled(image.alpha, to, None)
-
-
 @stage("--to uint16", keeps=Keeps.AS_CURVE | Keeps.MIXTURES, gives=_in_a_set_type, reads=_read_by_curve)
 def depth(
     image: Image,
@@ -156,15 +151,7 @@ def depth(
     Alpha is scaled too. Without --from, floats that lie far outside 0..1 are refused.
     """
     remedy = "give --from the type whose white they have, or use normalize"
-    return _rescaled(image if from_ else _near_white(image, remedy), to, from_)
-
-
-def _rescaled(image: Image, to: PixelType, from_: PixelType | None) -> Image:
-    old, new = int(white(from_) if from_ else image.white), int(white(to))
-    common, wide = math.gcd(old, new), image.typed(to)._replace(is_stretched=bool(from_) or image.knows_white)
-    scaled = wide if new == common else wide * (new // common)
-    alpha = image.alpha and _rescaled(image.alpha, to, from_)
-    return (scaled if old == common else scaled / (old // common))._replace(alpha=alpha)
+    return rescaled(image if from_ else _near_white(image, remedy), to, from_)
 
 
 @stage(keeps=Keeps.AS_CURVE, reads=_read_by_curve)

@@ -43,11 +43,12 @@ class CannotCompile(CannotRun):
 def open_gpu() -> "Gpu":
     """The current CUDA device, or a `DeviceError` that says why there is none."""
     with _opening:
-        cupy = load_cupy()
+        cupy = _imported_cupy()
+        from imgpipe.backends.cuda.device import Gpu  # before the first call waits for CUDA's start
+
+        _check_driver(cupy.cuda.runtime)
         number = cupy.cuda.runtime.getDevice()
         if number not in OPENED:
-            from imgpipe.backends.cuda.device import Gpu
-
             architecture = int(cupy.cuda.Device(number).compute_capability)
             if architecture < _OLDEST_ARCHITECTURE:
                 raise DeviceError(
@@ -63,8 +64,8 @@ def open_gpu() -> "Gpu":
 
 
 def describe_gpus() -> list[str]:
-    runtime = load_cupy().cuda.runtime
     open_gpu().try_compiler()
+    runtime = _imported_cupy().cuda.runtime
     cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
     return [
         f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {card['totalGlobalMem'] / 2**30:.0f} GiB"
@@ -72,7 +73,7 @@ def describe_gpus() -> list[str]:
     ]
 
 
-def load_cupy() -> Any:
+def _imported_cupy() -> Any:
     if "CUPY_CACHE_DIR" not in os.environ and not os.access(os.path.expanduser("~"), os.W_OK):
         import tempfile
 
@@ -90,7 +91,10 @@ def load_cupy() -> Any:
         # Two of its wheels would overwrite each other's files.
         remove = "pip uninstall -y cupy-cuda12x cupy-cuda13x"
         raise DeviceError(f"CuPy does not load ({_first_line(error)}); {remove}, then {install}") from None
-    runtime = cupy.cuda.runtime
+    return cupy
+
+
+def _check_driver(runtime: Any) -> None:
     try:
         runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
@@ -108,7 +112,6 @@ def load_cupy() -> Any:
             f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or change to CUDA 12 with "
             "pip uninstall -y cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime && pip install 'imgpipe[cuda12]'"
         ) from None
-    return cupy
 
 
 def _first_line(error: BaseException) -> str:

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from imgpipe import limits
 from imgpipe.formats.base import Origin, Output, ReadOptions
 from imgpipe.formats.picture import Contents, PictureFormat
+from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
-
-NOT_OME = ("int64", "uint64", "float16", "bool")
 
 
 class Tiff(PictureFormat):

@@ -12,13 +12,12 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from imgpipe.errors import DataError
-from imgpipe.formats.base import ReadOptions, all_valid, where_not
+from imgpipe.formats.base import AS_STORED, ReadOptions, all_valid, where_not
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.palettes import AsGrey, is_grey
 from imgpipe.formats.picture import (
-    AS_STORED,
     ORIENTATION_TAG,
     Budget,
     Contents,

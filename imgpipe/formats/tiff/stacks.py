@@ -14,7 +14,7 @@ from imgpipe.errors import UsageError
 from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest, ramp_to
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.tiff import NOT_OME
+from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.formats.tiff.series import Series
 from imgpipe.formats.units import MICROMETRE, Spacing
 from imgpipe.graph.layout import FrameAxes

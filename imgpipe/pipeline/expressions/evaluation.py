@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from imgpipe.errors import UsageError, counted, naming
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, X, Y
 from imgpipe.graph.values import sources
-from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.expressions import constants, values
 from imgpipe.pipeline.expressions.constants import Number, is_number
 from imgpipe.pipeline.expressions.instructions import COLOUR_NAMES, Instruction, Parsed, Result, channel_number
@@ -15,7 +14,7 @@ from imgpipe.pipeline.expressions.neighbours import SHARED_REACH, Neighbours, We
 from imgpipe.pipeline.expressions.syntax import at
 from imgpipe.pipeline.expressions.unrolling import leaves, plain
 from imgpipe.pipeline.expressions.values import Origin, Value
-from imgpipe.pipeline.steps import Formula, checked_step, parsed_option, stage_named
+from imgpipe.pipeline.steps import Formula, Step, checked_step, parsed_option, stage_named
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, statistics
 from imgpipe.stages.coordinates import counted_up
@@ -23,6 +22,14 @@ from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.missing import is_nan, marked, with_nan
 from imgpipe.stages.srgb import in_one_space
+
+
+class Builder(Protocol):
+    """What an expression needs from the builder of the chain that it is in."""
+
+    def applied(self, step: Step, image: Image) -> Image: ...
+
+    def operand(self, value: Any, partner: Image) -> Image | float: ...
 
 
 def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills) -> Image:

@@ -10,9 +10,9 @@ from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.types import CHANNEL
 from imgpipe.graph.validity import Validity
-from imgpipe.pipeline.builder import after_operand
 from imgpipe.pipeline.expressions import algebra, wholes
 from imgpipe.pipeline.expressions.constants import Number
+from imgpipe.pipeline.keeping import after_operand
 from imgpipe.stages import axes, missing
 from imgpipe.stages.image import Image, join
 
