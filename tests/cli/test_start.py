@@ -112,7 +112,7 @@ def test_an_entry_agrees_with_its_format(entry):
 def test_a_signature_counts_before_a_misleading_name(inputs, command, entry):
     for library in {"fits": ["astropy"], "mrc": ["mrcfile"], "hdf5": ["h5py"]}.get(entry.name, []):
         pytest.importorskip(library)
-    command(f"rgb a.png -o own.{entry.extensions[0]}")
+    command(f"{'rgb' if entry.name == 'webp' else 'convert'} a.png -o own.{entry.extensions[0]}")
     os.rename(f"own.{entry.extensions[0]}", "misnamed.csv")
     assert json.loads(command("info misnamed.csv --json").stdout)["format"] == entry.name
 
