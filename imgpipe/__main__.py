@@ -41,6 +41,9 @@ def _run_here() -> int:
 
     if cuda_driver.is_sure_to_be_used(sys.argv[1:]):
         cuda_driver.start()
+    # From deep among other imports it takes milliseconds more, since Python keeps freeing and remaking its stack's end.
+    import numpy  # noqa: F401
+
     from imgpipe import cli, heap, system, termination
 
     if sys.argv[1:] and not sys.argv[1].startswith("-"):  # a command's modules load sooner while nothing is collected

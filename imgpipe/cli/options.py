@@ -69,6 +69,14 @@ class Command(StageCommand):
         super().__init__(name, callback=callback, params=params, help=text)
         self.example = example
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Spells out -o. Click would first fail to find it among the long options, and import difflib for a hint."""
+        if "-o" in args[1:-1] and "--" not in args and any("-o" in each.opts for each in self.params):
+            at = args.index("-o", 1)
+            if not args[at - 1].startswith("-"):  # so it is no option's value
+                args = [*args[:at], "--output", *args[at + 1 :]]
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
             formatter.write(f"{' ' * formatter.current_indent}imgpipe {self.example}\n")

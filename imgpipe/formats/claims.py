@@ -4,7 +4,6 @@ Stages say what they keep, and `Provenance` adds that up. Each function here hol
 """
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any, TypeVar
 
 import numpy as np
@@ -153,6 +152,8 @@ def _changes_pace(frames: range | Spaced) -> bool:
 
 def _video_tag(tag: str, placement: Placement) -> str:
     """A video's pixel aspect follows its size, and its rate its frames. Moving rows ends its fields."""
+    from fractions import Fraction
+
     top, _, bottom = tag[1:].partition(":")
     is_ratio = top.isdecimal() and bottom.isdecimal() and int(top) > 0 and int(bottom) > 0
     if tag[0] == "A" and is_ratio:
