@@ -1,26 +1,22 @@
 """The stage that makes one frame of many."""
 
 import functools
-import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple
-
-import numpy as np
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import FLOAT64, Array
+from imgpipe.graph.types import FLOAT64
 from imgpipe.stages import skipping, statistics
 from imgpipe.stages.binning import as_sum
 from imgpipe.stages.common import Nan
 from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
-from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames
+from imgpipe.stages.stacks import Along, across_frames, check_has_frames
 
 FAMILY = "Frames and channels"
 
@@ -35,8 +31,6 @@ _KEPT_BY_OP = {
     "percentile": _AS_ESTIMATE,
     "clipped": _AS_ESTIMATE,
 }
-# That of astropy's sigma_clip.
-_CLIPPING_ROUNDS = 5
 _FOR_PERCENTILES = Effective(lambda given: given["op"] == "percentile", "without --op percentile")
 _FOR_CLIPPING = Effective(lambda given: given["op"] == "clipped", "without --op clipped")
 
@@ -106,8 +100,8 @@ def _projected(image: Image, axis: int, reducer: _Reducer) -> Image:
     if count > limits.RANKED_FRAMES:
         raise UsageError(f"ranking {count} frames is past the limit of {limits.RANKED_FRAMES}; select some first")
     if op == "clipped":
-        return as_rows(image, axis, functools.partial(_clipped, sigma=reducer.sigma))
-    return as_rows(image, axis, lambda rows: skipping.percentile(rows, _column(rows), reducer.share, skips=skips))
+        return skipping.clipped_mean(image, axis, reducer.sigma)
+    return skipping.percentile(image, axis, reducer.share, skips=skips)
 
 
 def _total(image: Image, axis: int, *, averages: bool, skips: bool) -> Image:
@@ -129,29 +123,3 @@ def _spread(image: Image, mean_of: Callable[[Image], Image]) -> Image:
         apart = image - mean_of(image)
         variance = mean_of(apart * apart)
     return variance.holding(build.apply("sqrt", variance.real(FLOAT64), dtype=FLOAT64))
-
-
-def _column(rows: Image) -> Array:
-    return np.ones((rows.shape.height, 1), bool)
-
-
-def _clipped(rows: Image, sigma: float) -> Image:
-    """Each round takes new bounds from what the last one left. The last bounds then judge all values."""
-
-    def summed(pixels: Image, fill: object) -> Image:
-        return correlate(pixels._replace(precision=FLOAT64), _column(rows).astype(int), border="valid")
-
-    def mean_of(pixels: Image) -> Image:
-        return skipping.weighed(summed, pixels)
-
-    values = rows.real(rows.precision)
-    rows = kept = rows.holding(
-        values if values.range.finite else build.apply("finite_or_nan", values, dtype=values.dtype)
-    )
-    for is_last in [False] * (_CLIPPING_ROUNDS - 1) + [True]:
-        median = skipping.percentile(kept, _column(rows), Fraction(1, 2), skips=True)
-        centre, reach = median.holding(median.real(FLOAT64)), _spread(kept, mean_of) * sigma
-        judged = rows if is_last else kept
-        is_out = judged.combine("above", centre + reach).combine("max", (centre - reach).combine("above", judged))
-        kept = judged.holding(keys.where(is_out.node, build.scalar(math.nan), judged.node))
-    return mean_of(kept)

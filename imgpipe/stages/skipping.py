@@ -8,13 +8,12 @@ import numpy as np
 
 from imgpipe.graph import build, keys
 from imgpipe.graph.depth import DeepRank
-from imgpipe.graph.neighbours import Rank
-from imgpipe.graph.nodes import ordered
-from imgpipe.graph.types import FLOAT64, FRAME, Array
+from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.sorting import Sorted
+from imgpipe.graph.types import FLOAT32, FLOAT64, FRAME, Array
 from imgpipe.graph.validity import Validity
 from imgpipe.graph.windows import Correlate
 from imgpipe.stages import fills, missing, statistics
-from imgpipe.stages.filtering import correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 
@@ -64,39 +63,55 @@ def weighed(work: Linear, image: Image, fill: Fills = 0, *, averages: bool = Tru
     return missing.blanked(result, is_empty)
 
 
+def _chosen(image: Image, choose: Callable[[Node, int], Node]) -> Image:
+    """Chooses values by their order. `choose` takes integers in that order, and the one above them that marks NaN."""
+    values, integers, absent = _as_integers(image)
+    found = choose(integers, absent)
+    if not values.node.exact:
+        return image.following(keys.values_like(found, image.node))
+    return missing.blanked(values.following(found), build.apply("equal", found, build.scalar(absent)))
+
+
+def _as_integers(image: Image) -> tuple[Image, Node, int]:
+    """Gives the values, integers in their order, and the integer that marks NaN."""
+    values, is_missing = missing.taken_apart(image)
+    if not values.node.exact:
+        return image, (integers := keys.keys(image.node)), int(integers.range.high)
+    absent = int(values.node.range.high) + 1
+    return values, keys.where(is_missing, build.scalar(absent), values.node), absent
+
+
 def ranked(image: Image, footprint: Array, ranks: Array, axis: int = FRAME) -> Image:
     """Number ranks[n] of the n values that are present, in each window that fits. Any depth lies along `axis`."""
     footprint = footprint.reshape(-1, *footprint.shape[-2:])
-    values, is_missing = missing.taken_apart(image)
-    if not values.node.exact:
-        return image.following(keys.values_like(DeepRank.of(keys.keys(image.node), footprint, axis, ranks), image.node))
-    absent = build.scalar(values.node.range.high + 1)
-    found = DeepRank.of(keys.where(is_missing, absent, values.node), footprint, axis, ranks)
-    return missing.blanked(values.following(found), build.apply("equal", found, absent))
+    return _chosen(image, lambda integers, absent: DeepRank.of(integers, footprint, axis, ranks))
 
 
-def percentile(image: Image, footprint: Array, share: Fraction, *, skips: bool) -> Image:
-    """As NumPy's percentile, or its nanpercentile, of each window that fits. Of two classes it takes the upper."""
-    total = int(footprint.sum())
-    places = np.maximum(np.arange(total + 1) - 1, 0) * share.numerator
-    if not skips or image.node.range.finite:
-        rank, rest = divmod(int(places[-1]), share.denominator)
-        low = image.following(Rank.of(image.node, footprint, rank))
-        if not rest:
-            return low
-        high = image.following(Rank.of(image.node, footprint, rank + 1))
-        if image.has_classes:
-            return high
-        part = image.holding(build.scalar(rest), share.denominator)
-        return (low + high) / 2 if share == Fraction(1, 2) else statistics.between(low, high, part)
-    low, high = (
-        ranked(image, footprint, each // share.denominator) for each in (places, places + share.denominator - 1)
-    )
-    if image.has_classes:
+def percentile(image: Image, axis: int, share: Fraction, *, skips: bool) -> Image:
+    """Gives NumPy's percentile, or its nanpercentile, along an axis. Of two classes it takes the upper."""
+    if image.node.range.finite:
+        both = Sorted.ranks(keys.keys(image.node), axis, share, None, skips=False)
+        pair, skips = image.following(keys.values_like(both, image.node)), False
+    else:
+        pair = _chosen(image, lambda integers, absent: Sorted.ranks(integers, axis, share, absent, skips=skips))
+    low, high = (pair.following(build.pick(pair.node, axis, place, place + 1)) for place in (0, 1))
+    rests = build.scalar((image.shape[axis] - 1) * share.numerator % share.denominator)
+    if image.has_classes or not (skips or rests.range.high):
         return high
     if share == Fraction(1, 2):
         return (low + high) / 2
-    counts = correlate(_apart(image)[1], footprint.astype(int), border="valid")
-    place = build.apply("mul", (counts - 1).node, build.scalar(share.numerator))
-    rests = build.apply("floor_mod", place, build.scalar(share.denominator))
+    if skips:
+        last = build.apply("sub", build.sweep(_apart(image)[1].node, "sum", axis), build.scalar(1))
+        place = build.apply("mul", last, build.scalar(share.numerator))
+        rests = build.apply("floor_mod", place, build.scalar(share.denominator))
     return statistics.between(low, high, image.holding(rests, share.denominator))
+
+
+def clipped_mean(image: Image, axis: int, sigma: float) -> Image:
+    """Gives the mean of the finite values along an axis that astropy's sigma_clip leaves."""
+    if image.node.range.finite:
+        return image.following(Sorted.clipped_mean(keys.keys(image.node), axis, sigma, image.node, None))
+    if not missing.taken_apart(image)[0].node.exact:
+        image = image.following(build.apply("finite_or_nan", image.node, dtype=max(image.node.dtype, FLOAT32)))
+    values, integers, absent = _as_integers(image)
+    return values.following(Sorted.clipped_mean(integers, axis, sigma, values.node, absent))

@@ -12,6 +12,7 @@
 #include "pool.h"
 #include "ranks.h"
 #include "resample.h"
+#include "sorting.h"
 #include "sweeps.h"
 #include "tiles.h"
 #include "warps.h"
@@ -117,6 +118,7 @@ template <class T> static Work find_work(const char* name) {
         TASK("paint numbers", Labelling, paint_numbers) TASK("paint strong", Labelling, paint_strong)
         TASK("distances", Distances, band) TASK("count tiles", TileCounting, cell) LOOP("warp nearest", warp_nearest)
     }
+    if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) TASK("sort", Sorting, band<T>)
     if constexpr (one_of<T, u8, u16, float, double>) TASK("curve tiles", TileCurving, band<T>)
     if constexpr (one_of<T, u8, u16, i16, float, double>) {
         LOOP("warp linear", Interpolation<T, 2>::work) LOOP("warp cubic", Interpolation<T, 4>::work)

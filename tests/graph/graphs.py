@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from fractions import Fraction
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,6 +16,7 @@ from imgpipe.graph.moves import Extend, Join, Regroup, Remap
 from imgpipe.graph.neighbours import Lookup, Rank
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.resampling import Resample
+from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, INT128, RESULT, Shape, X, Y, exact_type
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
 from imgpipe.graph.windows import Correlate
@@ -100,11 +102,13 @@ class RandomGraph:
 
     def others(self, node, earlier):
         frames, results, channels, _, _ = node.shape
-        match self.choose(["regroup", "resample", "table"]):
+        match self.choose(["regroup", "resample", "table", "sorted"]):
             case "regroup" if results * channels > 1:
                 return build.regroup(node, frames * results * channels)
             case "regroup":
                 return build.regroup(node, 1, frames)
+            case "sorted" if node.exact:
+                return Sorted.ranks(node, self.choose([FRAME, RESULT]), Fraction(1, 2), None, skips=False)
             case "resample":
                 return Resample.of(node, "nearest", self.choose([1, 5, 30]), self.choose([3, 80]), FLOAT32)
         if not node.exact:
@@ -239,6 +243,8 @@ def evaluated(node, *inputs):
             return inputs[0].reshape(*node.shape[:Y], -1)[..., places.astype(int)]
         case Lookup():
             return node.table[np.arange(len(node.table))[:, None, None], inputs[0].astype(int)]
+        case Sorted():
+            return np.sort(inputs[0], node.axis).take([(node.count - 1) // 2, node.count // 2], node.axis)
         case Histogram():
             return (inputs[0][..., None] == np.arange(node.shape.width)).sum((Y, X))[..., None, :]
         case Join():

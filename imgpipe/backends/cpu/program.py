@@ -21,6 +21,7 @@ from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Join, Regroup, Remap
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
 from imgpipe.graph.values import Map, Source, Sweep
@@ -116,6 +117,9 @@ class _Planner(Scheduler[_Kernel]):
     def counted(self, node: Histogram, out: Ref) -> list[_Kernel]:
         return [OnArrays(functools.partial(routines.count, node), (self.ref(node.inputs[0]), out))]
 
+    def in_order(self, node: Sorted, out: Ref) -> list[_Kernel]:
+        return [OnArrays(functools.partial(routines.sort, node), (out, self.ref(node.inputs[0])))]
+
     def tiles_counted(self, node: TileCounts, out: Ref) -> list[_Kernel]:
         held = out if out.has_lanes(1) else self.temporary(out.shape, out.dtype, False)
         counting = OnArrays(functools.partial(routines.count_tiles, node), (held, self.ref(node.inputs[0])))
@@ -190,6 +194,7 @@ _WAYS: dict[type, _Way] = {
     Warp: _Way(_Planner.warped, _never, converts=True),
     Regroup: _Way(_Planner.ungrouped, _never),
     Histogram: _Way(_Planner.counted, _never),
+    Sorted: _Way(_Planner.in_order, _never),
     TileCounts: _Way(_Planner.tiles_counted, _never),
     TileCurves: _Way(_Planner.curved, _never, converts=True),
     ArrayWork: _Way(_Planner.on_arrays, _never),

@@ -8,8 +8,23 @@ import numpy as np
 
 from imgpipe.backends.cpu import labels, native
 from imgpipe.graph.histogram import Histogram
+from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, INT64, RESULT, UINT8, Array, X, Y, ceil_div, spans
+from imgpipe.graph.types import (
+    CHANNEL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    INT128,
+    RESULT,
+    UINT8,
+    Array,
+    X,
+    Y,
+    ceil_div,
+    spans,
+)
 from imgpipe.tasks import stop_if_interrupted
 
 _Task = tuple[int, ...]
@@ -20,6 +35,9 @@ _VALUES_A_THREAD = 1 << 18
 _VALUES_A_BAND, _FEWEST_LINES = 1 << 16, 16
 # Of each layer of spectra.
 _BYTES_A_TASK = 1 << 15
+# Values are sorted in a core's first cache, in rows of a few of the widest vectors. Rows of so many pixels fill one.
+_SORTED_BYTES, _VECTOR_BYTES, _MOST_VECTORS, _WIDE = 1 << 15, 64, 16, 64
+_SORTED_AS = {"i1": np.dtype(np.int16), "u4": INT64, "u8": INT128}
 
 
 def _run(function: Callable[[int, int, int], bool], tasks: Sequence[_Task], threads: int = 1) -> None:
@@ -77,6 +95,34 @@ def curve_tiles(node: TileCurves, out: Array, values: Array, curves: Array, thre
     ]
     bands = math.prod(out.shape[:Y]) * ceil_div(out.shape[Y], rows)
     native.run_tasks("curve tiles", values.dtype, np.array(job, INT64), bands, threads)
+
+
+def _is_interleaved(array: Array) -> bool:
+    """Tells whether a row's channels and columns together can be viewed as one axis."""
+    return array.strides[X] == array.shape[CHANNEL] * array.strides[CHANNEL]
+
+
+def sort(node: Sorted, out: Array, values: Array, threads: int) -> None:
+    """Sorts along the first axis of the views that it makes, with the longest of the others in the vectors' lanes."""
+    if node.axis < CHANNEL and all(map(_is_interleaved, (out, values))):
+        out, values = (
+            np.moveaxis(each, CHANNEL, X).reshape(*each.shape[:CHANNEL], 1, each.shape[Y], -1) for each in (out, values)
+        )
+    axes = node.axis, *sorted(set(range(5)) - {node.axis}, key=lambda axis: (min(values.shape[axis], _WIDE), axis))
+    out, values = out.transpose(axes), values.transpose(axes)
+    key = _SORTED_AS.get(values.dtype.str[1:], values.dtype)
+    vectors = min(max(_SORTED_BYTES // (node.count * _VECTOR_BYTES), 1), _MOST_VECTORS)
+    rows = max(_VALUES_A_BAND // (node.count * values.shape[X]), 1)
+    fields = [
+        *(*native.view_of(out), *native.view_of(values)),
+        *(native.converter(key, values.dtype), native.converter(out.dtype, key if node.exact else FLOAT64)),
+        *(*node.fields, *native.bits_of(node.summary.sigma), *np.frombuffer(node.absent, INT64)),
+        *(rows, vectors * _VECTOR_BYTES // key.itemsize, False),
+    ]
+    job, bands = np.array(fields, INT64), math.prod(out.shape[RESULT:Y]) * ceil_div(out.shape[Y], rows)
+    native.run_tasks("sort", key, job, bands, min(threads, values.size // _VALUES_A_THREAD))
+    if job[-1]:
+        raise MemoryError
 
 
 # What array functions can ask for by name. Each takes arrays, any settings, and then the number of threads.

@@ -20,6 +20,7 @@ from imgpipe.backends.cuda.templates import (
     resample,
     routines,
     sliding_counts,
+    sorting,
     spectral,
     stencil,
     sweep,
@@ -39,6 +40,7 @@ from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.resampling import Resample
+from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT32, INT64, RESULT, DType, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
@@ -94,6 +96,7 @@ class _Planner(Scheduler[Kernel]):
             **dict.fromkeys(_APART, self._expression),
             Regroup: self.ungrouped,
             Histogram: lambda node, out: [*routines.count(node, self.ref(node.inputs[0]), out)],
+            Sorted: lambda node, out: [sorting.launch(node, self.ref(node.inputs[0]), out, self)],
             TileCounts: lambda node, out: [tiles.count(node, self.ref(node.inputs[0]), out)],
             ArrayWork: lambda node, out: self.array_work(node, out, OnArrays.of),
             **dict.fromkeys(_TEMPLATES, self._expression),
