@@ -40,6 +40,9 @@ class ArrayDevice(Protocol):
     def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
         """Runs a graph on one array for each of its sources, with the back end's own fused kernels. See `computed`."""
 
+    def on_host(self, array: Array) -> Array:
+        """Gives an array's values as NumPy's. It waits for the work before it."""
+
     def to_spectra(self, planes: Array, out: Array) -> None:
         """Transforms the last two axes of real values. Both arrays are contiguous, and the width is even."""
 

@@ -70,6 +70,9 @@ class _DeviceArrays(NamedTuple):
         arrays = [*inputs, out]
         self.gpu.program(root, tuple(map(_placement, arrays))).run(arrays)
 
+    def on_host(self, array: Any) -> Any:
+        return array.get()
+
     def to_spectra(self, planes: Any, out: Any) -> None:
         self._transform("R2C", planes, out)
 

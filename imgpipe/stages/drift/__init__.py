@@ -5,16 +5,18 @@ window that moves with the content, since one that stays would pull the result t
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import DataError
 from imgpipe.graph import build
-from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork, computed
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import FLOAT64, INT128, Array, Range, X, Y
-from imgpipe.stages.drift.correlation import Peak, correlated
+from imgpipe.graph.types import FLOAT64, INT128, Array, Range, X, Y, spans
+from imgpipe.stages.drift import formulas
+from imgpipe.stages.drift.correlation import Pairs, Peaks, correlated
 
 # The first look has frames of at least so many pixels a side, and bins at most so many.
 _FIRST_SIDE, _MOST_BINNED = 256, 4
@@ -46,81 +48,88 @@ def _readable(node: Node) -> Node:
 def _find_all(
     device: ArrayDevice, out: Array, frames: Array, references: Array, most: float | None, keeps_lost: bool
 ) -> None:
+    """Takes as many frames together as suits the device, so that it is waited for only a few times for all of them."""
     sizes = np.array(frames.shape[Y:])
     limits = np.minimum(most, sizes * (1 - _LEAST_OVERLAP)) if most else sizes / 4
-    only = _plain(device, references[0, 0, 0]) if len(references) == 1 else None
-    for number, frame in enumerate(frames):
-        reference = _plain(device, references[number, 0, 0]) if only is None else only
-        found = _shift(device, _plain(device, frame[0, 0]), reference, limits)
-        if found is None and not keeps_lost:
+    factor = max(min(min(frames.shape[Y:]) // _FIRST_SIDE, _MOST_BINNED), 1)
+    only = _Looks.at(device, references, factor) if len(references) == 1 else None
+    together = 1 << max((device.slab_values // frames[0].size).bit_length() - 1, 0)
+    for start, stop in spans(len(frames), together):
+        theirs = only or _Looks.at(device, references[start:stop], factor)
+        found = _Search(device, _Looks.at(device, frames[start:stop], factor), theirs, factor, limits).peaks()
+        if not found.is_there.all() and not keeps_lost:
             raise DataError(
                 "align: a frame has no clear match with the reference; try a larger --max-shift or another "
                 "--reference, or give --lost keep to leave it where it is, with a score of 0 in --shifts"
             )
-        out[number, 0, 0, 0] = device.xp.asarray(
-            [0.0] * 3 if found is None else [*found.place[::-1].round(3), round(found.score, 4)]
-        )
-        device.progress(number + 1, len(frames))
+        rows = np.column_stack([found.places[:, ::-1].round(3), found.scores.round(4)])
+        out[start:stop, 0, 0, 0] = device.xp.asarray(np.where(found.is_there[:, None], rows, 0))
+        device.progress(stop, len(frames))
 
 
-def _plain(device: ArrayDevice, plane: Array) -> Array:
-    """As float32 around 0, of a moderate size. What is not finite becomes the mean."""
-    values: Array
-    if plane.dtype.kind != "f" and plane.itemsize <= 2:
-        values = plane.astype(np.float32)
-        values -= values.mean()
-        return values
-    is_known = device.xp.isfinite(plane)
-    values = device.xp.where(is_known, plane, 0).astype(
-        FLOAT64 if plane.itemsize > 4 or plane.dtype.kind != "f" else np.float32
-    )
-    values /= max(float(values.max()), -float(values.min())) or 1
-    values -= values.sum() / max(int(is_known.sum()), 1)
-    values *= is_known
-    plain: Array = values.astype(np.float32, copy=False)
-    return plain
+class _Looks(NamedTuple):
+    """The planes in which shifts are found."""
+
+    binned: Array
+    full: Array
+
+    @classmethod
+    def at(cls, device: ArrayDevice, planes: Array, factor: int) -> "_Looks":
+        full = computed(device, formulas.plain, planes)
+        if factor == 1:
+            return cls(full, full)
+        return cls(computed(device, formulas.binned, full, settings=(factor,), values=formulas.MODERATE), full)
 
 
-def _binned(plane: Array, factor: int) -> Array:
-    height, width = (size - size % factor for size in plane.shape)
-    rows: Array = sum((plane[start:height:factor] for start in range(1, factor)), plane[:height:factor])
-    return sum((rows[:, start:width:factor] for start in range(1, factor)), rows[:, :width:factor])
+class _Search(NamedTuple):
+    """Finds the shifts of some frames, within the `limits`. `numbers` say which of the frames a step is for."""
 
+    device: ArrayDevice
+    frames: _Looks
+    references: _Looks
+    factor: int
+    limits: Array
 
-def _shift(device: ArrayDevice, frame: Array, reference: Array, limits: Array) -> Peak | None:
-    """Finds the shift within the `limits`. One of over a quarter of the frame may need a look from nearer by.
+    @property
+    def sizes(self) -> Array:
+        return np.array(self.frames.full.shape[Y:])
 
-    A transform cannot tell it from that of a whole frame less, and the windows fade the little that overlaps.
-    """
-    factor = max(min(min(frame.shape) // _FIRST_SIDE, _MOST_BINNED), 1)
-    binned, sizes = (_binned(frame, factor), _binned(reference, factor)), np.array(frame.shape)
+    def peaks(self) -> Peaks:
+        """Gives each frame's clear peak. One of over a quarter of the frame away may need a look from nearer by.
 
-    def first_look(guess: Array, reach: Array) -> Peak | None:
-        return correlated(device, *binned, guess / factor, reach / factor + 1, is_first=True)
-
-    def refined(peak: Peak | None) -> Peak | None:
-        return peak and _refined(device, frame, reference, peak.place * factor, factor + 2.0, limits)
-
-    found = refined(first_look(np.zeros(2), np.minimum(limits, sizes / 2 - 1)))
-    if found is not None or (limits <= sizes / 4).all():
+        A transform cannot tell it from that of a whole frame less, and the windows fade the little that overlaps.
+        """
+        numbers, sizes, limits = np.arange(len(self.frames.full)), self.sizes, self.limits
+        found = self._refined(numbers, self._first_look(numbers, np.zeros(2), np.minimum(limits, sizes / 2 - 1)))
+        lost = numbers[~found.is_there]
+        if not len(lost) or (limits <= sizes / 4).all():
+            return found
+        best = Peaks.none(len(lost))
+        steps = (range(-count, count + 1) for count in np.rint(limits / (sizes / 4) - 0.01).astype(int).tolist())
+        for step in itertools.product(*steps):
+            peaks = self._first_look(lost, np.array(step) * sizes / 4, sizes / 8)
+            is_better = (peaks.heights > best.heights) & (np.abs(peaks.places) <= limits + self.factor).all(1)
+            best.put(is_better, peaks.only(is_better))
+        found.put(lost, self._refined(lost, best))
         return found
-    steps = (range(-count, count + 1) for count in np.rint(limits / (sizes / 4) - 0.01).astype(int).tolist())
-    peaks = (first_look(np.array(step) * sizes / 4, sizes / 8) for step in itertools.product(*steps))
-    within = [peak for peak in peaks if peak and (np.abs(peak.place) <= limits / factor + 1).all()]
-    return refined(max(within, key=lambda peak: peak.height, default=None))
 
+    def _first_look(self, numbers: Array, guess: Array, reach: Array) -> Peaks:
+        guesses = np.tile(guess / self.factor, (len(numbers), 1))
+        pairs = Pairs(self.frames.binned, self.references.binned, numbers)
+        found = correlated(self.device, pairs, guesses, reach / self.factor + 1, is_first=True)
+        return found._replace(places=found.places * self.factor)
 
-def _refined(
-    device: ArrayDevice, frame: Array, reference: Array, estimate: Array, reach: float, limits: Array
-) -> Peak | None:
-    """Follows an estimate to its peak in the full frames. Gives None if that is not clear, or is past the `limits`."""
-    for _ in range(_MOST_ROUNDS):
-        if (np.abs(estimate) > np.array(frame.shape) - 2).any():
-            return None
-        peak = correlated(device, frame, reference, estimate, np.full(2, reach), is_first=False)
-        if peak is None:
-            return None
-        change, estimate = np.abs(peak.place - estimate).max(), peak.place
-        if change < _SETTLED:
-            break
-    return peak if peak and peak.height > _CLEAR and (np.abs(estimate) <= limits + 0.5).all() else None
+    def _refined(self, numbers: Array, peaks: Peaks) -> Peaks:
+        """Follows estimates to their peaks in the full frames. Those that are not clear, or are too far, are lost."""
+        is_moving = peaks.is_there
+        for _ in range(_MOST_ROUNDS):
+            peaks.lose(is_moving & (np.abs(peaks.places) > self.sizes - 2).any(1))
+            is_moving &= peaks.is_there
+            if not is_moving.any():
+                break
+            pairs, estimates = Pairs(self.frames.full, self.references.full, numbers[is_moving]), peaks.places.copy()
+            reach = np.full(2, self.factor + 2.0)
+            peaks.put(is_moving, correlated(self.device, pairs, estimates[is_moving], reach, is_first=False))
+            is_moving &= np.abs(peaks.places - estimates).max(1) >= _SETTLED
+        peaks.lose((peaks.heights <= _CLEAR) | (np.abs(peaks.places) > self.limits + 0.5).any(1))
+        return peaks

@@ -1,139 +1,201 @@
-"""One phase correlation, in which each frequency counts by how far it stands above the noise. Pairs are (y, x)."""
+"""Phase correlations, in which each frequency counts by how far it stands above the noise.
+
+Places are (y, x). Planes and spectra lie on the device, and the few numbers of each frame on the host.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe import plans
-from imgpipe.graph.arrays import ArrayDevice, quick_length
-from imgpipe.graph.types import Array
+from imgpipe.graph.arrays import ArrayDevice, computed, quick_length
+from imgpipe.graph.types import Array, Y
+from imgpipe.stages.drift import formulas
 
 # The noise is measured above this frequency, in cycles a pixel, and only those below the next take part.
 _NOISE_FROM, _SIGNAL_TO = 0.4, 0.3
 # Rings of frequencies take part if they have so many times the noise's power.
 _LEAST_POWER = 2
-# The share of each side that a window fades at each end.
-_FADED = 0.25
 # The peak is found on a polynomial through so many values on each side of the greatest.
 _FITTED = 4
+# It lies up to so many hundredths of a pixel from there. They are searched in steps, and then around the best step.
+_FARTHEST, _STEP, _AROUND = 75, 5, 8
 
 
-class Peak(NamedTuple):
-    place: Array
-    score: float
+class Peaks(NamedTuple):
+    """The best match of each of some frames."""
+
+    places: Array
+    scores: Array
     """The correlation of the two frames there, as they were weighed."""
-    height: float
-    """The same, in standard deviations of that of frames which have nothing in common."""
+    heights: Array
+    """The same, in standard deviations of that of frames which have nothing in common. With no match it is -inf."""
+
+    @classmethod
+    def none(cls, count: int) -> "Peaks":
+        return cls(np.zeros((count, 2)), np.zeros(count), np.full(count, -np.inf))
+
+    @property
+    def is_there(self) -> Array:
+        return self.heights > -np.inf
+
+    def only(self, which: Array | slice) -> "Peaks":
+        return Peaks(*(each[which] for each in self))
+
+    def put(self, which: Array, others: "Peaks") -> None:
+        for own, other in zip(self, others, strict=True):
+            own[which] = other
+
+    def lose(self, which: Array) -> None:
+        self.heights[which] = -np.inf
+
+
+class Pairs(NamedTuple):
+    """The frames with these `numbers`, in order, and for each its own reference or the only one."""
+
+    frames: Array
+    references: Array
+    numbers: Array
 
 
 class _Rings(NamedTuple):
     """Sorts the values of a spectrum by their distance from frequency 0."""
 
     numbers: Array
+    """The ring of each value."""
+    members: Array
+    """A row for each ring, with its places in a `folded_power`. It is filled up with place 0, which has no power."""
     counts: Array
     frequencies: Array
 
 
 def _rings(device: ArrayDevice, shape: tuple[int, int]) -> _Rings:
-    count = min(shape)
-    distances = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.rfftfreq(shape[1]))
-    numbers = (distances * count + 0.5).astype(np.intp)
-    counts = np.bincount(numbers.ravel())
-    return _Rings(device.xp.asarray(numbers), counts, np.arange(len(counts)) / count)
+    count, half = min(shape), shape[0] // 2
+    down, across = (np.fft.rfftfreq(size).astype(np.float32) * count for size in shape)
+    upper = (np.sqrt(down[:, None] ** 2 + across**2) + 0.5).astype(np.int32)
+    folded = upper[1:half].ravel()
+    sizes = np.bincount(folded, minlength=upper[-1, -1] + 1)
+    members = np.zeros((len(sizes), sizes.max()), np.int32 if folded.size < 1 << 31 else np.int64)
+    members[np.arange(sizes.max()) < sizes[:, None]] = folded.astype(np.min_scalar_type(count)).argsort(kind="stable")
+    counts = 2 * sizes + np.bincount(upper[0], minlength=len(sizes))
+    numbers = np.concatenate([upper, upper[half - 1 : 0 : -1]])
+    numbers, members = (device.xp.asarray(each, np.intp) for each in (numbers, members))
+    return _Rings(numbers, members, counts, np.arange(len(counts)) / count)
 
 
-def _on_host(array: Array) -> Array:
-    return np.array(array.tolist())
-
-
-def _window(length: int, start: float, stop: float) -> Array:
-    ramp = np.minimum(np.arange(length) - start + 0.5, stop - 0.5 - np.arange(length)) / (_FADED * (stop - start))
-    return np.asarray(np.sin(np.clip(ramp, 0, 1) * np.pi / 2) ** 2, np.float32)
-
-
-def _spectrum(device: ArrayDevice, plane: Array, starts: Array, lengths: Array, shape: tuple[int, int]) -> Array:
-    """That of the part which starts there, less its mean, and faded at its edges."""
-    xp = device.xp
-    down, across = (xp.asarray(_window(*each)) for each in zip(plane.shape, starts, starts + lengths, strict=True))
-    padded = xp.zeros((1, 1, 1, *shape), np.float32)
-    inside = padded[0, 0, 0, : plane.shape[0], : plane.shape[1]]
-    xp.multiply(plane, across, out=inside)
-    inside -= (inside.sum(1) * down).sum() / (down.sum() * across.sum()) * across
-    inside *= down[:, None]
-    spectrum = xp.empty((1, 1, 1, shape[0], shape[1] // 2 + 1), np.complex64)
-    device.to_spectra(padded, spectrum)
-    # A sensor's fixed stripes lie on the axes, where they would always match.
-    spectrum[..., :2, :] = spectrum[..., -1:, :] = spectrum[..., :2] = 0
-    result: Array = spectrum[0, 0, 0]
-    return result
-
-
-def correlated(
-    device: ArrayDevice, frame: Array, reference: Array, guess: Array, reach: Array, *, is_first: bool
-) -> Peak | None:
-    """The best match within `reach` of a `guess`. None if either frame is flat."""
-    height, width = (quick_length(size, device.fft_primes) for size in frame.shape)
-    shape, lengths = (height, width), np.array(frame.shape) - np.abs(guess)
-    ours = _spectrum(device, frame, np.maximum(guess, 0), lengths, shape)
-    theirs = _spectrum(device, reference, np.maximum(-guess, 0), lengths, shape)
-    rings = device.kept(("rings", shape), lambda: _rings(device, shape))
-
-    def ring_means(values: Array) -> Array:
-        return _on_host(device.xp.bincount(rings.numbers.ravel(), values.ravel())) / np.maximum(rings.counts, 1)
-
-    powers = [ring_means(each.real**2 + each.imag**2) for each in (ours, theirs)]
-    if not all(each.any() for each in powers):
-        return None
-    power, cross = np.sqrt(powers[0] * powers[1]), ours * theirs.conj()
-    weights, has_signal = _weights(power, rings, is_first)
-    if has_signal:
-        # Noise that both frames have in the same place adds this to every frequency.
-        band = cross.real[:, int(_NOISE_FROM * width) :]
-        cross -= max(float(band.mean()), 0)
-    cross *= device.xp.asarray(weights.astype(np.float32))[rings.numbers]
-    surface = device.to_planes(cross[None, None, None])[0, 0, 0]
-    place, value = _highest(device, surface, guess, reach)
-    # A half spectrum stands for twice its values.
-    total = 2 * np.sqrt(np.prod([(weights * each * rings.counts).sum() for each in powers]))
-    spread = np.sqrt(
-        2 * (np.square(weights * power) * rings.counts).sum() * height * width / np.prod(lengths * (1 - _FADED))
+def _spectra(device: ArrayDevice, planes: Array, starts: Array, lengths: Array, shape: tuple[int, int]) -> Array:
+    """Gives those of the parts which start there, less their means, and faded at their edges."""
+    xp, moderate = device.xp, formulas.MODERATE
+    spans = xp.asarray(np.stack([starts.T, lengths.T], -1).astype(np.float32).reshape(2, -1, 1, 1, 1, 2))
+    down, across = (
+        computed(device, formulas.window, xp.arange(size, dtype=np.float32).reshape(1, 1, 1, 1, -1), own)
+        for size, own in zip(planes.shape[Y:], spans, strict=True)
     )
-    return Peak(place, min(max(value / total, 0), 1), value / spread) if total else None
+    down = down.reshape(len(starts), 1, 1, -1, 1)
+    padded = computed(device, formulas.faded, planes, down, across, settings=shape, values=moderate)
+    spectra: Array = xp.empty((*padded.shape[:-1], shape[1] // 2 + 1), np.complex64)
+    device.to_spectra(padded, spectra)
+    # A sensor's fixed stripes lie on the axes, where they would always match.
+    spectra[..., :2, :] = spectra[..., -1:, :] = spectra[..., :2] = 0
+    return spectra
 
 
-def _weights(power: Array, rings: _Rings, is_first: bool) -> tuple[Array, bool]:
-    """One for each ring, and whether any stands above the noise. A fine texture does not, and is all signal."""
-    is_noise = (rings.frequencies > _NOISE_FROM) & (rings.counts > 0)
-    noise = max(np.average(power[is_noise], weights=rings.counts[is_noise]), power.max() * 1e-6)
+def _ring_means(device: ArrayDevice, spectra: Array, rings: _Rings) -> Array:
+    power = computed(device, formulas.folded_power, spectra.real, spectra.imag).reshape(len(spectra), -1)
+    sums = computed(device, formulas.row_sums, power.take(rings.members, 1)[:, None, None])
+    means: Array = device.on_host(sums).reshape(len(spectra), -1) / np.maximum(rings.counts, 1)
+    return means
+
+
+def correlated(device: ArrayDevice, pairs: Pairs, guesses: Array, reach: Array, *, is_first: bool) -> Peaks:
+    """Gives each frame's best match within `reach` of its guess. There is none if it or its reference is flat."""
+    count = len(pairs.numbers)
+    # Each number of frames needs its own plans, so some are repeated up to a power of two.
+    taken = np.arange(min(1 << (count - 1).bit_length(), len(pairs.frames))) % count
+    numbers = pairs.numbers[taken]
+    frames, references = (
+        each if len(each) == 1 or len(each) == count else each.take(device.xp.asarray(numbers), 0)
+        for each in (pairs.frames, pairs.references)
+    )
+    return _correlated(device, frames, references, guesses[taken], reach, is_first).only(slice(count))
+
+
+def _correlated(
+    device: ArrayDevice, frames: Array, references: Array, guesses: Array, reach: Array, is_first: bool
+) -> Peaks:
+    xp = device.xp
+    height, width = (quick_length(size, device.fft_primes) for size in frames.shape[Y:])
+    shape, lengths = (height, width), np.array(frames.shape[Y:]) - np.abs(guesses)
+    cross = _spectra(device, frames, np.maximum(guesses, 0), lengths, shape)
+    theirs = _spectra(device, references, np.maximum(-guesses, 0), lengths, shape)
+    rings = device.kept(("rings", shape), lambda: _rings(device, shape))
+    powers = np.array([_ring_means(device, each, rings) for each in (cross, theirs)])
+    cross *= xp.conjugate(theirs, out=theirs)
+    del theirs
+    band = cross.real[..., int(_NOISE_FROM * width) :]
+    band_sums = computed(device, formulas.total, band)
+    power = np.sqrt(powers[0] * powers[1])
+    power[~power.any(1)] = 1  # a flat frame, whose total below is 0
+    weights, has_signal = _weights(power, rings, is_first)
+    # Noise that both frames have in the same place adds this to every frequency.
+    common = has_signal * np.maximum(device.on_host(band_sums).ravel(), 0) / band[0].size
+    cross -= xp.asarray(common.astype(np.float32).reshape(band_sums.shape))
+    cross *= xp.asarray(weights.astype(np.float32)).take(rings.numbers, 1)[:, None, None]
+    places, values = _highest(device, device.to_planes(cross), guesses, reach)
+    # A half spectrum stands for twice its values.
+    totals = 2 * np.sqrt((weights * powers * rings.counts).sum(2).prod(0))
+    shares = (lengths * (1 - formulas.FADED)).prod(1) / (height * width)
+    spreads = np.sqrt(2 * (np.square(weights * power) * rings.counts).sum(1) / shares)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return Peaks(places, np.clip(values / totals, 0, 1), np.where(totals > 0, values / spreads, -np.inf))
+
+
+def _weights(power: Array, rings: _Rings, is_first: bool) -> tuple[Array, Array]:
+    """Gives one for each ring, and whether any stands above the noise. A fine texture does not, and is all signal."""
+    noisy_counts = rings.counts * (rings.frequencies > _NOISE_FROM)
+    noise = np.maximum((power * noisy_counts).sum(1) / noisy_counts.sum(), power.max(1) * 1e-6)[:, None]
     # A ring of few values may pass by chance.
     is_signal = power > noise * (_LEAST_POWER + 4 / np.sqrt(np.maximum(rings.counts, 1)))
     taper = np.cos(np.minimum(rings.frequencies / _SIGNAL_TO, 1) * np.pi / 2) ** 2
-    if not is_signal.any():
-        return taper / noise, False
-    shares = np.where(is_signal, 1 - noise / np.maximum(power, noise), 0)
     # Whitening gives one sharp peak. Half of it leaves the strong frequencies more say in where that lies.
-    evened = np.maximum(power, noise) / noise
-    return taper * shares / (evened if is_first else np.sqrt(evened)) / noise, True
+    evened = np.maximum(power / noise, 1)
+    shares = is_signal * (1 - 1 / evened) / (evened if is_first else np.sqrt(evened))
+    has_signal: Array = np.asarray(is_signal.any(1))
+    return taper * np.where(has_signal[:, None], shares, 1) / noise, has_signal
 
 
-def _highest(device: ArrayDevice, surface: Array, guess: Array, reach: Array) -> tuple[Array, float]:
-    def part(middle: list[int], sides: list[int]) -> Array:
-        ends = zip(middle, sides, surface.shape, strict=True)
-        rows, columns = (device.xp.arange(at - side, at + side + 1) % size for at, side, size in ends)
-        found: Array = surface[rows[:, None], columns]
+def _highest(device: ArrayDevice, surfaces: Array, guesses: Array, reach: Array) -> tuple[Array, Array]:
+    """Gives the place and the value of each surface's peak."""
+    xp, (height, width), count = device.xp, surfaces.shape[Y:], len(surfaces)
+
+    def around(middles: Array, sides: Array) -> Array:
+        rows, columns = (middles[:, [axis]] + np.arange(-side, side + 1) for axis, side in enumerate(sides))
+        starts = (np.arange(count)[:, None] * height + rows % height) * width
+        found: Array = surfaces.take(xp.asarray(starts)[:, :, None] + xp.asarray(columns % width)[:, None])
         return found
 
-    middle, sides = np.rint(guess).astype(int).tolist(), np.ceil(reach).astype(int).tolist()
-    searched = part(middle, sides)
-    best = np.unravel_index(int(searched.argmax()), searched.shape) + np.subtract(middle, sides)
-    offsets, basis = _between_pixels()
-    fine = np.einsum("ay,yx->ax", basis, _on_host(part(best.tolist(), [_FITTED] * 2)))
-    fine = np.einsum("ax,bx->ab", fine, basis)
-    return best + offsets[list(np.unravel_index(fine.argmax(), fine.shape))], float(fine.max())
+    middles, sides = np.rint(guesses).astype(int), np.ceil(reach).astype(int)
+    searched = around(middles, sides)
+    greatest = device.on_host(searched.reshape(count, -1).argmax(1))
+    best = np.column_stack(np.unravel_index(greatest, searched.shape[1:])) + middles - sides
+    offsets, values = _between_pixels(device.on_host(around(best, np.full(2, _FITTED))).astype(float))
+    return best + offsets, values
+
+
+def _between_pixels(known: Array) -> tuple[Array, Array]:
+    """Gives how far from the middle of each square of values its polynomial is highest, and how high."""
+    frames, best = np.arange(len(known)), np.zeros((len(known), 2), int)
+    for steps in (np.arange(-_FARTHEST, _FARTHEST + 1, _STEP), np.arange(-_AROUND, _AROUND + 1)):
+        tried = np.clip(best.T[..., None] + steps, -_FARTHEST, _FARTHEST)
+        down, across = _basis()[tried + _FARTHEST]
+        values = np.einsum("fax,fbx->fab", np.einsum("fay,fyx->fax", down, known), across).reshape(len(known), -1)
+        rows, columns = np.divmod(values.argmax(1), len(steps))
+        best = np.column_stack([tried[0, frames, rows], tried[1, frames, columns]])
+    return best / 100, values.max(1)
 
 
 @plans.kept
-def _between_pixels() -> tuple[Array, Array]:
-    """Hundredths of a pixel, and for each the weights of the values around it."""
-    offsets, known = np.arange(-75, 76) / 100, np.arange(-_FITTED, _FITTED + 1)
-    return offsets, np.linalg.solve(np.vander(known).T, np.vander(offsets, len(known)).T).T
+def _basis() -> Array:
+    """Gives, for each hundredth of a pixel, the weights of the values around it."""
+    offsets, known = np.arange(-_FARTHEST, _FARTHEST + 1) / 100, np.arange(-_FITTED, _FITTED + 1)
+    return np.linalg.solve(np.vander(known).T, np.vander(offsets, len(known)).T).T
