@@ -64,7 +64,7 @@ class Hdf5(Format):
                 values = FlatFile(file, Geometry.of(axes.shape, data.dtype, axes.layout, data.id.get_offset()))
             else:
                 arrays.check_size(axes.shape, lambda: links.stored_bytes + file.length, options)
-                values = arrays.Chunked(data, data.dtype, axes, links.chunks_of(data), "HDF5")
+                values = arrays.Chunked(_for_threads(data), data.dtype, axes, links.chunks_of(data), "HDF5")
         metadata = Metadata(axes=axes.frames, dimensions=axes.dimensions(names), member=name, uncarried=uncarried)
         source = Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
         return with_attributes(source._replace(has_guessed_channels=axes.has_guessed_channels), attributes)
@@ -128,7 +128,7 @@ class Hdf5(Format):
                 with contextlib.suppress(OSError, RuntimeError):  # the failure that led here is the one to report
                     opened.close()
 
-        return DataSet(data, axes, is_chunked=bool(level))
+        return DataSet(_for_threads(data), axes, is_chunked=bool(level))
 
 
 FORMAT = Hdf5()
@@ -139,9 +139,23 @@ def _member(name: str) -> str:
 
 
 def _lies_flat(data: Any) -> bool:
-    """Whether its bytes are NumPy's. HDF5's numbers may also have fewer bits than they take, at any offset."""
+    """Whether its bytes are those of a NumPy array."""
     is_contiguous = not (data.chunks or data.external or data.is_virtual) and data.id.get_offset()
-    return bool(is_contiguous and data.id.get_type().equal(_h5py().h5t.py_create(data.dtype, logical=True)))
+    return bool(is_contiguous and _has_plain_numbers(data))
+
+
+def _has_plain_numbers(data: Any) -> bool:
+    """Whether its numbers are NumPy's. HDF5's may also have fewer bits than they take, at any offset."""
+    return bool(data.id.get_type().equal(_h5py().h5t.py_create(data.dtype, logical=True)))
+
+
+def _for_threads(data: Any) -> Any:
+    """Gives a data set in the form whose slices threads can best read or write side by side."""
+    if not data.chunks or not _has_plain_numbers(data):
+        return data
+    from imgpipe.formats.hdf5_chunks import on_any_thread
+
+    return on_any_thread(data)
 
 
 def _load_filters(data: Any) -> None:

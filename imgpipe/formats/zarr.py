@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from imgpipe import system
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.metadata import Metadata
 from imgpipe.notes import note
 from imgpipe.storage.atomic import Folder
 from imgpipe.storage.boxes import Writer
-from imgpipe.storage.files import Sink
+from imgpipe.storage.files import Sink, files_under
 
 if TYPE_CHECKING:
     from imgpipe.formats.arrays import Axes
+    from imgpipe.formats.zarr_nodes import Node
 
 DESCRIPTIONS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 # Where xarray keeps the names of axes in version 2.
@@ -40,23 +42,22 @@ class Zarr(Format):
     def open_folder(self, path: str, member: str, options: ReadOptions, operand: bool) -> Input:
         from imgpipe.formats import arrays
         from imgpipe.formats.attributes import with_attributes
+        from imgpipe.formats.zarr_chunks import values_of
         from imgpipe.formats.zarr_groups import chosen
+        from imgpipe.formats.zarr_nodes import root_of
 
-        zarr = arrays.library("zarr", "Zarr")
         with decoding("Zarr"):
-            root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
-            is_group = isinstance(root, zarr.Group)
-            if not is_group and member.strip("/"):
+            root = root_of(path)
+            if root.is_array and member.strip("/"):
                 raise UsageError(f"is one array, with no name; leave out :{member}")
-            name, data, level = chosen(root, member, path) if is_group else ("", root, None)
-            attributes = _attributes(data, is_xarray=level is None)
-            names = level.axes if level else _dimension_names(data)
+            name, node, level = ("", root, None) if root.is_array else chosen(root, member, path)
+            data = values_of(node)
+            attributes = _attributes(node, data.fill_value, is_xarray=level is None)
+            names = level.axes if level else node.attributes.get(_DIMENSIONS) or node.dimension_names
             axes = arrays.Axes.of(data.shape, data.dtype, names, options, operand)
             values = arrays.Chunked(data, data.dtype, axes, data.chunks, "Zarr")
-            arrays.check_size(axes.shape, data.nbytes_stored, options)
-            metadata = (
-                level.metadata if level else Metadata(uncarried=_coordinates(root, name, names) if is_group else ())
-            )
+            arrays.check_size(axes.shape, lambda: sum(map(os.path.getsize, files_under(node.folder))), options)
+            metadata = level.metadata if level else Metadata(uncarried=_coordinates(root, name, names))
         # The number of a scale is no name for an output's array, unless the user gave it.
         is_unnamed = level is not None and name.strip("/") != member.strip("/")
         metadata = metadata._replace(
@@ -93,36 +94,29 @@ class Zarr(Format):
 
         axes = arrays.Axes.for_output(output)
         names = axes.names(output.metadata.dimensions)
-        data = create_array(store_in(sink), output.metadata.member, output, axes, names)
-        return arrays.SliceWriter(data, axes, is_chunked=True)
+        return create_array(sink, output.metadata.member, output, axes, names)
 
 
 FORMAT = Zarr()
 
 
-def _dimension_names(data: Any) -> Sequence[str]:
-    return data.attrs.get(_DIMENSIONS) or getattr(data.metadata, "dimension_names", None) or ()
-
-
-def _coordinates(group: Any, member: str, names: Sequence[str]) -> tuple[str, ...]:
+def _coordinates(root: "Node", member: str, names: Sequence[str]) -> tuple[str, ...]:
     """xarray keeps the positions along an axis in an array of that axis's name."""
-    from imgpipe.formats.zarr_groups import node_at
-
-    beside = node_at(group, member.rpartition("/")[0])
-    found = [name for name in names if isinstance(name, str) and name.isidentifier() and name in beside]
+    group = member.rpartition("/")[0]
+    found = [name for name in names if isinstance(name, str) and name.isidentifier() and root.at(f"{group}/{name}")]
     return (f"coordinates along {listed(found)}",) if found else ()
 
 
-def _attributes(data: Any, *, is_xarray: bool) -> dict[str, Any]:
+def _attributes(node: "Node", fill_value: Any, *, is_xarray: bool) -> dict[str, Any]:
     """xarray keeps nodata as the array's own fill value in version 2, and in version 3 writes a float in base64."""
     import base64
 
     from imgpipe.formats.attributes import FILL
 
-    attributes = dict(data.attrs)
+    attributes = dict(node.attributes)
     has_dimensions = attributes.pop(_DIMENSIONS, None) is not None
-    if is_xarray and has_dimensions and data.metadata.zarr_format == 2 and data.metadata.fill_value is not None:
-        attributes.setdefault(FILL, data.metadata.fill_value)
+    if is_xarray and has_dimensions and node.version == 2 and fill_value is not None:
+        attributes.setdefault(FILL, fill_value)
     if isinstance(text := attributes.get(FILL), str):
         with contextlib.suppress(ValueError, struct.error):
             is_word = text in ("NaN", "Infinity", "-Infinity")
@@ -130,51 +124,39 @@ def _attributes(data: Any, *, is_xarray: bool) -> dict[str, Any]:
     return attributes
 
 
-def store_in(sink: Sink) -> Any:
-    """Zarr's own threads go on after a failure, so they write through the folder, which can turn them away.
+def create_array(
+    sink: Sink,
+    member: str,
+    output: Output,
+    axes: "Axes",
+    names: list[str] | None,
+    of_root: dict[str, Any] | None = None,
+) -> Writer:
+    """Describes an array and the groups above it, of which the root has the attributes `of_root`. Gives its writer.
 
-    Each process that shares the folder creates the array anew, so it sees only the descriptions that it wrote itself.
+    Each process that shares the folder does so, with the same bytes.
     """
-    import asyncio
+    import json
 
-    from imgpipe.formats.arrays import library
+    from imgpipe.formats.arrays import SliceWriter
+    from imgpipe.formats.zarr_chunks import NewArray
+    from imgpipe.formats.zarr_nodes import names_in
 
     assert isinstance(sink, Folder)
-    put, described = sink.put, set()
-    storage = library("zarr.storage", "Zarr")
+    if not all(map(system.is_plain_name, path := names_in(member))):
+        raise UsageError(f"{member} cannot name an array in Zarr; give a name such as {sink.name}:/image")
 
-    class Store(storage.WrapperStore):  # type: ignore[name-defined,misc]
-        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-            is_hidden = key.endswith(DESCRIPTIONS) and key not in described
-            return None if is_hidden else await super().get(key, prototype, byte_range)
+    def describe(depth: int, kind: str, fields: dict[str, Any]) -> None:
+        text = json.dumps(fields | {"zarr_format": 3, "node_type": kind}, indent=2)
+        sink.put("/".join([*path[:depth], "zarr.json"]), np.frombuffer(text.encode(), np.uint8))
 
-        async def set(self, key: str, value: Any) -> None:
-            if key.endswith(DESCRIPTIONS):
-                described.add(key)
-            await asyncio.to_thread(put, key, value.as_numpy_array())
-
-        async def set_if_not_exists(self, key: str, value: Any) -> None:
-            if key not in described:
-                await self.set(key, value)
-
-    return Store(storage.LocalStore(sink.part))
-
-
-def create_array(store: Any, member: str, output: Output, axes: "Axes", names: list[str] | None) -> Any:
-    from imgpipe.formats.arrays import library
-
-    zarr, level = library("zarr", "Zarr"), output.options.compression
-    return zarr.create_array(
-        store,
-        name=member.strip("/") or None,
-        shape=axes.stored(axes.sizes),
-        dtype=output.dtype,
-        chunks=axes.stored(axes.chunks),
-        compressors=None if level == 0 else zarr.codecs.ZstdCodec(level=level or 1),
-        dimension_names=names,
-        attributes=_json_attributes(output),
-        config={"write_empty_chunks": True},
-    )
+    level = 1 if output.options.compression is None else output.options.compression
+    array = NewArray(sink, "/".join(path), axes.stored(axes.sizes), output.dtype, axes.stored(axes.chunks), level)
+    for depth in range(len(path)):
+        describe(depth, "group", {"attributes": of_root if of_root and not depth else {}})
+    named = {"dimension_names": names} if names else {}
+    describe(len(path), "array", array.description | {"attributes": _json_attributes(output)} | named)
+    return SliceWriter(array, axes, is_chunked=True)
 
 
 def _json_attributes(output: Output) -> dict[str, Any]:

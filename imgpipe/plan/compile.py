@@ -258,6 +258,8 @@ class _Compiler:
         budget, at_once = self._budget if device == GPU else Budget(limits.strip), limits.strips_at_once
         if (isinstance(root, Source) or device == CPU) and self._on_gpu:
             budget, at_once = Budget(max(limits.strip // _COPY_STRIPS, 1)), 2 * at_once
+        elif device == CPU and self._is_bound_by_codecs(root, target):
+            at_once = max(at_once, min(limits.threads, limits.memory // (2 * limits.strip)))
         if Place.ON_DEMAND in places and device == CPU:  # each strip warps on one thread
             at_once = max(at_once, limits.threads)
         if carries and isinstance(schedule, WithCarry) and (schedule.running or schedule.in_order):
@@ -265,12 +267,16 @@ class _Compiler:
             budget = budget._replace(strip=budget.strip // (2 * max(node.dtype.itemsize // root.dtype.itemsize, 1)))
         if is_too_coarse(root, budget, target):
             node = root = self._stored(root, target.layout, self._place_for(root))
-        strips, scanned = strips_for(root, budget, self._access, target)
+        strips, scanned = strips_for(root, budget, self._access, target, into_memory=place in (Place.GPU, Place.MEMORY))
         scans = tuple((source, strips.levels(source)) for source in scanned)
         self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
         at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))
         way = Way.CARRY if carries else Way.TASKS
         self._add(Phase(node, result, place, target.layout, way, device, strips, at_once, scans))
+
+    def _is_bound_by_codecs(self, root: Node, target: Target) -> bool:
+        """Tells whether strips have chunks to decode or encode, which each does on one thread."""
+        return target.grain != (1, 1) or any(self._access.get(source, _OWN).chunking for source in sources(root))
 
     def _add(self, phase: Phase, task_bytes: int = 0) -> None:
         self._phases.append(phase)

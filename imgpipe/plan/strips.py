@@ -42,9 +42,12 @@ class Budget(NamedTuple):
 
 
 def strips_for(
-    root: Node, budget: Budget, access: Mapping[Source, Access], target: Target
+    root: Node, budget: Budget, access: Mapping[Source, Access], target: Target, *, into_memory: bool = False
 ) -> tuple[Tiling, list[Source]]:
-    """Gives strips of whole chunks if those suit the work. Otherwise it also names the sources that they run across."""
+    """Gives strips of whole chunks if those suit the work. Otherwise it also names the sources that they run across.
+
+    Narrow strips suit only a result that goes `into_memory`, the host's or a GPU's.
+    """
     own = {source: access[source] for source in sources(root) if source in access}
     coarse = _in_grain(root, budget, own.values(), target)
     chunked = [source for source, each in own.items() if each.chunking]
@@ -56,7 +59,7 @@ def strips_for(
     def runs_across(strips: Tiling) -> list[Source]:
         return [each for each in chunked if not scans.keeps_enough(own[each].chunking, each.shape, strips.levels(each))]
 
-    if not runs_across(coarse) and not is_narrow and not _is_much_larger(coarse, fine, budget.strip):
+    if not runs_across(coarse) and (into_memory or not is_narrow) and not _is_much_larger(coarse, fine, budget.strip):
         return coarse, []
     return fine, runs_across(fine)
 

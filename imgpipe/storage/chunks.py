@@ -3,10 +3,13 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Protocol
 
-from imgpipe.graph.types import Array, Box
+import numpy as np
+
+from imgpipe.graph.types import Array, Box, DType
 
 # A chunk's number along each axis.
 Place = tuple[int, ...]
@@ -32,10 +35,6 @@ class Chunks:
 
     def copy(self, wanted: Box, target: Array, decode: Callable[[Place], Decoded], owner: Hashable = None) -> None:
         """Several arrays may share the room, each as an `owner`."""
-        ranges = (
-            range(part.start // size, (part.stop - 1) // size + 1)
-            for part, size in zip(wanted, self.sizes, strict=True)
-        )
 
         def copied(place: Place, waits: bool) -> bool:
             slot = self._slot((owner, place))
@@ -45,12 +44,12 @@ class Chunks:
                 values = slot.values = decode(place) if slot.values is None else slot.values
             finally:
                 slot.lock.release()
-            into, out_of = self._overlap(wanted, place)
+            into, out_of = _overlap(wanted, place, self.sizes)
             target[into] = values[out_of]
             return True
 
         # Threads that need the same chunks first take those that no other is at.
-        for place in [place for place in itertools.product(*ranges) if not copied(place, False)]:
+        for place in [place for place in _places(wanted, self.sizes) if not copied(place, False)]:
             copied(place, True)
 
     def box_at(self, place: Place, shape: Sequence[int]) -> Box:
@@ -58,11 +57,57 @@ class Chunks:
         each_axis = zip(place, self.sizes, shape, strict=True)
         return tuple(slice(number * size, min((number + 1) * size, end)) for number, size, end in each_axis)
 
-    def _overlap(self, wanted: Box, place: Place) -> tuple[Box, Box]:
-        """What the two share, within each."""
-        into, out_of = [], []
-        for number, size, part in zip(place, self.sizes, wanted, strict=True):
-            start, stop = max(number * size, part.start), min((number + 1) * size, part.stop)
-            into.append(slice(start - part.start, stop - part.start))
-            out_of.append(slice(start - number * size, stop - number * size))
-        return tuple(into), tuple(out_of)
+
+class InChunks(ABC):
+    """Takes slices as a library's array does, but decodes and encodes its chunks on the thread that asks."""
+
+    def __init__(self, shape: Sequence[int], dtype: DType, chunks: Sequence[int]) -> None:
+        self.shape, self.dtype, self.chunks = tuple(shape), dtype, tuple(chunks)
+
+    @abstractmethod
+    def chunk(self, place: Place) -> Array:
+        """Gives a chunk's values. One at an edge may lack those that lie outside the array."""
+
+    def store(self, place: Place, values: Array) -> None:
+        """Takes a contiguous chunk of full size, if the array is an output."""
+        raise NotImplementedError
+
+    def __getitem__(self, box: Box) -> Array:
+        places = list(_places(box, self.chunks))
+        if len(places) == 1:
+            return self.chunk(places[0])[_overlap(box, places[0], self.chunks)[1]]
+        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        for place in places:
+            in_box, in_chunk = _overlap(box, place, self.chunks)
+            values[in_box] = self.chunk(place)[in_chunk]
+        return values
+
+    def __setitem__(self, box: Box, values: Array) -> None:
+        """Threads whose boxes share a chunk have to take turns."""
+        everything = tuple(slice(0, size) for size in self.shape)
+        for place in _places(box, self.chunks):
+            in_box, in_chunk = _overlap(box, place, self.chunks)
+            if (part := values[in_box]).shape == self.chunks:
+                self.store(place, np.ascontiguousarray(part, self.dtype))
+                continue
+            filled, inside = np.zeros(self.chunks, self.dtype), _overlap(everything, place, self.chunks)[1]
+            if in_chunk != inside:
+                filled[inside] = self.chunk(place)[inside]
+            filled[in_chunk] = part
+            self.store(place, filled)
+
+
+def _places(box: Box, sizes: Sequence[int]) -> Iterator[Place]:
+    """Yields the places of the chunks that a box touches."""
+    each_axis = zip(box, sizes, strict=True)
+    return itertools.product(*(range(part.start // size, (part.stop - 1) // size + 1) for part, size in each_axis))
+
+
+def _overlap(wanted: Box, place: Place, sizes: Sequence[int]) -> tuple[Box, Box]:
+    """Gives what a box and a chunk share, within each."""
+    in_box, in_chunk = [], []
+    for number, size, part in zip(place, sizes, wanted, strict=True):
+        start, stop = max(number * size, part.start), min((number + 1) * size, part.stop)
+        in_box.append(slice(start - part.start, stop - part.start))
+        in_chunk.append(slice(start - number * size, stop - number * size))
+    return tuple(in_box), tuple(in_chunk)

@@ -9,7 +9,7 @@ from imgpipe.storage.boxes import Chunking, Extent, Reader
 
 _AXES = (FRAME, Y, X)
 _BOX_VALUES = 1 << 20
-# Chunks may be decoded so many times on average. A temporary file would cost about as much as the excess.
+# Chunks may be decoded so many times on average. Keeping them would cost about as much as the excess.
 _MOST_DECODES = 1.5
 _BLOCK_BYTES = 8 << 20
 
@@ -57,7 +57,7 @@ def keeps_enough(chunking: Chunking | None, shape: Shape, levels: Sequence[Level
 
 
 def for_scan(reader: Reader, levels: Sequence[Level]) -> Reader:
-    """The reader itself, or one that keeps decoded chunks in a temporary file. The first level is the whole scan."""
+    """The reader itself, or one that keeps more of its decoded chunks. The first level is the whole scan."""
     if reader.chunking is None or keeps_enough(reader.chunking, reader.shape, levels):
         return reader
     blocks = _grown(reader.chunking.extent, reader, box_shape(levels[-1].boxes[0]))

@@ -1,5 +1,6 @@
-"""Decoded blocks that wait in a temporary file, for work that runs across a file's chunks."""
+"""Decoded blocks that wait for work that runs across a file's chunks: in memory if they fit, or else in a file."""
 
+import math
 import mmap
 import threading
 import weakref
@@ -7,10 +8,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from imgpipe import memory
 from imgpipe.graph.types import Array, Box, DType, round_up
-from imgpipe.storage.chunks import Chunks, Place
+from imgpipe.storage.chunks import Chunks, Decoded, Place
 from imgpipe.storage.files import File, temporary_file
 from imgpipe.tasks import stop_if_interrupted
+
+# The blocks of one input may take up to one part in so many of the job's memory.
+_SHARES_OF_BUDGET = 4
 
 
 class _Block:
@@ -33,17 +38,22 @@ class Spill:
     ) -> None:
         self._read, self._shape = read, shape
         self._blocks = Chunks(sizes, kept)
-        self._file, self._lock = temporary_file(), threading.Lock()
-        self._slot_bytes = round_up(int(np.prod(sizes)) * dtype.itemsize, mmap.ALLOCATIONGRANULARITY)
+        self._slot_bytes = round_up(math.prod(sizes) * dtype.itemsize, mmap.ALLOCATIONGRANULARITY)
+        held = min(kept * self._slot_bytes, math.prod(shape) * dtype.itemsize)
+        if fits := held <= memory.budget() // _SHARES_OF_BUDGET:
+            memory.claim("blocks", held)
+        self._file, self._lock = None if fits else temporary_file(), threading.Lock()
         self._end = 0
         self._free: list[int] = []
 
     def copy(self, wanted: Box, target: Array) -> None:
         self._blocks.copy(wanted, target, self._stored)
 
-    def _stored(self, place: Place) -> _Block:
+    def _stored(self, place: Place) -> Decoded:
         stop_if_interrupted()
         values = self._read(self._blocks.box_at(place, self._shape))
+        if self._file is None:
+            return values
         with self._lock:
             offset = self._free.pop() if self._free else self._end
             self._end = max(self._end, offset + self._slot_bytes)
