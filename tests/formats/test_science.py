@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from imgpipe.formats import hdf5_chunks
 from tests import oracle
 
 fits, wcs = pytest.importorskip("astropy.io.fits"), pytest.importorskip("astropy.wcs")
@@ -72,8 +73,8 @@ def test_pipes_and_cut_files(shell, ext):
 
 def test_each_chunk_is_decoded_once(command, shrink_strips, monkeypatch):
     save_hdf5("in.h5", oracle.pixels((8, 40, 50), "uint8"), chunks=(4, 10, 25), compression=1)
-    reads, read = Counter(), h5py.Dataset.__getitem__
-    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda self, box: (reads.update([str(box)]), read(self, box))[1])
+    reads, read = Counter(), hdf5_chunks._Compressed.chunk
+    monkeypatch.setattr(hdf5_chunks._Compressed, "chunk", lambda self, at: (reads.update([at]), read(self, at))[1])
     shrink_strips(500)
     command("blur in.h5 -o out.npy")
     assert list(reads.values()) == [1] * 16

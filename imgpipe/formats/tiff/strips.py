@@ -1,41 +1,48 @@
 """Compresses the strips of a TIFF page, on several threads."""
 
 import io
-import zlib
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator
+from itertools import islice, product
 
+import imagecodecs
 import numpy as np
 
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Y, replaced, spans, whole
 from imgpipe.storage.boxes import Reader
-from imgpipe.tasks import each_result
+from imgpipe.tasks import threads as thread_pool
 
-_STRIPS_AT_ONCE = 64
+_STRIPS_AHEAD_A_THREAD = 4
 _ROWS_A_STRIP, _OFFSETS, _LENGTHS = 278, 273, 279
 
 
-def encoded(held: Reader, frame: int, rows: int, encode: Callable[[Array], bytes], threads: int) -> Iterator[bytes]:
-    """Yields a frame in strips of so many rows, each of which `encode` gets as (H, W, C)."""
-    page = replaced(whole(held.shape), FRAME, (frame, frame + 1))
+def encoded(held: Reader, rows: int, encode: Callable[[Array], bytes], threads: int) -> Generator[bytes, None, None]:
+    """Yields all frames in strips of so many rows, each of which `encode` gets as (H, W, C). Threads work ahead."""
 
-    def strip(span: tuple[int, int]) -> bytes:
-        return encode(layouts.in_layout(held.read(replaced(page, Y, span)), "hwc"))
+    def strip(place: tuple[int, tuple[int, int]]) -> bytes:
+        frame, span = place
+        box = replaced(replaced(whole(held.shape), FRAME, (frame, frame + 1)), Y, span)
+        return encode(layouts.in_layout(held.read(box), "hwc"))
 
-    strips = list(spans(held.shape.height, rows))
-    for start, stop in spans(len(strips), _STRIPS_AT_ONCE):
-        yield from each_result(strip, strips[start:stop], threads)
+    places = product(range(held.shape.frames), spans(held.shape.height, rows))
+    if threads == 1 or (held.shape.frames == 1 and held.shape.height <= rows):
+        yield from map(strip, places)
+        return
+    with thread_pool(strip, threads) as (pool, run):
+        ahead = deque(pool.submit(run, place) for place in islice(places, _STRIPS_AHEAD_A_THREAD * threads))
+        while ahead:
+            ahead.extend(pool.submit(run, place) for place in islice(places, 1))
+            yield ahead.popleft().result()
 
 
 def deflated(values: Array, level: int, *, is_predicted: bool = False) -> bytes:
     """Compresses a strip. If it `is_predicted`, it holds the differences along each row, as TIFF defines them."""
     if is_predicted:
-        import imagecodecs
-
         predict = imagecodecs.floatpred_encode if values.dtype.kind == "f" else imagecodecs.delta_encode
         values = predict(np.ascontiguousarray(values), axis=1)
     packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
-    return zlib.compress(np.ascontiguousarray(packed).data, level)
+    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(packed).reshape(-1).view(np.uint8), level))
 
 
 def as_bits(values: Array) -> bytes:

@@ -1,8 +1,10 @@
 """Writes TIFF with a page for each frame."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.coding import is_black_and_white
 from imgpipe.formats.colours import palette_entries
 from imgpipe.formats.tiff import geo, stacks, strips
-from imgpipe.graph.types import FRAME, Array, Box, Y, replaced
+from imgpipe.graph.types import FRAME, Array, Box, Y, ceil_div, replaced
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, named_errors, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, scratch
@@ -90,12 +92,15 @@ class _Pages(Writer):
         assert self._mask is not None
         self._mask.write(box, is_valid)
 
-    def _write_pages(self, strip_bytes: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
-        """`content(frames, rows)` gives data in strips of so many rows. Gives each series, and what tifffile gave."""
+    def _rows_in(self, strip_bytes: int) -> int:
+        shape = self._output.shape
+        return min(max(strip_bytes // (shape.width * shape.channels * self._output.dtype.itemsize), 1), shape.height)
+
+    def _write_pages(self, rows: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
+        """`content(frames)` gives data in strips of so many `rows`. Gives each series, and what tifffile gave."""
         output, is_large = self._output, _is_large(self._output)
         shape = output.shape
         known = output.metadata._replace(exif=None if is_large else output.metadata.exif)
-        rows = min(max(strip_bytes // (shape.width * shape.channels * output.dtype.itemsize), 1), shape.height)
         options = _page_options(output) | {"rowsperstrip": rows} | options
         dialect = dialect_of(output)
         series = [range(frame, frame + 1) for frame in range(shape.frames)]
@@ -112,8 +117,7 @@ class _Pages(Writer):
             kinds = {"imagej": dialect == "imagej", "ome": dialect == "ome"}
             with tifffile.TiffWriter(handle, bigtiff=is_large, byteorder="<", **kinds) as writer:  # type: ignore[arg-type]
                 done = [
-                    (each, writer.write(content(each, rows), **options, **({} if each.start else first)))
-                    for each in series
+                    (each, writer.write(content(each), **options, **({} if each.start else first))) for each in series
                 ]
         if known.exif:
             exif.attach(self._file, known)
@@ -134,7 +138,7 @@ class _Pages(Writer):
             stream.seek(0)
             with tifffile.TiffWriter(tifffile.FileHandle(stream, name="picture"), append="force") as writer:
                 writer.write(
-                    strips.encoded(mask, 0, rows, encode, self._output.threads),
+                    strips.encoded(mask, rows, encode, self._output.threads),
                     shape=shape[Y:],
                     dtype=bool,
                     photometric="mask",
@@ -150,7 +154,7 @@ class _Plain(_Pages):
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
-        series = self._write_pages(_PLAIN_STRIP_BYTES, lambda *place: None, returnoffset=True)
+        series = self._write_pages(self._rows_in(_PLAIN_STRIP_BYTES), lambda frames: None, returnoffset=True)
         # There is one hole for all frames, or one for each.
         self._offsets = [offset for _, (offset, _) in series]
         self._geometry = Geometry.of(output.shape.resized(FRAME, len(series[0][0])), output.dtype, self.layout)
@@ -195,11 +199,10 @@ class _Encoded(_Pages):
         super().finish(frames)
 
     def _write_strips(self, strip_bytes: int, encode: Callable[[Array], bytes], **options: Any) -> None:
-        def content(series: range, rows: int) -> Iterator[bytes]:
-            for frame in series:
-                yield from strips.encoded(self._held, frame, rows, encode, self._output.threads)
-
-        self._write_pages(strip_bytes, content, compression="zlib", **options)
+        rows = self._rows_in(strip_bytes)
+        count = ceil_div(self._output.shape.height, rows)
+        with contextlib.closing(strips.encoded(self._held, rows, encode, self._output.threads)) as ready:
+            self._write_pages(rows, lambda frames: islice(ready, len(frames) * count), compression="zlib", **options)
 
     def _restate_compression(self, compression: int) -> None:
         """Corrects each page's tag, since tifffile takes ready strips only of a kind that it could make itself."""
