@@ -33,6 +33,8 @@ _SHORTEST_READ = 1 << 20
 _MOST_SLACK = 64
 # A copy to or from the GPU goes in smaller strips, and more of them at once, since pinning memory takes time.
 _COPY_STRIPS = 4
+# Strips that decode or encode chunks get a thread each, within one part in so many of the memory.
+_SHARES_FOR_CODECS = 4
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
 GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
 # All groups together may do so many times the work of the whole, and read so many times as much.
@@ -258,8 +260,6 @@ class _Compiler:
         budget, at_once = self._budget if device == GPU else Budget(limits.strip), limits.strips_at_once
         if (isinstance(root, Source) or device == CPU) and self._on_gpu:
             budget, at_once = Budget(max(limits.strip // _COPY_STRIPS, 1)), 2 * at_once
-        elif device == CPU and self._is_bound_by_codecs(root, target):
-            at_once = max(at_once, min(limits.threads, limits.memory // (2 * limits.strip)))
         if Place.ON_DEMAND in places and device == CPU:  # each strip warps on one thread
             at_once = max(at_once, limits.threads)
         if carries and isinstance(schedule, WithCarry) and (schedule.running or schedule.in_order):
@@ -271,6 +271,8 @@ class _Compiler:
         scans = tuple((source, strips.levels(source)) for source in scanned)
         self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
         at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))
+        if device == CPU and self._is_bound_by_codecs(root, target):
+            at_once = max(at_once, min(limits.threads, limits.memory // (_SHARES_FOR_CODECS * strips.size)))
         way = Way.CARRY if carries else Way.TASKS
         self._add(Phase(node, result, place, target.layout, way, device, strips, at_once, scans))
 
