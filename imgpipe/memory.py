@@ -18,6 +18,8 @@ _Value = TypeVar("_Value")
 
 # Less is no more than a worker's strips.
 _UNCOUNTED_BYTES = 1 << 22
+# What a worker takes that is never claimed: the pages that it has touched since it was forked, and small pictures.
+_WORKER_BYTES = 1 << 24
 _LEAST_ASKED = 1 << 20
 _HELD, _OVERDRAWN = range(2)
 # Reading how much memory is free takes as long as filtering a small picture, so a reading serves for so long.
@@ -52,12 +54,18 @@ def budget() -> int:
 
 @contextlib.contextmanager
 def limited(size: int | None) -> Iterator[None]:
-    """Has the work that is done meanwhile hold at most so many bytes. None leaves that to `budget`."""
-    token = _asked.set(size)
+    """Has the work that is done meanwhile hold at most so many bytes, or fewer if it is limited already."""
+    token = _asked.set(min(filter(None, (size, _asked.get())), default=None))
     try:
         yield
     finally:
         _asked.reset(token)
+
+
+def most_workers(wanted: int) -> int:
+    """Gives how many inputs may be worked on side by side within what was asked."""
+    given = _asked.get()
+    return wanted if given is None else min(wanted, max(given // _WORKER_BYTES, 1))
 
 
 def size_named(given: str | int | None) -> int | None:
@@ -90,11 +98,12 @@ class Allowance:
     An input waits until its claim fits. One at a time may overdraw instead, so that they never all wait for each other.
     """
 
-    def __init__(self, *, forks: bool = False, elsewhere: Iterable[int] = ()) -> None:
-        """`elsewhere` has the free bytes of other memory that claims may fall on."""
+    def __init__(self, *, forks: bool = False, elsewhere: Iterable[int] = (), workers: int = 1) -> None:
+        """`elsewhere` has the free bytes of other memory that claims may fall on. `workers` share what was asked."""
         import multiprocessing
 
         self.limit = min([budget(), *(free // 2 for free in elsewhere)])
+        self._each = (given := asked()) and given // workers
         self._changed: Any = multiprocessing.get_context("fork").Condition() if forks else threading.Condition()
         self._counts = memoryview(mmap.mmap(-1, 16)).cast("q")
 
@@ -103,7 +112,8 @@ class Allowance:
         """Whatever is claimed meanwhile is held to its end."""
         token = _current.set(share := _Share(self))
         try:
-            yield
+            with limited(self._each):
+                yield
         finally:
             _current.reset(token)
             if share.claims:

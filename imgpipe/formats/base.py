@@ -73,6 +73,8 @@ def head_of(path: str) -> bytes:
 
 def uncompressed_name(path: str) -> str:
     """`sky.fits` for `sky.fits.gz`."""
+    if not path.endswith(("z", "Z", "2")):
+        return path
     return re.sub(r"(?i)(\.(?:fits?|fts|mrcs?|map|rec|st|ali))\.(?:gz|bz2)$", r"\1", path)
 
 

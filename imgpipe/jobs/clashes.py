@@ -2,10 +2,10 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from imgpipe.errors import UsageError
-from imgpipe.system import comparable
+from imgpipe.system import comparable, is_plain_name
 
 # Where the system has this link, it leads to the file into which the shell sends stdout.
 STDOUT = "/dev/stdout"
@@ -31,8 +31,17 @@ def folders_around(path: str) -> Iterator[str]:
         yield (path := folder)
 
 
-def refuse_clashes(outputs: Iterable[tuple[str, str]]) -> None:
+def _are_plainly_apart(paths: list[str]) -> bool:
+    """Says whether these are different names in one folder, and no links, as the outputs of most inputs are."""
+    folders, names = zip(*map(os.path.split, paths), strict=True)
+    is_plain = len(set(folders)) == 1 and all(map(is_plain_name, names))
+    return is_plain and len(set(map(comparable, names))) == len(names) and not any(map(os.path.islink, paths))
+
+
+def refuse_clashes(outputs: Sequence[tuple[str, str]]) -> None:
     """Takes each output as the words that name it in a message, and its path."""
+    if not outputs or _are_plainly_apart([path for _, path in outputs]):
+        return
     real_names, titles = RealNames(), dict[str, str]()
     for title, path in outputs:
         if (name := real_names.of(path)) in titles and name != os.devnull:

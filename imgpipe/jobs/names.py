@@ -112,8 +112,9 @@ def render(template: str, path: str, index: int | str, ext: str, frame: int | st
     fields: dict[str, int | str] = {**_fields_of(path), "ext": ext, "index": index, "frame": frame}
     if "{parent}" in template:
         fields["parent"] = os.path.basename(os.path.dirname(os.path.abspath(path))) or "root"
-    usual_digits = {"index": 2, "frame": max(len(str(frames - 1)), 2)}
-    return "".join(
-        text + (value if isinstance(value := fields[field], str) else str(value).zfill(digits or usual_digits[field]))
-        for text, field, digits in _parts(template)
-    )
+    name = ""
+    for text, field, digits in _parts(template):
+        if not isinstance(value := fields[field], str):
+            value = str(value).zfill(digits or max(len(str(frames - 1)) if field == "frame" else 0, 2))
+        name += text + value
+    return name

@@ -100,10 +100,10 @@ class Outputs(contextlib.ExitStack, Writer):
             with named_errors(name, unless_named=True):
                 writer.finish(frames)
 
-    def seal(self) -> None:
-        """Lets go of its finished writers and their open files, long before `publish`."""
+    def seal(self, *, closes: bool = True) -> None:
+        """Lets go of its finished writers, and if it `closes`, of their open files, long before `publish`."""
         for file in self.files:
-            file.seal()
+            (file.seal if closes else file.finish)()
         self._open_writers.close()
         self._writers = []
 

@@ -72,16 +72,18 @@ class _Outputs:
         self._templates = {template := self._options.template or ""}
         if self._options.has_usual_names:
             self._templates.add(names.not_raw(template, is_numbered=True))
-        self._real_folder = functools.cache(self._find_real_folder)
+        self._options_in = functools.cache(self._find_options)
+        self._lineage = functools.cache(lambda folder: (folder, *folders_around(folder)))
         self._folders: set[str] = set()
         self._by_pattern: dict[str, list[Item]] = {}
         self._opened: set[Item] = set()
         self._writers: dict[str, Item] = {}
         """The input behind each real name, among those that have been opened."""
 
-    def _find_real_folder(self, subfolder: str) -> str:
+    def _find_options(self, subfolder: str) -> list[WriteOptions]:
+        """Gives the options for each template, with the real path of this subfolder as their target."""
         self._folders.add(folder := comparable(os.path.realpath(os.path.join(self._options.target or "", subfolder))))
-        return folder
+        return [self._options._replace(target=folder, template=template) for template in self._templates]
 
     def add(self, item: Item) -> None:
         """Refuses an input that would write the same file as an earlier one."""
@@ -95,9 +97,8 @@ class _Outputs:
 
     def register(self, item: Item) -> list[list[Item]]:
         """Files an input under the pattern of each name that it may get, and gives all that are filed there."""
-        groups, plain = [], item._replace(subfolder="")
-        for template in self._templates:
-            options = self._options._replace(target=self._real_folder(item.subfolder), template=template)
+        groups, plain = [], Item(item.path)
+        for options in self._options_in(item.subfolder):
             path = options.path_in_folder(plain, _ANY_NUMBER, options.ext or _ANY_EXT, _ANY_NUMBER)
             groups.append(self._by_pattern.setdefault(_plainest(comparable(path)), []))
             groups[-1].append(item)
@@ -143,7 +144,7 @@ class _Outputs:
         return next(filter(None, map(self.writer_of, folders_around(self._real.of(path)))), None)
 
     def _candidates(self, name: str) -> list[Item]:
-        if not any(folder in self._folders for folder in folders_around(name)):
+        if self._folders.isdisjoint(self._lineage(os.path.dirname(name))):
             return []
         patterns = _patterns(name, self._numbers_a_name)
         return [item for pattern in patterns for item in self._by_pattern.get(_plainest(pattern), ())]

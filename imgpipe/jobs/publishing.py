@@ -51,7 +51,7 @@ class Publication(contextlib.ExitStack):
         self, guard: Guard, plan: Prepared, files: Files, outputs: Outputs, preview: str | None = None
     ) -> None:
         super().__init__()
-        outputs.seal()
+        outputs.seal(closes=False)
         self._guard, self._job, self._plan, self._files = guard, guard.job, plan, files
         self._record = guard.record_for(plan.item)
         self._new = {file.name: file for file in outputs.files}
@@ -65,7 +65,10 @@ class Publication(contextlib.ExitStack):
     def _checksum(self, file: NewFile | NewFolder) -> int | None:
         is_slow = self._plan.destination.format.codec_seconds > _QUICK_CODEC_SECONDS
         most = _SUMMED_ENCODED_BYTES if is_slow else _SUMMED_BYTES
-        return checksum_of(file.part, most) if isinstance(file, NewFile) else None
+        if not isinstance(file, NewFile):
+            return None
+        with file.read_back() as stream:
+            return checksum_of(stream, most)
 
     def publish(self) -> Changes:
         """Refuses, and changes nothing, if another run has meanwhile written something that has to stay."""

@@ -119,7 +119,8 @@ class Record:
         path = self.path_of(entry.name)
         with contextlib.suppress(OSError):
             if entry.checksum is not None and entry.stamp.startswith(f"{os.path.getsize(path)}:"):
-                return checksum_of(path) == entry.checksum
+                with open(path, "rb", buffering=0) as stream:
+                    return checksum_of(stream) == entry.checksum
         return False
 
     def _is_intact(self, entry: Entry) -> bool:

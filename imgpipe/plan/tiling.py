@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
+from imgpipe import plans
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part, treats_frames_alike
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
@@ -78,6 +79,7 @@ def moved_bytes(root: Node) -> int:
     return sum(map(bytes_of, (root, *sources(root))))
 
 
+@plans.kept
 def touched_bytes(root: Node) -> int:
     """Gives what a graph reads, transposes and writes, or the most that any one node holds."""
     nodes = ordered(root)

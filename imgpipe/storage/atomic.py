@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import stat
@@ -9,6 +10,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterable
+from typing import BinaryIO
 
 from imgpipe import system, termination
 from imgpipe.errors import DataError
@@ -86,7 +88,7 @@ class SharedLock:
 
 
 class NewFile(File):
-    """Has no name until it is sealed, so even SIGKILL leaves nothing.
+    """Has no name until it is sealed or published, so even SIGKILL leaves nothing.
 
     Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
     Only its owner may read it until it is published.
@@ -101,49 +103,84 @@ class NewFile(File):
             _refuse_special(path)
         self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        self.part = staged or (guard.part_beside if guard else _part_beside)(self._target)
+        if given := staged or (guard and guard.part_beside(self._target)):
+            self.part = given
         self._named, self._is_guarded = staged is not None, guard is not None
         self._lock: system.Lock | None = None
         self._staged_id = file_id(staged) if staged else None
         self._usual_mode = None if umask is None else 0o666 & ~umask
-        self.is_synced = False
-        make_folder(folder, umask)
+        self.is_synced = self._is_finished = False
         with named_errors(path):
             descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else system.open_unnamed(folder)
-            if descriptor is None:
-                self._named = True
-                if guard:
-                    descriptor = os.open(self.part, _CREATE, PRIVATE_FILE)
-                else:
-                    descriptor, self._lock = _create_locked(self.part)
+        if descriptor is None:
+            make_folder(folder, umask)
+            with named_errors(path):
+                descriptor = self._created_in(folder)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
-        if not self._named:
-            self._usual_mode = os.fstat(descriptor).st_mode if umask is None else self._usual_mode
-            _set_mode(descriptor, PRIVATE_FILE)
+
+    @functools.cached_property
+    def part(self) -> str:
+        """The hidden name that it has once it is sealed."""
+        return _part_beside(self._target)
+
+    def _created_in(self, folder: str) -> int:
+        if (descriptor := system.open_unnamed(folder)) is not None:
+            return descriptor
+        self._named = True
+        if self._is_guarded:
+            return os.open(self.part, _CREATE, PRIVATE_FILE)
+        descriptor, self._lock = _create_locked(self.part)
+        return descriptor
+
+    def finish(self) -> None:
+        """Ends the writing, and sets `stamp`. NFS and quotas may report a failed write only now, on closing."""
+        if self._is_finished:
+            return
+        with named_errors(self.name):
+            if self._named:
+                self.stream.close()
+            else:  # closing its last descriptor would remove it
+                os.close(os.dup(self.stream.fileno()))
+            self.stamp, self._is_finished = _mark_time(self._place), True
+
+    @property
+    def _place(self) -> str | int:
+        return self.part if self._named else self.stream.fileno()
 
     def seal(self) -> None:
-        """Closes it before it replaces anything, since NFS and quotas may report a failed write only now."""
+        """Finishes it and closes it, for which it needs its hidden name."""
+        self.finish()
         if self.stream.closed:
             return
         with named_errors(self.name):
-            if not self._named:
-                self._lock = None if self._is_guarded else system.Lock(self.stream.fileno())
-                system.give_name(self.stream.fileno(), self.part)
-                self._named = True
+            descriptor = self.stream.fileno()
+            self._usual_mode = os.fstat(descriptor).st_mode if self._usual_mode is None else self._usual_mode
+            _set_mode(descriptor, PRIVATE_FILE)
+            self._lock = None if self._is_guarded else system.Lock(descriptor)
+            system.give_name(descriptor, self.part)
+            self._named = True
             self.stream.close()
-            _mark_time(self.part)
-            self.stamp = stamp_of(self.part)
+
+    def read_back(self) -> BinaryIO:
+        """Opens it for reading, once it is finished."""
+        stream = open(self._place, "rb", buffering=0, closefd=self._named)  # noqa: SIM115
+        stream.seek(0)
+        return stream
 
     def is_there_already(self) -> bool:
         """Whether the file that it would replace has the same bytes."""
         import filecmp
 
+        self.seal()
         return filecmp.cmp(self.part, self._target, shallow=False)
 
     def publish(self, *, replace: bool) -> None:
         """Gives it its name, and the access rights of the file that it replaces, or else the usual ones."""
         with named_errors(self.name):
+            if not self.stream.closed and self._took_free_name():
+                return
+            self.seal()
             if not os.path.exists(self._target):
                 _set_mode(self.part, _mode_of_new_file(self.part) if self._usual_mode is None else self._usual_mode)
             elif replace:
@@ -153,6 +190,19 @@ class NewFile(File):
                 raise FileExistsError(errno.EEXIST, "File exists")
             os.replace(self.part, self._target)
             self._named = False
+
+    def _took_free_name(self) -> bool:
+        """Gives a file with no name its own at one stroke, unless something has that."""
+        self.finish()
+        if self._named:
+            return False
+        if self._usual_mode is not None:
+            _set_mode(self.stream.fileno(), self._usual_mode)
+        try:
+            system.give_name(self.stream.fileno(), self._target)
+        except FileExistsError:
+            return False
+        return True
 
     def close(self) -> None:
         """Removes what was not published."""
@@ -227,6 +277,8 @@ class NewFolder(Folder):
                 _mark_time(file)
             self.stamp, self._is_sealed = stamp_of(self.part), True
 
+    finish = seal
+
     def is_there_already(self) -> bool:
         import filecmp
 
@@ -272,8 +324,10 @@ class NewFolder(Folder):
 
 
 def sync_all(files: Iterable[NewFile | NewFolder]) -> None:
-    """Syncs those of these sealed outputs that have not been."""
+    """Seals and syncs those of these outputs that have not been."""
     if waiting := [file for file in files if not file.is_synced]:
+        for file in waiting:
+            file.seal()
         sync([file.part for file in waiting])
     for file in waiting:
         file.is_synced = True
@@ -326,18 +380,26 @@ def stamp_of(path: str) -> str | None:
     """An output's size and time, which for a folder cover all its files. None if it is not there."""
     try:
         if not stat.S_ISDIR((status := os.stat(path)).st_mode):
-            return f"{status.st_size}:{status.st_mtime_ns}"
+            return _stamp(status)
         parts = [f"{os.path.relpath(each, path)}:{stamp_of(each)}" for each in files_under(path)]
     except OSError:
         return None
     return f"{len(parts)} files:{zlib.crc32(os.fsencode('/'.join(parts)))}"
 
 
-def _mark_time(path: str) -> None:
-    """A file system's clock ticks only every few milliseconds. Finer digits tell the files of two runs apart."""
-    status = os.stat(path)
+def _mark_time(file: str | int) -> str:
+    """Gives a file's time finer digits, which tell the files of two runs apart, and gives its stamp.
+
+    A file system's clock ticks only every few milliseconds.
+    """
+    status = os.stat(file)
     with contextlib.suppress(OSError):
-        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
+    return _stamp(os.stat(file))
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def _refuse_special(path: str) -> None:

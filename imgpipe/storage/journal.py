@@ -44,6 +44,8 @@ class KeyedJournal:
         """`still_needed` picks the lines to keep from a page that is about to be full."""
         self.folder, self._umask, self._still_needed = folder, umask, still_needed
         self._full: set[str] = set()
+        self._young: set[str] = set()
+        """Pages that it has seen half empty. The lines that came since are too recent to be outdated."""
 
     def _pages(self, key: str) -> Iterator[str]:
         digits = _digits(key)
@@ -71,15 +73,17 @@ class KeyedJournal:
             if page not in self._full:
                 with self._locked(page, os.O_RDWR) as descriptor:
                     if (size := os.lseek(descriptor, 0, os.SEEK_END)) < _PAGE_BYTES:
-                        self._append(descriptor, size, data)
+                        self._append(page, descriptor, size, data)
                         return
                 self._full.add(page)
 
-    def _append(self, descriptor: int, size: int, data: bytes) -> None:
+    def _append(self, page: str, descriptor: int, size: int, data: bytes) -> None:
         os.lseek(descriptor, max(size - 1, 0), os.SEEK_SET)
         if os.read(descriptor, 1) not in (b"", b"\n"):  # a torn line
             data = b"\n" + data
-        if size + len(data) >= _PAGE_BYTES:
+        if size < _PAGE_BYTES // 2:
+            self._young.add(page)
+        elif size + len(data) >= _PAGE_BYTES and page not in self._young:
             self._thin_out(descriptor, size)
         os.write(descriptor, data)
 

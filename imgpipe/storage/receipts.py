@@ -17,8 +17,9 @@ from imgpipe.storage.files import File, files_under
 from imgpipe.storage.syncing import sync
 
 _READ_BYTES = 1 << 22
-# Up to this size, the quicker library does not make up for the time of its import.
-_FEW_BYTES = 1 << 20
+# Up to this size and count, the quicker library does not make up for the time of its import.
+_FEW_BYTES, _FEW_SUMS = 1 << 20, 16
+_sums_made = itertools.count()
 
 
 @functools.cache
@@ -31,15 +32,14 @@ def _quickest_crc32() -> Callable[[bytes | memoryview, int], int]:
 
 
 def crc32(data: bytes | memoryview, start: int = 0) -> int:
-    is_slight = len(data) < _FEW_BYTES and "zlib_ng" not in sys.modules
+    is_slight = len(data) < _FEW_BYTES and "zlib_ng" not in sys.modules and next(_sums_made) < _FEW_SUMS
     return (zlib.crc32 if is_slight else _quickest_crc32())(data, start)
 
 
-def checksum_of(path: str, most_bytes: float = math.inf) -> int | None:
-    """Gives the CRC-32 of a file, or None if it is larger than asked for."""
-    with open(path, "rb", buffering=0) as stream:
-        length = os.fstat(stream.fileno()).st_size
-        return _checksum(stream, length) if length <= most_bytes else None
+def checksum_of(stream: BinaryIO, most_bytes: float = math.inf) -> int | None:
+    """Gives the CRC-32 of a file that was just opened, or None if it is larger than asked for."""
+    length = os.fstat(stream.fileno()).st_size
+    return _checksum(stream, length) if length <= most_bytes else None
 
 
 def _checksum(stream: BinaryIO, length: int) -> int | None:

@@ -52,7 +52,7 @@ def calls(monkeypatch):
 )
 def test_a_file_is_synced_before_it_replaces_another_and_only_then(command, calls, job, written):
     command(job)
-    assert {word for word, _ in calls} == {"rename"}
+    assert "sync" not in dict(calls)
     calls.clear()
     command(job)
     files = [path.stat().st_ino for path in Path("out").glob(written)]
@@ -124,6 +124,7 @@ def has_usual_rights(folder):
 @pytest.mark.parametrize("output", ["x.npy", "x.zarr", "{frame}.png", "{frame}.zarr"])
 def test_output_is_private_until_it_is_published(command, monkeypatch, output, has_unnamed):
     def publish_checked(self):
+        atomic.sync_all(self.to_sync)  # which gives a file that replaces another its hidden name
         modes.extend(stat.S_IMODE(path.stat().st_mode) for path in Path("out").glob(".*.part"))
         return publish(self)
 
@@ -133,4 +134,5 @@ def test_output_is_private_until_it_is_published(command, monkeypatch, output, h
         monkeypatch.setattr(system, "open_unnamed", lambda folder: None)
     for _ in ("new", "replacing"):
         command(f"flip in/0.npy -o out/{output}")
-        assert modes and set(modes) <= {atomic.PRIVATE_FILE, atomic.PRIVATE_FOLDER} and has_usual_rights("out")
+        assert set(modes) <= {atomic.PRIVATE_FILE, atomic.PRIVATE_FOLDER} and has_usual_rights("out")
+    assert modes
