@@ -73,6 +73,10 @@ def _extreme(padded: Image, axis: int, footprint: Array, op: str, skips: bool = 
 
 
 def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, frame: _Frame, nan: Nan) -> Image:
+    if frame.border != "valid" and footprint.all():
+        # With any border, a rectangle that reaches across the image from every pixel finds no new value further out.
+        _, rows, columns = footprint.shape
+        footprint = footprint[:, : min(rows, 2 * image.shape.height + 1), : min(columns, 2 * image.shape.width + 1)]
     for op in ops:
         # A dilation mirrors its window, so that it undoes an erosion.
         own = np.flip(footprint) if op == "max" else footprint
