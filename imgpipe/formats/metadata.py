@@ -63,6 +63,8 @@ class Metadata(NamedTuple):
     """Those that the frames run along, with their sizes, the slowest first: z, t, c and others."""
     has_given_axes: bool = False
     """Whether the user named them. A .npy then has them too, in the place of one axis of frames."""
+    has_mixed_frames: bool = False
+    """Whether its frames are the planes of several unequal stacks, one after another."""
     dimensions: tuple[tuple[str, str], ...] = ()
     """The file's own name for each axis. Ours are those of `axes`, or the letters of a layout in capitals."""
     steps: tuple[tuple[str, Spacing], ...] = ()

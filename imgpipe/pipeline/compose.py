@@ -91,6 +91,7 @@ class Reading(NamedTuple):
     mask_channels: int = 0
     grid: Grid | None = None
     has_guessed_channels: bool = False
+    has_mixed_frames: bool = False
     has_bands: bool = False
     is_live: bool = False
     steps: tuple[float, ...] = (0, 0, 0)
@@ -114,6 +115,7 @@ class Reading(NamedTuple):
             source.mask.shape.channels if source.mask else 0,
             known.grid if with_grid else None,
             source.has_guessed_channels,
+            known.has_mixed_frames,
             source.has_bands,
             source.values.arriving,
             steps_in_metres(known),
@@ -233,6 +235,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         maximum=reading.maximum,
         grid=reading.grid,
         has_guessed_channels=reading.has_guessed_channels,
+        has_mixed_frames=reading.has_mixed_frames,
         has_bands=reading.has_bands,
         space=reading.space,
         is_live=reading.is_live,

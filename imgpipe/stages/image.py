@@ -85,6 +85,8 @@ class Image(NamedTuple):
     """The proportions along x, y and z of the voxels which its `placement` refers to."""
     has_guessed_channels: bool = False
     """Whether its channels are an axis that its file does not name, and so may be frames."""
+    has_mixed_frames: bool = False
+    """Whether the input's frames are the planes of several unequal stacks, so that neighbours may be unrelated."""
     has_bands: bool = False
     """Whether its channels are known to be separate measurements, so that three of them are not RGB."""
     input_steps: tuple[float, ...] = (0, 0, 0)

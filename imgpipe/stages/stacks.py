@@ -94,7 +94,15 @@ def as_rows(image: Image, axis: int, work: Callable[[Image], Image]) -> Image:
 
 
 def check_has_frames(image: Image, axis: int) -> None:
-    """Refuses work across frames where there is only one, which means that a stack was not read as one."""
+    """Refuses work across frames where there is only one, which means that a stack was not read as one.
+
+    It also refuses frames of several stacks, until the user has chosen among them.
+    """
+    if image.has_mixed_frames and not image.placement.picks:
+        raise UsageError(
+            "the frames are the channels and slices of several unequal images, which this would mix; "
+            "split the file, as with bfconvert FILE s%s.ome.tif, or first choose frames with select --frame"
+        )
     if image.shape[axis] > 1:
         return
     remedy = "to take several files as frames, add --stack"

@@ -36,6 +36,8 @@ class Series(NamedTuple):
     channels: list[int] | None = None
     """The numbers of the channels that it holds, if other files hold the rest."""
     uncarried: tuple[str, ...] = ()
+    has_mixed_frames: bool = False
+    """Whether the pages are the planes of several stacks, which no one set of axes describes."""
 
 
 def series_of(tiff: Any, page: Any, offsets: list[int], frames: int, name: str) -> Series:
@@ -50,6 +52,8 @@ def series_of(tiff: Any, page: Any, offsets: list[int], frames: int, name: str) 
         with tifffile.TiffFile(tiff.filehandle, omexml=xml, _multifile=False, is_ndtiff=False) as reopened:
             known = set(offsets)
             found = [each for each in reopened.series if each.kind in _KINDS and each.keyframe.offset in known]
+            if tiff.is_ome and len({(each.axes, each.shape) for each in found}) > 1:
+                return Series(uncarried=(f"axes of its {len(found)} unequal images",), has_mixed_frames=True)
             series = _joined(found, page, offsets, frames, is_one_of_several=is_one_of_several)
     except Exception:  # tifffile raises every kind
         return Series(uncarried=("description of its axes, which is damaged,",))

@@ -53,6 +53,7 @@ def described(tiff: Any, page: Any, series: Series) -> Metadata:
     counts = (dict(series.axes).get("c", 1), page.samplesperpixel)
     return found._replace(
         axes=series.axes,
+        has_mixed_frames=series.has_mixed_frames,
         channel_names=names if len(names) in counts else (),
         channel_colours=colours if len(colours) in counts else (),
         uncarried=(*series.uncarried, *found.uncarried),
@@ -164,9 +165,8 @@ def dialect_for(output: Output, is_large: bool) -> str:
                 f"OME-TIFF has one T, C and Z axis each, not {', '.join(order.upper())}; write a plain .tif"
             )
         return "ome"
-    if not (known.dialect or known.steps or known.channel_names or "axes" in known.described()) or not set(
-        order
-    ) <= set("tzc"):
+    names_an_axis = any(size > 1 and axis in "tzc" for axis, size in known.axes)
+    if not (known.dialect or known.steps or known.channel_names or names_an_axis) or not set(order) <= set("tzc"):
         return ""
     is_plain = output.shape.channels == 1 or (
         output.shape.channels == 3 and output.dtype == np.uint8 and not output.has_alpha

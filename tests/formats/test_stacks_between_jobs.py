@@ -1,0 +1,47 @@
+"""A stack's axes are not mixed up by the way in which it was saved or named."""
+
+import numpy as np
+import pytest
+import tifffile
+
+PLANES = np.random.default_rng(0).integers(0, 999, (5, 2, 6, 7), "uint16")
+
+
+def save_unequal_positions():
+    with tifffile.TiffWriter("in.ome.tif", ome=True) as tiff:
+        for stack in (PLANES[:3], PLANES[3:]):
+            tiff.write(stack, photometric="minisblack", metadata={"axes": "ZCYX"})
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "TYX", "CYX"])
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_a_tiff_keeps_the_name_of_its_only_axis(command, axes, dtype):
+    stack = PLANES[:, 0].astype(dtype)
+    tifffile.imwrite("in.tif", stack, photometric="minisblack", metadata={"axes": axes})
+    command("flip in.tif -o out.tif")
+    with tifffile.TiffFile("out.tif") as tiff:
+        assert tiff.series[0].axes == axes
+        np.testing.assert_array_equal(tiff.asarray(), stack[..., ::-1])
+
+
+def test_objects_stay_linked_through_z_in_a_second_job(command, device):
+    volume = np.zeros((5, 6, 7), "uint8")
+    volume[0, 0, 0] = volume[:, 4, 4] = 200
+    np.save("in.npy", volume)
+    command("threshold --level 100 in.npy --layout zyx -o mask.tif")
+    command("label mask.tif -o labels.tif")
+    assert tifffile.imread("labels.tif")[:, 4, 4].tolist() == [2] * 5
+
+
+@pytest.mark.parametrize("chain", ["project", "blur --sigma-z 1", "run 'flip | median --window 3x3x3'"])
+def test_work_across_unequal_images_is_refused(command, chain):
+    save_unequal_positions()
+    assert "several unequal images" in command(f"{chain} in.ome.tif -o out.npy", status=2).message
+
+
+def test_frames_of_unequal_images_can_be_filtered_and_chosen(command, device):
+    save_unequal_positions()
+    command("flip in.ome.tif -o flipped.npy")
+    np.testing.assert_array_equal(np.load("flipped.npy").reshape(PLANES.shape), PLANES[..., ::-1])
+    command("run 'select --frame 1:6:2 | project --op max' in.ome.tif -o top.npy")
+    np.testing.assert_array_equal(np.load("top.npy").squeeze(), PLANES[:3, 1].max(0))
