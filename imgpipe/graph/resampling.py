@@ -1,12 +1,12 @@
 """The primitive that changes a frame's scale."""
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe import plans
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
@@ -36,7 +36,7 @@ def _centres(first: float, step: float, count: int) -> Array:
     return np.cumsum(np.r_[first, np.full(count - 1, step)])
 
 
-@functools.lru_cache(maxsize=8)
+@plans.kept
 def _milestones(before: int, after: int) -> list[float]:
     """Every `_MILESTONE`-th centre, from which the others follow."""
     found = [0.5 * (before / after)]

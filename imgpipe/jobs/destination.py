@@ -135,6 +135,8 @@ class Destination(NamedTuple):
 
     def output_for(self, piece: Piece) -> Output:
         marks = self.each.metadata
+        if piece.metadata is marks:
+            return self.each
         return self.each._replace(metadata=piece.metadata._replace(nodata=marks.nodata, has_mask=marks.has_mask))
 
     @property

@@ -1,4 +1,4 @@
-"""Plans one input of a job: opens it, composes its graph, and decides where the result goes."""
+"""Prepares one input of a job: opens it, composes its graph, and decides where the result goes."""
 
 import contextlib
 import functools
@@ -165,7 +165,7 @@ def _raising_if_same(error: UsageError) -> Iterator[None]:
 
 
 class Planner:
-    """Plans any number of a job's inputs, from any number of threads."""
+    """Prepares any number of a job's inputs, from any number of threads."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -239,7 +239,7 @@ class Planner:
         return Prepared(item, source, composed, named_for(write, item, destination))
 
     def _keeping_palette(self, item: Item, source: Input, stack: contextlib.ExitStack) -> Prepared | None:
-        """Gives a plan that moves a palette's numbers rather than its colours, if the output then shows the same."""
+        """Prepares to move a palette's numbers rather than its colours, if the output then shows the same."""
         job = self.job
         if job.read.palette or job.out_dtype or not palettes.may_keep_palette(item, source, job.write):
             return None
@@ -256,7 +256,7 @@ class Planner:
         return None
 
     def _keeping_pace(self, item: Item, source: Input) -> Prepared | None:
-        """A plan that writes frames as they arrive, if they need not be counted first."""
+        """Prepares to write frames as they arrive, if they need not be counted first."""
         total = source.values.shape.frames
         compose_for = functools.partial(self.composed_for, source)
         try:

@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from imgpipe import cli, plans
+from imgpipe import cli, memory, plans
 from imgpipe.graph.any_size import AnySize
 from imgpipe.jobs import planning
 from imgpipe.stages.declare import IN_PLACE
@@ -131,3 +131,11 @@ def test_a_size_that_hides_in_a_closure_is_not_replayed():
     kept = AnySize()
     found = [kept.result("kind", (size, 1), lambda height, width: (lambda: height,))[0]() for size in range(1, 6)]
     assert repr(found) == "[1, 2, 3, 4, 5]"
+
+
+def test_workers_share_the_memory_that_was_asked_for():
+    with memory.limited(64 << 20):
+        workers = memory.most_workers(16)
+        with memory.Allowance(workers=workers).share(), memory.limited(64 << 20):
+            assert 1 < workers < 16 and workers * memory.budget() == 64 << 20
+    assert memory.most_workers(16) == 16
