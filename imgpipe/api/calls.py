@@ -17,14 +17,16 @@ from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import Array
+from imgpipe.graph.tables import Table
+from imgpipe.graph.types import Array, whole
 from imgpipe.graph.values import sources
 from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.plan.compile import array_nodes
 from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, table_entries
-from imgpipe.run.executor import Executor
+from imgpipe.run.executor import Data, Executor
+from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import IN_PLACE
@@ -120,7 +122,7 @@ class HostCall(_Call):
         return HostCall.adopt(operand)
 
     def __call__(self, image: Array, out: Any) -> Any:
-        operands, source = self.composed.operands, self.composed.source
+        operands = self.composed.operands
         if out is None:
             out = np.empty(self.out_shape, self.root.dtype)
         elif not isinstance(out, np.ndarray) or not out.flags.writeable:
@@ -133,11 +135,19 @@ class HostCall(_Call):
         if program := self._programs[out.strides]:
             program.run([*(image if each is None else each for each in self._inputs), out], core_count())
         else:
-            data = {**operands, source: InMemory(layouts.five_axes(image, self.in_layout))}
-            Executor(self._engine, core_count(), Timings()).run(
-                self.root, data, InMemory(layouts.five_axes(out, self.out_layout))
-            )
+            self._executor().run(self.root, self._data(image), InMemory(layouts.five_axes(out, self.out_layout)))
         return out
+
+    def tabulated(self, image: Array, table: Table) -> Array:
+        executor = self._executor()
+        executor.run(self.root, self._data(image), writer := Summarised(table.summary(), executor))
+        return writer.records(table.names)
+
+    def _executor(self) -> Executor:
+        return Executor(self._engine, core_count(), Timings())
+
+    def _data(self, image: Array) -> Data:
+        return {**self.composed.operands, self.composed.source: InMemory(layouts.five_axes(image, self.in_layout))}
 
     def _unstreamed(self, image: Array, out: Array) -> Program | None:
         """The CPU needs no strips for arrays in memory, unless it would hold much between its passes."""
@@ -220,6 +230,17 @@ class DeviceCall(_Call):
         program.run([*inputs, target])
         return out
 
+    def tabulated(self, image: Any, table: Table) -> Array:
+        with self._device:
+            values = self(image, None)
+            self._arrays.wait()  # the summary has a stream of its own
+            writer = Summarised(table.summary(), self._executor())
+            writer.write(whole(self.root.shape), values if writer.works_in_place else values.get())
+        return writer.records(table.names)
+
+    def _executor(self) -> Executor:
+        return Executor(Engine(self._gpu), core_count(), Timings())
+
     def _in_blocks(self, image: Any, target: Any) -> None:
         """Runs array work that the GPU has no room for by a plan, and waits for it."""
         inputs = [*self._inputs]
@@ -227,4 +248,4 @@ class DeviceCall(_Call):
         data = dict(zip(sources(self.root), map(InMemory, inputs), strict=True))
         self._arrays.wait()  # the plan's tasks have streams of their own
         writer = InMemory(layouts.five_axes(target, self.out_layout))
-        Executor(Engine(self._gpu), core_count(), Timings()).run(self.root, data, writer)
+        self._executor().run(self.root, data, writer)

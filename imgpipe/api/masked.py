@@ -9,10 +9,8 @@ from imgpipe.api.calls import HostCall
 from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import UINT8, Array
-from imgpipe.run.executor import Executor
-from imgpipe.run.timings import Timings
+from imgpipe.run.executor import Data
 from imgpipe.storage.boxes import InMemory
-from imgpipe.tasks import core_count
 
 
 class MaskedCall(HostCall):
@@ -36,17 +34,15 @@ class MaskedCall(HostCall):
             raise UsageError("out must be a masked array, since the result has a mask")
         else:
             self.check_out(out, np.shares_memory(out.data, values))
-        assert composed.mask is not None
-        inputs = {composed.source: values, composed.mask: (~np.ma.getmaskarray(image)).view(UINT8)}
-        data = composed.operands | {
-            node: InMemory(layouts.five_axes(each, self.in_layout)) for node, each in inputs.items()
-        }
-        executor = Executor(self._engine, core_count(), Timings())
+        data, executor = self._data(image), self._executor()
         executor.run(self.root, data, InMemory(layouts.five_axes(out.data, self.out_layout)))
-        if self.root is not composed.root:  # a table
-            return out.data
         flags = np.zeros(self.out_shape, UINT8)
         if composed.missing is not None:
             executor.run(composed.missing.missing, data, InMemory(layouts.five_axes(flags, self.out_layout)))
         out.mask = flags.view(bool)
         return out
+
+    def _data(self, image: Array) -> Data:
+        assert self.composed.mask is not None
+        is_valid = layouts.five_axes((~np.ma.getmaskarray(image)).view(UINT8), self.in_layout)
+        return {**super()._data(np.asarray(image)), self.composed.mask: InMemory(is_valid)}

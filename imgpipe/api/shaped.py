@@ -6,12 +6,9 @@ from typing import Any
 from imgpipe.api.calls import Axes, DeviceCall, HostCall, is_on_gpu
 from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Shape, Y, replaced, spans, whole
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.stages.declare import IN_PLACE
 
-# A table takes so many values at a time, since it may need many times their memory.
-_SUMMARISED_VALUES = 1 << 20
 _Plain = HostCall | DeviceCall
 
 
@@ -67,12 +64,4 @@ class TableCall:
         assert table is not None
         if out is not None:
             raise UsageError("a table cannot go into out; leave it out")
-        values = self._inner(image.reshape(self._sizes), None)
-        values, summary = values.get() if is_on_gpu(values) else values, table.summary()
-        shape = Shape(*values.shape)
-        rows = max(_SUMMARISED_VALUES * shape.frames * shape.height // shape.size, 1)
-        for frames in spans(shape.frames, max(rows // shape.height, 1)):
-            for band in spans(shape.height, rows):
-                box = replaced(replaced(whole(shape), FRAME, frames), Y, band)
-                summary.add(box, values[box])
-        return table.records(summary)
+        return self._inner.tabulated(image.reshape(self._sizes), table)

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from imgpipe.graph.types import Array, spans
-
-_ROWS_AT_ONCE = 1 << 12
+from imgpipe.backends.cpu.text import text_of
+from imgpipe.graph.types import Array
 
 
 def json_line(facts: Mapping[str, object]) -> Iterator[str]:
@@ -19,24 +18,16 @@ def json_line(facts: Mapping[str, object]) -> Iterator[str]:
             text += json.dumps(value)
             continue
         text += "["
-        for start, stop in spans(len(value), _ROWS_AT_ONCE):
-            if start:
-                yield text + ", "
+        for count, objects in enumerate(_objects(value)):
+            if count:
+                yield text
                 text = ""
-            text += _objects(value[start:stop])
-        text += "]"
+            text += objects.decode()
+        text = text.removesuffix(", ") + "]"
     yield text + "}\n"
 
 
-def _objects(records: Array) -> str:
-    names = records.dtype.names or ()
-    row = "{" + ", ".join(f"{json.dumps(name).replace('%', '%%')}: %s" for name in names) + "}"
-    return ", ".join(map(row.__mod__, zip(*(_cells(records[name]) for name in names), strict=True)))
-
-
-def _cells(column: Array) -> list[object]:
-    """Gives the numbers of a column. JSON has no NaN or infinity, so those become text."""
-    cells: list[object] = column.tolist()
-    for at in np.flatnonzero(~np.isfinite(column)):
-        cells[at] = f'"{cells[at]}"'
-    return cells
+def _objects(records: Array) -> Iterator[bytes]:
+    """Gives the rows, each with a comma after it. JSON has no NaN or infinity, so those become text."""
+    first, *others = (f"{json.dumps(name)}: ".encode() for name in records.dtype.names or ())
+    return text_of(records, [b"{" + first, *(b", " + each for each in others), b"}, "], quotes_non_finite=True)

@@ -55,6 +55,9 @@ class ArrayDevice(Protocol):
     def progress(self, done: int, total: int) -> None:
         """Call it after each step of long work. It shows how far that has come, and raises at Ctrl-C."""
 
+    def on_host(self, array: Array) -> Array:
+        """Copies a contiguous array to a NumPy array, once its values are ready."""
+
     def routine(self, name: str, *arrays: Array, settings: tuple[Hashable, ...] = ()) -> None:
         """Runs one of the back end's compiled routines, for work that array operations cannot do quickly."""
 

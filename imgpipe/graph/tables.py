@@ -2,11 +2,12 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, Box
 
@@ -16,13 +17,16 @@ Columns = Sequence[Array]
 class Summary(ABC):
     """Takes the values that one input's table is made of, strip by strip."""
 
-    @abstractmethod
-    def add(self, box: Box, values: Array) -> None:
-        """Any thread may call it, with boxes in any order. The values are only lent."""
+    works_in_place = False
+    """Whether it takes values on the device that has computed them. Otherwise they come to the host."""
 
     @abstractmethod
-    def rows(self) -> tuple[int, Iterable[Columns]]:
-        """Gives the number of rows, and their columns in one batch or more. Every box has come."""
+    def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
+        """Any thread may call it, with boxes in any order. The values are only lent. If it fails, nothing is added."""
+
+    @abstractmethod
+    def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
+        """Gives the rows as a NumPy record array. Every box has come."""
 
 
 class Held(Summary):
@@ -31,12 +35,15 @@ class Held(Summary):
     def __init__(self, node: Node, columns_of: Callable[[Array], Columns]) -> None:
         self.values, self._columns_of = np.empty(node.shape, node.dtype), columns_of
 
-    def add(self, box: Box, values: Array) -> None:
+    def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
         self.values[box] = values
 
-    def rows(self) -> tuple[int, Iterable[Columns]]:
-        columns = self._columns_of(self.values)
-        return len(columns[0]), [columns]
+    def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
+        return records_of(names, self._columns_of(self.values))
+
+
+def records_of(names: tuple[str, ...], columns: Columns) -> Array:
+    return np.rec.fromarrays(columns, [(name, column.dtype) for name, column in zip(names, columns, strict=True)])
 
 
 class Table(NamedTuple):
@@ -47,16 +54,3 @@ class Table(NamedTuple):
     @classmethod
     def of(cls, names: tuple[str, ...], values: Node, columns_of: Callable[[Array], Columns]) -> "Table":
         return cls(names, values, functools.partial(Held, values, columns_of))
-
-    def records(self, summary: Summary) -> Array:
-        """Gathers the rows of a summary in a NumPy record array."""
-        (count, batches), records, start = summary.rows(), None, 0
-        for columns in batches:
-            named = list(zip(self.names, columns, strict=True))
-            if records is None:
-                records = np.recarray(count, [(name, column.dtype) for name, column in named])
-            for name, column in named:
-                records[name][start : start + len(column)] = column
-            start += len(columns[0])
-        assert records is not None
-        return records

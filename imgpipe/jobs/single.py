@@ -26,7 +26,6 @@ from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of
 from imgpipe.jobs.publishing import Group, Publication
 from imgpipe.jobs.safety import Files, Guard
-from imgpipe.jobs.tables import Summarised
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.plan import sharing
@@ -35,6 +34,7 @@ from imgpipe.run.constants import Constants
 from imgpipe.run.executor import Executor
 from imgpipe.run.graphs import Graph
 from imgpipe.run.streams import run_stream
+from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
 from imgpipe.storage.atomic import FileId, parts_folder
 from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
@@ -237,14 +237,15 @@ class Runner(Planner):
         if table is None:
             return plan, None
         summary = table.summary()
-        self.stream(plan._replace(composed=composed._replace(root=table.values)), executor, Summarised(summary))
+        writer = Summarised(summary, executor)
+        self.stream(plan._replace(composed=composed._replace(root=table.values)), executor, writer)
         if plan.source.values.trouble and self.job.gives_only_a_table:
             raise plan.source.values.trouble
         earlier, rest = phases.split(composed.root, lambda node: node is table.values)
         if len(earlier) == 1 and isinstance(summary, Held):
             known = {earlier[0].result: InMemory(summary.values)}
             composed = composed._replace(root=rest, operands=composed.operands | known)
-        return plan._replace(composed=composed), table.records(summary)
+        return plan._replace(composed=composed), writer.records(table.names)
 
     def _write_files(
         self,

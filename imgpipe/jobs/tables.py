@@ -2,33 +2,20 @@
 
 import contextlib
 import io
-import itertools
 import os
 from collections.abc import Sequence
 
+from imgpipe.backends.cpu.text import text_of
 from imgpipe.errors import DataError, counted, escaped
 from imgpipe.formats.base import STDIN, display_name
-from imgpipe.graph.tables import Summary
-from imgpipe.graph.types import Array, Box, spans
+from imgpipe.graph.types import Array
 from imgpipe.jobs.listing import Item
 from imgpipe.storage.atomic import NewFile
-from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 from imgpipe.system import is_terminal
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_ROWS_AT_ONCE = 1 << 14
-
-
-class Summarised(Writer):
-    layout = "nkchw"
-
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
-
-    def write(self, box: Box, values: Array) -> None:
-        self._summary.add(box, values)
 
 
 class TableFile(contextlib.ExitStack):
@@ -67,11 +54,9 @@ class TableFile(contextlib.ExitStack):
             self._sink.append(_line(["file", *columns] if self._names_files else list(columns)).encode())
         self._row_count += len(records)
         cell = _line([f"./{name}" if name.startswith(_FORMULA_STARTS) else name]).removesuffix("\n")
-        for span in spans(len(records), _ROWS_AT_ONCE):
-            cells = [map(repr, records[column][slice(*span)].tolist()) for column in columns]
-            rows = zip(itertools.repeat(cell), *cells) if self._names_files else zip(*cells, strict=True)
-            lines = map(",".join, rows)
-            self._sink.append(os.fsencode("\n".join(lines) + "\n"))
+        start = os.fsencode(f"{cell},") if self._names_files else b""
+        for piece in text_of(records, [start, *[b","] * (len(columns) - 1), b"\n"]):
+            self._sink.append(piece)
 
     def publish(self) -> str | None:
         """Describes the file, if one was written. If no input gave a table, an old file stays."""

@@ -68,7 +68,7 @@ class Target(NamedTuple):
     @classmethod
     def of(cls, writer: Writer) -> "Target":
         is_on_gpu = writer.empty is not None or (isinstance(writer, InMemory) and not writer.is_on_host)
-        return cls(writer.layout, writer.grain, writer.takes_any_box, is_on_gpu)
+        return cls(writer.layout, writer.grain, writer.takes_any_box, is_on_gpu or writer.works_in_place)
 
 
 class Limits(NamedTuple):

@@ -195,15 +195,17 @@ class Executor(NamedTuple):
 
     def _compute(self, phase: Phase, tile: Part, data: Data, writer: Writer) -> None:
         node = writer.prepared(tile.root) if isinstance(writer, Carried) else tile.root
-        with (Cpu() if phase.device == CPU else self.engine.gpu()).workspace() as workspace:
+        backend = Cpu() if phase.device == CPU else self.engine.gpu()
+        with backend.workspace() as workspace:
             with self.timings.phase("read"):
                 inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in tile.reads]
             room = writer.room(tile.box)
-            out = (writer.empty or workspace.empty)(node.shape, node.dtype, writer.layout) if room is None else room
+            own = backend.memory if writer.works_in_place and backend.memory else workspace
+            out = (writer.empty or own.empty)(node.shape, node.dtype, writer.layout) if room is None else room
             with self.timings.phase("compute"):
                 workspace.run(node, inputs, out, self.threads)
             if room is None:
-                with self.timings.phase("write"):
+                with self.timings.phase("compute" if writer.works_in_place else "write"):
                     writer.write(tile.box, out)
 
     def _after(self, error: CannotRun, root: Node) -> "Executor":

@@ -13,6 +13,7 @@ import numpy as np
 
 from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, narrowed, replaced, whole, within
 from imgpipe.storage.spill import Spill
@@ -38,6 +39,9 @@ class GpuMemory(Protocol):
 
     def held_bytes(self, root: Node) -> int:
         """Gives the most that is held between the kernels of a graph that runs whole."""
+
+    def arrays(self, name: str) -> AbstractContextManager[ArrayDevice]:
+        """Gives the GPU as work of this name on arrays sees it, with a stream as below."""
 
     def stream(self) -> AbstractContextManager[int]:
         """Gives the handle of a stream that is current meanwhile. All its work is done at the end."""
@@ -189,6 +193,8 @@ class Writer(ABC):
     """Whether a box may have only some of the results."""
     empty: Empty | None = None
     """Makes room for the values of `write`, if they have to be on a GPU."""
+    works_in_place = False
+    """Whether `write` takes values on whichever device has computed them."""
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:
@@ -224,6 +230,7 @@ class Forwarding(Writer):
 
     def __init__(self, target: Writer) -> None:
         self.target, self.layout, self.grain, self.empty = target, target.layout, target.grain, target.empty
+        self.works_in_place = target.works_in_place
 
     def abandon(self) -> None:
         self.target.abandon()

@@ -14,6 +14,8 @@
 #include "resample.h"
 #include "sorting.h"
 #include "sweeps.h"
+#include "tallies.h"
+#include "text.h"
 #include "tiles.h"
 #include "warps.h"
 #include "wholes.h"
@@ -117,8 +119,11 @@ template <class T> static Work find_work(const char* name) {
         TASK("unite bands", Labelling, unite_bands) TASK("number objects", Labelling, number_objects)
         TASK("paint numbers", Labelling, paint_numbers) TASK("paint strong", Labelling, paint_strong)
         TASK("distances", Distances, band) TASK("count tiles", TileCounting, cell) LOOP("warp nearest", warp_nearest)
+        TASK("merge tallies", Merging, merge) TASK("rows of tallies", Merging, rows)
+        TASK("write rows", RowWriting, write)
     }
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) TASK("sort", Sorting, band<T>)
+    if constexpr (one_of<T, i32, u32, i64>) TASK("tally objects", RunMeasuring, piece<T>)
     if constexpr (one_of<T, u8, u16, float, double>) TASK("curve tiles", TileCurving, band<T>)
     if constexpr (one_of<T, u8, u16, i16, float, double>) {
         LOOP("warp linear", Interpolation<T, 2>::work) LOOP("warp cubic", Interpolation<T, 4>::work)

@@ -11,7 +11,9 @@ import numpy as np
 
 from imgpipe.backends import cuda
 from imgpipe.backends.cpu.program import Program
+from imgpipe.backends.cpu.routines import ROUTINES
 from imgpipe.backends.cuda import planner
+from imgpipe.graph.types import Shape
 
 # nvImageCodec's number for the host.
 NO_DEVICE = -99999
@@ -82,11 +84,23 @@ def program(device, graph, placements, tensor_cores):
     return SimpleNamespace(run=lambda arrays: on_cpu.run([each.held for each in arrays], 1))
 
 
+class Arrays:
+    """What a summary uses of a GPU."""
+
+    xp = SimpleNamespace(empty=CUPY.ndarray, asarray=lambda array: DeviceArray(array.copy()))
+    on_host = staticmethod(CUPY.asnumpy)
+
+    def routine(self, name, *arrays, settings=()):
+        planner.plan_routine(name, [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arrays], settings)
+        ROUTINES[name](*(each.held for each in arrays), *settings, 1)
+
+
 def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", CUPY)
     device = import_module("imgpipe.backends.cuda.device")
     monkeypatch.setattr(device, "_program", program)
     monkeypatch.setattr(device, "try_compiler", lambda: None)
+    monkeypatch.setattr(device._Memory, "arrays", lambda memory, name: contextlib.nullcontext(Arrays()))
     gpu = device.Gpu(NO_DEVICE, 90)
     monkeypatch.setattr(cuda, "open_gpu", lambda: gpu)
     monkeypatch.setattr(cuda, "OPENED", {NO_DEVICE: gpu})

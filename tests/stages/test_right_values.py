@@ -166,16 +166,6 @@ def test_missing_pixels_are_in_no_bin(command, device):
     assert [line.split(",")[-3:] for line in lines[1:]] == [["3", "5", "2"], ["5", "7", "0"], ["7", "9", "1"]]
 
 
-def test_objects_merged_in_many_batches(device, monkeypatch):
-    labels, values = oracle.pixels((2, 40, 50), "uint8"), oracle.pixels((2, 40, 50), "int16")
-    expected = imgpipe.stats(values, by=labels, layout="nhw")
-    for name, value in (("moments._GROUPS_A_BATCH", 7), ("moments._MOST_WAITING", 50), ("objects._MOST_VALUES", 300)):
-        monkeypatch.setattr(f"imgpipe.stages.tallies.{name}", value)
-    found = imgpipe.stats(values, by=labels, layout="nhw")
-    for name in expected.dtype.names:
-        np.testing.assert_allclose(found[name], expected[name], rtol=1e-12)
-
-
 @pytest.mark.parametrize("count", [0, 1, 5000])
 def test_rows_as_json(count):
     records = np.rec.fromarrays([np.arange(count), np.resize([0.1, np.nan, -np.inf, 1e30], count)], names="a,b")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from imgpipe import memory, progress
-from imgpipe.backends.cpu.routines import ROUTINES
+from imgpipe.backends.cpu.routines import HOST_ROUTINES, ROUTINES
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.arrays import ArrayDevice, ArrayWork
 from imgpipe.graph.nodes import Node
@@ -90,8 +90,11 @@ class HostArrays(NamedTuple):
         stop_if_interrupted()
         progress.report(self.name, done, total)
 
+    def on_host(self, array: Array) -> Array:
+        return array.copy()
+
     def routine(self, name: str, *arrays: Array, settings: tuple[Hashable, ...] = ()) -> None:
-        ROUTINES[name](*arrays, *settings, self.threads)
+        (ROUTINES.get(name) or HOST_ROUTINES[name])(*arrays, *settings, self.threads)
 
 
 def array_kernel(node: ArrayWork, out: Ref, *inputs: Ref) -> OnArrays:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from imgpipe.backends.cpu import labels, native
+from imgpipe.backends.cpu import labels, native, tallies
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
@@ -130,6 +130,11 @@ ROUTINES: dict[str, Callable[..., None]] = {
     "link": labels.link,
     "label": labels.label,
     "distances": _distances,
+    "tally objects": tallies.tally,
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),
+}
+# Those that a GPU lacks, since their arrays are always on the host.
+HOST_ROUTINES: dict[str, Callable[..., None]] = {
+    name: functools.partial(tallies.merge, name) for name in ("merge tallies", "rows of tallies")
 }

@@ -17,6 +17,7 @@ from imgpipe.backends.cuda import OutOfMemory, planner
 from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.graph.values import Source, sources
@@ -134,6 +135,13 @@ class _Memory:
     def held_bytes(self, root: Node) -> int:
         dense = (Geometry.of(node.shape, node.dtype, "nkhwc").strides for node in (*sources(root), root))
         return planner.plan(root, tuple((strides, 0) for strides in dense), self._gpu.tensor_cores).held_bytes()
+
+    @contextlib.contextmanager
+    def arrays(self, name: str) -> Iterator[ArrayDevice]:
+        from imgpipe.backends.cuda.functions import DeviceArrays  # it imports this module
+
+        with _allocating(), self.stream():
+            yield DeviceArrays(self._gpu, name)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[int]:

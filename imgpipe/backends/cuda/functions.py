@@ -22,11 +22,13 @@ _Kept = TypeVar("_Kept")
 
 # With fewer, Python would not queue kernels as fast as they run.
 _SLAB_VALUES = 1 << 25
+# For a smaller or a larger copy, pinning memory would take longer than it saves.
+_PINNED_BYTES = range(1 << 21, 1 << 24)
 
 
 def run_function(function: ArrayFunction, *arrays: Any) -> None:
     gpu = open_gpu()
-    device = _DeviceArrays(gpu, function.name)
+    device = DeviceArrays(gpu, function.name)
     if not function.exclusive:
         function.run(device, *arrays, *function.settings)
         return
@@ -43,7 +45,7 @@ def _placement(array: Any) -> Strides:
     return array.strides, array.data.ptr % 16
 
 
-class _DeviceArrays(NamedTuple):
+class DeviceArrays(NamedTuple):
     """A GPU, as an array function of this name sees it."""
 
     gpu: "Gpu"
@@ -94,6 +96,12 @@ class _DeviceArrays(NamedTuple):
             cupy.cuda.get_current_stream().synchronize()
         stop_if_interrupted()
         progress.report(self.name, done, total)
+
+    def on_host(self, array: Any) -> Any:
+        if array.nbytes not in _PINNED_BYTES:
+            return array.get()
+        pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(array.nbytes), array.dtype, array.size)
+        return array.get(out=pinned.reshape(array.shape))
 
     def routine(self, name: str, *arrays: Any, settings: tuple[Hashable, ...] = ()) -> None:
         described = tuple((Shape(*each.shape), each.dtype, _placement(each)) for each in arrays)

@@ -1,1 +1,1 @@
-"""The tables of `stats`. The device condenses or prepares each strip, and the host merges what they give."""
+"""The tables of `stats`. The device condenses each strip, and the host merges what they give."""

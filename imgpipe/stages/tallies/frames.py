@@ -8,7 +8,7 @@ from imgpipe.graph import build, keys
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Columns, Table
-from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, UINT16, Array, Box, Range, X, Y
+from imgpipe.graph.types import FLOAT64, FRAME, RESULT, UINT16, Array, Box, Range, X, Y
 from imgpipe.notes import note
 from imgpipe.stages import missing, statistics
 from imgpipe.stages.image import Image
@@ -63,16 +63,15 @@ class _FrameTally(Tally):
         self._percentiles[:, numbers] = floats_of(parts[_OF_A_ROW:, ..., 0])
         low, high, first, second, count = parts[:_OF_A_ROW].reshape(_OF_A_ROW, -1)
         return Moments(
-            numbers.repeat(values.shape[Y])[None],
+            numbers.repeat(values.shape[Y]),
             self._coding.decoded(low),
             self._coding.decoded(high),
             floats_of(np.stack([first, second])),
             np.stack([count, self._width - count]),
-            np.empty((0, len(count)), INT64),
         )
 
     def columns_of(self, total: Moments) -> Columns:
-        (numbers,) = total.groups
+        numbers = total.groups
         return [*self._places.columns(numbers), *total.columns(self._coding), *self._percentiles[:, numbers]]
 
 

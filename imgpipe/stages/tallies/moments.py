@@ -1,24 +1,22 @@
 """Counts, extremes and sums of groups of values, in a form that can be merged without losing their spread."""
 
-import itertools
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.graph import build, keys
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.tables import Columns, Summary
+from imgpipe.graph.tables import Columns, Summary, records_of
 from imgpipe.graph.types import FLOAT64, INT64, Array, Box, DType, type_range
 from imgpipe.stages.image import Image
 
 NAMES = ("count", "missing", "min", "max", "mean", "std")
 # Parts wait until they have so many more entries than the last merge left.
 _MOST_WAITING = 1 << 20
-# Groups are merged so many at a time, since that takes several copies of them.
-_GROUPS_A_BATCH = 1 << 15
 
 
 class Coding(NamedTuple):
@@ -75,15 +73,13 @@ class Moments(NamedTuple):
     """Each array has an entry for each part of a group, along its last axis."""
 
     groups: Array
-    """A row for each of the numbers that name a group."""
+    """The number of its group."""
     low: Array
     high: Array
     powers: Array
     """The sums of value - low, and of its square. Those of the values themselves would lose a small spread."""
     sums: Array
-    """The count of values, that of missing ones, and whatever else adds up."""
-    least: Array
-    """Whatever else merges by taking the least."""
+    """The count of values, and that of missing ones."""
 
     @classmethod
     def joined(cls, parts: Sequence["Moments"]) -> "Moments":
@@ -93,41 +89,24 @@ class Moments(NamedTuple):
         """With one entry for each group, in order."""
         if not self.low.size:
             return self
-        order = np.lexsort(self.groups[::-1])
-        groups, low, high, (first, second), sums, least = (field.take(order, -1) for field in self)
-        starts = _starts(groups)
+        order = np.argsort(self.groups, kind="stable")
+        groups, low, high, (first, second), sums = (field.take(order, -1) for field in self)
+        starts = np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]])
         lowest, count = np.fmin.reduceat(low, starts), sums[0]
         shift = np.where(count > 0, differences(low, lowest.repeat(np.diff(starts, append=len(low)))), 0)
         with np.errstate(all="ignore"):
             powers = np.add.reduceat([first + count * shift, second + (2 * first + count * shift) * shift], starts, -1)
         return Moments(
-            groups[:, starts],
+            groups[starts],
             lowest,
             np.fmax.reduceat(high, starts),
             powers,
             np.add.reduceat(sums, starts, -1),
-            np.minimum.reduceat(least, starts, -1),
         )
-
-    def narrowed(self) -> "Moments":
-        """Gives the same with its integers in the narrowest types. `merged_in_batches` widens them again."""
-        return Moments(*map(_narrowed, self))
-
-    def merged_in_batches(self) -> tuple[int, Iterator["Moments"]]:
-        """Gives the number of groups, and what `merged` would, in at least one batch."""
-        order = np.lexsort(self.groups[::-1])
-        starts = _starts(self.groups[:, order]) if len(order) else order
-
-        def batch(span: tuple[int, int]) -> Moments:
-            fields = (field.take(order[slice(*span)], -1) for field in self)
-            return Moments(*(each if each.dtype.kind == "f" else each.astype(INT64) for each in fields)).merged()
-
-        edges = [0, *starts[_GROUPS_A_BATCH::_GROUPS_A_BATCH].tolist(), len(order)]
-        return len(starts), map(batch, itertools.pairwise(edges))
 
     def columns(self, coding: Coding) -> list[Array]:
         """Those of `NAMES`."""
-        (first, second), (count, missing) = self.powers, self.sums[:2]
+        (first, second), (count, missing) = self.powers, self.sums
         low = self.low.astype(FLOAT64) if not coding.offset else coding._replace(scale=(1, 1)).true(self.low) * 1.0
         with np.errstate(all="ignore"):
             # Whole numbers are divided only once, so that their mean is correctly rounded.
@@ -138,20 +117,8 @@ class Moments(NamedTuple):
             return [count, missing, coding.true(self.low), coding.true(self.high), *map(coding.scaled, (mean, spread))]
 
 
-def _starts(groups: Array) -> Array:
-    """Gives the first entry of each group, where they are sorted."""
-    return np.flatnonzero(np.r_[True, (groups[:, 1:] != groups[:, :-1]).any(0)])
-
-
-def _narrowed(field: Array) -> Array:
-    if field.dtype.kind == "f":
-        return field
-    peak = max(-int(field.min(initial=0)), int(field.max(initial=0)))
-    return field.astype(np.min_scalar_type(max(-peak - 1, np.iinfo(INT64).min)))
-
-
 class Tally(Summary):
-    """Merges the moments of strips. While they wait, they take far less memory than the rows that they become."""
+    """Merges the moments of strips, in the order of their boxes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -165,20 +132,17 @@ class Tally(Summary):
     def columns_of(self, total: Moments) -> Columns:
         """Gives the rows of groups that are complete."""
 
-    def add(self, box: Box, values: Array) -> None:
-        moments = self.moments_of(box, values).merged().narrowed()
+    def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
+        moments = self.moments_of(box, values).merged()
         with self._lock:
             self._parts[tuple(part.start for part in box)] = moments
             self._entries += moments.low.size
             if self._entries > self._most_entries:
-                self._entries, batches = self._taken().merged_in_batches()
-                self._parts = {(-1, number): batch.narrowed() for number, batch in enumerate(batches)}
-                self._most_entries = 2 * self._entries + _MOST_WAITING
+                self._parts = {(): (total := self._total())}
+                self._entries, self._most_entries = total.low.size, 2 * total.low.size + _MOST_WAITING
 
-    def rows(self) -> tuple[int, Iterable[Columns]]:
-        count, batches = self._taken().merged_in_batches()
-        return count, map(self.columns_of, batches)
+    def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
+        return records_of(names, self.columns_of(self._total()))
 
-    def _taken(self) -> Moments:
-        """Takes all parts away, in the order of their strips, so that threads do not change the rounding."""
-        return Moments.joined([self._parts.pop(place) for place in sorted(self._parts)])
+    def _total(self) -> Moments:
+        return Moments.joined([self._parts.pop(place) for place in sorted(self._parts)]).merged()

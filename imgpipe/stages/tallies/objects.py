@@ -1,38 +1,29 @@
-"""The table with a row for each label. The host measures the runs of equal labels in each row of pixels."""
+"""The table with a row for each label. Each strip is measured on its device, and the host merges the objects' parts."""
 
 import functools
+import threading
 
 import numpy as np
 
 from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
-from imgpipe.graph.tables import Columns, Table
-from imgpipe.graph.types import (
-    FRAME,
-    INT64,
-    RESULT,
-    Array,
-    Box,
-    Shape,
-    X,
-    Y,
-    ceil_div,
-    narrowed,
-    narrowest_type,
-    replaced,
-    spans,
-    whole,
-)
+from imgpipe.graph.arrays import ArrayDevice
+from imgpipe.graph.tables import Summary, Table
+from imgpipe.graph.tallies import LABEL, PLACE, TALLY_WORDS, WORD_TYPES, Words
+from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, Array, Box, Shape, X, Y, spans, type_range
 from imgpipe.stages import axes
 from imgpipe.stages.image import FLAT, Image
 from imgpipe.stages.rounding import to_whole
 from imgpipe.stages.stacks import usual_axis
 from imgpipe.stages.tallies import moments
-from imgpipe.stages.tallies.moments import Coding, Moments, Tally, differences
+from imgpipe.stages.tallies.moments import Coding
 from imgpipe.stages.tallies.places import Places, with_all_channels
 
-# A strip is measured in pieces of up to so many values, since each run in them takes some hundred bytes.
-_MOST_VALUES = 1 << 19
+# At first there is a slot and room for an object for so many pixels. A crowded hash table grows by so much.
+_PIXELS_AN_OBJECT, _GROWTH = 256, 8
+# Parts wait until there are so many more of them than twice what the last merge left.
+_MOST_WAITING = 1 << 19
+_OBJECTS_A_BATCH = 1 << 18
 
 
 def table(given: Image, labels: Image, per: str | None) -> Table:
@@ -48,14 +39,15 @@ def table(given: Image, labels: Image, per: str | None) -> Table:
         image = image.moved(lambda node: build.repeated(node, FRAME, labels.shape.frames))
     (coding, values), (label_coding, numbers) = Coding.of(image), Coding.of(labels.holding(to_whole(labels)))
     words = numbers, keys.keys(values)
-    dtype = narrowest_type(words[0].range.join(words[1].range))
-    both = build.join(
-        [build.saturate(each, min(dtype, INT64, key=lambda each: each.itemsize)) for each in words], RESULT
-    )
+    dtype = next((each for each in WORD_TYPES if type_range(each).holds(numbers.range.join(words[1].range))), INT64)
+    both = build.join([build.saturate(each, dtype) for each in words], RESULT)
+    low, high = map(int, words[1].range.ends)
+    real_bytes = 0 if coding.real is None else coding.real.itemsize
+    kind = Words(-label_coding.offset, low, real_bytes, high - low < 1 << 16)
     places = Places.of(image, () if depth_axis is None else (depth_axis,))
     geometry = ("x", "y", "left", "top", "width", "height", *(() if depth_axis is None else ("z", "front", "depth")))
     names = *places.names, "label", *moments.NAMES, *geometry
-    return Table(names, both, functools.partial(_ObjectTally, places, coding, label_coding, depth_axis))
+    return Table(names, both, functools.partial(_Objects, places, kind, coding, label_coding, depth_axis))
 
 
 def _depth_axis(image: Image, labels: Image, per: str | None) -> str | None:
@@ -71,58 +63,99 @@ def _depth_axis(image: Image, labels: Image, per: str | None) -> str | None:
     return usual_axis(sizes) if sizes else ""
 
 
-class _ObjectTally(Tally):
-    def __init__(self, places: Places, coding: Coding, label_coding: Coding, depth_axis: str | None) -> None:
-        super().__init__()
-        self._places, self._coding, self._label_coding, self._depth_axis = places, coding, label_coding, depth_axis
+def _power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
 
-    def add(self, box: Box, values: Array) -> None:
-        axis = FRAME if values.shape[FRAME] > 1 else Y
-        length = values.shape[axis]
-        if values.size <= _MOST_VALUES or length == 1:
-            super().add(box, values)
+
+class _Objects(Summary):
+    """Keeps a tally of each strip's part of each object. Those of whole numbers are exact, so cuts change nothing."""
+
+    works_in_place = True
+
+    def __init__(
+        self, places: Places, kind: Words, coding: Coding, label_coding: Coding, depth_axis: str | None
+    ) -> None:
+        self._places, self._kind, self._depth_axis = places, kind, depth_axis
+        self._coding, self._label_coding = coding, label_coding
+        self._settings = kind, places.sizes, depth_axis is not None, bool(coding.offset)
+        self._lock = threading.Lock()
+        self._parts: dict[tuple[int, ...], Array] = {}
+        self._count, self._most = 0, _MOST_WAITING
+
+    def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
+        if not len(tallies := self._measured(device, box, values)):
             return
-        for span in spans(length, ceil_div(length, 2)):
-            self.add(narrowed(box, axis, span), values[replaced(whole(Shape(*values.shape)), axis, span)])
+        with self._lock:
+            self._parts[tuple(part.start for part in box)] = tallies
+            self._count += len(tallies)
+            if self._count > self._most and len(self._parts) > 1:
+                self._parts = {(): self._merged(host, "merge tallies", TALLY_WORDS)}
+                self._count = len(self._parts[()])
+                self._most = 2 * self._count + _MOST_WAITING
 
-    def moments_of(self, box: Box, values: Array) -> Moments:
-        numbers = self._places.numbers(range(box[FRAME].start, box[FRAME].stop))
-        return Moments.joined(
-            [
-                self._of_runs(box, values[:, 0, channel], values[:, 1 + result, channel], numbers[:, result, channel])
-                for result, channel in np.ndindex(numbers.shape[1:])
-            ]
-        )
+    def _measured(self, device: ArrayDevice, box: Box, words: Array) -> Array:
+        """Gives the tallies of a strip. If its objects are more than was guessed, it is measured again."""
+        xp, shape = device.xp, Shape(*words.shape)
+        frames, places = self._frames_and_places(box)
+        most = shape.size // shape.results * (shape.results - 1) // _PIXELS_AN_OBJECT
+        room, capacity = _power_of_two(most), _power_of_two(max(most // places.size, _GROWTH))
+        given = words, xp.asarray(frames[None, None, None]), xp.asarray(places.reshape(1, 1, 1, 1, -1))
+        while True:
+            tallies, outcome = xp.empty((1, 1, 1, room, TALLY_WORDS), INT64), xp.empty((1, 1, 1, 1, 2), INT64)
+            device.routine("tally objects", tallies, outcome, *given, settings=(self._kind, capacity))
+            count, is_crowded = device.on_host(outcome).ravel().tolist()
+            if count <= room and not is_crowded:
+                return device.on_host(tallies[0, 0, 0, :count])
+            del tallies
+            room, capacity = max(room, _power_of_two(count)), capacity * (_GROWTH if is_crowded else 1)
 
-    def _of_runs(self, box: Box, labels: Array, words: Array, numbers: Array) -> Moments:
-        is_inside = labels != -self._label_coding.offset
-        is_first = is_inside.copy()
-        is_first[..., 1:] &= labels[..., 1:] != labels[..., :-1]
-        frame, y, x = np.unravel_index(np.flatnonzero(is_first), labels.shape)
-        values, starts = self._coding.decoded(words[is_inside]), np.flatnonzero(is_first[is_inside])
-        lengths = np.diff(starts, append=len(values))
-        low, high = (op.reduceat(values, starts) for op in (np.fmin, np.fmax))
-        apart, count = differences(values, low.repeat(lengths)), lengths
-        if self._coding.real is not None:
-            count = lengths - np.add.reduceat(np.isnan(values), starts, dtype=INT64)
-            apart[np.isnan(apart)] = 0
-        with np.errstate(all="ignore"):
-            powers = np.add.reduceat([apart, apart * apart], starts, -1)
-        groups = np.stack([numbers[frame], labels[frame, y, x]], dtype=INT64)
-        left, top = x + box[X].start, y + box[Y].start
-        # Twice a centre is a whole number. An end is negated, so that the least is the furthest.
-        sums = [count, lengths - count, (2 * left + lengths - 1) * lengths, 2 * top * lengths]
-        least = [left, top, -(left + lengths), -(top + 1)]
+    def _frames_and_places(self, box: Box) -> tuple[Array, Array]:
+        """Gives those arrays of graph/tallies.py. Planes with the same number share a hash table."""
+        span = box[FRAME].start, box[FRAME].stop
+        numbers = self._places.numbers(range(*span)).reshape(span[1] - span[0], -1)
+        _, firsts, groups = np.unique(numbers[:, 0], return_index=True, return_inverse=True)
+        frames = np.zeros((len(numbers), 4), INT64)
+        frames[:, 0], frames[:, 1:3] = groups * numbers.shape[1], (box[X].start, box[Y].start)
         if self._depth_axis is not None:
-            front = self._places.along(self._depth_axis, frame + box[FRAME].start)
-            sums, least = [*sums, 2 * front * lengths], [*least, front, -(front + 1)]
-        return Moments(groups, low, high, powers, np.stack(sums), np.stack(least))
+            frames[:, 3] = self._places.along(self._depth_axis, np.arange(*span))
+        return frames, numbers[firsts]
 
-    def columns_of(self, total: Moments) -> Columns:
-        x, y, *z = total.sums[2:] / (2 * (total.sums[0] + total.sums[1]))
-        left, top, right, bottom, *in_depth = total.least
-        geometry = [x, y, left, top, -right - left, -bottom - top]
-        if in_depth:
-            geometry += [*z, in_depth[0], -in_depth[1] - in_depth[0]]
-        label = self._label_coding.true(total.groups[1].copy())
-        return [*self._places.columns(total.groups[0]), label, *total.columns(self._coding), *geometry]
+    def _merged(self, host: ArrayDevice, routine: str, width: int) -> Array:
+        """Uses up all parts, and gives the words that a routine makes of each object, by place and then by label."""
+        tallies = self._taken()
+        place, label = tallies[:, PLACE].copy(), tallies[:, LABEL].copy()
+        order = np.lexsort((label, place))
+        place, label, is_start = place[order], label[order], np.ones(len(order) + 1, bool)
+        is_start[1:-1] = (place[1:] != place[:-1]) | (label[1:] != label[:-1])
+        del place, label
+        starts = np.flatnonzero(is_start)
+        out = np.empty((len(starts) - 1, width), INT64)
+        for first, end in reversed(list(spans(len(out), _OBJECTS_A_BATCH))):
+            host.routine(routine, out[first:end], tallies, order, starts[first:], settings=self._settings)
+            if first:  # labels mostly rise with their place in the image, so tallies go as fast as rows come
+                tallies.resize((order[: starts[first]].max() + 1, TALLY_WORDS), refcheck=False)
+        return out
+
+    def _taken(self) -> Array:
+        """Joins the parts in the order of their boxes, and lets go of each as soon as it is copied."""
+        if len(self._parts) == 1 and self._count <= _OBJECTS_A_BATCH:
+            return self._parts.popitem()[1]
+        tallies, start = np.empty((self._count, TALLY_WORDS), INT64), 0
+        for corner in sorted(self._parts):
+            part = self._parts.pop(corner)
+            tallies[start : start + len(part)] = part
+            start += len(part)
+        return tallies
+
+    def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
+        words = self._merged(host, "rows of tallies", len(names))
+        reals = {"mean", "std", "x", "y", "z", *(("min", "max") if self._kind.real_bytes else ())}
+        types = {name: FLOAT64 if name in reals and name not in self._places.names else INT64 for name in names}
+        decoders = {"label": self._label_coding.true}
+        decoders |= dict.fromkeys(("min", "max"), self._coding.true)
+        decoders |= dict.fromkeys(("mean", "std"), self._coding.scaled)
+        for name, decode in decoders.items():
+            column = words[:, names.index(name)].view(types[name])
+            if (true := decode(column)) is not column:
+                column[:], types[name] = true.view(column.dtype), true.dtype
+        return words.view(list(types.items()))[:, 0].view(np.recarray)

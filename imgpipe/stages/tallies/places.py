@@ -47,6 +47,10 @@ class Places(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return tuple(self._shown)
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self._shown.values())
+
     def along(self, name: str, frames: Array) -> Array:
         _, count, inner = axes.groups_of(self.frames, name)
         return np.asarray(frames // inner % count)
@@ -61,8 +65,8 @@ class Places(NamedTuple):
         return (number[:, None] * planes + np.arange(planes)).reshape(-1, self.results, self.channels)
 
     def columns(self, numbers: Array) -> list[Array]:
-        return list(np.unravel_index(numbers, tuple(self._shown.values())))
+        return list(np.unravel_index(numbers, self.sizes))
 
     @property
     def total(self) -> int:
-        return math.prod(self._shown.values())
+        return math.prod(self.sizes)

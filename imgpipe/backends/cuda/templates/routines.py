@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
-from imgpipe.backends.cuda.templates import sweep
+from imgpipe.backends.cuda.templates import sweep, tallies
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
 from imgpipe.errors import DeviceError
@@ -126,6 +126,7 @@ ROUTINES: dict[str, Callable[..., list[Launch]]] = {
     "link": link,
     "label": _label,
     "distances": _distances,
+    "tally objects": tallies.launches,
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),
 }

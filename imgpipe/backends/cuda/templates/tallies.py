@@ -1,0 +1,46 @@
+"""Configures tallies.cu, which measures labelled objects."""
+
+import math
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, config
+from imgpipe.backends.cuda.templates import sweep
+from imgpipe.backends.cuda.work import Memory
+from imgpipe.backends.schedule import Ref
+from imgpipe.graph import build
+from imgpipe.graph.tallies import Words
+from imgpipe.graph.types import INT32, INT64, Range, Shape, X, ceil_div, round_up
+from imgpipe.graph.values import Sweep
+
+_THREADS, _ROWS_A_THREAD = 128, 32
+_CLEAR_SLOTS, _TAKE_SLOTS, _CLEAR_TALLIES, _MEASURE, _ADD_STEPS, _SETTLE = range(6)
+
+
+def launches(
+    memory: Memory, tallies: Ref, outcome: Ref, words: Ref, frames: Ref, places: Ref, kind: Words, capacity: int
+) -> list[Launch]:
+    """Gives the launches of "tally objects". graph/tallies.py describes the arrays."""
+    each_slot, room = Shape(width=places.shape.size * capacity), tallies.shape.height
+    slots, is_taken, taken_so_far = (memory.temporary(each_slot, dtype, False) for dtype in (INT64, INT32, INT64))
+    definitions = config("Config", {"In": words.dtype}, {"REAL_BYTES": kind.real_bytes, "NARROW": kind.is_narrow})
+
+    def launch(step: int, threads: int) -> Launch:
+        arguments = Arguments()
+        arguments.view(words)
+        for ref in (tallies, outcome, frames, places, slots):
+            arguments.pointer(ref.slot, ref.offset)
+        arguments.pack("7q", room, places.shape.size, capacity, *kind)
+        arguments.pointer(is_taken.slot)
+        arguments.pointer(taken_so_far.slot)
+        arguments.pack("2q", _ROWS_A_THREAD, step)
+        blocks = ceil_div(threads, _THREADS)
+        return arguments.launch("tallies.cu", definitions, "tally<Config>", blocks, _THREADS, resident=6)
+
+    frame_count, results, channels, height, width = words.shape
+    columns = math.prod((frame_count, results - 1, channels, ceil_div(height, _ROWS_A_THREAD), round_up(width, 32)))
+    summing = Sweep((build.source(each_slot, INT32),), each_slot, INT64, Range(0, 0), "sum", X, True, False)
+    return [
+        *(launch(_CLEAR_SLOTS, each_slot.size), launch(_TAKE_SLOTS, columns)),
+        *sweep.launches(summing, is_taken, taken_so_far, memory),
+        *(launch(_CLEAR_TALLIES, each_slot.size), launch(_MEASURE, columns)),
+        *((launch(_ADD_STEPS, columns), launch(_SETTLE, room)) if kind.real_bytes else ()),
+    ]
