@@ -111,6 +111,13 @@ def test_each_plane_of_a_hyperstack_has_its_own_objects(device):
     ]
 
 
+def test_objects_through_time_in_each_plane_of_a_stack(device):
+    mask = np.zeros((4, 2, 3, 3), "uint8")
+    mask[1:3, 1, 0, 0] = 1
+    (row,) = imgpipe.Pipeline("stats --by (label --along t)")(mask, layout="tzyx")
+    assert (row["z"], row["t"], row["front"], row["depth"]) == (1, 1.5, 1, 2)
+
+
 def test_pixels_stay_on_their_device(device, monkeypatch):
     seen, add = [], objects._Objects.add
     monkeypatch.setattr(objects._Objects, "add", lambda *call: seen.append(type(call[-1])) or add(*call))

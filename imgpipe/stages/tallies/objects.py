@@ -10,7 +10,7 @@ from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.tables import Summary, Table
 from imgpipe.graph.tallies import LABEL, PLACE, TALLY_WORDS, WORD_TYPES, Words
-from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, Array, Box, Shape, X, Y, spans, type_range
+from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, Array, Box, Shape, Span, X, Y, spans, type_range
 from imgpipe.stages import axes
 from imgpipe.stages.image import FLAT, Image
 from imgpipe.stages.rounding import to_whole
@@ -45,7 +45,9 @@ def table(given: Image, labels: Image, per: str | None) -> Table:
     real_bytes = 0 if coding.real is None else coding.real.itemsize
     kind = Words(-label_coding.offset, low, real_bytes, high - low < 1 << 16)
     places = Places.of(image, () if depth_axis is None else (depth_axis,))
-    geometry = ("x", "y", "left", "top", "width", "height", *(() if depth_axis is None else ("z", "front", "depth")))
+    geometry: tuple[str, ...] = "x", "y", "left", "top", "width", "height"
+    if depth_axis is not None:  # objects may reach through time in each plane of a stack
+        geometry += depth_axis if "z" in places.names else "z", "front", "depth"
     names = *places.names, "label", *moments.NAMES, *geometry
     return Table(names, both, functools.partial(_Objects, places, kind, coding, label_coding, depth_axis))
 
@@ -79,19 +81,32 @@ class _Objects(Summary):
         self._coding, self._label_coding = coding, label_coding
         self._settings = kind, places.sizes, depth_axis is not None, bool(coding.offset)
         self._lock = threading.Lock()
-        self._parts: dict[tuple[int, ...], Array] = {}
+        self._tallies = np.empty((0, TALLY_WORDS), INT64)
         self._count, self._most = 0, _MOST_WAITING
+        # Where the tallies of each box lie, by its corner. Floats are merged in that order, whichever came first.
+        self._spans: dict[tuple[int, ...], Span] = {(): (0, 0)}
 
     def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
         if not len(tallies := self._measured(device, box, values)):
             return
         with self._lock:
-            self._parts[tuple(part.start for part in box)] = tallies
-            self._count += len(tallies)
-            if self._count > self._most and len(self._parts) > 1:
-                self._parts = {(): self._merged(host, "merge tallies", TALLY_WORDS)}
-                self._count = len(self._parts[()])
-                self._most = 2 * self._count + _MOST_WAITING
+            start, self._count = self._count, self._count + len(tallies)
+            self._spans[tuple(part.start for part in box)] = start, self._count
+            if not start:
+                self._tallies = tallies
+                return
+            if self._count > len(self._tallies):
+                self._resize(self._count + self._count // _GROWTH)
+            self._tallies[start : self._count] = tallies
+            if self._count > self._most:
+                self._tallies = self._merged(host, "merge tallies", TALLY_WORDS)
+                self._count = len(self._tallies)
+                self._spans, self._most = {(): (0, self._count)}, 2 * self._count + _MOST_WAITING
+
+    def _resize(self, count: int) -> None:
+        """Changes the room for tallies. The system does that without a copy, where they are many."""
+        self._tallies = np.require(self._tallies, requirements="O")
+        self._tallies.resize((count, TALLY_WORDS), refcheck=False)
 
     def _measured(self, device: ArrayDevice, box: Box, words: Array) -> Array:
         """Gives the tallies of a strip. If its objects are more than was guessed, it is measured again."""
@@ -121,35 +136,29 @@ class _Objects(Summary):
         return frames, numbers[firsts]
 
     def _merged(self, host: ArrayDevice, routine: str, width: int) -> Array:
-        """Uses up all parts, and gives the words that a routine makes of each object, by place and then by label."""
-        tallies = self._taken()
-        place, label = tallies[:, PLACE].copy(), tallies[:, LABEL].copy()
-        order = np.lexsort((label, place))
-        place, label, is_start = place[order], label[order], np.ones(len(order) + 1, bool)
-        is_start[1:-1] = (place[1:] != place[:-1]) | (label[1:] != label[:-1])
-        del place, label
-        starts = np.flatnonzero(is_start)
+        """Uses up the tallies, and gives the words that a routine makes of each object."""
+        order, starts = self._by_object()
         out = np.empty((len(starts) - 1, width), INT64)
         for first, end in reversed(list(spans(len(out), _OBJECTS_A_BATCH))):
-            host.routine(routine, out[first:end], tallies, order, starts[first:], settings=self._settings)
+            host.routine(routine, out[first:end], self._tallies, order, starts[first:], settings=self._settings)
             if first:  # labels mostly rise with their place in the image, so tallies go as fast as rows come
-                tallies.resize((order[: starts[first]].max() + 1, TALLY_WORDS), refcheck=False)
+                self._resize(order[: starts[first]].max() + 1)
         return out
 
-    def _taken(self) -> Array:
-        """Joins the parts in the order of their boxes, and lets go of each as soon as it is copied."""
-        if len(self._parts) == 1 and self._count <= _OBJECTS_A_BATCH:
-            return self._parts.popitem()[1]
-        tallies, start = np.empty((self._count, TALLY_WORDS), INT64), 0
-        for corner in sorted(self._parts):
-            part = self._parts.pop(corner)
-            tallies[start : start + len(part)] = part
-            start += len(part)
-        return tallies
+    def _by_object(self) -> tuple[Array, Array]:
+        """Gives the tallies' order by place and then by label, and the edges between objects in that order."""
+        order = np.concatenate([np.arange(*self._spans[corner], dtype=INT64) for corner in sorted(self._spans)])
+        names = [self._tallies[:, word][order] for word in (LABEL, PLACE)]
+        by_name, is_start = np.lexsort(names), np.zeros(len(order) + 1, bool)
+        is_start[[0, -1]] = True
+        while names:
+            name = names.pop()[by_name]
+            is_start[1:-1] |= name[1:] != name[:-1]
+        return order[by_name], np.flatnonzero(is_start)
 
     def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
         words = self._merged(host, "rows of tallies", len(names))
-        reals = {"mean", "std", "x", "y", "z", *(("min", "max") if self._kind.real_bytes else ())}
+        reals = {"mean", "std", "x", "y", "z", self._depth_axis, *(("min", "max") if self._kind.real_bytes else ())}
         types = {name: FLOAT64 if name in reals and name not in self._places.names else INT64 for name in names}
         decoders = {"label": self._label_coding.true}
         decoders |= dict.fromkeys(("min", "max"), self._coding.true)
