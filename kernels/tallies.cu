@@ -117,9 +117,15 @@ DEVICE void by_label(const Args& args, const Column<Word>& column, Start start, 
     }
 }
 
-DEVICE void add_sums(Tally& tally, const Tally& own) {
-    add_atomically(tally.sum, own.sum);
-    add_atomically(tally.squares, own.squares);
+// Narrow sums never carry, so no thread waits to hear whether they did.
+template <class Config> DEVICE void add_sums(Tally& tally, const Tally& own) {
+    if (Config::NARROW) {
+        atomicAdd(tally.sum.words, own.sum.words[0]);
+        atomicAdd(tally.squares.words, own.squares.words[0]);
+    } else {
+        add_atomically(tally.sum, own.sum);
+        add_atomically(tally.squares, own.squares);
+    }
 }
 
 template <class Config, class Word> DEVICE void measure(const Args& args, const Column<Word>& column) {
@@ -133,13 +139,17 @@ template <class Config, class Word> DEVICE void measure(const Args& args, const 
         if (Config::NARROW) own.sum.words[0] += u32(above), own.squares.words[0] += u32(above) * u32(above);
         else if (!Config::REAL_BYTES) own.add_powers(above);
     };
-    const auto hand_in = [](Tally& tally, const Tally& own) {
-        // An extreme that is read too early only makes for an atomic operation that changes nothing.
+    const auto hand_in = [](Tally& tally, Tally& own) {
+        // Extremes that change nothing are dropped first, so that all of the tally's are loaded at once. One that is
+        // out of date only lets a needless operation through.
+        own.each_field(
+            tally, [](i64&, i64) {}, [](i64& least, i64 known) { least = least < known ? least : GREATEST_WORD; },
+            [](i64& most, i64 known) { most = most > known ? most : ~GREATEST_WORD; });
         tally.each_field(
             own, [](i64& total, i64 more) { more && atomicAdd((u64*)&total, more); },
-            [](i64& total, i64 more) { more < total && atomicMin(&total, more); },
-            [](i64& total, i64 more) { more > total && atomicMax(&total, more); });
-        add_sums(tally, own);
+            [](i64& total, i64 more) { more != GREATEST_WORD && atomicMin(&total, more); },
+            [](i64& total, i64 more) { more != ~GREATEST_WORD && atomicMax(&total, more); });
+        if (!Config::REAL_BYTES) add_sums<Config>(tally, own);
     };
     by_label(args, column, [](const Tally&) {}, add, hand_in);
 }
@@ -151,7 +161,7 @@ template <class Config, class Word> DEVICE void add_steps(const Args& args, cons
     const auto add = [&](Tally& own, Word value, int) {
         if (value != missing_key(BYTES)) own.add_powers(steps.up_to(real_of_key(value, BYTES)));
     };
-    by_label(args, column, start, add, add_sums);
+    by_label(args, column, start, add, [](Tally& tally, const Tally& own) { add_sums<Config>(tally, own); });
 }
 
 template <class Config> DEVICE void tally(const Args& args) {
@@ -160,7 +170,7 @@ template <class Config> DEVICE void tally(const Args& args) {
     const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, slots = job.tables * job.capacity;
     if (args.step == CLEAR_SLOTS) {
         if (thread < slots) job.slots[thread] = args.is_taken[thread] = 0;
-        if (thread == 0) job.outcome[1] = false;
+        if (thread == 0) job.outcome[1] = false, job.outcome[2] = !job.background;
         return;
     }
     if (args.step == TAKE_SLOTS) return take_slots(args, Column<Word>(args, thread));
@@ -173,6 +183,7 @@ template <class Config> DEVICE void tally(const Args& args) {
         tally.clear();
         tally.place = job.places[thread / job.capacity];
         tally.label = job.slots[thread] ^ job.background;
+        if (job.slots[thread] != thread % job.capacity) job.outcome[2] = false;
     }
     if constexpr (Config::REAL_BYTES > 0) {
         if (args.step == ADD_STEPS) add_steps<Config>(args, Column<Word>(args, thread));

@@ -40,9 +40,6 @@ class ArrayDevice(Protocol):
     def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
         """Runs a graph on one array for each of its sources, with the back end's own fused kernels. See `computed`."""
 
-    def on_host(self, array: Array) -> Array:
-        """Gives an array's values as NumPy's. It waits for the work before it."""
-
     def to_spectra(self, planes: Array, out: Array) -> None:
         """Transforms the last two axes of real values. Both arrays are contiguous, and the width is even."""
 
@@ -56,7 +53,7 @@ class ArrayDevice(Protocol):
         """Call it after each step of long work. It shows how far that has come, and raises at Ctrl-C."""
 
     def on_host(self, array: Array) -> Array:
-        """Copies a contiguous array to a NumPy array, once its values are ready."""
+        """Gives a copy of an array's values as NumPy's. It waits for the work before it."""
 
     def routine(self, name: str, *arrays: Array, settings: tuple[Hashable, ...] = ()) -> None:
         """Runs one of the back end's compiled routines, for work that array operations cannot do quickly."""

@@ -1,9 +1,9 @@
 """Describes the arrays of the routines that measure objects. kernels/tally.h has the same in C++.
 
 "tally objects" takes these arrays, and then the `Words` and the capacity of each hash table, a power of two:
-- tallies: room for a row of `TALLY_WORDS` for each object. They come in no particular order.
-- outcome: gets the number of objects, and whether a hash table was too crowded. Unless they had room and none was,
-  the tallies are void.
+- tallies: room for a row of `TALLY_WORDS` for each object.
+- outcome: gets the number of objects, whether a hash table was too crowded, and whether the tallies are known to be in
+  the order of their hash tables and labels. They are void if one was crowded, or if they had no room.
 - words: the labels as the first result, and the values as the others. Rows are runs of memory.
 - frames: for each frame the hash table of its first plane, and the x, y and z at which it starts.
 - places: for each hash table, the number by which its objects' plane or volume is known.

@@ -69,9 +69,6 @@ class HostArrays(NamedTuple):
 
         Cpu().run(root, inputs, out, self.threads)
 
-    def on_host(self, array: Array) -> Array:
-        return array
-
     def to_spectra(self, planes: Array, out: Array) -> None:
         from scipy import fft
 

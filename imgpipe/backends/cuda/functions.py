@@ -72,9 +72,6 @@ class DeviceArrays(NamedTuple):
         arrays = [*inputs, out]
         self.gpu.program(root, tuple(map(_placement, arrays))).run(arrays)
 
-    def on_host(self, array: Any) -> Any:
-        return array.get()
-
     def to_spectra(self, planes: Any, out: Any) -> None:
         self._transform("R2C", planes, out)
 

@@ -82,16 +82,18 @@ class _Objects(Summary):
         self._settings = kind, places.sizes, depth_axis is not None, bool(coding.offset)
         self._lock = threading.Lock()
         self._tallies = np.empty((0, TALLY_WORDS), INT64)
-        self._count, self._most = 0, _MOST_WAITING
+        self._count, self._most, self._is_in_order = 0, _MOST_WAITING, True
         # Where the tallies of each box lie, by its corner. Floats are merged in that order, whichever came first.
         self._spans: dict[tuple[int, ...], Span] = {(): (0, 0)}
 
     def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
-        if not len(tallies := self._measured(device, box, values)):
+        tallies, is_in_order = self._measured(device, box, values)
+        if not len(tallies):
             return
         with self._lock:
             start, self._count = self._count, self._count + len(tallies)
             self._spans[tuple(part.start for part in box)] = start, self._count
+            self._is_in_order = is_in_order and not start
             if not start:
                 self._tallies = tallies
                 return
@@ -100,7 +102,7 @@ class _Objects(Summary):
             self._tallies[start : self._count] = tallies
             if self._count > self._most:
                 self._tallies = self._merged(host, "merge tallies", TALLY_WORDS)
-                self._count = len(self._tallies)
+                self._count, self._is_in_order = len(self._tallies), True
                 self._spans, self._most = {(): (0, self._count)}, 2 * self._count + _MOST_WAITING
 
     def _resize(self, count: int) -> None:
@@ -108,19 +110,19 @@ class _Objects(Summary):
         self._tallies = np.require(self._tallies, requirements="O")
         self._tallies.resize((count, TALLY_WORDS), refcheck=False)
 
-    def _measured(self, device: ArrayDevice, box: Box, words: Array) -> Array:
-        """Gives the tallies of a strip. If its objects are more than was guessed, it is measured again."""
+    def _measured(self, device: ArrayDevice, box: Box, words: Array) -> tuple[Array, bool]:
+        """Gives a strip's tallies, and whether they are in order. It starts anew if it has guessed too few."""
         xp, shape = device.xp, Shape(*words.shape)
         frames, places = self._frames_and_places(box)
         most = shape.size // shape.results * (shape.results - 1) // _PIXELS_AN_OBJECT
         room, capacity = _power_of_two(most), _power_of_two(max(most // places.size, _GROWTH))
         given = words, xp.asarray(frames[None, None, None]), xp.asarray(places.reshape(1, 1, 1, 1, -1))
         while True:
-            tallies, outcome = xp.empty((1, 1, 1, room, TALLY_WORDS), INT64), xp.empty((1, 1, 1, 1, 2), INT64)
+            tallies, outcome = xp.empty((1, 1, 1, room, TALLY_WORDS), INT64), xp.empty((1, 1, 1, 1, 3), INT64)
             device.routine("tally objects", tallies, outcome, *given, settings=(self._kind, capacity))
-            count, is_crowded = device.on_host(outcome).ravel().tolist()
+            count, is_crowded, is_in_order = device.on_host(outcome).ravel().tolist()
             if count <= room and not is_crowded:
-                return device.on_host(tallies[0, 0, 0, :count])
+                return device.on_host(tallies[0, 0, 0, :count]), is_in_order
             del tallies
             room, capacity = max(room, _power_of_two(count)), capacity * (_GROWTH if is_crowded else 1)
 
@@ -147,6 +149,8 @@ class _Objects(Summary):
 
     def _by_object(self) -> tuple[Array, Array]:
         """Gives the tallies' order by place and then by label, and the edges between objects in that order."""
+        if self._is_in_order:
+            return (numbers := np.arange(self._count + 1, dtype=INT64)), numbers
         order = np.concatenate([np.arange(*self._spans[corner], dtype=INT64) for corner in sorted(self._spans)])
         names = [self._tallies[:, word][order] for word in (LABEL, PLACE)]
         by_name, is_start = np.lexsort(names), np.zeros(len(order) + 1, bool)

@@ -21,7 +21,8 @@ def launches(
     """Gives the launches of "tally objects". graph/tallies.py describes the arrays."""
     each_slot, room = Shape(width=places.shape.size * capacity), tallies.shape.height
     slots, is_taken, taken_so_far = (memory.temporary(each_slot, dtype, False) for dtype in (INT64, INT32, INT64))
-    definitions = config("Config", {"In": words.dtype}, {"REAL_BYTES": kind.real_bytes, "NARROW": kind.is_narrow})
+    has_short_sums = kind.is_narrow and words.shape.size // words.shape.results <= 1 << 32
+    definitions = config("Config", {"In": words.dtype}, {"REAL_BYTES": kind.real_bytes, "NARROW": has_short_sums})
 
     def launch(step: int, threads: int) -> Launch:
         arguments = Arguments()
