@@ -45,3 +45,16 @@ def test_frames_of_unequal_images_can_be_filtered_and_chosen(command, device):
     np.testing.assert_array_equal(np.load("flipped.npy").reshape(PLANES.shape), PLANES[..., ::-1])
     command("run 'select --frame 1:6:2 | project --op max' in.ome.tif -o top.npy")
     np.testing.assert_array_equal(np.load("top.npy").squeeze(), PLANES[:3, 1].max(0))
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("axes", ["ZYXCT", "TYXZC", "CYZXT", "YTZCX", "TZCXY"])
+def test_a_tiff_may_store_its_axes_in_any_order(command, axes, compression):
+    sizes = {"T": 2, "Z": 5, "C": 3, "Y": 6, "X": 7}
+    stored = np.random.default_rng(0).integers(0, 999, [sizes[axis] for axis in axes], "uint16")
+    tifffile.imwrite("in.tif", stored, photometric="minisblack", metadata={"axes": axes}, compression=compression)
+    command("project --op max in.tif -o out.tif --strict")
+    wanted = "TC" + "".join(axis for axis in axes if axis in "YX")
+    expected = np.einsum(f"{axes}->Z{wanted}", stored).max(0)
+    with tifffile.TiffFile("out.tif") as tiff:
+        np.testing.assert_array_equal(np.einsum(f"{tiff.series[0].axes}->TCYX", tiff.asarray()), expected)

@@ -30,7 +30,7 @@ from imgpipe.formats.picture import (
 from imgpipe.formats.tiff import geo, stacks, tags
 from imgpipe.formats.tiff.colours import has_alpha, has_numbers, palette_in, true_pixels
 from imgpipe.formats.tiff.segments import Decoder, Segments
-from imgpipe.formats.tiff.series import Series, as_stored, series_of
+from imgpipe.formats.tiff.series import Regrouping, Series, as_stored, series_of
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, can_hold, replaced
@@ -71,7 +71,7 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
                 metadata = exif.described(metadata, first, file)
     values, mask = pages.joined(series.pages or list(pages.pixels))
     if series.regrouped:
-        values = pages.regrouped(values, *series.regrouped)
+        values = pages.regrouped(values, series.regrouped)
     if options.max_pixels:
         Budget(file.length, options.max_pixels).check_limit(values.shape.size // values.shape.channels)
     metadata = metadata._replace(nodata=None, has_mask=True) if mask else metadata
@@ -179,16 +179,19 @@ class _Pages:
         masks = [self._masks.get(at or 0) or all_valid(part.shape) for at, part in zip(offsets, parts, strict=True)]
         return _joined(parts), Stacked(masks)
 
-    def regrouped(self, values: Reader, shape: Shape, layout: str) -> Reader:
+    def regrouped(self, values: Reader, array: Regrouping) -> Reader:
         """Takes the values of the pages, in the order in which they are stored, for an array of another shape."""
+        shape, layout = array.shape, array.layout
         if values.shape.size != shape.size or self._masks or _orientation(self._first) != 1:
             raise ValueError("its pages do not hold the array that it describes")
-        if isinstance(values, FlatFile):
+        if isinstance(values, FlatFile) and not array.order:
             old = values.geometry
             if old.end - old.offset == shape.size * old.dtype.itemsize:
                 return FlatFile(self._file, Geometry.of(shape, old.dtype, layout, old.offset))
         self._spend(shape)
         stored = layouts.in_layout(values.read_all(), "nchw" if self._first.shaped[0] > 1 else "nhwc")
+        if array.order:
+            stored = stored.reshape(array.sizes).transpose(array.order)
         return flat_reader(np.ascontiguousarray(stored), Geometry.of(shape, values.dtype, layout))
 
     def _samples(self, page: Any) -> Reader:

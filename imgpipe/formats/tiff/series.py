@@ -23,14 +23,24 @@ _SAMPLES, _UNNAMED = "s", "qi"
 _MOST_MISSING_PLANES = 1 << 20
 
 
+class Regrouping(NamedTuple):
+    """The array that a file holds, if the rows, columns or samples of its pages are not its own."""
+
+    shape: Shape
+    layout: str
+    sizes: tuple[int, ...] = ()
+    """The lengths of its axes as they are stored, if no layout has them in that order."""
+    order: tuple[int, ...] = ()
+    """The order of those axes that gives the `layout`."""
+
+
 class Series(NamedTuple):
     """What the description of a file says of its pages. With no fields given, they are plain frames."""
 
     pages: list[int | None] | None = None
     """The offset of each plane's page, or None for a plane that is missing. Without it, all pages in their order."""
     axes: FrameAxes = ()
-    regrouped: tuple[Shape, str] | None = None
-    """The shape and layout of the array, if the rows, columns or samples of its pages are not its own."""
+    regrouped: Regrouping | None = None
     has_colours: bool = True
     """Whether samples are the colours and alpha that the tags say. tifffile takes any 3 or 4 planes for those."""
     channels: list[int] | None = None
@@ -73,7 +83,8 @@ def as_stored(page: Any, frames: int) -> Series | None:
         return None
     *outer, height, width = sizes
     axes = tuple(zip(AS_STORED, outer, strict=False))
-    return Series(axes=axes, regrouped=(Shape(math.prod(outer), 1, 1, height, width), "nhw"), has_colours=False)
+    regrouped = Regrouping(Shape(math.prod(outer), 1, 1, height, width), "nhw")
+    return Series(axes=axes, regrouped=regrouped, has_colours=False)
 
 
 def _shaped_facts(page: Any) -> dict[str, Any]:
@@ -128,7 +139,8 @@ def _joined(found: list[Any], page: Any, offsets: list[int], frames: int, *, is_
     roles = _roles(named, is_planar=page.shaped[0] > 1)
     layout = "".join(role for role, _ in itertools.groupby(roles))
     if "hw" not in layout or len(set(layout)) < len(layout) or "hh" in roles or "ww" in roles:
-        return Series(uncarried=("names of its axes",))
+        is_an_array = found[0].kind == "shaped" and roles.count("h") == roles.count("w") == 1
+        return _transposed(named) if is_an_array else Series(uncarried=("names of its axes",))
     lengths = {
         role: math.prod(size for (_, size), its in zip(named, roles, strict=True) if its == role) for role in "nchw"
     }
@@ -144,7 +156,7 @@ def _joined(found: list[Any], page: Any, offsets: list[int], frames: int, *, is_
     elif shape != stored or "wn" in layout:
         if shape.size != stored.size or found[0].kind != "shaped":
             return None
-        series = series._replace(regrouped=(shape, layout), has_colours=False)
+        series = series._replace(regrouped=Regrouping(shape, layout), has_colours=False)
     elif found[0].kind == "shaped" and "ch" in layout and ("c", shape.channels) in named:
         series = series._replace(has_colours=False)
     if len(found) > 1 and found[0].kind == "ome":
@@ -154,6 +166,20 @@ def _joined(found: list[Any], page: Any, offsets: list[int], frames: int, *, is_
             "calls T; split them first, as with bfconvert",
         )
     return _in_our_letters(series, is_ome=found[0].kind == "ome")
+
+
+def _transposed(named: list[tuple[str, int]]) -> Series:
+    """Reads an array whose axes lie in any order. Of X and Y, the one that is stored first is the rows."""
+    letters, sizes = zip(*named, strict=True)
+    frames, plane, samples = (
+        [at for at, letter in enumerate(letters) if letter in wanted]
+        for wanted in (set(letters) - {"y", "x", _SAMPLES}, "yx", _SAMPLES)
+    )
+    count, channels = (math.prod(sizes[at] for at in group) for group in (frames, samples))
+    shape = Shape(count, 1, channels, sizes[plane[0]], sizes[plane[1]])
+    regrouped = Regrouping(shape, "nhwc", sizes, (*frames, *plane, *samples))
+    series = Series(axes=tuple(named[at] for at in frames), regrouped=regrouped, has_colours=False)
+    return _in_our_letters(series, is_ome=False)
 
 
 def _roles(named: list[tuple[str, int]], *, is_planar: bool) -> str:
