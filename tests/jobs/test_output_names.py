@@ -21,9 +21,9 @@ def written():
 @pytest.mark.parametrize(
     "arguments",
     [
-        "align --shifts x.csv a.npy --format raw -o x.csv",
-        "align --shifts ./out/../x.csv a.npy --format raw -o x.csv",
-        "align --shifts x.csv a.npy --format raw -o x.csv --explain",
+        "run 'align --shifts x.csv | project --op max' a.npy -o x.csv",
+        "run 'align --shifts ./out/../x.csv | project --op max' a.npy -o x.csv",
+        "run 'align --shifts x.csv | project --op max' a.npy -o x.csv --explain",
         "align --shifts out/01.csv a.npy -o out/ --name {frame}.csv",
         "align --shifts out/b.01.00.csv a.npy b.npy -o out/ --name {stem}.{frame}.{index}.csv",
         "align --shifts x.zarr/x.csv a.npy -o x.zarr",
