@@ -116,11 +116,11 @@ def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]
 def _run_single(
     job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
 ) -> int:
-    def chosen(plan: Prepared) -> Choice:
-        return request.choice(workload_of(plan), cores)
+    def chosen(prepared: Prepared) -> Choice:
+        return request.choice(workload_of(prepared), cores)
 
-    def device_for(plan: Prepared) -> Device:
-        choice = chosen(plan)
+    def device_for(prepared: Prepared) -> Device:
+        choice = chosen(prepared)
         if choice.device == "gpu" and not cuda_started():  # CuPy is imported meanwhile
             cuda_driver.start()
         return started(choice, cores)
@@ -148,7 +148,7 @@ def _run_batch(
         is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
         with contextlib.closing(_each_within(showing, batch.run()) if is_one_at_a_time else batch.run()) as outcomes:
             return report.batch(batch, outcomes)
-    _explain(batch.runner, batch.items, lambda plan: batch.choice, values["preview"], cores, report)
+    _explain(batch.runner, batch.items, lambda prepared: batch.choice, values["preview"], cores, report)
     skipped = f", {batch.skipped} up to date" if batch.skipped else ""
     click.echo(f"inputs   {len(batch.items)} to do{skipped}")
     return 0
@@ -178,17 +178,17 @@ def _explain(
     from imgpipe.reports.explain import explain
 
     for item in items:
-        with notes.gathered(strict=runner.job.strict) as found, runner.planned(item) as plan:
+        with notes.gathered(strict=runner.job.strict) as found, runner.planned(item) as prepared:
             notes.enforce()
             report.take_notes(item.path, found)
             if item is not items[0]:
                 click.echo(
-                    "".join(f"writes   {path} (from {item.path})\n" for path in plan.destination.paths), nl=False
+                    "".join(f"writes   {path} (from {item.path})\n" for path in prepared.destination.paths), nl=False
                 )
                 continue
-            runner.guard.check(plan, preview)
-            choice = chosen(plan)
+            runner.guard.check(prepared, preview)
+            choice = chosen(prepared)
             executor = Executor(started(choice, 1).engine if choice.forced else choice.engine(), cores, Timings())
-            click.echo("\n".join(explain(runner.job, plan, choice, executor)))
+            click.echo("\n".join(explain(runner.job, prepared, choice, executor)))
     report.show_notes(batch=len(items) > 1, inputs=len(items))
     return 0

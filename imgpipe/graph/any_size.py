@@ -42,7 +42,7 @@ class _Number:
         return type(self.recording.values[self.slot])
 
     def __bool__(self) -> bool:
-        return self != 0
+        return self.recording.relied_on(operator.ne, self, 0)
 
     def __neg__(self) -> Any:
         return self.recording.computed(operator.mul, self, -1)
@@ -57,9 +57,8 @@ class _Number:
         return self.recording.computed(operator.call, math.ceil, self)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self.recording.computed(operator.floordiv, self, other), self.recording.computed(
-            operator.mod, self, other
-        )
+        computed = self.recording.computed
+        return computed(operator.floordiv, self, other), computed(operator.mod, self, other)
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise _Unrecordable
@@ -68,8 +67,12 @@ class _Number:
     __round__ = __trunc__ = __rdivmod__ = __reduce_ex__ = _refuse
 
 
+def _is_recorded(value: object) -> bool:
+    return type(value) is _Number
+
+
 def _is_number(value: object) -> bool:
-    return type(value) is _Number or isinstance(value, numbers.Real)
+    return _is_recorded(value) or isinstance(value, numbers.Real)
 
 
 def _arithmetic(operation: _Operation, *, is_reflected: bool) -> _Operation:
@@ -107,16 +110,17 @@ class _Recording:
         self.numbers: list[weakref.ref[_Number]] = []
         # Each has an operation, the slots of its operands and of its result, and any outcome that was relied on.
         self._steps: list[tuple[_Operation, int, int, int, bool | None]] = []
-        self._slots: dict[Hashable, int] = {}
+        self._slots: dict[tuple[Any, ...], int] = {}
         # Each has a slot, what makes its object from parts, those parts, and the slots of the ones that change.
         self._objects: list[tuple[int, Callable[[list[Any]], Any], list[Any], list[tuple[int, int]]]] = []
-        self._result: int = 0
+        self._result = 0
 
     @classmethod
     def of(cls, work: Callable[[Any, Any], object], height: int, width: int) -> "_Recording | None":
         """Runs the work. None if it fails, or if it could not be replayed."""
         recording = cls(height, width)
         try:
+            # With a size beside it, even a result that has none gets a slot.
             result = (work(_Number(recording, 0), _Number(recording, 1)), _Number(recording, 0))
         except (_Unrecordable, Exception):
             return None
@@ -166,7 +170,7 @@ class _Recording:
 
     def replayed(self, height: int, width: int) -> Any:
         """Gives the result for another size, or None if the work would have taken another path."""
-        values = [height, width, *self.values[2:]]
+        values: list[Any] = [height, width, *self.values[2:]]
         try:
             for operation, left, right, slot, outcome in self._steps:
                 values[slot] = value = operation(values[left], values[right])
@@ -212,7 +216,7 @@ class AnySize:
     def result(self, kind: Hashable, size: Sequence[int], work: Callable[[int, int], _Result]) -> _Result:
         """Gives `work(height, width)`, which may depend on nothing but the `kind` and that size."""
         height, width = size
-        if _Number in (type(height), type(width)):  # it is part of other work that is being recorded
+        if any(map(_is_recorded, size)):  # it is part of other work that is being recorded
             return work(height, width)
         found: _Result | None = self._results.get((kind, height, width))
         if found is None:
@@ -229,8 +233,8 @@ class AnySize:
                 return found
         if len(recordings) >= _MOST_RECORDINGS or recordings.count(None) >= _MOST_FAILURES:
             return None
-        recordings.append(recording := _Recording.of(work, height, width))
-        return recording and recording.replayed(height, width)
+        recordings.append(new := _Recording.of(work, height, width))
+        return new and new.replayed(height, width)
 
 
 def _keep(kept: dict[Hashable, Any], key: Hashable, value: object) -> None:

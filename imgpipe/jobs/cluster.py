@@ -201,27 +201,27 @@ def _may_be_worth_sharing(work: Workload, inputs: int, slots: int) -> bool:
     return inputs < 2 * slots or each >= 8 * slots
 
 
-def _shared(runner: Runner, workers: _Workers, packed_order: bytes, plan: Prepared, timings: Timings) -> Outcome:
+def _shared(runner: Runner, workers: _Workers, packed_order: bytes, prepared: Prepared, timings: Timings) -> Outcome:
     """An outcome with no outputs means that one worker is to do the whole input."""
-    work = workload_of(plan)
+    work = workload_of(prepared)
     if sharing.parts_wanted(work.filter_seconds, work.moved_bytes) == 1:
-        return Outcome(plan.item)
+        return Outcome(prepared.item)
 
     def run(folder: str, wanted: list[Task], report: Callable[[Task, Done], None]) -> None:
-        part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((plan.item, folder)))
+        part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((prepared.item, folder)))
         with timings.waiting():
             for task, done in workers.each_result(part, wanted):
                 timings.add(done.seconds)
                 report(task, done)
 
-    files = runner.guard.check(plan, None)
+    files = runner.guard.check(prepared, None)
     notes.enforce()
     try:
-        parted = Parted(runner.job, plan)
+        parted = Parted(runner.job, prepared)
         outcome = parted.written(runner.guard, files, run)
     except NotShared as reason:
         note(_ONE_WORKER, f"one worker did all of it, since {reason}")
-        return Outcome(plan.item)
+        return Outcome(prepared.item)
     if parted.undivided_share() > _NOTABLE_SHARE:
         note(_ONE_WORKER, "one worker did a step that needs the whole input at once; the others were shared")
     return outcome

@@ -55,17 +55,17 @@ class _Result(NamedTuple):
 def collected(
     runner: Planner, stream: Callable[[Prepared, Executor, Writer], int], first: Prepared, executor: Executor
 ) -> Prepared:
-    """Computes all results into a temporary file, and gives a plan that only writes them out."""
+    """Computes all results into a temporary file, and prepares to write only those."""
     paths, held, used, lock = first.item.paths, temporary_file(), 0, threading.Lock()
     workers, results = min(executor.threads, len(paths)), dict[int, _Result]()
     each = executor._replace(threads=executor.threads // workers)
 
-    def stored(plan: Prepared, root: Node) -> Reader:
+    def stored(prepared: Prepared, root: Node) -> Reader:
         nonlocal used
         with lock:
             store = FlatFile(held, Geometry.of(root.shape, root.dtype, "nkhwc", used))
             used = store.geometry.end
-        stream(plan._replace(composed=plan.composed._replace(root=root)), each, store)
+        stream(prepared._replace(composed=prepared.composed._replace(root=root)), each, store)
         return store
 
     @memory.Allowance().share()
@@ -84,8 +84,11 @@ def collected(
                 raise DataError(f"gives {result.kind}, not {usual}; for --collect, start with rgb, depth or resize")
             if composed.images[-1].scaling != results.get(0, result).composed.images[-1].scaling:
                 raise DataError("has another scale or offset than the first; for physical values, start with expr v")
-            plan = first._replace(source=source, composed=composed)
-            values, flags = stored(plan, composed.pixels), composed.missing and stored(plan, composed.missing.missing)
+            prepared = first._replace(source=source, composed=composed)
+            values, flags = (
+                stored(prepared, composed.pixels),
+                composed.missing and stored(prepared, composed.missing.missing),
+            )
             results[index] = result._replace(source=result.source._replace(values=values, mask=flags, packing=None))
 
     compute(0)

@@ -31,10 +31,10 @@ class _Counting(Forwarding):
         return room
 
 
-def counting(writer: Writer, plan: Prepared) -> Writer:
+def counting(writer: Writer, prepared: Prepared) -> Writer:
     """Gives a writer that reports its progress in frames, or for a single frame in rows."""
-    shape, each = plan.composed.root.shape, plan.destination.each
-    frames = len(plan.destination.of_frames) or each.shape.frames
+    shape, each = prepared.composed.root.shape, prepared.destination.each
+    frames = len(prepared.destination.of_frames) or each.shape.frames
     if frames == 1:
         return _Counting(writer, "rows", shape.width, shape.height)
     return _Counting(writer, "frames", shape.width * shape.height, frames if frames < limits.ENDLESS else 0)

@@ -32,21 +32,21 @@ class Outcome(NamedTuple):
     """Its files, if they have yet to be published. Only `Runner.run_each` sees such an outcome."""
 
 
-def written_type(plan: Prepared) -> PixelType:
+def written_type(prepared: Prepared) -> PixelType:
     """Gives the pixel type of the output: the result's own, unless the file stores a wider one."""
-    stored, own = plan.destination.each.dtype, plan.composed.pixel_type
+    stored, own = prepared.destination.each.dtype, prepared.composed.pixel_type
     return stored if stored.itemsize > own.itemsize else own
 
 
-def outcome_of(plan: Prepared, files: Files, frames: int, device: str) -> Outcome:
+def outcome_of(prepared: Prepared, files: Files, frames: int, device: str) -> Outcome:
     """Describes an input that has been written, for the report."""
-    destination = plan.destination
+    destination = prepared.destination
     return Outcome(
-        plan.item,
+        prepared.item,
         outputs=tuple(files.written),
-        shape=plan.composed.shape.resized(FRAME, frames),
+        shape=prepared.composed.shape.resized(FRAME, frames),
         dtype=destination.format.stored_type(destination.each),
-        type_name=written_type(plan).name,
+        type_name=written_type(prepared).name,
         packing=destination.each.packing.name if destination.each.packing else "",
         format=destination.format.name,
         device=device,

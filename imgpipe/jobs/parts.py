@@ -34,13 +34,13 @@ class NotShared(ImgpipeError):
     """Its text says why the input has to be done in one piece."""
 
 
-def _obstacle(job: Job, plan: Prepared) -> str | None:
-    destination = plan.destination
-    if not destination.pieces or plan.composed.table is not None:
+def _obstacle(job: Job, prepared: Prepared) -> str | None:
+    destination = prepared.destination
+    if not destination.pieces or prepared.composed.table is not None:
         return "a table is made in one piece"
     if not destination.format.takes_parts or job.write.streamed or destination.of_frames:
         return "only one Zarr, raw or .npy output can be written in parts"
-    if plan.item.is_collected or plan.source.values.arriving or STDIN in plan.item.paths:
+    if prepared.item.is_collected or prepared.source.values.arriving or STDIN in prepared.item.paths:
         return "its frames come one after another"
     return None
 
@@ -48,13 +48,13 @@ def _obstacle(job: Job, plan: Prepared) -> str | None:
 class Parted:
     """One input, and the plan by which workers share it. Each process that works on it has its own."""
 
-    def __init__(self, job: Job, plan: Prepared) -> None:
-        if reason := _obstacle(job, plan):
+    def __init__(self, job: Job, prepared: Prepared) -> None:
+        if reason := _obstacle(job, prepared):
             raise NotShared(reason)
-        self._job, self._plan = job, plan
-        root, source, operands = graph_of(plan.composed, plan.source)
-        self._given = {**operands, source: plan.source.values}
-        destination = plan.destination
+        self._job, self._prepared = job, prepared
+        root, source, operands = graph_of(prepared.composed, prepared.source)
+        self._given = {**operands, source: prepared.source.values}
+        destination = prepared.destination
         inputs = {source: Access.of(reader) for source, reader in self._given.items()}
         self.shared = shared(root, inputs, destination.format.rows_a_part(destination.each))
         if all(phase.task_count <= 1 for phase in self.shared.phases):
@@ -91,7 +91,7 @@ class Parted:
             assert isinstance(store, FlatFile)
             executor.run_task(phase, task.part, data, store)
             return
-        with SharedOutputs(self._plan.destination, receipts) as outputs:
+        with SharedOutputs(self._prepared.destination, receipts) as outputs:
             outputs.join(self._job.write, executor.threads)
             executor.run_task(phase, task.part, data, outputs)
 
@@ -100,7 +100,7 @@ class Parted:
         if files.kept:
             raise NotShared("its output may only be confirmed")
         try:
-            staging = Staging(self._plan.destination.paths[0], self._job.umask)
+            staging = Staging(self._prepared.destination.paths[0], self._job.umask)
         except Taken:
             raise NotShared("another run is writing the same output") from None
         with contextlib.closing(staging):
@@ -121,11 +121,11 @@ class Parted:
 
     def _prepare(self, staging: Staging, outputs: list[str]) -> None:
         """Takes over an earlier run's parts, or starts anew. Then it makes whichever staged files are missing."""
-        destination, stores = self._plan.destination, self._stores.values()
+        destination, stores = self._prepared.destination, self._stores.values()
         outline = [
             (each.node.shape, each.node.dtype.str, each.tiling and each.tiling.steps) for each in self.shared.phases
         ]
-        job = parts_digest(self._job, self._plan.item, outline)
+        job = parts_digest(self._job, self._prepared.item, outline)
         if not (self._job.resumes and staging.resumed(job, outputs)):
             staging.start(job)
             output_bytes = len(destination.pieces) * destination.each.shape.size * destination.each.dtype.itemsize
@@ -154,16 +154,16 @@ class Parted:
             run(staging.files, [task for task in tasks if task not in staging.done], report)
 
     def _published(self, guard: Guard, staging: Staging, files: Files) -> Outcome:
-        plan, device = self._plan, max((done.device for done in staging.done.values()), default="")
-        frames = plan.composed.root.shape.frames
-        outcome = outcome_of(plan, files, frames, device)
+        prepared, device = self._prepared, max((done.device for done in staging.done.values()), default="")
+        frames = prepared.composed.root.shape.frames
+        outcome = outcome_of(prepared, files, frames, device)
         if staging.is_published:
             return outcome
-        staged = {path: os.path.join(staging.files, name) for path, name in staged_names(plan.destination).items()}
+        staged = {path: os.path.join(staging.files, name) for path, name in staged_names(prepared.destination).items()}
         with Outputs(self._job.umask, staged) as outputs:
-            outputs.open(plan.destination, self._job.write, 1, None)
+            outputs.open(prepared.destination, self._job.write, 1, None)
             outputs.finish(frames)
-            publication = Publication(guard, plan, files, outputs)
+            publication = Publication(guard, prepared, files, outputs)
             stamps = {file.name: file.stamp for file in outputs.files}
             with termination.postponed():  # a part is lost if only some of its files are left
                 changes = publication.publish()
@@ -176,9 +176,9 @@ class Parted:
         return sum(size for size, count in sizes if count == 1) / sum(size for size, _ in sizes)
 
 
-def written_here(guard: Guard, plan: Prepared, files: Files, executor: Executor) -> Outcome:
+def written_here(guard: Guard, prepared: Prepared, files: Files, executor: Executor) -> Outcome:
     """On this machine. Raises NotShared if the input has no parts."""
-    parted = Parted(guard.job, plan)
+    parted = Parted(guard.job, prepared)
 
     def run(folder: str, tasks: list[Task], report: Callable[[Task, Done], None]) -> None:
         def work(task: Task) -> None:

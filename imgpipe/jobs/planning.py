@@ -111,17 +111,17 @@ def graph_of(composed: Composed, source: Input) -> Graph:
     return Graph(composed.root, composed.source, composed.operands | mask)
 
 
-def workload_of(plan: Prepared) -> Workload:
-    composed = plan.composed
-    codecs = (plan.source.format, composed.source), (plan.destination.format, composed.root)
-    root = composed.root if plan.destination.pieces or not composed.table else composed.table.values
+def workload_of(prepared: Prepared) -> Workload:
+    composed = prepared.composed
+    codecs = (prepared.source.format, composed.source), (prepared.destination.format, composed.root)
+    root = composed.root if prepared.destination.pieces or not composed.table else composed.table.values
     work = Workload.of(root)._replace(
         codec_seconds=sum(format.codec_seconds * node.shape.size for format, node in codecs),
         gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
     )
-    is_endless = plan.source.values.shape.frames == limits.ENDLESS
-    if plan.item.is_collected:
-        return work.scaled(len(plan.item.paths), len(plan.item.paths))
+    is_endless = prepared.source.values.shape.frames == limits.ENDLESS
+    if prepared.item.is_collected:
+        return work.scaled(len(prepared.item.paths), len(prepared.item.paths))
     return work.scaled(_JUDGED_FRAMES / composed.source.shape.frames) if is_endless else work
 
 
@@ -206,14 +206,14 @@ class Planner:
                 except NotRaw as error:
                     raise UsageError(f"{error}{self._size_advice}") from None
             may_keep_pace = source.values.arriving and not (item.is_collected or names_frames(self.job.write.template))
-            if not (plan := self._keeping_pace(item, source) if may_keep_pace else None):
+            if not (prepared := self._keeping_pace(item, source) if may_keep_pace else None):
                 with timings.phase("read"):
                     source = source._replace(values=source.values.counted())
-            plan = plan or self._keeping_palette(item, source, stack) or self._like_its_kind(item, source)
-            plan = plan or self._counted(item, source)
+            prepared = prepared or self._keeping_palette(item, source, stack) or self._like_its_kind(item, source)
+            prepared = prepared or self._counted(item, source)
             if self.job.idle_options is not None:
                 notes.keep_ignored(self.job.idle_options)
-            yield plan
+            yield prepared
 
     def _like_its_kind(self, item: Item, source: Input) -> Prepared | None:
         """Prepares a batch's input as others of its kind were, unless that takes more than its header and its name."""
@@ -224,7 +224,7 @@ class Planner:
             return None
 
         def at_size(height: int, width: int) -> tuple[Composed, Destination, list[notes.Note]] | None:
-            unread = source._replace(values=_Unread(Shape(*shape[:Y], height, width), source.values.dtype))
+            unread = source._replace(values=_Unread(shape._replace(height=height, width=width), source.values.dtype))
             with contextlib.suppress(_NeedsValues), notes.gathered() as found:
                 model = self._counted(item, unread)
                 return model.composed, model.destination, found
@@ -249,10 +249,10 @@ class Planner:
             with notes.gathered() as found:
                 numbers = stack.enter_context(item.opened(job.read._replace(palette="index")))
                 # Nobody has said that they are classes, so the output does not either.
-                plan = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
-            if palettes.holds_palette(plan.destination):
+                prepared = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
+            if palettes.holds_palette(prepared.destination):
                 notes.repeat(found)
-                return plan
+                return prepared
         return None
 
     def _keeping_pace(self, item: Item, source: Input) -> Prepared | None:
@@ -262,21 +262,21 @@ class Planner:
         try:
             with notes.gathered():
                 far = compose_for(min(total, FAR_FRAMES))
-                if far.table or not self._plan(item, source, far, far.root.shape.frames).destination.format.endless:
+                if far.table or not self._prepared(item, source, far, far.root.shape.frames).destination.format.endless:
                     return None
                 is_one_for_one = takes_frames_as_they_come(graph_of(far, source))
                 if not is_one_for_one and not slides(lambda frames: graph_of(compose_for(frames), source), total):
                     return None
         except UsageError as error:  # the count of frames may be all that is wrong
             with notes.gathered(), _raising_if_same(error):
-                self._plan(item, source, compose_for(1), 1)
+                self._prepared(item, source, compose_for(1), 1)
             return None
         frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
-        plan = self._plan(item, source, far, frames)
+        prepared = self._prepared(item, source, far, frames)
         packed_for = functools.partial(
-            compose_for, packing=plan.destination.each.packing, srgb=plan.destination.needs_srgb
+            compose_for, packing=prepared.destination.each.packing, srgb=prepared.destination.needs_srgb
         )
-        return plan._replace(compose_for=None if is_one_for_one else packed_for)
+        return prepared._replace(compose_for=None if is_one_for_one else packed_for)
 
     def _counted(self, item: Item, source: Input) -> Prepared:
         shape = source.values.shape
@@ -288,7 +288,7 @@ class Planner:
             composed = self.composed_for(source, shape.frames)
         # Until all inputs of --collect are read, the first stands for each.
         inputs = len(item.paths) if item.is_collected else 1
-        return self._plan(
+        return self._prepared(
             item, source, composed._replace(axes=()) if inputs > 1 else composed, inputs * composed.root.shape.frames
         )
 
@@ -298,7 +298,7 @@ class Planner:
         reads_most = _SCANNED_SHARE * composed.root.shape.size >= source.values.shape.size // source.values.shape.frames
         return bool(source.metadata.fits) and source.values.dtype.kind == "f" and is_filtered and reads_most
 
-    def _plan(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
+    def _prepared(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
         job = self.job
         notes.repeat(composed.notes)
         if job.gives_only_a_table:

@@ -159,8 +159,8 @@ class _Outputs:
 
     def _planned_names(self, item: Item) -> list[str]:
         try:
-            with notes.gathered(), self._runner.planned(item) as plan:
-                return list(map(self._real.of, self._runner.guard.paths_written(plan)))
+            with notes.gathered(), self._runner.planned(item) as prepared:
+                return list(map(self._real.of, self._runner.guard.paths_written(prepared)))
         except (ImgpipeError, OSError):  # reported when its turn comes
             return []
 
@@ -180,9 +180,9 @@ def refuse_taken_names(runner: Runner, items: list[Item]) -> None:
             if (entry := record.entry_of(path)) and entry.origin.is_same(record.origins.of(item.path)):
                 continue
         try:
-            with notes.gathered(), runner.planned(item) as plan:
-                first_paths[kind] = _named_like(plan.destination, runner.job.write)
-                runner.guard.check(plan, None)
+            with notes.gathered(), runner.planned(item) as prepared:
+                first_paths[kind] = _named_like(prepared.destination, runner.job.write)
+                runner.guard.check(prepared, None)
         except NotOurs as refusal:
             raise DataError(f"{refusal}\nnothing was written, for any input") from None
         except Exception:  # reported when its turn comes

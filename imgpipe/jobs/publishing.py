@@ -48,12 +48,12 @@ class Publication(contextlib.ExitStack):
     """The finished files of one input, on their way to their names."""
 
     def __init__(
-        self, guard: Guard, plan: Prepared, files: Files, outputs: Outputs, preview: str | None = None
+        self, guard: Guard, prepared: Prepared, files: Files, outputs: Outputs, preview: str | None = None
     ) -> None:
         super().__init__()
         outputs.seal(closes=False)
-        self._guard, self._job, self._plan, self._files = guard, guard.job, plan, files
-        self._record = guard.record_for(plan.item)
+        self._guard, self._job, self._prepared, self._files = guard, guard.job, prepared, files
+        self._record = guard.record_for(prepared.item)
         self._new = {file.name: file for file in outputs.files}
         self._results = [path for path in self._new if path != preview]
         self._checksums = {path: self._checksum(self._new[path]) for path in self._results if files.origin}
@@ -63,7 +63,7 @@ class Publication(contextlib.ExitStack):
         self.to_sync = [self._new[path] for path in dict.fromkeys([*files.replaced, *unsure]) if path in self._new]
 
     def _checksum(self, file: NewFile | NewFolder) -> int | None:
-        is_slow = self._plan.destination.format.codec_seconds > _QUICK_CODEC_SECONDS
+        is_slow = self._prepared.destination.format.codec_seconds > _QUICK_CODEC_SECONDS
         most = _SUMMED_ENCODED_BYTES if is_slow else _SUMMED_BYTES
         if not isinstance(file, NewFile):
             return None
@@ -79,7 +79,7 @@ class Publication(contextlib.ExitStack):
                     stack.enter_context(self._record.turn(self._results[0]))
             files = self._files
             if files.stamps != {path: stamp_of(path) for path in self._results}:  # another run came between
-                files = self._guard.judge(self._plan, self._results, files.origin)
+                files = self._guard.judge(self._prepared, self._results, files.origin)
             return self._publish(files)
 
     def _publish(self, files: Files) -> Changes:
@@ -91,10 +91,10 @@ class Publication(contextlib.ExitStack):
         sync_all([self._new[path] for path in files.replaced if os.path.exists(path)])
         kept = set(files.kept)
         if files.origin:
-            work = self._plan.stamp and self._job.settings
+            work = self._prepared.stamp and self._job.settings
             with self._unless_unwritable():
                 entries = [self._entry(path, is_kept=path in kept) for path in self._results]
-                self._record.add(entries, work and work_digest(work, self._plan.item, self._plan.stamp))
+                self._record.add(entries, work and work_digest(work, self._prepared.item, self._prepared.stamp))
         for path, file in self._new.items():
             if path not in kept:
                 file.publish(replace=not self._job.write.no_clobber)
@@ -119,7 +119,7 @@ class Publication(contextlib.ExitStack):
             (stamp_of(path) if is_kept else file.stamp) or "",
             self._files.origin,
             checksum=self._checksums[path],
-            stem=stem_of(self._plan.item) if is_shared_name(path) else "",
+            stem=stem_of(self._prepared.item) if is_shared_name(path) else "",
             boot="" if file.is_synced and not is_kept else system.boot_mark(),
         )
 
@@ -135,7 +135,7 @@ class Publication(contextlib.ExitStack):
     def _move_aside(self, run: list[Entry]) -> list[tuple[str, str]]:
         """Gives another input's results the names that a batch would have. Gives each old path with its new one."""
         record = self._record
-        run = [each for each in run if not self._guard.is_input(record.path_of(each.name), self._plan.item)]
+        run = [each for each in run if not self._guard.is_input(record.path_of(each.name), self._prepared.item)]
         if not run:
             return []
         renamed = next(each for each in _other_names(run) if all(map(self._may_take, each)))
@@ -156,13 +156,15 @@ class Publication(contextlib.ExitStack):
         if not os.path.lexists(path):
             return True
         there = self._record.entry_of(path)
-        return bool(there and there.origin.is_same(entry.origin)) and not self._guard.is_input(path, self._plan.item)
+        return bool(there and there.origin.is_same(entry.origin)) and not self._guard.is_input(
+            path, self._prepared.item
+        )
 
     def _remove(self, paths: Iterable[str], *, but: Iterable[str]) -> list[str]:
         """Removes those of these files that exist, unless they are inputs, and lists them."""
         removed = []
         for path in sorted(set(paths).difference(but)):
-            if os.path.lexists(path) and not self._guard.is_input(path, self._plan.item):
+            if os.path.lexists(path) and not self._guard.is_input(path, self._prepared.item):
                 remove(path)
                 removed.append(path)
         return removed

@@ -75,64 +75,64 @@ class Guard:
         name = os.path.relpath(os.path.realpath(path), os.path.realpath(record.path_of("")))
         return record.entry_of(record.path_of(name)) is not None
 
-    def paths_written(self, plan: Prepared) -> list[str]:
+    def paths_written(self, prepared: Prepared) -> list[str]:
         """Lists the files of an input's result, and then their sidecars."""
-        write, destination, paths = self.job.write, plan.destination, plan.destination.paths
+        write, destination, paths = self.job.write, prepared.destination, prepared.destination.paths
         if write.streamed:
             return paths
         return paths + [
             other for path in paths for other in destination.format.companions(path, destination.each.options)
         ]
 
-    def check(self, plan: Prepared, preview: str | None) -> Files:
+    def check(self, prepared: Prepared, preview: str | None) -> Files:
         """Refuses outputs that would harm an input, or another file. It changes nothing."""
-        paths = self.paths_written(plan)
+        paths = self.paths_written(prepared)
         self._refuse_clashes(paths, preview)
-        is_recorded = bool(paths) and not self.job.write.streamed and self._keeps_record(plan)
-        origin = self.record_for(plan.item).origins.of(plan.item.path) if is_recorded else None
+        is_recorded = bool(paths) and not self.job.write.streamed and self._keeps_record(prepared)
+        origin = self.record_for(prepared.item).origins.of(prepared.item.path) if is_recorded else None
         if preview and file_id(preview) and not is_stream(preview):
-            self._refuse_harm(preview, plan)
+            self._refuse_harm(preview, prepared)
             if self.job.write.no_clobber:
                 raise _clobbering(preview)
-        return self.judge(plan, paths, origin)
+        return self.judge(prepared, paths, origin)
 
-    def judge(self, plan: Prepared, paths: Sequence[str], origin: Origin | None) -> Files:
+    def judge(self, prepared: Prepared, paths: Sequence[str], origin: Origin | None) -> Files:
         """Looks at what has these names now, and refuses if any of it has to stay."""
-        job, own = self.job, set(plan.destination.paths)
+        job, own = self.job, set(prepared.destination.paths)
         stamps = {} if job.write.streamed else {path: stamp_of(path) for path in paths}
         files = Files(list(paths), [], [], [], [], stamps, origin)
         for path in (path for path, stamp in stamps.items() if stamp and not is_stream(path)):
             if job.doubtful and os.path.realpath(path) in job.doubtful:
                 files.kept.append(path)
                 continue
-            self._refuse_harm(path, plan)
+            self._refuse_harm(path, prepared)
             if job.write.no_clobber:
                 self._refuse_clobbering(path)
                 files.kept.append(path)
                 continue
             if path in own:
-                plan.destination.format.check_replacing(path, plan.destination.each.metadata.member)
+                prepared.destination.format.check_replacing(path, prepared.destination.each.metadata.member)
             is_sidecar = path not in own and sidecar.exists(path.removesuffix(sidecar.SUFFIX))
-            if is_sidecar or self._is_named_whole(plan):  # a sidecar shares the fate of its file
+            if is_sidecar or self._is_named_whole(prepared):  # a sidecar shares the fate of its file
                 files.replaced.append(path)
             else:
-                self._judge_derived(path, plan, files)
+                self._judge_derived(path, prepared, files)
         return files
 
-    def _is_named_whole(self, plan: Prepared) -> bool:
+    def _is_named_whole(self, prepared: Prepared) -> bool:
         template = self.job.write.template
-        return len(plan.destination.pieces) == 1 if template is None else "{" not in template
+        return len(prepared.destination.pieces) == 1 if template is None else "{" not in template
 
-    def _keeps_record(self, plan: Prepared) -> bool:
+    def _keeps_record(self, prepared: Prepared) -> bool:
         """A name that the user gave whole starts no record, unless --resume may ask for it."""
-        return not self._is_named_whole(plan) or bool(self.job.settings) or self.record_for(plan.item).exists()
+        return not self._is_named_whole(prepared) or bool(self.job.settings) or self.record_for(prepared.item).exists()
 
-    def _judge_derived(self, path: str, plan: Prepared, files: Files) -> None:
+    def _judge_derived(self, path: str, prepared: Prepared, files: Files) -> None:
         """Adds a file with a name that imgpipe derived to those that are replaced or displaced, or refuses."""
         assert files.origin is not None
-        record, origin = self.record_for(plan.item), files.origin
+        record, origin = self.record_for(prepared.item), files.origin
         entry = record.entry_of(path)
-        is_shared = plan.destination.format.name == "raw" and is_shared_name(path)
+        is_shared = prepared.destination.format.name == "raw" and is_shared_name(path)
         # With -o x.png, x.00.png and x.01.png are the user's choice for any input.
         takes_any_result = self.job.overwrite or self.job.write.template is None
         if entry and (takes_any_result or entry.origin.is_same(origin)):
@@ -175,10 +175,10 @@ class Guard:
         inputs = (os.path.realpath(split_member(each)[0]) for each in (*item.paths, *self.job.files))
         return os.path.isdir(path) and any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)
 
-    def _refuse_harm(self, path: str, plan: Prepared) -> None:
-        if os.path.isdir(path) and not plan.destination.format.is_folder:
+    def _refuse_harm(self, path: str, prepared: Prepared) -> None:
+        if os.path.isdir(path) and not prepared.destination.format.is_folder:
             raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
-        if self.is_input(path, plan.item):
+        if self.is_input(path, prepared.item):
             raise DataError(
                 f"the output {path} is also an input, which is never overwritten; choose another -o or --name"
             )

@@ -41,41 +41,41 @@ def _stages(steps: Sequence[Step], images: list[Image], size: Callable[[Shape], 
         yield f"         gives {size(after.shape)}, held as {held}, {span_in_words(after.range)}"
 
 
-def _phases(plan: Prepared, executor: Executor) -> Iterator[str]:
-    if plan.source.values.arriving:
+def _phases(prepared: Prepared, executor: Executor) -> Iterator[str]:
+    if prepared.source.values.arriving:
         yield "phase 1  computes frames as they arrive"
         return
-    root, source, operands = graph_of(plan.composed, plan.source)
-    data, each, table = {**operands, source: plan.source.values}, plan.destination.each, plan.composed.table
-    target = Target("nkhwc", plan.destination.format.grain(each), takes_any_box=False)
-    root = table.values if table and not plan.destination.pieces else root
+    root, source, operands = graph_of(prepared.composed, prepared.source)
+    data, each, table = {**operands, source: prepared.source.values}, prepared.destination.each, prepared.composed.table
+    target = Target("nkhwc", prepared.destination.format.grain(each), takes_any_box=False)
+    root = table.values if table and not prepared.destination.pieces else root
     yield from described(executor, executor.planned(root, data, target), data, target)
 
 
-def explain(job: Job, plan: Prepared, choice: Choice, executor: Executor) -> Iterator[str]:
-    images, root = plan.composed.luma or plan.composed.images, plan.composed.root
-    pixel_type = plan.composed.pixel_type
-    endless = plan.source.values.shape.frames == limits.ENDLESS
+def explain(job: Job, prepared: Prepared, choice: Choice, executor: Executor) -> Iterator[str]:
+    images, root = prepared.composed.luma or prepared.composed.images, prepared.composed.root
+    pixel_type = prepared.composed.pixel_type
+    endless = prepared.source.values.shape.frames == limits.ENDLESS
 
     def size(shape: Shape) -> str:
         return f"{shape.resized(FRAME, 1)}, every frame" if endless else str(shape)
 
-    alpha = " with alpha" if plan.source.has_alpha else ""
-    packing = f", unpacked from {plan.source.packing.name}" if plan.source.packing else ""
+    alpha = " with alpha" if prepared.source.has_alpha else ""
+    packing = f", unpacked from {prepared.source.packing.name}" if prepared.source.packing else ""
     yield (
-        f"input    {display_name(plan.item.path)}: "
-        f"{plan.source.format.name}, {size(plan.source.shape)}, {images[0].pixel_type}{alpha}{packing}"
+        f"input    {display_name(prepared.item.path)}: "
+        f"{prepared.source.format.name}, {size(prepared.source.shape)}, {images[0].pixel_type}{alpha}{packing}"
     )
-    if plan.composed.luma:
+    if prepared.composed.luma:
         yield "planes   Y, U and V are filtered apart; the stages below show Y"
     yield from _stages(job.steps, images, size)
-    if table := plan.composed.table:
+    if table := prepared.composed.table:
         yield f"table    file,{','.join(table.names)}"
     if job.gives_only_a_table:
         yield f"device   {choice.device}: {choice.reason}"
-        yield from _phases(plan, executor)
+        yield from _phases(prepared, executor)
         return
-    yield f"output   {size(plan.composed.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
+    yield f"output   {size(prepared.composed.shape)}, {pixel_type}: {clamping(images[-1], pixel_type)}"
     yield "         " + (
         "exact: the same bytes on every device"
         if is_reproducible(root)
@@ -84,6 +84,6 @@ def explain(job: Job, plan: Prepared, choice: Choice, executor: Executor) -> Ite
     yield f"device   {choice.device}: {choice.reason}"
     if choice.codecs != "cpu":
         yield "codecs   gpu, for the files that they take"
-    yield from _phases(plan, executor)
-    for path in plan.destination.paths or ["stdout"]:
-        yield f"writes   {path} ({plan.destination.format.name})"
+    yield from _phases(prepared, executor)
+    for path in prepared.destination.paths or ["stdout"]:
+        yield f"writes   {path} ({prepared.destination.format.name})"
