@@ -1,5 +1,6 @@
 """Heavy jobs from file to file, each beside the CuPy script that a user would write instead."""
 
+import functools
 import os
 import shutil
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import tifffile
 
-from benchmarks.job_cases import ROOT, Row
+from benchmarks.job_cases import ROOT, Row, write_random
 from imgpipe.tasks import core_count, for_each
 
 SCRIPT = f"{sys.executable} {ROOT}/benchmarks/gpu_scripts.py"
@@ -31,9 +32,22 @@ def beside_script(name: str, job: str, script: str, source: str, output: str = "
     return Row(name, commands, ("CuPy script",), tolerance, repeats=1, compiles=True, agreeing=0.99)
 
 
+def sobel_rows() -> Iterator[Row]:
+    for count, side in ((5000, 390), (256, 4096)):
+        os.mkdir("many")
+        for_each(functools.partial(write_random, size=side * side), (f"many/{at}.bin" for at in range(count)), 8)
+        commands = {
+            "imgpipe": f"imgpipe sobel many --size {side}x{side} -o out/ -q --device gpu",
+            "bare script": f"{sys.executable} {ROOT}/benchmarks/sobel_script.py {side}x{side} many out",
+        }
+        yield Row(f"Sobel on {count:,} raw {side}x{side} files, --device gpu", commands, ("bare script",))
+        shutil.rmtree("many")
+
+
 def whole_rows() -> Iterator[Row]:
     import zarr
 
+    yield from sobel_rows()
     volume = write_volume()
     shear = "warp --matrix '1,0,1.5,0;0,1,0,0;0,0,1,0'"
     yield beside_script("deskew a 1 GB stack", shear, "deskew", "volume.tif", tolerance=_RESAMPLED)
