@@ -34,6 +34,7 @@ NO_LINK: int = getattr(os, "O_NOFOLLOW", 0)
 # Windows syncs only a file that is open for writing, and no folder.
 TO_SYNC = (os.O_RDWR if _IS_WINDOWS else os.O_RDONLY) | BINARY
 SYNCS_FOLDERS = not _IS_WINDOWS
+NVML_LIBRARY = "nvml.dll" if _IS_WINDOWS else "libnvidia-ml.so.1"
 # The signals that ask a process to end, beside Ctrl-C.
 ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
@@ -262,6 +263,13 @@ def open_unnamed(folder: str) -> int | None:
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
     return None
+
+
+def open_in_memory() -> int:
+    """Opens a file that lies in memory and has no name, where processes `CAN_FORK`. Not every Python has the call."""
+    if (descriptor := int(linux_function("memfd_create")(b"imgpipe", 1))) < 0:  # MFD_CLOEXEC
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 @functools.cache

@@ -3,29 +3,47 @@
 import math
 import os
 import sys
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from imgpipe import system
-from imgpipe.backends.compiled import Kernels
+from imgpipe.backends import Backend, cuda
+from imgpipe.backends.card import Card, current_card
 from imgpipe.backends.cpu import Cpu, seconds_on_one_core
 from imgpipe.backends.fallback import Engine, note_cpu_instead
 from imgpipe.errors import DeviceError, UsageError, suggest
-from imgpipe.graph.nodes import Node, is_reproducible
+from imgpipe.graph.nodes import Node, is_reproducible, ordered
+from imgpipe.graph.schedules import Whole
+from imgpipe.graph.types import FLOAT64
 from imgpipe.graph.values import sources
 
 DEVICES = ("auto", "gpu", "cpu")
 
-# Seconds, fitted to the jobs of benchmarks/README.md.
+# These are fitted to the jobs of benchmarks/README.md, and are seconds unless their names say otherwise.
 _GPU_START = 0.6
-_GPU_PER_INPUT = 2e-4
-_GPU_PER_BYTE = 1 / 30e9
-# Its kernels take as long as so many cores would.
-_CORES_A_GPU = 400
-# Beside a GPU, codecs run on threads rather than in processes, and their pixels are copied to pinned memory.
-_CODEC_SLOWDOWN = 1.3
-# Those threads take turns at Python's lock, so more cores do not shorten this time from one input to the next.
+_GPU_CODECS_START = 3.2
+# On either device, for a core to open, name and publish an input, and for each byte that it reads or writes.
+_HANDLING_AN_INPUT, _HANDLING_A_BYTE = 1.5e-3, 0.4e-9
+# So many cores do the work of their count to this power, since they share memory and caches.
+_SHARED_CORES = 0.85
+# A card's kernels take as long as one core would, for each so many operations that it starts in a second.
+_OPERATIONS_A_CORE = 80e9
+# On the CPU, for each byte of a value that is stored between phases.
+_STORING_A_BYTE = 0.25e-9
+# Beside a GPU, for each byte that a core copies through pinned memory.
+_STAGING_A_BYTE = 0.1e-9
+# That memory is pinned once, for at most so many bytes.
+_PINNING_A_BYTE, _MOST_PINNED_BYTES = 0.5e-9, 1 << 28
+# What each input of a batch takes of the GPU's owner, and what its worker then waits or plans.
+_OWNERS_TURN, _WORKERS_WAIT = 1e-4, 5e-4
+# Without an owner, inputs run on threads. Those take turns at Python's lock, however many cores there are.
 _TURN_OF_AN_INPUT = 5e-3
-_GPU_CODECS_START = 2.4
+# No card that CUDA still serves is much slower than the first, and none is much faster than the second.
+_WORST_CARD = Card(memory=2 << 30, operations=1e12, float64_slowness=64, link=3e9)
+_BEST_CARD = Card(memory=1 << 38, operations=60e12, float64_slowness=2, link=50e9)
+
+# With so many inputs, a batch's workers are processes that share a GPU through its owner.
+FEWEST_FOR_OWNER = 16
 
 _calls_sharing_start = 1
 
@@ -37,7 +55,7 @@ def expect_many_calls() -> None:
 
 
 class Workload(NamedTuple):
-    """Seconds are those of one core."""
+    """What a job has to do, by what its nodes and formats declare. Seconds are those of one core."""
 
     filter_seconds: float = 0
     moved_bytes: float = 0
@@ -45,22 +63,62 @@ class Workload(NamedTuple):
     codec_seconds: float = 0
     inputs: float = 1
     gpu_codec_seconds: float = math.inf
-    kernels: Kernels = Kernels()
+    float64_share: float = 0
+    """The part of `filter_seconds` that is work on float64."""
+    stored_bytes: float = 0
+    """Those of the values that lie whole in memory before and after a node that needs whole axes."""
     is_on_cluster: bool = False
     """Its inputs then go to many processes on either device."""
 
     @classmethod
     def of(cls, root: Node) -> "Workload":
-        moved = sum(node.shape.size * node.dtype.itemsize for node in (root, *sources(root)))
-        return cls(seconds_on_one_core(root), moved, is_reproducible(root), kernels=Kernels.of(root))
+        works = {node: node.cost * node.dtype.itemsize for node in ordered(root)}
+        whole = [node for node in works if isinstance(node.schedule, Whole) and node.schedule.axes]
+        return cls(
+            filter_seconds=seconds_on_one_core(root),
+            moved_bytes=_bytes_of((root, *sources(root))),
+            exact=is_reproducible(root),
+            float64_share=sum(work for node, work in works.items() if node.dtype == FLOAT64)
+            / (sum(works.values()) or 1),
+            stored_bytes=_bytes_of({each for node in whole for each in (node, *node.inputs)}),
+        )
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
-        growing = "filter_seconds", "moved_bytes", "codec_seconds", "gpu_codec_seconds"
+        growing = (name for name in self._fields if name.endswith(("_seconds", "_bytes")))
         return self._replace(inputs=inputs, **{name: getattr(self, name) * factor for name in growing})
 
     def seconds_on(self, device: str, cores: int) -> float:
-        """Those of the filters alone."""
-        return self.filter_seconds / (cores if device == "cpu" else _CORES_A_GPU)
+        """Estimates the filters alone, on the CPU or on a middling card."""
+        return self.filter_seconds / cores if device == "cpu" else self._kernel_seconds(Card())
+
+    def _kernel_seconds(self, card: Card) -> float:
+        # A core already takes twice as long for float64.
+        seconds = self.filter_seconds * (1 + self.float64_share * (card.float64_slowness / 2 - 1))
+        return seconds * _OPERATIONS_A_CORE / card.operations
+
+    def _file_seconds(self, cores: int) -> float:
+        """Estimates what the host does on either device: it reads, decodes, encodes and writes."""
+        handling = self.inputs * _HANDLING_AN_INPUT + self.moved_bytes * _HANDLING_A_BYTE
+        return handling / _worth(cores) + self.codec_seconds / _worth(min(cores, max(self.inputs, 1)))
+
+    def seconds_on_cpu(self, cores: int) -> float:
+        """Estimates the whole job on the CPU."""
+        return (self.filter_seconds + self.stored_bytes * _STORING_A_BYTE) / _worth(cores) + self._file_seconds(cores)
+
+    def seconds_on_gpu(self, card: Card, cores: int, *, has_owner: bool) -> float:
+        """Estimates the same on a GPU that has started. With several inputs, the host and the card overlap."""
+        fits = 2 * (self.moved_bytes + self.stored_bytes) <= card.memory * max(self.inputs, 1)
+        copied = self.moved_bytes + (0 if fits else 2 * self.stored_bytes)
+        on_card = self._kernel_seconds(card) + copied / card.link + self.inputs * _OWNERS_TURN
+        staging = (copied * _STAGING_A_BYTE + self.inputs * _WORKERS_WAIT) / _worth(cores)
+        turns = 0 if has_owner or self.is_on_cluster else (self.inputs - 1) * _TURN_OF_AN_INPUT
+        pinning, files = min(copied, _MOST_PINNED_BYTES) * _PINNING_A_BYTE, self._file_seconds(cores)
+        return pinning + (max(on_card, staging + files, turns) if self.inputs > 1 else max(on_card, staging) + files)
+
+    def seconds_with_gpu_codecs(self, card: Card) -> float:
+        """Estimates the same where the GPU also decodes and encodes. That includes the start of its codecs."""
+        turns = (self.inputs - 1) * _TURN_OF_AN_INPUT
+        return _GPU_CODECS_START + max(turns, self.gpu_codec_seconds + self._kernel_seconds(card))
 
     @property
     def suits_gpu_codecs(self) -> bool:
@@ -74,23 +132,19 @@ class Choice(NamedTuple):
     forced: bool = False
     codecs: str = "cpu"
     """Or the GPU's: "auto" where they decode and encode, and "gpu" for either."""
-    kernels: Kernels = Kernels()
 
-    def engine(self) -> Engine:
-        """Starts the device."""
+    def engine(self, open_gpu: Callable[[], Backend] | None = None) -> Engine:
+        """Starts the device. A GPU is this process's own, unless `open_gpu` gives another."""
         if self.device == "cpu":
             return Engine(Cpu())
-        from imgpipe.backends.cuda import NoDevice, open_gpu
-
         try:
-            gpu = open_gpu()
+            gpu = (open_gpu or cuda.open_gpu)()
         except DeviceError as error:
             if self.forced:
                 raise DeviceError(f"no usable GPU: {error}") from None
-            if not isinstance(error, NoDevice):
+            if not isinstance(error, cuda.NoDevice):
                 note_cpu_instead(error)
             return Engine(Cpu())
-        self.kernels.remember()
         return Engine(gpu, may_use_cpu=not self.forced)
 
 
@@ -108,30 +162,43 @@ def cuda_started() -> bool:
 
 
 def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choice:
+    """Chooses the device for `auto`, and for `codecs` of auto whether a GPU also decodes and encodes."""
     if codecs == "gpu":
-        return Choice("gpu", "its codecs were asked for", forced=True, codecs=codecs, kernels=work.kernels)
-    coding = work.codec_seconds / min(cores, max(work.inputs, 1))
-    cpu = work.filter_seconds / cores + coding
-    kernels = work.filter_seconds / _CORES_A_GPU
-    turns = (work.inputs - 1) * _TURN_OF_AN_INPUT
-    copies = work.inputs * _GPU_PER_INPUT + work.moved_bytes * _GPU_PER_BYTE
-    gpu = copies + max(0 if work.is_on_cluster else turns, coding * _CODEC_SLOWDOWN, kernels)
-    with_codecs = _GPU_CODECS_START + max(turns, work.gpu_codec_seconds + kernels)
-    gpu, codecs = (with_codecs, codecs) if codecs == "auto" and with_codecs < gpu else (gpu, "cpu")
-    if device != "auto":
-        codecs = codecs if device == "gpu" else "cpu"
-        return Choice(device, "it was asked for", forced=True, codecs=codecs, kernels=work.kernels)
-    if work.exact and codecs == "cpu":  # other results must not depend on what is running, or has run before
-        start = 0 if cuda_started() else _GPU_START
-        gpu += (start + work.kernels.seconds_to_compile(cores)) / _calls_sharing_start
-    else:
-        gpu += _GPU_START
-    estimates = f"about {cpu:.2g} s on {cores} cores, against {gpu:.2g} s with a GPU, its start and its copies"
-    if cpu <= gpu:
-        return Choice("cpu", estimates)
-    if not _gpu_seems_present():
+        return Choice("gpu", "its codecs were asked for", forced=True, codecs=codecs)
+    if device == "cpu" or (device == "gpu" and codecs == "cpu"):
+        return Choice(device, "it was asked for", forced=True)
+    best = _chosen_beside(_BEST_CARD, device, work, cores, codecs)
+    if best.device == "cpu":
+        return best
+    if device == "auto" and not _gpu_seems_present():
         return Choice("cpu", "no GPU is usable; imgpipe devices says why")
-    return Choice("gpu", estimates, codecs=codecs, kernels=work.kernels)
+    # Asking the driver takes time, so it is left out where the card makes no difference.
+    worst = _chosen_beside(_WORST_CARD, device, work, cores, codecs)
+    is_plain = (worst.device, worst.codecs) == (best.device, best.codecs)
+    return worst if is_plain else _chosen_beside(current_card(), device, work, cores, codecs)
+
+
+def _chosen_beside(card: Card, device: str, work: Workload, cores: int, codecs: str) -> Choice:
+    # Only an exact result may depend on what is running, or has run before.
+    is_warm = work.exact and codecs == "cpu"
+    has_started = is_warm and cuda_started()
+    has_owner = work.inputs >= FEWEST_FOR_OWNER and system.CAN_FORK and cores > 1 and not has_started
+    gpu, with_codecs = work.seconds_on_gpu(card, cores, has_owner=has_owner), work.seconds_with_gpu_codecs(card)
+    gpu, codecs = (with_codecs, codecs) if codecs == "auto" and with_codecs < gpu else (gpu, "cpu")
+    if device == "gpu":
+        return Choice(device, "it was asked for", forced=True, codecs=codecs)
+    gpu += 0 if has_started else _GPU_START / (_calls_sharing_start if is_warm and not has_owner else 1)
+    cpu = work.seconds_on_cpu(cores)
+    estimates = f"about {cpu:.2g} s on {cores} cores, against {gpu:.2g} s with a GPU, its start and its copies"
+    return Choice("cpu", estimates) if cpu <= gpu else Choice("gpu", estimates, codecs=codecs)
+
+
+def _worth(cores: float) -> float:
+    return math.pow(cores, _SHARED_CORES)
+
+
+def _bytes_of(nodes: Iterable[Node]) -> int:
+    return sum(node.shape.size * node.dtype.itemsize for node in nodes)
 
 
 def _gpu_seems_present() -> bool:

@@ -3,16 +3,16 @@
 import contextlib
 import os
 import time
-from collections.abc import Generator
-from typing import NamedTuple
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
-from imgpipe import heap, memory, notes, system, tasks
-from imgpipe.backends.choice import Workload, cuda_started
+from imgpipe import cuda_driver, heap, memory, notes, system, tasks
+from imgpipe.backends.choice import FEWEST_FOR_OWNER, Workload, cuda_started
 from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, GpuCodec, extension
 from imgpipe.jobs import listing
-from imgpipe.jobs.devices import Device, Request, started
+from imgpipe.jobs.devices import Request, Starter
 from imgpipe.jobs.digests import settings_digest, stamp, work_digest
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
@@ -22,9 +22,14 @@ from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner, discard_old_parts
 from imgpipe.storage.atomic import clear_leftovers, parts_folder
 
+if TYPE_CHECKING:
+    from imgpipe.backends.cuda.owner import Owner
+
 Outcomes = Generator[Outcome, None, None]
 
 _PROBED = 8
+# An input whose values and results have more bytes is no picture to hand from process to process.
+_LARGEST_PICTURE = 1 << 27
 # However few its inputs, a job looks among so many names for what killed runs have left.
 _FEW_NAMES = 10_000
 
@@ -55,6 +60,10 @@ def _weight(item: Item) -> int:
     return max(os.path.getsize(item.path), 1) if os.path.isfile(item.path) or os.path.isdir(item.path) else 0
 
 
+def _can_fork(items: list[Item]) -> bool:
+    return system.CAN_FORK and not cuda_started() and all(item.path != STDIN for item in items)
+
+
 class Batch:
     """`items` are still to do, `skipped` counts those that were done already, and `device_seconds` times its start."""
 
@@ -62,7 +71,12 @@ class Batch:
         target = job.write.target
         if target is None and (options.resume or options.scheduler) and not job.gives_only_a_table:
             raise UsageError(f"{'--resume' if options.resume else '--scheduler'} needs files to write; add -o DIR/")
-        self._options = options
+        self._options, self._preview = options, options.preview
+        self._workers = options.jobs if target is not None or job.gives_only_a_table else 1
+        self._shards = options.shard[1] if options.shard else 1
+        self._owner: Owner | None = None
+        if options.request.device == "gpu":  # CUDA starts while the inputs are checked
+            self._start_owner(items)
         self._folder = target if job.write.template else target and (os.path.dirname(target) or ".")
         if self._folder and job.write.template:
             job, items = _without_own_outputs(job, items, options)
@@ -70,8 +84,11 @@ class Batch:
             job = job._replace(idle_options=idle_options(Runner(job), items))
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
-        self._workload = self._judge(items)
+        self._weights = {item: weight for item in items if item.path != STDIN and (weight := _weight(item))}
+        self._workload = self._judge()
         self.choice = options.request.choice(self._workload, options.jobs)
+        if self.choice.device == "gpu":
+            self._start_owner(items)
         if self._folder:
             self.runner.keep_results_as(settings_digest(job, self._what_decides_bytes()))
         own_items = listing.shard(items, *options.shard) if options.shard else items
@@ -99,10 +116,9 @@ class Batch:
         self._beside_old_parts += [path for path in outputs if os.path.isdir(parts_folder(path))]
         return bool(outputs)
 
-    def _judge(self, items: list[Item]) -> Workload:
+    def _judge(self) -> Workload:
         """By the first good input and the size of all, so a resumed run chooses as the first one did."""
-        causes, shards = [], self._options.shard[1] if self._options.shard else 1
-        files = [(item, weight) for item in items if item.path != STDIN and (weight := _weight(item))]
+        causes, shards, files = [], self._shards, list(self._weights.items())
         for item, own_weight in files[:_PROBED]:
             try:
                 with notes.gathered(), self.runner.planned(item) as plan:
@@ -128,57 +144,92 @@ class Batch:
 
     def _outcomes(self) -> Outcomes:
         options, items = self._options, self.items
-        while options.preview and items:
-            outcome = self.runner.run(items[0], lambda plan: self._started(), options.jobs, options.preview)
-            items = items[1:]
-            yield outcome
-            if not outcome.status:
-                break
         if options.scheduler:
             from imgpipe.jobs.cluster import on_cluster
             from imgpipe.jobs.workers import Order
 
+            items = yield from self._previewed(items, Starter(self.choice, options.jobs))
             order = Order(self.runner.job, options.request, self._workload)
             yield from on_cluster(options.scheduler, self.runner, order, items, options.fail_fast)
-        elif items:
-            yield from self._here(items)
+            return
+        pictures = self._pictures(items)
+        rest = [item for item in items if item not in pictures]
+        if owner := self._owner:
+            try:
+                yield from self._through(owner, list(pictures))
+            finally:
+                owner.end(waits=bool(pictures and rest))
+        yield from self._here(rest)
 
-    def _started(self) -> Device:
-        return started(self.choice, self._options.jobs)
+    def _previewed(self, items: list[Item], starter: Starter) -> Generator[Outcome, None, list[Item]]:
+        """Runs inputs until one has given the preview, if that is still to draw, and gives the rest."""
+        while self._preview and items:
+            outcome = self.runner.run(items[0], starter, self._options.jobs, self._preview)
+            items, self._preview = items[1:], self._preview if outcome.status else None
+            yield outcome
+        return items
+
+    def _start_owner(self, items: list[Item]) -> None:
+        """Has a process of its own start CUDA, if workers could share a GPU through that."""
+        options, is_many = self._options, len(items) >= FEWEST_FOR_OWNER * self._shards and self._workers > 1
+        # A command that looked like one about a single file has started CUDA in this process.
+        may_fork = _can_fork(items) and not cuda_driver.start.cache_info().currsize
+        if is_many and may_fork and not (self._owner or options.scheduler):
+            from imgpipe.backends.cuda.owner import Owner
+
+            self._owner = Owner()
+
+    def _pictures(self, items: list[Item]) -> dict[Item, None]:
+        """Gives the inputs that go through the GPU's owner. Threads are better at keeping large ones on the GPU."""
+        if not self._owner or self.choice.codecs != "cpu":
+            return {}
+        most_weight = _LARGEST_PICTURE * sum(self._weights.values()) / max(self._workload.moved_bytes * self._shards, 1)
+        small = [item for item in items if self._weights.get(item, 0) <= most_weight]
+        is_preview_first = not self._preview or small[:1] == items[:1]
+        return dict.fromkeys(small) if len(small) >= FEWEST_FOR_OWNER and is_preview_first else {}
+
+    def _through(self, owner: "Owner", items: list[Item]) -> Outcomes:
+        """Runs inputs in forked workers, which hand their tasks to the GPU's owner."""
+        from imgpipe.backends.cuda.shared import OwnerLost, SharedGpu
+
+        starter = Starter(self.choice, 1, lambda: SharedGpu(owner.door, self._workers))
+        items = yield from self._previewed(items, starter)
+        with contextlib.closing(self._spread(items, starter, self._workers)) as outcomes:
+            for outcome in outcomes:
+                if outcome.status and self.choice.forced:  # a fault of the GPU is told once, not for each input
+                    starter.start()
+                    if not owner.is_alive():
+                        raise OwnerLost
+                yield outcome
 
     def _here(self, items: list[Item]) -> Outcomes:
+        """Runs inputs on a device that this process starts."""
+        starter, workers = Starter(self.choice, self._options.jobs), self._workers
+        if not (items := (yield from self._previewed(items, starter))):
+            return
         before = time.perf_counter()
-        with notes.gathered() as starting:
-            device = self._started()
+        device, _ = starter.start()
         self.device_seconds = time.perf_counter() - before
-        workers = (
-            self._options.jobs if self.runner.job.write.target is not None or self.runner.job.gives_only_a_table else 1
-        )
         if not self._workload.codec_seconds and cuda_started():
             workers = min(workers, device.engine.backend.strips_at_once)
+        on_gpu = [each.memory.free_bytes() for each in device.codecs.values()]
         if device.codecs and self._workload.suits_gpu_codecs and self.runner.job.write.target is not None:
             # These threads mostly wait: one batch is decoded while another is encoded.
             batched = dict.fromkeys(item for item in items if BY_NAME.get(extension(item.path)) in device.codecs)
-            yield from self._spread(list(batched), device, starting, 2 * GpuCodec.batch)
+            yield from self._spread(list(batched), starter, 2 * GpuCodec.batch, on_gpu)
             items = [item for item in items if item not in batched]
-        yield from self._spread(items, device, starting, workers)
+        yield from self._spread(items, starter, workers, on_gpu)
 
-    def _spread(self, items: list[Item], device: Device, starting: list[notes.Note], most_workers: int) -> Outcomes:
+    def _spread(self, items: list[Item], starter: Starter, most_workers: int, on_gpu: Iterable[int] = ()) -> Outcomes:
+        """Runs inputs side by side. `on_gpu` has the free bytes of any GPU on which whole inputs are decoded."""
         options, workers = self._options, min(most_workers, len(items))
-
-        def device_for(plan: object) -> Device:
-            notes.repeat(starting)
-            return device
-
         if workers <= 1:
-            yield from self.runner.run_each(items, device_for, options.jobs)
+            yield from self.runner.run_each(items, starter, options.jobs)
             return
         from concurrent.futures import BrokenExecutor
 
-        forks = system.CAN_FORK and not cuda_started() and all(item.path != STDIN for item in items)
-        allowance = memory.Allowance(
-            forks=forks, elsewhere=[each.memory.free_bytes() for each in device.codecs.values()]
-        )
+        forks = _can_fork(items)
+        allowance = memory.Allowance(forks=forks, elsewhere=on_gpu)
 
         def work(task: tuple[list[Item], float]) -> list[Outcome]:
             group, part_of_rest = task
@@ -186,7 +237,7 @@ class Batch:
                 heap.keep_freed_pictures(allowance.limit // workers)
             # Large inputs and the last ones take the cores that would soon be idle.
             threads = max(options.jobs // workers, round(options.jobs * part_of_rest), 1)
-            return list(self.runner.run_each(group, device_for, threads, allowance.share))
+            return list(self.runner.run_each(group, starter, threads, allowance.share))
 
         groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1

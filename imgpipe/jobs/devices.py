@@ -1,16 +1,18 @@
 """The device of a job on files, with any codecs that run on it."""
 
 import functools
+import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from imgpipe import formats
+from imgpipe import formats, notes
+from imgpipe.backends import Backend, cuda
 from imgpipe.backends.choice import Choice, Workload, choose
 from imgpipe.backends.fallback import Engine
 from imgpipe.errors import DeviceError
 from imgpipe.formats.base import Format, GpuCodec
-from imgpipe.notes import ignored, note
+from imgpipe.notes import Note, ignored, note
 
 _starting = threading.Lock()
 
@@ -35,27 +37,57 @@ class Device(NamedTuple):
         """The decoder and the encoder. Decoders differ slightly, so a lossless output has to ask for the GPU's."""
         decoder, encoder = self.codecs.get(source), self.codecs.get(target)
         if not self.codecs_were_asked_for:
-            return (decoder, encoder) if decoder and encoder and not previews else (None, None)
+            return (decoder, encoder) if decoder and encoder and not (previews or self.engine.trouble) else (None, None)
         if previews or not (decoder or encoder):
             kinds = " or ".join(each.name.upper() for each in self.codecs)
             ignored("--codecs", "on the input that --preview draws" if previews else f"without a {kinds} in or out")
             return None, None
         return decoder, encoder
 
+    def without_codecs(self, error: Exception) -> "Device":
+        """Gives the device for an input that has failed beside the GPU's codecs. If none will do, it raises."""
+        if self.codecs_were_asked_for or not self.codecs:
+            raise error
+        _note_cpu_codecs(error if isinstance(error, DeviceError) else cuda.OutOfMemory())
+        return Device(self.engine, {})
 
-def started(choice: Choice, threads: int) -> Device:
-    engine = choice.engine()
+
+def _note_cpu_codecs(error: DeviceError) -> None:
+    note("cpu codecs", f"decoded and encoded on the CPU, since {error}")
+
+
+class Starter:
+    """Starts a batch's device when it is first asked for, and repeats the notes on that start for each input."""
+
+    def __init__(self, choice: Choice, threads: int, open_gpu: Callable[[], Backend] | None = None) -> None:
+        """With `open_gpu`, each process that asks opens a GPU of its own through that."""
+        self._choice, self._threads, self._open_gpu = choice, threads, open_gpu
+        self._started: dict[int, tuple[Device, list[Note]]] = {}
+
+    def start(self) -> tuple[Device, list[Note]]:
+        process = os.getpid() if self._open_gpu else 0
+        if process not in self._started:
+            with notes.gathered() as found:
+                self._started[process] = started(self._choice, self._threads, self._open_gpu), found
+        return self._started[process]
+
+    def __call__(self, plan: object) -> Device:
+        device, found = self.start()
+        notes.repeat(found)
+        return device
+
+
+def started(choice: Choice, threads: int, open_gpu: Callable[[], Backend] | None = None) -> Device:
+    engine = choice.engine(open_gpu)
     if choice.codecs == "cpu" or not engine.has_gpu:
         return Device(engine, {})
-    from imgpipe.backends.cuda import open_gpu
-
     try:
         with _starting:
-            return Device(engine, _codecs(open_gpu(), threads, choice.forced), choice.codecs == "gpu")
+            return Device(engine, _codecs(cuda.open_gpu(), threads, choice.forced), choice.codecs == "gpu")
     except DeviceError as error:
         if choice.codecs == "gpu":
             raise
-        note("cpu codecs", f"decoded and encoded on the CPU, since {error}")
+        _note_cpu_codecs(error)
         return Device(engine, {})
 
 

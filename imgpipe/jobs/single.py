@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from imgpipe import memory, notes, plans, progress
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu import seconds_on_one_core
-from imgpipe.errors import ImgpipeError, describe, with_advice
+from imgpipe.errors import DeviceError, ImgpipeError, describe, with_advice
 from imgpipe.formats.base import STDIN, GpuCodec, display_name
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node
@@ -146,7 +146,11 @@ class Runner(Planner):
         """Runs one input after another. Files that need a sync wait for those of the next few inputs."""
 
         def write(plan: Prepared, timings: Timings) -> Outcome:
-            return self._write(plan, device_for, threads, timings, None, group)
+            try:
+                return self._write(plan, device_for, threads, timings, None, group)
+            except (DeviceError, MemoryError) as error:
+                device = device_for(plan).without_codecs(error)
+            return self._write(plan, lambda plan: device, threads, timings, None, group)
 
         with Group() as group:
             held = []

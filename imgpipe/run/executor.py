@@ -161,6 +161,8 @@ class Executor(NamedTuple):
         """Runs a phase's tasks. A reader in `data` may be replaced by one that keeps what it has decoded."""
         for source, levels in phase.scans:
             data[source] = scans.for_scan(data[source], levels)
+        if writer.empty is not None:
+            self.engine.gpu()  # a writer on the GPU cannot go on once that has been left
         if phase.device == CPU and self.engine.has_gpu:
             data = {source: self._on_host(reader) for source, reader in data.items()}
         if phase.way is Way.IN_STORES:

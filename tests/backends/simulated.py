@@ -64,7 +64,7 @@ class Context(contextlib.nullcontext):
 CUPY = SimpleNamespace(
     ndarray=lambda shape, dtype: DeviceArray(np.full(shape, 0x5B, dtype)),
     asnumpy=lambda array: array.held.copy(),
-    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None),
     cuda=SimpleNamespace(
         Stream=Context,
         Device=Context,
@@ -72,7 +72,11 @@ CUPY = SimpleNamespace(
         PinnedMemoryPointer=lambda memory, offset: memory,
         memory=SimpleNamespace(OutOfMemoryError=MemoryError),
         runtime=SimpleNamespace(
-            getDevice=lambda: NO_DEVICE, setDevice=lambda number: None, deviceGetAttribute=lambda *which: 0
+            getDevice=lambda: NO_DEVICE,
+            setDevice=lambda number: None,
+            deviceGetAttribute=lambda *which: 0,
+            hostRegister=lambda address, size, flags: None,
+            hostUnregister=lambda address: None,
         ),
     ),
 )

@@ -1,12 +1,12 @@
 import json
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe.backends import choice
+from imgpipe import system
+from imgpipe.backends import card, choice
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
@@ -17,6 +17,14 @@ from imgpipe.pipeline.compose import Wanted, compose
 from imgpipe.pipeline.operands import Operands
 from tests import oracle
 
+H100 = card.Card(memory=80 << 30, operations=33e12, float64_slowness=2, link=50e9)
+SMALL_CARD = card.Card(memory=4 << 30, operations=3e12, float64_slowness=64, link=6e9)
+
+
+@pytest.fixture(autouse=True)
+def _large_card(monkeypatch):
+    monkeypatch.setattr(choice, "current_card", lambda: H100)
+
 
 @pytest.mark.parametrize(
     ("chain", "side", "inputs", "present", "expected"),
@@ -24,11 +32,12 @@ from tests import oracle
         ("sobel", 390, 1, True, "cpu"),
         ("sobel", 4096, 256, True, "cpu"),
         ("blur --sigma 0.5", 4096, 200, True, "cpu"),
-        ("conv --kernel k.npy", 4096, 2048, True, "cpu"),
+        ("conv --kernel k.npy", 4096, 16, True, "cpu"),
         ("conv --kernel k.npy", 16384, 128, True, "gpu"),
         ("conv --kernel k.npy", 16384, 128, False, "cpu"),
         ("nlmeans", 390, 1, True, "cpu"),
-        ("nlmeans", 390, 2000, True, "cpu"),
+        ("nlmeans", 390, 100, True, "cpu"),
+        ("nlmeans", 390, 2000, True, "gpu"),
         ("nlmeans", 1024, 2000, True, "gpu"),
         ("nlmeans", 4096, 3, True, "gpu"),
         ("deconvolve --sigma 2", 390, 1, True, "cpu"),
@@ -49,45 +58,48 @@ def test_a_clusters_workers_do_not_wait_for_each_others_turns(monkeypatch):
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
     monkeypatch.setattr(workers, "started", lambda chosen, threads: chosen.device)
     work = choice.Workload(filter_seconds=0.02).scaled(2000, 2000)
+    assert Request("auto").choice(work, 8).device == ("gpu" if system.CAN_FORK else "cpu")
+    monkeypatch.setattr(system, "CAN_FORK", False)
     assert Request("auto").choice(work, 8).device == "cpu"
     assert workers.Order(None, Request("auto"), work, cores=8).device() == "gpu"
 
 
-@pytest.mark.parametrize(("chain", "first"), [("tophat --disk 30", "cpu"), ("bilateral", "gpu")])
-def test_auto_counts_the_wait_for_new_kernels_unless_the_result_would_change(monkeypatch, tmp_path, chain, first):
-    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
+@pytest.mark.parametrize(
+    ("work", "found", "expected"),
+    [
+        ({"filter_seconds": 12}, H100, "gpu"),
+        ({"filter_seconds": 12}, SMALL_CARD._replace(operations=0.5e12), "cpu"),
+        ({"filter_seconds": 20}, SMALL_CARD, "gpu"),
+        ({"filter_seconds": 20, "float64_share": 1}, SMALL_CARD, "cpu"),
+        ({"filter_seconds": 20, "float64_share": 1}, H100, "gpu"),
+        ({"filter_seconds": 20, "stored_bytes": 20e9}, SMALL_CARD, "cpu"),
+        ({"filter_seconds": 20, "stored_bytes": 20e9}, SMALL_CARD._replace(memory=48 << 30), "gpu"),
+        # The card is not asked where it makes no difference.
+        ({"filter_seconds": 1}, None, "cpu"),
+        ({"filter_seconds": 1000}, None, "gpu"),
+    ],
+)
+def test_auto_judges_by_the_card(monkeypatch, work, found, expected):
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
-    monkeypatch.setattr(choice, "cuda_started", lambda: False)
-    monkeypatch.setattr("imgpipe.backends.cuda.open_gpu", lambda: SimpleNamespace(name="gpu"))
-
-    def workload(side, text=chain):
-        source = build.source(Shape(height=side, width=side), np.dtype("uint8"))
-        work = choice.Workload.of(compose(parse_chain(text), source, Operands(ReadOptions())).root)
-        return work._replace(filter_seconds=4.0)
-
-    assert choice.choose("auto", workload(900), 4).device == first
-    choice.choose("gpu", workload(500), 4).engine()
-    assert choice.choose("auto", workload(900), 4).device == "gpu"
-    assert choice.choose("auto", workload(900, "tophat --disk 29"), 4).device == "cpu"
+    monkeypatch.setattr(choice, "current_card", lambda: found)
+    assert choice.choose("auto", choice.Workload(**work), 16).device == expected
 
 
-@pytest.mark.parametrize(("chain", "first"), [("tophat --disk 30", "cpu"), ("tophat --window 61", "gpu")])
-def test_a_large_disk_takes_longer_to_compile_than_a_square(monkeypatch, tmp_path, chain, first):
-    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
-    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
-    monkeypatch.setattr(choice, "cuda_started", lambda: False)
-    source = build.source(Shape(height=900, width=900), np.dtype("uint8"))
-    work = choice.Workload.of(compose(parse_chain(chain), source, Operands(ReadOptions())).root)
-    assert choice.choose("auto", work._replace(filter_seconds=10.0), 4).device == first
+@pytest.mark.gpu
+def test_the_card_is_described_as_cuda_does():
+    cupy = pytest.importorskip("cupy")
+    facts, found = cupy.cuda.runtime.getDeviceProperties(0), card.current_card()
+    assert found.memory == pytest.approx(facts["totalGlobalMem"], rel=0.1)
+    assert 64 * 0.5e9 < found.operations / facts["multiProcessorCount"] < 128 * 4e9
 
 
 @pytest.mark.parametrize(
     ("count", "size", "cores", "has_codecs", "expected"),
     [
         (512, (4000, 3000), 16, True, "cpu"),
-        (1024, (4000, 3000), 16, True, "gpu"),
-        (1024, (4000, 3000), 16, False, "cpu"),
-        (256, (4000, 3000), 4, True, "gpu"),
+        (2048, (4000, 3000), 16, True, "auto"),
+        (2048, (4000, 3000), 16, False, "cpu"),
+        (256, (4000, 3000), 4, True, "auto"),
         (2048, (500, 340), 2, True, "cpu"),
     ],
 )
@@ -101,7 +113,7 @@ def test_jpegs_go_to_the_gpu_where_its_codecs_repay(command, monkeypatch, count,
     monkeypatch.setattr("imgpipe.cli.running._explain", lambda runner, items, chosen, *rest: found.append(chosen(None)))
     found = []
     command(f"blur --sigma 2 photos -o out/ --format jpeg --device auto -j {cores} --explain")
-    assert found[0].device == expected
+    assert found[0].codecs == expected and (found[0].device == "gpu" or expected == "cpu")
 
 
 @pytest.mark.gpu

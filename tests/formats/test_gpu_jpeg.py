@@ -1,6 +1,7 @@
 """JPEG on the GPU. Without one, nvImageCodec's own CPU codecs stand in for its others."""
 
 import gc
+import itertools
 import json
 import os
 import pickle
@@ -19,6 +20,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe import formats
 from imgpipe.backends import choice
+from imgpipe.backends.cuda import OutOfMemory
 from imgpipe.formats.jpeg import gpu
 from imgpipe.graph.types import Shape
 from imgpipe.jobs import cluster, devices, workers
@@ -251,6 +253,22 @@ def test_auto_takes_them_from_jpeg_to_jpeg_if_that_repays_their_start(command, c
     assert (b"codecs   gpu" in command(f"flip in -o out/ --format {ext} --explain").stdout) == bool(taken)
     command(f"flip in -o out/ --format {ext}")
     assert len(coded.decoded) == len(coded.encoded) == taken
+
+
+@pytest.mark.parametrize("step", ["_pixels_of", "create", "file_of"])
+def test_codecs_that_run_out_of_memory_midway(command, coded, monkeypatch, step):
+    def run(self, *arguments, real=getattr(gpu.GpuJpeg, step), calls=itertools.count()):  # noqa: B008
+        if next(calls) >= 2:
+            raise OutOfMemory
+        return real(self, *arguments)
+
+    monkeypatch.setattr(choice, "_GPU_CODECS_START", -1)
+    monkeypatch.setattr(gpu.GpuJpeg, step, run)
+    folder(5)
+    assert "on the CPU, since the GPU is out of memory" in command("flip in -o out/ --format jpg").message
+    command("flip in -o cpu/ --format jpg --device cpu")
+    assert all(difference(f"out/{path.name}", str(path)).mean() < 2 for path in Path("cpu").glob("*.jpg"))
+    assert "out of memory" in command("flip in -o asked/ --format jpg --codecs gpu", 1).message
 
 
 @pytest.mark.parametrize("fault", ["not installed", "no nvJPEG"])

@@ -14,14 +14,15 @@ import numpy as np
 from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cuda import OutOfMemory, planner
+from imgpipe.backends.cuda.footprint import held_bytes
 from imgpipe.backends.cuda.program import Program, try_compiler
-from imgpipe.backends.schedule import Strides
+from imgpipe.backends.cuda.work import Kernel
+from imgpipe.backends.schedule import Plan, Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, DType, Shape
-from imgpipe.graph.values import Source, sources
-from imgpipe.storage.flat import Geometry
+from imgpipe.graph.values import Source
 
 # Of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for libraries' own buffers.
 _USABLE_SHARE = 0.8
@@ -69,24 +70,42 @@ class Gpu:
         """An exclusive array function holds it, and may then use what is `kept`."""
         self.kept = memory.Kept(_MOST_KEPT)
         # One slot for each thread at work. Making the first starts CUDA.
-        self._ring: queue.LifoQueue[_Slot] = queue.LifoQueue()
-        self._ring.put(_Slot(self))
+        self._ring: queue.LifoQueue[Slot] = queue.LifoQueue()
+        self._ring.put(Slot(self))
 
     def program(self, root: Node, placements: tuple[Strides, ...]) -> Program:
         return _program(self._number, alike(root), placements, self.tensor_cores)
 
     def room_for_arrays(self, wanted: int) -> int:
         if wanted > _USABLE_SHARE * self.memory.free_bytes():
-            with self.turn:
-                self.kept.clear()
-            cupy.get_default_memory_pool().free_all_blocks()
+            self.let_go()
         return int(_USABLE_SHARE * self.memory.free_bytes())
+
+    def let_go(self) -> None:
+        """Frees the memory that is only kept to save time."""
+        with self.turn:
+            self.kept.clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def loaded(self, plan: Plan[Kernel]) -> Program:
+        """Compiles kernels that another process has planned."""
+        with _allocating():
+            return Program(plan)
+
+    @contextlib.contextmanager
+    def pinned(self, array: Array) -> Iterator[None]:
+        """Pins host memory meanwhile, if the system allows. Copies are slower without that, but they work."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(RuntimeError):
+                cupy.cuda.runtime.hostRegister(array.ctypes.data, array.nbytes, 0)
+                stack.callback(cupy.cuda.runtime.hostUnregister, array.ctypes.data)
+            yield
 
     def try_compiler(self) -> None:
         try_compiler()
 
     @contextlib.contextmanager
-    def workspace(self) -> Iterator["_Slot"]:
+    def workspace(self) -> Iterator["Slot"]:
         with (
             cupy.cuda.Device(self._number)
             if cupy.cuda.runtime.getDevice() != self._number
@@ -95,7 +114,7 @@ class Gpu:
             try:
                 slot = self._ring.get_nowait()
             except queue.Empty:
-                slot = _Slot(self)
+                slot = Slot(self)
             try:
                 yield slot
             finally:
@@ -133,8 +152,7 @@ class _Memory:
         return np.asarray(cupy.asnumpy(array))
 
     def held_bytes(self, root: Node) -> int:
-        dense = (Geometry.of(node.shape, node.dtype, "nkhwc").strides for node in (*sources(root), root))
-        return planner.plan(root, tuple((strides, 0) for strides in dense), self._gpu.tensor_cores).held_bytes()
+        return held_bytes(root, self._gpu.tensor_cores)
 
     @contextlib.contextmanager
     def arrays(self, name: str) -> Iterator[ArrayDevice]:
@@ -153,7 +171,7 @@ class _Memory:
                 slot.stream.synchronize()
 
 
-class _Slot:
+class Slot:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         with _allocating():
@@ -213,14 +231,18 @@ class _Slot:
 
     def _launch(self, root: Node, arrays: list[Any]) -> None:
         placements = tuple((each.strides, 0 if _is_on_host(each) else each.data.ptr % 16) for each in arrays)
-        program = self._gpu.program(root, placements)
-        buffers = [cupy.ndarray(each.nbytes, np.uint8) if _is_on_host(each) else each for each in arrays]
-        for array, buffer in zip(arrays[:-1], buffers, strict=False):
-            if array is not buffer:
-                self._copy(array, buffer)
-        program.run(buffers)
-        if arrays[-1] is not buffers[-1]:
-            self._copy(buffers[-1], arrays[-1])
+        self.queue(self._gpu.program(root, placements), arrays)
+
+    def queue(self, program: Program, arrays: list[Any]) -> None:
+        """Queues a program, and the copies of its dense arrays on the host. The slot's stream has to be current."""
+        with _allocating():
+            buffers = [cupy.ndarray(each.nbytes, np.uint8) if _is_on_host(each) else each for each in arrays]
+            for array, buffer in zip(arrays[:-1], buffers, strict=False):
+                if array is not buffer:
+                    self._copy(array, buffer)
+            program.run(buffers)
+            if arrays[-1] is not buffers[-1]:
+                self._copy(buffers[-1], arrays[-1])
 
     def _copy(self, source: Any, target: Any) -> None:
         """Queues a copy between a dense array on the host and the same bytes on the GPU."""

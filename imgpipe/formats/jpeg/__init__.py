@@ -43,7 +43,7 @@ class Jpeg(WholePicture):
     most_dpi = 65535
     encode_options = ("quality",)
     codec_seconds = 1.5e-9
-    gpu_codec_seconds = 0.07e-9
+    gpu_codec_seconds = 0.11e-9
     gpu_codec_package = "nvidia.nvimgcodec"
     copies = 1.5
 
