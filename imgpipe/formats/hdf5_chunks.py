@@ -36,7 +36,7 @@ class _Compressed(InChunks):
     def store(self, place: Place, values: Array) -> None:
         flat = values.reshape(-1)
         plain = imagecodecs.byteshuffle_encode(flat) if self._is_shuffled else flat
-        stored = imagecodecs.deflate_encode(plain.view(np.uint8), self._level)
+        stored = imagecodecs.deflate_encode(plain.view(np.uint8), self._level)  # type: ignore[arg-type]
         self._data.id.write_direct_chunk(self._starts(place), stored)
 
     def _decoded(self, stored: Array) -> Array:

@@ -158,7 +158,7 @@ class NewArray(_Files):
     def store(self, place: Place, values: Array) -> None:
         data = values.reshape(-1).view(np.uint8)
         if self._level:
-            data = np.frombuffer(imagecodecs.zstd_encode(data, self._level), np.uint8)
+            data = np.frombuffer(imagecodecs.zstd_encode(data, self._level), np.uint8)  # type: ignore[arg-type]
         self._folder.put(self._names.of(place), data)
 
     def _stored(self, place: Place) -> Array | None:
@@ -177,26 +177,26 @@ def values_of(node: Node) -> Any:
 
 
 def _of_version_2(node: Node) -> _Files:
-    facts, axes = node.description, tuple(range(len(node.shape)))
-    match {"filters": None, "dimension_separator": "."} | facts:
+    facts: dict[str, Any] = {"filters": None, "dimension_separator": ".", **node.description}
+    axes = tuple(range(len(node.shape)))
+    match facts:
         case {
             "zarr_format": 2,
             "chunks": sizes,
             "order": "C" | "F" as order,
-            "compressor": None | {"id": "zstd" | "gzip" | "zlib" | "blosc"} as compressor,
+            "compressor": compressor,
             "filters": None | [],
             "dimension_separator": "." | "/" as separator,
             "fill_value": fill,
-        } if _are_sizes(sizes, len(axes)):
-            codecs = _Codecs(
-                tuple(sizes), node.dtype, axes[:: 1 if order == "C" else -1], compressor and compressor["id"]
-            )
+        } if _are_sizes(sizes, len(axes)) and (compressor is None or compressor["id"] in DECODERS):
+            stored_axes = axes if order == "C" else axes[::-1]
+            codecs = _Codecs(tuple(sizes), node.dtype, stored_axes, compressor and compressor["id"])
             return _Files(node.shape, _Names(node.folder, (), separator), codecs, _fill_value(fill, node.dtype))
     raise _Unusual
 
 
 def _of_version_3(node: Node) -> _Files:
-    facts, count = node.description, len(node.shape)
+    facts = node.description
     if any(value != [] for name, value in facts.items() if name not in _ARRAY_FIELDS):
         raise _Unusual
     match facts:
@@ -206,7 +206,7 @@ def _of_version_3(node: Node) -> _Files:
             "chunk_key_encoding": {"name": "default" | "v2" as naming} as keys,
             "fill_value": fill,
             "codecs": listed,
-        } if _are_sizes(sizes, count):
+        } if _are_sizes(sizes, len(node.shape)):
             prefix, usual = (("c",), "/") if naming == "default" else ((), ".")
             names = _Names(node.folder, prefix, keys.get("configuration", {}).get("separator", usual))
         case _:
@@ -214,20 +214,21 @@ def _of_version_3(node: Node) -> _Files:
     if names.separator not in ("/", "."):
         raise _Unusual
     match listed:
-        case [{"name": "sharding_indexed", "configuration": {"chunk_shape": inner} as shards}] if _are_sizes(
-            inner, count
-        ):
-            counts, rests = zip(*map(divmod, sizes, inner), strict=True)
-            index = _Codecs.of(shards.get("index_codecs"), (*counts, 2), np.dtype(np.uint64))
-            if (
-                any(rests)
-                or index.compressor
-                or (location := shards.get("index_location", "end")) not in ("start", "end")
-            ):
-                raise _Unusual
-            codecs = _Codecs.of(shards.get("codecs"), inner, node.dtype)
-            return _Shards(node.shape, names, codecs, _fill_value(fill, node.dtype), index, location)
+        case [{"name": "sharding_indexed", "configuration": settings}]:
+            return _in_shards(node, names, sizes, settings, _fill_value(fill, node.dtype))
     return _Files(node.shape, names, _Codecs.of(listed, sizes, node.dtype), _fill_value(fill, node.dtype))
+
+
+def _in_shards(node: Node, names: _Names, sizes: Sequence[int], settings: dict[str, Any], fill: Any) -> _Shards:
+    """Gives an array whose shards have these `sizes`, from the settings of its sharding codec."""
+    inner, location = settings["chunk_shape"], settings.get("index_location", "end")
+    if not _are_sizes(inner, len(sizes)) or location not in ("start", "end"):
+        raise _Unusual
+    counts, rests = zip(*map(divmod, sizes, inner), strict=True)
+    index = _Codecs.of(settings.get("index_codecs"), (*counts, 2), np.dtype(np.uint64))
+    if any(rests) or index.compressor:
+        raise _Unusual
+    return _Shards(node.shape, names, _Codecs.of(settings.get("codecs"), inner, node.dtype), fill, index, location)
 
 
 def _are_sizes(found: Any, count: int) -> bool:

@@ -271,7 +271,7 @@ class _Compiler:
         scans = tuple((source, strips.levels(source)) for source in scanned)
         self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
         at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))
-        if device == CPU and self._is_bound_by_codecs(root, target):
+        if device == CPU and (scanned or self._is_bound_by_codecs(root, target)):
             at_once = max(at_once, min(limits.threads, limits.memory // (_SHARES_FOR_CODECS * strips.size)))
         way = Way.CARRY if carries else Way.TASKS
         self._add(Phase(node, result, place, target.layout, way, device, strips, at_once, scans))

@@ -61,8 +61,10 @@ class Segments(Reader):
             raise ValueError("strips or tiles are missing")
         # Some writers overstate the last plain strip, whose decoder notices if it is short.
         slack = self._lengths // 2 if page.compression == 1 else 0
-        if (self._offsets + self._lengths - slack > decoder.file.length).any():
+        end = decoder.file.length
+        if (self._offsets + self._lengths - slack > end).any():
             raise cut_short()
+        self._lengths = np.minimum(self._lengths, end - self._offsets)
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         decoder, (frames, _, channels, rows, columns) = self._decoder, box
@@ -70,7 +72,8 @@ class Segments(Reader):
         wanted = (channels if planar else slice(0, 1), frames, rows, columns, slice(0, 1) if planar else channels)
         values = empty(box_shape(box), self.dtype, "nkchw" if planar else "nkhwc")
         target = layouts.in_layout(values, "cnhwk" if planar else "knhwc")
-        decoder.chunks.copy(wanted, target, self._decode, self._page_offset)
+        with silenced("imagecodecs"):
+            decoder.chunks.copy(wanted, target, self._decode, self._page_offset)
         return values
 
     def _decode(self, place: Place) -> Array:
@@ -80,7 +83,7 @@ class Segments(Reader):
         offset = int(self._offsets[index])
         if not offset or not self._lengths[index]:  # a sparse file leaves empty segments out
             return np.broadcast_to(np.array(decoder.page.nodata).astype(self.dtype), decoder.sizes)
-        data = np.empty(min(self._lengths[index], decoder.file.length - offset), np.uint8)
+        data = np.empty(self._lengths[index], np.uint8)
         decoder.file.read_at(offset, data)
-        with decoding("TIFF"), silenced("imagecodecs"):
+        with decoding("TIFF"):
             return np.asarray(decoder.decode(data.tobytes(), index, jpegtables=self._tables)[0])[None]

@@ -42,7 +42,8 @@ def deflated(values: Array, level: int, *, is_predicted: bool = False) -> bytes:
         predict = imagecodecs.floatpred_encode if values.dtype.kind == "f" else imagecodecs.delta_encode
         values = predict(np.ascontiguousarray(values), axis=1)
     packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
-    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(packed).reshape(-1).view(np.uint8), level))
+    data = np.ascontiguousarray(packed).reshape(-1).view(np.uint8)
+    return bytes(imagecodecs.deflate_encode(data, level))  # type: ignore[arg-type]
 
 
 def as_bits(values: Array) -> bytes:
