@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from imgpipe import memory
 from imgpipe.graph.types import FRAME, Array, Box, Shape, X, Y, box_shape, ceil_div, narrowed, spans, whole
 from imgpipe.storage.boxes import Chunking, Extent, Reader
 
@@ -12,6 +13,8 @@ _BOX_VALUES = 1 << 20
 # Chunks may be decoded so many times on average. Keeping them would cost about as much as the excess.
 _MOST_DECODES = 1.5
 _BLOCK_BYTES = 8 << 20
+# The most memory for a scan box by box. Reports make those, and have no --memory to bound them.
+_BUDGET_FOR_BOXES = 1 << 28
 
 
 class Level(NamedTuple):
@@ -42,7 +45,8 @@ def for_boxes(reader: Reader) -> Reader:
         turns, (box,) = levels[-1]
         if step < reader.shape[axis]:
             levels.append(Level(turns * ceil_div(reader.shape[axis], step), [narrowed(box, axis, (0, step))]))
-    return for_scan(reader, levels)
+    with memory.limited(min(memory.asked() or _BUDGET_FOR_BOXES, _BUDGET_FOR_BOXES)):
+        return for_scan(reader, levels)
 
 
 def scanned(reader: Reader) -> Iterator[tuple[Box, Array]]:

@@ -28,13 +28,19 @@ def phases(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize(("memory", "files"), [("1G", 0), ("2M", 1)])
-def test_memory_decides_where_chunks_wait(command, monkeypatch, shrink_strips, volume, memory, files):
+@pytest.fixture
+def files_made(monkeypatch):
+    """Has an item for each temporary file in which chunks wait."""
     made, make = [], spill.temporary_file
     monkeypatch.setattr(spill, "temporary_file", lambda: (made.append(1), make())[1])
+    return made
+
+
+@pytest.mark.parametrize(("memory", "files"), [("1G", 0), ("2M", 1)])
+def test_memory_decides_where_chunks_wait(command, files_made, shrink_strips, volume, memory, files):
     shrink_strips(60_000)
     command(f"convert in.zarr -o out.npy --memory {memory}")
-    assert len(made) == files
+    assert len(files_made) == files
     np.testing.assert_array_equal(np.load("out.npy").squeeze(), volume)
 
 
@@ -50,3 +56,10 @@ def test_narrow_chunks_go_straight_to_the_gpu(command, monkeypatch, phases):
     monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.strip_bytes", 1 << 20)
     command("label --connectivity 26 in.zarr -o out.npy --device gpu")
     assert phases[0].task_count > 1 and not phases[0].scans
+
+
+def test_a_report_keeps_few_chunks_in_memory(command, monkeypatch, files_made):
+    monkeypatch.setattr("imgpipe.storage.scans._BOX_VALUES", 4000)
+    monkeypatch.setattr("imgpipe.storage.scans._BUDGET_FOR_BOXES", 1 << 20)
+    command("info in.zarr")
+    assert files_made
