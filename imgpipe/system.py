@@ -219,8 +219,8 @@ class Lock:
     On a file system with no locks, it is neither held nor taken. On Windows, only the same machine sees it.
     """
 
-    def __init__(self, file: str | int, *, waits: bool = False, is_shared: bool = False) -> None:
-        """`file` is a path, or the descriptor that `open_unnamed` gave. Several may hold one that `is_shared`."""
+    def __init__(self, file: str | int, *, waits: bool = False) -> None:
+        """`file` is a path, or the descriptor that `open_unnamed` gave."""
         self.is_held = self.is_taken = False
         self._handle: int | None = None
         if sys.platform == "win32":
@@ -238,15 +238,10 @@ class Lock:
                 time.sleep(0.001)
         try:
             self._handle = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDWR)
-            fcntl.flock(self._handle, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | (0 if waits else fcntl.LOCK_NB))
+            fcntl.flock(self._handle, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
             self.is_held = True
         except OSError as error:
             self.is_taken = isinstance(error, BlockingIOError)
-
-    @classmethod
-    def of_open(cls, descriptor: int, path: str, *, only_reads: bool) -> "Lock":
-        """Waits for the lock of a file that is open."""
-        return cls(path if _IS_WINDOWS else descriptor, waits=True, is_shared=only_reads)
 
     def close(self) -> None:
         handle, self._handle = self._handle, None
@@ -255,6 +250,15 @@ class Lock:
                 _winapi.CloseHandle(handle)
             elif handle is not None:
                 os.close(handle)
+
+
+def lock_until_closed(descriptor: int, path: str, *, only_reads: bool) -> Lock | None:
+    """Waits for the lock of a file that is open. Where closing the file does not end that, it gives one to close."""
+    if sys.platform == "win32":
+        return Lock(path, waits=True)
+    with contextlib.suppress(OSError):  # some file systems have no locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH if only_reads else fcntl.LOCK_EX)
+    return None
 
 
 def open_unnamed(folder: str) -> int | None:

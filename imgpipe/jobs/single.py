@@ -48,6 +48,7 @@ _LONG_SECONDS, _FEWEST_PARTS = 15, 8
 _kept_workload = plans.kept(Workload.of)
 
 
+@plans.kept
 def _is_slight(root: Node) -> bool:
     """Says whether a graph is too little work for two parts, in less time than a full estimate takes."""
     return seconds_on_one_core(root) < sharing.PART_SECONDS and touched_bytes(root) < sharing.PART_BYTES
@@ -105,36 +106,38 @@ class Runner(Planner):
         self.job = self.guard.job = self.job._replace(settings=settings)
 
     def stream(
-        self, plan: Prepared, executor: Executor, writer: Writer, see_first: Callable[[Reader], None] | None = None
+        self, prepared: Prepared, executor: Executor, writer: Writer, see_first: Callable[[Reader], None] | None = None
     ) -> int:
         """Gives the number of frames written."""
 
         def graph(composed: Composed) -> Graph:
-            return self._constants.settled(graph_of(composed, plan.source), executor)
+            return self._constants.settled(graph_of(composed, prepared.source), executor)
 
-        values, compose_for = plan.source.values, plan.compose_for
+        values, compose_for = prepared.source.values, prepared.compose_for
         if values.arriving:
-            graphs = graph(plan.composed) if compose_for is None else lambda frames: graph(compose_for(frames))
+            graphs = graph(prepared.composed) if compose_for is None else lambda frames: graph(compose_for(frames))
             return run_stream(executor, graphs, values, writer, see_first)
         if see_first:
             see_first(values)
-        root, source, operands = graph(plan.composed)
+        root, source, operands = graph(prepared.composed)
         executor.run(root, {**operands, source: values}, writer)
         return root.shape.frames
 
-    def _previewing(self, plan: Prepared, sheet: "Sheet", executor: Executor) -> Callable[[Reader], None]:
+    def _previewing(self, prepared: Prepared, sheet: "Sheet", executor: Executor) -> Callable[[Reader], None]:
         def see_first(values: Reader) -> None:
-            sheet.see_input(Unpacked(values, plan.source.packing) if plan.source.packing else values)
-            if plan.destination.each.packing:  # what is written is no picture
-                plain = self.composed_for(plan.source, values.shape.frames)
-                sheet.see_result(executor, plain, {**graph_of(plain, plan.source).operands, plain.source: values})
+            sheet.see_input(Unpacked(values, prepared.source.packing) if prepared.source.packing else values)
+            if prepared.destination.each.packing:  # what is written is no picture
+                plain = self.composed_for(prepared.source, values.shape.frames)
+                sheet.see_result(executor, plain, {**graph_of(plain, prepared.source).operands, plain.source: values})
 
         return see_first
 
     def run(
         self, item: Item, device_for: Callable[[Prepared], Device], threads: int, preview: str | None = None
     ) -> Outcome:
-        return self.attempt(item, lambda plan, timings: self._write(plan, device_for, threads, timings, preview))
+        return self.attempt(
+            item, lambda prepared, timings: self._write(prepared, device_for, threads, timings, preview)
+        )
 
     def run_each(
         self,
@@ -145,12 +148,12 @@ class Runner(Planner):
     ) -> Iterator[Outcome]:
         """Runs one input after another. Files that need a sync wait for those of the next few inputs."""
 
-        def write(plan: Prepared, timings: Timings) -> Outcome:
+        def write(prepared: Prepared, timings: Timings) -> Outcome:
             try:
-                return self._write(plan, device_for, threads, timings, None, group)
+                return self._write(prepared, device_for, threads, timings, None, group)
             except (DeviceError, MemoryError) as error:
-                device = device_for(plan).without_codecs(error)
-            return self._write(plan, lambda plan: device, threads, timings, None, group)
+                device = device_for(prepared).without_codecs(error)
+            return self._write(prepared, lambda prepared: device, threads, timings, None, group)
 
         with Group() as group:
             held = []
@@ -164,18 +167,18 @@ class Runner(Planner):
             yield from _published_together(held, group)
 
     def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
-        """Plans an input, and has it written. Reports a failure in the outcome, except that of a closed stdout."""
+        """Prepares an input, and has it written. Reports a failure in the outcome, except that of a closed stdout."""
         timings = Timings()
         try:
             before = stamp(*item.paths) if self.job.settings and STDIN not in item.paths else ""
             with (
                 memory.limited(self.job.memory),
                 notes.gathered(strict=self.job.strict) as found,
-                self.planned(item, timings) as plan,
+                self.planned(item, timings) as prepared,
             ):
-                outcome = write(plan._replace(stamp=before), timings)
-                if outcome.outputs and plan.destination.format.takes_parts and not self.job.write.streamed:
-                    discard_old_parts(plan.destination.paths)
+                outcome = write(prepared._replace(stamp=before), timings)
+                if outcome.outputs and prepared.destination.format.takes_parts and not self.job.write.streamed:
+                    discard_old_parts(prepared.destination.paths)
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -184,76 +187,83 @@ class Runner(Planner):
 
     def _write(
         self,
-        plan: Prepared,
+        prepared: Prepared,
         device_for: Callable[[Prepared], Device],
         threads: int,
         timings: Timings,
         preview: str | None,
         group: Group | None = None,
     ) -> Outcome:
-        files = self.guard.check(plan, preview)
+        files = self.guard.check(prepared, preview)
         with timings.phase("start device"):
-            device = device_for(plan)
-        decoder, encoder = device.codecs_for(plan.source.format, plan.destination.format, previews=bool(preview))
+            device = device_for(prepared)
+        decoder, encoder = device.codecs_for(
+            prepared.source.format, prepared.destination.format, previews=bool(preview)
+        )
         notes.enforce()
-        if plan.item.is_collected:
+        if prepared.item.is_collected:
             from imgpipe.jobs.collecting import collected
 
-            plan = collected(self, self.stream, plan, Executor(device.engine, threads, timings))._replace(
-                stamp=plan.stamp
+            prepared = collected(self, self.stream, prepared, Executor(device.engine, threads, timings))._replace(
+                stamp=prepared.stamp
             )
-            files = self.guard.check(plan, preview)  # only now is it known how many frames there are
+            files = self.guard.check(prepared, preview)  # only now is it known how many frames there are
         elif decoder:
             with timings.phase("read"):
-                plan = plan._replace(source=plan.source._replace(values=decoder.decoded(plan.source.values)))
+                prepared = prepared._replace(
+                    source=prepared.source._replace(values=decoder.decoded(prepared.source.values))
+                )
         executor = Executor(device.engine, threads, timings)
-        if not preview and self._is_worth_parts(plan, executor):
+        if not preview and self._is_worth_parts(prepared, executor):
             from imgpipe.jobs import parts
 
             with contextlib.suppress(parts.NotShared):
-                return parts.written_here(self.guard, plan, files, executor)
-        plan, table = self._tabulated(plan, executor)
+                return parts.written_here(self.guard, prepared, files, executor)
+        prepared, table = self._tabulated(prepared, executor)
         if self.job.gives_only_a_table:
             notes.enforce()
-            return Outcome(plan.item, device=executor.backend.name, table=table)
-        if self.job.strict and plan.composed.missing and not plan.destination.format.has_nodata:
-            self.stream(plan, executor, Discarded())  # only the values show whether marks are lost
+            return Outcome(prepared.item, device=executor.backend.name, table=table)
+        if self.job.strict and prepared.composed.missing and not prepared.destination.format.has_nodata:
+            self.stream(prepared, executor, Discarded())  # only the values show whether marks are lost
             notes.enforce()
-        outcome = self._write_files(plan, files, executor, encoder, preview, group)
-        if plan.source.values.trouble:
-            raise plan.source.values.trouble
+        outcome = self._write_files(prepared, files, executor, encoder, preview, group)
+        if prepared.source.values.trouble:
+            raise prepared.source.values.trouble
         return outcome._replace(table=table)
 
-    def _is_worth_parts(self, plan: Prepared, executor: Executor) -> bool:
+    def _is_worth_parts(self, prepared: Prepared, executor: Executor) -> bool:
         """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
-        if not (plan.destination.pieces and plan.destination.format.takes_parts) or self.job.write.target is None:
+        if (
+            not (prepared.destination.pieces and prepared.destination.format.takes_parts)
+            or self.job.write.target is None
+        ):
             return False
-        if _is_slight(plan.composed.root):
+        if _is_slight(prepared.composed.root):
             return False
-        work = _kept_workload(plan.composed.root)
+        work = _kept_workload(prepared.composed.root)
         if self.job.resumes:
             return sharing.parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
         return work.seconds_on(executor.backend.name, executor.threads) > _LONG_SECONDS
 
-    def _tabulated(self, plan: Prepared, executor: Executor) -> tuple[Prepared, Array | None]:
-        """Also gives a plan for the image that takes the table's values as they are, rather than compute them again."""
-        composed, table = plan.composed, plan.composed.table
+    def _tabulated(self, prepared: Prepared, executor: Executor) -> tuple[Prepared, Array | None]:
+        """Also prepares the image to take the table's values as they are, rather than compute them again."""
+        composed, table = prepared.composed, prepared.composed.table
         if table is None:
-            return plan, None
+            return prepared, None
         summary = table.summary()
         writer = Summarised(summary, executor)
-        self.stream(plan._replace(composed=composed._replace(root=table.values)), executor, writer)
-        if plan.source.values.trouble and self.job.gives_only_a_table:
-            raise plan.source.values.trouble
+        self.stream(prepared._replace(composed=composed._replace(root=table.values)), executor, writer)
+        if prepared.source.values.trouble and self.job.gives_only_a_table:
+            raise prepared.source.values.trouble
         earlier, rest = phases.split(composed.root, lambda node: node is table.values)
         if len(earlier) == 1 and isinstance(summary, Held):
             known = {earlier[0].result: InMemory(summary.values)}
             composed = composed._replace(root=rest, operands=composed.operands | known)
-        return plan._replace(composed=composed), writer.records(table.names)
+        return prepared._replace(composed=composed), writer.records(table.names)
 
     def _write_files(
         self,
-        plan: Prepared,
+        prepared: Prepared,
         files: Files,
         executor: Executor,
         encoder: GpuCodec | None,
@@ -261,7 +271,7 @@ class Runner(Planner):
         group: Group | None,
     ) -> Outcome:
         """With a `group`, files that need a sync join that, and are published later."""
-        composed, destination, timings = plan.composed, plan.destination, executor.timings
+        composed, destination, timings = prepared.composed, prepared.destination, executor.timings
         umask = self.job.umask
         with contextlib.ExitStack() as stack:
             outputs = stack.enter_context(
@@ -274,21 +284,25 @@ class Runner(Planner):
                 from imgpipe.jobs.preview import Sheet
 
                 has_labels = composed.images[-1].has_classes or bool(destination.each.metadata.palette)
-                sheet = Sheet(outputs, composed.shape, plan.source.type, written_type(plan), has_labels=has_labels)
-            writer = counting(sheet or outputs, plan) if progress.is_shown() else sheet or outputs
-            frames = self.stream(plan, executor, writer, self._previewing(plan, sheet, executor) if sheet else None)
+                sheet = Sheet(
+                    outputs, composed.shape, prepared.source.type, written_type(prepared), has_labels=has_labels
+                )
+            writer = counting(sheet or outputs, prepared) if progress.is_shown() else sheet or outputs
+            frames = self.stream(
+                prepared, executor, writer, self._previewing(prepared, sheet, executor) if sheet else None
+            )
             if destination.each.metadata.has_mask and composed.missing:
-                masking = plan._replace(composed=composed._replace(root=marks.mask_of(composed.missing)))
+                masking = prepared._replace(composed=composed._replace(root=marks.mask_of(composed.missing)))
                 self.stream(masking, executor, marks.MaskWriter(outputs))
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
-                    outputs.add_picture(preview, sheet.drawn(display_name(plan.item.path), destination.pieces))
+                    outputs.add_picture(preview, sheet.drawn(display_name(prepared.item.path), destination.pieces))
                 notes.enforce()
-                outcome = outcome_of(plan, files, frames, executor.backend.name)
-                if plan.source.values.trouble:  # what could be read is published at once, and not as finished work
-                    plan, group = plan._replace(stamp=""), None
-                publication = Publication(self.guard, plan, files, outputs, preview)
+                outcome = outcome_of(prepared, files, frames, executor.backend.name)
+                if prepared.source.values.trouble:  # what could be read is published at once, and not as finished work
+                    prepared, group = prepared._replace(stamp=""), None
+                publication = Publication(self.guard, prepared, files, outputs, preview)
                 if group and publication.to_sync:
                     publication.enter_context(stack.pop_all())
                     group.add(publication)

@@ -110,12 +110,9 @@ class NewFile(File):
         self._staged_id = file_id(staged) if staged else None
         self._usual_mode = None if umask is None else 0o666 & ~umask
         self.is_synced = self._is_finished = False
+        make_folder(folder, umask)
         with named_errors(path):
-            descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else system.open_unnamed(folder)
-        if descriptor is None:
-            make_folder(folder, umask)
-            with named_errors(path):
-                descriptor = self._created_in(folder)
+            descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else self._created_in(folder)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
 

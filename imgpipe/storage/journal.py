@@ -109,10 +109,13 @@ class KeyedJournal:
             if access == os.O_RDONLY:
                 raise
             descriptor = self._created(path, flags)
+        lock = None
         try:
-            with contextlib.closing(system.Lock.of_open(descriptor, path, only_reads=access == os.O_RDONLY)):
-                yield descriptor
+            lock = system.lock_until_closed(descriptor, path, only_reads=access == os.O_RDONLY)
+            yield descriptor
         finally:
+            if lock:
+                lock.close()
             os.close(descriptor)
 
     def _created(self, path: str, flags: int) -> int:
