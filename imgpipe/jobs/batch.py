@@ -222,14 +222,14 @@ class Batch:
 
     def _spread(self, items: list[Item], starter: Starter, most_workers: int, on_gpu: Iterable[int] = ()) -> Outcomes:
         """Runs inputs side by side. `on_gpu` has the free bytes of any GPU on which whole inputs are decoded."""
-        options, workers = self._options, min(most_workers, len(items))
+        options, workers = self._options, memory.most_workers(min(most_workers, len(items)))
         if workers <= 1:
             yield from self.runner.run_each(items, starter, options.jobs)
             return
         from concurrent.futures import BrokenExecutor
 
         forks = _can_fork(items)
-        allowance = memory.Allowance(forks=forks, elsewhere=on_gpu)
+        allowance = memory.Allowance(forks=forks, elsewhere=on_gpu, workers=workers)
 
         def work(task: tuple[list[Item], float]) -> list[Outcome]:
             group, part_of_rest = task

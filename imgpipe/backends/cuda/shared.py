@@ -52,7 +52,8 @@ class SharedGpu:
 
     def room_for_arrays(self, wanted: int) -> int:
         """The owner runs one task at a time, so each may fill the card. Their stores share the host's memory."""
-        return min(self._room, max(wanted, memory.budget() // self._sharers))
+        own = memory.budget() // (1 if memory.asked() else self._sharers)  # what was asked is shared out already
+        return min(self._room, max(wanted, own))
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator["_Line"]:
