@@ -17,7 +17,7 @@ _FIELD = r"\{(stem|name|parent|ext|index|frame)(?:(?:(?<=index)|(?<=frame)):0?([
 # The start of a field, which may be misspelt after that.
 _FIELD_START = r"\{(?:stem|name|parent|ext|index|frame)(?:s?\}|:)"
 # How ffmpeg and Python number files. The %20 of "a%20dog.png" is no such thing.
-_FOREIGN_NUMBER = r"%(?:0?[1-9])?d(?![a-zA-Z0-9])|\{0?(?::\d+d?)?\}"
+_FOREIGN_NUMBER = r"%(?:0?[1-9])?d(?![a-zA-Z0-9])|\{[0intz]?(?::\d+d?)?\}"
 
 
 def _refuse_foreign_numbering(name: str) -> None:

@@ -102,7 +102,9 @@ def test_fields_work_in_the_name_of_the_output(command, target, last):
     assert len(written()) == 3 and np.array_equal(Image.open(last), values[2])
 
 
-@pytest.mark.parametrize("target", ["b/%04d.png", "f%d.tif", "%03d/x.png", "b/{:04d}.png", "b/ --name %04d.png"])
+@pytest.mark.parametrize(
+    "target", ["b/%04d.png", "f%d.tif", "%03d/x.png", "b/{:04d}.png", "{t}.png", "b/ --name %04d.png"]
+)
 def test_other_programs_numbering_is_refused(command, target):
     frames("a.npy")
     assert "{frame}" in command(f"convert a.npy -o {target}", 2).message and not written()
