@@ -138,8 +138,8 @@ class Axes(NamedTuple):
         return tuple(zip(self.stored(self.letters), names, strict=True)) if is_whole else ()
 
     def names(self, dimensions: tuple[tuple[str, str], ...]) -> list[str] | None:
-        """What a file should call its axes: as the input did, or else as we do, if the frames have names."""
-        if not dimensions and not self.frames:
+        """What a file should call its axes: as the input did, or else as we do, if its shape would mislead."""
+        if not dimensions and not self.frames and self.shape.channels <= 4:
             return None
         given, letters = dict(dimensions), self.stored(self.letters)
         names = [given.get(letter) or _USUAL_NAMES.get(letter, letter) for letter in letters]

@@ -43,14 +43,14 @@ class Zarr(Format):
         from imgpipe.formats import arrays
         from imgpipe.formats.attributes import with_attributes
         from imgpipe.formats.zarr_chunks import values_of
-        from imgpipe.formats.zarr_groups import chosen
+        from imgpipe.formats.zarr_groups import chosen, level_in_tree
         from imgpipe.formats.zarr_nodes import root_of
 
         with decoding("Zarr"):
             root = root_of(path)
             if root.is_array and member.strip("/"):
                 raise UsageError(f"is one array, with no name; leave out :{member}")
-            name, node, level = ("", root, None) if root.is_array else chosen(root, member, path)
+            name, node, level = ("", root, level_in_tree(root)) if root.is_array else chosen(root, member, path)
             data = values_of(node)
             attributes = _attributes(node, data.fill_value, is_xarray=level is None)
             names = level.axes if level else node.attributes.get(_DIMENSIONS) or node.dimension_names

@@ -1,5 +1,7 @@
 """Finds the array that a user means in a tree of Zarr groups, with what OME-Zarr says of it."""
 
+import contextlib
+import os
 import posixpath
 from typing import NamedTuple
 
@@ -7,7 +9,7 @@ from imgpipe.errors import UsageError
 from imgpipe.formats import ome_levels
 from imgpipe.formats.arrays import only_image
 from imgpipe.formats.base import listed
-from imgpipe.formats.zarr_nodes import Node, names_in
+from imgpipe.formats.zarr_nodes import Node, described, names_in
 from imgpipe.graph.types import DType
 
 
@@ -29,6 +31,17 @@ def chosen(root: Node, member: str, path: str) -> Chosen:
         name = only_image({name: (each.shape, each.dtype) for name, each in sorted(found.items())}, path)
         node = found[name]
     return Chosen(name, node, _level(root, name.strip("/"), node.dtype))
+
+
+def level_in_tree(array: Node) -> ome_levels.Level | None:
+    """Gives the level of an array that is named by its own folder, as in image.zarr/0, from the groups round that."""
+    root, (folder, name) = None, os.path.split(os.path.realpath(array.folder))
+    names = list[str]()
+    with contextlib.suppress(OSError, ValueError):  # what lies round the array need not be readable
+        while name and (group := described(folder, array.version)):
+            root, names = group, [name, *names]
+            folder, name = os.path.split(folder)
+    return _level(root, "/".join(names), array.dtype) if root else None
 
 
 def _arrays(group: Node, name: str) -> dict[str, Node]:

@@ -58,3 +58,25 @@ def test_a_tiff_may_store_its_axes_in_any_order(command, axes, compression):
     expected = np.einsum(f"{axes}->Z{wanted}", stored).max(0)
     with tifffile.TiffFile("out.tif") as tiff:
         np.testing.assert_array_equal(np.einsum(f"{tiff.series[0].axes}->TCYX", tiff.asarray()), expected)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_scale_of_an_ome_zarr_may_be_named_by_its_folder(command, version):
+    zarr = pytest.importorskip("zarr")
+    field = zarr.open_group("plate.zarr", mode="w", zarr_format=version).create_group("A").create_group("1")
+    field.create_array("0", data=PLANES)
+    axes = [{"name": "c", "type": "channel"}, *({"name": name, "type": "space"} for name in "zyx")]
+    image = {"multiscales": [{"axes": axes, "datasets": [{"path": "0"}]}]}
+    field.attrs.update(image if version == 2 else {"ome": image})
+    command("project --op max plate.zarr/A/1/0/ -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), PLANES.max(1))
+
+
+@pytest.mark.parametrize(("name", "library"), [("bands.h5", "h5py"), ("bands.zarr", "zarr")])
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+def test_many_channels_are_read_back_as_channels(command, name, library, layout):
+    pytest.importorskip(library)
+    np.save("in.npy", bands := PLANES[:, 0])
+    command(f"convert in.npy --layout {layout} -o {name}")
+    command(f"select --channel 4 {name} -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), bands.take(4, layout.index("c")))
