@@ -17,7 +17,7 @@ from imgpipe.formats.beside import Beside
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.tiff import geo
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import CHANNEL, UINT8, Array, Box, as_stored, can_hold
+from imgpipe.graph.types import CHANNEL, UINT8, Array, Box, as_stored, can_hold, is_integer
 from imgpipe.storage.boxes import Derived, Empty, Mapped, Reader
 
 # Histograms and tables of attributes may make an .aux.xml this long.
@@ -30,6 +30,7 @@ _BAND_ITEMS = {
     "Description": ("DESCRIPTION", "description"),
 }
 _UNREAD = {"CategoryNames": "names of classes", "ColorTable": "palette", "GDALRasterAttributeTable": "table of classes"}
+_SIGNS_OF_CLASSES = ("CategoryNames", "ColorTable", "GDALRasterAttributeTable[@tableType='thematic']")
 
 
 def with_files(source: Input, files: Beside, origin: Origin, options: ReadOptions) -> Input:
@@ -102,8 +103,17 @@ def _with_bands(source: Input, root: ElementTree.Element) -> Input:
     own = [item for item in known.band_items if (item.band, dict(item.marks).get("role")) not in replaced]
     unread = [f"{words} in .aux.xml" for name, words in _UNREAD.items() if root.find(f"*/{name}") is not None]
     known = known._replace(band_items=(*own, *items), uncarried=(*known.uncarried, *unread))
+    if len(bands) == source.shape.channels == 1 and is_integer(source.values.dtype) and _says_classes(bands[0]):
+        known = known._replace(has_classes=not known.had_palette)
     stated = {number: _nodata(each) for number, band in bands.items() for each in band.findall("NoDataValue")}
     return _with_nodata(source, known, stated)
+
+
+def _says_classes(band: ElementTree.Element) -> bool:
+    """Tells whether a band's values have names or colours, or are said to be thematic."""
+    if (kind := band.findtext("Metadata/MDI[@key='LAYER_TYPE']")) is not None:
+        return kind.strip() == "thematic"
+    return any(band.find(path) is not None for path in _SIGNS_OF_CLASSES)
 
 
 def _nodata(element: ElementTree.Element) -> float:

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import colours, jxl_header, pillow, qualities
+from imgpipe.formats import colours, jxl_header, jxl_profile, pillow, qualities
 from imgpipe.formats.base import Output
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.containers import box, boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, like
 from imgpipe.graph.colour_spaces import LINEAR_CURVE, SRGB_PRIMARIES, light_of_srgb
-from imgpipe.graph.types import FLOAT32, UINT8, Array, white
+from imgpipe.graph.types import FLOAT32, UINT8, UINT16, Array, white
 
 _BARE, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _EFFORT = 2
@@ -46,7 +46,13 @@ class JpegXl(WholePicture):
         exif = bytes(found[b"Exif"][4 + int.from_bytes(found[b"Exif"][:4]) :]) if b"Exif" in found else None
         info = {"exif": exif, "xmp": bytes(found.get(b"xml ", b""))}
         coding = Coding(qualities.UNTOLD if header.is_lossy else None)
-        metadata = Metadata(coding=coding, uncarried=() if header.colours else ("colour profile",))
+        icc = None if header.colours else jxl_profile.profile_of(bytes(data))
+        metadata = Metadata(
+            coding=coding,
+            icc=icc,
+            maximum=2**header.bits - 1 if pixels.dtype == UINT16 and 8 < header.bits < 16 else None,
+            uncarried=() if header.colours or icc else ("colour profile",),
+        )
         metadata = colours.with_colour_space(metadata, *header.colours or colours.SRGB)
         if header.colours and header.tone_mapping != jxl_header.usual_tone_mapping(header.colours[1]):
             metadata = metadata._replace(tone_mapping=header.tone_mapping)

@@ -39,6 +39,8 @@ class Header(NamedTuple):
     tone_mapping: bytes = _UNSTATED_TONE_MAPPING
     is_lossy: bool = True
     """Whether its colours are stored as XYB, as only lossy coding does."""
+    bits: int = 8
+    """Those of each sample."""
 
 
 class _Bits:
@@ -64,7 +66,7 @@ def read_header(stream: bytes | memoryview) -> Header:
     has_extra_fields = bits.take(1)
     if has_extra_fields:
         _skip_extra_fields(bits)
-    _skip_depth(bits)
+    depth = _depth(bits)
     bits.take(1)  # whether 16 bits are enough inside
     for _ in range(bits.number(((0, 0), (1, 0), (2, 4), (1, 12)))):
         _skip_extra_channel(bits)
@@ -72,7 +74,7 @@ def read_header(stream: bytes | memoryview) -> Header:
     start = bits.position
     colours, is_grey = _colours(bits)
     header = Header(height, width, size_end, colours, is_grey, None if has_extra_fields else (start, bits.position))
-    header = header._replace(is_lossy=is_lossy)
+    header = header._replace(is_lossy=is_lossy, bits=depth)
     if not has_extra_fields or bits.take(1):  # the bit says that the tone mapping is as usual
         return header
     return header._replace(tone_mapping=bits.take(_TONE_MAPPING_BITS).to_bytes(len(header.tone_mapping), "little"))
@@ -104,11 +106,12 @@ def _skip_extra_fields(bits: _Bits) -> None:
         bits.take(1)
 
 
-def _skip_depth(bits: _Bits) -> None:
+def _depth(bits: _Bits) -> int:
     is_float = bits.take(1)
-    bits.number(((0, 0), (0, 0), (0, 0), (1, 6)))
+    depth = bits.number(((32, 0), (16, 0), (24, 0), (1, 6)) if is_float else ((8, 0), (10, 0), (12, 0), (1, 6)))
     if is_float:
-        bits.take(4)
+        bits.take(4)  # those of its exponent
+    return depth
 
 
 def _skip_extra_channel(bits: _Bits) -> None:
@@ -116,7 +119,7 @@ def _skip_extra_channel(bits: _Bits) -> None:
     if is_usual_alpha:
         return
     kind = bits.number(_ENUM)
-    _skip_depth(bits)
+    _depth(bits)
     bits.number(((0, 0), (3, 0), (4, 0), (1, 3)))  # its subsampling
     bits.take(8 * bits.number(((0, 0), (0, 4), (16, 5), (48, 10))))  # its name
     bits.take({_ALPHA: 1, _SPOT: 64}.get(kind, 0))

@@ -8,6 +8,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from imgpipe.errors import DataError
 from imgpipe.formats.colours import palette_of
 from imgpipe.formats.picture import from_cmyk, inks_of, like, stretched
+from imgpipe.formats.tiff import geo
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.types import CHANNEL, UINT8, UINT16, Array, Box, replaced
@@ -23,14 +24,25 @@ def has_alpha(page: Any) -> bool:
     return unlabelled or (len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS)
 
 
+def _has_palette(page: Any) -> bool:
+    """Tells whether its samples pick colours. A map that GDAL gave a palette after its pixels still says it is grey."""
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        return True
+    if page.photometric != PHOTOMETRIC.MINISBLACK or "ColorMap" not in page.tags or page.is_imagej:
+        return False
+    is_index = page.samplesperpixel == 1 and page.dtype in (UINT8, UINT16)
+    is_whole = is_index and page.colormap.shape == (3, 2**page.bitspersample)
+    return bool(is_whole and geo.is_map(page) and np.ptp(page.colormap, axis=0).any())
+
+
 def has_numbers(page: Any) -> bool:
     """Whether its samples may be taken for class numbers, rather than for colours or shades."""
     is_shallow = isinstance(page.bitspersample, int) and page.bitspersample < 8
-    return bool(page.photometric == PHOTOMETRIC.PALETTE or is_shallow)
+    return _has_palette(page) or is_shallow
 
 
 def palette_in(page: Any) -> bytes:
-    if page.photometric != PHOTOMETRIC.PALETTE:
+    if not _has_palette(page):
         return b""
     return palette_of(page.colormap.T.astype(UINT16 if page.colormap.max() > 255 else UINT8))
 
@@ -63,7 +75,7 @@ def _converted(page: Any, values: Array, inks: Space | None) -> Array:
     """`values` is (N, H, W, C), and comes back itself if it is the pixels already."""
     colours = values.shape[3] - len(page.extrasamples)
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
-    if page.photometric == PHOTOMETRIC.PALETTE:
+    if _has_palette(page):
         palette = (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).astype(np.uint8).T
         values = np.concatenate([palette[values[..., 0].astype(np.intp)], values[..., 1:].astype(np.uint8)], 3)
     elif bits < 8:
