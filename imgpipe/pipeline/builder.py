@@ -83,7 +83,7 @@ class Builder:
         if kind is kinds.FORMULA:
             from imgpipe.pipeline.expressions.evaluation import applied
 
-            return functools.partial(applied, value, self)
+            return functools.partial(applied, value, self, heeds_alpha=step.alpha is None)
         if kind is kinds.FILL and image.validity and value == self._marker and _makes_pixels_of_fill(step):
             return math.nan
         return fills.for_image(value, image) if kind is kinds.FILL else value

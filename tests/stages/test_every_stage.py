@@ -103,7 +103,7 @@ def test_a_mask_that_hides_nothing_changes_nothing(device, chain):
     np.testing.assert_allclose(masked.data[~is_edge], plain[~is_edge], rtol=1e-4, atol=2e-3)
 
 
-@pytest.mark.parametrize("chain", [chain for chain in CHAINS if not chain.startswith(("stats", "expr 'v["))])
+@pytest.mark.parametrize("chain", [chain for chain in CHAINS if not chain.startswith("stats")])
 def test_the_colours_of_transparent_pixels_reach_no_others(device, command, chain):
     values, hole, found = scene(channels_for(chain)), holes(), []
     for hidden in (0, 255):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from imgpipe.errors import UsageError, counted, naming
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, X, Y
 from imgpipe.graph.values import sources
 from imgpipe.pipeline.expressions import constants, values
@@ -18,9 +19,10 @@ from imgpipe.pipeline.steps import Formula, Step, checked_step, parsed_option, s
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, statistics
 from imgpipe.stages.coordinates import counted_up
+from imgpipe.stages.holes import is_hidden
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
-from imgpipe.stages.missing import is_nan, marked, with_nan
+from imgpipe.stages.missing import is_nan, marked, patched, with_nan
 from imgpipe.stages.srgb import in_one_space
 
 
@@ -32,9 +34,11 @@ class Builder(Protocol):
     def operand(self, value: Any, partner: Image) -> Image | float: ...
 
 
-def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills) -> Image:
+def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills, *, heeds_alpha: bool) -> Image:
+    """With `heeds_alpha`, neighbours and summaries do not read the colours of wholly transparent pixels."""
+
     def evaluated(pixels: Image) -> Image:
-        evaluation = _Evaluation(formula, builder, pixels, Neighbours(border, fill))
+        evaluation = _Evaluation(formula, builder, pixels, Neighbours(border, fill), heeds_alpha)
         result = evaluation.result()
         return result if evaluation.image_to_use is pixels else evaluated(evaluation.image_to_use)
 
@@ -49,12 +53,15 @@ def _names_channels(instruction: Instruction) -> bool:
 
 
 class _Evaluation:
-    def __init__(self, formula: Formula, builder: Builder, image: Image, neighbours: Neighbours) -> None:
+    def __init__(
+        self, formula: Formula, builder: Builder, image: Image, neighbours: Neighbours, heeds_alpha: bool
+    ) -> None:
         self._formula, self._builder, self._image, self._neighbours = formula, builder, image, neighbours
-        self._input = Value.of(image, Origin.INPUT)
+        self._input, self._heeds_alpha = Value.of(image, Origin.INPUT), heeds_alpha
         self.image_to_use = image
         """The image in sRGB, if an operand has turned out to have another colour space. It must then start anew."""
         self._results: list[Value | Weighted | Number] = []
+        self._patched: dict[tuple[Result | Number, int], Value] = {}
         self._reaches: dict[Any, int] = defaultdict(int)
         for _, (base, *offsets), _ in (each for each in formula.instructions if each.op == "neighbour"):
             if all(isinstance(each, int) and abs(each) <= SHARED_REACH for each in offsets) and not offsets[2]:
@@ -153,17 +160,33 @@ class _Evaluation:
         if not (isinstance(dx, int) and isinstance(dy, int) and isinstance(dz, int)):
             raise UsageError("offsets are whole numbers; for others, use warp")
         value = self._full(base)
+        if dx or dy or dz:
+            value = self._without_hidden(base, value, max(self._reaches[base], abs(dx), abs(dy), 1))
         shifted = self._neighbours.shifted(value, (dx, dy, dz), self._reaches[base])
         return shifted if dz else Weighted(shifted, value, {(dx, dy): 1})
 
     def _summary(self, name: str, argument: Result | Number, *more: Result | Number) -> Value:
-        image = with_nan(self._full(argument).as_image())._replace(alpha=None)
+        value = self._full(argument)
+        image = with_nan(marked(value.as_image(), self._hidden(value)))._replace(alpha=None)
         if name == "percentile":
             (found,) = statistics.each_percentile(image, [plain(self._number(more[0], "a percentile"))], (Y,))
         else:
             found = statistics.SUMMARIES[name](image)
-        has_holes = self._full(argument).missing is not None
+        has_holes = value.missing is not None
         return Value.of(marked(found, is_nan(found.node)) if has_holes else found, Origin.LOOSE)
+
+    def _hidden(self, value: Value) -> Node | None:
+        """Gives the flags of the pixels whose colours must reach no others."""
+        alpha = value.image.alpha
+        return is_hidden(alpha) if self._heeds_alpha and alpha is not None else None
+
+    def _without_hidden(self, base: Result | Number, value: Value, reach: int) -> Value:
+        """Puts shown colours in the place of hidden ones, once for all the neighbours of `base` that reach as far."""
+        if (hidden := self._hidden(value)) is None:
+            return value
+        if (base, reach) not in self._patched:
+            self._patched[base, reach] = value._replace(image=patched(value.image, hidden, reach))
+        return self._patched[base, reach]
 
     def _unpacked(self, argument: Result, index: int, count: int) -> Value:
         value = self._full(argument)
