@@ -1,16 +1,13 @@
 """Chooses the type of a chain's result. The stages say what it holds, and the output what types there are."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import UsageError
-from imgpipe.graph import build
 from imgpipe.graph.content import Content
-from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.ops import OPS
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import (
     FLOAT32,
     FLOAT64,
@@ -28,14 +25,11 @@ from imgpipe.graph.types import (
     white,
     whole,
 )
-from imgpipe.graph.values import Map, Source
+from imgpipe.graph.values import Source
+from imgpipe.stages import collapsing
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
 
-# A plain quotient by a constant has collapsed if it spans so few levels.
-_FEW_LEVELS = 4
-# An operand this bright is taken for an exposure like the input's, such as a flat field, rather than for gains.
-_BRIGHT = 32
 _SAMPLE_SIDE = 64
 
 
@@ -86,47 +80,16 @@ def _float_type(image: Image, types: list[DType]) -> DType:
 
 
 def _collapses(image: Image, source: Source, operands: Mapping[Source, Reader]) -> bool:
-    """Tells whether rounding would leave only a few levels, as it does of a ratio, an angle or a logarithm."""
+    """Tells whether the result collapses in its own type, going by the typical values of its operands."""
     if image.is_whole or not source.exact:
         return False
-    scale, (least, _) = 2.0**image.exponent / image.denominator, type_range(image.pixel_type).ends
-    low, high = (end * scale for end in _likely_range(image.node, source, operands).ends)
-    top = min(source.range.high, white(image.pixel_type))
-    # No logarithm spans more levels than its operand has bits. Its range reaches far below 0, but its values do not.
-    few = _FEW_LEVELS if image.node.exact else max(int(top).bit_length(), _FEW_LEVELS)
-    span = high - max(low, least, 0 if _has_logarithm(image.node) else low)
-    return low < high and 0 < span <= few < top
-
-
-def _has_logarithm(root: Node) -> bool:
-    return any(isinstance(node, Map) and node.op.startswith("log") for node in ordered(root))
-
-
-def _likely_range(root: Node, source: Source, operands: Mapping[Source, Reader]) -> Range:
-    """Guesses at the range of the values. A quotient by an array has no useful bounds, so typical values stand in."""
-    nodes = ordered(root)
-    if not any(isinstance(node, Map) and node.op == "div" for node in nodes):
-        return root.range
-    typical = {node: level for node, values in operands.items() if (level := _typical(values)) is not None}
-    likely: dict[Node, Range] = {node: Range(level, level) for node, level in typical.items()}
-    if (brightest := max(typical.values(), default=0)) >= _BRIGHT:
-        likely[source] = Range(0.0, min(2 * brightest, source.range.high))
-    for node in nodes:
-        if isinstance(node, Map) and node.op == "div" and _is_like_the_input(likely[node.inputs[1]]):
-            ratio = likely[node.inputs[0]].peak / likely[node.inputs[1]].peak
-            likely[node] = Range(-ratio, ratio)
-        elif isinstance(node, Map) and node.op != "saturate" and not OPS[node.op].needs_integers:
-            likely[node] = build.bounds(node.op, *(replace(inner, range=likely[inner]) for inner in node.inputs))
-        elif node.inputs and likely[node.inputs[0]] != node.inputs[0].range:  # others pass on the narrowing
-            share = likely[node.inputs[0]].peak / (node.inputs[0].range.peak or 1)
-            likely[node] = Range(node.range.low * share, node.range.high * share)
-        likely.setdefault(node, node.range)
-    return likely[root]
-
-
-def _is_like_the_input(divisor: Range) -> bool:
-    """Such a divisor may be 0, but is more likely to grow with what it divides, as in (r - g) / (r + g)."""
-    return divisor.finite and divisor.low <= 0 <= divisor.high and divisor.peak >= _BRIGHT
+    likely: dict[Node, Range] = {}
+    if collapsing.has_quotient(image.node):
+        typical = {node: level for node, values in operands.items() if (level := _typical(values)) is not None}
+        likely = {node: Range(level, level) for node, level in typical.items()}
+        if (brightest := max(typical.values(), default=0)) >= collapsing.BRIGHT:
+            likely[source] = Range(0.0, min(2 * brightest, source.range.high))
+    return collapsing.collapses(image, min(source.range.high, white(image.pixel_type)), likely)
 
 
 def _typical(values: Reader) -> float | None:

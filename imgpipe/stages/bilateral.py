@@ -11,6 +11,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Y
 from imgpipe.stages import statistics
+from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.filtering import bordered, in_own_precision
@@ -62,7 +63,7 @@ def bilateral(
         return build.regroup(found, *node.shape[:Y]) if has_bands else found
 
     padded = bordered(in_own_precision(image), (radius,) * 4, border, value)
-    if range_sigma is None and not image.knows_white:
+    if range_sigma is None and not is_scaled_to_white(image):
         return with_strength(padded, _share_of_range(image), means)
     return padded.following(means(padded.node, spread * (padded.denominator / 2.0**padded.exponent)))
 

@@ -14,6 +14,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import FLOAT32, FLOAT64, RESULT, UINT8, UINT16, Range, X, Y, is_integer, type_range
 from imgpipe.stages import kinds, statistics
+from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import plain_luma
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Reads, stage
@@ -54,7 +55,7 @@ def clahe(
     if max(image.shape[-2:]) > limits.WARPED_SIDE:
         raise UsageError(f"{image.shape} is past the limit of 2^24 a side")
     grey = plain_luma(image) if image.is_rgb else image
-    if image.knows_white and (image.pixel_type.kind != "i" or image.range.low >= 0):
+    if is_scaled_to_white(image) and (image.pixel_type.kind != "i" or image.range.low >= 0):
         equalised = _each_equalised(grey, tiles, clip, bins)
     else:
         equalised = _within_range_of(image, grey, bins - 1, lambda levels: _each_equalised(levels, tiles, clip, bins))

@@ -25,9 +25,11 @@ from imgpipe.graph.types import (
     is_integer,
     narrowest_type,
     type_range,
+    white,
 )
 from imgpipe.stages import kinds
 from imgpipe.stages.checks import looked_at, with_room_for_labels
+from imgpipe.stages.collapsing import has_collapsed
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, to_pixels, to_whole
@@ -150,6 +152,11 @@ def depth(
 
     Alpha is scaled too. Without --from, floats that lie far outside 0..1 are refused.
     """
+    if not from_ and is_integer(to) and white(to) <= image.white and has_collapsed(image):
+        raise UsageError(
+            f"these numbers span only a few levels of {image.pixel_type}, as a ratio does; "
+            "give --from float32 if their white is 1, or use normalize"
+        )
     remedy = "give --from the type whose white they have, or use normalize"
     return rescaled(image if from_ else _near_white(image, remedy), to, from_)
 
