@@ -9,7 +9,6 @@ import numpy as np
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
-from imgpipe.graph.nodes import Node
 from imgpipe.graph.packing import Packing, Siting
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import cubic
@@ -77,8 +76,6 @@ class _PlaneBuilder(Builder):
         super().__init__(first, operands, None)
         self._packing, self._number, self._luma = own, number, luma
         self.results: list[_Outcome] = []
-        # For each value that `_sited_again` interpolated: the copy that it came from, and the move that made that.
-        self._copies: dict[Node, tuple[Image, Array]] = {}
 
     def applied(self, step: Step, image: Image) -> Image:
         _check(step)
@@ -94,13 +91,8 @@ class _PlaneBuilder(Builder):
             return self._at_full_size(step._replace(options=given), image, luma)
         size = own.chroma_size(luma.after.shape.width, luma.after.shape.height)
         chroma = _Chroma(image.shape, size, own.format.chroma[::-1], (own.siting or Siting()).offset)
-        linear = luma.linear
-        turns_copies = step.copies_bits and not np.allclose(linear, np.eye(2))
-        if turns_copies and image.node in self._copies:  # a run of flips and turns is interpolated once, if at all
-            image, earlier = self._copies[image.node]
-            linear = earlier @ linear
-        elif not step.copies_bits and step.name not in _SITED_OTHERWISE:
-            image = _shifted(image, chroma.shift_before(linear))
+        if not step.copies_bits and step.name not in _SITED_OTHERWISE:
+            image = _shifted(image, chroma.shift_before(luma.linear))
         changes = _CHANGES[step.name](given, chroma) if step.name in _CHANGES else {}
         result = super().applied(step._replace(options={**given, **changes}), image)
         if not _is_for_colours_too(step):
@@ -108,14 +100,7 @@ class _PlaneBuilder(Builder):
         if (result.shape.width, result.shape.height) != chroma.size:
             advice = "add --keep-size, or " if step.name == "rotate" else ""
             raise UsageError(f"its U and V would not fit its Y; {advice}{_REMEDY}")
-        return self._sited_again(result, chroma, linear) if turns_copies else result
-
-    def _sited_again(self, copy: Image, chroma: "_Chroma", linear: Array) -> Image:
-        """Interpolates U or V where a flip or turn has put its samples on the wrong side of their pixels of Y."""
-        sited = _shifted(copy, chroma.shift_after(linear))
-        if sited is not copy:
-            self._copies[sited.node] = copy, linear
-        return sited
+        return result
 
     def _beside_luma(self, step: Step, before: Image, filtered: Image, luma: _Outcome) -> Image:
         """Gives U or V for a step that works on Y alone: neutral for a mask or an edge map, and else as it was."""
@@ -211,10 +196,6 @@ class _Chroma(NamedTuple):
     def shift_before(self, linear: Array) -> Array:
         """Says by how many samples to shift it, so that a move which takes them for centred leaves them sited."""
         return np.asarray((linear @ self.offset - self.offset) / self.shrink)
-
-    def shift_after(self, linear: Array) -> Array:
-        """Says by how many samples to shift it after such a move instead."""
-        return np.asarray((self.offset - np.linalg.solve(linear, self.offset)) / self.shrink)
 
     def corner(self, left: int, top: int) -> tuple[int, int]:
         if left % self.shrink[0] or top % self.shrink[1]:

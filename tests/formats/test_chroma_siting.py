@@ -79,14 +79,6 @@ def test_chroma_follows_a_change_of_scale(command, device, chain, size, source_o
         ("flip --axis both", lambda x, y: (31 - x, 31 - y)),
         ("transpose", lambda x, y: (y, x)),
         ("rotate 90 --keep-size --planes", lambda x, y: (y, 31 - x)),
-        ("flip --axis both --planes", lambda x, y: (31 - x, 31 - y)),
-        ("flip --axis y --planes", lambda x, y: (x, 31 - y)),
-        ("transpose --planes", lambda x, y: (y, x)),
-        ("rotate 90 --planes", lambda x, y: (y, 31 - x)),
-        ("rotate 270 --planes", lambda x, y: (31 - y, x)),
-        ("run 'flip | transpose' --planes", lambda x, y: (31 - y, x)),
-        ("run 'flip | rotate 90 | flip --axis y' --planes", lambda x, y: (y, 31 - x)),
-        ("run 'flip | crop 2 0 0 0 | flip | resize 200%' --planes", scaled(1 / 2, 1 / 2)),
         ("crop 1 1 3 1", lambda x, y: (x + 1, y + 3)),
         ("convert --out-pix-fmt yuv444p", lambda x, y: (x, y)),
         ("convert --out-pix-fmt yuv422p", lambda x, y: (x, y)),
@@ -108,23 +100,6 @@ def test_resize_agrees_with_zimg(command, tool, tag, location, planes):
     tool(f"ffmpeg -v error -i in.y4m -vf zscale=128:128:f=bicubic:cin={location}:c={location} theirs.y4m")
     ours, theirs = (load_chroma(path)[0][:, 12:-12, 12:-12] for path in ("out.y4m", "theirs.y4m"))
     np.testing.assert_allclose((ours - theirs).mean((1, 2)), 0, atol=0.6)
-
-
-@pytest.mark.parametrize(
-    ("tag", "chain", "move"),
-    [
-        ("420jpeg", "flip", np.fliplr),
-        ("420jpeg", "rotate 270", np.rot90),
-        ("420mpeg2", "flip --axis y", np.flipud),
-        ("420paldv", "transpose", np.transpose),
-        ("422", "flip --axis y", np.flipud),
-    ],
-)
-def test_planes_are_copied_where_their_siting_stays_true(command, device, tag, chain, move):
-    data = np.random.default_rng(0).integers(0, 256, 16 * 12 + 2 * places(tag, 16, 12)[0].size, "uint8").tobytes()
-    Path("in.y4m").write_bytes(f"YUV4MPEG2 W16 H12 F25:1 C{tag}\nFRAME\n".encode() + data)
-    command(f"{chain} in.y4m --planes -o out.y4m")
-    np.testing.assert_array_equal(load_chroma("out.y4m")[0], [move(plane) for plane in load_chroma("in.y4m")[0]])
 
 
 @pytest.mark.parametrize("chain", ["convert", "convert --planes", "run 'flip | flip'", "run 'flip | flip' --planes"])
