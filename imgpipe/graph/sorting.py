@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from imgpipe.graph.nodes import Need, Node
+from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import FLOAT64, Range, Span
 
@@ -24,7 +23,7 @@ class Summary(NamedTuple):
     sigma: float = 0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@node_class
 class Sorted(Node):
     """A `Summary` of all integers along `axis`."""
 

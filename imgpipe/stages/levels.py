@@ -7,6 +7,7 @@ from typing import Annotated
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
+from imgpipe.graph.histogram import MOST_BINS
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import (
     FLOAT64,
@@ -122,7 +123,7 @@ def _spread_out(image: Image) -> Image:
 def _above_otsu(image: Image, per: Per) -> Image:
     is_narrow = is_integer(image.pixel_type) and image.pixel_type.itemsize <= 2
     levels = image.holding(to_whole(_spread_out(image))) if is_narrow and image.node.range.finite else None
-    if levels is None or levels.range.high - levels.range.low >= statistics.BINS:
+    if levels is None or levels.range.high - levels.range.low >= MOST_BINS:
         levels = image.holding(to_pixels(normalize(image._replace(alpha=None), per=per), UINT8))
     if not type_range(UINT16).holds(levels.node.range):
         levels -= int(levels.node.range.low)

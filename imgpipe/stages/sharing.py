@@ -3,6 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
+from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
@@ -63,3 +64,14 @@ def shared_axes(image: Image, per: Per) -> Axes:
     if groups.length == image.shape.frames:
         return (*within, FRAME)
     return (*within, groups) if groups.length > 1 else within
+
+
+def swept(node: Node, op: str, axes: Axes) -> Node:
+    for axis in axes:
+        node = axis.swept(node, op) if isinstance(axis, FrameGroups) else build.sweep(node, op, axis)
+    return node
+
+
+def count_along(node: Node, axes: Axes) -> int:
+    """Gives the number of places that these axes have together."""
+    return math.prod(axis.length if isinstance(axis, FrameGroups) else node.shape[axis] for axis in axes)

@@ -1,7 +1,6 @@
 """Finds a frame's extremes, mean, percentiles and Otsu's level, as nodes that broadcast over it."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
@@ -14,10 +13,9 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT8, UINT16, Range, Shape, X, Y
 from imgpipe.graph.values import Scalar
 from imgpipe.stages.image import Image
-from imgpipe.stages.sharing import Axes, FrameGroups
-
-BINS = 1 << 16
-_DIGIT_BITS = 16
+from imgpipe.stages.selection import Place, selected
+from imgpipe.stages.sharing import Axes, count_along
+from imgpipe.stages.sharing import swept as swept
 
 
 def _op(name: str, *operands: Node | float) -> Node:
@@ -26,17 +24,6 @@ def _op(name: str, *operands: Node | float) -> Node:
     if all(isinstance(node, Scalar) for node in nodes):
         return build.scalar(nodes[0].range.low % nodes[1].range.low if name == "floor_mod" else found.range.low)
     return found
-
-
-def swept(node: Node, op: str, axes: Axes) -> Node:
-    for axis in axes:
-        node = axis.swept(node, op) if isinstance(axis, FrameGroups) else build.sweep(node, op, axis)
-    return node
-
-
-def count_along(node: Node, axes: Axes) -> int:
-    """Gives the number of places that these axes have together."""
-    return math.prod(axis.length if isinstance(axis, FrameGroups) else node.shape[axis] for axis in axes)
 
 
 def _finite(node: Node) -> Node:
@@ -69,38 +56,10 @@ def is_present(node: Node) -> Node:
     return build.bounded(flags, Range(0, 1))
 
 
-def _ranker(node: Node, axes: Axes) -> Callable[[Node], Node]:
-    """A function that gives number `rank` of the sorted values. It finds 16 bits at a time."""
-    ordered = keys.keys(node)
-    offsets = _op("sub", ordered, ordered.range.low) if ordered.range.low else ordered
-    highest = (int(offsets.range.high).bit_length() - 1) // _DIGIT_BITS * _DIGIT_BITS
-    first, *later = range(highest, -1, -_DIGIT_BITS) or [0]
-
-    def leading(shift: int) -> Node:
-        return _op("shift_right", offsets, shift) if shift else offsets
-
-    def digit(counts: Node, rank: Node) -> Node:
-        below = build.sweep(_op("above", _op("add", rank, 1), counts), "sum", X)
-        return _op("min", below, counts.shape.width - 1)
-
-    def value(rank: Node) -> Node:
-        found = digit(first_counts, rank)
-        for shift in later:  # values with other leading digits fall into the first bin or the last
-            start = _op("mul", found, BINS)
-            counts = running_counts(build.saturate(_op("sub", leading(shift), start), UINT16), axes)
-            found = _op("add", start, digit(counts, rank))
-        return keys.values_like(build.saturate(_op("add", found, ordered.range.low), ordered.dtype), node)
-
-    first_counts = running_counts(leading(first), axes)
-    return value
-
-
 def percentiles(node: Node, share: Fraction, axes: Axes) -> tuple[Node, Node]:
     """The finite values that have this share of the others below them, and above them."""
-    finite = _finite(node)
-    last, value = _op("sub", _present_count(finite, axes), 1), _ranker(finite, axes)
-    outside = _op("floor_div", _op("mul", last, share.numerator), share.denominator)
-    return value(outside), value(_op("sub", last, outside))
+    low, high = selected(node, [Place(share, False), Place(1 - share, True)], axes, skips_infinite=True).values
+    return low, high
 
 
 def share_of(percent: float) -> Fraction:
@@ -121,19 +80,18 @@ def between(low: Image, high: Image, part: Image) -> Image:
 
 def each_percentile(image: Image, percents: Sequence[float], axes: Axes) -> list[Image]:
     """As NumPy's nanpercentile, over the rows and these further `axes`."""
-    last, value = _op("max", _op("sub", _present_count(image.node, axes), 1), 0), _ranker(image.node, axes)
+    shares = list(map(share_of, percents))
+    found, last = selected(image.node, [Place(share, side) for share in shares for side in (False, True)], axes)
 
-    def one(share: Fraction) -> Image:
-        place = _op("mul", last, share.numerator)
-        rank, rest = (_op(op, place, share.denominator) for op in ("floor_div", "floor_mod"))
-        low = image.following(value(rank))
+    def one(share: Fraction, below: Node, above: Node) -> Image:
+        rest = _op("floor_mod", _op("mul", last, share.numerator), share.denominator)
         if rest.range.high == 0:
-            return low
-        high = image.following(value(_op("min", _op("add", rank, 1), last)))
-        low, high = (each if each.node.exact else each.holding(each.real(FLOAT64)) for each in (low, high))
+            return image.following(below)
+        ends = map(image.following, (below, above))
+        low, high = (each if each.node.exact else each.holding(each.real(FLOAT64)) for each in ends)
         return between(low, high, image.holding(rest, share.denominator))
 
-    return [one(share_of(percent)) for percent in percents]
+    return list(map(one, shares, found[::2], found[1::2]))
 
 
 def without_nan(image: Image) -> Image:
@@ -173,7 +131,7 @@ SUMMARIES: dict[str, Callable[[Image], Image]] = {
 
 
 def otsu_level(values: Node, axes: Axes) -> Node:
-    """For whole numbers below `BINS`: the first level that gives the two sides the most variance between them."""
+    """For whole numbers below 65536: the first level that gives the two sides the most variance between them."""
     counts = swept(Histogram.of(values), "sum", axes)
     bins, shape = counts.shape.width, Shape(width=counts.shape.width)
     levels = build.source(shape, INT64, np.arange(bins, dtype=INT64).reshape(shape), Range(0, bins - 1))

@@ -115,7 +115,8 @@ class _Planner(Scheduler[_Kernel]):
         return self.in_pass(node, out) if axis == node.axis else [self._turned(node, axis, out)]
 
     def counted(self, node: Histogram, out: Ref) -> list[_Kernel]:
-        return [OnArrays(functools.partial(routines.count, node), (self.ref(node.inputs[0]), out))]
+        count = routines.count_digits if node.is_of_digits else routines.count
+        return [OnArrays(functools.partial(count, node), (*map(self.ref, node.inputs), out))]
 
     def in_order(self, node: Sorted, out: Ref) -> list[_Kernel]:
         return [OnArrays(functools.partial(routines.sort, node), (out, self.ref(node.inputs[0])))]

@@ -61,6 +61,22 @@ def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
     out[...] = counts
 
 
+def count_digits(node: Histogram, values: Array, starts: Array, out: Array, threads: int) -> None:
+    counts = np.empty(node.shape, INT32)
+    views = (field for array in (counts, values, starts) for field in native.view_of(array))
+    job = [
+        *views,
+        native.converter(values.dtype, values.dtype),
+        node.axis,
+        node.length,
+        node.shift,
+        node.skips_infinite,
+    ]
+    cells, threads = counts[:, 0, :, :, 0].size, min(threads, values.size // _VALUES_A_THREAD)
+    native.run_tasks("count digits", values.dtype, np.array(job, INT64), cells, threads)
+    out[...] = counts
+
+
 def _convolve_layers(spreads: bool, out: Array, spectra: Array, taps: Array, threads: int) -> None:
     """Contiguous spectra, with their layers along the results. kernels/cpu/layers.h says what is computed."""
     arrays = [each for array in (out, spectra, taps) for each in (array.ctypes.data, array.shape[RESULT])]

@@ -95,7 +95,7 @@ class _Planner(Scheduler[Kernel]):
             Map: self._expression,
             **dict.fromkeys(_APART, self._expression),
             Regroup: self.ungrouped,
-            Histogram: lambda node, out: [*routines.count(node, self.ref(node.inputs[0]), out)],
+            Histogram: lambda node, out: [routines.count(node, out, *map(self.ref, node.inputs))],
             Sorted: lambda node, out: [sorting.launch(node, self.ref(node.inputs[0]), out, self)],
             TileCounts: lambda node, out: [tiles.count(node, self.ref(node.inputs[0]), out)],
             ArrayWork: lambda node, out: self.array_work(node, out, OnArrays.of),

@@ -8,6 +8,7 @@ from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, FLOAT64, DType, Range, X, Y
 from imgpipe.stages import statistics
+from imgpipe.stages.sharing import swept
 
 # The values of plain planes lie within this, also when they are binned.
 MODERATE = Range(-1e7, 1e7)
@@ -29,7 +30,7 @@ def row_sums(node: Node) -> Node:
 
 
 def total(node: Node) -> Node:
-    return statistics.swept(node, "sum", (X, Y))
+    return swept(node, "sum", (X, Y))
 
 
 def _quotient(a: Node, b: Node | float, dtype: DType = FLOAT32) -> Node:
@@ -43,7 +44,7 @@ def plain(planes: Node) -> Node:
     dtype = FLOAT64 if planes.exact or planes.dtype == FLOAT64 else FLOAT32
     known = _op("finite_or_nan", planes, dtype=dtype)
     is_known, zero = statistics.is_present(known), build.scalar(0.0)
-    peak = statistics.swept(_op("abs", known, dtype=dtype), "max", (X, Y))
+    peak = swept(_op("abs", known, dtype=dtype), "max", (X, Y))
     scaled = keys.where(is_known, _op("div_or_zero", known, peak, dtype=dtype), zero)
     mean = _quotient(total(scaled), total(is_known), dtype)
     return build.cast(keys.where(is_known, _op("sub", scaled, mean, dtype=dtype), zero), FLOAT32)
