@@ -14,6 +14,9 @@ struct f16 {
 };
 
 #define DEVICE __device__ __forceinline__
+// For the functions in headers that the CPU shares.
+#define ON_BOTH DEVICE
+DEVICE double square_root(double value) { return sqrt(value); }
 
 constexpr u32 WHOLE_WARP = ~0u;  // the mask of all 32 lanes
 constexpr float LARGEST_HALF = 65504.0f, LARGEST_FLOAT = 3.402823466e38f;

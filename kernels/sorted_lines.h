@@ -1,12 +1,5 @@
 // Sorts the values that a pixel has along one axis, and sums them up. The CPU and the GPU share this file.
 // imgpipe/graph/sorting.py says what is computed.
-#ifdef __CUDACC__
-#define ON_BOTH DEVICE
-DEVICE double square_root(double value) { return sqrt(value); }
-#else
-#define ON_BOTH inline __attribute__((always_inline))
-static ON_BOTH double square_root(double value) { return __builtin_sqrt(value); }
-#endif
 
 // Batcher's merge exchange, for any count. exchange(a, b) has to put the lesser of two places into the first.
 // Of a `team` that shares the work this is number `member`, and all wait for each other in meet().

@@ -3,31 +3,26 @@
 from collections.abc import Hashable, Iterator
 
 from imgpipe.graph import build
-from imgpipe.graph.nodes import Need, Node, node_class
-from imgpipe.graph.schedules import BY_STRIPS
-from imgpipe.graph.types import INT32, UINT8, UINT16, Range, Span, X, Y, ceil_div, round_up
+from imgpipe.graph.cells import ByCells
+from imgpipe.graph.nodes import Node, node_class
+from imgpipe.graph.types import INT32, UINT8, UINT16, Range, X, Y, ceil_div
 
 # Values below this are counted as they are. Of others, so many bits are counted at a time, for so many starts.
 MOST_BINS, DIGIT_BITS, MOST_STARTS = 1 << 16, 11, 8
-# A cell of columns is made of runs of so many, which keeps their alignment.
-_RUN = 16
 _CELL_VALUES, _VALUES_A_BIN = 1 << 19, 32
 
 
 @node_class
-class Histogram(Node):
-    """Column v counts the value v. Each row is for one cell of a plane: `length` of its rows or columns (`axis`).
+class Histogram(ByCells):
+    """Column v counts the value v in a cell.
 
     With starts for a second input, it has a result for each, whose column v counts the values whose `keys`, shifted
     right by `shift`, are that start plus v. NaN is not counted, and neither are infinities if it `skips_infinite`.
     """
 
-    axis: int
-    length: int
     shift: int
     skips_infinite: bool
 
-    schedule = BY_STRIPS
     reproducible = True
 
     @classmethod
@@ -46,10 +41,9 @@ class Histogram(Node):
         cls, inputs: tuple[Node, ...], results: int, bins: int, shift: int = 0, skips_infinite: bool = False
     ) -> Node:
         whole = inputs[0].shape
-        axis, breadth = (X, whole.height) if whole.width > max(build.LONG_LINE, whole.height) else (Y, whole.width)
-        length = round_up(ceil_div(max(_CELL_VALUES, _VALUES_A_BIN * bins), breadth), _RUN if axis == X else 1)
+        axis, length = cls.cells_of(whole, max(_CELL_VALUES, _VALUES_A_BIN * bins))
         shape = whole._replace(results=results, height=ceil_div(whole[axis], length), width=bins)
-        most = min(length, whole[axis]) * breadth
+        most = min(length, whole[axis]) * whole[X + Y - axis]
         return cls(inputs, shape, INT32, Range(0, most), axis, length, shift, skips_infinite)
 
     @property
@@ -69,13 +63,3 @@ class Histogram(Node):
 
     def details(self) -> Iterator[str]:
         yield f"a histogram of {self.shape.width} bins"
-
-    def covering(self, axis: int, span: Span) -> Span:
-        return (0, self.shape.width) if axis == X else span
-
-    def needs(self, axis: int, span: Span) -> list[Need]:
-        if axis < Y:
-            return self._aligned(axis, span)
-        (inner, *starts), (start, stop) = self.inputs, span if axis == Y else (0, self.shape.height)
-        cells = Need.along(inner, self.axis, (start * self.length, min(stop * self.length, inner.shape[self.axis])))
-        return [cells, *(Need.along(each, axis, (0, 1)) for each in starts)]

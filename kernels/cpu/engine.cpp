@@ -1,5 +1,5 @@
 // The CPU's library. Python plans a pass from the loops that are named here, and this runs its tiles.
-#include "digits.h"
+#include "cells.h"
 #include "distances.h"
 #include "edges.h"
 #include "filters.h"
@@ -126,6 +126,8 @@ template <class T> static Work find_work(const char* name) {
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) TASK("sort", Sorting, band<T>)
     if constexpr (one_of<T, i32, u32, i64>) TASK("tally objects", RunMeasuring, piece<T>)
     if constexpr (one_of<T, i32, i64, i128, float, double>) TASK("count digits", DigitCounting, cell<T>)
+    if constexpr (one_of<T, i32, i64>) TASK("exact moments", CellSumming, cell<T, i64>)
+    if constexpr (one_of<T, i32, i64, float, double>) TASK("moments", CellSumming, cell<T, double>)
     if constexpr (one_of<T, u8, u16, float, double>) TASK("curve tiles", TileCurving, band<T>)
     if constexpr (one_of<T, u8, u16, i16, float, double>) {
         LOOP("warp linear", Interpolation<T, 2>::work) LOOP("warp cubic", Interpolation<T, 4>::work)

@@ -24,6 +24,9 @@ struct Bytes32 {
 };
 
 #define INLINE static inline __attribute__((always_inline))
+// For the functions in headers that the GPU shares.
+#define ON_BOTH inline __attribute__((always_inline))
+INLINE double square_root(double value) { return __builtin_sqrt(value); }
 
 #if defined(__AVX512F__)
 constexpr int VECTOR_BYTES = 64;

@@ -65,3 +65,18 @@ def test_the_ends_of_a_stretch_are_finite(device):
     low, high = known[outside], known[-1 - outside]
     found = imgpipe.normalize(values, clip=2, to="float64")
     np.testing.assert_allclose(found[3:], (values[3:].astype(float).clip(low, high) - low) / (high - low), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "i8", "u8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(2, 300, 512, 1), (1, 7, 37, 3)])
+def test_the_moments_beside_them(command, device, dtype, shape):
+    values = scattered(dtype, shape)
+    if values.dtype.kind == "f":
+        values[0, :3, 1:] = np.nan
+    np.save("in.npy", values)
+    command("stats in.npy --layout nhwc -o out.csv")
+    table, wide = np.genfromtxt("out.csv", delimiter=",", names=True), values.astype(float)
+    oracles = {"min": np.nanmin, "max": np.nanmax, "mean": np.nanmean, "std": np.nanstd}
+    for name, oracle in oracles.items():
+        np.testing.assert_allclose(table[name], oracle(wide, (1, 2)).ravel(), 1e-9)
+    np.testing.assert_array_equal(table["missing"], np.isnan(wide).sum((1, 2)).ravel())

@@ -75,7 +75,7 @@ def test_nothing_and_infinity(device):
 
 
 def test_it_reads_its_input_once(command, shrink_strips, monkeypatch):
-    np.save("in.npy", values := oracle.pixels((2, 200, 300), "float32"))
+    np.save("in.npy", values := oracle.pixels((2, 1000, 600), "float32"))
     read, sizes = FlatFile.read, []
     monkeypatch.setattr(FlatFile, "read", lambda *given: (found := read(*given), sizes.append(found.size))[0])
     shrink_strips(50_000)

@@ -17,6 +17,7 @@ from imgpipe.backends.fusion import Group, fuse
 from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Join, Regroup, Remap
@@ -118,6 +119,9 @@ class _Planner(Scheduler[_Kernel]):
         count = routines.count_digits if node.is_of_digits else routines.count
         return [OnArrays(functools.partial(count, node), (*map(self.ref, node.inputs), out))]
 
+    def summed_up(self, node: CellMoments, out: Ref) -> list[_Kernel]:
+        return [OnArrays(functools.partial(routines.sum_cells, node), (self.ref(node.inputs[0]), out))]
+
     def in_order(self, node: Sorted, out: Ref) -> list[_Kernel]:
         return [OnArrays(functools.partial(routines.sort, node), (out, self.ref(node.inputs[0])))]
 
@@ -195,6 +199,7 @@ _WAYS: dict[type, _Way] = {
     Warp: _Way(_Planner.warped, _never, converts=True),
     Regroup: _Way(_Planner.ungrouped, _never),
     Histogram: _Way(_Planner.counted, _never),
+    CellMoments: _Way(_Planner.summed_up, _never),
     Sorted: _Way(_Planner.in_order, _never),
     TileCounts: _Way(_Planner.tiles_counted, _never),
     TileCurves: _Way(_Planner.curved, _never, converts=True),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from imgpipe.backends.cpu import labels, native, tallies
+from imgpipe.graph.cells import ByCells, CellMoments
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
@@ -20,10 +21,12 @@ from imgpipe.graph.types import (
     RESULT,
     UINT8,
     Array,
+    DType,
     X,
     Y,
     ceil_div,
     spans,
+    type_range,
 )
 from imgpipe.tasks import stop_if_interrupted
 
@@ -61,20 +64,26 @@ def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
     out[...] = counts
 
 
+def _run_on_cells(
+    name: str, node: ByCells, values: Array, dtype: DType, views: list[Array], *more: int, threads: int
+) -> None:
+    """Runs work of kernels/cpu/cells.h on values that are read as `dtype`. Its fields are views, cells and `more`."""
+    cells = *native.view_of(values), native.converter(dtype, values.dtype), node.axis, node.length, node.shape.height
+    job = np.array([*(field for array in views for field in native.view_of(array)), *cells, *more], INT64)
+    count = math.prod(values.shape[:Y]) * node.shape.height
+    native.run_tasks(name, dtype, job, count, min(threads, values.size // _VALUES_A_THREAD))
+
+
 def count_digits(node: Histogram, values: Array, starts: Array, out: Array, threads: int) -> None:
-    counts = np.empty(node.shape, INT32)
-    views = (field for array in (counts, values, starts) for field in native.view_of(array))
-    job = [
-        *views,
-        native.converter(values.dtype, values.dtype),
-        node.axis,
-        node.length,
-        node.shift,
-        node.skips_infinite,
-    ]
-    cells, threads = counts[:, 0, :, :, 0].size, min(threads, values.size // _VALUES_A_THREAD)
-    native.run_tasks("count digits", values.dtype, np.array(job, INT64), cells, threads)
+    counts, options = np.empty(node.shape, INT32), (node.shift, node.skips_infinite)
+    _run_on_cells("count digits", node, values, values.dtype, [counts, starts], *options, threads=threads)
     out[...] = counts
+
+
+def sum_cells(node: CellMoments, values: Array, out: Array, threads: int) -> None:
+    (inner,) = node.inputs
+    dtype = (INT32 if type_range(INT32).holds(inner.range) else INT64) if inner.exact else values.dtype
+    _run_on_cells("exact moments" if node.is_exact else "moments", node, values, dtype, [out], threads=threads)
 
 
 def _convolve_layers(spreads: bool, out: Array, spectra: Array, taps: Array, threads: int) -> None:

@@ -10,6 +10,7 @@ from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.templates import (
     bit_planes,
     box,
+    cells,
     deep_ranks,
     direct,
     fourier,
@@ -33,6 +34,7 @@ from imgpipe.backends.cuda.work import Filtering, Kernel, Offer, OnArrays, Propo
 from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Extend, Join, Regroup, Remap
@@ -95,7 +97,8 @@ class _Planner(Scheduler[Kernel]):
             Map: self._expression,
             **dict.fromkeys(_APART, self._expression),
             Regroup: self.ungrouped,
-            Histogram: lambda node, out: [routines.count(node, out, *map(self.ref, node.inputs))],
+            Histogram: lambda node, out: [cells.count(node, out, *map(self.ref, node.inputs))],
+            CellMoments: lambda node, out: [cells.moments(node, out, self.ref(node.inputs[0]))],
             Sorted: lambda node, out: [sorting.launch(node, self.ref(node.inputs[0]), out, self)],
             TileCounts: lambda node, out: [tiles.count(node, self.ref(node.inputs[0]), out)],
             ArrayWork: lambda node, out: self.array_work(node, out, OnArrays.of),

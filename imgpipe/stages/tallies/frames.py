@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from imgpipe.graph import build, keys
+from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.histogram import Histogram
-from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Columns, Table
 from imgpipe.graph.types import FLOAT64, FRAME, RESULT, UINT16, Array, Box, Range, X, Y
 from imgpipe.notes import note
@@ -16,59 +16,37 @@ from imgpipe.stages.tallies import moments, whole_bins
 from imgpipe.stages.tallies.moments import Coding, Moments, Tally, as_words, floats_of
 from imgpipe.stages.tallies.places import Places, with_all_channels
 
-# The results of a row of pixels: its least and greatest value, the two `Moments.powers`, and its count.
-_OF_A_ROW = 5
-
 
 def table(given: Image, percents: tuple[float, ...], is_per_stack: bool) -> Table:
-    """The device sums up each row of pixels. Percentiles need passes of their own, and then follow each row."""
+    """The device sums up each cell of pixels. Percentiles need passes of their own, and then follow each cell."""
     image = with_all_channels(given)
     places, (coding, node) = Places.of(image, None if is_per_stack else ()), Coding.of(image)
-    low, high = (build.sweep(node, op, X) for op in ("min", "max"))
-    powers = [build.cast(build.sweep(each, "sum", X), FLOAT64) for each in _powers(node, low)]
-    count = _width_of(node, low) if node.range.finite else build.sweep(statistics.is_present(node), "sum", X)
+    cells = CellMoments.of(node)
+    sums = [build.swap(build.pick(cells, RESULT, at, at + 1), RESULT, X) for at in range(node.shape.results)]
     found = statistics.each_percentile(image, percents, (Y, FRAME) if is_per_stack else (Y,)) if percents else []
-    parts = [low, high, *powers, count, *(each.real(FLOAT64) for each in found)]
+    parts = [*sums, *(as_words(each.real(FLOAT64)) for each in found)]
     names = *places.names, *moments.NAMES, *(f"p{percent:.10g}" for percent in percents)
-    summary = functools.partial(_FrameTally, places, coding, image.shape.width, len(percents))
-    return Table(names, build.join(list(map(as_words, parts)), RESULT), summary)
-
-
-def _width_of(node: Node, like: Node) -> Node:
-    zeros = build.saturate(build.apply("above", like, like, dtype=None if like.exact else like.dtype), UINT16)
-    return build.apply("add", zeros, build.scalar(node.shape.width))
-
-
-def _powers(node: Node, low: Node) -> tuple[Node, Node]:
-    if node.exact:
-        apart = build.bounded(build.apply("sub", node, low), Range(0, node.range.high - node.range.low))
-        # Squares of wider ones would need slow sums of 128 bits.
-        apart = apart if apart.range.high < 1 << 20 else build.cast(apart, FLOAT64)
-    else:
-        apart = build.apply("sub", node, low, dtype=FLOAT64)
-        if not node.range.finite:
-            apart = keys.where(build.apply("equal", apart, apart, dtype=FLOAT64), apart, build.scalar(0.0))
-    return apart, build.apply("mul", apart, apart, dtype=None if apart.exact else FLOAT64)
+    summary = functools.partial(_FrameTally, places, coding, len(percents))
+    return Table(names, build.join(parts, RESULT), summary)
 
 
 class _FrameTally(Tally):
-    def __init__(self, places: Places, coding: Coding, width: int, percentiles: int) -> None:
+    def __init__(self, places: Places, coding: Coding, percentiles: int) -> None:
         super().__init__()
-        self._places, self._coding, self._width = places, coding, width
+        self._places, self._coding = places, coding
         self._percentiles = np.empty((percentiles, places.total))
 
     def moments_of(self, box: Box, values: Array) -> Moments:
         numbers = self._places.numbers(range(box[FRAME].start, box[FRAME].stop))
-        parts = np.stack(np.split(values[..., 0], _OF_A_ROW + len(self._percentiles), RESULT))
-        self._percentiles[:, numbers] = floats_of(parts[_OF_A_ROW:, ..., 0])
-        low, high, first, second, count = parts[:_OF_A_ROW].reshape(_OF_A_ROW, -1)
-        return Moments(
-            numbers.repeat(values.shape[Y]),
-            self._coding.decoded(low),
-            self._coding.decoded(high),
-            floats_of(np.stack([first, second])),
-            np.stack([count, self._width - count]),
+        frames, results, channels, cells, _ = values.shape
+        results //= CellMoments.WORDS + len(self._percentiles)
+        sums, found = np.split(values[..., 0], [results * CellMoments.WORDS], RESULT)
+        self._percentiles[:, numbers] = floats_of(
+            found[..., 0].reshape(frames, len(self._percentiles), results, channels).swapaxes(0, 1)
         )
+        words = np.moveaxis(sums.reshape(frames, results, -1, channels, cells), 2, 0).reshape(CellMoments.WORDS, -1)
+        low, high = self._coding.decoded(words[:2])
+        return Moments(numbers.repeat(cells), low, high, floats_of(words[2:4]), words[4:])
 
     def columns_of(self, total: Moments) -> Columns:
         numbers = total.groups

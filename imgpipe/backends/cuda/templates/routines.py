@@ -1,4 +1,4 @@
-"""Configures the kernels that take whole arrays: histogram.cu, link.cu, labels.cu, distances.cu and layers.cu."""
+"""Configures the kernels that take whole arrays: link.cu, labels.cu, distances.cu and layers.cu."""
 
 import functools
 import math
@@ -12,35 +12,13 @@ from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
 from imgpipe.errors import DeviceError
 from imgpipe.graph import build
-from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.types import INT32, Range, Shape, X, ceil_div, round_up
 from imgpipe.graph.values import Sweep
 
-_MOST_SHARED_BINS, _COUNTING_THREADS = 1 << 14, 1024
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
 _DISTANCE_THREADS, _LONGEST_LINE = 128, 1 << 30
 # A thread sums so many bytes of layers at once, and a block has up to so many warps.
 _LAYER_BYTES, _LAYER_WARPS = 128, 2
-
-
-def count(node: Histogram, out: Ref, source: Ref, starts: Ref | None = None) -> Launch:
-    wanted, size = out.shape.results if starts else 1, source.dtype.itemsize
-    block_bins, items = min(out.shape.width, _MOST_SHARED_BINS // wanted), 16 // size
-    is_in_pieces = source.has_lanes(1) and source.rows_aligned(16, 1) and source.shape.width % items == 0
-    arguments = Arguments()
-    for ref in (out, source, starts or source):
-        arguments.view(ref)
-    arguments.pack("5q", node.axis, node.length, block_bins, node.shift, node.skips_infinite)
-    constants = {
-        "THREADS": _COUNTING_THREADS,
-        "ITEMS": items if is_in_pieces else 1,
-        "STARTS": wanted,
-        "DIGITS": bool(starts),
-    }
-    definitions = config("Config", {"In": source.dtype, "Key": starts.dtype if starts else INT32}, constants)
-    blocks = math.prod(out.shape[:X]) // wanted * ceil_div(out.shape.width, block_bins)
-    shared_bytes = 4 * wanted * block_bins
-    return arguments.launch("histogram.cu", definitions, "histogram<Config>", blocks, _COUNTING_THREADS, shared_bytes)
 
 
 def link(memory: Memory, ridges: Ref) -> list[Launch]:

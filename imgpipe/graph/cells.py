@@ -1,0 +1,83 @@
+"""The primitives that sum up a plane cell by cell. A cell is some of its rows, or of its columns if it is very wide."""
+
+from collections.abc import Hashable, Iterator
+
+from imgpipe.graph import build
+from imgpipe.graph.nodes import Need, Node, node_class
+from imgpipe.graph.schedules import BY_STRIPS
+from imgpipe.graph.types import INT64, Shape, Span, X, Y, ceil_div, round_up, type_range
+
+# A cell of columns is made of runs of so many, which keeps their alignment.
+_RUN = 16
+_SUMMED_VALUES = 1 << 17
+
+
+@node_class
+class ByCells(Node):
+    """Each row is for one cell of a plane of its first input: `length` of the rows or columns (`axis`).
+
+    Any other input has one value for each plane.
+    """
+
+    axis: int
+    length: int
+
+    schedule = BY_STRIPS
+
+    @staticmethod
+    def cells_of(shape: Shape, values: int) -> tuple[int, int]:
+        """Gives the axis and the length of cells that have about so many values."""
+        axis, breadth = (X, shape.height) if shape.width > max(build.LONG_LINE, shape.height) else (Y, shape.width)
+        return axis, round_up(ceil_div(values, breadth), _RUN if axis == X else 1)
+
+    @property
+    def key(self) -> Hashable:
+        return self.axis, self.length
+
+    def covering(self, axis: int, span: Span) -> Span:
+        return (0, self.shape.width) if axis == X else span
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        if axis < Y:
+            return self._aligned(axis, span)
+        (inner, *others), (start, stop) = self.inputs, span if axis == Y else (0, self.shape.height)
+        cells = Need.along(inner, self.axis, (start * self.length, min(stop * self.length, inner.shape[self.axis])))
+        return [cells, *(Need.along(each, axis, (0, 1)) for each in others)]
+
+
+@node_class
+class CellMoments(ByCells):
+    """Its columns are a cell's least and greatest value, the sums of value - least and of its square, and two counts.
+
+    Those are of the values that are not NaN, and of the others. Floats are given as their `keys`; sums are float64.
+    """
+
+    is_exact: bool
+    """Whether the sums are taken as integers, and rounded only at the end."""
+
+    WORDS = 6
+
+    @classmethod
+    def of(cls, node: Node) -> Node:
+        """Takes float32, float64, or integers that int64 holds."""
+        axis, length = cls.cells_of(node.shape, _SUMMED_VALUES)
+        shape = node.shape._replace(height=ceil_div(node.shape[axis], length), width=cls.WORDS)
+        most = min(length, node.shape[axis]) * node.shape[X + Y - axis]
+        is_exact = node.exact and int(node.range.high - node.range.low) ** 2 * most < 1 << 60
+        node = build.cast(node, INT64) if node.dtype.itemsize > 8 else node
+        return cls((node,), shape, INT64, type_range(INT64), axis, length, is_exact)
+
+    @property
+    def key(self) -> Hashable:
+        return self.axis, self.length, self.is_exact
+
+    @property
+    def reproducible(self) -> bool:
+        return self.is_exact
+
+    @property
+    def cost(self) -> float:
+        return self.inputs[0].shape.size * 4
+
+    def details(self) -> Iterator[str]:
+        yield "extremes and sums"
