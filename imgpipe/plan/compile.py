@@ -37,6 +37,8 @@ _COPY_STRIPS = 4
 _SHARES_FOR_CODECS = 4
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
 GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
+# Work that takes turns on a GPU is long, so it goes in at least so many groups, which hide its reading and writing.
+_GROUPS_TAKING_TURNS = 8
 # All groups together may do so many times the work of the whole, and read so many times as much.
 _MOST_GROUP_WORK, _MOST_GROUP_READS = 1.05, 2.5
 
@@ -101,8 +103,10 @@ class _Compiler:
         is_cropped = moved_bytes(root) < sum(bytes_of(source) for source, _ in whole.reads) and self._on_gpu
         one_group = Tiling(whole, size=touched_bytes(root)) if needs_stores and is_cropped else None
         is_exclusive = any(isinstance(node, ArrayWork) and node.function.exclusive for node in ordered(root))
-        if self._on_gpu and needs_stores and not is_exclusive:
+        if self._on_gpu and needs_stores:
             size = min(_GROUP_BYTES, limits.room // (4 * GROUPS_AT_ONCE))
+            if is_exclusive:
+                size = min(size, max(touched_bytes(root) // _GROUPS_TAKING_TURNS, limits.strip))
         elif array_nodes(root) or _has_large_volumes(root, limits.strip):
             size = limits.strip
         elif sum(bytes_of(each.root) for each in barriers) > limits.memory:
