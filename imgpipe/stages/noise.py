@@ -10,7 +10,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT64, UINT8, UINT16, Array, DType, Range, X, Y, ceil_div
 from imgpipe.stages import statistics
 from imgpipe.stages.image import Image
-from imgpipe.stages.sharing import Axes
+from imgpipe.stages.sharing import Axes, count_along
 from imgpipe.stages.strengths import judged_by
 
 # The sample has about so many values, from at most so many frames, and at least so many rows of each.
@@ -45,7 +45,7 @@ def strength_for(image: Image) -> Image:
     if values.shape.width < len(_CURVATURE):
         return image.holding(build.scalar(0.0))
     dtype = FLOAT64 if values.dtype == FLOAT64 else image.precision
-    roughness, contrast, is_present = _of_each_run(values, statistics.count_along(values, axes), dtype)
+    roughness, contrast, is_present = _of_each_run(values, count_along(values, axes), dtype)
     noise, texture = _percentiles(roughness, is_present, axes, 25, 90)
     (edges,) = _percentiles(contrast, is_present, axes, 90)
     op = functools.partial(_op, FLOAT64)

@@ -95,7 +95,7 @@ def percentile(image: Image, axis: int, share: Fraction, *, skips: bool) -> Imag
     else:
         pair = _chosen(image, lambda integers, absent: Sorted.ranks(integers, axis, share, absent, skips=skips))
     low, high = (pair.following(build.pick(pair.node, axis, place, place + 1)) for place in (0, 1))
-    rests = build.scalar((image.shape[axis] - 1) * share.numerator % share.denominator)
+    rests: Node = build.scalar((image.shape[axis] - 1) * share.numerator % share.denominator)
     if image.has_classes or not (skips or rests.range.high):
         return high
     if share == Fraction(1, 2):

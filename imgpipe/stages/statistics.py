@@ -14,8 +14,7 @@ from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT8, UINT16, 
 from imgpipe.graph.values import Scalar
 from imgpipe.stages.image import Image
 from imgpipe.stages.selection import Place, selected
-from imgpipe.stages.sharing import Axes, count_along
-from imgpipe.stages.sharing import swept as swept
+from imgpipe.stages.sharing import Axes, count_along, swept
 
 
 def _op(name: str, *operands: Node | float) -> Node:

@@ -124,7 +124,7 @@ def curve_tiles(node: TileCurves, out: Array, values: Array, curves: Array, thre
 
 def _is_interleaved(array: Array) -> bool:
     """Tells whether a row's channels and columns together can be viewed as one axis."""
-    return array.strides[X] == array.shape[CHANNEL] * array.strides[CHANNEL]
+    return bool(array.strides[X] == array.shape[CHANNEL] * array.strides[CHANNEL])
 
 
 def sort(node: Sorted, out: Array, values: Array, threads: int) -> None:

@@ -12,6 +12,7 @@ from imgpipe.graph.types import FLOAT64, FRAME, RESULT, UINT16, Array, Box, Rang
 from imgpipe.notes import note
 from imgpipe.stages import missing, statistics
 from imgpipe.stages.image import Image
+from imgpipe.stages.sharing import swept
 from imgpipe.stages.tallies import moments, whole_bins
 from imgpipe.stages.tallies.moments import Coding, Moments, Tally, as_words, floats_of
 from imgpipe.stages.tallies.places import Places, with_all_channels
@@ -70,9 +71,9 @@ def histogram(given: Image, bins: int, is_per_stack: bool) -> Table:
     index = guess - (guess * step + low).combine("above", values) + values.combine("at_least", (guess + 1) * step + low)
     is_finite = abs(values).combine("above", -1) - abs(values).combine("equal", np.inf)
     numbers = build.saturate(keys.where(is_finite.node, index.combine("min", bins - 1).node, build.scalar(0.0)), UINT16)
-    counts = statistics.swept(Histogram.of(build.bounded(numbers, Range(0, bins - 1))), "sum", axes)
+    counts = swept(Histogram.of(build.bounded(numbers, Range(0, bins - 1))), "sum", axes)
     sums = (
-        statistics.swept(build.bounded(build.saturate(each, UINT16), Range(0, 1)), "sum", (X, *axes))
+        swept(build.bounded(build.saturate(each, UINT16), Range(0, 1)), "sum", (X, *axes))
         for each in (is_finite.node, statistics.is_present(values.node))
     )
     parts = build.join(list(map(as_words, (low.node, step.node, high.node, *sums, counts))), X)

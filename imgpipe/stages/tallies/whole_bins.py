@@ -9,8 +9,8 @@ from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Columns, Table
 from imgpipe.graph.types import FLOAT64, INT64, UINT16, Array, Range, X, is_integer, type_range
-from imgpipe.stages import statistics
 from imgpipe.stages.image import Image
+from imgpipe.stages.sharing import swept
 from imgpipe.stages.tallies.moments import as_words
 from imgpipe.stages.tallies.places import Places
 
@@ -32,8 +32,8 @@ def table(image: Image, is_missing: Node | None, bins: int, axes: tuple[int, ...
     def filled(fill: Node) -> Node:
         return node if is_missing is None else keys.where(is_missing, fill, node)
 
-    high = statistics.swept(filled(build.scalar(least)), "max", (X, *axes))
-    low = _op("min", statistics.swept(filled(build.scalar(most)), "min", (X, *axes)), high)
+    high = swept(filled(build.scalar(least)), "max", (X, *axes))
+    low = _op("min", swept(filled(build.scalar(most)), "min", (X, *axes)), high)
     width = _op("add", _op("floor_div", _op("max", _op("sub", high, low), 0), bins), 1)
     start, held = low, type_range(image.pixel_type)
     if is_integer(image.pixel_type) and held.holds(node.range):
@@ -42,11 +42,11 @@ def table(image: Image, is_missing: Node | None, bins: int, axes: tuple[int, ...
     if most - least >= bins:
         numbers = _op("floor_div", numbers, width)
     numbers = build.bounded(build.saturate(numbers, UINT16), Range(0, bins - 1))
-    counts = statistics.swept(Histogram.of(numbers), "sum", axes)
+    counts = swept(Histogram.of(numbers), "sum", axes)
     missing = _op("above", low, high)  # none
     if is_missing is not None:
         flags = _op("max", is_missing, _op("above", node, most))  # with one for each value, if they broadcast
-        missing = statistics.swept(build.bounded(flags, Range(0, 1)), "sum", (X, *axes))
+        missing = swept(build.bounded(flags, Range(0, 1)), "sum", (X, *axes))
     halves = [_op(op, each, 1 << _LOW_BITS) for each in (start, width) for op in ("floor_div", "floor_mod")]
     parts = build.join(list(map(as_words, (*halves, missing, counts))), X)
     return Table.of((*places.names, "low", "high", "count"), parts, functools.partial(_columns, places))
