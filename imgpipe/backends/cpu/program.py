@@ -48,18 +48,6 @@ class Program:
     def of(cls, root: Node, placements: Sequence[Strides]) -> "Program":
         return cls(_Planner(root, placements).plan())
 
-    def is_one_pass_on(self, given: Sequence[Ref]) -> bool:
-        """Whether it is a single pass on its arrays as they are given, which can be bound to another size."""
-        first, *others = self._plan.kernels
-        return (
-            not others and isinstance(first, Pass) and all(ref in given and not ref.is_turned for ref in first.arrays)
-        )
-
-    def bound_to(self, given: Sequence[Ref]) -> "Program":
-        (only,) = self._plan.kernels
-        assert isinstance(only, Pass)
-        return Program(self._plan._replace(kernels=[only.on([given[ref.slot] for ref in only.arrays])]))
-
     def run(self, arrays: Sequence[Array], threads: int) -> None:
         """The sources and then the output, with the strides that were planned for."""
         addresses, temporaries = self._addresses(*[array.ctypes.data for array in arrays]), {}
