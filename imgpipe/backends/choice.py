@@ -20,7 +20,7 @@ from imgpipe.graph.values import sources
 DEVICES = ("auto", "gpu", "cpu")
 
 # These are fitted to the jobs of benchmarks/README.md, and are seconds unless their names say otherwise.
-_GPU_START = 0.6
+_GPU_START = 0.35
 _GPU_CODECS_START = 3.2
 # On either device, for a core to open, name and publish an input, and for each byte that it reads or writes.
 _HANDLING_AN_INPUT, _HANDLING_A_BYTE = 1.5e-3, 0.4e-9
@@ -28,14 +28,12 @@ _HANDLING_AN_INPUT, _HANDLING_A_BYTE = 1.5e-3, 0.4e-9
 _SHARED_CORES = 0.85
 # A card's kernels take as long as one core would, for each so many operations that it starts in a second.
 _OPERATIONS_A_CORE = 80e9
-# On the CPU, for each byte of a value that is stored between phases.
-_STORING_A_BYTE = 0.25e-9
-# Beside a GPU, for each byte that a core copies through pinned memory.
-_STAGING_A_BYTE = 0.1e-9
-# That memory is pinned once, for at most so many bytes.
+# On the CPU, for each byte that filters read or write, and each that is stored whole. Cores barely share the latter.
+_FETCHING_A_BYTE, _STORING_A_BYTE = 0.2e-9, 0.5e-9
+# Memory for copies to and from a GPU is pinned once, for at most so many bytes.
 _PINNING_A_BYTE, _MOST_PINNED_BYTES = 0.5e-9, 1 << 28
-# What each input of a batch takes of the GPU's owner, and what its worker then waits or plans.
-_OWNERS_TURN, _WORKERS_WAIT = 1e-4, 5e-4
+# What each input of a batch takes of the GPU's owner. Its worker waits so long for it, and for each of its bytes.
+_OWNERS_TURN, _WAIT_AN_INPUT, _WAIT_A_BYTE = 1e-4, 3e-4, 0.2e-9
 # Without an owner, inputs run on threads. Those take turns at Python's lock, however many cores there are.
 _TURN_OF_AN_INPUT = 5e-3
 # No card that CUDA still serves is much slower than the first, and none is much faster than the second.
@@ -99,21 +97,28 @@ class Workload(NamedTuple):
     def _file_seconds(self, cores: int) -> float:
         """Estimates what the host does on either device: it reads, decodes, encodes and writes."""
         handling = self.inputs * _HANDLING_AN_INPUT + self.moved_bytes * _HANDLING_A_BYTE
-        return handling / _worth(cores) + self.codec_seconds / _worth(min(cores, max(self.inputs, 1)))
+        return handling / _worth(cores) + self._by_inputs(self.codec_seconds, cores)
+
+    def _by_inputs(self, seconds: float, cores: int) -> float:
+        """Gives the time of work that only runs side by side for different inputs."""
+        return seconds / _worth(min(cores, max(self.inputs, 1)))
 
     def seconds_on_cpu(self, cores: int) -> float:
         """Estimates the whole job on the CPU."""
-        return (self.filter_seconds + self.stored_bytes * _STORING_A_BYTE) / _worth(cores) + self._file_seconds(cores)
+        filtering = (self.filter_seconds + self.moved_bytes * _FETCHING_A_BYTE) / _worth(cores)
+        return filtering + self._by_inputs(self.stored_bytes * _STORING_A_BYTE, cores) + self._file_seconds(cores)
 
     def seconds_on_gpu(self, card: Card, cores: int, *, has_owner: bool) -> float:
         """Estimates the same on a GPU that has started. With several inputs, the host and the card overlap."""
         fits = 2 * (self.moved_bytes + self.stored_bytes) <= card.memory * max(self.inputs, 1)
         copied = self.moved_bytes + (0 if fits else 2 * self.stored_bytes)
         on_card = self._kernel_seconds(card) + copied / card.link + self.inputs * _OWNERS_TURN
-        staging = (copied * _STAGING_A_BYTE + self.inputs * _WORKERS_WAIT) / _worth(cores)
-        turns = 0 if has_owner or self.is_on_cluster else (self.inputs - 1) * _TURN_OF_AN_INPUT
         pinning, files = min(copied, _MOST_PINNED_BYTES) * _PINNING_A_BYTE, self._file_seconds(cores)
-        return pinning + (max(on_card, staging + files, turns) if self.inputs > 1 else max(on_card, staging) + files)
+        if self.inputs <= 1:
+            return pinning + on_card + files
+        turns = 0 if has_owner or self.is_on_cluster else (self.inputs - 1) * _TURN_OF_AN_INPUT
+        waits = (self.inputs * _WAIT_AN_INPUT + copied * _WAIT_A_BYTE) / _worth(cores)
+        return pinning + max(on_card, files + waits, turns)
 
     def seconds_with_gpu_codecs(self, card: Card) -> float:
         """Estimates the same where the GPU also decodes and encodes. That includes the start of its codecs."""

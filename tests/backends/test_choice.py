@@ -35,8 +35,10 @@ def _large_card(monkeypatch):
         ("conv --kernel k.npy", 4096, 16, True, "cpu"),
         ("conv --kernel k.npy", 16384, 128, True, "gpu"),
         ("conv --kernel k.npy", 16384, 128, False, "cpu"),
+        ("threshold --level 9 | label", 20000, 1, True, "gpu"),
+        ("threshold --level 9 | label", 2048, 100, True, "cpu"),
         ("nlmeans", 390, 1, True, "cpu"),
-        ("nlmeans", 390, 100, True, "cpu"),
+        ("nlmeans", 390, 30, True, "cpu"),
         ("nlmeans", 390, 2000, True, "gpu"),
         ("nlmeans", 1024, 2000, True, "gpu"),
         ("nlmeans", 4096, 3, True, "gpu"),
@@ -49,7 +51,9 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     monkeypatch.setattr(choice, "cuda_started", lambda: False)
     np.save("k.npy", np.random.default_rng(0).random((15, 15)))
     source = build.source(Shape(height=side, width=side), np.dtype("uint8"))
-    root = compose(parse_chain(chain), source, Operands(ReadOptions()), wanted=Wanted("same")).root
+    root = compose(
+        parse_chain(chain), source, Operands(ReadOptions()), wanted=Wanted(None if "label" in chain else "same")
+    ).root
     chosen = choice.choose("auto", choice.Workload.of(root).scaled(inputs, inputs), 16)
     assert chosen.device == expected
 
@@ -72,8 +76,8 @@ def test_a_clusters_workers_do_not_wait_for_each_others_turns(monkeypatch):
         ({"filter_seconds": 20}, SMALL_CARD, "gpu"),
         ({"filter_seconds": 20, "float64_share": 1}, SMALL_CARD, "cpu"),
         ({"filter_seconds": 20, "float64_share": 1}, H100, "gpu"),
-        ({"filter_seconds": 20, "stored_bytes": 20e9}, SMALL_CARD, "cpu"),
-        ({"filter_seconds": 20, "stored_bytes": 20e9}, SMALL_CARD._replace(memory=48 << 30), "gpu"),
+        ({"filter_seconds": 20, "stored_bytes": 200e9, "inputs": 20}, SMALL_CARD, "cpu"),
+        ({"filter_seconds": 20, "stored_bytes": 200e9, "inputs": 20}, SMALL_CARD._replace(memory=48 << 30), "gpu"),
         # The card is not asked where it makes no difference.
         ({"filter_seconds": 1}, None, "cpu"),
         ({"filter_seconds": 1000}, None, "gpu"),
