@@ -33,6 +33,9 @@ def test_a_map_that_got_its_palette_after_its_pixels_holds_classes(device, comma
     command("resize 37% in.tif -o out.tif --strict")
     with rasterio.open("out.tif") as file:
         assert set(np.unique(file.read())) == set(colours) and file.colormap(1)[40] == colours[40]
+    command("expr 'v == 40' in.tif -o mask.tif")
+    with rasterio.open("mask.tif") as file:
+        assert file.colorinterp[0].name == "gray"
     command("convert --palette colours in.tif -o out.npy")
     assert (np.load("out.npy")[CLASSES == 40] == (0, 255, 0)).all()
 
@@ -64,9 +67,13 @@ def test_the_file_beside_a_map_may_say_that_it_holds_classes(command, element, e
     assert (set(np.unique(np.load("out.npy"))) == {10, 40, 90}) == expected
 
 
-def test_a_jpeg_xl_of_twelve_bits_knows_its_white(device, command):
+@pytest.mark.parametrize("name", ["in.jxl", "in.tif"])
+def test_a_picture_of_twelve_bits_knows_its_white(device, command, name):
     Path("in.jxl").write_bytes(imagecodecs.jpegxl_encode(TWELVE_BITS, bitspersample=12, lossless=True))
-    command("convert in.jxl -o out.png")
+    tifffile.imwrite("in.tif", TWELVE_BITS, bitspersample=12)
+    command(f"invert {name} -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), 4095 - TWELVE_BITS)
+    command(f"convert {name} -o out.png")
     np.testing.assert_allclose(np.asarray(Image.open("out.png")), TWELVE_BITS * (65535 / 4095), atol=1)
 
 

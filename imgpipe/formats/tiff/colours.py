@@ -41,6 +41,12 @@ def has_numbers(page: Any) -> bool:
     return _has_palette(page) or is_shallow
 
 
+def maximum_of(page: Any) -> int | None:
+    """Gives the white of samples that have more than 8 bits, but do not fill 16."""
+    is_packed = page.dtype == UINT16 and page.bitspersample in range(9, 16)
+    return int(2**page.bitspersample - 1) if is_packed and not _has_palette(page) else None
+
+
 def palette_in(page: Any) -> bytes:
     if not _has_palette(page):
         return b""

@@ -124,6 +124,7 @@ def band_items_of(page: Any) -> tuple[BandItem, ...]:
         for band, item in zip(bands, items, strict=True)
         if not item.get("name", "").startswith(("STATISTICS_", "LAYER_TYPE"))
         and item.get("domain") != "IMAGE_STRUCTURE"
+        and (item.get("role"), item.text) != ("colorinterp", "Palette")  # a palette says so itself, while it stays
     )
 
 

@@ -28,7 +28,7 @@ from imgpipe.formats.picture import (
     oriented_sizes,
 )
 from imgpipe.formats.tiff import geo, stacks, tags
-from imgpipe.formats.tiff.colours import has_alpha, has_numbers, palette_in, true_pixels
+from imgpipe.formats.tiff.colours import has_alpha, has_numbers, maximum_of, palette_in, true_pixels
 from imgpipe.formats.tiff.segments import Decoder, Segments
 from imgpipe.formats.tiff.series import Regrouping, Series, as_stored, series_of
 from imgpipe.graph import build
@@ -298,6 +298,7 @@ def _metadata(tiff: Any, page: Any, series: Series) -> Metadata:
     found = found._replace(
         coding=coding,
         icc=None if is_cmyk else page.iccprofile,
+        maximum=maximum_of(page),
         dpi=page.get_resolution("inch") if has_dpi else None,
         rgb_channels=page.samplesperpixel if page.photometric == PHOTOMETRIC.RGB and series.has_colours else 0,
         uncarried=(*found.uncarried, *tags.uncarried(page)),
