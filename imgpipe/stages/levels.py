@@ -20,6 +20,7 @@ from imgpipe.graph.types import (
     white,
 )
 from imgpipe.stages import kinds, statistics
+from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, Given, Reads, stage
@@ -48,7 +49,7 @@ def _read_by_threshold(image: Image, given: Given) -> Reads:
 def _level_for(image: Image, level: float | str | None) -> float | str:
     if level is not None:
         return level
-    return image.white / 2 if image.knows_white else "otsu"
+    return image.white / 2 if is_scaled_to_white(image) else "otsu"
 
 
 def _given_by_threshold(image: Image, given: Given) -> Content:

@@ -13,6 +13,15 @@ BANDS = (np.where(IS_GREEN[..., None], (30, 150), (90, 100)) + _NOISE).astype("u
 RATIOS = ["(c1 - c0) / (c1 + c0)", "(c1 - c0) / (c1 + c0 + 1e-6)", "c1 / (c0 + 1)", "log(c1 + 1)", "(c1 / 255) ** 2.2"]
 
 
+@pytest.mark.parametrize("ratio", [*RATIOS, "c1 > 125"])
+def test_a_ratio_s_threshold_parts_its_two_groups(device, ratio):
+    np.testing.assert_array_equal(imgpipe.Pipeline(f"expr '{ratio}' | threshold")(BANDS)[..., 0], IS_GREEN * 255)
+
+
+def test_numbers_on_the_scale_keep_half_of_white_for_their_threshold(device):
+    assert not imgpipe.Pipeline("div --with 2 | threshold")(BANDS).any()
+
+
 @pytest.mark.parametrize("stage", ["clahe", "bilateral"])
 @pytest.mark.parametrize("ratio", RATIOS)
 def test_strengths_go_by_a_ratio_s_own_range(device, ratio, stage):
