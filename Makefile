@@ -12,7 +12,7 @@ demo docs test: RUN = .venv/bin/python
 endif
 SCENE := samples/buildings.bin --size 390x390
 
-.PHONY: demo test test-slow test-windows test-arm64 test-macos dist test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs docs
+.PHONY: demo test test-slow test-windows test-arm64 test-macos dist test-gpu sanitize memcheck racecheck bench bench-cpu bench-memory bench-jobs bench-survey docs
 
 demo:
 	$(RUN) -m imgpipe devices
@@ -73,6 +73,10 @@ bench-memory:
 bench-jobs:
 	$(RUN) -m benchmarks.jobs $(if $(DRIVER),gpu,cpu)
 	$(RUN) -m docs.generate
+
+# It stores nothing. For a quick look: make bench-survey SURVEY_FLAGS='--scale 0.25 --only blur'
+bench-survey:
+	$(RUN) -m benchmarks.survey $(SURVEY_FLAGS)
 
 docs:
 	$(RUN) -m docs.gallery

@@ -1,0 +1,3 @@
+from benchmarks.survey.run import main
+
+main()
