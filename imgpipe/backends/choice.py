@@ -29,11 +29,11 @@ _SHARED_CORES = 0.85
 # A card's kernels take as long as one core would, for each so many operations that it starts in a second.
 _OPERATIONS_A_CORE = 80e9
 # On the CPU, for each byte that filters read or write, and each that is stored whole. Cores barely share the latter.
-_FETCHING_A_BYTE, _STORING_A_BYTE = 0.2e-9, 0.5e-9
+_FETCHING_A_BYTE, _STORING_A_BYTE = 0.4e-9, 0.5e-9
 # Memory for copies to and from a GPU is pinned once, for at most so many bytes.
 _PINNING_A_BYTE, _MOST_PINNED_BYTES = 0.5e-9, 1 << 28
 # What each input of a batch takes of the GPU's owner. Its worker waits so long for it, and for each of its bytes.
-_OWNERS_TURN, _WAIT_AN_INPUT, _WAIT_A_BYTE = 1e-4, 3e-4, 0.2e-9
+_OWNERS_TURN, _WAIT_AN_INPUT, _WAIT_A_BYTE = 1e-4, 3e-4, 0.4e-9
 # Without an owner, inputs run on threads. Those take turns at Python's lock, however many cores there are.
 _TURN_OF_AN_INPUT = 5e-3
 # No card that CUDA still serves is much slower than the first, and none is much faster than the second.

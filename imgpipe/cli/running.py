@@ -140,7 +140,7 @@ def _run_batch(
 
     if values["scheduler"] and any(item.path == STDIN for item in items):
         raise UsageError("workers cannot read stdin; name files that they can reach")
-    flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview"))
+    flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview", "explain"))
     batch = Batch(job, items, BatchOptions(request, cores, **flags))
     if not values["explain"]:
         showing = functools.partial(report.showing_progress, gives_only_a_table=job.gives_only_a_table)

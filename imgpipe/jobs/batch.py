@@ -42,6 +42,7 @@ class BatchOptions(NamedTuple):
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     preview: str | None = None
+    explain: bool = False
 
 
 def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions) -> tuple[Job, list[Item]]:
@@ -174,7 +175,7 @@ class Batch:
         options, is_many = self._options, len(items) >= FEWEST_FOR_OWNER * self._shards and self._workers > 1
         # A command that looked like one about a single file has started CUDA in this process.
         may_fork = _can_fork(items) and not cuda_driver.start.cache_info().currsize
-        if is_many and may_fork and not (self._owner or options.scheduler):
+        if is_many and may_fork and not (self._owner or options.scheduler or options.explain):
             from imgpipe.backends.cuda.owner import Owner
 
             self._owner = Owner()

@@ -100,7 +100,7 @@ def test_the_card_is_described_as_cuda_does():
 @pytest.mark.parametrize(
     ("count", "size", "cores", "has_codecs", "expected"),
     [
-        (512, (4000, 3000), 16, True, "cpu"),
+        (128, (4000, 3000), 16, True, "cpu"),
         (2048, (4000, 3000), 16, True, "auto"),
         (2048, (4000, 3000), 16, False, "cpu"),
         (256, (4000, 3000), 4, True, "auto"),

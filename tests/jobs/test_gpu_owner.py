@@ -150,6 +150,11 @@ def test_a_preview_and_a_large_input(command, monkeypatch, pictures, before_each
     assert before_each_task.count.value == COUNT
 
 
+def test_explaining_starts_no_gpu(command, monkeypatch, pictures, before_each_task):
+    monkeypatch.delattr(owner, "Owner")
+    assert b"16 to do" in command("median --window 3 in -o out/ -j 3 --device gpu --explain").stdout
+
+
 def test_a_fault_of_one_input_reaches_that_input(command, pictures, before_each_task):
     for at in range(COUNT):
         np.save(f"in/{at:02}.npy", np.indices((40, 40)).prod(0).astype("uint8") % 2 * (at == 5))

@@ -61,14 +61,14 @@ class Owner:
             self._process.join()
 
     def _run(self, door: socket.socket) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for number in filter(lambda each: callable(signal.getsignal(each)), system.ENDING_SIGNALS):
+            signal.signal(number, signal.SIG_DFL)  # the unfinished outputs are the parent's
         self.door.close()
         with open(os.devnull, "r+b") as nothing:  # or whoever reads the command's output would wait for this process
             for stream in range(3):
                 os.dup2(nothing.fileno(), stream)
         cuda_driver.start()
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        for number in filter(lambda each: callable(signal.getsignal(each)), system.ENDING_SIGNALS):
-            signal.signal(number, signal.SIG_DFL)  # the unfinished outputs are the parent's
         system.allow_most_open_files()
         _Server(door).serve()
 
