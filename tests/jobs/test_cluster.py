@@ -108,7 +108,9 @@ def test_each_worker_chooses_its_own_device(command, monkeypatch, expected):  # 
     asked = []
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: False)
     monkeypatch.setattr(clusters, "on_cluster", on_a_machine_with_a_gpu)
-    monkeypatch.setattr(choice.Choice, "engine", lambda self: asked.append(self.device) or choice.Engine(choice.Cpu()))
+    monkeypatch.setattr(
+        choice.Choice, "engine", lambda self, open_gpu: asked.append(self.device) or choice.Engine(choice.Cpu())
+    )
     command(f"{COMMAND.removeprefix('imgpipe')} --scheduler anywhere --device auto")
     assert set(asked) == {"gpu"} and outputs() == expected
 
