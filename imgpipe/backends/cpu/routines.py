@@ -133,6 +133,9 @@ def sort(node: Sorted, out: Array, values: Array, threads: int) -> None:
         out, values = (
             np.moveaxis(each, CHANNEL, X).reshape(*each.shape[:CHANNEL], 1, each.shape[Y], -1) for each in (out, values)
         )
+    is_tiny = node.axis < Y and max(values.shape[Y:]) < _WIDE
+    if is_tiny and all(each.strides[Y] == each.shape[X] * each.strides[X] for each in (out, values)):
+        out, values = (each.reshape(*each.shape[:Y], 1, -1) for each in (out, values))
     axes = node.axis, *sorted(set(range(5)) - {node.axis}, key=lambda axis: (min(values.shape[axis], _WIDE), axis))
     out, values = out.transpose(axes), values.transpose(axes)
     key = _SORTED_AS.get(values.dtype.str[1:], values.dtype)
