@@ -35,8 +35,11 @@ class Need(NamedTuple):
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 def node_class(cls: type[_Class]) -> type[_Class]:
-    """Makes a frozen dataclass of a kind of node."""
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    """Makes a dataclass of a kind of node.
+
+    Only mypy holds it frozen. Python's own check would make both the class and each node far slower to create.
+    """
+    return dataclass(eq=False, repr=False)(cls)
 
 
 @node_class
