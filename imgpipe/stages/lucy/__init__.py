@@ -19,7 +19,7 @@ from imgpipe.stages.lucy import formulas
 from imgpipe.stages.lucy.formulas import op
 from imgpipe.stages.lucy.optics import Optics, optics_for
 from imgpipe.stages.lucy.psf import Psf
-from imgpipe.stages.statistics import swept
+from imgpipe.stages.sharing import swept
 
 # A block's edge is felt so far inside it, in radii of the PSF: in those that hold 99% of its light, and in those that
 # hold half of it, for the cube root of the steps. Both are fitted so that seams stay within 1e-3 of the peak.
