@@ -66,8 +66,12 @@ def is_zarr_folder(path: str) -> bool:
 def head_of(path: str) -> bytes:
     """How a file starts. Nothing for a pipe, which can be read only once, or for what cannot be read."""
     if os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as stream:
-            return stream.read(HEAD_BYTES)
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY | system.BINARY)  # a file object would take twice as long
+            try:
+                return os.read(descriptor, HEAD_BYTES)
+            finally:
+                os.close(descriptor)
     return b""
 
 

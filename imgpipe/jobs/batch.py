@@ -56,11 +56,6 @@ def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions) -> 
     return job._replace(doubtful=frozenset(doubtful)), [item for item in items if item not in earlier]
 
 
-def _weight(item: Item) -> int:
-    """A file's bytes, or 0 for a pipe. A Zarr has too many files to add up, so all weigh what a folder's entry does."""
-    return max(os.path.getsize(item.path), 1) if os.path.isfile(item.path) or os.path.isdir(item.path) else 0
-
-
 def _can_fork(items: list[Item]) -> bool:
     return system.CAN_FORK and not cuda_started() and all(item.path != STDIN for item in items)
 
@@ -85,7 +80,7 @@ class Batch:
             job = job._replace(idle_options=idle_options(Runner(job), items))
         at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
-        self._weights = {item: weight for item in items if item.path != STDIN and (weight := _weight(item))}
+        self._weights = {item: weight for item in items if item.path != STDIN and (weight := listing.weight(item))}
         self._workload = self._judge()
         self.choice = options.request.choice(self._workload, options.jobs)
         if self.choice.device == "gpu":
@@ -240,7 +235,7 @@ class Batch:
             threads = max(options.jobs // workers, round(options.jobs * part_of_rest), 1)
             return list(self.runner.run_each(group, starter, threads, allowance.share))
 
-        groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks)
+        groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks, weigh=self._weights.get)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
         try:
             with (tasks.processes if forks else tasks.threads)(work, workers) as (pool, run):

@@ -17,9 +17,16 @@ _LONGEST_STAMP = 1024
 
 def stamp(*paths: str) -> str:
     """Gives a text that changes whenever a file, or one that is read with it, does."""
-    found = (os.stat(each) for path in paths for each in formats.files_read(path) if os.access(each, os.F_OK))
-    text = " ".join(f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" for status in found)
+    text = " ".join(filter(None, (_stamp_of(each) for path in paths for each in formats.files_read(path))))
     return text if len(text) < _LONGEST_STAMP else f"{len(text)} {zlib.crc32(text.encode())}"
+
+
+def _stamp_of(file: str) -> str:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def settings_digest(job: Job, device: str) -> str:

@@ -1,7 +1,8 @@
 """Turns the inputs that a user names into a list of files."""
 
 import os
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
@@ -159,13 +160,24 @@ def shard(items: list[Item], index: int, count: int) -> list[Item]:
     return [item for item in items if number(item) % count == index]
 
 
-def groups(items: list[Item], workers: int, *, one_by_one: bool) -> Iterator[tuple[list[Item], float]]:
-    """Each with its part of the bytes from there on.
+def weight(item: Item) -> int:
+    """Gives a file's bytes, or 0 for a pipe. A Zarr has too many files to add up, so it weighs what its entry does."""
+    try:
+        status = os.stat(item.path)
+    except OSError:
+        return 0
+    return max(status.st_size, 1) if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) else 0
+
+
+def groups(
+    items: list[Item], workers: int, *, one_by_one: bool, weigh: Callable[[Item], int | None] = weight
+) -> Iterator[tuple[list[Item], float]]:
+    """Yields groups of inputs, each with its part of the bytes from there on.
 
     Small files travel together, since handing over a task costs more than filtering one.
     """
     most = 1 if one_by_one else min(max(len(items) // (8 * workers), 1), _GROUP_ITEMS)
-    sizes = [max(os.path.getsize(item.path), 1) if os.path.isfile(item.path) else 1 for item in items]
+    sizes = [weigh(item) or 1 for item in items]
     group, size, left = [], 0, sum(sizes)
     for item, more in zip(items, sizes, strict=True):
         group.append(item)
