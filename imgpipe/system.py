@@ -286,6 +286,19 @@ def give_name(descriptor: int, path: str) -> None:
     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
+def birth_of(path: str, status: os.stat_result) -> int:
+    """Gives the nanosecond at which a file was made, or where that is not kept, at which its status last changed."""
+    fields, from_here, wanted = (ctypes.c_int64 * 32)(), -100, 0x800  # struct statx; STATX_BTIME
+    if (call := _statx()) and not call(from_here, os.fsencode(path), 0, wanted, fields) and fields[0] & wanted:
+        return int(fields[10]) * 10**9 + int(fields[11] & 0xFFFFFFFF)
+    return int(getattr(status, "st_birthtime", 0) * 1e9) or status.st_ctime_ns
+
+
+@functools.cache
+def _statx() -> Any:
+    return linux_function("statx")
+
+
 def exchanged(path: str, other: str) -> bool:
     """Swaps two files or folders at one stroke. False if either is missing, or the system cannot do it."""
     rename, from_here, exchange = linux_function("renameat2"), -100, 2
@@ -319,6 +332,20 @@ def sync(descriptor: int) -> None:
     if sys.platform == "darwin":
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, 85)  # F_BARRIERFSYNC
+
+
+def share_with_writers(path: str, folder: str) -> None:
+    """Opens a file or folder to those who may write in `folder`, unless they may not replace others' files there."""
+    if sys.platform == "win32":  # it has inherited the folder's rights
+        return
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        around = os.stat(folder)
+        if around.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not around.st_mode & stat.S_ISVTX:
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY | NO_LINK))
+            own = os.fstat(descriptor)
+            writers = 0o077 if around.st_mode & stat.S_IWOTH else 0o070 if own.st_gid == around.st_gid else 0
+            rights = 0o777 if stat.S_ISDIR(own.st_mode) else 0o666
+            os.fchmod(descriptor, stat.S_IMODE(own.st_mode) | writers & rights)
 
 
 def copy_access(old: str, new: str | int) -> None:

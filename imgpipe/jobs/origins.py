@@ -6,7 +6,7 @@ import zlib
 from typing import NamedTuple
 
 from imgpipe.formats.base import STDIN, split_member
-from imgpipe.system import SEPARATORS, comparable
+from imgpipe.system import SEPARATORS, birth_of, comparable
 
 
 class Origin(NamedTuple):
@@ -17,7 +17,7 @@ class Origin(NamedTuple):
     way: str = ""
     """Of the way from the output folder to it. This holds if both are moved or copied together."""
     file: str = ""
-    """Of its inode, size and time. This holds if it is renamed, or named by a hard link."""
+    """Of its inode, birth, size and time. This holds if it is renamed, or named by a hard link."""
     likeness: str = ""
     """Of its name, size and time. This is all that is known of an input that an old record has lost track of."""
 
@@ -62,5 +62,7 @@ class Origins:
             return Origin(_digest("pipe"))
         folder, name = os.path.split(path)
         place, way = (_digest(comparable(each), comparable(name), member.strip("/")) for each in self._places(folder))
-        file = _digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, member.strip("/"))
+        # A removed file's inode goes to the next one, and files from one archive may share their size and time.
+        inode = status.st_dev, status.st_ino, birth_of(path, status)
+        file = _digest(*inode, status.st_size, status.st_mtime_ns, member.strip("/"))
         return Origin(place, way, file if status.st_ino else "", _digest(name, status.st_size, status.st_mtime_ns))

@@ -166,22 +166,21 @@ class _Outputs:
 
 
 def refuse_taken_names(runner: Runner, items: list[Item]) -> None:
-    """Refuses the whole batch if an input's first output would replace what is not that input's result.
+    """Refuses the whole batch if an input's outputs would replace what is not that input's result.
 
     Opening every input would take too long, so each is expected to be named like the first with its extension.
     One that is named otherwise is refused in its turn.
     """
-    first_paths: dict[str, Callable[[Item], str]] = {}
+    paths_by_kind: dict[str, Callable[[Item], list[str]]] = {}
     for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
         kind, record = os.path.splitext(item.file)[1], runner.guard.record_for(item)
-        if first_path := first_paths.get(kind):
-            if not os.path.exists(path := first_path(item)):
-                continue
-            if (entry := record.entry_of(path)) and entry.origin.is_same(record.origins.of(item.path)):
+        if paths_of := paths_by_kind.get(kind):
+            entries = (record.entry_of(path) for path in paths_of(item) if os.path.exists(path))
+            if all(entry and entry.origin.is_same(record.origins.of(item.path)) for entry in entries):
                 continue
         try:
             with notes.gathered(), runner.planned(item) as prepared:
-                first_paths[kind] = _named_like(prepared.destination, runner.job.write)
+                paths_by_kind[kind] = _named_like(prepared.destination, runner.job.write)
                 runner.guard.check(prepared, None)
         except NotOurs as refusal:
             raise DataError(f"{refusal}\nnothing was written, for any input") from None
@@ -189,11 +188,11 @@ def refuse_taken_names(runner: Runner, items: list[Item]) -> None:
             continue
 
 
-def _named_like(model: Destination, write: WriteOptions) -> Callable[[Item], str]:
-    """Gives the path of an input's first output, if its result is of the same kind as this one."""
+def _named_like(model: Destination, write: WriteOptions) -> Callable[[Item], list[str]]:
+    """Gives the paths of an input's outputs, or of its first frame's, if its result is of the same kind as this one."""
     options, ext = write._replace(template=model.template), os.path.splitext(model.paths[0])[1][1:]
     frames = max(len(model.of_frames), 1)
-    return lambda item: options.path_in_folder(item, 0, ext, 0, frames)
+    return lambda item: [options.path_in_folder(item, index, ext, 0, frames) for index in range(len(model.pieces))]
 
 
 def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:

@@ -86,7 +86,8 @@ class Publication(contextlib.ExitStack):
         for path in files.kept:
             if not self._new[path].is_there_already():
                 raise DataError(f"{path} exists with other content, and is kept; move it, or choose another -o")
-        moved = [pair for run in self._runs(files.displaced) for pair in self._move_aside(run)]
+        aside = [self._move_aside(run) for run in self._runs(files.displaced)]
+        moved = [pair for each in aside for pair in each.moved]
         stale = [self._record.path_of(entry.name) for run in self._runs(files.outdated) for entry in run]
         sync_all([self._new[path] for path in files.replaced if os.path.exists(path)])
         kept = set(files.kept)
@@ -99,7 +100,8 @@ class Publication(contextlib.ExitStack):
             if path not in kept:
                 file.publish(replace=not self._job.write.no_clobber)
         known = [*stale, *(old for old, _ in moved)]
-        removed = self._remove(_with_belongings([*files.replaced, *known]), but=self._new)
+        removed = [path for each in aside for path in each.removed]
+        removed += self._remove(_with_belongings([*files.replaced, *known]), but=self._new)
         unknown = sorted(filter(is_shared_name, set(files.replaced).difference(known) if files.origin else ()))
         return Changes(tuple(moved), tuple(removed), tuple(unknown))
 
@@ -132,13 +134,13 @@ class Publication(contextlib.ExitStack):
                 seen.update(each.name for each in run)
                 yield run
 
-    def _move_aside(self, run: list[Entry]) -> list[tuple[str, str]]:
-        """Gives another input's results the names that a batch would have. Gives each old path with its new one."""
+    def _move_aside(self, run: list[Entry]) -> Changes:
+        """Gives another input's results the names that a batch would have."""
         record = self._record
         run = [each for each in run if not self._guard.is_input(record.path_of(each.name), self._prepared.item)]
         if not run:
-            return []
-        renamed = next(each for each in _other_names(run) if all(map(self._may_take, each)))
+            return Changes()
+        renamed = next(each for each in _other_names(run) if self._may_move(run, each))
         moves = [(record.path_of(old.name), record.path_of(new.name)) for old, new in zip(run, renamed, strict=True)]
         earlier = filter(None, (record.entry_of(new) for _, new in moves))
         stale = [record.path_of(entry.name) for each in self._runs(earlier) for entry in each]
@@ -147,18 +149,25 @@ class Publication(contextlib.ExitStack):
             record.add(renamed)
         for old, new in moves:
             os.replace(old, new)
-        self._remove(_with_belongings(stale), but={*self._new, *(new for _, new in moves)})
-        return moves
+        removed = self._remove(_with_belongings(stale), but={*self._new, *(new for _, new in moves)})
+        return Changes(tuple(moves), tuple(removed))
 
-    def _may_take(self, entry: Entry) -> bool:
-        """Says whether this entry's name is free, or has an earlier result of the same input."""
-        path = self._record.path_of(entry.name)
-        if not os.path.lexists(path):
-            return True
-        there = self._record.entry_of(path)
-        return bool(there and there.origin.is_same(entry.origin)) and not self._guard.is_input(
-            path, self._prepared.item
-        )
+    def _may_move(self, run: list[Entry], renamed: list[Entry]) -> bool:
+        """Says whether each new name is free, or has a result of the same input that is older or no different."""
+        record = self._record
+        for old, new in zip(run, renamed, strict=True):
+            source, target = record.path_of(old.name), record.path_of(new.name)
+            if not os.path.lexists(target):
+                continue
+            there = record.entry_of(target)
+            if not (there and there.origin.is_same(old.origin)) or self._guard.is_input(target, self._prepared.item):
+                return False
+            if os.stat(target).st_mtime_ns > os.stat(source).st_mtime_ns:
+                import filecmp
+
+                if len(record.run_of(there)) > len(run) or not filecmp.cmp(source, target, shallow=False):
+                    return False
+        return True
 
     def _remove(self, paths: Iterable[str], *, but: Iterable[str]) -> list[str]:
         """Removes those of these files that exist, unless they are inputs, and lists them."""

@@ -112,8 +112,9 @@ class Guard:
                 continue
             if path in own:
                 prepared.destination.format.check_replacing(path, prepared.destination.each.metadata.member)
-            is_sidecar = path not in own and sidecar.exists(path.removesuffix(sidecar.SUFFIX))
-            if is_sidecar or self._is_named_whole(prepared):  # a sidecar shares the fate of its file
+            elif not job.overwrite and _is_foreign_json(path):
+                raise _not_ours(path, "is not imgpipe's, and the output's sidecar needs that name")
+            if path not in own or self._is_named_whole(prepared):  # a sidecar shares the fate of its file
                 files.replaced.append(path)
             else:
                 self._judge_derived(path, prepared, files)
@@ -187,6 +188,11 @@ class Guard:
         """Lets only a file pass that an earlier try at this input may have written."""
         if self.job.started_ns is None or os.stat(path).st_ctime_ns < self.job.started_ns:
             raise _clobbering(path)
+
+
+def _is_foreign_json(path: str) -> bool:
+    """Says whether the file with a sidecar's name is something else. A power cut may leave a sidecar empty."""
+    return os.path.getsize(path) > 0 and not sidecar.exists(path.removesuffix(sidecar.SUFFIX))
 
 
 def _clobbering(path: str) -> DataError:

@@ -37,7 +37,8 @@ class KeyedJournal:
     """A folder of small journals, its pages, in which the lines with one `key` are found without reading the rest.
 
     A key's first page is named by the first hex digit of its CRC-32. Once that page is full it never changes, and
-    lines go to the page named by two digits, and so on. Pages are hidden files. Any number of processes may use it.
+    lines go to the page named by two digits, and so on. Pages are hidden files. Any number of processes may use it,
+    of all the users who share the folder around it.
     """
 
     def __init__(self, folder: str, umask: int | None, still_needed: Callable[[list[Line]], list[Line]]) -> None:
@@ -124,4 +125,6 @@ class KeyedJournal:
         if self._umask is not None:
             with contextlib.suppress(OSError):
                 os.chmod(path, 0o666 & ~self._umask)
+        for each in (self.folder, path):
+            system.share_with_writers(each, os.path.dirname(self.folder) or ".")
         return descriptor

@@ -40,6 +40,21 @@ def test_it_names_no_path_outside_its_folder(command):
     assert all(list(json.loads(line)) == fields for line in text().splitlines())
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize(("mode", "writers"), [(0o755, 0), (0o2775, 0o020), (0o777, 0o022), (0o1777, 0)], ids=oct)
+def test_those_who_share_a_folder_may_write_its_record(command, mode, writers):
+    os.mkdir("out")
+    os.chmod("out", mode)
+    umask = os.umask(0o022)
+    try:
+        command("flip secret/a.npy -o out/")
+    finally:
+        os.umask(umask)
+    folder = Path("out", RECORD)
+    assert {path.stat().st_mode & 0o022 for path in (folder, *folder.iterdir())} == {writers}
+    assert not os.stat("out/a.npy").st_mode & 0o022
+
+
 def test_it_cannot_make_a_job_remove_a_file_outside(command):
     command("flip secret/a.npy -o out/")
     book = record.Record("out")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,55 @@ def test_raw_results_of_another_input_move_aside(command):
     moved = json.loads(command(f"{SOBEL} day1/a.bin --json").stdout)["moved"]
     assert os.path.basename(next(iter(moved.values()))) == "b_filter.00.bin"
     command(f"{SOBEL} day1/a.bin day1/b.bin")  # those are a batch's own names
+
+
+@pytest.mark.parametrize(("first", "marked"), [("flip", 1), ("sobel --border replicate", 2), ("sobel", 0)])
+def test_older_results_do_not_move_over_newer_ones(command, first, marked):
+    command(f"{first} --size 6x5 -o out/ day1/a.bin")
+    older = results("")
+    for path in Path("out").glob("filter.*"):
+        os.utime(path, (1, 1))
+    command(f"{SOBEL} day1/a.bin day1/b.bin")
+    newer = results("a_")
+    command(f"{SOBEL} day2/c.bin")
+    assert results("a_") == newer and results("a-*_") == older[:marked]
+
+
+def test_what_a_move_outdates_is_reported(command):
+    command(f"{SOBEL} day1/a.bin day1/b.bin")
+    for path in Path("out").glob("a_*"):
+        os.utime(path, (1, 1))
+    command("flip --size 6x5 -o out/ day1/a.bin")
+    removed = json.loads(command(f"{SOBEL} day2/c.bin --json").stdout)["removed"]
+    assert list(map(os.path.basename, removed)) == ["a_filter.01.bin"] and len(results("a_")) == 1
+
+
+def test_a_new_file_with_a_removed_ones_inode_size_and_time_is_another_input(command):
+    inodes = []
+    for name in "ab":
+        os.utime(shutil.copy(f"day1/{name}.bin", f"{name}.bin"), (1, 1))
+        inodes.append(os.stat(f"{name}.bin").st_ino)
+        command(f"{SOBEL} {name}.bin")
+        os.remove(f"{name}.bin")
+        time.sleep(0.02)  # a tick of the file system's clock
+    if inodes[0] != inodes[1]:
+        pytest.skip("the inode was not used again")
+    assert len(results("a_")) == 2
+
+
+@pytest.mark.parametrize(("output", "name"), [("x.bin", "x.bin"), ("./", "filter.00.bin")])
+def test_a_sidecar_spares_the_json_of_another_program(command, output, name):
+    command("flip --size 6x5 day1/a.bin -o in.bin --sidecar")
+    Path(f"{name}.json").write_text('{"exposure": 3}')
+    assert f"{name}.json" in refused(command, f"flip in.bin -o {output}")
+    command(f"flip in.bin -o {output} --overwrite")
+    assert json.loads(Path(f"{name}.json").read_text())["width"] == 6
+
+
+def test_a_batch_is_refused_whole_for_any_of_an_inputs_results(command):
+    command("sobel day1 -o out/")
+    shutil.copy("day2/c.png", "out/b_filter.01.png")
+    assert "nothing was written" in refused(command, "sobel day1 -o out/")
 
 
 def test_inputs_with_one_stem_lose_nothing(command):
