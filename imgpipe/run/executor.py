@@ -169,7 +169,7 @@ class Executor(NamedTuple):
             schedule, (inner,) = phase.node.schedule, sources(phase.node)
             assert isinstance(schedule, Whole) and schedule.on_stored
             with self.timings.phase("compute"):
-                device = HostArrays(next(phase.node.details(), ""), self.threads)
+                device = HostArrays(Cpu(), next(phase.node.details(), ""), self.threads)
                 schedule.on_stored(device, writer, data[inner], self.strip_bytes)
             return
         writer = Carried(phase.node, writer) if phase.way is Way.CARRY else writer

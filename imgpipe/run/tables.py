@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.graph.tables import Summary
 from imgpipe.graph.types import Array, Box
@@ -22,7 +23,7 @@ class Summarised(Writer):
 
     def __init__(self, summary: Summary, executor: "Executor") -> None:
         self._summary, self.works_in_place = summary, summary.works_in_place
-        self._gpu, self._host = executor.backend.memory, HostArrays(_WORK, executor.threads)
+        self._gpu, self._host = executor.backend.memory, HostArrays(Cpu(), _WORK, executor.threads)
 
     def write(self, box: Box, values: Array) -> None:
         if self._gpu is None or isinstance(values, np.ndarray):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from imgpipe.backends import cuda
+from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.cpu.routines import ROUTINES
 from imgpipe.backends.cuda import planner
@@ -84,7 +85,7 @@ CUPY = SimpleNamespace(
 
 def program(device, graph, placements, tensor_cores):
     planner.plan(graph.root, placements, tensor_cores)
-    on_cpu = Program.of(graph.root, [(strides, 0) for strides, _ in placements])
+    on_cpu = Program.of(graph.root, [(strides, 0) for strides, _ in placements], Cpu())
     return SimpleNamespace(run=lambda arrays: on_cpu.run([each.held for each in arrays], 1))
 
 

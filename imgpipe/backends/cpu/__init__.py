@@ -50,7 +50,7 @@ class Cpu:
 
 @plans.kept
 def _program(graph: Alike, placements: tuple[Strides, ...]) -> Program:
-    return Program.of(graph.root, placements)
+    return Program.of(graph.root, placements, Cpu())
 
 
 def seconds_on_one_core(root: Node) -> float:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from imgpipe import memory, progress
+from imgpipe.backends import Workspace
 from imgpipe.backends.cpu.routines import HOST_ROUTINES, ROUTINES
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.arrays import ArrayDevice, ArrayWork
@@ -45,6 +46,7 @@ class OnArrays(NamedTuple):
 class HostArrays(NamedTuple):
     """The CPU, as an array function of this name sees it."""
 
+    cpu: Workspace
     name: str
     threads: int
 
@@ -65,9 +67,7 @@ class HostArrays(NamedTuple):
         for_each(functools.partial(work, share), range(count), min(self.threads, count))
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array) -> None:
-        from imgpipe.backends.cpu import Cpu  # it imports this module
-
-        Cpu().run(root, inputs, out, self.threads)
+        self.cpu.run(root, inputs, out, self.threads)
 
     def to_spectra(self, planes: Array, out: Array) -> None:
         from scipy import fft
@@ -94,11 +94,11 @@ class HostArrays(NamedTuple):
         (ROUTINES.get(name) or HOST_ROUTINES[name])(*arrays, *settings, self.threads)
 
 
-def array_kernel(node: ArrayWork, out: Ref, *inputs: Ref) -> OnArrays:
+def array_kernel(cpu: Workspace, node: ArrayWork, out: Ref, *inputs: Ref) -> OnArrays:
     function = node.function
 
     def work(*arguments: Any) -> None:
         *arrays, threads = arguments
-        function.run(HostArrays(function.name, threads), *arrays, *function.settings)
+        function.run(HostArrays(cpu, function.name, threads), *arrays, *function.settings)
 
     return OnArrays(work, (out, *inputs), 0 if function.in_place else node.working_bytes)

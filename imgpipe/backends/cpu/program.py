@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpipe.backends import Workspace
 from imgpipe.backends.cpu import routines, warps
 from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
 from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
@@ -45,8 +46,9 @@ class Program:
         """The most that it holds at once, on one thread."""
 
     @classmethod
-    def of(cls, root: Node, placements: Sequence[Strides]) -> "Program":
-        return cls(_Planner(root, placements).plan())
+    def of(cls, root: Node, placements: Sequence[Strides], cpu: Workspace) -> "Program":
+        """Plans a graph. Any array functions in it will run their own graphs on `cpu`."""
+        return cls(_Planner(root, placements, cpu).plan())
 
     def run(self, arrays: Sequence[Array], threads: int) -> None:
         """The sources and then the output, with the strides that were planned for."""
@@ -61,6 +63,10 @@ class Program:
 
 
 class _Planner(Scheduler[_Kernel]):
+    def __init__(self, root: Node, placements: Sequence[Strides], cpu: Workspace) -> None:
+        super().__init__(root, placements)
+        self._cpu = cpu
+
     def copy(self, source: Ref, out: Ref) -> _Kernel:
         node = build.source(source.shape, source.dtype)
         return lower(node, [], {node: source}, out)
@@ -122,7 +128,7 @@ class _Planner(Scheduler[_Kernel]):
         return [OnArrays(functools.partial(routines.curve_tiles, node), (out, *map(self.ref, node.inputs)))]
 
     def on_arrays(self, node: ArrayWork, out: Ref) -> list[_Kernel]:
-        return self.array_work(node, out, array_kernel)
+        return self.array_work(node, out, functools.partial(array_kernel, self._cpu))
 
     def layered(self, node: DeepRank, out: Ref) -> list[_Kernel]:
         """Each layer of the window is an array of its own to the pass."""

@@ -16,6 +16,7 @@ import numpy as np
 
 from imgpipe import memory, notes, plans, system
 from imgpipe.backends import Alike, alike
+from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.backends.cuda import CannotRun, OutOfMemory, planner
 from imgpipe.backends.cuda.footprint import held_bytes
@@ -87,7 +88,7 @@ class _StoresOnHost:
         return held_bytes(root, self._tensor_cores)
 
     def arrays(self, name: str) -> contextlib.AbstractContextManager[ArrayDevice]:
-        return contextlib.nullcontext(HostArrays(name, 1))
+        return contextlib.nullcontext(HostArrays(Cpu(), name, 1))
 
     def stream(self) -> contextlib.AbstractContextManager[int]:
         return contextlib.nullcontext(0)
