@@ -44,7 +44,7 @@ def simulate(monkeypatch):
     def plan(root, placements, tensor_cores):
         return planner.plan(root, placements, tensor_cores), ordered(root), placements
 
-    def program(planned):
+    def program(planned, run_function):
         return simulated.program(0, SimpleNamespace(root=planned[1][-1]), planned[2], True)
 
     simulated.install(monkeypatch)

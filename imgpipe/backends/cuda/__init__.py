@@ -5,39 +5,19 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from imgpipe import system
+from imgpipe.backends.cuda.errors import CannotCompile, CannotRun, NoDevice, OutOfMemory, first_line
 from imgpipe.errors import DeviceError
 
 if TYPE_CHECKING:
     from imgpipe.backends.cuda.device import Gpu
+
+__all__ = ["OPENED", "CannotCompile", "CannotRun", "NoDevice", "OutOfMemory", "describe_gpus", "open_gpu"]
 
 OPENED: "dict[int, Gpu]" = {}
 
 _OLDEST_ARCHITECTURE = 75
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
 _opening = threading.Lock()
-
-
-class NoDevice(DeviceError):
-    """The driver shows this process no GPU, which is often meant."""
-
-
-class CannotRun(DeviceError):
-    """The GPU has started, but cannot do some work that the CPU could."""
-
-
-class OutOfMemory(CannotRun):
-    """The GPU's memory has run out, or the host's that can be pinned for it."""
-
-    def __str__(self) -> str:
-        return "the GPU is out of memory; stop what else is using it, or use --device cpu"
-
-
-class CannotCompile(CannotRun):
-    def __init__(self, cause: BaseException | str) -> None:
-        remedy = "install NVRTC and its headers with pip install 'imgpipe[cuda13]' (or cuda12), or use --device cpu"
-        super().__init__(
-            cause if isinstance(cause, str) else f"the GPU cannot compile ({_first_line(cause)}); {remedy}"
-        )
 
 
 def open_gpu() -> "Gpu":
@@ -58,7 +38,7 @@ def open_gpu() -> "Gpu":
                 OPENED[number] = Gpu(number, architecture)
             except (RuntimeError, OSError) as error:
                 raise DeviceError(
-                    f"the GPU cannot be started ({_first_line(error)}); see nvidia-smi, or use --device cpu"
+                    f"the GPU cannot be started ({first_line(error)}); see nvidia-smi, or use --device cpu"
                 ) from None
         return OPENED[number]
 
@@ -90,7 +70,7 @@ def _imported_cupy() -> Any:
             raise DeviceError(f"CuPy is not installed; {install}") from None
         # Two of its wheels would overwrite each other's files.
         remove = "pip uninstall -y cupy-cuda12x cupy-cuda13x"
-        raise DeviceError(f"CuPy does not load ({_first_line(error)}); {remove}, then {install}") from None
+        raise DeviceError(f"CuPy does not load ({first_line(error)}); {remove}, then {install}") from None
     return cupy
 
 
@@ -104,7 +84,7 @@ def _check_driver(runtime: Any) -> None:
             ) from None
         if error.status != _INSUFFICIENT_DRIVER:
             raise DeviceError(
-                f"CUDA does not start ({_first_line(error)}); see nvidia-smi, or use --device cpu"
+                f"CUDA does not start ({first_line(error)}); see nvidia-smi, or use --device cpu"
             ) from None
         if not (driver := runtime.driverGetVersion()):
             raise DeviceError("there is no NVIDIA driver; install one, or use --device cpu") from None
@@ -112,7 +92,3 @@ def _check_driver(runtime: Any) -> None:
             f"the NVIDIA driver is too old (CUDA {driver // 1000}); update it, or change to CUDA 12 with "
             "pip uninstall -y cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime && pip install 'imgpipe[cuda12]'"
         ) from None
-
-
-def _first_line(error: BaseException) -> str:
-    return next((line.strip() for line in str(error).splitlines() if line.strip("= ")), type(error).__name__)[:120]

@@ -1,6 +1,7 @@
 """One GPU as a back end: a small ring of streams with pinned memory, through which strips travel."""
 
 import contextlib
+import functools
 import math
 import os
 import queue
@@ -13,8 +14,10 @@ import numpy as np
 
 from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
-from imgpipe.backends.cuda import OutOfMemory, planner
+from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda.errors import OutOfMemory
 from imgpipe.backends.cuda.footprint import held_bytes
+from imgpipe.backends.cuda.functions import run_function
 from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.cuda.work import Kernel
 from imgpipe.backends.schedule import Plan, Strides
@@ -74,7 +77,7 @@ class Gpu:
         self._ring.put(Slot(self))
 
     def program(self, root: Node, placements: tuple[Strides, ...]) -> Program:
-        return _program(self._number, alike(root), placements, self.tensor_cores)
+        return _program(self, alike(root), placements, self.tensor_cores)
 
     def room_for_arrays(self, wanted: int) -> int:
         if wanted > _USABLE_SHARE * self.memory.free_bytes():
@@ -90,7 +93,7 @@ class Gpu:
     def loaded(self, plan: Plan[Kernel]) -> Program:
         """Compiles kernels that another process has planned."""
         with _allocating():
-            return Program(plan)
+            return Program(plan, functools.partial(run_function, self))
 
     @contextlib.contextmanager
     def pinned(self, array: Array) -> Iterator[None]:
@@ -123,15 +126,15 @@ class Gpu:
 
 
 @plans.kept
-def _program(device: int, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
+def _program(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
     """Threads that ask for a new program together wait for the first of them, rather than each compile it."""
     with _planning:
-        return _program_under_lock(device, graph, placements, tensor_cores)
+        return _program_under_lock(gpu, graph, placements, tensor_cores)
 
 
 @plans.kept
-def _program_under_lock(device: int, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
-    return Program(planner.plan(graph.root, placements, tensor_cores))
+def _program_under_lock(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
+    return Program(planner.plan(graph.root, placements, tensor_cores), functools.partial(run_function, gpu))
 
 
 class _Memory:

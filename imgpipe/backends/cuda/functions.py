@@ -1,22 +1,22 @@
 """Runs array functions on the current GPU and stream."""
 
+import functools
+import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cupy
 import numpy as np
 
-from imgpipe import plans, progress
-from imgpipe.backends.cuda import CannotCompile, CannotRun, open_gpu, planner
+from imgpipe import memory, plans, progress
+from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda.errors import CannotCompile, CannotRun
 from imgpipe.backends.cuda.program import Program
 from imgpipe.backends.schedule import Strides
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import DType, Shape
 from imgpipe.tasks import stop_if_interrupted
-
-if TYPE_CHECKING:
-    from imgpipe.backends.cuda.device import Gpu
 
 _Kept = TypeVar("_Kept")
 
@@ -26,8 +26,16 @@ _SLAB_VALUES = 1 << 25
 _PINNED_BYTES = range(1 << 21, 1 << 24)
 
 
-def run_function(function: ArrayFunction, *arrays: Any) -> None:
-    gpu = open_gpu()
+class _Gpu(Protocol):
+    """What array functions need of the GPU that they run on."""
+
+    turn: threading.Lock
+    kept: memory.Kept
+
+    def program(self, root: Node, placements: tuple[Strides, ...]) -> Program: ...
+
+
+def run_function(gpu: _Gpu, function: ArrayFunction, *arrays: Any) -> None:
     device = DeviceArrays(gpu, function.name)
     if not function.exclusive:
         function.run(device, *arrays, *function.settings)
@@ -48,7 +56,7 @@ def _placement(array: Any) -> Strides:
 class DeviceArrays(NamedTuple):
     """A GPU, as an array function of this name sees it."""
 
-    gpu: "Gpu"
+    gpu: _Gpu
     name: str
     threads: int = 1
 
@@ -102,14 +110,14 @@ class DeviceArrays(NamedTuple):
 
     def routine(self, name: str, *arrays: Any, settings: tuple[Hashable, ...] = ()) -> None:
         described = tuple((Shape(*each.shape), each.dtype, _placement(each)) for each in arrays)
-        _routine(arrays[0].data.device_id, name, described, settings).run([*arrays, arrays[0]])
+        _routine(self.gpu, name, described, settings).run([*arrays, arrays[0]])
 
 
 @plans.kept
 def _routine(
-    device: int, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...], settings: tuple[Hashable, ...]
+    gpu: _Gpu, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...], settings: tuple[Hashable, ...]
 ) -> Program:
-    return Program(planner.plan_routine(name, arrays, settings))
+    return Program(planner.plan_routine(name, arrays, settings), functools.partial(run_function, gpu))
 
 
 def _fft_plan(kind: str, values: Any) -> Any:

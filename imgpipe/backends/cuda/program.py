@@ -11,8 +11,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from imgpipe.backends.cuda import CannotCompile, packs
+from imgpipe.backends.cuda import packs
 from imgpipe.backends.cuda.arrays import resident
+from imgpipe.backends.cuda.errors import CannotCompile
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel, OnArrays
 from imgpipe.backends.schedule import Plan
@@ -27,12 +28,13 @@ _put_address = struct.Struct("<Q").pack_into
 
 
 class Program:
-    def __init__(self, plan: Plan[Kernel]) -> None:
+    def __init__(self, plan: Plan[Kernel], run_function: Callable[..., None]) -> None:
+        """`run_function` takes an array function and its arrays, and runs it on this program's GPU."""
         self._buffers = [
             resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers
         ]
         _compile_together(plan)
-        self._steps = [(new, _STEPS[type(kernel)](kernel), spent) for kernel, new, spent in plan.lifetimes()]
+        self._steps = [(new, _step(kernel, run_function), spent) for kernel, new, spent in plan.lifetimes()]
 
     def run(self, arrays: Sequence[Any]) -> None:
         memory = [array.data for array in arrays] + self._buffers
@@ -144,9 +146,7 @@ def _elementwise_step(work: Elementwise) -> _Run:
     return step
 
 
-def _array_step(work: OnArrays) -> _Run:
-    from imgpipe.backends.cuda.functions import run_function  # it imports this module
-
+def _array_step(work: OnArrays, run_function: Callable[..., None]) -> _Run:
     def step(memory: list[Any]) -> None:
         arrays = (cupy.ndarray(ref.shape, ref.dtype, memory[ref.slot] + ref.offset, ref.strides) for ref in work.refs)
         run_function(work.function, *arrays)
@@ -154,4 +154,7 @@ def _array_step(work: OnArrays) -> _Run:
     return step
 
 
-_STEPS: dict[type, Callable[[Any], _Run]] = {Launch: _raw_step, Elementwise: _elementwise_step, OnArrays: _array_step}
+def _step(kernel: Kernel, run_function: Callable[..., None]) -> _Run:
+    if isinstance(kernel, OnArrays):
+        return _array_step(kernel, run_function)
+    return _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel)

@@ -18,7 +18,8 @@ from imgpipe import memory, notes, plans, system
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
-from imgpipe.backends.cuda import CannotRun, OutOfMemory, planner
+from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda.errors import CannotRun, OutOfMemory
 from imgpipe.backends.cuda.footprint import held_bytes
 from imgpipe.backends.cuda.owner import MOST_KEPT_BYTES, Greeting, Span
 from imgpipe.backends.schedule import Strides
