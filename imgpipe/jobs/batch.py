@@ -117,8 +117,8 @@ class Batch:
         causes, shards, files = [], self._shards, list(self._weights.items())
         for item, own_weight in files[:_PROBED]:
             try:
-                with notes.gathered(), self.runner.planned(item) as plan:
-                    one = workload_of(plan)
+                with notes.gathered(), self.runner.planned(item) as prepared:
+                    one = workload_of(prepared)
             except (ImgpipeError, OSError) as error:
                 causes.append((error, str(error).removeprefix(item.path)))
                 continue

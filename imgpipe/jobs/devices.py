@@ -71,7 +71,7 @@ class Starter:
                 self._started[process] = started(self._choice, self._threads, self._open_gpu), found
         return self._started[process]
 
-    def __call__(self, plan: object) -> Device:
+    def __call__(self, prepared: object) -> Device:
         device, found = self.start()
         notes.repeat(found)
         return device

@@ -111,7 +111,7 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     runner = order.runner()
 
     items, outcomes = pickle.loads(packed_items), []
-    each = runner.run_each(map(order.rooted_item, items), lambda plan: order.device(), 1, _within_memory_limit)
+    each = runner.run_each(map(order.rooted_item, items), lambda prepared: order.device(), 1, _within_memory_limit)
     for item, done in zip(items, each, strict=True):
         shortened = done._replace(
             item=item,
@@ -158,7 +158,7 @@ def _opened(packed_order: bytes, packed_input: bytes) -> Parted:
     runner = order.runner()
     # The run that leads the job gives the notes on its plan.
     with notes.gathered(), contextlib.ExitStack() as stack:
-        plan = stack.enter_context(runner.planned(order.rooted_item(pickle.loads(packed_input)[0])))
-        parted = Parted(runner.job, plan)
+        prepared = stack.enter_context(runner.planned(order.rooted_item(pickle.loads(packed_input)[0])))
+        parted = Parted(runner.job, prepared)
         weakref.finalize(parted, stack.pop_all().close)
     return parted

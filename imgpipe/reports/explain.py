@@ -12,6 +12,7 @@ from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.plan.model import Target
 from imgpipe.reports.phases import described
 from imgpipe.run.executor import Executor
+from imgpipe.run.tables import Summarised
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import clamping, span_in_words
 
@@ -48,7 +49,8 @@ def _phases(prepared: Prepared, executor: Executor) -> Iterator[str]:
     root, source, operands = graph_of(prepared.composed, prepared.source)
     data, each, table = {**operands, source: prepared.source.values}, prepared.destination.each, prepared.composed.table
     target = Target("nkhwc", prepared.destination.format.grain(each), takes_any_box=False)
-    root = table.values if table and not prepared.destination.pieces else root
+    if table and not prepared.destination.pieces:
+        root, target = table.values, Target.of(Summarised(table.summary(), executor))
     yield from described(executor, executor.planned(root, data, target), data, target)
 
 
