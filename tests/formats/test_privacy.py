@@ -303,3 +303,20 @@ def test_what_other_programs_wrote(command, photo, tool, tags, line, path):
         assert not leaks_in(output)
     assert not [key for found in tags(*outputs) for key in found if "GPS" in key]
     assert b"K-1" in Path("out.tif").read_bytes() or "Zoë".encode() in Path("out.tif").read_bytes()
+
+
+@pytest.mark.parametrize(("choice", "kept"), [("safe", ["Author"]), ("all", ["Author", "Comment", "GPSPosition"])])
+def test_the_text_of_a_png_that_gdal_has_copied_into_a_tiff(command, tool, choice, kept):
+    Image.fromarray(PIXELS).save(preview := io.BytesIO(), "JPEG")
+    texts = PngImagePlugin.PngInfo()
+    for keyword in ("Author", "Comment", "GPSPosition"):
+        texts.add_text(keyword, "words")
+    texts.add_text("Raw profile type iptc", f"\niptc\n 9\n1c02ca0000{preview.getvalue().hex()}\n")
+    texts.add_text(
+        "XML:com.adobe.xmp", f"<x>{base64.b64encode(preview.getvalue()).decode() if choice == 'all' else 1}</x>"
+    )
+    Image.fromarray(PIXELS).save("in.png", pnginfo=texts)
+    tool("gdal_translate -q in.png in.tif")
+    command(f"crop 1 1 1 1 in.tif -o out.tif --metadata {choice}")
+    with tifffile.TiffFile("out.tif") as result:
+        assert re.findall(r'<Item name="([^"]+)">', result.pages[0].tags[42112].value) == kept

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.photo import allowed, exif, iptc, safe, stale, xmp
 from imgpipe.notes import note
 
@@ -56,13 +56,16 @@ def for_output(metadata: Metadata, choice: str | None) -> Metadata:
     def keeps_data_set(key: iptc.Key, value: bytes) -> bool:
         return (keeps_all or key in allowed.IPTC) and not stale.in_iptc(key, value)
 
+    def keeps_band_item(item: BandItem) -> bool:
+        return (keeps_all or safe.allows_band_item(item)) and not stale.in_band_item(item)
+
     return metadata._replace(
         exif=found.keeping(entry_to_keep).packed(),
         xmp=packet.data,
         iptc=iptc.keeping(metadata.iptc, keeps_data_set),
         texts=_texts(metadata.texts, keeps_all) if metadata.texts else (),
         icc=metadata.icc and (metadata.icc if keeps_all else safe.profile(metadata.icc)),
-        band_items=tuple(item for item in metadata.band_items if keeps_all or safe.allows_band_item(item)),
+        band_items=tuple(filter(keeps_band_item, metadata.band_items)),
     )
 
 

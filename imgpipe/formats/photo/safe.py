@@ -17,6 +17,8 @@ _TEXTS = {
     exif.INTEROPERABILITY: allowed.INTEROPERABILITY_TEXTS,
 }
 _NUMBERS = {None: {exif.ORIENTATION: "Orientation"}, exif.DETAILS: allowed.DETAIL_NUMBERS}
+# GDAL's names for a picture's comment, for a PNG's XMP, and for the text in which exiftool puts a PNG's position.
+_PHOTO_TEXTS = r"comment$|XML[_:]com\.adobe\.xmp|GPS"
 
 
 def exif_entry(directory: int | None, tag: int, entry: Entry) -> Entry | None:
@@ -73,10 +75,12 @@ def _text(element: Element, name: Name) -> Element | None:
 
 
 def allows_band_item(item: BandItem) -> bool:
-    """Judges an entry of GDAL's metadata. Those of a map stay, but GDAL also copies a photo's EXIF and XMP there."""
+    """Judges an entry of GDAL's metadata. Those of a map stay, but GDAL also copies a photo's EXIF and text there."""
     marks = dict(item.marks)
-    if found := re.match(r"(?:exif|dng|xmp|iptc)[_:](.*)", marks.get("name", ""), re.I):
+    if found := re.match(r"(?:exif|dng|xmp|iptc|photoshop|thumb)[_:](.*)", marks.get("name", ""), re.I):
         return found[1] in allowed.EXIF_NAMES
+    if item.band is None and re.match(_PHOTO_TEXTS, marks.get("name", ""), re.I):
+        return False
     return marks.get("domain", "").lower() not in ("exif", "xml:xmp", "iptc")
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from imgpipe.formats.metadata import BandItem
 from imgpipe.formats.photo import allowed, exif
 from imgpipe.formats.photo.iptc import Key
 from imgpipe.formats.photo.xmp import Name
@@ -64,3 +65,9 @@ def is_region(name: Name, _: str) -> bool:
 
 def in_iptc(key: Key, value: bytes) -> bool:
     return key in _IPTC_PREVIEW or key[0] in _IPTC_OBJECT_RECORDS or holds_picture(value)
+
+
+def in_band_item(item: BandItem) -> bool:
+    """Judges an entry of GDAL's metadata. A PNG's raw profile is a whole block in hex, with any preview that it had."""
+    is_raw_profile = dict(item.marks).get("name", "").lower().startswith("raw_profile_type")
+    return is_raw_profile or (len(item.text) > 32 and holds_picture(item.text.encode(errors="replace")))
