@@ -1,4 +1,5 @@
 // The CPU's library. Python plans a pass from the loops that are named here, and this runs its tiles.
+#include "block_ranks.h"
 #include "cells.h"
 #include "distances.h"
 #include "edges.h"
@@ -86,6 +87,7 @@ template <class T> static Loop find_loop(const char* name) {
     }
     if constexpr (one_of<T, i32, i64>) {
         MAP(key) MAP(low_key)
+        LOOP("block rank", BlockRank<T, false>::loop) LOOP("block rank of present", BlockRank<T, true>::loop)
     }
     if constexpr (same<T, float>) {
         LOOP("patch means 3", PatchMeans<T, 3, 0>::loop)

@@ -137,7 +137,7 @@ def _takes_lanes(node: Node) -> bool:
     match node:
         case Resample():
             return node.shape.channels <= _MOST_WOVEN
-        case Rank():
+        case Rank() | DeepRank():
             return not ranks.slides(node)
         case Window():
             return node.stride[1] == 1

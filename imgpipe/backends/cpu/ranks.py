@@ -1,6 +1,7 @@
-"""Ranks as steps: extremes by comparing, small medians by sorting, and the rest by counting."""
+"""Ranks as steps: extremes by comparing, small medians by sorting, and the rest by counting or by sliding."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,13 +17,17 @@ from imgpipe.graph import keys
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank, runs
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
+from imgpipe.graph.types import INT32, INT64, UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
 
 _SORTED_SIDES = (3, 5, 7)
 # As in kernels/cpu/ranks.h.
 _NETWORK_BYTES = 128
 # About how many cycles a pixel takes: for each byte that is compared, for a rectangle, and for each run of a shape.
 _COUNTING, _RECTANGLE, _SLIDING = 1 / 26, 55, {UINT8: 8, UINT16: 18}
+# The same for sorted blocks: for each run of the shape, and for each layer and byte of a value.
+_BLOCK_RUN, _BLOCK_SORTING = 6, 25
+# A block of results has so many rows and columns, the more the larger its window.
+_BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 64), (64, 512)
 
 
 def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
@@ -34,11 +39,12 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
         for part in (node.footprint[:, :1], node.footprint[:1]) if node.footprint.all() else (node.footprint,):
             values = rows.step(loop, dtype, _under(values, part)) if part.size > 1 else values
         return values
-    is_median = node.footprint.all() and 2 * node.rank + 1 == node.count
-    if is_median and height == width in _SORTED_SIDES and dtype.itemsize <= 4:
+    if _is_small_median(node):
         column = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint[:, :1])
         ordered = rows.step(f"sorted column {height}", dtype, column, planes=height)
         return rows.step(f"median {height}", dtype, [ordered], reach=(0, width - 1), can_store=True)
+    if _goes_by_blocks(node):
+        return _by_blocks(rows, node, plane)
     if slides(node):
         return _by_histogram(rows, node, rows.ring(node.inputs[0], plane, dtype))
     places = _under(rows.ring(node.inputs[0], plane, _counting_type(node)), node.footprint)
@@ -47,6 +53,8 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
 
 def deep(rows: Rows, node: DeepRank, plane: Plane) -> Row:
     """By now the node has an input for each of its layers."""
+    if _goes_by_blocks(node):
+        return _by_blocks(rows, node, plane)
     dtype = narrowest_type(node.range) if node.is_sorted else _counting_type(node)
     layers = [rows.ring(layer, plane, dtype) for layer in node.inputs]
 
@@ -130,13 +138,73 @@ def _by_counting(
     return rows.step(loop, dtype, places, table=table + more, option=option)
 
 
-def slides(node: Rank) -> bool:
-    """Whether it goes by a histogram, which takes one channel at a time."""
-    dtype = narrowest_type(node.range) if node.exact else None
-    if node.is_extreme or dtype not in _SLIDING or node.count > type_range(UINT16).high:
-        return False
-    sliding = _RECTANGLE + (0 if _is_rectangle_of_bytes(node) else _SLIDING[dtype] * len(runs(node.footprint)))
-    return sliding < _COUNTING * node.count * node.bits * _counting_type(node).itemsize
+def slides(node: Rank | DeepRank) -> bool:
+    """Tells whether it goes by a histogram or by sorted blocks, which take one channel at a time."""
+    if isinstance(node, Rank) and not node.exact:
+        node = _of_keys(node)
+    return min(_histogram_cycles(node), _block_cycles(node)) < _counting_cycles(node)
+
+
+def _goes_by_blocks(node: Rank | DeepRank) -> bool:
+    return _block_cycles(node) < min(_histogram_cycles(node), _counting_cycles(node))
+
+
+def _counting_cycles(node: Rank | DeepRank) -> float:
+    """Gives 0 for what is quicker than any way of counting."""
+    if node.is_extreme if isinstance(node, Rank) else node.is_sorted:
+        return 0
+    return 0 if _is_small_median(node) else _COUNTING * node.count * node.bits * _counting_type(node).itemsize
+
+
+def _histogram_cycles(node: Rank | DeepRank) -> float:
+    dtype = narrowest_type(node.range)
+    if not isinstance(node, Rank) or dtype not in _SLIDING or node.count > type_range(UINT16).high:
+        return math.inf
+    return _RECTANGLE + (0 if _is_rectangle_of_bytes(node) else _SLIDING[dtype] * len(runs(node.footprint)))
+
+
+def _block_cycles(node: Rank | DeepRank) -> float:
+    if _block_type(node).itemsize > INT64.itemsize:
+        return math.inf
+    lines = node.footprint.reshape(-1, node.extent[1])
+    return _BLOCK_RUN * len(runs(lines)) + _BLOCK_SORTING * len(lines) / node.extent[0] * max(node.bits / 8, 3)
+
+
+def _is_small_median(node: Rank | DeepRank) -> bool:
+    (height, width), dtype = node.extent, narrowest_type(node.range)
+    is_median = isinstance(node, Rank) and node.footprint.all() and 2 * node.rank + 1 == node.count
+    return bool(is_median) and height == width in _SORTED_SIDES and dtype.itemsize <= 4
+
+
+def _block_type(node: Rank | DeepRank) -> DType:
+    return narrowest_type(node.range.join(type_range(INT32)))
+
+
+def _by_blocks(rows: Rows, node: Rank | DeepRank, plane: Plane) -> Row:
+    """Sorts each block of the input once. kernels/cpu/block_ranks.h describes the table and the state."""
+    dtype, skips = _block_type(node), isinstance(node, DeepRank) and node.skips
+    height, width = int(np.clip(node.extent[0], *_BLOCK_HEIGHTS)), int(np.clip(4 * node.extent[1], *_BLOCK_WIDTHS))
+    read_rows, read_columns = height + node.extent[0] - 1, width + node.extent[1] - 1
+    ends = [
+        (layer * read_rows + y) * read_columns + x
+        for layer, footprint in enumerate(node.footprint.reshape(-1, *node.extent))
+        for y, start, stop in runs(footprint)
+        for x in (start, stop - 1)
+    ]
+    table = value_bytes(np.array([height, width, len(ends) // 2, node.range.high], object), INT64)
+    table += np.array(ends, INT32).tobytes() + (node.ranks.tobytes() if isinstance(node, DeepRank) else b"")
+    places = len(node.inputs) * read_rows * read_columns
+    return rows.step(
+        "block rank of present" if skips else "block rank",
+        dtype,
+        [rows.ring(layer, plane, dtype) for layer in node.inputs],
+        table=table,
+        option=node.rank,
+        reach=(read_rows - 1, node.extent[1] - 1),
+        early_rows=height - 1,
+        frame=(node.inputs[0].shape.height, 0),
+        state_bytes=places * (4 * dtype.itemsize + 4) + 8 * (places // 64 + 1),
+    )
 
 
 def _counting_type(node: Rank | DeepRank) -> DType:
@@ -162,9 +230,13 @@ def _by_histogram(rows: Rows, node: Rank, values: Row) -> Row:
     return rows.step("sliding rank", values.dtype, ends, option=node.rank, state_bytes=2 * (counts + counts // 64))
 
 
-def _by_keys(node: Rank) -> Node:
+def _of_keys(node: Rank) -> Rank:
     ordered = keys.keys(node.inputs[0], nan_first=not node.rank)
-    chosen: Node = replace(node, inputs=(ordered,), dtype=ordered.dtype, range=ordered.range)
+    return replace(node, inputs=(ordered,), dtype=ordered.dtype, range=ordered.range)
+
+
+def _by_keys(node: Rank) -> Node:
+    chosen: Node = _of_keys(node)
     if not node.is_extreme and not node.range.finite:
         greatest = replace(chosen, rank=node.count - 1)  # type: ignore[call-arg]
         chosen = keys.where(keys.is_nan(greatest), greatest, chosen)
