@@ -15,15 +15,24 @@ from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.colour_spaces import Space, in_srgb
-from imgpipe.graph.types import UINT8, Array
+from imgpipe.graph.types import UINT8, Array, ceil_div
 from imgpipe.notes import note
-from imgpipe.storage.boxes import FilledLater, InMemory, Reader
+from imgpipe.storage.boxes import FilledLater, InMemory, Means, Reader
 from imgpipe.storage.files import File, Sink
 
 ORIENTATION_TAG = 274
 PHOTOGRAPHIC = ("exif", "xmp", "iptc")
 _USUAL_PIXEL_BYTES = 3
 _PADDING = rb"[\0\s]*"
+
+
+class Smaller(NamedTuple):
+    """How a picture is decoded to the means of its squares."""
+
+    fill: Callable[[Array, int], object]
+    """It takes an (H, W, C) array in the stored orientation, and the squares' side."""
+    units: dict[int, int]
+    """The sides that it offers, each with the most pixels in a line that then share a colour."""
 
 
 class Picture(NamedTuple):
@@ -38,6 +47,7 @@ class Picture(NamedTuple):
     """What `fill` decodes, if a GPU may do that instead."""
     orientation: int = 1
     """That in which `pixels` are a view of what is stored."""
+    smaller: Smaller | None = None
 
     def filled(self) -> Array:
         if self.fill:
@@ -48,7 +58,22 @@ class Picture(NamedTuple):
 class Undecoded(FilledLater):
     def __init__(self, picture: Picture, title: str) -> None:
         super().__init__(layouts.five_axes(picture.pixels, "nhwc"), decoding(title)(picture.filled))
-        self.picture = picture
+        self.picture, self._title = picture, title
+
+    def means(self, largest_unit: int) -> Means | None:
+        if self.picture.smaller is None:
+            return None
+        (fill, units), orientation = self.picture.smaller, self.picture.orientation
+        if not (unit := max((each for each, shared in units.items() if shared <= largest_unit), default=0)):
+            return None
+        _, height, width, channels = self.picture.pixels.shape
+        size = ceil_div(height, unit), ceil_div(width, unit)
+        stored = np.empty((1, *(size[::-1] if orientation in (5, 6, 7, 8) else size), channels), self.dtype)
+        pixels = oriented(stored, orientation)
+        # The squares that the picture's edges cut short are stored last.
+        _, down, across, _ = self.picture.pixels.strides
+        leads = -height % unit if down < 0 else 0, -width % unit if across < 0 else 0
+        return Means(Undecoded(Picture(pixels, fill=lambda: fill(stored[0], unit)), self._title), unit, leads)
 
 
 class Budget(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
-from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y
+from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y, ceil_div
 
 # No method's weights add up to more than this in size, along one axis.
 GAIN = 1.6
 _MILESTONE = 1 << 12
+# Means of pixels may stand in for them as long as they are still shrunk so many times, which keeps aliasing slight.
+_LEAST_SHRINKING = 2
 
 
 def cubic(x: Array) -> Array:
@@ -61,10 +64,19 @@ class Scaling(NamedTuple):
     origin: int = 0
     pattern: tuple[int, ...] = ()
     """If there is one, pixels are copied from these places, in turn, of each `before` of the input's."""
+    unit: int = 1
+    """Each pixel that it reads is the mean of so many of the `before`. Those at the ends may have fewer."""
+    lead: int = 0
+    """How many fewer the first has."""
 
     @classmethod
     def repeating(cls, pattern: tuple[int, ...], period: int) -> "Scaling":
         return cls("nearest", period, len(pattern), pattern=pattern)
+
+    @property
+    def read(self) -> int:
+        """How many pixels the whole input has."""
+        return ceil_div(self.before, self.unit)
 
     @property
     def taps(self) -> int:
@@ -74,7 +86,7 @@ class Scaling(NamedTuple):
         if self.method == "area":
             straddles = self.before % self.after > 0
             return min(math.ceil(scale) + 1 if straddles else math.ceil(scale), self.before)
-        return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1)), self.before)
+        return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1) / self.unit), self.read)
 
     def starts(self, start: int, stop: int) -> Array:
         """The first pixel under each window. They never fall."""
@@ -90,9 +102,10 @@ class Scaling(NamedTuple):
         elif self.method == "area":
             behind = self.before
         else:
-            behind = 2 * _SHAPES[self.method][0] * max(self.before, self.after) - self.after
-        firsts = np.maximum((centres - behind) // (2 * self.after), 0)
-        return np.asarray(np.minimum(firsts, self.before - self.taps) - self.origin)
+            behind = 2 * _SHAPES[self.method][0] * max(self.before, self.after)
+            behind -= (self.unit + 2 * self.lead) * self.after
+        firsts = np.maximum((centres - behind) // (2 * self.after * self.unit), 0)
+        return np.asarray(np.minimum(firsts, self.read - self.taps) - self.origin)
 
     def weights(self, count: int) -> Array:
         """A row for each window."""
@@ -100,10 +113,12 @@ class Scaling(NamedTuple):
             return np.ones((count, 1))
         centres = (2 * np.arange(self.first, self.first + count, dtype=INT64)[:, None] + 1) * self.before
         pixels = self.starts(0, count)[:, None] + self.origin + np.arange(self.taps)
-        distances = np.abs((2 * pixels + 1) * self.after - centres)
+        lefts = np.maximum(pixels * self.unit - self.lead, 0)
+        rights = np.minimum((pixels + 1) * self.unit - self.lead, self.before)
+        distances = np.abs((lefts + rights) * self.after - centres)
         if self.method in _SHAPES:
             (support, shape), scaled = _SHAPES[self.method], distances / (2 * max(self.before, self.after))
-            weights = np.where(scaled < support, shape(scaled), 0)
+            weights = np.where(scaled < support, shape(scaled), 0) * (rights - lefts)
         else:  # the overlap of two pixels
             weights = np.clip(self.before + self.after - distances, 0, 2 * min(self.before, self.after))
         return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
@@ -139,6 +154,20 @@ class Resample(Node):
         return self.scalings[0].method == "nearest"
 
     @property
+    def largest_unit(self) -> int:
+        """The side of the largest squares of its input whose means give nearly the same result."""
+        if self.scalings[0].method not in _SHAPES:
+            return 1
+        return min(each.before // (_LEAST_SHRINKING * each.after) for each in self.scalings)
+
+    def of_means(self, unit: int, leads: tuple[int, int]) -> "Resample":
+        """Gives the same change of scale for a new source, which has the means of such squares."""
+        down, across = (each._replace(unit=unit, lead=lead) for each, lead in zip(self.scalings, leads, strict=True))
+        (old,) = self.inputs
+        means = build.source(old.shape._replace(height=down.read, width=across.read), old.dtype, values=old.range)
+        return replace(self, inputs=(means,), scalings=(down, across))
+
+    @property
     def starts(self) -> list[Array]:
         """The first row, and the first column, under each window."""
         return [each.starts(0, count) for each, count in zip(self.scalings, self.shape[Y:], strict=True)]
@@ -159,9 +188,7 @@ class Resample(Node):
     @property
     def cost(self) -> float:
         down, across = self.scalings
-        return self.inputs[0].shape.size + self.shape.size * (
-            down.taps * across.before / across.after + 5 * across.taps
-        )
+        return self.inputs[0].shape.size + self.shape.size * (down.taps * across.read / across.after + 5 * across.taps)
 
     @property
     def table_entries(self) -> int:

@@ -52,8 +52,7 @@ class Parted:
         if reason := _obstacle(job, prepared):
             raise NotShared(reason)
         self._job, self._prepared = job, prepared
-        root, source, operands = graph_of(prepared.composed, prepared.source)
-        self._given = {**operands, source: prepared.source.values}
+        root, self._given = graph_of(prepared.composed, prepared.source).bound(prepared.source.values)
         destination = prepared.destination
         inputs = {source: Access.of(reader) for source, reader in self._given.items()}
         self.shared = shared(root, inputs, destination.format.rows_a_part(destination.each))

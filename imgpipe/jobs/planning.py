@@ -111,13 +111,25 @@ def graph_of(composed: Composed, source: Input) -> Graph:
     return Graph(composed.root, composed.source, composed.operands | mask)
 
 
+def main_graph(prepared: Prepared) -> Graph:
+    """Gives the graph of the image, or that of the table if no image is written."""
+    graph, table = graph_of(prepared.composed, prepared.source), prepared.composed.table
+    return graph._replace(root=table.values) if table and not prepared.destination.pieces else graph
+
+
+def is_read_smaller(prepared: Prepared) -> bool:
+    """Tells whether the input is decoded at a smaller scale, which only the CPU does."""
+    return main_graph(prepared).means_for(prepared.source.values) is not None
+
+
 def workload_of(prepared: Prepared) -> Workload:
-    composed = prepared.composed
-    codecs = (prepared.source.format, composed.source), (prepared.destination.format, composed.root)
-    root = composed.root if prepared.destination.pieces or not composed.table else composed.table.values
+    composed, source, target = prepared.composed, prepared.source.format, prepared.destination.format
+    root, _ = main_graph(prepared).bound(prepared.source.values)
+    read, written = composed.source.shape.size, composed.root.shape.size
+    gpu_decoding = source.codec_seconds if is_read_smaller(prepared) else source.gpu_codec_seconds
     work = Workload.of(root)._replace(
-        codec_seconds=sum(format.codec_seconds * node.shape.size for format, node in codecs),
-        gpu_codec_seconds=sum(format.gpu_codec_seconds * node.shape.size for format, node in codecs),
+        codec_seconds=source.codec_seconds * read + target.codec_seconds * written,
+        gpu_codec_seconds=gpu_decoding * read + target.gpu_codec_seconds * written,
     )
     is_endless = prepared.source.values.shape.frames == limits.ENDLESS
     if prepared.item.is_collected:

@@ -23,7 +23,7 @@ from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of
+from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of, is_read_smaller
 from imgpipe.jobs.publishing import Group, Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.pipeline.compose import Composed
@@ -119,8 +119,8 @@ class Runner(Planner):
             return run_stream(executor, graphs, values, writer, see_first)
         if see_first:
             see_first(values)
-        root, source, operands = graph(prepared.composed)
-        executor.run(root, {**operands, source: values}, writer)
+        root, data = graph(prepared.composed).bound(values)
+        executor.run(root, data, writer)
         return root.shape.frames
 
     def _previewing(self, prepared: Prepared, sheet: "Sheet", executor: Executor) -> Callable[[Reader], None]:
@@ -208,7 +208,7 @@ class Runner(Planner):
                 stamp=prepared.stamp
             )
             files = self.guard.check(prepared, preview)  # only now is it known how many frames there are
-        elif decoder:
+        elif decoder and (device.codecs_were_asked_for or not is_read_smaller(prepared)):
             with timings.phase("read"):
                 prepared = prepared._replace(
                     source=prepared.source._replace(values=decoder.decoded(prepared.source.values))

@@ -7,7 +7,7 @@ from imgpipe.backends.choice import Choice
 from imgpipe.formats.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
-from imgpipe.jobs.planning import Job, Prepared, graph_of
+from imgpipe.jobs.planning import Job, Prepared, main_graph
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.plan.model import Target
 from imgpipe.reports.phases import described
@@ -46,11 +46,11 @@ def _phases(prepared: Prepared, executor: Executor) -> Iterator[str]:
     if prepared.source.values.arriving:
         yield "phase 1  computes frames as they arrive"
         return
-    root, source, operands = graph_of(prepared.composed, prepared.source)
-    data, each, table = {**operands, source: prepared.source.values}, prepared.destination.each, prepared.composed.table
+    root, data = main_graph(prepared).bound(prepared.source.values)
+    each, table = prepared.destination.each, prepared.composed.table
     target = Target("nkhwc", prepared.destination.format.grain(each), takes_any_box=False)
     if table and not prepared.destination.pieces:
-        root, target = table.values, Target.of(Summarised(table.summary(), executor))
+        target = Target.of(Summarised(table.summary(), executor))
     yield from described(executor, executor.planned(root, data, target), data, target)
 
 
@@ -68,6 +68,8 @@ def explain(job: Job, prepared: Prepared, choice: Choice, executor: Executor) ->
         f"input    {display_name(prepared.item.path)}: "
         f"{prepared.source.format.name}, {size(prepared.source.shape)}, {images[0].pixel_type}{alpha}{packing}"
     )
+    if means := main_graph(prepared).means_for(prepared.source.values):
+        yield f"         the CPU decodes it at 1/{means.unit} of that size, since it is only shrunk"
     if prepared.composed.luma:
         yield "planes   Y, U and V are filtered apart; the stages below show Y"
     yield from _stages(job.steps, images, size)

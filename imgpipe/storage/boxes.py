@@ -54,6 +54,14 @@ class Chunking(NamedTuple):
     kept_pixels: int
 
 
+class Means(NamedTuple):
+    """The means of a reader's squares of `unit` pixels a side. The first row and column of squares lack `leads`."""
+
+    values: "Reader"
+    unit: int
+    leads: tuple[int, int]
+
+
 class Reader(ABC):
     shape: Shape
     dtype: DType
@@ -83,6 +91,10 @@ class Reader(ABC):
     def spilled(self, blocks: Extent, kept_pixels: int) -> "Reader":
         """The same values, read in `blocks` of whole chunks that then wait in a temporary file."""
         return _Spilled(self, blocks, kept_pixels)
+
+    def means(self, largest_unit: int) -> Means | None:
+        """Gives the means of squares up to this size, if they cost less than the pixels. It reads nothing yet."""
+        return None
 
     def groups(self, most: int) -> Iterator["Reader"]:
         """All frames, in the groups in which they come; `most` limits a group that has to be held."""

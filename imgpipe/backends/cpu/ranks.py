@@ -25,7 +25,7 @@ _NETWORK_BYTES = 128
 # About how many cycles a pixel takes: for each byte that is compared, for a rectangle, and for each run of a shape.
 _COUNTING, _RECTANGLE, _SLIDING = 1 / 26, 55, {UINT8: 8, UINT16: 18}
 # The same for sorted blocks: for each run of the shape, and for each layer and byte of a value.
-_BLOCK_RUN, _BLOCK_SORTING = 6, 25
+_BLOCK_RUN, _BLOCK_SORTING = 11, 35
 # A block of results has so many rows and columns, the more the larger its window.
 _BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 64), (64, 512)
 

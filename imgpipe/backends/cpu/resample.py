@@ -31,7 +31,7 @@ class Form(NamedTuple):
         down, across = node.scalings
         # Floats are picked a vector at a time, which repays converting them unless many are left out.
         as_floats = node.exact and holds(FLOAT32, node.range.peak) and 2 * across.before <= 3 * across.after
-        stride = 1, ceil_div(across.before, across.after)
+        stride = 1, ceil_div(across.before, across.after * across.unit)
         return cls(node.copies, as_floats, (down.taps, across.taps), stride, down.after > down.before)
 
 

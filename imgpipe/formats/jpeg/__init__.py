@@ -1,4 +1,4 @@
-"""JPEG. Pillow reads the header; imagecodecs does the rest, on our own arrays and without Python's lock."""
+"""JPEG. Pillow reads the header; imagecodecs decodes whole pictures, on our own arrays and without Python's lock."""
 
 import functools
 import io
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe import notes
 from imgpipe.errors import counted
 from imgpipe.formats import photoshop, pillow, qualities
 from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
@@ -18,12 +19,14 @@ from imgpipe.formats.picture import (
     PHOTOGRAPHIC,
     Budget,
     Picture,
+    Smaller,
     WholePicture,
     cut_short,
     from_cmyk,
     inks_of,
     note_left_out,
 )
+from imgpipe.graph.types import Array
 from imgpipe.storage.boxes import GpuMemory
 
 # Raw pixels of a saturated camera can start as a JPEG does, but seldom with a likely first segment.
@@ -78,10 +81,11 @@ class Jpeg(WholePicture):
             if "mp" in info:
                 _note_further_pictures(image)
             coding = _coding(image)
+            smaller = None if coded is None else Smaller(functools.partial(_decode_means, coded), _units(image))
         metadata = _metadata(info, bits, is_cmyk=is_cmyk)._replace(coding=coding)
         has_extras = "mp" in info or b"GainMap" in info.get("xmp", b"")
         length = len(data) if end is None or has_extras else end
-        return pillow.described(pixels[None], metadata, info)._replace(fill=fill, coded=coded), length
+        return pillow.described(pixels[None], metadata, info)._replace(fill=fill, coded=coded, smaller=smaller), length
 
     def carried(self, output: Output) -> tuple[str, ...]:
         return ("icc", *segments.descriptions(output.metadata))
@@ -117,6 +121,20 @@ def _opened(data: memoryview) -> Any:
     image = JpegImageFile(io.BytesIO(segments.hiding(data, damaged)))
     pillow.note_damaged("metadata")
     return image
+
+
+def _decode_means(data: memoryview, out: Array, unit: int) -> None:
+    """Decodes at a smaller scale, straight from each block's frequencies. Only Pillow offers that."""
+    with notes.gathered(), _opened(data) as image:  # any damage was noted with the header
+        image.draft(None, (image.width // unit, image.height // unit))
+        out[...] = pillow.pixels_of(image)
+
+
+def _units(image: Any) -> dict[int, int]:
+    """Gives `Smaller.units`. libjpeg shrinks subsampled colours less only if they are subsampled both ways."""
+    (_, across, down, _), *colours = image.layer
+    is_even = all(across * own[2] == down * own[1] for own in colours)
+    return {unit: unit if is_even else unit * max(across, down) for unit in (2, 4, 8)}
 
 
 def _metadata(info: dict[Any, Any], bits: int, *, is_cmyk: bool) -> Metadata:

@@ -1,0 +1,57 @@
+"""Ranks of large windows, which the CPU finds in sorted blocks."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+import imgpipe
+
+
+def values(shape, dtype):
+    rng = np.random.default_rng(5)
+    if np.dtype(dtype).kind == "f":
+        found = (rng.normal(size=shape) * 10.0 ** rng.integers(-20, 20, shape)).astype(dtype)
+    else:
+        found = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    found[20:40, 30:60] = found[0, 0]
+    return found
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint16", "int16", "int32", "uint32"])
+@pytest.mark.parametrize(("width", "height", "percent"), [(15, 15, 50), (9, 35, 20), (41, 3, 95)])
+def test_rectangles_across_several_blocks(device, dtype, width, height, percent):
+    image = values((75, 170), dtype)
+    expected = ndimage.percentile_filter(image, percent, (height, width), mode="nearest")
+    np.testing.assert_array_equal(imgpipe.median(image, window=(width, height), percentile=percent), expected)
+
+
+def test_disk_on_interleaved_channels(device):
+    image = values((70, 90, 3), "float32")
+    disk = np.hypot(*np.mgrid[-8:9, -8:9]) <= 8
+    expected = ndimage.median_filter(image, footprint=disk[..., None], mode="mirror")
+    np.testing.assert_array_equal(imgpipe.median(image, footprint=disk, border="reflect"), expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 80), (80, 1), (33, 65), (300, 70), (331, 97)])
+def test_fractions_in_a_chain_whose_input_is_used_again(device, shape):
+    image = np.random.default_rng(6).integers(0, 65536, shape).astype(np.uint16)
+    blurred = imgpipe.Pipeline("blur --sigma 1")(image, out_dtype="float32")
+    expected = ndimage.maximum_filter(blurred - ndimage.median_filter(blurred, 15, mode="nearest"), 3, mode="nearest")
+    chain = "blur --sigma 1 | sub --with (median --window 15) | dilate"
+    np.testing.assert_array_equal(imgpipe.Pipeline(chain)(image, out_dtype="float32"), expected)
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.parametrize(("nan", "median"), [("spread", np.median), ("skip", np.nanmedian)])
+def test_nan(device, nan, median):
+    image = np.random.default_rng(7).normal(size=(70, 100)).astype(np.float32)
+    image[5:25, 60:80] = image[50, ::37] = np.nan
+    expected = median(sliding_window_view(np.pad(image, 7, "edge"), (15, 15)), (2, 3))
+    np.testing.assert_array_equal(imgpipe.median(image, window=15, nan=nan), expected)
+
+
+def test_volume(device):
+    volume = np.random.default_rng(8).normal(size=(6, 40, 70)).astype(np.float32)
+    expected = ndimage.median_filter(volume, (5, 9, 9), mode="nearest")
+    np.testing.assert_array_equal(imgpipe.median(volume, window=(9, 9, 5), layout="nhw"), expected)
