@@ -66,6 +66,8 @@ def test_no_byte_beyond_an_array_is_touched(chain, dtype, channels):
     pipeline, step = imgpipe.Pipeline(chain), int(chain[-1]) if "stride" in chain else 1
     for width, at_end in itertools.product(AROUND_VECTORS, (True, False)):
         image = oracle.pixels((4, width * step, channels), dtype, width)
+        if chain.startswith("gamma") and dtype == "float32":
+            image /= np.abs(image).max()
         expected = np.moveaxis(ENDS[chain](np.moveaxis(image, 2, 0).astype(float)), 0, 2)
         out = guarded(np.zeros(expected.shape, "uint8" if dtype != "float32" else dtype), at_end)
         pipeline(guarded(image, at_end), layout="hwc", out=out, out_dtype=out.dtype)

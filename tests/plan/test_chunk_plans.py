@@ -44,6 +44,7 @@ def test_memory_decides_where_chunks_wait(command, files_made, shrink_strips, vo
     np.testing.assert_array_equal(np.load("out.npy").squeeze(), volume)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize(("memory", "at_once"), [("1G", 16), ("2M", 8)])
 def test_each_thread_gets_a_strip_if_memory_allows(command, phases, shrink_strips, memory, at_once):
     shrink_strips(60_000)

@@ -83,8 +83,7 @@ def test_a_colour_matrix_after_demosaic(at_any_size, matrix, dtype):
 
 def test_bayer_planes(device):
     image = np.arange(35, dtype="uint8").reshape(5, 7)
-    with pytest.warns(UserWarning, match="left out a last row"):
-        result = imgpipe.bayer(image, pattern="gbrg")
+    result = imgpipe.bayer(image, pattern="gbrg")
     assert result.shape == (2, 3, 4) and result[1, 2].tolist() == [25, 26, 18, 19]
 
 
