@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import imagecodecs
 import numpy as np
 
+from imgpipe.errors import DataError
 from imgpipe.formats.arrays import library
 from imgpipe.formats.decompressing import DECODERS, decompressed
 from imgpipe.formats.zarr_nodes import Node
@@ -172,8 +173,19 @@ def values_of(node: Node) -> Any:
             raise _Unusual
         return _of_version_2(node) if node.version == 2 else _of_version_3(node)
     except _Unusual:
-        zarr = library("zarr", "This kind of Zarr")
-        return zarr.open_array(zarr.storage.LocalStore(node.folder, read_only=True), zarr_format=node.version, mode="r")
+        return _through_library(node)
+
+
+def _through_library(node: Node) -> Any:
+    zarr = library("zarr", "This kind of Zarr")
+
+    class Store(zarr.storage.LocalStore):  # type: ignore[misc, name-defined]
+        async def get(self, key: str, *others: Any, **named: Any) -> Any:
+            if (found := await super().get(key, *others, **named)) is None:
+                _refuse_broken_link(os.path.join(node.folder, key))
+            return found
+
+    return zarr.open_array(Store(node.folder, read_only=True), zarr_format=node.version, mode="r")
 
 
 def _of_version_2(node: Node) -> _Files:
@@ -254,5 +266,17 @@ def _bytes_in(path: str, offset: int = 0, length: int | None = None) -> Array | 
             data = np.empty(size if length is None else length, np.uint8)
             File(file, path).read_at(start, data)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        _refuse_broken_link(path)
         return None
     return data
+
+
+def _refuse_broken_link(path: str) -> None:
+    """Refuses a chunk that is absent since a link leads nowhere, as in a data set that git-annex has not fetched.
+
+    Any other absent chunk was left out on purpose, and has the fill value.
+    """
+    while path and not os.path.lexists(path):
+        path = os.path.dirname(path)
+    if path and not os.path.exists(path):
+        raise DataError(f"lacks data, since {path} is a link that leads nowhere; fetch or mount what it names")
