@@ -1,6 +1,7 @@
 """Finds a frame's extremes, mean, percentiles and Otsu's level, as nodes that broadcast over it."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
@@ -74,7 +75,7 @@ def between(low: Image, high: Image, part: Image) -> Image:
         return found
     # The difference from an infinity is of no use.
     is_low = part.combine("equal", 0).combine("max", low.combine("equal", high))
-    return low.where(is_low, found)
+    return low.where(is_low, (low + high).where(low.combine("equal", -math.inf), found))
 
 
 def each_percentile(image: Image, percents: Sequence[float], axes: Axes) -> list[Image]:
