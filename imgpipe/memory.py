@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import mmap
 import os
 import re
@@ -21,6 +22,8 @@ _UNCOUNTED_BYTES = 1 << 22
 # What a worker takes that is never claimed: the pages that it has touched since it was forked, and small pictures.
 _WORKER_BYTES = 1 << 24
 _LEAST_ASKED = 1 << 20
+# One input's cache may take one part in so many of what was asked.
+_SHARES_FOR_CACHE = 4
 _HELD, _OVERDRAWN = range(2)
 # Reading how much memory is free takes as long as filtering a small picture, so a reading serves for so long.
 _FRESH_SECONDS = 0.05
@@ -66,6 +69,18 @@ def most_workers(wanted: int) -> int:
     """Gives how many inputs may be worked on side by side within what was asked."""
     given = _asked.get()
     return wanted if given is None else min(wanted, max(given // _WORKER_BYTES, 1))
+
+
+def cache_bytes(wanted: int) -> int:
+    """Gives how much a reader may keep of what it has decoded, within what was asked."""
+    given = _asked.get()
+    return wanted if given is None else min(wanted, given // _SHARES_FOR_CACHE)
+
+
+def size_in_words(size: int) -> str:
+    """Gives a size in the units that `size_named` reads, such as 1.5G. It rounds up, so that much is enough."""
+    unit, letter = (1 << 30, "G") if size >= 1 << 30 else (1 << 20, "M")
+    return f"{math.ceil(10 * size / unit) / 10:g}{letter}"
 
 
 def size_named(given: str | int | None) -> int | None:

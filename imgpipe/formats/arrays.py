@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import limits
+from imgpipe import limits, memory
 from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Output, ReadOptions, decoding, listed
 from imgpipe.formats.dimensions import (
@@ -218,7 +218,7 @@ class Chunked(Reader):
             raise DataError(f"has chunks of the shape {tuple(chunks)}, which hold nothing; save it again")
         if (size := math.prod(chunks) * dtype.itemsize) > _LARGEST_CHUNK_BYTES:
             raise DataError(f"has chunks of {size} bytes, past the limit of 2 GiB; save it with smaller ones")
-        extent, kept = axes.grains(chunks), max(_KEPT_BYTES // size, 2)
+        extent, kept = axes.grains(chunks), max(memory.cache_bytes(_KEPT_BYTES) // size, 2)
         self.frame_grain, self.grain = extent[0], extent[1:]
         self.chunking = Chunking(extent, kept * math.prod(chunks) // axes.shape.channels)
         self._chunks = Chunks(chunks, kept)

@@ -11,6 +11,7 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Box, Shape, Y, box_shape, ceil_div, spans
 from imgpipe.graph.values import Source
+from imgpipe.memory import size_in_words
 from imgpipe.notes import Note
 from imgpipe.plan.tiling import Tiling
 
@@ -55,9 +56,9 @@ def cut_to_fit(node: Node, schedule: Whole, room: int, *, is_on_gpu: bool) -> tu
         return Blocks(node, _several(smallest, node.shape, schedule, count), {}, count * needed), []
     halo = dict(zip(schedule.axes, schedule.halo or (), strict=False))
     if (sizes := _block_that_fits(smallest, schedule, halo, room)) is None:
-        remedy = "use --device cpu" if is_on_gpu else "raise --memory"
+        holder, remedy = ("the GPU", "use --device cpu") if is_on_gpu else ("the job", "raise --memory")
         raise DataError(
-            f"this needs {needed / 1e9:.3g} GB at once, and the device has room for {max(room, 0) / 1e9:.3g}; "
+            f"this needs {size_in_words(needed)} at once, and {holder} has room for {size_in_words(max(room, 0))}; "
             f"{remedy}, or crop or shrink the input"
         )
     depth = math.prod(sizes[:Y])

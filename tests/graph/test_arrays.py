@@ -112,7 +112,7 @@ def test_what_cannot_be_cut_is_refused(command, shrink_strips, room):
     room(8 * 50)
     command("run least in.npy --layout nhw -o out.npy")
     room(8 * 50 - 1)
-    assert "GB at once" in command("run least in.npy --layout nhw -o other.npy", 1).message
+    assert "has room for" in command("run least in.npy --layout nhw -o other.npy", 1).message
 
 
 def test_ctrl_c_stops_it_on_another_thread(device):

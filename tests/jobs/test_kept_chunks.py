@@ -1,0 +1,32 @@
+"""The decoded chunks that a reader keeps count towards --memory."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+
+def as_zarr(values):
+    pytest.importorskip("zarr").create_array("in.zarr", data=values, chunks=(1, 128, 512))
+    return "in.zarr"
+
+
+def as_hdf5(values):
+    with pytest.importorskip("h5py").File("in.h5", "w") as file:
+        file.create_dataset("values", data=values, chunks=(1, 128, 512), compression="gzip", compression_opts=1)
+    return "in.h5"
+
+
+@pytest.mark.parametrize("saved", [as_zarr, as_hdf5])
+def test_a_chunked_input_is_read_within_the_bound(command, saved):
+    values = np.arange(48, dtype=np.uint16)[:, None, None] + np.arange(512, dtype=np.uint16) * np.ones((512, 1), "u2")
+    job = f"invert {saved(values)} -o out.npy --memory 8M --device cpu"
+    command(job)  # what it imports does not count
+    tracemalloc.start()
+    try:
+        command(job)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 << 20 < values.nbytes / 2
+    np.testing.assert_array_equal(np.load("out.npy"), 65535 - values)
