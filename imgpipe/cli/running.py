@@ -103,7 +103,7 @@ def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]
     if path == STDIN and not job.gives_only_a_table and job.write.target is None:
         raise UsageError("the image and the table cannot both go to stdout; give one of them a file")
     if path != STDIN and (os.path.isdir(path) or extension(path) != "csv" or split_target(path)[1]):
-        raise UsageError(f"a table goes into one CSV file, not {path}; name one, like table.csv")
+        raise UsageError(f"a table goes into one CSV file, not {path}; name one, like table.csv, or give --json")
     if path != STDIN and file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
         raise UsageError(f"the table {path} is also an input, which is never overwritten; choose another name")
     own_items = shard(items, *values["shard"]) if values["shard"] else items
@@ -148,10 +148,10 @@ def _run_batch(
         is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
         with contextlib.closing(_each_within(showing, batch.run()) if is_one_at_a_time else batch.run()) as outcomes:
             return report.batch(batch, outcomes)
-    _explain(batch.runner, batch.items, lambda prepared: batch.choice, values["preview"], cores, report)
+    status = _explain(batch.runner, batch.items, lambda prepared: batch.choice, values["preview"], cores, report)
     skipped = f", {batch.skipped} up to date" if batch.skipped else ""
     click.echo(f"inputs   {len(batch.items)} to do{skipped}")
-    return 0
+    return 1 if status else 0
 
 
 def _each_within(
@@ -175,20 +175,28 @@ def _explain(
     cores: int,
     report: Report,
 ) -> int:
+    """Prints the plan of the first good input, and what each would write. As in a run, a bad one stops no other."""
     from imgpipe.reports.explain import explain
 
-    for item in items:
-        with notes.gathered(strict=runner.job.strict) as found, runner.planned(item) as prepared:
-            notes.enforce()
-            report.take_notes(item.path, found)
-            if item is not items[0]:
-                click.echo(
-                    "".join(f"writes   {path} (from {item.path})\n" for path in prepared.destination.paths), nl=False
-                )
-                continue
+    status, has_plan = 0, False
+
+    def show(prepared: Prepared, timings: Timings) -> Outcome:
+        notes.enforce()
+        if has_plan:
+            lines = [f"writes   {path} (from {prepared.item.path})" for path in prepared.destination.paths]
+        else:
             runner.guard.check(prepared, preview)
             choice = chosen(prepared)
-            executor = Executor(started(choice, 1).engine if choice.forced else choice.engine(), cores, Timings())
-            click.echo("\n".join(explain(runner.job, prepared, choice, executor)))
+            executor = Executor(started(choice, 1).engine if choice.forced else choice.engine(), cores, timings)
+            lines = list(explain(runner.job, prepared, choice, executor))
+        click.echo("".join(f"{line}\n" for line in lines), nl=False)
+        return Outcome(prepared.item)
+
+    for item in items:
+        outcome = runner.attempt(item, show)
+        report.take_notes(item.path, outcome.notes)
+        if outcome.status:
+            click.echo(f"imgpipe: {outcome.error}", err=True)
+        status, has_plan = status or outcome.status, has_plan or not outcome.status
     report.show_notes(batch=len(items) > 1, inputs=len(items))
-    return 0
+    return status

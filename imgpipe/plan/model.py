@@ -22,7 +22,7 @@ class Place(enum.Enum):
     GPU = "the GPU's memory"
     MEMORY = "memory"
     FILE = "a temporary file"
-    ON_DEMAND = "no store: later phases ask for tiles of it"
+    ON_DEMAND = "no store"
     OUTPUT = "the output"
 
 

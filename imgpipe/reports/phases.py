@@ -16,17 +16,24 @@ def described(executor: Executor, plan: Plan, data: Data, target: Target, indent
         node, device = phase.node, "the GPU" if phase.device == GPU else "the CPU"
         verb = "copies" if isinstance(node, Source) else "computes"
         values = f"{node.shape} of {node.dtype}"
-        yield f"{indent}phase {number}  {verb} {values} on {device}, {_cut(phase)}, into {phase.place.value}"
+        yield f"{indent}phase {number}  {verb} {values} on {device}, {_cut(phase)}{_store(phase)}"
+        if phase.scans:
+            yield f"{indent}         runs across the input's chunks, which may wait decoded in memory or TMPDIR"
         if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.tiling:
             tile = phase.tiling.tile(0)
             own = data_for(tile, data)
             inner = executor.planned(tile.root, own, target._replace(takes_any_box=False), may_group=False)
+            yield f"{indent}         each task has phases of its own, as here the first:"
             yield from described(executor, inner, own, target, indent + " " * 9)
+
+
+def _store(phase: Phase) -> str:
+    return "" if phase.place is Place.ON_DEMAND else f", into {phase.place.value}"
 
 
 def _cut(phase: Phase) -> str:
     if phase.tiling is None:
-        return "as it is asked for" if phase.way is Way.WARP else "piece by piece in its store"
+        return "tile by tile as later phases ask for it" if phase.way is Way.WARP else "piece by piece in its store"
     if phase.task_count == 1:
         return "whole"
     steps = " and ".join(counted(step, _AXES[axis]) for axis, step in phase.tiling.steps.items())
