@@ -25,7 +25,7 @@ from imgpipe.plan.tiling import Tiling, bytes_of, moved_bytes, touched_bytes
 
 # In the units of `Node.cost`, for each value. Less work than this is not worth a trip to the GPU.
 _LIGHT_COST = 24
-# Strips on a GPU may read so many times as much as the whole would. Past that, the input stays there instead.
+# An input may be read so many times over. Past that, it stays on the GPU instead, or decoded in memory.
 _MOST_REREAD = 1.5
 # Reading a piece of a frame takes at least as long as reading so many bytes.
 _SHORTEST_READ = 1 << 20
@@ -149,10 +149,7 @@ class _Compiler:
             access = self._access.get(source)
             if access and access.place is not Place.GPU and bytes_of(source) > self._budget.strip // _COPY_STRIPS:
                 loaded[source] = self._stored(source, access.layout, Place.GPU)
-        for node in ordered(root):
-            if any(inner in loaded for inner in node.inputs):
-                loaded[node] = replace(node, inputs=tuple(loaded.get(inner, inner) for inner in node.inputs))
-        root, self._most_room = loaded.get(root, root), size
+        root, self._most_room = _reading(root, loaded), size
         whole = Phase(root, None, Place.OUTPUT, target.layout, Way.TASKS, GPU, Tiling(Part.of(root), size=size))
         if target.is_on_gpu:
             self._phases.append(whole)
@@ -164,17 +161,35 @@ class _Compiler:
 
     def _add_phases(self, barriers: list[Barrier], rest: Node, target: Target) -> None:
         roots = [*(each.root for each in barriers), rest]
-        last_use = {source: index for index, root in enumerate(roots) for source in sources(root)}
         # Stores leave room for the largest block, and on a GPU for its strips.
         claims = (blocks.least_claim(node) for root in roots for node in array_nodes(root))
         self._reserved = max(self._limits.room // 4 if self._on_gpu else 0, *claims, 0)
-        for index, (node, result) in enumerate(barriers):
-            self._add_barrier(node, result)
+        decoded = self._decoded_once(roots)
+        roots = [_reading(root, decoded) for root in roots]
+        last_use = {source: index for index, root in enumerate(roots) for source in sources(root)}
+        for index, (_, result) in enumerate(barriers):
+            self._add_barrier(roots[index], result)
             warps = [phase for phase in self._phases if phase.way is Way.WARP and last_use[phase.result] > index]  # type: ignore[index]
             needed = {source for phase in warps for source in sources(phase.node)}
             for source in [each for each in self._stores if last_use.get(each, 0) <= index and each not in needed]:
                 del self._stores[source]
-        self._add_strips(rest, None, Place.OUTPUT, target)
+        self._add_strips(roots[-1], None, Place.OUTPUT, target)
+
+    def _decoded_once(self, roots: list[Node]) -> dict[Node, Node]:
+        """Stores the compressed inputs that these phases would each decode, if memory is left beside their results."""
+        limits, stored = self._limits, dict[Node, Node]()
+        if self._on_gpu or len(roots) == 1:
+            return stored
+        chunked = {source: access for source, access in self._access.items() if access.chunking}
+        reads = [read for root in roots if chunked for read in tiling.tightened(Part.of(root), limits.strip).reads]
+        free = min(limits.memory, limits.room) - self._reserved - 2 * sum(map(bytes_of, roots[:-1]))
+        for source, access in chunked.items():
+            values = sum(box_shape(box).size for each, box in reads if each is source)
+            if access.chunking and values > _MOST_REREAD * source.shape.size and bytes_of(source) <= free:
+                self._access[source] = access._replace(grain=access.chunking.extent)
+                stored[source] = self._stored(source, access.layout, Place.MEMORY)
+                free -= bytes_of(source)
+        return stored
 
     def _add_barrier(self, node: Node, result: Source) -> None:
         """Adds the phases for a node that has to be finished first, in the way that its schedule asks."""
@@ -317,6 +332,15 @@ def _read_cost(source: Source, box: Box) -> int:
     if planes == 1:
         return shape.size * size
     return planes * min(max(shape.height * row, _SHORTEST_READ), source.shape.height * row)
+
+
+def _reading(root: Node, stored: dict[Node, Node]) -> Node:
+    """Gives the same graph, but with these stores in the place of their sources."""
+    new = dict(stored)
+    for node in ordered(root):
+        if any(inner in new for inner in node.inputs):
+            new[node] = replace(node, inputs=tuple(new.get(inner, inner) for inner in node.inputs))
+    return new.get(root, root)
 
 
 def _source_for(node: Node) -> Source:

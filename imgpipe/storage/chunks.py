@@ -58,6 +58,35 @@ class Chunks:
         return tuple(slice(number * size, min((number + 1) * size, end)) for number, size, end in each_axis)
 
 
+class Band:
+    """A row of chunks in one array. Thin strips then take one copy each, and not one from every chunk.
+
+    Each small copy is a turn at Python's lock, for which many threads would queue.
+    """
+
+    def __init__(self, values: Array, boxes: Sequence[Box], decode: Callable[[int], Array]) -> None:
+        """`decode` takes a number in `boxes`, and gives a chunk that starts at that box's corner."""
+        self._values, self._boxes, self._decode = values, boxes, decode
+        self._missing = {number: threading.Lock() for number in range(len(boxes))}
+
+    def __getitem__(self, box: Box, /) -> Array:
+        # Threads first take the chunks that no other is at, and then wait for the rest.
+        for waits in (False, True):
+            for number, lock in self._missing.copy().items():
+                if number in self._missing and lock.acquire(waits):
+                    try:
+                        self._fill(number)
+                    finally:
+                        lock.release()
+        return self._values[box]
+
+    def _fill(self, number: int) -> None:
+        if number in self._missing:
+            target = self._values[self._boxes[number]]
+            target[...] = self._decode(number)[tuple(map(slice, target.shape))]
+            del self._missing[number]
+
+
 class InChunks(ABC):
     """Takes slices as a library's array does, but decodes and encodes its chunks on the thread that asks."""
 

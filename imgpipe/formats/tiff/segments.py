@@ -10,12 +10,14 @@ from imgpipe.formats.base import decoding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.picture import cut_short
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import Array, Box, Shape, box_shape
+from imgpipe.graph.types import Array, Box, Shape, Y, box_shape, ceil_div
 from imgpipe.storage.boxes import Chunking, Empty, Reader
-from imgpipe.storage.chunks import Chunks, Place
+from imgpipe.storage.chunks import Band, Chunks, Place
 from imgpipe.storage.files import File
 
 _KEPT_BYTES, _MOST_KEPT = 96 << 20, 4096
+# Strips that cut across so many tiles are read from bands.
+_FEWEST_IN_BAND = 4
 
 
 class Decoder:
@@ -34,6 +36,9 @@ class Decoder:
         self.grain = (1, width) if keeps_bands else (page.tilelength, page.tilewidth)
         kept = max(min(_KEPT_BYTES // size, _MOST_KEPT), 2 * planes)
         self.chunks = Chunks(self.sizes, kept)
+        self.bands: Chunks | None = None
+        if keeps_bands and self.counts[3] >= _FEWEST_IN_BAND:
+            self.bands = Chunks((*self.sizes[:3], width, samples), max(kept // self.counts[3], 2 * planes))
         extent = self.sizes[1], self.sizes[2], self.sizes[3]
         self.chunking = Chunking(extent, kept // planes * math.prod(extent))
         if page.compression == COMPRESSION.LERC and page.dtype.kind == "f":
@@ -72,9 +77,21 @@ class Segments(Reader):
         wanted = (channels if planar else slice(0, 1), frames, rows, columns, slice(0, 1) if planar else channels)
         values = empty(box_shape(box), self.dtype, "nkchw" if planar else "nkhwc")
         target = layouts.in_layout(values, "cnhwk" if planar else "knhwc")
+        tile_height, tile_width = decoder.sizes[2:4]
+        meets_all = columns.start < tile_width and ceil_div(columns.stop, tile_width) == decoder.counts[3]
         with silenced("imagecodecs"):
-            decoder.chunks.copy(wanted, target, self._decode, self._page_offset)
+            if decoder.bands and meets_all and values.shape[Y] < tile_height:
+                decoder.bands.copy(wanted, target, self._band, self._page_offset)
+            else:
+                decoder.chunks.copy(wanted, target, self._decode, self._page_offset)
         return values
+
+    def _band(self, place: Place) -> Band:
+        decoder, shape = self._decoder, self._decoder.page.shaped
+        assert decoder.bands is not None
+        sizes = [part.stop - part.start for part in decoder.bands.box_at(place, shape)]
+        boxes = [decoder.chunks.box_at((0, 0, 0, column, 0), sizes) for column in range(decoder.counts[3])]
+        return Band(np.empty(sizes, self.dtype), boxes, lambda column: self._decode((*place[:3], column, 0)))
 
     def _decode(self, place: Place) -> Array:
         decoder, index = self._decoder, 0
