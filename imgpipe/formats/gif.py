@@ -36,11 +36,12 @@ class Gif(WholePicture):
             if budget.wants_index:
                 return _as_index(image, budget), length
             repeats = image.info.get("loop")
-            pixels, durations = pillow.frames_of(image, budget, "RGBA")
+            is_opaque = "transparency" not in image.info and sum(block[0] == _IMAGE for block in blocks[1:]) == 1
+            pixels, durations = pillow.frames_of(image, budget, None if is_opaque else "RGBA")
         durations = tuple(each or pillow.USUAL_DURATION for each in durations)  # as players show a delay of 0
         plays = 1 if repeats is None else repeats and repeats + 1
-        colours = pixels[..., :3] if pixels[..., 3].min() == 255 else pixels
-        is_grey = all(map(are_greys, _palettes(blocks)))
+        colours = pixels if is_opaque or pixels[..., 3].min() < 255 else pixels[..., :3]
+        is_grey = colours.shape[-1] > 1 and all(map(are_greys, _palettes(blocks)))
         known = Metadata(durations=durations, plays=plays, had_palette=len(pixels) == 1)
         return upright(as_grey(colours) if is_grey else colours, known, {}), length
 

@@ -62,7 +62,9 @@ class Text(EncodedWhole):
         """A line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""
         rows = values.swapaxes(2, 4) if values.shape[4] == 1 else values
         separator = _SEPARATORS.get(output.ext, " ")
-        sink.append("".join(separator.join(map(str, row)) + "\n" for row in rows.reshape(-1, rows.shape[4])).encode())
+        # Python spells its own integers far sooner than NumPy's. Floats need NumPy, which knows their width.
+        lines = (row.tolist() if row.dtype.kind in "iu" else row for row in rows.reshape(-1, rows.shape[4]))
+        sink.append("".join(separator.join(map(str, line)) + "\n" for line in lines).encode())
 
 
 FORMAT = Text()

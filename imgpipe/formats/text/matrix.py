@@ -81,16 +81,16 @@ def parse_matrix(text: str, *, inline: bool = False, one_row: bool = False, is_d
 
 def _plain_grid(text: str) -> Array | None:
     """Most data files are bare numbers in three columns or more, which have one reading, and NumPy reads them fast."""
-    if not re.fullmatch(r"[-+\d.eE, \t\r\n]*", text, re.A) or re.search(r"\t[ \t]|^\t|\n\t| \t", text):
+    if not text.isascii() or text.encode().translate(None, b"0123456789-+.eE, \t\r\n"):
         return None
-    if "\t" in text and _may_group_thousands(text):
+    if "\t" in text and (re.search(r"\t[ \t]|^\t|\n\t| \t", text) or _may_group_thousands(text)):
         return None
     lines = text.splitlines()
     separator = "," if "," in text else None
     if not lines or len(lines[0].split(separator)) < 3:
         return None
     try:
-        return np.loadtxt(lines, FLOAT64 if re.search("[.eE]", text) else INT64, None, separator, ndmin=2)
+        return np.loadtxt(lines, FLOAT64 if any(mark in text for mark in ".eE") else INT64, None, separator, ndmin=2)
     except (ValueError, OverflowError):  # the general way says what is wrong
         return None
 
