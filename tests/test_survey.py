@@ -31,7 +31,7 @@ def test_every_stage_reducer_and_format_has_a_case(tmp_path, monkeypatch):
 @pytest.mark.parametrize("layout", ["hw", "hwc", "nhw"])
 def test_a_peer_counts_only_if_its_result_is_ours(layout):
     case = Case("median --window 3", "uint8", layout)
-    trial = Trial(case, case.shape_of_side(48))
+    trial = Trial(case, case.sample_shape(48))
     assert "SciPy" in [peer.name for peer in trial.agreeing()]
     trial.result = np.asarray(trial.values)
     assert not list(trial.agreeing()) and "SciPy" in trial.differing

@@ -17,8 +17,8 @@ from tests.cutting.jobs import example_of, with_some_choice
 
 TYPES = ("uint8", "uint16", "float32")
 FRAMES = 16
-# The side of a sample, on which a case is tried before it is timed.
-SAMPLE_SIDE = 192
+# Larger pictures mirror one of this side, since noise takes long to draw.
+_TILE = 1024
 # Any other stage, also a new one, gets a photograph in any layout that it takes.
 NEEDS_FRAMES, NEEDS_MASK = ("project", "align"), ("label", "distance")
 
@@ -47,10 +47,11 @@ class Case(NamedTuple):
     def shape(self, values: float) -> tuple[int, ...]:
         """Gives a shape that holds about so many values."""
         side = 16 * max(round(math.sqrt(values / {"hw": 1, "hwc": 3, "nhw": FRAMES}[self.layout]) / 16), 1)
-        return self.shape_of_side(side)
-
-    def shape_of_side(self, side: int) -> tuple[int, ...]:
         return {"hw": (side, side), "hwc": (side, side, 3), "nhw": (FRAMES, side, side)}[self.layout]
+
+    def sample_shape(self, side: int) -> tuple[int, ...]:
+        """Gives a shape to try the case on, with few frames."""
+        return {"hw": (side, side), "hwc": (side, side, 3), "nhw": (2, side, side)}[self.layout]
 
     def input(self, shape: tuple[int, ...]) -> np.ndarray:
         values = picture(shape, self.dtype, self.layout, self.stage.name in NEEDS_MASK)
@@ -69,7 +70,7 @@ class Case(NamedTuple):
         return functools.partial(imgpipe.Pipeline(chain), layout=self.named_layout)
 
     def is_refused(self) -> bool:
-        values = self.input(self.shape_of_side(SAMPLE_SIDE // 2))
+        values = self.input(self.sample_shape(96))
         try:
             self.pipeline(self.chain_for(values))(values, device="cpu")
         except imgpipe.ImgpipeError:
@@ -77,12 +78,15 @@ class Case(NamedTuple):
         return False
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=16)
 def picture(shape: tuple[int, ...], dtype: str, layout: str, is_mask: bool = False) -> np.ndarray:
     """Gives a photograph or a mask. The frames of a stack drift by a few pixels."""
     if layout == "nhw":
         frame = picture(shape[1:], dtype, "hw", is_mask)
         return np.stack([np.roll(frame, (index % 3, index % 5), (0, 1)) for index in range(shape[0])])
+    if shape[0] > _TILE:
+        tile = picture((_TILE, _TILE, *shape[2:]), dtype, layout, is_mask)
+        return np.pad(tile, [(0, size - own) for size, own in zip(shape, tile.shape, strict=True)], "symmetric")
     if is_mask:
         mask = blobs(shape[0]).astype(dtype)
         return np.dstack([mask, mask[::-1], mask.T]) if layout == "hwc" else mask

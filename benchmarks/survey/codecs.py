@@ -141,8 +141,8 @@ def convert(conversion: Conversion, values: float) -> Iterator[Row]:
 
     def try_reading(library: str) -> tuple[float, bool]:
         reader = functools.partial(READERS[library], import_module(library), ours)
-        needs(reader().itemsize >= decoded.itemsize)  # some keep only 8 bits
-        agrees = _distance(reader(), decoded) <= ("quality" in entry.format.encode_options) + 1e-4
+        needs((found := reader()).itemsize >= decoded.itemsize)  # some keep only 8 bits
+        agrees = _distance(found, decoded) <= ("quality" in entry.format.encode_options) + 1e-4
         return _making("back/a.npy", lambda: np.save("back/a.npy", reader())), agrees
 
     def try_writing(library: str, writer: Callable[..., Any]) -> tuple[float, bool]:

@@ -19,6 +19,7 @@ from imgpipe.pipeline.chain import parse_chain
 
 # Nearly all values must be within this share of the result's range, since libraries round taps and sums otherwise.
 TOLERANCE, SHARE_COMPARED = 0.01, 0.98
+_MOST_COMPARED = 512
 
 
 class Declined(Exception):
@@ -62,16 +63,15 @@ class Peer(NamedTuple):
 
     def agrees(self, pieces: list[Any], ours: Any) -> bool:
         """Tells whether its result is ours, but for the rim and for rounding."""
-        theirs = np.stack([on_host(piece) for piece in pieces], -1 if self.layout == "hwc" else 0).squeeze()
-        ours = on_host(ours)
+        theirs = np.stack(pieces, -1 if self.layout == "hwc" else 0).squeeze()
         if ours.dtype.names:
             ours = np.stack([ours[name] for name in ours.dtype.names if re.fullmatch(r"min|max|mean|std|p\d+", name)])
             ours = ours if self.layout == "hwc" else ours.T
         ours = ours.squeeze()
         if ours.ndim != theirs.ndim:
             return False
-        lengths = [length // 2 if length > 32 else length for length in ours.shape]
-        ours, theirs = (_middle(each, lengths).astype(np.float64) for each in (ours, theirs))
+        lengths = [min(length // 2, _MOST_COMPARED) if length > 32 else length for length in ours.shape]
+        ours, theirs = (on_host(_middle(each, lengths)).astype(np.float64) for each in (ours, theirs))
         most = self.tolerance * max(np.ptp(ours), np.abs(ours).max() / 100) + np.array_equal(ours, ours.round())
         return ours.shape == theirs.shape and np.mean(np.abs(ours - theirs) <= most) >= SHARE_COMPARED
 

@@ -7,13 +7,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.survey.cases import SAMPLE_SIDE, Case
+from benchmarks.survey.cases import Case
 from benchmarks.survey.peers import Peer, peers
 from benchmarks.survey.timing import Row, command, file_floor, files_in, memory_floor, on_all_cores, seconds
 from imgpipe.stages.declare import IN_PLACE
@@ -22,8 +22,9 @@ from imgpipe.tasks import core_count
 SMALL_FILE_VALUES = 400 * 400
 # A GPU's arrays are so many times larger, or launching would be all that is timed.
 GPU_SCALE = 16
-# A peer that takes so many times as long as another on the sample is not run on the whole input.
-HOPELESS = 3
+SAMPLE_SIDES = {"cpu": 144, "gpu": 768}
+# A peer that would take so long, and so many times as long as we do, gets the time of a sample, scaled up.
+LONG_SECONDS, HOPELESS = 0.1, 5
 
 
 class Trial:
@@ -42,9 +43,9 @@ class Trial:
             self.wait = cupy.cuda.Device().synchronize
         self.result = self.ours(self.values)
 
-    def agreeing(self, names: list[str] | None = None) -> Iterator[Peer]:
+    def agreeing(self, left_out: Container[str] = ()) -> Iterator[Peer]:
         for peer in peers(self.case, self.chain, self.result.dtype, self.device):
-            if names is not None and peer.name not in names:
+            if peer.name in left_out:
                 continue
             try:
                 pieces = peer(self.values)
@@ -59,9 +60,10 @@ class Trial:
         return seconds(lambda: call(self.values), self.wait)
 
     def row(self, way: str, ours: float, floor: float, time_peer: Callable[[Peer], float]) -> Row:
-        best = min(
-            ((time_peer(peer), peer.name) for peer in self.agreeing(_hopeful(self.case, self.device))), default=()
-        )
+        guesses = {name: each * self.values.size for name, each in _seconds_a_value(self.case, self.device).items()}
+        hopeless = {name: guess for name, guess in guesses.items() if guess > max(LONG_SECONDS, HOPELESS * ours)}
+        times = [(time_peer(peer), peer.name) for peer in self.agreeing(left_out=hopeless)]
+        best = min(times or [(guess, f"{name}, scaled") for name, guess in hopeless.items()], default=())
         return Row(str(self.case), way, core_count(), ours, floor, *best)._replace(differing=tuple(self.differing))
 
     def arguments(self, source: str, target: str) -> str:
@@ -70,13 +72,10 @@ class Trial:
 
 
 @functools.cache
-def _hopeful(case: Case, device: str) -> list[str] | None:
-    """Names the peers that are worth running on a large input, or gives None for all."""
-    if device == "gpu":
-        return None
-    sample = Trial(case, case.shape_of_side(SAMPLE_SIDE))
-    times = {peer.name: sample.seconds(peer) for peer in sample.agreeing()}
-    return [name for name, time in times.items() if time <= HOPELESS * min(times.values())] + sample.differing
+def _seconds_a_value(case: Case, device: str) -> dict[str, float]:
+    """Times each peer on a sample."""
+    sample = Trial(case, case.sample_shape(SAMPLE_SIDES[device]), device)
+    return {peer.name: sample.seconds(peer) / sample.values.size for peer in sample.agreeing()}
 
 
 def host_array(case: Case, values: float) -> Row:
