@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from imgpipe import cgroups, system
+from imgpipe import cgroups, heap, system
 from imgpipe.errors import UsageError
 
 _Value = TypeVar("_Value")
@@ -132,6 +132,8 @@ class Allowance:
         finally:
             _current.reset(token)
             if share.claims:
+                if self._each:  # or else each worker would go on holding what its largest input took
+                    heap.give_back_freed()
                 with self._changed:
                     self._counts[_HELD] -= sum(share.claims.values())
                     self._counts[_OVERDRAWN] -= share.overdraws

@@ -1,9 +1,11 @@
-"""The decoded chunks that a reader keeps count towards --memory."""
+"""What is kept for later, by a reader or by the heap, counts towards --memory."""
 
 import tracemalloc
 
 import numpy as np
 import pytest
+
+from imgpipe import heap, memory
 
 
 def as_zarr(values):
@@ -30,3 +32,12 @@ def test_a_chunked_input_is_read_within_the_bound(command, saved):
         tracemalloc.stop()
     assert peak < 8 << 20 < values.nbytes / 2
     np.testing.assert_array_equal(np.load("out.npy"), 65535 - values)
+
+
+@pytest.mark.parametrize(("bound", "size", "times"), [(1 << 25, 1 << 24, 1), (1 << 25, 1000, 0), (None, 1 << 24, 0)])
+def test_a_bounded_worker_gives_back_what_a_large_input_took(monkeypatch, bound, size, times):
+    calls = []
+    monkeypatch.setattr(heap, "give_back_freed", lambda: calls.append(None))
+    with memory.limited(bound), memory.Allowance(workers=2).share():
+        memory.claim("decoded", size)
+    assert len(calls) == times
