@@ -9,7 +9,7 @@ from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.planning import Job, Prepared, main_graph
 from imgpipe.pipeline.steps import OperandFile, Step
-from imgpipe.plan.model import Target
+from imgpipe.plan.model import Place, Target
 from imgpipe.reports.phases import described
 from imgpipe.run.executor import Executor
 from imgpipe.run.tables import Summarised
@@ -49,9 +49,10 @@ def _phases(prepared: Prepared, executor: Executor) -> Iterator[str]:
     root, data = main_graph(prepared).bound(prepared.source.values)
     each, table = prepared.destination.each, prepared.composed.table
     target = Target("nkhwc", prepared.destination.format.grain(each), takes_any_box=False)
+    end = Place.OUTPUT.value
     if table and not prepared.destination.pieces:
-        target = Target.of(Summarised(table.summary(), executor))
-    yield from described(executor, executor.planned(root, data, target), data, target)
+        target, end = Target.of(Summarised(table.summary(), executor)), "the sums for the table's rows"
+    yield from described(executor, executor.planned(root, data, target), data, target, end)
 
 
 def explain(job: Job, prepared: Prepared, choice: Choice, executor: Executor) -> Iterator[str]:

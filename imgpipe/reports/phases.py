@@ -10,13 +10,16 @@ from imgpipe.run.executor import Data, Executor, data_for
 _AXES = ("frame", "result", "channel", "row", "column")
 
 
-def described(executor: Executor, plan: Plan, data: Data, target: Target, indent: str = "") -> Iterator[str]:
-    """Yields a line for each phase. Where each task has a plan of its own, that of the first follows."""
+def described(executor: Executor, plan: Plan, data: Data, target: Target, end: str, indent: str = "") -> Iterator[str]:
+    """Yields a line for each phase. Where each task has a plan of its own, that of the first follows.
+
+    `end` names what takes the values of the last phase.
+    """
     for number, phase in enumerate(plan.phases, 1):
         node, device = phase.node, "the GPU" if phase.device == GPU else "the CPU"
         verb = "copies" if isinstance(node, Source) else "computes"
         values = f"{node.shape} of {node.dtype}"
-        yield f"{indent}phase {number}  {verb} {values} on {device}, {_cut(phase)}{_store(phase)}"
+        yield f"{indent}phase {number}  {verb} {values} on {device}, {_cut(phase)}{_store(phase, end)}"
         if phase.scans:
             yield f"{indent}         runs across the input's chunks, which may wait decoded in memory or TMPDIR"
         if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.tiling:
@@ -24,11 +27,13 @@ def described(executor: Executor, plan: Plan, data: Data, target: Target, indent
             own = data_for(tile, data)
             inner = executor.planned(tile.root, own, target._replace(takes_any_box=False), may_group=False)
             yield f"{indent}         each task has phases of its own, as here the first:"
-            yield from described(executor, inner, own, target, indent + " " * 9)
+            yield from described(executor, inner, own, target, end, indent + " " * 9)
 
 
-def _store(phase: Phase) -> str:
-    return "" if phase.place is Place.ON_DEMAND else f", into {phase.place.value}"
+def _store(phase: Phase, end: str) -> str:
+    if phase.place is Place.ON_DEMAND:
+        return ""
+    return f", into {end if phase.place is Place.OUTPUT else phase.place.value}"
 
 
 def _cut(phase: Phase) -> str:

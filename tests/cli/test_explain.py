@@ -26,3 +26,10 @@ def test_a_job_that_is_refused_for_its_memory_names_a_size_that_does(command):
     message = command(f"{job} 1M --explain", 1).message
     assert "has room for 1M" in message
     command(f"{job} {message.split('this needs ')[1].split()[0]}")
+
+
+@pytest.mark.parametrize(("job", "end"), [("stats --by (label)", "the table's rows"), ("label -o o.npy", "the output")])
+def test_the_last_phase_names_what_takes_its_values(command, job, end):
+    np.save("in.npy", np.eye(8, dtype=np.uint8))
+    lines = command(f"{job} in.npy --explain").stdout.decode().splitlines()
+    assert [line for line in lines if line.startswith("phase")][-1].endswith(end)
