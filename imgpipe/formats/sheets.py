@@ -1,5 +1,7 @@
 """Reads and writes the sheets of packed frames, given each frame as one row of bytes."""
 
+import math
+
 import numpy as np
 
 from imgpipe.errors import DataError, UsageError
@@ -38,6 +40,11 @@ def frame_bytes(packing: Packing, pitch: int | None = None) -> int:
     return _places(packing, pitch)[-1][0]
 
 
+def _giving(place: Array) -> Empty:
+    """Makes room for bytes in this contiguous array."""
+    return lambda shape, dtype, layout: place.view(UINT8).reshape(shape)
+
+
 class Sheets(Derived):
     def __init__(self, frames: Reader, packing: Packing, pitch: int | None = None) -> None:
         self._packing = packing
@@ -52,7 +59,7 @@ class Sheets(Derived):
         return Sheets(inner, self._packing, self._pitch)
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
-        values = None
+        shape, item, values = box_shape(box), _item(self._packing), None
         for plane, (offset, pitch) in self._planes:
             top = max(box[Y].start - plane.top, 0)
             bottom = min(box[Y].stop - plane.top, plane.height)
@@ -60,18 +67,24 @@ class Sheets(Derived):
             right = min(box[X].stop - plane.left, plane.width)
             if top >= bottom or left >= right:
                 continue
-            data = self.inner.read((*box[:Y], slice(0, 1), slice(offset + top * pitch, offset + bottom * pitch)))
-            rows = data.reshape(*data.shape[:Y], -1, pitch)[
-                ..., left * self.dtype.itemsize : right * self.dtype.itemsize
-            ]
-            items = rows.view(_item(self._packing))
-            self._check_bits(items)
-            if items.shape == box_shape(box) and items.dtype.isnative and items.flags.aligned:
-                return items
-            values = empty(box_shape(box), self.dtype, "nkchw") if values is None else values
+            line = (*box[:Y], slice(0, 1), slice(offset + top * pitch, offset + bottom * pitch))
             y, x = plane.top + top - box[Y].start, plane.left + left - box[X].start
-            values[..., y : y + bottom - top, x : x + right - left] = items
-        return np.zeros(box_shape(box), self.dtype) if values is None else values
+            if values is None and (bottom - top, right - left) == shape[Y:] and item.isnative:
+                items = self._items(line, pitch, left, right, layouts.empty)
+                return items if items.flags.aligned else items.copy()
+            values = empty(shape, self.dtype, "nkchw") if values is None else values
+            place = values[..., y : y + bottom - top, x : x + right - left]
+            lies_alike = place.flags.c_contiguous and place.shape[X] * item.itemsize == pitch and item.isnative
+            # Rows that lie in the sheet as in the file are read into their place. NumPy then sees nothing to copy.
+            place[...] = self._items(line, pitch, left, right, _giving(place) if lies_alike else layouts.empty)
+        return np.zeros(shape, self.dtype) if values is None else values
+
+    def _items(self, line: Box, pitch: int, left: int, right: int, empty: Empty) -> Array:
+        """Reads a run of whole rows, and gives these of their columns."""
+        data, size = self.inner.read(line, empty), self.dtype.itemsize
+        items = data.reshape(*data.shape[:Y], -1, pitch)[..., left * size : right * size].view(_item(self._packing))
+        self._check_bits(items)
+        return items
 
     def _check_bits(self, items: Array) -> None:
         largest = white(pixel_type := self._packing.pixel_type)
@@ -154,28 +167,46 @@ class _Planes(Writer):
     def __init__(self, sink: Sink, shape: Shape, packing: Packing, start: int, marker: bytes) -> None:
         self._packing = packing
         self._marker = np.frombuffer(marker, UINT8)
-        self._places = _places(packing, None)
+        self._places, self._rows = _places(packing, None), ceil_div(packing.height, packing.format.chroma[0])
         lines = shape._replace(channels=1, height=1, width=len(marker) + frame_bytes(packing))
         geometry = Geometry.of(lines, UINT8, self.layout, start)
         self._bytes = FlatFile(sink, geometry) if isinstance(sink, File) else InOrder(sink, geometry, gathers=True)
 
     def write(self, box: Box, values: Array) -> None:
-        packing, form, top = self._packing, self._packing.format, box[Y].start
+        runs = self._runs(box[Y].start, values)
+        # The runs of whole frames touch, and one write costs less than several.
+        for touching in [runs] if values.shape[Y] == self._rows else [[run] for run in runs]:
+            start = touching[0][0]
+            data = _as_line([items for _, items in touching], values.shape[:Y])
+            self._bytes.write((*box[:Y], slice(0, 1), slice(start, start + data.shape[X])), data)
+
+    def _runs(self, top: int, values: Array) -> list[tuple[int, Array]]:
+        """Gives the marker and each plane's part of these rows of a sheet, with their offsets in a frame."""
+        packing, form = self._packing, self._packing.format
         down, columns = form.chroma[0], ceil_div(packing.width, form.chroma[1])
-        luma = values[..., : down * columns * form.chroma[1]].reshape(*values.shape[:Y], -1, columns * form.chroma[1])
+        luma = values[..., : down * columns * form.chroma[1]]
+        if packing.width % form.chroma[1] or packing.height % down:
+            luma = luma.reshape(*values.shape[:Y], -1, columns * form.chroma[1])
+            luma = luma[..., : packing.height - top * down, : packing.width]
         chroma = {"u": values[..., -2 * columns : -columns], "v": values[..., -columns:]}
-        planes = [(top * down, luma[..., : packing.height - top * down, : packing.width])]
+        planes = [(top * down, luma)]
         for group in form.planes:
             planes.append((top, chroma[group] if group in chroma else np.stack([chroma[each] for each in group], -1)))
-
-        def put(offset: int, data: Array) -> None:
-            self._bytes.write((*box[:Y], slice(0, 1), slice(offset, offset + data.shape[X])), data)
-
-        if not top and len(self._marker):
-            put(0, np.broadcast_to(self._marker, (*values.shape[:Y], 1, len(self._marker))))
+        marker = self._marker
+        runs = [] if top or not len(marker) else [(0, np.broadcast_to(marker, (*values.shape[:Y], len(marker))))]
         for (row, items), (offset, pitch) in zip(planes, self._places, strict=False):
-            data = np.ascontiguousarray(items, _item(packing)).reshape(*values.shape[:Y], 1, -1).view(UINT8)
-            put(len(self._marker) + offset + row * pitch, data)
+            runs.append((len(marker) + offset + row * pitch, items.astype(_item(packing), copy=False)))
+        return runs
 
     def abandon(self) -> None:
         self._bytes.abandon()
+
+
+def _as_line(parts: list[Array], frames: tuple[int, ...]) -> Array:
+    """Copies the bytes of several arrays, whose first axes are `frames`, into one row for each frame."""
+    lengths = [math.prod(part.shape[Y:]) * part.itemsize for part in parts]
+    line, start = np.empty((*frames, 1, sum(lengths)), UINT8), 0
+    for part, length in zip(parts, lengths, strict=True):
+        line[..., start : start + length].view(part.dtype).reshape(part.shape)[...] = part
+        start += length
+    return line

@@ -82,7 +82,8 @@ class InOrder(Writer):
 
     def write(self, box: Box, values: Array) -> None:
         geometry = self._geometry
-        if not self._gathers and geometry.run_bytes(box_shape(box))[0] == values.nbytes and self._spans_lines(box):
+        may_wait = box_shape(box)[1:] == geometry.shape[1:] if self._gathers else self._spans_lines(box)
+        if may_wait and geometry.run_bytes(box_shape(box))[0] == values.nbytes:
             offset, data = next(geometry.runs(box, values.astype(geometry.dtype, copy=False)))
             if self._turns.wait(offset):
                 self._sink.append(data)
