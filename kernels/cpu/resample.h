@@ -21,15 +21,15 @@ template <class T> static void resample_down(Tile& tile, Ring& ring, char* out, 
     }
 }
 
-// Lane i gets item `places[i]` of the two vectors at `address`. Other processors read one item at a time.
+// Lane i gets item `places[i]` of two vectors. Other processors read one item at a time.
 #if defined(__AVX512F__)
-INLINE Vector<float> picked(const char* address, Vector<i32> places) {
-    return _mm512_permutex2var_ps(load<__m512>(address), __m512i(places), load<__m512>(address + 64));
+INLINE Vector<float> picked(Vector<float> low, Vector<float> high, Vector<i32> places) {
+    return _mm512_permutex2var_ps(low, __m512i(places), high);
 }
 #elif defined(__AVX2__)
-INLINE Vector<float> picked(const char* address, Vector<i32> places) {
-    return places < 8 ? _mm256_permutevar8x32_ps(load<__m256>(address), __m256i(places))
-                      : _mm256_permutevar8x32_ps(load<__m256>(address + 32), __m256i(places));
+INLINE Vector<float> picked(Vector<float> low, Vector<float> high, Vector<i32> places) {
+    return places < 8 ? _mm256_permutevar8x32_ps(low, __m256i(places))
+                      : _mm256_permutevar8x32_ps(high, __m256i(places));
 }
 #endif
 
@@ -47,14 +47,25 @@ template <class T> static void resample_across(Tile& tile, Ring& ring, char* out
         using V = Vector<T>;
         // As many columns as fill a vector, if their windows start within two vectors of the input.
         const i64 columns = min(LANES<T> / lanes, (2 * LANES<T> / lanes - 1) / step.stride_x + 1);
-        for (i64 x = ring.begin; x < ring.end; x += columns, table += columns * pixel, out += columns * pixel) {
-            const Vector<i32> places = load<Vector<i32>>(table) - load<i32>(table);
-            const char* first = window(x);
-            V sum = {};
-            for (i64 tap = 0; tap < taps; tap++)
-                sum = add_weighed<T>(load<V>(table + (tap + 1) * pitch), picked(first + tap * pixel, places), sum);
-            store(out, sum);
-        }
+        const auto weigh_windows = [&](auto together) {
+            for (i64 x = ring.begin; x < ring.end; x += columns, table += columns * pixel, out += columns * pixel) {
+                const Vector<i32> places = load<Vector<i32>>(table) - load<i32>(table);
+                const char *values = window(x), *weights = table;
+                V sum = {};
+                for (i64 tap = 0; tap < taps; tap += together.COUNT, values += together.COUNT * pixel) {
+                    const V low = load<V>(values), high = load<V>(values + sizeof(V));
+                    for (int next = 0; next < together.COUNT; next++) {
+                        const V own = picked(low, high, places + i32(next * lanes));
+                        sum = add_weighed<T>(load<V>(weights += pitch), own, sum);
+                    }
+                }
+                store(out, sum);
+            }
+        };
+        // Loading takes longest, so taps go in pairs if the same two vectors hold the values of both.
+        const bool holds_pairs = (columns - 1) * step.stride_x + 2 <= 2 * LANES<T> / lanes;
+        if (holds_pairs && taps % 2 == 0) weigh_windows(Group<2>());
+        else weigh_windows(Group<1>());
         return;
     }
 #endif
