@@ -55,3 +55,18 @@ def test_volume(device):
     volume = np.random.default_rng(8).normal(size=(6, 40, 70)).astype(np.float32)
     expected = ndimage.median_filter(volume, (5, 9, 9), mode="nearest")
     np.testing.assert_array_equal(imgpipe.median(volume, window=(9, 9, 5), layout="nhw"), expected)
+
+
+def test_window_of_the_largest_blocks(device):
+    image = values((140, 270), "float32")
+    windows = sliding_window_view(np.pad(image, ((32, 32), (43, 43)), "edge"), (65, 87))[::13, ::7]
+    np.testing.assert_array_equal(imgpipe.median(image, window=(87, 65))[::13, ::7], np.median(windows, (2, 3)))
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+def test_nan_is_skipped_under_any_shape(device):
+    image = np.random.default_rng(9).normal(size=(50, 80)).astype(np.float32)
+    image[5:25, 50:70] = image[40, ::17] = np.nan
+    disk = np.hypot(*np.mgrid[-7:8, -7:8]) <= 7
+    expected = np.nanmedian(sliding_window_view(np.pad(image, 7, "edge"), (15, 15))[..., disk], 2)
+    np.testing.assert_array_equal(imgpipe.median(image, footprint=disk, nan="skip"), expected)

@@ -51,7 +51,7 @@ _recipes_made = itertools.count(1)
 def lower(root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) -> Pass:
     """The `members` are computed from the `leaves`, which lie in memory, and `root` is stored in `out`."""
     arrays = [out, *leaves.values()]
-    work = sum(node.cost for node in members) + _COST_OF_MOVING * sum(ref.shape.size for ref in arrays)
+    work = sum(map(ranks.work, members)) + _COST_OF_MOVING * sum(ref.shape.size for ref in arrays)
     return Pass(_recipe(_Group(root, members, leaves, out)).with_tables(members, out.shape[Y:]), arrays, work)
 
 

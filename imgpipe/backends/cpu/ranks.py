@@ -24,10 +24,12 @@ _SORTED_SIDES = (3, 5, 7)
 _NETWORK_BYTES = 128
 # About how many cycles a pixel takes: for each byte that is compared, for a rectangle, and for each run of a shape.
 _COUNTING, _RECTANGLE, _SLIDING = 1 / 26, 55, {UINT8: 8, UINT16: 18}
-# The same for sorted blocks: for each run of the shape, and for each layer and byte of a value.
-_BLOCK_RUN, _BLOCK_SORTING = 11, 35
-# A block of results has so many rows and columns, the more the larger its window.
-_BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 64), (64, 512)
+# The same for sorted blocks: for each run of a rectangle or of another shape, and for each layer and byte of a value.
+_BLOCK_ROW, _BLOCK_RUN, _BLOCK_SORTING = 1, 11, 40
+# In the units of `Node.cost`.
+_COST_A_CYCLE = 4
+# A block of results has so many rows and columns, the more the larger its window. block_ranks.h knows the widest.
+_BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 128), (64, 256)
 
 
 def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
@@ -140,9 +142,19 @@ def _by_counting(
 
 def slides(node: Rank | DeepRank) -> bool:
     """Tells whether it goes by a histogram or by sorted blocks, which take one channel at a time."""
-    if isinstance(node, Rank) and not node.exact:
-        node = _of_keys(node)
+    node = _of_integers(node)
     return min(_histogram_cycles(node), _block_cycles(node)) < _counting_cycles(node)
+
+
+def work(node: Node) -> float:
+    """Gives a node's cost on the CPU, which for sorted blocks is far less than it declares."""
+    if isinstance(node, Rank | DeepRank) and _goes_by_blocks(ranked := _of_integers(node)):
+        return min(node.cost, node.shape.size * _block_cycles(ranked) * _COST_A_CYCLE)
+    return node.cost
+
+
+def _of_integers(node: Rank | DeepRank) -> Rank | DeepRank:
+    return _of_keys(node) if isinstance(node, Rank) and not node.exact else node
 
 
 def _goes_by_blocks(node: Rank | DeepRank) -> bool:
@@ -167,7 +179,8 @@ def _block_cycles(node: Rank | DeepRank) -> float:
     if _block_type(node).itemsize > INT64.itemsize:
         return math.inf
     lines = node.footprint.reshape(-1, node.extent[1])
-    return _BLOCK_RUN * len(runs(lines)) + _BLOCK_SORTING * len(lines) / node.extent[0] * max(node.bits / 8, 3)
+    sliding = (_BLOCK_ROW if lines.all() else _BLOCK_RUN) * len(runs(lines))
+    return sliding + _BLOCK_SORTING * len(lines) / node.extent[0] * max(node.bits / 8, 3)
 
 
 def _is_small_median(node: Rank | DeepRank) -> bool:
@@ -183,7 +196,7 @@ def _block_type(node: Rank | DeepRank) -> DType:
 def _by_blocks(rows: Rows, node: Rank | DeepRank, plane: Plane) -> Row:
     """Sorts each block of the input once. kernels/cpu/block_ranks.h describes the table and the state."""
     dtype, skips = _block_type(node), isinstance(node, DeepRank) and node.skips
-    height, width = int(np.clip(node.extent[0], *_BLOCK_HEIGHTS)), int(np.clip(4 * node.extent[1], *_BLOCK_WIDTHS))
+    height, width = int(np.clip(2 * node.extent[0], *_BLOCK_HEIGHTS)), int(np.clip(3 * node.extent[1], *_BLOCK_WIDTHS))
     read_rows, read_columns = height + node.extent[0] - 1, width + node.extent[1] - 1
     ends = [
         (layer * read_rows + y) * read_columns + x
@@ -191,6 +204,7 @@ def _by_blocks(rows: Rows, node: Rank | DeepRank, plane: Plane) -> Row:
         for y, start, stop in runs(footprint)
         for x in (start, stop - 1)
     ]
+    ends, sets = ([], 1 + width) if node.footprint.all() else (ends, 1)
     table = value_bytes(np.array([height, width, len(ends) // 2, node.range.high], object), INT64)
     table += np.array(ends, INT32).tobytes() + (node.ranks.tobytes() if isinstance(node, DeepRank) else b"")
     places = len(node.inputs) * read_rows * read_columns
@@ -203,7 +217,7 @@ def _by_blocks(rows: Rows, node: Rank | DeepRank, plane: Plane) -> Row:
         reach=(read_rows - 1, node.extent[1] - 1),
         early_rows=height - 1,
         frame=(node.inputs[0].shape.height, 0),
-        state_bytes=places * (4 * dtype.itemsize + 4) + 8 * (places // 64 + 1),
+        state_bytes=(places + 1) * (4 * dtype.itemsize + 4) + 8 * sets * (places // 64 + 1),
     )
 
 
