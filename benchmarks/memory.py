@@ -1,7 +1,7 @@
 """Measures the memory of every declared stage, and of hard cases: python -m benchmarks.memory [FOLDER] [WORDS]
 
 With WORDS, only the rows whose names have them are run, and the others stay. Files go to TMPDIR, and take 7 GB.
-`distance` and `undistort` need 16 bytes a pixel there, and are left out where those are not free.
+`distance` needs 16 bytes a pixel there, and is left out where those are not free.
 """
 
 import itertools
@@ -72,7 +72,7 @@ def every_stage() -> Iterator[Row]:
         for stage in all_stages().values():
             if not suits(stage, shape):
                 continue
-            if stage.name in ("distance", "undistort") and free_temporary_bytes() < 17 * math.prod(shape):
+            if stage.name == "distance" and free_temporary_bytes() < 17 * math.prod(shape):
                 print(f"left out of {group}: {stage.name}, since TMPDIR has too little room", flush=True)
                 continue
             example = re.sub(r"\w+\.(npy|png)", operand, stage.example).replace("--format npy", "")

@@ -42,6 +42,14 @@ DEVICE f16 to_half(double value) {
     return result;
 }
 
+// A plain conversion takes two more instructions, to flush what is too small for float32.
+template <class T> DEVICE T narrowed(double value) {
+    if constexpr (sizeof(T) == sizeof(double)) return value;
+    float result;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(value));
+    return result;
+}
+
 // Rounds to nearest and saturates; NaN gives 0.
 DEVICE u8 to_byte(float value) {
     u32 result;

@@ -57,3 +57,11 @@ template <class T> DEVICE Piece<T, 4> load_four(const char* address, int last) {
         return piece;
     }
 }
+
+// Loads one item and converts it. Newer cards have a quick instruction for integers, if those seem to have 32 bits.
+template <class To, class T> DEVICE To load_as(const T* address) {
+#if __CUDA_ARCH__ >= 860
+    if constexpr (same<To, float> && sizeof(T) <= 2 && !is_real<T>) return float(settled(int(*address)));
+#endif
+    return convert<To>(*address);
+}

@@ -1,218 +1,204 @@
-// Takes each value from a place that a matrix or a map gives. imgpipe/graph/warps.py says what is computed.
-// A thread has EACH rows of one column, in LANES interleaved channels. The image's rows are runs of memory.
-#include "pack.cuh"
+// Takes each value from a place that a matrix, a map or a lens gives. imgpipe/graph/warps.py says what is computed.
+// A block makes a tile of HEIGHT rows and ACROSS columns, and a thread has some rows of one column.
+// Under a matrix, the part of a plane that the tile reads is first copied into ROOM bytes of shared memory, if it fits.
+#include "sampler.cuh"
 #include "tile.cuh"
-#include "warp_parameters.h"
 
-struct Warping {
-    View parameters, map;
-    i64 mode;
-    Bits fill;
+// The rectangle of the input that a tile reads, and what the block does with it.
+struct Patch {
+    enum Use { NONE, COPY, ALL_FILL };
+    int left, top, width, height, pitch, use;
 };
 
-// One of x, y and z of the image, which may be only a box of a larger one.
-struct Along {
-    int origin, size, length;
-
-    // Which pixel of the box lies there, or -1 for the fill. No position leads out of the box.
-    DEVICE int pixel(int position, int mode) const {
-        if (u32(position) >= u32(size)) {
-            if (mode == CONSTANT) return -1;
-            position = mode == REPLICATE ? min(max(position, 0), size - 1) : fold_far(position, size, mode);
-        }
-        position -= origin;
-        return min(position < 0 ? position + size : position, length - 1);
-    }
-    // Whether so many pixels from this one on lie side by side in the box.
-    DEVICE bool has(int position, int count) const {
-        return position >= origin && position + count <= min(origin + length, size);
-    }
-};
-
-// The kernels of imgpipe/graph/resampling.py, as in kernels/cpu/warps.h.
-template <class T, int TAPS> DEVICE void weigh_taps(T f, T (&weights)[TAPS]) {
-    const T g = 1 - f;
-    if constexpr (TAPS == 2) {
-        weights[0] = g, weights[1] = f;
-    } else if constexpr (TAPS == 4) {
-        weights[0] = T(-0.5) * f * g * g, weights[1] = fma(fma(T(1.5), f, T(-2.5)) * f, f, T(1));
-        weights[3] = T(-0.5) * g * f * f, weights[2] = fma(fma(T(1.5), g, T(-2.5)) * g, g, T(1));
-    } else if constexpr (TAPS == 6) {
-        // sinc(d) sinc(d / 3), less the factor sin(pi f) that all share, and that scaling to a sum of 1 removes.
-        T total = 0;
-#pragma unroll
-        for (int tap = 0; tap < TAPS; tap++) {
-            const T d = f + (2 - tap), third = sinpi(d * T(1.0 / 3));
-            total += weights[tap] = (tap % 2 ? -third : third) / max(d * d, T(1e-30));
-        }
-        const T scale = 1 / total;
-#pragma unroll
-        for (int tap = 0; tap < TAPS; tap++)
-            weights[tap] = f < T(1e-12) ? tap == 2 : g == 0 ? tap == 3 : weights[tap] * scale;
-    }
-}
-
-// Narrow items come in whole words, each of which has one that is needed.
-template <class T, int COUNT> DEVICE Piece<T, COUNT> load_run(const char* address) {
-    Piece<T, COUNT> run;
-    if constexpr (sizeof(T) <= 2 && COUNT > 2) {
-        constexpr int BYTES = COUNT * sizeof(T), WORDS = (BYTES + 3) / 4;
-        const int skipped = u64(address) % 4;
-        const u32* first = (const u32*)(address - skipped);
-        u32 words[WORDS + 1], shifted[WORDS];
-#pragma unroll
-        for (int i = 0; i <= WORDS; i++) words[i] = i < WORDS || 4 * i < skipped + BYTES ? __ldg(first + i) : 0;
-#pragma unroll
-        for (int i = 0; i < WORDS; i++) shifted[i] = __funnelshift_r(words[i], words[i + 1], 8 * skipped);
-        memcpy(&run, shifted, BYTES);
-    } else {
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) run.items[i] = ((const T*)address)[i];
-    }
-    return run;
-}
-
-template <class Config> struct Sampler {
+template <class Config, class Args> struct Warper {
+    using Own = Sampler<Config>;
     using In = typename Config::In;
     using Sum = typename Config::Sum;
-    static constexpr int TAPS = Config::TAPS, LANES = Config::LANES, AXES = Config::DEPTH_AXIS < 0 ? 2 : 3;
-    static constexpr int LAYERS = AXES == 3 ? TAPS : 1, PIXEL = LANES * sizeof(In);
+    using Out = typename Config::Out;
+    static constexpr int AXES = Own::AXES, DEPTH_AXIS = AXES == 3 ? Config::DEPTH_AXIS : 0, LANES = Config::LANES;
+    static constexpr int THREADS = Config::THREADS, ACROSS = Config::ACROSS, DOWN = THREADS / ACROSS;
+    static constexpr int TAPS = Config::TAPS;
+    // From shared memory, so many narrow items load faster one by one than in words.
+    static constexpr int FEW = 6;
+    // The rows of the matrix that count in a plane: those for x, y and any scale.
+    static constexpr int TERMS = Config::HAS_PERSPECTIVE ? 3 : 2;
 
-    const Warping& job;
-    const char* source;
-    i64 row_stride, layer_stride;
-    Along lines[AXES];
-    int first[AXES];
-    Sum weights[AXES][TAPS];
+    const Args& args;
+    const Tile& tile;
+    const double* given;  // the parameters
+    const int* boxes;     // the same as integers
+    const Position corner = {tile.at.frame, tile.at.result, tile.at.channel * LANES, tile.at.y, tile.at.x};
+    const int column = threadIdx.x % ACROSS, first_row = threadIdx.x / ACROSS;
+    const i64 layer = AXES == 2 ? 0 : DEPTH_AXIS == FRAME ? corner.frame : corner.result;
 
-    DEVICE void aim(int axis, double place) {
-        const double held = fmin(fmax(place, -FARTHEST), FARTHEST) + (TAPS == 1 ? 0.5 : 0);
-        // Adding this, rounded down, leaves the whole part in the low word.
-        const double shifted = __dadd_rd(held, 0x1.8p52);
-        first[axis] = __double2loint(shifted) - (TAPS - 1) / 2;
-        if constexpr (TAPS > 1) weigh_taps(Sum(held - (shifted - 0x1.8p52)), weights[axis]);
+    DEVICE Own sampler() const {
+        const View& in = args.tiling.in;
+        const char* source = in.address({corner.frame, corner.result, corner.channel, 0, 0});
+        Own own = {args.job, source - layer * in.stride[DEPTH_AXIS], in.stride[ROW], in.stride[DEPTH_AXIS]};
+        if constexpr (Own::IS_SCALED) own.factor = given[FACTOR];
+#pragma unroll
+        for (int axis = 0; axis < AXES; axis++)
+            own.lines[axis] = {boxes[IN_ORIGIN + axis], boxes[IN_SIZE + axis],
+                               int(in.size[axis == 2 ? DEPTH_AXIS : COLUMN - axis])};
+        return own;
     }
 
-    DEVICE Sum weight_of(int layer, int row) const {
-        return AXES == 3 ? weights[AXES - 1][layer] * weights[1][row] : weights[1][row];
+    // The x and y in the whole result of a column and a row of the tile.
+    DEVICE double x_of(int column) const { return given[OUT_ORIGIN] + (int(corner.x) + column); }
+    DEVICE double y_of(int row) const { return given[OUT_ORIGIN + 1] + (int(corner.y) + row); }
+
+    // A row of the matrix gives the sum of these two.
+    DEVICE double by_column(int term, double x) const { return given[MATRIX + 4 * term] * x; }
+    DEVICE double by_row(int term, double y) const {
+        const double* row = given + MATRIX + 4 * term;
+        return row[1] * y + (row[2] * (given[OUT_ORIGIN + 2] + int(layer)) + row[3]);
     }
 
-    // For any place, and any values. It rounds just as `sample` does.
-    DEVICE void carefully(Sum (&sums)[LANES]) const {
-        const Sum fill = bit_cast<Sum>(job.fill);
-        int pixels[3][TAPS] = {};
-        bool is_all_fill = false;
-#pragma unroll
-        for (int axis = 0; axis < AXES; axis++) {
-            is_all_fill |= job.mode == CONSTANT && (first[axis] <= -TAPS || first[axis] >= lines[axis].size);
-#pragma unroll
-            for (int tap = 0; tap < TAPS; tap++) pixels[axis][tap] = lines[axis].pixel(first[axis] + tap, job.mode);
-        }
-#pragma unroll
-        for (int lane = 0; lane < LANES; lane++) sums[lane] = is_all_fill ? fill : Sum(0);
-        if (is_all_fill) return;
-#pragma unroll
-        for (int row = 0; row < LAYERS * TAPS; row++) {
-            const int z = pixels[2][row / TAPS], y = pixels[1][row % TAPS];
-            const In* items = (const In*)(source + z * layer_stride + y * row_stride);
+    DEVICE double by_matrix(int axis, double x, double y) const {
+        const double place = by_column(axis, x) + by_row(axis, y), scale = by_column(3, x) + by_row(3, y);
+        return !Config::HAS_PERSPECTIVE ? place : scale > 0 ? place / scale : -FARTHEST;
+    }
+
+    // Writes this thread's pixels, whose sums come from find(row, sums).
+    template <int UNROLLED, class Find> DEVICE void each_pixel(Find find) const {
+        if (column >= tile.width) return;
+        const i64 pitch = args.tiling.out.stride[ROW];
+        Position at = {corner.frame, corner.result, corner.channel, corner.y + first_row, corner.x + column};
+        char* target = args.tiling.out.address(at);
+#pragma unroll UNROLLED
+        for (int row = first_row; row < tile.height; row += DOWN, target += DOWN * pitch) {
+            Sum sums[LANES];
+            find(row, sums);
 #pragma unroll
             for (int lane = 0; lane < LANES; lane++) {
-                const auto value = [&](int x) {
-                    return (x | y | z) < 0 ? fill : convert<Sum>(items[x * LANES + lane]);
-                };
-                if constexpr (TAPS == 1) {
-                    sums[lane] = value(pixels[0][0]);
-                } else {
-                    Sum along = 0;
-#pragma unroll
-                    for (int tap = 0; tap < TAPS; tap++)
-                        if (weights[0][tap] != 0) along = fma(weights[0][tap], value(pixels[0][tap]), along);
-                    if (const Sum weight = weight_of(row / TAPS, row % TAPS); weight != 0)
-                        sums[lane] = fma(weight, along, sums[lane]);
-                }
+                at.channel = corner.channel + lane, at.y = corner.y + row;
+                ((Out*)target)[lane] = saturate<Out>(Config::finish(sums + lane, args.pointwise, at));
             }
         }
     }
 
-    DEVICE void sample(Sum (&sums)[LANES]) const {
-        bool is_done = TAPS > 1;
+    // Makes the tile from global memory, for any places and values.
+    DEVICE void directly() const {
+        Own own = sampler();
+        const double x = x_of(column);
+        double y = y_of(first_row);
+        each_pixel<1>([&](int row, Sum(&sums)[LANES]) {
+            double places[AXES];
+            if constexpr (Config::HAS_LENS) ((const Lens*)(given + LENS))->find(x, y, places[0], places[1]);
 #pragma unroll
-        for (int axis = 0; axis < AXES; axis++) is_done &= lines[axis].has(first[axis], TAPS);
-        if constexpr (TAPS > 1)
-            if (is_done) {
-                const char* corner =
-                    source + (first[0] - lines[0].origin) * PIXEL + (first[1] - lines[1].origin) * row_stride;
-                if (AXES == 3) corner += (first[AXES - 1] - lines[AXES - 1].origin) * layer_stride;
-#pragma unroll
-                for (int lane = 0; lane < LANES; lane++) sums[lane] = 0;
-#pragma unroll
-                for (int row = 0; row < LAYERS * TAPS; row++) {
-                    const auto run =
-                        load_run<In, TAPS * LANES>(corner + row / TAPS * layer_stride + row % TAPS * row_stride);
-#pragma unroll
-                    for (int lane = 0; lane < LANES; lane++) {
-                        Sum along = weights[0][0] * convert<Sum>(run.items[lane]);
-#pragma unroll
-                        for (int tap = 1; tap < TAPS; tap++)
-                            along = fma(weights[0][tap], convert<Sum>(run.items[tap * LANES + lane]), along);
-                        sums[lane] = fma(weight_of(row / TAPS, row % TAPS), along, sums[lane]);
-                    }
-                }
-            // NaN may have come from a weight of zero.
-#pragma unroll
-                for (int lane = 0; lane < LANES; lane++) is_done &= !is_real<In> || sums[lane] == sums[lane];
+            for (int axis = 0; axis < AXES; axis++) {
+                const Position at = {corner.frame, corner.result, axis, corner.y + row, corner.x + column};
+                if constexpr (Config::HAS_MAP) places[axis] = args.job.map.template item<typename Config::Place>(at);
+                else if constexpr (!Config::HAS_LENS) places[axis] = by_matrix(axis, x, y);
+                own.aim(axis, places[axis]);
             }
-        if (!is_done) carefully(sums);
+            own.sample(sums);
+            y += DOWN;
+        });
+    }
+
+    // The places of the tile's corners bound all others. The lanes of one warp find them together.
+    DEVICE Patch find_patch() const {
+        constexpr int SLACK = Config::HAS_PERSPECTIVE;  // for the rounding of quotients
+        Own own = sampler();
+        const double x = x_of(threadIdx.x & 1 ? tile.width - 1 : 0), y = y_of(threadIdx.x & 2 ? tile.height - 1 : 0);
+        int start[2], count[2];
+        bool is_near = true, is_inside = true, is_outside = false, is_whole = true;
+#pragma unroll
+        for (int axis = 0; axis < 2; axis++) {
+            own.aim(axis, by_matrix(axis, x, y));
+            int low = own.first[axis] - SLACK, high = own.first[axis] + TAPS + SLACK;
+#pragma unroll
+            for (int other = 1; other <= 2; other++) {
+                low = min(low, __shfl_xor_sync(WHOLE_WARP, low, other));
+                high = max(high, __shfl_xor_sync(WHOLE_WARP, high, other));
+            }
+            const Along& line = own.lines[axis];
+            is_near &= low > -int(FARTHEST / 2) && high < int(FARTHEST / 2);
+            start[axis] = low, count[axis] = is_near ? min(high - low, Config::ROOM) : 0;
+            is_inside &= line.has(low, count[axis]);
+            is_outside |= high <= 0 || low >= line.size;
+            is_whole &= line.origin == 0 && line.length == line.size;
+        }
+        // The pitch spreads a warp's reads over the banks, whether they follow a row of wide pixels or cross rows.
+        const int pieces = ceil_div(count[0] * Own::PIXEL, 16) + 1;
+        const bool follows_rows = Own::PIXEL > 2 && fabs(given[MATRIX]) > fabs(given[MATRIX + 4]);
+        const auto fits = [&](int pitch) { return i64(pitch + 16) * count[1] + 32 <= Config::ROOM; };
+        const int aligned = 128 * ceil_div(pieces, 8);
+        const int pitch = follows_rows && fits(aligned) ? aligned : 16 * (pieces | 1);
+        // The copy can have a fill of 0, which is in any type and is its own weighted sum.
+        const bool is_constant = args.job.mode == CONSTANT;
+        const bool has_border = is_whole && !(is_constant && (args.job.fill.low || args.job.fill.high));
+        int use = Patch::NONE;
+        if (is_near && is_constant && is_outside) use = Patch::ALL_FILL;
+        else if (is_near && fits(pitch) && (is_inside || has_border)) use = Patch::COPY;
+        return {start[0], start[1], count[0], count[1], pitch, use};
+    }
+
+    // Makes the tile from a copy of its patch. Gives false if this thread's pixels have yet to be made directly.
+    DEVICE bool from_patch() const {
+        __shared__ Patch found;
+        __shared__ __align__(16) double by_rows[Config::HEIGHT][TERMS];
+        const auto term_of = [](int index) { return index == 2 ? 3 : index; };
+        if (threadIdx.x < 32) {
+            const Patch patch = find_patch();
+            if (!threadIdx.x) found = patch;
+        } else {
+            for (int row = threadIdx.x - 32; row < Config::HEIGHT; row += THREADS - 32)
+#pragma unroll
+                for (int i = 0; i < TERMS; i++) by_rows[row][i] = by_row(term_of(i), y_of(row));
+        }
+        __syncthreads();
+        const Patch patch = found;
+        Own own = sampler();
+        if (patch.use == Patch::ALL_FILL)
+            each_pixel<1>([&](int, Sum(&sums)[LANES]) {
+                for (Sum& sum : sums) sum = own.all_fill();
+            });
+        if (patch.use != Patch::COPY) return patch.use == Patch::ALL_FILL;
+
+        const View& in = args.tiling.in;
+        const Border border = {own.lines[1].origin, own.lines[0].origin, in.size[ROW], in.size[COLUMN], args.job.mode};
+        const Position first = {corner.frame, corner.result, corner.channel, patch.top, patch.left};
+        const Rows copy =
+            load_shifted_tile<In, LANES, THREADS>({0, patch.pitch}, in, border, first, patch.height, patch.width);
+        const u32 origin = copy.start - u32(patch.top) * copy.pitch - u32(patch.left) * Own::PIXEL;
+        const u32 last = copy.start + (patch.height - TAPS) * copy.pitch + (patch.width - TAPS) * Own::PIXEL;
+        double by_columns[TERMS];
+#pragma unroll
+        for (int i = 0; i < TERMS; i++) by_columns[i] = by_column(term_of(i), x_of(column));
+        bool is_done = true;
+        each_pixel<(TAPS > 4 ? 1 : 4)>([&](int row, Sum(&sums)[LANES]) {
+#pragma unroll
+            for (int axis = 0; axis < 2; axis++) {
+                const double place = by_columns[axis] + by_rows[row][axis];
+                own.aim_near(axis, TERMS == 2 ? place : place / (by_columns[TERMS - 1] + by_rows[row][TERMS - 1]));
+            }
+            u32 window = origin + u32(own.first[1]) * copy.pitch + u32(own.first[0]) * Own::PIXEL;
+            // Just at a horizon, a quotient may be far off.
+            if (Config::HAS_PERSPECTIVE) is_done &= window <= last, window = min(window, last);
+            const auto start_of = [&](int row) { return shared_memory() + (window + row * copy.pitch); };
+            if constexpr (TAPS > 1) {
+                is_done &= own.template quickly<FEW>(start_of, sums);
+            } else {
+#pragma unroll
+                for (int lane = 0; lane < LANES; lane++) sums[lane] = convert<Sum>(((const In*)start_of(0))[lane]);
+            }
+        });
+        return is_done;
     }
 };
 
 template <class Config, class Args> DEVICE void warp(const Args& args) {
-    using Own = Sampler<Config>;
-    using Out = typename Config::Out;
-    constexpr int AXES = Own::AXES, DEPTH_AXIS = AXES == 3 ? Config::DEPTH_AXIS : 0,
-                  DOWN = Config::THREADS / Config::ACROSS;
-    const View &in = args.tiling.in, &out = args.tiling.out;
-    Position at = Tile(args.tiling).at;
+    const Tile tile(args.tiling);
     __shared__ double given[PARAMETERS];
     __shared__ int boxes[PARAMETERS];
     if (threadIdx.x < PARAMETERS)
         boxes[threadIdx.x] = given[threadIdx.x] =
-            args.job.parameters.template item<double>({at.frame, at.result, 0, 0, threadIdx.x});
+            args.job.parameters.template item<double>({tile.at.frame, tile.at.result, 0, 0, threadIdx.x});
     __syncthreads();
-    at.channel *= Config::LANES, at.y += threadIdx.x / Config::ACROSS, at.x += threadIdx.x % Config::ACROSS;
-    if (at.x >= out.size[COLUMN]) return;
-
-    const i64 layer = AXES == 2 ? 0 : DEPTH_AXIS == FRAME ? at.frame : at.result;
-    Own own = {args.job, in.address({at.frame, at.result, at.channel, 0, 0}) - layer * in.stride[DEPTH_AXIS],
-               in.stride[ROW], in.stride[DEPTH_AXIS]};
-#pragma unroll
-    for (int axis = 0; axis < AXES; axis++)
-        own.lines[axis] = {boxes[IN_ORIGIN + axis], boxes[IN_SIZE + axis],
-                           int(in.size[axis == 2 ? DEPTH_AXIS : COLUMN - axis])};
-    const double x = given[OUT_ORIGIN] + int(at.x), z = given[OUT_ORIGIN + 2] + int(layer);
-    double y = given[OUT_ORIGIN + 1] + int(at.y);
-    char* target = out.address(at);
-#pragma unroll 1
-    for (int turn = 0; turn < Config::EACH && at.y < out.size[ROW]; turn++) {
-        const auto along = [&](int axis) {
-            const double* row = given + MATRIX + 4 * axis;
-            return row[0] * x + (row[1] * y + (row[2] * z + row[3]));
-        };
-#pragma unroll
-        for (int axis = 0; axis < AXES; axis++) {
-            if constexpr (Config::HAS_MAP)
-                own.aim(axis,
-                        args.job.map.template item<typename Config::Place>({at.frame, at.result, axis, at.y, at.x}));
-            else if constexpr (Config::HAS_PERSPECTIVE)
-                own.aim(axis, along(3) > 0 ? along(axis) / along(3) : -FARTHEST);
-            else own.aim(axis, along(axis));
-        }
-        typename Config::Sum sums[Config::LANES];
-        own.sample(sums);
-#pragma unroll
-        for (int lane = 0; lane < Config::LANES; lane++)
-            *(Out*)(target + lane * out.stride[CHANNEL]) = saturate<Out>(
-                Config::finish(sums + lane, args.pointwise, {at.frame, at.result, at.channel + lane, at.y, at.x}));
-        at.y += DOWN, y += DOWN, target += DOWN * out.stride[ROW];
-    }
+    const Warper<Config, Args> warper = {args, tile, given, boxes};
+    if constexpr (Config::ROOM > 0)
+        if (warper.from_patch()) return;
+    warper.directly();
 }

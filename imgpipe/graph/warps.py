@@ -1,7 +1,9 @@
 """The primitive that takes each value from a place that is computed: rotations, lens maps and shifts."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +18,65 @@ TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 6}
 FARTHEST = float(1 << 30)
 # The parts of a warp's parameters. kernels/warp_parameters.h has the same.
 MATRIX, OUT_ORIGIN, IN_ORIGIN, IN_SIZE = slice(0, 16), slice(16, 19), slice(19, 22), slice(22, 25)
-PARAMETERS = Shape(width=25)
+FACTOR, LENS = slice(25, 26), slice(26, 35)
+PARAMETERS = Shape(width=35)
 # The sides of a tile, in a plane and in a volume.
 FLAT_SIDE, SOLID_SIDE = 512, 64
 
 
-def parameters(matrix: Array, sizes: tuple[int, int, int]) -> Array:
-    """For a whole input of this width, height and depth. The `matrix` takes the result's x, y, z and 1 to its own."""
+def parameters(matrix: Array, sizes: tuple[int, int, int], factor: float = 1, lens: Sequence[float] = ()) -> Array:
+    """Gives the parameters for a whole input of this width, height and depth.
+
+    The `matrix` takes the result's x, y, z and 1 to the input's. Weighted sums of floats are multiplied by `factor`,
+    a power of two that keeps them from overflowing.
+    """
     values = np.zeros(PARAMETERS, FLOAT64)
-    values[..., MATRIX], values[..., IN_SIZE] = matrix.ravel(), sizes
+    values[..., MATRIX], values[..., IN_SIZE], values[..., FACTOR] = matrix.ravel(), sizes, factor
+    values[..., LENS] = lens or 0
     return values
+
+
+def through_lens(lens: Sequence[float], column: Any, row: Any) -> list[Any]:
+    """Gives the x and y at which a lens shows a pixel, by OpenCV's model. It takes any values that have arithmetic."""
+    fx, fy, cx, cy, k1, k2, p1, p2, k3 = lens
+    x, y = (column - cx) / fx, (row - cy) / fy
+    xx, yy, xy = x * x, y * y, x * y * 2
+    squares = xx + yy
+    radial = ((squares * k3 + k2) * squares + k1) * squares + 1
+    return [
+        (x * radial + xy * p1 + (squares + xx * 2) * p2) * fx + cx,
+        (y * radial + xy * p2 + (squares + yy * 2) * p1) * fy + cy,
+    ]
+
+
+@dataclass(frozen=True)
+class _Between:
+    """A value of which only the ends are known. Arithmetic on it bounds that on any value between them."""
+
+    low: float
+    high: float
+
+    def _combined(self, other: "_Between | float", operation: Callable[..., Array]) -> "_Between":
+        found = operation([[self.low], [self.high]], [other.low, other.high] if isinstance(other, _Between) else other)
+        return _Between(found.min(), found.max())
+
+    def __add__(self, other: "_Between | float") -> "_Between":
+        return self._combined(other, np.add)
+
+    def __sub__(self, other: float) -> "_Between":
+        return self._combined(other, np.subtract)
+
+    def __mul__(self, other: "_Between | float") -> "_Between":
+        return self._combined(other, np.multiply)
+
+    def __truediv__(self, other: float) -> "_Between":
+        return self._combined(other, np.divide)
+
+
+def lens_bounds(lens: Sequence[float], ends: Sequence[Sequence[int]]) -> Array:
+    """Bounds the places of the pixels between these ends of x and y. It gives the ends of x, and then those of y."""
+    with np.errstate(all="ignore"):
+        return np.array([(each.low, each.high) for each in through_lens(lens, *(_Between(*each) for each in ends))])
 
 
 @node_class
@@ -41,6 +92,8 @@ class Warp(Node):
     value: float
     depth_axis: int | None
     has_perspective: bool
+    has_lens: bool = False
+    """Whether the lens among its parameters replaces the matrix, if no map does."""
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -64,11 +117,12 @@ class Warp(Node):
 
     @property
     def key(self) -> Hashable:
-        return self.method, self.mode, repr(self.value), self.depth_axis, self.has_perspective
+        return self.method, self.mode, repr(self.value), self.depth_axis, self.has_perspective, self.has_lens
 
     @property
     def cost(self) -> float:
-        return self.shape.size * (40 + 4 * math.pow(self.taps, len(self.axes)))
+        placing = 40 + 40 * self.has_lens / self.shape.channels
+        return self.shape.size * (placing + 4 * math.pow(self.taps, len(self.axes)))
 
     @property
     def reproducible(self) -> bool:
@@ -80,7 +134,8 @@ class Warp(Node):
 
     def details(self) -> Iterator[str]:
         border = f"constant {self.value}" if self.mode == "constant" else self.mode
-        yield f"{self.method} in {len(self.axes)}-D by a {'map' if self.inputs[2:] else 'matrix'}, border {border}"
+        means = "map" if self.inputs[2:] else "lens" if self.has_lens else "matrix"
+        yield f"{self.method} in {len(self.axes)}-D by a {means}, border {border}"
 
     def covering(self, axis: int, span: Span) -> Span:
         return (0, self.shape[axis]) if axis in self.axes else span

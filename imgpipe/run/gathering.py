@@ -28,7 +28,17 @@ from imgpipe.graph.types import (
     within,
 )
 from imgpipe.graph.values import Scalar, Source
-from imgpipe.graph.warps import FARTHEST, IN_ORIGIN, MATRIX, OUT_ORIGIN, Warp, warp_under
+from imgpipe.graph.warps import (
+    FARTHEST,
+    IN_ORIGIN,
+    LENS,
+    MATRIX,
+    OUT_ORIGIN,
+    Warp,
+    lens_bounds,
+    through_lens,
+    warp_under,
+)
 from imgpipe.storage.boxes import Empty, InMemory, Reader
 from imgpipe.tasks import stop_if_interrupted
 
@@ -86,23 +96,20 @@ class Gathered(Reader):
         if self._is_whole:
             maps = [_broadcast_part(each, box, (CHANNEL,)) for each in self._maps]
             return self._run(box, [(0, self._image.shape[axis]) for axis in warp.axes], parameters, maps, out)
-        matrix = parameters[..., MATRIX].reshape(4, 4)
-        corners = (
-            None if self._maps else self._places(matrix, [[box[axis].start, box[axis].stop - 1] for axis in warp.axes])
-        )
+        corners = None if self._maps else self._corners(box, parameters)
         if corners is not None and np.isfinite(corners).all():
             spans, maps = self._spans(np.stack([corners.min(1) - 0.01, corners.max(1) + 0.01], 1)), []
         elif pixels > _MOST_PLACED:
             return self._in_halves(box, out)
         else:
             maps = [_broadcast_part(each, box, (CHANNEL,)) for each in self._maps]
-            spans = self._spans(self._all_places(box, matrix, maps))
+            spans = self._spans(self._all_places(box, parameters, maps))
         count = math.prod(stop - start for start, stop in spans)
         if count <= _FEW_PIXELS or (count <= _MOST_EXCESS * pixels and self._fits(count)):
             return self._run(box, spans, parameters, maps, out)
         if pixels > _MOST_PLACED or (corners is not None and pixels > _FEW_PIXELS // 64):
             return self._in_halves(box, out)
-        return self._scattered(box, parameters, self._all_places(box, matrix, maps), out)
+        return self._scattered(box, parameters, self._all_places(box, parameters, maps), out)
 
     def _fits(self, pixels: int) -> bool:
         return pixels * self._image.shape.channels * self._image.dtype.itemsize <= 2 * self._engine.backend.strip_bytes
@@ -113,19 +120,29 @@ class Gathered(Reader):
             part = replaced(whole(box_shape(box)), axis, span)
             self._fill(within(box, part), out[part])
 
-    def _places(self, matrix: Array, lines: Sequence[Sequence[int]]) -> Array:
+    def _corners(self, box: Box, parameters: Array) -> Array:
+        """Gives a few places, between which those of all pixels of the box lie."""
+        ends = [[box[axis].start, box[axis].stop - 1] for axis in self._warp.axes]
+        if self._warp.has_lens:
+            return lens_bounds(parameters[..., LENS].ravel().tolist(), ends)
+        return self._places(parameters, ends)
+
+    def _places(self, parameters: Array, lines: Sequence[Sequence[int]]) -> Array:
         """A row for x, y and any z, with a column for each pixel of this grid. It rounds as the back ends do."""
         x, y, z = (*(each.ravel() for each in np.meshgrid(*lines[::-1], indexing="ij")[::-1]), 0)[:3]
         with np.errstate(all="ignore"):
+            if self._warp.has_lens:
+                return np.array(through_lens(parameters[..., LENS].ravel().tolist(), x, y))
+            matrix = parameters[..., MATRIX].reshape(4, 4)
             *places, scale = (row[0] * x + (row[1] * y + (row[2] * z + row[3])) for row in matrix)
             found = np.array(places[: len(lines)])
             return np.where(scale > 0, found / scale, np.nan) if self._warp.has_perspective else found
 
-    def _all_places(self, box: Box, matrix: Array, maps: list[Array]) -> Array:
+    def _all_places(self, box: Box, parameters: Array, maps: list[Array]) -> Array:
         """The columns are in the order of depth, row and column."""
         if maps:
             return np.moveaxis(maps[0], CHANNEL, 0).reshape(len(self._warp.axes), -1).astype(float)
-        return self._places(matrix, [range(box[axis].start, box[axis].stop) for axis in self._warp.axes])
+        return self._places(parameters, [range(box[axis].start, box[axis].stop) for axis in self._warp.axes])
 
     def _first_taps(self, places: Array) -> Array:
         held = np.clip(np.nan_to_num(places, nan=-FARTHEST), -FARTHEST, FARTHEST)

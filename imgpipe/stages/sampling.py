@@ -1,4 +1,4 @@
-"""The step that all warps share: each pixel of the result is taken from a place that a matrix or a map gives."""
+"""The step that all warps share: each pixel of the result is taken from a place that a matrix, map or lens gives."""
 
 import functools
 import math
@@ -54,6 +54,8 @@ class Places(NamedTuple):
     """Its channels are the input's x, y and any z. It takes the place of the matrix."""
     shifts: Node | None = None
     """For each frame, two columns that are added to the x and y from the matrix."""
+    lens: tuple[float, ...] = ()
+    """If given, fx, fy, cx, cy, k1, k2, p1, p2 and k3 take the place of the matrix."""
 
 
 def sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None = None) -> Image:
@@ -112,6 +114,8 @@ def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | 
 
     if places.map is not None:
         found = [result.holding(build.pick(places.map, CHANNEL, at, at + 1)) for at in range(len(axes))]
+    elif places.lens:
+        found = warps.through_lens(places.lens, *own)
     else:
         found = [by_matrix(row) for row in range(len(axes))]
     if places.map is None and places.matrix[3].tolist() != [0, 0, 0, 1]:
@@ -129,32 +133,32 @@ def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | 
 
 def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None) -> Image:
     method, gain = sampling.method, GAIN ** len(places.sizes) if sampling.method in ("cubic", "lanczos") else 1
-    if method != "nearest":
-        image, factor = with_room(image, gain)
-        if factor != 1:
-            image = image.following(build.apply("mul", image.node, build.scalar(factor), dtype=image.node.dtype))
+    # No weighted mean of two floats rounds past the larger end of their type, so a plane's linear means need no room.
+    is_safe = method == "nearest" or (method == "linear" and depth_axis is None and image.node.dtype != FLOAT64)
+    roomy, factor = (image, 1.0) if is_safe else with_room(image, gain)
     # A border finds the type that holds the fill, and brings that to the scale of the values.
-    padded = extend(image, (1, 0, 0, 0), sampling.border, sampling.fill or 0)
+    unscaled = roomy._replace(exponent=roomy.exponent + round(math.log2(factor)))
+    padded = extend(unscaled, (1, 0, 0, 0), sampling.border, sampling.fill or 0)._replace(exponent=roomy.exponent)
     border = padded.node
     assert isinstance(border, Extend)
     (node,), values, dtype = border.inputs, border.range, border.dtype
     if method != "nearest":
+        values = Range(values.low * factor, values.high * factor, values.finite)
         overshoot = (gain - 1) * (values.high / 2 - values.low / 2)
         values = Range(values.low - overshoot, values.high + overshoot, values.finite)
         dtype = FLOAT64 if node.dtype == FLOAT64 else build.float_type(values, image.precision)
-    inputs = [node, _parameters(node.shape, places, depth_axis), *filter(None, [places.map])]
+    inputs = [node, _parameters(node.shape, places, depth_axis, factor), *filter(None, [places.map])]
     shape = node.shape._replace(frames=max(each.shape.frames for each in inputs))
     for axis, size in zip((X, Y, depth_axis), places.sizes, strict=False):
         shape = shape if axis is None else shape.resized(axis, size)
     has_perspective = places.map is None and places.matrix[3].tolist() != [0, 0, 0, 1]
-    options = method, sampling.border, border.value, depth_axis, has_perspective
+    options = method, sampling.border, border.value, depth_axis, has_perspective, bool(places.lens)
     return padded.following(Warp(tuple(inputs), build.checked(shape), dtype, build.fitted(values, dtype), *options))
 
 
-def _parameters(shape: Shape, places: Places, depth_axis: int | None) -> Node:
-    values = warps.parameters(
-        places.matrix, (shape.width, shape.height, 1 if depth_axis is None else shape[depth_axis])
-    )
+def _parameters(shape: Shape, places: Places, depth_axis: int | None, factor: float) -> Node:
+    sizes = shape.width, shape.height, 1 if depth_axis is None else shape[depth_axis]
+    values = warps.parameters(places.matrix, sizes, factor, places.lens)
     node: Node = build.source(warps.PARAMETERS, FLOAT64, values)
     if places.shifts is None:
         return node

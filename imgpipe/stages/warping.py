@@ -13,7 +13,6 @@ from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
 from imgpipe.stages import axes, kinds, missing, skipping
-from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.geometry import flip, transpose
@@ -300,13 +299,5 @@ def undistort(
         raise UsageError("--camera needs four numbers, fx,fy,cx,cy, of which the focal lengths are not 0")
     if len(distortion) not in (4, 5):
         raise UsageError(f"--distortion has {counted(len(distortion), 'number')}; give k1,k2,p1,p2 and perhaps k3")
-    (fx, fy, cx, cy), (k1, k2, p1, p2, k3) = camera, (*distortion, 0)[:5]
-    columns, rows = (image.holding(counted_up(image, axis).real(FLOAT64)) for axis in (X, Y))
-    x, y = (columns - cx) / fx, (rows - cy) / fy
-    xx, yy, xy = x * x, y * y, x * y * 2
-    squares = xx + yy
-    radial = ((squares * k3 + k2) * squares + k1) * squares + 1
-    across = (x * radial + xy * p1 + (squares + xx * 2) * p2) * fx + cx
-    down = (y * radial + xy * p2 + (squares + yy * 2) * p1) * fy + cy
-    places = Places((image.shape.width, image.shape.height), map=build.join([across.node, down.node], CHANNEL))
+    places = Places((image.shape.width, image.shape.height), lens=(*camera, *distortion, 0)[:9])
     return sampled(image, places, Sampling(method, border, value))

@@ -1,15 +1,17 @@
-// Takes each value from a place that a matrix or a map gives. imgpipe/graph/warps.py says what is computed.
+// Takes each value from a place that a matrix, a map or a lens gives. imgpipe/graph/warps.py says what is computed.
 #pragma once
-#include "../warp_parameters.h"
 #include "functions.h"
 #include "moves.h"
 #include "views.h"
+
+#define MEMBER inline __attribute__((always_inline))
+#include "../warp_parameters.h"
 
 // A task is a tile of one plane, in all channels. The image's rows are runs of memory, with 1 or 3 `lanes`.
 struct Warping {
     View out, image, parameters, map;
     Convert convert, read_map;  // to the result's type, and from the map's to float64
-    i64 lanes, item, mode, depth_axis, has_perspective, tile_height, tile_width;
+    i64 lanes, item, mode, depth_axis, has_perspective, has_lens, tile_height, tile_width;
     char fill[16];
 };
 
@@ -71,7 +73,7 @@ template <class Real, int TAPS> struct Places {
             lines[axis] = {i64(given[IN_ORIGIN + axis]), i64(given[IN_SIZE + axis]), job.image.size[numbers[axis]],
                            job.image.stride[numbers[axis]]};
         for (int axis = 0; axis < axes; axis++) {
-            const double step = job.map.data ? axis == 1 : given[MATRIX + 4 * axis + 1];
+            const double step = job.map.data || job.has_lens ? axis == 1 : given[MATRIX + 4 * axis + 1];
             ahead += i64(min(FARTHEST, max(-FARTHEST, step * (TAPS + ROWS_AHEAD)))) * lines[axis].stride;
         }
     }
@@ -83,22 +85,30 @@ template <class Real, int TAPS> struct Places {
         for (int i = 0; i < PIECE; i++) places[i] = step * (x + COUNTED.up[i]) + start;
     }
 
+    void through_lens(const i64 (&at)[5], double (&places)[3][PIECE]) const {
+        const Lens lens = load<Lens>((const char*)(given + LENS));
+        const double x = given[OUT_ORIGIN] + at[COLUMN], y = given[OUT_ORIGIN + 1] + at[ROW];
+        for (int i = 0; i < PIECE; i++) lens.find(x + COUNTED.up[i], y, places[0][i], places[1][i]);
+    }
+
     void find(const i64 (&at)[5], int count) {
-        double places[PIECE], scales[PIECE];
+        alignas(VECTOR_BYTES) double all[3][PIECE], scales[PIECE];
+        if (job.has_lens) through_lens(at, all);
         if (job.has_perspective && !job.map.data) along_row(given + MATRIX + 12, at, scales);
         for (int axis = 0; axis < axes; axis++) {
+            double* const places = all[axis];
             if (job.map.data) {
-                memset(places, 0, sizeof places);
+                memset(places, 0, sizeof all[axis]);
                 const char* row = job.map.address({at[FRAME], at[RESULT], axis, at[ROW], at[COLUMN]});
                 job.read_map((char*)places, sizeof(double), row, job.map.stride[COLUMN], count);
-            } else {
+            } else if (!job.has_lens) {
                 along_row(given + MATRIX + 4 * axis, at, places);
                 if (job.has_perspective)
                     for (int i = 0; i < PIECE; i++) places[i] = scales[i] > 0 ? places[i] / scales[i] : -FARTHEST;
             }
             // Along a straight line, the ends speak for all.
             const bool is_near = absolute(places[0]) < FARTHEST && absolute(places[PIECE - 1]) < FARTHEST;
-            if (job.map.data || job.has_perspective || !is_near)
+            if (job.map.data || job.has_perspective || job.has_lens || !is_near)
                 for (int i = 0; i < PIECE; i++) places[i] = min(FARTHEST, max(-FARTHEST, places[i]));
             for (int i = 0; i < PIECE; i++) {
                 const double held = TAPS == 1 ? places[i] + 0.5 : places[i];
@@ -262,6 +272,9 @@ template <class In, int TAPS> struct Interpolation {
         return sum;
     }
 
+    // The value of a place whose window has only the fill.
+    Real all_fill() const { return load<Real>(job.fill) * Real(places.given[FACTOR]); }
+
     // Whether the windows of these pixels all lie beyond one edge, in a constant border.
     bool is_all_fill(int start, int stop) const {
         bool is_outside = false;
@@ -354,14 +367,14 @@ template <class In, int TAPS> struct Interpolation {
         }
         if (quick_count == PIECE && !nan_count) return;
         if (!quick_count && is_all_fill(0, count)) {
-            for (int i = 0; i < PIECE * CHANNELS; i++) out[i] = load<Real>(job.fill);
+            for (int i = 0; i < PIECE * CHANNELS; i++) out[i] = all_fill();
             return;
         }
         // NaN may have come from a weight of zero.
         for (int i = 0; i < count; i++, out += CHANNELS)
             for (int lane = 0; lane < CHANNELS; lane++)
                 if (!is_quick[i] || out[lane] != out[lane])
-                    out[lane] = is_all_fill(i, i + 1) ? load<Real>(job.fill) : carefully(i, lane);
+                    out[lane] = is_all_fill(i, i + 1) ? all_fill() : carefully(i, lane);
     }
 
     static void work(const void* given, i64 number) {
@@ -369,6 +382,9 @@ template <class In, int TAPS> struct Interpolation {
         each_piece<Real, TAPS>(job, number, [&](const auto& places, i64(&at)[5], int count) {
             Real weights[3][TAPS][PIECE], values[PIECE * MOST_LANES];
             for (int axis = 0; axis < places.axes; axis++) weigh_taps(places.fraction[axis], weights[axis]);
+            if (const Real factor = places.given[FACTOR]; factor != 1)
+                for (auto& row : weights[1])
+                    for (Real& weight : row) weight *= factor;
             const i64 lanes = job.lanes, *stride = job.out.stride;
             for (; at[CHANNEL] < job.out.size[CHANNEL]; at[CHANNEL] += lanes) {
                 const Interpolation own = {job, places, weights, source_of(job, at)};

@@ -40,7 +40,7 @@ def run(node: Warp, lanes: int, out: Array, image: Array, parameters: Array, *ot
         native.converter(out.dtype, node.dtype),
         0 if places is None else native.converter(FLOAT64, places.dtype),
         *(lanes, image.itemsize, MODES.index(node.mode), -1 if node.depth_axis is None else node.depth_axis),
-        *(node.has_perspective, *tile),
+        *(node.has_perspective, node.has_lens and places is None, *tile),
         *np.frombuffer(value_bytes(node.value, node.dtype).ljust(16), INT64),
     ]
     tiles = _tile_count(out, tile)
