@@ -1,5 +1,6 @@
 // Windows that are a list of places, read straight from global memory. Any border is already in the input.
 // A thread has EACH rows of one column: of one channel, or of all OUTS where those are computed together.
+#include "bilateral.cuh"
 #include "tile.cuh"
 
 struct Places {
@@ -85,37 +86,9 @@ template <class Config> struct Gather {
     }
 
     // The first place is the centre. The table has `Bilateral.exponents`.
-    // Values are halved, so that the difference of the largest and the least stays finite.
     DEVICE void bilateral() {
-        const Sum* exponents = (const Sum*)places.table;
-        const Sum scale = 4 * exponents[0], half = 0.5f;
-        Sum centres[EACH][OUTS], totals[EACH];
-#pragma unroll
-        for (int i = 0; i < EACH * OUTS; i++) {
-            centres[i / OUTS][i % OUTS] = half * convert<Sum>(value(i / OUTS, places.offsets[0], i % OUTS));
-            sums[i / OUTS][i % OUTS] = 0, totals[i / OUTS] = 1;
-        }
-#pragma unroll 2
-        for (int place = 1; place < int(places.count); place++) {
-            const i64 offset = __ldg(places.offsets + place);
-            const Sum by_place = __ldg(exponents + place);
-#pragma unroll
-            for (int i = 0; i < EACH; i++) {
-                Sum differences[OUTS], distance;
-#pragma unroll
-                for (int c = 0; c < OUTS; c++) {
-                    differences[c] = fma(convert<Sum>(value(i, offset, c)), half, -centres[i][c]);
-                    distance = c ? distance + fabs(differences[c]) : fabs(differences[c]);
-                }
-                const Sum weight = power_of_two(fma(distance * scale, distance, by_place));
-                totals[i] += weight;
-#pragma unroll
-                for (int c = 0; c < OUTS; c++) sums[i][c] = fma(weight, differences[c], sums[i][c]);
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < EACH * OUTS; i++)
-            sums[i / OUTS][i % OUTS] = 2 * (centres[i / OUTS][i % OUTS] + sums[i / OUTS][i % OUTS] / totals[i / OUTS]);
+        bilateral_means(sums, (const Sum*)places.table, places.offsets, places.count,
+                        [&](int row, i64 offset, int channel) { return convert<Sum>(value(row, offset, channel)); });
     }
 
     // The table has the taps of `Mosaic`: [row % 2][column % 2][colour][place].

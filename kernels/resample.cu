@@ -79,6 +79,92 @@ template <class Config, class Args> DEVICE void resample(const Args& args) {
         if (row < tile.height) *(Out*)target = saturate<Out>(Config::finish(sums + row, args.pointwise, at));
 }
 
+template <class T, int COUNT> struct alignas(COUNT * sizeof(T) < 16 ? COUNT * sizeof(T) : 16) Aligned {
+    Piece<T, COUNT> piece;
+};
+
+// For scales that grow. The tile's input is copied to shared memory. A thread walks down ITEMS neighbouring items of
+// the output, and holds the sums along the latest rows of the input, so that each is weighed only once.
+template <class Config, class Args> DEVICE void enlarge(const Args& args) {
+    using In = typename Config::In;
+    using Sum = typename Config::Sum;
+    using Out = typename Config::Out;
+    constexpr int LANES = Config::LANES, ITEMS = Config::ITEMS, DOWN = Config::DOWN, ACROSS = Config::ACROSS;
+    struct alignas(16) Window {
+        Sum weights[DOWN];
+        int end;  // the row of the copy below it
+    };
+    __shared__ Window windows[Config::ROWS];
+    const View& out = args.tiling.out;
+    const Scalings& scalings = args.scalings;
+    const Tile tile(args.tiling);
+    const Position& at = tile.at;
+    const i64 top = __ldg(scalings.tops + at.y), left = __ldg(scalings.lefts + at.x);
+    const int height = __ldg(scalings.tops + at.y + tile.height - 1) - top + DOWN;
+    const int width = __ldg(scalings.lefts + at.x + tile.width - 1) - left + ACROSS;
+    if (threadIdx.x < tile.height) {
+        windows[threadIdx.x].end = __ldg(scalings.tops + at.y + threadIdx.x) - top + DOWN;
+#pragma unroll
+        for (int tap = 0; tap < DOWN; tap++)
+            windows[threadIdx.x].weights[tap] = __ldg((const Sum*)scalings.down + (at.y + threadIdx.x) * DOWN + tap);
+    }
+    const int first = threadIdx.x * ITEMS, count = tile.width * LANES - first;
+    int starts[ITEMS];
+    Sum weights[ITEMS][ACROSS];
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) {
+        const i64 x = at.x + min((first + i) / LANES, tile.width - 1);
+        starts[i] = (int(__ldg(scalings.lefts + x) - left) * LANES + (first + i) % LANES) * sizeof(In);
+#pragma unroll
+        for (int tap = 0; tap < ACROSS; tap++)
+            weights[i][tap] = __ldg((const Sum*)scalings.across + tap * out.size[COLUMN] + x);
+    }
+    const Rows copy = load_shifted_tile<In, LANES, Config::THREADS>(
+        {0, int(args.pitch)}, args.tiling.in, args.border, {at.frame, at.result, at.channel, top, left}, height, width);
+    if (count <= 0) return;
+
+    char* target = out.address(at) + first * sizeof(Out);
+    Sum held[DOWN][ITEMS] = {};
+    int row = 0;
+#pragma unroll DOWN
+    for (int end = 1; end <= height; end++) {
+        const char* line = shared_memory() + copy.start + (end - 1) * copy.pitch;
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+#pragma unroll
+            for (int tap = 1; tap < DOWN; tap++) held[tap - 1][i] = held[tap][i];
+            held[DOWN - 1][i] = 0;
+#pragma unroll
+            for (int tap = 0; tap < ACROSS; tap++) {
+                const Sum value = load_as<Sum>((const In*)(line + starts[i]) + tap * LANES);
+                add_weighed<Config>(held[DOWN - 1][i], weights[i][tap], value);
+            }
+        }
+#pragma unroll 1
+        for (; row < tile.height; row++, target += out.stride[ROW]) {
+            const Window window = windows[row];
+            if (window.end != end) break;
+            Piece<Out, ITEMS> results;
+#pragma unroll
+            for (int i = 0; i < ITEMS; i++) {
+                Sum sum = 0;
+#pragma unroll
+                for (int tap = 0; tap < DOWN; tap++) add_weighed<Config>(sum, window.weights[tap], held[tap][i]);
+                const Position own = {at.frame, at.result, at.channel + (first + i) % LANES, at.y + row,
+                                      at.x + (first + i) / LANES};
+                results.items[i] = saturate<Out>(Config::finish(&sum, args.pointwise, own));
+            }
+            if (Config::ALIGNED) {
+                *(Aligned<Out, ITEMS>*)target = {results};
+            } else {
+#pragma unroll
+                for (int i = 0; i < ITEMS; i++)
+                    if (i < count) ((Out*)target)[i] = results.items[i];
+            }
+        }
+    }
+}
+
 template <class Config, class Args> DEVICE void nearest(const Args& args) {
     using Out = typename Config::Out;
     const Tile tile(args.tiling);

@@ -8,6 +8,7 @@ import numpy as np
 from imgpipe.backends.cuda import pointwise
 from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.templates import (
+    bilateral,
     bit_planes,
     box,
     cells,
@@ -16,6 +17,8 @@ from imgpipe.backends.cuda.templates import (
     fourier,
     gather,
     layer,
+    mirror,
+    mix,
     pad,
     patch_means,
     resample,
@@ -58,7 +61,7 @@ _TEMPLATES: dict[type, tuple[Any, ...]] = {
     DeepRank: (deep_ranks, gather),
     Ridges: (stencil,),
     Mosaic: (stencil, gather),
-    Bilateral: (gather,),
+    Bilateral: (bilateral, gather),
     PatchMeans: (patch_means,),
     Lookup: (gather,),
 }
@@ -87,6 +90,8 @@ class _Planner(Scheduler[Kernel]):
         self._tensor_cores = tensor_cores
 
     def copy(self, source: Ref, out: Ref) -> Kernel:
+        if mirror.suits(source, out):
+            return mirror.launch(source, out)
         return turn.launch(source, out) if turn.suits(source, out) else pointwise.copy(source, out)
 
     def compute(self, node: Node, out: Ref) -> list[Kernel]:
@@ -115,6 +120,8 @@ class _Planner(Scheduler[Kernel]):
     def _expression(self, node: Node, out: Ref) -> list[Kernel]:
         expression = pointwise.gather(node, self.users, self.position)
         if expression.head is None:
+            if mix.suits(expression, out, self):
+                return [mix.launch(expression, out, self)]
             return [Code(self.ref).elementwise(expression, out)]
         lanes = self._lanes(out, stencil.MOST_LANES)
         if own := _APART.get(type(expression.head)):
@@ -179,8 +186,8 @@ class _Planner(Scheduler[Kernel]):
         """Pointwise work with no filter before it gets one that only loads an operand."""
         if expression.head is not None:
             return self._pass(expression) if isinstance(expression.head, Window) else None
-        if self.interleaved and (mix := _channel_mix(expression)):
-            return mix
+        if self.interleaved and (mixing := _channel_mix(expression)):
+            return mixing
         loaded = next((operand for operand in expression.operands if operand.shape == node.shape), None)
         if loaded is None:
             return None
