@@ -11,6 +11,7 @@ import cv2
 import numexpr
 import numpy as np
 from scipy import fft, ndimage
+from skimage.measure import regionprops_table
 from skimage.registration import phase_cross_correlation
 
 import imgpipe
@@ -121,6 +122,17 @@ def distances() -> Timed:
     return beside(lambda: imgpipe.distance(mask), "OpenCV", peer, 1e-4)
 
 
+def shapes() -> Timed:
+    numbers, image = imgpipe.label(blobs(4096)), photograph((4096, 4096), "uint16")
+    columns = "area", "centroid_weighted", "intensity_mean", "axis_major_length", "orientation", "perimeter_crofton"
+    start = time.perf_counter()
+    theirs = regionprops_table(numbers, image, columns)
+    peer = 1e3 * (time.perf_counter() - start)  # one call is long enough
+    ours = functools.partial(imgpipe.stats, image, by=numbers, shape=True)
+    assert np.allclose(ours()["perimeter"], theirs["perimeter_crofton"])
+    return Timed(milliseconds(ours), {"scikit-image": peer})
+
+
 ROWS: Rows = {
     "nlmeans, 2 megapixels grey": lambda: nlmeans((1250, 1600)),
     "nlmeans, 2 megapixels RGB": lambda: nlmeans((1250, 1600, 3)),
@@ -139,4 +151,5 @@ ROWS: Rows = {
     "clahe, 12 megapixels": clahe,
     "label, 4096x4096 blobs": labels,
     "distance, the same": distances,
+    "stats --shape, the same": shapes,
 }

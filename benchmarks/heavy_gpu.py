@@ -149,6 +149,13 @@ def distances() -> Timed:
     return beside("distance", mask, lambda: ndimage.distance_transform_edt(mask, float64_distances=False), 1e-4)
 
 
+def measuring(has_shape: bool) -> Timed:
+    numbers, image = imgpipe.label(cupy.asarray(blobs(8192))), random_pixels((8192, 8192), "uint16")
+    expected = imgpipe.stats(image.get(), by=numbers.get(), shape=has_shape, device="cpu")
+    assert imgpipe.stats(image, by=numbers, shape=has_shape).tobytes() == expected.tobytes()
+    return Timed(milliseconds(lambda: imgpipe.stats(image, by=numbers, shape=has_shape)), {})
+
+
 def clahe() -> Timed:
     image, ours = cupy.asarray(photograph((8192, 8192))), imgpipe.Pipeline("clahe")
     assert np.abs(ours(image).get().astype(np.int16) - ours(image.get(), device="cpu")).max() <= 1
@@ -183,6 +190,8 @@ ROWS: Rows = {
     "rotate 7, cubic": lambda: rotation("cubic"),
     "label, 8192x8192 blobs": labels,
     "distance, the same": distances,
+    "stats --by, the same": lambda: measuring(False),
+    "stats --by --shape, the same": lambda: measuring(True),
     "clahe, 8192x8192": clahe,
     "demosaic, mix, gamma and depth, 8192x8192 uint16": lambda: alone(CAMERA, "uint16", 1),
     "median --window 9, 8192x8192": lambda: alone("median --window 9", "uint8"),

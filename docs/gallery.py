@@ -11,6 +11,7 @@ from imgpipe.stages.declare import IN_PLACE
 
 ROOT = Path(__file__).parent.parent
 SIDE, CAPTION, MARGIN, ACROSS = 130, 30, 8, 8
+IN_COLOURS = "expr '(v * 97 % 256, v * 57 % 256, v * 171 % 256)'"
 TINT = "mix --matrix '5;4;3' --divisor 4"
 # What stands before a stage, and its arguments, where the example of its help would show little.
 SHOWN = {
@@ -37,7 +38,9 @@ SHOWN = {
     "canny": ("", "--low 80 --high 200"),
     "deconvolve": ("blur --sigma 1.5", "--sigma 1.5 --iterations 60"),
     "nlmeans": ("", "--strength 20"),
-    "label": ("blur | threshold --level 150", "--min-area 9 | expr '(v * 97 % 256, v * 57 % 256, v * 171 % 256)'"),
+    "label": ("blur | threshold --level 150", f"--min-area 9 | {IN_COLOURS}"),
+    "pick": ("blur | threshold --level 150 | label", f"--where 'count > 9 and not on_border' | {IN_COLOURS}"),
+    "grow": ("blur | threshold --level 150 | label --min-area 9", f"--by 5 | {IN_COLOURS}"),
     "undistort": ("", "--camera 90,90,65,65 --distortion 0.3,0,0,0"),
     "distance": ("threshold --level 100", ""),
 }

@@ -447,6 +447,20 @@ def gray(
 ) -> Any:
     """Turn RGB into grey by BT.601: 0.299 R + 0.587 G + 0.114 B."""
 
+def grow(
+    image: Any,
+    *,
+    by: float,
+    spacing: ArrayLike | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Give each pixel of the background the nearest label within a distance. The lower label wins a tie."""
+
 def invert(
     image: Any,
     *,
@@ -647,6 +661,21 @@ def pad(
 ) -> Any:
     """Add columns and rows on the left, right, top and bottom."""
 
+def pick(
+    image: Any,
+    *,
+    where: str,
+    in_: Any | None = ...,
+    spacing: ArrayLike | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Keep the labels for which a condition is true, and number them anew from 1, in their order, as uint32."""
+
 def pool(
     image: Any,
     *,
@@ -790,6 +819,8 @@ def stats(
     percentile: ArrayLike | None = ...,
     histogram: int | None = ...,
     by: Any | None = ...,
+    shape: bool = ...,
+    spacing: ArrayLike | None = ...,
     per: Literal["frame", "stack"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -829,7 +860,7 @@ def sum(
 def threshold(
     image: Any,
     *,
-    level: float | Literal["otsu"] | None = ...,
+    level: float | Literal["otsu", "li", "triangle"] | None = ...,
     high: float | None = ...,
     invert: bool = ...,
     window: int | tuple[int, int] | str | None = ...,

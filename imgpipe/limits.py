@@ -30,6 +30,8 @@ SHIFTED_BITS, POWER_BITS = 127, 1023
 HISTOGRAM_BINS, PERCENTILES = 1 << 16, 32
 FRAME_FILES = 1 << 20
 SPACING = 1e15
+# The pixels by which `grow` may widen objects. Its squared distances are exact up to here.
+GROWTH = 20_000
 # The counts of all tiles of `clahe` together.
 TILE_BINS = 1 << 24
 PSF_VALUES = 1 << 27

@@ -6,7 +6,7 @@
 #define MEMBER DEVICE
 #include "tally.h"
 
-enum Step { CLEAR_SLOTS, TAKE_SLOTS, CLEAR_TALLIES, MEASURE, ADD_STEPS, SETTLE };
+enum Step { CLEAR_SLOTS, TAKE_SLOTS, CLEAR_TALLIES, MEASURE, ADD_STEPS, SETTLE, ADD_FORMS };
 
 struct Args {
     Measuring job;
@@ -41,7 +41,7 @@ template <class Word> struct Column {
         };
         const i64 x = take((words.size[COLUMN] + 31) / 32 * 32);
         const i64 y = take((words.size[ROW] + args.rows - 1) / args.rows) * args.rows;
-        const i64 channel = take(words.size[CHANNEL]), result = take(words.size[RESULT] - 1);
+        const i64 channel = take(words.size[CHANNEL]), result = take(job.results());
         const i64 frame = min(thread, words.size[FRAME] - 1);
         rows = frame == thread && x < words.size[COLUMN] ? min(args.rows, words.size[ROW] - y) : 0;
         labels = words.address({frame, 0, channel, y, x});
@@ -86,22 +86,22 @@ template <class Word> DEVICE void take_slots(const Args& args, const Column<Word
     });
 }
 
-// Adds up each label's pixels with add(own tally, value, row), and gives that to hand_in(tally, own tally).
+// Adds up each label's pixels with add(own sums, value, row), and gives those to hand_in(tally, own sums).
 // start(tally) comes before the first pixel of each label.
-template <class Word, class Start, class Add, class HandIn>
+template <class Sums, class Word, class Start, class Add, class HandIn>
 DEVICE void by_label(const Args& args, const Column<Word>& column, Start start, Add add, HandIn hand_in) {
     const Measuring& job = args.job;
-    Tally own;
+    Sums own;
     own.clear();
     u64 latest = 0;
     i64 number = -1;
     column.template each_pixel<true>([&](u64 key, Word value, int row) {
         if (key != latest) {
-            if (latest) hand_in(job.tallies[number], own);
+            if (latest) hand_in(job.tally(number), own);
             own.clear();
             latest = key;
             number = args.taken_so_far[job.probe(column.table, key, [&](i64 at) { return job.slots[at] == key; })] - 1;
-            start(job.tallies[number]);
+            start(job.tally(number));
         }
         add(own, value, row);
     });
@@ -111,9 +111,9 @@ DEVICE void by_label(const Args& args, const Column<Word>& column, Start start, 
     if (__popc(at_work) > 16 && __all_sync(WHOLE_WARP, !latest || number == first)) {
 #pragma unroll 1
         for (int distance = 1; distance < 32; distance *= 2) own.add(from_lane(own, threadIdx.x % 32 ^ distance));
-        if (threadIdx.x % 32 == 0) hand_in(job.tallies[first], own);
+        if (threadIdx.x % 32 == 0) hand_in(job.tally(first), own);
     } else if (latest) {
-        hand_in(job.tallies[number], own);
+        hand_in(job.tally(number), own);
     }
 }
 
@@ -151,7 +151,7 @@ template <class Config, class Word> DEVICE void measure(const Args& args, const 
             [](i64& total, i64 more) { more != ~GREATEST_WORD && atomicMax(&total, more); });
         if (!Config::REAL_BYTES) add_sums<Config>(tally, own);
     };
-    by_label(args, column, [](const Tally&) {}, add, hand_in);
+    by_label<Tally>(args, column, [](const Tally&) {}, add, hand_in);
 }
 
 template <class Config, class Word> DEVICE void add_steps(const Args& args, const Column<Word>& column) {
@@ -161,10 +161,33 @@ template <class Config, class Word> DEVICE void add_steps(const Args& args, cons
     const auto add = [&](Tally& own, Word value, int) {
         if (value != missing_key(BYTES)) own.add_powers(steps.up_to(real_of_key(value, BYTES)));
     };
-    by_label(args, column, start, add, [](Tally& tally, const Tally& own) { add_sums<Config>(tally, own); });
+    by_label<Tally>(args, column, start, add, [](Tally& tally, const Tally& own) { add_sums<Config>(tally, own); });
+}
+
+template <class Config, class Word> DEVICE void add_forms(const Args& args, const Column<Word>& column) {
+    using Own = Form<Config::SHAPE_AXES>;
+    constexpr int BYTES = Config::REAL_BYTES;
+    const Measuring& job = args.job;
+    Steps steps(0, 0, 4);
+    const auto start = [&](const Tally& tally) {
+        if (BYTES) steps = Steps(tally.low, tally.high, BYTES);
+    };
+    const auto add = [&](Own& own, Word value, int row) {
+        if (BYTES && value == missing_key(BYTES)) return;
+        own.add_entries(__ldg((const Word*)(column.values + job.to_entries() + row * job.words.stride[ROW])));
+        const u64 above = BYTES ? steps.up_to(real_of_key(value, BYTES)) : u64(value) - job.base;
+        own.add_run({column.left, column.top + row, column.z}, 1, above, 0);
+    };
+    const auto hand_in = [](Tally& tally, const Own& own) {
+        Own::of(tally).each_field(
+            own, [](i64& total, i64 more) { more && atomicAdd((u64*)&total, more); },
+            [](LongSum<2>& total, const LongSum<2>& more) { add_atomically(total, more); });
+    };
+    by_label<Own>(args, column, start, add, hand_in);
 }
 
 template <class Config> DEVICE void tally(const Args& args) {
+    constexpr int AXES = Config::SHAPE_AXES;
     using Word = typename Config::In;
     const Measuring& job = args.job;
     const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, slots = job.tables * job.capacity;
@@ -179,14 +202,21 @@ template <class Config> DEVICE void tally(const Args& args) {
     if (objects > job.room || job.outcome[1]) return;
     if (args.step == MEASURE) measure<Config>(args, Column<Word>(args, thread));
     if (args.step == CLEAR_TALLIES && thread < slots && args.is_taken[thread]) {
-        Tally& tally = job.tallies[args.taken_so_far[thread] - 1];
+        Tally& tally = job.tally(args.taken_so_far[thread] - 1);
         tally.clear();
+        if constexpr (AXES > 0) Form<AXES>::of(tally).clear();
         tally.place = job.places[thread / job.capacity];
         tally.label = job.slots[thread] ^ job.background;
         if (job.slots[thread] != thread % job.capacity) job.outcome[2] = false;
     }
     if constexpr (Config::REAL_BYTES > 0) {
         if (args.step == ADD_STEPS) add_steps<Config>(args, Column<Word>(args, thread));
-        if (args.step == SETTLE && thread < objects) job.tallies[thread].settle(Config::REAL_BYTES);
+        if (args.step == SETTLE && thread < objects) {
+            Tally& tally = job.tally(thread);
+            tally.settle(Config::REAL_BYTES);
+            if constexpr (AXES > 0) Form<AXES>::of(tally).settle(tally, Config::REAL_BYTES);
+        }
     }
+    if constexpr (AXES > 0)
+        if (args.step == ADD_FORMS) add_forms<Config>(args, Column<Word>(args, thread));
 }

@@ -19,6 +19,10 @@ template <int WORDS> struct LongSum {
         add(u64(product >> 64), at + 1);
     }
 
+    MEMBER void add_wide(Unsigned128 value) { add(u64(value)), add(u64(value >> 64), 1); }
+
+    MEMBER Unsigned128 wide() const { return Unsigned128(words[1]) << 64 | words[0]; }
+
     MEMBER void add(const LongSum& other) {
         for (int word = 0; word < WORDS; word++) add(other.words[word], word);
     }
@@ -127,6 +131,14 @@ struct Tally {
     }
 };
 
+#include "form.h"
+
+// The tally with this number, where each is followed by a form of so many axes, or by none.
+MEMBER Tally& tally_at(const Tally* tallies, i64 number, i64 shape_axes) {
+    const i64 form = shape_axes == 0 ? 0 : shape_axes == 2 ? sizeof(Form<2>) : sizeof(Form<3>);
+    return *(Tally*)((char*)tallies + number * (sizeof(Tally) + form));
+}
+
 // Of a piece of a frame: the hash table of its first plane, and where it starts in the image.
 struct FrameFacts {
     i64 table, left, top, z;
@@ -140,11 +152,15 @@ struct Measuring {
     const FrameFacts* frames;
     const i64* places;  // of each hash table
     u64* slots;  // 0, or a label's bits that differ from the background's
-    i64 room, tables, capacity, background, base, real_bytes, is_narrow;
+    i64 room, tables, capacity, background, base, real_bytes, is_narrow, shape_axes;
 
     static constexpr int MOST_PROBES = 64;
 
-    MEMBER i64 planes() const { return (words.size[RESULT] - 1) * words.size[CHANNEL]; }
+    MEMBER i64 results() const { return (words.size[RESULT] - 1) >> (shape_axes != 0); }
+    MEMBER i64 planes() const { return results() * words.size[CHANNEL]; }
+    // The bytes from a value to the bits of its pixel's entries.
+    MEMBER i64 to_entries() const { return results() * words.stride[RESULT]; }
+    MEMBER Tally& tally(i64 number) const { return tally_at(tallies, number, shape_axes); }
 
     // Gives the first slot in the sequence of a key that `suits`, or -1. Small labels get their slots in order.
     template <class Suits> MEMBER i64 probe(i64 table, u64 key, Suits suits) const {

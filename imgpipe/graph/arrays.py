@@ -23,6 +23,10 @@ class ArrayDevice(Protocol):
         """NumPy or CuPy."""
 
     @property
+    def host(self) -> "ArrayDevice":
+        """The CPU, for arrays that `on_host` gave."""
+
+    @property
     def threads(self) -> int:
         """How many cores it may keep busy."""
 

@@ -43,7 +43,10 @@ class Held(Summary):
 
 
 def records_of(names: tuple[str, ...], columns: Columns) -> Array:
-    return np.rec.fromarrays(columns, [(name, column.dtype) for name, column in zip(names, columns, strict=True)])
+    records = np.empty(len(columns[0]), [(name, column.dtype) for name, column in zip(names, columns, strict=True)])
+    for name, column in zip(names, columns, strict=True):
+        records[name] = column
+    return records.view(np.recarray)
 
 
 class Table(NamedTuple):

@@ -94,6 +94,13 @@ class Sheet(Forwarding):
             panels.append(
                 _panel(self._samples[result, channel, None], title, self._shape, self._out_type, self._has_labels)
             )
+            if (
+                self._has_labels
+                and len(cells) == 1
+                and self._shape[Y:] == self._input_shape[Y:]
+                and self._shape.height > 1
+            ):
+                panels.append(_with_outlines(panels[0], self._samples[0, 0]))
         across = len(panels) if len(panels) <= 4 else math.ceil(math.sqrt(len(panels)))
         width, height = _PANEL + _MARGIN, max(panel.height for panel in panels) + _MARGIN
         sheet = Image.new("RGB", (across * width + _MARGIN, ceil_div(len(panels), across) * height + _MARGIN), _PAPER)
@@ -125,6 +132,23 @@ def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType, has_l
     return panel
 
 
+def _with_outlines(input_panel: Image.Image, labels: Array) -> Image.Image:
+    """Draws the rim of each object over the input's panel, in the object's colour."""
+    pixels = np.array(input_panel)
+    pixels[:_CAPTION] = _PAPER
+    scale = _PANEL / max(labels.shape)
+    sizes = [max(round(size * scale), 1) for size in labels.shape]
+    places = ((np.arange(new) * 2 + 1) * old // (2 * new) for new, old in zip(sizes, labels.shape, strict=True))
+    shown = np.nan_to_num(labels[np.ix_(*places)])
+    around = np.pad(shown, 1, "edge")
+    neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+    is_rim = (shown != 0) & np.any([each != shown for each in neighbours], 0)
+    pixels[_CAPTION:, : sizes[1]][is_rim] = _label_colours(shown, is_vivid=True)[is_rim]
+    panel = Image.fromarray(pixels)
+    ImageDraw.Draw(panel).text((0, 0), "outlines over the input", _INK, ImageFont.load_default(14))
+    return panel
+
+
 def _is_signed(values: Array) -> bool:
     """Tells values that swing both ways, as a gradient's do, from a picture with some overshoot, noise or outliers."""
     below, above = -values[values < 0], values[values > 0]
@@ -145,10 +169,15 @@ def _colours(values: Array, ends: tuple[float, float], is_signed: bool) -> Array
     return np.where(np.expand_dims(finite.all(0), 2), np.rint(rgb), _NOT_FINITE).astype(np.uint8)
 
 
-def _label_colours(labels: Array) -> Array:
-    """Steps of irrational sizes keep the hues and shades of near numbers far apart. The background is black."""
+def _label_colours(labels: Array, *, is_vivid: bool = False) -> Array:
+    """Steps of irrational sizes keep the hues and shades of near numbers far apart. The background is black.
+
+    Vivid colours are all bright, so that thin lines of them show on a picture.
+    """
     numbers = np.nan_to_num(labels)
     hue, saturation, value = (numbers * step % 1 for step in (0.6180339887, 0.4142135624, 0.7320508076))
+    if is_vivid:
+        saturation, value = np.full_like(hue, 0.5), np.ones_like(hue)
     shades = np.dstack([hue, 0.5 + saturation / 2, np.where(numbers != 0, 0.6 + 0.4 * value, 0)])
     planes = [Image.fromarray((plane * 255).astype(np.uint8)) for plane in np.moveaxis(shades, 2, 0)]
     return np.asarray(Image.merge("HSV", planes).convert("RGB"))

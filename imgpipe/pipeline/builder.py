@@ -80,6 +80,10 @@ class Builder:
             return self.operand(value, image, is_map=kind is kinds.MAP)
         if kind is kinds.PSF:
             return psfs.arranged(value, image, self._operands.layout)
+        if kind is kinds.CONDITION:
+            from imgpipe.pipeline.expressions.conditions import condition_of
+
+            return condition_of(value)
         if kind is kinds.FORMULA:
             from imgpipe.pipeline.expressions.evaluation import applied
 

@@ -22,7 +22,7 @@ from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Source
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.marking import Marking, with_marks
-from imgpipe.pipeline.operands import Operands, voxel_of
+from imgpipe.pipeline.operands import Operands, unit_of, voxel_of
 from imgpipe.pipeline.psfs import steps_in_metres
 from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
@@ -100,6 +100,7 @@ class Reading(NamedTuple):
     scaling: Scaling = ()
     voxel: tuple[float, float, float] = (1, 1, 1)
     space: Space | None = None
+    unit: tuple[str, float] = "", 0
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -124,6 +125,7 @@ class Reading(NamedTuple):
             known.scaling,
             voxel_of(known),
             space=space_of(source),
+            unit=unit_of(known),
         )
 
 
@@ -240,6 +242,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         space=reading.space,
         is_live=reading.is_live,
         input_steps=reading.steps,
+        input_unit=reading.unit,
         is_placed=reading.is_placed,
         content=Content.CLASSES if reading.has_classes else Content.PICTURE,
         scaling=reading.scaling,

@@ -16,7 +16,7 @@ from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.formats.colours import space_of
 from imgpipe.formats.kernels import is_masked_array
 from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.units import Spacing
+from imgpipe.formats.units import MICROMETRE, Spacing
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.content import Content
@@ -169,6 +169,14 @@ def voxel_of(known: Metadata) -> tuple[float, float, float]:
         return size / pixel if pixel and 0 < size / pixel < math.inf else 1
 
     return 1, in_pixels(steps.get("y", across)), in_pixels(steps.get("z", across))
+
+
+def unit_of(known: Metadata) -> tuple[str, float]:
+    """Gives the symbol of the unit of length that a file states for X, and its metres; or else "" and 0."""
+    step = dict(known.steps).get("x")
+    if step is None or not step.symbol or not step.length_in("m"):
+        return "", 0
+    return "um" if step.symbol == MICROMETRE else step.symbol, Spacing(1, step.unit).length_in("m")
 
 
 def known_range(values: Reader) -> Range | None:

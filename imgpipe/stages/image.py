@@ -91,6 +91,8 @@ class Image(NamedTuple):
     """Whether its channels are known to be separate measurements, so that three of them are not RGB."""
     input_steps: tuple[float, ...] = (0, 0, 0)
     """The metres from one of the input's voxels to the next along x, y and z, or 0 where its file does not say."""
+    input_unit: tuple[str, float] = "", 0
+    """The unit in which its file states the step along x, and the metres of that."""
     is_live: bool = False
     """Whether its frames come from a pipe, and each is wanted before the later ones have come."""
     content: Content = Content.PICTURE

@@ -4,8 +4,8 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Final, Literal, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import Annotated, Any, Final, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +33,17 @@ class Kind(NamedTuple):
     """Whether its words stand by themselves, with no flag."""
     is_operand: bool = False
     """Whether it is an image, unless it is one of the `choices`."""
+
+
+class Condition(Hashable, Protocol):
+    """What a stage gets for the text of a CONDITION: a test of a table's rows."""
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+
+    def holds(self, columns: Mapping[str, Any]) -> Any:
+        """Tells for each row whether it is true."""
 
 
 class NewSize(NamedTuple):
@@ -234,6 +245,12 @@ def choice(*names: str) -> Kind:
     return Kind("|".join(names), f"Literal{list(names)}", parse, names)
 
 
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"a condition is text, not {type(value).__name__}")
+    return value
+
+
 def number_or(*names: str) -> Kind:
     """Makes the kind that takes a finite number, or one of these words."""
 
@@ -271,7 +288,7 @@ NEW_SIZE = Kind("WxH[xD]|Wx|xH|N%", "Sequence[int | None] | str", _new_size, bar
 SQUARE = STEPS._replace(metavar="WxH")
 VOLUME = Kind("WxH[xD]", _SIDES, _volume)
 INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
-LEVEL = number_or("otsu")
+LEVEL = number_or("otsu", "li", "triangle")
 NUMBERS = Kind("N[,N...]", "ArrayLike", lambda value: tuple(map(_finite, _items(value))))
 TYPE = Kind("TYPE", "DTypeLike", _pixel_type, PIXEL_TYPES)
 OUT_TYPE = Kind("TYPE|same", "DTypeLike", _out_type, (*PIXEL_TYPES, SAME))
@@ -287,9 +304,12 @@ TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeat
 MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
 PSF = Kind("FILE", "ArrayLike | PathLike[str]", lambda value: value)
 FORMULA = Kind("TEXT", "str", lambda value: value, bare=True)
+CONDITION = Kind("TEXT", "str", _text)
 OPERAND = Kind("OPERAND", "Any", lambda value: value, is_operand=True)
 REFERENCE = OPERAND._replace(metavar="first|mean|OPERAND", choices=("first", "mean"))
 # Its channels are coordinates, and its size is the result's, so its axes are not matched with the image's.
 MAP = OPERAND._replace(metavar="MAP")
+
+Microns = Annotated[tuple[float, ...] | None, NUMBERS, "A pixel's size in microns: x,y or x,y,z. Default: the file's."]
 
 BY_TYPE = {bool: FLAG, int: COUNT, float: NUMBER}

@@ -19,7 +19,7 @@ from imgpipe.graph.types import (
     type_range,
     white,
 )
-from imgpipe.stages import kinds, statistics
+from imgpipe.stages import kinds, missing, statistics
 from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
@@ -35,15 +35,15 @@ from imgpipe.stages.whites import alpha_as
 FAMILY = "Tone and type"
 
 _FOR_WINDOWS = Effective(lambda given: given["window"] is not None, "without --window")
-_FOR_OTSU = Effective(
-    lambda given: given["level"] in ("otsu", None) and given["window"] is None, "on a level that is not Otsu's"
+_FOR_FOUND = Effective(
+    lambda given: isinstance(given["level"], str | None) and given["window"] is None, "on a level that is not found"
 )
 
 
 def _read_by_threshold(image: Image, given: Given) -> Reads:
     if given["window"]:
         return Reads.LIKENESS
-    return Reads.WHOLE if _level_for(image, given["level"]) == "otsu" else Reads.PIXEL
+    return Reads.WHOLE if isinstance(_level_for(image, given["level"]), str) else Reads.PIXEL
 
 
 def _level_for(image: Image, level: float | str | None) -> float | str:
@@ -72,7 +72,7 @@ def threshold(
     level: Annotated[
         float | str | None,
         kinds.LEVEL,
-        "Values above this pass; otsu finds it. Default: half of a known white, or otsu.",
+        "Values above this pass; otsu, li or triangle finds it. Default: half of a known white, or otsu.",
     ] = None,
     high: Annotated[float | None, "What they become. Default: white, the type's maximum or 1.0 for floats."] = None,
     invert: Annotated[bool, "Swap the two outcomes."] = False,
@@ -80,13 +80,13 @@ def threshold(
     margin: Annotated[float, _FOR_WINDOWS, "Lower that level by so much."] = 0,
     border: Annotated[Border, _FOR_WINDOWS] = "replicate",
     value: Fill = 0,
-    per: Annotated[Per, _FOR_OTSU, "What shares one level. Without a Z axis, a volume is a frame."] = "volume",
+    per: Annotated[Per, _FOR_FOUND, "What shares one level. Without a Z axis, a volume is a frame."] = "volume",
 ) -> Image:
     """Turn values above a level into white, and all others (NaN too) into 0.
 
     RGB goes through gray, unless the level is a number. Other channels have one level each. For pixels of up to 16
     bits, Otsu's method takes the values rounded, after scaling any fractions up to their type's range, and for others
-    256 steps between the least and the greatest.
+    256 steps between the least and the greatest. Li's suits dim objects, and the triangle a few on much background.
     """
     if window is not None and level is not None:
         raise UsageError("--window sets the level itself; give only one of --window and --level, and see --margin")
@@ -97,7 +97,7 @@ def threshold(
         widths = tuple(side for size in window for side in (size // 2, (size - 1) // 2))
         image, level = centre(image, widths, border) - mean, -margin
     level = _level_for(image, level)
-    above = _above_otsu(image, per) if isinstance(level, str) else image.above(level)
+    above = _above_found(image, level, per) if isinstance(level, str) else image.above(level)
     passed = above * -1 + 1 if invert else above
     mask = passed * (white(image.pixel_type) if high is None else high)
     return mask._replace(maximum=None, is_stretched=True) if high is None else mask
@@ -121,6 +121,14 @@ def _spread_out(image: Image) -> Image:
     return image * factor if factor > 1 else image
 
 
+def _above_found(image: Image, method: str, per: Per) -> Image:
+    if method == "otsu":
+        return _above_otsu(image, per)
+    from imgpipe.stages.histogram_levels import above_level
+
+    return above_level(image, method, shared_axes(image, per))
+
+
 def _above_otsu(image: Image, per: Per) -> Image:
     is_narrow = is_integer(image.pixel_type) and image.pixel_type.itemsize <= 2
     levels = image.holding(to_whole(_spread_out(image))) if is_narrow and image.node.range.finite else None
@@ -128,7 +136,9 @@ def _above_otsu(image: Image, per: Per) -> Image:
         levels = image.holding(to_pixels(normalize(image._replace(alpha=None), per=per), UINT8))
     if not type_range(UINT16).holds(levels.node.range):
         levels -= int(levels.node.range.low)
-    return levels.combine("above", levels.holding(statistics.otsu_level(levels.node, shared_axes(image, per))))
+    left_out = None if image.node.range.finite else missing.is_nan(image.node)
+    counts = statistics.counts_of(levels.node, left_out, shared_axes(image, per))
+    return levels.combine("above", levels.holding(statistics.otsu_level(counts)))
 
 
 @stage(keeps=Keeps.AS_CURVE, gives=Content.PICTURE, reads=Reads.WHOLE)

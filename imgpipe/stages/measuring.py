@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.stages import kinds, missing
-from imgpipe.stages.declare import IN_PLACE, Reads, stage
+from imgpipe.stages.declare import IN_PLACE, Effective, Reads, stage
 from imgpipe.stages.image import Image
 
 FAMILY = "Objects and measurements"
+
+_FOR_SHAPE = Effective(lambda given: given["shape"], "without --shape", implies=("shape", True))
 
 
 @stage("--percentile 1,50,99", table=IN_PLACE, prints=True, reads=Reads.OWN)
@@ -22,6 +24,8 @@ def stats(
     by: Annotated[
         Image | None, kinds.OPERAND, "Measure each label but 0 of this file or (branch), with its centroid and box."
     ] = None,
+    shape: Annotated[bool, "With --by, also give each object's sum, size, outline, roundness and axes."] = False,
+    spacing: Annotated[kinds.Microns, _FOR_SHAPE] = None,
     per: Annotated[
         Literal["frame", "stack"] | None, "What a row covers. Default: a frame, or with --by each object whole."
     ] = None,
@@ -41,9 +45,11 @@ def stats(
         raise UsageError(f"{histogram} bins are past the limit of {limits.HISTOGRAM_BINS}")
     if by is not None and not isinstance(by, Image):
         raise UsageError("--by takes a file or a branch, as in --by '(threshold | label)'")
+    if shape and by is None:
+        raise UsageError("--shape measures objects; name their labels, as in --by '(threshold | label)'")
     values = missing.with_nan(image)
     if by is not None:
-        return image._replace(table=objects.table(values, by, per))
+        return image._replace(table=objects.table(values, by, per, spacing, has_shape=shape))
     if histogram:
         return image._replace(table=frames.histogram(values, histogram, per == "stack"))
     return image._replace(table=frames.table(values, tuple(dict.fromkeys(percentile or ())), per == "stack"))

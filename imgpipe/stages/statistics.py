@@ -130,11 +130,23 @@ SUMMARIES: dict[str, Callable[[Image], Image]] = {
 }
 
 
-def otsu_level(values: Node, axes: Axes) -> Node:
-    """For whole numbers below 65536: the first level that gives the two sides the most variance between them."""
+def _bin_numbers(bins: int) -> Node:
+    shape = Shape(width=bins)
+    return build.source(shape, INT64, np.arange(bins, dtype=INT64).reshape(shape), Range(0, bins - 1))
+
+
+def counts_of(values: Node, left_out: Node | None, axes: Axes) -> Node:
+    """Gives the histogram of whole numbers below 65536. Those with the flags `left_out` are 0, and are not counted."""
     counts = swept(Histogram.of(values), "sum", axes)
-    bins, shape = counts.shape.width, Shape(width=counts.shape.width)
-    levels = build.source(shape, INT64, np.arange(bins, dtype=INT64).reshape(shape), Range(0, bins - 1))
+    if left_out is None:
+        return counts
+    extra = _op("mul", _op("equal", _bin_numbers(counts.shape.width), 0), swept(left_out, "sum", (X, *axes)))
+    return build.bounded(_op("sub", counts, extra), Range(0, counts.range.high))
+
+
+def otsu_level(counts: Node) -> Node:
+    """Gives the first level of a histogram that gives the two sides the most variance between them."""
+    levels = _bin_numbers(bins := counts.shape.width)
     below, moments = (build.sweep(each, "sum", X, running=True) for each in (counts, _op("mul", counts, levels)))
     count, moment = (build.pick(each, X, bins - 1, bins) for each in (below, moments))
     gap = build.cast(_op("sub", _op("mul", moments, count), _op("mul", moment, below)), FLOAT64)

@@ -1,4 +1,4 @@
-"""The proportions of a volume's voxels, after whatever stages have done to those of its file."""
+"""The size and proportions of voxels, after whatever stages have done to those of its file."""
 
 import numpy as np
 
@@ -11,12 +11,27 @@ from imgpipe.stages.image import Image
 
 def proportions(image: Image) -> tuple[float, ...]:
     """Gives a voxel's size along x, y and z, in pixels of X. Voxels that are no equal boxes are refused."""
-    edges = _edges(image.placement, np.diag(image.input_voxel)) if Keeps.STEPS in image.kept else None
+    sides = _sides(image, image.input_voxel, 3)
+    return tuple(float(f"{side / sides[0]:.12g}") for side in sides)
+
+
+def lengths(image: Image, *, is_deep: bool) -> tuple[tuple[float, ...], str]:
+    """Gives a pixel's size along x, y and perhaps z, and the file's unit. Without one, that is "" for pixels of X."""
+    (unit, metres), axes = image.input_unit, 3 if is_deep else 2
+    if not unit:
+        return proportions(image) if is_deep and image.input_voxel != (1, 1, 1) else (1,) * axes, ""
+    steps = tuple((step or image.input_steps[0]) / metres for step in image.input_steps)
+    return tuple(float(f"{side:.12g}") for side in _sides(image, steps, axes)), unit
+
+
+def _sides(image: Image, before: tuple[float, ...], axes: int) -> Array:
+    """Gives the lengths of a voxel's first edges, from those of the input's. They have to be at right angles."""
+    edges = _edges(image.placement, np.diag(before)) if Keeps.STEPS in image.kept else None
     if edges is not None:
-        lengths = np.linalg.norm(edges, axis=0)
-        directions = edges / lengths
-        if np.allclose(directions.T @ directions, np.eye(3), atol=1e-6):
-            return tuple(float(f"{length / lengths[0]:.12g}") for length in lengths)
+        sides = np.linalg.norm(edges[:, :axes], axis=0)
+        directions = edges[:, :axes] / sides
+        if np.allclose(directions.T @ directions, np.eye(axes), atol=1e-6):
+            return np.asarray(sides)
     raise UsageError("an earlier stage left voxels that are slanted or unequal; give their size as --spacing X,Y,Z")
 
 

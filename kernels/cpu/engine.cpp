@@ -16,6 +16,7 @@
 #include "resample.h"
 #include "sorting.h"
 #include "sweeps.h"
+#include "nearest.h"
 #include "tallies.h"
 #include "text.h"
 #include "tiles.h"
@@ -123,7 +124,7 @@ template <class T> static Work find_work(const char* name) {
         TASK("paint numbers", Labelling, paint_numbers) TASK("paint strong", Labelling, paint_strong)
         TASK("distances", Distances, band) TASK("count tiles", TileCounting, cell) LOOP("warp nearest", warp_nearest)
         TASK("merge tallies", Merging, merge) TASK("rows of tallies", Merging, rows)
-        TASK("write rows", RowWriting, write)
+        TASK("write rows", RowWriting, write) TASK("nearest labels", Nearest, whole_row)
     }
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) TASK("sort", Sorting, band<T>)
     if constexpr (one_of<T, i32, u32, i64>) TASK("tally objects", RunMeasuring, piece<T>)

@@ -4,6 +4,7 @@
 
 #define MEMBER inline __attribute__((always_inline))
 #include "../tally.h"
+#include "forms.h"
 
 struct RunMeasuring : Measuring {
     i64* numbers;  // of each slot's tally
@@ -29,13 +30,13 @@ struct RunMeasuring : Measuring {
         if (!slots[slot]) {
             slots[slot] = key;
             if ((numbers[slot] = outcome[0]++) < room) {
-                Tally& tally = tallies[numbers[slot]];
-                tally.clear();
-                tally.place = places[table];
-                tally.label = label;
+                Tally& made = tally(numbers[slot]);
+                made.clear();
+                made.place = places[table];
+                made.label = label;
             }
         }
-        return numbers[slot] < room ? tallies + numbers[slot] : nullptr;
+        return numbers[slot] < room ? &tally(numbers[slot]) : nullptr;
     }
 
     // Calls visit(tally, values, length, x, y, z) for each run of one label along a row.
@@ -102,10 +103,44 @@ struct RunMeasuring : Measuring {
             tally.sum.add(own.sum);
             tally.squares.add(own.squares);
         });
-        for (i64 number = 0; number < outcome[0]; number++) tallies[number].settle(real_bytes);
+        for (i64 number = 0; number < outcome[0]; number++) tally(number).settle(real_bytes);
     }
 
-    template <class Word> void piece(i64) const { real_bytes ? floats<Word>() : whole_numbers<Word>(); }
+    // Takes in a run, whose values above(value) makes whole, in pieces that no missing pixel interrupts.
+    template <class Word, class Own, class Above>
+    void add_to_form(Own& form, const Word* values, i64 length, i64 x, i64 y, i64 z, Above above) const {
+        const Word* entries = (const Word*)((const char*)values + to_entries());
+        for (i64 at = 0; at < length;) {
+            const i64 start = at, end = min(length, start + form.LONGEST_RUN);
+            // The sum of the running sums weighs each value by its distance from the end.
+            Unsigned128 sum = 0, sums = 0;
+            for (; at < end && !(real_bytes && values[at] == missing_key(real_bytes)); at++) {
+                sums += sum += above(values[at]);
+                if (entries[at]) form.add_entries(entries[at]);
+            }
+            if (at == start) at++;
+            else form.add_run({x + start, y, z}, at - start, sum, sum * u64(at - start) - sums);
+        }
+    }
+
+    template <class Word, class Own> void forms() const {
+        if (outcome[1] || outcome[0] > room) return;
+        for (i64 number = 0; number < outcome[0]; number++) Own::of(tally(number)).clear();
+        each_run<Word>([&](Tally& tally, const Word* values, i64 length, i64 x, i64 y, i64 z) {
+            if (!real_bytes)
+                return add_to_form(Own::of(tally), values, length, x, y, z, [&](Word own) { return u64(own) - base; });
+            const Steps steps(tally.low, tally.high, real_bytes);
+            const auto above = [&](Word key) { return steps.up_to(real_of_key(key, real_bytes)); };
+            add_to_form(Own::of(tally), values, length, x, y, z, above);
+        });
+        for (i64 number = 0; real_bytes && number < outcome[0]; number++)
+            Own::of(tally(number)).settle(tally(number), real_bytes);
+    }
+
+    template <class Word> void piece(i64) const {
+        real_bytes ? floats<Word>() : whole_numbers<Word>();
+        if (shape_axes) shape_axes == 2 ? forms<Word, Form<2>>() : forms<Word, Form<3>>();
+    }
 };
 
 // Object n has the tallies whose numbers are in `order` from starts[n] to starts[n + 1]. A task takes `band` objects.
@@ -113,22 +148,25 @@ struct Merging {
     i64* out;
     const Tally* tallies;
     const i64 *order, *starts;
-    i64 objects, band, base, real_bytes;
+    i64 objects, band, base, real_bytes, shape_axes;
     // For rows: the sizes of the axes that a place counts through, whether there is a z, and whether words are
     // unsigned numbers less 2^63.
     const i64* sizes;
-    i64 axes, is_deep, is_shifted;
+    i64 axes, is_deep, is_shifted, columns;
+    const Gauge* gauge;
 
     static double real(u64 bits) { return same_bits<double>(bits); }
     static i64 word(double value) { return same_bits<i64>(value); }
 
+    const Tally& part_at(i64 at) const { return tally_at(tallies, order[at], shape_axes); }
+
     Tally merged(i64 object) const {
-        Tally total = tallies[order[starts[object]]];
-        for (i64 at = starts[object] + 1; at < starts[object + 1]; at++) total.add(tallies[order[at]]);
+        Tally total = part_at(starts[object]);
+        for (i64 at = starts[object] + 1; at < starts[object + 1]; at++) total.add(part_at(at));
         if (!real_bytes || starts[object + 1] - starts[object] == 1) return total;
         double sum = 0, squares = 0;
         for (i64 at = starts[object]; at < starts[object + 1]; at++)
-            if (const Tally& part = tallies[order[at]]; part.count) {
+            if (const Tally& part = part_at(at); part.count) {
                 const double shift = real_of_key(part.low, real_bytes) - real_of_key(total.low, real_bytes);
                 const double own = real(part.sum.words[0]);
                 sum += own + part.count * shift;
@@ -139,9 +177,28 @@ struct Merging {
         return total;
     }
 
+    template <int AXES> Form<AXES> merged_form(i64 object, const Tally& total) const {
+        Form<AXES> form = Form<AXES>::of(part_at(starts[object]));
+        for (i64 at = starts[object] + 1; at < starts[object + 1]; at++) form.add(Form<AXES>::of(part_at(at)));
+        for (int axis = 0; real_bytes && axis < AXES; axis++) {
+            double sum = 0;
+            for (i64 at = starts[object]; at < starts[object + 1]; at++)
+                if (const Tally& part = part_at(at); part.count) {
+                    const double shift = real_of_key(part.low, real_bytes) - real_of_key(total.low, real_bytes);
+                    const Form<AXES>& own = Form<AXES>::of(part);
+                    sum += real(own.weighted[axis].words[0]) + own.positions[axis] * shift;
+                }
+            form.weighted[axis] = {u64(word(sum))};
+        }
+        return form;
+    }
+
     void merge(i64 task) const {
-        for (i64 object = task * band; object < min((task + 1) * band, objects); object++)
-            ((Tally*)out)[object] = merged(object);
+        for (i64 object = task * band; object < min((task + 1) * band, objects); object++) {
+            Tally& total = tally_at((Tally*)out, object, shape_axes) = merged(object);
+            if (shape_axes == 2) Form<2>::of(total) = merged_form<2>(object, total);
+            if (shape_axes == 3) Form<3>::of(total) = merged_form<3>(object, total);
+        }
     }
 
     static double spread(double sum, double squares, double count) {
@@ -163,7 +220,7 @@ struct Merging {
     void of_whole_numbers(const Tally& total, i64* cells) const {
         // The sums are moved to the least value while they are exact, or rounding would lose a small spread.
         const u64 shift = u64(total.low) - base;
-        const Unsigned128 from_base = Unsigned128(total.sum.words[1]) << 64 | total.sum.words[0];
+        const Unsigned128 from_base = total.sum.wide();
         const Unsigned128 moved = from_base - Unsigned128(shift) * total.count, both = from_base + moved;
         LongSum<3> squares = {};
         squares.add_product(u64(both), shift);
@@ -179,10 +236,28 @@ struct Merging {
         cells[3] = word(spread(sum, squares.rounded(), count));
     }
 
+    // Writes the total brightness, its centre, and the geometry.
+    template <int AXES> void of_shape(i64 object, const Tally& total, i64* cell) const {
+        const Form<AXES> form = merged_form<AXES>(object, total);
+        const Unsigned128 whole_base = Unsigned128(i128(base)) + (Unsigned128(is_shifted) << 63);
+        const double low = real_bytes && total.count ? real_of_key(total.low, real_bytes) : 0;
+        // The sums count from the base, or from the least float.
+        const auto from_zero = [&](const LongSum<2>& above, i64 count) {
+            return real_bytes ? real(above.words[0]) + low * count : signed_real(above.wide() + whole_base * count);
+        };
+        double sum = from_zero(total.sum, total.count);
+        if (real_bytes && total.count && !__builtin_isfinite(sum))
+            sum = (low + real_of_key(total.high, real_bytes)) * __builtin_inf();
+        *cell++ = gauge->has_whole_sum ? i64(total.sum.wide() + whole_base * total.count) : Gauge::word(sum);
+        for (int axis = 0; axis < AXES; axis++)
+            *cell++ = Gauge::word(sum ? from_zero(form.weighted[axis], form.positions[axis]) / sum : __builtin_nan(""));
+        gauge->geometry(total, form, cell);
+    }
+
     // The columns are those of imgpipe/stages/tallies/objects.py.
     void rows(i64 task) const {
-        i64* cell = out + task * band * (axes + 13 + 3 * is_deep);
         for (i64 object = task * band; object < min((task + 1) * band, objects); object++) {
+            i64* cell = out + object * columns;
             const Tally total = merged(object);
             i64 place = total.place;
             for (i64 axis = axes - 1; axis >= 0; axis--) cell[axis] = place ? take(place, sizes[axis]) : 0;
@@ -198,6 +273,7 @@ struct Merging {
             };
             along(0, 2);
             if (is_deep) along(2, 3);
+            if (shape_axes) is_deep ? of_shape<3>(object, total, cell) : of_shape<2>(object, total, cell);
         }
     }
 };

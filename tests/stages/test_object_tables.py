@@ -119,8 +119,8 @@ def test_objects_through_time_in_each_plane_of_a_stack(device):
 
 
 def test_pixels_stay_on_their_device(device, monkeypatch):
-    seen, add = [], objects._Objects.add
-    monkeypatch.setattr(objects._Objects, "add", lambda *call: seen.append(type(call[-1])) or add(*call))
+    seen, add = [], objects.Objects.add
+    monkeypatch.setattr(objects.Objects, "add", lambda *call: seen.append(type(call[-1])) or add(*call))
     imgpipe.stats(values_of("uint8"), by=labels_of("blobs"), layout="zyx")
     assert {each is np.ndarray for each in seen} == {device == "cpu"}
 

@@ -55,6 +55,10 @@ class HostArrays(NamedTuple):
         return np
 
     @property
+    def host(self) -> ArrayDevice:
+        return self
+
+    @property
     def slab_values(self) -> int:
         return _SLAB_VALUES
 

@@ -105,6 +105,12 @@ def _distances(out: Array, values: Array, no_steps: int, step: float, spacing: f
         raise MemoryError
 
 
+def _nearest_labels(out: Array, keys: Array, axis: int, weight: float, threads: int) -> None:
+    """Does one pass of kernels/nearest.h."""
+    job = np.array([*native.view_of(out), *native.view_of(keys), axis, *native.bits_of(weight)], INT64)
+    native.run_tasks("nearest labels", UINT8, job, math.prod(out.shape[:X]), threads)
+
+
 def count_tiles(node: TileCounts, out: Array, values: Array, threads: int) -> None:
     job = [*native.view_of(out), *native.view_of(values), values.itemsize, *node.tile, node.length, node.skipped]
     threads = min(threads, values.size // _VALUES_A_THREAD)
@@ -158,6 +164,7 @@ ROUTINES: dict[str, Callable[..., None]] = {
     "link": labels.link,
     "label": labels.label,
     "distances": _distances,
+    "nearest labels": _nearest_labels,
     "tally objects": tallies.tally,
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),

@@ -3,8 +3,8 @@
 import numpy as np
 
 from imgpipe.backends.cpu import native
-from imgpipe.graph.tallies import Words
-from imgpipe.graph.types import INT64, UINT8, Array, Y, ceil_div
+from imgpipe.graph.tallies import Gauge, Words
+from imgpipe.graph.types import FLOAT64, INT64, UINT8, Array, Y, ceil_div
 
 _OBJECTS_A_TASK = 1 << 12
 
@@ -30,11 +30,13 @@ def merge(
     sizes: tuple[int, ...],
     is_deep: bool,
     is_shifted: bool,
+    gauge: Gauge | None,
     threads: int,
 ) -> None:
     """Fills each row of `out` from one object's tallies. `Merging` says what the arguments are."""
     axes = np.array(sizes, INT64)
+    reals = np.hstack(gauge or (0,), dtype=FLOAT64)
     addresses = (each.ctypes.data for each in (out, tallies, order, starts))
-    job = [*addresses, len(out), _OBJECTS_A_TASK, kind.base, kind.real_bytes]
-    job += [axes.ctypes.data, len(axes), is_deep, is_shifted]
+    job = [*addresses, len(out), _OBJECTS_A_TASK, kind.base, kind.real_bytes, kind.shape_axes]
+    job += [axes.ctypes.data, len(axes), is_deep, is_shifted, out.shape[1], reals.ctypes.data]
     native.run_tasks(work, UINT8, np.array(job, INT64), ceil_div(len(out), _OBJECTS_A_TASK), threads)

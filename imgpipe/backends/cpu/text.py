@@ -19,15 +19,20 @@ _POWERS = range(-292, 325)
 def text_of(records: Array, between: Sequence[bytes], *, quotes_non_finite: bool = False) -> Iterator[bytes]:
     """Gives the rows of a record array in pieces, with each number as repr would give it.
 
-    `between` has the text before each cell of a row, and then that after the last.
+    `between` has the text before each cell of a row, and then that after the last. A column of text has the same
+    word in every row, which is quoted as non-finite numbers are.
     """
+    names, between = list(records.dtype.names or ()), list(between)
+    for at in reversed([at for at, name in enumerate(names) if records.dtype[name].kind == "U" and len(records)]):
+        word = str(records[names.pop(at)][0])
+        between[at] += (f'"{word}"' if quotes_non_finite else word).encode() + between.pop(at + 1)
     texts = [np.frombuffer(each, UINT8) for each in between]
     longest = sum(map(len, between)) + _LONGEST_NUMBER * (len(between) - 1)
     band = min(ceil_div(_BYTES_A_TASK, longest), max(len(records), 1))
     out = np.empty((_TASKS_AT_ONCE, band * longest + _SPARE_BYTES), UINT8)
     for start, stop in spans(len(records), band * _TASKS_AT_ONCE):
         rows = np.asarray(records)[start:stop]
-        cells = [np.asarray(rows[name], f"{rows.dtype[name].kind}8") for name in rows.dtype.names or ()]
+        cells = [np.asarray(rows[name], f"{rows.dtype[name].kind}8") for name in names]
         described = [*((each.ctypes.data, each.strides[0], ord(each.dtype.kind)) for each in cells), (0, 0, 0)]
         columns = np.array([(a.ctypes.data, len(a), *b) for a, b in zip(texts, described, strict=True)], INT64)
         lengths = np.empty(ceil_div(len(rows), band), INT64)

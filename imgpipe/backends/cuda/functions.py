@@ -9,6 +9,8 @@ import cupy
 import numpy as np
 
 from imgpipe import memory, plans, progress
+from imgpipe.backends.cpu import Cpu
+from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.errors import CannotCompile, CannotRun
 from imgpipe.backends.cuda.program import Program
@@ -16,14 +18,14 @@ from imgpipe.backends.schedule import Strides
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import DType, Shape
-from imgpipe.tasks import stop_if_interrupted
+from imgpipe.tasks import core_count, stop_if_interrupted
 
 _Kept = TypeVar("_Kept")
 
 # With fewer, Python would not queue kernels as fast as they run.
 _SLAB_VALUES = 1 << 25
 # For a smaller or a larger copy, pinning memory would take longer than it saves.
-_PINNED_BYTES = range(1 << 21, 1 << 24)
+_PINNED_BYTES = range(1 << 21, 1 << 25)
 
 
 class _Gpu(Protocol):
@@ -63,6 +65,10 @@ class DeviceArrays(NamedTuple):
     @property
     def xp(self) -> Any:
         return cupy
+
+    @property
+    def host(self) -> ArrayDevice:
+        return HostArrays(Cpu(), self.name, core_count())
 
     @property
     def slab_values(self) -> int:

@@ -42,7 +42,7 @@ _ON_EXACT: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "sign": lambda a: int(a > 0) - int(a < 0),
 }
-_ON_FLOATS: dict[str, Callable[..., Any]] = {
+ON_FLOATS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide, "%": np.mod},
     **{name: getattr(np, name) for name in ("floor", "ceil", "round", "trunc", "abs", "sign", "negative")},
     **{"**": np.power, "min": np.minimum, "max": np.maximum, "atan2": np.atan2, "hypot": np.hypot},
@@ -76,7 +76,7 @@ def _arithmetic(op: str, *operands: Number) -> Number:
         check_power(max(abs(base.numerator), base.denominator), abs(exponent))
         return base**exponent
     with np.errstate(all="ignore"):
-        result = float(_ON_FLOATS[op](*map(float, operands)))
+        result = float(ON_FLOATS[op](*map(float, operands)))
     is_rounded = op in ("floor", "ceil", "round", "trunc", "sign") and math.isfinite(result)
     return int(result) if is_rounded else result
 

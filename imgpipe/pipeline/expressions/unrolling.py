@@ -32,7 +32,7 @@ from imgpipe.stages.declare import IN_PLACE, Option, Stage
 
 # A network layer's kernel has four axes, and a loop may go over several.
 _DEEPEST_TUPLE = 6
-_CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf}
+CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf}
 _MAY_NAME_FILES = (kinds.KERNELS, kinds.TAP_ROWS, kinds.MATRIX, kinds.PSF)
 
 
@@ -218,11 +218,11 @@ class Unroller:
             return self._names[name]
         if name in IMAGE_NAMES or channel_number(name) is not None:
             return self._emit("name", name)
-        if name in _CONSTANTS:
-            return _CONSTANTS[name]
+        if name in CONSTANTS:
+            return CONSTANTS[name]
         if name in POINTWISE or name in SUMMARIES or name in all_stages():
             raise UsageError(f"{name} is a function; call it, as in {name}(v)")
-        known = [*self._names, *self._settings, *IMAGE_NAMES, "c0", "c1", *_CONSTANTS]
+        known = [*self._names, *self._settings, *IMAGE_NAMES, "c0", "c1", *CONSTANTS]
         raise UsageError(f"unknown name {name!r} (--set gives one a number); {suggest(name, known)}")
 
     def _operand(self, value: Any) -> Any:

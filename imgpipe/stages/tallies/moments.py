@@ -91,9 +91,9 @@ class Moments(NamedTuple):
             return self
         order = np.argsort(self.groups, kind="stable")
         groups, low, high, (first, second), sums = (field.take(order, -1) for field in self)
-        starts = np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]])
+        starts = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1]]))
         lowest, count = np.fmin.reduceat(low, starts), sums[0]
-        shift = np.where(count > 0, differences(low, lowest.repeat(np.diff(starts, append=len(low)))), 0)
+        shift = np.where(count > 0, differences(low, lowest[groups[starts].searchsorted(groups)]), 0)
         with np.errstate(all="ignore"):
             powers = np.add.reduceat([first + count * shift, second + (2 * first + count * shift) * shift], starts, -1)
         return Moments(
@@ -145,4 +145,5 @@ class Tally(Summary):
         return records_of(names, self.columns_of(self._total()))
 
     def _total(self) -> Moments:
-        return Moments.joined([self._parts.pop(place) for place in sorted(self._parts)]).merged()
+        parts = [self._parts.pop(place) for place in sorted(self._parts)]
+        return parts[0] if len(parts) == 1 else Moments.joined(parts).merged()

@@ -1,4 +1,4 @@
-"""Configures the kernels that take whole arrays: link.cu, labels.cu, distances.cu and layers.cu."""
+"""Configures the kernels that take whole arrays: link.cu, labels.cu, distances.cu, nearest.cu and layers.cu."""
 
 import functools
 import math
@@ -84,6 +84,15 @@ def _distances(memory: Memory, out: Ref, values: Ref, no_steps: int, step: float
     return [arguments.launch("distances.cu", definitions, "distances<Config>", lines, threads, 0, 8, _DISTANCE_THREADS)]
 
 
+def _nearest_labels(memory: Memory, out: Ref, keys: Ref, axis: int, weight: float) -> list[Launch]:
+    arguments = Arguments()
+    arguments.view(out)
+    arguments.view(keys)
+    arguments.pack("qdq", axis, weight, out.shape.size)
+    blocks = ceil_div(out.shape.size, _DISTANCE_THREADS)
+    return [arguments.launch("nearest.cu", config("Config", {}, {}), "nearest<Config>", blocks, _DISTANCE_THREADS)]
+
+
 def _convolve_layers(spreads: bool, memory: Memory, out: Ref, spectra: Ref, taps: Ref) -> list[Launch]:
     """Contiguous spectra, with their layers along the results."""
     arguments, frequencies, results = (
@@ -109,6 +118,7 @@ ROUTINES: dict[str, Callable[..., list[Launch]]] = {
     "link": link,
     "label": _label,
     "distances": _distances,
+    "nearest labels": _nearest_labels,
     "tally objects": tallies.launches,
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),

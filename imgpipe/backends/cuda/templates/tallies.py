@@ -12,7 +12,9 @@ from imgpipe.graph.types import INT32, INT64, Range, Shape, X, ceil_div, round_u
 from imgpipe.graph.values import Sweep
 
 _THREADS, _ROWS_A_THREAD = 128, 32
-_CLEAR_SLOTS, _TAKE_SLOTS, _CLEAR_TALLIES, _MEASURE, _ADD_STEPS, _SETTLE = range(6)
+# A thread needs more registers for a shape of more axes, so fewer blocks run together.
+_RESIDENT = {0: 6, 2: 5, 3: 3}
+_CLEAR_SLOTS, _TAKE_SLOTS, _CLEAR_TALLIES, _MEASURE, _ADD_STEPS, _SETTLE, _ADD_FORMS = range(7)
 
 
 def launches(
@@ -22,26 +24,32 @@ def launches(
     each_slot, room = Shape(width=places.shape.size * capacity), tallies.shape.height
     slots, is_taken, taken_so_far = (memory.temporary(each_slot, dtype, False) for dtype in (INT64, INT32, INT64))
     has_short_sums = kind.is_narrow and words.shape.size // words.shape.results <= 1 << 32
-    definitions = config("Config", {"In": words.dtype}, {"REAL_BYTES": kind.real_bytes, "NARROW": has_short_sums})
+    constants = {"REAL_BYTES": kind.real_bytes, "NARROW": has_short_sums, "SHAPE_AXES": kind.shape_axes}
+    definitions = config("Config", {"In": words.dtype}, constants)
 
     def launch(step: int, threads: int) -> Launch:
         arguments = Arguments()
         arguments.view(words)
         for ref in (tallies, outcome, frames, places, slots):
             arguments.pointer(ref.slot, ref.offset)
-        arguments.pack("7q", room, places.shape.size, capacity, *kind)
+        arguments.pack("8q", room, places.shape.size, capacity, *kind)
         arguments.pointer(is_taken.slot)
         arguments.pointer(taken_so_far.slot)
         arguments.pack("2q", _ROWS_A_THREAD, step)
         blocks = ceil_div(threads, _THREADS)
-        return arguments.launch("tallies.cu", definitions, "tally<Config>", blocks, _THREADS, resident=6)
+        return arguments.launch(
+            "tallies.cu", definitions, "tally<Config>", blocks, _THREADS, resident=_RESIDENT[kind.shape_axes]
+        )
 
     frame_count, results, channels, height, width = words.shape
-    columns = math.prod((frame_count, results - 1, channels, ceil_div(height, _ROWS_A_THREAD), round_up(width, 32)))
+    columns = math.prod(
+        (frame_count, kind.value_results(results), channels, ceil_div(height, _ROWS_A_THREAD), round_up(width, 32))
+    )
     summing = Sweep((build.source(each_slot, INT32),), each_slot, INT64, Range(0, 0), "sum", X, True, False)
     return [
         *(launch(_CLEAR_SLOTS, each_slot.size), launch(_TAKE_SLOTS, columns)),
         *sweep.launches(summing, is_taken, taken_so_far, memory),
         *(launch(_CLEAR_TALLIES, each_slot.size), launch(_MEASURE, columns)),
+        *((launch(_ADD_FORMS, columns),) if kind.shape_axes else ()),
         *((launch(_ADD_STEPS, columns), launch(_SETTLE, room)) if kind.real_bytes else ()),
     ]

@@ -1,0 +1,15 @@
+// One pass of `grow`, with a thread for each pixel.
+#include "view.cuh"
+
+#define MEMBER DEVICE
+#include "nearest.h"
+
+struct Args {
+    Nearest job;
+    i64 pixels;
+};
+
+template <class Config> DEVICE void nearest(const Args& args) {
+    const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, width = args.job.in.size[COLUMN];
+    if (thread < args.pixels) args.job.columns(thread / width, thread % width, thread % width + 1);
+}
