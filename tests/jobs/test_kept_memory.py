@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import tifffile
 
 from imgpipe import heap, memory
 
@@ -19,7 +20,12 @@ def as_hdf5(values):
     return "in.h5"
 
 
-@pytest.mark.parametrize("saved", [as_zarr, as_hdf5])
+def as_tiff(values):
+    tifffile.imwrite("in.tif", values, photometric="minisblack", tile=(128, 128), compression="zstd")
+    return "in.tif"
+
+
+@pytest.mark.parametrize("saved", [as_zarr, as_hdf5, as_tiff])
 def test_a_chunked_input_is_read_within_the_bound(command, saved):
     values = np.arange(48, dtype=np.uint16)[:, None, None] + np.arange(512, dtype=np.uint16) * np.ones((512, 1), "u2")
     job = f"invert {saved(values)} -o out.npy --memory 8M --device cpu"
@@ -31,7 +37,7 @@ def test_a_chunked_input_is_read_within_the_bound(command, saved):
     finally:
         tracemalloc.stop()
     assert peak < 8 << 20 < values.nbytes / 2
-    np.testing.assert_array_equal(np.load("out.npy"), 65535 - values)
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), 65535 - values)
 
 
 @pytest.mark.parametrize(("bound", "size", "times"), [(1 << 25, 1 << 24, 1), (1 << 25, 1000, 0), (None, 1 << 24, 0)])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION
 
+from imgpipe import memory
 from imgpipe.formats.base import decoding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.picture import cut_short
@@ -34,10 +35,10 @@ class Decoder:
         # A box may straddle two bands of segments. Where those cannot be kept, boxes take whole tiles.
         keeps_bands = 2 * band * size <= _KEPT_BYTES or not page.is_tiled
         self.grain = (1, width) if keeps_bands else (page.tilelength, page.tilewidth)
-        kept = max(min(_KEPT_BYTES // size, _MOST_KEPT), 2 * planes)
+        kept = max(min(memory.cache_bytes(_KEPT_BYTES) // size, _MOST_KEPT), 2 * planes)
         self.chunks = Chunks(self.sizes, kept)
         self.bands: Chunks | None = None
-        if keeps_bands and self.counts[3] >= _FEWEST_IN_BAND:
+        if keeps_bands and _FEWEST_IN_BAND <= self.counts[3] <= kept // (2 * planes):
             self.bands = Chunks((*self.sizes[:3], width, samples), max(kept // self.counts[3], 2 * planes))
         extent = self.sizes[1], self.sizes[2], self.sizes[3]
         self.chunking = Chunking(extent, kept // planes * math.prod(extent))
