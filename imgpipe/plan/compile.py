@@ -168,12 +168,20 @@ class _Compiler:
         roots = [_reading(root, decoded) for root in roots]
         last_use = {source: index for index, root in enumerate(roots) for source in sources(root)}
         for index, (_, result) in enumerate(barriers):
+            if result is rest and self._runs_into(roots[index], target):
+                self._add_strips(roots[index], None, Place.OUTPUT, target._replace(takes_any_box=False), carries=True)
+                return
             self._add_barrier(roots[index], result)
             warps = [phase for phase in self._phases if phase.way is Way.WARP and last_use[phase.result] > index]  # type: ignore[index]
             needed = {source for phase in warps for source in sources(phase.node)}
             for source in [each for each in self._stores if last_use.get(each, 0) <= index and each not in needed]:
                 del self._stores[source]
         self._add_strips(roots[-1], None, Place.OUTPUT, target)
+
+    def _runs_into(self, node: Node, target: Target) -> bool:
+        """Tells whether this is a running sum or the like, whose strips can go to the output as they are done."""
+        is_running = isinstance(node.schedule, WithCarry) and node.schedule.running
+        return is_running and not self._on_gpu and target.grain == (1, 1)
 
     def _decoded_once(self, roots: list[Node]) -> dict[Node, Node]:
         """Stores the compressed inputs that these phases would each decode, if memory is left beside their results."""
@@ -197,7 +205,8 @@ class _Compiler:
         if warp_under(node):
             self._add_warp(node, result)
         elif isinstance(schedule, WithCarry):
-            self._add_strips(node, result, self._place_for(node, on_host=True), Target("nkchw", takes_any_box=False))
+            place = self._place_for(node, on_host=True)
+            self._add_strips(node, result, place, Target("nkchw", takes_any_box=False), carries=True)
         elif isinstance(schedule, Whole) and schedule.axes:
             self._add_blocks(node, schedule, result)
         else:
@@ -266,10 +275,11 @@ class _Compiler:
         self._add_strips(node, result := _source_for(node), place, Target(layout))
         return result
 
-    def _add_strips(self, node: Node, result: Source | None, place: Place, target: Target) -> None:
-        """Adds a phase that goes in strips. A node with a carry, if it is stored, takes those of its input."""
+    def _add_strips(
+        self, node: Node, result: Source | None, place: Place, target: Target, *, carries: bool = False
+    ) -> None:
+        """Adds a phase that goes in strips. One that `carries` takes those of its node's input, in order."""
         limits, schedule = self._limits, node.schedule
-        carries = result is not None and isinstance(schedule, WithCarry) and not target.takes_any_box
         root = node.inputs[0] if carries else node
         places = {self._access[source].place for source in sources(root) if source in self._access}
         is_light = sum(each.cost for each in ordered(root)) <= _LIGHT_COST * root.shape.size

@@ -1,9 +1,11 @@
 """What fits stays where it is computed, and only what does not is cut or spilled."""
 
+import io
 import re
 
 import numpy as np
 import pytest
+import tifffile
 from scipy import ndimage
 
 import imgpipe
@@ -124,3 +126,13 @@ def test_what_is_no_size_is_refused(command, given):
 def test_a_stack_is_not_read_in_slivers_for_the_gpu(command, gpu):
     load, *_ = phases(command, "project --op clipped --device gpu")
     assert "copies" in load and load.endswith("the GPU's memory")
+
+
+@pytest.mark.parametrize("output", ["out.npy", "out.tif", "- --format npy"])
+def test_a_running_sum_goes_straight_to_the_output(command, output):
+    np.save("in.npy", picture := oracle.pixels((900, 700, 3), "uint16"))
+    job = f"cumsum in.npy --memory 1M -o {output}"
+    assert b"in order, into the output" in command(f"{job} --explain").stdout
+    written = command(job).stdout
+    found = tifffile.imread(output) if "tif" in output else np.load(io.BytesIO(written) if written else output)
+    np.testing.assert_array_equal(found, picture.cumsum(0, dtype="int64").cumsum(1))
