@@ -1,7 +1,7 @@
 """Runs a node that is scheduled with a carry, such as a sum down the rows: each strip goes on from the one before."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from imgpipe import plans
@@ -11,6 +11,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import WithCarry
 from imgpipe.graph.types import Array, Box, DType, Shape, replaced, whole
+from imgpipe.graph.values import Sweep
 from imgpipe.storage.boxes import Writer
 from imgpipe.tasks import Turns
 
@@ -27,33 +28,50 @@ class Carried(Writer):
         # Strips that lie side by side belong to different lines, which are known by their place on the other axes.
         self._turns: dict[tuple[int, ...], Turns] = defaultdict(Turns)
         self._carries: dict[tuple[int, ...], Array] = {}
+        self._arrived = Counter[tuple[int, ...]]()
+        # Running sums of integers are taken strip by strip, side by side. Only their last rows wait for a turn.
+        is_sum = isinstance(node, Sweep) and node.op == "sum"
+        self._adds_carry = is_sum and node.schedule.running and node.dtype.kind in "iu"
 
     def prepared(self, strip: Node) -> Node:
         """What the back end computes of a strip: all of the work that does not depend on an order."""
         schedule = self._schedule
-        return strip if schedule.in_order or schedule.running else _applied(self._node, schedule, strip)
+        is_ordered = schedule.in_order or (schedule.running and not self._adds_carry)
+        return strip if is_ordered else _applied(self._node, schedule, strip)
 
     def write(self, box: Box, values: Array) -> None:
         node, axis = self._node, self._schedule.axis
-        lines = tuple(part.start for part in replaced(box, axis, (0, 1)))
+        lines, length = tuple(part.start for part in replaced(box, axis, (0, 1))), box[axis].stop - box[axis].start
         with self._lock:
             turns = self._turns[lines]
+            if node.exact and not self._schedule.running:  # any order gives the same, so none waits for a slower strip
+                box = replaced(box, axis, (self._arrived[lines], self._arrived[lines] + length))
+                self._arrived[lines] += length
         if self._abandoned or not turns.wait(box[axis].start):
             return
-        inputs = [self._carries.pop(lines), values] if box[axis].start else [values]
-        step = _continued(node, self._schedule, Shape(*values.shape), values.dtype, len(inputs) > 1)
-        totals = layouts.empty(step.shape, step.dtype, self.layout)
-        Cpu().run(step, inputs, totals, 1)
-        is_last, length = box[axis].stop == node.inputs[0].shape[axis], step.shape[axis]
-        if is_last:
+        carry = self._carries.pop(lines, None)
+        totals = values if self._adds_carry else self._totals(carry, values)
+        end = totals.shape[axis]
+        last = totals[replaced(whole(Shape(*totals.shape)), axis, (end - 1, end))].copy()
+        if is_last := box[axis].stop == node.inputs[0].shape[axis]:
             del self._turns[lines]
+            self._arrived.pop(lines, None)
         else:
-            self._carries[lines] = totals[replaced(whole(step.shape), axis, (length - 1, length))].copy()
-        turns.advance(box[axis].stop - box[axis].start)
+            self._carries[lines] = last + carry if self._adds_carry and carry is not None else last
+        turns.advance(length)
+        if self._adds_carry and carry is not None:
+            totals += carry
         if self._schedule.running:
-            self._writer.write(box, totals[replaced(whole(step.shape), axis, (len(inputs) - 1, length))])
+            self._writer.write(box, totals[replaced(whole(Shape(*totals.shape)), axis, (end - length, end))])
         elif is_last:
             self._writer.write(replaced(box, axis, (0, 1)), totals)
+
+    def _totals(self, carry: Array | None, values: Array) -> Array:
+        """Does the node's work on any carry and then a strip."""
+        step = _continued(self._node, self._schedule, Shape(*values.shape), values.dtype, carry is not None)
+        totals = layouts.empty(step.shape, step.dtype, self.layout)
+        Cpu().run(step, [values] if carry is None else [carry, values], totals, 1)
+        return totals
 
     def abandon(self) -> None:
         with self._lock:
