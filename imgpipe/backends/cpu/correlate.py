@@ -17,6 +17,8 @@ _TOGETHER = 4
 # Shorter boxes are faster as plain sums.
 _SHORTEST_BOX = 10
 _MOST_BOX_LANES = 4
+# The library picks values in vectors if they lie at most so far apart.
+_FURTHEST_PICKED = 4
 # The limit for float32 where the library adds taps in batches.
 _MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS
 # Kernels with so many taps are faster in groups of columns.
@@ -66,7 +68,12 @@ def _phase(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) 
     """The input, with only the columns that the stride keeps, from one of its `first` few on."""
     unbordered, stride = rows.without_unread_border(node, plane), node.stride[1]
     if stride > 1:
-        return rows.converted((unbordered or rows.row(node.inputs[0], plane)).shifted(0, first), dtype, stride)
+        values = unbordered or rows.row(node.inputs[0], plane)
+        apart = rows.items_apart(values)
+        # Picking a channel, and then its columns, takes two steps in vectors for one that goes value by value.
+        if max(apart, stride) <= _FURTHEST_PICKED < apart * stride:
+            values = rows.converted(values, dtype)
+        return rows.converted(values.shifted(0, first), dtype, stride)
     return rows.converted(unbordered, dtype) if unbordered and not node.mixes else rows.private(node, plane, dtype)
 
 

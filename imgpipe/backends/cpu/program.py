@@ -26,7 +26,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
-from imgpipe.graph.values import Map, Source, Sweep
+from imgpipe.graph.values import Map, Scalar, Source, Sweep
 from imgpipe.graph.warps import Warp
 from imgpipe.graph.windows import Correlate
 
@@ -146,12 +146,23 @@ class _Planner(Scheduler[_Kernel]):
         return [*([] if is_ready else [self.copy(given, image)]), OnArrays(work, (out, image, *others))]
 
     def _turned(self, node: Sweep, axis: int, out: Ref) -> _Kernel:
-        """A sweep whose own axis is taken for that of the rows or the columns."""
-        axes = build.swap(node, node.axis, axis).axes
-        lines, out = self.ref(node.inputs[0]).transposed(axes), out.transposed(axes)
-        source = build.source(lines.shape, lines.dtype, values=node.inputs[0].range)
-        turned = replace(node, inputs=(source,), shape=out.shape, axis=axis)
-        return lower(turned, [turned], {source: lines}, out)
+        """A sweep whose own axis is taken for that of the rows or the columns, with the pointwise work before it."""
+
+        def admits(inner: Node, so_far: Group) -> bool:
+            is_plain = all(isinstance(each, Scalar) or each.shape == inner.shape for each in inner.inputs)
+            return inner is node or (isinstance(inner, Map) and is_plain and len(so_far.members) < _MOST_FUSED)
+
+        members, leaves = fuse(node, self.users, self.position, admits)
+        axes, refs, turned = build.swap(node, node.axis, axis).axes, {}, dict[Node, Node]()
+        for leaf in leaves:
+            lines = self.ref(leaf).transposed(axes)
+            turned[leaf] = build.source(lines.shape, lines.dtype, values=leaf.range)
+            refs[turned[leaf]] = lines
+        for member in members:
+            inputs = tuple(turned.get(each, each) for each in member.inputs)
+            turned[member] = replace(member, inputs=inputs, shape=build.swap(member, node.axis, axis).shape)
+        root = replace(node, inputs=turned[node].inputs, shape=turned[node].shape, axis=axis)
+        return lower(root, [*map(turned.__getitem__, members[:-1]), root], refs, out.transposed(axes))
 
     def _spectral(self, node: Correlate, out: Ref) -> list[_Kernel]:
         given = self.ref(node.inputs[0])
