@@ -60,6 +60,12 @@ template <class To, class From> INLINE To saturate(From value) {
         // Adding 1.5 x WHOLE_FROM rounds, and leaves the integer in the low bits.
         const From known = LOWEST<To> == 0 || value == value ? value : 0;
         return To(bit_cast<u32>(min(From(HIGHEST<To>), max(From(LOWEST<To>), known)) + From(1.5) * WHOLE_FROM<From>));
+    } else if constexpr (same<From, float> && same<To, i32>) {
+        // It has no branch and no double, so that it runs in vectors.
+        const float known = value == value ? value : 0, shift = __builtin_copysignf(WHOLE_FROM<float>, known);
+        const float rounded = __builtin_fabsf(known) < WHOLE_FROM<float> ? known + shift - shift : known;
+        constexpr float LAST = 0x1p31f - 128;
+        return i32(min(max(rounded, -0x1p31f), LAST)) | (rounded > LAST ? HIGHEST<i32> : 0);
     } else if constexpr (same<From, float>) {
         return saturate<To>(double(value));
     } else {

@@ -91,6 +91,7 @@ template <class T> static Loop find_loop(const char* name) {
         LOOP("block rank", BlockRank<T, false>::loop) LOOP("block rank of present", BlockRank<T, true>::loop)
     }
     if constexpr (same<T, float>) {
+        MAP(saturated_add) MAP(saturated_sub) MAP(saturated_mul) MAP(saturated_div)
         LOOP("patch means 3", PatchMeans<T, 3, 0>::loop)
         LOOP("patch means 1 of 7", PatchMeans<T, 1, 7>::loop) LOOP("patch means 3 of 7", PatchMeans<T, 3, 7>::loop)
     }

@@ -26,8 +26,23 @@ template <class T> struct Ops : Functions<T> {
 
     // For unsigned integers.
     static V all_if_above(V a, V b) { return V(a > b); }
-    static V saturated_add(V a, V b) { return a + min(b, ~a); }
-    static V saturated_sub(V a, V b) { return a - min(a, b); }
+
+    // Gives the largest float in the place of a result that overflowed. Infinite operands and x / 0 stay infinite.
+    static V held(V result, V a, V b) {
+        const V largest = splat(HIGHEST<T>), within = min(max(result, -largest), largest);
+        return (max(abs(a, a), abs(b, b)) <= largest) & (b != 0) ? within : result;
+    }
+    // For unsigned integers and floats.
+    static V saturated_add(V a, V b) {
+        if constexpr (is_real<T>) return held(a + b, a, b);
+        else return a + min(b, ~a);
+    }
+    static V saturated_sub(V a, V b) {
+        if constexpr (is_real<T>) return held(a - b, a, b);
+        else return a - min(a, b);
+    }
+    static V saturated_mul(V a, V b) { return held(a * b, a, b); }
+    static V saturated_div(V a, V b) { return held(a / b, a, b); }
 
     // For signed integers. Unused lanes have a divisor of 0.
     static V floor_div(V a, V b) {

@@ -19,18 +19,23 @@ _UNSIGNED_TYPES, _UNSIGNED_OPS = (
     ("add", "sub", "mul", "min", "max", "above", "at_least", "equal", "where"),
 )
 _BIT_OPS = ("bit_and", "bit_or", "bit_xor")
+_COMPARISONS = ("above", "at_least", "equal")
+# On float32 values, each gives the same bits in float32 as by way of float64, unless it overflows.
+_ROUNDED_ONCE = ("add", "sub", "mul", "div")
 _MOST_TERMS = 4
 
 
 def lower(rows: Rows, node: Map, plane: Plane) -> Row:
     if node.op in ("cast", "saturate"):
         row = before_saturation(rows, node, plane)
-        fits = node.exact and node.inputs[0].exact and type_range(node.dtype).holds(node.inputs[0].range)
+        (inner,) = node.inputs
+        is_whole = inner.exact or _is(rows, inner, *_COMPARISONS)
+        fits = node.exact and is_whole and type_range(node.dtype).holds(inner.range)
         return row if fits else rows.converted(row, node.dtype)
     if node.reinterprets is not None:
         operand = rows.operand(node.inputs[0], plane, node.reinterprets)
         return rows.step(node.op, node.dtype, [operand, operand], can_store=True)
-    for grouped in (_length, _two_levels, _weighted_sum, _combination):
+    for grouped in (_length, _two_levels, _above_level, _weighted_sum, _combination):
         if found := grouped(rows, node, plane):
             return found
     dtype = _computing_type(rows, node, plane)
@@ -65,6 +70,13 @@ def _all_fit(dtype: DType, nodes: tuple[Node, ...]) -> bool:
     return dtype in _UNSIGNED_TYPES and all(node.exact and type_range(dtype).holds(node.range) for node in nodes)
 
 
+def _is_float32(node: Node) -> bool:
+    """Tells whether float32 holds each of a node's values exactly."""
+    if isinstance(node, Scalar):
+        return abs(node.value) <= type_range(FLOAT32).high and float(np.float32(node.value)) == node.value
+    return holds(FLOAT32, node.range.peak) if node.exact else node.dtype in (FLOAT16, FLOAT32)
+
+
 def _computing_type(rows: Rows, node: Map, plane: Plane) -> DType:
     if not node.exact:
         return FLOAT32 if node.dtype == FLOAT16 else node.dtype
@@ -84,6 +96,8 @@ def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
     (inner,) = node.inputs
     if _is(rows, inner, "add", "sub") and _all_fit(node.dtype, inner.inputs):
         return _mapped(rows, f"saturated_{inner.op}", inner.inputs, plane, node.dtype)  # type: ignore[attr-defined]
+    if node.dtype == FLOAT32 and (row := _in_float32(rows, inner, plane)):
+        return row
     if node.exact and (row := linear.lower(rows, inner, plane, node.dtype)):
         return row
     if node.exact and _is(rows, inner, "div_whole") and (row := _halved(rows, *inner.inputs, plane=plane)):
@@ -91,6 +105,30 @@ def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
     if isinstance(inner, Lookup) and rows.computes(inner):
         return neighbours.lookup(rows, inner, plane, node.dtype)
     return rows.row(inner, plane)
+
+
+def _in_float32(rows: Rows, node: Node, plane: Plane) -> Row | None:
+    """Gives one operation in float64, saturated to float32, without widening its operands."""
+    if not (isinstance(node, Map) and _is(rows, node, *_ROUNDED_ONCE) and node.dtype == FLOAT64):
+        return None
+    operands = tuple(_unwidened(rows, each) for each in node.inputs)
+    return _mapped(rows, f"saturated_{node.op}", operands, plane, FLOAT32) if all(map(_is_float32, operands)) else None
+
+
+def _unwidened(rows: Rows, node: Node) -> Node:
+    return node.inputs[0] if _is(rows, node, "cast") and node.dtype == FLOAT64 else node
+
+
+def _above_level(rows: Rows, node: Map, plane: Plane) -> Row | None:
+    """Compares float32 values with any level in float32, by the greatest such value that is not above the level."""
+    values, level = _unwidened(rows, node.inputs[0]), node.inputs[-1]
+    if node.op != "above" or node.dtype != FLOAT64 or not _is_float32(values) or not isinstance(level, Scalar):
+        return None
+    if not abs(level.value) < 1 << 53:
+        return None
+    nearest = np.float32(level.value)
+    below = nearest if float(nearest) <= level.value else np.nextafter(nearest, np.float32(-np.inf))
+    return rows.mapped("above", rows.operand(values, plane, FLOAT32), rows.constant(float(below), FLOAT32))
 
 
 def _halved(rows: Rows, top: Node, bottom: Node, *, plane: Plane) -> Row | None:
