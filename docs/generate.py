@@ -106,9 +106,7 @@ def reference() -> Iterator[str]:
         ("CUPY_CACHE_DIR", "Where compiled kernels are kept. Default: `~/.cupy/kernel_cache`."),
         (
             "TMPDIR",
-            "Where values over 64 MiB wait: frames of a pipe, running sums, decoded chunks, and TIFF to be compressed. "
-            "If there is ample room, so do filtered values that a stage such as `normalize` reads twice. "
-            "`distance` takes about 16 bytes a pixel there, as does a map that is computed, such as `undistort`'s.",
+            "Where values wait that do not fit `--memory`, and past 64 MiB a pipe's frames and TIFF to be compressed.",
         ),
     ]
     yield "## Environment\n\n" + table(environment).replace("| Option |", "| Variable |")
