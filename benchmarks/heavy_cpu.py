@@ -11,13 +11,14 @@ import cv2
 import numexpr
 import numpy as np
 from scipy import fft, ndimage
+from skimage import morphology, segmentation
 from skimage.measure import regionprops_table
 from skimage.registration import phase_cross_correlation
 
 import imgpipe
 from benchmarks.cpu import machine
 from benchmarks.heavy import SOBEL_X, Rows, Timed
-from benchmarks.scene import blobs, in_own_type, measured_psf, photograph
+from benchmarks.scene import blobs, hills, in_own_type, measured_psf, photograph
 from imgpipe.tasks import core_count
 from tests import oracle
 
@@ -133,6 +134,28 @@ def shapes() -> Timed:
     return Timed(milliseconds(ours), {"scikit-image": peer})
 
 
+def filling() -> Timed:
+    mask = blobs(4096)
+    return beside(lambda: imgpipe.fill(mask), "SciPy", lambda: ndimage.binary_fill_holes(mask))
+
+
+def reconstruction() -> Timed:
+    image = imgpipe.distance(blobs(4096))
+    seed = image - 1
+    ours = functools.partial(imgpipe.reconstruct, image, seed=seed)
+    return beside(ours, "scikit-image", lambda: morphology.reconstruction(seed, image))
+
+
+def watershed(shape: tuple[int, ...]) -> Timed:
+    """Floods the lower half of the hills from their lowest places."""
+    image, layout = hills(shape), "zyx"[-len(shape) :]
+    seeds, mask = imgpipe.Pipeline("mul --with -1 | maxima | label")(image, layout=layout), image < 0.5
+    ours = functools.partial(imgpipe.watershed, image, seeds=seeds, mask=mask, layout=layout)
+    peer = functools.partial(segmentation.watershed, image, seeds, len(shape), mask=mask)
+    assert (ours() == peer()).mean() > 0.994
+    return Timed(milliseconds(ours), {"scikit-image": milliseconds(peer)})
+
+
 ROWS: Rows = {
     "nlmeans, 2 megapixels grey": lambda: nlmeans((1250, 1600)),
     "nlmeans, 2 megapixels RGB": lambda: nlmeans((1250, 1600, 3)),
@@ -151,5 +174,9 @@ ROWS: Rows = {
     "clahe, 12 megapixels": clahe,
     "label, 4096x4096 blobs": labels,
     "distance, the same": distances,
+    "fill, the same": filling,
+    "reconstruct, their distances": reconstruction,
+    "watershed, 4096x4096 float32": lambda: watershed((4096, 4096)),
+    "watershed, 256x256x128": lambda: watershed((128, 256, 256)),
     "stats --shape, the same": shapes,
 }

@@ -1,6 +1,8 @@
 """The GPU's rows of benchmarks/heavy.py."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import cupy
 import numpy as np
@@ -9,7 +11,7 @@ from cupyx.scipy import fft, ndimage, signal
 import imgpipe
 from benchmarks.heavy import SOBEL_X, Rows, Timed
 from benchmarks.kernels import machine
-from benchmarks.scene import blobs, measured_psf, photograph
+from benchmarks.scene import blobs, hills, measured_psf, photograph
 from benchmarks.sweep import milliseconds
 
 __all__ = ["ROWS", "machine"]
@@ -156,6 +158,31 @@ def measuring(has_shape: bool) -> Timed:
     return Timed(milliseconds(lambda: imgpipe.stats(image, by=numbers, shape=has_shape)), {})
 
 
+def filling(dtype: str) -> Timed:
+    mask = cupy.asarray(blobs(4096).astype(dtype))
+    return beside("fill", mask, lambda: ndimage.binary_fill_holes(mask))
+
+
+def flooding(stage: Callable[..., Any], image: np.ndarray, **operands: np.ndarray) -> Timed:
+    """Times a stage whose whole result has to be the CPU's."""
+    layout, there = "zyx"[-image.ndim :], {name: cupy.asarray(each) for name, each in operands.items()}
+    ours = functools.partial(stage, cupy.asarray(image), layout=layout, **there)
+    assert np.array_equal(ours().get(), stage(image, layout=layout, device="cpu", **operands))
+    return Timed(milliseconds(ours), {})
+
+
+def reconstruction() -> Timed:
+    image = photograph((4096, 4096))
+    return flooding(imgpipe.reconstruct, image, seed=image - np.minimum(image, 30))
+
+
+def watershed(shape: tuple[int, ...]) -> Timed:
+    """Floods the lower half of the hills from their lowest places."""
+    image = hills(shape)
+    seeds = imgpipe.Pipeline("mul --with -1 | maxima | label")(image, layout="zyx"[-len(shape) :])
+    return flooding(imgpipe.watershed, image, seeds=seeds, mask=image < 0.5)
+
+
 def clahe() -> Timed:
     image, ours = cupy.asarray(photograph((8192, 8192))), imgpipe.Pipeline("clahe")
     assert np.abs(ours(image).get().astype(np.int16) - ours(image.get(), device="cpu")).max() <= 1
@@ -190,6 +217,11 @@ ROWS: Rows = {
     "rotate 7, cubic": lambda: rotation("cubic"),
     "label, 8192x8192 blobs": labels,
     "distance, the same": distances,
+    "fill, 4096x4096 blobs as bool": lambda: filling("bool"),
+    "fill, the same as uint8": lambda: filling("uint8"),
+    "reconstruct, 4096x4096 photograph": reconstruction,
+    "watershed, 4096x4096 float32": lambda: watershed((4096, 4096)),
+    "watershed, 256x256x128": lambda: watershed((128, 256, 256)),
     "stats --by, the same": lambda: measuring(False),
     "stats --by --shape, the same": lambda: measuring(True),
     "clahe, 8192x8192": clahe,

@@ -35,6 +35,13 @@ def blobs(side: int) -> np.ndarray:
     return (np.asarray(Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)) > 0.35).astype(np.uint8)
 
 
+def hills(shape: tuple[int, ...]) -> np.ndarray:
+    """Smooth noise as float32, with a basin every 20 pixels or so."""
+    from scipy import ndimage
+
+    return np.asarray(ndimage.gaussian_filter(np.random.default_rng(0).random(shape, np.float32), 4))
+
+
 def in_own_type(chain: str) -> Callable[..., Any]:
     """Gives a pipeline whose result has its input's type, as the peers' results do. Arithmetic would widen it."""
     return functools.partial(imgpipe.Pipeline(chain), out_dtype="same")

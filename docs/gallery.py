@@ -41,6 +41,9 @@ SHOWN = {
     "label": ("blur | threshold --level 150", f"--min-area 9 | {IN_COLOURS}"),
     "pick": ("blur | threshold --level 150 | label", f"--where 'count > 9 and not on_border' | {IN_COLOURS}"),
     "grow": ("blur | threshold --level 150 | label --min-area 9", f"--by 5 | {IN_COLOURS}"),
+    "separate": ("blur | threshold --level 150", f"--min-area 9 | {IN_COLOURS}"),
+    "watershed": ("blur --sigma 2", f"--seeds (invert | maxima --height 5) | {IN_COLOURS}"),
+    "maxima": ("blur", "--height 30"),
     "undistort": ("", "--camera 90,90,65,65 --distortion 0.3,0,0,0"),
     "distance": ("threshold --level 100", ""),
 }

@@ -409,6 +409,21 @@ def extract(
 ) -> Any:
     """Cut out a box, given by its corner and size. Only that part is read."""
 
+def fill(
+    image: Any,
+    *,
+    max_area: int | None = ...,
+    connectivity: Literal[4, 8, 6, 26] | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Fill holes, which are the basins that do not reach the border, to the level at which they would spill."""
+
 def flip(
     image: Any,
     *,
@@ -528,6 +543,21 @@ def max(
     memory: str | int | None = ...,
 ) -> Any:
     """Take the greater of each value and an operand. NaN in either gives NaN."""
+
+def maxima(
+    image: Any,
+    *,
+    height: float = ...,
+    connectivity: Literal[4, 8, 6, 26] | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Mark the plateaus that have no higher neighbour with 255, as uint8."""
 
 def median(
     image: Any,
@@ -713,6 +743,22 @@ def project(
 ) -> Any:
     """Make one frame of all frames."""
 
+def reconstruct(
+    image: Any,
+    *,
+    seed: Any,
+    erode: bool = ...,
+    connectivity: Literal[4, 8, 6, 26] | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Grow a seed under the image until it is stable, as scikit-image's reconstruction does."""
+
 def resize(
     image: Any,
     size: Sequence[int | None] | str,
@@ -776,6 +822,23 @@ def select(
     memory: str | int | None = ...,
 ) -> Any:
     """Keep some channels or frames, in any order."""
+
+def separate(
+    image: Any,
+    *,
+    height: float = ...,
+    min_area: int | None = ...,
+    max_area: int | None = ...,
+    connectivity: Literal[4, 8, 6, 26] | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Label a mask's objects as uint32, and part those that touch."""
 
 def sharpen(
     image: Any,
@@ -948,3 +1011,19 @@ def warp(
     memory: str | int | None = ...,
 ) -> Any:
     """Move pixels by a matrix or a map, in a plane or a volume."""
+
+def watershed(
+    image: Any,
+    *,
+    seeds: Any,
+    mask: Any | None = ...,
+    connectivity: Literal[4, 8, 6, 26] | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Flood the image from the seeds, lowest first, and give each pixel the label that reaches it."""

@@ -32,7 +32,7 @@ class Whole:
     halo: tuple[int, ...] | None = None
     """If a block that does not fit may be cut: how far the parts have to overlap along each of `axes`."""
     on_stored: Callable[..., Any] | None = None
-    """If it can also work through stored values piece by piece: (device, result's store, input's, bytes of a piece)."""
+    """If it can also work through stored values in pieces: (device, result's store, each input's, a piece's bytes)."""
     margin: tuple[int, ...] = ()
     """How much longer than a block its own arrays are along each of `axes`. Its claim counts those values too."""
 

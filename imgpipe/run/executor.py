@@ -166,11 +166,12 @@ class Executor(NamedTuple):
         if phase.device == CPU and self.engine.has_gpu:
             data = {source: self._on_host(reader) for source, reader in data.items()}
         if phase.way is Way.IN_STORES:
-            schedule, (inner,) = phase.node.schedule, sources(phase.node)
+            schedule = phase.node.schedule
             assert isinstance(schedule, Whole) and schedule.on_stored
             with self.timings.phase("compute"):
                 device = HostArrays(Cpu(), next(phase.node.details(), ""), self.threads)
-                schedule.on_stored(device, writer, data[inner], self.strip_bytes)
+                inputs = (data[source] for inner in phase.node.inputs for source in sources(inner))
+                schedule.on_stored(device, writer, *inputs, self.strip_bytes)
             return
         writer = Carried(phase.node, writer) if phase.way is Way.CARRY else writer
         workers = min(self.threads, phase.task_count, phase.at_once)

@@ -48,6 +48,11 @@ class Rules(NamedTuple):
     def axes(self) -> tuple[int, ...]:
         return (Y, X) if self.depth_axis is None else (self.depth_axis, Y, X)
 
+    @property
+    def neighbours(self) -> tuple[bool, bool]:
+        """Whether pixels have neighbours in depth, and at their corners, as routines take that."""
+        return self.depth_axis is not None, self.diagonal
+
 
 def labelled(mask: Node, rules: Rules) -> Node:
     """The mask is uint8. Objects are numbered from 1, in the order of their first pixels."""
@@ -70,7 +75,7 @@ def linked(ridges: Node) -> Node:
 def _label(device: ArrayDevice, out: Array, mask: Array, rules: Rules) -> None:
     if rules.depth_axis is not None:
         out, mask = (each.swapaxes(rules.depth_axis, CHANNEL) for each in (out, mask))
-    device.routine("label", out, mask, settings=(rules.depth_axis is not None, rules.diagonal, rules.areas))
+    device.routine("label", out, mask, settings=(*rules.neighbours, rules.areas))
 
 
 def _link(device: ArrayDevice, ridges: Array) -> None:
@@ -81,7 +86,7 @@ def _label_stored(rules: Rules, device: ArrayDevice, out: Store, mask: Store, st
     if isinstance(out, InMemory) and isinstance(mask, InMemory):
         _label(device, out.array, mask.array, rules)
         return
-    for strips in _strips_of_volumes(mask, rules, strip_pixels):
+    for strips in strips_of_volumes(mask.shape, rules, strip_pixels):
         objects, areas = _parts(device, out, mask, strips, rules, (lambda own: own != 0) if rules.areas else None)
         is_kept = (areas >= rules.areas[0]) & (areas <= rules.areas[1]) if rules.areas else np.ones(len(areas), bool)
         is_kept[0] = False
@@ -92,17 +97,16 @@ def _label_stored(rules: Rules, device: ArrayDevice, out: Store, mask: Store, st
 
 def _link_stored(device: ArrayDevice, out: Store, ridges: Store, strip_pixels: int) -> None:
     parts = scratch(ridges.shape, UINT32, "nkchw")
-    for strips in _strips_of_volumes(ridges, Rules(), strip_pixels // 2):
+    for strips in strips_of_volumes(ridges.shape, Rules(), strip_pixels // 2):
         objects, strong = _parts(device, parts, ridges, strips, Rules(), lambda own: own == STRONG)
         marks = np.where(strong > 0, STRONG, 0).astype(ridges.dtype)[objects]
         for strip in strips:
             out.write(strip, marks[parts.read(strip)])
 
 
-def _strips_of_volumes(mask: Store, rules: Rules, pixels: int) -> Iterator[list[Box]]:
+def strips_of_volumes(shape: Shape, rules: Rules, pixels: int) -> Iterator[list[Box]]:
     """For each plane or volume, boxes that follow each other as its pixels do: whole layers, or rows of one."""
-    shape, axis = mask.shape, rules.depth_axis
-    rows = max(pixels // shape.width, 1)
+    axis, rows = rules.depth_axis, max(pixels // shape.width, 1)
     for place in np.ndindex(*(1 if each == axis else shape[each] for each in range(Y))):
         plane = (*(slice(at, at + 1) for at in place), *whole(shape)[Y:])
         slabs = (

@@ -6,6 +6,7 @@ A stage that is missing here is still found, by importing them all. tests/cli/te
 STAGES_BY_MODULE = {
     "aligning": "align",
     "arithmetic": "abs add div max min mul sub",
+    "basins": "fill maxima reconstruct separate watershed",
     "bilateral": "bilateral",
     "canny": "canny",
     "colour": "bayer demosaic gray mix rgb",

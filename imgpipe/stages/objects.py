@@ -1,7 +1,7 @@
 """Stages that find the objects of a mask, and how far their pixels lie from the background."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
@@ -11,17 +11,17 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, UINT8, UINT32, Array, Range, X, Y, type_range
+from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, UINT32, Array, Range, X, Y
 from imgpipe.stages import kinds, missing, voxels
-from imgpipe.stages.connected import Rules, labelled
+from imgpipe.stages.connected import labelled
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Effective, Reads, stage
-from imgpipe.stages.image import FLAT, Image
-from imgpipe.stages.stacks import Along, across_frames, check_has_frames, depth_name, has_volumes
+from imgpipe.stages.image import Image
+from imgpipe.stages.neighbourhood import AlongVolumes, Connectivity, MaxArea, MinArea, Neighbourhood, area_limits
+from imgpipe.stages.stacks import Along, across_frames, check_has_frames, has_volumes
 
 FAMILY = "Objects and measurements"
 
-_FOR_VOLUMES = Effective(lambda given: given["connectivity"] not in ("4", "8"), "with --connectivity 4 or 8")
 _FOR_DEPTH = Effective(
     lambda given: given["spacing"] is None or len(given["spacing"]) == 3, "without three numbers in --spacing"
 )
@@ -33,7 +33,7 @@ def _is_zero(image: Image) -> Node:
     return build.bounded(build.saturate(values.combine("equal", 0).node, UINT8), Range(0, 1))
 
 
-def _is_background(image: Image) -> Node:
+def is_background(image: Image) -> Node:
     """Gives 1 where a value is zero or NaN, and elsewhere 0."""
     if image.node.range.finite:
         return _is_zero(image)
@@ -45,39 +45,22 @@ def _is_background(image: Image) -> Node:
 def label(
     image: Image,
     *,
-    connectivity: Annotated[
-        Literal["4", "8", "6", "26"] | None,
-        kinds.CONNECTIVITY,
-        "A pixel's neighbours. 6 and 26 link through frames. Default: 26 with a Z axis or --along, and else 8.",
-    ] = None,
-    min_area: Annotated[int | None, "Objects with fewer pixels become 0, and take no number."] = None,
-    max_area: Annotated[int | None, "So do those with more."] = None,
-    along: Annotated[Along, _FOR_VOLUMES] = None,
+    connectivity: Connectivity = None,
+    min_area: MinArea = None,
+    max_area: MaxArea = None,
+    along: AlongVolumes = None,
 ) -> Image:
     """Number the connected nonzero pixels from 1, in the order of their first pixels, as uint32.
 
     The numbers are those of scipy.ndimage.label. Each channel is labelled by itself, and so is each frame unless
     it is a slice of a volume. NaN and missing pixels are background.
     """
-    areas = min_area or 0, int(type_range(INT64).high) if max_area is None else max_area
-    if areas[0] > areas[1]:
-        raise UsageError(f"no object has at least {min_area} pixels and at most {max_area}")
-    connectivity = connectivity or ("26" if along or has_volumes(image) else "8")
-    rules = Rules(connectivity in ("8", "26"), None, None if min_area is None and max_area is None else areas)
+    near, areas = Neighbourhood(image, connectivity, along), area_limits(min_area, max_area)
     mask = image.node
     if mask.dtype != UINT8:
-        mask = build.saturate(build.apply("sub", build.scalar(1), _is_background(image)), UINT8)
-
-    def in_volumes(stack: Image, axis: int) -> Image:
-        check_has_frames(stack, axis)
-        return stack.holding(labelled(stack.node, rules._replace(depth_axis=axis)))
-
-    masks = image.holding(mask)._replace(alpha=None)
-    if connectivity in ("4", "8"):
-        numbers, span = masks.holding(labelled(mask, rules)), FLAT
-    else:
-        numbers, span = across_frames(masks, along, in_volumes, lambda count: [range(count)]), depth_name(image, along)
-    return numbers.typed(UINT32)._replace(objects_span=span)
+        mask = build.saturate(build.apply("sub", build.scalar(1), is_background(image)), UINT8)
+    numbers = near.run(lambda node, rules: labelled(node, rules._replace(areas=areas)), mask)
+    return image.holding(numbers).typed(UINT32)._replace(alpha=None, objects_span=near.span)
 
 
 @stage("--spacing 1,1", keeps=Keeps.AS_FILTER, gives=Content.NUMBERS, alpha="drop", reads=Reads.OWN)
@@ -117,7 +100,7 @@ def distance(
         return pixels.holding(node)
 
     flags = missing.flags_of(image)
-    zeros = missing.zeroed(image.holding(_is_background(image)), flags)._replace(alpha=None, validity=None)
+    zeros = missing.zeroed(image.holding(is_background(image)), flags)._replace(alpha=None, validity=None)
     found = (
         along_axes(zeros, Y)
         if len(sizes) == 2

@@ -4,6 +4,7 @@
 #include "distances.h"
 #include "edges.h"
 #include "filters.h"
+#include "floods.h"
 #include "fourier.h"
 #include "labels.h"
 #include "layers.h"
@@ -130,6 +131,13 @@ template <class T> static Work find_work(const char* name) {
     if constexpr (one_of<T, u8, u16, i16, i32, i64, i128>) TASK("sort", Sorting, band<T>)
     if constexpr (one_of<T, i32, u32, i64>) TASK("tally objects", RunMeasuring, piece<T>)
     if constexpr (one_of<T, i32, i64, i128, float, double>) TASK("count digits", DigitCounting, cell<T>)
+    if constexpr (one_of<T, u8, u16, i32, i64>) {
+        TASK("start steps", Flooding, start_steps<T>) TASK("flood steps", Flooding, flood_steps<T>)
+        TASK("flood levels", Flooding, flood_levels<T>) TASK("find downhill", Flooding, find_downhill<T>)
+    }
+    if constexpr (one_of<T, u32, u64>) {
+        TASK("flood labels", Flooding, flood_labels<T>) TASK("follow downhill", Flooding, follow_downhill<T>)
+    }
     if constexpr (one_of<T, i32, i64>) TASK("exact moments", CellSumming, cell<T, i64>)
     if constexpr (one_of<T, i32, i64, float, double>) TASK("moments", CellSumming, cell<T, double>)
     if constexpr (one_of<T, u8, u16, float, double>) TASK("curve tiles", TileCurving, band<T>)

@@ -112,7 +112,7 @@ def test_the_colours_of_transparent_pixels_reach_no_others(device, command, chai
         first.save("in.tif", save_all=True, append_images=others)
         command(f'run "{chain}" in.tif -o out.npy --out-dtype float32')
         found.append(np.load("out.npy"))
-    has_alpha = not chain.startswith(("sum", "dot", "label", "distance"))
+    has_alpha = not chain.startswith(("sum", "dot", "label", "distance", "maxima", "watershed", "separate"))
     is_shown = found[0][..., -1] > 0 if has_alpha else ...
     if chain.startswith("bayer"):  # its alpha is that of one pixel in four
         found = [each[..., 0] for each in found]

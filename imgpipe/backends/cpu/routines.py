@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from imgpipe.backends.cpu import labels, native, tallies
+from imgpipe.backends.cpu import floods, labels, native, tallies
 from imgpipe.graph.cells import ByCells, CellMoments
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.sorting import Sorted
@@ -163,6 +163,9 @@ def sort(node: Sorted, out: Array, values: Array, threads: int) -> None:
 ROUTINES: dict[str, Callable[..., None]] = {
     "link": labels.link,
     "label": labels.label,
+    "flood levels": floods.flood_levels,
+    "count steps": floods.count_steps,
+    "label basins": floods.label_basins,
     "distances": _distances,
     "nearest labels": _nearest_labels,
     "tally objects": tallies.tally,
@@ -171,5 +174,6 @@ ROUTINES: dict[str, Callable[..., None]] = {
 }
 # Those that a GPU lacks, since their arrays are always on the host.
 HOST_ROUTINES: dict[str, Callable[..., None]] = {
-    name: functools.partial(tallies.merge, name) for name in ("merge tallies", "rows of tallies")
+    "flood band": floods.on_band,
+    **{name: functools.partial(tallies.merge, name) for name in ("merge tallies", "rows of tallies")},
 }

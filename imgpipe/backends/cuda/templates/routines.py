@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
-from imgpipe.backends.cuda.templates import sweep, tallies
+from imgpipe.backends.cuda.templates import floods, sweep, tallies
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
 from imgpipe.errors import DeviceError
@@ -117,6 +117,9 @@ def _convolve_layers(spreads: bool, memory: Memory, out: Ref, spectra: Ref, taps
 ROUTINES: dict[str, Callable[..., list[Launch]]] = {
     "link": link,
     "label": _label,
+    "flood levels": floods.flood_levels,
+    "count steps": floods.count_steps,
+    "label basins": floods.label_basins,
     "distances": _distances,
     "nearest labels": _nearest_labels,
     "tally objects": tallies.launches,

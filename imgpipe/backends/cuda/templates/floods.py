@@ -1,0 +1,89 @@
+"""Configures floods.cu. Arrays are contiguous, and if `is_deep` their channels are layers."""
+
+import enum
+from collections.abc import Callable
+
+from imgpipe.backends.cuda.launch import Arguments, Launch, config
+from imgpipe.backends.cuda.work import Memory
+from imgpipe.backends.schedule import Ref
+from imgpipe.graph.floods import STEPS_A_CALL, index_type
+from imgpipe.graph.types import INT32, INT64, UINT8, UINT32, DType, Shape, ceil_div
+
+_THREADS, _RESIDENT = 256, 6
+# Blocks go through the pixels in strides, so that a launch with nothing left to do ends at once.
+_MOST_BLOCKS, _FRONT_BLOCKS = 2048, 512
+# The arrays of `Flooding`, in its order.
+_ARRAYS = (
+    *("levels", "values", "starts", "parents", "sets", "exits", "rounds", "ways", "is_busy"),
+    *("seeds", "labels", "steps", "queue", "front"),
+)
+
+
+class _Step(enum.IntEnum):
+    START_SETS, LEAVE_PIXELS, FLATTEN, FIND_EXIT, LEAVE_SETS = range(5)
+    CLEAR_FRONT, START_STEPS, START_FRONT, TAKE_STEP, UNITE_DOWNHILL, LABEL_ROOT, LABEL_OTHERS = range(5, 12)
+
+
+def _exit_type(levels: Ref) -> DType:
+    return INT64 if levels.dtype == INT64 else INT32
+
+
+def _launcher(is_deep: bool, diagonal: bool, **arrays: Ref) -> Callable[[_Step, int], Launch]:
+    """Gives a function that makes the launch of a step in a round. `arrays` are those that the steps use."""
+    levels, seeds = arrays["levels"], arrays.get("seeds")
+    shape, label = levels.shape, seeds.dtype if seeds else UINT32
+    types = {"Level": levels.dtype, "Exit": _exit_type(levels), "Index": index_type(shape.size), "Label": label}
+    definitions = config("Config", types, {"DEEP": is_deep, "DIAGONAL": diagonal, "FINDS_LEVELS": seeds is None})
+    definitions += "struct Args { Flooding<Config> job; i64 step, round; };"
+
+    def launch(step: _Step, number: int) -> Launch:
+        arguments = Arguments()
+        for name in _ARRAYS:
+            if name in arrays:
+                arguments.pointer(arrays[name].slot, arrays[name].offset)
+            else:
+                arguments.pack("q", 0)
+        arguments.pack("6q", shape.size, shape.width, shape.height, shape.channels if is_deep else 1, step, number)
+        blocks = min(ceil_div(shape.size, _THREADS), _FRONT_BLOCKS if step is _Step.TAKE_STEP else _MOST_BLOCKS)
+        return arguments.launch("floods.cu", definitions, "flood<Config>", blocks, _THREADS, resident=_RESIDENT)
+
+    return launch
+
+
+def flood_levels(memory: Memory, levels: Ref, values: Ref, starts: Ref, is_deep: bool, diagonal: bool) -> list[Launch]:
+    each_pixel, index = Shape(width=levels.shape.size), index_type(levels.shape.size)
+    # Each round at least halves the sets of a plane or volume, and a last one takes the last set to a start.
+    rounds = (levels.shape.height * levels.shape.width * (levels.shape.channels if is_deep else 1)).bit_length()
+    types = {"parents": index, "sets": index, "exits": _exit_type(levels), "rounds": UINT32, "ways": UINT8}
+    own = {name: memory.temporary(each_pixel, dtype, False) for name, dtype in types.items()}
+    own["is_busy"] = memory.temporary(Shape(width=rounds + 1), UINT32, False)
+    launch = _launcher(is_deep, diagonal, levels=levels, values=values, starts=starts, **own)
+    each_round = _Step.FIND_EXIT, _Step.LEAVE_SETS, _Step.FLATTEN
+    return [
+        *(launch(_Step.START_SETS, rounds + 1), launch(_Step.LEAVE_PIXELS, 0), launch(_Step.FLATTEN, 0)),
+        *(launch(step, number) for number in range(1, rounds) for step in each_round),
+    ]
+
+
+def count_steps(
+    memory: Memory,
+    steps: Ref,
+    levels: Ref,
+    seeds: Ref,
+    queue: Ref,
+    front: Ref,
+    is_deep: bool,
+    diagonal: bool,
+    is_first: bool,
+) -> list[Launch]:
+    launch = _launcher(is_deep, diagonal, steps=steps, levels=levels, seeds=seeds, queue=queue, front=front)
+    starting = (_Step.CLEAR_FRONT, _Step.START_STEPS, _Step.START_FRONT) if is_first else ()
+    return [*(launch(step, 0) for step in starting), *(launch(_Step.TAKE_STEP, turn) for turn in range(STEPS_A_CALL))]
+
+
+def label_basins(
+    memory: Memory, labels: Ref, levels: Ref, seeds: Ref, steps: Ref, is_deep: bool, diagonal: bool
+) -> list[Launch]:
+    parents = memory.temporary(Shape(width=levels.shape.size), index_type(levels.shape.size), False)
+    launch = _launcher(is_deep, diagonal, labels=labels, levels=levels, seeds=seeds, steps=steps, parents=parents)
+    return [launch(step, 0) for step in (_Step.START_SETS, _Step.UNITE_DOWNHILL, _Step.LABEL_ROOT, _Step.LABEL_OTHERS)]

@@ -1,0 +1,1 @@
+"""The one flooding mechanism, on which the stages of `basins.py` are built."""

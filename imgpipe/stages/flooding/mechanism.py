@@ -1,0 +1,71 @@
+"""The nodes that flood: levels, and the watershed's basins. graph/floods.py describes the routines that they run."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from imgpipe.graph import floods
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.schedules import Whole
+from imgpipe.graph.types import CHANNEL, UINT32, Array, Range, type_range
+from imgpipe.stages.connected import Rules
+from imgpipe.stages.flooding import stored
+
+# What a GPU holds for each pixel beside the arrays of the graph. The CPU's queue seldom needs as much.
+_LEVEL_BYTES, _BASIN_BYTES = 21, 12
+# A GPU takes as long for one step across the plateaus as the CPU does for about so many pixels.
+_PIXELS_A_STEP = 1024
+
+
+def levels(values: Node, starts: Node, rules: Rules) -> Node:
+    """Gives the level to which each pixel is flooded. Both nodes have one shape, and one of `floods.LEVEL_TYPES`."""
+    claim = _LEVEL_BYTES + 3 * values.dtype.itemsize
+    schedule = Whole(rules.axes, claim, on_stored=functools.partial(stored.levels, rules))
+    function = ArrayFunction("levels flooded", _levels, schedule, cost=200, settings=(rules,), reproducible=True)
+    return ArrayWork.of(function, [values, starts], values.dtype, type_range(values.dtype))
+
+
+def basins(flooded: Node, seeds: Node, rules: Rules) -> Node:
+    """Gives each pixel the label of its seed, from the `levels` of a flood from those. Seeds have 4 or 8 bytes."""
+    claim = _BASIN_BYTES + flooded.dtype.itemsize + 2 * seeds.dtype.itemsize
+    schedule = Whole(rules.axes, claim, on_stored=functools.partial(stored.basins, rules))
+    function = ArrayFunction("basins labelled", _basins, schedule, cost=400, settings=(rules,), reproducible=True)
+    return ArrayWork.of(function, [flooded, seeds], seeds.dtype, seeds.range.join(Range(0, 0)))
+
+
+@contextlib.contextmanager
+def _for_routines(device: ArrayDevice, rules: Rules, out: Array, *inputs: Array) -> Iterator[list[Array]]:
+    """Gives the arrays contiguous, with a volume's layers as their channels. The first then goes into `out`."""
+    axis = CHANNEL if rules.depth_axis is None else rules.depth_axis
+    out = out.swapaxes(axis, CHANNEL)
+    held = out if out.flags.c_contiguous else device.xp.empty(out.shape, out.dtype)
+    yield [held, *(device.xp.ascontiguousarray(each.swapaxes(axis, CHANNEL)) for each in inputs)]
+    if held is not out:
+        out[...] = held
+
+
+def _levels(device: ArrayDevice, out: Array, values: Array, starts: Array, rules: Rules) -> None:
+    with _for_routines(device, rules, out, values, starts) as arrays:
+        device.routine("flood levels", *arrays, settings=rules.neighbours)
+
+
+def _basins(device: ArrayDevice, out: Array, flooded: Array, seeds: Array, rules: Rules) -> None:
+    with _for_routines(device, rules, out, flooded, seeds) as (labels, *inputs):
+        device.routine("label basins", labels, *inputs, _steps(device, inputs, rules), settings=rules.neighbours)
+
+
+def _steps(device: ArrayDevice, inputs: list[Array], rules: Rules) -> Array:
+    """Counts the steps across plateaus. A long and narrow one, which gives a GPU no work to share, goes to the host."""
+    xp, shape, size = device.xp, inputs[0].shape, inputs[0].size
+    steps: Array = xp.empty(shape, UINT32)
+    queue = xp.empty(shape, floods.index_type(size))
+    front = xp.empty((1, 1, 1, 1, floods.FRONT_NUMBERS), np.uint64)
+    for call in range(size // (_PIXELS_A_STEP * floods.STEPS_A_CALL) + 2):
+        device.routine("count steps", steps, *inputs, queue, front, settings=(*rules.neighbours, call == 0))
+        if not device.on_host(front).flat[0]:
+            return steps
+    counted: Array = xp.asarray(_steps(device.host, list(map(device.on_host, inputs)), rules))
+    return counted
