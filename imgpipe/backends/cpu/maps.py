@@ -9,7 +9,7 @@ from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
-from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, UINT16, DType, type_range
+from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, UINT16, DType, type_range
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.graph.windows import Window
 
@@ -104,7 +104,12 @@ def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
         return row
     if isinstance(inner, Lookup) and rows.computes(inner):
         return neighbours.lookup(rows, inner, plane, node.dtype)
-    return rows.row(inner, plane)
+    row = rows.row(inner, plane)
+    # Floats become int32 in vectors, but larger integers only one by one.
+    is_larger = node.exact and node.dtype.itemsize >= INT32.itemsize and node.dtype != INT32
+    if is_larger and row.dtype == FLOAT32 and inner.exact and holds(INT32, inner.range.peak):
+        return rows.converted(row, INT32)
+    return row
 
 
 def _in_float32(rows: Rows, node: Node, plane: Plane) -> Row | None:
