@@ -42,8 +42,34 @@ def _users_files(_in_empty_folder):
     tifffile.imwrite("drifting.tif", [scene[n : n + 99, 2 * n :][:, :99] for n in range(5)], photometric="minisblack")
     y, x = np.mgrid[:90, :120]
     spots = np.hypot(y % 30 - 15, x % 30 - 15) < 7
-    tifffile.imwrite("nuclei.tif", np.uint16(100 + 900 * spots))
     Image.fromarray(np.uint8((120 + x) * np.where(spots | (x % 30 + y % 30 == 0), 0.2, 1))).save("page.png")
+
+
+# The x, y and flux of each star, and the z, y, x and radius of each pore in voxels.
+STARS = [(20.3, 14.8, 9000), (70.55, 30.1, 30000), (41.9, 60.45, 6000)]
+PORES = [(10, 18, 20, 4), (18, 28, 27, 6)]
+
+
+def _save_in_microns(name, values, pixel, depth=1):
+    metadata = {"axes": "ZYX"[-values.ndim :], "unit": "um", "spacing": depth}
+    noisy = np.random.default_rng(0).normal(values, 5).round().astype("uint16")
+    tifffile.imwrite(name, noisy, imagej=True, resolution=(1 / pixel, 1 / pixel), metadata=metadata)
+
+
+def _save_objects():
+    """Nuclei have a radius of 6 microns. They touch in pairs, and in the plane each has a dark nucleolus."""
+    y, x = np.mgrid[:120, :180] / 2
+    apart = np.hypot(y % 20 - 10, abs(x % 45 - 22.5) - 5.5)
+    _save_in_microns("nuclei.tif", 100 + 900 * ((apart < 6) & (apart > 1.5)), 0.5)
+    z, y, x = np.ogrid[:18, :18:0.5, :30:0.5]
+    inside = (z - 9) ** 2 + (y - 9) ** 2 + (abs(x - 15) - 5.5) ** 2 < 36
+    _save_in_microns("embryo.tif", 100 + 900 * inside, 0.5)
+    y, x = np.mgrid[:80, :90]
+    light = sum(flux / (4.5 * np.pi) * np.exp(-((x - a) ** 2 + (y - b) ** 2) / 4.5) for a, b, flux in STARS)
+    _save_in_microns("stars.tif", 500 + light, 1)
+    z, y, x = np.ogrid[:30, :48, :48]
+    pores = sum((z - a) ** 2 + (y - b) ** 2 + (x - c) ** 2 < radius**2 for a, b, c, radius in PORES)
+    _save_in_microns("core.tif", 100 + 900 * ((np.hypot(y - 24, x - 24) < 21) & (pores == 0)), 10, 10)
 
 
 def _sky_and_maps():
@@ -67,7 +93,33 @@ def _check_page():
 
 
 def _check_nuclei():
-    assert Path("nuclei.csv").read_text().count("\n") == 1 + 12
+    rows = _table("nuclei.csv")
+    np.testing.assert_allclose(rows["area"], [36 * np.pi] * 12, rtol=0.06)
+    assert set(rows["unit"]) == {"um"}
+
+
+def _table(name):
+    return np.genfromtxt(name, delimiter=",", names=True, dtype=None, encoding="utf-8")
+
+
+def _check_labels():
+    assert tifffile.imread("labels.tif").max() == 12
+
+
+def _check_embryo():
+    np.testing.assert_allclose(_table("embryo.csv")["volume"], [288 * np.pi] * 2, rtol=0.06)
+
+
+def _check_stars():
+    rows, (x, y, flux) = _table("stars.csv"), np.transpose(STARS)
+    np.testing.assert_allclose([rows["weighted_x"], rows["weighted_y"]], [x, y], atol=0.1)
+    np.testing.assert_allclose(rows["sum"], flux, rtol=0.04)
+
+
+def _check_pores():
+    rows = _table("pores.csv")
+    np.testing.assert_allclose(rows["major"], [20 * radius for *_, radius in PORES], rtol=0.1)
+    np.testing.assert_allclose(np.c_[rows["z"], rows["y"], rows["x"]], np.array(PORES)[:, :3], atol=0.1)
 
 
 def _check_drift():
@@ -88,6 +140,10 @@ def _check_composite():
 CHECKS = {
     "clean.png": _check_page,
     "nuclei.csv": _check_nuclei,
+    "labels.tif": _check_labels,
+    "embryo.csv": _check_embryo,
+    "stars.csv": _check_stars,
+    "pores.csv": _check_pores,
     "drift.csv": _check_drift,
     "set.npy": _check_set,
     "composite.tif": _check_composite,
@@ -104,6 +160,8 @@ def test_commands(shell, block):
     for program in ("ffmpeg", "dask", "parallel"):
         if program in block and not shutil.which(program):
             pytest.skip(f"needs {program}")
+    if re.search(r"(nuclei|embryo|stars|core)\.tif", block):
+        _save_objects()
     if "lights/" in block or "scenes/" in block:
         _sky_and_maps()
     assert "imgpipe:" not in shell(f"set -e\n{block}").message
