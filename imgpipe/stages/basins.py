@@ -88,11 +88,10 @@ def _reconstructed(image: Image, seed: Image, walls: Node | None, near: Neighbou
 
 
 def _given_by_seed(image: Image, given: Given) -> Content | None:
-    """A seed's values may lie beyond the image's type only on the side from which it grows."""
-    seed = image.constant(given["seed"]).range
-    ends = type_range(image.pixel_type)
-    fits = seed.high <= ends.high if given["erode"] else seed.low >= ends.low
-    return None if fits else Content.NUMBERS
+    """Gives numbers if the seed is such, or may lie beyond the image's type on the side from which it grows."""
+    seed, ends = image.constant(given["seed"]), type_range(image.pixel_type)
+    fits = seed.range.high <= ends.high if given["erode"] else seed.range.low >= ends.low
+    return None if fits and seed.content is not Content.NUMBERS else Content.NUMBERS
 
 
 @stage(
@@ -264,7 +263,7 @@ def watershed(
     elif seeds.is_whole and any(type_range(each).holds(seeds.node.range) for each in (INT64, _UINT64)):
         numbers = seeds.node
     else:
-        raise UsageError("--seeds takes whole numbers; end their branch with label, or store them in an integer type")
+        raise UsageError("--seeds takes an integer type; end their branch with label, or with clamp --to uint32")
     labels = _basins(_plain(image).node, numbers, walls, near)
     keeps_type = seeds.content is not Content.MASK and seeds.pixel_type.kind in "iu" and seeds.can_hold(labels.range)
     result = image.holding(labels).typed(seeds.pixel_type if keeps_type else labels.dtype)

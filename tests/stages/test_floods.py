@@ -199,9 +199,13 @@ def test_odd_seeds(device):
     assert not imgpipe.watershed(image, seeds=seeds, mask=seeds == 0, **given).any()
     expected = oracle.watershed(image, seeds, True, True)
     assert_array_equal(imgpipe.watershed(image, seeds=seeds * -(1 << 40), **given), expected * -(1 << 40))
+    as_floats = imgpipe.Pipeline("watershed --seeds (clamp --to uint32)")(seeds.astype(np.float32), **given)
+    assert_array_equal(as_floats, oracle.watershed(seeds, seeds, True, True))
     row = seeds.max(0, keepdims=True)
     assert_array_equal(imgpipe.watershed(image, seeds=row, **given), oracle.watershed(image, row, True, True))
     assert_array_equal(imgpipe.reconstruct(image, seed=100, **given), np.minimum(image, 100))
+    halves = imgpipe.Pipeline("reconstruct --seed (div --with 2)")(image, **given)
+    assert_array_equal(halves, oracle.reconstructed(image, image / 2, True))
     tops = ndimage.label(oracle.maxima(image, 0, True), np.ones((3, 3)))[0]
     found = imgpipe.Pipeline("watershed --seeds (maxima)")(image, **given)
     assert_array_equal(found, oracle.watershed(image, tops, True, True))
@@ -223,7 +227,7 @@ def test_bad_options_are_named():
         imgpipe.watershed(image, seeds=few_labels((20, 31)))
     with pytest.raises(UsageError, match="--seed is "):
         imgpipe.reconstruct(image, seed=image[1:])
-    with pytest.raises(UsageError, match="whole numbers"):
+    with pytest.raises(UsageError, match="an integer type"):
         imgpipe.watershed(image, seeds=image / 2)
     with pytest.raises(UsageError, match="not negative"):
         imgpipe.maxima(image, height=-1)

@@ -18,8 +18,8 @@ from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.flat import FlatFile, in_temporary_file
 
 _NO_CHANGE = (1 << 64) - 1
-# A band's pixels take up to some 20 bytes each, and a job has room for several strips.
-_STRIP_BYTES_A_PIXEL = 2
+# A band takes some 20 bytes a pixel, and so about two strips. Stores may hold the rest of the memory.
+_STRIP_BYTES_A_PIXEL = 8
 
 
 def levels(rules: Rules, device: ArrayDevice, out: Writer, values: Reader, starts: Reader, strip_bytes: int) -> None:
