@@ -1,5 +1,6 @@
 """Reads a condition on the columns of a table, in the syntax of expressions, and tests rows with it."""
 
+import ast
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -55,6 +56,15 @@ class _ColumnUnroller(Unroller):
             return super()._named(name)
         return self._emit("name", name)
 
+    def _term(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Compare) and _compares_bare_bits(node):
+            raise UsageError("& and | come before comparisons; write and or or, as in count > 50 and not on_border")
+        return super()._term(node)
+
+    def _unary(self, op: ast.unaryop, value: Any) -> Any:
+        """Reads ~ as not, as pandas does. To flip the bits of a flag would make both 0 and 1 true."""
+        return super()._unary(ast.Not() if isinstance(op, ast.Invert) else op, value)
+
     def _emit(self, op: str, *arguments: Any) -> Result:
         if op != "name" and op not in _OPERATIONS and op not in constants.BIT_OPERATORS:
             raise _needs_image()
@@ -62,6 +72,16 @@ class _ColumnUnroller(Unroller):
 
     def _option(self, *_: Any) -> Any:
         raise _needs_image()
+
+
+def _compares_bare_bits(node: ast.Compare) -> bool:
+    """Tells whether & or | stands in a comparison with no brackets round it, as in a > 1 & b > 2."""
+    first, *inner, last = node.left, *node.comparators
+    # A bracket lies between the end of a side and that of the whole comparison.
+    bare = (
+        inner + [first] * (first.col_offset == node.col_offset) + [last] * (last.end_col_offset == node.end_col_offset)
+    )
+    return any(isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr) for side in bare)
 
 
 def _needs_image() -> UsageError:
