@@ -1,4 +1,4 @@
-"""A labelled contact sheet of the first frame: the input, and each channel of each result."""
+"""A labelled contact sheet of one frame: the input, and each channel of each result."""
 
 import math
 import os
@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from imgpipe.graph import build
+from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.types import (
     FRAME,
     Array,
@@ -24,6 +25,7 @@ from imgpipe.graph.types import (
 from imgpipe.jobs.destination import Piece
 from imgpipe.pipeline.compose import Composed
 from imgpipe.run.executor import Data, Executor
+from imgpipe.stages.axes import groups_of
 from imgpipe.storage.boxes import Forwarding, Reader, Writer
 from imgpipe.storage.scans import Level, for_scan
 
@@ -42,37 +44,49 @@ def _step(shape: Shape) -> int:
     return ceil_div(max(shape.height, shape.width), _PANEL * (3 if shape.results * shape.channels <= 8 else 1))
 
 
+def _shown_frame(axes: FrameAxes) -> tuple[int, str]:
+    """Gives the frame to draw, and words for its title. It is the first, but of a volume the middle slice."""
+    if dict(axes).get("z", 1) == 1:
+        return 0, ""
+    _, slices, inner = groups_of(axes, "z")
+    return slices // 2 * inner, f", z {slices // 2}"
+
+
 class Sheet(Forwarding):
     """A writer that passes strips on, and keeps samples of them."""
 
     def __init__(
-        self, target: Writer, shape: Shape, in_type: PixelType, out_type: PixelType, *, has_labels: bool
+        self, target: Writer, composed: Composed, in_type: PixelType, out_type: PixelType, *, has_labels: bool
     ) -> None:
         super().__init__(target)
         self._is_drawing = self._is_drawn = False
         self._in_type, self._out_type = in_type, out_type
         self._has_labels = has_labels
+        self._input_frame, self._input_slice = _shown_frame(composed.images[0].frame_axes)
+        self._frame, self._slice = _shown_frame(composed.axes)
+        shape = composed.shape
         self._shape, self._step = shape, _step(shape)
         self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), stored(out_type))
 
     def write(self, box: Box, values: Array) -> None:
         if not self._is_drawing:
             self.target.write(box, values)
-        if box[FRAME].start == 0 and (self._is_drawing or not self._is_drawn):
+        frame = 0 if self._is_drawing else self._frame
+        if box[FRAME].start <= frame < box[FRAME].stop and (self._is_drawing or not self._is_drawn):
             rows, columns = (slice(-part.start % self._step, None, self._step) for part in box[3:])
             top, left = (ceil_div(part.start, self._step) for part in box[3:])
-            kept = values[0, :, :, rows, columns]
+            kept = values[frame - box[FRAME].start, :, :, rows, columns]
             self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
 
     def see_result(self, executor: Executor, composed: Composed, data: Data) -> None:
         """Takes its samples from this graph, rather than from what it passes on."""
         self._is_drawing = True
-        executor.run(build.pick(composed.root, FRAME, 0, 1), data, self)
+        executor.run(build.pick(composed.root, FRAME, self._frame, self._frame + 1), data, self)
         self._is_drawing, self._is_drawn = False, True
 
     def see_input(self, values: Reader) -> None:
         shape = values.shape
-        step, frame = _step(shape), narrowed(whole(shape), FRAME, (0, 1))
+        step, frame = _step(shape), narrowed(whole(shape), FRAME, (self._input_frame, self._input_frame + 1))
         values = for_scan(
             values, [Level(1, [frame]), Level(ceil_div(shape.height, step), [narrowed(frame, Y, (0, 1))])]
         )
@@ -83,11 +97,12 @@ class Sheet(Forwarding):
 
     def drawn(self, input_name: str, pieces: list[Piece]) -> Array:
         shown = self._input[:3] if len(self._input) in (3, 4) else self._input[:1]
-        panels = [_panel(shown, f"input: {os.path.basename(input_name)}", self._input_shape, self._in_type)]
+        title = f"input: {os.path.basename(input_name)}{self._input_slice}"
+        panels = [_panel(shown, title, self._input_shape, self._in_type)]
         cells = list(np.ndindex(self._samples.shape[:2]))
         for result, channel in cells[:_MOST_PANELS]:
             piece = next(p for p in pieces if result < p.results.stop and channel < p.channels.stop)
-            title = os.path.basename(piece.path or "stdout")
+            title = os.path.basename(piece.path or "stdout") + self._slice
             for noun, number, part in (("result", result, piece.results), ("channel", channel, piece.channels)):
                 title += f", {noun} {number}" if part.stop - part.start > 1 else ""
             title += f" (of {len(cells)})" if len(cells) > _MOST_PANELS else ""

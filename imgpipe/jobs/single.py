@@ -284,9 +284,7 @@ class Runner(Planner):
                 from imgpipe.jobs.preview import Sheet
 
                 has_labels = composed.images[-1].has_classes or bool(destination.each.metadata.palette)
-                sheet = Sheet(
-                    outputs, composed.shape, prepared.source.type, written_type(prepared), has_labels=has_labels
-                )
+                sheet = Sheet(outputs, composed, prepared.source.type, written_type(prepared), has_labels=has_labels)
             writer = counting(sheet or outputs, prepared) if progress.is_shown() else sheet or outputs
             frames = self.stream(
                 prepared, executor, writer, self._previewing(prepared, sheet, executor) if sheet else None
