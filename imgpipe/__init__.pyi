@@ -829,6 +829,7 @@ def separate(
     height: float = ...,
     min_area: int | None = ...,
     max_area: int | None = ...,
+    spacing: ArrayLike | None = ...,
     connectivity: Literal[4, 8, 6, 26] | None = ...,
     along: Literal["z", "t"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,

@@ -13,7 +13,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, INT32, INT64, UINT8, UINT32, type_range
 from imgpipe.graph.validity import as_flags, either
-from imgpipe.stages import kinds, missing
+from imgpipe.stages import kinds, masks, missing
 from imgpipe.stages.connected import Rules, labelled
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Given, Reads, stage
@@ -258,16 +258,27 @@ def watershed(
     if mask is not None:
         outside = is_background(_checked(mask, image, "--mask"))
         walls = outside if walls is None else either(walls, outside)
-    if seeds.content is Content.MASK:
-        numbers = near.run(labelled, _everywhere(_opposite(is_background(seeds)), image.node))
+    if seeds.content is Content.MASK or (seeds.is_whole and masks.may_be_mask(seeds)):
+        numbers = masks.as_labels(seeds, near)
     elif seeds.is_whole and any(type_range(each).holds(seeds.node.range) for each in (INT64, _UINT64)):
         numbers = seeds.node
     else:
         raise UsageError("--seeds takes an integer type; end their branch with label, or with clamp --to uint32")
     labels = _basins(_plain(image).node, numbers, walls, near)
-    keeps_type = seeds.content is not Content.MASK and seeds.pixel_type.kind in "iu" and seeds.can_hold(labels.range)
+    keeps_type = numbers is seeds.node and seeds.pixel_type.kind in "iu" and seeds.can_hold(labels.range)
     result = image.holding(labels).typed(seeds.pixel_type if keeps_type else labels.dtype)
     return missing.marked(result._replace(alpha=None, objects_span=near.span), missing.flags_of(image))
+
+
+def _proportions(spacing: tuple[float, ...] | None, near: Neighbourhood) -> tuple[float, ...] | None:
+    """Gives the `spacing` of `distance` in pixels of X, or None for that of the file."""
+    axes = 3 if near.is_deep else 2
+    if spacing is None:
+        return None if near.is_deep and (near.along or has_volumes(near.image)) else (1,) * axes
+    sizes = spacing * axes if len(spacing) == 1 else spacing
+    if len(sizes) != axes or min(sizes) <= 0:
+        raise UsageError(f"--spacing takes {'x,y,z' if near.is_deep else 'x,y'} here, each above 0")
+    return tuple(kinds.number(size / sizes[0]) for size in sizes)
 
 
 @stage("--min-area 20", keeps=Keeps.AS_FILTER, gives=Content.CLASSES, alpha="drop", reads=Reads.NONZERO)
@@ -277,6 +288,11 @@ def separate(
     height: Annotated[float, "Objects part where a neck's radius is over so many pixels less than theirs."] = 1,
     min_area: MinArea = None,
     max_area: MaxArea = None,
+    spacing: Annotated[
+        tuple[float, ...] | None,
+        kinds.NUMBERS,
+        "A pixel's proportions: x,y, or x,y,z for 3-D. Default: 1,1, or with a Z axis the file's.",
+    ] = None,
     connectivity: Connectivity = None,
     along: AlongVolumes = None,
 ) -> Image:
@@ -285,10 +301,11 @@ def separate(
     It is the watershed of minus the mask's distance, from the maxima of that distance. Every object keeps at least
     one label, and numbers go by first pixel. NaN and missing pixels are background.
     """
+    if connectivity is None and len(spacing or ()) == 3:
+        connectivity = "26"
     near, areas = Neighbourhood(image, connectivity, along), area_limits(min_area, max_area)
     background = is_background(image)
-    spacing = (1, 1) if not near.is_deep else None if along or has_volumes(image) else (1, 1, 1)
-    depths = distance(image._replace(alpha=None), spacing=spacing, along=along)
+    depths = distance(image._replace(alpha=None), spacing=_proportions(spacing, near), along=along)
     tops = _peaks(missing.marked(depths, background), height, near)
     labels = _basins(depths.node, near.run(labelled, tops), background, near, from_the_top=True)
     numbers = near.run(lambda node, rules: by_first_pixel(node, rules._replace(areas=areas)), labels)

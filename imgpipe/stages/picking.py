@@ -29,14 +29,18 @@ def pick(
     """Keep the labels for which a condition is true, and number them anew from 1, in their order, as uint32.
 
     An example is 'count > 50 and roundness > 0.8 and not on_border'. The text is parsed, and never run as code.
-    The mask of a threshold is labelled first.
+    A mask, which has only 0 and white, is labelled first.
     """
-    from imgpipe.stages.objects import label
+    from imgpipe.stages import masks
+    from imgpipe.stages.neighbourhood import Neighbourhood
     from imgpipe.stages.tallies import choosing, objects, shapes
 
     flags = missing.flags_of(image)
     labels = missing.zeroed(image, flags)._replace(alpha=None, validity=None)
-    labels = label(labels) if image.content is Content.MASK else labels
+    if masks.may_be_mask(image):
+        near = Neighbourhood(labels, None, None)
+        numbers = masks.as_labels(labels, near)
+        labels = labels.holding(numbers).typed(numbers.dtype)._replace(objects_span=near.span)
     values = _values(labels, in_, where)
     depth_axis = objects.depth_axis_of(labels, labels, None)
     has_shape = not set(where.names).isdisjoint(shapes.NAMES[2] + shapes.NAMES[3])

@@ -133,7 +133,7 @@ def test_one_plateau_is_shared_by_the_number_of_steps(device):
     seeds = np.zeros((150, 400), np.uint8)
     seeds[70, 0], seeds[70, 399] = 1, 2
     labels = imgpipe.watershed(np.zeros(seeds.shape, np.uint16), seeds=seeds, device=device)
-    assert labels.dtype == np.uint8
+    assert labels.dtype == np.uint32
     assert (labels[:, :200] == 1).all() and (labels[:, 200:] == 2).all()
 
 

@@ -19,7 +19,7 @@ from imgpipe.graph.tallies import Gauge
 from imgpipe.graph.types import Array, Range
 from imgpipe.stages import voxels
 from imgpipe.stages.image import Image
-from imgpipe.stages.stacks import across_frames, as_rows
+from imgpipe.stages.stacks import across_frames, as_rows, has_volumes
 
 # For each number of axes.
 NAMES = {
@@ -52,6 +52,11 @@ class PixelSize(NamedTuple):
         spacing = spacing * axes if len(spacing) == 1 else spacing
         if not axes <= len(spacing) <= 3 or not all(1 / limits.SPACING <= each <= limits.SPACING for each in spacing):
             raise UsageError(f"--spacing takes {'x,y' if axes == 2 else 'x,y,z'} here, each from 1e-15 to 1e15")
+        if len(spacing) > axes and image.shape.frames > 1 and not has_volumes(image):
+            raise UsageError(
+                "--spacing has a z, but the frames are no Z axis, so each has its own objects; "
+                "find them with --connectivity 26, or give only x,y"
+            )
         return cls(spacing[:axes], "um")
 
     def gauge(self, extent: tuple[int, int, int], *, has_whole_sum: bool) -> Gauge:
