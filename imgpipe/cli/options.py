@@ -161,7 +161,8 @@ INPUT: _Rows = [
     (
         "--layout",
         Kind("LAYOUT", "str", checked_layout, (*LAYOUTS, "zyx", "tzcyx")),
-        "Axes: hwc (default) or chw for raw; for arrays also nhw, nhwc, nchw, or t, z and c in any order before yx.",
+        "Axes: hwc (default) or chw for raw; for arrays also nhw, nhwc, nchw, or t, z and c in any order before yx; "
+        "for a TIFF's plain pages zyx or tyx.",
     ),
     ("--endian", _ENDIAN, "Raw input's byte order. Default: little."),
     ("--offset", _BYTES, "The length of a header to skip."),

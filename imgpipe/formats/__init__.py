@@ -95,12 +95,24 @@ def is_folder_input(path: str) -> bool:
     return is_zarr_folder(split_member(path)[0])
 
 
+def _with_pages_named(source: Input, layout: str | None) -> Input:
+    """Gives the plain pages of a TIFF the axis that `--layout` names, as in zyx."""
+    has_plain_pages = source.format.name == "tiff" and source.shape.frames > 1 and not source.metadata.axes
+    if not has_plain_pages or layout not in ("zyx", "zyxc", "tyx", "tyxc"):
+        return source
+    metadata = source.metadata._replace(axes=((layout[0], source.shape.frames),))
+    return source._replace(metadata=metadata, used=(*source.used, "layout"))
+
+
 def _as_given(source: Input, options: ReadOptions) -> Input:
+    is_array = "layout" in source.used
+    source = _with_pages_named(source, options.layout)
     if source.format.picture and source.metadata.axes and source.shape.channels == 1:
         # Plain frames have an axis of one channel, which tells an array of them from one picture.
         source = source._replace(layout="nhw")
     if layouts.is_named(options.layout) and "layout" in source.used:
-        source = source._replace(metadata=source.metadata._replace(has_given_axes=True), has_bands=True)
+        metadata = source.metadata._replace(has_given_axes=True)
+        source = source._replace(metadata=metadata, has_bands=is_array or source.has_bands)
     elif channel_name := dict(source.metadata.dimensions).get("C"):
         from imgpipe.formats.dimensions import names_bands
 

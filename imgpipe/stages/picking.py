@@ -39,8 +39,8 @@ def pick(
     labels = missing.zeroed(image, flags)._replace(alpha=None, validity=None)
     if masks.may_be_mask(image):
         near = Neighbourhood(labels, None, None)
-        numbers = masks.as_labels(labels, near)
-        labels = labels.holding(numbers).typed(numbers.dtype)._replace(objects_span=near.span)
+        found = masks.as_labels(labels, near)
+        labels = labels.holding(found).typed(found.dtype)._replace(objects_span=near.span)
     values = _values(labels, in_, where)
     depth_axis = objects.depth_axis_of(labels, labels, None)
     has_shape = not set(where.names).isdisjoint(shapes.NAMES[2] + shapes.NAMES[3])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scipy import ndimage
 
@@ -53,7 +54,7 @@ def test_a_comparison_that_swallows_its_neighbour_is_refused(where):
 
 def test_a_spacing_along_z_is_not_dropped():
     stack = np.stack([LABELS] * 5)
-    with pytest.raises(ValueError, match="--connectivity 26"):
+    with pytest.raises(ValueError, match="--layout zyx"):
         imgpipe.stats(stack, by=stack, shape=True, spacing=(1, 1, 2), layout="nhw")
     rows = imgpipe.stats(stack, by=stack, shape=True, spacing=(1, 1, 2), layout="zyx")
     assert rows["volume"].tolist() == [40, 90, 160]
@@ -91,3 +92,13 @@ def test_separate_parts_balls_that_touch_across_thick_slices(layout, device):
     assert (found[first & ~second] == 1).all()
     assert (found[second & ~first] == 2).all()
     assert imgpipe.separate(first | second, layout="zyx").max() == 1
+
+
+@pytest.mark.parametrize(
+    ("layout", "expected"), [("zyx", [LABELS, LABELS * (LABELS > 1)]), ("tyx", [LABELS, LABELS - MASK])]
+)
+def test_a_layout_names_the_plain_pages_of_a_tiff(layout, expected, command):
+    pages = np.stack([MASK, LABELS > 1]).astype("uint8")
+    tifffile.imwrite("pages.tif", pages, photometric="minisblack", metadata=None)
+    command(f"label pages.tif --layout {layout} -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), expected)

@@ -55,7 +55,7 @@ class PixelSize(NamedTuple):
         if len(spacing) > axes and image.shape.frames > 1 and not has_volumes(image):
             raise UsageError(
                 "--spacing has a z, but the frames are no Z axis, so each has its own objects; "
-                "find them with --connectivity 26, or give only x,y"
+                "name the axes, as in --layout zyx, or give only x,y"
             )
         return cls(spacing[:axes], "um")
 
