@@ -21,6 +21,7 @@ THEMATIC = '<GDALMetadata><Item name="LAYER_TYPE" sample="0">thematic</Item></GD
 PALETTE = np.random.default_rng(4).integers(0, 256, (256, 3), "uint8")
 PALETTE[50] = PALETTE[10]  # so the colours alone do not give the numbers
 
+NUMBERING_ANEW = ("label", "pick", "separate", "watershed")
 CHAINS = [
     f"{stage.name} {re.sub(r'--(format|out-dtype) .*', '', stage.example)}"
     for stage in all_stages().values()
@@ -72,7 +73,7 @@ def test_no_stage_mixes_classes_and_still_calls_them_so(command, device, chain, 
     save("in.tif", nodata=nodata)
     for name in re.findall(r"\w+\.(?:png|npy)", chain):
         np.save(name, CLASSES[0] + 1) if name.endswith("npy") else Image.fromarray(CLASSES[0]).save(name)
-    if run(chain) == 0 and not chain.startswith("label") and says_classes(command, "out.tif"):
+    if run(chain) == 0 and not chain.startswith(NUMBERING_ANEW) and says_classes(command, "out.tif"):
         assert valid_values("out.tif") <= set(NUMBERS)
 
 

@@ -26,10 +26,11 @@ OPTIONS = {
     "expr": "'v[1, 0] - v'",
     "select": "--channel 0",
     "warp": "--matrix '1,0.3,-6;0,1,0'",
+    "watershed": "--seeds '(mul --with -1 | maxima --height {10})'",
 }
 MASKS = {"threshold", "canny"}
 # Their results count objects or pixels, and so do not scale with the values.
-UNITLESS = {"label", "distance"}
+UNITLESS = {"label", "pick", "separate", "watershed", "distance"}
 # A table lists the values themselves, so it has no meaning for another scale of them.
 STAGES = [name for name in all_stages() if name != "lut"]
 # These are defined by the white of the type, which 12 bits do not fill, so only the pattern is the same.
