@@ -1,5 +1,6 @@
 """Does one heavy job in a few untuned lines of CuPy or cuCIM, as a user would: gpu_scripts.py JOB INPUT OUTPUT"""
 
+import math
 import os
 import sys
 from pathlib import Path
@@ -105,7 +106,11 @@ def distance(source: str, target: str) -> None:
 
 
 def rotate(source: str, target: str) -> None:
-    turned = ndimage.rotate(load(source), -7, output=cupy.float32, prefilter=False)
+    """Turns a square picture clockwise by 7 degrees. `ndimage.rotate` would round the new size down."""
+    picture, cosine, sine = load(source), math.cos(math.radians(7)), math.sin(math.radians(7))
+    side, backwards = math.ceil(len(picture) * (cosine + sine)), cupy.array([[cosine, -sine], [sine, cosine]])
+    offset = [(len(picture) - 1 - (side - 1) * (cosine + sign * sine)) / 2 for sign in (-1, 1)]
+    turned = ndimage.affine_transform(picture, backwards, offset, (side, side), cupy.float32, prefilter=False)
     save(target, as_uint16(turned), compression="zstd", tile=(512, 512))
 
 
@@ -119,5 +124,6 @@ def blur(source: str, target: str) -> None:
 
 
 if __name__ == "__main__":
+    os.dup2(2, 1)  # cuCIM prints remarks, and stdout is for the time
     globals()[sys.argv[1]](*sys.argv[2:])
     os._exit(0)  # as imgpipe does, it leaves the freeing to the system

@@ -14,8 +14,8 @@ from imgpipe.tasks import core_count, for_each
 
 SCRIPT = f"{sys.executable} {ROOT}/benchmarks/gpu_scripts.py"
 NUCLEI = "stats --by '(blur --sigma 2 | threshold --level otsu | label --min-area 20)'"
-# Blobs are 900 above their ground. The scripts' splines smooth the noise, and ours do not.
-_RESAMPLED = 150
+# Half of the blobs' height. The scripts' splines blur their edges, and ours do not.
+_RESAMPLED = 450
 
 
 def write_volume() -> np.ndarray:
