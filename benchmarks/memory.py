@@ -1,7 +1,7 @@
 """Measures the memory of every declared stage, and of hard cases: python -m benchmarks.memory [FOLDER] [WORDS]
 
 With WORDS, only the rows whose names have them are run, and the others stay. Files go to TMPDIR, and take 7 GB.
-`distance` needs 16 bytes a pixel there, and is left out where those are not free.
+Stages that store several copies of their input need up to 21 GB more, and are left out at the largest size.
 """
 
 import itertools
@@ -22,13 +22,13 @@ from benchmarks.jobs import import_path, run
 from imgpipe.backends.cpu import native
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE, Stage
-from imgpipe.storage.files import free_temporary_bytes
 
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.
 JOBS = 16
 # Without a limit, whatever fits stays in memory from phase to phase.
 MEMORY = "256M"
+STORING = ("distance", "grow", "reconstruct", "fill", "maxima", "watershed", "separate")
 # These would widen their results, and so measure files of other sizes.
 ARITHMETIC = ("abs", "add", "sub", "mul", "div", "expr", "laplacian", "sobel", "conv", "conv1d", "project")
 
@@ -72,15 +72,14 @@ def every_stage() -> Iterator[Row]:
         for stage in all_stages().values():
             if not suits(stage, shape):
                 continue
-            if stage.name == "distance" and free_temporary_bytes() < 17 * math.prod(shape):
-                print(f"left out of {group}: {stage.name}, since TMPDIR has too little room", flush=True)
+            if stage.name in STORING and shape[0] > HEIGHT:
                 continue
             example = re.sub(r"\w+\.(npy|png)", operand, stage.example).replace("--format npy", "")
             # An integral image of the largest input would take 51 GB.
             target = "-o - >/dev/null" if shape[0] > HEIGHT else "-o out/"
             target = ">/dev/null" if stage.table == IN_PLACE else f"--format npy {target}"
             # These hold boxes of their input, or a strip's runs, beside the strips themselves.
-            most = {"most_megabytes": 300} if stage.name in ("rotate", "warp", "undistort", "label") else {}
+            most = {"most_megabytes": 300} if stage.name in ("rotate", "warp", "undistort", "label", *STORING) else {}
             yield Row(group, f"{stage.name} {example} {source} {target}", **most)
 
 
@@ -93,7 +92,7 @@ def other_options() -> Iterator[Row]:
         "resize 224x224",
         "median --window 31",
     ):
-        yield Row("every other kind of option, 640 MB raw", f"{stage} {raw} -o out/")
+        yield Row("every other kind of option, 640 MB raw", f"{stage} {raw} -o out/", 300)
     stack = npy("in.npy", (320, 1000, 1000), "uint16")
     for stage in (
         "project --op median",
@@ -105,7 +104,7 @@ def other_options() -> Iterator[Row]:
         "label --connectivity 26",
         "distance --spacing 1,1,2",
     ):
-        yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/")
+        yield Row("every stage across frames, 640 MB", f"{stage} {stack} --layout nhw -o out/", 300)
     yield _timed("transpose --axes xz, a 640 MB .npy", f"transpose --axes xz {stack} --layout nhw -o out/")
 
 

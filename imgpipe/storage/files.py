@@ -138,13 +138,3 @@ def temporary_file() -> File:
     file = File(tempfile.TemporaryFile(buffering=0), f"a temporary file in {tempfile.gettempdir()} (TMPDIR)")  # noqa: SIM115
     weakref.finalize(file, file.stream.close)
     return file
-
-
-def free_temporary_bytes() -> int:
-    import shutil
-    import tempfile
-
-    try:
-        return shutil.disk_usage(tempfile.gettempdir()).free
-    except OSError:  # no folder takes temporary files
-        return 0
