@@ -13,6 +13,13 @@ NUMPY_MODES = {
     "symmetric": "symmetric",
     "wrap": "wrap",
 }
+SCIPY_MODES = {
+    "constant": "constant",
+    "replicate": "nearest",
+    "reflect": "mirror",
+    "symmetric": "reflect",
+    "wrap": "wrap",
+}
 BORDERS = [*NUMPY_MODES, "valid"]
 ROUNDINGS = {"nearest": round, "half-up": lambda q: (q + Fraction(1, 2)) // 1, "trunc": int, "floor": lambda q: q // 1}
 SOBEL = np.array([[1, 0, -1], [2, 0, -2], [1, 0, -1]])

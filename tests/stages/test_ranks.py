@@ -10,13 +10,6 @@ import imgpipe
 from tests import oracle
 
 TYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
-SCIPY_MODES = {
-    "constant": "constant",
-    "replicate": "nearest",
-    "reflect": "mirror",
-    "symmetric": "reflect",
-    "wrap": "wrap",
-}
 
 
 def shape_of(text):
@@ -119,7 +112,7 @@ def test_erosion_and_dilation(at_any_size, window, dtype, border, layout):
 
 
 @pytest.mark.parametrize(
-    ("window", "border"), list(zip(["3x3", "4x6", "random 4x5", 12, "200x101"], SCIPY_MODES, strict=True))
+    ("window", "border"), list(zip(["3x3", "4x6", "random 4x5", 12, "200x101"], oracle.SCIPY_MODES, strict=True))
 )
 @pytest.mark.parametrize(
     ("stage", "function"),
@@ -134,7 +127,7 @@ def test_erosion_and_dilation(at_any_size, window, dtype, border, layout):
 )
 def test_morphology_is_scipys(device, stage, function, window, border):
     (footprint, option), image = shape_of(window), np.cumsum(oracle.pixels((120, 300), "int8") // 32, 1).astype("int16")
-    expected = function(image, footprint=footprint, mode=SCIPY_MODES[border])
+    expected = function(image, footprint=footprint, mode=oracle.SCIPY_MODES[border])
     np.testing.assert_array_equal(imgpipe.Pipeline(f"{stage} {option} --border {border}")(image), expected)
 
 

@@ -14,14 +14,6 @@ from imgpipe.errors import UsageError
 from imgpipe.stages.smoothing import gaussian
 from tests import oracle
 
-SCIPY_MODES = {
-    "constant": "constant",
-    "replicate": "nearest",
-    "reflect": "mirror",
-    "symmetric": "reflect",
-    "wrap": "wrap",
-}
-
 
 @pytest.mark.parametrize("method", ["lucy", "fast"])
 @pytest.mark.parametrize("blur", [{"sigma": 2, "sigma_z": 3}, {"psf": oracle.pixels((5, 7, 7), "uint8") ** 4.0}])
@@ -53,7 +45,7 @@ def test_a_psf_that_tells_nothing_is_refused(command):
     assert "wider than the image" in command("deconvolve --sigma 1e5 in.npy -o out.npy", 2).message
 
 
-@pytest.mark.parametrize("border", SCIPY_MODES)
+@pytest.mark.parametrize("border", oracle.SCIPY_MODES)
 @pytest.mark.parametrize("shape", [(3, 4, 5), (1, 2, 1)])
 def test_taps_past_the_image_are_folded(device, border, shape):
     image, fill = oracle.pixels(shape, "uint8").astype("float64"), {"value": 9} if border == "constant" else {}
@@ -63,7 +55,7 @@ def test_taps_past_the_image_are_folded(device, border, shape):
     found = imgpipe.conv(image, taps, anchor=(100, 0), border=border, layout="nhw")
     np.testing.assert_allclose(found, expected, rtol=1e-12)
     if min(shape) > 1:
-        expected = ndimage.gaussian_filter(image, 200, mode=SCIPY_MODES[border], cval=9, truncate=3)
+        expected = ndimage.gaussian_filter(image, 200, mode=oracle.SCIPY_MODES[border], cval=9, truncate=3)
         found = imgpipe.blur(image, sigma=200, sigma_z=200, border=border, layout="nhw", **fill)
         np.testing.assert_allclose(found, expected, rtol=1e-9)
 

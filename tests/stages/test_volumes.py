@@ -8,8 +8,6 @@ from scipy import ndimage
 import imgpipe
 from tests import oracle
 
-MODES = {"constant": "constant", "replicate": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "wrap"}
-
 
 def ball(radius):
     return np.square(np.indices((2 * radius + 1,) * 3) - radius).sum(0) <= radius**2
@@ -41,7 +39,7 @@ CASES = [
 def test_a_median_is_scipys(at_any_size, shape, dtype, border):
     np.save("shape.npy", SHAPES[shape])
     volume = oracle.pixels((7, 19, 70), dtype)
-    expected = ndimage.median_filter(volume, footprint=SHAPES[shape], mode=MODES[border])
+    expected = ndimage.median_filter(volume, footprint=SHAPES[shape], mode=oracle.SCIPY_MODES[border])
     np.testing.assert_array_equal(at_any_size(f"median {shape} --border {border}", volume, layout="zyx"), expected)
 
 
@@ -53,7 +51,7 @@ def test_a_median_is_scipys(at_any_size, shape, dtype, border):
 def test_morphology_is_scipys(at_any_size, stage, peer, shape, dtype, border):
     np.save("shape.npy", SHAPES[shape])
     volume = oracle.pixels((7, 19, 33), dtype)
-    expected = getattr(ndimage, peer)(volume, footprint=SHAPES[shape], mode=MODES[border])
+    expected = getattr(ndimage, peer)(volume, footprint=SHAPES[shape], mode=oracle.SCIPY_MODES[border])
     np.testing.assert_array_equal(at_any_size(f"{stage} {shape} --border {border}", volume, layout="zyx"), expected)
 
 
