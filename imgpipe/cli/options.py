@@ -23,6 +23,8 @@ from imgpipe.stages.kinds import Kind
 
 # The section of a command's own options, and the key in the meta of Click's context that shows the others too.
 _OWN, _SHOWS_ALL = "Options", "imgpipe.shows_all"
+# The shared options that nearly everyone needs, which even the short help shows.
+_EVERYDAY = ("output", "size", "name", "quality", "recursive")
 
 
 class Option(click.Option):
@@ -38,14 +40,8 @@ class Option(click.Option):
             with naming(self.opts[-1]):
                 return None if value is None else kind.parse(value)
 
-        path = click.Path(readable=False) if kind is PATH else None
         super().__init__(
-            flags.split(),
-            type=path,
-            metavar=kind.metavar,
-            help=text,
-            callback=parse,
-            shell_complete=completing(kind.choices),
+            flags.split(), metavar=kind.metavar, help=text, callback=parse, shell_complete=completing(kind)
         )
 
 
@@ -83,8 +79,10 @@ class Command(StageCommand):
         shows_all = ctx.meta.get(_SHOWS_ALL, False)
         sections: dict[str, list[tuple[str, str]]] = {_OWN: []}
         for parameter in self.get_params(ctx):
-            title = _OWN if parameter.name == "output" and not shows_all else getattr(parameter, "section", _OWN)
-            if (record := parameter.get_help_record(ctx)) and (shows_all or title == _OWN):
+            title = getattr(parameter, "section", _OWN)
+            is_shown = shows_all or title == _OWN or parameter.name in _EVERYDAY
+            if is_shown and isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                title = title if shows_all or title == _OWN else "Shared options (--help-all shows the rest)"
                 sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
@@ -141,8 +139,8 @@ def _format(value: str) -> str:
     return formats.BY_NAME[name].extensions[0] if name == formats.BY_NAME[name].name else name
 
 
-PATH = Kind("PATH", "str", _path)
-PICTURE = Kind("FILE.png", "str", _picture_path)
+PATH = kinds.PATH._replace(metavar="PATH", parse=_path)
+PICTURE = kinds.PATH._replace(metavar="FILE.png", parse=_picture_path)
 _BYTES = Kind("BYTES", "int", _bytes)
 _FRAMES = Kind("N|all", "int", lambda value: ALL_FRAMES if value.lower() == "all" else kinds.STEP.parse(value))
 _PIXEL_FORMAT = Kind("NAME", "str", pixel_format_named, tuple(PIXEL_FORMATS))

@@ -82,8 +82,18 @@ def _click_name(option: Option) -> str:
     return f"own_{option.name}" if option.kind.bare else option.name
 
 
-def completing(choices: tuple[str, ...]) -> Any:
-    return (lambda context, parameter, start: [each for each in choices if each.startswith(start)]) if choices else None
+def completing(kind: kinds.Kind) -> Any:
+    """Gives the function by which a shell completes a value of this kind: its choices, and paths if it takes a file."""
+    takes_file = kind.is_operand or "PathLike" in kind.python
+
+    def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        # Click's script for bash forgets the words that come before a path.
+        paths = [CompletionItem(start, type="file")] if takes_file else []
+        return paths + [CompletionItem(each) for each in kind.choices if each.startswith(start)]
+
+    return complete
 
 
 def shown_default(option: Option) -> str:
@@ -107,7 +117,7 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
         elif not kind.words:
             parameters.append(click.Option([option.flag, name], is_flag=True, help=text))
         else:
-            complete = completing(kind.choices)
+            complete = completing(kind)
             parameters.append(
                 click.Option(
                     [option.flag, name], metavar=kind.metavar, multiple=kind.repeats, help=text, shell_complete=complete
