@@ -19,6 +19,11 @@ class Barrier(NamedTuple):
     result: Source
 
 
+def stand_in(node: Node) -> Source:
+    """Gives a new source that stands for a node's values once they are stored."""
+    return build.source(node.shape, node.dtype, values=node.range)
+
+
 def split(
     root: Node, is_barrier: Callable[[Node], bool], is_worth_storing: Callable[[Node], bool] = lambda node: False
 ) -> tuple[list[Barrier], Node]:
@@ -43,7 +48,7 @@ def split(
             depth[node] = max(depths) + 1
         is_deep = depth.get(node, 0) >= _DEEPEST_REPEAT
         if node in barriers or (node in forks and (is_deep or is_worth_storing(new[node]))):
-            phases.append(Barrier(new[node], build.source(node.shape, node.dtype, values=node.range)))
+            phases.append(Barrier(new[node], stand_in(node)))
             new[node], depth[node] = phases[-1].result, 0
     return phases, new[root]
 

@@ -10,10 +10,10 @@ from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.moves import Regroup
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.phases import Barrier
+from imgpipe.graph.phases import Barrier, stand_in
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import Whole, WithCarry
-from imgpipe.graph.types import FRAME, Box, box_shape, ceil_div
+from imgpipe.graph.types import FRAME, Box, X, Y, box_shape, ceil_div
 from imgpipe.graph.values import Source, sources
 from imgpipe.graph.warps import warp_under
 from imgpipe.notes import Note
@@ -69,6 +69,8 @@ class _Compiler:
         self._phases: list[Phase] = []
         self._notes: list[Note] = []
         self._stores: dict[Source, Place] = {}
+        # What is left after the last barrier, and where that goes.
+        self._end: tuple[Node, Target] | None = None
         self._reserved = self._most_memory = self._most_room = 0
 
     def plan(self, root: Node, target: Target) -> Plan:
@@ -154,13 +156,13 @@ class _Compiler:
         if target.is_on_gpu:
             self._phases.append(whole)
             return
-        self._add(whole._replace(result=(result := _source_for(root)), place=Place.GPU))
+        self._add(whole._replace(result=(result := stand_in(root)), place=Place.GPU))
         self._add_strips(result, None, Place.OUTPUT, target)
 
     # Any other goes phase by phase.
 
     def _add_phases(self, barriers: list[Barrier], rest: Node, target: Target) -> None:
-        roots = [*(each.root for each in barriers), rest]
+        roots, self._end = [*(each.root for each in barriers), rest], (rest, target)
         # Stores leave room for the largest block, and on a GPU for its strips.
         claims = (blocks.least_claim(node) for root in roots for node in array_nodes(root))
         self._reserved = max(self._limits.room // 4 if self._on_gpu else 0, *claims, 0)
@@ -168,20 +170,13 @@ class _Compiler:
         roots = [_reading(root, decoded) for root in roots]
         last_use = {source: index for index, root in enumerate(roots) for source in sources(root)}
         for index, (_, result) in enumerate(barriers):
-            if result is rest and self._runs_into(roots[index], target):
-                self._add_strips(roots[index], None, Place.OUTPUT, target._replace(takes_any_box=False), carries=True)
-                return
             self._add_barrier(roots[index], result)
             warps = [phase for phase in self._phases if phase.way is Way.WARP and last_use[phase.result] > index]  # type: ignore[index]
             needed = {source for phase in warps for source in sources(phase.node)}
             for source in [each for each in self._stores if last_use.get(each, 0) <= index and each not in needed]:
                 del self._stores[source]
-        self._add_strips(roots[-1], None, Place.OUTPUT, target)
-
-    def _runs_into(self, node: Node, target: Target) -> bool:
-        """Tells whether this is a running sum or the like, whose strips can go to the output as they are done."""
-        is_running = isinstance(node.schedule, WithCarry) and node.schedule.running
-        return is_running and not self._on_gpu and target.grain == (1, 1)
+        if not self._phases or self._phases[-1].place is not Place.OUTPUT:
+            self._add_strips(roots[-1], None, Place.OUTPUT, target)
 
     def _decoded_once(self, roots: list[Node]) -> dict[Node, Node]:
         """Stores the compressed inputs that these phases would each decode, if memory is left beside their results."""
@@ -193,8 +188,7 @@ class _Compiler:
         free = min(limits.memory, limits.room) - self._reserved - 2 * sum(map(bytes_of, roots[:-1]))
         for source, access in chunked.items():
             values = sum(box_shape(box).size for each, box in reads if each is source)
-            if access.chunking and values > _MOST_REREAD * source.shape.size and bytes_of(source) <= free:
-                self._access[source] = access._replace(grain=access.chunking.extent)
+            if values > _MOST_REREAD * source.shape.size and bytes_of(source) <= free:
                 stored[source] = self._stored(source, access.layout, Place.MEMORY)
                 free -= bytes_of(source)
         return stored
@@ -242,7 +236,14 @@ class _Compiler:
         limits, least = self._limits, blocks.least_claim(node)
         by_itself = schedule.on_stored is not None and not self._fits_whole(node)
         self._reserved = max(self._reserved, 0 if by_itself else least)
-        inputs = [self._stored(inner, "nkchw", self._place_for(inner, on_host=by_itself)) for inner in node.inputs]
+
+        def in_store(inner: Node) -> Node:
+            held = self._access[inner] if isinstance(inner, Source) and inner in self._stores else None
+            if held and held.layout == "nkchw" and not (by_itself and held.place is Place.GPU):
+                return inner
+            return self._stored(inner, "nkchw", self._place_for(inner, on_host=by_itself))
+
+        inputs = list(map(in_store, node.inputs))
         node, place = replace(node, inputs=tuple(inputs)), self._place_for(node, on_host=by_itself)
         if by_itself:
             self._add(Phase(node, result, place, "nkchw", Way.IN_STORES, CPU))
@@ -272,7 +273,10 @@ class _Compiler:
         return blocks.least_claim(node) + 2 * bytes_of(node) <= free
 
     def _stored(self, node: Node, layout: str, place: Place) -> Source:
-        self._add_strips(node, result := _source_for(node), place, Target(layout))
+        """Adds a phase that stores a node. A compressed input is decoded into memory by whole chunks."""
+        if isinstance(node, Source) and place is not Place.FILE and (chunking := self._access.get(node, _OWN).chunking):
+            self._access[node] = self._access[node]._replace(grain=chunking.extent)
+        self._add_strips(node, result := stand_in(node), place, Target(layout))
         return result
 
     def _add_strips(
@@ -310,6 +314,9 @@ class _Compiler:
         return target.grain != (1, 1) or any(self._access.get(source, _OWN).chunking for source in sources(root))
 
     def _add(self, phase: Phase, task_bytes: int = 0) -> None:
+        """Adds a phase. One whose store would only be copied to the output writes there itself, if it can."""
+        if self._end and phase.result is self._end[0] and _suits_output(phase, target := self._end[1]):
+            phase = phase._replace(result=None, place=Place.OUTPUT, layout=target.layout)
         self._phases.append(phase)
         if phase.result is not None:
             self._stores[phase.result] = phase.place
@@ -353,8 +360,11 @@ def _reading(root: Node, stored: dict[Node, Node]) -> Node:
     return new.get(root, root)
 
 
-def _source_for(node: Node) -> Source:
-    return build.source(node.shape, node.dtype, values=node.range)
+def _suits_output(phase: Phase, target: Target) -> bool:
+    """Tells whether a phase's tasks can write to the output: they give whole rows, and it has no chunks to encode."""
+    if phase.tiling is None or phase.device != CPU or target.is_on_gpu or target.grain != (1, 1):
+        return False
+    return set(phase.tiling.steps) <= {FRAME, Y if phase.node.shape.height > 1 else X}
 
 
 def _groupings(root: Node) -> list[Node]:

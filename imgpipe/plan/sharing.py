@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.graph import build, phases
 from imgpipe.graph.nodes import Node
+from imgpipe.graph.phases import stand_in
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
@@ -69,9 +70,7 @@ def _warping(node: Node, result: Source, inputs: _Inputs) -> list[Phase]:
     def stored(inner: Node) -> Node:
         if isinstance(inner, Source) and (inner not in inputs or inputs[inner].is_random_access):
             return inner
-        storing.extend(
-            _phases_for(inner, source := build.source(inner.shape, inner.dtype, values=inner.range), inputs, 1)
-        )
+        storing.extend(_phases_for(inner, source := stand_in(inner), inputs, 1))
         return source
 
     node = build.with_inputs_of(node, warp, tuple(map(stored, warp.inputs)))

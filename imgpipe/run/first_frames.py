@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from imgpipe import plans
-from imgpipe.graph import build
 from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.phases import Barrier
+from imgpipe.graph.phases import Barrier, stand_in
 from imgpipe.graph.values import Source, sources
 from imgpipe.run.graphs import Graph
 from imgpipe.storage.boxes import Reader
@@ -49,7 +48,7 @@ def _split(root: Node, source: Source) -> tuple[list[Barrier], Node]:
         if varying.intersection(node.inputs):
             varying.add(node)
             if node.shape.frames == 1 and any(user.repeats_frame_of(node) for user in users[node]):
-                shared.append(Barrier(node, build.source(node.shape, node.dtype, values=node.range)))
+                shared.append(Barrier(node, stand_in(node)))
                 new[node] = shared[-1].result
     needed = sources(new[root])
     return [phase for phase in shared if phase.result in needed], new[root]

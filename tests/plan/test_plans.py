@@ -136,3 +136,23 @@ def test_a_running_sum_goes_straight_to_the_output(command, output):
     written = command(job).stdout
     found = tifffile.imread(output) if "tif" in output else np.load(io.BytesIO(written) if written else output)
     np.testing.assert_array_equal(found, picture.cumsum(0, dtype="int64").cumsum(1))
+
+
+@pytest.mark.parametrize("output", ["out.npy", "out.tif", "- --format npy"])
+def test_blocks_read_a_store_as_it_is_and_the_last_write_to_the_output(command, volume, output):
+    job = f"run 'threshold --level 300 | distance' in.npy --layout zyx --device cpu --memory 16M -o {output}"
+    assert b"copies" not in command(f"{job} --explain").stdout
+    written = command(job).stdout
+    found = tifffile.imread(output) if "tif" in output else np.load(io.BytesIO(written) if written else output)
+    np.testing.assert_allclose(found, ndimage.distance_transform_edt(volume > 300), rtol=1e-6)
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_tiles_go_into_a_store_whole(command, gpu, monkeypatch, device):
+    monkeypatch.setattr("imgpipe.backends.cpu.Cpu.strip_bytes", 1 << 18)
+    picture = oracle.pixels((700, 2000), "uint16")
+    tifffile.imwrite("tiled.tif", picture, tile=(256, 256), compression="zlib")
+    job = f"rotate 7 tiled.tif -o out.npy --device {device}"
+    assert re.search(r"phase 1  copies .* of 256 rows and \d+ columns", command(f"{job} --explain").stdout.decode())
+    command(job)
+    np.testing.assert_allclose(np.load("out.npy"), imgpipe.rotate(picture, 7, device="cpu"), atol=1)
