@@ -2,30 +2,41 @@
 
 import io
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice, product
 
 import imagecodecs
 import numpy as np
 
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.types import FRAME, Array, Y, replaced, spans, whole
+from imgpipe.graph.types import FRAME, Array, Shape, Y, replaced, whole
 from imgpipe.storage.boxes import Reader
 from imgpipe.tasks import threads as thread_pool
 
 _STRIPS_AHEAD_A_THREAD = 4
 _ROWS_A_STRIP, _OFFSETS, _LENGTHS = 278, 273, 279
 
+# A strip's frame, and its first row.
+Place = tuple[int, int]
 
-def encoded(held: Reader, rows: int, encode: Callable[[Array], bytes], threads: int) -> Generator[bytes, None, None]:
-    """Yields all frames in strips of so many rows, each of which `encode` gets as (H, W, C). Threads work ahead."""
 
-    def strip(place: tuple[int, tuple[int, int]]) -> bytes:
-        frame, span = place
+def places_in(shape: Shape, rows: int) -> Iterator[Place]:
+    """Yields the places of strips of so many rows, in the file's order."""
+    return product(range(shape.frames), range(0, shape.height, rows))
+
+
+def encoded(
+    held: Reader, rows: int, encode: Callable[[Array], bytes], threads: int, only: Iterable[Place] | None = None
+) -> Generator[bytes, None, None]:
+    """Yields all strips of so many rows, or `only` some. `encode` gets each as (H, W, C), and threads work ahead."""
+
+    def strip(place: Place) -> bytes:
+        frame, top = place
+        span = top, min(top + rows, held.shape.height)
         box = replaced(replaced(whole(held.shape), FRAME, (frame, frame + 1)), Y, span)
         return encode(layouts.in_layout(held.read(box), "hwc"))
 
-    places = product(range(held.shape.frames), spans(held.shape.height, rows))
+    places = places_in(held.shape, rows) if only is None else iter(only)
     if threads == 1 or (held.shape.frames == 1 and held.shape.height <= rows):
         yield from map(strip, places)
         return
