@@ -303,6 +303,8 @@ KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value, repea
 TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
 PSF = Kind("FILE", "ArrayLike | PathLike[str]", lambda value: value)
+# A stage gets a record array of floats, with names in lower case.
+TABLE = Kind("FILE", "str | PathLike[str]", _path)
 FORMULA = Kind("TEXT", "str", lambda value: value, bare=True)
 CONDITION = Kind("TEXT", "str", _text)
 OPERAND = Kind("OPERAND", "Any", lambda value: value, is_operand=True)
