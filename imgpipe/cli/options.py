@@ -221,6 +221,7 @@ OUTPUT: _Rows = [
         "What to carry over. Default: safe, which keeps of a photo only its exposure, time, camera and lens model, "
         "creator, copyright, caption and keywords. all adds places, serial numbers and the rest, but no preview.",
     ),
+    ("--pyramid", kinds.FLAG, "Add halved scales down to 512 pixels, to OME-Zarr or TIFF. A map becomes a COG."),
     ("--sidecar", kinds.FLAG, "Describe each raw output in FILE.json, so that it needs no --size."),
     ("--no-clobber", kinds.FLAG, "Refuse to replace a file."),
     ("--overwrite", kinds.FLAG, "In a folder, also replace files that are not earlier results of the same input."),
