@@ -137,6 +137,8 @@ class ReadOptions(NamedTuple):
     palette: str | None = None
     planes: bool | None = None
     stored: bool | None = None
+    unknown_words: bool | None = None
+    """Set by `compare`, and no option: hex words with x or z bits are then missing pixels, and no errors."""
 
 
 class EncodeOptions(NamedTuple):
