@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,6 +15,7 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.coding import is_black_and_white
 from imgpipe.formats.colours import palette_entries
 from imgpipe.formats.tiff import geo, stacks, strips
+from imgpipe.formats.tiff.arriving import ArrivingStrips
 from imgpipe.graph.types import FRAME, Array, Box, Y, ceil_div, replaced
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, named_errors, temporary_file
@@ -28,8 +29,9 @@ _CLASSIC_BYTES = 2**32 - 2**26
 
 
 def tiff_writer(sink: Sink, output: Output) -> Writer:
-    is_encoded = output.options.compression or output.dtype.kind == "b" or _may_be_one_bit(output)
-    return (_Encoded if is_encoded else _Plain)(sink, output)
+    if _may_be_one_bit(output):
+        return _MaybeOneBit(sink, output)
+    return (_Deflated if output.options.compression or output.dtype.kind == "b" else _Plain)(sink, output)
 
 
 def _may_be_one_bit(output: Output) -> bool:
@@ -171,38 +173,66 @@ class _Plain(_Pages):
 
 
 class _Encoded(_Pages):
-    """A strip's place depends on the lengths of those before it, so the values wait until all have come."""
+    """A strip's place depends on the lengths of those before it, so strips are written in order."""
+
+    def _write_strips(self, rows: int, ready: Iterator[bytes], **options: Any) -> None:
+        count = ceil_div(self._output.shape.height, rows)
+        self._write_pages(rows, lambda frames: islice(ready, len(frames) * count), compression="zlib", **options)
+
+    def _deflating(self) -> tuple[int, Callable[[Array], bytes], Callable[[Iterator[bytes]], None]]:
+        """Gives the rows of a deflated strip, what compresses one, and what writes all of them."""
+        output, rows = self._output, self._rows_in(_COMPRESSED_STRIP_BYTES)
+        is_predicted = output.coding.is_predicted and (output.dtype.kind == "f" or output.dtype.itemsize <= 4)
+        is_predicted &= output.dtype.kind != "b" and dialect_of(output) != "imagej"
+        encode = functools.partial(strips.deflated, level=output.options.compression or 1, is_predicted=is_predicted)
+        return rows, encode, functools.partial(self._write_strips, rows, predictor=is_predicted)
+
+
+class _Deflated(_Encoded):
+    """Its strips are compressed and written as their values come."""
+
+    def __init__(self, sink: Sink, output: Output) -> None:
+        super().__init__(sink, output)
+        self._strips = ArrivingStrips(output, *self._deflating())
+        self.grain = self._strips.grain
+
+    def write(self, box: Box, values: Array) -> None:
+        self._strips.write(box, values)
+
+    def room(self, box: Box) -> Array | None:
+        return self._strips.room(box)
+
+    def finish(self, frames: int) -> None:
+        self._strips.finish(frames)
+        super().finish(frames)
+
+    def close(self) -> None:
+        self._strips.close()
+
+
+class _MaybeOneBit(_Encoded):
+    """Only the last value shows whether all are black or white, so they wait until all have come."""
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
         self._held = scratch(output.shape, output.dtype, self.layout)
-        self._is_one_bit = _may_be_one_bit(output)
+        self._is_one_bit = True
 
     def write(self, box: Box, values: Array) -> None:
         self._is_one_bit = self._is_one_bit and is_black_and_white(values)
         self._held.write(box, values)
 
-    def room(self, box: Box) -> Array | None:
-        return None if self._is_one_bit else self._held.room(box)
-
     def finish(self, frames: int) -> None:
-        output, level = self._output, self._output.options.compression
-        if not self._is_one_bit:
-            is_predicted = output.coding.is_predicted and (output.dtype.kind == "f" or output.dtype.itemsize <= 4)
-            is_predicted &= output.dtype.kind != "b" and dialect_of(output) != "imagej"
-            encode = functools.partial(strips.deflated, level=level or 1, is_predicted=is_predicted)
-            self._write_strips(_COMPRESSED_STRIP_BYTES, encode, predictor=is_predicted)
-        else:
-            encode_bits = strips.as_bits if level == 0 else strips.as_group_4
-            self._write_strips(8 * _COMPRESSED_STRIP_BYTES, encode_bits, dtype=bool, photometric="miniswhite")
-            self._restate_compression(COMPRESSION.NONE if level == 0 else COMPRESSION.CCITTFAX4)
-        super().finish(frames)
-
-    def _write_strips(self, strip_bytes: int, encode: Callable[[Array], bytes], **options: Any) -> None:
-        rows = self._rows_in(strip_bytes)
-        count = ceil_div(self._output.shape.height, rows)
+        rows, encode, write_all = self._deflating()
+        is_plain = self._output.options.compression == 0
+        if self._is_one_bit:
+            rows, encode = self._rows_in(8 * _COMPRESSED_STRIP_BYTES), strips.as_bits if is_plain else strips.as_group_4
+            write_all = functools.partial(self._write_strips, rows, dtype=bool, photometric="miniswhite")
         with contextlib.closing(strips.encoded(self._held, rows, encode, self._output.threads)) as ready:
-            self._write_pages(rows, lambda frames: islice(ready, len(frames) * count), compression="zlib", **options)
+            write_all(ready)
+        if self._is_one_bit:
+            self._restate_compression(COMPRESSION.NONE if is_plain else COMPRESSION.CCITTFAX4)
+        super().finish(frames)
 
     def _restate_compression(self, compression: int) -> None:
         """Corrects each page's tag, since tifffile takes ready strips only of a kind that it could make itself."""
