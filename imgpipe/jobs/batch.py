@@ -219,8 +219,11 @@ class Batch:
     def _spread(self, items: list[Item], starter: Starter, most_workers: int, on_gpu: Iterable[int] = ()) -> Outcomes:
         """Runs inputs side by side. `on_gpu` has the free bytes of any GPU on which whole inputs are decoded."""
         options, workers = self._options, memory.most_workers(min(most_workers, len(items)))
+        # After a failure nothing more may be written, and no input should wait for a pipe to give the next.
+        one_by_one = options.fail_fast or not all(map(self._weights.get, items))
         if workers <= 1:
-            yield from self.runner.run_each(items, starter, options.jobs)
+            for group in ([item] for item in items) if one_by_one else [items]:
+                yield from self.runner.run_each(group, starter, options.jobs)
             return
         from concurrent.futures import BrokenExecutor
 
@@ -235,7 +238,7 @@ class Batch:
             threads = max(options.jobs // workers, round(options.jobs * part_of_rest), 1)
             return list(self.runner.run_each(group, starter, threads, allowance.share))
 
-        groups = listing.groups(items, workers, one_by_one=options.fail_fast or not forks, weigh=self._weights.get)
+        groups = listing.groups(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
         try:
             with (tasks.processes if forks else tasks.threads)(work, workers) as (pool, run):

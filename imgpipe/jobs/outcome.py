@@ -5,7 +5,7 @@ from typing import NamedTuple
 from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.planning import Prepared
-from imgpipe.jobs.publishing import Changes, Publication
+from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.safety import Files
 from imgpipe.notes import Note
 
@@ -28,8 +28,6 @@ class Outcome(NamedTuple):
     seconds: tuple[tuple[str, float], ...] = ()
     table: Array | None = None
     """A record array."""
-    waiting: Publication | None = None
-    """Its files, if they have yet to be published. Only `Runner.run_each` sees such an outcome."""
 
 
 def written_type(prepared: Prepared) -> PixelType:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,8 +26,6 @@ _SUMMED_BYTES, _SUMMED_ENCODED_BYTES = 1 << 20, 1 << 26
 _QUICK_CODEC_SECONDS = 1e-9
 # In bytes. It leaves room for the rest of a name.
 _LONGEST_STEM = 200
-# Files wait to be synced together until they are so many, or the work on the first began so long ago.
-_GROUP_FILES, _GROUP_SECONDS = 64, 0.5
 
 
 class Changes(NamedTuple):
@@ -44,13 +41,12 @@ class Changes(NamedTuple):
         return Changes(moved, tuple(map(changed, self.removed)), tuple(map(changed, self.replaced_unknown)))
 
 
-class Publication(contextlib.ExitStack):
+class Publication:
     """The finished files of one input, on their way to their names."""
 
     def __init__(
         self, guard: Guard, prepared: Prepared, files: Files, outputs: Outputs, preview: str | None = None
     ) -> None:
-        super().__init__()
         outputs.seal(closes=False)
         self._guard, self._job, self._prepared, self._files = guard, guard.job, prepared, files
         self._record = guard.record_for(prepared.item)
@@ -198,25 +194,3 @@ def _other_names(run: Sequence[Entry]) -> Iterator[list[Entry]]:
             entry._replace(name=f"{folder}{slash}{start}_{name}", stem="")
             for entry, (folder, slash, name) in zip(run, parts, strict=True)
         ]
-
-
-class Group(contextlib.ExitStack):
-    """Publications that wait, so that their files can be synced together. Closing it drops those that are left."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._files: list[NewFile | NewFolder] = []
-        self._since = time.monotonic()
-
-    def add(self, publication: Publication) -> None:
-        self.enter_context(publication)
-        self._files += publication.to_sync
-
-    def is_due(self) -> bool:
-        return not 0 < len(self._files) < _GROUP_FILES or time.monotonic() > self._since + _GROUP_SECONDS
-
-    def sync(self) -> None:
-        """Syncs the files that have been added, and starts anew."""
-        files, self._files = self._files, []
-        sync_all(files)
-        self._since = time.monotonic()

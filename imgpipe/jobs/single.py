@@ -1,8 +1,8 @@
 """Runs one input, from file to file."""
 
+import collections
 import contextlib
 import os
-import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -20,11 +20,12 @@ from imgpipe.jobs.counting import counting
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.digests import stamp
 from imgpipe.jobs.frame_files import FrameFiles
+from imgpipe.jobs.in_step import PAUSE, Pause, Steps, in_step
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of, is_read_smaller
-from imgpipe.jobs.publishing import Group, Publication
+from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
@@ -44,14 +45,16 @@ if TYPE_CHECKING:
 
 # A job is written in parts if it should take so long. With --resume, it is enough that it is worth so many.
 _LONG_SECONDS, _FEWEST_PARTS = 15, 8
+# Inputs go in step until they have so many outputs, bytes, or seconds of work.
+_FILES_IN_STEP, _BYTES_IN_STEP, _SECONDS_IN_STEP = 32, 1 << 24, 0.25
 
 _kept_workload = plans.kept(Workload.of)
 
 
 @plans.kept
-def _is_slight(root: Node) -> bool:
-    """Says whether a graph is too little work for two parts, in less time than a full estimate takes."""
-    return seconds_on_one_core(root) < sharing.PART_SECONDS and touched_bytes(root) < sharing.PART_BYTES
+def _effort(root: Node) -> tuple[float, int]:
+    """Gives a graph's seconds on one core and the bytes that it touches, in less time than a full estimate takes."""
+    return seconds_on_one_core(root), touched_bytes(root)
 
 
 def discard_old_parts(outputs: list[str]) -> None:
@@ -67,30 +70,6 @@ def _failure(item: Item, error: Exception) -> Outcome:
     message = with_advice(describe(error), error)
     named = isinstance(error, ImgpipeError) or any(path in message for path in item.paths)
     return Outcome(item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}")
-
-
-def _published_together(outcomes: list[Outcome], group: Group) -> list[Outcome]:
-    """Syncs the files for which these outcomes wait, and then publishes each input's."""
-    began = time.perf_counter()
-    try:
-        group.sync()
-    except OSError as error:
-        return [_failure(each.item, error) if each.waiting else each for each in outcomes]
-    share = (time.perf_counter() - began) / max(len(outcomes), 1)
-    return [_published(each, share) for each in outcomes]
-
-
-def _published(outcome: Outcome, synced_seconds: float) -> Outcome:
-    if outcome.waiting is None:
-        return outcome
-    began = time.perf_counter()
-    try:
-        with notes.gathered() as found, outcome.waiting:
-            changes = outcome.waiting.publish()
-    except (ImgpipeError, OSError) as error:
-        return _failure(outcome.item, error)
-    seconds = (*outcome.seconds, ("write", synced_seconds + time.perf_counter() - began))
-    return outcome._replace(waiting=None, changes=changes, notes=(*outcome.notes, *found), seconds=seconds)
 
 
 class Runner(Planner):
@@ -135,65 +114,89 @@ class Runner(Planner):
     def run(
         self, item: Item, device_for: Callable[[Prepared], Device], threads: int, preview: str | None = None
     ) -> Outcome:
-        return self.attempt(
-            item, lambda prepared, timings: self._write(prepared, device_for, threads, timings, preview)
-        )
+        """Writes one input. A failure is reported in the outcome, except that of a closed stdout."""
+        (outcome,) = self._outcomes([item], lambda *given: self._write(*given, device_for, threads, preview))
+        return outcome
 
     def run_each(
         self,
         items: Iterable[Item],
         device_for: Callable[[Prepared], Device],
         threads: int,
-        around_each: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+        around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> Iterator[Outcome]:
-        """Runs one input after another. Files that need a sync wait for those of the next few inputs."""
+        """Writes inputs in order, and small ones in step. `around` gives a context for those that are under way."""
 
-        def write(prepared: Prepared, timings: Timings) -> Outcome:
+        def write(prepared: Prepared, timings: Timings) -> Steps[Outcome]:
             try:
-                return self._write(prepared, device_for, threads, timings, None, group)
+                return (yield from self._write(prepared, timings, device_for, threads, None))
             except (DeviceError, MemoryError) as error:
                 device = device_for(prepared).without_codecs(error)
-            return self._write(prepared, lambda prepared: device, threads, timings, None, group)
+            return (yield from self._write(prepared, timings, lambda prepared: device, threads, None))
 
-        with Group() as group:
-            held = []
-            for item in items:
-                with around_each():
-                    held.append(outcome := self.attempt(item, write))
-                if outcome.status or group.is_due():
-                    yield from _published_together(held, group)
-                    held.clear()
-                    group.close()
-            yield from _published_together(held, group)
+        return self._outcomes(items, write, around)
 
     def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
-        """Prepares an input, and has it written. Reports a failure in the outcome, except that of a closed stdout."""
-        timings = Timings()
+        """Prepares an input, and has the caller write it. Failures are reported as by `run`."""
+
+        def steps(prepared: Prepared, timings: Timings) -> Steps[Outcome]:
+            yield PAUSE
+            return write(prepared, timings)
+
+        (outcome,) = self._outcomes([item], steps)
+        return outcome
+
+    def _outcomes(
+        self,
+        items: Iterable[Item],
+        write: Callable[[Prepared, Timings], Steps[Outcome]],
+        around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    ) -> Iterator[Outcome]:
+        """Yields what becomes of each input. Of those that go in step, the last has the seconds of all."""
+        left = collections.deque(items)
+
+        def waiting(timings: Timings) -> Iterator[Steps[Outcome]]:
+            while left:
+                yield self._steps(left.popleft(), write, timings)
+
+        while left:
+            with around(), memory.limited(self.job.memory):
+                *others, last = in_step(waiting(timings := Timings()), timings)
+            yield from [*others, last._replace(seconds=timings.seconds())]
+
+    def _steps(
+        self, item: Item, write: Callable[[Prepared, Timings], Steps[Outcome]], timings: Timings
+    ) -> Steps[Outcome]:
         try:
             before = stamp(*item.paths) if self.job.settings and STDIN not in item.paths else ""
-            with (
-                memory.limited(self.job.memory),
-                notes.gathered(strict=self.job.strict) as found,
-                self.planned(item, timings) as prepared,
-            ):
-                outcome = write(prepared._replace(stamp=before), timings)
+            with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as prepared:
+                yield Pause(self._load(prepared))
+                outcome = yield from write(prepared._replace(stamp=before), timings)
+                yield PAUSE
                 if outcome.outputs and prepared.destination.format.takes_parts and not self.job.write.streamed:
                     discard_old_parts(prepared.destination.paths)
         except BrokenPipeError:
             raise
         except Exception as error:
             return _failure(item, error)
-        return outcome._replace(notes=tuple(found), seconds=timings.seconds())
+        return outcome._replace(notes=tuple(found)) if found else outcome
+
+    def _load(self, prepared: Prepared) -> float:
+        """Gives an input's share of what may go in step. A stream takes one input at a time."""
+        if self.job.write.streamed or prepared.destination.of_frames or prepared.source.values.arriving:
+            return 1
+        seconds, size = _effort(prepared.composed.root)
+        files = len(prepared.destination.pieces)
+        return max(files / _FILES_IN_STEP, size / memory.cache_bytes(_BYTES_IN_STEP), seconds / _SECONDS_IN_STEP)
 
     def _write(
         self,
         prepared: Prepared,
+        timings: Timings,
         device_for: Callable[[Prepared], Device],
         threads: int,
-        timings: Timings,
         preview: str | None,
-        group: Group | None = None,
-    ) -> Outcome:
+    ) -> Steps[Outcome]:
         files = self.guard.check(prepared, preview)
         with timings.phase("start device"):
             device = device_for(prepared)
@@ -226,7 +229,8 @@ class Runner(Planner):
         if self.job.strict and prepared.composed.missing and not prepared.destination.format.has_nodata:
             self.stream(prepared, executor, Discarded())  # only the values show whether marks are lost
             notes.enforce()
-        outcome = self._write_files(prepared, files, executor, encoder, preview, group)
+        yield PAUSE
+        outcome = yield from self._write_files(prepared, files, executor, encoder, preview)
         if prepared.source.values.trouble:
             raise prepared.source.values.trouble
         return outcome._replace(table=table)
@@ -238,7 +242,8 @@ class Runner(Planner):
             or self.job.write.target is None
         ):
             return False
-        if _is_slight(prepared.composed.root):
+        seconds, size = _effort(prepared.composed.root)
+        if seconds < sharing.PART_SECONDS and size < sharing.PART_BYTES:
             return False
         work = _kept_workload(prepared.composed.root)
         if self.job.resumes:
@@ -262,23 +267,14 @@ class Runner(Planner):
         return prepared._replace(composed=composed), writer.records(table.names)
 
     def _write_files(
-        self,
-        prepared: Prepared,
-        files: Files,
-        executor: Executor,
-        encoder: GpuCodec | None,
-        preview: str | None,
-        group: Group | None,
-    ) -> Outcome:
-        """With a `group`, files that need a sync join that, and are published later."""
+        self, prepared: Prepared, files: Files, executor: Executor, encoder: GpuCodec | None, preview: str | None
+    ) -> Steps[Outcome]:
         composed, destination, timings = prepared.composed, prepared.destination, executor.timings
         umask = self.job.umask
-        with contextlib.ExitStack() as stack:
-            outputs = stack.enter_context(
-                FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask)
-            )
+        with FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask) as outputs:
             with timings.phase("write"):
                 outputs.open(destination, self.job.write, executor.threads, encoder)
+            yield PAUSE
             sheet = None
             if preview:
                 from imgpipe.jobs.preview import Sheet
@@ -292,17 +288,16 @@ class Runner(Planner):
             if destination.each.metadata.has_mask and composed.missing:
                 masking = prepared._replace(composed=composed._replace(root=marks.mask_of(composed.missing)))
                 self.stream(masking, executor, marks.MaskWriter(outputs))
+            yield PAUSE
             with timings.phase("write"):
                 outputs.finish(frames)
                 if sheet and preview:
                     outputs.add_picture(preview, sheet.drawn(display_name(prepared.item.path), destination.pieces))
                 notes.enforce()
-                outcome = outcome_of(prepared, files, frames, executor.backend.name)
-                if prepared.source.values.trouble:  # what could be read is published at once, and not as finished work
-                    prepared, group = prepared._replace(stamp=""), None
+                if prepared.source.values.trouble:  # what could be read is published, but not as finished work
+                    prepared = prepared._replace(stamp="")
                 publication = Publication(self.guard, prepared, files, outputs, preview)
-                if group and publication.to_sync:
-                    publication.enter_context(stack.pop_all())
-                    group.add(publication)
-                    return outcome._replace(waiting=publication)
-                return outcome._replace(changes=publication.publish())
+            yield Pause(to_sync=publication.to_sync)
+            with timings.phase("write"):
+                changes = publication.publish()
+        return outcome_of(prepared, files, frames, executor.backend.name)._replace(changes=changes)

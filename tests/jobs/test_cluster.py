@@ -169,8 +169,8 @@ def small_worker(monkeypatch):
 
 
 def test_work_is_sized_by_a_workers_memory_limit(command, small_worker, monkeypatch):
-    seen, run = [], workers.Runner.attempt
-    monkeypatch.setattr(workers.Runner, "attempt", lambda *call: seen.append(memory.available()) or run(*call))
+    seen, run = [], workers.Runner.stream
+    monkeypatch.setattr(workers.Runner, "stream", lambda *call: seen.append(memory.available()) or run(*call))
     np.save("in.npy", np.arange(6).reshape(2, 3))
     started = small_worker(200 << 20)
     command(f"flip in.npy -o out.npy --scheduler {started.scheduler_address}")

@@ -69,8 +69,7 @@ def test_all_of_a_zarr_is_synced_before_it_replaces_another(command, calls):
 
 
 def test_a_batch_syncs_in_groups(command, calls, monkeypatch):
-    monkeypatch.setattr(publishing, "_GROUP_FILES", 3)
-    monkeypatch.setattr(publishing, "_GROUP_SECONDS", 1000)
+    monkeypatch.setattr("imgpipe.jobs.single._FILES_IN_STEP", 3)
     command("flip in -o out/ -j 1")
     calls.clear()
     command("flip in -o out/ -j 1")
