@@ -88,9 +88,13 @@ class Builder:
             from imgpipe.pipeline.expressions.evaluation import applied
 
             return functools.partial(applied, value, self, heeds_alpha=step.alpha is None)
-        if kind is kinds.FILL and image.validity and value == self._marker and _makes_pixels_of_fill(step):
+        return self._fill(step, value, image) if kind is kinds.FILL else value
+
+    def _fill(self, step: Step, value: kinds.GivenFills, image: Image) -> kinds.Fills:
+        """Gives a fill as numbers. One that is the input's nodata value makes missing pixels, as NaN does."""
+        if image.validity and value == self._marker and _makes_pixels_of_fill(step):
             return math.nan
-        return fills.for_image(value, image) if kind is kinds.FILL else value
+        return fills.for_image(fills.as_numbers(value, image), image)
 
     def operand(self, value: Any, partner: Image, *, is_map: bool = False) -> Image | float:
         """Gives an operand, with physical values."""

@@ -1,5 +1,6 @@
 """Reads stages written as on the command line: `blur --sigma 1 | sobel --magnitude`."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +28,9 @@ class StageCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if any(isinstance(each, _Formula) for each in self.params):
             args = self._with_named_formula(ctx, args)
+        for each in self.params:
+            if isinstance(each, _Numbers) and each.are_left_out(args):
+                args = [*[""] * each.nargs, *args]
         if any(isinstance(each, _Numbers) and each.may_be_negative for each in self.params):
             # Click would take -7 for an option. Numbers may have either minus sign.
             args = [re.sub(r"^-(?=[\d.]+(e[-+]?\d+)?$)", "\N{MINUS SIGN}", word) for word in args]
@@ -74,7 +78,20 @@ class _Numbers(click.Argument):
     def __init__(self, option: Option) -> None:
         super().__init__([_click_name(option)], nargs=option.kind.words, metavar=option.kind.metavar)
         self.may_be_negative = option.kind is kinds.ANGLE
-        self.noun, self.meaning = option.name, option.help.rstrip(".").lower()
+        self.noun, self.meaning = option.name, option.help.partition(":")[0].rstrip(".").lower()
+        self._left_out_with = option.kind.left_out_with
+        if self._left_out_with:  # `StageCommand` puts empty words in their place
+            self.callback = lambda context, parameter, words: words if any(words or ()) else None
+
+    def are_left_out(self, args: list[str]) -> bool:
+        """Tells whether the option that may take their place is among these words, and they are not."""
+        if not self._left_out_with or not any(word.partition("=")[0] == self._left_out_with for word in args):
+            return False
+        are_numbers = [
+            bool(re.fullmatch(r"[\d.]+%?", word)) and not before.startswith("--")
+            for before, word in itertools.pairwise(["", *args])
+        ]
+        return sum(are_numbers) < self.nargs
 
 
 def _click_name(option: Option) -> str:
@@ -158,7 +175,7 @@ def _is_branch(value: Any) -> bool:
 def _branch(text: Any, depth: int) -> Branch:
     if depth > limits.NESTED_BRANCHES:
         raise UsageError(f"branches nest past the limit of {limits.NESTED_BRANCHES}; save a result, and name its file")
-    characters = iter(text.strip().translate(_PLAIN)[1:])
+    characters = iter(_plain(text.strip())[1:])
     inside = _bracketed(characters)[1:-1]
     if rest := "".join(characters):
         raise UsageError(f"{rest.strip()[:60]!r} follows the ')' that ends a branch; check the brackets")
@@ -206,9 +223,14 @@ def _stage_words(text: str) -> list[list[str]]:
     return stages
 
 
+def _plain(text: str) -> str:
+    """Gives a chain with plain quotes and spaces, and with no colour such as #ff8800 that would start a comment."""
+    return re.sub(r"--value +(?=#[0-9a-fA-F]{3,8}\b)", "--value=", text.translate(_PLAIN))
+
+
 def _tokens(text: str) -> Iterator[tuple[str, bool]]:
     """Words with their quotes undone, and separators. The flag is true for a word."""
-    text = text.replace("\r\n", "\n").translate(_PLAIN).replace("\\\n", " ")
+    text = _plain(text.replace("\r\n", "\n")).replace("\\\n", " ")
     word: str | None = None
     characters = iter(text + "\n")
     for character in characters:

@@ -21,6 +21,7 @@ from imgpipe.stages import kinds, packing
 from imgpipe.stages.declare import Given
 from imgpipe.stages.image import Image
 from imgpipe.stages.rounding import to_pixels
+from imgpipe.stages.shares import Colour
 from imgpipe.storage.boxes import Reader
 
 _REMEDY = "leave out --planes"
@@ -68,6 +69,12 @@ class _Outcome(NamedTuple):
         """The matrix that takes a distance along x and y in the result to one in the input."""
         return np.linalg.solve(self.before.placement.matrix[:2, :2], self.after.placement.matrix[:2, :2])
 
+    @property
+    def corner(self) -> tuple[int, int]:
+        """How many columns and rows lie between the top left corners of the input and of the result."""
+        left, top = np.linalg.solve(self.before.placement.matrix, self.after.placement.matrix)[:2, 2].tolist()
+        return abs(round(left)), abs(round(top))
+
 
 class _PlaneBuilder(Builder):
     """For plane `number`. Y goes first; U and V meet the same steps, and take its `results` for their sizes."""
@@ -90,7 +97,7 @@ class _PlaneBuilder(Builder):
         if step.name == "resize" and not all(_has_whole_samples(each.shape, own) for each in luma):
             return self._at_full_size(step._replace(options=given), image, luma)
         size = own.chroma_size(luma.after.shape.width, luma.after.shape.height)
-        chroma = _Chroma(image.shape, size, own.format.chroma[::-1], (own.siting or Siting()).offset)
+        chroma = _Chroma(image.shape, size, own.format.chroma[::-1], (own.siting or Siting()).offset, luma)
         if not step.copies_bits and step.name not in _SITED_OTHERWISE:
             image = _shifted(image, chroma.shift_before(luma.linear))
         changes = _CHANGES[step.name](given, chroma) if step.name in _CHANGES else {}
@@ -129,6 +136,8 @@ class _PlaneBuilder(Builder):
     def _own_value(self, step: Step, name: str, value: Any) -> Any:
         """Three numbers are for Y, U and V. One fill is for Y, and has no colour."""
         kind = step.stage.options[name].kind
+        if isinstance(value, Colour):
+            raise UsageError(f"--value is a colour, and the planes need numbers; give Y,U,V, or {_REMEDY}")
         if kind is kinds.FILL and isinstance(value, tuple):
             return value[self._number] if len(value) == 3 else value
         if kind is kinds.FILL and self._number:
@@ -192,12 +201,15 @@ class _Chroma(NamedTuple):
     """How many pixels of Y lie along one of its own."""
     offset: tuple[float, float]
     """How far each sample lies from the middle of its pixels of Y."""
+    luma: _Outcome
 
     def shift_before(self, linear: Array) -> Array:
         """Says by how many samples to shift it, so that a move which takes them for centred leaves them sited."""
         return np.asarray((linear @ self.offset - self.offset) / self.shrink)
 
-    def corner(self, left: int, top: int) -> tuple[int, int]:
+    def corner(self) -> tuple[int, int]:
+        """Gives the distance by which a crop or a border has moved Y's corner, in its own samples."""
+        left, top = self.luma.corner
         if left % self.shrink[0] or top % self.shrink[1]:
             raise UsageError(f"{left},{top} lies between two samples of U and V; give even numbers, or {_REMEDY}")
         return left // self.shrink[0], top // self.shrink[1]
@@ -214,13 +226,13 @@ class _Chroma(NamedTuple):
 
 
 def _margins(given: Given, chroma: _Chroma) -> Given:
-    left, top = chroma.corner(*given["widths"][::2])
+    left, top = chroma.corner()
     wider, taller = abs(chroma.size[0] - chroma.before.width), abs(chroma.size[1] - chroma.before.height)
     return {"widths": (left, wider - left, top, taller - top)}
 
 
 def _resized(given: Given, chroma: _Chroma) -> Given:
-    keeps_fit = given["fit"] in ("cover", "pad") and all(given["size"][:2])
+    keeps_fit = given["fit"] in ("cover", "pad") and (all(given["size"][:2]) or given["size"].side)
     if keeps_fit:
         chroma.check_square()
     return {"size": kinds.NewSize(*chroma.size, depth=given["size"].depth), "fit": given["fit"] if keeps_fit else None}
@@ -253,9 +265,9 @@ def _undistorted(given: Given, chroma: _Chroma) -> Given:
 
 # For each stage that takes sizes or positions: the options that differ for U and V.
 _CHANGES: dict[str, Callable[[Given, _Chroma], Given]] = {
-    "pad": _margins,
+    "pad": lambda given, chroma: {**_margins(given, chroma), "multiple": None},
     "crop": _margins,
-    "extract": lambda given, chroma: {"box": (*chroma.corner(*given["box"][:2]), *chroma.size)},
+    "extract": lambda given, chroma: {"box": (*chroma.corner(), *chroma.size), "centre": None},
     "resize": _resized,
     "rotate": _turned,
     "transpose": _transposed,

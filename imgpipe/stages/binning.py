@@ -1,4 +1,4 @@
-"""Sums over the windows of `pool`. Where windows do not overlap they are bins, which take in nothing from outside."""
+"""Sums and extremes over the windows of `pool`. Windows that do not overlap are bins, and take in nothing outside."""
 
 import functools
 import math
@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.graph import build
-from imgpipe.graph.types import FLOAT64, INT64, Range, X, Y
+from imgpipe.graph import build, keys
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import FLOAT64, FRAME, INT64, Range, X, Y
 from imgpipe.stages import fills
 from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.filtering import check_taps, correlate
+from imgpipe.stages.filtering import bordered, check_taps, correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
-from imgpipe.stages.stacks import across_frames, correlate_frames, frame_count
+from imgpipe.stages.stacks import across_frames, correlate_frames, frame_count, with_depth
 
 
 class Windows(NamedTuple):
@@ -29,6 +30,11 @@ class Windows(NamedTuple):
     def of(cls, length: int, size: int, step: int, anchor: int | None = None) -> "Windows":
         usual = 0 if step >= size else size // 2
         return cls(length, size, step, usual if anchor is None else anchor)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How far each window reaches before and after its anchor."""
+        return self.anchor, self.size - 1 - self.anchor
 
     @property
     def short_counts(self) -> set[int]:
@@ -64,6 +70,34 @@ def depth_sums(
     if not means:
         return sums
     return across_frames(sums, along, lambda stack, axis: _as_if_full(stack, axis, windows), lambda n: [range(n)])
+
+
+def extremes(
+    image: Image, op: str, windows: tuple[Windows, ...], along: str | None, border: str, value: Fills, *, skips: bool
+) -> Image:
+    """Gives the max or min of the windows across, down and in depth. NaN spreads, unless it `skips` that."""
+    from imgpipe.stages import footprints
+
+    across, down, deep = windows
+    footprints.footprint_of((across.size, down.size, deep.size), None, None, None, extreme=True)  # checks the limits
+
+    def chosen(own: Image, sizes: tuple[int, int, int], depth_axis: int, steps: dict[int, int]) -> Image:
+        node: Node = keys.keys(own.node, nan_first=(op == "max") == skips)
+        node = footprints.deep_extreme(node, np.broadcast_to(True, sizes), depth_axis, op)
+        for axis, step in steps.items():
+            node = build.pick(node, axis, 0, node.shape[axis], step)
+        return own.following(keys.values_like(node, own.node))
+
+    def in_depth(stack: Image, axis: int) -> Image:
+        return chosen(stack, (deep.size, 1, 1), axis, {axis: deep.step})
+
+    padded = bordered(image._replace(alpha=None), (*across.reach, *down.reach), border, value)
+    flat = chosen(padded, (1, down.size, across.size), FRAME, {Y: down.step, X: across.step})
+    if deep.size * deep.step == 1:
+        return flat
+    return fills.each_with_its_own(
+        flat, value, lambda own, fill: with_depth(own, along, deep.reach, border, fill, in_depth)
+    )
 
 
 def _summed(image: Image, across: Windows, down: Windows, border: str, value: Fills) -> Image:

@@ -13,11 +13,13 @@ Border = Annotated[str, kinds.BORDER, OUTSIDE]
 FOR_CONSTANT = Effective(
     lambda given: given["border"] == "constant", "without --border constant", ("border", "constant")
 )
+FILLS = "one number, one for each channel, a percentage of white, or a colour such as white or '#ff8800'."
+UNKNOWN_OUTSIDE = "Default: missing on maps, sky images and data with missing pixels; otherwise 0."
 Fill = Annotated[
     Fills,
     kinds.FILL,
     FOR_CONSTANT,
-    "The fill of border constant, which it implies: one number, or one for each channel.",
+    f"The fill of border constant, which it implies: {FILLS}",
 ]
 Nan = Annotated[
     Literal["spread", "skip"] | None,

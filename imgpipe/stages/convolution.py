@@ -26,7 +26,11 @@ Flip = Annotated[bool, "Reverse the taps first: true convolution. The anchor cou
 Divisor = Annotated[float, "Divide the sums by this."]
 Normalize = Annotated[bool, "Divide by the sum of the taps."]
 KernelBorder = Annotated[str | None, kinds.BORDER, f"{OUTSIDE} Default: constant, or with --normalize replicate."]
-Bias = Annotated[tuple[float, ...], kinds.NUMBERS, "Add this after dividing: one number, or one for each kernel."]
+Bias = Annotated[
+    tuple[float, ...],
+    kinds.BIAS,
+    "Add this after dividing: one number, or one for each kernel; inline, a text file or .npy.",
+]
 _FOR_FRAMES = Effective(lambda given: given["axis"] == "z", "without --axis z")
 _FOR_VOLUMES = Effective(lambda given: given["kernel_layout"] == "zyx", "without --kernel-layout zyx")
 _AXES_OF_LAYOUT = {"kcrs": 4, "krsc": 4, "zyx": 3, "bank": 3}

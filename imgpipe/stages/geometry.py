@@ -13,17 +13,19 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
 from imgpipe.stages import kinds, skipping
-from imgpipe.stages.common import Nan
+from imgpipe.stages.common import FILLS, UNKNOWN_OUTSIDE, Nan
 from imgpipe.stages.declare import Effective, ForClasses, Given, Reads, stage
 from imgpipe.stages.filtering import extend, with_room
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
+from imgpipe.stages.shares import Length, Percent, in_pixels
 from imgpipe.stages.smoothing import pool
 from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
 
 FAMILY = "Geometry"
 
-Widths = Annotated[tuple[int, int, int, int], kinds.WIDTHS, "Left, right, top, bottom."]
+_Four = tuple[Length, Length, Length, Length]
+_WIDTHS = "Left, right, top, bottom: in pixels, or as percentages."
 _FOR_CONSTANT = Effective(
     lambda given: (given["mode"] or given["border"]) == "constant", "without --mode constant", ("border", "constant")
 )
@@ -32,16 +34,14 @@ _FOR_CONSTANT = Effective(
 @stage("--mode replicate 2 2 2 2", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
 def pad(
     image: Image,
-    widths: Widths,
+    widths: Annotated[_Four | None, kinds.WIDTHS._replace(left_out_with="--multiple"), _WIDTHS] = None,
     *,
+    multiple: Annotated[
+        tuple[int, int] | None, kinds.STEPS, "Add to the right and bottom, until each side is a multiple of this."
+    ] = None,
     mode: Annotated[str | None, kinds.PAD_MODE, "How the new pixels are filled. Default: replicate."] = None,
     border: Annotated[str | None, kinds.PAD_MODE, "Another name for --mode."] = None,
-    value: Annotated[
-        Fills,
-        kinds.FILL,
-        _FOR_CONSTANT,
-        "The fill of mode constant, which it implies: one number, or one for each channel.",
-    ] = 0,
+    value: Annotated[Fills, kinds.FILL, _FOR_CONSTANT, f"The fill of mode constant, which it implies: {FILLS}"] = 0,
 ) -> Image:
     """Add columns and rows on the left, right, top and bottom.
 
@@ -49,27 +49,69 @@ def pad(
     """
     if mode and border and mode != border:
         raise UsageError(f"--mode {mode} and --border {border} are two names for one option; give only one")
-    return extend(image, widths, mode or border or "replicate", value).placed(left=-widths[0], top=-widths[2])
+    if widths is None and multiple is None:
+        raise UsageError("needs four widths (left, right, top, bottom), or --multiple N")
+    left, right, top, bottom = _widths_in_pixels(widths or (0, 0, 0, 0), image)
+    if multiple is not None:
+        right += -(left + image.shape.width + right) % multiple[0]
+        bottom += -(top + image.shape.height + bottom) % multiple[1]
+    return extend(image, (left, right, top, bottom), mode or border or "replicate", value).placed(left=-left, top=-top)
+
+
+def _widths_in_pixels(widths: _Four, image: Image) -> tuple[int, int, int, int]:
+    (left, right, top, bottom), (height, width) = widths, image.shape[Y:]
+    return in_pixels(left, width), in_pixels(right, width), in_pixels(top, height), in_pixels(bottom, height)
 
 
 @stage("8 8 0 0", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
-def crop(image: Image, widths: Widths) -> Image:
+def crop(image: Image, widths: Annotated[_Four, kinds.WIDTHS, _WIDTHS]) -> Image:
     """Remove columns and rows on the left, right, top and bottom."""
-    left, right, top, bottom = widths
+    left, right, top, bottom = _widths_in_pixels(widths, image)
     if left + right >= image.shape.width or top + bottom >= image.shape.height:
         raise UsageError(f"nothing is left of {image.shape.width}x{image.shape.height}; remove less")
     return extend(image, (-left, -right, -top, -bottom), "replicate").placed(left=left, top=top)
 
 
 @stage("10 5 16 12", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
-def extract(image: Image, box: Annotated[tuple[int, int, int, int], kinds.BOX, "Left, top, width, height."]) -> Image:
-    """Cut out a box, given by its corner and size. Only that part is read."""
-    (x, y, width, height), shape = box, image.shape
+def extract(
+    image: Image,
+    box: Annotated[
+        _Four | None,
+        kinds.RELATIVE_BOX._replace(left_out_with="--centre"),
+        "Left, top, width, height: in pixels, or as percentages.",
+    ] = None,
+    *,
+    centre: Annotated[
+        tuple[Length, Length] | None, kinds.RELATIVE_SIZE, "A box of this size in the middle instead, as 224 or 50%."
+    ] = None,
+) -> Image:
+    """Cut out a box, given by its corner and size, or in the middle. Only that part is read."""
+    shape = image.shape
+    if box is not None and centre is None:
+        (x, width), (y, height) = _span(box[0], box[2], shape.width), _span(box[1], box[3], shape.height)
+    elif centre is not None and box is None:
+        (_, width), (_, height) = _span(0, centre[0], shape.width), _span(0, centre[1], shape.height)
+        if width > shape.width or height > shape.height:
+            raise UsageError(
+                f"{width}x{height} does not fit in {shape.width}x{shape.height}; "
+                "first enlarge it with resize N --fit short, or pad it"
+            )
+        x, y = (shape.width - width) // 2, (shape.height - height) // 2
+    else:
+        raise UsageError("needs either X Y W H (left, top, width, height) or --centre WxH")
     if x + width > shape.width or y + height > shape.height:
         raise UsageError(
             f"the box ends at {x + width},{y + height}, outside {shape.width}x{shape.height}; give X Y W H, from 0"
         )
     return crop(image, (x, shape.width - x - width, y, shape.height - y - height))
+
+
+def _span(start: Length, length: Length, side: int) -> tuple[int, int]:
+    """Gives the start and length of a box along a side, in pixels. Percentages that fit still do when rounded."""
+    first, count = in_pixels(start, side), max(in_pixels(length, side), 1)
+    if isinstance(start, Percent) and isinstance(length, Percent) and start.number + length.number <= 100:
+        first = min(first, side - count)
+    return first, count
 
 
 @stage("--axis y", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY)
@@ -111,7 +153,9 @@ def transpose(
     return resliced._replace(placement=image.placement.reslicing(depth_name(image, along), linear))
 
 
-_FOR_BOXES = Effective(lambda given: all(given["size"][:2]), "without both a width and a height")
+_FOR_BOXES = Effective(
+    lambda given: all(given["size"][:2]) or bool(given["size"].side), "without both a width and a height"
+)
 _FOR_PADDING = Effective(lambda given: given["fit"] == "pad", "without --fit pad")
 
 
@@ -128,7 +172,9 @@ def _kept_by_resize(given: Given) -> Keeps:
 )
 def resize(
     image: Image,
-    size: Annotated[kinds.NewSize, kinds.NEW_SIZE, "Width, height and any depth; one of them; or a percentage."],
+    size: Annotated[
+        kinds.NewSize, kinds.NEW_SIZE, "Width, height and any depth; one of them; a percentage; or a side for --fit."
+    ],
     *,
     method: Annotated[
         Literal["nearest", "area", "linear", "cubic", "lanczos"],
@@ -136,11 +182,12 @@ def resize(
         "How pixels are weighed. Classes take nearest.",
     ] = "cubic",
     fit: Annotated[
-        Literal["inside", "cover", "pad"] | None,
+        Literal["inside", "cover", "pad", "short", "long"] | None,
         _FOR_BOXES,
-        "Keep the proportions: within WxH; filling it, and cropped; or within it, and centred on --value.",
+        "Keep the proportions: within WxH; filling it, and cropped; within it, and centred on --value; "
+        "or with N as the short or the long side.",
     ] = None,
-    value: Annotated[Fills, kinds.FILL, _FOR_PADDING, "What lies round it: one number, or one for each channel."] = 0,
+    value: Annotated[Fills | None, kinds.FILL, _FOR_PADDING, f"What lies round it: {FILLS} {UNKNOWN_OUTSIDE}"] = None,
     shrink_only: Annotated[bool, "Never enlarge."] = False,
     along: Annotated[Along, Effective(lambda given: bool(given["size"].depth), "on a size with no depth")] = None,
     nan: Nan = None,
@@ -150,6 +197,7 @@ def resize(
     It weighs as Pillow does on floats; area averages what each new pixel covers, and nearest copies. NaN reaches the
     pixels that weigh it.
     """
+    size = _as_box(size, fit)
     width, height = _scaled_size(image, size, fit, shrink_only)
     if max(width, height, *image.shape[Y:]) > limits.RESIZED_SIDE:
         raise UsageError(f"{image.shape} to {width}x{height} is past the limit of 2^24 a side; check the size")
@@ -168,11 +216,21 @@ def resize(
         return resized
     if fit == "pad":
         left, top = (size.width - width) // 2, (size.height - height) // 2
-        return pad(
-            resized, (left, size.width - width - left, top, size.height - height - top), mode="constant", value=value
+        widths = left, size.width - width - left, top, size.height - height - top
+        return pad(resized, widths, mode="constant", value=value or 0)
+    return extract(resized, centre=(min(size.width, width), min(size.height, height)))
+
+
+def _as_box(size: kinds.NewSize, fit: str | None) -> kinds.NewSize:
+    """Gives the size with a single side as a square, which the image then fits inside or covers."""
+    if size.side and fit is None:
+        raise UsageError(
+            f"'{size.side}' is not a size; give WxH, WxHxD, Wx, xH or N%, like 640x480 or 50%, "
+            "or say which side it is with --fit short or --fit long"
         )
-    kept = min(size.width, width), min(size.height, height)
-    return extract(resized, ((width - kept[0]) // 2, (height - kept[1]) // 2, *kept))
+    if fit in ("short", "long") and not size.side:
+        raise UsageError(f"--fit {fit} takes one number, as in: resize 256 --fit {fit}")
+    return kinds.NewSize(size.side, size.side) if size.side else size
 
 
 def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only: bool) -> tuple[int, int]:
@@ -183,7 +241,7 @@ def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only
         return (min(size.width, old[0]), min(size.height, old[1])) if shrink_only else (size.width, size.height)
     if not factors and not size.percent:
         return old
-    if len(factors) == 2 and (size.width * old[1] < size.height * old[0]) == (fit == "cover"):
+    if len(factors) == 2 and (size.width * old[1] < size.height * old[0]) == (fit in ("cover", "short")):
         factors.reverse()
     above, below = factors[0] if factors else (Fraction(str(size.percent)) / 100).as_integer_ratio()
     if shrink_only and above > below:

@@ -14,18 +14,24 @@ from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Range, Shape, Y, exact_type
-from imgpipe.graph.validity import either
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Range, Shape, Y, exact_type
+from imgpipe.graph.validity import Validity, either
 from imgpipe.graph.windows import Window
 from imgpipe.stages import fills, missing
 from imgpipe.stages.axes import has_c_axis
 from imgpipe.stages.declare import Given, Reads, Stage
 from imgpipe.stages.image import Image
 
+_NO_FLAG = np.zeros(Shape(), UINT8)
+
 
 def built(stage: Stage, image: Image, given: Given) -> Image:
     """Applies a stage, and gives its result the validity that follows from those of the image and its operands."""
     operands = {name: value for name, value in given.items() if isinstance(value, Image) and value.validity}
+    if (image.validity or image.is_placed) and stage.reads(image, given) is Reads.SAMPLES:
+        plain, given = given, fills.with_unknown_outside(stage, given)
+        if given is not plain and not image.validity:
+            return _sampled(stage, image, given)
     if not image.validity and not operands:
         return stage.build(image, **given)
     reads = stage.reads(image, given)
@@ -76,20 +82,22 @@ def _with_flags_aside(stage: Stage, image: Image, given: Given, operands: dict[s
 
 def _sampled(stage: Stage, image: Image, given: Given) -> Image:
     """Applies a stage that moves or resizes. A result is missing where its nearest pixel is, or its fill is NaN."""
-    assert image.validity is not None
     of_fills = {name: fill or 0 for name, fill in fills.among(stage, given).items()}
 
     def with_fills(change: Callable[[float], float]) -> Given:
         return {**given, **{name: fills.changed(fill, change) for name, fill in of_fills.items()}}
 
-    if stage.averages and stage.averages(given):
+    if image.validity and stage.averages and stage.averages(given):
         result = _from_nan(_weighed(stage, image, given))
     else:
         result = stage.build(image._replace(validity=None), **with_fills(lambda fill: 0 if math.isnan(fill) else fill))
     nearest = {"method": "nearest"} if "method" in given else {}
-    flags = image.holding(image.validity.missing)._replace(validity=None)
+    validity = image.validity or Validity.of(build.source(Shape(), UINT8, _NO_FLAG, Range(0, 0)), image.shape)
+    flags = image.holding(validity.missing)._replace(validity=None)
     moved = stage.build(flags, **{**with_fills(lambda fill: int(math.isnan(fill))), **nearest}).node
-    are_shared = image.validity.is_shared and not any(isinstance(fill, tuple) for fill in of_fills.values())
+    if not image.validity and moved.range.high == 0:  # nothing was filled in
+        return result
+    are_shared = validity.is_shared and not any(isinstance(fill, tuple) for fill in of_fills.values())
     return missing.marked(result, build.pick(moved, CHANNEL, 0, 1) if are_shared else moved)
 
 

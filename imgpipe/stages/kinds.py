@@ -13,6 +13,7 @@ from imgpipe import limits
 from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.borders import MODES, border_named
 from imgpipe.graph.types import PIXEL_TYPES, PixelType, type_named
+from imgpipe.stages.shares import Colour, Length, Percent
 
 # As an output's type, this asks for the input's.
 SAME: Final = "same"
@@ -33,6 +34,8 @@ class Kind(NamedTuple):
     """Whether its words stand by themselves, with no flag."""
     is_operand: bool = False
     """Whether it is an image, unless it is one of the `choices`."""
+    left_out_with: str = ""
+    """The flag of another option, beside which its bare words may be left out."""
 
 
 class Condition(Hashable, Protocol):
@@ -53,6 +56,8 @@ class NewSize(NamedTuple):
     height: int = 0
     percent: float = 0
     depth: int = 0
+    side: int = 0
+    """One number, of which --fit says which side it is."""
 
 
 # Numbers, and the start, stop and step of slices.
@@ -60,6 +65,11 @@ Indices = tuple[int | tuple[int | None, ...], ...]
 _MOST_INDICES = 4096
 # One fill for all channels. Or one for each, and then one for any alpha.
 Fills = float | tuple[float, ...]
+# A fill as it was given. `fills.for_image` makes numbers of it.
+GivenFills = float | Percent | Colour | tuple[float | Percent, ...]
+# Where a picture is laid: a name from PLACES, or the x and y of its top left corner.
+Position = str | tuple[Length, Length]
+PLACES = ("centre", "top-left", "top", "top-right", "left", "right", "bottom-left", "bottom", "bottom-right")
 
 
 def number(value: Any) -> float:
@@ -99,8 +109,52 @@ def _items(value: Any) -> list[Any]:
     return list(value) if np.ndim(value) else [value]
 
 
-def _fills(value: Any) -> Fills:
-    first, *others = map(number, _items(value))
+def _percent(value: Any) -> Percent | None:
+    """Reads a text such as 50%. It gives None for any value without that sign."""
+    text = value.strip() if isinstance(value, str) else ""
+    return Percent(_finite(text[:-1])) if text.endswith("%") else None
+
+
+def _length(value: Any, least: int, remedy: str = "") -> Length:
+    if (share := _percent(value)) is None:
+        return _whole(value, least, remedy)
+    if not 0 <= share.number <= limits.SIDE or (least and not share.number):
+        raise UsageError(f"{value} is not a percentage {'above' if least else 'from'} 0 and up to 2^36{remedy}")
+    return share
+
+
+def _lengths(least: int) -> Callable[[Any], tuple[Length, Length]]:
+    def parse(value: Any) -> tuple[Length, Length]:
+        items = _items(value)
+        if len(items) not in (1, 2) or any(re.search("[A-Za-z]{2}", str(item)) for item in items):
+            raise UsageError(f"{value!r} is not one length or two, x first; write it like 64, 64x48 or 50%")
+        return _length(items[0], least), _length(items[-1], least)
+
+    return parse
+
+
+def _position(value: Any) -> Position:
+    if isinstance(value, str) and re.search("[A-Za-z]{2}", value):
+        name = value.lower().replace("center", "centre")
+        if name not in PLACES:
+            raise UsageError(f"{value!r} is neither X,Y nor a known place; {suggest(name, list(PLACES))}")
+        return name
+    lengths = [_percent(item) or _finite(item) for item in _items(value)]
+    whole = [each for each in lengths if isinstance(each, int | Percent)]
+    if len(lengths) != 2 or len(whole) != 2:
+        raise UsageError(f"{value!r} is not a place; give whole X,Y, or a name such as centre or bottom-right")
+    return whole[0], whole[1]
+
+
+def _fills(value: Any) -> GivenFills:
+    if isinstance(value, str) and re.match(r"(?i)\s*(?!(nan|inf|infinity)\b)[#a-z]", value):
+        try:
+            return Colour.named(value.strip())
+        except ValueError:
+            raise UsageError(
+                f"{value!r} is not a number or a colour; write it like 128, 255,136,0, 50%, white or '#ff8800'"
+            ) from None
+    first, *others = (_percent(item) or number(item) for item in _items(value))
     return (first, *others) if others else first
 
 
@@ -143,20 +197,20 @@ def _perhaps_deep(flat: Callable[[Any], tuple[int, ...]]) -> Callable[[Any], tup
     return lambda value: _volume(value) if len(_items(value)) >= 3 else flat(value)
 
 
-def _widths(value: Any) -> tuple[int, ...]:
+def _widths(value: Any) -> tuple[Length, ...]:
     items = _items(value)
     if len(items) != 4:
         raise UsageError(f"needs four widths (left, right, top, bottom), not {value!r}")
     if named := next((item for item in items if isinstance(item, str) and re.search("[A-Za-z]{2}", item)), None):
         raise UsageError(f"{named!r} is not a width; give four (left, right, top, bottom), and then the inputs")
-    return tuple(_whole(item, 0, "; pad adds rows and columns, crop removes them") for item in items)
+    return tuple(_length(item, 0, "; pad adds rows and columns, crop removes them") for item in items)
 
 
-def _box(value: Any) -> tuple[int, ...]:
+def _box(value: Any, read: Callable[[Any, int, str], Length] = _whole) -> tuple[Length, ...]:
     items = _items(value)
     if len(items) != 4 or any(isinstance(item, str) and re.search("[A-Za-z]{2}", item) for item in items):
         raise UsageError(f"needs four numbers (left, top, width, height) before any inputs, not {value!r}")
-    return tuple(_whole(item, least, "; give X Y W H") for item, least in zip(items, (0, 0, 1, 1), strict=True))
+    return tuple(read(item, least, "; give X Y W H") for item, least in zip(items, (0, 0, 1, 1), strict=True))
 
 
 def _angle(value: Any) -> float:
@@ -167,11 +221,13 @@ def _angle(value: Any) -> float:
 
 
 def _new_size(value: Any) -> NewSize:
-    if isinstance(value, str) and value.strip().endswith("%"):
-        if (percent := _finite(value.strip()[:-1])) <= 0:
+    if share := _percent(value):
+        if share.number <= 0:
             raise UsageError(f"{value} leaves nothing; give a percentage above 0")
-        return NewSize(percent=percent)
+        return NewSize(percent=share.number)
     items = [None if item == "" else item for item in _items(value)]
+    if len(items) == 1 and str(items[0]).isdecimal():
+        return NewSize(side=_whole(items[0], 1))
     if (
         len(items) not in (2, 3)
         or set(items) == {None}
@@ -252,26 +308,26 @@ def _text(value: Any) -> str:
 
 
 def number_or(*names: str) -> Kind:
-    """Makes the kind that takes a finite number, or one of these words."""
+    """Makes the kind that takes a finite number, a percentage, or one of these words."""
 
-    def parse(value: Any) -> float | str:
+    def parse(value: Any) -> float | Percent | str:
         if str(value).lower() in names:
             return str(value).lower()
         try:
-            return _finite(value)
+            return _percent(value) or _finite(value)
         except UsageError:
             raise UsageError(
                 f"{value!r} is not known; give {' or '.join(names)}, or a finite number like 0.5"
             ) from None
 
-    return Kind("|".join(["NUMBER", *names]), f"float | Literal{list(names)}", parse)
+    return Kind("|".join(["NUMBER", "N%", *names]), "float | str", parse)
 
 
 _PAIR = "int | tuple[int, int] | str"
 
 FLAG = Kind("", "bool", _flag, words=0)
 NUMBER = Kind("NUMBER", "float", _finite)
-FILL = Kind("N[,N...]", "float | Sequence[float] | str", _fills)
+FILL = Kind("N[,N...]|N%|COLOUR", "float | Sequence[float | str] | str", _fills)
 COUNT = Kind("N", "int", lambda value: _whole(value, 0))
 STEP = Kind("N", "int", lambda value: _whole(value, 1))
 STEPS = Kind("X[,Y]", _PAIR, _pair(1))
@@ -281,10 +337,15 @@ _SIDES = "int | Sequence[int] | str"
 WINDOW = Kind("WxH[xD]", _SIDES, _perhaps_deep(lambda value: SIZE.parse(value)[: len(_items(value))]))
 DEEP_STEPS = Kind("X[,Y[,Z]]", _SIDES, _perhaps_deep(STEPS.parse))
 DEEP_SQUARE = DEEP_STEPS._replace(metavar="WxH[xD]")
-WIDTHS = Kind("L R T B", "Sequence[int]", _widths, words=4, bare=True)
+WIDTHS = Kind("L R T B", "Sequence[int | str]", _widths, words=4, bare=True)
 BOX = Kind("X Y W H", "Sequence[int]", _box, words=4, bare=True)
+RELATIVE_BOX = BOX._replace(python="Sequence[int | str]", parse=lambda value: _box(value, _length))
+_TWO_LENGTHS = "int | Sequence[int | str] | str"
+RELATIVE_SIZE = Kind("WxH", _TWO_LENGTHS, _lengths(1))
+MARGINS = Kind("X[,Y]", _TWO_LENGTHS, _lengths(0))
+POSITION = Kind("X,Y|PLACE", "Sequence[int | str] | str", _position, PLACES)
 ANGLE = Kind("DEGREES", "float", _angle, bare=True)
-NEW_SIZE = Kind("WxH[xD]|Wx|xH|N%", "Sequence[int | None] | str", _new_size, bare=True)
+NEW_SIZE = Kind("WxH[xD]|Wx|xH|N%|N", "int | Sequence[int | None] | str", _new_size, bare=True)
 SQUARE = STEPS._replace(metavar="WxH")
 VOLUME = Kind("WxH[xD]", _SIDES, _volume)
 INDICES = Kind("LIST", "int | slice | Sequence[int | slice] | str", _indices)
@@ -302,6 +363,7 @@ SETTINGS = Kind("NAME=NUMBER", "Mapping[str, Any]", _settings, repeats=True)
 KERNELS = Kind("KERNEL", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 TAP_ROWS = Kind("TAPS", "ArrayLike | PathLike[str]", lambda value: value, repeats=True)
 MATRIX = Kind("MATRIX", "ArrayLike | PathLike[str]", lambda value: value)
+BIAS = NUMBERS._replace(metavar="N[,N...]|FILE", python="ArrayLike | PathLike[str]")
 PSF = Kind("FILE", "ArrayLike | PathLike[str]", lambda value: value)
 # A stage gets a record array of floats, with names in lower case.
 TABLE = Kind("FILE", "str | PathLike[str]", _path)
@@ -311,6 +373,8 @@ OPERAND = Kind("OPERAND", "Any", lambda value: value, is_operand=True)
 REFERENCE = OPERAND._replace(metavar="first|mean|OPERAND", choices=("first", "mean"))
 # Its channels are coordinates, and its size is the result's, so its axes are not matched with the image's.
 MAP = OPERAND._replace(metavar="MAP")
+# A picture with its own size, channels, white and alpha.
+LAYER = OPERAND._replace(metavar="PICTURE")
 
 Microns = Annotated[tuple[float, ...] | None, NUMBERS, "A pixel's size in microns: x,y or x,y,z. Default: the file's."]
 

@@ -28,6 +28,7 @@ from imgpipe.stages.filtering import centre
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.rounding import to_pixels, to_whole
+from imgpipe.stages.shares import Percent
 from imgpipe.stages.sharing import Axes, Per, shared_axes
 from imgpipe.stages.smoothing import pool
 from imgpipe.stages.whites import alpha_as
@@ -46,7 +47,9 @@ def _read_by_threshold(image: Image, given: Given) -> Reads:
     return Reads.WHOLE if isinstance(_level_for(image, given["level"]), str) else Reads.PIXEL
 
 
-def _level_for(image: Image, level: float | str | None) -> float | str:
+def _level_for(image: Image, level: float | Percent | str | None) -> float | str:
+    if isinstance(level, Percent):
+        return level.of(image.white)
     if level is not None:
         return level
     return image.white / 2 if is_scaled_to_white(image) else "otsu"
@@ -70,9 +73,10 @@ def threshold(
     image: Image,
     *,
     level: Annotated[
-        float | str | None,
+        float | Percent | str | None,
         kinds.LEVEL,
-        "Values above this pass; otsu, li or triangle finds it. Default: half of a known white, or otsu.",
+        "Values above this pass: a number, or a percentage of white; otsu, li or triangle finds it. "
+        "Default: half of a known white, or otsu.",
     ] = None,
     high: Annotated[float | None, "What they become. Default: white, the type's maximum or 1.0 for floats."] = None,
     invert: Annotated[bool, "Swap the two outcomes."] = False,
@@ -90,7 +94,7 @@ def threshold(
     """
     if window is not None and level is not None:
         raise UsageError("--window sets the level itself; give only one of --window and --level, and see --margin")
-    if image.is_rgb and not isinstance(level, int | float):
+    if image.is_rgb and not isinstance(level, int | float | Percent):
         image, value = luma(image)._replace(channels=None), _grey_fill(value)
     if window is not None:
         mean = pool(image, window=window, border=border, value=value)

@@ -10,19 +10,20 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.stages import kinds, skipping
-from imgpipe.stages.binning import Windows, as_sum, depth_sums, plane_sums
+from imgpipe.stages.binning import Windows, as_sum, depth_sums, extremes, plane_sums
 from imgpipe.stages.common import OUTSIDE, Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage
 from imgpipe.stages.filtering import centre, check_taps, correlate
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
-from imgpipe.stages.stacks import Along, correlate_frames
+from imgpipe.stages.stacks import Along, correlate_frames, frame_count
 
 FAMILY = "Smoothing and sharpening"
 
 _FOR_FRAMES = Effective(lambda given: bool(given["sigma_z"]), "without --sigma-z")
 _FOR_DEPTH = Effective(lambda given: 3 in (len(given["window"]), len(given["stride"])), "on a window with no depth")
 _STRIDES = kinds.WINDOW._replace(metavar=kinds.DEEP_STEPS.metavar)
+_Op = Literal["mean", "sum", "max", "min"]
 Sigma = Annotated[float, "The Gaussian's standard deviation, in pixels."]
 Radius = Annotated[int | None, "Taps on each side of the centre. Default: 3 sigma, rounded."]
 
@@ -92,12 +93,12 @@ def sharpen(
 
 
 def _kept_by_pool(given: Given) -> Keeps:
-    return Keeps.AS_AVERAGE if given["op"] == "mean" else Keeps.AS_FILTER | Keeps.UNIT
+    return {"mean": Keeps.AS_AVERAGE, "sum": Keeps.AS_FILTER | Keeps.UNIT}.get(given["op"], Keeps.AS_CHOICE)
 
 
 @stage(
     "--window 2x2 --stride 2",
-    averages=lambda given: given["op"] == "mean",
+    averages=lambda given: {"mean": True, "sum": False}.get(given["op"]),
     keeps=_kept_by_pool,
     gives=lambda image, given: Content.NUMBERS if given["op"] == "sum" else None,
 )
@@ -105,7 +106,7 @@ def pool(
     image: Image,
     *,
     window: Annotated[tuple[int, ...], kinds.WINDOW, "Width, height and any depth; one number is a square."],
-    op: Annotated[Literal["mean", "sum"], "A sum gives int64 or float64."] = "mean",
+    op: Annotated[_Op, "A sum gives int64 or float64."] = "mean",
     stride: Annotated[
         tuple[int, ...], _STRIDES, "Keep every n-th column, row and frame. One number serves each axis of the window."
     ] = (1, 1),
@@ -121,7 +122,7 @@ def pool(
     value: Fill = 0,
     nan: Nan = None,
 ) -> Image:
-    """Take the mean or sum of a window: a box filter, a running sum, or binning.
+    """Take the mean, sum, max or min of a window: a box filter, binning, or a network's pooling.
 
     A bin at the edge holds only what is there. On a single row or column, a square window is that row or column.
     """
@@ -129,7 +130,8 @@ def pool(
     def plain(pixels: Image, fill: Fills) -> Image:
         return pool(pixels, window=window, op=op, stride=stride, along=along, anchor=anchor, border=border, value=fill)
 
-    if nan == "skip" and skipping.may_have_nan(image, value):
+    is_extreme = op in ("max", "min")
+    if nan == "skip" and not is_extreme and skipping.may_have_nan(image, value):
         return skipping.weighed(plain, image, value, averages=op == "mean")
     if len(window) == 1:
         window = tuple(window[0] if length > 1 else 1 for length in (image.shape.width, image.shape.height))
@@ -143,4 +145,9 @@ def pool(
     sums = plane_sums(image if means else as_sum(image), across, down, border, value, means=means)
     if depth * step_z > 1:
         sums = depth_sums(sums, depth, step_z, along, border, value, area=width * height, means=means)
+    if is_extreme:
+        deep = Windows.of(frame_count(image, along), depth, step_z)
+        chosen = extremes(image, op, (across, down, deep), along, border or "replicate", value, skips=nan == "skip")
+        # Its alpha, axes and placement are those of a sum.
+        return chosen._replace(alpha=sums.alpha, axes=sums.axes, placement=sums.placement)
     return sums / (width * height * depth) if means else sums

@@ -1,0 +1,49 @@
+"""Option values that follow the image: percentages of its sides or of its white, and colours."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Percent:
+    """A share of something that only the image can tell."""
+
+    number: float
+
+    def __str__(self) -> str:
+        return f"{self.number}%"
+
+    def of(self, whole: float) -> float:
+        return whole * self.number / 100
+
+
+# A number of pixels, or a share of the side along which it lies.
+Length = int | Percent
+
+
+def in_pixels(length: Length, side: int) -> int:
+    """Gives a length as the nearest whole number of pixels. A half goes up, as in `resize`."""
+    # The slack makes up for the rounding of decimal fractions.
+    return math.floor(length.of(side) + 0.5 + 1e-9) if isinstance(length, Percent) else length
+
+
+@dataclass(frozen=True)
+class Colour:
+    """A colour, with each part from 0 to 255."""
+
+    red: int
+    green: int
+    blue: int
+    alpha: int = 255
+
+    @classmethod
+    def named(cls, text: str) -> "Colour":
+        """Reads a name or a code as Pillow does. It raises ValueError for any other text."""
+        if text.lower() == "transparent":
+            return cls(0, 0, 0, 0)
+        from PIL import ImageColor
+
+        parts = ImageColor.getrgb(text)
+        if max(parts) > 255:
+            raise ValueError(text)
+        return cls(*parts)
