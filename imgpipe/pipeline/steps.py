@@ -153,6 +153,9 @@ def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) ->
             values = list(value) if several else [value]
             files += [os.fspath(each) for each in values if names_file(each)]
             return [read_taps(each, one_row=option.kind is kinds.TAP_ROWS) for each in values]
+        if option.kind is kinds.BIAS and names_file(value):
+            files.append(os.fspath(value))
+            value = read_taps(value, one_row=True).tolist()
         if option.kind is kinds.PSF or option.kind is kinds.MATRIX:
             files += [os.fspath(value)] if names_file(value) else []
             return read_psf(value) if option.kind is kinds.PSF else read_taps(value, one_row=False)
