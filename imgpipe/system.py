@@ -261,6 +261,11 @@ def lock_until_closed(descriptor: int, path: str, *, only_reads: bool) -> Lock |
     return None
 
 
+def is_there(path: str) -> bool:
+    """Says whether anything has this name, as `os.path.lexists` does. It spares an exception where it can."""
+    return os.access(path, os.F_OK, follow_symlinks=False) if _IS_LINUX else os.path.lexists(path)
+
+
 def open_unnamed(folder: str) -> int | None:
     """A file that is gone with its process, unless it gets `give_name`. None if there is no such thing."""
     if _IS_LINUX and _lists_open_files():
@@ -286,9 +291,12 @@ def give_name(descriptor: int, path: str) -> None:
     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
+_StatxFields = ctypes.c_int64 * 32
+
+
 def birth_of(path: str, status: os.stat_result) -> int:
     """Gives the nanosecond at which a file was made, or where that is not kept, at which its status last changed."""
-    fields, from_here, wanted = (ctypes.c_int64 * 32)(), -100, 0x800  # struct statx; STATX_BTIME
+    fields, from_here, wanted = _StatxFields(), -100, 0x800  # STATX_BTIME
     if (call := _statx()) and not call(from_here, os.fsencode(path), 0, wanted, fields) and fields[0] & wanted:
         return int(fields[10]) * 10**9 + int(fields[11] & 0xFFFFFFFF)
     return int(getattr(status, "st_birthtime", 0) * 1e9) or status.st_ctime_ns

@@ -1,6 +1,7 @@
 """The file formats. Each is one module with a `FORMAT`; nothing outside this folder names one."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
@@ -21,7 +22,7 @@ from imgpipe.formats.base import (
     uncompressed_name,
 )
 from imgpipe.formats.index import BY_NAME as BY_NAME
-from imgpipe.formats.index import ENTRIES, ENTRY_BY_NAME, Entry
+from imgpipe.formats.index import ENTRIES, ENTRY_BY_NAME, Entry, likely_entries
 from imgpipe.formats.raw import sidecar
 from imgpipe.formats.scaling import with_scaling
 from imgpipe.graph import layout as layouts
@@ -30,6 +31,7 @@ from imgpipe.notes import ignored
 from imgpipe.storage.boxes import Mapped
 from imgpipe.storage.files import files_under
 
+_RAW = ENTRY_BY_NAME["raw"]
 _NOT_PIXELS = ("json", "jsonl", "md", "log", "xml", "yaml", "yml", "ini", "sh", "py")
 
 
@@ -71,8 +73,9 @@ def _with_files_beside(source: Input, origin: Origin, options: ReadOptions) -> I
 
 def _surest(origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
     """Finds the format of an input. Formats that neither its name nor its marks suggest are asked last, if at all."""
-    suggested = (each for each in ENTRIES if each.name == raw.FORMAT.name or each.is_suggested_by(origin))
-    chosen, claim = _surest_among(suggested, origin, options)
+    likely = likely_entries(origin.head[:1], origin.extension)
+    suggested = (each for each in likely if each is not _RAW and each.is_suggested_by(origin))
+    chosen, claim = _surest_among(itertools.chain([_RAW], suggested), origin, options)
     return (chosen, claim) if claim > Claim.LOOKS else _surest_among(ENTRIES, origin, options)
 
 
@@ -182,7 +185,8 @@ def files_read(path: str) -> list[str]:
         return [file, *files_under(file)]
     if not head and os.path.isdir(path):  # as an operand
         return [path, *(each for name in files_in(path) if os.path.isfile(name) for each in files_read(name))]
-    starting = [each.format for each in ENTRIES if each.is_marked_in(head) and each.format.starts(head)]
+    marked = (each.format for each in likely_entries(head[:1]) if each.is_marked_in(head))
+    starting = [each for each in marked if each.starts(head)]
     linked = [path for each in starting for path in each.linked_files(file, member)]
     is_picture = any(each.picture for each in starting)
     return [file, sidecar.path_of(file), *linked, *(beside.files_beside(file) if is_picture else [])]

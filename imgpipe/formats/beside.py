@@ -1,5 +1,6 @@
 """Finds the files that GIS programs keep beside a picture: .aux.xml, a world file with its .prj, and .msk."""
 
+import functools
 import os
 from typing import NamedTuple
 
@@ -15,16 +16,23 @@ class Beside(NamedTuple):
     @classmethod
     def of(cls, path: str) -> "Beside":
         stem, ext = os.path.splitext(path)
-        short = f"{ext[:2]}{ext[-1:]}"
-        ends = [f"{short}w", f"{ext}w", ".wld"]
-        world = _first(*(stem + case for end in ends for case in (end.lower(), end.upper())))
-        projection = world and _first(f"{stem}.prj", f"{stem}.PRJ")
-        return cls(_first(f"{path}.aux.xml"), world, projection, _first(f"{path}.msk"))
+        world = _first(stem, _world_extensions(ext))
+        projection = world and _first(stem, (".prj", ".PRJ"))
+        return cls(_first(path, (".aux.xml",)), world, projection, _first(path, (".msk",)))
 
 
-def _first(*paths: str) -> str | None:
-    """They are almost never there, and `access` says so without raising an exception."""
-    return next((path for path in paths if os.access(path, os.F_OK) and os.path.isfile(path)), None)
+@functools.lru_cache(maxsize=64)
+def _world_extensions(ext: str) -> tuple[str, ...]:
+    ends = [f"{ext[:2]}{ext[-1:]}w", f"{ext}w", ".wld"]
+    return tuple(case for end in ends for case in (end.lower(), end.upper()))
+
+
+def _first(start: str, ends: tuple[str, ...]) -> str | None:
+    """Finds the first of these files. They are almost never there, and `access` says so without an exception."""
+    for end in ends:
+        if os.access(start + end, os.F_OK) and os.path.isfile(start + end):
+            return start + end
+    return None
 
 
 def files_beside(path: str) -> list[str]:

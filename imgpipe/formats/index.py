@@ -71,6 +71,18 @@ ENTRIES = (
     Entry("zarr", "zarr", ("zarr",)),
     Entry("ome_zarr", "ome-zarr", ("ome.zarr",)),
 )
+
+
+@functools.lru_cache(maxsize=1024)
+def likely_entries(first_byte: bytes, extension: str = "") -> list[Entry]:
+    """Lists, in their order, the formats that may be suggested by a file with this start and extension."""
+    return [
+        each
+        for each in ENTRIES
+        if extension in each.extensions or each.at or any(mark[:1] == first_byte for mark in each.marks)
+    ]
+
+
 ENTRY_BY_NAME = {name: each for each in ENTRIES for name in (each.name, *each.extensions)}
 
 

@@ -18,8 +18,9 @@ from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.planning import Job, workload_of
 from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, refuse_taken_names
+from imgpipe.jobs.publishing import discard_old_parts
 from imgpipe.jobs.safety import ids_read
-from imgpipe.jobs.single import Runner, discard_old_parts
+from imgpipe.jobs.single import Runner
 from imgpipe.storage.atomic import clear_leftovers, parts_folder
 
 if TYPE_CHECKING:
@@ -56,6 +57,15 @@ def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions) -> 
     return job._replace(doubtful=frozenset(doubtful)), [item for item in items if item not in earlier]
 
 
+def _is_empty(folder: str) -> bool:
+    """Says whether a folder is missing, or can be seen to have nothing in it."""
+    try:
+        with os.scandir(folder) as entries:
+            return next(entries, None) is None
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
 def _can_fork(items: list[Item]) -> bool:
     return system.CAN_FORK and not cuda_started() and all(item.path != STDIN for item in items)
 
@@ -78,8 +88,10 @@ class Batch:
             job, items = _without_own_outputs(job, items, options)
         if job.strict:
             job = job._replace(idle_options=idle_options(Runner(job), items))
-        at_risk = any(path and os.path.exists(path) for path in (target, options.preview))
+        is_fresh = bool(self._folder and job.write.template and _is_empty(self._folder))
+        at_risk = any(path and os.path.exists(path) for path in (None if is_fresh else target, options.preview))
         self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
+        self.runner.guard.is_fresh = is_fresh
         self._weights = {item: weight for item in items if item.path != STDIN and (weight := listing.weight(item))}
         self._workload = self._judge()
         self.choice = options.request.choice(self._workload, options.jobs)

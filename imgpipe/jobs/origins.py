@@ -2,6 +2,7 @@
 
 import functools
 import os
+import stat
 import zlib
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ class Origin(NamedTuple):
     @classmethod
     def of_lost(cls, path: str, stamp: str) -> "Origin":
         """Takes the path and the stamp from a record of version 1."""
-        return cls("", likeness=_digest(os.path.basename(path), *stamp.split(":")[:2]))
+        return cls("", likeness=_digest(":".join([os.path.basename(path), *stamp.split(":")[:2]])))
 
     def is_same(self, other: "Origin") -> bool:
         if not (self.place and other.place):
@@ -32,10 +33,10 @@ class Origin(NamedTuple):
         return any(own and own == theirs for own, theirs in zip(self[:3], other[:3], strict=True))
 
 
-def _digest(*parts: object) -> str:
+def _digest(text: str) -> str:
     """Gives 64 bits. Importing hashlib would add milliseconds to every run."""
-    data = os.fsencode("\0".join(map(str, parts)))
-    return f"{zlib.crc32(data):08x}{zlib.crc32(data[::-1]):08x}"
+    data = text.encode(errors="surrogatepass")
+    return f"{zlib.crc32(data) << 32 | zlib.crc32(data[::-1]):016x}"
 
 
 class Origins:
@@ -48,21 +49,19 @@ class Origins:
     def _find_places(self, inputs_folder: str) -> tuple[str, str]:
         real = os.path.realpath(inputs_folder)
         is_on_same_drive = os.path.splitdrive(real)[0] == os.path.splitdrive(self._folder)[0]
-        return real, os.path.relpath(real, self._folder) if is_on_same_drive else real
+        return comparable(real), comparable(os.path.relpath(real, self._folder) if is_on_same_drive else real)
 
     def of(self, input_path: str) -> Origin:
         """Stdin counts as the file behind it. Pipes without a name all count as one input."""
         path, member = split_member("/dev/stdin" if input_path == STDIN else input_path)
-        path = path.rstrip(SEPARATORS)
-        if os.path.islink(path):
-            path = os.path.realpath(path)
         try:
-            status = os.stat(path)
+            if stat.S_ISLNK((status := os.lstat(path := path.rstrip(SEPARATORS))).st_mode):
+                status = os.stat(path := os.path.realpath(path))
         except OSError:
             return Origin(_digest("pipe"))
-        folder, name = os.path.split(path)
-        place, way = (_digest(comparable(each), comparable(name), member.strip("/")) for each in self._places(folder))
+        (folder, name), member = os.path.split(path), member.strip("/")
+        (place, way), own = self._places(folder), f"\0{comparable(name)}\0{member}"
+        stamp = f"{status.st_size}:{status.st_mtime_ns}"
         # A removed file's inode goes to the next one, and files from one archive may share their size and time.
-        inode = status.st_dev, status.st_ino, birth_of(path, status)
-        file = _digest(*inode, status.st_size, status.st_mtime_ns, member.strip("/"))
-        return Origin(place, way, file if status.st_ino else "", _digest(name, status.st_size, status.st_mtime_ns))
+        file = status.st_ino and _digest(f"{status.st_dev}:{status.st_ino}:{birth_of(path, status)}:{stamp}:{member}")
+        return Origin(_digest(place + own), _digest(way + own), file or "", _digest(f"{name}:{stamp}"))

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from imgpipe import system
@@ -15,8 +15,7 @@ from imgpipe.jobs.planning import Prepared
 from imgpipe.jobs.record import Entry, stem_of
 from imgpipe.jobs.safety import Files, Guard, is_shared_name
 from imgpipe.notes import note
-from imgpipe.storage.atomic import NewFile, NewFolder, remove, stamp_of, sync_all
-from imgpipe.storage.receipts import checksum_of
+from imgpipe.storage.atomic import parts_folder, remove, stamp_of, sync_all
 from imgpipe.storage.syncing import sync
 
 # What GDAL keeps beside a picture: its overviews, its mask, and statistics and georeferencing.
@@ -26,6 +25,9 @@ _SUMMED_BYTES, _SUMMED_ENCODED_BYTES = 1 << 20, 1 << 26
 _QUICK_CODEC_SECONDS = 1e-9
 # In bytes. It leaves room for the rest of a name.
 _LONGEST_STEM = 200
+# A record that belongs to another user stops no job.
+_UNWRITABLE = (PermissionError, FileExistsError, NotADirectoryError)
+_NO_TURN: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
 
 class Changes(NamedTuple):
@@ -52,33 +54,34 @@ class Publication:
         self._record = guard.record_for(prepared.item)
         self._new = {file.name: file for file in outputs.files}
         self._results = [path for path in self._new if path != preview]
-        self._checksums = {path: self._checksum(self._new[path]) for path in self._results if files.origin}
+        is_slow = prepared.destination.format.codec_seconds > _QUICK_CODEC_SECONDS
+        most = _SUMMED_ENCODED_BYTES if is_slow else _SUMMED_BYTES
+        self._checksums = {path: self._new[path].checksum(most) for path in self._results if files.origin}
         # After a restart, --resume trusts only a file that was synced, or that it can check.
         may_be_resumed = self._job.resumes or self._job.is_on_cluster
         unsure = [path for path, checksum in self._checksums.items() if checksum is None and may_be_resumed]
         self.to_sync = [self._new[path] for path in dict.fromkeys([*files.replaced, *unsure]) if path in self._new]
 
-    def _checksum(self, file: NewFile | NewFolder) -> int | None:
-        is_slow = self._prepared.destination.format.codec_seconds > _QUICK_CODEC_SECONDS
-        most = _SUMMED_ENCODED_BYTES if is_slow else _SUMMED_BYTES
-        if not isinstance(file, NewFile):
-            return None
-        with file.read_back() as stream:
-            return checksum_of(stream, most)
-
     def publish(self) -> Changes:
         """Refuses, and changes nothing, if another run has meanwhile written something that has to stay."""
         sync_all(self.to_sync)
-        with contextlib.ExitStack() as stack:
-            if self._files.origin:
-                with self._unless_unwritable():
-                    stack.enter_context(self._record.turn(self._results[0]))
-            files = self._files
+        files, turn = self._files, _NO_TURN
+        try:
+            turn = self._record.turn(self._results[0]) if files.origin else turn
+        except _UNWRITABLE as error:
+            _note_unwritable(error)
+        with turn:
             if files.stamps != {path: stamp_of(path) for path in self._results}:  # another run came between
                 files = self._guard.judge(self._prepared, self._results, files.origin)
-            return self._publish(files)
+            changes = self._publish(files)
+        if not (self._guard.is_fresh or self._job.write.streamed) and self._prepared.destination.format.takes_parts:
+            discard_old_parts(self._results)
+        return changes
 
     def _publish(self, files: Files) -> Changes:
+        if not any(files.stamps.values()):
+            self._record_and_name(kept=())
+            return Changes()
         for path in files.kept:
             if not self._new[path].is_there_already():
                 raise DataError(f"{path} exists with other content, and is kept; move it, or choose another -o")
@@ -86,28 +89,28 @@ class Publication:
         moved = [pair for each in aside for pair in each.moved]
         stale = [self._record.path_of(entry.name) for run in self._runs(files.outdated) for entry in run]
         sync_all([self._new[path] for path in files.replaced if os.path.exists(path)])
-        kept = set(files.kept)
-        if files.origin:
-            work = self._prepared.stamp and self._job.settings
-            with self._unless_unwritable():
-                entries = [self._entry(path, is_kept=path in kept) for path in self._results]
-                self._record.add(entries, work and work_digest(work, self._prepared.item, self._prepared.stamp))
-        for path, file in self._new.items():
-            if path not in kept:
-                file.publish(replace=not self._job.write.no_clobber)
+        self._record_and_name(set(files.kept))
         known = [*stale, *(old for old, _ in moved)]
         removed = [path for each in aside for path in each.removed]
         removed += self._remove(_with_belongings([*files.replaced, *known]), but=self._new)
         unknown = sorted(filter(is_shared_name, set(files.replaced).difference(known) if files.origin else ()))
         return Changes(tuple(moved), tuple(removed), tuple(unknown))
 
-    @contextlib.contextmanager
-    def _unless_unwritable(self) -> Iterator[None]:
-        """A record that belongs to another user stops no job."""
+    def _record_and_name(self, kept: Container[str]) -> None:
+        """Records the results, and then gives the files their names, unless those that have them are `kept`."""
+        if self._files.origin:
+            item, stamp, settings = self._prepared.item, self._prepared.stamp, self._job.settings
+            entries = [self._entry(path, is_kept=path in kept) for path in self._results]
+            self._add_to_record(entries, stamp and settings and work_digest(settings, item, stamp))
+        for path, file in self._new.items():
+            if path not in kept:
+                file.publish(replace=not self._job.write.no_clobber)
+
+    def _add_to_record(self, entries: list[Entry], work: str = "") -> None:
         try:
-            yield
-        except (PermissionError, FileExistsError, NotADirectoryError) as error:
-            note("record", f"cannot write {error.filename}, so running this again may need --overwrite")
+            self._record.add(entries, work)
+        except _UNWRITABLE as error:
+            _note_unwritable(error)
 
     def _entry(self, path: str, *, is_kept: bool) -> Entry:
         assert self._files.origin is not None
@@ -141,8 +144,7 @@ class Publication:
         earlier = filter(None, (record.entry_of(new) for _, new in moves))
         stale = [record.path_of(entry.name) for each in self._runs(earlier) for entry in each]
         sync([old for old, new in moves if os.path.exists(new)])
-        with self._unless_unwritable():
-            record.add(renamed)
+        self._add_to_record(renamed)
         for old, new in moves:
             os.replace(old, new)
         removed = self._remove(_with_belongings(stale), but={*self._new, *(new for _, new in moves)})
@@ -173,6 +175,19 @@ class Publication:
                 remove(path)
                 removed.append(path)
         return removed
+
+
+def _note_unwritable(error: OSError) -> None:
+    note("record", f"cannot write {error.filename}, so running this again may need --overwrite")
+
+
+def discard_old_parts(outputs: list[str]) -> None:
+    """Removes what interrupted runs left of outputs that have now been written."""
+    for path in outputs:
+        if system.is_there(parts_folder(path)):
+            from imgpipe.jobs import staging
+
+            staging.discard(path)
 
 
 def _with_belongings(paths: Iterable[str]) -> Iterator[str]:

@@ -16,8 +16,8 @@ from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin, Origins
 from imgpipe.storage.atomic import stamp_of
+from imgpipe.storage.checksums import checksum_of
 from imgpipe.storage.journal import KeyedJournal, Line
-from imgpipe.storage.receipts import checksum_of
 
 if TYPE_CHECKING:
     from imgpipe.jobs.old_records import OldRecords, OldResult
@@ -91,9 +91,8 @@ class Record:
         run = os.urandom(6).hex()
         for entry, following in zip(entries, [*entries[1:], entries[0]], strict=True):
             fields = {"version": VERSION, **entry._asdict(), "run": run, "next": following.name}
-            self._journal.add(system.comparable(entry.name), fields)
-        if work:
-            self._journal.add(f"/{work}", fields)
+            resuming = [f"/{work}"] if work and entry is entries[-1] else []
+            self._journal.add(fields, system.comparable(entry.name), *resuming)
 
     def _entries(self, key: str) -> Iterator[Entry]:
         return filter(None, map(_entry_in, self._journal.find(key)))
@@ -118,9 +117,9 @@ class Record:
     def _has_its_bytes(self, entry: Entry) -> bool:
         path = self.path_of(entry.name)
         with contextlib.suppress(OSError):
-            if entry.checksum is not None and entry.stamp.startswith(f"{os.path.getsize(path)}:"):
+            if entry.checksum is not None and entry.stamp.startswith(f"{(size := os.path.getsize(path))}:"):
                 with open(path, "rb", buffering=0) as stream:
-                    return checksum_of(stream) == entry.checksum
+                    return checksum_of(stream, size) == entry.checksum
         return False
 
     def _is_intact(self, entry: Entry) -> bool:

@@ -56,6 +56,8 @@ class Guard:
 
     def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
         self.job, self._protected, self._own = job, protected, ids_read(job.files)
+        self.is_fresh = False
+        """Whether the outputs' folder was empty when the job began. Their names are then looked up only at the end."""
         self._record_in = functools.lru_cache(maxsize=256)(self._open_record)
         self._ids_of = functools.lru_cache(maxsize=256)(lambda item: ids_read(item.paths))
 
@@ -94,6 +96,8 @@ class Guard:
             self._refuse_harm(preview, prepared)
             if self.job.write.no_clobber:
                 raise _clobbering(preview)
+        if self.is_fresh:
+            return Files(paths, [], [], [], [], dict.fromkeys(paths), origin)
         return self.judge(prepared, paths, origin)
 
     def judge(self, prepared: Prepared, paths: Sequence[str], origin: Origin | None) -> Files:
@@ -158,7 +162,7 @@ class Guard:
     def _refuse_clashes(self, paths: list[str], preview: str | None) -> None:
         """Refuses a job of which two outputs share a name, be they images, sidecars, its preview or its table."""
         others = self.job.side_outputs(preview)
-        if not others and len(paths) <= 1:
+        if not others and (len(paths) <= 1 or (self.is_fresh and len(set(paths)) == len(paths))):
             return
         from imgpipe.jobs.clashes import STDOUT, refuse_clashes
 

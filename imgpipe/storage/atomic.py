@@ -10,11 +10,11 @@ import threading
 import time
 import zlib
 from collections.abc import Iterable
-from typing import BinaryIO
 
 from imgpipe import system, termination
 from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
+from imgpipe.storage.checksums import checksum_of, crc32
 from imgpipe.storage.files import File, Sink, entries_in, files_under, is_device_or_pipe, named_errors
 from imgpipe.storage.syncing import sync
 
@@ -24,6 +24,8 @@ _MARK_LENGTH = 16
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
 # Unfinished output is for its owner alone.
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
+# The checksum of so many bytes is made as they are written, while they are in the processor's cache.
+_SUMMED_AS_WRITTEN = 1 << 20
 
 FileId = tuple[int, int]
 
@@ -99,7 +101,7 @@ class NewFile(File):
     def __init__(
         self, path: str, umask: int | None = None, staged: str | None = None, guard: SharedLock | None = None
     ) -> None:
-        if is_taken := os.path.lexists(path):
+        if is_taken := system.is_there(path):
             _refuse_special(path)
         self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
@@ -110,9 +112,12 @@ class NewFile(File):
         self._staged_id = file_id(staged) if staged else None
         self._usual_mode = None if umask is None else 0o666 & ~umask
         self.is_synced = self._is_finished = False
-        make_folder(folder, umask)
-        with named_errors(path):
-            descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else self._created_in(folder)
+        # The length and the checksum of the writes so far, as long as each has followed the last.
+        self._summed: tuple[int, int] | None = None if staged else (0, 0)
+        if staged or (descriptor := system.open_unnamed(folder)) is None:
+            make_folder(folder, umask)
+            with named_errors(path):
+                descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else self._created_in(folder)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
         termination.UNFINISHED.add(self._remove_part)
 
@@ -130,6 +135,20 @@ class NewFile(File):
         descriptor, self._lock = _create_locked(self.part)
         return descriptor
 
+    def append(self, data: Array | bytes) -> None:
+        super().append(data)
+        self._add_to_sum(None, memoryview(data))  # type: ignore[arg-type]
+
+    def write_at(self, offset: int, data: Array) -> None:
+        super().write_at(offset, data)
+        self._add_to_sum(offset, data.data)
+
+    def _add_to_sum(self, offset: int | None, data: memoryview) -> None:
+        if summed := self._summed:
+            length, checksum = summed
+            follows = offset in (None, length) and length + data.nbytes <= _SUMMED_AS_WRITTEN
+            self._summed = (length + data.nbytes, crc32(data, checksum)) if follows else None
+
     def finish(self) -> None:
         """Ends the writing, and sets `stamp`. NFS and quotas may report a failed write only now, on closing."""
         if self._is_finished:
@@ -139,7 +158,8 @@ class NewFile(File):
                 self.stream.close()
             else:  # closing its last descriptor would remove it
                 os.close(os.dup(self.stream.fileno()))
-            self.stamp, self._is_finished = _mark_time(self._place), True
+            status = _mark_time(self._place)
+        self.stamp, self._size, self._is_finished = _stamp(status), status.st_size, True
 
     @property
     def _place(self) -> str | int:
@@ -159,11 +179,15 @@ class NewFile(File):
             self._named = True
             self.stream.close()
 
-    def read_back(self) -> BinaryIO:
-        """Opens it for reading, once it is finished."""
-        stream = open(self._place, "rb", buffering=0, closefd=self._named)  # noqa: SIM115
-        stream.seek(0)
-        return stream
+    def checksum(self, most_bytes: int) -> int | None:
+        """Gives its CRC-32 once it is finished, or None if it is larger than asked for."""
+        if self._size > most_bytes:
+            return None
+        if self._summed and self._summed[0] == self._size:  # or else a library has written to it too
+            return self._summed[1]
+        with open(self._place, "rb", buffering=0, closefd=self._named) as stream:
+            stream.seek(0)
+            return checksum_of(stream, self._size)
 
     def is_there_already(self) -> bool:
         """Whether the file that it would replace has the same bytes."""
@@ -211,8 +235,8 @@ class NewFile(File):
     def _remove_part(self) -> None:
         with contextlib.suppress(OSError):  # Windows removes no open file
             self.stream.close()
-        with contextlib.suppress(OSError):
-            if self._named and not _is_still_staged(self.part, self._staged_id):
+        if self._named and not _is_still_staged(self.part, self._staged_id):
+            with contextlib.suppress(OSError):
                 os.unlink(self.part)
 
 
@@ -275,6 +299,9 @@ class NewFolder(Folder):
             self.stamp, self._is_sealed = stamp_of(self.part), True
 
     finish = seal
+
+    def checksum(self, most_bytes: int) -> None:
+        """A folder has none."""
 
     def is_there_already(self) -> bool:
         import filecmp
@@ -375,6 +402,8 @@ def _is_still_staged(part: str, staged_id: FileId | None) -> bool:
 
 def stamp_of(path: str) -> str | None:
     """An output's size and time, which for a folder cover all its files. None if it is not there."""
+    if not os.access(path, os.F_OK):  # most are not, and an exception takes twice as long
+        return None
     try:
         if not stat.S_ISDIR((status := os.stat(path)).st_mode):
             return _stamp(status)
@@ -384,15 +413,15 @@ def stamp_of(path: str) -> str | None:
     return f"{len(parts)} files:{zlib.crc32(os.fsencode('/'.join(parts)))}"
 
 
-def _mark_time(file: str | int) -> str:
-    """Gives a file's time finer digits, which tell the files of two runs apart, and gives its stamp.
+def _mark_time(file: str | int) -> os.stat_result:
+    """Gives a file's time finer digits, which tell the files of two runs apart, and gives its new status.
 
     A file system's clock ticks only every few milliseconds.
     """
     status = os.stat(file)
     with contextlib.suppress(OSError):
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns + time.time_ns() % 1_000_000))
-    return _stamp(os.stat(file))
+    return os.stat(file)
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -13,13 +13,15 @@ from imgpipe.storage.atomic import make_folder
 Line = dict[str, Any]
 
 _PAGE_BYTES = 1 << 14
-_DIGITS = 8
+_FLAGS = system.BINARY | system.NO_LINK
+# How each line of a page starts. No text in a line can look like this, so it is found even after a torn one.
+_START = b'{"key": '
 
 
 def lines_in(data: bytes) -> list[Line]:
     """Parses a journal, and passes over torn lines."""
     lines = []
-    for text in data.splitlines():
+    for text in filter(None, data.splitlines()):
         with contextlib.suppress(ValueError):
             lines.append(json.loads(text))
     return [line for line in lines if isinstance(line, dict)]
@@ -29,8 +31,28 @@ def as_bytes(line: Line) -> bytes:
     return json.dumps(line).encode() + b"\n"
 
 
+def _start_of_line(key: str) -> bytes:
+    return b"%b%b, " % (_START, json.dumps(key).encode())
+
+
 def _digits(key: str) -> str:
-    return f"{zlib.crc32(key.encode(errors='backslashreplace')):0{_DIGITS}x}"
+    return f"{zlib.crc32(key.encode(errors='backslashreplace')):08x}"
+
+
+class _Locked:
+    """A file of a journal that is open and locked. A `with` block takes its descriptor, and closes it."""
+
+    def __init__(self, descriptor: int, path: str, *, only_reads: bool = False) -> None:
+        self._descriptor = descriptor
+        self._lock = system.lock_until_closed(descriptor, path, only_reads=only_reads)
+
+    def __enter__(self) -> int:
+        return self._descriptor
+
+    def __exit__(self, *failure: object) -> None:
+        if self._lock:
+            self._lock.close()
+        os.close(self._descriptor)
 
 
 class KeyedJournal:
@@ -50,48 +72,51 @@ class KeyedJournal:
 
     def _pages(self, key: str) -> Iterator[str]:
         digits = _digits(key)
-        return (f"{self.folder}{os.sep}.{digits[:count]}.jsonl" for count in range(1, _DIGITS + 1))
+        for count in range(1, len(digits) + 1):
+            yield f"{self.folder}{os.sep}.{digits[:count]}.jsonl"
 
     def find(self, key: str) -> list[Line]:
         """Gives the lines with this key, from the newest to the oldest."""
-        start, found = as_bytes({"key": key}).removesuffix(b"}\n") + b",", []
+        start, found = _start_of_line(key), []
         for page in self._pages(key):
             try:
-                with self._locked(page, os.O_RDONLY) as descriptor:
+                with _Locked(os.open(page, os.O_RDONLY | _FLAGS), page, only_reads=True) as descriptor:
                     data = os.read(descriptor, 2 * _PAGE_BYTES)
             except OSError:
                 break
-            end = 0
-            while (place := data.find(start, end)) >= 0 and (end := data.find(b"\n", place)) >= 0:
-                found += lines_in(data[place:end])
+            place = -1
+            while (place := data.find(start, place + 1)) >= 0:
+                found += lines_in(data[place : data.find(b"\n", place) + 1])
             if len(data) < _PAGE_BYTES:
                 break
         return found[::-1]
 
-    def add(self, key: str, fields: Line) -> None:
-        data = as_bytes({"key": key, **fields})
-        for page in self._pages(key):
-            if page not in self._full:
-                with self._locked(page, os.O_RDWR) as descriptor:
-                    if (size := os.lseek(descriptor, 0, os.SEEK_END)) < _PAGE_BYTES:
-                        self._append(page, descriptor, size, data)
-                        return
-                self._full.add(page)
+    def add(self, fields: Line, *keys: str) -> None:
+        """Adds a line with these fields under each key."""
+        rest = as_bytes(fields).removeprefix(b"{")
+        for key in keys:
+            for page in self._pages(key):
+                if page not in self._full and self._appended(page, _start_of_line(key) + rest):
+                    break
 
-    def _append(self, page: str, descriptor: int, size: int, data: bytes) -> None:
-        os.lseek(descriptor, max(size - 1, 0), os.SEEK_SET)
-        if os.read(descriptor, 1) not in (b"", b"\n"):  # a torn line
-            data = b"\n" + data
-        if size < _PAGE_BYTES // 2:
-            self._young.add(page)
-        elif size + len(data) >= _PAGE_BYTES and page not in self._young:
-            self._thin_out(descriptor, size)
-        os.write(descriptor, data)
+    def _appended(self, page: str, data: bytes) -> bool:
+        """Adds a line to a page, unless that is full."""
+        with self._opened(page) as descriptor:
+            if (size := os.lseek(descriptor, 0, os.SEEK_END)) >= _PAGE_BYTES:
+                self._full.add(page)
+                return False
+            if size < _PAGE_BYTES // 2:
+                self._young.add(page)
+            elif size + len(data) >= _PAGE_BYTES and page not in self._young:
+                self._thin_out(descriptor, size)
+            os.write(descriptor, data)
+        return True
 
     def _thin_out(self, descriptor: int, size: int) -> None:
         """Writes a page again without the lines that are outdated, if that frees half of it."""
         os.lseek(descriptor, 0, os.SEEK_SET)
-        kept = b"".join(map(as_bytes, self._still_needed(lines_in(os.read(descriptor, size)))))
+        lines = lines_in(os.read(descriptor, size).replace(_START, b"\n" + _START))
+        kept = b"".join(map(as_bytes, self._still_needed(lines)))
         if len(kept) <= size // 2:
             os.lseek(descriptor, 0, os.SEEK_SET)
             os.write(descriptor, kept)
@@ -99,29 +124,18 @@ class KeyedJournal:
 
     def turn(self, key: str) -> contextlib.AbstractContextManager[int]:
         """Waits until no one else has a turn for this key, and keeps them waiting meanwhile."""
-        return self._locked(f"{self.folder}{os.sep}.{_digits(key)[0]}.lock", os.O_RDWR)
+        return self._opened(f"{self.folder}{os.sep}.{_digits(key)[0]}.lock")
 
-    @contextlib.contextmanager
-    def _locked(self, path: str, access: int) -> Iterator[int]:
-        flags = access | system.BINARY | system.NO_LINK
+    def _opened(self, path: str) -> _Locked:
         try:
-            descriptor = os.open(path, flags)
+            descriptor = os.open(path, os.O_RDWR | _FLAGS)
         except FileNotFoundError:
-            if access == os.O_RDONLY:
-                raise
-            descriptor = self._created(path, flags)
-        lock = None
-        try:
-            lock = system.lock_until_closed(descriptor, path, only_reads=access == os.O_RDONLY)
-            yield descriptor
-        finally:
-            if lock:
-                lock.close()
-            os.close(descriptor)
+            descriptor = self._created(path)
+        return _Locked(descriptor, path)
 
-    def _created(self, path: str, flags: int) -> int:
+    def _created(self, path: str) -> int:
         make_folder(self.folder, self._umask)
-        descriptor = os.open(path, flags | os.O_CREAT, 0o666)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | _FLAGS, 0o666)
         if self._umask is not None:
             with contextlib.suppress(OSError):
                 os.chmod(path, 0o666 & ~self._umask)

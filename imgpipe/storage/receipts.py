@@ -1,53 +1,17 @@
 """Keeps a checksum of each write into a folder, so that a later run can tell what is still there."""
 
-import functools
 import itertools
-import math
 import os
-import sys
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
 from imgpipe.graph.types import Array
 from imgpipe.storage.atomic import Folder
+from imgpipe.storage.checksums import checksum_of, crc32
 from imgpipe.storage.files import File, files_under
 from imgpipe.storage.syncing import sync
-
-_READ_BYTES = 1 << 22
-# Up to this size and count, the quicker library does not make up for the time of its import.
-_FEW_BYTES, _FEW_SUMS = 1 << 20, 16
-_sums_made = itertools.count()
-
-
-@functools.cache
-def _quickest_crc32() -> Callable[[bytes | memoryview, int], int]:
-    try:
-        from zlib_ng.zlib_ng import crc32
-    except ImportError:  # the same sums, only slower
-        return zlib.crc32
-    return crc32
-
-
-def crc32(data: bytes | memoryview, start: int = 0) -> int:
-    is_slight = len(data) < _FEW_BYTES and "zlib_ng" not in sys.modules and next(_sums_made) < _FEW_SUMS
-    return (zlib.crc32 if is_slight else _quickest_crc32())(data, start)
-
-
-def checksum_of(stream: BinaryIO, most_bytes: float = math.inf) -> int | None:
-    """Gives the CRC-32 of a file that was just opened, or None if it is larger than asked for."""
-    length = os.fstat(stream.fileno()).st_size
-    return _checksum(stream, length) if length <= most_bytes else None
-
-
-def _checksum(stream: BinaryIO, length: int) -> int | None:
-    """Reads so many bytes, and gives their CRC-32. None if there are fewer."""
-    checksum = 0
-    while length and (data := stream.read(min(length, _READ_BYTES))):
-        checksum, length = crc32(data, checksum), length - len(data)
-    return None if length else checksum
 
 
 class Receipt(NamedTuple):
@@ -124,7 +88,7 @@ def are_intact(folder: str, receipts: Iterable[Receipt]) -> bool:
 
 def _matches(stream: BinaryIO, receipt: Receipt) -> bool:
     stream.seek(receipt.offset)
-    return _checksum(stream, receipt.length) == receipt.checksum
+    return checksum_of(stream, receipt.length) == receipt.checksum
 
 
 def trim_to(folder: str, receipts: Iterable[Receipt]) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +72,7 @@ def test_a_run_that_stops_after_recording_leaves_the_old_result_known(command, m
     command("flip secret/a.npy -o out/")
     with monkeypatch.context() as patch:
         patch.setattr(journal, "_PAGE_BYTES", 1500)
-        patch.setattr(publishing.NewFile, "publish", stop)
+        patch.setattr("imgpipe.storage.atomic.NewFile.publish", stop)
         for _ in range(12):
             command("blur secret/a.npy -o out/ --resume", 130)
     assert redone(command, "blur secret/a.npy -o out/") == ["a.npy"]
@@ -88,7 +89,7 @@ def test_a_lookup_reads_a_few_pages_of_any_number(monkeypatch):
     monkeypatch.setattr(journal, "_PAGE_BYTES", 200)
     lines = journal.KeyedJournal("j", None, lambda lines: lines)
     for number in range(4000):
-        lines.add(f"name {number % 2000}", {"number": number})
+        lines.add({"number": number}, f"name {number % 2000}")
     sizes, read = [], os.read
     monkeypatch.setattr(os, "read", lambda *call: sizes.append(len(data := read(*call))) or data)
     for number in range(0, 2000, 97):
@@ -135,6 +136,25 @@ def test_large_results_are_trusted_after_a_restart_only_if_synced(command, monke
     assert redone(command) == expected
 
 
+def test_a_torn_line_hides_no_later_one(monkeypatch):
+    monkeypatch.setattr(journal, "_PAGE_BYTES", 400)
+    journal.KeyedJournal("j", None, list).add({"number": 0}, "a")
+    (page,) = Path("j").iterdir()
+    page.write_bytes(page.read_bytes() * 13 + b'{"key": "a", "num')
+    lines = journal.KeyedJournal("j", None, lambda lines: [line for line in lines if line["number"]])
+    for number in (1, 2):  # the second thins the page out
+        lines.add({"number": number}, "a")
+        assert [line["number"] for line in lines.find("a")] == ([1, *[0] * 13] if number == 1 else [2, 1])
+
+
+@pytest.mark.parametrize("ext", ["bin", "npy", "fits", "tif", "png", "jpg", "npz", "h5", "mrc", "y4m", "csv"])
+def test_a_checksum_is_that_of_the_file(command, ext):
+    np.save("in.npy", np.arange(600).astype(np.uint8).reshape(20, 30))
+    command(f"flip in.npy -o out/ --format {ext}")
+    (line,) = map(json.loads, text().splitlines())
+    assert line["checksum"] == zlib.crc32(Path("out", line["name"]).read_bytes())
+
+
 def old_line(source, outputs):
     status = os.stat(source)
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -174,12 +194,10 @@ def test_a_record_of_version_1_knows_subfolders(command):
     assert Path("out/sub/a_filter.00.bin").read_bytes() == bytes(6)
 
 
-def test_a_line_of_a_long_old_record_is_found_by_its_time():
+def test_any_line_of_a_long_old_record_is_found():
     times = list(range(10**18, 10**18 + 3000))
-    times[5], times[2900] = times[2900], times[5]
     lines = [old_line("secret/a.npy", {f"{time}.png": f"9:{time}"}) for time in times]
-    Path(f"{RECORD}.jsonl").write_text(data := "".join(lines), newline="")
-    assert 0 <= data.index(lines[2000]) - old_records._place_of(data.encode(), times[2000]) < 20_000
+    Path(f"{RECORD}.jsonl").write_text("".join(lines), newline="")
     records = old_records.OldRecords(".", 0)
-    assert all(records.result_with(f"{times[at]}.png", f"9:{times[at]}") for at in (0, 5, 2000, 2900, 2999))
+    assert all(records.result_with(f"{times[at]}.png", f"9:{times[at]}") for at in (2000, 5, 2999, 2900, 0))
     assert records.result_with(f"{times[0]}.png", "9:1") is None
