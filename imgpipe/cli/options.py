@@ -169,7 +169,7 @@ INPUT: _Rows = [
     (
         "--pix-fmt",
         _PIXEL_FORMAT,
-        f"Raw input's packing: {', '.join(list(PIXEL_FORMATS)[:16])}, yuv420p, yuv444p and their kin.",
+        f"The packing of raw or hex input: {', '.join(list(PIXEL_FORMATS)[:19])}, yuv420p, yuv444p and their kin.",
     ),
     (
         "--yuv",
@@ -203,7 +203,7 @@ OUTPUT: _Rows = [
     ),
     ("--split", kinds.FLAG, "Write one file for each channel."),
     ("--out-layout", kinds.choice("hwc", "chw"), "Interleaved or planar raw or .npy output. Default: the input's."),
-    ("--out-pix-fmt", _PIXEL_FORMAT, "The packing of raw or Y4M output. Default: the input's."),
+    ("--out-pix-fmt", _PIXEL_FORMAT, "The packing of raw, hex or Y4M output. Default: the input's."),
     ("--out-endian", _ENDIAN, "Raw output's byte order. Default: the input's."),
     (
         "--quality",

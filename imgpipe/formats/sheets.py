@@ -118,6 +118,8 @@ def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -
     if str(pixel_type) != str(packing.pixel_type):
         wanted = packing.pixel_type
         return f"{name} holds {wanted}, not {pixel_type}; add --out-dtype {wanted}, or scale with depth"
+    if cause := packing.objection_to_width:
+        return f"{cause}; pad or crop the rows, or choose another --out-pix-fmt"
     return None
 
 

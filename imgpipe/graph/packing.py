@@ -6,10 +6,19 @@ from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.types import UINT8, UINT16, DType, Narrow, PixelType, Shape, ceil_div
 
 
+class Field(NamedTuple):
+    """Says where some bits of a component lie in a group of bytes, which is read as one little-endian number."""
+
+    letter: str
+    bits: int
+    starts: tuple[int, ...]
+    """The place of the field's lowest bit, for each pixel of the group."""
+
+
 class PixelFormat(NamedTuple):
     """A row is groups of `pixels` pixels, whose items `group` names. `planes` have the chroma, in rows of their own.
 
-    Letters are components: y is grey or luma, h a pixel's high bits, and l the low bits of its whole group.
+    Letters are components: y is grey or luma. # is a byte whose bits `fields` describe.
     """
 
     group: str
@@ -21,10 +30,30 @@ class PixelFormat(NamedTuple):
     big_endian: bool = False
     spare_bits: int = 0
     """So many low bits of each item are no part of its value."""
+    fields: tuple[Field, ...] = ()
+    """If components do not fill items of their own, these hold them, each from its high bits to its low ones."""
+    has_whole_groups: bool = False
+    """Whether the width has to be whole groups, since its definition does not pad rows."""
+
+    @property
+    def letters(self) -> str:
+        """Its components, each once, in the order of its name."""
+        return "".join(dict.fromkeys([each.letter for each in self.fields] or self.group + "".join(self.planes)))
 
     @property
     def is_yuv(self) -> bool:
         return "u" in self.group + "".join(self.planes)
+
+    @property
+    def is_rgb(self) -> bool:
+        return "r" in self.letters
+
+
+def _mipi(bits: int, pixels: int) -> PixelFormat:
+    """Describes a RAW format of MIPI CSI-2: a byte of high bits for each pixel, and then all their low bits."""
+    high = Field("y", 8, tuple(range(0, 8 * pixels, 8)))
+    low = Field("y", bits - 8, tuple(range(8 * pixels, bits * pixels, bits - 8)))
+    return PixelFormat("#" * (bits * pixels // 8), pixels=pixels, bits=bits, fields=(high, low))
 
 
 _PLANAR = {
@@ -33,12 +62,15 @@ _PLANAR = {
     for bits in (8, 10, 12, 16)
 }
 PIXEL_FORMATS = {
-    "raw10": PixelFormat("hhhhl", pixels=4, bits=10),
-    "raw12": PixelFormat("hhl", pixels=2, bits=12),
+    "raw10": _mipi(10, pixels=4),
+    "raw12": _mipi(12, pixels=2),
+    "raw14": _mipi(14, pixels=4),
+    "mono12p": PixelFormat("###", pixels=2, bits=12, fields=(Field("y", 12, (0, 12)),), has_whole_groups=True),
     "gray": PixelFormat("y"),
     **{f"gray{bits}le": PixelFormat("y", bits=bits) for bits in (10, 12, 16)},
     "gray16be": PixelFormat("y", bits=16, big_endian=True),
     **{name: PixelFormat(name.removesuffix("24")) for name in ("rgb24", "bgr24", "rgba", "bgra")},
+    "rgb565le": PixelFormat("##", fields=(Field("r", 5, (11,)), Field("g", 6, (5,)), Field("b", 5, (0,)))),
     "nv12": PixelFormat("y", ("uv",), chroma=(2, 2)),
     "nv21": PixelFormat("y", ("vu",), chroma=(2, 2)),
     "p010le": PixelFormat("y", ("uv",), chroma=(2, 2), bits=10, spare_bits=6),
@@ -115,7 +147,7 @@ class Packing(NamedTuple):
 
     @property
     def item(self) -> DType:
-        return UINT16 if self.format.bits > 8 and "l" not in self.format.group else UINT8
+        return UINT16 if self.format.bits > 8 and not self.format.fields else UINT8
 
     @property
     def pixel_type(self) -> PixelType:
@@ -127,9 +159,14 @@ class Packing(NamedTuple):
 
     @property
     def channels(self) -> int:
-        if self.format.is_yuv:
-            return 1 if self.luma else 3
-        return 1 if self.format.pixels > 1 else len(self.format.group)
+        return 1 if self.format.is_yuv and self.luma else len(self.format.letters)
+
+    @property
+    def objection_to_width(self) -> str | None:
+        """Says why rows of this width cannot be packed so, if they cannot."""
+        if self.format.has_whole_groups and self.width % self.format.pixels:
+            return f"{self.name} needs a width that is a multiple of {self.format.pixels}, not {self.width}"
+        return None
 
     @property
     def planes(self) -> list[Plane]:

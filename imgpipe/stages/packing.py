@@ -4,10 +4,10 @@ import numpy as np
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.packing import MATRICES, Packing
+from imgpipe.graph.packing import MATRICES, Field, Packing
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.resampling import Resample, Scaling
-from imgpipe.graph.types import CHANNEL, FLOAT32, UINT8, UINT16, Array, Range, Shape, X, Y, round_up, white
+from imgpipe.graph.types import CHANNEL, FLOAT32, UINT8, UINT16, Array, Range, Shape, X, Y, round_up, stored, white
 from imgpipe.stages.image import Image, join
 from imgpipe.stages.rounding import to_pixels
 
@@ -112,8 +112,9 @@ def chroma_means(values: Node, packing: Packing) -> Node:
 
 def unpacked(sheet: Node, packing: Packing) -> Image:
     """Any alpha is its last channel."""
-    if "l" in packing.format.group:
-        node = _from_bits(_planes(sheet, packing)[0], packing)
+    if packing.format.fields:
+        rows, letters = _planes(sheet, packing)[0], packing.format.letters
+        node = build.join([_from_fields(rows, packing, letter) for letter in letters], CHANNEL)
     elif packing.channels == 1:
         (node,) = components(sheet, packing, "y")
     elif not packing.format.is_yuv:
@@ -123,16 +124,43 @@ def unpacked(sheet: Node, packing: Packing) -> Image:
     return Image(node, packing.pixel_type, FLOAT32, channels=range(node.shape.channels))
 
 
-def _from_bits(rows: Node, packing: Packing) -> Node:
-    """Floats hold these whole numbers exactly, and shift them faster."""
-    count, levels = packing.format.pixels, 1 << packing.format.bits - 8
-    high, low = (_spread(rows, packing, (0,), places, count + 1) for places in (tuple(range(count)), (count,) * count))
-    shape = Shape(width=packing.width)
-    shifts = (float(levels) ** -(np.arange(packing.width) % count)).astype(FLOAT32).reshape(shape)
-    shifted = _real("mul", low, build.source(shape, FLOAT32, shifts, Range(0.0, 1.0)))
-    above = _real("floor", _real("mul", shifted, 1 / levels))
-    values = _real("add", _real("mul", _real("sub", high, above), levels), _real("floor", shifted))
-    return build.bounded(build.saturate(values, UINT16), Range(0, 256 * levels - 1))
+def _shifted_down(values: Node, bits: int) -> Node:
+    """Drops low bits. Floats hold the whole numbers of a field exactly, and shift them faster than integers."""
+    return _real("floor", _real("mul", values, 2.0**-bits)) if bits else values
+
+
+def _low_bits(values: Node, bits: int) -> Node:
+    return _real("sub", values, _real("mul", _shifted_down(values, bits), 1 << bits))
+
+
+def _field(rows: Node, packing: Packing, field: Field) -> Node:
+    """Gives one field of each pixel. It lies in one byte, or in two."""
+    firsts, lasts = (tuple((start + bit) // 8 for start in field.starts) for bit in (0, field.bits - 1))
+    shifts = np.array(field.starts) % 8
+    values = _spread(rows, packing, (0,), firsts, len(packing.format.group))
+    if lasts != firsts:
+        later = _spread(rows, packing, (0,), lasts, len(packing.format.group))
+        values = _real("add", values, _real("mul", later, 256))
+    if len(shifts) == 1:
+        values = _shifted_down(values, int(shifts[0]))
+    elif shifts.any():
+        shape = Shape(width=packing.width)
+        factors = (0.5**shifts)[np.arange(packing.width) % len(shifts)].astype(FLOAT32).reshape(shape)
+        values = _real("floor", _real("mul", values, build.source(shape, FLOAT32, factors, Range(0.0, 1.0))))
+    is_on_top = (shifts + field.bits == (8 if lasts == firsts else 16)).all()
+    return values if is_on_top else _low_bits(values, field.bits)
+
+
+def _from_fields(rows: Node, packing: Packing, letter: str) -> Node:
+    """Joins a component's fields. If they have fewer bits than its type, the high ones repeat, so white is white."""
+    first, *later = (each for each in packing.format.fields if each.letter == letter)
+    values, bits = _field(rows, packing, first), first.bits
+    for field in later:
+        values = _real("add", _real("mul", values, 1 << field.bits), _field(rows, packing, field))
+        bits += field.bits
+    if lacking := packing.format.bits - bits:
+        values = _real("floor", _real("mul", values, 2**lacking + 2.0 ** (lacking - bits)))
+    return build.bounded(build.saturate(values, stored(packing.pixel_type)), Range(0, (1 << packing.format.bits) - 1))
 
 
 def packed(image: Image, packing: Packing) -> Node:
@@ -147,7 +175,7 @@ def packed(image: Image, packing: Packing) -> Node:
     if form.is_yuv:
         parts = _yuv(colours, packing)
     else:
-        letters = "rgb" if "r" in form.group else "y"
+        letters = "rgb" if form.is_rgb else "y"
         copies = len(letters) // colours.shape.channels
         pixels = to_pixels(join([colours] * copies, CHANNEL), packing.pixel_type)
         parts = {letter: build.pick(pixels, CHANNEL, n, n + 1) for n, letter in enumerate(letters)}
@@ -174,8 +202,8 @@ def _sheet(parts: dict[str, Node], packing: Packing) -> Node:
     if form.spare_bits:
         factor = build.scalar(1 << form.spare_bits)
         parts = {letter: build.saturate(build.apply("mul", node, factor), UINT16) for letter, node in parts.items()}
-    if "l" in form.group:
-        return _to_bits(parts["y"], packing)
+    if form.fields:
+        return _to_fields(parts, packing)
     if form.planes:
         height = parts["y"].shape.height
         rows = [build.pick(parts["y"], Y, first, height, form.chroma[0]) for first in range(form.chroma[0])]
@@ -215,11 +243,21 @@ def _yuv(colours: Image, packing: Packing) -> dict[str, Node]:
     }
 
 
-def _to_bits(pixels: Node, packing: Packing) -> Node:
-    count, levels = packing.format.pixels, 1 << packing.format.bits - 8
-    each = [build.pick(pixels, X, first, pixels.shape.width, count) for first in range(count)]
-    high = [_real("floor", _real("mul", node, 1 / levels)) for node in each]
-    low = [_real("sub", node, _real("mul", top, levels)) for node, top in zip(each, high, strict=True)]
-    return build.join(
-        [build.saturate(node, UINT8) for node in (*high, _weighed(low, levels ** np.arange(count)))], CHANNEL
-    )
+def _to_fields(parts: dict[str, Node], packing: Packing) -> Node:
+    """Gives the bytes of each group as channels. Low bits that no field takes are cut off, as hardware does."""
+    form = packing.format
+    pieces: list[list[tuple[Node, int]]] = [[] for _ in form.group]  # for each byte: some bits, and their weight
+    bits_left = dict.fromkeys(parts, form.bits)
+    for field in form.fields:
+        bits_left[field.letter] -= field.bits
+        component = parts[field.letter]
+        for number, start in enumerate(field.starts):
+            pixels, end = build.pick(component, X, number, component.shape.width, form.pixels), start + field.bits
+            for byte in range(start // 8, (end - 1) // 8 + 1):
+                low, high = max(start, 8 * byte), min(end, 8 * byte + 8)
+                below = bits_left[field.letter] + low - start
+                piece = _shifted_down(pixels, below)
+                is_on_top = below + high - low == form.bits
+                pieces[byte].append((piece if is_on_top else _low_bits(piece, high - low), 1 << low % 8))
+    sums = (_weighed([node for node, _ in each], np.array([weight for _, weight in each])) for each in pieces)
+    return build.join([build.saturate(node, UINT8) for node in sums], CHANNEL)

@@ -14,7 +14,7 @@ from tests import oracle
 
 FFMPEG = "ffmpeg -v error -y"
 EXACT = "-sws_flags neighbor+full_chroma_int+accurate_rnd+bitexact"
-FFMPEGS = [name for name in PIXEL_FORMATS if not name.startswith("raw")]
+FFMPEGS = [name for name in PIXEL_FORMATS if not PIXEL_FORMATS[name].fields]
 KINDS = ["gray16be", "bgra", "nv12", "nv21", "yuv420p", "yuv444p", "uyvy422", "yuv422p10le"]
 
 

@@ -84,10 +84,9 @@ class Raw(Format):
         if not sheets.objection(own.name, shape, pixel_type, own.has_alpha and shape.channels in (2, 4)):
             return own.name
         if str(pixel_type) == str(own.pixel_type):  # another type is plainly meant
-            note(
-                "unpacked",
-                f"{own.name} cannot hold {shape.channels} channels, so they go unpacked; see --out-pix-fmt",
-            )
+            cause = own._replace(width=shape.width).objection_to_width
+            cause = f"{cause}, so the pixels" if cause else f"{own.name} cannot hold {shape.channels} channels, so they"
+            note("unpacked", f"{cause} go unpacked; see --out-pix-fmt")
         return None
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:

@@ -15,6 +15,8 @@ def packing(options: ReadOptions) -> Packing | None:
         return None
     luma = bool(options.luma) and PIXEL_FORMATS[options.pix_fmt].is_yuv
     found = Packing(options.pix_fmt, *options.size, options.yuv or "bt601", luma, options.range)
+    if cause := found.objection_to_width:
+        raise UsageError(f"{cause}; if rows are padded, count that in --size, and crop it")
     return sheets.with_planes_apart(found) if options.planes else found
 
 

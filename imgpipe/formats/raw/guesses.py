@@ -16,7 +16,7 @@ _USUAL_SIZES = [
 ]  # fmt: skip
 _USUAL_ASPECTS = ((4, 3), (3, 2), (16, 9), (2, 1))
 _USUAL_PIXELS = (("uint8", 1), ("uint8", 3), ("uint16", 1), ("uint8", 4), ("float32", 1), ("uint16", 3))
-_PACKED = {1.25: "--pix-fmt raw10", 1.5: "--pix-fmt raw12, nv12 or yuv420p"}
+_PACKED = {1.25: "--pix-fmt raw10", 1.5: "--pix-fmt raw12, mono12p, nv12 or yuv420p", 1.75: "--pix-fmt raw14"}
 _SAMPLE_BYTES = 1 << 20
 
 
