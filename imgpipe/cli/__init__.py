@@ -22,7 +22,7 @@ _OTHER_COMMANDS = {
     "run": ("filters", "Run a chain of stages in one pass."),
     "convert": ("filters", "Write the same pixels in another format."),
     "info": ("inspection", "Show shape, type, metadata, and each channel's range, mean and NaN count."),
-    "compare": ("inspection", "Compare two images of any formats, value by value."),
+    "compare": ("comparing", "Compare two images of any formats, or two folders of them, value by value."),
     "devices": ("machine", "Say which devices are usable, and why not."),
     "warm": ("machine", "Run a command whose imgpipe calls skip their start-up."),
 }

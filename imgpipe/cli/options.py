@@ -261,6 +261,11 @@ RUNNING: _Rows = [
 SECTIONS = {"Input": INPUT, "Output": OUTPUT, "Batches": BATCH, "Running": RUNNING}
 
 
+def shared(*flags: str) -> _Rows:
+    """Gives the rows of these shared options, for a command that takes only some."""
+    return [row for rows in SECTIONS.values() for row in rows if row[0] in flags]
+
+
 def section(title: str, rows: _Rows) -> list[click.Parameter]:
     return [Option(title, *row) for row in rows]
 

@@ -90,13 +90,13 @@ def list_inputs(
         items += images
         passed_over += others
     if passed_over:
-        _note_passed_over(passed_over, "raw files" if read.size else "pictures or arrays")
+        note_passed_over(passed_over, "raw files" if read.size else "pictures or arrays")
     return Listing(items, files_from is not None or len(named) > 1 or bool(folders))
 
 
 def _in_folder(folder: str, read: ReadOptions, recursive: bool, out: str | None) -> tuple[list[Item], list[str]]:
     """Its images, and the other files that a user might have expected to be read."""
-    found = list(_walk(folder, "", recursive, os.path.realpath(out) if out else None))
+    found = list(walk(folder, "", recursive, os.path.realpath(out) if out else None))
     images = set(formats.images_among([item.path for item in found if not item.path.endswith("/")], read))
     if not images:
         raise DataError(f"{folder} has no images; for raw files give --size, and for subfolders --recursive")
@@ -104,7 +104,7 @@ def _in_folder(folder: str, read: ReadOptions, recursive: bool, out: str | None)
     return [item for item in found if item.path in images], others
 
 
-def _note_passed_over(paths: list[str], wanted: str) -> None:
+def note_passed_over(paths: list[str], wanted: str) -> None:
     more = f" and {len(paths) - _SHOWN_NAMES} more" if len(paths) > _SHOWN_NAMES else ""
     note("passed over", f"passed over {', '.join(paths[:_SHOWN_NAMES])}{more}: not {wanted}; name any to read")
 
@@ -135,8 +135,8 @@ def _listed(path: str) -> list[str]:
     return [name for name in tidied if not name.startswith("#") or os.path.lexists(name)]
 
 
-def _walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
-    """A subfolder that cannot be searched, or is a link, is yielded with a closing slash."""
+def walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
+    """Lists the files of a folder. A subfolder that cannot be searched, or is a link, gets a closing slash."""
     for path in formats.files_in(folder):
         if os.path.isfile(path) or formats.is_folder_input(path):
             yield Item(path, below)
@@ -146,7 +146,7 @@ def _walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iter
             if os.path.islink(path) or not os.access(path, os.R_OK | os.X_OK):
                 yield Item(path + "/")
             else:
-                yield from _walk(path, os.path.join(below, os.path.basename(path)), recursive, skipped)
+                yield from walk(path, os.path.join(below, os.path.basename(path)), recursive, skipped)
 
 
 def shard(items: list[Item], index: int, count: int) -> list[Item]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from imgpipe.formats.axes import c_as_channels
 from imgpipe.formats.base import Input
-from imgpipe.graph.types import CHANNEL, Array, Shape, replaced
+from imgpipe.graph.types import CHANNEL, Array, Narrow, Shape, replaced
+from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.storage.scans import for_boxes, scanned
 
 _SHOWN = ("axes", "steps", "channel_names", "nodata")
@@ -16,6 +17,15 @@ _SHOWN = ("axes", "steps", "channel_names", "nodata")
 def json_number(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     return value if math.isfinite(value) else str(value)
+
+
+def counted_pixels(source: Input) -> Input:
+    """Waits for all frames of an input, and gives it with its pixels unpacked."""
+    values = source.values.counted()
+    if values.trouble:
+        raise values.trouble
+    narrow = source.type if isinstance(source.type, Narrow) else None
+    return pixels_of(source._replace(values=values, pixel_type=narrow))
 
 
 class _Channel:
@@ -56,7 +66,7 @@ def _statistics(source: Input) -> list[dict[str, Any]]:
     return [channel.facts() for channel in channels]
 
 
-def describe_input(source: Input) -> dict[str, Any]:
+def describe_input(source: Input, *, with_statistics: bool) -> dict[str, Any]:
     known, source = source.metadata, c_as_channels(source)
     shape = source.values.shape
     return {
@@ -67,6 +77,7 @@ def describe_input(source: Input) -> dict[str, Any]:
         "classes": known.has_classes,
         "axes": dict(known.axes),
         "steps": {axis: step._asdict() for axis, step in known.steps},
+        "dpi": known.dpi and [float(each) for each in known.dpi if math.isfinite(each)],
         "channel_names": list(known.channel_names),
         "nodata": None if known.nodata is None else json_number(known.nodata),
         "metadata": [
@@ -74,7 +85,7 @@ def describe_input(source: Input) -> dict[str, Any]:
             *known.uncarried,
             *(["mask"] if source.mask else []),
         ],
-        "stats": _statistics(source),
+        **({"stats": _statistics(source)} if with_statistics else {}),
     }
 
 

@@ -1,0 +1,185 @@
+"""The command that compares two files, or two folders."""
+
+import collections
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from imgpipe import formats, memory, notes
+from imgpipe.cli import options
+from imgpipe.cli.report import Report
+from imgpipe.errors import UsageError, counted, naming
+from imgpipe.formats.base import STDIN
+from imgpipe.jobs.destination import WriteOptions
+from imgpipe.jobs.safety import ids_read
+from imgpipe.reports.comparing.files import Settings, compare_files
+from imgpipe.reports.comparing.tolerance import Tolerance
+from imgpipe.stages import kinds
+from imgpipe.storage.atomic import file_id
+from imgpipe.tasks import core_count
+
+_TEXT = """The status is 0 if they are equal, 1 if they differ and 2 for trouble. With no --size, a raw file is read \
+with the shape and type of the other file.
+
+The files of two folders are paired by their names less the extension. It lists those that differ or lack a partner."""
+
+
+def _not_negative(value: str) -> float:
+    number: float = kinds.NUMBER.parse(value)
+    if number < 0:
+        raise UsageError("cannot be negative")
+    return number
+
+
+def _least_ssim(value: str) -> float | str:
+    """It is empty if --ssim stood alone."""
+    if value and not 0 <= kinds.number(value) <= 1:
+        raise UsageError(f"{value} is not from 0 to 1; give the least SSIM that passes, like 0.99")
+    return value and kinds.number(value)
+
+
+_AMOUNT = kinds.NUMBER._replace(parse=_not_negative)
+_OWN = [
+    ("--tolerance", _AMOUNT, "Count only differences larger than this. Default: 0."),
+    ("--rtol", _AMOUNT, "Add this much of the size of A's value to the tolerance."),
+    ("--ulps", kinds.COUNT, "Also pass values that are at most so many steps apart, in the narrower float type."),
+    (
+        "--ssim",
+        kinds.Kind("[LEAST]", "float", _least_ssim),
+        "Also give the structural similarity. With a number, pass images that have at least that much.",
+    ),
+    ("--box", kinds.BOX._replace(metavar="X,Y,W,H", words=1), "Compare only inside this box."),
+    ("--mask", options.PATH, "Compare only where this image is not 0."),
+    ("--diff", options.PATH, "Draw the differing pixels in red: in FILE.png, or for folders in DIR/NAME.diff.png."),
+    *options.shared("-r --recursive", "-j --jobs", "--memory"),
+    ("--json", kinds.FLAG, "Print JSON, with a line for each pair."),
+    ("-q --quiet", kinds.FLAG, "Print only errors, and give the status."),
+]
+
+
+class _Compare(options.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Lets --ssim stand alone. Click would take a file that follows it for its number."""
+        followed = zip(args, [*args[1:], ""], strict=False)
+        args = [f"{word}=" if word == "--ssim" and not _is_number(after) else word for word, after in followed]
+        return super().parse_args(ctx, args)
+
+
+def _is_number(word: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.]*\d\.?(e[-+]?\d+)?", word)) and not os.path.lexists(word)
+
+
+def compare_command(summary: str) -> click.Command:
+    params = [
+        options.path_argument("files", "A B", 2),
+        *options.section("Options", _OWN),
+        *options.section("Input", options.INPUT),
+    ]
+    return _Compare("compare", f"{summary}\n\n{_TEXT}", "compare golden.npy dump.bin --diff diff.png", _run, params)
+
+
+def _run(**values: Any) -> int:
+    paths, ssim = values["files"], values["ssim"]
+    settings = Settings(
+        options.read_options(values),
+        Tolerance(values["tolerance"] or 0, values["rtol"] or 0, values["ulps"]),
+        values["box"],
+        values["mask"],
+        gives_ssim=ssim is not None,
+        least_ssim=None if ssim == "" else ssim,
+    )
+    folders = [path for path in paths if os.path.isdir(path) and not formats.is_folder_input(path)]
+    if len(folders) == 1:
+        other = paths[paths[0] == folders[0]]
+        cause = "is no folder" if other == STDIN or os.path.lexists(other) else "does not exist"
+        raise UsageError(f"{other} {cause}, and {folders[0]} is a folder; give two files, or two folders")
+    with memory.limited(memory.size_named(values["memory"])):
+        return (_of_folders if folders else _of_files)(paths, settings, values["jobs"] or core_count(), values)
+
+
+def _report(general: list[notes.Note], values: Mapping[str, Any]) -> Report:
+    return Report(WriteOptions(), general, quiet=values["quiet"], as_json=values["json"], timings=False)
+
+
+def _of_files(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
+    if paths == (STDIN, STDIN):
+        raise UsageError("only one of A and B can be stdin")
+    if diff := values["diff"]:
+        with naming("--diff"):
+            options.PICTURE.parse(diff)
+        if file_id(diff) in ids_read([*paths, *filter(None, [settings.mask])]):
+            raise UsageError(f"--diff {diff} is also an input; choose another name")
+    with notes.gathered() as found:
+        if values["recursive"]:
+            notes.ignored("--recursive", "without folders to search; leave it out")
+        facts = compare_files(paths, settings, cores, diff)
+    _report(found, values).show_notes(batch=False)
+    if not values["quiet"]:
+        as_json = json.dumps(facts | {"notes": [each.text for each in found]})
+        click.echo(as_json if values["json"] else "\n".join(_lines(facts, settings)))
+    return 0 if facts["equal"] else 1
+
+
+def _of_folders(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
+    from imgpipe.reports.comparing import folders
+
+    _check_options_for_folders(paths, settings.mask, values["diff"])
+    with notes.gathered() as general:
+        pairs = folders.partners_in(paths, settings.read, recursive=values["recursive"])
+    report, results = _report(general, values), collections.Counter[str]()
+    with contextlib.closing(folders.compare_all(pairs, settings, cores, values["diff"])) as compared:
+        for facts, found in compared:
+            results[facts["result"]] += 1
+            report.take_notes(facts["name"], found)
+            if "error" in facts:
+                click.echo(f"imgpipe: {facts['error']}", err=True)
+            if values["quiet"]:
+                continue
+            if values["json"]:
+                click.echo(json.dumps(facts | {"notes": [each.text for each in (*general, *found)]}))
+            elif facts["result"] == folders.ALONE:
+                click.echo(f"{facts['a'] or facts['b']}: has no partner in {paths[facts['b'] is None]}")
+            elif facts["result"] == folders.DIFFERENT:
+                click.echo(f"{facts['name']}: " + "\n  ".join(_lines(facts, settings)))
+    report.show_notes(batch=True, inputs=results[folders.EQUAL] + results[folders.DIFFERENT])
+    words = {folders.DIFFERENT: "different", folders.ALONE: "without a partner", folders.TROUBLE: "failed"}
+    others = (f"{results[result]} {text}" for result, text in words.items() if results[result])
+    report.say(", ".join([f"{counted(results[folders.EQUAL], 'pair')} equal", *others]))
+    return 2 if results[folders.TROUBLE] else int(results[folders.EQUAL] < len(pairs))
+
+
+def _check_options_for_folders(folders: tuple[str, str], mask: str | None, diffs: str | None) -> None:
+    if mask and not (os.path.isfile(formats.files_read(mask)[0]) or formats.is_folder_input(mask)):
+        raise UsageError(f"--mask {mask} is no file; name one, which then serves all pairs")
+    if not diffs:
+        return
+    if not os.path.isdir(diffs) and (os.path.exists(diffs) or os.path.splitext(diffs)[1]):
+        raise UsageError(f"each pair gets a picture, so --diff needs a folder, not {diffs}; give one, as in diffs/")
+    real = os.path.join(os.path.realpath(diffs), "")
+    if any(real.startswith(os.path.join(os.path.realpath(each), "")) for each in folders):
+        raise UsageError(f"--diff {diffs} lies in a folder that is compared; choose another")
+
+
+def _lines(facts: dict[str, Any], settings: Settings) -> Iterator[str]:
+    beyond = f" by more than {words}" if (words := str(settings.tolerance)) else ""
+    measures = f"PSNR {float(facts['psnr']):.2f} dB"
+    measures += f", SSIM {float(facts['ssim']):.6f}" if "ssim" in facts else ""
+    measures += f", at most {counted(facts['ulps'], 'ULP')}" if "ulps" in facts else ""
+    if not facts["differing"]:
+        yield f"equal: none of {facts['values']} values differs{beyond}; {measures}"
+        return
+    count = f"{facts['differing']} of {facts['values']} values differ{beyond}"
+    count += f" ({facts['differing'] / facts['values']:.3%}); {measures}"
+    if facts["equal"]:
+        yield f"alike: {count}"
+        return
+    yield count
+    for name in ("first", "worst"):
+        yield f"{name}: " + "frame {frame}, x {x}, y {y}, channel {channel}: {a} against {b}".format_map(facts[name])
+    if facts["hint"]:
+        yield f"hint: {facts['hint']}"
