@@ -232,6 +232,7 @@ BATCH: _Rows = [
     ("--stack", kinds.FLAG, "Read all inputs as the frames of one, in natural order: 2 before 10."),
     ("--stack-along", kinds.choice("t", "z", "c"), "Stack the inputs along this axis; c merges their bands."),
     ("--collect", kinds.FLAG, "Run the chain on each input, and write the results as the frames of one output."),
+    ("--list", PATH._replace(metavar="FILE.csv"), "With --collect, write which input is which frame."),
     ("--files-from", PATH, "Read the inputs' names from this list, or - for stdin."),
     ("-j --jobs", _between(1, 1024), "How many cores to use. Default: all."),
     ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),

@@ -11,6 +11,7 @@ import click
 from imgpipe.cli import bars
 from imgpipe.errors import counted
 from imgpipe.jobs.destination import WriteOptions
+from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.tables import TableFile
@@ -30,6 +31,7 @@ class Report:
         self._notes: dict[str, tuple[str, str, int]] = {}
         self._work_began = time.perf_counter()
         self._phases = dict.fromkeys(PHASES, 0.0)
+        self._has_left_out = False
         self.table: TableFile | None = None
 
     def showing_progress(self, *, gives_only_a_table: bool) -> contextlib.AbstractContextManager[None]:
@@ -40,6 +42,13 @@ class Report:
     def say(self, line: str) -> None:
         if not self._quiet and not self._json:
             click.echo(line, err=True)
+
+    def left_out(self, path: str, error: str) -> None:
+        """Names a bad input of --collect. The job goes on, and its status will be 1."""
+        self._has_left_out = True
+        click.echo(f"imgpipe: {error}", err=True)
+        if self._json:
+            self._show_json(Outcome(Item(path), 1, error))
 
     def take_notes(self, path: str, found: Iterable[Note]) -> None:
         texts: dict[str, list[str]] = {}
@@ -69,7 +78,7 @@ class Report:
         if not (self._write.prints and self._write.target is None):
             self.say(f"wrote {_listed(paths)} ({_described(outcome)})")
         self._show_timings(outcome.device)
-        return 0
+        return int(self._has_left_out)
 
     def _show_changes(self, changes: Changes) -> None:
         if changes.moved:
@@ -104,7 +113,7 @@ class Report:
             self.say(tally.in_words(self._write.target, len(batch.items), batch.skipped))
         self._phases["start device"] += batch.device_seconds
         self._show_timings(tally.device)
-        return 1 if tally.failed else 0
+        return int(tally.failed > 0 or self._has_left_out)
 
     def _bar_for_files(self, total: int) -> Any:
         if self._quiet or self._write.target is None or total <= 1 or not os.isatty(2):
@@ -115,7 +124,12 @@ class Report:
         for name, seconds in outcome.seconds:
             self._phases[name] += seconds
         self.take_notes(outcome.item.path, outcome.notes)
-        if self.table:
+        for member in outcome.members:
+            if member.error:
+                self.left_out(member.path, member.error)
+        if self.table and outcome.members:
+            self.table.add_frames(outcome.members)
+        elif self.table:
             self.table.add(outcome.item, outcome.table)
         if self._json:
             self._show_json(outcome)

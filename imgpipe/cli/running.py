@@ -41,7 +41,7 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
         raise UsageError("--codecs gpu needs the GPU, but the device is cpu; give --device gpu, or --codecs auto")
     cores = values["jobs"] or core_count()
     with notes.gathered(strict=values["strict"]) as listing_notes:
-        listing = _listed(inputs, read, values)
+        listing, unreadable = _listed(inputs, read, values)
         if (table := table_target(steps)) == IN_PLACE:
             _note_options_for_pixels(values)
         notes.enforce()
@@ -53,11 +53,16 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     drops_alpha = values.get("input_alpha") == "drop"
     job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
     job = job._replace(overwrite=values["overwrite"], memory=memory.size_named(values["memory"]))
-    if table is not None:
-        job = job._replace(table=table or values["output"] or STDIN)
+    job = job._replace(table=values["list"] if table is None else table or values["output"] or STDIN)
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
+    for item in unreadable:
+        report.left_out(item.path, f"{item.path}: {item.trouble}")
     with memory.limited(job.memory):
+        if values["collect"] and not values["fail_fast"]:
+            from imgpipe.jobs.collecting import with_good_input_first
+
+            listing = listing._replace(items=[with_good_input_first(Runner(job), listing.items[0])])
         if job.table is None or values["explain"]:
             return run(job, listing.items, request, cores, values, report)
         with _table_file(job.table, job, listing, values) as report.table:
@@ -70,6 +75,8 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
 def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
     if not inputs and values["files_from"] is None and is_terminal(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
+    if values["list"] and not values["collect"]:
+        raise UsageError("--list says which input is which frame of --collect; add that, or leave it out")
     if values["overwrite"] and values["no_clobber"]:
         raise UsageError("--overwrite replaces files, and --no-clobber keeps them; give only one of them")
     may_end_in_output = len(inputs) > 1 and values["output"] is None and extension(inputs[-1]) in BY_NAME
@@ -84,16 +91,21 @@ def _note_options_for_pixels(values: Mapping[str, Any]) -> None:
             notes.ignored(f"--{name.replace('_', '-')}", "on a table, which is CSV; leave it out, or see --json")
 
 
-def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any]) -> Listing:
+def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any]) -> tuple[Listing, list[Item]]:
+    """Lists the inputs, and apart from them those that --collect leaves out without trying them."""
     out = values["output"] and split_target(values["output"])[0]
     listing = list_inputs(inputs, read, values["files_from"], values["recursive"], out)
     stacks = values["stack"] or values["stack_along"]
     if stacks and values["collect"]:
         raise UsageError("--stack joins the inputs, and --collect their results; give only one of them")
     if not (stacks or values["collect"]):
-        return listing
+        return listing, []
     are_named = not any(os.path.isdir(path) and not is_folder_input(path) for path in inputs)
-    return stacked(listing.items, values["stack_along"] or "", are_named=are_named, collects=values["collect"])
+    readable = [item for item in listing.items if not item.trouble]
+    items = readable if readable and values["collect"] and not values["fail_fast"] else listing.items
+    (joined,), _ = stacked(items, values["stack_along"] or "", are_named=are_named, collects=values["collect"])
+    unreadable = [item for item in listing.items if item.trouble]
+    return Listing([joined._replace(needs_all=values["fail_fast"])], batch=False), unreadable
 
 
 def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]) -> TableFile:
@@ -107,6 +119,9 @@ def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]
     if path != STDIN and file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
         raise UsageError(f"the table {path} is also an input, which is never overwritten; choose another name")
     own_items = shard(items, *values["shard"]) if values["shard"] else items
+    if values["list"]:
+        members = [Item(each) for item in own_items for each in item.paths]
+        return TableFile(path, members, replace=not values["no_clobber"], names_files=True)
     # With --json, the rows are part of each input's line.
     is_wanted = not (path == STDIN and values["json"])
     names_files = listing.batch or job.gives_only_a_table

@@ -1,7 +1,9 @@
 """--collect: runs a chain on each input, and makes the results the frames of one output."""
 
+import collections
 import contextlib
 import math
+import os
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe import formats, memory, notes
-from imgpipe.errors import DataError, naming
-from imgpipe.formats.base import Input
+from imgpipe.errors import DataError, UsageError, describe, naming
+from imgpipe.formats.base import STDIN, Input, display_name, split_member
 from imgpipe.formats.colours import in_one_space
 from imgpipe.formats.stack import check_grids, shared_metadata
 from imgpipe.graph import build
@@ -18,10 +20,12 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Keeps, Provenance
-from imgpipe.graph.types import FRAME, UINT8, Narrow, Range
+from imgpipe.graph.types import FRAME, UINT8, Narrow, Range, Scaling
 from imgpipe.graph.validity import Validity
 from imgpipe.jobs import marks
 from imgpipe.jobs.destination import plan_destination
+from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outcome import Member
 from imgpipe.jobs.planning import Planner, Prepared
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
@@ -34,11 +38,29 @@ from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.tasks import for_each
 
+Stream = Callable[[Prepared, Executor, Writer], int]
+
+# So many inputs settle what all results have to be like.
+_VOTERS = 15
+
 
 class _Result(NamedTuple):
     source: Input
     """Its `values` are the result's, with no marks, and its `mask` has the flags of the missing ones."""
     composed: Composed
+    own_notes: tuple[notes.Note, ...] = ()
+
+    def objection(self, usual: "_Result") -> str | None:
+        """Says why it cannot be a frame beside another result, if it cannot."""
+        if self.kind != usual.kind:
+            return f"gives {self.kind}, not {usual.kind}; for --collect, start with rgb, depth or resize"
+        if self.scaling != usual.scaling:
+            return "has another scale or offset than the others; for physical values, start with expr v"
+        return None
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.composed.images[-1].scaling
 
     @property
     def kind(self) -> str:
@@ -52,51 +74,116 @@ class _Result(NamedTuple):
         return grid.after(provenance.placement) if grid and Keeps.PLACES in provenance.kept else None
 
 
-def collected(
-    runner: Planner, stream: Callable[[Prepared, Executor, Writer], int], first: Prepared, executor: Executor
-) -> Prepared:
-    """Computes all results into a temporary file, and prepares to write only those."""
-    paths, held, used, lock = first.item.paths, temporary_file(), 0, threading.Lock()
-    workers, results = min(executor.threads, len(paths)), dict[int, _Result]()
-    each = executor._replace(threads=executor.threads // workers)
+def with_good_input_first(runner: Planner, item: Item) -> Item:
+    """Moves the first input that suits the chain to the front, since a job is planned by the input there."""
+    for index, path in enumerate(paths := item.paths):
+        file = split_member(path)[0]
+        is_stream = path == STDIN or (os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)))
+        with contextlib.suppress(DataError, UsageError, OSError), notes.gathered():
+            if not is_stream:  # that can be read only once
+                with formats.open_input(path, runner.job.read) as source:
+                    runner.composed_for(source, source.values.shape.frames)
+            return item._replace(path=path, later=(*paths[:index], *paths[index + 1 :]))
+    return item
 
-    def stored(prepared: Prepared, root: Node) -> Reader:
-        nonlocal used
-        with lock:
-            store = FlatFile(held, Geometry.of(root.shape, root.dtype, "nkhwc", used))
-            used = store.geometry.end
-        stream(prepared._replace(composed=prepared.composed._replace(root=root)), each, store)
+
+class _Collection:
+    """Computes the results of a job's inputs into a temporary file, and keeps the errors of the bad ones."""
+
+    def __init__(self, runner: Planner, stream: Stream, first: Prepared, executor: Executor) -> None:
+        self._runner, self._stream, self._first, self._executor = runner, stream, first, executor
+        self._held, self._used, self._lock = temporary_file(), 0, threading.Lock()
+        self._allowance = memory.Allowance()
+        self._usual: _Result | None = None
+        self.paths, self.results, self.errors = first.item.paths, dict[int, _Result](), dict[int, str]()
+
+    def fill(self) -> None:
+        """Computes all results. Most of the first few have to be alike, and any that is unlike those is left out."""
+        done = 0
+        while done < len(self.paths) and len(self.results) < _VOTERS:
+            more = range(len(self.paths))[done : done + _VOTERS - len(self.results)]
+            self._compute_all(more)
+            done = more.stop
+        self._vote()
+        self._compute_all(range(done, len(self.paths)))
+
+    def _vote(self) -> None:
+        if not self.results:
+            raise DataError(self._without_first_name(0))
+        voters = sorted(self.results.items())
+        (commonest, votes), *_ = collections.Counter((each.kind, each.scaling) for _, each in voters).most_common()
+        usual = next(each for _, each in voters if (each.kind, each.scaling) == commonest)
+        self._usual = usual
+        for index, result in voters:
+            if cause := result.objection(usual):
+                del self.results[index]
+                self._leave_out(index, f"{display_name(self.paths[index])}: {cause}", is_fatal=2 * votes <= len(voters))
+
+    def _leave_out(self, index: int, message: str, *, is_fatal: bool = False) -> None:
+        self.errors[index] = message
+        if is_fatal or self._first.item.needs_all:
+            raise DataError(self._without_first_name(index))
+
+    def _without_first_name(self, index: int) -> str:
+        """Gives an input's error as it is to be raised. The first input's gets that name further out."""
+        return self.errors[index].removeprefix("" if index else f"{display_name(self.paths[0])}: ")
+
+    def _compute_all(self, indices: range) -> None:
+        workers = max(min(self._executor.threads, len(indices)), 1)
+        each = self._executor._replace(threads=self._executor.threads // workers)
+        for_each(self._allowance.share()(lambda index: self._attempt(index, each)), indices, workers)
+
+    def _attempt(self, index: int, executor: Executor) -> None:
+        path, job = self.paths[index], self._runner.job
+        try:
+            with naming(display_name(path)), contextlib.ExitStack() as stack, notes.gathered() as found:
+                try:
+                    source = stack.enter_context(formats.open_input(path, job.read)) if index else self._first.source
+                except OSError as error:  # a later one is about the temporary file, and ends the job
+                    raise DataError(describe(error).removeprefix(f"{path}: ")) from None
+                result = self._computed(source, executor)
+            self.results[index] = result._replace(own_notes=tuple(found))
+        except (DataError, UsageError) as error:
+            self._leave_out(index, str(error))
+
+    def _computed(self, source: Input, executor: Executor) -> _Result:
+        source = source._replace(values=source.values.counted())
+        if source.values.trouble:
+            raise source.values.trouble
+        runner, first = self._runner, self._first
+        composed = runner.composed_for(source, source.values.shape.frames, srgb=first.destination.needs_srgb)
+        notes.repeat(composed.notes)
+        result = _Result(runner.as_result(source, composed), composed)
+        if self._usual and (cause := result.objection(self._usual)):
+            raise DataError(cause)
+        prepared = first._replace(source=source, composed=composed)
+        values = self._stored(prepared, composed.pixels, executor)
+        flags = composed.missing and self._stored(prepared, composed.missing.missing, executor)
+        return result._replace(source=result.source._replace(values=values, mask=flags, packing=None))
+
+    def _stored(self, prepared: Prepared, root: Node, executor: Executor) -> Reader:
+        with self._lock:
+            store = FlatFile(self._held, Geometry.of(root.shape, root.dtype, "nkhwc", self._used))
+            self._used = store.geometry.end
+        self._stream(prepared._replace(composed=prepared.composed._replace(root=root)), executor, store)
         return store
 
-    @memory.Allowance().share()
-    def compute(index: int) -> None:
-        # Errors in the first file get its name further out.
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(naming(paths[index]) if index else contextlib.nullcontext())
-            source = stack.enter_context(formats.open_input(paths[index], runner.job.read)) if index else first.source
-            source = source._replace(values=source.values.counted())
-            if source.values.trouble:
-                raise source.values.trouble
-            composed = runner.composed_for(source, source.values.shape.frames, srgb=first.destination.needs_srgb)
-            notes.repeat(composed.notes)
-            result = _Result(runner.as_result(source, composed), composed)
-            if result.kind != (usual := results.get(0, result).kind):
-                raise DataError(f"gives {result.kind}, not {usual}; for --collect, start with rgb, depth or resize")
-            if composed.images[-1].scaling != results.get(0, result).composed.images[-1].scaling:
-                raise DataError("has another scale or offset than the first; for physical values, start with expr v")
-            prepared = first._replace(source=source, composed=composed)
-            values, flags = (
-                stored(prepared, composed.pixels),
-                composed.missing and stored(prepared, composed.missing.missing),
-            )
-            results[index] = result._replace(source=result.source._replace(values=values, mask=flags, packing=None))
 
-    compute(0)
-    for_each(compute, range(1, len(paths)), workers)
+def collected(runner: Planner, stream: Stream, first: Prepared, executor: Executor) -> tuple[Prepared, list[Member]]:
+    """Computes all results, and prepares to write only those. It also says what has become of each input."""
+    collection = _Collection(runner, stream, first, executor)
+    collection.fill()
+    paths, results = collection.paths, dict(sorted(collection.results.items()))
+    for result in results.values():
+        notes.repeat(result.own_notes)
     if runner.job.write.metadata != "none":
-        grids = {path: results[index].grid for index, path in enumerate(paths)}
-        check_grids(grids, first.composed.shape, "give --metadata none")
-    return _writing(runner, first, _in_one_space([results[index] for index in range(len(paths))]))
+        grids = {paths[index]: result.grid for index, result in results.items()}
+        check_grids(grids, next(iter(results.values())).composed.shape, "give --metadata none")
+    frames = {index: result.source.values.shape.frames for index, result in results.items()}
+    members = [Member(path, frames.get(index, 0), collection.errors.get(index, "")) for index, path in enumerate(paths)]
+    prepared = _writing(runner, first, _in_one_space(list(results.values())))
+    # An output that lacks some input is no finished work for --resume.
+    return prepared._replace(stamp="" if collection.errors else first.stamp), members
 
 
 def _in_one_space(results: list[_Result]) -> list[_Result]:
@@ -111,7 +198,7 @@ def _in_one_space(results: list[_Result]) -> list[_Result]:
 
 
 def _writing(runner: Planner, first: Prepared, results: list[_Result]) -> Prepared:
-    values, (source, composed) = Stacked([each.source.values for each in results]), results[0]
+    values, (source, composed, _) = Stacked([each.source.values for each in results]), results[0]
     has_one_form = all(each.composed.axes == composed.axes for each in results)
     inner = composed.axes if has_one_form and math.prod(size for _, size in composed.axes) > 1 else ()
     axes = (("q" if "t" in dict(inner) else "t", len(results)), *inner) if inner else ()

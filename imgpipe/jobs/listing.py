@@ -29,6 +29,8 @@ class Item(NamedTuple):
     """The axis along which they follow, if --stack-along names one."""
     is_collected: bool = False
     """Whether it is their results that follow each other, as with --collect."""
+    needs_all: bool = False
+    """Whether one bad file among those that are collected fails all, as with --fail-fast."""
 
     @property
     def paths(self) -> list[str]:

@@ -10,6 +10,14 @@ from imgpipe.jobs.safety import Files
 from imgpipe.notes import Note
 
 
+class Member(NamedTuple):
+    """What became of one input of --collect: it gave so many frames, or an error."""
+
+    path: str
+    frames: int
+    error: str
+
+
 class Outcome(NamedTuple):
     """What became of one input. `status` is the exit status that it alone would give."""
 
@@ -26,6 +34,8 @@ class Outcome(NamedTuple):
     format: str = ""
     device: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
+    members: tuple[Member, ...] = ()
+    """With --collect, the inputs of its output, in the order of their frames."""
     table: Array | None = None
     """A record array."""
 

@@ -22,7 +22,7 @@ from imgpipe.jobs.digests import stamp
 from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.jobs.in_step import PAUSE, Pause, Steps, in_step
 from imgpipe.jobs.listing import Item
-from imgpipe.jobs.outcome import Outcome, outcome_of, written_type
+from imgpipe.jobs.outcome import Member, Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of, is_read_smaller
 from imgpipe.jobs.publishing import Publication
@@ -204,12 +204,11 @@ class Runner(Planner):
             prepared.source.format, prepared.destination.format, previews=bool(preview)
         )
         notes.enforce()
+        members: list[Member] = []
         if prepared.item.is_collected:
             from imgpipe.jobs.collecting import collected
 
-            prepared = collected(self, self.stream, prepared, Executor(device.engine, threads, timings))._replace(
-                stamp=prepared.stamp
-            )
+            prepared, members = collected(self, self.stream, prepared, Executor(device.engine, threads, timings))
             files = self.guard.check(prepared, preview)  # only now is it known how many frames there are
         elif decoder and (device.codecs_were_asked_for or not is_read_smaller(prepared)):
             with timings.phase("read"):
@@ -233,7 +232,7 @@ class Runner(Planner):
         outcome = yield from self._write_files(prepared, files, executor, encoder, preview)
         if prepared.source.values.trouble:
             raise prepared.source.values.trouble
-        return outcome._replace(table=table)
+        return outcome._replace(table=table, members=tuple(members))
 
     def _is_worth_parts(self, prepared: Prepared, executor: Executor) -> bool:
         """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""

@@ -5,11 +5,14 @@ import io
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
 from imgpipe.backends.cpu.text import text_of
 from imgpipe.errors import DataError, counted, escaped
 from imgpipe.formats.base import STDIN, display_name
 from imgpipe.graph.types import Array
 from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outcome import Member
 from imgpipe.storage.atomic import NewFile
 from imgpipe.storage.files import Sink
 from imgpipe.system import is_terminal
@@ -43,6 +46,14 @@ class TableFile(contextlib.ExitStack):
             due = self._order.pop()
             if (table := self._waiting[due].pop()) is not None:
                 self._write(due, table)
+
+    def add_frames(self, members: Sequence[Member]) -> None:
+        """Adds a row for each frame that the inputs of --collect have given, with its number in the output."""
+        start = 0
+        for member in members:
+            frames = np.arange(start, start + member.frames, dtype=np.int64).view([("frame", np.int64)])
+            self.add(Item(member.path), frames if member.frames else None)
+            start += member.frames
 
     def _write(self, item: Item, records: Array) -> None:
         name, columns = display_name(item.path), records.dtype.names or ()
