@@ -112,12 +112,13 @@ class _Collection:
             raise DataError(self._without_first_name(0))
         voters = sorted(self.results.items())
         (commonest, votes), *_ = collections.Counter((each.kind, each.scaling) for _, each in voters).most_common()
-        usual = next(each for _, each in voters if (each.kind, each.scaling) == commonest)
+        has_majority = 2 * votes > len(voters)
+        usual = next(each for _, each in voters if (each.kind, each.scaling) == commonest or not has_majority)
         self._usual = usual
         for index, result in voters:
             if cause := result.objection(usual):
                 del self.results[index]
-                self._leave_out(index, f"{display_name(self.paths[index])}: {cause}", is_fatal=2 * votes <= len(voters))
+                self._leave_out(index, f"{display_name(self.paths[index])}: {cause}", is_fatal=not has_majority)
 
     def _leave_out(self, index: int, message: str, *, is_fatal: bool = False) -> None:
         self.errors[index] = message

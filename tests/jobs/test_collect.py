@@ -52,7 +52,7 @@ def test_the_list_has_a_row_for_each_frame(command):
         "b.npy,4",
     ]
     assert "--collect" in command("flip b.npy --list list.csv -o out.npy", 2).message
-    command("flip b.npy --layout nhw --collect --list all.csv -o all.csv", 1)
+    assert "all.csv" in command("select --frame 0 b.npy --layout nhw --collect --list all.csv -o all.csv", 2).message
     assert not Path("all.csv").exists()
 
 
