@@ -16,7 +16,7 @@ import tifffile
 from PIL import Image
 
 from benchmarks.scene import measured_psf
-from imgpipe.tasks import core_count, for_each, processes
+from imgpipe.tasks import core_count, for_each, in_processes
 
 ROOT = Path(__file__).resolve().parent.parent
 PEER = f"{sys.executable} {ROOT}/benchmarks/peers.py"
@@ -103,8 +103,7 @@ def write_small_photos(folder: str, count: int) -> None:
         )
 
     os.mkdir(folder)
-    with processes(write, core_count()) as (pool, run):
-        list(pool.map(run, range(count), chunksize=100))
+    list(in_processes(write, range(count), core_count(), 2 * core_count()))
 
 
 @contextlib.contextmanager

@@ -84,6 +84,13 @@ def boot_mark() -> str:
     return str(round((time.time() - time.monotonic()) / 600))
 
 
+def end_with_parent(parent: int) -> None:
+    """Has this forked process get SIGTERM when the thread that forked it ends, or now if that has."""
+    linux_function("prctl")(1, ctypes.c_ulong(signal.SIGTERM))  # PR_SET_PDEATHSIG
+    if os.getppid() != parent:
+        signal.raise_signal(signal.SIGTERM)
+
+
 def user_id() -> int:
     """As `os.stat` gives it for the user's files."""
     return 0 if sys.platform == "win32" else os.getuid()

@@ -2,8 +2,9 @@
 
 import contextlib
 import contextvars
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -11,16 +12,21 @@ from imgpipe import system, termination
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future
+    from multiprocessing.connection import Connection
+    from multiprocessing.process import BaseProcess
 
 _Kind = TypeVar("_Kind")
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 1
+_NUMBER_BYTES = 8
 
 _interruptions = contextvars.ContextVar[tuple[threading.Event, ...]]("interruptions", default=())
-# What forked workers inherit, so that it is not pickled for every task.
-_inherited: Callable[[Any], Any]
+
+
+class WorkerLost(Exception):
+    """A forked worker has ended before its time, as when it is killed."""
 
 
 def core_count() -> int:
@@ -60,40 +66,85 @@ def threads(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Exe
             raise
 
 
-@contextlib.contextmanager
-def processes(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Executor", Callable[[_Task], _Result]]]:
-    """Like `threads`, but it forks, for work that mostly holds Python's lock. CUDA does not survive the fork."""
+def in_threads(
+    work: Callable[[_Task], _Result], tasks: Iterable[_Task], count: int, ahead: int
+) -> Generator[_Result, None, None]:
+    """Yields each task's result when it is done, with at most `ahead` tasks under way.
+
+    When this ends, raises or is closed, no task is still running.
+    """
+    with threads(work, count) as (pool, run):
+        for _, future in submit_all(pool, run, tasks, lambda: ahead):
+            yield future.result()
+
+
+def in_processes(
+    work: Callable[[_Task], _Result], tasks: Iterable[_Task], count: int, ahead: int
+) -> Generator[_Result, None, None]:
+    """Does what `in_threads` does in forked workers, for work that mostly holds Python's lock.
+
+    They inherit the tasks, and take their numbers from one pipe, so the first is at work while the others are forked.
+    CUDA does not survive the fork.
+    """
     import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
 
-    global _inherited
-    _inherited = work
-    others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker) as pool:
-        try:
-            yield pool, _run_inherited
-        except KeyboardInterrupt:
-            for child in set(multiprocessing.active_children()) - others:
-                child.terminate()
-            raise
+    context, listed, parent = multiprocessing.get_context("fork"), list(tasks), os.getpid()
+    numbers = (number.to_bytes(_NUMBER_BYTES) for number in range(len(listed)))
+    to_take, to_give = os.pipe()
+    workers: dict[Connection, BaseProcess] = {}
+
+    def serve(answers: "Connection") -> None:
+        os.close(to_give)
+        termination.become_worker(parent)
+        while number := os.read(to_take, _NUMBER_BYTES):
+            try:
+                answers.send((work(listed[int.from_bytes(number)]), None))
+            except Exception as error:
+                answers.send((None, error))
+
+    try:
+        os.write(to_give, b"".join(islice(numbers, ahead)))
+        for _ in range(count):
+            received, sent = context.Pipe(duplex=False)
+            with sent:
+                (worker := context.Process(target=serve, args=[sent])).start()
+            workers[received] = worker
+        for result, error in islice(_answers(workers), len(listed)):
+            if error:
+                raise error
+            yield result
+            os.write(to_give, next(numbers, b""))
+    except KeyboardInterrupt:
+        _terminate(workers)
+        raise
+    finally:
+        os.close(to_give)
+        os.close(to_take)
+        while workers:
+            with contextlib.suppress(WorkerLost):
+                next(_answers(workers), None)
 
 
-def _run_inherited(task: Any) -> Any:
-    return _inherited(task)
+def _answers(workers: "dict[Connection, BaseProcess]") -> Iterator[Any]:
+    """Yields what workers send, and takes out those that end. If one was killed, it ends the rest, and raises."""
+    from multiprocessing.connection import wait
+
+    while workers:
+        ready: list[Any] = wait(list(workers))
+        for connection in ready:
+            try:
+                yield connection.recv()
+            except (EOFError, OSError):
+                connection.close()
+                (worker := workers.pop(connection)).join()
+                if worker.exitcode:
+                    _terminate(workers)
+                    raise WorkerLost from None
 
 
-def _start_worker() -> None:
-    import multiprocessing
-    import signal
-
-    def follow_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    termination.UNFINISHED.clear()  # those are the parent's
-    termination.clean_up_first()
-    threading.Thread(target=follow_parent, daemon=True).start()
+def _terminate(workers: "dict[Connection, BaseProcess]") -> None:
+    for worker in workers.values():
+        worker.terminate()
 
 
 def for_each(
@@ -115,9 +166,8 @@ def for_each(
         for task in tasks:
             guarded(task)
         return
-    with threads(guarded, count) as (pool, run):
-        for _, future in submit_all(pool, run, tasks, lambda: count + 1):
-            future.result()
+    for _ in in_threads(guarded, tasks, count, count + 1):
+        pass
 
 
 def each_result(work: Callable[[_Task], _Result], tasks: Sequence[_Task], count: int) -> list[_Result]:

@@ -20,6 +20,14 @@ def clean_up_first() -> None:
             signal.signal(number, _end)
 
 
+def become_worker(parent: int) -> None:
+    """Leaves Ctrl-C to the process that has forked this one, and ends when that does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    UNFINISHED.clear()  # those are the parent's
+    clean_up_first()
+    system.end_with_parent(parent)
+
+
 @contextlib.contextmanager
 def postponed() -> Iterator[None]:
     """Holds back Ctrl-C and the signals that ask for an end, until a few quick steps that belong together are done."""

@@ -46,17 +46,6 @@ class BatchOptions(NamedTuple):
     explain: bool = False
 
 
-def _without_own_outputs(job: Job, items: list[Item], options: BatchOptions) -> tuple[Job, list[Item]]:
-    """A folder that takes its own outputs lists them as inputs the next time."""
-    earlier = check_names(runner := Runner(job), items, options.preview, resuming=options.resume)
-    if not earlier:
-        return job, items
-    doubtful = {
-        os.path.realpath(item.path) for item, owner in earlier.items() if not runner.guard.is_result(item.path, owner)
-    }
-    return job._replace(doubtful=frozenset(doubtful)), [item for item in items if item not in earlier]
-
-
 def _is_empty(folder: str) -> bool:
     """Says whether a folder is missing, or can be seen to have nothing in it."""
     try:
@@ -84,14 +73,16 @@ class Batch:
         if options.request.device == "gpu":  # CUDA starts while the inputs are checked
             self._start_owner(items)
         self._folder = target if job.write.template else target and (os.path.dirname(target) or ".")
-        if self._folder and job.write.template:
-            job, items = _without_own_outputs(job, items, options)
-        if job.strict:
-            job = job._replace(idle_options=idle_options(Runner(job), items))
         is_fresh = bool(self._folder and job.write.template and _is_empty(self._folder))
-        at_risk = any(path and os.path.exists(path) for path in (None if is_fresh else target, options.preview))
-        self.runner = Runner(job, ids_read([path for item in items for path in item.paths]) if at_risk else ())
+        self.runner = Runner(job)
         self.runner.guard.is_fresh = is_fresh
+        if self._folder and job.write.template:
+            items = self._without_own_outputs(items)
+        if job.strict:
+            self.runner.job = self.runner.job._replace(idle_options=idle_options(self.runner, items))
+        at_risk = any(path and os.path.exists(path) for path in (None if is_fresh else target, options.preview))
+        if at_risk:
+            self.runner.guard.protected = ids_read([path for item in items for path in item.paths])
         self._weights = {item: weight for item in items if item.path != STDIN and (weight := listing.weight(item))}
         self._workload = self._judge()
         self.choice = options.request.choice(self._workload, options.jobs)
@@ -105,6 +96,14 @@ class Batch:
         if at_risk and job.write.template and not (job.overwrite or job.write.no_clobber):
             refuse_taken_names(self.runner, self.items)
         self.skipped, self.device_seconds = len(own_items) - len(self.items), 0.0
+
+    def _without_own_outputs(self, items: list[Item]) -> list[Item]:
+        """Refuses clashing names. A folder that takes its own outputs lists them as inputs the next time."""
+        runner, options = self.runner, self._options
+        earlier = check_names(runner, items, options.preview, resuming=options.resume)
+        doubtful = [item.path for item, owner in earlier.items() if not runner.guard.is_result(item.path, owner)]
+        runner.job = runner.guard.job = runner.job._replace(doubtful=frozenset(map(os.path.realpath, doubtful)))
+        return [item for item in items if item not in earlier]
 
     def _what_decides_bytes(self) -> str:
         """The device, unless the work is exact, and its codecs. A record holds only while these stay."""
@@ -237,8 +236,6 @@ class Batch:
             for group in ([item] for item in items) if one_by_one else [items]:
                 yield from self.runner.run_each(group, starter, options.jobs)
             return
-        from concurrent.futures import BrokenExecutor
-
         forks = _can_fork(items)
         allowance = memory.Allowance(forks=forks, elsewhere=on_gpu, workers=workers)
 
@@ -252,11 +249,12 @@ class Batch:
 
         groups = listing.groups(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
+        spread = tasks.in_processes if forks else tasks.in_threads
         try:
-            with (tasks.processes if forks else tasks.threads)(work, workers) as (pool, run):
-                for _, future in tasks.submit_all(pool, run, groups, lambda: ahead):
-                    yield from future.result()
-        except BrokenExecutor:
+            with contextlib.closing(spread(work, groups, workers, ahead)) as done:
+                for outcomes in done:
+                    yield from outcomes
+        except tasks.WorkerLost:
             raise ImgpipeError(
                 "a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume"
             ) from None

@@ -32,7 +32,8 @@ def check_names(runner: Runner, items: list[Item], preview: str | None, *, resum
 
     The record has to show that they are, unless the job is `resuming`.
     """
-    earlier, outputs = _recorded_outputs(runner, items), _Outputs(runner)
+    is_fresh, outputs = runner.guard.is_fresh, _Outputs(runner)
+    earlier = {} if is_fresh else _recorded_outputs(runner, items)
     items = [item for item in items if item not in earlier]
     for item in items:
         outputs.add(item)
@@ -42,7 +43,8 @@ def check_names(runner: Runner, items: list[Item], preview: str | None, *, resum
             raise UsageError(f"{title} is also an output of {owner.path}; choose another name")
         if path != STDIN and (owner := outputs.writer_around(path)):
             raise UsageError(f"{title} would lie inside an output of {owner.path}; choose another name")
-    overwritten = {item: owner for item in items if (owner := outputs.writer_of(item.path))}
+    at_risk = (item for item in items if not (is_fresh and os.access(item.path, os.F_OK)))
+    overwritten = {item: owner for item in at_risk if (owner := outputs.writer_of(item.path))}
     for item, owner in overwritten.items():
         if not resuming or owner in overwritten:
             raise UsageError(

@@ -55,7 +55,7 @@ class Guard:
     """Looks after the files around one job. `protected` has the inputs of a whole batch, or nothing."""
 
     def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
-        self.job, self._protected, self._own = job, protected, ids_read(job.files)
+        self.job, self.protected, self._own = job, protected, ids_read(job.files)
         self.is_fresh = False
         """Whether the outputs' folder was empty when the job began. Their names are then looked up only at the end."""
         self._record_in = functools.lru_cache(maxsize=256)(self._open_record)
@@ -175,7 +175,7 @@ class Guard:
     def is_input(self, path: str, item: Item) -> bool:
         """Says whether the job reads this file, or anything in this folder."""
         found = file_id(path)
-        if found in self._own or found in (self._protected or self._ids_of(item)):
+        if found in self._own or found in (self.protected or self._ids_of(item)):
             return True
         inputs = (os.path.realpath(split_member(each)[0]) for each in (*item.paths, *self.job.files))
         return os.path.isdir(path) and any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import os
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -37,7 +36,7 @@ from imgpipe.run.graphs import Graph
 from imgpipe.run.streams import run_stream
 from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
-from imgpipe.storage.atomic import FileId, parts_folder
+from imgpipe.storage.atomic import FileId
 from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
 
 if TYPE_CHECKING:
@@ -55,15 +54,6 @@ _kept_workload = plans.kept(Workload.of)
 def _effort(root: Node) -> tuple[float, int]:
     """Gives a graph's seconds on one core and the bytes that it touches, in less time than a full estimate takes."""
     return seconds_on_one_core(root), touched_bytes(root)
-
-
-def discard_old_parts(outputs: list[str]) -> None:
-    """Removes what interrupted runs left of outputs that have now been written."""
-    for path in outputs:
-        if os.path.isdir(parts_folder(path)):
-            from imgpipe.jobs import staging
-
-            staging.discard(path)
 
 
 def _failure(item: Item, error: Exception) -> Outcome:
@@ -172,9 +162,6 @@ class Runner(Planner):
             with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as prepared:
                 yield Pause(self._load(prepared))
                 outcome = yield from write(prepared._replace(stamp=before), timings)
-                yield PAUSE
-                if outcome.outputs and prepared.destination.format.takes_parts and not self.job.write.streamed:
-                    discard_old_parts(prepared.destination.paths)
         except BrokenPipeError:
             raise
         except Exception as error:
