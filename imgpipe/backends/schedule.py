@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.layout import AXES
-from imgpipe.graph.moves import IN_PLACE, Extend, Join, Regroup, Remap
+from imgpipe.graph.moves import IN_PLACE, Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.types import CHANNEL, FRAME, INT128, Array, DType, Shape, X, Y, round_up
 from imgpipe.graph.values import Source, sources
@@ -53,6 +53,11 @@ class Ref(NamedTuple):
         step = self.strides[FRAME]
         outer = step * shape.results * shape.channels, step * shape.channels, step
         return self._replace(shape=shape, strides=(*outer, *self.strides[Y:]))
+
+    def sliced(self, axis: int, size: int, step: int) -> "Ref":
+        """Its only frame as several of this size along an axis, which start `step` apart."""
+        shape = self.shape.resized(FRAME, (self.shape[axis] - size) // step + 1).resized(axis, size)
+        return self._replace(shape=shape, strides=(self.strides[axis] * step, *self.strides[1:]))
 
     @property
     def is_turned(self) -> bool:
@@ -183,6 +188,8 @@ class Scheduler(ABC, Generic[Kernel]):
                 ref = ref.transposed(view.axes)
                 for axis in IN_PLACE:
                     ref = ref.part(axis, view.starts[axis], view.shape[axis], view.steps[axis])
+            elif isinstance(view, Sliced):
+                ref = ref.sliced(view.axis, view.shape[view.axis], view.step)
             else:
                 ref = ref.grouped(view.shape)
         return ref
@@ -196,6 +203,18 @@ class Scheduler(ABC, Generic[Kernel]):
 
     def ungrouped(self, node: Regroup, out: Ref) -> list[Kernel]:
         return self.delivered(node, node.inputs[0], out.grouped(node.inputs[0].shape))
+
+    def sliced(self, node: Sliced, out: Ref) -> list[Kernel]:
+        pairs = _cells(out, self.ref(node.inputs[0]), node.axis, node.step)
+        return [self.copy(cells, frames) for frames, cells in pairs]
+
+    def abutted(self, node: Abutted, out: Ref) -> list[Kernel]:
+        (inner,), size = node.inputs, node.inputs[0].shape[node.axis]
+        if inner.shape == node.shape:
+            return self.delivered(node, inner, out)
+        if node.shape.frames == 1:
+            return self.delivered(node, inner, out.sliced(node.axis, size, size))
+        return [self.copy(frames, cells) for frames, cells in _cells(self.ref(inner), out, node.axis, size)]
 
     def delivered(self, user: Node, node: Node, out: Ref) -> list[Kernel]:
         """Puts one of the inputs of `user` in `out`."""
@@ -231,7 +250,21 @@ class Scheduler(ABC, Generic[Kernel]):
         return []
 
 
+def _cells(frames: Ref, whole: Ref, axis: int, step: int) -> list[tuple[Ref, Ref]]:
+    """Pairs frames with the cells that lie `step` apart along an axis of fewer `whole` ones, in the fewest views."""
+    runs, size = whole.shape.frames, frames.shape[axis]
+    count = frames.shape.frames // runs
+    if runs < count:
+        return [
+            (frames.part(FRAME, run * count, count), whole.part(FRAME, run, 1).sliced(axis, size, step))
+            for run in range(runs)
+        ]
+    return [(frames.part(FRAME, cell, runs, count), whole.part(axis, cell * step, size)) for cell in range(count)]
+
+
 def is_view(node: Node) -> bool:
+    if isinstance(node, Sliced):
+        return node.inputs[0].shape.frames == 1
     if isinstance(node, Regroup):
         return node.splits
     return isinstance(node, Source | Remap) or (isinstance(node, Extend) and node.only_crops)

@@ -23,6 +23,7 @@ _LARGEST_RATE_TERM = 1 << 12
 
 def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
     """For a result whose frames run along these `axes`. What is left out is named in `outdated`."""
+    provenance = provenance.of_frames() if provenance.placement.tiles else provenance
     known = known._replace(provenance=provenance, axes=axes, has_classes=provenance.has_classes)
     if provenance.is_untouched:
         return known

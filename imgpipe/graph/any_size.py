@@ -206,9 +206,7 @@ def _taken_apart(value: Any) -> tuple[Callable[[list[Any]], Any], list[Any]]:
 class AnySize:
     """Keeps the results of work on pictures of some kinds, and gives them for any size. Threads may share it."""
 
-    def __init__(self, *, records: bool = True) -> None:
-        """Unless it `records`, the work is done once for each size."""
-        self._records = records
+    def __init__(self) -> None:
         self._results: dict[Hashable, Any] = {}
         # A recording that failed is None.
         self._recordings: dict[Hashable, list[_Recording | None]] = {}
@@ -220,7 +218,7 @@ class AnySize:
             return work(height, width)
         found: _Result | None = self._results.get((kind, height, width))
         if found is None:
-            found = (self._records and self._replayed(kind, height, width, work)) or work(height, width)
+            found = self._replayed(kind, height, width, work) or work(height, width)
             _keep(self._results, (kind, height, width), found)
         return found
 

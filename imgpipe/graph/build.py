@@ -6,7 +6,7 @@ from typing import Any
 
 from imgpipe import limits
 from imgpipe.errors import UsageError
-from imgpipe.graph.moves import IN_PLACE, Extend, Join, Regroup, Remap
+from imgpipe.graph.moves import IN_PLACE, Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
 from imgpipe.graph.taps import range_of_sums, signed_sums
@@ -14,6 +14,7 @@ from imgpipe.graph.types import (
     CHANNEL,
     FLOAT32,
     FLOAT64,
+    FRAME,
     RESULT,
     UINT8,
     Array,
@@ -224,6 +225,20 @@ def regroup(node: Node, frames: int, results: int = 1, channels: int = 1) -> Nod
     """Splits frames of one plane into groups, or makes frames of all planes."""
     shape = Shape(frames, results, channels, *node.shape[Y:])
     return node if shape == node.shape else Regroup((node,), shape, node.dtype, node.range, results * channels > 1)
+
+
+def sliced(node: Node, axis: int, size: int, step: int) -> Node:
+    """Cuts each frame into several with so many rows or columns, which start `step` apart and cover all of it."""
+    count = (node.shape[axis] - size) // step + 1
+    shape = node.shape.resized(FRAME, node.shape.frames * count).resized(axis, size)
+    return node if count == 1 else Sliced((node,), checked(shape), node.dtype, node.range, axis, step)
+
+
+def abutted(node: Node, axis: int, count: int) -> Node:
+    """Makes one frame of each run of so many, by laying them end to end along the rows or the columns."""
+    shape = node.shape.resized(FRAME, node.shape.frames // count).resized(axis, node.shape[axis] * count)
+    # Even for runs of one it is a node, since that has a band of rows ask only for its own frames.
+    return Abutted((node,), checked(shape), node.dtype, node.range, axis)
 
 
 def _reassembled(nodes: list[Node], axis: int) -> Node | None:

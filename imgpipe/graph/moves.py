@@ -239,3 +239,97 @@ class Regroup(_Move):
             shape = pieces[0].shape.resized(FRAME, sum(piece.shape.frames for piece in pieces))
             pieces = (Join(pieces, shape, self.dtype, self.range, FRAME),)
         return self._resized(axis, span, pieces)
+
+
+def _in_blocks(span: Span, length: int) -> list[tuple[Span, Span]]:
+    """Parts a span of places that are counted through lines of this length into rectangles: its lines, and places."""
+    (first, start), (last, stop) = divmod(span[0], length), divmod(span[1], length)
+    if first == last:
+        return [((first, first + 1), (start, stop))]
+    head = [((first, first + 1), (start, length))] if start else []
+    body = [((first + len(head), last), (0, length))] if first + len(head) < last else []
+    return [*head, *body, *([((last, last + 1), (0, stop))] if stop else [])]
+
+
+@node_class
+class _Cells(_Move):
+    """A move between frames and the cells that lie along an `axis` of fewer frames."""
+
+    axis: int
+
+    reorders_frames = True
+
+    @property
+    def stored(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def _need(self, frames: Span, span: Span) -> Need:
+        """Gives these frames of its input, and that span of each along its axis."""
+        (inner,) = self.inputs
+        narrower = [(self.axis, span)] if span != (0, inner.shape[self.axis]) else []
+        return Need(inner, ((FRAME, frames), *narrower))
+
+    def _joined(self, axis: int, span: Span, parts: list[Node]) -> Node:
+        shape = self.shape.resized(axis, span[1] - span[0])
+        return Join(tuple(parts), shape, self.dtype, self.range, axis) if parts[1:] else parts[0]
+
+
+@node_class
+class Sliced(_Cells):
+    """Each frame as several, which start `step` apart along its rows or columns. The last ends where the frame does."""
+
+    step: int
+
+    @property
+    def key(self) -> Hashable:
+        return self.axis, self.step
+
+    def frames_from(self, inner: Node) -> int:
+        """Counts the frames that it would make of such an input."""
+        return inner.shape.frames * ((inner.shape[self.axis] - self.shape[self.axis]) // self.step + 1)
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        (inner,), size = self.inputs, self.shape[self.axis]
+        if axis == self.axis:
+            return [Need.along(inner, axis, (span[0], inner.shape[axis] - size + span[1]))]
+        if axis != FRAME:
+            return self._aligned(axis, span)
+        blocks = _in_blocks(span, self.shape.frames // inner.shape.frames)
+        return [
+            self._need(frames, (start * self.step, (stop - 1) * self.step + size)) for frames, (start, stop) in blocks
+        ]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        if axis != FRAME:
+            return self._resized(axis, span, pieces)
+        return self._joined(axis, span, [self._resized(axis, (0, self.frames_from(each)), (each,)) for each in pieces])
+
+
+@node_class
+class Abutted(_Cells):
+    """Each run of frames as one, in which they lie end to end along the rows or the columns."""
+
+    @property
+    def key(self) -> Hashable:
+        return self.axis
+
+    def covering(self, axis: int, span: Span) -> Span:
+        """Some cells of several runs would be no box of its input."""
+        return (0, self.shape[axis]) if axis == self.axis and self.shape.frames > 1 else span
+
+    def needs(self, axis: int, span: Span) -> list[Need]:
+        (inner,) = self.inputs
+        run, size = inner.shape.frames // self.shape.frames, inner.shape[self.axis]
+        if axis == FRAME:
+            return [Need.along(inner, FRAME, (span[0] * run, span[1] * run))]
+        if axis != self.axis:
+            return self._aligned(axis, span)
+        if self.shape.frames > 1:
+            return [Need.along(inner, axis, (0, size))]
+        return [self._need(*block) for block in _in_blocks(span, size)]
+
+    def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
+        if axis != self.axis or self.shape.frames > 1:
+            return self._resized(axis, span, pieces)
+        parts = [self._resized(axis, (0, each.shape.frames * each.shape[axis]), (each,)) for each in pieces]
+        return self._joined(axis, span, [*parts])

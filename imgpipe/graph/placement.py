@@ -1,5 +1,6 @@
 """Where a result's pixels and frames came from, which is what keeps positions, scales and times true."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -35,6 +36,22 @@ class Reslicing(NamedTuple):
     """Row by row, the matrix that takes a step along x, y and that axis to one of before."""
 
 
+class Tiles(NamedTuple):
+    """A cut of each frame into tiles, which are then counted row by row along the plain axis of frames."""
+
+    frames: tuple[tuple[str, int], ...]
+    """The names and sizes of the axes of the frames that were cut."""
+    picks: "Picks"
+    """Those of the placement before."""
+    counts: tuple[int, int]
+    """The columns and rows of tiles."""
+    linear: tuple[float, ...]
+    """Row by row, the matrix that takes a tile's column and row to its distance from the first, in the input."""
+
+
+Picks = tuple[tuple[str, Sequence[int] | Spaced | None], ...]
+
+
 class Placement(NamedTuple):
     """Positions count from the top left corner of the first pixel.
 
@@ -43,9 +60,11 @@ class Placement(NamedTuple):
     """
 
     affine: tuple[float, ...] = IN_PLACE
-    picks: tuple[tuple[str, Sequence[int] | Spaced | None], ...] = ()
+    picks: Picks = ()
     resliced: Reslicing | None = None
     """If there is one, the rest refers to the volume that it made, rather than to the input."""
+    tiles: Tiles | None = None
+    """If there are any, `affine` is that of the first tile, and `picks` are among the tiles."""
 
     @property
     def matrix(self) -> Array:
@@ -67,6 +86,33 @@ class Placement(NamedTuple):
         return Placement(
             IN_PLACE, (*others, (axis, Spaced(0, 1))), Reslicing(own, axis, tuple(linear.ravel().tolist()))
         )
+
+    def tiled(
+        self, frames: tuple[tuple[str, int], ...], counts: tuple[int, int], steps: tuple[int, int]
+    ) -> "Placement":
+        """Gives the placement after frames with these axes are cut into so many tiles, which lie `steps` apart."""
+        own, is_known = self.of_frames()
+        (a, b, _, c, d, _), (across, down) = own.affine, steps
+        tiles = Tiles(frames, own.picks, counts, (a * across, b * down, c * across, d * down))
+        count = math.prod(size for _, size in frames) * counts[0] * counts[1]
+        return own._replace(picks=(("", range(count) if is_known else None),), tiles=tiles)
+
+    def of_frames(self) -> tuple["Placement", bool]:
+        """Gives the placement with no `tiles`, and whether its `affine` holds for all frames, as for a single tile."""
+        if (tiles := self.tiles) is None:
+            return self, True
+        numbers, own = dict(self.picks).get(""), self._replace(picks=tiles.picks, tiles=None)
+        if numbers is None or isinstance(numbers, Spaced) or len(numbers) > 1:
+            return own._replace(picks=tuple(dict.fromkeys([*dict(tiles.frames), ""]).items())), False
+        rest, column = divmod(numbers[0], tiles.counts[0])
+        frame, row = divmod(rest, tiles.counts[1])
+        for name, size in reversed(tiles.frames):
+            frame, place = divmod(frame, size)
+            own = own.picking(name, size, [range(place, place + 1)])
+        (a, b, x, c, d, y), (right, sideways, lower, down) = own.affine, tiles.linear
+        return own._replace(
+            affine=(a, b, x + right * column + sideways * row, c, d, y + lower * column + down * row)
+        ), True
 
     def then(self, *affine: float) -> "Placement":
         """Gives the placement after a further move, whose `affine` gives this one's x and y."""

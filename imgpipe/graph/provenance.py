@@ -72,6 +72,11 @@ class Provenance(NamedTuple):
     def is_untouched(self) -> bool:
         return self.kept == Keeps.AS_COPY and self.pixels_stay and self.frames_stay and self.channels_stay
 
+    def of_frames(self) -> "Provenance":
+        """Gives what holds for all of the result's frames. One tile has its own place, and several have none."""
+        placement, is_known = self.placement.of_frames()
+        return self._replace(placement=placement, kept=self.kept if is_known else self.kept & ~Keeps.ORIGIN)
+
     def of_channels(self, part: slice) -> "Provenance":
         """The provenance of a file which holds only some of the result's channels."""
         count = len(range(self.after.channels)[part])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from imgpipe.graph.depth import DeepRank
-from imgpipe.graph.moves import Extend, Join, Regroup, Remap
+from imgpipe.graph.moves import Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.resampling import Resample
@@ -34,5 +34,5 @@ def _has_two_levels(node: Node, known: set[Node]) -> bool:
     elif isinstance(node, Resample):
         chooses = node.scalings[0].method == "nearest"
     else:
-        chooses = isinstance(node, Remap | Join | Regroup | Rank | DeepRank)
+        chooses = isinstance(node, Remap | Join | Regroup | Sliced | Abutted | Rank | DeepRank)
     return chooses and all(inner in known for inner in node.inputs)

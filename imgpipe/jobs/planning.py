@@ -186,7 +186,7 @@ class Planner:
         flags = (step.stage.size_flag for step in job.steps)
         self._size_advice = next((f", and for the filter's own size give {flag}" for flag in flags if flag), "")
         # A job keeps its own graphs, since they hold its operands' files open.
-        self._graphs, self._kinds = AnySize(records=not self._operand_files), AnySize()
+        self._graphs, self._kinds = AnySize(), AnySize()
 
     def composed_for(
         self,
@@ -230,7 +230,7 @@ class Planner:
     def _like_its_kind(self, item: Item, source: Input) -> Prepared | None:
         """Prepares a batch's input as others of its kind were, unless that takes more than its header and its name."""
         write, shape = self.job.write, source.values.shape
-        if not (self.job.settings and write.template) or names_frames(write.template) or self._operand_files:
+        if not (self.job.settings and write.template) or names_frames(write.template):
             return None
         if item.later or source.mask or source.values.arriving or self.job.gives_only_a_table:
             return None

@@ -7,6 +7,7 @@ from typing import Any
 
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
+from imgpipe.graph.types import Shape
 from imgpipe.graph.values import Source
 from imgpipe.pipeline import classes, psfs
 from imgpipe.pipeline.keeping import after_operand, keeping
@@ -51,7 +52,8 @@ class Builder:
         for name in given:
             if isinstance(given[name], Image) and stage.options[name].kind is not kinds.MAP:
                 image, given[name] = in_one_space(image, given[name])
-                image, given[name] = axes.matched(image, given[name])
+                if stage.options[name].kind is not kinds.LAYER:
+                    image, given[name] = axes.matched(image, given[name])
         try:
             result = _built(step, image if step.copies_bits else image.numeric(), given)
         except OverflowError:
@@ -65,8 +67,9 @@ class Builder:
         content = classes.content_after(step, given, image, result, is_unchanged=is_unchanged)
         result = classes.with_content(result, content)
         result = result._replace(space=result.space or image.space)
-        for operand in (value for value in given.values() if isinstance(value, Image)):
-            result = after_operand(result, image, operand)
+        for name, value in given.items():
+            if isinstance(value, Image) and stage.options[name].kind is not kinds.LAYER:
+                result = after_operand(result, image, value)
         return result
 
     def _prepared(self, step: Step, name: str, value: Any, image: Image) -> Any:
@@ -77,7 +80,7 @@ class Builder:
         if value is None or (kind.is_operand and isinstance(value, str)):
             return value
         if kind.is_operand:
-            return self.operand(value, image, is_map=kind is kinds.MAP)
+            return self.operand(value, image, kind)
         if kind is kinds.PSF:
             return psfs.arranged(value, image, self._operands.layout)
         if kind is kinds.CONDITION:
@@ -96,25 +99,28 @@ class Builder:
             return math.nan
         return fills.for_image(fills.as_numbers(value, image), image)
 
-    def operand(self, value: Any, partner: Image, *, is_map: bool = False) -> Image | float:
+    def operand(self, value: Any, partner: Image, kind: kinds.Kind = kinds.OPERAND) -> Image | float:
         """Gives an operand, with physical values."""
-        found = self._as_stored(value, partner, is_map)
+        found = self._as_stored(value, partner, kind)
         return scaling.physical(found) if isinstance(found, Image) else found
 
-    def _as_stored(self, value: Any, partner: Image, is_map: bool) -> Image | float:
+    def _as_stored(self, value: Any, partner: Image, kind: kinds.Kind) -> Image | float:
         if isinstance(value, Image):
             return value
         if not isinstance(value, Branch):
-            operands = self._operands.for_maps if is_map else self._operands
-            if isinstance(value, OperandFile) and partner.alpha is None and not is_map:
+            if kind is kinds.LAYER:
+                return self._operands.with_own_axes.image(value, Shape(), self.data, keeps_alpha=True)
+            operands = self._operands.with_own_axes if kind is kinds.MAP else self._operands
+            if isinstance(value, OperandFile) and partner.alpha is None and kind is not kinds.MAP:
                 operands.check_opaque(value.path)
             return operands.image(value, partner.shape._replace(channels=axes.channel_count(partner)), self.data)
         start: Image | float = partner
         if value.start is not None:
-            start = self.first if value.start == INPUT else self._as_stored(value.start, partner, is_map)
+            start = self.first if value.start == INPUT else self._as_stored(value.start, partner, kind)
         assert isinstance(start, Image)
         start = start._replace(precision=max(start.precision, partner.precision))
-        result = self.chain(value.steps, start, "branch, stage")[-1].numeric()._replace(alpha=None)
+        result = self.chain(value.steps, start, "branch, stage")[-1].numeric()
+        result = result if kind is kinds.LAYER else result._replace(alpha=None)
         # Whoever moves the input itself in a branch means to.
         return result if value.start not in (None, INPUT) else result._replace(grid=None)
 

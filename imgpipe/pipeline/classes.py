@@ -18,9 +18,7 @@ def default_for(option: Option, image: Image) -> Any:
 def kept_by(stage: Stage, given: Given, image: Image) -> Keeps:
     """Gives what a stage leaves true of this image. One that passes classes on, on their own scale, chooses them."""
     kept = stage.keeps(given)
-    if not image.has_classes or stage.has_limit(given):  # a limit may be no class
-        return kept
-    chooses = Keeps.SCALE in kept and stage.gives(image, given) is Content.CLASSES
+    chooses = image.has_classes and Keeps.SCALE in kept and stage.gives(image, given) is Content.CLASSES
     return kept | Keeps.VALUES if chooses else kept
 
 

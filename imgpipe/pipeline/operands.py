@@ -47,11 +47,14 @@ class Operands:
         return self._options.layout
 
     @functools.cached_property
-    def for_maps(self) -> "Operands":
-        """The axes of a map of coordinates are not those that were named for the input."""
-        return _Maps(self)
+    def with_own_axes(self) -> "Operands":
+        """The axes of a map of coordinates, or of an overlay, are not those that were named for the input."""
+        return _WithOwnAxes(self)
 
-    def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
+    def image(
+        self, value: Any, partner: Shape, data: dict[Source, Reader], *, keeps_alpha: bool = False
+    ) -> Image | float:
+        """Gives an operand, and adds its readers to `data`. Unless it `keeps_alpha`, transparent pixels are 0."""
         if isinstance(value, int | float):
             return value
         if not isinstance(value, OperandFile):
@@ -75,9 +78,9 @@ class Operands:
             return missing.marked_by_value(row, known.nodata)._replace(scaling=known.scaling[:1])
         data[source := build.source(opened.values.shape, opened.values.dtype)] = opened.values
         image = unpacked(source, opened.packing) if opened.packing else Image.of(source, opened.pixel_type).numeric()
-        if opened.has_alpha:
-            image = alphas.split(image)
-            assert image.alpha is not None
+        image = image._replace(maximum=known.maximum) if keeps_alpha else image
+        image = alphas.split(image) if opened.has_alpha else image
+        if image.alpha is not None and not keeps_alpha:
             image = missing.zeroed(image._replace(alpha=None), is_hidden(image.alpha))
         image = image._replace(
             axes=known.axes,
@@ -137,8 +140,8 @@ class Operands:
         return opened
 
 
-class _Maps(Operands):
-    """Reads maps of coordinates. The layout that was named for the input only counts where a shape leaves doubt."""
+class _WithOwnAxes(Operands):
+    """Reads maps and overlays. The layout that was named for the input only counts where a shape leaves doubt."""
 
     def __init__(self, others: Operands) -> None:
         super().__init__(others._options._replace(layout=None), others._adopt)
@@ -146,13 +149,15 @@ class _Maps(Operands):
         self._in_doubt = Operands(others._options, others._adopt)
         self._in_doubt.used = others.used
 
-    def image(self, value: Any, partner: Shape, data: dict[Source, Reader]) -> Image | float:
+    def image(
+        self, value: Any, partner: Shape, data: dict[Source, Reader], *, keeps_alpha: bool = False
+    ) -> Image | float:
         try:
-            return super().image(value, partner, data)
+            return super().image(value, partner, data, keeps_alpha=keeps_alpha)
         except UsageError:
             if self._in_doubt.layout is None:
                 raise
-        return self._in_doubt.image(value, partner, data)
+        return self._in_doubt.image(value, partner, data, keeps_alpha=keeps_alpha)
 
 
 def voxel_of(known: Metadata) -> tuple[float, float, float]:

@@ -3,6 +3,7 @@
 from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.graph import phases
 from imgpipe.graph.build import LONG_LINE
+from imgpipe.graph.moves import Sliced
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.schedules import ByStrips, Gathering, Whole, WithCarry
 from imgpipe.graph.types import FRAME, RESULT, X, Y
@@ -24,6 +25,8 @@ def split_at_barriers(
     # Strips cut frames if all of them exceed the budget, and rows if one frame does.
     size = budget.size_of(root)
     cuts_frames, cuts_rows = size > budget.strip, size // root.shape.frames > budget.strip
+    # A cut between two tiles is one between rows or columns of their picture.
+    cuts_rows |= cuts_frames and any(isinstance(node, Sliced) for node in ordered(root))
     users = users_in(ordered(root))
 
     def must_finish_first(node: Node) -> bool:

@@ -24,6 +24,7 @@ OPTIONS = {
     "canny": "--low {200} --high {400}",
     "deconvolve": "--sigma 1",
     "expr": "'v[1, 0] - v'",
+    "overlay": "--with '(flip | crop 9 9 9 9)' --opacity 0.5",
     "select": "--channel 0",
     "warp": "--matrix '1,0.3,-6;0,1,0'",
     "watershed": "--seeds '(mul --with -1 | maxima --height {10})'",

@@ -21,7 +21,7 @@ from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
-from imgpipe.graph.moves import Join, Regroup, Remap
+from imgpipe.graph.moves import Abutted, Join, Regroup, Remap, Sliced
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.tiles import TileCounts, TileCurves
@@ -203,6 +203,8 @@ _WAYS: dict[type, _Way] = {
     DeepRank: _Way(_Planner.layered, _never, converts=True),
     Warp: _Way(_Planner.warped, _never, converts=True),
     Regroup: _Way(_Planner.ungrouped, _never),
+    Sliced: _Way(_Planner.sliced, _never),
+    Abutted: _Way(_Planner.abutted, _never),
     Histogram: _Way(_Planner.counted, _never),
     CellMoments: _Way(_Planner.summed_up, _never),
     Sorted: _Way(_Planner.in_order, _never),

@@ -40,7 +40,7 @@ from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
-from imgpipe.graph.moves import Extend, Join, Regroup, Remap
+from imgpipe.graph.moves import Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
@@ -102,6 +102,8 @@ class _Planner(Scheduler[Kernel]):
             Map: self._expression,
             **dict.fromkeys(_APART, self._expression),
             Regroup: self.ungrouped,
+            Sliced: self.sliced,
+            Abutted: self.abutted,
             Histogram: lambda node, out: [cells.count(node, out, *map(self.ref, node.inputs))],
             CellMoments: lambda node, out: [cells.moments(node, out, self.ref(node.inputs[0]))],
             Sorted: lambda node, out: [sorting.launch(node, self.ref(node.inputs[0]), out, self)],

@@ -17,7 +17,7 @@ from imgpipe.pipeline.expressions.unrolling import leaves, plain
 from imgpipe.pipeline.expressions.values import Origin, Value
 from imgpipe.pipeline.steps import Formula, Step, checked_step, parsed_option, stage_named
 from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, statistics
+from imgpipe.stages import axes, kinds, statistics
 from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.holes import is_hidden
 from imgpipe.stages.image import Image
@@ -209,7 +209,8 @@ class _Evaluation:
                 continue
             resolved = self._resolved(given)
             if stage.options[option].kind.is_operand and isinstance(resolved, Value):
-                parsed[option] = self._full(given).as_image()._replace(alpha=None)
+                operand = self._full(given).as_image()
+                parsed[option] = operand if stage.options[option].kind is kinds.LAYER else operand._replace(alpha=None)
             elif any(isinstance(each, Value) for each in leaves(resolved)):
                 raise UsageError(f"{name}'s {stage.options[option].python_name} has to be a constant, not an image")
             else:
