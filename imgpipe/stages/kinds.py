@@ -370,7 +370,7 @@ TABLE = Kind("FILE", "str | PathLike[str]", _path)
 FORMULA = Kind("TEXT", "str", lambda value: value, bare=True)
 CONDITION = Kind("TEXT", "str", _text)
 OPERAND = Kind("OPERAND", "Any", lambda value: value, is_operand=True)
-REFERENCE = OPERAND._replace(metavar="first|mean|OPERAND", choices=("first", "mean"))
+REFERENCE = OPERAND._replace(metavar="first|previous|mean|OPERAND", choices=("first", "previous", "mean"))
 # Its channels are coordinates, and its size is the result's, so its axes are not matched with the image's.
 MAP = OPERAND._replace(metavar="MAP")
 # A picture with its own size, channels, white and alpha.
