@@ -51,8 +51,10 @@ def with_channels(image: Image, work: Callable[[Image], Image]) -> Image:
     if not has_c_axis(image):
         return work(image)
     result = work(c_as_channels(image))
+    if result.shape.frames > 1 and not result.frame_axes:  # it has made new frames, which have no C axis
+        return result
     sizes = dict(result.frame_axes) | {"c": result.shape.channels}
-    axes = tuple((name, sizes.get(name, size)) for name, size in image.frame_axes)
+    axes = tuple((name, sizes[name]) for name, _ in image.frame_axes if name in sizes)
     return _channels_as_c(result, axes)._replace(channels=image.channels)
 
 
