@@ -17,6 +17,7 @@ from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.errors import ImgpipeError, describe
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outcome import Member
 from imgpipe.jobs.parts import NotShared, Parted
 from imgpipe.jobs.planning import Job
 from imgpipe.jobs.single import Runner
@@ -118,6 +119,7 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
             error=order.shortened(done.error),
             notes=order.shortened_notes(done.notes),
             outputs=tuple(map(order.shortened, done.outputs)),
+            members=tuple(Member(order.shortened(path), n, order.shortened(error)) for path, n, error in done.members),
             changes=done.changes.with_paths(order.shortened),
         )
         outcomes.append(shortened)
