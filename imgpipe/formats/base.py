@@ -139,6 +139,8 @@ class ReadOptions(NamedTuple):
     stored: bool | None = None
     unknown_words: bool | None = None
     """Set by `compare`, and no option: hex words with x or z bits are then missing pixels, and no errors."""
+    headers_only: bool | None = None
+    """Set by `info --quick`, and no option: the values will not be read, so they may be left blank."""
 
 
 class EncodeOptions(NamedTuple):

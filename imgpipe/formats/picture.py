@@ -85,6 +85,8 @@ class Budget(NamedTuple):
     copies: float = Format.copies
     palette: str | None = None
     """What a palette picture is to be decoded to, if that was asked for: its colours, or its index of classes."""
+    headers_only: bool = False
+    """Whether the pixels may be left blank, where the header tells their shape and type."""
 
     @property
     def wants_index(self) -> bool:
@@ -218,6 +220,7 @@ class WholePicture(PictureFormat, EncodedWhole):
     def _pictures(self, origin: Origin, options: ReadOptions) -> list[Picture]:
         rest = memoryview(origin.data(limits.PICTURE_BYTES))
         budget = Budget(len(rest), options.max_pixels, copies=self.copies, palette=options.palette)
+        budget = budget._replace(headers_only=bool(options.headers_only))
         frames: list[Picture] = []
         while not frames or self._goes_on(bytes(rest[:HEAD_BYTES])):
             picture, length = self.decode(rest, budget)

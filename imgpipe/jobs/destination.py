@@ -370,7 +370,8 @@ def _packing(
 ) -> Packing | None:
     asked = options.encode.out_pix_fmt
     is_plain = not asked and (options.split or options.encode.out_layout or options.encode.out_endian)
-    if (is_plain and chosen.one_file_a_channel) or not (name := chosen.pixel_format(source, asked, shape, pixel_type)):
+    may_be_plain = "out_layout" in chosen.encode_options
+    if (is_plain and may_be_plain) or not (name := chosen.pixel_format(source, asked, shape, pixel_type)):
         return None
     if objection := sheets.objection(name, shape, pixel_type, has_alpha):
         raise UsageError(objection)
@@ -379,7 +380,7 @@ def _packing(
         ("out-layout", options.encode.out_layout),
         ("out-endian", options.encode.out_endian),
     ):
-        if value and chosen.one_file_a_channel:
+        if value and may_be_plain:
             ignored(f"--{flag}", f"on {name}; leave it out")
     packing = sheets.packing_like(source, name, shape, options.yuv, options.range)
     return sheets.for_players(packing, source, has_given_matrix=bool(options.yuv)) if chosen.is_for_viewing else packing
