@@ -78,7 +78,7 @@ def _show_notes(found: list[notes.Note]) -> None:
 
 def _facts(item: Item, read: ReadOptions, *, is_quick: bool) -> dict[str, Any]:
     try:
-        with naming(display_name(item.path)), item.opened(read) as source:
+        with naming(display_name(item.path)), item.opened(read._replace(headers_only=is_quick)) as source:
             formats.note_unused(read, source)
             return describe_input(counted_pixels(source), with_statistics=not is_quick)
     except UnknownFormat:
@@ -105,7 +105,7 @@ def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
             f"{axis} {each['size']:.6g} {each['unit']}" for axis, each in facts["steps"].items()
         )
     if facts["dpi"]:
-        yield f"  resolution: {' x '.join(dict.fromkeys(f'{each:.5g}' for each in facts['dpi']))} dpi"
+        yield f"  resolution: {' x '.join(dict.fromkeys(f'{round(each, 1):g}' for each in facts['dpi']))} dpi"
     for name in ("channel_names", "nodata", "metadata"):
         if facts[name] not in (None, []):
             yield f"  {name.replace('_', ' ')}: " + ", ".join(map(str, np.ravel(facts[name])))

@@ -45,9 +45,13 @@ class Avif(WholePicture):
             budget.check(image.width * image.height * image.n_frames)
             info, (width, height), count = image.info, image.size, image.n_frames
             durations = pillow.frames_of(image, budget)[1] if count > 1 else ()
-        pixels = imagecodecs.avif_decode(bytes(data)).reshape(count, height, width, -1)
         properties = _properties(data)
         flags = properties[b"av1C"][2] if b"av1C" in properties else data[bytes(data[:4096]).index(b"av1C") + 6]
+        if budget.headers_only:
+            channels = (1 if flags & _GREY else 3) + (image.mode == "RGBA")
+            pixels = np.empty((count, height, width, channels), np.uint16 if flags & _DEEP else np.uint8)
+        else:
+            pixels = imagecodecs.avif_decode(bytes(data)).reshape(count, height, width, -1)
         maximum = (4095 if flags & _TWELVE_BITS else 1023) if flags & _DEEP else None
         metadata = Metadata(
             coding=_coding(data, flags), icc=info.get("icc_profile"), maximum=maximum, durations=durations

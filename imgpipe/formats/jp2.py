@@ -39,12 +39,15 @@ class Jpeg2000(WholePicture):
         if stream is None or _END not in bytes(stream[-16:]):
             raise cut_short()
         right, bottom, left, top = struct.unpack_from(">4I", stream, 8)
-        budget.check((right - left) * (bottom - top) * max(int.from_bytes(stream[40:42]) // 4, 1))
-        pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(bytes(data), planar=False))[None]
-        bits = stream[42] + 1
+        channels, bits, header = int.from_bytes(stream[40:42]), stream[42] + 1, dict(found).get(b"jp2h", data[:0])
+        budget.check((right - left) * (bottom - top) * max(channels // 4, 1))
+        if budget.headers_only and 8 <= bits <= 16 and b"pclr" not in dict(boxes(header)):  # a palette adds channels
+            pixels = np.empty((1, bottom - top, right - left, channels), np.uint8 if bits == 8 else np.uint16)
+        else:
+            pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(bytes(data), planar=False))[None]
         pixels = stretched(pixels, 2**bits - 1) if bits < 8 else pixels
         extras = {bytes(content[:16]): bytes(content[16:]) for kind, content in found if kind == b"uuid"}
-        colour = dict(boxes(dict(found).get(b"jp2h", data[:0]))).get(b"colr", b"\1")
+        colour = dict(boxes(header)).get(b"colr", b"\1")
         metadata = Metadata(
             coding=Coding(qualities.UNTOLD if _is_irreversible(stream) else None),
             icc=bytes(colour[3:]) if colour and colour[0] > 1 else None,

@@ -2,6 +2,8 @@
 
 import struct
 
+import numpy as np
+
 from imgpipe.formats import pillow, qualities
 from imgpipe.formats.base import EncodeOptions, Output
 from imgpipe.formats.coding import Coding
@@ -33,7 +35,11 @@ class WebP(WholePicture):
         if length > len(data):
             raise cut_short()
         with WebPImageFile(pillow.as_file(data[:length])) as image:
-            pixels, durations = pillow.frames_of(image, budget)
+            if budget.headers_only and image.n_frames == 1:
+                pixels = np.empty((1, image.height, image.width, len(image.mode)), np.uint8)
+                durations: tuple[float, ...] = ()
+            else:
+                pixels, durations = pillow.frames_of(image, budget)
             info = image.info
         metadata = Metadata(
             icc=info.get("icc_profile"), durations=durations, plays=info.get("loop", 0), coding=_coding(data[:length])

@@ -1,4 +1,6 @@
+import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +89,35 @@ def test_info_guesses_the_shape_of_a_bayer_dump(command):
     (scene * np.tile([[7, 15], [15, 4]], (200, 300)) + noise).astype("uint16").tofile("in.bin")
     best = command("info in.bin").stdout.decode().splitlines()[1]
     assert best.strip() == "--size 600x400 --dtype uint16 --channels 1"
+
+
+@pytest.mark.parametrize("ext", ["jpg", "png", "tif"])
+def test_quick_info_decodes_nothing_and_shows_the_resolution(command, ext):
+    Image.fromarray(oracle.pixels((200, 300, 3), "uint8")).save(f"in.{ext}", dpi=(300, 150))
+    full, quick = (json.loads(command(f"info in.{ext} --json {option}").stdout) for option in ("", "--quick"))
+    assert full.pop("stats") and quick == full and quick["dpi"] == pytest.approx([300, 150], abs=0.02)
+    data = bytearray(Path(f"in.{ext}").read_bytes())
+    data[2000:3000] = b"\xff\xd0" * 500
+    Path(f"in.{ext}").write_bytes(data)
+    assert b"resolution: 300 x 150 dpi" in command(f"info --quick in.{ext}").stdout
+
+
+def test_info_searches_subfolders_in_order_past_a_bad_file(command):
+    Path("in/sub").mkdir(parents=True)
+    for number, name in enumerate(["a", "sub/b", "z"]):
+        np.save(f"in/{name}.npy", np.full((2, 2), number))
+    Path("in/bad.npy").write_text("no array")
+    done = command("info -r in -j 2 --json", 1)
+    assert [json.loads(line)["stats"][0]["max"] for line in done.stdout.splitlines()] == [0, 1, 2]
+    assert "in/bad.npy" in done.message
+
+
+@pytest.mark.parametrize("ext", ["png", "webp", "avif", "jp2"])
+def test_headers_tell_what_decoding_does(command, ext):
+    for channels, dtype in itertools.product((1, 2, 3, 4), ("uint8", "uint12")):
+        if ext == "webp" and (channels < 3 or dtype != "uint8"):
+            continue
+        np.save("in.npy", oracle.pixels((9, 12, channels), "uint8").astype("uint8" if dtype == "uint8" else "uint16"))
+        command(f"convert in.npy --layout hwc --out-dtype {dtype} -o out.{ext}")
+        full, quick = (json.loads(command(f"info out.{ext} --json {option}").stdout) for option in ("", "--quick"))
+        assert full.pop("stats") and quick == full

@@ -111,3 +111,9 @@ def test_channels_ask_for_a_word_for_each(command):
     assert Path("out.hex").read_text().split() == [f"0{value}" for value in range(6)]
     command("compare in.rgb out.hex --size 2x1 --pix-fmt rgb24 --channels 3")
     assert "--channels" in command("compare in.rgb out.hex --size 2x1 --pix-fmt rgb24", 2).message
+
+
+def test_a_layout_unpacks_words(command):
+    Path("in.hex").write_text("010203 040506")
+    command("convert in.hex --size 2x1 --pix-fmt rgb24 --out-layout chw -o out.hex")
+    assert Path("out.hex").read_text().split() == ["01", "04", "02", "05", "03", "06"]

@@ -67,7 +67,8 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
             raise no_common_palette()
         (pixels, classes), fill = _as_index(next(files)), None
     else:
-        (pixels, fill), classes = _colours(header, [each for each, _ in frames], files, b"tRNS" in first), b""
+        controls, is_put_off = [each for each, _ in frames], budget.headers_only or width * height > _LARGE_PIXELS
+        (pixels, fill), classes = _colours(header, controls, files, b"tRNS" in first, is_put_off), b""
         pixels = as_grey(pixels) if is_grey else pixels
 
     if b"IEND" not in first:
@@ -102,18 +103,18 @@ def _frames(found: list[tuple[bytes, memoryview, memoryview]], count: int, whole
 
 
 def _colours(
-    header: memoryview, controls: list[_Control], files: Iterator[bytes], has_key: bool
+    header: memoryview, controls: list[_Control], files: Iterator[bytes], has_key: bool, is_put_off: bool
 ) -> tuple[Array, Callable[[], object] | None]:
     """The pixels, and a function that fills them if they are to be decoded later."""
     width, height, bits, colour_type = struct.unpack_from(">IIBB", header)
     if len(controls) > 1:
         return _composited(width, height, controls, (_decoded(header, each) for each in files)), None
-    if colour_type == _PALETTE and width * height > _LARGE_PIXELS:  # its numbers may be read instead
+    if colour_type == _PALETTE and is_put_off:  # its numbers may be read instead
         pixels = np.empty((1, controls[0].height, controls[0].width, 4 if has_key else 3), np.uint8)
         plain = next(files)
         return pixels, lambda: np.copyto(pixels[0], _decoded(header, plain))
     channels = _CHANNELS.get(colour_type)
-    if not channels or bits not in (8, 16) or has_key or width * height <= _LARGE_PIXELS:
+    if not channels or bits not in (8, 16) or has_key or not is_put_off:
         return _decoded(header, next(files))[None], None
     pixels = np.empty((1, controls[0].height, controls[0].width, channels), f"uint{bits}")
     return pixels, functools.partial(_by_libpng, next(files), pixels[0] if channels > 1 else pixels[0, ..., 0])

@@ -76,7 +76,7 @@ class Clues:
 
     def _match(self, a: Array, b: Array) -> bool:
         parts = (a[_SAMPLE], b[_SAMPLE]), (a, b)
-        return a.size > 0 and not any(self._tolerance.is_exceeded(*each, distance(*each)).any() for each in parts)
+        return a.size > 0 and not any(self._tolerance.is_exceeded(x, y, distance(x, y)).any() for x, y in parts)
 
     def _changed_values(self, a: Array, b: Array) -> str | None:
         if b.itemsize > 1 and self._match(a, b.view(b.dtype.newbyteorder())):

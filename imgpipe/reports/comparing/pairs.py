@@ -70,7 +70,7 @@ class Pair:
 
     def _patch(self, box: Box) -> Patch:
         a, b = tasks.each_result(lambda reader: _as_pixels(reader.read(box)), self._values, self._threads)
-        return Patch(box, a, b, *(each and _flags(each, box) for each in self._flags))
+        return Patch(box, a, b, *(_flags(each, box) if each else None for each in self._flags))
 
 
 def _check_shapes(a: Shape, b: Shape, mask: Shape) -> None:

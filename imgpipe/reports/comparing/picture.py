@@ -1,5 +1,7 @@
 """Draws where two inputs differ."""
 
+import functools
+
 import numpy as np
 
 from imgpipe import formats
@@ -28,14 +30,20 @@ def write_picture(path: str, pair: Pair, tolerance: Tolerance, white: float) -> 
         box = (*whole(shape)[:Y], *patch.box[Y:])
         is_first = patch.box[FRAME].start == 0
         pixels = _dimmed(patch.a[0], white) if is_first else layouts.in_layout(canvas.read(box), "hwc").copy()
-        pixels[differences(patch, tolerance)[1].any((0, 3))] = _RED
+        differs = functools.reduce(np.logical_or, np.moveaxis(differences(patch, tolerance)[1].any(0), 2, 0))
+        for channel, value in enumerate(_RED):
+            np.copyto(pixels[..., channel], value, where=differs)
         canvas.write(box, layouts.five_axes(pixels, "hwc"))
     _save(canvas, path)
 
 
 def _dimmed(frame: Array, white: float) -> Array:
-    grey = np.abs(np.nan_to_num(frame.astype(np.float64), posinf=0, neginf=0).mean(2))
-    return np.minimum(grey / white * _BRIGHTEST_GREY, _BRIGHTEST_GREY).astype(UINT8)[..., None].repeat(3, 2)
+    """Gives the mean of the channels as a dark grey in RGB. Values that are not finite count as 0."""
+    total = np.zeros(frame.shape[:2])
+    for plane in np.moveaxis(frame, 2, 0):
+        total += (np.nan_to_num(plane, posinf=0, neginf=0) if plane.dtype.kind == "f" else plane) / np.float64(white)
+    grey = (np.abs(total) * (_BRIGHTEST_GREY / frame.shape[2])).astype(UINT8)
+    return np.stack([grey] * 3, 2)
 
 
 def _save(canvas: Reader, path: str) -> None:

@@ -32,7 +32,9 @@ def similarity(pair: Pair, white: float, threads: int) -> float:
         a, b, is_measurable = patch.a, patch.b, patch.is_measurable
         if is_measurable is not None:
             a = np.where(is_measurable, a, np.nan)
-        each = _local_similarity(*(layouts.five_axes(side, "nhwc") for side in (a, b)), (rows, columns), white, threads)
+        each = _local_similarity(
+            layouts.five_axes(a, "nhwc"), layouts.five_axes(b, "nhwc"), (rows, columns), white, threads
+        )
         if math.isnan(part := float(each.sum())):
             each = each[~np.isnan(each)]
             part = float(each.sum())
