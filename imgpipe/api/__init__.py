@@ -13,6 +13,7 @@ from imgpipe import errors, notes
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
 from imgpipe.formats.kernels import is_masked_array
+from imgpipe.graph.tables import Finding, finding_of
 from imgpipe.memory import asked, limited, size_named
 from imgpipe.pipeline.make_step import make_step
 from imgpipe.pipeline.steps import Step
@@ -77,11 +78,15 @@ class Pipeline:
             return MaskedCall
         return HostCall
 
-    def _prepared(self, image: Any, layout: str | None, device: str | None, out_dtype: Any) -> Any:
+    def _prepared(
+        self, image: Any, layout: str | None, device: str | None, out_dtype: Any, findings: tuple[Finding, ...] = ()
+    ) -> Any:
         kind = HostCall if type(image) is np.ndarray else self._kind_for(image)
-        key = image.shape, image.dtype, layout, device, out_dtype, asked(), kind.key(image)
+        key = image.shape, image.dtype, layout, device, out_dtype, asked(), kind.key(image), findings
         if (call := self._calls.get(key)) is None:
-            call = _remember(self._calls, key, prepare(kind, self._steps, image, layout, device, out_dtype))
+            call = _remember(self._calls, key, prepare(kind, self._steps, image, layout, device, out_dtype, findings))
+        if call.composed.asker:
+            return self._prepared(image, layout, device, out_dtype, (*findings, finding_of(call(image, None))))
         if call.composed.notes:
             notes.repeat(call.composed.notes)
         return call

@@ -17,7 +17,7 @@ from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.tables import Table
+from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import Array, whole
 from imgpipe.graph.values import sources
 from imgpipe.pipeline.compose import Reading, Wanted, compose
@@ -47,11 +47,14 @@ def is_on_gpu(array: Any) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
-class Axes(NamedTuple):
+class Known(NamedTuple):
+    """What is known of an array besides its shape and type."""
+
     folded: layouts.Folded
     for_operands: str
     """An operand's axes are the last ones of this layout."""
-    are_named: bool
+    has_named_axes: bool
+    findings: tuple[Finding, ...]
 
 
 class _Call:
@@ -59,9 +62,9 @@ class _Call:
     """Whether its image comes with a mask of missing pixels."""
 
     def __init__(
-        self, steps: Sequence[Step], image: Any, axes: Axes, out_dtype: Any, adopt_operand: Callable[[Any], Any]
+        self, steps: Sequence[Step], image: Any, known: Known, out_dtype: Any, adopt_operand: Callable[[Any], Any]
     ) -> None:
-        self.in_layout = axes.folded.layout
+        self.in_layout = known.folded.layout
         source = build.source(
             layouts.to_shape(image.shape, self.in_layout),
             image.dtype,
@@ -70,15 +73,16 @@ class _Call:
             ),
         )
         # It keeps operand files open, and must not hold on to this call.
-        self._operands = operands = Operands(ReadOptions(layout=axes.for_operands), adopt_operand)
+        self._operands = operands = Operands(ReadOptions(layout=known.for_operands), adopt_operand)
         wanted = Wanted(None if out_dtype is None else kinds.OUT_TYPE.parse(kinds.from_numpy_spelling(out_dtype)))
         reading = Reading(
-            axes=axes.folded.frames,
+            axes=known.folded.frames,
             mask_channels=source.shape.channels if self.has_mask else 0,
-            has_bands=axes.are_named,
+            has_bands=known.has_named_axes,
+            findings=known.findings,
         )
         self.composed = compose(steps, source, operands, reading, wanted)
-        table = self.composed.table if table_target(steps) == IN_PLACE else None
+        table = self.composed.table if self.composed.asker or table_target(steps) == IN_PLACE else None
         self.root = table.values if table else self.composed.root
         self.out_layout = layouts.AXES if table else layouts.result_layout(self.in_layout, self.root.shape)
         self.out_shape = layouts.from_shape(self.root.shape, self.out_layout)
@@ -95,8 +99,8 @@ class _Call:
 
 
 class HostCall(_Call):
-    def __init__(self, steps: Sequence[Step], image: Array, axes: Axes, device: str | None, out_dtype: Any) -> None:
-        super().__init__(steps, image, axes, out_dtype, self.adopt_operand)
+    def __init__(self, steps: Sequence[Step], image: Array, known: Known, device: str | None, out_dtype: Any) -> None:
+        super().__init__(steps, image, known, out_dtype, self.adopt_operand)
         self._engine = choose(requested_device(device), Workload.of(self.root), core_count()).engine()
         self._programs: dict[tuple[int, ...], Program | None] = {}
         self._sources = sources(self.root)
@@ -166,7 +170,7 @@ class HostCall(_Call):
 
 
 class DeviceCall(_Call):
-    def __init__(self, steps: Sequence[Step], image: Any, axes: Axes, device: str | None, out_dtype: Any) -> None:
+    def __init__(self, steps: Sequence[Step], image: Any, known: Known, device: str | None, out_dtype: Any) -> None:
         from imgpipe.backends.cuda import arrays, open_gpu
 
         if device is not None and requested_device(device) == "cpu":
@@ -174,12 +178,12 @@ class DeviceCall(_Call):
         self._arrays, self._device = arrays, image.device
         with self._device:
             self._gpu = open_gpu()
-            super().__init__(steps, image, axes, out_dtype, functools.partial(self.adopt_operand, image.device))
-            operands, known = self.composed.operands, sources(self.root)
+            super().__init__(steps, image, known, out_dtype, functools.partial(self.adopt_operand, image.device))
+            operands, read = self.composed.operands, sources(self.root)
             self._inputs = [
-                arrays.resident(operands[node].read_all() if node in operands else node.data) for node in known
+                arrays.resident(operands[node].read_all() if node in operands else node.data) for node in read
             ]
-        self._position = known.index(self.composed.source)
+        self._position = read.index(self.composed.source)
         self._programs: dict[Hashable, Any] = {}
         self._array_bytes = max((node.working_bytes for node in array_nodes(self.root)), default=0)
 

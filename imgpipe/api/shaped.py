@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from imgpipe.api.calls import Axes, DeviceCall, HostCall, is_on_gpu
+from imgpipe.api.calls import DeviceCall, HostCall, Known, is_on_gpu
 from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.tables import Finding
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.stages.declare import IN_PLACE
 
@@ -13,14 +14,21 @@ _Plain = HostCall | DeviceCall
 
 
 def prepare(
-    kind: type[_Plain], steps: Sequence[Step], image: Any, layout: str | None, device: str | None, out_dtype: Any
+    kind: type[_Plain],
+    steps: Sequence[Step],
+    image: Any,
+    layout: str | None,
+    device: str | None,
+    out_dtype: Any,
+    findings: tuple[Finding, ...],
 ) -> "_Plain | _StackCall | TableCall":
     folded, table = layouts.folded(image.shape, layout), table_target(steps)
     if table:
         raise UsageError(f"only the command writes a table to {table}; leave that option out")
-    axes = Axes(folded, layout.lower() if layout and folded.frames else folded.layout, layouts.is_named(layout))
-    call = kind(steps, image.reshape(folded.sizes) if folded.frames else image, axes, device, out_dtype)
-    if table == IN_PLACE:
+    for_operands = layout.lower() if layout and folded.frames else folded.layout
+    known = Known(folded, for_operands, layouts.is_named(layout), findings)
+    call = kind(steps, image.reshape(folded.sizes) if folded.frames else image, known, device, out_dtype)
+    if table == IN_PLACE or call.composed.asker:
         return TableCall(call, folded)
     return _StackCall(call, folded) if folded.frames else call
 

@@ -18,6 +18,7 @@ from imgpipe.errors import DataError, ImgpipeError, UsageError, counted
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.packing import Packing
+from imgpipe.graph.tables import Finding
 from imgpipe.graph.types import (
     PIXEL_TYPES,
     UINT8,
@@ -222,6 +223,8 @@ class Input(NamedTuple):
     """Whether its channels are an axis that the file does not name, and so may be frames."""
     has_bands: bool = False
     """Whether the file says that its channels are separate measurements, so that three of them are not RGB."""
+    findings: tuple[Finding, ...] = ()
+    """What a job's stages have had computed of its values, such as the width of its margins."""
 
     @property
     def shape(self) -> Shape:

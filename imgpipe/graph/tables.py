@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, Box
 
 Columns = Sequence[Array]
+# The rows of a small table that a stage needs before it can say what shape its result has.
+Finding = tuple[tuple[Any, ...], ...]
 
 
 class Summary(ABC):
@@ -47,6 +49,10 @@ def records_of(names: tuple[str, ...], columns: Columns) -> Array:
     for name, column in zip(names, columns, strict=True):
         records[name] = column
     return records.view(np.recarray)
+
+
+def finding_of(records: Array) -> Finding:
+    return tuple(records.tolist())
 
 
 class Table(NamedTuple):

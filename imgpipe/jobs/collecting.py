@@ -148,7 +148,7 @@ class _Collection:
             self._leave_out(index, str(error))
 
     def _computed(self, source: Input, executor: Executor) -> _Result:
-        source = source._replace(values=source.values.counted())
+        source, _ = self._runner.with_findings(self._first.item, source, lambda phase: executor)
         if source.values.trouble:
             raise source.values.trouble
         runner, first = self._runner, self._first

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, NoReturn
 
@@ -16,6 +17,7 @@ from imgpipe.graph import build
 from imgpipe.graph.any_size import AnySize
 from imgpipe.graph.layout import AXES
 from imgpipe.graph.packing import Packing
+from imgpipe.graph.tables import Finding
 from imgpipe.graph.types import DType, Range, Shape, Y
 from imgpipe.jobs import marks, palettes, showing, video
 from imgpipe.jobs.destination import (
@@ -26,11 +28,13 @@ from imgpipe.jobs.destination import (
     plan_destination,
     room_for_numbers,
 )
+from imgpipe.jobs.findings import computed_finding
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step
+from imgpipe.run.executor import Executor
 from imgpipe.run.graphs import Graph
 from imgpipe.run.streams import FAR_FRAMES, slides, takes_frames_as_they_come
 from imgpipe.run.timings import Timings
@@ -104,6 +108,16 @@ class Prepared(NamedTuple):
     """For frames that are still arriving and do not give one result each: the graph for so many."""
     stamp: str = ""
     """That of its input before it was opened, if --resume may ask for it."""
+    earlier: tuple["Prepared", ...] = ()
+    """The phases that gave the findings of its input."""
+
+
+Start = Callable[[Prepared], Executor]
+
+
+def _no_files(composed: Composed) -> Destination:
+    """Gives the destination of a graph that only gives a table."""
+    return Destination([], Output("csv", composed.shape, composed.root.dtype))
 
 
 def graph_of(composed: Composed, source: Input) -> Graph:
@@ -139,6 +153,13 @@ def workload_of(prepared: Prepared) -> Workload:
 
 class _NeedsValues(Exception):
     """Preparing an input takes a look at its values, so what comes of it holds for no other input."""
+
+
+class _NeedsFinding(_NeedsValues):
+    """A stage waits for the table that this graph computes."""
+
+    def __init__(self, composed: Composed, source: Input) -> None:
+        self.composed, self.source = composed, source
 
 
 class _Unread(Reader):
@@ -187,6 +208,7 @@ class Planner:
         self._size_advice = next((f", and for the filter's own size give {flag}" for flag in flags if flag), "")
         # A job keeps its own graphs, since they hold its operands' files open.
         self._graphs, self._kinds = AnySize(), AnySize()
+        self._findings: dict[Hashable, Finding] = {}
 
     def composed_for(
         self,
@@ -206,10 +228,33 @@ class Planner:
             node = build.source(Shape(frames, results, channels, height, width), dtype, values=values)
             return compose(job.steps, node, self._operands, reading, wanted)
 
-        return self._graphs.result((frames, results, channels, dtype, reading, wanted, values), size, at_size)
+        composed = self._graphs.result((frames, results, channels, dtype, reading, wanted, values), size, at_size)
+        if composed.asker:
+            raise _NeedsFinding(composed, source)
+        return composed
+
+    def with_findings(self, item: Item, source: Input, start: Start | None) -> tuple[Input, tuple[Prepared, ...]]:
+        """Computes the tables that stages wait for, and gives the input with them, and the phases that did so."""
+        source, phases = source._replace(values=source.values.counted()), list[Prepared]()
+        # A batch prepares its first input several times before it runs it.
+        key = None if item.later or not os.path.isfile(item.path) else (item.path, os.stat(item.path).st_mtime_ns)
+        while True:
+            try:
+                self.composed_for(source, source.values.shape.frames)
+                return source, tuple(phases)
+            except _NeedsFinding as waiting:
+                composed = waiting.composed
+            assert composed.table is not None
+            phases.append(phase := Prepared(item, source, composed, _no_files(composed)))
+            if not (finding := self._findings.get((key, len(phases)))):
+                finding = computed_finding(composed.table, main_graph(phase), source.values, start and start(phase))
+            if key and not start:
+                self._findings[key, len(phases)] = finding
+            source = source._replace(findings=(*source.findings, finding))
 
     @contextlib.contextmanager
-    def planned(self, item: Item, timings: Timings | None = None) -> Iterator[Prepared]:
+    def planned(self, item: Item, timings: Timings | None = None, start: Start | None = None) -> Iterator[Prepared]:
+        """Opens an input and prepares it. `start` gives the executor for any phase that has to run for that."""
         timings = timings or Timings()
         with item.named_in_errors(), contextlib.ExitStack() as stack:
             with timings.phase("read"):
@@ -217,15 +262,23 @@ class Planner:
                     source = stack.enter_context(item.opened(self.job.read))
                 except NotRaw as error:
                     raise UsageError(f"{error}{self._size_advice}") from None
-            may_keep_pace = source.values.arriving and not (item.is_collected or names_frames(self.job.write.template))
-            if not (prepared := self._keeping_pace(item, source) if may_keep_pace else None):
-                with timings.phase("read"):
-                    source = source._replace(values=source.values.counted())
-            prepared = prepared or self._keeping_palette(item, source, stack) or self._like_its_kind(item, source)
-            prepared = prepared or self._counted(item, source)
+            try:
+                prepared = self._opened(item, source, stack, timings)
+            except _NeedsFinding as waiting:
+                source, earlier = self.with_findings(item, waiting.source, start)
+                prepared = self._opened(item, source, stack, timings)._replace(earlier=earlier)
             if self.job.idle_options is not None:
                 notes.keep_ignored(self.job.idle_options)
             yield prepared
+
+    def _opened(self, item: Item, source: Input, stack: contextlib.ExitStack, timings: Timings) -> Prepared:
+        """Prepares an open input in the first way that suits it."""
+        may_keep_pace = source.values.arriving and not (item.is_collected or names_frames(self.job.write.template))
+        if not (prepared := self._keeping_pace(item, source) if may_keep_pace else None):
+            with timings.phase("read"):
+                source = source._replace(values=source.values.counted())
+        prepared = prepared or self._keeping_palette(item, source, stack) or self._like_its_kind(item, source)
+        return prepared or self._counted(item, source)
 
     def _like_its_kind(self, item: Item, source: Input) -> Prepared | None:
         """Prepares a batch's input as others of its kind were, unless that takes more than its header and its name."""
@@ -260,6 +313,7 @@ class Planner:
         with contextlib.suppress(UsageError):
             with notes.gathered() as found:
                 numbers = stack.enter_context(item.opened(job.read._replace(palette="index")))
+                numbers = numbers._replace(findings=source.findings)
                 # Nobody has said that they are classes, so the output does not either.
                 prepared = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
             if palettes.holds_palette(prepared.destination):
@@ -314,7 +368,7 @@ class Planner:
         job = self.job
         notes.repeat(composed.notes)
         if job.gives_only_a_table:
-            destination = Destination([], Output("csv", composed.shape, composed.root.dtype))
+            destination = _no_files(composed)
         else:
             destination = plan_destination(job.write, item, self.as_result(source, composed), composed, frames)
         if job.read.layout is None and destination.pieces:

@@ -23,7 +23,7 @@ from imgpipe.jobs.in_step import PAUSE, Pause, Steps, in_step
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member, Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.planning import Job, Planner, Prepared, graph_of, is_read_smaller
+from imgpipe.jobs.planning import Job, Planner, Prepared, Start, graph_of, is_read_smaller
 from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.pipeline.compose import Composed
@@ -60,6 +60,11 @@ def _failure(item: Item, error: Exception) -> Outcome:
     message = with_advice(describe(error), error)
     named = isinstance(error, ImgpipeError) or any(path in message for path in item.paths)
     return Outcome(item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}")
+
+
+def _starting(device_for: Callable[[Prepared], Device], threads: int) -> Start:
+    """Gives what starts the device for a phase that has to run while an input is prepared."""
+    return lambda phase: Executor(device_for(phase).engine, threads, Timings())
 
 
 class Runner(Planner):
@@ -105,7 +110,9 @@ class Runner(Planner):
         self, item: Item, device_for: Callable[[Prepared], Device], threads: int, preview: str | None = None
     ) -> Outcome:
         """Writes one input. A failure is reported in the outcome, except that of a closed stdout."""
-        (outcome,) = self._outcomes([item], lambda *given: self._write(*given, device_for, threads, preview))
+        (outcome,) = self._outcomes(
+            [item], lambda *given: self._write(*given, device_for, threads, preview), _starting(device_for, threads)
+        )
         return outcome
 
     def run_each(
@@ -124,7 +131,7 @@ class Runner(Planner):
                 device = device_for(prepared).without_codecs(error)
             return (yield from self._write(prepared, timings, lambda prepared: device, threads, None))
 
-        return self._outcomes(items, write, around)
+        return self._outcomes(items, write, _starting(device_for, threads), around)
 
     def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
         """Prepares an input, and has the caller write it. Failures are reported as by `run`."""
@@ -140,6 +147,7 @@ class Runner(Planner):
         self,
         items: Iterable[Item],
         write: Callable[[Prepared, Timings], Steps[Outcome]],
+        start: Start | None = None,
         around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> Iterator[Outcome]:
         """Yields what becomes of each input. Of those that go in step, the last has the seconds of all."""
@@ -147,7 +155,7 @@ class Runner(Planner):
 
         def waiting(timings: Timings) -> Iterator[Steps[Outcome]]:
             while left:
-                yield self._steps(left.popleft(), write, timings)
+                yield self._steps(left.popleft(), write, start, timings)
 
         while left:
             with around(), memory.limited(self.job.memory):
@@ -155,11 +163,11 @@ class Runner(Planner):
             yield from [*others, last._replace(seconds=timings.seconds())]
 
     def _steps(
-        self, item: Item, write: Callable[[Prepared, Timings], Steps[Outcome]], timings: Timings
+        self, item: Item, write: Callable[[Prepared, Timings], Steps[Outcome]], start: Start | None, timings: Timings
     ) -> Steps[Outcome]:
         try:
             before = stamp(*item.paths) if self.job.settings and STDIN not in item.paths else ""
-            with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings) as prepared:
+            with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings, start) as prepared:
                 yield Pause(self._load(prepared))
                 outcome = yield from write(prepared._replace(stamp=before), timings)
         except BrokenPipeError:

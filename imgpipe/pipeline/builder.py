@@ -7,6 +7,7 @@ from typing import Any
 
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
+from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import Shape
 from imgpipe.graph.values import Source
 from imgpipe.pipeline import classes, psfs
@@ -21,11 +22,21 @@ from imgpipe.stages.srgb import in_one_space
 from imgpipe.storage.boxes import Reader
 
 
-class Builder:
-    """`first` is the chain's input, with the nodata value `marker`. `data` gathers the values of operands."""
+class Question(Exception):
+    """Says that a stage cannot be built until this table has been computed."""
 
-    def __init__(self, first: Image, operands: Operands, marker: str | None) -> None:
-        self.first, self._operands = first, operands
+    def __init__(self, stage: str, table: Table, data: dict[Source, Reader]) -> None:
+        self.stage, self.table, self.data = stage, table, data
+
+
+class Builder:
+    """`first` is the chain's input, with the nodata value `marker`. `data` gathers the values of operands.
+
+    `findings` answer the questions that its stages have raised so far, in order.
+    """
+
+    def __init__(self, first: Image, operands: Operands, marker: str | None, findings: Sequence[Finding] = ()) -> None:
+        self.first, self._operands, self._findings = first, operands, iter(findings)
         self._marker = None if marker is None else kinds.number(marker)
         self.data: dict[Source, Reader] = {}
 
@@ -41,6 +52,10 @@ class Builder:
     def applied(self, step: Step, image: Image) -> Image:
         """Applies a step: to stored values if their scales then stay true, and otherwise to physical ones."""
         given = {name: self._prepared(step, name, value, image) for name, value in step.options.items()}
+        if step.stage.finds and (table := step.stage.finds(scaling.physical(image), given)):
+            if (finding := next(self._findings, None)) is None:
+                raise Question(step.name, table, self.data)
+            image = image._replace(finding=finding)
         if image.scaling and scaling.takes_stored(step.stage, given, image):
             result = self._applied(step, given, image)
             if result.channels is not None:  # so each band still has its own scale

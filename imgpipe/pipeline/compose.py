@@ -15,12 +15,12 @@ from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.placement import Grid
-from imgpipe.graph.provenance import Provenance
-from imgpipe.graph.tables import Table
+from imgpipe.graph.provenance import Keeps, Provenance
+from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import CHANNEL, INT128, UINT8, PixelType, Scaling, Shape, is_integer
 from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Source
-from imgpipe.pipeline.builder import Builder
+from imgpipe.pipeline.builder import Builder, Question
 from imgpipe.pipeline.marking import Marking, with_marks
 from imgpipe.pipeline.operands import Operands, unit_of, voxel_of
 from imgpipe.pipeline.psfs import steps_in_metres
@@ -59,6 +59,8 @@ class Composed(NamedTuple):
     axes: FrameAxes
     luma: list[Image]
     """Like `images`, but of Y alone, if a video's planes are filtered apart."""
+    asker: str | None = None
+    """The stage that waits for a finding. If there is one, this graph only computes its `table`."""
 
     @property
     def table(self) -> Table | None:
@@ -101,6 +103,7 @@ class Reading(NamedTuple):
     voxel: tuple[float, float, float] = (1, 1, 1)
     space: Space | None = None
     unit: tuple[str, float] = "", 0
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -126,6 +129,7 @@ class Reading(NamedTuple):
             voxel_of(known),
             space=space_of(source),
             unit=unit_of(known),
+            findings=source.findings,
         )
 
 
@@ -147,7 +151,11 @@ def compose(
 ) -> Composed:
     """Builds the graph. Only that shows whether a video's chroma must be sited, and then it is built again."""
     composed = _composed(steps, source, operands, reading, wanted)
-    if not reading.packing or not packing.needs_siting(reading.packing, wanted.packing, composed.provenance):
+    if (
+        composed.asker
+        or not reading.packing
+        or not packing.needs_siting(reading.packing, wanted.packing, composed.provenance)
+    ):
         return composed
     read, written = (each and each._replace(heeds_siting=True) for each in (reading.packing, wanted.packing))
     return _composed(steps, source, operands, reading._replace(packing=read), wanted._replace(packing=written))
@@ -159,7 +167,10 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         first = _first_image(source, reading, wanted)
         before = _shape_with_alpha(first)
         first = _with_validity(_dropping_alpha(first, wanted), mask, reading)
-        yuv, images, data = _applied(steps, source, first, operands, reading)
+        try:
+            yuv, images, data = _applied(steps, source, first, operands, reading)
+        except Question as question:
+            return _asking(question, first, source, mask)
         images[-1] = in_srgb(images[-1]) if wanted.srgb else images[-1]
         image = images[-1] if wanted.pixel_type is None else images[-1].numeric()
         own_channels, splits_c = _channels(_planes(image)), wanted.splits and axes.has_c_axis(image) and not image.alpha
@@ -200,6 +211,28 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
     return composed.marked(Marking())
 
 
+def _asking(question: Question, first: Image, source: Source, mask: Source | None) -> Composed:
+    """Gives the graph of the table that a stage waits for."""
+    values = question.table.values
+    return Composed(
+        root=values,
+        pixels=values,
+        missing=None,
+        source=source,
+        mask=mask,
+        operands=question.data,
+        images=[first._replace(table=question.table)],
+        notes=[],
+        has_wide_sums=False,
+        pixel_type=values.dtype,
+        shape=values.shape,
+        provenance=Provenance(first.placement, None, Keeps.NOTHING, first.shape, values.shape),
+        axes=(),
+        luma=[],
+        asker=question.stage,
+    )
+
+
 def _typed(
     image: Image, first: Image, steps: Sequence[Step], wanted: Wanted, source: Source, data: dict[Source, Reader]
 ) -> tuple[Image, PixelType]:
@@ -226,7 +259,7 @@ def _applied(
         from imgpipe.pipeline.planes import filtered
 
         return filtered(steps, source, reading.packing, first, operands)
-    builder = Builder(first, operands, reading.nodata)
+    builder = Builder(first, operands, reading.nodata, reading.findings)
     return [], builder.chain(steps, first, "" if len(steps) == 1 else "stage"), builder.data
 
 

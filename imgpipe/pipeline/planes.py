@@ -185,7 +185,7 @@ def _shifted(plane: Image, shifts: Array) -> Image:
 
 def _check(step: Step) -> None:
     picks_channels = step.name == "select" and step.options["channel"] is not None
-    if step.stage.family == "Colour" or picks_channels or step.stage.table is not None:
+    if step.stage.family == "Colour" or picks_channels or step.stage.table is not None or step.stage.finds:
         raise UsageError(f"it cannot work on one plane at a time; {_REMEDY}, or give --luma for Y alone")
     if step.operand_files or step.options.get("map_") is not None or step.name == "overlay":
         raise UsageError(f"its operand has one size, and the planes may have two; {_REMEDY}")

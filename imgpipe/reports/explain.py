@@ -73,6 +73,9 @@ def explain(job: Job, prepared: Prepared, choice: Choice, executor: Executor) ->
         yield f"         the CPU decodes it at 1/{means.unit} of that size, since it is only shrunk"
     if prepared.composed.luma:
         yield "planes   Y, U and V are filtered apart; the stages below show Y"
+    for earlier in prepared.earlier:
+        yield f"finds    the shape that {earlier.composed.asker} gives, from the pixels; these phases have just run:"
+        yield from (f"         {line}" for line in _phases(earlier, executor))
     yield from _stages(job.steps, images, size)
     if table := prepared.composed.table:
         yield f"table    file,{','.join(table.names)}"

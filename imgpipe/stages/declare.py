@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.tables import Table
 from imgpipe.stages import kinds
 from imgpipe.stages.image import Image
 
@@ -90,6 +91,8 @@ class Stage:
     `saturates`: it holds values to a type's range, as the output would.
     `prints`: with no -o, it writes numbers.
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
+    `finds`: a small table of the pixels on which the shape of its result depends, or None if it needs none with these
+    options. That is computed first, and the stage gets its rows as `Image.finding`.
     `explains`: a line for --explain that the graph cannot give.
     """
 
@@ -107,6 +110,7 @@ class Stage:
         saturates: bool = False,
         prints: bool = False,
         table: str | None = None,
+        finds: Callable[[Image, Given], Table | None] | None = None,
         explains: Callable[[Image, Given], str] | None = None,
     ) -> None:
         self.build, self.example = build, example
@@ -115,7 +119,7 @@ class Stage:
         self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
         self._keeps, self._gives, self.table = keeps, gives, table
-        self._reads = reads
+        self._reads, self.finds = reads, finds
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)

@@ -14,7 +14,7 @@ from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Grid, Placement
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.tables import Table
+from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import (
     CHANNEL,
     FLOAT16,
@@ -106,6 +106,8 @@ class Image(NamedTuple):
     """If `label` made its classes: the axis of frames that its objects run along, as in `Placement.picks`, or FLAT."""
     table: Table | None = None
     """What a stage that is declared with `table` has found."""
+    finding: Finding = ()
+    """For a stage that is declared with `finds`: the rows of that table, which an earlier phase has computed."""
 
     @classmethod
     def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":

@@ -29,5 +29,6 @@ STAGES_BY_MODULE = {
     "smoothing": "blur pool sharpen",
     "sums": "cumsum dot sum",
     "tone": "clamp depth gamma invert lut",
+    "trimming": "trim",
     "warping": "rotate undistort warp",
 }

@@ -316,9 +316,8 @@ def number_or(*names: str) -> Kind:
         try:
             return _percent(value) or _finite(value)
         except UsageError:
-            raise UsageError(
-                f"{value!r} is not known; give {' or '.join(names)}, or a finite number like 0.5"
-            ) from None
+            words = f"{' or '.join(names)}, or " if names else ""
+            raise UsageError(f"{value!r} is not known; give {words}a finite number like 0.5") from None
 
     return Kind("|".join(["NUMBER", "N%", *names]), "float | str", parse)
 

@@ -29,7 +29,8 @@ SPOTS = (17.5, 9.5), (39.5, 33.5)
 LEVELS, NAMES, SCALES, OFFSETS = (20, 50, 90), ("red", "nir", "swir"), (0.5, 0.25, 2.0), (1.0, -3.0, 7.0)
 STEP_X, STEP_Y, LEFT, TOP = 0.5, 0.75, 100.0, 200.0
 
-STAGES = [stage for stage in all_stages().values() if stage.table != IN_PLACE]
+# These tests probe with flat pictures, of which trim would leave nothing. test_trim.py has its claims.
+STAGES = [stage for stage in all_stages().values() if stage.table != IN_PLACE and stage.name != "trim"]
 CHAINS = [f"{stage.name} {re.sub(r'--(format|out-dtype) .*', '', stage.example)}" for stage in STAGES]
 # On so small an image, that lens would leave only the fill.
 CHAINS = [chain.replace("300,300,195,195", "60,60,30,24") for chain in CHAINS]

@@ -127,7 +127,7 @@ def test_an_array_saturates_only_by_a_filters_overshoot(device, chain, dtype):
     values = np.where(oracle.pixels((3, HEIGHT, WIDTH, channels_for(chain)), "uint8") > 99, high, low).astype(dtype)
     run = imgpipe.Pipeline(chain)
     found, exact = run(values, layout="nhwc"), run(values, layout="nhwc", out_dtype="float64")
-    (call, _) = run._calls.values()
+    call = next(each for each in run._calls.values() if not each.composed.asker)
     if call.composed.images[-1].content is Content.PICTURE and found.dtype.kind != "f":
         # A filter overshoots by a share of its input's range, and keeps the rest.
         assert found.dtype in (dtype, "uint8", "uint16")
