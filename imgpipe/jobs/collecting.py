@@ -82,7 +82,7 @@ def with_good_input_first(runner: Planner, item: Item) -> Item:
         with contextlib.suppress(DataError, UsageError, OSError), notes.gathered():
             if not is_stream:  # that can be read only once
                 with formats.open_input(path, runner.job.read) as source:
-                    runner.composed_for(source, source.values.shape.frames)
+                    runner.with_findings(Item(path), source, None)
             return item._replace(path=path, later=(*paths[:index], *paths[index + 1 :]))
     return item
 

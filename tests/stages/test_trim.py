@@ -130,9 +130,9 @@ def test_a_map_loses_its_collar_and_keeps_its_place(command, device):
     rasterio = pytest.importorskip("rasterio")
     heights = np.full((20, 30), -9999, np.int16)
     heights[4:15, 6:28] = 0
-    place = rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
+    place, moved = (rasterio.Affine(10, 0, x, 0, -10, y) for x, y in ((500_000, 4_000_000), (500_060, 3_999_960)))
     with rasterio.open("in.tif", "w", "GTiff", 30, 20, 1, "EPSG:32633", place, "int16", -9999) as file:
         file.write(heights, 1)
     command(f"trim in.tif -o out.tif --device {device}")
     with rasterio.open("out.tif") as file:
-        assert (file.shape, file.nodata, file.transform) == ((11, 22), -9999, place * rasterio.Affine.translation(6, 4))
+        assert (file.shape, file.nodata, file.transform) == ((11, 22), -9999, moved)
