@@ -16,6 +16,12 @@ def _made(make: Callable[..., Any], *arguments: Hashable) -> Any:
     return make(*arguments)
 
 
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def small(make: Callable[..., _Plan], *arguments: Hashable) -> _Plan:
+    """Keeps a result of a few kilobytes apart, where the plans of a batch's many sizes do not push it out."""
+    return make(*arguments)
+
+
 def kept(make: Callable[_Arguments, _Plan]) -> Callable[_Arguments, _Plan]:
     """For a function whose result depends only on its arguments, which are all positional."""
     return functools.update_wrapper(functools.partial(_made, make), make)
@@ -23,3 +29,4 @@ def kept(make: Callable[_Arguments, _Plan]) -> Callable[_Arguments, _Plan]:
 
 def forget() -> None:
     _made.cache_clear()
+    small.cache_clear()

@@ -1,6 +1,6 @@
 """Changes of scale as steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from imgpipe.graph.types import FLOAT32, DType, ceil_div
 # Taller windows are read again for each result, rather than kept.
 _MOST_KEPT_ROWS = 64
 _SPARE_ITEMS = 16
+_FEW_WEIGHTS = 1024
 
 
 class Form(NamedTuple):
@@ -47,11 +48,11 @@ def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
 
     def along_columns(values: Row) -> Row:
         reach = form.taps[0] - 1 if form.taps[0] <= _MOST_KEPT_ROWS else 0
-        tables = late(lambda own: _down(own.scalings[0], own.shape.height, own.factors[0], dtype))
+        tables = late(lambda own: _kept(_down, own.scalings[0], own.shape.height, own.factors[0], dtype))
         return rows.step("resample down", dtype, [values], frame=(form.taps[0], 0), reach=(reach, 0), late=tables)
 
     def along_rows(values: Row) -> Row:
-        tables = late(lambda own: _across(own.scalings[1], own.shape.width, own.factors[1], lanes, dtype))
+        tables = late(lambda own: _kept(_across, own.scalings[1], own.shape.width, own.factors[1], lanes, dtype))
         reach = 0, form.taps[1] - 1
         return rows.step("resample across", dtype, [values], reach=reach, stride=form.stride, late=tables)
 
@@ -71,13 +72,16 @@ def _starts(scaling: Scaling, count: int) -> bytes:
     return scaling.starts(0, count).tobytes()
 
 
-@plans.kept
+def _kept(make: Callable[..., Tables], scaling: Scaling, count: int, *others: Hashable) -> Tables:
+    arguments = scaling, count, *others
+    return plans.small(make, *arguments) if count * scaling.taps <= _FEW_WEIGHTS else plans.kept(make)(*arguments)
+
+
 def _down(scaling: Scaling, height: int, factor: float, dtype: DType) -> Tables:
     weights = value_bytes(scaling.weights(height) * factor, dtype)
     return Tables(scaling.starts(0, height).tobytes() + weights, option=height)
 
 
-@plans.kept
 def _across(scaling: Scaling, width: int, factor: float, lanes: int, dtype: DType) -> Tables:
     starts, items = scaling.starts(0, width), width * lanes
     places = np.empty(items + _SPARE_ITEMS, f"i{dtype.itemsize}")

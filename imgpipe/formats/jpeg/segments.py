@@ -1,5 +1,6 @@
 """The segments that a JPEG file is made of."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -12,12 +13,14 @@ BASELINE, RESTART, END_OF_IMAGE, SCAN, RESTART_INTERVAL = 0xC0, 0xD0, 0xD9, 0xDA
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 APPLICATIONS = set(range(0xE0, 0xF0))
 BITS_IN_FRAME, HEIGHT_IN_FRAME = 4, 5
-_START_OF_IMAGE = b"\xff\xd8"
+HUFFMAN_TABLES = 0xC4
+START_OF_IMAGE = b"\xff\xd8"
 _APP0, _APP1, _APP2, _APP13, _COMMENT = 0xE0, 0xE1, 0xE2, 0xED, 0xFE
 # Not a stuffed byte, a restart, padding, or a marker that has no length.
 _IS_KIND = np.ones(256, bool)
 _IS_KIND[[0, 1, *range(0xD0, 0xD9), 0xFF]] = False
-_SEARCHED_BYTES = 1 << 19
+_MARKER = re.compile(rb"\xff[^\0\1\xd0-\xd8\xff]")
+_FEW_BYTES, _SEARCHED_BYTES = 1 << 14, 1 << 19
 _PROFILE_CHUNK, _LONGEST = 65519, 65533
 
 
@@ -30,9 +33,9 @@ def markers(data: memoryview) -> Iterator[tuple[int, int]]:
 
 
 def _next_marker(data: memoryview, at: int) -> int | None:
-    if at + 1 < len(data) and data[at] == 0xFF and _IS_KIND[data[at + 1]]:
-        return at
-    # A regular expression would hold Python's lock, and small pieces would take many turns at it.
+    if near := _MARKER.search(data, at, at + _FEW_BYTES):
+        return near.start()
+    # Over a long way, a regular expression would hold Python's lock, and small pieces would take many turns at it.
     size = _SEARCHED_BYTES
     while at < len(data):
         part = np.frombuffer(data[at : at + size + 1], np.uint8)
@@ -79,4 +82,4 @@ def with_metadata(known: Metadata, start: memoryview, *rest: bytes | memoryview)
         packed(_APP2, b"ICC_PROFILE\0" + bytes([number, len(chunks)]) + chunk) for number, chunk in enumerate(chunks, 1)
     ]
     tables = next(at for kind, at in markers(start) if kind != _APP0)
-    return b"".join([_START_OF_IMAGE, jfif, *descriptions(known).values(), *profile, start[tables:], *rest])
+    return b"".join([START_OF_IMAGE, jfif, *descriptions(known).values(), *profile, start[tables:], *rest])
