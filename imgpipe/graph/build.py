@@ -21,6 +21,7 @@ from imgpipe.graph.types import (
     DType,
     Range,
     Shape,
+    Span,
     X,
     Y,
     ceil_div,
@@ -199,6 +200,13 @@ def _joined_piece(node: Node, positions: range) -> Node | None:
             return piece
         start += piece.shape.channels
     return None
+
+
+def rectangle(node: Node, rows: Span, columns: Span) -> Node:
+    """Picks these rows and columns. Unlike a crop it is not fused, so the work on it is alike wherever it lies."""
+    shape = node.shape._replace(height=rows[1] - rows[0], width=columns[1] - columns[0])
+    starts = 0, 0, 0, rows[0], columns[0]
+    return node if shape == node.shape else Remap((node,), shape, node.dtype, node.range, IN_PLACE, starts, (1,) * 5)
 
 
 def repeated(node: Node, axis: int, count: int) -> Node:

@@ -1,6 +1,5 @@
 """Where a result's pixels and frames came from, which is what keeps positions, scales and times true."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -94,8 +93,7 @@ class Placement(NamedTuple):
         own, is_known = self.of_frames()
         (a, b, _, c, d, _), (across, down) = own.affine, steps
         tiles = Tiles(frames, own.picks, counts, (a * across, b * down, c * across, d * down))
-        count = math.prod(size for _, size in frames) * counts[0] * counts[1]
-        return own._replace(picks=(("", range(count) if is_known else None),), tiles=tiles)
+        return own._replace(picks=() if is_known else (("", None),), tiles=tiles)
 
     def of_frames(self) -> tuple["Placement", bool]:
         """Gives the placement with no `tiles`, and whether its `affine` holds for all frames, as for a single tile."""

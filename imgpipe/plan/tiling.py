@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from imgpipe import plans
-from imgpipe.graph.nodes import Node, ordered
+from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.regions import Part, treats_frames_alike
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
@@ -101,11 +101,23 @@ def middle(length: int, step: int) -> Span:
     return start, min(start + step, length)
 
 
+def skips_much(root: Node) -> bool:
+    """Tells whether a graph has crops or picks that together take less than half of their input."""
+    nodes = ordered(root)
+    if not (cropped := {node.inputs[0] for node in nodes if node.may_skip_values}):
+        return False
+    users = users_in(nodes)
+    return any(
+        2 * sum((user if user.may_skip_values else node).shape.size for user in users[node]) < node.shape.size
+        for node in cropped
+    )
+
+
 def tightened(part: Part, budget: int) -> Part:
     """Gives the same graph on only those boxes of its sources that it needs, if it is a small crop of them."""
     size = touched_bytes(part.root)
     # Trying costs a small picture as much as filtering it.
-    is_worth_trying = size > budget or (size > budget // 8 and any(node.may_skip_values for node in ordered(part.root)))
+    is_worth_trying = size > budget or (size > budget // 8 and skips_much(part.root))
     for axis in (FRAME, Y, X) if is_worth_trying else ():
         tight = part.cut(axis, (0, part.root.shape[axis]))
         if touched_bytes(tight.root) < touched_bytes(part.root) / (2 if axis == X else 1):

@@ -37,11 +37,11 @@ class Windows(NamedTuple):
         return self.anchor, self.size - 1 - self.anchor
 
     @property
-    def short_counts(self) -> set[int]:
+    def short_counts(self) -> list[int]:
         """How many places each of the bins holds that an edge cuts short. Windows that overlap are no bins."""
         starts = -self.anchor, (self.length - 1) // self.step * self.step - self.anchor
-        counts = {min(start + self.size, self.length) - max(start, 0) for start in starts}
-        return counts - {self.size} if self.step >= self.size > self.anchor else set()
+        counts = [min(start + self.size, self.length) - max(start, 0) for start in starts]
+        return [count for count in counts if count != self.size] if self.step >= self.size > self.anchor else []
 
 
 def plane_sums(image: Image, across: Windows, down: Windows, border: str | None, value: Fills, *, means: bool) -> Image:

@@ -11,7 +11,7 @@ from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Range, X, Y, exact_type, is_integer
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Range, X, Y, exact_type, is_integer, type_range
 from imgpipe.graph.validity import Validity
 from imgpipe.notes import note
 from imgpipe.stages import alpha as alphas
@@ -133,9 +133,7 @@ def _start(at: kinds.Position, ends: tuple[str, str], margin: Length, side: int,
 
 def _part(image: Image, edges: _Edges) -> Image:
     left, top, right, bottom = edges
-    return image.moved(
-        lambda node: build.extend(node, (-left, right - node.shape.width, -top, bottom - node.shape.height))
-    )
+    return image.moved(lambda node: build.rectangle(node, (top, bottom), (left, right)))
 
 
 def _with_part(image: Image, part: Image, edges: _Edges) -> Image:
@@ -223,4 +221,5 @@ def _as_pixels_of(model: Image, values: Image, within: Range) -> Image:
     if not within.finite:
         return model.holding(to_pixels(values, model.pixel_type))
     ends = Range(math.floor(within.low), math.ceil(within.high))
-    return model.holding(build.bounded(build.saturate(to_whole(values), exact_type(ends)), ends))
+    dtype = model.node.dtype if type_range(model.node.dtype).holds(ends) else exact_type(ends)
+    return model.holding(build.bounded(to_pixels(values, dtype) if dtype.itemsize <= 8 else to_whole(values), ends))
