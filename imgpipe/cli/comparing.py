@@ -56,7 +56,8 @@ _OWN = [
     ("--box", kinds.BOX._replace(metavar="X,Y,W,H", words=1), "Compare only inside this box."),
     ("--mask", options.PATH, "Compare only where this image is not 0."),
     ("--diff", options.PATH, "Draw the differing pixels in red: in FILE.png, or for folders in DIR/NAME.diff.png."),
-    *options.shared("-r --recursive", "-j --jobs", "--memory"),
+    ("-r --recursive", kinds.FLAG, "Compare subfolders too."),
+    *options.shared("-j --jobs", "--memory"),
     ("--json", kinds.FLAG, "Print JSON, with a line for each pair."),
     ("-q --quiet", kinds.FLAG, "Print only errors, and give the status."),
 ]

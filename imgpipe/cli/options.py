@@ -23,8 +23,14 @@ from imgpipe.stages.kinds import Kind
 
 # The section of a command's own options, and the key in the meta of Click's context that shows the others too.
 _OWN, _SHOWS_ALL = "Options", "imgpipe.shows_all"
-# The shared options that nearly everyone needs, which even the short help shows.
-_EVERYDAY = ("output", "size", "name", "quality", "recursive")
+# The shared options that nearly everyone needs, each with the one line that it gets in the short help.
+_EVERYDAY = {
+    "size": "Raw input's width and height.",
+    "output": "A folder (DIR/), a file, or - for stdout.",
+    "name": "File names in a folder, like {stem}_small.{ext}.",
+    "quality": "Of JPEG, WebP, AVIF, JPEG XL and JPEG 2000.",
+    "recursive": "Search subfolders too, and keep their tree.",
+}
 
 
 class Option(click.Option):
@@ -80,10 +86,12 @@ class Command(StageCommand):
         sections: dict[str, list[tuple[str, str]]] = {_OWN: []}
         for parameter in self.get_params(ctx):
             title = getattr(parameter, "section", _OWN)
-            is_shown = shows_all or title == _OWN or parameter.name in _EVERYDAY
-            if is_shown and isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                title = title if shows_all or title == _OWN else "Shared options (--help-all shows the rest)"
+            if not (isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx))):
+                continue
+            if shows_all or title == _OWN:
                 sections.setdefault(title, []).append(record)
+            elif brief := _EVERYDAY.get(parameter.name or ""):
+                sections.setdefault("Shared options (--help-all shows the rest)", []).append((record[0], brief))
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)

@@ -1,5 +1,6 @@
 """Makes the reports on many inputs side by side, and gives them in order."""
 
+import contextlib
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
@@ -23,25 +24,24 @@ def in_order(
     if workers <= 1:
         yield from (work(task, cores) for task in todo)
         return
-    from concurrent.futures import BrokenExecutor
-
     forks = system.CAN_FORK and not cuda_started()
     allowance = memory.Allowance(forks=forks, workers=workers)
     shared = allowance.share()(work)
 
-    def of_group(span: tuple[int, int]) -> list[_Report]:
+    def of_group(span: tuple[int, int]) -> tuple[int, list[_Report]]:
         if forks:
             heap.keep_freed_pictures(allowance.limit // workers)
-        return [shared(task, cores // workers) for task in todo[slice(*span)]]
+        return span[0], [shared(task, cores // workers) for task in todo[slice(*span)]]
 
     groups = spans(len(todo), min(max(len(todo) // (_GROUPS_A_WORKER * workers), 1), _LARGEST_GROUP))
     early, due = dict[int, list[_Report]](), 0
+    spread = tasks.in_processes if forks else tasks.in_threads
     try:
-        with (tasks.processes if forks else tasks.threads)(of_group, workers) as (pool, run):
-            for (start, _), future in tasks.submit_all(pool, run, groups, lambda: 2 * workers):
-                early[start] = future.result()
+        with contextlib.closing(spread(of_group, groups, workers, 2 * workers)) as done:
+            for start, of_one_group in done:
+                early[start] = of_one_group
                 while reports := early.pop(due, None):
                     due += len(reports)
                     yield from reports
-    except BrokenExecutor:
+    except tasks.WorkerLost:
         raise ImgpipeError("a worker was killed, perhaps for lack of memory; try fewer --jobs") from None
