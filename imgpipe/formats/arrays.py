@@ -80,6 +80,8 @@ class Axes(NamedTuple):
     has_guessed_channels: bool = False
     order: tuple[int, ...] = ()
     """The file's axis for each of these, if it stores them in another order."""
+    chunk_columns: int = 0
+    """How wide an output's chunks are, if not as usual."""
 
     @classmethod
     def of(
@@ -171,9 +173,8 @@ class Axes(NamedTuple):
     def chunks(self) -> tuple[int, ...]:
         """The chunks that an output gets, each a band of one frame."""
         rows = min(self.shape.height, CHUNK_ROWS)
-        own = self.shape._replace(
-            frames=1, height=rows, width=min(self.shape.width, max(_CHUNK_ITEMS // rows // self.shape.channels, 1))
-        )
+        columns = self.chunk_columns or max(_CHUNK_ITEMS // rows // self.shape.channels, 1)
+        own = self.shape._replace(frames=1, height=rows, width=min(self.shape.width, columns))
         return (1,) * max(len(self.frames) - 1, 0) + layouts.from_shape(own, self.layout)
 
 

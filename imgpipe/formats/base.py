@@ -17,6 +17,7 @@ from imgpipe import memory, system
 from imgpipe.errors import DataError, ImgpipeError, UsageError, counted
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.scales import SMALLEST_SIDE, Pyramid, cell_size
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.tables import Finding
 from imgpipe.graph.types import (
@@ -26,6 +27,7 @@ from imgpipe.graph.types import (
     Narrow,
     PixelType,
     Shape,
+    Y,
     as_stored,
     can_hold,
     type_range,
@@ -153,6 +155,7 @@ class EncodeOptions(NamedTuple):
     out_endian: str | None = None
     sidecar: bool | None = None
     out_pix_fmt: str | None = None
+    pyramid: bool | None = None
 
 
 class Origin:
@@ -279,6 +282,8 @@ class Output(NamedTuple):
     """How pixels are packed, if sheets are written rather than values of `shape`."""
     coding: Coding = Coding()
     """What it takes over from its input, beyond the `options` that were filled in."""
+    is_discrete: bool = False
+    """Whether its values are classes or a mask, so that a smaller scale has to choose among them."""
 
     @property
     def colours(self) -> int:
@@ -384,6 +389,10 @@ class Format(ABC):
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         """`beside` opens one of `companions`."""
 
+    def create_pyramid(self, sink: Sink, output: Output) -> Pyramid:
+        """Takes the place of `create` for --pyramid, if that is among its `encode_options`."""
+        raise NotImplementedError
+
     def linked_files(self, path: str, member: str) -> list[str]:
         """Other files that its values come from."""
         return []
@@ -401,6 +410,8 @@ class Format(ABC):
 
     def grain(self, output: Output) -> tuple[int, int]:
         """Gives the rows and columns that its writer wants boxes to be made of, as those of a chunk."""
+        if output.options.pyramid:
+            return cell_size(output.shape)
         return (1, 1 << 40) if output.packing else (1, 1)
 
     def rows_a_part(self, output: Output) -> int:
@@ -444,6 +455,9 @@ class Format(ABC):
             note(f"lost {words}", f"the input's {what} cannot go into this {self.name.upper()}; {remedy}")
         if self.carries is not None:
             note_outdated(metadata.outdated)
+        could_have_scales = "pyramid" in self.encode_options and max(output.shape[Y:]) > SMALLEST_SIDE
+        if metadata.has_scales and could_have_scales and not output.options.pyramid:
+            note("lost scales", "left out the input's smaller scales; add --pyramid, or give --metadata none")
 
     def objection(self, ext: str, shape: Shape, dtype: DType, has_alpha: bool = False) -> str | None:
         """Why one result of this shape and type cannot be written, with the remedy."""

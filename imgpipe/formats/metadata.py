@@ -25,6 +25,8 @@ class Metadata(NamedTuple):
     """Each frame was a whole picture of its own, as in a video pipe."""
     is_stack_of_files: bool = False
     """Its frames come from several files, and the rest of this from the first of them."""
+    has_scales: bool = False
+    """It is the largest scale of a pyramid."""
     # What the values stand for.
     has_classes: bool = False
     """They are the numbers of classes or objects."""

@@ -34,9 +34,9 @@ def _scales(facts: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any]]
     return [(pyramid, scale) for pyramid in own for scale in pyramid.get("datasets", ())]
 
 
-def largest_scale(attributes: dict[str, Any]) -> str | None:
-    """Gives the path of the largest array of a group with these attributes, if it is an image."""
-    return next((str(scale["path"]).strip("/") for _, scale in _scales(_facts(attributes))), None)
+def scale_paths(attributes: dict[str, Any]) -> list[str]:
+    """Gives the paths of the arrays of a group with these attributes, from the largest, if it is an image."""
+    return [str(scale["path"]).strip("/") for _, scale in _scales(_facts(attributes))]
 
 
 def level_of(attributes: dict[str, Any], path: str, dtype: DType) -> Level | None:
@@ -56,6 +56,7 @@ def level_of(attributes: dict[str, Any], path: str, dtype: DType) -> Level | Non
         channel_names=names,
         channel_colours=colours,
         channel_windows=_windows(channels, dtype),
+        has_scales=len(pyramid["datasets"]) > 1,
         has_classes="image-label" in facts,
         uncarried=("colours or properties of its labels",) if describes_labels else (),
     )

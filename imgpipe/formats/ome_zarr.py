@@ -1,25 +1,35 @@
-"""OME-Zarr: a Zarr group that describes a pyramid of arrays. Version 0.5 is written, with one scale."""
+"""OME-Zarr: a Zarr group that describes a pyramid of arrays. Version 0.5 is written."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from imgpipe.errors import UsageError
 from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest
-from imgpipe.formats.ome_levels import KINDS, whole_range
-from imgpipe.formats.zarr import Zarr, create_array
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.ome_levels import KINDS, scale_paths, whole_range
+from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
+from imgpipe.formats.zarr import DESCRIPTIONS, Zarr, create_array
 from imgpipe.graph.types import is_integer
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
-_LARGEST_SCALE = "0"
+if TYPE_CHECKING:
+    from imgpipe.formats.arrays import Axes
+    from imgpipe.formats.zarr_chunks import NewArray
+
+# A viewer reads whole chunks, so those of a pyramid are no wider than its window.
+_WIDEST_CHUNK = 1024
+# A tall pyramid's parts get up to so many rows of cells, as long as there are still so many parts.
+_MOST_CELLS_A_PART, _FEWEST_PARTS = 4, 32
 
 
 class OmeZarr(Zarr):
     name = "ome-zarr"
     extensions = ("ome.zarr",)
-    encode_options = ("compression",)
+    encode_options = ("compression", "pyramid")
     has_members = False
     carries = ("axes", "attributes", "nodata", "steps", "origin", "channel_names", "channel_colours", "channel_windows")
 
@@ -28,25 +38,65 @@ class OmeZarr(Zarr):
         return tuple(name for name in self.carries if has_known_units or name != "steps")
 
     def check_replacing(self, path: str, member: str) -> None:
-        super().check_replacing(path, _LARGEST_SCALE if os.path.isdir(os.path.join(path, _LARGEST_SCALE)) else "")
+        """An image may be replaced with all its scales, but with nothing else that lies among them."""
+        from imgpipe.formats.arrays import refuse_sharing
+        from imgpipe.formats.zarr_nodes import root_of
+
+        names = ["0"]
+        with contextlib.suppress(Exception):  # a damaged description names no scales
+            names += scale_paths(root_of(path).attributes)
+        entries = set(os.listdir(path) if os.path.isdir(path) else ())
+        if scales := [os.path.join(path, name) for name in sorted(entries.intersection(names))]:
+            refuse_sharing(path, sorted(entries - {*names, *DESCRIPTIONS}))
+        for array in scales or [path]:
+            super().check_replacing(array, "")
+
+    def rows_a_part(self, output: Output) -> int:
+        """Parts with more rows make more scales at once, so that less has to be read back for the others."""
+        if not output.options.pyramid:
+            return super().rows_a_part(output)
+        cells = min(max(output.shape.height // (_FEWEST_PARTS * CELL_ROWS), 1), _MOST_CELLS_A_PART)
+        return CELL_ROWS << (cells.bit_length() - 1)
 
     def note_losses(self, output: Output) -> None:
         super().note_losses(output)
         _axis_names(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
-        from imgpipe.formats import arrays
+        from imgpipe.formats.arrays import SliceWriter
 
-        shape, names = output.shape, _axis_names(output)
-        frames = tuple(zip(names, _frame_sizes(output).values(), strict=False))
-        axes = arrays.Axes(("n" if frames else "") + ("chw" if shape.channels > 1 else "hw"), shape, frames)
-        stored = [name for name in KINDS if name in names]
-        axes = axes._replace(order=tuple(map(stored.index, names)))
-        description = _description(output, dict(zip(stored, axes.stored(axes.sizes), strict=True)))
-        return create_array(sink, _LARGEST_SCALE, output, axes, stored, {"ome": description})
+        ((array, axes),) = _create_scales(sink, output)
+        return SliceWriter(array, axes, is_chunked=True)
+
+    def create_pyramid(self, sink: Sink, output: Output) -> Pyramid:
+        from imgpipe.formats.arrays import Chunked, SliceWriter
+
+        scales = _create_scales(sink, output)
+        return Pyramid(
+            [SliceWriter(array, axes, is_chunked=True) for array, axes in scales],
+            stored=[Chunked(array, output.dtype, axes, None, "Zarr") for array, axes in scales],
+        )
 
 
 FORMAT = OmeZarr()
+
+
+def _create_scales(sink: Sink, output: Output) -> list[tuple["NewArray", "Axes"]]:
+    """Describes the image and its scales, which are named by their numbers. Gives each one's array and axes."""
+    from imgpipe.formats.arrays import Axes
+
+    shape, names = output.shape, _axis_names(output)
+    frames = tuple(zip(names, _frame_sizes(output).values(), strict=False))
+    stored = [name for name in KINDS if name in names]
+    layout = ("n" if frames else "") + ("chw" if shape.channels > 1 else "hw")
+    largest = Axes(layout, shape, frames, order=tuple(map(stored.index, names)))
+    scales = [largest]
+    if output.options.pyramid:
+        columns = min(cell_size(shape)[1], _WIDEST_CHUNK)
+        scales = [largest._replace(shape=each, chunk_columns=columns) for each in scale_shapes(shape)]
+    sizes = dict(zip(stored, largest.stored(largest.sizes), strict=True))
+    of_root = {"ome": _description(output, sizes, len(scales))}
+    return [(create_array(sink, str(n), output, axes, stored, of_root), axes) for n, axes in enumerate(scales)]
 
 
 def _frame_sizes(output: Output) -> dict[str, int]:
@@ -67,15 +117,27 @@ def _axis_names(output: Output) -> list[str]:
     return [*names, "y", "x"]
 
 
-def _description(output: Output, sizes: Mapping[str, int]) -> dict[str, Any]:
-    known = output.metadata
+def _datasets(known: Metadata, names: Iterable[str], count: int) -> list[dict[str, Any]]:
+    """Gives the pixel size of so many scales along each axis, and where the centre of the first pixel lies."""
     steps, origin = dict(known.steps), dict(known.origin)
-    units = {name: {"unit": step.unit_name} for name, step in steps.items() if step.unit_name}
+    sizes = {name: float(steps[name].size) if name in steps else 1.0 for name in names}
+    datasets = []
+    for number in range(count):
+        own = {name: size * 2**number if name in ("y", "x") else size for name, size in sizes.items()}
+        moves = [{"type": "scale", "scale": list(own.values())}]
+        if count > 1 or any(origin.get(name) for name in sizes):
+            centre = [origin.get(name, 0.0) + (own[name] - size) / 2 for name, size in sizes.items()]
+            moves.append({"type": "translation", "translation": centre})
+        datasets.append({"path": str(number), "coordinateTransformations": moves})
+    return datasets
+
+
+def _description(output: Output, sizes: Mapping[str, int], scales: int) -> dict[str, Any]:
+    known = output.metadata
+    units = {name: {"unit": step.unit_name} for name, step in known.steps if step.unit_name}
     axes = [{"name": name, "type": KINDS[name]} | units.get(name, {}) for name in sizes]
-    moves = [{"type": "scale", "scale": [float(steps[name].size) if name in steps else 1.0 for name in sizes]}]
-    if any(origin.get(name) for name in sizes):
-        moves.append({"type": "translation", "translation": [origin.get(name, 0.0) for name in sizes]})
-    pyramid = {"axes": axes, "datasets": [{"path": _LARGEST_SCALE, "coordinateTransformations": moves}]}
+    method = {"type": "mode" if output.is_discrete else "mean"} if scales > 1 else {}
+    pyramid = {"axes": axes, "datasets": _datasets(known, sizes, scales), **method}
     description: dict[str, Any] = {"version": "0.5", "multiscales": [pyramid]}
     if known.has_classes and is_integer(output.dtype):
         description["image-label"] = {"version": "0.5"}

@@ -20,6 +20,7 @@ from imgpipe.storage.files import Sink, files_under
 
 if TYPE_CHECKING:
     from imgpipe.formats.arrays import Axes
+    from imgpipe.formats.zarr_chunks import NewArray
     from imgpipe.formats.zarr_nodes import Node
 
 DESCRIPTIONS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
@@ -61,7 +62,10 @@ class Zarr(Format):
         # The number of a scale is no name for an output's array, unless the user gave it.
         is_unnamed = level is not None and name.strip("/") != member.strip("/")
         metadata = metadata._replace(
-            axes=axes.frames, dimensions=axes.dimensions(names), member="" if is_unnamed else name
+            axes=axes.frames,
+            dimensions=axes.dimensions(names),
+            member="" if is_unnamed else name,
+            has_scales=metadata.has_scales and is_unnamed,
         )
         source = Input(self, values, axes.layout, ("layout", "max_pixels"), metadata=metadata)
         return with_attributes(source._replace(has_guessed_channels=axes.has_guessed_channels), attributes)
@@ -87,14 +91,15 @@ class Zarr(Format):
     def grain(self, output: Output) -> tuple[int, int]:
         from imgpipe.formats.arrays import chunk_grain
 
-        return chunk_grain(output)
+        return super().grain(output) if output.options.pyramid else chunk_grain(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         from imgpipe.formats import arrays
 
         axes = arrays.Axes.for_output(output)
         names = axes.names(output.metadata.dimensions)
-        return create_array(sink, output.metadata.member, output, axes, names)
+        array = create_array(sink, output.metadata.member, output, axes, names)
+        return arrays.SliceWriter(array, axes, is_chunked=True)
 
 
 FORMAT = Zarr()
@@ -131,14 +136,13 @@ def create_array(
     axes: "Axes",
     names: list[str] | None,
     of_root: dict[str, Any] | None = None,
-) -> Writer:
-    """Describes an array and the groups above it, of which the root has the attributes `of_root`. Gives its writer.
+) -> "NewArray":
+    """Describes an array and the groups above it, of which the root has the attributes `of_root`. Gives the array.
 
     Each process that shares the folder does so, with the same bytes.
     """
     import json
 
-    from imgpipe.formats.arrays import SliceWriter
     from imgpipe.formats.zarr_chunks import NewArray
     from imgpipe.formats.zarr_nodes import names_in
 
@@ -156,7 +160,7 @@ def create_array(
         describe(depth, "group", {"attributes": of_root if of_root and not depth else {}})
     named = {"dimension_names": names} if names else {}
     describe(len(path), "array", array.description | {"attributes": _json_attributes(output)} | named)
-    return SliceWriter(array, axes, is_chunked=True)
+    return array
 
 
 def _json_attributes(output: Output) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def level_in_tree(array: Node) -> ome_levels.Level | None:
 
 def _arrays(group: Node, name: str) -> dict[str, Node]:
     """Lists the arrays under a group by their paths. An OME-Zarr image counts as one: its largest scale."""
-    largest = ome_levels.largest_scale(group.attributes)
+    largest = next(iter(ome_levels.scale_paths(group.attributes)), None)
     if largest and (array := group.at(largest)) and array.is_array:
         return {posixpath.join("/", name, largest): array}
     found: dict[str, Node] = {}

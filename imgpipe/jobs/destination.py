@@ -15,6 +15,7 @@ from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension
 from imgpipe.formats.claims import still_true
 from imgpipe.formats.coding import LOSSLESS
 from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.scales import scale_shapes
 from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.packing import Packing
@@ -144,6 +145,12 @@ class Destination(NamedTuple):
         return formats.BY_NAME[self.each.ext]
 
     @property
+    def plain_bytes(self) -> int:
+        """What the values of its pieces take without compression, with any smaller scales."""
+        shapes = scale_shapes(self.each.shape) if self.each.options.pyramid else [self.each.shape]
+        return len(self.pieces) * sum(shape.size for shape in shapes) * self.each.dtype.itemsize
+
+    @property
     def paths(self) -> list[str]:
         return [piece.path for each in self.of_frames or [self.pieces] for piece in each if piece.path is not None]
 
@@ -226,7 +233,8 @@ def _destination(
     }
     encode, coding = inheriting.coding_for(chosen, source, result, options.encode, is_lossy=is_lossy)
     output = Output(ext, each, dtype, layout, has_alpha and not split, described[0, each.channels], encode)
-    output = output._replace(pixel_type=narrow, packing=packing, coding=coding)
+    is_discrete = result.content in (Content.MASK, Content.CLASSES) or dtype.kind == "b"
+    output = output._replace(pixel_type=narrow, packing=packing, coding=coding, is_discrete=is_discrete)
     # A PBM's writer packs the bits itself.
     _check(
         options, chosen, output._replace(dtype=np.dtype(bool)) if ext == "pbm" and result.is_black_and_white else output
@@ -408,6 +416,10 @@ def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
         raise UsageError(objection)
     if options.encode.sidecar and ("sidecar" not in chosen.encode_options or options.streamed):
         raise UsageError("--sidecar describes raw files; add --format raw, or leave it out")
+    if options.encode.pyramid and "pyramid" not in chosen.encode_options:
+        raise UsageError(
+            f"{chosen.name.upper()} has no place for the scales of --pyramid; write .ome.zarr, .ome.tif or .tif"
+        )
     for name, value in options.encode._asdict().items():
         if value not in (None, LOSSLESS) and name not in chosen.encode_options:
             ignored(f"--{name.replace('_', '-')}", f"on {chosen.name.upper()} output; leave it out, or see --format")

@@ -23,6 +23,9 @@ _FEW_FILES = 10
 class Outputs(contextlib.ExitStack, Writer):
     """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
 
+    _last_scale: int | None = None
+    """The number of the smallest scale that it writes of a pyramid, if others write the rest."""
+
     def __init__(
         self, umask: int | None = None, staged: Mapping[str, str] | None = None, guard: SharedLock | None = None
     ) -> None:
@@ -41,7 +44,7 @@ class Outputs(contextlib.ExitStack, Writer):
             sinks = [self._stream(options.target, chosen.printable)] * len(destination.pieces)
         else:
             if not (chosen.picture or chosen.printable or self._staged) and each.shape.frames < limits.ENDLESS:
-                check_room(destination.paths[0], len(destination.pieces) * each.shape.size * each.dtype.itemsize)
+                check_room(destination.paths[0], destination.plain_bytes)
             if len(destination.pieces) > _FEW_FILES:
                 system.allow_most_open_files()
             sinks = [self.new_file(path, chosen.is_folder) for path in destination.paths]
@@ -50,11 +53,19 @@ class Outputs(contextlib.ExitStack, Writer):
         for sink, piece in zip(sinks, destination.pieces, strict=True):
             output = destination.output_for(piece)._replace(threads=threads)
             with named_errors(sink.name, unless_named=True):
-                writer = encoder.create(sink, output) if encoder else chosen.create(sink, output, self.new_file)
+                writer = encoder.create(sink, output) if encoder else self._writer(sink, output)
             self._writers.append(self._open_writers.enter_context(contextlib.closing(writer)))
         apart = "".join(layouts.AXES[axis] for axis in (RESULT, CHANNEL) if each.shape[axis] == 1 and not each.packing)
         self.layout = apart + "".join(axis for axis in self._writers[0].layout if axis not in apart)
         self.grain, self.empty = self._writers[0].grain, self._writers[0].empty
+
+    def _writer(self, sink: Sink, output: Output) -> Writer:
+        chosen = self._destination.format
+        if not output.options.pyramid:
+            return chosen.create(sink, output, self.new_file)
+        from imgpipe.jobs.pyramid import PyramidWriter
+
+        return PyramidWriter(chosen.create_pyramid(sink, output), output, self._last_scale)
 
     def _stream(self, path: str | None, printable: bool) -> Sink:
         stream = self.enter_context(open(path or 1, "ab" if path else "wb", buffering=0, closefd=path is not None))  # noqa: SIM115

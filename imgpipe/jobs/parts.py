@@ -7,7 +7,9 @@ from collections.abc import Callable
 from imgpipe import memory, notes, progress, termination
 from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
+from imgpipe.graph.types import Y
 from imgpipe.graph.values import Source
+from imgpipe.jobs import pyramid
 from imgpipe.jobs.digests import parts_digest
 from imgpipe.jobs.outcome import Outcome, outcome_of
 from imgpipe.jobs.outputs import Outputs, check_room
@@ -63,13 +65,22 @@ class Parted:
             for number, phase in enumerate(self.shared.phases)
             if phase.result and phase.place is Place.FILE
         }
+        self._last_scale: int | None = None
+        self._halving_rounds: list[pyramid.Round] = []
+        if destination.each.options.pyramid and (tiling := self.shared.phases[-1].tiling):
+            self._last_scale = pyramid.last_scale_of_parts(destination.each.shape, tiling.step(Y))
+            self._halving_rounds = list(pyramid.later_rounds(destination.each.shape, self._last_scale))
 
     def do(self, task: Task, folder: str, executor: Executor) -> Done:
         """`folder` has the staged files."""
         with memory.limited(self._job.memory), notes.gathered() as found, contextlib.ExitStack() as stack:
-            data = self._data(receipts := Receipts(folder), executor, stack)
-            self._compute(task, receipts, data, executor)
-        return Done(tuple(found), executor.backend.name, receipts=receipts.synced())
+            receipts, device = Receipts(folder), ""
+            if task.round < len(self.shared.phases):
+                self._compute(task, receipts, self._data(receipts, executor, stack), executor)
+                device = executor.backend.name
+            else:
+                self._halve(task, receipts, executor)
+        return Done(tuple(found), device, receipts=receipts.synced())
 
     def _data(self, receipts: Receipts, executor: Executor, stack: contextlib.ExitStack) -> dict[Source, Reader]:
         """Stores are opened for each task, since NFS shows another machine's writes only after that."""
@@ -90,9 +101,16 @@ class Parted:
             assert isinstance(store, FlatFile)
             executor.run_task(phase, task.part, data, store)
             return
-        with SharedOutputs(self._prepared.destination, receipts) as outputs:
+        with SharedOutputs(self._prepared.destination, receipts, self._last_scale) as outputs:
             outputs.join(self._job.write, executor.threads)
             executor.run_task(phase, task.part, data, outputs)
+
+    def _halve(self, task: Task, receipts: Receipts, executor: Executor) -> None:
+        """Makes a part of those scales of a pyramid whose chunks the image's own parts would have shared."""
+        first, last, boxes = self._halving_rounds[task.round - len(self.shared.phases)]
+        with SharedOutputs(self._prepared.destination, receipts, last) as outputs, executor.timings.phase("write"):
+            outputs.join(self._job.write, executor.threads)
+            outputs.go_on_from(first, boxes[task.part])
 
     def written(self, guard: Guard, files: Files, run: RunTasks) -> Outcome:
         """Leads the job. If that fails, what is finished stays for --resume."""
@@ -127,8 +145,7 @@ class Parted:
         job = parts_digest(self._job, self._prepared.item, outline)
         if not (self._job.resumes and staging.resumed(job, outputs)):
             staging.start(job)
-            output_bytes = len(destination.pieces) * destination.each.shape.size * destination.each.dtype.itemsize
-            check_room(staging.files, output_bytes + sum(geometry.end for _, geometry in stores))
+            check_room(staging.files, destination.plain_bytes + sum(geometry.end for _, geometry in stores))
         if staging.is_published:
             return
         for name, geometry in stores:
@@ -138,18 +155,18 @@ class Parted:
             shared.complete(self._job.write)
 
     def _run_rounds(self, staging: Staging, run: RunTasks) -> None:
-        total = self.shared.task_count
+        counts = [phase.task_count for phase in self.shared.phases] + [len(each.boxes) for each in self._halving_rounds]
 
         def report(task: Task, done: Done) -> None:
             staging.add(task, done)
-            progress.report("parts", len(staging.done), total)
+            progress.report("parts", len(staging.done), sum(counts))
             notes.repeat(done.notes)
             notes.enforce()
 
         notes.repeat(note for done in staging.done.values() for note in done.notes)
         notes.enforce()
-        for number, each in enumerate(() if staging.is_published else self.shared.phases):
-            tasks = [Task(number, part) for part in range(each.task_count)]
+        for number, count in enumerate(() if staging.is_published else counts):
+            tasks = [Task(number, part) for part in range(count)]
             run(staging.files, [task for task in tasks if task not in staging.done], report)
 
     def _published(self, guard: Guard, staging: Staging, files: Files) -> Outcome:

@@ -4,8 +4,10 @@ import contextlib
 import io
 import os
 
+from imgpipe.graph.types import Box
 from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.jobs.outputs import Outputs
+from imgpipe.jobs.pyramid import PyramidWriter
 from imgpipe.storage.atomic import open_private
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.receipts import Receipts
@@ -19,9 +21,9 @@ def staged_names(destination: Destination) -> dict[str, str]:
 class SharedOutputs(Outputs):
     """Writes some boxes into staged files, as other processes do too. It is never finished or published."""
 
-    def __init__(self, destination: Destination, receipts: Receipts) -> None:
+    def __init__(self, destination: Destination, receipts: Receipts, last_scale: int | None = None) -> None:
         super().__init__(staged=staged_names(destination))
-        self._destination, self._receipts = destination, receipts
+        self._destination, self._receipts, self._last_scale = destination, receipts, last_scale
         self._flat_files: list[File] = []
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
@@ -37,6 +39,12 @@ class SharedOutputs(Outputs):
         """Opens the files for one part. Their headers get no receipts, since everyone who opens them writes those."""
         self.open(self._destination, options, threads, None)
         self._receipts.taken()
+
+    def go_on_from(self, scale: int, box: Box) -> None:
+        """Makes the smaller scales of each pyramid from a box of this one, which earlier parts have written."""
+        for writer in self._writers:
+            assert isinstance(writer, PyramidWriter)
+            writer.go_on_from(scale, box)
 
     def complete(self, options: WriteOptions) -> None:
         """Makes what is missing. Flat files get their whole length, since on NFS two that extend a file may clash."""

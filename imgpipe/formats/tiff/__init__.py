@@ -6,6 +6,7 @@ from collections.abc import Callable
 from imgpipe import limits
 from imgpipe.formats.base import Origin, Output, ReadOptions
 from imgpipe.formats.picture import Contents, PictureFormat
+from imgpipe.formats.scales import Pyramid
 from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
 from imgpipe.storage.boxes import Writer
@@ -19,7 +20,7 @@ class Tiff(PictureFormat):
     types = (*PIXEL_TYPES, "bool")
     carries = ("icc", "xmp", "iptc", "geo", "band_items", "nodata", "palette")
     most_dpi = 2**32 - 1
-    encode_options = ("compression",)
+    encode_options = ("compression", "pyramid")
     codec_seconds = 1e-9
     is_for_viewing = False
     holds_numbers = True
@@ -30,13 +31,13 @@ class Tiff(PictureFormat):
         return read_tiff(origin.file(limits.FRAME_VALUES), os.path.basename(origin.path), options)
 
     def holds_palette(self, output: Output) -> bool:
-        from imgpipe.formats.tiff.write import dialect_of
+        from imgpipe.formats.tiff.pages import dialect_of
 
         is_plain = output.shape.channels == 1 and not dialect_of(output)
         return is_plain and output.dtype.name in ("uint8", "uint16")
 
     def holds_mask(self, output: Output) -> bool:
-        from imgpipe.formats.tiff.write import dialect_of
+        from imgpipe.formats.tiff.pages import dialect_of
 
         return output.shape.frames == 1 and not dialect_of(output)
 
@@ -52,7 +53,7 @@ class Tiff(PictureFormat):
         return super().objection(ext, shape, dtype, has_alpha)
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        from imgpipe.formats.tiff.write import carried
+        from imgpipe.formats.tiff.pages import carried
 
         return *self.carries, *carried(output)
 
@@ -60,6 +61,11 @@ class Tiff(PictureFormat):
         from imgpipe.formats.tiff.write import tiff_writer
 
         return tiff_writer(sink, output._replace(metadata=self.applicable(output)))
+
+    def create_pyramid(self, sink: Sink, output: Output) -> Pyramid:
+        from imgpipe.formats.tiff.tiled import tiled_pyramid
+
+        return tiled_pyramid(sink, output._replace(metadata=self.applicable(output)))
 
 
 FORMAT = Tiff()

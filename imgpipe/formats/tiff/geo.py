@@ -136,10 +136,15 @@ def written(known: Metadata, bands: int) -> list[tuple[int, str, int, Any, bool]
     found = [(code, _TYPES[code], len(value), value, True) for code, value in tags.items()]
     if items := (*known.band_items, *_scale_items(known, bands), *([_THEMATIC] if known.has_classes else [])):
         found.append((_BANDS, "s", 0, _as_xml(items), True))
-    if (nodata := known.nodata) is not None:
-        is_whole = math.isfinite(nodata) and nodata == int(nodata) and abs(nodata) <= 1 << 64
-        found.append((_NODATA, "s", 0, str(int(nodata)) if is_whole else f"{nodata:.17g}", True))
-    return found
+    return found + nodata_tag(known)
+
+
+def nodata_tag(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
+    """Gives the tag that states the nodata value, if there is one."""
+    if (nodata := known.nodata) is None:
+        return []
+    is_whole = math.isfinite(nodata) and nodata == int(nodata) and abs(nodata) <= 1 << 64
+    return [(_NODATA, "s", 0, str(int(nodata)) if is_whole else f"{nodata:.17g}", True)]
 
 
 def _scale_items(known: Metadata, bands: int) -> list[BandItem]:

@@ -1,5 +1,6 @@
 """Finds the pages of a TIFF that are its image, and checks that none is missing."""
 
+import itertools
 import json
 import math
 import os
@@ -42,6 +43,8 @@ from imgpipe.storage.flat import FlatFile, Geometry, flat_reader
 _SENSORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 # Without one of these, tifffile would read other pixels or fewer frames.
 _VITAL_TAGS = {256, 257, 258, 259, 262, 270, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 330, 338, 339, 347}
+# A second scale is among so many pages, with the first, its mask and a thumbnail.
+_PAGES_TO_A_SCALE = 4
 _SLIDES = ("svs", "ndpi", "scn", "bif", "qpi", "philips")
 
 
@@ -63,7 +66,7 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
             frames = sum(part.shape.frames for part in pages.pixels.values())
             series = as_stored(first, frames) if options.layout == AS_STORED else None
             series = series or series_of(tiff, first, list(pages.pixels), frames, name)
-            metadata = _metadata(tiff, first, series)
+            metadata = _metadata(tiff, first, series)._replace(has_scales=_has_scales(tiff, first))
             metadata = _with_palette(metadata, first, as_numbers=pages.as_numbers)
             if any(code in first.tags for code in tags.PHOTOGRAPHIC):
                 from imgpipe.formats.tiff import exif
@@ -97,6 +100,12 @@ def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
             found = True
             yield page
     yield from () if found else reduced or tiff.pages
+
+
+def _has_scales(tiff: Any, first: Any) -> bool:
+    """Tells whether the image has a pyramid. A thumbnail is small too, but has no tiles."""
+    others = [*(first.pages or ()), *itertools.islice(tiff.pages, 1, _PAGES_TO_A_SCALE)]
+    return any(page.is_tiled and page.imagewidth < first.imagewidth for page in (each.aspage() for each in others))
 
 
 def _all_pages(file: File, tiff: Any) -> Iterator[Any]:

@@ -172,6 +172,7 @@ def dialect_for(output: Output, is_large: bool) -> str:
         output.shape.channels == 3 and output.dtype == np.uint8 and not output.has_alpha
     )
     suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in _IMAGEJ_ORDERS and not is_large
+    suits_imagej &= not output.options.pyramid
     suits_ome = output.dtype.name not in NOT_OME
     prefers_ome = known.dialect == "ome" or len(held_steps(known, "ome")) > len(held_steps(known, "imagej"))
     return "imagej" if suits_imagej and not prefers_ome else "ome" if suits_ome else ""

@@ -2,30 +2,27 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE
+from tifffile import COMPRESSION
 
 from imgpipe.formats.base import Output
 from imgpipe.formats.coding import is_black_and_white
-from imgpipe.formats.colours import palette_entries
-from imgpipe.formats.tiff import geo, stacks, strips
+from imgpipe.formats.tiff import strips
 from imgpipe.formats.tiff.arriving import ArrivingStrips
+from imgpipe.formats.tiff.pages import dialect_of, from_start, has_predictor, new_tiff, series_of
 from imgpipe.graph.types import FRAME, Array, Box, Y, ceil_div, replaced
 from imgpipe.storage.boxes import Reader, Writer
-from imgpipe.storage.files import File, Sink, named_errors, temporary_file
+from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, scratch
 
 _COMPRESSED_STRIP_BYTES = 1 << 18
 # Other programs read a strip whole.
 _PLAIN_STRIP_BYTES = 1 << 24
-_DIRECTORY_BYTES = 512
-_CLASSIC_BYTES = 2**32 - 2**26
 
 
 def tiff_writer(sink: Sink, output: Output) -> Writer:
@@ -37,45 +34,6 @@ def tiff_writer(sink: Sink, output: Output) -> Writer:
 def _may_be_one_bit(output: Output) -> bool:
     """Tells whether a file gets one bit a pixel, as its input had, if all of its values turn out black or white."""
     return output.coding.is_one_bit and output.metadata.nodata is None and not dialect_of(output)
-
-
-def _is_large(output: Output) -> bool:
-    each = _DIRECTORY_BYTES + len(output.metadata.icc or b"")
-    return output.shape.size * output.dtype.itemsize + output.shape.frames * each > _CLASSIC_BYTES
-
-
-def dialect_of(output: Output) -> str:
-    return stacks.dialect_for(output, _is_large(output))
-
-
-def carried(output: Output) -> tuple[str, ...]:
-    """What only some TIFF files can hold."""
-    dialect, known = dialect_of(output), output.metadata
-    geo.written(known, output.colours)  # for its notes
-    holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
-    holds |= {"steps": stacks.held_steps(known, dialect) == dict(known.steps), "exif": not _is_large(output)}
-    return tuple(name for name, is_held in holds.items() if is_held)
-
-
-def _page_options(output: Output) -> dict[str, Any]:
-    """What tifffile has to know of each page's samples."""
-    shape, known = output.shape, output.metadata
-    is_rgb = output.colours == 3 or shape.channels == known.rgb_channels
-    extras = [EXTRASAMPLE.UNSPECIFIED] * (output.colours - (3 if is_rgb else 1))
-    options = {
-        "shape": (shape.height, shape.width, shape.channels) if shape.channels > 1 else shape[Y:],
-        "dtype": output.dtype,
-        "photometric": "rgb" if is_rgb else "minisblack",
-        "planarconfig": "contig" if shape.channels > 1 else None,
-        "extrasamples": [*extras, EXTRASAMPLE.UNASSALPHA] if output.has_alpha else extras,
-        "iccprofile": known.icc,
-        "resolution": known.dpi,
-        "metadata": None,
-    }
-    if not known.palette:
-        return options
-    colours = palette_entries(known.palette, 256**output.dtype.itemsize)[:, :3].T
-    return options | {"photometric": "palette", "colormap": colours}
 
 
 class _Pages(Writer):
@@ -100,30 +58,11 @@ class _Pages(Writer):
 
     def _write_pages(self, rows: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
         """`content(frames)` gives data in strips of so many `rows`. Gives each series, and what tifffile gave."""
-        output, is_large = self._output, _is_large(self._output)
-        shape = output.shape
-        known = output.metadata._replace(exif=None if is_large else output.metadata.exif)
-        options = _page_options(output) | {"rowsperstrip": rows} | options
-        dialect = dialect_of(output)
-        series = [range(frame, frame + 1) for frame in range(shape.frames)]
-        if dialect:
-            options, series = options | stacks.options_for(output, dialect), [range(shape.frames)]
-        first: dict[str, Any] = {"extratags": []}
-        if known.exif or known.xmp or known.iptc:
-            from imgpipe.formats.tiff import exif
-
-            first = exif.options_for(known, has_description=bool(dialect))
-        first["extratags"] += geo.written(known, output.colours)
-        with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
-            handle = tifffile.FileHandle(stream, name="picture")
-            kinds = {"imagej": dialect == "imagej", "ome": dialect == "ome"}
-            with tifffile.TiffWriter(handle, bigtiff=is_large, byteorder="<", **kinds) as writer:  # type: ignore[arg-type]
-                done = [
-                    (each, writer.write(content(each), **options, **({} if each.start else first))) for each in series
-                ]
-        if known.exif:
-            exif.attach(self._file, known)
-        return done
+        with new_tiff(self._file, self._output) as writer:
+            return [
+                (frames, writer.write(content(frames), **own | options, rowsperstrip=rows))
+                for frames, own in series_of(self._output)
+            ]
 
     def finish(self, frames: int) -> None:
         if self._mask is not None:
@@ -136,9 +75,9 @@ class _Pages(Writer):
         shape = mask.shape
         encode = functools.partial(strips.deflated, level=self._output.options.compression or 1)
         rows = min(max(8 * _COMPRESSED_STRIP_BYTES // shape.width, 1), shape.height)
-        with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
-            stream.seek(0)
-            with tifffile.TiffWriter(tifffile.FileHandle(stream, name="picture"), append="force") as writer:
+        with from_start(self._file) as stream:
+            handle = tifffile.FileHandle(stream, name="picture")
+            with tifffile.TiffWriter(handle, append="force") as writer:
                 writer.write(
                     strips.encoded(mask, rows, encode, self._output.threads),
                     shape=shape[Y:],
@@ -182,8 +121,7 @@ class _Encoded(_Pages):
     def _deflating(self) -> tuple[int, Callable[[Array], bytes], Callable[[Iterator[bytes]], None]]:
         """Gives the rows of a deflated strip, what compresses one, and what writes all of them."""
         output, rows = self._output, self._rows_in(_COMPRESSED_STRIP_BYTES)
-        is_predicted = output.coding.is_predicted and (output.dtype.kind == "f" or output.dtype.itemsize <= 4)
-        is_predicted &= output.dtype.kind != "b" and dialect_of(output) != "imagej"
+        is_predicted = has_predictor(output)
         encode = functools.partial(strips.deflated, level=output.options.compression or 1, is_predicted=is_predicted)
         return rows, encode, functools.partial(self._write_strips, rows, predictor=is_predicted)
 
@@ -236,8 +174,6 @@ class _MaybeOneBit(_Encoded):
 
     def _restate_compression(self, compression: int) -> None:
         """Corrects each page's tag, since tifffile takes ready strips only of a kind that it could make itself."""
-        with named_errors(self._file.name), open(os.dup(self._file.stream.fileno()), "r+b") as stream:
-            stream.seek(0)
-            with tifffile.TiffFile(stream, name="picture") as tiff:
-                for page in tiff.pages:
-                    page.aspage().tags["Compression"].overwrite(int(compression))
+        with from_start(self._file) as stream, tifffile.TiffFile(stream, name="picture") as tiff:
+            for page in tiff.pages:
+                page.aspage().tags["Compression"].overwrite(int(compression))

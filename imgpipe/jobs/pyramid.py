@@ -1,0 +1,128 @@
+"""Makes the smaller scales of an output from its boxes as they are written, for any format.
+
+Each scale is gathered into cells. A whole cell goes to its writer, and halved, to the next scale. The cells do not
+depend on how the job is cut, and the CPU halves them beside any device, so a result always gets the same scales.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe import memory
+from imgpipe.backends.cpu import Cpu
+from imgpipe.formats.base import Output
+from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.regions import Part
+from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, X, Y, ceil_div, replaced, spans, whole
+from imgpipe.pipeline.halving import Halving, halving_graph
+from imgpipe.storage.boxes import Writer
+from imgpipe.storage.cells import Cell, Cells
+from imgpipe.tasks import for_each
+
+# Half of this is for the largest scale's unfinished cells, a quarter for those of the next, and so on.
+_HELD_BYTES = 128 << 20
+# Where scales share their edges, a new pixel may reach so far back from the two that it mostly covers.
+_MARGIN = 2
+# A later round's parts make up to so many scales, from about so many values.
+_SCALES_A_ROUND, _VALUES_A_PART = 3, 1 << 26
+
+
+class PyramidWriter(Writer):
+    """Takes the boxes of an output's largest scale, and writes all scales up to the number `last`."""
+
+    def __init__(self, pyramid: Pyramid, output: Output, last: int | None = None) -> None:
+        self._pyramid, self._output = pyramid, output
+        self.layout, self.grain = pyramid.scales[0].layout, cell_size(output.shape)
+        with_mask = output.shape.resized(CHANNEL, output.shape.channels + output.metadata.has_mask)
+        self._shapes = scale_shapes(with_mask)[: None if last is None else last + 1]
+        self._cells = [self._cells_of(number) for number in range(len(self._shapes))]
+        nodata = output.metadata.nodata
+        self._halving = Halving(
+            UINT8 if output.dtype.kind == "b" else output.dtype,
+            chooses=output.is_discrete,
+            shares_edges=pyramid.shares_edges,
+            nodata=None if nodata is None or math.isnan(nodata) else nodata,
+            has_alpha=output.has_alpha,
+            has_mask=output.metadata.has_mask,
+        )
+
+    def _cells_of(self, number: int) -> Cells:
+        shape = self._shapes[number]
+        has_margin = self._pyramid.shares_edges and number + 1 < len(self._shapes)
+        above, left = (_MARGIN if has_margin and size % 2 else 0 for size in shape[Y:])
+        most_bytes = memory.cache_bytes(_HELD_BYTES) >> (number + 1)
+        return Cells(shape, self._output.dtype, self.layout, self.grain, (above, left), most_bytes)
+
+    def write(self, box: Box, values: Array) -> None:
+        self._add(0, box, values)
+
+    def write_mask(self, box: Box, is_valid: Array) -> None:
+        channels = self._output.shape.channels
+        self._add(0, replaced(box, CHANNEL, (channels, channels + 1)), is_valid.astype(self._output.dtype))
+
+    def go_on_from(self, number: int, box: Box) -> None:
+        """Makes the smaller scales of a box of this scale, which has been written already."""
+        stored = self._pyramid.stored[number]
+        boxes = (
+            (slice(frame, frame + 1), *box[1:Y], slice(top, min(top + CELL_ROWS, box[Y].stop)), slice(*columns))
+            for frame in range(box[FRAME].start, box[FRAME].stop)
+            for top in range(box[Y].start, box[Y].stop, CELL_ROWS)
+            for columns in spans(stored.shape.width, self.grain[1])
+        )
+        for_each(lambda each: self._halve(number, Cell(each, each, stored.read(each))), boxes, self._output.threads)
+
+    def _add(self, number: int, box: Box, values: Array) -> None:
+        for cell in self._cells[number].completed_by(box, values):
+            self._pyramid.scales[number].write(cell.box, cell.part(cell.box))
+            if number + 1 < len(self._shapes):
+                self._halve(number, cell)
+
+    def _halve(self, number: int, cell: Cell) -> None:
+        """Adds the half of a cell of this scale to the next scale."""
+        how = self._halving
+        if how.dtype.kind == "f" and np.isnan(cell.values.max()):
+            how = how._replace(skips_nan=True)
+        part = Part.of(halving_graph(self._shapes[number].resized(FRAME, 1), how))
+        for axis in (Y, X):
+            part = part.cut(axis, (cell.box[axis].start // 2, ceil_div(cell.box[axis].stop, 2)))
+        inputs = [cell.part(box)[:, :, box[CHANNEL]].view(how.dtype) for _, box in part.reads]
+        half = layouts.empty(part.root.shape, how.dtype, self.layout)
+        Cpu().run(part.root, inputs, half, 1)
+        self._add(number + 1, (cell.box[FRAME], *part.box[1:]), half.view(self._output.dtype))
+
+    def finish(self, frames: int) -> None:
+        assert all(cells.are_all_whole for cells in self._cells)
+        self._pyramid.scales[0].finish(frames)
+
+    def close(self) -> None:
+        self._pyramid.scales[0].close()
+
+
+class Round(NamedTuple):
+    """Parts that each read one of the `boxes` of the scale `first`, and make the scales after it up to `last`."""
+
+    first: int
+    last: int
+    boxes: list[Box]
+
+
+def last_scale_of_parts(shape: Shape, rows: int) -> int:
+    """Gives the number of the smallest scale in which parts of so many rows share no cell."""
+    last = len(scale_shapes(shape)) - 1
+    return last if rows >= shape.height else max(n for n in range(last + 1) if rows % (CELL_ROWS << n) == 0)
+
+
+def later_rounds(shape: Shape, written: int) -> Iterator[Round]:
+    """Yields the rounds that make the scales after the number `written`."""
+    shapes, rows = scale_shapes(shape), CELL_ROWS << _SCALES_A_ROUND
+    while written + 1 < len(shapes):
+        own = shapes[written]
+        frames = ceil_div(_VALUES_A_PART, own._replace(frames=1, height=min(own.height, rows)).size)
+        cuts = itertools.product(spans(own.frames, frames), spans(own.height, rows))
+        last = written + last_scale_of_parts(own, rows)
+        yield Round(written, last, [replaced(replaced(whole(own), FRAME, group), Y, band) for group, band in cuts])
+        written = last

@@ -1,0 +1,135 @@
+"""Builds the graph that makes one scale of a pyramid from the scale before it."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe import plans
+from imgpipe.formats.scales import halved
+from imgpipe.graph import build, keys
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.resampling import Resample
+from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, UINT8, DType, Range, Shape, X, Y, as_stored, is_integer
+from imgpipe.pipeline.marking import Marking, with_marks
+
+_QUARTERS = np.full((1, 1, 2, 2), 0.25)
+
+
+class Halving(NamedTuple):
+    """What has to be known of some pixels to halve them. After their colours come any alpha, and then any mask."""
+
+    dtype: DType
+    chooses: bool = False
+    """Whether each new pixel is the commonest of its four, rather than their mean."""
+    shares_edges: bool = False
+    """Whether the new pixels cover just the same area, so that after an odd size they are not quite twice as large."""
+    nodata: float | None = None
+    skips_nan: bool = False
+    has_alpha: bool = False
+    has_mask: bool = False
+
+
+@plans.kept
+def halving_graph(shape: Shape, how: Halving) -> Node:
+    """Gives the graph for a source of this shape. A new pixel is missing only if all that it covers are."""
+    source = build.source(shape, how.dtype)
+    count = shape.channels - how.has_alpha - how.has_mask
+    colours = build.pick(source, CHANNEL, 0, count)
+    mask = build.pick(source, CHANNEL, shape.channels - 1, shape.channels) if how.has_mask else None
+    is_shown = None if mask is None else _flag("above", mask, build.scalar(0))
+    is_valid = _product(is_shown, *_unmarked(colours, how))
+    reduced = _commonest if how.chooses else _mean
+    alpha = build.pick(source, CHANNEL, count, count + 1) if how.has_alpha else None
+    opacity = _flag("above", alpha, build.scalar(0)) if alpha is not None and how.chooses else alpha
+    pieces = [reduced(colours, _product(is_valid, opacity), how)]
+    if is_valid is not None:
+        is_missing = _flag("equal", _shrunk(is_valid, FLOAT32, how), build.scalar(0))
+        pieces = [with_marks(pieces[0], is_missing, count, Marking(how.nodata), Keeps.NOTHING)]
+    if alpha is not None:
+        pieces.append(reduced(alpha, is_shown, how))
+    if is_shown is not None:
+        pieces.append(build.saturate(_flag("above", _shrunk(is_shown, FLOAT32, how), build.scalar(0)), how.dtype))
+    return build.join(pieces, CHANNEL)
+
+
+def _flag(comparison: str, a: Node, b: Node) -> Node:
+    """Gives 1 where a comparison holds, and 0 elsewhere."""
+    if a.exact:
+        return build.apply(comparison, a, b)
+    flags = build.apply(comparison, a, b, dtype=max(a.dtype, FLOAT32))
+    return build.bounded(build.saturate(flags, UINT8), Range(0, 1))
+
+
+def _unmarked(colours: Node, how: Halving) -> list[Node]:
+    """Gives, for each mark that a missing value may have, flags of those that do not have it."""
+    found = [_flag("equal", colours, colours)] if how.skips_nan else []
+    if how.nodata is not None:
+        is_nodata = _flag("equal", colours, build.scalar(as_stored(colours.dtype, how.nodata)))
+        found.append(build.apply("sub", build.scalar(1), is_nodata))
+    return found
+
+
+def _product(*factors: Node | None) -> Node | None:
+    """Multiplies those that are there. All but the last are flags."""
+    given = [each for each in factors if each is not None]
+    return functools.reduce(lambda flag, b: keys.where(flag, b, build.scalar(0)), given) if given else None
+
+
+def _shrunk(node: Node, precision: DType, how: Halving) -> Node:
+    """Gives the plain mean of all that each new pixel covers, as floats."""
+    _, _, _, height, width = halved(node.shape)
+    if how.shares_edges and not how.chooses and (node.shape.height % 2 or node.shape.width % 2):
+        return Resample.of(node, "area", height, width, precision)
+    return build.correlate(_evened(node, how), _QUARTERS, precision, stride=(2, 2))
+
+
+def _evened(node: Node, how: Halving) -> Node:
+    """Makes odd sizes even by repeating a row or column: the middle one if the edges have to stay, else the last."""
+    below, right = node.shape.height % 2, node.shape.width % 2
+    if how.shares_edges and (below or right):
+        return Resample.of(node, "nearest", node.shape.height + below, node.shape.width + right, FLOAT32)
+    return build.extend(node, (0, right, 0, below))
+
+
+def _mean(values: Node, weights: Node | None, how: Halving) -> Node:
+    """Gives the weighted mean, in the values' type. What has no weight takes no part, even if it is not finite."""
+    if weights is None:
+        return build.saturate(_shrunk(values, _precision(values), how), values.dtype)
+    precision = _precision(values, weights)
+    weighted = keys.where(_flag("above", weights, build.scalar(0)), values, build.scalar(0))
+    if weights.range != Range(0, 1):
+        weighted = build.apply("mul", weighted, weights, dtype=precision)
+    sums = (_shrunk(each, precision, how) for each in (weighted, weights))
+    return build.saturate(build.apply("div_or_zero", *sums, dtype=precision), values.dtype)
+
+
+def _precision(values: Node, weights: Node | None = None) -> DType:
+    """Chooses the float type in which a mean of whole numbers still rounds to the right one."""
+    if not is_integer(values.dtype):
+        return max(values.dtype, FLOAT32)
+    return FLOAT32 if values.range.peak * (1 if weights is None else weights.range.peak) < 1 << 16 else FLOAT64
+
+
+def _commonest(values: Node, counts: Node | None, how: Halving) -> Node:
+    """Gives the commonest of those of four values whose `counts` is 1. Of equally common ones it takes the first."""
+    four = _corners(_evened(values, how))
+    votes = [build.scalar(1)] * 4 if counts is None else _corners(_evened(counts, how))
+    # Only the first of equal values gets all their votes, which is enough for it to win.
+    totals = []
+    for index, (value, total) in enumerate(zip(four, votes, strict=True)):
+        for other, vote in zip(four[index + 1 :], votes[index + 1 :], strict=True):
+            is_same = _flag("equal", value, other)
+            total = build.apply("add", total, is_same if counts is None else build.apply("mul", is_same, vote))
+        totals.append(total if counts is None else build.apply("mul", total, votes[index]))
+    best, most = four[0], totals[0]
+    for value, total in zip(four[1:], totals[1:], strict=True):
+        best, most = keys.where(build.apply("above", total, most), value, best), build.apply("max", total, most)
+    return build.saturate(best, values.dtype)
+
+
+def _corners(node: Node) -> list[Node]:
+    """Gives each of the four pixels of all squares of two by two, row by row."""
+    rows = [build.pick(node, Y, top, node.shape.height, 2) for top in range(2)]
+    return [build.pick(each, X, left, node.shape.width, 2) for each in rows for left in range(2)]
