@@ -79,7 +79,7 @@ class Batch:
         if self._folder and job.write.template:
             items = self._without_own_outputs(items)
         if job.strict:
-            self.runner.job = self.runner.job._replace(idle_options=idle_options(self.runner, items))
+            self.runner.amend(self.runner.job._replace(idle_options=idle_options(self.runner, items)))
         at_risk = any(path and os.path.exists(path) for path in (None if is_fresh else target, options.preview))
         if at_risk:
             self.runner.guard.protected = ids_read([path for item in items for path in item.paths])
@@ -89,7 +89,7 @@ class Batch:
         if self.choice.device == "gpu":
             self._start_owner(items)
         if self._folder:
-            self.runner.keep_results_as(settings_digest(job, self._what_decides_bytes()))
+            self.runner.amend(self.runner.job._replace(settings=settings_digest(job, self._what_decides_bytes())))
         own_items = listing.shard(items, *options.shard) if options.shard else items
         self._beside_old_parts: list[str] = []
         self.items = self._unfinished(own_items)
@@ -102,7 +102,7 @@ class Batch:
         runner, options = self.runner, self._options
         earlier = check_names(runner, items, options.preview, resuming=options.resume)
         doubtful = [item.path for item, owner in earlier.items() if not runner.guard.is_result(item.path, owner)]
-        runner.job = runner.guard.job = runner.job._replace(doubtful=frozenset(map(os.path.realpath, doubtful)))
+        runner.amend(runner.job._replace(doubtful=frozenset(map(os.path.realpath, doubtful))))
         return [item for item in items if item not in earlier]
 
     def _what_decides_bytes(self) -> str:

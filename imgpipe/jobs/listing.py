@@ -137,10 +137,17 @@ def _listed(path: str) -> list[str]:
     return [name for name in tidied if not name.startswith("#") or os.path.lexists(name)]
 
 
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """A listing tells that of all but links, which may lead anywhere."""
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+
+
 def walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
     """Lists the files of a folder. A subfolder that cannot be searched, or is a link, gets a closing slash."""
-    for path in formats.files_in(folder):
-        if os.path.isfile(path) or formats.is_folder_input(path):
+    with os.scandir(folder) as entries:
+        found = sorted((entry.path, _is_file(entry)) for entry in entries if not entry.name.startswith("."))
+    for path, is_file in found:
+        if is_file or formats.is_folder_input(path):
             yield Item(path, below)
         elif not os.path.isdir(path):  # reading a pipe that nobody writes would never end
             yield Item(path, below, "is a pipe, a device or a broken link, not a file; move it out of the folder")

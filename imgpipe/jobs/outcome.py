@@ -1,5 +1,7 @@
 """What became of one input, as the report needs it."""
 
+import functools
+import operator
 from typing import NamedTuple
 
 from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
@@ -8,6 +10,10 @@ from imgpipe.jobs.planning import Prepared
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.safety import Files
 from imgpipe.notes import Note
+
+_NO_CHANGES = Changes()
+# NumPy works out a type's name anew each time.
+_name_of = functools.cache(operator.attrgetter("name"))
 
 
 class Member(NamedTuple):
@@ -26,7 +32,7 @@ class Outcome(NamedTuple):
     error: str = ""
     notes: tuple[Note, ...] = ()
     outputs: tuple[str, ...] = ()
-    changes: Changes = Changes()
+    changes: Changes = _NO_CHANGES
     shape: Shape = Shape()
     dtype: DType | None = None
     type_name: str = ""
@@ -46,15 +52,16 @@ def written_type(prepared: Prepared) -> PixelType:
     return stored if stored.itemsize > own.itemsize else own
 
 
-def outcome_of(prepared: Prepared, files: Files, frames: int, device: str) -> Outcome:
+def outcome_of(prepared: Prepared, files: Files, frames: int, device: str, changes: Changes = _NO_CHANGES) -> Outcome:
     """Describes an input that has been written, for the report."""
     destination = prepared.destination
     return Outcome(
         prepared.item,
         outputs=tuple(files.written),
+        changes=changes,
         shape=prepared.composed.shape.resized(FRAME, frames),
         dtype=destination.format.stored_type(destination.each),
-        type_name=written_type(prepared).name,
+        type_name=_name_of(written_type(prepared)),
         packing=destination.each.packing.name if destination.each.packing else "",
         format=destination.format.name,
         device=device,

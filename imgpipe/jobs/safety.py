@@ -52,10 +52,12 @@ def is_shared_name(path: str) -> bool:
 
 
 class Guard:
-    """Looks after the files around one job. `protected` has the inputs of a whole batch, or nothing."""
+    """Looks after the files around one job."""
 
-    def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
-        self.job, self.protected, self._own = job, protected, ids_read(job.files)
+    def __init__(self, job: Job) -> None:
+        self.job, self._own = job, ids_read(job.files)
+        self.protected: Container[FileId] = ()
+        """The inputs of a whole batch. Without them, it looks at those of the one input."""
         self.is_fresh = False
         """Whether the outputs' folder was empty when the job began. Their names are then looked up only at the end."""
         self._record_in = functools.lru_cache(maxsize=256)(self._open_record)

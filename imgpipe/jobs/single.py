@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from imgpipe import memory, notes, plans, progress
@@ -36,7 +36,6 @@ from imgpipe.run.graphs import Graph
 from imgpipe.run.streams import run_stream
 from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
-from imgpipe.storage.atomic import FileId
 from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
 
 if TYPE_CHECKING:
@@ -62,22 +61,17 @@ def _failure(item: Item, error: Exception) -> Outcome:
     return Outcome(item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}")
 
 
-def _starting(device_for: Callable[[Prepared], Device], threads: int) -> Start:
-    """Gives what starts the device for a phase that has to run while an input is prepared."""
-    return lambda phase: Executor(device_for(phase).engine, threads, Timings())
-
-
 class Runner(Planner):
-    """Runs a job on any number of inputs, from any number of threads. No output may replace a `protected` file."""
+    """Runs a job on any number of inputs, from any number of threads."""
 
-    def __init__(self, job: Job, protected: Container[FileId] = ()) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.guard = Guard(job, protected)
+        self.guard = Guard(job)
         self._constants = Constants()
 
-    def keep_results_as(self, settings: str) -> None:
-        """Has the record keep each result under this digest of the job, for --resume."""
-        self.job = self.guard.job = self.job._replace(settings=settings)
+    def amend(self, job: Job) -> None:
+        """Takes the same job with what its batch has found out."""
+        self.job = self.guard.job = job
 
     def stream(
         self, prepared: Prepared, executor: Executor, writer: Writer, see_first: Callable[[Reader], None] | None = None
@@ -110,9 +104,7 @@ class Runner(Planner):
         self, item: Item, device_for: Callable[[Prepared], Device], threads: int, preview: str | None = None
     ) -> Outcome:
         """Writes one input. A failure is reported in the outcome, except that of a closed stdout."""
-        (outcome,) = self._outcomes(
-            [item], lambda *given: self._write(*given, device_for, threads, preview), _starting(device_for, threads)
-        )
+        (outcome,) = self.run_each([item], device_for, threads, preview=preview)
         return outcome
 
     def run_each(
@@ -121,17 +113,21 @@ class Runner(Planner):
         device_for: Callable[[Prepared], Device],
         threads: int,
         around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+        preview: str | None = None,
     ) -> Iterator[Outcome]:
         """Writes inputs in order, and small ones in step. `around` gives a context for those that are under way."""
 
         def write(prepared: Prepared, timings: Timings) -> Steps[Outcome]:
             try:
-                return (yield from self._write(prepared, timings, device_for, threads, None))
+                return (yield from self._write(prepared, timings, device_for, threads, preview))
             except (DeviceError, MemoryError) as error:
                 device = device_for(prepared).without_codecs(error)
-            return (yield from self._write(prepared, timings, lambda prepared: device, threads, None))
+            return (yield from self._write(prepared, timings, lambda prepared: device, threads, preview))
 
-        return self._outcomes(items, write, _starting(device_for, threads), around)
+        def start(phase: Prepared) -> Executor:
+            return Executor(device_for(phase).engine, threads, Timings())
+
+        return self._outcomes(items, write, start, around)
 
     def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
         """Prepares an input, and has the caller write it. Failures are reported as by `run`."""
@@ -227,17 +223,14 @@ class Runner(Planner):
         outcome = yield from self._write_files(prepared, files, executor, encoder, preview)
         if prepared.source.values.trouble:
             raise prepared.source.values.trouble
-        return outcome._replace(table=table, members=tuple(members))
+        return outcome._replace(table=table, members=tuple(members)) if members or table is not None else outcome
 
     def _is_worth_parts(self, prepared: Prepared, executor: Executor) -> bool:
         """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
-        if (
-            not (prepared.destination.pieces and prepared.destination.format.takes_parts)
-            or self.job.write.target is None
-        ):
-            return False
-        seconds, size = _effort(prepared.composed.root)
+        destination, (seconds, size) = prepared.destination, _effort(prepared.composed.root)
         if seconds < sharing.PART_SECONDS and size < sharing.PART_BYTES:
+            return False
+        if not (destination.pieces and destination.format.takes_parts) or self.job.write.target is None:
             return False
         work = _kept_workload(prepared.composed.root)
         if self.job.resumes:
@@ -294,4 +287,4 @@ class Runner(Planner):
             yield Pause(to_sync=publication.to_sync)
             with timings.phase("write"):
                 changes = publication.publish()
-        return outcome_of(prepared, files, frames, executor.backend.name)._replace(changes=changes)
+        return outcome_of(prepared, files, frames, executor.backend.name, changes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from imgpipe import heap, memory, notes, progress
+from imgpipe import heap, memory, notes, plans, progress
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
@@ -78,8 +78,9 @@ class Executor(NamedTuple):
         """Gives the plan by which it would run a graph now."""
         size, strip = touched_bytes(root), self.strip_bytes
         # For a small picture, finding out that it needs no phases and no cuts would take longer than filtering it.
-        if size <= (strip if self.threads == 1 else strip // 8) and _needs_no_plan(root):
-            return one_task(root, target.layout, self.backend.name)
+        is_small = size <= (strip if self.threads == 1 else strip // 8)
+        if is_small and (plan := _as_one_task(root, target.layout, self.backend.name)):
+            return plan
         inputs = tuple((source, Access.of(data[source])) for source in sources(root) if source in data)
         return compiled(root, inputs, target, self._limits(root)._replace(may_group=may_group))
 
@@ -223,10 +224,11 @@ class Executor(NamedTuple):
         return reader if reader.is_on_host else Mapped(reader, reader.dtype, self.engine.on_host)
 
 
-def _needs_no_plan(root: Node) -> bool:
-    """Tells whether a graph that fits a strip can run whole, with no look at the room that there is."""
+@plans.kept
+def _as_one_task(root: Node, layout: str, device: str) -> Plan | None:
+    """Gives the plan of a graph that fits a strip, if that can run whole with no look at the room that there is."""
     is_plain = not any(isinstance(node.schedule, Whole) or node.may_skip_values for node in ordered(root))
-    return is_plain and table_entries(root) <= MOST_TABLE_ENTRIES // 16
+    return one_task(root, layout, device) if is_plain and table_entries(root) <= MOST_TABLE_ENTRIES // 16 else None
 
 
 def _reports_steps(phase: Phase) -> bool:

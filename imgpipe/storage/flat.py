@@ -3,6 +3,7 @@
 import functools
 import itertools
 import mmap
+import operator
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +23,7 @@ _MANY_RUNS = 4096
 _MAPPED_BYTES = 1 << 24
 # Of a file that lies column by column, so many rows are read together.
 _ROWS_OF_COLUMNS = 2048
+_START = operator.attrgetter("start")
 
 
 class Geometry(NamedTuple):
@@ -45,9 +47,10 @@ class Geometry(NamedTuple):
         return cls(shape, dtype, layout, tuple(strides[axis] for axis in layouts.AXES), offset, offset + step)
 
     def start(self, box: Box) -> int:
-        return self.offset + sum(part.start * stride for part, stride in zip(box, self.strides, strict=True))
+        return self.offset + sum(map(operator.mul, map(_START, box), self.strides))
 
-    def run_bytes(self, shape: Shape) -> tuple[int, list[int]]:
+    @functools.lru_cache(maxsize=16)  # noqa: B019
+    def run_bytes(self, shape: tuple[int, ...]) -> tuple[int, list[int]]:
         """How long an unbroken run of a box is, and the axes along which runs repeat, the slowest first."""
         axes, length = [layouts.AXES.index(axis) for axis in self.layout], self.dtype.itemsize
         while axes and (shape[axes[-1]] == 1 or self.strides[axes[-1]] == length):
@@ -56,7 +59,7 @@ class Geometry(NamedTuple):
 
     def runs(self, box: Box, values: Array) -> Iterator[tuple[int, Array]]:
         """The file offset and bytes of each run of `values`: a view, if they are contiguous in this layout."""
-        length, axes = self.run_bytes(box_shape(box))
+        length, axes = self.run_bytes(values.shape)
         start = self.start(box)
         flat = np.ascontiguousarray(layouts.in_layout(values, self.layout)).reshape(-1).view(np.uint8)
         if not axes:
@@ -78,7 +81,7 @@ class FlatFile(Reader, Writer):
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         values = empty(box_shape(box), self.dtype, self.layout)
-        length, axes = self.geometry.run_bytes(box_shape(box))
+        length, axes = self.geometry.run_bytes(values.shape)
         if length < _SHORT_RUN_BYTES and values.nbytes > _MANY_RUNS * length:
             self._pick(box, values, next(axis for axis in axes if values.shape[axis] > 1))
             return values
