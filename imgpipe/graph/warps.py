@@ -94,6 +94,8 @@ class Warp(Node):
     has_perspective: bool
     has_lens: bool = False
     """Whether the lens among its parameters replaces the matrix, if no map does."""
+    is_outside_missing: bool = False
+    """Whether other nodes mark what lies outside as missing, so that its border only serves the pixels at the edge."""
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -134,6 +136,7 @@ class Warp(Node):
 
     def details(self) -> Iterator[str]:
         border = f"constant {self.value}" if self.mode == "constant" else self.mode
+        border = "missing" if self.is_outside_missing else border
         means = "map" if self.inputs[2:] else "lens" if self.has_lens else "matrix"
         yield f"{self.method} in {len(self.axes)}-D by a {means}, border {border}"
 

@@ -159,6 +159,12 @@ def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) ->
         if option.kind is kinds.PSF or option.kind is kinds.MATRIX:
             files += [os.fspath(value)] if names_file(value) else []
             return read_psf(value) if option.kind is kinds.PSF else read_taps(value, one_row=False)
+        if option.kind is kinds.TABLE:
+            from imgpipe.formats.text.columns import read_columns
+            from imgpipe.stages.transforms import NAMES
+
+            files.append(path := option.kind.parse(value))
+            return read_columns(path, NAMES)
         if option.kind.is_operand and isinstance(value, str) and value.lower() in option.kind.choices:
             return value.lower()
         return parsed_operand(value, files) if option.kind.is_operand else option.kind.parse(value)

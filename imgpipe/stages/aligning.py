@@ -1,36 +1,43 @@
-"""The stage that takes the drift out of a series of frames. `drift/` finds the shifts."""
+"""The stage that takes the drift out of a series. `drift/` finds the moves; `transforms.py` applies them."""
 
 import functools
-from typing import Annotated, Literal
-
-import numpy as np
+import math
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
+from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.tables import Columns, Table
-from imgpipe.graph.types import CHANNEL, FRAME, Array, Y
-from imgpipe.stages import axes, kinds, missing
+from imgpipe.graph.tables import Table
+from imgpipe.graph.types import CHANNEL, FRAME, Y
+from imgpipe.stages import axes, kinds, missing, transforms
 from imgpipe.stages.alpha import premultiplied
 from imgpipe.stages.colour import luma
+from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Given, Reads, stage
 from imgpipe.stages.frames import select
 from imgpipe.stages.holes import is_hidden
 from imgpipe.stages.image import Image
 from imgpipe.stages.kinds import Fills
 from imgpipe.stages.projection import project
-from imgpipe.stages.sampling import Method, Outside, OutsideFill, Places, Sampling, sampled
-from imgpipe.stages.stacks import Along, frame_count, has_volumes
+from imgpipe.stages.sampling import Method, Outside, OutsideFill, Sampling
+from imgpipe.stages.smoothing import pool
+from imgpipe.stages.stacks import Along, depth_name, frame_count, has_volumes
+
+if TYPE_CHECKING:
+    from imgpipe.stages.drift import Request
 
 FAMILY = "Geometry"
 
-_SHORTEST_SIDE = 16
+_SHORTEST_SIDE, _SHORTEST_TO_TURN = 16, 32
+# A shift along Z is found in slices that are binned to about so many pixels.
+_SLICE_PIXELS = 256 * 256
 
 
 def _kept(given: Given) -> Keeps:
     """Frames then lie where the first one did. With another reference, only the size of their pixels is known."""
     kept = Keeps.AS_CHOICE if given["method"] == "nearest" else Keeps.AS_CHOICE & ~Keeps.VALUES
-    return kept if given["reference"] == "first" else kept & ~Keeps.ORIGIN
+    return kept if given["reference"] in ("first", "previous") else kept & ~Keeps.ORIGIN
 
 
 @stage(
@@ -44,61 +51,105 @@ def _kept(given: Given) -> Keeps:
 def align(
     image: Image,
     *,
-    reference: Annotated[Image | str, kinds.REFERENCE, "What each frame is shifted onto."] = "first",
-    channel: Annotated[int | None, "Find the shifts in this channel. Default: in the grey of all."] = None,
+    model: Annotated[
+        Literal["shift", "rigid", "affine"], "rigid also turns, by up to 30 degrees. affine also scales and shears."
+    ] = "shift",
+    reference: Annotated[
+        Image | str, kinds.REFERENCE, "What each frame is moved onto. With previous, the steps add up to the first."
+    ] = "first",
+    channel: Annotated[int | None, "Find the moves in this channel. Default: in the grey of all."] = None,
     max_shift: Annotated[float | None, "The most pixels along x or y. Default: a quarter of the frame."] = None,
-    shifts: Annotated[str | None, kinds.PATH, "Save the shifts that were applied, and their scores, as CSV."] = None,
+    shifts: Annotated[
+        str | None, kinds.PATH, "Save the shifts or matrices that were applied, and their scores, as CSV."
+    ] = None,
     method: Method = "cubic",
     along: Annotated[Literal["z", "t"] | None, "The axis of a stack to align along. Default: T, or else Z."] = None,
     lost: Annotated[Literal["keep"] | None, "Leave a frame that has no clear match where it is, and go on."] = None,
     border: Outside = "constant",
     value: OutsideFill = None,
 ) -> Image:
-    """Shift each frame onto a reference, by phase correlation, to about a tenth of a pixel.
+    """Move each frame onto a reference, to about a tenth of a pixel.
 
-    A score is from 0 to 1. A frame with no clear match fails the input. In a series of volumes, each volume has one
-    shift along x and y, which is found in the mean of its slices.
+    A score is from 0 to 1. A frame with no clear match, or one that the model does not fit, fails the input. In a
+    series of volumes, each volume has one move, and a shift includes Z. warp --table applies the moves to another file.
     """
-    from imgpipe.stages.drift import found_shifts
+    from imgpipe.stages.drift import Request
+    from imgpipe.stages.drift.moves import Search
 
-    if min(image.shape[Y:]) < _SHORTEST_SIDE or image.shape.results > 1:
-        raise UsageError(f"needs one result of at least {_SHORTEST_SIDE}x{_SHORTEST_SIDE} pixels, not {image.shape}")
+    shortest = _SHORTEST_SIDE if model == "shift" else _SHORTEST_TO_TURN
+    if min(image.shape[Y:]) < shortest or image.shape.results > 1:
+        raise UsageError(f"needs one result of at least {shortest}x{shortest} pixels, not {image.shape}")
     if max_shift is not None and max_shift <= 0:
         raise UsageError(f"--max-shift must be above 0, not {max_shift}")
-    by_volumes = along != "z" and has_volumes(image) and dict(image.frame_axes).get("t", 1) > 1
+    by_volumes = transforms.is_series_of_volumes(image, along)
+    has_depth = by_volumes and (not isinstance(reference, Image) or has_volumes(reference))
+    form = transforms.MATRIX if model != "shift" else transforms.DEEP_SHIFT if has_depth else transforms.SHIFT
+    search = Search(model, max_shift, _binning(image) if form.has_depth else 1)
+    request = Request(search, form, lost, by_volumes)
 
     def aligned(pixels: Image) -> Image:
-        grey = _flattened(_grey(pixels, channel), by_volumes)
-        grey, model = axes.matched(grey, _flattened(_reference(grey, reference, channel, along), by_volumes))
-        if model.shape[Y:] != grey.shape[Y:] or model.shape.frames not in (1, grey.shape.frames):
-            raise UsageError(f"the reference is {model.shape}, and the image {grey.shape}; they need the same size")
-        found = found_shifts(grey.node, model.node, max_shift, lost == "keep")
-        of_frames = axes.matched(pixels, Image.of(found)._replace(axes=grey.axes))[1].node if by_volumes else found
-        places = Places((pixels.shape.width, pixels.shape.height), shifts=of_frames)
+        rows = _found(_grey(pixels, channel), reference, channel, "t" if by_volumes else along, request)
 
-        def shifted(own: Image, fill: Fills | None) -> Image:
-            return sampled(own, places, Sampling(method, border, fill))
+        def moved(own: Image, fill: Fills | None) -> Image:
+            return transforms.moved(own, rows, form, Sampling(method, border, fill))
 
-        # Alpha has to take the shifts of the colours, so it cannot go through this stage by itself.
+        # Alpha has to take the moves of the colours, so it cannot go through this stage by itself.
         is_weighed = pixels.alpha is not None and method != "nearest"
-        result = premultiplied(shifted, pixels, value) if is_weighed else shifted(pixels, value)
-        rows = (
-            {name: size for name, size in grey.frame_axes if size > 1} if by_volumes else {"frame": found.shape[FRAME]}
+        result = premultiplied(moved, pixels, value) if is_weighed else moved(pixels, value)
+        sizes = (
+            {name: size for name, size in rows.frame_axes if size > 1} if by_volumes else {"frame": rows.shape.frames}
         )
-        table = Table.of((*rows, "dx", "dy", "score"), found, functools.partial(_columns, tuple(rows.values())))
-        return result._replace(table=table if shifts else None)
+        columns = functools.partial(transforms.table_columns, form, tuple(sizes.values()))
+        return result._replace(table=Table.of((*sizes, *form.names, "score"), rows.node, columns) if shifts else None)
 
     return axes.with_channels(image, aligned)
 
 
-def _columns(sizes: tuple[int, ...], found: Array) -> Columns:
-    across, down, score = found.reshape(-1, 3).T
-    return *np.unravel_index(np.arange(len(score)), sizes), 0 - across, 0 - down, score
+def _found(grey: Image, reference: Image | str, channel: int | None, along: Along, request: "Request") -> Image:
+    """Gives `transforms.rows_of`, along the axes of the frames or volumes that they are for."""
+    from imgpipe.stages import drift
+
+    if not isinstance(reference, Image | str):
+        raise UsageError("--reference takes first, previous, mean, a file or a branch")
+    if isinstance(reference, str) and frame_count(grey, along) == 1:
+        raise UsageError("there is only one frame to align; add --stack, or give --reference FILE")
+    views = _views(grey, request)
+    if isinstance(reference, Image):
+        theirs = _views(_grey(reference, channel if axes.channel_count(reference) > 1 else None), request)
+    elif reference == "previous":
+        name, own = depth_name(views[0], along), views[0].frame_axes
+        groups = axes.groups_of(own, name) if own else (1, grey.shape.frames, 1)
+        return Image.of(drift.from_previous(_nodes(views), groups, request))._replace(axes=own)
+    elif reference == "first":
+        theirs = [select(each, frame=(0,), along=along) for each in views]
+    else:
+        theirs = [project(each, along=along, nan="skip") for each in views]
+    planes, model = axes.matched(views[0], theirs[0])
+    if model.shape[Y:] != planes.shape[Y:] or model.shape.frames not in (1, planes.shape.frames):
+        raise UsageError(f"the reference is {model.shape}, and the image {planes.shape}; they need the same size")
+    volumes = [own if model.shape.frames == 1 else axes.matched(views[1], own)[1] for own in theirs[1:]]
+    numbers = None if grey.is_live else counted_up(planes, FRAME).node
+    found = drift.from_references(_nodes([planes, *views[1:]]), _nodes([model, *volumes]), numbers, request)
+    return Image.of(found)._replace(axes=planes.axes)
 
 
-def _flattened(grey: Image, by_volumes: bool) -> Image:
-    """Gives what shifts are found in: the frames, or the mean of each volume's slices."""
-    return project(grey, along="z", nan="skip") if by_volumes and has_volumes(grey) else grey
+def _binning(image: Image) -> int:
+    height, width = image.shape[Y:]
+    return max(min(round(math.sqrt(height * width / _SLICE_PIXELS)), min(height, width) // _SHORTEST_TO_TURN), 1)
+
+
+def _views(grey: Image, request: "Request") -> list[Image]:
+    """Gives what moves are found in: the frames or the mean of each volume's slices, and for Z the binned volumes."""
+    planes = project(grey, along="z", nan="skip") if request.by_volumes and has_volumes(grey) else grey
+    if not request.form.has_depth:
+        return [planes]
+    step = (request.search.binning,) * 2
+    return [planes, transforms.with_z_last(pool(grey, window=step, stride=step, nan="skip") if step[0] > 1 else grey)]
+
+
+def _nodes(views: list[Image]) -> list[Node]:
+    planes, *volumes = views
+    return [planes.node, *(axes.as_volumes(each.node, dict(each.frame_axes)["z"]) for each in volumes)]
 
 
 def _grey(image: Image, channel: int | None) -> Image:
@@ -109,15 +160,3 @@ def _grey(image: Image, channel: int | None) -> Image:
     if channel is not None:
         return image.pick(CHANNEL, channel, channel + 1)
     return luma(image) if count in (1, 3) else image.following(build.sweep(image.node, "sum", CHANNEL))
-
-
-def _reference(grey: Image, reference: Image | str, channel: int | None, along: Along) -> Image:
-    if isinstance(reference, Image):
-        return _grey(reference, channel if axes.channel_count(reference) > 1 else None)
-    if not isinstance(reference, str):
-        raise UsageError("--reference takes first, mean, a file or a branch")
-    if frame_count(grey, along) == 1:
-        raise UsageError("there is only one frame to align; add --stack, or give --reference FILE")
-    if reference == "first":
-        return select(grey, frame=(0,), along=along)
-    return project(grey, along=along, nan="skip")

@@ -72,6 +72,21 @@ def matched(image: Image, operand: Image) -> tuple[Image, Image]:
     return _arranged(image, ours, joint), _arranged(operand, theirs, joint)
 
 
+def reordered(image: Image, new: FrameAxes) -> Image:
+    """Gives the image with its named axes in another order."""
+    return image if new == image.frame_axes else _arranged(image, image.frame_axes, new)
+
+
+def as_volumes(node: Node, depth: int) -> Node:
+    """Makes a frame of each run of so many frames, which become its results. The node has to have one result."""
+    return _on_each(CHANNEL, lambda plane: build.regroup(plane, plane.shape.frames // depth, depth))(node)
+
+
+def as_slices(node: Node) -> Node:
+    """Undoes `as_volumes`."""
+    return _on_each(CHANNEL, _merged)(node)
+
+
 def _with_same_channels(image: Image, operand: Image) -> tuple[Image, Image]:
     """If one has its channels on a C axis and the other in its pixels, the operand follows the image."""
     count = channel_count(image)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,8 @@ OutsideFill = Annotated[
     Fills | None,
     kinds.FILL,
     FOR_CONSTANT,
-    "The fill of border constant. Default: missing after align, and on maps, sky images and data with missing "
-    "pixels; otherwise 0.",
+    "The fill of border constant. Default: missing after align or a table, and on maps, sky images and data with "
+    "missing pixels; otherwise 0.",
 ]
 
 
@@ -42,6 +42,7 @@ class Sampling(NamedTuple):
     method: str
     border: str
     fill: Fills | None
+    is_outside_missing: bool = False
 
 
 class Places(NamedTuple):
@@ -52,8 +53,8 @@ class Places(NamedTuple):
     """It takes their x, y, z and 1 to the input's."""
     map: Node | None = None
     """Its channels are the input's x, y and any z. It takes the place of the matrix."""
-    shifts: Node | None = None
-    """For each frame, two columns that are added to the x and y from the matrix."""
+    of_frames: tuple[tuple[int, int, Node], ...] = ()
+    """Entries of the matrix that each frame has for itself: a row, a column, and a node with a number for each."""
     lens: tuple[float, ...] = ()
     """If given, fx, fy, cx, cy, k1, k2, p1, p2 and k3 take the place of the matrix."""
 
@@ -68,7 +69,7 @@ def sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | 
             f"warping {image.shape} to {'x'.join(map(str, places.sizes))} is past the limit of 2^24 a side"
         )
     fill = sampling.fill
-    is_unknown = image.validity is not None or image.is_placed or (fill is None and places.shifts is not None)
+    is_unknown = image.validity is not None or image.is_placed or (fill is None and bool(places.of_frames))
     if fill is None:
         fill = math.nan if is_unknown else 0
 
@@ -86,14 +87,14 @@ def _with_holes(image: Image, places: Places, sampling: Sampling, depth_axis: in
     fill, flags = sampling.fill or 0, missing.flags_of(image)
     is_outside_missing = sampling.border == "constant" and bool(np.isnan(fill))
 
-    def warped(pixels: Image, own_fill: Fills, **changes: str) -> Image:
+    def warped(pixels: Image, own_fill: Fills, **changes: Any) -> Image:
         own = sampling._replace(fill=own_fill, **changes)
         return _sampled(pixels._replace(validity=None), places, own, depth_axis)
 
     if flags is None and not is_outside_missing:
         return warped(image, fill)
     if flags is None:
-        result = warped(image, 0, border="replicate")
+        result = warped(image, 0, border="replicate", is_outside_missing=True)
         return missing.marked(result, _is_outside(result, image.shape, places, depth_axis))
     if sampling.method == "nearest":
         result = warped(image, 0 if is_outside_missing else fill)
@@ -108,8 +109,11 @@ def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | 
     own = [result.holding(counted_up(result, axis).real(FLOAT64)) for axis in axes]
 
     def by_matrix(row: int) -> Image:
-        terms = [each * weight for each, weight in zip(own, places.matrix[row].tolist(), strict=False) if weight]
-        first: Image = (terms or [own[0] * 0.0])[0] + places.matrix[row, 3].item()
+        entries: list[Image | float] = places.matrix[row].tolist()
+        for own_row, column, numbers in places.of_frames:
+            entries[column] = result.holding(numbers) if own_row == row else entries[column]
+        terms = [each * weight for each, weight in zip(own, entries, strict=False) if weight]
+        first: Image = (terms or [own[0] * 0.0])[0] + entries[3]
         return sum(terms[1:], first)
 
     if places.map is not None:
@@ -121,8 +125,6 @@ def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | 
     if places.map is None and places.matrix[3].tolist() != [0, 0, 0, 1]:
         # Beyond the horizon, the quotient by 0 is infinite or NaN.
         found = [each / by_matrix(3).combine("max", 0) for each in found]
-    if places.shifts is not None:
-        found = [each + result.holding(build.pick(places.shifts, X, at, at + 1)) for at, each in enumerate(found)]
     tests = [
         each.combine("at_least", -0.5).combine("above", each.combine("at_least", before[axis] - 0.5))
         for each, axis in zip(found, axes, strict=True)
@@ -153,19 +155,21 @@ def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int |
         shape = shape if axis is None else shape.resized(axis, size)
     has_perspective = places.map is None and places.matrix[3].tolist() != [0, 0, 0, 1]
     options = method, sampling.border, border.value, depth_axis, has_perspective, bool(places.lens)
-    return padded.following(Warp(tuple(inputs), build.checked(shape), dtype, build.fitted(values, dtype), *options))
+    warp = Warp(
+        tuple(inputs), build.checked(shape), dtype, build.fitted(values, dtype), *options, sampling.is_outside_missing
+    )
+    return padded.following(warp)
 
 
 def _parameters(shape: Shape, places: Places, depth_axis: int | None, factor: float) -> Node:
     sizes = shape.width, shape.height, 1 if depth_axis is None else shape[depth_axis]
     values = warps.parameters(places.matrix, sizes, factor, places.lens)
+    for row, column, _ in places.of_frames:
+        values[..., warps.MATRIX][..., 4 * row + column] = 0
     node: Node = build.source(warps.PARAMETERS, FLOAT64, values)
-    if places.shifts is None:
-        return node
-    for row in (0, 1):
+    for row, column, numbers in places.of_frames:
         is_there = np.zeros(warps.PARAMETERS)
-        is_there[..., warps.MATRIX][..., 4 * row + 3] = 1
-        shift = build.pick(places.shifts, X, row, row + 1)
-        term = build.apply("mul", shift, build.source(warps.PARAMETERS, FLOAT64, is_there), dtype=FLOAT64)
+        is_there[..., warps.MATRIX][..., 4 * row + column] = 1
+        term = build.apply("mul", numbers, build.source(warps.PARAMETERS, FLOAT64, is_there), dtype=FLOAT64)
         node = build.apply("add", node, term, dtype=FLOAT64)
     return node

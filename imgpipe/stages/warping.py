@@ -12,7 +12,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
-from imgpipe.stages import axes, kinds, missing, skipping
+from imgpipe.stages import axes, kinds, missing, skipping, transforms
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import correlate
 from imgpipe.stages.geometry import flip, transpose
@@ -92,6 +92,8 @@ def _copies(given: Given) -> bool:
 
 def _kept_by_warp(given: Given) -> Keeps:
     kept = _AS_SAMPLES if _copies(given) else _AS_SAMPLES & ~Keeps.VALUES
+    if given["table"] is not None:  # it does not say where its reference lay
+        return kept & ~Keeps.ORIGIN
     if given["matrix"] is None or _backward(given)[-1, :-1].any():
         return kept & ~Keeps.PLACES
     return kept & ~Keeps.ORIGIN if len(_backward(given)) == 4 else kept
@@ -140,20 +142,27 @@ def warp(
     map_: Annotated[
         Image | None, kinds.MAP, "Instead, an operand whose channels are the input's x, y and any z for each pixel."
     ] = None,
+    table: Annotated[
+        Array | None, kinds.TABLE, "Instead, a table from align --shifts, with a move for each frame or volume."
+    ] = None,
     out_size: Annotated[tuple[int, ...] | None, kinds.DEEP_SQUARE, "Default: the input's, or the map's."] = None,
     method: Method = "cubic",
     along: Along = None,
     border: Outside = "constant",
     value: OutsideFill = None,
 ) -> Image:
-    """Move pixels by a matrix or a map, in a plane or a volume.
+    """Move pixels by a matrix, a map or align's table, in a plane or a volume.
 
     Pixel centres are whole numbers, as in OpenCV. A place that is NaN, or beyond a perspective's horizon, is outside.
     A matrix that shrinks by more than half smooths first, unless the method is nearest.
     """
-    if (matrix is None) == (map_ is None):
-        raise UsageError("needs either --matrix or --map")
+    if sum(each is not None for each in (matrix, map_, table)) != 1:
+        raise UsageError("needs either --matrix or --map or --table")
     sampling = Sampling(method, border, value)
+    if table is not None:
+        if out_size:
+            raise UsageError("--table keeps the size; leave out --out-size, and pad or crop afterwards")
+        return transforms.by_table(image, table, sampling, along)
     if matrix is None:
         if not isinstance(map_, Image):
             raise UsageError("--map takes a file or a branch, as in --map \"(expr '(x + y / 4, y)')\"")

@@ -11,7 +11,7 @@ from imgpipe.formats.text.titles import is_title, without_titles
 from imgpipe.graph.types import FLOAT64, INT64, Array
 
 # Typeset and full-width characters, each with its plain form.
-_PLAIN = str.maketrans(
+PLAIN = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212\ufe63\uff0d", "-")
     | dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ")
     | dict.fromkeys("\u200b\u200e\u2060\ufeff\x1a$`", "")
@@ -53,7 +53,7 @@ def parse_matrix(text: str, *, inline: bool = False, one_row: bool = False, is_d
         raise DataError("is binary or UTF-16; save it as UTF-8 text or as .npy")
     if (grid := _plain_grid(text)) is not None:
         return grid
-    text = "\n".join(text.translate(_PLAIN).splitlines())
+    text = "\n".join(text.translate(PLAIN).splitlines())
     if found := re.search(_ERROR_CELL, text):
         raise DataError(f"has the spreadsheet error {found[1]}; put a number in that cell")
     for pattern, replacement in _MARKUP:

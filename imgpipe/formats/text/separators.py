@@ -27,7 +27,7 @@ def table_cells(text: str, inline: bool, one_row: bool, is_data: bool = False) -
     if _quotes_decimal_commas(lines):
         import csv
 
-        return _with_points([[cell.strip() for cell in row] for row in csv.reader(lines)], could_group=True)
+        return with_points([[cell.strip() for cell in row] for row in csv.reader(lines)], could_group=True)
     return _with_spaces_or_commas([line.replace('"', "") for line in lines], one_row, is_data)
 
 
@@ -51,7 +51,7 @@ def _with_semicolons(lines: list[str], one_row: bool) -> Cells:
     if len(lines) == 1 and not one_row and len({len(row) for row in as_rows}) == 1:
         raise DataError("has one line, whose ';' could separate rows or columns; put each row on its own line")
     _refuse_thousands(_may_be_thousands(pieces))
-    return _with_points(cells)
+    return with_points(cells)
 
 
 def _may_be_thousands(cells: list[str]) -> list[str]:
@@ -96,7 +96,7 @@ def _with_spaces_or_commas(lines: list[str], one_row: bool, is_data: bool) -> Ce
         return listed(lines)
     has_columns = any(len(row) > 1 for row in spaced)
     if has_columns or _is_column_of_decimals(commas, len(lines), one_row, is_data):
-        return _with_points(spaced, could_group=True)
+        return with_points(spaced, could_group=True)
     return listed(lines)
 
 
@@ -119,7 +119,7 @@ def _is_column_of_decimals(commas: list[str], line_count: int, one_row: bool, is
     return False
 
 
-def _with_points(rows: Cells, could_group: bool = False) -> Cells:
+def with_points(rows: Cells, could_group: bool = False) -> Cells:
     commas = [cell for row in rows for cell in row if "," in cell]
     if commas and could_group and all(_THOUSANDS.fullmatch(cell) for cell in commas):
         raise DataError(f"the comma in {commas[0]} could mark decimals or thousands; write '.' for decimals only")

@@ -33,7 +33,7 @@ from imgpipe.stages.declare import IN_PLACE, Option, Stage
 # A network layer's kernel has four axes, and a loop may go over several.
 _DEEPEST_TUPLE = 6
 CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf}
-_MAY_NAME_FILES = (kinds.KERNELS, kinds.TAP_ROWS, kinds.MATRIX, kinds.BIAS, kinds.PSF)
+_MAY_NAME_FILES = (kinds.KERNELS, kinds.TAP_ROWS, kinds.MATRIX, kinds.BIAS, kinds.PSF, kinds.TABLE)
 
 
 def leaves(value: Any) -> Iterator[Any]:

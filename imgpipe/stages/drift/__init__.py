@@ -1,135 +1,148 @@
-"""Finds how far each frame lies from a reference.
+"""Finds how each frame of a series has moved, as a node with a row of numbers for each. See `transforms.rows_of`."""
 
-A first look at the whole frames, binned, finds the peak. The parts that then overlap are compared in full, under a
-window that moves with the content, since one that stays would pull the result towards no shift.
-"""
-
+import functools
 import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.errors import DataError
 from imgpipe.graph import build
-from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork, computed
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
-from imgpipe.graph.types import FLOAT64, INT128, Array, Range, X, Y, spans
-from imgpipe.stages.drift import formulas
-from imgpipe.stages.drift.correlation import Pairs, Peaks, correlated
+from imgpipe.graph.types import FLOAT64, FRAME, INT128, RESULT, Array, Shape, X, Y, replaced, spans, whole
+from imgpipe.stages import transforms
+from imgpipe.stages.axes import Groups
+from imgpipe.stages.drift.moves import Finder, Moves, Search, Views
+from imgpipe.stages.transforms import Form
+from imgpipe.storage.boxes import Reader, Writer
 
-# The first look has frames of at least so many pixels a side, and bins at most so many.
-_FIRST_SIDE, _MOST_BINNED = 256, 4
-# A peak is clear if it is so many times as high as those of frames that have nothing in common.
-_CLEAR = 6
-# The window follows the estimate up to so many times, until that moves by less than this.
-_MOST_ROUNDS, _SETTLED = 6, 0.2
-# Frames have to overlap by this share of each side.
-_LEAST_OVERLAP = 0.125
+_BYTES_A_VALUE = 40
+# A first look for a matrix takes as much memory as so many pixels, however small the frame.
+_FEWEST_PIXELS = 1 << 14
 
 
-def found_shifts(frames: Node, reference: Node, most: float | None, keeps_lost: bool) -> Node:
-    """For each frame three columns: how far right and down of the reference's its content lies, and a score.
-
-    A frame with no clear peak is an error, or if it `keeps_lost` has three zeros.
-    """
-    schedule = Whole((Y, X), bytes_a_value=40)
-    settings = most, keeps_lost
-    function = ArrayFunction("finding shifts", _find_all, schedule, cost=600, settings=settings, exclusive=True)
-    farthest = float(max(frames.shape[Y:]))
-    shape = frames.shape._replace(height=1, width=3)
-    return ArrayWork.of(function, [_readable(frames), _readable(reference)], FLOAT64, Range(-farthest, farthest), shape)
+class Request(NamedTuple):
+    search: Search
+    form: Form
+    lost: str | None
+    """What becomes of a frame that cannot be aligned: keep, drop, or with None an error."""
+    by_volumes: bool
+    """Whether each move is that of a volume."""
 
 
-def _readable(node: Node) -> Node:
-    return build.cast(node, FLOAT64) if node.dtype == INT128 else node
+def from_references(frames: Sequence[Node], references: Sequence[Node], numbers: Node | None, request: Request) -> Node:
+    """Both have planes, and then volumes if the moves include Z. `numbers` counts the frames, for an error."""
+    schedule = Whole((RESULT, Y, X), _BYTES_A_VALUE)
+    return _work(_find_all, schedule, [*frames, *references, *filter(None, [numbers])], request)
 
 
-def _find_all(
-    device: ArrayDevice, out: Array, frames: Array, references: Array, most: float | None, keeps_lost: bool
-) -> None:
-    """Takes as many frames together as suits the device, so that it is waited for only a few times for all of them."""
-    sizes = np.array(frames.shape[Y:])
-    limits = np.minimum(most, sizes * (1 - _LEAST_OVERLAP)) if most else sizes / 4
-    factor = max(min(min(frames.shape[Y:]) // _FIRST_SIDE, _MOST_BINNED), 1)
-    only = _Looks.at(device, references, factor) if len(references) == 1 else None
-    together = 1 << max((device.slab_values // frames[0].size).bit_length() - 1, 0)
-    for start, stop in spans(len(frames), together):
-        theirs = only or _Looks.at(device, references[start:stop], factor)
-        found = _Search(device, _Looks.at(device, frames[start:stop], factor), theirs, factor, limits).peaks()
-        if not found.is_there.all() and not keeps_lost:
-            raise DataError(
-                "align: a frame has no clear match with the reference; try a larger --max-shift or another "
-                "--reference, or give --lost keep to leave it where it is, with a score of 0 in --shifts"
-            )
-        rows = np.column_stack([found.places[:, ::-1].round(3), found.scores.round(4)])
-        out[start:stop, 0, 0, 0] = device.xp.asarray(np.where(found.is_there[:, None], rows, 0))
-        device.progress(stop, len(frames))
+def from_previous(frames: Sequence[Node], groups: Groups, request: Request) -> Node:
+    """Adds up the steps from frame to frame. The series run along the middle one of the `groups`."""
+    on_stored = functools.partial(_follow_stored, request, groups)
+    return _work(
+        _follow_held, Whole((FRAME, RESULT, Y, X), _BYTES_A_VALUE, on_stored=on_stored), frames, request, groups
+    )
 
 
-class _Looks(NamedTuple):
-    """The planes in which shifts are found."""
-
-    binned: Array
-    full: Array
-
-    @classmethod
-    def at(cls, device: ArrayDevice, planes: Array, factor: int) -> "_Looks":
-        full = computed(device, formulas.plain, planes)
-        if factor == 1:
-            return cls(full, full)
-        return cls(computed(device, formulas.binned, full, settings=(factor,), values=formulas.MODERATE), full)
+def _work(run: Callable[..., None], schedule: Whole, inputs: Sequence[Node], request: Request, *more: Groups) -> Node:
+    name = "finding shifts" if request.search.model == "shift" else f"finding {request.search.model} matrices"
+    function = ArrayFunction(name, run, schedule, cost=600, settings=(request, *more), exclusive=True)
+    readable = [build.cast(node, FLOAT64) if node.dtype == INT128 else node for node in inputs]
+    shape = Shape(frames=inputs[0].shape.frames, width=request.form.width)
+    return ArrayWork.of(function, readable, FLOAT64, transforms.VALUES, shape)
 
 
-class _Search(NamedTuple):
-    """Finds the shifts of some frames, within the `limits`. `numbers` say which of the frames a step is for."""
+def _together(device: ArrayDevice, shape: Sequence[int]) -> int:
+    """Gives how many frames the device should take at once, so that it is waited for only a few times for all."""
+    return 1 << max((device.slab_values // max(shape[Y] * shape[X], _FEWEST_PIXELS)).bit_length() - 1, 0)
 
-    device: ArrayDevice
-    frames: _Looks
-    references: _Looks
-    factor: int
-    limits: Array
 
-    @property
-    def sizes(self) -> Array:
-        return np.array(self.frames.full.shape[Y:])
+def _find_all(device: ArrayDevice, out: Array, *arguments: Array) -> None:
+    *arrays, request = arguments
+    assert isinstance(request, Request)
+    each = 2 if request.form.has_depth else 1
+    frames, references, numbers = Views(*arrays[:each]), Views(*arrays[each : 2 * each]), arrays[2 * each :]
+    only = Finder(device, references, request.search) if len(references.planes) == 1 else None
+    for start, stop in spans(len(out), _together(device, frames.planes.shape)):
+        part = slice(start, stop)
+        moves = (only or Finder(device, references.only(part), request.search)).moves(frames.only(part))
+        for at, fault in enumerate(moves.faults, start):
+            if fault:
+                _lose(request, fault, int(device.on_host(numbers[0][at]).item()) if numbers else None)
+        out[part, 0, 0, 0] = device.xp.asarray(_rows(moves, request))
+        device.progress(stop, len(out))
 
-    def peaks(self) -> Peaks:
-        """Gives each frame's clear peak. One of over a quarter of the frame away may need a look from nearer by.
 
-        A transform cannot tell it from that of a whole frame less, and the windows fade the little that overlaps.
-        """
-        numbers, sizes, limits = np.arange(len(self.frames.full)), self.sizes, self.limits
-        found = self._refined(numbers, self._first_look(numbers, np.zeros(2), np.minimum(limits, sizes / 2 - 1)))
-        lost = numbers[~found.is_there]
-        if not len(lost) or (limits <= sizes / 4).all():
-            return found
-        best = Peaks.none(len(lost))
-        steps = (range(-count, count + 1) for count in np.rint(limits / (sizes / 4) - 0.01).astype(int).tolist())
-        for step in itertools.product(*steps):
-            peaks = self._first_look(lost, np.array(step) * sizes / 4, sizes / 8)
-            is_better = (peaks.heights > best.heights) & (np.abs(peaks.places) <= limits + self.factor).all(1)
-            best.put(is_better, peaks.only(is_better))
-        found.put(lost, self._refined(lost, best))
-        return found
+def _lose(request: Request, fault: str, number: int | None) -> None:
+    """Fails, unless a frame that cannot be aligned is allowed."""
+    if request.lost is None:
+        noun = "volume" if request.by_volumes else "frame"
+        frame = f"a {noun}" if number is None else f"{noun} {number}"
+        raise DataError(
+            f"align: {frame} {fault}, or go on with --lost keep, which leaves it where it is, or --lost drop"
+        )
 
-    def _first_look(self, numbers: Array, guess: Array, reach: Array) -> Peaks:
-        guesses = np.tile(guess / self.factor, (len(numbers), 1))
-        pairs = Pairs(self.frames.binned, self.references.binned, numbers)
-        found = correlated(self.device, pairs, guesses, reach / self.factor + 1, is_first=True)
-        return found._replace(places=found.places * self.factor)
 
-    def _refined(self, numbers: Array, peaks: Peaks) -> Peaks:
-        """Follows estimates to their peaks in the full frames. Those that are not clear, or are too far, are lost."""
-        is_moving = peaks.is_there
-        for _ in range(_MOST_ROUNDS):
-            peaks.lose(is_moving & (np.abs(peaks.places) > self.sizes - 2).any(1))
-            is_moving &= peaks.is_there
-            if not is_moving.any():
-                break
-            pairs, estimates = Pairs(self.frames.full, self.references.full, numbers[is_moving]), peaks.places.copy()
-            reach = np.full(2, self.factor + 2.0)
-            peaks.put(is_moving, correlated(self.device, pairs, estimates[is_moving], reach, is_first=False))
-            is_moving &= np.abs(peaks.places - estimates).max(1) >= _SETTLED
-        peaks.lose((peaks.heights <= _CLEAR) | (np.abs(peaks.places) > self.limits + 0.5).any(1))
-        return peaks
+def _rows(moves: Moves, request: Request) -> Array:
+    is_lost = np.array(moves.faults) != ""
+    matrices = np.where(is_lost[:, None, None], np.eye(4), moves.matrices)
+    numbers = request.form.numbers_of(np.linalg.inv(matrices))
+    is_kept = ~is_lost | (request.lost != "drop")
+    return transforms.rows_of(request.form, numbers, np.where(is_lost, 0, moves.scores.round(4)), is_kept)
+
+
+def _follow_held(device: ArrayDevice, out: Array, *arguments: Array) -> None:
+    *arrays, request, groups = arguments
+    assert isinstance(request, Request) and isinstance(groups, tuple)
+    rows = _followed(device, Views(*arrays).only, _together(device, arrays[0].shape), request, groups)
+    out[:, 0, 0, 0] = device.xp.asarray(rows)
+
+
+def _follow_stored(request: Request, groups: Groups, device: ArrayDevice, out: Writer, *stores: Reader) -> None:
+    *readers, _ = stores  # the last is the size of a piece, and this takes a few frames at a time
+
+    def read(part: slice) -> Views:
+        frames = range(part.start, part.stop, part.step)
+        boxes = ([replaced(whole(each.shape), FRAME, (at, at + 1)) for at in frames] for each in readers)
+        return Views(*(np.concatenate([*map(each.read, own)]) for each, own in zip(readers, boxes, strict=True)))
+
+    rows = _followed(device, read, _together(device, readers[0].shape), request, groups)[:, None, None, None]
+    out.write(whole(Shape(*rows.shape)), rows)
+
+
+def _followed(
+    device: ArrayDevice, read: Callable[[slice], Views], together: int, request: Request, groups: Groups
+) -> Array:
+    """Gives the rows of all frames, series by series."""
+    outer, count, inner = groups
+    total, done = outer * count * inner, itertools.count(1)
+    moves = Moves(np.tile(np.eye(4), (total, 1, 1)), np.ones(total), [""] * total)
+    for first in (slow * count * inner + fast for slow in range(outer) for fast in range(inner)):
+        series = range(first, first + count * inner, inner)
+        for at, matrix, score, fault in _chained(device, read, series, together, request):
+            moves.matrices[at], moves.scores[at], moves.faults[at] = matrix, score, fault
+            device.progress(next(done), total - outer * inner)
+    return _rows(moves, request)
+
+
+def _chained(
+    device: ArrayDevice, read: Callable[[slice], Views], series: range, together: int, request: Request
+) -> Iterator[tuple[int, Array, float, str]]:
+    """Yields each later frame's number, move from the first, score and fault. A lost frame is no one's reference."""
+
+    def steps(references: range, frames: range) -> Iterator[tuple[Array, float, str]]:
+        theirs, ours = (read(slice(each.start, each.stop, each.step)) for each in (references, frames))
+        return zip(*Finder(device, theirs, request.search).moves(ours), strict=True)
+
+    last, reached = 0, np.eye(4)
+    for start, stop in spans(len(series) - 1, together):
+        for at, step in enumerate(steps(series[start:stop], series[start + 1 : stop + 1]), start + 1):
+            matrix, score, fault = step if last == at - 1 else next(steps(series[last : last + 1], series[at : at + 1]))
+            if fault:
+                _lose(request, fault, series[at])
+            else:
+                last, reached = at, matrix @ reached
+            yield series[at], reached, score, fault

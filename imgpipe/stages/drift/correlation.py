@@ -30,10 +30,12 @@ class Peaks(NamedTuple):
     """The correlation of the two frames there, as they were weighed."""
     heights: Array
     """The same, in standard deviations of that of frames which have nothing in common. With no match it is -inf."""
+    best_scores: Array
+    """The score that the noise would leave to frames which differ by nothing but a shift."""
 
     @classmethod
     def none(cls, count: int) -> "Peaks":
-        return cls(np.zeros((count, 2)), np.zeros(count), np.full(count, -np.inf))
+        return cls(np.zeros((count, 2)), np.zeros(count), np.full(count, -np.inf), np.ones(count))
 
     @property
     def is_there(self) -> Array:
@@ -136,7 +138,8 @@ def _correlated(
     band_sums = computed(device, formulas.total, band)
     power = np.sqrt(powers[0] * powers[1])
     power[~power.any(1)] = 1  # a flat frame, whose total below is 0
-    weights, has_signal = _weights(power, rings, is_first)
+    noise = _noise(power, rings)
+    weights, has_signal = _weights(power, noise, rings, is_first)
     # Noise that both frames have in the same place adds this to every frequency.
     common = has_signal * np.maximum(device.on_host(band_sums).ravel(), 0) / band[0].size
     cross -= xp.asarray(common.astype(np.float32).reshape(band_sums.shape))
@@ -146,14 +149,21 @@ def _correlated(
     totals = 2 * np.sqrt((weights * powers * rings.counts).sum(2).prod(0))
     shares = (lengths * (1 - formulas.FADED)).prod(1) / (height * width)
     spreads = np.sqrt(2 * (np.square(weights * power) * rings.counts).sum(1) / shares)
+    noise_sums = 2 * has_signal * (weights * noise * rings.counts).sum(1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return Peaks(places, np.clip(values / totals, 0, 1), np.where(totals > 0, values / spreads, -np.inf))
+        heights = np.where(totals > 0, values / spreads, -np.inf)
+        return Peaks(places, np.clip(values / totals, 0, 1), heights, 1 - noise_sums / totals)
 
 
-def _weights(power: Array, rings: _Rings, is_first: bool) -> tuple[Array, Array]:
+def _noise(power: Array, rings: _Rings) -> Array:
+    """Gives a column with each frame's mean power at the highest frequencies."""
+    counts = rings.counts * (rings.frequencies > _NOISE_FROM)
+    noise: Array = np.maximum((power * counts).sum(1) / counts.sum(), power.max(1) * 1e-6)
+    return noise[:, None]
+
+
+def _weights(power: Array, noise: Array, rings: _Rings, is_first: bool) -> tuple[Array, Array]:
     """Gives one for each ring, and whether any stands above the noise. A fine texture does not, and is all signal."""
-    noisy_counts = rings.counts * (rings.frequencies > _NOISE_FROM)
-    noise = np.maximum((power * noisy_counts).sum(1) / noisy_counts.sum(), power.max(1) * 1e-6)[:, None]
     # A ring of few values may pass by chance.
     is_signal = power > noise * (_LEAST_POWER + 4 / np.sqrt(np.maximum(rings.counts, 1)))
     taper = np.cos(np.minimum(rings.frequencies / _SIGNAL_TO, 1) * np.pi / 2) ** 2

@@ -1,0 +1,102 @@
+"""Finds the rigid or affine matrix of each frame, from coarse to fine, and gives none that cannot be trusted."""
+
+import math
+
+import numpy as np
+
+from imgpipe.graph.arrays import ArrayDevice
+from imgpipe.graph.types import Array, Y
+from imgpipe.stages.drift.fitting import Fit, Level
+from imgpipe.stages.drift.pyramids import Pyramid, at_level
+from imgpipe.stages.drift.turns import first_matrices
+
+# The coarsest level has at least so many pixels, and so many along its shorter side.
+_FIRST_PIXELS, _FIRST_SIDE = 44 * 44, 24
+# With this correlation on the coarsest level, no other guess is followed.
+_SURE = 0.9
+# Standard errors at the corners, in pixels: one that needs no finer level, a weak one, and the most to be trusted.
+_FINE, _WEAK, _MOST_ERROR = 0.025, 0.1, 0.5
+# Two frames show the same scene if they have this correlation, or if their tiles agree by so many standard deviations.
+_ALIKE, _CLEAR = 0.8, 6.5
+
+_UNCHANGED = [np.eye(2)]
+_STRETCHED = [
+    *(np.eye(2) * scale for scale in (1, 0.8, 0.9, 1.11, 1.25)),
+    *(np.eye(2) + 0.1 * np.array([[a, b], [b, -a]]) for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1))),
+]
+
+
+class Matrices:
+    """Finds matrices from some references: one for all frames, or one for each.
+
+    `limits` say how far the middle of a frame may move along y and x.
+    """
+
+    def __init__(self, device: ArrayDevice, references: Array, limits: Array, is_rigid: bool) -> None:
+        self._device, self._limits, self._is_rigid = device, limits, is_rigid
+        self._references, self._levels = Pyramid(device, references), dict[int, Level]()
+        height, width = references.shape[Y:]
+        self._middle = np.array([(width - 1) / 2, (height - 1) / 2, 1])
+        most_shrunk = min(math.sqrt(height * width / _FIRST_PIXELS), min(height, width) / _FIRST_SIDE)
+        self._coarsest = max(math.floor(math.log2(most_shrunk)), 0)
+
+    def found(self, frames: Array) -> Fit:
+        """Fits each frame as well as it can. One with a weak match gets a second look, at twice the size."""
+        pyramid, coarsest, is_wanted = Pyramid(self._device, frames), self._coarsest, np.ones(len(frames), bool)
+        fit = self._searched(pyramid, coarsest, _UNCHANGED if self._is_rigid else _STRETCHED, is_wanted, _FINE)
+        if coarsest and (is_weak := ~self.matches(fit) | ((fit.scores < _ALIKE) & (fit.errors > _WEAK))).any():
+            again = self._searched(pyramid, coarsest - 1, _UNCHANGED, is_weak, _FINE)
+            fit = again.where(is_weak & self.matches(again) & (~self.matches(fit) | (again.errors < fit.errors)), fit)
+        return fit
+
+    def found_near(self, frames: Array, guesses: Array, is_wanted: Array) -> Fit:
+        """Fits some frames just well enough to be trusted. It searches only where a guess leads to no match."""
+        pyramid, coarsest = Pyramid(self._device, frames), self._coarsest
+        fit = self._followed(pyramid, coarsest, guesses[None], is_wanted, _MOST_ERROR)
+        if (is_lost := is_wanted & ~self.matches(fit)).any():
+            again = self._searched(pyramid, coarsest, _UNCHANGED, is_lost, _MOST_ERROR)
+            fit = again.where(is_lost & self.matches(again), fit)
+        return fit
+
+    def matches(self, fit: Fit) -> Array:
+        """Tells which frames show the scene of their reference, within the limits, and surely enough."""
+        moves = (fit.matrices @ self._middle - self._middle)[:, 1::-1]
+        is_near = (np.abs(moves) <= self._limits + 0.5).all(1)
+        matches: Array = is_near & _is_same_scene(fit) & (fit.errors <= _MOST_ERROR)
+        return matches
+
+    def _searched(self, pyramid: Pyramid, level: int, stretches: list[Array], is_wanted: Array, enough: float) -> Fit:
+        bands, limits = (pyramid.band(level), self._references.band(level)), self._limits / 2**level
+        guesses = at_level(first_matrices(self._device, *bands, limits, stretches), -level)
+        return self._followed(pyramid, level, guesses, is_wanted, enough)
+
+    def _followed(self, pyramid: Pyramid, first: int, guesses: Array, is_wanted: Array, enough: float) -> Fit:
+        """Follows the best guess through the finer levels, until its error is small `enough` or grows."""
+        best = self._fitted(pyramid, first, guesses[0], is_wanted)
+        for guess in guesses[1:]:
+            if not (is_doubtful := is_wanted & (best.scores < _SURE)).any():
+                break
+            other = self._fitted(pyramid, first, guess, is_doubtful)
+            best = other.where(is_doubtful & (other.errors < best.errors) & (other.scores > best.scores), best)
+        for level in reversed(range(first)):
+            if not (is_wanted := is_wanted & (best.errors > enough)).any():
+                break
+            finer = self._fitted(pyramid, level, best.matrices, is_wanted)
+            # In a smooth scene, the finer levels hold nothing but noise.
+            is_wanted = is_wanted & (finer.errors < best.errors) & (_is_same_scene(finer) | ~_is_same_scene(best))
+            best = finer.where(is_wanted, best)
+        return best
+
+    def _fitted(self, pyramid: Pyramid, level: int, matrices: Array, is_wanted: Array) -> Fit:
+        """Fits on one level. What it takes and gives is in pixels of the full size."""
+        if level not in self._levels:
+            self._levels[level] = Level(self._device, self._references.band(level), self._is_rigid)
+        fit = self._levels[level].fitted(pyramid.band(level), at_level(matrices, level), is_wanted)
+        size = 2**level
+        return fit._replace(
+            matrices=at_level(fit.matrices, -level), errors=fit.errors * size, misfits=fit.misfits * size
+        )
+
+
+def _is_same_scene(fit: Fit) -> Array:
+    return (fit.scores >= _ALIKE) | (fit.agreements >= _CLEAR)
