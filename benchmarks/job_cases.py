@@ -135,6 +135,19 @@ def blurred(name: str, inputs: str, ext: str, repeats: int = 3, cores: int = 0) 
     return Row(name, commands, (peer,), 12 if ext == "jpg" else 2, repeats)
 
 
+def compared_folders(folder: str) -> Row:
+    """Compares a folder of pictures with a copy in which every value is off by one."""
+    subprocess.check_call(["imgpipe", "add", "--with", "1", folder, "-o", "brighter/", "-q"])
+    each = f"mkdir -p out && ls {folder} | xargs -P {core_count()} -I NAME sh -c"
+    unequal = f"vips relational {folder}/NAME brighter/NAME out/NAME.v noteq"
+    commands = {
+        "imgpipe": f"imgpipe compare {folder} brighter -q; test $? = 1",
+        "ImageMagick": f"{each} 'compare -metric PSNR {folder}/NAME brighter/NAME null: 2> out/NAME.txt; test $? = 1'",
+        "vips": f"{each} '{unequal} && vips avg out/NAME.v > out/NAME.txt'",
+    }
+    return Row(f"compare two folders of those {len(os.listdir(folder))} PNGs", commands)
+
+
 def photo_rows() -> Iterator[Row]:
     jpegs, pngs = 32 * core_count(), 4 * core_count()
     with on_disk():
@@ -149,6 +162,8 @@ def photo_rows() -> Iterator[Row]:
     write_photos("pngs", pngs, "png")
     yield blurred(f"{pngs} PNGs of 12 megapixels to PNG", "pngs/*", "png")
     yield blurred("one of those PNGs", "pngs/000.png", "png", 7)
+    yield compared_folders("pngs")
+    shutil.rmtree("brighter")
     shutil.rmtree("pngs")
 
 
