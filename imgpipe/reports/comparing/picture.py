@@ -30,7 +30,8 @@ def write_picture(path: str, pair: Pair, tolerance: Tolerance, white: float) -> 
         box = (*whole(shape)[:Y], *patch.box[Y:])
         is_first = patch.box[FRAME].start == 0
         pixels = _dimmed(patch.a[0], white) if is_first else layouts.in_layout(canvas.read(box), "hwc").copy()
-        differs = functools.reduce(np.logical_or, np.moveaxis(differences(patch, tolerance)[1].any(0), 2, 0))
+        in_any_frame = np.asarray(differences(patch, tolerance)[1].any(0))
+        differs = functools.reduce(np.logical_or, np.moveaxis(in_any_frame, 2, 0))
         for channel, value in enumerate(_RED):
             np.copyto(pixels[..., channel], value, where=differs)
         canvas.write(box, layouts.five_axes(pixels, "hwc"))
