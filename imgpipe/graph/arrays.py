@@ -1,5 +1,6 @@
 """The primitive for work on whole arrays, which is written once for NumPy and CuPy."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -158,6 +159,15 @@ def _graph(
     given = [build.source(shape, dtype, values=values) for shape, dtype in arrays]
     root = formula(*given, *settings)
     return root, [given.index(source) for source in sources(root)]
+
+
+@contextlib.contextmanager
+def contiguous(device: ArrayDevice, out: Array, *inputs: Array) -> Iterator[list[Array]]:
+    """Gives the arrays contiguous, as some routines need them. The first then goes into `out`."""
+    held = out if out.flags.c_contiguous else device.xp.empty(out.shape, out.dtype)
+    yield [held, *map(device.xp.ascontiguousarray, inputs)]
+    if held is not out:
+        out[...] = held
 
 
 def quick_length(least: int, primes: tuple[int, ...]) -> int:

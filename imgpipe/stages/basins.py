@@ -35,11 +35,6 @@ def _opposite(flags: Node) -> Node:
     return as_flags(build.apply("sub", build.scalar(1), flags))
 
 
-def _holes(image: Image) -> Node | None:
-    """Gives the flags of the pixels that are missing or NaN, if any can be."""
-    return missing.flags_of(image) or (None if image.node.range.finite else missing.is_nan(image.node))
-
-
 def _plain(image: Image) -> Image:
     """Gives the image with values that a flood can order: floats, or integers of up to 64 bits."""
     values = image.node.range
@@ -135,20 +130,6 @@ def _is_two_valued(image: Image) -> bool:
     return image.is_whole and (high - low == 1 or (image.content is Content.MASK and (low, high) == (0, image.white)))
 
 
-def _filled_mask(mask: Node, rules: Rules) -> Node:
-    """Gives the levels of a flood from the border of two-valued heights. Labelling the lower ones is quicker."""
-    low, high = map(build.scalar, mask.range.ends)
-    ground = build.extend(as_flags(build.apply("equal", mask, low)), (1, 1, 1, 1), "constant", 1)
-    if (depth := rules.depth_axis) is not None:
-        lid = as_flags(build.apply("max", build.pick(ground, depth, 0, 1), build.scalar(1)))
-        ground = build.join([lid, ground, lid], depth)
-    numbers = labelled(ground, rules)
-    for axis in rules.axes:
-        numbers = build.trim(numbers, axis, 1, mask.shape[axis] + 1)
-    # The first object is the frame that was added, and all that reaches it.
-    return build.saturate(keys.where(build.apply("equal", numbers, build.scalar(1)), low, high), mask.dtype)
-
-
 @stage(keeps=Keeps.AS_CHOICE, reads=Reads.WHOLE)
 def fill(
     image: Image,
@@ -172,10 +153,11 @@ def fill(
     def filled(ground: Node, *drains: Node, rules: Rules) -> Node:
         rules = rules._replace(diagonal=not rules.diagonal)
         if outside is None and _is_two_valued(image):
-            flooded = _filled_mask(ground, rules)
+            flooded = mechanism.filled_mask(ground, rules)
         else:
             is_open = functools.reduce(either, drains, _on_border(image.holding(ground), rules))
-            flooded = mechanism.levels(ground, terrain.dried(ground, _opposite(is_open)), rules)
+            starts = terrain.dried(ground, _opposite(is_open))
+            flooded = mechanism.levels(ground, starts, rules, is_from_border=not drains)
         if areas is None:
             return flooded
         holes = labelled(as_flags(build.apply("above", flooded, ground)), rules._replace(areas=areas))
@@ -191,7 +173,7 @@ def _peaks(image: Image, height: float, near: Neighbourhood) -> Node:
     """Gives 1 on the plateaus with no higher neighbour, once peaks are cut by `height`. The image's holes are walls."""
     if not 0 <= height < math.inf:
         raise UsageError("--height takes a finite number that is not negative")
-    walls = _holes(image)
+    walls = masks.holes_of(image)
     cut = _reconstructed(image, image - height, walls, near, erodes=False) if height else _plain(image)
     terrain = Terrain.of(cut.node, is_upside_down=True, stays_below_dry=True)
     ground = terrain.dried(terrain.below_dry(terrain.heights(cut.node)), walls)
@@ -254,18 +236,17 @@ def watershed(
     Pixels that no seed can reach are 0. So are NaN, missing pixels and those outside --mask, even under a seed.
     """
     seeds = _with_number_for_nan(_checked(seeds, image, "--seeds"), 0)
-    near, walls = Neighbourhood(image, connectivity, along), _holes(image)
+    near, walls = Neighbourhood(image, connectivity, along), masks.holes_of(image)
     if mask is not None:
         outside = is_background(_checked(mask, image, "--mask"))
         walls = outside if walls is None else either(walls, outside)
-    if seeds.content is Content.MASK or (seeds.is_whole and masks.may_be_mask(seeds)):
-        numbers = masks.as_labels(seeds, near)
-    elif seeds.is_whole and any(type_range(each).holds(seeds.node.range) for each in (INT64, _UINT64)):
-        numbers = seeds.node
-    else:
+    are_whole = seeds.is_whole and any(type_range(each).holds(seeds.node.range) for each in (INT64, _UINT64))
+    if not are_whole and seeds.content is not Content.MASK:
         raise UsageError("--seeds takes an integer type; end their branch with label, or with clamp --to uint32")
+    numbers = masks.as_labels(seeds, near) if masks.may_be_mask(seeds) else seeds.node
     labels = _basins(_plain(image).node, numbers, walls, near)
-    keeps_type = numbers is seeds.node and seeds.pixel_type.kind in "iu" and seeds.can_hold(labels.range)
+    is_wide = numbers is seeds.node or seeds.pixel_type.itemsize >= UINT32.itemsize
+    keeps_type = is_wide and seeds.pixel_type.kind in "iu" and seeds.can_hold(labels.range)
     result = image.holding(labels).typed(seeds.pixel_type if keeps_type else labels.dtype)
     return missing.marked(result._replace(alpha=None, objects_span=near.span), missing.flags_of(image))
 

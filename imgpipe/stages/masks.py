@@ -1,10 +1,13 @@
-"""Numbers the objects of a mask that is given where labels are expected."""
+"""Makes the masks that stages for objects need, and numbers the objects of one that is given as labels."""
+
+import functools
 
 from imgpipe.graph import build, keys
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import UINT32
-from imgpipe.graph.validity import as_flags, either
+from imgpipe.graph.types import UINT8, UINT32
+from imgpipe.graph.validity import as_flags
+from imgpipe.stages import missing
 from imgpipe.stages.connected import Rules, labelled
 from imgpipe.stages.image import Image
 from imgpipe.stages.neighbourhood import Neighbourhood
@@ -12,38 +15,53 @@ from imgpipe.stages.objects import is_background
 from imgpipe.stages.rounding import to_whole
 
 
+def holes_of(image: Image) -> Node | None:
+    """Gives the flags of the pixels that are missing or NaN, if any can be."""
+    return missing.flags_of(image) or (None if image.node.range.finite else missing.is_nan(image.node))
+
+
 def may_be_mask(image: Image) -> bool:
-    """Tells whether it is a mask, or an array or a file of a type in which masks are kept."""
-    if image.content is not Content.PICTURE:
-        return image.content is Content.MASK
-    return image.pixel_type.kind == "f" or image.pixel_type.itemsize <= 2
+    """Tells whether it is a mask, or may be one. Classes are not, nor is uint32, which is the type of labels."""
+    return image.content is Content.MASK or not (image.has_classes or image.pixel_type == UINT32)
 
 
 def as_labels(image: Image, near: Neighbourhood) -> Node:
     """Gives labels for an image that `may_be_mask`, in the shape of that of `near`.
 
-    An array or a file does not say that it is a mask. So a plane or volume that has only 0 and white is taken for
-    one, and the values of any other are its labels.
+    An array or a file does not say that it is a mask. So a plane or volume is taken for one if its only value beside
+    0 is 1, 255 or white. The values of any other are its labels.
     """
     background = is_background(image)
-    flags = _spread(build.apply("equal", background, build.scalar(0)), near.image)
+    numbers = near.run(labelled, spread(build.apply("equal", background, build.scalar(0)), near.image))
     if image.content is Content.MASK or (image.range.ends == (0, 1) and image.is_whole):
-        return near.run(labelled, flags)
-    is_plain = either(background, as_flags(image.combine("equal", image.white).node))
-    is_grey = _spread(build.apply("equal", is_plain, build.scalar(0)), near.image)
+        return numbers
+    # Each value that a mask may have gets a code from 1, and all others the next.
+    usual = sorted({1, 255, image.white})
+    other = build.scalar(len(usual) + 1)
+    codes: Node = other
+    for code, value in enumerate(usual, 1):
+        codes = keys.where(as_flags(image.combine("equal", value).node), build.scalar(code), codes)
 
-    def anywhere(marks: Node, rules: Rules) -> Node:
-        found = marks
-        for axis in rules.axes:
-            found = build.sweep(found, "max", axis)
-        return as_flags(build.apply("max", marks, found))
+    def extreme(op: str, of_background: Node) -> Node:
+        def all_over(node: Node, rules: Rules) -> Node:
+            found = functools.reduce(lambda inner, axis: build.sweep(inner, op, axis), rules.axes, node)
+            return build.apply(op, node, found)
 
-    numbers = build.saturate(near.run(labelled, flags), UINT32)
-    return keys.where(near.run(anywhere, is_grey), to_whole(image), numbers)
+        return near.run(
+            all_over, _broadcast(build.saturate(keys.where(background, of_background, codes), UINT8), near.image)
+        )
+
+    least, greatest = extreme("min", other), extreme("max", build.scalar(0))
+    least = build.apply("min", least, build.scalar(len(usual)))
+    return keys.where(build.apply("above", greatest, least), to_whole(image), build.saturate(numbers, UINT32))
 
 
-def _spread(flags: Node, model: Image) -> Node:
+def spread(flags: Node, model: Image) -> Node:
     """Gives the flags in the shape of the model."""
+    return as_flags(_broadcast(flags, model))
+
+
+def _broadcast(node: Node, model: Image) -> Node:
     for axis, size in enumerate(model.shape):
-        flags = flags if flags.shape[axis] == size else build.repeated(flags, axis, size)
-    return as_flags(flags)
+        node = node if node.shape[axis] == size else build.repeated(node, axis, size)
+    return node

@@ -29,7 +29,7 @@ def pick(
     """Keep the labels for which a condition is true, and number them anew from 1, in their order, as uint32.
 
     An example is 'count > 50 and roundness > 0.8 and not on_border'. The text is parsed, and never run as code.
-    A mask, which has only 0 and white, is labelled first.
+    A mask is labelled first: in any type but uint32, that has only 0 and either 1, 255 or white.
     """
     from imgpipe.stages import masks
     from imgpipe.stages.neighbourhood import Neighbourhood

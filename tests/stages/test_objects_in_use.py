@@ -12,7 +12,7 @@ import imgpipe
 MASK = np.zeros((12, 20), bool)
 MASK[:2, :2] = MASK[4:7, 5:8] = MASK[5:9, 12:16] = True
 LABELS = ndimage.label(MASK)[0]
-WHITES = [np.True_, np.uint8(255), np.uint16(65535)]
+WHITES = [np.True_, np.uint8(255), np.uint16(65535), np.uint8(1), np.int16(255), np.int32(1), np.int64(1)]
 
 
 @pytest.mark.parametrize("white", [*WHITES, np.float32(1)])
@@ -31,6 +31,12 @@ def test_pick_labels_a_mask_in_three_dimensions(device):
 def test_white_among_other_values_is_one_label(dtype, device):
     labels = np.array([0, 255, 1, 255], dtype)[LABELS]
     np.testing.assert_array_equal(imgpipe.pick(labels, where="count == 20", device=device), labels == 255)
+
+
+@pytest.mark.parametrize("values", [np.uint32([0, 1, 1, 1]), np.uint8([0, 7, 7, 7]), np.int32([0, 1, 1, -1])])
+def test_seeds_that_are_no_mask_keep_their_labels(values, device):
+    found = imgpipe.watershed(np.zeros(MASK.shape, "uint8"), seeds=values[LABELS], mask=MASK, device=device)
+    np.testing.assert_array_equal(found, values[LABELS])
 
 
 @pytest.mark.parametrize(
