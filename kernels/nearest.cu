@@ -10,6 +10,6 @@ struct Args {
 };
 
 template <class Config> DEVICE void nearest(const Args& args) {
-    const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, width = args.job.in.size[COLUMN];
-    if (thread < args.pixels) args.job.columns(thread / width, thread % width, thread % width + 1);
+    const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+    if (thread < args.pixels) args.job.side_by_side<1>(thread, 1);
 }

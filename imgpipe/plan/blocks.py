@@ -49,7 +49,7 @@ def least_claim(node: Node) -> int:
 
 
 def cut_to_fit(node: Node, schedule: Whole, room: int, *, is_on_gpu: bool) -> tuple[Blocks, list[Note]]:
-    """Gives the blocks of a node whose inputs are sources, and a note if they overlap. It refuses if none fits."""
+    """Gives the blocks of a node whose inputs are sources, and a note if their seams may show. One has to fit."""
     smallest, needed = _one_along_other_axes(node.shape, schedule), least_claim(node)
     if needed <= room:
         count = min(max(needed, _USEFUL_BLOCK_BYTES), room) // needed
@@ -61,10 +61,13 @@ def cut_to_fit(node: Node, schedule: Whole, room: int, *, is_on_gpu: bool) -> tu
             f"this needs {size_in_words(needed)} at once, and {holder} has room for {size_in_words(max(room, 0))}; "
             f"{remedy}, or crop or shrink the input"
         )
+    cut = Blocks(node, sizes, halo, schedule.claim(sizes))
+    if node.reproducible:
+        return cut, []
     depth = math.prod(sizes[:Y])
     size = f"{sizes.width}x{sizes.height}" + (f"x{depth}" if depth > 1 else "")
     note = Note("blocks", f"the input does not fit the device's memory, so it goes in overlapping blocks of {size}")
-    return Blocks(node, sizes, halo, schedule.claim(sizes)), [note]
+    return cut, [note]
 
 
 def _one_along_other_axes(shape: Shape, schedule: Whole) -> Shape:

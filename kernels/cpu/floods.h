@@ -2,10 +2,8 @@
 // A rule says what is offered. Scans down and up the rows settle most pixels, and a priority queue the rest, so that
 // no shape makes a pixel wait for many scans. imgpipe/backends/cpu/floods.py runs the tasks.
 #pragma once
-#include "rising_queue.h"
+#include "flood_tiles.h"
 
-// The 27 places round a pixel are its `ways`, numbered in raster order. The middle one is the pixel itself.
-constexpr int WAYS = 27, OWN_WAY = 13;
 constexpr u32 NO_STEPS = ~0u;
 
 template <class T> constexpr T LOWEST_LEVEL = T(-1) < 0 ? T(~0ull << (8 * sizeof(T) - 1)) : 0;
@@ -56,6 +54,7 @@ struct Flooding {
     i64 is_alone;   // whether a band must not look at other rows, since other threads are changing them
     i64 is_new;     // whether a band is new. If not, only its rows at the seams can be offered anything.
     i64 seam_rows;  // the rows of the bands whose seams those are
+    const FloodedTiles* tiles;  // if the arrays lie tile by tile. A task that floods then takes no band.
     mutable u64 least_changed;
     mutable i64 is_out_of_memory;
 
@@ -172,18 +171,18 @@ struct Flooding {
         }
     }
 
-    // Pixels leave the queue with their final states, the lowest first. False if there are over `most_pixels`.
-    template <class Rule>
-    bool drain(const Rule rule, RowSpan changed, RisingQueue& queue, i64 most_pixels, u64& least) const {
+    // Pixels leave the queue with their final states, the lowest first. Each is shown to
+    // goes_on(entry, its z, y and x), and if that is false, so is this.
+    template <class Rule, class GoesOn>
+    bool drain(const Rule rule, RowSpan changed, RisingQueue& queue, GoesOn goes_on) const {
         const i64 reach = row_reach();
         const Around usual = around(reach, {0, rows});  // the first row that has all of its neighbours
         Around unusual;
         for (RisingQueue::Entry entry; queue.pop(entry);) {
             const i64 from = entry.pixel, row = from / width, x = from % width;
             if (entry.key != key_of<Rule>(rule.state[from])) continue;
-            least = min(least, entry.key);
-            if (!most_pixels--) return false;
             const i64 y = row % height, z = layers > 1 ? row / height % layers : 0;
+            if (!goes_on(entry, {z, y, x})) return false;
             const bool is_inner = y && y + 1 < height && (layers == 1 || (z && z + 1 < layers)) &&
                                   changed.has(row - reach) && changed.has(row + reach);
             if (!is_inner) unusual = around(row, changed);
@@ -204,6 +203,7 @@ struct Flooding {
     }
 
     template <class Rule> void flood(const Rule rule, i64 number) const {
+        if (tiles) return void(is_out_of_memory = !tiles->flood(*this, rule));
         const RowSpan changed = band(number), seen = is_alone ? changed : RowSpan{0, rows};
         const i64 worth_a_scan = (changed.end - changed.first) * width / WORTH_A_SCAN;
         u64 least = ~0ull;
@@ -211,7 +211,10 @@ struct Flooding {
             RisingQueue queue;
             for (i64 row = changed.first; row < changed.end; row++)
                 if (!only_seams || is_at_seam(row)) enqueue(rule, row, seen, queue);
-            const bool is_done = drain(rule, changed, queue, most_pixels, least);
+            const bool is_done = drain(rule, changed, queue, [&](RisingQueue::Entry entry, const i64 (&)[3]) {
+                least = min(least, entry.key);
+                return most_pixels-- > 0;
+            });
             if (queue.is_out_of_memory) __atomic_store_n(&is_out_of_memory, true, __ATOMIC_RELAXED);
             return is_done;
         };

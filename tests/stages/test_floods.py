@@ -9,7 +9,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.backends.cpu import floods
 from imgpipe.errors import DataError, UsageError
-from imgpipe.stages.flooding import stored
+from imgpipe.stages.flooding import stored, tiles
 from tests.stages import flood_oracle as oracle
 
 GRIDS = [
@@ -115,6 +115,28 @@ def test_an_input_larger_than_memory_gives_the_same_bytes(monkeypatch, shape, co
         assert len(bands) > 5
 
 
+@pytest.mark.parametrize(
+    ("shape", "connectivity"),
+    [((600, 500), 8), ((2, 316, 505), 4), ((9, 200, 140), 26), ((300, 16, 61), 6)],
+)
+def test_a_flood_that_ends_in_tiles_gives_the_same_bytes(monkeypatch, shape, connectivity):
+    tasks, flood = set(), tiles.flood
+    monkeypatch.setattr(stored, "_MOST_VISITS", 0)
+    monkeypatch.setattr(tiles, "flood", lambda *given: tasks.add(given[1]) or flood(*given))
+    image, given = hills(shape, "int16"), options(shape, connectivity, "cpu") | {"seeds": few_labels(shape, 6, "u4")}
+    expected = imgpipe.watershed(image, mask=image > -20_000, **given)
+    assert_array_equal(imgpipe.watershed(image, mask=image > -20_000, memory="4M", **given), expected)
+    assert len(tasks) == 3
+
+
+def test_a_spiral_does_not_visit_the_bands_for_each_turn(monkeypatch):
+    bands, visit = [], stored._Bands._visit
+    monkeypatch.setattr(stored._Bands, "_visit", lambda *given, **more: bands.append(given[3]) or visit(*given, **more))
+    path = oracle.spiral(801)
+    assert_array_equal(imgpipe.reconstruct(path, seed=np.pad(path[:1, :1], (0, 800)), device="cpu", memory="4M"), path)
+    assert 1 < len(set(bands)) < len(bands) < 10 * len(set(bands))
+
+
 @pytest.mark.parametrize("memory", [None, "8M"])
 def test_a_flood_follows_a_spiral_to_its_end(device, memory):
     path, given = oracle.spiral(601), {"device": device, "memory": memory}
@@ -127,6 +149,13 @@ def test_a_flood_follows_a_spiral_to_its_end(device, memory):
     labels = imgpipe.watershed(path, seeds=start, mask=path, connectivity=4, **given)
     assert_array_equal(labels > 0, path > 0)
     assert abs(int((labels == 7).sum()) - int((labels == 9).sum())) <= 1
+
+
+def test_a_ramp_leads_all_the_way_down(device):
+    ramp, seeds = np.arange(70_000, dtype=np.float32)[None, ::-1], np.zeros((1, 70_000), np.uint32)
+    seeds[0, -1] = 3
+    assert (imgpipe.watershed(ramp, seeds=seeds, device=device) == 3).all()
+    assert (imgpipe.watershed(ramp, seeds=seeds[:, ::-1], device=device) == 3).all()
 
 
 def test_one_plateau_is_shared_by_the_number_of_steps(device):

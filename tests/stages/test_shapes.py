@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import math
 
@@ -240,6 +241,56 @@ def test_grow_gives_the_nearest_label_and_the_lowest_of_a_tie(device, shrink_str
     found = imgpipe.grow(labels, by=by, spacing=spacing, layout=layout_of(labels))
     assert found.dtype == dtype
     np.testing.assert_array_equal(found, grown(labels, by, spacing))
+
+
+def grown_round(labels, holes, by):
+    """Walks from each labelled pixel to each within reach, along the axes in every order."""
+
+    def is_free(start, end, order):
+        at = list(start)
+        for axis in order:
+            low, high = sorted((start[axis], end[axis]))
+            if holes[(*at[:axis], slice(low, high + 1), *at[axis + 1 :])].any():
+                return False
+            at[axis] = end[axis]
+        return True
+
+    result, starts = np.zeros_like(labels), np.argwhere(labels)
+    orders = list(itertools.permutations(range(labels.ndim)))
+    for end in np.ndindex(labels.shape):
+        squares = ((starts - end) ** 2).sum(1)
+        near = [(square, start) for square, start in zip(squares, map(tuple, starts), strict=True) if square <= by * by]
+        offers = [
+            (square, labels[start]) for square, start in near if any(is_free(start, end, each) for each in orders)
+        ]
+        result[end] = min(offers, default=(0, 0))[1]
+    return result
+
+
+@pytest.mark.parametrize("shape", [(20, 75), (6, 9, 35)])
+def test_grow_does_not_cross_nan(device, shape):
+    random = np.random.default_rng(5)
+    labels, holes = random.integers(1, 9, shape) * (random.random(shape) < 0.015), random.random(shape) < 0.2
+    found = imgpipe.grow(np.where(holes, np.nan, labels), by=4, layout=layout_of(labels), device=device)
+    np.testing.assert_array_equal(found, grown_round(labels, holes, 4))
+
+
+def test_grow_stops_at_a_slanted_line_of_missing_pixels(command):
+    y, x = np.indices((12, 12))
+    labels = np.where(x == y, 99, 0).astype("uint8")
+    labels[4, 5], labels[11, 0] = 1, 2
+    tifffile.imwrite("in.tif", labels, extratags=[(42113, "s", 0, "99")])  # GDAL's nodata
+    command("grow --by 30 in.tif -o out.tif")
+    np.testing.assert_array_equal(tifffile.imread("out.tif")[x != y], np.where(x > y, 1, 2)[x != y])
+
+
+@pytest.mark.parametrize(("shape", "by"), [((900, 700), 6), ((40, 120, 130), 2), ((1100, 1000), 400)])
+def test_grow_gives_the_same_in_little_memory_and_says_nothing(shape, by, recwarn):
+    random = np.random.default_rng(6)
+    labels = (random.integers(1, 99, shape) * (random.random(shape) < 0.004)).astype("uint8")
+    given = {"by": by, "layout": layout_of(labels), "device": "cpu"}
+    np.testing.assert_array_equal(imgpipe.grow(labels, memory="4M", **given), imgpipe.grow(labels, **given))
+    assert not recwarn
 
 
 def test_grow_is_3d_with_a_z_axis_unless_slices_were_labelled_apart(device):

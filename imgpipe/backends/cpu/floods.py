@@ -22,6 +22,8 @@ class _Job(NamedTuple):
     arrays: tuple[Array, ...]
     is_deep: bool
     diagonal: bool
+    tiles: int = 0
+    """The address of a `FloodedTiles`, if the arrays lie so."""
 
     @property
     def rows(self) -> int:
@@ -36,7 +38,7 @@ class _Job(NamedTuple):
         seed_bytes, layers = others[0].itemsize if others else 0, state.shape[CHANNEL] if self.is_deep else 1
         grid = self.rows, state.shape[X], state.shape[Y], layers, self.diagonal
         bands = *own, band_rows, is_alone, seam_rows is None, seam_rows or 0
-        fields = np.array([*addresses, seed_bytes, *grid, *bands, -1, False], INT64)
+        fields = np.array([*addresses, seed_bytes, *grid, *bands, self.tiles, -1, False], INT64)
         dtype = np.dtype(f"u{state.itemsize}") if self.name in _ON_LABELS else ground.dtype
         native.run_tasks(self.name, dtype, fields, ceil_div(own[1] - own[0], band_rows), threads)
         least_changed, is_out_of_memory = fields[-2:].view(np.uint64).tolist()
@@ -94,3 +96,10 @@ def on_band(least: Array, *arguments: Any) -> None:
     """Runs a task on some rows, which look at all others. `least` gets the least key that its queue has changed."""
     *arrays, name, is_deep, diagonal, own, band_rows, is_new, _ = arguments
     least[0] = _Job(name, tuple(arrays), is_deep, diagonal).run(own, band_rows, seam_rows=None if is_new else band_rows)
+
+
+def on_tiles(tiles: Array, *arguments: Any) -> None:
+    """Goes on with a flood of arrays that have a frame for each tile, until it has touched `most` of those."""
+    *arrays, name, is_deep, diagonal, counts, most, _ = arguments
+    fields = np.array([tiles.ctypes.data, len(tiles), *counts, *arrays[0].shape[CHANNEL:], most], INT64)
+    _Job(name, tuple(arrays), is_deep, diagonal, fields.ctypes.data).run((0, 1), 1)

@@ -106,8 +106,9 @@ def _distances(out: Array, values: Array, no_steps: int, step: float, spacing: f
 
 
 def _nearest_labels(out: Array, keys: Array, axis: int, weight: float, threads: int) -> None:
-    """Does one pass of kernels/nearest.h."""
-    job = np.array([*native.view_of(out), *native.view_of(keys), axis, *native.bits_of(weight)], INT64)
+    """Does one pass of kernels/nearest.h on contiguous arrays."""
+    sizes = out.shape[X], math.prod(out.shape[axis + 1 :]), out.shape[axis]
+    job = np.array([out.ctypes.data, keys.ctypes.data, *sizes, *native.bits_of(weight)], INT64)
     native.run_tasks("nearest labels", UINT8, job, math.prod(out.shape[:X]), threads)
 
 
@@ -175,5 +176,6 @@ ROUTINES: dict[str, Callable[..., None]] = {
 # Those that a GPU lacks, since their arrays are always on the host.
 HOST_ROUTINES: dict[str, Callable[..., None]] = {
     "flood band": floods.on_band,
+    "flood tiles": floods.on_tiles,
     **{name: functools.partial(tallies.merge, name) for name in ("merge tallies", "rows of tallies")},
 }

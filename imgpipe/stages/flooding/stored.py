@@ -2,6 +2,7 @@
 
 A band of rows is flooded at a time, and visited again when a band beside it has changed. The files are mapped anew for
 each visit, so a visit holds only the pages that it touches, and costs no more than its seams and what it changes.
+A path that crosses the bands again and again is followed in tiles instead.
 """
 
 import heapq
@@ -14,12 +15,15 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.types import CHANNEL, UINT8, UINT32, Array, Box, DType, Shape, X, box_shape, spans
 from imgpipe.stages.connected import Rules, strips_of_volumes
+from imgpipe.stages.flooding import tiles
 from imgpipe.storage.boxes import Reader, Writer
-from imgpipe.storage.flat import FlatFile, in_temporary_file
+from imgpipe.storage.flat import FlatFile, Geometry, in_temporary_file
 
 _NO_CHANGE = (1 << 64) - 1
 # A band takes some 20 bytes a pixel, and so about two strips. Stores may hold the rest of the memory.
 _STRIP_BYTES_A_PIXEL = 8
+# After so many visits for each band, tiles are quicker. They take fewer bytes a pixel, so more of them are held.
+_MOST_VISITS, _BANDS_OF_TILES = 8, 4
 
 
 def levels(rules: Rules, device: ArrayDevice, out: Writer, values: Reader, starts: Reader, strip_bytes: int) -> None:
@@ -80,17 +84,25 @@ class _Bands:
         count = len(self._spans)
         waiting = dict.fromkeys(range(count - 1), 0)
         queue = [(0, -number) for number in reversed(waiting)]
-        while queue:
+        visits = 0
+        while queue and visits < _MOST_VISITS * count:
             key, negated = heapq.heappop(queue)
             if waiting.get(-negated) != key:
                 continue
             del waiting[-negated]
-            least = self._visit(task, files, -negated, is_new=False)
+            least, visits = self._visit(task, files, -negated, is_new=False), visits + 1
             for other in self._beside(-negated):
                 if least < waiting.get(other, _NO_CHANGE):
                     waiting[other] = least
                     heapq.heappush(queue, (least, -other))
             self._device.progress(count - len(waiting), count)
+        if waiting:
+            pixels = _BANDS_OF_TILES * self._band_rows * self._shape.width
+            tiles.flood(self._device, task, list(map(self._in_layers, files)), self._rules.neighbours, pixels)
+
+    def _in_layers(self, file: FlatFile) -> FlatFile:
+        """Gives the same file with a volume's layers as its channels."""
+        return FlatFile(file.file, Geometry.of(self._mapped_shape, file.dtype, "nkchw"))
 
     def _beside(self, number: int) -> Iterable[int]:
         """Gives the other bands that may have neighbours of a band's pixels."""
@@ -104,7 +116,7 @@ class _Bands:
 
     def _visit(self, task: str, files: tuple[FlatFile, ...], number: int, *, is_new: bool) -> int:
         """Runs a task of kernels/cpu/floods.h on one band. Gives the least key among its changes."""
-        arrays = [np.memmap(each.file.stream, each.dtype, "r+", shape=self._mapped_shape) for each in files]
+        arrays = [tiles.mapped(self._in_layers(each)) for each in files]
         least = np.empty(1, np.uint64)
         settings = task, *self._rules.neighbours, self._spans[number], self._band_rows, is_new
         self._device.routine("flood band", least, *arrays, settings=settings)

@@ -86,9 +86,9 @@ def _distances(memory: Memory, out: Ref, values: Ref, no_steps: int, step: float
 
 def _nearest_labels(memory: Memory, out: Ref, keys: Ref, axis: int, weight: float) -> list[Launch]:
     arguments = Arguments()
-    arguments.view(out)
-    arguments.view(keys)
-    arguments.pack("qdq", axis, weight, out.shape.size)
+    arguments.pointer(out.slot, out.offset)
+    arguments.pointer(keys.slot, keys.offset)
+    arguments.pack("3qdq", out.shape.width, math.prod(out.shape[axis + 1 :]), out.shape[axis], weight, out.shape.size)
     blocks = ceil_div(out.shape.size, _DISTANCE_THREADS)
     return [arguments.launch("nearest.cu", config("Config", {}, {}), "nearest<Config>", blocks, _DISTANCE_THREADS)]
 
