@@ -34,6 +34,7 @@ struct RunMeasuring : Measuring {
                 made.clear();
                 made.place = places[table];
                 made.label = label;
+                if (shape_axes) shape_axes == 2 ? Form<2>::of(made).clear() : Form<3>::of(made).clear();
             }
         }
         return numbers[slot] < room ? &tally(numbers[slot]) : nullptr;
@@ -63,16 +64,28 @@ struct RunMeasuring : Measuring {
         }
     }
 
-    template <class Word> void whole_numbers() const {
+    template <class Word, int AXES> void whole_numbers() const {
         each_run<Word>([&](Tally& tally, const Word* values, i64 length, i64 x, i64 y, i64 z) {
             Word low = values[0], high = low;
-            u64 sum = 0, squares = 0;
+            u64 sum = 0, squares = 0, sums = 0, entries = 0;
             const u32 narrow_base = base;
+            const Word* const bits = (const Word*)((const char*)values + (AXES ? to_entries() : 0));
 #pragma GCC unroll 1
             for (i64 at = 0; at < length; at++) {
                 const u32 value = u32(values[at]) - narrow_base;
                 low = min(low, values[at]), high = max(high, values[at]);
                 sum += value, squares += value * value;
+                // The product moves each of four bits into a counter of 16.
+                if constexpr (AXES == 2) sums += sum, entries += bits[at] * 0x200040008001ull & 0x1000100010001;
+            }
+            if constexpr (AXES > 0) {
+                Form<AXES>& form = Form<AXES>::of(tally);
+                if (AXES == 2 && is_narrow && length < 1 << 16) {
+                    for (int at = 0; at < 4; at++) form.entries[at] += u16(entries >> 16 * at);
+                    form.add_run({x, y, z}, length, sum, sum * length - sums);
+                } else {
+                    add_to_form(form, values, length, x, y, z, [&](Word own) { return u64(own) - base; });
+                }
             }
             if (is_narrow && length <= 1ll << 32) tally.sum.add(sum), tally.squares.add(squares);
             else
@@ -123,23 +136,24 @@ struct RunMeasuring : Measuring {
         }
     }
 
-    template <class Word, class Own> void forms() const {
+    template <class Word, class Own> void forms_of_floats() const {
         if (outcome[1] || outcome[0] > room) return;
-        for (i64 number = 0; number < outcome[0]; number++) Own::of(tally(number)).clear();
         each_run<Word>([&](Tally& tally, const Word* values, i64 length, i64 x, i64 y, i64 z) {
-            if (!real_bytes)
-                return add_to_form(Own::of(tally), values, length, x, y, z, [&](Word own) { return u64(own) - base; });
             const Steps steps(tally.low, tally.high, real_bytes);
             const auto above = [&](Word key) { return steps.up_to(real_of_key(key, real_bytes)); };
             add_to_form(Own::of(tally), values, length, x, y, z, above);
         });
-        for (i64 number = 0; real_bytes && number < outcome[0]; number++)
-            Own::of(tally(number)).settle(tally(number), real_bytes);
+        for (i64 number = 0; number < outcome[0]; number++) Own::of(tally(number)).settle(tally(number), real_bytes);
+    }
+
+    template <class Word, int AXES> void with_axes() const {
+        if (!real_bytes) return whole_numbers<Word, AXES>();
+        floats<Word>();
+        if constexpr (AXES > 0) forms_of_floats<Word, Form<AXES>>();
     }
 
     template <class Word> void piece(i64) const {
-        real_bytes ? floats<Word>() : whole_numbers<Word>();
-        if (shape_axes) shape_axes == 2 ? forms<Word, Form<2>>() : forms<Word, Form<3>>();
+        shape_axes == 0 ? with_axes<Word, 0>() : shape_axes == 2 ? with_axes<Word, 2>() : with_axes<Word, 3>();
     }
 };
 
