@@ -7,7 +7,7 @@ from imgpipe.api.calls import DeviceCall, HostCall, Known, is_on_gpu
 from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.tables import Finding
-from imgpipe.pipeline.steps import Step, table_target
+from imgpipe.pipeline.steps import Step, psf_target, table_target
 from imgpipe.stages.declare import IN_PLACE
 
 _Plain = HostCall | DeviceCall
@@ -25,6 +25,8 @@ def prepare(
     folded, table = layouts.folded(image.shape, layout), table_target(steps)
     if table:
         raise UsageError(f"only the command writes a table to {table}; leave that option out")
+    if saved := psf_target(steps):
+        raise UsageError(f"only the command writes a PSF to {saved}; leave that option out")
     for_operands = layout.lower() if layout and folded.frames else folded.layout
     known = Known(folded, for_operands, layouts.is_named(layout), findings)
     call = kind(steps, image.reshape(folded.sizes) if folded.frames else image, known, device, out_dtype)

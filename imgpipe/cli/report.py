@@ -15,6 +15,7 @@ from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.tables import TableFile
+from imgpipe.jobs.used_psf import PsfFile
 from imgpipe.notes import IGNORED, Note
 from imgpipe.run.timings import BEGAN, PHASES
 
@@ -33,6 +34,7 @@ class Report:
         self._phases = dict.fromkeys(PHASES, 0.0)
         self._has_left_out = False
         self.table: TableFile | None = None
+        self.psf: PsfFile | None = None
 
     def showing_progress(self, *, gives_only_a_table: bool) -> contextlib.AbstractContextManager[None]:
         """Shows a bar for the long work on one input, unless its values are printed on the terminal meanwhile."""
@@ -131,6 +133,8 @@ class Report:
             self.table.add_frames(outcome.members)
         elif self.table:
             self.table.add(outcome.item, outcome.table)
+        if self.psf and outcome.used_psf:
+            self.psf.add(outcome.item, outcome.used_psf)
         if self._json:
             self._show_json(outcome)
 

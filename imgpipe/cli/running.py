@@ -24,7 +24,8 @@ from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.tables import TableFile
-from imgpipe.pipeline.steps import Step, table_target
+from imgpipe.jobs.used_psf import PsfFile
+from imgpipe.pipeline.steps import Step, psf_target, table_target
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
 from imgpipe.stages.declare import IN_PLACE
@@ -54,6 +55,7 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
     job = job._replace(overwrite=values["overwrite"], memory=memory.size_named(values["memory"]))
     job = job._replace(table=values["list"] if table is None else table or values["output"] or STDIN)
+    job = job._replace(saved_psf=psf_target(steps))
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
     for item in unreadable:
@@ -63,12 +65,15 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
             from imgpipe.jobs.collecting import with_good_input_first
 
             listing = listing._replace(items=[with_good_input_first(Runner(job), listing.items[0])])
-        if job.table is None or values["explain"]:
+        if values["explain"]:
             return run(job, listing.items, request, cores, values, report)
-        with _table_file(job.table, job, listing, values) as report.table:
+        if job.saved_psf:
+            report.psf = PsfFile(job.saved_psf, job.files, listing.items, replace=not values["no_clobber"])
+        with _table_file(job.table, job, listing, values) if job.table else contextlib.nullcontext() as report.table:
             status = run(job, listing.items, request, cores, values, report)
-            if written := report.table.publish():
-                report.say(f"wrote {written}")
+            for beside in filter(None, [report.table, report.psf]):
+                if written := beside.publish():
+                    report.say(f"wrote {written}")
     return status
 
 

@@ -10,6 +10,7 @@ from imgpipe.jobs.planning import Prepared
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.safety import Files
 from imgpipe.notes import Note
+from imgpipe.stages.image import UsedPsf
 
 _NO_CHANGES = Changes()
 # NumPy works out a type's name anew each time.
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     """With --collect, the inputs of its output, in the order of their frames."""
     table: Array | None = None
     """A record array."""
+    used_psf: UsedPsf | None = None
 
 
 def written_type(prepared: Prepared) -> PixelType:

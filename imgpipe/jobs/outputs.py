@@ -84,9 +84,13 @@ class Outputs(contextlib.ExitStack, Writer):
         """A further file, of (H, W, 3) uint8."""
         values = layouts.five_axes(pixels, "hwc")
         output = Output(extension(path), Shape(*values.shape), pixels.dtype, options=EncodeOptions(compression=6))
+        self.add_array(path, output, values)
+
+    def add_array(self, path: str, output: Output, values: Array) -> None:
+        """Writes a further file, all at once."""
         writer = formats.BY_NAME[output.ext].create(self.new_file(path), output, self.new_file)
-        writer.write(whole(output.shape), values)
-        writer.finish(1)
+        self._open_writers.enter_context(contextlib.closing(writer)).write(whole(output.shape), values)
+        writer.finish(output.shape.frames)
 
     def write(self, box: Box, values: Array) -> None:
         for writer, piece, name in zip(self._writers, self._destination.pieces, self._names, strict=True):

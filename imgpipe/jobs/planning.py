@@ -71,6 +71,8 @@ class Job(NamedTuple):
     """If they are known, the kinds of note for options that have no effect on any input of its batch."""
     table: str | None = None
     """The file that takes the tables of all its inputs, or - for stdout."""
+    saved_psf: str | None = None
+    """The file that takes the PSF of its first input."""
     overwrite: bool = False
     """Whether names that imgpipe derives may replace any file but an input."""
     settings: str = ""
@@ -86,9 +88,8 @@ class Job(NamedTuple):
 
     def side_outputs(self, preview: str | None) -> list[tuple[str, str]]:
         """Lists what is written beside the images, each as the words that name it in a message, and its path."""
-        table = self.table
-        previews = [(f"--preview {preview}", preview)] if preview else []
-        return [*previews, (f"the table {table}", table)] if table else previews
+        paths = {"--preview": preview, "the table": self.table, "--save-psf": self.saved_psf}
+        return [(f"{title} {path}", path) for title, path in paths.items() if path]
 
     @property
     def files(self) -> list[str]:

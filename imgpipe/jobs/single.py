@@ -166,6 +166,8 @@ class Runner(Planner):
             with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings, start) as prepared:
                 yield Pause(self._load(prepared))
                 outcome = yield from write(prepared._replace(stamp=before), timings)
+                if self.job.saved_psf:
+                    outcome = outcome._replace(used_psf=prepared.composed.used_psf)
         except BrokenPipeError:
             raise
         except Exception as error:

@@ -62,7 +62,8 @@ class Order(NamedTuple):
         steps = tuple(step.with_paths(self.rooted) for step in job.steps)
         write = job.write._replace(target=job.write.target and self.rooted(job.write.target))
         lists, table = tuple(map(self.rooted, job.lists)), job.table and self.rooted(job.table)
-        return Runner(job._replace(steps=steps, write=write, lists=lists, table=table))
+        saved_psf = job.saved_psf and self.rooted(job.saved_psf)
+        return Runner(job._replace(steps=steps, write=write, lists=lists, table=table, saved_psf=saved_psf))
 
     def device(self) -> Device:
         choice = self.request.choice(self.workload._replace(is_on_cluster=True), self.cores)

@@ -30,7 +30,7 @@ from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, kinds, missing, packing
 from imgpipe.stages.checks import with_room_for_labels, with_room_for_values
 from imgpipe.stages.declare import IN_PLACE
-from imgpipe.stages.image import Image, precision_for
+from imgpipe.stages.image import Image, UsedPsf, precision_for
 from imgpipe.stages.rounding import to_pixels
 from imgpipe.stages.srgb import in_srgb
 from imgpipe.stages.whites import alpha_as
@@ -65,6 +65,10 @@ class Composed(NamedTuple):
     @property
     def table(self) -> Table | None:
         return next((image.table for image in reversed(self.images) if image.table), None)
+
+    @property
+    def used_psf(self) -> UsedPsf | None:
+        return next((image.used_psf for image in self.images if image.used_psf), None)
 
     @property
     def has_alpha(self) -> bool:

@@ -11,11 +11,10 @@ from imgpipe.errors import UsageError, counted, naming
 from imgpipe.formats.base import AS_STORED, Input, ReadOptions
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file
 from imgpipe.formats.metadata import Metadata
-from imgpipe.graph.placement import Spaced
-from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.notes import note
 from imgpipe.pipeline.unpacked import pixels_of
+from imgpipe.stages import voxels
 from imgpipe.stages.axes import channel_count
 from imgpipe.stages.image import Image
 
@@ -98,22 +97,12 @@ def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
 
 def _check_steps(steps: tuple[float, ...], image: Image, sizes: tuple[int, ...]) -> None:
     """Refuses a PSF whose voxels are not the image's, along an axis that it has and whose step both files state."""
-    for axis, size, own, wanted in zip("XYZ", sizes, steps, _steps_now(image), strict=False):
+    for axis, size, own, wanted in zip("XYZ", sizes, steps, voxels.steps_in_metres(image), strict=False):
         if size > 1 and own and wanted and not math.isclose(own, wanted, rel_tol=_SAME_STEP):
             raise UsageError(
                 f"the PSF's voxel size along {axis} is {own * 1e6:.4g} um, and the image's {wanted * 1e6:.4g} um; "
                 "resize the PSF to match, or if its size is stated wrongly convert it to .npy"
             )
-
-
-def _steps_now(image: Image) -> tuple[float, ...]:
-    """Gives the image's steps in metres after the stages so far, with 0 for any that cannot be told."""
-    placement, (*plane, depth) = image.placement, image.input_steps
-    if Keeps.STEPS not in image.kept or placement.resliced:
-        return 0, 0, 0
-    across, down = np.linalg.norm(np.diag(plane) @ placement.matrix[:2, :2], axis=0)
-    slices = dict(placement.picks).get("z", range(1))
-    return across, down, depth * abs(slices.step) if isinstance(slices, range | Spaced) else 0
 
 
 def _likely_order(sizes: tuple[int, ...], image: Image, layout: str | None) -> str:

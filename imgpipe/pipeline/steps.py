@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from imgpipe import notes
 from imgpipe.errors import UsageError, naming
+from imgpipe.formats.base import extension
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
 from imgpipe.notes import Note
 from imgpipe.pipeline.psfs import read_psf
@@ -113,6 +114,16 @@ def table_target(steps: Sequence[Step]) -> str | None:
     if found and found[0][1] == IN_PLACE and found[0][0] is not steps[-1]:
         raise UsageError(f"{found[0][0].name} gives a table, which no stage can take; put it last")
     return found[0][1] if found else None
+
+
+def psf_target(steps: Sequence[Step]) -> str | None:
+    """Gives the file to which a chain saves its PSF, if any."""
+    found = [path for step in steps if (path := step.options.get("save_psf"))]
+    if len(found) > 1 or any(psf_target(branch.steps) for step in steps for branch in step.branches):
+        raise UsageError("a chain can save one PSF, and a branch none; run those stages apart")
+    if found and extension(found[0]) not in ("tif", "tiff", "npy"):
+        raise UsageError(f"--save-psf writes a .tif or a .npy, not {found[0]}")
+    return found[0] if found else None
 
 
 def stage_named(name: str) -> Stage:

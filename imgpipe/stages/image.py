@@ -21,6 +21,7 @@ from imgpipe.graph.types import (
     FLOAT32,
     FLOAT64,
     UINT8,
+    Array,
     DType,
     Narrow,
     PixelType,
@@ -49,6 +50,15 @@ FLAT = "flat"
 def precision_for(dtype: PixelType) -> DType:
     """The float type in which values of this pixel type are filtered."""
     return FLOAT32 if dtype.itemsize <= 2 or stored(dtype) == FLOAT32 else FLOAT64
+
+
+class UsedPsf(NamedTuple):
+    """The PSF that a stage has used, for a user who asked to save it."""
+
+    values: Array
+    """As float32, with the axes channel, depth, row and column."""
+    voxel: tuple[float, ...]
+    """The µm along x, y and any z, or nothing if those are not known."""
 
 
 class Image(NamedTuple):
@@ -106,6 +116,7 @@ class Image(NamedTuple):
     """If `label` made its classes: the axis of frames that its objects run along, as in `Placement.picks`, or FLAT."""
     table: Table | None = None
     """What a stage that is declared with `table` has found."""
+    used_psf: UsedPsf | None = None
     finding: Finding = ()
     """For a stage that is declared with `finds`: the rows of that table, which an earlier phase has computed."""
 

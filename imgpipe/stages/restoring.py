@@ -4,6 +4,8 @@ import functools
 import operator
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import numpy as np
+
 from imgpipe import limits
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
@@ -12,14 +14,14 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, Array
-from imgpipe.stages import fills, kinds, noise
+from imgpipe.stages import fills, kinds, noise, voxels
 from imgpipe.stages.axes import channel_count, with_channels
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import bordered, in_own_precision, with_room
-from imgpipe.stages.image import Image, join
+from imgpipe.stages.image import Image, UsedPsf, join
 from imgpipe.stages.smoothing import gaussian
-from imgpipe.stages.stacks import Along, across_frames, check_has_frames, in_depth
+from imgpipe.stages.stacks import Along, across_frames, check_has_frames, depth_name, frame_count, has_volumes, in_depth
 from imgpipe.stages.strengths import with_strength
 
 if TYPE_CHECKING:
@@ -29,9 +31,10 @@ FAMILY = "Restoring"
 
 _AS_ESTIMATE = Keeps.AS_AVERAGE & ~Keeps.MIXTURES
 _FOR_VOLUMES = Effective(
-    lambda given: bool(given["sigma_z"]) or (given["psf"] is not None and given["psf"].values.ndim > 2),
-    "without --sigma-z or a 3-D --psf",
+    lambda given: bool(given["sigma_z"] or given["na"]) or (given["psf"] is not None and given["psf"].values.ndim > 2),
+    "without --sigma-z, --na or a 3-D --psf",
 )
+_FOR_OPTICS = Effective(lambda given: given["na"] is not None, "without --na")
 _FOR_DEPTH = Effective(lambda given: given["search"][2] > 1, "on a --search with no depth")
 
 
@@ -48,6 +51,15 @@ def deconvolve(
     *,
     sigma: Annotated[float | None, "A Gaussian PSF instead, as in blur: its standard deviation, in pixels."] = None,
     sigma_z: Annotated[float | None, "The same across frames."] = None,
+    na: Annotated[float | None, "A widefield PSF instead, from the optics: the objective's numerical aperture."] = None,
+    wavelength: Annotated[
+        tuple[float, ...] | None, kinds.NUMBERS, "The emitted light's wavelength in nm, for each channel."
+    ] = None,
+    index: Annotated[float | None, "The immersion's refractive index: 1 for air, 1.33 water, 1.515 oil."] = None,
+    spacing: Annotated[
+        tuple[float, ...] | None, kinds.NUMBERS, _FOR_OPTICS, "The voxel's X,Y,Z in microns. Default: the file's."
+    ] = None,
+    save_psf: Annotated[str | None, kinds.PATH, "Write the PSF that was used, as .tif or .npy."] = None,
     iterations: Annotated[int, kinds.STEP, "More give a sharper result, and more noise."] = 20,
     method: Annotated[Literal["lucy", "fast"], "fast adds momentum, and needs about a quarter of the steps."] = "lucy",
     background: Annotated[float, "The level that no light gives. It is taken away first."] = 0,
@@ -59,12 +71,25 @@ def deconvolve(
     and is centred on its peak. If the PSF has as many channels as the image, each gets its own. Light from outside the
     frame is estimated too, so the edges do not ring. Pixels that are missing or not finite count as unseen, and stay
     as they are.
+
+    A PSF from the optics is 3-D if the image has a Z axis, or if --spacing has three numbers.
     """
     from imgpipe.stages import lucy
 
     if iterations > limits.ITERATIONS:
         raise UsageError(f"{iterations} iterations are past the limit of {limits.ITERATIONS}; tens are usual")
-    psfs = _psfs(psf, sigma, sigma_z)
+    ways = {"--psf": [psf], "--sigma": [sigma, sigma_z], "--na": [na, wavelength, index]}
+    given = [flag for flag, values in ways.items() if any(each is not None for each in values)]
+    if len(given) > 1:
+        raise UsageError(f"{given[0]} and {given[1]} each give the blur; give only one of them")
+    voxel: tuple[float, ...] = ()
+    if given == ["--na"]:
+        from imgpipe.stages.lucy.widefield import Lens, widefield
+
+        lens, voxel = Lens.checked(na, index, wavelength, channel_count(image)), _voxel(image, spacing, along)
+        psfs = widefield(lens, voxel, frame_count(image, along) if len(voxel) == 3 else 1)
+    else:
+        psfs = _psfs(psf, sigma, sigma_z)
 
     def restored(part: Image, own: "Psf") -> Image:
         method_with = lucy.Method(own, iterations, method == "fast", background, image.precision)
@@ -80,7 +105,39 @@ def deconvolve(
     def each_with_its_own(pixels: Image) -> Image:
         return join([restored(pixels.pick(CHANNEL, at, at + 1), own) for at, own in enumerate(psfs)], CHANNEL)
 
-    return restored(image, psfs[0]) if len(psfs) == 1 else with_channels(image, each_with_its_own)
+    result = restored(image, psfs[0]) if len(psfs) == 1 else with_channels(image, each_with_its_own)
+    return result._replace(used_psf=UsedPsf(_in_one_array(psfs), voxel)) if save_psf else result
+
+
+def _voxel(image: Image, spacing: tuple[float, ...] | None, along: Along) -> tuple[float, ...]:
+    """Gives the µm along x and y, and along z if the PSF is to be 3-D. `spacing` goes before the file's."""
+    given = spacing * 2 if spacing and len(spacing) == 1 else spacing or ()
+    if len(given) > 3 or not all(size > 0 for size in given):
+        raise UsageError("--spacing takes X,Y or X,Y,Z in microns, each above 0")
+    if len(given) == 3 and along is None and depth_name(image, along) == "t" and frame_count(image, along) > 1:
+        raise UsageError(
+            "--spacing has a Z, and the frames are times; leave it out, or if they are slices add --along t"
+        )
+    stated = [float(f"{size * 1e6:.9g}") for size in voxels.steps_in_metres(image)]
+    is_deep = len(given) == 3 or has_volumes(image) or along is not None
+    is_deep |= bool(stated[2]) and not depth_name(image, along) and image.shape.frames > 1
+    voxel = (*given, *stated[len(given) :])[: 3 if is_deep else 2]
+    if not all(voxel):
+        what = "distance between slices" if all(voxel[:2]) else "size of the voxels"
+        raise UsageError(f"the {what} is not known; give --spacing X,Y,Z in microns, as in --spacing 0.065,0.065,0.2")
+    return voxel
+
+
+def _in_one_array(psfs: "list[Psf]") -> Array:
+    """Stacks PSFs of any sizes as float32, with their centres in one place."""
+    shape = np.max([each.shape for each in psfs], axis=0)
+    if shape.prod() * len(psfs) > limits.PSF_VALUES:
+        raise UsageError("the PSF has more than 2^27 values, too many to save; leave out --save-psf")
+    stacked = np.zeros((len(psfs), *shape), np.float32)
+    for channel, psf in zip(stacked, psfs, strict=True):
+        starts = shape // 2 - np.array(psf.shape) // 2
+        channel[tuple(map(slice, starts, starts + psf.shape))] = psf.taps
+    return stacked
 
 
 def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) -> "list[Psf]":
@@ -89,14 +146,14 @@ def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) ->
     from imgpipe.stages.lucy.psf import Psf
 
     if measured is not None:
-        if sigma is not None or sigma_z is not None:
-            raise UsageError("--psf and --sigma each give the blur; give only one of them")
         return [Psf.measured(bead.cleaned(each)) for each in measured]
     sigmas = sigma_z or 0, sigma or 0, sigma or 0
     if min(sigmas) < 0:
         raise UsageError(f"--sigma and --sigma-z must be 0 or more, not {min(sigmas)}")
     if not any(sigmas):
-        raise UsageError("it needs to know the blur; give --psf FILE, or --sigma above 0")
+        raise UsageError(
+            "it needs to know the blur; give --na, --wavelength and --index, or --psf FILE, or --sigma above 0"
+        )
     return [Psf.separable([gaussian(each, None) if each else gaussian(1, 0) for each in sigmas])]
 
 

@@ -24,6 +24,16 @@ def lengths(image: Image, *, is_deep: bool) -> tuple[tuple[float, ...], str]:
     return tuple(float(f"{side:.12g}") for side in _sides(image, steps, axes)), unit
 
 
+def steps_in_metres(image: Image) -> tuple[float, ...]:
+    """Gives a voxel's size along x, y and z, with 0 for any that cannot be told."""
+    placement, (*plane, depth) = image.placement, image.input_steps
+    if Keeps.STEPS not in image.kept or placement.resliced:
+        return 0, 0, 0
+    across, down = np.linalg.norm(np.diag(plane) @ placement.matrix[:2, :2], axis=0)
+    slices = dict(placement.picks).get("z", range(1))
+    return across, down, depth * abs(slices.step) if isinstance(slices, range | Spaced) else 0
+
+
 def _sides(image: Image, before: tuple[float, ...], axes: int) -> Array:
     """Gives the lengths of a voxel's first edges, from those of the input's. They have to be at right angles."""
     edges = _edges(image.placement, np.diag(before)) if Keeps.STEPS in image.kept else None

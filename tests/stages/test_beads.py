@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import imgpipe
 from imgpipe.stages.lucy.bead import cleaned
+from imgpipe.stages.lucy.widefield import Lens, widefield
 
 
 def squared_radii(shape, shift=0):
@@ -41,6 +42,9 @@ CLEAN = {
     "volume": spot((9, 15, 15), 2),
     "long tails": 1 / (1 + squared_radii((1, 65, 65)) / 4),
     "rings": np.sinc(np.sqrt(squared_radii((1, 41, 41))) / 3) ** 2,
+    "widefield": (CONE := widefield(Lens(1.4, 1.515, (0.52,)), (0.1, 0.1, 0.25), 15)[0].taps),
+    "widefield, cut": CONE[:, 30:-31, 30:-31],
+    "widefield, centred between pixels": CONE[..., 1:] + CONE[..., :-1],
     "random": np.random.default_rng(0).random((1, 9, 9)),
     "lobes": np.outer(*[np.sinc(np.arange(-5, 6) / 1.7) * np.hanning(13)[1:-1]] * 2)[None],
 }

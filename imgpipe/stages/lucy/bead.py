@@ -12,6 +12,8 @@ _DEVIATIONS = 1.4826
 _SIGNIFICANT = 4
 # Most of a recording is floor. Its median lies above that by at most this share of the floor, and this of the peak.
 _OF_FLOOR, _OF_PEAK = 0.5, 0.1
+# A floor that varies by more than this share of itself is noisy, unless its two sides agree to this share of that.
+_UNEVEN = 0.05
 
 
 def cleaned(values: Array) -> Array:
@@ -32,10 +34,21 @@ def cleaned(values: Array) -> Array:
     has_bare_noise = (faces < 0).mean() > 0.25 and usual <= noise and -taps.min() < 2 * _SIGNIFICANT * noise - floor
     if not (has_offset or has_bare_noise) or usual > _OF_PEAK * peak or peak <= 2 * _SIGNIFICANT * noise:
         return values
+    if noise > _UNEVEN * floor and _asymmetry(taps) < _UNEVEN * noise:  # that is the cone and rings of a computed PSF
+        return values
     smooth, gain = _smoothed(taps - floor)
     # Noise that was only cut off at 0 would add up to a new floor.
     light = np.where(smooth > _SIGNIFICANT * gain * noise, np.maximum(taps - floor, 0), 0)
     return _centred(light, np.unravel_index(smooth.argmax(), smooth.shape)) if light.any() else values
+
+
+def _asymmetry(taps: Array) -> float:
+    """Gives the mean difference between the values on the left and the right of the peak, or of one of its sides."""
+    peak = int(taps.max((0, 1)).argmax())
+    cuts = (peak, peak + 1), (peak, peak), (peak + 1, peak + 1)
+    sides = [(taps[..., :end][..., ::-1], taps[..., start:]) for end, start in cuts]
+    pairs = [(left[..., : right.shape[2]], right[..., : left.shape[2]]) for left, right in sides]
+    return min((float(np.abs(left - right).mean()) for left, right in pairs if left.size), default=np.inf)
 
 
 def _faces(taps: Array) -> Array:

@@ -1,0 +1,54 @@
+"""Writes the PSF that a job has used, for --save-psf."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from imgpipe.errors import DataError, UsageError
+from imgpipe.formats.base import Output, display_name, extension
+from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.units import Spacing
+from imgpipe.graph.types import FLOAT32, Shape
+from imgpipe.jobs.listing import Item
+from imgpipe.jobs.outputs import Outputs
+from imgpipe.jobs.safety import ids_read
+from imgpipe.stages.image import UsedPsf
+from imgpipe.storage.atomic import file_id
+
+
+class PsfFile:
+    """Takes the PSFs of a job's inputs in any order, and publishes that of the first."""
+
+    def __init__(self, path: str, files_read: Sequence[str], items: Sequence[Item], *, replace: bool) -> None:
+        if file_id(path) in ids_read([*files_read, *(each for item in items for each in item.paths)]):
+            raise UsageError(f"--save-psf {path} is also an input, which is never overwritten; choose another name")
+        if not replace and os.path.exists(path):
+            raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another name")
+        self._path, self._places = path, {item: place for place, item in enumerate(items)}
+        self._first: tuple[Item, UsedPsf] | None = None
+
+    def add(self, item: Item, psf: UsedPsf) -> None:
+        if self._first is None or self._places[item] < self._places[self._first[0]]:
+            self._first = item, psf
+
+    def publish(self) -> str | None:
+        """Writes the file and describes it, unless no input was done."""
+        if self._first is None:
+            return None
+        item, psf = self._first
+        save(self._path, psf)
+        return f"{self._path} (the PSF for {display_name(item.path)})"
+
+
+def save(path: str, psf: UsedPsf) -> None:
+    """Writes it as float32, with the axes Z, C, Y and X, of which it leaves out any of length 1."""
+    channels, depth, height, width = psf.values.shape
+    axes = tuple((name, size) for name, size in (("z", depth), ("c", channels)) if size > 1)
+    steps = tuple((axis, Spacing(size, "µm")) for axis, size in zip("xyz", psf.voxel, strict=False))
+    shape = Shape(frames=depth * channels, height=height, width=width)
+    known = Metadata(axes=axes, steps=steps, dialect="imagej")
+    with Outputs() as outputs:
+        output = Output(extension(path), shape, FLOAT32, "nhw" if axes else "hw", metadata=known)
+        outputs.add_array(path, output, np.ascontiguousarray(psf.values.swapaxes(0, 1)).reshape(shape))
+        outputs.publish()
