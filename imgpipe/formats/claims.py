@@ -19,6 +19,7 @@ _Entry = TypeVar("_Entry")
 # ffmpeg reads the two numbers of a pixel's aspect as 32-bit integers.
 _LARGEST_ASPECT_TERM = 1 << 20
 _LARGEST_RATE_TERM = 1 << 12
+_SAME_FOR_ALL_FRAMES = ("icc", "colour_chunks", "palette", "maximum", "nodata", "dpi", "exif", "xmp", "iptc", "texts")
 
 
 def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
@@ -30,6 +31,11 @@ def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, i
     for hold in (_positions, _times, _channels, _palette, _scaling, _band_items, _attributes):
         known = hold(known, provenance)
     return known
+
+
+def may_differ_by_frame(known: Metadata, carried: Sequence[str]) -> bool:
+    """Tells whether files that carry these fields of one frame's metadata might say something else of another."""
+    return any(getattr(known, name) for name in carried if name not in _SAME_FOR_ALL_FRAMES)
 
 
 def _without(known: Metadata, *fields: str) -> Metadata:

@@ -15,7 +15,7 @@ from imgpipe.formats.colours import in_one_space
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.scaling import PLAIN, as_physical
 from imgpipe.graph.placement import Grid
-from imgpipe.graph.types import CHANNEL, FRAME, Scaling, Shape
+from imgpipe.graph.types import CHANNEL, FRAME, Scaling, Shape, Y
 from imgpipe.notes import note
 from imgpipe.storage.arranged import Merged
 from imgpipe.storage.boxes import Reader, Stacked
@@ -72,7 +72,9 @@ def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_op
                 raise values.trouble
             own, usual = (_described(each, along) for each in (source, opened.get(0, source)))
             if own != usual:
-                raise DataError(f"is {own}, not {usual}; --stack needs files that match")
+                has_own_size = source.shape[Y:] != opened[0].shape[Y:]
+                remedy = "; first bring them to one size, as with resize WxH --fit pad" if has_own_size else ""
+                raise DataError(f"is {own}, not {usual}; --stack needs files that match{remedy}")
             if isinstance(values, FlatFile) and index < _MOST_OPEN:
                 kept.enter_context(resources.pop_all())
             else:

@@ -9,6 +9,7 @@ from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FRAME, X, Y, ceil_div
+from imgpipe.notes import note
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import c_as_channels
 from imgpipe.stages.common import FILLS, FOR_CONSTANT, UNKNOWN_OUTSIDE
@@ -79,6 +80,8 @@ def montage(
     def work(fill: float, stack: Image, axis: int) -> Image:
         if stack.has_guessed_channels:
             check_has_frames(stack, axis)
+        if stack.shape[axis] == 1 and not stack.placement.picks:
+            note("one frame", "montage has only one frame to lay out; to put files side by side, add --stack")
         if axis == FRAME:
             return _laid_out(stack, columns, gap, fill)
 

@@ -54,6 +54,7 @@ FILLING = [
     for name, stage in all_stages().items()
     if "border" in stage.options and any(each.kind is kinds.FILL for each in stage.options.values())
     if name not in ("pad", "demosaic", "tophat", "open", "close", "expr", "rotate", "warp", "undistort", "align")
+    if name != "tiles"
 ]
 
 

@@ -71,6 +71,11 @@ def test_files_stand_side_by_side_with_their_alpha(device, command, count, colum
     np.testing.assert_array_equal(Image.open("out.png"), laid_out(values, columns, 2, (255, 136, 0, 255)))
 
 
+def test_a_montage_of_one_picture_says_what_is_missing(command):
+    Image.new("L", (8, 8)).save("in.png")
+    assert "--stack" in command("montage in.png -o out.png").notes[0]
+
+
 def test_a_montage_follows_one_axis_of_a_stack(device):
     values = oracle.pixels((2, 4, 3, 10, 12), "uint8")
     expected = [np.moveaxis(laid_out(np.moveaxis(volume, 1, 3), 2, 1, (1, 2, 3)), 2, 0) for volume in values]
