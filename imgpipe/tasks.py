@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from imgpipe import system, termination
+from imgpipe.errors import ImgpipeError
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future
@@ -21,11 +22,12 @@ _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 1
 _NUMBER_BYTES = 8
+_LOST = "a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume"
 
 _interruptions = contextvars.ContextVar[tuple[threading.Event, ...]]("interruptions", default=())
 
 
-class WorkerLost(Exception):
+class WorkerLost(ImgpipeError):
     """A forked worker has ended before its time, as when it is killed."""
 
 
@@ -139,7 +141,7 @@ def _answers(workers: "dict[Connection, BaseProcess]") -> Iterator[Any]:
                 (worker := workers.pop(connection)).join()
                 if worker.exitcode:
                     _terminate(workers)
-                    raise WorkerLost from None
+                    raise WorkerLost(_LOST) from None
 
 
 def _terminate(workers: "dict[Connection, BaseProcess]") -> None:

@@ -1,33 +1,38 @@
 """A job over many inputs: checks them, chooses the device, skips what is done, and spreads the rest."""
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Generator, Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from imgpipe import cuda_driver, heap, memory, notes, system, tasks
 from imgpipe.backends.choice import FEWEST_FOR_OWNER, Workload, cuda_started
-from imgpipe.errors import ImgpipeError, UsageError
+from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, GpuCodec, extension
+from imgpipe.graph.types import ceil_div, spans
 from imgpipe.jobs import listing
 from imgpipe.jobs.devices import Request, Starter
 from imgpipe.jobs.digests import settings_digest, stamp, work_digest
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.planning import Job, workload_of
-from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, refuse_taken_names
+from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, refusals
 from imgpipe.jobs.publishing import discard_old_parts
 from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner
-from imgpipe.storage.atomic import clear_leftovers, parts_folder
+from imgpipe.storage.atomic import clear_leftovers
 
 if TYPE_CHECKING:
     from imgpipe.backends.cuda.owner import Owner
 
 Outcomes = Generator[Outcome, None, None]
+_Found = TypeVar("_Found")
 
+# Looking up so many inputs in the record is worth a fork.
+_LOOKUPS_A_WORKER = 300
 _PROBED = 8
 # An input whose values and results have more bytes is no picture to hand from process to process.
 _LARGEST_PICTURE = 1 << 27
@@ -56,7 +61,9 @@ def _is_empty(folder: str) -> bool:
 
 
 def _can_fork(items: list[Item]) -> bool:
-    return system.CAN_FORK and not cuda_started() and all(item.path != STDIN for item in items)
+    # A command that looked like one about a single file has started the driver in this process.
+    has_cuda = cuda_started() or cuda_driver.start.cache_info().currsize
+    return system.CAN_FORK and not has_cuda and all(item.path != STDIN for item in items)
 
 
 class Batch:
@@ -91,10 +98,11 @@ class Batch:
         if self._folder:
             self.runner.amend(self.runner.job._replace(settings=settings_digest(job, self._what_decides_bytes())))
         own_items = listing.shard(items, *options.shard) if options.shard else items
-        self._beside_old_parts: list[str] = []
+        self._finished: list[str] = []
         self.items = self._unfinished(own_items)
-        if at_risk and job.write.template and not (job.overwrite or job.write.no_clobber):
-            refuse_taken_names(self.runner, self.items)
+        may_be_refused = at_risk and job.write.template and not (job.overwrite or job.write.no_clobber)
+        if may_be_refused and (found := self._looked_up(functools.partial(refusals, self.runner), self.items)):
+            raise DataError(f"{found[0]}\nnothing was written, for any input")
         self.skipped, self.device_seconds = len(own_items) - len(self.items), 0.0
 
     def _without_own_outputs(self, items: list[Item]) -> list[Item]:
@@ -110,18 +118,27 @@ class Batch:
         device = "cluster" if self._options.scheduler and not self.choice.forced else self.choice.device
         return ("" if self._workload.exact else device) + ("" if self.choice.codecs == "cpu" else " with its codecs")
 
+    def _looked_up(self, look_up: Callable[[list[Item]], list[_Found]], items: list[Item]) -> list[_Found]:
+        """Joins, in order, what is found for stretches of the inputs. Many are shared among processes."""
+        workers = memory.most_workers(min(self._workers, len(items) // _LOOKUPS_A_WORKER))
+        if workers <= 1 or not _can_fork(items):
+            return look_up(items)
+        stretches = spans(len(items), ceil_div(len(items), workers))
+        found = tasks.in_processes(lambda span: (span, look_up(items[slice(*span)])), stretches, workers, workers)
+        return [each for _, own in sorted(found) for each in own]
+
     def _unfinished(self, items: list[Item]) -> list[Item]:
         if not (self._folder and self._options.resume):
             return items
-        left, preview = [item for item in items if not self._is_done(item)], self._options.preview
+        found = self._looked_up(lambda own: list(map(self._finished_outputs, own)), items)
+        self._finished = [path for outputs in found for path in outputs]
+        left, preview = [item for item, outputs in zip(items, found, strict=True) if not outputs], self._options.preview
         return items[:1] if not left and preview and not os.path.exists(preview) else left
 
-    def _is_done(self, item: Item) -> bool:
-        """Says whether an input's outputs are there, and still what this job would write."""
+    def _finished_outputs(self, item: Item) -> list[str]:
+        """Lists an input's outputs, if they are there and still what this job would write."""
         work = work_digest(self.runner.job.settings, item, stamp(*item.paths))
-        outputs = [] if STDIN in item.paths else self.runner.guard.record_for(item).finished_outputs(work, item.path)
-        self._beside_old_parts += [path for path in outputs if os.path.isdir(parts_folder(path))]
-        return bool(outputs)
+        return [] if STDIN in item.paths else self.runner.guard.record_for(item).finished_outputs(work, item.path)
 
     def _judge(self) -> Workload:
         """By the first good input and the size of all, so a resumed run chooses as the first one did."""
@@ -142,7 +159,7 @@ class Batch:
     def run(self) -> Outcomes:
         if self._folder and self._options.resume:
             clear_leftovers(self._folder, _FEW_NAMES + NAMES_AN_INPUT * (len(self.items) + self.skipped))
-        discard_old_parts(self._beside_old_parts)
+        discard_old_parts(self._finished)
         with contextlib.closing(self._outcomes()) as outcomes:
             for outcome in outcomes:
                 yield outcome
@@ -179,9 +196,7 @@ class Batch:
     def _start_owner(self, items: list[Item]) -> None:
         """Has a process of its own start CUDA, if workers could share a GPU through that."""
         options, is_many = self._options, len(items) >= FEWEST_FOR_OWNER * self._shards and self._workers > 1
-        # A command that looked like one about a single file has started CUDA in this process.
-        may_fork = _can_fork(items) and not cuda_driver.start.cache_info().currsize
-        if is_many and may_fork and not (self._owner or options.scheduler or options.explain):
+        if is_many and _can_fork(items) and not (self._owner or options.scheduler or options.explain):
             from imgpipe.backends.cuda.owner import Owner
 
             self._owner = Owner()
@@ -250,11 +265,6 @@ class Batch:
         groups = listing.groups(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
         spread = tasks.in_processes if forks else tasks.in_threads
-        try:
-            with contextlib.closing(spread(work, groups, workers, ahead)) as done:
-                for outcomes in done:
-                    yield from outcomes
-        except tasks.WorkerLost:
-            raise ImgpipeError(
-                "a worker was killed, perhaps for lack of memory; try fewer --jobs, with --resume"
-            ) from None
+        with contextlib.closing(spread(work, groups, workers, ahead)) as done:
+            for outcomes in done:
+                yield from outcomes

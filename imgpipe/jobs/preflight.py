@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from imgpipe import notes
-from imgpipe.errors import DataError, ImgpipeError, UsageError
+from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.formats.base import STDIN
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs import names
@@ -167,8 +167,8 @@ class _Outputs:
             return []
 
 
-def refuse_taken_names(runner: Runner, items: list[Item]) -> None:
-    """Refuses the whole batch if an input's outputs would replace what is not that input's result.
+def refusals(runner: Runner, items: list[Item]) -> list[str]:
+    """Gives the refusal of the first input, if any, whose outputs would replace what is not that input's result.
 
     Opening every input would take too long, so each is expected to be named like the first with its extension.
     One that is named otherwise is refused in its turn.
@@ -185,9 +185,10 @@ def refuse_taken_names(runner: Runner, items: list[Item]) -> None:
                 paths_by_kind[kind] = _named_like(prepared.destination, runner.job.write)
                 runner.guard.check(prepared, None)
         except NotOurs as refusal:
-            raise DataError(f"{refusal}\nnothing was written, for any input") from None
+            return [str(refusal)]
         except Exception:  # reported when its turn comes
             continue
+    return []
 
 
 def _named_like(model: Destination, write: WriteOptions) -> Callable[[Item], list[str]]:

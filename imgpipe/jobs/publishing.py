@@ -87,7 +87,11 @@ class Publication:
                 raise DataError(f"{path} exists with other content, and is kept; move it, or choose another -o")
         aside = [self._move_aside(run) for run in self._runs(files.displaced)]
         moved = [pair for each in aside for pair in each.moved]
-        stale = [self._record.path_of(entry.name) for run in self._runs(files.outdated) for entry in run]
+        # Most often the earlier run had just these outputs, and the record need not be asked for others.
+        met = {(each.name, each.run) for each in files.outdated}
+        is_whole = all((each.next, each.run) in met for each in files.outdated)
+        runs = [files.outdated] if is_whole else self._runs(files.outdated)
+        stale = [self._record.path_of(entry.name) for run in runs for entry in run]
         sync_all([self._new[path] for path in files.replaced if os.path.exists(path)])
         self._record_and_name(set(files.kept))
         known = [*stale, *(old for old, _ in moved)]
@@ -194,7 +198,7 @@ def _with_belongings(paths: Iterable[str]) -> Iterator[str]:
     """Yields each path, and the files beside it that describe its pixels."""
     for path in dict.fromkeys(paths):
         yield path
-        yield from filter(os.path.isfile, (path + suffix for suffix in _GDAL_SUFFIXES))
+        yield from filter(os.path.isfile, filter(system.is_there, (path + suffix for suffix in _GDAL_SUFFIXES)))
         if sidecar.exists(path):
             yield sidecar.path_of(path)
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,9 +14,12 @@ from imgpipe.storage.atomic import make_folder
 Line = dict[str, Any]
 
 _PAGE_BYTES = 1 << 14
+# As many as have one digit or two.
+_KEPT_PAGES = 16 + 256
 _FLAGS = system.BINARY | system.NO_LINK
 # How each line of a page starts. No text in a line can look like this, so it is found even after a torn one.
 _START = b'{"key": '
+_START_WITH_KEY = rb'\{"key": "[^"\\]*(?:\\.[^"\\]*)*", '
 
 
 def lines_in(data: bytes) -> list[Line]:
@@ -55,6 +59,15 @@ class _Locked:
         os.close(self._descriptor)
 
 
+def _read(page: str) -> bytes:
+    """Gives a page's bytes, or none if it cannot be read."""
+    try:
+        with _Locked(os.open(page, os.O_RDONLY | _FLAGS), page, only_reads=True) as descriptor:
+            return os.read(descriptor, 2 * _PAGE_BYTES)
+    except OSError:
+        return b""
+
+
 class KeyedJournal:
     """A folder of small journals, its pages, in which the lines with one `key` are found without reading the rest.
 
@@ -67,6 +80,7 @@ class KeyedJournal:
         """`still_needed` picks the lines to keep from a page that is about to be full."""
         self.folder, self._umask, self._still_needed = folder, umask, still_needed
         self._full: set[str] = set()
+        self._read_full: dict[str, dict[bytes, list[bytes]]] = {}
         self._young: set[str] = set()
         """Pages that it has seen half empty. The lines that came since are too recent to be outdated."""
 
@@ -79,17 +93,24 @@ class KeyedJournal:
         """Gives the lines with this key, from the newest to the oldest."""
         start, found = _start_of_line(key), []
         for page in self._pages(key):
-            try:
-                with _Locked(os.open(page, os.O_RDONLY | _FLAGS), page, only_reads=True) as descriptor:
-                    data = os.read(descriptor, 2 * _PAGE_BYTES)
-            except OSError:
-                break
-            place = -1
-            while (place := data.find(start, place + 1)) >= 0:
-                found += lines_in(data[place : data.find(b"\n", place) + 1])
-            if len(data) < _PAGE_BYTES:
-                break
-        return found[::-1]
+            if (by_start := self._read_full.get(page)) is None:
+                data = _read(page)
+                if len(data) < _PAGE_BYTES:
+                    found += [start + rest.partition(b"\n")[0] for rest in data.split(start)[1:]]
+                    break
+                by_start = self._keep(page, data)
+            found += by_start.get(start, ())
+        return lines_in(b"\n".join(reversed(found)))
+
+    def _keep(self, page: str, data: bytes) -> dict[bytes, list[bytes]]:
+        """Sorts the lines of a full page by how they start, and keeps that, since the page never changes."""
+        by_start: dict[bytes, list[bytes]] = {}
+        for line in data.replace(_START, b"\n" + _START).splitlines():
+            if start := re.match(_START_WITH_KEY, line):
+                by_start.setdefault(start[0], []).append(line)
+        if len(self._read_full) < _KEPT_PAGES:
+            self._read_full[page] = by_start
+        return by_start
 
     def add(self, fields: Line, *keys: str) -> None:
         """Adds a line with these fields under each key."""

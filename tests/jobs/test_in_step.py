@@ -81,3 +81,18 @@ def test_no_input_waits_for_a_later_pipe(command):
     threading.Thread(target=feed, daemon=True).start()
     command("flip in/0.npy in/1.npy late.npy -o out/ -j 1")
     assert were_there == [True]
+
+
+@pytest.mark.linux
+def test_workers_share_the_lookups_before_a_run(command, monkeypatch):
+    monkeypatch.setattr("imgpipe.jobs.batch._LOOKUPS_A_WORKER", 1)
+    command("flip in -o out/")
+    for number in (1, 4):
+        os.unlink(f"out/{number}.npy")
+    lines = command("flip in -o out/ -j 3 --resume --json").stdout.splitlines()
+    assert sorted(json.loads(line)["input"] for line in lines) == ["in/1.npy", "in/4.npy"]
+    for number in (2, 4):
+        Path(f"out/{number}.npy").write_text("mine")
+    before = os.stat("out/0.npy")
+    assert "2.npy has been changed" in command("blur in -o out/ -j 3", 1).message
+    assert os.stat("out/0.npy") == before

@@ -136,6 +136,14 @@ def test_large_results_are_trusted_after_a_restart_only_if_synced(command, monke
     assert redone(command) == expected
 
 
+def test_any_key_is_found_in_a_full_page(monkeypatch):
+    monkeypatch.setattr(journal, "_PAGE_BYTES", 100)
+    keys, lines = ['a", "b', 'a", ', "a\\", '{"key": "a', "a\n", "\udcff", "a"], journal.KeyedJournal("j", None, list)
+    for number in range(6):
+        lines.add({"number": number}, *keys)
+    assert all([line["number"] for line in lines.find(key)] == [5, 4, 3, 2, 1, 0] for key in keys)
+
+
 def test_a_torn_line_hides_no_later_one(monkeypatch):
     monkeypatch.setattr(journal, "_PAGE_BYTES", 400)
     journal.KeyedJournal("j", None, list).add({"number": 0}, "a")
