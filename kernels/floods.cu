@@ -3,8 +3,10 @@
 // Levels come from merging, as in Boruvka's spanning tree. In each round every set of pixels leaves by its lowest
 // exit, which is a neighbour in another set or one of its own starts, and that exit bounds the levels of all its
 // pixels. A set that has reached a start is done. The others are at least halved in number, whatever their shapes.
+// The first sets, and the watershed's basins, are the pixels whose ways down end at the same place.
 #include "sets.cuh"
 #include "view.cuh"
+#include "warp.cuh"
 
 // The 27 places round a pixel are its `ways`, numbered in raster order. The middle one is the pixel itself.
 constexpr int WAYS = 27, OWN_WAY = 13;
@@ -27,6 +29,7 @@ template <class Config> struct Flooding {
     u32* rounds;            // for each root, the last round in which it left
     u8* ways;               // for each pixel, the way to its lowest exit
     u32* is_busy;           // for each round, whether any set is left
+    u32* is_short;          // for each turn of `shorten`, whether the one before it left a way short of its end
     const Label* seeds;
     Label* labels;
     u32* steps;
@@ -36,7 +39,7 @@ template <class Config> struct Flooding {
 
     template <class Visit> DEVICE void each_below(u64 end, Visit visit) const {
         for (u64 at = u64(blockIdx.x) * blockDim.x + threadIdx.x; at < end; at += u64(gridDim.x) * blockDim.x)
-            visit(Index(at));
+            visit(at);
     }
 
     DEVICE Index neighbour(Index pixel, int way) const {
@@ -67,19 +70,29 @@ template <class Config> struct Flooding {
         return !parent || parents[parent - 1] == parent ? parent : Sets<Index>{parents}.root(member);
     }
 
-    DEVICE void start_sets(Index pixel) const { parents[pixel] = pixel + 1; }
-
-    // In the first round each pixel is a set.
-    DEVICE void leave_pixels(Index pixel) const {
-        const Exit own = values[pixel];
-        Exit lowest = starts[pixel];
-        Index target = 0;
-        if (lowest > own)
-            each_neighbour(pixel, [&](int, Index other) {
-                if (const Exit exit = max(own, Exit(values[other])); exit < lowest) lowest = exit, target = other + 1;
+    // Each pixel leads to its lowest neighbour, or on a plateau to an earlier one, unless it is its own start.
+    DEVICE void lead_down(Index pixel) const {
+        const Level own = values[pixel];
+        const bool is_start = starts[pixel] <= own;
+        Level lowest = own;
+        Index best = pixel;
+        if (!is_start)
+            each_neighbour(pixel, [&](int way, Index other) {
+                const Level value = values[other];
+                if (value < lowest || (way < OWN_WAY && value == own && best == pixel)) lowest = value, best = other;
             });
-        levels[pixel] = lowest, sets[pixel] = pixel + 1, ways[pixel] = OWN_WAY;
-        Sets<Index>{parents}.unite(pixel + 1, target);
+        levels[pixel] = own, ways[pixel] = OWN_WAY, parents[pixel] = pixel + 1, sets[pixel] = is_start ? 0 : best + 1;
+    }
+
+    // A pixel comes to lead to the end of its way, or at least HOPS times as far as before. Others may be shortening
+    // the same way, but whatever is read of them lies on it.
+    DEVICE void shorten(Index pixel, int turn) const {
+        const Index first = sets[pixel];
+        Index member = first;
+        int hops = 0;
+        for (Index next; hops < Config::HOPS && member && (next = sets[member - 1]) != member; hops++) member = next;
+        if (member != first) sets[pixel] = member;
+        if (hops == Config::HOPS && !is_short[turn + 1]) is_short[turn + 1] = 1;
     }
 
     DEVICE void flatten(Index pixel, int round) const {
@@ -138,56 +151,55 @@ template <class Config> struct Flooding {
         if (leads_on) queue[atomicAdd(front, 1ull)] = pixel;
     }
 
+    // Counts the steps of the neighbours that have none yet, and gives a bit for the way to each.
+    DEVICE u32 step_from(Index pixel) const {
+        const u32 next = steps[pixel] + 1;
+        u32 open = 0, taken = 0;
+        // Neighbours that both have no lower one are on one level.
+        each_neighbour(pixel, [&](int way, Index other) {
+            open |= u32(steps[other] == NO_STEPS && (next > 1 || levels[other] == levels[pixel])) << way;
+        });
+#pragma unroll
+        for (int way = FIRST_WAY; way < END_WAY; way++)
+            if (open >> way & 1)
+                taken |= u32(atomicCAS(steps + neighbour(pixel, way), NO_STEPS, next) == NO_STEPS) << way;
+        return taken;
+    }
+
     // The front moves on by one step, breadth first. Each pixel joins the queue once.
     DEVICE void take_step(int turn) const {
         const u64 length = front[turn % 3], first = front[3 + turn % 3];
         if (!blockIdx.x && !threadIdx.x) front[3 + (turn + 1) % 3] = first + length, front[(turn + 2) % 3] = 0;
-        each_below(length, [&](Index at) {
-            const Index pixel = queue[first + at];
-            const Level own = levels[pixel];
-            const u32 next = steps[pixel] + 1;
-            u32 open = 0;
-            each_neighbour(pixel, [&](int way, Index other) {
-                open |= u32(levels[other] == own && steps[other] == NO_STEPS) << way;
-            });
-            u32 taken = 0;
-#pragma unroll
-            for (int way = FIRST_WAY; way < END_WAY; way++)
-                if (open >> way & 1)
-                    taken |= u32(atomicCAS(steps + neighbour(pixel, way), NO_STEPS, next) == NO_STEPS) << way;
-            if (!taken) return;
-            u64 place = first + length + atomicAdd(front + (turn + 1) % 3, u64(__popc(taken)));
+        // Whole warps take part, since each makes room in the queue for all of its lanes.
+        each_below((length + 31) / 32 * 32, [&](u64 at) {
+            const Index pixel = at < length ? queue[first + at] : 0;
+            u32 taken = at < length ? step_from(pixel) : 0;
+            const u32 so_far = running_sum(u32(__popc(taken)));
+            u64 place = threadIdx.x % 32 == 31 && so_far ? atomicAdd(front + (turn + 1) % 3, u64(so_far)) : 0;
+            place = first + length + from_lane(place, 31) + so_far - __popc(taken);
             for (; taken; taken &= taken - 1) queue[place++] = neighbour(pixel, __ffs(taken) - 1);
         });
     }
 
-    // Each basin becomes a set, which has one seed.
-    DEVICE void unite_downhill(Index pixel) const {
-        if (seeds[pixel] || levels[pixel] == highest<Level>()) return;
+    // Each pixel leads to the neighbour whose label it takes. The ways end at seeds.
+    DEVICE void lead_to_seed(Index pixel) const {
+        const bool is_dry = levels[pixel] == highest<Level>();
         Level lowest = highest<Level>();
         u32 fewest = 0;
         Index best = pixel;
-        each_neighbour(pixel, [&](int, Index other) {
-            const Level level = levels[other];
-            if (level < lowest || (level == lowest && steps[other] < fewest))
-                lowest = level, fewest = steps[other], best = other;
-        });
-        Sets<Index>{parents}.unite(pixel + 1, best + 1);
-    }
-
-    DEVICE void label_root(Index pixel) const {
-        if (seeds[pixel]) labels[settled_root(pixel + 1) - 1] = seeds[pixel];
-        else if (levels[pixel] == highest<Level>()) labels[pixel] = 0;
-    }
-
-    DEVICE void label_others(Index pixel) const {
-        if (const Index root = settled_root(pixel + 1) - 1; root != pixel) labels[pixel] = labels[root];
+        if (!is_dry && !seeds[pixel])
+            each_neighbour(pixel, [&](int, Index other) {
+                const Level level = levels[other];
+                const u32 count = steps[other];
+                if (level < lowest || (level == lowest && count < fewest)) lowest = level, fewest = count, best = other;
+            });
+        sets[pixel] = best + 1;
     }
 };
 
 enum Step {
-    START_SETS, LEAVE_PIXELS, FLATTEN, FIND_EXIT, LEAVE_SETS,
-    CLEAR_FRONT, START_STEPS, START_FRONT, TAKE_STEP, UNITE_DOWNHILL, LABEL_ROOT, LABEL_OTHERS
+    CLEAR_FLAGS, SHORTEN, LEAD_DOWN, FLATTEN, FIND_EXIT, LEAVE_SETS,
+    CLEAR_FRONT, START_STEPS, START_FRONT, TAKE_STEP, LEAD_TO_SEED, LABEL
 };
 
 template <class Config, class Args> DEVICE void flood(const Args& args) {
@@ -195,12 +207,14 @@ template <class Config, class Args> DEVICE void flood(const Args& args) {
     const int step = args.step, round = args.round;
     const auto each_pixel = [&](auto visit) { job.each_below(job.count, visit); };
     using Index = typename Config::Index;
-    if (step == START_SETS) {
-        each_pixel([&](Index pixel) { job.start_sets(pixel); });
+    if (step == CLEAR_FLAGS) {
         if (job.is_busy) job.each_below(round, [&](Index at) { job.is_busy[at] = !at; });
+        job.each_below(round, [&](Index at) { job.is_short[at] = !at; });
+    } else if (step == SHORTEN) {
+        if (job.is_short[round]) each_pixel([&](Index pixel) { job.shorten(pixel, round); });
     } else if constexpr (Config::FINDS_LEVELS) {
         if (!job.is_busy[round]) return;
-        if (step == LEAVE_PIXELS) each_pixel([&](Index pixel) { job.leave_pixels(pixel); });
+        if (step == LEAD_DOWN) each_pixel([&](Index pixel) { job.lead_down(pixel); });
         else if (step == FLATTEN) each_pixel([&](Index pixel) { job.flatten(pixel, round); });
         else if (step == FIND_EXIT) each_pixel([&](Index pixel) { job.find_exit(pixel); });
         else each_pixel([&](Index pixel) { job.leave_sets(pixel, round); });
@@ -209,8 +223,7 @@ template <class Config, class Args> DEVICE void flood(const Args& args) {
         else if (step == START_STEPS) each_pixel([&](Index pixel) { job.start_steps(pixel); });
         else if (step == START_FRONT) each_pixel([&](Index pixel) { job.start_front(pixel); });
         else if (step == TAKE_STEP) job.take_step(round);
-        else if (step == UNITE_DOWNHILL) each_pixel([&](Index pixel) { job.unite_downhill(pixel); });
-        else if (step == LABEL_ROOT) each_pixel([&](Index pixel) { job.label_root(pixel); });
-        else each_pixel([&](Index pixel) { job.label_others(pixel); });
+        else if (step == LEAD_TO_SEED) each_pixel([&](Index pixel) { job.lead_to_seed(pixel); });
+        else each_pixel([&](Index pixel) { job.labels[pixel] = job.seeds[job.sets[pixel] - 1]; });
     }
 }

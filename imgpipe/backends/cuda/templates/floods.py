@@ -11,17 +11,19 @@ from imgpipe.graph.types import INT32, INT64, UINT8, UINT32, DType, Shape, ceil_
 
 _THREADS, _RESIDENT = 256, 6
 # Blocks go through the pixels in strides, so that a launch with nothing left to do ends at once.
-_MOST_BLOCKS, _FRONT_BLOCKS = 2048, 512
+_MOST_BLOCKS, _FRONT_BLOCKS = 2048, 768
+# A launch makes each way down at least 2 to this power times shorter.
+_HOP_BITS = 4
 # The arrays of `Flooding`, in its order.
 _ARRAYS = (
-    *("levels", "values", "starts", "parents", "sets", "exits", "rounds", "ways", "is_busy"),
+    *("levels", "values", "starts", "parents", "sets", "exits", "rounds", "ways", "is_busy", "is_short"),
     *("seeds", "labels", "steps", "queue", "front"),
 )
 
 
 class _Step(enum.IntEnum):
-    START_SETS, LEAVE_PIXELS, FLATTEN, FIND_EXIT, LEAVE_SETS = range(5)
-    CLEAR_FRONT, START_STEPS, START_FRONT, TAKE_STEP, UNITE_DOWNHILL, LABEL_ROOT, LABEL_OTHERS = range(5, 12)
+    CLEAR_FLAGS, SHORTEN, LEAD_DOWN, FLATTEN, FIND_EXIT, LEAVE_SETS = range(6)
+    CLEAR_FRONT, START_STEPS, START_FRONT, TAKE_STEP, LEAD_TO_SEED, LABEL = range(6, 12)
 
 
 def _exit_type(levels: Ref) -> DType:
@@ -33,7 +35,8 @@ def _launcher(is_deep: bool, diagonal: bool, **arrays: Ref) -> Callable[[_Step, 
     levels, seeds = arrays["levels"], arrays.get("seeds")
     shape, label = levels.shape, seeds.dtype if seeds else UINT32
     types = {"Level": levels.dtype, "Exit": _exit_type(levels), "Index": index_type(shape.size), "Label": label}
-    definitions = config("Config", types, {"DEEP": is_deep, "DIAGONAL": diagonal, "FINDS_LEVELS": seeds is None})
+    constants = {"DEEP": is_deep, "DIAGONAL": diagonal, "FINDS_LEVELS": seeds is None, "HOPS": 1 << _HOP_BITS}
+    definitions = config("Config", types, constants)
     definitions += "struct Args { Flooding<Config> job; i64 step, round; };"
 
     def launch(step: _Step, number: int) -> Launch:
@@ -50,17 +53,28 @@ def _launcher(is_deep: bool, diagonal: bool, **arrays: Ref) -> Callable[[_Step, 
     return launch
 
 
+def _halvings(shape: Shape, is_deep: bool) -> int:
+    """Gives how often the pixels of a plane or volume have to be halved, until none is left."""
+    return (shape.height * shape.width * (shape.channels if is_deep else 1)).bit_length()
+
+
+def _shortening(launch: Callable[[_Step, int], Launch], halvings: int) -> list[Launch]:
+    """Gives the launches after which each pixel leads to the end of its way."""
+    return [launch(_Step.SHORTEN, turn) for turn in range(ceil_div(halvings, _HOP_BITS))]
+
+
 def flood_levels(memory: Memory, levels: Ref, values: Ref, starts: Ref, is_deep: bool, diagonal: bool) -> list[Launch]:
     each_pixel, index = Shape(width=levels.shape.size), index_type(levels.shape.size)
-    # Each round at least halves the sets of a plane or volume, and a last one takes the last set to a start.
-    rounds = (levels.shape.height * levels.shape.width * (levels.shape.channels if is_deep else 1)).bit_length()
+    # After the first round each at least halves the sets, and a last one takes the last set to a start.
+    rounds = _halvings(levels.shape, is_deep) + 1
     types = {"parents": index, "sets": index, "exits": _exit_type(levels), "rounds": UINT32, "ways": UINT8}
     own = {name: memory.temporary(each_pixel, dtype, False) for name, dtype in types.items()}
-    own["is_busy"] = memory.temporary(Shape(width=rounds + 1), UINT32, False)
+    own |= {name: memory.temporary(Shape(width=rounds + 1), UINT32, False) for name in ("is_busy", "is_short")}
     launch = _launcher(is_deep, diagonal, levels=levels, values=values, starts=starts, **own)
     each_round = _Step.FIND_EXIT, _Step.LEAVE_SETS, _Step.FLATTEN
     return [
-        *(launch(_Step.START_SETS, rounds + 1), launch(_Step.LEAVE_PIXELS, 0), launch(_Step.FLATTEN, 0)),
+        *(launch(_Step.CLEAR_FLAGS, rounds + 1), launch(_Step.LEAD_DOWN, 0)),
+        *(*_shortening(launch, rounds - 1), launch(_Step.FLATTEN, 0)),
         *(launch(step, number) for number in range(1, rounds) for step in each_round),
     ]
 
@@ -84,6 +98,11 @@ def count_steps(
 def label_basins(
     memory: Memory, labels: Ref, levels: Ref, seeds: Ref, steps: Ref, is_deep: bool, diagonal: bool
 ) -> list[Launch]:
-    parents = memory.temporary(Shape(width=levels.shape.size), index_type(levels.shape.size), False)
-    launch = _launcher(is_deep, diagonal, labels=labels, levels=levels, seeds=seeds, steps=steps, parents=parents)
-    return [launch(step, 0) for step in (_Step.START_SETS, _Step.UNITE_DOWNHILL, _Step.LABEL_ROOT, _Step.LABEL_OTHERS)]
+    halvings = _halvings(levels.shape, is_deep)
+    own = {
+        "sets": memory.temporary(Shape(width=levels.shape.size), index_type(levels.shape.size), False),
+        "is_short": memory.temporary(Shape(width=halvings + 1), UINT32, False),
+    }
+    launch = _launcher(is_deep, diagonal, labels=labels, levels=levels, seeds=seeds, steps=steps, **own)
+    starting = launch(_Step.CLEAR_FLAGS, halvings + 1), launch(_Step.LEAD_TO_SEED, 0)
+    return [*starting, *_shortening(launch, halvings), launch(_Step.LABEL, 0)]
