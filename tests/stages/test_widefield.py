@@ -29,7 +29,7 @@ def pixel_mean(of_radius, x, y, voxel):
 
 
 def psf_of(na, index, wavelength, voxel, slices):
-    return widefield.widefield(widefield.Lens(na, index, (wavelength,)), voxel, slices)[0].taps
+    return widefield.widefield(widefield.Lens(na, index, (wavelength,)), voxel, slices)[0].taps.astype(float)
 
 
 def save_stack(path, values, axes="ZYX", pixel=0.1, depth=0.25):
