@@ -20,7 +20,7 @@ from imgpipe.graph.values import Source, sources
 from imgpipe.plan import blocks
 from imgpipe.plan.compile import array_nodes, compiled, one_task
 from imgpipe.plan.model import ANY_DEVICE, CPU, Access, Limits, Phase, Place, Plan, Target, Way
-from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, table_entries, touched_bytes
+from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, skips_much, table_entries, touched_bytes
 from imgpipe.run.carry import Carried
 from imgpipe.run.gathering import Gathered
 from imgpipe.run.timings import Timings
@@ -227,7 +227,7 @@ class Executor(NamedTuple):
 @plans.kept
 def _as_one_task(root: Node, layout: str, device: str) -> Plan | None:
     """Gives the plan of a graph that fits a strip, if that can run whole with no look at the room that there is."""
-    is_plain = not any(isinstance(node.schedule, Whole) or node.may_skip_values for node in ordered(root))
+    is_plain = not any(isinstance(node.schedule, Whole) for node in ordered(root)) and not skips_much(root)
     return one_task(root, layout, device) if is_plain and table_entries(root) <= MOST_TABLE_ENTRIES // 16 else None
 
 
