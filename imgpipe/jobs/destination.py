@@ -12,7 +12,7 @@ from imgpipe import formats, limits, system
 from imgpipe.errors import UsageError, naming
 from imgpipe.formats import defaults, inheriting, raw, sheets
 from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
-from imgpipe.formats.claims import still_true
+from imgpipe.formats.claims import may_differ_by_frame, still_true
 from imgpipe.formats.coding import LOSSLESS
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.scales import scale_shapes
@@ -190,11 +190,17 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
     plain = source._replace(
         layout=source.layout.removeprefix("n"), metadata=source.metadata._replace(has_given_axes=True)
     )
-    each = [
-        _destination(options, item, plain, _one_frame(composed, frame, frames), 1, (frame, frames))
-        for frame in range(frames)
-    ]
-    return each[0]._replace(of_frames=tuple(one.pieces for one in each))
+
+    def of_frame(frame: int) -> Destination:
+        return _destination(options, item, plain, _one_frame(composed, frame, frames), 1, (frame, frames))
+
+    first = of_frame(0)
+    carried = first.format.carried(first.each)
+    are_alike = first.format.carries is not None and not any(
+        may_differ_by_frame(piece.metadata, carried) for piece in first.pieces
+    )
+    each = (named_for(options, item, first, (n, frames)) if are_alike else of_frame(n) for n in range(frames))
+    return first._replace(of_frames=tuple(one.pieces for one in each))
 
 
 def _one_frame(composed: Composed, frame: int, frames: int) -> Composed:
