@@ -53,7 +53,7 @@ template <class Word> struct Column {
 
     // Calls visit(key, value, row) for each pixel that has a label. Several loads are under way at a time.
     template <bool HAS_VALUES, class Visit> DEVICE void each_pixel(Visit visit) const {
-        constexpr int AT_ONCE = 4;
+        constexpr int AT_ONCE = HAS_VALUES ? 4 : 8;
         const i64 stride = job.words.stride[ROW];
         for (int row = 0; row < rows; row += AT_ONCE) {
             Word label[AT_ONCE], value[AT_ONCE] = {};
@@ -71,19 +71,25 @@ template <class Word> struct Column {
     }
 };
 
+// A warp waits whenever one of its lanes looks for a slot. So the latest keys are held, and all lanes look together.
 template <class Word> DEVICE void take_slots(const Args& args, const Column<Word>& column) {
     const Measuring& job = args.job;
-    u64 latest = 0;
-    column.template each_pixel<false>([&](u64 key, Word, int) {
-        if (key == latest) return;
-        latest = key;
+    const auto take_slot = [&](u64 key) {
         const auto takes = [&](i64 slot) {
             u64 held = job.slots[slot];
             if (!held && !(held = atomicCAS(job.slots + slot, 0, key))) args.is_taken[slot] = 1;
             return !held || held == key;
         };
-        if (!job.outcome[1] && job.probe(column.table, key, takes) < 0) job.outcome[1] = true;
+        if (key && job.probe(column.table, key, takes) < 0) job.outcome[1] = true;
+    };
+    if (job.outcome[1]) return;
+    u64 latest = 0, second = 0, third = 0;
+    column.template each_pixel<false>([&](u64 key, Word, int) {
+        if (key == latest) return;
+        take_slot(third);
+        third = second, second = latest, latest = key;
     });
+    take_slot(latest), take_slot(second), take_slot(third);
 }
 
 // Adds up each label's pixels with add(own sums, value, row), and gives those to hand_in(tally, own sums).
