@@ -183,6 +183,13 @@ def watershed(shape: tuple[int, ...]) -> Timed:
     return flooding(imgpipe.watershed, image, seeds=seeds, mask=image < 0.5)
 
 
+def watershed_of_all(shape: tuple[int, ...]) -> Timed:
+    """Floods all of the hills from seeds at random places, so that most basins fill up as plateaus."""
+    seeds = np.zeros(shape, np.uint32)
+    seeds.flat[np.random.default_rng(0).choice(seeds.size, 30_000, replace=False)] = np.arange(1, 30_001)
+    return flooding(imgpipe.watershed, hills(shape), seeds=seeds)
+
+
 def clahe() -> Timed:
     image, ours = cupy.asarray(photograph((8192, 8192))), imgpipe.Pipeline("clahe")
     assert np.abs(ours(image).get().astype(np.int16) - ours(image.get(), device="cpu")).max() <= 1
@@ -222,6 +229,8 @@ ROWS: Rows = {
     "reconstruct, 4096x4096 photograph": reconstruction,
     "watershed, 4096x4096 float32": lambda: watershed((4096, 4096)),
     "watershed, 256x256x128": lambda: watershed((128, 256, 256)),
+    "watershed with no mask, 4096x4096, 30,000 seeds": lambda: watershed_of_all((4096, 4096)),
+    "watershed with no mask, 256x256x128": lambda: watershed_of_all((128, 256, 256)),
     "stats --by, the same": lambda: measuring(False),
     "stats --by --shape, the same": lambda: measuring(True),
     "clahe, 8192x8192": clahe,
