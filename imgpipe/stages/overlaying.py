@@ -18,7 +18,7 @@ from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, kinds, missing
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.image import Image, join
-from imgpipe.stages.rounding import to_pixels, to_whole
+from imgpipe.stages.rounding import to_whole
 from imgpipe.stages.shares import Length, in_pixels
 from imgpipe.stages.srgb import in_srgb
 
@@ -62,7 +62,7 @@ def overlay(
     """Lay another picture over this one, by its alpha, as a watermark.
 
     What hangs over the edge is cut off. Its white becomes the image's, and its colours make a grey image RGB. In an
-    array, a second or fourth channel is alpha.
+    array of uint8, uint16 or floats, the last of two or four channels is alpha.
     """
     if not isinstance(with_, Image):
         raise UsageError("--with is one number; give a picture, or mix in a number with mul and add")
@@ -95,7 +95,8 @@ def _overlaid(image: Image, layer: Image, at: kinds.Position, margin: tuple[Leng
 
 def _has_unmarked_alpha(image: Image) -> bool:
     """Tells whether this is an array of grey or RGB with alpha. Arrays cannot say so, unlike pictures and bands."""
-    return image.alpha is None and image.shape.channels in (2, 4) and not image.has_bands and image.space is None
+    is_plain = image.alpha is None and not image.has_bands and image.space is None
+    return is_plain and image.shape.channels in (2, 4) and _has_white(image)
 
 
 def _check(image: Image, layer: Image, opacity: float) -> None:
@@ -213,13 +214,12 @@ def _as_pixels_of(model: Image, values: Image, within: Range) -> Image:
         dtype = max(model.node.dtype, model.precision)
         return model.holding(build.saturate(values.real(dtype), dtype))
     if not (model.is_whole and is_integer(model.pixel_type)):
-        return (
-            model.holding(values.node, values.denominator)
-            if values.node.exact
-            else model.holding(values.real(model.precision))
-        )
-    if not within.finite:
-        return model.holding(to_pixels(values, model.pixel_type))
+        return values if values.node.exact else model.holding(values.real(model.precision))
+    # What a float layer has beyond the image's own type saturates.
+    within = within if within.finite else model.range.join(type_range(model.pixel_type))
     ends = Range(math.floor(within.low), math.ceil(within.high))
     dtype = model.node.dtype if type_range(model.node.dtype).holds(ends) else exact_type(ends)
-    return model.holding(build.bounded(to_pixels(values, dtype) if dtype.itemsize <= 8 else to_whole(values), ends))
+    rounded = values.holding(to_whole(values))
+    if not ends.holds(rounded.range):
+        rounded = rounded.combine("max", ends.low).combine("min", ends.high)
+    return model.holding(build.saturate(rounded.node, dtype))

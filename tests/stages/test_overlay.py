@@ -103,6 +103,12 @@ def test_missing_pixels_are_transparent_above_and_hidden_only_by_opaque_ones(dev
     assert imgpipe.overlay(under, layer, opacity=0.5)[0].tolist() == [None, None, 0.5, np.inf]
 
 
+def test_what_an_overlay_lets_through_keeps_its_sign(device):
+    np.save("clear.npy", np.zeros((8, 8, 2), "float32"))
+    found = imgpipe.Pipeline("sub --with 200 | overlay --with clear.npy")(np.zeros((9, 9), "uint8"))
+    assert (found == -200).all()
+
+
 def test_classes_are_replaced_but_never_blended(device):
     objects, patch = np.eye(8, dtype="uint8")[::2] * 255, np.full((2, 2), 9, "uint8")
     np.save("patch.npy", patch)
