@@ -29,7 +29,8 @@ def test_commands_keep_their_options(name, flags):
 
 @pytest.mark.parametrize(("name", "parameters"), pinned("python"))
 def test_python_names_keep_their_parameters(name, parameters):
-    now = observe.python_names()[name]
+    # One that was required may have been given a default.
+    now = [each if each in parameters else each.partition("=")[0] for each in observe.python_names()[name]]
     positional = [each for each in parameters if not each.startswith("*")]
     assert set(parameters) <= set(now) and now[: len(positional)] == positional
 
