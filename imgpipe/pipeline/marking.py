@@ -1,9 +1,11 @@
 """Decides how an output marks its missing pixels, and writes those marks into the result's graph.
 
-The choice follows from what the values can be, never from what they are, so a job runs once and can go in parts.
+The choice follows from what the values can be, or at most from a sample of the input, so a job runs once and can go
+in parts.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +37,8 @@ from imgpipe.stages.checks import looked_at
 _WIDER = {1: INT16, 2: INT32, 4: INT64}
 # Computed floats often equal a small number, such as 0 or 1. A large one is as good as free.
 _SMALLEST_FREE_FLOAT = 256
+# An end of a type may mark what a warp left empty if no more than this share of the values has to make way for it.
+_MOST_MOVED = 0.01
 _ONLY_MOVED = Keeps.VALUES | Keeps.DETAIL
 
 
@@ -59,6 +63,8 @@ class Result(NamedTuple):
     is_placed: bool
     """Whether it is a map or an image of the sky, whose readers heed a nodata value."""
     may_widen: bool
+    sample: Callable[[], Array] | None = None
+    """Reads some of the input's values, if that can be done ahead."""
 
 
 def for_plain_format(result: Result, old: Marking, name: str) -> Marking:
@@ -83,8 +89,8 @@ def for_marking_format(result: Result, old: Marking, *, holds_mask: bool) -> Mar
         return Marking(spare)
     if holds_mask:
         return Marking(has_mask=True)
-    if old == Marking() and not result.is_placed:  # no valid value is changed to mark what a warp left empty
-        return old
+    if old == Marking() and not result.is_placed:
+        return Marking(_rarer_end(result))
     if result.may_widen and result.content is not Content.PICTURE and result.dtype.itemsize in _WIDER:
         wider = _WIDER[result.dtype.itemsize]
         return Marking(type_range(wider).low, wider_type=wider)
@@ -113,6 +119,21 @@ def _spare_value(result: Result) -> float | None:
     spare = next((end for end in _ends(result.dtype) if not _may_equal(result.values, end)), None)
     is_two_valued = result.content is Content.MASK and high - low > 3
     return (low + high) // 2 if spare is None and is_two_valued else spare
+
+
+def _rarer_end(result: Result) -> float | None:
+    """Gives an end of the type for what a warp left empty, or None if both are in use. That is then a plain 0.
+
+    The low end is preferred, since programs that heed no nodata value then show a dark edge rather than a white one.
+    """
+    if result.content in (Content.CLASSES, Content.MASK) or result.dtype.kind == "b":
+        return None
+    allowed = 0 if Keeps.VALUES in result.kept else _MOST_MOVED
+    if not (result.sample and Keeps.SCALE in result.kept):
+        return _ends(result.dtype)[0] if allowed else None
+    sample, (low, high) = result.sample(), type_range(result.dtype).ends
+    share, end = min((np.mean(sample <= low), low), (np.mean(sample >= high), high))
+    return end if share <= allowed else None
 
 
 @plans.kept

@@ -4,6 +4,8 @@ import functools
 import math
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import numpy as np
+
 from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
@@ -40,6 +42,19 @@ def _kept(given: Given) -> Keeps:
     return kept if given["reference"] in ("first", "previous") else kept & ~Keeps.ORIGIN
 
 
+def _moves_beforehand(image: Image, given: Given) -> Table | None:
+    """With --lost drop, the number of frames depends on the moves, so those are found first."""
+    if given["lost"] != "drop":
+        return None
+    image, reference = image.numeric(), given["reference"]
+    if isinstance(reference, Image):
+        image, reference = axes.matched(image, reference)
+    request = _request(image, given["model"], reference, given["max_shift"], given["along"], "drop")
+    rows = _found(axes.c_as_channels(image), reference, given["channel"], request).node
+    names = tuple(map(str, range(request.form.width)))
+    return Table.of(names, rows, lambda found: list(found.reshape(-1, len(names)).T))
+
+
 @stage(
     "--max-shift 20 --lost keep",
     keeps=_kept,
@@ -47,6 +62,7 @@ def _kept(given: Given) -> Keeps:
     alpha="premultiply",
     averages=lambda given: None,
     reads=Reads.OWN,
+    finds=_moves_beforehand,
 )
 def align(
     image: Image,
@@ -64,7 +80,9 @@ def align(
     ] = None,
     method: Method = "cubic",
     along: Annotated[Literal["z", "t"] | None, "The axis of a stack to align along. Default: T, or else Z."] = None,
-    lost: Annotated[Literal["keep"] | None, "Leave a frame that has no clear match where it is, and go on."] = None,
+    lost: Annotated[
+        Literal["keep", "drop"] | None, "Go on past a frame that cannot be aligned: leave it where it is, or out."
+    ] = None,
     border: Outside = "constant",
     value: OutsideFill = None,
 ) -> Image:
@@ -73,6 +91,38 @@ def align(
     A score is from 0 to 1. A frame with no clear match, or one that the model does not fit, fails the input. In a
     series of volumes, each volume has one move, and a shift includes Z. warp --table applies the moves to another file.
     """
+    request = _request(image, model, reference, max_shift, along, lost)
+    form = request.form
+
+    def aligned(pixels: Image) -> Image:
+        rows = _found(pixels, reference, channel, request)
+        if image.finding:
+            rows = rows.holding(transforms.as_node(np.array(image.finding, float)))
+
+        def moved(own: Image, fill: Fills | None) -> Image:
+            return transforms.moved(own, rows, form, Sampling(method, border, fill))
+
+        # Alpha has to take the moves of the colours, so it cannot go through this stage by itself.
+        is_weighed = pixels.alpha is not None and method != "nearest"
+        result = premultiplied(moved, pixels, value) if is_weighed else moved(pixels, value)
+        sizes = (
+            {name: size for name, size in rows.frame_axes if size > 1}
+            if request.by_volumes
+            else {"frame": rows.shape.frames}
+        )
+        if image.finding:
+            is_kept = np.array([row[-1] for row in image.finding], bool)
+            result = transforms.without_dropped(result, rows.frame_axes, is_kept, request.along)
+        columns = functools.partial(transforms.table_columns, form, tuple(sizes.values()))
+        return result._replace(table=Table.of((*sizes, *form.names, "score"), rows.node, columns) if shifts else None)
+
+    return axes.with_channels(image, aligned)
+
+
+def _request(
+    image: Image, model: str, reference: Image | str, max_shift: float | None, along: Along, lost: str | None
+) -> "Request":
+    """Checks the options, and says what is to be found."""
     from imgpipe.stages.drift import Request
     from imgpipe.stages.drift.moves import Search
 
@@ -85,30 +135,14 @@ def align(
     has_depth = by_volumes and (not isinstance(reference, Image) or has_volumes(reference))
     form = transforms.MATRIX if model != "shift" else transforms.DEEP_SHIFT if has_depth else transforms.SHIFT
     search = Search(model, max_shift, _binning(image) if form.has_depth else 1)
-    request = Request(search, form, lost, by_volumes)
-
-    def aligned(pixels: Image) -> Image:
-        rows = _found(_grey(pixels, channel), reference, channel, "t" if by_volumes else along, request)
-
-        def moved(own: Image, fill: Fills | None) -> Image:
-            return transforms.moved(own, rows, form, Sampling(method, border, fill))
-
-        # Alpha has to take the moves of the colours, so it cannot go through this stage by itself.
-        is_weighed = pixels.alpha is not None and method != "nearest"
-        result = premultiplied(moved, pixels, value) if is_weighed else moved(pixels, value)
-        sizes = (
-            {name: size for name, size in rows.frame_axes if size > 1} if by_volumes else {"frame": rows.shape.frames}
-        )
-        columns = functools.partial(transforms.table_columns, form, tuple(sizes.values()))
-        return result._replace(table=Table.of((*sizes, *form.names, "score"), rows.node, columns) if shifts else None)
-
-    return axes.with_channels(image, aligned)
+    return Request(search, form, lost, by_volumes, "t" if by_volumes else along)
 
 
-def _found(grey: Image, reference: Image | str, channel: int | None, along: Along, request: "Request") -> Image:
+def _found(image: Image, reference: Image | str, channel: int | None, request: "Request") -> Image:
     """Gives `transforms.rows_of`, along the axes of the frames or volumes that they are for."""
     from imgpipe.stages import drift
 
+    grey, along = _grey(image, channel), request.along
     if not isinstance(reference, Image | str):
         raise UsageError("--reference takes first, previous, mean, a file or a branch")
     if isinstance(reference, str) and frame_count(grey, along) == 1:

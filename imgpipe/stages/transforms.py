@@ -15,7 +15,7 @@ from imgpipe.stages import axes
 from imgpipe.stages.frames import select
 from imgpipe.stages.image import Image
 from imgpipe.stages.sampling import Places, Sampling, sampled
-from imgpipe.stages.stacks import has_volumes
+from imgpipe.stages.stacks import has_volumes, usual_axis
 
 VALUES = Range(-FARTHEST, FARTHEST)
 # No matrix of align's stretches or shrinks by more than this.
@@ -63,6 +63,10 @@ def rows_of(form: Form, numbers: Array, scores: Array, is_kept: Array) -> Array:
     return np.column_stack([inverses, numbers, scores, is_kept])
 
 
+def as_node(rows: Array) -> Node:
+    return build.source(Shape(frames=len(rows), width=rows.shape[1]), FLOAT64, rows[:, None, None, None], VALUES)
+
+
 def table_columns(form: Form, sizes: tuple[int, ...], found: Array) -> list[Array]:
     """Gives the place of each frame along axes of these sizes, its numbers, which are NaN if dropped, and its score."""
     *numbers, scores, is_kept = found.reshape(-1, form.width).T[len(form.names) :]
@@ -107,8 +111,7 @@ def by_table(image: Image, table: Array, sampling: Sampling, along: str | None) 
         is_kept = ~(np.isnan(numbers).all(1) & (scores == 0))
         numbers[~is_kept] = form.numbers_of(np.eye(4)[None])
         _check_moves(form.matrices_of(numbers), pixels)
-        values = rows_of(form, numbers, np.zeros(len(table)), is_kept)[:, None, None, None]
-        rows = Image.of(build.source(Shape(*values.shape), FLOAT64, values, VALUES))._replace(axes=row_axes)
+        rows = Image.of(as_node(rows_of(form, numbers, np.zeros(len(table)), is_kept)))._replace(axes=row_axes)
         return without_dropped(moved(pixels, rows, form, sampling), row_axes, is_kept, along)
 
     return axes.with_channels(image, warped)
@@ -118,13 +121,13 @@ def without_dropped(image: Image, row_axes: FrameAxes, is_kept: Array, along: st
     """Keeps the frames whose rows are kept. Of several series side by side, a lost frame is dropped from all."""
     if is_kept.all():
         return image
-    names, sizes = zip(*row_axes, strict=True)
-    name = along if along in names else max(row_axes, key=lambda axis: (axis[1] > 1, axis[0] == "t"))[0]
-    is_kept = np.moveaxis(is_kept.reshape(sizes), names.index(name), 0)
+    sizes = dict(row_axes) if image.frame_axes else {"": len(is_kept)}
+    name = along if along in sizes else usual_axis(sizes)
+    is_kept = np.moveaxis(is_kept.reshape(*sizes.values()), list(sizes).index(name), 0)
     kept = np.flatnonzero(is_kept.reshape(len(is_kept), -1).all(1))
     if not len(kept):
         raise DataError("no frame could be aligned, so none is left; try another --reference or --model")
-    return select(image, frame=tuple(kept.tolist()), along=name if image.frame_axes else None)
+    return select(image, frame=tuple(kept.tolist()), along=name or None)
 
 
 def _form_of(names: tuple[str, ...]) -> Form:

@@ -193,3 +193,45 @@ def test_all_slices_of_a_volume_turn_alike(command, device):
     table = table_of(command, volumes, "--model rigid", "tzyx")
     assert table["t"].tolist() == [0, 1, 2] and missed(table, moves).max() < 0.1
     assert np.nanpercentile(np.abs(np.load("out.npy") - volumes[0]), 99) < 20
+
+
+@pytest.mark.parametrize("options", ["", "--model rigid", "--reference previous"])
+@pytest.mark.parametrize("layout", ["nhw", "tcyx", "ztyx"])
+def test_lost_frames_are_dropped_from_the_result_and_by_the_table(command, device, layout, options):
+    frames = views([move(0, 3 * at, -at) for at in range(5)])
+    frames[[1, 3]] = 0
+    series = {"nhw": frames, "tcyx": np.stack([frames, frames / 2], 1), "ztyx": np.stack([frames] * 2)}[layout]
+    table = table_of(command, series, f"{options} --lost drop", layout)
+    aligned = np.moveaxis(np.load("out.npy"), int(layout == "ztyx"), 0)
+    assert len(aligned) == 3 and np.nanpercentile(np.abs(aligned - aligned[0]), 99) < 20
+    assert np.isnan(table[table.dtype.names[1]]).tolist() == [False, True, False, True, False]
+    command(f"warp --table moves.csv in.npy --layout {layout} -o again.npy")
+    np.testing.assert_array_equal(np.load("again.npy"), np.load("out.npy"))
+
+
+def test_python_drops_the_frames_of_each_call(device):
+    frames, pipeline = views([move(0, at) for at in range(3)]), imgpipe.Pipeline("align --lost drop")
+    assert len(pipeline(frames, layout="tyx", device=device)) == 3
+    frames[1] = 0
+    assert len(pipeline(frames, layout="tyx", device=device)) == 2
+    with pytest.raises(ValueError, match="none is left"):
+        pipeline(frames * 0, layout="tyx", device=device)
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.ome.tif", "out.ome.zarr"])
+@pytest.mark.parametrize(("dtype", "offset", "marker"), [("uint16", 0, 0), ("uint16", 20000, 65535), ("uint8", 0, 0)])
+def test_whole_numbers_keep_what_is_empty_out_of_a_later_projection(command, name, dtype, offset, marker):
+    frames = np.maximum(views([move(0), move(0, 20, 9), move(0, -7, 12)]) - offset, 0) / (
+        150 if dtype == "uint8" else 1
+    )
+    np.save("in.npy", frames.round().astype(dtype))
+    command(f"align in.npy --layout tyx -o {name}")
+    command(f"project {name} -o mean.npy")
+    np.testing.assert_allclose(np.load("mean.npy").squeeze(), frames[0], atol=0.01 * frames.max() + 1)
+    assert (np.load("mean.npy") == 0).any() == bool(offset)
+    assert f"nodata: {marker}" in command(f"info {name}").stdout.decode()
+
+
+def test_the_explanation_says_that_the_border_is_missing(command):
+    np.save("in.npy", np.zeros((2, 32, 32), "uint8"))
+    assert "border missing" in command("align in.npy --layout tyx -o out.npy --explain").stdout.decode()

@@ -16,6 +16,7 @@ from imgpipe.graph.types import FLOAT64, FRAME, INT128, RESULT, Array, Shape, X,
 from imgpipe.stages import transforms
 from imgpipe.stages.axes import Groups
 from imgpipe.stages.drift.moves import Finder, Moves, Search, Views
+from imgpipe.stages.stacks import Along
 from imgpipe.stages.transforms import Form
 from imgpipe.storage.boxes import Reader, Writer
 
@@ -31,6 +32,7 @@ class Request(NamedTuple):
     """What becomes of a frame that cannot be aligned: keep, drop, or with None an error."""
     by_volumes: bool
     """Whether each move is that of a volume."""
+    along: Along
 
 
 def from_references(frames: Sequence[Node], references: Sequence[Node], numbers: Node | None, request: Request) -> Node:

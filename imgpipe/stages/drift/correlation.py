@@ -198,7 +198,7 @@ def _between_pixels(known: Array) -> tuple[Array, Array]:
     for steps in (np.arange(-_FARTHEST, _FARTHEST + 1, _STEP), np.arange(-_AROUND, _AROUND + 1)):
         tried = np.clip(best.T[..., None] + steps, -_FARTHEST, _FARTHEST)
         down, across = _basis()[tried + _FARTHEST]
-        values = np.einsum("fax,fbx->fab", np.einsum("fay,fyx->fax", down, known), across).reshape(len(known), -1)
+        values = (down @ known @ across.swapaxes(1, 2)).reshape(len(known), -1)
         rows, columns = np.divmod(values.argmax(1), len(steps))
         best = np.column_stack([tried[0, frames, rows], tried[1, frames, columns]])
     return best / 100, values.max(1)
