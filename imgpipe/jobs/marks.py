@@ -1,22 +1,28 @@
 """Gives a result and its files the same marks for missing pixels."""
 
+import functools
 import math
 
 import numpy as np
 
+from imgpipe.formats.base import Input
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import CHANNEL, Array, Box
+from imgpipe.graph.types import CHANNEL, FRAME, Array, Box, Y, replaced, whole
 from imgpipe.graph.validity import Validity, as_flags
 from imgpipe.jobs.destination import Destination
 from imgpipe.notes import note
 from imgpipe.pipeline import marking as markings
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
-from imgpipe.storage.boxes import Writer
+from imgpipe.storage.boxes import Reader, Writer
+
+_SAMPLED_FRAMES, _SAMPLED_VALUES = 4, 1 << 20
 
 
-def agreed(composed: Composed, destination: Destination, *, may_widen: bool) -> tuple[Composed, Destination]:
+def agreed(
+    composed: Composed, destination: Destination, *, may_widen: bool, source: Input | None = None
+) -> tuple[Composed, Destination]:
     """Chooses the marks. The destination comes with those of the input, which stay wherever they will do."""
     chosen, each, validity = destination.format, destination.each, composed.missing
     nodata = each.metadata.nodata
@@ -35,8 +41,19 @@ def agreed(composed: Composed, destination: Destination, *, may_widen: bool) -> 
         marking = markings.for_plain_format(result, old, chosen.name.upper())
         return composed.marked(marking), _with_marking(destination, Marking())
     holds_mask = chosen.holds_mask(each) and (validity.is_shared or colours == 1)
+    if source and not (source.values.arriving or source.packing):
+        result = result._replace(sample=functools.partial(_sample_of, source.values))
     marking = markings.for_marking_format(result, old, holds_mask=holds_mask)
     return composed.marked(marking), _with_marking(destination, marking)
+
+
+def _sample_of(values: Reader) -> Array:
+    """Reads the top of the last frame and of the first few, which may be the channels of a stack."""
+    shape = values.shape
+    rows = min(max(_SAMPLED_VALUES * shape.frames * shape.height // shape.size, 1), shape.height)
+    frames = sorted({*range(shape.frames)[:_SAMPLED_FRAMES], shape.frames - 1})
+    top = replaced(whole(shape), Y, (0, rows))
+    return np.concatenate([values.read(replaced(top, FRAME, (at, at + 1))) for at in frames])
 
 
 def _with_marking(destination: Destination, marking: Marking) -> Destination:

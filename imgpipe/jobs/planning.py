@@ -385,7 +385,7 @@ class Planner:
                 source, composed.source.shape.frames, composed.source.range, packing, destination.needs_srgb
             )
         if destination.pieces:
-            composed, destination = marks.agreed(composed, destination, may_widen=job.out_dtype is None)
+            composed, destination = marks.agreed(composed, destination, may_widen=job.out_dtype is None, source=source)
         return Prepared(item, source, composed, destination)
 
     def as_result(self, source: Input, composed: Composed) -> Input:
