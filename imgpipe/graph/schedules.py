@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from imgpipe.graph.value_classes import value_class
 
-@dataclass(frozen=True)
+
+@value_class
 class ByStrips:
     """Each strip is computed by itself, from the boxes of the inputs that it needs."""
 
 
-@dataclass(frozen=True)
+@value_class
 class WithCarry:
     """Strips that cut `axis` go one after another, each from the last value of the one before."""
 
@@ -22,7 +23,7 @@ class WithCarry:
     """Whether its rounding depends on the order, so that a strip cannot be summed up beforehand."""
 
 
-@dataclass(frozen=True)
+@value_class
 class Whole:
     """It needs all of its input along `axes` at once. Its inputs are stored first, and it runs on blocks of them."""
 
@@ -46,7 +47,7 @@ class Whole:
         return self.bytes_a_value * math.prod(size + margin.get(axis, 0) for axis, size in enumerate(shape))
 
 
-@dataclass(frozen=True)
+@value_class
 class Gathering:
     """Along `axes` it may read its first input anywhere. That is stored, and each tile reads the box that it needs."""
 

@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from imgpipe.graph.value_classes import value_class
 
 Array = np.ndarray[Any, np.dtype[Any]]
 DType = np.dtype[Any]
@@ -40,7 +41,7 @@ PIXEL_TYPES = (
 )
 
 
-@dataclass(frozen=True)
+@value_class
 class Narrow:
     """An integer type with fewer bits than the one that stores it. `kind` is u or i."""
 

@@ -8,7 +8,6 @@ from imgpipe.formats.colours import palette_bytes
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.warps import Warp
 from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.jobs.listing import Item
 from imgpipe.pipeline.compose import Composed
@@ -28,6 +27,8 @@ def may_keep_palette(item: Item, source: Input, write: WriteOptions) -> bool:
 
 def only_moves(composed: Composed) -> bool:
     """Tells whether each pixel of a result is one of the input's, chosen by its place alone."""
+    from imgpipe.graph.warps import Warp
+
     provenance = composed.provenance
     has_fill = any(isinstance(node, Extend | Warp) and node.mode == "constant" for node in ordered(composed.root))
     is_copied = Keeps.VALUES | Keeps.MIXTURES in provenance.kept and provenance.channels_stay

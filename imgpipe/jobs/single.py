@@ -28,7 +28,6 @@ from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
-from imgpipe.plan import sharing
 from imgpipe.plan.tiling import touched_bytes
 from imgpipe.run.constants import Constants
 from imgpipe.run.executor import Executor
@@ -43,6 +42,7 @@ if TYPE_CHECKING:
 
 # A job is written in parts if it should take so long. With --resume, it is enough that it is worth so many.
 _LONG_SECONDS, _FEWEST_PARTS = 15, 8
+_SLOW_BYTES_A_SECOND = 1e8
 # Inputs go in step until they have so many outputs, bytes, or seconds of work.
 _FILES_IN_STEP, _BYTES_IN_STEP, _SECONDS_IN_STEP = 32, 1 << 24, 0.25
 
@@ -229,15 +229,17 @@ class Runner(Planner):
 
     def _is_worth_parts(self, prepared: Prepared, executor: Executor) -> bool:
         """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
-        destination, (seconds, size) = prepared.destination, _effort(prepared.composed.root)
-        if seconds < sharing.PART_SECONDS and size < sharing.PART_BYTES:
+        destination, root = prepared.destination, prepared.composed.root
+        if not (destination.format.takes_parts and destination.pieces) or self.job.write.target is None:
             return False
-        if not (destination.pieces and destination.format.takes_parts) or self.job.write.target is None:
-            return False
-        work = _kept_workload(prepared.composed.root)
         if self.job.resumes:
-            return sharing.parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
-        return work.seconds_on(executor.backend.name, executor.threads) > _LONG_SECONDS
+            from imgpipe.plan.sharing import parts_wanted
+
+            work = _kept_workload(root)
+            return parts_wanted(work.filter_seconds, work.moved_bytes) >= _FEWEST_PARTS
+        seconds, size = _effort(root)
+        may_be_long = seconds + size / _SLOW_BYTES_A_SECOND > _LONG_SECONDS / 2
+        return may_be_long and _kept_workload(root).seconds_on(executor.backend.name, executor.threads) > _LONG_SECONDS
 
     def _tabulated(self, prepared: Prepared, executor: Executor) -> tuple[Prepared, Array | None]:
         """Also prepares the image to take the table's values as they are, rather than compute them again."""

@@ -17,12 +17,9 @@ from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.values import Source, sources
-from imgpipe.plan import blocks
-from imgpipe.plan.compile import array_nodes, compiled, one_task
 from imgpipe.plan.model import ANY_DEVICE, CPU, Access, Limits, Phase, Place, Plan, Target, Way
-from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, skips_much, table_entries, touched_bytes
+from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, Tiling, skips_much, table_entries, touched_bytes
 from imgpipe.run.carry import Carried
-from imgpipe.run.gathering import Gathered
 from imgpipe.run.timings import Timings
 from imgpipe.storage import scans
 from imgpipe.storage.boxes import Cropped, InMemory, Mapped, Placed, Reader, Writer
@@ -81,10 +78,15 @@ class Executor(NamedTuple):
         is_small = size <= (strip if self.threads == 1 else strip // 8)
         if is_small and (plan := _as_one_task(root, target.layout, self.backend.name)):
             return plan
+        from imgpipe.plan.compile import compiled
+
         inputs = tuple((source, Access.of(data[source])) for source in sources(root) if source in data)
         return compiled(root, inputs, target, self._limits(root)._replace(may_group=may_group))
 
     def _limits(self, root: Node) -> Limits:
+        from imgpipe.plan import blocks
+        from imgpipe.plan.compile import array_nodes
+
         backend, budget = self.backend, memory.budget()
         wanted = max(map(blocks.least_claim, array_nodes(root)), default=0)
         room = _ROOMS[backend.name].size(lambda: backend.room_for_arrays(wanted))
@@ -134,6 +136,8 @@ class Executor(NamedTuple):
 
     def on_demand(self, phase: Phase, data: Data) -> Reader:
         """Gives the reader of a phase that is computed as it is asked for."""
+        from imgpipe.run.gathering import Gathered
+
         return Gathered(phase.node, data, self.engine)
 
     def _stored(self, phase: Phase, data: dict[Source, Reader]) -> Reader:
@@ -228,10 +232,14 @@ class Executor(NamedTuple):
 def _as_one_task(root: Node, layout: str, device: str) -> Plan | None:
     """Gives the plan of a graph that fits a strip, if that can run whole with no look at the room that there is."""
     is_plain = not any(isinstance(node.schedule, Whole) for node in ordered(root)) and not skips_much(root)
-    return one_task(root, layout, device) if is_plain and table_entries(root) <= MOST_TABLE_ENTRIES // 16 else None
+    if not is_plain or table_entries(root) > MOST_TABLE_ENTRIES // 16:
+        return None
+    return Plan((Phase(root, None, Place.OUTPUT, layout, Way.TASKS, device, Tiling(Part.of(root))),))
 
 
 def _reports_steps(phase: Phase) -> bool:
+    from imgpipe.plan.compile import array_nodes
+
     return bool(array_nodes(phase.node))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from imgpipe import memory, progress
 from imgpipe.backends import Workspace
-from imgpipe.backends.cpu.routines import HOST_ROUTINES, ROUTINES
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.arrays import ArrayDevice, ArrayWork
 from imgpipe.graph.nodes import Node
@@ -95,6 +94,8 @@ class HostArrays(NamedTuple):
         return array.copy()
 
     def routine(self, name: str, *arrays: Array, settings: tuple[Hashable, ...] = ()) -> None:
+        from imgpipe.backends.cpu.routines import HOST_ROUTINES, ROUTINES
+
         (ROUTINES.get(name) or HOST_ROUTINES[name])(*arrays, *settings, self.threads)
 
 
