@@ -72,11 +72,13 @@ class Command(StageCommand):
         self.example = example
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Spells out -o. Click would first fail to find it among the long options, and import difflib for a hint."""
-        if "-o" in args[1:-1] and "--" not in args and any("-o" in each.opts for each in self.params):
-            at = args.index("-o", 1)
-            if not args[at - 1].startswith("-"):  # so it is no option's value
-                args = [*args[:at], "--output", *args[at + 1 :]]
+        """Spells out -o and -q. Click would first look among the long options, and import difflib for a hint."""
+        known, args = {name for each in self.params for name in each.opts}, list(args)
+        for short, long in (("-q", "--quiet"), ("-o", "--output")):
+            if short in args[1:] and short in known and "--" not in args:
+                at = args.index(short, 1)
+                if not args[at - 1].startswith("-") or args[at - 1] == "--quiet":  # so it is no option's value
+                    args[at] = long
         return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

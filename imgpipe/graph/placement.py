@@ -1,12 +1,12 @@
 """Where a result's pixels and frames came from, which is what keeps positions, scales and times true."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpipe.graph.types import Array
+from imgpipe.graph.value_classes import value_class
 
 _MOST_LISTED = 1 << 16
 # Grids whose corners lie nearer than this share of a pixel are the same.
@@ -14,7 +14,7 @@ _SAME_PLACE = 0.01
 IN_PLACE = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
-@dataclass(frozen=True)
+@value_class
 class Spaced:
     """Frames at even distances that may lie between the input's, as after binning."""
 

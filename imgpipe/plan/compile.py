@@ -43,11 +43,6 @@ _GROUPS_TAKING_TURNS = 8
 _MOST_GROUP_WORK, _MOST_GROUP_READS = 1.05, 2.5
 
 
-def one_task(root: Node, layout: str, device: str) -> Plan:
-    """Gives the plan that computes a small graph whole."""
-    return Plan((Phase(root, None, Place.OUTPUT, layout, Way.TASKS, device, Tiling(Part.of(root))),))
-
-
 @plans.kept
 def compiled(root: Node, inputs: tuple[tuple[Source, Access], ...], target: Target, limits: Limits) -> Plan:
     """Gives the plan for a graph. `inputs` has those of its sources that do not carry their own values."""

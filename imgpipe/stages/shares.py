@@ -1,10 +1,11 @@
 """Option values that follow the image: percentages of its sides or of its white, and colours."""
 
 import math
-from dataclasses import dataclass
+
+from imgpipe.graph.value_classes import value_class
 
 
-@dataclass(frozen=True)
+@value_class
 class Percent:
     """A share of something that only the image can tell."""
 
@@ -27,7 +28,7 @@ def in_pixels(length: Length, side: int) -> int:
     return math.floor(length.of(side) + 0.5 + 1e-9) if isinstance(length, Percent) else length
 
 
-@dataclass(frozen=True)
+@value_class
 class Colour:
     """A colour, with each part from 0 to 255."""
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe.backends import Workspace
-from imgpipe.backends.cpu import routines, warps
 from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
 from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
 from imgpipe.backends.cpu.passes import Pass
@@ -18,16 +17,11 @@ from imgpipe.backends.fusion import Group, fuse
 from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
-from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.depth import DeepRank
-from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Abutted, Join, Regroup, Remap, Sliced
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.sorting import Sorted
-from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
-from imgpipe.graph.warps import Warp
 from imgpipe.graph.windows import Correlate
 
 _Kernel = Pass | Spectral | OnArrays
@@ -73,14 +67,14 @@ class _Planner(Scheduler[_Kernel]):
 
     def compute(self, node: Node, out: Ref) -> list[_Kernel]:
         if isinstance(node, Map) and node.op == "saturate" and self.users[inner := node.inputs[0]] == {node}:
-            node = inner if _WAYS[type(inner)].converts else node
-        return _WAYS[type(node)].compute(self, node, out)
+            node = inner if _way_of(type(inner)).converts else node
+        return _way_of(type(node)).compute(self, node, out)
 
     def compute_view(self, node: Node, out: Ref) -> list[_Kernel]:
         return self.in_pass(node, out) if self._fuses(node) else []
 
     def _fuses(self, node: Node) -> bool:
-        return _WAYS[type(node)].fuses(node, self.users[node])
+        return _way_of(type(node)).fuses(node, self.users[node])
 
     def in_pass(self, node: Node, out: Ref) -> list[_Kernel]:
         """One pass of rows that ends in this node, and takes in as many of the nodes before it as it can."""
@@ -109,24 +103,6 @@ class _Planner(Scheduler[_Kernel]):
         axis = _swept_axis(node)
         return self.in_pass(node, out) if axis == node.axis else [self._turned(node, axis, out)]
 
-    def counted(self, node: Histogram, out: Ref) -> list[_Kernel]:
-        count = routines.count_digits if node.is_of_digits else routines.count
-        return [OnArrays(functools.partial(count, node), (*map(self.ref, node.inputs), out))]
-
-    def summed_up(self, node: CellMoments, out: Ref) -> list[_Kernel]:
-        return [OnArrays(functools.partial(routines.sum_cells, node), (self.ref(node.inputs[0]), out))]
-
-    def in_order(self, node: Sorted, out: Ref) -> list[_Kernel]:
-        return [OnArrays(functools.partial(routines.sort, node), (out, self.ref(node.inputs[0])))]
-
-    def tiles_counted(self, node: TileCounts, out: Ref) -> list[_Kernel]:
-        held = out if out.has_lanes(1) else self.temporary(out.shape, out.dtype, False)
-        counting = OnArrays(functools.partial(routines.count_tiles, node), (held, self.ref(node.inputs[0])))
-        return [counting, *([] if held is out else [self.copy(held, out)])]
-
-    def curved(self, node: TileCurves, out: Ref) -> list[_Kernel]:
-        return [OnArrays(functools.partial(routines.curve_tiles, node), (out, *map(self.ref, node.inputs)))]
-
     def on_arrays(self, node: ArrayWork, out: Ref) -> list[_Kernel]:
         return self.array_work(node, out, functools.partial(array_kernel, self._cpu))
 
@@ -137,13 +113,6 @@ class _Planner(Scheduler[_Kernel]):
         layers: dict[Node, Ref] = {build.source(ref.shape, ref.dtype, values=node.range): ref for ref in refs}
         flat = replace(node, inputs=tuple(layers))
         return [lower(flat, [flat], layers, out)]
-
-    def warped(self, node: Warp, out: Ref) -> list[_Kernel]:
-        (given, *others), dtype = map(self.ref, node.inputs), warps.input_type(node)
-        is_ready = given.dtype == dtype and (node.method == "nearest" or warps.lanes_of(given))
-        image = given if is_ready else self.temporary(given.shape, dtype, given.shape.channels == 3)
-        work = functools.partial(warps.run, node, warps.lanes_of(image))
-        return [*([] if is_ready else [self.copy(given, image)]), OnArrays(work, (out, image, *others))]
 
     def _turned(self, node: Sweep, axis: int, out: Ref) -> _Kernel:
         """A sweep whose own axis is taken for that of the rows or the columns, with the pointwise work before it."""
@@ -201,14 +170,17 @@ _WAYS: dict[type, _Way] = {
     Join: _Way(_Planner.side_by_side, lambda node, users: node.axis in (RESULT, CHANNEL)),
     Sweep: _Way(_Planner.swept, _shares_rows),
     DeepRank: _Way(_Planner.layered, _never, converts=True),
-    Warp: _Way(_Planner.warped, _never, converts=True),
     Regroup: _Way(_Planner.ungrouped, _never),
     Sliced: _Way(_Planner.sliced, _never),
     Abutted: _Way(_Planner.abutted, _never),
-    Histogram: _Way(_Planner.counted, _never),
-    CellMoments: _Way(_Planner.summed_up, _never),
-    Sorted: _Way(_Planner.in_order, _never),
-    TileCounts: _Way(_Planner.tiles_counted, _never),
-    TileCurves: _Way(_Planner.curved, _never, converts=True),
     ArrayWork: _Way(_Planner.on_arrays, _never),
 }
+
+
+@functools.cache
+def _way_of(kind: type) -> _Way:
+    if kind in _WAYS:
+        return _WAYS[kind]
+    from imgpipe.backends.cpu.own_kernels import CONVERTING, KERNELS
+
+    return _Way(KERNELS[kind], _never, converts=kind in CONVERTING)
