@@ -37,18 +37,22 @@ class FrameFiles(Outputs):
 
     def write(self, box: Box, values: Array) -> None:
         for index, frame in enumerate(range(box[FRAME].start, box[FRAME].stop)):
-            outputs = self._of_frame(frame)
-            outputs.write(replaced(box, FRAME, (0, 1)), values[index : index + 1])
-            with self._lock:
-                self._pixels[frame] = self._pixels.get(frame, 0) + values.shape[Y] * values.shape[X]
-                is_whole = self._pixels[frame] == self._area
-            if is_whole:
-                outputs.finish(1)
-                outputs.seal()
+            self._of_frame(frame).write(replaced(box, FRAME, (0, 1)), values[index : index + 1])
+            self._count(frame, values.shape[Y] * values.shape[X])
 
     def write_mask(self, box: Box, is_valid: Array) -> None:
         for index, frame in enumerate(range(box[FRAME].start, box[FRAME].stop)):
             self._of_frame(frame).write_mask(replaced(box, FRAME, (0, 1)), is_valid[index : index + 1])
+            self._count(frame, is_valid.shape[Y] * is_valid.shape[X])
+
+    def _count(self, frame: int, pixels: int) -> None:
+        """Seals a frame's files once all its pixels have come, and those of any mask."""
+        with self._lock:
+            self._pixels[frame] = self._pixels.get(frame, 0) + pixels
+            is_whole = self._pixels[frame] == self._area * (1 + self._destination.each.metadata.has_mask)
+        if is_whole:
+            self._frames[frame].finish(1)
+            self._frames[frame].seal()
 
     def room(self, box: Box) -> None:
         return None
