@@ -277,8 +277,6 @@ def with_inputs_of(root: Node, inner: Node, inputs: tuple[Node, ...]) -> Node:
     """Gives the same graph, but with other inputs for one of its nodes, which has to lie on every path to a source."""
     if root is inner:
         return replace(root, inputs=inputs)
-    return (
-        replace(root, inputs=tuple(with_inputs_of(each, inner, inputs) for each in root.inputs))
-        if root.inputs
-        else root
-    )
+    # An input that is used twice, as in a square, has to stay one node.
+    new = {each: with_inputs_of(each, inner, inputs) for each in set(root.inputs)}
+    return replace(root, inputs=tuple(new[each] for each in root.inputs)) if root.inputs else root

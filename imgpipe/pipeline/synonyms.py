@@ -44,6 +44,9 @@ _NAMES = {
     "mul": "times multiply gain",
     "div": "divide ratio",
     "cumsum": "integral",
+    "overlay": "watermark composite paste",
+    "montage": "append arrayjoin contactsheet grid hstack",
+    "tiles": "tile patches dzsave",
 }
 
 

@@ -12,7 +12,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.histogram import Histogram
-from imgpipe.graph.moves import Extend, Join, Regroup, Remap
+from imgpipe.graph.moves import Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.neighbours import Lookup, Rank
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.resampling import Resample
@@ -26,7 +26,8 @@ from tests import oracle
 class RandomGraph:
     """Even seeds are exact, and odd ones have floats. Half of each reach the ends of their types."""
 
-    WAYS, LONGEST = ("border", "filter", "filter", "map", "remap", "join", "sweep", "rank", "others", "deep"), 6
+    WAYS = ("border", "filter", "filter", "map", "remap", "join", "sweep", "rank", "others", "deep", "cells")
+    LONGEST = 6
 
     def __init__(self, seed):
         self.random, self.exact, self.wild = np.random.default_rng(seed), seed % 2 == 0, seed % 4 < 2
@@ -135,6 +136,13 @@ class RandomGraph:
         start, step = int(self.random.integers(node.shape[axis])), self.choose([1, 2, -1, -3])
         return build.pick(node, axis, start, node.shape[axis] if step > 0 else -1, step)
 
+    def cells(self, node, earlier):
+        axis, frames = self.choose([Y, X]), node.shape.frames
+        if frames > 1 and self.random.random() < 0.5:
+            return build.abutted(node, axis, self.choose([n for n in range(1, frames + 1) if frames % n == 0]))
+        step, length = self.choose([1, 3, 8]), node.shape[axis]
+        return build.sliced(node, axis, length - step * int(self.random.integers((length - 1) // step + 1)), step)
+
     def join(self, node, earlier):
         other = self.choose([each for each in earlier if each.shape == node.shape])
         dtype = exact_type(node.range.join(other.range)) if self.exact else FLOAT64
@@ -228,6 +236,12 @@ def evaluated(node, *inputs):
             return inputs[0].transpose(node.axes)[np.ix_(*places)]
         case Regroup():
             return inputs[0].reshape(node.shape)
+        case Sliced():
+            size = node.shape[node.axis]
+            starts = range(0, inputs[0].shape[node.axis] - size + 1, node.step)
+            return np.stack([inputs[0].take(range(at, at + size), node.axis) for at in starts], 1).reshape(node.shape)
+        case Abutted():
+            return np.stack([np.concatenate(run, node.axis - 1) for run in np.split(inputs[0], node.shape.frames)])
         case Rank():
             return oracle.ranked(inputs[0], node.footprint, node.rank, "valid")
         case DeepRank():
