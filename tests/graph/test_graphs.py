@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from imgpipe.backends.choice import Choice
-from imgpipe.graph import build, phases
+from imgpipe.graph import build, phases, warps
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.nodes import Node, node_class, ordered
 from imgpipe.graph.regions import Part
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT8, Shape, X, Y
+from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
@@ -67,6 +67,13 @@ def test_every_value_lies_in_its_nodes_range(seed):
             values = values[np.isfinite(values)]
         slack = 0 if node.exact else 1e-9 * node.range.peak
         assert not values.size or node.range.low - slack <= values.min() <= values.max() <= node.range.high + slack
+
+
+def test_a_warp_that_one_map_uses_twice_stays_one_node():
+    image, parameters = (build.source(shape, FLOAT64) for shape in (Shape(height=4, width=4), warps.PARAMETERS))
+    warp = warps.Warp((image, parameters), image.shape, FLOAT64, image.range, "nearest", "wrap", 0, None, False)
+    square = build.with_inputs_of(build.apply("mul", warp, warp, dtype=FLOAT64), warp, warp.inputs)
+    assert warps.warp_under(square) is square.inputs[0] is square.inputs[1]
 
 
 @pytest.mark.parametrize("seed", range(1000, 1080))

@@ -146,13 +146,6 @@ def test_a_cut_costs_the_same_however_many_tiles_there_are():
         assert sum(box_shape(box).size for _, box in part.reads) <= 1.1 * part.root.shape.size
 
 
-def test_a_warp_that_one_step_uses_twice_is_cut_into_tiles(at_any_size, command):
-    np.save("in.npy", values := oracle.pixels((60, 80), "float32"))
-    command("""run "rotate 10 --keep-size | expr 'v * v' | tiles 20" in.npy -o out.npy""")
-    turned = imgpipe.rotate(values, 10, keep_size=True)
-    np.testing.assert_allclose(np.load("out.npy"), cut(turned[None, ..., None] ** 2, 20, 20)[..., 0], 1e-4, 1e-4)
-
-
 def test_an_overlap_has_to_be_less_than_a_tile():
     with pytest.raises(UsageError, match="less than a tile"):
         imgpipe.tiles(np.zeros((20, 20)), 8, overlap=8)
