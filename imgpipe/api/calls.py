@@ -24,7 +24,7 @@ from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.plan.compile import array_nodes
-from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, table_entries
+from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, bytes_of, table_entries
 from imgpipe.run.executor import Data, Executor
 from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
@@ -37,6 +37,8 @@ _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # glibc would fetch fresh pages for larger blocks in every call.
 _MOST_HELD_BYTES = 1 << 25
 _STORED_MORE = 32
+# Larger operand files are read by strips, in every call.
+_MOST_LOADED_BYTES = 1 << 27
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -104,6 +106,15 @@ class HostCall(_Call):
         self._engine = choose(requested_device(device), Workload.of(self.root), core_count()).engine()
         self._programs: dict[tuple[int, ...], Program | None] = {}
         self._sources = sources(self.root)
+        self._load_small_operands()
+
+    def _load_small_operands(self) -> None:
+        """Reads operand files now, as a call on a GPU does, so that no later call has to."""
+        operands = self.composed.operands
+        stored = [node for node in self._sources if node in operands and not isinstance(operands[node], InMemory)]
+        if stored and sum(map(bytes_of, stored)) <= min(_MOST_LOADED_BYTES, memory.budget() // 4):
+            loaded = {node: InMemory(operands[node].read_all()) for node in stored}
+            self.composed = self.composed._replace(operands={**operands, **loaded})
 
     @staticmethod
     def adopt(image: Any) -> Array:
