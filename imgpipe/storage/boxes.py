@@ -15,7 +15,20 @@ from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div, narrowed, replaced, whole, within
+from imgpipe.graph.types import (
+    CHANNEL,
+    FRAME,
+    Array,
+    Box,
+    DType,
+    Shape,
+    box_shape,
+    ceil_div,
+    narrowed,
+    replaced,
+    whole,
+    within,
+)
 from imgpipe.storage.spill import Spill
 
 # Makes room for a box, contiguous in a layout.
@@ -296,6 +309,8 @@ class FilledLater(Reader):
 
     def __init__(self, array: Array, fill: Callable[[], object]) -> None:
         self._array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
+        # A picture that is seen turned is better copied once than read where it lies.
+        self.is_in_memory = self.is_random_access = np.moveaxis(array, CHANNEL, -1).flags.c_contiguous
         self._fill: Callable[[], object] | None = fill
         self._lock = threading.Lock()
 
