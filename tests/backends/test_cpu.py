@@ -45,7 +45,9 @@ ENDS = {
     "add --with 10": lambda a: a + 10,
     "threshold --level 100 --high 255": lambda a: (a > 100) * 255.0,
     "normalize": stretched,
-    "sobel --magnitude --norm l1": lambda a: sum(abs(oracle.correlate(a, k)) for k in (oracle.SOBEL, oracle.SOBEL.T)),
+    "sobel --magnitude --norm l1": lambda a: sum(
+        abs(oracle.correlate(a, k, "replicate")) for k in (oracle.SOBEL, oracle.SOBEL.T)
+    ),
     "pad 3 2 1 1 --mode reflect": lambda a: oracle.pad(a, (3, 2, 1, 1), "reflect"),
     "gray": lambda a: np.tensordot([299, 587, 114], a, 1)[None] / 1000 if len(a) == 3 else a,
     "pool --window 2x2 --stride 2": binned(2),
