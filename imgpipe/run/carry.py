@@ -19,11 +19,10 @@ from imgpipe.tasks import Turns
 class Carried(Writer):
     """Takes the strips of such a node's input, and writes the node's values."""
 
-    layout = "nkchw"
-
     def __init__(self, node: Node, writer: Writer) -> None:
         assert isinstance(node.schedule, WithCarry)
         self._node, self._schedule, self._writer = node, node.schedule, writer
+        self.layout = writer.layout if node.schedule.running else "nkchw"
         self._lock, self._abandoned = threading.Lock(), False
         # Strips that lie side by side belong to different lines, which are known by their place on the other axes.
         self._turns: dict[tuple[int, ...], Turns] = defaultdict(Turns)

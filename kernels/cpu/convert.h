@@ -90,7 +90,8 @@ template <class T> INLINE Vector<T> unknown(T value) {
 
 template <class To, class From> constexpr bool rounds_by_adding = is_real<From> && one_of<To, u8, i8, u16, i16>;
 
-// `low` and `high` are the ends of To, for conversions that round by adding.
+// `low` and `high` are the ends of To, for conversions that round by adding. At a STEP above 1 it does one item more,
+// since vectors may only read the gap after an item if another follows.
 template <class To, class From, int STEP, class Bound>
 INLINE void convert_block(char* __restrict to, const char* __restrict from, Bound low, Bound high) {
     if constexpr (rounds_by_adding<To, From> && STEP == 1) {
@@ -105,7 +106,7 @@ INLINE void convert_block(char* __restrict to, const char* __restrict from, Boun
         }
         for (int i = 0; i < BLOCK; i++) store(to + i * sizeof(To), To(bits[i]));
     } else {
-        for (int i = 0; i < BLOCK; i++)
+        for (int i = 0; i < BLOCK + (STEP > 1); i++)
             store(to + i * sizeof(To), saturate<To>(load<From>(from + i * STEP * i64(sizeof(From)))));
     }
 }
@@ -117,7 +118,7 @@ template <class Block> INLINE void in_blocks(i64 count, Block block) {
 
 template <class To, class From, int STEP> INLINE void convert_blocks(char* to, const char* from, i64 count) {
     const auto with_bounds = [&](auto low, auto high) {
-        in_blocks(count, [&](i64 i) {
+        in_blocks(count - (STEP > 1), [&](i64 i) {
             convert_block<To, From, STEP>(to + i * sizeof(To), from + i * STEP * i64(sizeof(From)), low, high);
         });
     };
@@ -127,20 +128,22 @@ template <class To, class From, int STEP> INLINE void convert_blocks(char* to, c
 
 template <class To, class From> static void convert(char* to, i64 to_step, const char* from, i64 from_step, i64 count) {
     constexpr i64 SIZE = sizeof(From);
-    if (to_step == sizeof(To) && count >= BLOCK) {
+    if (to_step == sizeof(To) && count >= BLOCK + (from_step != SIZE)) {
+        if (same<To, From> && from_step == SIZE) return (void)memcpy(to, from, count * SIZE);
         if (from_step == SIZE) return convert_blocks<To, From, 1>(to, from, count);
         if constexpr (same<To, From> && one_of<To, u8, u16, u32>) {  // flipped
             if (from_step == -SIZE) return convert_blocks<To, From, -1>(to, from, count);
             if (from_step == -3 * SIZE) {
-                To forward[BLOCK];
-                return in_blocks(count, [&](i64 i) {
-                    convert_block<To, From, 3>((char*)forward, from + (i + BLOCK - 1) * from_step, 0, 0);
-                    convert_block<To, From, -1>(to + i * SIZE, (char*)(forward + BLOCK - 1), 0, 0);
+                To forward[BLOCK + 1];
+                return in_blocks(count - 1, [&](i64 i) {
+                    convert_block<To, From, 3>((char*)forward, from + (i + BLOCK) * from_step, 0, 0);
+                    convert_block<To, From, -1>(to + i * SIZE, (char*)(forward + BLOCK), 0, 0);
+                    store(to + (i + BLOCK) * SIZE, forward[0]);
                 });
             }
         }
         // One channel of a picture, or every n-th column.
-        if constexpr (one_of<From, u8, u16, i16, u32, float> && one_of<To, From, i16, float>) {
+        if constexpr (one_of<From, u8, u16, i16, u32, float> && one_of<To, From, i16, i32, float>) {
             if (from_step == 2 * SIZE) return convert_blocks<To, From, 2>(to, from, count);
             if (from_step == 3 * SIZE) return convert_blocks<To, From, 3>(to, from, count);
             if (from_step == 4 * SIZE) return convert_blocks<To, From, 4>(to, from, count);

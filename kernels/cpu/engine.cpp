@@ -1,6 +1,7 @@
 // The CPU's library. Python plans a pass from the loops that are named here, and this runs its tiles.
 #include "block_ranks.h"
 #include "cells.h"
+#include "chains.h"
 #include "distances.h"
 #include "edges.h"
 #include "filters.h"
@@ -43,6 +44,10 @@ template <class T> static Loop find_loop(const char* name) {
 #define FUNCTION(NAME) LOOP(#NAME, map_long<T, Ops<T>::NAME>)
     LOOP("copy", copy) LOOP("fill", fill_vector) LOOP("border", border)
     LOOP("turn", turn) LOOP("nearest", nearest)
+    if constexpr (same<T, u8>) LOOP("chain", Chain<u8, u8>::loop)
+    if constexpr (one_of<T, i16, u16>) LOOP("chain", Chain<i16, u16>::loop)
+    if constexpr (one_of<T, i32, u32, float>) LOOP("chain", Chain<i32, float>::loop)
+    if constexpr (one_of<T, i64, u64, double>) LOOP("chain", Chain<i64, double>::loop)
     if constexpr (one_of<T, u8, u16, i32>) LOOP("look up", look_up<T>)
     if constexpr (one_of<T, u8, u16, u32, u64>) {
         LOOP("interleave2", interleave<T, 2>) LOOP("interleave3", interleave<T, 3>) LOOP("interleave4", interleave<T, 4>)
@@ -83,6 +88,7 @@ template <class T> static Loop find_loop(const char* name) {
     if constexpr (one_of<T, i16, i32, i64, i128>) {
         FUNCTION(floor_div) FUNCTION(floor_mod) FUNCTION(shift_left) FUNCTION(shift_right) MAP(round_shift)
     }
+    if constexpr (one_of<T, i16, i32, float>) LOOP("mix", Mixing<T>::loop)
     if constexpr (same<T, i32>) {
         LOOP("row box 1", RowBox<T, 1>::loop) LOOP("row box 2", RowBox<T, 2>::loop)
         LOOP("row box 3", RowBox<T, 3>::loop) LOOP("row box 4", RowBox<T, 4>::loop)

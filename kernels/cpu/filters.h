@@ -36,12 +36,15 @@ INLINE void weigh_vectors(char* out, i64 pitch, const char* const* in, const cha
 
 // Weighs a whole row, with as many sums at once as fit in half of the registers. If it `adds`, `out` has earlier sums.
 template <class T, int KERNELS>
-INLINE void weigh_row(const Ring& ring, char* out, const char* const* in, const char* taps, i64 count, bool adds) {
+INLINE void weigh_row(Tile& tile, const Ring& ring, char* out, const char* const* in, const char* taps, i64 count,
+                      bool adds) {
     constexpr int SIZE = sizeof(Vector<T>), MOST = same<T, i128> ? 2 : KERNELS <= 1 ? 8 : REGISTERS / 2 / KERNELS;
     const i64 bytes = round_up(ring.items * sizeof(T), SIZE), pitch = ring.pitch;
     i64 at = 0;
-    for (; at + MOST * SIZE <= bytes; at += MOST * SIZE)
+    for (; at + MOST * SIZE <= bytes; at += MOST * SIZE) {
+        tile.fetch_ahead<MOST * SIZE>();
         weigh_vectors<T, KERNELS, MOST>(out, pitch, in, taps, count, at, adds);
+    }
     for (; at + 2 * SIZE <= bytes; at += 2 * SIZE) weigh_vectors<T, KERNELS, 2>(out, pitch, in, taps, count, at, adds);
     if (at < bytes) weigh_vectors<T, KERNELS, 1>(out, pitch, in, taps, count, at, adds);
 }
@@ -51,9 +54,38 @@ template <class T, int KERNELS> static void weigh(Tile& tile, Ring& ring, char* 
     const Step& step = *ring.step;
     const char* const* in = tile.inputs(ring, y);
     for (i64 first = 0; first < step.count; first += TAPS_AT_ONCE)
-        weigh_row<T, KERNELS>(ring, out, in + first, step.table + first * KERNELS * sizeof(T),
+        weigh_row<T, KERNELS>(tile, ring, out, in + first, step.table + first * KERNELS * sizeof(T),
                               min<i64>(step.count - first, TAPS_AT_ONCE), /* adds */ first > 0);
 }
+
+// Makes three interleaved channels from three, with the sums that `weigh` would give. The table has a row of three
+// weights for each channel of the input. A vector takes as many whole pixels as fit.
+template <class T> struct Mixing {
+    using V = Vector<T>;
+    using Places = Vector<typename Choice<is_real<T>, i32, T>::Type>;
+    static constexpr int CHANNELS = 3, ITEMS = LANES<T> / CHANNELS * CHANNELS;
+
+    template <int... LANE> INLINE void row(char* out, const char* in, const char* table, i64 items, Indices<LANE...>) {
+        V weights[CHANNELS];
+        for (int c = 0; c < CHANNELS; c++)
+            weights[c] = V{load<T>(table + (c * CHANNELS + LANE % CHANNELS) * sizeof(T))...};
+#pragma GCC unroll 2
+        for (i64 at = 0; at < items * i64(sizeof(T)); at += ITEMS * sizeof(T)) {
+            const V pixels = load<V>(in + at);
+            V sum = multiply_add<T>(weights[0], SHUFFLE(Places, pixels, pixels, source(LANE, 0)...), V{});
+            sum = multiply_add<T>(weights[1], SHUFFLE(Places, pixels, pixels, source(LANE, 1)...), sum);
+            store(out + at, multiply_add<T>(weights[2], SHUFFLE(Places, pixels, pixels, source(LANE, 2)...), sum));
+        }
+    }
+
+    static constexpr int source(int lane, int channel) {
+        return lane < ITEMS ? lane - lane % CHANNELS + channel : lane;
+    }
+
+    static void loop(Tile& tile, Ring& ring, char* out, i64 y) {
+        row(out, tile.input(ring, 0, y), ring.step->table, ring.items, IndicesBelow<LANES<T>>());
+    }
+};
 
 // The table has each input's weights for even rows and then for odd ones: in even and odd columns, over and over,
 // for PATTERN bytes. Only taps that count in this row are loaded.
@@ -237,17 +269,6 @@ template <class T> static void running_box(Tile& tile, Ring& ring, char* out, i6
 template <class T, int CHANNELS> struct RowBox {
     using V = Vector<T>;
 
-    // Adds the vector to itself, moved up by BY lanes, then by twice that, and so on.
-    template <int BY, int... LANE> INLINE V running_sums(V values, Indices<LANE...> lanes) {
-        if constexpr (BY >= LANES<T>) return values;
-        else return running_sums<2 * BY>(values + SHUFFLE(V, V{}, values, LANES<T> - BY + LANE...), lanes);
-    }
-
-    // For each lane of the next vector, the last sum of its channel.
-    template <int... LANE> INLINE V carried(V sums, Indices<LANE...>) {
-        return SHUFFLE(V, sums, sums, LANES<T> - CHANNELS + LANE % CHANNELS...);
-    }
-
     static void loop(Tile& tile, Ring& ring, char* out, i64 y) {
         constexpr i64 PIXEL = CHANNELS * sizeof(T);
         const Input& input = ring.step->inputs[0];
@@ -257,8 +278,7 @@ template <class T, int CHANNELS> struct RowBox {
         V sums = {};
         store(ring.scratch, sums);
         for (i64 at = 0; at < bytes + reach; at += sizeof(V)) {
-            const IndicesBelow<LANES<T>> lanes;
-            sums = running_sums<CHANNELS>(load<V>(in + at), lanes) + carried(sums, lanes);
+            sums = running_sums_after<T, CHANNELS>(sums, load<V>(in + at), IndicesBelow<LANES<T>>());
             store(running + at, sums);
         }
 #pragma GCC unroll 4

@@ -54,6 +54,7 @@ template <class T, int SIDE> static void sorted_column(Tile& tile, Ring& ring, c
     memcpy(in, tile.inputs(ring, y), sizeof in);
     const i64 bytes = ring.items * sizeof(T), pitch = ring.pitch;
     for (i64 at = 0; at < bytes; at += sizeof(V)) {
+        tile.fetch_ahead<sizeof(V)>();
         V values[SIDE];
 #pragma GCC unroll 7
         for (int k = 0; k < SIDE; k++) values[k] = load<V>(in[k] + at);

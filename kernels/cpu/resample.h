@@ -17,7 +17,7 @@ template <class T> static void resample_down(Tile& tile, Ring& ring, char* out, 
                 used[count] = weight;
                 in[count++] = tile.at(step.inputs[0], start + tap, ring.begin);
             }
-        weigh_row<T, 1>(ring, out, in, (const char*)used, count, /* adds */ first > 0);
+        weigh_row<T, 1>(tile, ring, out, in, (const char*)used, count, /* adds */ first > 0);
     }
 }
 

@@ -128,6 +128,55 @@ template <int COUNT> using IndicesBelow = Indices<__integer_pack(COUNT)...>;
 template <class T> INLINE T min(T a, T b) { return b < a ? b : a; }
 template <class T> INLINE T max(T a, T b) { return b > a ? b : a; }
 
+template <class T, int COUNT> struct LanesOf {
+    typedef T Type __attribute__((vector_size(COUNT * sizeof(T))));
+};
+
+// Fills a vector of To with values of a type that is no wider. GCC would do it in halves, and through memory.
+template <class To, class From> INLINE Vector<To> widened(const char* in) {
+    using V = Vector<To>;
+    const auto narrow = load<typename LanesOf<From, LANES<To>>::Type>(in);
+#ifdef __FMA__
+#ifdef __AVX512F__
+#define WIDENED(T, F, NAME, Part) \
+    if constexpr (same<To, T> && same<From, F>) return V(_mm512_##NAME(Part(narrow)));
+    using Half = __m256i;
+    using HalfOfFloats = __m256;
+    const auto quarter = [](auto values) { return bit_cast<__m128i>(values); };
+#else
+#define WIDENED(T, F, NAME, Part) \
+    if constexpr (same<To, T> && same<From, F>) return V(_mm256_##NAME(Part(narrow)));
+    using Half = __m128i;
+    using HalfOfFloats = __m128;
+    const auto quarter = [](auto values) { return _mm_cvtsi64_si128(bit_cast<i64>(values)); };
+#endif
+    // clang-format off
+    WIDENED(i16, u8, cvtepu8_epi16, Half) WIDENED(u16, u8, cvtepu8_epi16, Half)
+    WIDENED(i32, u8, cvtepu8_epi32, quarter) WIDENED(i32, u16, cvtepu16_epi32, Half)
+    WIDENED(i32, i16, cvtepi16_epi32, Half) WIDENED(i64, i32, cvtepi32_epi64, Half)
+    WIDENED(double, i32, cvtepi32_pd, Half) WIDENED(double, float, cvtps_pd, HalfOfFloats)
+        // clang-format on
+        (void) quarter;
+#undef WIDENED
+#endif
+    if constexpr (same<To, float> && sizeof(From) < 4) return __builtin_convertvector(widened<i32, From>(in), V);
+    else return __builtin_convertvector(narrow, V);
+}
+
+// Adds the vector to itself, moved up by BY lanes, then by twice that, and so on.
+template <class T, int BY, int... LANE> INLINE Vector<T> running_sums(Vector<T> values, Indices<LANE...> lanes) {
+    using V = Vector<T>;
+    if constexpr (BY >= LANES<T>) return values;
+    else return running_sums<T, 2 * BY>(values + SHUFFLE(V, V{}, values, LANES<T> - BY + LANE...), lanes);
+}
+
+// The running sums of each of the interleaved channels of integers. `before` has those of the vector before.
+template <class T, int CHANNELS, int... LANE>
+INLINE Vector<T> running_sums_after(Vector<T> before, Vector<T> values, Indices<LANE...> lanes) {
+    const Vector<T> carried = SHUFFLE(Vector<T>, before, before, LANES<T> - CHANNELS + LANE % CHANNELS...);
+    return running_sums<T, CHANNELS>(values, lanes) + carried;
+}
+
 // How many lanes are no greater than those of `limit`.
 INLINE int count_up_to(Vector<u16> values, Vector<u16> limit) {
 #if defined(__AVX512F__)

@@ -39,11 +39,11 @@ struct Step {
     const i64* starts;  // if not null, each column's first input column, in place of x * stride_x
     i64 count;          // of inputs
     i64 stride_y, stride_x;
-    i64 item;          // bytes of one value
-    i64 planes;        // rows that one call of the loop makes, one for each kernel or channel
-    i64 capacity;      // rows in the ring, a power of two; 0 if the rows go to `memory`
-    i64 scratch_rows;  // rows for the loop's own use
-    i64 is_splat;      // its row is one vector that serves every column; with stride_y 0, every row too
+    i64 item;           // bytes of one value
+    i64 planes;         // rows that one call of the loop makes, one for each kernel or channel
+    i64 capacity;       // rows in the ring, a power of two; 0 if the rows go to `memory`
+    i64 scratch_rows;   // rows for the loop's own use
+    i64 is_splat;       // its row is one vector that serves every column; with stride_y 0, every row too
     i64 height, width;  // of what it reads, for the loops that meet its edge
     i64 window_rows;
     i64 option;                           // one number, whose meaning each loop describes
@@ -64,7 +64,7 @@ struct Ring {
     i64* held;              // which row each slot has
     const char** pointers;  // room for one address for each input
     i64 begin, end;
-    i64 items;  // values in a row
+    i64 items;                          // values in a row
     i64 pitch, row_bytes, pixel_bytes;  // from one plane, row and column to the next
     i64 mask;                           // row y lies in slot y & mask
     i64 next;                           // where a loop that goes on from the row before has got to; -1 at first
@@ -121,11 +121,25 @@ struct Tile {
     Ring* rings = nullptr;
     char* arena = nullptr;
     i64 arena_bytes = 0;
+    u64 upcoming = 0, upcoming_end = 0;  // what is left to ask for, of the row of memory that will be copied next
 
     explicit Tile(const Pass& pass) : pass(pass), rings((Ring*)calloc(pass.count, sizeof(Ring))) {}
     ~Tile() {
         free(rings);
         free(arena);
+    }
+
+    // For a step that copies a row from memory. It would wait for the next one, so others fetch that as they work.
+    void expect_next_row(const Ring& from, const char* row, i64 bytes) {
+        prefetch_next_row<0>(from, row, bytes);
+        if (!from.step->loop && !needs_prefetch(from, bytes))
+            upcoming = u64(row) + from.row_bytes, upcoming_end = upcoming + bytes;
+    }
+
+    template <int BYTES> void fetch_ahead() {
+        if (upcoming >= upcoming_end) return;
+        for (int at = 0; at < BYTES; at += CACHE_LINE) __builtin_prefetch((const char*)(upcoming + at), 0, 2);
+        upcoming += BYTES;
     }
 
     // The row stays valid until a later row of its step, or any row of a later step, is asked for.

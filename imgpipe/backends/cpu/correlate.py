@@ -21,6 +21,8 @@ _MOST_BOX_LANES = 4
 _FURTHEST_PICKED = 4
 # The limit for float32 where the library adds taps in batches.
 _MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS
+# Interleaved channels at a stride of 2 get sums for every column, if the kernels have at most so many taps.
+_MOST_WASTED_TAPS = 9
 # Kernels with so many taps are faster in groups of columns.
 _GROUPED_TAPS = 30
 # Integer kernels with so many taps go by FFT.
@@ -31,8 +33,11 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
     count, channels = node.taps.shape[:2]
     (result, channel), kernel = plane, plane[1] if node.mixes else plane[0] % count
     planes = tuple((result, each) for each in range(channels)) if node.mixes else ((result // count, channel),)
-    dtype = whole_type(node.peak, floats=True) if node.exact else node.dtype
-    if node.stride[1] > 1 and (summed := linear.lower(rows, node, plane, FLOAT32)):
+    dtype = _summing_type(node)
+    if rows.lanes > 1 and node.mixes:
+        values = rows.ring(node.inputs[0], plane, dtype)
+        return rows.step("mix", dtype, [values], table=value_bytes(node.taps[:, :, 0, 0].T, dtype))
+    if node.stride[1] > 1 and rows.lanes == 1 and (summed := linear.lower(rows, node, plane, FLOAT32)):
         return summed
     if found := _as_box(rows, node, planes[0], dtype) or _by_transform(rows, node, planes[0], kernel, dtype):
         return found
@@ -42,7 +47,19 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
     sums = rows.shared(
         (node, planes, first), lambda: _sums(rows, node, planes, node.taps[first : first + together], dtype)
     )
-    return sums._replace(plane=kernel - first)
+    return rows.converted(sums._replace(plane=kernel - first), dtype, node.stride[1] if rows.lanes > 1 else 1)
+
+
+def takes_lanes(node: Correlate) -> bool:
+    """Tells whether it can work on rows of interleaved channels."""
+    if node.mixes:
+        return node.taps.shape == (3, 3, 1, 1) and node.stride == (1, 1) and _summing_type(node).itemsize <= 4
+    # Sums for the columns between cost less than taking the channels apart.
+    return node.stride[1] == 1 or (node.stride[1] == 2 and node.taps.size <= _MOST_WASTED_TAPS)
+
+
+def _summing_type(node: Correlate) -> DType:
+    return whole_type(node.peak, floats=True) if node.exact else node.dtype
 
 
 def _as_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row | None:
@@ -64,9 +81,14 @@ def _by_transform(rows: Rows, node: Correlate, plane: Plane, kernel: int, dtype:
     return rows.mapped("half-up", sums, sums)
 
 
+def _picking_stride(rows: Rows, node: Correlate) -> int:
+    """Gives the stride at which the input's columns are picked. Interleaved pixels are picked from the sums instead."""
+    return node.stride[1] if rows.lanes == 1 else 1
+
+
 def _phase(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) -> Row:
     """The input, with only the columns that the stride keeps, from one of its `first` few on."""
-    unbordered, stride = rows.without_unread_border(node, plane), node.stride[1]
+    unbordered, stride = rows.without_unread_border(node, plane), _picking_stride(rows, node)
     if stride > 1:
         values = unbordered or rows.row(node.inputs[0], plane)
         apart = rows.items_apart(values)
@@ -91,7 +113,7 @@ def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, d
     used: Any = taps.any(0) if node.inputs[0].range.finite and taps.any() else np.ones(taps.shape[1:], bool)
 
     def places() -> list[Row]:
-        stride, taken = node.stride[1], np.argwhere(used).tolist()
+        stride, taken = _picking_stride(rows, node), np.argwhere(used).tolist()
         wanted = sorted({(c, x * gap_x % stride) for c, _, x in taken})
         phases = {(c, first): _phase(rows, node, planes[c], first, dtype) for c, first in wanted}
         return [phases[c, x * gap_x % stride].shifted(y * gap_y, x * gap_x // stride) for c, y, x in taken]

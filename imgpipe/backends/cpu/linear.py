@@ -139,7 +139,8 @@ def _terms(rows: Rows, node: Node, plane: Plane, weight: int) -> list[_Term]:
     ):
         row = rows.splat(node, plane, FLOAT32) or rows.in_memory(node, plane)
         return [_Term(row, weight, (1, 1), node)] if row else []
-    values = None if node.mixes else rows.without_unread_border(node, plane)
+    is_out_of_reach = node.mixes or (rows.lanes > 1 and node.stride[1] > 1)
+    values = None if is_out_of_reach else rows.without_unread_border(node, plane)
     if values is None or values.step.has_ring:
         return []
     return [

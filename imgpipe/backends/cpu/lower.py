@@ -89,7 +89,7 @@ class _Group:
         return node.dtype, node.range, self._of_shape(node.shape)
 
     def _of_array(self, ref: Ref) -> Hashable:
-        return ref.dtype, self._of_shape(ref.shape), ref.weave
+        return ref.dtype, self._of_shape(ref.shape), ref.weave, _has_pixels(ref)
 
     def __hash__(self) -> int:
         return self._hash
@@ -119,7 +119,12 @@ def _looping(group: _Group) -> Looping:
         all(node.shape[axis] == out.shape[axis] and node.treats_alike(axis) for node in members)
         for axis in (RESULT, CHANNEL)
     )
-    has_lanes = channels_alike and out.has_lanes(channels) and all(map(_takes_lanes, members))
+    has_lanes = out.has_lanes(channels) and all(
+        node.shape.channels == channels
+        and (node.treats_alike(CHANNEL) or type(node) is Correlate)
+        and _takes_lanes(node)
+        for node in members
+    )
     has_lanes = has_lanes and all(_gives_lanes(group, leaf) for leaf in group.leaves)
     # Interleaved channels are taken together, while their rows are in the cache.
     is_woven = 1 < channels <= _MOST_WOVEN and any(ref.has_lanes(channels) for ref in (out, *group.leaves.values()))
@@ -139,18 +144,28 @@ def _takes_lanes(node: Node) -> bool:
             return node.shape.channels <= _MOST_WOVEN
         case Rank() | DeepRank():
             return not ranks.slides(node)
+        case Correlate():
+            return correlate.takes_lanes(node)
         case Window():
             return node.stride[1] == 1
         case Sweep():
-            return node.axis != X
+            # Floats are added along a row in an order that must not depend on how they are stored.
+            return node.axis != X or (node.shape.channels == 3 and (node.exact or node.running or node.op != "sum"))
     return True
+
+
+def _has_pixels(ref: Ref) -> bool:
+    """Tells whether it has several channels, which lie side by side and in order."""
+    return ref.shape.channels > 1 and ref.strides[CHANNEL] == ref.dtype.itemsize
 
 
 def _gives_lanes(group: _Group, leaf: Node) -> bool:
     """Whether it lies interleaved, or is one value a row that only maps use."""
     ref, channels = group.leaves[leaf], group.out.shape.channels
-    if leaf is group.root and ref.dtype == group.out.dtype and ref.strides[X] < 0 and channels > 1:
-        ref = ref._replace(strides=(*ref.strides[:X], -ref.strides[X]))  # a plain copy can mirror whole pixels
+    if leaf is group.root and _has_pixels(ref) and ref.shape.channels == channels:
+        is_mirrored = ref.dtype == group.out.dtype and ref.strides[X] == -channels * ref.dtype.itemsize
+        if is_mirrored or ref.is_turned:  # a plain copy moves whole pixels
+            return True
     if leaf.shape.width > 1:
         return ref.has_lanes(channels)
     users = [user for user in group.members if leaf in user.inputs]

@@ -1,5 +1,7 @@
 """Pointwise operations as steps. A few usual groups of them become one step, which rounds as they would."""
 
+import math
+
 import numpy as np
 
 from imgpipe.backends.cpu import linear, neighbours
@@ -35,7 +37,7 @@ def lower(rows: Rows, node: Map, plane: Plane) -> Row:
     if node.reinterprets is not None:
         operand = rows.operand(node.inputs[0], plane, node.reinterprets)
         return rows.step(node.op, node.dtype, [operand, operand], can_store=True)
-    for grouped in (_length, _two_levels, _above_level, _weighted_sum, _combination):
+    for grouped in (_times_inverse, _length, _two_levels, _above_level, _weighted_sum, _combination):
         if found := grouped(rows, node, plane):
             return found
     dtype = _computing_type(rows, node, plane)
@@ -146,6 +148,18 @@ def _halved(rows: Rows, top: Node, bottom: Node, *, plane: Plane) -> Row | None:
     if not holds(dtype, top.range.peak + divisor):
         return None
     return rows.mapped("round_shift", rows.operand(top, plane, dtype), rows.constant(divisor.bit_length() - 1, dtype))
+
+
+def _times_inverse(rows: Rows, node: Map, plane: Plane) -> Row | None:
+    """A quotient by a power of two is a product, which is quicker and has the same bits."""
+    divisor = node.inputs[-1]
+    if node.op != "div" or node.dtype not in (FLOAT32, FLOAT64) or not isinstance(divisor, Scalar):
+        return None
+    fraction, exponent = math.frexp(divisor.value)
+    if fraction != 0.5 or abs(exponent) > 100:
+        return None
+    values = rows.operand(node.inputs[0], plane, node.dtype)
+    return rows.mapped("mul", values, rows.constant(1 / divisor.value, node.dtype))
 
 
 def _length(rows: Rows, node: Map, plane: Plane) -> Row | None:

@@ -13,7 +13,7 @@ from imgpipe.backends.cpu.rows import Rows
 from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.networks import Network
 from imgpipe.backends.schedule import value_bytes
-from imgpipe.graph import keys
+from imgpipe.graph import build, keys
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank, runs
 from imgpipe.graph.nodes import Node
@@ -253,5 +253,5 @@ def _by_keys(node: Rank) -> Node:
     chosen: Node = _of_keys(node)
     if not node.is_extreme and not node.range.finite:
         greatest = replace(chosen, rank=node.count - 1)  # type: ignore[call-arg]
-        chosen = keys.where(keys.is_nan(greatest), greatest, chosen)
+        chosen = keys.where(keys.is_nan(greatest), build.scalar(greatest.range.high), chosen)
     return keys.values_like(chosen, node)

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgpipe.backends.cpu import native, structs
+from imgpipe.backends.cpu import chains, native, structs
 from imgpipe.backends.cpu.steps import RowStep
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import UINT8, DType
@@ -38,6 +38,8 @@ class Recipe:
     """`size` is the height and width of the output for which the `steps` were written, from `members`."""
 
     def __init__(self, steps: list[RowStep], looping: Looping, size: tuple[int, ...], members: list[Node]) -> None:
+        steps = _needed(steps)
+        chains.chain(steps, looping.lanes)
         steps = _needed(steps)
         self.looping, self.size = looping, size
         self.in_memory = [(step.number, step.memory) for step in steps if step.memory]

@@ -1,0 +1,115 @@
+"""The CPU's loops for chains of light steps and for interleaved pixels, around the lengths of their vectors."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import imgpipe
+from imgpipe import plans
+from imgpipe.backends.cpu import chains
+from tests import oracle
+from tests.backends.test_cpu import AROUND_VECTORS, guarded
+
+WIDTHS = [*AROUND_VECTORS, 511, 512, 513, 700]
+MATRIX = np.array([[6, -1, 0], [-2, 5, 1], [3, -1, 2]])
+EXACT = {
+    "flip": lambda a: a[:, ::-1],
+    "cumsum": lambda a: a.cumsum(1).cumsum(0),
+    "cumsum --axis x": lambda a: a.cumsum(1),
+    "sum --axis x": lambda a: a.sum(1, keepdims=True),
+    "sum --axis y": lambda a: a.sum(0, keepdims=True),
+    "mix --matrix '6,-1,0;-2,5,1;3,-1,2'": lambda a: a @ MATRIX.T,
+    "sub --with (flip --axis y) | abs | add --with 3": lambda a: abs(a - a[::-1]) + 3,
+    "crop 0 1 0 0 | pool --window 2x2 --stride 2 --op sum --border valid": lambda a: sum(
+        a[y::2, x : (a.shape[1] - 1) // 2 * 2 : 2] for y in (0, 1) for x in (0, 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("chain", EXACT)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32", "float32"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.sweep(16)
+@pytest.mark.posix
+def test_whole_numbers_up_to_the_ends_of_an_array(chain, dtype, channels):
+    pipeline, channels = imgpipe.Pipeline(chain), 3 if "mix" in chain else channels
+    for width, at_end in itertools.product(WIDTHS[2:], (True, False)):
+        values = np.random.default_rng(width).integers(0, 256, (4, width, channels))
+        expected = EXACT[chain](values)
+        out = guarded(np.zeros(expected.shape, pipeline(values.astype(dtype), layout="hwc").dtype), at_end)
+        pipeline(guarded(values.astype(dtype), at_end), layout="hwc", out=out)
+        np.testing.assert_array_equal(out, oracle.saturate(expected, out.dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32", "float64"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5])
+@pytest.mark.posix
+def test_turning_whole_pixels(dtype, channels):
+    for size, at_end in itertools.product([(32, 32), (33, 64), (70, 131), (129, 47)], (True, False)):
+        image = guarded(oracle.pixels((*size, channels), dtype), at_end)
+        for view in (image, image[::-1], image[:, ::-1], image[:, :, ::-1], image[:, ::2]):
+            np.testing.assert_array_equal(imgpipe.transpose(view, layout="hwc"), view.swapaxes(0, 1))
+
+
+def test_mirroring_heeds_the_order_of_channels():
+    image = oracle.pixels((5, 40, 3), "uint8")
+    for view in (image, image[..., ::-1]):
+        np.testing.assert_array_equal(imgpipe.flip(view), view[:, ::-1])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("missing", [0, 1, 100, 399])
+def test_a_range_passes_over_nan_at_the_start_of_rows(channels, missing):
+    image = np.random.default_rng(missing).uniform(-5, 9, (3, 400, channels)).astype("float32")
+    image[:, :missing] = np.nan
+    expected = (image - np.nanmin(image)) / (np.nanmax(image) - np.nanmin(image))
+    np.testing.assert_allclose(imgpipe.normalize(image, to="float32", layout="hwc"), expected, atol=1e-6)
+
+
+CHAINED = [
+    "normalize --to uint16",
+    "laplacian",
+    "conv --kernel '1,2,1;2,4,2;1,2,1' --divisor 16",
+    "median --window 3",
+    "tophat --window 3",
+    "max --with (flip)",
+    "div --with (flip) | mul --with 3 | sub --with (abs)",
+    "mul --with 1e8 | clamp --to int32",
+    "sub --with 100 | clamp --to uint32",
+    "pool --window 2x2 --stride 2",
+    "sobel --magnitude",
+    "gray",
+]
+
+
+@pytest.mark.parametrize("chain", CHAINED)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32", "float32", "float64"])
+@pytest.mark.sweep(24)
+@pytest.mark.posix
+def test_a_chain_gives_the_bytes_of_its_steps(monkeypatch, chain, dtype):
+    sizes = [(1, 1), (2, 3), (17, 1), (65, 3), (257, 1), (700, 3)]
+    images = [guarded(oracle.pixels((5, *size), dtype, wild=True), True) for size in sizes]
+
+    def results():
+        plans.forget()
+        pipeline = imgpipe.Pipeline(chain)
+        return [pipeline(image, layout="hwc") for image in images]
+
+    chained = results()
+    with monkeypatch.context() as patch:
+        patch.setattr(chains, "chain", lambda steps, lanes: None)
+        apart = results()
+    plans.forget()
+    for one, other in zip(chained, apart, strict=True):
+        np.testing.assert_array_equal(one, other)
+        assert (np.signbit(one) == np.signbit(other))[one == 0].all()
+
+
+def test_a_pipeline_reads_an_operand_file_once(tmp_path):
+    image, dark = oracle.pixels((2, 30, 40), "uint8")
+    np.save(tmp_path / "dark.npy", dark)
+    pipeline = imgpipe.Pipeline(f"sub --with '{tmp_path / 'dark.npy'}'")
+    pipeline(image, device="cpu")
+    np.save(tmp_path / "dark.npy", dark // 2)
+    np.testing.assert_array_equal(pipeline(image, device="cpu"), image.astype(int) - dark)
