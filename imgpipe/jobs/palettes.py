@@ -6,7 +6,7 @@ from imgpipe import formats
 from imgpipe.formats.base import Input
 from imgpipe.formats.colours import palette_bytes
 from imgpipe.graph.moves import Extend
-from imgpipe.graph.nodes import ordered
+from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.provenance import Keeps
 from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.jobs.listing import Item
@@ -26,13 +26,22 @@ def may_keep_palette(item: Item, source: Input, write: WriteOptions) -> bool:
 
 
 def only_moves(composed: Composed) -> bool:
-    """Tells whether each pixel of a result is one of the input's, chosen by its place alone."""
+    """Tells whether each pixel of a result is one of the input's, chosen by its place alone, or a border of zeros."""
+    provenance = composed.provenance
+    has_other_fill = any(not isinstance(node, Extend) or node.value != 0 for node in _filling(composed))
+    is_copied = Keeps.VALUES | Keeps.MIXTURES in provenance.kept and provenance.channels_stay
+    return is_copied and not has_other_fill and composed.table is None
+
+
+def fills_alike(colours: Composed, palette: bytes) -> bool:
+    """Tells whether any border of zeros looks the same as numbers: that is, whether the first entry is all zeros."""
+    return not _filling(colours) or not palette_bytes(palette)[0, : 4 if colours.has_alpha else 3].any()
+
+
+def _filling(composed: Composed) -> list[Node]:
     from imgpipe.graph.warps import Warp
 
-    provenance = composed.provenance
-    has_fill = any(isinstance(node, Extend | Warp) and node.mode == "constant" for node in ordered(composed.root))
-    is_copied = Keeps.VALUES | Keeps.MIXTURES in provenance.kept and provenance.channels_stay
-    return is_copied and not has_fill and composed.table is None
+    return [node for node in ordered(composed.root) if isinstance(node, Extend | Warp) and node.mode == "constant"]
 
 
 def holds_palette(destination: Destination) -> bool:

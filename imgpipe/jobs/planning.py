@@ -309,7 +309,7 @@ class Planner:
         job = self.job
         if job.read.palette or job.out_dtype or not palettes.may_keep_palette(item, source, job.write):
             return None
-        if not palettes.only_moves(self.composed_for(source, source.shape.frames)):
+        if not palettes.only_moves(colours := self.composed_for(source, source.shape.frames)):
             return None
         with contextlib.suppress(UsageError):
             with notes.gathered() as found:
@@ -317,7 +317,7 @@ class Planner:
                 numbers = numbers._replace(findings=source.findings)
                 # Nobody has said that they are classes, so the output does not either.
                 prepared = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
-            if palettes.holds_palette(prepared.destination):
+            if palettes.holds_palette(prepared.destination) and palettes.fills_alike(colours, numbers.metadata.palette):
                 notes.repeat(found)
                 return prepared
         return None

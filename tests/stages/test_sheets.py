@@ -136,6 +136,17 @@ def test_a_masks_tiles_keep_its_palette(device, command):
     np.testing.assert_array_equal(Image.open("01.png"), numbers[:16, 16:])
 
 
+@pytest.mark.parametrize(("first", "mode"), [(0, "P"), (9, "RGB")])
+def test_tiles_past_a_masks_edge_are_black_in_its_palette_if_they_can_be(command, first, mode):
+    mask = Image.fromarray(oracle.pixels((20, 20), "uint8") % 2, "P")
+    mask.putpalette([first, 0, 0, 128, 0, 0])
+    mask.save("mask.png")
+    command("tiles 16 mask.png -o '{frame}.png'")
+    tile = Image.open("03.png")
+    assert tile.mode == mode
+    np.testing.assert_array_equal(tile.convert("RGB"), mask.convert("RGB").crop((16, 16, 32, 32)))
+
+
 def test_a_cut_costs_the_same_however_many_tiles_there_are():
     slide = Values.of(build.source(Shape(1, 1, 3, 200_000, 200_000), UINT8))
     tiles = Part.of(sheets.tiles(slide, (256, 256)).node).cut(FRAME, (7815, 7825))
