@@ -23,12 +23,15 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
 from imgpipe.graph.windows import Correlate
+from imgpipe.tasks import core_count
 
 _Kernel = Pass | Spectral | OnArrays
 
 _MOST_FUSED = 64
 # Rows with fewer values than this are swept as columns, and the other way round.
 _SHORT_ROW = 16
+# One thread sums so many values in about the time that sharing them out would save.
+_SMALL_PLANE = 1 << 20
 
 
 class Program:
@@ -158,7 +161,14 @@ def _never(node: Node, users: set[Node]) -> bool:
 
 
 def _shares_rows(node: Sweep, users: set[Node]) -> bool:
-    """Sweeps along rows that are then joined, such as a least and a greatest, share one reading of those rows."""
+    """Sweeps along rows that are then joined, such as a least and a greatest, share one reading of those rows.
+
+    So do running sums along both axes, unless that would leave cores idle: one thread does a whole plane then.
+    """
+    if node.running and all(
+        isinstance(user, Sweep) and user.running and _swept_axis(user) == user.axis == Y for user in users
+    ):
+        return node.axis == X and (core_count() <= 2 or node.shape.height * node.shape.width <= _SMALL_PLANE)
     return node.axis == X and all(type(user) is Join for user in users)
 
 
@@ -168,7 +178,7 @@ _WAYS: dict[type, _Way] = {
     Remap: _Way(_Planner.in_pass, lambda node, users: node.picks_planes),
     Correlate: _Way(_Planner.correlated, lambda node, users: not node.is_spectral),
     Join: _Way(_Planner.side_by_side, lambda node, users: node.axis in (RESULT, CHANNEL)),
-    Sweep: _Way(_Planner.swept, _shares_rows),
+    Sweep: _Way(_Planner.swept, _shares_rows, converts=True),
     DeepRank: _Way(_Planner.layered, _never, converts=True),
     Regroup: _Way(_Planner.ungrouped, _never),
     Sliced: _Way(_Planner.sliced, _never),
