@@ -31,7 +31,7 @@ from imgpipe.storage.spill import Spill
 
 _KEPT_BYTES = 48 << 20
 _LARGEST_CHUNK_BYTES = 1 << 31
-CHUNK_ROWS, _CHUNK_ITEMS = 256, 1 << 20
+CHUNK_ROWS, CHUNK_ITEMS = 256, 1 << 20
 _USUAL_NAMES = {"N": "frame", "C": "c", "H": "y", "W": "x"}
 # The layouts of arrays whose frames are named as no more than that.
 _PLAIN_LAYOUTS = {
@@ -173,7 +173,7 @@ class Axes(NamedTuple):
     def chunks(self) -> tuple[int, ...]:
         """The chunks that an output gets, each a band of one frame."""
         rows = min(self.shape.height, CHUNK_ROWS)
-        columns = self.chunk_columns or max(_CHUNK_ITEMS // rows // self.shape.channels, 1)
+        columns = self.chunk_columns or max(CHUNK_ITEMS // rows // self.shape.channels, 1)
         own = self.shape._replace(frames=1, height=rows, width=min(self.shape.width, columns))
         return (1,) * max(len(self.frames) - 1, 0) + layouts.from_shape(own, self.layout)
 

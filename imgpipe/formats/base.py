@@ -411,7 +411,7 @@ class Format(ABC):
     def grain(self, output: Output) -> tuple[int, int]:
         """Gives the rows and columns that its writer wants boxes to be made of, as those of a chunk."""
         if output.options.pyramid:
-            return cell_size(output.shape)
+            return cell_size(output.shape, output.dtype)
         return (1, 1 << 40) if output.packing else (1, 1)
 
     def rows_a_part(self, output: Output) -> int:

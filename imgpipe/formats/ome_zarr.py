@@ -10,7 +10,7 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.ome_levels import KINDS, scale_paths, whole_range
-from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
+from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, power_of_two_within, scale_shapes
 from imgpipe.formats.zarr import DESCRIPTIONS, Zarr, create_array
 from imgpipe.graph.types import is_integer
 from imgpipe.storage.boxes import Writer
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from imgpipe.formats.arrays import Axes
     from imgpipe.formats.zarr_chunks import NewArray
 
-# A viewer reads whole chunks, so those of a pyramid are no wider than its window.
-_WIDEST_CHUNK = 1024
 # A tall pyramid's parts get up to so many rows of cells, as long as there are still so many parts.
 _MOST_CELLS_A_PART, _FEWEST_PARTS = 4, 32
 
@@ -55,8 +53,8 @@ class OmeZarr(Zarr):
         """Parts with more rows make more scales at once, so that less has to be read back for the others."""
         if not output.options.pyramid:
             return super().rows_a_part(output)
-        cells = min(max(output.shape.height // (_FEWEST_PARTS * CELL_ROWS), 1), _MOST_CELLS_A_PART)
-        return CELL_ROWS << (cells.bit_length() - 1)
+        cells = power_of_two_within(output.shape.height // (_FEWEST_PARTS * CELL_ROWS))
+        return CELL_ROWS * min(cells, _MOST_CELLS_A_PART)
 
     def note_losses(self, output: Output) -> None:
         super().note_losses(output)
@@ -83,7 +81,7 @@ FORMAT = OmeZarr()
 
 def _create_scales(sink: Sink, output: Output) -> list[tuple["NewArray", "Axes"]]:
     """Describes the image and its scales, which are named by their numbers. Gives each one's array and axes."""
-    from imgpipe.formats.arrays import Axes
+    from imgpipe.formats.arrays import CHUNK_ITEMS, Axes
 
     shape, names = output.shape, _axis_names(output)
     frames = tuple(zip(names, _frame_sizes(output).values(), strict=False))
@@ -92,7 +90,9 @@ def _create_scales(sink: Sink, output: Output) -> list[tuple["NewArray", "Axes"]
     largest = Axes(layout, shape, frames, order=tuple(map(stored.index, names)))
     scales = [largest]
     if output.options.pyramid:
-        columns = min(cell_size(shape)[1], _WIDEST_CHUNK)
+        columns = min(
+            power_of_two_within(CHUNK_ITEMS // CELL_ROWS // shape.channels), cell_size(shape, output.dtype)[1]
+        )
         scales = [largest._replace(shape=each, chunk_columns=columns) for each in scale_shapes(shape)]
     sizes = dict(zip(stored, largest.stored(largest.sizes), strict=True))
     of_root = {"ome": _description(output, sizes, len(scales))}

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgpipe.graph.types import Shape, ceil_div
+from imgpipe.graph.types import DType, Shape, ceil_div
 from imgpipe.storage.boxes import Reader, Writer
 
 SMALLEST_SIDE = 512
 CELL_ROWS = 256
-_CELL_VALUES = 1 << 20
+_CELL_BYTES = 1 << 21
 
 
 class Pyramid(NamedTuple):
@@ -35,7 +35,11 @@ def scale_shapes(shape: Shape) -> list[Shape]:
     return [shape] if is_last else [shape, *scale_shapes(halved(shape))]
 
 
-def cell_size(shape: Shape) -> tuple[int, int]:
+def cell_size(shape: Shape, dtype: DType) -> tuple[int, int]:
     """Gives the rows and columns in which every scale is written. They are powers of two, and hold whole tiles."""
-    columns = max(_CELL_VALUES // CELL_ROWS // shape.channels, CELL_ROWS)
-    return CELL_ROWS, 1 << (columns.bit_length() - 1)
+    return CELL_ROWS, max(power_of_two_within(_CELL_BYTES // (CELL_ROWS * shape.channels * dtype.itemsize)), CELL_ROWS)
+
+
+def power_of_two_within(count: int) -> int:
+    """Gives the largest power of two that is no more than a count, or else 1."""
+    return 1 << (max(count, 1).bit_length() - 1)

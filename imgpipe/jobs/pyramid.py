@@ -16,9 +16,24 @@ from imgpipe.backends.cpu import Cpu
 from imgpipe.formats.base import Output
 from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
 from imgpipe.graph import layout as layouts
-from imgpipe.graph.regions import Part
-from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, X, Y, ceil_div, replaced, spans, whole
-from imgpipe.pipeline.halving import Halving, halving_graph
+from imgpipe.graph.resampling import Scaling
+from imgpipe.graph.types import (
+    CHANNEL,
+    FRAME,
+    UINT8,
+    Array,
+    Box,
+    Shape,
+    X,
+    Y,
+    as_stored,
+    box_shape,
+    ceil_div,
+    replaced,
+    spans,
+    whole,
+)
+from imgpipe.pipeline.halving import Halving, Stretch, halving_graph
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.cells import Cell, Cells
 from imgpipe.tasks import for_each
@@ -36,16 +51,13 @@ class PyramidWriter(Writer):
 
     def __init__(self, pyramid: Pyramid, output: Output, last: int | None = None) -> None:
         self._pyramid, self._output = pyramid, output
-        self.layout, self.grain = pyramid.scales[0].layout, cell_size(output.shape)
+        self.layout, self.grain = pyramid.scales[0].layout, cell_size(output.shape, output.dtype)
         with_mask = output.shape.resized(CHANNEL, output.shape.channels + output.metadata.has_mask)
         self._shapes = scale_shapes(with_mask)[: None if last is None else last + 1]
         self._cells = [self._cells_of(number) for number in range(len(self._shapes))]
-        nodata = output.metadata.nodata
         self._halving = Halving(
             UINT8 if output.dtype.kind == "b" else output.dtype,
             chooses=output.is_discrete,
-            shares_edges=pyramid.shares_edges,
-            nodata=None if nodata is None or math.isnan(nodata) else nodata,
             has_alpha=output.has_alpha,
             has_mask=output.metadata.has_mask,
         )
@@ -83,16 +95,24 @@ class PyramidWriter(Writer):
 
     def _halve(self, number: int, cell: Cell) -> None:
         """Adds the half of a cell of this scale to the next scale."""
-        how = self._halving
-        if how.dtype.kind == "f" and np.isnan(cell.values.max()):
-            how = how._replace(skips_nan=True)
-        part = Part.of(halving_graph(self._shapes[number].resized(FRAME, 1), how))
-        for axis in (Y, X):
-            part = part.cut(axis, (cell.box[axis].start // 2, ceil_div(cell.box[axis].stop, 2)))
-        inputs = [cell.part(box)[:, :, box[CHANNEL]].view(how.dtype) for _, box in part.reads]
-        half = layouts.empty(part.root.shape, how.dtype, self.layout)
-        Cpu().run(part.root, inputs, half, 1)
-        self._add(number + 1, (cell.box[FRAME], *part.box[1:]), half.view(self._output.dtype))
+        shape, how = self._shapes[number], self._halving
+        values = cell.values.view(how.dtype)
+        how = _with_marks_among(values, how, self._output.metadata.nodata)
+        box = (*cell.box[:Y], *(slice(span.start // 2, ceil_div(span.stop, 2)) for span in cell.box[Y:]))
+        shares_edges = self._pyramid.shares_edges and bool(shape.height % 2 or shape.width % 2)
+        if shares_edges and not how.chooses:
+            down, across = (
+                Scaling("area", shape[axis], ceil_div(shape[axis], 2), box[axis].start, cell.held[axis].start)
+                for axis in (Y, X)
+            )
+            how = how._replace(stretch=Stretch(box_shape(box)[Y:], (down, across)))
+        else:
+            for axis in (Y, X):
+                repeated = shape[axis] // 2 if shares_edges and shape[axis] % 2 else shape[axis] - 1
+                values = _in_pairs(values, axis, cell.held[axis].start, box[axis], repeated)
+        half = layouts.empty(box_shape(box), how.dtype, self.layout)
+        Cpu().run(halving_graph(Shape(*values.shape), how), [values], half, 1)
+        self._add(number + 1, box, half.view(self._output.dtype))
 
     def finish(self, frames: int) -> None:
         assert all(cells.are_all_whole for cells in self._cells)
@@ -100,6 +120,29 @@ class PyramidWriter(Writer):
 
     def close(self) -> None:
         self._pyramid.scales[0].close()
+
+
+def _with_marks_among(values: Array, how: Halving, nodata: float | None) -> Halving:
+    """Has a halving heed only those marks of missing pixels that these values, or their means, may have."""
+    if nodata is None and how.dtype.kind != "f":
+        return how
+    if math.isnan(highest := values.max().item()):
+        return how._replace(skips_nan=True, nodata=None if nodata is None or math.isnan(nodata) else nodata)
+    if nodata is not None and values.min().item() <= as_stored(how.dtype, nodata) <= highest:
+        return how._replace(nodata=nodata)
+    return how
+
+
+def _in_pairs(values: Array, axis: int, start: int, new: slice, repeated: int) -> Array:
+    """Gives two rows or columns for each `new` one, from values that begin at `start`.
+
+    One is `repeated` to make an odd size even: the middle one if the edges have to stay, and otherwise the last.
+    """
+    first, end = 2 * new.start, 2 * new.stop
+    runs = [(first, min(end, repeated + 1)), (max(first - 1, repeated), end - 1)]
+    everything = whole(Shape(*values.shape))
+    parts = [values[replaced(everything, axis, (a - start, b - start))] for a, b in runs if a < b]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
 
 class Round(NamedTuple):

@@ -1,20 +1,25 @@
-"""Builds the graph that makes one scale of a pyramid from the scale before it."""
+"""Builds the graph that halves some pixels, for the next scale of a pyramid."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from imgpipe import plans
-from imgpipe.formats.scales import halved
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.resampling import Resample
+from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, UINT8, DType, Range, Shape, X, Y, as_stored, is_integer
 from imgpipe.pipeline.marking import Marking, with_marks
 
-_QUARTERS = np.full((1, 1, 2, 2), 0.25)
+_FLAGS = Range(0, 1)
+
+
+class Stretch(NamedTuple):
+    """So many new rows and columns that are not quite twice as large as the old ones, and where those lie."""
+
+    size: tuple[int, int]
+    scalings: tuple[Scaling, Scaling]
 
 
 class Halving(NamedTuple):
@@ -23,8 +28,8 @@ class Halving(NamedTuple):
     dtype: DType
     chooses: bool = False
     """Whether each new pixel is the commonest of its four, rather than their mean."""
-    shares_edges: bool = False
-    """Whether the new pixels cover just the same area, so that after an odd size they are not quite twice as large."""
+    stretch: Stretch | None = None
+    """Without one, each new pixel covers just two by two."""
     nodata: float | None = None
     skips_nan: bool = False
     has_alpha: bool = False
@@ -59,7 +64,7 @@ def _flag(comparison: str, a: Node, b: Node) -> Node:
     if a.exact:
         return build.apply(comparison, a, b)
     flags = build.apply(comparison, a, b, dtype=max(a.dtype, FLOAT32))
-    return build.bounded(build.saturate(flags, UINT8), Range(0, 1))
+    return build.bounded(build.saturate(flags, UINT8), _FLAGS)
 
 
 def _unmarked(colours: Node, how: Halving) -> list[Node]:
@@ -77,45 +82,41 @@ def _product(*factors: Node | None) -> Node | None:
     return functools.reduce(lambda flag, b: keys.where(flag, b, build.scalar(0)), given) if given else None
 
 
+@plans.kept  # so that the weights of a mean, which also tell what is missing, are summed once
 def _shrunk(node: Node, precision: DType, how: Halving) -> Node:
     """Gives the plain mean of all that each new pixel covers, as floats."""
-    _, _, _, height, width = halved(node.shape)
-    if how.shares_edges and not how.chooses and (node.shape.height % 2 or node.shape.width % 2):
-        return Resample.of(node, "area", height, width, precision)
-    return build.correlate(_evened(node, how), _QUARTERS, precision, stride=(2, 2))
-
-
-def _evened(node: Node, how: Halving) -> Node:
-    """Makes odd sizes even by repeating a row or column: the middle one if the edges have to stay, else the last."""
-    below, right = node.shape.height % 2, node.shape.width % 2
-    if how.shares_edges and (below or right):
-        return Resample.of(node, "nearest", node.shape.height + below, node.shape.width + right, FLOAT32)
-    return build.extend(node, (0, right, 0, below))
+    if how.stretch is None:
+        return Resample.of(node, "area", node.shape.height // 2, node.shape.width // 2, precision)
+    means = Resample.of(node, "area", *how.stretch.size, precision)
+    assert isinstance(means, Resample)
+    return dataclasses.replace(means, scalings=how.stretch.scalings)
 
 
 def _mean(values: Node, weights: Node | None, how: Halving) -> Node:
     """Gives the weighted mean, in the values' type. What has no weight takes no part, even if it is not finite."""
     if weights is None:
-        return build.saturate(_shrunk(values, _precision(values), how), values.dtype)
-    precision = _precision(values, weights)
-    weighted = keys.where(_flag("above", weights, build.scalar(0)), values, build.scalar(0))
-    if weights.range != Range(0, 1):
-        weighted = build.apply("mul", weighted, weights, dtype=precision)
+        return build.saturate(_shrunk(values, _precision(values, None, how), how), values.dtype)
+    precision = _precision(values, weights, how)
+    if weights.range == _FLAGS:
+        weighted = keys.where(weights, values, build.scalar(0))
+    else:
+        seen = keys.where(_flag("above", weights, build.scalar(0)), values, build.scalar(0))
+        weighted = build.apply("mul", seen, weights, dtype=precision)
     sums = (_shrunk(each, precision, how) for each in (weighted, weights))
     return build.saturate(build.apply("div_or_zero", *sums, dtype=precision), values.dtype)
 
 
-def _precision(values: Node, weights: Node | None = None) -> DType:
-    """Chooses the float type in which a mean of whole numbers still rounds to the right one."""
+def _precision(values: Node, weights: Node | None, how: Halving) -> DType:
+    """Chooses the float type in which a mean still rounds to the right value, so that a flat area stays as it is."""
     if not is_integer(values.dtype):
-        return max(values.dtype, FLOAT32)
+        return FLOAT64 if how.stretch else max(values.dtype, FLOAT32)
     return FLOAT32 if values.range.peak * (1 if weights is None else weights.range.peak) < 1 << 16 else FLOAT64
 
 
 def _commonest(values: Node, counts: Node | None, how: Halving) -> Node:
     """Gives the commonest of those of four values whose `counts` is 1. Of equally common ones it takes the first."""
-    four = _corners(_evened(values, how))
-    votes = [build.scalar(1)] * 4 if counts is None else _corners(_evened(counts, how))
+    four = _corners(values)
+    votes = [build.scalar(1)] * 4 if counts is None else _corners(counts)
     # Only the first of equal values gets all their votes, which is enough for it to win.
     totals = []
     for index, (value, total) in enumerate(zip(four, votes, strict=True)):

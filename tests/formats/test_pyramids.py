@@ -117,10 +117,18 @@ def test_halves_round_to_even_so_that_scales_do_not_brighten(command, output):
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
-def test_a_small_picture_has_one_scale(command, output):
-    np.save("in.npy", values := noise((512, 30)))
+@pytest.mark.parametrize("size", [(512, 30), (32, 32), (1, 1)])
+def test_a_small_picture_has_one_scale(command, output, size):
+    np.save("in.npy", values := noise(size))
     command(f"convert in.npy -o {output} --pyramid")
     np.testing.assert_array_equal(scales_of(output), [values])
+
+
+@pytest.mark.parametrize("value", [np.float32(0.1), np.finfo("float32").min, np.uint32(2**32 - 1), np.float16(0.1)])
+def test_a_flat_area_stays_as_it_is(command, value):
+    np.save("in.npy", np.full((515, 21), value))
+    command("convert in.npy -o x.tif --pyramid")
+    assert (tifffile.imread("x.tif", level=1) == value).all()
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
@@ -315,10 +323,10 @@ def test_cells_are_gathered_from_boxes_in_any_order(most_bytes):
 
 @pytest.mark.parametrize("output", ["x.ome.zarr", "x.tif --compression 1"])
 def test_no_scale_is_held_whole(command, output):
-    np.save("in.npy", np.zeros((60_001, 1024), "uint16"))
+    np.save("in.npy", np.zeros((24_001, 512), "float64"))
     command(f"extract 0 0 600 600 in.npy -o first/{output} --pyramid")  # its imports do not count
     tracemalloc.start()
-    command(f"convert in.npy -o {output} --pyramid --jobs 1")
+    command(f"convert in.npy -o {output} --pyramid --jobs 1 --memory 16M")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < os.path.getsize("in.npy") / 8

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import FILETYPE
+from tifffile import COMPRESSION, FILETYPE
 
 from imgpipe import tasks
 from imgpipe.formats.base import Output
+from imgpipe.formats.logs import silenced
 from imgpipe.formats.scales import Pyramid, scale_shapes
 from imgpipe.formats.tiff import geo, strips
 from imgpipe.formats.tiff.pages import dialect_of, from_start, has_predictor, new_tiff, series_of, tile_size
@@ -67,8 +68,8 @@ class _TiledTiff:
         return shape.frames, ceil_div(shape.height, self._tile[0]), ceil_div(shape.width, self._tile[1])
 
     def _write_directories(self) -> None:
-        """Has tifffile describe all pages, with empty tiles."""
-        common = {"tile": self._tile, "compression": "zlib" if self._level else None}
+        """Has tifffile describe all pages, with empty tiles. It takes those of any page only as compressed ones."""
+        common = {"tile": self._tile, "compression": "zlib"}
         with new_tiff(self._file, self._output) as writer:
             if self._is_cog:
                 writer.filehandle.write(_cog_header(has_mask=self._output.metadata.has_mask))
@@ -150,7 +151,7 @@ class _TiledTiff:
     def _state_places(self, offsets: list[Array]) -> None:
         """Fills in the directories' lists of tiles, which keep their own places."""
         scales = {shape[Y:]: number for number, shape in enumerate(self.shapes)}
-        with from_start(self._file) as stream, tifffile.TiffFile(stream, name="picture") as tiff:
+        with silenced("tifffile"), from_start(self._file) as stream, tifffile.TiffFile(stream, name="picture") as tiff:
             for number, listed in enumerate(tiff.pages):
                 outer = listed.aspage()
                 for page in (outer, *(each.aspage() for each in outer.pages or ())):
@@ -158,6 +159,8 @@ class _TiledTiff:
                     own = (0 if self._is_cog else number, ..., int(page.is_mask))
                     for name, numbers in (("TileOffsets", offsets), ("TileByteCounts", self._lengths)):
                         page.tags[name].overwrite(numbers[scale][own].ravel().tolist())
+                    if not self._level:
+                        page.tags["Compression"].overwrite(int(COMPRESSION.NONE))
 
     def close(self) -> None:
         self._threads.close()
