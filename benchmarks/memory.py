@@ -118,7 +118,7 @@ def heavy_stages() -> Iterator[Row]:
 
 
 def other_formats() -> Iterator[Row]:
-    """Each is written from the one before."""
+    """Each is written from the one before, and the pyramids from the first."""
     source = f"{sparse('in.bin', HEIGHT * WIDTH)} --size {WIDTH // 2}x{HEIGHT} --dtype uint16"
     for target in (
         "a.fits",
@@ -131,6 +131,8 @@ def other_formats() -> Iterator[Row]:
     ):
         yield Row("blur through FITS, MRC, HDF5, Zarr, RAW10 and Y4M, 640 MB", f"blur {source} -o {target}", 300)
         source = target.split()[0]
+    for target in ("b.ome.zarr", "b.ome.tif", "b.tif --compression 1"):
+        yield Row("blur --pyramid to OME-Zarr, OME-TIFF and a COG, 640 MB", f"blur a.fits --pyramid -o {target}", 300)
 
 
 def tiffs() -> Iterator[Row]:

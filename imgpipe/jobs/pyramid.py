@@ -105,7 +105,7 @@ class PyramidWriter(Writer):
                 Scaling("area", shape[axis], ceil_div(shape[axis], 2), box[axis].start, cell.held[axis].start)
                 for axis in (Y, X)
             )
-            how = how._replace(stretch=Stretch(box_shape(box)[Y:], (down, across)))
+            how = how._replace(stretch=Stretch(*box_shape(box)[Y:], (down, across)))
         else:
             for axis in (Y, X):
                 repeated = shape[axis] // 2 if shares_edges and shape[axis] % 2 else shape[axis] - 1

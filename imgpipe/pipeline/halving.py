@@ -18,7 +18,8 @@ _FLAGS = Range(0, 1)
 class Stretch(NamedTuple):
     """So many new rows and columns that are not quite twice as large as the old ones, and where those lie."""
 
-    size: tuple[int, int]
+    height: int
+    width: int
     scalings: tuple[Scaling, Scaling]
 
 
@@ -87,7 +88,7 @@ def _shrunk(node: Node, precision: DType, how: Halving) -> Node:
     """Gives the plain mean of all that each new pixel covers, as floats."""
     if how.stretch is None:
         return Resample.of(node, "area", node.shape.height // 2, node.shape.width // 2, precision)
-    means = Resample.of(node, "area", *how.stretch.size, precision)
+    means = Resample.of(node, "area", how.stretch.height, how.stretch.width, precision)
     assert isinstance(means, Resample)
     return dataclasses.replace(means, scalings=how.stretch.scalings)
 

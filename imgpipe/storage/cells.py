@@ -24,7 +24,8 @@ class Cell(NamedTuple):
 
     def part(self, box: Box) -> Array:
         """Gives the values of some rows and columns of the frame."""
-        return self.values[(..., *_relative(box, self.held)[Y:])]
+        rows, columns = _relative(box, self.held)[Y:]
+        return self.values[..., rows, columns]
 
 
 class _Unfinished:

@@ -324,7 +324,7 @@ def test_cells_are_gathered_from_boxes_in_any_order(most_bytes):
 @pytest.mark.parametrize("output", ["x.ome.zarr", "x.tif --compression 1"])
 def test_no_scale_is_held_whole(command, output):
     np.save("in.npy", np.zeros((24_001, 512), "float64"))
-    command(f"extract 0 0 600 600 in.npy -o first/{output} --pyramid")  # its imports do not count
+    command(f"extract 0 0 500 600 in.npy -o first/{output} --pyramid")  # its imports do not count
     tracemalloc.start()
     command(f"convert in.npy -o {output} --pyramid --jobs 1 --memory 16M")
     peak = tracemalloc.get_traced_memory()[1]

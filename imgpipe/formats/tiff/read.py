@@ -103,7 +103,9 @@ def _image_pages(file: File, tiff: Any) -> Iterator[Any]:
 
 
 def _has_scales(tiff: Any, first: Any) -> bool:
-    """Tells whether the image has a pyramid. A thumbnail is small too, but has no tiles."""
+    """Tells whether the image has a pyramid. A thumbnail is small too, but has no tiles, and is no SubIFD of OME's."""
+    if first.subifds and tiff.is_ome:
+        return True
     others = [*(first.pages or ()), *itertools.islice(tiff.pages, 1, _PAGES_TO_A_SCALE)]
     return any(page.is_tiled and page.imagewidth < first.imagewidth for page in (each.aspage() for each in others))
 
