@@ -23,7 +23,7 @@ _NO_CHANGE = (1 << 64) - 1
 # A band takes some 20 bytes a pixel, and so about two strips. Stores may hold the rest of the memory.
 _STRIP_BYTES_A_PIXEL = 8
 # After so many visits for each band, tiles are quicker. They take fewer bytes a pixel, so more of them are held.
-_MOST_VISITS, _BANDS_OF_TILES = 8, 4
+_MOST_VISITS, _BANDS_OF_TILES = 4, 4
 
 
 def levels(rules: Rules, device: ArrayDevice, out: Writer, values: Reader, starts: Reader, strip_bytes: int) -> None:
