@@ -148,6 +148,24 @@ def compared_folders(folder: str) -> Row:
     return Row(f"compare two folders of those {len(os.listdir(folder))} PNGs", commands)
 
 
+def composed_folder(folder: str) -> Iterator[Row]:
+    """Watermarks a folder of JPEGs, and cuts them into tiles."""
+    photo(1).resize((300, 100)).convert("RGBA").point(lambda value: value * 3 // 4).save("logo.png")
+    each = f"mkdir -p out && ls {folder} | xargs -P {core_count()} -I NAME"
+    commands = {
+        "imgpipe": f"imgpipe overlay --with logo.png --at top-left {folder} --quality 85 -o out/ -q",
+        "ImageMagick": f"{each} composite logo.png {folder}/NAME -quality 85 out/NAME",
+        "vips": f"{each} vips composite2 {folder}/NAME logo.png 'out/NAME[Q=85]' over",
+    }
+    yield Row("a watermark on those JPEGs", commands)
+    commands = {
+        "imgpipe": f"imgpipe tiles 500 {folder} --quality 85 -o 'out/{{stem}}_{{frame}}.jpg' -q",
+        "vips": f"{each} vips dzsave {folder}/NAME out/NAME --depth one --tile-size 500 --overlap 0 "
+        "--suffix '.jpg[Q=85]'",
+    }
+    yield Row("those JPEGs to tiles of 500x500", commands)
+
+
 def photo_rows() -> Iterator[Row]:
     jpegs, pngs = 32 * core_count(), 4 * core_count()
     with on_disk():
@@ -155,6 +173,7 @@ def photo_rows() -> Iterator[Row]:
         yield blurred(f"{jpegs} JPEGs of 12 megapixels to JPEG, blur --sigma 2, on disk", "photos/*", "jpg")
     write_photos("photos", jpegs, "jpg")
     yield blurred("the same in memory", "photos/*", "jpg")
+    yield from composed_folder("photos")
     yield blurred("one of those JPEGs", "photos/000.jpg", "jpg", 15)
     write_small_photos("small", 2000)
     yield blurred("2,000 JPEGs of about 500x340, no two of one size", "small/*", "jpg")
