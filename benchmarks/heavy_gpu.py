@@ -9,6 +9,7 @@ import numpy as np
 from cupyx.scipy import fft, ndimage, signal
 
 import imgpipe
+from benchmarks import cvcuda_rows
 from benchmarks.heavy import SOBEL_X, Rows, Timed
 from benchmarks.kernels import machine
 from benchmarks.scene import blobs, hills, measured_psf, photograph
@@ -237,4 +238,5 @@ ROWS: Rows = {
     "demosaic, mix, gamma and depth, 8192x8192 uint16": lambda: alone(CAMERA, "uint16", 1),
     "median --window 9, 8192x8192": lambda: alone("median --window 9", "uint8"),
     "median --window 101, the same": lambda: alone("median --window 101", "uint8"),
+    **cvcuda_rows.ROWS,
 }

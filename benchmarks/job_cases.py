@@ -164,6 +164,13 @@ def composed_folder(folder: str) -> Iterator[Row]:
         "--suffix '.jpg[Q=85]'",
     }
     yield Row("those JPEGs to tiles of 500x500", commands)
+    subprocess.check_call(["imgpipe", "pad", "64", "64", "32", "32", "--value", "white", folder, "-o", "framed/", "-q"])
+    commands = {
+        "imgpipe": "imgpipe trim --tolerance 10% framed --quality 85 -o out/ -q",
+        "ImageMagick": f"{each} convert framed/NAME -fuzz 10% -trim -quality 85 out/NAME",
+    }
+    yield Row("trim white margins off those JPEGs", commands)
+    shutil.rmtree("framed")
 
 
 def photo_rows() -> Iterator[Row]:
