@@ -193,6 +193,28 @@ def photo_rows() -> Iterator[Row]:
     shutil.rmtree("pngs")
 
 
+def small_file_rows() -> Iterator[Row]:
+    os.mkdir("raws")
+    for index in range(5000):
+        write_random(f"raws/{index:04}.bin", 390 * 390)
+    commands = {
+        "imgpipe": "imgpipe sobel raws --size 390x390 -o out/ -q",
+        "OpenCV pool": f"{PEER} sobel 390 {core_count()} out raws/*.bin",
+    }
+    yield Row("5,000 raw 390x390 files, Sobel", commands, ("OpenCV pool",))
+    shutil.rmtree("raws")
+    os.mkdir("icons")
+    for index, (width, height) in enumerate(2 * np.random.default_rng(0).integers(12, 81, (3000, 2))):
+        photo(0).crop((index, 0, index + width, height)).save(f"icons/{index:04}.jpg", quality=92)
+    commands = {
+        "imgpipe": "imgpipe resize 50% --method area icons --quality 85 -o out/ -q",
+        "OpenCV pool": f"{PHOTO_PEER} halve {core_count()} out icons/*",
+    }
+    # Ties round differently, and JPEG magnifies that.
+    yield Row("3,000 JPEGs of 24 to 160 pixels a side, resize 50%", commands, ("OpenCV pool",), 12, agreeing=0.999)
+    shutil.rmtree("icons")
+
+
 def gpu_codec_rows() -> Iterator[Row]:
     write_photos("album", 2048, "jpg")
     yield on_each_device(blurred("2,048 JPEGs of 12 megapixels to JPEG, blur --sigma 2", "album/*", "jpg"))
@@ -392,5 +414,5 @@ def light_gpu_rows() -> Iterator[Row]:
     yield Row("a call in a loop of 100, --device gpu", commands, repeats=0)
 
 
-CPU_GROUPS = (cpu_rows, video_rows)
+CPU_GROUPS = (cpu_rows, small_file_rows, video_rows)
 GPU_GROUPS = (deconvolution_rows, denoising_rows, volume_rows, cluster_rows, light_gpu_rows, gpu_codec_rows)

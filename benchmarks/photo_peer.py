@@ -1,4 +1,4 @@
-"""The script that photo jobs are timed against: python benchmarks/photo_peer.py blur|nlmeans THREADS OUT INPUT..."""
+"""The script that photo jobs are timed against: python benchmarks/photo_peer.py FILTER THREADS OUT INPUT..."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ import cv2
 
 FILTERS = {
     "blur": lambda image: cv2.GaussianBlur(image, (13, 13), 2, borderType=cv2.BORDER_REPLICATE),
+    "halve": lambda image: cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA),
     "nlmeans": lambda image: cv2.fastNlMeansDenoising(image, None, 10, 7, 21),
 }
 

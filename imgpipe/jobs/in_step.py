@@ -5,6 +5,7 @@ file does not fit the processor's caches. One step does. The disk, too, syncs ma
 """
 
 import contextvars
+import gc
 from collections.abc import Generator, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -49,17 +50,21 @@ class _Work(Generic[_Result]):
 def in_step(waiting: Iterator[Steps[_Result]], timings: Timings) -> list[_Result]:
     """Does the next few of these, as many as make a full load, and gives their results in order."""
     begun: list[_Work[_Result]] = []
-    load = 0.0
+    load, collects = 0.0, gc.isenabled()
     try:
         while load < 1 and (steps := next(waiting, None)):
             begun.append(work := _Work(steps))
             work.step()
             load += work.pause.load if work.pause else 1
+            if load < 1:  # or Python would search all their objects for garbage, again and again
+                gc.disable()
         while paused := {work: work.pause.to_sync for work in begun if work.pause}:
             error = _synced([file for files in paused.values() for file in files], timings)
             for work, files in paused.items():
                 work.step(error if files else None)
     finally:
+        if collects:
+            gc.enable()
         for work in begun:
             work.drop()
     return [work.result for work in begun]

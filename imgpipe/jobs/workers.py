@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import imgpipe
-from imgpipe import heap, memory, notes, tasks
+from imgpipe import heap, memory, notes, system, tasks
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.errors import ImgpipeError, describe
@@ -112,6 +112,7 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     order: Order = pickle.loads(packed_order)
     runner = order.runner()
 
+    system.allow_most_open_files()  # each thread has its inputs open in step
     items, outcomes = pickle.loads(packed_items), []
     each = runner.run_each(map(order.rooted_item, items), lambda prepared: order.device(), 1, _within_memory_limit)
     for item, done in zip(items, each, strict=True):

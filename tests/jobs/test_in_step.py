@@ -1,10 +1,12 @@
 """Small inputs of a batch go through their work in step, and each still has a fate of its own."""
 
+import gc
 import json
 import os
 import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -96,3 +98,9 @@ def test_workers_share_the_lookups_before_a_run(command, monkeypatch):
     before = os.stat("out/0.npy")
     assert "2.npy has been changed" in command("blur in -o out/ -j 3", 1).message
     assert os.stat("out/0.npy") == before
+
+
+def test_garbage_is_collected_again_afterwards(command, monkeypatch):
+    monkeypatch.setattr(publishing.Publication, "publish", Mock(side_effect=KeyboardInterrupt))
+    command("flip in -o out/ -j 1", 130)
+    assert gc.isenabled()
