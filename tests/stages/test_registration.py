@@ -172,7 +172,7 @@ def test_a_shift_of_volumes_includes_z(command, device, layout, options):
     command("convert model.npy --layout zyx -o model.tif")
     table = table_of(command, np.einsum(f"tzyx->{layout}", volumes), f"{options} --out-dtype float32", layout)
     assert table.dtype.names == ("t", "dx", "dy", "dz", "score")
-    np.testing.assert_allclose(np.c_[table["dz"], table["dy"], table["dx"]], -DRIFTS, atol=0.1)
+    np.testing.assert_allclose(np.c_[table["dz"], table["dy"], table["dx"]], -DRIFTS, atol=0.03)
     last = np.einsum(f"{layout}->tzyx", np.load("out.npy"))[3]
     assert np.isnan(last[-4:]).all() and np.nanmean(np.abs(last / 0.8**3 - volumes[0])) < 120
 

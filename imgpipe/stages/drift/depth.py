@@ -7,8 +7,10 @@ import math
 
 import numpy as np
 
+from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice, computed
-from imgpipe.graph.types import RESULT, Array
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.types import FLOAT64, RESULT, Array
 from imgpipe.stages.drift import pyramids
 from imgpipe.stages.drift.pyramids import Pyramid
 
@@ -38,6 +40,19 @@ def shift_along_z(device: ArrayDevice, volume: Array, reference: Array, matrix: 
     rows[~(is_known & is_shared)] = 0
     products = (rows @ rows.T).astype(float)
     return _best_shift(products, depth, int(is_shared.sum())) if products.any() else 0.0
+
+
+def shared_sums(device: ArrayDevice, volume: Array, reference: Array, shift: float) -> list[Array]:
+    """Gives for each of the two the sum of the slices that show the same, if they lie `shift` slices apart."""
+    slices = np.arange(volume.shape[RESULT])
+    theirs = (slices + shift >= 0) & (slices + shift <= slices[-1])
+    ours = np.interp(slices - shift, np.r_[-1, slices, len(slices)], np.pad(theirs, 1))
+    weights = (device.xp.asarray(each.astype(float).reshape(1, -1, 1, 1, 1)) for each in (ours, theirs))
+    return [computed(device, _weighted_sum, *pair) for pair in zip((volume, reference), weights, strict=True)]
+
+
+def _weighted_sum(volume: Node, weights: Node) -> Node:
+    return build.sweep(build.apply("mul", volume, weights, dtype=FLOAT64), "sum", RESULT)
 
 
 def _best_shift(products: Array, depth: int, pixels: int) -> float:

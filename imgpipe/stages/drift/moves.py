@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.types import Array, Y
 from imgpipe.stages.drift.correlation import Peaks
-from imgpipe.stages.drift.depth import shift_along_z
+from imgpipe.stages.drift.depth import shared_sums, shift_along_z
 from imgpipe.stages.drift.fitting import corners_of
 from imgpipe.stages.drift.matrices import Matrices
 from imgpipe.stages.drift.shifts import Shifts
@@ -23,6 +23,8 @@ _FAINT, _SPREAD = 0.2, 4
 _MOST_MISSED, _MOST_MISSED_SHARE = 2, 0.005
 # A rigid matrix is wrong if an affine one would surely move a corner so many pixels further.
 _MOST_MISFIT = 1
+# Volumes that lie no further apart along Z than this have the same mean.
+_FEW_SLICES = 0.5
 
 _NO_MATCH = "has no clear match with the reference; try a larger --max-shift, another --reference or --model"
 _NO_SHIFT = "has turned or changed its shape, so that no shift fits it; try --model rigid or affine"
@@ -65,7 +67,7 @@ class Finder:
     def __init__(self, device: ArrayDevice, references: Views, search: Search) -> None:
         self._device, self._references, self._search = device, references, search
         sizes = np.array(references.planes.shape[Y:])
-        limits = np.minimum(search.most, sizes * (1 - _LEAST_OVERLAP)) if search.most else sizes / 4
+        self._limits = limits = np.minimum(search.most, sizes * (1 - _LEAST_OVERLAP)) if search.most else sizes / 4
         self._shifts = Shifts(device, references.planes, limits) if search.model == "shift" else None
         self._matrices = Matrices(device, references.planes, limits, is_rigid=search.model == "rigid")
 
@@ -111,6 +113,15 @@ class Finder:
                 continue
             binned = np.eye(3)
             binned[:2, 2] = matrix[:2, 3] / self._search.binning
-            reference = references[at if len(references) > 1 else 0]
-            matrix[2, 3] = shift_along_z(self._device, volumes[at][None], reference[None], binned)
-            moves.faults[at] = _NO_DEPTH if math.isnan(matrix[2, 3]) else ""
+            volume, reference = volumes[at][None], references[at if len(references) > 1 else 0][None]
+            matrix[2, 3] = depth = shift_along_z(self._device, volume, reference, binned)
+            if math.isnan(depth):
+                moves.faults[at] = _NO_DEPTH
+            elif abs(depth) > _FEW_SLICES and self._search.binning == 1:
+                self._improve(matrix, *shared_sums(self._device, volume, reference, depth))
+
+    def _improve(self, matrix: Array, plane: Array, reference: Array) -> None:
+        """Finds x and y again, without the slices that only one volume has. In small planes those mislead a little."""
+        peaks = Shifts(self._device, reference, self._limits).peaks(plane)
+        if peaks.is_there[0] and np.abs(peaks.places[0, ::-1] - matrix[:2, 3]).max() < _MOST_MISSED:
+            matrix[:2, 3] = peaks.places[0, ::-1]

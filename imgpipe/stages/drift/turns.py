@@ -14,6 +14,8 @@ from imgpipe.stages.drift import pyramids
 from imgpipe.stages.drift.formulas import op
 
 _WIDEST_TURN = math.radians(32)
+# A narrow frame is turned only until its ends are so many times its width askew, since little then overlaps.
+_MOST_ASKEW = 4
 # From one angle to the next, a corner moves by so many pixels.
 _STEP = 3
 # So much of its correlation is taken from the widest turn, so that a scene with symmetry turns as little as it can.
@@ -53,8 +55,9 @@ def first_matrices(
 def _candidates(sizes: Array, stretches: Sequence[Array]) -> tuple[Array, Array]:
     """Gives matrices that leave the middle in its place, and a weight for the correlation of each."""
     middle = (sizes[::-1] - 1) / 2
-    steps = math.ceil(_WIDEST_TURN * np.hypot(*middle) / _STEP)
-    pairs = list(itertools.product(stretches, np.linspace(-_WIDEST_TURN, _WIDEST_TURN, 2 * steps + 1).tolist()))
+    widest = min(_WIDEST_TURN, math.atan(_MOST_ASKEW * sizes.min() / sizes.max()))
+    steps = math.ceil(widest * np.hypot(*middle) / _STEP)
+    pairs = list(itertools.product(stretches, np.linspace(-widest, widest, 2 * steps + 1).tolist()))
     linear = np.array([turn(angle) @ stretch for stretch, angle in pairs])
     matrices = np.tile(np.eye(3), (len(pairs), 1, 1))
     matrices[:, :2, :2], matrices[:, :2, 2] = linear, middle - linear @ middle
