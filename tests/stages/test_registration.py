@@ -5,6 +5,11 @@ import pytest
 from scipy import ndimage
 
 import imgpipe
+from imgpipe.backends.cpu.arrays import HostArrays
+from imgpipe.graph.moves import Join
+from imgpipe.graph.nodes import ordered
+from imgpipe.graph.warps import Warp
+from imgpipe.graph.windows import Correlate
 
 HEIGHT, WIDTH = 224, 288
 CORNERS = np.array([[0, WIDTH - 1, 0, WIDTH - 1], [0, 0, HEIGHT - 1, HEIGHT - 1], [1, 1, 1, 1]])
@@ -235,3 +240,14 @@ def test_whole_numbers_keep_what_is_empty_out_of_a_later_projection(command, nam
 def test_the_explanation_says_that_the_border_is_missing(command):
     np.save("in.npy", np.zeros((2, 32, 32), "uint8"))
     assert "border missing" in command("align in.npy --layout tyx -o out.npy --explain").stdout.decode()
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int64", "float32", "float64"])
+def test_pyramids_are_float32_and_join_only_nodes_of_one_type(monkeypatch, dtype):
+    """A GPU writes the pieces of a join in their own types, while the CPU converts them."""
+    roots, run = [], HostArrays.run
+    monkeypatch.setattr(HostArrays, "run", lambda self, root, *rest: (roots.append(root), run(self, root, *rest)))
+    imgpipe.align(views([move(0), move(3)]).astype(dtype), model="rigid", layout="tyx", device="cpu")
+    nodes = [node for root in set(roots) for node in ordered(root)]
+    assert {node.dtype.name for node in nodes if isinstance(node, Correlate | Warp)} == {"float32"}
+    assert all(each.dtype == node.dtype for node in nodes if isinstance(node, Join) for each in node.inputs)

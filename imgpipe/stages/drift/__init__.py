@@ -20,7 +20,7 @@ from imgpipe.stages.stacks import Along
 from imgpipe.stages.transforms import Form
 from imgpipe.storage.boxes import Reader, Writer
 
-_BYTES_A_VALUE = 40
+_BYTES_A_VALUE = {"shift": 40, "rigid": 64, "affine": 64}
 # A first look for a matrix takes as much memory as so many pixels, however small the frame.
 _FEWEST_PIXELS = 1 << 14
 
@@ -37,7 +37,7 @@ class Request(NamedTuple):
 
 def from_references(frames: Sequence[Node], references: Sequence[Node], numbers: Node | None, request: Request) -> Node:
     """Both have planes, and then volumes if the moves include Z. `numbers` counts the frames, for an error."""
-    schedule = Whole((RESULT, Y, X), _BYTES_A_VALUE)
+    schedule = Whole((RESULT, Y, X), _BYTES_A_VALUE[request.search.model])
     return _work(_find_all, schedule, [*frames, *references, *filter(None, [numbers])], request)
 
 
@@ -45,7 +45,11 @@ def from_previous(frames: Sequence[Node], groups: Groups, request: Request) -> N
     """Adds up the steps from frame to frame. The series run along the middle one of the `groups`."""
     on_stored = functools.partial(_follow_stored, request, groups)
     return _work(
-        _follow_held, Whole((FRAME, RESULT, Y, X), _BYTES_A_VALUE, on_stored=on_stored), frames, request, groups
+        _follow_held,
+        Whole((FRAME, RESULT, Y, X), _BYTES_A_VALUE[request.search.model], on_stored=on_stored),
+        frames,
+        request,
+        groups,
     )
 
 

@@ -85,12 +85,17 @@ def _rings(device: ArrayDevice, shape: tuple[int, int]) -> _Rings:
     return _Rings(numbers, members, counts, np.arange(len(counts)) / count)
 
 
+def _places(device: ArrayDevice, size: int) -> Array:
+    row: Array = device.kept(("places", size), lambda: device.xp.arange(size, dtype=np.float32).reshape(1, 1, 1, 1, -1))
+    return row
+
+
 def _spectra(device: ArrayDevice, planes: Array, starts: Array, lengths: Array, shape: tuple[int, int]) -> Array:
     """Gives those of the parts which start there, less their means, and faded at their edges."""
     xp, moderate = device.xp, formulas.MODERATE
     spans = xp.asarray(np.stack([starts.T, lengths.T], -1).astype(np.float32).reshape(2, -1, 1, 1, 1, 2))
     down, across = (
-        computed(device, formulas.window, xp.arange(size, dtype=np.float32).reshape(1, 1, 1, 1, -1), own)
+        computed(device, formulas.window, _places(device, size), own)
         for size, own in zip(planes.shape[Y:], spans, strict=True)
     )
     down = down.reshape(len(starts), 1, 1, -1, 1)

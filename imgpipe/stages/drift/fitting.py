@@ -75,7 +75,7 @@ class Level:
         self._device, self._is_rigid = device, is_rigid
         side = max(math.ceil(math.sqrt(height * width / _TILES)), _LEAST_SIDE)
         self._sides = tuple(min(side, max(size // 4, _LEAST_SIDE)) for size in (height, width))
-        self._planes = computed(device, _with_slopes, bands, settings=self._sides)
+        self._planes = computed(device, _with_slopes, bands, settings=self._sides, values=pyramids.VALUES)
         # Places count from the middle, in halves of the diagonal, which keeps the equations well conditioned.
         middle = np.array([width - 1, height - 1]) / 2
         self._centring = np.r_[np.c_[np.eye(2), -middle] / np.hypot(*middle), [[0, 0, 1]]]

@@ -10,13 +10,15 @@ import numpy as np
 from imgpipe.graph import build, keys, warps
 from imgpipe.graph.arrays import ArrayDevice, computed
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT32, UNBOUNDED, Array, X, Y
+from imgpipe.graph.types import FLOAT32, Array, Range, X, Y
 from imgpipe.graph.warps import Warp
 from imgpipe.stages import statistics
 from imgpipe.stages.drift import formulas
 from imgpipe.stages.drift.formulas import op
 from imgpipe.stages.smoothing import gaussian
 
+# All levels and bands lie within this. Filters of values with no bound would go on in float64.
+VALUES = Range(-1e9, 1e9, finite=False)
 # This leaves little that halving would alias, or that cubic weights would put in the wrong place.
 _SMOOTHING = gaussian(1.4, 4)
 # A smoothed pixel is missing if less than this share of its weight was there.
@@ -39,11 +41,13 @@ class Pyramid:
         return len(self._frames)
 
     def band(self, level: int) -> Array:
+        device, settings = self._device, (self._has_holes,)
+        if not self._smooth:
+            self._smooth.append(computed(device, _first_level, self._frames, settings=settings))
         while len(self._smooth) <= level:
-            formula, finer = (_halved, self._smooth[-1]) if self._smooth else (_first_level, self._frames)
-            self._smooth.append(computed(self._device, formula, finer, settings=(self._has_holes,)))
+            self._smooth.append(computed(device, _halved, self._smooth[-1], settings=settings, values=VALUES))
         if level not in self._bands:
-            self._bands[level] = computed(self._device, _band, self._smooth[level])
+            self._bands[level] = computed(device, _band, self._smooth[level], values=VALUES)
         return self._bands[level]
 
 
@@ -66,7 +70,7 @@ def warped(planes: Node, parameters: Node, size: tuple[int, ...] = ()) -> Node:
     """Gives planes of this height and width, or else of their own. What lies outside them is NaN."""
     height, width = size or planes.shape[Y:]
     shape = planes.shape._replace(frames=parameters.shape.frames, height=height, width=width)
-    return Warp((planes, parameters), shape, FLOAT32, UNBOUNDED, "cubic", "constant", math.nan, None, False)
+    return Warp((planes, parameters), shape, FLOAT32, VALUES, "cubic", "constant", math.nan, None, False)
 
 
 def filtered(planes: Node, taps: Array, border: str = "replicate") -> Node:
@@ -92,7 +96,7 @@ def _smoothed(planes: Node, has_holes: bool) -> Node:
 
 
 def _first_level(frames: Node, has_holes: bool) -> Node:
-    return _smoothed(formulas.plain_with_holes(frames), has_holes)
+    return _smoothed(build.bounded(formulas.plain_with_holes(frames), VALUES), has_holes)
 
 
 def _halved(planes: Node, has_holes: bool) -> Node:
