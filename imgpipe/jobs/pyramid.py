@@ -99,18 +99,19 @@ class PyramidWriter(Writer):
         values = cell.values.view(how.dtype)
         how = _with_marks_among(values, how, self._output.metadata.nodata)
         box = (*cell.box[:Y], *(slice(span.start // 2, ceil_div(span.stop, 2)) for span in cell.box[Y:]))
+        new = box_shape(box)
         shares_edges = self._pyramid.shares_edges and bool(shape.height % 2 or shape.width % 2)
         if shares_edges and not how.chooses:
             down, across = (
                 Scaling("area", shape[axis], ceil_div(shape[axis], 2), box[axis].start, cell.held[axis].start)
                 for axis in (Y, X)
             )
-            how = how._replace(stretch=Stretch(*box_shape(box)[Y:], (down, across)))
+            how = how._replace(stretch=Stretch(new.height, new.width, (down, across)))
         else:
             for axis in (Y, X):
                 repeated = shape[axis] // 2 if shares_edges and shape[axis] % 2 else shape[axis] - 1
                 values = _in_pairs(values, axis, cell.held[axis].start, box[axis], repeated)
-        half = layouts.empty(box_shape(box), how.dtype, self.layout)
+        half = layouts.empty(new, how.dtype, self.layout)
         Cpu().run(halving_graph(Shape(*values.shape), how), [values], half, 1)
         self._add(number + 1, box, half.view(self._output.dtype))
 
