@@ -236,6 +236,14 @@ def test_masks_and_labels_get_no_new_values(command, output, chain):
     assert np.mean(smallest == largest[np.ix_(rows.astype(int), columns.astype(int))]) > 0.7
 
 
+def test_a_maps_classes_lose_their_odd_row_in_the_middle(command):
+    write_map(np.arange(1025, dtype="uint16").repeat(2).reshape(1, -1, 2))
+    with rasterio.open("in.tif", "r+") as opened:
+        opened.update_tags(1, LAYER_TYPE="thematic")
+    command("convert in.tif -o x.tif --pyramid")
+    assert scales_of("x.tif")[1].ravel().tolist() == [*range(0, 513, 2), *range(513, 1024, 2)]
+
+
 def test_bits_and_palettes_stay_what_they_are(command):
     np.save("in.npy", bits := np.kron(noise((300, 51)) > 120, np.ones((2, 2), bool)))
     command("convert in.npy -o bits.tif --pyramid")
