@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from imgpipe import system
+from imgpipe.formats.index import ENTRIES
 from imgpipe.jobs import old_records, publishing, record
 from imgpipe.storage import journal
 from tests.folders import RECORD, listed
@@ -155,9 +156,12 @@ def test_a_torn_line_hides_no_later_one(monkeypatch):
         assert [line["number"] for line in lines.find("a")] == ([1, *[0] * 13] if number == 1 else [2, 1])
 
 
-@pytest.mark.parametrize("ext", ["bin", "npy", "fits", "tif", "png", "jpg", "npz", "h5", "mrc", "y4m", "csv"])
+GREY_FILES = [each.extensions[0] for each in ENTRIES if each.name not in ("zarr", "ome-zarr", "webp")]
+
+
+@pytest.mark.parametrize("ext", [*GREY_FILES, "tif --compression 0", "tif --pyramid"])
 def test_a_checksum_is_that_of_the_file(command, ext):
-    np.save("in.npy", np.arange(600).astype(np.uint8).reshape(20, 30))
+    np.save("in.npy", np.arange(6000).astype(np.uint8).reshape(10, 600))
     command(f"flip in.npy -o out/ --format {ext}")
     (line,) = map(json.loads, text().splitlines())
     assert line["checksum"] == zlib.crc32(Path("out", line["name"]).read_bytes())
