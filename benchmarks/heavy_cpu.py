@@ -18,7 +18,7 @@ from skimage.registration import phase_cross_correlation
 import imgpipe
 from benchmarks.cpu import machine
 from benchmarks.heavy import SOBEL_X, Rows, Timed
-from benchmarks.scene import blobs, hills, in_own_type, measured_psf, photograph
+from benchmarks.scene import blobs, hills, in_own_type, measured_psf, photograph, turned_series
 from imgpipe.tasks import core_count
 from tests import oracle
 
@@ -104,6 +104,22 @@ def alignment() -> Timed:
     return Timed(milliseconds(ours) / len(frames), {"scikit-image's estimate alone": peer})
 
 
+def rigid_alignment() -> Timed:
+    """OpenCV starts from no move, so the scene is smooth enough for that. It is given floats around 0."""
+    reference, frame = turned_series(2)
+    ours = functools.partial(imgpipe.align, frame, reference=reference, model="rigid")
+    floats = [(each - each.mean()).astype("f4") for each in (reference, frame)]
+    limits = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-4
+
+    def peer() -> np.ndarray:
+        _, matrix = cv2.findTransformECC(*floats, np.eye(2, 3, dtype="f4"), cv2.MOTION_EUCLIDEAN, limits)
+        return cv2.warpAffine(frame, matrix, (1024, 1024), flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+
+    for each in (ours, peer):
+        assert np.abs(each().astype(int) - reference)[40:-40, 40:-40].mean() < 2
+    return Timed(milliseconds(ours), {"OpenCV's ECC": milliseconds(peer)})
+
+
 def clahe() -> Timed:
     image = photograph((3000, 4000))
     return beside(lambda: imgpipe.clahe(image), "OpenCV", lambda: cv2.createCLAHE(2, (8, 8)).apply(image), 0.5)
@@ -171,6 +187,7 @@ ROWS: Rows = {
     "rotate 7, lanczos": lambda: rotation("lanczos", cv2.INTER_LANCZOS4),
     "rotate 7, linear, grey uint16": lambda: rotation("linear", cv2.INTER_LINEAR, (3000, 4000), "uint16"),
     "align, a frame of 1024x1024": alignment,
+    "align --model rigid, the same turned by 2 degrees": rigid_alignment,
     "clahe, 12 megapixels": clahe,
     "label, 4096x4096 blobs": labels,
     "distance, the same": distances,

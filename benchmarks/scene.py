@@ -45,3 +45,17 @@ def hills(shape: tuple[int, ...]) -> np.ndarray:
 def in_own_type(chain: str) -> Callable[..., Any]:
     """Gives a pipeline whose result has its input's type, as the peers' results do. Arithmetic would widen it."""
     return functools.partial(imgpipe.Pipeline(chain), out_dtype="same")
+
+
+def turned_series(frames: int) -> np.ndarray:
+    """Gives uint16 frames of 1024x1024. All but the first are turned by 2 degrees, and each has drifted a little."""
+    import cv2
+
+    scene = cv2.GaussianBlur(np.random.default_rng(0).normal(2e4, 4e3, (1200, 1200)), (0, 0), 6)
+    moves = (
+        cv2.getRotationMatrix2D((600, 600), 2 * (at > 0), 1) + np.c_[np.zeros((2, 2)), [0.7 * at - 88, -88]]
+        for at in range(frames)
+    )
+    return np.stack([cv2.warpAffine(scene, each, (1024, 1024), flags=cv2.INTER_LANCZOS4) for each in moves]).astype(
+        np.uint16
+    )

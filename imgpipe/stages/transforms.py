@@ -1,7 +1,7 @@
 """Gives each frame or volume a move of its own: one that `align` has found, or one from its table."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from imgpipe.stages import axes
 from imgpipe.stages.frames import select
 from imgpipe.stages.image import Image
 from imgpipe.stages.sampling import Places, Sampling, sampled
-from imgpipe.stages.stacks import has_volumes, usual_axis
+from imgpipe.stages.stacks import Along, has_volumes, usual_axis
 
 VALUES = Range(-FARTHEST, FARTHEST)
 # No matrix of align's stretches or shrinks by more than this.
@@ -127,7 +127,7 @@ def without_dropped(image: Image, row_axes: FrameAxes, is_kept: Array, along: st
     kept = np.flatnonzero(is_kept.reshape(len(is_kept), -1).all(1))
     if not len(kept):
         raise DataError("no frame could be aligned, so none is left; try another --reference or --model")
-    return select(image, frame=tuple(kept.tolist()), along=name or None)
+    return select(image, frame=tuple(kept.tolist()), along=cast(Along, name or None))
 
 
 def _form_of(names: tuple[str, ...]) -> Form:
@@ -174,7 +174,7 @@ def _check_moves(matrices: Array, image: Image) -> None:
     """Refuses what align cannot have found. A spreadsheet gives that if it takes decimals for thousands."""
     sizes = np.array([image.shape.width, image.shape.height, dict(image.frame_axes).get("z", 1)])
     middle = np.r_[(sizes - 1) / 2, 1]
-    is_finite = np.isfinite(matrices).all((1, 2))
+    is_finite: Array = np.asarray(np.isfinite(matrices).all((1, 2)))
     matrices = np.where(is_finite[:, None, None], np.clip(matrices, *VALUES.ends), 0)
     scales = np.linalg.svd(matrices[:, :2, :2], compute_uv=False)
     is_plain = (scales[:, 0] <= _MOST_SCALED) & (scales[:, 1] >= 1 / _MOST_SCALED)

@@ -251,3 +251,12 @@ def test_pyramids_are_float32_and_join_only_nodes_of_one_type(monkeypatch, dtype
     nodes = [node for root in set(roots) for node in ordered(root)]
     assert {node.dtype.name for node in nodes if isinstance(node, Correlate | Warp)} == {"float32"}
     assert all(each.dtype == node.dtype for node in nodes if isinstance(node, Join) for each in node.inputs)
+
+
+def test_one_spot_that_matches_is_no_shift():
+    random, frames = np.random.default_rng(0), np.zeros((2, 1024, 1024), "float32")
+    frames[0, 500, 500] = frames[1, 520, 470] = 1
+    for frame in frames:
+        frame[tuple(random.integers(0, 1024, (2, 30)))] = 1
+    with pytest.raises(ValueError, match="no clear match"):
+        imgpipe.align(ndimage.gaussian_filter(frames, (0, 2, 2)), layout="tyx")

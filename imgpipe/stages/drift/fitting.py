@@ -137,7 +137,8 @@ class Level:
 
     def _gathered(self, of_tiles: Array) -> Array:
         """Makes a 6x6 matrix for the entries of a 2x3 one from the 2x2 matrices for the shifts of the tiles."""
-        return (of_tiles @ self._squares).reshape(-1, 2, 2, 3, 3).swapaxes(2, 3).reshape(-1, 6, 6)
+        sums: Array = of_tiles @ self._squares
+        return sums.reshape(-1, 2, 2, 3, 3).swapaxes(2, 3).reshape(-1, 6, 6)
 
     def _farthest(self, changes: Array) -> Array:
         found: Array = np.sqrt(np.square(changes @ self._corners).sum(1).max(1))

@@ -1,5 +1,6 @@
 """Finds the rigid or affine matrix of each frame, from coarse to fine, and gives none that cannot be trusted."""
 
+import itertools
 import math
 
 import numpy as np
@@ -12,7 +13,7 @@ from imgpipe.stages.drift.turns import first_matrices
 
 # The coarsest level has at least so many pixels, and so many along its shorter side.
 _FIRST_PIXELS, _FIRST_SIDE = 44 * 44, 24
-# With this correlation on the coarsest level, no other guess is followed.
+# With this correlation, no other guess is followed.
 _SURE = 0.9
 # Standard errors at the corners, in pixels: one that needs no finer level, a weak one, and the most to be trusted.
 _FINE, _WEAK, _MOST_ERROR = 0.025, 0.1, 0.5
@@ -24,6 +25,7 @@ _STRETCHED = [
     *(np.eye(2) * scale for scale in (1, 0.8, 0.9, 1.11, 1.25)),
     *(np.eye(2) + 0.1 * np.array([[a, b], [b, -a]]) for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1))),
 ]
+_MIXED = [np.array([[1 + a, b], [b, 1 + c]]) for a, b, c in itertools.product((-0.07, 0, 0.07), repeat=3)]
 
 
 class Matrices:
@@ -41,12 +43,16 @@ class Matrices:
         self._coarsest = max(math.floor(math.log2(most_shrunk)), 0)
 
     def found(self, frames: Array) -> Fit:
-        """Fits each frame as well as it can. One with a weak match gets a second look, at twice the size."""
-        pyramid, coarsest, is_wanted = Pyramid(self._device, frames), self._coarsest, np.ones(len(frames), bool)
-        fit = self._searched(pyramid, coarsest, _UNCHANGED if self._is_rigid else _STRETCHED, is_wanted, _FINE)
-        if coarsest and (is_weak := ~self.matches(fit) | ((fit.scores < _ALIKE) & (fit.errors > _WEAK))).any():
-            again = self._searched(pyramid, coarsest - 1, _UNCHANGED, is_weak, _FINE)
-            fit = again.where(is_weak & self.matches(again) & (~self.matches(fit) | (again.errors < fit.errors)), fit)
+        """Fits each frame as well as it can. One with a weak match gets further looks, which cost more."""
+        pyramid, coarsest, is_weak = Pyramid(self._device, frames), self._coarsest, np.ones(len(frames), bool)
+        looks = [(coarsest, _UNCHANGED)] if self._is_rigid else [(coarsest, _STRETCHED), (coarsest, _MIXED)]
+        fit = self._searched(pyramid, coarsest, looks[0][1], is_weak, _FINE)
+        for level, stretches in looks[1:] + [(coarsest - 1, _UNCHANGED)] * (coarsest > 0):
+            matches = self.matches(fit)
+            if not (is_weak := ~matches | ((fit.scores < _SURE) & (fit.errors > _WEAK))).any():
+                break
+            again = self._searched(pyramid, level, stretches, is_weak, _FINE)
+            fit = again.where(is_weak & self.matches(again) & (~matches | (again.errors < fit.errors)), fit)
         return fit
 
     def found_near(self, frames: Array, guesses: Array, is_wanted: Array) -> Fit:
