@@ -7,6 +7,7 @@ import pytest
 import tifffile
 
 import imgpipe
+from imgpipe.formats.tiff import runs
 from imgpipe.formats.tiff.segments import Segments
 from imgpipe.storage import chunks
 from tests import oracle
@@ -23,6 +24,11 @@ def counts(monkeypatch):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: counted.update([name]) or function(*given))
 
+    def counting_run(file, page, offsets, *others, decode=runs.decoded):
+        counted["_decode"] += len(offsets)
+        return decode(file, page, offsets, *others)
+
+    monkeypatch.setattr(runs, "decoded", counting_run)
     count(Segments, "_decode")
     count(chunks, "_overlap")
     monkeypatch.setattr("imgpipe.formats.tiff.segments._KEPT_BYTES", 2 * 13 * 32 * 16 * 2)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from imgpipe.formats.arrays import Chunked
-from imgpipe.storage.chunks import Chunks
 from tests import oracle
 
 h5py, tifffile, zarr = map(pytest.importorskip, ("h5py", "tifffile", "zarr"))
@@ -16,21 +15,26 @@ h5py, tifffile, zarr = map(pytest.importorskip, ("h5py", "tifffile", "zarr"))
 @pytest.fixture
 def decodes(monkeypatch, shrink_strips):
     """Counts how often each of the file's chunks is decoded, with little room to keep them."""
-    counts, copy, read = Counter(), Chunks.copy, Chunked._decode
+    from imgpipe.formats.tiff import runs
+    from imgpipe.formats.tiff.segments import Segments
 
-    def counting_copy(self, wanted, target, decode, owner=None):
-        def counting(place):
-            counts[owner, place] += 1
-            return decode(place)
-
-        copy(self, wanted, target, counting if "tiff" in decode.__module__ else decode, owner)
+    counts, read, decode, decode_run = Counter(), Chunked._decode, Segments._decode, runs.decoded
 
     def counting_read(self, box):
         sides = zip(box, self._array.chunks, strict=True)
         counts.update(itertools.product(*(range(part.start // n, (part.stop - 1) // n + 1) for part, n in sides)))
         return read(self, box)
 
-    monkeypatch.setattr(Chunks, "copy", counting_copy)
+    def counting_run(file, page, offsets, *others):
+        counts.update(offsets.tolist())
+        return decode_run(file, page, offsets, *others)
+
+    def counting_segment(self, place):
+        counts[int(self._offsets[np.ravel_multi_index(place, self._decoder.counts)])] += 1
+        return decode(self, place)
+
+    monkeypatch.setattr(runs, "decoded", counting_run)
+    monkeypatch.setattr(Segments, "_decode", counting_segment)
     monkeypatch.setattr(Chunked, "_decode", counting_read)
     for module in ("arrays", "tiff.segments"):
         monkeypatch.setattr(f"imgpipe.formats.{module}._KEPT_BYTES", 50_000)

@@ -10,6 +10,7 @@ from imgpipe import memory
 from imgpipe.formats.base import decoding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.picture import cut_short
+from imgpipe.formats.tiff import runs
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, Shape, Y, box_shape, ceil_div
 from imgpipe.storage.boxes import Chunking, Empty, Reader
@@ -19,6 +20,8 @@ from imgpipe.storage.files import File
 _KEPT_BYTES, _MOST_KEPT = 96 << 20, 4096
 # Strips that cut across so many tiles are read from bands.
 _FEWEST_IN_BAND = 4
+# A box of whole segments is decoded in runs, if it is no larger than this.
+_MOST_RUN_BYTES = 1 << 24
 
 
 class Decoder:
@@ -42,6 +45,7 @@ class Decoder:
             self.bands = Chunks((*self.sizes[:3], width, samples), max(kept // self.counts[3], 2 * planes))
         extent = self.sizes[1], self.sizes[2], self.sizes[3]
         self.chunking = Chunking(extent, kept // planes * math.prod(extent))
+        self.has_runs = runs.suits(page)
         if page.compression == COMPRESSION.LERC and page.dtype.kind == "f":
             self.decode = self._decode_lerc
 
@@ -71,6 +75,7 @@ class Segments(Reader):
         if (self._offsets + self._lengths - slack > end).any():
             raise cut_short()
         self._lengths = np.minimum(self._lengths, end - self._offsets)
+        self._was_in_run = np.zeros(len(self._offsets), bool)
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         decoder, (frames, _, channels, rows, columns) = self._decoder, box
@@ -78,6 +83,8 @@ class Segments(Reader):
         wanted = (channels if planar else slice(0, 1), frames, rows, columns, slice(0, 1) if planar else channels)
         values = empty(box_shape(box), self.dtype, "nkchw" if planar else "nkhwc")
         target = layouts.in_layout(values, "cnhwk" if planar else "knhwc")
+        if decoder.has_runs and values.nbytes <= _MOST_RUN_BYTES and self._read_runs(box, target[0, 0]):
+            return values
         tile_height, tile_width = decoder.sizes[2:4]
         meets_all = columns.start < tile_width and ceil_div(columns.stop, tile_width) == decoder.counts[3]
         with silenced("imagecodecs"):
@@ -86,6 +93,31 @@ class Segments(Reader):
             else:
                 decoder.chunks.copy(wanted, target, self._decode, self._page_offset)
         return values
+
+    def _read_runs(self, box: Box, target: Array) -> bool:
+        """Fills (H, W, C) from whole segments, and keeps none. Gives False if it cannot, or has done so before."""
+        decoder = self._decoder
+        height, width, samples = decoder.sizes[2:]
+        each_axis = list(zip(box[Y:], (height, width), self.shape[Y:], strict=True))
+        if target.shape[2] < samples or any(a.start % n or (a.stop % n and a.stop < end) for a, n, end in each_axis):
+            return False
+        down, across = (np.arange(part.start // size, ceil_div(part.stop, size)) for part, size, _ in each_axis)
+        numbers = down[:, None] * decoder.counts[3] + across
+        if numbers.size < _FEWEST_IN_BAND or self._was_in_run[numbers].any():
+            return False
+        self._was_in_run[numbers] = True
+        is_tiled = decoder.page.is_tiled
+        last_rows = height if is_tiled else (box[Y].stop - 1) % height + 1
+        for top, run in enumerate(numbers if is_tiled else numbers.T):
+            places = self._offsets[run], self._lengths[run]
+            found = runs.decoded(decoder.file, decoder.page, *places, decoder.sizes[2:], last_rows)
+            if found is None:
+                return False
+            if is_tiled:
+                _lay_side_by_side(found, target[top * height : (top + 1) * height])
+            else:
+                target[...] = found.reshape(-1, width, samples)[: len(target)]
+        return True
 
     def _band(self, place: Place) -> Band:
         decoder, shape = self._decoder, self._decoder.page.shaped
@@ -105,3 +137,13 @@ class Segments(Reader):
         decoder.file.read_at(offset, data)
         with decoding("TIFF"):
             return np.asarray(decoder.decode(data.tobytes(), index, jpegtables=self._tables)[0])[None]
+
+
+def _lay_side_by_side(tiles: Array, target: Array) -> None:
+    """Copies tiles into a row of them. What lies beyond the target's edges is left out."""
+    height, width, samples = target.shape
+    count, rest = divmod(width, tiles.shape[2])
+    target[:, : width - rest].reshape(height, count, tiles.shape[2], samples)[...] = tiles[:count, :height].swapaxes(
+        0, 1
+    )
+    target[:, width - rest :] = tiles[-1, :height, :rest]
