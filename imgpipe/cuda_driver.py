@@ -28,6 +28,8 @@ def is_sure_to_be_used(arguments: list[str]) -> bool:
 @functools.cache
 def start() -> None:
     """Begins to make the first device's context, which CuPy will then find. Only the first call does anything."""
+    # The driver's eight queues take a tenth of a second to make and to free, and one keeps up with any files.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     with contextlib.suppress(OSError):  # CuPy will meet any failure again, and that is where it is explained
         # Loading holds Python's lock anyway, and the calls do not.
         threading.Thread(target=_make_context, args=(ctypes.CDLL(_LIBRARY),), name="cuda-start", daemon=True).start()

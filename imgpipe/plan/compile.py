@@ -33,6 +33,10 @@ _SHORTEST_READ = 1 << 20
 _MOST_SLACK = 64
 # A copy to or from the GPU goes in smaller strips, and more of them at once, since pinning memory takes time.
 _COPY_STRIPS = 4
+# In the time of a strip's turns at Python's lock, so many bytes could be pinned for each of the strips under way.
+_PINNED_IN_A_TURN = 1 << 16
+# Smaller strips may read so many times as much, for their context.
+_MOST_MORE_READ = 1.15
 # Strips that decode or encode chunks get a thread each, within one part in so many of the memory.
 _SHARES_FOR_CODECS = 4
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
@@ -89,8 +93,7 @@ class _Compiler:
     def _rereads(self, root: Node, target: Target) -> bool:
         """Tells whether strips would read the input again and again, or in slivers, as deep windows make them."""
         strips, _ = strips_for(root, self._budget, self._access, target)
-        cost = sum(_read_cost(source, box) for source, box in strips.typical.reads)
-        return strips.count * cost > _MOST_REREAD * sum(map(bytes_of, sources(root)))
+        return _cost_of_reads(strips) > _MOST_REREAD * sum(map(bytes_of, sources(root)))
 
     # Groups of frames, such as the volumes of a time series, go from the input to the output each by itself.
 
@@ -288,6 +291,8 @@ class _Compiler:
         budget, at_once = self._budget if device == GPU else Budget(limits.strip), limits.strips_at_once
         if (isinstance(root, Source) or device == CPU) and self._on_gpu:
             budget, at_once = Budget(max(limits.strip // _COPY_STRIPS, 1)), 2 * at_once
+        elif device == GPU and self._is_bound_by_codecs(root, target):  # each strip's codecs have one thread
+            budget, at_once = budget._replace(strip=max(budget.strip // 2, 1)), 2 * at_once
         if Place.ON_DEMAND in places and device == CPU:  # each strip warps on one thread
             at_once = max(at_once, limits.threads)
         if carries and isinstance(schedule, WithCarry) and (schedule.running or schedule.in_order):
@@ -296,6 +301,8 @@ class _Compiler:
         if is_too_coarse(root, budget, target):
             node = root = self._stored(root, target.layout, self._place_for(root))
         strips, scanned = strips_for(root, budget, self._access, target, into_memory=place in (Place.GPU, Place.MEMORY))
+        if device == GPU and limits.threads > 1 and not scanned:
+            strips = self._smaller_if_quicker(strips, root, budget, target, place)
         scans = tuple((source, strips.levels(source)) for source in scanned)
         self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
         at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))
@@ -303,6 +310,15 @@ class _Compiler:
             at_once = max(at_once, min(limits.threads, limits.memory // (_SHARES_FOR_CODECS * strips.size)))
         way = Way.CARRY if carries else Way.TASKS
         self._add(Phase(node, result, place, target.layout, way, device, strips, at_once, scans))
+
+    def _smaller_if_quicker(self, strips: Tiling, root: Node, budget: Budget, target: Target, place: Place) -> Tiling:
+        """Gives smaller strips for a short job on a GPU, where pinning their memory would take much of the time."""
+        size = max(math.isqrt(moved_bytes(root) * _PINNED_IN_A_TURN), self._budget.strip // _COPY_STRIPS)
+        if size >= budget.strip:
+            return strips
+        into_memory = place in (Place.GPU, Place.MEMORY)
+        smaller, scanned = strips_for(root, budget._replace(strip=size), self._access, target, into_memory=into_memory)
+        return strips if scanned or _cost_of_reads(smaller) > _MOST_MORE_READ * _cost_of_reads(strips) else smaller
 
     def _is_bound_by_codecs(self, root: Node, target: Target) -> bool:
         """Tells whether strips have chunks to decode or encode, which each does on one thread."""
@@ -335,6 +351,10 @@ class _Compiler:
 
 # That of a source which carries its own values.
 _OWN = Access(Place.MEMORY)
+
+
+def _cost_of_reads(strips: Tiling) -> int:
+    return strips.count * sum(_read_cost(source, box) for source, box in strips.typical.reads)
 
 
 def _read_cost(source: Source, box: Box) -> int:

@@ -156,3 +156,11 @@ def test_tiles_go_into_a_store_whole(command, gpu, monkeypatch, device):
     assert re.search(r"phase 1  copies .* of 256 rows and \d+ columns", command(f"{job} --explain").stdout.decode())
     command(job)
     np.testing.assert_allclose(np.load("out.npy"), imgpipe.rotate(picture, 7, device="cpu"), atol=1)
+
+
+def test_a_short_job_on_the_gpu_pins_little_memory(command, monkeypatch):
+    simulated.install(monkeypatch)
+    monkeypatch.setattr("imgpipe.system.usable_cores", lambda: 4)
+    np.lib.format.open_memmap("in.npy", "w+", "uint16", (32, 1024, 1024))
+    (line,) = phases(command, "blur --device gpu")
+    assert "in 16 tasks of 2 frames" in line

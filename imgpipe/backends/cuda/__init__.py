@@ -25,6 +25,7 @@ def open_gpu() -> "Gpu":
     with _opening:
         cupy = _imported_cupy()
         from imgpipe.backends.cuda.device import Gpu  # before the first call waits for CUDA's start
+        from imgpipe.backends.cuda.program import start_compiler
 
         _check_driver(cupy.cuda.runtime)
         number = cupy.cuda.runtime.getDevice()
@@ -40,6 +41,7 @@ def open_gpu() -> "Gpu":
                 raise DeviceError(
                     f"the GPU cannot be started ({first_line(error)}); see nvidia-smi, or use --device cpu"
                 ) from None
+            threading.Thread(target=start_compiler, args=(number,), name="compiler-start").start()  # beside any reading
         return OPENED[number]
 
 

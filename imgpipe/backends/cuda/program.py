@@ -22,7 +22,7 @@ from imgpipe.tasks import core_count, for_each
 # Takes the memory of every slot.
 _Run = Callable[[list[Any]], None]
 
-_raising_limit = threading.Lock()
+_raising_limit, _starting_compiler = threading.Lock(), threading.Lock()
 _COMPILED: set[tuple[int, str]] = set()
 _put_address = struct.Struct("<Q").pack_into
 
@@ -62,6 +62,13 @@ def try_compiler() -> None:
         cupy.ElementwiseKernel("", "uint8 out", f"out = 1; // {os.urandom(8).hex()}")(cupy.ndarray(1, "uint8"))
 
 
+def start_compiler(device: int) -> None:
+    """Has CuPy load the compiler and ask for its version. Threads that compiled side by side would each do that."""
+    with _starting_compiler, contextlib.suppress(Exception), cupy.cuda.Device(device):  # real work explains failures
+        cupy.cuda.runtime.free(0)  # gives a new thread the device's context
+        _raw_kernel(device, f'extern "C" __global__ void {ENTRY}() {{}}')
+
+
 def _compile_together(plan: Plan[Kernel]) -> None:
     device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
 
@@ -74,6 +81,8 @@ def _compile_together(plan: Plan[Kernel]) -> None:
 
     with_source = (kernel for kernel in plan.kernels if not isinstance(kernel, OnArrays))
     new = {kernel.source: kernel for kernel in with_source if (device, kernel.source) not in _COMPILED}
+    if new:
+        start_compiler(device)
     for_each(compile_one, new.values(), min(len(new), core_count()))
 
 
@@ -97,7 +106,7 @@ def _raw_step(launch: Launch) -> _Run:
     _allow_shared_bytes(kernel, launch.shared_bytes)
     function, grid, block = kernel.kernel, (launch.blocks,), (launch.threads,)
     # CuPy passes an array of one item by value.
-    structure = np.dtype([("bytes", np.uint8, len(launch.arguments))])
+    structure = np.dtype(f"V{len(launch.arguments)}")
 
     def step(memory: list[Any]) -> None:
         arguments = bytearray(launch.arguments)
