@@ -12,15 +12,17 @@ from imgpipe.backends.card import Card, current_card
 from imgpipe.backends.cpu import Cpu, seconds_on_one_core
 from imgpipe.backends.fallback import Engine, note_cpu_instead
 from imgpipe.errors import DeviceError, UsageError, suggest
+from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node, is_reproducible, ordered
-from imgpipe.graph.schedules import Whole
+from imgpipe.graph.schedules import Gathering, Whole, WithCarry
 from imgpipe.graph.types import FLOAT64
 from imgpipe.graph.values import sources
+from imgpipe.graph.windows import Window
 
 DEVICES = ("auto", "gpu", "cpu")
 
 # These are fitted to the jobs of benchmarks/README.md, and are seconds unless their names say otherwise.
-_GPU_START = 0.35
+_GPU_START = 0.42
 _GPU_CODECS_START = 3.2
 # On either device, for a core to open, name and publish an input, and for each byte that it reads or writes.
 _HANDLING_AN_INPUT, _HANDLING_A_BYTE = 1.5e-3, 0.4e-9
@@ -30,6 +32,7 @@ _SHARED_CORES = 0.85
 _OPERATIONS_A_CORE = 80e9
 # On the CPU, for each byte that filters read or write, and each that is stored whole. Cores barely share the latter.
 _FETCHING_A_BYTE, _STORING_A_BYTE = 0.4e-9, 0.5e-9
+_CACHED_BYTES = 1 << 26
 # Memory for copies to and from a GPU is pinned once, for at most so many bytes.
 _PINNING_A_BYTE, _MOST_PINNED_BYTES = 0.5e-9, 1 << 28
 # What each input of a batch takes of the GPU's owner. Its worker waits so long for it, and for each of its bytes.
@@ -64,7 +67,7 @@ class Workload(NamedTuple):
     float64_share: float = 0
     """The part of `filter_seconds` that is work on float64."""
     stored_bytes: float = 0
-    """Those of the values that lie whole in memory before and after a node that needs whole axes."""
+    """Those of the values that lie whole in memory round a node that needs whole axes, a warp or a statistic."""
     is_on_cluster: bool = False
     """Its inputs then go to many processes on either device."""
 
@@ -72,13 +75,15 @@ class Workload(NamedTuple):
     def of(cls, root: Node) -> "Workload":
         works = {node: node.cost * node.dtype.itemsize for node in ordered(root)}
         whole = [node for node in works if isinstance(node.schedule, Whole) and node.schedule.axes]
+        stored = {each for node in whole for each in (node, *node.inputs)}
+        stored |= {node.inputs[0] for node in works if _gathers_from_afar(node)}
         return cls(
             filter_seconds=seconds_on_one_core(root),
             moved_bytes=_bytes_of((root, *sources(root))),
             exact=is_reproducible(root),
             float64_share=sum(work for node, work in works.items() if node.dtype == FLOAT64)
             / (sum(works.values()) or 1),
-            stored_bytes=_bytes_of({each for node in whole for each in (node, *node.inputs)}),
+            stored_bytes=_bytes_of(stored) + _refiltered_bytes(root),
         )
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
@@ -204,6 +209,24 @@ def _worth(cores: float) -> float:
 
 def _bytes_of(nodes: Iterable[Node]) -> int:
     return sum(node.shape.size * node.dtype.itemsize for node in nodes)
+
+
+def _gathers_from_afar(node: Node) -> bool:
+    """Tells whether a node warps a frame or a volume that no cache holds."""
+    if not isinstance(schedule := node.schedule, Gathering):
+        return False
+    given = node.inputs[0]
+    return math.prod(given.shape[axis] for axis in schedule.axes) * given.dtype.itemsize > _CACHED_BYTES
+
+
+def _refiltered_bytes(root: Node) -> int:
+    """Gives the bytes of filtered values that are needed again after a statistic. The CPU stores or remakes those."""
+    earlier, rest = phases.split(root, lambda node: isinstance(node.schedule, WithCarry))
+    largest = [
+        max((_bytes_of([node]) for node in ordered(each) if isinstance(node, Window)), default=0)
+        for each in (*(phase.root for phase in earlier), rest)
+    ]
+    return sum(largest) - max(largest)
 
 
 def _gpu_seems_present() -> bool:

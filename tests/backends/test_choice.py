@@ -58,6 +58,23 @@ def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, ex
     assert chosen.device == expected
 
 
+@pytest.mark.parametrize(
+    ("chain", "shape", "cores", "expected"),
+    [
+        ("rotate 7", (1, 20480, 20480), 16, "gpu"),
+        ("rotate 7", (64, 2048, 2048), 16, "cpu"),
+        ("blur --sigma 2 | threshold --level otsu", (1, 16384, 16384), 4, "gpu"),
+        ("blur --sigma 2 | threshold --level 500", (1, 16384, 16384), 4, "cpu"),
+    ],
+)
+def test_auto_counts_what_the_cpu_has_to_store_or_make_again(monkeypatch, chain, shape, cores, expected):
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    monkeypatch.setattr(choice, "cuda_started", lambda: False)
+    source = build.source(Shape(shape[0], 1, 1, *shape[1:]), np.dtype("uint16"))
+    root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
+    assert choice.choose("auto", choice.Workload.of(root), cores).device == expected
+
+
 def test_a_clusters_workers_do_not_wait_for_each_others_turns(monkeypatch):
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
     monkeypatch.setattr(workers, "started", lambda chosen, threads: chosen.device)

@@ -75,7 +75,7 @@ class _Filters(Optics):
 
     @staticmethod
     def cost(psf: Psf) -> float:
-        return 30 + sum(2 * min(each.size, 40 + 2 * each.shape[2]) for each in psf.factors)
+        return 130 + sum(2 * min(each.size, 40 + 2 * each.shape[2]) for each in psf.factors)
 
     def improve(self) -> None:
         self._computed(_filtered_ratios, self.estimate[0], self._light, self._start, out=self._ratios)
