@@ -39,13 +39,22 @@ template <class Config> DEVICE void histogram(const Args& args) {
             if (!(fabs(value) <= largest)) return;
         // A value is held to the bins, whatever range was predicted for it.
         const Key leading = Config::DIGITS ? key_of<false>(value) >> shift : min(int(value), all_bins - 1);
+        // An atomic takes its time however few lanes take part, so equal starts share the first one's counts.
+        int index = -1;
 #pragma unroll
-        for (int k = 0; k < STARTS; k++)
+        for (int k = STARTS - 1; k >= 0; k--)
             if (const auto digit = wrapping_difference(leading, starts[k]); digit < u32(bins))
-                atomicAdd(own + k * bins + int(digit), 1);
+                index = k * bins + int(digit);
+        if (index >= 0) atomicAdd(own + index, 1);
     });
     __syncthreads();
-    for (int k = 0; k < STARTS; k++)
+#pragma unroll
+    for (int k = 0; k < STARTS; k++) {
+        const u32* counts = own + k * bins;
+#pragma unroll
+        for (int earlier = k - 1; earlier >= 0; earlier--)
+            if (starts[earlier] == starts[k]) counts = own + earlier * bins;
         for (int bin = threadIdx.x; bin < bins; bin += THREADS)
-            args.counts.item<u32>({at.frame, at.result + k, at.channel, at.y, first_bin + bin}) = own[k * bins + bin];
+            args.counts.item<u32>({at.frame, at.result + k, at.channel, at.y, first_bin + bin}) = counts[bin];
+    }
 }

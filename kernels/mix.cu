@@ -14,15 +14,19 @@ template <class Config, class Args> DEVICE void mix(const Args& args) {
                                                              tile.at, tile.height, tile.width);
     char* const target = out.address(tile.at);
     const Rows results = Rows{Config::OUT_START, Config::OUT_PITCH}.shifted_like(target, out.stride[ROW]);
-    // A thread has a column. Any beyond the tile's edge stay in shared memory.
-#pragma unroll 8
+    // A thread has some columns. Any beyond the tile's edge stay in shared memory.
+#pragma unroll(8 / Config::COLUMNS)
     for (int row = 0; row < tile.height; row++) {
-        const In* pixel = (const In*)(shared_memory() + given.start + row * given.pitch) + threadIdx.x * LANES;
-        Sum values[LANES];
+        const In* pixels = (const In*)(shared_memory() + given.start + row * given.pitch) + threadIdx.x * LANES;
+        Out* const own = (Out*)(shared_memory() + results.start + row * results.pitch) + threadIdx.x;
+        Sum values[Config::COLUMNS][LANES];
 #pragma unroll
-        for (int lane = 0; lane < LANES; lane++) values[lane] = load_as<Sum>(pixel + lane);
-        ((Out*)(shared_memory() + results.start + row * results.pitch))[threadIdx.x] =
-            saturate<Out>(Config::finish(values, args.pointwise, tile.at));
+        for (int i = 0; i < Config::COLUMNS; i++)
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++) values[i][lane] = load_as<Sum>(pixels + i * THREADS * LANES + lane);
+#pragma unroll
+        for (int i = 0; i < Config::COLUMNS; i++)
+            own[i * THREADS] = saturate<Out>(Config::finish(values[i], args.pointwise, tile.at));
     }
     __syncthreads();
     store_shifted_tile<THREADS>(results, target, out.stride[ROW], tile.height, tile.width * sizeof(Out));

@@ -9,14 +9,15 @@ struct Args {
 };
 
 // A segment belongs to a warp (TEAM 32) along rows, and to one thread (TEAM 1) along other axes.
+// If there are few rows, all the warps of a block (TEAMS) share a segment, and each has a part of it.
 template <class Config> struct Segment {
     using In = typename Config::In;
     using Total = typename Config::Total;
     using Out = typename Config::Out;
-    static constexpr int AXIS = Config::AXIS, TEAM = AXIS == COLUMN ? 32 : 1;
+    static constexpr int AXIS = Config::AXIS, TEAM = AXIS == COLUMN ? 32 : 1, TEAMS = Config::TEAMS;
 
     const Args& args;
-    const int lane = threadIdx.x % TEAM;
+    const int lane = threadIdx.x % TEAM, team = threadIdx.x / TEAM % TEAMS;
     i64 index[5];  // of its line; along AXIS, its own number in the line
     i64 start;
     int count;
@@ -25,7 +26,7 @@ template <class Config> struct Segment {
     // False for the spare threads of the last block.
     DEVICE bool locate() {
         const i64 length = args.in.size[AXIS];
-        u64 rest = (u64(blockIdx.x) * Config::THREADS + threadIdx.x) / TEAM;
+        u64 rest = (u64(blockIdx.x) * Config::THREADS + threadIdx.x) / (TEAM * TEAMS);
 #pragma unroll
         for (int axis = 4; axis >= 0; axis--) {
             const u64 size = axis == AXIS ? (length + args.segment - 1) / args.segment : args.in.size[axis];
@@ -35,6 +36,11 @@ template <class Config> struct Segment {
         if (rest) return false;
         start = index[AXIS] * args.segment;
         count = min(args.segment, length - start);
+        if constexpr (TEAMS > 1) {
+            const int part = TEAM * ceil_div(count, TEAM * TEAMS);
+            start += min(team * part, count - 1);  // an empty part, too, starts at a value
+            count = min(max(count - team * part, 0), part);
+        }
         in = address(args.in, start);
         return true;
     }
@@ -57,9 +63,28 @@ template <class Config> struct Segment {
     // What changes no total.
     DEVICE Total before_any() const { return Config::SUMS ? Total(0) : read(0); }
 
+    // Combines the values of a team's lanes, and gives each of them the result.
+    DEVICE Total of_all_lanes(Total total) const {
+#pragma unroll
+        for (int distance = 1; distance < TEAM; distance *= 2)
+            total = combine(total, from_lane(total, lane ^ distance));
+        return total;
+    }
+
+    // Gives the total of so many of the block's first parts. All its threads call it.
+    DEVICE Total of_first_parts(int parts) const {
+        __shared__ Total totals[TEAMS];
+        const Total own = own_total();
+        if (lane == 0) totals[team] = own;
+        __syncthreads();
+        return of_all_lanes(lane < parts ? totals[lane] : before_any());
+    }
+
     DEVICE void write_running_totals() const {
         char* out = address(args.out, start);
-        Total carry = args.has_carry && start ? *(const Total*)address(args.carry, index[AXIS] - 1) : before_any();
+        const i64 number = index[AXIS];
+        Total carry = args.has_carry && number ? *(const Total*)address(args.carry, number - 1) : before_any();
+        if constexpr (TEAMS > 1) carry = combine(carry, of_first_parts(team));
 #pragma unroll 4
         for (int base = 0; base < count; base += TEAM) {
             Total value = base + lane < count ? read(base + lane) : Total(0);
@@ -86,16 +111,20 @@ template <class Config> struct Segment {
         return head + pieces * ITEMS;
     }
 
-    DEVICE void write_total() const {
+    DEVICE Total own_total() const {
         Total total = before_any();
         int done = 0;
         if constexpr (Config::PIECES) done = combine_pieces(total);
 #pragma unroll 8
         for (int i = done + lane; i < count; i += TEAM) total = combine(total, read(i));
-#pragma unroll
-        for (int distance = 1; distance < TEAM; distance *= 2)
-            total = combine(total, from_lane(total, lane ^ distance));
-        if (lane == 0) *(Out*)address(args.out, index[AXIS]) = convert<Out>(total);
+        return of_all_lanes(total);
+    }
+
+    DEVICE void write_total() const {
+        Total total;
+        if constexpr (TEAMS > 1) total = of_first_parts(TEAMS);
+        else total = own_total();
+        if (lane == 0 && team == 0) *(Out*)address(args.out, index[AXIS]) = convert<Out>(total);
     }
 };
 

@@ -59,8 +59,23 @@ template <class Config, class Args> struct Warper {
         return !Config::HAS_PERSPECTIVE ? place : scale > 0 ? place / scale : -FARTHEST;
     }
 
-    // Writes this thread's pixels, whose sums come from find(row, sums).
-    template <int UNROLLED, class Find> DEVICE void each_pixel(Find find) const {
+    // Has a warp write its 32 pixels of three words as three runs, since each store then fills whole sectors.
+    DEVICE static void store_together(Out* own, const Out (&pixel)[LANES]) {
+        const int lane = threadIdx.x % 32;
+        // Word 32 * run + lane of the warp's belongs to this channel in just one of the runs.
+        Out words[3];
+#pragma unroll
+        for (int channel = 0; channel < 3; channel++)
+            words[channel] = __shfl_sync(WHOLE_WARP, pixel[channel], (32 * (2 * (channel + 2 * lane) % 3) + lane) / 3);
+#pragma unroll
+        for (int run = 0; run < 3; run++) {
+            const int channel = (32 * run + lane) % 3;
+            own[32 * run - 2 * lane] = channel == 0 ? words[0] : channel == 1 ? words[1] : words[2];
+        }
+    }
+
+    // Writes this thread's pixels, whose sums come from find(row, sums). All threads call it if they go TOGETHER.
+    template <int UNROLLED, bool TOGETHER = false, class Find> DEVICE void each_pixel(Find find) const {
         if (column >= tile.width) return;
         const i64 pitch = args.tiling.out.stride[ROW];
         Position at = {corner.frame, corner.result, corner.channel, corner.y + first_row, corner.x + column};
@@ -68,12 +83,20 @@ template <class Config, class Args> struct Warper {
 #pragma unroll UNROLLED
         for (int row = first_row; row < tile.height; row += DOWN, target += DOWN * pitch) {
             Sum sums[LANES];
+            Out pixel[LANES];
             find(row, sums);
 #pragma unroll
             for (int lane = 0; lane < LANES; lane++) {
                 at.channel = corner.channel + lane, at.y = corner.y + row;
-                ((Out*)target)[lane] = saturate<Out>(Config::finish(sums + lane, args.pointwise, at));
+                pixel[lane] = saturate<Out>(Config::finish(sums + lane, args.pointwise, at));
             }
+            if constexpr (TOGETHER && LANES == 3 && sizeof(Out) == 4)
+                if (tile.width == ACROSS) {
+                    store_together((Out*)target, pixel);
+                    continue;
+                }
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++) ((Out*)target)[lane] = pixel[lane];
         }
     }
 
@@ -168,7 +191,8 @@ template <class Config, class Args> struct Warper {
 #pragma unroll
         for (int i = 0; i < TERMS; i++) by_columns[i] = by_column(term_of(i), x_of(column));
         bool is_done = true;
-        each_pixel<(TAPS > 4 ? 1 : 4)>([&](int row, Sum(&sums)[LANES]) {
+        // Longer windows are bound by their arithmetic, to which storing together would add.
+        each_pixel<(TAPS > 4 ? 1 : 4), (TAPS <= 2)>([&](int row, Sum(&sums)[LANES]) {
 #pragma unroll
             for (int axis = 0; axis < 2; axis++) {
                 const double place = by_columns[axis] + by_rows[row][axis];
@@ -185,6 +209,7 @@ template <class Config, class Args> struct Warper {
                 for (int lane = 0; lane < LANES; lane++) sums[lane] = convert<Sum>(((const In*)start_of(0))[lane]);
             }
         });
+        __syncwarp();  // another lane may have stored what this one will make again
         return is_done;
     }
 };

@@ -18,6 +18,7 @@ class Histogram(ByCells):
 
     With starts for a second input, it has a result for each, whose column v counts the values whose `keys`, shifted
     right by `shift`, are that start plus v. NaN is not counted, and neither are infinities if it `skips_infinite`.
+    Any two starts are equal, or differ by the number of columns or more.
     """
 
     shift: int

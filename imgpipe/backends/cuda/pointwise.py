@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.backends.cuda.launch import Arguments, Elementwise, c_type, carrier, kernel_text
+from imgpipe.backends.cuda import few
+from imgpipe.backends.cuda.launch import Arguments, Elementwise, Launch, c_type, carrier, kernel_text
 from imgpipe.backends.fusion import Group, Users, fuse
 from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.moves import Remap
@@ -121,7 +122,7 @@ class Code:
         if not self.operands:
             arguments.pack("88x")
 
-    def elementwise(self, expression: Expression, out: Ref) -> Elementwise:
+    def elementwise(self, expression: Expression, out: Ref) -> Elementwise | Launch:
         value_type, body = self._body(expression, out.dtype, "Bits{{low{0}, high{0}}}", "bit_cast<{1}>(operand{0})")
         parameters = [f"{carrier(ref.dtype)} operand{index}" for index, ref in enumerate(self.operands)]
         parameters += [f"u64 low{index}, u64 high{index}" for index in range(len(self.scalars))]
@@ -131,7 +132,7 @@ class Code:
             f"    return bit_cast<{carrier(out.dtype)}>(saturate<{c_type(out.dtype)}>({value}));\n}}"
         )
         words = np.frombuffer(b"".join(scalar.ljust(16, b"\0") for scalar in self.scalars), np.uint64)
-        return Elementwise(_namespaced(function), tuple(self.operands), tuple(words.tolist()), out)
+        return _applied(function, tuple(self.operands), tuple(words.tolist()), out)
 
     def _body(self, expression: Expression, out: DType, scalar_form: str, operand_form: str) -> tuple[DType, str]:
         lines: list[str] = []
@@ -183,17 +184,17 @@ def _computing_type(node: Map) -> DType:
     return whole_type(max(peak, 1 << 24) if OPS[node.op].needs_integers else peak)
 
 
-def copy(source: Ref, out: Ref) -> Elementwise:
+def copy(source: Ref, out: Ref) -> Elementwise | Launch:
     bits = carrier(out.dtype)
     assert source.dtype.itemsize == out.dtype.itemsize
-    return Elementwise(
-        _namespaced(f"DEVICE {bits} apply({bits} operand) {{ return operand; }}"),
-        (source.broadcast(out.shape),),
-        (),
-        out,
+    return _applied(
+        f"DEVICE {bits} apply({bits} operand) {{ return operand; }}", (source.broadcast(out.shape),), (), out
     )
 
 
-def _namespaced(function: str) -> str:
-    """CuPy's own headers come before this text."""
-    return f"namespace imgpipe {{\n{kernel_text('pack.cuh')}\n{function}\n}}\n"
+def _applied(function: str, operands: tuple[Ref, ...], words: tuple[int, ...], out: Ref) -> Elementwise | Launch:
+    """Gives the kernel that calls `apply`, which `function` defines, for each value."""
+    if few.suits(operands, words, out):
+        return few.launch(function, operands, words, out)
+    # CuPy's own headers come before this text.
+    return Elementwise(f"namespace imgpipe {{\n{kernel_text('pack.cuh')}\n{function}\n}}\n", operands, words, out)

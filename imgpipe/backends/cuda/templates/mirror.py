@@ -32,9 +32,12 @@ def launch(source: Ref, out: Ref) -> Launch:
     pixel = lanes * out.dtype.itemsize
     widest = _ROW_BYTES // (4 * out.dtype.itemsize if lanes == 3 else pixel)
     width, pitch = balanced(out.shape.width, widest, 16), widest * pixel + 16
-    blocks = arguments.tiling(_unmirrored(source), out, out.shape.channels // lanes, _ROWS, width)
+    is_aligned = all(each.rows_aligned(16, lanes) for each in (_unmirrored(source), out))
+    has_pieces = lanes == 1 and pixel <= 2 and is_aligned and out.shape.width * pixel % 16 == 0
+    rows = 2 * _ROWS if lanes > 1 and out.dtype.itemsize == 1 else _ROWS
+    blocks = arguments.tiling(_unmirrored(source), out, out.shape.channels // lanes, rows, width)
     arguments.border(None, source.shape, source.dtype)
-    constants = {"THREADS": _THREADS, "LANES": lanes, "ROWS": _ROWS, "PITCH": pitch, "BACKWARDS": source.strides[X] < 0}
+    constants = {"THREADS": _THREADS, "LANES": lanes, "ROWS": rows, "PITCH": pitch, "BACKWARDS": source.strides[X] < 0}
     definitions = config("Config", {}, constants, f"using Item = {carrier(out.dtype)};")
-    shared_bytes = 2 * (_ROWS * (pitch + 16) + 16)
-    return arguments.launch("mirror.cu", definitions, "mirror<Config>", blocks, _THREADS, shared_bytes, resident=8)
+    call, shared_bytes = ("mirror_pieces", 0) if has_pieces else ("mirror", 2 * (rows * (pitch + 16) + 16))
+    return arguments.launch("mirror.cu", definitions, f"{call}<Config>", blocks, _THREADS, shared_bytes, resident=8)

@@ -9,6 +9,8 @@ from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Y
 
 _THREADS, _TILE_BYTES = 128, 24 << 10
 _MOST_LANES = 4
+# Wide tiles suit the memory better. In a wide picture, a thread has as many columns as hold so many bytes of a channel.
+_COLUMN_BYTES, _WIDE = 5, 512
 _SHORTEST = 32
 
 
@@ -31,10 +33,13 @@ def suits(expression: Expression, out: Ref, memory: Memory) -> bool:
 def launch(expression: Expression, out: Ref, memory: Memory) -> Launch:
     picture = expression.operands[0].inputs[0]
     source, lanes, total = memory.ref(picture), picture.shape.channels, held_type(picture)
-    in_pitch, out_pitch = _THREADS * lanes * source.dtype.itemsize + 16, _THREADS * out.dtype.itemsize
-    rows = max(_TILE_BYTES // (in_pitch + out_pitch) // 8 * 8, 8)
+    columns = max(_COLUMN_BYTES // max(source.dtype.itemsize, out.dtype.itemsize), 1)
+    columns = columns if out.shape.width >= _WIDE else 1
+    across = columns * _THREADS
+    in_pitch, out_pitch = across * lanes * source.dtype.itemsize + 16, across * out.dtype.itemsize
+    rows = max(_TILE_BYTES // (in_pitch + out_pitch), 2)
     code, arguments = Code(memory.ref), Arguments()
-    blocks = arguments.tiling(source, out, 1, rows, balanced(out.shape.width, _THREADS, 16))
+    blocks = arguments.tiling(source, out, 1, rows, balanced(out.shape.width, across, 16))
     arguments.border(None, source.shape, source.dtype)
     of_pixel = Expression(expression.root, [*expression.operands, *expression.members], picture, operands=[])
     _, finish = code.finish(of_pixel, total, out.dtype)
@@ -43,6 +48,7 @@ def launch(expression: Expression, out: Ref, memory: Memory) -> Launch:
     constants = {
         "THREADS": _THREADS,
         "LANES": lanes,
+        "COLUMNS": columns,
         "IN_PITCH": in_pitch,
         "OUT_PITCH": out_pitch,
         "OUT_START": in_bytes,

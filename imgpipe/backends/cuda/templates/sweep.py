@@ -11,45 +11,56 @@ from imgpipe.graph.values import Sweep
 
 _THREADS, _WARP = 128, 32
 _ROW_SEGMENT, _COLUMN_SEGMENT, _WHOLE_ROW = 4096, 256, 16384
+# Up to so many rows would leave most of the card idle with a warp each. If they have such a length, blocks take them.
+_FEW_ROWS, _SHARED_LENGTHS = 256, range(512, (1 << 17) + 1)
+_SHARED_RUNNING_SEGMENT = 8192
+
+
+def _takes_any_order(node: Sweep) -> bool:
+    return node.exact or node.op != "sum"
+
+
+def _cut(node: Sweep, lines: Ref, axis: int) -> tuple[int, int]:
+    """Gives the length of a segment, and the number of teams that share one."""
+    if axis != X or not _takes_any_order(node):
+        return _ROW_SEGMENT if axis == X else _COLUMN_SEGMENT, 1
+    if lines.shape.resized(X, 1).size <= _FEW_ROWS and lines.shape.width in _SHARED_LENGTHS:
+        return _SHARED_RUNNING_SEGMENT if node.running else lines.shape.width, _WARP
+    return _WHOLE_ROW if lines.shape.width <= _WHOLE_ROW else _ROW_SEGMENT, 1  # a second launch would take longer
 
 
 def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]:
     total: DType = node.dtype
     if total.itemsize < 4:
         total = FLOAT32 if total == FLOAT16 else np.dtype(np.int32)
-    axis, any_order = node.axis, node.exact or node.op != "sum"
+    axis, any_order = node.axis, _takes_any_order(node)
     if any_order and source.shape.width == 1 and source.shape[axis] > _WARP:  # a warp is faster than one thread
         axes = build.swap(node, axis, X).axes
         axis, source, out = X, source.transposed(axes), out.transposed(axes)
-    segment = _ROW_SEGMENT if axis == X else _COLUMN_SEGMENT
-    if any_order and axis == X and source.shape.width <= _WHOLE_ROW:
-        segment = _WHOLE_ROW  # a second launch would take longer
 
     def one(lines: Ref, result: Ref, running: bool, carry: Ref | None = None) -> Launch:
+        length, teams = _cut(node, lines, axis)
+        threads = max(teams * _WARP, _THREADS)
         arguments = Arguments()
         for ref in (lines, result, carry or result):
             arguments.view(ref)
-        arguments.pack("3q", segment, carry is not None, node.op == "max")
+        arguments.pack("3q", length, carry is not None, node.op == "max")
         types = {"In": lines.dtype, "Total": total, "Out": result.dtype}
         constants = {
-            "THREADS": _THREADS,
+            "THREADS": threads,
+            "TEAMS": teams,
             "AXIS": axis,
             "RUNNING": running,
             "SUMS": node.op == "sum",
             "PIECES": any_order and axis == X and lines.strides[X] == lines.dtype.itemsize <= 4,
         }
         definitions = config("Config", types, constants)
-        teams = lines.shape.resized(axis, ceil_div(lines.shape[axis], segment)).size
-        return arguments.launch(
-            "sweep.cu",
-            definitions,
-            "sweep<Config>",
-            ceil_div(teams * (_WARP if axis == X else 1), _THREADS),
-            _THREADS,
-        )
+        segments = lines.shape.resized(axis, ceil_div(lines.shape[axis], length)).size
+        blocks = ceil_div(segments * teams * (_WARP if axis == X else 1), threads)
+        return arguments.launch("sweep.cu", definitions, "sweep<Config>", blocks, threads)
 
     def level(lines: Ref, result: Ref) -> list[Launch]:
-        segments = ceil_div(lines.shape[axis], segment)
+        segments = ceil_div(lines.shape[axis], _cut(node, lines, axis)[0])
         if segments == 1:
             return [one(lines, result, node.running)]
         totals = memory.temporary(lines.shape.resized(axis, segments), total, False)
