@@ -12,7 +12,7 @@ import imgpipe
 from benchmarks import cvcuda_rows
 from benchmarks.heavy import SOBEL_X, Rows, Timed
 from benchmarks.kernels import machine
-from benchmarks.scene import blobs, hills, measured_psf, photograph
+from benchmarks.scene import blobs, hills, measured_psf, photograph, turned_series
 from benchmarks.sweep import milliseconds
 
 __all__ = ["ROWS", "machine"]
@@ -197,6 +197,12 @@ def clahe() -> Timed:
     return Timed(milliseconds(lambda: ours(image)), {})
 
 
+def rigid_alignment(frames: int) -> Timed:
+    series, ours = cupy.asarray(turned_series(frames)), imgpipe.Pipeline("align --model rigid")
+    assert cupy.abs(ours(series, layout="tyx")[-1].astype(int) - series[0])[64:-64, 64:-64].mean() < 2
+    return Timed(milliseconds(lambda: ours(series, layout="tyx")), {})
+
+
 def alone(chain: str, dtype: str, tolerance: float = 0) -> Timed:
     return Timed(checked_in_a_corner(chain, random_pixels((8192, 8192), dtype), tolerance), {})
 
@@ -223,6 +229,8 @@ ROWS: Rows = {
     "warp 3x4, cubic, the same": lambda: shear("cubic", 3),
     "rotate 7, linear, 12 megapixels RGB": lambda: rotation("linear"),
     "rotate 7, cubic": lambda: rotation("cubic"),
+    "align --model rigid, 32 frames of 1024x1024 turned by 2 degrees": lambda: rigid_alignment(32),
+    "align --model rigid, 2 such frames": lambda: rigid_alignment(2),
     "label, 8192x8192 blobs": labels,
     "distance, the same": distances,
     "fill, 4096x4096 blobs as bool": lambda: filling("bool"),
