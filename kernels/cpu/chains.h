@@ -48,6 +48,7 @@ template <class From, int... LANE> INLINE Vector<i32> every_third(const char* in
 template <class First, class Second> struct Chain {
     using Bits = Vector<First>;
     static constexpr int SIZE = sizeof(Bits), ITEMS = LANES<First>, VECTORS = 8, MOST_INPUTS = 64, MOST_KEPT = 4;
+    static constexpr int HALF = VECTORS / 2, LONG_ROW = 3 * VECTORS * ITEMS;
 
     template <class T, int COUNT, class Function> INLINE void each(Bits (&held)[COUNT], Function function) {
 #pragma GCC unroll 8
@@ -179,11 +180,15 @@ template <class First, class Second> struct Chain {
             if (const Ring& from = tile.rings[step.inputs[index].step]; !from.step->loop)
                 prefetch_next_row<0>(from, in[index], (ring.end - ring.begin) * from.pixel_bytes);
         prefetch_next_row<1>(ring, out, items * sizeof(First));
-        if (items < VECTORS * ITEMS) return blocks<1>(tile, step, out, in, 0, items);
-        // A store that straddles two cache lines is slow, so one vector goes ahead of those that are aligned.
-        const i64 ahead = -u64(out) % SIZE / sizeof(First);
+        // A store that straddles two cache lines is slow, so in a long row one vector goes ahead of the aligned ones.
+        const i64 ahead = items >= LONG_ROW ? -u64(out) % SIZE / sizeof(First) : 0;
         if (ahead) blocks<1>(tile, step, out, in, 0, ITEMS);
-        blocks<VECTORS>(tile, step, out, in, ahead, items);
+        // What is left after the whole blocks goes in the smallest that covers it.
+        const i64 rest = (items - ahead) % (VECTORS * ITEMS);
+        const i64 done = rest > HALF * ITEMS && items >= VECTORS * ITEMS ? items : items - rest;
+        if (done > ahead) blocks<VECTORS>(tile, step, out, in, ahead, done);
+        if (items - done > ITEMS && items >= HALF * ITEMS) blocks<HALF>(tile, step, out, in, done, items);
+        else if (items > done) blocks<1>(tile, step, out, in, done, items);
     }
 
     // Goes by way of whole vectors.

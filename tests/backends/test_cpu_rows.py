@@ -11,7 +11,7 @@ from imgpipe.backends.cpu import chains
 from tests import oracle
 from tests.backends.test_cpu import AROUND_VECTORS, guarded
 
-WIDTHS = [*AROUND_VECTORS, 511, 512, 513, 700]
+WIDTHS = [*AROUND_VECTORS, 511, 512, 513, 700, 1601]
 MATRIX = np.array([[6, -1, 0], [-2, 5, 1], [3, -1, 2]])
 EXACT = {
     "flip": lambda a: a[:, ::-1],
@@ -88,7 +88,7 @@ CHAINED = [
 @pytest.mark.sweep(24)
 @pytest.mark.posix
 def test_a_chain_gives_the_bytes_of_its_steps(monkeypatch, chain, dtype):
-    sizes = [(1, 1), (2, 3), (17, 1), (65, 3), (257, 1), (700, 3)]
+    sizes = [(1, 1), (2, 3), (17, 1), (65, 3), (257, 1), (390, 1), (700, 3)]
     images = [guarded(oracle.pixels((5, *size), dtype, wild=True), True) for size in sizes]
 
     def results():

@@ -42,7 +42,7 @@ _NARROWER = {
 }
 _MOST_INPUTS, _MOST_KEPT = 64, 4
 # Larger windows gain nothing.
-_MOST_TAPS = 32
+_MOST_TAPS = 16
 
 
 class _Instruction(NamedTuple):

@@ -139,7 +139,7 @@ class Rows:
         with np.errstate(all="ignore"):
             fill = value_bytes(node.value if node.exact else np.array(node.value).astype(node.dtype), dtype)
         options = {"table": fill, "option": MODES.index(node.mode), "frame": inner.shape[Y:]}
-        bordered = self.step("border", dtype, [row.shifted(-node.top, -node.left)], **options)
+        bordered = self.step("border", dtype, [row.shifted(-node.top, -node.left)], can_store=True, **options)
         # Others may read beyond a crop, or broadcast a row, and must not find this border there.
         if min(node.widths) >= 0 and min(inner.shape[Y:]) > 1 and self.in_memory(inner, plane):
             self._inside_borders.setdefault((row, dtype), bordered.shifted(node.top, node.left))
