@@ -39,15 +39,16 @@ def add(
 def align(
     image: Any,
     *,
+    model: Literal["shift", "rigid", "affine"] = ...,
     reference: Any = ...,
     channel: int | None = ...,
     max_shift: float | None = ...,
     shifts: str | PathLike[str] | None = ...,
     method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
     along: Literal["z", "t"] | None = ...,
-    lost: Literal["keep"] | None = ...,
+    lost: Literal["keep", "drop"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str | None = ...,
+    value: float | Sequence[float | str] | str | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -55,7 +56,7 @@ def align(
     out_dtype: DTypeLike | None = ...,
     memory: str | int | None = ...,
 ) -> Any:
-    """Shift each frame onto a reference, by phase correlation, to about a tenth of a pixel."""
+    """Move each frame onto a reference, to about a tenth of a pixel."""
 
 def bayer(
     image: Any,
@@ -77,7 +78,7 @@ def bilateral(
     range_sigma: float | None = ...,
     radius: int | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -95,7 +96,7 @@ def blur(
     sigma_z: float = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -113,7 +114,7 @@ def canny(
     high: float,
     norm: Literal["l2", "l1"] = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -164,7 +165,7 @@ def close(
     footprint: ArrayLike | PathLike[str] | None = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -180,12 +181,12 @@ def conv(
     kernel: ArrayLike | PathLike[str],
     *,
     border: str | None = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     anchor: int | tuple[int, int] | str | None = ...,
     flip: bool = ...,
     divisor: float = ...,
     normalize: bool = ...,
-    bias: ArrayLike = ...,
+    bias: ArrayLike | PathLike[str] = ...,
     stride: int | tuple[int, int] | str = ...,
     dilation: int | tuple[int, int] | str = ...,
     kernel_layout: Literal["kcrs", "krsc", "zyx", "bank"] = ...,
@@ -206,12 +207,12 @@ def conv1d(
     axis: Literal["x", "y", "both", "z"] = ...,
     along: Literal["z", "t"] | None = ...,
     border: str | None = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     anchor: int | None = ...,
     flip: bool = ...,
     divisor: float = ...,
     normalize: bool = ...,
-    bias: ArrayLike = ...,
+    bias: ArrayLike | PathLike[str] = ...,
     stride: int = ...,
     dilation: int = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
@@ -225,7 +226,7 @@ def conv1d(
 
 def crop(
     image: Any,
-    widths: Sequence[int],
+    widths: Sequence[int | str],
     *,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -255,6 +256,11 @@ def deconvolve(
     *,
     sigma: float | None = ...,
     sigma_z: float | None = ...,
+    na: float | None = ...,
+    wavelength: ArrayLike | None = ...,
+    index: float | None = ...,
+    spacing: ArrayLike | None = ...,
+    save_psf: str | PathLike[str] | None = ...,
     iterations: int = ...,
     method: Literal["lucy", "fast"] = ...,
     background: float = ...,
@@ -274,7 +280,7 @@ def demosaic(
     pattern: Literal["rggb", "bggr", "grbg", "gbrg"],
     method: Literal["malvar", "bilinear"] = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -307,7 +313,7 @@ def dilate(
     footprint: ArrayLike | PathLike[str] | None = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -368,7 +374,7 @@ def erode(
     footprint: ArrayLike | PathLike[str] | None = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -386,7 +392,7 @@ def expr(
     file: str | PathLike[str] | None = ...,
     set: Mapping[str, Any] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -398,8 +404,9 @@ def expr(
 
 def extract(
     image: Any,
-    box: Sequence[int],
+    box: Sequence[int | str] | None = ...,
     *,
+    centre: int | Sequence[int | str] | str | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -407,7 +414,7 @@ def extract(
     out_dtype: DTypeLike | None = ...,
     memory: str | int | None = ...,
 ) -> Any:
-    """Cut out a box, given by its corner and size. Only that part is read."""
+    """Cut out a box, given by its corner and size, or in the middle. Only that part is read."""
 
 def fill(
     image: Any,
@@ -508,7 +515,7 @@ def laplacian(
     image: Any,
     *,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -570,7 +577,7 @@ def median(
     outliers: float | None = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -609,6 +616,22 @@ def mix(
 ) -> Any:
     """Mix channels by a matrix. That is a colour correction, or with '1;1;1' grey to RGB."""
 
+def montage(
+    image: Any,
+    *,
+    columns: int | None = ...,
+    gap: int = ...,
+    value: float | Sequence[float | str] | str | None = ...,
+    along: Literal["z", "t"] | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Lay the frames out as one picture, row by row. With --stack, it puts files side by side."""
+
 def mul(
     image: Any,
     with_: Any,
@@ -630,7 +653,7 @@ def nlmeans(
     search: int | Sequence[int] | str = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -664,7 +687,7 @@ def open(
     footprint: ArrayLike | PathLike[str] | None = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -675,13 +698,30 @@ def open(
 ) -> Any:
     """Erode and then dilate, which removes bright specks."""
 
+def overlay(
+    image: Any,
+    with_: Any,
+    *,
+    at: Sequence[int | str] | str = ...,
+    margin: int | Sequence[int | str] | str = ...,
+    opacity: float = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Lay another picture over this one, by its alpha, as a watermark."""
+
 def pad(
     image: Any,
-    widths: Sequence[int],
+    widths: Sequence[int | str] | None = ...,
     *,
+    multiple: int | tuple[int, int] | str | None = ...,
     mode: str | None = ...,
     border: str | None = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -710,12 +750,12 @@ def pool(
     image: Any,
     *,
     window: int | Sequence[int] | str,
-    op: Literal["mean", "sum"] = ...,
+    op: Literal["mean", "sum", "max", "min"] = ...,
     stride: int | Sequence[int] | str = ...,
     along: Literal["z", "t"] | None = ...,
     anchor: int | tuple[int, int] | str | None = ...,
     border: str | None = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -724,7 +764,7 @@ def pool(
     out_dtype: DTypeLike | None = ...,
     memory: str | int | None = ...,
 ) -> Any:
-    """Take the mean or sum of a window: a box filter, a running sum, or binning."""
+    """Take the mean, sum, max or min of a window: a box filter, binning, or a network's pooling."""
 
 def project(
     image: Any,
@@ -761,11 +801,11 @@ def reconstruct(
 
 def resize(
     image: Any,
-    size: Sequence[int | None] | str,
+    size: int | Sequence[int | None] | str,
     *,
     method: Literal["nearest", "area", "linear", "cubic", "lanczos"] = ...,
-    fit: Literal["inside", "cover", "pad"] | None = ...,
-    value: float | Sequence[float] | str = ...,
+    fit: Literal["inside", "cover", "pad", "short", "long"] | None = ...,
+    value: float | Sequence[float | str] | str | None = ...,
     shrink_only: bool = ...,
     along: Literal["z", "t"] | None = ...,
     nan: Literal["spread", "skip"] | None = ...,
@@ -798,7 +838,7 @@ def rotate(
     keep_size: bool = ...,
     method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
     border: str = ...,
-    value: float | Sequence[float] | str | None = ...,
+    value: float | Sequence[float | str] | str | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -848,7 +888,7 @@ def sharpen(
     amount: float = ...,
     radius: int | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -867,7 +907,7 @@ def sobel(
     operator: Literal["sobel", "scharr", "prewitt"] = ...,
     flip: bool = ...,
     border: str | None = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -924,13 +964,13 @@ def sum(
 def threshold(
     image: Any,
     *,
-    level: float | Literal["otsu", "li", "triangle"] | None = ...,
+    level: float | str | None = ...,
     high: float | None = ...,
     invert: bool = ...,
     window: int | tuple[int, int] | str | None = ...,
     margin: float = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     per: Literal["frame", "volume", "stack"] = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -940,6 +980,22 @@ def threshold(
     memory: str | int | None = ...,
 ) -> Any:
     """Turn values above a level into white, and all others (NaN too) into 0."""
+
+def tiles(
+    image: Any,
+    size: int | Sequence[int | str] | str,
+    *,
+    overlap: int | Sequence[int | str] | str = ...,
+    border: str = ...,
+    value: float | Sequence[float | str] | str | None = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Cut a picture into frames of one size, row by row."""
 
 def tophat(
     image: Any,
@@ -951,7 +1007,7 @@ def tophat(
     black: bool = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str = ...,
+    value: float | Sequence[float | str] | str = ...,
     nan: Literal["spread", "skip"] | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
@@ -976,6 +1032,19 @@ def transpose(
 ) -> Any:
     """Swap rows and columns, or reslice a volume."""
 
+def trim(
+    image: Any,
+    *,
+    tolerance: float | str = ...,
+    alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
+    layout: str | None = ...,
+    out: Any = ...,
+    device: str | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    memory: str | int | None = ...,
+) -> Any:
+    """Crop the margins that have the colour of the top left corner."""
+
 def undistort(
     image: Any,
     *,
@@ -983,7 +1052,7 @@ def undistort(
     distortion: ArrayLike,
     method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
     border: str = ...,
-    value: float | Sequence[float] | str | None = ...,
+    value: float | Sequence[float | str] | str | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -999,11 +1068,12 @@ def warp(
     *,
     inverse: bool = ...,
     map: Any | None = ...,
+    table: str | PathLike[str] | None = ...,
     out_size: int | Sequence[int] | str | None = ...,
     method: Literal["nearest", "linear", "cubic", "lanczos"] = ...,
     along: Literal["z", "t"] | None = ...,
     border: str = ...,
-    value: float | Sequence[float] | str | None = ...,
+    value: float | Sequence[float | str] | str | None = ...,
     alpha: Literal["keep", "premultiply", "filter", "drop"] | None = ...,
     layout: str | None = ...,
     out: Any = ...,
@@ -1011,7 +1081,7 @@ def warp(
     out_dtype: DTypeLike | None = ...,
     memory: str | int | None = ...,
 ) -> Any:
-    """Move pixels by a matrix or a map, in a plane or a volume."""
+    """Move pixels by a matrix, a map or align's table, in a plane or a volume."""
 
 def watershed(
     image: Any,

@@ -138,7 +138,7 @@ def _weighed(stage: Stage, image: Image, given: Given) -> Image:
     return skipping.weighed(
         lambda pixels, fill: stage.build(pixels, **{**given, **dict.fromkeys(names, fill)}),
         missing.with_nan(image),
-        given[names[0]] if names else 0,
+        (given[names[0]] if names else None) or 0,
         is_careful=True,
     )
 

@@ -78,7 +78,7 @@ def deconvolve(
 
     if iterations > limits.ITERATIONS:
         raise UsageError(f"{iterations} iterations are past the limit of {limits.ITERATIONS}; tens are usual")
-    ways = {"--psf": [psf], "--sigma": [sigma, sigma_z], "--na": [na, wavelength, index]}
+    ways: dict[str, list[object]] = {"--psf": [psf], "--sigma": [sigma, sigma_z], "--na": [na, wavelength, index]}
     given = [flag for flag, values in ways.items() if any(each is not None for each in values)]
     if len(given) > 1:
         raise UsageError(f"{given[0]} and {given[1]} each give the blur; give only one of them")

@@ -166,6 +166,6 @@ def test_so_does_a_frame_in_another_folder(command, monkeypatch):
 
 def test_a_frame_that_cannot_be_created_is_named_and_nothing_is_left(command, monkeypatch):
     np.save("in.npy", oracle.pixels((3, 4, 5), "uint8"))
-    monkeypatch.setattr(system, "open_unnamed", Mock(side_effect=[None, None, OSError(errno.EDQUOT, "Over quota")]))
+    monkeypatch.setattr(system, "open_unnamed", Mock(side_effect=[None] * 5 + [OSError(errno.EDQUOT, "Over quota")]))
     assert "out/02.png" in command("convert in.npy --layout nhw -o out/ --name {frame}.png", 1).message
     assert not os.listdir("out")

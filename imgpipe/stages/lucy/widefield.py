@@ -33,7 +33,7 @@ class Lens(NamedTuple):
     """An objective, with the refractive index of its immersion and the wavelength of each channel's light."""
 
     na: float
-    index: float
+    immersion: float
     wavelengths: tuple[float, ...]
 
     @classmethod
@@ -94,7 +94,7 @@ def _points_across(lens: Lens, pixel: float) -> int:
 
 def _reach(lens: Lens, voxel: tuple[float, ...], slices: int) -> tuple[int, int, int]:
     """Gives the voxels along x, y and z from the centre of a PSF that holds its cone so many slices from the focus."""
-    cone = slices * voxel[-1] * math.tan(math.asin(min(lens.na / lens.index, _STEEPEST)))
+    cone = slices * voxel[-1] * math.tan(math.asin(min(lens.na / lens.immersion, _STEEPEST)))
     radius = cone + _RINGS * max(lens.wavelengths) / lens.na
     return math.ceil(radius / voxel[0]), math.ceil(radius / voxel[1]), slices
 
@@ -125,11 +125,11 @@ def _intensities(lens: Lens, wavelength: float, farthest: float, depths: Array) 
     k, step = 2 * math.pi / wavelength, wavelength / lens.na / _RADII_A_WAVE
     radii = np.arange(-1, math.ceil(farthest / step) + 3) * step
     # Over the angle of the ray, where NA p = N sin(angle), the integrand is smooth up to the pupil's rim.
-    widest = math.asin(lens.na / lens.index)
-    angles, weights = _panels(widest, k * lens.index * widest * (radii[-1] + depths[-1] * math.sin(widest)))
+    widest = math.asin(lens.na / lens.immersion)
+    angles, weights = _panels(widest, k * lens.immersion * widest * (radii[-1] + depths[-1] * math.sin(widest)))
     sines, cosines = np.sin(angles), np.cos(angles)
-    waves = (weights * sines * cosines)[:, None] * np.exp(1j * k * lens.index * np.outer(cosines, depths))
-    parts = j0(k * lens.index * np.outer(radii, sines)) @ waves.view(np.float64)
+    waves = (weights * sines * cosines)[:, None] * np.exp(1j * k * lens.immersion * np.outer(cosines, depths))
+    parts = j0(k * lens.immersion * np.outer(radii, sines)) @ waves.view(np.float64)
     fine = np.einsum("rzn,nu->ruz", sliding_window_view(parts, 4, axis=0), _cubic_weights(), optimize=True)
     squares = np.square(fine).reshape(-1, len(depths), 2).sum(2)
     return np.asarray(squares / squares[0, 0])
