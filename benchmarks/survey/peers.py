@@ -96,7 +96,9 @@ def libraries(device: str) -> list[Any]:
 def peers(case: Case, chain: str, dtype: np.dtype, device: str) -> Iterator[Peer]:
     """Gives the calls that heed all options of the chain. They may yet decline the input."""
     (step,) = parse_chain(chain)
-    named = {name for name, option in step.stage.options.items() if option.flag in chain.split()} - {"border", "along"}
+    # Peers take a stack frame by frame, which is other work once its frames lie along a named axis.
+    ignored = {"border"} if case.layout == "nhw" else {"border", "along"}
+    named = {name for name, option in step.stage.options.items() if option.flag in chain.split()} - ignored
     for library in libraries(device):
         if not (method := getattr(library, step.name, None)):
             continue
