@@ -33,6 +33,11 @@ SHOWN = {
     "crop": ("", "30 30 0 0"),
     "extract": ("", "30 50 60 60"),
     "resize": ("", "25%"),
+    "overlay": ("", f"--with (resize 40% | {TINT}) --at top-left --margin 6"),
+    "montage": ("", "--columns 3 --gap 9 --value white"),
+    "tiles": ("", "50 --overlap 10 | montage --gap 4 --value white"),
+    "trim": ("", "--tolerance 30%"),
+    "align": ("", "| project"),
     "pool": ("", "--window 6x6 --stride 6"),
     "tophat": ("", "--disk 4"),
     "canny": ("", "--low 80 --high 200"),
@@ -59,7 +64,8 @@ def scene_for(name: str) -> np.ndarray:
         return np.random.default_rng(0).normal(scene, 20).clip(0, 255).astype(np.uint8)
     if name in ("demosaic", "bayer"):
         return (scene * np.tile([[1, 0.8], [0.8, 0.6]], (SIDE // 2, SIDE // 2))[..., None]).astype(np.uint8)
-    return np.concatenate([np.roll(scene, shift, 2) for shift in range(8 if name in ("project", "align") else 1)])
+    frames = 8 if name in ("project", "align", "montage") else 1
+    return np.concatenate([np.roll(scene, shift, 2) for shift in range(frames)])
 
 
 def panel(name: str, example: str) -> Image.Image:
