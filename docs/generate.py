@@ -32,7 +32,7 @@ __version__: str
 """
 BRANCHES = """An operand in round brackets that starts with a stage is a **branch**: a chain on this stage's input.
 It may instead start with `input`, the whole chain's own input, or with a file. `(1,2,3)` is a matrix.
-A branch's alpha is not used.
+Only `overlay` uses a branch's alpha.
 
     imgpipe sub --with '(blur --sigma 20)' cells.tif -o flat.tif
     imgpipe run 'blur --sigma 1 | sub --with (input | blur --sigma 2)' photo.png --out-dtype float32 -o dog.npy
@@ -106,7 +106,7 @@ def reference() -> Iterator[str]:
         ("CUPY_CACHE_DIR", "Where compiled kernels are kept. Default: `~/.cupy/kernel_cache`."),
         (
             "TMPDIR",
-            "Where values wait that do not fit `--memory`, and past 64 MiB a pipe's frames and TIFF to be compressed.",
+            "Where values wait that do not fit `--memory`, and past 64 MiB a pipe's frames.",
         ),
     ]
     yield "## Environment\n\n" + table(environment).replace("| Option |", "| Variable |")
@@ -141,10 +141,7 @@ def generated() -> dict[Path, str]:
     return {
         ROOT / "docs" / "reference.md": re.sub(r"\n{3,}", "\n\n", "\n".join(reference())),
         ROOT / "imgpipe" / "__init__.pyi": "\n".join(stub()),
-        **{
-            ROOT / page: with_tables(ROOT / page)
-            for page in ("README.md", "docs/performance.md", "benchmarks/README.md")
-        },
+        **{ROOT / page: with_tables(ROOT / page) for page in ("README.md", "benchmarks/README.md")},
     }
 
 

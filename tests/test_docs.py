@@ -1,5 +1,6 @@
 """The manual's commands run, and its generated parts are current."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -9,13 +10,16 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import imgpipe
 from docs.gallery import gallery
 from docs.generate import generated
+from imgpipe.stages.lucy.widefield import Lens, widefield
 from tests import oracle
 from tests.conftest import ROOT
+
+PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -38,7 +42,7 @@ def _users_files(_in_empty_folder):
     Image.fromarray(oracle.pixels((20, 20, 4), "uint8")).save("mixed/d.png")
     for name in ("red", "green", "blue"):
         Image.fromarray(oracle.pixels((30, 40), "uint8")).save(f"{name}.png")
-    scene = np.fromfile("samples/buildings.bin", "uint8").reshape(390, 390)
+    scene = _scene()
     tifffile.imwrite("drifting.tif", [scene[n : n + 99, 2 * n :][:, :99] for n in range(5)], photometric="minisblack")
     y, x = np.mgrid[:90, :120]
     spots = np.hypot(y % 30 - 15, x % 30 - 15) < 7
@@ -86,6 +90,88 @@ def _sky_and_maps():
             (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0), True),
         ]
         tifffile.imwrite(f"scenes/{name}.tif", bands, photometric="minisblack", planarconfig="contig", extratags=tags)
+
+
+def _save_series():
+    """A widefield microscope sees spots that drift by 2, 1 and 0 voxels along X, Y and Z in each step."""
+    random, spots = np.random.default_rng(0), np.zeros((7, 32, 520))
+    spots[random.integers(2, 5, 80), random.integers(0, 32, 80), random.integers(0, 520, 80)] = 30000
+    (psf,) = widefield(Lens(1.4, 1.515, (0.52,)), (0.1, 0.1, 0.2), len(spots))
+    seen = signal.fftconvolve(spots, psf.factors[0], "same")
+    series = random.poisson([100 + np.roll(seen, (step, 2 * step), (1, 2)) for step in range(3)]).astype("uint16")
+    metadata = {"axes": "TZYX", "unit": "um", "spacing": 0.2}
+    tifffile.imwrite("series.tif", series, imagej=True, resolution=(10, 10), metadata=metadata)
+
+
+def _scene():
+    return np.fromfile("samples/buildings.bin", "uint8").reshape(390, 390)
+
+
+def _save_turning():
+    frames = np.array([ndimage.rotate(_scene(), 4 * step, reshape=False)[130:290, 115:275] for step in range(3)])
+    for name, values in (("dapi", frames), ("actin", 255 - frames)):
+        tifffile.imwrite(f"{name}.tif", values, imagej=True, metadata={"axes": "TYX"})
+
+
+def _save_logo():
+    Image.new("RGBA", (240, 80), "red").save("logo.png")
+    Image.new("RGB", (1000, 500), "blue").save("photos/wide.jpg")
+
+
+def _save_masks():
+    Path("images").mkdir(), Path("masks").mkdir()
+    Image.fromarray(_scene()).save("images/town.png")
+    mask = Image.fromarray(_scene() // 100)
+    mask.putpalette([0, 0, 0, 255, 0, 0, 0, 255, 0])
+    mask.save("masks/town.png")
+
+
+# A block that matches the pattern gets these files too.
+MORE_FILES = {
+    r"(nuclei|embryo|stars|core)\.tif": _save_objects,
+    "lights/|scenes/": _sky_and_maps,
+    r"series\.tif": _save_series,
+    r"dapi\.tif": _save_turning,
+    r"logo\.png": _save_logo,
+    "masks/": _save_masks,
+}
+
+
+def _check_series():
+    scales = pytest.importorskip("zarr").open_group("series.ome.zarr")
+    assert [scales[name].shape[-2:] for name in "01"] == [(32, 520), (16, 260)]
+    moves = _table("moves.csv")
+    np.testing.assert_allclose(np.c_[moves["dx"], moves["dy"], moves["dz"]], np.outer(range(3), (-2, -1, 0)), atol=0.2)
+    first, *_, last = np.squeeze(scales["0"])[..., 4:-4, 8:-8]
+    assert np.corrcoef(first.ravel(), last.ravel())[0, 1] > 0.9
+    assert first.max() > 3 * tifffile.imread("series.tif").max()
+
+
+def _check_turning():
+    first, *_, last = tifffile.imread("actin-aligned.tif")[:, 20:-20, 20:-20].astype(int)
+    assert abs(last - first).mean() < 3
+
+
+def _check_watermark():
+    thumbnail = Image.open("web/wide.jpg")
+    assert thumbnail.size == (800, 400)
+    colours = [thumbnail.getpixel(place) for place in ((724, 372), (400, 200))]
+    np.testing.assert_allclose(colours, [(153, 0, 102), (0, 0, 255)], atol=4)
+
+
+def _check_contact_sheet():
+    assert Image.open("contact.jpg").size == (4 * 160 + 3 * 4, 160)
+
+
+def _check_tiles():
+    assert len(list(Path("train").glob("*/*.png"))) == 8
+    for number in range(4):
+        image, mask = (np.asarray(Image.open(f"train/{kind}/town_0{number}.png")) for kind in ("images", "masks"))
+        np.testing.assert_array_equal(mask, image // 100)
+
+
+def _check_regression():
+    assert [json.loads(line)["result"] for line in Path("report.jsonl").read_text().splitlines()] == ["equal"] * 2
 
 
 def _check_page():
@@ -138,6 +224,12 @@ def _check_composite():
 
 
 CHECKS = {
+    "series.ome.zarr": _check_series,
+    "actin-aligned.tif": _check_turning,
+    "web": _check_watermark,
+    "contact.jpg": _check_contact_sheet,
+    "train": _check_tiles,
+    "report.jsonl": _check_regression,
     "clean.png": _check_page,
     "nuclei.csv": _check_nuclei,
     "labels.tif": _check_labels,
@@ -150,20 +242,17 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize(
-    "block",
-    [block for page in ("README.md", "docs/recipes.md", "docs/expressions.md") for block in blocks(page, "sh")],
-    ids=lambda block: block[:30],
-)
+@pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "sh")], ids=lambda text: text[:30])
 @pytest.mark.sweep(3)
 def test_commands(shell, block):
     for program in ("ffmpeg", "dask", "parallel"):
         if program in block and not shutil.which(program):
             pytest.skip(f"needs {program}")
-    if re.search(r"(nuclei|embryo|stars|core)\.tif", block):
-        _save_objects()
-    if "lights/" in block or "scenes/" in block:
-        _sky_and_maps()
+    if ".zarr" in block:
+        pytest.importorskip("zarr")
+    for pattern, save in MORE_FILES.items():
+        if re.search(pattern, block):
+            save()
     assert "imgpipe:" not in shell(f"set -e\n{block}").message
     for name, check in CHECKS.items():
         if Path(name).exists():
@@ -191,7 +280,7 @@ def test_other_tools_calls_give_our_values(row):
 @pytest.mark.posix
 def test_a_new_filter_is_one_file(shell):
     shutil.copytree(ROOT / "imgpipe", "imgpipe")
-    Path("imgpipe/stages/emboss.py").write_text(blocks("docs/architecture.md", "python")[0])
+    Path("imgpipe/stages/emboss.py").write_text(blocks("docs/contributing.md", "python")[0])
     np.save("in.npy", np.array([[10, 20], [30, 50]], "uint8"))
     assert shell("python -m imgpipe emboss --depth 2 in.npy --format txt").stdout == b"128 148\n168 208\n"
     assert shell("python -m imgpipe run 'emboss | sum' in.npy").stdout == b"582\n"
@@ -205,9 +294,20 @@ def test_a_new_filter_is_one_file(shell):
 def test_a_new_stage_on_whole_arrays_is_one_file(shell, device):
     shutil.copytree(ROOT / "imgpipe", "imgpipe")
     Path("kernels").symlink_to(ROOT / "kernels")
-    Path("imgpipe/stages/ranked.py").write_text(blocks("docs/architecture.md", "python")[1])
+    Path("imgpipe/stages/ranked.py").write_text(blocks("docs/contributing.md", "python")[1])
     np.save("in.npy", np.array([[50, 20], [30, 20]], "uint8"))
     assert shell("python -m imgpipe ranked in.npy --out-dtype uint8 --format txt").stdout == b"3 0\n2 0\n"
+
+
+@pytest.mark.parametrize("page", [*PAGES, "benchmarks/README.md"])
+def test_links_lead_somewhere(page):
+    page = ROOT / page
+    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], name
 
 
 def test_the_gallery_has_every_stage():
