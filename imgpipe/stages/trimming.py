@@ -7,13 +7,13 @@ import numpy as np
 
 from imgpipe.errors import DataError, UsageError
 from imgpipe.graph import build
+from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.tables import Columns, Table
-from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, X, Y
+from imgpipe.graph.tables import Summary, Table, records_of
+from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, X, Y
 from imgpipe.graph.validity import either
 from imgpipe.stages import kinds, missing
-from imgpipe.stages.coordinates import counted_up
 from imgpipe.stages.declare import Given, stage
 from imgpipe.stages.geometry import crop
 from imgpipe.stages.holes import is_hidden
@@ -22,24 +22,35 @@ from imgpipe.stages.shares import Percent
 
 FAMILY = "Geometry"
 
+_EDGES = "left", "top", "right", "bottom"
+
 
 def _extent(image: Image, given: Given) -> Table:
-    """Gives a table with one row, of how far the content reaches from each side. It takes one pass."""
-    is_content = _differs_from_corner(image.numeric(), given["tolerance"])
-    for axis in (CHANNEL, RESULT):
-        is_content = build.sweep(is_content, "max", axis)
-    from_left = counted_up(image, X) + 1
-    from_right = from_left * -1 + (image.shape.width + 1)
-    ends = [build.sweep(build.apply("mul", is_content, each.node), "max", X) for each in (from_left, from_right)]
-    of_rows = build.sweep(build.join(ends, CHANNEL), "max", FRAME)
-    return Table.of(("from_left", "from_right", "top", "bottom"), of_rows, _extent_of_rows)
+    """Gives a table with one row, of the edges of the content. The last two lie just outside it. It takes one pass."""
+    return Table(_EDGES, _differs_from_corner(image.numeric(), given["tolerance"]), _Extent)
 
 
-def _extent_of_rows(ends: Array) -> Columns:
-    from_left, from_right = ends.reshape(2, -1)
-    if not len(rows := np.flatnonzero(from_left)):
-        raise DataError("trim would leave nothing: every pixel has the corner's colour, to within --tolerance")
-    return [np.array([each]) for each in (from_left.max(), from_right.max(), rows[0], rows[-1] + 1)]
+class _Extent(Summary):
+    """Finds the smallest rectangle that holds all values that are not 0."""
+
+    works_in_place = True
+
+    def __init__(self) -> None:
+        self._of_boxes: list[tuple[int, int, int, int]] = []
+
+    def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
+        rows, columns = (
+            box[axis].start + np.flatnonzero(device.on_host(values.max((FRAME, RESULT, CHANNEL, other))))
+            for axis, other in ((Y, X), (X, Y))
+        )
+        if len(rows):
+            self._of_boxes.append((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1))
+
+    def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
+        if not self._of_boxes:
+            raise DataError("trim would leave nothing: every pixel has the corner's colour, to within --tolerance")
+        left, top, right, bottom = zip(*self._of_boxes, strict=True)
+        return records_of(names, np.array([[min(left)], [min(top)], [max(right)], [max(bottom)]]))
 
 
 def _differs_from_corner(image: Image, tolerance: float | Percent) -> Node:
@@ -56,7 +67,7 @@ def _differs_from_corner(image: Image, tolerance: float | Percent) -> Node:
 
 
 def _corner(image: Image) -> Image:
-    return image.following(build.pick(build.pick(image.node, Y, 0, 1), X, 0, 1))
+    return image.following(build.rectangle(image.node, (0, 1), (0, 1)))
 
 
 @stage("--tolerance 2", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY, finds=_extent)
@@ -71,5 +82,5 @@ def trim(
 
     They may also be transparent, or missing. The frames of a stack all stay, and lose the margins that they share.
     """
-    ((from_left, from_right, top, bottom),), (height, width) = image.finding, image.shape[Y:]
-    return crop(image, (width - from_right, width - from_left, top, height - bottom))
+    ((left, top, right, bottom),), (height, width) = image.finding, image.shape[Y:]
+    return crop(image, (left, width - right, top, height - bottom))
