@@ -41,8 +41,9 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     if request == ("cpu", "gpu"):
         raise UsageError("--codecs gpu needs the GPU, but the device is cpu; give --device gpu, or --codecs auto")
     cores = values["jobs"] or core_count()
+    lays_out = bool(steps) and steps[0].stage.takes_cells
     with notes.gathered(strict=values["strict"]) as listing_notes:
-        listing, unreadable = _listed(inputs, read, values)
+        listing, unreadable = _listed(inputs, read, values, lays_out=lays_out)
         if (table := table_target(steps)) == IN_PLACE:
             _note_options_for_pixels(values)
         notes.enforce()
@@ -77,6 +78,12 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     return status
 
 
+def _check_not_one_sheet(target: str | None) -> None:
+    """Refuses one output file for several inputs that were meant to be laid out together."""
+    if target and extension(target) in BY_NAME and not (split_target(target)[1] or os.path.isdir(target)):
+        raise UsageError(f"to lay several files out in {target}, add --stack; or give a folder, as in -o out/")
+
+
 def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
     if not inputs and values["files_from"] is None and is_terminal(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
@@ -96,7 +103,9 @@ def _note_options_for_pixels(values: Mapping[str, Any]) -> None:
             notes.ignored(f"--{name.replace('_', '-')}", "on a table, which is CSV; leave it out, or see --json")
 
 
-def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any]) -> tuple[Listing, list[Item]]:
+def _listed(
+    inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any], *, lays_out: bool
+) -> tuple[Listing, list[Item]]:
     """Lists the inputs, and apart from them those that --collect leaves out without trying them."""
     out = values["output"] and split_target(values["output"])[0]
     listing = list_inputs(inputs, read, values["files_from"], values["recursive"], out)
@@ -104,11 +113,15 @@ def _listed(inputs: Sequence[str], read: ReadOptions, values: Mapping[str, Any])
     if stacks and values["collect"]:
         raise UsageError("--stack joins the inputs, and --collect their results; give only one of them")
     if not (stacks or values["collect"]):
+        if lays_out and listing.batch:
+            _check_not_one_sheet(values["output"])
         return listing, []
     are_named = not any(os.path.isdir(path) and not is_folder_input(path) for path in inputs)
     readable = [item for item in listing.items if not item.trouble]
     items = readable if readable and values["collect"] and not values["fail_fast"] else listing.items
-    (joined,), _ = stacked(items, values["stack_along"] or "", are_named=are_named, collects=values["collect"])
+    along, collects = values["stack_along"] or "", values["collect"]
+    in_cells = lays_out and not (along or collects)
+    (joined,), _ = stacked(items, along, are_named=are_named, collects=collects, in_cells=in_cells)
     unreadable = [item for item in listing.items if item.trouble]
     return Listing([joined._replace(needs_all=values["fail_fast"])], batch=False), unreadable
 

@@ -228,6 +228,8 @@ class Input(NamedTuple):
     """Whether the file says that its channels are separate measurements, so that three of them are not RGB."""
     findings: tuple[Finding, ...] = ()
     """What a job's stages have had computed of its values, such as the width of its margins."""
+    extents: tuple[tuple[int, int, int, int], ...] = ()
+    """If its frames are cells round files of unequal sizes: the top, bottom, left and right of each in its cell."""
 
     @property
     def shape(self) -> Shape:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from imgpipe import formats, memory
 from imgpipe.errors import DataError, naming
+from imgpipe.formats import cells
 from imgpipe.formats.axes import arranged, c_as_channels
 from imgpipe.formats.base import Input, ReadOptions, all_valid, listed
 from imgpipe.formats.coding import finest
@@ -48,8 +49,13 @@ def open_folder(folder: str, options: ReadOptions) -> contextlib.AbstractContext
 
 
 @contextlib.contextmanager
-def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_operand: bool = False) -> Iterator[Input]:
-    """Files that have to be decoded go to a temporary file, since strips would each decode them again."""
+def open_stack(
+    paths: list[str], options: ReadOptions, along: str = "", *, is_operand: bool = False, in_cells: bool = False
+) -> Iterator[Input]:
+    """Opens files as one input. `in_cells` lets their sizes and kinds differ, for a stage that lays them out.
+
+    Files that have to be decoded go to a temporary file, since strips would each decode them again.
+    """
     held, used, lock, allowance = temporary_file(), 0, threading.Lock(), memory.Allowance()
     opened: dict[int, Input] = {}
 
@@ -70,11 +76,8 @@ def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_op
             values = source.values.counted()
             if values.trouble:
                 raise values.trouble
-            own, usual = (_described(each, along) for each in (source, opened.get(0, source)))
-            if own != usual:
-                has_own_size = source.shape[Y:] != opened[0].shape[Y:]
-                remedy = "; first bring them to one size, as with resize WxH --fit pad" if has_own_size else ""
-                raise DataError(f"is {own}, not {usual}; --stack needs files that match{remedy}")
+            if not in_cells:
+                _check_match(source, opened.get(0, source), along)
             if isinstance(values, FlatFile) and index < _MOST_OPEN:
                 kept.enter_context(resources.pop_all())
             else:
@@ -85,10 +88,31 @@ def open_stack(paths: list[str], options: ReadOptions, along: str = "", *, is_op
         add(0)
         for_each(add, range(1, len(paths)), core_count())
         parts = [opened[index] for index in range(len(paths))]
+        if in_cells:
+            yield _in_cells(paths, parts)
+            return
         grids = {path: part.metadata.grid for path, part in zip(paths, parts, strict=True)}
         check_grids(grids, parts[0].shape, "convert them to .npy")
         parts = _on_one_scale(parts, along)
         yield _as_channels(parts) if along == "c" else _as_frames(in_one_space(parts), along)
+
+
+def _check_match(source: Input, first: Input, along: str) -> None:
+    """Refuses a file that cannot be in one stack with the first."""
+    own, usual = _described(source, along), _described(first, along)
+    if own != usual:
+        has_own_size = source.shape[Y:] != first.shape[Y:]
+        remedy = "; first bring them to one size, as with resize WxH --fit pad" if has_own_size else ""
+        raise DataError(f"is {own}, not {usual}; --stack needs files that match{remedy}")
+
+
+def _in_cells(paths: list[str], parts: list[Input]) -> Input:
+    """Gives the files as frames of one size and kind. They may lie anywhere on a map, since a sheet lies nowhere."""
+    parts, extents = cells.centred(cells.of_one_kind(in_one_space(parts)))
+    for path, part in zip(paths[1:], parts[1:], strict=True):
+        with naming(path):
+            _check_match(part, parts[0], "")
+    return _as_frames(_on_one_scale(parts, ""), "")._replace(extents=extents)
 
 
 def check_grids(grids: dict[str, Grid | None], shape: Shape, way_round: str) -> None:

@@ -31,6 +31,8 @@ class Item(NamedTuple):
     """Whether it is their results that follow each other, as with --collect."""
     needs_all: bool = False
     """Whether one bad file among those that are collected fails all, as with --fail-fast."""
+    in_cells: bool = False
+    """Whether its files may differ in size and kind, since the first stage lays them side by side."""
 
     @property
     def paths(self) -> list[str]:
@@ -58,7 +60,7 @@ class Item(NamedTuple):
         if (self.later or self.along) and not self.is_collected:
             from imgpipe.formats.stack import open_stack
 
-            return open_stack(self.paths, options, self.along)
+            return open_stack(self.paths, options, self.along, in_cells=self.in_cells)
         return formats.open_input(self.path, options)
 
 
@@ -111,8 +113,13 @@ def note_passed_over(paths: list[str], wanted: str) -> None:
     note("passed over", f"passed over {', '.join(paths[:_SHOWN_NAMES])}{more}: not {wanted}; name any to read")
 
 
-def stacked(items: list[Item], along: str, *, are_named: bool, collects: bool = False) -> Listing:
-    """One input of all, in natural order. Bands are merged in the order in which they were named."""
+def stacked(
+    items: list[Item], along: str, *, are_named: bool, collects: bool = False, in_cells: bool = False
+) -> Listing:
+    """Makes one input of all, in natural order. Bands are merged in the order in which they were named.
+
+    So are cells, as in `before.png after.png`, unless their names stand in the order in which a shell expands `*`.
+    """
     from imgpipe.formats.stack import in_natural_order
 
     if troubled := next((item for item in items if item.trouble), None):
@@ -120,8 +127,15 @@ def stacked(items: list[Item], along: str, *, are_named: bool, collects: bool = 
     if not items:
         raise DataError("there are no files to read; check the list")
     paths = [item.path for item in items]
-    first, *later = paths if along == "c" and are_named else in_natural_order(paths)
-    return Listing([Item(first, later=tuple(later), along=along, is_collected=collects)], False)
+    has_own_order = along == "c" or (in_cells and not _is_in_order_of_text(paths))
+    first, *later = paths if are_named and has_own_order else in_natural_order(paths)
+    return Listing([Item(first, later=tuple(later), along=along, is_collected=collects, in_cells=in_cells)], False)
+
+
+def _is_in_order_of_text(paths: list[str]) -> bool:
+    """Tells whether paths are sorted by their characters, or as most locales do, without case and punctuation."""
+    keys = paths, [path.lower() for path in paths], ["".join(filter(str.isalnum, path.lower())) for path in paths]
+    return any(each == sorted(each) for each in keys)
 
 
 def _listed(path: str) -> list[str]:

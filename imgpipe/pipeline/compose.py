@@ -108,6 +108,7 @@ class Reading(NamedTuple):
     space: Space | None = None
     unit: tuple[str, float] = "", 0
     findings: tuple[Finding, ...] = ()
+    extents: tuple[tuple[int, int, int, int], ...] = ()
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -134,6 +135,7 @@ class Reading(NamedTuple):
             space=space_of(source),
             unit=unit_of(known),
             findings=source.findings,
+            extents=source.extents,
         )
 
 
@@ -284,6 +286,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         content=Content.CLASSES if reading.has_classes else Content.PICTURE,
         scaling=reading.scaling,
         input_voxel=reading.voxel,
+        extents=reading.extents,
     )
     if isinstance(wanted.pixel_type, np.dtype) and not is_integer(wanted.pixel_type):
         image = image._replace(precision=max(image.precision, precision_for(wanted.pixel_type)))

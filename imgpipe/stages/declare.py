@@ -93,6 +93,7 @@ class Stage:
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
     `finds`: a small table of the pixels on which the shape of its result depends, or None if it needs none with these
     options. That is computed first, and the stage gets its rows as `Image.finding`.
+    `takes_cells`: as a chain's first stage, it takes a stack of unlike files, each in a cell. See `Image.extents`.
     `explains`: a line for --explain that the graph cannot give.
     """
 
@@ -111,6 +112,7 @@ class Stage:
         prints: bool = False,
         table: str | None = None,
         finds: Callable[[Image, Given], Table | None] | None = None,
+        takes_cells: bool = False,
         explains: Callable[[Image, Given], str] | None = None,
     ) -> None:
         self.build, self.example = build, example
@@ -119,7 +121,7 @@ class Stage:
         self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
         self._keeps, self._gives, self.table = keeps, gives, table
-        self._reads, self.finds = reads, finds
+        self._reads, self.finds, self.takes_cells = reads, finds, takes_cells
 
     def keeps(self, given: Given) -> Keeps:
         return self._keeps if isinstance(self._keeps, Keeps) else self._keeps(given)

@@ -119,6 +119,8 @@ class Image(NamedTuple):
     used_psf: UsedPsf | None = None
     finding: Finding = ()
     """For a stage that is declared with `finds`: the rows of that table, which an earlier phase has computed."""
+    extents: tuple[tuple[int, int, int, int], ...] = ()
+    """For a first stage that `takes_cells`: the top, bottom, left and right of each frame's own pixels, if not all."""
 
     @classmethod
     def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":

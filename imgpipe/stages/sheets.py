@@ -4,11 +4,13 @@ import functools
 import math
 from typing import Annotated
 
+import numpy as np
+
 from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import FRAME, X, Y, ceil_div
+from imgpipe.graph.types import FRAME, UINT8, Array, Range, Shape, X, Y, ceil_div
 from imgpipe.notes import note
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import c_as_channels
@@ -64,7 +66,7 @@ def tiles(
     return cut._replace(axes=(), placement=image.placement.tiled(frames, (columns, rows), (across, down)))
 
 
-@stage("--columns 2 --gap 4", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY & ~Keeps.ORIGIN)
+@stage("--columns 2 --gap 4", alpha="filter", copies_bits=True, keeps=Keeps.AS_COPY & ~Keeps.ORIGIN, takes_cells=True)
 def montage(
     image: Image,
     *,
@@ -75,7 +77,11 @@ def montage(
     value: Annotated[Fills | None, kinds.FILL, f"What fills gaps and empty places: {FILLS} {UNKNOWN_OUTSIDE}"] = None,
     along: Along = None,
 ) -> Image:
-    """Lay the frames out as one picture, row by row. With --stack, it puts files side by side."""
+    """Lay the frames out as one picture, row by row. With --stack, it puts files side by side.
+
+    Files of unequal sizes are centred in cells as large as the largest, if no stage comes before it. Grey and RGB may
+    then mix, with or without alpha, in 8 or 16 bits.
+    """
 
     def work(fill: float, stack: Image, axis: int) -> Image:
         if stack.has_guessed_channels:
@@ -91,10 +97,24 @@ def montage(
         return _laid_out(stack.moved(swapped), columns, gap, fill).moved(swapped)
 
     def sheet_of(own: Image, fill: float) -> Image:
+        own = _with_cells_filled(own, image.extents, fill) if image.extents else own
         return across_frames(own, along, functools.partial(work, fill), lambda count: None)
 
     alpha = image.alpha and sheet_of(image.alpha._replace(axes=image.axes), fills.of_alpha(value or 0))
-    return fills.each_with_its_own(image._replace(alpha=None), value or 0, sheet_of)._replace(alpha=alpha)
+    return fills.each_with_its_own(image._replace(alpha=None), value or 0, sheet_of)._replace(alpha=alpha, extents=())
+
+
+def _with_cells_filled(image: Image, extents: tuple[tuple[int, int, int, int], ...], fill: float) -> Image:
+    """Gives the frames with a fill round their own pixels."""
+    top, bottom, left, right = np.array(extents).T[..., None]
+
+    def is_between(first: Array, end: Array, axis: int) -> Node:
+        places, shape = np.arange(image.shape[axis]), Shape(len(extents)).resized(axis, image.shape[axis])
+        flags = ((first <= places) & (places < end)).astype(UINT8)
+        return build.source(shape, UINT8, flags.reshape(shape), Range(0, 1))
+
+    is_own = build.apply("min", is_between(top, bottom, Y), is_between(left, right, X))
+    return image.where(image.holding(is_own), image.constant(fill))
 
 
 def _laid_out(image: Image, columns: int | None, gap: int, fill: float) -> Image:

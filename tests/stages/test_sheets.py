@@ -160,3 +160,85 @@ def test_a_cut_costs_the_same_however_many_tiles_there_are():
 def test_an_overlap_has_to_be_less_than_a_tile():
     with pytest.raises(UsageError, match="less than a tile"):
         imgpipe.tiles(np.zeros((20, 20)), 8, overlap=8)
+
+
+def in_cell(frame, height, width, fill):
+    cell = np.empty((height, width, frame.shape[2]), frame.dtype)
+    top, left = (height - frame.shape[0]) // 2, (width - frame.shape[1]) // 2
+    cell[:], cell[top : top + frame.shape[0], left : left + frame.shape[1]] = fill, frame
+    return cell
+
+
+@pytest.mark.parametrize(
+    ("modes", "common", "value", "fill"),
+    [
+        ("L L L", "L", "white", 255),
+        ("L RGB P", "RGB", "0", 0),
+        ("1 RGB L", "RGB", "'#ff8800'", (255, 136, 0)),
+        ("L LA L", "LA", "white", 255),
+        ("LA RGB RGBA", "RGBA", "'#10203040'", (16, 32, 48, 64)),
+    ],
+)
+@pytest.mark.parametrize("ext", ["png", "tif"])
+def test_unlike_pictures_are_centred_in_cells(at_any_size, command, modes, common, value, fill, ext):
+    cells = []
+    for number, (mode, size) in enumerate(zip(modes.split(), [(9, 30), (22, 11), (5, 6)], strict=True)):
+        picture = Image.fromarray(oracle.pixels((*size, 4), "uint8"))
+        (picture := (picture if "A" in mode else picture.convert("RGB")).convert(mode)).save(f"{number}.{ext}")
+        cells.append(in_cell(np.atleast_3d(picture.convert(common)), 22, 30, fill))
+    command(f"montage --stack 0.{ext} 1.{ext} 2.{ext} --columns 2 --gap 1 --value {value} -o out.{ext}")
+    assert Image.open(f"out.{ext}").mode == common
+    np.testing.assert_array_equal(np.atleast_3d(Image.open(f"out.{ext}")), laid_out(np.array(cells), 2, 1, fill))
+
+
+def test_8_bits_keep_their_brightness_beside_16(device, command):
+    Image.new("L", (2, 1), 128).save("a.png")
+    Image.fromarray(np.array([[1000]], "uint16")).save("b.png")
+    command("montage --stack a.png b.png --value white -o out.png")
+    np.testing.assert_array_equal(Image.open("out.png"), [[128 * 257, 128 * 257, 1000, 65535]])
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize(("option", "fill"), [("", -9), ("--value 0", 0), ("--value 5", 5)])
+@pytest.mark.parametrize("other_nodata", [-9, 0])
+def test_the_room_round_a_smaller_map_is_missing(device, command, dtype, option, fill, other_nodata):
+    for name, values, nodata in (("a", [[1, -9, 3]], -9), ("b", [[4]], other_nodata)):
+        place = (_TIEPOINT, "d", 6, (0, 0, 0, ord(name), 0, 0))
+        tags = [(_SCALE, "d", 3, (1, 1, 0)), place, (_NODATA, "s", 0, str(nodata))]
+        tifffile.imwrite(f"{name}.tif", np.array(values, dtype), extratags=tags)
+    command(f"montage --stack a.tif b.tif {option} -o out.tif")
+    with tifffile.TiffFile("out.tif") as file:
+        assert _TIEPOINT not in file.pages[0].tags
+        np.testing.assert_array_equal(file.asarray().squeeze(), [1, -9, 3, fill, 4, fill])
+
+
+@pytest.mark.parametrize(("names", "order"), [("before after", [0, 1]), ("1 10 2", [0, 2, 1]), ("10 2 1", [0, 1, 2])])
+def test_files_stand_as_they_were_named_unless_a_shell_sorted_them(command, names, order):
+    for number, name in enumerate(names.split()):
+        Image.new("L", (1, 1), number).save(f"{name}.png")
+    command(f"montage --stack {' '.join(f'{name}.png' for name in names.split())} -o out.png")
+    np.testing.assert_array_equal(Image.open("out.png"), [order])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("project --op max --stack a.png b.png", "--stack needs files that match"),
+        ("run 'blur --sigma 1 | montage' --stack a.png b.png", "--stack needs files that match"),
+        ("montage --stack a.png c.tif", "c.tif: is 8x8, float32"),
+        ("montage a.png b.png", "add --stack"),
+    ],
+)
+def test_what_cannot_be_laid_out_is_refused(command, line, words):
+    Image.new("L", (8, 8)).save("a.png")
+    Image.new("L", (6, 8)).save("b.png")
+    Image.new("F", (8, 8)).save("c.tif")
+    assert words in command(f"{line} -o out.png", status=2 if "add" in words else 1).message
+    assert not os.path.exists("out.png")
+
+
+def test_tiles_take_a_fill_for_each_channel(device):
+    values = oracle.pixels((5, 7, 3), "uint8")
+    padded = np.empty((8, 8, 3), "uint8")
+    padded[:], padded[:5, :7] = (10, 120, 250), values
+    np.testing.assert_array_equal(imgpipe.tiles(values, 4, value=(10, 120, 250)), cut(padded[None], 4, 4))
