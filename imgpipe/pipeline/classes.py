@@ -6,6 +6,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.pipeline.steps import Step
+from imgpipe.stages import kinds
 from imgpipe.stages.declare import Given, Option, Stage
 from imgpipe.stages.image import Image
 
@@ -18,7 +19,10 @@ def default_for(option: Option, image: Image) -> Any:
 def kept_by(stage: Stage, given: Given, image: Image) -> Keeps:
     """Gives what a stage leaves true of this image. One that passes classes on, on their own scale, chooses them."""
     kept = stage.keeps(given)
-    chooses = image.has_classes and Keeps.SCALE in kept and stage.gives(image, given) is Content.CLASSES
+    replaces_pixels = any(option.kind is kinds.LAYER for option in stage.options.values())
+    if not image.has_classes or (stage.has_limit(given) and not replaces_pixels):  # a limit may be no class
+        return kept
+    chooses = Keeps.SCALE in kept and stage.gives(image, given) is Content.CLASSES
     return kept | Keeps.VALUES if chooses else kept
 
 

@@ -4,11 +4,12 @@ import ctypes
 import re
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import few, planner
 from imgpipe.backends.cuda.launch import carrier, kernel_text
 from imgpipe.graph import build
 from imgpipe.graph.ops import OPS
@@ -116,7 +117,8 @@ def work_of(op):
     inputs = [build.source(Shape(width=COUNT), a.dtype, values=r) for a, r in zip(arrays, ranges, strict=True)]
     dtype = np.dtype("float64" if EXPECTED[op][1](*arrays).dtype.kind == "f" else "int64")
     root = build.saturate(*inputs, dtype) if op == "saturate" else build.apply(op, *inputs, dtype=dtype)
-    (work,) = planner.plan(root, [((0, 0, 0, 0, 8), 0)] * (len(inputs) + 1), False).kernels
+    with mock.patch.object(few, "suits", return_value=False):  # it would wrap the same function in a kernel
+        (work,) = planner.plan(root, [((0, 0, 0, 0, 8), 0)] * (len(inputs) + 1), False).kernels
     return work
 
 

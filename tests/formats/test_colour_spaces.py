@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from imgpipe import formats
+from imgpipe.graph.types import Shape
 from tests import oracle
 
 imagecodecs = pytest.importorskip("imagecodecs")
@@ -23,7 +24,7 @@ def test_a_format_reads_back_every_type_and_channel_count_that_it_takes(command,
     for dtype in chosen.types or ["uint8"]:
         for channels in chosen.channels or range(1, 6):
             values = oracle.pixels((*size, channels), "uint8").astype(dtype) if dtype != "bool" else None
-            if values is None or chosen.objection(ext, formats.base.Shape(1, 1, channels, *size), values.dtype):
+            if values is None or chosen.objection(ext, Shape(1, 1, channels, *size), values.dtype):
                 continue
             np.save("in.npy", values := values | 1 if dtype == "uint8" else values)
             command(

@@ -36,8 +36,8 @@ def decodes(monkeypatch, shrink_strips):
     monkeypatch.setattr(runs, "decoded", counting_run)
     monkeypatch.setattr(Segments, "_decode", counting_segment)
     monkeypatch.setattr(Chunked, "_decode", counting_read)
-    for module in ("arrays", "tiff.segments"):
-        monkeypatch.setattr(f"imgpipe.formats.{module}._KEPT_BYTES", 50_000)
+    monkeypatch.setattr("imgpipe.formats.arrays._KEPT_BYTES", 50_000)
+    monkeypatch.setattr("imgpipe.formats.tiff.segments._KEPT_BYTES", 50_000)
     shrink_strips(60_000)
     return counts
 

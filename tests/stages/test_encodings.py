@@ -25,6 +25,8 @@ OPTIONS = {
     "deconvolve": "--sigma 1",
     "expr": "'v[1, 0] - v'",
     "overlay": "--with '(flip | crop 9 9 9 9)' --opacity 0.5",
+    "extract": "--centre 40",
+    "pad": "--multiple 48",
     "select": "--channel 0",
     "warp": "--matrix '1,0.3,-6;0,1,0'",
     "watershed": "--seeds '(mul --with -1 | maxima --height {10})'",
