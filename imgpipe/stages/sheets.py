@@ -10,7 +10,7 @@ from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
-from imgpipe.graph.types import FRAME, UINT8, Array, Range, Shape, X, Y, ceil_div
+from imgpipe.graph.types import FRAME, UINT8, Array, Range, Shape, X, Y, ceil_div, type_range
 from imgpipe.notes import note
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import c_as_channels
@@ -114,7 +114,9 @@ def _with_cells_filled(image: Image, extents: tuple[tuple[int, int, int, int], .
         return build.source(shape, UINT8, flags.reshape(shape), Range(0, 1))
 
     is_own = build.apply("min", is_between(top, bottom, Y), is_between(left, right, X))
-    return image.where(image.holding(is_own), image.constant(fill))
+    filled = image.where(image.holding(is_own), image.constant(fill))
+    fits = image.node.exact and filled.node.exact and type_range(image.node.dtype).holds(filled.node.range)
+    return filled.following(build.saturate(filled.node, image.node.dtype)) if fits else filled
 
 
 def _laid_out(image: Image, columns: int | None, gap: int, fill: float) -> Image:

@@ -44,20 +44,23 @@ def laid_out(frames, columns, gap=0, fill=0):
 
 @pytest.mark.parametrize("frames", [1, 3])
 @pytest.mark.parametrize(("size", "overlap"), [((20, 10), 0), ((16, 16), 5), ((7, 80), 0), ((80, 9), 2), ((3, 2), 1)])
-def test_tiles(at_any_size, command, frames, size, overlap):
+def test_tiles(device, shrink_strips, command, frames, size, overlap):
+    shrink_strips(4000)
     np.save("in.npy", values := oracle.pixels((frames, 40, 60, 3), "uint16"))
     command(f"tiles {size[0]}x{size[1]} --overlap {overlap} --value 7 in.npy --layout nhwc -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), cut(values, *size, overlap, 7))
 
 
 @pytest.mark.parametrize(("count", "columns", "gap"), [(6, 3, 0), (7, 3, 2), (5, 1, 1), (4, 4, 3), (23, 2, 0)])
-def test_montage(at_any_size, command, count, columns, gap):
+def test_montage(device, shrink_strips, command, count, columns, gap):
+    shrink_strips(4000)
     np.save("in.npy", values := oracle.pixels((count, 21, 30, 3), "float32"))
     command(f"montage --columns {columns} --gap {gap} --value 7 in.npy --layout nhwc -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy").squeeze(), laid_out(values, columns, gap, 7))
 
 
-def test_each_undoes_the_other_round_work_on_the_whole(at_any_size, command):
+def test_each_undoes_the_other_round_work_on_the_whole(device, shrink_strips, command):
+    shrink_strips(4000)
     np.save("in.npy", values := oracle.pixels((60, 80), "uint8") // 2)
     command("run 'normalize | tiles 16x10 | montage --columns 5 | tiles 40x20 | montage --columns 2' in.npy -o out.npy")
     np.testing.assert_array_equal(np.load("out.npy").squeeze(), imgpipe.normalize(values))
@@ -180,7 +183,9 @@ def in_cell(frame, height, width, fill):
     ],
 )
 @pytest.mark.parametrize("ext", ["png", "tif"])
-def test_unlike_pictures_are_centred_in_cells(at_any_size, command, modes, common, value, fill, ext):
+def test_unlike_pictures_are_centred_in_cells(device, shrink_strips, command, modes, common, value, fill, ext):
+    if ext == "tif":
+        shrink_strips(300)
     cells = []
     for number, (mode, size) in enumerate(zip(modes.split(), [(9, 30), (22, 11), (5, 6)], strict=True)):
         picture = Image.fromarray(oracle.pixels((*size, 4), "uint8"))
