@@ -2,14 +2,15 @@
 
 import functools
 import re
+from collections.abc import Callable
 
 import numpy as np
 
-from imgpipe import notes
+from imgpipe import memory, notes
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
 from imgpipe.formats.jpeg import segments
-from imgpipe.formats.jpeg.encode import encoded
+from imgpipe.formats.jpeg.encode import BandWriter, band_rows, encoded
 from imgpipe.formats.jpeg.header import Header, header_of, opened
 from imgpipe.formats.picture import (
     PHOTOGRAPHIC,
@@ -23,11 +24,14 @@ from imgpipe.formats.picture import (
     oriented,
 )
 from imgpipe.graph.types import Array
-from imgpipe.storage.boxes import GpuMemory
+from imgpipe.storage.boxes import GpuMemory, Writer
+from imgpipe.storage.files import Sink
 
 # Raw pixels of a saturated camera can start as a JPEG does, but seldom with a likely first segment.
 _LIKELY_START = rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe](?:[\0-\xfe]|\xff.[A-Za-z]{3})"
 _USUAL_FRAMES = {0xC0, 0xC1, 0xC2}
+# A result of so few bands is gathered whole, which spares a copy of each.
+_MOST_HELD_BANDS = 4
 
 
 class Jpeg(WholePicture):
@@ -79,6 +83,18 @@ class Jpeg(WholePicture):
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         return segments.with_metadata(picture.metadata, *encoded(picture.pixels[0], output))
+
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        _, _, _, height, width = shape = output.shape
+        if shape.frames > 1 or height <= _MOST_HELD_BANDS * band_rows(output, width):
+            return super().create(sink, output, beside)
+        # Work that runs down the columns finishes no band until its end.
+        memory.claim("encoded", int(self.copies * shape.size * output.dtype.itemsize))
+        return BandWriter(
+            output,
+            lambda pixels: self.as_shown(pixels, output),
+            lambda parts: sink.append(segments.with_metadata(self.applicable(output), *parts)),
+        )
 
     def open_gpu_codec(self, memory: GpuMemory, threads: int) -> GpuCodec:
         from imgpipe.formats.jpeg.gpu import GpuJpeg

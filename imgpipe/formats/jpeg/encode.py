@@ -1,10 +1,17 @@
 """Encodes JPEG on the CPU, in bands on several threads."""
 
 import struct
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
 
 from imgpipe.formats.base import Output
 from imgpipe.formats.jpeg import segments
-from imgpipe.graph.types import Array, ceil_div, round_up, spans
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array, Box, X, Y, ceil_div, round_up, spans
+from imgpipe.storage.boxes import Writer
 from imgpipe.tasks import each_result
 
 USUAL_QUALITY = 95
@@ -19,20 +26,87 @@ def settings(output: Output) -> tuple[int, str | None]:
     return quality, None if output.shape.channels == 1 else chroma
 
 
+def band_rows(output: Output, width: int) -> int:
+    """Gives the rows of a band, which are whole blocks."""
+    block = _block(output)
+    return round_up(ceil_div(_BAND_PIXELS, round_up(width, block)), block)
+
+
+def _block(output: Output) -> int:
+    return 16 if settings(output)[1] == "420" else 8
+
+
 def encoded(frame: Array, output: Output) -> list[memoryview]:
-    """The header and then the rest. Bands share the standard tables, so restart markers can join them."""
+    """Gives the header and then the rest, of a frame that is held whole."""
+    height, width, _ = frame.shape
+    rows = list(spans(height, band_rows(output, width)))
+    bands = each_result(lambda span: _band(frame[slice(*span)], output), rows, output.threads)
+    return _joined(bands, height, width, output)
+
+
+class BandWriter(Writer):
+    """Encodes each band of one frame as soon as it has come, so that the pixels are never held whole.
+
+    `shown` gives a band's pixels as the file is to have them, and `deliver` takes the header and then the rest.
+    """
+
+    layout = "knhwc"
+
+    def __init__(
+        self, output: Output, shown: Callable[[Array], Array], deliver: Callable[[list[memoryview]], object]
+    ) -> None:
+        self._output, self._shown, self._deliver = output, shown, deliver
+        self._rows, self._lock = band_rows(output, output.shape.width), threading.Lock()
+        # These are keyed by a band's first row.
+        self._bands: dict[int, memoryview] = {}
+        self._unfinished: dict[int, Array] = {}
+        self._pixels_in = Counter[int]()
+
+    def write(self, box: Box, values: Array) -> None:
+        pixels, rows, ready = layouts.in_layout(values, "hwc"), box[Y], {}
+        for top in range(rows.start - rows.start % self._rows, rows.stop, self._rows):
+            start, stop = max(top, rows.start), min(top + self._rows, rows.stop)
+            band = self._completed(top, start - top, box[X], pixels[start - rows.start : stop - rows.start])
+            if band is not None:
+                ready[top] = band
+        coded = each_result(lambda top: _band(self._shown(ready[top]), self._output), [*ready], self._output.threads)
+        self._bands.update(zip(ready, coded, strict=True))
+
+    def _completed(self, top: int, row: int, columns: slice, piece: Array) -> Array | None:
+        """Puts a piece at this row of the band at `top`, and gives that band if nothing more is to come."""
+        _, _, channels, height, width = self._output.shape
+        size = min(self._rows, height - top), width, channels
+        if piece.shape == size:
+            return piece
+        with self._lock:
+            if top not in self._unfinished:
+                self._unfinished[top] = np.empty(size, piece.dtype)
+            band = self._unfinished[top]
+        band[row : row + len(piece), columns] = piece
+        with self._lock:
+            self._pixels_in[top] += piece.size // channels
+            return self._unfinished.pop(top) if self._pixels_in[top] == band.size // channels else None
+
+    def finish(self, frames: int) -> None:
+        height, width = self._output.shape[Y:]
+        self._deliver(_joined([self._bands[top] for top in range(0, height, self._rows)], height, width, self._output))
+
+
+def _band(pixels: Array, output: Output) -> memoryview:
     import imagecodecs
 
-    (height, width, _), (quality, chroma) = frame.shape, settings(output)
-    block = 16 if chroma == "420" else 8
-    rows = round_up(ceil_div(_BAND_PIXELS, round_up(width, block)), block)
+    quality, chroma = settings(output)
+    # The encoder wants the usual strides even along an axis of length 1.
+    plain = pixels.ravel().reshape(pixels.shape)
+    return memoryview(imagecodecs.jpeg8_encode(plain, quality, subsampling=chroma, optimize=False))
 
-    def band(span: tuple[int, int]) -> memoryview:
-        return memoryview(imagecodecs.jpeg8_encode(frame[slice(*span)], quality, subsampling=chroma, optimize=False))
 
-    first, *others = each_result(band, list(spans(height, rows)), output.threads)
+def _joined(bands: list[memoryview], height: int, width: int, output: Output) -> list[memoryview]:
+    """Gives the header and then the rest. Bands share the standard tables, so restart markers can join them."""
+    first, *others = bands
     if not others:
         return [first]
+    block, rows = _block(output), band_rows(output, width)
     starts = dict(segments.markers(first))
     scan, header = starts[segments.SCAN], bytearray(first[: starts[segments.SCAN]])
     struct.pack_into(">H", header, starts[segments.BASELINE] + segments.HEIGHT_IN_FRAME, height)
