@@ -75,7 +75,8 @@ class SharedLock:
     def part_beside(self, path: str) -> str:
         """Another folder gets a link to the lock, since a run may look for leftovers in that folder alone."""
         link = _lock_beside(path, self._mark)
-        if self._in_folder.setdefault(folder := os.path.dirname(link), link) == link:
+        if (folder := os.path.dirname(link)) not in self._in_folder:
+            self._in_folder[folder] = link
             with contextlib.suppress(OSError, ValueError):  # some systems have no links, or none across drives
                 make_folder(folder, self._umask)
                 os.symlink(os.path.relpath(os.path.realpath(self._path), os.path.realpath(folder)), link)
