@@ -48,7 +48,7 @@ class _Extent(Summary):
         if not self._of_boxes:
             raise DataError("trim would leave nothing: every pixel has the corner's colour, to within --tolerance")
         left, top, right, bottom = zip(*self._of_boxes, strict=True)
-        return records_of(names, np.array([[min(left)], [min(top)], [max(right)], [max(bottom)]]))
+        return records_of(names, [np.array([edge]) for edge in (min(left), min(top), max(right), max(bottom))])
 
 
 def _differs_from_corner(image: Image, tolerance: float | Percent) -> Node:
