@@ -24,7 +24,9 @@ def looked_at(values: Node, name: str, look: Callable[..., None], *settings: Has
 
 
 def with_room_for_labels(image: Image, pixel_type: PixelType) -> Image:
-    """Objects that shared the greatest number would be counted as one."""
+    """Gives the same classes, which raise an error as they pass if some might become one in this type."""
+    if not is_integer(pixel_type) and not image.node.exact and np.can_cast(image.node.dtype, stored(pixel_type)):
+        return image
     most = type_range(pixel_type).high if is_integer(pixel_type) else 2 ** (np.finfo(stored(pixel_type)).nmant + 1)
     if not image.has_classes or image.range.high <= most:
         return image
@@ -34,7 +36,10 @@ def with_room_for_labels(image: Image, pixel_type: PixelType) -> Image:
 
 def _check_count(device: ArrayDevice, numbers: Array, pixel_type: PixelType, most: int) -> None:
     if (numbers > most).any():
-        raise DataError(f"there are more objects than {pixel_type} can number; give a wider type, or --min-area")
+        raise DataError(
+            f"there are more objects than {pixel_type} can number, or a class is above {most}; "
+            "give a wider type, or for objects --min-area"
+        )
 
 
 def with_room_for_values(image: Image, pixel_type: PixelType, remedy: str) -> Image:
