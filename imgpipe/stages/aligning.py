@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -151,13 +152,14 @@ def _found(image: Image, reference: Image | str, channel: int | None, request: "
     if isinstance(reference, Image):
         theirs = _views(_grey(reference, channel if axes.channel_count(reference) > 1 else None), request)
     elif reference == "previous":
-        name, own = depth_name(views[0], along), views[0].frame_axes
-        groups = axes.groups_of(own, name) if own else (1, grey.shape.frames, 1)
-        return Image.of(drift.from_previous(_nodes(views), groups, request))._replace(axes=own)
+        return _within_series(drift.from_previous, views, request)
     elif reference == "first":
         theirs = [select(each, frame=(0,), along=along) for each in views]
     else:
-        theirs = [project(each, along=along, nan="skip") for each in views]
+        # The plain mean of a drifting series is a smear, in which each frame matches best where it already is.
+        rows = _within_series(drift.to_mean_place, views, request)
+        steadied = missing.with_nan(transforms.moved(grey, rows, request.form, Sampling("linear", "constant", None)))
+        theirs = [project(each, along=along, nan="skip") for each in _views(steadied, request)]
     planes, model = axes.matched(views[0], theirs[0])
     if model.shape[Y:] != planes.shape[Y:] or model.shape.frames not in (1, planes.shape.frames):
         raise UsageError(f"the reference is {model.shape}, and the image {planes.shape}; they need the same size")
@@ -165,6 +167,15 @@ def _found(image: Image, reference: Image | str, channel: int | None, request: "
     numbers = None if grey.is_live else counted_up(planes, FRAME).node
     found = drift.from_references(_nodes([planes, *views[1:]]), _nodes([model, *volumes]), numbers, request)
     return Image.of(found)._replace(axes=planes.axes)
+
+
+def _within_series(
+    find: Callable[[list[Node], axes.Groups, "Request"], Node], views: list[Image], request: "Request"
+) -> Image:
+    """Gives the rows that come from comparing the frames of each series with one another."""
+    name, own = depth_name(views[0], request.along), views[0].frame_axes
+    groups = axes.groups_of(own, name) if own else (1, views[0].shape.frames, 1)
+    return Image.of(find(_nodes(views), groups, request))._replace(axes=own)
 
 
 def _binning(image: Image) -> int:

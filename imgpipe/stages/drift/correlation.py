@@ -32,10 +32,12 @@ class Peaks(NamedTuple):
     """The same, in standard deviations of that of frames which have nothing in common. With no match it is -inf."""
     best_scores: Array
     """The score that the noise would leave to frames which differ by nothing but a shift."""
+    sharpness: Array
+    """The share of the score that is lost for each square pixel by which the frames are a little apart."""
 
     @classmethod
     def none(cls, count: int) -> "Peaks":
-        return cls(np.zeros((count, 2)), np.zeros(count), np.full(count, -np.inf), np.ones(count))
+        return cls(np.zeros((count, 2)), np.zeros(count), np.full(count, -np.inf), *np.ones((2, count)))
 
     @property
     def is_there(self) -> Array:
@@ -155,9 +157,27 @@ def _correlated(
     shares = (lengths * (1 - formulas.FADED)).prod(1) / (height * width)
     spreads = np.sqrt(2 * (np.square(weights * power) * rings.counts).sum(1) / shares)
     noise_sums = 2 * has_signal * (weights * noise * rings.counts).sum(1)
+    signal = weights * np.maximum(power - has_signal[:, None] * noise, 0) * rings.counts
     with np.errstate(divide="ignore", invalid="ignore"):
+        sharpness = signal @ np.square(np.pi * rings.frequencies) / signal.sum(1)
         heights = np.where(totals > 0, values / spreads, -np.inf)
-        return Peaks(places, np.clip(values / totals, 0, 1), heights, 1 - noise_sums / totals)
+        return Peaks(places, np.clip(values / totals, 0, 1), heights, 1 - noise_sums / totals, sharpness)
+
+
+def likeness_to_itself(device: ArrayDevice, planes: Array) -> Array:
+    """Gives the correlation of each plane with itself at every shift, less that of its noise."""
+    xp, (height, width) = device.xp, (quick_length(size, device.fft_primes) for size in planes.shape[Y:])
+    shape, lengths = (height, width), np.tile(planes.shape[Y:], (len(planes), 1))
+    spectra = _spectra(device, planes, np.zeros_like(lengths), lengths, shape)
+    rings = device.kept(("rings", shape), lambda: _rings(device, shape))
+    power = _ring_means(device, spectra, rings)
+    power[~power.any(1)] = 1  # a flat plane
+    noise = _noise(power, rings)
+    weights, has_signal = _weights(power, noise, rings, is_first=False)
+    spectra *= xp.conjugate(spectra)
+    spectra -= xp.asarray((has_signal * noise[:, 0]).astype(np.float32).reshape(-1, 1, 1, 1, 1))
+    spectra *= xp.asarray(weights.astype(np.float32)).take(rings.numbers, 1)[:, None, None]
+    return device.to_planes(spectra)
 
 
 def _noise(power: Array, rings: _Rings) -> Array:

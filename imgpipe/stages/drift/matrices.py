@@ -19,6 +19,12 @@ _SURE = 0.9
 _FINE, _WEAK, _MOST_ERROR = 0.025, 0.1, 0.5
 # Two frames show the same scene if they have this correlation, or if their tiles agree by so many standard deviations.
 _ALIKE, _CLEAR = 0.8, 6.5
+# Two matches are compared on a level where a step between them has at least so many pixels.
+_LEAST_STEP = 12
+# One is the better by this share of its correlation, or of what that lacks if this is less, and by the least lead.
+_LEAD, _LEAST_LEAD = 0.25, 0.002
+# Only the very same frame has this correlation.
+_SAME = 0.99999
 
 _UNCHANGED = [np.eye(2)]
 _STRETCHED = [
@@ -55,21 +61,44 @@ class Matrices:
             fit = again.where(is_weak & self.matches(again) & (~matches | (again.errors < fit.errors)), fit)
         return fit
 
-    def found_near(self, frames: Array, guesses: Array, is_wanted: Array) -> Fit:
-        """Fits some frames just well enough to be trusted. It searches only where a guess leads to no match."""
+    def found_near(self, frames: Array, guesses: Array, is_wanted: Array, enough: float) -> Fit:
+        """Fits some frames until the error is small `enough`. It searches only where a guess leads to no match."""
         pyramid, coarsest = Pyramid(self._device, frames), self._coarsest
-        fit = self._followed(pyramid, coarsest, guesses[None], is_wanted, _MOST_ERROR)
+        enough = min(enough, _MOST_ERROR)
+        fit = self._followed(pyramid, coarsest, guesses[None], is_wanted, enough)
         if (is_lost := is_wanted & ~self.matches(fit)).any():
-            again = self._searched(pyramid, coarsest, _UNCHANGED, is_lost, _MOST_ERROR)
+            again = self._searched(pyramid, coarsest, _UNCHANGED, is_lost, enough)
             fit = again.where(is_lost & self.matches(again), fit)
         return fit
 
     def matches(self, fit: Fit) -> Array:
         """Tells which frames show the scene of their reference, within the limits, and surely enough."""
-        moves = (fit.matrices @ self._middle - self._middle)[:, 1::-1]
-        is_near = (np.abs(moves) <= self._limits + 0.5).all(1)
-        matches: Array = is_near & _is_same_scene(fit) & (fit.errors <= _MOST_ERROR)
+        matches: Array = self._is_near(fit.matrices) & _is_same_scene(fit) & (fit.errors <= _MOST_ERROR)
         return matches
+
+    def have_rivals(self, frames: Array, matrices: Array, steps: Array, is_wanted: Array) -> Array:
+        """Tells which of some frames match about as well one of the `steps` further on, by which the scene repeats."""
+        pyramid, lengths = Pyramid(self._device, frames), np.linalg.norm(steps, axis=2)
+        have_rivals = np.zeros(len(frames), bool)
+        levels = np.log2(lengths[0] / _LEAST_STEP).clip(0, self._coarsest) // 1
+        for level in np.unique(levels[np.isfinite(levels)]).astype(int).tolist():
+            is_open = is_wanted & (levels == level)
+            own = self._fitted(pyramid, level, matrices, is_open)
+            # The reference itself stays where it is.
+            is_open &= (own.scores < _SAME) | (np.abs(own.matrices - np.eye(3)).max((1, 2)) > _FINE)
+            to_beat = own.scores - _LEAD * np.minimum(own.scores, 1 - own.scores) - _LEAST_LEAD
+            for step, length in zip(steps, lengths, strict=True):
+                guesses = own.matrices.copy()
+                guesses[:, :2, 2:] += guesses[:, :2, :2] @ np.nan_to_num(step)[..., None]
+                is_tried = is_open & ~have_rivals & np.isfinite(length) & self._is_near(guesses)
+                other = self._fitted(pyramid, level, guesses, is_tried)
+                is_elsewhere = np.linalg.norm((other.matrices - own.matrices) @ self._middle, axis=1) > length / 2
+                have_rivals |= is_tried & is_elsewhere & (other.scores > to_beat)
+        return have_rivals
+
+    def _is_near(self, matrices: Array) -> Array:
+        moves = (matrices @ self._middle - self._middle)[:, 1::-1]
+        return np.asarray((np.abs(moves) <= self._limits + 0.5).all(1))
 
     def _searched(self, pyramid: Pyramid, level: int, stretches: list[Array], is_wanted: Array, enough: float) -> Fit:
         bands, limits = (pyramid.band(level), self._references.band(level)), self._limits / 2**level

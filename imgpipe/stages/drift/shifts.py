@@ -13,6 +13,7 @@ from imgpipe.graph.arrays import ArrayDevice, computed
 from imgpipe.graph.types import Array, Y
 from imgpipe.stages.drift import formulas
 from imgpipe.stages.drift.correlation import Pairs, Peaks, correlated
+from imgpipe.stages.drift.repeats import repeats
 
 # The first look has frames of at least so many pixels a side, and bins at most so many.
 _FIRST_SIDE, _MOST_BINNED = 256, 4
@@ -33,6 +34,10 @@ class Shifts:
     def peaks(self, frames: Array) -> Peaks:
         looks = _Looks.at(self._device, frames, self._factor)
         return _Search(self._device, looks, self._references, self._factor, self._limits).peaks()
+
+    def repeats(self) -> Array:
+        """Gives the steps that may lead from one match within the limits to another, as `repeats.repeats` does."""
+        return repeats(self._device, self._references.binned, (2 * self._limits + 1) / self._factor) * self._factor
 
 
 class _Looks(NamedTuple):
