@@ -74,3 +74,14 @@ def test_the_mean_of_a_turning_series_keeps_its_size(command, device):
     moves(command, np.concatenate([views(each, [(72, 72)]) for each in turned]), "--model rigid --reference mean")
     sines = np.loadtxt("moves.csv", delimiter=",", skiprows=1)[:, 4]
     np.testing.assert_allclose(np.degrees(np.arcsin(sines)), (-8, 0, 8), atol=0.05)
+
+
+def test_it_takes_two_beads_to_tell_a_turn(command, device):
+    def beads(*places):
+        scene = np.zeros((400, 400))
+        scene[tuple(zip(*places, strict=True))] = 500
+        return views(ndimage.gaussian_filter(scene, 2), [(20, 20), (23, 18)], noise=0.02)
+
+    with pytest.raises(ValueError, match="too few features"):
+        imgpipe.align(beads((110, 170)), model="rigid", layout="tyx", device=device)
+    np.testing.assert_allclose(moves(command, beads((110, 170), (200, 90)), "--model rigid")[1], (3, -2), atol=0.1)

@@ -7,9 +7,9 @@ import numpy as np
 
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.types import Array, Y
-from imgpipe.stages.drift.fitting import Fit, Level
+from imgpipe.stages.drift.fitting import Fit, Level, corners_of
 from imgpipe.stages.drift.pyramids import Pyramid, at_level
-from imgpipe.stages.drift.turns import first_matrices
+from imgpipe.stages.drift.turns import first_matrices, turn
 
 # The coarsest level has at least so many pixels, and so many along its shorter side.
 _FIRST_PIXELS, _FIRST_SIDE = 44 * 44, 24
@@ -25,6 +25,8 @@ _LEAST_STEP = 12
 _LEAD, _LEAST_LEAD = 0.25, 0.002
 # Only the very same frame has this correlation.
 _SAME = 0.99999
+# A nudge turns the corners by so many pixels. That of an affine matrix also changes each of its other entries.
+_NUDGE, _DEFORMED = 4, np.array([[0.7, 0.3], [0.3, -0.4]])
 
 _UNCHANGED = [np.eye(2)]
 _STRETCHED = [
@@ -60,6 +62,20 @@ class Matrices:
             again = self._searched(pyramid, level, stretches, is_weak, _FINE)
             fit = again.where(is_weak & self.matches(again) & (~matches | (again.errors < fit.errors)), fit)
         return fit
+
+    def are_loose(self, frames: Array, fit: Fit) -> Array:
+        """Tells which fits rest on a few spots, and do not come back if they are nudged. One round spot has no turn."""
+        is_sparse = self.matches(fit) & (fit.agreements < _CLEAR)
+        if not is_sparse.any():
+            return np.zeros(len(frames), bool)
+        amount, middle = _NUDGE / np.hypot(*self._middle[:2]), self._middle[:2]
+        nudge = np.eye(3)
+        nudge[:2, :2] = turn(amount) + (0 if self._is_rigid else amount * _DEFORMED)
+        nudge[:2, 2] = middle - nudge[:2, :2] @ middle
+        pyramid = Pyramid(self._device, frames)
+        again = self._followed(pyramid, self._coarsest, (fit.matrices @ nudge)[None], is_sparse, _FINE)
+        apart = np.linalg.norm((again.matrices - fit.matrices) @ corners_of(frames.shape[Y:]), axis=1).max(1)
+        return np.asarray(is_sparse & (apart > 2 * _MOST_ERROR))
 
     def found_near(self, frames: Array, guesses: Array, is_wanted: Array, enough: float) -> Fit:
         """Fits some frames until the error is small `enough`. It searches only where a guess leads to no match."""

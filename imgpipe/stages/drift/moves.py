@@ -33,6 +33,7 @@ _NO_MATCH = "has no clear match with the reference; try a larger --max-shift, an
 _NO_SHIFT = "has turned or changed its shape, so that no shift fits it; try --model rigid or affine"
 _NOT_RIGID = "has changed its shape, so that no turn fits it; try --model affine"
 _REPEATS = "matches in several places, since the scene repeats; try a --max-shift below half its period"
+_LOOSE = "has too few features to tell how it has turned or changed; try a simpler --model"
 _NO_DEPTH = "has no clear match along Z within half its depth; try --reference previous"
 
 
@@ -89,7 +90,8 @@ class Finder:
         fit = self._matrices.found(planes)
         matrices = np.tile(np.eye(4), (len(planes), 1, 1))
         matrices[:, :2, [0, 1, 3]] = fit.matrices[:, :2]
-        faults = np.select([~self._matrices.matches(fit), fit.misfits > _MOST_MISFIT], [_NO_MATCH, _NOT_RIGID], "")
+        are_faulty = [~self._matrices.matches(fit), self._matrices.are_loose(planes, fit), fit.misfits > _MOST_MISFIT]
+        faults = np.select(are_faulty, [_NO_MATCH, _LOOSE, _NOT_RIGID], "")
         return Moves(matrices, np.clip(fit.scores, 0, 1), faults.tolist())
 
     def _by_shift(self, planes: Array) -> Moves:
