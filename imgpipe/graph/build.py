@@ -262,8 +262,10 @@ def _reassembled(nodes: list[Node], axis: int) -> Node | None:
 
 
 def join(nodes: list[Node], axis: int) -> Node:
-    """Nodes of one type, end to end."""
+    """Puts nodes end to end. They must have one type, since a GPU copies the pieces as they are."""
     first = nodes[0]
+    if any(node.dtype != first.dtype for node in nodes):
+        raise TypeError(f"cannot join pieces of unlike types: {', '.join(str(node.dtype) for node in nodes)}")
     if whole := first if len(nodes) == 1 else _reassembled(nodes, axis):
         return whole
     shape = _broadcast([node.shape.resized(axis, 1) for node in nodes])
