@@ -102,10 +102,7 @@ class PyramidWriter(Writer):
         new = box_shape(box)
         shares_edges = self._pyramid.shares_edges and bool(shape.height % 2 or shape.width % 2)
         if shares_edges and not how.chooses:
-            down, across = (
-                Scaling("area", shape[axis], ceil_div(shape[axis], 2), box[axis].start, cell.held[axis].start)
-                for axis in (Y, X)
-            )
+            down, across = (_scaling(shape[axis], box[axis], cell.held[axis].start) for axis in (Y, X))
             how = how._replace(stretch=Stretch(new.height, new.width, (down, across)))
         else:
             for axis in (Y, X):
@@ -132,6 +129,14 @@ def _with_marks_among(values: Array, how: Halving, nodata: float | None) -> Halv
     if nodata is not None and values.min().item() <= as_stored(how.dtype, nodata) <= highest:
         return how._replace(nodata=nodata)
     return how
+
+
+def _scaling(size: int, new: slice, start: int) -> Scaling:
+    """Gives the means for some `new` pixels of a halved axis, from values that begin at `start`."""
+    if size % 2:
+        return Scaling("area", size, ceil_div(size, 2), new.start, start)
+    count = new.stop - new.start
+    return Scaling("area", 2 * count, count)  # the same anywhere, so that cells share their plan
 
 
 def _in_pairs(values: Array, axis: int, start: int, new: slice, repeated: int) -> Array:

@@ -53,13 +53,13 @@ class _TiledTiff:
         self._start = self._file.length
         # For each scale, by frame, row and column: the length of a tile, and then that of its mask if there is one.
         blank = np.zeros((*self._tile, output.shape.channels + output.metadata.has_mask), output.dtype)
-        lengths = [len(_plain(each)) for each in self._layers(blank)]
+        lengths = [_plain(each).nbytes for each in self._layers(blank)]
         self._lengths = [np.full((*self._grid(shape), len(lengths)), lengths, INT64) for shape in self.shapes]
         self._offsets = [] if self._level else self._placed()
         self._waiting = temporary_file() if self._level else None
         self._runs: dict[tuple[int, int, int, int], tuple[int, int]] = {}
         self._waiting_bytes, self._lock, self._threads = 0, threading.Lock(), contextlib.ExitStack()
-        self._encode_all: Callable[[Iterable[Array]], Iterable[list[bytes]]] = lambda tiles: map(self._encoded, tiles)
+        self._encode_all: Callable[[Iterable[Array]], Iterable[list[Array]]] = lambda tiles: map(self._encoded, tiles)
         if self._level and output.threads > 1:  # a job may have fewer strips under way than it has cores
             pool, encode = self._threads.enter_context(tasks.threads(self._encoded, output.threads))
             self._encode_all = lambda tiles: pool.map(encode, tiles)
@@ -100,26 +100,26 @@ class _TiledTiff:
         """Parts a tile of (H, W, C) into its values and any mask."""
         return [tile[..., :-1], tile[..., -1:] != 0] if self._output.metadata.has_mask else [tile]
 
-    def _encoded(self, tile: Array) -> list[bytes]:
-        """Gives the bytes of a tile and of any mask. One at an edge is filled up with zeros."""
+    def _encoded(self, tile: Array) -> list[Array]:
+        """Gives what is stored of a tile and of any mask. One at an edge is filled up with zeros."""
         if tile.shape[:2] != self._tile:
             filled = np.zeros((*self._tile, tile.shape[2]), tile.dtype)
             filled[: tile.shape[0], : tile.shape[1]] = tile
             tile = filled
         if not self._level:
             return list(map(_plain, self._layers(tile)))
-        return [
+        deflated = (
             strips.deflated(each, self._level, is_predicted=self._is_predicted and each.dtype.kind != "b")
             for each in self._layers(tile)
-        ]
+        )
+        return [np.frombuffer(each, UINT8) for each in deflated]
 
     def write(self, scale: int, box: Box, values: Array) -> None:
         """Takes a run of tiles, side by side."""
         band, (height, width) = layouts.in_layout(values, "hwc"), self._tile
         frame, row, column = place = box[FRAME].start, box[Y].start // height, box[X].start // width
         tiles = list(self._encode_all(band[:, left : left + width] for left in range(0, band.shape[1], width)))
-        pieces = (each for data in itertools.chain(*tiles) for each in _with_rims(data))
-        run = np.frombuffer(b"".join(pieces), UINT8)
+        run = _with_rims(list(itertools.chain(*tiles)))
         if self._waiting is None:
             self._file.write_at(int(self._offsets[scale][place][0]) - _RIM, run)
             return
@@ -184,12 +184,20 @@ class _Scale(Writer):
         self._tiff.close()
 
 
-def _plain(tile: Array) -> bytes:
-    return (np.packbits(tile, 1) if tile.dtype.kind == "b" else tile).tobytes()
+def _plain(tile: Array) -> Array:
+    return np.packbits(tile, 1) if tile.dtype.kind == "b" else tile
 
 
-def _with_rims(data: bytes) -> tuple[bytes, ...]:
-    return len(data).to_bytes(_RIM, "little"), data, data[-_RIM:]
+def _with_rims(tiles: list[Array]) -> Array:
+    """Gives the bytes of some tiles in a row, with their rims. Each value is copied only once."""
+    run, end = np.empty(sum(tile.nbytes + 2 * _RIM for tile in tiles), UINT8), -_RIM
+    for tile in tiles:
+        start = end + 2 * _RIM
+        end = start + tile.nbytes
+        run.data[start - _RIM : start] = tile.nbytes.to_bytes(_RIM, "little")
+        np.ndarray(tile.shape, tile.dtype, run, start)[...] = tile
+        run.data[end : end + _RIM] = run.data[end - _RIM : end]
+    return run
 
 
 def _cog_header(*, has_mask: bool) -> bytes:
