@@ -25,8 +25,8 @@ _LEAST_STEP = 12
 _LEAD, _LEAST_LEAD = 0.25, 0.002
 # Only the very same frame has this correlation.
 _SAME = 0.99999
-# A nudge turns the corners by so many pixels. That of an affine matrix also changes each of its other entries.
-_NUDGE, _DEFORMED = 4, np.array([[0.7, 0.3], [0.3, -0.4]])
+# Nudges turn the corners by so many pixels. Those of an affine matrix also stretch and shear it.
+_NUDGES, _DEFORMED = (4, -4), np.array([[0.7, 0.3], [0.3, -0.4]])
 
 _UNCHANGED = [np.eye(2)]
 _STRETCHED = [
@@ -66,16 +66,15 @@ class Matrices:
     def are_loose(self, frames: Array, fit: Fit) -> Array:
         """Tells which fits rest on a few spots, and do not come back if they are nudged. One round spot has no turn."""
         is_sparse = self.matches(fit) & (fit.agreements < _CLEAR)
-        if not is_sparse.any():
-            return np.zeros(len(frames), bool)
-        amount, middle = _NUDGE / np.hypot(*self._middle[:2]), self._middle[:2]
-        nudge = np.eye(3)
-        nudge[:2, :2] = turn(amount) + (0 if self._is_rigid else amount * _DEFORMED)
-        nudge[:2, 2] = middle - nudge[:2, :2] @ middle
-        pyramid = Pyramid(self._device, frames)
-        again = self._followed(pyramid, self._coarsest, (fit.matrices @ nudge)[None], is_sparse, _FINE)
-        apart = np.linalg.norm((again.matrices - fit.matrices) @ corners_of(frames.shape[Y:]), axis=1).max(1)
-        return np.asarray(is_sparse & (apart > 2 * _MOST_ERROR))
+        pyramid, middle, are_loose = Pyramid(self._device, frames), self._middle[:2], np.zeros(len(frames), bool)
+        for pixels in _NUDGES if is_sparse.any() else ():
+            amount, nudge = pixels / np.hypot(*middle), np.eye(3)
+            nudge[:2, :2] = turn(amount) + (0 if self._is_rigid else amount * _DEFORMED)
+            nudge[:2, 2] = middle - nudge[:2, :2] @ middle
+            again = self._followed(pyramid, self._coarsest, (fit.matrices @ nudge)[None], is_sparse, _FINE)
+            apart = np.linalg.norm((again.matrices - fit.matrices) @ corners_of(frames.shape[Y:]), axis=1).max(1)
+            are_loose |= is_sparse & (apart > 2 * _MOST_ERROR)
+        return are_loose
 
     def found_near(self, frames: Array, guesses: Array, is_wanted: Array, enough: float) -> Fit:
         """Fits some frames until the error is small `enough`. It searches only where a guess leads to no match."""
