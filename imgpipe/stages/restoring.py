@@ -196,7 +196,9 @@ def nlmeans(
         each_fill = value[: pixels.shape.channels] * depth if isinstance(value, tuple) else value
         middle = layers[depth // 2]
         stacked = in_own_precision(middle.following(build.join([layer.node for layer in layers], CHANNEL)))
-        padded = _with_room_for_differences(bordered(stacked, (across, across, down, down), border, each_fill))
+        # The image's channels describe the result, but not all those of the layers.
+        padded = bordered(stacked._replace(channels=None), (across, across, down, down), border, each_fill)
+        padded = _with_room_for_differences(padded._replace(channels=stacked.channels))
 
         def means(node: Node, spread: float = 1) -> Node:
             return PatchMeans.of(node, depth, patch, (height, width), spread, padded.precision)
