@@ -111,6 +111,8 @@ def by_table(image: Image, table: Array, sampling: Sampling, along: str | None) 
         is_kept = ~(np.isnan(numbers).all(1) & (scores == 0))
         numbers[~is_kept] = form.numbers_of(np.eye(4)[None])
         _check_moves(form.matrices_of(numbers), pixels)
+        if "m00" in form.names and "score" in (table.dtype.names or ()):
+            _check_decimals(form.matrices_of(numbers), max(pixels.shape.width, pixels.shape.height))
         rows = Image.of(as_node(rows_of(form, numbers, np.zeros(len(table)), is_kept)))._replace(axes=row_axes)
         return without_dropped(moved(pixels, rows, form, sampling), row_axes, is_kept, along)
 
@@ -188,3 +190,14 @@ def _check_moves(matrices: Array, image: Image) -> None:
             raise DataError(
                 f"the table's row for frame {is_right.argmin()} {fault}; check that no cell or decimal point was lost"
             )
+
+
+def _check_decimals(matrices: Array, side: int) -> None:
+    """Refuses matrices from align that a spreadsheet has rounded so far that a corner may be half a pixel off."""
+    factors = matrices[(matrices != np.eye(4)).any((1, 2)), :2, :2]
+    decimals = int(math.log10(side))
+    if len(factors) and np.abs(factors - factors.round(decimals)).max() < 1e-12:
+        raise DataError(
+            f"the table's matrices have been rounded, and an image of this size needs over {decimals} decimals; "
+            "save it with all digits, or if those numbers are meant remove the column score"
+        )

@@ -81,7 +81,8 @@ struct FloodedTiles {
                 const Beside other = beside(way);
                 touch(tile), touch(tile + other.tiles);
                 if (way == OWN_WAY)
-                    for (i64 row = first; row < first + rows; row++) grid.enqueue(rule, row, {first, first + rows}, queue);
+                    for (i64 row = first; row < first + rows; row++)
+                        grid.enqueue(rule, row, {first, first + rows}, queue);
                 else
                     each_shared(tile, way, [&](i64 pixel) {
                         if (!is_better(pixel + other.pixels, pixel)) return;
@@ -90,14 +91,17 @@ struct FloodedTiles {
                     });
             }
             grid.drain(rule, {first, first + rows}, queue, [&](RisingQueue::Entry settled, const i64 (&place)[3]) {
-                const auto is_inner = [&](int axis) { return counts[axis] == 1 || u64(place[axis] - 1) < sides[axis] - 2; };
+                const auto is_inner = [&](int axis) {
+                    return counts[axis] == 1 || u64(place[axis] - 1) < sides[axis] - 2;
+                };
                 if (is_inner(0) && is_inner(1) && is_inner(2)) return true;
                 each_sharer(tile, place, [&](int way) {
                     const Beside other = beside(way);
                     touch(tile + other.tiles);
                     if (!is_better(settled.pixel, settled.pixel + other.pixels)) return;
                     Tile& told = tiles[tile + other.tiles];
-                    if (!told.news || settled.key < told.key) waiting.push({told.key = settled.key, tile + other.tiles});
+                    if (!told.news || settled.key < told.key)
+                        waiting.push({told.key = settled.key, tile + other.tiles});
                     told.news |= 1u << (WAYS - 1 - way);
                 });
                 return true;

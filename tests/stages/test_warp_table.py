@@ -54,6 +54,7 @@ SPOILED = {
     "infinity": (TABLE.replace("2.25", "inf"), "frame 1 lacks a number"),
     "a depth": (TABLE.replace("score", "dz"), "no Z axis"),
     "two files": ("file,dx,dy\na,0,0\na,1,1\nb,0,0\n", "several files"),
+    "a rounded matrix": ("m00,m01,m02,m10,m11,m12,score\n" + "1.0,0.1,2.4,-0.1,1.0,0.7,0.9\n" * 3, "been rounded"),
     "a flat matrix": ("m00,m01,m02,m10,m11,m12\n" + "1,1,0,1,1,0\n" * 3, "scales"),
 }
 
