@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.scene import in_own_type, photograph
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 SEEDS, SIDES = range(48), {"cpu": 2048, "gpu": 8192}
 # Each keeps the size, so each can be timed alone on the same picture.

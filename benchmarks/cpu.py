@@ -22,7 +22,7 @@ from scipy import ndimage
 import imgpipe
 from benchmarks.scene import in_own_type, photograph
 from imgpipe.backends.cpu import native
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 from tests import oracle
 
 SIDE = 4096

@@ -20,7 +20,7 @@ from benchmarks.kernel_cases import Run, random
 from benchmarks.kernels import copy_rate, machine
 from benchmarks.scene import photograph
 from benchmarks.sweep import milliseconds
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 from tests import oracle
 
 SIDE = 8192

@@ -19,7 +19,7 @@ import imgpipe
 from benchmarks.cpu import machine
 from benchmarks.heavy import SOBEL_X, Rows, Timed
 from benchmarks.scene import blobs, hills, in_own_type, measured_psf, photograph, turned_series
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 from tests import oracle
 
 __all__ = ["ROWS", "machine"]

@@ -16,7 +16,7 @@ import tifffile
 from PIL import Image
 
 from benchmarks.scene import measured_psf
-from imgpipe.tasks import core_count, for_each, in_processes
+from imgpipe.machine.tasks import core_count, for_each, in_processes
 
 ROOT = Path(__file__).resolve().parent.parent
 PEER = f"{sys.executable} {ROOT}/benchmarks/peers.py"

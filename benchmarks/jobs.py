@@ -25,7 +25,7 @@ from PIL import Image
 
 from benchmarks.job_cases import CPU_GROUPS, GPU_GROUPS, ROOT, Row
 from benchmarks.whole_cases import whole_rows
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 # No round of a row's commands starts after this, so the longest jobs run once.
 ROW_SECONDS = 15

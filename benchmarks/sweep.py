@@ -15,7 +15,7 @@ from benchmarks import sweep_cases as cases
 from benchmarks.kernel_cases import Run
 from benchmarks.kernels import copy_rate, machine
 from benchmarks.sweep_cases import Work
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 SEEDS = range(200)
 # Of the largest pixel. Peers may sum in TF32 or float16.

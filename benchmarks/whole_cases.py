@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 
 from benchmarks.job_cases import ROOT, Row, write_random
-from imgpipe.tasks import core_count, for_each
+from imgpipe.machine.tasks import core_count, for_each
 
 SCRIPT = f"{sys.executable} {ROOT}/benchmarks/gpu_scripts.py"
 NUCLEI = "stats --by '(blur --sigma 2 | threshold --level otsu | label --min-area 20)'"

@@ -25,8 +25,8 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike, DTypeLike
 
 from imgpipe.api import Pipeline as Pipeline
-from imgpipe.errors import DeviceError as DeviceError
-from imgpipe.errors import ImgpipeError as ImgpipeError
+from imgpipe.messages.errors import DeviceError as DeviceError
+from imgpipe.messages.errors import ImgpipeError as ImgpipeError
 
 __version__: str
 """

@@ -37,14 +37,15 @@ def _run_here() -> int:
     # imgpipe runs its own threads. OpenBLAS reads this as it loads; commands that `warm` starts must not inherit it.
     inherited = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from imgpipe import cuda_driver
+    from imgpipe.machine import cuda_driver
 
     if cuda_driver.is_sure_to_be_used(sys.argv[1:]):
         cuda_driver.start()
     # From deep among other imports it takes milliseconds more, since Python keeps freeing and remaking its stack's end.
     import numpy  # noqa: F401
 
-    from imgpipe import cli, heap, system, termination
+    from imgpipe import cli
+    from imgpipe.machine import heap, system, termination
 
     if sys.argv[1:] and not sys.argv[1].startswith("-"):  # a command's modules load sooner while nothing is collected
         import imgpipe.cli.filters  # noqa: F401

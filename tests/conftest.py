@@ -16,10 +16,11 @@ import pytest
 from hypothesis import settings
 
 import imgpipe
-from imgpipe import cli, plans, system
+from imgpipe import cli
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import open_gpu
-from imgpipe.errors import DeviceError
+from imgpipe.machine import cache, system
+from imgpipe.messages.errors import DeviceError
 from imgpipe.plan.model import Place
 
 ROOT = Path(__file__).parent.parent
@@ -120,10 +121,10 @@ def shrink_strips(device, monkeypatch):
             monkeypatch.setattr("imgpipe.plan.compile._Compiler._resident_bytes", lambda *call: 0)
             monkeypatch.setattr("imgpipe.plan.compile._Compiler._fits_whole", lambda *call: False)
             monkeypatch.setattr("imgpipe.plan.compile._GROUP_BYTES", size)
-        plans.forget()
+        cache.forget()
 
     yield shrink
-    plans.forget()
+    cache.forget()
 
 
 @pytest.fixture
@@ -134,10 +135,10 @@ def shrink_tiles(monkeypatch):
         for name, value in (("_MOST_ITEMS", 1), ("_WORK_A_THREAD", 1), ("_WORK_A_TILE", 20_000)):
             monkeypatch.setattr(f"imgpipe.backends.cpu.passes.{name}", value)
         monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 5)
-        plans.forget()
+        cache.forget()
 
     yield shrink
-    plans.forget()
+    cache.forget()
 
 
 @pytest.fixture

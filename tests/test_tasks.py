@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from imgpipe.tasks import InBatches, WorkerLost, in_processes
+from imgpipe.machine.tasks import InBatches, WorkerLost, in_processes
 
 
 def test_tasks_that_wait_go_together_by_kind():

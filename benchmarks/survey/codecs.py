@@ -17,7 +17,7 @@ from benchmarks.survey.cases import TYPES, picture
 from benchmarks.survey.peers import needs
 from benchmarks.survey.timing import Row, command, file_floor, seconds
 from imgpipe.formats import ENTRIES, Entry
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 # Slow codecs and text get so small a picture that one core takes about this long for a million of the survey's values.
 SECONDS_A_MILLION, TEXT_SECONDS = 0.02, 100e-9

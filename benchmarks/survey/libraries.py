@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.survey.peers import needs, takes
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 from tests import oracle
 
 LUMA = (0.299, 0.587, 0.114)

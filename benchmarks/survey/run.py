@@ -16,8 +16,8 @@ from benchmarks.survey.cases import cases
 from benchmarks.survey.codecs import conversions, convert
 from benchmarks.survey.timing import Row
 from benchmarks.survey.ways import WAYS
-from imgpipe import heap
-from imgpipe.tasks import core_count
+from imgpipe.machine import heap
+from imgpipe.machine.tasks import core_count
 
 CORES = (1, 4, 16)
 # An input has so many values at a scale of 1.

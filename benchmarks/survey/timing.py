@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe import cli
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 # No call is repeated after so many seconds, or so many times.
 ROW_SECONDS, MOST_CALLS = 0.03, 7

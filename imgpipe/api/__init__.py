@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import errors, notes
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
 from imgpipe.formats.kernels import is_masked_array
 from imgpipe.graph.tables import Finding, finding_of
-from imgpipe.memory import asked, limited, size_named
+from imgpipe.machine.memory import asked, limited, size_named
+from imgpipe.messages import errors, notes
 from imgpipe.pipeline.make_step import make_step
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import all_stages, find_stage, kinds

@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import memory
 from imgpipe.backends.choice import Workload, choose, requested_device
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.fallback import Engine
-from imgpipe.errors import UsageError
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
@@ -20,6 +18,9 @@ from imgpipe.graph.schedules import Whole
 from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import Array, whole
 from imgpipe.graph.values import sources
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import core_count
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step, table_target
@@ -31,7 +32,6 @@ from imgpipe.run.timings import Timings
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.boxes import InMemory
-from imgpipe.tasks import core_count
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # glibc would fetch fresh pages for larger blocks in every call.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from imgpipe.api.calls import HostCall
-from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import UINT8, Array
+from imgpipe.messages.errors import UsageError
 from imgpipe.run.executor import Data
 from imgpipe.storage.boxes import InMemory
 

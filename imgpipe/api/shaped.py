@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from imgpipe.api.calls import DeviceCall, HostCall, Known, is_on_gpu
-from imgpipe.errors import UsageError
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.tables import Finding
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step, psf_target, table_target
 from imgpipe.stages.declare import IN_PLACE
 

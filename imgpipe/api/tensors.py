@@ -7,7 +7,7 @@ from typing import Any
 
 from imgpipe.api.calls import DeviceCall, HostCall
 from imgpipe.api.shaped import TableCall
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step
 
 

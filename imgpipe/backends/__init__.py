@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from imgpipe import plans
 from imgpipe.graph.nodes import Node, signature
 from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.machine import cache
 
 if TYPE_CHECKING:
     from imgpipe.storage.boxes import GpuMemory
@@ -56,4 +56,4 @@ class Alike:
         return isinstance(other, Alike) and self._signature == other._signature
 
 
-alike = plans.kept(Alike)
+alike = cache.kept(Alike)

@@ -5,7 +5,7 @@ import functools
 import os
 from typing import NamedTuple
 
-from imgpipe import system
+from imgpipe.machine import system
 
 # Cards of these compute capabilities have half their float32 rate in float64. All others have about a 64th of it.
 _QUICK_AT_FLOAT64 = ((8, 0), (9, 0), (10, 0))

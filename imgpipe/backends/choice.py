@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from imgpipe import system
 from imgpipe.backends import Backend, cuda
 from imgpipe.backends.card import Card, current_card
 from imgpipe.backends.cpu import Cpu, seconds_on_one_core
 from imgpipe.backends.fallback import Engine, note_cpu_instead
-from imgpipe.errors import DeviceError, UsageError, suggest
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node, is_reproducible, ordered
 from imgpipe.graph.schedules import Gathering, Whole, WithCarry
 from imgpipe.graph.types import FLOAT64
 from imgpipe.graph.values import sources
 from imgpipe.graph.windows import Window
+from imgpipe.machine import system
+from imgpipe.messages.errors import DeviceError, UsageError, suggest
 
 DEVICES = ("auto", "gpu", "cpu")
 

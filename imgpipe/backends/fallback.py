@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cuda import CannotRun
-from imgpipe.errors import DeviceError
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
+from imgpipe.messages.errors import DeviceError
+from imgpipe.messages.notes import note
 
 if TYPE_CHECKING:
     from imgpipe.storage.boxes import GpuMemory

@@ -12,10 +12,10 @@ import click
 
 import imgpipe
 from imgpipe.cli.terminal import escaping_all_text
-from imgpipe.errors import describe, with_advice
+from imgpipe.machine.system import has_stray_quote, quoted
+from imgpipe.messages.errors import describe, with_advice
 from imgpipe.run.timings import BEGAN
 from imgpipe.stages import all_stages, families, find_stage
-from imgpipe.system import has_stray_quote, quoted
 
 # The module that builds each command that is no stage, and the first line of its help.
 _OTHER_COMMANDS = {

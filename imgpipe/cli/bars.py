@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from imgpipe import progress
 from imgpipe.cli.terminal import stream_for_bars
-from imgpipe.errors import escaped
+from imgpipe.messages import progress
+from imgpipe.messages.errors import escaped
 
 _SECONDS_BEFORE_BAR, _SECONDS_BETWEEN_DRAWS = 1.0, 0.2
 # Work that has been silent so much longer than other work may have ended early.

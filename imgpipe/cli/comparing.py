@@ -10,18 +10,20 @@ from typing import Any
 
 import click
 
-from imgpipe import formats, memory, notes
+from imgpipe import formats
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
-from imgpipe.errors import UsageError, counted, naming
 from imgpipe.formats.base import STDIN
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.safety import ids_read
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import core_count
+from imgpipe.messages import notes
+from imgpipe.messages.errors import UsageError, counted, naming
 from imgpipe.reports.comparing.files import Settings, compare_files
 from imgpipe.reports.comparing.tolerance import Tolerance
 from imgpipe.stages import kinds
 from imgpipe.storage.atomic import file_id
-from imgpipe.tasks import core_count
 
 _TEXT = """The status is 0 if they are equal, 1 if they differ and 2 for trouble. With no --size, a raw file is read \
 with the shape and type of the other file.

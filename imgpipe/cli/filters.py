@@ -7,7 +7,7 @@ import click
 
 from imgpipe.cli import options
 from imgpipe.cli.running import run_job
-from imgpipe.errors import UsageError, naming
+from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.chain import click_parameters, parse_chain, refuse_bare_number, step_from_click
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import Stage

@@ -9,17 +9,18 @@ from typing import Any
 import click
 import numpy as np
 
-from imgpipe import formats, notes
+from imgpipe import formats
 from imgpipe.cli import options
-from imgpipe.errors import ImgpipeError, UsageError, describe, naming
 from imgpipe.formats.base import STDIN, ReadOptions, UnknownFormat, display_name
 from imgpipe.graph.types import Shape
 from imgpipe.jobs.listing import Item, list_inputs
+from imgpipe.machine.system import is_terminal
+from imgpipe.machine.tasks import core_count
+from imgpipe.messages import notes
+from imgpipe.messages.errors import ImgpipeError, UsageError, describe, naming
 from imgpipe.reports.inspection import counted_pixels, describe_input
 from imgpipe.reports.spreading import in_order
 from imgpipe.stages import kinds
-from imgpipe.system import is_terminal
-from imgpipe.tasks import core_count
 
 _OWN = [
     ("--quick", kinds.FLAG, "Read only headers, and leave out the statistics."),

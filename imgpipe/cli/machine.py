@@ -4,11 +4,11 @@ import json
 
 import click
 
-from imgpipe import system
 from imgpipe.cli import options
-from imgpipe.errors import DeviceError
+from imgpipe.machine import system
+from imgpipe.machine.tasks import core_count
+from imgpipe.messages.errors import DeviceError
 from imgpipe.stages import kinds
-from imgpipe.tasks import core_count
 
 
 def devices_command(summary: str) -> click.Command:

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from imgpipe import formats, system
+from imgpipe import formats
 from imgpipe.backends.choice import DEVICES
-from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
 from imgpipe.formats.coding import LOSSLESS
 from imgpipe.formats.index import ENTRIES
@@ -17,6 +16,8 @@ from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES, pixel_format_
 from imgpipe.graph.types import UINT8, Shape
 from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
+from imgpipe.machine import system
+from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.chain import StageCommand, completing
 from imgpipe.stages import kinds
 from imgpipe.stages.kinds import Kind

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from imgpipe.cli import bars
-from imgpipe.errors import counted
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.tables import TableFile
 from imgpipe.jobs.used_psf import PsfFile
-from imgpipe.notes import IGNORED, Note
+from imgpipe.messages.errors import counted
+from imgpipe.messages.notes import IGNORED, Note
 from imgpipe.run.timings import BEGAN, PHASES
 
 if TYPE_CHECKING:

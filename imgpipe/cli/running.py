@@ -8,11 +8,9 @@ from typing import Any
 
 import click
 
-from imgpipe import cuda_driver, memory, notes
 from imgpipe.backends.choice import Choice, cuda_started, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
-from imgpipe.errors import UsageError
 from imgpipe.formats import BY_NAME, is_folder_input
 from imgpipe.formats.base import STDIN, ReadOptions, extension
 from imgpipe.jobs.destination import WriteOptions
@@ -25,13 +23,16 @@ from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.tables import TableFile
 from imgpipe.jobs.used_psf import PsfFile
+from imgpipe.machine import cuda_driver, memory
+from imgpipe.machine.system import is_terminal
+from imgpipe.machine.tasks import core_count
+from imgpipe.messages import notes
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step, psf_target, table_target
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
 from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.atomic import file_id
-from imgpipe.system import is_terminal
-from imgpipe.tasks import core_count
 
 
 def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) -> int:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO, cast
 
-from imgpipe.errors import escaped
+from imgpipe.messages.errors import escaped
 
 
 class _Escaping:

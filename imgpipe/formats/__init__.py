@@ -6,7 +6,6 @@ import os
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from imgpipe.errors import DataError
 from imgpipe.formats import beside, compressed, foreign, raw
 from imgpipe.formats.base import (
     STDIN,
@@ -27,7 +26,8 @@ from imgpipe.formats.raw import sidecar
 from imgpipe.formats.scaling import with_scaling
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
-from imgpipe.notes import ignored
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import ignored
 from imgpipe.storage.boxes import Mapped
 from imgpipe.storage.files import files_under
 

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import limits, memory
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Output, ReadOptions, decoding, listed
 from imgpipe.formats.dimensions import (
     PLAIN_FRAMES,
@@ -25,6 +23,9 @@ from imgpipe.formats.dimensions import (
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, DType, Shape, box_shape, ceil_div
+from imgpipe.machine import memory
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.storage.boxes import Chunking, Empty, Extent, Reader, Writer
 from imgpipe.storage.chunks import Chunks, Place
 from imgpipe.storage.spill import Spill

@@ -9,8 +9,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError, naming
 from imgpipe.formats import tiff
 from imgpipe.formats.base import Input, Origin, ReadOptions
 from imgpipe.formats.beside import Beside
@@ -18,6 +16,8 @@ from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.tiff import geo
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, UINT8, Array, Box, as_stored, can_hold, is_integer
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, naming
 from imgpipe.storage.boxes import Derived, Empty, Mapped, Reader
 
 # Histograms and tables of attributes may make an .aux.xml this long.

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.formats import colours, pillow, qualities
 from imgpipe.formats.base import Output
 from imgpipe.formats.coding import Coding
@@ -15,7 +14,8 @@ from imgpipe.formats.containers import boxes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
+from imgpipe.messages.errors import UsageError
+from imgpipe.messages.notes import note
 
 _LOSSLESS, _SPEED = 100, 8
 _DEEP, _TWELVE_BITS, _GREY, _HALVED_ACROSS, _HALVED_DOWN = 0x40, 0x20, 0x10, 0x08, 0x04

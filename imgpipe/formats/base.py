@@ -13,8 +13,6 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from imgpipe import memory, system
-from imgpipe.errors import DataError, ImgpipeError, UsageError, counted
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.scales import SMALLEST_SIDE, Pyramid, cell_size
@@ -32,7 +30,9 @@ from imgpipe.graph.types import (
     can_hold,
     type_range,
 )
-from imgpipe.notes import note
+from imgpipe.machine import memory, system
+from imgpipe.messages.errors import DataError, ImgpipeError, UsageError, counted
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import GpuMemory, InMemory, Mapped, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.pipes import Pipe

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import BinaryIO
 
-from imgpipe import limits
-from imgpipe.errors import DataError
 from imgpipe.formats.base import HEAD_BYTES, Claim, Format, Origin, ReadOptions, decoding, extension, uncompressed_name
+from imgpipe.machine.tasks import stop_if_interrupted
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.files import temporary_file
-from imgpipe.tasks import stop_if_interrupted
 
 # How each kind starts, and Python's module for it.
 _KINDS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2"}

@@ -2,8 +2,8 @@
 
 import re
 
-from imgpipe.errors import DataError
 from imgpipe.formats.base import Origin
+from imgpipe.messages.errors import DataError
 
 _BIO_FORMATS = "bfconvert FILE out.ome.tif"
 _HYPERSPY = "python -c \"import hyperspy.api as hs; hs.load('FILE').save('out.tif')\""

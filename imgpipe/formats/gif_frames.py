@@ -10,8 +10,8 @@ import numpy as np
 from imgpipe.formats.colours import palette_bytes
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
-from imgpipe.tasks import each_result
+from imgpipe.machine.tasks import each_result
+from imgpipe.messages.notes import note
 
 _COLOURS = 256
 _LEAVE, _CLEAR = 1, 2

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.metadata import Metadata
-from imgpipe.notes import note
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry

@@ -5,7 +5,6 @@ A pixel that is packed as rgb24 or the like is one word, with its first componen
 
 from collections.abc import Callable
 
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import raw, sheets
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, UnknownFormat
 from imgpipe.formats.hex_words import Lines, Memory, Word, runs
@@ -13,7 +12,8 @@ from imgpipe.formats.raw import described
 from imgpipe.graph.layout import picture_layout
 from imgpipe.graph.packing import PIXEL_FORMATS, Packing
 from imgpipe.graph.types import UINT8, Narrow, PixelType, Shape, stored
-from imgpipe.notes import ignored
+from imgpipe.messages.errors import DataError, UsageError
+from imgpipe.messages.notes import ignored
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry

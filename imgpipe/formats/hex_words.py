@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import UINT8, Array, Narrow, PixelType, ceil_div, spans
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.boxes import Mapped, Reader
 from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry

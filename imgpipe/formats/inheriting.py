@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from imgpipe.errors import UsageError
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import EncodeOptions, Format, Input
 from imgpipe.formats.coding import LOSSLESS, Coding
 from imgpipe.graph.content import Content
 from imgpipe.graph.types import UINT8, DType, Shape
+from imgpipe.messages.errors import UsageError
 
 # These are lossy after any lossy input, and others only after their own kind.
 _FOR_THE_WEB = ("webp", "avif")

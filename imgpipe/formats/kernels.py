@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError, UsageError, naming
 from imgpipe.formats.base import HEAD_BYTES, Origin, split_member
 from imgpipe.graph.types import FLOAT64, Array, Shape
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError, naming
 from imgpipe.storage.flat import Geometry, flat_reader
 
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError
 from imgpipe.formats import mrc_cell
 from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import ANGSTROM
 from imgpipe.graph import build
 from imgpipe.graph.types import FLOAT64, UINT8, UINT16, Array, Box, DType, Shape
-from imgpipe.notes import note
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry

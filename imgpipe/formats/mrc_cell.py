@@ -10,7 +10,7 @@ from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import ANGSTROM, Spacing
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 # The space group of one or more pictures, and what a stack of volumes adds to theirs. A volume with no symmetry has 1.
 PICTURES, VOLUME_STACK = 0, 400

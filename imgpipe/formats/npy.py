@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from imgpipe.errors import DataError
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, DType
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.arranged import Arranged
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.formats import npy
 from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.graph.types import Array, Box
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, temporary_file
 

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from imgpipe.errors import UsageError
 from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest
 from imgpipe.formats.metadata import Metadata
@@ -13,6 +12,7 @@ from imgpipe.formats.ome_levels import KINDS, scale_paths, whole_range
 from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, power_of_two_within, scale_shapes
 from imgpipe.formats.zarr import DESCRIPTIONS, Zarr, create_array
 from imgpipe.graph.types import is_integer
+from imgpipe.messages.errors import UsageError
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 

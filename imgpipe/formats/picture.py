@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import limits, memory
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import HEAD_BYTES, Format, Input, NotRaw, Origin, Output, ReadOptions, decoding
 from imgpipe.formats.colours import palette_bytes
 from imgpipe.formats.metadata import Metadata
@@ -16,7 +14,10 @@ from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.colour_spaces import Space, in_srgb
 from imgpipe.graph.types import UINT8, Array, ceil_div
-from imgpipe.notes import note
+from imgpipe.machine import memory
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import FilledLater, InMemory, Means, Reader
 from imgpipe.storage.files import File, Sink
 

@@ -9,7 +9,7 @@ from imgpipe.formats.colours import palette_bytes, palette_of
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, different_sizes, upright
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 # For so many milliseconds a frame shows, if its file does not say.
 USUAL_DURATION = 100

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.formats.base import Output, objection
 from imgpipe.formats.coding import Coding, in_fewest_bits
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, lower_white, stretched
 from imgpipe.graph.types import Array, DType, Shape
-from imgpipe.notes import note
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 
 _WORDS = ("uint8", "uint16")
 # The types and channels of the members that an extension names.

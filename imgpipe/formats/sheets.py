@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Input, Output, colour_count, way_without_alpha
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing, usual_siting
 from imgpipe.graph.types import UINT8, Array, Box, DType, PixelType, Shape, X, Y, box_shape, ceil_div, white
-from imgpipe.notes import note
+from imgpipe.messages.errors import DataError, UsageError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import Derived, Empty, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry

@@ -6,8 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 
-from imgpipe import formats, memory
-from imgpipe.errors import DataError, naming
+from imgpipe import formats
 from imgpipe.formats import cells
 from imgpipe.formats.axes import arranged, c_as_channels
 from imgpipe.formats.base import Input, ReadOptions, all_valid, listed
@@ -17,13 +16,15 @@ from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.scaling import PLAIN, as_physical
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.types import CHANNEL, FRAME, Scaling, Shape, Y
-from imgpipe.notes import note
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import core_count, for_each
+from imgpipe.messages.errors import DataError, naming
+from imgpipe.messages.notes import note
 from imgpipe.storage.arranged import Merged
 from imgpipe.storage.boxes import Reader, Stacked
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.scans import scanned
-from imgpipe.tasks import core_count, for_each
 
 _MOST_OPEN = 256
 

@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Callable
 
-from imgpipe import memory, system
-from imgpipe.errors import DataError
 from imgpipe.formats.base import Format, Output
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array
+from imgpipe.machine import memory, system
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.boxes import InMemory, Writer
 from imgpipe.storage.files import Sink
 

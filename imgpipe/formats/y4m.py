@@ -6,8 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import sheets
 from imgpipe.formats.base import ALL_FRAMES, Format, Input, Origin, Output, ReadOptions
 from imgpipe.formats.metadata import Metadata
@@ -16,7 +14,9 @@ from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import PIXEL_FORMATS, Packing, Siting, usual_siting
 from imgpipe.graph.types import UINT8, Array, Box, PixelType, Shape
-from imgpipe.notes import note
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import Empty, Reader, Stacked, Writer
 from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, flat_reader

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imgpipe import system
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.metadata import Metadata
-from imgpipe.notes import note
+from imgpipe.machine import system
+from imgpipe.messages.errors import DataError, UsageError
+from imgpipe.messages.notes import note
 from imgpipe.storage.atomic import Folder
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, files_under

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import imagecodecs
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.formats.arrays import library
 from imgpipe.formats.decompressing import DECODERS, decompressed
 from imgpipe.formats.zarr_nodes import Node
 from imgpipe.graph.types import Array, DType
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.atomic import Folder
 from imgpipe.storage.chunks import InChunks, Place
 from imgpipe.storage.files import File

@@ -5,12 +5,12 @@ import os
 import posixpath
 from typing import NamedTuple
 
-from imgpipe.errors import UsageError
 from imgpipe.formats import ome_levels
 from imgpipe.formats.arrays import only_image
 from imgpipe.formats.base import listed
 from imgpipe.formats.zarr_nodes import Node, described, names_in
 from imgpipe.graph.types import DType
+from imgpipe.messages.errors import UsageError
 
 
 class Chosen(NamedTuple):

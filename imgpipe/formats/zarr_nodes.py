@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import system
 from imgpipe.graph.types import DType
+from imgpipe.machine import system
 
 
 class Node(NamedTuple):

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from imgpipe import plans
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Array, DType, Range, Shape, Span, ceil_div, type_range
 from imgpipe.graph.values import sources
+from imgpipe.machine import cache
 
 _Kept = TypeVar("_Kept")
 
@@ -148,7 +148,7 @@ def computed(
     return result
 
 
-@plans.kept
+@cache.kept
 def _graph(
     formula: Callable[..., Node],
     arrays: tuple[tuple[Shape, DType], ...],

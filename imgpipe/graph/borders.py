@@ -1,6 +1,6 @@
 """The names of borders. kernels/border.cuh and kernels/cpu/moves.h number them in the order of `MODES`."""
 
-from imgpipe.errors import UsageError, suggest
+from imgpipe.messages.errors import UsageError, suggest
 
 MODES = ("constant", "replicate", "reflect", "symmetric", "wrap")
 ALIASES = {"zero": "constant", "edge": "replicate", "nearest": "replicate", "reflect101": "reflect", "circular": "wrap"}

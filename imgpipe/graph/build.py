@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph.moves import IN_PLACE, Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
@@ -31,6 +29,8 @@ from imgpipe.graph.types import (
 )
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
 from imgpipe.graph.windows import Correlate
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 
 # Rows longer than this may be cut into strips.
 LONG_LINE = 1 << 18

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.graph.types import FLOAT32, UINT8, UINT16, Array
+from imgpipe.messages.errors import DataError
 
 # Numbers of ITU-T H.273, which PNG, AVIF and JPEG XL share: primaries, and transfer curves.
 SRGB_PRIMARIES, SRGB_CURVE, LINEAR_CURVE, UNSPECIFIED = 1, 13, 8, 2

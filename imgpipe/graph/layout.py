@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.messages.errors import UsageError, suggest
 
 AXES = "nkchw"
 LAYOUTS = ("hwc", "chw", "nhw", "nhwc", "nchw")

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.types import UINT8, UINT16, DType, Narrow, PixelType, Shape, ceil_div
+from imgpipe.messages.errors import UsageError, suggest
 
 
 class Field(NamedTuple):

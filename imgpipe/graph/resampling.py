@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT64, INT64, Array, DType, Range, Span, Y, ceil_div
+from imgpipe.machine import cache
 
 # No method's weights add up to more than this in size, along one axis.
 GAIN = 1.6
@@ -39,7 +39,7 @@ def _centres(first: float, step: float, count: int) -> Array:
     return np.cumsum(np.r_[first, np.full(count - 1, step)])
 
 
-@plans.kept
+@cache.kept
 def _milestones(before: int, after: int) -> list[float]:
     """Every `_MILESTONE`-th centre, from which the others follow."""
     found = [0.5 * (before / after)]

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from imgpipe.errors import counted
 from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
+from imgpipe.messages.errors import counted
 
 # Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
 LONG_ROW, _VERY_LONG_ROW = 257, 600

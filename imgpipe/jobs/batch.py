@@ -7,9 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from imgpipe import cuda_driver, heap, memory, notes, system, tasks
 from imgpipe.backends.choice import FEWEST_FOR_OWNER, Workload, cuda_started
-from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.formats import BY_NAME
 from imgpipe.formats.base import STDIN, GpuCodec, extension
 from imgpipe.graph.types import ceil_div, spans
@@ -23,6 +21,9 @@ from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, re
 from imgpipe.jobs.publishing import discard_old_parts
 from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner
+from imgpipe.machine import cuda_driver, heap, memory, system, tasks
+from imgpipe.messages import notes
+from imgpipe.messages.errors import DataError, ImgpipeError, UsageError
 from imgpipe.storage.atomic import clear_leftovers
 
 if TYPE_CHECKING:

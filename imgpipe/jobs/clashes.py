@@ -4,8 +4,8 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 
-from imgpipe.errors import UsageError
-from imgpipe.system import comparable, is_plain_name
+from imgpipe.machine.system import comparable, is_plain_name
+from imgpipe.messages.errors import UsageError
 
 # Where the system has this link, it leads to the file into which the shell sends stdout.
 STDOUT = "/dev/stdout"

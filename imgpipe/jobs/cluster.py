@@ -12,9 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 import imgpipe
-from imgpipe import notes, tasks
 from imgpipe.backends.choice import Workload
-from imgpipe.errors import ImgpipeError
 from imgpipe.jobs.listing import Item, groups
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.parts import NotShared, Parted
@@ -22,7 +20,10 @@ from imgpipe.jobs.planning import Job, Prepared, workload_of
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.jobs.workers import Order, run_group, run_part, state_of
-from imgpipe.notes import Note, note
+from imgpipe.machine import tasks
+from imgpipe.messages import notes
+from imgpipe.messages.errors import ImgpipeError
+from imgpipe.messages.notes import Note, note
 from imgpipe.plan import sharing
 from imgpipe.run.timings import Timings
 from imgpipe.storage.atomic import NewFile

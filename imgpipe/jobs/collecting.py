@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import formats, memory, notes
-from imgpipe.errors import DataError, UsageError, describe, naming
+from imgpipe import formats
 from imgpipe.formats.base import STDIN, Input, display_name, split_member
 from imgpipe.formats.colours import in_one_space
 from imgpipe.formats.stack import check_grids, shared_metadata
@@ -27,6 +26,10 @@ from imgpipe.jobs.destination import plan_destination
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
 from imgpipe.jobs.planning import Planner, Prepared
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import for_each
+from imgpipe.messages import notes
+from imgpipe.messages.errors import DataError, UsageError, describe, naming
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
 from imgpipe.run.executor import Executor
@@ -36,7 +39,6 @@ from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import InMemory, Reader, Stacked, Writer
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
-from imgpipe.tasks import for_each
 
 Stream = Callable[[Prepared, Executor, Writer], int]
 

@@ -3,9 +3,9 @@
 import math
 import threading
 
-from imgpipe import limits, progress
 from imgpipe.graph.types import FRAME, Array, Box, X, Y
 from imgpipe.jobs.planning import Prepared
+from imgpipe.messages import limits, progress
 from imgpipe.storage.boxes import Forwarding, Writer
 
 

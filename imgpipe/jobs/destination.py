@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import formats, limits, system
-from imgpipe.errors import UsageError, naming
+from imgpipe import formats
 from imgpipe.formats import defaults, inheriting, raw, sheets
 from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
 from imgpipe.formats.claims import may_differ_by_frame, still_true
@@ -22,7 +21,10 @@ from imgpipe.graph.packing import Packing
 from imgpipe.graph.types import CHANNEL, FRAME, Narrow, PixelType, Shape, spans, stored
 from imgpipe.jobs import names, showing
 from imgpipe.jobs.listing import Item
-from imgpipe.notes import ignored
+from imgpipe.machine import system
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError, naming
+from imgpipe.messages.notes import ignored
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.result_type import Room
 from imgpipe.storage.files import is_device_or_pipe

@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from imgpipe import formats, notes
+from imgpipe import formats
 from imgpipe.backends import Backend, cuda
 from imgpipe.backends.choice import Choice, Workload, choose
 from imgpipe.backends.fallback import Engine
-from imgpipe.errors import DeviceError
 from imgpipe.formats.base import Format, GpuCodec
-from imgpipe.notes import Note, ignored, note
+from imgpipe.messages import notes
+from imgpipe.messages.errors import DeviceError
+from imgpipe.messages.notes import Note, ignored, note
 
 _starting = threading.Lock()
 

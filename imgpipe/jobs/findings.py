@@ -3,12 +3,12 @@
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.fallback import Engine
 from imgpipe.graph.tables import Finding, Table, finding_of
+from imgpipe.machine.tasks import core_count
 from imgpipe.run.executor import Executor
 from imgpipe.run.graphs import Graph
 from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
 from imgpipe.storage.boxes import Reader
-from imgpipe.tasks import core_count
 
 
 def computed_finding(table: Table, graph: Graph, values: Reader, executor: Executor | None) -> Finding:

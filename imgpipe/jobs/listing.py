@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from imgpipe import formats, system
-from imgpipe.errors import DataError, UsageError, naming
+from imgpipe import formats
 from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name, split_member
-from imgpipe.notes import ignored, note
+from imgpipe.machine import system
+from imgpipe.messages.errors import DataError, UsageError, naming
+from imgpipe.messages.notes import ignored, note
 
 _SHOWN_NAMES = 5
 _GROUP_BYTES = 1 << 22

@@ -11,7 +11,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FRAME, Array, Box, Y, replaced, whole
 from imgpipe.graph.validity import Validity, as_flags
 from imgpipe.jobs.destination import Destination
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 from imgpipe.pipeline import marking as markings
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking

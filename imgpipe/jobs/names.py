@@ -4,9 +4,9 @@ import functools
 import os
 import re
 
-from imgpipe import system
-from imgpipe.errors import UsageError, suggest
 from imgpipe.formats.base import uncompressed_name
+from imgpipe.machine import system
+from imgpipe.messages.errors import UsageError, suggest
 
 # Outputs that the user has not named: the raw ones of a single input, an input's only one, and all others.
 SINGLE = "filter.{index}.{ext}"

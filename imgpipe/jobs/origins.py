@@ -7,7 +7,7 @@ import zlib
 from typing import NamedTuple
 
 from imgpipe.formats.base import STDIN, split_member
-from imgpipe.system import SEPARATORS, birth_of, comparable
+from imgpipe.machine.system import SEPARATORS, birth_of, comparable
 
 
 class Origin(NamedTuple):

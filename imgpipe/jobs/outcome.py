@@ -9,7 +9,7 @@ from imgpipe.jobs.listing import Item
 from imgpipe.jobs.planning import Prepared
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.safety import Files
-from imgpipe.notes import Note
+from imgpipe.messages.notes import Note
 from imgpipe.stages.image import UsedPsf
 
 _NO_CHANGES = Changes()

@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import Mapping
 
-from imgpipe import formats, limits, system
-from imgpipe.errors import DataError, UsageError
+from imgpipe import formats
 from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions
+from imgpipe.machine import system
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.storage.atomic import NewFile, NewFolder, SharedLock
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, named_errors

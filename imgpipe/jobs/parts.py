@@ -4,8 +4,6 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from imgpipe import memory, notes, progress, termination
-from imgpipe.errors import ImgpipeError, counted
 from imgpipe.formats.base import STDIN
 from imgpipe.graph.types import Y
 from imgpipe.graph.values import Source
@@ -18,6 +16,10 @@ from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.jobs.shared_outputs import SharedOutputs, staged_names
 from imgpipe.jobs.staging import Done, Staging, Taken, Task
+from imgpipe.machine import memory, termination
+from imgpipe.machine.tasks import for_each
+from imgpipe.messages import notes, progress
+from imgpipe.messages.errors import ImgpipeError, counted
 from imgpipe.plan.compile import GROUPS_AT_ONCE
 from imgpipe.plan.model import Access, Place, Way
 from imgpipe.plan.sharing import shared, worth
@@ -26,7 +28,6 @@ from imgpipe.storage.atomic import open_private
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.receipts import Receipts
-from imgpipe.tasks import for_each
 
 # Does tasks on the staged files in a folder, and reports each as it is done.
 RunTasks = Callable[[str, list[Task], Callable[[Task, Done], None]], None]

@@ -8,9 +8,8 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from imgpipe import formats, limits, notes
+from imgpipe import formats
 from imgpipe.backends.choice import Workload
-from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
 from imgpipe.formats.colours import space_of, without_space
 from imgpipe.graph import build
@@ -31,6 +30,8 @@ from imgpipe.jobs.destination import (
 from imgpipe.jobs.findings import computed_finding
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.names import names_frames
+from imgpipe.messages import limits, notes
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.compose import Composed, Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step

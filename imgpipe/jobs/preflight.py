@@ -7,8 +7,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from imgpipe import notes
-from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.formats.base import STDIN
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs import names
@@ -17,8 +15,10 @@ from imgpipe.jobs.destination import Destination, WriteOptions, is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.safety import NotOurs
 from imgpipe.jobs.single import Runner
+from imgpipe.machine.system import comparable
+from imgpipe.messages import notes
+from imgpipe.messages.errors import ImgpipeError, UsageError
 from imgpipe.storage.files import entries_in
-from imgpipe.system import comparable
 
 # They stand for a part of a name, and cannot occur in a path.
 _ANY_NUMBER, _ANY_EXT = "\0i", "\0e"

@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from imgpipe import system
-from imgpipe.errors import DataError
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs.digests import work_digest
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Prepared
 from imgpipe.jobs.record import Entry, stem_of
 from imgpipe.jobs.safety import Files, Guard, is_shared_name
-from imgpipe.notes import note
+from imgpipe.machine import system
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 from imgpipe.storage.atomic import parts_folder, remove, stamp_of, sync_all
 from imgpipe.storage.syncing import sync
 

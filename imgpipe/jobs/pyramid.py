@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import memory
 from imgpipe.backends.cpu import Cpu
 from imgpipe.formats.base import Output
 from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
@@ -33,10 +32,11 @@ from imgpipe.graph.types import (
     spans,
     whole,
 )
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import for_each
 from imgpipe.pipeline.halving import Halving, Stretch, halving_graph
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.cells import Cell, Cells
-from imgpipe.tasks import for_each
 
 # Half of this is for the largest scale's unfinished cells, a quarter for those of the next, and so on.
 _HELD_BYTES = 128 << 20

@@ -10,11 +10,11 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgpipe import system
 from imgpipe.formats.base import split_member
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin, Origins
+from imgpipe.machine import system
 from imgpipe.storage.atomic import stamp_of
 from imgpipe.storage.checksums import checksum_of
 from imgpipe.storage.journal import KeyedJournal, Line

@@ -7,7 +7,6 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from imgpipe import formats
-from imgpipe.errors import DataError
 from imgpipe.formats.base import STDIN, split_member
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs.destination import is_stream
@@ -15,6 +14,7 @@ from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin
 from imgpipe.jobs.planning import Job, Prepared
 from imgpipe.jobs.record import Entry, Record, may_be_cut
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.atomic import FileId, file_id, stamp_of
 
 # The names of one raw input's results, which scripts use for input after input.

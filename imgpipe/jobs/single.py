@@ -5,10 +5,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from imgpipe import memory, notes, plans, progress
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu import seconds_on_one_core
-from imgpipe.errors import DeviceError, ImgpipeError, describe, with_advice
 from imgpipe.formats.base import STDIN, GpuCodec, display_name
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node
@@ -26,6 +24,9 @@ from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.planning import Job, Planner, Prepared, Start, graph_of, is_read_smaller
 from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
+from imgpipe.machine import cache, memory
+from imgpipe.messages import notes, progress
+from imgpipe.messages.errors import DeviceError, ImgpipeError, describe, with_advice
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
 from imgpipe.plan.tiling import touched_bytes
@@ -46,10 +47,10 @@ _SLOW_BYTES_A_SECOND = 1e8
 # Inputs go in step until they have so many outputs, bytes, or seconds of work.
 _FILES_IN_STEP, _BYTES_IN_STEP, _SECONDS_IN_STEP = 32, 1 << 24, 0.25
 
-_kept_workload = plans.kept(Workload.of)
+_kept_workload = cache.kept(Workload.of)
 
 
-@plans.kept
+@cache.kept
 def _effort(root: Node) -> tuple[float, int]:
     """Gives a graph's seconds on one core and the bytes that it touches, in less time than a full estimate takes."""
     return seconds_on_one_core(root), touched_bytes(root)

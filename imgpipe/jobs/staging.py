@@ -6,9 +6,9 @@ import shutil
 import threading
 from typing import NamedTuple
 
-from imgpipe import system
-from imgpipe.errors import DataError
-from imgpipe.notes import Note
+from imgpipe.machine import system
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import Note
 from imgpipe.storage.atomic import make_folder, make_private, open_private, parts_folder, stamp_of
 from imgpipe.storage.files import Sink
 from imgpipe.storage.journal import Line, as_bytes, lines_in

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from imgpipe.backends.cpu.text import text_of
-from imgpipe.errors import DataError, counted, escaped
 from imgpipe.formats.base import STDIN, display_name
 from imgpipe.graph.types import Array
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
+from imgpipe.machine.system import is_terminal
+from imgpipe.messages.errors import DataError, counted, escaped
 from imgpipe.storage.atomic import NewFile
 from imgpipe.storage.files import Sink
-from imgpipe.system import is_terminal
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

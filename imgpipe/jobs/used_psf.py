@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats.base import Output, display_name, extension
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.units import Spacing
@@ -13,6 +12,7 @@ from imgpipe.graph.types import FLOAT32, Shape
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.safety import ids_read
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.stages.image import UsedPsf
 from imgpipe.storage.atomic import file_id
 

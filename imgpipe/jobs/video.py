@@ -1,10 +1,10 @@
 """Checks a job against what a video leaves unsaid: its fields, and the matrix of its colours."""
 
-from imgpipe.errors import UsageError
 from imgpipe.formats.base import Input
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.provenance import Keeps, Provenance
-from imgpipe.notes import note
+from imgpipe.messages.errors import UsageError
+from imgpipe.messages.notes import note
 
 # Players take frames that are wider or taller than standard television's for BT.709.
 _FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576

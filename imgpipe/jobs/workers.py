@@ -11,10 +11,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import imgpipe
-from imgpipe import heap, memory, notes, system, tasks
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu.arrays import KEPT
-from imgpipe.errors import ImgpipeError, describe
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
@@ -22,7 +20,10 @@ from imgpipe.jobs.parts import NotShared, Parted
 from imgpipe.jobs.planning import Job
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
-from imgpipe.notes import Note
+from imgpipe.machine import heap, memory, system, tasks
+from imgpipe.messages import notes
+from imgpipe.messages.errors import ImgpipeError, describe
+from imgpipe.messages.notes import Note
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
 

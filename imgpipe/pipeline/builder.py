@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from imgpipe import notes
-from imgpipe.errors import UsageError, naming
 from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import Shape
 from imgpipe.graph.values import Source
+from imgpipe.messages import notes
+from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline import classes, psfs
 from imgpipe.pipeline.keeping import after_operand, keeping
 from imgpipe.pipeline.operands import Operands

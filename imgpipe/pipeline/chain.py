@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from imgpipe import limits, system
-from imgpipe.errors import UsageError
 from imgpipe.formats.kernels import names_file
+from imgpipe.machine import system
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.make_step import make_step
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, stage_named
 from imgpipe.stages import find_stage, kinds

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import Given, Option, Stage

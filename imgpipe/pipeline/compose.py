@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import notes
 from imgpipe.formats.base import Input
 from imgpipe.formats.colours import space_of
 from imgpipe.graph import build
@@ -20,6 +19,7 @@ from imgpipe.graph.tables import Finding, Table
 from imgpipe.graph.types import CHANNEL, INT128, UINT8, PixelType, Scaling, Shape, is_integer
 from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Source
+from imgpipe.messages import notes
 from imgpipe.pipeline.builder import Builder, Question
 from imgpipe.pipeline.marking import Marking, with_marks
 from imgpipe.pipeline.operands import Operands, unit_of, voxel_of

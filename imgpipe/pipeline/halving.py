@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-from imgpipe import plans
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, UINT8, DType, Range, Shape, X, Y, as_stored, is_integer
+from imgpipe.machine import cache
 from imgpipe.pipeline.marking import Marking, with_marks
 
 _FLAGS = Range(0, 1)
@@ -37,7 +37,7 @@ class Halving(NamedTuple):
     has_mask: bool = False
 
 
-@plans.kept
+@cache.kept
 def halving_graph(shape: Shape, how: Halving) -> Node:
     """Gives the graph for a source of this shape. A new pixel is missing only if all that it covers are."""
     source = build.source(shape, how.dtype)
@@ -83,7 +83,7 @@ def _product(*factors: Node | None) -> Node | None:
     return functools.reduce(lambda flag, b: keys.where(flag, b, build.scalar(0)), given) if given else None
 
 
-@plans.kept  # so that the weights of a mean, which also tell what is missing, are summed once
+@cache.kept  # so that the weights of a mean, which also tell what is missing, are summed once
 def _shrunk(node: Node, precision: DType, how: Halving) -> Node:
     """Gives the plain mean of all that each new pixel covers, as floats."""
     if how.stretch is None:

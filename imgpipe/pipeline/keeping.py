@@ -1,8 +1,8 @@
 """Narrows what is still true of an image, after a stage or an operand has changed it."""
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, Y
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages.image import Image
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from imgpipe import notes
-from imgpipe.errors import naming
+from imgpipe.messages import notes
+from imgpipe.messages.errors import naming
 from imgpipe.pipeline.steps import Step, checked_step, parsed_option
 from imgpipe.stages.declare import Stage
 

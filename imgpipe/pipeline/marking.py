@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.content import Content
@@ -30,7 +29,8 @@ from imgpipe.graph.types import (
     is_integer,
     type_range,
 )
-from imgpipe.notes import note
+from imgpipe.machine import cache
+from imgpipe.messages.notes import note
 from imgpipe.stages.checks import looked_at
 
 # By the bytes of a value: a type with room for one more.
@@ -136,7 +136,7 @@ def _rarer_end(result: Result) -> float | None:
     return end if share <= allowed else None
 
 
-@plans.kept
+@cache.kept
 def with_marks(pixels: Node, flags: Node, colours: int, marking: Marking, kept: Keeps) -> Node:
     """Gives the pixels as a file stores them. Any channel after so many `colours` is alpha, which gets no marks."""
     pixels = build.cast(pixels, marking.wider_type or pixels.dtype)

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import formats, notes
-from imgpipe.errors import UsageError, naming
+from imgpipe import formats
 from imgpipe.formats.base import Input, ReadOptions
 from imgpipe.formats.colours import space_of
 from imgpipe.formats.kernels import is_masked_array
@@ -22,7 +21,9 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.content import Content
 from imgpipe.graph.types import CHANNEL, UINT8, Range, Shape, white
 from imgpipe.graph.values import Source
-from imgpipe.notes import Note
+from imgpipe.messages import notes
+from imgpipe.messages.errors import UsageError, naming
+from imgpipe.messages.notes import Note
 from imgpipe.pipeline.steps import OperandFile
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.stages import alpha as alphas

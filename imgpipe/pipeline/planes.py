@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.packing import Packing, Siting
@@ -14,6 +13,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import cubic
 from imgpipe.graph.types import FLOAT32, Array, Shape, X
 from imgpipe.graph.values import Source
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step

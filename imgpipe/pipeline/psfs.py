@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import formats, limits
-from imgpipe.errors import UsageError, counted, naming
+from imgpipe import formats
 from imgpipe.formats.base import AS_STORED, Input, ReadOptions
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file
 from imgpipe.formats.metadata import Metadata
 from imgpipe.graph.types import FLOAT64, Array
-from imgpipe.notes import note
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError, counted, naming
+from imgpipe.messages.notes import note
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.stages import voxels
 from imgpipe.stages.axes import channel_count

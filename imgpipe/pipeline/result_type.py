@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import (
@@ -26,6 +25,7 @@ from imgpipe.graph.types import (
     whole,
 )
 from imgpipe.graph.values import Source
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import collapsing
 from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from imgpipe import notes
-from imgpipe.errors import UsageError, naming
 from imgpipe.formats.base import extension
 from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
-from imgpipe.notes import Note
+from imgpipe.messages import notes
+from imgpipe.messages.errors import UsageError, naming
+from imgpipe.messages.notes import Note
 from imgpipe.pipeline.psfs import read_psf
 from imgpipe.stages import all_stages, find_stage, kinds
 from imgpipe.stages.declare import IN_PLACE, REQUIRED, Option, Stage

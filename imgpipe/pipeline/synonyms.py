@@ -1,6 +1,6 @@
 """What other tools call our stages."""
 
-from imgpipe.errors import suggest
+from imgpipe.messages.errors import suggest
 
 _NAMES = {
     "resize": "thumbnail zoom downscale upscale downsample upsample resample shrink enlarge",

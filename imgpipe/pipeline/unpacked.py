@@ -7,7 +7,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import Array, Box, box_shape, stored
-from imgpipe.notes import ignored
+from imgpipe.messages.notes import ignored
 from imgpipe.stages.packing import unpacked
 from imgpipe.stages.rounding import to_pixels
 from imgpipe.storage.boxes import Derived, Empty, Reader

@@ -4,15 +4,15 @@ import itertools
 import math
 from dataclasses import replace
 
-from imgpipe.errors import DataError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Box, Shape, Y, box_shape, ceil_div, spans
 from imgpipe.graph.values import Source
-from imgpipe.memory import size_in_words
-from imgpipe.notes import Note
+from imgpipe.machine.memory import size_in_words
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import Note
 from imgpipe.plan.tiling import Tiling
 
 # Short lines are taken together up to this, since each block costs a trip to the device.

@@ -3,9 +3,7 @@
 import math
 from dataclasses import replace
 
-from imgpipe import plans
 from imgpipe.backends.cpu import seconds_on_one_core
-from imgpipe.errors import DataError
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.moves import Regroup
@@ -16,7 +14,9 @@ from imgpipe.graph.schedules import Whole, WithCarry
 from imgpipe.graph.types import FRAME, Box, X, Y, box_shape, ceil_div
 from imgpipe.graph.values import Source, sources
 from imgpipe.graph.warps import warp_under
-from imgpipe.notes import Note
+from imgpipe.machine import cache
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import Note
 from imgpipe.plan import blocks, tiling
 from imgpipe.plan.barriers import split_at_barriers
 from imgpipe.plan.model import CPU, GPU, Access, Limits, Phase, Place, Plan, Target, Way
@@ -47,7 +47,7 @@ _GROUPS_TAKING_TURNS = 8
 _MOST_GROUP_WORK, _MOST_GROUP_READS = 1.05, 2.5
 
 
-@plans.kept
+@cache.kept
 def compiled(root: Node, inputs: tuple[tuple[Source, Access], ...], target: Target, limits: Limits) -> Plan:
     """Gives the plan for a graph. `inputs` has those of its sources that do not carry their own values."""
     return _Compiler(dict(inputs), limits).plan(root, target)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.values import Source
-from imgpipe.notes import Note
+from imgpipe.messages.notes import Note
 from imgpipe.plan.tiling import Tiling
 from imgpipe.storage.boxes import Chunking, Extent, InMemory, Reader, Writer
 from imgpipe.storage.scans import Level

@@ -4,11 +4,11 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from imgpipe import plans
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.regions import Part, treats_frames_alike
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
+from imgpipe.machine import cache
 from imgpipe.storage.scans import Level
 
 # Making a table takes about 50 bytes an entry, and each program that is kept holds its own.
@@ -79,7 +79,7 @@ def moved_bytes(root: Node) -> int:
     return sum(map(bytes_of, (root, *sources(root))))
 
 
-@plans.kept
+@cache.kept
 def touched_bytes(root: Node) -> int:
     """Gives what a graph reads, transposes and writes, or the most that any one node holds."""
     nodes = ordered(root)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from imgpipe import limits
 from imgpipe.backends.choice import Choice
 from imgpipe.formats.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.planning import Job, Prepared, main_graph
+from imgpipe.messages import limits
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.plan.model import Place, Target
 from imgpipe.reports.phases import described

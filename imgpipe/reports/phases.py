@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from imgpipe.errors import counted
 from imgpipe.graph.values import Source
+from imgpipe.messages.errors import counted
 from imgpipe.plan.model import GPU, Phase, Place, Plan, Target, Way
 from imgpipe.run.executor import Data, Executor, data_for
 

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-from imgpipe import heap, memory, system, tasks
 from imgpipe.backends.choice import cuda_started
-from imgpipe.errors import ImgpipeError
 from imgpipe.graph.types import spans
+from imgpipe.machine import heap, memory, system, tasks
+from imgpipe.messages.errors import ImgpipeError
 
 _Task = TypeVar("_Task")
 _Report = TypeVar("_Report")

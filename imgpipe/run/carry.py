@@ -4,7 +4,6 @@ import threading
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from imgpipe import plans
 from imgpipe.backends.cpu import Cpu
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
@@ -12,8 +11,9 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import WithCarry
 from imgpipe.graph.types import Array, Box, DType, Shape, replaced, whole
 from imgpipe.graph.values import Sweep
+from imgpipe.machine import cache
+from imgpipe.machine.tasks import Turns
 from imgpipe.storage.boxes import Writer
-from imgpipe.tasks import Turns
 
 
 class Carried(Writer):
@@ -79,7 +79,7 @@ class Carried(Writer):
                 turns.abandon()
 
 
-@plans.kept
+@cache.kept
 def _applied(node: Node, schedule: WithCarry, lines: Node) -> Node:
     """The same work on another input."""
     return replace(
@@ -87,7 +87,7 @@ def _applied(node: Node, schedule: WithCarry, lines: Node) -> Node:
     )
 
 
-@plans.kept
+@cache.kept
 def _continued(node: Node, schedule: WithCarry, shape: Shape, dtype: DType, has_carry: bool) -> Node:
     """The same work on any carry and then a strip."""
     lines = build.cast(build.source(shape, dtype, values=node.range), node.dtype)

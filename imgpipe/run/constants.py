@@ -2,11 +2,11 @@
 
 import threading
 
-from imgpipe import plans
 from imgpipe.backends import alike
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.values import Source, sources
+from imgpipe.machine import cache
 from imgpipe.run.executor import Executor
 from imgpipe.run.graphs import Graph
 from imgpipe.storage.boxes import Reader
@@ -36,7 +36,7 @@ class Constants:
         return Graph(rest, graph.source, operands)
 
 
-@plans.kept
+@cache.kept
 def _split(root: Node, source: Source) -> tuple[list[phases.Barrier], Node]:
     order = ordered(root)
     users, varying, laborious = users_in(order), set[Node]([source]), set[Node]()

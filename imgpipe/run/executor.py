@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from imgpipe import heap, memory, notes, plans, progress
 from imgpipe.backends import Backend
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
@@ -17,6 +16,9 @@ from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.values import Source, sources
+from imgpipe.machine import cache, heap, memory
+from imgpipe.machine.tasks import for_each
+from imgpipe.messages import notes, progress
 from imgpipe.plan.model import ANY_DEVICE, CPU, Access, Limits, Phase, Place, Plan, Target, Way
 from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, Tiling, skips_much, table_entries, touched_bytes
 from imgpipe.run.carry import Carried
@@ -24,7 +26,6 @@ from imgpipe.run.timings import Timings
 from imgpipe.storage import scans
 from imgpipe.storage.boxes import Cropped, InMemory, Mapped, Placed, Reader, Writer
 from imgpipe.storage.flat import FlatFile, in_temporary_file
-from imgpipe.tasks import for_each
 
 Data = Mapping[Source, Reader]
 
@@ -228,7 +229,7 @@ class Executor(NamedTuple):
         return reader if reader.is_on_host else Mapped(reader, reader.dtype, self.engine.on_host)
 
 
-@plans.kept
+@cache.kept
 def _as_one_task(root: Node, layout: str, device: str) -> Plan | None:
     """Gives the plan of a graph that fits a strip, if that can run whole with no look at the room that there is."""
     is_plain = not any(isinstance(node.schedule, Whole) for node in ordered(root)) and not skips_much(root)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from imgpipe import plans
 from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.phases import Barrier, stand_in
 from imgpipe.graph.values import Source, sources
+from imgpipe.machine import cache
 from imgpipe.run.graphs import Graph
 from imgpipe.storage.boxes import Reader
 
@@ -35,7 +35,7 @@ def with_shared(graph: Graph, values: Sequence[Reader]) -> Graph:
     return Graph(rest, graph.source, {**graph.operands, **known})
 
 
-@plans.kept
+@cache.kept
 def _split(root: Node, source: Source) -> tuple[list[Barrier], Node]:
     """Unlike other phases, each of these starts from the input, and needs none of the others."""
     order = ordered(root)

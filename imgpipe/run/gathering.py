@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.backends.fallback import Engine
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
@@ -39,8 +38,9 @@ from imgpipe.graph.warps import (
     through_lens,
     warp_under,
 )
+from imgpipe.machine import cache
+from imgpipe.machine.tasks import stop_if_interrupted
 from imgpipe.storage.boxes import Empty, InMemory, Reader
-from imgpipe.tasks import stop_if_interrupted
 
 # A tile is halved if its box has so many times its pixels, unless the box is small anyway.
 _MOST_EXCESS, _FEW_PIXELS = 3, 1 << 19
@@ -50,7 +50,7 @@ _MOST_PLACED = 1 << 18
 _BOX_UNIT = 16
 
 
-@plans.kept
+@cache.kept
 def _for_tile(root: Node, shape: Shape, inputs: tuple[tuple[Shape, DType], ...]) -> Node:
     """The same work on sources of these shapes and types."""
     if isinstance(root, Warp):

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from imgpipe import plans
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import FRAME, Span
 from imgpipe.graph.values import Source, sources
+from imgpipe.machine import cache
 from imgpipe.run.executor import Data
 from imgpipe.storage.boxes import Means, Reader
 
@@ -49,7 +49,7 @@ class Graph(NamedTuple):
         return all(box[FRAME] == slice(0, node.shape.frames) for node, box in (*first, *final))
 
 
-@plans.kept
+@cache.kept
 def _of_means(root: Node, source: Source, unit: int, leads: tuple[int, int]) -> tuple[Node, Source]:
     """Gives the graph in which the change of scale that reads `source` reads means of it, and their source."""
     (old,) = (node for node in ordered(root) if isinstance(node, Resample) and source in node.inputs)

@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from imgpipe import limits
-from imgpipe.errors import DataError, UsageError
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
+from imgpipe.machine.tasks import for_each
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.plan.tiling import touched_bytes
 from imgpipe.run import first_frames
 from imgpipe.run.executor import Data, Executor, data_for
@@ -20,7 +21,6 @@ from imgpipe.run.graphs import Graph
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Cropped, Later, Reader, Stacked, Writer
 from imgpipe.storage.flat import scratch
-from imgpipe.tasks import for_each
 
 # A stream of unknown length is planned as if it had at least so many frames more.
 FAR_FRAMES = 1 << 20

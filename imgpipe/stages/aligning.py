@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tables import Table
 from imgpipe.graph.types import CHANNEL, FRAME, Y
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages import axes, kinds, missing, transforms
 from imgpipe.stages.alpha import premultiplied
 from imgpipe.stages.colour import luma

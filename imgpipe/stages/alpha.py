@@ -5,10 +5,10 @@ import math
 import operator
 from collections.abc import Callable
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.types import CHANNEL, FLOAT32, Range, Y, white
-from imgpipe.notes import ignored
+from imgpipe.messages.errors import UsageError
+from imgpipe.messages.notes import ignored
 from imgpipe.stages import fills, holes, missing
 from imgpipe.stages.declare import Given, Stage
 from imgpipe.stages.image import Image, join

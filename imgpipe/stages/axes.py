@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Callable
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Y
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages.image import Image
 
 # The sizes of all slower axes together, of one axis, and of all faster ones together.

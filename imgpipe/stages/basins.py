@@ -6,13 +6,13 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, INT32, INT64, UINT8, UINT32, type_range
 from imgpipe.graph.validity import as_flags, either
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, masks, missing
 from imgpipe.stages.connected import Rules, labelled
 from imgpipe.stages.coordinates import counted_up

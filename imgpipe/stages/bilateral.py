@@ -3,13 +3,13 @@
 import math
 from typing import Annotated
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Y
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import statistics
 from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.common import Border, Fill

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import STRONG, WEAK, Ridges
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, UINT8
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages.colour import luma
 from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.connected import linked

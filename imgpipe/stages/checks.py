@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import INT128, Array, PixelType, is_integer, stored, type_range
+from imgpipe.messages.errors import DataError
 from imgpipe.stages.image import Image
 from imgpipe.stages.missing import flags_of, zeroed
 

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.neighbours import Mosaic
@@ -12,6 +11,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, Array, X, Y
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages import kinds
 from imgpipe.stages.axes import c_as_channels, channel_count, on_channels
 from imgpipe.stages.common import Border, Fill

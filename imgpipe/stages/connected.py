@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.neighbours import STRONG
 from imgpipe.graph.nodes import Node
@@ -31,6 +30,7 @@ from imgpipe.graph.types import (
     whole,
     within,
 )
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.boxes import InMemory
 from imgpipe.storage.flat import FlatFile, scratch
 

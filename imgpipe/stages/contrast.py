@@ -6,13 +6,13 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import FLOAT32, FLOAT64, RESULT, UINT8, UINT16, Range, X, Y, is_integer, type_range
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, statistics
 from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import plain_luma

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import on_channels
 from imgpipe.stages.common import OUTSIDE, Fill, Stride

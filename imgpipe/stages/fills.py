@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph.types import CHANNEL, is_integer, white
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages import kinds
 from imgpipe.stages.axes import channel_count
 from imgpipe.stages.declare import Given, Stage

@@ -6,13 +6,13 @@ import operator
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Mosaic
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.taps import canonical, factors, gain
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, X, Y, is_integer, type_range
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import fills
 from imgpipe.stages.folding import folded
 from imgpipe.stages.image import LARGEST_EXPONENT, Image

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.neighbours import Rank, disk, runs
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, Y, ceil_div
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds
 
 WindowSize = Annotated[

@@ -3,10 +3,10 @@
 import functools
 from typing import Annotated
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import kinds
 from imgpipe.stages.declare import stage

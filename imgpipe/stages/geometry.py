@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, skipping
 from imgpipe.stages.common import FILLS, UNKNOWN_OUTSIDE, Nan
 from imgpipe.stages.declare import Effective, ForClasses, Given, Reads, stage

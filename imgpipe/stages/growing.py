@@ -5,8 +5,6 @@ import itertools
 import math
 from typing import Annotated, Any, NamedTuple
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork, computed, contiguous
 from imgpipe.graph.content import Content
@@ -14,6 +12,8 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import INT32, INT64, UINT32, Array, Range, X, type_range
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, masks, missing, voxels
 from imgpipe.stages.checks import with_room_for_values
 from imgpipe.stages.connected import Rules

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.content import Content
@@ -35,6 +34,7 @@ from imgpipe.graph.types import (
 )
 from imgpipe.graph.validity import Validity
 from imgpipe.graph.values import Scalar
+from imgpipe.messages.errors import UsageError
 
 # Denominators past this would soon outgrow 128-bit integers, so values go on as float64.
 _LARGEST_DENOMINATOR = 1 << 96

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Final, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.borders import MODES, border_named
 from imgpipe.graph.types import PIXEL_TYPES, PixelType, type_named
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError, suggest
 from imgpipe.stages.shares import Colour, Length, Percent
 
 # As an output's type, this asks for the input's.

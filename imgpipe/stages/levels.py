@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 from typing import Annotated
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.histogram import MOST_BINS
@@ -19,6 +18,7 @@ from imgpipe.graph.types import (
     type_range,
     white,
 )
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, missing, statistics
 from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import luma

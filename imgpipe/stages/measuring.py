@@ -2,8 +2,8 @@
 
 from typing import Annotated, Literal
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, missing
 from imgpipe.stages.declare import IN_PLACE, Effective, Reads, stage
 from imgpipe.stages.image import Image

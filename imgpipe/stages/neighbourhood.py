@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import INT64, type_range
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds
 from imgpipe.stages.connected import Rules
 from imgpipe.stages.declare import Effective

@@ -3,8 +3,6 @@
 import math
 from typing import Annotated
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.content import Content
@@ -12,6 +10,8 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, UINT32, Array, Range, X, Y
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, missing, voxels
 from imgpipe.stages.connected import labelled
 from imgpipe.stages.coordinates import counted_up

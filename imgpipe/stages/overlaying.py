@@ -5,7 +5,6 @@ import math
 from fractions import Fraction
 from typing import Annotated
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build, keys
 from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.content import Content
@@ -13,7 +12,8 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Range, X, Y, exact_type, is_integer, type_range
 from imgpipe.graph.validity import Validity
-from imgpipe.notes import note
+from imgpipe.messages.errors import UsageError, counted
+from imgpipe.messages.notes import note
 from imgpipe.stages import alpha as alphas
 from imgpipe.stages import axes, kinds, missing
 from imgpipe.stages.declare import Effective, Given, Reads, stage

@@ -3,12 +3,12 @@
 import functools
 from typing import Annotated
 
-from imgpipe.errors import UsageError, suggest
 from imgpipe.graph.arrays import ArrayFunction, ArrayWork
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT32, Range, X, Y
+from imgpipe.messages.errors import UsageError, suggest
 from imgpipe.stages import kinds, missing
 from imgpipe.stages.declare import Reads, stage
 from imgpipe.stages.image import FLAT, Image

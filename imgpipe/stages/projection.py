@@ -5,12 +5,12 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import skipping, statistics
 from imgpipe.stages.binning import as_sum
 from imgpipe.stages.common import Nan

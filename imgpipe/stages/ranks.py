@@ -6,13 +6,13 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.content import Content
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FRAME, Array
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import fills, skipping
 from imgpipe.stages.common import Border, Fill, Nan
 from imgpipe.stages.declare import Effective, Given, stage

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, Array
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import fills, kinds, noise, voxels
 from imgpipe.stages.axes import channel_count, with_channels
 from imgpipe.stages.common import Border, Fill

@@ -6,8 +6,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, warps
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node
@@ -15,6 +13,8 @@ from imgpipe.graph.resampling import GAIN
 from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, Array, Range, Shape, X, Y
 from imgpipe.graph.validity import as_flags
 from imgpipe.graph.warps import Warp
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import fills, kinds, missing, skipping
 from imgpipe.stages.common import FOR_CONSTANT
 from imgpipe.stages.coordinates import counted_up

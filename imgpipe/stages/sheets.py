@@ -6,12 +6,12 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FRAME, UINT8, Array, Range, Shape, X, Y, ceil_div, type_range
-from imgpipe.notes import note
+from imgpipe.messages.errors import UsageError
+from imgpipe.messages.notes import note
 from imgpipe.stages import fills, kinds
 from imgpipe.stages.axes import c_as_channels
 from imgpipe.stages.common import FILLS, FOR_CONSTANT, UNKNOWN_OUTSIDE

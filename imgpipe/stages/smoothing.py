@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import kinds, skipping
 from imgpipe.stages.binning import Windows, as_sum, depth_sums, extremes, plane_sums
 from imgpipe.stages.common import OUTSIDE, Border, Fill, Nan

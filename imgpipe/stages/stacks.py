@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Literal
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.placement import Spaced, Taken
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import fills
 from imgpipe.stages.axes import Groups, groups_of, has_c_axis, with_channels
 from imgpipe.stages.filtering import correlate, extend

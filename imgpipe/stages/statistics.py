@@ -7,12 +7,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT64, RESULT, UINT8, UINT16, Range, Shape, X, Y
 from imgpipe.graph.values import Scalar
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages.image import Image
 from imgpipe.stages.selection import Place, selected
 from imgpipe.stages.sharing import Axes, count_along, swept

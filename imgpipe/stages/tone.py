@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from imgpipe.errors import DataError, UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.content import Content
@@ -27,6 +26,7 @@ from imgpipe.graph.types import (
     type_range,
     white,
 )
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.stages import kinds
 from imgpipe.stages.checks import looked_at, with_room_for_labels
 from imgpipe.stages.collapsing import has_collapsed

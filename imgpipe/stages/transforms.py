@@ -5,12 +5,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from imgpipe.errors import DataError, counted
 from imgpipe.graph import build
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT64, RESULT, Array, Range, Shape, X
 from imgpipe.graph.warps import FARTHEST
+from imgpipe.messages.errors import DataError, counted
 from imgpipe.stages import axes
 from imgpipe.stages.frames import select
 from imgpipe.stages.image import Image

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpipe.errors import DataError, UsageError
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
@@ -13,6 +12,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tables import Summary, Table, records_of
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, X, Y
 from imgpipe.graph.validity import either
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.stages import kinds, missing
 from imgpipe.stages.declare import Given, stage
 from imgpipe.stages.geometry import crop

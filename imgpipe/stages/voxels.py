@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph.placement import Placement, Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages.image import Image
 
 

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages import axes, kinds, missing, skipping, transforms
 from imgpipe.stages.declare import Effective, Given, Reads, stage
 from imgpipe.stages.filtering import correlate

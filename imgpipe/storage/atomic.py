@@ -11,9 +11,9 @@ import time
 import zlib
 from collections.abc import Iterable
 
-from imgpipe import system, termination
-from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
+from imgpipe.machine import system, termination
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.checksums import checksum_of, crc32
 from imgpipe.storage.files import File, Sink, entries_in, files_under, is_device_or_pipe, named_errors
 from imgpipe.storage.syncing import sync

@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from imgpipe.errors import DataError, naming
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
@@ -29,6 +28,7 @@ from imgpipe.graph.types import (
     whole,
     within,
 )
+from imgpipe.messages.errors import DataError, naming
 from imgpipe.storage.spill import Spill
 
 # Makes room for a box, contiguous in a layout.

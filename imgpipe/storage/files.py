@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from imgpipe import system
-from imgpipe.errors import DataError
 from imgpipe.graph.types import Array
+from imgpipe.machine import system
+from imgpipe.messages.errors import DataError
 
 # Past this, what has to be held goes to a temporary file.
 HELD_BYTES = 1 << 26

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import memory
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, DType, Shape, X, Y, box_shape, narrowed, replaced, spans, whole
+from imgpipe.machine import memory
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Empty, InMemory, Reader, Writer
 from imgpipe.storage.files import File, temporary_file

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from imgpipe import system
+from imgpipe.machine import system
 from imgpipe.storage.atomic import make_folder
 
 Line = dict[str, Any]

@@ -5,14 +5,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from imgpipe import system
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, X, box_shape, replaced
+from imgpipe.machine import system
+from imgpipe.machine.tasks import Turns
 from imgpipe.storage import files
 from imgpipe.storage.boxes import InMemory, Writer
 from imgpipe.storage.files import File, Sink, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry, scratch
-from imgpipe.tasks import Turns
 
 _CHUNK = 1 << 20
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from imgpipe import memory
 from imgpipe.graph.types import FRAME, Array, Box, Shape, X, Y, box_shape, ceil_div, narrowed, spans, whole
+from imgpipe.machine import memory
 from imgpipe.storage.boxes import Chunking, Extent, Reader
 
 _AXES = (FRAME, Y, X)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from imgpipe import memory
 from imgpipe.graph.types import Array, Box, DType, round_up
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import stop_if_interrupted
 from imgpipe.storage.chunks import Chunks, Decoded, Place
 from imgpipe.storage.files import File, temporary_file
-from imgpipe.tasks import stop_if_interrupted
 
 # The blocks of one input may take up to one part in so many of the job's memory.
 _SHARES_OF_BUDGET = 4

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from imgpipe import system
+from imgpipe.machine import system
 from imgpipe.storage.files import files_under, named_errors
 
 _OPEN_AT_ONCE = 64

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe import system
 from imgpipe.backends import card, choice
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
 from imgpipe.jobs import workers
 from imgpipe.jobs.devices import Request
+from imgpipe.machine import system
 from imgpipe.pipeline.chain import parse_chain
 from imgpipe.pipeline.compose import Wanted, compose
 from imgpipe.pipeline.operands import Operands

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe import cgroups, tasks
 from imgpipe.backends.cpu import build, native, passes
 from imgpipe.graph.ops import OPS
+from imgpipe.machine import cgroups, tasks
 from tests import oracle
 
 TYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]

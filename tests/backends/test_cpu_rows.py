@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe import plans
 from imgpipe.backends.cpu import chains
+from imgpipe.machine import cache
 from tests import oracle
 from tests.backends.test_cpu import AROUND_VECTORS, guarded
 
@@ -92,7 +92,7 @@ def test_a_chain_gives_the_bytes_of_its_steps(monkeypatch, chain, dtype):
     images = [guarded(oracle.pixels((5, *size), dtype, wild=True), True) for size in sizes]
 
     def results():
-        plans.forget()
+        cache.forget()
         pipeline = imgpipe.Pipeline(chain)
         return [pipeline(image, layout="hwc") for image in images]
 
@@ -100,7 +100,7 @@ def test_a_chain_gives_the_bytes_of_its_steps(monkeypatch, chain, dtype):
     with monkeypatch.context() as patch:
         patch.setattr(chains, "chain", lambda steps, lanes: None)
         apart = results()
-    plans.forget()
+    cache.forget()
     for one, other in zip(chained, apart, strict=True):
         np.testing.assert_array_equal(one, other)
         assert (np.signbit(one) == np.signbit(other))[one == 0].all()

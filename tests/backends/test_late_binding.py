@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe import plans
 from imgpipe.backends.cpu import lower, structs
 from imgpipe.backends.sources import KERNELS
+from imgpipe.machine import cache
 from tests import oracle
 
 SHARED = [
@@ -47,13 +47,13 @@ def test_a_size_gives_the_same_bytes_after_other_sizes(chain, dtype):
 
     after_others = [result(size) for size in SIZES]
     for size, found in zip(SIZES, after_others, strict=True):
-        plans.forget()
+        cache.forget()
         assert found == result(size), size
 
 
 @pytest.mark.parametrize("chain", SHARED)
 def test_a_new_size_is_not_lowered_again(monkeypatch, chain):
-    plans.forget()
+    cache.forget()
     imgpipe.Pipeline(chain)(np.zeros((40, 70, 3), "uint8"))
     monkeypatch.setattr(lower, "Rows", None)
     assert imgpipe.Pipeline(chain)(np.zeros((93, 51, 3), "uint8")).size

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import notes
+from imgpipe.messages import notes
 
 CODES = "\x1b]0;title\x07\x1b[2J\r\x9b\u202e"
 SHOWN = rb"\x1b]0;title\x07\x1b[2J\r\x9b\u202e"

@@ -6,8 +6,8 @@ import threading
 import numpy as np
 import pytest
 
-from imgpipe import progress
 from imgpipe.cli import bars
+from imgpipe.messages import progress
 
 
 def reports_of(command, arguments):

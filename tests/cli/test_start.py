@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import cuda_driver, formats, stages
+from imgpipe import formats, stages
 from imgpipe.formats.index import ENTRIES
+from imgpipe.machine import cuda_driver
 from imgpipe.stages.index import STAGES_BY_MODULE
 
 # Stands in for CUDA's driver, and prints what was loaded and called when the process ends.

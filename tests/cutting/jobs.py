@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 
 import imgpipe
-from imgpipe.errors import ImgpipeError
+from imgpipe.messages.errors import ImgpipeError
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE
 

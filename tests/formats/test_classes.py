@@ -9,7 +9,7 @@ from PIL import Image
 
 import imgpipe
 from imgpipe import cli
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from imgpipe.errors import ImgpipeError
 from imgpipe.formats.kernels import read_taps
 from imgpipe.formats.text.matrix import parse_matrix
+from imgpipe.messages.errors import ImgpipeError
 
 KERNEL = [[-0.25, 0.5, 1], [2, 0, -1.5]]
 

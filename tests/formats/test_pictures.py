@@ -10,10 +10,10 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from imgpipe import notes
 from imgpipe.formats import open_input
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph.layout import in_layout
+from imgpipe.messages import notes
 from tests import oracle
 
 PUBLIC = Path(__file__).parents[3] / "shared" / "images"

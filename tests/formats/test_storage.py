@@ -14,7 +14,7 @@ import tifffile
 from PIL import Image
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE
 

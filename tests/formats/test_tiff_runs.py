@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 
-from imgpipe.errors import DataError
 from imgpipe.formats.base import ReadOptions
 from imgpipe.formats.tiff import runs
 from imgpipe.formats.tiff.read import read_tiff
 from imgpipe.graph.types import X, Y, replaced, whole
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.files import File
 from tests import oracle
 

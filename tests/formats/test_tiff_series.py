@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import notes
 from imgpipe.formats import open_input
 from imgpipe.formats.base import ReadOptions
+from imgpipe.messages import notes
 from tests import oracle
 
 tifffile = pytest.importorskip("tifffile")

@@ -50,7 +50,7 @@ def test_turned_pages_are_not_taken_for_each_other(command):
 
 
 def test_the_pixel_limit_is_for_what_is_decoded_whole(command, monkeypatch):
-    monkeypatch.setattr("imgpipe.limits.DECODED_PIXELS", 1000)
+    monkeypatch.setattr("imgpipe.messages.limits.DECODED_PIXELS", 1000)
     image = oracle.pixels((64, 64), "uint8")
     tifffile.imwrite("tiled.tif", image, tile=(16, 16), compression="zlib")
     tifffile.imwrite("whole.tif", image, rowsperstrip=64, compression="zlib")

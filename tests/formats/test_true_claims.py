@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE
 

@@ -10,9 +10,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from imgpipe import ImgpipeError, notes
+from imgpipe import ImgpipeError
 from imgpipe.formats import open_input
 from imgpipe.formats.base import ReadOptions
+from imgpipe.messages import notes
 from tests import oracle
 
 FRAMES = oracle.pixels((3, 6, 8, 3), "uint8")

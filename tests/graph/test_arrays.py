@@ -11,7 +11,6 @@ import pytest
 from scipy import ndimage
 
 import imgpipe
-from imgpipe import progress, tasks
 from imgpipe.backends.choice import Choice
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayFunction, ArrayWork
@@ -20,6 +19,8 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.schedules import BY_STRIPS, Whole
 from imgpipe.graph.tables import Table
 from imgpipe.graph.types import FLOAT32, FRAME, UINT8, Shape, X, Y
+from imgpipe.machine import tasks
+from imgpipe.messages import progress
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE, Stage
 from imgpipe.stages.image import Image

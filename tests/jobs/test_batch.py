@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from imgpipe import system
+from imgpipe.machine import system
 from imgpipe.storage import atomic
 from tests import oracle
 from tests.folders import listed

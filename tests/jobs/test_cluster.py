@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe import memory
 from imgpipe.backends import choice
 from imgpipe.jobs import cluster as clusters
 from imgpipe.jobs import workers
+from imgpipe.machine import memory
 from tests.jobs.test_batch import COMMAND, NAMING_EACH, expected, open_if_read, outputs, redone, wait_for  # noqa: F401
 
 pytest.importorskip("distributed")

@@ -11,8 +11,8 @@ import tifffile
 from PIL import Image
 
 import imgpipe
-from imgpipe import system
 from imgpipe.jobs.frame_files import FrameFiles
+from imgpipe.machine import system
 from imgpipe.stages import all_stages, kinds
 from imgpipe.storage.atomic import clear_leftovers
 from tests import oracle

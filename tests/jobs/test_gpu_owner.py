@@ -19,12 +19,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from imgpipe import cli, cuda_driver, plans
+from imgpipe import cli
 from imgpipe.backends import cuda
 from imgpipe.backends.choice import Choice
 from imgpipe.backends.cuda import owner, planner, shared
 from imgpipe.graph.nodes import ordered
 from imgpipe.jobs import batch
+from imgpipe.machine import cache, cuda_driver
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE
 from tests import oracle
@@ -84,7 +85,7 @@ def before_each_task(monkeypatch):
     for child in multiprocessing.active_children():
         child.join(60)
         assert not child.is_alive()
-    plans.forget()
+    cache.forget()
 
 
 def medians_written(pictures):

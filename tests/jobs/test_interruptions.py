@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import system
 from imgpipe.jobs import outputs, parts, publishing, record, shared_outputs, staging
+from imgpipe.machine import system
 from imgpipe.storage import atomic
 from tests.jobs.test_parts import _small_parts, files_of, hidden, stack, tasks_done  # noqa: F401
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from imgpipe import heap, memory
+from imgpipe.machine import heap, memory
 
 
 def as_zarr(values):

@@ -11,9 +11,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from imgpipe import cli, memory, plans
+from imgpipe import cli
 from imgpipe.graph.any_size import AnySize
 from imgpipe.jobs import planning
+from imgpipe.machine import cache, memory
 from imgpipe.stages.declare import IN_PLACE
 from tests.cutting.jobs import STAGES, example_of, save_operands
 
@@ -48,7 +49,7 @@ def results(capfdbinary):
     """Runs a chain, and gives each input's report, with the bytes of its outputs in the place of their paths."""
 
     def run(chain, names, folder):
-        plans.forget()
+        cache.forget()
         Path("list").write_text("\n".join(names))
         cli.run(shlex.split(f"run {shlex.quote(chain)} --files-from list -o {folder}/ -j 1 --json --device cpu"))
         reports = {each["input"]: each for each in map(json.loads, capfdbinary.readouterr().out.splitlines())}

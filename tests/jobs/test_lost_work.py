@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import cgroups
+from imgpipe.machine import cgroups
 from imgpipe.storage.atomic import NewFile
 
 h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")

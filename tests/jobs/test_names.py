@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgpipe.errors import UsageError
 from imgpipe.jobs.names import check_template, render
+from imgpipe.messages.errors import UsageError
 
 
 @pytest.mark.posix

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import system
 from imgpipe.formats.index import ENTRIES
 from imgpipe.jobs import old_records, publishing, record
+from imgpipe.machine import system
 from imgpipe.storage import journal
 from tests.folders import RECORD, listed
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from imgpipe import plans
 from imgpipe.backends.cpu import Cpu
 from imgpipe.graph.neighbours import Bilateral
 from imgpipe.graph.nodes import ordered
+from imgpipe.machine import cache
 from imgpipe.run.executor import Executor
 from tests import oracle
 
@@ -37,7 +37,7 @@ def streamed(command, monkeypatch):
         monkeypatch.setattr(Cpu, "strip_bytes", 100_000)
         monkeypatch.setattr(Cpu, "run", counting_run)
         monkeypatch.setattr(Executor, "_new_store", counting_store)
-        plans.forget()
+        cache.forget()
         command(f"run '{chain}' in.npy -o strips.npy --jobs 2")
         np.testing.assert_array_equal(np.load("strips.npy"), np.load("whole.npy"))
         pixels = np.prod(SHAPE)
@@ -58,5 +58,5 @@ def test_light_work_and_work_that_is_needed_once_are_not_stored(streamed, chain)
 
 @pytest.mark.parametrize(("available", "times"), [(64 * STORED_BYTES, 1), (4 * STORED_BYTES, 2)])
 def test_without_room_it_is_done_again(streamed, monkeypatch, available, times):
-    monkeypatch.setattr("imgpipe.memory.available", lambda: available)
+    monkeypatch.setattr("imgpipe.machine.memory.available", lambda: available)
     assert streamed("bilateral --range-sigma 6000 | normalize").times == times

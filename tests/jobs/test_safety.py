@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe import cli, system
+from imgpipe import cli
+from imgpipe.machine import system
 from imgpipe.storage import atomic
 from tests import oracle
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe import cgroups, memory
 from imgpipe.jobs import batch, listing
 from imgpipe.jobs.single import Runner
+from imgpipe.machine import cgroups, memory
 from imgpipe.run.timings import Timings
 from tests import oracle
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import system
 from imgpipe.jobs import publishing, staging
+from imgpipe.machine import system
 from imgpipe.plan import sharing
 from imgpipe.storage import atomic
 from tests.folders import listed

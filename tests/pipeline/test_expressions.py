@@ -16,8 +16,8 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cuda import planner
-from imgpipe.errors import ImgpipeError
 from imgpipe.graph.borders import MODES
+from imgpipe.messages.errors import ImgpipeError
 from tests import oracle
 from tests.conftest import ROOT
 

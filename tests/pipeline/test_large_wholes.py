@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 
 LEAVES = ["v", "v", "v", "3", "-5", str(2**63 - 1), str(2**64)]
 

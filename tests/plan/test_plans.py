@@ -160,7 +160,7 @@ def test_tiles_go_into_a_store_whole(command, gpu, monkeypatch, device):
 
 def test_a_short_job_on_the_gpu_pins_little_memory(command, monkeypatch):
     simulated.install(monkeypatch)
-    monkeypatch.setattr("imgpipe.system.usable_cores", lambda: 4)
+    monkeypatch.setattr("imgpipe.machine.system.usable_cores", lambda: 4)
     np.lib.format.open_memmap("in.npy", "w+", "uint16", (32, 1024, 1024))
     (line,) = phases(command, "blur --device gpu")
     assert "in 16 tasks of 2 frames" in line

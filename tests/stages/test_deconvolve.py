@@ -10,8 +10,8 @@ from PIL import Image
 from scipy import ndimage, signal
 
 import imgpipe
-from imgpipe import progress
 from imgpipe.backends.choice import Choice
+from imgpipe.messages import progress
 from imgpipe.stages.lucy import optics
 from tests import oracle
 

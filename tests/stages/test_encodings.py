@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 import imgpipe
-from imgpipe.errors import DataError, UsageError
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.stages import all_stages
 from imgpipe.stages.declare import IN_PLACE, REQUIRED
 

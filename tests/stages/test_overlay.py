@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from tests import oracle
 
 MODES = ["L", "LA", "RGB", "RGBA"]

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 
 IS_GREEN = np.indices((32, 40))[1] >= 25
 _NOISE = np.random.default_rng(1).integers(0, 9, (32, 40, 2))

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageOps
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from tests import oracle
 
 PHOTO = oracle.pixels((40, 60, 3), "uint8")

@@ -10,7 +10,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.backends.choice import Choice
 from imgpipe.cli.json_rows import json_line
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages.smoothing import gaussian
 from tests import oracle
 

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 import imgpipe
-from imgpipe.errors import DataError, UsageError
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.stages.tallies import objects
 
 

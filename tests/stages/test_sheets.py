@@ -9,11 +9,11 @@ import tifffile
 from PIL import Image
 
 import imgpipe
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, UINT8, Shape, X, Y, box_shape
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import sheets
 from imgpipe.stages.image import Image as Values
 from tests import oracle

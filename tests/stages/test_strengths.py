@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 import imgpipe
-from imgpipe.errors import DataError
+from imgpipe.messages.errors import DataError
 
 cv2 = pytest.importorskip("cv2")
 

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 import imgpipe
-from imgpipe.errors import UsageError
+from imgpipe.messages.errors import UsageError
 from tests import oracle
 
 MODES = {

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import imgpipe
-from imgpipe import system
+from imgpipe.machine import system
 from imgpipe.storage.atomic import NewFile, NewFolder, clear_leftovers
 from imgpipe.storage.files import temporary_file
 from tests.folders import listed

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.backends.cpu.program import Program
@@ -12,6 +11,7 @@ from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import INT128, Array, DType, Shape
+from imgpipe.machine import cache, memory
 
 # Fitted to the CPU's table in benchmarks/README.md: one unit of `Node.cost`, for each byte of the node's type.
 _SECONDS_A_BYTE = 0.01e-9
@@ -48,7 +48,7 @@ class Cpu:
         return memory.budget()
 
 
-@plans.kept
+@cache.kept
 def _program(graph: Alike, placements: tuple[Strides, ...]) -> Program:
     return Program.of(graph.root, placements, Cpu())
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from imgpipe import memory, progress
 from imgpipe.backends import Workspace
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.arrays import ArrayDevice, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array
-from imgpipe.tasks import for_each, stop_if_interrupted
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import for_each, stop_if_interrupted
+from imgpipe.messages import progress
 
 _Kept = TypeVar("_Kept")
 

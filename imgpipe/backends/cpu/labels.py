@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from imgpipe.backends.cpu import native
-from imgpipe.errors import DataError
 from imgpipe.graph.types import CHANNEL, INT64, UINT8, Array, X, Y, ceil_div, type_range
+from imgpipe.messages.errors import DataError
 
 _VALUES_A_THREAD = 1 << 18
 _BANDS_A_THREAD = 4

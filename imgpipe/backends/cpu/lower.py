@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgpipe import heap, plans
 from imgpipe.backends.cpu import correlate, maps, neighbours, ranks, resample, sweeps
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.recipes import Looping, Recipe
@@ -24,6 +23,7 @@ from imgpipe.graph.sizes import SHORTEST_FREE_SIDE, relative_shape
 from imgpipe.graph.types import CHANNEL, RESULT, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
 from imgpipe.graph.windows import Correlate, Window
+from imgpipe.machine import cache, heap
 
 ROW_BY_ROW: dict[type, Lowering] = {
     Extend: extended,
@@ -98,7 +98,7 @@ class _Group:
         return isinstance(other, _Group) and self._key == other._key
 
 
-@plans.kept
+@cache.kept
 def _recipe(group: _Group) -> Recipe:
     # Where all strips differ, their recipes settle in freed strips, and later strips cannot use what is left of those.
     if next(_recipes_made) % _RECIPES_BETWEEN_TRIMS == 0:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import system
 from imgpipe.backends.cpu import build
 from imgpipe.backends.sources import IS_CHECKOUT, KERNELS
-from imgpipe.errors import DeviceError, UsageError
 from imgpipe.graph.types import Array, DType
-from imgpipe.tasks import stop_if_interrupted
+from imgpipe.machine import system
+from imgpipe.machine.tasks import stop_if_interrupted
+from imgpipe.messages.errors import DeviceError, UsageError
 
 VARIABLE = "IMGPIPE_CPU"
 _SOURCES = os.path.join(KERNELS, "cpu")

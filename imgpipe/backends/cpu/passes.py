@@ -10,7 +10,7 @@ from imgpipe.backends.cpu.recipes import Recipe
 from imgpipe.backends.cpu.steps import Memory
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import CHANNEL, RESULT, X, Y, ceil_div, round_up
-from imgpipe.tasks import stop_if_interrupted
+from imgpipe.machine.tasks import stop_if_interrupted
 
 # A tile's rings should fit the second cache with room to spare, but short rows spend their time on calls.
 _RING_BYTES = 160 << 10

@@ -23,7 +23,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y
 from imgpipe.graph.values import Map, Scalar, Source, Sweep
 from imgpipe.graph.windows import Correlate
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 _Kernel = Pass | Spectral | OnArrays
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.backends.cpu.rows import Rows
 from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.networks import Network
@@ -18,6 +17,7 @@ from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank, runs
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import INT32, INT64, UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
+from imgpipe.machine import cache
 
 _SORTED_SIDES = (3, 5, 7)
 # As in kernels/cpu/ranks.h.
@@ -107,7 +107,7 @@ class _Comparisons(NamedTuple):
         return cls(list(pairs.values()), [places[number] for number in results])
 
 
-@plans.kept
+@cache.kept
 def _sorting(count: int, rank: int | None) -> _Comparisons:
     """For one rank, or else for all."""
     network = Network(1)
@@ -115,7 +115,7 @@ def _sorting(count: int, rank: int | None) -> _Comparisons:
     return _Comparisons.of(network, in_order if rank is None else [in_order[rank]], [0])
 
 
-@plans.kept
+@cache.kept
 def _merging(lengths: tuple[int, ...], rank: int | None) -> _Comparisons:
     network = Network(1)
     lists = [network.loaded(line, length) for line, length in enumerate(lengths)]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.backends.cpu.rows import Rows, holds
 from imgpipe.backends.cpu.steps import Plane, Row, Tables
 from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import FLOAT32, DType, ceil_div
+from imgpipe.machine import cache
 
 # Taller windows are read again for each result, rather than kept.
 _MOST_KEPT_ROWS = 64
@@ -67,14 +67,14 @@ def _places(node: Resample) -> Tables:
 
 
 # All strips of a frame share these, and so do pictures that have one side in common.
-@plans.kept
+@cache.kept
 def _starts(scaling: Scaling, count: int) -> bytes:
     return scaling.starts(0, count).tobytes()
 
 
 def _kept(make: Callable[..., Tables], scaling: Scaling, count: int, *others: Hashable) -> Tables:
     arguments = scaling, count, *others
-    return plans.small(make, *arguments) if count * scaling.taps <= _FEW_WEIGHTS else plans.kept(make)(*arguments)
+    return cache.small(make, *arguments) if count * scaling.taps <= _FEW_WEIGHTS else cache.kept(make)(*arguments)
 
 
 def _down(scaling: Scaling, height: int, factor: float, dtype: DType) -> Tables:

@@ -28,7 +28,7 @@ from imgpipe.graph.types import (
     spans,
     type_range,
 )
-from imgpipe.tasks import stop_if_interrupted
+from imgpipe.machine.tasks import stop_if_interrupted
 
 _Task = tuple[int, ...]
 

@@ -9,7 +9,7 @@ from imgpipe.backends.cpu.arrays import array_at
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT64, Array, ceil_div, spans
 from imgpipe.graph.windows import WILD_FROM, Correlate
-from imgpipe.tasks import for_each, stop_if_interrupted
+from imgpipe.machine.tasks import for_each, stop_if_interrupted
 
 # Lines that are transformed on their own go so many values at a time.
 _VALUES_AT_ONCE = 1 << 17

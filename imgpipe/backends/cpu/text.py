@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpipe.backends.cpu import native
 from imgpipe.graph.types import INT64, UINT8, Array, ceil_div, spans
-from imgpipe.tasks import core_count
+from imgpipe.machine.tasks import core_count
 
 _BYTES_A_TASK, _TASKS_AT_ONCE = 1 << 19, 16
 # No number has more characters, and the kernel may write so many past the end of one.

@@ -4,9 +4,9 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from imgpipe import system
 from imgpipe.backends.cuda.errors import CannotCompile, CannotRun, NoDevice, OutOfMemory, first_line
-from imgpipe.errors import DeviceError
+from imgpipe.machine import system
+from imgpipe.messages.errors import DeviceError
 
 if TYPE_CHECKING:
     from imgpipe.backends.cuda.device import Gpu

@@ -12,7 +12,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from imgpipe import memory, plans
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cuda import planner
 from imgpipe.backends.cuda.errors import OutOfMemory
@@ -26,6 +25,7 @@ from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.graph.values import Source
+from imgpipe.machine import cache, memory
 
 # Of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for libraries' own buffers.
 _USABLE_SHARE = 0.8
@@ -125,14 +125,14 @@ class Gpu:
                 self._ring.put(slot)
 
 
-@plans.kept
+@cache.kept
 def _program(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
     """Threads that ask for a new program together wait for the first of them, rather than each compile it."""
     with _planning:
         return _program_under_lock(gpu, graph, placements, tensor_cores)
 
 
-@plans.kept
+@cache.kept
 def _program_under_lock(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
     return Program(planner.plan(graph.root, placements, tensor_cores), functools.partial(run_function, gpu))
 

@@ -1,6 +1,6 @@
 """The ways in which a GPU may fail."""
 
-from imgpipe.errors import DeviceError
+from imgpipe.messages.errors import DeviceError
 
 
 class NoDevice(DeviceError):

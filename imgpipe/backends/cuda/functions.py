@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import cupy
 import numpy as np
 
-from imgpipe import memory, plans, progress
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.backends.cuda import planner
@@ -18,7 +17,9 @@ from imgpipe.backends.schedule import Strides
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import DType, Shape
-from imgpipe.tasks import core_count, stop_if_interrupted
+from imgpipe.machine import cache, memory
+from imgpipe.machine.tasks import core_count, stop_if_interrupted
+from imgpipe.messages import progress
 
 _Kept = TypeVar("_Kept")
 
@@ -119,7 +120,7 @@ class DeviceArrays(NamedTuple):
         _routine(self.gpu, name, described, settings).run([*arrays, arrays[0]])
 
 
-@plans.kept
+@cache.kept
 def _routine(
     gpu: _Gpu, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...], settings: tuple[Hashable, ...]
 ) -> Program:

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from imgpipe import cuda_driver, notes, system
 from imgpipe.backends import cuda
-from imgpipe.errors import ImgpipeError, describe
 from imgpipe.graph.types import Array
+from imgpipe.machine import cuda_driver, system
+from imgpipe.messages import notes
+from imgpipe.messages.errors import ImgpipeError, describe
 
 if TYPE_CHECKING:
     from imgpipe.backends.cuda.device import Gpu, Slot

@@ -17,7 +17,7 @@ from imgpipe.backends.cuda.errors import CannotCompile
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel, OnArrays
 from imgpipe.backends.schedule import Plan
-from imgpipe.tasks import core_count, for_each
+from imgpipe.machine.tasks import core_count, for_each
 
 # Takes the memory of every slot.
 _Run = Callable[[list[Any]], None]

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import memory, notes, plans, system
 from imgpipe.backends import Alike, alike
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
@@ -28,6 +27,8 @@ from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.graph.values import Source
+from imgpipe.machine import cache, memory, system
+from imgpipe.messages import notes
 
 _ALIGNMENT = 256
 
@@ -103,7 +104,7 @@ class _Planned:
         self.digest, self.was_sent = hashlib.blake2b(self.packed, digest_size=16).digest(), False
 
 
-_planned = plans.kept(_Planned)
+_planned = cache.kept(_Planned)
 
 
 class _Line:

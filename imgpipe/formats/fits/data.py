@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import arrays
 from imgpipe.formats.base import Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.fits.header import axes_of, carried, with_inherited
@@ -17,6 +15,8 @@ from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import cut_short, note_left_out
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, Box, DType
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.storage.boxes import Mapped, Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry

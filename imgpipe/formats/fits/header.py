@@ -11,7 +11,7 @@ from imgpipe.formats.fits import coordinates
 from imgpipe.formats.fits.coordinates import remove
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.provenance import Keeps, Provenance
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 _STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|BZERO|BSCALE|BLANK|CHECKSUM|DATASUM|DATAM(IN|AX)|INHERIT"
 # Cards that count in the input's pixels, other than coordinates.

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from imgpipe import memory, notes
 from imgpipe.formats import pillow
 from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
 from imgpipe.formats.jpeg import segments
@@ -24,6 +23,8 @@ from imgpipe.formats.picture import (
     oriented,
 )
 from imgpipe.graph.types import Array
+from imgpipe.machine import memory
+from imgpipe.messages import notes
 from imgpipe.storage.boxes import GpuMemory, Writer
 from imgpipe.storage.files import Sink
 

@@ -11,8 +11,8 @@ from imgpipe.formats.base import Output
 from imgpipe.formats.jpeg import segments
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, X, Y, ceil_div, round_up, spans
+from imgpipe.machine.tasks import each_result
 from imgpipe.storage.boxes import Writer
-from imgpipe.tasks import each_result
 
 USUAL_QUALITY = 95
 _FULL_CHROMA_QUALITY = 90

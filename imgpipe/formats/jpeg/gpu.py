@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.errors import DeviceError
 from imgpipe.formats import logs
 from imgpipe.formats.base import GpuCodec, Output
 from imgpipe.formats.jpeg import segments
@@ -16,9 +15,10 @@ from imgpipe.formats.jpeg.encode import encoded, settings
 from imgpipe.formats.picture import Undecoded, WholePicture, oriented
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import UINT8, Array, Box, Shape
+from imgpipe.machine.tasks import InBatches
+from imgpipe.messages.errors import DeviceError
 from imgpipe.storage.boxes import GpuMemory, InMemory, Reader
 from imgpipe.storage.files import Sink
-from imgpipe.tasks import InBatches
 
 # Not the library's own CPU codecs: what these refuse goes to ours.
 _ENGINES, _KERNELS = ("HW_GPU_ONLY",), ("GPU_ONLY", "HYBRID_CPU_GPU")

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import notes
-from imgpipe.errors import counted
 from imgpipe.formats import photoshop, pillow, qualities
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.jpeg import segments
 from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.picture import note_left_out
+from imgpipe.messages import notes
+from imgpipe.messages.errors import counted
 
 # The start of a frame's segment: its bits, its height and its width.
 _SIZE = struct.Struct(">BHH")

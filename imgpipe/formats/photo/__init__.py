@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.formats.photo import allowed, exif, iptc, safe, stale, xmp
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 # The tags of the first directory that are about the photograph, rather than about how its pixels are stored.
 DESCRIPTIVE = {

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from imgpipe.graph.types import Array, spans
-from imgpipe.tasks import each_result
+from imgpipe.machine.tasks import each_result
 
 try:
     from zlib_ng import zlib_ng as zlib

@@ -17,7 +17,7 @@ from imgpipe.formats.picture import Budget, Picture, cut_short, like, no_common_
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
 from imgpipe.formats.png.texts import read_descriptions
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 _GREY, _PALETTE = 0, 3
 # By colour type. Palettes are left to Pillow.

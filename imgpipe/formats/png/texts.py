@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from imgpipe.formats import photoshop
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 _MOST_INFLATED_BYTES = 1 << 26
 _XMP_KEYWORD, _RAW_PROFILE = b"XML:com.adobe.xmp", b"Raw profile type "

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from imgpipe.errors import DataError
 from imgpipe.formats import sheets
 from imgpipe.formats.base import (
     ALL_FRAMES,
@@ -23,7 +22,8 @@ from imgpipe.formats.metadata import Metadata
 from imgpipe.formats.raw import described, sidecar
 from imgpipe.graph.layout import is_named, picture_layout
 from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape
-from imgpipe.notes import note
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import Reader, Writer
 from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry, flat_reader

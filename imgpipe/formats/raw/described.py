@@ -1,12 +1,12 @@
 """Where the options say that raw values lie."""
 
-from imgpipe.errors import DataError, UsageError
 from imgpipe.formats import sheets
 from imgpipe.formats.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.layout import is_named
 from imgpipe.graph.packing import PIXEL_FORMATS, Packing
 from imgpipe.graph.types import CHANNEL, UINT8, Shape, stored
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.storage.flat import Geometry
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError
 from imgpipe.formats.base import ReadOptions
 from imgpipe.formats.raw import described
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Empty, Reader
 from imgpipe.storage.files import File

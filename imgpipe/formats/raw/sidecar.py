@@ -2,10 +2,10 @@
 
 import os
 
-from imgpipe.errors import DataError
 from imgpipe.formats.base import Output, ReadOptions
 from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES
 from imgpipe.graph.types import type_named
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.flat import Geometry
 
 VERSION = 3

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError
 from imgpipe.formats.base import Claim, Input, Origin, Output, ReadOptions
 from imgpipe.formats.raw import described
 from imgpipe.formats.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import INT32, Array, stored
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.boxes import InMemory
 from imgpipe.storage.files import Sink
 from imgpipe.storage.flat import flat_reader

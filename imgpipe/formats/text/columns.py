@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import DataError, counted, naming
 from imgpipe.formats.base import HEAD_BYTES, Origin
 from imgpipe.formats.text.matrix import PLAIN
 from imgpipe.formats.text.numbers import as_number
 from imgpipe.formats.text.separators import with_points
 from imgpipe.graph.tables import records_of
 from imgpipe.graph.types import Array
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, counted, naming
 
 _SEPARATORS = ",;\t| "
 

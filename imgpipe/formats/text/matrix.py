@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.formats.text.numbers import DECIMAL, as_array, as_number, words_of
 from imgpipe.formats.text.separators import listed, table_cells
 from imgpipe.formats.text.titles import is_title, without_titles
 from imgpipe.graph.types import FLOAT64, INT64, Array
+from imgpipe.messages.errors import DataError
 
 # Typeset and full-width characters, each with its plain form.
 PLAIN = str.maketrans(

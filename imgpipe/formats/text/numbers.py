@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.graph.types import FLOAT64, INT64, Array
+from imgpipe.messages.errors import DataError
 
 Cells = list[list[str]]
 

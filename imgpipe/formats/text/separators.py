@@ -2,9 +2,9 @@
 
 import re
 
-from imgpipe.errors import DataError
 from imgpipe.formats.text.numbers import Cells
-from imgpipe.notes import note
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+(?:e[-+]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")

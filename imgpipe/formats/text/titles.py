@@ -2,9 +2,9 @@
 
 import re
 
-from imgpipe.errors import DataError
 from imgpipe.formats.text.numbers import NUMBER, words_of
-from imgpipe.notes import note
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 
 _MISSING = re.compile(r"n/?a|<na>|null|none|nil|missing|nodata|nat|\?+|-", re.I)
 _HEXADECIMAL = re.compile(r"0x[\da-f]+|(?:[\da-f]{2})+|[xz]{2,}", re.I)

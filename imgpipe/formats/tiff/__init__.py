@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 
-from imgpipe import limits
 from imgpipe.formats.base import Origin, Output, ReadOptions
 from imgpipe.formats.picture import Contents, PictureFormat
 from imgpipe.formats.scales import Pyramid
 from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
+from imgpipe.messages import limits
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 

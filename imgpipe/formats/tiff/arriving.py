@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from imgpipe import memory
 from imgpipe.formats.base import Output
 from imgpipe.formats.tiff import strips
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, X, Y, replaced, round_up, spans
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import threads as thread_pool
 from imgpipe.storage import files
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.flat import scratch
-from imgpipe.tasks import threads as thread_pool
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

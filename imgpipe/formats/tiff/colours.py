@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from imgpipe.errors import DataError
 from imgpipe.formats.colours import palette_of
 from imgpipe.formats.picture import from_cmyk, inks_of, like, stretched
 from imgpipe.formats.tiff import geo
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.types import CHANNEL, UINT8, UINT16, Array, Box, replaced
+from imgpipe.messages.errors import DataError
 from imgpipe.storage.boxes import Empty, Mapped, Reader
 
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)

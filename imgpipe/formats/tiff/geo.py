@@ -11,7 +11,7 @@ import numpy as np
 from imgpipe.formats.metadata import BandItem, Metadata
 from imgpipe.graph.placement import IN_PLACE, Grid, Placement
 from imgpipe.graph.types import Array
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 _SCALE, _TIES, _MATRIX, _KEYS, _BANDS, _CAMERA, _NODATA = 33550, 33922, 34264, 34735, 42112, 50844, 42113
 _TYPES = {_SCALE: "d", _TIES: "d", _MATRIX: "d", _KEYS: "H", 34736: "d", 34737: "s", _CAMERA: "d"}

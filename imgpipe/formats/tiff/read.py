@@ -12,7 +12,6 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from imgpipe.errors import DataError
 from imgpipe.formats.base import AS_STORED, ReadOptions, all_valid, where_not
 from imgpipe.formats.coding import Coding
 from imgpipe.formats.logs import silenced
@@ -35,7 +34,8 @@ from imgpipe.formats.tiff.series import Regrouping, Series, as_stored, series_of
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, can_hold, replaced
-from imgpipe.notes import note
+from imgpipe.messages.errors import DataError
+from imgpipe.messages.notes import note
 from imgpipe.storage.boxes import Empty, InMemory, Mapped, Reader, Stacked
 from imgpipe.storage.files import File
 from imgpipe.storage.flat import FlatFile, Geometry, flat_reader

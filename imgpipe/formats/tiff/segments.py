@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION
 
-from imgpipe import memory
 from imgpipe.formats.base import decoding
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.picture import cut_short
 from imgpipe.formats.tiff import runs
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, Shape, Y, box_shape, ceil_div
+from imgpipe.machine import memory
 from imgpipe.storage.boxes import Chunking, Empty, Reader
 from imgpipe.storage.chunks import Band, Chunks, Place
 from imgpipe.storage.files import File

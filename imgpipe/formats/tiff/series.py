@@ -12,7 +12,7 @@ import tifffile
 from imgpipe.formats.base import AS_STORED
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.types import Shape
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 
 _KINDS = ("ome", "mmstack", "imagej", "shaped", "lsm", "stk", "fluoview", "sis", "scanimage")
 # These say which page holds each plane. In the others, planes lie in the file's order.

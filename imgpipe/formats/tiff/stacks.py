@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.formats.base import Output
 from imgpipe.formats.colours import brightest, ramp_to
 from imgpipe.formats.metadata import Metadata
@@ -18,6 +17,7 @@ from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.formats.tiff.series import Series
 from imgpipe.formats.units import MICROMETRE, Spacing
 from imgpipe.graph.layout import FrameAxes
+from imgpipe.messages.errors import UsageError
 
 _IMAGEJ_EXTRAS = {
     "Overlays": "ImageJ overlay",

@@ -10,8 +10,8 @@ import numpy as np
 
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Shape, Y, replaced, whole
+from imgpipe.machine.tasks import threads as thread_pool
 from imgpipe.storage.boxes import Reader
-from imgpipe.tasks import threads as thread_pool
 
 _STRIPS_AHEAD_A_THREAD = 4
 _ROWS_A_STRIP, _OFFSETS, _LENGTHS = 278, 273, 279

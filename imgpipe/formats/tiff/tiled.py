@@ -14,7 +14,6 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, FILETYPE
 
-from imgpipe import tasks
 from imgpipe.formats.base import Output
 from imgpipe.formats.logs import silenced
 from imgpipe.formats.scales import Pyramid, scale_shapes
@@ -22,6 +21,7 @@ from imgpipe.formats.tiff import geo, strips
 from imgpipe.formats.tiff.pages import dialect_of, from_start, has_predictor, new_tiff, series_of, tile_size
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, INT64, UINT8, Array, Box, Shape, X, Y, ceil_div
+from imgpipe.machine import tasks
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import File, Sink, temporary_file
 

@@ -4,8 +4,8 @@ import keyword
 import os
 from typing import Any
 
-from imgpipe import limits
-from imgpipe.errors import UsageError, naming
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.expressions.syntax import parse
 from imgpipe.pipeline.expressions.unrolling import Unroller
 

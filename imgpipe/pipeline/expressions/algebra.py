@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from imgpipe import limits
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, DType, Range
 from imgpipe.graph.values import Map, Scalar
+from imgpipe.messages import limits
 from imgpipe.pipeline.expressions import constants
 from imgpipe.pipeline.expressions.constants import Number
 from imgpipe.stages.image import Image

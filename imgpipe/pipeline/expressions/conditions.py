@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
-from imgpipe.errors import UsageError
 from imgpipe.graph.types import FLOAT64, INT64, Array
+from imgpipe.machine import cache
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.expressions import constants
 from imgpipe.pipeline.expressions.instructions import Instruction, Result
 from imgpipe.pipeline.expressions.syntax import parse
@@ -88,7 +88,7 @@ def _needs_image() -> UsageError:
     return UsageError("a condition has only one object's columns, and no stages, files, neighbours or summaries")
 
 
-@plans.kept
+@cache.kept
 def condition_of(text: str) -> ParsedCondition:
     if not (script := parse(text)).statements:
         raise UsageError("the condition is empty; write one, like count > 50 and not on_border")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 
 # A quotient of whole numbers stays a fraction, so that v * (1 / 3) is as exact as v / 3.
 Number = int | Fraction | float

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from imgpipe.errors import UsageError, counted, naming
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, X, Y
 from imgpipe.graph.values import sources
+from imgpipe.messages.errors import UsageError, counted, naming
 from imgpipe.pipeline.expressions import constants, values
 from imgpipe.pipeline.expressions.constants import Number, is_number
 from imgpipe.pipeline.expressions.instructions import COLOUR_NAMES, Instruction, Parsed, Result, channel_number

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from imgpipe import limits
-from imgpipe.errors import DataError, UsageError
+from imgpipe.messages import limits
+from imgpipe.messages.errors import DataError, UsageError
 
 # The symbols are the names of the operations from here on.
 OPERATORS: dict[type, str] = {

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
-from imgpipe import limits
-from imgpipe.errors import UsageError, counted, naming, suggest
 from imgpipe.formats.kernels import names_file
-from imgpipe.notes import ignored
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError, counted, naming, suggest
+from imgpipe.messages.notes import ignored
 from imgpipe.pipeline.expressions import constants
 from imgpipe.pipeline.expressions.constants import is_number
 from imgpipe.pipeline.expressions.instructions import (

@@ -5,11 +5,11 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imgpipe import limits
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.types import CHANNEL
 from imgpipe.graph.validity import Validity
+from imgpipe.messages import limits
 from imgpipe.pipeline.expressions import algebra, wholes
 from imgpipe.pipeline.expressions.constants import Number
 from imgpipe.pipeline.keeping import after_operand

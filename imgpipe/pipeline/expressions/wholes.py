@@ -6,11 +6,11 @@ a remainder needs every digit. Whether digits were lost is only known from the p
 
 from collections.abc import Sequence
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.types import FLOAT64, INT64, Array, Range, is_integer
 from imgpipe.graph.values import Scalar
+from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.expressions import algebra, constants
 from imgpipe.stages.checks import looked_at
 from imgpipe.stages.image import Image

@@ -6,11 +6,11 @@ import os
 from typing import Any, NamedTuple
 
 from imgpipe import formats
-from imgpipe.errors import DataError, naming
 from imgpipe.formats.axes import matched
 from imgpipe.formats.base import ALL_FRAMES, Input, ReadOptions, UnknownFormat, display_name, split_member
 from imgpipe.graph.packing import PIXEL_FORMATS
 from imgpipe.graph.types import type_range
+from imgpipe.messages.errors import DataError, naming
 from imgpipe.reports.comparing.causes import Clues
 from imgpipe.reports.comparing.pairs import Pair, Region, Side
 from imgpipe.reports.comparing.tolerance import Tolerance

@@ -4,12 +4,13 @@ import os
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
-from imgpipe import formats, notes
-from imgpipe.errors import DataError, describe
+from imgpipe import formats
 from imgpipe.formats import raw
 from imgpipe.formats.base import ReadOptions, extension, listed
 from imgpipe.jobs.listing import Item, note_passed_over, walk
 from imgpipe.jobs.names import split_extension
+from imgpipe.messages import notes
+from imgpipe.messages.errors import DataError, describe
 from imgpipe.reports.comparing.files import Settings, compare_files
 from imgpipe.reports.spreading import in_order
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import tasks
-from imgpipe.errors import DataError, UsageError
 from imgpipe.graph.types import Array, Box, Shape, X, Y, box_shape, replaced, whole, within
+from imgpipe.machine import tasks
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.scans import boxes, for_boxes
 

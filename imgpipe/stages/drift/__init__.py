@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import DataError
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT64, FRAME, INT128, RESULT, Array, Shape, X, Y, replaced, spans, whole
+from imgpipe.messages.errors import DataError
 from imgpipe.stages import transforms
 from imgpipe.stages.axes import Groups
 from imgpipe.stages.drift.moves import Finder, Moves, Search, Views

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.graph.arrays import ArrayDevice, computed, quick_length
 from imgpipe.graph.types import Array, Y
+from imgpipe.machine import cache
 from imgpipe.stages.drift import formulas
 
 # The noise is measured above this frequency, in cycles a pixel, and only those below the next take part.
@@ -229,7 +229,7 @@ def _between_pixels(known: Array) -> tuple[Array, Array]:
     return best / 100, values.max(1)
 
 
-@plans.kept
+@cache.kept
 def _basis() -> Array:
     """Gives, for each hundredth of a pixel, the weights of the values around it."""
     offsets, known = np.arange(-_FARTHEST, _FARTHEST + 1) / 100, np.arange(-_FITTED, _FITTED + 1)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork, computed
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT64, RESULT, Array, DType, Range, X, Y, type_range
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.image import Image
 from imgpipe.stages.lucy import formulas
 from imgpipe.stages.lucy.formulas import op

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial.legendre import leggauss
 
-from imgpipe.errors import UsageError, counted
 from imgpipe.graph.types import Array
+from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.lucy.psf import Psf
 
 # Beyond its cone a PSF reaches so many times wavelength / NA. In focus, that holds 97.5% of the light.

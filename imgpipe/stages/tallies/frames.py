@@ -9,7 +9,7 @@ from imgpipe.graph.cells import CellMoments
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.tables import Columns, Table
 from imgpipe.graph.types import FLOAT64, FRAME, RESULT, UINT16, Array, Box, Range, X, Y
-from imgpipe.notes import note
+from imgpipe.messages.notes import note
 from imgpipe.stages import missing, statistics
 from imgpipe.stages.image import Image
 from imgpipe.stages.sharing import swept

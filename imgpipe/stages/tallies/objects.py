@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Summary, Table
 from imgpipe.graph.tallies import LABEL, PLACE, WORD_TYPES, Gauge, Words
 from imgpipe.graph.types import FLOAT64, FRAME, INT64, RESULT, Array, Box, Shape, Span, X, Y, spans, type_range
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import axes
 from imgpipe.stages.image import FLAT, Image
 from imgpipe.stages.rounding import to_whole

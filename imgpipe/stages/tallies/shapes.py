@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import limits
-from imgpipe.errors import UsageError
 from imgpipe.graph import build, keys
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tallies import Gauge
 from imgpipe.graph.types import Array, Range
+from imgpipe.messages import limits
+from imgpipe.messages.errors import UsageError
 from imgpipe.stages import voxels
 from imgpipe.stages.image import Image
 from imgpipe.stages.stacks import across_frames, as_rows, has_volumes

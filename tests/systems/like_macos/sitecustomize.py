@@ -12,6 +12,6 @@ import ctypes  # noqa: E402, F401 - it has to see the true system
 
 sys.platform = "darwin"
 try:
-    import imgpipe.system  # noqa: F401
+    import imgpipe.machine.system  # noqa: F401
 finally:
     sys.platform = "linux"

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
@@ -12,6 +11,7 @@ from imgpipe.backends.networks import Network
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.types import X
+from imgpipe.machine import cache
 
 _THREADS = 128
 # For windows of up to so many values, a thread has so many rows. More would not fit its registers.
@@ -45,7 +45,7 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
     return [arguments.launch("deep_ranks.cu", definitions, "deep_ranks<Config>", blocks, _THREADS, resident=2)]
 
 
-@plans.kept
+@cache.kept
 def _written(shape: tuple[int, ...], packed: bytes, rank: int, rows: int) -> str:
     """The network's lines are rows, each with the items of all layers."""
     footprint = np.unpackbits(np.frombuffer(packed, np.uint8), count=int(np.prod(shape))).reshape(shape)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe import plans
 from imgpipe.backends.cuda.launch import c_type
 from imgpipe.backends.cuda.pointwise import held_type, whole_type
 from imgpipe.backends.networks import Network, Place
 from imgpipe.graph.neighbours import Mosaic, Rank, Ridges
 from imgpipe.graph.types import FLOAT32, Array, DType
 from imgpipe.graph.windows import Window
+from imgpipe.machine import cache
 
 _MOST_SORTED, _MOST_COMPARED = 81, 512
 # More operations in a patch would keep the user waiting for the compiler.
@@ -92,7 +92,7 @@ class _Ranking(NamedTuple):
     """The greatest value of each window, if that is needed to show NaN."""
 
 
-@plans.kept
+@cache.kept
 def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite: bool, is_line: bool) -> Written:
     """Narrow integers go two to a word: one from each half of the run."""
     paired = 2 if dtype.kind != "f" and dtype.itemsize <= 2 else 1

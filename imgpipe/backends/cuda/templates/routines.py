@@ -10,10 +10,10 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.templates import floods, sweep, tallies
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.backends.schedule import Ref
-from imgpipe.errors import DeviceError
 from imgpipe.graph import build
 from imgpipe.graph.types import INT32, Range, Shape, X, ceil_div, round_up
 from imgpipe.graph.values import Sweep
+from imgpipe.messages.errors import DeviceError
 
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
 _DISTANCE_THREADS, _LONGEST_LINE = 128, 1 << 30

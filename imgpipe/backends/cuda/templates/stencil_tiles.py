@@ -4,13 +4,13 @@ import enum
 import itertools
 from typing import NamedTuple
 
-from imgpipe import plans
 from imgpipe.backends.cuda.launch import balanced
 from imgpipe.backends.cuda.templates.patches import Patch
 from imgpipe.backends.cuda.templates.stencil_passes import Chain
 from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import UINT8, Shape, ceil_div, round_up
 from imgpipe.graph.windows import Window
+from imgpipe.machine import cache
 
 # Long chains have small tiles, which fewer threads may fill better.
 USUAL_THREADS, _FEWER_THREADS = 128, 96
@@ -110,7 +110,7 @@ def fits(chain: Chain) -> bool:
     return bool(_candidates(chain, Access()))
 
 
-@plans.kept
+@cache.kept
 def best_design(chain: Chain, access: Access, width: int) -> Design | None:
     """The cheapest design for frames of this width, or None if no tile fits shared memory."""
     counts = (USUAL_THREADS, _FEWER_THREADS) if len(chain.links) > 2 else (USUAL_THREADS,)
@@ -122,7 +122,7 @@ def best_design(chain: Chain, access: Access, width: int) -> Design | None:
     return min(designs, default=None)
 
 
-@plans.kept
+@cache.kept
 def _candidates(chain: Chain, access: Access) -> list[Layout]:
     """The layouts that leave room for several blocks, or else those that fit at all."""
     usual = [_layout(chain, access, tile) for tile in (_SIGNAL_TILES if chain.is_signal else _TILES)]

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from imgpipe import system
+from imgpipe.machine import system
 
 _KEPT_BYTES = 1 << 28
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

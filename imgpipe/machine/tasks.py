@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from imgpipe import system, termination
-from imgpipe.errors import ImgpipeError
+from imgpipe.machine import system, termination
+from imgpipe.messages.errors import ImgpipeError
 
 if TYPE_CHECKING:  # it brings in logging, which a small job should not wait for
     from concurrent.futures import Executor, Future

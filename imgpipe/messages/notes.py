@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from imgpipe.errors import DataError, escaped
+from imgpipe.messages.errors import DataError, escaped
 
 
 class Note(NamedTuple):

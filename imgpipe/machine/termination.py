@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from imgpipe import system
+from imgpipe.machine import system
 
 UNFINISHED: set[Callable[[], None]] = set()
 """For each such output, the function that removes it."""

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from imgpipe import cgroups
+from imgpipe.machine import cgroups
 
 if sys.platform == "win32":
     import _winapi

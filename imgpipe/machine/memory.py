@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from imgpipe import cgroups, heap, system
-from imgpipe.errors import UsageError
+from imgpipe.machine import cgroups, heap, system
+from imgpipe.messages.errors import UsageError
 
 _Value = TypeVar("_Value")
 
