@@ -21,7 +21,7 @@ import tifffile
 from benchmarks.jobs import import_path, run
 from imgpipe.backends.cpu import native
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE, Stage
+from imgpipe.toolkit.declare import IN_PLACE, Stage
 
 WIDTH, HEIGHT = 32_000, 20_000
 # More workers hold more strips, up to a limit that this is past.

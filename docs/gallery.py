@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import imgpipe
 from imgpipe.stages import families
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 ROOT = Path(__file__).parent.parent
 SIDE, CAPTION, MARGIN, ACROSS = 130, 30, 8, 8

@@ -12,7 +12,7 @@ from imgpipe.cli import main_command, options
 from imgpipe.cli.filters import stage_example
 from imgpipe.pipeline.chain import shown_default
 from imgpipe.stages import all_stages, families
-from imgpipe.stages.declare import REQUIRED, Stage
+from imgpipe.toolkit.declare import REQUIRED, Stage
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Made by `make docs` from the declarations in the source."

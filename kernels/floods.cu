@@ -1,4 +1,4 @@
-// Floods contiguous planes or volumes. imgpipe/stages/flooding/mechanism.py says what is computed.
+// Floods contiguous planes or volumes. imgpipe/stages/methods/flooding/mechanism.py says what is computed.
 //
 // Levels come from merging, as in Boruvka's spanning tree. In each round every set of pixels leaves by its lowest
 // exit, which is a neighbour in another set or one of its own starts, and that exit bounds the levels of all its

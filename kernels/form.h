@@ -1,5 +1,5 @@
 // What is known of an object's shape from some of its pixels. It follows the object's `Tally` in memory.
-// imgpipe/stages/tallies/shapes.py says what the directions are. Missing pixels count for nothing here.
+// imgpipe/stages/methods/tallies/shapes.py says what the directions are. Missing pixels count for nothing here.
 
 // All fields merge by their sums.
 template <int AXES> struct Form {

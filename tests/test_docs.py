@@ -15,7 +15,7 @@ from scipy import ndimage, signal
 import imgpipe
 from docs.gallery import gallery
 from docs.generate import generated
-from imgpipe.stages.lucy.widefield import Lens, widefield
+from imgpipe.stages.methods.lucy.widefield import Lens, widefield
 from tests import oracle
 from tests.conftest import ROOT
 

@@ -12,7 +12,7 @@ import numpy as np
 import imgpipe
 from benchmarks.scene import blobs, photograph
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import Stage
+from imgpipe.toolkit.declare import Stage
 from tests.cutting.jobs import example_of, with_some_choice
 
 TYPES = ("uint8", "uint16", "float32")

@@ -17,7 +17,7 @@ from benchmarks.survey.cases import Case
 from benchmarks.survey.peers import Peer, peers
 from benchmarks.survey.timing import Row, command, file_floor, files_in, memory_floor, on_all_cores, seconds
 from imgpipe.machine.tasks import core_count
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 SMALL_FILE_VALUES = 400 * 400
 # A GPU's arrays are so many times larger, or launching would be all that is timed.

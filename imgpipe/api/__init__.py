@@ -17,8 +17,9 @@ from imgpipe.machine.memory import asked, limited, size_named
 from imgpipe.messages import errors, notes
 from imgpipe.pipeline.make_step import make_step
 from imgpipe.pipeline.steps import Step
-from imgpipe.stages import all_stages, find_stage, kinds
-from imgpipe.stages.declare import Stage
+from imgpipe.stages import all_stages, find_stage
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import Stage
 
 CALL_OPTIONS = ("layout", "out", "device", "out_dtype", "memory")
 _REMEMBERED = 64

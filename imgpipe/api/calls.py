@@ -29,9 +29,9 @@ from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, bytes_of, table_entries
 from imgpipe.run.executor import Data, Executor
 from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings
-from imgpipe.stages import kinds
-from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.boxes import InMemory
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import IN_PLACE
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 # glibc would fetch fresh pages for larger blocks in every call.

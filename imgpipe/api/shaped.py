@@ -8,7 +8,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.tables import Finding
 from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step, psf_target, table_target
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 _Plain = HostCall | DeviceCall
 

@@ -22,8 +22,8 @@ from imgpipe.messages import notes
 from imgpipe.messages.errors import UsageError, counted, naming
 from imgpipe.reports.comparing.files import Settings, compare_files
 from imgpipe.reports.comparing.tolerance import Tolerance
-from imgpipe.stages import kinds
 from imgpipe.storage.atomic import file_id
+from imgpipe.toolkit import kinds
 
 _TEXT = """The status is 0 if they are equal, 1 if they differ and 2 for trouble. With no --size, a raw file is read \
 with the shape and type of the other file.

@@ -9,8 +9,8 @@ from imgpipe.cli import options
 from imgpipe.cli.running import run_job
 from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.chain import click_parameters, parse_chain, refuse_bare_number, step_from_click
-from imgpipe.stages import kinds
-from imgpipe.stages.declare import Stage
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import Stage
 
 _CHAIN_BYTES = 1 << 24
 # A stage's own --alpha has more choices, so this one goes by another name inside.

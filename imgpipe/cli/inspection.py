@@ -20,7 +20,7 @@ from imgpipe.messages import notes
 from imgpipe.messages.errors import ImgpipeError, UsageError, describe, naming
 from imgpipe.reports.inspection import counted_pixels, describe_input
 from imgpipe.reports.spreading import in_order
-from imgpipe.stages import kinds
+from imgpipe.toolkit import kinds
 
 _OWN = [
     ("--quick", kinds.FLAG, "Read only headers, and leave out the statistics."),

@@ -8,7 +8,7 @@ from imgpipe.cli import options
 from imgpipe.machine import system
 from imgpipe.machine.tasks import core_count
 from imgpipe.messages.errors import DeviceError
-from imgpipe.stages import kinds
+from imgpipe.toolkit import kinds
 
 
 def devices_command(summary: str) -> click.Command:

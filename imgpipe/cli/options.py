@@ -19,8 +19,8 @@ from imgpipe.jobs.destination import WriteOptions
 from imgpipe.machine import system
 from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.chain import StageCommand, completing
-from imgpipe.stages import kinds
-from imgpipe.stages.kinds import Kind
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.kinds import Kind
 
 # The section of a command's own options, and the key in the meta of Click's context that shows the others too.
 _OWN, _SHOWS_ALL = "Options", "imgpipe.shows_all"

@@ -31,8 +31,8 @@ from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step, psf_target, table_target
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
-from imgpipe.stages.declare import IN_PLACE
 from imgpipe.storage.atomic import file_id
+from imgpipe.toolkit.declare import IN_PLACE
 
 
 def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) -> int:

@@ -5,7 +5,7 @@
 - outcome: gets the number of objects, whether a hash table was too crowded, and whether the tallies are known to be in
   the order of their hash tables and labels. They are void if one was crowded, or if they had no room.
 - words: the labels as the first result, and the values as the others. For shapes, as many more have the bits of the
-  pixels' entries (stages/tallies/shapes.py). Rows are runs of memory.
+  pixels' entries (stages/methods/tallies/shapes.py). Rows are runs of memory.
 - frames: for each frame the hash table of its first plane, and the x, y and z at which it starts.
 - places: for each hash table, the number by which its objects' plane or volume is known.
 """

@@ -33,12 +33,12 @@ from imgpipe.messages.errors import DataError, UsageError, describe, naming
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
 from imgpipe.run.executor import Executor
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import packing
-from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import InMemory, Reader, Stacked, Writer
 from imgpipe.storage.files import temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import packing
+from imgpipe.toolkit.image import Image
 
 Stream = Callable[[Prepared, Executor, Writer], int]
 

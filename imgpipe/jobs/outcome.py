@@ -10,7 +10,7 @@ from imgpipe.jobs.planning import Prepared
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.safety import Files
 from imgpipe.messages.notes import Note
-from imgpipe.stages.image import UsedPsf
+from imgpipe.toolkit.image import UsedPsf
 
 _NO_CHANGES = Changes()
 # NumPy works out a type's name anew each time.

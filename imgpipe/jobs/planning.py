@@ -39,10 +39,10 @@ from imgpipe.run.executor import Executor
 from imgpipe.run.graphs import Graph
 from imgpipe.run.streams import FAR_FRAMES, slides, takes_frames_as_they_come
 from imgpipe.run.timings import Timings
-from imgpipe.stages.declare import IN_PLACE
-from imgpipe.stages.kinds import OutType
 from imgpipe.storage.boxes import Reader
 from imgpipe.storage.scans import scanned
+from imgpipe.toolkit.declare import IN_PLACE
+from imgpipe.toolkit.kinds import OutType
 
 # A stream of frames is judged as if it ran for a few seconds.
 _JUDGED_FRAMES = 250

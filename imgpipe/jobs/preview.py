@@ -25,9 +25,9 @@ from imgpipe.graph.types import (
 from imgpipe.jobs.destination import Piece
 from imgpipe.pipeline.compose import Composed
 from imgpipe.run.executor import Data, Executor
-from imgpipe.stages.axes import groups_of
 from imgpipe.storage.boxes import Forwarding, Reader, Writer
 from imgpipe.storage.scans import Level, for_scan
+from imgpipe.toolkit.axes import groups_of
 
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
 _MOST_PANELS = 64

@@ -13,8 +13,8 @@ from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.safety import ids_read
 from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.stages.image import UsedPsf
 from imgpipe.storage.atomic import file_id
+from imgpipe.toolkit.image import UsedPsf
 
 
 class PsfFile:

@@ -14,12 +14,12 @@ from imgpipe.pipeline import classes, psfs
 from imgpipe.pipeline.keeping import after_operand, keeping
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, fills, kinds, scaling
-from imgpipe.stages.declare import Given
-from imgpipe.stages.image import Image
-from imgpipe.stages.srgb import in_one_space
 from imgpipe.storage.boxes import Reader
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import axes, fills, kinds, scaling
+from imgpipe.toolkit.declare import Given
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.srgb import in_one_space
 
 
 class Question(Exception):

@@ -14,8 +14,9 @@ from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.make_step import make_step
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, stage_named
-from imgpipe.stages import find_stage, kinds
-from imgpipe.stages.declare import REQUIRED, Option, Stage
+from imgpipe.stages import find_stage
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import REQUIRED, Option, Stage
 
 _SEPARATORS = "|\n"
 # What word processors make of quotes and spaces.

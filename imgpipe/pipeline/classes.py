@@ -6,9 +6,9 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step
-from imgpipe.stages import kinds
-from imgpipe.stages.declare import Given, Option, Stage
-from imgpipe.stages.image import Image
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import Given, Option, Stage
+from imgpipe.toolkit.image import Image
 
 
 def default_for(option: Option, image: Image) -> Any:

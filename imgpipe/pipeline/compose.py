@@ -26,15 +26,15 @@ from imgpipe.pipeline.operands import Operands, unit_of, voxel_of
 from imgpipe.pipeline.psfs import steps_in_metres
 from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, kinds, missing, packing
-from imgpipe.stages.checks import with_room_for_labels, with_room_for_values
-from imgpipe.stages.declare import IN_PLACE
-from imgpipe.stages.image import Image, UsedPsf, precision_for
-from imgpipe.stages.rounding import to_pixels
-from imgpipe.stages.srgb import in_srgb
-from imgpipe.stages.whites import alpha_as
 from imgpipe.storage.boxes import Reader
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import axes, kinds, missing, packing
+from imgpipe.toolkit.checks import with_room_for_labels, with_room_for_values
+from imgpipe.toolkit.declare import IN_PLACE
+from imgpipe.toolkit.image import Image, UsedPsf, precision_for
+from imgpipe.toolkit.rounding import to_pixels
+from imgpipe.toolkit.srgb import in_srgb
+from imgpipe.toolkit.whites import alpha_as
 
 
 class Composed(NamedTuple):

@@ -3,7 +3,7 @@
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages.image import Image
+from imgpipe.toolkit.image import Image
 
 
 def keeping(image: Image, kept: Keeps) -> Image:

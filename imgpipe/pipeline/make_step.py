@@ -6,7 +6,7 @@ from typing import Any
 from imgpipe.messages import notes
 from imgpipe.messages.errors import naming
 from imgpipe.pipeline.steps import Step, checked_step, parsed_option
-from imgpipe.stages.declare import Stage
+from imgpipe.toolkit.declare import Stage
 
 
 def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:

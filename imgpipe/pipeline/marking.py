@@ -31,7 +31,7 @@ from imgpipe.graph.types import (
 )
 from imgpipe.machine import cache
 from imgpipe.messages.notes import note
-from imgpipe.stages.checks import looked_at
+from imgpipe.toolkit.checks import looked_at
 
 # By the bytes of a value: a type with room for one more.
 _WIDER = {1: INT16, 2: INT32, 4: INT64}

@@ -26,13 +26,13 @@ from imgpipe.messages.errors import UsageError, naming
 from imgpipe.messages.notes import Note
 from imgpipe.pipeline.steps import OperandFile
 from imgpipe.pipeline.unpacked import pixels_of
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import missing
-from imgpipe.stages.holes import is_hidden
-from imgpipe.stages.image import Image
-from imgpipe.stages.packing import unpacked
 from imgpipe.storage.boxes import InMemory, Reader
 from imgpipe.storage.scans import scanned
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import missing
+from imgpipe.toolkit.holes import is_hidden
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.packing import unpacked
 
 
 class Operands:

@@ -17,12 +17,12 @@ from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.builder import Builder
 from imgpipe.pipeline.operands import Operands
 from imgpipe.pipeline.steps import Step
-from imgpipe.stages import kinds, packing
-from imgpipe.stages.declare import Given
-from imgpipe.stages.image import Image
-from imgpipe.stages.rounding import to_pixels
-from imgpipe.stages.shares import Colour
 from imgpipe.storage.boxes import Reader
+from imgpipe.toolkit import kinds, packing
+from imgpipe.toolkit.declare import Given
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.relative import Colour
+from imgpipe.toolkit.rounding import to_pixels
 
 _REMEDY = "leave out --planes"
 # The siting is part of these stages' options for U and V. An expression moves pixels only through other stages.

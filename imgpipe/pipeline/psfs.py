@@ -15,9 +15,9 @@ from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError, counted, naming
 from imgpipe.messages.notes import note
 from imgpipe.pipeline.unpacked import pixels_of
-from imgpipe.stages import voxels
-from imgpipe.stages.axes import channel_count
-from imgpipe.stages.image import Image
+from imgpipe.toolkit import voxels
+from imgpipe.toolkit.axes import channel_count
+from imgpipe.toolkit.image import Image
 
 # What the axes of a plain array may be, by their number. The likeliest comes first.
 _ORDERS = {2: ("yx",), 3: ("zyx", "yxc", "cyx"), 4: ("czyx", "zcyx", "zyxc")}

@@ -26,9 +26,9 @@ from imgpipe.graph.types import (
 )
 from imgpipe.graph.values import Source
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import collapsing
-from imgpipe.stages.image import Image
 from imgpipe.storage.boxes import Reader
+from imgpipe.toolkit import collapsing
+from imgpipe.toolkit.image import Image
 
 _SAMPLE_SIDE = 64
 

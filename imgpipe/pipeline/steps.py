@@ -10,8 +10,9 @@ from imgpipe.messages import notes
 from imgpipe.messages.errors import UsageError, naming
 from imgpipe.messages.notes import Note
 from imgpipe.pipeline.psfs import read_psf
-from imgpipe.stages import all_stages, find_stage, kinds
-from imgpipe.stages.declare import IN_PLACE, REQUIRED, Option, Stage
+from imgpipe.stages import all_stages, find_stage
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import IN_PLACE, REQUIRED, Option, Stage
 
 
 class OperandFile(NamedTuple):
@@ -172,7 +173,7 @@ def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) ->
             return read_psf(value) if option.kind is kinds.PSF else read_taps(value, one_row=False)
         if option.kind is kinds.TABLE:
             from imgpipe.formats.text.columns import read_columns
-            from imgpipe.stages.transforms import NAMES
+            from imgpipe.stages.methods.transforms import NAMES
 
             files.append(path := option.kind.parse(value))
             return read_columns(path, NAMES)

@@ -8,9 +8,9 @@ from imgpipe.graph.packing import Packing
 from imgpipe.graph.regions import Part
 from imgpipe.graph.types import Array, Box, box_shape, stored
 from imgpipe.messages.notes import ignored
-from imgpipe.stages.packing import unpacked
-from imgpipe.stages.rounding import to_pixels
 from imgpipe.storage.boxes import Derived, Empty, Reader
+from imgpipe.toolkit.packing import unpacked
+from imgpipe.toolkit.rounding import to_pixels
 
 
 class Unpacked(Derived):

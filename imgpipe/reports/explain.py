@@ -13,8 +13,8 @@ from imgpipe.plan.model import Place, Target
 from imgpipe.reports.phases import described
 from imgpipe.run.executor import Executor
 from imgpipe.run.tables import Summarised
-from imgpipe.stages.image import Image
-from imgpipe.stages.rounding import clamping, span_in_words
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.rounding import clamping, span_in_words
 
 
 def _branches(step: Step, indent: str) -> Iterator[str]:

@@ -5,8 +5,8 @@ import importlib
 import itertools
 import os
 
-from imgpipe.stages.declare import DECLARED, Stage
 from imgpipe.stages.index import STAGES_BY_MODULE
+from imgpipe.toolkit.declare import DECLARED, Stage
 
 
 @functools.cache

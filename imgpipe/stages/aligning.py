@@ -13,22 +13,23 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.tables import Table
 from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.messages.errors import UsageError, counted
-from imgpipe.stages import axes, kinds, missing, transforms
-from imgpipe.stages.alpha import premultiplied
 from imgpipe.stages.colour import luma
-from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import Given, Reads, stage
 from imgpipe.stages.frames import select
-from imgpipe.stages.holes import is_hidden
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
+from imgpipe.stages.methods import transforms
 from imgpipe.stages.projection import project
-from imgpipe.stages.sampling import Method, Outside, OutsideFill, Sampling
 from imgpipe.stages.smoothing import pool
-from imgpipe.stages.stacks import Along, depth_name, frame_count, has_volumes
+from imgpipe.toolkit import axes, kinds, missing
+from imgpipe.toolkit.alpha import premultiplied
+from imgpipe.toolkit.coordinates import counted_up
+from imgpipe.toolkit.declare import Given, Reads, stage
+from imgpipe.toolkit.holes import is_hidden
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.sampling import Method, Outside, OutsideFill, Sampling
+from imgpipe.toolkit.stacks import Along, depth_name, frame_count, has_volumes
 
 if TYPE_CHECKING:
-    from imgpipe.stages.drift import Request
+    from imgpipe.stages.methods.drift import Request
 
 FAMILY = "Geometry"
 
@@ -124,8 +125,8 @@ def _request(
     image: Image, model: str, reference: Image | str, max_shift: float | None, along: Along, lost: str | None
 ) -> "Request":
     """Checks the options, and says what is to be found."""
-    from imgpipe.stages.drift import Request
-    from imgpipe.stages.drift.moves import Search
+    from imgpipe.stages.methods.drift import Request
+    from imgpipe.stages.methods.drift.moves import Search
 
     shortest = _SHORTEST_SIDE if model == "shift" else _SHORTEST_TO_TURN
     if min(image.shape[Y:]) < shortest or image.shape.results > 1:
@@ -141,7 +142,7 @@ def _request(
 
 def _found(image: Image, reference: Image | str, channel: int | None, request: "Request") -> Image:
     """Gives `transforms.rows_of`, along the axes of the frames or volumes that they are for."""
-    from imgpipe.stages import drift
+    from imgpipe.stages.methods import drift
 
     grey, along = _grey(image, channel), request.along
     if not isinstance(reference, Image | str):

@@ -6,9 +6,9 @@ from imgpipe.graph import keys
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import type_range
-from imgpipe.stages.common import Operand
-from imgpipe.stages.declare import Given, Reads, stage
-from imgpipe.stages.image import Image
+from imgpipe.toolkit.declare import Given, Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.options import Operand
 
 FAMILY = "Arithmetic"
 

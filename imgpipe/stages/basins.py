@@ -13,17 +13,25 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, INT32, INT64, UINT8, UINT32, type_range
 from imgpipe.graph.validity import as_flags, either
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, masks, missing
-from imgpipe.stages.connected import Rules, labelled
-from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import Given, Reads, stage
-from imgpipe.stages.flooding import mechanism
-from imgpipe.stages.flooding.numbering import by_first_pixel
-from imgpipe.stages.flooding.terrain import Terrain
-from imgpipe.stages.image import Image
-from imgpipe.stages.neighbourhood import AlongVolumes, Connectivity, MaxArea, MinArea, Neighbourhood, area_limits
+from imgpipe.stages.methods import masks
+from imgpipe.stages.methods.connected import Rules, labelled
+from imgpipe.stages.methods.flooding import mechanism
+from imgpipe.stages.methods.flooding.numbering import by_first_pixel
+from imgpipe.stages.methods.flooding.terrain import Terrain
+from imgpipe.stages.methods.neighbourhood import (
+    AlongVolumes,
+    Connectivity,
+    MaxArea,
+    MinArea,
+    Neighbourhood,
+    area_limits,
+)
 from imgpipe.stages.objects import distance, is_background
-from imgpipe.stages.stacks import has_volumes
+from imgpipe.toolkit import kinds, missing
+from imgpipe.toolkit.coordinates import counted_up
+from imgpipe.toolkit.declare import Given, Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.stacks import has_volumes
 
 FAMILY = "Objects and measurements"
 

@@ -10,14 +10,14 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, Y
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import statistics
-from imgpipe.stages.collapsing import is_scaled_to_white
-from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.filtering import bordered, in_own_precision
-from imgpipe.stages.image import Image
 from imgpipe.stages.smoothing import Sigma
-from imgpipe.stages.strengths import judged_by, with_strength
+from imgpipe.toolkit import statistics
+from imgpipe.toolkit.collapsing import is_scaled_to_white
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.filtering import bordered, in_own_precision
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.options import Border, Fill
+from imgpipe.toolkit.strengths import judged_by, with_strength
 
 FAMILY = "Smoothing and sharpening"
 

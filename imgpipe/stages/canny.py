@@ -11,12 +11,12 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, UINT8
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages.colour import luma
-from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.connected import linked
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.filtering import centre, extend
-from imgpipe.stages.image import Image
-from imgpipe.stages.whites import alpha_as
+from imgpipe.stages.methods.connected import linked
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.filtering import centre, extend
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.options import Border, Fill
+from imgpipe.toolkit.whites import alpha_as
 
 FAMILY = "Edges"
 

@@ -12,14 +12,14 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, Array, X, Y
 from imgpipe.messages.errors import UsageError, counted
-from imgpipe.stages import kinds
-from imgpipe.stages.axes import c_as_channels, channel_count, on_channels
-from imgpipe.stages.common import Border, Fill
 from imgpipe.stages.convolution import Divisor, conv
-from imgpipe.stages.declare import Given, Reads, stage
-from imgpipe.stages.filtering import bordered, with_room
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.srgb import in_srgb
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.axes import c_as_channels, channel_count, on_channels
+from imgpipe.toolkit.declare import Given, Reads, stage
+from imgpipe.toolkit.filtering import bordered, with_room
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.options import Border, Fill
+from imgpipe.toolkit.srgb import in_srgb
 
 FAMILY = "Colour"
 

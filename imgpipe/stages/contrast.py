@@ -13,14 +13,14 @@ from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import FLOAT32, FLOAT64, RESULT, UINT8, UINT16, Range, X, Y, is_integer, type_range
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, statistics
-from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import plain_luma
-from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.rounding import to_whole
-from imgpipe.stages.sharing import shared_axes
+from imgpipe.toolkit import kinds, statistics
+from imgpipe.toolkit.collapsing import is_scaled_to_white
+from imgpipe.toolkit.coordinates import counted_up
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.rounding import to_whole
+from imgpipe.toolkit.sharing import shared_axes
 
 FAMILY = "Restoring"
 

@@ -12,13 +12,13 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import fills, kinds
-from imgpipe.stages.axes import on_channels
-from imgpipe.stages.common import OUTSIDE, Fill, Stride
-from imgpipe.stages.declare import Effective, Given, stage
-from imgpipe.stages.filtering import correlate
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.stacks import Along, correlate_frames, frame_count, has_volumes, in_depth
+from imgpipe.toolkit import fills, kinds
+from imgpipe.toolkit.axes import on_channels
+from imgpipe.toolkit.declare import Effective, Given, stage
+from imgpipe.toolkit.filtering import correlate
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.options import OUTSIDE, Fill, Stride
+from imgpipe.toolkit.stacks import Along, correlate_frames, frame_count, has_volumes, in_depth
 
 FAMILY = "Convolution"
 

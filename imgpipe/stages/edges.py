@@ -8,11 +8,11 @@ from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, RESULT
-from imgpipe.stages import kinds
-from imgpipe.stages.common import OUTSIDE, Border, Fill
-from imgpipe.stages.declare import Effective, stage
-from imgpipe.stages.filtering import correlate
-from imgpipe.stages.image import Image
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import Effective, stage
+from imgpipe.toolkit.filtering import correlate
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.options import OUTSIDE, Border, Fill
 
 FAMILY = "Edges"
 

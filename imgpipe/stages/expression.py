@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
-from imgpipe.stages import kinds
-from imgpipe.stages.common import Fill
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.options import Fill
 
 FAMILY = "Arithmetic"
 

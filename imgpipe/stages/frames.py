@@ -7,11 +7,11 @@ from imgpipe.graph import build
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL
 from imgpipe.messages.errors import UsageError, counted
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import kinds
-from imgpipe.stages.declare import stage
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.stacks import Along, across_frames
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import stage
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.stacks import Along, across_frames
 
 FAMILY = "Frames and channels"
 

@@ -12,15 +12,15 @@ from imgpipe.graph.resampling import GAIN, Resample
 from imgpipe.graph.types import X, Y
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, skipping
-from imgpipe.stages.common import FILLS, UNKNOWN_OUTSIDE, Nan
-from imgpipe.stages.declare import Effective, ForClasses, Given, Reads, stage
-from imgpipe.stages.filtering import extend, with_room
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.shares import Length, Percent, in_pixels
 from imgpipe.stages.smoothing import pool
-from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
+from imgpipe.toolkit import kinds, skipping
+from imgpipe.toolkit.declare import Effective, ForClasses, Given, Reads, stage
+from imgpipe.toolkit.filtering import extend, with_room
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.options import FILLS, UNKNOWN_OUTSIDE, Nan
+from imgpipe.toolkit.relative import Length, Percent, in_pixels
+from imgpipe.toolkit.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
 
 FAMILY = "Geometry"
 

@@ -14,14 +14,15 @@ from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import INT32, INT64, UINT32, Array, Range, X, type_range
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, masks, missing, voxels
-from imgpipe.stages.checks import with_room_for_values
-from imgpipe.stages.connected import Rules
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.image import FLAT, Image
-from imgpipe.stages.neighbourhood import Neighbourhood
-from imgpipe.stages.rounding import to_whole
-from imgpipe.stages.stacks import has_volumes
+from imgpipe.stages.methods import masks
+from imgpipe.stages.methods.connected import Rules
+from imgpipe.stages.methods.neighbourhood import Neighbourhood
+from imgpipe.toolkit import kinds, missing, voxels
+from imgpipe.toolkit.checks import with_room_for_values
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.image import FLAT, Image
+from imgpipe.toolkit.rounding import to_whole
+from imgpipe.toolkit.stacks import has_volumes
 
 FAMILY = "Objects and measurements"
 

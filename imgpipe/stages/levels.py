@@ -19,19 +19,19 @@ from imgpipe.graph.types import (
     white,
 )
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, missing, statistics
-from imgpipe.stages.collapsing import is_scaled_to_white
 from imgpipe.stages.colour import luma
-from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.filtering import centre
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.rounding import to_pixels, to_whole
-from imgpipe.stages.shares import Percent
-from imgpipe.stages.sharing import Axes, Per, shared_axes
 from imgpipe.stages.smoothing import pool
-from imgpipe.stages.whites import alpha_as
+from imgpipe.toolkit import kinds, missing, statistics
+from imgpipe.toolkit.collapsing import is_scaled_to_white
+from imgpipe.toolkit.declare import Effective, Given, Reads, stage
+from imgpipe.toolkit.filtering import centre
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.options import Border, Fill
+from imgpipe.toolkit.relative import Percent
+from imgpipe.toolkit.rounding import to_pixels, to_whole
+from imgpipe.toolkit.sharing import Axes, Per, shared_axes
+from imgpipe.toolkit.whites import alpha_as
 
 FAMILY = "Tone and type"
 
@@ -128,7 +128,7 @@ def _spread_out(image: Image) -> Image:
 def _above_found(image: Image, method: str, per: Per) -> Image:
     if method == "otsu":
         return _above_otsu(image, per)
-    from imgpipe.stages.histogram_levels import above_level
+    from imgpipe.stages.methods.histogram_levels import above_level
 
     return above_level(image, method, shared_axes(image, per))
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, missing
-from imgpipe.stages.declare import IN_PLACE, Effective, Reads, stage
-from imgpipe.stages.image import Image
+from imgpipe.toolkit import kinds, missing
+from imgpipe.toolkit.declare import IN_PLACE, Effective, Reads, stage
+from imgpipe.toolkit.image import Image
 
 FAMILY = "Objects and measurements"
 
@@ -35,7 +35,7 @@ def stats(
     It ends a chain, and takes the values before they are rounded. NaN and nodata count as missing, std divides by the
     count, and alpha is the last channel. A batch gives one table; -o FILE.csv saves it.
     """
-    from imgpipe.stages.tallies import frames, objects
+    from imgpipe.stages.methods.tallies import frames, objects
 
     if sum(each is not None for each in (percentile, histogram, by)) > 1:
         raise UsageError("give only one of --percentile, --histogram and --by")

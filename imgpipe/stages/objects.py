@@ -12,13 +12,20 @@ from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, UINT32, Array, Range, X, Y
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, missing, voxels
-from imgpipe.stages.connected import labelled
-from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.declare import Effective, Reads, stage
-from imgpipe.stages.image import Image
-from imgpipe.stages.neighbourhood import AlongVolumes, Connectivity, MaxArea, MinArea, Neighbourhood, area_limits
-from imgpipe.stages.stacks import Along, across_frames, check_has_frames, has_volumes
+from imgpipe.stages.methods.connected import labelled
+from imgpipe.stages.methods.neighbourhood import (
+    AlongVolumes,
+    Connectivity,
+    MaxArea,
+    MinArea,
+    Neighbourhood,
+    area_limits,
+)
+from imgpipe.toolkit import kinds, missing, voxels
+from imgpipe.toolkit.coordinates import counted_up
+from imgpipe.toolkit.declare import Effective, Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.stacks import Along, across_frames, check_has_frames, has_volumes
 
 FAMILY = "Objects and measurements"
 

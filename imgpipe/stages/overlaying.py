@@ -14,13 +14,13 @@ from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Range, X, Y, exact_type,
 from imgpipe.graph.validity import Validity
 from imgpipe.messages.errors import UsageError, counted
 from imgpipe.messages.notes import note
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, kinds, missing
-from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.rounding import to_whole
-from imgpipe.stages.shares import Length, in_pixels
-from imgpipe.stages.srgb import in_srgb
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import axes, kinds, missing
+from imgpipe.toolkit.declare import Effective, Given, Reads, stage
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.relative import Length, in_pixels
+from imgpipe.toolkit.rounding import to_whole
+from imgpipe.toolkit.srgb import in_srgb
 
 FAMILY = "Geometry"
 

@@ -9,9 +9,9 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, UINT32, Range, X, Y
 from imgpipe.messages.errors import UsageError, suggest
-from imgpipe.stages import kinds, missing
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.image import FLAT, Image
+from imgpipe.toolkit import kinds, missing
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.image import FLAT, Image
 
 FAMILY = "Objects and measurements"
 
@@ -31,9 +31,9 @@ def pick(
     An example is 'count > 50 and roundness > 0.8 and not on_border'. The text is parsed, and never run as code.
     A mask is labelled first: in any type but uint32, that has only 0 and either 1, 255 or white.
     """
-    from imgpipe.stages import masks
-    from imgpipe.stages.neighbourhood import Neighbourhood
-    from imgpipe.stages.tallies import choosing, objects, shapes
+    from imgpipe.stages.methods import masks
+    from imgpipe.stages.methods.neighbourhood import Neighbourhood
+    from imgpipe.stages.methods.tallies import choosing, objects, shapes
 
     flags = missing.flags_of(image)
     labels = missing.zeroed(image, flags)._replace(alpha=None, validity=None)

@@ -11,12 +11,12 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import skipping, statistics
-from imgpipe.stages.binning import as_sum
-from imgpipe.stages.common import Nan
-from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.image import Image
-from imgpipe.stages.stacks import Along, across_frames, check_has_frames
+from imgpipe.stages.methods.binning import as_sum
+from imgpipe.toolkit import skipping, statistics
+from imgpipe.toolkit.declare import Effective, Given, Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.options import Nan
+from imgpipe.toolkit.stacks import Along, across_frames, check_has_frames
 
 FAMILY = "Frames and channels"
 

@@ -13,14 +13,14 @@ from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FRAME, Array
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import fills, skipping
-from imgpipe.stages.common import Border, Fill, Nan
-from imgpipe.stages.declare import Effective, Given, stage
-from imgpipe.stages.filtering import bordered, centre
-from imgpipe.stages.footprints import Ball, Disk, Footprint, WindowSize, deep_extreme, footprint_of
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.stacks import Along, with_depth
+from imgpipe.toolkit import fills, skipping
+from imgpipe.toolkit.declare import Effective, Given, stage
+from imgpipe.toolkit.filtering import bordered, centre
+from imgpipe.toolkit.footprints import Ball, Disk, Footprint, WindowSize, deep_extreme, footprint_of
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.options import Border, Fill, Nan
+from imgpipe.toolkit.stacks import Along, with_depth
 
 FAMILY = "Ranks and morphology"
 

@@ -14,18 +14,27 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, Array
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import fills, kinds, noise, voxels
-from imgpipe.stages.axes import channel_count, with_channels
-from imgpipe.stages.common import Border, Fill
-from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.filtering import bordered, in_own_precision, with_room
-from imgpipe.stages.image import Image, UsedPsf, join
+from imgpipe.stages.methods import noise
 from imgpipe.stages.smoothing import gaussian
-from imgpipe.stages.stacks import Along, across_frames, check_has_frames, depth_name, frame_count, has_volumes, in_depth
-from imgpipe.stages.strengths import with_strength
+from imgpipe.toolkit import fills, kinds, voxels
+from imgpipe.toolkit.axes import channel_count, with_channels
+from imgpipe.toolkit.declare import Effective, Given, Reads, stage
+from imgpipe.toolkit.filtering import bordered, in_own_precision, with_room
+from imgpipe.toolkit.image import Image, UsedPsf, join
+from imgpipe.toolkit.options import Border, Fill
+from imgpipe.toolkit.stacks import (
+    Along,
+    across_frames,
+    check_has_frames,
+    depth_name,
+    frame_count,
+    has_volumes,
+    in_depth,
+)
+from imgpipe.toolkit.strengths import with_strength
 
 if TYPE_CHECKING:
-    from imgpipe.stages.lucy.psf import Psf
+    from imgpipe.stages.methods.lucy.psf import Psf
 
 FAMILY = "Restoring"
 
@@ -74,7 +83,7 @@ def deconvolve(
 
     A PSF from the optics is 3-D if the image has a Z axis, or if --spacing has three numbers.
     """
-    from imgpipe.stages import lucy
+    from imgpipe.stages.methods import lucy
 
     if iterations > limits.ITERATIONS:
         raise UsageError(f"{iterations} iterations are past the limit of {limits.ITERATIONS}; tens are usual")
@@ -84,7 +93,7 @@ def deconvolve(
         raise UsageError(f"{given[0]} and {given[1]} each give the blur; give only one of them")
     voxel: tuple[float, ...] = ()
     if given == ["--na"]:
-        from imgpipe.stages.lucy.widefield import Lens, widefield
+        from imgpipe.stages.methods.lucy.widefield import Lens, widefield
 
         lens, voxel = Lens.checked(na, index, wavelength, channel_count(image)), _voxel(image, spacing, along)
         psfs = widefield(lens, voxel, frame_count(image, along) if len(voxel) == 3 else 1)
@@ -142,8 +151,8 @@ def _in_one_array(psfs: "list[Psf]") -> Array:
 
 def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) -> "list[Psf]":
     """One for all channels, or one for each. `measured` has the axes channel, depth, row and column."""
-    from imgpipe.stages.lucy import bead
-    from imgpipe.stages.lucy.psf import Psf
+    from imgpipe.stages.methods.lucy import bead
+    from imgpipe.stages.methods.lucy.psf import Psf
 
     if measured is not None:
         return [Psf.measured(bead.cleaned(each)) for each in measured]

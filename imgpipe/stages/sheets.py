@@ -12,15 +12,15 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FRAME, UINT8, Array, Range, Shape, X, Y, ceil_div, type_range
 from imgpipe.messages.errors import UsageError
 from imgpipe.messages.notes import note
-from imgpipe.stages import fills, kinds
-from imgpipe.stages.axes import c_as_channels
-from imgpipe.stages.common import FILLS, FOR_CONSTANT, UNKNOWN_OUTSIDE
-from imgpipe.stages.declare import stage
-from imgpipe.stages.filtering import extend
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.shares import Length, in_pixels
-from imgpipe.stages.stacks import Along, across_frames, check_has_frames
+from imgpipe.toolkit import fills, kinds
+from imgpipe.toolkit.axes import c_as_channels
+from imgpipe.toolkit.declare import stage
+from imgpipe.toolkit.filtering import extend
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.options import FILLS, FOR_CONSTANT, UNKNOWN_OUTSIDE
+from imgpipe.toolkit.relative import Length, in_pixels
+from imgpipe.toolkit.stacks import Along, across_frames, check_has_frames
 
 FAMILY = "Geometry"
 

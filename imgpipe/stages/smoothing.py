@@ -9,14 +9,14 @@ from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import Array
 from imgpipe.messages.errors import UsageError
-from imgpipe.stages import kinds, skipping
-from imgpipe.stages.binning import Windows, as_sum, depth_sums, extremes, plane_sums
-from imgpipe.stages.common import OUTSIDE, Border, Fill, Nan
-from imgpipe.stages.declare import Effective, Given, stage
-from imgpipe.stages.filtering import centre, check_taps, correlate
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.stacks import Along, correlate_frames, frame_count
+from imgpipe.stages.methods.binning import Windows, as_sum, depth_sums, extremes, plane_sums
+from imgpipe.toolkit import kinds, skipping
+from imgpipe.toolkit.declare import Effective, Given, stage
+from imgpipe.toolkit.filtering import centre, check_taps, correlate
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.options import OUTSIDE, Border, Fill, Nan
+from imgpipe.toolkit.stacks import Along, correlate_frames, frame_count
 
 FAMILY = "Smoothing and sharpening"
 

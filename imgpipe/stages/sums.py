@@ -4,10 +4,10 @@ from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FLOAT64, X, Y
-from imgpipe.stages.binning import as_sum
-from imgpipe.stages.common import Axis, Operand
-from imgpipe.stages.declare import Reads, stage
-from imgpipe.stages.image import Image
+from imgpipe.stages.methods.binning import as_sum
+from imgpipe.toolkit.declare import Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.options import Axis, Operand
 
 FAMILY = "Sums"
 

@@ -27,13 +27,13 @@ from imgpipe.graph.types import (
     white,
 )
 from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.stages import kinds
-from imgpipe.stages.checks import looked_at, with_room_for_labels
-from imgpipe.stages.collapsing import has_collapsed
-from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.image import Image
-from imgpipe.stages.rounding import clamping, to_pixels, to_whole
-from imgpipe.stages.whites import rescaled
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.checks import looked_at, with_room_for_labels
+from imgpipe.toolkit.collapsing import has_collapsed
+from imgpipe.toolkit.declare import Effective, Given, Reads, stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.rounding import clamping, to_pixels, to_whole
+from imgpipe.toolkit.whites import rescaled
 
 FAMILY = "Tone and type"
 

@@ -13,12 +13,12 @@ from imgpipe.graph.tables import Summary, Table, records_of
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, X, Y
 from imgpipe.graph.validity import either
 from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.stages import kinds, missing
-from imgpipe.stages.declare import Given, stage
 from imgpipe.stages.geometry import crop
-from imgpipe.stages.holes import is_hidden
-from imgpipe.stages.image import Image
-from imgpipe.stages.shares import Percent
+from imgpipe.toolkit import kinds, missing
+from imgpipe.toolkit.declare import Given, stage
+from imgpipe.toolkit.holes import is_hidden
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.relative import Percent
 
 FAMILY = "Geometry"
 

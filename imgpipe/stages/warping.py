@@ -12,15 +12,16 @@ from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
 from imgpipe.messages.errors import UsageError, counted
-from imgpipe.stages import axes, kinds, missing, skipping, transforms
-from imgpipe.stages.declare import Effective, Given, Reads, stage
-from imgpipe.stages.filtering import correlate
 from imgpipe.stages.geometry import flip, transpose
-from imgpipe.stages.image import Image, join
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.sampling import Method, Outside, OutsideFill, Places, Sampling, sampled
+from imgpipe.stages.methods import transforms
 from imgpipe.stages.smoothing import gaussian
-from imgpipe.stages.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
+from imgpipe.toolkit import axes, kinds, missing, skipping
+from imgpipe.toolkit.declare import Effective, Given, Reads, stage
+from imgpipe.toolkit.filtering import correlate
+from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.sampling import Method, Outside, OutsideFill, Places, Sampling, sampled
+from imgpipe.toolkit.stacks import Along, across_frames, as_rows, check_has_frames, depth_name
 
 FAMILY = "Geometry"
 

@@ -1,5 +1,5 @@
 // Ends a flood whose arrays are mapped files that lie tile by tile, so that a winding path touches few pages.
-// Tiles side by side both have the pixels at their seam. imgpipe/stages/flooding/tiles.py lays them out.
+// Tiles side by side both have the pixels at their seam. imgpipe/stages/methods/flooding/tiles.py lays them out.
 #pragma once
 #include "rising_queue.h"
 

@@ -1,4 +1,4 @@
-// Makes the columns of an object's shape from its `Form`. imgpipe/stages/tallies/shapes.py names them.
+// Makes the columns of an object's shape from its `Form`. imgpipe/stages/methods/tallies/shapes.py names them.
 #pragma once
 
 // A whole number with a sign, as a float.

@@ -268,7 +268,7 @@ struct Merging {
         gauge->geometry(total, form, cell);
     }
 
-    // The columns are those of imgpipe/stages/tallies/objects.py.
+    // The columns are those of imgpipe/stages/methods/tallies/objects.py.
     void rows(i64 task) const {
         for (i64 object = task * band; object < min((task + 1) * band, objects); object++) {
             i64* cell = out + object * columns;

@@ -13,7 +13,7 @@ from PIL import Image
 import imgpipe
 from imgpipe.messages.errors import ImgpipeError
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 STAGES = all_stages()
 HEIGHT, WIDTH = 52, 58

@@ -11,7 +11,7 @@ import imgpipe
 from imgpipe import cli
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 tifffile, zarr = pytest.importorskip("tifffile"), pytest.importorskip("zarr")
 

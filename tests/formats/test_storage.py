@@ -16,7 +16,7 @@ from PIL import Image
 import imgpipe
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 h5py, zarr = map(pytest.importorskip, ("h5py", "zarr"))
 

@@ -17,7 +17,7 @@ from PIL import Image
 import imgpipe
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 
 rasterio, mrcfile, tifffile, xarray, zarr = map(
     pytest.importorskip, ("rasterio", "mrcfile", "tifffile", "xarray", "zarr")

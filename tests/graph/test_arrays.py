@@ -22,9 +22,9 @@ from imgpipe.graph.types import FLOAT32, FRAME, UINT8, Shape, X, Y
 from imgpipe.machine import tasks
 from imgpipe.messages import progress
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE, Stage
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Kind
+from imgpipe.toolkit.declare import IN_PLACE, Stage
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Kind
 from tests import oracle
 
 VALUES = oracle.pixels((6, 40, 50), "uint8")

@@ -13,8 +13,9 @@ from PIL import Image
 import imgpipe
 from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.machine import system
-from imgpipe.stages import all_stages, kinds
+from imgpipe.stages import all_stages
 from imgpipe.storage.atomic import clear_leftovers
+from imgpipe.toolkit import kinds
 from tests import oracle
 from tests.folders import listed
 

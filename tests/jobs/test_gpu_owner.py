@@ -27,7 +27,7 @@ from imgpipe.graph.nodes import ordered
 from imgpipe.jobs import batch
 from imgpipe.machine import cache, cuda_driver
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 from tests import oracle
 from tests.backends import simulated
 

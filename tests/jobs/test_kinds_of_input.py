@@ -15,7 +15,7 @@ from imgpipe import cli
 from imgpipe.graph.any_size import AnySize
 from imgpipe.jobs import planning
 from imgpipe.machine import cache, memory
-from imgpipe.stages.declare import IN_PLACE
+from imgpipe.toolkit.declare import IN_PLACE
 from tests.cutting.jobs import STAGES, example_of, save_operands
 
 CHAINS = [example_of(stage) for stage in STAGES.values() if stage.table != IN_PLACE] + [

@@ -201,7 +201,7 @@ def test_named_axes(device):
 
 
 def test_coordinates_that_are_too_long_to_hold(device, monkeypatch):
-    monkeypatch.setattr("imgpipe.stages.coordinates._LONGEST_HELD", 10)
+    monkeypatch.setattr("imgpipe.toolkit.coordinates._LONGEST_HELD", 10)
     np.testing.assert_array_equal(imgpipe.Pipeline("expr 'x + y'")(GREY), np.indices(GREY.shape).sum(0))
 
 

@@ -6,8 +6,8 @@ import tifffile
 from scipy import ndimage
 
 import imgpipe
-from imgpipe.stages.lucy.bead import cleaned
-from imgpipe.stages.lucy.widefield import Lens, widefield
+from imgpipe.stages.methods.lucy.bead import cleaned
+from imgpipe.stages.methods.lucy.widefield import Lens, widefield
 
 
 def squared_radii(shape, shift=0):

@@ -12,7 +12,7 @@ from scipy import ndimage, signal
 import imgpipe
 from imgpipe.backends.choice import Choice
 from imgpipe.messages import progress
-from imgpipe.stages.lucy import optics
+from imgpipe.stages.methods.lucy import optics
 from tests import oracle
 
 

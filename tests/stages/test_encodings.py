@@ -9,7 +9,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.stages import all_stages
-from imgpipe.stages.declare import IN_PLACE, REQUIRED
+from imgpipe.toolkit.declare import IN_PLACE, REQUIRED
 
 # Each with the factor on the scene's values.
 ENCODINGS = {"uint16": 16, "float32": 1}

@@ -9,7 +9,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.backends.cpu import floods
 from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.stages.flooding import stored, tiles
+from imgpipe.stages.methods.flooding import stored, tiles
 from tests.stages import flood_oracle as oracle
 
 GRIDS = [

@@ -11,7 +11,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.backends.cpu.text import text_of
 from imgpipe.cli.json_rows import json_line
-from imgpipe.stages.tallies import objects
+from imgpipe.stages.methods.tallies import objects
 
 SHAPE = 3, 70, 150
 

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 import imgpipe
 from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.stages.tallies import objects
+from imgpipe.stages.methods.tallies import objects
 
 
 def blobs(shape, seed=0):

@@ -15,7 +15,7 @@ from imgpipe.graph.regions import Part
 from imgpipe.graph.types import FRAME, UINT8, Shape, X, Y, box_shape
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages import sheets
-from imgpipe.stages.image import Image as Values
+from imgpipe.toolkit.image import Image as Values
 from tests import oracle
 
 _SCALE, _TIEPOINT, _NODATA = 33550, 33922, 42113

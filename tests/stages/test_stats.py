@@ -142,7 +142,7 @@ def check_objects(rows, values, labels):
 
 @pytest.mark.parametrize(("dtype", "label_type"), [("uint8", "uint8"), ("float32", "int64"), ("uint64", "uint64")])
 def test_each_label_and_channel(device, command, shrink_strips, monkeypatch, dtype, label_type):
-    monkeypatch.setattr("imgpipe.stages.tallies.objects._MOST_WAITING", 20)
+    monkeypatch.setattr("imgpipe.stages.methods.tallies.objects._MOST_WAITING", 20)
     labels = ndimage.zoom(oracle.pixels((10, 10), "uint8") % 9, 4, order=0).astype(label_type) * 28
     np.save("labels.npy", labels)
     np.save("in.npy", values := with_gaps((40, 40, 3), dtype))

@@ -8,7 +8,7 @@ import tifffile
 from scipy import integrate, signal, special
 
 import imgpipe
-from imgpipe.stages.lucy import widefield
+from imgpipe.stages.methods.lucy import widefield
 
 OIL = "--na 1.4 --index 1.515 --wavelength 520"
 

@@ -12,8 +12,8 @@ from imgpipe.graph.values import Map, Scalar
 from imgpipe.messages import limits
 from imgpipe.pipeline.expressions import constants
 from imgpipe.pipeline.expressions.constants import Number
-from imgpipe.stages.image import Image
-from imgpipe.stages.rounding import to_whole
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.rounding import to_whole
 
 # Up to these sizes, float32 takes the argument of a function: a whole number, and a fraction, which it has to round.
 _LARGEST_SINGLE_WHOLE, _LARGEST_SINGLE_FRACTION = 1 << 22, 64

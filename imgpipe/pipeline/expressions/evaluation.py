@@ -16,14 +16,14 @@ from imgpipe.pipeline.expressions.syntax import at
 from imgpipe.pipeline.expressions.unrolling import leaves, plain
 from imgpipe.pipeline.expressions.values import Origin, Value
 from imgpipe.pipeline.steps import Formula, Step, checked_step, parsed_option, stage_named
-from imgpipe.stages import alpha as alphas
-from imgpipe.stages import axes, kinds, statistics
-from imgpipe.stages.coordinates import counted_up
-from imgpipe.stages.holes import is_hidden
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.missing import is_nan, marked, patched, with_nan
-from imgpipe.stages.srgb import in_one_space
+from imgpipe.toolkit import alpha as alphas
+from imgpipe.toolkit import axes, kinds, statistics
+from imgpipe.toolkit.coordinates import counted_up
+from imgpipe.toolkit.holes import is_hidden
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.missing import is_nan, marked, patched, with_nan
+from imgpipe.toolkit.srgb import in_one_space
 
 
 class Builder(Protocol):

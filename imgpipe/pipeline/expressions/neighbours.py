@@ -10,11 +10,11 @@ import numpy as np
 from imgpipe.graph.provenance import Keeps
 from imgpipe.pipeline.expressions.constants import Number, is_number
 from imgpipe.pipeline.expressions.values import Value
-from imgpipe.stages import fills
-from imgpipe.stages.filtering import correlate, extend
-from imgpipe.stages.image import Image
-from imgpipe.stages.kinds import Fills
-from imgpipe.stages.stacks import across_frames, as_rows
+from imgpipe.toolkit import fills
+from imgpipe.toolkit.filtering import correlate, extend
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.kinds import Fills
+from imgpipe.toolkit.stacks import across_frames, as_rows
 
 # Neighbours up to so far away are all cut out of one copy with a border.
 SHARED_REACH = 16

@@ -27,8 +27,9 @@ from imgpipe.pipeline.expressions.instructions import (
 from imgpipe.pipeline.expressions.syntax import OPERATORS, Place, Script, at
 from imgpipe.pipeline.steps import Formula, OperandFile, parsed_operand, parsed_option
 from imgpipe.pipeline.synonyms import suggest_stage
-from imgpipe.stages import all_stages, find_stage, kinds
-from imgpipe.stages.declare import IN_PLACE, Option, Stage
+from imgpipe.stages import all_stages, find_stage
+from imgpipe.toolkit import kinds
+from imgpipe.toolkit.declare import IN_PLACE, Option, Stage
 
 # A network layer's kernel has four axes, and a loop may go over several.
 _DEEPEST_TUPLE = 6

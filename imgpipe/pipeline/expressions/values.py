@@ -13,8 +13,8 @@ from imgpipe.messages import limits
 from imgpipe.pipeline.expressions import algebra, wholes
 from imgpipe.pipeline.expressions.constants import Number
 from imgpipe.pipeline.keeping import after_operand
-from imgpipe.stages import axes, missing
-from imgpipe.stages.image import Image, join
+from imgpipe.toolkit import axes, missing
+from imgpipe.toolkit.image import Image, join
 
 
 class Origin(enum.IntEnum):

@@ -12,8 +12,8 @@ from imgpipe.graph.types import FLOAT64, INT64, Array, Range, is_integer
 from imgpipe.graph.values import Scalar
 from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.expressions import algebra, constants
-from imgpipe.stages.checks import looked_at
-from imgpipe.stages.image import Image
+from imgpipe.toolkit.checks import looked_at
+from imgpipe.toolkit.image import Image
 
 # Below this, float64 holds every whole number.
 _EXACT = 1 << 53

@@ -1,0 +1,77 @@
+"""Decides which values of an image share one level, range or strength, and sums them up together."""
+
+import math
+from typing import Literal, NamedTuple
+
+from imgpipe.graph import build
+from imgpipe.graph.arrays import ArrayDevice, ArrayFunction, ArrayWork
+from imgpipe.graph.nodes import Node
+from imgpipe.graph.schedules import Whole
+from imgpipe.graph.types import CHANNEL, FRAME, INT64, Array, Range, Y
+from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.stacks import has_volumes
+
+Per = Literal["frame", "volume", "stack"]
+
+
+class FrameGroups(NamedTuple):
+    """Some of a stack's axes. Its frames run along axes of these `sizes`, and those numbered in `shared` are meant."""
+
+    sizes: tuple[int, ...]
+    shared: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        """How many frames each group has."""
+        return math.prod(self.sizes[axis] for axis in self.shared)
+
+    def swept(self, node: Node, op: str) -> Node:
+        """Gives each frame the min, the max or the whole sum of its group. It is meant for small frames of results."""
+        dtype, values = node.dtype, node.range
+        if op == "sum":
+            dtype, values = INT64, values.join(Range(values.low * self.length, values.high * self.length))
+        schedule = Whole((FRAME,), bytes_a_value=4 * dtype.itemsize)
+        function = ArrayFunction(f"the {op} of frames", _sweep, schedule, 4, (self, op), reproducible=True)
+        return ArrayWork.of(function, [node], dtype, values)
+
+
+# Those of a node, or groups of its frames.
+Axes = tuple[int | FrameGroups, ...]
+
+
+def _sweep(device: ArrayDevice, out: Array, values: Array, groups: FrameGroups, op: str) -> None:
+    xp = device.xp
+    grouped = values.reshape(*groups.sizes, -1)
+    if grouped.dtype.kind == "f":  # min and max pass over NaN; CuPy's nanmin would wait for the device
+        grouped = xp.where(xp.isnan(grouped), math.inf if op == "min" else -math.inf, grouped)
+    found = getattr(grouped.astype(out.dtype, copy=False), op)(groups.shared, keepdims=True)
+    if found.dtype.kind == "f":
+        found = xp.where(xp.isinf(found), math.nan, found)
+    out[...] = xp.broadcast_to(found, grouped.shape).reshape(out.shape)
+
+
+def shared_axes(image: Image, per: Per) -> Axes:
+    """Gives the axes, besides that of the columns, along which values share a statistic.
+
+    RGB shares one, and other channels never do. Without a Z axis, each frame is a volume.
+    """
+    within: Axes = (Y, CHANNEL) if image.is_rgb else (Y,)
+    if per == "frame" or (per == "volume" and not has_volumes(image)):
+        return within
+    axes = image.frame_axes or (("q", image.shape.frames),)
+    shared = tuple(at for at, (name, _) in enumerate(axes) if (name == "z" if per == "volume" else name != "c"))
+    groups = FrameGroups(tuple(size for _, size in axes), shared)
+    if groups.length == image.shape.frames:
+        return (*within, FRAME)
+    return (*within, groups) if groups.length > 1 else within
+
+
+def swept(node: Node, op: str, axes: Axes) -> Node:
+    for axis in axes:
+        node = axis.swept(node, op) if isinstance(axis, FrameGroups) else build.sweep(node, op, axis)
+    return node
+
+
+def count_along(node: Node, axes: Axes) -> int:
+    """Gives the number of places that these axes have together."""
+    return math.prod(axis.length if isinstance(axis, FrameGroups) else node.shape[axis] for axis in axes)
