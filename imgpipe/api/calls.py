@@ -10,7 +10,7 @@ from imgpipe.backends.choice import Workload, choose, requested_device
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.fallback import Engine
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import ordered

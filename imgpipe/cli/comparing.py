@@ -13,7 +13,7 @@ import click
 from imgpipe import formats
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
-from imgpipe.formats.base import STDIN
+from imgpipe.formats.shared.base import STDIN
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.safety import ids_read
 from imgpipe.machine import memory

@@ -11,7 +11,7 @@ import numpy as np
 
 from imgpipe import formats
 from imgpipe.cli import options
-from imgpipe.formats.base import STDIN, ReadOptions, UnknownFormat, display_name
+from imgpipe.formats.shared.base import STDIN, ReadOptions, UnknownFormat, display_name
 from imgpipe.graph.types import Shape
 from imgpipe.jobs.listing import Item, list_inputs
 from imgpipe.machine.system import is_terminal

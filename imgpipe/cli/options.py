@@ -8,9 +8,9 @@ import click
 
 from imgpipe import formats
 from imgpipe.backends.choice import DEVICES
-from imgpipe.formats.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
-from imgpipe.formats.coding import LOSSLESS
 from imgpipe.formats.index import ENTRIES
+from imgpipe.formats.shared.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
+from imgpipe.formats.shared.coding import LOSSLESS
 from imgpipe.graph.layout import LAYOUTS, checked_layout
 from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES, pixel_format_named
 from imgpipe.graph.types import UINT8, Shape

@@ -12,7 +12,7 @@ from imgpipe.backends.choice import Choice, cuda_started, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
 from imgpipe.formats import BY_NAME, is_folder_input
-from imgpipe.formats.base import STDIN, ReadOptions, extension
+from imgpipe.formats.shared.base import STDIN, ReadOptions, extension
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked

@@ -6,8 +6,12 @@ import os
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from imgpipe.formats import beside, compressed, foreign, raw
-from imgpipe.formats.base import (
+from imgpipe.formats import raw
+from imgpipe.formats.index import BY_NAME as BY_NAME
+from imgpipe.formats.index import ENTRIES, ENTRY_BY_NAME, Entry, likely_entries
+from imgpipe.formats.raw import sidecar
+from imgpipe.formats.shared import beside, compressed, foreign
+from imgpipe.formats.shared.base import (
     STDIN,
     Claim,
     Format,
@@ -20,10 +24,7 @@ from imgpipe.formats.base import (
     split_member,
     uncompressed_name,
 )
-from imgpipe.formats.index import BY_NAME as BY_NAME
-from imgpipe.formats.index import ENTRIES, ENTRY_BY_NAME, Entry, likely_entries
-from imgpipe.formats.raw import sidecar
-from imgpipe.formats.scaling import with_scaling
+from imgpipe.formats.shared.scaling import with_scaling
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
 from imgpipe.messages.errors import DataError
@@ -66,7 +67,7 @@ def _with_files_beside(source: Input, origin: Origin, options: ReadOptions) -> I
     """Adds what the files beside a picture say, if it has any."""
     if not any(files := beside.Beside.of(origin.path)):
         return source
-    from imgpipe.formats.auxiliary import with_files
+    from imgpipe.formats.shared.auxiliary import with_files
 
     return with_files(source, files, origin, options)
 
@@ -117,7 +118,7 @@ def _as_given(source: Input, options: ReadOptions) -> Input:
         metadata = source.metadata._replace(has_given_axes=True)
         source = source._replace(metadata=metadata, has_bands=is_array or source.has_bands)
     elif channel_name := dict(source.metadata.dimensions).get("C"):
-        from imgpipe.formats.dimensions import names_bands
+        from imgpipe.formats.shared.dimensions import names_bands
 
         source = source._replace(has_bands=source.has_bands or names_bands(channel_name))
     return _narrowed(_without_idle_nodata(with_scaling(source, options)), options)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import colours, pillow, qualities
-from imgpipe.formats.base import Output
-from imgpipe.formats.coding import Coding
-from imgpipe.formats.containers import boxes
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
+from imgpipe.formats.shared import colours, pillow, qualities
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.containers import boxes
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
 from imgpipe.graph.types import Array
 from imgpipe.messages.errors import UsageError
 from imgpipe.messages.notes import note
@@ -119,7 +119,7 @@ def _opened(data: memoryview) -> tuple[Any, memoryview]:
 
 def _exif_of(known: Metadata) -> bytes | None:
     """Gives the EXIF without its orientation. To take that out, Pillow would write all text anew, in ASCII."""
-    from imgpipe.formats.photo import exif
+    from imgpipe.formats.shared.photo import exif
 
     return exif.parsed(known.exif).keeping(lambda _, tag, entry: None if tag == exif.ORIENTATION else entry).packed()
 

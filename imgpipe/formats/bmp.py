@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import pillow
-from imgpipe.formats.base import Output
-from imgpipe.formats.coding import Coding, in_fewest_bits
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.palettes import are_greys, as_grey
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, upright
+from imgpipe.formats.shared import pillow
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.coding import Coding, in_fewest_bits
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.palettes import are_greys, as_grey
+from imgpipe.formats.shared.picture import Budget, Picture, WholePicture, cut_short, upright
 from imgpipe.graph.types import Array
 
 _RUN_LENGTH_CODED = (1, 2)

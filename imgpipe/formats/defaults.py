@@ -1,9 +1,9 @@
 """Which format a result gets when none is asked for, and which names promise one that imgpipe cannot write."""
 
 from imgpipe.formats import BY_NAME, raw
-from imgpipe.formats.base import Format, Input, extension
 from imgpipe.formats.index import ENTRIES
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.shared.base import Format, Input, extension
+from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.graph.types import FRAME, DType, Shape
 from imgpipe.messages.errors import UsageError, suggest
 from imgpipe.messages.notes import note

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import NamedTuple
 
-from imgpipe.formats.base import Format, Origin
+from imgpipe.formats.shared.base import Format, Origin
 
 
 class Entry(NamedTuple):

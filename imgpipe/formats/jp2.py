@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import pillow, qualities
-from imgpipe.formats.base import Output
-from imgpipe.formats.coding import Coding
-from imgpipe.formats.containers import box, boxes
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, lower_white, stretched
+from imgpipe.formats.shared import pillow, qualities
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.containers import box, boxes
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.picture import Budget, Picture, WholePicture, cut_short, lower_white, stretched
 
 _BARE, _CONTAINER, _END = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  \r\n\x87\n", b"\xff\xd9"
 _CODING_STYLE, _WAVELET_IN_STYLE = b"\xff\x52", 13

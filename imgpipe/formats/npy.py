@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.shared.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, DType
@@ -77,7 +77,7 @@ def _frame_axes(known: Metadata) -> layouts.FrameAxes:
 
 def _as_stored(layout: str, frames: layouts.FrameAxes, dimensions: tuple[tuple[str, str], ...]) -> str:
     """Gives the layout in the order of an input that names its axes. The axes of the frames stay together."""
-    from imgpipe.formats.dimensions import as_stored, writing_order
+    from imgpipe.formats.shared.dimensions import as_stored, writing_order
 
     own = layout.removeprefix("k")
     letters = [frames[0][0] if axis == "n" and frames else axis.upper() for axis in own]

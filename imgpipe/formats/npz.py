@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imgpipe.formats import npy
-from imgpipe.formats.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding, listed
+from imgpipe.formats.shared.base import Claim, Format, Input, Origin, Output, ReadOptions, decoding, listed
 from imgpipe.graph.types import Array, Box
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError
@@ -30,7 +30,7 @@ class Npz(Format):
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         import zipfile
 
-        from imgpipe.formats import arrays
+        from imgpipe.formats.shared import arrays
 
         copy = temporary_file()
         with decoding(".npz"), zipfile.ZipFile(origin.file(limits.FRAME_VALUES).stream) as archive:
@@ -50,7 +50,7 @@ class Npz(Format):
     def check_replacing(self, path: str, member: str) -> None:
         import zipfile
 
-        from imgpipe.formats.arrays import refuse_sharing
+        from imgpipe.formats.shared.arrays import refuse_sharing
 
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:

@@ -5,20 +5,20 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from imgpipe.formats.base import Output
-from imgpipe.formats.colours import brightest
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.ome_levels import KINDS, scale_paths, whole_range
-from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, power_of_two_within, scale_shapes
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.colours import brightest
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.scales import CELL_ROWS, Pyramid, cell_size, power_of_two_within, scale_shapes
 from imgpipe.formats.zarr import DESCRIPTIONS, Zarr, create_array
+from imgpipe.formats.zarr.ome_levels import KINDS, scale_paths, whole_range
 from imgpipe.graph.types import is_integer
 from imgpipe.messages.errors import UsageError
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 
 if TYPE_CHECKING:
-    from imgpipe.formats.arrays import Axes
-    from imgpipe.formats.zarr_chunks import NewArray
+    from imgpipe.formats.shared.arrays import Axes
+    from imgpipe.formats.zarr.zarr_chunks import NewArray
 
 # A tall pyramid's parts get up to so many rows of cells, as long as there are still so many parts.
 _MOST_CELLS_A_PART, _FEWEST_PARTS = 4, 32
@@ -37,8 +37,8 @@ class OmeZarr(Zarr):
 
     def check_replacing(self, path: str, member: str) -> None:
         """An image may be replaced with all its scales, but with nothing else that lies among them."""
-        from imgpipe.formats.arrays import refuse_sharing
-        from imgpipe.formats.zarr_nodes import root_of
+        from imgpipe.formats.shared.arrays import refuse_sharing
+        from imgpipe.formats.zarr.zarr_nodes import root_of
 
         names = ["0"]
         with contextlib.suppress(Exception):  # a damaged description names no scales
@@ -61,13 +61,13 @@ class OmeZarr(Zarr):
         _axis_names(output)
 
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
-        from imgpipe.formats.arrays import SliceWriter
+        from imgpipe.formats.shared.arrays import SliceWriter
 
         ((array, axes),) = _create_scales(sink, output)
         return SliceWriter(array, axes, is_chunked=True)
 
     def create_pyramid(self, sink: Sink, output: Output) -> Pyramid:
-        from imgpipe.formats.arrays import Chunked, SliceWriter
+        from imgpipe.formats.shared.arrays import Chunked, SliceWriter
 
         scales = _create_scales(sink, output)
         return Pyramid(
@@ -81,7 +81,7 @@ FORMAT = OmeZarr()
 
 def _create_scales(sink: Sink, output: Output) -> list[tuple["NewArray", "Axes"]]:
     """Describes the image and its scales, which are named by their numbers. Gives each one's array and axes."""
-    from imgpipe.formats.arrays import CHUNK_ITEMS, Axes
+    from imgpipe.formats.shared.arrays import CHUNK_ITEMS, Axes
 
     shape, names = output.shape, _axis_names(output)
     frames = tuple(zip(names, _frame_sizes(output).values(), strict=False))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.formats.base import Output, objection
-from imgpipe.formats.coding import Coding, in_fewest_bits
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, lower_white, stretched
+from imgpipe.formats.shared.base import Output, objection
+from imgpipe.formats.shared.coding import Coding, in_fewest_bits
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, lower_white, stretched
 from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.messages.errors import DataError
 from imgpipe.messages.notes import note

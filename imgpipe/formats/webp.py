@@ -4,12 +4,12 @@ import struct
 
 import numpy as np
 
-from imgpipe.formats import pillow, qualities
-from imgpipe.formats.base import EncodeOptions, Output
-from imgpipe.formats.coding import Coding
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import Budget, Picture, WholePicture, cut_short
-from imgpipe.formats.timing import timed
+from imgpipe.formats.shared import pillow, qualities
+from imgpipe.formats.shared.base import EncodeOptions, Output
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.picture import Budget, Picture, WholePicture, cut_short
+from imgpipe.formats.shared.timing import timed
 from imgpipe.graph.types import Array
 
 _ANIMATED, _HAS_ALPHA, _HAS_PROFILE, _HAS_EXIF, _HAS_XMP = 0x02, 0x10, 0x20, 0x08, 0x04

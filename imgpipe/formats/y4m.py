@@ -6,10 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from imgpipe.formats import sheets
-from imgpipe.formats.base import ALL_FRAMES, Format, Input, Origin, Output, ReadOptions
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.timing import frame_rate
+from imgpipe.formats.shared import sheets
+from imgpipe.formats.shared.base import ALL_FRAMES, Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.timing import frame_rate
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import PIXEL_FORMATS, Packing, Siting, usual_siting

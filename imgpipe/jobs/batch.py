@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from imgpipe.backends.choice import FEWEST_FOR_OWNER, Workload, cuda_started
 from imgpipe.formats import BY_NAME
-from imgpipe.formats.base import STDIN, GpuCodec, extension
+from imgpipe.formats.shared.base import STDIN, GpuCodec, extension
 from imgpipe.graph.types import ceil_div, spans
 from imgpipe.jobs import listing
 from imgpipe.jobs.devices import Request, Starter

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe import formats
-from imgpipe.formats.base import STDIN, Input, display_name, split_member
-from imgpipe.formats.colours import in_one_space
-from imgpipe.formats.stack import check_grids, shared_metadata
+from imgpipe.formats.shared.base import STDIN, Input, display_name, split_member
+from imgpipe.formats.shared.colours import in_one_space
+from imgpipe.formats.shared.stack import check_grids, shared_metadata
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
 from imgpipe.graph.nodes import Node

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe import formats
-from imgpipe.formats import defaults, inheriting, raw, sheets
-from imgpipe.formats.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
-from imgpipe.formats.claims import may_differ_by_frame, still_true
-from imgpipe.formats.coding import LOSSLESS
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.scales import scale_shapes
+from imgpipe.formats import defaults, raw
+from imgpipe.formats.shared import inheriting, sheets
+from imgpipe.formats.shared.base import EncodeOptions, Format, Input, Output, extension, split_member, uncompressed_name
+from imgpipe.formats.shared.claims import may_differ_by_frame, still_true
+from imgpipe.formats.shared.coding import LOSSLESS
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.scales import scale_shapes
 from imgpipe.graph.content import Content
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.packing import Packing
@@ -375,7 +376,7 @@ def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: 
     if chosen.picture and any(
         getattr(metadata, name) for name in ("exif", "xmp", "iptc", "texts", "icc", "band_items")
     ):
-        from imgpipe.formats import photo
+        from imgpipe.formats.shared import photo
 
         return photo.for_output(metadata, options.metadata)
     return metadata

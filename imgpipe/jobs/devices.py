@@ -10,7 +10,7 @@ from imgpipe import formats
 from imgpipe.backends import Backend, cuda
 from imgpipe.backends.choice import Choice, Workload, choose
 from imgpipe.backends.fallback import Engine
-from imgpipe.formats.base import Format, GpuCodec
+from imgpipe.formats.shared.base import Format, GpuCodec
 from imgpipe.messages import notes
 from imgpipe.messages.errors import DeviceError
 from imgpipe.messages.notes import Note, ignored, note

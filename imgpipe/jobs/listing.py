@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from imgpipe import formats
-from imgpipe.formats.base import STDIN, Input, ReadOptions, display_name, split_member
+from imgpipe.formats.shared.base import STDIN, Input, ReadOptions, display_name, split_member
 from imgpipe.machine import system
 from imgpipe.messages.errors import DataError, UsageError, naming
 from imgpipe.messages.notes import ignored, note
@@ -59,7 +59,7 @@ class Item(NamedTuple):
         if self.trouble:
             raise DataError(self.trouble)
         if (self.later or self.along) and not self.is_collected:
-            from imgpipe.formats.stack import open_stack
+            from imgpipe.formats.shared.stack import open_stack
 
             return open_stack(self.paths, options, self.along, in_cells=self.in_cells)
         return formats.open_input(self.path, options)
@@ -121,7 +121,7 @@ def stacked(
 
     So are cells, as in `before.png after.png`, unless their names stand in the order in which a shell expands `*`.
     """
-    from imgpipe.formats.stack import in_natural_order
+    from imgpipe.formats.shared.stack import in_natural_order
 
     if troubled := next((item for item in items if item.trouble), None):
         raise DataError(f"{troubled.path} {troubled.trouble}")

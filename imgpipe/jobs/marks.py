@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from imgpipe.formats.base import Input
+from imgpipe.formats.shared.base import Input
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FRAME, Array, Box, Y, replaced, whole

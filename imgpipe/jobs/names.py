@@ -4,7 +4,7 @@ import functools
 import os
 import re
 
-from imgpipe.formats.base import uncompressed_name
+from imgpipe.formats.shared.base import uncompressed_name
 from imgpipe.machine import system
 from imgpipe.messages.errors import UsageError, suggest
 

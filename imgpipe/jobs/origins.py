@@ -6,7 +6,7 @@ import stat
 import zlib
 from typing import NamedTuple
 
-from imgpipe.formats.base import STDIN, split_member
+from imgpipe.formats.shared.base import STDIN, split_member
 from imgpipe.machine.system import SEPARATORS, birth_of, comparable
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 
 from imgpipe import formats
-from imgpipe.formats.base import EncodeOptions, GpuCodec, Output, extension
+from imgpipe.formats.shared.base import EncodeOptions, GpuCodec, Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Box, Shape, whole
 from imgpipe.jobs.destination import Destination, WriteOptions

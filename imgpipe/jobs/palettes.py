@@ -3,8 +3,8 @@
 import os
 
 from imgpipe import formats
-from imgpipe.formats.base import Input
-from imgpipe.formats.colours import palette_bytes
+from imgpipe.formats.shared.base import Input
+from imgpipe.formats.shared.colours import palette_bytes
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.provenance import Keeps
@@ -46,7 +46,7 @@ def _filling(composed: Composed) -> list[Node]:
 
 def holds_palette(destination: Destination) -> bool:
     """Tells whether the files would have their palette, with all of its transparency."""
-    from imgpipe.formats.picture import PictureFormat
+    from imgpipe.formats.shared.picture import PictureFormat
 
     chosen = destination.format
     if not isinstance(chosen, PictureFormat) or not (palette := chosen.applicable(destination.each).palette):

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from imgpipe.formats.base import STDIN
+from imgpipe.formats.shared.base import STDIN
 from imgpipe.graph.types import Y
 from imgpipe.graph.values import Source
 from imgpipe.jobs import pyramid

@@ -10,8 +10,8 @@ import numpy as np
 
 from imgpipe import formats
 from imgpipe.backends.choice import Workload
-from imgpipe.formats.base import Input, NotRaw, Output, ReadOptions
-from imgpipe.formats.colours import space_of, without_space
+from imgpipe.formats.shared.base import Input, NotRaw, Output, ReadOptions
+from imgpipe.formats.shared.colours import space_of, without_space
 from imgpipe.graph import build
 from imgpipe.graph.any_size import AnySize
 from imgpipe.graph.layout import AXES

@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from imgpipe.formats.base import STDIN
 from imgpipe.formats.raw import sidecar
+from imgpipe.formats.shared.base import STDIN
 from imgpipe.jobs import names
 from imgpipe.jobs.clashes import RealNames, folders_around
 from imgpipe.jobs.destination import Destination, WriteOptions, is_stream

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe.backends.cpu import Cpu
-from imgpipe.formats.base import Output
-from imgpipe.formats.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.scales import CELL_ROWS, Pyramid, cell_size, scale_shapes
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.resampling import Scaling
 from imgpipe.graph.types import (

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgpipe.formats.base import split_member
+from imgpipe.formats.shared.base import split_member
 from imgpipe.jobs import names
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin, Origins

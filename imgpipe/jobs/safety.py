@@ -7,8 +7,8 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from imgpipe import formats
-from imgpipe.formats.base import STDIN, split_member
 from imgpipe.formats.raw import sidecar
+from imgpipe.formats.shared.base import STDIN, split_member
 from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin

@@ -1,8 +1,8 @@
 """Makes sure that a picture or a video shows the result: its true colours, and no results as alpha or frames."""
 
-from imgpipe.formats import colours
-from imgpipe.formats.base import Format, Input, Output
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.shared import colours
+from imgpipe.formats.shared.base import Format, Input, Output
+from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.graph.colour_spaces import Space, needs_tone_mapping
 from imgpipe.graph.content import Content
 from imgpipe.messages.errors import UsageError

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu import seconds_on_one_core
-from imgpipe.formats.base import STDIN, GpuCodec, display_name
+from imgpipe.formats.shared.base import STDIN, GpuCodec, display_name
 from imgpipe.graph import phases
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.tables import Held

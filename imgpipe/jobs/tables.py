@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from imgpipe.backends.cpu.text import text_of
-from imgpipe.formats.base import STDIN, display_name
+from imgpipe.formats.shared.base import STDIN, display_name
 from imgpipe.graph.types import Array
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member

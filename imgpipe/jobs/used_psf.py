@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgpipe.formats.base import Output, display_name, extension
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.units import Spacing
+from imgpipe.formats.shared.base import Output, display_name, extension
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.units import Spacing
 from imgpipe.graph.types import FLOAT32, Shape
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs

@@ -1,6 +1,6 @@
 """Checks a job against what a video leaves unsaid: its fields, and the matrix of its colours."""
 
-from imgpipe.formats.base import Input
+from imgpipe.formats.shared.base import Input
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.messages.errors import UsageError

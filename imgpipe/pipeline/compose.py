@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.formats.base import Input
-from imgpipe.formats.colours import space_of
+from imgpipe.formats.shared.base import Input
+from imgpipe.formats.shared.colours import space_of
 from imgpipe.graph import build
 from imgpipe.graph.colour_spaces import Space
 from imgpipe.graph.content import Content

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from imgpipe import formats
-from imgpipe.formats.base import Input, ReadOptions
-from imgpipe.formats.colours import space_of
-from imgpipe.formats.kernels import is_masked_array
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.units import MICROMETRE, Spacing
+from imgpipe.formats.shared.base import Input, ReadOptions
+from imgpipe.formats.shared.colours import space_of
+from imgpipe.formats.shared.kernels import is_masked_array
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.units import MICROMETRE, Spacing
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.content import Content
@@ -124,7 +124,7 @@ class Operands:
     def _open(self, path: str) -> contextlib.AbstractContextManager[Input]:
         if not os.path.isdir(path) or formats.is_folder_input(path):
             return formats.open_input(path, self._options, operand=True)
-        from imgpipe.formats.stack import open_folder
+        from imgpipe.formats.shared.stack import open_folder
 
         return open_folder(path, self._options)
 

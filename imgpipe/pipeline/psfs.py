@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe import formats
-from imgpipe.formats.base import AS_STORED, Input, ReadOptions
-from imgpipe.formats.kernels import host_array, inline_matrix, names_file
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.shared.base import AS_STORED, Input, ReadOptions
+from imgpipe.formats.shared.kernels import host_array, inline_matrix, names_file
+from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError, counted, naming

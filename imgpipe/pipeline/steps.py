@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from imgpipe.formats.base import extension
-from imgpipe.formats.kernels import host_array, inline_matrix, names_file, read_taps
+from imgpipe.formats.shared.base import extension
+from imgpipe.formats.shared.kernels import host_array, inline_matrix, names_file, read_taps
 from imgpipe.messages import notes
 from imgpipe.messages.errors import UsageError, naming
 from imgpipe.messages.notes import Note

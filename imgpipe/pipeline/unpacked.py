@@ -1,7 +1,7 @@
 """The true pixels of packed input, for all that reads them without a graph of its own."""
 
 from imgpipe.backends.cpu import Cpu
-from imgpipe.formats.base import Input
+from imgpipe.formats.shared.base import Input
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing

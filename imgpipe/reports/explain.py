@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from imgpipe.backends.choice import Choice
-from imgpipe.formats.base import display_name
+from imgpipe.formats.shared.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.planning import Job, Prepared, main_graph

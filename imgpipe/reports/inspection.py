@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats.axes import c_as_channels
-from imgpipe.formats.base import Input
+from imgpipe.formats.shared.axes import c_as_channels
+from imgpipe.formats.shared.base import Input
 from imgpipe.graph.types import CHANNEL, Array, Narrow, Shape, replaced
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.storage.scans import for_boxes, scanned

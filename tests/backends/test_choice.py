@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from imgpipe.backends import card, choice
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
 from imgpipe.jobs import workers

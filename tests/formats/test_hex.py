@@ -41,7 +41,7 @@ def test_icarus_loads_ours_and_we_load_its(command, tool, bits):
 @fuzzed
 @given(st.data())
 def test_any_way_of_typing_words(command, monkeypatch, data):
-    monkeypatch.setattr("imgpipe.formats.hex_words._PIECE_BYTES", data.draw(st.sampled_from([1, 7, 1000])))
+    monkeypatch.setattr("imgpipe.formats.hex.hex_words._PIECE_BYTES", data.draw(st.sampled_from([1, 7, 1000])))
     values = data.draw(st.lists(st.integers(0, 1023), min_size=6, max_size=6))
     gaps = st.sampled_from([" ", "\n", "\r\n", "\t", "\n\n", " // 1 x @2\n", "/* 3\n// */", "/**/ "])
     forms = st.sampled_from(["{:x}", "{:03X}", "0x{:x}", "00_{:04x}"])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpipe.formats.base import Output
 from imgpipe.formats.jpeg.encode import BandWriter, encoded
+from imgpipe.formats.shared.base import Output
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import UINT8, Shape, X, Y, narrowed, spans, whole
 from tests import oracle

@@ -10,8 +10,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageSequence, JpegImagePlugin
 
-from imgpipe.formats import qualities
-from imgpipe.formats.coding import is_black_and_white
+from imgpipe.formats.shared import qualities
+from imgpipe.formats.shared.coding import is_black_and_white
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "buildings.bin"
 

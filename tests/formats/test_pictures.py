@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image, ImageCms
 
 from imgpipe.formats import open_input
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph.layout import in_layout
 from imgpipe.messages import notes
 from tests import oracle

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe.formats import hdf5_chunks
+from imgpipe.formats.hdf5 import hdf5_chunks
 from tests import oracle
 
 fits, wcs = pytest.importorskip("astropy.io.fits"), pytest.importorskip("astropy.wcs")

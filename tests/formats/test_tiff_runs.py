@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.formats.tiff import runs
 from imgpipe.formats.tiff.read import read_tiff
 from imgpipe.graph.types import X, Y, replaced, whole

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgpipe.formats import open_input
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.messages import notes
 from tests import oracle
 

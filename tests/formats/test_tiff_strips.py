@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from imgpipe.formats.base import Output
+from imgpipe.formats.shared.base import Output
 from imgpipe.formats.tiff import arriving, strips
 from imgpipe.graph.types import UINT8, Shape, X, Y, replaced, spans, whole
 from tests import oracle

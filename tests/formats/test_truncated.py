@@ -12,7 +12,7 @@ from PIL import Image
 
 from imgpipe import ImgpipeError
 from imgpipe.formats import open_input
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.messages import notes
 from tests import oracle
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe.formats.zarr_chunks import NewArray
+from imgpipe.formats.zarr.zarr_chunks import NewArray
 from imgpipe.storage.atomic import Folder
 from tests import oracle
 

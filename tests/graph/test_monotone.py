@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import imgpipe
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank

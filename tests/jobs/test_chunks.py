@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from imgpipe.formats.arrays import Chunked
+from imgpipe.formats.shared.arrays import Chunked
 from tests import oracle
 
 h5py, tifffile, zarr = map(pytest.importorskip, ("h5py", "tifffile", "zarr"))
@@ -36,7 +36,7 @@ def decodes(monkeypatch, shrink_strips):
     monkeypatch.setattr(runs, "decoded", counting_run)
     monkeypatch.setattr(Segments, "_decode", counting_segment)
     monkeypatch.setattr(Chunked, "_decode", counting_read)
-    monkeypatch.setattr("imgpipe.formats.arrays._KEPT_BYTES", 50_000)
+    monkeypatch.setattr("imgpipe.formats.shared.arrays._KEPT_BYTES", 50_000)
     monkeypatch.setattr("imgpipe.formats.tiff.segments._KEPT_BYTES", 50_000)
     shrink_strips(60_000)
     return counts

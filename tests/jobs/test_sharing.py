@@ -42,7 +42,7 @@ def test_pictures_wait_for_memory(command, monkeypatch, way, available, most):
     monkeypatch.setattr(memory, "available", lambda: available)
     monkeypatch.setattr(memory, "_UNCOUNTED_BYTES", 1000)
     monkeypatch.setattr(batch, "cuda_started", lambda: way == "threads")
-    monkeypatch.setattr("imgpipe.formats.stack.core_count", lambda: 8)
+    monkeypatch.setattr("imgpipe.formats.shared.stack.core_count", lambda: 8)
     command("convert in -j 8 " + ("--stack -o out.npy" if way == "stack" else "-o out/"))
     written = (
         np.load("out.npy")

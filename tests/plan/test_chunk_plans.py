@@ -13,7 +13,7 @@ zarr = pytest.importorskip("zarr")
 
 @pytest.fixture(autouse=True)
 def volume(_in_empty_folder, monkeypatch):
-    monkeypatch.setattr("imgpipe.formats.arrays._KEPT_BYTES", 50_000)
+    monkeypatch.setattr("imgpipe.formats.shared.arrays._KEPT_BYTES", 50_000)
     zarr.create_array("in.zarr", data=(values := oracle.pixels((16, 128, 1024), "uint16")), chunks=(16, 64, 64))
     return values
 

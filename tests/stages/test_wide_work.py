@@ -6,7 +6,7 @@ from scipy import ndimage, signal
 
 import imgpipe
 from imgpipe.backends.cuda import planner
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
 from imgpipe.pipeline.chain import parse_chain

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from imgpipe.formats.base import Format, Input, Origin, Output, ReadOptions
+from imgpipe.formats.shared.base import Format, Input, Origin, Output, ReadOptions
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats.arrays import library
-from imgpipe.formats.logs import silenced
+from imgpipe.formats.shared.arrays import library
+from imgpipe.formats.shared.logs import silenced
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.types import Array

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import arrays
-from imgpipe.formats.base import Origin, Output, ReadOptions, decoding, listed
 from imgpipe.formats.fits.header import axes_of, carried, with_inherited
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import cut_short, note_left_out
+from imgpipe.formats.shared import arrays
+from imgpipe.formats.shared.base import Origin, Output, ReadOptions, decoding, listed
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.picture import cut_short, note_left_out
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FLOAT32, FLOAT64, Array, Box, DType
 from imgpipe.messages import limits

@@ -5,10 +5,10 @@ import math
 import re
 from typing import Any
 
-from imgpipe.formats.arrays import library
-from imgpipe.formats.base import Output, listed
 from imgpipe.formats.fits import coordinates
 from imgpipe.formats.fits.coordinates import remove
+from imgpipe.formats.shared.arrays import library
+from imgpipe.formats.shared.base import Output, listed
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.messages.notes import note

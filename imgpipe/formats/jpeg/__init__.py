@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from imgpipe.formats import pillow
-from imgpipe.formats.base import Claim, GpuCodec, Origin, Output, ReadOptions
 from imgpipe.formats.jpeg import segments
 from imgpipe.formats.jpeg.encode import BandWriter, band_rows, encoded
 from imgpipe.formats.jpeg.header import Header, header_of, opened
-from imgpipe.formats.picture import (
+from imgpipe.formats.shared import pillow
+from imgpipe.formats.shared.base import Claim, GpuCodec, Origin, Output, ReadOptions
+from imgpipe.formats.shared.picture import (
     PHOTOGRAPHIC,
     Budget,
     Picture,

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from imgpipe.formats.base import Output
 from imgpipe.formats.jpeg import segments
+from imgpipe.formats.shared.base import Output
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, X, Y, ceil_div, round_up, spans
 from imgpipe.machine.tasks import each_result

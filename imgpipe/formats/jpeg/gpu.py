@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import logs
-from imgpipe.formats.base import GpuCodec, Output
 from imgpipe.formats.jpeg import segments
 from imgpipe.formats.jpeg.encode import encoded, settings
-from imgpipe.formats.picture import Undecoded, WholePicture, oriented
+from imgpipe.formats.shared import logs
+from imgpipe.formats.shared.base import GpuCodec, Output
+from imgpipe.formats.shared.picture import Undecoded, WholePicture, oriented
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import UINT8, Array, Box, Shape
 from imgpipe.machine.tasks import InBatches

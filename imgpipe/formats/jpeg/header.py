@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.formats import photoshop, pillow, qualities
-from imgpipe.formats.coding import Coding
 from imgpipe.formats.jpeg import segments
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.picture import note_left_out
+from imgpipe.formats.shared import photoshop, pillow, qualities
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.picture import note_left_out
 from imgpipe.messages import notes
 from imgpipe.messages.errors import counted
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from imgpipe.formats import photoshop
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.shared import photoshop
+from imgpipe.formats.shared.metadata import Metadata
 
 BASELINE, RESTART, END_OF_IMAGE, SCAN, RESTART_INTERVAL = 0xC0, 0xD0, 0xD9, 0xDA, 0xDD
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}

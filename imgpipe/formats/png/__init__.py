@@ -1,9 +1,9 @@
 """PNG and APNG."""
 
-from imgpipe.formats.base import Output
-from imgpipe.formats.coding import in_fewest_bits
-from imgpipe.formats.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
-from imgpipe.formats.timing import timed
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.coding import in_fewest_bits
+from imgpipe.formats.shared.picture import PHOTOGRAPHIC, Budget, Picture, WholePicture, lower_white
+from imgpipe.formats.shared.timing import timed
 
 
 class Png(WholePicture):

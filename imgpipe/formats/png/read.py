@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpipe.formats import pillow
-from imgpipe.formats.coding import Coding
-from imgpipe.formats.logs import silenced
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.palettes import PNG_CLASSES, are_greys, as_grey
-from imgpipe.formats.picture import Budget, Picture, cut_short, like, no_common_palette
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk, chunks
 from imgpipe.formats.png.texts import read_descriptions
+from imgpipe.formats.shared import pillow
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.logs import silenced
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.palettes import PNG_CLASSES, are_greys, as_grey
+from imgpipe.formats.shared.picture import Budget, Picture, cut_short, like, no_common_palette
 from imgpipe.graph.types import Array
 from imgpipe.messages.notes import note
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from imgpipe.formats import photoshop
+from imgpipe.formats.shared import photoshop
 from imgpipe.messages.notes import note
 
 _MOST_INFLATED_BYTES = 1 << 26

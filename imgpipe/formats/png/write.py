@@ -6,13 +6,13 @@ import zlib
 
 import numpy as np
 
-from imgpipe.formats import photoshop
-from imgpipe.formats.colours import palette_bytes
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.palettes import PNG_CLASSES
-from imgpipe.formats.picture import Picture
 from imgpipe.formats.png.chunks import METRES_AN_INCH, SIGNATURE, chunk
 from imgpipe.formats.png.deflate import deflated
+from imgpipe.formats.shared import photoshop
+from imgpipe.formats.shared.colours import palette_bytes
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.palettes import PNG_CLASSES
+from imgpipe.formats.shared.picture import Picture
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 _PALETTE = 3

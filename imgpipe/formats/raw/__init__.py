@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from imgpipe.formats import sheets
-from imgpipe.formats.base import (
+from imgpipe.formats.raw import described, sidecar
+from imgpipe.formats.shared import sheets
+from imgpipe.formats.shared.base import (
     ALL_FRAMES,
     HEAD_BYTES,
     STDIN,
@@ -17,9 +18,8 @@ from imgpipe.formats.base import (
     UnknownFormat,
     extension,
 )
-from imgpipe.formats.coding import Coding
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.raw import described, sidecar
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.graph.layout import is_named, picture_layout
 from imgpipe.graph.types import FRAME, Array, Box, DType, Narrow, PixelType, Shape
 from imgpipe.messages.errors import DataError

@@ -1,7 +1,7 @@
 """Where the options say that raw values lie."""
 
-from imgpipe.formats import sheets
-from imgpipe.formats.base import ReadOptions
+from imgpipe.formats.shared import sheets
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.layout import is_named
 from imgpipe.graph.packing import PIXEL_FORMATS, Packing

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from imgpipe.formats.base import ReadOptions
 from imgpipe.formats.raw import described
+from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box
 from imgpipe.messages import limits

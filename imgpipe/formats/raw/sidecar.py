@@ -2,7 +2,7 @@
 
 import os
 
-from imgpipe.formats.base import Output, ReadOptions
+from imgpipe.formats.shared.base import Output, ReadOptions
 from imgpipe.graph.packing import MATRICES, PIXEL_FORMATS, RANGES
 from imgpipe.graph.types import type_named
 from imgpipe.messages.errors import DataError

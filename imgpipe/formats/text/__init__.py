@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from imgpipe.formats.base import Claim, Input, Origin, Output, ReadOptions
 from imgpipe.formats.raw import described
-from imgpipe.formats.whole import EncodedWhole
+from imgpipe.formats.shared.base import Claim, Input, Origin, Output, ReadOptions
+from imgpipe.formats.shared.whole import EncodedWhole
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import INT32, Array, stored
 from imgpipe.messages import limits

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgpipe.formats.base import HEAD_BYTES, Origin
+from imgpipe.formats.shared.base import HEAD_BYTES, Origin
 from imgpipe.formats.text.matrix import PLAIN
 from imgpipe.formats.text.numbers import as_number
 from imgpipe.formats.text.separators import with_points

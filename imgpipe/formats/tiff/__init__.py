@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable
 
-from imgpipe.formats.base import Origin, Output, ReadOptions
-from imgpipe.formats.picture import Contents, PictureFormat
-from imgpipe.formats.scales import Pyramid
+from imgpipe.formats.shared.base import Origin, Output, ReadOptions
+from imgpipe.formats.shared.picture import Contents, PictureFormat
+from imgpipe.formats.shared.scales import Pyramid
 from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.graph.types import PIXEL_TYPES, DType, Shape
 from imgpipe.messages import limits

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from imgpipe.formats.base import Output
+from imgpipe.formats.shared.base import Output
 from imgpipe.formats.tiff import strips
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, X, Y, replaced, round_up, spans

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from imgpipe.formats.colours import palette_of
-from imgpipe.formats.picture import from_cmyk, inks_of, like, stretched
+from imgpipe.formats.shared.colours import palette_of
+from imgpipe.formats.shared.picture import from_cmyk, inks_of, like, stretched
 from imgpipe.formats.tiff import geo
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.colour_spaces import Space

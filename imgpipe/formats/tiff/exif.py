@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.formats import photo
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.photo import exif
+from imgpipe.formats.shared import photo
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.photo import exif
 from imgpipe.graph.types import UINT8
 from imgpipe.storage.files import File
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from imgpipe.formats.metadata import BandItem, Metadata
+from imgpipe.formats.shared.metadata import BandItem, Metadata
 from imgpipe.graph.placement import IN_PLACE, Grid, Placement
 from imgpipe.graph.types import Array
 from imgpipe.messages.notes import note

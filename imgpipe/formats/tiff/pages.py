@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import tifffile
 from tifffile import EXTRASAMPLE
 
-from imgpipe.formats.base import Output
-from imgpipe.formats.colours import palette_entries
-from imgpipe.formats.scales import CELL_ROWS, scale_shapes
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.colours import palette_entries
+from imgpipe.formats.shared.scales import CELL_ROWS, scale_shapes
 from imgpipe.formats.tiff import geo, stacks
 from imgpipe.graph.types import Shape, Y, round_up
 from imgpipe.storage.files import File, named_errors

@@ -12,12 +12,12 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from imgpipe.formats.base import AS_STORED, ReadOptions, all_valid, where_not
-from imgpipe.formats.coding import Coding
-from imgpipe.formats.logs import silenced
-from imgpipe.formats.metadata import Metadata
-from imgpipe.formats.palettes import AsGrey, is_grey
-from imgpipe.formats.picture import (
+from imgpipe.formats.shared.base import AS_STORED, ReadOptions, all_valid, where_not
+from imgpipe.formats.shared.coding import Coding
+from imgpipe.formats.shared.logs import silenced
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.palettes import AsGrey, is_grey
+from imgpipe.formats.shared.picture import (
     ORIENTATION_TAG,
     Budget,
     Contents,

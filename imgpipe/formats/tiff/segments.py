@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION
 
-from imgpipe.formats.base import decoding
-from imgpipe.formats.logs import silenced
-from imgpipe.formats.picture import cut_short
+from imgpipe.formats.shared.base import decoding
+from imgpipe.formats.shared.logs import silenced
+from imgpipe.formats.shared.picture import cut_short
 from imgpipe.formats.tiff import runs
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Box, Shape, Y, box_shape, ceil_div

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from imgpipe.formats.base import AS_STORED
+from imgpipe.formats.shared.base import AS_STORED
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.graph.types import Shape
 from imgpipe.messages.notes import note

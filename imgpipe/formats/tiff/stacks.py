@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from imgpipe.formats.base import Output
-from imgpipe.formats.colours import brightest, ramp_to
-from imgpipe.formats.metadata import Metadata
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.colours import brightest, ramp_to
+from imgpipe.formats.shared.metadata import Metadata
+from imgpipe.formats.shared.units import MICROMETRE, Spacing
 from imgpipe.formats.tiff.ome_types import NOT_OME
 from imgpipe.formats.tiff.series import Series
-from imgpipe.formats.units import MICROMETRE, Spacing
 from imgpipe.graph.layout import FrameAxes
 from imgpipe.messages.errors import UsageError
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgpipe.formats.base import listed
+from imgpipe.formats.shared.base import listed
 from imgpipe.formats.tiff import geo
 
 # With any of these, a TIFF is a photograph, whose description and other texts are its EXIF.

@@ -14,9 +14,9 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, FILETYPE
 
-from imgpipe.formats.base import Output
-from imgpipe.formats.logs import silenced
-from imgpipe.formats.scales import Pyramid, scale_shapes
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.logs import silenced
+from imgpipe.formats.shared.scales import Pyramid, scale_shapes
 from imgpipe.formats.tiff import geo, strips
 from imgpipe.formats.tiff.pages import dialect_of, from_start, has_predictor, new_tiff, series_of, tile_size
 from imgpipe.graph import layout as layouts

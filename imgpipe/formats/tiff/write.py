@@ -10,8 +10,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION
 
-from imgpipe.formats.base import Output
-from imgpipe.formats.coding import is_black_and_white
+from imgpipe.formats.shared.base import Output
+from imgpipe.formats.shared.coding import is_black_and_white
 from imgpipe.formats.tiff import strips
 from imgpipe.formats.tiff.arriving import ArrivingStrips
 from imgpipe.formats.tiff.pages import dialect_of, from_start, has_predictor, new_tiff, series_of

@@ -6,8 +6,8 @@ import os
 from typing import Any, NamedTuple
 
 from imgpipe import formats
-from imgpipe.formats.axes import matched
-from imgpipe.formats.base import ALL_FRAMES, Input, ReadOptions, UnknownFormat, display_name, split_member
+from imgpipe.formats.shared.axes import matched
+from imgpipe.formats.shared.base import ALL_FRAMES, Input, ReadOptions, UnknownFormat, display_name, split_member
 from imgpipe.graph.packing import PIXEL_FORMATS
 from imgpipe.graph.types import type_range
 from imgpipe.messages.errors import DataError, naming

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from imgpipe import formats
 from imgpipe.formats import raw
-from imgpipe.formats.base import ReadOptions, extension, listed
+from imgpipe.formats.shared.base import ReadOptions, extension, listed
 from imgpipe.jobs.listing import Item, note_passed_over, walk
 from imgpipe.jobs.names import split_extension
 from imgpipe.messages import notes

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from imgpipe import formats
-from imgpipe.formats.base import Output, extension
+from imgpipe.formats.shared.base import Output, extension
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, UINT8, Array, Shape, Y, box_shape, narrowed, round_up, spans, whole
 from imgpipe.jobs.outputs import Outputs

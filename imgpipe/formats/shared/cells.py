@@ -1,0 +1,106 @@
+"""Brings files of unequal sizes and kinds to one shape, for a stage that lays them side by side."""
+
+import numpy as np
+
+from imgpipe.formats.shared.base import Input, colour_count
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import CHANNEL, UINT8, UINT16, Array, Box, X, Y, box_shape, replaced, white
+from imgpipe.storage.boxes import Empty, Mapped, Reader
+
+_BYTE_TO_WORD = 257
+
+
+def _can_be_centred(source: Input) -> bool:
+    """Tells whether a file has plain frames of plain pixels, which can stand in a larger cell."""
+    return not (source.packing or source.metadata.axes)
+
+
+def _is_plain_picture(source: Input) -> bool:
+    """Tells whether a file is grey or RGB with the white of its 8 or 16 bits, so that a richer kind shows the same."""
+    known = source.metadata
+    has_bands = source.has_bands and _colours(source) > 1
+    has_other_meaning = has_bands or known.has_classes or known.palette or known.scaling or known.maximum
+    has_holes = source.mask or known.nodata is not None
+    is_plain = source.format.picture and _can_be_centred(source) and not (has_other_meaning or has_holes)
+    return is_plain and source.type.name in ("uint8", "uint16") and _colours(source) in (1, 3)
+
+
+def of_one_kind(parts: list[Input]) -> list[Input]:
+    """Gives plain pictures colour, alpha and 16 bits, each if any of them has that."""
+    if not all(map(_is_plain_picture, parts)):
+        return parts
+    colours, has_alpha = max(map(_colours, parts)), any(part.has_alpha for part in parts)
+    is_deep = any(part.type == UINT16 for part in parts)
+
+    def alike(part: Input) -> Input:
+        if is_deep and part.type == UINT8:
+            part = part._replace(values=Mapped(part.values, UINT16, lambda own: own.astype(UINT16) * _BYTE_TO_WORD))
+        if (_colours(part), part.has_alpha) == (colours, has_alpha):
+            return part
+        values = _WithMoreChannels(part.values, _colours(part), colours, has_alpha=has_alpha)
+        known = part.metadata._replace(rgb_channels=0, coding=part.metadata.coding._replace(is_one_bit=False))
+        return part._replace(values=values, has_alpha=has_alpha, has_bands=False, layout="nhwc", metadata=known)
+
+    return [alike(part) for part in parts]
+
+
+def centred(parts: list[Input]) -> tuple[list[Input], tuple[tuple[int, int, int, int], ...]]:
+    """Centres each part in a cell of the largest width and height, with zeros round it.
+
+    Unless all have one size, it also gives the top, bottom, left and right of each frame in its cell.
+    """
+    if not all(map(_can_be_centred, parts)):
+        return parts, ()
+    height, width = (max(part.shape[axis] for part in parts) for axis in (Y, X))
+    if all(part.shape[Y:] == (height, width) for part in parts):
+        return parts, ()
+    cells, extents = [], []
+    for part in parts:
+        values = _Centred(part.values, height, width)
+        cells.append(part._replace(values=values, mask=part.mask and _Centred(part.mask, height, width)))
+        extents += [(*values.rows, *values.columns)] * part.shape.frames
+    return cells, tuple(extents)
+
+
+def _colours(source: Input) -> int:
+    return colour_count(source.shape.channels, source.has_alpha)
+
+
+class _WithMoreChannels(Reader):
+    """Repeats grey as RGB, and adds an opaque alpha channel, as far as either is wanted and lacking."""
+
+    def __init__(self, inner: Reader, own_colours: int, colours: int, *, has_alpha: bool) -> None:
+        self._inner, self._own_colours, self._colours = inner, own_colours, colours
+        self.shape, self.dtype = inner.shape.resized(CHANNEL, colours + has_alpha), inner.dtype
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        count = self._inner.shape.channels
+        own = self._inner.read(replaced(box, CHANNEL, (0, count)))
+        values = empty(box_shape(box), self.dtype, self.layout)
+        for place, channel in enumerate(range(box[CHANNEL].start, box[CHANNEL].stop)):
+            source = channel % self._own_colours if channel < self._colours else self._own_colours
+            values[:, :, place] = own[:, :, source] if source < count else white(self.dtype)
+        return values
+
+
+class _Centred(Reader):
+    """Another reader's frames in the middle of larger ones. An odd spare row or column comes last."""
+
+    def __init__(self, inner: Reader, height: int, width: int) -> None:
+        self._inner, self.dtype = inner, inner.dtype
+        self.shape = inner.shape._replace(height=height, width=width)
+        top, left = (height - inner.shape.height) // 2, (width - inner.shape.width) // 2
+        self.rows, self.columns = (top, top + inner.shape.height), (left, left + inner.shape.width)
+
+    def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
+        values = empty(box_shape(box), self.dtype, self.layout)
+        values[...] = np.zeros((), self.dtype)
+        inner, target = box, values
+        for axis, (first, end) in ((Y, self.rows), (X, self.columns)):
+            start, stop = max(box[axis].start, first), min(box[axis].stop, end)
+            if stop <= start:
+                return values
+            inner = replaced(inner, axis, (start - first, stop - first))
+            target = target[(slice(None),) * axis + (slice(start - box[axis].start, stop - box[axis].start),)]
+        target[...] = self._inner.read(inner)
+        return values

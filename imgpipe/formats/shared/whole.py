@@ -1,0 +1,33 @@
+"""Formats that are encoded from the whole of a result."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+from imgpipe.formats.shared.base import Format, Output
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array
+from imgpipe.machine import memory, system
+from imgpipe.messages.errors import DataError
+from imgpipe.storage.boxes import InMemory, Writer
+from imgpipe.storage.files import Sink
+
+
+class EncodedWhole(Format):
+    def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
+        if 2 * output.shape.size * output.dtype.itemsize > system.total_memory_bytes():
+            raise DataError(f"{output.shape} is too large to encode in memory; check the sizes, or write raw or .npy")
+        memory.claim("encoded", int(self.copies * output.shape.size * output.dtype.itemsize))
+        return _Gathered(self, sink, output)
+
+    @abstractmethod
+    def write(self, sink: Sink, values: Array, output: Output) -> None:
+        """`values` have the five axes of `Shape`."""
+
+
+class _Gathered(InMemory):
+    def __init__(self, format: EncodedWhole, sink: Sink, output: Output) -> None:
+        super().__init__(layouts.empty(output.shape, output.dtype, "knhwc"))
+        self._format, self._sink, self._output = format, sink, output
+
+    def finish(self, frames: int) -> None:
+        self._format.write(self._sink, self.array, self._output)
