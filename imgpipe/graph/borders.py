@@ -1,4 +1,4 @@
-"""The names of borders. kernels/border.cuh and kernels/cpu/moves.h number them in the order of `MODES`."""
+"""The names of borders. kernels/cuda/border.cuh and kernels/cpu/moves.h number them in the order of `MODES`."""
 
 from imgpipe.messages.errors import UsageError, suggest
 

@@ -51,7 +51,7 @@ class Sorted(Node):
 
     @property
     def fields(self) -> tuple[int, ...]:
-        """The integers of a `SortedSummary` in kernels/sorted_lines.h."""
+        """The integers of a `SortedSummary` in kernels/shared/sorted_lines.h."""
         absent, skips, is_of_floats, share, _ = self.summary
         return absent is not None, skips, is_of_floats, share.numerator, share.denominator
 

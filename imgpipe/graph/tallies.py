@@ -1,4 +1,4 @@
-"""Describes the arrays of the routines that measure objects. kernels/tally.h has the same in C++.
+"""Describes the arrays of the routines that measure objects. kernels/shared/tally.h has the same in C++.
 
 "tally objects" takes these arrays, and then the `Words` and the capacity of each hash table, a power of two:
 - tallies: room for a row of `Words.of_a_tally` for each object.

@@ -16,7 +16,7 @@ from imgpipe.graph.values import Map, Scalar
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 6}
 # Coordinates are held to this size, and NaN counts as its negative.
 FARTHEST = float(1 << 30)
-# The parts of a warp's parameters. kernels/warp_parameters.h has the same.
+# The parts of a warp's parameters. kernels/shared/warp_parameters.h has the same.
 MATRIX, OUT_ORIGIN, IN_ORIGIN, IN_SIZE = slice(0, 16), slice(16, 19), slice(19, 22), slice(22, 25)
 FACTOR, LENS = slice(25, 26), slice(26, 35)
 PARAMETERS = Shape(width=35)

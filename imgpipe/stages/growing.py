@@ -1,4 +1,4 @@
-"""The stage that widens labelled objects until they meet. kernels/nearest.h does one pass along each axis."""
+"""The stage that widens labelled objects until they meet. kernels/shared/nearest.h does one pass along each axis."""
 
 import functools
 import itertools
@@ -83,7 +83,7 @@ def _in_32_bits(image: Image) -> Image:
 
 
 class _Growth(NamedTuple):
-    """Says how labels become the keys of kernels/nearest.h, and which passes those go through."""
+    """Says how labels become the keys of kernels/shared/nearest.h, and which passes those go through."""
 
     labels: Range
     farthest: int

@@ -3,7 +3,7 @@
 #include "convert.h"
 #include "views.h"
 // This needs the types of the headers above.
-#include "../cell_moments.h"
+#include "../shared/cell_moments.h"
 
 struct Cells {
     static constexpr int PIECE = 512;

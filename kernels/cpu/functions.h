@@ -101,7 +101,7 @@ template <class T> struct Functions {
     }
     INLINE V log(V x, V = V()) { return logarithm(x, LN_2, 1); }
     INLINE V log2(V x, V) { return logarithm(x, 1, 1 / LN_2); }
-    // As decimal_log in kernels/convert.cuh.
+    // As decimal_log in kernels/cuda/convert.cuh.
     INLINE V log10(V x, V) {
         const V found = logarithm(x, LN_2 / LN_10, 1 / LN_10), whole = nearest_whole<T>(found);
         return size(found - whole) < size(whole) * T(SINGLE ? 0x1p-22 : 0x1p-51) ? whole : found;

@@ -1,4 +1,4 @@
-// Convolves layers of complex spectra in depth, each frequency with taps of its own, as kernels/layers.cu does.
+// Convolves layers of complex spectra in depth, each frequency with taps of its own, as kernels/cuda/layers.cu does.
 //   blurring:   out[z] = the sum of conjugate(taps[j]) * in[z + j]
 //   spreading:  out[z] = the sum of taps[j] * in[z - j], where layers that `in` does not have are 0
 #pragma once

@@ -89,7 +89,7 @@ template <class T> struct Ops : Functions<T> {
     static V power(V a, V b) { return ::power(a, b); }
     static V whole_mul(V a, V b) { return a * b + 0; }  // integers have no -0
     static V div(V a, V b) { return a / b; }
-    // As divide_whole in kernels/convert.cuh. The inverse of a constant is worked out once for a row.
+    // As divide_whole in kernels/cuda/convert.cuh. The inverse of a constant is worked out once for a row.
     static V div_whole(V a, V b) {
         if constexpr (!FUSES || same<T, double>) return a / b;
         const V inverse = 1 / b, guess = a * inverse;

@@ -3,4 +3,4 @@
 #include "views.h"
 
 #define MEMBER inline __attribute__((always_inline))
-#include "../nearest.h"
+#include "../shared/nearest.h"

@@ -5,7 +5,7 @@
 #include "convert.h"
 #include "views.h"
 // This needs the types of the headers above.
-#include "../sorted_lines.h"
+#include "../shared/sorted_lines.h"
 
 // A task has `rows` rows, and takes `pixels` of a row at a time. Those fill whole vectors.
 struct Sorting {

@@ -3,7 +3,7 @@
 #include "views.h"
 
 #define MEMBER inline __attribute__((always_inline))
-#include "../tally.h"
+#include "../shared/tally.h"
 #include "forms.h"
 
 struct RunMeasuring : Measuring {

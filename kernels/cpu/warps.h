@@ -5,7 +5,7 @@
 #include "views.h"
 
 #define MEMBER inline __attribute__((always_inline))
-#include "../warp_parameters.h"
+#include "../shared/warp_parameters.h"
 
 // A task is a tile of one plane, in all channels. The image's rows are runs of memory, with 1 or 3 `lanes`.
 struct Warping {

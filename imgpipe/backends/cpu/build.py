@@ -48,7 +48,7 @@ def library(level: str, folder: str = LIBRARIES) -> str:
 def is_stale(sources: str, level: str) -> bool:
     if not os.path.exists(library(level)):
         return True
-    folders = [sources, os.path.dirname(sources)] if os.path.isdir(sources) else []
+    folders = [sources, os.path.join(os.path.dirname(sources), "shared")] if os.path.isdir(sources) else []
     changed = [
         each.stat().st_mtime for folder in folders for each in os.scandir(folder) if each.name.endswith((".h", ".cpp"))
     ]

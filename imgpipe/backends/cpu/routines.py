@@ -106,7 +106,7 @@ def _distances(out: Array, values: Array, no_steps: int, step: float, spacing: f
 
 
 def _nearest_labels(out: Array, keys: Array, axis: int, weight: float, threads: int) -> None:
-    """Does one pass of kernels/nearest.h on contiguous arrays."""
+    """Does one pass of kernels/shared/nearest.h on contiguous arrays."""
     sizes = out.shape[X], math.prod(out.shape[axis + 1 :]), out.shape[axis]
     job = np.array([out.ctypes.data, keys.ctypes.data, *sizes, *native.bits_of(weight)], INT64)
     native.run_tasks("nearest labels", UINT8, job, math.prod(out.shape[:X]), threads)

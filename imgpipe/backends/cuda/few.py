@@ -1,4 +1,4 @@
-"""Configures kernels/few.cu, for pointwise work on a few values such as a histogram's.
+"""Configures kernels/cuda/few.cu, for pointwise work on a few values such as a histogram's.
 
 The time of such work is that of its launch, and CuPy's elementwise kernels take twice as long over that.
 """

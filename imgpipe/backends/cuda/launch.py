@@ -63,7 +63,7 @@ def balanced(size: int, most: int, quantum: int) -> int:
 
 
 class Arguments:
-    """Packs the structures of kernels/view.cuh, border.cuh and tile.cuh. Each is a multiple of 8 bytes."""
+    """Packs the structures of kernels/cuda/view.cuh, border.cuh and tile.cuh. Each is a multiple of 8 bytes."""
 
     def __init__(self) -> None:
         self._data = bytearray()
@@ -145,14 +145,14 @@ def config(name: str, types: Mapping[str, DType], constants: Mapping[str, int], 
 
 @functools.cache
 def kernel_text(file: str) -> str:
-    """With its headers joined in, since CuPy's disk cache would not notice a change to one."""
+    """Gives a template with its headers joined in, since CuPy's disk cache would not notice a change to one."""
     seen: set[str] = set()
 
-    def joined(name: str) -> str:
-        if name in seen:
+    def joined(folder: str, name: str) -> str:
+        if (path := os.path.normpath(os.path.join(folder, name))) in seen:
             return ""
-        seen.add(name)
-        with open(os.path.join(KERNELS, name), encoding="utf-8") as text:
-            return re.sub(r'(?m)^#include "(.*)"$', lambda found: joined(found[1]), text.read())
+        seen.add(path)
+        with open(path, encoding="utf-8") as text:
+            return re.sub(r'(?m)^#include "(.*)"$', lambda found: joined(os.path.dirname(path), found[1]), text.read())
 
-    return joined(file)
+    return joined(os.path.join(KERNELS, "cuda"), file)

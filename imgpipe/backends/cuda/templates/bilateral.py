@@ -1,4 +1,4 @@
-"""Configures kernels/bilateral.cu, for interleaved pixels and windows whose tiles fit in shared memory."""
+"""Configures kernels/cuda/bilateral.cu, for interleaved pixels and windows whose tiles fit in shared memory."""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Configures kernels/bit_planes.cu."""
+"""Configures kernels/cuda/bit_planes.cu."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Configures kernels/box.cu for a row or column of equal taps."""
+"""Configures kernels/cuda/box.cu for a row or column of equal taps."""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Configures kernels/histogram.cu and moments.cu, in which a block has a whole cell."""
+"""Configures kernels/cuda/histogram.cu and moments.cu, in which a block has a whole cell."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Configures kernels/deep_ranks.cu, and writes its sorting network."""
+"""Configures kernels/cuda/deep_ranks.cu, and writes its sorting network."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Configures kernels/direct.cu, which takes any filter that no faster template does."""
+"""Configures kernels/cuda/direct.cu, which takes any filter that no faster template does."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Configures kernels/fourier.cu for a large kernel or a long column."""
+"""Configures kernels/cuda/fourier.cu for a large kernel or a long column."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ _MOST_SPECTRA_BYTES = 1 << 30
 
 
 def twiddles(points: int, dtype: DType) -> bytes:
-    """The roots of unity that `transform` of kernels/fft.cuh reads."""
+    """The roots of unity that `transform` of kernels/cuda/fft.cuh reads."""
     slot, thread = np.indices((16, points // 16))
     passes, done = [], 16
     while done < points:

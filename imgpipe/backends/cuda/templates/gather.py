@@ -1,4 +1,4 @@
-"""Configures kernels/gather.cu, for bilateral means, tables, and any rank or mosaic that no faster template takes."""
+"""Configures kernels/cuda/gather.cu, for bilateral means, tables, and any rank or mosaic that no faster template takes."""
 
 import functools
 from collections.abc import Callable

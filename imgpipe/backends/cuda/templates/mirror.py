@@ -1,4 +1,4 @@
-"""Configures kernels/mirror.cu."""
+"""Configures kernels/cuda/mirror.cu."""
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, carrier, config
 from imgpipe.backends.schedule import Ref

@@ -1,4 +1,4 @@
-"""Configures kernels/mix.cu."""
+"""Configures kernels/cuda/mix.cu."""
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import MOST_OPERATIONS, Code, Expression, held_type

@@ -1,4 +1,4 @@
-"""Configures kernels/pad.cu."""
+"""Configures kernels/cuda/pad.cu."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Configures kernels/patch_means.cu."""
+"""Configures kernels/cuda/patch_means.cu."""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Writes what a thread of kernels/stencil.cu does for a window that is not one weighted sum."""
+"""Writes what a thread of kernels/cuda/stencil.cu does for a window that is not one weighted sum."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Configures kernels/resample.cu."""
+"""Configures kernels/cuda/resample.cu."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Configures kernels/sliding_counts.cu."""
+"""Configures kernels/cuda/sliding_counts.cu."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Configures kernels/sorting.cu."""
+"""Configures kernels/cuda/sorting.cu."""
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.work import Memory

@@ -1,4 +1,4 @@
-"""Configures kernels/spectral.cu for a long row of taps."""
+"""Configures kernels/cuda/spectral.cu for a long row of taps."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Configures kernels/stencil.cu, which runs a chain of small filters with their sums in registers."""
+"""Configures kernels/cuda/stencil.cu, which runs a chain of small filters with their sums in registers."""
 
 import functools
 

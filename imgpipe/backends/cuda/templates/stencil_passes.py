@@ -1,4 +1,4 @@
-"""What decides the design of kernels/stencil.cu for a chain of filters. None of it depends on the image's size."""
+"""What decides the design of kernels/cuda/stencil.cu for a chain of filters. None of it depends on the image's size."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Chooses the tile of kernels/stencil.cu, and lays out its buffers in shared memory."""
+"""Chooses the tile of kernels/cuda/stencil.cu, and lays out its buffers in shared memory."""
 
 import enum
 import itertools

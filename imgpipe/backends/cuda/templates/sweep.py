@@ -1,4 +1,4 @@
-"""Configures kernels/sweep.cu."""
+"""Configures kernels/cuda/sweep.cu."""
 
 import numpy as np
 

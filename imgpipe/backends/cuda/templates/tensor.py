@@ -1,4 +1,4 @@
-"""Configures kernels/tensor.cu: splits taps into limbs, and lays them out as tensor-core fragments."""
+"""Configures kernels/cuda/tensor.cu: splits taps into limbs, and lays them out as tensor-core fragments."""
 
 import functools
 import math

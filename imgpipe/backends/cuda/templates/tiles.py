@@ -1,4 +1,4 @@
-"""Configures kernels/tiles.cu."""
+"""Configures kernels/cuda/tiles.cu."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Configures kernels/turn.cu."""
+"""Configures kernels/cuda/turn.cu."""
 
 from imgpipe.backends.cuda.launch import Arguments, Launch, carrier, config
 from imgpipe.backends.schedule import Ref

@@ -1,4 +1,4 @@
-"""Configures kernels/warps.cu."""
+"""Configures kernels/cuda/warps.cu."""
 
 import functools
 import math

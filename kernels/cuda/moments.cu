@@ -2,7 +2,7 @@
 #include "cells.cuh"
 #include "warp.cuh"
 // This needs the types of the headers above.
-#include "cell_moments.h"
+#include "../shared/cell_moments.h"
 
 struct Args {
     View out;

@@ -4,7 +4,7 @@
 #include "warp.cuh"
 
 #define MEMBER DEVICE
-#include "tally.h"
+#include "../shared/tally.h"
 
 enum Step { CLEAR_SLOTS, TAKE_SLOTS, CLEAR_TALLIES, MEASURE, ADD_STEPS, SETTLE, ADD_FORMS };
 

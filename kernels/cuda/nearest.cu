@@ -2,7 +2,7 @@
 #include "view.cuh"
 
 #define MEMBER DEVICE
-#include "nearest.h"
+#include "../shared/nearest.h"
 
 struct Args {
     Nearest job;

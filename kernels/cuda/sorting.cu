@@ -2,7 +2,7 @@
 // A block takes PIXELS at a time, and all of its threads share their sorting.
 #include "view.cuh"
 // This needs the types of the header above.
-#include "sorted_lines.h"
+#include "../shared/sorted_lines.h"
 
 struct Args {
     View out, in;

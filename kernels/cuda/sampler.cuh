@@ -3,7 +3,7 @@
 #include "pack.cuh"
 
 #define MEMBER DEVICE
-#include "warp_parameters.h"
+#include "../shared/warp_parameters.h"
 
 struct Warping {
     View parameters, map;
