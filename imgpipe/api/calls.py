@@ -25,7 +25,7 @@ from imgpipe.pipeline.compose import Reading, Wanted, compose
 from imgpipe.pipeline.operands import Operands, known_range
 from imgpipe.pipeline.steps import Step, table_target
 from imgpipe.plan.compile import array_nodes
-from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, bytes_of, table_entries
+from imgpipe.plan.cutting import MOST_TABLE_ENTRIES, bytes_of, table_entries
 from imgpipe.run.executor import Data, Executor
 from imgpipe.run.tables import Summarised
 from imgpipe.run.timings import Timings

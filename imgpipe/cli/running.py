@@ -18,7 +18,7 @@ from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
 from imgpipe.jobs.names import split_target
 from imgpipe.jobs.outcome import Outcome
-from imgpipe.jobs.planning import Job, Prepared, workload_of
+from imgpipe.jobs.preparing import Job, Prepared, workload_of
 from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.tables import TableFile

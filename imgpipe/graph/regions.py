@@ -13,7 +13,7 @@ from imgpipe.graph.types import FRAME, Box, Span, narrowed, replaced, whole
 from imgpipe.graph.values import Source, sources
 
 
-class Part(NamedTuple):
+class Cutout(NamedTuple):
     """`root` computes `box` of an original graph. Its sources, in order, are the boxes that it `reads`."""
 
     root: Node
@@ -21,10 +21,10 @@ class Part(NamedTuple):
     reads: tuple[tuple[Source, Box], ...]
 
     @classmethod
-    def of(cls, root: Node) -> "Part":
+    def of(cls, root: Node) -> "Cutout":
         return cls(root, whole(root.shape), tuple((node, whole(node.shape)) for node in sources(root)))
 
-    def cut(self, axis: int, span: Span) -> "Part":
+    def cut(self, axis: int, span: Span) -> "Cutout":
         """Even the whole of an axis may need less than the whole of a source."""
         root, origins = _recent_cut(self.root, axis, span)
         known: dict[Node, tuple[Source, Box]] = dict(zip(sources(self.root), self.reads, strict=True))
@@ -34,16 +34,16 @@ class Part(NamedTuple):
             for along, part in origin.box:
                 box = narrowed(box, along, part)
             reads.append((original, box))
-        return Part(root, narrowed(self.box, axis, span), tuple(reads))
+        return Cutout(root, narrowed(self.box, axis, span), tuple(reads))
 
-    def later(self, frames: int) -> "Part":
+    def later(self, frames: int) -> "Cutout":
         """The same work so many frames on, in a graph that `treats_frames_alike`."""
 
         def moved(box: Box) -> Box:
             return replaced(box, FRAME, (box[FRAME].start + frames, box[FRAME].stop + frames))
 
         reads = tuple((node, moved(box) if node.shape.frames > 1 else box) for node, box in self.reads)
-        return Part(self.root, moved(self.box), reads)
+        return Cutout(self.root, moved(self.box), reads)
 
 
 def treats_frames_alike(root: Node) -> bool:

@@ -16,8 +16,8 @@ from imgpipe.jobs.devices import Request, Starter
 from imgpipe.jobs.digests import settings_digest, stamp, work_digest
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Outcome
-from imgpipe.jobs.planning import Job, workload_of
 from imgpipe.jobs.preflight import NAMES_AN_INPUT, check_names, idle_options, refusals
+from imgpipe.jobs.preparing import Job, workload_of
 from imgpipe.jobs.publishing import discard_old_parts
 from imgpipe.jobs.safety import ids_read
 from imgpipe.jobs.single import Runner
@@ -146,7 +146,7 @@ class Batch:
         causes, shards, files = [], self._shards, list(self._weights.items())
         for item, own_weight in files[:_PROBED]:
             try:
-                with notes.gathered(), self.runner.planned(item) as prepared:
+                with notes.gathered(), self.runner.prepared(item) as prepared:
                     one = workload_of(prepared)
             except (ImgpipeError, OSError) as error:
                 causes.append((error, str(error).removeprefix(item.path)))

@@ -16,7 +16,7 @@ from imgpipe.backends.choice import Workload
 from imgpipe.jobs.listing import Item, groups
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.parts import NotShared, Parted
-from imgpipe.jobs.planning import Job, Prepared, workload_of
+from imgpipe.jobs.preparing import Job, Prepared, workload_of
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.jobs.workers import Order, run_group, run_part, state_of

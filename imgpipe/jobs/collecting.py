@@ -25,7 +25,7 @@ from imgpipe.jobs import marks
 from imgpipe.jobs.destination import plan_destination
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
-from imgpipe.jobs.planning import Planner, Prepared
+from imgpipe.jobs.preparing import Prepared, Preparer
 from imgpipe.machine import memory
 from imgpipe.machine.tasks import for_each
 from imgpipe.messages import notes
@@ -76,7 +76,7 @@ class _Result(NamedTuple):
         return grid.after(provenance.placement) if grid and Keeps.PLACES in provenance.kept else None
 
 
-def with_good_input_first(runner: Planner, item: Item) -> Item:
+def with_good_input_first(runner: Preparer, item: Item) -> Item:
     """Moves the first input that suits the chain to the front, since a job is planned by the input there."""
     for index, path in enumerate(paths := item.paths):
         file = split_member(path)[0]
@@ -92,7 +92,7 @@ def with_good_input_first(runner: Planner, item: Item) -> Item:
 class _Collection:
     """Computes the results of a job's inputs into a temporary file, and keeps the errors of the bad ones."""
 
-    def __init__(self, runner: Planner, stream: Stream, first: Prepared, executor: Executor) -> None:
+    def __init__(self, runner: Preparer, stream: Stream, first: Prepared, executor: Executor) -> None:
         self._runner, self._stream, self._first, self._executor = runner, stream, first, executor
         self._held, self._used, self._lock = temporary_file(), 0, threading.Lock()
         self._allowance = memory.Allowance()
@@ -172,7 +172,7 @@ class _Collection:
         return store
 
 
-def collected(runner: Planner, stream: Stream, first: Prepared, executor: Executor) -> tuple[Prepared, list[Member]]:
+def collected(runner: Preparer, stream: Stream, first: Prepared, executor: Executor) -> tuple[Prepared, list[Member]]:
     """Computes all results, and prepares to write only those. It also says what has become of each input."""
     collection = _Collection(runner, stream, first, executor)
     collection.fill()
@@ -200,7 +200,7 @@ def _in_one_space(results: list[_Result]) -> list[_Result]:
     return [each._replace(source=source) for each, source in zip(results, sources, strict=True)]
 
 
-def _writing(runner: Planner, first: Prepared, results: list[_Result]) -> Prepared:
+def _writing(runner: Preparer, first: Prepared, results: list[_Result]) -> Prepared:
     values, (source, composed, _) = Stacked([each.source.values for each in results]), results[0]
     has_one_form = all(each.composed.axes == composed.axes for each in results)
     inner = composed.axes if has_one_form and math.prod(size for _, size in composed.axes) > 1 else ()

@@ -4,7 +4,7 @@ import math
 import threading
 
 from imgpipe.graph.types import FRAME, Array, Box, X, Y
-from imgpipe.jobs.planning import Prepared
+from imgpipe.jobs.preparing import Prepared
 from imgpipe.messages import limits, progress
 from imgpipe.storage.boxes import Forwarding, Writer
 

@@ -10,7 +10,7 @@ import numpy as np
 import imgpipe
 from imgpipe import formats
 from imgpipe.jobs.listing import Item
-from imgpipe.jobs.planning import Job
+from imgpipe.jobs.preparing import Job
 
 _LONGEST_STAMP = 1024
 

@@ -25,7 +25,7 @@ class Pause(NamedTuple):
 
 
 PAUSE = Pause()
-Steps = Generator[Pause, None, _Result]
+Turns = Generator[Pause, None, _Result]
 
 
 class _Work(Generic[_Result]):
@@ -33,7 +33,7 @@ class _Work(Generic[_Result]):
 
     result: _Result
 
-    def __init__(self, steps: Steps[_Result]) -> None:
+    def __init__(self, steps: Turns[_Result]) -> None:
         self._steps, self._run = steps, contextvars.copy_context().run
         self.pause: Pause | None = PAUSE
 
@@ -47,7 +47,7 @@ class _Work(Generic[_Result]):
         self._run(self._steps.close)
 
 
-def in_step(waiting: Iterator[Steps[_Result]], timings: Timings) -> list[_Result]:
+def in_step(waiting: Iterator[Turns[_Result]], timings: Timings) -> list[_Result]:
     """Does the next few of these, as many as make a full load, and gives their results in order."""
     begun: list[_Work[_Result]] = []
     load, collects = 0.0, gc.isenabled()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from imgpipe.graph.types import FRAME, Array, DType, PixelType, Shape
 from imgpipe.jobs.listing import Item
-from imgpipe.jobs.planning import Prepared
+from imgpipe.jobs.preparing import Prepared
 from imgpipe.jobs.publishing import Changes
 from imgpipe.jobs.safety import Files
 from imgpipe.messages.notes import Note

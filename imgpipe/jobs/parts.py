@@ -11,7 +11,7 @@ from imgpipe.jobs import pyramid
 from imgpipe.jobs.digests import parts_digest
 from imgpipe.jobs.outcome import Outcome, outcome_of
 from imgpipe.jobs.outputs import Outputs, check_room
-from imgpipe.jobs.planning import Job, Prepared, graph_of
+from imgpipe.jobs.preparing import Job, Prepared, graph_of
 from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.jobs.shared_outputs import SharedOutputs, staged_names
@@ -68,8 +68,8 @@ class Parted:
         }
         self._last_scale: int | None = None
         self._halving_rounds: list[pyramid.Round] = []
-        if destination.each.options.pyramid and (tiling := self.shared.phases[-1].tiling):
-            self._last_scale = pyramid.last_scale_of_parts(destination.each.shape, tiling.step(Y))
+        if destination.each.options.pyramid and (cutting := self.shared.phases[-1].cutting):
+            self._last_scale = pyramid.last_scale_of_parts(destination.each.shape, cutting.step(Y))
             self._halving_rounds = list(pyramid.later_rounds(destination.each.shape, self._last_scale))
 
     def do(self, task: Task, folder: str, executor: Executor) -> Done:
@@ -141,7 +141,7 @@ class Parted:
         """Takes over an earlier run's parts, or starts anew. Then it makes whichever staged files are missing."""
         destination, stores = self._prepared.destination, self._stores.values()
         outline = [
-            (each.node.shape, each.node.dtype.str, each.tiling and each.tiling.steps) for each in self.shared.phases
+            (each.node.shape, each.node.dtype.str, each.cutting and each.cutting.steps) for each in self.shared.phases
         ]
         job = parts_digest(self._job, self._prepared.item, outline)
         if not (self._job.resumes and staging.resumed(job, outputs)):
@@ -189,7 +189,7 @@ class Parted:
 
     def undivided_share(self) -> float:
         """How much of the work is in rounds of one part."""
-        sizes = [(worth(phase.node), phase.task_count) for phase in self.shared.phases if phase.tiling]
+        sizes = [(worth(phase.node), phase.task_count) for phase in self.shared.phases if phase.cutting]
         return sum(size for size, count in sizes if count == 1) / sum(size for size, _ in sizes)
 
 

@@ -161,7 +161,7 @@ class _Outputs:
 
     def _planned_names(self, item: Item) -> list[str]:
         try:
-            with notes.gathered(), self._runner.planned(item) as prepared:
+            with notes.gathered(), self._runner.prepared(item) as prepared:
                 return list(map(self._real.of, self._runner.guard.paths_written(prepared)))
         except (ImgpipeError, OSError):  # reported when its turn comes
             return []
@@ -181,7 +181,7 @@ def refusals(runner: Runner, items: list[Item]) -> list[str]:
             if all(entry and entry.origin.is_same(record.origins.of(item.path)) for entry in entries):
                 continue
         try:
-            with notes.gathered(), runner.planned(item) as prepared:
+            with notes.gathered(), runner.prepared(item) as prepared:
                 paths_by_kind[kind] = _named_like(prepared.destination, runner.job.write)
                 runner.guard.check(prepared, None)
         except NotOurs as refusal:
@@ -202,7 +202,7 @@ def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
     """The kinds of note for options that have no effect on any of the inputs. None if none of them can be read."""
     idle: frozenset[str] | None = None
     for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
-        with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as found, runner.planned(item):
+        with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as found, runner.prepared(item):
             kinds = frozenset(each.kind for each in found if each.kind.startswith(notes.IGNORED))
             idle = kinds if idle is None else idle & kinds
         if idle == frozenset():

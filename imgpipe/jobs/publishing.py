@@ -9,7 +9,7 @@ from typing import NamedTuple
 from imgpipe.formats.raw import sidecar
 from imgpipe.jobs.digests import work_digest
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.planning import Prepared
+from imgpipe.jobs.preparing import Prepared
 from imgpipe.jobs.record import Entry, stem_of
 from imgpipe.jobs.safety import Files, Guard, is_shared_name
 from imgpipe.machine import system

@@ -12,7 +12,7 @@ from imgpipe.formats.shared.base import STDIN, split_member
 from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin
-from imgpipe.jobs.planning import Job, Prepared
+from imgpipe.jobs.preparing import Job, Prepared
 from imgpipe.jobs.record import Entry, Record, may_be_cut
 from imgpipe.messages.errors import DataError
 from imgpipe.storage.atomic import FileId, file_id, stamp_of

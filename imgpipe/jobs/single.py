@@ -17,11 +17,11 @@ from imgpipe.jobs.counting import counting
 from imgpipe.jobs.devices import Device
 from imgpipe.jobs.digests import stamp
 from imgpipe.jobs.frame_files import FrameFiles
-from imgpipe.jobs.in_step import PAUSE, Pause, Steps, in_step
+from imgpipe.jobs.in_step import PAUSE, Pause, Turns, in_step
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member, Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.planning import Job, Planner, Prepared, Start, graph_of, is_read_smaller
+from imgpipe.jobs.preparing import Job, Prepared, Preparer, Start, graph_of, is_read_smaller
 from imgpipe.jobs.publishing import Publication
 from imgpipe.jobs.safety import Files, Guard
 from imgpipe.machine import cache, memory
@@ -29,7 +29,7 @@ from imgpipe.messages import notes, progress
 from imgpipe.messages.errors import DeviceError, ImgpipeError, describe, with_advice
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.unpacked import Unpacked
-from imgpipe.plan.tiling import touched_bytes
+from imgpipe.plan.cutting import touched_bytes
 from imgpipe.run.constants import Constants
 from imgpipe.run.executor import Executor
 from imgpipe.run.graphs import Graph
@@ -62,7 +62,7 @@ def _failure(item: Item, error: Exception) -> Outcome:
     return Outcome(item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}")
 
 
-class Runner(Planner):
+class Runner(Preparer):
     """Runs a job on any number of inputs, from any number of threads."""
 
     def __init__(self, job: Job) -> None:
@@ -118,7 +118,7 @@ class Runner(Planner):
     ) -> Iterator[Outcome]:
         """Writes inputs in order, and small ones in step. `around` gives a context for those that are under way."""
 
-        def write(prepared: Prepared, timings: Timings) -> Steps[Outcome]:
+        def write(prepared: Prepared, timings: Timings) -> Turns[Outcome]:
             try:
                 return (yield from self._write(prepared, timings, device_for, threads, preview))
             except (DeviceError, MemoryError) as error:
@@ -133,7 +133,7 @@ class Runner(Planner):
     def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
         """Prepares an input, and has the caller write it. Failures are reported as by `run`."""
 
-        def steps(prepared: Prepared, timings: Timings) -> Steps[Outcome]:
+        def steps(prepared: Prepared, timings: Timings) -> Turns[Outcome]:
             yield PAUSE
             return write(prepared, timings)
 
@@ -143,14 +143,14 @@ class Runner(Planner):
     def _outcomes(
         self,
         items: Iterable[Item],
-        write: Callable[[Prepared, Timings], Steps[Outcome]],
+        write: Callable[[Prepared, Timings], Turns[Outcome]],
         start: Start | None = None,
         around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> Iterator[Outcome]:
         """Yields what becomes of each input. Of those that go in step, the last has the seconds of all."""
         left = collections.deque(items)
 
-        def waiting(timings: Timings) -> Iterator[Steps[Outcome]]:
+        def waiting(timings: Timings) -> Iterator[Turns[Outcome]]:
             while left:
                 yield self._steps(left.popleft(), write, start, timings)
 
@@ -160,11 +160,11 @@ class Runner(Planner):
             yield from [*others, last._replace(seconds=timings.seconds())]
 
     def _steps(
-        self, item: Item, write: Callable[[Prepared, Timings], Steps[Outcome]], start: Start | None, timings: Timings
-    ) -> Steps[Outcome]:
+        self, item: Item, write: Callable[[Prepared, Timings], Turns[Outcome]], start: Start | None, timings: Timings
+    ) -> Turns[Outcome]:
         try:
             before = stamp(*item.paths) if self.job.settings and STDIN not in item.paths else ""
-            with notes.gathered(strict=self.job.strict) as found, self.planned(item, timings, start) as prepared:
+            with notes.gathered(strict=self.job.strict) as found, self.prepared(item, timings, start) as prepared:
                 yield Pause(self._load(prepared))
                 outcome = yield from write(prepared._replace(stamp=before), timings)
                 if self.job.saved_psf:
@@ -190,7 +190,7 @@ class Runner(Planner):
         device_for: Callable[[Prepared], Device],
         threads: int,
         preview: str | None,
-    ) -> Steps[Outcome]:
+    ) -> Turns[Outcome]:
         files = self.guard.check(prepared, preview)
         with timings.phase("start device"):
             device = device_for(prepared)
@@ -260,7 +260,7 @@ class Runner(Planner):
 
     def _write_files(
         self, prepared: Prepared, files: Files, executor: Executor, encoder: GpuCodec | None, preview: str | None
-    ) -> Steps[Outcome]:
+    ) -> Turns[Outcome]:
         composed, destination, timings = prepared.composed, prepared.destination, executor.timings
         umask = self.job.umask
         with FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask) as outputs:

@@ -17,7 +17,7 @@ from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
 from imgpipe.jobs.parts import NotShared, Parted
-from imgpipe.jobs.planning import Job
+from imgpipe.jobs.preparing import Job
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
 from imgpipe.machine import heap, memory, system, tasks
@@ -163,7 +163,7 @@ def _opened(packed_order: bytes, packed_input: bytes) -> Parted:
     runner = order.runner()
     # The run that leads the job gives the notes on its plan.
     with notes.gathered(), contextlib.ExitStack() as stack:
-        prepared = stack.enter_context(runner.planned(order.rooted_item(pickle.loads(packed_input)[0])))
+        prepared = stack.enter_context(runner.prepared(order.rooted_item(pickle.loads(packed_input)[0])))
         parted = Parted(runner.job, prepared)
         weakref.finalize(parted, stack.pop_all().close)
     return parted

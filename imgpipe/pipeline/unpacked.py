@@ -5,7 +5,7 @@ from imgpipe.formats.shared.base import Input
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import Array, Box, box_shape, stored
 from imgpipe.messages.notes import ignored
 from imgpipe.storage.boxes import Derived, Empty, Reader
@@ -23,7 +23,7 @@ class Unpacked(Derived):
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         image = unpacked(build.source(self.inner.shape, self.inner.dtype), self._packing)
-        part = Part.of(to_pixels(image, image.pixel_type))
+        part = Cutout.of(to_pixels(image, image.pixel_type))
         values = empty(box_shape(box), self.dtype, "nkhwc")
         for axis, span in enumerate(box):
             part = part.cut(axis, (span.start, span.stop))

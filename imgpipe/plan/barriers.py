@@ -8,8 +8,8 @@ from imgpipe.graph.nodes import Node, ordered, users_in
 from imgpipe.graph.schedules import ByStrips, Gathering, Whole, WithCarry
 from imgpipe.graph.types import FRAME, RESULT, X, Y
 from imgpipe.graph.warps import is_pointwise_after, warp_under
+from imgpipe.plan.cutting import bytes_of
 from imgpipe.plan.strips import Budget
-from imgpipe.plan.tiling import bytes_of
 
 # About what it takes to store a byte, and to read it again.
 _SECONDS_A_STORED_BYTE = 1e-9

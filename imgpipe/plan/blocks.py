@@ -6,28 +6,28 @@ from dataclasses import replace
 
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Box, Shape, Y, box_shape, ceil_div, spans
 from imgpipe.graph.values import Source
 from imgpipe.machine.memory import size_in_words
 from imgpipe.messages.errors import DataError
 from imgpipe.messages.notes import Note
-from imgpipe.plan.tiling import Tiling
+from imgpipe.plan.cutting import Cutting
 
 # Short lines are taken together up to this, since each block costs a trip to the device.
 _USEFUL_BLOCK_BYTES = 32 << 20
 
 
-class Blocks(Tiling):
+class Blocks(Cutting):
     """Tiles that are computed from blocks of one size, which overlap by a `halo` along some axes."""
 
     def __init__(self, node: Node, sizes: Shape, halo: dict[int, int], size: int) -> None:
-        super().__init__(Part.of(node), dict(enumerate(sizes)), size)
+        super().__init__(Cutout.of(node), dict(enumerate(sizes)), size)
         self._places = [_places(node.shape[axis], step, halo.get(axis)) for axis, step in enumerate(sizes)]
         self.count = math.prod(map(len, self._places))
 
-    def _tile(self, number: int) -> Part:
+    def _tile(self, number: int) -> Cutout:
         node, places = self.whole.root, list[tuple[slice, slice]]()
         for along_axis in reversed(self._places):
             number, at = divmod(number, len(along_axis))
@@ -38,7 +38,7 @@ class Blocks(Tiling):
         block: Node = replace(node, inputs=pieces, shape=box_shape(computed))
         for axis, (outer, inner) in enumerate(places):
             block = build.trim(block, axis, inner.start - outer.start, inner.stop - outer.start)
-        return Part(block, kept, tuple((source, box) for source, box in reads if isinstance(source, Source)))
+        return Cutout(block, kept, tuple((source, box) for source, box in reads if isinstance(source, Source)))
 
 
 def least_claim(node: Node) -> int:

@@ -9,7 +9,7 @@ from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.moves import Regroup
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.phases import Barrier, stand_in
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import Whole, WithCarry
 from imgpipe.graph.types import FRAME, Box, X, Y, box_shape, ceil_div
 from imgpipe.graph.values import Source, sources
@@ -17,11 +17,11 @@ from imgpipe.graph.warps import warp_under
 from imgpipe.machine import cache
 from imgpipe.messages.errors import DataError
 from imgpipe.messages.notes import Note
-from imgpipe.plan import blocks, tiling
+from imgpipe.plan import blocks, cutting
 from imgpipe.plan.barriers import split_at_barriers
+from imgpipe.plan.cutting import Cutting, bytes_of, moved_bytes, touched_bytes
 from imgpipe.plan.model import CPU, GPU, Access, Limits, Phase, Place, Plan, Target, Way
 from imgpipe.plan.strips import Budget, is_too_coarse, strips_for
-from imgpipe.plan.tiling import Tiling, bytes_of, moved_bytes, touched_bytes
 
 # In the units of `Node.cost`, for each value. Less work than this is not worth a trip to the GPU.
 _LIGHT_COST = 24
@@ -73,7 +73,7 @@ class _Compiler:
         self._reserved = self._most_memory = self._most_room = 0
 
     def plan(self, root: Node, target: Target) -> Plan:
-        limits, whole = self._limits, tiling.tightened(Part.of(root), self._budget.strip)
+        limits, whole = self._limits, cutting.tightened(Cutout.of(root), self._budget.strip)
         barriers, rest = split_at_barriers(
             root, self._budget, None if self._on_gpu else limits.threads, max(limits.memory // 2, limits.strip)
         )
@@ -97,11 +97,11 @@ class _Compiler:
 
     # Groups of frames, such as the volumes of a time series, go from the input to the output each by itself.
 
-    def _groups(self, whole: Part, barriers: list[Barrier], *, needs_stores: bool) -> Tiling | None:
+    def _groups(self, whole: Cutout, barriers: list[Barrier], *, needs_stores: bool) -> Cutting | None:
         """Gives groups of frames that need nothing of each other, if it is better to finish one after another."""
         root, limits = whole.root, self._limits
         is_cropped = moved_bytes(root) < sum(bytes_of(source) for source, _ in whole.reads) and self._on_gpu
-        one_group = Tiling(whole, size=touched_bytes(root)) if needs_stores and is_cropped else None
+        one_group = Cutting(whole, size=touched_bytes(root)) if needs_stores and is_cropped else None
         is_exclusive = any(isinstance(node, ArrayWork) and node.function.exclusive for node in ordered(root))
         if self._on_gpu and needs_stores:
             size = min(_GROUP_BYTES, limits.room // (4 * GROUPS_AT_ONCE))
@@ -115,14 +115,14 @@ class _Compiler:
             return one_group
         if touched_bytes(root) <= size:
             return one_group
-        frames = tiling.thrifty_step(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
+        frames = cutting.thrifty_step(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
         each = touched_bytes(whole.cut(FRAME, (0, frames)).root)
         together = max(size // each, 1)
         if frames * together >= root.shape.frames:
             return one_group
-        return Tiling(whole, {FRAME: frames * together}, each * together)
+        return Cutting(whole, {FRAME: frames * together}, each * together)
 
-    def _scan_last(self, groups: Tiling) -> None:
+    def _scan_last(self, groups: Cutting) -> None:
         """Has the chunks that reach into several groups decoded only once."""
         chunked = [source for source in groups.read_sources if self._access.get(source, _OWN).chunking]
         self._phases[-1] = self._phases[-1]._replace(scans=tuple((each, groups.levels(each)) for each in chunked))
@@ -132,7 +132,7 @@ class _Compiler:
     def _resident_bytes(self, root: Node) -> int:
         """Gives what the GPU would hold to compute a graph whole, or 0 if it cannot."""
         limits = self._limits
-        if not self._on_gpu or tiling.table_entries(root) > tiling.MOST_TABLE_ENTRIES:
+        if not self._on_gpu or cutting.table_entries(root) > cutting.MOST_TABLE_ENTRIES:
             return 0
         if seconds_on_one_core(root) > limits.longest_task:
             return 0
@@ -150,7 +150,7 @@ class _Compiler:
             if access and access.place is not Place.GPU and bytes_of(source) > self._budget.strip // _COPY_STRIPS:
                 loaded[source] = self._stored(source, access.layout, Place.GPU)
         root, self._most_room = _reading(root, loaded), size
-        whole = Phase(root, None, Place.OUTPUT, target.layout, Way.TASKS, GPU, Tiling(Part.of(root), size=size))
+        whole = Phase(root, None, Place.OUTPUT, target.layout, Way.TASKS, GPU, Cutting(Cutout.of(root), size=size))
         if target.is_on_gpu:
             self._phases.append(whole)
             return
@@ -182,7 +182,7 @@ class _Compiler:
         if self._on_gpu or len(roots) == 1:
             return stored
         chunked = {source: access for source, access in self._access.items() if access.chunking}
-        reads = [read for root in roots if chunked for read in tiling.tightened(Part.of(root), limits.strip).reads]
+        reads = [read for root in roots if chunked for read in cutting.tightened(Cutout.of(root), limits.strip).reads]
         free = min(limits.memory, limits.room) - self._reserved - 2 * sum(map(bytes_of, roots[:-1]))
         for source, access in chunked.items():
             values = sum(box_shape(box).size for each, box in reads if each is source)
@@ -311,7 +311,7 @@ class _Compiler:
         way = Way.CARRY if carries else Way.TASKS
         self._add(Phase(node, result, place, target.layout, way, device, strips, at_once, scans))
 
-    def _smaller_if_quicker(self, strips: Tiling, root: Node, budget: Budget, target: Target, place: Place) -> Tiling:
+    def _smaller_if_quicker(self, strips: Cutting, root: Node, budget: Budget, target: Target, place: Place) -> Cutting:
         """Gives smaller strips for a short job on a GPU, where pinning their memory would take much of the time."""
         size = max(math.isqrt(moved_bytes(root) * _PINNED_IN_A_TURN), self._budget.strip // _COPY_STRIPS)
         if size >= budget.strip:
@@ -353,7 +353,7 @@ class _Compiler:
 _OWN = Access(Place.MEMORY)
 
 
-def _cost_of_reads(strips: Tiling) -> int:
+def _cost_of_reads(strips: Cutting) -> int:
     return strips.count * sum(_read_cost(source, box) for source, box in strips.typical.reads)
 
 
@@ -377,9 +377,9 @@ def _reading(root: Node, stored: dict[Node, Node]) -> Node:
 
 def _suits_output(phase: Phase, target: Target) -> bool:
     """Tells whether a phase's tasks can write to the output: they give whole rows, and it has no chunks to encode."""
-    if phase.tiling is None or phase.device != CPU or target.is_on_gpu or target.grain != (1, 1):
+    if phase.cutting is None or phase.device != CPU or target.is_on_gpu or target.grain != (1, 1):
         return False
-    return set(phase.tiling.steps) <= {FRAME, Y if phase.node.shape.height > 1 else X}
+    return set(phase.cutting.steps) <= {FRAME, Y if phase.node.shape.height > 1 else X}
 
 
 def _groupings(root: Node) -> list[Node]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.values import Source
 from imgpipe.messages.notes import Note
-from imgpipe.plan.tiling import Tiling
+from imgpipe.plan.cutting import Cutting
 from imgpipe.storage.boxes import Chunking, Extent, InMemory, Reader, Writer
 from imgpipe.storage.scans import Level
 
@@ -102,7 +102,7 @@ class Phase(NamedTuple):
     layout: str
     way: Way
     device: str
-    tiling: Tiling | None = None
+    cutting: Cutting | None = None
     at_once: int = 1
     """How many of its tasks may be under way."""
     scans: tuple[tuple[Source, tuple[Level, ...]], ...] = ()
@@ -110,7 +110,7 @@ class Phase(NamedTuple):
 
     @property
     def task_count(self) -> int:
-        return self.tiling.count if self.tiling else 0
+        return self.cutting.count if self.cutting else 0
 
 
 class Plan(NamedTuple):

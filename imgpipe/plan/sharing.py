@@ -10,14 +10,14 @@ from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.graph import build, phases
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.phases import stand_in
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
 from imgpipe.graph.warps import warp_under
 from imgpipe.plan.barriers import split_at_barriers
+from imgpipe.plan.cutting import Cutting, bytes_of, moved_bytes, thrifty_step, touched_bytes
 from imgpipe.plan.model import ANY_DEVICE, Access, Phase, Place, Plan, Way
 from imgpipe.plan.strips import Budget
-from imgpipe.plan.tiling import Tiling, bytes_of, moved_bytes, thrifty_step, touched_bytes
 
 # A part is worth a task if it keeps a core busy for so long, or reads and writes so much.
 PART_SECONDS, PART_BYTES = 0.3, 1 << 28
@@ -105,7 +105,7 @@ def _phase(root: Node, result: Source | None, inputs: _Inputs, rows: int, least:
     wanted = max(parts_wanted(seconds_on_one_core(root), moved_bytes(root)), least)
     grains = [inputs[each].grain for each in sources(root) if each in inputs and each.shape.size * 4 > root.shape.size]
     frame_unit, row_unit, _ = map(max, zip((1, 1, 1), *grains, (1, 1, 1), strict=True))
-    whole = part = Part.of(root)
+    whole = part = Cutout.of(root)
     steps = {}
     for axis, unit in ((FRAME, frame_unit), (Y, round_up(row_unit, rows))):
         length = root.shape[axis]
@@ -113,5 +113,5 @@ def _phase(root: Node, result: Source | None, inputs: _Inputs, rows: int, least:
             steps[axis] = thrifty_step(part, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
             part, wanted = part.cut(axis, (0, steps[axis])), wanted // ceil_div(length, steps[axis])
     return Phase(
-        root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Tiling(whole, steps)
+        root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Cutting(whole, steps)
     )

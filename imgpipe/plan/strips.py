@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, RESULT, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
-from imgpipe.plan.model import Access, Target
-from imgpipe.plan.tiling import (
+from imgpipe.plan.cutting import (
     MOST_TABLE_ENTRIES,
-    Tiling,
+    Cutting,
     bytes_of,
     middle,
     moved_bytes,
@@ -20,6 +19,7 @@ from imgpipe.plan.tiling import (
     touched_bytes,
     values_read,
 )
+from imgpipe.plan.model import Access, Target
 from imgpipe.storage import scans
 from imgpipe.storage.boxes import Extent
 
@@ -43,7 +43,7 @@ class Budget(NamedTuple):
 
 def strips_for(
     root: Node, budget: Budget, access: Mapping[Source, Access], target: Target, *, into_memory: bool = False
-) -> tuple[Tiling, list[Source]]:
+) -> tuple[Cutting, list[Source]]:
     """Gives strips of whole chunks if those suit the work. Otherwise it also names the sources that they run across.
 
     Narrow strips suit only a result that goes `into_memory`, the host's or a GPU's.
@@ -56,7 +56,7 @@ def strips_for(
     fine = _in_grain(root, budget, (each for each in own.values() if not each.chunking), target)
     is_narrow = coarse.step(X) < fine.step(X) and coarse.step(X) * root.dtype.itemsize < _SHORTEST_PIECE_BYTES
 
-    def runs_across(strips: Tiling) -> list[Source]:
+    def runs_across(strips: Cutting) -> list[Source]:
         return [each for each in chunked if not scans.keeps_enough(own[each].chunking, each.shape, strips.levels(each))]
 
     if not runs_across(coarse) and (into_memory or not is_narrow) and not _is_much_larger(coarse, fine, budget.strip):
@@ -73,23 +73,23 @@ def is_too_coarse(root: Node, budget: Budget, target: Target) -> bool:
     return _is_much_larger(coarse, _cut(root, budget, (1, 1, 1), False), max(budget.strip, 2 * own_bytes))
 
 
-def _is_much_larger(strips: Tiling, others: Tiling, size: int) -> bool:
+def _is_much_larger(strips: Cutting, others: Cutting, size: int) -> bool:
     return strips.size > _MOST_GROWTH * max(size, others.size)
 
 
-def _in_grain(root: Node, budget: Budget, inputs: Iterable[Access], target: Target) -> Tiling:
+def _in_grain(root: Node, budget: Budget, inputs: Iterable[Access], target: Target) -> Cutting:
     frames, rows, columns = map(max, zip((1, *target.grain), *(each.grain for each in inputs), strict=True))
     return _cut(root, budget, (frames, rows, columns), target.takes_any_box)
 
 
-def _cut(root: Node, budget: Budget, grain: Extent, may_cut_results: bool) -> Tiling:
+def _cut(root: Node, budget: Budget, grain: Extent, may_cut_results: bool) -> Cutting:
     """Cuts groups of frames, or else bands of rows, or else pieces of such bands.
 
     `grain` has the fewest frames, rows and columns that are worth reading. Where the context that a strip needs exceeds
     the budget, its size follows that context instead. One volume of a hyperstack has its frames in the place of
     results, and strips cut those if they `may_cut_results`.
     """
-    whole = part = tightened(Part.of(root), budget.strip)
+    whole = part = tightened(Cutout.of(root), budget.strip)
     axes = (RESULT if may_cut_results and _is_one_volume(whole) else FRAME, Y, X)
     groups = max(node.least_frames for node in ordered(root) if node.shape.frames == root.shape.frames)
     rows, columns = map(max, zip(grain[1:], *(node.least_strip for node in ordered(root)), strict=True))
@@ -101,16 +101,16 @@ def _cut(root: Node, budget: Budget, grain: Extent, may_cut_results: bool) -> Ti
             step = _step(part, axis, budget, unit)
         if (step := _with_short_tables(part, axis, step, unit)) < length:
             part, steps[axis] = part.cut(axis, middle(length, step)), step
-    return Tiling(whole, steps, budget.size_of(part.root))
+    return Cutting(whole, steps, budget.size_of(part.root))
 
 
-def _is_one_volume(part: Part) -> bool:
+def _is_one_volume(part: Cutout) -> bool:
     """Tells whether each result reads a small share of the input. Those of a bank of filters each read all of it."""
     frames, results, *_ = part.root.shape
     return frames == 1 < results and 2 * values_read(part.cut(RESULT, (0, 1)).root) <= values_read(part.root)
 
 
-def _step(part: Part, axis: int, budget: Budget, unit: int) -> int:
+def _step(part: Cutout, axis: int, budget: Budget, unit: int) -> int:
     """Gives the longest step along an axis that keeps to the budget, but no shorter than twice its context."""
     length, size = part.root.shape[axis], budget.size_of(part.root)
     one = budget.size_of(part.cut(axis, middle(length, 1)).root)
@@ -123,7 +123,7 @@ def _step(part: Part, axis: int, budget: Budget, unit: int) -> int:
     return min(round_up(even, unit), length)
 
 
-def _with_short_tables(part: Part, axis: int, step: int, unit: int) -> int:
+def _with_short_tables(part: Cutout, axis: int, step: int, unit: int) -> int:
     """Gives a shorter step, if tables would grow too long with this one, as for resizing a signal."""
     length = part.root.shape[axis]
     # Strips share the tables for their columns, so those may be longer.

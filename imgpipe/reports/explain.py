@@ -6,7 +6,7 @@ from imgpipe.backends.choice import Choice
 from imgpipe.formats.shared.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
-from imgpipe.jobs.planning import Job, Prepared, main_graph
+from imgpipe.jobs.preparing import Job, Prepared, main_graph
 from imgpipe.messages import limits
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.plan.model import Place, Target

@@ -22,8 +22,8 @@ def described(executor: Executor, plan: Plan, data: Data, target: Target, end: s
         yield f"{indent}phase {number}  {verb} {values} on {device}, {_cut(phase)}{_store(phase, end)}"
         if phase.scans:
             yield f"{indent}         runs across the input's chunks, which may wait decoded in memory or TMPDIR"
-        if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.tiling:
-            tile = phase.tiling.tile(0)
+        if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.cutting:
+            tile = phase.cutting.tile(0)
             own = data_for(tile, data)
             inner = executor.planned(tile.root, own, target._replace(takes_any_box=False), may_group=False)
             yield f"{indent}         each task has phases of its own, as here the first:"
@@ -37,10 +37,10 @@ def _store(phase: Phase, end: str) -> str:
 
 
 def _cut(phase: Phase) -> str:
-    if phase.tiling is None:
+    if phase.cutting is None:
         return "tile by tile as later phases ask for it" if phase.way is Way.WARP else "piece by piece in its store"
     if phase.task_count == 1:
         return "whole"
-    steps = " and ".join(counted(step, _AXES[axis]) for axis, step in phase.tiling.steps.items())
+    steps = " and ".join(counted(step, _AXES[axis]) for axis, step in phase.cutting.steps.items())
     order = ", summed up in order" if phase.way is Way.CARRY else ""
     return f"in {counted(phase.task_count, 'task')} of {steps}{order}"

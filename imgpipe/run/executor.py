@@ -13,14 +13,14 @@ from imgpipe.backends.cuda import CannotRun, OutOfMemory
 from imgpipe.backends.fallback import Engine
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.values import Source, sources
 from imgpipe.machine import cache, heap, memory
 from imgpipe.machine.tasks import for_each
 from imgpipe.messages import notes, progress
+from imgpipe.plan.cutting import MOST_TABLE_ENTRIES, Cutting, skips_much, table_entries, touched_bytes
 from imgpipe.plan.model import ANY_DEVICE, CPU, Access, Limits, Phase, Place, Plan, Target, Way
-from imgpipe.plan.tiling import MOST_TABLE_ENTRIES, Tiling, skips_much, table_entries, touched_bytes
 from imgpipe.run.carry import Carried
 from imgpipe.run.timings import Timings
 from imgpipe.storage import scans
@@ -40,7 +40,7 @@ _ROOMS = {name: memory.Room() for name in ("cpu", "gpu")}
 _holds_room = ContextVar("holds room", default=False)
 
 
-def data_for(part: Part, data: Data) -> dict[Source, Reader]:
+def data_for(part: Cutout, data: Data) -> dict[Source, Reader]:
     """Gives readers for a tile's sources from those of the whole graph."""
     pairs = zip(sources(part.root), part.reads, strict=True)
     return {node: Cropped(data[old], box) if old in data else InMemory(old.data[box]) for node, (old, box) in pairs}
@@ -188,8 +188,8 @@ class Executor(NamedTuple):
 
     def run_task(self, phase: Phase, number: int, data: Data, writer: Writer) -> None:
         """Computes one tile of a phase. One that is part of the output is planned anew if the GPU fails."""
-        assert phase.tiling is not None
-        tile, again = phase.tiling.tile(number), self
+        assert phase.cutting is not None
+        tile, again = phase.cutting.tile(number), self
         with progress.as_part(number, phase.task_count):
             if phase.way is not Way.PLANS:
                 try:
@@ -202,7 +202,7 @@ class Executor(NamedTuple):
             may_group = phase.way is not Way.PLANS or phase.device == ANY_DEVICE
             again.run(tile.root, data_for(tile, data), Placed(writer, tile.box), may_group=may_group)
 
-    def _compute(self, phase: Phase, tile: Part, data: Data, writer: Writer) -> None:
+    def _compute(self, phase: Phase, tile: Cutout, data: Data, writer: Writer) -> None:
         node = writer.prepared(tile.root) if isinstance(writer, Carried) else tile.root
         backend = Cpu() if phase.device == CPU else self.engine.gpu()
         with backend.workspace() as workspace:
@@ -235,7 +235,7 @@ def _as_one_task(root: Node, layout: str, device: str) -> Plan | None:
     is_plain = not any(isinstance(node.schedule, Whole) for node in ordered(root)) and not skips_much(root)
     if not is_plain or table_entries(root) > MOST_TABLE_ENTRIES // 16:
         return None
-    return Plan((Phase(root, None, Place.OUTPUT, layout, Way.TASKS, device, Tiling(Part.of(root))),))
+    return Plan((Phase(root, None, Place.OUTPUT, layout, Way.TASKS, device, Cutting(Cutout.of(root))),))
 
 
 def _reports_steps(phase: Phase) -> bool:

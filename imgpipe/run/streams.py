@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
 from imgpipe.machine.tasks import for_each
 from imgpipe.messages import limits
 from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.plan.tiling import touched_bytes
+from imgpipe.plan.cutting import touched_bytes
 from imgpipe.run import first_frames
 from imgpipe.run.executor import Data, Executor, data_for
 from imgpipe.run.graphs import Graph
@@ -99,8 +99,8 @@ def takes_frames_as_they_come(graph: Graph) -> bool:
 
 def _one_for_one(graph: Graph, groups: Iterator[Reader]) -> Iterator[_Piece]:
     @functools.lru_cache(maxsize=64)
-    def leading(count: int) -> Part:
-        return Part.of(graph.root).cut(FRAME, (0, count))
+    def leading(count: int) -> Cutout:
+        return Cutout.of(graph.root).cut(FRAME, (0, count))
 
     written = 0
     for group in groups:
@@ -161,7 +161,7 @@ class _Recent:
         while len(self._groups) > 1 and self._dropped + self._groups[0].shape.frames <= frame:
             self._dropped += self._groups.popleft().shape.frames
 
-    def data_for(self, graph: Graph, part: Part) -> dict[Source, Reader]:
+    def data_for(self, graph: Graph, part: Cutout) -> dict[Source, Reader]:
         data: dict[Source, Reader] = {}
         for node, (old, box) in zip(sources(part.root), part.reads, strict=True):
             if old is graph.source:
@@ -178,7 +178,7 @@ def _sliding(graph_for: GraphFor, groups: Iterator[Reader], values: Reader) -> I
     recent, written = _Recent(), 0
 
     def piece(graph: Graph, end: int) -> _Piece:
-        part = Part.of(graph.root).cut(FRAME, (written, end))
+        part = Cutout.of(graph.root).cut(FRAME, (written, end))
         return _Piece(written, part.root, recent.data_for(graph, part))
 
     for group in groups:
@@ -205,7 +205,7 @@ def _shared_values(executor: Executor, far: Graph, groups: Iterator[Reader]) -> 
         taken.append(group)
 
     def computed(graph: Graph) -> Reader:
-        part = Part.of(graph.root).cut(FRAME, (0, 1))
+        part = Cutout.of(graph.root).cut(FRAME, (0, 1))
         store = scratch(part.root.shape, part.root.dtype, "nkchw")
         executor.run(part.root, first.data_for(graph, part), store)
         return store

@@ -6,7 +6,7 @@ import re
 from cuda.bindings import nvrtc
 
 from imgpipe.backends.cpu import Cpu, routines
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS
 from imgpipe.backends.cuda.work import OnArrays
 from imgpipe.graph.types import Shape
@@ -45,7 +45,7 @@ def _also_compiling(name, check):
     def routine(*arguments):
         arrays = [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arguments if hasattr(each, "strides")]
         for architecture in ARCHITECTURES:
-            check(planner.plan_routine(name, arrays, arguments[len(arrays) : -1]).kernels, architecture)
+            check(arranger.plan_routine(name, arrays, arguments[len(arrays) : -1]).kernels, architecture)
         on_cpu(*arguments)
 
     return routine
@@ -65,7 +65,9 @@ def compile_alongside(monkeypatch, *, everything):
     def compile_and_plan(self, root, arrays):
         placements = [(array.strides, 0) for array in arrays]
         for architecture in ARCHITECTURES:
-            check(planner.plan(root, placements, architecture >= planner.FIRST_WITH_TENSOR_CORES).kernels, architecture)
+            check(
+                arranger.plan(root, placements, architecture >= arranger.FIRST_WITH_TENSOR_CORES).kernels, architecture
+            )
         return program(self, root, arrays)
 
     monkeypatch.setattr(Cpu, "program", compile_and_plan)

@@ -13,7 +13,7 @@ from imgpipe.backends import cuda
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.program import Program
 from imgpipe.backends.cpu.routines import ROUTINES
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.graph.types import Shape
 
 # nvImageCodec's number for the host.
@@ -84,7 +84,7 @@ CUPY = SimpleNamespace(
 
 
 def program(device, graph, placements, tensor_cores):
-    planner.plan(graph.root, placements, tensor_cores)
+    arranger.plan(graph.root, placements, tensor_cores)
     on_cpu = Program.of(graph.root, [(strides, 0) for strides, _ in placements], Cpu())
     return SimpleNamespace(run=lambda arrays: on_cpu.run([each.held for each in arrays], 1))
 
@@ -96,7 +96,7 @@ class Arrays:
     on_host = staticmethod(CUPY.asnumpy)
 
     def routine(self, name, *arrays, settings=()):
-        planner.plan_routine(name, [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arrays], settings)
+        arranger.plan_routine(name, [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arrays], settings)
         ROUTINES[name](*(each.held for each in arrays), *settings, 1)
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from imgpipe.backends.cuda import few, planner
+from imgpipe.backends.cuda import arranger, few
 from imgpipe.backends.cuda.launch import carrier, kernel_text
 from imgpipe.graph import build
 from imgpipe.graph.ops import OPS
@@ -118,7 +118,7 @@ def work_of(op):
     dtype = np.dtype("float64" if EXPECTED[op][1](*arrays).dtype.kind == "f" else "int64")
     root = build.saturate(*inputs, dtype) if op == "saturate" else build.apply(op, *inputs, dtype=dtype)
     with mock.patch.object(few, "suits", return_value=False):  # it would wrap the same function in a kernel
-        (work,) = planner.plan(root, [((0, 0, 0, 0, 8), 0)] * (len(inputs) + 1), False).kernels
+        (work,) = arranger.plan(root, [((0, 0, 0, 0, 8), 0)] * (len(inputs) + 1), False).kernels
     return work
 
 

@@ -15,7 +15,7 @@ from imgpipe.backends.choice import Choice
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayFunction, ArrayWork
 from imgpipe.graph.nodes import Need, Node, node_class
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import BY_STRIPS, Whole
 from imgpipe.graph.tables import Table
 from imgpipe.graph.types import FLOAT32, FRAME, UINT8, Shape, X, Y
@@ -185,7 +185,7 @@ def test_a_need_may_be_a_box():
     source = build.source(Shape(height=100, width=200), UINT8)
     blurred = build.correlate(build.extend(source, (1,) * 4), np.ones((1, 1, 3, 3), int), FLOAT32)
     root = Sheared((blurred,), Shape(height=100, width=20), blurred.dtype, blurred.range)
-    part = Part.of(root).cut(Y, (40, 50))
+    part = Cutout.of(root).cut(Y, (40, 50))
     ((node, box),) = part.reads
     assert node is source and box[Y:] == (slice(39, 51), slice(39, 70))
     assert part.root.inputs[0].shape == Shape(height=10, width=29)

@@ -10,7 +10,7 @@ from imgpipe.graph import build, phases, warps
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.nodes import Node, node_class, ordered
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
 from imgpipe.run.executor import Executor
@@ -46,7 +46,7 @@ def assert_same(result, expected, where):
 @pytest.mark.sweep(20)
 def test_any_cut_equals_that_slice_of_the_whole(shrink_tiles, kind, seed):
     graph = kind(seed)
-    everything = Part.of(graph.root)
+    everything = Cutout.of(graph.root)
     whole = computed(everything, graph.data)
     assert_right(graph, whole)
     shrink_tiles()
@@ -95,7 +95,7 @@ def test_small_strips_give_the_right_values(device, shrink_strips, seed):
 def test_every_cut_through_a_border(mode, axis):
     values = oracle.pixels((1, 1, 1, 5, 5), "uint8")
     source = build.source(Shape(*values.shape), UINT8)
-    everything, expected = Part.of(build.extend(source, (7,) * 4, mode, 9)), oracle.pad(values, (7,) * 4, mode, 9)
+    everything, expected = Cutout.of(build.extend(source, (7,) * 4, mode, 9)), oracle.pad(values, (7,) * 4, mode, 9)
     for span in zip(*np.triu_indices(20, 1), strict=True):
         part = everything.cut(axis, tuple(map(int, span)))
         np.testing.assert_array_equal(computed(part, {source: values}), expected[part.box])
@@ -109,14 +109,14 @@ def test_every_cut_through_groups_of_frames(groups):
     for root in (grouped, build.regroup(grouped, len(values))):
         for axis in (FRAME, RESULT, CHANNEL):
             for span in itertools.combinations(range(min(root.shape[axis], 12) + 1), 2):
-                part = Part.of(root).cut(axis, span)
+                part = Cutout.of(root).cut(axis, span)
                 np.testing.assert_array_equal(computed(part, {source: values}), values.reshape(root.shape)[part.box])
 
 
 def test_a_cut_reads_only_what_it_needs():
     source = build.source(Shape(9, 1, 1, 1000, 1000), UINT8)
     across_frames = build.swap(build.extend(build.swap(source, 0, Y), (0, 0, 1, 1), "reflect"), 0, Y)
-    ((_, box),) = Part.of(build.pick(across_frames, X, 999, -1, -1)).cut(0, (3, 6)).cut(X, (0, 10)).reads
+    ((_, box),) = Cutout.of(build.pick(across_frames, X, 999, -1, -1)).cut(0, (3, 6)).cut(X, (0, 10)).reads
     assert (box[0], box[X]) == (slice(2, 5), slice(990, 1000))
 
 

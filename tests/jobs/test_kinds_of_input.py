@@ -13,7 +13,7 @@ from PIL import Image
 
 from imgpipe import cli
 from imgpipe.graph.any_size import AnySize
-from imgpipe.jobs import planning
+from imgpipe.jobs import preparing
 from imgpipe.machine import cache, memory
 from imgpipe.toolkit.declare import IN_PLACE
 from tests.cutting.jobs import STAGES, example_of, save_operands
@@ -78,8 +78,8 @@ def test_a_batch_gives_the_bytes_and_notes_of_each_file_alone(results, chain, en
 
 @pytest.mark.parametrize("chain", ["blur", "resize 50%", "crop 1 2 3 4 | flip", "pad 1 2 3 4", "resize 9x9 --fit pad"])
 def test_a_batch_of_many_sizes_is_composed_a_few_times_only(command, monkeypatch, chain):
-    composed, compose = [], planning.compose
-    monkeypatch.setattr(planning, "compose", lambda *given: composed.append(1) or compose(*given))
+    composed, compose = [], preparing.compose
+    monkeypatch.setattr(preparing, "compose", lambda *given: composed.append(1) or compose(*given))
     Path("in").mkdir()
     for number in range(40):
         Image.new("RGB", (100 + number, 90 - number)).save(f"in/{number}.jpg")

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 import imgpipe
 from imgpipe.backends.cpu import Cpu
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.graph.borders import MODES
 from imgpipe.messages.errors import ImgpipeError
 from tests import oracle
@@ -146,7 +146,7 @@ def kernels_of(monkeypatch, text, image):
     counts, program = [], Cpu.program
 
     def counting(self, root, arrays):
-        on_gpu = planner.plan(root, [(array.strides, 0) for array in arrays], True).kernels
+        on_gpu = arranger.plan(root, [(array.strides, 0) for array in arrays], True).kernels
         counts.append((len((found := program(self, root, arrays))._plan.kernels), len(on_gpu)))
         return found
 

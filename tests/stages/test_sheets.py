@@ -11,7 +11,7 @@ from PIL import Image
 import imgpipe
 from imgpipe.graph import build
 from imgpipe.graph.nodes import ordered
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, UINT8, Shape, X, Y, box_shape
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages import sheets
@@ -152,9 +152,9 @@ def test_tiles_past_a_masks_edge_are_black_in_its_palette_if_they_can_be(command
 
 def test_a_cut_costs_the_same_however_many_tiles_there_are():
     slide = Values.of(build.source(Shape(1, 1, 3, 200_000, 200_000), UINT8))
-    tiles = Part.of(sheets.tiles(slide, (256, 256)).node).cut(FRAME, (7815, 7825))
+    tiles = Cutout.of(sheets.tiles(slide, (256, 256)).node).cut(FRAME, (7815, 7825))
     frames = Values.of(build.source(Shape(100_003, 1, 3, 256, 256), UINT8))
-    sheet = Part.of(sheets.montage(frames, gap=2).node)
+    sheet = Cutout.of(sheets.montage(frames, gap=2).node)
     for part in (tiles, sheet.cut(Y, (1000, 1100)).cut(X, (500, 3000)), sheet.cut(Y, (81300, 81400))):
         assert len(ordered(part.root)) < 60
         assert sum(box_shape(box).size for _, box in part.reads) <= 1.1 * part.root.shape.size

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage, signal
 
 import imgpipe
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
@@ -227,5 +227,5 @@ def test_small_frames_take_no_huge_transforms_on_a_gpu(chain, shape):
     source = build.source(Shape(shape[0], 1, 1, *shape[1:]), np.dtype("float32"))
     root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
     placements = [(np.empty(node.shape, node.dtype).strides, 0) for node in (source, root)]
-    temporaries = [each for each in planner.plan(root, placements, True).buffers if isinstance(each, int)]
+    temporaries = [each for each in arranger.plan(root, placements, True).buffers if isinstance(each, int)]
     assert sum(temporaries) < 100 * 4 * source.shape.size

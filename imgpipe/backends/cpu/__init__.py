@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 
 from imgpipe.backends import Alike, alike
+from imgpipe.backends.arranging import Strides
 from imgpipe.backends.cpu.arrays import KEPT
 from imgpipe.backends.cpu.program import Program
-from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.types import INT128, Array, DType, Shape

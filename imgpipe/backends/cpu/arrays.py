@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from imgpipe.backends import Workspace
-from imgpipe.backends.schedule import Ref
+from imgpipe.backends.arranging import Ref
 from imgpipe.graph.arrays import ArrayDevice, ArrayWork
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import Array

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu import linear
 from imgpipe.backends.cpu.rows import Rows, whole_type
 from imgpipe.backends.cpu.steps import Plane, Row
-from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.taps import MOST_FLOAT32_TAPS
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT32, Array, DType, type_range
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, Correlate

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu.rows import Rows, holds
 from imgpipe.backends.cpu.steps import Plane, Row
-from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, INT16, UINT8, UINT16, DType
 from imgpipe.graph.values import Map, Scalar

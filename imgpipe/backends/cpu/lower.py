@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cpu import correlate, maps, neighbours, ranks, resample, sweeps
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.recipes import Looping, Recipe
 from imgpipe.backends.cpu.rows import Lowering, Rows, extended
 from imgpipe.backends.cpu.steps import Plane, Row, RowStep
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.moves import Extend, Join
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu import linear, neighbours
 from imgpipe.backends.cpu.rows import Rows, holds, whole_type
 from imgpipe.backends.cpu.steps import Plane, Row
-from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.neighbours import Lookup
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS

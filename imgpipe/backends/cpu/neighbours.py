@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu import native
 from imgpipe.backends.cpu.rows import Rows, whole_type
 from imgpipe.backends.cpu.steps import Plane, Row
-from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import build
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Ridges
 from imgpipe.graph.nodes import Node

@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cpu import native, structs
 from imgpipe.backends.cpu.recipes import Recipe
 from imgpipe.backends.cpu.steps import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import CHANNEL, RESULT, X, Y, ceil_div, round_up
 from imgpipe.machine.tasks import stop_if_interrupted
 

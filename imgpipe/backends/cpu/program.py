@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe.backends import Workspace
+from imgpipe.backends.arranging import Arrangement, Arranger, Ref, Strides
 from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
 from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.fusion import Group, fuse
-from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.depth import DeepRank
@@ -35,7 +35,7 @@ _SMALL_PLANE = 1 << 20
 
 
 class Program:
-    def __init__(self, plan: Plan[_Kernel]) -> None:
+    def __init__(self, plan: Arrangement[_Kernel]) -> None:
         self._plan = plan
         self._steps = plan.lifetimes()
         self._addresses = ctypes.c_void_p * (plan.given + len(plan.buffers))
@@ -45,7 +45,7 @@ class Program:
     @classmethod
     def of(cls, root: Node, placements: Sequence[Strides], cpu: Workspace) -> "Program":
         """Plans a graph. Any array functions in it will run their own graphs on `cpu`."""
-        return cls(_Planner(root, placements, cpu).plan())
+        return cls(_Arranger(root, placements, cpu).plan())
 
     def run(self, arrays: Sequence[Array], threads: int) -> None:
         """The sources and then the output, with the strides that were planned for."""
@@ -59,7 +59,7 @@ class Program:
                 temporaries.pop(slot, None)
 
 
-class _Planner(Scheduler[_Kernel]):
+class _Arranger(Arranger[_Kernel]):
     def __init__(self, root: Node, placements: Sequence[Strides], cpu: Workspace) -> None:
         super().__init__(root, placements)
         self._cpu = cpu
@@ -148,7 +148,7 @@ def _swept_axis(node: Sweep) -> int:
 
 
 class _Way(NamedTuple):
-    compute: Callable[[_Planner, Any, Ref], list[_Kernel]]
+    compute: Callable[[_Arranger, Any, Ref], list[_Kernel]]
     """Gives the kernels that store the node."""
     fuses: Callable[[Any, set[Node]], bool]
     """Takes the node and its users, and says whether it can make its rows one by one inside another's pass."""
@@ -173,17 +173,17 @@ def _shares_rows(node: Sweep, users: set[Node]) -> bool:
 
 
 _WAYS: dict[type, _Way] = {
-    **dict.fromkeys(ROW_BY_ROW, _Way(_Planner.in_pass, lambda node, users: True)),
-    Source: _Way(_Planner.in_pass, _never),
-    Remap: _Way(_Planner.in_pass, lambda node, users: node.picks_planes),
-    Correlate: _Way(_Planner.correlated, lambda node, users: not node.is_spectral),
-    Join: _Way(_Planner.side_by_side, lambda node, users: node.axis in (RESULT, CHANNEL)),
-    Sweep: _Way(_Planner.swept, _shares_rows, converts=True),
-    DeepRank: _Way(_Planner.layered, _never, converts=True),
-    Regroup: _Way(_Planner.ungrouped, _never),
-    Sliced: _Way(_Planner.sliced, _never),
-    Abutted: _Way(_Planner.abutted, _never),
-    ArrayWork: _Way(_Planner.on_arrays, _never),
+    **dict.fromkeys(ROW_BY_ROW, _Way(_Arranger.in_pass, lambda node, users: True)),
+    Source: _Way(_Arranger.in_pass, _never),
+    Remap: _Way(_Arranger.in_pass, lambda node, users: node.picks_planes),
+    Correlate: _Way(_Arranger.correlated, lambda node, users: not node.is_spectral),
+    Join: _Way(_Arranger.side_by_side, lambda node, users: node.axis in (RESULT, CHANNEL)),
+    Sweep: _Way(_Arranger.swept, _shares_rows, converts=True),
+    DeepRank: _Way(_Arranger.layered, _never, converts=True),
+    Regroup: _Way(_Arranger.ungrouped, _never),
+    Sliced: _Way(_Arranger.sliced, _never),
+    Abutted: _Way(_Arranger.abutted, _never),
+    ArrayWork: _Way(_Arranger.on_arrays, _never),
 }
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu.rows import Rows
 from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.networks import Network
-from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph import build, keys
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Rank, runs

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu.rows import Rows, holds
 from imgpipe.backends.cpu.steps import Plane, Row, Tables
-from imgpipe.backends.schedule import value_bytes
 from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import FLOAT32, DType, ceil_div
 from imgpipe.machine import cache

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cpu.steps import Memory, Plane, Row, RowStep
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.moves import Extend, Join, Remap
 from imgpipe.graph.nodes import Node

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cpu.arrays import array_at
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT64, Array, ceil_div, spans
 from imgpipe.graph.windows import WILD_FROM, Correlate
 from imgpipe.machine.tasks import for_each, stop_if_interrupted

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cpu import native
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT64, UINT8, UINT16, Array, DType, X, Y, ceil_div
 from imgpipe.graph.warps import Warp

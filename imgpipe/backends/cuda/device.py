@@ -13,13 +13,13 @@ import cupy
 import numpy as np
 
 from imgpipe.backends import Alike, alike
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.arranging import Arrangement, Strides
+from imgpipe.backends.cuda import arranger
 from imgpipe.backends.cuda.errors import OutOfMemory
 from imgpipe.backends.cuda.footprint import held_bytes
 from imgpipe.backends.cuda.functions import run_function
 from imgpipe.backends.cuda.program import Program, try_compiler
 from imgpipe.backends.cuda.work import Kernel
-from imgpipe.backends.schedule import Plan, Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
@@ -64,7 +64,7 @@ class Gpu:
     def __init__(self, number: int, architecture: int) -> None:
         self._number = number
         self.tensor_cores = (
-            architecture >= planner.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
+            architecture >= arranger.FIRST_WITH_TENSOR_CORES and os.environ.get("IMGPIPE_TENSOR_CORES") != "0"
         )
         has_watchdog = cupy.cuda.runtime.deviceGetAttribute(_KERNEL_TIMEOUT, number)
         self.longest_task = _LONGEST_WATCHED_TASK if has_watchdog else math.inf
@@ -90,7 +90,7 @@ class Gpu:
             self.kept.clear()
         cupy.get_default_memory_pool().free_all_blocks()
 
-    def loaded(self, plan: Plan[Kernel]) -> Program:
+    def loaded(self, plan: Arrangement[Kernel]) -> Program:
         """Compiles kernels that another process has planned."""
         with _allocating():
             return Program(plan, functools.partial(run_function, self))
@@ -134,7 +134,7 @@ def _program(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cor
 
 @cache.kept
 def _program_under_lock(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
-    return Program(planner.plan(graph.root, placements, tensor_cores), functools.partial(run_function, gpu))
+    return Program(arranger.plan(graph.root, placements, tensor_cores), functools.partial(run_function, gpu))
 
 
 class _Memory:

@@ -5,8 +5,8 @@ The time of such work is that of its launch, and CuPy's elementwise kernels take
 
 from collections.abc import Sequence
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, carrier
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import Y, ceil_div
 
 _THREADS, _MOST_VALUES = 128, 1 << 17

@@ -1,6 +1,6 @@
 """Measures what a graph would hold on a GPU, without one."""
 
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.values import sources
 from imgpipe.storage.flat import Geometry
@@ -9,4 +9,4 @@ from imgpipe.storage.flat import Geometry
 def held_bytes(root: Node, tensor_cores: bool) -> int:
     """Gives the most that is held between the kernels of a graph that runs whole."""
     dense = (Geometry.of(node.shape, node.dtype, "nkhwc").strides for node in (*sources(root), root))
-    return planner.plan(root, tuple((strides, 0) for strides in dense), tensor_cores).held_bytes()
+    return arranger.plan(root, tuple((strides, 0) for strides in dense), tensor_cores).held_bytes()

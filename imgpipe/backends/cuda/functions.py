@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import cupy
 import numpy as np
 
+from imgpipe.backends.arranging import Strides
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.backends.cuda.errors import CannotCompile, CannotRun
 from imgpipe.backends.cuda.program import Program
-from imgpipe.backends.schedule import Strides
 from imgpipe.graph.arrays import ArrayDevice, ArrayFunction
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import DType, Shape
@@ -124,7 +124,7 @@ class DeviceArrays(NamedTuple):
 def _routine(
     gpu: _Gpu, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...], settings: tuple[Hashable, ...]
 ) -> Program:
-    return Program(planner.plan_routine(name, arrays, settings), functools.partial(run_function, gpu))
+    return Program(arranger.plan_routine(name, arrays, settings), functools.partial(run_function, gpu))
 
 
 def _fft_plan(kind: str, values: Any) -> Any:

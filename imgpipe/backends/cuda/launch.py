@@ -7,7 +7,7 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from imgpipe.backends.schedule import Ref, value_bytes
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.sources import KERNELS
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.moves import Extend

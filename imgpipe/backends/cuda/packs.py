@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Elementwise
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import DType
 
 _CARRIERS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda import few
 from imgpipe.backends.cuda.launch import Arguments, Elementwise, Launch, c_type, carrier, kernel_text
 from imgpipe.backends.fusion import Group, Users, fuse
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.moves import Remap
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS

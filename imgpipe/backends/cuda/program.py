@@ -11,12 +11,12 @@ from typing import Any
 import cupy
 import numpy as np
 
+from imgpipe.backends.arranging import Arrangement
 from imgpipe.backends.cuda import packs
 from imgpipe.backends.cuda.arrays import resident
 from imgpipe.backends.cuda.errors import CannotCompile
 from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, Launch
 from imgpipe.backends.cuda.work import Kernel, OnArrays
-from imgpipe.backends.schedule import Plan
 from imgpipe.machine.tasks import core_count, for_each
 
 # Takes the memory of every slot.
@@ -28,7 +28,7 @@ _put_address = struct.Struct("<Q").pack_into
 
 
 class Program:
-    def __init__(self, plan: Plan[Kernel], run_function: Callable[..., None]) -> None:
+    def __init__(self, plan: Arrangement[Kernel], run_function: Callable[..., None]) -> None:
         """`run_function` takes an array function and its arrays, and runs it on this program's GPU."""
         self._buffers = [
             resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers
@@ -69,7 +69,7 @@ def start_compiler(device: int) -> None:
         _raw_kernel(device, f'extern "C" __global__ void {ENTRY}() {{}}')
 
 
-def _compile_together(plan: Plan[Kernel]) -> None:
+def _compile_together(plan: Arrangement[Kernel]) -> None:
     device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
 
     def compile_one(kernel: Launch | Elementwise) -> None:

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from imgpipe.backends import Alike, alike
+from imgpipe.backends.arranging import Strides
 from imgpipe.backends.cpu import Cpu
 from imgpipe.backends.cpu.arrays import HostArrays
-from imgpipe.backends.cuda import planner
+from imgpipe.backends.cuda import arranger
 from imgpipe.backends.cuda.errors import CannotRun, OutOfMemory
 from imgpipe.backends.cuda.footprint import held_bytes
 from imgpipe.backends.cuda.owner import MOST_KEPT_BYTES, Greeting, Span
-from imgpipe.backends.schedule import Strides
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
@@ -100,7 +100,7 @@ class _Planned:
     """The kernels of a graph, packed for the owner, which knows them by their digest once they were sent."""
 
     def __init__(self, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> None:
-        self.packed = pickle.dumps(planner.plan(graph.root, placements, tensor_cores))
+        self.packed = pickle.dumps(arranger.plan(graph.root, placements, tensor_cores))
         self.digest, self.was_sent = hashlib.blake2b(self.packed, digest_size=16).digest(), False
 
 

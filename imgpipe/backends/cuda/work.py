@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Elementwise, Launch
 from imgpipe.backends.cuda.pointwise import Expression, held_type, whole_type
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.arrays import ArrayFunction, ArrayWork
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node

@@ -9,7 +9,7 @@ from imgpipe.backends.cpu import Cpu
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.regions import Part
+from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FLOAT64, Array, DType, Shape, Y, box_shape
 from imgpipe.reports.comparing.pairs import Pair
 
@@ -45,7 +45,7 @@ def similarity(pair: Pair, white: float, threads: int) -> float:
 def _local_similarity(a: Array, b: Array, window: tuple[int, int], white: float, threads: int) -> Array:
     first, second, root = _graph(Shape(*a.shape), a.dtype, b.dtype, window, white)
     out = layouts.empty(root.shape, FLOAT64, "nkhwc")
-    part = Part.of(root)
+    part = Cutout.of(root)
     Cpu().run(part.root, [{first: a, second: b}[node][box] for node, box in part.reads], out, threads)
     return out
 

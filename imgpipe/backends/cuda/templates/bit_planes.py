@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph import keys
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.types import INT32, Shape, Y, ceil_div
@@ -44,7 +44,7 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
         code.pack(arguments)
         window = {"ROWS": rows, "WORDS": len(footprint)} if target is out else {}
         definitions = config("Config", types, {"BITS": bits, **window}, finish)
-        definitions += f"struct Args {{ Tiling tiling; Planes planes; {code.member()} }};"
+        definitions += f"struct Args {{ Cutting tiling; Planes planes; {code.member()} }};"
         return arguments.launch("bit_planes.cu", definitions, f"{function}<Config>", blocks, _THREADS)
 
     return [

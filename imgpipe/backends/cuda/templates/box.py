@@ -3,11 +3,11 @@
 import functools
 from typing import NamedTuple
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.templates.stencil import MOST_STRIDE
 from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import INT32, INT64, UINT8, DType, Shape, ceil_div
 from imgpipe.graph.windows import Correlate
 
@@ -106,6 +106,6 @@ def _launch(offer: Offer[Correlate], design: Design, stride: int, source: Ref, o
     }
     types = {"In": source.dtype, "Index": one.index_type, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; Box<Config::Total> box; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; Box<Config::Total> box; {code.member()} }};"
     call, resident = f"{function}<Config>", 4 if each * total.itemsize <= 64 else 2
     return [arguments.launch("box.cu", definitions, call, blocks, threads, shared_bytes, resident, _THREADS)]

@@ -2,8 +2,8 @@
 
 import math
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.cells import ByCells, CellMoments
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.types import FLOAT64, INT32, INT64, X, ceil_div

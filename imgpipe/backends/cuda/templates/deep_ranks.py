@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.networks import Network
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.types import X
 from imgpipe.machine import cache
@@ -41,7 +41,7 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
     definitions = config(
         "Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, network + finish
     )
-    definitions += f"struct Args {{ Tiling tiling; i64 layer_stride; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; i64 layer_stride; {code.member()} }};"
     return [arguments.launch("deep_ranks.cu", definitions, "deep_ranks<Config>", blocks, _THREADS, resident=2)]
 
 

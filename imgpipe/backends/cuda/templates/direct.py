@@ -2,10 +2,10 @@
 
 import functools
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.windows import Correlate
 
 _THREADS = 256
@@ -39,7 +39,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
         "KERNELS": together,
     }
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; Window window; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; Window window; {code.member()} }};"
     return [
         arguments.launch(
             "direct.cu", definitions, "direct<Config>", blocks, pixels * lanes, resident=3, most_threads=_THREADS

@@ -3,9 +3,9 @@
 import enum
 from collections.abc import Callable
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.floods import STEPS_A_CALL, index_type
 from imgpipe.graph.types import INT32, INT64, UINT8, UINT32, DType, Shape, ceil_div
 

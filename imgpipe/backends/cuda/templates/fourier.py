@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.templates import tensor
 from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape, ceil_div
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, WILD_FROM, Correlate
 
@@ -106,7 +106,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
     }
     types = {"In": source.dtype, "Index": one.index_type, "Real": real, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
 
     def launch(step: str, length: int) -> Launch:
         arguments = Arguments()

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph import keys
 from imgpipe.graph.depth import DeepRank
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank
@@ -94,5 +94,5 @@ def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
     constants = {"LANES": lanes, "EACH": way.rows if rows > 1 else 1, "OUTS": way.channels, "NAN_FIRST": is_least}
     compute = f"template <class Own> static DEVICE void compute(Own& own) {{ own.{way.function}(); }}"
     definitions = config("Config", types, constants, compute + finish)
-    definitions += f"struct Args {{ Tiling tiling; Places places; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Places places; {code.member()} }};"
     return [arguments.launch("gather.cu", definitions, "gather<Config>", blocks, pixels * lanes, 0, 2, _THREADS)]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT16, FLOAT32, INT32, Array, ceil_div, round_up
 from imgpipe.graph.windows import Correlate
 
@@ -168,6 +168,6 @@ def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> l
         "TAP_LIMBS": tap_limbs,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; Layer layer; {code.member()} }};"
     call, resident = "Product<Config>().run", _resident_blocks(octets, drifts)
     return [arguments.launch("layer.cu", definitions, call, blocks, 32 * _WARPS, design.shared_bytes, resident)]

@@ -1,7 +1,7 @@
 """Configures kernels/cuda/mirror.cu."""
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, carrier, config
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import X, Y
 
 _THREADS, _ROWS, _ROW_BYTES = 128, 16, 512

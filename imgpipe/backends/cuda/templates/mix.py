@@ -1,9 +1,9 @@
 """Configures kernels/cuda/mix.cu."""
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import MOST_OPERATIONS, Code, Expression, held_type
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.moves import Remap
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Y
 
@@ -54,5 +54,5 @@ def launch(expression: Expression, out: Ref, memory: Memory) -> Launch:
         "OUT_START": in_bytes,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": total, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; {code.member()} }};"
     return arguments.launch("mix.cu", definitions, "mix<Config>", blocks, _THREADS, in_bytes + out_bytes, resident=8)

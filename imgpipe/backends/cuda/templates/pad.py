@@ -2,9 +2,9 @@
 
 import functools
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, carrier, config
 from imgpipe.backends.cuda.work import Proposal
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.types import round_up
 

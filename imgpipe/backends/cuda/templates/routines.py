@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.templates import floods, sweep, tallies
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph import build
 from imgpipe.graph.types import INT32, Range, Shape, X, ceil_div, round_up
 from imgpipe.graph.values import Sweep
@@ -26,7 +26,7 @@ def link(memory: Memory, ridges: Ref) -> list[Launch]:
     labels = memory.temporary(Shape(width=ridges.shape.size), label, False)
     constants = {"THREADS": _LINKING_THREADS, "HEIGHT": _LINKED_TILE[0], "WIDTH": _LINKED_TILE[1]}
     definitions = config("Config", {"Label": label}, constants)
-    definitions += "struct Args { Tiling tiling; Config::Label* labels; i64 launch; };"
+    definitions += "struct Args { Cutting tiling; Config::Label* labels; i64 launch; };"
 
     def launch(number: int) -> Launch:
         arguments = Arguments()

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.types import INT64, Array, Y
 
@@ -48,6 +48,6 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
     code.pack(arguments)
     types = {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, {"THREADS": _THREADS, "COUNT_BITS": count_bits}, finish)
-    definitions += f"struct Args {{ Tiling tiling; Sliding sliding; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Sliding sliding; {code.member()} }};"
     shared_bytes = _THREADS * _LEVELS * count_bits // 8
     return [arguments.launch("sliding_counts.cu", definitions, "slide_counts<Config>", blocks, _THREADS, shared_bytes)]

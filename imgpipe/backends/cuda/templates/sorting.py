@@ -1,8 +1,8 @@
 """Configures kernels/cuda/sorting.cu."""
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.types import Shape, ceil_div
 

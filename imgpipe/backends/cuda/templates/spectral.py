@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.templates.fourier import complex_bytes, twiddles
 from imgpipe.backends.cuda.work import Memory, Offer, Proposal, Weighing
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT32
 from imgpipe.graph.windows import LONG_ROW, Correlate
 
@@ -37,6 +37,6 @@ def _launch(one: Weighing, memory: Memory, source: Ref, out: Ref) -> list[Launch
     _, finish = code.finish(one.epilogue, FLOAT32, out.dtype)
     code.pack(arguments)
     definitions = config("Config", {"In": source.dtype, "Out": out.dtype}, {"PARTITIONED": len(partitions) > 1}, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; Spectra spectra; {code.member()} }};"
     shared_bytes = 8 * (POINTS + _THREADS)
     return [arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, shared_bytes, 2)]

@@ -2,13 +2,13 @@
 
 import functools
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, c_type, config
 from imgpipe.backends.cuda.pointwise import Code, held_type
 from imgpipe.backends.cuda.templates.patches import Patch
 from imgpipe.backends.cuda.templates.stencil_passes import Chain, Filterings, fans, written_code
 from imgpipe.backends.cuda.templates.stencil_tiles import USUAL_THREADS, Access, Layout, best_design, design_width, fits
 from imgpipe.backends.cuda.work import Filtering, Memory, Offer, Proposal
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.types import FLOAT64, X
 from imgpipe.graph.windows import Correlate, Window
 
@@ -83,7 +83,7 @@ def _launch(passes: Filterings, lanes: int, memory: Memory, source: Ref, out: Re
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
     for one, link in zip(passes, chain.links, strict=True):
         arguments.border(one.extend, source.shape if one is passes[0] else one.source.shape, link.in_type)
-    members = [f"Tiling tiling; Border borders[{len(passes)}];", *_pack_taps(passes, chain, memory, arguments)]
+    members = [f"Cutting tiling; Border borders[{len(passes)}];", *_pack_taps(passes, chain, memory, arguments)]
     definitions = [_pass_definition(index, one, chain, access, layout, code) for index, one in enumerate(passes)]
     code.pack(arguments)
     constants = {

@@ -4,10 +4,10 @@ import enum
 import itertools
 from typing import NamedTuple
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import balanced
 from imgpipe.backends.cuda.templates.patches import Patch
 from imgpipe.backends.cuda.templates.stencil_passes import Chain
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import UINT8, Shape, ceil_div, round_up
 from imgpipe.graph.windows import Window
 from imgpipe.machine import cache

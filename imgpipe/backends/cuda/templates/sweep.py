@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph import build
 from imgpipe.graph.types import FLOAT16, FLOAT32, DType, X, ceil_div
 from imgpipe.graph.values import Sweep

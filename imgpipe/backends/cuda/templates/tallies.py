@@ -2,10 +2,10 @@
 
 import math
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.templates import sweep
 from imgpipe.backends.cuda.work import Memory
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph import build
 from imgpipe.graph.tallies import Words
 from imgpipe.graph.types import INT32, INT64, Range, Shape, X, ceil_div, round_up

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Memory, Offer, Proposal, Weighing
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import FLOAT16, FLOAT32, FLOAT64, UINT8, Array, ceil_div, round_up
 from imgpipe.graph.windows import Correlate
 
@@ -236,7 +236,7 @@ def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref
         "STAGE_PITCH": design.stage_pitch,
     }
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Border border; TapMatrices taps; {code.member()} }};"
     resident = _resident_blocks(len(matrices) * depth)
     return [
         arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, resident)

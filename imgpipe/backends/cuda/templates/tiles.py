@@ -3,10 +3,10 @@
 import functools
 import math
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.work import Memory, Proposal
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.tiles import TileCounts, TileCurves
 from imgpipe.graph.types import X
 
@@ -40,5 +40,5 @@ def _launch(node: TileCurves, epilogue: Expression, memory: Memory, source: Ref,
     code.pack(arguments)
     constants = {"ROWS": _ROWS, "STAGED": _STAGED_BINS, "IS_STEPPED": node.is_stepped}
     definitions = config("Config", {"In": source.dtype, "Sum": node.dtype, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; TileCurving job; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; TileCurving job; {code.member()} }};"
     return [arguments.launch("tiles.cu", definitions, "curve_tiles<Config>", blocks, _COLUMNS, resident=8)]

@@ -1,7 +1,7 @@
 """Configures kernels/cuda/turn.cu."""
 
+from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, carrier, config
-from imgpipe.backends.schedule import Ref
 from imgpipe.graph.types import X, Y
 
 _MOST_LANES = 4

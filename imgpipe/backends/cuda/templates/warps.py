@@ -4,10 +4,10 @@ import functools
 import math
 from typing import NamedTuple
 
+from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code, Expression, held_type
 from imgpipe.backends.cuda.work import Memory, Proposal
-from imgpipe.backends.schedule import Ref, value_bytes
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.types import round_up
 from imgpipe.graph.warps import Warp
@@ -59,7 +59,7 @@ def _launch(node: Warp, epilogue: Expression, lanes: int, memory: Memory, source
         "HAS_PERSPECTIVE": node.has_perspective,
     }
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Tiling tiling; Warping job; {code.member()} }};"
+    definitions += f"struct Args {{ Cutting tiling; Warping job; {code.member()} }};"
     # Short windows need few registers, so more blocks fit together.
     resident = 4 if not tile.room or node.taps > 4 or total.itemsize > 4 else 6 if node.taps > 2 else 8
     return [arguments.launch("warps.cu", definitions, "warp<Config>", blocks, _THREADS, tile.room, resident)]

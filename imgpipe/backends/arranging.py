@@ -84,7 +84,7 @@ class _UsesSlots(Protocol):
 Kernel = TypeVar("Kernel", bound=_UsesSlots)
 
 
-class Plan(NamedTuple, Generic[Kernel]):
+class Arrangement(NamedTuple, Generic[Kernel]):
     """The slots are the graph's sources, then its output, then `buffers`: a constant's bytes or a temporary's size."""
 
     kernels: list[Kernel]
@@ -116,7 +116,7 @@ class Plan(NamedTuple, Generic[Kernel]):
         return most
 
 
-class Scheduler(ABC, Generic[Kernel]):
+class Arranger(ABC, Generic[Kernel]):
     """Works back from the output. Asking for a node's `ref` is what gets that node computed and stored."""
 
     def __init__(self, root: Node, placements: Sequence[Strides]) -> None:
@@ -143,15 +143,15 @@ class Scheduler(ABC, Generic[Kernel]):
     def copy(self, source: Ref, out: Ref) -> Kernel:
         """Axes of length one broadcast."""
 
-    def plan(self) -> Plan[Kernel]:
+    def plan(self) -> Arrangement[Kernel]:
         blocks = [self._deliver(self._order[-1], self._out, alone=True)]
         for node in reversed(self._order):
             if node in self._refs and not is_view(node):
                 blocks.append(self.compute(node, self._refs[node]))
         return self.plan_of([kernel for block in reversed(blocks) for kernel in block])
 
-    def plan_of(self, kernels: list[Kernel]) -> Plan[Kernel]:
-        return Plan(kernels, self._buffers, self._given)
+    def plan_of(self, kernels: list[Kernel]) -> Arrangement[Kernel]:
+        return Arrangement(kernels, self._buffers, self._given)
 
     def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref:
         strides, step = [0] * 5, dtype.itemsize

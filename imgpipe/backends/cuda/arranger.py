@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from imgpipe.backends.arranging import Arrangement, Arranger, Ref, Strides
 from imgpipe.backends.cuda import pointwise
 from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.templates import (
@@ -34,7 +35,6 @@ from imgpipe.backends.cuda.templates import (
     warps,
 )
 from imgpipe.backends.cuda.work import Filtering, Kernel, Offer, OnArrays, Proposal
-from imgpipe.backends.schedule import Plan, Ref, Scheduler, Strides
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.cells import CellMoments
@@ -69,22 +69,22 @@ _TEMPLATES: dict[type, tuple[Any, ...]] = {
 _APART: dict[type, Any] = {Resample: resample, Warp: warps, TileCurves: tiles}
 
 
-def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Plan[Kernel]:
-    return _Planner(root, placements, tensor_cores).plan()
+def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Arrangement[Kernel]:
+    return _Arranger(root, placements, tensor_cores).plan()
 
 
 def plan_routine(
     name: str, arrays: Sequence[tuple[Shape, DType, Strides]], settings: Sequence[Any] = ()
-) -> Plan[Kernel]:
+) -> Arrangement[Kernel]:
     """Plans one of `routines.ROUTINES`. Its slots are the arrays, and then the first of them again as the output."""
     nodes = [build.source(shape, dtype) for shape, dtype, _ in arrays]
     # The planner is only asked where arrays lie, so any node that has them as its inputs will do.
     root = Join(tuple(nodes), nodes[0].shape, nodes[0].dtype, nodes[0].range, RESULT)
-    planner = _Planner(root, [placement for _, _, placement in (*arrays, arrays[0])], tensor_cores=False)
+    planner = _Arranger(root, [placement for _, _, placement in (*arrays, arrays[0])], tensor_cores=False)
     return planner.plan_of([*routines.ROUTINES[name](planner, *map(planner.ref, nodes), *settings)])
 
 
-class _Planner(Scheduler[Kernel]):
+class _Arranger(Arranger[Kernel]):
     def __init__(self, root: Node, placements: Sequence[Strides], tensor_cores: bool) -> None:
         super().__init__(root, placements)
         self._tensor_cores = tensor_cores

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.regions import Part, treats_frames_alike
+from imgpipe.graph.regions import Cutout, treats_frames_alike
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
 from imgpipe.machine import cache
@@ -15,22 +15,24 @@ from imgpipe.storage.scans import Level
 MOST_TABLE_ENTRIES = 1 << 19
 
 
-class Tiling:
+class Cutting:
     """Tiles of a graph's result, numbered with the last axis of `steps` running fastest. Each touches `size` bytes."""
 
-    def __init__(self, whole: Part, steps: Mapping[int, int] = {}, size: int = 0) -> None:
+    def __init__(self, whole: Cutout, steps: Mapping[int, int] = {}, size: int = 0) -> None:
         self.whole, self.size = whole, size
         self.steps = {axis: step for axis, step in steps.items() if step < whole.root.shape[axis]}
         self._counts = [ceil_div(whole.root.shape[axis], step) for axis, step in self.steps.items()]
         self.count = math.prod(self._counts)
-        self.tile: Callable[[int], Part] = functools.lru_cache(256)(self._tile) if self.steps else lambda number: whole
+        self.tile: Callable[[int], Cutout] = (
+            functools.lru_cache(256)(self._tile) if self.steps else lambda number: whole
+        )
         """Gives the graph of a tile, and the boxes that it reads."""
 
     def step(self, axis: int) -> int:
         return self.steps.get(axis, self.whole.root.shape[axis])
 
     @functools.cached_property
-    def _nested(self) -> list[tuple[int, Part]]:
+    def _nested(self) -> list[tuple[int, Cutout]]:
         """For the whole and for each axis that is cut: how many pieces there are by then, and one in the middle."""
         found = [(1, self.whole)]
         for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
@@ -39,7 +41,7 @@ class Tiling:
         return found
 
     @property
-    def typical(self) -> Part:
+    def typical(self) -> Cutout:
         """A tile in the middle."""
         return self._nested[-1][1]
 
@@ -58,7 +60,7 @@ class Tiling:
         cuts_frames = ceil_div(self.whole.root.shape.frames, self.step(FRAME)) > 2
         return cuts_frames and reads_all_frames and treats_frames_alike(self.whole.root)
 
-    def _tile(self, number: int) -> Part:
+    def _tile(self, number: int) -> Cutout:
         part, later, skipped = self.whole, self.count, 0
         for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
             later //= count
@@ -113,7 +115,7 @@ def skips_much(root: Node) -> bool:
     )
 
 
-def tightened(part: Part, budget: int) -> Part:
+def tightened(part: Cutout, budget: int) -> Cutout:
     """Gives the same graph on only those boxes of its sources that it needs, if it is a small crop of them."""
     size = touched_bytes(part.root)
     # Trying costs a small picture as much as filtering it.
@@ -126,7 +128,7 @@ def tightened(part: Part, budget: int) -> Part:
 
 
 def thrifty_step(
-    part: Part, axis: int, least: int, unit: int, work: Callable[[Node], float], most_work: float, most_reads: float
+    part: Cutout, axis: int, least: int, unit: int, work: Callable[[Node], float], most_work: float, most_reads: float
 ) -> int:
     """Gives the shortest step of at least `least` whose tiles repeat little. That may be the whole length.
 

@@ -199,7 +199,7 @@ def _raising_if_same(error: UsageError) -> Iterator[None]:
             raise
 
 
-class Planner:
+class Preparer:
     """Prepares any number of a job's inputs, from any number of threads."""
 
     def __init__(self, job: Job) -> None:
@@ -255,7 +255,7 @@ class Planner:
             source = source._replace(findings=(*source.findings, finding))
 
     @contextlib.contextmanager
-    def planned(self, item: Item, timings: Timings | None = None, start: Start | None = None) -> Iterator[Prepared]:
+    def prepared(self, item: Item, timings: Timings | None = None, start: Start | None = None) -> Iterator[Prepared]:
         """Opens an input and prepares it. `start` gives the executor for any phase that has to run for that."""
         timings = timings or Timings()
         with item.named_in_errors(), contextlib.ExitStack() as stack:
