@@ -58,7 +58,7 @@ class Filtering(NamedTuple, Generic[_Filter]):
 
     @property
     def index_type(self) -> DType:
-        """The type of positions in kernels/cuda/border.cuh. It is wide if they are large, or may fold more than once."""
+        """Gives the type of positions in border.cuh. It is wide if they are large, or may fold more than once."""
         frame, widths = self.source.shape, self.extend.widths if self.extend else (0, 0, 0, 0)
         folds = self.extend and self.extend.mode not in ("constant", "replicate")
         is_far = folds and (max(widths[:2]) >= frame.width or max(widths[2:]) >= frame.height)

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/gather.cu, for bilateral means, tables, and any rank or mosaic that no faster template takes."""
+"""Configures kernels/cuda/gather.cu: bilateral means, tables, and any rank or mosaic that no other template takes."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/layer.cu: cuts a layer's channels into chunks, and orders its taps as the threads read them."""
+"""Configures kernels/cuda/layer.cu: cuts a layer's channels into chunks, and orders taps as the threads read them."""
 
 import functools
 import math
