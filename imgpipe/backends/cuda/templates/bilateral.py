@@ -68,6 +68,6 @@ def _launch(offer: Offer[Bilateral], source: Ref, out: Ref) -> list[Launch]:
     constants = {"THREADS": threads, "EACH": each, "LANES": lanes, "PITCH": layout.pitch}
     constants |= {"RAW_START": layout.raw_start, "RAW_PITCH": layout.raw_pitch}
     definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Disk disk; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Disk disk; {code.member()} }};"
     call, resident = "bilateral<Config>", 512 // threads
     return [arguments.launch("bilateral.cu", definitions, call, blocks, threads, layout.shared_bytes, resident)]

@@ -44,7 +44,7 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
         code.pack(arguments)
         window = {"ROWS": rows, "WORDS": len(footprint)} if target is out else {}
         definitions = config("Config", types, {"BITS": bits, **window}, finish)
-        definitions += f"struct Args {{ Cutting tiling; Planes planes; {code.member()} }};"
+        definitions += f"struct Args {{ Tiling tiling; Planes planes; {code.member()} }};"
         return arguments.launch("bit_planes.cu", definitions, f"{function}<Config>", blocks, _THREADS)
 
     return [

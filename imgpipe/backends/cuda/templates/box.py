@@ -106,6 +106,6 @@ def _launch(offer: Offer[Correlate], design: Design, stride: int, source: Ref, o
     }
     types = {"In": source.dtype, "Index": one.index_type, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Box<Config::Total> box; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Box<Config::Total> box; {code.member()} }};"
     call, resident = f"{function}<Config>", 4 if each * total.itemsize <= 64 else 2
     return [arguments.launch("box.cu", definitions, call, blocks, threads, shared_bytes, resident, _THREADS)]

@@ -41,7 +41,7 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
     definitions = config(
         "Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, network + finish
     )
-    definitions += f"struct Args {{ Cutting tiling; i64 layer_stride; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; i64 layer_stride; {code.member()} }};"
     return [arguments.launch("deep_ranks.cu", definitions, "deep_ranks<Config>", blocks, _THREADS, resident=2)]
 
 

@@ -39,7 +39,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
         "KERNELS": together,
     }
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Window window; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Window window; {code.member()} }};"
     return [
         arguments.launch(
             "direct.cu", definitions, "direct<Config>", blocks, pixels * lanes, resident=3, most_threads=_THREADS

@@ -106,7 +106,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
     }
     types = {"In": source.dtype, "Index": one.index_type, "Real": real, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
 
     def launch(step: str, length: int) -> Launch:
         arguments = Arguments()

@@ -94,5 +94,5 @@ def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
     constants = {"LANES": lanes, "EACH": way.rows if rows > 1 else 1, "OUTS": way.channels, "NAN_FIRST": is_least}
     compute = f"template <class Own> static DEVICE void compute(Own& own) {{ own.{way.function}(); }}"
     definitions = config("Config", types, constants, compute + finish)
-    definitions += f"struct Args {{ Cutting tiling; Places places; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Places places; {code.member()} }};"
     return [arguments.launch("gather.cu", definitions, "gather<Config>", blocks, pixels * lanes, 0, 2, _THREADS)]

@@ -168,6 +168,6 @@ def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> l
         "TAP_LIMBS": tap_limbs,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Layer layer; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
     call, resident = "Product<Config>().run", _resident_blocks(octets, drifts)
     return [arguments.launch("layer.cu", definitions, call, blocks, 32 * _WARPS, design.shared_bytes, resident)]

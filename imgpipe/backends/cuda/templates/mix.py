@@ -54,5 +54,5 @@ def launch(expression: Expression, out: Ref, memory: Memory) -> Launch:
         "OUT_START": in_bytes,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": total, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; {code.member()} }};"
     return arguments.launch("mix.cu", definitions, "mix<Config>", blocks, _THREADS, in_bytes + out_bytes, resident=8)

@@ -69,7 +69,7 @@ def _launch(offer: Offer[PatchMeans], source: Ref, out: Ref) -> list[Launch]:
         "STAGED": design.part_height > 0,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": node.dtype, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Search<Config::Sum> search; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Search<Config::Sum> search; {code.member()} }};"
     staged_rows = _WARPS * design.rows + node.patch + design.part_height - 2 if design.part_height else 0
     shared_bytes = staged_rows * design.row_bytes
     return [arguments.launch("patch_means.cu", definitions, "patch_means<Config>", blocks, 32 * _WARPS, shared_bytes)]

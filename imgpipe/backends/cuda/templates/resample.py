@@ -38,7 +38,7 @@ def _launch(node: Resample, epilogue: Expression, lanes: int, memory: Memory, so
     constants["ALIGNED"] = source.dtype.itemsize <= 4 and source.rows_aligned(max(4 * source.dtype.itemsize, 8), lanes)
     constants["KNOWN_ROWS"] = down.taps if down.taps <= _MOST_UNROLLED else 0
     definitions = config("Config", {"In": source.dtype, "Sum": total, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Scalings scalings; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Scalings scalings; {code.member()} }};"
     call, shared_bytes = ("nearest<Config>", 0) if node.copies else ("resample<Config>", _COLUMN_BYTES * _CHUNK)
     return [arguments.launch("resample.cu", definitions, call, blocks, _THREADS, shared_bytes, 4)]
 
@@ -61,7 +61,7 @@ def _enlarge(node: Resample, epilogue: Expression, lanes: int, memory: Memory, s
     constants = {"THREADS": threads, "LANES": lanes, "ROWS": _MOST_ROWS, "ITEMS": _ITEMS, "ALIGNED": is_aligned}
     constants |= {"DOWN": down.taps, "ACROSS": across.taps, "FINITE": node.range.finite}
     definitions = config("Config", {"In": source.dtype, "Sum": total, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Scalings scalings; Border border; i64 pitch; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Scalings scalings; Border border; i64 pitch; {code.member()} }};"
     shared_bytes = (ceil_div(rows * down.before, down.after) + down.taps) * (pitch + 16) + 16
     resident = 6 if max(down.taps, across.taps) * total.itemsize <= 8 else 4
     return [arguments.launch("resample.cu", definitions, "enlarge<Config>", blocks, threads, shared_bytes, resident)]

@@ -26,7 +26,7 @@ def link(memory: Memory, ridges: Ref) -> list[Launch]:
     labels = memory.temporary(Shape(width=ridges.shape.size), label, False)
     constants = {"THREADS": _LINKING_THREADS, "HEIGHT": _LINKED_TILE[0], "WIDTH": _LINKED_TILE[1]}
     definitions = config("Config", {"Label": label}, constants)
-    definitions += "struct Args { Cutting tiling; Config::Label* labels; i64 launch; };"
+    definitions += "struct Args { Tiling tiling; Config::Label* labels; i64 launch; };"
 
     def launch(number: int) -> Launch:
         arguments = Arguments()

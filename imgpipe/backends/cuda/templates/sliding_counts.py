@@ -48,6 +48,6 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
     code.pack(arguments)
     types = {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}
     definitions = config("Config", types, {"THREADS": _THREADS, "COUNT_BITS": count_bits}, finish)
-    definitions += f"struct Args {{ Cutting tiling; Sliding sliding; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Sliding sliding; {code.member()} }};"
     shared_bytes = _THREADS * _LEVELS * count_bits // 8
     return [arguments.launch("sliding_counts.cu", definitions, "slide_counts<Config>", blocks, _THREADS, shared_bytes)]

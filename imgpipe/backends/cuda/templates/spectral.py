@@ -37,6 +37,6 @@ def _launch(one: Weighing, memory: Memory, source: Ref, out: Ref) -> list[Launch
     _, finish = code.finish(one.epilogue, FLOAT32, out.dtype)
     code.pack(arguments)
     definitions = config("Config", {"In": source.dtype, "Out": out.dtype}, {"PARTITIONED": len(partitions) > 1}, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; Spectra spectra; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"
     shared_bytes = 8 * (POINTS + _THREADS)
     return [arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, shared_bytes, 2)]

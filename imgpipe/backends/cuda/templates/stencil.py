@@ -83,7 +83,7 @@ def _launch(passes: Filterings, lanes: int, memory: Memory, source: Ref, out: Re
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
     for one, link in zip(passes, chain.links, strict=True):
         arguments.border(one.extend, source.shape if one is passes[0] else one.source.shape, link.in_type)
-    members = [f"Cutting tiling; Border borders[{len(passes)}];", *_pack_taps(passes, chain, memory, arguments)]
+    members = [f"Tiling tiling; Border borders[{len(passes)}];", *_pack_taps(passes, chain, memory, arguments)]
     definitions = [_pass_definition(index, one, chain, access, layout, code) for index, one in enumerate(passes)]
     code.pack(arguments)
     constants = {

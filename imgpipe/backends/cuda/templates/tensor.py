@@ -236,7 +236,7 @@ def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref
         "STAGE_PITCH": design.stage_pitch,
     }
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Border border; TapMatrices taps; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Border border; TapMatrices taps; {code.member()} }};"
     resident = _resident_blocks(len(matrices) * depth)
     return [
         arguments.launch("tensor.cu", definitions, "tensor<Config>", blocks, THREADS, design.shared_bytes, resident)

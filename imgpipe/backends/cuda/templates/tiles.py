@@ -40,5 +40,5 @@ def _launch(node: TileCurves, epilogue: Expression, memory: Memory, source: Ref,
     code.pack(arguments)
     constants = {"ROWS": _ROWS, "STAGED": _STAGED_BINS, "IS_STEPPED": node.is_stepped}
     definitions = config("Config", {"In": source.dtype, "Sum": node.dtype, "Out": out.dtype}, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; TileCurving job; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; TileCurving job; {code.member()} }};"
     return [arguments.launch("tiles.cu", definitions, "curve_tiles<Config>", blocks, _COLUMNS, resident=8)]

@@ -59,7 +59,7 @@ def _launch(node: Warp, epilogue: Expression, lanes: int, memory: Memory, source
         "HAS_PERSPECTIVE": node.has_perspective,
     }
     definitions = config("Config", types, constants, finish)
-    definitions += f"struct Args {{ Cutting tiling; Warping job; {code.member()} }};"
+    definitions += f"struct Args {{ Tiling tiling; Warping job; {code.member()} }};"
     # Short windows need few registers, so more blocks fit together.
     resident = 4 if not tile.room or node.taps > 4 or total.itemsize > 4 else 6 if node.taps > 2 else 8
     return [arguments.launch("warps.cu", definitions, "warp<Config>", blocks, _THREADS, tile.room, resident)]
