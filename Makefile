@@ -72,6 +72,7 @@ bench-memory:
 
 bench-jobs:
 	$(RUN) -m benchmarks.jobs $(if $(DRIVER),gpu,cpu)
+	$(if $(DRIVER),$(RUN) -m benchmarks.jobs scripts)
 	$(RUN) -m docs.generate
 
 # It stores nothing. For a quick look: make bench-survey SURVEY_FLAGS='--scale 0.25 --only blur'

@@ -157,7 +157,7 @@ def composed_folder(folder: str) -> Iterator[Row]:
         "ImageMagick": f"{each} composite logo.png {folder}/NAME -quality 85 out/NAME",
         "vips": f"{each} vips composite2 {folder}/NAME logo.png 'out/NAME[Q=85]' over",
     }
-    yield Row("a watermark on those JPEGs", commands)
+    yield Row(f"a watermark on {len(os.listdir(folder))} JPEGs of 12 megapixels", commands)
     commands = {
         "imgpipe": f"imgpipe tiles 500 {folder} --quality 85 -o 'out/{{stem}}_{{frame}}.jpg' -q",
         "vips": f"{each} vips dzsave {folder}/NAME out/NAME --depth one --tile-size 500 --overlap 0 "

@@ -1,7 +1,7 @@
-"""Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu [FOLDER] [PATTERN]
+"""Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu|scripts [FOLDER] [PATTERN]
 
 With a PATTERN, only the groups of job_cases.py whose names match it are timed, and the other rows stay.
-The cpu set also needs vips, mogrify and ffmpeg, and the gpu set cuCIM, pandas and the gpu-jpeg extra.
+The cpu set also needs vips, ImageMagick and ffmpeg, the gpu set the gpu-jpeg extra, and scripts cuCIM and pandas.
 Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
 """
 
@@ -23,7 +23,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from benchmarks.job_cases import CPU_GROUPS, GPU_GROUPS, ROOT, Row
+from benchmarks.job_cases import CPU_GROUPS, GPU_GROUPS, ROOT, Row, small_file_rows
 from benchmarks.whole_cases import whole_rows
 from imgpipe.machine.tasks import core_count
 
@@ -114,6 +114,9 @@ def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> N
     rows = json.loads(target.read_text())["rows"] if pattern and target.exists() else {}
     versions = f"Python {sys.version.split()[0]}, NumPy {np.__version__}"
     machine = f"{core_count()} cores, {versions}, {time.strftime('%Y-%m-%d')}"
+    if which != "cpu":
+        cards = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
+        machine = f"{cards.splitlines()[0]}, {machine}"
     compileall.compile_dir(ROOT / "imgpipe", quiet=1)  # as an installed package is
     with (
         tempfile.TemporaryDirectory(dir=os.environ.get("BENCH_DIR", "/dev/shm")) as work,
@@ -126,7 +129,7 @@ def main(which: str, folder: str = "benchmarks/results", pattern: str = "") -> N
         Path("imports.py").write_text("import numpy, click")
         taps = np.random.default_rng(0).uniform(0.05, 1, (15, 15))
         np.save("15x15.npy", taps / taps.sum())
-        groups = {"cpu": CPU_GROUPS, "gpu": (whole_rows, *GPU_GROUPS)}[which]
+        groups = {"cpu": CPU_GROUPS, "gpu": GPU_GROUPS, "scripts": (whole_rows, small_file_rows)}[which]
         for row in (row for group in groups if re.search(pattern, group.__name__) for row in group()):
             rows[row.name] = measure(row)
             target.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
