@@ -139,8 +139,8 @@ def distances() -> Timed:
     return beside(lambda: imgpipe.distance(mask), "OpenCV", peer, 1e-4)
 
 
-def shapes() -> Timed:
-    numbers, image = imgpipe.label(blobs(4096)), photograph((4096, 4096), "uint16")
+def shapes(grain: int) -> Timed:
+    numbers, image = imgpipe.label(blobs(4096, grain)), photograph((4096, 4096), "uint16")
     columns = "area", "centroid_weighted", "intensity_mean", "axis_major_length", "orientation", "perimeter_crofton"
     start = time.perf_counter()
     theirs = regionprops_table(numbers, image, columns)
@@ -195,5 +195,6 @@ ROWS: Rows = {
     "reconstruct, their distances": reconstruction,
     "watershed, 4096x4096 float32": lambda: watershed((4096, 4096)),
     "watershed, 256x256x128": lambda: watershed((128, 256, 256)),
-    "stats --shape, the same": shapes,
+    "stats --shape, the same 4,700 objects": lambda: shapes(16),
+    "stats --shape, 33,000 smaller ones": lambda: shapes(6),
 }

@@ -29,9 +29,9 @@ def measured_psf(side: int) -> np.ndarray:
     return (np.exp(-(x * x + y * y) / (2 * spread) - (4 * z / side) ** 2) / spread).astype(np.float32)
 
 
-def blobs(side: int) -> np.ndarray:
-    """A mask of which a third is set, in smooth objects some 30 pixels across."""
-    coarse = np.random.default_rng(0).normal(size=(side // 16, side // 16)).astype(np.float32)
+def blobs(side: int, grain: int = 16) -> np.ndarray:
+    """A mask of which a third is set, in smooth objects about two grains across."""
+    coarse = np.random.default_rng(0).normal(size=(side // grain, side // grain)).astype(np.float32)
     return (np.asarray(Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)) > 0.35).astype(np.uint8)
 
 
