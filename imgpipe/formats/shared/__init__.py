@@ -1,1 +1,1 @@
-"""This package has what the formats share: their base classes, metadata, and the ways to read pictures and arrays."""
+"""Holds what the formats share: their base classes, metadata, and the ways to read pictures and arrays."""

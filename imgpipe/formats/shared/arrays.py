@@ -1,4 +1,4 @@
-"""What the formats of named arrays share: their library, the meaning of axes, and reading chunk by chunk."""
+"""Holds what the formats of named arrays share: their library, the meaning of axes, and reading chunk by chunk."""
 
 import contextlib
 import copy
@@ -53,11 +53,12 @@ def library(name: str, title: str) -> Any:
 
 
 def is_image(sizes: Sequence[int] | None, dtype: DType) -> bool:
+    """Tells whether an array can be an image: it has real numbers, and one to five axes of which none is empty."""
     return dtype.kind in "biuf" and 1 <= len(sizes or ()) <= 5 and 0 not in (sizes or ())
 
 
 def only_image(found: Mapping[str, tuple[Sequence[int] | None, DType]], path: str) -> str:
-    """The name of the one image among these arrays. A signal counts only if there is no picture."""
+    """Names the one image among a file's arrays, or refuses. A 1-D signal counts only if there is no picture."""
     images = [name for name, each in found.items() if is_image(*each)]
     images = [name for name in images if len(found[name][0] or ()) > 1] or images
     if len(images) == 1:
@@ -68,19 +69,21 @@ def only_image(found: Mapping[str, tuple[Sequence[int] | None, DType]], path: st
 
 
 def refuse_sharing(path: str, others: Sequence[str]) -> None:
+    """Refuses to replace a file that also holds `others`, which would be lost."""
     if others:
         raise DataError(f"{path} also holds {listed(others)}, which would be lost; write a file of its own")
 
 
 class Axes(NamedTuple):
-    """An array's axes, as a layout whose n stands for all of `frames`."""
+    """Describes an array's axes as a layout, whose n stands for all the axes in `frames`."""
 
     layout: str
     shape: Shape
     frames: tuple[tuple[str, int], ...] = ()
+    """The name and size of each axis that is folded into the frames, the slowest first."""
     has_guessed_channels: bool = False
     order: tuple[int, ...] = ()
-    """The file's axis for each of these, if it stores them in another order."""
+    """The file's axis for each of ours, if it stores them in another order."""
     chunk_columns: int = 0
     """How wide an output's chunks are, if not as usual."""
 
@@ -88,6 +91,7 @@ class Axes(NamedTuple):
     def of(
         cls, sizes: Sequence[int], dtype: DType, names: Sequence[Any], options: ReadOptions, operand: bool
     ) -> "Axes":
+        """Works out what the axes of a stored array are, from --layout, their names, or else their sizes."""
         if not is_image(sizes, dtype):
             raise DataError(
                 f"holds {dtype} values of shape {tuple(sizes or ())}, which is no image; name another array"
@@ -111,6 +115,7 @@ class Axes(NamedTuple):
 
     @classmethod
     def for_output(cls, output: Output) -> "Axes":
+        """Chooses the axes of the array that an output is stored as."""
         layout = layouts.result_layout(output.layout, output.shape)
         if asked := output.options.out_layout:
             layout = "".join(axis for axis in "n" + asked if axis in layout)
@@ -123,15 +128,17 @@ class Axes(NamedTuple):
 
     @property
     def full_layout(self) -> str:
+        """Gives the layout with all five axes. Those that the array lacks come first."""
         return "".join(axis for axis in layouts.AXES if axis not in self.layout) + self.layout
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """Gives the length of each of the array's axes, in our order."""
         return layouts.unfolded(self.shape, self.layout, self.frames)
 
     @property
     def letters(self) -> list[str]:
-        """One for each axis, as `Metadata.dimensions` has them."""
+        """Gives a letter for each axis, as `Metadata.dimensions` has them."""
         own = list(self.layout.upper())
         return [*(name for name, _ in self.frames), *own[1:]] if self.frames else own
 
@@ -141,15 +148,18 @@ class Axes(NamedTuple):
         return tuple(zip(self.stored(self.letters), names, strict=True)) if is_whole else ()
 
     def names(self, dimensions: tuple[tuple[str, str], ...]) -> list[str] | None:
-        """What a file should call its axes: as the input did, or else as we do, if its shape would mislead."""
+        """Gives what a file should call its axes: as the input did, or else as we do.
+
+        It is None if the input named none, and the array's shape alone would not mislead.
+        """
         if not dimensions and not self.frames and self.shape.channels <= 4:
             return None
         given, letters = dict(dimensions), self.stored(self.letters)
         names = [given.get(letter) or _USUAL_NAMES.get(letter, letter) for letter in letters]
         return names if len(set(names)) == len(names) else [_USUAL_NAMES.get(each, each) for each in letters]
 
-    def parts(self, box: Box, values: Array) -> Iterator[tuple[Box, Array]]:
-        """Slices of the array, each with its part of a box's values."""
+    def pieces(self, box: Box, values: Array) -> Iterator[tuple[Box, Array]]:
+        """Yields the slices of the array that a box covers, each with its share of the box's values."""
         own = tuple(box[layouts.AXES.index(axis)] for axis in self.layout)
         view = layouts.in_layout(values, self.layout)
         if len(self.frames) < 2:
@@ -157,14 +167,14 @@ class Axes(NamedTuple):
             return
         done = 0
         for frames in _boxes_of_run(box[FRAME].start, box[FRAME].stop, self.sizes[: len(self.frames)]):
-            lengths = [part.stop - part.start for part in frames]
+            lengths = [span.stop - span.start for span in frames]
             yield (
                 (*frames, *own[1:]),
                 view[done : (done := done + math.prod(lengths))].reshape(*lengths, *view.shape[1:]),
             )
 
     def grains(self, chunks: Sequence[int]) -> Extent:
-        """How many frames, rows and columns one of these chunks spans."""
+        """Gives how many frames, rows and columns one of these chunks spans."""
         count = len(self.frames) or int("n" in self.layout)
         own = dict(zip(self.layout.removeprefix("n"), chunks[count:], strict=True))
         frames = (chunks[axis] * math.prod(self.sizes[axis + 1 : count]) for axis in range(count) if chunks[axis] > 1)
@@ -172,7 +182,7 @@ class Axes(NamedTuple):
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """The chunks that an output gets, each a band of one frame."""
+        """Gives the shape of an output's chunks, each a band of one frame."""
         rows = min(self.shape.height, CHUNK_ROWS)
         columns = self.chunk_columns or max(CHUNK_ITEMS // rows // self.shape.channels, 1)
         own = self.shape._replace(frames=1, height=rows, width=min(self.shape.width, columns))
@@ -180,13 +190,14 @@ class Axes(NamedTuple):
 
 
 def _folded(sizes: Sequence[int], letters: str) -> layouts.Folded:
+    """Folds the axes that these letters name into a layout with one axis of frames."""
     if letters in _PLAIN_LAYOUTS:
         return layouts.Folded(_PLAIN_LAYOUTS[letters], tuple(sizes))
     return layouts.Folded.of(sizes, letters.replace(PLAIN_FRAMES, "q"))
 
 
 def _boxes_of_run(start: int, stop: int, sizes: Sequence[int]) -> Iterator[Box]:
-    """The few boxes that hold the items from `start` to `stop` of an array of these sizes, in order."""
+    """Yields the few boxes that hold the items from `start` to `stop` of an array of these sizes, in order."""
     inner_counts = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     while start < stop:
         place = [int(at) for at in np.unravel_index(start, sizes)]
@@ -198,6 +209,7 @@ def _boxes_of_run(start: int, stop: int, sizes: Sequence[int]) -> Iterator[Box]:
 
 
 def check_size(shape: Shape, stored_bytes: Callable[[], int], options: ReadOptions) -> None:
+    """Refuses an array of more values than --max-pixels allows, or of very many in very few stored bytes."""
     is_large = shape.size > (options.max_pixels or limits.DECODED_PIXELS)
     if is_large and (options.max_pixels or shape.size > limits.PIXELS_A_BYTE * stored_bytes()):
         raise DataError(
@@ -206,7 +218,7 @@ def check_size(shape: Shape, stored_bytes: Callable[[], int], options: ReadOptio
 
 
 class Chunked(Reader):
-    """A library's array, in a file of the kind that `title` names."""
+    """Reads a library's array, a whole chunk at a time if it has chunks. `title` names its format in errors."""
 
     def __init__(self, array: Any, dtype: DType, axes: Axes, chunks: Sequence[int] | None, title: str) -> None:
         self._array, self._axes, self._title = array, axes, title
@@ -227,7 +239,7 @@ class Chunked(Reader):
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         values = empty(box_shape(box), self.dtype, self._axes.full_layout)
-        for wanted, target in self._axes.parts(box, values):
+        for wanted, target in self._axes.pieces(box, values):
             if self._spill:
                 self._spill.copy(wanted, target)
             elif self._chunks:
@@ -237,7 +249,10 @@ class Chunked(Reader):
         return values
 
     def spilled(self, blocks: Extent, kept_pixels: int) -> Reader:
-        """Its blocks follow the array's own axes, since a chunk's frames may lie far apart among ours."""
+        """Gives a reader of the same values that keeps what it has decoded in a temporary file.
+
+        Its `blocks` of chunks follow the array's own axes, since a chunk's frames may lie far apart among ours.
+        """
         assert self._chunks is not None
         grown = dict(zip("NHW", blocks, strict=True))
         if len(self._axes.frames) == 1:
@@ -275,7 +290,7 @@ class SliceWriter(Writer):
 
     def write(self, box: Box, values: Array) -> None:
         ends = zip(box[3:], self.grain, self._axes.shape[3:], strict=True)
-        shares_chunks = any(part.start % unit or (part.stop % unit and part.stop < size) for part, unit, size in ends)
+        shares_chunks = any(span.start % unit or (span.stop % unit and span.stop < size) for span, unit, size in ends)
         with self._lock if shares_chunks else contextlib.nullcontext():
-            for place, part in self._axes.parts(box, values):
-                self._array[self._axes.stored(place)] = part.transpose(self._axes.stored(range(part.ndim)))
+            for place, piece in self._axes.pieces(box, values):
+                self._array[self._axes.stored(place)] = piece.transpose(self._axes.stored(range(piece.ndim)))

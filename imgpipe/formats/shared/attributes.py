@@ -1,4 +1,4 @@
-"""The attributes of an HDF5 or Zarr array, among which are the marks of its missing values."""
+"""Reads and writes the attributes of an HDF5 or Zarr array, among which are the marks of its missing values."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ _CONTENT, _CLASSES = "imgpipe_content", "classes"
 
 
 def with_attributes(source: Input, attributes: dict[str, Any]) -> Input:
-    """Several values may mark missing pixels. They then become a mask."""
+    """Adds an array's attributes to an input, with the nodata value that they state.
+
+    If several values mark missing pixels, the input gets a mask.
+    """
     markers = {name: _numbers(attributes.get(name)) for name in (FILL, _MISSING)}
     references = {name: attributes[name] for name in _REFERENCES if isinstance(attributes.get(name), str | bytes)}
     kept = {name: value for name, value in attributes.items() if name not in references}
@@ -33,6 +36,7 @@ def with_attributes(source: Input, attributes: dict[str, Any]) -> Input:
 
 
 def _numbers(value: Any) -> list[float]:
+    """Gives the numbers in an attribute's value, or none if it is not made of numbers."""
     numbers = np.ravel(value if isinstance(value, int | float | np.ndarray | np.generic) or _is_flat(value) else [])
     found: list[float] = numbers.tolist() if numbers.dtype.kind in "iuf" else []
     return found

@@ -79,6 +79,7 @@ def _content_of(path: str) -> Iterator[bytes]:
 
 
 def _place(tags: geo.Tags, root: ElementTree.Element) -> None:
+    """Puts an .aux.xml's transform or control points, and its coordinate system, into GeoTIFF tags."""
     points = root.findall("GCPList/GCP")
     if text := root.findtext("GeoTransform"):
         east, a, b, north, d, e = map(float, text.split(","))
@@ -90,6 +91,7 @@ def _place(tags: geo.Tags, root: ElementTree.Element) -> None:
 
 
 def _with_bands(source: Input, root: ElementTree.Element) -> Input:
+    """Adds what an .aux.xml says of each band: its scale, offset, unit, description, classes and nodata value."""
     numbered = ((int(each.attrib["band"]) - 1, each) for each in root.findall("PAMRasterBand"))
     bands = {number: band for number, band in numbered if 0 <= number < source.shape.channels}
     items = [
@@ -125,7 +127,10 @@ def _nodata(element: ElementTree.Element) -> float:
 
 
 def _with_nodata(source: Input, known: Metadata, stated: dict[int, float]) -> Input:
-    """Bands that differ in their nodata values get a mask."""
+    """Gives the input with the `known` metadata and the nodata value `stated` for each band.
+
+    Bands that differ in their nodata values get a mask.
+    """
     if not stated or source.mask is not None:
         return source._replace(metadata=known)
     markers = [stated.get(band, known.nodata) for band in range(source.shape.channels - source.has_alpha)]
@@ -136,7 +141,7 @@ def _with_nodata(source: Input, known: Metadata, stated: dict[int, float]) -> In
 
 
 class _MaskOfBands(Derived):
-    """It is 0 where a band has its own nodata value."""
+    """Reads a mask that is 0 where a band has its own nodata value."""
 
     def __init__(self, values: Reader, markers: list[float | None]) -> None:
         super().__init__(values, values.shape.resized(CHANNEL, len(markers)), UINT8)
@@ -162,4 +167,4 @@ def _masked(source: Input, path: str, resources: contextlib.ExitStack) -> Input:
         if mask.shape not in (source.shape, source.shape.resized(CHANNEL, 1)):
             raise DataError(f"is a mask of {mask.shape}, not {source.shape}; make it anew, or move it away")
     metadata = source.metadata._replace(nodata=None, has_mask=True)
-    return source._replace(mask=Mapped(mask, UINT8, lambda part: (part != 0).view(UINT8)), metadata=metadata)
+    return source._replace(mask=Mapped(mask, UINT8, lambda piece: (piece != 0).view(UINT8)), metadata=metadata)

@@ -1,4 +1,4 @@
-"""An input with its named axes in another order, for those who read it without a graph."""
+"""Puts an input's named axes into another order, for code that reads it without a graph."""
 
 from imgpipe.formats.shared.base import Input
 from imgpipe.graph.layout import FrameAxes
@@ -6,6 +6,7 @@ from imgpipe.storage.arranged import Arranged
 
 
 def arranged(source: Input, axes: FrameAxes) -> Input:
+    """Gives an input whose frames run along these `axes`, in this order."""
     old = source.metadata.axes
     if [each for each in old if each[1] > 1] == [each for each in axes if each[1] > 1]:
         return source._replace(metadata=source.metadata._replace(axes=axes))
@@ -17,18 +18,22 @@ def arranged(source: Input, axes: FrameAxes) -> Input:
 
 
 def has_c_axis(source: Input) -> bool:
+    """Tells whether an input's channels lie among its frames, as a C axis, and not in its pixels."""
     return source.values.shape.channels == 1 and dict(source.metadata.axes).get("c", 1) > 1
 
 
 def c_as_channels(source: Input) -> Input:
-    """The input with its C axis, if it has one, as the channels of its pixels."""
+    """Gives the input with its C axis, if it has one, as the channels of its pixels."""
     if not has_c_axis(source):
         return source
     return arranged(source, tuple(each for each in source.metadata.axes if each[0] != "c"))
 
 
 def matched(first: Input, second: Input) -> tuple[Input, Input]:
-    """The two with the same axes in the same order, as far as their names and lengths allow. A missing one repeats."""
+    """Gives two inputs the same axes in the same order, as far as their names and lengths allow.
+
+    An input that lacks an axis of the other is repeated along it.
+    """
     if not (first.metadata.axes and second.metadata.axes) and first.values.shape == second.values.shape:
         return first, second
     first, second = c_as_channels(first), c_as_channels(second)

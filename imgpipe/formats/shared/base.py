@@ -1,4 +1,4 @@
-"""What a format is: how to recognise, open and create it, and what it can hold."""
+"""Defines what a format is: how to recognise, open and create its files, and what they can hold."""
 
 import contextlib
 import functools
@@ -47,7 +47,10 @@ _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def split_member(path: str) -> tuple[str, str]:
-    """A file, and the name of an array in it: `file.h5:/path`. A file that exists may have any name."""
+    """Splits `file.h5:/path` into the file and its member, which is the name of an array in it, or "" for none.
+
+    The path of a file that exists is never split, since a file may have any name.
+    """
     if ":" not in path or os.path.lexists(path):
         return path, ""
     for colon in re.finditer(":(?=.)", path):
@@ -58,7 +61,7 @@ def split_member(path: str) -> tuple[str, str]:
 
 
 def holds_arrays(path: str) -> bool:
-    """Whether it is of a kind whose arrays have names: Zarr, HDF5, FITS, .npz, or perhaps compressed FITS."""
+    """Tells whether a file is of a kind with named arrays: Zarr, HDF5, FITS, .npz, or perhaps compressed FITS."""
     return is_zarr_folder(path) or head_of(path).startswith((b"\x89HDF", b"SIMPLE  =", b"PK\3\4", b"\x1f\x8b", b"BZh"))
 
 
@@ -67,7 +70,10 @@ def is_zarr_folder(path: str) -> bool:
 
 
 def head_of(path: str) -> bytes:
-    """How a file starts. Nothing for a pipe, which can be read only once, or for what cannot be read."""
+    """Reads the first bytes of a file.
+
+    It gives none of a pipe, which can be read only once, or of an unreadable file.
+    """
     if os.path.isfile(path):
         with contextlib.suppress(OSError):
             descriptor = os.open(path, os.O_RDONLY | system.BINARY)  # a file object would take twice as long
@@ -79,13 +85,14 @@ def head_of(path: str) -> bytes:
 
 
 def uncompressed_name(path: str) -> str:
-    """`sky.fits` for `sky.fits.gz`."""
+    """Gives the name that a compressed FITS or MRC file would have unpacked: `sky.fits` for `sky.fits.gz`."""
     if not path.endswith(("z", "Z", "2")):
         return path
     return re.sub(r"(?i)(\.(?:fits?|fts|mrcs?|map|rec|st|ali))\.(?:gz|bz2)$", r"\1", path)
 
 
 def extension(path: str) -> str:
+    """Gives a file's extension in lower case, without the dot or any member: `h5` for `scan.H5:/data`."""
     return _extension(split_member(path)[0])
 
 
@@ -95,12 +102,13 @@ def _extension(file: str) -> str:
 
 
 def display_name(path: str) -> str:
+    """Gives the name by which messages call an input."""
     return "stdin" if path == STDIN else path
 
 
 @contextlib.contextmanager
 def decoding(title: str) -> Iterator[None]:
-    """Turns whatever a library raises as it reads a file of this kind into an error for users."""
+    """Turns whatever a library raises as it reads a file into an error for users. `title` names the format."""
     try:
         yield
     except (ImgpipeError, MemoryError):
@@ -113,15 +121,15 @@ def decoding(title: str) -> Iterator[None]:
 
 
 class UnknownFormat(UsageError):
-    """Perhaps raw pixels, of a size that nobody gave."""
+    """Says that no format recognises an input. It may be raw pixels, of a size that nobody gave."""
 
 
 class NotRaw(UsageError):
-    """A picture that was given with another --size than its own."""
+    """Says that an input is a picture, though it was given with another --size than its own."""
 
 
 class ReadOptions(NamedTuple):
-    """The fields have the names of the command line's options. None is an option that was not given."""
+    """Holds the options for reading an input, under their names on the command line. None means not given."""
 
     size: tuple[int, int] | None = None
     dtype: PixelType | None = None
@@ -147,7 +155,7 @@ class ReadOptions(NamedTuple):
 
 
 class EncodeOptions(NamedTuple):
-    """The fields have the names of the command line's options. None is an option that was not given."""
+    """Holds the options for encoding an output, under their names on the command line. None means not given."""
 
     quality: int | None = None
     compression: int | None = None
@@ -159,7 +167,11 @@ class EncodeOptions(NamedTuple):
 
 
 class Origin:
-    """An input that is open but not yet understood. `held` is a file if it can be read at any place."""
+    """Holds an input that is open, but whose format is not yet known.
+
+    `held` is a `File` if it can be read at any place, and otherwise a `Pipe`. `head` has its first bytes, and `operand`
+    tells whether it is a stage's further image rather than the job's input.
+    """
 
     def __init__(self, stream: BinaryIO, path: str, *, wait_for: int, operand: bool) -> None:
         self.path, self.member = split_member(path)
@@ -183,14 +195,14 @@ class Origin:
         return self.held.head[offset : offset + count]
 
     def file(self, most: int) -> File:
-        """All of it, as a file. A pipe is copied."""
+        """Gives the whole input as a file. A pipe is copied into a temporary one, and refused past `most` bytes."""
         if isinstance(self.held, Pipe):
             self.held = self.held.spool(most + 1)[0]
             _check_length(self.held.length, most)
         return self.held
 
     def data(self, most: int) -> bytes:
-        """All of it, in memory."""
+        """Reads the whole input into memory, and refuses one of more than `most` bytes."""
         if isinstance(self.held, File):
             _check_length(self.held.length, most)
             memory.claim("file", self.held.length)
@@ -208,12 +220,14 @@ def _check_length(length: int, most: int) -> None:
 
 
 class Input(NamedTuple):
+    """Describes an input that a format has opened: a reader for its values, and all that is known about them."""
+
     format: "Format"
     values: Reader
     layout: str
-    """The axes that it has, in their order."""
+    """The letters of the input's axes, in their order, such as hwc."""
     used: tuple[str, ...]
-    """The fields of `ReadOptions` that it heeds."""
+    """The fields of `ReadOptions` that its format heeded."""
     has_alpha: bool = False
     metadata: Metadata = Metadata()
     pixel_type: Narrow | None = None
@@ -241,12 +255,12 @@ class Input(NamedTuple):
 
     @property
     def is_colour_photo(self) -> bool:
-        """Whether it is an 8-bit RGB picture, and no map."""
+        """Tells whether it is an 8-bit RGB picture, and no map."""
         is_rgb = colour_count(self.shape.channels, self.has_alpha) == 3 and not self.has_bands
         return self.format.picture and is_rgb and self.type.name == "uint8" and not self.metadata.geo
 
     def validity(self) -> Reader | None:
-        """Its mask, or one that its nodata value gives."""
+        """Gives a reader that is 0 where pixels are missing: the mask, or one made from the nodata value, or None."""
         nodata = self.metadata.nodata
         if self.mask is not None or nodata is None or math.isnan(nodata):
             return self.mask
@@ -254,13 +268,13 @@ class Input(NamedTuple):
 
 
 def where_not(values: Reader, markers: Sequence[float]) -> Reader:
-    """A mask that is 0 where the values are one of the `markers`."""
+    """Gives a mask that is 0 where the values are one of the `markers`."""
     held = [as_stored(values.dtype, marker) for marker in markers if can_hold(values.dtype, marker)]
-    return Mapped(values, UINT8, lambda part: np.isin(part, np.array(held, part.dtype), invert=True).view(UINT8))
+    return Mapped(values, UINT8, lambda piece: np.isin(piece, np.array(held, piece.dtype), invert=True).view(UINT8))
 
 
 def all_valid(shape: Shape, channels: int = 1) -> Reader:
-    """The mask of values of which none is missing."""
+    """Gives the mask of values of which none is missing."""
     return InMemory(np.broadcast_to(np.ones((), UINT8), shape._replace(channels=channels)))
 
 
@@ -269,7 +283,7 @@ def colour_count(channels: int, has_alpha: bool) -> int:
 
 
 class Output(NamedTuple):
-    """One file to write. `layout` and `metadata` are the input's."""
+    """Describes one file to write. `layout` and `metadata` are the input's."""
 
     ext: str
     shape: Shape
@@ -289,30 +303,35 @@ class Output(NamedTuple):
 
     @property
     def colours(self) -> int:
-        """How many of its channels are not alpha."""
+        """Counts the channels that are not alpha."""
         return colour_count(self.shape.channels, self.has_alpha)
 
     @property
     def largest_possible(self) -> float:
+        """Gives the largest value of the pixels' type, such as 1023 for uint10."""
         return type_range(self.pixel_type or self.dtype).high
 
 
 class GpuCodec(ABC):
-    """Keeps a format's pixels on a GPU. It works in batches, so call it from many threads."""
+    """Decodes and encodes a format on a GPU, where the pixels stay.
+
+    It works in batches, so call it from many threads.
+    """
 
     batch = 32
     memory: GpuMemory
 
     @abstractmethod
     def decoded(self, values: Reader) -> Reader:
-        """An input's values on the GPU, or else as they are."""
+        """Gives a reader of an input's values on the GPU, or the same reader if the GPU cannot decode them."""
 
     @abstractmethod
-    def create(self, sink: Sink, output: Output) -> Writer: ...
+    def create(self, sink: Sink, output: Output) -> Writer:
+        """Gives a writer that encodes an output on the GPU."""
 
 
 class Claim(IntEnum):
-    """How sure a format is that an input is its own. The surest one opens it."""
+    """Says how sure a format is that an input is its own. The surest one opens it."""
 
     NONE = 0
     LOOKS = 1
@@ -323,87 +342,99 @@ class Claim(IntEnum):
 
 
 class Format(ABC):
+    """A Format recognises, opens and creates the files of one kind. Its attributes declare what those can hold."""
+
     name: str
     extensions: tuple[str, ...]
-    """The first is the usual one."""
+    """The extensions of its files, without the dot. The first is the usual one."""
     magic: tuple[bytes, ...] = ()
     """How a file may start. Most inputs are told apart by this, without compiling `signature`."""
     signature = b""
+    """A regular expression that the start of a file has to match as well."""
 
     is_weakly_marked = False
-    """Raw pixels may well start as it does."""
+    """Whether raw pixels may well start as its files do, so that --size outweighs the signature."""
 
     # What it can hold. None is no restriction.
     types: tuple[str, ...] | None = PIXEL_TYPES
     channels: tuple[int, ...] | None = None
     has_frames = True
     side: int | None = None
+    """The most pixels that a row or a column may have."""
 
     encode_options: tuple[str, ...] = ()
     """The fields of `EncodeOptions` that it heeds."""
     picture = False
-    """It holds one result, with a colour model and metadata."""
+    """Whether a file holds one result, with a colour model and metadata."""
     is_for_viewing = False
-    """It is made to be shown, by programs that take the top of its type for white."""
+    """Whether its files are made to be shown, by programs that take the top of their type for white."""
     holds_numbers = True
-    """The results of arithmetic get a type that holds them. Otherwise they keep the input's, as in a picture."""
+    """Whether the results of arithmetic get a type that holds them. Otherwise they keep the input's, as in a
+    picture."""
     printable = False
+    """Whether its files are text, which may go to a terminal."""
     one_file_a_channel = False
     """Whether output to a folder goes as if --split were given."""
     stacks_results = False
+    """Whether one file can hold several results, such as Sobel's X and Y."""
     keeps_shape = False
-    """A stack's axes are its array's shape, which --metadata none leaves alone."""
+    """Whether a stack's axes are its array's shape, which --metadata none leaves alone."""
     endless = False
-    """It can be written before the frames are counted."""
+    """Whether a file can be written before its frames are counted."""
     takes_parts = False
-    """Several processes can write one output at once, each its own boxes."""
+    """Whether several processes can write one output at once, each its own boxes."""
     is_folder = False
     has_members = False
-    """A file may hold several arrays, each with a name."""
+    """Whether a file may hold several arrays, each with a name."""
     carries: tuple[str, ...] | None = None
     """The fields of `Metadata` that it writes. None if it is only ever values, so that nobody expects any."""
     codec_seconds = 0.0
     """About what one core takes to decode or encode a value."""
     gpu_codec_seconds = math.inf
     gpu_codec_package = ""
-    """What `open_gpu_codec` needs, if a GPU can decode and encode it."""
+    """The package that `open_gpu_codec` needs, if a GPU can decode and encode this format."""
     copies = 4.0
     """About how many times a picture's bytes it takes to decode or encode it whole."""
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
+        """Says how sure this format is that an input is its own."""
         if self.starts(origin.head) and not (self.is_weakly_marked and options.size):
             return Claim.SIGNATURE
         return Claim.EXTENSION if origin.extension in self.extensions else Claim.NONE
 
     def starts(self, head: bytes) -> bool:
+        """Tells whether these first bytes are those of a file in this format."""
         return head.startswith(self.magic) and bool(re.match(self.signature, head, re.S))
 
     def impostor(self) -> DataError:
+        """Gives the error for a file that has this format's extension, but not its content."""
         return DataError(f"is not a {self.name.upper()} file; if it holds raw pixels, give --raw and --size")
 
     @abstractmethod
-    def open(self, origin: Origin, options: ReadOptions) -> Input: ...
+    def open(self, origin: Origin, options: ReadOptions) -> Input:
+        """Reads an input's header, and gives its description with a reader for its values."""
 
     def open_folder(self, path: str, member: str, options: ReadOptions, operand: bool) -> Input:
+        """Takes the place of `open` for a format whose files are folders, as Zarr's are."""
         raise NotImplementedError
 
     @abstractmethod
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
-        """`beside` opens one of `companions`."""
+        """Gives the writer of an output that goes into `sink`. `beside` opens one of the `companions` by its path."""
 
     def create_pyramid(self, sink: Sink, output: Output) -> Pyramid:
         """Takes the place of `create` for --pyramid, if that is among its `encode_options`."""
         raise NotImplementedError
 
     def linked_files(self, path: str, member: str) -> list[str]:
-        """Other files that its values come from."""
+        """Lists the other files that an input's values come from."""
         return []
 
     def open_gpu_codec(self, memory: GpuMemory, threads: int) -> GpuCodec:
         raise NotImplementedError
 
     def inherited_extension(self, own: str, shape: Shape, dtype: DType) -> str:
-        """What a result is written as, if its input was in this format and had the extension `own`."""
+        """Gives the extension of a result whose input was in this format and had the extension `own`."""
         return own if own in self.extensions else self.extensions[0]
 
     def types_for_numbers(self, is_ome: bool) -> tuple[str, ...]:
@@ -417,33 +448,35 @@ class Format(ABC):
         return (1, 1 << 40) if output.packing else (1, 1)
 
     def rows_a_part(self, output: Output) -> int:
-        """Gives the rows of which parts need a multiple, if it `takes_parts`."""
+        """Gives the number of rows that each part's height must be a multiple of, if the format `takes_parts`."""
         return output.shape.height if output.packing else self.grain(output)[0]
 
     def stored_type(self, output: Output) -> DType:
-        """The type that the file will have, with its byte order where users have to know that."""
+        """Gives the type that the file will have, with its byte order where users have to know that."""
         return output.dtype
 
     def companions(self, path: str, options: EncodeOptions) -> list[str]:
-        """Further files that are written with this one."""
+        """Lists the further files that are written with the one at `path`."""
         return []
 
     def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
-        """How a result is packed, if at all."""
+        """Names the pixel format in which a result is packed, or gives None if it is not packed."""
         return None
 
     def check_replacing(self, path: str, member: str) -> None:  # noqa: B027
-        """Refuses if more than the old result would be lost."""
+        """Refuses to replace a file if more than the old result would be lost."""
 
     @property
     def has_nodata(self) -> bool:
+        """Tells whether a file can state a value that marks missing pixels."""
         return "nodata" in (self.carries or ())
 
     def holds_mask(self, output: Output) -> bool:
-        """Whether its writer takes `write_mask`."""
+        """Tells whether the writer of this output takes `write_mask`."""
         return False
 
     def carried(self, output: Output) -> tuple[str, ...]:
+        """Names the fields of `Metadata` that go into this output."""
         return self.carries or ()
 
     def note_losses(self, output: Output) -> None:
@@ -462,7 +495,7 @@ class Format(ABC):
             note("lost scales", "left out the input's smaller scales; add --pyramid, or give --metadata none")
 
     def objection(self, ext: str, shape: Shape, dtype: DType, has_alpha: bool = False) -> str | None:
-        """Why one result of this shape and type cannot be written, with the remedy."""
+        """Says why one result of this shape and type cannot be written, with the remedy, or gives None if it can."""
         if found := objection(self.name, shape, dtype, has_alpha, self.types, self.channels):
             return found
         if shape.frames > 1 and not self.has_frames:
@@ -473,6 +506,7 @@ class Format(ABC):
 
 
 def note_outdated(claims: Sequence[str]) -> None:
+    """Gives one note for all the metadata that was left out because it may not be true of the result."""
     if claims:
         note(
             "outdated",
@@ -482,6 +516,7 @@ def note_outdated(claims: Sequence[str]) -> None:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Joins names with commas for a message. Past the first twelve, it only says how many more there are."""
     shown, more = ", ".join(names[:_SHOWN_NAMES]), len(names) - _SHOWN_NAMES
     return f"{shown} and {more} more" if more > 0 else shown
 
@@ -494,7 +529,7 @@ def objection(
     types: tuple[str, ...] | None,
     channels: tuple[int, ...] | None,
 ) -> str | None:
-    """Why a format that takes these `types` and `channels` cannot hold a result. None is no restriction."""
+    """Says why a format that takes these `types` and `channels` cannot hold a result. None is no restriction."""
     title = name.upper()
     if dtype.kind == "b" and types is not None and ("bool" not in types or shape.channels > 1):
         return f"{title} cannot hold these booleans; add --out-dtype uint8 for 0 and 1, or write .npy"
@@ -517,6 +552,7 @@ def way_without_alpha(channels: tuple[int, ...]) -> str:
 
 
 def _way_to_a_type(dtype: DType, types: tuple[str, ...]) -> str:
+    """Advises on turning values of `dtype` into one of a format's `types`."""
     if "float32" in types:
         return "add --out-dtype float32"
     if dtype.name == "uint32" and "uint16" in types:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Beside(NamedTuple):
-    """The paths of those files that are there."""
+    """Holds the path of each file that lies beside a picture, or None for one that is not there."""
 
     auxiliary: str | None = None
     world: str | None = None
@@ -15,6 +15,7 @@ class Beside(NamedTuple):
 
     @classmethod
     def of(cls, path: str) -> "Beside":
+        """Looks for the files beside the picture at `path`."""
         stem, ext = os.path.splitext(path)
         world = _first(stem, _world_extensions(ext))
         projection = world and _first(stem, (".prj", ".PRJ"))
@@ -23,12 +24,16 @@ class Beside(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _world_extensions(ext: str) -> tuple[str, ...]:
+    """Gives the extensions that a picture's world file may have: for .png, .pgw, .pngw and .wld in either case."""
     ends = [f"{ext[:2]}{ext[-1:]}w", f"{ext}w", ".wld"]
     return tuple(case for end in ends for case in (end.lower(), end.upper()))
 
 
 def _first(start: str, ends: tuple[str, ...]) -> str | None:
-    """Finds the first of these files. They are almost never there, and `access` says so without an exception."""
+    """Finds the first file whose path is `start` and one of the `ends`.
+
+    They are almost never there, and `access` says so without an exception.
+    """
     for end in ends:
         if os.access(start + end, os.F_OK) and os.path.isfile(start + end):
             return start + end

@@ -25,40 +25,40 @@ def _is_plain_picture(source: Input) -> bool:
     return is_plain and source.type.name in ("uint8", "uint16") and _colours(source) in (1, 3)
 
 
-def of_one_kind(parts: list[Input]) -> list[Input]:
+def of_one_kind(files: list[Input]) -> list[Input]:
     """Gives plain pictures colour, alpha and 16 bits, each if any of them has that."""
-    if not all(map(_is_plain_picture, parts)):
-        return parts
-    colours, has_alpha = max(map(_colours, parts)), any(part.has_alpha for part in parts)
-    is_deep = any(part.type == UINT16 for part in parts)
+    if not all(map(_is_plain_picture, files)):
+        return files
+    colours, has_alpha = max(map(_colours, files)), any(file.has_alpha for file in files)
+    is_deep = any(file.type == UINT16 for file in files)
 
-    def alike(part: Input) -> Input:
-        if is_deep and part.type == UINT8:
-            part = part._replace(values=Mapped(part.values, UINT16, lambda own: own.astype(UINT16) * _BYTE_TO_WORD))
-        if (_colours(part), part.has_alpha) == (colours, has_alpha):
-            return part
-        values = _WithMoreChannels(part.values, _colours(part), colours, has_alpha=has_alpha)
-        known = part.metadata._replace(rgb_channels=0, coding=part.metadata.coding._replace(is_one_bit=False))
-        return part._replace(values=values, has_alpha=has_alpha, has_bands=False, layout="nhwc", metadata=known)
+    def alike(file: Input) -> Input:
+        if is_deep and file.type == UINT8:
+            file = file._replace(values=Mapped(file.values, UINT16, lambda own: own.astype(UINT16) * _BYTE_TO_WORD))
+        if (_colours(file), file.has_alpha) == (colours, has_alpha):
+            return file
+        values = _WithMoreChannels(file.values, _colours(file), colours, has_alpha=has_alpha)
+        known = file.metadata._replace(rgb_channels=0, coding=file.metadata.coding._replace(is_one_bit=False))
+        return file._replace(values=values, has_alpha=has_alpha, has_bands=False, layout="nhwc", metadata=known)
 
-    return [alike(part) for part in parts]
+    return [alike(file) for file in files]
 
 
-def centred(parts: list[Input]) -> tuple[list[Input], tuple[tuple[int, int, int, int], ...]]:
-    """Centres each part in a cell of the largest width and height, with zeros round it.
+def centred(files: list[Input]) -> tuple[list[Input], tuple[tuple[int, int, int, int], ...]]:
+    """Centres each file in a cell of the largest width and height, with zeros round it.
 
     Unless all have one size, it also gives the top, bottom, left and right of each frame in its cell.
     """
-    if not all(map(_can_be_centred, parts)):
-        return parts, ()
-    height, width = (max(part.shape[axis] for part in parts) for axis in (Y, X))
-    if all(part.shape[Y:] == (height, width) for part in parts):
-        return parts, ()
+    if not all(map(_can_be_centred, files)):
+        return files, ()
+    height, width = (max(file.shape[axis] for file in files) for axis in (Y, X))
+    if all(file.shape[Y:] == (height, width) for file in files):
+        return files, ()
     cells, extents = [], []
-    for part in parts:
-        values = _Centred(part.values, height, width)
-        cells.append(part._replace(values=values, mask=part.mask and _Centred(part.mask, height, width)))
-        extents += [(*values.rows, *values.columns)] * part.shape.frames
+    for file in files:
+        values = _Centred(file.values, height, width)
+        cells.append(file._replace(values=values, mask=file.mask and _Centred(file.mask, height, width)))
+        extents += [(*values.rows, *values.columns)] * file.shape.frames
     return cells, tuple(extents)
 
 
@@ -84,7 +84,7 @@ class _WithMoreChannels(Reader):
 
 
 class _Centred(Reader):
-    """Another reader's frames in the middle of larger ones. An odd spare row or column comes last."""
+    """Reads another reader's frames into the middle of larger ones. An odd spare row or column comes last."""
 
     def __init__(self, inner: Reader, height: int, width: int) -> None:
         self._inner, self.dtype = inner, inner.dtype

@@ -1,6 +1,7 @@
-"""The one rule for metadata: a claim goes into an output only while it is known to be true of the result.
+"""Applies the one rule for metadata: a claim goes into an output only while it is known to be true of the result.
 
-Stages say what they keep, and `Provenance` adds that up. Each function here holds one kind of claim against it.
+A claim is anything that a file says of its pixels, such as their size. Stages say what they keep, and `Provenance` adds
+that up. Each function here holds one kind of claim against it.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ _SAME_FOR_ALL_FRAMES = ("icc", "colour_chunks", "palette", "maximum", "nodata", 
 
 
 def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
-    """For a result whose frames run along these `axes`. What is left out is named in `outdated`."""
+    """Gives the metadata that is true of a result whose frames run along `axes`. `outdated` names what is left out."""
     provenance = provenance.of_frames() if provenance.placement.tiles else provenance
     known = known._replace(provenance=provenance, axes=axes, has_classes=provenance.has_classes)
     if provenance.is_untouched:
@@ -39,12 +40,14 @@ def may_differ_by_frame(known: Metadata, carried: Sequence[str]) -> bool:
 
 
 def _without(known: Metadata, *fields: str) -> Metadata:
+    """Blanks these fields, and adds to `outdated` those that a user would miss."""
     words = tuple(words for name, words in known.described().items() if name in fields)
     blank = {name: Metadata._field_defaults[name] for name in fields}
     return known._replace(**blank, outdated=known.outdated + words)
 
 
 def _positions(known: Metadata, provenance: Provenance) -> Metadata:
+    """Updates the pixel size, resolution, origin and place on the map, or drops those that the stages do not keep."""
     placement = provenance.placement
     if Keeps.STEPS not in provenance.kept:
         return _without(known, "steps", "origin", "dpi", "geo")
@@ -55,6 +58,7 @@ def _positions(known: Metadata, provenance: Provenance) -> Metadata:
 
 
 def _moved(known: Metadata, placement: Placement) -> Metadata:
+    """Updates the pixel size, resolution and origin for pixels that have moved as `placement` says."""
     if (reslicing := placement.resliced) is not None:
         known = _without(_moved(known, reslicing.before), "dpi")._replace(dimensions=())
         known = _slanted(known, ("x", "y", reslicing.axis or "z"), np.reshape(reslicing.linear, (3, 3)))
@@ -66,25 +70,31 @@ def _moved(known: Metadata, placement: Placement) -> Metadata:
 
 
 def _slanted(known: Metadata, axes: tuple[str, ...], linear: Array) -> Metadata:
-    """After a move whose matrix takes a step along these axes to one of before."""
-    old, steps = dict(known.steps), {axis: step for axis, step in known.steps if axis not in axes}
+    """Updates the pixel size and the resolution after a move that mixes these axes, such as a rotation.
+
+    The matrix `linear` takes a move of one new pixel along each axis to the move in old pixels. The origin is dropped.
+    """
+    old, spacings = dict(known.steps), {axis: step for axis, step in known.steps if axis not in axes}
     # Lengths in other units, and times, cannot be added up.
     kinds = [(old[axis].unit, axis == "t") if axis in old else None for axis in axes]
     lengths = _lengths(linear, [old[axis].size if axis in old else 1 for axis in axes])
     for axis, column, length in zip(axes, linear.T, lengths, strict=True):
         kind, *others = {kinds[row] for row in np.flatnonzero(column)}
         if length and kind and not others and kind[1] == (axis == "t"):
-            steps[axis] = Spacing(length, kind[0])
-    outdated = ["pixel size"] if len(steps) < len(old) else []
+            spacings[axis] = Spacing(length, kind[0])
+    outdated = ["pixel size"] if len(spacings) < len(old) else []
     if known.dpi:
         across, down = _lengths(linear, [1 / each for each in known.dpi]) if all(known.dpi) else (0, 0)
         known = known._replace(dpi=(1 / across, 1 / down) if across and down else None)
     known = _without(known, "origin")
-    return known._replace(steps=tuple(steps.items()), states_origin=False, outdated=known.outdated + tuple(outdated))
+    return known._replace(steps=tuple(spacings.items()), states_origin=False, outdated=known.outdated + tuple(outdated))
 
 
 def _lengths(linear: Array, sizes: list[float]) -> list[float]:
-    """Those of the new steps. They are 0 unless all are at right angles, which a list of sizes would claim."""
+    """Gives the new pixels' size along each axis, from the old `sizes` and the matrix of the move.
+
+    All are 0 unless the new axes are at right angles, which a list of sizes would claim.
+    """
     columns = np.array(sizes)[:, None] * linear
     lengths = np.linalg.norm(columns, axis=0)
     is_square = lengths.all() and np.allclose(
@@ -94,22 +104,23 @@ def _lengths(linear: Array, sizes: list[float]) -> list[float]:
 
 
 def _aligned(known: Metadata, placement: Placement) -> Metadata:
-    moves, old_steps, old_origin = _moves(placement), dict(known.steps), dict(known.origin)
-    steps, origin = {}, {}
+    """Updates the pixel size, resolution, origin and names of axes after a move that keeps to the axes."""
+    moves, old_spacings, old_origin = _moves(placement), dict(known.steps), dict(known.origin)
+    spacings, origin = {}, {}
     for axis, (old_axis, factor, shift) in moves.items():
-        if (old := old_steps.get(old_axis)) is not None:
-            steps[axis] = Spacing(old.size * abs(factor), old.unit)
+        if (old := old_spacings.get(old_axis)) is not None:
+            spacings[axis] = Spacing(old.size * abs(factor), old.unit)
             if factor > 0 and axis == old_axis:  # a list of sizes and origins cannot say mirrored or turned
                 origin[axis] = old_origin.get(axis, 0) + shift * old.size
-    outdated = [f"step along {axis.upper()}" for axis in old_steps if _is_uneven(placement, axis)]
-    if any(axis not in origin for axis in steps):
+    outdated = [f"step along {axis.upper()}" for axis in old_spacings if _is_uneven(placement, axis)]
+    if any(axis not in origin for axis in spacings):
         origin = {}
         outdated += ["position"] if known.states_origin else []
     old_dpi = dict(zip("xy", known.dpi or (0, 0), strict=True))
     across, down = (old_dpi[moves[axis][0]] / abs(moves[axis][1]) for axis in "xy")
     turned = {"H": "W", "W": "H"} if placement.is_turned else {}
     return known._replace(
-        steps=tuple(steps.items()),
+        steps=tuple(spacings.items()),
         origin=tuple(origin.items()),
         dpi=known.dpi and (across, down),
         dimensions=tuple((turned.get(axis, axis), name) for axis, name in known.dimensions),
@@ -118,7 +129,10 @@ def _aligned(known: Metadata, placement: Placement) -> Metadata:
 
 
 def _moves(placement: Placement) -> dict[str, tuple[str, float, float]]:
-    """For each evenly spaced axis: the input's that it runs along, its step there, and its first pixel's place."""
+    """Says how each evenly spaced axis of the result lies in the input.
+
+    Each gets the input's axis that it runs along, its stride there, and the place of its first pixel.
+    """
     moves = {}
     for column, axis in enumerate("xy"):
         row = 1 - column if placement.is_turned else column
@@ -131,6 +145,7 @@ def _moves(placement: Placement) -> dict[str, tuple[str, float, float]]:
 
 
 def _frames_along(placement: Placement, axis: str) -> Sequence[int] | Spaced | None:
+    """Gives the input's frames that the result has along an axis. "" stands for frames with no named axis."""
     picks = dict(placement.picks)
     return picks.get(axis, picks.get("", range(1)))
 
@@ -140,6 +155,7 @@ def _is_uneven(placement: Placement, axis: str) -> bool:
 
 
 def _times(known: Metadata, provenance: Provenance) -> Metadata:
+    """Updates the durations of an animation's frames, and the tags of a video."""
     if not (known.durations or known.video):
         return known
     placement = provenance.placement
@@ -153,12 +169,16 @@ def _times(known: Metadata, provenance: Provenance) -> Metadata:
 
 
 def _changes_pace(frames: range | Spaced) -> bool:
-    """Whether frames are skipped or blended at even distances. Two that are only swapped keep their own times."""
+    """Tells whether frames are skipped or blended at even distances. Two that are only swapped keep their times."""
     return isinstance(frames, Spaced) or frames.step > 1 or (frames.step < -1 and len(frames) > 2)
 
 
 def _video_tag(tag: str, placement: Placement) -> str:
-    """A video's pixel aspect follows its size, and its rate its frames. Moving rows ends its fields."""
+    """Updates one tag of a Y4M header.
+
+    The pixel aspect follows the size, and the rate follows the frames. Once rows have moved, the order of interlaced
+    fields is unknown.
+    """
     from fractions import Fraction
 
     top, _, bottom = tag[1:].partition(":")
@@ -172,14 +192,17 @@ def _video_tag(tag: str, placement: Placement) -> str:
         aspect = (aspect * Fraction(across / down)).limit_denominator(_LARGEST_ASPECT_TERM)
         return f"A{aspect.numerator}:{aspect.denominator}"
     if tag[0] == "F" and is_ratio and isinstance(frames := _frames_along(placement, ""), range | Spaced):
-        step = Fraction(abs(frames.step)).limit_denominator(_LARGEST_RATE_TERM)
-        return f"F{int(top) * step.denominator}:{int(bottom) * step.numerator}"
+        stride = Fraction(abs(frames.step)).limit_denominator(_LARGEST_RATE_TERM)
+        return f"F{int(top) * stride.denominator}:{int(bottom) * stride.numerator}"
     keeps_fields = placement.is_aligned and placement.affine[4] == 1 and placement.affine[5] % 2 == 0
     return "I?" if tag in ("It", "Ib") and not keeps_fields else tag
 
 
 def _channels(known: Metadata, provenance: Provenance) -> Metadata:
-    """Names and colours are those of a stack's C axis, or else of all that its pixels hold."""
+    """Updates the names, colours and display windows of the channels.
+
+    They are those of a stack's C axis, or else of the channels that its pixels hold.
+    """
     if known.channel_windows and Keeps.SCALE not in provenance.kept:
         known = _without(known, "channel_windows")
     fields = [name for name in ("channel_names", "channel_colours", "channel_windows") if getattr(known, name)]
@@ -196,24 +219,26 @@ def _channels(known: Metadata, provenance: Provenance) -> Metadata:
 
 
 def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -> tuple[_Entry, ...]:
+    """Gives the entries at the picked places, or none unless each of those has an entry."""
     if isinstance(picks, Spaced):
         return ()
     return tuple(entries[index] for index in picks) if entries and picks and max(picks) < len(entries) else ()
 
 
 def _palette(known: Metadata, provenance: Provenance) -> Metadata:
+    """Drops the palette unless the stages keep the values as they were."""
     return known if not known.palette or Keeps.VALUES in provenance.kept else _without(known, "palette")
 
 
 def _scaling(known: Metadata, provenance: Provenance) -> Metadata:
-    """Each band's scale follows it, unless that has gone into its values."""
+    """Moves each band's scale and offset with the band, or drops them if they no longer apply to its values."""
     if Keeps.SCALE not in provenance.kept or provenance.channels is None:
         return known._replace(scaling=())
     return known._replace(scaling=_picked(known.scaling, provenance.channels)) if len(known.scaling) > 1 else known
 
 
 def _band_items(known: Metadata, provenance: Provenance) -> Metadata:
-    """Each band's items follow it to its new place."""
+    """Moves each of GDAL's items with its band, and drops those that may no longer be true."""
     if not known.band_items:
         return known
     from imgpipe.formats.shared.vocabulary import is_spent, is_true
@@ -242,6 +267,7 @@ _NAMES_OF_ROLES = {"scale": "scale_factor", "offset": "add_offset", "unittype": 
 
 
 def _attributes(known: Metadata, provenance: Provenance) -> Metadata:
+    """Drops the attributes of an HDF5 or Zarr array that may no longer be true."""
     if not known.attributes:
         return known
     from imgpipe.formats.shared.vocabulary import is_scaling, is_spent, is_true

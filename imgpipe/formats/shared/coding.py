@@ -1,4 +1,4 @@
-"""How a file stored its pixels, which an output follows unless something says otherwise."""
+"""Describes how a file stored its pixels, which an output follows unless something says otherwise."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ LOSSLESS = 101
 
 
 class Coding(NamedTuple):
+    """Describes how a file stored its pixels: with what loss, in how many bits, and whether compressed."""
+
     quality: int | None = None
-    """The least quality, on its own format's scale, that loses no more than it did. None if it is lossless."""
+    """The least quality, on the file's own scale, that loses no more than the file did. None if it is lossless."""
     chroma: str | None = None
-    """The sampling that loses no more of its colour than it did, if it is lossy: 420 or 444."""
+    """The sampling that loses no more colour than the file did, if it is lossy: 420 or 444."""
     is_one_bit: bool = False
     """Whether it had one bit a pixel, which is read as 0 and 255."""
     is_compressed: bool = False
@@ -22,6 +24,7 @@ class Coding(NamedTuple):
     is_predicted: bool = False
     """Whether that TIFF's compression drew on the likeness of neighbours."""
     has_sidecar: bool = False
+    """Whether it is a raw file that a FILE.json describes."""
 
 
 def finest(each: list[Coding]) -> Coding:

@@ -1,4 +1,4 @@
-"""Palettes, the colours of channels, and colour spaces, as `Metadata` holds them."""
+"""Reads and converts palettes, the colours of channels, and colour spaces, as `Metadata` holds them."""
 
 import struct
 
@@ -20,11 +20,12 @@ _PNG_UNIT = 100_000
 
 
 def ramp_to(colour: bytes) -> bytes:
-    """A channel's table of colours, from black to this red, green and blue."""
+    """Gives a channel's table of colours, from black to this red, green and blue."""
     return (np.outer(list(colour), range(256)) // 255).astype(UINT8).tobytes()
 
 
 def brightest(table: bytes) -> bytes:
+    """Gives the last red, green and blue of a channel's table of colours."""
     return table[255::256]
 
 
@@ -35,18 +36,18 @@ def palette_of(entries: Array) -> bytes:
 
 
 def palette_entries(palette: bytes, count: int) -> Array:
-    """So many rows of RGBA, as uint16. Those that the palette lacks are black."""
+    """Gives `count` rows of a palette as RGBA in uint16. Those that the palette lacks are black."""
     entries = np.frombuffer(palette, UINT16).reshape(-1, 4)[:count]
     return np.concatenate([entries, np.tile(np.array([0, 0, 0, 65535], UINT16), (count - len(entries), 1))])
 
 
 def palette_bytes(palette: bytes) -> Array:
-    """256 rows of RGBA, as uint8."""
+    """Gives a palette as 256 rows of RGBA in uint8."""
     return (palette_entries(palette, 256) >> 8).astype(UINT8)
 
 
 def with_colour_space(known: Metadata, primaries: int, curve: int) -> Metadata:
-    """sRGB is what readers assume where nothing is said."""
+    """Records primaries and a transfer curve by their cICP numbers, unless they are sRGB's, which readers assume."""
     if primaries in (SRGB_PRIMARIES, UNSPECIFIED) and curve in (SRGB_CURVE, UNSPECIFIED):
         return known
     is_rgb, has_full_range = 0, 1
@@ -54,7 +55,7 @@ def with_colour_space(known: Metadata, primaries: int, curve: int) -> Metadata:
 
 
 def colour_space(known: Metadata) -> tuple[int, int] | None:
-    """Its primaries and transfer curve, if it states them for the full range of values."""
+    """Gives the cICP numbers of the primaries and the transfer curve, if they are stated for the full range."""
     chunk = dict(known.colour_chunks).get(_CICP, b"")
     return (chunk[0], chunk[1]) if chunk[2:] == b"\0\1" else None
 
@@ -96,18 +97,18 @@ def palette_in_srgb(palette: bytes, space: Space) -> bytes:
     return palette_of(np.concatenate([in_srgb(entries[:, :3], space, 65535), entries[:, 3:]], 1))
 
 
-def in_one_space(parts: list[Input]) -> list[Input]:
-    """Converts the parts of a stack to sRGB, unless they all have the same colour space."""
-    spaces = [space_of(part) for part in parts]
+def in_one_space(files: list[Input]) -> list[Input]:
+    """Converts the files of a stack to sRGB, unless they all have the same colour space."""
+    spaces = [space_of(file) for file in files]
     if len(set(spaces)) == 1:
-        return parts
+        return files
     converted = []
-    for part, space in zip(parts, spaces, strict=True):
+    for file, space in zip(files, spaces, strict=True):
         if space and space.hdr:
             raise needs_tone_mapping(space, "and those of other files of another kind")
         if space and space.differs_from_srgb:
-            part = part._replace(values=_InSrgb(part.values, space, part.metadata.maximum or white(part.type)))
-        converted.append(part._replace(metadata=without_space(part.metadata)))
+            file = file._replace(values=_InSrgb(file.values, space, file.metadata.maximum or white(file.type)))
+        converted.append(file._replace(metadata=without_space(file.metadata)))
     return converted
 
 

@@ -1,4 +1,4 @@
-"""Files that archives serve compressed as a whole, such as .fits.gz. They are unpacked into a temporary file."""
+"""Unpacks files that archives serve compressed as a whole, such as .fits.gz, into a temporary file."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the names that HDF5 and Zarr files give their axes mean, and the order in which such a file stores them."""
+"""Tells what the names of axes in HDF5 and Zarr files mean, and in which order such a file stores its axes."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Well-known kinds of file that imgpipe does not read, and a command that converts each."""
+"""Recognises well-known kinds of file that imgpipe does not read, and names a command that converts each."""
 
 import re
 
@@ -56,7 +56,11 @@ _DICOM_MARK = 128
 
 
 def refuse(origin: Origin, *, by_content: bool) -> None:
-    """Raw pixels may start with anything, so where they are meant only a name and a start that agree count."""
+    """Refuses an input of a well-known kind that imgpipe does not read, and says how to convert it.
+
+    With `by_content`, its extension or its first bytes are enough. Otherwise both have to agree, since raw pixels may
+    start with anything.
+    """
     sure, likely = [], []
     for name, start, extensions, remedy in _KINDS:
         starts = re.match(start, origin.head, re.S) or (name == "DICOM" and origin.bytes_at(_DICOM_MARK, 4) == b"DICM")

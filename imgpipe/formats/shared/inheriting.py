@@ -17,7 +17,7 @@ _QUICKEST_COMPRESSION = 1
 
 
 class Result(NamedTuple):
-    """What one file has to hold."""
+    """Describes what one file has to hold."""
 
     shape: Shape
     dtype: DType

@@ -15,7 +15,7 @@ from imgpipe.storage.flat import Geometry, flat_reader
 
 
 def names_file(value: Any) -> bool:
-    """Text that could be numbers is numbers, whatever files happen to exist."""
+    """Tells whether an option's value names a file. Text that could be numbers is numbers, whatever files exist."""
     if not isinstance(value, str):
         return isinstance(value, os.PathLike)
     if re.fullmatch(r"[-+\d\s.,;/eE]*\d[\d\s.,;]*", value) and not value.startswith(("/", "./", "../")):
@@ -26,6 +26,7 @@ def names_file(value: Any) -> bool:
 
 
 def inline_matrix(text: str, one_row: bool = False) -> Array:
+    """Reads the numbers that were typed as an option's value, such as `1,2,1; 2,4,2`."""
     from imgpipe.formats.text.matrix import parse_matrix
 
     try:
@@ -40,7 +41,7 @@ def is_masked_array(value: Any) -> bool:
 
 
 def host_array(value: Any) -> Array:
-    """Taps are planned on the host, wherever the caller keeps them."""
+    """Turns a list, an array or a tensor into a NumPy array. Taps are planned on the host, wherever they are kept."""
     if is_masked_array(value) and np.ma.is_masked(value):
         raise UsageError("some of its numbers are masked; give array.filled(0), or another value for them")
     if hasattr(value, "__cuda_array_interface__") or hasattr(value, "detach"):
@@ -58,6 +59,7 @@ def host_array(value: Any) -> Array:
 
 
 def read_taps(value: Any, *, one_row: bool) -> Array:
+    """Reads and checks a kernel's taps, from any form that users may give. `one_row` asks for a 1-D kernel."""
     if not names_file(value):
         return _checked(inline_matrix(value, one_row) if isinstance(value, str) else host_array(value), one_row)
     from imgpipe.formats import npy
@@ -82,6 +84,7 @@ def _check_count(count: int) -> None:
 
 
 def _checked(taps: Array, one_row: bool) -> Array:
+    """Refuses taps that make no kernel, and gives a copy of those that do."""
     _check_count(taps.size)
     if taps.dtype.kind not in "biuf" or taps.ndim > 4:
         raise UsageError(f"is a {taps.ndim}-D array of {taps.dtype}; a kernel has real numbers and up to 4 axes")

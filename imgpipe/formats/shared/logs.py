@@ -29,7 +29,10 @@ def silenced(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def stderr_dropped() -> Iterator[None]:
-    """For native code that writes there directly. It holds for all threads, so keep it short."""
+    """Discards all that goes to stderr meanwhile, for native code that writes there directly.
+
+    It holds for all threads, so keep it short.
+    """
     with open(os.dup(2), "wb") as kept, open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:

@@ -1,4 +1,4 @@
-"""All that passes from a reader to a writer, other than values. `claims.py` keeps it true of a result."""
+"""Holds all that passes from a reader to a writer, other than values. `claims.py` keeps it true of a result."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from imgpipe.graph.types import Scaling
 
 
 class BandItem(NamedTuple):
-    """An entry of GDAL's metadata. `marks` are its XML attributes, less the number of its `band`."""
+    """Holds an entry of GDAL's metadata. `marks` are its XML attributes, less the number of its `band`."""
 
     band: int | None
     marks: tuple[tuple[str, str], ...]
@@ -18,37 +18,40 @@ class BandItem(NamedTuple):
 
 
 class Metadata(NamedTuple):
+    """Holds all that a file says about its values, in one form for every format."""
+
     # How the input was stored.
     big_endian: bool = False
     coding: Coding = Coding()
     concatenated: bool = False
-    """Each frame was a whole picture of its own, as in a video pipe."""
+    """Whether each frame was a whole picture of its own, as in a video pipe."""
     is_stack_of_files: bool = False
-    """Its frames come from several files, and the rest of this from the first of them."""
+    """Whether the frames come from several files. The other fields then come from the first of them."""
     has_scales: bool = False
-    """It is the largest scale of a pyramid."""
+    """Whether the input is the largest scale of a pyramid."""
     # What the values stand for.
     has_classes: bool = False
-    """They are the numbers of classes or objects."""
+    """Whether the values are the numbers of classes or objects."""
     scaling: Scaling = ()
-    """What makes them physical, unless the stored values were asked for. `band_items` or `attributes` said so."""
+    """The scale and offset that make the values physical, from `band_items` or `attributes`. Empty under --stored."""
     had_palette: bool = False
-    """They are the colours of one palette, whose numbers could be read instead."""
+    """Whether the values are the colours of one palette, whose numbers could be read instead."""
     # Photographs.
     icc: bytes | None = None
     colour_chunks: tuple[tuple[bytes, bytes], ...] = ()
-    """As PNG has them. Other formats give their primaries and transfer curve as a cICP chunk."""
+    """PNG's chunks about colour, each by its name. Other formats give their primaries and curve as a cICP chunk."""
     has_usual_colour: bool = False
-    """Whether those chunks say what readers assume anyway."""
+    """Whether `colour_chunks` say what readers assume anyway."""
     tone_mapping: bytes = b""
     """A JPEG XL's intensity target and its other levels of light, as in its header, unless they are the usual."""
     texts: tuple[tuple[bytes, bytes], ...] = ()
-    """Chunks of a PNG."""
+    """A PNG's chunks of text, each by its name."""
     rgb_channels: int = 0
     """How many channels there are, if the first three are RGB."""
     palette: bytes = b""
     """If the values are class numbers: red, green, blue and alpha for each, as uint16."""
     maximum: int | None = None
+    """The value of white, if the file states one, as a PNM or a 12-bit JPEG does."""
     dpi: tuple[float, float] | None = None
     exif: bytes | None = None
     xmp: bytes | None = None
@@ -62,9 +65,9 @@ class Metadata(NamedTuple):
     """A Y4M header's tags, less the size."""
     # Stacks.
     axes: tuple[tuple[str, int], ...] = ()
-    """Those that the frames run along, with their sizes, the slowest first: z, t, c and others."""
+    """The axes that the frames run along, with their sizes, the slowest first: z, t, c and others."""
     has_given_axes: bool = False
-    """Whether the user named them. A .npy then has them too, in the place of one axis of frames."""
+    """Whether the user named `axes`. A .npy then has them too, in the place of one axis of frames."""
     has_mixed_frames: bool = False
     """Whether its frames are the planes of several unequal stacks, one after another."""
     dimensions: tuple[tuple[str, str], ...] = ()
@@ -72,16 +75,16 @@ class Metadata(NamedTuple):
     steps: tuple[tuple[str, Spacing], ...] = ()
     """The distance between pixels or frames along x, y, z and t."""
     origin: tuple[tuple[str, float], ...] = ()
-    """Where the first pixel's centre lies along each of those, in the same unit."""
+    """Where the first pixel's centre lies along each axis of `steps`, in the same unit."""
     states_origin: bool = False
-    """Whether the file said so. Otherwise it was at 0."""
+    """Whether the file stated its origin. Otherwise that was at 0."""
     channel_names: tuple[str, ...] = ()
     channel_colours: tuple[bytes, ...] = ()
-    """Tables of 256 reds, greens and blues."""
+    """For each channel, a table of 256 reds, greens and blues."""
     channel_windows: tuple[tuple[float, float, float, float], ...] = ()
     """For each channel, the values that a viewer shows as black and as white, and the least and most that it offers."""
     dialect: str = ""
-    """imagej or ome."""
+    """The convention by which a TIFF described its stack: imagej or ome."""
     # Missing pixels.
     nodata: float | None = None
     has_mask: bool = False
@@ -106,7 +109,7 @@ class Metadata(NamedTuple):
     """What was left out, since it may not be true of the result."""
 
     def described(self) -> dict[str, str]:
-        """The fields that a user would miss, with their names in words."""
+        """Gives the fields that a user would miss, with their names in words."""
         found = {name: words for name, words in _WORDS.items() if getattr(self, name)}
         if self.nodata is not None:
             found["nodata"] = _WORDS["nodata"]
@@ -121,7 +124,7 @@ class Metadata(NamedTuple):
         return found
 
     def without_descriptions(self) -> "Metadata":
-        """What is left is needed to read the values."""
+        """Keeps only what is needed to read the values, for --metadata none."""
         names = (*_NEEDED, "axes", "has_given_axes") if self.has_given_axes else _NEEDED
         return Metadata(**{name: getattr(self, name) for name in names})
 

@@ -1,4 +1,4 @@
-"""What the formats that have palettes share: a palette of greys gives a grey picture."""
+"""Holds what the formats with palettes share, mainly that a palette of greys gives a grey picture."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def are_greys(table: bytes | memoryview) -> bool:
 
 
 def is_grey(palette: bytes) -> bool:
-    """Tells the same of a palette as `Metadata` holds it."""
+    """Tells whether a palette, as `Metadata` holds it, has entries, and only grey ones."""
     entries = np.frombuffer(palette, UINT16).reshape(-1, 4)
     return len(entries) > 0 and bool((entries[:, :3] == entries[:, :1]).all())
 

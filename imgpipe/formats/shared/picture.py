@@ -1,4 +1,4 @@
-"""What picture formats share. docs/formats.md has the rules that give their true pixels."""
+"""Holds what picture formats share. docs/formats.md has the rules that give their true pixels."""
 
 import re
 from abc import abstractmethod
@@ -28,16 +28,16 @@ _PADDING = rb"[\0\s]*"
 
 
 class Smaller(NamedTuple):
-    """How a picture is decoded to the means of its squares."""
+    """Describes how a picture can be decoded at a smaller size, with one mean for each square of its pixels."""
 
     fill: Callable[[Array, int], object]
-    """It takes an (H, W, C) array in the stored orientation, and the squares' side."""
+    """Decodes into an (H, W, C) array in the stored orientation. Its second argument is the squares' side."""
     units: dict[int, int]
-    """The sides that it offers, each with the most pixels in a line that then share a colour."""
+    """The sides that the squares may have, each with the most pixels in a line that then share a colour."""
 
 
 class Picture(NamedTuple):
-    """`pixels` is (N, H, W, C)."""
+    """Holds a picture's `pixels` as (N, H, W, C), with its metadata."""
 
     pixels: Array
     has_alpha: bool = False
@@ -47,16 +47,19 @@ class Picture(NamedTuple):
     coded: memoryview | None = None
     """What `fill` decodes, if a GPU may do that instead."""
     orientation: int = 1
-    """That in which `pixels` are a view of what is stored."""
+    """The EXIF orientation by which `pixels` are a turned or mirrored view of what is stored."""
     smaller: Smaller | None = None
 
     def filled(self) -> Array:
+        """Decodes the pixels if they were left blank, and gives them."""
         if self.fill:
             self.fill()
         return self.pixels
 
 
 class Undecoded(FilledLater):
+    """Reads a picture that is decoded only when its pixels are first needed. `title` names its format in errors."""
+
     def __init__(self, picture: Picture, title: str) -> None:
         super().__init__(layouts.five_axes(picture.pixels, "nhwc"), decoding(title)(picture.filled))
         self.picture, self._title = picture, title
@@ -78,11 +81,15 @@ class Undecoded(FilledLater):
 
 
 class Budget(NamedTuple):
-    """Before a picture is decoded, refuses it or waits for its memory. It also says what to decode it to."""
+    """Holds the limits for decoding one file: it refuses a picture, or waits for its memory, before that starts.
+
+    It also says what to decode the picture to.
+    """
 
     file_bytes: int
     max_pixels: int | None
     spent: int = 0
+    """The pixels of the file's earlier pictures, which count towards the limit too."""
     copies: float = Format.copies
     palette: str | None = None
     """What a palette picture is to be decoded to, if that was asked for: its colours, or its index of classes."""
@@ -94,10 +101,12 @@ class Budget(NamedTuple):
         return self.palette == "index"
 
     def check(self, pixels: int) -> None:
+        """Refuses a picture of too many pixels, and otherwise waits for the memory to decode it."""
         self.check_limit(pixels)
         memory.claim("decoded", int(self.copies * _USUAL_PIXEL_BYTES * (pixels + self.spent)))
 
     def check_limit(self, pixels: int) -> None:
+        """Refuses more pixels than --max-pixels allows, or than a file of this length is likely to hold."""
         pixels, most = pixels + self.spent, self.max_pixels or limits.DECODED_PIXELS
         if pixels > most:
             raise DataError(f"claims {pixels} pixels, past the limit of {most}; if that is real, raise --max-pixels")
@@ -108,17 +117,20 @@ class Budget(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a picture's file holds, named as in `Input`."""
+    """Holds what was read from a picture's file. The fields are named as in `Input`."""
 
     values: Reader
     has_alpha: bool
     metadata: Metadata
     mask: Reader | None = None
     heeds_palette: bool = False
+    """Whether --palette has an effect on this file."""
     has_bands: bool = False
 
 
 class PictureFormat(Format):
+    """A PictureFormat is one whose files have a colour model and metadata, as those of PNG and TIFF do."""
+
     picture = True
     holds_numbers = False
     carries: tuple[str, ...] = ()
@@ -143,20 +155,26 @@ class PictureFormat(Format):
             found.values,
             layout,
             used,
-            found.has_alpha,
-            found.metadata,
+            has_alpha=found.has_alpha,
+            metadata=found.metadata,
             mask=found.mask,
             has_bands=found.has_bands,
         )
 
     @abstractmethod
-    def read(self, origin: Origin, options: ReadOptions) -> Contents: ...
+    def read(self, origin: Origin, options: ReadOptions) -> Contents:
+        """Reads a file that `open` has recognised. Whatever a library raises here becomes an error for users."""
 
     def holds_palette(self, output: Output) -> bool:
+        """Tells whether this output's values can be written as the numbers of a palette."""
         return output.shape.channels == 1 and output.dtype == UINT8
 
     def applicable(self, output: Output) -> Metadata:
-        """A profile describes one colour space, and durations one count of frames."""
+        """Gives an output's metadata, less any profile, palette or resolution that does not suit this file.
+
+        A profile describes one colour space, and durations one count of frames. For another count, each frame gets 100
+        ms.
+        """
         old = output.metadata
         colours = 3 if old.palette and self.holds_palette(output) else output.colours
         space = {1: b"GRAY", 3: b"RGB "}.get(colours)
@@ -184,7 +202,10 @@ class PictureFormat(Format):
 
 
 class WholePicture(PictureFormat, EncodedWhole):
-    """Decoded and encoded in memory. Several in a row, as from `ffmpeg -f image2pipe`, are frames."""
+    """A WholePicture is a format whose files are decoded and encoded in memory.
+
+    Several pictures in a row, as from `ffmpeg -f image2pipe`, are frames.
+    """
 
     types: tuple[str, ...] = ("uint8",)
     has_trailers = False
@@ -192,10 +213,11 @@ class WholePicture(PictureFormat, EncodedWhole):
 
     @abstractmethod
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
-        """The picture that `data` starts with, and how many bytes it takes."""
+        """Gives the picture that `data` starts with, and how many bytes it takes."""
 
     @abstractmethod
-    def encode(self, picture: Picture, output: Output) -> bytes: ...
+    def encode(self, picture: Picture, output: Output) -> bytes:
+        """Gives the bytes of a file that holds this picture."""
 
     def white_for(self, output: Output) -> int:
         """Gives the value that viewers will take for white in this file of unsigned pixels."""
@@ -219,6 +241,7 @@ class WholePicture(PictureFormat, EncodedWhole):
         return Contents(values, first.has_alpha, first.metadata._replace(concatenated=len(frames) > 1))
 
     def _pictures(self, origin: Origin, options: ReadOptions) -> list[Picture]:
+        """Gives each of the pictures that follow one another in an input."""
         rest = memoryview(origin.data(limits.PICTURE_BYTES))
         budget = Budget(len(rest), options.max_pixels, copies=self.copies, palette=options.palette)
         budget = budget._replace(headers_only=bool(options.headers_only))
@@ -238,7 +261,10 @@ class WholePicture(PictureFormat, EncodedWhole):
         return frames
 
     def _goes_on(self, head: bytes) -> bool:
-        """Whether a picture follows. Other bytes after the end are common, and are no pixels."""
+        """Tells whether another picture starts with these bytes.
+
+        Other bytes after the end are common, and are no pixels.
+        """
         if self.starts(head):
             return True
         if 0 < len(head) < HEAD_BYTES and any(head[: len(magic)] == magic[: len(head)] for magic in self.magic):
@@ -248,28 +274,32 @@ class WholePicture(PictureFormat, EncodedWhole):
     def write(self, sink: Sink, values: Array, output: Output) -> None:
         pixels, metadata = self.as_shown(layouts.in_layout(values, "nhwc"), output), self.applicable(output)
         one_by_one = metadata.concatenated and not isinstance(sink, File)
-        for part in pixels[:, None] if one_by_one else [pixels]:
-            sink.append(self.encode(Picture(part, output.has_alpha, metadata), output))
+        for frames in pixels[:, None] if one_by_one else [pixels]:
+            sink.append(self.encode(Picture(frames, output.has_alpha, metadata), output))
 
 
 def cut_short() -> DataError:
+    """Gives the error for a file that ends too early."""
     return DataError("is cut short; get a whole copy")
 
 
 def different_sizes() -> DataError:
+    """Gives the error for a file whose pages cannot be the frames of one image."""
     return DataError("has pages of different sizes or types; split it into one file for each, with tiffsplit for one")
 
 
 def no_common_palette() -> UsageError:
+    """Gives the error for --palette index on frames that do not share one palette."""
     return UsageError("has frames that are made of colours, not of one palette's numbers; leave out --palette index")
 
 
 def note_left_out(what: str) -> None:
+    """Gives a note that some of a file's pictures, which `what` describes, were not read."""
     note("left out", f"left out {what}; to filter that, save it as a file of its own")
 
 
 def oriented(pixels: Array, orientation: int) -> Array:
-    """A view of (N, H, W, C) in an EXIF or TIFF orientation. The back ends turn pixels much faster than NumPy."""
+    """Gives a view of (N, H, W, C) in an EXIF or TIFF orientation. The back ends turn pixels much faster than NumPy."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(1, 2)
     rows = -1 if orientation in (3, 4, 7, 8) else 1
@@ -281,12 +311,16 @@ def oriented_sizes(metadata: Metadata, orientation: int) -> Metadata:
     """Swaps the resolution and the pixel size across and down, if the orientation swaps rows and columns."""
     if orientation not in (5, 6, 7, 8):
         return metadata
-    steps = tuple(({"x": "y", "y": "x"}.get(axis, axis), step) for axis, step in metadata.steps)
-    return metadata._replace(dpi=metadata.dpi and metadata.dpi[::-1], steps=steps)
+    spacings = tuple(({"x": "y", "y": "x"}.get(axis, axis), spacing) for axis, spacing in metadata.steps)
+    return metadata._replace(dpi=metadata.dpi and metadata.dpi[::-1], steps=spacings)
 
 
 def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:
-    """Applies the orientation among Pillow's `info`, and takes the rest of that. Grey or RGB may have alpha."""
+    """Gives a picture that is turned as its EXIF or XMP says, and has those two in its metadata.
+
+    Both come from `info`, a dictionary as Pillow has it. With `is_upright`, the decoder has turned the pixels already.
+    Of two or four channels, the last is alpha.
+    """
     orientation, given = 1, {key: value for key, value in info.items() if value}
     if given.keys() & {"exif", "xmp", "Raw profile type exif"}:
         from PIL import Image
@@ -303,7 +337,7 @@ def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_uprig
 
 
 def stretched(samples: Array, largest: int) -> Array:
-    """Samples of fewer than 8 bits, as 0..255."""
+    """Scales samples of fewer than 8 bits from 0..`largest` to 0..255."""
     return ((samples.astype(np.uint16) * 255 + largest // 2) // largest).astype(np.uint8)
 
 
@@ -323,6 +357,7 @@ def rescaled(values: Array, old: int, new: int) -> Array:
 
 
 def like(values: Array, model: Array) -> Array:
+    """Converts values to the type of `model`, with rounding if that holds integers."""
     return (values if model.dtype.kind == "f" else np.rint(values)).astype(model.dtype)
 
 

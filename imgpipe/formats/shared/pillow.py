@@ -1,4 +1,4 @@
-"""Pixels to and from Pillow. Its format classes are used directly, so its global pixel limit stays as it is."""
+"""Passes pixels to and from Pillow. Its format classes are used directly, so its global pixel limit stays as it is."""
 
 import io
 from typing import Any
@@ -16,12 +16,12 @@ USUAL_DURATION = 100
 
 
 def as_file(data: memoryview) -> io.BytesIO:
-    """It shares bytes, but would copy a view of them."""
+    """Wraps data as a file for Pillow. `BytesIO` shares bytes but copies a view, so it gets the bytes where it can."""
     return io.BytesIO(data.obj if isinstance(data.obj, bytes) and len(data.obj) == len(data) else data)
 
 
 def pixels_of(image: Any, mode: str | None = None) -> Array:
-    """The current frame as (H, W, C): grey or RGB, with alpha if it has any transparency."""
+    """Gives the current frame as (H, W, C): grey or RGB, with alpha if it has any transparency."""
     if mode is None:
         keyed = "transparency" in image.info or (image.mode == "P" and image.palette.mode == "RGBA")
         grey, alpha = image.mode in ("1", "L", "LA"), keyed or image.mode in ("LA", "RGBA", "PA", "RGBa")
@@ -30,7 +30,7 @@ def pixels_of(image: Any, mode: str | None = None) -> Array:
 
 
 def index_of(image: Any) -> tuple[Array, bytes]:
-    """A palette picture's class numbers as (H, W, 1), and its palette."""
+    """Gives a palette picture's class numbers as (H, W, 1), and its palette."""
     numbers = np.atleast_3d(np.asarray(image))
     if image.mode == "1":  # Pillow takes a palette of greys in order for none
         return (numbers != 0).astype(np.uint8), palette_of(np.array([[0] * 3, [255] * 3], np.uint8))
@@ -44,7 +44,7 @@ def index_of(image: Any) -> tuple[Array, bytes]:
 
 
 def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Array, tuple[float, ...]]:
-    """Every frame, composited, and how long each shows."""
+    """Decodes every frame, composited, and gives them as (N, H, W, C) with the milliseconds for which each shows."""
     budget.check(image.width * image.height)
     frames, durations = [], []
     for index in range(image.n_frames):
@@ -67,10 +67,12 @@ def described(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upr
 
 
 def note_damaged(what: str) -> None:
+    """Gives a note that a block of metadata, such as EXIF, was left out because it is damaged."""
     note("metadata", f"left out {what} that is damaged; mend it with exiftool -all= -tagsfromfile @ -all:all")
 
 
 def saved(frame: Array, name: str, palette: bytes = b"", /, **options: Any) -> bytes:
+    """Encodes an (H, W, C) frame in the format that Pillow calls `name`. Options that are None are left out."""
     from PIL import Image
 
     stream = io.BytesIO()

@@ -52,9 +52,11 @@ class _Bits:
         return int(next(self._bits, 0))
 
     def take(self, count: int = 1) -> int:
+        """Reads a number of `count` bits."""
         return functools.reduce(lambda number, _: 2 * number + self._bit(), range(count), 0)
 
     def signed_if_flagged(self, count: int) -> int:
+        """Reads a flag and, if that is set, `count` bits and a sign. Otherwise the number is 0."""
         return self.take(count) * (-1) ** self.take() if self.take() else 0
 
 
@@ -111,18 +113,22 @@ def av1_quantiser(stream: memoryview) -> int | None:
         return None
     sequence.take(5)  # the level
     width, height = (sequence.take(count) + 1 for count in (sequence.take(4) + 1, sequence.take(4) + 1))
-    block, may_be_scaled = 64 << sequence.take(), sequence.take(3) & 1
+    superblock, may_be_scaled = 64 << sequence.take(), sequence.take(3) & 1
     bits = _Bits(frame)
     has_screen_tools = bits.take(2) & 1
     bits.take(has_screen_tools)
     if may_be_scaled and bits.take():
         return None
     bits.take(32 * bits.take() + has_screen_tools)  # a size for display, and whether blocks may be copied
-    return bits.take(8) if _skip_tiles(bits, ceil_div(width, block), ceil_div(height, block), block) else None
+    return (
+        bits.take(8)
+        if _skip_tiles(bits, ceil_div(width, superblock), ceil_div(height, superblock), superblock)
+        else None
+    )
 
 
-def _skip_tiles(bits: _Bits, columns: int, rows: int, block: int) -> bool:
-    """Reads past the tiles of a frame of so many blocks, if they are of even size."""
+def _skip_tiles(bits: _Bits, columns: int, rows: int, superblock: int) -> bool:
+    """Reads past the tiles of a frame of so many superblocks, and tells whether it could: they must be of even size."""
 
     def halvings(count: int, most: int = 1) -> int:
         return (ceil_div(count, most) - 1).bit_length()
@@ -134,8 +140,8 @@ def _skip_tiles(bits: _Bits, columns: int, rows: int, block: int) -> bool:
 
     if not bits.take():
         return False
-    across = raised(halvings(columns, 4096 // block), columns)
-    down = raised(max(halvings(columns * rows, 4096 * 2304 // block**2) - across, 0), rows)
+    across = raised(halvings(columns, 4096 // superblock), columns)
+    down = raised(max(halvings(columns * rows, 4096 * 2304 // superblock**2) - across, 0), rows)
     bits.take(across + down + 2 if across + down else 0)
     return True
 

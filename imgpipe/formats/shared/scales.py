@@ -1,4 +1,4 @@
-"""The scales of a pyramid, as all formats have them. jobs/pyramid.py computes their values."""
+"""Describes the scales of a pyramid, as all formats have them. jobs/pyramid.py computes their values."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +12,11 @@ _CELL_BYTES = 1 << 21
 
 
 class Pyramid(NamedTuple):
-    """An output that is open for all its scales."""
+    """Holds the writers of an output that is open for all its scales."""
 
     scales: Sequence[Writer]
-    """From the largest, whose `finish` and `close` serve all. Each takes one cell of one frame at a time, with any
-    mask as one more channel."""
+    """A writer for each scale, from the largest, whose `finish` and `close` serve all. Each takes one cell of one frame
+    at a time, with any mask as one more channel."""
     shares_edges: bool = False
     """Whether readers take all scales to cover just the same area. Otherwise each pixel covers two by two of the scale
     before it, and after an odd size the last ones reach over the edge."""

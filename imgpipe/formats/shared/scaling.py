@@ -28,6 +28,7 @@ def with_scaling(source: Input, options: ReadOptions) -> Input:
 
 
 def _stated(known: Metadata, channels: int) -> Scaling:
+    """Gives the scale and offset that metadata states: one pair for all bands, a pair for each, or none."""
     attributes = dict(known.attributes)
     of_all = [_number(attributes.get(name), plain) for name, plain in zip(_ATTRIBUTES, PLAIN, strict=True)]
     of_bands = {(item.band, dict(item.marks).get("role")): item.text for item in known.band_items}
@@ -67,6 +68,8 @@ def _is_of_stored_values(name: str) -> bool:
 
 
 class _Physical(Derived):
+    """Reads stored values as physical ones: times each band's scale, plus its offset."""
+
     def __init__(self, inner: Reader, scaling: Scaling) -> None:
         super().__init__(inner, inner.shape, FLOAT32 if np.can_cast(inner.dtype, FLOAT32) else FLOAT64)
         self._scaling = scaling

@@ -1,4 +1,8 @@
-"""Reads and writes the sheets of packed frames, given each frame as one row of bytes."""
+"""Reads and writes the sheets of packed frames, given each frame as one row of bytes.
+
+A sheet is a frame of a format such as NV12 as it enters or leaves a graph: its planes, still packed, laid out as one
+rectangle. graph/packing.py says where each plane lies.
+"""
 
 import math
 
@@ -20,14 +24,18 @@ _FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576
 
 
 def _item(packing: Packing) -> DType:
+    """Gives the type of a sheet's items, in the file's byte order."""
     return packing.item.newbyteorder(">" if packing.format.big_endian else "<")
 
 
 def _places(packing: Packing, pitch: int | None) -> list[tuple[int, int]]:
-    """The offset and pitch of each plane, and last the frame's length. Chroma's pitch follows luma's, as in V4L2."""
+    """Gives the offset and pitch of each plane, and last the frame's length.
+
+    Chroma's pitch follows luma's, as in V4L2.
+    """
     form, places, offset = packing.format, [], 0
-    for plane, group in zip(packing.planes, ("", *form.planes), strict=True):
-        own = ceil_div(pitch, form.chroma[1]) * len(group) if pitch and group else pitch
+    for plane, letters in zip(packing.planes, ("", *form.planes), strict=True):
+        own = ceil_div(pitch, form.chroma[1]) * len(letters) if pitch and letters else pitch
         if own and own < plane.width * packing.item.itemsize:
             row = packing.planes[0].width * packing.item.itemsize
             raise UsageError(f"--pitch {pitch} is less than a row's {row} bytes; it counts bytes, not pixels")
@@ -41,11 +49,13 @@ def frame_bytes(packing: Packing, pitch: int | None = None) -> int:
 
 
 def _giving(place: Array) -> Empty:
-    """Makes room for bytes in this contiguous array."""
+    """Gives a stand-in for `layouts.empty` that hands out the bytes of this contiguous array, so a read fills it."""
     return lambda shape, dtype, layout: place.view(UINT8).reshape(shape)
 
 
 class Sheets(Derived):
+    """Reads packed frames as sheets, from a reader that gives each frame as one row of bytes."""
+
     def __init__(self, frames: Reader, packing: Packing, pitch: int | None = None) -> None:
         self._packing = packing
         self._pitch = pitch
@@ -87,6 +97,7 @@ class Sheets(Derived):
         return items
 
     def _check_bits(self, items: Array) -> None:
+        """Refuses values past the top of the pixel format, and gives a note if bits that it leaves spare are set."""
         largest = white(pixel_type := self._packing.pixel_type)
         if spare := self._packing.format.spare_bits:
             if np.bitwise_or.reduce(items, None) % (1 << spare):
@@ -99,17 +110,22 @@ class Sheets(Derived):
 
 
 def options_heeded(packing: Packing) -> tuple[str, ...]:
+    """Names the fields of `ReadOptions` that have an effect on frames with this packing."""
     if packing.apart:
         return "yuv", "range", "planes"
     return ("yuv", "range", "luma") if packing.format.is_yuv else ()
 
 
 def with_planes_apart(packing: Packing) -> Packing:
+    """Gives the packing in which Y, U and V are filtered as they are, if it is YUV that is read in colour."""
     return packing._replace(apart=packing.channels == 3 and packing.format.is_yuv)
 
 
 def objection(name: str, shape: Shape, pixel_type: PixelType, has_alpha: bool) -> str | None:
-    """Why these pixels cannot be packed so. Grey can go into any colour format."""
+    """Says why these pixels cannot be packed in the format `name`, if they cannot.
+
+    Grey can go into any colour format.
+    """
     packing, colours = Packing(name, shape.width, shape.height), colour_count(shape.channels, has_alpha)
     loses_alpha = has_alpha and not packing.has_alpha
     if colours not in (1, colour_count(packing.channels, packing.has_alpha)) or loses_alpha:
@@ -129,6 +145,10 @@ def matrix_for_players(width: int, height: int) -> str:
 
 
 def packing_like(source: Input, name: str, shape: Shape, matrix: str | None, range_: str | None) -> Packing:
+    """Gives the packing of an output in the pixel format `name`.
+
+    An input in YUV passes on its own matrix and range. For any other, `matrix` and `range_` count if they are given.
+    """
     own = source.packing or Packing(name, 0, 0)
     if not (source.packing and own.format.is_yuv):
         own = own._replace(matrix=matrix or "bt601", range=range_ or own.range)
@@ -152,7 +172,7 @@ def for_players(packing: Packing, source: Input, *, has_given_matrix: bool) -> P
 
 
 def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b"") -> Writer:
-    """After `start` bytes that have been written. Each frame begins with `marker`."""
+    """Gives a writer that stores sheets as packed frames, after `start` bytes. Each frame begins with `marker`."""
     packing = output.packing
     assert packing is not None
     if marker or packing.format.planes:
@@ -163,6 +183,8 @@ def sheet_writer(sink: Sink, output: Output, start: int = 0, marker: bytes = b""
 
 
 class _Planes(Writer):
+    """Writes sheets as frames whose planes lie one after another."""
+
     layout = "nkchw"
     grain = (1, 1 << 40)
 
@@ -183,7 +205,7 @@ class _Planes(Writer):
             self._bytes.write((*box[:Y], slice(0, 1), slice(start, start + data.shape[X])), data)
 
     def _runs(self, top: int, values: Array) -> list[tuple[int, Array]]:
-        """Gives the marker and each plane's part of these rows of a sheet, with their offsets in a frame."""
+        """Gives the marker and each plane's share of these rows of a sheet, with their offsets in a frame."""
         packing, form = self._packing, self._packing.format
         down, columns = form.chroma[0], ceil_div(packing.width, form.chroma[1])
         luma = values[..., : down * columns * form.chroma[1]]
@@ -192,8 +214,10 @@ class _Planes(Writer):
             luma = luma[..., : packing.height - top * down, : packing.width]
         chroma = {"u": values[..., -2 * columns : -columns], "v": values[..., -columns:]}
         planes = [(top * down, luma)]
-        for group in form.planes:
-            planes.append((top, chroma[group] if group in chroma else np.stack([chroma[each] for each in group], -1)))
+        for letters in form.planes:
+            planes.append(
+                (top, chroma[letters] if letters in chroma else np.stack([chroma[each] for each in letters], -1))
+            )
         marker = self._marker
         runs = [] if top or not len(marker) else [(0, np.broadcast_to(marker, (*values.shape[:Y], len(marker))))]
         for (row, items), (offset, pitch) in zip(planes, self._places, strict=False):
@@ -204,11 +228,11 @@ class _Planes(Writer):
         self._bytes.abandon()
 
 
-def _as_line(parts: list[Array], frames: tuple[int, ...]) -> Array:
+def _as_line(arrays: list[Array], frames: tuple[int, ...]) -> Array:
     """Copies the bytes of several arrays, whose first axes are `frames`, into one row for each frame."""
-    lengths = [math.prod(part.shape[Y:]) * part.itemsize for part in parts]
+    lengths = [math.prod(array.shape[Y:]) * array.itemsize for array in arrays]
     line, start = np.empty((*frames, 1, sum(lengths)), UINT8), 0
-    for part, length in zip(parts, lengths, strict=True):
-        line[..., start : start + length].view(part.dtype).reshape(part.shape)[...] = part
+    for array, length in zip(arrays, lengths, strict=True):
+        line[..., start : start + length].view(array.dtype).reshape(array.shape)[...] = array
         start += length
     return line

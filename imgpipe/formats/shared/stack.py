@@ -30,21 +30,21 @@ _MOST_OPEN = 256
 
 
 def in_natural_order(paths: Iterable[str]) -> list[str]:
-    """2 comes before 10."""
+    """Sorts paths with the numbers in them taken as numbers, so that 2 comes before 10."""
 
     def key(path: str) -> list[int | str]:
-        return [int(part) if index % 2 else part.lower() for index, part in enumerate(re.split("([0-9]+)", path))]
+        return [int(piece) if index % 2 else piece.lower() for index, piece in enumerate(re.split("([0-9]+)", path))]
 
     return sorted(paths, key=key)
 
 
 def open_folder(folder: str, options: ReadOptions) -> contextlib.AbstractContextManager[Input]:
     """Opens a folder that is an operand, as the stack of its images."""
-    files = [path for path in formats.files_in(folder) if os.path.isfile(path) or formats.is_folder_input(path)]
-    paths = formats.images_among(files, options) or formats.images_among(files, ReadOptions())
+    entries = [path for path in formats.files_in(folder) if os.path.isfile(path) or formats.is_folder_input(path)]
+    paths = formats.images_among(entries, options) or formats.images_among(entries, ReadOptions())
     if not paths:
         raise DataError("has no images; name a file, or a folder of pictures or arrays")
-    if others := [path for path in files if path not in paths and not formats.is_companion(path)]:
+    if others := [path for path in entries if path not in paths and not formats.is_companion(path)]:
         note("passed over", f"passed over {listed(others)}, which are no images like the rest; move them out")
     return open_stack(in_natural_order(paths), options, is_operand=True)
 
@@ -65,8 +65,8 @@ def open_stack(
         with lock:
             copy = FlatFile(held, Geometry.of(values.shape, values.dtype, "nhwc", used))
             used = copy.geometry.end
-        for box, part in scanned(values):
-            copy.write(box, part)
+        for box, piece in scanned(values):
+            copy.write(box, piece)
         return copy
 
     @allowance.share()
@@ -88,14 +88,14 @@ def open_stack(
     with contextlib.ExitStack() as kept:
         add(0)
         for_each(add, range(1, len(paths)), core_count())
-        parts = [opened[index] for index in range(len(paths))]
+        files = [opened[index] for index in range(len(paths))]
         if in_cells:
-            yield _in_cells(paths, parts)
+            yield _in_cells(paths, files)
             return
-        grids = {path: part.metadata.grid for path, part in zip(paths, parts, strict=True)}
-        check_grids(grids, parts[0].shape, "convert them to .npy")
-        parts = _on_one_scale(parts, along)
-        yield _as_channels(parts) if along == "c" else _as_frames(in_one_space(parts), along)
+        grids = {path: file.metadata.grid for path, file in zip(paths, files, strict=True)}
+        check_grids(grids, files[0].shape, "convert them to .npy")
+        files = _on_one_scale(files, along)
+        yield _as_channels(files) if along == "c" else _as_frames(in_one_space(files), along)
 
 
 def _check_match(source: Input, first: Input, along: str) -> None:
@@ -107,13 +107,13 @@ def _check_match(source: Input, first: Input, along: str) -> None:
         raise DataError(f"is {own}, not {usual}; --stack needs files that match{remedy}")
 
 
-def _in_cells(paths: list[str], parts: list[Input]) -> Input:
+def _in_cells(paths: list[str], files: list[Input]) -> Input:
     """Gives the files as frames of one size and kind. They may lie anywhere on a map, since a sheet lies nowhere."""
-    parts, extents = cells.centred(cells.of_one_kind(in_one_space(parts)))
-    for path, part in zip(paths[1:], parts[1:], strict=True):
+    files, extents = cells.centred(cells.of_one_kind(in_one_space(files)))
+    for path, file in zip(paths[1:], files[1:], strict=True):
         with naming(path):
-            _check_match(part, parts[0], "")
-    return _as_frames(_on_one_scale(parts, ""), "")._replace(extents=extents)
+            _check_match(file, files[0], "")
+    return _as_frames(_on_one_scale(files, ""), "")._replace(extents=extents)
 
 
 def check_grids(grids: dict[str, Grid | None], shape: Shape, way_round: str) -> None:
@@ -127,69 +127,74 @@ def check_grids(grids: dict[str, Grid | None], shape: Shape, way_round: str) -> 
             )
 
 
-def _on_one_scale(parts: list[Input], along: str) -> list[Input]:
+def _on_one_scale(files: list[Input], along: str) -> list[Input]:
     """Gives physical values where the files' scales differ, unless each becomes a band that can keep its own."""
-    can_differ = along == "c" and not any(part.metadata.attributes for part in parts)
-    if can_differ or len({part.metadata.scaling for part in parts}) == 1:
-        return parts
-    return [as_physical(part) for part in parts]
+    can_differ = along == "c" and not any(file.metadata.attributes for file in files)
+    if can_differ or len({file.metadata.scaling for file in files}) == 1:
+        return files
+    return [as_physical(file) for file in files]
 
 
-def _as_frames(parts: list[Input], along: str) -> Input:
-    first = parts[0]
+def _as_frames(files: list[Input], along: str) -> Input:
+    """Joins files as frames, one after another, or along the axis that `along` names."""
+    first = files[0]
     if along:
-        parts = _with_slowest_axis(parts, along)
-        axes = ((along, sum(part.metadata.axes[0][1] for part in parts)), *parts[0].metadata.axes[1:])
+        files = _with_slowest_axis(files, along)
+        axes = ((along, sum(file.metadata.axes[0][1] for file in files)), *files[0].metadata.axes[1:])
     else:
-        inner = first.metadata.axes if all(part.metadata.axes == first.metadata.axes for part in parts) else ()
-        axes = (("q" if "t" in dict(inner) else "t", len(parts)), *inner) if inner else ()
+        inner = first.metadata.axes if all(file.metadata.axes == first.metadata.axes for file in files) else ()
+        axes = (("q" if "t" in dict(inner) else "t", len(files)), *inner) if inner else ()
     layout = "n" + ("h" if "h" not in first.layout else "") + first.layout.removeprefix("n")
-    metadata = shared_metadata([part.metadata for part in parts])
+    metadata = shared_metadata([file.metadata for file in files])
     metadata = metadata._replace(axes=axes, has_given_axes=bool(along) or metadata.has_given_axes)
-    masks = _masks(parts)
-    values, mask = Stacked([part.values for part in parts]), Stacked(masks) if masks else None
+    masks = _masks(files)
+    values, mask = Stacked([file.values for file in files]), Stacked(masks) if masks else None
     return first._replace(values=values, layout=layout, metadata=metadata, mask=mask)
 
 
-def _with_slowest_axis(parts: list[Input], name: str) -> list[Input]:
-    """A file's plain frames are taken for the other one of T and Z."""
+def _with_slowest_axis(files: list[Input], name: str) -> list[Input]:
+    """Arranges each file so that the axis `name`, t or z, is its slowest.
+
+    Plain frames count as the other of the two.
+    """
     found, others = [], None
-    for part in parts:
-        count = part.values.shape.frames
-        own = part.metadata.axes or ((("z" if name == "t" else "t", count),) if count > 1 else ())
+    for file in files:
+        count = file.values.shape.frames
+        own = file.metadata.axes or ((("z" if name == "t" else "t", count),) if count > 1 else ())
         rest = tuple(each for each in own if each[0] != name)
         others = rest if others is None else others
         if dict(rest) != dict(others):
             raise DataError(f"the files differ in other axes than {name.upper()}; --stack-along needs files that match")
-        named = part._replace(metadata=part.metadata._replace(axes=own))
+        named = file._replace(metadata=file.metadata._replace(axes=own))
         found.append(arranged(named, ((name, dict(own).get(name, 1)), *others)))
     return found
 
 
-def _as_channels(parts: list[Input]) -> Input:
-    if any(part.has_alpha or part.packing for part in parts):
+def _as_channels(files: list[Input]) -> Input:
+    """Joins files as the channels of one input, for --stack-along c."""
+    if any(file.has_alpha or file.packing for file in files):
         raise DataError("--stack-along c merges plain bands; convert the files first, with --alpha drop")
-    parts = [c_as_channels(part) for part in parts]
-    first, axes = parts[0], parts[0].metadata.axes
-    if any(dict(part.metadata.axes) != dict(axes) or part.shape.frames != first.shape.frames for part in parts):
+    files = [c_as_channels(file) for file in files]
+    first, axes = files[0], files[0].metadata.axes
+    if any(dict(file.metadata.axes) != dict(axes) or file.shape.frames != first.shape.frames for file in files):
         raise DataError("the files differ in their frames; --stack-along c needs files that match")
-    parts = [arranged(part, axes) for part in parts]
-    masks = _masks(parts)
-    if masks and any(mask.shape != part.shape for mask, part in zip(masks, parts, strict=True)):
+    files = [arranged(file, axes) for file in files]
+    masks = _masks(files)
+    if masks and any(mask.shape != file.shape for mask, file in zip(masks, files, strict=True)):
         raise DataError("--stack-along c takes a mask only from files of one band; convert the others with --split")
-    values, mask = Merged([part.values for part in parts]), Merged(masks) if masks else None
+    values, mask = Merged([file.values for file in files]), Merged(masks) if masks else None
     layout = first.layout if "c" in first.layout else f"{first.layout}c"
-    return first._replace(values=values, layout=layout, metadata=_of_bands(parts), mask=mask)
+    return first._replace(values=values, layout=layout, metadata=_of_bands(files), mask=mask)
 
 
-def _of_bands(parts: list[Input]) -> Metadata:
-    """Each band keeps what its own file says of it."""
+def _of_bands(files: list[Input]) -> Metadata:
+    """Gives the metadata of files that are joined as channels. Each band keeps what its own file says of it."""
     items: list[BandItem] = []
     start = 0
-    for part in parts:
-        items += [item._replace(band=start + item.band) for item in part.metadata.band_items if item.band is not None]
-        start += part.shape.channels
-    each = [part.metadata for part in parts]
+    for file in files:
+        items += [item._replace(band=start + item.band) for item in file.metadata.band_items if item.band is not None]
+        start += file.shape.channels
+    each = [file.metadata for file in files]
     of_files = [
         known._replace(band_items=tuple(item for item in known.band_items if item.band is None)) for known in each
     ]
@@ -202,21 +207,21 @@ def _of_bands(parts: list[Input]) -> Metadata:
         channel_names=names if len(names) == start else (),
         channel_colours=colours if len(colours) == start else (),
         channel_windows=windows if len(windows) == start else (),
-        scaling=_scaling_of_bands(parts),
+        scaling=_scaling_of_bands(files),
         rgb_channels=0,
         palette=b"",
     )
 
 
-def _scaling_of_bands(parts: list[Input]) -> Scaling:
-    if len({part.metadata.scaling for part in parts}) == 1 and len(parts[0].metadata.scaling) < 2:
-        return parts[0].metadata.scaling
-    each = ((part.metadata.scaling or (PLAIN,), part.shape.channels) for part in parts)
+def _scaling_of_bands(files: list[Input]) -> Scaling:
+    if len({file.metadata.scaling for file in files}) == 1 and len(files[0].metadata.scaling) < 2:
+        return files[0].metadata.scaling
+    each = ((file.metadata.scaling or (PLAIN,), file.shape.channels) for file in files)
     return tuple(pair for pairs, count in each for pair in pairs * (count // len(pairs)))
 
 
 def shared_metadata(each: list[Metadata]) -> Metadata:
-    """The first file's, less the claims about places and values that the others do not make too."""
+    """Gives the first file's metadata, less the claims about places and values that the others do not make too."""
     first = each[0]._replace(concatenated=False, is_stack_of_files=True)
     first = first._replace(has_classes=all(other.has_classes for other in each))
     first = first._replace(coding=finest([other.coding for other in each]))
@@ -236,19 +241,19 @@ def shared_metadata(each: list[Metadata]) -> Metadata:
     return first._replace(attributes=attributes, band_items=items, outdated=tuple(outdated), nodata=nodata)
 
 
-def _masks(parts: list[Input]) -> list[Reader]:
-    """One for each file, or none if the same nodata value serves them all."""
-    if not any(part.mask for part in parts) and len({repr(part.metadata.nodata) for part in parts}) == 1:
+def _masks(files: list[Input]) -> list[Reader]:
+    """Gives a mask for each file, or none if the same nodata value serves them all."""
+    if not any(file.mask for file in files) and len({repr(file.metadata.nodata) for file in files}) == 1:
         return []
-    masks = [part.validity() for part in parts]
+    masks = [file.validity() for file in files]
     channels = max((mask.shape.channels for mask in masks if mask), default=1)
     if any(mask and mask.shape.channels != channels for mask in masks):
         raise DataError("some of the files have a mask and others a nodata value; --stack needs files that match")
-    return [mask or all_valid(part.shape, channels) for mask, part in zip(masks, parts, strict=True)]
+    return [mask or all_valid(file.shape, channels) for mask, file in zip(masks, files, strict=True)]
 
 
 def _described(source: Input, along: str) -> str:
-    """What the files of a stack have to share."""
+    """Puts into words what the files of a stack have to share: their shape, type and alpha."""
     shape = source.shape.resized(FRAME, 1)
     shape = shape.resized(CHANNEL, 1) if along == "c" else shape
     kind = f"{shape}, {source.packing.name if source.packing else source.type}"

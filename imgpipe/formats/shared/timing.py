@@ -1,4 +1,4 @@
-"""How long the frames of an animation or a video last."""
+"""Works out how long the frames of an animation or a video last."""
 
 import math
 import re

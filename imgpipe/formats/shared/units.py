@@ -1,4 +1,4 @@
-"""Lengths and times, with the names that formats give their units."""
+"""Knows the units of length and time, and the names that formats give them."""
 
 import functools
 from typing import NamedTuple
@@ -8,6 +8,8 @@ ANGSTROM = "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}"
 
 
 class _Unit(NamedTuple):
+    """Describes one unit of length or time."""
+
     name: str | None
     """Its name in full, if OME-Zarr has one for it."""
     metres: float = 0
@@ -67,24 +69,24 @@ def _symbols_by_name() -> dict[str, str]:
 
 
 class Spacing(NamedTuple):
-    """From one pixel or frame to the next. The `unit` is any text that a file gave."""
+    """Holds the distance or time from one pixel or frame to the next. The `unit` is any text that a file gave."""
 
     size: float
     unit: str
 
     @property
     def symbol(self) -> str | None:
-        """The unit as OME-TIFF writes it, if it is a known one."""
+        """Gives the unit as OME-TIFF writes it, if it is a known one."""
         return self.unit if self.unit in _UNITS else _symbols_by_name().get(self.unit.casefold())
 
     @property
     def unit_name(self) -> str | None:
-        """The unit as OME-Zarr writes it, if it is a known one."""
+        """Gives the unit as OME-Zarr writes it, if it is a known one."""
         return _UNITS[self.symbol].name if self.symbol else None
 
     @property
     def plain_unit(self) -> str:
-        """The unit in ASCII, if it is a known one."""
+        """Gives the unit in ASCII, if it is a known one."""
         return self.unit if self.unit.isascii() or not self.symbol else _IN_ASCII[self.symbol]
 
     def suits(self, axis: str) -> bool:
@@ -92,5 +94,5 @@ class Spacing(NamedTuple):
         return self.symbol is not None and _UNITS[self.symbol].is_time == (axis == "t")
 
     def length_in(self, symbol: str) -> float:
-        """The size in another unit, or 0 if it is no length in a known one."""
+        """Gives the size in another unit, or 0 if it is no length in a known one."""
         return self.size * _UNITS[self.symbol].metres / _UNITS[symbol].metres if self.symbol else 0

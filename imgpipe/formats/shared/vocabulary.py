@@ -1,4 +1,4 @@
-"""What the free-form entries of HDF5, Zarr and GDAL are about, as far as their names tell."""
+"""Tells from their names what the free-form entries of HDF5, Zarr and GDAL are about, and so if they stay true."""
 
 import re
 from typing import Any
@@ -25,12 +25,13 @@ _RECORDING = (
 
 
 def _has(words: str, name: str) -> bool:
+    """Tells whether a name has one of the `words` of a pattern above, as PixelSize and pixel-size both have pixel."""
     plain = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
     return bool(re.search(rf"(?<![a-z])(?:{words})(?![a-z])", plain))
 
 
 def is_scaling(name: str) -> bool:
-    """Whether it turns stored values into physical ones."""
+    """Tells whether an entry of this name turns stored values into physical ones."""
     return _has(_SCALING, name)
 
 
@@ -40,7 +41,10 @@ def is_spent(name: str, provenance: Provenance) -> bool:
 
 
 def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -> bool:
-    """Whether an entry is known to be true of a result. If the values `is_scaled`, their unit depends on that."""
+    """Tells whether an entry is known to be true of a result.
+
+    `is_scaled` says that the file has a scale or an offset. A unit then stays true only as long as those do.
+    """
     keeps_planes = provenance.frames_stay and provenance.channels_stay
     keeps_geometry = provenance.pixels_stay and provenance.frames_stay
     if isinstance(value, dict):
@@ -59,7 +63,7 @@ def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -
 
 
 def _is_true_by_name(name: str, provenance: Provenance, is_scaled: bool) -> bool | None:
-    """None unless the name says that the entry is about values or places."""
+    """Judges an entry whose name says that it is about values or places, and gives None for any other."""
     kept, keeps_geometry = provenance.kept, provenance.pixels_stay and provenance.frames_stay
     is_ambiguous = name.lower() in ("scale", "offset")
     verdicts = {
@@ -73,6 +77,7 @@ def _is_true_by_name(name: str, provenance: Provenance, is_scaled: bool) -> bool
 
 
 def _has_numbers(value: Any) -> bool:
+    """Tells whether a value holds any number, or a text that is nothing but numbers."""
     if isinstance(value, bytes):
         value = value.decode("latin-1")
     if isinstance(value, str):

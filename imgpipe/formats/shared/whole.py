@@ -1,4 +1,4 @@
-"""Formats that are encoded from the whole of a result."""
+"""Writes the formats that can be encoded only from the whole of a result."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from imgpipe.storage.files import Sink
 
 
 class EncodedWhole(Format):
+    """An EncodedWhole is a format whose writer gathers all values in memory, and encodes them at the end."""
+
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         if 2 * output.shape.size * output.dtype.itemsize > system.total_memory_bytes():
             raise DataError(f"{output.shape} is too large to encode in memory; check the sizes, or write raw or .npy")
@@ -21,10 +23,12 @@ class EncodedWhole(Format):
 
     @abstractmethod
     def write(self, sink: Sink, values: Array, output: Output) -> None:
-        """`values` have the five axes of `Shape`."""
+        """Encodes a whole output into the sink. `values` have the five axes of `Shape`."""
 
 
 class _Gathered(InMemory):
+    """Gathers an output's values in memory, and hands them to its format when they are finished."""
+
     def __init__(self, format: EncodedWhole, sink: Sink, output: Output) -> None:
         super().__init__(layouts.empty(output.shape, output.dtype, "knhwc"))
         self._format, self._sink, self._output = format, sink, output

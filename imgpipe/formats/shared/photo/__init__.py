@@ -80,6 +80,7 @@ class _Packet(NamedTuple):
 
 @functools.lru_cache(1)  # each frame or channel of an input may get a file of its own
 def _xmp(data: bytes, keeps_all: bool, has_moved: bool) -> _Packet:
+    """Gives the XMP packet that may be written in the place of an input's, with what was found in that one."""
     if (root := xmp.parsed(data)) is None:
         return _Packet(was_damaged=bool(data.strip(b"\0 \t\r\n")))
     had_position = any(re.search(_POSITION, local) for local in {name.local for name in root.names()})

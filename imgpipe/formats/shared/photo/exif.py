@@ -29,6 +29,7 @@ class Entry(NamedTuple):
         return len(self.data) // _SIZES[self.kind]
 
     def swapped(self) -> "Entry":
+        """Gives the entry with its values in the other byte order."""
         size = 4 if self.kind in _FRACTIONS else _SIZES[self.kind]
         data = bytearray(self.data)
         for place in range(size):
@@ -75,9 +76,11 @@ class Directories:
         self._bytes_left = _MOST_BYTES  # many entries may point to the same bytes
 
     def first(self, offset: int, wanted: Container[int] | None = None) -> Exif:
+        """Reads the `wanted` tags of the first directory, which lies at `offset`, and the directories inside it."""
         return Exif(self._directory(offset, None, wanted), self._order)
 
     def _directory(self, offset: int, owner: int | None, wanted: Container[int] | None = None) -> Directory:
+        """Reads the directory at `offset`. `owner` is the tag that points to it, or None for the first."""
         (count,) = self._count.unpack(self._bytes_at(offset, self._count.size))
         start, size = offset + self._count.size, self._entry.size
         table = self._bytes_at(start, size * min(count, _MOST_ENTRIES, (self._length - start) // size))
@@ -94,6 +97,7 @@ class Directories:
         return found
 
     def _values(self, kind: int, size: int, field: bytes) -> Entry:
+        """Reads an entry's values, which lie in its `field` if they fit, and otherwise where that points."""
         entry = Entry(kind, field[:size] if size <= len(field) else self._bytes_at(self._place.unpack(field)[0], size))
         return entry if self._order == "<" else entry.swapped()
 

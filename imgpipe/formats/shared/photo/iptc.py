@@ -16,7 +16,7 @@ def keeping(block: bytes | None, is_kept: Callable[[Key, bytes], bool]) -> bytes
 
 
 def _data_sets(block: bytes) -> Iterator[tuple[Key, bytes, bytes]]:
-    """Yields the key, the value and all the bytes of each."""
+    """Yields the key, the value and all the bytes of each data set."""
     at = 0
     while at + 5 <= len(block) and block[at] == _MARKER:
         start, length = at + 5, int.from_bytes(block[at + 3 : at + 5])

@@ -24,8 +24,8 @@ _PHOTO_TEXTS = r"comment$|XML[_:]com\.adobe\.xmp|GPS"
 def exif_entry(directory: int | None, tag: int, entry: Entry) -> Entry | None:
     """Gives what is allowed of an entry. A text ends at its first zero: editors leave older text behind that."""
     if tag in _TEXTS.get(directory, ()):
-        parts = entry.data.split(b"\0")[: 2 if tag == _COPYRIGHT else 1]  # the photographer's, and the editor's
-        return Entry(exif.UTF8 if entry.kind == exif.UTF8 else exif.TEXT, b"\0".join(parts).rstrip(b"\0") + b"\0")
+        texts = entry.data.split(b"\0")[: 2 if tag == _COPYRIGHT else 1]  # the photographer's, and the editor's
+        return Entry(exif.UTF8 if entry.kind == exif.UTF8 else exif.TEXT, b"\0".join(texts).rstrip(b"\0") + b"\0")
     if directory is None and tag in allowed.WINDOWS_TEXTS:
         text = entry.data.decode("utf-16-le", "replace").partition("\0")[0]
         return Entry(exif.BYTE, f"{text}\0".encode("utf-16-le"))

@@ -45,6 +45,7 @@ def holds_picture(data: bytes) -> bool:
 
 
 def in_exif(directory: int | None, tag: int, entry: exif.Entry, *, has_moved: bool) -> bool:
+    """Tells whether an entry of EXIF has to go. Once the pixels have moved, so do those that name places in them."""
     if directory == exif.DETAILS:
         is_unmovable = tag == exif.MAKER_NOTE and not entry.data.startswith(_MOVABLE_NOTES)
         if is_unmovable or tag in _EXIF_SIZES or (has_moved and tag in _EXIF_PLACES):
@@ -53,6 +54,7 @@ def in_exif(directory: int | None, tag: int, entry: exif.Entry, *, has_moved: bo
 
 
 def in_xmp(name: Name, text: str) -> bool:
+    """Tells whether a property of XMP has to go: a preview, an attachment, or the input's size or orientation."""
     if name.local in _XMP_STORAGE.get(name.space, ()) or re.fullmatch(_XMP_NAMES, name.local):
         return True
     return bool(re.match(_XMP_ATTACHMENTS, name.space) or (len(text) > 32 and re.search(_PICTURE_AS_TEXT, text)))
@@ -64,10 +66,14 @@ def is_region(name: Name, _: str) -> bool:
 
 
 def in_iptc(key: Key, value: bytes) -> bool:
+    """Tells whether a data set of IPTC has to go, since it holds or describes a preview or another embedded file."""
     return key in _IPTC_PREVIEW or key[0] in _IPTC_OBJECT_RECORDS or holds_picture(value)
 
 
 def in_band_item(item: BandItem) -> bool:
-    """Judges an entry of GDAL's metadata. A PNG's raw profile is a whole block in hex, with any preview that it had."""
+    """Tells whether an entry of GDAL's metadata has to go, since it may hold a preview.
+
+    A PNG's raw profile is a whole block in hex, with any preview that it had.
+    """
     is_raw_profile = dict(item.marks).get("name", "").lower().startswith("raw_profile_type")
     return is_raw_profile or (len(item.text) > 32 and holds_picture(item.text.encode(errors="replace")))

@@ -12,6 +12,8 @@ _IN_ATTRIBUTE = _IN_TEXT | str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&
 
 
 class Name(NamedTuple):
+    """Names an element or an attribute: by its namespace, its name in that, and the prefix that the file used."""
+
     space: str
     local: str
     prefix: str = ""
@@ -20,6 +22,7 @@ class Name(NamedTuple):
         return f"{self.prefix}:{self.local}" if self.prefix else self.local
 
     def is_rdf(self, *names: str) -> bool:
+        """Tells whether this is one of these names in RDF's namespace."""
         return self.space == RDF and self.local in names
 
 
@@ -80,8 +83,8 @@ def parsed(packet: bytes) -> Element | None:
 
 def _name(spelled: str) -> Name:
     """Reads a name as expat gives it: the namespace and the prefix are there only if it has them."""
-    parts = spelled.split(" ")
-    return Name(*parts) if len(parts) > 1 else Name("", spelled)
+    words = spelled.split(" ")
+    return Name(*words) if len(words) > 1 else Name("", spelled)
 
 
 def packet_of(properties: list[Element]) -> Element:
@@ -97,6 +100,7 @@ def properties_of(element: Element) -> Iterator[Element]:
 
 
 def rdf(local: str) -> Name:
+    """Gives a name in RDF's namespace."""
     return Name(RDF, local, "rdf")
 
 
