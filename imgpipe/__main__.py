@@ -1,10 +1,11 @@
-"""The entry point. It imports as little as it can, since start-up is most of a small job."""
+"""Starts the imgpipe command. It imports as little as it can, since start-up is most of a small job."""
 
 import os
 import sys
 
 
 def main() -> None:
+    """Runs the command line, in a warm worker if one takes it, and ends the process with its status."""
     status = None
     _fill_closed_streams()
     if "IMGPIPE_WARM" in os.environ:
@@ -21,7 +22,10 @@ def main() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """A file that took a closed stream's number would get its messages. Data for a closed stdout still fails."""
+    """Opens the null device for each standard stream that is closed.
+
+    Otherwise a file that took the stream's number would get its messages. Data for a closed stdout still fails.
+    """
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             os.set_inheritable(os.open(os.devnull, os.O_WRONLY if number == 2 else os.O_RDONLY), True)
@@ -29,6 +33,7 @@ def _fill_closed_streams() -> None:
 
 
 def _run_here() -> int:
+    """Loads imgpipe as quickly as it can, runs the command in this process, and gives its exit status."""
     import gc
     import time
 

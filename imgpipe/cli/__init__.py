@@ -1,4 +1,4 @@
-"""The command line. Commands are built when they are asked for, since each call needs only one."""
+"""Runs the command line. Commands are built when they are asked for, since each call needs only one."""
 
 import contextlib
 import os
@@ -29,6 +29,8 @@ _OTHER_COMMANDS = {
 
 
 class _Commands(click.Group):
+    """Finds each command by its name, and lists them all in the help."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*sorted(all_stages()), *_OTHER_COMMANDS]
 
@@ -66,6 +68,7 @@ def _show_version(context: click.Context, parameter: click.Parameter, wanted: bo
 
 
 def main_command() -> click.Group:
+    """Builds the `imgpipe` command, of which all others are subcommands."""
     version = click.Option(
         ["--version"],
         is_flag=True,
@@ -87,6 +90,7 @@ def main_command() -> click.Group:
 
 
 def _check_quotes(arguments: list[str]) -> None:
+    """Refuses an argument in single quotes that Windows' cmd has passed on as they are."""
     if stray := next(filter(has_stray_quote, arguments), None):
         raise click.UsageError(f'{stray} starts with a single quote, which cmd does not know; write "double quotes"')
 
@@ -102,6 +106,7 @@ def run(arguments: list[str], began: float | None = None) -> int:
 
 
 def _run_command(arguments: list[str], began: float) -> int:
+    """Runs one command, and turns whatever it raises into a message and an exit status."""
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:2], "--help"]
     trouble = 2 if arguments[:1] == ["compare"] else 1

@@ -17,6 +17,7 @@ _UNITS = {"parts": "part", "frames": "frame", "rows": "row"}
 
 
 def new_bar(**options: Any) -> Any:
+    """Starts a bar on stderr that leaves no trace when it closes. The `options` are tqdm's."""
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # its thread would not survive a fork
@@ -34,6 +35,7 @@ class _OneInput:
         self._lock, self.is_over, self._began = threading.Lock(), threading.Event(), time.monotonic()
 
     def take(self, name: str, done: int, total: int) -> None:
+        """Keeps a report that `done` of `total` units of the work called `name` are finished."""
         with self._lock:
             self._reports[name] = done, total, time.monotonic()
 
@@ -48,6 +50,7 @@ class _OneInput:
         return None
 
     def draw_until_over(self) -> None:
+        """Draws the current work's bar, or else the time so far, until `is_over` is set. Short work gets no bar."""
         if self.is_over.wait(_SECONDS_BEFORE_BAR):
             return
         while not self.is_over.is_set():

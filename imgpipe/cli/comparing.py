@@ -1,4 +1,4 @@
-"""The command that compares two files, or two folders."""
+"""Defines the command that compares two files, or two folders."""
 
 import collections
 import contextlib
@@ -39,7 +39,7 @@ def _not_negative(value: str) -> float:
 
 
 def _least_ssim(value: str) -> float | str:
-    """It is empty if --ssim stood alone."""
+    """Reads the value of --ssim, which is empty if the option stood alone."""
     if value and not 0 <= kinds.number(value) <= 1:
         raise UsageError(f"{value} is not from 0 to 1; give the least SSIM that passes, like 0.99")
     return value and kinds.number(value)
@@ -66,6 +66,8 @@ _OWN = [
 
 
 class _Compare(options.Command):
+    """Parses the arguments of `compare`, whose --ssim may come with or without a number."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Lets --ssim stand alone. Click would take a file that follows it for its number."""
         followed = zip(args, [*args[1:], ""], strict=False)
@@ -74,6 +76,7 @@ class _Compare(options.Command):
 
 
 def _is_number(word: str) -> bool:
+    """Tells whether an argument is a number, and not the name of a file."""
     return bool(re.fullmatch(r"[-+]?[\d.]*\d\.?(e[-+]?\d+)?", word)) and not os.path.lexists(word)
 
 
@@ -110,6 +113,7 @@ def _report(general: list[notes.Note], values: Mapping[str, Any]) -> Report:
 
 
 def _of_files(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
+    """Compares two files, prints what was found, and gives the exit status."""
     if paths == (STDIN, STDIN):
         raise UsageError("only one of A and B can be stdin")
     if diff := values["diff"]:
@@ -129,15 +133,16 @@ def _of_files(paths: tuple[str, str], settings: Settings, cores: int, values: Ma
 
 
 def _of_folders(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
+    """Compares two folders pair by pair, prints what was found, and gives the exit status."""
     from imgpipe.reports.comparing import folders
 
     _check_options_for_folders(paths, settings.mask, values["diff"])
     with notes.gathered() as general:
         pairs = folders.partners_in(paths, settings.read, recursive=values["recursive"])
-    report, results = _report(general, values), collections.Counter[str]()
+    report, counts = _report(general, values), collections.Counter[str]()
     with contextlib.closing(folders.compare_all(pairs, settings, cores, values["diff"])) as compared:
         for facts, found in compared:
-            results[facts["result"]] += 1
+            counts[facts["result"]] += 1
             report.take_notes(facts["name"], found)
             if "error" in facts:
                 click.echo(f"imgpipe: {facts['error']}", err=True)
@@ -149,11 +154,11 @@ def _of_folders(paths: tuple[str, str], settings: Settings, cores: int, values: 
                 click.echo(f"{facts['a'] or facts['b']}: has no partner in {paths[facts['b'] is None]}")
             elif facts["result"] == folders.DIFFERENT:
                 click.echo(f"{facts['name']}: " + "\n  ".join(_lines(facts, settings)))
-    report.show_notes(batch=True, inputs=results[folders.EQUAL] + results[folders.DIFFERENT])
+    report.show_notes(batch=True, inputs=counts[folders.EQUAL] + counts[folders.DIFFERENT])
     words = {folders.DIFFERENT: "different", folders.ALONE: "without a partner", folders.TROUBLE: "failed"}
-    others = (f"{results[result]} {text}" for result, text in words.items() if results[result])
-    report.say(", ".join([f"{counted(results[folders.EQUAL], 'pair')} equal", *others]))
-    return 2 if results[folders.TROUBLE] else int(results[folders.EQUAL] < len(pairs))
+    others = (f"{counts[verdict]} {text}" for verdict, text in words.items() if counts[verdict])
+    report.say(", ".join([f"{counted(counts[folders.EQUAL], 'pair')} equal", *others]))
+    return 2 if counts[folders.TROUBLE] else int(counts[folders.EQUAL] < len(pairs))
 
 
 def _check_options_for_folders(folders: tuple[str, str], mask: str | None, diffs: str | None) -> None:
@@ -169,6 +174,7 @@ def _check_options_for_folders(folders: tuple[str, str], mask: str | None, diffs
 
 
 def _lines(facts: dict[str, Any], settings: Settings) -> Iterator[str]:
+    """Puts the facts of one comparison into words."""
     beyond = f" by more than {words}" if (words := str(settings.tolerance)) else ""
     measures = f"PSNR {float(facts['psnr']):.2f} dB"
     measures += f", SSIM {float(facts['ssim']):.6f}" if "ssim" in facts else ""

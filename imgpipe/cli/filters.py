@@ -1,4 +1,4 @@
-"""The commands that filter: each stage, run and convert."""
+"""Defines the commands that filter: one for each stage, `run` and `convert`."""
 
 import os
 from typing import Any
@@ -22,6 +22,7 @@ _ALPHA = (
 
 
 def stage_example(stage: Stage) -> str:
+    """Gives the example in a stage's help, without the leading `imgpipe`."""
     output = "" if stage.prints else "-o out/"
     return " ".join(filter(None, (stage.name, stage.example, "photo.png", output)))
 

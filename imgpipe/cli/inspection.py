@@ -1,4 +1,4 @@
-"""The command that describes inputs: info."""
+"""Defines `info`, the command that describes inputs."""
 
 import contextlib
 import json
@@ -78,6 +78,7 @@ def _show_notes(found: list[notes.Note]) -> None:
 
 
 def _facts(item: Item, read: ReadOptions, *, is_quick: bool) -> dict[str, Any]:
+    """Gives the facts of one input, or the likely shapes of a raw file whose size nobody gave."""
     try:
         with naming(display_name(item.path)), item.opened(read._replace(headers_only=is_quick)) as source:
             formats.note_unused(read, source)
@@ -89,6 +90,7 @@ def _facts(item: Item, read: ReadOptions, *, is_quick: bool) -> dict[str, Any]:
 
 
 def _info_lines(facts: dict[str, Any]) -> Iterator[str]:
+    """Puts the facts of one input into words."""
     name = display_name(facts["input"])
     if "likely" in facts:
         yield f"{name}: raw, {facts['bytes']} bytes; likely shapes, best first:"

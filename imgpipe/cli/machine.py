@@ -1,4 +1,4 @@
-"""The commands about the machine: devices and warm."""
+"""Defines the commands about the machine: `devices` and `warm`."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The options that commands share, in the sections in which help shows them."""
+"""Defines the options that commands share, in the sections in which help shows them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -35,7 +35,10 @@ _EVERYDAY = {
 
 
 class Option(click.Option):
-    """Read by one of the same kinds as the options of stages."""
+    """An Option is a Click option in a `section` of the help.
+
+    A `Kind` reads its value, as for the options of stages.
+    """
 
     def __init__(self, section: str, flags: str, kind: Kind, text: str) -> None:
         self.section = section
@@ -53,6 +56,8 @@ class Option(click.Option):
 
 
 class Command(StageCommand):
+    """A Command is a Click command whose help has an example and sections. --help-all shows all the shared options."""
+
     def __init__(
         self, name: str, text: str, example: str, callback: Callable[..., int], params: list[click.Parameter]
     ) -> None:
@@ -108,6 +113,8 @@ def _show_all_help(context: click.Context, parameter: click.Parameter, is_wanted
 
 
 def _between(low: int, high: int) -> Kind:
+    """Gives the kind of option whose value is a whole number from `low` to `high`."""
+
     def parse(value: str) -> int:
         number = kinds.number(value)
         if not isinstance(number, int) or not low <= number <= high:
@@ -122,6 +129,7 @@ def _quality(value: str) -> int:
 
 
 def _bytes(value: str) -> int:
+    """Reads a count of bytes, in decimal or as 0x and hexadecimal digits."""
     return int(kinds.COUNT.parse(int(value, 16) if re.fullmatch(r"0[xX][0-9a-fA-F]+", value) else value))
 
 
@@ -146,6 +154,7 @@ def _picture_path(value: str) -> str:
 
 
 def _format(value: str) -> str:
+    """Reads the value of --format, a format's name or extension, and gives the extension."""
     name = kinds.choice(*formats.BY_NAME).parse(value.lstrip("."))
     return formats.BY_NAME[name].extensions[0] if name == formats.BY_NAME[name].name else name
 
@@ -279,10 +288,13 @@ def shared(*flags: str) -> _Rows:
 
 
 def section(title: str, rows: _Rows) -> list[click.Parameter]:
+    """Builds the options of one section of the help, from rows of their flags, kind and text."""
     return [Option(title, *row) for row in rows]
 
 
 def path_argument(name: str, metavar: str, count: int) -> click.Argument:
+    """Builds an argument of `count` paths. -1 takes any number, and expands wildcards where the shell does not."""
+
     def expanded(context: click.Context, parameter: click.Parameter, paths: Any) -> Any:
         return tuple(path for each in paths for path in system.expanded(each)) if count < 0 else paths
 
@@ -291,6 +303,7 @@ def path_argument(name: str, metavar: str, count: int) -> click.Argument:
 
 
 def job_parameters() -> list[click.Parameter]:
+    """Builds the inputs' argument and all the shared options, which every filtering command has."""
     return [
         path_argument("inputs", "[INPUT]...", -1),
         *(each for title, rows in SECTIONS.items() for each in section(title, rows)),
@@ -298,7 +311,7 @@ def job_parameters() -> list[click.Parameter]:
 
 
 def given(values: Mapping[str, Any], fields: tuple[str, ...]) -> dict[str, Any]:
-    """The options of these names that are on the command line."""
+    """Gives those of the options named in `fields` that are on the command line."""
     return {name: values[name] for name in fields if values.get(name) is not None and values[name] is not False}
 
 
@@ -309,8 +322,17 @@ def read_options(values: Mapping[str, Any]) -> ReadOptions:
 
 
 def write_options(values: Mapping[str, Any], prints: bool) -> WriteOptions:
+    """Gathers the options about output. `prints` says that the last stage writes numbers as text if there is no -o."""
     encode = EncodeOptions(**given(values, EncodeOptions._fields))
-    flags = (values[name] for name in ("output", "name", "format", "split", "no_clobber"))
-    return WriteOptions(*flags)._replace(
-        prints=prints, encode=encode, metadata=values["metadata"], yuv=values["yuv"], range=values["range"]
+    return WriteOptions(
+        target=values["output"],
+        template=values["name"],
+        ext=values["format"],
+        split=values["split"],
+        no_clobber=values["no_clobber"],
+        prints=prints,
+        encode=encode,
+        metadata=values["metadata"],
+        yuv=values["yuv"],
+        range=values["range"],
     )

@@ -24,14 +24,19 @@ if TYPE_CHECKING:
 
 
 class Report:
+    """Prints what a job did: its notes, errors, outputs and timings, in words or as JSON.
+
+    It also passes each input's rows to the job's `table`, and its PSF to `psf`.
+    """
+
     def __init__(self, write: WriteOptions, general: list[Note], *, quiet: bool, as_json: bool, timings: bool) -> None:
-        """The `general` notes are about no one input."""
+        """Starts a report. The `general` notes are about no one input."""
         self._write, self._quiet, self._json, self._timings = write, quiet, as_json, timings
         self._general = general
         # For each kind: its first text, the first input with it, and the number of inputs.
         self._notes: dict[str, tuple[str, str, int]] = {}
         self._work_began = time.perf_counter()
-        self._phases = dict.fromkeys(PHASES, 0.0)
+        self._seconds = dict.fromkeys(PHASES, 0.0)
         self._has_left_out = False
         self.table: TableFile | None = None
         self.psf: PsfFile | None = None
@@ -42,6 +47,7 @@ class Report:
         return contextlib.nullcontext() if self._quiet or prints_there or not os.isatty(2) else bars.for_one_input()
 
     def say(self, line: str) -> None:
+        """Prints a line on stderr, except under --quiet and --json."""
         if not self._quiet and not self._json:
             click.echo(line, err=True)
 
@@ -53,6 +59,7 @@ class Report:
             self._show_json(Outcome(Item(path), 1, error))
 
     def take_notes(self, path: str, found: Iterable[Note]) -> None:
+        """Keeps an input's notes for `show_notes`. Of each kind, only those of the first input by name are shown."""
         texts: dict[str, list[str]] = {}
         for kind, text in found:
             texts.setdefault(kind, []).append(text)
@@ -61,7 +68,7 @@ class Report:
             self._notes[kind] = (". Also ".join(same), path, count + 1) if path < first else (text, first, count + 1)
 
     def show_notes(self, *, batch: bool, inputs: int = 1) -> None:
-        """An option that had an effect on any of so many inputs gets no note."""
+        """Prints the notes, once for each kind. An option that had an effect on any of so many `inputs` gets none."""
         for each in self._general:
             self.say(f"note: {each.text}")
         for kind, (text, first, count) in self._notes.items():
@@ -70,6 +77,7 @@ class Report:
             self.say(f"note: {text}" + (f" ({counted(count, 'input')}, first {first})" if batch else ""))
 
     def single(self, outcome: Outcome) -> int:
+        """Reports the outcome of a job with one input, and gives the exit status."""
         self._take(outcome)
         self.show_notes(batch=False)
         if outcome.status:
@@ -83,6 +91,7 @@ class Report:
         return int(self._has_left_out)
 
     def _show_changes(self, changes: Changes) -> None:
+        """Says which other files were moved, replaced or removed to make way for the outputs."""
         if changes.moved:
             old, new = (
                 [path for path in side if not path.endswith(".json")] for side in zip(*changes.moved, strict=True)
@@ -94,6 +103,7 @@ class Report:
             self.say(f"removed {_listed(list(changes.removed))}, which belonged to what was replaced")
 
     def batch(self, batch: "Batch", outcomes: Iterable[Outcome]) -> int:
+        """Reports a batch's outcomes as they come, sums them up, and gives the exit status."""
         self._work_began, tally = time.perf_counter(), _Tally()
         bar = self._bar_for_files(len(batch.items))
         try:
@@ -113,7 +123,7 @@ class Report:
         self._show_changes(Changes(*map(tuple, tally.changes)))
         if tally.failed or not batch.runner.job.gives_only_a_table:
             self.say(tally.in_words(self._write.target, len(batch.items), batch.skipped))
-        self._phases["start device"] += batch.device_seconds
+        self._seconds["start device"] += batch.device_seconds
         self._show_timings(tally.device)
         return int(tally.failed > 0 or self._has_left_out)
 
@@ -123,8 +133,9 @@ class Report:
         return bars.new_bar(total=total, unit="file")
 
     def _take(self, outcome: Outcome) -> None:
+        """Keeps an outcome's timings, notes, rows and PSF, and prints its line of JSON if that is wanted."""
         for name, seconds in outcome.seconds:
-            self._phases[name] += seconds
+            self._seconds[name] += seconds
         self.take_notes(outcome.item.path, outcome.notes)
         for member in outcome.members:
             if member.error:
@@ -162,16 +173,16 @@ class Report:
     def _show_timings(self, device: str) -> None:
         if self._timings:
             began, now = click.get_current_context().meta[BEGAN], time.perf_counter()
-            phases = ", ".join(f"{name} {seconds:.3f}" for name, seconds in self._phases.items())
+            summed = ", ".join(f"{name} {seconds:.3f}" for name, seconds in self._seconds.items())
             click.echo(
-                f"timings: {now - began:.3f} s on the {device or 'cpu'}; summed over workers: {phases}", err=True
+                f"timings: {now - began:.3f} s on the {device or 'cpu'}; summed over workers: {summed}", err=True
             )
-            parts = f"start-up and listing {self._work_began - began:.3f}, workers {now - self._work_began:.3f}"
-            click.echo(f"by the clock: {parts}", err=True)
+            by_clock = f"start-up and listing {self._work_began - began:.3f}, workers {now - self._work_began:.3f}"
+            click.echo(f"by the clock: {by_clock}", err=True)
 
 
 class _Tally:
-    """What has become of a batch's inputs so far."""
+    """Counts what has become of a batch's inputs so far."""
 
     def __init__(self) -> None:
         self.done = self.failed = self._files = 0
@@ -192,6 +203,7 @@ class _Tally:
             self._kinds.add(_described(outcome))
 
     def in_words(self, target: str | None, total: int, skipped: int) -> str:
+        """Gives the line that sums up a batch of `total` inputs, besides the `skipped` ones that were up to date."""
         written = f"{counted(self._files, 'file')} in {target}" if target else "stdout"
         line = f"wrote {written} from {counted(self.done, 'input')}"
         if self._kinds:
@@ -202,10 +214,12 @@ class _Tally:
 
 
 def _listed(paths: list[str]) -> str:
+    """Names up to three paths, or else the first and the last."""
     return ", ".join(paths) if len(paths) <= 3 else f"{paths[0]} to {paths[-1]}"
 
 
 def _described(outcome: Outcome) -> str:
+    """Puts the shape, type and format of an outcome's output into words."""
     assert outcome.dtype is not None
     order = " big-endian" if outcome.dtype.byteorder == ">" else ""
     packing = f" {outcome.packing}" if outcome.packing else ""

@@ -36,6 +36,10 @@ from imgpipe.toolkit.declare import IN_PLACE
 
 
 def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any]) -> int:
+    """Runs the steps on the inputs, or explains how it would, and gives the exit status.
+
+    `values` has the command's options, as Click parsed them.
+    """
     _check_inputs(inputs, values)
     read = options.read_options(values)
     request = Request(requested_device(values["device"]), values["codecs"] or "auto")
@@ -54,10 +58,20 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
     write = WriteOptions(prints=True) if table == IN_PLACE else write.resolved(listing.batch)
     lists = tuple(options.given(values, ("file", "files_from")).values())
     drops_alpha = values.get("input_alpha") == "drop"
-    job = Job(tuple(steps), read, write, values["out_dtype"], values["strict"], lists, drops_alpha, values["resume"])
-    job = job._replace(overwrite=values["overwrite"], memory=memory.size_named(values["memory"]))
-    job = job._replace(table=values["list"] if table is None else table or values["output"] or STDIN)
-    job = job._replace(saved_psf=psf_target(steps))
+    job = Job(
+        tuple(steps),
+        read,
+        write,
+        out_dtype=values["out_dtype"],
+        strict=values["strict"],
+        lists=lists,
+        drops_alpha=drops_alpha,
+        resumes=values["resume"],
+        overwrite=values["overwrite"],
+        memory=memory.size_named(values["memory"]),
+        table=values["list"] if table is None else table or values["output"] or STDIN,
+        saved_psf=psf_target(steps),
+    )
     report = Report(write, listing_notes, quiet=values["quiet"], as_json=values["json"], timings=values["timings"])
     run = _run_batch if listing.batch or values["resume"] or values["shard"] or values["scheduler"] else _run_single
     for item in unreadable:
@@ -86,6 +100,7 @@ def _check_not_one_sheet(target: str | None) -> None:
 
 
 def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
+    """Refuses a command with no input, with options that clash, or whose output seems to lack its -o."""
     if not inputs and values["files_from"] is None and is_terminal(0):
         raise UsageError("no input; name a file or pipe one in, as in: imgpipe sobel photo.png -o out/")
     if values["list"] and not values["collect"]:
@@ -98,6 +113,7 @@ def _check_inputs(inputs: Sequence[str], values: Mapping[str, Any]) -> None:
 
 
 def _note_options_for_pixels(values: Mapping[str, Any]) -> None:
+    """Gives a note for each option about output pixels, since it has no effect on a table."""
     names = (flags.split()[-1][2:].replace("-", "_") for flags, _, _ in options.OUTPUT)
     for name in options.given(values, tuple(names)).keys() - {"output", "no_clobber", "overwrite"}:
         if values[name] != "csv":
@@ -128,6 +144,7 @@ def _listed(
 
 
 def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]) -> TableFile:
+    """Gives the file that takes a job's table or its --list, and refuses a path that cannot."""
     items = listing.items
     if values["resume"]:
         raise UsageError("--resume would leave the finished inputs out of the table; leave it out")
@@ -150,6 +167,8 @@ def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]
 def _run_single(
     job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
 ) -> int:
+    """Runs or explains a job with one input, and gives the exit status."""
+
     def chosen(prepared: Prepared) -> Choice:
         return request.choice(workload_of(prepared), cores)
 
@@ -170,6 +189,7 @@ def _run_single(
 def _run_batch(
     job: Job, items: list[Item], request: Request, cores: int, values: Mapping[str, Any], report: Report
 ) -> int:
+    """Runs or explains a job as a batch, and gives the exit status."""
     from imgpipe.jobs.batch import Batch, BatchOptions
 
     if values["scheduler"] and any(item.path == STDIN for item in items):
