@@ -1,4 +1,4 @@
-"""The Python API: `Pipeline`, and a function for each stage. docs/python.md is its manual."""
+"""Offers imgpipe to Python: `Pipeline`, and a function for each stage. docs/python.md is its manual."""
 
 import builtins
 import functools
@@ -27,7 +27,7 @@ _LARGEST_KEY = 1 << 20
 
 
 class Pipeline:
-    """A chain of stages, written as for `imgpipe run`. Kernel files are read once, here."""
+    """Runs a chain of stages, written as for `imgpipe run`, on arrays. Kernel files are read once, when it is made."""
 
     def __init__(self, chain: str) -> None:
         from imgpipe.pipeline.chain import parse_chain
@@ -35,6 +35,7 @@ class Pipeline:
         self._start(parse_chain(chain), chain)
 
     def _start(self, steps: list[Step], chain: str) -> None:
+        """Sets up a new pipeline from its steps and the text that they came from."""
         self._steps, self._chain = steps, chain
         self._has_masked_operand = any(is_masked_array(value) for step in steps for value in step.values)
         self._calls: dict[Hashable, Any] = {}
@@ -55,7 +56,7 @@ class Pipeline:
         out_dtype: Any = None,
         memory: str | int | None = None,
     ) -> Any:
-        """Gives the same kind of array as `image`. Several results stack on a new first axis."""
+        """Filters `image`, and gives the same kind of array. Several results stack on a new first axis."""
         if (size := size_named(memory)) is None:
             return self._called(image, layout, out, device, out_dtype)
         with limited(size):
@@ -66,11 +67,12 @@ class Pipeline:
         if torch is not None and isinstance(image, torch.Tensor):
             from imgpipe.api.tensors import call_with_tensors
 
-            return call_with_tensors(self._prepared, self._steps, image, layout, out, device, out_dtype)
+            return call_with_tensors(self._call_for, self._steps, image, layout, out, device, out_dtype)
         image = self._kind_for(image).adopt(image)
-        return self._prepared(image, layout, device, out_dtype)(image, out)
+        return self._call_for(image, layout, device, out_dtype)(image, out)
 
     def _kind_for(self, image: Any) -> type[HostCall | DeviceCall]:
+        """Chooses the class of call that suits an image: on a GPU, masked, or plain on the host."""
         if is_on_gpu(image):
             return DeviceCall
         if self._has_masked_operand or is_masked_array(image):
@@ -79,15 +81,19 @@ class Pipeline:
             return MaskedCall
         return HostCall
 
-    def _prepared(
+    def _call_for(
         self, image: Any, layout: str | None, device: str | None, out_dtype: Any, findings: tuple[Finding, ...] = ()
     ) -> Any:
+        """Gives the call for arrays like this image, which is made once and then remembered.
+
+        If a stage needs a finding of the pixels, that is computed first, and the call is one for that finding.
+        """
         kind = HostCall if type(image) is np.ndarray else self._kind_for(image)
         key = image.shape, image.dtype, layout, device, out_dtype, asked(), kind.key(image), findings
         if (call := self._calls.get(key)) is None:
             call = _remember(self._calls, key, prepare(kind, self._steps, image, layout, device, out_dtype, findings))
         if call.composed.asker:
-            return self._prepared(image, layout, device, out_dtype, (*findings, finding_of(call(image, None))))
+            return self._call_for(image, layout, device, out_dtype, (*findings, finding_of(call(image, None))))
         if call.composed.notes:
             notes.repeat(call.composed.notes)
         return call
@@ -102,13 +108,14 @@ def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
 
 
 def _pipeline_of(steps: list[Step], chain: str) -> Pipeline:
+    """Makes a pipeline from steps that are parsed already."""
     pipeline = object.__new__(Pipeline)
     pipeline._start(steps, chain)
     return pipeline
 
 
 def _key(value: Any) -> Hashable:
-    """Raises TypeError for a value that is too large to compare, or could change unseen."""
+    """Turns an option's value into a dictionary's key. Raises TypeError if it is too large, or could change unseen."""
     if value is None or isinstance(value, str | int | float | type | np.generic | np.dtype):
         return type(value), value, value == 0 and str(value)
     if type(value) is np.ndarray and value.nbytes <= _LARGEST_KEY:
@@ -121,6 +128,7 @@ def _key(value: Any) -> Hashable:
 
 
 def _step(stage: Stage, given: dict[str, Any]) -> Step:
+    """Makes the step for a stage and its Python arguments, among which a text in brackets may be a branch."""
     types = (name for name, option in stage.options.items() if option.kind is kinds.TYPE)
     given = given | {name: kinds.from_numpy_spelling(given[name]) for name in types}
     if stage.takes_formula or not any(isinstance(value, str) and "(" in value for value in given.values()):
@@ -131,6 +139,10 @@ def _step(stage: Stage, given: dict[str, Any]) -> Step:
 
 
 def _stage_function(stage: Stage) -> Callable[..., Any]:
+    """Builds a stage's Python function, with its signature and help.
+
+    That remembers a pipeline for each set of options.
+    """
     options = {option.python_name: option for option in stage.options.values()}
     positional = [name for name, option in options.items() if option.positional]
     remembered: dict[Hashable, Pipeline] = {}

@@ -1,4 +1,4 @@
-"""A pipeline prepared for arrays of one shape and type, on the host or on a GPU."""
+"""Runs a pipeline on arrays of one shape and type, on the host or on a GPU."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -42,6 +42,7 @@ _MOST_LOADED_BYTES = 1 << 27
 
 
 def is_on_gpu(array: Any) -> bool:
+    """Tells whether an array or a tensor of any library lies in a GPU's memory."""
     if type(array).__name__ == "ndarray":
         return not isinstance(array, np.ndarray)
     if hasattr(array, "__dlpack_device__"):
@@ -50,16 +51,18 @@ def is_on_gpu(array: Any) -> bool:
 
 
 class Known(NamedTuple):
-    """What is known of an array besides its shape and type."""
+    """Holds what is known of an array besides its shape and type."""
 
     folded: layouts.Folded
     for_operands: str
-    """An operand's axes are the last ones of this layout."""
+    """The layout whose last axes are those of an operand."""
     has_named_axes: bool
     findings: tuple[Finding, ...]
 
 
 class _Call:
+    """Holds the graph that a chain gives for arrays of one shape and type, and the shape of its output."""
+
     has_mask = False
     """Whether its image comes with a mask of missing pixels."""
 
@@ -90,6 +93,7 @@ class _Call:
         self.out_shape = layouts.from_shape(self.root.shape, self.out_layout)
 
     def check_out(self, out: Any, overlaps: bool) -> None:
+        """Refuses an `out` of the wrong shape or type, or one without memory of its own."""
         if out.shape != self.out_shape or out.dtype != self.root.dtype:
             raise UsageError(f"out is {out.shape} {out.dtype}, but the result is {self.out_shape} {self.root.dtype}")
         if overlaps:
@@ -101,6 +105,8 @@ class _Call:
 
 
 class HostCall(_Call):
+    """Runs a chain on NumPy arrays, on whichever device is asked for or is faster."""
+
     def __init__(self, steps: Sequence[Step], image: Array, known: Known, device: str | None, out_dtype: Any) -> None:
         super().__init__(steps, image, known, out_dtype, self.adopt_operand)
         self._engine = choose(requested_device(device), Workload.of(self.root), core_count()).engine()
@@ -118,6 +124,7 @@ class HostCall(_Call):
 
     @staticmethod
     def adopt(image: Any) -> Array:
+        """Gives any array of numbers on the host as a NumPy array in the machine's byte order."""
         exported = hasattr(image, "__dlpack__") and not hasattr(image, "__array__")
         array = np.from_dlpack(image) if exported else np.asarray(image)
         if array.dtype.kind not in "biufc":
@@ -126,12 +133,14 @@ class HostCall(_Call):
 
     @staticmethod
     def key(image: Array) -> Hashable:
+        """Gives what else, besides shape and type, two images have to share for one call to serve both."""
         may_narrow = image.itemsize == 8 and image.ndim <= 5 and image.size
         known = known_range(InMemory(layouts.five_axes(image, layouts.AXES[5 - image.ndim :]))) if may_narrow else None
         return image.strides, known, requested_device(None)
 
     @classmethod
     def adopt_operand(cls, operand: Any) -> Array:
+        """Does what `adopt` does for a stage's further image, and refuses one on a GPU."""
         if is_on_gpu(operand):
             raise UsageError("the operand is on a GPU but the image is not; move one of them")
         return HostCall.adopt(operand)
@@ -154,6 +163,7 @@ class HostCall(_Call):
         return out
 
     def tabulated(self, image: Array, table: Table) -> Array:
+        """Runs a chain that gives a table, and gives its rows as a record array."""
         executor = self._executor()
         executor.run(self.root, self._data(image), writer := Summarised(table.summary(), executor))
         return writer.records(table.names)
@@ -162,10 +172,14 @@ class HostCall(_Call):
         return Executor(self._engine, core_count(), Timings())
 
     def _data(self, image: Array) -> Data:
+        """Gives the reader for each source of the graph: the image and the operands."""
         return {**self.composed.operands, self.composed.source: InMemory(layouts.five_axes(image, self.in_layout))}
 
     def _unstreamed(self, image: Array, out: Array) -> Program | None:
-        """The CPU needs no strips for arrays in memory, unless it would hold much between its passes."""
+        """Gives one CPU program for the whole image, or None if the work has to go by a plan.
+
+        The CPU needs no strips for arrays in memory, unless it would hold much between its passes.
+        """
         operands, backend = self.composed.operands, self._engine.backend
         if not isinstance(backend, Cpu) or not all(isinstance(each, InMemory) for each in operands.values()):
             return None
@@ -181,6 +195,8 @@ class HostCall(_Call):
 
 
 class DeviceCall(_Call):
+    """Runs a chain on arrays that lie on a GPU, and leaves its output there. Its methods match those of `HostCall`."""
+
     def __init__(self, steps: Sequence[Step], image: Any, known: Known, device: str | None, out_dtype: Any) -> None:
         from imgpipe.backends.cuda import arrays, open_gpu
 
@@ -200,6 +216,7 @@ class DeviceCall(_Call):
 
     @staticmethod
     def adopt(image: Any) -> Any:
+        """Gives any array on a GPU as a CuPy array that shares its memory."""
         if type(image).__name__ == "ndarray":
             return image
         from imgpipe.backends.cuda import arrays
@@ -212,6 +229,7 @@ class DeviceCall(_Call):
 
     @classmethod
     def adopt_operand(cls, device: Any, operand: Any) -> Any:
+        """Gives a stage's further image as a CuPy or NumPy array, and refuses one on another GPU than `device`."""
         array = cls.adopt(operand) if is_on_gpu(operand) else HostCall.adopt(operand)
         if is_on_gpu(array) and array.device != device:
             raise UsageError("the operand is on another GPU than the image; move one of them")
@@ -257,7 +275,7 @@ class DeviceCall(_Call):
         return Executor(Engine(self._gpu), core_count(), Timings())
 
     def _in_blocks(self, image: Any, target: Any) -> None:
-        """Runs array work that the GPU has no room for by a plan, and waits for it."""
+        """Runs array work by a plan, when the GPU has no room for all of it at once, and waits for it."""
         inputs = [*self._inputs]
         inputs[self._position] = layouts.five_axes(image, self.in_layout)
         data = dict(zip(sources(self.root), map(InMemory, inputs), strict=True))

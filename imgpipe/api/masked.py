@@ -14,7 +14,7 @@ from imgpipe.storage.boxes import InMemory
 
 
 class MaskedCall(HostCall):
-    """A call that gives a masked array. Its image is one, or else one of its operands."""
+    """Runs a chain whose image or one of whose operands is a masked array, and gives a masked array."""
 
     has_mask = True
 

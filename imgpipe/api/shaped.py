@@ -22,6 +22,7 @@ def prepare(
     out_dtype: Any,
     findings: tuple[Finding, ...],
 ) -> "_Plain | _StackCall | TableCall":
+    """Makes a call of this `kind` for arrays like `image`, wrapped if it gives a table or has named axes."""
     folded, table = layouts.folded(image.shape, layout), table_target(steps)
     if table:
         raise UsageError(f"only the command writes a table to {table}; leave that option out")

@@ -1,4 +1,4 @@
-"""PyTorch tensors in and out, on PyTorch's current stream and in its allocator."""
+"""Calls a pipeline on PyTorch's tensors, on PyTorch's current stream and with outputs from its allocator."""
 
 import contextlib
 import sys
@@ -12,7 +12,7 @@ from imgpipe.pipeline.steps import Step
 
 
 def call_with_tensors(
-    prepared: Callable[..., Any],
+    call_for: Callable[..., Any],
     steps: Sequence[Step],
     image: Any,
     layout: str | None,
@@ -20,6 +20,7 @@ def call_with_tensors(
     device: str | None,
     out_dtype: Any,
 ) -> Any:
+    """Runs the steps on a tensor, and gives a tensor or a table. `call_for` gives the pipeline's call for an array."""
     torch = sys.modules["torch"]
     if out is not None and (not isinstance(out, torch.Tensor) or out.device != image.device):
         raise UsageError(f"out must be a tensor on {image.device}, as the image is")
@@ -29,7 +30,7 @@ def call_with_tensors(
         if out is not None and out.dtype != image.dtype:
             raise UsageError(f"out is {out.dtype}, but the result is {image.dtype}")
         bits = call_with_tensors(
-            prepared,
+            call_for,
             steps,
             image.detach().view(torch.int16),
             layout,
@@ -46,7 +47,7 @@ def call_with_tensors(
     with stream:
         adopt = (DeviceCall if image.is_cuda else HostCall).adopt
         array = adopt(image.detach())
-        call = prepared(array, layout, device, out_dtype)
+        call = call_for(array, layout, device, out_dtype)
         if isinstance(call, TableCall):
             return call(array, out)
         if out is None:
