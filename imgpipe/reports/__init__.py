@@ -1,1 +1,1 @@
-"""Facts about data and plans, in words and pictures."""
+"""Reports on data and plans, in words and pictures: for `info`, `compare` and --explain."""

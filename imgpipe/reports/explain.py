@@ -1,4 +1,4 @@
-"""Puts a plan into words."""
+"""Puts a job into words, for --explain: its input, stages, output, device and plan."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,6 +18,7 @@ from imgpipe.toolkit.rounding import clamping, span_in_words
 
 
 def _branches(step: Step, indent: str) -> Iterator[str]:
+    """Yields a line for each branch that gives a step an operand, and for the branches inside those."""
     for start, steps in step.branches:
         shared = f"{'the input' if start else 'the input of ' + step.name}, sharing its read"
         names = " | ".join(each.name for each in steps) or "as it is"
@@ -27,6 +28,7 @@ def _branches(step: Step, indent: str) -> Iterator[str]:
 
 
 def _stages(steps: Sequence[Step], images: list[Image], size: Callable[[Shape], str]) -> Iterator[str]:
+    """Yields the lines that say what each step builds and gives. `images` has the input, and then each step's image."""
     shown = set(ordered(images[0].node))
     for index, (step, before, after) in enumerate(zip(steps, images, images[1:], strict=False), 1):
         yield f"stage {index}  {step.name}"
@@ -43,6 +45,7 @@ def _stages(steps: Sequence[Step], images: list[Image], size: Callable[[Shape], 
 
 
 def _phases(prepared: Prepared, executor: Executor) -> Iterator[str]:
+    """Plans the work on an input, and yields the lines for the plan's phases."""
     if prepared.source.values.arriving:
         yield "phase 1  computes frames as they arrive"
         return
@@ -56,6 +59,7 @@ def _phases(prepared: Prepared, executor: Executor) -> Iterator[str]:
 
 
 def explain(job: Job, prepared: Prepared, choice: Choice, executor: Executor) -> Iterator[str]:
+    """Yields the lines that --explain prints for one input."""
     images, root = prepared.composed.luma or prepared.composed.images, prepared.composed.root
     pixel_type = prepared.composed.pixel_type
     endless = prepared.source.values.shape.frames == limits.ENDLESS

@@ -1,4 +1,4 @@
-"""Statistics of one input."""
+"""Gathers the facts and statistics of one input, for `info`."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ _SHOWN = ("axes", "steps", "channel_names", "nodata")
 
 
 def json_number(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Gives a number as JSON can hold it: NaN and the infinities become text."""
     return value if math.isfinite(value) else str(value)
 
 
@@ -29,7 +29,7 @@ def counted_pixels(source: Input) -> Input:
 
 
 class _Channel:
-    """The statistics of one channel so far. NaN and infinities are only counted."""
+    """Gathers the statistics of one channel so far. NaN and infinities are only counted."""
 
     def __init__(self) -> None:
         self._ends: list[float] = []
@@ -55,7 +55,7 @@ class _Channel:
 
 
 def _statistics(source: Input) -> list[dict[str, Any]]:
-    """Missing pixels are left out."""
+    """Gives each channel's range, mean, and counts of NaN and infinities. Missing pixels are left out."""
     channels = [_Channel() for _ in range(source.values.shape.channels)]
     mask = for_boxes(mask) if (mask := source.validity()) else None
     for box, values in scanned(source.values):
@@ -67,6 +67,7 @@ def _statistics(source: Input) -> list[dict[str, Any]]:
 
 
 def describe_input(source: Input, *, with_statistics: bool) -> dict[str, Any]:
+    """Gives the facts that `info --json` prints. Only the statistics read the pixels."""
     known, source = source.metadata, c_as_channels(source)
     shape = source.values.shape
     return {
@@ -76,7 +77,7 @@ def describe_input(source: Input, *, with_statistics: bool) -> dict[str, Any]:
         "alpha": source.has_alpha,
         "classes": known.has_classes,
         "axes": dict(known.axes),
-        "steps": {axis: step._asdict() for axis, step in known.steps},
+        "steps": {axis: spacing._asdict() for axis, spacing in known.steps},
         "dpi": known.dpi and [float(each) for each in known.dpi if math.isfinite(each)],
         "channel_names": list(known.channel_names),
         "nodata": None if known.nodata is None else json_number(known.nodata),
@@ -90,5 +91,6 @@ def describe_input(source: Input, *, with_statistics: bool) -> dict[str, Any]:
 
 
 def shape_facts(shape: Shape) -> dict[str, Any]:
+    """Gives a shape for JSON: as a list, and with each size under its name."""
     counts = {"frames": shape.frames, "height": shape.height, "width": shape.width, "channels": shape.channels}
     return {"shape": list(counts.values()), **counts}

@@ -23,24 +23,26 @@ def described(executor: Executor, plan: Plan, data: Data, target: Target, end: s
         if phase.scans:
             yield f"{indent}         runs across the input's chunks, which may wait decoded in memory or TMPDIR"
         if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.cutting:
-            tile = phase.cutting.tile(0)
-            own = data_for(tile, data)
-            inner = executor.planned(tile.root, own, target._replace(takes_any_box=False), may_group=False)
+            task = phase.cutting.tile(0)
+            own = data_for(task, data)
+            inner = executor.planned(task.root, own, target._replace(takes_any_box=False), may_group=False)
             yield f"{indent}         each task has phases of its own, as here the first:"
             yield from described(executor, inner, own, target, end, indent + " " * 9)
 
 
 def _store(phase: Phase, end: str) -> str:
+    """Says where a phase's values go, as the end of its line."""
     if phase.place is Place.ON_DEMAND:
         return ""
     return f", into {end if phase.place is Place.OUTPUT else phase.place.value}"
 
 
 def _cut(phase: Phase) -> str:
+    """Says how a phase is cut into tasks."""
     if phase.cutting is None:
         return "tile by tile as later phases ask for it" if phase.way is Way.WARP else "piece by piece in its store"
     if phase.task_count == 1:
         return "whole"
-    steps = " and ".join(counted(step, _AXES[axis]) for axis, step in phase.cutting.steps.items())
+    sizes = " and ".join(counted(size, _AXES[axis]) for axis, size in phase.cutting.steps.items())
     order = ", summed up in order" if phase.way is Way.CARRY else ""
-    return f"in {counted(phase.task_count, 'task')} of {steps}{order}"
+    return f"in {counted(phase.task_count, 'task')} of {sizes}{order}"

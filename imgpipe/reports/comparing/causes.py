@@ -5,7 +5,7 @@ import numpy as np
 from imgpipe.graph.types import FRAME, Array, Shape, Y
 from imgpipe.reports.comparing.pairs import Patch
 from imgpipe.reports.comparing.tolerance import Tolerance, distance
-from imgpipe.reports.comparing.values import Findings
+from imgpipe.reports.comparing.values import Tally
 
 _WIDEST_BORDER = 32
 _SHIFTS = {(0, 1): "right", (0, -1): "left", (1, 0): "down", (-1, 0): "up"}
@@ -26,13 +26,15 @@ class Clues:
         self._depth = 0
         """How far from the nearest edge the differences reach, until that is past any border."""
         self._frames: set[int] = set()
+        """The frames that differ. This set and `_channels` grow only until they have more than one."""
         self._channels: set[int] = set()
-        """These two grow only until they have more than one."""
         self._end_rows: dict[int, tuple[Array, Array]] = {}
+        """The top and the bottom row of both inputs, by their y."""
         self._most_telling: tuple[int, Patch] | None = None
         """The patch with the most differences, after their count."""
 
     def add(self, patch: Patch, differs: Array) -> None:
+        """Takes a patch in which some values differ. `differs` tells which."""
         count, frames, rows = int(np.count_nonzero(differs)), patch.box[FRAME], patch.box[Y]
         if self._most_telling is None or count > self._most_telling[0]:
             self._most_telling = count, patch
@@ -46,20 +48,22 @@ class Clues:
             self._end_rows[y] = patch.a[:1, y - rows.start, None].copy(), patch.b[:1, y - rows.start, None].copy()
 
     def _depth_of(self, patch: Patch, differs: Array) -> int:
+        """Gives how far from the nearest edge a patch's differences reach, or one more than the widest border."""
         axes = list(zip(patch.box[Y:], self._shape[Y:], strict=True))
         rows, columns = (
-            slice(max(self._border - part.start, 0), max(size - self._border - part.start, 0))
+            slice(max(self._border - span.start, 0), max(size - self._border - span.start, 0))
             if size > 1
             else slice(None)
-            for part, size in axes
+            for span, size in axes
         )
         if differs[:, rows, columns].any():
             return self._border + 1
         places = zip(np.nonzero(differs)[1:3], axes, strict=True)
-        inward = [np.minimum(at + part.start, size - 1 - at - part.start) for at, (part, size) in places if size > 1]
+        inward = [np.minimum(at + span.start, size - 1 - at - span.start) for at, (span, size) in places if size > 1]
         return int(np.min(inward, 0).max()) + 1
 
-    def guess(self, found: Findings) -> str | None:
+    def guess(self, found: Tally) -> str | None:
+        """Gives the likeliest cause of the differences, in words and with advice, or None if nothing fits."""
         if self._most_telling is None or found.worst is None:
             return None
         border = f"only the border differs, to a depth of {self._depth}" if self._depth <= self._border else ""
@@ -72,13 +76,15 @@ class Clues:
             return cause
         if border:
             return f"{border}; check the border mode"
-        return _rounding(a, b, worst, found.peak) or _levels(a, b, worst) or self._one_part()
+        return _rounding(a, b, worst, found.peak) or _levels(a, b, worst) or self._one_frame_or_channel()
 
     def _match(self, a: Array, b: Array) -> bool:
-        parts = (a[_SAMPLE], b[_SAMPLE]), (a, b)
-        return a.size > 0 and not any(self._tolerance.is_exceeded(x, y, distance(x, y)).any() for x, y in parts)
+        """Tells whether two arrays agree within the tolerance."""
+        trials = (a[_SAMPLE], b[_SAMPLE]), (a, b)
+        return a.size > 0 and not any(self._tolerance.is_exceeded(x, y, distance(x, y)).any() for x, y in trials)
 
     def _changed_values(self, a: Array, b: Array) -> str | None:
+        """Says so if `b` is `a` with its bytes or its channels swapped, or with the opposite sign."""
         if b.itemsize > 1 and self._match(a, b.view(b.dtype.newbyteorder())):
             return "the bytes of each value are swapped; check --endian"
         if b.shape[3] >= 3 and self._match(a[..., :3], b[..., 2::-1]) and not self._match(a[..., :3], b[..., :3]):
@@ -88,6 +94,7 @@ class Clues:
         return None
 
     def _moved_pixels(self, a: Array, b: Array) -> str | None:
+        """Says so if `b` is `a` mirrored, upside down, or shifted by one pixel."""
         if self._match(a, b[:, :, ::-1]):
             return "the second is the first mirrored left to right"
         ends = list(self._end_rows.values())
@@ -109,15 +116,17 @@ class Clues:
                 return None if self._match(inner(a), inner(b)) else shifted
         return None
 
-    def _one_part(self) -> str | None:
-        parts = ("frame", self._frames, self._shape.frames), ("channel", self._channels, self._shape.channels)
+    def _one_frame_or_channel(self) -> str | None:
+        """Says so if many values differ, and all lie in one frame or one channel."""
+        axes = ("frame", self._frames, self._shape.frames), ("channel", self._channels, self._shape.channels)
         # A few stray values lie in one frame or channel by chance.
-        names = [f"{name} {min(found)}" for name, found, count in parts if len(found) == 1 < count]
+        names = [f"{name} {min(found)}" for name, found, count in axes if len(found) == 1 < count]
         is_many = self._most_telling is not None and self._most_telling[0] >= max(self._shape[Y:])
         return f"only {' of '.join(reversed(names))} differs" if names and is_many else None
 
 
 def _rounding(a: Array, b: Array, worst: float, peak: float) -> str | None:
+    """Says so if the `worst` difference is as small as rounding would make it, for values up to `peak`."""
     epsilon = max((float(np.finfo(each.dtype).eps) for each in (a, b) if each.dtype.kind == "f"), default=0)
     if worst <= _ROUNDING_EPSILONS * epsilon * peak:
         return "the errors are as small as the rounding of floats; check the order of sums, or see --ulps and --rtol"
@@ -125,12 +134,13 @@ def _rounding(a: Array, b: Array, worst: float, peak: float) -> str | None:
 
 
 def _levels(a: Array, b: Array, worst: float) -> str | None:
-    """Tells whether the second is a constant, or the first with an offset or a gain."""
+    """Says so if `b` is a constant, or `a` with an offset or a gain. It tries a sample of the rows first."""
     return _level_change(a[_SAMPLE], b[_SAMPLE], worst) and _level_change(a, b, worst)
 
 
 @np.errstate(all="ignore")
 def _level_change(a: Array, b: Array, worst: float) -> str | None:
+    """Does the work of `_levels` on these values. Saturated ones are left out, unless they are the majority."""
     if (least := b.min()) == b.max():
         return f"the second is {least} throughout; check that it was computed" if a.min() != a.max() else None
     is_whole = b.dtype.kind in "iu"

@@ -14,19 +14,21 @@ from imgpipe.messages.errors import DataError, naming
 from imgpipe.reports.comparing.causes import Clues
 from imgpipe.reports.comparing.pairs import Pair, Region, Side
 from imgpipe.reports.comparing.tolerance import Tolerance
-from imgpipe.reports.comparing.values import Findings
+from imgpipe.reports.comparing.values import Tally
 from imgpipe.reports.inspection import counted_pixels, json_number
 from imgpipe.storage.boxes import Named, Reader
 
 
 class Settings(NamedTuple):
+    """Holds the options of `compare` that apply to each pair of files."""
+
     read: ReadOptions
     tolerance: Tolerance = Tolerance()
     box: tuple[int, int, int, int] | None = None
     mask: str | None = None
     gives_ssim: bool = False
     least_ssim: float | None = None
-    """If given, this decides whether the inputs agree, in the place of the tolerance."""
+    """If given, inputs with at least this SSIM agree, even where values differ by more than the tolerance."""
 
 
 def compare_files(
@@ -38,7 +40,7 @@ def compare_files(
         formats.note_unused(settings.read, a, b.used)
         region = Region(settings.box, _open_mask(stack, settings.mask, a) if settings.mask else None)
         pair = Pair(_side(a), _side(b), region, threads)
-        found, clues = Findings(settings.tolerance), Clues(pair.shape, settings.tolerance)
+        found, clues = Tally(settings.tolerance), Clues(pair.shape, settings.tolerance)
         for patch in pair.patches():
             if (differs := found.add(patch)) is not None:
                 clues.add(patch, differs)
@@ -63,7 +65,7 @@ def compare_files(
         return facts
 
 
-def _facts(found: Findings, tolerance: Tolerance, white: float) -> dict[str, Any]:
+def _facts(found: Tally, tolerance: Tolerance, white: float) -> dict[str, Any]:
     facts = {
         "equal": not found.differing,
         "values": found.compared,
@@ -78,7 +80,7 @@ def _facts(found: Findings, tolerance: Tolerance, white: float) -> dict[str, Any
 
 
 def _side(source: Input) -> Side:
-    """Other files' missing pixels have values too, which are compared."""
+    """Gives an input as one side of a pair. Only hex words can be unknown: other missing pixels are compared too."""
     return Side(source.values, source.mask if "unknown_words" in source.used else None)
 
 
@@ -89,7 +91,7 @@ def _opened(stack: contextlib.ExitStack, path: str, read: ReadOptions) -> Input:
 
 
 def _open_mask(stack: contextlib.ExitStack, path: str, like: Input) -> Reader:
-    """A raw mask has a byte for each pixel."""
+    """Opens the mask. A raw one is taken to have a byte for each pixel of the input `like`."""
     try:
         return _opened(stack, path, ReadOptions()).values
     except UnknownFormat:
@@ -110,10 +112,12 @@ def _like(other: Input, given: ReadOptions) -> ReadOptions:
 
 
 def _may_be_reopened(path: str) -> bool:
+    """Tells whether an input can be opened a second time, which a pipe cannot."""
     return os.path.isfile(split_member(path)[0]) or formats.is_folder_input(path)
 
 
 def _open_both(stack: contextlib.ExitStack, paths: tuple[str, str], read: ReadOptions) -> tuple[Input, Input]:
+    """Opens two inputs. A raw one with no --size is read in the shape and type of the other."""
     opened = functools.partial(_opened, stack)
     # A pipe can be tried only once, so it goes second, when its shape is known.
     orders = sorted([(0, 1), (1, 0)], key=lambda order: not _may_be_reopened(paths[order[0]]))

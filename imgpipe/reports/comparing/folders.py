@@ -18,7 +18,7 @@ EQUAL, DIFFERENT, ALONE, TROUBLE = "equal", "different", "alone", "trouble"
 
 
 class Partners(NamedTuple):
-    """A file of each folder, or of only one. `name` is the path of the first of them within its folder."""
+    """Names a file of each folder, or of only one. `name` is the path of the first of them within its folder."""
 
     name: str
     a: str | None
@@ -50,12 +50,16 @@ def partners_in(folders: tuple[str, str], read: ReadOptions, *, recursive: bool)
 
 
 def _subfolders(folder: str, compared: tuple[str, str]) -> list[str]:
+    """Lists the subfolders of a folder, less those that are images or are being compared themselves."""
     found = (path for path in formats.files_in(folder) if os.path.isdir(path) and not formats.is_folder_input(path))
     return [path for path in found if not any(os.path.samefile(path, each) for each in compared)]
 
 
 def _images_among(paths: list[str], read: ReadOptions) -> set[str]:
-    """Raw and hex files count even with no size, which a partner may give. So does a subfolder that is locked."""
+    """Picks the paths to compare.
+
+    Raw and hex files count even with no size, which a partner may give. So does a subfolder that is locked.
+    """
     files = [path for path in paths if not path.endswith("/")]
     dumps = [path for path in files if extension(path) in raw.FORMAT.extensions or formats.is_shapeless(path)]
     # Text counts only in a folder with no other images.
@@ -72,6 +76,7 @@ def _is_text(path: str) -> bool:
 
 
 def _name(item: Item) -> str:
+    """Gives a file's path within the folder that is compared."""
     return os.path.join(item.subfolder, os.path.basename(item.path.rstrip("/")))
 
 
@@ -112,6 +117,7 @@ def compare_all(
 
 
 def _facts(pair: Partners, settings: Settings, threads: int, diff: str | None) -> dict[str, Any]:
+    """Compares one pair, and gives its facts. An error becomes a fact too, so that it stops no other pair."""
     if pair.trouble:
         return {"result": TROUBLE, "equal": False, "error": pair.trouble}
     if pair.a is None or pair.b is None:

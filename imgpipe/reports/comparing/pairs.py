@@ -1,4 +1,4 @@
-"""Reads the part of two inputs that is to be compared, side by side and a box at a time."""
+"""Reads the region of two inputs that is to be compared, side by side and a box at a time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,20 +16,22 @@ _WORTH_A_THREAD = 1 << 19
 
 
 class Side(NamedTuple):
+    """Holds the readers of one of the two inputs."""
+
     values: Reader
     known: Reader | None = None
     """0 for each hex word that has x or z bits."""
 
 
 class Region(NamedTuple):
-    """The part to compare: a box by its corner and size, and where a mask is not 0."""
+    """Says which pixels to compare: those in a box, given as x, y, width and height, and where a mask is not 0."""
 
     box: tuple[int, int, int, int] | None = None
     mask: Reader | None = None
 
 
 class Patch(NamedTuple):
-    """One box of both inputs. Its arrays are (N, H, W, C), and flags that would all be true are None."""
+    """Holds one box of both inputs. Its arrays are (N, H, W, C), and flags that would all be true are None."""
 
     box: Box
     a: Array
@@ -40,13 +42,13 @@ class Patch(NamedTuple):
 
     @property
     def is_measurable(self) -> Array | None:
-        """Which values are wanted, and known on both sides."""
+        """Tells which values are wanted, and known on both sides."""
         flags = [each for each in (self.is_wanted, self.is_known_in_a, self.is_known_in_b) if each is not None]
         return np.logical_and.reduce(flags) if flags else None
 
 
 class Pair:
-    """Two inputs of one `shape`, of which the `box` is to be compared."""
+    """Reads two inputs of one `shape`, of which the `box` is to be compared."""
 
     def __init__(self, a: Side, b: Side, region: Region, threads: int) -> None:
         shape = self.shape = a.values.shape
@@ -62,11 +64,11 @@ class Pair:
         self._threads = threads if shape.size >= _WORTH_A_THREAD else 1
 
     def patches(self, overlap: tuple[int, int] = (0, 0)) -> Iterator[Patch]:
-        """Covers its box. Each patch shares so many rows and columns with the next."""
+        """Yields patches that cover the `box`. Each shares `overlap` rows and columns with the next."""
         full = box_shape(self.box)
-        for part in boxes(full._replace(height=full.height - overlap[0], width=full.width - overlap[1])):
-            grown = (slice(each.start, each.stop + more) for each, more in zip(part[Y:], overlap, strict=True))
-            yield self._patch(within(self.box, (*part[:Y], *grown)))
+        for piece in boxes(full._replace(height=full.height - overlap[0], width=full.width - overlap[1])):
+            grown = (slice(each.start, each.stop + more) for each, more in zip(piece[Y:], overlap, strict=True))
+            yield self._patch(within(self.box, (*piece[:Y], *grown)))
 
     def _patch(self, box: Box) -> Patch:
         a, b = tasks.each_result(lambda reader: _as_pixels(reader.read(box)), self._values, self._threads)
@@ -83,9 +85,11 @@ def _check_shapes(a: Shape, b: Shape, mask: Shape) -> None:
 
 
 def _as_pixels(values: Array) -> Array:
+    """Gives a view of values with the five axes as (N, H, W, C)."""
     return np.moveaxis(values[:, 0], 1, 3)
 
 
 def _flags(mask: Reader, box: Box) -> Array:
-    own = tuple(part if size > 1 else slice(0, 1) for part, size in zip(box, mask.shape, strict=True))
+    """Tells where a mask is not 0 in a box, as (N, H, W, C). The mask repeats along its axes of length 1."""
+    own = tuple(span if size > 1 else slice(0, 1) for span, size in zip(box, mask.shape, strict=True))
     return _as_pixels(np.broadcast_to(mask.read(own) != 0, box_shape(box)))

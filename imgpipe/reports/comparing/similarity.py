@@ -1,4 +1,4 @@
-"""The structural similarity (SSIM) of Wang et al., with the settings that scikit-image takes unless told otherwise."""
+"""Computes the structural similarity (SSIM) of Wang et al., with the default settings of scikit-image."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from imgpipe.graph.types import FLOAT64, Array, DType, Shape, Y, box_shape
 from imgpipe.reports.comparing.pairs import Pair
 
 _SIDE = 7
-# As parts of white, these keep the ratios of the means and of the variances steady where both are near 0.
+# As fractions of white, these keep the ratios of the means and of the variances steady where both are near 0.
 _K1, _K2 = 0.01, 0.03
 
 
@@ -35,22 +35,24 @@ def similarity(pair: Pair, white: float, threads: int) -> float:
         each = _local_similarity(
             layouts.five_axes(a, "nhwc"), layouts.five_axes(b, "nhwc"), (rows, columns), white, threads
         )
-        if math.isnan(part := float(each.sum())):
+        if math.isnan(subtotal := float(each.sum())):
             each = each[~np.isnan(each)]
-            part = float(each.sum())
-        total, count = total + part, count + each.size
+            subtotal = float(each.sum())
+        total, count = total + subtotal, count + each.size
     return total / count if count else math.nan
 
 
 def _local_similarity(a: Array, b: Array, window: tuple[int, int], white: float, threads: int) -> Array:
+    """Computes the SSIM of each window that lies wholly inside two arrays, on the CPU."""
     first, second, root = _graph(Shape(*a.shape), a.dtype, b.dtype, window, white)
     out = layouts.empty(root.shape, FLOAT64, "nkhwc")
-    part = Cutout.of(root)
-    Cpu().run(part.root, [{first: a, second: b}[node][box] for node, box in part.reads], out, threads)
+    cutout = Cutout.of(root)
+    Cpu().run(cutout.root, [{first: a, second: b}[node][box] for node, box in cutout.reads], out, threads)
     return out
 
 
 def _real(op: str, *operands: Node | float) -> Node:
+    """Builds a pointwise operation in float64, of nodes and plain numbers."""
     nodes = (each if isinstance(each, Node) else build.scalar(float(each)) for each in operands)
     return build.apply(op, *nodes, dtype=FLOAT64)
 

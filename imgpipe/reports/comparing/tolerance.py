@@ -33,9 +33,9 @@ def ulps_apart(a: Array, b: Array) -> Array:
     narrow = min(floats, key=lambda dtype: dtype.itemsize)
     with np.errstate(all="ignore"):
         a, b = a.astype(narrow, copy=False), b.astype(narrow, copy=False)
-    steps = distance(_ordinals(a), _ordinals(b))
+    ulps = distance(_ordinals(a), _ordinals(b))
     are_finite = np.isfinite(a) & np.isfinite(b)
-    return steps if are_finite.all() else np.where(are_finite, steps, np.where(distance(a, b), np.inf, 0))
+    return ulps if are_finite.all() else np.where(are_finite, ulps, np.where(distance(a, b), np.inf, 0))
 
 
 def _ordinals(values: Array) -> Array:
@@ -45,7 +45,10 @@ def _ordinals(values: Array) -> Array:
 
 
 class Tolerance(NamedTuple):
-    """Values agree if they are within `absolute` plus `relative` times the first one's size, or within `ulps`."""
+    """Says how far apart two values may lie and still agree.
+
+    They agree within `absolute` plus `relative` times the first one's size, or within `ulps`.
+    """
 
     absolute: float = 0
     relative: float = 0
@@ -64,7 +67,7 @@ class Tolerance(NamedTuple):
         return differs
 
     def __str__(self) -> str:
-        parts = [f"{self.absolute}"] if self.absolute else []
-        parts += [f"{self.relative} of A"] if self.relative else []
-        steps = "" if self.ulps is None else f"{self.ulps} ULP" + "s" * (self.ulps != 1)
-        return " and ".join(filter(None, (" plus ".join(parts), steps)))
+        terms = [f"{self.absolute}"] if self.absolute else []
+        terms += [f"{self.relative} of A"] if self.relative else []
+        ulps = "" if self.ulps is None else f"{self.ulps} ULP" + "s" * (self.ulps != 1)
+        return " and ".join(filter(None, (" plus ".join(terms), ulps)))

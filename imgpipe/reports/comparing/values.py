@@ -24,15 +24,15 @@ def differences(patch: Patch, tolerance: Tolerance) -> tuple[Array, Array]:
     return np.where(is_measurable, gap, 0), differs if patch.is_wanted is None else differs & patch.is_wanted
 
 
-class Findings:
-    """What the patches so far have shown."""
+class Tally:
+    """Adds up what the patches so far have shown: how many values differ, by how much, and the first and the worst."""
 
     def __init__(self, tolerance: Tolerance) -> None:
         self._tolerance = tolerance
         self.compared = self.differing = self.unknown = 0
         self._squares = 0.0
         self.peak = 0.0
-        """The size of the first input's largest finite value,."""
+        """The size of the first input's largest finite value."""
         self.most_ulps: float = 0
         self.first: dict[str, Any] | None = None
         self.worst: dict[str, Any] | None = None
@@ -72,19 +72,21 @@ class Findings:
 
 
 def _count(flags: Array | None, patch: Patch) -> int:
+    """Counts the flags that are set. None stands for all of the patch's values."""
     return patch.a.size if flags is None else int(np.count_nonzero(flags))
 
 
 def _peak(values: Array) -> float:
+    """Gives the size of the largest finite value."""
     largest = max(abs(float(values.min())), abs(float(values.max())))
     return largest if math.isfinite(largest) else float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
 
 def _sum_of_squares(gap: Array) -> float:
     flat = gap.ravel("K")
-    parts = (flat[start:stop].astype(np.float64, copy=False) for start, stop in spans(len(flat), _CACHED_VALUES))
+    pieces = (flat[start:stop].astype(np.float64, copy=False) for start, stop in spans(len(flat), _CACHED_VALUES))
     with np.errstate(over="ignore"):
-        return sum(float(part @ part) for part in parts)
+        return sum(float(piece @ piece) for piece in pieces)
 
 
 def _place(patch: Patch, gap: Array, flat_index: int) -> dict[str, Any]:
