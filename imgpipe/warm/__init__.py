@@ -1,4 +1,4 @@
-"""Calls without start-up. A supervisor forks workers, and each runs one call at a time as if it were that process.
+"""Spares calls their start-up. A supervisor forks workers, and each runs one call at a time in its caller's place.
 
 A request is its length in 8 bytes, sent with the descriptors of stdin, stdout, stderr and the current folder, and then
 fields that end in NUL: the package's folder, the umask, the number of arguments, the arguments and the environment.
@@ -13,5 +13,5 @@ DESCRIPTORS = 4
 
 
 def through(folder: int) -> str:
-    """The socket's address by a descriptor of its folder, since an address holds only 107 bytes."""
+    """Gives the socket's address by way of a descriptor of its folder, since an address holds only 107 bytes."""
     return f"/proc/self/fd/{folder}/socket"

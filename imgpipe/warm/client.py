@@ -11,7 +11,7 @@ _OWN_PATHS = ("/dev/fd/", "/proc/self/")
 
 
 def hand_over(address: str, arguments: list[str]) -> int | None:
-    """The call's exit status, or None if it has not started and should run here."""
+    """Has a warm worker run the call, and gives its exit status, or None if it has not started and should run here."""
     if arguments[:1] == ["warm"] or any(path in argument for argument in arguments for path in _OWN_PATHS):
         return None
     mask = os.umask(0)

@@ -26,7 +26,10 @@ _PRELOADED = (
 
 
 def supervise(command: list[str], run: Run) -> int:
-    """This process never starts CUDA, so that it can go on forking."""
+    """Runs the user's command, serves its imgpipe calls until it ends, and gives its exit status.
+
+    A worker does each call with `run`. This process never starts CUDA, so that it can go on forking.
+    """
     with tempfile.TemporaryDirectory(prefix="imgpipe-") as folder, socket.socket(socket.AF_UNIX) as listener:
         address = os.path.join(folder, "socket")
         listener.bind(warm.through(os.open(folder, os.O_PATH)))
@@ -69,7 +72,10 @@ def supervise(command: list[str], run: Run) -> int:
 
 
 class _Workers:
-    """There are as many as there were calls at once: calls in a pipe wait for each other, so none may queue."""
+    """Forks the workers, and knows which of them are idle. Each is known by its channel, a socket to it.
+
+    There are as many as there were calls at once: calls in a pipe wait for each other, so none may queue.
+    """
 
     def __init__(self, run: Run, own: list[socket.socket]) -> None:
         self._run, self._own = run, own
@@ -77,11 +83,13 @@ class _Workers:
         self._idle: list[socket.socket] = []
 
     def give(self, connection: socket.socket) -> None:
+        """Passes a caller's connection to an idle worker, or to a new one."""
         # The latest worker is the likeliest to hold what this call needs. If it is gone, the call runs by itself.
         with contextlib.suppress(OSError):
             socket.send_fds(self._idle.pop() if self._idle else self._fork(connection), [b"."], [connection.fileno()])
 
     def hear(self, channel: socket.socket) -> None:
+        """Reads a worker's channel: a byte says that it is idle again, and the channel's end that it has gone."""
         with contextlib.suppress(OSError):
             if channel.recv(1):
                 self._idle.append(channel)
@@ -92,7 +100,10 @@ class _Workers:
         os.waitpid(self.pids.pop(channel), 0)
 
     def dismiss(self) -> None:
-        """A call that the command left running in the background may finish first."""
+        """Tells all workers to end, and waits for the idle ones.
+
+        A call left running in the background may finish first.
+        """
         for channel in select.select(list(self.pids), [], [], 0)[0]:
             self.hear(channel)
         for channel, pid in self.pids.items():
@@ -101,6 +112,7 @@ class _Workers:
                 os.waitpid(pid, 0)
 
     def _fork(self, connection: socket.socket) -> socket.socket:
+        """Starts a worker, and gives its channel. The worker closes its copies of the supervisor's sockets."""
         ours, theirs = socket.socketpair()
         if pid := os.fork():
             theirs.close()

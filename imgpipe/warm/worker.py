@@ -41,11 +41,12 @@ def serve(channel: socket.socket, run: Run) -> None:
 
 
 def _fixed(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Gives the variables of an environment that a process reads only once, at its start."""
     return {name: value for name, value in environment.items() if name.startswith(_FIXED_AT_START)}
 
 
 def _let_go() -> None:
-    """A pipe ends only when every holder has closed it."""
+    """Lets go of the last caller's streams and folder. A pipe ends only when every holder has closed it."""
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(null, descriptor)
@@ -60,6 +61,10 @@ def _is_same_user(connection: socket.socket) -> bool:
 
 
 def _call(connection: socket.socket, run: Run, fixed: dict[bytes, bytes]) -> int | None:
+    """Reads a request, takes on the caller's streams, folder and environment, and runs the call.
+
+    It gives the exit status, or None if the caller has to run by itself.
+    """
     descriptors: list[int] = []
     try:
         if not _is_same_user(connection):
@@ -89,12 +94,14 @@ def _call(connection: socket.socket, run: Run, fixed: dict[bytes, bytes]) -> int
 
 
 def _text_stream(number: int) -> TextIO:
+    """Opens a descriptor for text, with each line flushed."""
     if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:  # the caller's was closed
         return open(os.devnull, "w")
     return open(number, "w", 1, errors="backslashreplace", closefd=False)
 
 
 def _run_watched(connection: socket.socket, run: Run, arguments: list[str]) -> int:
+    """Runs a call and gives its exit status. It is interrupted if the caller sends anything more, or dies."""
     worker = os.getpid()
 
     def check_caller(*signal_details: object) -> None:
