@@ -24,11 +24,14 @@ _MOST_KEPT = 256
 
 
 class _Unrecordable(BaseException):
-    """A size was used in a way that cannot be replayed. No `except Exception` in the recorded work may hide that."""
+    """Signals that a size was used in a way that cannot be replayed.
+
+    It is no `Exception`, so that no `except Exception` in the recorded work hides it.
+    """
 
 
 class _Number:
-    """A number that follows from the size. It is no `int`, so C code cannot take its value unnoticed."""
+    """Stands for a number that follows from the size. It is no `int`, so C code cannot take its value unnoticed."""
 
     __array_ufunc__ = None
 
@@ -103,21 +106,21 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 
 class _Recording:
-    """The steps that lead from a height and a width, in the first two slots of `values`, to a result."""
+    """Holds the operations that lead from a height and a width, in the first two slots of `values`, to a result."""
 
     def __init__(self, height: int, width: int) -> None:
         self.values: list[Any] = [height, width]
         self.numbers: list[weakref.ref[_Number]] = []
         # Each has an operation, the slots of its operands and of its result, and any outcome that was relied on.
-        self._steps: list[tuple[_Operation, int, int, int, bool | None]] = []
+        self._operations: list[tuple[_Operation, int, int, int, bool | None]] = []
         self._slots: dict[tuple[Any, ...], int] = {}
-        # Each has a slot, what makes its object from parts, those parts, and the slots of the ones that change.
+        # Each has a slot, what makes its object from members, those members, and the slots of the ones that change.
         self._objects: list[tuple[int, Callable[[list[Any]], Any], list[Any], list[tuple[int, int]]]] = []
         self._result = 0
 
     @classmethod
     def of(cls, work: Callable[[Any, Any], object], height: int, width: int) -> "_Recording | None":
-        """Runs the work. None if it fails, or if it could not be replayed."""
+        """Runs the work and gives its recording, or None if the work fails or could not be replayed."""
         recording = cls(height, width)
         try:
             # With a size beside it, even a result that has none gets a slot.
@@ -140,31 +143,34 @@ class _Recording:
             self._slots[key] = self._new_slot(operand)
         return self._slots[key]
 
-    def _step(self, operation: _Operation, left: object, right: object, *, is_relied_on: bool) -> int:
+    def _record(self, operation: _Operation, left: object, right: object, *, is_relied_on: bool) -> int:
+        """Records an operation, unless it is known already, and gives the slot of its value."""
         key = operation, self._slot_of(left), self._slot_of(right)
         if key not in self._slots:
             value = operation(self.values[key[1]], self.values[key[2]])
             self._slots[key] = self._new_slot(value)
-            self._steps.append((*key, self._slots[key], bool(value) if is_relied_on else None))
+            self._operations.append((*key, self._slots[key], bool(value) if is_relied_on else None))
         return self._slots[key]
 
     def computed(self, operation: _Operation, left: object, right: object) -> _Number:
-        return _Number(self, self._step(operation, left, right, is_relied_on=False))
+        """Records arithmetic, and gives the number that it makes."""
+        return _Number(self, self._record(operation, left, right, is_relied_on=False))
 
     def relied_on(self, comparison: _Operation, left: object, right: object) -> bool:
-        return bool(self.values[self._step(comparison, left, right, is_relied_on=True)])
+        """Records a comparison and gives its outcome, which has to be the same in any replay."""
+        return bool(self.values[self._record(comparison, left, right, is_relied_on=True)])
 
     def _slot_for_object(self, value: Any, seen: dict[int, int | None]) -> int | None:
-        """Records how a value is put together, and gives its slot. None if it is the same at every size."""
+        """Records how a value is put together, and gives its slot, or None if it is the same at every size."""
         if type(value) is _Number:
             return value.slot
         if id(value) not in seen:
             seen[id(value)] = None
-            make, parts = _taken_apart(value)
-            slots = [self._slot_for_object(part, seen) for part in parts]
+            make, members = _taken_apart(value)
+            slots = [self._slot_for_object(member, seen) for member in members]
             if changing := [(place, slot) for place, slot in enumerate(slots) if slot is not None]:
                 seen[id(value)] = own = self._new_slot()
-                fixed = [part if slot is None else None for part, slot in zip(parts, slots, strict=True)]
+                fixed = [member if slot is None else None for member, slot in zip(members, slots, strict=True)]
                 self._objects.append((own, make, fixed, changing))
         return seen[id(value)]
 
@@ -172,22 +178,25 @@ class _Recording:
         """Gives the result for another size, or None if the work would have taken another path."""
         values: list[Any] = [height, width, *self.values[2:]]
         try:
-            for operation, left, right, slot, outcome in self._steps:
+            for operation, left, right, slot, outcome in self._operations:
                 values[slot] = value = operation(values[left], values[right])
                 if outcome is not None and value != outcome:
                     return None
         except ArithmeticError:
             return None
         for slot, make, fixed, changing in self._objects:
-            parts = fixed.copy()
+            members = fixed.copy()
             for place, inner in changing:
-                parts[place] = values[inner]
-            values[slot] = make(parts)
+                members[place] = values[inner]
+            values[slot] = make(members)
         return values[self._result][0]
 
 
 def _taken_apart(value: Any) -> tuple[Callable[[list[Any]], Any], list[Any]]:
-    """Gives a function that makes such a tuple, list or dataclass from its parts, and those. Nothing else has any."""
+    """Gives a function that makes a tuple, list or dataclass like `value` from its members, and those members.
+
+    A value of any other type has no members.
+    """
     kind = type(value)
     if isinstance(value, tuple):
         return functools.partial(tuple.__new__, kind), list(value)
@@ -195,9 +204,9 @@ def _taken_apart(value: Any) -> tuple[Callable[[list[Any]], Any], list[Any]]:
         return list, value if kind is list else []
     names = list(vars(value))
 
-    def make(parts: list[Any]) -> Any:
+    def make(members: list[Any]) -> Any:
         new = object.__new__(kind)
-        vars(new).update(zip(names, parts))  # noqa: B905
+        vars(new).update(zip(names, members))  # noqa: B905
         return new
 
     return make, list(vars(value).values())
@@ -223,6 +232,7 @@ class AnySize:
         return found
 
     def _replayed(self, kind: Hashable, height: int, width: int, work: Callable[[int, int], object]) -> Any:
+        """Gives the result from a recording that suits this size, which it may make first. Otherwise it gives None."""
         if (recordings := self._recordings.get(kind)) is None:  # only a kind with two sizes is likely to have many
             _keep(self._recordings, kind, [])
             return None
@@ -236,6 +246,7 @@ class AnySize:
 
 
 def _keep(kept: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    """Adds a value to a cache, which is emptied first if it is full."""
     if len(kept) >= _MOST_KEPT:
         kept.clear()
     kept[key] = value

@@ -1,4 +1,4 @@
-"""The primitive for work on whole arrays, which is written once for NumPy and CuPy."""
+"""Defines the primitive for work on whole arrays, which is written once for NumPy and CuPy."""
 
 import contextlib
 import itertools
@@ -17,27 +17,27 @@ _Kept = TypeVar("_Kept")
 
 
 class ArrayDevice(Protocol):
-    """What an array function may use of the device that it runs on."""
+    """Describes what an array function may use of the device that it runs on."""
 
     @property
     def xp(self) -> Any:
-        """NumPy or CuPy."""
+        """Gives the array library: NumPy or CuPy."""
 
     @property
     def host(self) -> "ArrayDevice":
-        """The CPU, for arrays that `on_host` gave."""
+        """Gives the CPU, for arrays that `on_host` gave."""
 
     @property
     def threads(self) -> int:
-        """How many cores it may keep busy."""
+        """Gives how many cores the function may keep busy."""
 
     @property
     def slab_values(self) -> int:
-        """Work in many passes is fastest on so many values at a time."""
+        """Gives how many values to take at a time, for work that goes over them often to be fastest."""
 
     @property
     def fft_primes(self) -> tuple[int, ...]:
-        """The odd factors that the length of a quick transform may have."""
+        """Gives the odd factors that the length of a quick transform may have."""
 
     def side_by_side(self, work: "Callable[[ArrayDevice, int], None]", count: int) -> None:
         """Calls work(its share of this device, number) for each number below `count`, in any order."""
@@ -49,13 +49,13 @@ class ArrayDevice(Protocol):
         """Transforms the last two axes of real values. Both arrays are contiguous, and the width is even."""
 
     def to_planes(self, spectra: Array) -> Array:
-        """The reverse, times the number of values in a plane. It may overwrite the spectra."""
+        """Reverses `to_spectra`, but times the number of values in a plane. It may overwrite the spectra."""
 
     def kept(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
-        """What `make` gives, made once for a batch as far as memory allows. Only for an `exclusive` function."""
+        """Gives what `make` gives, made once for a batch as far as memory allows. Only for an `exclusive` function."""
 
     def progress(self, done: int, total: int) -> None:
-        """Call it after each step of long work. It shows how far that has come, and raises at Ctrl-C."""
+        """Shows how far long work has come, and raises at Ctrl-C. Call it after each round of that work."""
 
     def on_host(self, array: Array) -> Array:
         """Gives a copy of an array's values as NumPy's. It waits for the work before it."""
@@ -65,10 +65,13 @@ class ArrayDevice(Protocol):
 
 
 class ArrayFunction(NamedTuple):
-    """`run(device, out, *inputs, *settings)` fills `out`. All arrays have the five axes of a `Shape`."""
+    """Describes work on whole arrays, in which `run(device, out, *inputs, *settings)` fills `out`.
+
+    All arrays have the five axes of a `Shape`.
+    """
 
     name: str
-    """What it does, for --explain and for its progress."""
+    """What the function does, for --explain and for its progress."""
     run: Callable[..., None]
     schedule: Whole
     cost: float
@@ -84,7 +87,7 @@ class ArrayFunction(NamedTuple):
 
 @node_class
 class ArrayWork(Node):
-    """An array function of its inputs. Along the axes that are not whole, inputs of length one broadcast."""
+    """Applies an array function to its inputs. Along the axes that are not whole, inputs of length one broadcast."""
 
     function: ArrayFunction
 
@@ -97,7 +100,7 @@ class ArrayWork(Node):
         values: Range | None = None,
         shape: Shape | None = None,
     ) -> Node:
-        """The result has the `shape` of the first input, unless it is given another along the whole axes."""
+        """Makes the node. It has the shape of the first input, unless `shape` gives another along the whole axes."""
         shape = build.checked(shape or inputs[0].shape)
         return cls(tuple(inputs), shape, dtype, values or type_range(dtype), function)
 
@@ -155,7 +158,7 @@ def _graph(
     settings: tuple[Hashable, ...],
     values: Range | None,
 ) -> tuple[Node, list[int]]:
-    """Also gives which of the arrays each of the graph's sources is."""
+    """Builds the graph of a formula. It also gives which of the arrays each of the graph's sources is."""
     given = [build.source(shape, dtype, values=values) for shape, dtype in arrays]
     root = formula(*given, *settings)
     return root, [given.index(source) for source in sources(root)]
@@ -163,7 +166,10 @@ def _graph(
 
 @contextlib.contextmanager
 def contiguous(device: ArrayDevice, out: Array, *inputs: Array) -> Iterator[list[Array]]:
-    """Gives the arrays contiguous, as some routines need them. The first then goes into `out`."""
+    """Gives `out` and the inputs as contiguous arrays, for routines that need that.
+
+    At the end, what was written to the first of them is in `out`.
+    """
     held = out if out.flags.c_contiguous else device.xp.empty(out.shape, out.dtype)
     yield [held, *map(device.xp.ascontiguousarray, inputs)]
     if held is not out:
@@ -171,7 +177,7 @@ def contiguous(device: ArrayDevice, out: Array, *inputs: Array) -> Iterator[list
 
 
 def quick_length(least: int, primes: tuple[int, ...]) -> int:
-    """The next multiple of 4 whose odd factors are among these primes."""
+    """Gives the least multiple of 4, from `least` on, whose odd factors are among these primes."""
     powers = [[prime**count for count in range(5) if prime**count < 100] for prime in primes]
-    odd_parts = map(math.prod, itertools.product(*powers))
-    return min(odd * max(1 << (ceil_div(least, odd) - 1).bit_length(), 4) for odd in odd_parts)
+    odd_factors = map(math.prod, itertools.product(*powers))
+    return min(odd * max(1 << (ceil_div(least, odd) - 1).bit_length(), 4) for odd in odd_factors)

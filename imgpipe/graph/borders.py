@@ -1,4 +1,4 @@
-"""The names of borders. kernels/cuda/border.cuh and kernels/cpu/moves.h number them in the order of `MODES`."""
+"""Names the borders. kernels/cuda/border.cuh and kernels/cpu/moves.h number them in the order of `MODES`."""
 
 from imgpipe.messages.errors import UsageError, suggest
 
@@ -7,7 +7,7 @@ ALIASES = {"zero": "constant", "edge": "replicate", "nearest": "replicate", "ref
 
 
 def border_named(name: str, *, valid: bool) -> str:
-    """The canonical name of a border. Only filters know `valid`."""
+    """Gives the canonical name of a border, or refuses the name. `valid` allows that border, as filters do."""
     known = [*MODES, "valid"] if valid else [*MODES]
     mode = ALIASES.get(name.lower(), name.lower())
     if mode == "mirror":

@@ -37,24 +37,27 @@ LONG_LINE = 1 << 18
 
 
 def checked(shape: Shape) -> Shape:
+    """Gives the shape back, or refuses it if it is past the limits."""
     if max(shape) > limits.SIDE or shape.size // shape.frames > limits.FRAME_VALUES:
         raise UsageError(f"{shape} is past the limit of 2^36 a side and 2^40 values a frame; check the sizes")
     return shape
 
 
 def source(shape: Shape, dtype: DType, data: Any = None, values: Range | None = None) -> Source:
+    """Makes a node for values from outside: `data`, or else what the caller feeds in. `values` is their range."""
     if dtype.kind == "b":  # True may be any byte but 0: Pillow's is 255
         values = type_range(UINT8)
     return Source((), checked(shape), dtype, fitted(values or type_range(dtype), dtype), data)
 
 
 def scalar(value: float) -> Scalar:
+    """Makes a node for one number, which is an integer node only for an `int`."""
     values = Range(value, value) if abs(value) < math.inf else Range(0.0, 0.0, False)
     return Scalar((), Shape(), exact_type(values) if isinstance(value, int) else FLOAT64, values, value)
 
 
 def fitted(values: Range, dtype: DType) -> Range:
-    """`values`, unless a float of this type might overflow."""
+    """Gives the range of these values in a type: `values`, or the type's own range if its floats might overflow."""
     if is_integer(dtype):
         return values
     limit = 0.99 * type_range(dtype).high
@@ -63,12 +66,12 @@ def fitted(values: Range, dtype: DType) -> Range:
 
 
 def float_type(values: Range, precision: DType) -> DType:
-    """`precision`, unless these values would overflow in it."""
+    """Gives `precision`, or float64 if these values would overflow in it."""
     return precision if values.peak <= type_range(precision).high else FLOAT64
 
 
 def bounds(op: str, *inputs: Node) -> Range:
-    """The range of a pointwise operation, in a type of any size."""
+    """Gives the range of a pointwise operation, in a type of any size."""
     values = OPS[op].bounds(*(node.range for node in inputs))
     if OPS[op].bounds_any or all(node.range.finite for node in inputs):
         return values
@@ -76,6 +79,7 @@ def bounds(op: str, *inputs: Node) -> Range:
 
 
 def _broadcast(shapes: list[Shape]) -> Shape:
+    """Gives the shape that these broadcast to, or refuses them."""
     result = Shape(*map(max, zip(*shapes, strict=True)))
     if any(size not in (1, full) for shape in shapes for size, full in zip(shape, result, strict=True)):
         described = " and ".join(f"({shape})" for shape in shapes)
@@ -84,23 +88,24 @@ def _broadcast(shapes: list[Shape]) -> Shape:
 
 
 def apply(op: str, *inputs: Node, dtype: DType | None = None) -> Node:
-    """A pointwise operation, computed in `dtype`. Without that, the inputs are integers and it is exact."""
+    """Applies a pointwise operation, computed in `dtype`. Without that, the inputs are integers and it is exact."""
     values = bounds(op, *inputs)
     dtype = dtype or exact_type(values.join(*(node.range for node in inputs)))
     return Map(inputs, _broadcast([node.shape for node in inputs]), dtype, fitted(values, dtype), op)
 
 
 def bounded(node: Node, values: Range) -> Node:
-    """The same node, with a range that its maker knows better."""
+    """Gives the same node, with a range that its maker knows better."""
     return replace(node, range=values)
 
 
 def cast(node: Node, dtype: DType) -> Node:
-    """The same values in a type that holds them, or the nearest floats."""
+    """Gives the same values in a type that holds them, or the nearest floats."""
     return node if node.dtype == dtype else apply("cast", node, dtype=dtype)
 
 
 def saturate(node: Node, dtype: DType) -> Node:
+    """Converts to a type. For an integer type it rounds to nearest, and clips."""
     if node.dtype == dtype:
         return node
     values = fitted(node.range, dtype)
@@ -142,7 +147,10 @@ def correlate(
     dilation: tuple[int, int] = (1, 1),
     row_by_row: bool = False,
 ) -> Correlate:
-    """Exact for integer taps on an integer node; otherwise computed in `precision`."""
+    """Cross-correlates a node with `taps`, and adds no border. `Correlate` explains the options.
+
+    It is exact for integer taps on an integer node, and is otherwise computed in `precision`.
+    """
     exact = node.exact and is_integer(taps.dtype)
     gains = signed_sums(taps)
     values = range_of_sums(node.range, gains)
@@ -165,6 +173,7 @@ def correlate(
 
 
 def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
+    """Takes the sum, min or max (`op`) along an axis: only the total, or every value on the way if `running`."""
     length = node.shape[axis]
     if length == 1:
         return node
@@ -178,7 +187,7 @@ def sweep(node: Node, op: str, axis: int, *, running: bool = False) -> Node:
 
 
 def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
-    """The positions of `range(start, stop, step)`. A negative step flips."""
+    """Picks the positions of `range(start, stop, step)` along an axis. A negative step flips."""
     count = max(ceil_div(stop - start, step), 0)
     if count == node.shape[axis] and start == 0 and (step == 1 or count == 1):
         return node
@@ -192,7 +201,7 @@ def pick(node: Node, axis: int, start: int, stop: int, step: int = 1) -> Node:
 
 
 def _joined_piece(node: Node, positions: range) -> Node | None:
-    """The input of a join that has just these channels. Taking it spares the work of the others."""
+    """Gives the input of a join that has just these channels. Taking it spares the work of the others."""
     start = 0
     for piece in node.inputs:
         is_there = positions == range(start, start + piece.shape.channels)
@@ -210,13 +219,16 @@ def rectangle(node: Node, rows: Span, columns: Span) -> Node:
 
 
 def repeated(node: Node, axis: int, count: int) -> Node:
-    """The only position along an axis, so many times."""
+    """Repeats the only position along an axis `count` times."""
     steps = tuple(0 if each == axis else 1 for each in IN_PLACE)
     return Remap((node,), node.shape.resized(axis, count), node.dtype, node.range, IN_PLACE, (0,) * 5, steps)
 
 
 def trim(node: Node, axis: int, start: int, stop: int) -> Node:
-    """Rows and columns are cropped, which fuses with a filter as any border does."""
+    """Keeps the positions from `start` up to `stop` along an axis.
+
+    Rows and columns are cropped, which fuses with a filter as any border does.
+    """
     widths = -start, stop - node.shape[axis]
     return (
         extend(node, (*widths, 0, 0) if axis == X else (0, 0, *widths)) if axis >= Y else pick(node, axis, start, stop)
@@ -224,13 +236,13 @@ def trim(node: Node, axis: int, start: int, stop: int) -> Node:
 
 
 def swap(node: Node, first: int, second: int) -> Remap:
-    """Exchanges two axes: with the rows, for a window along frames."""
+    """Exchanges two axes, such as the frames with the rows for a window that slides along frames."""
     axes = tuple({first: second, second: first}.get(axis, axis) for axis in IN_PLACE)
     return Remap((node,), Shape(*(node.shape[axis] for axis in axes)), node.dtype, node.range, axes, (0,) * 5, (1,) * 5)
 
 
 def regroup(node: Node, frames: int, results: int = 1, channels: int = 1) -> Node:
-    """Splits frames of one plane into groups, or makes frames of all planes."""
+    """Splits frames of one plane into frames, results and channels, or makes a frame of every plane."""
     shape = Shape(frames, results, channels, *node.shape[Y:])
     return node if shape == node.shape else Regroup((node,), shape, node.dtype, node.range, results * channels > 1)
 
@@ -250,7 +262,7 @@ def abutted(node: Node, axis: int, count: int) -> Node:
 
 
 def _reassembled(nodes: list[Node], axis: int) -> Node | None:
-    """The node of which these are the pieces, in order."""
+    """Gives the node of which these are the pieces, in order, if there is one."""
     whole, end = nodes[0].inputs[0] if nodes[0].inputs else None, 0
     for node in nodes:
         if not isinstance(node, Remap) or node.inputs[0] is not whole or node.axes != IN_PLACE:

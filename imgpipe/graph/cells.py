@@ -1,4 +1,7 @@
-"""The primitives that sum up a plane cell by cell. A cell is some of its rows, or of its columns if it is very wide."""
+"""Defines the primitives that sum up a plane cell by cell.
+
+A cell is some of a plane's rows, or some of its columns if it is very wide.
+"""
 
 from collections.abc import Hashable, Iterator
 
@@ -14,7 +17,7 @@ _SUMMED_VALUES = 1 << 17
 
 @node_class
 class ByCells(Node):
-    """Each row is for one cell of a plane of its first input: `length` of the rows or columns (`axis`).
+    """Gives a row for each cell of a plane of its first input. A cell is `length` rows or columns, by `axis`.
 
     Any other input has one value for each plane.
     """
@@ -47,9 +50,10 @@ class ByCells(Node):
 
 @node_class
 class CellMoments(ByCells):
-    """Its columns are a cell's least and greatest value, the sums of value - least and of its square, and two counts.
+    """Gives the extremes, sums and counts of each cell.
 
-    Those are of the values that are not NaN, and of the others. Floats are given as their `keys`; sums are float64.
+    The columns are the least and the greatest value, the sums of value - least and of its square, the count of the
+    values that are not NaN, and the count of those that are. Floats are given as their `keys`; sums are float64.
     """
 
     is_exact: bool
@@ -59,7 +63,7 @@ class CellMoments(ByCells):
 
     @classmethod
     def of(cls, node: Node) -> Node:
-        """Takes float32, float64, or integers that int64 holds."""
+        """Makes the node, for float32, float64, or integers that int64 holds."""
         axis, length = cls.cells_of(node.shape, _SUMMED_VALUES)
         shape = node.shape._replace(height=ceil_div(node.shape[axis], length), width=cls.WORDS)
         most = min(length, node.shape[axis]) * node.shape[X + Y - axis]

@@ -1,4 +1,4 @@
-"""Colour spaces, and the way from each to sRGB. Little CMS is imported only when colours have to be converted."""
+"""Describes colour spaces, and converts from each to sRGB. Little CMS is imported only for a conversion."""
 
 import functools
 import struct
@@ -39,15 +39,15 @@ _KEPT = 32
 
 
 class Space(NamedTuple):
-    """What a picture's values mean as colours. It has an ICC profile, or else chromaticities and a curve."""
+    """Says what a picture's values mean as colours: by an ICC profile, or else by chromaticities and a curve."""
 
     channels: int = 3
     icc: bytes = b""
     chromaticities: tuple[float, ...] = CHROMATICITIES[SRGB_PRIMARIES]
     gamma: float | None = None
-    """None is sRGB's curve."""
+    """The exponent of the curve, or None for sRGB's curve."""
     hdr: str = ""
-    """PQ or HLG. Only tone mapping could make sRGB of those."""
+    """"PQ" or "HLG" for an HDR curve, of which only tone mapping could make sRGB. Otherwise it is empty."""
 
     @classmethod
     def of_profile(cls, icc: bytes) -> "Space":
@@ -64,7 +64,7 @@ class Space(NamedTuple):
 
     @property
     def differs_from_srgb(self) -> bool:
-        """Whether its colours would look wrong as sRGB. Viewers pass over a damaged profile, and so does this."""
+        """Tells whether its colours would look wrong as sRGB. Like viewers, it passes over a damaged profile."""
         return bool(self.hdr) or (self != Space(self.channels) and _differs_from_srgb(self))
 
 
@@ -82,13 +82,14 @@ def _curve_named_by(icc: bytes) -> int | None:
 
 
 def needs_tone_mapping(space: Space, cause: str) -> DataError:
+    """Gives the error for HDR colours that cannot be used as they are."""
     return DataError(
         f"its colours are HDR ({space.hdr}), {cause}; tone-map it first, as with ffmpeg's zscale and tonemap filters"
     )
 
 
 def in_srgb(values: Array, space: Space, white: float) -> Array:
-    """Converts values whose last axis has the space's channels. Grey stays grey, and all else becomes RGB."""
+    """Converts values to sRGB. Their last axis has the space's channels. Grey stays grey, and all else becomes RGB."""
     if values.dtype in (UINT8, UINT16) and white == np.iinfo(values.dtype).max:
         converted = _transformed(values, space, Space())
     else:
@@ -99,7 +100,7 @@ def in_srgb(values: Array, space: Space, white: float) -> Array:
 
 
 class Shaper(NamedTuple):
-    """A conversion to sRGB's linear light by a curve for each channel, and then a matrix. Most spaces allow that."""
+    """Converts to sRGB's linear light by a curve for each channel, and then a matrix. Most spaces allow that."""
 
     curves: Array
     matrix: Array
@@ -107,14 +108,17 @@ class Shaper(NamedTuple):
 
 @functools.lru_cache(maxsize=_KEPT)
 def shaper_of(space: Space, length: int) -> Shaper | None:
-    """Measures a space's curves at so many even steps from black to white. None if it needs tables of colours."""
+    """Measures a space's curves at `length` even levels from black to white, and gives its `Shaper`.
+
+    It gives None for a space that needs tables of colours.
+    """
     count, linear = space.channels, Space(gamma=1.0)
 
     def light(values: Array) -> Array:
         return _transformed(values.astype(FLOAT32), space, linear)[..., :count]
 
-    def curves_at(steps: Array) -> Array:
-        return np.diagonal(light(steps[:, None, None] * np.eye(count)) @ np.linalg.inv(matrix), 0, 1, 2).T
+    def curves_at(levels: Array) -> Array:
+        return np.diagonal(light(levels[:, None, None] * np.eye(count)) @ np.linalg.inv(matrix), 0, 1, 2).T
 
     matrix, probes = light(np.eye(count)), _probes(count)
     if abs(np.linalg.det(matrix)) < 1e-3:
@@ -129,8 +133,8 @@ def shaper_of(space: Space, length: int) -> Shaper | None:
 
 def _probes(channels: int) -> Array:
     """Gives colours from all over a space, as shares of white."""
-    steps = [0, 0.05, 0.2, 0.5, 0.8, 1]
-    return np.stack(np.meshgrid(*[steps] * channels), -1).reshape(-1, channels).astype(FLOAT32)
+    levels = [0, 0.05, 0.2, 0.5, 0.8, 1]
+    return np.stack(np.meshgrid(*[levels] * channels), -1).reshape(-1, channels).astype(FLOAT32)
 
 
 @functools.lru_cache(maxsize=_KEPT)
@@ -163,6 +167,7 @@ def _transformed(values: Array, space: Space, rgb: Space) -> Array:
 
 @functools.lru_cache(maxsize=_KEPT)
 def _profile(space: Space) -> bytes:
+    """Gives a space's own ICC profile, or makes one."""
     import imagecodecs
 
     if space.icc:
@@ -170,14 +175,14 @@ def _profile(space: Space) -> bytes:
     if space == Space():
         return bytes(imagecodecs.cms_profile("srgb"))
     white, *primaries = ((x, y, 1.0) for x, y in np.reshape(space.chromaticities, (4, 2)).tolist())
-    steps = np.linspace(0, 1, _CURVE_POINTS, dtype=FLOAT32)
+    levels = np.linspace(0, 1, _CURVE_POINTS, dtype=FLOAT32)
     return bytes(
         imagecodecs.cms_profile(
             _MODELS[space.channels],
             whitepoint=white,
             primaries=[number for primary in primaries for number in primary],
             gamma=space.gamma,
-            transferfunction=None if space.gamma else light_of_srgb(steps),
+            transferfunction=None if space.gamma else light_of_srgb(levels),
         )
     )
 

@@ -1,10 +1,10 @@
-"""What an image's values stand for. Stages declare what they give, and formats may store it."""
+"""Names what an image's values stand for. Stages declare what they give, and formats may store it."""
 
 import enum
 
 
 class Content(enum.Enum):
-    """The kind of values that an image holds, which decides its output's type and what may be done to it."""
+    """Names the kind of values that an image holds, which decides its output's type and what may be done to it."""
 
     PICTURE = "picture"
     """Brightness in the units of its pixel type. An output keeps that type, and overshoot saturates."""

@@ -1,4 +1,4 @@
-"""The window that has a depth."""
+"""Defines the rank in 3-D, which is the one window that has a depth."""
 
 import functools
 from collections.abc import Hashable, Iterator
@@ -16,10 +16,10 @@ MOST_SORTED = 343
 
 @node_class
 class DeepRank(Window):
-    """One of the sorted integers under a `footprint`, whose axes are depth (along `axis`), row and column.
+    """Gives one of the sorted integers under a `footprint`, whose axes are depth (along `axis`), row and column.
 
-    If it `skips`, the top of their range stands for an absent value, and it takes number ranks[n] of the n others.
-    Otherwise there is only one rank.
+    If it `skips`, the top of their range stands for an absent value, and of n values that are present it takes number
+    ranks[n]. Otherwise there is only one rank.
     """
 
     footprint: Array
@@ -32,43 +32,47 @@ class DeepRank(Window):
 
     @classmethod
     def of(cls, node: Node, footprint: Array, axis: int, ranks: int | Array) -> Node:
+        """Makes the node. `ranks` is one rank, or a rank for each count of values that are present."""
         if not isinstance(ranks, int):
             ranks = np.clip(ranks, 0, np.maximum(np.arange(len(ranks)) - 1, 0))
         shape = node.shape
         for along, size in zip((axis, Y, Y + 1), footprint.shape, strict=True):
             shape = shape.resized(along, shape[along] - size + 1)
-        steps = (1, 1), (1, 1)
         return cls(
             (node,),
             build.checked(shape),
             node.dtype,
             node.range,
-            *steps,
-            footprint,
-            axis,
-            np.array(ranks, INT32, ndmin=1),
+            stride=(1, 1),
+            dilation=(1, 1),
+            footprint=footprint,
+            axis=axis,
+            ranks=np.array(ranks, INT32, ndmin=1),
         )
 
     @property
     def skips(self) -> bool:
+        """Tells whether it leaves out absent values."""
         return len(self.ranks) > 1
 
     @property
     def rank(self) -> int:
-        """That of a window in which nothing is absent."""
+        """Gives the rank for a window in which nothing is absent."""
         return int(self.ranks[-1])
 
     @property
     def is_sorted(self) -> bool:
-        """Whether it goes by a sorting network."""
+        """Tells whether it goes by a sorting network."""
         return not self.skips and self.count <= MOST_SORTED and self.range.peak < 1 << 63
 
     @functools.cached_property
     def count(self) -> int:
+        """Gives the number of values under the footprint."""
         return int(self.footprint.sum())
 
     @property
     def bits(self) -> int:
+        """Gives how many bits tell its values apart."""
         return int(self.range.high - self.range.low).bit_length()
 
     @property

@@ -1,4 +1,4 @@
-"""What the flooding routines of both back ends take. All arrays are contiguous, and a volume's layers are channels.
+"""Describes the arrays of both back ends' flooding routines. All are contiguous, and a volume's layers are channels.
 
 "flood levels": levels, values, starts. A pixel's level is the least, over all paths to it, of the start at the path's
 beginning and the values on it. No start is below its own value. The type's greatest number is *dry*: as a value it

@@ -1,4 +1,4 @@
-"""The primitive that counts values."""
+"""Defines the primitive that counts values."""
 
 from collections.abc import Hashable, Iterator
 
@@ -14,7 +14,7 @@ _CELL_VALUES, _VALUES_A_BIN = 1 << 19, 32
 
 @node_class
 class Histogram(ByCells):
-    """Column v counts the value v in a cell.
+    """Counts the values of each cell. Column v has the count of the value v.
 
     With starts for a second input, it has a result for each, whose column v counts the values whose `keys`, shifted
     right by `shift`, are that start plus v. NaN is not counted, and neither are infinities if it `skips_infinite`.
@@ -49,6 +49,7 @@ class Histogram(ByCells):
 
     @property
     def is_of_digits(self) -> bool:
+        """Tells whether it counts digits of keys from some starts, rather than the values themselves."""
         return len(self.inputs) > 1
 
     @property

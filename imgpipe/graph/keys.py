@@ -11,7 +11,7 @@ from imgpipe.graph.values import Map, Scalar
 
 
 def keys(node: Node, *, nan_first: bool = False) -> Node:
-    """Integers with the order of these values. -0 comes before 0."""
+    """Gives integers that have the order of these values. -0 comes before 0, and NaN last unless `nan_first`."""
     if node.exact:
         return node
     node = build.cast(node, max(node.dtype, FLOAT32))
@@ -21,19 +21,19 @@ def keys(node: Node, *, nan_first: bool = False) -> Node:
 
 
 def values_like(chosen: Node, model: Node, values: Range | None = None) -> Node:
-    """The reverse of `keys(model)`."""
+    """Turns keys back into values, as the reverse of `keys(model)`."""
     if model.exact:
         return chosen
     return Map((chosen,), chosen.shape, max(model.dtype, FLOAT32), values or model.range, "unkey")
 
 
 def is_nan(last: Node) -> Node:
-    """1 or 0, for the `keys` of floats that have NaN last."""
+    """Gives 1 for NaN and otherwise 0, from the `keys` of floats that have NaN last."""
     return build.apply("above", last, build.scalar(last.range.high - 1))
 
 
 def _common_float(*nodes: Node) -> DType:
-    """The narrower float type that holds all of their values."""
+    """Gives the narrower float type that holds all of their values."""
 
     def is_single(node: Node) -> bool:
         if isinstance(node, Scalar):
@@ -44,7 +44,7 @@ def _common_float(*nodes: Node) -> DType:
 
 
 def _comparable(a: Node, b: Node, nan_first: bool) -> tuple[Node, Node, Node]:
-    """The keys of two nodes, of which only `b` may be a scalar, and a model for their values."""
+    """Gives the keys of two nodes, of which only `b` may be a scalar, and a model for their values."""
     if a.exact and b.exact:
         return a, b, a
     a = build.cast(a, _common_float(a, b))
@@ -57,17 +57,18 @@ def _comparable(a: Node, b: Node, nan_first: bool) -> tuple[Node, Node, Node]:
 
 
 def extreme(op: str, a: Node, b: Node) -> Node:
-    """The min or max. NaN in either gives NaN."""
-    first, second, model = _comparable(a, b, op == "min")
+    """Gives the min or max (`op`) of two nodes. NaN in either gives NaN."""
+    first, second, model = _comparable(a, b, nan_first=op == "min")
     both = a.range.join(b.range)
     return values_like(build.apply(op, first, second), model, Range(float(both.low), float(both.high), both.finite))
 
 
 def equal(a: Node, b: Node) -> Node:
-    first, second, _ = _comparable(a, b, False)
+    """Gives 1 where two nodes have the same key, and elsewhere 0. So NaN equals NaN, and -0 differs from 0."""
+    first, second, _ = _comparable(a, b, nan_first=False)
     return build.apply("equal", first, second)
 
 
 def where(flag: Node, a: Node, b: Node) -> Node:
-    """`a` where `flag` is 1, and `b` where it is 0."""
+    """Gives `a` where `flag` is 1, and `b` where it is 0."""
     return build.apply("where", flag, a, b, dtype=None if a.exact and b.exact else _common_float(a, b))

@@ -1,6 +1,7 @@
-"""Layouts: strings that name an array's axes. n is frames, k results, c channels, h rows, w columns.
+"""Works with layouts, which are strings that name an array's axes.
 
-Users may also name a stack's axes, as in tzcyx. Those before y are then folded into the frames.
+n is frames, k results, c channels, h rows, and w columns. Users may also name a stack's axes, as in tzcyx. Those before
+y are then folded into the frames.
 """
 
 import functools
@@ -24,7 +25,7 @@ FrameAxes = tuple[tuple[str, int], ...]
 
 
 class Folded(NamedTuple):
-    """An array's axes, with those that its `frames` run along folded into the n of `layout`."""
+    """Describes an array's axes, with those that its `frames` run along folded into the n of `layout`."""
 
     layout: str
     sizes: tuple[int, ...]
@@ -32,7 +33,7 @@ class Folded(NamedTuple):
 
     @classmethod
     def of(cls, sizes: Sequence[int], letters: str) -> "Folded":
-        """The `letters` have to name each axis, and end in yx or yxc."""
+        """Folds the axes before y into frames. The `letters` have to name each axis, and end in yx or yxc."""
         count = letters.index("y")
         plane = "hwc"[: len(sizes) - count]
         if not count:
@@ -43,10 +44,12 @@ class Folded(NamedTuple):
 
 
 def is_named(layout: str | None) -> bool:
+    """Tells whether a layout names a stack's axes, as tzcyx does and nhwc does not."""
     return layout is not None and "y" in layout.lower()
 
 
 def checked_layout(given: str) -> str:
+    """Gives a user's layout in lower case, or refuses it."""
     layout = given.lower()
     if layout in (*LAYOUTS, "hw") or (re.fullmatch("[tzc]*yxc?", layout) and len(set(layout)) == len(layout)):
         return layout
@@ -55,7 +58,7 @@ def checked_layout(given: str) -> str:
 
 
 def folded(sizes: Sequence[int], given: str | None, *, is_operand: bool = False) -> Folded:
-    """The axes of a user's array. An operand's are the last ones of the layout `given` for its partner."""
+    """Gives the axes of a user's array. An operand's are the last ones of the layout `given` for its partner."""
     sizes, given = tuple(sizes), checked_layout(given) if given is not None and not is_operand else given
     if given is None or not is_named(given):
         return Folded((operand_layout if is_operand else array_layout)(sizes, given), sizes)
@@ -69,13 +72,13 @@ def folded(sizes: Sequence[int], given: str | None, *, is_operand: bool = False)
 
 
 def unfolded(shape: Shape, layout: str, frames: FrameAxes) -> tuple[int, ...]:
-    """The sizes of an array in this layout, with these axes in the place of its n."""
+    """Gives the sizes of an array in this layout, with these axes in the place of its n."""
     in_frames = [size for _, size in frames] or [shape.frames]
     return tuple(size for axis in layout for size in (in_frames if axis == "n" else from_shape(shape, axis)))
 
 
 def array_layout(shape: Sequence[int], given: str | None) -> str:
-    """The layout of a user's array: the one `given`, or the only plausible one."""
+    """Gives the layout of a user's array: the one `given`, or the only plausible one."""
     shape = tuple(shape)
     if len(shape) == 5 and 0 not in shape:
         raise UsageError(
@@ -96,12 +99,12 @@ def array_layout(shape: Sequence[int], given: str | None) -> str:
 
 
 def operand_layout(shape: Sequence[int], partner: str | None) -> str:
-    """An operand's axes are the last ones of its partner's layout."""
+    """Gives an operand's layout: the last axes of its partner's, or else the only plausible one."""
     return partner[-len(shape) :] if partner and 2 < len(shape) <= len(partner) else array_layout(shape, None)
 
 
 def result_layout(layout: str, shape: Shape) -> str:
-    """`layout` with any further axes that `shape` needs."""
+    """Gives `layout` with any further axes that `shape` needs."""
     if "w" not in layout and shape.size > 1:
         layout = "w"
     if "h" not in layout and shape.size > shape.width * shape.results:
@@ -114,27 +117,29 @@ def result_layout(layout: str, shape: Shape) -> str:
 
 
 def picture_layout(frames: int, channels: int) -> str:
-    """The layout of interleaved pictures, without the axes that have one place."""
+    """Gives the layout of interleaved pictures, without the axes that have one place."""
     return result_layout("hw", Shape(frames=frames, channels=channels))
 
 
 def to_shape(sizes: Sequence[int], layout: str) -> Shape:
+    """Gives the `Shape` of an array that has these sizes in this layout."""
     return Shape(*(sizes[layout.index(axis)] if axis in layout else 1 for axis in AXES))
 
 
 def from_shape(shape: Sequence[int], layout: str) -> tuple[int, ...]:
+    """Gives the sizes of a `Shape` along the axes of a layout."""
     return tuple(shape[AXES.index(axis)] for axis in layout)
 
 
 def five_axes(array: _Array, layout: str) -> _Array:
-    """A view of a NumPy or CuPy array with the axes of `Shape`."""
+    """Gives a view of a NumPy or CuPy array with the axes of `Shape`."""
     to_shape, _ = _permutations(layout)
     view: _Array = array[(..., *(None,) * (5 - len(layout)))].transpose(to_shape)
     return view
 
 
 def in_layout(array: _Array, layout: str) -> _Array:
-    """The reverse of `five_axes`."""
+    """Gives a view of a five-axis array with only the axes of a layout. It reverses `five_axes`."""
     _, to_layout = _permutations(layout)
     view: _Array = array.transpose(to_layout)[(..., *(0,) * (5 - len(layout)))]
     return view
@@ -142,16 +147,16 @@ def in_layout(array: _Array, layout: str) -> _Array:
 
 @functools.cache
 def _permutations(layout: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """From a layout to the axes of `Shape`, and back. The axes that it lacks count as its last."""
+    """Gives the transpositions from a layout to the axes of `Shape`, and back. Axes that it lacks come last."""
     full = layout + "".join(axis for axis in AXES if axis not in layout)
     return tuple(map(full.index, AXES)), tuple(map(AXES.index, full))
 
 
 def memory_order(array: Any) -> str:
-    """The axes of a five-axis array, from the slowest in memory to the fastest."""
+    """Gives the axes of a five-axis array, from the slowest in memory to the fastest."""
     return "".join(sorted(AXES, key=lambda axis: -abs(array.strides[AXES.index(axis)])))
 
 
 def empty(shape: Shape, dtype: DType, layout: str) -> Array:
-    """A five-axis array that is contiguous in `layout`."""
+    """Makes a five-axis array that is contiguous in `layout`."""
     return five_axes(np.empty(from_shape(shape, layout), dtype), layout)

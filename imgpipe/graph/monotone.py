@@ -18,26 +18,27 @@ _RISING_IF_POSITIVE = {"mul", "scale", "div_whole"}
 
 
 def rounded_before_ranks(pixels: Node) -> Node:
-    """The same values. If they are a rising function of a rank, they become that rank of the function's values."""
-    steps, rank = [], pixels
+    """Gives the same values, but a rising function of a rank becomes that rank of the function's values."""
+    maps, rank = [], pixels
     while _keeps_order(rank):
-        steps.append(rank)
+        maps.append(rank)
         rank = rank.inputs[0]
-    if not (steps and pixels.exact and _is_quicker_in(rank, int(pixels.range.high - pixels.range.low).bit_length())):
+    if not (maps and pixels.exact and _is_quicker_in(rank, int(pixels.range.high - pixels.range.low).bit_length())):
         return pixels
 
-    def stepped(node: Node) -> Node:
+    def mapped(node: Node) -> Node:
         # A border stays next to its window, which then reads it in place.
         if isinstance(node, Extend) and node.mode != "constant":
-            return replace(node, inputs=(stepped(node.inputs[0]),), dtype=pixels.dtype, range=pixels.range)
-        for step in reversed(steps):
-            node = replace(step, inputs=(node, *step.inputs[1:]), shape=node.shape)
+            return replace(node, inputs=(mapped(node.inputs[0]),), dtype=pixels.dtype, range=pixels.range)
+        for each_map in reversed(maps):
+            node = replace(each_map, inputs=(node, *each_map.inputs[1:]), shape=node.shape)
         return rounded_before_ranks(node)
 
-    return replace(rank, inputs=(stepped(rank.inputs[0]),), dtype=pixels.dtype, range=pixels.range)
+    return replace(rank, inputs=(mapped(rank.inputs[0]),), dtype=pixels.dtype, range=pixels.range)
 
 
 def _keeps_order(node: Node) -> bool:
+    """Tells whether a node is a map of finite values that never falls as they rise."""
     if not isinstance(node, Map):
         return False
     values, *constants = node.inputs
@@ -47,7 +48,7 @@ def _keeps_order(node: Node) -> bool:
 
 
 def _is_quicker_in(node: Node, bits: int) -> bool:
-    """Whether it is a rank that would gain from values of so many bits."""
+    """Tells whether a node is a rank that would gain from values of so many bits."""
     if isinstance(node, Rank):
         return not node.is_extreme and 0 < bits < node.bits
     return isinstance(node, DeepRank) and not node.skips and 0 < bits < node.bits

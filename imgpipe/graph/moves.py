@@ -1,4 +1,4 @@
-"""The primitives that move values and change none."""
+"""Defines the primitives that move values and change none."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -16,6 +16,8 @@ _MOST_PIECES = 64
 
 @node_class
 class _Move(Node):
+    """Holds what all moves share: they run by strips, and give the same bytes on every device."""
+
     schedule = BY_STRIPS
     reproducible = True
 
@@ -26,7 +28,10 @@ class _Move(Node):
 
 @node_class
 class Extend(_Move):
-    """The input placed at (`left`, `top`) of a frame of this node's size. Negative positions crop."""
+    """Places its input at (`left`, `top`) of a frame of its own size. Negative positions crop.
+
+    The border `mode` fills the rest, with `value` if that is constant.
+    """
 
     top: int
     left: int
@@ -37,7 +42,7 @@ class Extend(_Move):
 
     @property
     def widths(self) -> tuple[int, int, int, int]:
-        """Left, right, top and bottom."""
+        """Gives how much it adds on the left, right, top and bottom. A crop is negative."""
         inner = self.inputs[0].shape
         return (
             self.left,
@@ -68,15 +73,15 @@ class Extend(_Move):
         )
 
     def needs(self, axis: int, span: Span) -> list[Need]:
-        """It keeps each edge that the span crosses, so that the border is unchanged."""
+        """Gives needs that keep each edge which the span crosses, so that the border is unchanged."""
         if axis < Y:
             return self._aligned(axis, span)
         (inner,), offset = self.inputs, self.top if axis == Y else self.left
         size, start, stop = inner.shape[axis], span[0] - offset, span[1] - offset
         if self.mode == "wrap":
             first, end = start % size, start % size + stop - start
-            parts = [(0, size)] if stop - start >= size else [(first, min(end, size)), (0, end - size)]
-            return [Need.along(inner, axis, part) for part in parts if part[0] < part[1]]
+            runs = [(0, size)] if stop - start >= size else [(first, min(end, size)), (0, end - size)]
+            return [Need.along(inner, axis, run) for run in runs if run[0] < run[1]]
         low, high = min(start, size - 1), max(stop, 1)
         if self.mode in ("reflect", "symmetric") and start < 0:
             high = max(high, 1 - start)
@@ -134,12 +139,13 @@ class Remap(_Move):
         return self.axes, self.starts, self.steps
 
     def changes(self, axis: int) -> bool:
+        """Tells whether it picks, flips, repeats or exchanges along this axis."""
         same_order = (self.axes[axis], self.steps[axis]) == (axis, 1)
         return not same_order or self.shape[axis] != self.inputs[0].shape[axis]
 
     @property
     def picks_planes(self) -> bool:
-        """Whether it only chooses among results and channels."""
+        """Tells whether it only chooses among results and channels."""
         return self.axes == IN_PLACE and not any(self.changes(a) for a in IN_PLACE if a not in (RESULT, CHANNEL))
 
     def needs(self, axis: int, span: Span) -> list[Need]:
@@ -153,7 +159,7 @@ class Remap(_Move):
 
 @node_class
 class Join(_Move):
-    """The inputs end to end along `axis`. Other axes of length one broadcast."""
+    """Puts its inputs end to end along `axis`. Other axes of length one broadcast."""
 
     axis: int
 
@@ -188,7 +194,7 @@ class Join(_Move):
 
 @node_class
 class Regroup(_Move):
-    """If it `splits`, frames of one plane become the results and channels of fewer frames. Otherwise the reverse."""
+    """Makes frames of one plane the results and channels of fewer frames, if it `splits`, or else does the reverse."""
 
     splits: bool
 
@@ -198,30 +204,31 @@ class Regroup(_Move):
 
     @property
     def _grouped(self) -> Shape:
+        """Gives the shape that has the results and channels: its own, or its input's."""
         return self.shape if self.splits else self.inputs[0].shape
 
     @property
     def _slowest(self) -> int:
-        """The first axis of the groups that is longer than 1. A span of it is one span of the plain frames."""
+        """Gives the first axis of `_grouped` that is longer than 1. A span of it is one span of the plain frames."""
         return next((axis for axis in (FRAME, RESULT) if self._grouped[axis] > 1), CHANNEL)
 
     @property
-    def _planes_a_step(self) -> int:
-        """How many plain frames one place on the slowest axis stands for."""
+    def _planes_a_place(self) -> int:
+        """Gives how many plain frames one place on the slowest axis stands for."""
         return math.prod(self._grouped[self._slowest + 1 : Y])
 
     @property
     def least_frames(self) -> int:
-        return 1 if self.splits else self._planes_a_step
+        return 1 if self.splits else self._planes_a_place
 
     def covering(self, axis: int, span: Span) -> Span:
         if axis == FRAME:
             return span[0] - span[0] % self.least_frames, round_up(span[1], self.least_frames)
-        is_one_short_group = self.shape.frames == 1 and self.shape.results <= _MOST_PIECES
-        return span if axis >= Y or axis == self._slowest or is_one_short_group else (0, self.shape[axis])
+        is_one_short_frame = self.shape.frames == 1 and self.shape.results <= _MOST_PIECES
+        return span if axis >= Y or axis == self._slowest or is_one_short_frame else (0, self.shape[axis])
 
     def needs(self, axis: int, span: Span) -> list[Need]:
-        (inner,), (start, stop), planes = self.inputs, span, self._planes_a_step
+        (inner,), (start, stop), planes = self.inputs, span, self._planes_a_place
         if axis >= Y:
             return self._aligned(axis, span)
         if not self.splits and axis == FRAME:
@@ -230,7 +237,7 @@ class Regroup(_Move):
             return [Need.along(inner, FRAME, (start * planes, stop * planes))]
         if stop - start == self.shape[axis]:
             return [Need.along(inner, axis, (0, inner.shape[axis]))]
-        # Some channels of the only group: a span of frames for each result.
+        # Some channels of the only frame: a span of frames for each result.
         firsts = range(0, inner.shape.frames, planes)
         return [Need.along(inner, FRAME, (first + start, first + stop)) for first in firsts]
 
@@ -241,8 +248,11 @@ class Regroup(_Move):
         return self._resized(axis, span, pieces)
 
 
-def _in_blocks(span: Span, length: int) -> list[tuple[Span, Span]]:
-    """Parts a span of places that are counted through lines of this length into rectangles: its lines, and places."""
+def _in_rectangles(span: Span, length: int) -> list[tuple[Span, Span]]:
+    """Splits a span of places, counted through lines of this length, into rectangles: (lines, places in them).
+
+    With lines of 4, the span (3, 9) has the last place of line 0, all of line 1, and the first place of line 2.
+    """
     (first, start), (last, stop) = divmod(span[0], length), divmod(span[1], length)
     if first == last:
         return [((first, first + 1), (start, stop))]
@@ -253,7 +263,7 @@ def _in_blocks(span: Span, length: int) -> list[tuple[Span, Span]]:
 
 @node_class
 class _Cells(_Move):
-    """A move between frames and the cells that lie along an `axis` of fewer frames."""
+    """Moves values between frames and the cells that lie along an `axis` of fewer frames."""
 
     axis: int
 
@@ -264,19 +274,19 @@ class _Cells(_Move):
         return self.inputs
 
     def _need(self, frames: Span, span: Span) -> Need:
-        """Gives these frames of its input, and that span of each along its axis."""
+        """Gives the need for these frames of its input, and for this span of each along `axis`."""
         (inner,) = self.inputs
         narrower = [(self.axis, span)] if span != (0, inner.shape[self.axis]) else []
         return Need(inner, ((FRAME, frames), *narrower))
 
-    def _joined(self, axis: int, span: Span, parts: list[Node]) -> Node:
+    def _joined(self, axis: int, span: Span, pieces: list[Node]) -> Node:
         shape = self.shape.resized(axis, span[1] - span[0])
-        return Join(tuple(parts), shape, self.dtype, self.range, axis) if parts[1:] else parts[0]
+        return Join(tuple(pieces), shape, self.dtype, self.range, axis) if pieces[1:] else pieces[0]
 
 
 @node_class
 class Sliced(_Cells):
-    """Each frame as several, which start `step` apart along its rows or columns. The last ends where the frame does."""
+    """Cuts each frame into several, `step` apart along its rows or columns. The last ends where the frame does."""
 
     step: int
 
@@ -294,9 +304,10 @@ class Sliced(_Cells):
             return [Need.along(inner, axis, (span[0], inner.shape[axis] - size + span[1]))]
         if axis != FRAME:
             return self._aligned(axis, span)
-        blocks = _in_blocks(span, self.shape.frames // inner.shape.frames)
+        rectangles = _in_rectangles(span, self.shape.frames // inner.shape.frames)
         return [
-            self._need(frames, (start * self.step, (stop - 1) * self.step + size)) for frames, (start, stop) in blocks
+            self._need(frames, (start * self.step, (stop - 1) * self.step + size))
+            for frames, (start, stop) in rectangles
         ]
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
@@ -307,14 +318,14 @@ class Sliced(_Cells):
 
 @node_class
 class Abutted(_Cells):
-    """Each run of frames as one, in which they lie end to end along the rows or the columns."""
+    """Makes one frame of each run of frames, by laying them end to end along the rows or the columns."""
 
     @property
     def key(self) -> Hashable:
         return self.axis
 
     def covering(self, axis: int, span: Span) -> Span:
-        """Some cells of several runs would be no box of its input."""
+        """Takes all of `axis` if there are several runs, since some cells of each would be no box of its input."""
         return (0, self.shape[axis]) if axis == self.axis and self.shape.frames > 1 else span
 
     def needs(self, axis: int, span: Span) -> list[Need]:
@@ -326,10 +337,10 @@ class Abutted(_Cells):
             return self._aligned(axis, span)
         if self.shape.frames > 1:
             return [Need.along(inner, axis, (0, size))]
-        return [self._need(*block) for block in _in_blocks(span, size)]
+        return [self._need(*rectangle) for rectangle in _in_rectangles(span, size)]
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
         if axis != self.axis or self.shape.frames > 1:
             return self._resized(axis, span, pieces)
-        parts = [self._resized(axis, (0, each.shape.frames * each.shape[axis]), (each,)) for each in pieces]
-        return self._joined(axis, span, [*parts])
+        abutted = [self._resized(axis, (0, each.shape.frames * each.shape[axis]), (each,)) for each in pieces]
+        return self._joined(axis, span, [*abutted])

@@ -1,4 +1,4 @@
-"""The windows that are not one weighted sum: ranks, bilateral means, ridges, mosaics and tables."""
+"""Defines the windows that are not one weighted sum: ranks, bilateral means, ridges, mosaics and tables."""
 
 import functools
 import math
@@ -36,25 +36,27 @@ _Plain = TypeVar("_Plain", bound=Window)
 def _made(
     kind: type[_Plain], node: Node, extent: tuple[int, ...], channels: int, dtype: DType, values: Range, *fields: Any
 ) -> _Plain:
+    """Makes a window of this `extent`, with no stride or dilation. `fields` are those that its `kind` adds."""
     height, width = (size - count + 1 for size, count in zip(node.shape[Y:], extent, strict=True))
     shape = node.shape._replace(channels=channels, height=height, width=width)
     return kind((node,), build.checked(shape), dtype, values, (1, 1), (1, 1), *fields)
 
 
 def disk(radius: int) -> Array:
+    """Gives the square footprint that is true within `radius` of its centre."""
     y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
     return np.asarray(x * x + y * y <= radius * radius)
 
 
 def runs(footprint: Array) -> list[list[int]]:
-    """The row, first column and end of each unbroken run."""
+    """Gives the row, first column and end of each unbroken run in a footprint."""
     rows, columns = np.nonzero(np.diff(footprint, axis=1, prepend=False, append=False))
     return np.stack([rows[::2], columns[::2], columns[1::2]], 1).tolist()  # type: ignore[no-any-return]
 
 
 @node_class
 class Rank(Window):
-    """Number `rank`, from 0, of the sorted values under the `footprint`. Any NaN among them gives NaN."""
+    """Gives number `rank`, from 0, of the sorted values under the `footprint`. Any NaN among them gives NaN."""
 
     footprint: Array
     rank: int
@@ -65,7 +67,7 @@ class Rank(Window):
 
     @classmethod
     def of(cls, node: Node, footprint: Array, rank: int) -> Node:
-        """A negative rank counts from the largest."""
+        """Makes the node, without the footprint's empty margins. A negative rank counts from the largest."""
         (top, left), (bottom, right) = (end(np.argwhere(footprint), 0).tolist() for end in (np.min, np.max))
         node = build.extend(node, (-left, right + 1 - footprint.shape[1], -top, bottom + 1 - footprint.shape[0]))
         tight = footprint[top : bottom + 1, left : right + 1]
@@ -77,15 +79,17 @@ class Rank(Window):
 
     @functools.cached_property
     def count(self) -> int:
+        """Gives the number of values under the footprint."""
         return int(self.footprint.sum())
 
     @property
     def is_extreme(self) -> bool:
+        """Tells whether it takes the least or the greatest value."""
         return self.rank in (0, self.count - 1)
 
     @property
     def bits(self) -> int:
-        """How many tell its values apart."""
+        """Gives how many bits tell its values apart."""
         return int(self.range.high - self.range.low).bit_length() if self.exact else 8 * max(self.dtype.itemsize, 4)
 
     @property
@@ -112,7 +116,7 @@ class Rank(Window):
 
 @node_class
 class Bilateral(Window):
-    """A mean over a disk, weighed by Gaussians of distance and of the sum of the channels' absolute differences."""
+    """Takes a mean over a disk, weighed by Gaussians of distance and of the channels' summed absolute differences."""
 
     radius: int
     sigma: float
@@ -124,6 +128,7 @@ class Bilateral(Window):
 
     @classmethod
     def of(cls, node: Node, radius: int, sigma: float, range_sigma: float, precision: DType) -> Node:
+        """Makes the node. It computes in `precision`, or in float64 for that type or an extreme `range_sigma`."""
         is_moderate = 1e-15 < range_sigma < 1e15 and node.dtype != FLOAT64
         dtype, values = precision if is_moderate else FLOAT64, node.range
         return _made(
@@ -144,14 +149,17 @@ class Bilateral(Window):
 
     @property
     def places(self) -> Array:
-        """The row and column of each neighbour."""
+        """Gives the row and column of each neighbour."""
         footprint = disk(self.radius)
         footprint[self.radius, self.radius] = False
         return np.argwhere(footprint)
 
     @property
     def exponents(self) -> Array:
-        """A weight is 2 to the power of: the first times the squared difference, plus the neighbour's own."""
+        """Gives the factor for a squared difference, and then a term for each of the `places`.
+
+        A neighbour's weight is 2 ** (factor x squared difference + its term).
+        """
         squares = np.square(self.places - self.radius).sum(1) / max(self.sigma, 1e-3) ** 2
         return np.asarray(np.r_[min(max(self.range_sigma, 1e-150), 1e150) ** -2, squares] / (-2 * math.log(2)))
 
@@ -169,7 +177,7 @@ class Bilateral(Window):
 
 @node_class
 class Ridges(Window):
-    """Canny's candidates: where Sobel's gradient is steepest along its own direction, and above a level.
+    """Marks Canny's candidates: where Sobel's gradient is steepest along its own direction, and above a level.
 
     It takes one channel. The `levels` for WEAK and STRONG are of |X| + |Y|, or of X^2 + Y^2 if it takes `squares`.
     """
@@ -189,7 +197,7 @@ class Ridges(Window):
 
     @property
     def real(self) -> DType:
-        """What it computes in. For bytes, float32 is exact."""
+        """Gives the float type that it computes in. For bytes, float32 is exact."""
         inner = self.inputs[0]
         if inner.exact:
             return FLOAT32 if inner.range.peak <= 255 and inner.range.high - inner.range.low <= 255 else FLOAT64
@@ -220,7 +228,7 @@ class Ridges(Window):
 
 @node_class
 class Mosaic(Window):
-    """Weighted sums that make 3 channels of one. `taps` is (2, 2, 3, R, S): for even and odd rows and columns.
+    """Makes 3 channels of one by weighted sums. `taps` is (2, 2, 3, R, S): for even and odd rows and columns.
 
     A tap of zero takes no part.
     """
@@ -232,13 +240,17 @@ class Mosaic(Window):
 
     @classmethod
     def of(cls, node: Node, taps: Array, precision: DType) -> Node:
+        """Makes the node. It is exact for integer taps on an integer node."""
         values = range_of_sums(node.range, signed_sums(taps.reshape(12, -1)))
         is_exact = node.exact and is_integer(taps.dtype)
         dtype = exact_type(values.join(node.range)) if is_exact else build.float_type(values, precision)
         return _made(cls, node, taps.shape[3:], 3, dtype, build.fitted(values, dtype), taps)
 
     def mixed(self, matrix: Array, precision: DType) -> Node | None:
-        """Its colours mixed by a 3x3 matrix, as one mosaic, which spares a pass. None if that would be less exact."""
+        """Gives one mosaic that also mixes the colours by a 3x3 matrix, which spares a pass.
+
+        It gives None if that would be less exact.
+        """
         is_moderate = 1e-6 < np.abs(matrix).max() < 1e6 and self.peak < 1 << 40
         if matrix.shape != (3, 3) or not self.exact or not is_moderate:
             return None
@@ -250,7 +262,7 @@ class Mosaic(Window):
 
     @property
     def peak(self) -> float:
-        """No partial sum is larger than this in size."""
+        """Gives a bound on the size of any partial sum."""
         return max(self.inputs[0].range.peak, 1) * gain(self.taps.reshape(12, -1))
 
     @property
@@ -271,7 +283,10 @@ class Mosaic(Window):
 
 @node_class
 class Lookup(Window):
-    """`table[column, value]`. Of several columns, each makes a channel: from the input's own, or from its only one."""
+    """Replaces each value by `table[column, value]`.
+
+    Of several columns, each makes a channel: from the input's own, or from its only one.
+    """
 
     table: Array
 
@@ -280,7 +295,7 @@ class Lookup(Window):
 
     @classmethod
     def of(cls, index: Node, table: Array) -> Node:
-        """`index` has to lie within the table."""
+        """Makes the node. All values of `index` have to lie within the table."""
         finite = table[np.isfinite(table)]
         values = Range(finite.min().item(), finite.max().item(), finite.size == table.size)
         table = table.astype(narrowest_type(values)) if is_integer(table.dtype) and values.peak < 1 << 62 else table

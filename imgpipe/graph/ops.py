@@ -1,4 +1,4 @@
-"""Pointwise operations. kernels/cpu/maps.h has the CPU's form of each, under the same name."""
+"""Lists the pointwise operations. kernels/cpu/maps.h has the CPU's form of each, under the same name."""
 
 import math
 import operator
@@ -14,10 +14,12 @@ _POSITIVE = math.ulp(0), float(np.finfo(float).max)
 
 
 class Op(NamedTuple):
-    """`cuda` takes operands that already have the result's type. `bounds` is about finite operands."""
+    """Describes one pointwise operation."""
 
     cuda: str
+    """Its CUDA expression, in which {0}, {1} and so on are operands that already have the result's type."""
     bounds: Callable[..., Range]
+    """Gives the range of the result from the ranges of finite operands."""
     cost: float = 1
     rounds_alike: bool = False
     """Whether float results are the same on every device, for the operands that stages give it."""
@@ -28,6 +30,8 @@ class Op(NamedTuple):
 
 
 def _corners(operation: Callable[[Any, Any], Any]) -> Callable[[Range, Range], Range]:
+    """Gives the `bounds` of an operation whose extremes lie at the ends of its operands' ranges."""
+
     def bounds(a: Range, b: Range) -> Range:
         values = [operation(x, y) for x in a.ends for y in b.ends]
         return Range(min(values), max(values))
@@ -69,7 +73,7 @@ def _bit_bounds(op: str) -> Callable[[Range, Range], Range]:
 
 
 def _function(cuda: str, numpy: Callable[[Any], Any], domain: tuple[float, float] = UNBOUNDED.ends) -> Op:
-    """A function that only rises or falls on each side of 0. Outside its `domain`, it is not finite."""
+    """Describes a function that only rises or falls on each side of 0. Outside its `domain`, it is not finite."""
 
     def bounds(a: Range) -> Range:
         with np.errstate(all="ignore"):

@@ -1,4 +1,7 @@
-"""Pixel formats of cameras and video. Their bytes enter and leave a graph as they are, as a *sheet* of rows."""
+"""Describes the pixel formats of cameras and video.
+
+Their bytes enter and leave a graph as they are, as a *sheet* of rows.
+"""
 
 from typing import NamedTuple
 
@@ -16,8 +19,9 @@ class Field(NamedTuple):
 
 
 class PixelFormat(NamedTuple):
-    """A row is groups of `pixels` pixels, whose items `group` names. `planes` have the chroma, in rows of their own.
+    """Describes how a pixel format lays out its components.
 
+    A row is groups of `pixels` pixels, whose items `group` names. `planes` have the chroma, in rows of their own.
     Letters are components: y is grey or luma. # is a byte whose bits `fields` describe.
     """
 
@@ -25,19 +29,19 @@ class PixelFormat(NamedTuple):
     planes: tuple[str, ...] = ()
     pixels: int = 1
     chroma: tuple[int, int] = (1, 1)
-    """How many rows and columns share one sample of it."""
+    """How many rows and columns share one sample of chroma."""
     bits: int = 8
     big_endian: bool = False
     spare_bits: int = 0
-    """So many low bits of each item are no part of its value."""
+    """How many low bits of each item do not belong to its value."""
     fields: tuple[Field, ...] = ()
-    """If components do not fill items of their own, these hold them, each from its high bits to its low ones."""
+    """Where the components lie, each from its high bits to its low ones, if they do not fill items of their own."""
     has_whole_groups: bool = False
     """Whether the width has to be whole groups, since its definition does not pad rows."""
 
     @property
     def letters(self) -> str:
-        """Its components, each once, in the order of its name."""
+        """Gives its components, each once, in the order of its name."""
         return "".join(dict.fromkeys([each.letter for each in self.fields] or self.group + "".join(self.planes)))
 
     @property
@@ -83,6 +87,7 @@ RANGES = ("limited", "full")
 
 
 def pixel_format_named(name: str) -> str:
+    """Gives a pixel format's name in lower case, or refuses it."""
     if name.lower() not in PIXEL_FORMATS:
         raise UsageError(f"unknown pixel format {name!r}; {suggest(name, list(PIXEL_FORMATS))}")
     return name.lower()
@@ -96,7 +101,7 @@ class Siting(NamedTuple):
 
     @property
     def offset(self) -> tuple[float, float]:
-        """How far a sample lies from the middle of its pixels, along x and y."""
+        """Gives how far a sample lies from the middle of its pixels, along x and y."""
         return -0.5 * self.across, -0.5 * self.down
 
 
@@ -106,7 +111,7 @@ def usual_siting(form: PixelFormat) -> Siting:
 
 
 class Plane(NamedTuple):
-    """Where it lies in a sheet that is read, and its size in items."""
+    """Says where a plane of a pixel format lies in a sheet that is read, and its size in items."""
 
     top: int
     left: int
@@ -115,7 +120,7 @@ class Plane(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """Frames of one size in one pixel format. With `luma`, Y is grey as it is, with no matrix."""
+    """Describes frames of one size in one pixel format. With `luma`, Y is grey as it is, with no matrix."""
 
     name: str
     width: int
@@ -135,6 +140,7 @@ class Packing(NamedTuple):
 
     @property
     def heeded_siting(self) -> Siting:
+        """Gives the siting that conversions use, which is the middle unless it `heeds_siting`."""
         return self.siting if self.siting and self.heeds_siting else Siting()
 
     @property
@@ -147,6 +153,7 @@ class Packing(NamedTuple):
 
     @property
     def item(self) -> DType:
+        """Gives the type of a sheet's items."""
         return UINT16 if self.format.bits > 8 and not self.format.fields else UINT8
 
     @property
@@ -159,6 +166,7 @@ class Packing(NamedTuple):
 
     @property
     def channels(self) -> int:
+        """Gives the number of channels once it is unpacked."""
         return 1 if self.format.is_yuv and self.luma else len(self.format.letters)
 
     @property
@@ -170,7 +178,7 @@ class Packing(NamedTuple):
 
     @property
     def planes(self) -> list[Plane]:
-        """The planes in the order of a file. In a sheet, those of chroma lie side by side under the first."""
+        """Gives the planes in the order of a file. In a sheet, those of chroma lie side by side under the first."""
         form = self.format
         rows, columns = ceil_div(self.height, form.chroma[0]), ceil_div(self.width, form.chroma[1])
         first = Plane(0, 0, self.height, ceil_div(self.width, form.pixels) * len(form.group))
@@ -180,8 +188,9 @@ class Packing(NamedTuple):
         ]
 
     def chroma_size(self, width: int, height: int) -> tuple[int, int]:
-        """The width and height of U and V, for luma of this size."""
+        """Gives the width and height of U and V, for luma of this size."""
         return ceil_div(width, self.format.chroma[1]), ceil_div(height, self.format.chroma[0])
 
     def unpacked(self, frames: int) -> Shape:
+        """Gives the shape of so many frames once they are unpacked."""
         return Shape(frames, 1, self.channels, self.height, self.width)

@@ -1,4 +1,4 @@
-"""The primitive of non-local means."""
+"""Defines the primitive of non-local means."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -14,7 +14,7 @@ _WEAKEST_SINGLE, _STRONGEST_SINGLE = 1e-15, 1e15
 
 @node_class
 class PatchMeans(Window):
-    """The mean of a `search` window, in which a pixel counts by how alike its square `patch` and the centre's are.
+    """Takes the mean of a `search` window, weighed by how alike each pixel's square `patch` and the centre's are.
 
     The input's channels are those of each layer of the window in turn. The centre lies in the middle layer.
     """
@@ -32,7 +32,7 @@ class PatchMeans(Window):
     def of(
         cls, node: Node, layers: int, patch: int, search: tuple[int, int], strength: float, precision: DType
     ) -> Node:
-        """`search` is (y, x), and all sizes are odd. No difference of two values may overflow."""
+        """Makes the node. `search` is (y, x), and all sizes are odd. No difference of two values may overflow."""
         is_moderate = _WEAKEST_SINGLE < strength < _STRONGEST_SINGLE and node.dtype != FLOAT64
         dtype = precision if is_moderate else FLOAT64
         shape = node.shape._replace(
@@ -52,7 +52,7 @@ class PatchMeans(Window):
 
     @property
     def exponent(self) -> float:
-        """A weight is 2 to the power of this times the sum of the patches' squared differences."""
+        """Gives the factor in a weight, which is 2 ** (factor x the sum of two patches' squared differences)."""
         strength = min(max(self.strength, 1e-150), 1e150)
         return -1 / (strength**2 * self.patch**2 * self.shape.channels * math.log(2))
 

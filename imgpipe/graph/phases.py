@@ -13,7 +13,7 @@ _DEEPEST_REPEAT = 12
 
 
 class Barrier(NamedTuple):
-    """A node that is finished first. What comes after it reads the values of `root` as the source `result`."""
+    """Names a node that is finished first. What comes after it reads the values of `root` as the source `result`."""
 
     root: Node
     result: Source
@@ -27,7 +27,7 @@ def stand_in(node: Node) -> Source:
 def split(
     root: Node, is_barrier: Callable[[Node], bool], is_worth_storing: Callable[[Node], bool] = lambda node: False
 ) -> tuple[list[Barrier], Node]:
-    """The phases in order, and what is left to do after them.
+    """Gives the barriers, one for each phase and in order, and what is left to do after them.
 
     Work that several phases would each do becomes a phase too, if it is deep or `is_worth_storing`.
     """
@@ -54,7 +54,7 @@ def split(
 
 
 def _forks(order: list[Node], barriers: set[Node]) -> set[Node]:
-    """The nodes at which phases part: no single user of such a node serves all the phases that need it."""
+    """Gives the nodes at which phases branch: no single user of such a node serves all the phases that need it."""
     users, forks = users_in(order), set[Node]()
     # A phase goes by the node that it ends in.
     needed_by: dict[Node, set[Node]] = {}

@@ -1,4 +1,4 @@
-"""Where a result's pixels and frames came from, which is what keeps positions, scales and times true."""
+"""Tracks where a result's pixels and frames came from, which keeps positions, scales and times true."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ IN_PLACE = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 @value_class
 class Spaced:
-    """Frames at even distances that may lie between the input's, as after binning."""
+    """Describes frames at even distances that may lie between the input's, as after binning."""
 
     start: float
     step: float
@@ -27,21 +27,21 @@ Taken = list[range] | Spaced | None
 
 
 class Reslicing(NamedTuple):
-    """A move that mixed the axis of frames called `axis` with rows or columns."""
+    """Describes a move that mixed the axis of frames called `axis` with rows or columns."""
 
     before: "Placement"
     axis: str
     linear: tuple[float, ...]
-    """Row by row, the matrix that takes a step along x, y and that axis to one of before."""
+    """Row by row, the matrix that turns a distance along x, y and `axis` into the one before the move."""
 
 
 class Tiles(NamedTuple):
-    """A cut of each frame into tiles, which are then counted row by row along the plain axis of frames."""
+    """Describes a cut of each frame into tiles, which are then counted row by row along the plain axis of frames."""
 
     frames: tuple[tuple[str, int], ...]
     """The names and sizes of the axes of the frames that were cut."""
     picks: "Picks"
-    """Those of the placement before."""
+    """The `picks` of the placement before the cut."""
     counts: tuple[int, int]
     """The columns and rows of tiles."""
     linear: tuple[float, ...]
@@ -52,7 +52,9 @@ Picks = tuple[tuple[str, Sequence[int] | Spaced | None], ...]
 
 
 class Placement(NamedTuple):
-    """Positions count from the top left corner of the first pixel.
+    """Says where a result's pixels and frames lie in the input.
+
+    Positions count from the top left corner of the first pixel.
 
     `affine` gives the input's x and then y, each from the result's x, y and 1. `picks` has, for each axis of frames
     that changed, the input's frames that stand there; None if they were combined. "" is the axis of plain frames.
@@ -61,25 +63,30 @@ class Placement(NamedTuple):
     affine: tuple[float, ...] = IN_PLACE
     picks: Picks = ()
     resliced: Reslicing | None = None
-    """If there is one, the rest refers to the volume that it made, rather than to the input."""
+    """The last reslicing, if any. The other fields then refer to the volume that it made, and not to the input."""
     tiles: Tiles | None = None
-    """If there are any, `affine` is that of the first tile, and `picks` are among the tiles."""
+    """The cut into tiles, if any. `affine` is then that of the first tile, and `picks` are among the tiles."""
 
     @property
     def matrix(self) -> Array:
+        """Gives `affine` as a 3x3 matrix."""
         return np.array([*self.affine, 0, 0, 1]).reshape(3, 3)
 
     @property
     def is_turned(self) -> bool:
+        """Tells whether its rows run along the input's columns."""
         return self.affine[0] == 0
 
     @property
     def is_aligned(self) -> bool:
-        """Whether its rows and columns run along the input's, in either order."""
+        """Tells whether its rows and columns run along the input's, in either order."""
         return self.affine[1] == self.affine[3] == 0 or self.affine[0] == self.affine[4] == 0
 
     def reslicing(self, axis: str, linear: Array) -> "Placement":
-        """The axis is marked as changed, while picks along the others still refer to the input."""
+        """Gives the placement after a move that mixes an axis of frames with rows or columns.
+
+        That axis is marked as changed, while picks along the others still refer to the input.
+        """
         others = tuple(each for each in self.picks if each[0] != axis)
         own = self._replace(picks=tuple(each for each in self.picks if each[0] == axis))
         return Placement(
@@ -121,11 +128,11 @@ class Placement(NamedTuple):
         return self._replace(affine=(*product[0], *product[1]))
 
     def scaled(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Placement":
-        """A new pixel spans so many old ones, and the new corner lies at `left`, `top`."""
+        """Gives the placement in which a pixel spans so many old ones, and the corner lies at `left`, `top`."""
         return self if (across, 0, left, 0, down, top) == IN_PLACE else self.then(across, 0, left, 0, down, top)
 
     def picking(self, axis: str, count: int, runs: Taken) -> "Placement":
-        """The placement after taking these `runs` of the `count` frames that are there now. None combines them."""
+        """Gives the placement after taking these `runs` of the `count` frames there are now. None combines them."""
         old = dict(self.picks).get(axis, range(count))
         new: Sequence[int] | Spaced | None = None
         if isinstance(old, Spaced) or isinstance(runs, Spaced):
@@ -133,14 +140,14 @@ class Placement(NamedTuple):
             if isinstance(old, range | Spaced) and isinstance(run, range | Spaced):
                 new = Spaced(old.start + run.start * old.step, old.step * run.step)
         elif old is not None and runs is not None:
-            parts = [old[run.start : run.stop if run.stop >= 0 else None : run.step] for run in runs]
-            is_short = sum(map(len, parts)) <= _MOST_LISTED
-            new = parts[0] if len(parts) == 1 else tuple(n for part in parts for n in part) if is_short else None
+            pieces = [old[run.start : run.stop if run.stop >= 0 else None : run.step] for run in runs]
+            is_short = sum(map(len, pieces)) <= _MOST_LISTED
+            new = pieces[0] if len(pieces) == 1 else tuple(n for piece in pieces for n in piece) if is_short else None
         return self._replace(picks=tuple((dict(self.picks) | {axis: new}).items()))
 
 
 class Grid(NamedTuple):
-    """Where a map's pixels lie: `affine` gives east and north from x, y and 1, in the EPSG `system`."""
+    """Says where a map's pixels lie: `affine` gives east and north from x, y and 1, in the EPSG `system`."""
 
     system: int
     affine: tuple[float, ...]

@@ -1,4 +1,4 @@
-"""What a chain did to positions, to channels and to the meaning of values. It decides which metadata is still true."""
+"""Records what a chain did to positions, channels and the meaning of values, to tell which metadata is still true."""
 
 import enum
 from collections.abc import Sequence
@@ -9,14 +9,15 @@ from imgpipe.graph.types import Shape, Y
 
 
 class Keeps(enum.Flag):
-    """What a stage leaves true. A chain keeps only what all of its stages keep."""
+    """Lists what a stage leaves true. A chain keeps only what all of its stages keep."""
 
     NOTHING = 0
     STEPS = enum.auto()
     """Pixels lie as far apart as the image's `placement` says."""
     ORIGIN = enum.auto()
+    """The first pixel lies where the image's `placement` says."""
     PLACES = STEPS | ORIGIN
-    """Each pixel lies where that says."""
+    """Each pixel lies where the image's `placement` says."""
     CHANNELS = enum.auto()
     """Each channel is still the band or colour that the image's `channels` say."""
     UNIT = enum.auto()
@@ -39,7 +40,7 @@ class Keeps(enum.Flag):
 
 
 class Provenance(NamedTuple):
-    """Of a result of shape `after`, from an input of shape `before`. The default is that of an untouched one."""
+    """Says how a result of shape `after` came from an input of shape `before`. By default it is untouched."""
 
     placement: Placement = Placement()
     channels: Sequence[int] | None = range(1)
@@ -56,16 +57,18 @@ class Provenance(NamedTuple):
 
     @property
     def pixels_stay(self) -> bool:
-        """Whether the result has the input's rows and columns, each in its place."""
+        """Tells whether the result has the input's rows and columns, each in its place."""
         has_same_size = self.before[Y:] == self.after[Y:]
         return Keeps.PLACES in self.kept and self.placement.affine == IN_PLACE and has_same_size
 
     @property
     def frames_stay(self) -> bool:
+        """Tells whether the result has the input's frames, each in its place."""
         return not self.placement.picks
 
     @property
     def channels_stay(self) -> bool:
+        """Tells whether the result has the input's channels, each in its place."""
         return self.channels is not None and tuple(self.channels) == tuple(range(self.before.channels))
 
     @property
@@ -77,11 +80,11 @@ class Provenance(NamedTuple):
         placement, is_known = self.placement.of_frames()
         return self._replace(placement=placement, kept=self.kept if is_known else self.kept & ~Keeps.ORIGIN)
 
-    def of_channels(self, part: slice) -> "Provenance":
-        """The provenance of a file which holds only some of the result's channels."""
-        count = len(range(self.after.channels)[part])
+    def of_channels(self, chosen: slice) -> "Provenance":
+        """Gives the provenance of a file which holds only some of the result's channels."""
+        count = len(range(self.after.channels)[chosen])
         if self.channels_were_frames:
-            placement = self.placement.picking("c", self.after.channels, [range(self.after.channels)[part]])
+            placement = self.placement.picking("c", self.after.channels, [range(self.after.channels)[chosen]])
             return self._replace(placement=placement, after=self.after._replace(channels=count))
-        channels = None if self.channels is None else self.channels[part]
+        channels = None if self.channels is None else self.channels[chosen]
         return self._replace(channels=channels, after=self.after._replace(channels=count))

@@ -1,4 +1,4 @@
-"""Cuts a part out of a graph: a smaller graph for that part, and the boxes of the sources that it reads.
+"""Cuts a box out of a graph's result: it gives a smaller graph for that box, and the boxes that this reads.
 
 Back ends only ever run whole graphs, so streaming cannot change a result.
 """
@@ -14,7 +14,10 @@ from imgpipe.graph.values import Source, sources
 
 
 class Cutout(NamedTuple):
-    """`root` computes `box` of an original graph. Its sources, in order, are the boxes that it `reads`."""
+    """Holds the graph `root` that computes `box` of an original graph. Its sources are the boxes that it `reads`.
+
+    Those are boxes of the original's sources, in the order of its own.
+    """
 
     root: Node
     box: Box
@@ -22,22 +25,26 @@ class Cutout(NamedTuple):
 
     @classmethod
     def of(cls, root: Node) -> "Cutout":
+        """Makes the cutout that covers all of a graph."""
         return cls(root, whole(root.shape), tuple((node, whole(node.shape)) for node in sources(root)))
 
     def cut(self, axis: int, span: Span) -> "Cutout":
-        """Even the whole of an axis may need less than the whole of a source."""
+        """Narrows it to a span along one axis, counted from its own start.
+
+        Even the whole of an axis may need less than the whole of a source.
+        """
         root, origins = _recent_cut(self.root, axis, span)
         known: dict[Node, tuple[Source, Box]] = dict(zip(sources(self.root), self.reads, strict=True))
         reads = []
         for origin in map(origins.__getitem__, sources(root)):
             original, box = known[origin.node]
-            for along, part in origin.box:
-                box = narrowed(box, along, part)
+            for along, needed in origin.box:
+                box = narrowed(box, along, needed)
             reads.append((original, box))
         return Cutout(root, narrowed(self.box, axis, span), tuple(reads))
 
     def later(self, frames: int) -> "Cutout":
-        """The same work so many frames on, in a graph that `treats_frames_alike`."""
+        """Gives the same work so many frames on, in a graph that `treats_frames_alike`."""
 
         def moved(box: Box) -> Box:
             return replaced(box, FRAME, (box[FRAME].start + frames, box[FRAME].stop + frames))
@@ -47,7 +54,7 @@ class Cutout(NamedTuple):
 
 
 def treats_frames_alike(root: Node) -> bool:
-    """Whether each frame is made in the same way, from its own frame of each source or from the only one."""
+    """Tells whether each frame is made in the same way, from its own frame of each source or from the only one."""
     count = root.shape.frames
 
     def is_alike(node: Node) -> bool:
@@ -68,7 +75,7 @@ def treats_frames_alike(root: Node) -> bool:
 
 
 def _merged(node: Node, needs: list[Need]) -> list[Need]:
-    """Users whose needs overlap along their first axis share one piece, so that nothing is computed twice."""
+    """Merges needs that overlap along their first axis, so that users share one piece and nothing is computed twice."""
     merged: list[Need] = []
     for axis, (start, stop) in sorted((need.axis, node.covering(need.axis, need.span)) for need in needs):
         if merged and merged[-1].axis == axis and start < merged[-1].span[1]:
@@ -79,7 +86,7 @@ def _merged(node: Node, needs: list[Need]) -> list[Need]:
 
 
 def _cut(root: Node, axis: int, span: Span) -> tuple[Node, dict[Node, Need]]:
-    """Gives the new root, and for each new source the box of an old one that it is."""
+    """Builds the graph for a span of `root`. It gives the new root, and for each new source its box of an old one."""
     order, goal = ordered(root), Need.along(root, axis, span)
     # From the root down, find which pieces of each node are wanted, and what each of those needs.
     wanted: dict[Node, list[Need]] = defaultdict(list, {root: [goal]})

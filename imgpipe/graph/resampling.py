@@ -1,4 +1,4 @@
-"""The primitive that changes a frame's scale."""
+"""Defines the primitive that changes a frame's scale."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator
@@ -35,13 +35,16 @@ _SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
 
 
 def _centres(first: float, step: float, count: int) -> Array:
-    """Adding up steps, as Pillow does, decides where a centre lies just between two pixels."""
+    """Gives the centres of `count` pixels by adding up steps, as Pillow does.
+
+    The rounding of those sums decides where a centre lies just between two pixels.
+    """
     return np.cumsum(np.r_[first, np.full(count - 1, step)])
 
 
 @cache.kept
 def _milestones(before: int, after: int) -> list[float]:
-    """Every `_MILESTONE`-th centre, from which the others follow."""
+    """Gives every `_MILESTONE`-th centre, from which the others follow."""
     found = [0.5 * (before / after)]
     for _ in range((after - 1) // _MILESTONE):
         found.append(float(_centres(found[-1], before / after, _MILESTONE + 1)[-1]))
@@ -49,13 +52,17 @@ def _milestones(before: int, after: int) -> list[float]:
 
 
 def _nearest(before: int, after: int, start: int, stop: int) -> Array:
+    """Gives the nearest input pixel for each of the result's from `start` up to `stop`."""
     number, skipped = divmod(start, _MILESTONE)
     centres = _centres(_milestones(before, after)[number], before / after, skipped + stop - start)[skipped:]
     return np.asarray(np.minimum(centres.astype(INT64), before - 1))
 
 
 class Scaling(NamedTuple):
-    """`before` pixels become `after`. A cut gives those from `first` on, and reads from pixel `origin` on."""
+    """Describes how `before` pixels become `after` along one axis.
+
+    A cut gives those from `first` on, and reads from pixel `origin` on.
+    """
 
     method: str
     before: int
@@ -63,23 +70,25 @@ class Scaling(NamedTuple):
     first: int = 0
     origin: int = 0
     pattern: tuple[int, ...] = ()
-    """If there is one, pixels are copied from these places, in turn, of each `before` of the input's."""
+    """The places, in each run of `before` input pixels, that are copied in turn. Empty for other scalings."""
     unit: int = 1
-    """Each pixel that it reads is the mean of so many of the `before`. Those at the ends may have fewer."""
+    """How many of the `before` pixels each one that it reads is the mean of. Those at the ends may have fewer."""
     lead: int = 0
-    """How many fewer the first has."""
+    """How many pixels fewer than `unit` the first mean has."""
 
     @classmethod
     def repeating(cls, pattern: tuple[int, ...], period: int) -> "Scaling":
+        """Makes a scaling that copies the places of `pattern` from each run of `period` pixels."""
         return cls("nearest", period, len(pattern), pattern=pattern)
 
     @property
     def read(self) -> int:
-        """How many pixels the whole input has."""
+        """Gives how many pixels the whole input has."""
         return ceil_div(self.before, self.unit)
 
     @property
     def taps(self) -> int:
+        """Gives how many input pixels each of the result's is made from."""
         if self.method == "nearest" or self.before == self.after:
             return 1
         scale = self.before / self.after
@@ -89,7 +98,7 @@ class Scaling(NamedTuple):
         return min(math.ceil(2 * _SHAPES[self.method][0] * max(scale, 1) / self.unit), self.read)
 
     def starts(self, start: int, stop: int) -> Array:
-        """The first pixel under each window. They never fall."""
+        """Gives the first pixel under each window from `start` up to `stop`. These numbers never fall."""
         if self.pattern:
             periods, turns = np.divmod(np.arange(self.first + start, self.first + stop), self.after)
             return np.asarray(periods * self.before + np.array(self.pattern)[turns] - self.origin)
@@ -108,7 +117,7 @@ class Scaling(NamedTuple):
         return np.asarray(np.minimum(firsts, self.read - self.taps) - self.origin)
 
     def weights(self, count: int) -> Array:
-        """A row for each window."""
+        """Gives a row of weights for each of the first `count` windows."""
         if self.taps == 1:
             return np.ones((count, 1))
         centres = (2 * np.arange(self.first, self.first + count, dtype=INT64)[:, None] + 1) * self.before
@@ -126,7 +135,7 @@ class Scaling(NamedTuple):
 
 @node_class
 class Resample(Node):
-    """Weighted sums down the columns and along the rows, times `factor`. A weight of zero takes no part."""
+    """Resizes by weighted sums down the columns and along the rows, times `factor`. A weight of zero takes no part."""
 
     scalings: tuple[Scaling, Scaling]
     factor: float
@@ -138,6 +147,7 @@ class Resample(Node):
 
     @classmethod
     def of(cls, node: Node, method: str, height: int, width: int, precision: DType, factor: float = 1) -> Node:
+        """Makes the node that resizes to this height and width. It sums in `precision` where that is safe."""
         scalings = Scaling(method, node.shape.height, height), Scaling(method, node.shape.width, width)
         shape = build.checked(node.shape._replace(height=height, width=width))
         if method == "nearest":
@@ -151,17 +161,18 @@ class Resample(Node):
 
     @property
     def copies(self) -> bool:
+        """Tells whether it only copies pixels, and weighs none."""
         return self.scalings[0].method == "nearest"
 
     @property
     def largest_unit(self) -> int:
-        """The side of the largest squares of its input whose means give nearly the same result."""
+        """Gives the side of the largest squares of its input whose means give nearly the same result."""
         if self.scalings[0].method not in _SHAPES:
             return 1
         return min(each.before // (_LEAST_SHRINKING * each.after) for each in self.scalings)
 
     def of_means(self, unit: int, leads: tuple[int, int]) -> "Resample":
-        """Gives the same change of scale for a new source, which has the means of such squares."""
+        """Gives the same change of scale for a new source, which has the means of squares of `unit` pixels a side."""
         down, across = (each._replace(unit=unit, lead=lead) for each, lead in zip(self.scalings, leads, strict=True))
         (old,) = self.inputs
         means = build.source(old.shape._replace(height=down.read, width=across.read), old.dtype, values=old.range)
@@ -169,7 +180,7 @@ class Resample(Node):
 
     @property
     def starts(self) -> list[Array]:
-        """The first row, and the first column, under each window."""
+        """Gives the first row, and the first column, under each window."""
         return [each.starts(0, count) for each, count in zip(self.scalings, self.shape[Y:], strict=True)]
 
     @property
@@ -179,6 +190,7 @@ class Resample(Node):
         return first, self.factor / first
 
     def weights(self, axis: int) -> Array:
+        """Gives a row of weights for each place along Y or X, times that axis's share of `factor`."""
         return self.scalings[axis - Y].weights(self.shape[axis]) * self.factors[axis - Y]
 
     @property

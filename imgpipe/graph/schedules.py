@@ -1,4 +1,4 @@
-"""The ways in which a node can run on an input that is larger than memory. Every node declares one."""
+"""Defines the ways in which a node can run on an input that is larger than memory. Every node declares one."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,12 @@ from imgpipe.graph.value_classes import value_class
 
 @value_class
 class ByStrips:
-    """Each strip is computed by itself, from the boxes of the inputs that it needs."""
+    """Says that each strip is computed by itself, from the boxes of the inputs that it needs."""
 
 
 @value_class
 class WithCarry:
-    """Strips that cut `axis` go one after another, each from the last value of the one before."""
+    """Says that strips which cut `axis` go one after another, each from the last value of the one before."""
 
     axis: int
     running: bool
@@ -25,31 +25,41 @@ class WithCarry:
 
 @value_class
 class Whole:
-    """It needs all of its input along `axes` at once. Its inputs are stored first, and it runs on blocks of them."""
+    """Says that a node needs all of its input along `axes` at once.
+
+    Its inputs are stored first, and it runs on blocks of them.
+    """
 
     axes: tuple[int, ...]
     bytes_a_value: int
     """Its claim on memory: all that it holds at once, with inputs and output, for each value of a block."""
     halo: tuple[int, ...] | None = None
-    """If a block that does not fit may be cut: how far the parts have to overlap along each of `axes`."""
+    """How far blocks have to overlap along each of `axes`, if those may be cut when they do not fit."""
     on_stored: Callable[..., Any] | None = None
-    """If it can also work through stored values in pieces: (device, result's store, each input's, a piece's bytes)."""
+    """A function that works through stored values in pieces, if the node has one.
+
+    It takes the device, the result's store, each input's store, and a piece's bytes.
+    """
     margin: tuple[int, ...] = ()
     """How much longer than a block its own arrays are along each of `axes`. Its claim counts those values too."""
 
     @property
     def runs_in_blocks(self) -> bool:
+        """Tells whether it has whole axes, and no way to work through a store in pieces."""
         return bool(self.axes) and self.on_stored is None
 
     def claim(self, shape: Sequence[int]) -> int:
-        """The bytes that it holds for a block of this shape."""
+        """Gives the bytes that it holds for a block of this shape."""
         margin = dict(zip(self.axes, self.margin, strict=False))
         return self.bytes_a_value * math.prod(size + margin.get(axis, 0) for axis, size in enumerate(shape))
 
 
 @value_class
 class Gathering:
-    """Along `axes` it may read its first input anywhere. That is stored, and each tile reads the box that it needs."""
+    """Says that a node may read its first input anywhere along `axes`.
+
+    That input is stored, and each tile reads the box that it needs.
+    """
 
     axes: tuple[int, ...]
 

@@ -9,7 +9,10 @@ SHORTEST_FREE_SIDE = 16
 
 
 def relative_shape(shape: Shape, base: Sequence[int]) -> Hashable:
-    """With rows and columns counted from `base`. A single row or column is broadcast, and does not grow."""
+    """Gives a shape without its frames, and with its rows and columns counted from `base`.
+
+    A single row or column is broadcast, and does not grow.
+    """
     rows = shape.height - base[0] if shape.height > 1 else None
     columns = shape.width - base[1] if shape.width > 1 else None
     return shape.results, shape.channels, rows, columns

@@ -1,4 +1,4 @@
-"""The primitive that sorts each pixel's values along one axis, and sums them up."""
+"""Defines the primitive that sorts each pixel's values along one axis, and sums them up."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -25,7 +25,7 @@ class Summary(NamedTuple):
 
 @node_class
 class Sorted(Node):
-    """A `Summary` of all integers along `axis`."""
+    """Sorts the integers along `axis`, and gives their `Summary`."""
 
     axis: int
     summary: Summary
@@ -47,17 +47,18 @@ class Sorted(Node):
 
     @property
     def count(self) -> int:
+        """Gives how many values are sorted for each pixel."""
         return self.inputs[0].shape[self.axis]
 
     @property
     def fields(self) -> tuple[int, ...]:
-        """The integers of a `SortedSummary` in kernels/shared/sorted_lines.h."""
+        """Gives the integers of a `SortedSummary` in kernels/shared/sorted_lines.h."""
         absent, skips, is_of_floats, share, _ = self.summary
         return absent is not None, skips, is_of_floats, share.numerator, share.denominator
 
     @property
     def absent(self) -> bytes:
-        """The mark of an absent value, whose first bytes are that mark in any narrower type."""
+        """Gives the mark of an absent value, whose first bytes are that mark in any narrower type."""
         return (self.summary.absent or 0).to_bytes(16, "little", signed=True)
 
     @property

@@ -1,4 +1,4 @@
-"""A table that a stage gives beside its image, or in its place."""
+"""Describes a table that a stage gives beside its image, or in its place."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -24,11 +24,14 @@ class Summary(ABC):
 
     @abstractmethod
     def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
-        """Any thread may call it, with boxes in any order. The values are only lent. If it fails, nothing is added."""
+        """Takes in the values of one box. They are only lent, and if it fails, nothing is added.
+
+        Any thread may call it, with boxes in any order.
+        """
 
     @abstractmethod
     def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
-        """Gives the rows as a NumPy record array. Every box has come."""
+        """Gives the rows as a NumPy record array, once every box has come."""
 
 
 class Held(Summary):
@@ -45,6 +48,7 @@ class Held(Summary):
 
 
 def records_of(names: tuple[str, ...], columns: Columns) -> Array:
+    """Gives named columns as a NumPy record array."""
     records = np.empty(len(columns[0]), [(name, column.dtype) for name, column in zip(names, columns, strict=True)])
     for name, column in zip(names, columns, strict=True):
         records[name] = column
@@ -52,14 +56,18 @@ def records_of(names: tuple[str, ...], columns: Columns) -> Array:
 
 
 def finding_of(records: Array) -> Finding:
+    """Gives the rows of a record array as plain tuples."""
     return tuple(records.tolist())
 
 
 class Table(NamedTuple):
+    """Describes a table: its columns' `names`, the node of the `values` it is made from, and a maker of its summary."""
+
     names: tuple[str, ...]
     values: Node
     summary: Callable[[], Summary]
 
     @classmethod
     def of(cls, names: tuple[str, ...], values: Node, columns_of: Callable[[Array], Columns]) -> "Table":
+        """Describes a table of few values, which are held whole and then turned into columns by `columns_of`."""
         return cls(names, values, functools.partial(Held, values, columns_of))

@@ -31,12 +31,13 @@ class Words(NamedTuple):
     real_bytes: int
     """The size of the floats whose keys the values are, or 0 for whole numbers."""
     is_narrow: bool
-    """Whether they are whole numbers, and less than 2^16 above the base."""
+    """Whether the values are whole numbers, and less than 2^16 above the base."""
     shape_axes: int
     """2 or 3 if shapes are measured too, and otherwise 0."""
 
     @property
     def of_a_tally(self) -> int:
+        """Gives how many words one object's tally has."""
         return _TALLY_WORDS[self.shape_axes]
 
     def value_results(self, results: int) -> int:
@@ -50,7 +51,7 @@ class Gauge(NamedTuple):
     spacing: tuple[float, ...]
     """A pixel's size along x, y and z."""
     extent: tuple[int, int, int]
-    """The image's pixels along those."""
+    """The image's size in pixels along x, y and z."""
     has_whole_sum: bool
     """Whether the column of sums is int64."""
     per_entry: tuple[float, ...]

@@ -1,4 +1,4 @@
-"""Facts about arrays of taps."""
+"""Works out facts about arrays of taps."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ MOST_FLOAT32_TAPS = 128
 
 
 def canonical(taps: Array) -> Array:
-    """A contiguous copy: int64 if every value is a whole number that fits, else float64."""
+    """Gives a contiguous copy of taps: int64 if every value is a whole number that fits, else float64."""
     wide = np.array(taps, dtype=FLOAT64, order="C")
     if taps.dtype.kind == "i" or (np.all(np.abs(wide) < 2.0**63) and np.array_equal(wide, np.rint(wide))):
         return np.array(taps, dtype=INT64, order="C")
@@ -17,7 +17,7 @@ def canonical(taps: Array) -> Array:
 
 
 def factors(taps: Array, tolerance: float = 0) -> tuple[Array, Array] | None:
-    """A column and a row whose product is the matrix `taps`, if there are any.
+    """Gives a column and a row whose product is the matrix `taps`, if there are any.
 
     Integers factor exactly; fractions within `tolerance` x sum|taps|.
     """
@@ -33,7 +33,7 @@ def factors(taps: Array, tolerance: float = 0) -> tuple[Array, Array] | None:
 
 
 def signed_sums(taps: Array) -> list[tuple[float, float]]:
-    """For each kernel of a bank, the sum of its positive taps and that of its negative ones. Exact for integers."""
+    """Gives, for each kernel of a bank, the sums of its positive and of its negative taps. Exact for integers."""
     flat = taps.reshape(len(taps), -1)
     if is_integer(flat.dtype) and max(-int(flat.min()), int(flat.max())) * flat.shape[1] >= 1 << 63:
         flat = flat.astype(object)
@@ -42,12 +42,12 @@ def signed_sums(taps: Array) -> list[tuple[float, float]]:
 
 
 def gain(taps: Array) -> float:
-    """The largest sum of |taps| in a bank."""
+    """Gives the largest sum of |taps| in a bank."""
     return max(up - down for up, down in signed_sums(taps))
 
 
 def range_of_sums(values: Range, gains: list[tuple[float, float]]) -> Range:
-    """The range that kernels with these `signed_sums` make of such values."""
+    """Gives the range that kernels with these `signed_sums` make of such values."""
     low, high, finite = values
     first, *others = (Range(up * low + down * high, up * high + down * low, finite) for up, down in gains)
     return first.join(*others)

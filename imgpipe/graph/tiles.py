@@ -1,4 +1,4 @@
-"""The primitives that see a frame as a grid of tiles: their histograms, and a curve of each that is blended."""
+"""Defines the primitives that see a frame as a grid of tiles: their histograms, and a blend of their curves."""
 
 from collections.abc import Hashable, Iterator
 
@@ -12,7 +12,9 @@ _VALUES_A_ROW, _VALUES_A_COUNT = 1 << 21, 8
 
 @node_class
 class TileCounts(Node):
-    """Column v counts the value v. Its results are the columns of tiles, and its rows their cells from the top down.
+    """Counts the values of each tile, cell by cell.
+
+    Column v counts the value v. Its results are the columns of tiles, and its rows their cells from the top down.
 
     A cell is `length` rows of a tile, or what is left of it, so that a strip need not hold a whole row of tiles.
     """
@@ -27,7 +29,7 @@ class TileCounts(Node):
 
     @classmethod
     def of(cls, node: Node, tile: tuple[int, int], bins: int) -> "TileCounts":
-        """For one result of uint8 or uint16 that is made of whole tiles."""
+        """Makes the node, for one result of uint8 or uint16 that is made of whole tiles."""
         down, across = (size // side for size, side in zip(node.shape[Y:], tile, strict=True))
         length = min(ceil_div(max(_VALUES_A_ROW, _VALUES_A_COUNT * bins * across), node.shape.width), tile[0])
         shape = node.shape._replace(results=across, height=down * ceil_div(tile[0], length), width=bins)
@@ -64,6 +66,7 @@ class TileCounts(Node):
         )
 
     def _top(self, cell: int) -> int:
+        """Gives the input's row at which a cell starts."""
         tiles, within = divmod(cell + self.skipped, self.cells_a_tile)
         return tiles * self.tile[0] + (within - self.skipped) * self.length
 
@@ -91,7 +94,7 @@ class TileCurves(Node):
 
     @property
     def is_stepped(self) -> bool:
-        """Whether each value has an entry of its own."""
+        """Tells whether each value has an entry of its own."""
         return self.inputs[0].exact and self.scale == self.offset == 1
 
     @property

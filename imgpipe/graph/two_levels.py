@@ -23,6 +23,7 @@ def keeps_two_levels(root: Node, given: Iterable[Node]) -> bool:
 
 
 def _has_two_levels(node: Node, known: set[Node]) -> bool:
+    """Tells whether a node has only 0 and 255, given the nodes that are `known` to."""
     if isinstance(node, Scalar):
         return node.value in _LEVELS
     if isinstance(node, Extend | Warp):

@@ -1,4 +1,4 @@
-"""Shapes, value types and value ranges."""
+"""Defines shapes, boxes, value types and value ranges."""
 
 import functools
 import math
@@ -43,7 +43,7 @@ PIXEL_TYPES = (
 
 @value_class
 class Narrow:
-    """An integer type with fewer bits than the one that stores it. `kind` is u or i."""
+    """Describes an integer type with fewer bits than the one that stores it. `kind` is u or i."""
 
     kind: str
     bits: int
@@ -64,6 +64,7 @@ PixelType = DType | Narrow
 
 
 def type_named(name: str) -> PixelType | None:
+    """Gives the pixel type of a name such as uint8 or int12, or None if there is no such type."""
     if name in PIXEL_TYPES:
         return np.dtype(name)
     family, bits = name.rstrip("0123456789"), name.lstrip("uint")
@@ -72,6 +73,7 @@ def type_named(name: str) -> PixelType | None:
 
 
 def stored(pixel_type: PixelType) -> DType:
+    """Gives the NumPy type that stores a pixel type, such as uint16 for uint12."""
     return np.dtype(f"{pixel_type.kind}{pixel_type.itemsize}") if isinstance(pixel_type, Narrow) else pixel_type
 
 
@@ -80,7 +82,7 @@ Scaling = tuple[tuple[float, float], ...]
 
 
 class Shape(NamedTuple):
-    """The five axes that every value has, whatever their order in memory."""
+    """Holds the sizes of the five axes that every node has, whatever their order in memory."""
 
     frames: int = 1
     results: int = 1
@@ -89,6 +91,7 @@ class Shape(NamedTuple):
     width: int = 1
 
     def resized(self, axis: int, size: int) -> "Shape":
+        """Gives the same shape with another size along one axis."""
         return Shape._make((*self[:axis], size, *self[axis + 1 :]))
 
     @property
@@ -105,30 +108,31 @@ Box = tuple[slice, ...]
 
 
 def whole(shape: Shape) -> Box:
+    """Gives the box that covers all of a shape."""
     return tuple(slice(0, size) for size in shape)
 
 
 def box_shape(box: Box) -> Shape:
-    return Shape(*(part.stop - part.start for part in box))
+    return Shape(*(side.stop - side.start for side in box))
 
 
 def replaced(box: Box, axis: int, span: Span) -> Box:
+    """Gives the same box with another span along one axis."""
     return (*box[:axis], slice(*span), *box[axis + 1 :])
 
 
 def narrowed(box: Box, axis: int, span: Span) -> Box:
-    """The part of `box` that `span`, counted from the box's own start, covers."""
+    """Narrows a box along one axis to `span`, which counts from the box's own start."""
     return replaced(box, axis, (box[axis].start + span[0], box[axis].start + span[1]))
 
 
-def within(box: Box, part: Box) -> Box:
-    """The same for a whole box of spans."""
-    return tuple(
-        slice(outer.start + inner.start, outer.start + inner.stop) for outer, inner in zip(box, part, strict=True)
-    )
+def within(box: Box, inner: Box) -> Box:
+    """Gives where an `inner` box lies, whose spans count from the start of `box`."""
+    return tuple(slice(outer.start + own.start, outer.start + own.stop) for outer, own in zip(box, inner, strict=True))
 
 
 def spans(size: int, step: int) -> Iterator[Span]:
+    """Cuts a length into spans of `step`, of which the last may be shorter."""
     return ((start, min(start + step, size)) for start in range(0, size, step))
 
 
@@ -141,12 +145,12 @@ def round_up(count: int, step: int) -> int:
 
 
 class Range(NamedTuple):
-    """Bounds on a node's finite values: Python integers for integer nodes, and floats for the rest."""
+    """Bounds a node's finite values: by Python integers for integer nodes, and by floats for the rest."""
 
     low: float
     high: float
     finite: bool = True
-    """False admits NaN and infinities as well."""
+    """Whether all values are finite. False admits NaN and infinities as well."""
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -154,12 +158,15 @@ class Range(NamedTuple):
 
     @property
     def peak(self) -> float:
+        """Gives the largest absolute value."""
         return max(-self.low, self.high)
 
     def holds(self, other: "Range") -> bool:
+        """Tells whether every value of the other range lies in this one."""
         return self.low <= other.low and other.high <= self.high and (other.finite or not self.finite)
 
     def join(self, *others: "Range") -> "Range":
+        """Gives the least range that holds this one and the others."""
         lows, highs, finite = zip(self, *others, strict=True)
         return Range(min(lows), max(highs), all(finite))
 
@@ -173,6 +180,7 @@ def is_integer(dtype: PixelType) -> bool:
 
 @functools.cache
 def type_range(dtype: PixelType) -> Range:
+    """Gives the range of all values of a type."""
     if dtype.kind == "b":
         return Range(0, 1)
     if not is_integer(dtype):
@@ -183,10 +191,12 @@ def type_range(dtype: PixelType) -> Range:
 
 
 def white(dtype: PixelType) -> float:
+    """Gives the value of white: an integer type's largest, or 1 for floats."""
     return type_range(dtype).high if is_integer(dtype) else 1
 
 
 def can_hold(pixel_type: PixelType, nodata: float) -> bool:
+    """Tells whether pixels of a type can have the value `nodata`."""
     low, high = type_range(pixel_type).ends
     if is_integer(pixel_type):
         return low <= nodata <= high and nodata == int(nodata)
@@ -195,7 +205,7 @@ def can_hold(pixel_type: PixelType, nodata: float) -> bool:
 
 
 def as_stored(pixel_type: PixelType, nodata: float) -> float:
-    """The value that pixels of a type have where they are `nodata`, which the type can hold."""
+    """Gives the value that pixels of a type have where they are `nodata`, which the type can hold."""
     low, high = type_range(pixel_type).ends
     held = min(max(nodata, low), high) if math.isfinite(nodata) else nodata
     value: float = np.array(held).astype(stored(pixel_type)).item()
@@ -206,12 +216,12 @@ _ACCUMULATORS = [(type_range(np.dtype(name)).high, np.dtype(name)) for name in (
 
 
 def exact_type(values: Range) -> DType:
-    """The narrowest signed integer type that holds `values`; float64 past 127 bits."""
+    """Gives the narrowest signed integer type that holds `values`; float64 past 127 bits."""
     return next((dtype for high, dtype in _ACCUMULATORS if values.peak <= high), FLOAT64)
 
 
 def narrowest_type(values: Range) -> DType:
-    """The narrowest integer type that holds `values`. Unlike `exact_type`, it may be unsigned."""
+    """Gives the narrowest integer type that holds `values`. Unlike `exact_type`, it may be unsigned."""
     return next((dtype for dtype in (UINT8, UINT16) if type_range(dtype).holds(values)), exact_type(values))
 
 

@@ -1,4 +1,4 @@
-"""Which pixels of an image are missing. This goes beside the values from a file's marks to the output's."""
+"""Tracks which pixels of an image are missing, beside its values, from a file's marks to the output's."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from imgpipe.graph.types import CHANNEL, UINT8, Range, Shape
 
 
 class Validity(NamedTuple):
-    """Flags of the image's own shape. The values under them mean nothing, and may be anything."""
+    """Flags the missing values of an image, in its own shape. What lies under a flag may be anything."""
 
     missing: Node
     """1 where a value is missing, and elsewhere 0, as uint8."""
@@ -33,11 +33,11 @@ class Validity(NamedTuple):
 
     @property
     def flags(self) -> Node:
-        """The same flags, in one channel if that serves for all."""
+        """Gives the same flags, in one channel if that serves for all."""
         return build.pick(self.missing, CHANNEL, 0, 1) if self.is_shared else self.missing
 
     def moved(self, move: Callable[[Node], Node]) -> "Validity":
-        """Gives the validity after a step that only moves or picks values."""
+        """Gives the validity after work that only moves or picks values."""
         missing = move(self.missing)
         return Validity(missing, self.is_shared and missing.shape.channels > 1)
 

@@ -1,4 +1,4 @@
-"""Small classes that compare by their fields, and are no tuples."""
+"""Makes small classes that compare by their fields, and are no tuples."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform

@@ -1,4 +1,4 @@
-"""The primitives that bring values in, or work on them one by one or along a line."""
+"""Defines the primitives that bring values in, or work on them one by one or along a line."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -13,7 +13,7 @@ from imgpipe.graph.types import DType, Span, replaced, whole
 
 @node_class
 class _Pointwise(Node):
-    """Each value comes from the same place of its inputs, whose axes of length one broadcast."""
+    """Takes each value from the same place of its inputs, whose axes of length one broadcast."""
 
     schedule = BY_STRIPS
     is_laborious = False
@@ -25,7 +25,7 @@ class _Pointwise(Node):
 
 @node_class
 class Source(_Pointwise):
-    """Values from outside: a stage's own small `data`, or, without that, whatever the caller feeds in."""
+    """Brings in values from outside: a stage's own small `data`, or, without that, whatever the caller feeds in."""
 
     data: Any = None
 
@@ -42,13 +42,15 @@ class Source(_Pointwise):
         return (self,)
 
     def restricted(self, axis: int, span: Span, pieces: tuple[Node, ...]) -> Node:
-        """Its own values are cut with it, so that a part of a graph is complete without the whole."""
+        """Cuts its own `data` too, so that a cutout is complete without the whole graph."""
         data = None if self.data is None else self.data[replaced(whole(self.shape), axis, span)]
         return self._resized(axis, span, pieces, data=data)
 
 
 @node_class
 class Scalar(_Pointwise):
+    """Gives one number, which broadcasts to any shape."""
+
     value: float
 
     cost = 0
@@ -61,7 +63,7 @@ class Scalar(_Pointwise):
 
 @node_class
 class Map(_Pointwise):
-    """An entry of `ops.OPS`."""
+    """Applies the pointwise operation that `op` names in `ops.OPS`."""
 
     op: str
 
@@ -88,14 +90,14 @@ class Map(_Pointwise):
 
     @property
     def reinterprets(self) -> DType | None:
-        """The type whose bits it takes, if it makes keys or values of them."""
+        """Gives the type whose bits it takes, if it makes keys or values of them."""
         kind = {"key": "f", "low_key": "f", "unkey": "i"}.get(self.op)
         return np.dtype(f"{kind}{self.dtype.itemsize}") if kind else None
 
 
 @node_class
 class Sweep(Node):
-    """A sum, min or max along one axis: its last value, or all of them if `running`. min and max pass over NaN."""
+    """Takes a sum, min or max along one axis: its last value, or all if `running`. min and max pass over NaN."""
 
     op: str
     axis: int
@@ -128,5 +130,5 @@ class Sweep(Node):
 
 
 def sources(root: Node) -> list[Source]:
-    """The sources under `root`, in the order in which back ends take their arrays."""
+    """Gives the sources under `root`, in the order in which back ends take their arrays."""
     return [node for node in ordered(root) if isinstance(node, Source)]

@@ -1,4 +1,4 @@
-"""The primitive that takes each value from a place that is computed: rotations, lens maps and shifts."""
+"""Defines the primitive that takes each value from a computed place: rotations, lens maps and shifts."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,7 +16,7 @@ from imgpipe.graph.values import Map, Scalar
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 6}
 # Coordinates are held to this size, and NaN counts as its negative.
 FARTHEST = float(1 << 30)
-# The parts of a warp's parameters. kernels/shared/warp_parameters.h has the same.
+# The fields of a warp's parameters. kernels/shared/warp_parameters.h has the same.
 MATRIX, OUT_ORIGIN, IN_ORIGIN, IN_SIZE = slice(0, 16), slice(16, 19), slice(19, 22), slice(22, 25)
 FACTOR, LENS = slice(25, 26), slice(26, 35)
 PARAMETERS = Shape(width=35)
@@ -51,7 +51,7 @@ def through_lens(lens: Sequence[float], column: Any, row: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Between:
-    """A value of which only the ends are known. Arithmetic on it bounds that on any value between them."""
+    """Stands for a value of which only the ends are known. Arithmetic on it bounds that on any value between them."""
 
     low: float
     high: float
@@ -81,7 +81,9 @@ def lens_bounds(lens: Sequence[float], ends: Sequence[Sequence[int]]) -> Array:
 
 @node_class
 class Warp(Node):
-    """Its inputs are an image, its parameters (perhaps for each frame), and any map, which then replaces the matrix.
+    """Reads an image at the places that a matrix, a lens or a map gives.
+
+    Its inputs are the image, its parameters (perhaps for each frame), and any map, which then replaces the matrix.
 
     A map's channels are x, y and perhaps z. Pixel centres are whole numbers. A weight of zero takes no part.
     The parameters may say that the image and the result are only boxes of larger ones. The image's box may wrap around.
@@ -99,16 +101,17 @@ class Warp(Node):
 
     @property
     def axes(self) -> tuple[int, ...]:
-        """Those of x, y and any z."""
+        """Gives the axes of x, y and any z."""
         return (X, Y) if self.depth_axis is None else (X, Y, self.depth_axis)
 
     @property
     def taps(self) -> int:
+        """Gives how many values it weighs along each axis."""
         return TAPS[self.method]
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        """The frames, rows and columns of a tile of its result, which reads a compact box of its input."""
+        """Gives the frames, rows and columns of a tile of its result, which reads a compact box of its input."""
         side = FLAT_SIDE if self.depth_axis is None else SOLID_SIDE
         is_one_volume = self.depth_axis == FRAME or (self.depth_axis == RESULT and self.shape.frames == 1)
         return side // 2 if is_one_volume else 1, side, side
@@ -152,11 +155,15 @@ class Warp(Node):
 
 
 def is_pointwise_after(node: Node, inner: Node) -> bool:
+    """Tells whether `node` is a map of nothing but `inner` and scalars."""
     return isinstance(node, Map) and all(each is inner or isinstance(each, Scalar) for each in node.inputs)
 
 
 def warp_under(node: Node, is_private: Callable[[Node], bool] = lambda node: True) -> Warp | None:
-    """Gives the warp of which this node is the result, or only a pointwise change."""
+    """Gives the warp of which this node is the result, or only a pointwise change, if there is one.
+
+    Each node on the way down, and the warp too, has to pass `is_private`.
+    """
     while arrays := [each for each in node.inputs if not isinstance(each, Scalar) and is_pointwise_after(node, each)]:
         if not is_private(node := arrays[0]):
             return None

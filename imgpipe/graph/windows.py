@@ -1,4 +1,4 @@
-"""The primitives whose every value comes from a window of rows and columns."""
+"""Defines the primitives whose every value comes from a window of rows and columns."""
 
 import functools
 from abc import abstractmethod
@@ -26,7 +26,10 @@ _SHOWN_TAPS = 64
 
 @node_class
 class Window(Node):
-    """It has no border of its own. Pairs are (y, x). To slide along another axis, swap that with the rows."""
+    """Computes each value from nearby rows and columns of its input, and adds no border.
+
+    Pairs are (y, x). To slide along another axis, swap that with the rows.
+    """
 
     stride: tuple[int, int]
     dilation: tuple[int, int]
@@ -36,21 +39,24 @@ class Window(Node):
     @property
     @abstractmethod
     def extent(self) -> tuple[int, int]:
-        """How many rows and columns of values it takes."""
+        """Gives how many rows and columns of values it takes."""
 
     @property
     @abstractmethod
     def block(self) -> tuple[int, int]:
-        """Rows and columns that may be computed together, with rounding that depends on that. Cuts keep them whole."""
+        """Gives the rows and columns that may be computed together.
+
+        Rounding depends on that, so cuts keep them whole.
+        """
 
     @property
     @abstractmethod
     def couples_channels(self) -> bool:
-        """Whether all channels are computed together, from all of the input's."""
+        """Tells whether all channels are computed together, from all of the input's."""
 
     @property
     def reach(self) -> tuple[int, int]:
-        """How many more rows and columns than one it spans."""
+        """Gives how far it reaches past its first row and column, with its dilation: (2, 2) for 3x3."""
         return (self.extent[0] - 1) * self.dilation[0], (self.extent[1] - 1) * self.dilation[1]
 
     @property
@@ -75,13 +81,13 @@ class Window(Node):
             return self._aligned(axis, (0, self.inputs[0].shape.channels))
         if axis < Y:
             return self._aligned(axis, span)
-        step = self.stride[axis - Y]
-        return [Need.along(self.inputs[0], axis, (span[0] * step, (span[1] - 1) * step + self.reach[axis - Y] + 1))]
+        stride = self.stride[axis - Y]
+        return [Need.along(self.inputs[0], axis, (span[0] * stride, (span[1] - 1) * stride + self.reach[axis - Y] + 1))]
 
 
 @node_class
 class Correlate(Window):
-    """Cross-correlation with `taps` of shape (K, C, R, S).
+    """Cross-correlates its input with `taps` of shape (K, C, R, S).
 
     If it `mixes`, C channels become K. Otherwise C is 1, and each result of the input becomes K results.
     """
@@ -103,12 +109,12 @@ class Correlate(Window):
 
     @functools.cached_property
     def peak(self) -> float:
-        """No partial sum is larger than this in size."""
+        """Gives a bound on the size of any partial sum."""
         return max(self.inputs[0].range.peak, 1) * max(gain(self.taps), 1)
 
     @functools.cached_property
     def is_box(self) -> bool:
-        """One row or column of equal taps, whose sums cost the same at any length."""
+        """Tells whether it is one row or column of equal taps, whose sums cost the same at any length."""
         is_line = self.taps.size == max(self.extent) > 1 and self.dilation == (1, 1) and not self.row_by_row
         return is_line and bool((self.taps == self.taps.flat[0]).all())
 
@@ -118,12 +124,12 @@ class Correlate(Window):
 
     @property
     def is_spectral(self) -> bool:
-        """Whether the CPU transforms it along every axis."""
+        """Tells whether the CPU transforms it along every axis."""
         return self._is_plain and not self.exact and self.extent[1] >= _VERY_LONG_ROW
 
     @property
     def column_points(self) -> int:
-        """The length of a transform down its columns, or 0."""
+        """Gives the length of the FFT down its columns, or 0 if it uses none."""
         rows, columns = self.extent
         is_large = rows >= _LONG_COLUMN or (rows >= _TALL and rows * columns >= _MANY_TAPS)
         least = min(3 * rows, rows + 512, max(rows + self.uncut[0] // 2, 16))  # it gives two stretches of rows
@@ -131,7 +137,7 @@ class Correlate(Window):
 
     @property
     def row_points(self) -> int:
-        """The length of a GPU's transform along the rows, beside that."""
+        """Gives the length of a GPU's FFT along the rows, which goes with that down the columns."""
         return min(max(_power_of_two(3 * self.extent[1]), 512), 2048)
 
     @property
@@ -165,9 +171,9 @@ class Correlate(Window):
         return self.exact
 
     def details(self) -> Iterator[str]:
-        taps, steps = self.taps, (("stride", self.stride), ("dilation", self.dilation))
+        taps, spacings = self.taps, (("stride", self.stride), ("dilation", self.dilation))
         count, channels, rows, columns = taps.shape
-        head = f"taps {columns}x{rows}" + "".join(f", {name} {x},{y}" for name, (y, x) in steps if x * y > 1)
+        head = f"taps {columns}x{rows}" + "".join(f", {name} {x},{y}" for name, (y, x) in spacings if x * y > 1)
         if taps.size <= _SHOWN_TAPS and not self.mixes:
             form = "{}" if self.exact else "{:.6g}"
             for kernel in taps[:, 0].tolist():
@@ -177,7 +183,7 @@ class Correlate(Window):
             yield f"{head}: {kernels}, from {taps.min():.6g} to {taps.max():.6g}, sum {taps.sum(dtype=np.float64):.6g}"
 
     def covering(self, axis: int, span: Span) -> Span:
-        """All kernels of a bank run together."""
+        """Widens a span of results to whole banks, since all kernels of a bank run together."""
         if axis != RESULT or self.mixes:
             return super().covering(axis, span)
         return span[0] - span[0] % len(self.taps), round_up(span[1], len(self.taps))
