@@ -30,7 +30,7 @@ def split_at_barriers(
     users = users_in(ordered(root))
 
     def must_finish_first(node: Node) -> bool:
-        """Work along an axis that strips may cut, or one frame of much work that each strip would do again."""
+        """Tells whether a node works along an axis that strips may cut, or is much work that each would do again."""
         is_shared = any(user.repeats_frame_of(node) for user in users[node])
         if is_shared and cuts_frames and any(each.shape.frames > 1 for each in ordered(node)):
             return True
@@ -58,7 +58,7 @@ def split_at_barriers(
 
 
 def _is_quicker_stored(node: Node, threads: int) -> bool:
-    """Whether the CPU takes longer to compute it again than to store it."""
+    """Tells whether the CPU takes longer to compute a node again than to store it."""
     if not isinstance(node.schedule, ByStrips) or warp_under(node):
         return False
     return seconds_on_one_core(node) / threads > bytes_of(node) * _SECONDS_A_STORED_BYTE

@@ -20,7 +20,7 @@ _USEFUL_BLOCK_BYTES = 32 << 20
 
 
 class Blocks(Cutting):
-    """Tiles that are computed from blocks of one size, which overlap by a `halo` along some axes."""
+    """Cuts a node into tasks that are computed from blocks of one size, which overlap by a `halo` along some axes."""
 
     def __init__(self, node: Node, sizes: Shape, halo: dict[int, int], size: int) -> None:
         super().__init__(Cutout.of(node), dict(enumerate(sizes)), size)
@@ -49,7 +49,10 @@ def least_claim(node: Node) -> int:
 
 
 def cut_to_fit(node: Node, schedule: Whole, room: int, *, is_on_gpu: bool) -> tuple[Blocks, list[Note]]:
-    """Gives the blocks of a node whose inputs are sources, and a note if their seams may show. One has to fit."""
+    """Gives the blocks of a node whose inputs are sources, and a note if their seams may show.
+
+    It refuses the node if no block fits in `room` bytes.
+    """
     smallest, needed = _one_along_other_axes(node.shape, schedule), least_claim(node)
     if needed <= room:
         count = min(max(needed, _USEFUL_BLOCK_BYTES), room) // needed
@@ -71,6 +74,7 @@ def cut_to_fit(node: Node, schedule: Whole, room: int, *, is_on_gpu: bool) -> tu
 
 
 def _one_along_other_axes(shape: Shape, schedule: Whole) -> Shape:
+    """Gives the shape of the smallest block with no halo: all of the whole axes, and 1 along the others."""
     return Shape(*(size if axis in schedule.axes else 1 for axis, size in enumerate(shape)))
 
 
@@ -85,9 +89,12 @@ def _places(length: int, size: int, halo: int | None) -> list[tuple[slice, slice
 
 
 def _box_of_input(inner: Shape, result: Shape, computed: Box) -> Box:
-    """An input of another length than the result's is taken whole: it broadcasts, or the axis is a whole one."""
+    """Gives the box of an input from which the box `computed` of the result is made.
+
+    An input of another length than the result's is taken whole: it broadcasts, or the axis is a whole one.
+    """
     each_axis = zip(inner, result, computed, strict=True)
-    return tuple(part if size == full else slice(0, size) for size, full, part in each_axis)
+    return tuple(side if size == full else slice(0, size) for size, full, side in each_axis)
 
 
 def _several(sizes: Shape, full: Shape, schedule: Whole, count: int) -> Shape:

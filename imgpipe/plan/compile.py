@@ -37,7 +37,7 @@ _COPY_STRIPS = 4
 _PINNED_IN_A_TURN = 1 << 16
 # Smaller strips may read so many times as much, for their context.
 _MOST_MORE_READ = 1.15
-# Strips that decode or encode chunks get a thread each, within one part in so many of the memory.
+# Strips that decode or encode chunks get a thread each, within the memory divided by this.
 _SHARES_FOR_CODECS = 4
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
 GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
@@ -73,6 +73,7 @@ class _Compiler:
         self._reserved = self._most_memory = self._most_room = 0
 
     def plan(self, root: Node, target: Target) -> Plan:
+        """Gives the plan: by groups, or whole on the GPU, or else phase by phase."""
         limits, whole = self._limits, cutting.tightened(Cutout.of(root), self._budget.strip)
         barriers, rest = split_at_barriers(
             root, self._budget, None if self._on_gpu else limits.threads, max(limits.memory // 2, limits.strip)
@@ -123,7 +124,7 @@ class _Compiler:
         return Cutting(whole, {FRAME: frames * together}, each * together)
 
     def _scan_last(self, groups: Cutting) -> None:
-        """Has the chunks that reach into several groups decoded only once."""
+        """Has the last phase decode only once the chunks that reach into several of its groups."""
         chunked = [source for source in groups.read_sources if self._access.get(source, _OWN).chunking]
         self._phases[-1] = self._phases[-1]._replace(scans=tuple((each, groups.levels(each)) for each in chunked))
 
@@ -157,9 +158,10 @@ class _Compiler:
         self._add(whole._replace(result=(result := stand_in(root)), place=Place.GPU))
         self._add_strips(result, None, Place.OUTPUT, target)
 
-    # Any other goes phase by phase.
+    # Any other graph goes phase by phase.
 
     def _add_phases(self, barriers: list[Barrier], rest: Node, target: Target) -> None:
+        """Adds the phases of each barrier, and then one for the `rest`. Stores count only while they are needed."""
         roots, self._end = [*(each.root for each in barriers), rest], (rest, target)
         # Stores leave room for the largest block, and on a GPU for its strips.
         claims = (blocks.least_claim(node) for root in roots for node in array_nodes(root))
@@ -271,7 +273,10 @@ class _Compiler:
         return blocks.least_claim(node) + 2 * bytes_of(node) <= free
 
     def _stored(self, node: Node, layout: str, place: Place) -> Source:
-        """Adds a phase that stores a node. A compressed input is decoded into memory by whole chunks."""
+        """Adds a phase that stores a node, and gives the source that stands for its store.
+
+        A compressed input is decoded into memory by whole chunks.
+        """
         if isinstance(node, Source) and place is not Place.FILE and (chunking := self._access.get(node, _OWN).chunking):
             self._access[node] = self._access[node]._replace(grain=chunking.extent)
         self._add_strips(node, result := stand_in(node), place, Target(layout))
@@ -349,11 +354,12 @@ class _Compiler:
         return Place.MEMORY if size <= max(room - self._held(Place.MEMORY), limits.strip) else Place.FILE
 
 
-# That of a source which carries its own values.
+# The access to a source which carries its own values.
 _OWN = Access(Place.MEMORY)
 
 
 def _cost_of_reads(strips: Cutting) -> int:
+    """Estimates the `_read_cost` of all strips together, from a typical one."""
     return strips.count * sum(_read_cost(source, box) for source, box in strips.typical.reads)
 
 
@@ -383,11 +389,12 @@ def _suits_output(phase: Phase, target: Target) -> bool:
 
 
 def _groupings(root: Node) -> list[Node]:
+    """Gives the nodes that split frames into results and channels, as work on a hyperstack does."""
     return [node for node in ordered(root) if isinstance(node, Regroup) and node.splits]
 
 
 def _has_large_volumes(root: Node, strip: int) -> bool:
-    """Tells whether it works across the frames of several volumes, each of which is too large for two strips."""
+    """Tells whether a graph works across the frames of several volumes, each too large for two strips."""
     series = (node for node in _groupings(root) if node.shape.frames > 1 and node.shape.results > 1)
     return any(ceil_div(node.working_bytes, node.shape.frames) > 2 * strip for node in series)
 

@@ -1,4 +1,4 @@
-"""The one way in which a graph is cut: into a grid of tiles. Strips, blocks, groups and parts differ in their steps."""
+"""Cuts a graph into a grid of tasks. Strips, blocks, groups and parts differ only in their lengths along each axis."""
 
 import functools
 import math
@@ -16,7 +16,11 @@ MOST_TABLE_ENTRIES = 1 << 19
 
 
 class Cutting:
-    """Tiles of a graph's result, numbered with the last axis of `steps` running fastest. Each touches `size` bytes."""
+    """Cuts a graph's result into tasks, each of which touches `size` bytes.
+
+    `steps` has a task's length along each axis that is cut. Tasks are numbered with the last of those axes running
+    fastest.
+    """
 
     def __init__(self, whole: Cutout, steps: Mapping[int, int] = {}, size: int = 0) -> None:
         self.whole, self.size = whole, size
@@ -26,50 +30,55 @@ class Cutting:
         self.tile: Callable[[int], Cutout] = (
             functools.lru_cache(256)(self._tile) if self.steps else lambda number: whole
         )
-        """Gives the graph of a tile, and the boxes that it reads."""
+        """Gives the cutout of a task, by its number."""
 
     def step(self, axis: int) -> int:
+        """Gives a task's length along an axis."""
         return self.steps.get(axis, self.whole.root.shape[axis])
 
     @functools.cached_property
     def _nested(self) -> list[tuple[int, Cutout]]:
-        """For the whole and for each axis that is cut: how many pieces there are by then, and one in the middle."""
+        """Gives, for the whole and then for each axis that is cut, how many pieces there are and a middle one."""
         found = [(1, self.whole)]
         for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
-            turns, part = found[-1]
-            found.append((turns * count, part.cut(axis, middle(part.root.shape[axis], step))))
+            turns, cutout = found[-1]
+            found.append((turns * count, cutout.cut(axis, middle(cutout.root.shape[axis], step))))
         return found
 
     @property
     def typical(self) -> Cutout:
-        """A tile in the middle."""
+        """Gives the cutout of a task in the middle."""
         return self._nested[-1][1]
 
     @property
     def read_sources(self) -> list[Source]:
+        """Gives the sources that its tasks read, each once."""
         return list(dict.fromkeys(source for source, _ in self.whole.reads))
 
     def levels(self, source: Source) -> tuple[Level, ...]:
-        """Tells how its tiles scan one of the sources."""
-        return tuple(Level(turns, [box for node, box in part.reads if node is source]) for turns, part in self._nested)
+        """Gives the nested loops in which its tasks scan one of the sources."""
+        return tuple(
+            Level(turns, [box for node, box in cutout.reads if node is source]) for turns, cutout in self._nested
+        )
 
     @functools.cached_property
     def _repeats(self) -> bool:
-        """Whether the tiles of later frames can use the graphs of the first."""
+        """Tells whether the tasks of later frames can use the graphs of the first."""
         reads_all_frames = all(box[FRAME] == slice(0, node.shape.frames) for node, box in self.whole.reads)
         cuts_frames = ceil_div(self.whole.root.shape.frames, self.step(FRAME)) > 2
         return cuts_frames and reads_all_frames and treats_frames_alike(self.whole.root)
 
     def _tile(self, number: int) -> Cutout:
-        part, later, skipped = self.whole, self.count, 0
+        """Cuts out the graph of a task, by its number."""
+        cutout, later, skipped = self.whole, self.count, 0
         for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
             later //= count
             start = number // later % count * step
-            stop = min(start + step, part.root.shape[axis])
+            stop = min(start + step, cutout.root.shape[axis])
             if axis == FRAME and self._repeats:
                 skipped, start, stop = start, 0, stop - start
-            part = part.cut(axis, (start, stop))
-        return part.later(skipped) if skipped else part
+            cutout = cutout.cut(axis, (start, stop))
+        return cutout.later(skipped) if skipped else cutout
 
 
 def bytes_of(node: Node) -> int:
@@ -77,28 +86,30 @@ def bytes_of(node: Node) -> int:
 
 
 def moved_bytes(root: Node) -> int:
-    """Gives what a graph reads and writes."""
+    """Gives the bytes that a graph reads and writes."""
     return sum(map(bytes_of, (root, *sources(root))))
 
 
 @cache.kept
 def touched_bytes(root: Node) -> int:
-    """Gives what a graph reads, transposes and writes, or the most that any one node holds."""
+    """Gives the bytes that a graph reads, transposes and writes, or the most that any one node holds."""
     nodes = ordered(root)
     stored = {each for node in nodes for each in node.stored}
     return max(sum(map(bytes_of, (root, *stored))), *(node.working_bytes for node in nodes))
 
 
 def values_read(root: Node) -> int:
+    """Counts the values in a graph's sources."""
     return sum(source.shape.size for source in sources(root))
 
 
 def table_entries(root: Node) -> int:
+    """Counts the entries of the tables that a back end makes for a graph, if they grow with its size."""
     return sum(node.table_entries for node in ordered(root))
 
 
 def middle(length: int, step: int) -> Span:
-    """Gives the span of a tile in the middle of an axis."""
+    """Gives the span of a task in the middle of an axis that is cut every `step` places."""
     start = length // step // 2 * step
     return start, min(start + step, length)
 
@@ -115,35 +126,37 @@ def skips_much(root: Node) -> bool:
     )
 
 
-def tightened(part: Cutout, budget: int) -> Cutout:
+def tightened(cutout: Cutout, budget: int) -> Cutout:
     """Gives the same graph on only those boxes of its sources that it needs, if it is a small crop of them."""
-    size = touched_bytes(part.root)
+    size = touched_bytes(cutout.root)
     # Trying costs a small picture as much as filtering it.
-    is_worth_trying = size > budget or (size > budget // 8 and skips_much(part.root))
+    is_worth_trying = size > budget or (size > budget // 8 and skips_much(cutout.root))
     for axis in (FRAME, Y, X) if is_worth_trying else ():
-        tight = part.cut(axis, (0, part.root.shape[axis]))
-        if touched_bytes(tight.root) < touched_bytes(part.root) / (2 if axis == X else 1):
-            part = tight
-    return part
+        tight = cutout.cut(axis, (0, cutout.root.shape[axis]))
+        if touched_bytes(tight.root) < touched_bytes(cutout.root) / (2 if axis == X else 1):
+            cutout = tight
+    return cutout
 
 
 def thrifty_step(
-    part: Cutout, axis: int, least: int, unit: int, work: Callable[[Node], float], most_work: float, most_reads: float
+    cutout: Cutout, axis: int, least: int, unit: int, work: Callable[[Node], float], most_work: float, most_reads: float
 ) -> int:
-    """Gives the shortest step of at least `least` whose tiles repeat little. That may be the whole length.
+    """Gives the shortest length of tasks along an axis at which they repeat little. That may be the whole length.
 
-    All tiles together may do `most_work` times the `work` of the whole, and read `most_reads` times as much.
+    It is at least `least`, and a multiple of `unit`.
+
+    All tasks together may do `most_work` times the `work` of the whole, and read `most_reads` times as much.
     """
-    length, least = part.root.shape[axis], round_up(least, unit)
-    whole_work, whole_reads = work(part.root), values_read(part.root)
+    length, least = cutout.root.shape[axis], round_up(least, unit)
+    whole_work, whole_reads = work(cutout.root), values_read(cutout.root)
 
     def is_thrifty(step: int) -> bool:
         count = length // step
-        tiles = (part.cut(axis, (at * step, (at + 1) * step)).root for at in {count - 1, (count - 1) // 2})
+        tasks = (cutout.cut(axis, (at * step, (at + 1) * step)).root for at in {count - 1, (count - 1) // 2})
         return all(
-            work(tile) * length <= most_work * whole_work * step
-            and values_read(tile) * length <= most_reads * whole_reads * step
-            for tile in tiles
+            work(task) * length <= most_work * whole_work * step
+            and values_read(task) * length <= most_reads * whole_reads * step
+            for task in tasks
         )
 
     # The volumes of a series are whole only if the step divides the length.

@@ -1,4 +1,4 @@
-"""A plan, and all that it is compiled from. These are plain values: making them reads and computes nothing."""
+"""Defines a plan, and all that it is compiled from. These are plain values: making them reads and computes nothing."""
 
 import enum
 from collections.abc import Callable
@@ -17,7 +17,7 @@ ANY_DEVICE = "any"
 
 
 class Place(enum.Enum):
-    """Where values lie. Each name is as --explain gives it."""
+    """Names where values lie. Each name is as --explain gives it."""
 
     GPU = "the GPU's memory"
     MEMORY = "memory"
@@ -27,14 +27,14 @@ class Place(enum.Enum):
 
 
 class Way(enum.Enum):
-    """How a phase computes its values."""
+    """Names how a phase computes its values."""
 
     TASKS = enum.auto()
-    """Each tile is read, computed and written by itself."""
+    """Each task is read, computed and written by itself."""
     CARRY = enum.auto()
-    """Tiles of its node's input are computed, and the node then sums them up in order."""
+    """Tasks compute its node's input, and the node then sums that up in order."""
     PLANS = enum.auto()
-    """Each tile is large, and gets a plan of its own."""
+    """Each task is a group or a part, and gets a plan of its own."""
     IN_STORES = enum.auto()
     """Its node works through its stored input by itself, on the host."""
     WARP = enum.auto()
@@ -42,11 +42,12 @@ class Way(enum.Enum):
 
 
 class Access(NamedTuple):
-    """What a plan has to know of a reader."""
+    """Holds what a plan has to know of a reader."""
 
     place: Place
     layout: str = "nkhwc"
     grain: Extent = (1, 1, 1)
+    """The fewest frames, rows and columns that are worth reading."""
     chunking: Chunking | None = None
     is_random_access: bool = True
 
@@ -58,7 +59,7 @@ class Access(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What a plan has to know of a writer."""
+    """Holds what a plan has to know of a writer."""
 
     layout: str
     grain: tuple[int, int] = (1, 1)
@@ -72,7 +73,7 @@ class Target(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """What a plan may use. Sizes are in bytes."""
+    """Holds what a plan may use. Sizes are in bytes."""
 
     device: str
     threads: int
@@ -86,7 +87,7 @@ class Limits(NamedTuple):
     may_use_cpu: bool = False
     """Whether work that the GPU has no room for may go to the CPU."""
     may_group: bool = True
-    """Whether it may cut the frames into groups with plans of their own."""
+    """Whether the plan may cut the frames into groups with plans of their own."""
     longest_task: float = float("inf")
     """The most seconds of one core that a task on the GPU may be worth."""
     held_by: Callable[[Node], int] | None = None
@@ -94,7 +95,7 @@ class Limits(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """Computes `node` into a store, which later phases read as `result`. The last phase has none."""
+    """Describes how `node` is computed into a store, which later phases read as `result`. The last phase has none."""
 
     node: Node
     result: Source | None
@@ -106,7 +107,7 @@ class Phase(NamedTuple):
     at_once: int = 1
     """How many of its tasks may be under way."""
     scans: tuple[tuple[Source, tuple[Level, ...]], ...] = ()
-    """The sources whose chunks its tiles run across, and how. Those are decoded once, and kept."""
+    """The sources whose chunks its tasks run across, and how. Those chunks are decoded once, and kept."""
 
     @property
     def task_count(self) -> int:
@@ -114,13 +115,13 @@ class Phase(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Phases that follow one another."""
+    """Says how a graph runs: its phases, in order."""
 
     phases: tuple[Phase, ...]
     memory: int = 0
-    """The most that its stores hold on the host."""
+    """The most bytes that its stores hold on the host."""
     room: int = 0
-    """The most that its stores and large tasks hold on its device."""
+    """The most bytes that its stores and large tasks hold on its device."""
     notes: tuple[Note, ...] = ()
 
     @property

@@ -39,27 +39,31 @@ def worth(root: Node) -> float:
 
 
 def parts_wanted(seconds: float, moved: float) -> int:
+    """Gives how many parts to make of work that takes `seconds` on one core, and reads and writes `moved` bytes."""
     return max(int(min(seconds / PART_SECONDS, _MOST_BY_TIME)), int(moved / PART_BYTES), 1)
 
 
 def shared(root: Node, inputs: _Inputs, output_rows: int) -> Plan:
-    """Gives the plan. The last phase's parts have a multiple of `output_rows`, so no two share an output's chunk."""
+    """Gives a plan whose tasks are parts.
+
+    Those of the last phase have a multiple of `output_rows`, so that no two share a chunk of the output.
+    """
     direct = [_phase(root, None, inputs, output_rows)]
     wanted = parts_wanted(seconds_on_one_core(root), moved_bytes(root))
     if 2 * direct[0].task_count >= min(wanted, 2 * _WORKERS):
         return Plan(tuple(direct))
     barriers, rest = split_at_barriers(root, Budget(touched_bytes(root) // wanted), None, 0)
-    stepwise: list[Phase] = []
+    by_phases: list[Phase] = []
     for node, result in barriers:
-        stepwise += _warping(node, result, inputs) if warp_under(node) else _phases_for(node, result, inputs, 1)
-    has_warps = any(phase.way is Way.WARP for phase in stepwise)
-    stepwise += _phases_for(rest, None, inputs, output_rows, wanted if has_warps else 1)
-    return Plan(tuple(stepwise if _duration(stepwise) < 0.75 * _duration(direct) else direct))
+        by_phases += _warping(node, result, inputs) if warp_under(node) else _phases_for(node, result, inputs, 1)
+    has_warps = any(phase.way is Way.WARP for phase in by_phases)
+    by_phases += _phases_for(rest, None, inputs, output_rows, wanted if has_warps else 1)
+    return Plan(tuple(by_phases if _duration(by_phases) < 0.75 * _duration(direct) else direct))
 
 
-def _duration(plan: list[Phase]) -> float:
+def _duration(planned: list[Phase]) -> float:
     """Gives the time that phases take, in parts' worth. The parts of the last one do any warping."""
-    return sum(worth(phase.node) / min(phase.task_count or plan[-1].task_count, _WORKERS) for phase in plan)
+    return sum(worth(phase.node) / min(phase.task_count or planned[-1].task_count, _WORKERS) for phase in planned)
 
 
 def _warping(node: Node, result: Source, inputs: _Inputs) -> list[Phase]:
@@ -105,13 +109,13 @@ def _phase(root: Node, result: Source | None, inputs: _Inputs, rows: int, least:
     wanted = max(parts_wanted(seconds_on_one_core(root), moved_bytes(root)), least)
     grains = [inputs[each].grain for each in sources(root) if each in inputs and each.shape.size * 4 > root.shape.size]
     frame_unit, row_unit, _ = map(max, zip((1, 1, 1), *grains, (1, 1, 1), strict=True))
-    whole = part = Cutout.of(root)
+    whole = cutout = Cutout.of(root)
     steps = {}
     for axis, unit in ((FRAME, frame_unit), (Y, round_up(row_unit, rows))):
         length = root.shape[axis]
         if wanted > 1:
-            steps[axis] = thrifty_step(part, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
-            part, wanted = part.cut(axis, (0, steps[axis])), wanted // ceil_div(length, steps[axis])
+            steps[axis] = thrifty_step(cutout, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
+            cutout, wanted = cutout.cut(axis, (0, steps[axis])), wanted // ceil_div(length, steps[axis])
     return Phase(
         root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Cutting(whole, steps)
     )
