@@ -1,1 +1,1 @@
-"""Runs plans."""
+"""Runs plans, from readers to a writer."""

@@ -17,7 +17,7 @@ from imgpipe.storage.boxes import Writer
 
 
 class Carried(Writer):
-    """Takes the strips of such a node's input, and writes the node's values."""
+    """Takes the strips of the input of a node that has a carry, and writes that node's values."""
 
     def __init__(self, node: Node, writer: Writer) -> None:
         assert isinstance(node.schedule, WithCarry)
@@ -33,14 +33,15 @@ class Carried(Writer):
         self._adds_carry = is_sum and node.schedule.running and node.dtype.kind in "iu"
 
     def prepared(self, strip: Node) -> Node:
-        """What the back end computes of a strip: all of the work that does not depend on an order."""
+        """Gives the graph that the back end computes for a strip: all work that does not depend on an order."""
         schedule = self._schedule
         is_ordered = schedule.in_order or (schedule.running and not self._adds_carry)
         return strip if is_ordered else _applied(self._node, schedule, strip)
 
     def write(self, box: Box, values: Array) -> None:
+        """Waits for a strip's turn, goes on from the carry of the one before, and writes what is finished."""
         node, axis = self._node, self._schedule.axis
-        lines, length = tuple(part.start for part in replaced(box, axis, (0, 1))), box[axis].stop - box[axis].start
+        lines, length = tuple(side.start for side in replaced(box, axis, (0, 1))), box[axis].stop - box[axis].start
         with self._lock:
             turns = self._turns[lines]
             if node.exact and not self._schedule.running:  # any order gives the same, so none waits for a slower strip
@@ -67,9 +68,9 @@ class Carried(Writer):
 
     def _totals(self, carry: Array | None, values: Array) -> Array:
         """Does the node's work on any carry and then a strip."""
-        step = _continued(self._node, self._schedule, Shape(*values.shape), values.dtype, carry is not None)
-        totals = layouts.empty(step.shape, step.dtype, self.layout)
-        Cpu().run(step, [values] if carry is None else [carry, values], totals, 1)
+        work = _continued(self._node, self._schedule, Shape(*values.shape), values.dtype, carry is not None)
+        totals = layouts.empty(work.shape, work.dtype, self.layout)
+        Cpu().run(work, [values] if carry is None else [carry, values], totals, 1)
         return totals
 
     def abandon(self) -> None:
@@ -81,7 +82,7 @@ class Carried(Writer):
 
 @cache.kept
 def _applied(node: Node, schedule: WithCarry, lines: Node) -> Node:
-    """The same work on another input."""
+    """Gives a node that does the same work on another input."""
     return replace(
         node, inputs=(lines,), shape=lines.shape if schedule.running else lines.shape.resized(schedule.axis, 1)
     )
@@ -89,7 +90,7 @@ def _applied(node: Node, schedule: WithCarry, lines: Node) -> Node:
 
 @cache.kept
 def _continued(node: Node, schedule: WithCarry, shape: Shape, dtype: DType, has_carry: bool) -> Node:
-    """The same work on any carry and then a strip."""
+    """Gives a graph that does a node's work on any carry and then a strip, which are its sources."""
     lines = build.cast(build.source(shape, dtype, values=node.range), node.dtype)
     carry = build.source(shape.resized(schedule.axis, 1), node.dtype, values=node.range)
     return _applied(node, schedule, build.join([carry, lines], schedule.axis) if has_carry else lines)

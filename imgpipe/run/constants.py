@@ -16,12 +16,14 @@ _MOST_KEPT = 16
 
 
 class Constants:
+    """Computes and keeps the values that do not depend on a job's input. Threads may share it."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept: dict[object, Reader] = {}
 
     def settled(self, graph: Graph, executor: Executor) -> Graph:
-        """The same graph, with such values as operands."""
+        """Gives the same graph, with its laborious constant work done and the values of that as operands."""
         earlier, rest = _split(graph.root, graph.source) if graph.operands else ([], graph.root)
         operands = dict(graph.operands)
         for node, result in earlier:
@@ -38,6 +40,7 @@ class Constants:
 
 @cache.kept
 def _split(root: Node, source: Source) -> tuple[list[phases.Barrier], Node]:
+    """Splits off the laborious work that does not depend on `source`. It also gives what is left."""
     order = ordered(root)
     users, varying, laborious = users_in(order), set[Node]([source]), set[Node]()
     for node in order:

@@ -40,9 +40,9 @@ _ROOMS = {name: memory.Room() for name in ("cpu", "gpu")}
 _holds_room = ContextVar("holds room", default=False)
 
 
-def data_for(part: Cutout, data: Data) -> dict[Source, Reader]:
-    """Gives readers for a tile's sources from those of the whole graph."""
-    pairs = zip(sources(part.root), part.reads, strict=True)
+def data_for(cutout: Cutout, data: Data) -> dict[Source, Reader]:
+    """Gives readers for a cutout's sources from those of the whole graph."""
+    pairs = zip(sources(cutout.root), cutout.reads, strict=True)
     return {node: Cropped(data[old], box) if old in data else InMemory(old.data[box]) for node, (old, box) in pairs}
 
 
@@ -53,7 +53,7 @@ class Executor(NamedTuple):
     threads: int
     timings: Timings
     most_room: int | None = None
-    """The most that it may hold on the GPU, after work has failed for want of memory."""
+    """The most bytes that it may hold on the GPU, after work has failed for want of memory."""
 
     @property
     def backend(self) -> Backend:
@@ -61,6 +61,7 @@ class Executor(NamedTuple):
 
     @property
     def strip_bytes(self) -> int:
+        """Gives what a strip may read and write: the back end's own size, or less where memory is short."""
         size, asked = self.backend.strip_bytes, memory.asked()
         size = size if asked is None else min(size, max(asked // _STRIPS_IN_BUDGET, _SMALLEST_STRIP))
         return size if self.most_room is None else min(size, self.most_room // 2)
@@ -85,6 +86,7 @@ class Executor(NamedTuple):
         return compiled(root, inputs, target, self._limits(root)._replace(may_group=may_group))
 
     def _limits(self, root: Node) -> Limits:
+        """Gives what a plan for this graph may use of the device and the memory now."""
         from imgpipe.plan import blocks
         from imgpipe.plan.compile import array_nodes
 
@@ -110,7 +112,7 @@ class Executor(NamedTuple):
             self._run_phase(plan.phases[0], dict(data), writer)
             return
         notes.repeat(plan.notes)
-        known, long = dict(data), [phase for phase in plan.phases if _reports_steps(phase)]
+        known, long = dict(data), [phase for phase in plan.phases if _reports_progress(phase)]
         with self._with_room(plan):
             for index, phase in enumerate(plan.phases):
                 with progress.as_part(long.index(phase), len(long)) if phase in long else contextlib.nullcontext():
@@ -187,35 +189,36 @@ class Executor(NamedTuple):
         for_each(task, range(phase.task_count), workers, on_failure=writer.abandon)
 
     def run_task(self, phase: Phase, number: int, data: Data, writer: Writer) -> None:
-        """Computes one tile of a phase. One that is part of the output is planned anew if the GPU fails."""
+        """Computes one task of a phase. One that goes to the output is planned anew if the GPU fails."""
         assert phase.cutting is not None
-        tile, again = phase.cutting.tile(number), self
+        cutout, again = phase.cutting.tile(number), self
         with progress.as_part(number, phase.task_count):
             if phase.way is not Way.PLANS:
                 try:
-                    return self._compute(phase, tile, data, writer)
+                    return self._compute(phase, cutout, data, writer)
                 except CannotRun as error:
                     if phase.result is not None or writer.empty is not None:
                         raise
-                    again = self._after(error, tile.root)._replace(threads=1)
-            # The tiles of a shared plan are parts, which may have groups of their own.
+                    again = self._after(error, cutout.root)._replace(threads=1)
+            # The tasks of a shared plan are parts, which may have groups of their own.
             may_group = phase.way is not Way.PLANS or phase.device == ANY_DEVICE
-            again.run(tile.root, data_for(tile, data), Placed(writer, tile.box), may_group=may_group)
+            again.run(cutout.root, data_for(cutout, data), Placed(writer, cutout.box), may_group=may_group)
 
-    def _compute(self, phase: Phase, tile: Cutout, data: Data, writer: Writer) -> None:
-        node = writer.prepared(tile.root) if isinstance(writer, Carried) else tile.root
+    def _compute(self, phase: Phase, cutout: Cutout, data: Data, writer: Writer) -> None:
+        """Reads a task's inputs, runs its graph on the phase's device, and writes its values."""
+        node = writer.prepared(cutout.root) if isinstance(writer, Carried) else cutout.root
         backend = Cpu() if phase.device == CPU else self.engine.gpu()
         with backend.workspace() as workspace:
             with self.timings.phase("read"):
-                inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in tile.reads]
-            room = writer.room(tile.box)
+                inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in cutout.reads]
+            room = writer.room(cutout.box)
             own = backend.memory if writer.works_in_place and backend.memory else workspace
             out = (writer.empty or own.empty)(node.shape, node.dtype, writer.layout) if room is None else room
             with self.timings.phase("compute"):
                 workspace.run(node, inputs, out, self.threads)
             if room is None:
                 with self.timings.phase("compute" if writer.works_in_place else "write"):
-                    writer.write(tile.box, out)
+                    writer.write(cutout.box, out)
 
     def _after(self, error: CannotRun, root: Node) -> "Executor":
         """Gives the executor for work that has failed on the GPU: one with less room, or at last one on the CPU."""
@@ -226,6 +229,7 @@ class Executor(NamedTuple):
         return self._replace(most_room=None)
 
     def _on_host(self, reader: Reader) -> Reader:
+        """Gives a reader of the same values that brings them to the host."""
         return reader if reader.is_on_host else Mapped(reader, reader.dtype, self.engine.on_host)
 
 
@@ -238,7 +242,8 @@ def _as_one_task(root: Node, layout: str, device: str) -> Plan | None:
     return Plan((Phase(root, None, Place.OUTPUT, layout, Way.TASKS, device, Cutting(Cutout.of(root))),))
 
 
-def _reports_steps(phase: Phase) -> bool:
+def _reports_progress(phase: Phase) -> bool:
+    """Tells whether a phase has array functions, which report their progress."""
     from imgpipe.plan.compile import array_nodes
 
     return bool(array_nodes(phase.node))

@@ -13,11 +13,11 @@ from imgpipe.storage.boxes import Reader
 
 def shared_by_all(graph: Graph) -> list[Graph]:
     """Gives a graph for each single frame that is made from the input, and is then used for every frame."""
-    return [graph._replace(root=phase.root) for phase in _split(graph.root, graph.source)[0]]
+    return [graph._replace(root=barrier.root) for barrier in _split(graph.root, graph.source)[0]]
 
 
 def frames_needed(graph: Graph) -> int:
-    """Gives the number of the input's frames that must have come before all of those can be computed."""
+    """Gives how many of the input's frames must have come before all that frames share can be computed."""
     return max((each.frames_read((0, 1))[1] for each in shared_by_all(graph)), default=0)
 
 
@@ -31,13 +31,16 @@ def with_shared(graph: Graph, values: Sequence[Reader]) -> Graph:
     shared, rest = _split(graph.root, graph.source)
     if len(shared) != len(values):  # a result of one frame shares nothing
         return graph
-    known = {phase.result: each for phase, each in zip(shared, values, strict=True)}
+    known = {barrier.result: each for barrier, each in zip(shared, values, strict=True)}
     return Graph(rest, graph.source, {**graph.operands, **known})
 
 
 @cache.kept
 def _split(root: Node, source: Source) -> tuple[list[Barrier], Node]:
-    """Unlike other phases, each of these starts from the input, and needs none of the others."""
+    """Splits off each single frame that all frames share, and also gives what is left.
+
+    Unlike other barriers, each of these starts from the input, and needs none of the others.
+    """
     order = ordered(root)
     users, varying = users_in(order), set[Node]([source])
     shared: list[Barrier] = []
@@ -51,4 +54,4 @@ def _split(root: Node, source: Source) -> tuple[list[Barrier], Node]:
                 shared.append(Barrier(node, stand_in(node)))
                 new[node] = shared[-1].result
     needed = sources(new[root])
-    return [phase for phase in shared if phase.result in needed], new[root]
+    return [barrier for barrier in shared if barrier.result in needed], new[root]

@@ -52,7 +52,7 @@ _BOX_UNIT = 16
 
 @cache.kept
 def _for_tile(root: Node, shape: Shape, inputs: tuple[tuple[Shape, DType], ...]) -> Node:
-    """The same work on sources of these shapes and types."""
+    """Gives a graph that does the same warp, and any maps after it, on sources of these shapes and types."""
     if isinstance(root, Warp):
         ranges = [root.inputs[0].range, None, None]
         sources = (build.source(*each, values=values) for each, values in zip(inputs, ranges, strict=False))
@@ -62,7 +62,7 @@ def _for_tile(root: Node, shape: Shape, inputs: tuple[tuple[Shape, DType], ...])
 
 
 class Gathered(Reader):
-    """The values of `root`, computed as they are asked for. The inputs of its warp are all sources."""
+    """Computes the values of `root` as they are asked for. The inputs of its warp are all sources."""
 
     def __init__(self, root: Node, data: Mapping[Source, Reader], engine: Engine) -> None:
         warp = warp_under(root)
@@ -82,19 +82,20 @@ class Gathered(Reader):
         # Frames may each have a matrix or a map of their own.
         apart = [axis for axis in range(CHANNEL) if axis not in self._warp.axes]
         for places in itertools.product(*(range(out.shape[axis]) for axis in apart)):
-            part = whole(box_shape(box))
+            plane = whole(box_shape(box))
             for axis, place in zip(apart, places, strict=True):
-                part = replaced(part, axis, (place, place + 1))
-            self._fill(within(box, part), out[part])
+                plane = replaced(plane, axis, (place, place + 1))
+            self._fill(within(box, plane), out[plane])
         return out
 
     def _fill(self, box: Box, out: Array) -> None:
+        """Warps one box into `out`: from one box of the image if that is small, or else in halves or scattered."""
         stop_if_interrupted()
         warp, pixels = self._warp, math.prod(out.shape[axis] for axis in self._warp.axes)
-        parameters = _broadcast_part(self._parameters, box, (CHANNEL, Y, X)).copy()
+        parameters = _read_broadcast(self._parameters, box, (CHANNEL, Y, X)).copy()
         parameters[..., OUT_ORIGIN][..., : len(warp.axes)] = [box[axis].start for axis in warp.axes]
         if self._is_whole:
-            maps = [_broadcast_part(each, box, (CHANNEL,)) for each in self._maps]
+            maps = [_read_broadcast(each, box, (CHANNEL,)) for each in self._maps]
             return self._run(box, [(0, self._image.shape[axis]) for axis in warp.axes], parameters, maps, out)
         corners = None if self._maps else self._corners(box, parameters)
         if corners is not None and np.isfinite(corners).all():
@@ -102,7 +103,7 @@ class Gathered(Reader):
         elif pixels > _MOST_PLACED:
             return self._in_halves(box, out)
         else:
-            maps = [_broadcast_part(each, box, (CHANNEL,)) for each in self._maps]
+            maps = [_read_broadcast(each, box, (CHANNEL,)) for each in self._maps]
             spans = self._spans(self._all_places(box, parameters, maps))
         count = math.prod(stop - start for start, stop in spans)
         if count <= _FEW_PIXELS or (count <= _MOST_EXCESS * pixels and self._fits(count)):
@@ -112,13 +113,15 @@ class Gathered(Reader):
         return self._scattered(box, parameters, self._all_places(box, parameters, maps), out)
 
     def _fits(self, pixels: int) -> bool:
+        """Tells whether so many pixels of the image take at most two strips' bytes."""
         return pixels * self._image.shape.channels * self._image.dtype.itemsize <= 2 * self._engine.backend.strip_bytes
 
     def _in_halves(self, box: Box, out: Array) -> None:
+        """Fills a box as two halves, split along its longest axis."""
         axis = max(self._warp.axes, key=out.shape.__getitem__)
         for span in ((0, out.shape[axis] // 2), (out.shape[axis] // 2, out.shape[axis])):
-            part = replaced(whole(box_shape(box)), axis, span)
-            self._fill(within(box, part), out[part])
+            half = replaced(whole(box_shape(box)), axis, span)
+            self._fill(within(box, half), out[half])
 
     def _corners(self, box: Box, parameters: Array) -> Array:
         """Gives a few places, between which those of all pixels of the box lie."""
@@ -128,7 +131,10 @@ class Gathered(Reader):
         return self._places(parameters, ends)
 
     def _places(self, parameters: Array, lines: Sequence[Sequence[int]]) -> Array:
-        """A row for x, y and any z, with a column for each pixel of this grid. It rounds as the back ends do."""
+        """Gives the places in the image of a grid's pixels: a row for x, y and any z, and a column for each pixel.
+
+        It rounds as the back ends do.
+        """
         x, y, z = (*(each.ravel() for each in np.meshgrid(*lines[::-1], indexing="ij")[::-1]), 0)[:3]
         with np.errstate(all="ignore"):
             if self._warp.has_lens:
@@ -139,18 +145,19 @@ class Gathered(Reader):
             return np.where(scale > 0, found / scale, np.nan) if self._warp.has_perspective else found
 
     def _all_places(self, box: Box, parameters: Array, maps: list[Array]) -> Array:
-        """The columns are in the order of depth, row and column."""
+        """Gives the places of all pixels of a box, with the columns in the order of depth, row and column."""
         if maps:
             return np.moveaxis(maps[0], CHANNEL, 0).reshape(len(self._warp.axes), -1).astype(float)
         return self._places(parameters, [range(box[axis].start, box[axis].stop) for axis in self._warp.axes])
 
     def _first_taps(self, places: Array) -> Array:
+        """Gives the first pixel that is weighed for each place, along each axis."""
         held = np.clip(np.nan_to_num(places, nan=-FARTHEST), -FARTHEST, FARTHEST)
         taps = self._warp.taps
         return np.asarray(np.floor(held + 0.5 if taps == 1 else held).astype(np.int64) - (taps - 1) // 2)
 
     def _spans(self, places: Array) -> list[Span]:
-        """What is read along each axis for these places. With the border wrap, a span may go on past the end."""
+        """Gives what is read along each axis for these places. With the border wrap, a span may go on past the end."""
         first, taps = self._first_taps(places), self._warp.taps
         sizes = np.array([self._image.shape[axis] for axis in self._warp.axes])
         if self._warp.mode == "constant" and places.shape[1] > 2:
@@ -161,6 +168,7 @@ class Gathered(Reader):
         return [_read_for(*each, self._warp.mode) for each in ends]
 
     def _run(self, box: Box, spans: list[Span], parameters: Array, maps: list[Array], out: Array) -> None:
+        """Reads these spans of the image, and warps them into `out`."""
         parameters[..., IN_ORIGIN][..., : len(spans)] = [start for start, _ in spans]
         arrays = [self._read_box(box, spans), parameters, *maps]
         root = _for_tile(self._root, Shape(*out.shape), tuple((Shape(*each.shape), each.dtype) for each in arrays))
@@ -168,22 +176,23 @@ class Gathered(Reader):
             workspace.run(root, arrays, out, 1)
 
     def _read_box(self, box: Box, spans: list[Span]) -> Array:
+        """Reads these spans of the image for a box of the result. One that wraps around is read in two pieces."""
         shape = self._image.shape
-        box = tuple(part if size > 1 else slice(0, 1) for part, size in zip(box, shape, strict=True))
+        box = tuple(side if size > 1 else slice(0, 1) for side, size in zip(box, shape, strict=True))
         for number, (axis, (start, stop)) in enumerate(zip(self._warp.axes, spans, strict=True)):
             if stop > shape[axis]:
-                parts = (
-                    [*spans[:number], part, *spans[number + 1 :]]
-                    for part in ((start, shape[axis]), (0, stop - shape[axis]))
+                pieces = (
+                    [*spans[:number], side, *spans[number + 1 :]]
+                    for side in ((start, shape[axis]), (0, stop - shape[axis]))
                 )
-                return np.concatenate([self._read_box(box, each) for each in parts], axis)
+                return np.concatenate([self._read_box(box, each) for each in pieces], axis)
             box = replaced(box, axis, (start, stop))
         return self._image.read(box)
 
     def _scattered(self, box: Box, parameters: Array, places: Array, out: Array) -> None:
-        """Sorts the pixels by the part of the input that they read, and warps each group as one row."""
+        """Sorts the pixels by the cell of the image that they read, and warps those of each cell as one row."""
         found = np.empty((out.shape[CHANNEL], places.shape[1]), out.dtype)
-        for chosen, spans in self._groups(places):
+        for chosen, spans in self._by_cell(places):
             stop_if_interrupted()
             # Rows of few lengths share their plans.
             row = np.pad(places[:, chosen], [(0, 0), (0, (1 << (len(chosen) - 1).bit_length()) - len(chosen))], "edge")
@@ -192,7 +201,8 @@ class Gathered(Reader):
             found[:, chosen] = values[0, 0, :, 0, : len(chosen)]
         np.moveaxis(out, CHANNEL, 0)[...] = found.reshape(np.moveaxis(out, CHANNEL, 0).shape)
 
-    def _groups(self, places: Array) -> Iterator[tuple[Array, list[Span]]]:
+    def _by_cell(self, places: Array) -> Iterator[tuple[Array, list[Span]]]:
+        """Yields, for each cell of the image that places fall in, their numbers and the spans that they read."""
         warp, side = self._warp, self._warp.tile[1]
         sizes = [self._image.shape[axis] for axis in warp.axes]
         first = [_folded(row, size, warp.mode) for row, size in zip(self._first_taps(places), sizes, strict=True)]
@@ -204,24 +214,25 @@ class Gathered(Reader):
             yield chosen, [_read_for(*each, size, warp.mode) for each, size in zip(ends, sizes, strict=True)]
 
 
-def _broadcast_part(reader: Reader, box: Box, whole_axes: tuple[int, ...]) -> Array:
+def _read_broadcast(reader: Reader, box: Box, whole_axes: tuple[int, ...]) -> Array:
+    """Reads a box, but all of the `whole_axes` and of any axis of length 1."""
     each_axis = enumerate(zip(box, reader.shape, strict=True))
     return reader.read(
-        tuple(slice(0, size) if size == 1 or axis in whole_axes else part for axis, (part, size) in each_axis)
+        tuple(slice(0, size) if size == 1 or axis in whole_axes else side for axis, (side, size) in each_axis)
     )
 
 
 def _folded(places: Array, size: int, mode: str) -> Array:
-    """The pixels that places beyond the ends of a line repeat."""
+    """Gives the pixels that places beyond the ends of a line repeat."""
     if mode in ("constant", "replicate") or size == 1:
         return np.clip(places, 0, size - 1)
     period = {"wrap": size, "symmetric": 2 * size, "reflect": 2 * size - 2}[mode]
-    phases = places % period
-    return np.where(phases < size, phases, period - phases - (1 if mode == "symmetric" else 0))
+    offsets = places % period
+    return np.where(offsets < size, offsets, period - offsets - (1 if mode == "symmetric" else 0))
 
 
 def _read_for(start: int, stop: int, size: int, mode: str) -> Span:
-    """The span of a line that holds these places of it and its border."""
+    """Gives the span of a line that holds these places of it and its border."""
     if mode == "wrap":
         return (0, size) if stop - start >= size else (start % size, start % size + stop - start)
     if mode in ("reflect", "symmetric") and (start < 0 or stop > size):

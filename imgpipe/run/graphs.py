@@ -14,7 +14,7 @@ from imgpipe.storage.boxes import Means, Reader
 
 
 class Graph(NamedTuple):
-    """A graph with the readers of its operands. `source` is the job's input."""
+    """Holds a graph with the readers of its operands. `source` is the job's input."""
 
     root: Node
     source: Source
@@ -41,6 +41,7 @@ class Graph(NamedTuple):
 
     @property
     def operands_suit_any_frame(self) -> bool:
+        """Tells whether the first and the last frame of the result each read all frames of every operand they use."""
         last = self.root.shape.frames - 1
         first, final = (
             [

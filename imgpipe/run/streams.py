@@ -27,11 +27,12 @@ FAR_FRAMES = 1 << 20
 _MOST_HELD_FRAMES = 1 << 12
 
 
+# Gives the graph for a stream of so many frames.
 GraphFor = Callable[[int], Graph]
 
 
 class _Piece(NamedTuple):
-    """Some frames of the result, from number `first` on, which can be computed by now."""
+    """Holds the graph and readers for some frames of the result, from number `first` on, that can be computed now."""
 
     first: int
     root: Node
@@ -45,7 +46,10 @@ def run_stream(
     writer: Writer,
     see_first: Callable[[Reader], None] | None = None,
 ) -> int:
-    """Runs a graph that `takes_frames_as_they_come`, or the graphs of work that `slides`. Gives the frames written."""
+    """Runs a graph that `takes_frames_as_they_come`, or the graphs of work that `slides`.
+
+    It gives the number of frames written. `see_first` is called with the first group, before any work on it.
+    """
     planned, written = min(values.shape.frames, FAR_FRAMES), 0
     one = graph if isinstance(graph, Graph) else graph(planned)
     size = max(touched_bytes(one.root) // one.source.shape.frames, 1)
@@ -98,19 +102,21 @@ def takes_frames_as_they_come(graph: Graph) -> bool:
 
 
 def _one_for_one(graph: Graph, groups: Iterator[Reader]) -> Iterator[_Piece]:
+    """Yields a piece for each group, for a graph that `takes_frames_as_they_come`."""
+
     @functools.lru_cache(maxsize=64)
     def leading(count: int) -> Cutout:
         return Cutout.of(graph.root).cut(FRAME, (0, count))
 
     written = 0
     for group in groups:
-        part = leading(group.shape.frames)
-        yield _Piece(written, part.root, data_for(part, {**graph.operands, graph.source: group}))
+        cutout = leading(group.shape.frames)
+        yield _Piece(written, cutout.root, data_for(cutout, {**graph.operands, graph.source: group}))
         written += group.shape.frames
 
 
 def slides(graph_for: GraphFor, total: int) -> bool:
-    """Whether its frames come from a few of the source's, at places that do not depend on how many there are."""
+    """Tells whether each frame of the result needs only a few of the source's, whatever the stream's length."""
     first, also = (first_frames.frames_needed(graph_for(min(total, n * FAR_FRAMES))) for n in (1, 2))
     if first >= min(total, _MOST_HELD_FRAMES) or first != also:
         return False
@@ -118,6 +124,7 @@ def slides(graph_for: GraphFor, total: int) -> bool:
 
 
 def _rest_slides(graph_for: GraphFor, total: int) -> bool:
+    """Tells whether work `slides`, once what all frames share has been taken out of its graphs."""
     near, far = graph_for(min(total, FAR_FRAMES)), graph_for(min(total, 2 * FAR_FRAMES))
     count = near.root.shape.frames
     middle, (start, stop) = (count // 2, count // 2 + 1), near.frames_read((0, 1))
@@ -128,7 +135,7 @@ def _rest_slides(graph_for: GraphFor, total: int) -> bool:
 
 
 def _ends_nearby(graph_for: GraphFor, near: Graph) -> bool:
-    """Whether the last result needs only recent frames, even if the stream ends inside its window.
+    """Tells whether the last result needs only recent frames, even if the stream ends inside its window.
 
     With a stride, only some lengths reach a border that wraps. The shortest that gives as many results always does.
     """
@@ -147,7 +154,7 @@ def _ends_nearby(graph_for: GraphFor, near: Graph) -> bool:
 
 
 class _Recent:
-    """The latest groups of a stream's frames."""
+    """Holds the latest groups of a stream's frames."""
 
     def __init__(self) -> None:
         self._groups: deque[Reader] = deque()
@@ -158,12 +165,14 @@ class _Recent:
         self.arrived += group.shape.frames
 
     def drop_before(self, frame: int) -> None:
+        """Lets go of the groups that end before this frame, but keeps the latest."""
         while len(self._groups) > 1 and self._dropped + self._groups[0].shape.frames <= frame:
             self._dropped += self._groups.popleft().shape.frames
 
-    def data_for(self, graph: Graph, part: Cutout) -> dict[Source, Reader]:
+    def data_for(self, graph: Graph, cutout: Cutout) -> dict[Source, Reader]:
+        """Gives readers for a cutout's sources, or refuses if it needs frames that have been let go."""
         data: dict[Source, Reader] = {}
-        for node, (old, box) in zip(sources(part.root), part.reads, strict=True):
+        for node, (old, box) in zip(sources(cutout.root), cutout.reads, strict=True):
             if old is graph.source:
                 if box[FRAME].start < self._dropped:
                     raise DataError("the end of the stream needs frames that have passed; save it to a file first")
@@ -175,11 +184,12 @@ class _Recent:
 
 
 def _sliding(graph_for: GraphFor, groups: Iterator[Reader], values: Reader) -> Iterator[_Piece]:
+    """Yields pieces of work that `slides` as soon as their frames have come, and the last at the stream's end."""
     recent, written = _Recent(), 0
 
     def piece(graph: Graph, end: int) -> _Piece:
-        part = Cutout.of(graph.root).cut(FRAME, (written, end))
-        return _Piece(written, part.root, recent.data_for(graph, part))
+        cutout = Cutout.of(graph.root).cut(FRAME, (written, end))
+        return _Piece(written, cutout.root, recent.data_for(graph, cutout))
 
     for group in groups:
         recent.add(group)
@@ -205,9 +215,9 @@ def _shared_values(executor: Executor, far: Graph, groups: Iterator[Reader]) -> 
         taken.append(group)
 
     def computed(graph: Graph) -> Reader:
-        part = Cutout.of(graph.root).cut(FRAME, (0, 1))
-        store = scratch(part.root.shape, part.root.dtype, "nkchw")
-        executor.run(part.root, first.data_for(graph, part), store)
+        cutout = Cutout.of(graph.root).cut(FRAME, (0, 1))
+        store = scratch(cutout.root.shape, cutout.root.dtype, "nkchw")
+        executor.run(cutout.root, first.data_for(graph, cutout), store)
         return store
 
     return [computed(each) for each in first_frames.shared_by_all(far)], itertools.chain(taken, groups)
@@ -218,7 +228,7 @@ def _with_shared(graph_for: GraphFor, shared: list[Reader], frames: int) -> Grap
 
 
 def _first_needed(far: Graph, written: int, arrived: int) -> int:
-    """The first of the source's frames that a later result may read."""
+    """Gives the first of the source's frames that a later result may read."""
     if written == far.root.shape.frames:
         return arrived
     # A border at the stream's end may reflect as many frames again.
@@ -227,7 +237,7 @@ def _first_needed(far: Graph, written: int, arrived: int) -> int:
 
 
 def _ready(graph_for: GraphFor, far: Graph, arrived: int, written: int) -> int:
-    """How many frames would be the same, whether the stream ends here or goes on."""
+    """Counts the result's frames that would be the same, whether the stream ends here or goes on."""
     try:
         now = graph_for(arrived)
     except UsageError:  # too few frames so far

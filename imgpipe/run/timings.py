@@ -1,4 +1,4 @@
-"""Where a job's time goes."""
+"""Measures where a job's time goes."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,15 +13,16 @@ PHASES = ("start device", "read", "compute", "write", "plan")
 
 
 class Timings:
-    """Seconds for each phase, added up over threads. Time in which no thread is in any counts as planning."""
+    """Adds up the seconds of each activity over all threads. Time in which no thread is in any counts as planning."""
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(PHASES, 0.0)
         self._lock = threading.Lock()
         self._busy, self._idle_since = 0, perf_counter()
 
-    def phase(self, name: str) -> "_Phase":
-        return _Phase(self, name)
+    def phase(self, name: str) -> "_Timer":
+        """Gives a context whose time counts for the activity of this name, which is one of `PHASES`."""
+        return _Timer(self, name)
 
     def _begin(self) -> float:
         with self._lock:
@@ -37,9 +38,9 @@ class Timings:
                 self._seconds[name] += self._idle_since - start
             self._busy -= 1
 
-    def waiting(self) -> "_Phase":
-        """Time that counts for no phase, since other processes work in it."""
-        return _Phase(self, "")
+    def waiting(self) -> "_Timer":
+        """Gives a context whose time counts for no activity, since other processes work in it."""
+        return _Timer(self, "")
 
     def add(self, seconds: Iterable[tuple[str, float]]) -> None:
         """Adds the times of work that another process did."""
@@ -48,7 +49,7 @@ class Timings:
                 self._seconds[name] += more
 
     def each(self, name: str, items: Iterator[_Item]) -> Iterator[_Item]:
-        """Times the waits for them."""
+        """Yields the items, and counts the waits for them as the activity of this name."""
         while True:
             with self.phase(name):
                 item = next(items, None)
@@ -57,13 +58,13 @@ class Timings:
             yield item
 
     def seconds(self) -> tuple[tuple[str, float], ...]:
-        """Up to now."""
+        """Gives each activity's name and its seconds up to now."""
         with self.phase("plan"):
             return tuple(self._seconds.items())
 
 
-class _Phase:
-    """A small file enters ten of these, and a generator would take three times as long."""
+class _Timer:
+    """Times one stretch of an activity. A small file enters ten, and a generator would take three times as long."""
 
     def __init__(self, timings: Timings, name: str) -> None:
         self._timings, self._name = timings, name
