@@ -1,1 +1,1 @@
-"""This package shares out the machine: its cores, its memory, its signals and what differs between systems."""
+"""Shares out the machine: its cores, its memory, its signals and what differs between systems."""

@@ -16,7 +16,7 @@ _OF_BATCHES = {"--files-from", "--resume", "--shard", "--scheduler"}
 
 def is_sure_to_be_used(arguments: list[str]) -> bool:
     """Tells whether a command line that is not parsed yet asks for the GPU, and can only be about one file."""
-    words = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--") else [each])]
+    words = [word for each in arguments for word in (each.split("=", 1) if each.startswith("--") else [each])]
     pairs = list(zip(["", *words], words, strict=False))
     devices = [word.lower() for before, word in pairs if before == "--device"]
     if devices[-1:] != ["gpu"] or words[0].lower() == "warm" or _OF_BATCHES & set(words):

@@ -22,7 +22,7 @@ _UNCOUNTED_BYTES = 1 << 22
 # What a worker takes that is never claimed: the pages that it has touched since it was forked, and small pictures.
 _WORKER_BYTES = 1 << 24
 _LEAST_ASKED = 1 << 20
-# One input's cache may take one part in so many of what was asked.
+# One input's cache may take what was asked, divided by this.
 _SHARES_FOR_CACHE = 4
 _HELD, _OVERDRAWN = range(2)
 # Reading how much memory is free takes as long as filtering a small picture, so a reading serves for so long.
@@ -35,6 +35,7 @@ _bound = ContextVar[Callable[[], int] | None]("bound", default=None)
 
 @functools.lru_cache(maxsize=1)
 def _free_bytes(moment: float) -> int:
+    """Reads how much memory is free. Calls with the same `moment` share one reading."""
     return min(system.available_memory_bytes(), cgroups.memory_bytes())
 
 
@@ -108,13 +109,16 @@ def bounded(left: Callable[[], int]) -> Iterator[None]:
 
 
 class Allowance:
-    """The job's budget, shared by threads, or for processes that are forked later.
+    """Shares the job's budget among threads, or among processes that are forked later.
 
     An input waits until its claim fits. One at a time may overdraw instead, so that they never all wait for each other.
     """
 
     def __init__(self, *, forks: bool = False, elsewhere: Iterable[int] = (), workers: int = 1) -> None:
-        """`elsewhere` has the free bytes of other memory that claims may fall on. `workers` share what was asked."""
+        """Sets the limit, to at most half of each of the free bytes `elsewhere` that claims may also fall on.
+
+        The `workers` share what was asked.
+        """
         import multiprocessing
 
         self.limit = min([budget(), *(free // 2 for free in elsewhere)])
@@ -124,7 +128,7 @@ class Allowance:
 
     @contextlib.contextmanager
     def share(self) -> Iterator[None]:
-        """Whatever is claimed meanwhile is held to its end."""
+        """Opens one input's share. Whatever is claimed meanwhile is held until it closes."""
         token = _current.set(share := _Share(self))
         try:
             with limited(self._each):
@@ -140,6 +144,7 @@ class Allowance:
                     self._changed.notify_all()
 
     def _raise_claim(self, share: "_Share", purpose: str, size: int) -> None:
+        """Raises a share's claim for one purpose to `size`, once that fits or the share may overdraw."""
         counts, more = self._counts, size - share.claims.get(purpose, 0)
 
         def fits() -> bool:
@@ -157,6 +162,8 @@ class Allowance:
 
 
 class _Share:
+    """Holds one input's claims on an allowance, in bytes for each purpose."""
+
     def __init__(self, allowance: Allowance) -> None:
         self.allowance, self.overdraws = allowance, False
         self.claims: dict[str, int] = {}
@@ -166,13 +173,16 @@ _current = ContextVar[_Share | None]("share", default=None)
 
 
 def claim(purpose: str, size: int) -> None:
-    """Call it before taking so much in all for one purpose. It may wait for other inputs to finish."""
+    """Claims `size` bytes in all for one purpose, and may wait for other inputs to finish.
+
+    Call it before taking them.
+    """
     if (share := _current.get()) and size > share.claims.get(purpose, _UNCOUNTED_BYTES):
         share.allowance._raise_claim(share, purpose, size)
 
 
 class Room:
-    """A device's memory, for threads that each want much of it. It is measured only while none of them has any."""
+    """Shares a device's memory among threads that each want much of it. It is measured only while none has any."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -200,13 +210,14 @@ class Room:
 
 
 class Kept:
-    """The latest few of some large things that are slow to make."""
+    """Keeps the latest few of some large things that are slow to make."""
 
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.RLock()
         self._values: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
+        """Gives the value that is kept under a key, or else makes and keeps it."""
         with self._lock:
             value: _Value = self._values.pop(key) if key in self._values else make()
             self._values[key] = value

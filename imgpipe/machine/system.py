@@ -1,4 +1,4 @@
-"""All that differs between Linux, macOS and Windows, but for the threads of kernels/cpu/pool.h."""
+"""Holds all that differs between Linux, macOS and Windows, but for the threads of kernels/cpu/pool.h."""
 
 import contextlib
 import ctypes
@@ -42,11 +42,12 @@ ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBR
 
 
 def usable_cores() -> int:
+    """Gives the cores that this process may use, by its affinity and its container's quota."""
     return min(len(os.sched_getaffinity(0)), cgroups.cores()) if _IS_LINUX else os.cpu_count() or 1
 
 
 def _windows_memory() -> tuple[int, int]:
-    """All of the machine's bytes, and those that are available."""
+    """Gives all of the machine's bytes, and those that are available."""
     status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size
     if sys.platform == "win32":
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
@@ -72,7 +73,7 @@ def has_nvidia_driver() -> bool:
 
 
 def linux_function(name: str) -> Any:
-    """One of the C library's, or None."""
+    """Gives a function of Linux's C library, or None if it is not there."""
     return getattr(ctypes.CDLL(None, use_errno=True), name, None) if _IS_LINUX else None
 
 
@@ -92,12 +93,12 @@ def end_with_parent(parent: int) -> None:
 
 
 def user_id() -> int:
-    """As `os.stat` gives it for the user's files."""
+    """Gives the user's number, as `os.stat` gives it for the user's files."""
     return 0 if sys.platform == "win32" else os.getuid()
 
 
 def allow_most_open_files() -> None:
-    """Windows allows 8192 anyway."""
+    """Raises the limit on open files as far as it may go. Windows allows 8192 anyway."""
     if sys.platform != "win32":
         import resource
 
@@ -109,13 +110,13 @@ def allow_most_open_files() -> None:
 
 
 def use_utf8_for_text() -> None:
-    """Windows would write redirected text in a code page that lacks most letters."""
+    """Has stdout and stderr write UTF-8 on Windows, whose code page for redirected text lacks most letters."""
     for stream in (sys.stdout, sys.stderr) if _IS_WINDOWS else ():
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def expanded(pattern: str) -> list[str]:
-    """The files that an argument stands for. Only the shells of Windows leave wildcards to the program."""
+    """Gives the files that an argument stands for. Only the shells of Windows leave wildcards to the program."""
     if not _IS_WINDOWS or not re.search(r"[*?]", pattern):
         return [pattern]
     import glob
@@ -124,23 +125,27 @@ def expanded(pattern: str) -> list[str]:
 
 
 def has_stray_quote(argument: str) -> bool:
-    """cmd passes single quotes on, and splits at the spaces between them."""
+    """Tells whether an argument starts with a single quote that Windows' cmd has left in.
+
+    cmd passes single quotes on, and splits at the spaces between them.
+    """
     return _IS_WINDOWS and argument.startswith("'") and not os.path.lexists(argument)
 
 
 def quoted(argument: str) -> str:
+    """Quotes an argument for this system's shell."""
     import shlex
 
     return f'"{argument}"' if _IS_WINDOWS else shlex.quote(argument)
 
 
 def comparable(path: str) -> str:
-    """The same for two names that the usual file systems take for one."""
+    """Gives a form of a path that is the same for two names that the usual file systems take for one."""
     return path if _IS_LINUX else path.replace("/", os.sep).lower()
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether it can only name something in a folder. On Windows, a colon names a drive or a hidden stream."""
+    """Tells whether a name can only mean something in a folder. On Windows, a colon names a drive or hidden stream."""
     return name not in ("", ".", "..") and not (_IS_WINDOWS and ":" in name)
 
 
@@ -155,7 +160,7 @@ def is_terminal(descriptor: int) -> bool:
 
 
 def widen_pipe(stream: BinaryIO) -> None:
-    """A pipe holds 64 KiB unless asked, which costs a 4K frame hundreds of switches between processes."""
+    """Lets a pipe hold 1 MiB. The usual 64 KiB cost a 4K frame hundreds of switches between processes."""
     most = 1 << 20  # without privileges
     with contextlib.suppress(OSError):  # it is no pipe, or the user's pipes have all the room that they may
         if _IS_LINUX and fcntl.fcntl(stream, fcntl.F_GETPIPE_SZ) < most:
@@ -163,7 +168,7 @@ def widen_pipe(stream: BinaryIO) -> None:
 
 
 def would_wait(stream: BinaryIO) -> bool:
-    """Whether a read would."""
+    """Tells whether a read from this stream would have to wait."""
     if sys.platform == "win32":
         with contextlib.suppress(OSError):  # it has ended, or is no pipe
             return not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(stream.fileno()))[0]
@@ -174,7 +179,7 @@ def would_wait(stream: BinaryIO) -> bool:
 
 
 def is_broken_pipe(error: OSError) -> bool:
-    """For an error from a write."""
+    """Tells whether an error from a write means that the pipe's reader has gone."""
     return error.errno == errno.EPIPE or (_IS_WINDOWS and error.errno == errno.EINVAL)
 
 
@@ -207,7 +212,7 @@ class _Seeking:
 
 
 class _Positional(_Seeking):
-    """The same with no lock. macOS refuses 2 GiB or more at once."""
+    """Reads and writes at any place with no lock, at most 1 GiB a call, since macOS refuses 2 GiB or more."""
 
     def read(self, buffer: memoryview, offset: int) -> int:
         return os.preadv(self._stream.fileno(), [buffer[: 1 << 30]], offset)
@@ -217,6 +222,7 @@ class _Positional(_Seeking):
 
 
 def at_any_place(stream: BinaryIO) -> _Seeking:
+    """Gives an object through which several threads can read and write a file at any offset."""
     return _Positional(stream) if hasattr(os, "preadv") else _Seeking(stream)
 
 
@@ -227,7 +233,10 @@ class Lock:
     """
 
     def __init__(self, file: str | int, *, waits: bool = False) -> None:
-        """`file` is a path, or the descriptor that `open_unnamed` gave."""
+        """Tries to lock `file`, which is a path or the descriptor that `open_unnamed` gave.
+
+        `is_held` then says that this process has the lock, and `is_taken` that another has it.
+        """
         self.is_held = self.is_taken = False
         self._handle: int | None = None
         if sys.platform == "win32":
@@ -274,7 +283,7 @@ def is_there(path: str) -> bool:
 
 
 def open_unnamed(folder: str) -> int | None:
-    """A file that is gone with its process, unless it gets `give_name`. None if there is no such thing."""
+    """Opens a file that is gone with its process unless it gets `give_name`, or gives None where that cannot be."""
     if _IS_LINUX and _lists_open_files():
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
@@ -294,6 +303,7 @@ def _lists_open_files() -> bool:
 
 
 def give_name(descriptor: int, path: str) -> None:
+    """Puts a file from `open_unnamed` in its folder, under this path."""
     # Only with a directory descriptor does Python call linkat, which can follow this link.
     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
@@ -315,7 +325,7 @@ def _statx() -> Any:
 
 
 def exchanged(path: str, other: str) -> bool:
-    """Swaps two files or folders at one stroke. False if either is missing, or the system cannot do it."""
+    """Swaps two files or folders at one stroke. It gives False if either is missing, or the system cannot do it."""
     rename, from_here, exchange = linux_function("renameat2"), -100, 2
     return bool(rename and not rename(from_here, os.fsencode(path), from_here, os.fsencode(other), exchange))
 
@@ -364,7 +374,10 @@ def share_with_writers(path: str, folder: str) -> None:
 
 
 def copy_access(old: str, new: str | int) -> None:
-    """Where the old file's group or list cannot be kept, access narrows rather than widens."""
+    """Copies the owner, mode and access list of an old file to a new one, as far as it can.
+
+    Where the old file's group or list cannot be kept, access narrows rather than widens.
+    """
     if sys.platform == "win32":
         calls, who_may, size = ctypes.windll.advapi32, 4, ctypes.c_uint32()  # DACL_SECURITY_INFORMATION
         description = ctypes.create_string_buffer(1 << 16)
@@ -382,7 +395,7 @@ def copy_access(old: str, new: str | int) -> None:
 
 
 def _copied_attributes(old: str, new: str | int) -> bool:
-    """False if the list of who has access is lost."""
+    """Copies a file's extended attributes, and tells whether the list of who has access was kept."""
     access_list, is_kept = "system.posix_acl_access", True
     with contextlib.suppress(OSError):
         os.removexattr(new, access_list)  # the folder's default

@@ -1,4 +1,4 @@
-"""The one way to run tasks side by side: a bounded submit, over threads, forked processes or a cluster."""
+"""Runs tasks side by side, over threads, forked processes or a cluster, with a bound on how many are under way."""
 
 import contextlib
 import contextvars
@@ -28,11 +28,11 @@ _interruptions = contextvars.ContextVar[tuple[threading.Event, ...]]("interrupti
 
 
 class WorkerLost(ImgpipeError):
-    """A forked worker has ended before its time, as when it is killed."""
+    """Signals that a forked worker has ended before its time, as when it is killed."""
 
 
 def core_count() -> int:
-    """The cores that this process may use, by its affinity and its container's quota."""
+    """Gives the cores that this process may use, by its affinity and its container's quota."""
     return system.usable_cores()
 
 
@@ -55,7 +55,7 @@ def submit_all(
 
 @contextlib.contextmanager
 def threads(work: Callable[[_Task], _Result], count: int) -> Iterator[tuple["Executor", Callable[[_Task], _Result]]]:
-    """An executor, and `work` in the form to submit to it. Notes reach the caller's list."""
+    """Gives a pool of threads, and `work` in the form to submit to it. Notes reach the caller's list."""
     from concurrent.futures import ThreadPoolExecutor
 
     context, interrupted = contextvars.copy_context(), threading.Event()
@@ -180,13 +180,16 @@ def each_result(work: Callable[[_Task], _Result], tasks: Sequence[_Task], count:
 
 
 def stop_if_interrupted() -> None:
-    """Ctrl-C reaches only the main thread, so long work on others calls this now and then."""
+    """Raises if Ctrl-C was pressed. That reaches only the main thread, so long work on others calls this often."""
     if any(event.is_set() for event in _interruptions.get()):
         raise KeyboardInterrupt
 
 
 class InBatches(Generic[_Kind, _Task, _Result]):
-    """Threads call it with a task each. Those of one kind that come while `work` is busy go to it together."""
+    """Gathers the tasks that threads call it with.
+
+    Those of one kind that come while `work` is busy go to it together.
+    """
 
     def __init__(self, work: Callable[[_Kind, list[_Task]], list[_Result]], most: int) -> None:
         from concurrent.futures import ThreadPoolExecutor
@@ -205,6 +208,7 @@ class InBatches(Generic[_Kind, _Task, _Result]):
         return future.result()
 
     def _run_with(self, first: "Future[_Result]") -> None:
+        """Runs one waiting task together with others of its kind, unless it has been done already."""
         if first.done():
             return
         with self._lock:
@@ -230,17 +234,19 @@ class Turns:
         self._changed = threading.Condition()
 
     def wait(self, position: int) -> bool:
-        """False if that turn will never come."""
+        """Waits for the turn of a position, and gives False if that will never come."""
         with self._changed:
             self._changed.wait_for(lambda: self._position == position or self._abandoned)
             return not self._abandoned
 
     def advance(self, count: int) -> None:
+        """Moves the turn on by `count` positions."""
         with self._changed:
             self._position += count
             self._changed.notify_all()
 
     def abandon(self) -> None:
+        """Frees all threads that wait, now or later, without their turns."""
         with self._changed:
             self._abandoned = True
             self._changed.notify_all()

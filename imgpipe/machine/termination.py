@@ -1,4 +1,4 @@
-"""A process that is told to end first removes its unfinished outputs."""
+"""Has a process that is told to end first remove its unfinished outputs."""
 
 import contextlib
 import os
@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterator
 from imgpipe.machine import system
 
 UNFINISHED: set[Callable[[], None]] = set()
-"""For each such output, the function that removes it."""
+"""For each unfinished output, the function that removes it."""
 
 
 def clean_up_first() -> None:
-    """Call it from the main thread. A hang-up that is ignored, as under nohup, stays so."""
+    """Has the signals that ask for an end remove unfinished outputs first. Call it from the main thread.
+
+    A hang-up that is ignored, as under nohup, stays so.
+    """
     for number in system.ENDING_SIGNALS:
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
@@ -45,6 +48,7 @@ def postponed() -> Iterator[None]:
 
 
 def _end(number: int, frame: object) -> None:
+    """Ends the workers, removes unfinished outputs, and then lets the signal end this process."""
     signal.signal(number, signal.SIG_IGN)
     workers = sys.modules["multiprocessing"].active_children() if "multiprocessing" in sys.modules else []
     for worker in workers:
