@@ -1,1 +1,1 @@
-"""This package has the ways to tell a user something: errors, notes, progress, and the limits behind refusals."""
+"""Holds the ways to tell a user something: errors, notes, progress, and the limits behind refusals."""

@@ -1,4 +1,4 @@
-"""Errors meant for users: each message gives the cause and the remedy."""
+"""Defines the errors that are meant for users. Each message gives the cause and the remedy."""
 
 import contextlib
 import re
@@ -9,23 +9,23 @@ _CONTROLS = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 class ImgpipeError(Exception):
-    """Something that the user can mend. The command line prints it and exits with `status`."""
+    """Signals something that the user can mend. The command line prints it and exits with `status`."""
 
     status = 1
 
 
 class UsageError(ImgpipeError, ValueError):
-    """The options are wrong, or do not suit the input."""
+    """Signals that the options are wrong, or do not suit the input."""
 
     status = 2
 
 
 class DataError(ImgpipeError, ValueError):
-    """A file or stream does not hold what it should, or may not be written."""
+    """Signals that a file or stream does not hold what it should, or may not be written."""
 
 
 class DeviceError(ImgpipeError, RuntimeError):
-    """The device that was asked for cannot do the work."""
+    """Signals that the device that was asked for cannot do the work."""
 
 
 @contextlib.contextmanager
@@ -38,7 +38,7 @@ def naming(name: str) -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    """One line for any failure, with a remedy for the usual ones of the operating system."""
+    """Gives one line for any failure, with a remedy for the usual ones of the operating system."""
     if isinstance(error, ImgpipeError):
         return str(error)
     if isinstance(error, MemoryError):
@@ -65,7 +65,7 @@ def describe(error: BaseException) -> str:
 
 
 def suggest(word: str, known: list[str]) -> str:
-    """The end of a message about an unknown `word`: its near spellings, or else all choices."""
+    """Gives the end of a message about an unknown `word`: its near spellings, or else all choices."""
     import difflib
 
     near = difflib.get_close_matches(word.lower(), known, n=2)
@@ -78,7 +78,7 @@ def escaped(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 frame" and "2 frames"."""
+    """Gives a count with its noun, as in "1 frame" and "2 frames"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 

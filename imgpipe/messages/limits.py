@@ -1,9 +1,11 @@
-"""The limits that docs/formats.md states."""
+"""Sets the limits that docs/formats.md states."""
 
+# What a file may decode to, unless --max-pixels says otherwise.
 DECODED_PIXELS = 1 << 30
-# A file that claims more for each of its bytes is taken for damaged.
+# A file that claims more pixels for each of its bytes is taken for damaged.
 PIXELS_A_BYTE = 10**4
 LARGEST_VALUE_BYTES = 8
+# The taps of a kernel, and the pixels that a filter's window spans.
 TAPS = 1 << 24
 WINDOW_PIXELS = 1 << 28
 STAGES = 256
@@ -12,6 +14,7 @@ SIDE = 1 << 36
 ENDLESS = SIDE
 PICTURE_BYTES = 1 << 34
 FRAME_VALUES = 1 << 40
+# The width of a border, in pixels.
 PADDING = 1 << 24
 TEXT_BYTES = 1 << 28
 NESTED_BRANCHES = 8
@@ -29,6 +32,7 @@ EXPRESSION_LENGTH, EXPRESSION_DEPTH, EXPRESSION_TERMS, EXPRESSION_OPERATIONS = 1
 SHIFTED_BITS, POWER_BITS = 127, 1023
 HISTOGRAM_BINS, PERCENTILES = 1 << 16, 32
 FRAME_FILES = 1 << 20
+# A pixel's size along an axis lies between 1 / this and this.
 SPACING = 1e15
 # The pixels by which `grow` may widen objects. Its squared distances are exact up to here.
 GROWTH = 20_000

@@ -1,4 +1,4 @@
-"""Notes: the one way to tell a user that something was lost, ignored or guessed."""
+"""Handles notes, which are the one way to tell a user that something was lost, ignored or guessed."""
 
 import contextlib
 import sys
@@ -11,7 +11,7 @@ from imgpipe.messages.errors import DataError, escaped
 
 
 class Note(NamedTuple):
-    """A batch says each `kind` once. The `text` says what happened, and how to avoid it."""
+    """Holds one note. A batch says each `kind` once. The `text` says what happened, and how to avoid it."""
 
     kind: str
     text: str
@@ -25,6 +25,7 @@ _strict = ContextVar("strict", default=False)
 
 
 def note(kind: str, text: str) -> None:
+    """Tells the user something. The note joins those being `gathered`, or else is a Python warning."""
     repeat([Note(kind, text)])
 
 
@@ -39,6 +40,7 @@ def repeat(found: Iterable[Note]) -> None:
 
 
 def ignored(flag: str, reason: str) -> None:
+    """Notes that an option has no effect. The `reason` ends that sentence."""
     note(f"{IGNORED} {flag}", f"{flag} has no effect {reason}")
 
 
@@ -50,7 +52,7 @@ def keep_ignored(kinds: Container[str]) -> None:
 
 @contextlib.contextmanager
 def gathered(*, strict: bool = False) -> Iterator[list[Note]]:
-    """Notes given inside go to this list. Outside any, they are Python warnings."""
+    """Gathers the notes that are given meanwhile in a list. Outside any gathering, they are Python warnings."""
     found: list[Note] = []
     tokens = _gathering.set(found), _strict.set(strict)
     try:
@@ -61,13 +63,13 @@ def gathered(*, strict: bool = False) -> Iterator[list[Note]]:
 
 
 def enforce() -> None:
-    """Under --strict, fails if there has been any note."""
+    """Fails if there has been any note under --strict."""
     if _strict.get() and _gathering.get():
         raise DataError("\n".join(f"--strict: {each.text}" for each in _gathering.get()))
 
 
 def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside this package."""
+    """Gives the `stacklevel` of the first frame outside this package."""
     frame, level = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("imgpipe"):
         frame, level = frame.f_back, level + 1

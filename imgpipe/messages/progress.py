@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-# It takes the name of the work, the steps that are done, and all its steps, or 0 if their number is not known.
+# It takes the name of the work, the rounds that are done, and all its rounds, or 0 if their number is not known.
 Listener = Callable[[str, int, int], None]
 
 _listener = ContextVar[Listener | None]("progress", default=None)
@@ -12,6 +12,7 @@ _listener = ContextVar[Listener | None]("progress", default=None)
 
 @contextlib.contextmanager
 def shown_by(listener: Listener | None) -> Iterator[None]:
+    """Sends the progress that is reported meanwhile to this listener, or to nobody."""
     token = _listener.set(listener)
     try:
         yield
@@ -29,12 +30,13 @@ def listener() -> Listener:
 
 
 def report(name: str, done: int, total: int) -> None:
+    """Tells any listener that the work called `name` has `done` rounds of `total`, which is 0 if it is not known."""
     if listener := _listener.get():
         listener(name, done, total)
 
 
 def as_part(number: int, count: int) -> contextlib.AbstractContextManager[None]:
-    """What is reported meanwhile is part `number`, from 0, of so many equal ones."""
+    """Has what is reported meanwhile count as share `number`, from 0, of `count` equal ones."""
     if not (outer := _listener.get()):
         return contextlib.nullcontext()
     return shown_by(lambda name, done, total: outer(name, number * total + done, count * total))
