@@ -1,1 +1,1 @@
-"""Whole jobs: names of outputs, one input from file to file, batches and clusters."""
+"""Runs whole jobs: names their outputs, takes each input from file to file, and leads batches and clusters."""

@@ -1,4 +1,4 @@
-"""A job over many inputs: checks them, chooses the device, skips what is done, and spreads the rest."""
+"""Runs a job over many inputs: checks them, chooses the device, skips what is done, and spreads the rest."""
 
 import contextlib
 import functools
@@ -34,6 +34,7 @@ _Found = TypeVar("_Found")
 
 # Looking up so many inputs in the record is worth a fork.
 _LOOKUPS_A_WORKER = 300
+# So many inputs are tried, at most, to find a good one by which to judge the work.
 _PROBED = 8
 # An input whose values and results have more bytes is no picture to hand from process to process.
 _LARGEST_PICTURE = 1 << 27
@@ -42,18 +43,22 @@ _FEW_NAMES = 10_000
 
 
 class BatchOptions(NamedTuple):
+    """Holds the command's options that say how a batch is run, each under the name of its flag."""
+
     request: Request
     jobs: int
+    """The number of cores to use."""
     resume: bool = False
     fail_fast: bool = False
     shard: tuple[int, int] | None = None
+    """With --shard, this run's index from 0, and the number of shards."""
     scheduler: str | None = None
     preview: str | None = None
     explain: bool = False
 
 
 def _is_empty(folder: str) -> bool:
-    """Says whether a folder is missing, or can be seen to have nothing in it."""
+    """Tells whether a folder is missing, or can be seen to have nothing in it."""
     try:
         with os.scandir(folder) as entries:
             return next(entries, None) is None
@@ -62,13 +67,18 @@ def _is_empty(folder: str) -> bool:
 
 
 def _can_fork(items: list[Item]) -> bool:
+    """Tells whether forked workers can take these inputs: not once CUDA has started here, and not stdin."""
     # A command that looked like one about a single file has started the driver in this process.
     has_cuda = cuda_started() or cuda_driver.start.cache_info().currsize
     return system.CAN_FORK and not has_cuda and all(item.path != STDIN for item in items)
 
 
 class Batch:
-    """`items` are still to do, `skipped` counts those that were done already, and `device_seconds` times its start."""
+    """Checks a job's inputs and chooses its device, and then runs the inputs when asked.
+
+    `items` are the inputs still to do, and `skipped` counts those that were done already. `device_seconds` is the time
+    that the device took to start.
+    """
 
     def __init__(self, job: Job, items: list[Item], options: BatchOptions) -> None:
         target = job.write.target
@@ -107,7 +117,10 @@ class Batch:
         self.skipped, self.device_seconds = len(own_items) - len(self.items), 0.0
 
     def _without_own_outputs(self, items: list[Item]) -> list[Item]:
-        """Refuses clashing names. A folder that takes its own outputs lists them as inputs the next time."""
+        """Gives the inputs less the job's own earlier outputs, and refuses clashing names.
+
+        A folder that takes its own outputs lists them as inputs the next time.
+        """
         runner, options = self.runner, self._options
         earlier = check_names(runner, items, options.preview, resuming=options.resume)
         doubtful = [item.path for item, owner in earlier.items() if not runner.guard.is_result(item.path, owner)]
@@ -115,12 +128,15 @@ class Batch:
         return [item for item in items if item not in earlier]
 
     def _what_decides_bytes(self) -> str:
-        """The device, unless the work is exact, and its codecs. A record holds only while these stay."""
+        """Names the device, unless the work is exact, and its codecs. A record holds only while these stay."""
         device = "cluster" if self._options.scheduler and not self.choice.forced else self.choice.device
         return ("" if self._workload.exact else device) + ("" if self.choice.codecs == "cpu" else " with its codecs")
 
     def _looked_up(self, look_up: Callable[[list[Item]], list[_Found]], items: list[Item]) -> list[_Found]:
-        """Joins, in order, what is found for stretches of the inputs. Many are shared among processes."""
+        """Calls `look_up` on stretches of the inputs, and joins what it finds in order.
+
+        Many go to several processes.
+        """
         workers = memory.most_workers(min(self._workers, len(items) // _LOOKUPS_A_WORKER))
         if workers <= 1 or not _can_fork(items):
             return look_up(items)
@@ -129,6 +145,7 @@ class Batch:
         return [each for _, own in sorted(found) for each in own]
 
     def _unfinished(self, items: list[Item]) -> list[Item]:
+        """Gives the inputs that --resume cannot skip. If only the preview is missing, that is the first input."""
         if not (self._folder and self._options.resume):
             return items
         found = self._looked_up(lambda own: list(map(self._finished_outputs, own)), items)
@@ -142,7 +159,10 @@ class Batch:
         return [] if STDIN in item.paths else self.runner.guard.record_for(item).finished_outputs(work, item.path)
 
     def _judge(self) -> Workload:
-        """By the first good input and the size of all, so a resumed run chooses as the first one did."""
+        """Estimates the whole job's work, from the first good input and the size of all.
+
+        Finished inputs count too, so a resumed run chooses its device as the first run did.
+        """
         causes, shards, files = [], self._shards, list(self._weights.items())
         for item, own_weight in files[:_PROBED]:
             try:
@@ -158,6 +178,7 @@ class Batch:
         return Workload()
 
     def run(self) -> Outcomes:
+        """Runs the inputs, and yields the outcome of each. With --fail-fast, it stops at the first failure."""
         if self._folder and self._options.resume:
             clear_leftovers(self._folder, _FEW_NAMES + NAMES_AN_INPUT * (len(self.items) + self.skipped))
         discard_old_parts(self._finished)
@@ -168,6 +189,7 @@ class Batch:
                     return
 
     def _outcomes(self) -> Outcomes:
+        """Runs the inputs on a cluster, or else pictures through the GPU's owner and the rest in this process."""
         options, items = self._options, self.items
         if options.scheduler:
             from imgpipe.jobs.cluster import on_cluster
@@ -195,7 +217,7 @@ class Batch:
         return items
 
     def _start_owner(self, items: list[Item]) -> None:
-        """Has a process of its own start CUDA, if workers could share a GPU through that."""
+        """Starts the GPU's owner, a process of its own that holds CUDA, if workers could share the GPU through it."""
         options, is_many = self._options, len(items) >= FEWEST_FOR_OWNER * self._shards and self._workers > 1
         if is_many and _can_fork(items) and not (self._owner or options.scheduler or options.explain):
             from imgpipe.backends.cuda.owner import Owner
@@ -249,23 +271,23 @@ class Batch:
         # After a failure nothing more may be written, and no input should wait for a pipe to give the next.
         one_by_one = options.fail_fast or not all(map(self._weights.get, items))
         if workers <= 1:
-            for group in ([item] for item in items) if one_by_one else [items]:
-                yield from self.runner.run_each(group, starter, options.jobs)
+            for bundle in ([item] for item in items) if one_by_one else [items]:
+                yield from self.runner.run_each(bundle, starter, options.jobs)
             return
         forks = _can_fork(items)
         allowance = memory.Allowance(forks=forks, elsewhere=on_gpu, workers=workers)
 
         def work(task: tuple[list[Item], float]) -> list[Outcome]:
-            group, part_of_rest = task
+            bundle, share_of_rest = task
             if forks:
                 heap.keep_freed_pictures(allowance.limit // workers)
             # Large inputs and the last ones take the cores that would soon be idle.
-            threads = max(options.jobs // workers, round(options.jobs * part_of_rest), 1)
-            return list(self.runner.run_each(group, starter, threads, allowance.share))
+            threads = max(options.jobs // workers, round(options.jobs * share_of_rest), 1)
+            return list(self.runner.run_each(bundle, starter, threads, allowance.share))
 
-        groups = listing.groups(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
+        bundles = listing.groups(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
         spread = tasks.in_processes if forks else tasks.in_threads
-        with contextlib.closing(spread(work, groups, workers, ahead)) as done:
+        with contextlib.closing(spread(work, bundles, workers, ahead)) as done:
             for outcomes in done:
                 yield from outcomes

@@ -32,14 +32,14 @@ def folders_around(path: str) -> Iterator[str]:
 
 
 def _are_plainly_apart(paths: list[str]) -> bool:
-    """Says whether these are different names in one folder, and no links, as the outputs of most inputs are."""
+    """Tells whether these are different names in one folder, and no links, as the outputs of most inputs are."""
     folders, names = zip(*map(os.path.split, paths), strict=True)
     is_plain = len(set(folders)) == 1 and all(map(is_plain_name, names))
     return is_plain and len(set(map(comparable, names))) == len(names) and not any(map(os.path.islink, paths))
 
 
 def refuse_clashes(outputs: Sequence[tuple[str, str]]) -> None:
-    """Takes each output as the words that name it in a message, and its path."""
+    """Refuses outputs that are one file, or lie in one another. Each is its title in messages, and its path."""
     if not outputs or _are_plainly_apart([path for _, path in outputs]):
         return
     real_names, titles = RealNames(), dict[str, str]()

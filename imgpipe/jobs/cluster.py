@@ -33,14 +33,16 @@ _WORKER_SECONDS = 120
 _POLL_SECONDS = 0.5
 # While no task ends, the workers are asked this often what they do. After so many idle answers, the job is stuck.
 _QUIET_SECONDS, _MOST_STALLS = 3, 4
+# The kind of the notes that say that work was not shared.
 _ONE_WORKER = "one worker"
-# Steps that one worker does get a note if they are so much of the work.
+# Phases that one worker does alone get a note if they are more than this share of the work.
 _NOTABLE_SHARE = 0.05
 
 
 def on_cluster(
     address: str, runner: Runner, order: Order, items: list[Item], fail_fast: bool
 ) -> Generator[Outcome, None, None]:
+    """Runs inputs on the workers of the scheduler at `address`, and yields the outcome of each."""
     try:
         import distributed
     except ImportError:
@@ -72,7 +74,7 @@ def on_cluster(
 
 
 def _check_versions(client: Any) -> None:
-    """Asks with a function that every Python has."""
+    """Refuses workers that lack this version of imgpipe. It asks with a function that every Python has."""
     for address, theirs in client.run(pkgutil.resolve_name, "imgpipe:__version__", on_error="return").items():
         if theirs != imgpipe.__version__:
             has = f"imgpipe {theirs}" if isinstance(theirs, str) else "no imgpipe"
@@ -80,7 +82,7 @@ def _check_versions(client: Any) -> None:
 
 
 def _diagnosis(client: Any, address: str, error: Exception) -> ImgpipeError:
-    """A lost scheduler and mixed versions each show as many kinds of error."""
+    """Finds the cause behind an error from Dask. A lost scheduler and mixed versions each show as many errors."""
     try:
         found = client.get_versions()
         _check_versions(client)
@@ -96,6 +98,7 @@ def _diagnosis(client: Any, address: str, error: Exception) -> ImgpipeError:
 
 
 def _for_workers(job: Job) -> Job:
+    """Gives the job with what workers cannot know: the user's umask, and for --no-clobber the time of its start."""
     umask = os.umask(0)
     os.umask(umask)
     if not job.write.no_clobber:
@@ -107,7 +110,7 @@ def _for_workers(job: Job) -> Job:
 
 
 class _Workers:
-    """Those that a scheduler has. They come and go."""
+    """Hands tasks to a scheduler's workers, which come and go, and notices when none is left at work."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address, self._threads = client, address, dict[str, int]()
@@ -115,6 +118,7 @@ class _Workers:
         self._quiet_since, self._stalls = time.monotonic(), 0
 
     def slots(self) -> int:
+        """Counts the threads of all workers. It checks new workers' versions, and fails if there is none for long."""
         if time.monotonic() > self._asked + _POLL_SECONDS:
             before, self._threads, self._asked = self._threads, self._client.nthreads(), time.monotonic()
             self._last_seen = self._asked if self._threads else self._last_seen
@@ -141,7 +145,7 @@ class _Workers:
             )
 
     def each_result(self, work: Callable[[bytes], bytes], wanted: list[Task]) -> Iterator[tuple[Task, Done]]:
-        """Dask gives the parts of a worker that dies to another."""
+        """Runs parts on the workers, and yields each with its report. Dask gives a dead worker's parts to another."""
         from distributed import KilledWorker
 
         try:
@@ -157,7 +161,7 @@ class _Workers:
     def each_done(
         self, work: Callable[[bytes], bytes], packed: Iterable[bytes], tasks_a_slot: int = 2
     ) -> Iterator[tuple[bytes, Any]]:
-        """Yields each task with its future. Only so many are under way at once."""
+        """Runs packed tasks, and yields each with its future once it is done. Few are under way for each slot."""
 
         def room() -> int:
             slots = self.slots()
@@ -172,6 +176,7 @@ class _Workers:
 def _run(
     workers: _Workers, runner: Runner, order: Order, items: list[Item], fail_fast: bool
 ) -> Generator[Outcome, None, None]:
+    """Shares out the parts of inputs that are worth it, and then hands the other inputs to the workers whole."""
     from distributed import KilledWorker
 
     while not (cores := workers.slots()):
@@ -186,32 +191,35 @@ def _run(
         else:
             remarks[item] = tuple(each for each in outcome.notes if each.kind == _ONE_WORKER)
     work = functools.partial(run_group, imgpipe.__version__, packed_order)
-    packed = (pickle.dumps(group) for group, _ in groups(items, cores, one_by_one=fail_fast))
-    for group, future in workers.each_done(work, packed, 1 if fail_fast else 2):
+    packed = (pickle.dumps(bundle) for bundle, _ in groups(items, cores, one_by_one=fail_fast))
+    for bundle, future in workers.each_done(work, packed, tasks_a_slot=1 if fail_fast else 2):
         try:
             for outcome in pickle.loads(future.result()):
                 yield outcome._replace(notes=outcome.notes + remarks.get(outcome.item, ()))
         except KilledWorker:
-            for item in pickle.loads(group):
-                yield Outcome(item, 1, f"{item.path}: workers died on it; give them more memory")
+            for item in pickle.loads(bundle):
+                yield Outcome(item, status=1, error=f"{item.path}: workers died on it; give them more memory")
 
 
 def _may_be_worth_sharing(work: Workload, inputs: int, slots: int) -> bool:
-    """Many inputs keep the workers busy by themselves, unless each has enough parts for that too."""
+    """Tells whether to try cutting inputs into parts.
+
+    Many inputs keep the workers busy by themselves, unless each has enough parts for that too.
+    """
     each = sharing.parts_wanted(work.filter_seconds / work.inputs, work.moved_bytes / work.inputs)
     return inputs < 2 * slots or each >= 8 * slots
 
 
 def _shared(runner: Runner, workers: _Workers, packed_order: bytes, prepared: Prepared, timings: Timings) -> Outcome:
-    """An outcome with no outputs means that one worker is to do the whole input."""
+    """Writes one input in parts, on all workers. An outcome with no outputs means that one worker is to do it all."""
     work = workload_of(prepared)
     if sharing.parts_wanted(work.filter_seconds, work.moved_bytes) == 1:
         return Outcome(prepared.item)
 
     def run(folder: str, wanted: list[Task], report: Callable[[Task, Done], None]) -> None:
-        part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((prepared.item, folder)))
+        do_part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((prepared.item, folder)))
         with timings.waiting():
-            for task, done in workers.each_result(part, wanted):
+            for task, done in workers.each_result(do_part, wanted):
                 timings.add(done.seconds)
                 report(task, done)
 

@@ -1,4 +1,4 @@
-"""--collect: runs a chain on each input, and makes the results the frames of one output."""
+"""Runs a chain on each input, and makes the results the frames of one output, for --collect."""
 
 import collections
 import contextlib
@@ -22,7 +22,7 @@ from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.types import FRAME, UINT8, Narrow, Range, Scaling
 from imgpipe.graph.validity import Validity
 from imgpipe.jobs import marks
-from imgpipe.jobs.destination import plan_destination
+from imgpipe.jobs.destination import choose_destination
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
 from imgpipe.jobs.preparing import Prepared, Preparer
@@ -40,6 +40,7 @@ from imgpipe.toolkit import alpha as alphas
 from imgpipe.toolkit import packing
 from imgpipe.toolkit.image import Image
 
+# Computes a prepared input into a writer, and gives the number of frames, as `Runner.stream` does.
 Stream = Callable[[Prepared, Executor, Writer], int]
 
 # So many inputs settle what all results have to be like.
@@ -47,13 +48,15 @@ _VOTERS = 15
 
 
 class _Result(NamedTuple):
+    """Holds what the chain has made of one input."""
+
     source: Input
-    """Its `values` are the result's, with no marks, and its `mask` has the flags of the missing ones."""
+    """The result, as an input for the output. Its `values` have no marks, and its `mask` flags the missing ones."""
     composed: Composed
     own_notes: tuple[notes.Note, ...] = ()
 
     def objection(self, usual: "_Result") -> str | None:
-        """Says why it cannot be a frame beside another result, if it cannot."""
+        """Says why this result cannot be a frame beside the `usual` one, or gives None if it can."""
         if self.kind != usual.kind:
             return f"gives {self.kind}, not {usual.kind}; for --collect, start with rgb, depth or resize"
         if self.scaling != usual.scaling:
@@ -66,12 +69,13 @@ class _Result(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """What all results have to share."""
+        """Describes what all results have to share: the shape of a frame, the type, and any alpha."""
         composed = self.composed
         return f"{composed.shape.resized(FRAME, 1)}, {composed.pixel_type}" + " with alpha" * composed.has_alpha
 
     @property
     def grid(self) -> Grid | None:
+        """Gives the result's georeferencing, if the input had some and the chain has kept it true."""
         grid, provenance = self.source.metadata.grid, self.composed.provenance
         return grid.after(provenance.placement) if grid and Keeps.PLACES in provenance.kept else None
 
@@ -84,7 +88,7 @@ def with_good_input_first(runner: Preparer, item: Item) -> Item:
         with contextlib.suppress(DataError, UsageError, OSError), notes.gathered():
             if not is_stream:  # that can be read only once
                 with formats.open_input(path, runner.job.read) as source:
-                    runner.with_findings(Item(path), source, None)
+                    runner.with_findings(Item(path), source, start=None)
             return item._replace(path=path, later=(*paths[:index], *paths[index + 1 :]))
     return item
 
@@ -110,6 +114,7 @@ class _Collection:
         self._compute_all(range(done, len(self.paths)))
 
     def _vote(self) -> None:
+        """Settles which result is the usual one, and leaves out those unlike it. Without a majority it fails."""
         if not self.results:
             raise DataError(self._without_first_name(0))
         voters = sorted(self.results.items())
@@ -123,6 +128,7 @@ class _Collection:
                 self._leave_out(index, f"{display_name(self.paths[index])}: {cause}", is_fatal=not has_majority)
 
     def _leave_out(self, index: int, message: str, *, is_fatal: bool = False) -> None:
+        """Keeps an input's error, and raises it if it `is_fatal` or the job needs all inputs."""
         self.errors[index] = message
         if is_fatal or self._first.item.needs_all:
             raise DataError(self._without_first_name(index))
@@ -137,6 +143,7 @@ class _Collection:
         for_each(self._allowance.share()(lambda index: self._attempt(index, each)), indices, workers)
 
     def _attempt(self, index: int, executor: Executor) -> None:
+        """Computes the result of one input, or leaves the input out if it is bad."""
         path, job = self.paths[index], self._runner.job
         try:
             with naming(display_name(path)), contextlib.ExitStack() as stack, notes.gathered() as found:
@@ -150,7 +157,7 @@ class _Collection:
             self._leave_out(index, str(error))
 
     def _computed(self, source: Input, executor: Executor) -> _Result:
-        source, _ = self._runner.with_findings(self._first.item, source, lambda phase: executor)
+        source, _ = self._runner.with_findings(self._first.item, source, lambda prepared: executor)
         if source.values.trouble:
             raise source.values.trouble
         runner, first = self._runner, self._first
@@ -165,11 +172,12 @@ class _Collection:
         return result._replace(source=result.source._replace(values=values, mask=flags, packing=None))
 
     def _stored(self, prepared: Prepared, root: Node, executor: Executor) -> Reader:
+        """Computes a node into the next free stretch of the temporary file, and gives a reader of that stretch."""
         with self._lock:
-            store = FlatFile(self._held, Geometry.of(root.shape, root.dtype, "nkhwc", self._used))
-            self._used = store.geometry.end
-        self._stream(prepared._replace(composed=prepared.composed._replace(root=root)), executor, store)
-        return store
+            stretch = FlatFile(self._held, Geometry.of(root.shape, root.dtype, "nkhwc", self._used))
+            self._used = stretch.geometry.end
+        self._stream(prepared._replace(composed=prepared.composed._replace(root=root)), executor, stretch)
+        return stretch
 
 
 def collected(runner: Preparer, stream: Stream, first: Prepared, executor: Executor) -> tuple[Prepared, list[Member]]:
@@ -201,6 +209,7 @@ def _in_one_space(results: list[_Result]) -> list[_Result]:
 
 
 def _writing(runner: Preparer, first: Prepared, results: list[_Result]) -> Prepared:
+    """Prepares to write the stored results, one after another, as the frames of the output."""
     values, (source, composed, _) = Stacked([each.source.values for each in results]), results[0]
     has_one_form = all(each.composed.axes == composed.axes for each in results)
     inner = composed.axes if has_one_form and math.prod(size for _, size in composed.axes) > 1 else ()
@@ -229,7 +238,7 @@ def _writing(runner: Preparer, first: Prepared, results: list[_Result]) -> Prepa
         composed = composed._replace(
             provenance=composed.provenance._replace(kept=composed.provenance.kept & ~Keeps.VALUES)
         )
-    destination = plan_destination(runner.job.write, first.item, source, composed, shape.frames)
+    destination = choose_destination(runner.job.write, first.item, source, composed, shape.frames)
     if destination.each.packing:
         pixels = Image.of(composed.marked(Marking()).root, composed.pixel_type)
         packed = packing.packed(alphas.split(pixels) if composed.has_alpha else pixels, destination.each.packing)
@@ -238,7 +247,7 @@ def _writing(runner: Preparer, first: Prepared, results: list[_Result]) -> Prepa
 
 
 def _flags(results: list[_Result]) -> Reader | None:
-    """Gives the flags of all results' missing pixels, if any has such."""
+    """Gives the flags of all results' missing pixels, or None if no result has any."""
     model = next((each.source.mask for each in results if each.source.mask), None)
     if model is None:
         return None
@@ -248,7 +257,7 @@ def _flags(results: list[_Result]) -> Reader | None:
 
 
 def _common(each: list[Provenance]) -> Provenance:
-    """What is true of all results."""
+    """Gives the provenance that is true of all results."""
     first = each[0]
     kept = first.kept & (Keeps.AS_COPY if all(other.placement == first.placement for other in each) else ~Keeps.PLACES)
     for other in each:

@@ -10,16 +10,18 @@ from imgpipe.storage.boxes import Forwarding, Writer
 
 
 class _Counting(Forwarding):
-    def __init__(self, target: Writer, name: str, pixels_a_step: int, total: int) -> None:
+    """Passes boxes on to a writer, and reports the progress in units of so many pixels: rows or frames."""
+
+    def __init__(self, target: Writer, name: str, pixels_a_unit: int, total: int) -> None:
         super().__init__(target)
-        self._name, self._pixels_a_step, self._total = name, pixels_a_step, total
+        self._name, self._pixels_a_unit, self._total = name, pixels_a_unit, total
         self._pixels, self._lock = 0, threading.Lock()
-        self._listener = progress.listener()  # that of the job, rather than of some part of its work
+        self._listener = progress.listener()  # the job's listener, rather than that of some task
 
     def _count(self, box: Box) -> None:
         with self._lock:
             self._pixels += math.prod(box[axis].stop - box[axis].start for axis in (FRAME, Y, X))
-            self._listener(self._name, self._pixels // self._pixels_a_step, self._total)
+            self._listener(self._name, self._pixels // self._pixels_a_unit, self._total)
 
     def write(self, box: Box, values: Array) -> None:
         self.target.write(box, values)

@@ -35,19 +35,24 @@ _OME = "ome."
 
 
 class WriteOptions(NamedTuple):
-    """`target` is None for stdout. It is a folder if there is a `template`."""
+    """Holds what the user's options say about the outputs."""
 
     target: str | None = None
+    """The output's path, or None for stdout. It is a folder if there is a `template`."""
     template: str | None = None
+    """The pattern for the names of files in that folder, such as {stem}.{ext}."""
     ext: str | None = None
+    """The extension of the format that was asked for, if any."""
     split: bool = False
     no_clobber: bool = False
     prints: bool = False
+    """Whether values that go to stdout are printed as text, unless a format is asked for."""
     encode: EncodeOptions = EncodeOptions()
     metadata: str | None = None
     yuv: str | None = None
     range: str | None = None
     member: str = ""
+    """The name of the array within the file, as in out.h5:NAME."""
     has_usual_names: bool = False
     """Whether the user gave no file names. `template` is then that of raw output; `Destination` has the real one."""
 
@@ -74,6 +79,7 @@ class WriteOptions(NamedTuple):
         return self._replace(ext=self.extension_of(target))
 
     def _in_folder(self, batch: bool) -> "WriteOptions":
+        """Gives the options for a target that is a folder, with the usual template if the user gave none."""
         if self.template is None:
             return self._replace(template=names.usual(batch), has_usual_names=True)
         return self._replace(ext=self.extension_of(self.template))
@@ -90,7 +96,7 @@ class WriteOptions(NamedTuple):
             return names.check_template(end)
 
     def _as_array_file(self, target: str, batch: bool) -> "WriteOptions":
-        """For a Zarr, which is a folder but one output, or for a target that names an array in a file."""
+        """Gives the options for a Zarr, which is a folder but one output, or for an array that is named in a file."""
         (path, member), ext = split_member(target), extension(target)
         if batch or self.template:
             raise UsageError(f"several inputs would share {target}; give a folder, as in -o out/ --format {ext}")
@@ -99,7 +105,7 @@ class WriteOptions(NamedTuple):
         return self._replace(target=path.rstrip(system.SEPARATORS), member=member, ext=self.extension_of(path))
 
     def extension_of(self, name: str) -> str | None:
-        """The extension of the format which this name, or else --format, asks for."""
+        """Gives the extension of the format that this name, or else --format, asks for. They must not disagree."""
         ext = extension(name)
         if ext not in formats.BY_NAME:
             return self.ext
@@ -108,17 +114,19 @@ class WriteOptions(NamedTuple):
         return self.ext if self.ext and self.ext.startswith(_OME) else ext
 
     def path_in_folder(self, item: Item, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:
+        """Fills in the template for an input's output number `index`, and gives that file's path."""
         assert self.target is not None and self.template is not None
         name = names.render(self.template, item.file, index, ext, frame, frames)
         return os.path.join(self.target, item.subfolder, name)
 
     @property
     def streamed(self) -> bool:
+        """Tells whether all output goes to one stream: stdout, a pipe or a device."""
         return self.template is None and is_stream(self.target)
 
 
 class Piece(NamedTuple):
-    """The results and channels that one file holds. A `path` of None is stdout."""
+    """Says which results and channels one file holds. A `path` of None is stdout."""
 
     path: str | None
     results: slice
@@ -127,17 +135,21 @@ class Piece(NamedTuple):
 
 
 class Destination(NamedTuple):
+    """Describes all files that one input's result goes to."""
+
     pieces: list[Piece]
+    """One piece for each file."""
     each: Output
-    """What its files have in common."""
+    """What all the files have in common."""
     of_frames: tuple[list[Piece], ...] = ()
-    """If each frame has files of its own: the pieces of each. `pieces` are then those of the first."""
+    """The pieces of each frame, if each frame has files of its own. `pieces` are then the first frame's."""
     needs_srgb: bool = False
     """Whether the result's colours have to become sRGB, since its files cannot state their space."""
     template: str | None = None
-    """What its names were made from, if they lie in a folder that was given."""
+    """The template that the names were made from, if the files lie in a folder that was given."""
 
     def output_for(self, piece: Piece) -> Output:
+        """Describes one piece's file: with the piece's metadata, and the marks for missing pixels that all share."""
         marks = self.each.metadata
         if piece.metadata is marks:
             return self.each
@@ -149,24 +161,28 @@ class Destination(NamedTuple):
 
     @property
     def plain_bytes(self) -> int:
-        """What the values of its pieces take without compression, with any smaller scales."""
+        """Gives the bytes that the pieces' values take without compression, with any smaller scales."""
         shapes = scale_shapes(self.each.shape) if self.each.options.pyramid else [self.each.shape]
         return len(self.pieces) * sum(shape.size for shape in shapes) * self.each.dtype.itemsize
 
     @property
     def paths(self) -> list[str]:
+        """Lists the paths of all files, for all frames. Stdout has none."""
         return [piece.path for each in self.of_frames or [self.pieces] for piece in each if piece.path is not None]
 
 
 def _is_folder(target: str, *, may_be_file: bool) -> bool:
-    """A new name with no closing slash is a file if it has a known extension, or else if it `may_be_file`."""
+    """Tells whether a target names a folder.
+
+    A new name with no closing slash is a file if it has a known extension, or else if it `may_be_file`.
+    """
     if target.endswith(tuple(system.SEPARATORS)) or os.path.isdir(target):
         return True
     return not (os.path.exists(target) or extension(target) in formats.BY_NAME or may_be_file)
 
 
 def is_stream(path: str | None) -> bool:
-    """Devices and named pipes are written in place."""
+    """Tells whether a path is a device or a pipe, which is written in place. None is stdout."""
     if path is None or path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
         return True
     return is_device_or_pipe(path)
@@ -184,8 +200,13 @@ def room_for_numbers(options: WriteOptions, source: Input) -> Room:
     return Room(chosen.types_for_numbers(is_ome), chosen.picture and source.is_colour_photo, chosen.picture)
 
 
-def plan_destination(options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int) -> Destination:
-    """`source` has the metadata of the input, with the nodata value or mask that the result starts from."""
+def choose_destination(
+    options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int
+) -> Destination:
+    """Chooses the files, the format and the metadata for a result of so many frames.
+
+    `source` has the metadata of the input, with the nodata value or mask that the result starts from.
+    """
     if not names.names_frames(options.template):
         return _destination(options, item, source, composed, frames)
     if frames > limits.FRAME_FILES:
@@ -207,6 +228,7 @@ def plan_destination(options: WriteOptions, item: Item, source: Input, composed:
 
 
 def _one_frame(composed: Composed, frame: int, frames: int) -> Composed:
+    """Describes one of a result's frames, with its own placement, as if it were the whole result."""
     provenance, axes = composed.provenance, composed.axes or (("", frames),)
     placement = provenance.placement
     for (name, size), place in zip(axes, np.unravel_index(frame, [size for _, size in axes]), strict=True):
@@ -218,7 +240,7 @@ def _one_frame(composed: Composed, frame: int, frames: int) -> Composed:
 def _destination(
     options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int, number: tuple[int, int] = (0, 1)
 ) -> Destination:
-    """`number` says which frame it is for, and of how many, if each has its own files."""
+    """Chooses the files of a whole result, or of one frame. `number` is then that frame, and the count of frames."""
     shape, pixel_type, has_alpha = composed.shape.resized(FRAME, frames), composed.pixel_type, composed.has_alpha
     dtype, narrow = stored(pixel_type), pixel_type if isinstance(pixel_type, Narrow) else None
     result = _result(source, composed, shape.resized(CHANNEL, 1) if options.split else shape, split=options.split)
@@ -263,7 +285,7 @@ def _destination(
 
 
 def named_for(options: WriteOptions, item: Item, model: Destination, number: tuple[int, int] = (0, 1)) -> Destination:
-    """Gives the same files under the names that this input's have."""
+    """Gives the files of `model` under the names that they have for this input."""
     template: str | None
     ext, count = model.each.ext, len(model.pieces)
     if options.has_usual_names and model.format is not raw.FORMAT:
@@ -285,13 +307,14 @@ def kind_of_name(options: WriteOptions, item: Item) -> tuple[str, ...]:
 
 
 def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> inheriting.Result:
+    """Sums up the result as the choice of a format and its coding needs it."""
     content, dtype = composed.images[-1].content, stored(composed.pixel_type)
     is_black_and_white = False
     if source.metadata.coding.is_one_bit and str(composed.pixel_type) == "uint8" and shape.channels == 1:
         from imgpipe.graph.two_levels import keeps_two_levels
 
-        steps = itertools.pairwise(composed.images)
-        new_masks = [after.node for before, after in steps if after.content is Content.MASK is not before.content]
+        pairs = itertools.pairwise(composed.images)
+        new_masks = [after.node for before, after in pairs if after.content is Content.MASK is not before.content]
         is_black_and_white = content is not Content.CLASSES and keeps_two_levels(
             composed.pixels, [composed.source, *new_masks]
         )
@@ -325,7 +348,10 @@ def _named_after_input(
 
 
 def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
-    """An axis that a file named stays in HDF5 and Zarr, with a length of 1, when `project` has removed it."""
+    """Gives the frame axes to state in the output.
+
+    An axis that a file named stays in HDF5 and Zarr, with a length of 1, when `project` has removed it.
+    """
     sizes = dict(composed.axes)
     describes_frames = math.prod(sizes.values()) == composed.shape.frames
     if known.has_given_axes or ext.startswith(_OME) or not describes_frames or composed.provenance.channels_were_frames:
@@ -337,7 +363,7 @@ def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
 
 
 def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
-    """NAME.ome.zarr and NAME.ome.tif promise those formats, however the name came about."""
+    """Puts `ome.` before an extension if the output is NAME.ome.zarr or NAME.ome.tif, however that name came about."""
     if _OME + ext not in formats.BY_NAME or options.member:
         return ext
     if options.has_usual_names:
@@ -348,6 +374,7 @@ def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
 
 
 def _extension(options: WriteOptions, item: Item, source: Input, result: inheriting.Result, *, is_lossy: bool) -> str:
+    """Chooses the output's format, as an extension: the one asked for, or else one that follows from the input."""
     name = ""
     if not options.has_usual_names:
         name = options.path_in_folder(item, 0, "") if options.template else options.target or ""
@@ -367,7 +394,7 @@ def _extension(options: WriteOptions, item: Item, source: Input, result: inherit
 
 
 def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: Composed, channels: slice) -> Metadata:
-    """The metadata of a file which holds these channels of the result."""
+    """Gives the metadata of a file that holds these channels of the result."""
     metadata = still_true(known, composed.provenance.of_channels(channels), composed.axes)
     metadata = metadata._replace(member=options.member or known.member)
     if options.metadata == "none":
@@ -385,6 +412,7 @@ def _metadata(options: WriteOptions, chosen: Format, known: Metadata, composed: 
 def _packing(
     options: WriteOptions, chosen: Format, source: Input, shape: Shape, pixel_type: PixelType, has_alpha: bool
 ) -> Packing | None:
+    """Gives the pixel format, such as yuv420p, in which the output is packed, or None for plain values."""
     asked = options.encode.out_pix_fmt
     is_plain = not asked and (options.split or options.encode.out_layout or options.encode.out_endian)
     may_be_plain = "out_layout" in chosen.encode_options
@@ -404,7 +432,7 @@ def _packing(
 
 
 def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_packed: bool) -> tuple[Shape, bool]:
-    """What one file holds, and whether channels are split."""
+    """Gives the shape that one file holds, and whether each channel gets its own file."""
     if options.streamed and chosen.is_folder:
         raise UsageError(f"{chosen.name.upper()} is a folder, which a stream cannot take; give -o")
     if options.streamed and not chosen.picture:
@@ -419,6 +447,7 @@ def _shape_of_one(options: WriteOptions, chosen: Format, shape: Shape, *, is_pac
 
 
 def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
+    """Refuses an output that its format cannot hold, and notes the options that have no effect on it."""
     shape = defaults.sent_together(output.shape, output.metadata) if options.streamed else output.shape
     objection = chosen.objection(output.ext, shape, output.dtype, output.has_alpha)
     if objection and not (options.streamed and chosen.printable):
@@ -437,8 +466,9 @@ def _check(options: WriteOptions, chosen: Format, output: Output) -> None:
 
 
 def _paths(options: WriteOptions, item: Item, ext: str, count: int, number: tuple[int, int]) -> list[str | None]:
+    """Gives the paths of `count` files: from the template, or else the target, with numbers if there are several."""
     if options.template is not None:
-        # The name of the input may have brought the first part of the extension.
+        # The name of the input may have brought the start of the extension.
         own = ext if ext == options.ext else ext.removeprefix(_OME)
         paths: list[str | None] = [options.path_in_folder(item, index, own, *number) for index in range(count)]
         if len(set(paths)) < count:

@@ -30,7 +30,7 @@ def _stamp_of(file: str) -> str:
 
 
 def settings_digest(job: Job, device: str) -> str:
-    """Covers all that decides the bytes and names of outputs, but the input. Kernels count by their taps."""
+    """Sums up all that decides the bytes and names of outputs, except the input. Kernels count by their taps."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -47,13 +47,13 @@ def settings_digest(job: Job, device: str) -> str:
 
 
 def work_digest(settings: str, item: Item, input_stamp: str) -> str:
-    """Covers one input's work, but for the folder that the input is in, which its origin stands for."""
+    """Sums up the work on one input. It leaves out the input's folder, for which the input's `Origin` stands."""
     names = [os.path.basename(os.path.normpath(path)) for path in item.paths]
     return _digest(repr((settings, names, item.along, item.is_collected, input_stamp)).encode())
 
 
 def parts_digest(job: Job, item: Item, division: object) -> str:
-    """Covers all that an output's parts depend on, but the device: those of a cluster may differ anyway."""
+    """Sums up all that an output's parts depend on, except the device: a cluster's devices may differ anyway."""
     work = work_digest(settings_digest(job, ""), item, stamp(*item.paths))
     return _digest(json.dumps([work, list(map(os.path.abspath, item.paths)), division]).encode())
 

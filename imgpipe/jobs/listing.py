@@ -13,27 +13,29 @@ from imgpipe.messages.errors import DataError, UsageError, naming
 from imgpipe.messages.notes import ignored, note
 
 _SHOWN_NAMES = 5
-_GROUP_BYTES = 1 << 22
-_GROUP_ITEMS = 32
+# A bundle of inputs ends once it has so many bytes, or so many inputs.
+_BUNDLE_BYTES = 1 << 22
+_BUNDLE_ITEMS = 32
 
 
 class Item(NamedTuple):
-    """An input, and the folder that it lies in below the one that was named."""
+    """Names one input of a job: a file, or several files that are read as one."""
 
     path: str
     subfolder: str = ""
+    """With --recursive, the input's folder within the folder that was named."""
     trouble: str = ""
-    """Why it cannot be read, if listing showed that."""
+    """Why the input cannot be read, if listing showed that."""
     later: tuple[str, ...] = ()
     """With --stack, the files whose frames follow."""
     along: str = ""
-    """The axis along which they follow, if --stack-along names one."""
+    """The axis along which the later files follow, if --stack-along names one."""
     is_collected: bool = False
-    """Whether it is their results that follow each other, as with --collect."""
+    """Whether the files' results follow each other rather than their frames, as with --collect."""
     needs_all: bool = False
     """Whether one bad file among those that are collected fails all, as with --fail-fast."""
     in_cells: bool = False
-    """Whether its files may differ in size and kind, since the first stage lays them side by side."""
+    """Whether the files may differ in size and kind, since the first stage lays them side by side."""
 
     @property
     def paths(self) -> list[str]:
@@ -41,12 +43,12 @@ class Item(NamedTuple):
 
     @property
     def file(self) -> str:
-        """Gives the path after which its outputs are named: without any member, and `stdin` for that."""
+        """Gives the path after which the outputs are named. It lacks any :member, and for stdin it is `stdin`."""
         return "stdin" if self.path == STDIN else split_member(self.path)[0].rstrip(system.SEPARATORS)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """Puts its name before the message of an error, unless that starts with the name of one of its later files."""
+        """Puts the input's name before the message of an error, unless that starts with the name of a later file."""
         try:
             yield
         except (DataError, UsageError) as error:
@@ -56,6 +58,7 @@ class Item(NamedTuple):
                 raise
 
     def opened(self, options: ReadOptions) -> AbstractContextManager[Input]:
+        """Opens the input, with any later files as one stack. Of files to collect, it opens only the first."""
         if self.trouble:
             raise DataError(self.trouble)
         if (self.later or self.along) and not self.is_collected:
@@ -66,6 +69,8 @@ class Item(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """Holds the inputs of a job."""
+
     items: list[Item]
     batch: bool
     """Whether outputs are named as those of several inputs, however many were found."""
@@ -78,7 +83,10 @@ def list_inputs(
     recursive: bool = False,
     out: str | None = None,
 ) -> Listing:
-    """The output folder is never searched."""
+    """Lists the inputs: the named files, those listed in `files_from`, and the images in named folders.
+
+    With no names at all, the input is stdin. A search of subfolders skips the output folder, `out`.
+    """
     named = [*paths, *_listed(files_from)] if files_from is not None else list(paths or [STDIN])
     if [*named, files_from].count(STDIN) > 1:
         raise UsageError("stdin can be read only once; name it as - at most once")
@@ -100,7 +108,7 @@ def list_inputs(
 
 
 def _in_folder(folder: str, read: ReadOptions, recursive: bool, out: str | None) -> tuple[list[Item], list[str]]:
-    """Its images, and the other files that a user might have expected to be read."""
+    """Gives a folder's images, and the other files that a user might have expected to be read."""
     found = list(walk(folder, "", recursive, os.path.realpath(out) if out else None))
     images = set(formats.images_among([item.path for item in found if not item.path.endswith("/")], read))
     if not images:
@@ -110,6 +118,7 @@ def _in_folder(folder: str, read: ReadOptions, recursive: bool, out: str | None)
 
 
 def note_passed_over(paths: list[str], wanted: str) -> None:
+    """Notes the files that were not read since they are not what is `wanted`, such as "raw files"."""
     more = f" and {len(paths) - _SHOWN_NAMES} more" if len(paths) > _SHOWN_NAMES else ""
     note("passed over", f"passed over {', '.join(paths[:_SHOWN_NAMES])}{more}: not {wanted}; name any to read")
 
@@ -130,7 +139,9 @@ def stacked(
     paths = [item.path for item in items]
     has_own_order = along == "c" or (in_cells and not _is_in_order_of_text(paths))
     first, *later = paths if are_named and has_own_order else in_natural_order(paths)
-    return Listing([Item(first, later=tuple(later), along=along, is_collected=collects, in_cells=in_cells)], False)
+    return Listing(
+        [Item(first, later=tuple(later), along=along, is_collected=collects, in_cells=in_cells)], batch=False
+    )
 
 
 def _is_in_order_of_text(paths: list[str]) -> bool:
@@ -140,7 +151,7 @@ def _is_in_order_of_text(paths: list[str]) -> bool:
 
 
 def _listed(path: str) -> list[str]:
-    """One name a line, or NUL after each as from find -print0."""
+    """Reads a list of names: one a line, or with NUL after each, as from find -print0."""
     with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
         data = file.read().removeprefix(b"\xef\xbb\xbf")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -153,12 +164,15 @@ def _listed(path: str) -> list[str]:
 
 
 def _is_file(entry: os.DirEntry[str]) -> bool:
-    """A listing tells that of all but links, which may lead anywhere."""
+    """Tells whether an entry is a file or a link to one. Only a link takes a look beyond the listing."""
     return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
 
 
 def walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Iterator[Item]:
-    """Lists the files of a folder. A subfolder that cannot be searched, or is a link, gets a closing slash."""
+    """Yields the files of a folder. A subfolder that cannot be searched, or is a link, comes with a closing slash.
+
+    `below` is the `subfolder` of this folder's items, and `skipped` is the real path of a subfolder to leave out.
+    """
     with os.scandir(folder) as entries:
         found = sorted((entry.path, _is_file(entry)) for entry in entries if not entry.name.startswith("."))
     for path, is_file in found:
@@ -174,7 +188,10 @@ def walk(folder: str, below: str, recursive: bool, skipped: str | None) -> Itera
 
 
 def shard(items: list[Item], index: int, count: int) -> list[Item]:
-    """An input's shard follows from its name alone: not from its place in the list, nor where the folder is mounted."""
+    """Gives the inputs of shard `index` out of `count`.
+
+    An input's shard follows from its name alone: not from its place in the list, nor where the folder is mounted.
+    """
     from hashlib import blake2b
 
     def number(item: Item) -> int:
@@ -196,16 +213,16 @@ def weight(item: Item) -> int:
 def groups(
     items: list[Item], workers: int, *, one_by_one: bool, weigh: Callable[[Item], int | None] = weight
 ) -> Iterator[tuple[list[Item], float]]:
-    """Yields groups of inputs, each with its part of the bytes from there on.
+    """Yields bundles of inputs for workers, each with its share of the bytes that are left, its own included.
 
     Small files travel together, since handing over a task costs more than filtering one.
     """
-    most = 1 if one_by_one else min(max(len(items) // (8 * workers), 1), _GROUP_ITEMS)
+    most = 1 if one_by_one else min(max(len(items) // (8 * workers), 1), _BUNDLE_ITEMS)
     sizes = [weigh(item) or 1 for item in items]
-    group, size, left = [], 0, sum(sizes)
+    bundle, size, left = [], 0, sum(sizes)
     for item, more in zip(items, sizes, strict=True):
-        group.append(item)
+        bundle.append(item)
         size += more
-        if len(group) >= most or size >= min(_GROUP_BYTES, left):
-            yield group, size / left
-            group, size, left = [], 0, left - size
+        if len(bundle) >= most or size >= min(_BUNDLE_BYTES, left):
+            yield bundle, size / left
+            bundle, size, left = [], 0, left - size

@@ -23,7 +23,10 @@ _SAMPLED_FRAMES, _SAMPLED_VALUES = 4, 1 << 20
 def agreed(
     composed: Composed, destination: Destination, *, may_widen: bool, source: Input | None = None
 ) -> tuple[Composed, Destination]:
-    """Chooses the marks. The destination comes with those of the input, which stay wherever they will do."""
+    """Chooses how missing pixels are marked, and gives the graph and the destination with those marks.
+
+    The destination comes with the input's marks, which stay wherever they will do.
+    """
     chosen, each, validity = destination.format, destination.each, composed.missing
     nodata = each.metadata.nodata
     # NaN equals only the very same object, and this one is a key.
@@ -57,6 +60,7 @@ def _sample_of(values: Reader) -> Array:
 
 
 def _with_marking(destination: Destination, marking: Marking) -> Destination:
+    """Gives the destination with a marking's nodata value or mask, and with any wider type that it needs."""
     each = (
         destination.each._replace(dtype=marking.wider_type, pixel_type=None) if marking.wider_type else destination.each
     )

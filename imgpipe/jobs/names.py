@@ -1,4 +1,4 @@
-"""Templates for output names. They are filled in by plain substitution, never evaluated."""
+"""Checks and fills in the templates for output names, by plain substitution. Nothing is evaluated."""
 
 import functools
 import os
@@ -8,7 +8,7 @@ from imgpipe.formats.shared.base import uncompressed_name
 from imgpipe.machine import system
 from imgpipe.messages.errors import UsageError, suggest
 
-# Outputs that the user has not named: the raw ones of a single input, an input's only one, and all others.
+# The templates for outputs that the user has not named: a single input's raw ones, an input's only one, and all others.
 SINGLE = "filter.{index}.{ext}"
 PLAIN = "{stem}.{ext}"
 BATCH = "{stem}_filter.{index}.{ext}"
@@ -21,6 +21,7 @@ _FOREIGN_NUMBER = r"%(?:0?[1-9])?d(?![a-zA-Z0-9])|\{[0intz]?(?::\d+d?)?\}"
 
 
 def _refuse_foreign_numbering(name: str) -> None:
+    """Refuses a number in another tool's style, such as %04d, and shows the name with {frame} in its place."""
     if found := re.search(_FOREIGN_NUMBER, name):
         digits = re.search("[1-9]", found[0])
         field = f"{{frame:0{digits[0]}}}" if digits else "{frame}"
@@ -29,20 +30,21 @@ def _refuse_foreign_numbering(name: str) -> None:
 
 
 def split_target(target: str) -> tuple[str, str | None]:
-    """Parts what -o names into a folder and a template, if it has fields. A folder that exists may have any name."""
+    """Splits what -o names into a folder and a template, if it has fields. A folder that exists may have any name."""
     if "{" not in target and "%" not in target:
         return target, None
-    for part in re.finditer(f"[^{re.escape(system.SEPARATORS)}]+", target):
-        if os.path.isdir(target[: part.end()]):
+    for component in re.finditer(f"[^{re.escape(system.SEPARATORS)}]+", target):
+        if os.path.isdir(target[: component.end()]):
             continue
-        folder, rest = target[: part.start()] or os.curdir + os.sep, target[part.start() :]
+        folder, rest = target[: component.start()] or os.curdir + os.sep, target[component.start() :]
         _refuse_foreign_numbering(rest)
-        if re.search(_FIELD_START, part[0]):
+        if re.search(_FIELD_START, component[0]):
             return folder, rest
     return target, None
 
 
 def check_template(template: str) -> str:
+    """Refuses a template with an unknown field, or one that leads out of the folder. Gives the template back."""
     _refuse_foreign_numbering(template)
     rest = re.sub(_FIELD, "x", template)
     if unknown := re.search(r"\{([^{}]*)\}", rest):
@@ -55,8 +57,11 @@ def check_template(template: str) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _parts(template: str) -> list[tuple[str, str, int]]:
-    """Each stretch of plain text, with the field after it and that field's digits. The last has no field."""
+def _stretches(template: str) -> list[tuple[str, str, int]]:
+    """Splits a template into stretches of plain text, each with the field after it and that field's digits.
+
+    The last stretch has no field.
+    """
     pieces = [*re.split(_FIELD, template), "", ""]
     return [
         (text, field, int(digits or 0))
@@ -66,12 +71,13 @@ def _parts(template: str) -> list[tuple[str, str, int]]:
 
 @functools.lru_cache(maxsize=16)
 def _fields_of(path: str) -> dict[str, str]:
+    """Gives the values of the fields that follow from a file's name. The empty field stands for no field."""
     name = os.path.basename(path)
     return {"": "", "name": name, "stem": os.path.splitext(uncompressed_name(name))[0]}
 
 
 def split_extension(path: str) -> tuple[str, str]:
-    """Parts a path from its whole extension, as spelt: `a` and `ome.TIF`, or `sky` and `fits` for sky.fits.gz."""
+    """Splits a path from its whole extension, as spelt: `a` and `ome.TIF`, or `sky` and `fits` for sky.fits.gz."""
     rest, dot_ext = os.path.splitext(uncompressed_name(path))
     if dot_ext.lower() in (".tif", ".tiff", ".zarr") and os.path.splitext(rest)[1].lower() == ".ome":
         return rest[:-4], rest[-3:] + dot_ext
@@ -80,7 +86,7 @@ def split_extension(path: str) -> tuple[str, str]:
 
 def ending(path: str) -> str:
     """Gives what may be the extensions of a name, such as `ome.tif` or `fits.gz`. Numbers among them are left blank."""
-    return ".".join("" if part.isdigit() else part for part in os.path.basename(path).split(".")[1:][-3:])
+    return ".".join("" if suffix.isdigit() else suffix for suffix in os.path.basename(path).split(".")[1:][-3:])
 
 
 def usual(batch: bool) -> str:
@@ -94,17 +100,18 @@ def not_raw(template: str, *, is_numbered: bool) -> str:
 
 
 def after_input(stem: str, index: int | None, ext: str) -> str:
-    """Gives the usual name of an output that is not raw. `index` is None for an input's only one."""
+    """Gives the usual name of an output that is not raw. `index` is None for an input's only output."""
     return (PLAIN if index is None else BATCH).format(stem=stem, index=f"{index or 0:02}", ext=ext)
 
 
 def names_frames(template: str | None) -> bool:
-    return template is not None and any(field == "frame" for _, field, _ in _parts(template))
+    """Tells whether a template has {frame}, which gives each frame files of its own."""
+    return template is not None and any(field == "frame" for _, field, _ in _stretches(template))
 
 
 def count_numbers(template: str) -> int:
     """Counts the fields that stand for a number."""
-    return sum(field in ("index", "frame") for _, field, _ in _parts(template))
+    return sum(field in ("index", "frame") for _, field, _ in _stretches(template))
 
 
 def render(template: str, path: str, index: int | str, ext: str, frame: int | str = 0, frames: int = 1) -> str:
@@ -113,7 +120,7 @@ def render(template: str, path: str, index: int | str, ext: str, frame: int | st
     if "{parent}" in template:
         fields["parent"] = os.path.basename(os.path.dirname(os.path.abspath(path))) or "root"
     name = ""
-    for text, field, digits in _parts(template):
+    for text, field, digits in _stretches(template):
         if not isinstance(value := fields[field], str):
             value = str(value).zfill(digits or max(len(str(frames - 1)) if field == "frame" else 0, 2))
         name += text + value

@@ -19,14 +19,16 @@ _LATER_NS = 2 * 10**9
 
 
 class OldResult(NamedTuple):
+    """Holds one line of an old record: an input, and the outputs that were made from it."""
+
     input: str
     input_stamp: str
     outputs: dict[str, str]
-    """The stamp of each, by its name within the folder that was asked about."""
+    """The stamp of each output, by its name within the folder that was asked about."""
 
 
 class OldRecords:
-    """Those that may know the files of a folder. With --recursive, they lie so many `levels` above it."""
+    """Searches the old records that may know a folder's files. With --recursive, they lie `levels` folders above."""
 
     def __init__(self, folder: str, levels: int) -> None:
         self._top = os.path.normpath(os.path.join(folder, *[os.pardir] * levels))
@@ -36,7 +38,10 @@ class OldRecords:
 
     @functools.cached_property
     def _records(self) -> list[str]:
-        """Finds their paths. In a very full folder it tries the names of shards, which is quicker than listing."""
+        """Finds the records' paths.
+
+        In a very full folder it tries the names of shards, which is quicker than listing.
+        """
         names = [each.name for each in itertools.islice(entries_in(self._top, with_subfolders=False), _MOST_LISTED)]
         if len(names) == _MOST_LISTED:
             counts = [count for count in range(1, _MOST_SHARDS + 1) if self._has_shards(count)]
@@ -44,6 +49,7 @@ class OldRecords:
         return [os.path.join(self._top, name) for name in names if name.startswith(_PREFIX) and name.endswith(_SUFFIX)]
 
     def _has_shards(self, count: int) -> bool:
+        """Tells whether a run in `count` shards has left the record of its first or last shard."""
         return any(os.path.exists(os.path.join(self._top, _shard_name(index, count))) for index in (0, count - 1))
 
     def result_with(self, name: str, stamp: str) -> OldResult | None:
@@ -60,7 +66,7 @@ class OldRecords:
         return None
 
     def _line_with(self, data: mmap.mmap, wanted: bytes) -> bytes:
-        """Looks ever further from the latest line that was found. It gives nothing if there is no such line."""
+        """Finds the line with the `wanted` bytes, ever further from the latest line found. It is empty if none has."""
         middle, reach = self._latest, _FIRST_REACH
         while (place := data.find(wanted, max(middle - reach, 0), middle + reach)) < 0:
             if reach > middle + len(data):

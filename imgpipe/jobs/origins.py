@@ -11,20 +11,20 @@ from imgpipe.machine.system import SEPARATORS, birth_of, comparable
 
 
 class Origin(NamedTuple):
-    """Digests of an input. It is the same input if any of the first three is the same."""
+    """Holds digests that identify an input. Two are the same input if their `place`, `way` or `file` is the same."""
 
     place: str
-    """Of its real path. This holds if the input is edited, or the output folder is moved."""
+    """A digest of the real path. It holds if the input is edited, or the output folder is moved."""
     way: str = ""
-    """Of the way from the output folder to it. This holds if both are moved or copied together."""
+    """A digest of the path from the output folder to the input. It holds if both are moved or copied together."""
     file: str = ""
-    """Of its inode, birth, size and time. This holds if it is renamed, or named by a hard link."""
+    """A digest of the inode, birth, size and time. It holds if the input is renamed, or named by a hard link."""
     likeness: str = ""
-    """Of its name, size and time. This is all that is known of an input that an old record has lost track of."""
+    """A digest of the name, size and time: all that is known of an input that an old record has lost track of."""
 
     @classmethod
     def of_lost(cls, path: str, stamp: str) -> "Origin":
-        """Takes the path and the stamp from a record of version 1."""
+        """Makes the origin of an input that is gone, from its path and stamp in a record of version 1."""
         return cls("", likeness=_digest(":".join([os.path.basename(path), *stamp.split(":")[:2]])))
 
     def is_same(self, other: "Origin") -> bool:
@@ -34,7 +34,7 @@ class Origin(NamedTuple):
 
 
 def _digest(text: str) -> str:
-    """Gives 64 bits. Importing hashlib would add milliseconds to every run."""
+    """Gives a digest of 64 bits, from two CRCs. Importing hashlib would add milliseconds to every run."""
     data = text.encode(errors="surrogatepass")
     return f"{zlib.crc32(data) << 32 | zlib.crc32(data[::-1]):016x}"
 
@@ -47,12 +47,13 @@ class Origins:
         self._places = functools.lru_cache(maxsize=1024)(self._find_places)
 
     def _find_places(self, inputs_folder: str) -> tuple[str, str]:
+        """Gives the real path of a folder of inputs, and its path from the output folder."""
         real = os.path.realpath(inputs_folder)
         is_on_same_drive = os.path.splitdrive(real)[0] == os.path.splitdrive(self._folder)[0]
         return comparable(real), comparable(os.path.relpath(real, self._folder) if is_on_same_drive else real)
 
     def of(self, input_path: str) -> Origin:
-        """Stdin counts as the file behind it. Pipes without a name all count as one input."""
+        """Gives an input's origin. Stdin counts as the file behind it, and all pipes without a name as one input."""
         path, member = split_member("/dev/stdin" if input_path == STDIN else input_path)
         try:
             if stat.S_ISLNK((status := os.lstat(path := path.rstrip(SEPARATORS))).st_mode):

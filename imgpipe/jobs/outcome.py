@@ -1,4 +1,4 @@
-"""What became of one input, as the report needs it."""
+"""Describes what became of one input, as the report needs it."""
 
 import functools
 import operator
@@ -18,7 +18,7 @@ _name_of = functools.cache(operator.attrgetter("name"))
 
 
 class Member(NamedTuple):
-    """What became of one input of --collect: it gave so many frames, or an error."""
+    """Says what became of one input of --collect: it gave so many frames, or an error."""
 
     path: str
     frames: int
@@ -26,7 +26,7 @@ class Member(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What became of one input. `status` is the exit status that it alone would give."""
+    """Says what became of one input. `status` is the exit status that this input alone would give."""
 
     item: Item
     status: int = 0
@@ -41,10 +41,11 @@ class Outcome(NamedTuple):
     format: str = ""
     device: str = ""
     seconds: tuple[tuple[str, float], ...] = ()
+    """The time spent on each kind of work, such as "read" and "write"."""
     members: tuple[Member, ...] = ()
-    """With --collect, the inputs of its output, in the order of their frames."""
+    """With --collect, the inputs of the one output, in the order of their frames."""
     table: Array | None = None
-    """A record array."""
+    """The table that the chain gave, if any, as a record array."""
     used_psf: UsedPsf | None = None
 
 

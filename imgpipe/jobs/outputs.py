@@ -16,29 +16,33 @@ from imgpipe.storage.atomic import NewFile, NewFolder, SharedLock
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.files import Sink, named_errors
 
-# Below this a disk is not asked for its free space.
+# For fewer bytes than these, a disk is not asked for its free space.
 _LARGE_BYTES = 1 << 30
-# Each takes up to three descriptors, and any limit allows for so many.
+# An output takes up to three descriptors, and any limit on open files allows for so many outputs.
 _FEW_FILES = 10
 
 
 class Outputs(contextlib.ExitStack, Writer):
-    """Write every box, `finish`, and `publish`. On leaving it, whatever was not published is removed."""
+    """Writes a result to all files of a destination.
+
+    Call `open`, write every box, `finish`, and `publish`. On leaving the context, what was not published is removed.
+    """
 
     _last_scale: int | None = None
-    """The number of the smallest scale that it writes of a pyramid, if others write the rest."""
+    """The number of the smallest scale to write of a pyramid, if later parts write the rest."""
 
     def __init__(
-        self, umask: int | None = None, staged: Mapping[str, str] | None = None, guard: SharedLock | None = None
+        self, umask: int | None = None, staged: Mapping[str, str] | None = None, shared_lock: SharedLock | None = None
     ) -> None:
-        """`staged` has, for outputs that are written in parts, the paths under which that is done."""
+        """Opens nothing yet. `staged` gives, for each output that is written in parts, the path of its staged file."""
         super().__init__()
-        self._umask, self._staged, self._guard = umask, staged or {}, guard
+        self._umask, self._staged, self._shared_lock = umask, staged or {}, shared_lock
         self._writers: list[Writer] = []
         self._open_writers = contextlib.ExitStack()
         self.files: list[NewFile | NewFolder] = []
 
     def open(self, destination: Destination, options: WriteOptions, threads: int, encoder: GpuCodec | None) -> None:
+        """Starts a file and a writer for each piece. With an `encoder`, the GPU encodes them."""
         self._destination = destination
         chosen = destination.format
         each = destination.each
@@ -70,6 +74,7 @@ class Outputs(contextlib.ExitStack, Writer):
         return PyramidWriter(chosen.create_pyramid(sink, output), output, self._last_scale)
 
     def _stream(self, path: str | None, printable: bool) -> Sink:
+        """Opens stdout, a pipe or a device. It refuses a terminal, unless the format is `printable`."""
         stream = self.enter_context(open(path or 1, "ab" if path else "wb", buffering=0, closefd=path is not None))  # noqa: SIM115
         if system.is_terminal(stream.fileno()) and not printable:
             raise UsageError("binary data is not written to a terminal; give -o FILE or -o DIR/, or redirect it")
@@ -77,13 +82,14 @@ class Outputs(contextlib.ExitStack, Writer):
         return Sink(stream, path or "stdout")
 
     def new_file(self, path: str, is_folder: bool = False) -> Sink:
-        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path), self._guard)
+        """Starts a file or a folder that is published, or removed, with the others."""
+        made = (NewFolder if is_folder else NewFile)(path, self._umask, self._staged.get(path), self._shared_lock)
         self.files.append(made)
         self.callback(made.close)
         return made
 
     def add_picture(self, path: str, pixels: Array) -> None:
-        """A further file, of (H, W, 3) uint8."""
+        """Writes a further file, from pixels of (H, W, 3) uint8."""
         values = layouts.five_axes(pixels, "hwc")
         output = Output(extension(path), Shape(*values.shape), pixels.dtype, options=EncodeOptions(compression=6))
         self.add_array(path, output, values)
@@ -118,25 +124,29 @@ class Outputs(contextlib.ExitStack, Writer):
                 writer.finish(frames)
 
     def seal(self, *, closes: bool = True) -> None:
-        """Lets go of its finished writers, and if it `closes`, of their open files, long before `publish`."""
+        """Lets go of the finished writers, and if it `closes`, of their open files, long before `publish`."""
         for file in self.files:
             (file.seal if closes else file.finish)()
         self._open_writers.close()
         self._writers = []
 
     def publish(self) -> None:
-        """Replaces whatever has its names. A job's results go through `publishing` instead."""
+        """Gives the files their names, replacing whatever has them.
+
+        A job's results go through publishing.py instead.
+        """
         self.seal()
         for file in self.files:
             file.publish(replace=True)
 
 
 def _within_piece(box: Box, values: Array) -> Box:
+    """Gives the box of `values` in one piece's file, whose results and channels count from 0."""
     return box[FRAME], *whole(Shape(*values.shape))[1:3], *box[3:]
 
 
 def check_room(path: str, size: int) -> None:
-    """A mistyped size should not fill the disk before it fails."""
+    """Refuses a large output that the disk has no room for, so that a mistyped size does not fill the disk first."""
     if size > _LARGE_BYTES:
         import shutil
 

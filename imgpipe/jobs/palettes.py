@@ -39,6 +39,7 @@ def fills_alike(colours: Composed, palette: bytes) -> bool:
 
 
 def _filling(composed: Composed) -> list[Node]:
+    """Lists the nodes that fill in a constant beyond the image's edges."""
     from imgpipe.graph.warps import Warp
 
     return [node for node in ordered(composed.root) if isinstance(node, Extend | Warp) and node.mode == "constant"]

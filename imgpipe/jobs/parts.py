@@ -34,10 +34,11 @@ RunTasks = Callable[[str, list[Task], Callable[[Task, Done], None]], None]
 
 
 class NotShared(ImgpipeError):
-    """Its text says why the input has to be done in one piece."""
+    """Says why an input cannot be written in parts, and has to be done in one piece."""
 
 
 def _obstacle(job: Job, prepared: Prepared) -> str | None:
+    """Gives the reason why an input cannot be written in parts, if its files or its kind of result show one."""
     destination = prepared.destination
     if not destination.pieces or prepared.composed.table is not None:
         return "a table is made in one piece"
@@ -49,7 +50,10 @@ def _obstacle(job: Job, prepared: Prepared) -> str | None:
 
 
 class Parted:
-    """One input, and the plan by which workers share it. Each process that works on it has its own."""
+    """Holds one input and the plan by which workers share it. Each process that works on the input has its own.
+
+    The parts run in *rounds*, one after another: a round for each phase, and then any for a pyramid's smaller scales.
+    """
 
     def __init__(self, job: Job, prepared: Prepared) -> None:
         if reason := _obstacle(job, prepared):
@@ -73,7 +77,7 @@ class Parted:
             self._halving_rounds = list(pyramid.later_rounds(destination.each.shape, self._last_scale))
 
     def do(self, task: Task, folder: str, executor: Executor) -> Done:
-        """`folder` has the staged files."""
+        """Computes one part into the staged files in `folder`, and reports on it once its bytes are on the disk."""
         with memory.limited(self._job.memory), notes.gathered() as found, contextlib.ExitStack() as stack:
             receipts, device = Receipts(folder), ""
             if task.round < len(self.shared.phases):
@@ -84,7 +88,10 @@ class Parted:
         return Done(tuple(found), device, receipts=receipts.synced())
 
     def _data(self, receipts: Receipts, executor: Executor, stack: contextlib.ExitStack) -> dict[Source, Reader]:
-        """Stores are opened for each task, since NFS shows another machine's writes only after that."""
+        """Gives the readers of the inputs and of all phases' values.
+
+        Stores are opened for each task, since NFS shows another machine's writes only after that.
+        """
         data = dict(self._given)
         for source, (name, geometry) in self._stores.items():
             file = receipts.file(name, os.path.join(receipts.folder, name))
@@ -96,6 +103,7 @@ class Parted:
         return data
 
     def _compute(self, task: Task, receipts: Receipts, data: dict[Source, Reader], executor: Executor) -> None:
+        """Computes a part of a phase, into the phase's store or else into the outputs."""
         phase = self.shared.phases[task.round]
         if phase.result:
             store = data[phase.result]
@@ -114,7 +122,7 @@ class Parted:
             outputs.go_on_from(first, boxes[task.part])
 
     def written(self, guard: Guard, files: Files, run: RunTasks) -> Outcome:
-        """Leads the job. If that fails, what is finished stays for --resume."""
+        """Leads the work: has `run` do the missing parts, and publishes. After a failure, parts stay for --resume."""
         if files.kept:
             raise NotShared("its output may only be confirmed")
         try:
@@ -143,9 +151,9 @@ class Parted:
         outline = [
             (each.node.shape, each.node.dtype.str, each.cutting and each.cutting.steps) for each in self.shared.phases
         ]
-        job = parts_digest(self._job, self._prepared.item, outline)
-        if not (self._job.resumes and staging.resumed(job, outputs)):
-            staging.start(job)
+        digest = parts_digest(self._job, self._prepared.item, outline)
+        if not (self._job.resumes and staging.resumed(digest, outputs)):
+            staging.start(digest)
             check_room(staging.files, destination.plain_bytes + sum(geometry.end for _, geometry in stores))
         if staging.is_published:
             return
@@ -156,6 +164,7 @@ class Parted:
             shared.complete(self._job.write)
 
     def _run_rounds(self, staging: Staging, run: RunTasks) -> None:
+        """Has `run` do the parts that are still missing, round by round, and logs each as it is done."""
         counts = [phase.task_count for phase in self.shared.phases] + [len(each.boxes) for each in self._halving_rounds]
 
         def report(task: Task, done: Done) -> None:
@@ -171,6 +180,7 @@ class Parted:
             run(staging.files, [task for task in tasks if task not in staging.done], report)
 
     def _published(self, guard: Guard, staging: Staging, files: Files) -> Outcome:
+        """Finishes the staged outputs and publishes them, unless an earlier run got that far."""
         prepared, device = self._prepared, max((done.device for done in staging.done.values()), default="")
         frames = prepared.composed.root.shape.frames
         outcome = outcome_of(prepared, files, frames, device)
@@ -178,7 +188,7 @@ class Parted:
             return outcome
         staged = {path: os.path.join(staging.files, name) for path, name in staged_names(prepared.destination).items()}
         with Outputs(self._job.umask, staged) as outputs:
-            outputs.open(prepared.destination, self._job.write, 1, None)
+            outputs.open(prepared.destination, self._job.write, threads=1, encoder=None)
             outputs.finish(frames)
             publication = Publication(guard, prepared, files, outputs)
             stamps = {file.name: file.stamp for file in outputs.files}
@@ -188,13 +198,13 @@ class Parted:
             return outcome._replace(changes=changes)
 
     def undivided_share(self) -> float:
-        """How much of the work is in rounds of one part."""
+        """Gives the share of the work that lies in rounds of only one part."""
         sizes = [(worth(phase.node), phase.task_count) for phase in self.shared.phases if phase.cutting]
         return sum(size for size, count in sizes if count == 1) / sum(size for size, _ in sizes)
 
 
 def written_here(guard: Guard, prepared: Prepared, files: Files, executor: Executor) -> Outcome:
-    """On this machine. Raises NotShared if the input has no parts."""
+    """Writes an input in parts on this machine. It raises NotShared if the input has no parts."""
     parted = Parted(guard.job, prepared)
 
     def run(folder: str, tasks: list[Task], report: Callable[[Task, Done], None]) -> None:

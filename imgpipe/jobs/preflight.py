@@ -20,7 +20,7 @@ from imgpipe.messages import notes
 from imgpipe.messages.errors import ImgpipeError, UsageError
 from imgpipe.storage.files import entries_in
 
-# They stand for a part of a name, and cannot occur in a path.
+# In the pattern of a name, these stand for any number and any extension. They cannot occur in a path.
 _ANY_NUMBER, _ANY_EXT = "\0i", "\0e"
 # Listing so many names takes about as long as opening one input.
 NAMES_AN_INPUT = 500
@@ -28,9 +28,9 @@ _NUMBER_AMONG_DIGITS = re.compile(rf"(?<!\d)\d*{_ANY_NUMBER}(?:\d|{_ANY_NUMBER})
 
 
 def check_names(runner: Runner, items: list[Item], preview: str | None, *, resuming: bool) -> dict[Item, Item]:
-    """Refuses clashing names. Inputs that are the outputs of others are given, with those.
+    """Refuses clashing names, and finds the inputs that are outputs of other inputs, each with that other input.
 
-    The record has to show that they are, unless the job is `resuming`.
+    The record has to show that they are outputs, unless the job is `resuming`.
     """
     is_fresh, outputs = runner.guard.is_fresh, _Outputs(runner)
     earlier = {} if is_fresh else _recorded_outputs(runner, items)
@@ -66,7 +66,7 @@ def _recorded_outputs(runner: Runner, items: list[Item]) -> dict[Item, Item]:
 
 
 class _Outputs:
-    """The names that a batch will write. It compares their patterns, and opens only inputs whose patterns match."""
+    """Knows the names that a batch will write. It compares their patterns, and opens only inputs that match."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner, self._options, self._real = runner, runner.job.write, RealNames()
@@ -88,29 +88,29 @@ class _Outputs:
         return [self._options._replace(target=folder, template=template) for template in self._templates]
 
     def add(self, item: Item) -> None:
-        """Refuses an input that would write the same file as an earlier one."""
+        """Registers an input, and refuses it if it would write the same file as an earlier one."""
         for alike in (each for each in self.register(item) if len(each) > 1):
             if STDIN in (item.path, alike[0].path):
                 raise _clash(item, alike[0], "stdin")
             self._open(alike[0])
-            if item in self._opened and (own := self._planned_names(item)):  # it was named twice
+            if item in self._opened and (own := self._names_written_by(item)):  # it was named twice
                 raise _clash(item, item, own[0])
             self._open(item)
 
     def register(self, item: Item) -> list[list[Item]]:
         """Files an input under the pattern of each name that it may get, and gives all that are filed there."""
-        groups, plain = [], Item(item.path)
+        alike, plain = [], Item(item.path)
         for options in self._options_in(item.subfolder):
             path = options.path_in_folder(plain, _ANY_NUMBER, options.ext or _ANY_EXT, _ANY_NUMBER)
-            groups.append(self._by_pattern.setdefault(_plainest(comparable(path)), []))
-            groups[-1].append(item)
-        return groups
+            alike.append(self._by_pattern.setdefault(_plainest(comparable(path)), []))
+            alike[-1].append(item)
+        return alike
 
     def other_writer_of(self, item: Item) -> Item | None:
         """Finds another input that has this one among its outputs, whether or not their names clash."""
         name = self._real.of(item.path)
         others = (other for other in self._candidates(name) if other != item and not is_stream(other.path))
-        return next((other for other in others if other.path != STDIN and name in self._planned_names(other)), None)
+        return next((other for other in others if other.path != STDIN and name in self._names_written_by(other)), None)
 
     def follow_links(self, items: list[Item]) -> None:
         """Opens the inputs whose outputs are links, or are linked to, since those may be one file.
@@ -146,6 +146,7 @@ class _Outputs:
         return next(filter(None, map(self.writer_of, folders_around(self._real.of(path)))), None)
 
     def _candidates(self, name: str) -> list[Item]:
+        """Lists the inputs whose patterns match a real name, and which may therefore write that file."""
         if self._folders.isdisjoint(self._lineage(os.path.dirname(name))):
             return []
         patterns = _patterns(name, self._numbers_a_name)
@@ -155,11 +156,12 @@ class _Outputs:
         """Learns the names that an input will write, and refuses any that is another's."""
         if item not in self._opened and item.path != STDIN:
             self._opened.add(item)
-            for name in self._planned_names(item):
+            for name in self._names_written_by(item):
                 if (other := self._writers.setdefault(name, item)) != item:
                     raise _clash(item, other, name)
 
-    def _planned_names(self, item: Item) -> list[str]:
+    def _names_written_by(self, item: Item) -> list[str]:
+        """Opens an input, and lists the real names of the files that it would write. A bad input has none."""
         try:
             with notes.gathered(), self._runner.prepared(item) as prepared:
                 return list(map(self._real.of, self._runner.guard.paths_written(prepared)))
@@ -192,14 +194,14 @@ def refusals(runner: Runner, items: list[Item]) -> list[str]:
 
 
 def _named_like(model: Destination, write: WriteOptions) -> Callable[[Item], list[str]]:
-    """Gives the paths of an input's outputs, or of its first frame's, if its result is of the same kind as this one."""
+    """Gives a function that lists an input's outputs, or its first frame's, if its result is of the `model`'s kind."""
     options, ext = write._replace(template=model.template), os.path.splitext(model.paths[0])[1][1:]
     frames = max(len(model.of_frames), 1)
     return lambda item: [options.path_in_folder(item, index, ext, 0, frames) for index in range(len(model.pieces))]
 
 
 def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
-    """The kinds of note for options that have no effect on any of the inputs. None if none of them can be read."""
+    """Gives the kinds of note for options that have no effect on any input, or None if no input can be read."""
     idle: frozenset[str] | None = None
     for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
         with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as found, runner.prepared(item):

@@ -22,9 +22,9 @@ from imgpipe.jobs import marks, palettes, showing, video
 from imgpipe.jobs.destination import (
     Destination,
     WriteOptions,
+    choose_destination,
     kind_of_name,
     named_for,
-    plan_destination,
     room_for_numbers,
 )
 from imgpipe.jobs.findings import computed_finding
@@ -51,33 +51,35 @@ _SCANNED_SHARE = 16
 
 
 class Job(NamedTuple):
+    """Holds all that is the same for each input of a command: the chain, and the options for reading and writing."""
+
     steps: tuple[Step, ...]
     read: ReadOptions
     write: WriteOptions
     out_dtype: OutType | None = None
     strict: bool = False
     lists: tuple[str, ...] = ()
-    """The files that named its inputs and stages."""
+    """The files that named the job's inputs and stages."""
     drops_alpha: bool = False
     resumes: bool = False
     memory: int | None = None
-    """What --memory allows it, in bytes."""
+    """The bytes that --memory allows."""
     umask: int | None = None
-    """The user's, where the job runs in another's process."""
+    """The user's umask, if the job runs in a cluster's workers, which have their own."""
     doubtful: frozenset[str] = frozenset()
     """Real paths of files that may be inputs, or outputs of a run that was stopped."""
     started_ns: int | None = None
-    """Files that changed later may come from an earlier try at the same input."""
+    """When a cluster's job with --no-clobber began. Newer files may come from an earlier try at the same input."""
     idle_options: frozenset[str] | None = None
-    """If they are known, the kinds of note for options that have no effect on any input of its batch."""
+    """The kinds of note for options that have no effect on any input of the batch, if they are known."""
     table: str | None = None
-    """The file that takes the tables of all its inputs, or - for stdout."""
+    """The file that takes the tables of all inputs, or - for stdout."""
     saved_psf: str | None = None
-    """The file that takes the PSF of its first input."""
+    """The file that takes the PSF of the first input."""
     overwrite: bool = False
     """Whether names that imgpipe derives may replace any file but an input."""
     settings: str = ""
-    """In a batch, the digest under which the record keeps its results for --resume."""
+    """In a batch, the digest of the job, under which the record keeps results for --resume."""
 
     @property
     def is_on_cluster(self) -> bool:
@@ -94,6 +96,7 @@ class Job(NamedTuple):
 
     @property
     def files(self) -> list[str]:
+        """Lists the files that the job reads besides its inputs."""
         return [*self.lists, *(path for step in self.steps for path in step.files)]
 
     @property
@@ -102,18 +105,21 @@ class Job(NamedTuple):
 
 
 class Prepared(NamedTuple):
+    """Holds one open input, with its composed graph and the destination of its result."""
+
     item: Item
     source: Input
     composed: Composed
     destination: Destination
     compose_for: Callable[[int], Composed] | None = None
-    """For frames that are still arriving and do not give one result each: the graph for so many."""
+    """A function that composes the graph for so many frames, if frames arrive and do not give one result each."""
     stamp: str = ""
-    """That of its input before it was opened, if --resume may ask for it."""
+    """The input's stamp from before it was opened, if --resume may ask for it."""
     earlier: tuple["Prepared", ...] = ()
-    """The phases that gave the findings of its input."""
+    """The graphs that ran first to give the input's findings, each as it was prepared."""
 
 
+# Gives the executor for the graph of a finding, and starts its device if need be.
 Start = Callable[[Prepared], Executor]
 
 
@@ -123,6 +129,7 @@ def _no_files(composed: Composed) -> Destination:
 
 
 def graph_of(composed: Composed, source: Input) -> Graph:
+    """Gives a composed graph with the readers of its operands, and of the input's mask."""
     mask = {composed.mask: source.mask} if composed.mask and source.mask else {}
     return Graph(composed.root, composed.source, composed.operands | mask)
 
@@ -139,6 +146,7 @@ def is_read_smaller(prepared: Prepared) -> bool:
 
 
 def workload_of(prepared: Prepared) -> Workload:
+    """Estimates the work on a prepared input, with its decoding and encoding."""
     composed, source, target = prepared.composed, prepared.source.format, prepared.destination.format
     root, _ = main_graph(prepared).bound(prepared.source.values)
     read, written = composed.source.shape.size, composed.root.shape.size
@@ -154,11 +162,11 @@ def workload_of(prepared: Prepared) -> Workload:
 
 
 class _NeedsValues(Exception):
-    """Preparing an input takes a look at its values, so what comes of it holds for no other input."""
+    """Says that preparing an input takes a look at its values, so what comes of it holds for no other input."""
 
 
 class _NeedsFinding(_NeedsValues):
-    """A stage waits for the table that this graph computes."""
+    """Says that a stage waits for the table which the `composed` graph computes."""
 
     def __init__(self, composed: Composed, source: Input) -> None:
         self.composed, self.source = composed, source
@@ -175,7 +183,7 @@ class _Unread(Reader):
 
 
 def _kind_of(source: Input) -> Hashable | None:
-    """Gives all that an input's header says but its height and width. None if that cannot be compared."""
+    """Gives all that an input's header says but its height and width, or None if that cannot be compared."""
     known = source.metadata
     kind = source.format, source[2:], source.values.shape[:Y], source.values.dtype
     try:
@@ -187,11 +195,12 @@ def _kind_of(source: Input) -> Hashable | None:
 
 
 def _has_nan(values: Reader) -> bool:
-    return any(np.isnan(part).any() for _, part in scanned(values))
+    return any(np.isnan(piece).any() for _, piece in scanned(values))
 
 
 @contextlib.contextmanager
 def _raising_if_same(error: UsageError) -> Iterator[None]:
+    """Lets a usage error through only if it has the same message as `error`, and drops any other."""
     try:
         yield
     except UsageError as again:
@@ -220,6 +229,11 @@ class Preparer:
         packing: Packing | None = None,
         srgb: bool = False,
     ) -> Composed:
+        """Composes the job's graph for so many frames of an input, or reuses one that was composed for its like.
+
+        `values` is the input's range, if known. The result is packed as `packing` says, and with `srgb` converted to
+        sRGB. It raises `_NeedsFinding` if a stage waits for a finding that `source` lacks.
+        """
         job, reading = self.job, Reading.of(source, with_grid=bool(self._operand_files))
         splits = job.write.split and not job.write.streamed
         wanted = Wanted(job.out_dtype, room_for_numbers(job.write, source), packing, job.drops_alpha, splits)
@@ -236,27 +250,29 @@ class Preparer:
         return composed
 
     def with_findings(self, item: Item, source: Input, start: Start | None) -> tuple[Input, tuple[Prepared, ...]]:
-        """Computes the tables that stages wait for, and gives the input with them, and the phases that did so."""
-        source, phases = source._replace(values=source.values.counted()), list[Prepared]()
+        """Computes the findings that stages wait for. Gives the input with them, and the graphs that ran for them."""
+        source, earlier = source._replace(values=source.values.counted()), list[Prepared]()
         # A batch prepares its first input several times before it runs it.
         key = None if item.later or not os.path.isfile(item.path) else (item.path, os.stat(item.path).st_mtime_ns)
         while True:
             try:
                 self.composed_for(source, source.values.shape.frames)
-                return source, tuple(phases)
+                return source, tuple(earlier)
             except _NeedsFinding as waiting:
                 composed = waiting.composed
             assert composed.table is not None
-            phases.append(phase := Prepared(item, source, composed, _no_files(composed)))
-            if not (finding := self._findings.get((key, len(phases)))):
-                finding = computed_finding(composed.table, main_graph(phase), source.values, start and start(phase))
+            earlier.append(prepared := Prepared(item, source, composed, _no_files(composed)))
+            if not (finding := self._findings.get((key, len(earlier)))):
+                finding = computed_finding(
+                    composed.table, main_graph(prepared), source.values, start and start(prepared)
+                )
             if key and not start:
-                self._findings[key, len(phases)] = finding
+                self._findings[key, len(earlier)] = finding
             source = source._replace(findings=(*source.findings, finding))
 
     @contextlib.contextmanager
     def prepared(self, item: Item, timings: Timings | None = None, start: Start | None = None) -> Iterator[Prepared]:
-        """Opens an input and prepares it. `start` gives the executor for any phase that has to run for that."""
+        """Opens an input and prepares it. `start` gives the executor for any finding that has to be computed."""
         timings = timings or Timings()
         with item.named_in_errors(), contextlib.ExitStack() as stack:
             with timings.phase("read"):
@@ -337,7 +353,7 @@ class Preparer:
                     return None
         except UsageError as error:  # the count of frames may be all that is wrong
             with notes.gathered(), _raising_if_same(error):
-                self._prepared(item, source, compose_for(1), 1)
+                self._prepared(item, source, compose_for(1), frames=1)
             return None
         frames = total if total == limits.ENDLESS else compose_for(total).root.shape.frames
         prepared = self._prepared(item, source, far, frames)
@@ -347,6 +363,7 @@ class Preparer:
         return prepared._replace(compose_for=None if is_one_for_one else packed_for)
 
     def _counted(self, item: Item, source: Input) -> Prepared:
+        """Prepares an input whose number of frames is known."""
         shape = source.values.shape
         composed = self.composed_for(source, shape.frames)
         if _SCANNED_SHARE * composed.root.shape.size >= shape.size and composed.has_wide_sums:
@@ -367,12 +384,13 @@ class Preparer:
         return bool(source.metadata.fits) and source.values.dtype.kind == "f" and is_filtered and reads_most
 
     def _prepared(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
+        """Chooses the destination for so many frames of a result, and fits the graph to it: packing, sRGB and marks."""
         job = self.job
         notes.repeat(composed.notes)
         if job.gives_only_a_table:
             destination = _no_files(composed)
         else:
-            destination = plan_destination(job.write, item, self.as_result(source, composed), composed, frames)
+            destination = choose_destination(job.write, item, self.as_result(source, composed), composed, frames)
         if job.read.layout is None and destination.pieces:
             showing.check_unnamed_axis(source, destination.format, destination.each)
         packing = destination.each.packing
@@ -390,7 +408,10 @@ class Preparer:
         return Prepared(item, source, composed, destination)
 
     def as_result(self, source: Input, composed: Composed) -> Input:
-        """With the result's white, and its first marking of missing pixels: the input's, or else an operand's."""
+        """Gives the input with the metadata that the result starts from.
+
+        That has the result's white, and the first marking of missing pixels: the input's, or else an operand's.
+        """
         known = marker = source.metadata
         if composed.missing and known.nodata is None and not known.has_mask:
             marker = self._operands.marking(self._operand_files)

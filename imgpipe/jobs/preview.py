@@ -1,4 +1,4 @@
-"""A labelled contact sheet of one frame: the input, and each channel of each result."""
+"""Draws the labelled contact sheet of --preview: one frame of the input, and of each channel of each result."""
 
 import math
 import os
@@ -29,18 +29,19 @@ from imgpipe.storage.boxes import Forwarding, Reader, Writer
 from imgpipe.storage.scans import Level, for_scan
 from imgpipe.toolkit.axes import groups_of
 
+# In pixels: the longer side of a panel's picture, the gap between panels, and the height of a caption.
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
 _MOST_PANELS = 64
 _PAPER, _INK = (250, 250, 250), (30, 30, 30)
-# From the most negative value, through zero, to the most positive.
+# The colours from the most negative value, through zero, to the most positive.
 _DIVERGING = np.array([(5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)])
 _NOT_FINITE = (0, 200, 0)
 # Values are drawn by their sign once the negative ones reach this share of the positive, in number and in sum.
 _SIGNED_SHARE = 0.2
 
 
-def _step(shape: Shape) -> int:
-    """Keeps a few samples for each pixel of a panel."""
+def _stride(shape: Shape) -> int:
+    """Gives the distance between sampled rows and columns, which leaves a few samples for each pixel of a panel."""
     return ceil_div(max(shape.height, shape.width), _PANEL * (3 if shape.results * shape.channels <= 8 else 1))
 
 
@@ -53,7 +54,7 @@ def _shown_frame(axes: FrameAxes) -> tuple[int, str]:
 
 
 class Sheet(Forwarding):
-    """A writer that passes strips on, and keeps samples of them."""
+    """Passes strips on to another writer, and keeps samples of them, from which it draws the sheet."""
 
     def __init__(
         self, target: Writer, composed: Composed, in_type: PixelType, out_type: PixelType, *, has_labels: bool
@@ -65,37 +66,40 @@ class Sheet(Forwarding):
         self._input_frame, self._input_slice = _shown_frame(composed.images[0].frame_axes)
         self._frame, self._slice = _shown_frame(composed.axes)
         shape = composed.shape
-        self._shape, self._step = shape, _step(shape)
-        self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._step) for size in shape[3:])), stored(out_type))
+        self._shape, self._stride = shape, _stride(shape)
+        self._samples = np.zeros((*shape[1:3], *(ceil_div(size, self._stride) for size in shape[3:])), stored(out_type))
 
     def write(self, box: Box, values: Array) -> None:
         if not self._is_drawing:
             self.target.write(box, values)
         frame = 0 if self._is_drawing else self._frame
         if box[FRAME].start <= frame < box[FRAME].stop and (self._is_drawing or not self._is_drawn):
-            rows, columns = (slice(-part.start % self._step, None, self._step) for part in box[3:])
-            top, left = (ceil_div(part.start, self._step) for part in box[3:])
+            rows, columns = (slice(-span.start % self._stride, None, self._stride) for span in box[3:])
+            top, left = (ceil_div(span.start, self._stride) for span in box[3:])
             kept = values[frame - box[FRAME].start, :, :, rows, columns]
             self._samples[:, :, top : top + kept.shape[2], left : left + kept.shape[3]] = kept
 
     def see_result(self, executor: Executor, composed: Composed, data: Data) -> None:
-        """Takes its samples from this graph, rather than from what it passes on."""
+        """Takes the result's samples by running this graph, rather than from the strips that it passes on."""
         self._is_drawing = True
         executor.run(build.pick(composed.root, FRAME, self._frame, self._frame + 1), data, self)
         self._is_drawing, self._is_drawn = False, True
 
     def see_input(self, values: Reader) -> None:
+        """Reads the samples of the input's frame."""
         shape = values.shape
-        step, frame = _step(shape), narrowed(whole(shape), FRAME, (self._input_frame, self._input_frame + 1))
+        stride, frame = _stride(shape), narrowed(whole(shape), FRAME, (self._input_frame, self._input_frame + 1))
         values = for_scan(
-            values, [Level(1, [frame]), Level(ceil_div(shape.height, step), [narrowed(frame, Y, (0, 1))])]
+            values, [Level(1, [frame]), Level(ceil_div(shape.height, stride), [narrowed(frame, Y, (0, 1))])]
         )
         rows = [
-            values.read(narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::step].copy() for y in range(0, shape.height, step)
+            values.read(narrowed(frame, Y, (y, y + 1)))[0, 0, ..., ::stride].copy()
+            for y in range(0, shape.height, stride)
         ]
         self._input, self._input_shape = np.concatenate(rows, 1), shape
 
     def drawn(self, input_name: str, pieces: list[Piece]) -> Array:
+        """Draws the sheet, and gives its pixels as (H, W, 3) uint8."""
         shown = self._input[:3] if len(self._input) in (3, 4) else self._input[:1]
         title = f"input: {os.path.basename(input_name)}{self._input_slice}"
         panels = [_panel(shown, title, self._input_shape, self._in_type)]
@@ -103,8 +107,8 @@ class Sheet(Forwarding):
         for result, channel in cells[:_MOST_PANELS]:
             piece = next(p for p in pieces if result < p.results.stop and channel < p.channels.stop)
             title = os.path.basename(piece.path or "stdout") + self._slice
-            for noun, number, part in (("result", result, piece.results), ("channel", channel, piece.channels)):
-                title += f", {noun} {number}" if part.stop - part.start > 1 else ""
+            for noun, number, span in (("result", result, piece.results), ("channel", channel, piece.channels)):
+                title += f", {noun} {number}" if span.stop - span.start > 1 else ""
             title += f" (of {len(cells)})" if len(cells) > _MOST_PANELS else ""
             panels.append(
                 _panel(self._samples[result, channel, None], title, self._shape, self._out_type, self._has_labels)
@@ -125,6 +129,7 @@ class Sheet(Forwarding):
 
 
 def _panel(planes: Array, title: str, shape: Shape, pixel_type: PixelType, has_labels: bool = False) -> Image.Image:
+    """Draws one panel under its caption: a picture of one or three planes, or a plot of a single row."""
     values = planes.real.astype(np.float64)
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
@@ -173,6 +178,7 @@ def _is_signed(values: Array) -> bool:
 
 
 def _colours(values: Array, ends: tuple[float, float], is_signed: bool) -> Array:
+    """Turns planes into RGB: from black to white between the `ends`, or from blue to red if `is_signed`."""
     (low, high), finite = ends, np.isfinite(values)
     values = np.where(finite, values, 0)
     if is_signed:
@@ -185,12 +191,13 @@ def _colours(values: Array, ends: tuple[float, float], is_signed: bool) -> Array
 
 
 def _label_colours(labels: Array, *, is_vivid: bool = False) -> Array:
-    """Steps of irrational sizes keep the hues and shades of near numbers far apart. The background is black.
+    """Gives each label an RGB colour, and the background black.
 
-    Vivid colours are all bright, so that thin lines of them show on a picture.
+    Multiples of irrational numbers keep the hues and shades of near labels far apart. Vivid colours are all bright, so
+    that thin lines of them show on a picture.
     """
     numbers = np.nan_to_num(labels)
-    hue, saturation, value = (numbers * step % 1 for step in (0.6180339887, 0.4142135624, 0.7320508076))
+    hue, saturation, value = (numbers * factor % 1 for factor in (0.6180339887, 0.4142135624, 0.7320508076))
     if is_vivid:
         saturation, value = np.full_like(hue, 0.5), np.ones_like(hue)
     shades = np.dstack([hue, 0.5 + saturation / 2, np.where(numbers != 0, 0.6 + 0.4 * value, 0)])
@@ -199,6 +206,7 @@ def _label_colours(labels: Array, *, is_vivid: bool = False) -> Array:
 
 
 def _plot(signal: Array, low: float, high: float) -> Image.Image:
+    """Draws a signal as a line, with `low` at the bottom and `high` at the top."""
     picture = Image.new("RGB", (_PANEL, _PANEL // 2), "white")
     levels = (np.where(np.isfinite(signal), signal, low) / 2 - low / 2) / (high / 2 - low / 2 or 1)
     points = zip(

@@ -23,7 +23,7 @@ _GDAL_SUFFIXES = (".ovr", ".msk", ".aux.xml", ".msk.ovr", ".ovr.aux.xml")
 # A file gets a checksum where reading it again takes little time, next to that of making it.
 _SUMMED_BYTES, _SUMMED_ENCODED_BYTES = 1 << 20, 1 << 26
 _QUICK_CODEC_SECONDS = 1e-9
-# In bytes. It leaves room for the rest of a name.
+# A stem is cut to so many bytes, which leaves room for the rest of a name.
 _LONGEST_STEM = 200
 # A record that belongs to another user stops no job.
 _UNWRITABLE = (PermissionError, FileExistsError, NotADirectoryError)
@@ -31,20 +31,25 @@ _NO_TURN: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
 
 class Changes(NamedTuple):
-    """What happened to other files when an input's own were published."""
+    """Says what happened to other files when an input's own were published."""
 
     moved: tuple[tuple[str, str], ...] = ()
+    """The old and the new path of each result of another input that was moved aside."""
     removed: tuple[str, ...] = ()
     replaced_unknown: tuple[str, ...] = ()
     """Files named filter.NN.bin that the record did not know."""
 
     def with_paths(self, changed: Callable[[str], str]) -> "Changes":
+        """Gives the same changes, with each path put through `changed`."""
         moved = tuple((changed(old), changed(new)) for old, new in self.moved)
         return Changes(moved, tuple(map(changed, self.removed)), tuple(map(changed, self.replaced_unknown)))
 
 
 class Publication:
-    """The finished files of one input, on their way to their names."""
+    """Takes the finished files of one input to their names.
+
+    `to_sync` lists the files that have to be on the disk first, so that a caller can sync those of many inputs at once.
+    """
 
     def __init__(
         self, guard: Guard, prepared: Prepared, files: Files, outputs: Outputs, preview: str | None = None
@@ -63,7 +68,10 @@ class Publication:
         self.to_sync = [self._new[path] for path in dict.fromkeys([*files.replaced, *unsure]) if path in self._new]
 
     def publish(self) -> Changes:
-        """Refuses, and changes nothing, if another run has meanwhile written something that has to stay."""
+        """Records the files and gives them their names.
+
+        It refuses, and changes nothing, if another run has meanwhile written something that has to stay.
+        """
         sync_all(self.to_sync)
         files, turn = self._files, _NO_TURN
         try:
@@ -79,6 +87,7 @@ class Publication:
         return changes
 
     def _publish(self, files: Files) -> Changes:
+        """Moves other inputs' results aside, names the new files, and removes what they outdate, as `files` says."""
         if not any(files.stamps.values()):
             self._record_and_name(kept=())
             return Changes()
@@ -101,7 +110,7 @@ class Publication:
         return Changes(tuple(moved), tuple(removed), tuple(unknown))
 
     def _record_and_name(self, kept: Container[str]) -> None:
-        """Records the results, and then gives the files their names, unless those that have them are `kept`."""
+        """Records the results, and then gives each file its name, unless the file with that name is to be `kept`."""
         if self._files.origin:
             item, stamp, settings = self._prepared.item, self._prepared.stamp, self._job.settings
             entries = [self._entry(path, is_kept=path in kept) for path in self._results]
@@ -129,7 +138,7 @@ class Publication:
         )
 
     def _runs(self, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-        """Yields, once each, the runs that wrote these outputs."""
+        """Yields all outputs of each run that wrote one of these entries, once for each run."""
         seen: set[str] = set()
         for entry in entries:
             if entry.name not in seen:
@@ -155,7 +164,7 @@ class Publication:
         return Changes(tuple(moves), tuple(removed))
 
     def _may_move(self, run: list[Entry], renamed: list[Entry]) -> bool:
-        """Says whether each new name is free, or has a result of the same input that is older or no different."""
+        """Tells whether each new name is free, or has a result of the same input that is older or no different."""
         record = self._record
         for old, new in zip(run, renamed, strict=True):
             source, target = record.path_of(old.name), record.path_of(new.name)
@@ -208,8 +217,8 @@ def _other_names(run: Sequence[Entry]) -> Iterator[list[Entry]]:
     stem, mark = os.fsdecode(os.fsencode(run[0].stem)[:_LONGEST_STEM]), "".join(run[0].origin)[:6]
     numbered = (f"{stem}-{mark}-{number}" for number in itertools.count(2))
     for start in itertools.chain([stem, f"{stem}-{mark}"], numbered):
-        parts = (entry.name.rpartition("/") for entry in run)
+        paths = (entry.name.rpartition("/") for entry in run)
         yield [
             entry._replace(name=f"{folder}{slash}{start}_{name}", stem="")
-            for entry, (folder, slash, name) in zip(run, parts, strict=True)
+            for entry, (folder, slash, name) in zip(run, paths, strict=True)
         ]

@@ -38,7 +38,7 @@ from imgpipe.pipeline.halving import Halving, Stretch, halving_graph
 from imgpipe.storage.boxes import Writer
 from imgpipe.storage.cells import Cell, Cells
 
-# Half of this is for the largest scale's unfinished cells, a quarter for those of the next, and so on.
+# Half of these bytes are for the largest scale's unfinished cells, a quarter for those of the next, and so on.
 _HELD_BYTES = 128 << 20
 # Where scales share their edges, a new pixel may reach so far back from the two that it mostly covers.
 _MARGIN = 2
@@ -63,6 +63,7 @@ class PyramidWriter(Writer):
         )
 
     def _cells_of(self, number: int) -> Cells:
+        """Makes the cells that gather the scale with this number."""
         shape = self._shapes[number]
         has_margin = self._pyramid.shares_edges and number + 1 < len(self._shapes)
         above, left = (_MARGIN if has_margin and size % 2 else 0 for size in shape[Y:])
@@ -88,8 +89,9 @@ class PyramidWriter(Writer):
         for_each(lambda each: self._halve(number, Cell(each, each, stored.read(each))), boxes, self._output.threads)
 
     def _add(self, number: int, box: Box, values: Array) -> None:
+        """Adds values to a scale. Each cell that is then whole is written, and halved into the next scale."""
         for cell in self._cells[number].completed_by(box, values):
-            self._pyramid.scales[number].write(cell.box, cell.part(cell.box))
+            self._pyramid.scales[number].write(cell.box, cell.values_in(cell.box))
             if number + 1 < len(self._shapes):
                 self._halve(number, cell)
 
@@ -136,7 +138,7 @@ def _scaling(size: int, new: slice, start: int) -> Scaling:
     if size % 2:
         return Scaling("area", size, ceil_div(size, 2), new.start, start)
     count = new.stop - new.start
-    return Scaling("area", 2 * count, count)  # the same anywhere, so that cells share their plan
+    return Scaling("area", 2 * count, count)  # the same anywhere, so that cells share their program
 
 
 def _in_pairs(values: Array, axis: int, start: int, new: slice, repeated: int) -> Array:
@@ -147,12 +149,12 @@ def _in_pairs(values: Array, axis: int, start: int, new: slice, repeated: int) -
     first, end = 2 * new.start, 2 * new.stop
     runs = [(first, min(end, repeated + 1)), (max(first - 1, repeated), end - 1)]
     everything = whole(Shape(*values.shape))
-    parts = [values[replaced(everything, axis, (a - start, b - start))] for a, b in runs if a < b]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+    pieces = [values[replaced(everything, axis, (a - start, b - start))] for a, b in runs if a < b]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis)
 
 
 class Round(NamedTuple):
-    """Parts that each read one of the `boxes` of the scale `first`, and make the scales after it up to `last`."""
+    """Describes parts that each read one of the `boxes` of scale `first`, and make the later scales up to `last`."""
 
     first: int
     last: int

@@ -1,4 +1,4 @@
-"""The record in an output folder, which tells where each result came from, and what --resume may skip.
+"""Keeps the record in an output folder, which tells where each result came from, and what --resume may skip.
 
 An entry is written before its file gets its name, and counts only while that file is as it says. So a run may be
 stopped at any point. docs/formats.md describes the format.
@@ -27,36 +27,40 @@ FOLDER = ".imgpipe-record"
 
 
 class Entry(NamedTuple):
-    """What is known of one output."""
+    """Holds what the record knows of one output."""
 
     name: str
-    """Its path within the record's folder."""
+    """The output's path within the record's folder."""
     stamp: str
+    """The output's size and time when it was written, as `stamp_of` gives them."""
     origin: Origin
     run: str = ""
     """A random mark that the outputs of one input and one run share."""
     next: str = ""
-    """The name of the run's next output. The last has that of the first."""
+    """The name of the run's next output. The last output has the name of the first."""
     checksum: int | None = None
     stem: str = ""
     """The input's stem, if the output may have to move to a name that has it."""
     boot: str = ""
-    """Unless the file was synced: a mark of the machine that wrote it, which changes when that restarts."""
+    """A mark of the machine that wrote the file, which changes when it restarts. Empty if the file was synced."""
 
 
+# The type that each field of an `Entry` has in a line of JSON.
 _TYPES = (str, str, list, str, str, int | None, str, str)
 
 
 def stem_of(item: Item) -> str:
-    return names.render("{stem}", item.file, 0, "")
+    """Gives what {stem} stands for in the names of an input's outputs."""
+    return names.render("{stem}", item.file, index=0, ext="")
 
 
 def _is_inside(name: str) -> bool:
+    """Tells whether a relative path stays inside its folder."""
     return "\0" not in name and all(map(system.is_plain_name, name.replace(os.sep, "/").split("/")))
 
 
 def _entry_in(line: Line) -> Entry | None:
-    """Reads a line. None if it is damaged, of another version, or names a file outside the folder."""
+    """Gives a line's entry, or None if the line is damaged, of another version, or names a file outside the folder."""
     values = [line.get(field) for field in Entry._fields]
     if line.get("version") != VERSION or not all(map(isinstance, values, _TYPES)):
         return None
@@ -66,7 +70,7 @@ def _entry_in(line: Line) -> Entry | None:
 
 
 class Record:
-    """That of one folder. With --recursive, that lies so many `levels` below the one that the user named."""
+    """Reads and extends the record of one folder. With --recursive, that lies `levels` below the one the user named."""
 
     def __init__(self, folder: str, umask: int | None = None, levels: int = 0) -> None:
         self._prefix, self._levels = os.path.join(folder, ""), levels
@@ -77,13 +81,15 @@ class Record:
         return os.path.isdir(self._journal.folder)
 
     def path_of(self, name: str) -> str:
+        """Gives the path of the file that has this name in the record."""
         return self._prefix + name
 
     def name_of(self, path: str) -> str:
+        """Gives the name that the record has for this path."""
         return path.removeprefix(self._prefix).replace(os.sep, "/")
 
     def turn(self, path: str) -> contextlib.AbstractContextManager[object]:
-        """Keeps other runs from publishing under this name meanwhile."""
+        """Gives a context during which no other run can publish under this name."""
         return self._journal.turn(system.comparable(self.name_of(path)))
 
     def add(self, entries: Sequence[Entry], work: str = "") -> None:
@@ -102,7 +108,7 @@ class Record:
         return list(self._entries(system.comparable(name)))
 
     def entry_of(self, path: str) -> Entry | None:
-        """Finds the entry of a file. None unless it is a result, and still as it was written."""
+        """Finds the entry of a file, or gives None unless the file is a result, and still as it was written."""
         name, stamp = self.name_of(path), stamp_of(path)
         if stamp is None:
             return None
@@ -115,6 +121,7 @@ class Record:
         return self._from_old(old, name, stamp) if old else None
 
     def _has_its_bytes(self, entry: Entry) -> bool:
+        """Tells whether an entry's file has the recorded size and checksum."""
         path = self.path_of(entry.name)
         with contextlib.suppress(OSError):
             if entry.checksum is not None and entry.stamp.startswith(f"{(size := os.path.getsize(path))}:"):
@@ -123,6 +130,7 @@ class Record:
         return False
 
     def _is_intact(self, entry: Entry) -> bool:
+        """Tells whether an entry's file is as it was written, by its stamp or else by its bytes."""
         return stamp_of(self.path_of(entry.name)) == entry.stamp or self._has_its_bytes(entry)
 
     def _whole_run(self, entry: Entry) -> dict[str, Entry]:
@@ -155,7 +163,10 @@ class Record:
         return []
 
     def _is_sure(self, entry: Entry) -> bool:
-        """A file that was not synced may have kept its stamp in a power cut, and lost its bytes."""
+        """Tells whether --resume may trust an entry's file.
+
+        A file that was not synced may have kept its stamp in a power cut, and lost its bytes.
+        """
         has_its_stamp = stamp_of(self.path_of(entry.name)) == entry.stamp
         return has_its_stamp and (not may_be_cut(entry) or self._has_its_bytes(entry))
 
@@ -176,6 +187,7 @@ class Record:
         return OldRecords(self._prefix, self._levels)
 
     def _from_old(self, old: "OldResult", name: str, stamp: str) -> Entry:
+        """Makes an entry for an output that only a record of version 1 knows."""
         if os.path.exists(split_member(old.input)[0]):
             origin = self.origins.of(old.input)
         else:
@@ -184,5 +196,5 @@ class Record:
 
 
 def may_be_cut(entry: Entry) -> bool:
-    """Says whether the power may have failed before this file reached the disk."""
+    """Tells whether the power may have failed before this file reached the disk."""
     return entry.boot not in ("", system.boot_mark())

@@ -22,42 +22,46 @@ _SHARED_NAME = re.compile(r"filter\.\d+\.[\w.]+")
 
 
 class NotOurs(DataError):
-    """A name that imgpipe derived is taken by something else than an earlier result of the same input."""
+    """Says that a name which imgpipe derived is taken, and not by an earlier result of the same input."""
 
 
 class Files(NamedTuple):
-    """What is to become of the files that an input's outputs meet."""
+    """Says what is to become of the files that an input's outputs meet."""
 
     written: list[str]
+    """The paths of all outputs, with their sidecars."""
     replaced: list[str]
+    """The paths at which a file exists and is replaced."""
     kept: list[str]
-    """These may only be confirmed."""
+    """The paths whose files have to stay. The new output may only confirm such a file, by having the same bytes."""
     outdated: list[Entry]
-    """The earlier results among those that are replaced."""
+    """The earlier results among the replaced files."""
     displaced: list[Entry]
     """Results of other inputs, which first move to other names."""
     stamps: dict[str, str | None]
-    """All this holds while the files have these stamps."""
+    """The stamp at each path, or None if it was free. The other fields hold only while the stamps stay."""
     origin: Origin | None
-    """The input's, if the outputs go into a record."""
+    """The input's origin, if the outputs go into a record."""
 
 
 def ids_read(paths: list[str]) -> set[FileId]:
+    """Gives the identities of these files, and of those that are read with them."""
     found = (file_id(0 if each == STDIN else each) for path in paths for each in formats.files_read(path))
     return {each for each in found if each}
 
 
 def is_shared_name(path: str) -> bool:
+    """Tells whether a name is like filter.00.bin, which the raw results of any input get."""
     return _SHARED_NAME.fullmatch(os.path.basename(path)) is not None
 
 
 class Guard:
-    """Looks after the files around one job."""
+    """Checks one job's outputs against its inputs, the records, and the files that are there already."""
 
     def __init__(self, job: Job) -> None:
         self.job, self._own = job, ids_read(job.files)
         self.protected: Container[FileId] = ()
-        """The inputs of a whole batch. Without them, it looks at those of the one input."""
+        """The inputs of a whole batch. If this is empty, only the files of the input at hand are protected."""
         self.is_fresh = False
         """Whether the outputs' folder was empty when the job began. Their names are then looked up only at the end."""
         self._record_in = functools.lru_cache(maxsize=256)(self._open_record)
@@ -71,10 +75,11 @@ class Guard:
         return Record(os.path.join(write.target or "", subfolder), self.job.umask, levels)
 
     def record_for(self, item: Item) -> Record:
+        """Gives the record of the folder that an input's outputs go into."""
         return self._record_in(item.subfolder)
 
     def is_result(self, path: str, item: Item) -> bool:
-        """Says whether this file, by any path, is in the record that this input's outputs go into."""
+        """Tells whether this file, by any path, is in the record that this input's outputs go into."""
         record = self.record_for(item)
         name = os.path.relpath(os.path.realpath(path), os.path.realpath(record.path_of("")))
         return record.entry_of(record.path_of(name)) is not None
@@ -89,7 +94,7 @@ class Guard:
         ]
 
     def check(self, prepared: Prepared, preview: str | None) -> Files:
-        """Refuses outputs that would harm an input, or another file. It changes nothing."""
+        """Refuses outputs that would harm an input or another file, and says what they replace. It changes nothing."""
         paths = self.paths_written(prepared)
         self._refuse_clashes(paths, preview)
         is_recorded = bool(paths) and not self.job.write.streamed and self._keeps_record(prepared)
@@ -99,14 +104,16 @@ class Guard:
             if self.job.write.no_clobber:
                 raise _clobbering(preview)
         if self.is_fresh:
-            return Files(paths, [], [], [], [], dict.fromkeys(paths), origin)
+            return Files(
+                paths, replaced=[], kept=[], outdated=[], displaced=[], stamps=dict.fromkeys(paths), origin=origin
+            )
         return self.judge(prepared, paths, origin)
 
     def judge(self, prepared: Prepared, paths: Sequence[str], origin: Origin | None) -> Files:
-        """Looks at what has these names now, and refuses if any of it has to stay."""
+        """Says what is to become of the files that have these names now, and refuses if one may not be replaced."""
         job, own = self.job, set(prepared.destination.paths)
         stamps = {} if job.write.streamed else {path: stamp_of(path) for path in paths}
-        files = Files(list(paths), [], [], [], [], stamps, origin)
+        files = Files(list(paths), replaced=[], kept=[], outdated=[], displaced=[], stamps=stamps, origin=origin)
         for path in (path for path, stamp in stamps.items() if stamp and not is_stream(path)):
             if job.doubtful and os.path.realpath(path) in job.doubtful:
                 files.kept.append(path)
@@ -127,11 +134,12 @@ class Guard:
         return files
 
     def _is_named_whole(self, prepared: Prepared) -> bool:
+        """Tells whether the user gave the output's whole name, so that imgpipe derived none of it."""
         template = self.job.write.template
         return len(prepared.destination.pieces) == 1 if template is None else "{" not in template
 
     def _keeps_record(self, prepared: Prepared) -> bool:
-        """A name that the user gave whole starts no record, unless --resume may ask for it."""
+        """Tells whether the outputs are recorded. A name given whole starts no record, unless --resume may ask."""
         return not self._is_named_whole(prepared) or bool(self.job.settings) or self.record_for(prepared.item).exists()
 
     def _judge_derived(self, path: str, prepared: Prepared, files: Files) -> None:
@@ -157,7 +165,7 @@ class Guard:
             raise _not_ours(path, "exists, and is not known as a result of this input")
 
     def _was_cut(self, path: str, record: Record, origin: Origin) -> bool:
-        """Says whether this is the empty file that a power cut has left of this input's result."""
+        """Tells whether this is the empty file that a power cut has left of this input's result."""
         entries = record.entries_for(record.name_of(path))[:1]
         return any(may_be_cut(each) and each.origin.is_same(origin) and not os.path.getsize(path) for each in entries)
 
@@ -175,7 +183,7 @@ class Guard:
         )
 
     def is_input(self, path: str, item: Item) -> bool:
-        """Says whether the job reads this file, or anything in this folder."""
+        """Tells whether the job reads this file, or anything in this folder."""
         found = file_id(path)
         if found in self._own or found in (self.protected or self._ids_of(item)):
             return True
@@ -183,6 +191,7 @@ class Guard:
         return os.path.isdir(path) and any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in inputs)
 
     def _refuse_harm(self, path: str, prepared: Prepared) -> None:
+        """Refuses to replace an input, or to put a file in the place of a folder."""
         if os.path.isdir(path) and not prepared.destination.format.is_folder:
             raise DataError(f"the output {path} is a folder; move it, or choose another -o or --name")
         if self.is_input(path, prepared.item):
@@ -191,13 +200,13 @@ class Guard:
             )
 
     def _refuse_clobbering(self, path: str) -> None:
-        """Lets only a file pass that an earlier try at this input may have written."""
+        """Refuses a file that exists under --no-clobber, unless an earlier try at this input may have written it."""
         if self.job.started_ns is None or os.stat(path).st_ctime_ns < self.job.started_ns:
             raise _clobbering(path)
 
 
 def _is_foreign_json(path: str) -> bool:
-    """Says whether the file with a sidecar's name is something else. A power cut may leave a sidecar empty."""
+    """Tells whether the file with a sidecar's name is something else. A power cut may leave a sidecar empty."""
     return os.path.getsize(path) > 0 and not sidecar.exists(path.removesuffix(sidecar.SUFFIX))
 
 

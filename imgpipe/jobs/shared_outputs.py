@@ -1,4 +1,4 @@
-"""The staged files of an output that is written in parts, as each worker opens them."""
+"""Opens, for each worker, the staged files of an output that is written in parts."""
 
 import contextlib
 import io
@@ -37,7 +37,7 @@ class SharedOutputs(Outputs):
 
     def join(self, options: WriteOptions, threads: int) -> None:
         """Opens the files for one part. Their headers get no receipts, since everyone who opens them writes those."""
-        self.open(self._destination, options, threads, None)
+        self.open(self._destination, options, threads, encoder=None)
         self._receipts.taken()
 
     def go_on_from(self, scale: int, box: Box) -> None:
@@ -47,7 +47,10 @@ class SharedOutputs(Outputs):
             writer.go_on_from(scale, box)
 
     def complete(self, options: WriteOptions) -> None:
-        """Makes what is missing. Flat files get their whole length, since on NFS two that extend a file may clash."""
+        """Makes the staged files that are missing.
+
+        Flat files get their whole length, since on NFS two workers that extend a file may clash.
+        """
         each = self._destination.each
         for name in self._staged.values():
             path = os.path.join(self._receipts.folder, name)
@@ -55,7 +58,7 @@ class SharedOutputs(Outputs):
                 os.makedirs(path, exist_ok=True)
             else:
                 open(path, "ab", opener=open_private).close()
-        self.join(options, 1)
+        self.join(options, threads=1)
         for file in () if each.packing else self._flat_files:
             header_bytes = file.stream.tell()
             file.stream.truncate(header_bytes + each.shape.size * each.dtype.itemsize)

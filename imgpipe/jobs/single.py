@@ -1,4 +1,4 @@
-"""Runs one input, from file to file."""
+"""Runs inputs from file to file, in this process."""
 
 import collections
 import contextlib
@@ -41,7 +41,7 @@ from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
 if TYPE_CHECKING:
     from imgpipe.jobs.preview import Sheet
 
-# A job is written in parts if it should take so long. With --resume, it is enough that it is worth so many.
+# An input is written in parts if it should take so many seconds, or with --resume, if it is worth so many parts.
 _LONG_SECONDS, _FEWEST_PARTS = 15, 8
 _SLOW_BYTES_A_SECOND = 1e8
 # Inputs go in step until they have so many outputs, bytes, or seconds of work.
@@ -57,6 +57,7 @@ def _effort(root: Node) -> tuple[float, int]:
 
 
 def _failure(item: Item, error: Exception) -> Outcome:
+    """Gives the outcome of an input that has failed, with a message that names the input."""
     message = with_advice(describe(error), error)
     named = isinstance(error, ImgpipeError) or any(path in message for path in item.paths)
     return Outcome(item, getattr(error, "status", 1), message if named else f"{display_name(item.path)}: {message}")
@@ -71,13 +72,16 @@ class Runner(Preparer):
         self._constants = Constants()
 
     def amend(self, job: Job) -> None:
-        """Takes the same job with what its batch has found out."""
+        """Replaces the job by the same one with what its batch has found out."""
         self.job = self.guard.job = job
 
     def stream(
         self, prepared: Prepared, executor: Executor, writer: Writer, see_first: Callable[[Reader], None] | None = None
     ) -> int:
-        """Gives the number of frames written."""
+        """Computes a prepared input into a writer, and gives the number of frames written.
+
+        `see_first` gets the input's values, or the first frames of a stream, before they are computed.
+        """
 
         def graph(composed: Composed) -> Graph:
             return self._constants.settled(graph_of(composed, prepared.source), executor)
@@ -93,6 +97,8 @@ class Runner(Preparer):
         return root.shape.frames
 
     def _previewing(self, prepared: Prepared, sheet: "Sheet", executor: Executor) -> Callable[[Reader], None]:
+        """Gives the `see_first` for `stream` that lets a preview's sheet take its samples."""
+
         def see_first(values: Reader) -> None:
             sheet.see_input(Unpacked(values, prepared.source.packing) if prepared.source.packing else values)
             if prepared.destination.each.packing:  # what is written is no picture
@@ -125,19 +131,19 @@ class Runner(Preparer):
                 device = device_for(prepared).without_codecs(error)
             return (yield from self._write(prepared, timings, lambda prepared: device, threads, preview))
 
-        def start(phase: Prepared) -> Executor:
-            return Executor(device_for(phase).engine, threads, Timings())
+        def start(prepared: Prepared) -> Executor:
+            return Executor(device_for(prepared).engine, threads, Timings())
 
         return self._outcomes(items, write, start, around)
 
     def attempt(self, item: Item, write: Callable[[Prepared, Timings], Outcome]) -> Outcome:
         """Prepares an input, and has the caller write it. Failures are reported as by `run`."""
 
-        def steps(prepared: Prepared, timings: Timings) -> Turns[Outcome]:
+        def turns(prepared: Prepared, timings: Timings) -> Turns[Outcome]:
             yield PAUSE
             return write(prepared, timings)
 
-        (outcome,) = self._outcomes([item], steps)
+        (outcome,) = self._outcomes([item], turns)
         return outcome
 
     def _outcomes(
@@ -152,20 +158,21 @@ class Runner(Preparer):
 
         def waiting(timings: Timings) -> Iterator[Turns[Outcome]]:
             while left:
-                yield self._steps(left.popleft(), write, start, timings)
+                yield self._turns(left.popleft(), write, start, timings)
 
         while left:
             with around(), memory.limited(self.job.memory):
                 *others, last = in_step(waiting(timings := Timings()), timings)
             yield from [*others, last._replace(seconds=timings.seconds())]
 
-    def _steps(
+    def _turns(
         self, item: Item, write: Callable[[Prepared, Timings], Turns[Outcome]], start: Start | None, timings: Timings
     ) -> Turns[Outcome]:
+        """Prepares and writes one input, in turns, and makes an outcome of any failure but a closed stdout."""
         try:
             before = stamp(*item.paths) if self.job.settings and STDIN not in item.paths else ""
             with notes.gathered(strict=self.job.strict) as found, self.prepared(item, timings, start) as prepared:
-                yield Pause(self._load(prepared))
+                yield Pause(load=self._load(prepared))
                 outcome = yield from write(prepared._replace(stamp=before), timings)
                 if self.job.saved_psf:
                     outcome = outcome._replace(used_psf=prepared.composed.used_psf)
@@ -191,6 +198,7 @@ class Runner(Preparer):
         threads: int,
         preview: str | None,
     ) -> Turns[Outcome]:
+        """Checks what the outputs would replace, gets the device, and writes a prepared input: whole or in parts."""
         files = self.guard.check(prepared, preview)
         with timings.phase("start device"):
             device = device_for(prepared)
@@ -229,7 +237,7 @@ class Runner(Preparer):
         return outcome._replace(table=table, members=tuple(members)) if members or table is not None else outcome
 
     def _is_worth_parts(self, prepared: Prepared, executor: Executor) -> bool:
-        """Whether enough could be lost to an interruption. Unless --resume asks for parts, that has to be much."""
+        """Tells whether an interruption could lose enough to write in parts. Without --resume, that has to be much."""
         destination, root = prepared.destination, prepared.composed.root
         if not (destination.format.takes_parts and destination.pieces) or self.job.write.target is None:
             return False
@@ -243,7 +251,10 @@ class Runner(Preparer):
         return may_be_long and _kept_workload(root).seconds_on(executor.backend.name, executor.threads) > _LONG_SECONDS
 
     def _tabulated(self, prepared: Prepared, executor: Executor) -> tuple[Prepared, Array | None]:
-        """Also prepares the image to take the table's values as they are, rather than compute them again."""
+        """Computes the chain's table, if it has one, and gives the input with the table's records.
+
+        It also prepares the image to take the table's values as they are, rather than compute them again.
+        """
         composed, table = prepared.composed, prepared.composed.table
         if table is None:
             return prepared, None
@@ -261,6 +272,7 @@ class Runner(Preparer):
     def _write_files(
         self, prepared: Prepared, files: Files, executor: Executor, encoder: GpuCodec | None, preview: str | None
     ) -> Turns[Outcome]:
+        """Opens the outputs, computes into them, finishes them and publishes them, each in a turn of its own."""
         composed, destination, timings = prepared.composed, prepared.destination, executor.timings
         umask = self.job.umask
         with FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask) as outputs:

@@ -1,4 +1,4 @@
-"""The hidden folder in which an output is written part by part. docs/formats.md describes it."""
+"""Keeps the hidden folder in which an output is written part by part. docs/formats.md describes it."""
 
 import contextlib
 import os
@@ -19,14 +19,14 @@ _LOG = "parts.jsonl"
 
 
 class Task(NamedTuple):
-    """One part of one round."""
+    """Names one part of one round, each by its number."""
 
     round: int
     part: int
 
 
 class Done(NamedTuple):
-    """What a task reports."""
+    """Holds what a finished part reports."""
 
     notes: tuple[Note, ...] = ()
     device: str = ""
@@ -35,11 +35,14 @@ class Done(NamedTuple):
 
 
 class Taken(Exception):
-    """Another run is writing the same output."""
+    """Says that another run is writing the same output."""
 
 
 class Staging:
-    """Only the run that leads the job uses this. Workers just write into the files under `files`."""
+    """Locks an output's hidden folder, and logs its finished parts.
+
+    Only the run that leads the job uses this. Workers just write into the staged files, in the subfolder `files`.
+    """
 
     def __init__(self, output: str, umask: int | None) -> None:
         self.folder, self._umask = os.path.realpath(parts_folder(output)), umask
@@ -56,13 +59,16 @@ class Staging:
         self.done: dict[Task, Done] = {}
         self.is_published = False
 
-    def resumed(self, job: str, outputs: list[str]) -> bool:
-        """Takes over the parts that an earlier run of this `job` finished, as far as their bytes are still there."""
+    def resumed(self, digest: str, outputs: list[str]) -> bool:
+        """Takes over the parts that an earlier run with this `digest` finished, and tells whether there was one.
+
+        A part counts only if its bytes are still there.
+        """
         head, *lines = self._entries() or [{}]
         if isinstance(version := head.get("version"), int) and version > VERSION:
             self._let_go()
             raise DataError(f"{self.folder} is from a newer imgpipe; upgrade, or run without --resume")
-        if version != VERSION or head.get("job") != job or not lines:
+        if version != VERSION or head.get("job") != digest or not lines:
             return False
         finished = dict(filter(None, map(_finished_part, lines)))
         if stamps := lines[-1].get("published"):  # it was stopped while it tidied up
@@ -84,15 +90,19 @@ class Staging:
         self._log.stream.seek(0)
         return lines_in(self._log.stream.read())
 
-    def start(self, job: str) -> None:
-        """Its files get a new name, so that a worker of an earlier run cannot write into them."""
+    def start(self, digest: str) -> None:
+        """Forgets any earlier parts, and starts a log for the job with this `digest`.
+
+        The subfolder of staged files gets a new name, so that a worker of an earlier run cannot write into them.
+        """
         self.forget()
         self.files = os.path.join(self.folder, name := os.urandom(8).hex())
         make_folder(self.files, self._umask)
         make_private(self.files)
-        self._append({"version": VERSION, "job": job, "files": name})
+        self._append({"version": VERSION, "job": digest, "files": name})
 
     def add(self, task: Task, done: Done) -> None:
+        """Logs a finished part, from any thread."""
         with self._lock:
             self._append({**task._asdict(), "notes": done.notes, "device": done.device, "receipts": done.receipts})
             self.done[task] = done
@@ -126,7 +136,7 @@ class Staging:
 
 
 def _finished_part(line: Line) -> tuple[Task, Done] | None:
-    """Reads a line of the log. None if it tells of no part."""
+    """Gives the part that a line of the log tells of, or None if it tells of none."""
     try:
         found = tuple(Note(*each) for each in line["notes"])
         receipts = tuple(Receipt(*each) for each in line["receipts"])

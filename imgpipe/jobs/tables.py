@@ -22,7 +22,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class TableFile(contextlib.ExitStack):
-    """`add` every input, in any order, and then `publish`. A `path` of - is stdout."""
+    """Writes the CSV of a job's tables: `add` every input, in any order, and then `publish`.
+
+    A `path` of - is stdout. With `names_files`, a first column names each row's input.
+    """
 
     def __init__(self, path: str, items: Sequence[Item], *, replace: bool, names_files: bool) -> None:
         super().__init__()
@@ -40,7 +43,7 @@ class TableFile(contextlib.ExitStack):
             self._sink = self.enter_context(contextlib.closing(NewFile(path)))
 
     def add(self, item: Item, table: Array | None) -> None:
-        """An input that failed has no table."""
+        """Takes an input's table, or None if the input failed, and writes all tables that are now due."""
         self._waiting.setdefault(item, []).append(table)
         while self._order and self._waiting.get(self._order[-1]):
             due = self._order.pop()
@@ -70,7 +73,10 @@ class TableFile(contextlib.ExitStack):
             self._sink.append(piece)
 
     def publish(self) -> str | None:
-        """Describes the file, if one was written. If no input gave a table, an old file stays."""
+        """Gives the file its name, and describes it for the report.
+
+        It gives None for stdout, or if no input gave a table. An old file then stays.
+        """
         if not isinstance(self._sink, NewFile) or not self._columns:
             return None
         self._sink.seal()
@@ -79,6 +85,7 @@ class TableFile(contextlib.ExitStack):
 
 
 def _line(cells: list[str]) -> str:
+    """Gives one line of CSV, with its cells quoted as needed."""
     import csv
 
     csv.writer(text := io.StringIO()).writerow(cells)

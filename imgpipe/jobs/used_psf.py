@@ -29,6 +29,7 @@ class PsfFile:
         self._first: tuple[Item, UsedPsf] | None = None
 
     def add(self, item: Item, psf: UsedPsf) -> None:
+        """Takes an input's PSF, and keeps it if the input is the earliest so far."""
         if self._first is None or self._places[item] < self._places[self._first[0]]:
             self._first = item, psf
 
@@ -42,12 +43,12 @@ class PsfFile:
 
 
 def save(path: str, psf: UsedPsf) -> None:
-    """Writes it as float32, with the axes Z, C, Y and X, of which it leaves out any of length 1."""
+    """Writes a PSF as float32, with the axes Z, C, Y and X. It leaves out Z or C if its length is 1."""
     channels, depth, height, width = psf.values.shape
     axes = tuple((name, size) for name, size in (("z", depth), ("c", channels)) if size > 1)
-    steps = tuple((axis, Spacing(size, "µm")) for axis, size in zip("xyz", psf.voxel, strict=False))
+    spacings = tuple((axis, Spacing(size, "µm")) for axis, size in zip("xyz", psf.voxel, strict=False))
     shape = Shape(frames=depth * channels, height=height, width=width)
-    known = Metadata(axes=axes, steps=steps, dialect="imagej")
+    known = Metadata(axes=axes, steps=spacings, dialect="imagej")
     with Outputs() as outputs:
         output = Output(extension(path), shape, FLOAT32, "nhw" if axes else "hw", metadata=known)
         outputs.add_array(path, output, np.ascontiguousarray(psf.values.swapaxes(0, 1)).reshape(shape))

@@ -1,5 +1,7 @@
-"""What runs on a Dask worker: whole inputs, or parts of one. All but the version comes packed, since another version
-might not unpack it."""
+"""Runs a Dask worker's tasks: whole inputs, or parts of one.
+
+All arguments but the version come pickled, since another version might not unpickle them.
+"""
 
 import contextlib
 import functools
@@ -36,20 +38,23 @@ _opening = threading.Lock()
 
 
 class Order(NamedTuple):
-    """Each worker chooses its device itself, from the whole job and the cluster's `cores`."""
+    """Holds what a worker is told about a job. It chooses its device itself, from the `workload` and `cores`."""
 
     job: Job
     request: Request
     workload: Workload
     cores: int = 1
+    """The number of threads in the whole cluster."""
     folder: str = ""
     """The user's current folder, which is not the worker's."""
 
     def rooted(self, path: str) -> str:
+        """Gives a path of the user's as an absolute one, which holds on a worker."""
         # The extra "./" marks the paths to shorten again.
         return os.path.join(self.folder, ".", path)
 
     def shortened(self, text: str) -> str:
+        """Turns the rooted paths in a text back into the paths that the user gave."""
         return text.replace(self.rooted(""), "")
 
     def rooted_item(self, item: Item) -> Item:
@@ -59,6 +64,7 @@ class Order(NamedTuple):
         return tuple(Note(kind, self.shortened(text)) for kind, text in found)
 
     def runner(self) -> Runner:
+        """Makes a runner of the job, with all its paths rooted."""
         job = self.job
         steps = tuple(step.with_paths(self.rooted) for step in job.steps)
         write = job.write._replace(target=job.write.target and self.rooted(job.write.target))
@@ -67,11 +73,13 @@ class Order(NamedTuple):
         return Runner(job._replace(steps=steps, write=write, lists=lists, table=table, saved_psf=saved_psf))
 
     def device(self) -> Device:
+        """Chooses and starts this worker's device."""
         choice = self.request.choice(self.workload._replace(is_on_cluster=True), self.cores)
         return started(choice, tasks.core_count())
 
 
 def _check(version: str) -> None:
+    """Refuses to work for another version of imgpipe."""
     if version != imgpipe.__version__:
         raise ImgpipeError(f"a worker has imgpipe {imgpipe.__version__}, not {version}; install one version everywhere")
 
@@ -109,6 +117,7 @@ def _allowance_of(worker: Any) -> memory.Allowance:
 
 
 def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
+    """Writes a bundle of whole inputs, and gives their outcomes, pickled."""
     _check(version)
     order: Order = pickle.loads(packed_order)
     runner = order.runner()
@@ -130,17 +139,17 @@ def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
 
 
 def state_of(dask_worker: Any) -> tuple[bool, bool]:
-    """Says whether Dask has paused this worker, and whether it is at work on a task."""
+    """Tells whether Dask has paused this worker, and whether it is at work on a task."""
     return dask_worker.status.name == "paused", dask_worker.state.executing_count > 0
 
 
 def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task: bytes) -> bytes:
-    """The input comes with the folder of its staged files."""
+    """Computes one part, and gives its report, pickled. The input comes with the folder of its staged files."""
     _check(version)
     order: Order = pickle.loads(packed_order)
     (_, folder), timings = pickle.loads(packed_input), Timings()
     task: Task = pickle.loads(packed_task)
-    if os.path.isdir(parts := os.path.dirname(folder)) and not os.access(parts, os.X_OK):
+    if os.path.isdir(staging := os.path.dirname(folder)) and not os.access(staging, os.X_OK):
         raise NotShared("the workers run as another user, and unfinished output is for its owner alone")
     try:
         with _opening:
@@ -158,7 +167,7 @@ def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task
 
 @functools.lru_cache(maxsize=1)
 def _opened(packed_order: bytes, packed_input: bytes) -> Parted:
-    """The latest input stays open, since opening it may take longer than a part does."""
+    """Opens and plans an input. The latest stays open, since opening it may take longer than a part does."""
     order: Order = pickle.loads(packed_order)
     runner = order.runner()
     # The run that leads the job gives the notes on its plan.

@@ -1,1 +1,1 @@
-"""Bytes in files, pipes and memory, read and written a box at a time. Nothing here knows a format."""
+"""Reads and writes values in files, pipes and memory, a box at a time. Nothing here knows a format."""

@@ -1,4 +1,9 @@
-"""Files that appear whole or not at all."""
+"""Writes files and folders that appear whole or not at all.
+
+An unfinished output is a *draft*. It has no name, or a hidden one such as .imgpipe-0123456789abcdef.part. To *finish* a
+draft ends the writing, to *seal* it closes it under its hidden name, and to *publish* it gives it its real name. A lock
+tells the drafts of a live run from the *leftovers* of a killed one.
+"""
 
 import contextlib
 import errno
@@ -18,8 +23,8 @@ from imgpipe.storage.checksums import checksum_of, crc32
 from imgpipe.storage.files import File, Sink, entries_in, files_under, is_device_or_pipe, named_errors
 from imgpipe.storage.syncing import sync
 
-_PART_PREFIX, _PART_SUFFIX = ".imgpipe-", ".part"
-# A part's name starts with a mark of so many hex digits. Parts with the same mark belong to one run.
+_DRAFT_PREFIX, _DRAFT_SUFFIX = ".imgpipe-", ".part"
+# A draft's name starts with a mark of so many hex digits. Drafts with the same mark belong to one run.
 _MARK_LENGTH = 16
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
 # Unfinished output is for its owner alone.
@@ -31,6 +36,7 @@ FileId = tuple[int, int]
 
 
 def file_id(path: str | int) -> FileId | None:
+    """Gives the device and inode of a path or a descriptor, or None if there is no such file."""
     try:
         status = os.stat(path)
     except OSError:
@@ -39,9 +45,9 @@ def file_id(path: str | int) -> FileId | None:
 
 
 def parts_folder(output: str) -> str:
-    """Names the hidden folder beside an output in which that is written part by part."""
+    """Gives the path of the hidden folder beside an output, in which the output is written part by part."""
     folder, name = os.path.split(os.path.realpath(output) if os.path.islink(output) else output)
-    return os.path.join(folder, f"{_PART_PREFIX}{zlib.crc32(os.fsencode(name)):08x}.parts")
+    return os.path.join(folder, f"{_DRAFT_PREFIX}{zlib.crc32(os.fsencode(name)):08x}.parts")
 
 
 def _create_locked(path: str) -> tuple[int, system.Lock]:
@@ -57,13 +63,13 @@ def _create_locked(path: str) -> tuple[int, system.Lock]:
 
 
 class SharedLock:
-    """One locked file that stands for many parts, or for a folder. They carry its mark in their names.
+    """Holds one locked file that stands for many drafts, or for a draft folder. Their names carry its mark.
 
-    Many parts would otherwise each keep a file open, and on NFS a folder's own lock shows on one machine only.
+    Many drafts would otherwise each keep a file open, and on NFS a folder's own lock shows on one machine only.
     """
 
     def __init__(self, beside: str, umask: int | None) -> None:
-        self._path, self._umask = _part_beside(beside), umask
+        self._path, self._umask = _draft_beside(beside), umask
         self._mark = _mark_of(self._path)
         self._in_folder = {os.path.dirname(self._path): self._path}
         make_folder(os.path.dirname(self._path), umask)
@@ -72,17 +78,21 @@ class SharedLock:
             os.close(descriptor)
         termination.UNFINISHED.add(self.close)
 
-    def part_beside(self, path: str) -> str:
-        """Another folder gets a link to the lock, since a run may look for leftovers in that folder alone."""
+    def draft_beside(self, path: str) -> str:
+        """Gives a new hidden name beside `path`, for a draft that this lock covers.
+
+        Another folder gets a link to the lock, since a run may look for leftovers in that folder alone.
+        """
         link = _lock_beside(path, self._mark)
         if (folder := os.path.dirname(link)) not in self._in_folder:
             self._in_folder[folder] = link
             with contextlib.suppress(OSError, ValueError):  # some systems have no links, or none across drives
                 make_folder(folder, self._umask)
                 os.symlink(os.path.relpath(os.path.realpath(self._path), os.path.realpath(folder)), link)
-        return _part_beside(path, self._mark)
+        return _draft_beside(path, self._mark)
 
     def close(self) -> None:
+        """Removes the locked file and the links to it, and lets go of the lock."""
         for path in list(self._in_folder.values()):
             with contextlib.suppress(OSError):
                 os.unlink(path)
@@ -91,24 +101,27 @@ class SharedLock:
 
 
 class NewFile(File):
-    """Has no name until it is sealed or published, so even SIGKILL leaves nothing.
+    """Writes a file that appears whole or not at all. Only its owner may read it until it is published.
 
-    Where the file system cannot do that, it has a hidden name and a lock, which tells it from a leftover.
-    Only its owner may read it until it is published.
-    `umask` stands in for the process's own. With `staged`, it takes over that file, which others have filled,
-    and leaves it there unless it is published. With a `guard`, it takes no lock of its own.
+    It has no name until it is sealed or published, so even SIGKILL leaves nothing. Where the file system cannot do
+    that, it has a hidden name and a lock, which tells it from a leftover.
     """
 
     def __init__(
-        self, path: str, umask: int | None = None, staged: str | None = None, guard: SharedLock | None = None
+        self, path: str, umask: int | None = None, staged: str | None = None, shared_lock: SharedLock | None = None
     ) -> None:
+        """Starts the draft of the file `path`.
+
+        `umask` stands in for the process's own. `staged` is a file that workers have filled: that file becomes the
+        draft, and stays there unless it is published. With a `shared_lock`, the draft takes no lock of its own.
+        """
         if is_taken := system.is_there(path):
             _refuse_special(path)
         self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
-        if given := staged or (guard and guard.part_beside(self._target)):
+        if given := staged or (shared_lock and shared_lock.draft_beside(self._target)):
             self.part = given
-        self._named, self._is_guarded = staged is not None, guard is not None
+        self._named, self._shares_lock = staged is not None, shared_lock is not None
         self._lock: system.Lock | None = None
         self._staged_id = file_id(staged) if staged else None
         self._usual_mode = None if umask is None else 0o666 & ~umask
@@ -120,18 +133,19 @@ class NewFile(File):
             with named_errors(path):
                 descriptor = os.open(staged, os.O_RDWR | system.BINARY) if staged else self._created_in(folder)
         super().__init__(open(descriptor, "r+b", buffering=0), path)  # noqa: SIM115
-        termination.UNFINISHED.add(self._remove_part)
+        termination.UNFINISHED.add(self._remove_draft)
 
     @functools.cached_property
     def part(self) -> str:
-        """The hidden name that it has once it is sealed."""
-        return _part_beside(self._target)
+        """Gives the hidden name that the draft has once it is sealed."""
+        return _draft_beside(self._target)
 
     def _created_in(self, folder: str) -> int:
+        """Creates the draft in a folder, with no name if that is possible, and gives its descriptor."""
         if (descriptor := system.open_unnamed(folder)) is not None:
             return descriptor
         self._named = True
-        if self._is_guarded:
+        if self._shares_lock:
             return os.open(self.part, _CREATE, PRIVATE_FILE)
         descriptor, self._lock = _create_locked(self.part)
         return descriptor
@@ -145,6 +159,7 @@ class NewFile(File):
         self._add_to_sum(offset, data.data)
 
     def _add_to_sum(self, offset: int | None, data: memoryview) -> None:
+        """Adds written bytes to the running checksum, or gives the checksum up. An `offset` of None is the end."""
         if summed := self._summed:
             length, checksum = summed
             follows = offset in (None, length) and length + data.nbytes <= _SUMMED_AS_WRITTEN
@@ -164,10 +179,11 @@ class NewFile(File):
 
     @property
     def _place(self) -> str | int:
+        """Gives the draft's hidden name, or its descriptor while it has no name."""
         return self.part if self._named else self.stream.fileno()
 
     def seal(self) -> None:
-        """Finishes it and closes it, for which it needs its hidden name."""
+        """Finishes the draft, gives it its hidden name, and closes it."""
         self.finish()
         if self.stream.closed:
             return
@@ -175,13 +191,13 @@ class NewFile(File):
             descriptor = self.stream.fileno()
             self._usual_mode = os.fstat(descriptor).st_mode if self._usual_mode is None else self._usual_mode
             _set_mode(descriptor, PRIVATE_FILE)
-            self._lock = None if self._is_guarded else system.Lock(descriptor)
+            self._lock = None if self._shares_lock else system.Lock(descriptor)
             system.give_name(descriptor, self.part)
             self._named = True
             self.stream.close()
 
     def checksum(self, most_bytes: int) -> int | None:
-        """Gives its CRC-32 once it is finished, or None if it is larger than asked for."""
+        """Gives the CRC-32 of the finished draft, or None if it has more than `most_bytes`."""
         if self._size > most_bytes:
             return None
         if self._summed and self._summed[0] == self._size:  # or else a library has written to it too
@@ -191,14 +207,14 @@ class NewFile(File):
             return checksum_of(stream, self._size)
 
     def is_there_already(self) -> bool:
-        """Whether the file that it would replace has the same bytes."""
+        """Tells whether the file that the draft would replace has the same bytes."""
         import filecmp
 
         self.seal()
         return filecmp.cmp(self.part, self._target, shallow=False)
 
     def publish(self, *, replace: bool) -> None:
-        """Gives it its name, and the access rights of the file that it replaces, or else the usual ones."""
+        """Gives the draft its real name, and the access rights of the file that it replaces, or else the usual ones."""
         with named_errors(self.name):
             if not self.stream.closed and self._took_free_name():
                 return
@@ -214,7 +230,7 @@ class NewFile(File):
             self._named = False
 
     def _took_free_name(self) -> bool:
-        """Gives a file with no name its own at one stroke, unless something has that."""
+        """Gives an unnamed draft its real name at one stroke, if that name is free, and tells whether it did."""
         self.finish()
         if self._named:
             return False
@@ -227,13 +243,13 @@ class NewFile(File):
         return True
 
     def close(self) -> None:
-        """Removes what was not published."""
-        self._remove_part()
-        termination.UNFINISHED.discard(self._remove_part)
+        """Removes the draft unless it was published, and lets go of its lock."""
+        self._remove_draft()
+        termination.UNFINISHED.discard(self._remove_draft)
         if self._lock is not None:
             self._lock.close()
 
-    def _remove_part(self) -> None:
+    def _remove_draft(self) -> None:
         with contextlib.suppress(OSError):  # Windows removes no open file
             self.stream.close()
         if self._named and not _is_still_staged(self.part, self._staged_id):
@@ -242,14 +258,14 @@ class NewFile(File):
 
 
 class Folder(Sink):
-    """An output that is a folder. It is filled under the name `part`."""
+    """Writes the files of an output that is a folder. `name` is for messages, and `part` is the draft's path."""
 
     def __init__(self, name: str, part: str) -> None:
         self.name, self.part = name, part
         self._writers, self._is_closed, self._changed = 0, False, threading.Condition()
 
     def put(self, name: str, data: Array) -> None:
-        """Writes one of its files, from any thread. Once it is closed, this does nothing."""
+        """Writes one file into the folder, from any thread. Once the folder is closed, this does nothing."""
         with self._changed:
             if self._is_closed:
                 return
@@ -266,26 +282,27 @@ class Folder(Sink):
                 self._changed.notify_all()
 
     def close(self) -> None:
+        """Takes no more files, and waits for those that are being written."""
         with self._changed:
             self._is_closed = True
             self._changed.wait_for(lambda: not self._writers)
 
 
 class NewFolder(Folder):
-    """A folder that appears whole or not at all. It has a hidden name until then, or that of a `staged` one."""
+    """Writes a folder that appears whole or not at all. Its arguments and methods mean what a `NewFile`'s do."""
 
     def __init__(
-        self, path: str, umask: int | None = None, staged: str | None = None, guard: SharedLock | None = None
+        self, path: str, umask: int | None = None, staged: str | None = None, shared_lock: SharedLock | None = None
     ) -> None:
         _refuse_special(path)
         self._target = os.path.realpath(path)
         self._staged_id = file_id(staged) if staged else None
         self._lock, self._is_sealed, self.is_synced, self._umask = None, False, False, umask
-        if not staged and not guard:
+        if not staged and not shared_lock:
             with named_errors(path):
-                guard = self._lock = SharedLock(self._target, umask)
-        super().__init__(path, guard.part_beside(self._target) if guard else staged or "")
-        termination.UNFINISHED.add(self._remove_part)
+                shared_lock = self._lock = SharedLock(self._target, umask)
+        super().__init__(path, shared_lock.draft_beside(self._target) if shared_lock else staged or "")
+        termination.UNFINISHED.add(self._remove_draft)
         with named_errors(path):
             make_folder(self.part, umask)
             self._usual_mode = os.stat(self.part).st_mode
@@ -302,7 +319,7 @@ class NewFolder(Folder):
     finish = seal
 
     def checksum(self, most_bytes: int) -> None:
-        """A folder has none."""
+        """Gives None, since a folder has no checksum."""
 
     def is_there_already(self) -> bool:
         import filecmp
@@ -315,7 +332,7 @@ class NewFolder(Folder):
             self._open_up()
         if replace and system.exchanged(self.part, self._target):
             return
-        old = _part_beside(self.part, _mark_of(self.part))
+        old = _draft_beside(self.part, _mark_of(self.part))
         with termination.postponed(), named_errors(self.name):
             if replace and os.path.exists(self._target):
                 os.rename(self._target, old)
@@ -323,7 +340,7 @@ class NewFolder(Folder):
             self.part = old
 
     def _open_up(self) -> None:
-        """Gives it the access rights of the folder that it replaces, or else the usual ones."""
+        """Gives the draft the access rights of the folder that it replaces, or else the usual ones."""
         if self._umask is not None:  # what is in it was made under the umasks of others
             for parent, folders, names in os.walk(self.part):
                 for name in names:
@@ -337,19 +354,19 @@ class NewFolder(Folder):
             _set_folder_mode(self.part, self._usual_mode if self._umask is None else 0o777 & ~self._umask)
 
     def close(self) -> None:
-        self._remove_part()
-        termination.UNFINISHED.discard(self._remove_part)
+        self._remove_draft()
+        termination.UNFINISHED.discard(self._remove_draft)
         if self._lock is not None:
             self._lock.close()
 
-    def _remove_part(self) -> None:
+    def _remove_draft(self) -> None:
         super().close()
         if not _is_still_staged(self.part, self._staged_id):
             _remove_tree(self.part)
 
 
 def sync_all(files: Iterable[NewFile | NewFolder]) -> None:
-    """Seals and syncs those of these outputs that have not been."""
+    """Seals these drafts and puts their bytes on the disk, except those that are synced already."""
     if waiting := [file for file in files if not file.is_synced]:
         for file in waiting:
             file.seal()
@@ -364,21 +381,23 @@ def _set_mode(file: str | int, mode: int) -> None:
 
 
 def _set_folder_mode(folder: str, mode: int) -> None:
+    """Sets a folder's mode, and keeps its set-group-ID bit."""
     _set_mode(folder, os.stat(folder).st_mode & stat.S_ISGID | mode)
 
 
 def open_private(path: str, flags: int) -> int:
-    """An `opener` for files that only their owner may read."""
+    """Opens a file, which only its owner may read if it is new. This is an `opener` for Python's `open`."""
     return os.open(path, flags, PRIVATE_FILE)
 
 
 def make_private(folder: str) -> None:
+    """Lets only a folder's owner enter it."""
     _set_folder_mode(folder, PRIVATE_FOLDER)
 
 
 def _mode_of_new_file(beside: str) -> int:
     """Finds the mode that a new file gets here, which follows from the umask or from the folder's access list."""
-    descriptor = os.open(probe := _part_beside(beside, _mark_of(beside)), _CREATE, 0o666)
+    descriptor = os.open(probe := _draft_beside(beside, _mark_of(beside)), _CREATE, 0o666)
     try:
         return os.fstat(descriptor).st_mode
     finally:
@@ -390,28 +409,28 @@ def remove(path: str) -> None:
     """Removes a published file or folder. A folder first loses its name, so that none is left in half."""
     with contextlib.suppress(FileNotFoundError):
         if os.path.isdir(path) and not os.path.islink(path):
-            os.rename(path, hidden := _part_beside(path))
+            os.rename(path, hidden := _draft_beside(path))
             _remove_tree(hidden)
         else:
             os.unlink(path)
 
 
-def _is_still_staged(part: str, staged_id: FileId | None) -> bool:
-    """Says whether this name still has the staged work, rather than the old output with which that changed places."""
-    return staged_id is not None and file_id(part) == staged_id
+def _is_still_staged(draft: str, staged_id: FileId | None) -> bool:
+    """Tells whether this path still has the staged work, and not the old output that has changed places with it."""
+    return staged_id is not None and file_id(draft) == staged_id
 
 
 def stamp_of(path: str) -> str | None:
-    """An output's size and time, which for a folder cover all its files. None if it is not there."""
+    """Gives an output's size and time as text, or None if it is not there. A folder's stamp covers all its files."""
     if not os.access(path, os.F_OK):  # most are not, and an exception takes twice as long
         return None
     try:
         if not stat.S_ISDIR((status := os.stat(path)).st_mode):
             return _stamp(status)
-        parts = [f"{os.path.relpath(each, path)}:{stamp_of(each)}" for each in files_under(path)]
+        stamps = [f"{os.path.relpath(each, path)}:{stamp_of(each)}" for each in files_under(path)]
     except OSError:
         return None
-    return f"{len(parts)} files:{zlib.crc32(os.fsencode('/'.join(parts)))}"
+    return f"{len(stamps)} files:{zlib.crc32(os.fsencode('/'.join(stamps)))}"
 
 
 def _mark_time(file: str | int) -> os.stat_result:
@@ -430,23 +449,24 @@ def _stamp(status: os.stat_result) -> str:
 
 
 def _refuse_special(path: str) -> None:
-    """Publishing renames a file over the old one, which would destroy a device or a named pipe."""
+    """Refuses a device or a named pipe, which publishing would destroy by renaming a file over it."""
     if is_device_or_pipe(path):
         raise DataError(f"{path} is a device or a pipe, where a file is needed; choose another name")
 
 
-def _part_beside(path: str, mark: str = "") -> str:
+def _draft_beside(path: str, mark: str = "") -> str:
+    """Makes up a hidden name in the folder of `path`. Without a `mark`, its random digits are a new mark."""
     digits = os.urandom(_MARK_LENGTH // 2).hex()
-    return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{mark}{digits}{_PART_SUFFIX}")
+    return os.path.join(os.path.dirname(path) or ".", f"{_DRAFT_PREFIX}{mark}{digits}{_DRAFT_SUFFIX}")
 
 
 def _lock_beside(path: str, mark: str) -> str:
-    """Names the file whose lock stands for the parts with this mark. A part that has no guard is that file itself."""
-    return os.path.join(os.path.dirname(path) or ".", f"{_PART_PREFIX}{mark}{_PART_SUFFIX}")
+    """Names the file whose lock covers the drafts with this mark. A draft with its own lock is that file itself."""
+    return os.path.join(os.path.dirname(path) or ".", f"{_DRAFT_PREFIX}{mark}{_DRAFT_SUFFIX}")
 
 
-def _mark_of(part: str) -> str:
-    return os.path.basename(part).removeprefix(_PART_PREFIX)[:_MARK_LENGTH]
+def _mark_of(draft: str) -> str:
+    return os.path.basename(draft).removeprefix(_DRAFT_PREFIX)[:_MARK_LENGTH]
 
 
 def _remove_tree(path: str) -> None:
@@ -456,6 +476,7 @@ def _remove_tree(path: str) -> None:
 
 
 def make_folder(folder: str, umask: int | None) -> None:
+    """Makes a folder and its missing parents. `umask`, if given, stands in for the process's own."""
     if not os.path.isdir(folder):
         if umask is not None:
             make_folder(os.path.dirname(folder) or ".", umask)
@@ -465,31 +486,34 @@ def make_folder(folder: str, umask: int | None) -> None:
 
 
 def clear_leftovers(folder: str, most_names: int | None = None) -> None:
-    """Removes the parts of killed runs, and leaves those that another run is still writing."""
-    parts_by_mark: dict[str, list[str]] = {}
+    """Removes the drafts of killed runs from a folder and its subfolders, and leaves those of live runs.
+
+    It looks at no more than `most_names` names.
+    """
+    drafts_by_mark: dict[str, list[str]] = {}
     for entry in itertools.islice(entries_in(folder, with_subfolders=True), most_names):
-        if entry.name.startswith(_PART_PREFIX) and entry.name.endswith(_PART_SUFFIX):
-            parts_by_mark.setdefault(_mark_of(entry.name), []).append(entry.path)
-    for mark, parts in parts_by_mark.items():
+        if entry.name.startswith(_DRAFT_PREFIX) and entry.name.endswith(_DRAFT_SUFFIX):
+            drafts_by_mark.setdefault(_mark_of(entry.name), []).append(entry.path)
+    for mark, drafts in drafts_by_mark.items():
         # A lock is looked for by its name too, since a listing may miss a file that is made meanwhile.
-        if all(map(_is_abandoned, {*parts, *(_lock_beside(part, mark) for part in parts)})):
-            for path in parts:
+        if all(map(_is_abandoned, {*drafts, *(_lock_beside(draft, mark) for draft in drafts)})):
+            for path in drafts:
                 _remove_leftover(path)
 
 
-def _is_abandoned(part: str) -> bool:
-    """Says whether no run holds this part's lock. Only files have one."""
-    if not os.path.isfile(part):
+def _is_abandoned(draft: str) -> bool:
+    """Tells whether no run holds this draft's lock. Only files have a lock."""
+    if not os.path.isfile(draft):
         return True
-    with contextlib.closing(system.Lock(part)) as lock:
+    with contextlib.closing(system.Lock(draft)) as lock:
         return lock.is_held
 
 
-def _remove_leftover(part: str) -> None:
+def _remove_leftover(draft: str) -> None:
     """Removes a file under its lock, so that a run which has only just created it notices."""
-    if os.path.isdir(part):
-        _remove_tree(part)
+    if os.path.isdir(draft):
+        _remove_tree(draft)
         return
-    with contextlib.closing(system.Lock(part)) as lock, contextlib.suppress(OSError):
+    with contextlib.closing(system.Lock(draft)) as lock, contextlib.suppress(OSError):
         if not lock.is_taken:
-            os.unlink(part)
+            os.unlink(draft)

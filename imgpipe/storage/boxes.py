@@ -1,4 +1,4 @@
-"""Readers and writers of boxes: all that jobs see of a file, a pipe or an array."""
+"""Defines readers and writers of boxes, which are all that jobs see of a file, a pipe or an array."""
 
 import bisect
 import itertools
@@ -31,60 +31,69 @@ from imgpipe.graph.types import (
 from imgpipe.messages.errors import DataError, naming
 from imgpipe.storage.spill import Spill
 
-# Makes room for a box, contiguous in a layout.
+# A function that makes an unfilled array of a shape and a type, contiguous in a layout.
 Empty = Callable[[Shape, DType, str], Array]
 
-# So many frames, rows and columns.
+# A size in frames, rows and columns.
 Extent = tuple[int, int, int]
 _INTERLEAVED = "nkhwc"
 
 
 class GpuMemory(Protocol):
-    """What readers and writers need to keep their values on a GPU."""
+    """Offers what readers and writers need to keep their values on a GPU."""
 
     number: int
+    """The GPU's number among the machine's GPUs."""
 
     def free_bytes(self) -> int: ...
 
-    def empty(self, shape: Shape, dtype: DType, layout: str) -> Array: ...
+    def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:
+        """Makes an unfilled array on the GPU, contiguous in a layout."""
 
-    def on_host(self, array: Array) -> Array: ...
+    def on_host(self, array: Array) -> Array:
+        """Gives an array's values in the host's memory."""
 
     def held_bytes(self, root: Node) -> int:
-        """Gives the most that is held between the kernels of a graph that runs whole."""
+        """Gives the most bytes that are held between the kernels of a graph that runs whole."""
 
     def arrays(self, name: str) -> AbstractContextManager[ArrayDevice]:
-        """Gives the GPU as work of this name on arrays sees it, with a stream as below."""
+        """Gives the GPU as a device for the array function `name`, with a current stream as `stream` makes one."""
 
     def stream(self) -> AbstractContextManager[int]:
-        """Gives the handle of a stream that is current meanwhile. All its work is done at the end."""
+        """Gives the handle of a CUDA stream that is current within the context. All its work is done at the end."""
 
 
 class Chunking(NamedTuple):
-    """A reader decodes an `extent` at a time, and keeps so many pixels of what it has decoded."""
+    """Says that a reader decodes one `extent` at a time, and keeps `kept_pixels` of what it has decoded."""
 
     extent: Extent
     kept_pixels: int
 
 
 class Means(NamedTuple):
-    """The means of a reader's squares of `unit` pixels a side. The first row and column of squares lack `leads`."""
+    """Holds a smaller copy of a reader's values: the mean of each square of `unit` pixels a side."""
 
     values: "Reader"
     unit: int
     leads: tuple[int, int]
+    """The rows that the first row of squares lacks, and the columns that the first column of squares lacks."""
 
 
 class Reader(ABC):
+    """Gives the values of an input or a store, a box at a time."""
+
     shape: Shape
     dtype: DType
     layout = _INTERLEAVED
     """The order in memory in which `read` is likely to give its values."""
     grain = (1, 1)
-    """Fewer rows than these cost as much to read; the columns are stored together too."""
+    """The rows and columns that are stored together. Reading fewer costs as much."""
     frame_grain = 1
+    """The number of frames that are stored together."""
     chunking: Chunking | None = None
+    """How the values are decoded, if they lie in chunks."""
     is_on_host = True
+    """Whether `read` gives arrays in the host's memory, rather than a GPU's."""
     is_in_memory = False
     """Whether reading any box only gives a view."""
     is_random_access = False
@@ -92,42 +101,50 @@ class Reader(ABC):
     arriving = False
     """Whether frames are still to come. Then `shape` has as many as may come, and only `groups` can be read."""
     trouble: DataError | None = None
-    """What was wrong after the last whole frame, to be reported once they are written."""
+    """What was wrong after the last whole frame. It is reported once the whole frames are written."""
 
     @abstractmethod
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
-        """Any thread may call it. The result may be a view, and must not be changed."""
+        """Gives the values of a box, to any thread. They may be a view, and must not be changed.
+
+        `empty` makes the array, if a new one is needed.
+        """
 
     def read_all(self) -> Array:
         return self.read(whole(self.shape))
 
-    def spilled(self, blocks: Extent, kept_pixels: int) -> "Reader":
-        """The same values, read in `blocks` of whole chunks that then wait in a temporary file."""
-        return _Spilled(self, blocks, kept_pixels)
+    def spilled(self, slab: Extent, kept_pixels: int) -> "Reader":
+        """Gives a reader of the same values that decodes a `slab` of whole chunks at a time, and keeps recent slabs.
+
+        Up to `kept_pixels` wait in memory if they fit, or else in a temporary file.
+        """
+        return _Spilled(self, slab, kept_pixels)
 
     def means(self, largest_unit: int) -> Means | None:
         """Gives the means of squares up to this size, if they cost less than the pixels. It reads nothing yet."""
         return None
 
     def groups(self, most: int) -> Iterator["Reader"]:
-        """All frames, in the groups in which they come; `most` limits a group that has to be held."""
+        """Yields all frames, in the groups in which they come. A group that has to be held has at most `most`."""
         yield self
 
     def counted(self) -> "Reader":
-        """The same frames, once all have come."""
+        """Waits until all frames have come, and gives a reader of them whose shape has their true number."""
         return self
 
 
 class _Spilled(Reader):
-    def __init__(self, inner: Reader, blocks: Extent, kept_pixels: int) -> None:
+    """Reads another reader through a `Spill`, for `Reader.spilled`."""
+
+    def __init__(self, inner: Reader, slab: Extent, kept_pixels: int) -> None:
         self.shape, self.dtype = inner.shape, inner.dtype
-        sizes = inner.shape._replace(frames=blocks[0], height=blocks[1], width=blocks[2])
+        sizes = inner.shape._replace(frames=slab[0], height=slab[1], width=slab[2])
         self._spill = Spill(
             lambda box: layouts.in_layout(inner.read(_from_interleaved(box)), _INTERLEAVED),
             layouts.from_shape(inner.shape, _INTERLEAVED),
             inner.dtype,
             layouts.from_shape(sizes, _INTERLEAVED),
-            ceil_div(kept_pixels, math.prod(blocks)),
+            ceil_div(kept_pixels, math.prod(slab)),
         )
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
@@ -138,11 +155,12 @@ class _Spilled(Reader):
 
 
 def _from_interleaved(box: Box) -> Box:
+    """Turns a box whose axes are in interleaved order into one with the axes of a `Shape`."""
     return tuple(box[_INTERLEAVED.index(axis)] for axis in layouts.AXES)
 
 
 class Derived(Reader):
-    """Made of another reader's values, frame by frame, also while those arrive."""
+    """Makes its values from another reader's, frame by frame, also while those frames arrive."""
 
     def __init__(self, inner: Reader, shape: Shape, dtype: DType) -> None:
         self.inner, self.shape, self.dtype = inner, shape, dtype
@@ -154,10 +172,10 @@ class Derived(Reader):
 
     @abstractmethod
     def around(self, inner: Reader) -> Reader:
-        """The same, of other frames."""
+        """Gives a reader that does the same to another `inner` reader."""
 
-    def spilled(self, blocks: Extent, kept_pixels: int) -> Reader:
-        return self.around(self.inner.spilled(blocks, kept_pixels))
+    def spilled(self, slab: Extent, kept_pixels: int) -> Reader:
+        return self.around(self.inner.spilled(slab, kept_pixels))
 
     def groups(self, most: int) -> Iterator[Reader]:
         yield from map(self.around, self.inner.groups(most)) if self.arriving else [self]
@@ -168,7 +186,7 @@ class Derived(Reader):
 
 
 class Mapped(Derived):
-    """Each value changed by itself."""
+    """Gives another reader's values through `change`, which treats each value by itself."""
 
     def __init__(self, inner: Reader, dtype: DType, change: Callable[[Array], Array]) -> None:
         super().__init__(inner, inner.shape, dtype)
@@ -182,7 +200,7 @@ class Mapped(Derived):
 
 
 class Named(Derived):
-    """Its errors say which file it is."""
+    """Gives another reader's values, and puts a file's name before the message of any error."""
 
     def __init__(self, inner: Reader, name: str) -> None:
         super().__init__(inner, inner.shape, inner.dtype)
@@ -197,7 +215,7 @@ class Named(Derived):
 
 
 class Cropped(Reader):
-    """One box of another reader's values."""
+    """Gives one box of another reader's values."""
 
     def __init__(self, inner: Reader, box: Box) -> None:
         self._inner, self._box, self.shape, self.dtype = inner, box, box_shape(box), inner.dtype
@@ -210,40 +228,44 @@ class Cropped(Reader):
 
 
 class Writer(ABC):
+    """Takes the values of an output or a store, a box at a time."""
+
     layout: str
     """The order in memory in which `write` wants its values."""
     grain = (1, 1)
-    """Boxes should be made of so many rows and columns."""
+    """The rows and columns of which a box should have whole multiples."""
     takes_any_box = False
     """Whether a box may have only some of the results."""
     empty: Empty | None = None
-    """Makes room for the values of `write`, if they have to be on a GPU."""
+    """The function that makes arrays for `write`, if they have to be on a GPU."""
     works_in_place = False
     """Whether `write` takes values on whichever device has computed them."""
 
     @abstractmethod
     def write(self, box: Box, values: Array) -> None:
-        """Any thread may call it, with boxes in any order."""
+        """Takes the values of a box. Any thread may call it, with boxes in any order."""
 
     def write_mask(self, box: Box, is_valid: Array) -> None:
-        """Takes one channel of booleans, if the format holds a mask."""
+        """Takes a box of the mask, as one channel of booleans, if the format holds a mask."""
         raise NotImplementedError
 
     def room(self, box: Box) -> Array | None:
-        """Where a box lies in memory, if it does. Filling that takes the place of `write`."""
+        """Gives the array in which a box lies, if that is in memory. Filling the array takes the place of `write`."""
         return None
 
     def abandon(self) -> None:  # noqa: B027
-        """Some box will never come, so nothing may wait for it."""
+        """Ends all waiting for boxes, since some box will never come."""
 
     def finish(self, frames: int) -> None:  # noqa: B027
-        """Every box of so many frames has come."""
+        """Completes the output, once every box of so many frames has come."""
 
     def close(self) -> None:  # noqa: B027
-        """Lets go of what it holds, finished or not."""
+        """Lets go of what the writer holds, finished or not."""
 
 
 class Discarded(Writer):
+    """Takes values and drops them."""
+
     layout = "nkchw"
 
     def write(self, box: Box, values: Array) -> None:
@@ -262,7 +284,7 @@ class Forwarding(Writer):
 
 
 class Later(Forwarding):
-    """Writes after so many frames."""
+    """Writes into another writer, after so many frames that are there already."""
 
     def __init__(self, writer: Writer, frames: int) -> None:
         super().__init__(writer)
@@ -273,7 +295,7 @@ class Later(Forwarding):
 
 
 class Placed(Forwarding):
-    """Writes into one box of another writer, which has all its results and channels."""
+    """Writes into one box of another writer. The box spans all results and channels."""
 
     def __init__(self, writer: Writer, box: Box) -> None:
         super().__init__(writer)
@@ -284,6 +306,8 @@ class Placed(Forwarding):
 
 
 class InMemory(Reader, Writer):
+    """Reads and writes an array of five axes, on the host or on a GPU."""
+
     is_in_memory = is_random_access = takes_any_box = True
 
     def __init__(self, array: Array) -> None:
@@ -305,7 +329,7 @@ class InMemory(Reader, Writer):
 
 
 class FilledLater(Reader):
-    """An array that is blank until the first thread to need it calls `fill`."""
+    """Reads an array that is blank until the first thread to need it calls `fill`."""
 
     def __init__(self, array: Array, fill: Callable[[], object]) -> None:
         self._array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
@@ -323,13 +347,13 @@ class FilledLater(Reader):
 
 
 class Stacked(Reader):
-    """The frames of several readers, one after another."""
+    """Gives the frames of several readers, one after another."""
 
-    def __init__(self, parts: Sequence[Reader]) -> None:
-        self._parts, self.dtype, self.grain = parts, parts[0].dtype, parts[0].grain
-        self._starts = list(itertools.accumulate((part.shape.frames for part in parts), initial=0))
-        self.shape = parts[0].shape.resized(FRAME, self._starts[-1])
-        self.chunking = next((part.chunking for part in parts if part.chunking), None)
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        self._readers, self.dtype, self.grain = readers, readers[0].dtype, readers[0].grain
+        self._starts = list(itertools.accumulate((reader.shape.frames for reader in readers), initial=0))
+        self.shape = readers[0].shape.resized(FRAME, self._starts[-1])
+        self.chunking = next((reader.chunking for reader in readers if reader.chunking), None)
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         start, stop = box[FRAME].start, box[FRAME].stop
@@ -337,7 +361,7 @@ class Stacked(Reader):
         end = bisect.bisect_left(self._starts, stop)
         if end == first + 1:
             origin = self._starts[first]
-            return self._parts[first].read(replaced(box, FRAME, (start - origin, stop - origin)), empty)
+            return self._readers[first].read(replaced(box, FRAME, (start - origin, stop - origin)), empty)
         values = empty(box_shape(box), self.dtype, "nkhwc")
         for index in range(first, end):
             low, high = max(self._starts[index], start), min(self._starts[index + 1], stop)

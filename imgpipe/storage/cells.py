@@ -15,33 +15,39 @@ from imgpipe.storage.flat import FlatFile, Geometry
 
 
 class Cell(NamedTuple):
-    """One cell of one frame, with all its channels."""
+    """Holds one cell of one frame, with all its channels."""
 
     box: Box
     held: Box
-    """The box that `values` cover, which adds the margin above and to the left."""
+    """The box that `values` cover: `box`, with the margin above it and to its left."""
     values: Array
 
-    def part(self, box: Box) -> Array:
+    def values_in(self, box: Box) -> Array:
         """Gives the values of some rows and columns of the frame."""
         rows, columns = _relative(box, self.held)[Y:]
         return self.values[..., rows, columns]
 
 
 class _Unfinished:
-    """A cell that lacks values."""
+    """Holds a cell that has been begun, and counts the values that it still lacks."""
 
-    def __init__(self, store: InMemory | FlatFile) -> None:
-        self.store, self.lacking = store, store.shape.size
+    def __init__(self, buffer: InMemory | FlatFile) -> None:
+        self.buffer, self.lacking = buffer, buffer.shape.size
 
 
 class Cells:
-    """Any thread may add boxes, each value once. Past `most_bytes`, unfinished cells wait in a temporary file."""
+    """Gathers boxes into cells. Any thread may add boxes, each value once.
+
+    Past `most_bytes`, unfinished cells wait in a temporary file.
+    """
 
     def __init__(
         self, shape: Shape, dtype: DType, layout: str, size: tuple[int, int], margin: tuple[int, int], most_bytes: int
     ) -> None:
-        """A cell has `size` rows and columns, and comes with so many more of those before it as its `margin`."""
+        """Lays a grid of cells, each of `size` rows and columns, over `shape`.
+
+        A cell also comes with `margin` rows above it and columns to its left.
+        """
         self._shape, self._dtype, self._layout, self._size, self._margin = shape, dtype, layout, size, margin
         self._free_bytes, self._lock = most_bytes, threading.Lock()
         self._unfinished: dict[tuple[int, int, int], _Unfinished] = {}
@@ -57,43 +63,44 @@ class Cells:
             planes = (slice(frame, frame + 1), *everything[1:Y])
             own, held = ((*planes, *spans) for spans in zip(rows, columns, strict=True))
             shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, held, strict=True))
-            part = values[_relative(shared, box)]
+            piece = values[_relative(shared, box)]
             if shared == held:
-                yield Cell(own, held, part)
-            elif (gathered := self._added(own, held, _relative(shared, held), part)) is not None:
+                yield Cell(own, held, piece)
+            elif (gathered := self._added(own, held, _relative(shared, held), piece)) is not None:
                 yield Cell(own, held, gathered)
 
     def _spans(self, box: Box, axis: int) -> list[tuple[slice, slice]]:
         """Gives the span of each cell that needs some of a box, without its margin and with it."""
-        step, margin, end = self._size[axis - Y], self._margin[axis - Y], self._shape[axis]
-        numbers = range(box[axis].start // step, ceil_div(min(box[axis].stop + margin, end), step))
-        own = [slice(number * step, min((number + 1) * step, end)) for number in numbers]
+        size, margin, end = self._size[axis - Y], self._margin[axis - Y], self._shape[axis]
+        numbers = range(box[axis].start // size, ceil_div(min(box[axis].stop + margin, end), size))
+        own = [slice(number * size, min((number + 1) * size, end)) for number in numbers]
         return [(span, slice(max(span.start - margin, 0), span.stop)) for span in own]
 
-    def _added(self, own: Box, held: Box, place: Box, part: Array) -> Array | None:
-        """Puts a part into its place in a cell. Gives the cell's values if that was the last."""
+    def _added(self, own: Box, held: Box, place: Box, piece: Array) -> Array | None:
+        """Puts a piece into its place in a cell. Gives the cell's values if that piece was the last."""
         key = own[FRAME].start, own[Y].start, own[X].start
         with self._lock:
             if (cell := self._unfinished.get(key)) is None:
-                cell = self._unfinished[key] = _Unfinished(self._new_store(box_shape(held)))
-        cell.store.write(place, part)
+                cell = self._unfinished[key] = _Unfinished(self._new_buffer(box_shape(held)))
+        cell.buffer.write(place, piece)
         with self._lock:
-            cell.lacking -= part.size
+            cell.lacking -= piece.size
             if cell.lacking:
                 return None
             del self._unfinished[key]
-        values = cell.store.read_all()
+        values = cell.buffer.read_all()
         with self._lock:
-            if isinstance(cell.store, FlatFile):
-                self._free_offsets.append(cell.store.geometry.offset)
+            if isinstance(cell.buffer, FlatFile):
+                self._free_offsets.append(cell.buffer.geometry.offset)
             else:
                 self._free_bytes += values.nbytes
-        if isinstance(cell.store, InMemory):
+        if isinstance(cell.buffer, InMemory):
             return values
-        np.copyto(arranged := layouts.empty(cell.store.shape, self._dtype, self._layout), values)
+        np.copyto(arranged := layouts.empty(cell.buffer.shape, self._dtype, self._layout), values)
         return arranged
 
-    def _new_store(self, shape: Shape) -> InMemory | FlatFile:
+    def _new_buffer(self, shape: Shape) -> InMemory | FlatFile:
+        """Makes room for an unfinished cell: in memory while `most_bytes` allow, and otherwise in the file."""
         if (size := shape.size * self._dtype.itemsize) <= self._free_bytes:
             self._free_bytes -= size
             return InMemory(layouts.empty(shape, self._dtype, self._layout))
@@ -104,7 +111,7 @@ class Cells:
 
     @property
     def are_all_whole(self) -> bool:
-        """Whether no cell has been begun and still lacks values."""
+        """Tells whether every cell that was begun has all its values."""
         return not self._unfinished
 
 

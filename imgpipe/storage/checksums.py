@@ -1,4 +1,4 @@
-"""The CRC-32 of bytes and of files."""
+"""Computes the CRC-32 of bytes and of files."""
 
 import functools
 import itertools
@@ -23,12 +23,13 @@ def _quickest_crc32() -> Callable[[bytes | memoryview, int], int]:
 
 
 def crc32(data: bytes | memoryview, start: int = 0) -> int:
+    """Gives the CRC-32 of bytes, going on from `start`. It imports a quicker library once that pays."""
     is_slight = len(data) < _FEW_BYTES and "zlib_ng" not in sys.modules and next(_sums_made) < _FEW_SUMS
     return (zlib.crc32 if is_slight else _quickest_crc32())(data, start)
 
 
 def checksum_of(stream: BinaryIO, length: int) -> int | None:
-    """Reads so many bytes, and gives their CRC-32. None if there are fewer."""
+    """Reads `length` bytes and gives their CRC-32, or None if the stream has fewer."""
     checksum = 0
     while length and (data := stream.read(min(length, _READ_BYTES))):
         checksum, length = crc32(data, checksum), length - len(data)

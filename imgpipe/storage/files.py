@@ -1,4 +1,4 @@
-"""Open files, whose errors carry their names."""
+"""Reads and writes the bytes of open files, and puts a file's name into its errors."""
 
 import contextlib
 import errno
@@ -13,13 +13,17 @@ from imgpipe.graph.types import Array
 from imgpipe.machine import system
 from imgpipe.messages.errors import DataError
 
-# Past this, what has to be held goes to a temporary file.
+# Past so many bytes, what has to be held goes to a temporary file.
 HELD_BYTES = 1 << 26
 _COPIED_BYTES = 1 << 22
 
 
 class named_errors:
-    """A context whose system errors get this name. A small file enters a dozen, and a generator would be slower."""
+    """Gives each system error within its context the name of a file.
+
+    With `unless_named`, an error that has a file name already, or no number, stays as it is. This is a class because a
+    small file enters a dozen such contexts, and a generator would be slower.
+    """
 
     def __init__(self, name: str, *, unless_named: bool = False) -> None:
         self._name, self._unless_named = name, unless_named
@@ -38,7 +42,7 @@ def is_device_or_pipe(path: str) -> bool:
 
 
 class Sink:
-    """Takes bytes in order: stdout, a pipe or a device."""
+    """Writes bytes in order, as stdout, a pipe or a device takes them. `name` is for messages."""
 
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self.stream = stream
@@ -55,7 +59,7 @@ class Sink:
 
 
 class File(Sink):
-    """A sink that also reads and writes at any place, from several threads at once."""
+    """Reads and writes at any place of a file, from several threads at once. It also serves as a sink."""
 
     def __init__(self, stream: BinaryIO, name: str) -> None:
         super().__init__(stream, name)
@@ -66,13 +70,14 @@ class File(Sink):
         return os.fstat(self.stream.fileno()).st_size
 
     def bytes_at(self, offset: int, count: int) -> bytes:
-        """Fewer, if the file ends first."""
+        """Reads `count` bytes from an offset, or fewer if the file ends first."""
         buffer, filled = memoryview(bytearray(max(min(count, self.length - offset), 0))), 0
         while filled < len(buffer) and (more := self._places.read(buffer[filled:], offset + filled)):
             filled += more
         return bytes(buffer[:filled])
 
     def read_at(self, offset: int, data: Array) -> None:
+        """Fills an array of bytes from an offset, and refuses a file that ends first."""
         while len(data):
             count = self._places.read(data.data, offset)
             if not count:
@@ -92,11 +97,13 @@ class File(Sink):
             sink.append(piece)
 
     def own_stream(self) -> BinaryIO:
-        """For a library that reads it, at a position of its own."""
+        """Gives a stream with a position of its own, for a library that reads the file."""
         return io.BufferedReader(_Cursor(self))
 
 
 class _Cursor(io.RawIOBase):
+    """Reads a `File` as a stream, without moving the position of the file's descriptor."""
+
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0
 
@@ -118,6 +125,7 @@ class _Cursor(io.RawIOBase):
 
 
 def files_under(folder: str) -> list[str]:
+    """Lists the paths of all files in a folder and its subfolders, sorted."""
     return sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
@@ -131,7 +139,7 @@ def entries_in(folder: str, *, with_subfolders: bool) -> Iterator[os.DirEntry[st
 
 
 def temporary_file() -> File:
-    """It is closed, and so removed, with its last reference."""
+    """Makes a temporary file, which is closed, and so removed, with its last reference."""
     import tempfile
     import weakref
 

@@ -1,4 +1,4 @@
-"""Values that lie in a file as they would in memory."""
+"""Reads and writes values that lie in a file as they would in memory. A *run* is an unbroken stretch of bytes."""
 
 import functools
 import itertools
@@ -27,7 +27,10 @@ _START = operator.attrgetter("start")
 
 
 class Geometry(NamedTuple):
-    """Where each value lies. `layout` names all five axes, and `strides` are in bytes, in the order of `Shape`."""
+    """Says where each value lies, between the bytes `offset` and `end` of a file.
+
+    `layout` names all five axes. `strides` are in bytes, in the order of a `Shape`'s axes.
+    """
 
     shape: Shape
     dtype: DType
@@ -39,36 +42,46 @@ class Geometry(NamedTuple):
     @classmethod
     @functools.lru_cache(maxsize=16)
     def of(cls, shape: Shape, dtype: DType, layout: str, offset: int = 0, pitch: int | None = None) -> "Geometry":
+        """Lays values out from `offset` on. Rows start `pitch` bytes apart, if that is given.
+
+        Axes that `layout` leaves out become the slowest.
+        """
         layout = "".join(axis for axis in layouts.AXES if axis not in layout) + layout
-        strides, step = {}, dtype.itemsize
+        strides, size = {}, dtype.itemsize
         for axis in reversed(layout):
-            strides[axis] = pitch or step if axis == "h" else step
-            step = strides[axis] * shape[layouts.AXES.index(axis)]
-        return cls(shape, dtype, layout, tuple(strides[axis] for axis in layouts.AXES), offset, offset + step)
+            strides[axis] = pitch or size if axis == "h" else size
+            size = strides[axis] * shape[layouts.AXES.index(axis)]
+        return cls(shape, dtype, layout, tuple(strides[axis] for axis in layouts.AXES), offset, offset + size)
 
     def start(self, box: Box) -> int:
+        """Gives the offset of a box's first value."""
         return self.offset + sum(map(operator.mul, map(_START, box), self.strides))
 
     @functools.lru_cache(maxsize=16)  # noqa: B019
     def run_bytes(self, shape: tuple[int, ...]) -> tuple[int, list[int]]:
-        """How long an unbroken run of a box is, and the axes along which runs repeat, the slowest first."""
+        """Gives the bytes in each run of a box of this shape, and the axes along which runs repeat, slowest first."""
         axes, length = [layouts.AXES.index(axis) for axis in self.layout], self.dtype.itemsize
         while axes and (shape[axes[-1]] == 1 or self.strides[axes[-1]] == length):
             length *= shape[axes.pop()]
         return length, axes
 
     def runs(self, box: Box, values: Array) -> Iterator[tuple[int, Array]]:
-        """The file offset and bytes of each run of `values`: a view, if they are contiguous in this layout."""
+        """Yields the file offset and the bytes of each run of a box's `values`.
+
+        The bytes are a view, if the values are contiguous in this layout.
+        """
         length, axes = self.run_bytes(values.shape)
         start = self.start(box)
         flat = np.ascontiguousarray(layouts.in_layout(values, self.layout)).reshape(-1).view(np.uint8)
         if not axes:
             return iter([(start, flat)])
-        steps = [range(0, values.shape[axis] * self.strides[axis], self.strides[axis]) for axis in axes]
-        return zip((start + sum(each) for each in itertools.product(*steps)), flat.reshape(-1, length), strict=True)
+        offsets = [range(0, values.shape[axis] * self.strides[axis], self.strides[axis]) for axis in axes]
+        return zip((start + sum(each) for each in itertools.product(*offsets)), flat.reshape(-1, length), strict=True)
 
 
 class FlatFile(Reader, Writer):
+    """Reads and writes any box of the values that lie in a file as a `Geometry` says."""
+
     is_random_access = takes_any_box = True
 
     def __init__(self, file: File, geometry: Geometry) -> None:
@@ -90,16 +103,19 @@ class FlatFile(Reader, Writer):
         return values if self.geometry.dtype.isnative else values.byteswap(inplace=True)
 
     def _pick(self, box: Box, values: Array, slowest: int) -> None:
-        """Maps a little at a time, since mapped pages count as this process's memory."""
+        """Copies a box into `values` from a mapping of the file.
+
+        It maps a little of the `slowest` axis at a time, since mapped pages count as this process's memory.
+        """
         geometry = self.geometry
         for span in spans(values.shape[slowest], max(_MAPPED_BYTES // geometry.strides[slowest], 1)):
-            part = narrowed(box, slowest, span)
-            first = geometry.start(part)
-            end = geometry.start(tuple(slice(each.stop - 1, None) for each in part)) + values.itemsize
+            piece = narrowed(box, slowest, span)
+            first = geometry.start(piece)
+            end = geometry.start(tuple(slice(each.stop - 1, None) for each in piece)) + values.itemsize
             page = first - first % mmap.ALLOCATIONGRANULARITY
             with mmap.mmap(self.file.stream.fileno(), end - page, access=mmap.ACCESS_READ, offset=page) as mapped:
                 values[replaced(whole(box_shape(box)), slowest, span)] = np.ndarray(
-                    box_shape(part), geometry.dtype, mapped, first - page, geometry.strides
+                    box_shape(piece), geometry.dtype, mapped, first - page, geometry.strides
                 )
 
     def write(self, box: Box, values: Array) -> None:
@@ -108,6 +124,7 @@ class FlatFile(Reader, Writer):
 
 
 def flat_reader(held: File | Array, geometry: Geometry) -> Reader:
+    """Gives a reader of the values in a file, or in an array of bytes."""
     if isinstance(held, File):
         return FlatFile(held, geometry)
     values: Array = np.ndarray(geometry.shape, geometry.dtype, held, geometry.offset, geometry.strides)
@@ -122,4 +139,5 @@ def scratch(shape: Shape, dtype: DType, layout: str) -> InMemory | FlatFile:
 
 
 def in_temporary_file(shape: Shape, dtype: DType, layout: str) -> FlatFile:
+    """Makes room for values in a new temporary file."""
     return FlatFile(temporary_file(), Geometry.of(shape, dtype, layout))

@@ -1,4 +1,4 @@
-"""Journals: files with one JSON object a line, of which a crash may tear the last."""
+"""Keeps journals: files with one JSON object a line, of which a crash may tear the last."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from imgpipe.storage.atomic import make_folder
 Line = dict[str, Any]
 
 _PAGE_BYTES = 1 << 14
-# As many as have one digit or two.
+# So many full pages stay in memory: all whose names have one digit or two.
 _KEPT_PAGES = 16 + 256
 _FLAGS = system.BINARY | system.NO_LINK
 # How each line of a page starts. No text in a line can look like this, so it is found even after a torn one.
@@ -32,6 +32,7 @@ def lines_in(data: bytes) -> list[Line]:
 
 
 def as_bytes(line: Line) -> bytes:
+    """Gives one line of a journal, with its newline."""
     return json.dumps(line).encode() + b"\n"
 
 
@@ -40,11 +41,12 @@ def _start_of_line(key: str) -> bytes:
 
 
 def _digits(key: str) -> str:
+    """Gives the eight hex digits from which the names of a key's pages are made."""
     return f"{zlib.crc32(key.encode(errors='backslashreplace')):08x}"
 
 
 class _Locked:
-    """A file of a journal that is open and locked. A `with` block takes its descriptor, and closes it."""
+    """Holds an open file of a journal under a lock. A `with` statement gets its descriptor, and closes it."""
 
     def __init__(self, descriptor: int, path: str, *, only_reads: bool = False) -> None:
         self._descriptor = descriptor
@@ -69,7 +71,7 @@ def _read(page: str) -> bytes:
 
 
 class KeyedJournal:
-    """A folder of small journals, its pages, in which the lines with one `key` are found without reading the rest.
+    """Finds the lines with one key without reading the rest, in a folder of small journals: its *pages*.
 
     A key's first page is named by the first hex digit of its CRC-32. Once that page is full it never changes, and
     lines go to the page named by two digits, and so on. Pages are hidden files. Any number of processes may use it,
@@ -77,14 +79,15 @@ class KeyedJournal:
     """
 
     def __init__(self, folder: str, umask: int | None, still_needed: Callable[[list[Line]], list[Line]]) -> None:
-        """`still_needed` picks the lines to keep from a page that is about to be full."""
+        """Opens nothing yet. `still_needed` picks the lines to keep from a page that is about to be full."""
         self.folder, self._umask, self._still_needed = folder, umask, still_needed
         self._full: set[str] = set()
         self._read_full: dict[str, dict[bytes, list[bytes]]] = {}
         self._young: set[str] = set()
-        """Pages that it has seen half empty. The lines that came since are too recent to be outdated."""
+        """The pages that were seen half empty. The lines that came since are too recent to be outdated."""
 
     def _pages(self, key: str) -> Iterator[str]:
+        """Yields the paths of the pages that may hold a key, in the order in which they fill."""
         digits = _digits(key)
         for count in range(1, len(digits) + 1):
             yield f"{self.folder}{os.sep}.{digits[:count]}.jsonl"
@@ -121,7 +124,7 @@ class KeyedJournal:
                     break
 
     def _appended(self, page: str, data: bytes) -> bool:
-        """Adds a line to a page, unless that is full."""
+        """Adds a line to a page, unless the page is full, and tells whether it did."""
         with self._opened(page) as descriptor:
             if (size := os.lseek(descriptor, 0, os.SEEK_END)) >= _PAGE_BYTES:
                 self._full.add(page)
@@ -144,7 +147,7 @@ class KeyedJournal:
             os.ftruncate(descriptor, len(kept))
 
     def turn(self, key: str) -> contextlib.AbstractContextManager[int]:
-        """Waits until no one else has a turn for this key, and keeps them waiting meanwhile."""
+        """Takes the lock for this key, waiting for it if need be, and gives a context that lets go of it."""
         return self._opened(f"{self.folder}{os.sep}.{_digits(key)[0]}.lock")
 
     def _opened(self, path: str) -> _Locked:
@@ -155,6 +158,7 @@ class KeyedJournal:
         return _Locked(descriptor, path)
 
     def _created(self, path: str) -> int:
+        """Creates a file of the journal, for all who may write beside its folder, and gives the descriptor."""
         make_folder(self.folder, self._umask)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | _FLAGS, 0o666)
         if self._umask is not None:

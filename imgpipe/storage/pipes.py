@@ -1,4 +1,4 @@
-"""Pipes, which are read and written once, in order."""
+"""Reads and writes pipes, whose bytes pass once and in order."""
 
 import threading
 from typing import BinaryIO
@@ -18,7 +18,7 @@ _CHUNK = 1 << 20
 
 
 class Pipe:
-    """`head` holds bytes that were taken from the stream and are still to be read."""
+    """Reads a stream in order. `head` holds bytes that were taken from the stream and are still to be read."""
 
     def __init__(self, stream: BinaryIO) -> None:
         system.widen_pipe(stream)
@@ -26,7 +26,7 @@ class Pipe:
         self.head = b""
 
     def read_into(self, buffer: Array, at_least: int | None = None) -> int:
-        """Fills `buffer`, but after `at_least` bytes waits for no more. Gives the count."""
+        """Fills `buffer`, and gives the number of bytes read. After `at_least` bytes it waits for no more."""
         count = min(len(self.head), len(buffer))
         buffer[:count], self.head = np.frombuffer(self.head, np.uint8, count), self.head[count:]
         while count < len(buffer):
@@ -39,11 +39,12 @@ class Pipe:
         return count
 
     def read(self, size: int, at_least: int | None = None) -> bytes:
+        """Reads up to `size` bytes. After `at_least` bytes it waits for no more."""
         buffer = np.empty(size, np.uint8)
         return buffer[: self.read_into(buffer, at_least)].tobytes()
 
     def hold(self, most: int) -> tuple[Array | File, int]:
-        """Up to `most` bytes and their count: in memory if they are few, else in a temporary file."""
+        """Reads up to `most` bytes, and gives them and their count: in memory if few, or else in a temporary file."""
         buffer = np.empty(most if most <= files.HELD_BYTES else files.HELD_BYTES // 4, np.uint8)
         count = self.read_into(buffer)
         if count == most or count < len(buffer):
@@ -51,7 +52,7 @@ class Pipe:
         return self.spool(most - count, buffer)
 
     def spool(self, most: int, first: Array | bytes = b"") -> tuple[File, int]:
-        """A temporary file with `first` and up to `most` more bytes, and its length."""
+        """Copies `first` and up to `most` more bytes into a temporary file, and gives the file and its length."""
         file, buffer = temporary_file(), np.empty(_CHUNK, np.uint8)
         file.append(first)
         while count := self.read_into(buffer[:most]):
@@ -60,6 +61,7 @@ class Pipe:
         return file, file.length
 
     def skip(self, most: int) -> int:
+        """Drops up to `most` bytes, and gives their count."""
         buffer, count = np.empty(_CHUNK, np.uint8), 0
         while more := self.read_into(buffer[: most - count]):
             count += more
@@ -67,7 +69,11 @@ class Pipe:
 
 
 class InOrder(Writer):
-    """Boxes that are one run of bytes wait for their turn. Others are gathered until their frames are whole."""
+    """Writes boxes that come in any order to a sink, in the order of their bytes.
+
+    A box that is one run of bytes waits for its turn. Others are gathered until their frames are whole. With `gathers`,
+    only boxes of whole frames wait.
+    """
 
     def __init__(self, sink: Sink, geometry: Geometry, *, gathers: bool = False) -> None:
         self._gathers = gathers
@@ -92,11 +98,15 @@ class InOrder(Writer):
             self._gather(box, values)
 
     def _spans_lines(self, box: Box) -> bool:
-        """The boxes of a frame must all wait or all be gathered. Only in a signal is part of a row a run for sure."""
+        """Tells whether a box has whole rows, or belongs to a signal, where any piece of the one row is a run.
+
+        The boxes of a frame must all wait or all be gathered.
+        """
         shape = self._geometry.shape
         return bool(box[X].stop - box[X].start == shape.width or shape.height == 1)
 
     def _gather(self, box: Box, values: Array) -> None:
+        """Holds a box until its frames are whole, and then writes those frames in their turn."""
         shape = self._geometry.shape
         first, unit = (box[FRAME].start, shape.resized(FRAME, len(values))) if self._by_frames else (0, shape)
         with self._lock:
@@ -119,5 +129,5 @@ class InOrder(Writer):
 
 
 def flat_writer(sink: Sink, geometry: Geometry) -> Writer:
-    """A writer of values that follow a header which has been written already."""
+    """Gives a writer of values that follow a header which has been written already."""
     return FlatFile(sink, geometry) if isinstance(sink, File) else InOrder(sink, geometry)

@@ -40,21 +40,24 @@ class Receipts:
         return _ReceiptedFolder(title, self, name)
 
     def add(self, file: str, offset: int, data: Array) -> None:
+        """Makes the receipt for one write. It replaces that of an earlier write at the same place."""
         self._latest[file, offset] = Receipt(file, offset, len(data), crc32(data.data))
 
     def taken(self) -> tuple[Receipt, ...]:
-        """Hands over those gathered so far, and forgets them."""
+        """Hands over the receipts gathered so far, and forgets them."""
         found, self._latest = self._latest, {}
         return tuple(sorted(found.values()))
 
     def synced(self) -> tuple[Receipt, ...]:
-        """Hands over those gathered so far, once their bytes are on the disk."""
+        """Hands over the receipts gathered so far, once their bytes are on the disk."""
         receipts = self.taken()
         sync([os.path.join(self.folder, name) for name in dict.fromkeys(each.file for each in receipts)])
         return receipts
 
 
 class _ReceiptedFile(File):
+    """Writes into a file, and makes a receipt for each `write_at`."""
+
     def __init__(self, stream: BinaryIO, title: str, receipts: Receipts, name: str) -> None:
         super().__init__(stream, title)
         self._receipts, self._own_name = receipts, name
@@ -65,6 +68,8 @@ class _ReceiptedFile(File):
 
 
 class _ReceiptedFolder(Folder):
+    """Writes files into a folder, and makes a receipt for each."""
+
     def __init__(self, title: str, receipts: Receipts, name: str) -> None:
         super().__init__(title, os.path.join(receipts.folder, name))
         self._receipts, self._own_name = receipts, name

@@ -1,4 +1,8 @@
-"""Has each chunk of a file decoded about once, whichever way the work runs across the chunks."""
+"""Has each chunk of a file decoded about once, whichever way the work runs across the chunks.
+
+A *scan* reads boxes in nested loops, such as over frames and then over rows. If it comes back to chunks that the reader
+no longer keeps, it gets a reader that keeps more of them (spill.py).
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,45 +16,46 @@ _AXES = (FRAME, Y, X)
 _BOX_VALUES = 1 << 20
 # Chunks may be decoded so many times on average. Keeping them would cost about as much as the excess.
 _MOST_DECODES = 1.5
-_BLOCK_BYTES = 8 << 20
+_SLAB_BYTES = 8 << 20
 # The most memory for a scan box by box. Reports make those, and have no --memory to bound them.
 _BUDGET_FOR_BOXES = 1 << 28
 
 
 class Level(NamedTuple):
-    """One of the nested loops of a scan: how many turns it takes in all, and the boxes that a typical one reads."""
+    """Describes one of a scan's nested loops: its rounds in the whole scan, and the boxes that a typical one reads."""
 
-    turns: int
+    rounds: int
     boxes: list[Box]
 
 
-def _box_steps(shape: Shape) -> Extent:
+def _box_extent(shape: Shape) -> Extent:
+    """Gives the most frames, rows and columns in each of the `boxes` of a shape."""
     pixels = max(_BOX_VALUES // shape.channels, 1)
     return max(pixels // (shape.height * shape.width), 1), max(pixels // shape.width, 1), pixels
 
 
 def boxes(shape: Shape) -> Iterator[Box]:
-    """Small boxes that cover `shape`, in the order of frames, rows and columns."""
-    frame_step, row_step, column_step = _box_steps(shape)
-    for frames in spans(shape.frames, frame_step):
-        for rows in spans(shape.height, row_step):
-            for columns in spans(shape.width, column_step):
+    """Yields small boxes that cover `shape`, in the order of frames, rows and columns."""
+    most_frames, most_rows, most_columns = _box_extent(shape)
+    for frames in spans(shape.frames, most_frames):
+        for rows in spans(shape.height, most_rows):
+            for columns in spans(shape.width, most_columns):
                 yield narrowed(narrowed(narrowed(whole(shape), FRAME, frames), Y, rows), X, columns)
 
 
 def for_boxes(reader: Reader) -> Reader:
-    """The same values, to be read in the order of `boxes`."""
+    """Gives a reader of the same values that suits being read in the order of `boxes`."""
     levels = [Level(1, [whole(reader.shape)])]
-    for axis, step in zip(_AXES, _box_steps(reader.shape), strict=True):
-        turns, (box,) = levels[-1]
-        if step < reader.shape[axis]:
-            levels.append(Level(turns * ceil_div(reader.shape[axis], step), [narrowed(box, axis, (0, step))]))
+    for axis, size in zip(_AXES, _box_extent(reader.shape), strict=True):
+        rounds, (box,) = levels[-1]
+        if size < reader.shape[axis]:
+            levels.append(Level(rounds * ceil_div(reader.shape[axis], size), [narrowed(box, axis, (0, size))]))
     with memory.limited(min(memory.asked() or _BUDGET_FOR_BOXES, _BUDGET_FOR_BOXES)):
         return for_scan(reader, levels)
 
 
 def scanned(reader: Reader) -> Iterator[tuple[Box, Array]]:
-    """All of its values, a box at a time."""
+    """Yields all values of a reader, a small box at a time, each with its box."""
     reader = for_boxes(reader)
     return ((box, reader.read(box)) for box in boxes(reader.shape))
 
@@ -61,18 +66,21 @@ def keeps_enough(chunking: Chunking | None, shape: Shape, levels: Sequence[Level
 
 
 def for_scan(reader: Reader, levels: Sequence[Level]) -> Reader:
-    """The reader itself, or one that keeps more of its decoded chunks. The first level is the whole scan."""
+    """Gives the reader itself, or one that keeps more decoded chunks if the scan needs that.
+
+    `levels` go from the whole scan to its innermost loop.
+    """
     if reader.chunking is None or keeps_enough(reader.chunking, reader.shape, levels):
         return reader
-    blocks = _grown(reader.chunking.extent, reader, box_shape(levels[-1].boxes[0]))
-    # Threads are at different turns of the scan.
-    return reader.spilled(blocks, 2 * max(_pixels_to_keep(blocks, reader.shape, levels), math.prod(blocks)))
+    slab = _grown(reader.chunking.extent, reader, box_shape(levels[-1].boxes[0]))
+    # Threads are at different rounds of the scan.
+    return reader.spilled(slab, 2 * max(_pixels_to_keep(slab, reader.shape, levels), math.prod(slab)))
 
 
 def _grown(chunk: Extent, reader: Reader, strip: Shape) -> Extent:
-    """Whole chunks, added along the axes on which a strip would otherwise take the most blocks."""
+    """Gives the size of a slab: whole chunks, added along the axes on which a strip would cross the most slabs."""
     sizes = dict(zip(_AXES, chunk, strict=True))
-    most_pixels = _BLOCK_BYTES // (reader.shape.channels * reader.dtype.itemsize)
+    most_pixels = _SLAB_BYTES // (reader.shape.channels * reader.dtype.itemsize)
     while 2 * math.prod(sizes.values()) <= most_pixels:
         axis = max(_AXES, key=lambda axis: strip[axis] / sizes[axis])
         if sizes[axis] >= strip[axis]:
@@ -82,13 +90,16 @@ def _grown(chunk: Extent, reader: Reader, strip: Shape) -> Extent:
 
 
 def _pixels_to_keep(chunk: Extent, shape: Shape, levels: Sequence[Level]) -> int:
-    """Keeping what one turn of a loop reads has each chunk decoded once in each turn of the loop around it."""
+    """Gives the number of decoded pixels to keep, so that a scan decodes its chunks few enough times.
+
+    Keeping what one round of a loop reads has each chunk decoded once in each round of the loop around it.
+    """
 
     def pixels(level: Level, advancing: Sequence[int] = ()) -> int:
         return sum(_pixels_decoded(chunk, shape, box, advancing) for box in level.boxes)
 
     def is_frugal(level: Level) -> bool:
-        return level.turns * pixels(level) <= _MOST_DECODES * pixels(levels[0])
+        return level.rounds * pixels(level) <= _MOST_DECODES * pixels(levels[0])
 
     if is_frugal(levels[-1]):
         return 0
@@ -98,7 +109,7 @@ def _pixels_to_keep(chunk: Extent, shape: Shape, levels: Sequence[Level]) -> int
 
 
 def _pixels_decoded(chunk: Extent, shape: Shape, box: Box, advancing: Sequence[int]) -> int:
-    """In the chunks under a box. Along an `advancing` axis, a later box may straddle one more."""
+    """Counts the pixels in the chunks under a box. Along an `advancing` axis, a later box may straddle one more."""
     pixels = 1
     for axis, size in zip(_AXES, chunk, strict=True):
         start, stop = box[axis].start, box[axis].stop

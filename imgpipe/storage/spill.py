@@ -1,4 +1,7 @@
-"""Decoded blocks that wait for work that runs across a file's chunks: in memory if they fit, or else in a file."""
+"""Keeps decoded values for work that runs across a file's chunks: in memory if they fit, or else in a file.
+
+They are read and kept in *slabs*, each a box of whole chunks.
+"""
 
 import math
 import mmap
@@ -14,30 +17,32 @@ from imgpipe.machine.tasks import stop_if_interrupted
 from imgpipe.storage.chunks import Chunks, Decoded, Place
 from imgpipe.storage.files import File, temporary_file
 
-# The blocks of one input may take up to one part in so many of the job's memory.
+# The slabs of one input may take up the job's memory divided by this.
 _SHARES_OF_BUDGET = 4
 
 
-class _Block:
+class _SlabInFile:
+    """Writes a slab into the temporary file, and gives boxes of it from there."""
+
     def __init__(self, file: File, offset: int, values: Array) -> None:
         self._file, self._offset = file, offset
         self._shape, self._dtype, self._bytes = values.shape, values.dtype, values.nbytes
         file.write_at(offset, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
 
     def __getitem__(self, box: Box) -> Array:
-        """A view, whose pages count as this process's memory until it is dropped."""
+        """Gives a view of a box. Its pages count as this process's memory until it is dropped."""
         mapped = mmap.mmap(self._file.stream.fileno(), self._bytes, access=mmap.ACCESS_READ, offset=self._offset)
         return np.frombuffer(mapped, self._dtype).reshape(self._shape)[box]
 
 
 class Spill:
-    """An array of `shape`, in blocks of `sizes` that `read` gives when first needed. So many as `kept` stay."""
+    """Holds an array of `shape` in slabs of `sizes`, which `read` gives when first needed. `kept` slabs stay."""
 
     def __init__(
         self, read: Callable[[Box], Array], shape: Sequence[int], dtype: DType, sizes: Sequence[int], kept: int
     ) -> None:
         self._read, self._shape = read, shape
-        self._blocks = Chunks(sizes, kept)
+        self._slabs = Chunks(sizes, kept)
         self._slot_bytes = round_up(math.prod(sizes) * dtype.itemsize, mmap.ALLOCATIONGRANULARITY)
         held = min(kept * self._slot_bytes, math.prod(shape) * dtype.itemsize)
         if fits := held <= memory.budget() // _SHARES_OF_BUDGET:
@@ -47,16 +52,18 @@ class Spill:
         self._free: list[int] = []
 
     def copy(self, wanted: Box, target: Array) -> None:
-        self._blocks.copy(wanted, target, self._stored)
+        """Copies the `wanted` box of the array into `target`."""
+        self._slabs.copy(wanted, target, self._stored)
 
     def _stored(self, place: Place) -> Decoded:
+        """Reads the slab at a place, and moves it into the temporary file if there is one."""
         stop_if_interrupted()
-        values = self._read(self._blocks.box_at(place, self._shape))
+        values = self._read(self._slabs.box_at(place, self._shape))
         if self._file is None:
             return values
         with self._lock:
             offset = self._free.pop() if self._free else self._end
             self._end = max(self._end, offset + self._slot_bytes)
-        block = _Block(self._file, offset, values)
-        weakref.finalize(block, self._free.append, offset)
-        return block
+        slab = _SlabInFile(self._file, offset, values)
+        weakref.finalize(slab, self._free.append, offset)
+        return slab

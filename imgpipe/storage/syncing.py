@@ -22,6 +22,7 @@ def sync(paths: Sequence[str]) -> None:
 
 
 def _sync_together(paths: Sequence[str]) -> None:
+    """Starts writing all these files out, and only then waits for each."""
     with contextlib.ExitStack() as stack:
         descriptors = []
         for path in paths:
