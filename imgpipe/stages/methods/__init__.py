@@ -1,1 +1,1 @@
-"""This package has the longer algorithms, each of which serves one stage or a few."""
+"""Holds the longer algorithms, each of which serves one stage or a few."""

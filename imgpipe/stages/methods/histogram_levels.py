@@ -27,10 +27,12 @@ def above_level(image: Image, method: str, axes: Axes) -> Image:
         levels, left_out = missing.zeroed(known - int(known.range.low), is_nan).node, is_nan
         levels = build.bounded(levels, Range(0, int(known.range.high - known.range.low)))
     else:
-        levels, left_out = _in_steps(image, axes, is_whole=known.is_whole)
+        levels, left_out = _in_fine_bins(image, axes, is_whole=known.is_whole)
     counts = build.saturate(statistics.counts_of(levels, left_out, axes), INT64)
     schedule, settings = Whole((X,), bytes_a_value=32), (method, known.is_whole)
-    function = ArrayFunction(f"the {method} level", _find_levels, schedule, 20, settings, reproducible=True)
+    function = ArrayFunction(
+        f"the {method} level", _find_levels, schedule, cost=20, settings=settings, reproducible=True
+    )
     level = ArrayWork.of(function, [counts], INT64, Range(0, MOST_BINS), counts.shape._replace(width=1))
     above = image.holding(build.apply("above", levels, level))
     if known.is_whole or image.node.range.finite:
@@ -38,8 +40,8 @@ def above_level(image: Image, method: str, axes: Axes) -> Image:
     return above.combine("max", image.holding(keys.equal(image.node, build.scalar(math.inf))))
 
 
-def _in_steps(image: Image, axes: Axes, *, is_whole: bool) -> tuple[Node, Node | None]:
-    """Gives values as 16-bit steps above the least, and the flags of those that are not finite, which get step 0."""
+def _in_fine_bins(image: Image, axes: Axes, *, is_whole: bool) -> tuple[Node, Node | None]:
+    """Gives each value's bin among 2^16 from the least up, and the flags of those that are not finite, in bin 0."""
     values = image.holding(image.node)
     low, high = (values.holding(each) for each in statistics.extremes(values.node, axes))
     # Halves keep the differences of the largest floats finite.
@@ -47,17 +49,17 @@ def _in_steps(image: Image, axes: Axes, *, is_whole: bool) -> tuple[Node, Node |
         each if each.node.exact else each.holding(build.cast(each.node, FLOAT64)) * 0.5 for each in (values, low, high)
     )
     apart, span = (each.holding(each.real(FLOAT64)) for each in (values - low, high - low))
-    if is_whole:  # a step is one number, as long as there is room
+    if is_whole:  # a bin holds one number, as long as there is room
         span = span.combine("max", MOST_BINS if values.node.exact else MOST_BINS / 2)
-    steps = (apart.apply("div_or_zero", span) * MOST_BINS).apply("floor").node
+    bins = (apart.apply("div_or_zero", span) * MOST_BINS).apply("floor").node
     if image.node.range.finite:
-        return build.saturate(steps, UINT16), None
+        return build.saturate(bins, UINT16), None
     left_out = missing.is_nan(build.apply("finite_or_nan", values.node, dtype=FLOAT64))
-    return build.saturate(keys.where(left_out, build.scalar(0.0), steps), UINT16), left_out
+    return build.saturate(keys.where(left_out, build.scalar(0.0), bins), UINT16), left_out
 
 
 def _find_levels(device: ArrayDevice, out: Array, counts: Array, method: str, is_whole: bool) -> None:
-    """Gives each histogram's level. The host works them out, so that all devices agree."""
+    """Writes each histogram's level to `out`. The host works them out, so that all devices agree."""
     counts, levels = device.on_host(counts), np.zeros(out.shape, INT64)
     for place in np.ndindex(out.shape[:X]):
         if not len(used := np.flatnonzero(counts[place])):
@@ -69,7 +71,7 @@ def _find_levels(device: ArrayDevice, out: Array, counts: Array, method: str, is
 
 
 def _li(counts: Array) -> int:
-    """Moves the level to the logarithmic mean of the two sides' means, until it stays within half a step."""
+    """Gives Li's level: it moves to the logarithmic mean of the two sides' means, until it stays within half a bin."""
     below, sums = counts.cumsum(), (counts * np.arange(len(counts))).cumsum()
     level = sums[-1] / below[-1]
     for _ in range(_MOST_ROUNDS):
@@ -93,6 +95,6 @@ def _triangle(counts: Array) -> int:
 
 
 def _coarse_triangle(counts: Array) -> int:
-    """Gives the step in the middle of the bin that the triangle finds among fewer, wider ones."""
+    """Finds the triangle's level among fewer, wider bins, and gives the fine bin in the middle of that one."""
     width = MOST_BINS // _TRIANGLE_BINS
     return _triangle(np.add.reduceat(counts, np.arange(0, len(counts), width))) * width + width // 2 - 1

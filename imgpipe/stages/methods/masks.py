@@ -21,12 +21,12 @@ def holes_of(image: Image) -> Node | None:
 
 
 def may_be_mask(image: Image) -> bool:
-    """Tells whether it is a mask, or may be one. Classes are not, nor is uint32, which is the type of labels."""
+    """Tells whether an image is a mask, or may be one. Classes are not, nor is uint32, the type of labels."""
     return image.content is Content.MASK or not (image.has_classes or image.pixel_type == UINT32)
 
 
 def as_labels(image: Image, near: Neighbourhood) -> Node:
-    """Gives labels for an image that `may_be_mask`, in the shape of that of `near`.
+    """Gives labels for an image that `may_be_mask`, in the shape of `near.image`. A mask's objects get numbers.
 
     An array or a file does not say that it is a mask. So a plane or volume is taken for one if its only value beside
     0 is 1, 255 or white. The values of any other are its labels.

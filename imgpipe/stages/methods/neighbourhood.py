@@ -1,4 +1,4 @@
-"""The options that say which pixels are neighbours, and how work on objects then runs on planes or volumes."""
+"""Defines the options that say which pixels are neighbours, and runs work on objects by planes or volumes."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
@@ -25,7 +25,7 @@ MaxArea = Annotated[int | None, "So do those with more."]
 
 
 def area_limits(min_area: int | None, max_area: int | None) -> tuple[int, int] | None:
-    """Gives the `areas` of `Rules` for these options."""
+    """Checks --min-area and --max-area, and gives them as `Rules.areas`, which is None if neither is set."""
     areas = min_area or 0, int(type_range(INT64).high) if max_area is None else max_area
     if areas[0] > areas[1]:
         raise UsageError(f"no object has at least {areas[0]} pixels and at most {max_area}")
@@ -33,7 +33,7 @@ def area_limits(min_area: int | None, max_area: int | None) -> tuple[int, int] |
 
 
 class Neighbourhood(NamedTuple):
-    """The neighbours that a stage's options give to the pixels of this image."""
+    """Says which pixels of an image are neighbours, from a stage's --connectivity and --along."""
 
     image: Image
     connectivity: str | None
@@ -41,11 +41,12 @@ class Neighbourhood(NamedTuple):
 
     @property
     def is_deep(self) -> bool:
+        """Tells whether pixels have neighbours in other frames."""
         return self.connectivity in ("6", "26") if self.connectivity else bool(self.along) or has_volumes(self.image)
 
     @property
     def span(self) -> str:
-        """The `objects_span` of objects that are found with these neighbours."""
+        """Gives the `Image.objects_span` of objects that are found with these neighbours."""
         return depth_name(self.image, self.along) if self.is_deep else FLAT
 
     def run(self, work: Callable[..., Node], *nodes: Node) -> Node:
@@ -64,6 +65,8 @@ class Neighbourhood(NamedTuple):
         return self._across(nodes[0], on_stack)
 
     def _across(self, node: Node, work: Callable[[Node, int], Node]) -> Node:
+        """Calls work(stack, axis of its depth) on the node's volumes, and gives the outcome in the node's own order."""
+
         def on_image(stack: Image, axis: int) -> Image:
             check_has_frames(stack, axis)
             return stack.holding(work(stack.node, axis))

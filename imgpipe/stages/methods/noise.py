@@ -57,6 +57,7 @@ def strength_for(image: Image) -> Image:
 
 
 def _op(dtype: DType | None, name: str, *operands: Node | float) -> Node:
+    """Applies a pointwise operation to nodes and numbers. With a `dtype`, the numbers count as floats."""
     nodes = (each if isinstance(each, Node) else build.scalar(float(each) if dtype else each) for each in operands)
     return build.apply(name, *nodes, dtype=dtype)
 
@@ -72,11 +73,11 @@ def _of_each_run(values: Node, rows: int, dtype: DType) -> tuple[Node, Node, Nod
         return build.correlate(node, taps.reshape(1, 1, 1, -1), dtype, stride=(1, stride), dilation=(1, dilation))
 
     height, width = values.shape[Y:]
-    step = max(min(ceil_div(rows * width, _SAMPLE_VALUES), height // _LEAST_ROWS), 1)
+    row_stride = max(min(ceil_div(rows * width, _SAMPLE_VALUES), height // _LEAST_ROWS), 1)
     curved: Node
     if height >= len(_CURVATURE):
-        curved = build.correlate(values, _CURVATURE.reshape(1, 1, -1, 1), dtype, stride=(step, 1))
-        plain, gain = build.pick(values, Y, 1, height - 1, step), 6.0
+        curved = build.correlate(values, _CURVATURE.reshape(1, 1, -1, 1), dtype, stride=(row_stride, 1))
+        plain, gain = build.pick(values, Y, 1, height - 1, row_stride), 6.0
     else:
         curved, plain, gain = values, values, math.sqrt(6)
     lag = min(_CONTRAST_LAG, width - 1)
@@ -102,7 +103,10 @@ def _of_each_run(values: Node, rows: int, dtype: DType) -> tuple[Node, Node, Nod
 
 
 def _percentiles(measures: Node, is_present: Node, axes: Axes, *percents: int) -> list[Node]:
-    """Gives those of the measures above 0, to within 2%, from one histogram. They are 0 if such measures are rare."""
+    """Gives percentiles of the measures that are above 0, to within 2%, from one histogram.
+
+    They are 0 if only a few measures are above 0.
+    """
     op, kind, bits = functools.partial(_op, None), np.finfo(measures.dtype), keys.keys(measures)
     fraction = min(_FRACTION_BITS, 16 - kind.nexp)
     shift, last = kind.nmant - fraction, ((1 << kind.nexp) - 1) << fraction

@@ -23,7 +23,10 @@ _MOST_SCALED = 4
 
 
 class Form(NamedTuple):
-    """The columns of a table, each with its place in the 4x4 matrix that takes a frame's x, y and z to the result's."""
+    """Describes one kind of move by the columns of its table, such as dx and dy for a shift.
+
+    Each name has a row and a column in the 4x4 matrix that takes a frame's x, y and z to the result's.
+    """
 
     names: tuple[str, ...]
     rows: tuple[int, ...]
@@ -35,15 +38,16 @@ class Form(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The length of one of `rows_of`."""
+        """Gives the length of a row that `rows_of` makes."""
         return 2 * len(self.names) + 2
 
     def numbers_of(self, matrices: Array) -> Array:
-        """Gives a table's numbers. They are rounded before they are applied, so the table gives the same pixels."""
+        """Gives a table's numbers for 4x4 matrices. They are rounded before use, so the table gives the same pixels."""
         numbers = matrices[:, self.rows, self.columns]
         return np.where(np.equal(self.columns, 3), numbers.round(3), numbers.round(8)) + 0.0
 
     def matrices_of(self, numbers: Array) -> Array:
+        """Gives a 4x4 matrix for each row of a table's numbers."""
         matrices = np.tile(np.eye(4), (len(numbers), 1, 1))
         matrices[:, self.rows, self.columns] = numbers
         return matrices
@@ -58,28 +62,37 @@ NAMES = (*_PLACES, *DEEP_SHIFT.names, *MATRIX.names, "score")
 
 
 def rows_of(form: Form, numbers: Array, scores: Array, is_kept: Array) -> Array:
-    """Gives for each frame the entries of its inverse matrix, its numbers, its score, and whether it is kept."""
+    """Gives a row for each frame: the entries of its inverse matrix, its numbers, its score, and whether it is kept."""
     inverses = np.linalg.inv(form.matrices_of(numbers))[:, form.rows, form.columns]
     return np.column_stack([inverses, numbers, scores, is_kept])
 
 
 def as_node(rows: Array) -> Node:
+    """Gives the rows of `rows_of` as a node, with one row in each frame."""
     return build.source(Shape(frames=len(rows), width=rows.shape[1]), FLOAT64, rows[:, None, None, None], VALUES)
 
 
 def table_columns(form: Form, sizes: tuple[int, ...], found: Array) -> list[Array]:
-    """Gives the place of each frame along axes of these sizes, its numbers, which are NaN if dropped, and its score."""
+    """Turns rows of `rows_of` into the columns of the table that `align` saves.
+
+    These are each frame's place along axes of these `sizes`, its numbers, which are NaN if it is dropped, and its
+    score.
+    """
     *numbers, scores, is_kept = found.reshape(-1, form.width).T[len(form.names) :]
     places = np.unravel_index(np.arange(len(scores)), sizes)
     return [*places, *(np.where(is_kept, each, np.nan) for each in numbers), scores]
 
 
 def is_series_of_volumes(image: Image, along: str | None) -> bool:
+    """Tells whether whole volumes move along T, rather than single frames."""
     return along != "z" and has_volumes(image) and dict(image.frame_axes).get("t", 1) > 1
 
 
 def moved(image: Image, rows: Image, form: Form, sampling: Sampling) -> Image:
-    """Applies `rows_of`, which lie along the image's axes or some of them. Its channels have to be those of pixels."""
+    """Moves each frame or volume by its row of `rows_of`. The rows lie along the image's axes, or some of them.
+
+    The image's channels have to be those of its pixels, not a C axis.
+    """
 
     def places(numbers: Node, *depth: int) -> Places:
         entries = enumerate(zip(form.rows, form.columns, strict=True))
@@ -96,6 +109,7 @@ def moved(image: Image, rows: Image, form: Form, sampling: Sampling) -> Image:
 
 
 def with_z_last(image: Image) -> Image:
+    """Reorders the frames so that the slices of each volume follow each other."""
     return axes.reordered(image, tuple(sorted(image.frame_axes, key=lambda axis: axis[0] == "z")))
 
 
@@ -133,6 +147,7 @@ def without_dropped(image: Image, row_axes: FrameAxes, is_kept: Array, along: st
 
 
 def _form_of(names: tuple[str, ...]) -> Form:
+    """Gives the form of a table with these columns, and refuses one that has none."""
     given = set(names) & {*DEEP_SHIFT.names, *MATRIX.names}
     for form in (SHIFT, DEEP_SHIFT, MATRIX):
         if given == set(form.names):

@@ -29,6 +29,8 @@ _OUT_OF_SIGHT = 1 << 24
 
 
 class Request(NamedTuple):
+    """Says which moves are to be found, and what becomes of a frame that has none."""
+
     search: Search
     form: Form
     lost: str | None
@@ -36,6 +38,7 @@ class Request(NamedTuple):
     by_volumes: bool
     """Whether each move is that of a volume."""
     along: Along
+    """The axis of the frames along which a series runs."""
 
 
 # Takes a device, a reader of frames, the numbers of one series, and how many of them to take at once. Yields the
@@ -46,30 +49,39 @@ _Follow = Callable[
 
 
 def from_references(frames: Sequence[Node], references: Sequence[Node], numbers: Node | None, request: Request) -> Node:
-    """Both have planes, and then volumes if the moves include Z. `numbers` counts the frames, for an error."""
+    """Gives the rows that move each frame onto its reference, of which there is one for all or one for each.
+
+    `frames` and `references` each have a node of planes, and then one of volumes if the moves include Z. `numbers`
+    counts the frames, for an error.
+    """
     schedule = Whole((RESULT, Y, X), _BYTES_A_VALUE[request.search.model])
     return _work(_find_all, schedule, [*frames, *references, *filter(None, [numbers])], request)
 
 
-def from_previous(frames: Sequence[Node], groups: Groups, request: Request) -> Node:
-    """Adds up the steps from frame to frame. The series run along the middle one of the `groups`."""
-    return _by_series(_chained, frames, groups, request)
+def from_previous(frames: Sequence[Node], counts: Groups, request: Request) -> Node:
+    """Gives the rows that move each frame onto the first of its series, by adding up the moves between neighbours.
+
+    `counts` has the sizes of the frames' axes: those before the series' axis, that axis, and those after it.
+    """
+    return _by_series(_chained, frames, counts, request)
 
 
-def to_mean_place(frames: Sequence[Node], groups: Groups, request: Request) -> Node:
-    """Moves the frames of each series to where they are on average, and out of sight those that match no others."""
-    return _by_series(_centred, frames, groups, request)
+def to_mean_place(frames: Sequence[Node], counts: Groups, request: Request) -> Node:
+    """Gives the rows that move frames to the mean place of their series, or out of sight if they match no others."""
+    return _by_series(_centred, frames, counts, request)
 
 
-def _by_series(follow: _Follow, frames: Sequence[Node], groups: Groups, request: Request) -> Node:
-    on_stored = functools.partial(_follow_stored, request, groups, follow)
+def _by_series(follow: _Follow, frames: Sequence[Node], counts: Groups, request: Request) -> Node:
+    """Gives the node of rows that `follow` finds for each series, whether that is in memory or in a store."""
+    on_stored = functools.partial(_follow_stored, request, counts, follow)
     schedule = Whole((FRAME, RESULT, Y, X), _BYTES_A_VALUE[request.search.model], on_stored=on_stored)
-    return _work(_follow_held, schedule, frames, request, groups, follow)
+    return _work(_follow_held, schedule, frames, request, counts, follow)
 
 
 def _work(
     run: Callable[..., None], schedule: Whole, inputs: Sequence[Node], request: Request, *more: Groups | _Follow
 ) -> Node:
+    """Gives the node that calls the array function `run`, and has a row for each frame of the first input."""
     name = "finding shifts" if request.search.model == "shift" else f"finding {request.search.model} matrices"
     function = ArrayFunction(name, run, schedule, cost=600, settings=(request, *more), exclusive=True)
     readable = [build.cast(node, FLOAT64) if node.dtype == INT128 else node for node in inputs]
@@ -83,23 +95,24 @@ def _together(device: ArrayDevice, shape: Sequence[int]) -> int:
 
 
 def _find_all(device: ArrayDevice, out: Array, *arguments: Array) -> None:
+    """Writes the row of each frame. `arguments` has the inputs of `from_references`, and then the request."""
     *arrays, request = arguments
     assert isinstance(request, Request)
     each = 2 if request.form.has_depth else 1
     frames, references, numbers = Views(*arrays[:each]), Views(*arrays[each : 2 * each]), arrays[2 * each :]
     only = Finder(device, references, request.search) if len(references.planes) == 1 else None
     for start, stop in spans(len(out), _together(device, frames.planes.shape)):
-        part = slice(start, stop)
-        moves = (only or Finder(device, references.only(part), request.search)).moves(frames.only(part))
+        some = slice(start, stop)
+        moves = (only or Finder(device, references.only(some), request.search)).moves(frames.only(some))
         for at, fault in enumerate(moves.faults, start):
             if fault:
                 _lose(request, fault, int(device.on_host(numbers[0][at]).item()) if numbers else None)
-        out[part, 0, 0, 0] = device.xp.asarray(_rows(moves, request))
+        out[some, 0, 0, 0] = device.xp.asarray(_rows(moves, request))
         device.progress(stop, len(out))
 
 
 def _lose(request: Request, fault: str, number: int | None) -> None:
-    """Fails, unless a frame that cannot be aligned is allowed."""
+    """Raises the error for a frame that cannot be aligned, unless --lost allows such frames."""
     if request.lost is None:
         noun = "volume" if request.by_volumes else "frame"
         frame = f"a {noun}" if number is None else f"{noun} {number}"
@@ -109,6 +122,7 @@ def _lose(request: Request, fault: str, number: int | None) -> None:
 
 
 def _rows(moves: Moves, request: Request) -> Array:
+    """Gives the rows of `transforms.rows_of` for these moves. A lost frame stays where it is, with a score of 0."""
     is_lost = np.array(moves.faults) != ""
     matrices = np.where(is_lost[:, None, None], np.eye(4), moves.matrices)
     numbers = request.form.numbers_of(np.linalg.inv(matrices))
@@ -117,23 +131,25 @@ def _rows(moves: Moves, request: Request) -> Array:
 
 
 def _follow_held(device: ArrayDevice, out: Array, *arguments: Array) -> None:
-    *arrays, request, groups, follow = arguments
-    assert isinstance(request, Request) and isinstance(groups, tuple) and callable(follow)
-    rows = _followed(device, Views(*arrays).only, _together(device, arrays[0].shape), request, groups, follow)
+    """Writes the rows of series that are in memory. `arguments` has the views, the request, counts and `follow`."""
+    *arrays, request, counts, follow = arguments
+    assert isinstance(request, Request) and isinstance(counts, tuple) and callable(follow)
+    rows = _followed(device, Views(*arrays).only, _together(device, arrays[0].shape), request, counts, follow)
     out[:, 0, 0, 0] = device.xp.asarray(rows)
 
 
 def _follow_stored(
-    request: Request, groups: Groups, follow: _Follow, device: ArrayDevice, out: Writer, *stores: Reader
+    request: Request, counts: Groups, follow: _Follow, device: ArrayDevice, out: Writer, *stores: Reader
 ) -> None:
+    """Writes the rows of series that are in stores, of which it reads a few frames at a time."""
     *readers, _ = stores  # the last is the size of a piece, and this takes a few frames at a time
 
-    def read(part: slice) -> Views:
-        frames = range(part.start, part.stop, part.step)
+    def read(some: slice) -> Views:
+        frames = range(some.start, some.stop, some.step)
         boxes = ([replaced(whole(each.shape), FRAME, (at, at + 1)) for at in frames] for each in readers)
         return Views(*(np.concatenate([*map(each.read, own)]) for each, own in zip(readers, boxes, strict=True)))
 
-    rows = _followed(device, read, _together(device, readers[0].shape), request, groups, follow)[:, None, None, None]
+    rows = _followed(device, read, _together(device, readers[0].shape), request, counts, follow)[:, None, None, None]
     out.write(whole(Shape(*rows.shape)), rows)
 
 
@@ -142,11 +158,11 @@ def _followed(
     read: Callable[[slice], Views],
     together: int,
     request: Request,
-    groups: Groups,
+    counts: Groups,
     follow: _Follow,
 ) -> Array:
     """Gives the rows of all frames, series by series."""
-    outer, count, inner = groups
+    outer, count, inner = counts
     total, done = outer * count * inner, itertools.count(1)
     moves = Moves(np.tile(np.eye(4), (total, 1, 1)), np.ones(total), [""] * total)
     for first in (slow * count * inner + fast for slow in range(outer) for fast in range(inner)):
@@ -162,15 +178,17 @@ def _chained(
 ) -> Iterator[tuple[int, Array, float, str]]:
     """Yields each frame's number, move from the first, score and fault. A lost frame is no one's reference."""
 
-    def steps(references: range, frames: range) -> Iterator[tuple[Array, float, str]]:
+    def moves_between(references: range, frames: range) -> Iterator[tuple[Array, float, str]]:
         theirs, ours = (read(slice(each.start, each.stop, each.step)) for each in (references, frames))
         return zip(*Finder(device, theirs, request.search).moves(ours), strict=True)
 
     last, reached = 0, np.eye(4)
     yield series[0], reached, 1, ""
     for start, stop in spans(len(series) - 1, together):
-        for at, step in enumerate(steps(series[start:stop], series[start + 1 : stop + 1]), start + 1):
-            matrix, score, fault = step if last == at - 1 else next(steps(series[last : last + 1], series[at : at + 1]))
+        for at, move in enumerate(moves_between(series[start:stop], series[start + 1 : stop + 1]), start + 1):
+            matrix, score, fault = (
+                move if last == at - 1 else next(moves_between(series[last : last + 1], series[at : at + 1]))
+            )
             if fault:
                 _lose(request, fault, series[at])
             else:
@@ -182,11 +200,11 @@ def _centred(
     device: ArrayDevice, read: Callable[[slice], Views], series: range, together: int, request: Request
 ) -> Iterator[tuple[int, Array, float, str]]:
     """Yields each frame's move from the mean place, found by way of a frame that most others match."""
-    parts = [series[start:stop] for start, stop in spans(len(series), together)]
+    batches = [series[start:stop] for start, stop in spans(len(series), together)]
     matrices, is_found = np.tile(np.eye(4), (len(series), 1, 1)), np.zeros(len(series), bool)
     for anchor in dict.fromkeys(series[int(share * len(series))] for share in _ANCHORS):
         finder = Finder(device, read(slice(anchor, anchor + 1, 1)), request.search)
-        found = [finder.moves(read(slice(part.start, part.stop, part.step))) for part in parts]
+        found = [finder.moves(read(slice(batch.start, batch.stop, batch.step))) for batch in batches]
         matches = np.concatenate([each.faults for each in found]) == ""
         if matches.sum() > is_found.sum():
             matrices, is_found = np.concatenate([each.matrices for each in found]), matches

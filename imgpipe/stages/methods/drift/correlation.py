@@ -1,4 +1,4 @@
-"""Phase correlations, in which each frequency counts by how far it stands above the noise.
+"""Finds shifts by phase correlation, in which each frequency counts by how far it stands above the noise.
 
 Places are (y, x). Planes and spectra lie on the device, and the few numbers of each frame on the host.
 """
@@ -23,13 +23,14 @@ _FARTHEST, _STEP, _AROUND = 75, 5, 8
 
 
 class Peaks(NamedTuple):
-    """The best match of each of some frames."""
+    """Holds the best match of each of some frames with its reference. Each array has an entry for each frame."""
 
     places: Array
+    """The shift along y and x."""
     scores: Array
     """The correlation of the two frames there, as they were weighed."""
     heights: Array
-    """The same, in standard deviations of that of frames which have nothing in common. With no match it is -inf."""
+    """That correlation in standard deviations of that of unrelated frames, or -inf if there is no match."""
     best_scores: Array
     """The score that the noise would leave to frames which differ by nothing but a shift."""
     sharpness: Array
@@ -37,25 +38,30 @@ class Peaks(NamedTuple):
 
     @classmethod
     def none(cls, count: int) -> "Peaks":
+        """Gives the peaks of `count` frames that have no match."""
         return cls(np.zeros((count, 2)), np.zeros(count), np.full(count, -np.inf), *np.ones((2, count)))
 
     @property
     def is_there(self) -> Array:
+        """Tells which frames have a match."""
         return self.heights > -np.inf
 
     def only(self, which: Array | slice) -> "Peaks":
+        """Gives the peaks of some of the frames."""
         return Peaks(*(each[which] for each in self))
 
     def put(self, which: Array, others: "Peaks") -> None:
+        """Replaces the peaks of some frames, in place."""
         for own, other in zip(self, others, strict=True):
             own[which] = other
 
     def lose(self, which: Array) -> None:
+        """Marks some frames as having no match, in place."""
         self.heights[which] = -np.inf
 
 
 class Pairs(NamedTuple):
-    """The frames with these `numbers`, in order, and for each its own reference or the only one."""
+    """Says which frames to compare: those with these `numbers`, each with its own reference or the only one."""
 
     frames: Array
     references: Array
@@ -70,7 +76,9 @@ class _Rings(NamedTuple):
     members: Array
     """A row for each ring, with its places in a `folded_power`. It is filled up with place 0, which has no power."""
     counts: Array
+    """The number of values in each ring."""
     frequencies: Array
+    """The frequency of each ring, in cycles a pixel."""
 
 
 def _rings(device: ArrayDevice, shape: tuple[int, int]) -> _Rings:
@@ -88,12 +96,16 @@ def _rings(device: ArrayDevice, shape: tuple[int, int]) -> _Rings:
 
 
 def _places(device: ArrayDevice, size: int) -> Array:
+    """Gives a row of the numbers from 0 to `size` - 1, which the device keeps."""
     row: Array = device.kept(("places", size), lambda: device.xp.arange(size, dtype=np.float32).reshape(1, 1, 1, 1, -1))
     return row
 
 
 def _spectra(device: ArrayDevice, planes: Array, starts: Array, lengths: Array, shape: tuple[int, int]) -> Array:
-    """Gives those of the parts which start there, less their means, and faded at their edges."""
+    """Gives the spectrum of a rectangle of each plane, less its mean, faded at its edges and padded to `shape`.
+
+    `starts` and `lengths` have each rectangle's corner and size.
+    """
     xp, moderate = device.xp, formulas.MODERATE
     spans = xp.asarray(np.stack([starts.T, lengths.T], -1).astype(np.float32).reshape(2, -1, 1, 1, 1, 2))
     down, across = (
@@ -110,6 +122,7 @@ def _spectra(device: ArrayDevice, planes: Array, starts: Array, lengths: Array, 
 
 
 def _ring_means(device: ArrayDevice, spectra: Array, rings: _Rings) -> Array:
+    """Gives each spectrum's mean power in each ring, on the host."""
     power = computed(device, formulas.folded_power, spectra.real, spectra.imag).reshape(len(spectra), -1)
     sums = computed(device, formulas.row_sums, power.take(rings.members, 1)[:, None, None])
     means: Array = device.on_host(sums).reshape(len(spectra), -1) / np.maximum(rings.counts, 1)
@@ -117,9 +130,12 @@ def _ring_means(device: ArrayDevice, spectra: Array, rings: _Rings) -> Array:
 
 
 def correlated(device: ArrayDevice, pairs: Pairs, guesses: Array, reach: Array, *, is_first: bool) -> Peaks:
-    """Gives each frame's best match within `reach` of its guess. There is none if it or its reference is flat."""
+    """Gives each frame's best match within `reach` of its guess. There is none if it or its reference is flat.
+
+    A look that `is_first` evens out the frequencies fully, which gives one sharp peak.
+    """
     count = len(pairs.numbers)
-    # Each number of frames needs its own plans, so some are repeated up to a power of two.
+    # Each number of frames needs its own FFT plans, so some are repeated up to a power of two.
     taken = np.arange(min(1 << (count - 1).bit_length(), len(pairs.frames))) % count
     numbers = pairs.numbers[taken]
     frames, references = (
@@ -132,6 +148,7 @@ def correlated(device: ArrayDevice, pairs: Pairs, guesses: Array, reach: Array, 
 def _correlated(
     device: ArrayDevice, frames: Array, references: Array, guesses: Array, reach: Array, is_first: bool
 ) -> Peaks:
+    """Does the work of `correlated` for all of these frames."""
     xp = device.xp
     height, width = (quick_length(size, device.fft_primes) for size in frames.shape[Y:])
     shape, lengths = (height, width), np.array(frames.shape[Y:]) - np.abs(guesses)
@@ -188,7 +205,10 @@ def _noise(power: Array, rings: _Rings) -> Array:
 
 
 def _weights(power: Array, noise: Array, rings: _Rings, is_first: bool) -> tuple[Array, Array]:
-    """Gives one for each ring, and whether any stands above the noise. A fine texture does not, and is all signal."""
+    """Gives each frame a weight for each ring, and tells whether any of its rings stands above the noise.
+
+    If none does, the frame is taken for a fine texture, which is all signal.
+    """
     # A ring of few values may pass by chance.
     is_signal = power > noise * (_LEAST_POWER + 4 / np.sqrt(np.maximum(rings.counts, 1)))
     taper = np.cos(np.minimum(rings.frequencies / _SIGNAL_TO, 1) * np.pi / 2) ** 2

@@ -43,7 +43,7 @@ def shift_along_z(device: ArrayDevice, volume: Array, reference: Array, matrix: 
 
 
 def shared_sums(device: ArrayDevice, volume: Array, reference: Array, shift: float) -> list[Array]:
-    """Gives for each of the two the sum of the slices that show the same, if they lie `shift` slices apart."""
+    """Gives for the volume and the reference the sum of the slices that both have, if they lie `shift` apart."""
     slices = np.arange(volume.shape[RESULT])
     theirs = (slices + shift >= 0) & (slices + shift <= slices[-1])
     ours = np.interp(slices - shift, np.r_[-1, slices, len(slices)], np.pad(theirs, 1))
@@ -56,7 +56,10 @@ def _weighted_sum(volume: Node, weights: Node) -> Node:
 
 
 def _best_shift(products: Array, depth: int, pixels: int) -> float:
-    """The products are those of the volume's slices and then the reference's, each of so many pixels."""
+    """Gives the shift in slices with the best correlation: 0 if none stands out, and NaN if it is too far.
+
+    `products` has the dot products of all slices, the volume's and then the reference's, each of so many `pixels`.
+    """
     shifts = np.arange(-(depth // 2), depth // 2 + 1)
     overlaps = [np.arange(max(-shift, 0), depth - max(shift, 0)) for shift in shifts.tolist()]
     scores = np.array(
@@ -77,6 +80,7 @@ def _best_shift(products: Array, depth: int, pixels: int) -> float:
 
 
 def _whole_score(products: Array, ours: Array, theirs: Array) -> float:
+    """Gives the correlation of two equally long lists of slices, given by their rows in `products`."""
     powers = products[ours, ours].sum() * products[theirs, theirs].sum()
     return float(products[ours, theirs].sum() / math.sqrt(powers)) if powers else 0.0
 
@@ -89,8 +93,8 @@ def _blended_scores(products: Array, ours: Array, theirs: Array, offsets: Array)
         weights = np.exp(-0.5 * np.square((places[..., None] - np.arange(depth)) / _BLEND))
         return np.asarray(weights / weights.sum(-1, keepdims=True))
 
-    def total(left: Array, block: Array, right: Array) -> Array:
-        return np.asarray(((left @ block) * right).sum((1, 2)))
+    def total(left: Array, quarter: Array, right: Array) -> Array:
+        return np.asarray(((left @ quarter) * right).sum((1, 2)))
 
     a, b = blends(ours + offsets[:, None] / 2), blends(theirs - offsets[:, None] / 2)
     powers = total(a, products[:depth, :depth], a) * total(b, products[depth:, depth:], b)

@@ -1,8 +1,9 @@
 """Improves matrices by Gauss-Newton steps on one level of a pyramid, and says how far they can be trusted.
 
-The device warps each frame onto its reference, and adds up products for each tile. From those, the host finds how far
-each tile is still off, and the change of the matrix that suits all. Each tile has a brightness of its own, so frames
-may bleach unevenly. It counts by how well it matches, so a part that has changed or is covered counts little.
+The device warps each frame onto its reference, and adds up products in a grid of rectangles, here called tiles. From
+those sums, the host finds how far each tile is still off, and the change of the matrix that suits all. Each tile has a
+brightness of its own, so frames may bleach unevenly. A tile counts by how well it matches, so an area that has changed
+or is covered counts little.
 """
 
 import math
@@ -39,7 +40,7 @@ _PRODUCTS = (0, 0), (4, 4), (0, 4), (0, 1), (0, 2), (1, 4), (2, 4), (1, 1), (1, 
 
 
 class Fit(NamedTuple):
-    """For each frame a 3x3 matrix from the reference's pixels to its own, and what is known of that."""
+    """Holds for each frame a 3x3 matrix from the reference's pixels to the frame's, and how good that is."""
 
     matrices: Array
     errors: Array
@@ -52,15 +53,17 @@ class Fit(NamedTuple):
     """The mean correlation of the tiles, in standard deviations of that of frames which have nothing in common."""
 
     def where(self, is_taken: Array, others: "Fit") -> "Fit":
-        """Gives its own values for some frames, and the others' for the rest."""
+        """Gives this fit's values for the frames where `is_taken` is true, and those of `others` for the rest."""
         return Fit(*(np.where(is_taken, own.T, other.T).T for own, other in zip(self, others, strict=True)))
 
 
 class _Tiles(NamedTuple):
-    """For each frame and tile, the weighted normal equations of its own shift along x and y."""
+    """Holds for each frame and tile the weighted normal equations of that tile's own shift along x and y."""
 
     firmness: Array
+    """The 2x2 matrix of each tile's equations."""
     pulls: Array
+    """The right side of each tile's equations."""
     sharpness: Array
     """The share of each frame's firmness that is real. The rest is noise in the slopes of the reference."""
     scores: Array
@@ -88,7 +91,7 @@ class Level:
         self._corners = self._centring @ corners_of((height, width))
 
     def fitted(self, bands: Array, matrices: Array, is_moving: Array) -> Fit:
-        """Steps on with each frame that `is_moving`, until it has settled."""
+        """Improves the matrix of each frame that `is_moving`, by Gauss-Newton steps until it has settled."""
         count = len(matrices)
         fit = Fit(matrices, np.full(count, np.inf), np.zeros(count), np.zeros(count), np.zeros(count))
         for _ in range(_MOST_STEPS):
@@ -141,10 +144,12 @@ class Level:
         return sums.reshape(-1, 2, 2, 3, 3).swapaxes(2, 3).reshape(-1, 6, 6)
 
     def _farthest(self, changes: Array) -> Array:
+        """Gives how many pixels each 2x3 change moves the corner that it moves most."""
         found: Array = np.sqrt(np.square(changes @ self._corners).sum(1).max(1))
         return found
 
     def _worst_error(self, covariances: Array) -> Array:
+        """Gives the standard error at the worst corner, from the 6x6 covariance of each change."""
         both = covariances[:, :3, :3] + covariances[:, 3:, 3:]
         found: Array = np.sqrt((self._corners * (both @ self._corners)).sum(1).max(1))
         return found
@@ -205,6 +210,7 @@ def _with_slopes(bands: Node, down: int, across: int) -> Node:
 
 
 def _column_sums(references: Node, frames: Node) -> Node:
+    """Adds up each of `_PRODUCTS`, and then the count of pixels, down the columns. Each sum is a channel."""
     planes = [*(build.pick(references, CHANNEL, at, at + 1) for at in range(4)), frames]
     is_there = statistics.is_present(op("add", planes[3], frames))  # the curvature is NaN wherever a slope is
     products = [keys.where(is_there, op("mul", planes[a], planes[b]), build.scalar(0.0)) for a, b in _PRODUCTS]

@@ -1,4 +1,4 @@
-"""The work on each pixel that finding shifts takes, as graphs. Each frame is a plane by itself."""
+"""Builds the graphs for the work on each pixel that finding shifts takes. Each frame is a plane by itself."""
 
 import functools
 import math
@@ -31,6 +31,7 @@ def row_sums(node: Node) -> Node:
 
 
 def total(node: Node) -> Node:
+    """Gives the sum of each plane."""
     return swept(node, "sum", (X, Y))
 
 
@@ -39,7 +40,7 @@ def _quotient(a: Node, b: Node | float, dtype: DType = FLOAT32) -> Node:
 
 
 def plain(planes: Node) -> Node:
-    """Gives float32 around 0, of a moderate size. What is not finite becomes the mean."""
+    """Gives the planes as float32 of a moderate size, less their means. What is not finite becomes 0, the mean."""
     if planes.exact and planes.dtype.itemsize <= 2:
         return op("sub", planes, _quotient(total(planes), math.prod(planes.shape[Y:])))
     dtype = FLOAT64 if planes.exact or planes.dtype == FLOAT64 else FLOAT32
@@ -68,7 +69,10 @@ def binned(planes: Node, factor: int) -> Node:
 
 
 def window(places: Node, spans: Node) -> Node:
-    """Fades each frame's span of these places at both ends. `spans` has its start and its length in two columns."""
+    """Gives weights along one axis that are 0 outside each frame's span, and fade in and out at its ends.
+
+    `places` counts along that axis. `spans` has each span's start and length in two columns.
+    """
     start, length = (build.pick(spans, X, at, at + 1) for at in (0, 1))
     past = op("add", op("sub", places, start), 0.5)
     ramp = op("div", op("min", past, op("sub", length, past)), op("mul", length, FADED))
@@ -77,7 +81,7 @@ def window(places: Node, spans: Node) -> Node:
 
 
 def faded(planes: Node, down: Node, across: Node, height: int, width: int) -> Node:
-    """Gives the part of each plane under a window, less its mean, and filled up with zeros to this size."""
+    """Multiplies each plane, less its mean, by the weights `down` and `across`, and pads it with zeros to this size."""
     rows = build.sweep(op("mul", planes, across), "sum", X)
     weight = op("mul", total(down), total(across), dtype=FLOAT64)
     mean = _quotient(total(op("mul", rows, down, dtype=FLOAT64)), weight)
@@ -89,5 +93,5 @@ def folded_power(real: Node, imaginary: Node) -> Node:
     """Adds the power of each frequency to that of its mirror image. Row 0 is for the first frequency above 0."""
     height = real.shape.height
     halves = (1, height // 2, 1), (height - 1, height // 2, -1)
-    parts = [build.pick(part, Y, *rows) for part in (real, imaginary) for rows in halves]
-    return _sum(op("mul", each, each) for each in parts)
+    terms = [build.pick(component, Y, *rows) for component in (real, imaginary) for rows in halves]
+    return _sum(op("mul", each, each) for each in terms)

@@ -64,7 +64,10 @@ class Matrices:
         return fit
 
     def are_loose(self, frames: Array, fit: Fit) -> Array:
-        """Tells which fits rest on a few spots, and do not come back if they are nudged. One round spot has no turn."""
+        """Tells which fits rest on a few spots, and do not come back if they are nudged.
+
+        One round spot, for example, looks the same at every angle.
+        """
         is_sparse = self.matches(fit) & (fit.agreements < _CLEAR)
         pyramid, middle, are_loose = Pyramid(self._device, frames), self._middle[:2], np.zeros(len(frames), bool)
         for pixels in _NUDGES if is_sparse.any() else ():
@@ -91,9 +94,12 @@ class Matrices:
         matches: Array = self._is_near(fit.matrices) & _is_same_scene(fit) & (fit.errors <= _MOST_ERROR)
         return matches
 
-    def have_rivals(self, frames: Array, matrices: Array, steps: Array, is_wanted: Array) -> Array:
-        """Tells which of some frames match about as well one of the `steps` further on, by which the scene repeats."""
-        pyramid, lengths = Pyramid(self._device, frames), np.linalg.norm(steps, axis=2)
+    def have_rivals(self, frames: Array, matrices: Array, periods: Array, is_wanted: Array) -> Array:
+        """Tells which wanted frames match about as well one period further on, in a scene that repeats.
+
+        `periods` is what `repeats.repeats` gives.
+        """
+        pyramid, lengths = Pyramid(self._device, frames), np.linalg.norm(periods, axis=2)
         have_rivals = np.zeros(len(frames), bool)
         levels = np.log2(lengths[0] / _LEAST_STEP).clip(0, self._coarsest) // 1
         for level in np.unique(levels[np.isfinite(levels)]).astype(int).tolist():
@@ -102,9 +108,9 @@ class Matrices:
             # The reference itself stays where it is.
             is_open &= (own.scores < _SAME) | (np.abs(own.matrices - np.eye(3)).max((1, 2)) > _FINE)
             to_beat = own.scores - _LEAD * np.minimum(own.scores, 1 - own.scores) - _LEAST_LEAD
-            for step, length in zip(steps, lengths, strict=True):
+            for period, length in zip(periods, lengths, strict=True):
                 guesses = own.matrices.copy()
-                guesses[:, :2, 2:] += guesses[:, :2, :2] @ np.nan_to_num(step)[..., None]
+                guesses[:, :2, 2:] += guesses[:, :2, :2] @ np.nan_to_num(period)[..., None]
                 is_tried = is_open & ~have_rivals & np.isfinite(length) & self._is_near(guesses)
                 other = self._fitted(pyramid, level, guesses, is_tried)
                 is_elsewhere = np.linalg.norm((other.matrices - own.matrices) @ self._middle, axis=1) > length / 2
@@ -112,10 +118,12 @@ class Matrices:
         return have_rivals
 
     def _is_near(self, matrices: Array) -> Array:
+        """Tells which matrices move the middle of the frame no further than the limits."""
         moves = (matrices @ self._middle - self._middle)[:, 1::-1]
         return np.asarray((np.abs(moves) <= self._limits + 0.5).all(1))
 
     def _searched(self, pyramid: Pyramid, level: int, stretches: list[Array], is_wanted: Array, enough: float) -> Fit:
+        """Looks for guesses over all angles and these stretches on one level, and follows the best."""
         bands, limits = (pyramid.band(level), self._references.band(level)), self._limits / 2**level
         guesses = at_level(first_matrices(self._device, *bands, limits, stretches), -level)
         return self._followed(pyramid, level, guesses, is_wanted, enough)

@@ -38,27 +38,32 @@ _NO_DEPTH = "has no clear match along Z within half its depth; try --reference p
 
 
 class Search(NamedTuple):
-    """What is looked for."""
+    """Says what kind of move is looked for, and how far."""
 
     model: str
+    """One of shift, rigid and affine."""
     most: float | None
     """How far the middle of a frame may move along x or y."""
     binning: int = 1
-    """How many pixels of a frame one of a volume spans."""
+    """The factor by which the slices of `Views.volumes` are smaller than the planes, along x and y."""
 
 
 class Views(NamedTuple):
-    """What moves are found in. If they include Z, each plane is the mean of a volume, whose slices are its results."""
+    """Holds the arrays in which moves are found.
+
+    If the moves include Z, each plane is the mean of a volume, whose slices lie along the axis of results.
+    """
 
     planes: Array
     volumes: Array | None = None
 
     def only(self, which: slice) -> "Views":
+        """Gives the views of some of the frames."""
         return Views(self.planes[which], None if self.volumes is None else self.volumes[which])
 
 
 class Moves(NamedTuple):
-    """For each frame a 4x4 matrix from the reference's x, y and z to its own, a score, and any fault."""
+    """Holds for each frame a 4x4 matrix from the reference's x, y and z to the frame's, a score, and any fault."""
 
     matrices: Array
     scores: Array
@@ -79,6 +84,7 @@ class Finder:
         self._matrices = Matrices(device, references.planes, limits, is_rigid=search.model == "rigid")
 
     def moves(self, views: Views) -> Moves:
+        """Finds the move of each frame, with a fault for those that cannot be trusted."""
         moves = (self._by_shift if self._search.model == "shift" else self._by_matrix)(views.planes)
         if np.isfinite(self._repeats).any():
             self._lose_ambiguous(views.planes, moves)
@@ -105,7 +111,10 @@ class Finder:
         return Moves(matrices, peaks.scores, faults)
 
     def _faults_of(self, peaks: Peaks, planes: Array, is_doubtful: Array) -> list[str]:
-        """Holds doubtful shifts against affine matrices, since a frame that has turned may still match in one spot."""
+        """Gives each frame's fault, by checking doubtful shifts against affine matrices.
+
+        A frame that has turned may still match in one spot, so its peak alone is not enough.
+        """
         guesses, corners = np.tile(np.eye(3), (len(planes), 1, 1)), corners_of(planes.shape[Y:])
         guesses[:, :2, 2] = peaks.places[:, ::-1]
         fit = self._matrices.found_near(planes, guesses, is_doubtful, self._most_missed / 10)
@@ -118,12 +127,14 @@ class Finder:
         return faults
 
     def _lose_ambiguous(self, planes: Array, moves: Moves) -> None:
+        """Gives a fault to each frame that matches about as well in another place."""
         in_plane = moves.matrices[:, [0, 1, 3]][..., [0, 1, 3]]
         is_found = np.array(moves.faults) == ""
         for at in np.flatnonzero(self._matrices.have_rivals(planes, in_plane, self._repeats, is_found)):
             moves.faults[at] = _REPEATS
 
     def _add_depths(self, volumes: Array, moves: Moves) -> None:
+        """Adds the shift along Z to each matrix, or a fault if there is no clear one."""
         references = self._references.volumes
         assert references is not None
         for at, matrix in enumerate(moves.matrices):

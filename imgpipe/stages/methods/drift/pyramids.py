@@ -29,7 +29,10 @@ _LAPLACIAN = np.array([[0.0, -1, 0], [-1, 4, -1], [0, -1, 0]])
 
 
 class Pyramid:
-    """Pixel x, y of level n lies at 2^n x, 2^n y of the frames. Levels are computed when they are first used."""
+    """Holds frames at full size, which is level 0, and halved again and again. Levels are made when first used.
+
+    Pixel x, y of level n lies at 2^n x, 2^n y of the frames.
+    """
 
     def __init__(self, device: ArrayDevice, frames: Array) -> None:
         self._device, self._frames = device, frames
@@ -41,6 +44,7 @@ class Pyramid:
         return len(self._frames)
 
     def band(self, level: int) -> Array:
+        """Gives the band of frequencies of one level: the Laplacian of its smoothed frames."""
         device, settings = self._device, (self._has_holes,)
         if not self._smooth:
             self._smooth.append(computed(device, _first_level, self._frames, settings=settings))
@@ -67,10 +71,20 @@ def parameters_for(device: ArrayDevice, matrices: Array, planes: Array) -> Array
 
 
 def warped(planes: Node, parameters: Node, size: tuple[int, ...] = ()) -> Node:
-    """Gives planes of this height and width, or else of their own. What lies outside them is NaN."""
+    """Warps planes by what `parameters_for` gave, to this height and width or their own. Outside them is NaN."""
     height, width = size or planes.shape[Y:]
     shape = planes.shape._replace(frames=parameters.shape.frames, height=height, width=width)
-    return Warp((planes, parameters), shape, FLOAT32, VALUES, "cubic", "constant", math.nan, None, False)
+    return Warp(
+        (planes, parameters),
+        shape,
+        FLOAT32,
+        VALUES,
+        method="cubic",
+        mode="constant",
+        value=math.nan,
+        depth_axis=None,
+        has_perspective=False,
+    )
 
 
 def filtered(planes: Node, taps: Array, border: str = "replicate") -> Node:
@@ -80,6 +94,7 @@ def filtered(planes: Node, taps: Array, border: str = "replicate") -> Node:
 
 
 def without_nan(planes: Node) -> Node:
+    """Gives the planes with 0 in the place of NaN."""
     return keys.where(statistics.is_present(planes), planes, build.scalar(0.0))
 
 
@@ -88,6 +103,7 @@ def _blurred(planes: Node) -> Node:
 
 
 def _smoothed(planes: Node, has_holes: bool) -> Node:
+    """Blurs planes. If they may have holes, NaN is left out, and stays only where too little else is near."""
     if not has_holes:
         return _blurred(planes)
     present = _blurred(build.cast(statistics.is_present(planes), FLOAT32))

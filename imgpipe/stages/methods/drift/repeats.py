@@ -1,4 +1,4 @@
-"""Finds the steps by which a scene is like itself. A frame of such a scene may match in more than one place."""
+"""Finds a scene's *periods*: the shifts that leave it like itself. Such a scene matches in several places."""
 
 import numpy as np
 
@@ -6,14 +6,14 @@ from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.types import Array, X, Y
 from imgpipe.stages.methods.drift.correlation import likeness_to_itself
 
-# A step counts if the scene keeps this share of its correlation, under a window that stays.
+# A period counts if the scene keeps this share of its correlation, under a window that stays.
 _ALIKE = 0.4
-# Each step comes with its opposite, so this gives three directions.
+# Each period comes with its opposite, so this gives three directions.
 _KEPT = 6
 
 
 def repeats(device: ArrayDevice, planes: Array, reach: Array) -> Array:
-    """Gives the best few steps of each plane as x and y, by rank and then by plane. NaN fills up each rank.
+    """Gives the best few periods of each plane, with the axes rank, plane, and x and y. NaN stands for none.
 
     They go no further than the `reach` along y and x.
     """
@@ -29,9 +29,9 @@ def repeats(device: ArrayDevice, planes: Array, reach: Array) -> Array:
     peaks = xp.flatnonzero(values > to_beat)
     best_first = device.on_host(peaks)[np.argsort(-device.on_host(values.take(peaks)), kind="stable")]
     numbers, down, across = np.unravel_index(best_first, values.shape)
-    steps = np.column_stack([across - sides[1], down - sides[0]])
+    periods = np.column_stack([across - sides[1], down - sides[0]])
     found = np.full((_KEPT, len(planes), 2), np.nan)
     for number in range(len(planes)):
-        own = steps[(numbers == number) & steps.any(1)][:_KEPT]
+        own = periods[(numbers == number) & periods.any(1)][:_KEPT]
         found[: len(own), number] = own
     return found

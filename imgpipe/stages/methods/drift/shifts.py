@@ -1,6 +1,6 @@
 """Finds how far each frame lies from a reference.
 
-A first look at the whole frames, binned, finds the peak. The parts that then overlap are compared in full, under a
+A first look at the whole frames, binned, finds the peak. The areas that then overlap are compared in full, under a
 window that moves with the content, since one that stays would pull the result towards no shift.
 """
 
@@ -32,16 +32,17 @@ class Shifts:
         self._references = _Looks.at(device, references, self._factor)
 
     def peaks(self, frames: Array) -> Peaks:
+        """Gives each frame's match with its reference, if it has a clear one within the limits."""
         looks = _Looks.at(self._device, frames, self._factor)
         return _Search(self._device, looks, self._references, self._factor, self._limits).peaks()
 
     def repeats(self) -> Array:
-        """Gives the steps that may lead from one match within the limits to another, as `repeats.repeats` does."""
+        """Gives the periods that may lead from one match within the limits to another, as `repeats.repeats` does."""
         return repeats(self._device, self._references.binned, (2 * self._limits + 1) / self._factor) * self._factor
 
 
 class _Looks(NamedTuple):
-    """The planes in which shifts are found."""
+    """Holds the planes in which shifts are found: binned for the first look, and at full size."""
 
     binned: Array
     full: Array
@@ -55,12 +56,13 @@ class _Looks(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """Finds the shifts of some frames, within the `limits`. `numbers` say which of the frames a step is for."""
+    """Finds the shifts of some frames, within the `limits`. A method's `numbers` say which frames it works on."""
 
     device: ArrayDevice
     frames: _Looks
     references: _Looks
     factor: int
+    """The factor by which the first look's planes are binned."""
     limits: Array
 
     @property
@@ -68,9 +70,10 @@ class _Search(NamedTuple):
         return np.array(self.frames.full.shape[Y:])
 
     def peaks(self) -> Peaks:
-        """Gives each frame's clear peak. One of over a quarter of the frame away may need a look from nearer by.
+        """Gives each frame's clear peak. For a frame that has none, it looks again from guesses across the limits.
 
-        A transform cannot tell it from that of a whole frame less, and the windows fade the little that overlaps.
+        That finds shifts of over a quarter of the frame: a transform cannot tell one from the same less a whole frame,
+        and the windows fade the little that overlaps.
         """
         numbers, sizes, limits = np.arange(len(self.frames.full)), self.sizes, self.limits
         found = self._refined(numbers, self._first_look(numbers, np.zeros(2), np.minimum(limits, sizes / 2 - 1)))
@@ -87,6 +90,7 @@ class _Search(NamedTuple):
         return found
 
     def _first_look(self, numbers: Array, guess: Array, reach: Array) -> Peaks:
+        """Finds the peaks within `reach` of a guess in the binned planes. All places are in pixels of the full size."""
         guesses = np.tile(guess / self.factor, (len(numbers), 1))
         pairs = Pairs(self.frames.binned, self.references.binned, numbers)
         found = correlated(self.device, pairs, guesses, reach / self.factor + 1, is_first=True)

@@ -27,9 +27,10 @@ _KEPT = 8
 def first_matrices(
     device: ArrayDevice, frames: Array, references: Array, limits: Array, stretches: Sequence[Array]
 ) -> Array:
-    """Gives a few guesses, the best first. Each has for each band a 3x3 matrix from the reference's pixels to its own.
+    """Gives a few guesses, the best first. Each has a 3x3 matrix for each frame, from the reference's pixels.
 
-    It tries each 2x2 stretch at each angle. The middle may move as far as the `limits` along y and x.
+    The frames and references are bands of a `Pyramid`. It tries each 2x2 stretch at each angle. The middle may move as
+    far as the `limits` along y and x.
     """
     xp, sizes, count = device.xp, np.array(frames.shape[Y:]), len(frames)
     reach = np.ceil(limits).astype(int) + 1
@@ -73,7 +74,7 @@ def turn(angles: Array | float) -> Array:
 
 
 def _turned_spectra(device: ArrayDevice, references: Array, matrices: Array, shape: tuple[int, ...]) -> Array:
-    """Gives those of the references as each matrix would show them in a frame. The matrices lie along the results."""
+    """Gives the spectra of the references as each matrix would show them. The matrices lie along the results."""
     count = len(references)
     planes = references if count == 1 else references.repeat(len(matrices), 0)
     parameters = pyramids.parameters_for(device, np.tile(np.linalg.inv(matrices), (count, 1, 1)), references)

@@ -1,1 +1,1 @@
-"""The one flooding mechanism, on which the stages of `basins.py` are built."""
+"""Holds the one flooding mechanism, on which the stages of `basins.py` are built."""

@@ -1,4 +1,4 @@
-"""The nodes that flood: levels, and the watershed's basins. graph/floods.py describes the routines that they run."""
+"""Builds the nodes that flood: levels, and the watershed's basins. graph/floods.py describes their routines."""
 
 import functools
 from contextlib import AbstractContextManager
@@ -21,9 +21,10 @@ _PIXELS_A_STEP = 1024
 
 
 def levels(values: Node, starts: Node, rules: Rules, *, is_from_border: bool = False) -> Node:
-    """Gives the level to which each pixel is flooded. Both nodes have one shape, and one of `floods.LEVEL_TYPES`.
+    """Gives the level to which each pixel is flooded from the `starts`, as graph/floods.py defines it.
 
-    If it `is_from_border`, the starts are the values of all pixels at the edge.
+    Both nodes have one shape, and one of `floods.LEVEL_TYPES`. `is_from_border` promises that the starts are the values
+    of all pixels at the edge.
     """
     claim = _LEVEL_BYTES + 3 * values.dtype.itemsize
     schedule = Whole(rules.axes, claim, on_stored=functools.partial(stored.levels, rules))
@@ -33,7 +34,10 @@ def levels(values: Node, starts: Node, rules: Rules, *, is_from_border: bool = F
 
 
 def filled_mask(mask: Node, rules: Rules) -> Node:
-    """Gives the levels of a flood from the border of two-valued heights. Labelling the lower ones is quicker."""
+    """Gives the `levels` of a flood from the border, for heights with only two values.
+
+    It labels the lower pixels, which is quicker than flooding them.
+    """
     low, high = map(build.scalar, mask.range.ends)
     ground = build.extend(as_flags(build.apply("equal", mask, low)), (1, 1, 1, 1), "constant", 1)
     if (depth := rules.depth_axis) is not None:
@@ -47,7 +51,7 @@ def filled_mask(mask: Node, rules: Rules) -> Node:
 
 
 def basins(flooded: Node, seeds: Node, rules: Rules) -> Node:
-    """Gives each pixel the label of its seed, from the `levels` of a flood from those. Seeds have 4 or 8 bytes."""
+    """Gives each pixel the label of its seed, from the `levels` of a flood from the seeds. These have 4 or 8 bytes."""
     claim = _BASIN_BYTES + flooded.dtype.itemsize + 2 * seeds.dtype.itemsize
     schedule = Whole(rules.axes, claim, on_stored=functools.partial(stored.basins, rules))
     function = ArrayFunction("basins labelled", _basins, schedule, cost=400, settings=(rules,), reproducible=True)
@@ -66,7 +70,7 @@ def _levels(device: ArrayDevice, out: Array, values: Array, starts: Array, rules
 
 
 def _levels_from_border(device: ArrayDevice, out: Array, values: Array, starts: Array, rules: Rules) -> None:
-    """Looks whether the values are a mask, since an array or a file does not say so."""
+    """Floods from the border, by `filled_mask` if there are only two values. An array or file does not say so."""
     low, high = values.min(), values.max()
     if low == high or ((values != low) & (values != high)).any():
         _levels(device, out, values, starts, rules)

@@ -17,9 +17,14 @@ _BYTES_A_PIXEL = 8
 
 
 def by_first_pixel(labels: Node, rules: Rules) -> Node:
-    """The labels are uint32, and leave no large gaps, since a table has a place for each."""
+    """Numbers labels anew from 1, in the order of their first pixels. Objects outside `rules.areas` become 0.
+
+    The labels have to be uint32 with no large gaps, since a table has a place for each.
+    """
     schedule = Whole(rules.axes, bytes_a_value=12, on_stored=functools.partial(_in_stores, rules))
-    function = ArrayFunction("objects numbered anew", _in_memory, schedule, 30, (rules,), reproducible=True)
+    function = ArrayFunction(
+        "objects numbered anew", _in_memory, schedule, cost=30, settings=(rules,), reproducible=True
+    )
     return ArrayWork.of(function, [labels], labels.dtype, labels.range)
 
 

@@ -27,6 +27,7 @@ _MOST_VISITS, _BANDS_OF_TILES = 4, 4
 
 
 def levels(rules: Rules, device: ArrayDevice, out: Writer, values: Reader, starts: Reader, strip_bytes: int) -> None:
+    """Writes what `mechanism.levels` gives, for inputs in stores."""
     bands = _Bands(device, rules, values, strip_bytes)
     flooded = bands.copy_of(starts)
     bands.flood("flood levels", flooded, bands.copy_of(values))
@@ -34,6 +35,7 @@ def levels(rules: Rules, device: ArrayDevice, out: Writer, values: Reader, start
 
 
 def basins(rules: Rules, device: ArrayDevice, out: Writer, flooded: Reader, seeds: Reader, strip_bytes: int) -> None:
+    """Writes what `mechanism.basins` gives, for inputs in stores."""
     bands = _Bands(device, rules, seeds, strip_bytes)
     ground, labels = bands.copy_of(flooded), bands.copy_of(seeds)
     steps, downhill = bands.blank(UINT32), bands.blank(UINT8)
@@ -45,7 +47,10 @@ def basins(rules: Rules, device: ArrayDevice, out: Writer, flooded: Reader, seed
 
 
 class _Bands:
-    """Files of one shape, in which the layers of a volume follow each other, and the bands of their rows."""
+    """Makes temporary files of one shape, and floods them a band of rows at a time.
+
+    In each file, the layers of a volume follow each other.
+    """
 
     def __init__(self, device: ArrayDevice, rules: Rules, model: Reader, strip_bytes: int) -> None:
         self._device, self._rules, self._shape = device, rules, model.shape
@@ -59,13 +64,16 @@ class _Bands:
         self._spans = list(spans(math.prod(model.shape[:X]), self._band_rows))
 
     def copy(self, read: Callable[[Box], Array], out: Writer) -> None:
+        """Writes all that `read` gives to `out`, strip by strip."""
         for strip in self._strips:
             out.write(strip, read(strip))
 
     def copy_of(self, values: Reader) -> FlatFile:
+        """Gives a new temporary file with these values."""
         return self._filled(values.dtype, values.read)
 
     def blank(self, dtype: DType) -> FlatFile:
+        """Gives a new temporary file of zeros."""
         return self._filled(dtype, lambda box: np.zeros(box_shape(box), dtype))
 
     def _filled(self, dtype: DType, read: Callable[[Box], Array]) -> FlatFile:
@@ -73,14 +81,18 @@ class _Bands:
         self.copy(read, file := in_temporary_file(self._shape, dtype, self._layout))
         return file
 
-    def visit_all(self, task: str, *files: FlatFile) -> None:
+    def visit_all(self, operation: str, *files: FlatFile) -> None:
+        """Runs an operation once on each band, from the first to the last."""
         for number in range(len(self._spans)):
-            self._visit(task, files, number, is_new=True)
+            self._visit(operation, files, number, is_new=True)
             self._device.progress(number + 1, len(self._spans))
 
-    def flood(self, task: str, *files: FlatFile) -> None:
-        """Visits all bands, and then those that may be offered anything, by the lowest offer first."""
-        self.visit_all(task, *files)
+    def flood(self, operation: str, *files: FlatFile) -> None:
+        """Floods the first file: visits all bands, and then those beside a change, the lowest change first.
+
+        If that does not settle within a few visits for each band, `tiles.flood` does the rest.
+        """
+        self.visit_all(operation, *files)
         count = len(self._spans)
         waiting = dict.fromkeys(range(count - 1), 0)
         queue = [(0, -number) for number in reversed(waiting)]
@@ -90,7 +102,7 @@ class _Bands:
             if waiting.get(-negated) != key:
                 continue
             del waiting[-negated]
-            least, visits = self._visit(task, files, -negated, is_new=False), visits + 1
+            least, visits = self._visit(operation, files, -negated, is_new=False), visits + 1
             for other in self._beside(-negated):
                 if least < waiting.get(other, _NO_CHANGE):
                     waiting[other] = least
@@ -98,7 +110,7 @@ class _Bands:
             self._device.progress(count - len(waiting), count)
         if waiting:
             pixels = _BANDS_OF_TILES * self._band_rows * self._shape.width
-            tiles.flood(self._device, task, list(map(self._in_layers, files)), self._rules.neighbours, pixels)
+            tiles.flood(self._device, operation, list(map(self._in_layers, files)), self._rules.neighbours, pixels)
 
     def _in_layers(self, file: FlatFile) -> FlatFile:
         """Gives the same file with a volume's layers as its channels."""
@@ -114,10 +126,10 @@ class _Bands:
             if other != number and 0 <= other < len(self._spans)
         }
 
-    def _visit(self, task: str, files: tuple[FlatFile, ...], number: int, *, is_new: bool) -> int:
-        """Runs a task of kernels/cpu/floods.h on one band. Gives the least key among its changes."""
+    def _visit(self, operation: str, files: tuple[FlatFile, ...], number: int, *, is_new: bool) -> int:
+        """Runs an operation of kernels/cpu/floods.h on one band. Gives the least key among its changes."""
         arrays = [tiles.mapped(self._in_layers(each)) for each in files]
         least = np.empty(1, np.uint64)
-        settings = task, *self._rules.neighbours, self._spans[number], self._band_rows, is_new
+        settings = operation, *self._rules.neighbours, self._spans[number], self._band_rows, is_new
         self._device.routine("flood band", least, *arrays, settings=settings)
         return int(least[0])

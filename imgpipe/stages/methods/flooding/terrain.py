@@ -9,7 +9,10 @@ from imgpipe.graph.types import INT64, DType, Range, type_range
 
 
 class Terrain(NamedTuple):
-    """Heights for values like those of `model`: `offset` plus their keys, or if `is_upside_down` minus those."""
+    """Maps values like those of `model` to *heights*: integers of the same order, in a type that floods take.
+
+    A height is `offset` plus the value's key (graph/keys.py), or if `is_upside_down` minus that key.
+    """
 
     model: Node
     span: Range
@@ -20,7 +23,7 @@ class Terrain(NamedTuple):
 
     @classmethod
     def of(cls, model: Node, *, is_upside_down: bool = False, stays_below_dry: bool = False) -> "Terrain":
-        """Chooses the narrowest type. With `stays_below_dry`, no height is the greatest of that type."""
+        """Makes a terrain of the narrowest type. With `stays_below_dry`, no height is the greatest of that type."""
         low, high = (int(end) for end in keys.keys(model).range.ends)
         # The greatest keys of floats are those of NaN, which is never a height.
         spare = stays_below_dry and model.exact
@@ -31,6 +34,7 @@ class Terrain(NamedTuple):
 
     @property
     def dry(self) -> Node:
+        """Gives the greatest number of the type, which no flood reaches. Among heights it is a wall."""
         return build.scalar(int(type_range(self.dtype).high))
 
     def heights(self, values: Node, walls: Node | None = None) -> Node:
@@ -43,7 +47,7 @@ class Terrain(NamedTuple):
         return self.dried(key, walls)
 
     def below_dry(self, heights: Node) -> Node:
-        """Lowers the one height that has no room, which is the last value of a type of 64 bits."""
+        """Lowers heights that would be `dry` by one. Only values that fill all 64 bits leave it no room."""
         is_full = self.span.high - self.span.low + 1 >= 1 << 64
         return self.dried(build.apply("min", heights, build.scalar(self.dry.range.high - 1))) if is_full else heights
 
@@ -52,7 +56,7 @@ class Terrain(NamedTuple):
         return build.saturate(heights if flags is None else keys.where(flags, self.dry, heights), self.dtype)
 
     def values(self, heights: Node) -> Node:
-        """The reverse of `heights`. What is dry gives any value within the model's range."""
+        """Turns heights back into values. What is dry gives any value within the model's range."""
         key = heights
         if self.is_upside_down:
             key = build.apply("sub", build.scalar(self.offset), heights)

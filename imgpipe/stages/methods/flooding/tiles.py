@@ -26,59 +26,68 @@ def mapped(file: FlatFile) -> Array:
     return np.memmap(file.file.stream, file.dtype, "r+", shape=file.shape)
 
 
-def flood(device: ArrayDevice, task: str, files: list[FlatFile], neighbours: tuple[bool, bool], pixels: int) -> None:
-    """Ends the flood of the first file, and holds about so many pixels. A volume's layers are its channels."""
+def flood(
+    device: ArrayDevice, operation: str, files: list[FlatFile], neighbours: tuple[bool, bool], pixels: int
+) -> None:
+    """Ends the flood of the first file, with about so many `pixels` in memory. A volume's layers are its channels."""
     tiling = _Tiling(files[0].shape, pixels, is_deep=neighbours[0])
     tiled = list(map(tiling.tiled, files))
     tiles = np.zeros(tiled[0].shape.frames, _TILE)
     tiles["news"] = _IS_NEW
     while waiting := np.count_nonzero(tiles["news"]):
-        settings = task, *neighbours, tiling.counts, tiling.most_tiles
+        settings = operation, *neighbours, tiling.counts, tiling.most_tiles
         device.routine("flood tiles", tiles, *map(mapped, tiled), settings=settings)
         device.progress(len(tiles) - int(waiting), len(tiles))
     tiling.copy_back(tiled[0], files[0])
 
 
 class _Tiling:
-    """Tiles that overlap by one pixel. Those at the end are filled up with the greatest value, which offers nothing."""
+    """Cuts files into tiles that overlap by one pixel, and puts them together again.
+
+    Tiles at the far edges are filled up with the greatest value, from which nothing floods.
+    """
 
     def __init__(self, shape: Shape, pixels: int, *, is_deep: bool) -> None:
         lengths = shape.channels if is_deep else 1, shape.height, shape.width
         self._shape, self._sides = shape, tuple(min(length, _SIDES[is_deep]) for length in lengths)
-        self._steps = tuple(max(side - 1, 1) for side in self._sides)
+        self._strides = tuple(max(side - 1, 1) for side in self._sides)
         self.counts = tuple(
-            max(ceil_div(length - 1, step), 1) for length, step in zip(lengths, self._steps, strict=True)
+            max(ceil_div(length - 1, stride), 1) for length, stride in zip(lengths, self._strides, strict=True)
         )
         self.most_tiles = max(pixels // math.prod(self._sides), 1)
         self._layer_tiles = self.counts[0] if is_deep else shape.channels
 
     def tiled(self, file: FlatFile) -> FlatFile:
+        """Gives a temporary copy of a file, in which each tile is a frame."""
         total = math.prod(self._shape[:CHANNEL]) * self._layer_tiles * math.prod(self.counts[1:])
         tiled = in_temporary_file(Shape(total, 1, *self._sides), file.dtype, "nkchw")
         for box, own in self._rows_of_tiles(tiled.shape):
             values, count = file.read(box)[0, 0], box_shape(own).frames
             row = np.full(
-                (*self._sides[:2], (count - 1) * self._steps[2] + self._sides[2]), np.iinfo(file.dtype).max, file.dtype
+                (*self._sides[:2], (count - 1) * self._strides[2] + self._sides[2]),
+                np.iinfo(file.dtype).max,
+                file.dtype,
             )
             row[tuple(map(slice, values.shape))] = values
-            windows = np.lib.stride_tricks.sliding_window_view(row, self._sides[2], 2)[:, :, :: self._steps[2]]
+            windows = np.lib.stride_tricks.sliding_window_view(row, self._sides[2], 2)[:, :, :: self._strides[2]]
             tiled.write(own, np.moveaxis(windows, 2, 0)[:, None])
         return tiled
 
     def copy_back(self, tiled: FlatFile, file: FlatFile) -> None:
+        """Writes the tiles back to their places in a file of rows."""
         for box, own in self._rows_of_tiles(tiled.shape):
             tiles = tiled.read(own)[:, 0]
             row = np.concatenate([*tiles[:-1, ..., :-1], tiles[-1]], axis=2)
             file.write(box, row[(None, None, *map(slice, box_shape(box)[CHANNEL:]))])
 
     def _rows_of_tiles(self, tiled: Shape) -> Iterator[tuple[Box, Box]]:
-        """Gives the box of some tiles side by side, in the image and in the file of tiles."""
+        """Yields each run of tiles side by side as two boxes: in the image, and in the file of tiles."""
         rows = np.ndindex(*self._shape[:CHANNEL], self._layer_tiles, self.counts[1])
         done = 0
         for (*place, z, y), (first, end) in itertools.product(rows, spans(self.counts[2], self.most_tiles)):
             box = tuple(slice(at, at + 1) for at in place)
-            each_axis = zip((CHANNEL, Y, X), (z, y, first), (z, y, end - 1), self._steps, self._sides, strict=True)
-            for axis, start, last, step, side in each_axis:
-                box += (slice(start * step, min(last * step + side, self._shape[axis])),)
+            each_axis = zip((CHANNEL, Y, X), (z, y, first), (z, y, end - 1), self._strides, self._sides, strict=True)
+            for axis, start, last, stride, side in each_axis:
+                box += (slice(start * stride, min(last * stride + side, self._shape[axis])),)
             yield box, replaced(whole(tiled), 0, (done, done + end - first))
             done += end - first

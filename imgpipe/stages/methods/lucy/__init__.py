@@ -1,6 +1,7 @@
-"""Richardson-Lucy deconvolution, with Bertero and Boccacci's weights at the edges. docs/arithmetic.md defines it.
+"""Deconvolves by Richardson and Lucy's method, with Bertero and Boccacci's weights at the edges.
 
-Inside, a batch of volumes has the axes volume, depth, 1, row and column, and light is counted in each volume's peaks.
+docs/arithmetic.md defines it. Here a batch of volumes has the axes volume, depth, 1, row and column, and light is
+counted as a share of each volume's peak. A *slab* is some of a volume's layers.
 """
 
 import math
@@ -22,20 +23,24 @@ from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.sharing import swept
 
 # A block's edge is felt so far inside it, in radii of the PSF: in those that hold 99% of its light, and in those that
-# hold half of it, for the cube root of the steps. Both are fitted so that seams stay within 1e-3 of the peak.
+# hold half of it, for the cube root of the iterations. Both are fitted so that seams stay within 1e-3 of the peak.
 _WIDE_RADII, _NARROW_RADII = 3, 5.5
 
 
 class Method(NamedTuple):
+    """Holds the settings of one deconvolution."""
+
     psf: Psf
     iterations: int
     has_momentum: bool
+    """Whether each iteration first carries on the change that the one before it made."""
     background: float
+    """The level that no light gives."""
     precision: DType
 
 
 def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
-    """With no `depth_axis`, each plane is deconvolved by itself."""
+    """Deconvolves each volume whose layers lie along `depth_axis`, or if that is None each plane."""
     sizes = 1 if depth_axis is None else image.shape[depth_axis], *image.shape[Y:]
     method = method._replace(psf=method.psf.trimmed(sizes, formulas.LEAST_SEEN))
     values, psf, optics = image.plain(method.precision), method.psf, optics_for(method.psf)
@@ -78,17 +83,19 @@ def _means(values: Node, method: Method, axes: tuple[int, ...]) -> Node:
 
 
 def _halo(method: Method, axis: int) -> int:
+    """Gives how far blocks have to overlap along one axis of the PSF, so that their seams do not show."""
     if method.psf.shape[axis] == 1:
         return 0
-    # With momentum, step k goes about as far as 1 + k / 4 plain ones.
-    steps = method.iterations + (method.iterations**2 / 8 if method.has_momentum else 0)
+    # With momentum, iteration k goes about as far as 1 + k / 4 plain ones.
+    plain_iterations = method.iterations + (method.iterations**2 / 8 if method.has_momentum else 0)
     wide, narrow = method.psf.radius(axis, 0.99), method.psf.radius(axis, 0.5)
-    return math.ceil(max(_WIDE_RADII * wide, _NARROW_RADII * narrow * math.cbrt(steps)))
+    return math.ceil(max(_WIDE_RADII * wide, _NARROW_RADII * narrow * math.cbrt(plain_iterations)))
 
 
 def _deconvolve(
     device: ArrayDevice, out: Array, values: Array, means: Array, method: Method, depth_axis: int | None
 ) -> None:
+    """Runs all iterations on one block, a batch of volumes at a time."""
     kind = optics_for(method.psf)
     batches = list(zip(*(_batches(each, depth_axis) for each in (out, values, means)), strict=True))
     if not kind.TAKES_BATCHES:
@@ -103,17 +110,17 @@ def _deconvolve(
             computed(device, _start, own_means, peaks),
         )
         previous = optics.estimate.copy() if method.has_momentum else []
-        for step in range(method.iterations):
+        for iteration in range(method.iterations):
             if method.has_momentum:
-                _push(device, optics.estimate, previous, max((step - 1) / (step + 2), 0))
+                _push(device, optics.estimate, previous, max((iteration - 1) / (iteration + 2), 0))
             optics.improve()
-            device.progress(number * method.iterations + step + 1, len(batches) * method.iterations)
-        _store(device, optics, result, volumes, peaks, method.psf)
+            device.progress(number * method.iterations + iteration + 1, len(batches) * method.iterations)
+        _write_result(device, optics, result, volumes, peaks, method.psf)
         del optics, previous  # the next batch needs their memory
 
 
 def _batches(array: Array, depth_axis: int | None) -> list[Array]:
-    """Views that together have all of its volumes. The longest of the other axes runs along each batch."""
+    """Gives views that together have all of an array's volumes. The longest other axis runs along each batch."""
     array = array[:, :, :, None] if depth_axis is None else array[None].swapaxes(0, depth_axis + 1)
     array = array if depth_axis is None else array.transpose(1, 2, 3, 0, 4, 5)
     array = array.swapaxes(2, int(np.argmax(array.shape[:3])))
@@ -121,7 +128,7 @@ def _batches(array: Array, depth_axis: int | None) -> list[Array]:
 
 
 def _push(device: ArrayDevice, estimate: list[Array], previous: list[Array], momentum: float) -> None:
-    """Moves the estimate further along its last step. `previous` becomes what it was."""
+    """Moves the estimate on by `momentum` times its last change. `previous` gets the estimate from before that."""
     factor = device.xp.full((1,) * 5, momentum, estimate[0].dtype)
 
     def push(share: ArrayDevice, slab: int) -> None:
@@ -131,19 +138,19 @@ def _push(device: ArrayDevice, estimate: list[Array], previous: list[Array], mom
     device.side_by_side(push, len(estimate))
 
 
-def _store(device: ArrayDevice, optics: Optics, out: Array, values: Array, peaks: Array, psf: Psf) -> None:
-    """Stores the part of the estimate that lies over the image."""
+def _write_result(device: ArrayDevice, optics: Optics, out: Array, values: Array, peaks: Array, psf: Psf) -> None:
+    """Writes to `out` the estimate where it lies over the image, in the image's own units."""
     front, top, left = ((size - 1) // 2 for size in psf.shape)
     starts = np.cumsum([-front, *(slab.shape[RESULT] for slab in optics.estimate)]).tolist()
 
-    def store(share: ArrayDevice, slab: int) -> None:
+    def write(share: ArrayDevice, slab: int) -> None:
         first, end = max(starts[slab], 0), min(starts[slab + 1], out.shape[RESULT])
         if first < end:
             layers = optics.estimate[slab][:, first - starts[slab] : end - starts[slab]]
             inside = layers[..., top : top + out.shape[Y], left : left + out.shape[X]]
             computed(share, _result, inside, peaks, values[:, first:end], out=out[:, first:end])
 
-    device.side_by_side(store, len(optics.estimate))
+    device.side_by_side(write, len(optics.estimate))
 
 
 def _finite_or_nan(values: Node, dtype: DType) -> Node:
@@ -151,7 +158,10 @@ def _finite_or_nan(values: Node, dtype: DType) -> Node:
 
 
 def _above_background(values: Node, method: Method) -> Node:
-    """0 where nothing was seen, since `max` takes its first operand in the place of NaN."""
+    """Gives how far each value is above the background, or 0 if it is below it or not finite.
+
+    `max` takes its first operand in the place of NaN.
+    """
     return op("max", 0, op("sub", _finite_or_nan(values, method.precision), method.background))
 
 
@@ -164,6 +174,7 @@ def _peaks(values: Node, means: Node, method: Method) -> Node:
 
 
 def _start(means: Node, peaks: Node) -> Node:
+    """Gives the value with which each volume's estimate starts: its mean light."""
     return op("max", op("div_or_zero", means, peaks), formulas.least_light(means.dtype))
 
 
@@ -172,10 +183,12 @@ def _light(values: Node, peaks: Node, method: Method) -> Node:
 
 
 def _is_seen(values: Node, method: Method) -> Node:
+    """Gives 1 for each finite value, and 0 for the others."""
     return op("above", _finite_or_nan(values, method.precision), -math.inf)
 
 
 def _result(estimate: Node, peaks: Node, values: Node) -> Node:
+    """Scales the estimate back to the image's units. Values that were not finite stay as they were."""
     light = op("mul", op("sub", estimate, formulas.least_light(estimate.dtype)), peaks)
     light = op("min", light, type_range(light.dtype).high)
     if values.exact:

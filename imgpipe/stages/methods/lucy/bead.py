@@ -43,7 +43,10 @@ def cleaned(values: Array) -> Array:
 
 
 def _asymmetry(taps: Array) -> float:
-    """Gives the mean difference between the values on the left and the right of the peak, or of one of its sides."""
+    """Gives the mean difference between the values left and right of the peak.
+
+    It tries a mirror through the peak's column and one on each side of it, and gives the least.
+    """
     peak = int(taps.max((0, 1)).argmax())
     cuts = (peak, peak + 1), (peak, peak), (peak + 1, peak + 1)
     sides = [(taps[..., :end][..., ::-1], taps[..., start:]) for end, start in cuts]
@@ -69,7 +72,7 @@ def _smoothed(taps: Array) -> tuple[Array, float]:
 
 
 def _centred(light: Array, peak: tuple[np.intp, ...]) -> Array:
-    """Gives the least array that holds all of the light, with the peak in its middle."""
+    """Gives the smallest array that holds all of the light, with the peak in its middle."""
     places = np.argwhere(light)
     reach = np.abs(places - peak).max(0)
     centred = np.zeros(2 * reach + 1)

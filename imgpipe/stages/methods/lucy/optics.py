@@ -1,4 +1,4 @@
-"""The two ways to take a step: with the back end's own filters, or by Fourier transforms."""
+"""Holds the two ways to do an iteration: with the back end's own filters, or by Fourier transforms."""
 
 import functools
 import math
@@ -22,14 +22,16 @@ _FEWEST_SLABS = 8
 
 
 class Optics(ABC):
-    """Holds an estimate, which is larger than the image by the PSF's size less one."""
+    """Holds an estimate of the sharp image, and improves it. It is larger than the image by the PSF's size less one."""
 
     WAY: str
+    """How --explain says that the work is done."""
     ARRAYS: int
-    """It holds at most so many arrays of the estimate's size."""
+    """The most arrays of the estimate's size that are held at once."""
     TAKES_BATCHES: bool
+    """Whether several volumes can be improved at once."""
     estimate: list[Array]
-    """In slabs of layers, from the front. A step replaces them, and never changes one."""
+    """The estimate in slabs of layers, from the front. An iteration replaces them, and never changes one."""
 
     @abstractmethod
     def __init__(self, device: ArrayDevice, psf: Psf, light: Array, is_seen: Array, start: Array) -> None:
@@ -38,7 +40,7 @@ class Optics(ABC):
     @staticmethod
     @abstractmethod
     def cost(psf: Psf) -> float:
-        """That of a step, for each value of the estimate, in the units of `Node.cost`."""
+        """Gives the cost of an iteration for each value of the estimate, in the units of `Node.cost`."""
 
     @abstractmethod
     def improve(self) -> None:
@@ -52,6 +54,8 @@ def _filled_like(device: ArrayDevice, model: Array, values: Array) -> Array:
 
 
 def optics_for(psf: Psf) -> type[Optics]:
+    """Chooses the quicker way for a PSF: filters if its factors are lines or narrow planes, and else transforms."""
+
     def is_quick(factor: Array) -> bool:
         depth, _, width = factor.shape
         is_line = factor.size == max(factor.shape)
@@ -61,7 +65,7 @@ def optics_for(psf: Psf) -> type[Optics]:
 
 
 class _Filters(Optics):
-    """Each half of a step is one graph, in which the pointwise work fuses with the filters."""
+    """Blurs with the back end's filters. Each half of an iteration is one graph, so the pointwise work fuses."""
 
     WAY = "as filters"
     ARRAYS = 8
@@ -98,7 +102,7 @@ def _filtered_estimate(ratios: Node, estimate: Node, weights: Node, psf: Psf) ->
 
 
 def _correlated(node: Node, psf: Psf, *, spreads: bool) -> Node:
-    """The valid part of the convolution. If it `spreads`, its transpose: the full correlation."""
+    """Convolves with the PSF where that fits wholly, or if it `spreads` does the transpose: a full correlation."""
 
     def filtered(values: Node, kernels: list[Array], rows: int, columns: int) -> Node:
         if spreads:
@@ -115,7 +119,7 @@ def _correlated(node: Node, psf: Psf, *, spreads: bool) -> Node:
 
 
 class _Transforms(Optics):
-    """Each layer is transformed by itself, and the spectra are convolved in depth directly.
+    """Blurs by Fourier transforms of each layer by itself, whose spectra are convolved in depth directly.
 
     Beside 3-D transforms, that spares the layers that the image does not have, and five passes through memory in seven.
     The arrays lie in the corner of planes of a size that is quick to transform, and nothing wraps around.
@@ -167,7 +171,7 @@ class _Transforms(Optics):
         self._device.side_by_side(multiply, len(self._outer))
 
     def _psf_spectra(self, psf: Psf, layers: int) -> Array:
-        """Those of the flipped PSF, which also make up for the factor that `to_planes` leaves."""
+        """Gives the spectra of the flipped PSF's layers, which also make up for the factor that `to_planes` leaves."""
         flipped = psf.taps[None, ::-1, None, ::-1, ::-1] / math.prod(self._plane)
         taps = self._device.xp.asarray(np.ascontiguousarray(flipped, self._real))
         spectra, slabs = self._spectra(psf.shape[0]), list(spans(psf.shape[0], layers))
@@ -175,6 +179,7 @@ class _Transforms(Optics):
         return spectra
 
     def _spectra(self, layers: int) -> Array:
+        """Gives room for the spectra of so many layers."""
         shape = 1, layers, 1, self._plane[0], self._plane[1] // 2 + 1
         spectra: Array = self._device.xp.empty(shape, np.result_type(self._real, np.complex64))
         return spectra
@@ -185,6 +190,8 @@ class _Transforms(Optics):
     def _transform(
         self, planes_of: Callable[[ArrayDevice, int], Array], out: Array, slabs: list[tuple[int, int]]
     ) -> None:
+        """Writes to `out` the spectra of each slab's planes, which planes_of(device, number of the slab) gives."""
+
         def transform(share: ArrayDevice, slab: int) -> None:
             share.to_spectra(planes_of(share, slab), out[:, slice(*slabs[slab])])
 

@@ -1,4 +1,4 @@
-"""A point spread function: the image that one point of light gives."""
+"""Holds a point spread function (PSF): the image that one point of light gives."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ _FACTORING_ERROR = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Psf:
-    """The product of its `factors`, which have the axes depth, row and column. Each has a sum of 1."""
+    """Holds a PSF as the product of its `factors`. Each has the axes depth, row and column, and a sum of 1."""
 
     factors: tuple[Array, ...]
     share: float = 1
@@ -24,12 +24,12 @@ class Psf:
 
     @classmethod
     def separable(cls, lines: Sequence[Array]) -> "Psf":
-        """From its taps in depth, down a column and along a row."""
+        """Makes a PSF from three lines of taps: in depth, down a column and along a row."""
         return cls(np.ix_(*lines))
 
     @classmethod
     def measured(cls, values: Array) -> "Psf":
-        """The values have to be finite, with a sum above 0."""
+        """Makes a PSF of an array, in as many factors as it has. The values must be finite, with a sum above 0."""
         taps = _scaled(values.astype(FLOAT64))
         if (pair := factors(taps.reshape(len(taps), -1), _FACTORING_ERROR)) is None:
             return cls((taps,))
@@ -44,6 +44,7 @@ class Psf:
 
     @property
     def taps(self) -> Array:
+        """Gives the whole PSF as one array."""
         return functools.reduce(np.multiply, self.factors)
 
     def trimmed(self, sizes: Sequence[int], least_seen: float) -> "Psf":
@@ -68,7 +69,7 @@ class Psf:
         return Psf(np.ix_(*map(_scaled, kept)), share)
 
     def radius(self, axis: int, share: float) -> float:
-        """How far from its centre, along one axis, this share of its light falls."""
+        """Gives how far from the centre, along one axis, this share of the light falls."""
         factor = max(self.factors, key=lambda each: each.shape[axis])
         line = np.abs(factor).sum(tuple(other for other in range(3) if other != axis))
         within = np.cumsum(np.bincount(np.abs(np.arange(len(line)) - len(line) // 2), line))
@@ -82,5 +83,6 @@ def _window_sums(line: Array, size: int) -> Array:
 
 
 def _scaled(taps: Array) -> Array:
+    """Scales taps to a sum of 1."""
     taps = np.ldexp(taps, -math.frexp(np.abs(taps).max())[1])  # or the sum might overflow
     return np.asarray(taps / taps.sum())

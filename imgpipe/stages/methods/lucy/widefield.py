@@ -30,7 +30,7 @@ _LARGEST_PIXEL = 20
 
 
 class Lens(NamedTuple):
-    """An objective, with the refractive index of its immersion and the wavelength of each channel's light."""
+    """Describes an objective: its numerical aperture, its immersion's refractive index, and each channel's light."""
 
     na: float
     immersion: float
@@ -38,7 +38,7 @@ class Lens(NamedTuple):
 
     @classmethod
     def checked(cls, na: float | None, index: float | None, nanometres: tuple[float, ...] | None, count: int) -> "Lens":
-        """Makes one from the options for an image of `count` channels."""
+        """Checks the options for an image of `count` channels, and makes a lens of them."""
         if na is None or index is None or nanometres is None:
             raise UsageError(
                 "a PSF from the optics needs --na, --wavelength and --index, as in: --na 1.4 --wavelength 520 "
@@ -119,7 +119,7 @@ def _octant(
 
 
 def _intensities(lens: Lens, wavelength: float, farthest: float, depths: Array) -> Array:
-    """Gives h(r, z), with a row for each fine step of the radius and a column for each depth."""
+    """Gives the intensity as a share of that in the focus, with the axes radius, in fine steps, and depth."""
     from scipy.special import j0
 
     k, step = 2 * math.pi / wavelength, wavelength / lens.na / _RADII_A_WAVE
@@ -129,8 +129,8 @@ def _intensities(lens: Lens, wavelength: float, farthest: float, depths: Array) 
     angles, weights = _panels(widest, k * lens.immersion * widest * (radii[-1] + depths[-1] * math.sin(widest)))
     sines, cosines = np.sin(angles), np.cos(angles)
     waves = (weights * sines * cosines)[:, None] * np.exp(1j * k * lens.immersion * np.outer(cosines, depths))
-    parts = j0(k * lens.immersion * np.outer(radii, sines)) @ waves.view(np.float64)
-    fine = np.einsum("rzn,nu->ruz", sliding_window_view(parts, 4, axis=0), _cubic_weights(), optimize=True)
+    amplitudes = j0(k * lens.immersion * np.outer(radii, sines)) @ waves.view(np.float64)
+    fine = np.einsum("rzn,nu->ruz", sliding_window_view(amplitudes, 4, axis=0), _cubic_weights(), optimize=True)
     squares = np.square(fine).reshape(-1, len(depths), 2).sum(2)
     return np.asarray(squares / squares[0, 0])
 

@@ -15,6 +15,7 @@ _SPARE_ENTRIES = 1 << 22
 
 
 def on_arrays(device: ArrayDevice, out: Array, words: Array, measuring: Measuring, condition: Condition) -> None:
+    """Writes the new number of each pixel's object, or 0, from `words` that are all on the device."""
     shape = Shape(*words.shape)
     if words.strides[-1] != words.itemsize:
         words = device.xp.ascontiguousarray(words)
@@ -26,6 +27,7 @@ def on_arrays(device: ArrayDevice, out: Array, words: Array, measuring: Measurin
 def on_stored(
     measuring: Measuring, condition: Condition, device: ArrayDevice, out: Store, words: Store, strip_bytes: int
 ) -> None:
+    """Does what `on_arrays` does, from a store that it reads twice: to measure objects, and to number them."""
     shape = words.shape
     rows = max(strip_bytes // (words.dtype.itemsize * shape.results * shape.channels * shape.width), 1)
     frames = [replaced(whole(shape), FRAME, span) for span in spans(shape.frames, max(rows // shape.height, 1))]
@@ -44,7 +46,7 @@ def on_stored(
 
 
 class _Numbers:
-    """The new number of each label that is kept, in each plane or volume."""
+    """Holds the new number of each label that is kept, in each plane or volume."""
 
     def __init__(self, device: ArrayDevice, objects: Objects, measuring: Measuring, condition: Condition) -> None:
         rows, self._xp, self._places = objects.records(device.host, measuring.names), device.xp, measuring.places
@@ -57,12 +59,14 @@ class _Numbers:
         self._latest: tuple[int, Array] | None = None
 
     def paint(self, out: Array, words: Array, box: Box) -> None:
+        """Writes to `out` the new number of each label in `words`, which are this box of the image."""
         places = self._places.numbers(range(box[FRAME].start, box[FRAME].stop))
         for frame, channel in np.ndindex(len(places), words.shape[CHANNEL]):
             plane = frame, 0, channel
             out[plane] = self._numbers_of(int(places[plane]), words[plane])
 
     def _numbers_of(self, place: int, labels: Array) -> Any:
+        """Gives the new numbers of one plane's labels. `place` is the number that `Places` gives that plane."""
         xp, kept = self._xp, self._labels[slice(*np.searchsorted(self._place_of, [place, place + 1]))]
         if not len(kept):
             return xp.zeros(labels.shape, UINT32)

@@ -1,4 +1,4 @@
-"""The tables with rows for each frame and channel."""
+"""Makes the tables with rows for each frame and channel: their statistics, and their histograms."""
 
 import functools
 
@@ -19,19 +19,24 @@ from imgpipe.toolkit.sharing import swept
 
 
 def table(given: Image, percents: tuple[float, ...], is_per_stack: bool) -> Table:
-    """The device sums up each cell of pixels. Percentiles need passes of their own, and then follow each cell."""
+    """Gives the table of the count, extremes, mean, spread and percentiles of each frame or stack, by channel.
+
+    The device sums up each cell of pixels. Percentiles read the image again, and travel after each cell's sums.
+    """
     image = with_all_channels(given)
     places, (coding, node) = Places.of(image, None if is_per_stack else ()), Coding.of(image)
     cells = CellMoments.of(node)
     sums = [build.swap(build.pick(cells, RESULT, at, at + 1), RESULT, X) for at in range(node.shape.results)]
     found = statistics.each_percentile(image, percents, (Y, FRAME) if is_per_stack else (Y,)) if percents else []
-    parts = [*sums, *(as_words(each.real(FLOAT64)) for each in found)]
+    words = [*sums, *(as_words(each.real(FLOAT64)) for each in found)]
     names = *places.names, *moments.NAMES, *(f"p{percent:.10g}" for percent in percents)
     summary = functools.partial(_FrameTally, places, coding, len(percents))
-    return Table(names, build.join(parts, RESULT), summary)
+    return Table(names, build.join(words, RESULT), summary)
 
 
 class _FrameTally(Tally):
+    """Merges the sums of the cells of each frame or stack into one row for each channel."""
+
     def __init__(self, places: Places, coding: Coding, percentiles: int) -> None:
         super().__init__()
         self._places, self._coding = places, coding
@@ -50,7 +55,7 @@ class _FrameTally(Tally):
         return Moments(numbers.repeat(cells), low, high, floats_of(words[2:4]), words[4:])
 
     def columns_of(self, total: Moments) -> Columns:
-        numbers = total.groups
+        numbers = total.rows
         return [*self._places.columns(numbers), *total.columns(self._coding), *self._percentiles[:, numbers]]
 
 
@@ -65,10 +70,14 @@ def histogram(given: Image, bins: int, is_per_stack: bool) -> Table:
     low, high = (values.holding(each) for each in statistics.extremes(values.node, axes))
     margin = low.combine("equal", high) * 0.5
     low, high = low - margin, high + margin
-    step = high / bins - low / bins if values.range.peak > 1e300 else (high - low) / bins
+    bin_width = high / bins - low / bins if values.range.peak > 1e300 else (high - low) / bins
     # The guess may be off by one, where a value is within rounding of an edge.
-    guess = ((values - low) / step).apply("floor").combine("min", bins - 1)
-    index = guess - (guess * step + low).combine("above", values) + values.combine("at_least", (guess + 1) * step + low)
+    guess = ((values - low) / bin_width).apply("floor").combine("min", bins - 1)
+    index = (
+        guess
+        - (guess * bin_width + low).combine("above", values)
+        + values.combine("at_least", (guess + 1) * bin_width + low)
+    )
     is_finite = abs(values).combine("above", -1) - abs(values).combine("equal", np.inf)
     numbers = build.saturate(keys.where(is_finite.node, index.combine("min", bins - 1).node, build.scalar(0.0)), UINT16)
     counts = swept(Histogram.of(build.bounded(numbers, Range(0, bins - 1))), "sum", axes)
@@ -76,18 +85,19 @@ def histogram(given: Image, bins: int, is_per_stack: bool) -> Table:
         swept(build.bounded(build.saturate(each, UINT16), Range(0, 1)), "sum", (X, *axes))
         for each in (is_finite.node, statistics.is_present(values.node))
     )
-    parts = build.join(list(map(as_words, (low.node, step.node, high.node, *sums, counts))), X)
-    return Table.of((*places.names, "low", "high", "count"), parts, functools.partial(_bins, places))
+    words = build.join(list(map(as_words, (low.node, bin_width.node, high.node, *sums, counts))), X)
+    return Table.of((*places.names, "low", "high", "count"), words, functools.partial(_bins, places))
 
 
 def _bins(places: Places, words: Array) -> Columns:
+    """Turns the words of `histogram` into its columns: the place, the two edges and the count of each bin."""
     numbers = places.numbers(range(len(words))).ravel()
     words = words.reshape(len(numbers), -1)[numbers.argsort()]
-    (low, step, high), (finite, present), counts = floats_of(words[:, :3]).T, words[:, 3:5].T, words[:, 5:]
+    (low, bin_width, high), (finite, present), counts = floats_of(words[:, :3]).T, words[:, 3:5].T, words[:, 5:]
     counts[:, 0] -= counts.sum(1) - finite  # all others were put there
     if (present > finite).any():
         note("infinite", "the histogram leaves out infinite values; hold them to a range first, with min and max")
-    edges = np.c_[np.arange(counts.shape[1]) * step[:, None] + low[:, None], high]
+    edges = np.c_[np.arange(counts.shape[1]) * bin_width[:, None] + low[:, None], high]
     return [
         *places.columns(np.arange(len(numbers)).repeat(counts.shape[1])),
         *map(np.ravel, (edges[:, :-1], edges[:, 1:], counts)),

@@ -1,4 +1,4 @@
-"""Counts, extremes and sums of groups of values, in a form that can be merged without losing their spread."""
+"""Holds counts, extremes and sums of sets of values, in a form that can be merged without losing their spread."""
 
 import threading
 from abc import abstractmethod
@@ -15,15 +15,15 @@ from imgpipe.graph.types import FLOAT64, INT64, Array, Box, DType, type_range
 from imgpipe.toolkit.image import Image
 
 NAMES = ("count", "missing", "min", "max", "mean", "std")
-# Parts wait until they have so many more entries than the last merge left.
+# The strips' moments wait until they have so many more entries than the last merge left.
 _MOST_WAITING = 1 << 20
 
 
 class Coding(NamedTuple):
-    """How an image's values reach the host, as integers of up to 64 bits that are the same on every device."""
+    """Says how an image's values reach the host, as integers of up to 64 bits that are the same on every device."""
 
     real: DType | None
-    """The type of floats, which travel as their keys."""
+    """The type of floats, which travel as their keys, or None for whole numbers."""
     offset: int
     """What was taken from integers, so that the largest unsigned ones fit."""
     scale: tuple[float, int]
@@ -31,7 +31,7 @@ class Coding(NamedTuple):
 
     @classmethod
     def of(cls, image: Image) -> tuple["Coding", Node]:
-        """Also gives the values whose sums and extremes are to be taken."""
+        """Gives an image's coding, and the values whose sums and extremes are to be taken."""
         node, scale = image.node, (2.0**image.exponent, image.denominator)
         if node.exact and type_range(INT64).holds(node.range):
             return cls(None, 0, scale), node
@@ -41,39 +41,42 @@ class Coding(NamedTuple):
         return cls(node.dtype, 0, scale), node
 
     def decoded(self, words: Array) -> Array:
-        """As int64 or float64, still without the offset and the scale."""
+        """Turns words into int64 or float64, still without the offset and the scale."""
         return words.astype(INT64, copy=False) if self.real is None else floats_of(words, self.real)
 
     def true(self, values: Array) -> Array:
+        """Gives decoded values as the image has them: with the offset put back, and scaled."""
         values = values.view(np.uint64) + np.uint64(self.offset) if self.offset else values
         return self.scaled(values)
 
     def scaled(self, values: Array) -> Array:
+        """Applies the factor and the divisor that the image keeps aside."""
         return values if self.scale == (1, 1) else values * self.scale[0] / float(self.scale[1])
 
 
 def as_words(node: Node) -> Node:
+    """Gives a node's values as int64: whole numbers as they are, and floats as their keys."""
     return build.saturate(keys.keys(node), INT64)
 
 
 def floats_of(words: Array, dtype: DType = FLOAT64) -> Array:
-    """The reverse of `keys.keys`, as float64."""
+    """Turns the keys of floats of this type back into values, as float64. It is the reverse of `keys.keys`."""
     whole = words.astype(f"i{dtype.itemsize}")
     return np.where(whole < 0, whole ^ np.iinfo(whole.dtype).max, whole).view(dtype).astype(FLOAT64, copy=False)
 
 
 def differences(values: Array, lows: Array) -> Array:
-    """As float64. Those of the widest integers do not fit a signed one."""
+    """Gives values - lows as float64, also for the widest integers, whose differences do not fit int64."""
     with np.errstate(all="ignore"):
         apart = values - lows
     return np.asarray(apart if apart.dtype.kind == "f" else apart.view(np.uint64).astype(FLOAT64))
 
 
 class Moments(NamedTuple):
-    """Each array has an entry for each part of a group, along its last axis."""
+    """Holds the count, extremes and sums of some pieces of an image. Each array's last axis runs over the pieces."""
 
-    groups: Array
-    """The number of its group."""
+    rows: Array
+    """The number of the table's row that each piece belongs to."""
     low: Array
     high: Array
     powers: Array
@@ -82,22 +85,23 @@ class Moments(NamedTuple):
     """The count of values, and that of missing ones."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Moments"]) -> "Moments":
-        return cls(*(np.concatenate(field, -1) for field in zip(*parts, strict=True)))
+    def joined(cls, several: Sequence["Moments"]) -> "Moments":
+        """Gives the entries of several, one after the other."""
+        return cls(*(np.concatenate(field, -1) for field in zip(*several, strict=True)))
 
     def merged(self) -> "Moments":
-        """With one entry for each group, in order."""
+        """Merges the entries that are for the same row, and gives them in the order of their rows."""
         if not self.low.size:
             return self
-        order = np.argsort(self.groups, kind="stable")
-        groups, low, high, (first, second), sums = (field.take(order, -1) for field in self)
-        starts = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1]]))
+        order = np.argsort(self.rows, kind="stable")
+        rows, low, high, (first, second), sums = (field.take(order, -1) for field in self)
+        starts = np.flatnonzero(np.concatenate([[True], rows[1:] != rows[:-1]]))
         lowest, count = np.fmin.reduceat(low, starts), sums[0]
-        shift = np.where(count > 0, differences(low, lowest[groups[starts].searchsorted(groups)]), 0)
+        shift = np.where(count > 0, differences(low, lowest[rows[starts].searchsorted(rows)]), 0)
         with np.errstate(all="ignore"):
             powers = np.add.reduceat([first + count * shift, second + (2 * first + count * shift) * shift], starts, -1)
         return Moments(
-            groups[starts],
+            rows[starts],
             lowest,
             np.fmax.reduceat(high, starts),
             powers,
@@ -105,7 +109,7 @@ class Moments(NamedTuple):
         )
 
     def columns(self, coding: Coding) -> list[Array]:
-        """Those of `NAMES`."""
+        """Gives the columns that `NAMES` lists."""
         (first, second), (count, missing) = self.powers, self.sums
         low = self.low.astype(FLOAT64) if not coding.offset else coding._replace(scale=(1, 1)).true(self.low) * 1.0
         with np.errstate(all="ignore"):
@@ -122,28 +126,29 @@ class Tally(Summary):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._parts: dict[tuple[int, ...], Moments] = {}
+        self._waiting: dict[tuple[int, ...], Moments] = {}
         self._entries, self._most_entries = 0, _MOST_WAITING
 
     @abstractmethod
-    def moments_of(self, box: Box, values: Array) -> Moments: ...
+    def moments_of(self, box: Box, values: Array) -> Moments:
+        """Gives the moments in the words that the device has made for one box."""
 
     @abstractmethod
     def columns_of(self, total: Moments) -> Columns:
-        """Gives the rows of groups that are complete."""
+        """Gives the table's columns, from moments that have one entry for each row."""
 
     def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
         moments = self.moments_of(box, values).merged()
         with self._lock:
-            self._parts[tuple(part.start for part in box)] = moments
+            self._waiting[tuple(span.start for span in box)] = moments
             self._entries += moments.low.size
             if self._entries > self._most_entries:
-                self._parts = {(): (total := self._total())}
+                self._waiting = {(): (total := self._total())}
                 self._entries, self._most_entries = total.low.size, 2 * total.low.size + _MOST_WAITING
 
     def records(self, host: ArrayDevice, names: tuple[str, ...]) -> Array:
         return records_of(names, self.columns_of(self._total()))
 
     def _total(self) -> Moments:
-        parts = [self._parts.pop(place) for place in sorted(self._parts)]
-        return parts[0] if len(parts) == 1 else Moments.joined(parts).merged()
+        waiting = [self._waiting.pop(place) for place in sorted(self._waiting)]
+        return waiting[0] if len(waiting) == 1 else Moments.joined(waiting).merged()

@@ -1,4 +1,4 @@
-"""The table with a row for each label. Each strip is measured on its device, and the host merges the objects' parts."""
+"""Makes the table with a row for each label. Each strip is measured on its device, and the host merges the tallies."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ from imgpipe.toolkit.stacks import usual_axis
 
 # At first there is a slot and room for an object for so many pixels. A crowded hash table grows by so much.
 _PIXELS_AN_OBJECT, _GROWTH = 256, 8
-# Parts wait until there are so many more of them than twice what the last merge left.
+# Tallies wait until there are so many more of them than twice what the last merge left.
 _MOST_WAITING = 1 << 19
 _OBJECTS_A_BATCH = 1 << 18
 # The symbol of a unit fills one word of a row.
@@ -32,6 +32,7 @@ _UNIT = np.dtype("U2")
 
 
 def table(given: Image, labels: Image, per: str | None, spacing: tuple[float, ...] | None, *, has_shape: bool) -> Table:
+    """Gives the table that measures the image `given` under each of the labels but 0."""
     depth_axis = depth_axis_of(given, labels, per)
     image, labels = with_all_channels(given), axes.c_as_channels(labels)
     if labels.shape[Y:] != image.shape[Y:] or labels.shape.results > 1:
@@ -56,11 +57,13 @@ class Measuring(NamedTuple):
     label_coding: Coding
     depth_axis: str | None
     gauge: Gauge | None
-    """For the columns of shapes, if those are wanted."""
+    """What the columns of shapes are worked out with, or None if those are not wanted."""
     unit: str
+    """The unit of lengths in the columns of shapes."""
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Gives the names of all columns."""
         return *self.places.names, *self.own_names(has_shape=self.gauge is not None)
 
     def own_names(self, *, has_shape: bool) -> tuple[str, ...]:
@@ -73,7 +76,7 @@ class Measuring(NamedTuple):
         return *names, centre, "front", "depth", *(shapes.NAMES[3] if has_shape else ())
 
     def of_block(self, words: Shape) -> "Measuring":
-        """Gives the same for some of the frames, which is all of them where objects run through frames."""
+        """Gives the measuring for a block with words of this shape. Where objects run through frames, it has all."""
         if self.depth_axis is not None:
             return self
         return self._replace(places=self.places._replace(frames=(("", words.frames),)))
@@ -84,23 +87,25 @@ def prepared(
 ) -> tuple[Node, Measuring]:
     """Gives the words of graph/tallies.py, and what they stand for. With a pixel's `size`, shapes are measured too."""
     (coding, values), (label_coding, numbers) = Coding.of(image), Coding.of(labels.holding(to_whole(labels)))
-    parts, background = [numbers, keys.keys(values)], -label_coding.offset
-    low, high = map(int, parts[1].range.ends)
-    dtype = next((each for each in WORD_TYPES if type_range(each).holds(numbers.range.join(parts[1].range))), INT64)
+    results, background = [numbers, keys.keys(values)], -label_coding.offset
+    low, high = map(int, results[1].range.ends)
+    dtype = next((each for each in WORD_TYPES if type_range(each).holds(numbers.range.join(results[1].range))), INT64)
     framed = image if image.shape.frames >= labels.shape.frames else labels
     if size is not None:
         if not values.range.finite:
-            numbers = keys.where(keys.is_nan(parts[1]), build.scalar(background), numbers)
+            numbers = keys.where(keys.is_nan(results[1]), build.scalar(background), numbers)
         if depth_axis is not None and numbers.shape.frames < framed.shape.frames:
             numbers = build.repeated(numbers, FRAME, framed.shape.frames)
         bits = shapes.entries(framed.holding(numbers)._replace(alpha=None), background, depth_axis)
-        parts += [bits] * (image.shape.results // bits.shape.results)
-    words = build.join([build.saturate(each, dtype) for each in parts], RESULT)
+        results += [bits] * (image.shape.results // bits.shape.results)
+    words = build.join([build.saturate(each, dtype) for each in results], RESULT)
     real_bytes = 0 if coding.real is None else coding.real.itemsize
-    kind = Words(background, low, real_bytes, high - low < 1 << 16, len(size.lengths) if size else 0)
+    kind = Words(
+        background, low, real_bytes, is_narrow=high - low < 1 << 16, shape_axes=len(size.lengths) if size else 0
+    )
     places = Places.of(framed, () if depth_axis is None else (depth_axis,))._replace(channels=words.shape.channels)
     if size is None:
-        return words, Measuring(places, kind, coding, label_coding, depth_axis, None, "")
+        return words, Measuring(places, kind, coding, label_coding, depth_axis, gauge=None, unit="")
     extent = words.shape.width, words.shape.height, dict(places.frames).get(depth_axis or "", 1)
     has_whole_sum = values.exact and not coding.offset and values.range.peak * math.prod(extent) < 1 << 63
     gauge = size.gauge(extent, has_whole_sum=has_whole_sum)
@@ -108,7 +113,7 @@ def prepared(
 
 
 def depth_axis_of(image: Image, labels: Image, per: str | None) -> str | None:
-    """The axis of frames through which a label stays one object."""
+    """Names the axis of frames through which a label stays one object: "" for plain frames, or None for no axis."""
     sizes = {name: size for name, size in image.frame_axes if name != "c"}
     if per == "frame" or (per is None and labels.objects_span == FLAT):
         return None
@@ -125,7 +130,10 @@ def _power_of_two(least: int) -> int:
 
 
 class Objects(Summary):
-    """Keeps a tally of each strip's part of each object. Those of whole numbers are exact, so cuts change nothing."""
+    """Keeps a tally of what each strip has of each object, and merges them into rows.
+
+    Tallies of whole numbers are exact, so cuts change nothing.
+    """
 
     works_in_place = True
 
@@ -145,7 +153,7 @@ class Objects(Summary):
             return
         with self._lock:
             start, self._count = self._count, self._count + len(tallies)
-            self._spans[tuple(part.start for part in box)] = start, self._count
+            self._spans[tuple(span.start for span in box)] = start, self._count
             self._is_in_order = is_in_order and not start
             if not start:
                 self._tallies = tallies
@@ -180,12 +188,12 @@ class Objects(Summary):
             room, capacity = max(room, _power_of_two(count)), capacity * (_GROWTH if is_crowded else 1)
 
     def _frames_and_places(self, box: Box) -> tuple[Array, Array]:
-        """Gives those arrays of graph/tallies.py. Planes with the same number share a hash table."""
+        """Gives the arrays `frames` and `places` of graph/tallies.py. Planes with one number share a hash table."""
         span = box[FRAME].start, box[FRAME].stop
         numbers = self._places.numbers(range(*span)).reshape(span[1] - span[0], -1)
-        _, firsts, groups = np.unique(numbers[:, 0], return_index=True, return_inverse=True)
+        _, firsts, ranks = np.unique(numbers[:, 0], return_index=True, return_inverse=True)
         frames = np.zeros((len(numbers), 4), INT64)
-        frames[:, 0], frames[:, 1:3] = groups * numbers.shape[1], (box[X].start, box[Y].start)
+        frames[:, 0], frames[:, 1:3] = ranks * numbers.shape[1], (box[X].start, box[Y].start)
         if self._depth_axis is not None:
             frames[:, 3] = self._places.along(self._depth_axis, np.arange(*span))
         return frames, numbers[firsts]

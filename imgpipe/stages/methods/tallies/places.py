@@ -1,4 +1,4 @@
-"""The columns that say which frame, result and channel a row is about."""
+"""Makes the columns that say which frame, result and channel a row is about."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from imgpipe.toolkit.image import Image, join
 
 
 def with_all_channels(image: Image) -> Image:
-    """A C axis and alpha become channels like any other."""
+    """Gives the image with a C axis and alpha as channels like any other."""
     image = axes.c_as_channels(image)
     return image if image.alpha is None else join([image._replace(alpha=None), image.alpha], CHANNEL)
 
@@ -27,7 +27,7 @@ class Places(NamedTuple):
 
     @classmethod
     def of(cls, image: Image, pooled: tuple[str, ...] | None) -> "Places":
-        """Plain frames are the axis "". None pools all axes."""
+        """Makes the places of an image, whose plain frames are the axis "". A `pooled` of None pools all axes."""
         named = tuple(each for each in image.frame_axes if each != ("c", 1))
         frames = named or (("", image.shape.frames),)
         pooled = tuple(name for name, _ in frames) if pooled is None else pooled
@@ -35,7 +35,7 @@ class Places(NamedTuple):
 
     @property
     def _shown(self) -> dict[str, int]:
-        """T comes before Z, whatever the order of the file."""
+        """Gives the title of each column, with how many values it has. T comes before Z, whatever the file's order."""
         sizes = {name: size for name, size in sorted(self.frames) if name not in self.pooled}
         titles = {
             name if name in ("t", "z") else "frame" if name in ("", "q") else f"frame_{name}": size
@@ -52,11 +52,12 @@ class Places(NamedTuple):
         return tuple(self._shown.values())
 
     def along(self, name: str, frames: Array) -> Array:
+        """Gives the index of each of these frames along one named axis."""
         _, count, inner = axes.groups_of(self.frames, name)
         return np.asarray(frames // inner % count)
 
     def numbers(self, frames: range) -> Array:
-        """With the axes frame, result and channel."""
+        """Gives the number of each plane of these frames, in an array with the axes frame, result and channel."""
         number = np.zeros(len(frames), np.int64)
         for name, size in sorted(self.frames):
             if name not in self.pooled:
@@ -65,8 +66,10 @@ class Places(NamedTuple):
         return (number[:, None] * planes + np.arange(planes)).reshape(-1, self.results, self.channels)
 
     def columns(self, numbers: Array) -> list[Array]:
+        """Turns the numbers of planes into a column for each of `names`."""
         return list(np.unravel_index(numbers, self.sizes))
 
     @property
     def total(self) -> int:
+        """Gives how many different numbers the planes have."""
         return math.prod(self.sizes)

@@ -1,4 +1,4 @@
-"""What `stats --shape` needs besides labels and values: the size of a pixel, and where lines enter each object.
+"""Gives what `stats --shape` needs besides labels and values: a pixel's size, and where lines enter each object.
 
 Crofton's formula gives an outline's length, or a surface's area, from how often parallel lines enter the object. The
 lines join neighbouring pixels, so they have 4 directions in a plane and 13 in a volume.
@@ -21,7 +21,7 @@ from imgpipe.toolkit import voxels
 from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.stacks import across_frames, as_rows, has_volumes
 
-# For each number of axes.
+# The columns that --shape adds, for objects with 2 axes and with 3.
 NAMES = {
     2: ("sum", "weighted_x", "weighted_y", "area", "unit", "perimeter", "roundness", "major", "minor", "angle"),
     3: (
@@ -37,7 +37,7 @@ _POINTS = 4096
 
 
 class PixelSize(NamedTuple):
-    """The lengths of a pixel along x, y and perhaps z, and their unit."""
+    """Holds the lengths of a pixel along x, y and perhaps z, and their unit."""
 
     lengths: tuple[float, ...]
     unit: str
@@ -60,6 +60,7 @@ class PixelSize(NamedTuple):
         return cls(spacing[:axes], "um")
 
     def gauge(self, extent: tuple[int, int, int], *, has_whole_sum: bool) -> Gauge:
+        """Gives the `Gauge` for an image of this width, height and depth."""
         return Gauge((*self.lengths, 1)[:3], extent, has_whole_sum, _outline_per_entry(self.lengths))
 
 
@@ -109,7 +110,7 @@ def entries(labels: Image, background: int, depth_axis: str | None) -> Node:
 
 
 def _entry_bits(layers: list[Node], background: int) -> Node:
-    """The layers are the labels, and in a volume also those that lie in front of them."""
+    """Gives the bits of `entries`. `layers` has the labels, and in a volume also the labels one layer in front."""
     padded = [build.extend(layer, (1, 1, 1, 1), "constant", background) for layer in layers]
     directions = [step for step in _DIRECTIONS if -step[2] < len(layers)]
     every = (1 << len(directions)) - 1

@@ -1,4 +1,4 @@
-"""The histogram of whole numbers. Its edges are whole, so that each bin stands for equally many of them."""
+"""Makes the histogram of whole numbers. Its edges are whole, so that each bin stands for equally many of them."""
 
 import functools
 
@@ -23,7 +23,7 @@ def _op(name: str, *operands: Node | float) -> Node:
 
 
 def table(image: Image, is_missing: Node | None, bins: int, axes: tuple[int, ...], places: Places) -> Table:
-    """Takes the narrowest bins that hold all values.
+    """Gives the table of a histogram, with the narrowest bins that hold all values.
 
     They start at the least value, or lower if they would then end past the type: 256 bins of uint8 are its levels.
     """
@@ -48,11 +48,12 @@ def table(image: Image, is_missing: Node | None, bins: int, axes: tuple[int, ...
         flags = _op("max", is_missing, _op("above", node, most))  # with one for each value, if they broadcast
         missing = swept(build.bounded(flags, Range(0, 1)), "sum", (X, *axes))
     halves = [_op(op, each, 1 << _LOW_BITS) for each in (start, width) for op in ("floor_div", "floor_mod")]
-    parts = build.join(list(map(as_words, (*halves, missing, counts))), X)
-    return Table.of((*places.names, "low", "high", "count"), parts, functools.partial(_columns, places))
+    words = build.join(list(map(as_words, (*halves, missing, counts))), X)
+    return Table.of((*places.names, "low", "high", "count"), words, functools.partial(_columns, places))
 
 
 def _columns(places: Places, words: Array) -> Columns:
+    """Turns the words of `table` into its columns: the place, the two edges and the count of each bin."""
     numbers = places.numbers(range(len(words))).ravel()
     words = words.reshape(len(numbers), -1)[numbers.argsort()]
     starts, widths = ((words[:, [at]].astype(object) << _LOW_BITS) + words[:, [at + 1]] for at in (0, 2))
