@@ -1,4 +1,4 @@
-"""The stages. Any module here may declare some with `@stage`, and `index` says which does."""
+"""Holds the stages and finds them by name. A module here declares its own with `@stage`, and `index` lists them."""
 
 import functools
 import importlib
@@ -11,6 +11,7 @@ from imgpipe.toolkit.declare import DECLARED, Stage
 
 @functools.cache
 def all_stages() -> dict[str, Stage]:
+    """Imports every module of this folder, and gives all stages by name."""
     # Not pkgutil: its import would add a few percent to every command.
     for file_name in sorted(os.listdir(__path__[0])):
         if file_name.endswith(".py") and not file_name.startswith(("_", ".")):
@@ -28,5 +29,6 @@ def find_stage(name: str) -> Stage | None:
 
 
 def families() -> dict[str, list[Stage]]:
+    """Gives the stages by the `FAMILY` of their module, which is their heading in the help. Both are sorted."""
     stages = sorted(all_stages().values(), key=lambda stage: (stage.family, stage.name))
     return {family: list(members) for family, members in itertools.groupby(stages, lambda stage: stage.family)}

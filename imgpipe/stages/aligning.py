@@ -1,4 +1,7 @@
-"""The stage that takes the drift out of a series. `drift/` finds the moves; `transforms.py` applies them."""
+"""Declares `align`, which takes the drift out of a series.
+
+`methods/drift/` finds each frame's move, and `methods/transforms.py` applies it.
+"""
 
 import functools
 import math
@@ -39,20 +42,23 @@ _SLICE_PIXELS = 256 * 256
 
 
 def _kept(given: Given) -> Keeps:
-    """Frames then lie where the first one did. With another reference, only the size of their pixels is known."""
+    """Gives what `align` keeps of its input.
+
+    The origin stays only if frames end up where the first one was. Otherwise only the size of their pixels is known.
+    """
     kept = Keeps.AS_CHOICE if given["method"] == "nearest" else Keeps.AS_CHOICE & ~Keeps.VALUES
     return kept if given["reference"] in ("first", "previous") else kept & ~Keeps.ORIGIN
 
 
 def _moves_beforehand(image: Image, given: Given) -> Table | None:
-    """With --lost drop, the number of frames depends on the moves, so those are found first."""
+    """Gives the moves as a finding under --lost drop, where they decide the number of frames, and otherwise None."""
     if given["lost"] != "drop":
         return None
     image, reference = image.numeric(), given["reference"]
     if isinstance(reference, Image):
         image, reference = axes.matched(image, reference)
     request = _request(image, given["model"], reference, given["max_shift"], given["along"], "drop")
-    rows = _found(axes.c_as_channels(image), reference, given["channel"], request).node
+    rows = _move_rows(axes.c_as_channels(image), reference, given["channel"], request).node
     names = tuple(map(str, range(request.form.width)))
     return Table.of(names, rows, lambda found: list(found.reshape(-1, len(names)).T))
 
@@ -97,7 +103,7 @@ def align(
     form = request.form
 
     def aligned(pixels: Image) -> Image:
-        rows = _found(pixels, reference, channel, request)
+        rows = _move_rows(pixels, reference, channel, request)
         if image.finding:
             rows = rows.holding(transforms.as_node(np.array(image.finding, float)))
 
@@ -124,7 +130,7 @@ def align(
 def _request(
     image: Image, model: str, reference: Image | str, max_shift: float | None, along: Along, lost: str | None
 ) -> "Request":
-    """Checks the options, and says what is to be found."""
+    """Checks the options, and gives the `Request` that says which moves are to be found."""
     from imgpipe.stages.methods.drift import Request
     from imgpipe.stages.methods.drift.moves import Search
 
@@ -136,12 +142,15 @@ def _request(
     by_volumes = transforms.is_series_of_volumes(image, along)
     has_depth = by_volumes and (not isinstance(reference, Image) or has_volumes(reference))
     form = transforms.MATRIX if model != "shift" else transforms.DEEP_SHIFT if has_depth else transforms.SHIFT
-    search = Search(model, max_shift, _binning(image) if form.has_depth else 1)
+    search = Search(model, max_shift, _slice_binning(image) if form.has_depth else 1)
     return Request(search, form, lost, by_volumes, "t" if by_volumes else along)
 
 
-def _found(image: Image, reference: Image | str, channel: int | None, request: "Request") -> Image:
-    """Gives `transforms.rows_of`, along the axes of the frames or volumes that they are for."""
+def _move_rows(image: Image, reference: Image | str, channel: int | None, request: "Request") -> Image:
+    """Finds the move of each frame or volume, and gives an image with a row of `transforms.rows_of` for each.
+
+    That image has the named axes of the frames or volumes.
+    """
     from imgpipe.stages.methods import drift
 
     grey, along = _grey(image, channel), request.along
@@ -166,39 +175,53 @@ def _found(image: Image, reference: Image | str, channel: int | None, request: "
         raise UsageError(f"the reference is {model.shape}, and the image {planes.shape}; they need the same size")
     volumes = [own if model.shape.frames == 1 else axes.matched(views[1], own)[1] for own in theirs[1:]]
     numbers = None if grey.is_live else counted_up(planes, FRAME).node
-    found = drift.from_references(_nodes([planes, *views[1:]]), _nodes([model, *volumes]), numbers, request)
+    found = drift.from_references(
+        _nodes_of_views([planes, *views[1:]]), _nodes_of_views([model, *volumes]), numbers, request
+    )
     return Image.of(found)._replace(axes=planes.axes)
 
 
 def _within_series(
     find: Callable[[list[Node], axes.Groups, "Request"], Node], views: list[Image], request: "Request"
 ) -> Image:
-    """Gives the rows that come from comparing the frames of each series with one another."""
+    """Gives the rows of moves that `find` gets by comparing the frames of each series with one another."""
     name, own = depth_name(views[0], request.along), views[0].frame_axes
-    groups = axes.groups_of(own, name) if own else (1, views[0].shape.frames, 1)
-    return Image.of(find(_nodes(views), groups, request))._replace(axes=own)
+    counts = axes.groups_of(own, name) if own else (1, views[0].shape.frames, 1)
+    return Image.of(find(_nodes_of_views(views), counts, request))._replace(axes=own)
 
 
-def _binning(image: Image) -> int:
+def _slice_binning(image: Image) -> int:
+    """Gives the factor by which slices shrink along x and y before a shift along Z is looked for."""
     height, width = image.shape[Y:]
     return max(min(round(math.sqrt(height * width / _SLICE_PIXELS)), min(height, width) // _SHORTEST_TO_TURN), 1)
 
 
 def _views(grey: Image, request: "Request") -> list[Image]:
-    """Gives what moves are found in: the frames or the mean of each volume's slices, and for Z the binned volumes."""
+    """Gives the images in which moves are found: the planes, and if the moves include Z also the binned volumes.
+
+    A plane is a frame, or the mean of a volume's slices.
+    """
     planes = project(grey, along="z", nan="skip") if request.by_volumes and has_volumes(grey) else grey
     if not request.form.has_depth:
         return [planes]
-    step = (request.search.binning,) * 2
-    return [planes, transforms.with_z_last(pool(grey, window=step, stride=step, nan="skip") if step[0] > 1 else grey)]
+    bin_size = (request.search.binning,) * 2
+    return [
+        planes,
+        transforms.with_z_last(pool(grey, window=bin_size, stride=bin_size, nan="skip") if bin_size[0] > 1 else grey),
+    ]
 
 
-def _nodes(views: list[Image]) -> list[Node]:
+def _nodes_of_views(views: list[Image]) -> list[Node]:
+    """Gives the nodes of what `_views` gave, with each volume's slices along the axis of results."""
     planes, *volumes = views
     return [planes.node, *(axes.as_volumes(each.node, dict(each.frame_axes)["z"]) for each in volumes)]
 
 
 def _grey(image: Image, channel: int | None) -> Image:
+    """Gives the one channel in which moves are found, with NaN for missing and transparent pixels.
+
+    It is the chosen `channel`, or else the grey of RGB, or the sum of any other channels.
+    """
     image = missing.with_nan(missing.marked(image, image.alpha and is_hidden(image.alpha)))
     image, count = axes.c_as_channels(image._replace(alpha=None)), axes.channel_count(image)
     if channel is not None and channel >= count:

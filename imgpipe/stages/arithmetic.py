@@ -1,4 +1,4 @@
-"""Stages that combine each value with an operand."""
+"""Declares the stages that combine each value with an operand, and `abs`."""
 
 import functools
 
@@ -16,12 +16,12 @@ _AS_OFFSET = Keeps.AS_CURVE | Keeps.UNIT
 
 
 def _kept_by_limit(given: Given) -> Keeps:
-    """A number is on the image's own scale. Another image may have another."""
+    """Gives what `min` and `max` keep. A number is on the image's own scale, but another image may not be."""
     return _AS_OFFSET if isinstance(given["with_"], Image) else _AS_OFFSET | Keeps.SCALE
 
 
 def _given_by_limit(image: Image, given: Given) -> Content | None:
-    """Gives numbers if the operand is such, or may have values that the image's type cannot hold."""
+    """Gives `NUMBERS` if the operand holds numbers, or may have values that the image's type cannot hold."""
     operand = image.constant(given["with_"])
     if isinstance(given["with_"], Image):
         fits = image.can_hold(type_range(operand.pixel_type)) or image.can_hold(operand.range)

@@ -1,4 +1,4 @@
-"""Stages that flood an image: from a seed, from its border, from its peaks, or from labels."""
+"""Declares the stages that flood an image: from a seed, from its border, from its peaks, or from labels."""
 
 import functools
 import math
@@ -52,7 +52,10 @@ def _plain(image: Image) -> Image:
 
 
 def _without_nan(image: Image) -> tuple[Image, Node | None]:
-    """Gives the values, as whole numbers if they were such before their holes became NaN, and the flags of NaN."""
+    """Splits an image into values without NaN and the flags of NaN, which are None if it can have none.
+
+    Values that were whole numbers before their missing pixels became NaN are whole again.
+    """
     return (image, None) if image.node.range.finite else missing.taken_apart(image)
 
 
@@ -77,7 +80,11 @@ def _everywhere(flags: Node | None, model: Node) -> Node:
 
 
 def _reconstructed(image: Image, seed: Image, walls: Node | None, near: Neighbourhood, *, erodes: bool) -> Image:
-    """Gives the reconstruction, with any value in the walls. Elsewhere neither image has NaN."""
+    """Gives the seed grown under the image until it is stable, or if it `erodes`, shrunk above the image.
+
+    Nothing passes the pixels where `walls` is 1, and the result may have any value there. Neither image may have NaN
+    elsewhere.
+    """
     seed = _plain(image.chosen(lambda a, b: keys.extreme("max" if erodes else "min", a, b), seed))
     if seed.node.exact:
         values = image.over(seed.denominator)
@@ -91,7 +98,7 @@ def _reconstructed(image: Image, seed: Image, walls: Node | None, near: Neighbou
 
 
 def _given_by_seed(image: Image, given: Given) -> Content | None:
-    """Gives numbers if the seed is such, or may lie beyond the image's type on the side from which it grows."""
+    """Gives `NUMBERS` if the seed holds numbers, or may lie beyond the image's type on the side it grows from."""
     seed, ends = image.constant(given["seed"]), type_range(image.pixel_type)
     fits = seed.range.high <= ends.high if given["erode"] else seed.range.low >= ends.low
     return None if fits and seed.content is not Content.NUMBERS else Content.NUMBERS
@@ -133,7 +140,7 @@ def _on_border(model: Image, rules: Rules) -> Node:
 
 
 def _is_two_valued(image: Image) -> bool:
-    """Tells whether its values are known to be only the two ends of their range."""
+    """Tells whether the image's values are known to be only the two ends of their range."""
     low, high = image.node.range.ends
     return image.is_whole and (high - low == 1 or (image.content is Content.MASK and (low, high) == (0, image.white)))
 
@@ -208,7 +215,7 @@ def maxima(
 
 
 def _basins(values: Node, seeds: Node, walls: Node | None, near: Neighbourhood, *, from_the_top: bool = False) -> Node:
-    """Gives the watershed of plain values. Seeds in a wall do not count."""
+    """Gives each pixel the label of the seed whose flood reaches it first. Seeds in a wall do not count."""
     terrain = Terrain.of(values, is_upside_down=from_the_top, stays_below_dry=True)
     ground = terrain.dried(terrain.below_dry(terrain.heights(values)), walls)
     types = (each for each in (UINT32, INT32, INT64) if type_range(each).holds(seeds.range))
@@ -260,7 +267,7 @@ def watershed(
 
 
 def _proportions(spacing: tuple[float, ...] | None, near: Neighbourhood) -> tuple[float, ...] | None:
-    """Gives the `spacing` of `distance` in pixels of X, or None for that of the file."""
+    """Gives the `spacing` to pass to `distance`, in pixels of X, or None to have it take the file's."""
     axes = 3 if near.is_deep else 2
     if spacing is None:
         return None if near.is_deep and (near.along or has_volumes(near.image)) else (1,) * axes

@@ -1,4 +1,4 @@
-"""The stage that smooths within areas, and not across their edges."""
+"""Declares `bilateral`, which smooths within areas, and not across their edges."""
 
 import math
 from typing import Annotated
@@ -21,7 +21,7 @@ from imgpipe.toolkit.strengths import judged_by, with_strength
 
 FAMILY = "Smoothing and sharpening"
 
-_PARTS_OF_WHITE = 10
+_RANGE_SIGMAS_IN_WHITE = 10
 
 
 @stage("--sigma 2 --range-sigma 20", keeps=Keeps.AS_AVERAGE & ~Keeps.MIXTURES, reads=Reads.LIKENESS)
@@ -40,7 +40,7 @@ def bilateral(
     of the channels' absolute ones; bands and a stack's channels go by themselves. A window with NaN gives NaN, as does
     an infinity in its own channel.
     """
-    spread = image.white / _PARTS_OF_WHITE if range_sigma is None else range_sigma
+    spread = image.white / _RANGE_SIGMAS_IN_WHITE if range_sigma is None else range_sigma
     if min(sigma, spread) <= 0:
         raise UsageError(f"--sigma and --range-sigma must be above 0, not {min(sigma, spread)}")
     radius = math.floor(2 * sigma + 0.5) if radius is None else radius
@@ -72,5 +72,5 @@ def _share_of_range(image: Image) -> Image:
     """Gives the default for --range-sigma where white is not known."""
     values, axes = judged_by(image)
     ends = statistics.extremes(values.node, axes)
-    low, high = (values.holding(values.following(end).real(FLOAT64)) / _PARTS_OF_WHITE for end in ends)
+    low, high = (values.holding(values.following(end).real(FLOAT64)) / _RANGE_SIGMAS_IN_WHITE for end in ends)
     return high - low

@@ -1,4 +1,4 @@
-"""Canny's thin, connected edges."""
+"""Declares `canny`, which finds thin, connected edges."""
 
 import math
 from typing import Annotated, Literal

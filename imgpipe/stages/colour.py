@@ -1,4 +1,4 @@
-"""Stages that make channels of other channels, or of a sensor's mosaic."""
+"""Declares the stages that make channels of other channels, or of a sensor's mosaic."""
 
 from typing import Annotated, Literal
 
@@ -49,7 +49,7 @@ def gray(image: Image) -> Image:
 
 
 def luma(image: Image) -> Image:
-    """Gives the grey of each pixel's own channels, as sRGB."""
+    """Gives the grey of an image with three channels, which become sRGB first. One channel passes unchanged."""
     if image.shape.channels == 1:
         return image
     if image.shape.channels != 3:
@@ -94,7 +94,7 @@ def rgb(
 
 
 def _given_by_mix(image: Image, given: Given) -> Content | None:
-    """Gives numbers if a row makes a difference of channels, rather than a colour."""
+    """Gives `NUMBERS` if a row of the matrix makes a difference of channels, rather than a colour."""
     rows = np.atleast_2d(given["matrix"]) * np.sign(given["divisor"])
     is_difference = (rows.sum(-1) <= 0) & (rows.min(-1) < 0)
     return Content.NUMBERS if is_difference.any() and not any(given["bias"]) else None
@@ -132,6 +132,7 @@ def _check_mosaic(image: Image) -> None:
 
 
 def _mosaic_taps(pattern: str, method: str) -> Array:
+    """Gives a kernel, in sixteenths, for each row and column of the 2x2 pattern and each of R, G and B."""
     kernels = (np.pad(quarter, (0, len(quarter) - 1), "reflect") for quarter in _QUARTERS[method])
     measured, green, in_row, diagonal = kernels
 

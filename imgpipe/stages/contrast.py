@@ -1,4 +1,4 @@
-"""The stage that evens out local contrast."""
+"""Declares `clahe`, which evens out local contrast. A tile here is a rectangle with a histogram of its own."""
 
 import math
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def clahe(
 
 
 def _within_range_of(image: Image, grey: Image, top: int, work: Callable[[Image], Image]) -> Image:
-    """Does work that is meant for levels from 0 to `top` on `grey`, with the image's own range standing for those."""
+    """Stretches `grey` from the image's own range to the levels 0..`top`, does the work, and scales it back."""
     ends = statistics.extremes(image.node, shared_axes(image, "volume"))
     # Halves, since the whole range of a float type would overflow.
     low, high = (build.apply("mul", image.following(end).real(FLOAT64), _HALF, dtype=FLOAT64) for end in ends)
@@ -82,6 +82,7 @@ def _within_range_of(image: Image, grey: Image, top: int, work: Callable[[Image]
 
 
 def _each_equalised(grey: Image, tiles: tuple[int, int], clip: float, bins: int) -> Image:
+    """Equalises every result and channel of a grey image by itself."""
     if math.prod(planes := grey.shape[RESULT:Y]) > _MOST_PLANES and math.prod(tiles) * bins > math.prod(grey.shape[Y:]):
         # The counts outweigh the pixels then, and strips can only share them out by frames.
         frames = grey.following(build.regroup(grey.node, math.prod(grey.shape[:Y])))
@@ -92,13 +93,14 @@ def _each_equalised(grey: Image, tiles: tuple[int, int], clip: float, bins: int)
 
 
 def _equalised(image: Image, tiles: tuple[int, int], clip: float, bins: int) -> Image:
+    """Equalises an image with one result: counts each tile's values, and takes pixels through the tiles' curves."""
     (across, down), (height, width), top = tiles, image.shape[-2:], image.white
     # As in OpenCV, both sides grow unless both divide evenly.
     right, bottom = (across - width % across, down - height % down) if width % across or height % down else (0, 0)
     tile = (height + bottom) // down, (width + right) // across
     # A whole number stands for the stretch up to the next one.
     offset = 1 if is_integer(image.pixel_type) else 0
-    values = _as_read(image)
+    values = _for_tile_curves(image)
     indices = _bin_numbers(image.holding(values), top + offset, bins)
     padded = build.extend(indices, (0, right, 0, bottom), "reflect")
     cells = TileCounts.of(padded, tile, max(int(indices.range.high) + 1, bins))
@@ -112,8 +114,8 @@ def _equalised(image: Image, tiles: tuple[int, int], clip: float, bins: int) -> 
     return image.holding(TileCurves((values, curves), values.shape, dtype, found, tile, bins / (top + offset), offset))
 
 
-def _as_read(image: Image) -> Node:
-    """In a type that the back ends take."""
+def _for_tile_curves(image: Image) -> Node:
+    """Gives the image's values in a type that the back ends take for `TileCurves`: uint8, uint16 or a float."""
     if image.is_whole and image.precision == FLOAT32:
         for dtype in (UINT8, UINT16):
             if type_range(dtype).holds(image.node.range):
@@ -122,7 +124,7 @@ def _as_read(image: Image) -> Node:
 
 
 def _bin_numbers(image: Image, span: float, bins: int) -> Node:
-    """NaN gets the number after the last."""
+    """Gives the bin of each value, where `bins` equal ones cover 0..`span`. NaN gets the number after the last."""
     if image.node.exact:
         scaled = image if span == bins else image.holding(to_whole(image * bins / span, "floor"))
     else:
@@ -138,7 +140,11 @@ def _bin_numbers(image: Image, span: float, bins: int) -> Node:
 
 
 def _cumulative_shares(counts: Image, clip: float, area: int | None) -> Image:
-    """What is clipped is shared out as OpenCV does: evenly, and the rest to every n-th bin."""
+    """Clips each tile's counts, and gives for each bin the share of the pixels that lie in it or below.
+
+    What is clipped is shared out as OpenCV does: evenly, and the rest to every n-th bin. `area` is the number of pixels
+    in a tile, or None if NaN makes that differ between tiles.
+    """
 
     def summed(image: Image, *, running: bool = False) -> Image:
         return image.holding(build.sweep(image.node, "sum", X, running=running))

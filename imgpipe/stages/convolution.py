@@ -1,4 +1,4 @@
-"""Stages that filter with the user's own taps."""
+"""Declares the stages that filter with the user's own taps."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -45,7 +45,7 @@ def _is_volume(given: Given) -> bool:
 
 
 def _averages(given: Given, tolerance: float = 0.01) -> bool:
-    """Whether each kernel leaves a flat image as it is. The default allows for the rounding of typed taps."""
+    """Tells whether each kernel leaves a flat image as it is. The default tolerance allows for rounded taps."""
     if any(given["bias"]) or any(taps.ndim == 4 for taps in given["kernel"]):
         return False
     sums = np.concatenate([np.atleast_2d(taps).sum((-2, -1), float).ravel() for taps in given["kernel"]])
@@ -54,7 +54,7 @@ def _averages(given: Given, tolerance: float = 0.01) -> bool:
 
 
 def _given(image: Image, given: Given) -> Content | None:
-    """Gives numbers, unless the taps of each kernel sum to 1."""
+    """Gives `NUMBERS`, unless the taps of each kernel sum to 1 once they are divided."""
     return None if _averages({**given, "bias": (0,)}) else Content.NUMBERS
 
 
@@ -78,7 +78,7 @@ def _looks_like_a_volume(taps: Array) -> bool:
 
 
 def _check_is_bank(image: Image, taps: Array) -> None:
-    """Refuses a 3-D kernel that may be meant for a volume. Frames with no Z axis leave that to its taps to show."""
+    """Refuses a 3-D kernel that may be meant for a volume. On frames with no Z axis, its taps decide that."""
     if taps.ndim != 3 or len(taps) == 1:
         return
     if has_volumes(image) or (frame_count(image, None) > 1 and _looks_like_a_volume(taps)):
@@ -155,19 +155,23 @@ def conv(
 
 
 def _as_applied(taps: Array, layout: str, flip: bool) -> Array:
-    """With rows and columns last, in the order in which they meet the pixels."""
+    """Gives the taps with rows and columns as their last axes, in the order in which they meet the pixels."""
     taps = np.atleast_2d(taps)
     taps = np.moveaxis(taps, 3, 1) if taps.ndim == 4 and layout == "krsc" else taps
     return taps[..., ::-1, ::-1] if flip else taps
 
 
 def _summed_layers(taps: Array, in_plane: Callable[[Image, Array], Image], layers: list[Image]) -> Image:
+    """Filters each layer of a volume with its own plane of the taps, and adds them up."""
     sums = [in_plane(layer, plane) for layer, plane in zip(layers, taps, strict=True)]
     return sum(sums[1:], sums[0])
 
 
 def _as_layer(image: Image, taps: Array, work: Callable[[Image], Image]) -> Image:
-    """A layer that takes one channel colours each plane of a stack. Any other mixes along its C axis."""
+    """Does the work of a network layer on the pixels' channels if the taps match those, and else on a C axis.
+
+    So a layer that takes one channel colours each plane of a stack.
+    """
     return work(image) if taps.shape[1] == image.shape.channels else on_channels(image, work)
 
 
@@ -203,17 +207,18 @@ def conv1d(
         if axis == "z":
             filtered.append(correlate_frames(image, row[0], along, border, value, anchor, stride, dilation))
             continue
-        passes = {"x": [row], "y": [row.T], "both": [row.T, row]}[axis]
+        kernels = {"x": [row], "y": [row.T], "both": [row.T, row]}[axis]
         point = None if anchor is None else pair(anchor, 0)
-        steps, gaps = pair(stride, 1), pair(dilation, 1)
+        strides, gaps = pair(stride, 1), pair(dilation, 1)
         filtered.append(
-            correlate(image, *passes, border=border, value=value, anchor=point, stride=steps, dilation=gaps)
+            correlate(image, *kernels, border=border, value=value, anchor=point, stride=strides, dilation=gaps)
         )
     divisors = [_divisor(taps, divisor, normalize) ** (2 if axis == "both" else 1) for taps in kernel]
     return _scaled(_bank(image, filtered), divisors, bias, RESULT)
 
 
 def _divisor(taps: Array, divisor: float, normalize: bool) -> float:
+    """Gives what one kernel's sums are divided by: `divisor`, or with `normalize` the sum of its taps."""
     if divisor == 0:
         raise UsageError("--divisor 0 would divide by zero; leave it out to keep the sums")
     if not normalize:
@@ -228,7 +233,7 @@ def _divisor(taps: Array, divisor: float, normalize: bool) -> float:
 
 
 def _bank(image: Image, filtered: list[Image]) -> Image:
-    """The results of several kernels, ordered as if they had been one bank."""
+    """Joins the results of several kernels, in the order that they would have had as one bank."""
     if len(filtered) == 1:
         return filtered[0]
     if len({each.shape.resized(RESULT, 1) for each in filtered}) > 1:
@@ -243,6 +248,8 @@ def _bank(image: Image, filtered: list[Image]) -> Image:
 
 
 def _scaled(image: Image, divisors: list[float], bias: tuple[float, ...], axis: int) -> Image:
+    """Divides each kernel's sums by its divisor, and adds its bias. The kernels lie along `axis`."""
+
     def each_kernel(numbers: list[float]) -> Image | float:
         if len(set(numbers)) == 1:
             return numbers[0]

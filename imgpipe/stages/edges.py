@@ -1,4 +1,4 @@
-"""Stages that find edges."""
+"""Declares the stages that find edges by their gradients or their curvature."""
 
 from typing import Annotated, Literal
 
@@ -52,6 +52,7 @@ def sobel(
 
 
 def _length(x: Image, y: Image) -> Image:
+    """Gives sqrt(x^2 + y^2), the length of a gradient."""
     if x.node.range.peak > 1e18 or not x.node.range.finite:
         # Slower, but it has no squares to overflow, and an infinity outweighs NaN.
         return x.following(x.holding(x.node).apply("hypot", y.holding(y.node)).node)

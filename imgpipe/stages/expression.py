@@ -1,4 +1,4 @@
-"""The stage that computes a user's own formula. imgpipe.pipeline.expressions reads and applies its text."""
+"""Declares `expr`, which computes a user's own formula. `pipeline/expressions/` parses and applies its text."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -32,5 +32,5 @@ def expr(
     neighbour. Every stage is a function, and read("FILE") is another image. The last line is the result; a tuple gives
     channels. The text is parsed, and never run as code.
     """
-    assert text is not None  # by now it has the file's text, and the numbers that were set
+    assert text is not None  # the pipeline has made it a function, also of --file and --set
     return text(image._replace(content=Content.NUMBERS) if image.content is Content.PICTURE else image, border, value)

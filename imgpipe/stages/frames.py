@@ -1,4 +1,4 @@
-"""Stages that choose or combine frames and channels."""
+"""Declares `select`, which chooses frames and channels."""
 
 import functools
 from typing import Annotated
@@ -17,15 +17,15 @@ FAMILY = "Frames and channels"
 
 
 def _ranges(indices: kinds.Indices, count: int, noun: str) -> list[range]:
-    """Single numbers at even distances join into one range."""
+    """Turns a user's numbers and slices into ranges within `count`. Evenly spaced numbers join into one range."""
     found: list[range] = []
     for index in indices:
         if isinstance(index, int) and not -count <= index < count:
             raise UsageError(f"there is no {noun} {index}; give 0 to {count - 1}")
         own = range(index % count, index % count + 1) if isinstance(index, int) else range(count)[slice(*index)]
-        step = own[0] - found[-1][-1] if found and len(own) == 1 else 0
-        if step and (len(found[-1]) == 1 or step == found[-1].step):
-            found[-1] = range(found[-1].start, own[0] + step, step)
+        stride = own[0] - found[-1][-1] if found and len(own) == 1 else 0
+        if stride and (len(found[-1]) == 1 or stride == found[-1].step):
+            found[-1] = range(found[-1].start, own[0] + stride, stride)
         elif own:
             found.append(own)
     if not found:
@@ -34,6 +34,7 @@ def _ranges(indices: kinds.Indices, count: int, noun: str) -> list[range]:
 
 
 def _picked(indices: kinds.Indices, noun: str, image: Image, axis: int) -> Image:
+    """Keeps these indices along one of the five axes. `noun` names what they count, for an error."""
     picks = _ranges(indices, image.shape[axis], noun)
     if axis == CHANNEL and image.channels is not None:
         image = image._replace(channels=[image.channels[index] for run in picks for index in run])
@@ -41,12 +42,14 @@ def _picked(indices: kinds.Indices, noun: str, image: Image, axis: int) -> Image
 
 
 def _along(image: Image, along: str | None, indices: kinds.Indices, noun: str) -> Image:
+    """Keeps these indices along a named axis of the frames."""
     return across_frames(
         image, along, functools.partial(_picked, indices, noun), lambda count: _ranges(indices, count, noun)
     )
 
 
 def _channels(image: Image, indices: kinds.Indices) -> Image:
+    """Keeps these channels, of the pixels or of a C axis. Alpha counts as the channel after the last."""
     alpha, colours = image.alpha, image._replace(alpha=None)
     if image.shape.channels == 1 and "c" in dict(image.frame_axes):
         return _along(image, "c", indices, "channel")

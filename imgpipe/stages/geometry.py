@@ -1,4 +1,4 @@
-"""Stages that move pixels."""
+"""Declares the stages that pad, crop, mirror, transpose and resize."""
 
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -234,6 +234,7 @@ def _as_box(size: kinds.NewSize, fit: str | None) -> kinds.NewSize:
 
 
 def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only: bool) -> tuple[int, int]:
+    """Gives the width and height to resample to, before --fit crops or pads them."""
     old = image.shape.width, image.shape.height
     # Each is a numerator and a denominator.
     factors = [(new, own) for new, own in zip(size[:2], old, strict=True) if new]
@@ -251,6 +252,8 @@ def _scaled_size(image: Image, size: kinds.NewSize, fit: str | None, shrink_only
 
 
 def _with_depth(image: Image, depth: int, method: str, along: str | None, shrink_only: bool) -> Image:
+    """Resamples a stack to `depth` frames."""
+
     def depth_for(count: int) -> int:
         return min(depth, count) if shrink_only else depth
 
@@ -264,8 +267,8 @@ def _with_depth(image: Image, depth: int, method: str, along: str | None, shrink
         )
 
     def taken(count: int) -> Spaced:
-        step = count / depth_for(count)
-        return Spaced((step - 1) / 2, step)
+        spacing = count / depth_for(count)
+        return Spaced((spacing - 1) / 2, spacing)
 
     return across_frames(image, along, work, taken)
 

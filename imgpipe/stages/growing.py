@@ -1,4 +1,8 @@
-"""The stage that widens labelled objects until they meet. kernels/shared/nearest.h does one pass along each axis."""
+"""Declares `grow`, which widens labelled objects until they meet.
+
+Each pixel holds a *key*: a squared distance above the bits of a label, so that the least key names the nearest label.
+kernels/shared/nearest.h spreads the keys in one sweep along each axis.
+"""
 
 import functools
 import itertools
@@ -73,7 +77,7 @@ def grow(
 
 
 def _in_32_bits(image: Image) -> Image:
-    """Gives the labels as whole numbers of up to 32 bits, and refuses others as they pass."""
+    """Gives the labels as whole numbers of up to 32 bits. Wider ones are refused once the pixels are read."""
     labels = image.holding(to_whole(image))
     if type_range(INT32).holds(labels.node.range) or type_range(UINT32).holds(labels.node.range):
         return labels
@@ -83,9 +87,10 @@ def _in_32_bits(image: Image) -> Image:
 
 
 class _Growth(NamedTuple):
-    """Says how labels become the keys of kernels/shared/nearest.h, and which passes those go through."""
+    """Says how labels become the keys of kernels/shared/nearest.h, and along which axes those are swept."""
 
     labels: Range
+    """The range of the labels, with 0."""
     farthest: int
     """The square of the distance that labels reach."""
     weights: tuple[tuple[int, float], ...]
@@ -93,7 +98,7 @@ class _Growth(NamedTuple):
 
     @classmethod
     def of(cls, labels: Node, by: float, sizes: dict[int, float]) -> "_Growth":
-        """`sizes` has the length of a step along each of the axes."""
+        """Describes growth `by` a distance. `sizes` has the length of a pixel along each axis, in the same unit."""
         steps = {axis: size / sizes[X] for axis, size in sizes.items()}
         reach = min(by / sizes[X], math.hypot(*(step * labels.shape[axis] for axis, step in steps.items())))
         if reach > limits.GROWTH:
@@ -104,20 +109,20 @@ class _Growth(NamedTuple):
         return cls(labels.range.join(Range(0, 0)), round(reach * reach * scale), weights)
 
     def by_lines(self, labels: Node, walls: Node | None = None) -> Node:
-        """Gives the grown labels from passes that each need whole lines. Only without walls is their order free."""
+        """Gives the grown labels from sweeps that each need whole lines. With walls, it tries every order of axes."""
         none, low, zero = (self.farthest + 1) << _LABEL_BITS, build.scalar(self.labels.low), build.scalar(0)
         start = keys.where(keys.equal(labels, zero), build.scalar(none), build.apply("sub", labels, low))
         start = build.saturate(start if walls is None else keys.where(walls, build.scalar(_WALL), start), INT64)
 
-        def after_pass(node: Node, settings: tuple[int, float]) -> Node:
+        def after_sweep(node: Node, settings: tuple[int, float]) -> Node:
             cost = 10 + 2 * min(self._steps(settings[1]), 100)
             function = ArrayFunction(
-                "nearest labels", _nearest, Whole(settings[:1], 16), cost, settings, reproducible=True
+                "nearest labels", _nearest, Whole(settings[:1], bytes_a_value=16), cost, settings, reproducible=True
             )
             return ArrayWork.of(function, [node], INT64, Range(_WALL, none))
 
         orders = [self.weights] if walls is None else itertools.permutations(self.weights)
-        ends = (functools.reduce(after_pass, order, start) for order in orders)
+        ends = (functools.reduce(after_sweep, order, start) for order in orders)
         best = functools.reduce(functools.partial(build.apply, "min"), ends)
         found = build.apply("add", build.apply("bit_and", best, build.scalar((1 << _LABEL_BITS) - 1)), low)
         found = keys.where(build.apply("above", build.scalar(none), best), found, zero)
@@ -125,11 +130,11 @@ class _Growth(NamedTuple):
         return build.bounded(build.saturate(found, labels.dtype), self.labels)
 
     def grown(self, labels: Node, *walls: Node) -> Node:
-        """Gives the same. Where labels do not reach far, it goes in blocks with a halo, and no keys are stored."""
+        """Gives the grown labels. If they do not reach far, it works in blocks with a halo, and stores no keys."""
         axes, halo = zip(*((axis, self._steps(weight)) for axis, weight in self.weights), strict=True)
         if math.prod(min(3 * steps, labels.shape[axis]) for axis, steps in zip(axes, halo, strict=True)) > _MOST_HALO:
             return self.by_lines(labels, *walls)
-        schedule = Whole(axes, 2 * labels.dtype.itemsize + (41 if walls else 16), halo)
+        schedule = Whole(axes, bytes_a_value=2 * labels.dtype.itemsize + (41 if walls else 16), halo=halo)
         cost = sum(10 + 2 * min(steps, 100) for steps in halo)
         function = ArrayFunction("labels grown", _in_block, schedule, cost, (self,), reproducible=True)
         return ArrayWork.of(function, [labels, *walls], labels.dtype, self.labels)
@@ -140,10 +145,12 @@ class _Growth(NamedTuple):
 
 
 def _in_block(device: ArrayDevice, out: Array, labels: Array, *others: Any) -> None:
+    """Grows the labels of one block. `others` has any walls, and then the `_Growth`."""
     *walls, growth = others
     computed(device, growth.by_lines, labels, *(each for each in walls if each.any()), out=out)
 
 
 def _nearest(device: ArrayDevice, out: Array, values: Array, axis: int, weight: float) -> None:
+    """Sweeps the keys along one axis."""
     with contiguous(device, out, values) as arrays:
         device.routine("nearest labels", *arrays, settings=(axis, weight))

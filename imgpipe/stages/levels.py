@@ -1,4 +1,4 @@
-"""Stages that compare values with levels, which may come from the image itself."""
+"""Declares the stages that compare values with levels, which may come from the image itself."""
 
 import math
 from fractions import Fraction
@@ -48,6 +48,7 @@ def _read_by_threshold(image: Image, given: Given) -> Reads:
 
 
 def _level_for(image: Image, level: float | Percent | str | None) -> float | str:
+    """Gives the level as a number, or the name of the method that is to find it."""
     if isinstance(level, Percent):
         return level.of(image.white)
     if level is not None:
@@ -56,6 +57,7 @@ def _level_for(image: Image, level: float | Percent | str | None) -> float | str
 
 
 def _given_by_threshold(image: Image, given: Given) -> Content:
+    """Gives `MASK` if the image's type can hold --high, and otherwise `NUMBERS`."""
     high = given["high"]
     is_pixel = high is None or (
         image.can_hold(Range(high, high)) and (high % 1 == 0 or not is_integer(image.pixel_type))
@@ -116,7 +118,7 @@ def _grey_fill(value: Fills) -> Fills:
 
 
 def _spread_out(image: Image) -> Image:
-    """Fractions that fill only a part of their type's range are scaled up to it, so that rounding merges none."""
+    """Scales up fractions that fill only some of their type's range, so that rounding merges none of them."""
     span = image.range.high - image.range.low
     if image.is_whole or not span:
         return image
@@ -126,6 +128,7 @@ def _spread_out(image: Image) -> Image:
 
 
 def _above_found(image: Image, method: str, per: Per) -> Image:
+    """Gives 1 where a value is above the level that the method finds, and elsewhere 0."""
     if method == "otsu":
         return _above_otsu(image, per)
     from imgpipe.stages.methods.histogram_levels import above_level
@@ -163,6 +166,7 @@ def normalize(
 
 
 def _stretched(image: Image, clip: float, to: PixelType, axes: Axes) -> Image:
+    """Stretches the values that lie along `axes` together to 0..white of the type `to`, as `normalize` says."""
     image, top = image.holding(image.node), white(to)  # the scale cancels out
     if image.node.range.peak > 1e300:
         image = image * 2.0 ** -(int(top).bit_length() + 2)  # leaves room for white times a difference

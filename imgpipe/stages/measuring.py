@@ -1,4 +1,4 @@
-"""The stage that gives a table of numbers in the place of an image. `tallies/` works them out."""
+"""Declares `stats`, which gives a table of numbers in the place of an image. `methods/tallies/` works them out."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Stages that find the objects of a mask, and how far their pixels lie from the background."""
+"""Declares the stages that find the objects of a mask, and how far their pixels lie from the background."""
 
 import math
 from typing import Annotated
@@ -101,7 +101,9 @@ def distance(
         for axis in (X,) if first == Y else (Y, X):
             schedule = Whole((axis,), bytes_a_value=16)
             settings = axis, no_steps, sizes[-1], sizes[X - axis]
-            function = ArrayFunction("distances", _nearest, schedule, 100, settings, reproducible=is_exact)
+            function = ArrayFunction(
+                "distances", _nearest, schedule, cost=100, settings=settings, reproducible=is_exact
+            )
             values = Range(0.0, farthest if axis == X else farthest**2, False)
             node, no_steps = ArrayWork.of(function, [node], FLOAT32 if axis == X else FLOAT64, values), 0
         return pixels.holding(node)
@@ -117,13 +119,17 @@ def distance(
 
 
 def _usual_spacing(image: Image, along: str | None) -> tuple[float, ...]:
+    """Gives the default of --spacing: the proportions of a volume's voxels, or else ones."""
     if along != "t" and has_volumes(image):
         return tuple(map(kinds.number, voxels.proportions(image)))
     return (1, 1, 1) if along else (1, 1)
 
 
 def _steps_to_zero(zeros: Image, axis: int) -> Node:
-    """Along one axis, in either direction. It is at least the length of that axis where there is no zero."""
+    """Gives how many pixels away the nearest 1 of the flags `zeros` lies along one axis, in either direction.
+
+    On a line that has none, it is at least the length of that axis.
+    """
     length = zeros.shape[axis]
     places = build.apply("add", counted_up(zeros, axis).node, build.scalar(length))
 
@@ -138,4 +144,5 @@ def _steps_to_zero(zeros: Image, axis: int) -> Node:
 
 
 def _nearest(device: ArrayDevice, out: Array, values: Array, axis: int, *settings: float) -> None:
+    """Extends the distances found so far by one more axis."""
     device.routine("distances", out.swapaxes(axis, X), values.swapaxes(axis, X), settings=settings)

@@ -1,4 +1,4 @@
-"""The stage that lays one picture over another."""
+"""Declares `overlay`, which lays one picture over another."""
 
 import functools
 import math
@@ -35,7 +35,7 @@ _OPACITY_STEPS = 1000
 
 
 def _given(image: Image, given: Given) -> Content | None:
-    """Classes stay classes. A mask or numbers under a picture are a picture, as far as their type allows."""
+    """Gives the content of the result: classes and numbers stay as they are, and all else becomes a picture."""
     return image.content if image.content in (Content.CLASSES, Content.NUMBERS) else Content.PICTURE
 
 
@@ -78,6 +78,7 @@ def overlay(
 
 
 def _overlaid(image: Image, layer: Image, at: kinds.Position, margin: tuple[Length, Length], opacity: float) -> Image:
+    """Places the layer, blends it with the rectangle that it covers, and puts that back into the image."""
     image, layer = axes.matched(image, layer)
     _check(image, layer, opacity)
     if image.shape.channels < layer.shape.channels:
@@ -89,8 +90,8 @@ def _overlaid(image: Image, layer: Image, at: kinds.Position, margin: tuple[Leng
     if right <= covered[0] or bottom <= covered[1]:
         note("overlay outside", "the overlay lies outside the image, so it changes nothing; check --at and --margin")
         return image
-    layer = _part(layer, (covered[0] - left, covered[1] - top, right - left, bottom - top))
-    return _with_part(image, _blended(_part(image, covered), layer, opacity), covered)
+    layer = _cropped(layer, (covered[0] - left, covered[1] - top, right - left, bottom - top))
+    return _with_inset(image, _blended(_cropped(image, covered), layer, opacity), covered)
 
 
 def _has_unmarked_alpha(image: Image) -> bool:
@@ -100,6 +101,7 @@ def _has_unmarked_alpha(image: Image) -> bool:
 
 
 def _check(image: Image, layer: Image, opacity: float) -> None:
+    """Refuses a layer whose channels, frames or results do not match the image, or that would blend classes."""
     own, count = image.shape.channels, layer.shape.channels
     if count not in (1, own) and not (own == 1 and count == 3 and not image.has_classes):
         raise UsageError(
@@ -132,24 +134,24 @@ def _start(at: kinds.Position, ends: tuple[str, str], margin: Length, side: int,
     return side - length - in_pixels(margin, side) if ends[1] in at else (side - length) // 2
 
 
-def _part(image: Image, edges: _Edges) -> Image:
+def _cropped(image: Image, edges: _Edges) -> Image:
     left, top, right, bottom = edges
     return image.moved(lambda node: build.rectangle(node, (top, bottom), (left, right)))
 
 
-def _with_part(image: Image, part: Image, edges: _Edges) -> Image:
-    """Gives the image with other pixels between these edges. All the rest is only copied."""
+def _with_inset(image: Image, inset: Image, edges: _Edges) -> Image:
+    """Gives the image with the inset's pixels between these edges. All the rest is only copied."""
     (left, top, right, bottom), (height, width) = edges, image.shape[Y:]
 
     def between(before: _Edges, middle: Image, after: _Edges, axis: int) -> Image:
         first, last = (
-            [_part(image, each)] if each[0] < each[2] and each[1] < each[3] else [] for each in (before, after)
+            [_cropped(image, each)] if each[0] < each[2] and each[1] < each[3] else [] for each in (before, after)
         )
         return join([*first, middle, *last], axis)
 
-    rows = between((0, top, left, bottom), part, (right, top, width, bottom), X)
+    rows = between((0, top, left, bottom), inset, (right, top, width, bottom), X)
     whole = between((0, 0, width, top), rows, (0, bottom, width, height), Y)
-    alpha = image.alpha and part.alpha and _with_part(image.alpha, part.alpha, edges)
+    alpha = image.alpha and inset.alpha and _with_inset(image.alpha, inset.alpha, edges)
     validity = image.validity and whole.validity and whole.validity._replace(is_shared=image.validity.is_shared)
     return image.holding(whole.node, whole.denominator)._replace(alpha=alpha, validity=validity)
 
@@ -201,7 +203,7 @@ def _ones_like(node: Node) -> Node:
 
 
 def _has_white(image: Image) -> bool:
-    """Tells whether its values are levels of brightness, rather than classes, a map's measurements or wide numbers."""
+    """Tells whether an image holds levels of brightness, rather than classes, a map's measurements or wide numbers."""
     pixel_type = image.pixel_type
     is_for_pictures = pixel_type.kind == "f" or (pixel_type.kind == "u" and pixel_type.itemsize <= 2)
     is_measured = (image.is_placed or image.grid is not None) and not image.knows_white

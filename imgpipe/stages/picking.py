@@ -1,4 +1,4 @@
-"""The stage that keeps some of an image's objects, by their rows in the table of `stats --shape`."""
+"""Declares `pick`, which keeps some of an image's objects, by their rows in the table of `stats --shape`."""
 
 import functools
 from typing import Annotated
@@ -38,11 +38,11 @@ def pick(
     flags = missing.flags_of(image)
     labels = missing.zeroed(image, flags)._replace(alpha=None, validity=None)
     if masks.may_be_mask(image):
-        near = Neighbourhood(labels, None, None)
+        near = Neighbourhood(labels, connectivity=None, along=None)
         found = masks.as_labels(labels, near)
         labels = labels.holding(found).typed(found.dtype)._replace(objects_span=near.span)
     values = _values(labels, in_, where)
-    depth_axis = objects.depth_axis_of(labels, labels, None)
+    depth_axis = objects.depth_axis_of(labels, labels, per=None)
     has_shape = not set(where.names).isdisjoint(shapes.NAMES[2] + shapes.NAMES[3])
     size = shapes.PixelSize.of(labels, spacing, depth_axis) if has_shape else None
     words, measuring = objects.prepared(values, labels, depth_axis, size)
@@ -51,8 +51,12 @@ def pick(
         raise UsageError(f"these objects have no column {unknown!r}; {suggest(unknown, known)}")
     axes = (RESULT, CHANNEL, Y, X) if depth_axis is None else (FRAME, RESULT, CHANNEL, Y, X)
     settings = measuring, where
-    schedule = Whole(axes, 2 * words.dtype.itemsize + 4, on_stored=functools.partial(choosing.on_stored, *settings))
-    function = ArrayFunction("objects picked", choosing.on_arrays, schedule, 15, settings, reproducible=True)
+    schedule = Whole(
+        axes, bytes_a_value=2 * words.dtype.itemsize + 4, on_stored=functools.partial(choosing.on_stored, *settings)
+    )
+    function = ArrayFunction(
+        "objects picked", choosing.on_arrays, schedule, cost=15, settings=settings, reproducible=True
+    )
     low, high = labels.range.ends
     most = Range(0, int(min(high - low + 2, labels.shape.size, (1 << 32) - 1)))
     numbers = labels.holding(ArrayWork.of(function, [words], UINT32, most, labels.shape)).typed(UINT32)

@@ -1,4 +1,4 @@
-"""The stage that makes one frame of many."""
+"""Declares `project`, which makes one frame of many."""
 
 import functools
 from collections.abc import Callable
@@ -36,10 +36,15 @@ _FOR_CLIPPING = Effective(lambda given: given["op"] == "clipped", "without --op 
 
 
 class _Reducer(NamedTuple):
+    """Says how the values of all frames at one pixel become one value."""
+
     op: str
     share: Fraction = Fraction(1, 2)
+    """The percentile, as a share of 1."""
     sigma: float = 0
+    """The standard deviations from the median beyond which `clipped` leaves values out."""
     skips: bool = False
+    """Whether NaN is left out."""
 
 
 def _given(image: Image, given: Given) -> Content | None:
@@ -105,6 +110,8 @@ def _projected(image: Image, axis: int, reducer: _Reducer) -> Image:
 
 
 def _total(image: Image, axis: int, *, averages: bool, skips: bool) -> Image:
+    """Gives the sum along an axis, or if it `averages` the mean. If it `skips`, NaN is left out."""
+
     def summed(pixels: Image, fill: object = 0) -> Image:
         return pixels.following(build.sweep(pixels.node, "sum", axis))
 
@@ -114,7 +121,7 @@ def _total(image: Image, axis: int, *, averages: bool, skips: bool) -> Image:
 
 
 def _spread(image: Image, mean_of: Callable[[Image], Image]) -> Image:
-    """The standard deviation. Only exact values can take it from their squares, which saves reading them twice."""
+    """Gives the standard deviation. Only exact values can take it from their squares, and so be read just once."""
     if image.node.exact and image.node.range.peak < 1 << 32:
         mean = mean_of(image)
         variance = mean_of(image * image) - mean * mean

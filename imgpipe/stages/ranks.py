@@ -1,4 +1,4 @@
-"""Stages that choose among the values of a window, which may have a depth."""
+"""Declares the stages that choose among the values of a window, which may have a depth: medians and morphology."""
 
 import functools
 from collections.abc import Callable
@@ -35,15 +35,18 @@ def _has_depth(given: Given) -> bool:
 DeepAlong = Annotated[Along, Effective(_has_depth, "on a window with no depth")]
 
 
-class _Frame(NamedTuple):
-    """What lies round the image, and along which axis of its frames a window's depth goes."""
+class _Surroundings(NamedTuple):
+    """Says what lies round the image, and along which axis of its frames a window's depth goes."""
 
     border: str
     fill: Fills
     along: str | None
 
     def slid(self, image: Image, sizes: tuple[int, ...], choose: _Choose, *, is_mirrored: bool = False) -> Image:
-        """For a window of this depth, height and width."""
+        """Adds the border that a window of this depth, height and width needs, and gives what `choose` makes of it.
+
+        A window of even size reaches one further before its centre than after, or if it `is_mirrored` the reverse.
+        """
         depth, rows, columns = ((size // 2, (size - 1) // 2)[:: -1 if is_mirrored else 1] for size in sizes)
         padded = bordered(image, (columns[0], columns[1], rows[0], rows[1]), self.border, self.fill)
         if sizes[0] == 1:
@@ -53,7 +56,7 @@ class _Frame(NamedTuple):
         )
 
     def centre(self, image: Image, sizes: tuple[int, ...]) -> Image:
-        """The pixels that get a result from such a window."""
+        """Gives the pixels that get a result from a window of these sizes: all, unless the border is valid."""
         if self.border != "valid":
             return image
 
@@ -66,14 +69,16 @@ class _Frame(NamedTuple):
 
 
 def _extreme(padded: Image, axis: int, footprint: Array, op: str, skips: bool = False) -> Image:
+    """Gives the min or max under the footprint, whose depth goes along `axis`. If it `skips`, NaN is left out."""
     if skips and skipping.may_have_nan(padded):
         chosen = deep_extreme(keys.keys(padded.node, nan_first=op == "max"), footprint, axis, op)
         return padded.following(keys.values_like(chosen, padded.node))
     return padded.following(deep_extreme(padded.node, footprint, axis, op))
 
 
-def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, frame: _Frame, nan: Nan) -> Image:
-    if frame.border != "valid" and footprint.all():
+def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, around: _Surroundings, nan: Nan) -> Image:
+    """Erodes for each "min" of `ops` and dilates for each "max", in turn."""
+    if around.border != "valid" and footprint.all():
         # With any border, a rectangle that reaches across the image from every pixel finds no new value further out.
         _, rows, columns = footprint.shape
         footprint = footprint[:, : min(rows, 2 * image.shape.height + 1), : min(columns, 2 * image.shape.width + 1)]
@@ -81,11 +86,12 @@ def _morphed(image: Image, ops: tuple[str, ...], footprint: Array, frame: _Frame
         # A dilation mirrors its window, so that it undoes an erosion.
         own = np.flip(footprint) if op == "max" else footprint
         choose = functools.partial(_extreme, footprint=own, op=op, skips=nan == "skip")
-        image = frame.slid(image, footprint.shape, choose, is_mirrored=op == "max")
+        image = around.slid(image, footprint.shape, choose, is_mirrored=op == "max")
     return image
 
 
 def _ranked(padded: Image, axis: int, footprint: Array, percent: float, skips: bool) -> Image:
+    """Gives a percentile of the values under the footprint. If it `skips`, NaN is left out."""
     count, node = int(footprint.sum()), padded.node
     rank = min(int(count * percent / 100), count - 1)
     if skips and skipping.may_have_nan(padded):
@@ -134,16 +140,18 @@ def median(
         raise UsageError(f"--percentile must be from 0 to 100, not {percentile}")
     if outliers is not None and outliers < 0:
         raise UsageError(f"--outliers is a distance, so it must be 0 or more, not {outliers}")
-    shape, frame = footprint_of(window, disk, ball, footprint, extreme=False), _Frame(border, value, along)
+    shape, around = footprint_of(window, disk, ball, footprint, extreme=False), _Surroundings(border, value, along)
     choose = functools.partial(_ranked, footprint=shape, percent=percentile, skips=nan == "skip")
-    chosen = frame.slid(image, shape.shape, choose)
+    chosen = around.slid(image, shape.shape, choose)
     if outliers is None:
         return chosen
-    own = frame.centre(image, shape.shape)
+    own = around.centre(image, shape.shape)
     return chosen.where(abs(own - chosen).above(outliers), own)
 
 
 def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
+    """Declares a stage that erodes and dilates as `ops` says, with `text` as its help."""
+
     def morph(
         image: Image,
         *,
@@ -157,7 +165,7 @@ def _declare(name: str, ops: tuple[str, ...], example: str, text: str) -> None:
         nan: Nan = None,
     ) -> Image:
         shape = footprint_of(window, disk, ball, footprint, extreme=True)
-        return _morphed(image, ops, shape, _Frame(border, value, along), nan)
+        return _morphed(image, ops, shape, _Surroundings(border, value, along), nan)
 
     morph.__name__, morph.__doc__ = name, text
     stage(example, keeps=Keeps.AS_CHOICE)(morph)
@@ -184,7 +192,7 @@ def tophat(
     nan: Nan = None,
 ) -> Image:
     """Keep bright details that are smaller than the window: the image less its opening."""
-    shape, frame = footprint_of(window, disk, ball, footprint, extreme=True), _Frame(border, value, along)
-    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, frame, nan)
-    own = frame.centre(image, tuple(2 * size - 1 for size in shape.shape))
+    shape, around = footprint_of(window, disk, ball, footprint, extreme=True), _Surroundings(border, value, along)
+    ground = _morphed(image, ("max", "min") if black else ("min", "max"), shape, around, nan)
+    own = around.centre(image, tuple(2 * size - 1 for size in shape.shape))
     return ground - own if black else own - ground

@@ -1,4 +1,4 @@
-"""Stages that undo blur and noise."""
+"""Declares the stages that undo blur and noise."""
 
 import functools
 import operator
@@ -100,7 +100,7 @@ def deconvolve(
     else:
         psfs = _psfs(psf, sigma, sigma_z)
 
-    def restored(part: Image, own: "Psf") -> Image:
+    def restored(pixels: Image, own: "Psf") -> Image:
         method_with = lucy.Method(own, iterations, method == "fast", background, image.precision)
 
         def volumes(stack: Image, axis: int) -> Image:
@@ -108,8 +108,8 @@ def deconvolve(
             return lucy.deconvolved(stack, method_with, axis)
 
         if own.shape[0] == 1:
-            return lucy.deconvolved(part, method_with, None)
-        return across_frames(part, along, volumes, lambda count: [range(count)])
+            return lucy.deconvolved(pixels, method_with, None)
+        return across_frames(pixels, along, volumes, lambda count: [range(count)])
 
     def each_with_its_own(pixels: Image) -> Image:
         return join([restored(pixels.pick(CHANNEL, at, at + 1), own) for at, own in enumerate(psfs)], CHANNEL)
@@ -150,7 +150,10 @@ def _in_one_array(psfs: "list[Psf]") -> Array:
 
 
 def _psfs(measured: Array | None, sigma: float | None, sigma_z: float | None) -> "list[Psf]":
-    """One for all channels, or one for each. `measured` has the axes channel, depth, row and column."""
+    """Gives one measured PSF for all channels or one for each, or else a Gaussian PSF.
+
+    `measured` has the axes channel, depth, row and column.
+    """
     from imgpipe.stages.methods.lucy import bead
     from imgpipe.stages.methods.lucy.psf import Psf
 
@@ -220,6 +223,7 @@ def nlmeans(
 
 
 def _with_room_for_differences(image: Image) -> Image:
+    """Scales huge floats down, with the factor kept aside, so that their differences cannot overflow."""
     image, factor = with_room(image, 2)
     if factor == 1:
         return image
@@ -227,6 +231,7 @@ def _with_room_for_differences(image: Image) -> Image:
 
 
 def _check_windows(patch: int, search: tuple[int, int, int], channels: int) -> None:
+    """Refuses a patch or search window that is even or too large, and too many channels."""
     for what, size, limit in (
         ("--patch", patch, limits.PATCH_SIDE),
         ("the width of --search", search[0], limits.SEARCH_SIDE),

@@ -1,4 +1,4 @@
-"""Stages that cut a picture into frames, and that lay frames out as one picture."""
+"""Declares the stages that cut a picture into frames, and that lay frames out as one picture."""
 
 import functools
 import math
@@ -54,7 +54,7 @@ def tiles(
     if min(across, down) < 1:
         raise UsageError(f"--overlap has to be less than a tile of {width}x{height}")
     columns, rows = (
-        ceil_div(max(rest, 0), step) + 1 for rest, step in ((sides[0] - width, across), (sides[1] - height, down))
+        ceil_div(max(rest, 0), stride) + 1 for rest, stride in ((sides[0] - width, across), (sides[1] - height, down))
     )
     right, bottom = (columns - 1) * across + width - sides[0], (rows - 1) * down + height - sides[1]
     whole = extend(image, (0, right, 0, bottom), border, value or 0)
@@ -105,7 +105,7 @@ def montage(
 
 
 def _with_cells_filled(image: Image, extents: tuple[tuple[int, int, int, int], ...], fill: float) -> Image:
-    """Gives the frames with a fill round their own pixels."""
+    """Gives the frames with a fill round their own pixels, whose top, bottom, left and right `extents` has."""
     top, bottom, left, right = np.array(extents).T[..., None]
 
     def is_between(first: Array, end: Array, axis: int) -> Node:

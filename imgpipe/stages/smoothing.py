@@ -1,4 +1,4 @@
-"""Stages built on averages over a window."""
+"""Declares the stages that are built on averages over a window."""
 
 import math
 from typing import Annotated, Literal
@@ -29,6 +29,7 @@ Radius = Annotated[int | None, "Taps on each side of the centre. Default: 3 sigm
 
 
 def _radius(sigma: float, radius: int | None) -> int:
+    """Checks a Gaussian's options, and gives its radius, which by default is 3 sigma, rounded."""
     if sigma <= 0:
         raise UsageError(f"--sigma must be above 0, not {sigma}")
     check_taps(6.0 * sigma if radius is None else 2 * radius)
@@ -36,6 +37,7 @@ def _radius(sigma: float, radius: int | None) -> int:
 
 
 def gaussian(sigma: float, radius: int | None) -> Array:
+    """Gives the 2 x radius + 1 taps of a Gaussian, with a sum of 1. The default radius is 3 sigma, rounded."""
     radius = _radius(sigma, radius)
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-3)) ** 2)
     return np.asarray(taps / taps.sum())
@@ -138,15 +140,15 @@ def pool(
     width, height, depth = (*window, 1)[:3]
     if len(stride) == 1:
         stride *= 3 if depth > 1 else 2
-    (step_x, step_y, step_z), (left, top) = (*stride, 1)[:3], anchor or (None, None)
-    across = Windows.of(image.shape.width, width, step_x, left)
-    down = Windows.of(image.shape.height, height, step_y, top)
+    (stride_x, stride_y, stride_z), (left, top) = (*stride, 1)[:3], anchor or (None, None)
+    across = Windows.of(image.shape.width, width, stride_x, left)
+    down = Windows.of(image.shape.height, height, stride_y, top)
     means = op == "mean"
     sums = plane_sums(image if means else as_sum(image), across, down, border, value, means=means)
-    if depth * step_z > 1:
-        sums = depth_sums(sums, depth, step_z, along, border, value, area=width * height, means=means)
+    if depth * stride_z > 1:
+        sums = depth_sums(sums, depth, stride_z, along, border, value, area=width * height, means=means)
     if is_extreme:
-        deep = Windows.of(frame_count(image, along), depth, step_z)
+        deep = Windows.of(frame_count(image, along), depth, stride_z)
         chosen = extremes(image, op, (across, down, deep), along, border or "replicate", value, skips=nan == "skip")
         # Its alpha, axes and placement are those of a sum.
         return chosen._replace(alpha=sums.alpha, axes=sums.axes, placement=sums.placement)

@@ -1,4 +1,4 @@
-"""Stages that add up whole rows, columns or frames."""
+"""Declares the stages that add up whole rows, columns or frames."""
 
 from imgpipe.graph import build
 from imgpipe.graph.content import Content
@@ -15,6 +15,7 @@ _AS_SUM = Keeps.AS_FILTER | Keeps.UNIT
 
 
 def _swept(image: Image, axis: str, running: bool) -> Image:
+    """Gives the totals or the running sums along x, y or both, in the type that sums have."""
     node = image.node
     for along in {"x": (X,), "y": (Y,), "both": (X, Y)}[axis]:
         node = build.sweep(node, "sum", along, running=running)

@@ -1,4 +1,4 @@
-"""Stages that change the type of values, or map each through a curve."""
+"""Declares the stages that change the type of values, or map each through a curve."""
 
 import math
 from typing import Annotated, Literal
@@ -51,6 +51,7 @@ def _clamped_type(image: Image, to: PixelType | None) -> PixelType:
 
 
 def _explain_clamp(image: Image, given: Given) -> str:
+    """Says for --explain what `clamp` does to the values."""
     to = _clamped_type(image, given["to"])
     if given["wrap"] and is_integer(to):
         return "wrapped into {}..{}".format(*type_range(to).ends)
@@ -63,6 +64,7 @@ def _in_a_set_type(image: Image, given: Given) -> Content:
 
 
 def _limits(to: PixelType, low: float | None, high: float | None) -> tuple[float | None, float | None]:
+    """Gives --min and --max, rounded inwards if the type holds whole numbers."""
     return (low and math.ceil(low), high and math.floor(high)) if is_integer(to) else (low, high)
 
 
@@ -122,7 +124,7 @@ def _read_by_curve(image: Image, given: Given) -> Reads:
 
 
 def _near_white(image: Image, remedy: str) -> Image:
-    """Gives the same values, which raise an error as they pass if they are floats whose white cannot be 1."""
+    """Gives the image with a check that fails, once pixels are read, on floats whose white cannot be 1."""
     if is_integer(image.pixel_type) or image.white != 1 or image.range.peak <= _FARTHEST_FLOAT:
         return image
     values = image.plain(image.precision)
@@ -136,6 +138,7 @@ def _near_white(image: Image, remedy: str) -> Image:
 
 
 def _check_peaks(device: ArrayDevice, peaks: Array, remedy: str) -> None:
+    """Refuses peaks far above 1, and otherwise sets them all to 0."""
     if (peaks > _FARTHEST_FLOAT).any():
         raise DataError(f"white is 1 for floats, but some of these lie far outside 0..1; {remedy}")
     peaks[...] = 0
@@ -194,19 +197,20 @@ def gamma(image: Image, *, power: Annotated[float, "Below 1 brightens, and above
 
 
 def _index(image: Image, length: int) -> Node:
+    """Gives the values as indices into a table of this length: rounded, and held to its ends."""
     index = to_pixels(image, narrowest_type(Range(0, length - 1)))
     index = build.apply("max", index, build.scalar(0)) if index.range.low < 0 else index
     return build.apply("min", index, build.scalar(length - 1)) if index.range.high >= length else index
 
 
 def _kept_by_table(given: Given) -> Keeps:
-    """Several columns may colour a grey image, and then its channels are new."""
+    """Gives what `lut` keeps. A table with several columns may colour a grey image, whose channels are then new."""
     has_columns = min(np.atleast_2d(given["table"]).shape) > 1
     return Keeps.AS_CURVE & ~Keeps.CHANNELS if has_columns else Keeps.AS_CURVE
 
 
 def _given_by_table(image: Image, given: Given) -> Content | None:
-    """Gives numbers if the entries lie outside the image's type, or are fractions of 1."""
+    """Gives `NUMBERS` if the table's entries lie outside the image's type, or are fractions of 1."""
     table = given["table"]
     entries = Range(table.min().item(), table.max().item(), bool(np.isfinite(table).all()))
     are_fractions = entries.peak <= 1 and bool((table % 1).any())

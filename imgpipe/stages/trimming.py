@@ -1,4 +1,4 @@
-"""The stage that crops an image's plain margins."""
+"""Declares `trim`, which crops an image's plain margins."""
 
 import functools
 from typing import Annotated
@@ -26,7 +26,10 @@ _EDGES = "left", "top", "right", "bottom"
 
 
 def _extent(image: Image, given: Given) -> Table:
-    """Gives a table with one row, of the edges of the content. The last two lie just outside it. It takes one pass."""
+    """Gives the finding of `trim`: one row with the left, top, right and bottom of what is not margin.
+
+    The last two lie just outside that rectangle. The image is read once for it.
+    """
     return Table(_EDGES, _differs_from_corner(image.numeric(), given["tolerance"]), _Extent)
 
 
@@ -52,7 +55,10 @@ class _Extent(Summary):
 
 
 def _differs_from_corner(image: Image, tolerance: float | Percent) -> Node:
-    """Gives 1 for each value that is not that of its frame's corner. Under a hole, all values are alike."""
+    """Gives 1 for each value that is further than the tolerance from that of its frame's top left corner.
+
+    Missing and transparent pixels count as alike, whatever values they hide.
+    """
     level = tolerance.of(image.white) if isinstance(tolerance, Percent) else tolerance
     if level < 0:
         raise UsageError(f"--tolerance must be 0 or more, not {tolerance}")

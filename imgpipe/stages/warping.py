@@ -1,4 +1,4 @@
-"""Stages that move pixels by any amount: rotations, matrices, maps and lenses."""
+"""Declares the stages that move pixels by any amount: rotations, matrices, maps and lenses."""
 
 import math
 from collections.abc import Callable
@@ -78,16 +78,18 @@ def rotate(
 
 
 def _moves_whole_pixels(matrix: Array) -> bool:
-    """Whether it takes each pixel's centre to that of another, with no step so wide that it has to smooth."""
+    """Tells whether a matrix takes each pixel's centre to another's, and shrinks too little to need smoothing."""
     is_whole = (matrix == np.rint(matrix)).all() and not matrix[-1, :-1].any() and abs(matrix[-1, -1]) == 1
     return bool(is_whole and not _shrinks_much(matrix[:-1, :-1]))
 
 
 def _shrinks_much(slopes: Array) -> bool:
+    """Tells whether neighbours in the result come from so far apart in the input that they would alias."""
     return bool(np.linalg.norm(slopes, axis=0).max() > _WIDEST_STEP)
 
 
 def _copies(given: Given) -> bool:
+    """Tells whether `warp` only copies pixels, and so makes no new values."""
     return given["method"] == "nearest" or (given["matrix"] is not None and _moves_whole_pixels(_backward(given)))
 
 
@@ -101,7 +103,7 @@ def _kept_by_warp(given: Given) -> Keeps:
 
 
 def _backward(given: Given) -> Array:
-    """The square matrix that takes the result's pixels to the input's."""
+    """Checks --matrix, and gives the square matrix that takes the result's pixels to the input's."""
     matrix = np.array(given["matrix"], float, ndmin=2)
     if len(matrix) == 1 and matrix.size in (6, 9, 12):
         matrix = matrix.reshape(2 if matrix.size == 6 else 3, -1)
@@ -181,6 +183,7 @@ def warp(
 
 
 def _suited(matrix: Array, sampling: Sampling) -> Sampling:
+    """Gives the sampling, with the method nearest if the matrix only moves whole pixels."""
     return sampling._replace(method="nearest") if _moves_whole_pixels(matrix) else sampling
 
 
@@ -211,12 +214,14 @@ def _smoothed(image: Image, matrix: Array, middle: Array, sampling: Sampling, al
 
 
 def _along(image: Image, axis: int, taps: Array, border: str) -> Image:
+    """Correlates the image with a line of taps along one axis."""
     if axis in (X, Y):
         return correlate(image, taps[None, :] if axis == X else taps[:, None], border=border)
     return as_rows(image, axis, lambda rows: _along(rows, Y, taps, border))
 
 
 def _in_plane(image: Image, matrix: Array, sizes: tuple[int, ...], sampling: Sampling) -> Image:
+    """Warps each frame to a width and height, by a 3x3 matrix from the result's pixels to the input's."""
     deep = np.eye(4)
     deep[np.ix_((0, 1, 3), (0, 1, 3))] = matrix
     smooth = _smoothed(image, matrix, (np.array(sizes) - 1) / 2, sampling, (X, Y))
@@ -231,6 +236,8 @@ def _in_plane(image: Image, matrix: Array, sizes: tuple[int, ...], sampling: Sam
 def _in_volume(
     image: Image, matrix: Array, size: tuple[int, ...] | None, sampling: Sampling, along: str | None
 ) -> Image:
+    """Warps each volume by a 4x4 matrix from the result's voxels to the input's."""
+
     def work(stack: Image, axis: int, own: Sampling) -> Image:
         check_has_frames(stack, axis)
         sizes = (*(size or (stack.shape.width, stack.shape.height)), stack.shape[axis])[:3]
@@ -244,6 +251,8 @@ def _in_volume(
 def _across_frames(
     image: Image, along: str | None, sampling: Sampling, work: Callable[[Image, int, Sampling], Image]
 ) -> Image:
+    """Calls work(stack, axis of its depth, sampling) on the volumes, by channel if each has its own fill."""
+
     def one(own: Image, fill: Fills | None) -> Image:
         return across_frames(
             own, along, lambda stack, axis: work(stack, axis, sampling._replace(fill=fill)), lambda count: Spaced(0, 1)
@@ -258,10 +267,12 @@ def _across_frames(
 
 
 def _as_places(map_: Image) -> Node:
+    """Gives a map's values as float32, or as float64 if they are exact and float32 might round them."""
     return map_.real(FLOAT64 if map_.node.exact and not (map_.is_whole and map_.range.peak <= 1 << 24) else FLOAT32)
 
 
 def _by_map(image: Image, map_: Image, size: tuple[int, ...] | None, sampling: Sampling, along: str | None) -> Image:
+    """Warps by a map, whose channels have the input's x, y and any z for each pixel of the result."""
     count, sizes = map_.shape.channels, (map_.shape.width, map_.shape.height, map_.shape.frames)
     if count not in (2, 3) or map_.shape.results > 1:
         raise UsageError(f"the map has {counted(count, 'channel')}; it needs x and y, and for a volume z")
