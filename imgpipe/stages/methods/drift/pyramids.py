@@ -40,9 +40,6 @@ class Pyramid:
         self._smooth: list[Array] = []
         self._bands: dict[int, Array] = {}
 
-    def __len__(self) -> int:
-        return len(self._frames)
-
     def band(self, level: int) -> Array:
         """Gives the band of frequencies of one level: the Laplacian of its smoothed frames."""
         device, settings = self._device, (self._has_holes,)
