@@ -1,4 +1,7 @@
-"""The file formats. Each is one module with a `FORMAT`; nothing outside this folder names one."""
+"""Finds the format of an input and opens it, and tells which files are inputs.
+
+Each format is one module or folder with a `FORMAT`; nothing outside this folder names one.
+"""
 
 import contextlib
 import itertools
@@ -38,7 +41,10 @@ _NOT_PIXELS = ("json", "jsonl", "md", "log", "xml", "yaml", "yml", "ini", "sh", 
 
 @contextlib.contextmanager
 def open_input(path: str, options: ReadOptions, *, operand: bool = False) -> Iterator[Input]:
-    """An `operand` shares the input's options, and takes those that suit it."""
+    """Opens a file, a Zarr folder or stdin in whichever format it has, for the length of a `with` block.
+
+    An `operand` shares the main input's options, and takes those that suit it.
+    """
     file, member = split_member(path)
     options = (
         raw.for_operand(path, options, extension(path) in BY_NAME and not is_shapeless(path)) if operand else options
@@ -81,7 +87,7 @@ def _surest(origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
 
 
 def _surest_among(entries: Iterable[Entry], origin: Origin, options: ReadOptions) -> tuple[Format, Claim]:
-    """Only raw can be surer than a signature, and it is asked first."""
+    """Gives the format with the surest claim. A signature ends the search: only raw, asked first, can be surer."""
     surest: tuple[Format, Claim] = raw.FORMAT, Claim.NONE
     for each in entries:
         if (claim := each.format.claim(origin, options)) > surest[1]:
@@ -92,10 +98,12 @@ def _surest_among(entries: Iterable[Entry], origin: Origin, options: ReadOptions
 
 
 def is_shapeless(path: str) -> bool:
+    """Tells whether a file is hex text by its extension, so that it has values but does not state their shape."""
     return extension(path) in ENTRY_BY_NAME["hex"].extensions
 
 
 def is_folder_input(path: str) -> bool:
+    """Tells whether a path names a folder that is one input, as a Zarr is, or an array inside such a folder."""
     return is_zarr_folder(split_member(path)[0])
 
 
@@ -109,6 +117,7 @@ def _with_pages_named(source: Input, layout: str | None) -> Input:
 
 
 def _as_given(source: Input, options: ReadOptions) -> Input:
+    """Applies the options that hold for every format, such as --layout and --dtype, to an input that is open."""
     is_array = "layout" in source.used
     source = _with_pages_named(source, options.layout)
     if source.format.picture and source.metadata.axes and source.shape.channels == 1:
@@ -133,7 +142,10 @@ def _without_idle_nodata(source: Input) -> Input:
 
 
 def _narrowed(source: Input, options: ReadOptions) -> Input:
-    """--dtype may say that any file's values have fewer bits than their type."""
+    """Gives an input the narrow type that --dtype names, such as uint12 for a file of uint16.
+
+    The values of any input with a narrow type are checked against its range as they are read.
+    """
     if isinstance(options.dtype, Narrow) and stored(options.dtype) == source.values.dtype and not source.packing:
         source = source._replace(pixel_type=options.dtype, used=(*source.used, "dtype"))
     if (narrow := source.pixel_type) is None:
@@ -150,10 +162,12 @@ def _narrowed(source: Input, options: ReadOptions) -> Input:
 
 
 def with_gpu_codecs() -> list[Format]:
+    """Lists the formats that a GPU can decode and encode."""
     return [each.format for each in ENTRIES if each.has_gpu_codec]
 
 
 def has_gpu_codecs() -> bool:
+    """Tells whether the packages of all GPU codecs are installed."""
     from importlib.util import find_spec
 
     try:
@@ -172,6 +186,7 @@ def likely_readings(path: str) -> dict[str, Any]:
 def note_unused(
     options: ReadOptions, source: Input, used_elsewhere: Container[str] = (), size_advice: str = ""
 ) -> None:
+    """Notes each option for reading that was given, but that neither the input nor anything else heeded."""
     for name, value in options._asdict().items():
         if value is not None and name not in source.used and name not in used_elsewhere:
             remedy = "leave it out" + (size_advice if name == "size" else "")
@@ -179,7 +194,7 @@ def note_unused(
 
 
 def files_read(path: str) -> list[str]:
-    """The file itself, and any that may be read with it."""
+    """Lists the file at a path, and any that may be read with it, such as a sidecar or the targets of its links."""
     file, member = split_member(path)
     head = head_of(file)  # a folder has none
     if not head and is_folder_input(path):
@@ -199,11 +214,15 @@ def files_in(folder: str) -> list[str]:
 
 
 def is_companion(path: str) -> bool:
+    """Tells whether a file is the sidecar of a raw file, and so no input itself."""
     return path.endswith(sidecar.SUFFIX) and sidecar.exists(path.removesuffix(sidecar.SUFFIX))
 
 
 def images_among(paths: list[str], options: ReadOptions) -> list[str]:
-    """Those of a folder's files that are inputs. With a size, files of unknown kinds count as raw."""
+    """Picks those of a folder's files that are inputs.
+
+    With a size, files of unknown kinds count as raw. Text files count only if there is no other input.
+    """
 
     def is_image(path: str) -> bool:
         named = BY_NAME.get(extension(uncompressed_name(path) if options.size is None else path))

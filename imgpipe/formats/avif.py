@@ -1,4 +1,4 @@
-"""AVIF. Pillow reads and writes its metadata; only imagecodecs has deep and lossless pixels."""
+"""Reads and writes AVIF. Pillow does its metadata; only imagecodecs has deep and lossless pixels."""
 
 import re
 import struct
@@ -24,6 +24,8 @@ _EXIF_ITEM = rb"(infe(?:\x02.{7}|\x03.{9}))Exif"
 
 
 class Avif(WholePicture):
+    """Handles AVIF pictures of 8, 10 or 12 bits. Animations are read, but only single frames are written."""
+
     name = "avif"
     extensions = ("avif",)
     magic = (b"\0\0",)
@@ -135,9 +137,9 @@ def _coding(data: memoryview, flags: int) -> Coding:
 
 def _main_item(data: memoryview) -> memoryview:
     """Gives the file from where the main picture's data starts. It is empty if that is not stored plainly."""
-    parts = _described(data)
-    table, at = parts.get(b"iloc", b""), 6
-    if len(table) < 8 or b"pitm" not in parts:
+    described = _described(data)
+    table, at = described.get(b"iloc", b""), 6
+    if len(table) < 8 or b"pitm" not in described:
         return data[:0]
 
     def take(count: int) -> int:
@@ -150,7 +152,7 @@ def _main_item(data: memoryview) -> memoryview:
     take(item_bytes)  # how many there are
     while at < len(table):
         item, method, _, base, extents = map(take, (item_bytes, 2 * has_methods, 2, base_bytes, 2))
-        if item == int.from_bytes(parts[b"pitm"][4:]) and not method:
+        if item == int.from_bytes(described[b"pitm"][4:]) and not method:
             take(index_bytes * has_methods)
             return data[base + take(offset_bytes) :]
         at += extents * (index_bytes * has_methods + offset_bytes + length_bytes)
@@ -164,23 +166,26 @@ def _described(data: memoryview) -> dict[bytes, memoryview]:
 
 
 def _by_pillow(output: Output) -> bool:
+    """Tells whether Pillow encodes an output: one that is lossy, of 8 bits, and needs nothing that Pillow lacks."""
     is_plain = output.dtype == np.uint8 and output.shape.channels != 2 and not colours.colour_space(output.metadata)
     return bool(output.options.quality) and is_plain
 
 
 def _properties(data: memoryview) -> dict[bytes, memoryview]:
-    """Those of the main picture, by their kinds. A colour box counts by the kind that is inside it."""
-    parts = _described(data)
-    if b"iprp" not in parts or b"pitm" not in parts:
+    """Gives the main picture's property boxes by their kinds. A colour box counts by the kind that is inside it."""
+    described = _described(data)
+    if b"iprp" not in described or b"pitm" not in described:
         return {}
-    lists = dict(boxes(parts[b"iprp"]))
+    lists = dict(boxes(described[b"iprp"]))
     every = list(boxes(lists[b"ipco"]))
-    own = [every[number - 1] for number in _associated(lists[b"ipma"], int.from_bytes(parts[b"pitm"][4:])) if number]
+    own = [
+        every[number - 1] for number in _associated(lists[b"ipma"], int.from_bytes(described[b"pitm"][4:])) if number
+    ]
     return dict((bytes(content[:4]), content[4:]) if kind == b"colr" else (kind, content) for kind, content in own)
 
 
 def _associated(table: memoryview, item: int) -> list[int]:
-    """The numbers, from 1, of an item's properties. The highest bit of each says only whether it is essential."""
+    """Gives the numbers, from 1, of an item's properties. Each one's highest bit says only whether it is essential."""
     item_bytes, number_bytes = 4 if table[0] else 2, 2 if table[3] & 1 else 1
     at = 8
     while at < len(table):
@@ -194,7 +199,10 @@ def _associated(table: memoryview, item: int) -> list[int]:
 
 
 def _cropped(pixels: Array, aperture: memoryview) -> Array:
-    """The box has four fractions: a width, a height, and how far its centre lies right of and below the picture's."""
+    """Crops pixels to a `clap` box, or notes why that cannot be done.
+
+    The box has four fractions: a width, a height, and how far its centre lies right of and below the picture's.
+    """
     numbers = struct.unpack(">IIIIiIiI", aperture)
     if 0 not in numbers[1::2]:
         width, height, right, down = map(Fraction, numbers[::2], numbers[1::2])

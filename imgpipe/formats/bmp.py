@@ -1,4 +1,4 @@
-"""BMP."""
+"""Reads and writes BMP pictures."""
 
 from typing import Any
 
@@ -13,11 +13,13 @@ from imgpipe.formats.shared.picture import Budget, Picture, WholePicture, cut_sh
 from imgpipe.graph.types import Array
 
 _RUN_LENGTH_CODED = (1, 2)
-# By Pillow's names for them.
+# The channels of each kind of row that needs no decoding, by Pillow's name for that kind.
 _PLAIN_CHANNELS = {"L": 1, "BGR": 3}
 
 
 class Bmp(WholePicture):
+    """Handles BMP through Pillow, one frame to a picture."""
+
     name = "bmp"
     extensions = ("bmp", "dib")
     magic = (b"BM",)
@@ -58,7 +60,7 @@ FORMAT = Bmp()
 
 
 def _pixels(image: Any, data: memoryview) -> Array:
-    """Plain rows, as cameras write them, are filtered where they lie."""
+    """Gives a picture's pixels as (H, W, C). Plain rows, as cameras write them, are a view of the file's bytes."""
     ((coding, _, offset, details),) = image.tile
     channels = _PLAIN_CHANNELS.get(details[0]) if coding == "raw" else None
     if not channels or details[1] < channels * image.width or offset + details[1] * image.height > len(data):

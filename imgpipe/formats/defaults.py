@@ -1,4 +1,4 @@
-"""Which format a result gets when none is asked for, and which names promise one that imgpipe cannot write."""
+"""Chooses a result's format when none is asked for, and refuses names that promise one that imgpipe cannot write."""
 
 from imgpipe.formats import BY_NAME, raw
 from imgpipe.formats.index import ENTRIES
@@ -21,7 +21,10 @@ _FOREIGN = frozenset(
 
 
 def check_name(path: str, asked: str | None) -> None:
-    """For an output whose extension names none of our formats. Only raw pixels may go under any name."""
+    """Refuses an output whose extension promises a format that we cannot write, such as .mp4.
+
+    It is for names whose extension is none of our formats'. If a format was `asked` for, there is only a note.
+    """
     ext = extension(path)
     if asked and ext in _FOREIGN:
         note("extension", f"{path} will hold {BY_NAME[asked].name} data, whatever .{ext} promises; rename it")
@@ -30,13 +33,14 @@ def check_name(path: str, asked: str | None) -> None:
 
 
 def refuse_unknown(path: str, source: Input) -> None:
+    """Refuses an output whose extension is unknown, unless the input is raw: raw pixels may go under any name."""
     if source.format is not raw.FORMAT:
         known = [each.extensions[0] for each in ENTRIES]
         raise UsageError(f"unknown extension .{extension(path)}; give --format, or {suggest(extension(path), known)}")
 
 
 def sent_together(shape: Shape, metadata: Metadata) -> Shape:
-    """Frames that came down a pipe as pictures of their own leave as such."""
+    """Gives the shape of one file of a stream. Frames that came as pictures of their own leave as such."""
     return shape.resized(FRAME, 1) if metadata.concatenated else shape
 
 
@@ -50,7 +54,10 @@ def check_results_in_stream(chosen: Format, results: int) -> None:
 
 
 def for_stream(ext: str, source: Input, shape: Shape, dtype: DType) -> str:
-    """A pipe takes one file, so an inherited picture gives way if it cannot hold the result."""
+    """Gives the extension of what goes down a pipe: the inherited `ext`, or else "npy".
+
+    A pipe takes one file, so an inherited picture format gives way if it cannot hold the result.
+    """
     chosen = BY_NAME[ext]
     if not chosen.picture:
         return ext

@@ -12,7 +12,7 @@ from imgpipe.formats.shared.base import Format, Origin
 
 
 class Entry(NamedTuple):
-    """A format that need not have been imported yet."""
+    """Describes a format well enough to find it, without importing its module."""
 
     module: str
     name: str
@@ -20,10 +20,12 @@ class Entry(NamedTuple):
     marks: tuple[bytes, ...] = ()
     """A file that the format claims by its signature has one of these at the offset `at`."""
     at: int = 0
+    """The offset in a file at which its mark lies."""
     has_gpu_codec: bool = False
 
     @property
     def format(self) -> Format:
+        """Gives the format itself, and imports its module the first time."""
         return _imported(self.module)
 
     def is_marked_in(self, head: bytes) -> bool:
@@ -87,7 +89,7 @@ ENTRY_BY_NAME = {name: each for each in ENTRIES for name in (each.name, *each.ex
 
 
 class _ByName(Mapping[str, Format]):
-    """The formats by their names and extensions. Each is imported when it is first taken out."""
+    """Maps names and extensions to their formats. Each format is imported when it is first taken out."""
 
     def __getitem__(self, name: str) -> Format:
         return ENTRY_BY_NAME[name].format

@@ -1,4 +1,4 @@
-"""JPEG 2000, in its container or bare."""
+"""Reads and writes JPEG 2000, in its container or bare."""
 
 import struct
 from typing import Any
@@ -19,6 +19,8 @@ _GEO_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 
 
 class Jpeg2000(WholePicture):
+    """Handles JPEG 2000 through imagecodecs. Only .jp2 has the container, and so EXIF and XMP."""
+
     name = "jp2"
     extensions = ("jp2", "j2k", "j2c")
     magic = (_BARE, _CONTAINER)

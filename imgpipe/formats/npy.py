@@ -1,4 +1,4 @@
-"""NumPy's .npy. Nothing is ever unpickled."""
+"""Reads and writes NumPy's .npy. Nothing is ever unpickled."""
 
 import io
 import math
@@ -24,6 +24,8 @@ _parsing = threading.Lock()
 
 
 class Npy(Format):
+    """Handles .npy files, whose values lie flat after a header."""
+
     name = "npy"
     extensions = ("npy",)
     magic = (b"\x93NUMPY",)
@@ -85,7 +87,7 @@ def _as_stored(layout: str, frames: layouts.FrameAxes, dimensions: tuple[tuple[s
 
 
 def parsed_header(stream: Any) -> tuple[tuple[int, ...], bool, DType]:
-    """The sizes, whether they are in Fortran's order, and the type."""
+    """Reads a header, and gives the sizes, whether they are in Fortran's order, and the type."""
     from numpy.lib import format as npy
 
     warnings.filterwarnings("ignore", "Reading `.npy`", UserWarning)  # it remarks on headers from Python 2
@@ -106,7 +108,7 @@ def read_header(held: File | Pipe) -> tuple[tuple[int, ...], bool, DType]:
 
 
 def find_data(held: File | Pipe, sizes: tuple[int, ...], dtype: DType) -> tuple[File | Array, int]:
-    """What holds the values that follow the header, and their offset there."""
+    """Gives the file or array with the values after the header, and their offset there. Their length has to fit."""
     needed = math.prod(sizes) * dtype.itemsize
     data, end = (held, held.length) if isinstance(held, File) else held.hold(needed + 1)
     offset = held.stream.tell() if isinstance(held, File) else 0

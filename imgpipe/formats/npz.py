@@ -1,4 +1,4 @@
-"""NumPy's .npz. One array is read or written, through a temporary file."""
+"""Reads or writes one array of NumPy's .npz, through a temporary file."""
 
 import os
 from collections.abc import Callable
@@ -16,6 +16,8 @@ _PIECE_BYTES = 1 << 20
 
 
 class Npz(Format):
+    """Handles .npz files, which are zip archives of .npy files."""
+
     name = "npz"
     extensions = ("npz",)
     types = None
@@ -64,6 +66,7 @@ FORMAT = Npz()
 
 
 def _entry(member: str) -> str:
+    """Gives the name in the archive of the array to write, which is image.npy if it has none."""
     return f"{os.path.basename(member) or 'image'}.npy"
 
 
@@ -74,6 +77,8 @@ def _header(archive: Any, name: str) -> tuple[Any, Any]:
 
 
 class _Zipped(Writer):
+    """Writes an array to a temporary .npy file, and zips that at the end."""
+
     def __init__(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> None:
         self._sink, self._output, self._file = sink, output, temporary_file()
         self._writer = npy.FORMAT.create(self._file, output, beside)

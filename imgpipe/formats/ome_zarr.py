@@ -1,4 +1,4 @@
-"""OME-Zarr: a Zarr group that describes a pyramid of arrays. Version 0.5 is written."""
+"""Writes OME-Zarr 0.5: a Zarr group that describes a pyramid of arrays. `Zarr` reads it."""
 
 import contextlib
 import os
@@ -25,6 +25,8 @@ _MOST_CELLS_A_PART, _FEWEST_PARTS = 4, 32
 
 
 class OmeZarr(Zarr):
+    """Handles .ome.zarr outputs, which have named axes, pixel sizes, and with --pyramid several scales."""
+
     name = "ome-zarr"
     extensions = ("ome.zarr",)
     encode_options = ("compression", "pyramid")
@@ -32,11 +34,11 @@ class OmeZarr(Zarr):
     carries = ("axes", "attributes", "nodata", "steps", "origin", "channel_names", "channel_colours", "channel_windows")
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        has_known_units = all(step.unit_name or not step.unit for _, step in output.metadata.steps)
+        has_known_units = all(spacing.unit_name or not spacing.unit for _, spacing in output.metadata.steps)
         return tuple(name for name in self.carries if has_known_units or name != "steps")
 
     def check_replacing(self, path: str, member: str) -> None:
-        """An image may be replaced with all its scales, but with nothing else that lies among them."""
+        """Refuses to replace a folder that holds more than one image and its scales."""
         from imgpipe.formats.shared.arrays import refuse_sharing
         from imgpipe.formats.zarr.zarr_nodes import root_of
 
@@ -50,7 +52,10 @@ class OmeZarr(Zarr):
             super().check_replacing(array, "")
 
     def rows_a_part(self, output: Output) -> int:
-        """Parts with more rows make more scales at once, so that less has to be read back for the others."""
+        """Gives the rows of a part, which are more in a tall pyramid.
+
+        Parts with more rows make more scales at once, so that less has to be read back for the others.
+        """
         if not output.options.pyramid:
             return super().rows_a_part(output)
         cells = power_of_two_within(output.shape.height // (_FEWEST_PARTS * CELL_ROWS))
@@ -100,7 +105,7 @@ def _create_scales(sink: Sink, output: Output) -> list[tuple["NewArray", "Axes"]
 
 
 def _frame_sizes(output: Output) -> dict[str, int]:
-    """Plain frames are T if they are a film's, and otherwise Z."""
+    """Gives the length of each axis of the frames. Plain frames are T if they are a film's, and otherwise Z."""
     known, frames = output.metadata, output.shape.frames
     if known.axes:
         return {axis: size for axis, size in known.axes if size > 1 or (axis in KINDS and output.shape.channels == 1)}
@@ -119,8 +124,8 @@ def _axis_names(output: Output) -> list[str]:
 
 def _datasets(known: Metadata, names: Iterable[str], count: int) -> list[dict[str, Any]]:
     """Gives the pixel size of so many scales along each axis, and where the centre of the first pixel lies."""
-    steps, origin = dict(known.steps), dict(known.origin)
-    sizes = {name: float(steps[name].size) if name in steps else 1.0 for name in names}
+    spacings, origin = dict(known.steps), dict(known.origin)
+    sizes = {name: float(spacings[name].size) if name in spacings else 1.0 for name in names}
     datasets = []
     for number in range(count):
         own = {name: size * 2**number if name in ("y", "x") else size for name, size in sizes.items()}
@@ -133,8 +138,9 @@ def _datasets(known: Metadata, names: Iterable[str], count: int) -> list[dict[st
 
 
 def _description(output: Output, sizes: Mapping[str, int], scales: int) -> dict[str, Any]:
+    """Gives the `ome` attribute of the root group, for an image with axes of these `sizes` and so many `scales`."""
     known = output.metadata
-    units = {name: {"unit": step.unit_name} for name, step in known.steps if step.unit_name}
+    units = {name: {"unit": spacing.unit_name} for name, spacing in known.steps if spacing.unit_name}
     axes = [{"name": name, "type": KINDS[name]} | units.get(name, {}) for name in sizes]
     method = {"type": "mode" if output.is_discrete else "mean"} if scales > 1 else {}
     pyramid = {"axes": axes, "datasets": _datasets(known, sizes, scales), **method}
@@ -148,7 +154,7 @@ def _description(output: Output, sizes: Mapping[str, int], scales: int) -> dict[
 
 
 def _channel(output: Output, index: int, count: int) -> dict[str, Any]:
-    """The format asks for a colour and a range to show."""
+    """Describes one of `count` channels for `omero`, which asks for a colour and a range to show."""
     known, whole = output.metadata, whole_range(output.pixel_type or output.dtype)
     start, end, low, high = known.channel_windows[index] if len(known.channel_windows) == count else (*whole, *whole)
     colour = brightest(known.channel_colours[index]) if len(known.channel_colours) == count else b"\xff\xff\xff"

@@ -1,4 +1,7 @@
-"""The netpbm family: PBM, PGM, PPM, PAM and PFM. A file may hold several pictures, each with its header."""
+"""Reads and writes the netpbm family: PBM, PGM, PPM, PAM and PFM.
+
+A file may hold several pictures, each with its header.
+"""
 
 import re
 from typing import NamedTuple
@@ -28,16 +31,23 @@ _PAM_KINDS = ("GRAYSCALE", "GRAYSCALE_ALPHA", "RGB", "RGB_ALPHA")
 
 
 class _Header(NamedTuple):
+    """Holds what the header of one picture says."""
+
     kind: bytes
     """The letter or digit after P."""
     shape: tuple[int, int, int]
+    """The height, the width and the number of channels."""
     largest: float
     """The value of white. For floats, its sign gives the byte order."""
     length: int
+    """The bytes of the header itself."""
     colours: bytes = b""
+    """A PAM's TUPLTYPE, such as RGB_ALPHA."""
 
 
 class Pnm(WholePicture):
+    """Handles all netpbm formats. An output's extension names one, and for .pnm its type and channels choose."""
+
     name = "pnm"
     extensions = ("pnm", *_MEMBERS)
     magic = (b"P",)
@@ -95,7 +105,7 @@ class Pnm(WholePicture):
         else:
             header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{largest}\n"
         stored = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
-        return b"".join(part for frame in stored for part in (header.encode(), frame.data))
+        return b"".join(piece for frame in stored for piece in (header.encode(), frame.data))
 
 
 FORMAT = Pnm()
@@ -132,7 +142,10 @@ def _stored_type(header: _Header) -> DType:
 
 
 def _binary(header: _Header, body: memoryview) -> tuple[Array, int]:
-    """Some programs write several frames under one header."""
+    """Reads binary samples as (N, H, W, C), and gives their length in bytes too.
+
+    Some programs write several frames under one header.
+    """
     (height, width, depth), dtype = header.shape, _stored_type(header)
     columns = (width + 7) // 8 if header.kind == b"4" else width
     size = height * columns * depth * dtype.itemsize
@@ -148,6 +161,7 @@ def _binary(header: _Header, body: memoryview) -> tuple[Array, int]:
 
 
 def _plain(header: _Header, body: memoryview) -> tuple[Array, int]:
+    """Reads samples that are written as text, as (N, H, W, C), and gives their length in bytes too."""
     length = re.match(rb"(?:[^P#]+|#[^\r\n]*)*", body).end()  # type: ignore[union-attr]
     text = re.sub(_COMMENT, b"", bytes(body[:length]))
     numbers = np.array(re.findall(rb"[01]" if header.kind == b"1" else rb"\d+", text)).astype(np.uint32)

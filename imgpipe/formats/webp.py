@@ -1,4 +1,4 @@
-"""WebP."""
+"""Reads and writes WebP pictures and animations."""
 
 import struct
 
@@ -17,6 +17,8 @@ _LONGEST_DURATION = (1 << 24) - 1
 
 
 class WebP(WholePicture):
+    """Handles WebP through Pillow, which encodes each frame of an animation by itself."""
+
     name = "webp"
     extensions = ("webp",)
     magic = (b"RIFF",)
@@ -56,7 +58,7 @@ FORMAT = WebP()
 
 
 def _coding(data: memoryview) -> Coding:
-    """Gives that of the first lossy frame, if there is one."""
+    """Gives the quality and colour sampling of the first lossy frame, if there is one."""
     at = 12
     while at + 8 <= len(data):
         kind, length = struct.unpack_from("<4sI", data, at)
@@ -67,6 +69,7 @@ def _coding(data: memoryview) -> Coding:
 
 
 def _still(frame: Array, known: Metadata, options: EncodeOptions) -> bytes:
+    """Encodes one frame as a whole file, which is lossless unless a quality is given."""
     effort = 2 if options.compression is None else options.compression * 2 // 3
     lossless, quality = options.quality is None, options.quality or 25
     extras = {"icc_profile": known.icc, "exif": known.exif, "xmp": known.xmp}

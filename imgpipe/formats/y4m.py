@@ -1,4 +1,4 @@
-"""YUV4MPEG2: a line with the size and rate, and then frames that each have a line of their own."""
+"""Reads and writes YUV4MPEG2: a line with the size and rate, and then frames that each have a line of their own."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -36,6 +36,8 @@ _NAMES = {tag: name for name, tag in _COLOURS.items()} | dict.fromkeys(_SITINGS,
 
 
 class Y4m(Format):
+    """Handles Y4M video in files and pipes. Its frames are read and written as sheets of packed pixels."""
+
     name = "y4m"
     holds_numbers = False
     extensions = ("y4m",)
@@ -64,7 +66,9 @@ class Y4m(Format):
         likely = [own.name] if own and own.name in _COLOURS else []
         family = "gray" if shape.channels == 1 and not (own and own.format.is_yuv) else "yuv420p"
         likely += [name for name in _COLOURS if name.startswith(family)]
-        return asked or next((n for n in likely if not sheets.objection(n, shape, pixel_type, False)), likely[0])
+        return asked or next(
+            (n for n in likely if not sheets.objection(n, shape, pixel_type, has_alpha=False)), likely[0]
+        )
 
     def note_losses(self, output: Output) -> None:
         if output.shape.frames > 1 and not frame_rate(output.metadata):
@@ -86,7 +90,7 @@ FORMAT = Y4m()
 
 
 def _further_tags(old: tuple[str, ...], packing: Packing, *, keeps_colour: bool) -> list[str]:
-    """The input's own X tags, with the range that is true of the output."""
+    """Gives the input's own X tags, with the range that is true of the output."""
     tags = [tag for tag in old if tag[0] == "X" and not tag.startswith(("XYSCSS", "XCOLORRANGE"))]
     if packing.format.is_yuv or packing.luma:
         return [*tags, f"XCOLORRANGE={'FULL' if packing.has_full_range else 'LIMITED'}"]
@@ -94,7 +98,10 @@ def _further_tags(old: tuple[str, ...], packing: Packing, *, keeps_colour: bool)
 
 
 def _line(read: Callable[[int], bytes], start: bytes = b"") -> bytes:
-    """A byte at a time, so that no pixel is taken from a pipe."""
+    """Reads the rest of a line that begins with `start`.
+
+    It reads by the byte, so that no pixel is taken from a pipe.
+    """
     line = start
     while not line.endswith(b"\n"):
         if len(line) > _LONGEST_LINE or not (byte := read(1)):
@@ -104,6 +111,7 @@ def _line(read: Callable[[int], bytes], start: bytes = b"") -> bytes:
 
 
 def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]]:
+    """Parses the first line. Gives how the frames are packed, and all tags but the width and height."""
     tags = line.decode("latin-1").split()[1:]
     known = {tag[0]: tag[1:] for tag in tags}
     if not all(re.fullmatch(r"0*[1-9][0-9]{0,8}", known.get(key, "")) for key in "WH"):
@@ -133,6 +141,7 @@ def _marker_length(read: Callable[[int], bytes], number: int) -> int:
 
 
 def _in_file(file: File, position: int, size: int) -> Reader:
+    """Finds the frames of `size` bytes in a file, from `position` on, and gives a reader of them as rows of bytes."""
     starts, length = list[int](), file.length
     while marker := _marker_length(file.stream.read, len(starts)):
         starts.append(position + marker)
@@ -141,12 +150,14 @@ def _in_file(file: File, position: int, size: int) -> Reader:
         raise DataError(f"is cut short in frame {max(len(starts) - 1, 0)}; get a whole copy")
     if len(set(np.diff(starts))) > 1:
         return Stacked([FlatFile(file, Geometry.of(Shape(width=size), UINT8, "nw", start)) for start in starts])
-    step = np.diff(starts).max(initial=size)
+    stride = np.diff(starts).max(initial=size)
     geometry = Geometry.of(Shape(len(starts), width=size), UINT8, "nw", starts[0])
-    return FlatFile(file, geometry._replace(strides=(int(step), *geometry.strides[1:])))
+    return FlatFile(file, geometry._replace(strides=(int(stride), *geometry.strides[1:])))
 
 
 class _Arriving(Reader):
+    """Gives a pipe's frames one at a time as they come, each as a row of bytes."""
+
     arriving, dtype = True, UINT8
 
     def __init__(self, pipe: Pipe, size: int) -> None:

@@ -1,4 +1,4 @@
-"""FITS."""
+"""Reads and writes FITS, the format of astronomy."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,8 @@ from imgpipe.storage.files import Sink
 
 
 class Fits(Format):
+    """Handles FITS images. The modules beside this one do the work, and are imported only when it is asked for."""
+
     name = "fits"
     extensions = ("fits", "fit", "fts")
     magic = (b"SIMPLE  =",)

@@ -27,12 +27,12 @@ FRAMES = r"(WCSNAME|RADESYS|EQUINOX|SPECSYS|SSYSOBS|RESTFRQ|RESTWAV)[A-Z]?|RADEC
 _IN_OTHER_UNITS = r"D2IM\w*(\..*)?|AXISCORR|(CPDIS|CQDIS|CPERR|CQERR|DP|DQ)\d[A-Z]?(\..*)?|NPOLEXT"
 _NUMERIC = r"(CRPIX|CRVAL|CDELT|CROTA|CNPIX)\d+[A-Z]?|(CD|PC)\d+_\d+[A-Z]?"
 _OLD_CELL = r"(CD|PC)(?:0(\d\d)0(\d\d)|(0\d)_(0\d))"
-# In pixels.
+# How far the moved coordinates may be off, in pixels.
 _TOLERANCE = 1e-3
 
 
 def remove(header: Any, pattern: str) -> list[str]:
-    """Gives the names of the cards that match."""
+    """Removes the cards whose names match a pattern from the header, and gives those names."""
     found = [(index, card.keyword) for index, card in enumerate(header.cards) if re.fullmatch(pattern, card.keyword)]
     for index, _ in reversed(found):
         del header[index]
@@ -42,7 +42,7 @@ def remove(header: Any, pattern: str) -> list[str]:
 def follow(
     header: Any, provenance: Provenance, old_axes: Sequence[str], new_axes: Sequence[str], *, is_stack_of_files: bool
 ) -> list[str]:
-    """Changes the header, and gives the names of the cards that it had to leave out."""
+    """Moves the header's coordinates as the pixels have moved, and gives the names of cards that it had to remove."""
     lost = remove(header, _IN_OTHER_UNITS)
     if not any(re.fullmatch(ALL, name) for name in header):
         return lost
@@ -71,7 +71,10 @@ def follow(
 def _pixel_move(
     provenance: Provenance, old_axes: Sequence[str], new_axes: Sequence[str], is_stack_of_files: bool
 ) -> tuple[Array, list[int]]:
-    """The matrix from the result's pixel numbers and 1 to the input's, and the axes along which none can say that."""
+    """Gives the matrix from the result's pixel numbers, with a last 1, to the input's.
+
+    It also gives the axes along which no matrix can say where a pixel came from.
+    """
     count, picks = max(len(new_axes), 2), dict(provenance.placement.picks)
     move, unknown = np.eye(count + 1), []
     # FITS counts from 1 at a pixel's centre, and a placement from 0 at its corner.
@@ -91,15 +94,16 @@ def _pixel_move(
 
 
 def _as_range(numbers: Sequence[int] | Spaced | None) -> range | Spaced | None:
+    """Gives numbers as a range, or None if they are not evenly spaced."""
     if numbers is None or isinstance(numbers, range | Spaced):
         return numbers
-    step = numbers[1] - numbers[0] if len(numbers) > 1 else 1
-    run = range(numbers[0], numbers[-1] + step, step) if step else None
+    stride = numbers[1] - numbers[0] if len(numbers) > 1 else 1
+    run = range(numbers[0], numbers[-1] + stride, stride) if stride else None
     return run if run and tuple(run) == tuple(numbers) else None
 
 
 def _tidy(header: Any) -> None:
-    """Old files have PC001002 or PC01_02 for PC1_2, and some have numbers in quotes."""
+    """Brings old cards into today's form: PC001002 or PC01_02 becomes PC1_2, and a number in quotes a number."""
     for name in list(header):
         if found := re.fullmatch(_OLD_CELL, name):
             row, column = (int(digits) for digits in found.groups()[1:] if digits)
@@ -110,12 +114,13 @@ def _tidy(header: Any) -> None:
 
 
 def _systems(header: Any) -> list[str]:
-    """The letter of each set of coordinates. The main one has none."""
+    """Gives the letter of each set of coordinates. The main one has none."""
     found = (re.fullmatch(r"(?:(?:CRPIX|CRVAL|CDELT|CTYPE)\d+|(?:CD|PC)\d+_\d+)([A-Z]?)", name) for name in header)
     return sorted({each[1] for each in found if each})
 
 
 def _move(header: Any, system: str, move: Array) -> None:
+    """Changes the reference pixel and the spacing of one set of coordinates by a matrix from `_pixel_move`."""
     count, linear = len(move) - 1, move[:-1, :-1]
     axes = [axis for axis in range(count) if not np.array_equal(move[axis], np.eye(count + 1)[axis])]
     described = [axis for axis in axes if any(re.fullmatch(_OF_AXIS.format(axis + 1), name) for name in header)]
@@ -123,11 +128,11 @@ def _move(header: Any, system: str, move: Array) -> None:
     moved = np.linalg.solve(move, [*reference, 1]).tolist()
     header.update({f"CRPIX{axis + 1}{system}": moved[axis] for axis in described})
     if not np.array_equal(linear, np.eye(count)):
-        _move_steps(header, system, linear, described)
+        _move_spacing(header, system, linear, described)
 
 
-def _move_steps(header: Any, system: str, linear: Array, axes: list[int]) -> None:
-    """Scales, flips or turns the steps of these axes: in CDELT if the header has no more, or else in its matrix."""
+def _move_spacing(header: Any, system: str, linear: Array, axes: list[int]) -> None:
+    """Scales, flips or turns the spacing of these axes: in CDELT if the header has no more, or else in its matrix."""
     count = len(linear)
     cells = [(row, column) for row in range(count) for column in range(count)]
     kinds = [kind for kind in ("PC", "CD") if any(f"{kind}{i + 1}_{j + 1}{system}" in header for i, j in cells)]
@@ -144,7 +149,7 @@ def _move_steps(header: Any, system: str, linear: Array, axes: list[int]) -> Non
 
 
 def _set_columns(header: Any, kind: str, system: str, matrix: Array, columns: list[int]) -> None:
-    """A cell that has its default value, and no card so far, gets none."""
+    """Writes some columns of a PC or CD matrix as cards. A cell with its default value gets no new card."""
     usual = np.eye(len(matrix)) if kind == "PC" else np.zeros(matrix.shape)
     for i, j in np.ndindex(matrix.shape):
         name = f"{kind}{i + 1}_{j + 1}{system}"
@@ -153,30 +158,31 @@ def _set_columns(header: Any, kind: str, system: str, matrix: Array, columns: li
 
 
 def _matrix(header: Any, kind: str, system: str, count: int) -> Array:
+    """Reads the PC or CD matrix of one set of coordinates, with defaults for the cells that have no card."""
     matrix = np.eye(count) if kind == "PC" else np.zeros((count, count))
     for i, j in np.ndindex(count, count):
         matrix[i, j] = header.get(f"{kind}{i + 1}_{j + 1}{system}", matrix[i, j])
-    for axis in range(count):  # an axis that CD does not mention has steps of 1
+    for axis in range(count):  # an axis that CD does not mention has a spacing of 1
         if not matrix[axis].any() and not matrix[:, axis].any():
             matrix[axis, axis] = 1
     return matrix
 
 
 def _turned(header: Any, angle: float, count: int) -> Array:
-    """The PC that CROTA2 stands for."""
+    """Gives the PC matrix that the angle in CROTA2 stands for."""
     matrix, ratio = np.eye(count), header.get("CDELT2", 1) / header.get("CDELT1", 1)
     matrix[:2, :2] = [[math.cos(angle), -math.sin(angle) * ratio], [math.sin(angle) / ratio, math.cos(angle)]]
     return matrix
 
 
 def _move_plate(header: Any, move: Array) -> None:
-    """A plate solution has the image's corner on the plate, which can follow a shift and no other move."""
+    """Moves the image's corner on the plate, if the header has a plate solution. That can follow only a shift."""
     for axis in (0, 1) if "PLTRAH" in header else ():
         header[f"CNPIX{axis + 1}"] = header.get(f"CNPIX{axis + 1}", 0) + round(move[axis, -1])
 
 
 def _agree(before: Any, after: Any, system: str, move: Array, provenance: Provenance, unknown: list[int]) -> bool:
-    """Whether astropy finds the same coordinates at the corners of the result, on its first two planes."""
+    """Tells whether astropy finds the same coordinates at the corners of the result, on its first two planes."""
     old, new = (_solution(header, system) for header in (before, after))
     count, shape = len(move) - 1, provenance.after
     corners = [(x, y, *[z] * (count - 2), 1) for x in (1, shape.width) for y in (1, shape.height) for z in (1, 2)]
@@ -189,12 +195,15 @@ def _agree(before: Any, after: Any, system: str, move: Array, provenance: Proven
 
     known = [axis for axis in range(min(old.naxis, new.naxis)) if axis not in unknown]
     expected, found = world(old, points @ move.T)[:, known], world(new, points)[:, known]
-    one_pixel = sum(np.abs(world(old, points @ move.T + step)[:, known] - expected) for step in np.eye(count + 1)[:-1])
+    one_pixel = sum(
+        np.abs(world(old, points @ move.T + offset)[:, known] - expected) for offset in np.eye(count + 1)[:-1]
+    )
     is_near = np.abs(found - expected) <= _TOLERANCE * np.nan_to_num(one_pixel) + 1e-12 * np.abs(expected)
     return bool((is_near | (np.isnan(found) & np.isnan(expected))).all())
 
 
 def _solution(header: Any, system: str) -> Any:
+    """Gives astropy's `WCS` for one set of coordinates of a header."""
     wcs = library("astropy.wcs", "FITS")
     warnings.filterwarnings("ignore", category=wcs.FITSFixedWarning)
     has_polynomial = "A_ORDER" in header  # astropy takes that on two axes only

@@ -22,14 +22,15 @@ from imgpipe.storage.files import File, Sink
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.storage.pipes import flat_writer
 
-_BLOCK = 2880
+# A header and its data are each padded to a multiple of this.
+_RECORD_BYTES = 2880
 _DECODED_VALUES = 1 << 18
 _CLASSES = "CLASSES"
 _STORED = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
 
 
 def _zero(dtype: DType) -> int:
-    """The BZERO that stands for a type that FITS lacks."""
+    """Gives the BZERO by which FITS stores a type that it lacks, such as 32768 for uint16, or else 0."""
     if dtype == np.int8:
         return -128
     is_wide_unsigned = dtype.kind == "u" and dtype.itemsize > 1
@@ -37,11 +38,13 @@ def _zero(dtype: DType) -> int:
 
 
 def _other_sign(values: Array, dtype: DType) -> Array:
+    """Flips the top bit of integers and views them as `dtype`, which adds or takes away the BZERO of `_zero`."""
     bits = values.view(f"u{values.itemsize}")
     return np.asarray(bits ^ bits.dtype.type(1 << 8 * values.itemsize - 1)).view(dtype)
 
 
 def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metadata]:
+    """Opens the image that the path names, or else the first. Gives its values, their layout and its metadata."""
     fits = arrays.library("astropy.io.fits", "FITS")
     file = origin.file(limits.FRAME_VALUES)
     stream = origin.resources.enter_context(file.own_stream())
@@ -57,7 +60,7 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
         values: Reader
         if isinstance(unit, fits.CompImageHDU):
             arrays.check_size(axes.shape, lambda: file.length, options)
-            end = place["datLoc"] + place["datSpan"] - _BLOCK
+            end = place["datLoc"] + place["datSpan"] - _RECORD_BYTES
             section = _Section(unit, len(unit.shape) - len(sizes))
             values = arrays.Chunked(section, dtype, axes, _tiles(unit.tile_shape[-len(sizes) :], sizes), "FITS")
         else:
@@ -78,7 +81,10 @@ def read_fits(origin: Origin, options: ReadOptions) -> tuple[Reader, str, Metada
 
 
 def _tiles(tile: Sequence[int], sizes: Sequence[int]) -> list[int]:
-    """Tiles are often single rows, and asking astropy for each would take longer than decoding it."""
+    """Gives the sizes of the chunks to decode at once, which are the file's tiles with more rows.
+
+    Tiles are often single rows, and asking astropy for each would take longer than decoding it.
+    """
     grown = [int(size) for size in tile]
     rows = max(len(sizes) - 2, 0)
     grown[rows] = min(grown[rows] * max(_DECODED_VALUES // math.prod(grown), 1), sizes[rows])
@@ -86,6 +92,7 @@ def _tiles(tile: Sequence[int], sizes: Sequence[int]) -> list[int]:
 
 
 def _is_valid(card: Any) -> bool:
+    """Tells whether a card is sound, once astropy has mended what it can. Any other is noted as left out."""
     try:
         card.verify("silentfix+exception")
     except Exception:
@@ -95,7 +102,7 @@ def _is_valid(card: Any) -> bool:
 
 
 class _Section:
-    """astropy's reader of compressed tiles takes one thread at a time."""
+    """Reads boxes of a compressed image under a lock, since astropy's reader takes one thread at a time."""
 
     def __init__(self, unit: Any, skipped: int) -> None:
         self._section, self._skipped, self._lock = unit.section, (0,) * skipped, threading.Lock()
@@ -106,6 +113,7 @@ class _Section:
 
 
 def _chosen(units: Any, member: str) -> Any:
+    """Gives the unit whose number or name is `member`, or without one the first that holds an image."""
     images = {
         str(number): unit for number, unit in enumerate(units) if unit.is_image and unit.shape and all(unit.shape)
     }
@@ -125,7 +133,10 @@ def _chosen(units: Any, member: str) -> Any:
 def _scaled(
     values: Reader, scale: float, zero: float, blank: int | None, *, as_stored: bool
 ) -> tuple[Reader, float | None]:
-    """With BSCALE and BZERO applied, and the value that then marks missing pixels. `as_stored` leaves only the sign."""
+    """Gives the values with BSCALE and BZERO applied, and the value that then marks missing pixels.
+
+    With `as_stored`, BZERO is applied only where it stands for a type of the other sign.
+    """
     stored = values.dtype
     blank = blank if stored.kind != "f" and isinstance(blank, int) else None
     if (scale, zero) == (1, 0):
@@ -133,19 +144,21 @@ def _scaled(
     other = np.dtype(f"{'i' if stored.kind == 'u' else 'u'}{stored.itemsize}")
     if stored.kind != "f" and (scale, zero) == (1, _zero(other)):
         nodata = None if blank is None else blank + _zero(other)
-        return Mapped(values, other, lambda part: _other_sign(part, other)), nodata
+        return Mapped(values, other, lambda piece: _other_sign(piece, other)), nodata
     if as_stored:
         return values, blank
     real = FLOAT32 if stored.itemsize <= 2 or stored == FLOAT32 else FLOAT64
 
-    def physical(part: Array) -> Array:
+    def physical(piece: Array) -> Array:
         with np.errstate(all="ignore"):
-            return np.where(part == blank, np.nan, part * np.float64(scale) + zero).astype(real)
+            return np.where(piece == blank, np.nan, piece * np.float64(scale) + zero).astype(real)
 
     return Mapped(values, real, physical), None if blank is None else math.nan
 
 
 class FitsWriter(Writer):
+    """Writes a FITS file of one image: the header at once, then the values, and at last the padding."""
+
     def __init__(self, sink: Sink, output: Output) -> None:
         dtype = output.dtype
         nodata = output.metadata.nodata
@@ -178,4 +191,4 @@ class FitsWriter(Writer):
     def finish(self, frames: int) -> None:
         if isinstance(self._sink, File):
             self._sink.stream.seek(self._geometry.end, os.SEEK_SET)
-        self._sink.append(bytes(-self._geometry.end % _BLOCK))
+        self._sink.append(bytes(-self._geometry.end % _RECORD_BYTES))

@@ -1,4 +1,4 @@
-"""The axes of a FITS output, and the cards of the input's header that are still true of it."""
+"""Works out the axes of a FITS output, and which cards of the input's header are still true of it."""
 
 import functools
 import math
@@ -49,7 +49,7 @@ def with_inherited(own: Any, primary: Any) -> tuple[Any, tuple[str, ...]]:
 
 
 def axes_of(output: Output) -> dict[int, tuple[str, int]]:
-    """For each axis from NAXIS1 on, what it is to us and its length. A FITS input's axes keep their numbers."""
+    """Gives our letter and the length of each axis, by its number from 1. A FITS input's axes keep their numbers."""
     shape, known = output.shape, output.metadata
     sizes = {"W": shape.width, "H": shape.height, "C": shape.channels, "N": shape.frames, "": 1} | dict(known.axes)
     # An axis that was projected away stays, with one place, so that the others keep their numbers.
@@ -71,11 +71,12 @@ def axes_of(output: Output) -> dict[int, tuple[str, int]]:
 
 
 def is_in_order(letters: tuple[str, ...]) -> bool:
-    """Whether they start with columns and rows, with any channels next, as outputs do."""
+    """Tells whether these axes start with columns and rows, with any channels next, as those of outputs do."""
     return letters[:2] in (("W",), ("W", "H")) and "C" not in letters[3:]
 
 
 def carried(output: Output) -> Any:
+    """Gives a header of the input's cards that are still true of an output, and notes those that are left out."""
     known = output.metadata
     new_axes = tuple(letter for letter, _ in axes_of(output).values())
     provenance = known.provenance
@@ -92,7 +93,7 @@ def carried(output: Output) -> Any:
 def _true_cards(
     text: str, provenance: Provenance, old_axes: tuple[str, ...], new_axes: tuple[str, ...], is_stack_of_files: bool
 ) -> tuple[str, list[str]]:
-    """The cards, and the names of those that were left out."""
+    """Gives the text of the cards that are still true, and the names of those that were left out."""
     header = library("astropy.io.fits", "FITS").Header.fromstring(text)
     if not text:
         return "", []
@@ -103,6 +104,7 @@ def _true_cards(
 
 
 def _outdated(provenance: Provenance) -> list[str]:
+    """Gives the patterns of the cards, other than coordinates, that the stages may have made untrue."""
     kept, (across, _, left, _, down, top) = provenance.kept, provenance.placement.affine
     is_whole = all(abs(each) in (0, 1) for each in provenance.placement.matrix[:2, :2].flat)
     keeps_size = (

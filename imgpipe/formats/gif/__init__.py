@@ -1,4 +1,4 @@
-"""GIF."""
+"""Reads and writes GIF pictures and animations. A block here is GIF's own: one record of the file."""
 
 import io
 import re
@@ -18,6 +18,8 @@ _EMPTY_EXTENSION = rb"!(?:.|\xff\x0b.{11})\0"
 
 
 class Gif(WholePicture):
+    """Handles GIF. Pillow decodes it and encodes a single plane; `gif_frames` writes colours and animations."""
+
     name = "gif"
     extensions = ("gif",)
     magic = (b"GIF87a", b"GIF89a")
@@ -57,6 +59,7 @@ FORMAT = Gif()
 
 
 def _as_index(image: Any, budget: Budget) -> Picture:
+    """Reads a GIF as the numbers of its palette. It refuses an animation, whose frames may each have their own."""
     budget.check(image.width * image.height)
     if image.n_frames > 1:
         raise no_common_palette()
@@ -72,11 +75,12 @@ def _palettes(blocks: list[memoryview]) -> Iterator[memoryview]:
 
 
 def _palette_bytes(flags: int) -> int:
+    """Gives the length of the palette that a byte of flags announces, or 0 if it announces none."""
     return 3 << (flags & 7) + 1 if flags & 0x80 else 0
 
 
 def _blocks(data: memoryview) -> Iterator[memoryview]:
-    """Gives the header, and each block up to the trailer, which alone shows that no frame is missing."""
+    """Yields the header, and each of GIF's blocks up to the trailer, which alone shows that no frame is missing."""
     try:
         at, kind = 13 + _palette_bytes(data[10]), None
         yield data[:at]

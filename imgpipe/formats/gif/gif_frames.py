@@ -28,18 +28,18 @@ def write_gif(pixels: Array, known: Metadata, threads: int) -> bytes:
     has_alpha = channels in (2, 4)
     if has_alpha and ((pixels[..., -1] + np.uint8(1)) > 1).any():
         note("gif alpha", "a GIF's pixels are either clear or opaque, so alpha was rounded; write .png or .webp")
-    parts = [b"GIF89a", struct.pack("<HHBxx", width, height, 0x70)]
+    pieces = [b"GIF89a", struct.pack("<HHBxx", width, height, 0x70)]
     if count > 1 and known.plays != 1:
-        parts.append(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", min(max(known.plays - 1, 0), 65535)))
+        pieces.append(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", min(max(known.plays - 1, 0), 65535)))
     # Where nothing is clear, a frame need only hold the box in which it differs from the one before.
     befores = [None, *([None] * (count - 1) if has_alpha else pixels[:-1])]
     frames = list(zip(pixels, befores, _delays(known.durations) if count > 1 else [0], strict=True))
-    parts += each_result(functools.partial(_frame, has_alpha=has_alpha), frames, threads)
-    return b"".join([*parts, b";"])
+    pieces += each_result(functools.partial(_frame, has_alpha=has_alpha), frames, threads)
+    return b"".join([*pieces, b";"])
 
 
 def _delays(durations: tuple[float, ...]) -> list[int]:
-    """Gives hundredths of a second, whose rounding does not add up over the frames."""
+    """Turns milliseconds into hundredths of a second, whose rounding does not add up over the frames."""
     ends = [round(end / 10) for end in itertools.accumulate(durations, initial=0.0)]
     return [min(max(end - start, _SHORTEST_DELAY), _LONGEST_DELAY) for start, end in itertools.pairwise(ends)]
 
@@ -74,7 +74,7 @@ def _frame(given: tuple[Array, Array | None, int], has_alpha: bool) -> bytes:
 
 
 def _indexed(colours: Array, most: int) -> tuple[Array, Array]:
-    """Gives the number of each of these (count, 3) colours, and the palette of at most so many."""
+    """Gives the palette number of each of these (count, 3) colours, and the palette of at `most` so many."""
     from PIL import Image
 
     if not len(colours):

@@ -1,4 +1,4 @@
-"""HDF5. One data set is read or written, with its attributes."""
+"""Reads or writes one data set of an HDF5 file, with its attributes."""
 
 import contextlib
 import os
@@ -33,6 +33,8 @@ def _h5py() -> Any:
 
 
 class Hdf5(Format):
+    """Handles HDF5 through h5py. A data set that lies flat in its file is read without the library."""
+
     name = "hdf5"
     extensions = ("h5", "hdf5", "hdf", "he5", "nxs")
     magic = (b"\x89HDF\r\n\x1a\n",)
@@ -70,7 +72,10 @@ class Hdf5(Format):
         return with_attributes(source._replace(has_guessed_channels=axes.has_guessed_channels), attributes)
 
     def linked_files(self, path: str, member: str) -> list[str]:
-        """As far as they can be found. Whatever is wrong is reported when the file is read."""
+        """Lists the other files that a data set's values come from, as far as they can be found.
+
+        Whatever is wrong is reported when the file is read.
+        """
         from imgpipe.formats.shared.arrays import only_image
 
         with contextlib.ExitStack() as resources:
@@ -119,6 +124,8 @@ class Hdf5(Format):
             axis.label = name if name.isprintable() else ascii(name)
 
         class DataSet(SliceWriter):
+            """Writes the values of the data set, and then closes the file and copies it to any pipe."""
+
             def finish(self, frames: int) -> None:
                 opened.close()
                 if file is not sink:
@@ -135,17 +142,18 @@ FORMAT = Hdf5()
 
 
 def _member(name: str) -> str:
+    """Gives the full path of the data set to write, which is /image if it has no name."""
     return posixpath.normpath("/" + (name.strip("/") or "image"))
 
 
 def _lies_flat(data: Any) -> bool:
-    """Whether its bytes are those of a NumPy array."""
+    """Tells whether a data set's bytes lie in its file as those of a NumPy array do."""
     is_contiguous = not (data.chunks or data.external or data.is_virtual) and data.id.get_offset()
     return bool(is_contiguous and _has_plain_numbers(data))
 
 
 def _has_plain_numbers(data: Any) -> bool:
-    """Whether its numbers are NumPy's. HDF5's may also have fewer bits than they take, at any offset."""
+    """Tells whether a data set's numbers are NumPy's. HDF5's may have fewer bits than they take, at any offset."""
     return bool(data.id.get_type().equal(_h5py().h5t.py_create(data.dtype, logical=True)))
 
 
@@ -159,7 +167,7 @@ def _for_threads(data: Any) -> Any:
 
 
 def _load_filters(data: Any) -> None:
-    """Detectors compress with filters that HDF5 lacks, such as Bitshuffle."""
+    """Loads the filters that a data set needs, or refuses it. Detectors use some that HDF5 lacks, as Bitshuffle."""
     from imgpipe.formats.shared.arrays import library
 
     settings = data.id.get_create_plist()
@@ -172,7 +180,10 @@ def _load_filters(data: Any) -> None:
 
 
 def _dimensions(data: Any) -> tuple[list[str], tuple[str, ...]]:
-    """The names of its axes, which netCDF gives to their scales, and in words any coordinates that those hold."""
+    """Gives the names of a data set's axes, and in words any coordinates along them, which no output will have.
+
+    netCDF names an axis by its scale, which may also hold coordinates.
+    """
     scales = [axis[0] if len(axis) else None for axis in data.dims]
     names = [posixpath.basename(scale.name or "") if scale is not None else "" for scale in scales]
     held = [
@@ -185,6 +196,7 @@ def _dimensions(data: Any) -> tuple[list[str], tuple[str, ...]]:
 
 
 def _attributes(data: Any) -> dict[str, Any]:
+    """Reads a data set's attributes, less HDF5's and netCDF's own. References and odd types get a note instead."""
     found = {}
     for name in (name for name in data.attrs if name not in _OWN_ATTRIBUTES):
         try:
@@ -198,7 +210,10 @@ def _attributes(data: Any) -> dict[str, Any]:
 
 
 def _storable_attributes(output: Output) -> dict[str, Any]:
-    """Zarr's may nest, or be null. Those go in as the text of their JSON."""
+    """Gives an output's attributes in a form that HDF5 can hold, and notes any that have none.
+
+    Zarr's attributes may nest, or be null. Those go in as the text of their JSON.
+    """
     import io
     import json
 
@@ -221,25 +236,26 @@ def _storable_attributes(output: Output) -> dict[str, Any]:
 
 
 def _are_numbers(value: Any) -> bool:
+    """Tells whether a value is a number, or a list of numbers, that NumPy has a type for."""
     items = value if isinstance(value, list) else [value]
     return bool(items) and all(isinstance(each, int | float) for each in items) and np.array(items).dtype.kind != "O"
 
 
 def _as_read(value: Any) -> Any:
-    """h5py reads text that is not UTF-8 with stand-ins for its bytes, and does not write those back."""
+    """Turns text that was not UTF-8 back into its bytes. h5py reads those as stand-ins, which it cannot write."""
     if isinstance(value, str) and any("\udc80" <= character <= "\udcff" for character in value):
         return value.encode(errors="surrogateescape")
     return value
 
 
 def _bytes_of(value: Any) -> int:
-    """The bytes that an attribute takes in a data set's header, where a string of any length takes 16."""
+    """Gives the bytes that an attribute takes in a data set's header, where a string of any length takes 16."""
     array = np.asarray(value)
     return 16 * array.size if array.dtype.kind in "OU" else array.nbytes
 
 
 def _contents(root: Any, links: "_Links") -> dict[str, tuple[Any, Any]]:
-    """A soft link is only another name."""
+    """Gives the shape and type of each data set by its path. A soft link is only another name, and is left out."""
     names: list[str] = []
     root.visit_links(names.append)
     found = {
@@ -252,7 +268,7 @@ def _contents(root: Any, links: "_Links") -> dict[str, tuple[Any, Any]]:
 
 
 class _Links:
-    """Follows links itself, since HDF5 would look for a file in several folders."""
+    """Follows a file's links, and keeps them inside its folder. HDF5 itself would look in several folders."""
 
     def __init__(self, folder: str | None, resources: contextlib.ExitStack) -> None:
         self._folder, self._resources, self.stored_bytes = folder, resources, 0
@@ -260,6 +276,7 @@ class _Links:
         self._source_chunks: tuple[int, ...] | None = None
 
     def _inside(self, name: str, beside: Any) -> str:
+        """Gives the path of a file that the object `beside` links to, and records it. It has to be in the folder."""
         path = os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(beside.file.filename)), name))
         if self._folder is None or not path.startswith(os.path.join(self._folder, "")):
             raise DataError(f"links to {name}, outside its own folder; copy that file there and mend the link")
@@ -277,24 +294,27 @@ class _Links:
         if depth > _MOST_LINKS:
             raise DataError(f"has more than {_MOST_LINKS} links in a row, or a loop of them; name the data set itself")
         h5py, place = _h5py(), place.file if name.startswith("/") else place
-        for part in filter(None, name.split("/")):
-            link = place.get(part, getlink=True) if isinstance(place, h5py.Group) else None
+        for link_name in filter(None, name.split("/")):
+            link = place.get(link_name, getlink=True) if isinstance(place, h5py.Group) else None
             if isinstance(link, h5py.ExternalLink):
                 place = self.find(self._opened(link.filename, place), link.path, depth + 1)
             elif isinstance(link, h5py.SoftLink):
                 place = self.find(place, link.path, depth + 1)
             else:
-                place = None if link is None else place[part]
+                place = None if link is None else place[link_name]
         return place
 
     def chunks_of(self, data: Any) -> tuple[int, ...] | None:
-        """Once it is `checked`. A virtual data set is taken to have the chunks of its first source that has any."""
+        """Gives the chunk sizes of a data set that has been `checked`, or None if it has no chunks.
+
+        A virtual data set is taken to have the chunks of its first source that has any.
+        """
         if self._source_chunks is None:
             return None
         return tuple(map(min, ((1,) * data.ndim + self._source_chunks)[-data.ndim :], data.shape))
 
     def checked(self, data: Any, depth: int = 0) -> Any:
-        """The data set, once all that its values come from is known to be there and inside the folder."""
+        """Gives the data set, once all that its values come from is known to be there and inside the folder."""
         h5py = _h5py()
         _load_filters(data)
         self._source_chunks = self._source_chunks or data.chunks
@@ -312,7 +332,7 @@ class _Links:
         return self._with_storage_beside(data)
 
     def _with_storage_beside(self, data: Any) -> Any:
-        """HDF5 would look for external storage in the current folder."""
+        """Opens a data set again, to seek its external storage beside its file and not in the current folder."""
         h5py, path = _h5py(), os.path.realpath(data.file.filename)
         access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
         access.set_efile_prefix(os.fsencode(os.path.dirname(path)))

@@ -17,7 +17,7 @@ _COMPRESSORS = {1: "zlib", 32001: "blosc", 32015: "zstd"}
 
 
 class _Compressed(InChunks):
-    """A data set whose chunks are perhaps shuffled, and then compressed. Only those in zlib can be written."""
+    """Stands in for a data set whose chunks are perhaps shuffled, and then compressed. It writes only zlib."""
 
     def __init__(self, data: Any, compressor: str, *, is_shuffled: bool) -> None:
         super().__init__(data.shape, data.dtype, data.chunks)

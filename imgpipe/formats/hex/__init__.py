@@ -1,4 +1,6 @@
-"""Verilog's $readmemh text. Words run through channels, columns, rows and frames, unless the layout is planar.
+"""Reads and writes Verilog's $readmemh text.
+
+Words run through channels, columns, rows and frames, unless the layout is planar.
 
 A pixel that is packed as rgb24 or the like is one word, with its first component in the high bits.
 """
@@ -22,6 +24,8 @@ from imgpipe.storage.pipes import InOrder
 
 
 class Hex(Format):
+    """Handles text of hexadecimal words. It states no shape, so the options give one, as for raw pixels."""
+
     name = "hex"
     holds_numbers = False
     extensions = ("hex", "mem")
@@ -50,6 +54,7 @@ class Hex(Format):
         )
 
     def _packed_pixels(self, origin: Origin, options: ReadOptions, packing: Packing) -> Input:
+        """Opens a file in which each word is a whole pixel, packed as rgb24 or the like."""
         one_a_pixel = ReadOptions(options.size, frames=options.frames)
         file, words, mask = _loaded(origin, one_a_pixel, Word.of_pixel(packing), options.unknown_words)
         frames = words.shape.frames

@@ -35,17 +35,20 @@ class Word(NamedTuple):
     name: str
     bits: int
     size: int
+    """The bytes that stand for one word in memory."""
     is_signed: bool = False
     is_big_endian: bool = False
 
     @classmethod
     def of_value(cls, pixel_type: PixelType) -> "Word":
+        """Describes words that are each one value of this type."""
         bits = 1 if pixel_type.kind == "b" else 8 * pixel_type.itemsize
         bits = pixel_type.bits if isinstance(pixel_type, Narrow) else bits
         return cls(str(pixel_type), bits, pixel_type.itemsize, is_signed=pixel_type.kind == "i")
 
     @classmethod
     def of_pixel(cls, packing: Packing) -> "Word":
+        """Describes words that are each one packed pixel."""
         size = len(packing.format.group)
         return cls(packing.name, 8 * size, size, is_big_endian=not packing.format.fields)
 
@@ -84,7 +87,7 @@ class Lines(Sink):
 
 
 def _pieces(read: Callable[[int], bytes]) -> Iterator[tuple[bytes, int]]:
-    """Text without its comments, cut between words, and the number of each piece's first line."""
+    """Yields the text without its comments, in pieces cut between words, each with the number of its first line."""
     rest, line = read(3).removeprefix(b"\xef\xbb\xbf"), 1
     while (more := read(_PIECE_BYTES)) or rest:
         text, rest = rest + more, b""
@@ -103,31 +106,34 @@ def _pieces(read: Callable[[int], bytes]) -> Iterator[tuple[bytes, int]]:
 
 
 def _blank(first_line: int, comment: re.Match[bytes]) -> bytes:
+    """Gives the blank that replaces a comment, with the same line breaks. It refuses a /* that is never closed."""
     if comment[1] == b"":
         raise DataError(f"line {first_line + comment.string.count(10, 0, comment.start())}: /* is never closed; add */")
     return b" " + b"\n" * comment[0].count(b"\n")
 
 
 class Run(NamedTuple):
-    """Words that follow each other, from an address, or else from where the last run ended."""
+    """Holds words that follow each other, from an address, or else from where the last run ended."""
 
     address: int | None
     words: Array
     states: Array
+    """For each word, whether it is unknown, plain, prefixed or doubtful."""
     line_of: Callable[[int], int]
     """Gives the line of a word by its index, and that of the address for -1."""
 
 
 def runs(held: File | Pipe, simulated_digits: int | None) -> Iterator[Run]:
+    """Yields a file's words in runs. `simulated_digits` is a word's length, if x and z bits are to be no error."""
     for text, first_line in _pieces(held.stream.read if isinstance(held, File) else held.read):
-        for part in re.finditer(rb"@?[^@]*", text):
+        for stretch in re.finditer(rb"@?[^@]*", text):
 
-            def line_of(index: int, part: re.Match[bytes] = part, first_line: int = first_line) -> int:
-                word = list(re.finditer(rb"\S+", part[0]))[index + 1 if part[0].startswith(b"@") else index]
-                return first_line + part.string.count(b"\n", 0, part.start() + word.start())
+            def line_of(index: int, stretch: re.Match[bytes] = stretch, first_line: int = first_line) -> int:
+                word = list(re.finditer(rb"\S+", stretch[0]))[index + 1 if stretch[0].startswith(b"@") else index]
+                return first_line + stretch.string.count(b"\n", 0, stretch.start() + word.start())
 
-            words, address = part[0].split(), None
-            if part[0].startswith(b"@"):
+            words, address = stretch[0].split(), None
+            if stretch[0].startswith(b"@"):
                 address, _ = _number(words.pop(0), functools.partial(line_of, -1), None)
             if words or address is not None:
                 yield Run(address, *_numbers(words, line_of, simulated_digits), line_of)
@@ -173,6 +179,7 @@ class Memory:
         self._covered: list[tuple[int, int]] = []
 
     def put(self, run: Run, most: int) -> None:
+        """Writes a run's words at their addresses. It refuses a word that is too wide, and an address past `most`."""
         word, words = self._word, run.words
         if word.bits < 64 and (words >> word.bits).any():
             index = int((words >> word.bits != 0).argmax())
@@ -200,7 +207,10 @@ class Memory:
         return end
 
     def mask(self, geometry: Geometry) -> Reader | None:
-        """Gives 0 for each unknown word, if there is any. Among words with no prefix, 0x5 has an unknown digit."""
+        """Gives a mask that is 0 at each unknown word, or None if all are known.
+
+        Among words with no prefix, one such as 0x5 has an unknown digit.
+        """
         is_known = np.ones(len(self._seen), UINT8)
         is_known[_UNKNOWN], is_known[_DOUBTFUL] = False, self._seen[_PREFIXED] or not self._seen[_PLAIN]
         if self._states is None or is_known[self._seen].all():

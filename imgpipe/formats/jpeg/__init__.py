@@ -1,4 +1,7 @@
-"""JPEG. Pillow reads the header; imagecodecs decodes whole pictures, on our own arrays and without Python's lock."""
+"""Reads and writes JPEG.
+
+Pillow reads the header; imagecodecs decodes whole pictures, on our own arrays and without Python's lock.
+"""
 
 import functools
 import re
@@ -36,6 +39,8 @@ _MOST_HELD_BANDS = 4
 
 
 class Jpeg(WholePicture):
+    """Handles JPEG. Decoding is put off where it can be, so that it may be done on a GPU or at a smaller scale."""
+
     name = "jpeg"
     extensions = ("jpg", "jpeg", "jpe", "jfif")
     magic = (b"\xff\xd8\xff",)
@@ -94,7 +99,7 @@ class Jpeg(WholePicture):
         return BandWriter(
             output,
             lambda pixels: self.as_shown(pixels, output),
-            lambda parts: sink.append(segments.with_metadata(self.applicable(output), *parts)),
+            lambda pieces: sink.append(segments.with_metadata(self.applicable(output), *pieces)),
         )
 
     def open_gpu_codec(self, memory: GpuMemory, threads: int) -> GpuCodec:
@@ -116,7 +121,7 @@ def _through_pillow(data: memoryview, header: Header) -> Array:
 
 
 def _decode_means(data: memoryview, out: Array, unit: int) -> None:
-    """Decodes at a smaller scale, straight from each block's frequencies. Only Pillow offers that."""
+    """Decodes at a smaller scale, straight from the stored frequencies. Only Pillow offers that."""
     with notes.gathered(), opened(data) as image:  # any damage was noted with the header
         image.draft(None, (image.width // unit, image.height // unit))
         out[...] = pillow.pixels_of(image)

@@ -20,24 +20,25 @@ _BAND_PIXELS = 1 << 20
 
 
 def settings(output: Output) -> tuple[int, str | None]:
-    """The quality, and the sampling of any colour."""
+    """Gives an output's quality, and the sampling of its colour, such as "420", or None if it is grey."""
     quality = output.options.quality or USUAL_QUALITY
     chroma = output.coding.chroma or ("444" if quality >= _FULL_CHROMA_QUALITY else "420")
     return quality, None if output.shape.channels == 1 else chroma
 
 
 def band_rows(output: Output, width: int) -> int:
-    """Gives the rows of a band, which are whole blocks."""
-    block = _block(output)
-    return round_up(ceil_div(_BAND_PIXELS, round_up(width, block)), block)
+    """Gives the rows of a band, which are a whole number of JPEG's coding units."""
+    side = _unit_side(output)
+    return round_up(ceil_div(_BAND_PIXELS, round_up(width, side)), side)
 
 
-def _block(output: Output) -> int:
+def _unit_side(output: Output) -> int:
+    """Gives the side, in pixels, of the squares that JPEG codes as one unit."""
     return 16 if settings(output)[1] == "420" else 8
 
 
 def encoded(frame: Array, output: Output) -> list[memoryview]:
-    """Gives the header and then the rest, of a frame that is held whole."""
+    """Encodes a frame that is held whole, and gives the file in pieces, of which the first has the header."""
     height, width, _ = frame.shape
     rows = list(spans(height, band_rows(output, width)))
     bands = each_result(lambda span: _band(frame[slice(*span)], output), rows, output.threads)
@@ -93,6 +94,7 @@ class BandWriter(Writer):
 
 
 def _band(pixels: Array, output: Output) -> memoryview:
+    """Encodes a band as a whole JPEG file of its own."""
     import imagecodecs
 
     quality, chroma = settings(output)
@@ -102,19 +104,22 @@ def _band(pixels: Array, output: Output) -> memoryview:
 
 
 def _joined(bands: list[memoryview], height: int, width: int, output: Output) -> list[memoryview]:
-    """Gives the header and then the rest. Bands share the standard tables, so restart markers can join them."""
+    """Makes one file of the bands' own files, and gives its pieces, of which the first has the header.
+
+    Bands share the standard tables, so restart markers can join them.
+    """
     first, *others = bands
     if not others:
         return [first]
-    block, rows = _block(output), band_rows(output, width)
+    side, rows = _unit_side(output), band_rows(output, width)
     starts = dict(segments.markers(first))
     scan, header = starts[segments.SCAN], bytearray(first[: starts[segments.SCAN]])
     struct.pack_into(">H", header, starts[segments.BASELINE] + segments.HEIGHT_IN_FRAME, height)
-    header += segments.packed(segments.RESTART_INTERVAL, (rows // block * ceil_div(width, block)).to_bytes(2))
-    parts = [memoryview(header), first[scan:-2]]
+    header += segments.packed(segments.RESTART_INTERVAL, (rows // side * ceil_div(width, side)).to_bytes(2))
+    pieces = [memoryview(header), first[scan:-2]]
     for number, each in enumerate(others):
-        parts += _marker(segments.RESTART + number % 8), each[segments.after(first, scan) : -2]
-    return [*parts, _marker(segments.END_OF_IMAGE)]
+        pieces += _marker(segments.RESTART + number % 8), each[segments.after(first, scan) : -2]
+    return [*pieces, _marker(segments.END_OF_IMAGE)]
 
 
 def _marker(kind: int) -> memoryview:

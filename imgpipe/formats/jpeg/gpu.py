@@ -28,6 +28,8 @@ _REMEDY = "pip install 'imgpipe[gpu-jpeg]', or use --codecs cpu"
 
 
 class GpuJpeg(GpuCodec):
+    """Decodes and encodes the JPEGs of many threads in batches on one GPU. What it refuses goes to the CPU."""
+
     def __init__(self, format: WholePicture, memory: GpuMemory, threads: int) -> None:
         self.format, self.memory = format, memory
         self._decoded, self._encoded = InBatches(self._decode, self.batch), InBatches(self._encode, self.batch)
@@ -51,7 +53,7 @@ class GpuJpeg(GpuCodec):
             raise DeviceError(f"the GPU's JPEG codecs do not work, perhaps for want of nvJPEG; {_REMEDY}")
 
     def _works(self) -> bool:
-        """Without nvJPEG the library loads, and then refuses every picture."""
+        """Tells whether a trial picture decodes and encodes. Without nvJPEG the library loads, but refuses all."""
         shape, grey = Shape(channels=3, height=64, width=64), 100
         (data,) = encoded(np.full((64, 64, 3), grey, UINT8), output := Output("jpg", shape, UINT8))
         pixels = self._pixels_of(data, shape)
@@ -68,7 +70,7 @@ class GpuJpeg(GpuCodec):
         return values if pixels is None else InMemory(layouts.five_axes(oriented(pixels, picture.orientation), "nhwc"))
 
     def _pixels_of(self, data: memoryview, shape: Shape) -> Array | None:
-        """(1, H, W, C), as it is stored."""
+        """Decodes a file to (1, H, W, C) on the GPU, in its stored orientation. Gives None if that fails."""
         try:
             stream = self._library.CodeStream(np.frombuffer(data, UINT8))
             if (stream.height, stream.width) != (shape.height, shape.width):
@@ -82,13 +84,15 @@ class GpuJpeg(GpuCodec):
         return _Gathered(self, sink, output)
 
     def file_of(self, frame: Array, output: Output) -> bytes:
+        """Gives the JPEG file of an (H, W, C) frame that is on the GPU, with its metadata."""
         with self.memory.stream():
             frame = self.format.as_shown(frame, output)
         stream = self._encoded(settings(output), frame)
-        parts = encoded(self.memory.on_host(frame), output) if stream is None else [memoryview(stream)]
-        return segments.with_metadata(self.format.applicable(output), *parts)
+        pieces = encoded(self.memory.on_host(frame), output) if stream is None else [memoryview(stream)]
+        return segments.with_metadata(self.format.applicable(output), *pieces)
 
     def _decode(self, channels: int, pictures: list[tuple[Any, Array]]) -> list[bool]:
+        """Decodes a batch of streams into their arrays, trying each decoder in turn. Tells of each if it worked."""
         library, left = self._library, dict(enumerate(pictures))
         colours = library.ColorSpec.GRAY if channels == 1 else library.ColorSpec.SRGB
         params = library.DecodeParams(apply_exif_orientation=False, color_spec=colours)
@@ -102,6 +106,7 @@ class GpuJpeg(GpuCodec):
         return [at not in left for at in range(len(pictures))]
 
     def _encode(self, chosen: tuple[int, str | None], frames: list[Array]) -> list[Any]:
+        """Encodes a batch of frames with one quality and sampling. Gives None for each that is refused."""
         library, (quality, chroma) = self._library, chosen
         params = library.EncodeParams(
             quality_type=library.QualityType.QUALITY,
@@ -116,6 +121,7 @@ class GpuJpeg(GpuCodec):
 
     @contextlib.contextmanager
     def _stream(self) -> Iterator[int]:
+        """Gives the handle of the CUDA stream to work on, and turns the library's failures into a `DeviceError`."""
         try:
             with self.memory.stream() as handle:
                 yield handle
@@ -125,6 +131,8 @@ class GpuJpeg(GpuCodec):
 
 
 class _Gathered(InMemory):
+    """Gathers a result in the GPU's memory, and encodes it once it is whole."""
+
     def __init__(self, codec: GpuJpeg, sink: Sink, output: Output) -> None:
         super().__init__(codec.memory.empty(output.shape, output.dtype, "knhwc"))
         self._codec, self._sink, self._output, self.empty = codec, sink, output, codec.memory.empty

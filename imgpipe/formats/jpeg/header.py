@@ -1,4 +1,7 @@
-"""What a JPEG says before its pixels. Files from one source mostly differ only in their size, and share the rest."""
+"""Reads what a JPEG says before its pixels.
+
+Files from one source mostly differ only in their size, so the rest is parsed once and shared.
+"""
 
 import functools
 import io
@@ -20,10 +23,11 @@ _SIZE = struct.Struct(">BHH")
 
 
 class Header(NamedTuple):
-    """All but the size."""
+    """Holds all that a JPEG's header says, except the picture's size."""
 
     bits: int
     layers: int
+    """The number of channels that the file stores."""
     metadata: Metadata
     orientation: int
     inks: bytes | None
@@ -33,7 +37,7 @@ class Header(NamedTuple):
     stores_rgb: bool
     """Whether the file stores RGB in place of YCbCr, which not every decoder notices."""
     units: dict[int, int]
-    """Those of `Smaller`."""
+    """The factors by which decoding can shrink the picture, as in `Smaller.units`."""
 
     @property
     def is_cmyk(self) -> bool:
@@ -62,6 +66,7 @@ def header_of(data: memoryview, markers: list[tuple[int, int]]) -> tuple[Header,
 
 @functools.lru_cache(maxsize=8)
 def _parsed(sizeless: bytes, bits: int) -> tuple[Header, list[notes.Note]]:
+    """Parses a header whose size has been set to 1x1. It also gives the notes, which each such file has to repeat."""
     with notes.gathered() as found, opened(memoryview(sizeless)) as image:
         info, is_cmyk = image.info, image.mode == "CMYK"
         if "mp" in info:

@@ -1,4 +1,4 @@
-"""The segments that a JPEG file is made of."""
+"""Finds and makes the segments that a JPEG file consists of."""
 
 import re
 import struct
@@ -25,7 +25,10 @@ _PROFILE_CHUNK, _LONGEST = 65519, 65533
 
 
 def markers(data: memoryview) -> Iterator[tuple[int, int]]:
-    """Each kind and its place, to the end of the first picture. Segments are stepped over: they may hold thumbnails."""
+    """Yields the kind and offset of each marker, up to the end of the first picture.
+
+    The contents of segments are skipped, since they may hold thumbnails.
+    """
     at, kind = 2, None
     while kind != END_OF_IMAGE and (found := _next_marker(data, at)):
         yield (kind := data[found + 1]), found
@@ -33,20 +36,22 @@ def markers(data: memoryview) -> Iterator[tuple[int, int]]:
 
 
 def _next_marker(data: memoryview, at: int) -> int | None:
+    """Gives the offset of the first marker from `at` on, or None if there is none."""
     if near := _MARKER.search(data, at, at + _FEW_BYTES):
         return near.start()
     # Over a long way, a regular expression would hold Python's lock, and small pieces would take many turns at it.
     size = _SEARCHED_BYTES
     while at < len(data):
-        part = np.frombuffer(data[at : at + size + 1], np.uint8)
-        places = np.flatnonzero(part[:-1] == 0xFF)
-        if len(found := places[_IS_KIND[part[1:][places]]]):
+        piece = np.frombuffer(data[at : at + size + 1], np.uint8)
+        places = np.flatnonzero(piece[:-1] == 0xFF)
+        if len(found := places[_IS_KIND[piece[1:][places]]]):
             return at + int(found[0])
         at, size = at + size, 8 * _SEARCHED_BYTES
     return None
 
 
 def after(data: memoryview, segment: int) -> int:
+    """Gives the offset just past the segment that starts at the offset `segment`."""
     return segment + 2 + int.from_bytes(data[segment + 2 : segment + 4])
 
 
@@ -60,11 +65,12 @@ def hiding(data: memoryview, kinds: set[int]) -> bytes:
 
 
 def packed(kind: int, content: bytes) -> bytes:
+    """Gives the bytes of a segment: its marker, its length and its content."""
     return struct.pack(">BBH", 0xFF, kind, 2 + len(content)) + content
 
 
 def descriptions(known: Metadata) -> dict[str, bytes]:
-    """The EXIF, XMP and IPTC that are not too long for a segment."""
+    """Gives the segments for EXIF, XMP and IPTC by name, less any whose content is too long for a segment."""
     contents = {
         "exif": known.exif and (_APP1, b"Exif\0\0" + known.exif),
         "xmp": known.xmp and (_APP1, b"http://ns.adobe.com/xap/1.0/\0" + known.xmp),
@@ -74,7 +80,7 @@ def descriptions(known: Metadata) -> dict[str, bytes]:
 
 
 def with_metadata(known: Metadata, start: memoryview, *rest: bytes | memoryview) -> bytes:
-    """A file, from the pieces that an encoder gave."""
+    """Joins the pieces that an encoder gave into a file, with the metadata in place of its JFIF segment."""
     density = (1, *(max(round(dpi), 1) for dpi in known.dpi)) if known.dpi else (0, 1, 1)
     jfif, icc = packed(_APP0, b"JFIF\0\1\1" + struct.pack(">BHHxx", *density)), known.icc or b""
     chunks = [icc[at : at + _PROFILE_CHUNK] for at in range(0, len(icc), _PROFILE_CHUNK)]

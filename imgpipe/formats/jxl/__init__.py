@@ -1,4 +1,4 @@
-"""JPEG XL."""
+"""Reads and writes JPEG XL."""
 
 from typing import Any
 
@@ -20,6 +20,8 @@ _MOST_INFLATED_BYTES = 1 << 24
 
 
 class JpegXl(WholePicture):
+    """Handles JPEG XL: its pixels through imagecodecs, and its boxes and colour space here."""
+
     name = "jxl"
     extensions = ("jxl",)
     magic = (_BARE, _CONTAINER)
@@ -38,7 +40,7 @@ class JpegXl(WholePicture):
 
         found = {b"jxlc": data} if data[:2] == _BARE else dict(reversed(list(boxes(data))))
         found |= _compressed_descriptions(data) if b"brob" in found else {}
-        header = jxl_header.read_header(found[b"jxlc"] if b"jxlc" in found else _joined_parts(data))
+        header = jxl_header.read_header(found[b"jxlc"] if b"jxlc" in found else _joined_stream(data))
         height, width = header.height, header.width
         budget.check(height * width)
         pixels = imagecodecs.jpegxl_decode(bytes(data))
@@ -81,7 +83,7 @@ class JpegXl(WholePicture):
         # With no axis of frames, imagecodecs takes a grey picture's rows for them.
         coded = imagecodecs.jpegxl_encode(frame[None], quality, photometric=model, **options)
         found = list(boxes(memoryview(coded)))
-        stream = bytes(dict(found).get(b"jxlc") or _joined_parts(memoryview(coded)))
+        stream = bytes(dict(found).get(b"jxlc") or _joined_stream(memoryview(coded)))
         tone_mapping = (not quality and known.tone_mapping) or jxl_header.usual_tone_mapping(stated[1])
         return b"".join(
             [
@@ -96,8 +98,8 @@ class JpegXl(WholePicture):
 FORMAT = JpegXl()
 
 
-def _joined_parts(data: memoryview) -> bytes:
-    """A stream may come in several boxes, each after its number."""
+def _joined_stream(data: memoryview) -> bytes:
+    """Joins a stream that comes in several boxes, each of which starts with its number."""
     return b"".join(content[4:] for kind, content in boxes(data) if kind == b"jxlp")
 
 
@@ -116,7 +118,7 @@ def _compressed_descriptions(data: memoryview) -> dict[bytes, memoryview]:
 
 
 def _stated_colours(output: Output) -> tuple[int, int] | None:
-    """The input's colour space, if this file can state it."""
+    """Gives the primaries and transfer curve of the input, if the output can state them."""
     space = colours.colour_space(output.metadata)
     if output.options.quality:
         return space if space == (SRGB_PRIMARIES, LINEAR_CURVE) and output.dtype != UINT8 else None

@@ -1,4 +1,7 @@
-"""The header of a JPEG XL stream (ISO 18181-1). imagecodecs neither tells its facts nor lets us set its colours."""
+"""Reads and rewrites the header of a JPEG XL stream (ISO 18181-1).
+
+imagecodecs neither tells its facts nor lets us set its colours.
+"""
 
 import struct
 from typing import NamedTuple
@@ -27,23 +30,27 @@ _UNSTATED_TONE_MAPPING = struct.pack("<e5x", _UNSTATED_NITS)
 
 
 class Header(NamedTuple):
+    """Holds what a stream's header says, and where its fields lie, in bits from the stream's start."""
+
     height: int
     width: int
     size_end: int
-    """The place of the first bit after those two."""
+    """The place of the first bit after the height and the width."""
     colours: tuple[int, int] | None = SRGB
     """Its primaries and transfer curve, numbered as in H.273. None for a profile, or others that have no numbers."""
     is_grey: bool = False
     colour_bits: tuple[int, int] | None = None
-    """Where those are stated, unless all is as usual."""
+    """Where the fields for the colours start and end. None if all is as usual, or there are extra fields."""
     tone_mapping: bytes = _UNSTATED_TONE_MAPPING
     is_lossy: bool = True
     """Whether its colours are stored as XYB, as only lossy coding does."""
     bits: int = 8
-    """Those of each sample."""
+    """The bits of each sample."""
 
 
 class _Bits:
+    """Reads the fields of a stream's start in turn, lowest bit first."""
+
     def __init__(self, stream: bytes | memoryview, position: int = _SIGNATURE_BITS) -> None:
         self._all, self.position = int.from_bytes(stream[:_READ_BYTES], "little"), position
 
@@ -52,11 +59,13 @@ class _Bits:
         return self._all >> (self.position - count) & ((1 << count) - 1)
 
     def number(self, forms: _Forms) -> int:
+        """Reads a number whose first two bits choose one of four `forms`."""
         offset, count = forms[self.take(2)]
         return offset + self.take(count)
 
 
 def read_header(stream: bytes | memoryview) -> Header:
+    """Reads the header from the start of a bare stream, without any container."""
     bits = _Bits(stream)
     height, width = _size(bits)
     size_end = bits.position
@@ -81,6 +90,7 @@ def read_header(stream: bytes | memoryview) -> Header:
 
 
 def _size(bits: _Bits) -> tuple[int, int]:
+    """Reads a height and a width."""
     is_small = bits.take(1)
 
     def side() -> int:
@@ -107,6 +117,7 @@ def _skip_extra_fields(bits: _Bits) -> None:
 
 
 def _depth(bits: _Bits) -> int:
+    """Reads the bits of a sample."""
     is_float = bits.take(1)
     depth = bits.number(((32, 0), (16, 0), (24, 0), (1, 6)) if is_float else ((8, 0), (10, 0), (12, 0), (1, 6)))
     if is_float:
@@ -128,6 +139,7 @@ def _skip_extra_channel(bits: _Bits) -> None:
 
 
 def _colours(bits: _Bits) -> tuple[tuple[int, int] | None, bool]:
+    """Reads the primaries and curve, as `Header.colours` has them, and whether the picture is grey."""
     is_srgb = bits.take(1)
     if is_srgb:
         return SRGB, False
@@ -145,6 +157,7 @@ def _colours(bits: _Bits) -> tuple[tuple[int, int] | None, bool]:
 
 
 def _named_or_custom(bits: _Bits, *, coordinates: int) -> int:
+    """Reads the number of a white point or of primaries, and skips the `coordinates` that follow a custom one."""
     if (name := bits.number(_ENUM)) == _CUSTOM:
         for _ in range(coordinates):
             bits.number(_COORDINATE)
@@ -186,7 +199,7 @@ def with_colours(stream: bytes, colours: tuple[int, int], tone_mapping: bytes) -
 
 
 def _enum(value: int) -> tuple[int, int]:
-    """Its bits, and their count."""
+    """Gives the bits that stand for a value of an enumeration, and their count."""
     form = max(index for index, (offset, _) in enumerate(_ENUM) if offset <= value)
     offset, count = _ENUM[form]
     return form | (value - offset) << 2, 2 + count

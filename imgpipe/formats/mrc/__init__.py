@@ -1,4 +1,7 @@
-"""MRC, the format of electron microscopy. mrcfile reads and makes the header; the values lie flat after it."""
+"""Reads and writes MRC, the format of electron microscopy.
+
+mrcfile reads and makes the header; the values lie flat after it.
+"""
 
 import io
 from collections.abc import Callable
@@ -25,13 +28,15 @@ _LONGEST_EXTENSION = 1 << 28
 _IMOD_STAMP_AT, _IMOD_STAMP, _SIGNED_BYTES = 152, 1146047817, 1
 
 
-def _mrcfile(part: str) -> Any:
+def _mrcfile(module: str) -> Any:
     from imgpipe.formats.shared.arrays import library
 
-    return library(f"mrcfile.{part}", "MRC")
+    return library(f"mrcfile.{module}", "MRC")
 
 
 class Mrc(Format):
+    """Handles MRC files, whose sections are our frames."""
+
     name = "mrc"
     extensions = ("mrc", "mrcs", "map", "rec", "st", "ali")
     types = ("uint8", "int8", "uint16", "int16", "float16", "float32")
@@ -40,7 +45,7 @@ class Mrc(Format):
     carries = ("mrc", "steps")
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
-        """Its other extensions have other uses too."""
+        """Claims a file by its mark or extension. With a size only .mrc and .mrcs count: the rest have other uses."""
         if origin.bytes_at(_MARK, 4) == b"MAP " and (options.size is None or origin.extension in self.extensions):
             return Claim.SIGNATURE
         return Claim.EXTENSION if origin.extension in self.extensions[: 2 if options.size else None] else Claim.NONE
@@ -70,14 +75,14 @@ class Mrc(Format):
         depth = int(header.mz)
         has_volumes = header.ispg > mrc_cell.VOLUME_STACK and 0 < depth < shape.frames and shape.frames % depth == 0
         axes = (("t", shape.frames // depth), ("z", depth)) if has_volumes else ()
-        metadata = Metadata(mrc=origin.bytes_at(0, geometry.offset), steps=mrc_cell.steps_of(header), axes=axes)
+        metadata = Metadata(mrc=origin.bytes_at(0, geometry.offset), steps=mrc_cell.spacings_of(header), axes=axes)
         return Input(self, FlatFile(file, geometry), "nhw" if shape.frames > 1 else "hw", (), metadata=metadata)
 
     def stored_type(self, output: Output) -> DType:
         return UINT16 if output.dtype == UINT8 else output.dtype
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        is_metric = all(step.length_in(ANGSTROM) for axis, step in output.metadata.steps if axis != "t")
+        is_metric = all(spacing.length_in(ANGSTROM) for axis, spacing in output.metadata.steps if axis != "t")
         holds = {"mrc": True, "steps": is_metric, "axes": _is_series_of_volumes(output.metadata)}
         return tuple(name for name, is_held in holds.items() if is_held)
 
@@ -100,7 +105,7 @@ def _parsed(data: bytes) -> Any:
 
 
 def _imod_flags(header: Any) -> Array | None:
-    """A view of them, if it has IMOD's stamp."""
+    """Gives a view of IMOD's flags in a header, through which they can be set, or None without IMOD's stamp."""
     words = header.reshape(1).view(np.ndarray).view(header.dtype["mode"])[_IMOD_STAMP_AT // 4 :]
     return np.asarray(words[1:2]) if words[0] == _IMOD_STAMP else None
 
@@ -150,7 +155,10 @@ def _space_group(output: Output, old: Any) -> int:
 
 
 def _extension_is_true(old: Any, known: Metadata) -> bool:
-    """It has a crystal's symmetry, or else records for each section that count in the input's pixels."""
+    """Tells whether the input's extended header still holds for the result.
+
+    It has a crystal's symmetry, or else records for each section that count in the input's pixels.
+    """
     provenance = known.provenance
     if mrc_cell.is_crystal(old):
         return not mrc_cell.is_mirrored_or_turned(provenance)
@@ -159,7 +167,7 @@ def _extension_is_true(old: Any, known: Metadata) -> bool:
 
 
 class _Sections(Writer):
-    """The header has statistics of all values, so it is written last."""
+    """Writes an MRC's values, and then its header, which has statistics of all of them."""
 
     layout = "kcnhw"
 
@@ -169,17 +177,21 @@ class _Sections(Writer):
         self._values = FlatFile(
             self._file, Geometry.of(output.shape, dtype, "nhw", _HEADER_BYTES + len(self._extension))
         )
-        self._parts: dict[tuple[int, ...], tuple[float, ...]] = {}
+        self._statistics: dict[tuple[int, ...], tuple[float, ...]] = {}
 
     def write(self, box: Box, values: Array) -> None:
         self._values.write(box, values)
         with np.errstate(all="ignore"):
             flat = values.reshape(-1)
             sums = flat.sum(dtype=FLOAT64), np.einsum("i,i", flat, flat, dtype=FLOAT64)
-            self._parts[tuple(part.start for part in box)] = float(flat.min()), float(flat.max()), *map(float, sums)
+            self._statistics[tuple(span.start for span in box)] = (
+                float(flat.min()),
+                float(flat.max()),
+                *map(float, sums),
+            )
 
     def finish(self, frames: int) -> None:
-        lows, highs, sums, squares = np.array([self._parts[key] for key in sorted(self._parts)]).T
+        lows, highs, sums, squares = np.array([self._statistics[key] for key in sorted(self._statistics)]).T
         header = self._header
         with np.errstate(all="ignore"):
             mean = sums.sum() / self._values.shape.size

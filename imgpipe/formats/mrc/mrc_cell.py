@@ -1,4 +1,4 @@
-"""Where an MRC's voxels lie: its cell, the samples that divide it, and its origin.
+"""Reads and sets where an MRC's voxels lie: its cell, the samples that divide it, and its origin.
 
 The cell, its samples and the origin in lengths go along the map's X, Y and Z. The sizes and the origin in samples go
 along the file's columns, rows and sections, which may be those axes in any order.
@@ -18,12 +18,13 @@ _RIGHT_ANGLE = 90
 
 
 def _map_axes(header: Any) -> dict[str, str]:
-    """The map's axis along which each of the file's columns (x), rows (y) and sections (z) run."""
+    """Gives the map's axis along which each of the file's columns (x), rows (y) and sections (z) run."""
     numbers = [int(header.mapc), int(header.mapr), int(header.maps)]
     return dict(zip("xyz", ("xyz"[n - 1] for n in numbers) if sorted(numbers) == [1, 2, 3] else "xyz", strict=True))
 
 
-def steps_of(header: Any) -> tuple[tuple[str, Spacing], ...]:
+def spacings_of(header: Any) -> tuple[tuple[str, Spacing], ...]:
+    """Gives the size of a voxel along each axis for which the header states one."""
     cells = {axis: (float(header.cella[own]), int(header[f"m{own}"])) for axis, own in _map_axes(header).items()}
     return tuple(
         (axis, Spacing(length / count, ANGSTROM)) for axis, (length, count) in cells.items() if min(length, count) > 0
@@ -31,15 +32,20 @@ def steps_of(header: Any) -> tuple[tuple[str, Spacing], ...]:
 
 
 def is_crystal(header: Any) -> bool:
+    """Tells whether the space group gives the map a crystal's symmetry."""
     return bool(1 < header.ispg < VOLUME_STACK)
 
 
 def is_mirrored_or_turned(provenance: Provenance) -> bool:
+    """Tells whether some axis no longer runs the input's way, or has moved in a way that is not known."""
     return any(scale <= 0 for scale, _ in _moves(provenance).values())
 
 
 def _moves(provenance: Provenance) -> dict[str, tuple[float, float]]:
-    """Along each axis, how many of the input's voxels a new one spans, and where the first lies. 0 if none can say."""
+    """Gives for each axis how many of the input's voxels a new one spans, and where the first lies.
+
+    The span is 0 where that is not known.
+    """
     (across, _, left, _, down, top), picks = provenance.placement.affine, dict(provenance.placement.picks)
     if Keeps.PLACES not in provenance.kept or not provenance.placement.is_aligned:
         across = down = 0
@@ -55,11 +61,11 @@ def _moves(provenance: Provenance) -> dict[str, tuple[float, float]]:
 
 def place(header: Any, old: Any, known: Metadata) -> None:
     """Sets the cell and origin of a `header` that has its sizes, and is otherwise a copy of any `old` one."""
-    steps = dict(known.steps)
+    spacings = dict(known.steps)
     depth = dict(known.axes).get("z", int(header.nz)) if header.ispg else 1
     for (axis, own), count in zip(_map_axes(header).items(), (int(header.nx), int(header.ny), depth), strict=True):
-        step = steps.get(axis, steps.get("x") if axis == "z" and old is not None else None)
-        size = step.length_in(ANGSTROM) if step else 0
+        spacing = spacings.get(axis, spacings.get("x") if axis == "z" and old is not None else None)
+        size = spacing.length_in(ANGSTROM) if spacing else 0
         if old is not None and _has_own_cell(old) and size and (header.ispg or axis != "z"):
             count = max(round(float(old.cella[own]) / size), 1)
             if abs(count * size - old.cella[own]) <= 1e-5 * old.cella[own]:
@@ -73,7 +79,7 @@ def place(header: Any, old: Any, known: Metadata) -> None:
 
 
 def _has_own_cell(header: Any) -> bool:
-    """Whether the cell is a crystal's, or any other than just the box of its voxels."""
+    """Tells whether the cell is a crystal's, or any other than just the box of its voxels."""
     if not 0 < header.ispg < VOLUME_STACK:
         return False
     return is_crystal(header) or any(header[f"m{own}"] != header[f"n{axis}"] for axis, own in _map_axes(header).items())
@@ -84,8 +90,11 @@ def _is_slanted(header: Any) -> bool:
 
 
 def _move_origin(header: Any, old: Any, provenance: Provenance) -> None:
-    """It is that of the first voxel's centre: a length, or where that is 0 a count of voxels."""
-    moves, sizes = _moves(provenance), {axis: step.size for axis, step in steps_of(old)}
+    """Moves the origin with the voxels, and notes if it may be wrong.
+
+    The origin is the place of the first voxel's centre: a length, or where that is 0 a count of voxels.
+    """
+    moves, sizes = _moves(provenance), {axis: spacing.size for axis, spacing in spacings_of(old)}
     starts = {axis: (int(old[f"n{axis}start"]) + shift) / scale for axis, (scale, shift) in moves.items() if scale > 0}
     is_counted = not any(old.origin.item())
     are_whole = all(abs(start - round(start)) < 1e-6 for start in starts.values())
@@ -103,6 +112,7 @@ def _move_origin(header: Any, old: Any, provenance: Provenance) -> None:
 
 
 def _drop_symmetry(header: Any, provenance: Provenance) -> None:
+    """Takes out a crystal's space group and a cell's slant, with a note, if the voxels were mirrored or turned."""
     if is_mirrored_or_turned(provenance) and (is_crystal(header) or _is_slanted(header)):
         note("lost symmetry", "left out the MRC's space group and angles, which are not true after this move")
         header.ispg = 1 if is_crystal(header) else header.ispg

@@ -1,4 +1,4 @@
-"""PNG and APNG."""
+"""Reads and writes PNG and APNG."""
 
 from imgpipe.formats.shared.base import Output
 from imgpipe.formats.shared.coding import in_fewest_bits
@@ -7,6 +7,8 @@ from imgpipe.formats.shared.timing import timed
 
 
 class Png(WholePicture):
+    """Handles PNG pictures and animations. Its reader and its writer are each imported only when needed."""
+
     name = "png"
     extensions = ("png", "apng")
     magic = (b"\x89PNG\r\n\x1a\n",)

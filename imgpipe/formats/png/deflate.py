@@ -20,7 +20,7 @@ _ADLER_MODULUS = 65521
 
 
 def deflated(frame: Array, level: int | None, threads: int) -> list[bytes]:
-    """The stream in pieces, which do not depend on `threads`."""
+    """Gives a frame's zlib stream in pieces, which do not depend on `threads`."""
 
     def band(span: tuple[int, int]) -> tuple[bytes, int, int]:
         rows, compressor = _filtered(frame, *span), _compressor(level)
@@ -48,7 +48,7 @@ def _compressor(level: int | None) -> "zlib._Compress":
 
 
 def _filtered(frame: Array, start: int, stop: int) -> memoryview:
-    """Each row less the one above it, behind a byte that says so."""
+    """Gives the rows from `start` to `stop`, each less the one above it, behind a byte that says so."""
     with_above = np.ascontiguousarray(frame[max(start - 1, 0) : stop], frame.dtype.newbyteorder(">"))
     rows = with_above.reshape(len(with_above), -1).view(np.uint8)
     filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)

@@ -31,7 +31,7 @@ _USUAL_COLOUR = {b"gAMA": (45455,), b"cHRM": (31270, 32900, 64000, 33000, 30000,
 
 
 class _Control(NamedTuple):
-    """An fcTL chunk."""
+    """Holds an fcTL chunk, which says where a frame of an animation lies, and how and for how long it is shown."""
 
     sequence: int
     width: int
@@ -48,6 +48,7 @@ _Frame = tuple[_Control, list[bytes | memoryview]]
 
 
 def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
+    """Reads the picture or animation that `data` starts with, and gives it with its length in bytes."""
     found = list(chunks(data))
     first = {kind: content for kind, content, _ in reversed(found)}
     if b"IDAT" not in first:
@@ -59,7 +60,7 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
 
     frames = _frames(found, count if b"acTL" in first else 0, _Control(0, width, height))
     palette = [whole for kind, _, whole in found if kind in (b"PLTE", b"tRNS")]
-    files = (_plain_file(header, control, [*palette, *parts]) for control, parts in frames[: max(count, 1)])
+    files = (_plain_file(header, control, [*palette, *pieces]) for control, pieces in frames[: max(count, 1)])
     has_palette, has_classes = header[9] == _PALETTE, PNG_CLASSES in first
     is_grey = has_palette and are_greys(first[b"PLTE"])
     if has_palette and (budget.wants_index or (has_classes and not budget.palette and len(frames) == 1)):
@@ -87,7 +88,7 @@ def read_png(data: memoryview, budget: Budget) -> tuple[Picture, int]:
 
 
 def _frames(found: list[tuple[bytes, memoryview, memoryview]], count: int, whole_picture: _Control) -> list[_Frame]:
-    """Each frame's chunks of pixels, as IDAT. A `count` of 0 says that it is no animation."""
+    """Gives each frame's control, and its chunks of pixels as IDAT. A `count` of 0 says that it is no animation."""
     still: list[bytes | memoryview] = []
     frames: list[_Frame] = []
     for kind, content, whole in found:
@@ -105,7 +106,7 @@ def _frames(found: list[tuple[bytes, memoryview, memoryview]], count: int, whole
 def _colours(
     header: memoryview, controls: list[_Control], files: Iterator[bytes], has_key: bool, is_put_off: bool
 ) -> tuple[Array, Callable[[], object] | None]:
-    """The pixels, and a function that fills them if they are to be decoded later."""
+    """Gives the pixels as (N, H, W, C), and a function that fills them if they are to be decoded later."""
     width, height, bits, colour_type = struct.unpack_from(">IIBB", header)
     if len(controls) > 1:
         return _composited(width, height, controls, (_decoded(header, each) for each in files)), None
@@ -120,9 +121,10 @@ def _colours(
     return pixels, functools.partial(_by_libpng, next(files), pixels[0] if channels > 1 else pixels[0, ..., 0])
 
 
-def _plain_file(header: memoryview, control: _Control, parts: list[bytes | memoryview]) -> bytes:
+def _plain_file(header: memoryview, control: _Control, pieces: list[bytes | memoryview]) -> bytes:
+    """Makes a still PNG of one frame's chunks, with nothing else that a library could refuse."""
     sized = struct.pack(">II", control.width, control.height) + header[8:]
-    return b"".join([SIGNATURE, *chunk(b"IHDR", sized), *parts, *chunk(b"IEND", b"")])
+    return b"".join([SIGNATURE, *chunk(b"IHDR", sized), *pieces, *chunk(b"IEND", b"")])
 
 
 def _by_libpng(plain: bytes, out: Array | None = None) -> Array:
@@ -133,6 +135,7 @@ def _by_libpng(plain: bytes, out: Array | None = None) -> Array:
 
 
 def _decoded(header: memoryview, plain: bytes) -> Array:
+    """Decodes a file from `_plain_file` with the library that gets its kind of pixels right."""
     bits, colour_type = header[8:10]
     if bits == 16 or (bits < 8 and colour_type == _GREY):  # Pillow cuts the one to 8 bits, and misses the other's key
         return _by_libpng(plain)
@@ -143,6 +146,7 @@ def _decoded(header: memoryview, plain: bytes) -> Array:
 
 
 def _as_index(plain: bytes) -> tuple[Array, bytes]:
+    """Decodes a file from `_plain_file` to the numbers of its palette, and gives those and the palette."""
     from PIL.PngImagePlugin import PngImageFile
 
     with PngImageFile(io.BytesIO(plain)) as image:
@@ -151,6 +155,7 @@ def _as_index(plain: bytes) -> tuple[Array, bytes]:
 
 
 def _composited(width: int, height: int, controls: list[_Control], decoded: Any) -> Array:
+    """Draws an animation's frames onto a canvas in turn, and gives each state that a viewer shows."""
     shown: list[Array] = []
     for control, frame in zip(controls, decoded, strict=False):
         if not shown:
@@ -164,6 +169,7 @@ def _composited(width: int, height: int, controls: list[_Control], decoded: Any)
 
 
 def _over(top: Array, bottom: Array) -> Array:
+    """Blends `top` over `bottom`. The last channel of each is alpha, by which its colours are not multiplied."""
     white = np.iinfo(top.dtype).max
     front = top[..., -1:] / white
     back = bottom[..., -1:] / white * (1 - front)
@@ -172,6 +178,7 @@ def _over(top: Array, bottom: Array) -> Array:
 
 
 def _metadata(first: dict[bytes, memoryview], icc: bytes | None) -> Metadata:
+    """Reads the resolution and the colour space from the `first` chunk of each kind."""
     resolution = first.get(b"pHYs", b"")
     across, down, in_metres = struct.unpack(">IIB", resolution) if len(resolution) == 9 else (0, 0, 0)
     unusual = b"cICP" in first or any(

@@ -26,7 +26,7 @@ _PASSING_TEXTS = (b"Software", b"date:", _RAW_PROFILE, b"exif:", b"Thumb::", b"i
 
 
 class Descriptions(NamedTuple):
-    """`texts` are the remaining chunks of text, as they are."""
+    """Holds a PNG's profiles, and in `texts` the kind and content of each remaining chunk of text."""
 
     texts: tuple[tuple[bytes, bytes], ...]
     icc: bytes | None = None
@@ -93,6 +93,7 @@ def _raw_profile(name: str, text: bytes) -> dict[str, bytes]:
 
 
 def _inflated(data: bytes) -> bytes:
+    """Decompresses zlib data. If that is damaged or too long, it gives no bytes, with a note."""
     try:
         stream = zlib.decompressobj()
         content = stream.decompress(data, _MOST_INFLATED_BYTES)

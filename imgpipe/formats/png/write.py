@@ -26,20 +26,20 @@ def write_png(picture: Picture, compression: int | None, threads: int, significa
     count, height, width, channels = pixels.shape
     pixels, bits = (np.packbits(pixels, 2), 1) if pixels.dtype.kind == "b" else (pixels, 8 * pixels.itemsize)
     colour_type = _PALETTE if metadata.palette else _COLOUR_TYPES[channels]
-    parts = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, colour_type))]
+    pieces = [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, bits, colour_type))]
     if 0 < significant_bits < bits:
-        parts += chunk(b"sBIT", bytes([significant_bits] * channels))
-    parts += _descriptions(metadata)
+        pieces += chunk(b"sBIT", bytes([significant_bits] * channels))
+    pieces += _descriptions(metadata)
     if count > 1:
-        parts += chunk(b"acTL", struct.pack(">II", count, metadata.plays))
+        pieces += chunk(b"acTL", struct.pack(">II", count, metadata.plays))
     sequence = itertools.count()
     for index, frame in enumerate(pixels):
         if count > 1:
             delay = _delay(metadata.durations[index])
-            parts += chunk(b"fcTL", struct.pack(">III8xHHxx", next(sequence), width, height, *delay))
+            pieces += chunk(b"fcTL", struct.pack(">III8xHHxx", next(sequence), width, height, *delay))
         for piece in _short_enough(deflated(frame, compression, threads)):
-            parts += chunk(b"fdAT", struct.pack(">I", next(sequence)) + piece) if index else chunk(b"IDAT", piece)
-    return b"".join([*parts, *chunk(b"IEND", b"")])
+            pieces += chunk(b"fdAT", struct.pack(">I", next(sequence)) + piece) if index else chunk(b"IDAT", piece)
+    return b"".join([*pieces, *chunk(b"IEND", b"")])
 
 
 def _delay(milliseconds: float) -> tuple[int, int]:
@@ -49,29 +49,30 @@ def _delay(milliseconds: float) -> tuple[int, int]:
 
 
 def _descriptions(metadata: Metadata) -> list[bytes | memoryview]:
-    """The chunks that come before the pixels."""
-    parts: list[bytes | memoryview] = []
+    """Gives the chunks that come before the pixels."""
+    pieces: list[bytes | memoryview] = []
     if metadata.has_classes:
-        parts += chunk(PNG_CLASSES, b"")
+        pieces += chunk(PNG_CLASSES, b"")
     if metadata.icc:
-        parts += chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
+        pieces += chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc))
     for kind, content in (*metadata.colour_chunks, *metadata.texts):
-        parts += chunk(kind, content)
+        pieces += chunk(kind, content)
     if metadata.palette:
         entries = palette_bytes(metadata.palette)
-        parts += chunk(b"PLTE", entries[:, :3].tobytes())
-        parts += chunk(b"tRNS", alphas) if (alphas := entries[:, 3].tobytes().rstrip(b"\xff")) else []
+        pieces += chunk(b"PLTE", entries[:, :3].tobytes())
+        pieces += chunk(b"tRNS", alphas) if (alphas := entries[:, 3].tobytes().rstrip(b"\xff")) else []
     if metadata.exif:
-        parts += chunk(b"eXIf", metadata.exif)
+        pieces += chunk(b"eXIf", metadata.exif)
     if metadata.xmp:
-        parts += chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + metadata.xmp)
+        pieces += chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + metadata.xmp)
     if metadata.iptc:
-        block = photoshop.wrapped(metadata.iptc)
-        parts += chunk(b"tEXt", f"Raw profile type iptc\0\niptc\n{len(block):8}\n{block.hex(chr(10), -36)}\n".encode())
+        iptc = photoshop.wrapped(metadata.iptc)
+        pieces += chunk(b"tEXt", f"Raw profile type iptc\0\niptc\n{len(iptc):8}\n{iptc.hex(chr(10), -36)}\n".encode())
     if metadata.dpi:
-        parts += chunk(b"pHYs", struct.pack(">IIB", *(round(dpi / METRES_AN_INCH) for dpi in metadata.dpi), 1))
-    return parts
+        pieces += chunk(b"pHYs", struct.pack(">IIB", *(round(dpi / METRES_AN_INCH) for dpi in metadata.dpi), 1))
+    return pieces
 
 
 def _short_enough(pieces: list[bytes]) -> list[bytes]:
+    """Cuts pieces so that each fits in one chunk."""
     return [piece[start : start + _CHUNK_BYTES] for piece in pieces for start in range(0, len(piece), _CHUNK_BYTES)]

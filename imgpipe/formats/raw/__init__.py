@@ -1,4 +1,4 @@
-"""Headerless pixels."""
+"""Reads and writes pixels that have no header."""
 
 from collections.abc import Callable
 
@@ -48,6 +48,8 @@ _USED = (*_PACKED_USED, "dtype", "channels", "layout", "endian")
 
 
 class Raw(Format):
+    """Handles raw pixels, whose shape and type come from the options or from a sidecar."""
+
     name = "raw"
     extensions = ("bin", "raw", "dat", *_PROMISES)
     encode_options = ("out_layout", "out_endian", "sidecar", "out_pix_fmt")
@@ -75,7 +77,15 @@ class Raw(Format):
             return Input(self, packed, layout, used, packing.has_alpha, known, packing=packing)
         layout = described.layout_of(described.geometry(options, values.shape.frames))
         metadata, narrow = known._replace(big_endian=options.endian == "big", has_classes=has_classes), options.dtype
-        return Input(self, values, layout, _USED, False, metadata, narrow if isinstance(narrow, Narrow) else None)
+        return Input(
+            self,
+            values,
+            layout,
+            _USED,
+            has_alpha=False,
+            metadata=metadata,
+            pixel_type=narrow if isinstance(narrow, Narrow) else None,
+        )
 
     def pixel_format(self, source: Input, asked: str | None, shape: Shape, pixel_type: PixelType) -> str | None:
         own = source.packing
@@ -105,7 +115,7 @@ class Raw(Format):
         return output.dtype.newbyteorder(">" if big else "<")
 
     def companions(self, path: str, options: EncodeOptions) -> list[str]:
-        """An old sidecar would otherwise describe other bytes."""
+        """Lists the sidecar if one is asked for, or if there is an old one, which would describe other bytes."""
         return [sidecar.path_of(path)] if options.sidecar or sidecar.exists(path) else []
 
     def note_losses(self, output: Output) -> None:
@@ -122,6 +132,8 @@ FORMAT = Raw()
 
 
 class _WithSidecar(Writer):
+    """Passes values on to a writer, and writes their sidecar once the frames are counted."""
+
     def __init__(self, writer: Writer, geometry: Geometry, output: Output, beside: Sink) -> None:
         self._writer, self._geometry, self._output, self._beside = writer, geometry, output, beside
         self.layout, self.grain = writer.layout, writer.grain
@@ -135,6 +147,7 @@ class _WithSidecar(Writer):
 
 
 def _reader(held: File | Pipe, options: ReadOptions) -> Reader:
+    """Gives a reader of a file's or a pipe's values, and refuses a length that does not fit the options."""
     if isinstance(held, File):
         return FlatFile(held, described.fitted(options, held.length))
     if options.frames not in (None, 1):
@@ -152,12 +165,15 @@ def _reader(held: File | Pipe, options: ReadOptions) -> Reader:
 
 
 def shortest_input(options: ReadOptions) -> int:
-    """How many bytes of a pipe to wait for: a stream of tiny frames must not wait for a whole signature."""
+    """Gives how many bytes of a pipe to wait for. A stream of tiny frames must not wait for a whole signature."""
     return max(described.frame_bytes(options), 2) if options.size and options.frames is not None else HEAD_BYTES
 
 
 def for_operand(path: str, options: ReadOptions, has_known_extension: bool) -> ReadOptions:
-    """A raw operand is read as the input is, with as many frames as it has."""
+    """Gives the options with which to read an operand, from those of the input.
+
+    A raw operand with no sidecar is read as the input is, with as many frames as it has.
+    """
     if sidecar.exists(path):
         return ReadOptions()
     if has_known_extension and extension(path) not in FORMAT.extensions:

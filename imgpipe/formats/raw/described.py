@@ -1,4 +1,4 @@
-"""Where the options say that raw values lie."""
+"""Works out from the options where raw values lie in their file."""
 
 from imgpipe.formats.shared import sheets
 from imgpipe.formats.shared.base import ReadOptions
@@ -11,6 +11,7 @@ from imgpipe.storage.flat import Geometry
 
 
 def packing(options: ReadOptions) -> Packing | None:
+    """Gives how pixels are packed, or None unless there are both --pix-fmt and --size."""
     if options.pix_fmt is None or options.size is None:
         return None
     luma = bool(options.luma) and PIXEL_FORMATS[options.pix_fmt].is_yuv
@@ -21,7 +22,7 @@ def packing(options: ReadOptions) -> Packing | None:
 
 
 def layout_of(found: Geometry) -> str:
-    """The axes that it has."""
+    """Gives the layout of raw values without the axes that they do not use, such as "hw" for one grey frame."""
     shape, layout = found.shape, found.layout.replace("k", "")
     for axis, unused in (("n", shape.frames == 1), ("c", shape.channels == 1), ("h", shape.size == shape.width)):
         layout = layout.replace(axis, "") if unused else layout
@@ -29,7 +30,7 @@ def layout_of(found: Geometry) -> str:
 
 
 def geometry(options: ReadOptions, frames: int = 1) -> Geometry:
-    """A packed frame is one row of bytes."""
+    """Gives where the values of so many frames lie, by the options. A packed frame counts as one row of bytes."""
     assert options.size is not None
     if packed := packing(options):
         lines = build.checked(Shape(frames, width=sheets.frame_bytes(packed, options.pitch)))
@@ -48,11 +49,12 @@ def geometry(options: ReadOptions, frames: int = 1) -> Geometry:
 
 
 def frame_bytes(options: ReadOptions) -> int:
+    """Gives the length of one frame in the file, without any --offset."""
     return geometry(options._replace(offset=0)).end
 
 
 def fitted(options: ReadOptions, length: int) -> Geometry:
-    """The geometry of a file of this length, which has to match."""
+    """Gives the geometry of a file of this length. It refuses a length that does not fit, and says what would."""
     stated = 1 if options.frames is None else options.frames
     found = geometry(options, stated or max((length - (options.offset or 0)) // frame_bytes(options), 1))
     if found.end != length and (packed := packing(options)):

@@ -1,4 +1,4 @@
-"""Raw frames from a pipe: each can be filtered as soon as it has arrived."""
+"""Reads raw frames from a pipe, so that each can be filtered as soon as it has arrived."""
 
 from collections.abc import Iterator
 
@@ -18,6 +18,8 @@ from imgpipe.storage.pipes import Pipe
 
 
 class ArrivingFrames(Reader):
+    """Gives a pipe's raw frames in groups as they come, or holds them all if they have to be counted first."""
+
     arriving = True
 
     def __init__(self, pipe: Pipe, options: ReadOptions) -> None:
@@ -43,7 +45,7 @@ class ArrivingFrames(Reader):
         return self._ended(frames, len(self._pipe.read(1)))
 
     def _ready(self, most: int) -> tuple[Array | File, int]:
-        """One frame, and those after it that have come already."""
+        """Waits for one frame, and adds any that have come already, up to `most`. Gives the data and its length."""
         if self._size > files.HELD_BYTES:
             return self._pipe.hold(self._size)
         data = np.empty(self._size * most, np.uint8)
@@ -61,7 +63,11 @@ class ArrivingFrames(Reader):
         return held
 
     def _ended(self, frames: int, stray: int) -> None:
-        """Only a stream of unstated length keeps its whole frames after a bad end."""
+        """Checks the end of a stream that had so many whole frames and then `stray` bytes.
+
+        A bad end is raised at once, unless the stream's length was not stated and it has whole frames. Those are then
+        kept, and the error waits in `trouble`.
+        """
         if frames == self.shape.frames:
             self.trouble = DataError(f"goes on after {frames} frames; give --frames all") if stray else None
         elif stray or not frames:

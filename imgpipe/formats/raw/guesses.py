@@ -31,6 +31,7 @@ def remedy(stated: Geometry, pitched: bool, length: int) -> str:
 
 
 def _readings(stated: Geometry, pitched: bool, length: int) -> list[str]:
+    """Lists options, such as "--frames 3", with each of which a file of this length would fit."""
     shape, item = stated.shape, stated.dtype.itemsize
     body, needed = length - stated.offset, stated.end - stated.offset
     if body <= 0:
@@ -59,20 +60,24 @@ def _readings(stated: Geometry, pitched: bool, length: int) -> list[str]:
 
 
 def _likely_sizes(pixels: int) -> list[tuple[int, int]]:
-    """Widths and heights with this product and a usual aspect, the likeliest first."""
+    """Gives widths and heights with this product and a usual aspect, the likeliest first."""
     root = math.isqrt(pixels)
     heights = range(root, max(root // 2, root - 100_000), -1)
     return sorted(((pixels // height, height) for height in heights if pixels % height == 0), key=_rarity)
 
 
 def _rarity(size: tuple[int, int]) -> int:
+    """Ranks a width and height: 0 for a usual size or a square, 1 for a usual aspect, and 2 for any other."""
     if size in _USUAL_SIZES or size[0] == size[1]:
         return 0
     return 1 if any(size[0] * down == size[1] * across for across, down in _USUAL_ASPECTS) else 2
 
 
 def likely_shapes(path: str) -> list[dict[str, Any]]:
-    """Readings that fit the length. In the right one, a pixel resembles those below it and beside it."""
+    """Gives up to six sizes and types that fit a file's length, the likeliest first.
+
+    In the right one, a pixel resembles those below it and beside it.
+    """
     length = os.path.getsize(path)
     with open(path, "rb") as file:
         file.seek(max(length - _SAMPLE_BYTES, 0) // 2)
@@ -83,12 +88,13 @@ def likely_shapes(path: str) -> list[dict[str, Any]]:
         sizes = _likely_sizes(length // pixel)[:24] if length % pixel == 0 else []
         for width, height in dict.fromkeys([*sizes, *(size[::-1] for size in sizes)]):
             # In a Bayer mosaic the like neighbour is the next but one. Such a reading wins its tie with 4 channels.
-            steps = (1, 2) if channels == 1 and width % 2 == height % 2 == 0 else (1,)
-            roughness = min(_roughness(sample, n * width * pixel) + _roughness(sample, n * pixel) for n in steps)
+            strides = (1, 2) if channels == 1 and width % 2 == height % 2 == 0 else (1,)
+            roughness = min(_roughness(sample, n * width * pixel) + _roughness(sample, n * pixel) for n in strides)
             score = (roughness + 0.01) * (1 + 0.03 * _rarity((width, height)) + 0.002 * rank)
             found.append((score, {"width": width, "height": height, "dtype": dtype, "channels": channels}))
     return [reading for _, reading in sorted(found, key=lambda pair: pair[0])[:6]]
 
 
 def _roughness(sample: Array, distance: int) -> float:
+    """Gives the mean difference between bytes that lie this far apart."""
     return float(np.abs(sample[distance:] - sample[:-distance]).mean()) if distance < len(sample) else 255

@@ -1,4 +1,4 @@
-"""The JSON file that describes a raw file beside it. docs/formats.md has its format."""
+"""Reads and writes the JSON file that describes a raw file beside it. docs/formats.md has its format."""
 
 import os
 
@@ -20,7 +20,7 @@ def path_of(path: str) -> str:
 
 
 def exists(path: str) -> bool:
-    """Other programs also put JSON beside raw files."""
+    """Tells whether the file at `path` has a sidecar of ours. Other programs also put JSON beside raw files."""
     if not os.path.isfile(path_of(path)):
         return False
     with open(path_of(path), "rb") as file:

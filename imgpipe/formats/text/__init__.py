@@ -1,4 +1,4 @@
-"""Rows of numbers as text."""
+"""Reads and writes rows of numbers as text."""
 
 import numpy as np
 
@@ -17,6 +17,8 @@ _SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
 class Text(EncodedWhole):
+    """Handles text of numbers, which is parsed and written whole. An output's extension chooses its separator."""
+
     name = "txt"
     extensions: tuple[str, ...] = ("txt", "tsv")
     channels = (1,)
@@ -45,6 +47,7 @@ class Text(EncodedWhole):
         return Input(self, InMemory(layouts.five_axes(matrix, layout)), "w" if is_signal else layout, ("dtype",))
 
     def _shaped(self, column: Array, options: ReadOptions) -> Input:
+        """Opens a single column of numbers as an image of the --size that is given, as raw values would be."""
         plain = ReadOptions(options.size, column.dtype, options.channels, options.layout)
         each = described.geometry(plain).shape.size
         geometry = described.geometry(
@@ -59,7 +62,7 @@ class Text(EncodedWhole):
         return Input(self, values, described.layout_of(geometry), used)
 
     def write(self, sink: Sink, values: Array, output: Output) -> None:
-        """A line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""
+        """Writes a line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""
         rows = values.swapaxes(2, 4) if values.shape[4] == 1 else values
         separator = _SEPARATORS.get(output.ext, " ")
         # Python spells its own integers far sooner than NumPy's. Floats need NumPy, which knows their width.

@@ -51,6 +51,7 @@ def _header(lines: list[str], names: Sequence[str]) -> tuple[int, str]:
 
 
 def _columns(lines: list[str], names: Sequence[str]) -> Array:
+    """Gives the named columns of a table's lines as a record array, and refuses rows that do not fit its header."""
     start, separator = _header(lines, names)
     header = _cells(lines[start].lower(), separator)
     taken = [name for name in header if name in names]

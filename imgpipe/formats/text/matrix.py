@@ -44,7 +44,9 @@ _MARKUP = [
 
 
 def parse_matrix(text: str, *, inline: bool = False, one_row: bool = False, is_data: bool = False) -> Array:
-    """int64 if every number is written as an integer, else float64; 2-D unless nested brackets say more.
+    """Parses text into an array, which is 2-D unless nested brackets say more.
+
+    It is int64 if every number is written as an integer (uint64 if only that holds them), and otherwise float64.
 
     Typed `inline`, `;` always ends a row. If only `one_row` (or column) will do, that settles doubtful commas.
     A kernel may have any text around it, but a file that `is_data` loses no row other than a true header.
@@ -61,9 +63,9 @@ def parse_matrix(text: str, *, inline: bool = False, one_row: bool = False, is_d
     text, factor = _without_factor(without_titles(text, is_data))
     if "..." in text or "\N{HORIZONTAL ELLIPSIS}" in text:
         raise DataError("has '...' where numbers were left out; print it in full, or save it as .npy")
-    blocks = re.split(r"(?m)^ *Columns? \d+.*$", text)
-    if len(blocks) > 1:  # MATLAB prints a wide matrix in pieces
-        pieces = [as_array(table_cells(block, inline, one_row)) for block in blocks if block.strip()]
+    sections = re.split(r"(?m)^ *Columns? \d+.*$", text)
+    if len(sections) > 1:  # MATLAB prints a wide matrix in pieces
+        pieces = [as_array(table_cells(section, inline, one_row)) for section in sections if section.strip()]
         if len({len(piece) for piece in pieces}) != 1:
             raise DataError("has blocks of columns with different numbers of rows; paste it again")
         matrix = np.hstack(pieces)
@@ -80,7 +82,10 @@ def parse_matrix(text: str, *, inline: bool = False, one_row: bool = False, is_d
 
 
 def _plain_grid(text: str) -> Array | None:
-    """Most data files are bare numbers in three columns or more, which have one reading, and NumPy reads them fast."""
+    """Reads bare numbers in three columns or more, and gives None for any other text.
+
+    Most data files are such grids, which have only one reading, and NumPy reads them fast.
+    """
     if not text.isascii() or text.encode().translate(None, b"0123456789-+.eE, \t\r\n"):
         return None
     if "\t" in text and (re.search(r"\t[ \t]|^\t|\n\t| \t", text) or _may_group_thousands(text)):
@@ -96,7 +101,7 @@ def _plain_grid(text: str) -> Array | None:
 
 
 def _may_group_thousands(text: str) -> bool:
-    """Whether a space, or else every point, stands between digits as it would between thousands."""
+    """Tells whether a space, or else every point, stands between digits as it would between thousands."""
     if re.search(r" \d{3}\b", text):
         return True
     return "." in text and not re.search(r"(?<!\d)0?\.|\.(?!\d{3}\b)", text)
@@ -123,27 +128,28 @@ def _without_factor(text: str) -> tuple[str, float]:
 
 
 def _bracketed(text: str, one_row: bool) -> Array:
+    """Parses a matrix in brackets, such as `[1 2; 3 4]` or `[[1, 2], [3, 4]]`."""
     if found := re.search(rf"\({DECIMAL}\)", text):
         raise DataError(f"has {found[0]}, which may be a negative number; write it with a minus, or without brackets")
     text = re.sub(r"[({]", "[", re.sub(r"[)}]", "]", text))
-    groups = re.findall(r"\[([^][]*)\]", text)
+    contents = re.findall(r"\[([^][]*)\]", text)
     outside = re.sub(r"\[[^][]*\]", "", text)
-    if text.count("[") != text.count("]") or not groups:
+    if text.count("[") != text.count("]") or not contents:
         raise DataError("has a bracket without its partner; paste the whole matrix")
     if stray := words_of(outside):
         raise DataError(f"has {stray[0][:20]!r} outside the brackets; remove it")
-    if len(groups) == 1:  # NumPy breaks one long row over several lines
-        body = groups[0].replace("\n", " ") if one_row and ";" not in groups[0] else groups[0]
+    if len(contents) == 1:  # NumPy breaks one long row over several lines
+        body = contents[0].replace("\n", " ") if one_row and ";" not in contents[0] else contents[0]
         return as_array(listed(re.split(r"[;\n]", body)))
-    if any(";" in group for group in groups):
+    if any(";" in content for content in contents):
         raise DataError("has several matrices; give one, or repeat --kernel for a bank")
-    matrix = as_array(listed([group.replace("\n", " ") for group in groups]))
-    return _in_blocks(matrix, text)
+    matrix = as_array(listed([content.replace("\n", " ") for content in contents]))
+    return _nested(matrix, text)
 
 
-def _in_blocks(matrix: Array, text: str) -> Array:
+def _nested(matrix: Array, text: str) -> Array:
     """Gives the rows of a matrix the further axes that its nested brackets show."""
-    # A run of n closing brackets ends a block of n dimensions.
+    # A run of n closing brackets ends an array of n dimensions.
     closers = [run.count("]") for run in re.findall(r"\][]\s,]*", text)]
     ends = [[row + 1 for row, count in enumerate(closers) if count >= depth] for depth in (2, 3)]
     sizes = sorted({rows[0] for rows in ends if len(rows) > 1}, reverse=True)

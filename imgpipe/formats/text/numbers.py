@@ -1,4 +1,4 @@
-"""The cells of a typed matrix, and the array that they make."""
+"""Turns the cells of a typed matrix into numbers, and those into an array."""
 
 import re
 
@@ -15,11 +15,12 @@ _LONGEST_NUMBER = 200
 
 
 def words_of(line: str) -> list[str]:
+    """Splits a line at spaces, commas, semicolons, brackets, quotes and stars."""
     return re.findall(r'[^][(){}\s,;"*]+', line)
 
 
 def as_array(rows: Cells) -> Array:
-    """Empty rows, and empty columns at either side, are left out."""
+    """Turns rows of cells into a 2-D array. Empty rows, and empty columns at either side, are left out."""
     rows = [row for row in rows if any(row)]
     if not rows:
         raise DataError("has no numbers; write rows like 1,2,1;2,4,2;1,2,1")
@@ -43,6 +44,7 @@ def _numbers_of(cells: list[str], row_number: int) -> list[float]:
 
 
 def _in_one_type(numbers: list[list[float]]) -> Array:
+    """Makes an array of int64 or else uint64 if all numbers are integers, and otherwise of float64."""
     if not all(isinstance(number, int) for row in numbers for number in row):
         return np.array(numbers, FLOAT64)
     try:
@@ -54,6 +56,7 @@ def _in_one_type(numbers: list[list[float]]) -> Array:
 
 
 def as_number(cell: str) -> float:
+    """Parses a cell such as 3, -0.5, 1e-3 or 1/16. One that is written as an integer gives an int."""
     if len(cell) > _LONGEST_NUMBER or not NUMBER.fullmatch(cell):
         raise DataError(f"{cell[:20]!r} is not a number; write numbers like 3, -0.5, 1e-3 or 1/16")
     top, slash, bottom = cell.partition("/")

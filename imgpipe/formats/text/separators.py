@@ -12,13 +12,13 @@ _THOUSANDS_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 def listed(lines: list[str]) -> Cells:
-    """Rows whose numbers stand between commas or spaces."""
+    """Splits lines whose numbers stand between commas or spaces, and leaves out empty ones."""
     rows = [re.split(r"\s*,\s*|\s+", line.replace('"', "").strip()) for line in lines]
     return [row for row in rows if any(row)]
 
 
 def table_cells(text: str, inline: bool, one_row: bool, is_data: bool = False) -> Cells:
-    """For text with no brackets. The flags are those of `parse_matrix`."""
+    """Splits text that has no brackets into rows of cells. The flags are those of `parse_matrix`."""
     lines = [line.rstrip("; \t") for line in text.split("\n") if line.strip()]
     if inline and len(lines) == 1:
         return _typed_inline(lines[0])
@@ -38,7 +38,7 @@ def _typed_inline(line: str) -> Cells:
 
 
 def _with_semicolons(lines: list[str], one_row: bool) -> Cells:
-    """They end rows if what lies between them is several numbers, and otherwise cells."""
+    """Splits lines with semicolons, which end rows if several numbers lie between them, and otherwise cells."""
     cells = [[cell.strip(' \t"') for cell in line.split(";")] for line in lines]
     pieces = [cell for row in cells for cell in row]
     as_rows = listed(pieces)
@@ -77,12 +77,13 @@ def _refuse_thousands(doubtful: list[str]) -> None:
 
 
 def _quotes_decimal_commas(lines: list[str]) -> bool:
-    """As a spreadsheet does when commas also stand between cells."""
+    """Tells whether numbers with decimal commas stand in quotes, as a spreadsheet puts them between commas."""
     has_quoted_number = any(re.search(r'"[-+]?\d*,\d[^",]*"', line) for line in lines)
     return has_quoted_number and any(re.search(r'",|,"', line) for line in lines)
 
 
 def _with_spaces_or_commas(lines: list[str], one_row: bool, is_data: bool) -> Cells:
+    """Splits lines at tabs, spaces or commas, once it has settled whether the commas mark decimals."""
     spaced = [[cell.strip() for cell in line.split("\t")] if "\t" in line.strip() else line.split() for line in lines]
     cells = [cell for row in spaced for cell in row]
     commas = [cell for cell in cells if "," in cell]
@@ -101,7 +102,7 @@ def _with_spaces_or_commas(lines: list[str], one_row: bool, is_data: bool) -> Ce
 
 
 def _is_column_of_decimals(commas: list[str], line_count: int, one_row: bool, is_data: bool) -> bool:
-    """With one comma a line there are two columns, or there is one with decimal commas."""
+    """Tells whether lines with one comma each are one column with decimal commas, rather than two columns."""
     if line_count == 1:
         return False
     if one_row:
@@ -120,6 +121,7 @@ def _is_column_of_decimals(commas: list[str], line_count: int, one_row: bool, is
 
 
 def with_points(rows: Cells, could_group: bool = False) -> Cells:
+    """Turns decimal commas into points. If they `could_group` thousands, it refuses cells that all look so."""
     commas = [cell for row in rows for cell in row if "," in cell]
     if commas and could_group and all(_THOUSANDS.fullmatch(cell) for cell in commas):
         raise DataError(f"the comma in {commas[0]} could mark decimals or thousands; write '.' for decimals only")

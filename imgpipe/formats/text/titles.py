@@ -13,7 +13,7 @@ _NEARLY_A_NUMBER = r"\d|^[-+.,OoIl]+$|^.$"
 
 
 def is_title(line: str) -> bool:
-    """Whether a line is mostly words. A row with one mistyped number is no title."""
+    """Tells whether a line is mostly words. A row with one mistyped number is no title."""
     numeric = [bool(NUMBER.fullmatch(word)) for word in words_of(line[:400])]
     if not re.search(r"[^\W\d]", line) or not numeric or re.match(r" *Columns? \d", line):
         return False
@@ -23,7 +23,7 @@ def is_title(line: str) -> bool:
 
 
 def without_titles(text: str, is_data: bool) -> str:
-    """The lines from the first row of numbers to the last. A bad row is an error, and is never taken for a title."""
+    """Gives the lines from the first row of numbers to the last. A bad row is an error, and never taken for a title."""
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if not _is_blank(line, is_data)}
     rows = [number for number, line in lines.items() if not is_title(line)]
     if not rows:
@@ -35,11 +35,12 @@ def without_titles(text: str, is_data: bool) -> str:
 
 
 def _is_blank(line: str, is_data: bool) -> bool:
-    """A rule of dashes is blank too, but in data a lone dash is a missing value."""
+    """Tells whether a line has only separators or a rule of dashes. In data, a lone dash is a missing value."""
     return not line.strip(' \t,;"-=_') and not (is_data and "-" in words_of(line))
 
 
 def _check_other_lines(lines: dict[int, str], rows: list[int], is_data: bool) -> None:
+    """Refuses a line of words that is among the `rows` of numbers or looks like one, and notes a data file's footer."""
     numeric = set(rows)
     for number, line in lines.items():
         if number in numeric and not (is_data and any(map(_MISSING.fullmatch, words_of(line)))):
@@ -54,7 +55,10 @@ def _check_other_lines(lines: dict[int, str], rows: list[int], is_data: bool) ->
 
 
 def _check_column(lines: list[str], rows: list[int], is_data: bool) -> None:
-    """In one column, a bad cell is a whole line, and the numbers after it would shift. `rows` count from 1."""
+    """Refuses an empty cell in a single column, and notes a title that may be a mistyped number.
+
+    In one column a bad cell is a whole line, and the numbers after it would shift. `rows` count from 1.
+    """
     for number, line in enumerate(lines, 1):
         if line.strip() == '""':
             raise DataError(f"line {number} has an empty cell; write a number or nan there, or remove the line")
@@ -66,7 +70,7 @@ def _check_column(lines: list[str], rows: list[int], is_data: bool) -> None:
 
 
 def _is_row(line: str, first_row: str, is_data: bool, is_below: bool) -> bool:
-    """Whether a line of words beside the numbers is a row with bad values, rather than a header or a title."""
+    """Tells whether a line of words beside the numbers is a row with bad values, rather than a header or a title."""
     words, width = words_of(line), len(words_of(first_row))
     markers = [bool(_MISSING.fullmatch(word)) for word in words]
     numeric = [bool(NUMBER.fullmatch(word)) for word in words]

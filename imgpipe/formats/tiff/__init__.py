@@ -1,4 +1,7 @@
-"""TIFF and BigTIFF, read and written by strip, tile or page."""
+"""Reads and writes TIFF and BigTIFF, by strip, tile or page.
+
+In this folder, a strip or a tile is TIFF's own: a piece of a page that is stored by itself. Either is a segment.
+"""
 
 import os
 from collections.abc import Callable
@@ -14,6 +17,8 @@ from imgpipe.storage.files import Sink
 
 
 class Tiff(PictureFormat):
+    """Handles plain TIFF, GeoTIFF, ImageJ's stacks and OME-TIFF. tifffile is imported only when it is needed."""
+
     name = "tiff"
     extensions = ("tiff", "tif", "ome.tif", "ome.tiff")
     magic = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _Backlog:
-    """Strips that wait for those before them: in memory up to a limit, and past that in a temporary file."""
+    """Holds strips that wait for those before them: in memory up to a limit, and past that in a temporary file."""
 
     def __init__(self) -> None:
         self._room, self._end = memory.cache_bytes(files.HELD_BYTES), 0
@@ -110,6 +110,7 @@ class ArrivingStrips(Writer):
             self._write_all(ordered)
 
     def _in_order(self) -> Generator[bytes, None, None]:
+        """Yields every strip in the file's order. Those that no box held whole are compressed once all have come."""
         places = deque(strips.places_in(self._shape, self._rows))
         while places and (data := self._awaited(places[0])):
             places.popleft()

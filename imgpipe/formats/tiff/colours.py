@@ -20,12 +20,13 @@ _LABS = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 
 
 def has_alpha(page: Any) -> bool:
+    """Tells whether a page's last sample is alpha. The fourth sample of RGB counts even if no tag says so."""
     unlabelled = page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4 and not page.extrasamples
     return unlabelled or (len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS)
 
 
 def _has_palette(page: Any) -> bool:
-    """Tells whether its samples pick colours. A map that GDAL gave a palette after its pixels still says it is grey."""
+    """Tells whether a page's samples pick colours. A map to which GDAL added a palette later still says it is grey."""
     if page.photometric == PHOTOMETRIC.PALETTE:
         return True
     if page.photometric != PHOTOMETRIC.MINISBLACK or "ColorMap" not in page.tags or page.is_imagej:
@@ -36,7 +37,7 @@ def _has_palette(page: Any) -> bool:
 
 
 def has_numbers(page: Any) -> bool:
-    """Whether its samples may be taken for class numbers, rather than for colours or shades."""
+    """Tells whether a page's samples may be taken for class numbers, rather than for colours or shades."""
     is_shallow = isinstance(page.bitspersample, int) and page.bitspersample < 8
     return _has_palette(page) or is_shallow
 
@@ -48,13 +49,17 @@ def maximum_of(page: Any) -> int | None:
 
 
 def palette_in(page: Any) -> bytes:
+    """Gives a page's palette, or no bytes if it has none."""
     if not _has_palette(page):
         return b""
     return palette_of(page.colormap.T.astype(UINT16 if page.colormap.max() > 255 else UINT8))
 
 
 def true_pixels(page: Any, samples: Reader, *, as_numbers: bool) -> Reader:
-    """The `samples` themselves, if they need no change."""
+    """Gives a reader of a page's pixels, which is `samples` itself if they need no change.
+
+    With `as_numbers`, samples that may be class numbers stay numbers.
+    """
     if page.photometric in _LABS:
         raise DataError("holds Lab colour; save it as RGB")
     if as_numbers and has_numbers(page):
@@ -66,6 +71,8 @@ def true_pixels(page: Any, samples: Reader, *, as_numbers: bool) -> Reader:
 
 
 class _Converted(Reader):
+    """Reads a page's samples and turns them into pixels. `pixel` is one such, which shows their type and channels."""
+
     def __init__(self, page: Any, samples: Reader, pixel: Array, inks: Space | None) -> None:
         self._page, self._samples, self.grain = page, samples, samples.grain
         self.chunking, self._inks = samples.chunking, inks
@@ -78,7 +85,7 @@ class _Converted(Reader):
 
 
 def _converted(page: Any, values: Array, inks: Space | None) -> Array:
-    """`values` is (N, H, W, C), and comes back itself if it is the pixels already."""
+    """Turns (N, H, W, C) samples into grey or RGB with straight alpha. Gives `values` itself if they are so already."""
     colours = values.shape[3] - len(page.extrasamples)
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
     if _has_palette(page):

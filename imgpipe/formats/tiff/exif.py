@@ -1,4 +1,4 @@
-"""EXIF in a TIFF, where it is no block of its own: some tags of the first page, and directories that those point to."""
+"""Reads and writes EXIF in a TIFF, where it is some tags of the first page, and directories that those point to."""
 
 import struct
 from typing import Any
@@ -18,6 +18,8 @@ _COMMON = {269, _DESCRIPTION, _SOFTWARE, 306, 316}
 
 
 def described(metadata: Metadata, page: Any, file: File) -> Metadata:
+    """Adds a page's EXIF, XMP and IPTC to the metadata."""
+
     def content(code: int) -> bytes | None:
         tag = page.tags.get(code)
         return tag and file.bytes_at(tag.valueoffset, tag.valuebytecount)
@@ -32,7 +34,10 @@ def described(metadata: Metadata, page: Any, file: File) -> Metadata:
 
 
 def options_for(known: Metadata, *, has_description: bool) -> dict[str, Any]:
-    """tifffile writes no pointer to a directory, so each gets the code before its own, until `attach` mends that."""
+    """Gives the options with which tifffile writes EXIF, XMP and IPTC on the first page.
+
+    tifffile writes no pointer to a directory, so each pointer gets the code before its own, until `attach` mends that.
+    """
     tags, texts = list[tuple[Any, ...]](), {}
     for code, entry in exif.parsed(known.exif).tags.items():
         if isinstance(entry, dict):

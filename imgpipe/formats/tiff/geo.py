@@ -1,4 +1,4 @@
-"""GeoTIFF's tags, moved with the pixels, and GDAL's own."""
+"""Reads and writes GeoTIFF's tags and GDAL's own, and moves the georeferencing with the pixels."""
 
 import math
 import re
@@ -29,6 +29,7 @@ Tags = dict[int, Any]
 
 
 def is_map(page: Any) -> bool:
+    """Tells whether a page has any of GeoTIFF's tags, or GDAL's nodata value."""
     return any(code in page.tags for code in (*_TYPES, _NODATA))
 
 
@@ -49,6 +50,7 @@ def _to_stored(orientation: int, width: int, height: int) -> Array:
 
 
 def grid_of(tags: Tags) -> Grid | None:
+    """Gives where the pixels lie on the map, or None if the tags have no scale or matrix."""
     if (world := _world(tags)) is None:
         return None
     keys = _keys(tags)
@@ -57,10 +59,12 @@ def grid_of(tags: Tags) -> Grid | None:
 
 
 def is_placed(tags: Tags) -> bool:
+    """Tells whether the tags place the pixels on a map, by a grid or by tie points."""
     return _world(tags) is not None or _TIES in tags
 
 
 def has_system(tags: Tags) -> bool:
+    """Tells whether the tags name a coordinate system."""
     return _MODEL_KIND in _keys(tags)
 
 
@@ -95,10 +99,12 @@ def set_system(tags: Tags, wkt: str) -> None:
 
 
 def says_classes(page: Any) -> bool:
+    """Tells whether GDAL's metadata calls a band of the page thematic, so that its values are classes."""
     return _BANDS in page.tags and bool(re.search('name="LAYER_TYPE"[^>]*>thematic<', str(page.tags[_BANDS].value)))
 
 
 def nodata_of(page: Any) -> float | None:
+    """Reads GDAL's nodata value. Gives None if there is none, and with a note if it is no number."""
     if _NODATA not in page.tags:
         return None
     try:
@@ -129,7 +135,7 @@ def band_items_of(page: Any) -> tuple[BandItem, ...]:
 
 
 def written(known: Metadata, bands: int) -> list[tuple[int, str, int, Any, bool]]:
-    """The tags of a map, in the form in which tifffile takes further tags."""
+    """Gives the tags of an output's map, moved with its pixels, in the form in which tifffile takes further tags."""
     tags = {code: value.encode() if isinstance(value, str) else value for code, value in known.geo}
     if known.provenance.placement.affine != IN_PLACE:
         _move(tags, known.provenance.placement.matrix)
@@ -166,13 +172,16 @@ def _as_xml(items: tuple[BandItem, ...]) -> bytes:
 
 
 def _keys(tags: Tags) -> dict[int, int]:
-    """After a header of four numbers, each key has four, of which the last is its value."""
+    """Gives the value of each GeoTIFF key.
+
+    After a header of four numbers, a key has four, and the last is its value.
+    """
     directory = tags.get(_KEYS, ())
     return dict(zip(directory[4::4], directory[7::4], strict=False))
 
 
 def _to_corner(tags: Tags) -> Array:
-    """From the file's pixel positions, which may count from the first pixel's centre, to ours."""
+    """Gives the matrix from the file's pixel positions, which may count from the first pixel's centre, to ours."""
     counts_centres = _keys(tags).get(_RASTER_KIND) == _POINTS
     return Placement().scaled(left=0.5, top=0.5).matrix if counts_centres else np.eye(3)
 

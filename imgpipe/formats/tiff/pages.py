@@ -28,6 +28,7 @@ def tile_size(shape: Shape) -> tuple[int, int]:
 
 
 def _is_large(output: Output) -> bool:
+    """Tells whether an output, uncompressed, comes so near 4 GiB that it has to be a BigTIFF."""
     shapes, each = [output.shape], _DIRECTORY_BYTES + len(output.metadata.icc or b"")
     if output.options.pyramid:
         (rows, columns), channels = tile_size(output.shape), output.shape.channels + output.metadata.has_mask
@@ -39,15 +40,16 @@ def _is_large(output: Output) -> bool:
 
 
 def dialect_of(output: Output) -> str:
+    """Gives how an output describes its stack: "imagej", "ome", or "" for not at all."""
     return stacks.dialect_for(output, _is_large(output))
 
 
 def carried(output: Output) -> tuple[str, ...]:
-    """What only some TIFF files can hold."""
+    """Lists the fields of `Metadata` that this output holds, among those that only some TIFF files can."""
     dialect, known = dialect_of(output), output.metadata
     geo.written(known, output.colours)  # for its notes
     holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
-    holds |= {"steps": stacks.held_steps(known, dialect) == dict(known.steps), "exif": not _is_large(output)}
+    holds |= {"steps": stacks.held_spacings(known, dialect) == dict(known.steps), "exif": not _is_large(output)}
     return tuple(name for name, is_held in holds.items() if is_held)
 
 
@@ -58,7 +60,7 @@ def has_predictor(output: Output) -> bool:
 
 
 def _page_options(output: Output) -> dict[str, Any]:
-    """What tifffile has to know of each page's samples."""
+    """Gives what tifffile has to know of each page's samples."""
     shape, known = output.shape, output.metadata
     is_rgb = output.colours == 3 or shape.channels == known.rgb_channels
     extras = [EXTRASAMPLE.UNSPECIFIED] * (output.colours - (3 if is_rgb else 1))

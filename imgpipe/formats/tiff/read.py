@@ -61,9 +61,9 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
                     first = first or page
                     pages.add(page)
             assert first is not None
-            if len({(part.shape[1:], part.dtype) for part in pages.pixels.values()}) > 1:
+            if len({(pixels.shape[1:], pixels.dtype) for pixels in pages.pixels.values()}) > 1:
                 raise different_sizes()
-            frames = sum(part.shape.frames for part in pages.pixels.values())
+            frames = sum(pixels.shape.frames for pixels in pages.pixels.values())
             series = as_stored(first, frames) if options.layout == AS_STORED else None
             series = series or series_of(tiff, first, list(pages.pixels), frames, name)
             metadata = _metadata(tiff, first, series)._replace(has_scales=_has_scales(tiff, first))
@@ -111,7 +111,11 @@ def _has_scales(tiff: Any, first: Any) -> bool:
 
 
 def _all_pages(file: File, tiff: Any) -> Iterator[Any]:
-    """tifffile only logs a broken chain of pages, and goes on with those before the break."""
+    """Yields each page, or its largest SubIFD if that is larger.
+
+    It refuses camera raw and a file that lacks pages. tifffile only logs a broken chain of pages, and goes on with
+    those before the break.
+    """
     following, seen = None, set()
     for listed in tiff.pages:
         page = listed.aspage()
@@ -135,7 +139,10 @@ def _all_pages(file: File, tiff: Any) -> Iterator[Any]:
 
 
 def _checked_directory(file: File, form: Any, page: Any) -> int:
-    """Gives the offset of the next one. tifffile drops a tag whose value is not in the file."""
+    """Checks that a page's directory is whole, and gives the offset of the next one.
+
+    tifffile would just drop a tag whose value is not in the file.
+    """
     start = page.offset + form.tagnosize
     (count,) = struct.unpack(form.tagnoformat, file.bytes_at(page.offset, form.tagnosize))
     entries = file.bytes_at(start, count * form.tagsize + form.offsetsize)
@@ -163,6 +170,7 @@ class _Pages:
         self._masks: dict[int, Reader] = {}
 
     def add(self, page: Any) -> None:
+        """Adds a page's pixels. If its samples are converted, their nodata value becomes a mask."""
         samples = self._samples(page)
         pixels = true_pixels(page, samples, as_numbers=self.as_numbers)
         is_converted = pixels is not samples and not (self.as_numbers and has_numbers(page))
@@ -174,21 +182,22 @@ class _Pages:
         self.pixels[page.offset] = self._upright(page, pixels)
 
     def add_mask(self, page: Any) -> None:
+        """Takes a page as the mask of the page that was added last."""
         mask, last = self._upright(page, self._samples(page)), next(reversed(self.pixels))
         if mask.shape != self.pixels[last].shape.resized(CHANNEL, 1):
             note_left_out("a mask of another size than its page")
         else:
-            self._masks[last] = Mapped(mask, UINT8, lambda part: (part != 0).view(UINT8))
+            self._masks[last] = Mapped(mask, UINT8, lambda piece: (piece != 0).view(UINT8))
 
     def joined(self, offsets: Sequence[int | None]) -> tuple[Reader, Reader | None]:
         """Gives the pixels and the mask of the pages at these offsets, in turn. For None there is a page of zeros."""
         model = next(iter(self.pixels.values()))
         blank = InMemory(np.broadcast_to(np.zeros((), model.dtype), model.shape)) if None in offsets else model
-        parts = [self.pixels[offset] if offset else blank for offset in offsets]
+        pages = [self.pixels[offset] if offset else blank for offset in offsets]
         if not self._masks:
-            return _joined(parts), None
-        masks = [self._masks.get(at or 0) or all_valid(part.shape) for at, part in zip(offsets, parts, strict=True)]
-        return _joined(parts), Stacked(masks)
+            return _joined(pages), None
+        masks = [self._masks.get(at or 0) or all_valid(page.shape) for at, page in zip(offsets, pages, strict=True)]
+        return _joined(pages), Stacked(masks)
 
     def regrouped(self, values: Reader, array: Regrouping) -> Reader:
         """Takes the values of the pages, in the order in which they are stored, for an array of another shape."""
@@ -206,6 +215,7 @@ class _Pages:
         return flat_reader(np.ascontiguousarray(stored), Geometry.of(shape, values.dtype, layout))
 
     def _samples(self, page: Any) -> Reader:
+        """Gives a reader of a page's samples as they are stored: flat, decoded whole, or by strips or tiles."""
         planes, depth, height, width, samples = page.shaped
         shape = build.checked(Shape(depth, 1, planes * samples, height, width))
         if page.dtype is None or not shape.size:
@@ -223,17 +233,20 @@ class _Pages:
         return stored
 
     def _upright(self, page: Any, pixels: Reader) -> Reader:
+        """Turns a page's pixels upright, for which they are read whole, unless they are upright already."""
         if (orientation := _orientation(page)) == 1:
             return pixels
         self._spend(pixels.shape)
         return InMemory(layouts.five_axes(oriented(layouts.in_layout(pixels.read_all(), "nhwc"), orientation), "nhwc"))
 
     def _spend(self, shape: Shape) -> None:
+        """Counts pixels that are to be held whole against the file's budget, and refuses them if they are past it."""
         pixels = shape.size // min(shape.channels, 4)
         self._budget.check(pixels)
         self._budget = self._budget._replace(spent=self._budget.spent + pixels)
 
     def _flat(self, page: Any, shape: Shape) -> FlatFile:
+        """Gives a reader of an uncompressed page where it lies, with any frames that follow under its directory."""
         frames = self._frames_under(page)
         layout = "nhwc" if page.shaped[0] == 1 else "nchw" if shape.frames == 1 else "cnhw"
         stored_type = page.dtype.newbyteorder(self._tiff.byteorder)
@@ -243,7 +256,7 @@ class _Pages:
         return FlatFile(self._file, geometry)
 
     def _frames_under(self, page: Any) -> int:
-        """A large stack may have one directory, with all its frames after the first."""
+        """Gives how many frames a page's directory stands for. A large stack may have one for all its frames."""
         if page.shaped_description and page.shaped_description.startswith("{"):
             facts = json.loads(page.shaped_description)
             return int(math.prod(facts["shape"]) // page.size) if facts.get("truncated") else 1
@@ -259,7 +272,7 @@ class _Pages:
 
 
 class _AnyChannel(Reader):
-    """One mask of a mask for each channel. A pixel is missing only if all of its samples are."""
+    """Makes one mask of a mask for each channel. A pixel is missing only if all of its samples are."""
 
     def __init__(self, masks: Reader) -> None:
         self._masks, self.shape, self.dtype = masks, masks.shape.resized(CHANNEL, 1), masks.dtype
@@ -270,16 +283,16 @@ class _AnyChannel(Reader):
         return np.asarray(masks.max(CHANNEL, keepdims=True))
 
 
-def _joined(parts: list[Reader]) -> Reader:
-    """Plain pages at even distances are one array."""
-    flat = [part for part in parts if isinstance(part, FlatFile) and part.shape.frames == 1]
-    if len(parts) == 1 or len(flat) < len(parts) or len({part.geometry[:4] for part in flat}) > 1:
-        return parts[0] if len(parts) == 1 else Stacked(parts)
-    first, steps = flat[0].geometry, set(np.diff([part.geometry.offset for part in flat]).tolist())
-    if len(steps) > 1 or (step := steps.pop()) <= 0:
-        return Stacked(parts)
-    shape, end = first.shape.resized(FRAME, len(parts)), flat[-1].geometry.end
-    return FlatFile(flat[0].file, first._replace(shape=shape, strides=(step, *first.strides[1:]), end=end))
+def _joined(pages: list[Reader]) -> Reader:
+    """Joins the readers of pages along the frames. Plain pages at even distances become one flat array."""
+    flat = [page for page in pages if isinstance(page, FlatFile) and page.shape.frames == 1]
+    if len(pages) == 1 or len(flat) < len(pages) or len({page.geometry[:4] for page in flat}) > 1:
+        return pages[0] if len(pages) == 1 else Stacked(pages)
+    first, strides = flat[0].geometry, set(np.diff([page.geometry.offset for page in flat]).tolist())
+    if len(strides) > 1 or (stride := strides.pop()) <= 0:
+        return Stacked(pages)
+    shape, end = first.shape.resized(FRAME, len(pages)), flat[-1].geometry.end
+    return FlatFile(flat[0].file, first._replace(shape=shape, strides=(stride, *first.strides[1:]), end=end))
 
 
 def _orientation(page: Any) -> int:
@@ -288,6 +301,7 @@ def _orientation(page: Any) -> int:
 
 
 def _with_palette(known: Metadata, page: Any, *, as_numbers: bool) -> Metadata:
+    """Adds a page's palette if its samples are read as numbers, and otherwise only records that it had one."""
     palette = palette_in(page)
     if palette and not as_numbers:
         return known._replace(had_palette=True)

@@ -18,21 +18,24 @@ from imgpipe.storage.chunks import Band, Chunks, Place
 from imgpipe.storage.files import File
 
 _KEPT_BYTES, _MOST_KEPT = 96 << 20, 4096
-# Strips that cut across so many tiles are read from bands.
+# Thin boxes that cut across so many tiles are read from bands, and so many whole segments in runs.
 _FEWEST_IN_BAND = 4
 # A box of whole segments is decoded in runs, if it is no larger than this.
 _MOST_RUN_BYTES = 1 << 24
 
 
 class Decoder:
-    """What the like pages of a file share. A segment's axes are those of a page: plane, depth, row, column, sample."""
+    """Holds what the like pages of a file share: how to decode a segment, and the segments that are kept.
+
+    A segment is a strip or a tile. Its axes are those of a page: plane, depth, row, column and sample.
+    """
 
     def __init__(self, file: File, page: Any) -> None:
         self.file, self.page, self.decode = file, page, page.decode
         planes, depth, height, width, samples = page.shaped
         tile = page.tiledepth, page.tilelength, page.tilewidth
         self.sizes = (1, *(tile if page.is_tiled else (1, min(page.rowsperstrip or height, height), width)), samples)
-        self.counts = [math.ceil(whole / part) for whole, part in zip(page.shaped, self.sizes, strict=True)]
+        self.counts = [math.ceil(whole / each) for whole, each in zip(page.shaped, self.sizes, strict=True)]
         self.shape = Shape(depth, 1, planes * samples, height, width)
         size, band = math.prod(self.sizes) * page.dtype.itemsize, planes * self.counts[3]
         # A box may straddle two bands of segments. Where those cannot be kept, boxes take whole tiles.
@@ -50,7 +53,10 @@ class Decoder:
             self.decode = self._decode_lerc
 
     def _decode_lerc(self, data: bytes, index: int, jpegtables: None) -> tuple[Array]:
-        """LERC keeps NaN as a mask, which tifffile leaves out. This gives what its `decode` gives first."""
+        """Decodes a LERC segment, to the first item of what tifffile's `decode` gives.
+
+        LERC keeps NaN as a mask, which tifffile leaves out.
+        """
         import imagecodecs
 
         values, is_valid = imagecodecs.lerc_decode(data, masks=True)
@@ -61,6 +67,8 @@ class Decoder:
 
 
 class Segments(Reader):
+    """Reads boxes of one page, and decodes only the strips or tiles that they touch."""
+
     def __init__(self, decoder: Decoder, page: Any) -> None:
         self._decoder, self._tables, self._page_offset = decoder, page.jpegtables, page.offset
         self._offsets = np.array(page.dataoffsets, np.int64)
@@ -101,7 +109,7 @@ class Segments(Reader):
         each_axis = list(zip(box[Y:], (height, width), self.shape[Y:], strict=True))
         if target.shape[2] < samples or any(a.start % n or (a.stop % n and a.stop < end) for a, n, end in each_axis):
             return False
-        down, across = (np.arange(part.start // size, ceil_div(part.stop, size)) for part, size, _ in each_axis)
+        down, across = (np.arange(span.start // size, ceil_div(span.stop, size)) for span, size, _ in each_axis)
         numbers = down[:, None] * decoder.counts[3] + across
         if numbers.size < _FEWEST_IN_BAND or self._was_in_run[numbers].any():
             return False
@@ -120,13 +128,15 @@ class Segments(Reader):
         return True
 
     def _band(self, place: Place) -> Band:
+        """Gives a row of tiles as one array, whose tiles are decoded when they are first asked for."""
         decoder, shape = self._decoder, self._decoder.page.shaped
         assert decoder.bands is not None
-        sizes = [part.stop - part.start for part in decoder.bands.box_at(place, shape)]
+        sizes = [span.stop - span.start for span in decoder.bands.box_at(place, shape)]
         boxes = [decoder.chunks.box_at((0, 0, 0, column, 0), sizes) for column in range(decoder.counts[3])]
         return Band(np.empty(sizes, self.dtype), boxes, lambda column: self._decode((*place[:3], column, 0)))
 
     def _decode(self, place: Place) -> Array:
+        """Reads and decodes one segment. One that a sparse file leaves out has the nodata value."""
         decoder, index = self._decoder, 0
         for number, count in zip(place, decoder.counts, strict=True):
             index = index * count + number

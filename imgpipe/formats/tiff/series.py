@@ -24,7 +24,7 @@ _MOST_MISSING_PLANES = 1 << 20
 
 
 class Regrouping(NamedTuple):
-    """The array that a file holds, if the rows, columns or samples of its pages are not its own."""
+    """Describes the array that a file holds, if the rows, columns or samples of its pages are not its own."""
 
     shape: Shape
     layout: str
@@ -35,16 +35,16 @@ class Regrouping(NamedTuple):
 
 
 class Series(NamedTuple):
-    """What the description of a file says of its pages. With no fields given, they are plain frames."""
+    """Holds what the description of a file says of its pages. With no fields given, they are plain frames."""
 
     pages: list[int | None] | None = None
-    """The offset of each plane's page, or None for a plane that is missing. Without it, all pages in their order."""
+    """The offset of each plane's page, with None for a missing plane. If there is no list, all pages in order."""
     axes: FrameAxes = ()
     regrouped: Regrouping | None = None
     has_colours: bool = True
     """Whether samples are the colours and alpha that the tags say. tifffile takes any 3 or 4 planes for those."""
     channels: list[int] | None = None
-    """The numbers of the channels that it holds, if other files hold the rest."""
+    """The numbers of the channels that this file holds, if other files hold the rest."""
     uncarried: tuple[str, ...] = ()
     has_mixed_frames: bool = False
     """Whether the pages are the planes of several stacks, which no one set of axes describes."""
@@ -88,6 +88,7 @@ def as_stored(page: Any, frames: int) -> Series | None:
 
 
 def _shaped_facts(page: Any) -> dict[str, Any]:
+    """Gives the JSON description that tifffile wrote on a page, or an empty one."""
     text = page.shaped_description or ""
     return dict(json.loads(text)) if text.startswith("{") else {}
 
@@ -112,19 +113,19 @@ def _own_xml(text: str, page: Any, count: int, name: str) -> tuple[str | None, b
     images, claimed = root.findall("{*}Image/{*}Pixels"), 0
     trimmed = ElementTree.Element("OME")
     for pixels in images:
-        blocks = [
-            block.attrib
-            for block in pixels.iterfind("{*}TiffData")
-            if (uuid := block.findtext("{*}UUID")) is None or uuid in own
+        entries = [
+            entry.attrib
+            for entry in pixels.iterfind("{*}TiffData")
+            if (uuid := entry.findtext("{*}UUID")) is None or uuid in own
         ]
-        if not blocks and (files or len(images) > 1):
+        if not entries and (files or len(images) > 1):
             continue
         planes = math.prod(int(pixels.attrib[f"Size{axis}"]) for axis in "ZCT")
-        claimed += max([planes, *(int(each.get("PlaneCount", each.get("NumPlanes", 0))) for each in blocks)])
+        claimed += max([planes, *(int(each.get("PlaneCount", each.get("NumPlanes", 0))) for each in entries)])
         sizes = {"SizeX": str(page.imagewidth), "SizeY": str(page.imagelength)}
         kept = ElementTree.SubElement(ElementTree.SubElement(trimmed, "Image"), "Pixels", pixels.attrib | sizes)
         ElementTree.SubElement(kept, "Channel", SamplesPerPixel=str(page.samplesperpixel))
-        kept.extend([ElementTree.Element("TiffData", each) for each in blocks or [{}]])
+        kept.extend([ElementTree.Element("TiffData", each) for each in entries or [{}]])
     if claimed > count * page.samplesperpixel + _MOST_MISSING_PLANES:
         raise ValueError("too many planes are missing")
     return ElementTree.tostring(trimmed, "unicode", short_empty_elements=False), len(files) > len(own)
@@ -175,7 +176,7 @@ def _transposed(named: list[tuple[str, int]]) -> Series:
         [at for at, letter in enumerate(letters) if letter in wanted]
         for wanted in (set(letters) - {"y", "x", _SAMPLES}, "yx", _SAMPLES)
     )
-    count, channels = (math.prod(sizes[at] for at in group) for group in (frames, samples))
+    count, channels = (math.prod(sizes[at] for at in axes) for axes in (frames, samples))
     shape = Shape(count, 1, channels, sizes[plane[0]], sizes[plane[1]])
     regrouped = Regrouping(shape, "nhwc", sizes, (*frames, *plane, *samples))
     series = Series(axes=tuple(named[at] for at in frames), regrouped=regrouped, has_colours=False)

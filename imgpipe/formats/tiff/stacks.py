@@ -32,7 +32,7 @@ _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 # What may not stand in a line of ImageJ's description, and in an attribute of XML.
 _NOT_FOR_IMAGEJ, _NOT_FOR_XML = r"[^ -~]|[=\\]", "[\0-\x1f\ud800-\udfff\ufffe\uffff]"
 _OME_KNOWN = {"OME", "Image", "Pixels", "Channel", "TiffData", "UUID", "LightPath"}
-_OME_STEPS = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "t": "TimeIncrement"}
+_OME_SPACINGS = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "t": "TimeIncrement"}
 # OME-XML holds a size as a positive float32, and TIFF a resolution as a fraction of two uint32.
 _OME_SIZES, _RESOLUTIONS = (1.2e-38, 3.4e38), (2.4e-10, 4.2e9)
 
@@ -61,22 +61,26 @@ def described(tiff: Any, page: Any, series: Series) -> Metadata:
 
 
 def _from_tifffile(page: Any) -> Metadata:
+    """Gives the metadata of a file by tifffile, which only says whether its description has more than its shape."""
     facts = json.loads(page.shaped_description) if (page.shaped_description or "").startswith("{") else {}
     return Metadata(uncarried=("description",) if facts.keys() - {"shape", "axes", "truncated"} else ())
 
 
-def _steps(stated: dict[str, tuple[Any, str]]) -> tuple[tuple[str, Spacing], ...]:
-    """Takes each axis's size and unit, if the size is one. A stack that was taken downwards has a negative one."""
-    steps = []
+def _spacings(stated: dict[str, tuple[Any, str]]) -> tuple[tuple[str, Spacing], ...]:
+    """Gives the spacing of each axis whose stated size is usable.
+
+    A negative one, from a stack taken downwards, counts.
+    """
+    spacings = []
     for axis, (size, unit) in stated.items():
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             if 0 < abs(float(size)) < math.inf:
-                steps.append((axis, Spacing(abs(float(size)), unit)))
-    return tuple(steps)
+                spacings.append((axis, Spacing(abs(float(size)), unit)))
+    return tuple(spacings)
 
 
 def _escaped(text: str, unwanted: str) -> str:
-    """With such characters written as ImageJ does, so that a text can never end its line or break its file."""
+    """Escapes the `unwanted` characters as ImageJ does, so that a text can never end its line or break its file."""
 
     def as_codes(found: re.Match[str]) -> str:
         units = found[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).upper()
@@ -86,6 +90,8 @@ def _escaped(text: str, unwanted: str) -> str:
 
 
 def _unescaped(text: object) -> str:
+    """Turns ImageJ's escapes back into their characters."""
+
     def as_characters(found: re.Match[str]) -> str:
         return bytes.fromhex(found[0].replace("\\u", "")).decode("utf-16-be", "replace")
 
@@ -106,7 +112,7 @@ def _from_imagej(tiff: Any, page: Any, axes: FrameAxes) -> Metadata:
         lost.append("slice labels")
     colours = tuple(table.astype(np.uint8).tobytes() for table in tables)
     return Metadata(
-        steps=_steps({axis: (sizes[axis], units[axis]) for axis in sizes}),
+        steps=_spacings({axis: (sizes[axis], units[axis]) for axis in sizes}),
         channel_names=names,
         channel_colours=colours,
         dialect="imagej",
@@ -128,12 +134,12 @@ def _from_ome(text: str) -> Metadata:
     pixels = next(each for name, each in elements if name == "Pixels")
     stated = {
         axis: (pixels.get(key), pixels.get(f"{key}Unit", "s" if axis == "t" else MICROMETRE))
-        for axis, key in _OME_STEPS.items()
+        for axis, key in _OME_SPACINGS.items()
     }
     names, colours = _ome_channels(pixels)
     has_more = any(name not in _OME_KNOWN for name, _ in elements)
     return Metadata(
-        steps=_steps(stated),
+        steps=_spacings(stated),
         channel_names=names,
         channel_colours=colours,
         dialect="ome",
@@ -142,7 +148,7 @@ def _from_ome(text: str) -> Metadata:
 
 
 def _ome_channels(pixels: ElementTree.Element) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
-    """Their names and their colours."""
+    """Gives the names and the colours of the channels in OME-XML's `Pixels`."""
     channels = [each.attrib for each in pixels if each.tag.endswith("Channel")]
     has_names = any("Name" in each for each in channels)
     colours = (int(each["Color"]).to_bytes(5, signed=True)[1:4] for each in channels if "Color" in each)
@@ -150,6 +156,10 @@ def _ome_channels(pixels: ElementTree.Element) -> tuple[tuple[str, ...], tuple[b
 
 
 def _axes(output: Output) -> dict[str, int]:
+    """Gives the length of each axis of an output's frames.
+
+    Plain frames are Z, and an unnamed axis is T if that is free.
+    """
     named = {axis: size for axis, size in output.metadata.axes if size > 1}
     if "q" in named and "t" not in named:
         named = {"t" if axis == "q" else axis: size for axis, size in named.items()}
@@ -157,7 +167,10 @@ def _axes(output: Output) -> dict[str, int]:
 
 
 def dialect_for(output: Output, is_large: bool) -> str:
-    """The input's own, or else the one that can describe the result. "" if there is none, or nothing to say."""
+    """Chooses "imagej" or "ome" for an output: the input's own dialect, or else the one that can describe the result.
+
+    It gives "" if neither can, or if there is nothing to say.
+    """
     known, order = output.metadata, "".join(_axes(output))
     if output.ext.startswith("ome."):
         if not set(order) <= set("tzc"):
@@ -174,21 +187,21 @@ def dialect_for(output: Output, is_large: bool) -> str:
     suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in _IMAGEJ_ORDERS and not is_large
     suits_imagej &= not output.options.pyramid
     suits_ome = output.dtype.name not in NOT_OME
-    prefers_ome = known.dialect == "ome" or len(held_steps(known, "ome")) > len(held_steps(known, "imagej"))
+    prefers_ome = known.dialect == "ome" or len(held_spacings(known, "ome")) > len(held_spacings(known, "imagej"))
     return "imagej" if suits_imagej and not prefers_ome else "ome" if suits_ome else ""
 
 
-def held_steps(known: Metadata, dialect: str) -> dict[str, Spacing]:
-    """Gives those of the steps that a file of this dialect can state."""
+def held_spacings(known: Metadata, dialect: str) -> dict[str, Spacing]:
+    """Gives the spacings along the axes that a file of this dialect can state."""
     if dialect == "ome":
         low, high = _OME_SIZES
-        return {axis: step for axis, step in known.steps if step.suits(axis) and low < step.size < high}
+        return {axis: spacing for axis, spacing in known.steps if spacing.suits(axis) and low < spacing.size < high}
     low, high = _RESOLUTIONS
-    return {axis: step for axis, step in known.steps if dialect and (axis in "zt" or low < step.size < high)}
+    return {axis: spacing for axis, spacing in known.steps if dialect and (axis in "zt" or low < spacing.size < high)}
 
 
 def options_for(output: Output, dialect: str) -> dict[str, Any]:
-    """The options with which tifffile writes all pages as one series."""
+    """Gives the options with which tifffile writes all pages as one series."""
     known, sizes, shape = output.metadata, _axes(output), output.shape
     count = sizes.get("c", 1)
     known = known._replace(
@@ -205,29 +218,30 @@ def options_for(output: Output, dialect: str) -> dict[str, Any]:
         # tifffile would make one of the time and the network address. No other file refers to ours.
         facts["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((options, output.dtype.name))))
         return options
-    steps = held_steps(known, dialect)
-    facts |= _imagej_steps(steps) | _imagej_channels(known, count, shape.frames)
-    if "x" in steps and "y" in steps:
-        options |= {"resolution": (1 / steps["x"].size, 1 / steps["y"].size), "resolutionunit": None}
+    spacings = held_spacings(known, dialect)
+    facts |= _imagej_spacings(spacings) | _imagej_channels(known, count, shape.frames)
+    if "x" in spacings and "y" in spacings:
+        options |= {"resolution": (1 / spacings["x"].size, 1 / spacings["y"].size), "resolutionunit": None}
     return options
 
 
 def _for_ome(known: Metadata) -> dict[str, Any]:
+    """Gives the pixel sizes and the channels' names and colours, as tifffile takes them for OME-XML."""
     facts: dict[str, Any] = {}
-    for axis, step in held_steps(known, "ome").items():
-        facts |= {_OME_STEPS[axis]: step.size, f"{_OME_STEPS[axis]}Unit": step.symbol}
+    for axis, spacing in held_spacings(known, "ome").items():
+        facts |= {_OME_SPACINGS[axis]: spacing.size, f"{_OME_SPACINGS[axis]}Unit": spacing.symbol}
     codes = [int.from_bytes(brightest(table) + b"\xff", signed=True) for table in known.channel_colours]
     labels = [_escaped(name, _NOT_FOR_XML) for name in known.channel_names]
     return facts | {"Channel": {key: values for key, values in (("Name", labels), ("Color", codes)) if values}}
 
 
-def _imagej_steps(steps: dict[str, Spacing]) -> dict[str, Any]:
-    """All but the sizes along x and y, which are the page's resolution."""
+def _imagej_spacings(spacings: dict[str, Spacing]) -> dict[str, Any]:
+    """Gives ImageJ's units and spacings, less the sizes along x and y, which are the page's resolution."""
     facts: dict[str, Any] = {}
-    units = {axis: _escaped(step.plain_unit, _NOT_FOR_IMAGEJ) for axis, step in steps.items()}
+    units = {axis: _escaped(spacing.plain_unit, _NOT_FOR_IMAGEJ) for axis, spacing in spacings.items()}
     if unit := units.get("x", units.get("z")):
         facts |= {"unit": unit} | {f"{axis}unit": units[axis] for axis in "yz" if units.get(axis, unit) != unit}
-    facts |= {key: steps[axis].size for axis, key in (("z", "spacing"), ("t", "finterval")) if axis in steps}
+    facts |= {key: spacings[axis].size for axis, key in (("z", "spacing"), ("t", "finterval")) if axis in spacings}
     return facts | ({"tunit": units["t"]} if units.get("t", "s") != "s" else {})
 
 

@@ -17,7 +17,10 @@ _IN_EXIF = {18246, 18249, *range(40091, 40096)}
 
 
 def uncarried(page: Any) -> tuple[str, ...]:
-    """In words. Instruments keep their calibration in the description, or in tags of their own."""
+    """Lists in words what a page has that no output will.
+
+    Instruments keep their calibration in the description, or in tags of their own.
+    """
     is_photograph = any(code in page.tags for code in PHOTOGRAPHIC)
     handled = _HANDLED | _IN_EXIF if is_photograph else _HANDLED
     names = [
@@ -39,6 +42,6 @@ def _has_exif(page: Any) -> bool:
 
 
 def _has_bare_resolution(page: Any) -> bool:
-    """Programs that have no resolution to state put 1 or 72 there."""
+    """Tells whether a page states a resolution with no unit. Programs that have none to state put 1 or 72 there."""
     has_none = page.resolutionunit == 1 and "XResolution" in page.tags and "YResolution" in page.tags
     return has_none and not set(page.resolution) <= {0, 1, 72}

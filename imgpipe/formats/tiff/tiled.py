@@ -41,7 +41,10 @@ def tiled_pyramid(sink: Sink, output: Output) -> Pyramid:
 
 
 class _TiledTiff:
-    """Plain tiles go straight to their places. Compressed ones wait in a temporary file until all lengths are known."""
+    """Writes the tiles of all scales of one file.
+
+    Plain tiles go straight to their places. Compressed ones wait in a temporary file until all lengths are known.
+    """
 
     def __init__(self, sink: Sink, output: Output) -> None:
         self._sink, self._output, self._level = sink, output, output.options.compression or 0
@@ -65,6 +68,7 @@ class _TiledTiff:
             self._encode_all = lambda tiles: pool.map(encode, tiles)
 
     def _grid(self, shape: Shape) -> tuple[int, int, int]:
+        """Gives the frames of a scale, and its rows and columns of tiles."""
         return shape.frames, ceil_div(shape.height, self._tile[0]), ceil_div(shape.width, self._tile[1])
 
     def _write_directories(self) -> None:
@@ -97,7 +101,7 @@ class _TiledTiff:
             yield shape, mask | {"shape": shape[Y:], "subfiletype": FILETYPE.MASK | FILETYPE.REDUCEDIMAGE}
 
     def _layers(self, tile: Array) -> list[Array]:
-        """Parts a tile of (H, W, C) into its values and any mask."""
+        """Splits a tile of (H, W, C) into its values and any mask."""
         return [tile[..., :-1], tile[..., -1:] != 0] if self._output.metadata.has_mask else [tile]
 
     def _encoded(self, tile: Array) -> list[Array]:
@@ -130,7 +134,7 @@ class _TiledTiff:
         self._waiting.write_at(offset, run)
 
     def _placed(self) -> list[Array]:
-        """Gives the offsets that go with the lengths."""
+        """Gives the offset of each tile in the file, in arrays like those of the lengths."""
         offsets, start = list[Array](), self._start
         for lengths in reversed(self._lengths):
             ends = start + np.cumsum(lengths + 2 * _RIM).reshape(lengths.shape)
@@ -139,6 +143,7 @@ class _TiledTiff:
         return offsets
 
     def finish(self) -> None:
+        """Moves the tiles that wait into their places, completes the directories, and copies the file to any pipe."""
         offsets = self._placed()
         for (scale, frame, row, column), (offset, length) in sorted(self._runs.items()):
             assert self._waiting is not None
@@ -167,7 +172,7 @@ class _TiledTiff:
 
 
 class _Scale(Writer):
-    """One scale of a tiled TIFF."""
+    """Passes the boxes of one scale on to the tiled TIFF that all scales share."""
 
     layout = "nkhwc"
 
@@ -185,6 +190,7 @@ class _Scale(Writer):
 
 
 def _plain(tile: Array) -> Array:
+    """Gives an uncompressed tile as it is stored, with eight values to a byte if they are bits."""
     return np.packbits(tile, 1) if tile.dtype.kind == "b" else tile
 
 

@@ -26,6 +26,7 @@ _PLAIN_STRIP_BYTES = 1 << 24
 
 
 def tiff_writer(sink: Sink, output: Output) -> Writer:
+    """Gives the writer that suits an output: plain, deflated, or of one bit if its values allow that."""
     if _may_be_one_bit(output):
         return _MaybeOneBit(sink, output)
     return (_Deflated if output.options.compression or output.dtype.kind == "b" else _Plain)(sink, output)
@@ -37,6 +38,8 @@ def _may_be_one_bit(output: Output) -> bool:
 
 
 class _Pages(Writer):
+    """Does what all writers of pages in strips share: it describes the pages, and appends any mask at the end."""
+
     layout = "nkhwc"
 
     def __init__(self, sink: Sink, output: Output) -> None:
@@ -53,11 +56,15 @@ class _Pages(Writer):
         self._mask.write(box, is_valid)
 
     def _rows_in(self, strip_bytes: int) -> int:
+        """Gives the rows of a strip of about so many bytes."""
         shape = self._output.shape
         return min(max(strip_bytes // (shape.width * shape.channels * self._output.dtype.itemsize), 1), shape.height)
 
     def _write_pages(self, rows: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
-        """`content(frames)` gives data in strips of so many `rows`. Gives each series, and what tifffile gave."""
+        """Has tifffile write all pages, and gives the frames of each series with what tifffile returned for it.
+
+        `content(frames)` gives the data of those frames, in strips of so many `rows`.
+        """
         with new_tiff(self._file, self._output) as writer:
             return [
                 (frames, writer.write(content(frames), **own | options, rowsperstrip=rows))
@@ -91,7 +98,7 @@ class _Pages(Writer):
 
 
 class _Plain(_Pages):
-    """The directories come first, and leave holes for the pixels."""
+    """Writes uncompressed pages. The directories come first, and leave holes for the pixels."""
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
@@ -112,7 +119,7 @@ class _Plain(_Pages):
 
 
 class _Encoded(_Pages):
-    """A strip's place depends on the lengths of those before it, so strips are written in order."""
+    """Writes pages of encoded strips in order, since a strip's place depends on the lengths of those before it."""
 
     def _write_strips(self, rows: int, ready: Iterator[bytes], **options: Any) -> None:
         count = ceil_div(self._output.shape.height, rows)
@@ -127,7 +134,7 @@ class _Encoded(_Pages):
 
 
 class _Deflated(_Encoded):
-    """Its strips are compressed and written as their values come."""
+    """Compresses and writes strips as their values come."""
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)
@@ -149,7 +156,10 @@ class _Deflated(_Encoded):
 
 
 class _MaybeOneBit(_Encoded):
-    """Only the last value shows whether all are black or white, so they wait until all have come."""
+    """Writes one bit a pixel if all values are black or white, and otherwise deflated strips.
+
+    Only the last value shows which, so they wait until all have come.
+    """
 
     def __init__(self, sink: Sink, output: Output) -> None:
         super().__init__(sink, output)

@@ -1,4 +1,4 @@
-"""Zarr, whose file is a folder. Versions 2 and 3 are read, and 3 is written."""
+"""Reads versions 2 and 3 of Zarr, whose file is a folder, and writes version 3."""
 
 import contextlib
 import math
@@ -29,6 +29,8 @@ _DIMENSIONS = "_ARRAY_DIMENSIONS"
 
 
 class Zarr(Format):
+    """Handles one array of a Zarr folder. It reads OME-Zarr too."""
+
     name = "zarr"
     extensions = ("zarr",)
     types = (*(Format.types or ()), "bool")
@@ -75,9 +77,9 @@ class Zarr(Format):
 
         if not os.path.isdir(path):
             raise DataError(f"{path} is a file, and Zarr is a folder; move it, or choose another -o")
-        for part in filter(None, member.split("/")):
-            refuse_sharing(path, sorted(set(os.listdir(path)) - {part, *DESCRIPTIONS}))
-            if not os.path.isdir(path := os.path.join(path, part)):
+        for own in filter(None, member.split("/")):
+            refuse_sharing(path, sorted(set(os.listdir(path)) - {own, *DESCRIPTIONS}))
+            if not os.path.isdir(path := os.path.join(path, own)):
                 return
         is_old_array = os.path.exists(os.path.join(path, ".zarray"))
         chunks = {name for name in os.listdir(path) if is_old_array and name.replace(".", "").isdigit()}
@@ -106,14 +108,20 @@ FORMAT = Zarr()
 
 
 def _coordinates(root: "Node", member: str, names: Sequence[str]) -> tuple[str, ...]:
-    """xarray keeps the positions along an axis in an array of that axis's name."""
+    """Says in words which axes have coordinates, which no output will have.
+
+    xarray keeps the positions along an axis in an array of that axis's name.
+    """
     group = member.rpartition("/")[0]
     found = [name for name in names if isinstance(name, str) and name.isidentifier() and root.at(f"{group}/{name}")]
     return (f"coordinates along {listed(found)}",) if found else ()
 
 
 def _attributes(node: "Node", fill_value: Any, *, is_xarray: bool) -> dict[str, Any]:
-    """xarray keeps nodata as the array's own fill value in version 2, and in version 3 writes a float in base64."""
+    """Gives an array's attributes, with its nodata value as a number under the usual name.
+
+    xarray keeps nodata as the array's own fill value in version 2, and in version 3 writes a float in base64.
+    """
     import base64
 
     from imgpipe.formats.shared.attributes import FILL
@@ -164,6 +172,7 @@ def create_array(
 
 
 def _json_attributes(output: Output) -> dict[str, Any]:
+    """Gives an output's attributes in a form that JSON can hold, and notes any that have none."""
     import base64
 
     from imgpipe.formats.shared.attributes import FILL, to_write
@@ -183,7 +192,10 @@ def _json_attributes(output: Output) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
-    """Raises ValueError for text that is not UTF-8, and for kinds of value that JSON lacks."""
+    """Turns a value into plain Python for JSON.
+
+    Raises ValueError for text that is not UTF-8, and for kinds of value that JSON lacks.
+    """
     if isinstance(value, np.ndarray | np.generic) and not isinstance(plain := value.tolist(), np.generic):
         return _as_json(plain)
     if isinstance(value, list | tuple):

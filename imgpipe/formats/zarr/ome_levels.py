@@ -15,7 +15,7 @@ KINDS = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
 
 class Level(NamedTuple):
-    """One array of a pyramid."""
+    """Holds what a group says of one array of its pyramid: the names of its axes, and its metadata."""
 
     axes: list[str]
     metadata: Metadata
@@ -81,7 +81,8 @@ def _letters(axes: list[dict[str, Any]]) -> list[str]:
 
 
 def _positions(axes: list[dict[str, Any]], letters: list[str], moves: list[dict[str, Any]]) -> Metadata:
-    steps, origin = {}, {}
+    """Gives the spacing and origin along each axis, from the scales and translations in `moves`."""
+    spacings, origin = {}, {}
     for index, (axis, name) in enumerate(zip(axes, letters, strict=True)):
         size, start = 1.0, 0.0
         for move in moves:
@@ -90,11 +91,12 @@ def _positions(axes: list[dict[str, Any]], letters: list[str], moves: list[dict[
             elif "translation" in move:
                 start += move["translation"][index]
         if name in ("t", "z", "y", "x") and 0 < size < math.inf and (axis.get("unit") or size != 1 or start):
-            steps[name], origin[name] = Spacing(size, str(axis.get("unit") or "")), start
-    return Metadata(steps=tuple(steps.items()), origin=tuple(origin.items()), states_origin=any(origin.values()))
+            spacings[name], origin[name] = Spacing(size, str(axis.get("unit") or "")), start
+    return Metadata(steps=tuple(spacings.items()), origin=tuple(origin.items()), states_origin=any(origin.values()))
 
 
 def _channels(channels: list[dict[str, Any]]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
+    """Gives the names and the colours of the channels that `omero` lists."""
     names = tuple(str(each.get("label", "")) for each in channels)
     codes = [str(each.get("color", "")).removeprefix("#") for each in channels]
     has_colours = all(re.fullmatch("[0-9a-fA-F]{6}", code) for code in codes)
@@ -115,4 +117,5 @@ def _windows(channels: list[dict[str, Any]], dtype: DType) -> tuple[tuple[float,
 
 
 def whole_range(pixel_type: PixelType) -> tuple[float, float]:
+    """Gives the range to show of a type if nothing else is known: all of an integer's, or from 0 to white."""
     return type_range(pixel_type).low if is_integer(pixel_type) else 0, white(pixel_type)

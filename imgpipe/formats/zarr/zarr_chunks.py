@@ -33,11 +33,11 @@ _KEPT_INDEXES = 64
 
 
 class _Unusual(Exception):
-    """An array's description has something that only zarr-python can judge."""
+    """Says that an array's description has something that only zarr-python can judge."""
 
 
 class _Codecs(NamedTuple):
-    """How a chunk is stored: with its axes in `order`, as `dtype`, then compressed, and then with a checksum."""
+    """Describes how a chunk is stored: its axes in `order`, as `dtype`, then compressed, and then with a checksum."""
 
     sizes: tuple[int, ...]
     dtype: DType
@@ -68,9 +68,11 @@ class _Codecs(NamedTuple):
 
     @property
     def plain_bytes(self) -> int:
+        """Gives the length of a chunk before it is compressed."""
         return math.prod(self.sizes) * self.dtype.itemsize
 
     def decoded(self, data: Array) -> Array:
+        """Turns a chunk's stored bytes into its values, and checks any checksum."""
         if self.has_checksum:
             data, stated = data[:-_CHECKSUM_BYTES], int.from_bytes(data[-_CHECKSUM_BYTES:].tobytes(), "little")
             if library("google_crc32c", "Zarr with checksums").value(data.tobytes()) != stated:
@@ -81,18 +83,19 @@ class _Codecs(NamedTuple):
 
 
 class _Names(NamedTuple):
-    """How the files of an array's chunks are named."""
+    """Describes how the files of an array's chunks are named."""
 
     folder: str
     prefix: tuple[str, ...] = ("c",)
     separator: str = "/"
 
     def of(self, place: Place) -> str:
+        """Gives the path of the file at a place in the grid of chunks or shards."""
         return os.path.join(self.folder, self.separator.join([*self.prefix, *map(str, place)]))
 
 
 class _Files(InChunks):
-    """An array with a file for each chunk. Where there is none, it has its `fill_value`."""
+    """Reads an array with a file for each chunk. Where there is no file, the array has its `fill_value`."""
 
     def __init__(self, shape: Sequence[int], names: _Names, codecs: _Codecs, fill_value: Any) -> None:
         super().__init__(shape, codecs.dtype, codecs.sizes)
@@ -109,7 +112,7 @@ class _Files(InChunks):
 
 
 class _Shards(_Files):
-    """An array whose files each hold several chunks, and an `index` of their offsets and lengths."""
+    """Reads an array whose files each hold several chunks, and an `index` of their offsets and lengths."""
 
     def __init__(
         self, shape: Sequence[int], names: _Names, codecs: _Codecs, fill_value: Any, index: _Codecs, location: str
@@ -133,7 +136,10 @@ class _Shards(_Files):
 
 
 class NewArray(_Files):
-    """An array of version 3 at `member` in an output's folder. With a `level` above 0, its chunks are in zstd."""
+    """Writes an array of version 3 at `member` in an output's folder.
+
+    With a `level` above 0, its chunks are in zstd.
+    """
 
     def __init__(
         self, folder: Folder, member: str, shape: Sequence[int], dtype: DType, chunks: Sequence[int], level: int
@@ -144,7 +150,7 @@ class NewArray(_Files):
 
     @property
     def description(self) -> dict[str, Any]:
-        """The fields of its zarr.json that say how it is stored."""
+        """Gives the fields of the array's zarr.json that say how it is stored."""
         order = {"configuration": {"endian": "little"}} if self.dtype.itemsize > 1 else {}
         zstd = {"name": "zstd", "configuration": {"level": self._level, "checksum": False}}
         return {
@@ -177,9 +183,12 @@ def values_of(node: Node) -> Any:
 
 
 def _through_library(node: Node) -> Any:
+    """Opens an array with zarr-python, and refuses chunks behind broken links as our own reader does."""
     zarr = library("zarr", "This kind of Zarr")
 
     class Store(zarr.storage.LocalStore):  # type: ignore[misc, name-defined]
+        """Reads the array's files for zarr-python, and refuses one that is absent only since a link is broken."""
+
         async def get(self, key: str, *others: Any, **named: Any) -> Any:
             if (found := await super().get(key, *others, **named)) is None:
                 _refuse_broken_link(os.path.join(node.folder, key))
@@ -244,6 +253,7 @@ def _in_shards(node: Node, names: _Names, sizes: Sequence[int], settings: dict[s
 
 
 def _are_sizes(found: Any, count: int) -> bool:
+    """Tells whether a value from JSON is a list of `count` positive integers."""
     return isinstance(found, list | tuple) and len(found) == count and all(type(n) is int and n > 0 for n in found)
 
 

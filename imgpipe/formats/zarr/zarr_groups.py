@@ -14,7 +14,7 @@ from imgpipe.messages.errors import UsageError
 
 
 class Chosen(NamedTuple):
-    """An array, with its path in the file and, if it is a scale of an OME-Zarr image, its level."""
+    """Holds an array, with its path in the file and, if it is a scale of an OME-Zarr image, its level."""
 
     name: str
     array: Node
@@ -58,13 +58,13 @@ def _arrays(group: Node, name: str) -> dict[str, Node]:
 
 def _level(root: Node, name: str, dtype: DType) -> ome_levels.Level | None:
     """Asks the groups above an array, from the nearest, whether it is one of their scales."""
-    parts = name.split("/")
-    for depth in reversed(range(len(parts))):
-        group = root.at("/".join(parts[:depth]))
-        if group and (level := ome_levels.level_of(group.attributes, "/".join(parts[depth:]), dtype)):
+    names = name.split("/")
+    for depth in reversed(range(len(names))):
+        group = root.at("/".join(names[:depth]))
+        if group and (level := ome_levels.level_of(group.attributes, "/".join(names[depth:]), dtype)):
             has_labels = group.at("labels") is not None
             lost = (*level.metadata.uncarried, *(["label images in labels/"] if has_labels else []))
             # An image in labels/ need not say what it is.
-            has_classes = level.metadata.has_classes or "labels" in parts[:depth]
+            has_classes = level.metadata.has_classes or "labels" in names[:depth]
             return level._replace(metadata=level.metadata._replace(uncarried=lost, has_classes=has_classes))
     return None

@@ -12,7 +12,7 @@ from imgpipe.machine import system
 
 
 class Node(NamedTuple):
-    """A group or an array, of version 2 or 3, with its whole description."""
+    """Holds the whole description of a Zarr group or array, of version 2 or 3. It is no node of a graph."""
 
     folder: str
     version: int
@@ -29,7 +29,7 @@ class Node(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """The type of an array's values. Those that NumPy has no name for count as objects."""
+        """Gives the type of an array's values. Those that NumPy has no name for count as objects."""
         name = self.description["dtype" if self.version == 2 else "data_type"]
         try:
             return np.dtype(name if isinstance(name, str) else object)
@@ -57,7 +57,7 @@ class Node(NamedTuple):
 
 
 def names_in(path: str) -> list[str]:
-    """Splits the path of an array or a group. In Zarr a backslash parts names too."""
+    """Splits the path of an array or a group. In Zarr a backslash separates names too."""
     return list(filter(None, path.replace("\\", "/").split("/")))
 
 
