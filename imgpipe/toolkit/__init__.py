@@ -1,1 +1,1 @@
-"""This package has what stages are made with: the `Image`, the `@stage` declaration, and the work that many share."""
+"""Holds what stages are made with: the `Image`, the `@stage` declaration, and the work that many stages share."""

@@ -22,13 +22,15 @@ def split(image: Image) -> Image:
 
 
 def note_none() -> None:
+    """Tells the user that --alpha has no effect, since the image has no alpha channel."""
     ignored("--alpha", "on an image with no alpha channel; leave it out")
 
 
 def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> Image:
-    """`keep` leaves alpha to follow the geometry, `filter` treats it as a colour, `premultiply` weighs by it.
+    """Applies a stage under the alpha policy that was `asked` for, or else under the stage's own.
 
-    Unless a policy is asked for, the colours of wholly transparent pixels reach no others.
+    `keep` leaves alpha to follow the geometry, `filter` treats it as a colour, `premultiply` weighs by it, and `drop`
+    removes it. Unless a policy is asked for, the colours of wholly transparent pixels reach no others.
     """
     policy, alpha, colour = asked or stage.alpha, image.alpha, image._replace(alpha=None)
     if alpha is None and asked:
@@ -60,7 +62,7 @@ def with_alpha(stage: Stage, image: Image, given: Given, asked: str | None) -> I
 
 
 def premultiplied(average: Callable[[Image, Fills], Image], image: Image, fill: Fills | None) -> Image:
-    """Weighs an image's colours by its alpha. `average` takes an image, and the fill of its border."""
+    """Averages an image with its colours weighed by its alpha. `average` takes an image, and the fill of its border."""
     alpha, colour, fill = image.alpha, image._replace(alpha=None), fill or 0
     assert alpha is not None
     # One fill is the border's colour and also its alpha.
@@ -79,26 +81,27 @@ def premultiplied(average: Callable[[Image, Fills], Image], image: Image, fill: 
 
 
 def _overshoot(average: Callable[[Image, Fills], Image], image: Image) -> float:
-    """How far an average with negative weights can leave the range of its input, as a share of that range."""
+    """Gives how far an average with negative weights can leave the range of its input, as a share of that range."""
     probe = Image.of(build.source(image.shape, FLOAT32, values=Range(0.0, 1.0)))._replace(axes=image.axes)
     return max(-average(probe, 0).range.low, 0)
 
 
-def _bounded(colours: Image, before: Image, others: list[float], opacity: Image, overshoot: float) -> Image:
-    """Negative weights can bring alpha near 0 while the weighted colour is not, and the quotient is then huge.
+def _bounded(colours: Image, before: Image, fill_values: list[float], opacity: Image, overshoot: float) -> Image:
+    """Limits the averaged `colours`, so that each overshoots the range of `before` only as far as its pixel is opaque.
 
-    So a colour may overshoot only as far as its pixel is opaque. That leaves opaque pictures as they are.
+    Negative weights can bring alpha near 0 while the weighted colour is not, and the quotient is then huge. Opaque
+    pictures stay as they are. The `fill_values` of the border count as part of the range.
     """
     low: Image | float
     high: Image | float
     if before.node.range.finite:
-        low, high = min([before.range.low, *others]), max([before.range.high, *others])
+        low, high = min([before.range.low, *fill_values]), max([before.range.high, *fill_values])
         span: Image | float = high - low
     else:  # floats have no range but that of their frame
         from imgpipe.toolkit import statistics
 
         low, high = (before.following(end) for end in statistics.extremes(before.node, (Y,)))
-        for fill in filter(math.isfinite, others):
+        for fill in filter(math.isfinite, fill_values):
             low, high = low.combine("min", fill), high.combine("max", fill)
         span = high - low
     slack = opacity.combine("max", 0).combine("min", 1) * overshoot * span

@@ -1,4 +1,7 @@
-"""A stack's named axes. T, Z and C run along its frames in the file's order, so 2-D stages need not know them."""
+"""Finds, matches and rearranges a stack's named axes.
+
+T, Z and C run along the frames in the file's order, so 2-D stages need not know them.
+"""
 
 import itertools
 import math
@@ -16,21 +19,23 @@ Groups = tuple[int, int, int]
 
 
 def groups_of(axes: FrameAxes, name: str) -> Groups:
+    """Gives the sizes before, of and after one named axis. With T=2, Z=5 and C=3, "z" gives (2, 5, 3)."""
     sizes, index = [size for _, size in axes], [each for each, _ in axes].index(name)
     return math.prod(sizes[:index]), sizes[index], math.prod(sizes[index + 1 :])
 
 
 def channel_count(image: Image) -> int:
-    """The length of its C axis, if its pixels have no channels of their own."""
+    """Gives the number of channels of an image's pixels, or if that is 1 the length of any C axis."""
     return image.shape.channels if image.shape.channels > 1 else dict(image.frame_axes).get("c", 1)
 
 
 def has_c_axis(image: Image) -> bool:
+    """Tells whether an image's channels lie along its frames, as a C axis, rather than in its pixels."""
     return channel_count(image) > image.shape.channels
 
 
 def c_as_channels(image: Image) -> Image:
-    """The image with its C axis, if it has one, as the channels of its pixels."""
+    """Gives the image with its C axis, if it has one, as the channels of its pixels."""
     if not has_c_axis(image):
         return image
     axes = image.frame_axes
@@ -39,7 +44,7 @@ def c_as_channels(image: Image) -> Image:
 
 
 def on_channels(image: Image, work: Callable[[Image], Image]) -> Image:
-    """For work that makes new channels of a pixel's channels. A C axis stands in for those, and keeps its place."""
+    """Does work that makes new channels from a pixel's channels. A C axis stands in for them, and keeps its place."""
     if not has_c_axis(image):
         return work(image)
     result = with_channels(image, work)
@@ -47,7 +52,10 @@ def on_channels(image: Image, work: Callable[[Image], Image]) -> Image:
 
 
 def with_channels(image: Image, work: Callable[[Image], Image]) -> Image:
-    """The same for work after which each channel is still what it was."""
+    """Does work that needs a C axis as the channels of pixels, and then puts the axis back.
+
+    Each channel has to be still what it was afterwards. For work that makes new ones, see `on_channels`.
+    """
     if not has_c_axis(image):
         return work(image)
     result = work(c_as_channels(image))
@@ -59,7 +67,10 @@ def with_channels(image: Image, work: Callable[[Image], Image]) -> Image:
 
 
 def matched(image: Image, operand: Image) -> tuple[Image, Image]:
-    """The two with the same axes in the same order, so that their frames pair up. A missing axis is repeated."""
+    """Gives an image and its operand with the same axes in the same order, so that their frames pair up.
+
+    Whichever lacks an axis is repeated along it.
+    """
     image, operand = _with_same_channels(image, operand)
     if operand.shape.frames == 1:
         return image, operand
@@ -78,7 +89,7 @@ def reordered(image: Image, new: FrameAxes) -> Image:
 
 
 def as_volumes(node: Node, depth: int) -> Node:
-    """Makes a frame of each run of so many frames, which become its results. The node has to have one result."""
+    """Makes one frame of each run of `depth` frames, which become its results. The node has to have one result."""
     return _on_each(CHANNEL, lambda plane: build.regroup(plane, plane.shape.frames // depth, depth))(node)
 
 
@@ -88,7 +99,7 @@ def as_slices(node: Node) -> Node:
 
 
 def _with_same_channels(image: Image, operand: Image) -> tuple[Image, Image]:
-    """If one has its channels on a C axis and the other in its pixels, the operand follows the image."""
+    """Moves the operand's channels to where the image has its own: on a C axis, or in the pixels."""
     count = channel_count(image)
     if count == 1 or count != channel_count(operand) or has_c_axis(image) == has_c_axis(operand):
         return image, operand
@@ -99,7 +110,10 @@ def _with_same_channels(image: Image, operand: Image) -> tuple[Image, Image]:
 
 
 def _named_like(image: Image, other: Image) -> FrameAxes:
-    """Plain frames are the other's Z, or else its T, if that has their length and is not all of its frames."""
+    """Gives an image's named axes. If it has none, it may borrow one from the `other` image.
+
+    Plain frames are the other's Z, or else its T, if that has their length and is not all of the other's frames.
+    """
     if image.frame_axes or image.shape.frames == other.shape.frames:
         return image.frame_axes
     sizes = dict(other.frame_axes)
@@ -107,6 +121,7 @@ def _named_like(image: Image, other: Image) -> FrameAxes:
 
 
 def _long(axes: FrameAxes) -> FrameAxes:
+    """Leaves out the axes of length 1."""
     return tuple((name, size) for name, size in axes if size > 1)
 
 
@@ -120,7 +135,10 @@ def _pair_up_as_they_are(ours: FrameAxes, theirs: FrameAxes) -> bool:
 
 
 def _joint_axes(ours: FrameAxes, theirs: FrameAxes) -> FrameAxes:
-    """In the image's order. An axis that only the operand has comes first, or if it is C last."""
+    """Gives the axes that the image (`ours`) and its operand (`theirs`) have between them, in the image's order.
+
+    An axis that only the operand has comes first, or last if it is C. Sizes that do not broadcast are refused.
+    """
     sizes = dict(ours)
     for name, size in _long(theirs):
         if sizes.get(name, 1) not in (1, size):
@@ -133,6 +151,7 @@ def _joint_axes(ours: FrameAxes, theirs: FrameAxes) -> FrameAxes:
 
 
 def _arranged(image: Image, old: FrameAxes, new: FrameAxes) -> Image:
+    """Moves an image's frames from the `old` axes to the `new`, and repeats them along any that it lacks."""
     moved = image.moved(_on_each(RESULT, _on_each(CHANNEL, lambda node: _arranged_plane(node, _long(old), _long(new)))))
     placement = image.placement
     for name, _ in set(_long(new)) - set(old):
@@ -141,7 +160,7 @@ def _arranged(image: Image, old: FrameAxes, new: FrameAxes) -> Image:
 
 
 def _arranged_plane(node: Node, old: FrameAxes, new: FrameAxes) -> Node:
-    """First puts its own axes in the new order, and then repeats it along the others."""
+    """Arranges one result and channel: it puts the node's axes in the new order, and repeats it along the others."""
     wanted = tuple(each for each in new if each in old)
     for axis in wanted:
         if old == wanted:
@@ -158,20 +177,24 @@ def _arranged_plane(node: Node, old: FrameAxes, new: FrameAxes) -> Node:
     return node
 
 
-def _repeated(node: Node, groups: Groups) -> Node:
-    outer, count, inner = groups
+def _repeated(node: Node, sizes: Groups) -> Node:
+    """Repeats frames along a new axis. The `sizes` are those before it, its own, and those after it."""
+    outer, count, inner = sizes
     if outer == 1:  # strips cut frames best, so the repeats go there
         return _merged(build.repeated(build.regroup(node, 1, inner), FRAME, count))
     return _merged(build.repeated(build.regroup(node, outer, 1, inner), RESULT, count))
 
 
 def _merged(node: Node) -> Node:
-    """All of its planes as frames."""
+    """Gives all of a node's results and channels as frames."""
     return build.regroup(node, math.prod(node.shape[:Y]))
 
 
 def _on_each(axis: int, move: Callable[[Node], Node]) -> Callable[[Node], Node]:
-    """Frames can be regrouped only for one result and channel at a time."""
+    """Makes a function that applies `move` to each place along an axis by itself, and joins what it gives.
+
+    Frames can be regrouped only for one result and channel at a time.
+    """
 
     def on_all(node: Node) -> Node:
         return build.join([move(build.pick(node, axis, at, at + 1)) for at in range(node.shape[axis])], axis)
@@ -179,18 +202,19 @@ def _on_each(axis: int, move: Callable[[Node], Node]) -> Callable[[Node], Node]:
     return on_all
 
 
-def _frames_as_channels(node: Node, groups: Groups) -> Node:
-    outer, count, inner = groups
+def _frames_as_channels(node: Node, sizes: Groups) -> Node:
+    """Turns one axis of the frames into channels. The `sizes` are those before it, its own, and those after it."""
+    outer, count, inner = sizes
     if inner == 1:
         return build.regroup(node, outer, 1, count)
     if outer == 1:
         return build.join([build.pick(node, FRAME, at * inner, (at + 1) * inner) for at in range(count)], CHANNEL)
-    grouped = build.regroup(node, *groups)
+    grouped = build.regroup(node, *sizes)
     return build.join([_merged(build.pick(grouped, RESULT, at, at + 1)) for at in range(count)], CHANNEL)
 
 
 def _channels_as_c(image: Image, axes: FrameAxes) -> Image:
-    """The reverse of `c_as_channels`, for an image that is to have these `axes`."""
+    """Undoes `c_as_channels`, for an image that is to have these `axes`."""
     outer, count, inner = groups_of(axes, "c")
 
     def move(node: Node) -> Node:

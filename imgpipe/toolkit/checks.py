@@ -17,7 +17,10 @@ _LOOK_AT_RANGE = "a look for values that would saturate"
 
 
 def looked_at(values: Node, name: str, look: Callable[..., None], *settings: Hashable) -> Node:
-    """The same values. look(device, some of them, *settings) may give a note, or raise."""
+    """Gives the same values, and shows them to `look` as they are computed.
+
+    look(device, some of the values, *settings) may give a note, or raise. The `name` is for --explain.
+    """
     schedule = Whole((), bytes_a_value=values.dtype.itemsize + 1)
     function = ArrayFunction(name, look, schedule, cost=2, settings=settings, in_place=True, reproducible=True)
     return ArrayWork.of(function, [values], values.dtype, values.range)

@@ -30,7 +30,10 @@ def has_collapsed(image: Image) -> bool:
 
 
 def collapses(image: Image, top: float, likely: Mapping[Node, Range]) -> bool:
-    """Tells whether rounding leaves a few of the `top` levels. `likely` has what is known of the sources' values."""
+    """Tells whether rounding leaves only a few of the `top` levels.
+
+    `likely` has what is known of the sources' values.
+    """
     scale, (least, _) = 2.0**image.exponent / image.denominator, type_range(image.pixel_type).ends
     low, high = (end * scale for end in _likely_range(image.node, likely).ends)
     # No logarithm spans more levels than its operand has bits. Its range reaches far below 0, but its values do not.
@@ -40,6 +43,7 @@ def collapses(image: Image, top: float, likely: Mapping[Node, Range]) -> bool:
 
 
 def has_quotient(root: Node) -> bool:
+    """Tells whether a graph has a division anywhere."""
     return any(isinstance(node, Map) and node.op == "div" for node in ordered(root))
 
 

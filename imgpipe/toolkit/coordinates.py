@@ -1,4 +1,4 @@
-"""The coordinates of pixels, as images that broadcast."""
+"""Gives the coordinates of pixels, as images that broadcast."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _LONGEST_HELD = 1 << 22
 
 
 def counted_up(image: Image, axis: int) -> Image:
-    """0, 1, 2 and so on along one axis."""
+    """Gives an image that holds 0, 1, 2 and so on along one axis of this one, and has length 1 along the others."""
     count = image.shape[axis]
     shape, numbers = Shape().resized(axis, count), Range(0, count - 1)
     if count <= _LONGEST_HELD:

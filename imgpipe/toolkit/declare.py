@@ -1,4 +1,4 @@
-"""How a stage is declared: a typed function whose signature and docstring give its options and help."""
+"""Declares stages. Each is a typed function whose signature and docstring give its options and help."""
 
 import enum
 import functools
@@ -14,7 +14,9 @@ from imgpipe.graph.tables import Table
 from imgpipe.toolkit import kinds
 from imgpipe.toolkit.image import Image
 
+# The default of an option that has to be given.
 REQUIRED: Any = inspect.Parameter.empty
+# As the target of a stage's table, this says that the table is the result.
 IN_PLACE = ""
 
 # The values of a stage's options, by the names of its parameters.
@@ -22,7 +24,7 @@ Given = Mapping[str, Any]
 
 
 class Reads(enum.Enum):
-    """Which pixels a stage's result comes from. That says how to keep missing and hidden ones out of it."""
+    """Says which pixels a stage's result comes from, and so how to keep missing and hidden ones out of it."""
 
     PIXEL = enum.auto()
     """Only the pixel in its own place."""
@@ -58,6 +60,8 @@ class ForClasses(NamedTuple):
 
 
 class Option(NamedTuple):
+    """Describes one option of a stage, as a parameter of its function declares it."""
+
     name: str
     kind: kinds.Kind
     default: Any
@@ -68,16 +72,18 @@ class Option(NamedTuple):
 
     @property
     def python_name(self) -> str:
+        """Gives its name in the Python API: with no trailing underscore, unless it would then be a keyword."""
         plain = self.name.rstrip("_")
         return self.name if keyword.iskeyword(plain) else plain
 
     @property
     def flag(self) -> str:
+        """Gives its name on the command line, such as --out-size."""
         return "--" + self.name.rstrip("_").replace("_", "-")
 
 
 class Stage:
-    """A declared stage, and its traits.
+    """Holds a declared stage: the function that builds it, its options and these traits.
 
     `example`: arguments for the help.
     `keeps`: what it leaves true, perhaps depending on its options. Metadata that needs more is left out.
@@ -143,12 +149,12 @@ class Stage:
 
     @property
     def family(self) -> str:
-        """Its heading in the help, which its module gives."""
+        """Gives the heading under which the help lists the stage. That is the FAMILY of its module."""
         return getattr(inspect.getmodule(self.build), "FAMILY", "Other stages")
 
     @property
     def size_flag(self) -> str | None:
-        """The option that sets how far it reaches."""
+        """Gives the flag of the option that sets how far the stage reaches, if it has one."""
         return next((self.options[name].flag for name in ("window", "sigma") if name in self.options), None)
 
     @property
@@ -157,13 +163,14 @@ class Stage:
 
     @functools.cached_property
     def options(self) -> dict[str, Option]:
-        """The function's own options, and `alpha`, which every stage has."""
+        """Gives the function's own options by name, and `alpha`, which every stage has."""
         _, *parameters = inspect.signature(self.build).parameters.values()
         alpha = Option("alpha", kinds.ALPHA, None, f"What happens to a picture's alpha channel. Default: {self.alpha}.")
         return {option.name: option for option in (*map(_option, parameters), alpha)}
 
 
 def _option(parameter: inspect.Parameter) -> Option:
+    """Reads an option from the annotation of a stage's parameter."""
     annotation, *marks = get_args(parameter.annotation)
     text = next(mark for mark in marks if isinstance(mark, str))
     if get_origin(annotation) in (Union, UnionType):

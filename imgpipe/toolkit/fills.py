@@ -1,4 +1,4 @@
-"""The fill of a constant border, which may be another for each channel."""
+"""Works out the fill of a constant border, which may differ from channel to channel."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from imgpipe.toolkit.relative import Colour, Percent
 
 
 def among(stage: Stage, given: Given) -> dict[str, Fills]:
+    """Picks out those of a stage's options that are fills, by name."""
     return {name: value for name, value in given.items() if stage.options[name].kind is kinds.FILL}
 
 
@@ -44,12 +45,12 @@ def _pixel(level: float, image: Image) -> float:
 
 def _of_colour(colour: Colour, image: Image) -> Fills:
     """Gives a fill for each channel, and for any alpha. A grey picture takes the colour's brightness."""
-    count, parts = channel_count(image), [colour.red, colour.green, colour.blue]
+    count, rgb = channel_count(image), [colour.red, colour.green, colour.blue]
     if image.alpha is None and colour.alpha < 255:
         raise UsageError("--value is transparent, and the image has no alpha channel; give an opaque colour")
-    if count not in (1, 3) and len(set(parts)) > 1:
+    if count not in (1, 3) and len(set(rgb)) > 1:
         raise UsageError(f"--value is a colour, and the image has {count} channels; give a number for each")
-    shares = parts if count == 3 else [(299 * colour.red + 587 * colour.green + 114 * colour.blue) / 1000] * count
+    shares = rgb if count == 3 else [(299 * colour.red + 587 * colour.green + 114 * colour.blue) / 1000] * count
     levels = [_pixel(share * image.white / 255, image) for share in shares]
     if image.alpha is not None:
         levels.append(_pixel(colour.alpha * image.alpha.white / 255, image.alpha))
@@ -74,15 +75,20 @@ def for_image(value: Fills, image: Image) -> Fills:
 
 
 def of_alpha(value: Fills) -> float:
+    """Gives the fill of the alpha channel, which is the last if there are several."""
     return value[-1] if isinstance(value, tuple) else value
 
 
 def changed(value: Fills, change: Callable[[float], float]) -> Fills:
+    """Applies a function to each number of a fill."""
     return tuple(map(change, value)) if isinstance(value, tuple) else change(value)
 
 
 def each_with_its_own(image: Image, value: Fills, work: Callable[[Image, float], Image]) -> Image:
-    """For work that keeps the channels apart."""
+    """Does work on each channel with that channel's fill, or on all at once if they share one.
+
+    The work has to keep the channels apart.
+    """
     if not isinstance(value, tuple):
         return work(image, value)
     return join([work(image.pick(CHANNEL, at, at + 1), value[at]) for at in range(image.shape.channels)], CHANNEL)

@@ -1,4 +1,4 @@
-"""The step that all filters share: a border, then correlation, with alpha following any change of size."""
+"""Does the work that all filters share: a border, then correlation, with alpha following any change of size."""
 
 import functools
 import math
@@ -44,6 +44,7 @@ def extend(image: Image, widths: tuple[int, int, int, int], mode: str, value: Fi
 
 
 def _extended(image: Image, widths: tuple[int, int, int, int], mode: str, value: float) -> Image:
+    """Adds a border whose fill is one number, which is first brought to the units of the image's node."""
     if mode == "constant" and image.denominator > 1:
         if isinstance(value, int):
             value *= image.denominator
@@ -55,7 +56,7 @@ def _extended(image: Image, widths: tuple[int, int, int, int], mode: str, value:
 
 
 def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
-    """The pixels that get a result from a window that reaches so far: left, right, top, bottom."""
+    """Gives the pixels that get a result from a window that reaches so far: left, right, top, bottom."""
     left, right, top, bottom = widths
     if border != "valid":
         return image
@@ -68,23 +69,31 @@ def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
 
 
 def bordered(image: Image, widths: tuple[int, int, int, int], border: str, value: Fills) -> Image:
-    """What such a window reads, with the alpha of its results."""
+    """Adds the border that a window needs to reach so far: left, right, top, bottom.
+
+    The alpha and the placement are already those of the window's results.
+    """
     padded = image if border == "valid" else extend(image._replace(alpha=None), widths, border, value)
     kept = centre(image, widths, border)
     return padded._replace(alpha=kept.alpha, placement=kept.placement)
 
 
 def with_room(image: Image, growth: float) -> tuple[Image, float]:
-    """A factor for taps that would make floats overflow, and the image that makes up for it."""
+    """Makes room for floats to grow by a factor of `growth` without overflow.
+
+    It gives the image with a higher exponent, and the power of two by which the taps have to be multiplied to make up
+    for that. The factor is 1 if there is room already.
+    """
     image = _narrowed(image)
     count = _halvings(image, growth)
     return image._replace(exponent=image.exponent + count), 2.0**-count
 
 
 def in_own_precision(image: Image) -> Image:
-    """For heavy filters, which take five times as long in float64.
+    """Casts float64 values of ordinary size to the image's own precision.
 
-    Small pixel types come in float64 after a step that has to round exactly, such as Sobel's magnitude.
+    That is for heavy filters, which take five times as long in float64. Small pixel types come in float64 after a stage
+    that has to round exactly, such as Sobel's magnitude.
     """
     is_of_ordinary_size = 1 <= image.node.range.peak <= _LARGEST_ORDINARY
     if image.node.dtype == FLOAT64 and is_of_ordinary_size:
@@ -93,13 +102,14 @@ def in_own_precision(image: Image) -> Image:
 
 
 def check_taps(count: float) -> None:
+    """Refuses a kernel with more taps than the limit."""
     if count > limits.TAPS:
         raise UsageError(f"a kernel of {count:.0f} taps is past the limit of {limits.TAPS}; make it smaller")
 
 
 def correlate(
     image: Image,
-    *passes: Array,
+    *tap_arrays: Array,
     border: str,
     value: Fills = 0,
     anchor: tuple[int, int] | None = None,
@@ -111,15 +121,15 @@ def correlate(
 
     A kernel is (R, S), a bank (K, R, S) or a layer (K, C, R, S).
     """
-    kernels = [canonical(taps) for taps in passes]
+    kernels = [canonical(taps) for taps in tap_arrays]
     size = tuple(max(taps.shape[axis] for taps in kernels) for axis in (-1, -2))
     left, right, top, bottom = _reach(size, anchor, dilation)
     kept = centre(image, (left, right, top, bottom), border)
     image = _narrowed(image._replace(alpha=None))
     # With a stride, a new pixel lies at the centre of its window.
     shifts = (
-        (far - near + 1 - step) / 2 if step > 1 else 0
-        for near, far, step in ((left, right, stride[0]), (top, bottom, stride[1]))
+        (far - near + 1 - spacing) / 2 if spacing > 1 else 0
+        for near, far, spacing in ((left, right, stride[0]), (top, bottom, stride[1]))
     )
     alpha, placement = kept.alpha, kept.placement.scaled(*stride, *shifts)
     if alpha is not None and stride != (1, 1):
@@ -129,14 +139,14 @@ def correlate(
     if border != "valid" and dilation == (1, 1):
         kernels, (left, right) = folded(kernels, -1, (left, right), image.shape.width, border)
         kernels, (top, bottom) = folded(kernels, -2, (top, bottom), image.shape.height, border)
-    steps = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
+    strides = [(stride[1], 1), (1, stride[0])] if len(kernels) == 2 else [(stride[1], stride[0])]
     apart = len(kernels) == 2 and max(left + right, top + bottom) > _WIDEST_SHARED_BORDER
     borders = [(left, right, top, bottom), (0, 0, 0, 0)]
     if apart:  # the rows go first, while they and their border are still narrow pixels
-        kernels, steps, borders = kernels[::-1], steps[::-1], [(left, right, 0, 0), (0, 0, top, bottom)]
-    for taps, step, widths in zip(kernels, steps, borders, strict=False):
+        kernels, strides, borders = kernels[::-1], strides[::-1], [(left, right, 0, 0), (0, 0, top, bottom)]
+    for taps, spacing, widths in zip(kernels, strides, borders, strict=False):
         image = image if border == "valid" or not any(widths) else extend(image, widths, border, value)
-        image = _valid_pass(image, taps, step, (dilation[1], dilation[0]), row_by_row)
+        image = _where_it_fits(image, taps, spacing, (dilation[1], dilation[0]), row_by_row)
         value = fills.changed(value, functools.partial(operator.mul, sum(taps.ravel().tolist()))) if apart else value
     return image._replace(alpha=alpha, placement=placement)
 
@@ -144,7 +154,7 @@ def correlate(
 def _reach(
     size: tuple[int, ...], anchor: tuple[int, int] | None, dilation: tuple[int, int]
 ) -> tuple[int, int, int, int]:
-    """How far a kernel of this width and height reaches to the left, right, top and bottom."""
+    """Gives how far a kernel of this width and height reaches to the left, right, top and bottom."""
     anchor = anchor or (size[0] // 2, size[1] // 2)
     if anchor[0] >= size[0] or anchor[1] >= size[1]:
         raise UsageError(f"the anchor {anchor[0]},{anchor[1]} is outside the {size[0]}x{size[1]} kernel; count from 0")
@@ -156,7 +166,7 @@ def _reach(
 
 
 def _factored(image: Image, taps: Array) -> list[Array]:
-    """A column and a row whose product is the kernel, if there are such and they save time. Otherwise the kernel."""
+    """Gives a column and a row whose product is the kernel, if they exist and save time, and otherwise the kernel."""
     if taps.ndim != 2 or min(taps.shape) == 1 or not (taps.size > _LARGEST_UNFACTORED or _has_wide_sums(image, taps)):
         return [taps]
     pair = factors(taps, 5e-7 if image.precision == FLOAT32 else 1e-15)
@@ -164,14 +174,14 @@ def _factored(image: Image, taps: Array) -> list[Array]:
 
 
 def _has_wide_sums(image: Image, taps: Array) -> bool:
-    """Whether they need more than 64 bits, whose products are so slow that any saving counts."""
+    """Tells whether a kernel's sums need more than 64 bits, where products are so slow that any saving counts."""
     return image.node.exact and is_integer(taps.dtype) and image.node.range.peak * gain(taps[None, None]) >= 1 << 63
 
 
 def _halvings(image: Image, growth: float) -> int:
-    """How often floats have to be halved so that they can grow this much in the image's precision.
+    """Counts how often floats have to be halved so that they can grow this much in the image's precision.
 
-    0 if that would be too often; they are then filtered in float64.
+    It gives 0 if that would be too often; they are then filtered in float64.
     """
     excess = image.node.range.peak / type_range(image.precision).high * growth / _ROOM
     count = math.ceil(math.log2(excess)) if 1 < excess < math.inf and not image.node.exact else 0
@@ -186,9 +196,10 @@ def _narrowed(image: Image) -> Image:
     return image._replace(node=build.cast(node, FLOAT32), exponent=image.exponent + count)
 
 
-def _valid_pass(
+def _where_it_fits(
     image: Image, taps: Array, stride: tuple[int, int], dilation: tuple[int, int], row_by_row: bool
 ) -> Image:
+    """Correlates with one kernel wherever it fits, with no border. Unlike in `correlate`, pairs are (y, x)."""
     mixes = taps.ndim == 4
     if mixes and taps.shape[1] != image.shape.channels:
         raise UsageError(
@@ -211,6 +222,6 @@ def _valid_pass(
     node: Node = build.correlate(
         image.node, taps, image.precision, mixes=mixes, stride=stride, dilation=dilation, row_by_row=row_by_row
     )
-    for axis, step in zip((Y, X), picked, strict=True):
-        node = build.pick(node, axis, 0, node.shape[axis], step) if step > 1 else node
+    for axis, spacing in zip((Y, X), picked, strict=True):
+        node = build.pick(node, axis, 0, node.shape[axis], spacing) if spacing > 1 else node
     return image.following(node)

@@ -29,7 +29,7 @@ def folded(
 
 
 def _gains_by_folding(taps: Array, length: int) -> bool:
-    """Says whether folding keeps every result and saves time."""
+    """Tells whether folding keeps every result and saves time."""
     if taps.min() < 0:  # taps that cancel would hide an infinity
         return False
     if not is_integer(taps.dtype):

@@ -1,4 +1,4 @@
-"""The window of a rank or of morphology: its options, its border, and how a large one is taken apart."""
+"""Reads the window of a rank or of morphology from its options, and takes a large one apart into small ones."""
 
 import functools
 import math
@@ -23,13 +23,17 @@ Footprint = Annotated[Array | None, kinds.MATRIX, "A window of any shape instead
 
 # Up to these, an extreme compares every value of its window: along a side of a rectangle, and in another shape.
 _LONGEST_DIRECT, _MOST_DIRECT = 17, 64
+# The most values that one comb, which is a line with gaps, compares.
 _TEETH = 8
 
 
 def footprint_of(
     window: tuple[int, ...] | None, radius: int | None, ball: int | None, taps: Array | None, *, extreme: bool
 ) -> Array:
-    """With the axes depth, row and column."""
+    """Gives the window that these options ask for, as booleans with the axes depth, row and column.
+
+    A window for an `extreme`, which is a min or a max, may be larger than one for another rank.
+    """
     if sum(each is not None for each in (window, radius, ball, taps)) > 1:
         raise UsageError("give only one of --window, --disk, --ball and --footprint")
     if taps is not None and (taps.ndim > 3 or not taps.any()):
@@ -61,7 +65,7 @@ def _check_sides(sides: tuple[int, ...], *, is_box: bool, extreme: bool) -> None
 
 
 def deep_extreme(node: Node, footprint: Array, axis: int, op: str) -> Node:
-    """As `extreme`, for a footprint whose depth lies along `axis`. Layers that are alike share their work."""
+    """Does as `extreme`, for a footprint whose depth lies along `axis`. Layers that are alike share their work."""
     if len(footprint) == 1:
         return extreme(node, footprint[0], op)
     ordered = keys.keys(node, nan_first=op == "min")
@@ -78,7 +82,7 @@ def deep_extreme(node: Node, footprint: Array, axis: int, op: str) -> Node:
 
 
 def extreme(node: Node, footprint: Array, op: str) -> Node:
-    """The min or max of each window that fits in `node`, at a cost that hardly follows its size."""
+    """Gives the min or max of each window that fits in `node`, at a cost that hardly follows its size."""
     rank = -1 if op == "max" else 0
     if footprint.all():
         (height, *down), (width, *across) = map(_combs, footprint.shape)
@@ -88,21 +92,24 @@ def extreme(node: Node, footprint: Array, op: str) -> Node:
         return node
     found = np.array(runs(footprint))
     lengths = found[:, 2] - found[:, 1]
-    if footprint.sum() <= _MOST_DIRECT or (step := _best_step(lengths)) == 1:
+    if footprint.sum() <= _MOST_DIRECT or (span := _best_span(lengths)) == 1:
         return Rank.of(node, footprint, rank)
-    # The extreme of a long run is that of a few overlapping steps, which all runs share.
-    starts = np.zeros((len(footprint), footprint.shape[1] - step + 1), bool)
+    # The extreme of a long run is that of a few overlapping spans, which all runs share.
+    starts = np.zeros((len(footprint), footprint.shape[1] - span + 1), bool)
     short = footprint.copy()
-    for y, start, stop in found[lengths >= step].tolist():
-        starts[y, start : stop - step : step] = starts[y, stop - step] = True
+    for y, start, stop in found[lengths >= span].tolist():
+        starts[y, start : stop - span : span] = starts[y, stop - span] = True
         short[y, start:stop] = False
-    parts = [Rank.of(extreme(node, np.ones((1, step), bool), op), starts, rank)]
-    parts += [extreme(node, short, op)] if short.any() else []
-    return functools.reduce(functools.partial(keys.extreme, op), parts)
+    pieces = [Rank.of(extreme(node, np.ones((1, span), bool), op), starts, rank)]
+    pieces += [extreme(node, short, op)] if short.any() else []
+    return functools.reduce(functools.partial(keys.extreme, op), pieces)
 
 
 def _combs(length: int) -> list[Array]:
-    """Lines whose extremes, one after another, are that of this length. The first has no gaps."""
+    """Gives footprints of one line whose extremes, one after another, are that of a full line of this length.
+
+    The first has no gaps.
+    """
     if length <= _LONGEST_DIRECT:
         return [np.ones(length, bool)]
     teeth = min(_TEETH, ceil_div(length, _LONGEST_DIRECT // 2))
@@ -110,9 +117,11 @@ def _combs(length: int) -> list[Array]:
     return [*_combs(length - (teeth - 1) * gap), np.arange((teeth - 1) * gap + 1) % gap == 0]
 
 
-def _best_step(lengths: Array) -> int:
-    def comparisons(step: int) -> int:
-        steps, is_long = -(lengths // -step), lengths >= step
-        return int(min(step, 2 * _LONGEST_DIRECT) + steps[is_long].sum() + np.minimum(lengths[~is_long], _TEETH).sum())
+def _best_span(lengths: Array) -> int:
+    """Chooses the length of the spans that cover runs of these `lengths` with the fewest comparisons."""
+
+    def comparisons(span: int) -> int:
+        counts, is_long = -(lengths // -span), lengths >= span
+        return int(min(span, 2 * _LONGEST_DIRECT) + counts[is_long].sum() + np.minimum(lengths[~is_long], _TEETH).sum())
 
     return min([1, *np.unique(lengths).tolist()], key=comparisons)

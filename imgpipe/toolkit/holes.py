@@ -166,7 +166,7 @@ def _cropped_flags(stage: Stage, flags: Image, given: Given) -> Node:
 
 
 def _fitted(flags: Node, shape: Shape, kept: Keeps) -> Node:
-    """Fits flags to a result with other results or channels, each of which is missing if any of theirs was."""
+    """Fits flags to a result with other results or channels. Each is missing if any that it came from was."""
     if flags.shape.results != shape.results:
         flags = build.sweep(flags, "max", RESULT)
     if flags.shape.channels != shape.channels or Keeps.CHANNELS not in kept:

@@ -1,4 +1,4 @@
-"""What stages take and give: values, with exact arithmetic wherever the inputs allow it."""
+"""Defines the `Image` that stages take and give. Its arithmetic is exact wherever the inputs allow that."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,18 +42,17 @@ _LARGEST_DENOMINATOR = 1 << 96
 _LARGEST_EXACT_FRACTION = 1 << 10
 # float32 values that were scaled down further would lose their small ones, so they go on as float64.
 LARGEST_EXPONENT = 16
-
-
+# The `objects_span` of objects that each lie within one frame.
 FLAT = "flat"
 
 
 def precision_for(dtype: PixelType) -> DType:
-    """The float type in which values of this pixel type are filtered."""
+    """Gives the float type in which values of this pixel type are filtered."""
     return FLOAT32 if dtype.itemsize <= 2 or stored(dtype) == FLOAT32 else FLOAT64
 
 
 class UsedPsf(NamedTuple):
-    """The PSF that a stage has used, for a user who asked to save it."""
+    """Holds the PSF that a stage has used, for a user who asked to save it."""
 
     values: Array
     """As float32, with the axes channel, depth, row and column."""
@@ -62,10 +61,11 @@ class UsedPsf(NamedTuple):
 
 
 class Image(NamedTuple):
-    """The values are `node / denominator` for an integer node, and `node x 2^exponent` for a float one.
+    """Holds a node, with what a stage has to know about its values.
 
-    Integer work keeps its divisors aside, so that rounding can be exact. Floats keep a power of two aside, so that
-    sums of the largest ones do not overflow.
+    The values are `node / denominator` for an integer node, and `node x 2^exponent` for a float one. Integer work keeps
+    its divisors aside, so that rounding can be exact. Floats keep a power of two aside, so that sums of the largest
+    ones do not overflow.
     """
 
     node: Node
@@ -81,10 +81,11 @@ class Image(NamedTuple):
     axes: FrameAxes = ()
     """The names and sizes of the axes that its frames run along, the slowest first, if a file gave them."""
     placement: Placement = Placement()
+    """Where its pixels and frames lie in the input."""
     maximum: int | None = None
     """A white that its file gave, below that of its type."""
     channels: Sequence[int] | None = None
-    """For each channel, the input's that it stands for. None if they are new."""
+    """For each channel, the number of the input's channel that it stands for. None if the channels are new."""
     kept: Keeps = Keeps.AS_COPY
     """What all stages so far have left true."""
     grid: Grid | None = None
@@ -102,12 +103,12 @@ class Image(NamedTuple):
     input_steps: tuple[float, ...] = (0, 0, 0)
     """The metres from one of the input's voxels to the next along x, y and z, or 0 where its file does not say."""
     input_unit: tuple[str, float] = "", 0
-    """The unit in which its file states the step along x, and the metres of that."""
+    """The unit in which its file states a pixel's size along x, and the length of that unit in metres."""
     is_live: bool = False
     """Whether its frames come from a pipe, and each is wanted before the later ones have come."""
     content: Content = Content.PICTURE
     scaling: Scaling = ()
-    """If its values are still those that a file stored: what makes them physical, by the input's channels."""
+    """The scale and offset that make stored values physical, by the input's channels. Empty once they are applied."""
     space: Space | None = None
     """What its values mean as colours. None is for plain numbers, as in an array."""
     is_stretched: bool = False
@@ -118,12 +119,13 @@ class Image(NamedTuple):
     """What a stage that is declared with `table` has found."""
     used_psf: UsedPsf | None = None
     finding: Finding = ()
-    """For a stage that is declared with `finds`: the rows of that table, which an earlier phase has computed."""
+    """For a stage that is declared with `finds`: the rows of the table that it asked for, computed beforehand."""
     extents: tuple[tuple[int, int, int, int], ...] = ()
     """For a first stage that `takes_cells`: the top, bottom, left and right of each frame's own pixels, if not all."""
 
     @classmethod
     def of(cls, node: Node, pixel_type: PixelType | None = None) -> "Image":
+        """Makes an image of an input's node, with its channels in their own order. Booleans become 0 and 1 in uint8."""
         pixel_type, precision = pixel_type or node.dtype, precision_for(node.dtype)
         if node.dtype.kind == "b":
             is_true = build.apply("above", build.cast(node, UINT8), build.scalar(0))
@@ -132,16 +134,20 @@ class Image(NamedTuple):
 
     @property
     def frame_axes(self) -> FrameAxes:
-        """Its named axes, unless an operand has brought frames that they do not describe."""
+        """Gives its named axes, or none if an operand has brought frames that they do not describe."""
         return self.axes if math.prod(size for _, size in self.axes) == self.shape.frames else ()
 
     @property
     def white(self) -> float:
+        """Gives the value of white: the file's own, or else that of the pixel type."""
         return self.maximum or white(self.pixel_type)
 
     @property
     def knows_white(self) -> bool:
-        """Whether `white` is that of its values. A 16-bit or float type alone says little: it may hold any range."""
+        """Tells whether `white` is that of its values.
+
+        A 16-bit or float type alone says little: it may hold any range.
+        """
         is_full = self.pixel_type.itemsize == 1 or isinstance(self.pixel_type, Narrow)
         return is_full or self.maximum is not None or (self.is_stretched and self.content is not Content.NUMBERS)
 
@@ -151,12 +157,12 @@ class Image(NamedTuple):
 
     @property
     def is_rgb(self) -> bool:
-        """Whether its channels are the three colours of a picture."""
+        """Tells whether its channels are the three colours of a picture."""
         return self.shape.channels == 3 and not self.has_bands
 
     @property
     def is_whole(self) -> bool:
-        """Whether its values are known to be whole numbers."""
+        """Tells whether its values are known to be whole numbers."""
         return self.node.exact and self.denominator == 1
 
     def can_hold(self, values: Range) -> bool:
@@ -164,11 +170,11 @@ class Image(NamedTuple):
         return type_range(self.pixel_type).holds(values)
 
     def placed(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Image":
-        """Says how a step has moved its pixels, as `Placement.scaled`."""
+        """Records that a new pixel spans so many old ones, and that the new corner lies at `left`, `top`."""
         return self._replace(placement=self.placement.scaled(across, down, left, top))
 
     def moved(self, move: Callable[[Node], Node]) -> "Image":
-        """This image after a step that only moves values, and alpha and validity with them."""
+        """Applies a function that only moves values, to them and to the alpha and the validity."""
         alpha, validity = self.alpha and self.alpha.moved(move), self.validity and self.validity.moved(move)
         return self._replace(node=move(self.node), alpha=alpha, validity=validity)
 
@@ -177,7 +183,7 @@ class Image(NamedTuple):
         return self.node.shape
 
     def holding(self, node: Node, denominator: int = 1) -> "Image":
-        """This image with other values."""
+        """Gives this image with the values `node / denominator`. Only an integer node keeps its denominator aside."""
         if not node.exact or denominator > _LARGEST_DENOMINATOR:
             if denominator > 1:
                 dtype = FLOAT64 if node.exact else node.dtype
@@ -188,15 +194,16 @@ class Image(NamedTuple):
         return self._replace(node=node, denominator=denominator, exponent=0)
 
     def following(self, node: Node) -> "Image":
-        """This image after a step that is linear, and so leaves what is kept aside as it is."""
+        """Gives this image with a node made linearly from its own, so the denominator and the exponent stay."""
         return self.holding(node, self.denominator)._replace(exponent=self.exponent)
 
     def typed(self, pixel_type: PixelType) -> "Image":
+        """Gives the same values as those of another pixel type. They are neither scaled nor rounded."""
         precision = max(self.precision, precision_for(pixel_type))
         return self._replace(pixel_type=pixel_type, precision=precision, maximum=None, is_stretched=False)
 
     def numeric(self) -> "Image":
-        """Refuses types that can only be copied."""
+        """Gives the image ready for arithmetic, with bool as uint8. It refuses types that can only be copied."""
         if not self.node.exact and self.node.dtype not in (FLOAT16, FLOAT32, FLOAT64):
             raise UsageError(
                 f"{self.node.dtype} values can only be moved, as by pad and crop; convert them to a real type"
@@ -204,7 +211,7 @@ class Image(NamedTuple):
         return self._replace(pixel_type=np.dtype(np.uint8)) if self.pixel_type.kind == "b" else self
 
     def real(self, dtype: DType) -> Node:
-        """The values as floats at least as wide as `dtype`, each correctly rounded."""
+        """Gives the values as floats at least as wide as `dtype`, each correctly rounded."""
         if self.exponent:
             return self.unscaled(FLOAT64)
         if self.denominator == 1:
@@ -214,14 +221,15 @@ class Image(NamedTuple):
         return build.apply("div_whole", self.node, build.scalar(self.denominator), dtype=FLOAT32 if narrow else FLOAT64)
 
     def unscaled(self, dtype: DType) -> Node:
+        """Gives float values with the power of two that was kept aside multiplied back in."""
         return build.apply("scale", self.node, build.scalar(2.0**self.exponent), dtype=dtype)
 
     def over(self, denominator: int) -> Node:
-        """The numerators of these exact values over a multiple of their denominator."""
+        """Gives the numerators of these exact values over a multiple of their denominator."""
         return _product(self.node, build.scalar(denominator // self.denominator))
 
     def apply(self, op: str, *others: "Image | float") -> "Image":
-        """An operation of `graph.ops` in floating point: float32 if the pixels are that and the result fits."""
+        """Applies an operation of `graph.ops` in floating point: float32 if the pixels are that and the result fits."""
         operands = [self, *map(self.constant, others)]
         arrays = [image.node for image in operands if not isinstance(image.node, Scalar)]
         scalars = [image.node.range.peak for image in operands if isinstance(image.node, Scalar)]
@@ -236,11 +244,14 @@ class Image(NamedTuple):
         return self.holding(build.apply(op, *(image.plain(dtype) for image in operands), dtype=dtype))
 
     def plain(self, dtype: DType) -> Node:
-        """The values with nothing kept aside."""
+        """Gives the values with nothing kept aside.
+
+        If something was, they become floats at least as wide as `dtype`.
+        """
         return self.node if self.denominator == 1 and not self.exponent else self.real(dtype)
 
     def _rescaled(self, op: str, number: "Image") -> "Image":
-        """A product or quotient of floats. The power of two in a constant joins the one that is kept aside."""
+        """Multiplies or divides floats. The power of two in a constant joins the one that is kept aside."""
         if self.exponent and isinstance(number.node, Scalar) and number.node.range.peak:
             fraction, power = math.frexp(number.node.value)
             fraction, power = (fraction, power) if op == "mul" else (2 * fraction, 1 - power)
@@ -249,6 +260,10 @@ class Image(NamedTuple):
         return self.apply(op, number)
 
     def constant(self, value: "Image | float") -> "Image":
+        """Gives a number as an operand of this image, and an image as it is.
+
+        Beside exact values, a whole number or a simple fraction such as 0.125 stays exact.
+        """
         if isinstance(value, Image):
             return value
         if abs(value) < 1 << 127:
@@ -258,7 +273,7 @@ class Image(NamedTuple):
         return self.holding(build.scalar(float(value)))
 
     def combine(self, op: str, other: "Image | float") -> "Image":
-        """add, sub, min, max or a comparison: exact on exact values."""
+        """Applies add, sub, min, max or a comparison. It is exact on exact values."""
         other = self.constant(other)
         if not (self.node.exact and other.node.exact):
             return self.apply(op, other)
@@ -268,7 +283,7 @@ class Image(NamedTuple):
         return self.holding(node, 1 if op in ("above", "at_least", "equal") else denominator)
 
     def above(self, level: float) -> "Image":
-        """1 or 0, with no rounding of the level."""
+        """Gives 1 where a value is above the level, and elsewhere 0. The level is not rounded."""
         if self.node.exact:
             numerator, denominator = level.as_integer_ratio()
             values, level = self.holding(self.node), numerator * self.denominator // denominator
@@ -285,6 +300,7 @@ class Image(NamedTuple):
         return self.holding(choose(self.plain(FLOAT64), other.plain(FLOAT64)))
 
     def where(self, flag: "Image", otherwise: "Image") -> "Image":
+        """Gives this image's values where `flag` is 1, and elsewhere those of `otherwise`."""
         return self.chosen(lambda a, b: keys.where(flag.node, a, b), otherwise)
 
     def __add__(self, other: Any) -> "Image":
@@ -317,6 +333,7 @@ class Image(NamedTuple):
         return self if self.node.range.low >= 0 else self.holding(build.apply("abs", self.node), self.denominator)
 
     def pick(self, axis: int, start: int, stop: int, step: int = 1) -> "Image":
+        """Gives a slice along one axis. The validity is sliced with it, and the alpha stays whole."""
         channels = self.channels
         if axis == CHANNEL and channels is not None:
             channels = [channels[index] for index in range(start, stop, step)]
@@ -325,12 +342,16 @@ class Image(NamedTuple):
 
     @property
     def range(self) -> Range:
+        """Gives the bounds of the values, with the denominator and the exponent applied."""
         low, high = (bound / self.denominator * 2.0**self.exponent for bound in self.node.range.ends)
         return Range(low, high, self.node.range.finite)
 
 
 def _outgrows_float32(op: str, inputs: list[Node]) -> bool:
-    """A quotient by values near zero has no bound at all; it overflows as x/0 does."""
+    """Tells whether an operation takes its values past float32's range, by a finite bound.
+
+    A quotient by values near zero has no bound at all, and does not count: it overflows as x/0 does.
+    """
     peak = build.bounds(op, *inputs).peak
     return max(0.99 * type_range(FLOAT32).high, *(node.range.peak for node in inputs)) < peak < math.inf
 
@@ -342,7 +363,7 @@ def _product(a: Node, b: Node) -> Node:
 
 
 def join(images: list[Image], axis: int) -> Image:
-    """Images end to end along an axis, in one type that holds them all."""
+    """Joins images end to end along an axis, in one type that holds them all."""
     first = images[0]
     if all(image.node.exact for image in images):
         denominator = math.lcm(*(image.denominator for image in images))

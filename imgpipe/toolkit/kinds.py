@@ -1,4 +1,4 @@
-"""The kinds of option value. Each is read the same way from command-line text and from Python."""
+"""Defines the kinds of option value. Each is read the same way from command-line text and from Python."""
 
 import math
 import numbers
@@ -21,15 +21,19 @@ OutType = PixelType | Literal["same"]
 
 
 class Kind(NamedTuple):
-    """`parse` checks a value and gives its canonical form; `python` is the type that the Python API takes."""
+    """Describes one kind of option value, and how to read it."""
 
     metavar: str
+    """What stands for the value in the help, such as WxH."""
     python: str
+    """The type that the Python API takes, as text."""
     parse: Callable[[Any], Any]
+    """The function that checks a value, and gives its canonical form."""
     choices: tuple[str, ...] = ()
     words: int = 1
     """How many words of a command line it takes."""
     repeats: bool = False
+    """Whether the option may be given several times."""
     bare: bool = False
     """Whether its words stand by themselves, with no flag."""
     is_operand: bool = False
@@ -39,18 +43,18 @@ class Kind(NamedTuple):
 
 
 class Condition(Hashable, Protocol):
-    """What a stage gets for the text of a CONDITION: a test of a table's rows."""
+    """Tests the rows of a table. A stage gets one for the text of a CONDITION."""
 
     @property
     def names(self) -> list[str]:
-        """The columns that it reads."""
+        """Gives the columns that it reads."""
 
     def holds(self, columns: Mapping[str, Any]) -> Any:
-        """Tells for each row whether it is true."""
+        """Tells for each row whether the condition is true."""
 
 
 class NewSize(NamedTuple):
-    """The size that `resize` is asked for. 0 is a number that was not given."""
+    """Holds the size that `resize` is asked for. 0 is a number that was not given."""
 
     width: int = 0
     height: int = 0
@@ -65,7 +69,7 @@ Indices = tuple[int | tuple[int | None, ...], ...]
 _MOST_INDICES = 4096
 # One fill for all channels. Or one for each, and then one for any alpha.
 Fills = float | tuple[float, ...]
-# A fill as it was given. `fills.for_image` makes numbers of it.
+# A fill as it was given. `fills.as_numbers` makes numbers of it.
 GivenFills = float | Percent | Colour | tuple[float | Percent, ...]
 # Where a picture is laid: a name from PLACES, or the x and y of its top left corner.
 Position = str | tuple[Length, Length]
@@ -73,7 +77,7 @@ PLACES = ("centre", "top-left", "top", "top-right", "left", "right", "bottom-lef
 
 
 def number(value: Any) -> float:
-    """An int for a whole number, else a float. Text may be a fraction such as 1/16."""
+    """Reads a number: an int if it is whole, and else a float. Text may be a fraction such as 1/16."""
     try:
         if isinstance(value, str):
             top, slash, bottom = value.replace("\N{MINUS SIGN}", "-").partition("/")
@@ -104,6 +108,7 @@ def _whole(value: Any, least: int, remedy: str = "") -> int:
 
 
 def _items(value: Any) -> list[Any]:
+    """Splits a text such as 3x4 or 3,4 into its items. A sequence gives its own, and any other value is one."""
     if isinstance(value, str):
         return re.split(r"\s*[xX,\N{MULTIPLICATION SIGN}]\s*", value.strip())
     return list(value) if np.ndim(value) else [value]
@@ -124,6 +129,8 @@ def _length(value: Any, least: int, remedy: str = "") -> Length:
 
 
 def _lengths(least: int) -> Callable[[Any], tuple[Length, Length]]:
+    """Makes a parser of two lengths, x first. One length stands for both."""
+
     def parse(value: Any) -> tuple[Length, Length]:
         items = _items(value)
         if len(items) not in (1, 2) or any(re.search("[A-Za-z]{2}", str(item)) for item in items):
@@ -165,7 +172,7 @@ def _path(value: Any) -> str:
 
 
 def _settings(value: Any) -> dict[str, Any]:
-    """Python gives a dictionary, which may have arrays."""
+    """Reads the NAME=NUMBER texts of --set. Python gives a dictionary instead, which may have arrays."""
     if isinstance(value, Mapping):
         return dict(value)
     pairs = [str(each).partition("=") for each in ([value] if isinstance(value, str) else value)]
@@ -175,6 +182,8 @@ def _settings(value: Any) -> dict[str, Any]:
 
 
 def _pair(least: int, second: int | None = None) -> Callable[[Any], tuple[int, int]]:
+    """Makes a parser of two whole numbers, x first. If only one is given, y is `second`, or else the same."""
+
     def parse(value: Any) -> tuple[int, int]:
         items = [_whole(item, least) for item in _items(value)]
         if len(items) not in (1, 2):
@@ -193,7 +202,7 @@ def _volume(value: Any) -> tuple[int, int, int]:
 
 
 def _perhaps_deep(flat: Callable[[Any], tuple[int, ...]]) -> Callable[[Any], tuple[int, ...]]:
-    """Takes a third number as well, for the depth."""
+    """Makes a parser that reads as `flat` does, but also takes a third number for the depth."""
     return lambda value: _volume(value) if len(_items(value)) >= 3 else flat(value)
 
 
@@ -241,15 +250,17 @@ def _new_size(value: Any) -> NewSize:
 
 
 def _indices(value: Any) -> Indices:
+    """Reads a list of numbers and slices, such as 0,2:10:2."""
+
     def one(item: Any) -> int | tuple[int | None, ...]:
         if isinstance(item, slice):
-            item = ":".join("" if part is None else str(part) for part in (item.start, item.stop, item.step))
+            item = ":".join("" if bound is None else str(bound) for bound in (item.start, item.stop, item.step))
         if not re.fullmatch(r"[-+]?\d{1,18}|([-+]?\d{1,18})?(:([-+]?\d{1,18})?){1,2}", text := str(item)):
             raise UsageError(f"{text!r} is not a number or a slice; write it like 3, 2,1,0 or 2:10:2")
-        parts = tuple(int(part) if part else None for part in text.split(":"))
-        if parts[2:] == (0,):
+        bounds = tuple(int(bound) if bound else None for bound in text.split(":"))
+        if bounds[2:] == (0,):
             raise UsageError(f"{text} has a step of 0; give another, or leave it out")
-        return parts if len(parts) > 1 else int(text)
+        return bounds if len(bounds) > 1 else int(text)
 
     items = (
         re.split(r"[\s,;]+", re.sub(r"\s*:\s*", ":", value.strip(" []()"))) if isinstance(value, str) else _items(value)
@@ -293,6 +304,8 @@ def _out_type(value: Any) -> OutType:
 
 
 def choice(*names: str) -> Kind:
+    """Makes the kind that takes one of these words, in either case."""
+
     def parse(value: Any) -> str:
         if str(value).lower() not in names:
             raise UsageError(f"{value!r} is not known; {suggest(str(value), list(names))}")

@@ -1,4 +1,4 @@
-"""Options that several stages share."""
+"""Declares the options that several stages share."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,8 @@
-"""Unpacks and packs the pixel formats of cameras and video, as part of a graph."""
+"""Unpacks and packs the pixel formats of cameras and video, as part of a graph.
+
+A *sheet* is a frame's bytes as they are stored, in rows. A *group* is the few pixels whose items repeat along a row,
+such as YUYV. `graph/packing.py` describes the formats.
+"""
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from imgpipe.toolkit.rounding import to_pixels
 
 
 def _matrix(packing: Packing) -> tuple[Array, tuple[int, ...]]:
-    """The matrix from RGB to YUV, and what is then added."""
+    """Gives the matrix from RGB to YUV, and the offsets that are then added."""
     (red, blue), is_full = MATRICES[packing.matrix], packing.has_full_range
     unit = 1 << (packing.format.bits - 8)
     luma = np.array([red, 1 - red - blue, blue])
@@ -28,6 +32,7 @@ def _real(op: str, *operands: Node | float) -> Node:
 
 
 def _weighed(planes: list[Node], weights: Array) -> Node:
+    """Gives the weighted sum of some planes, in float32."""
     first, *later = (
         _real("mul", plane, weight) for plane, weight in zip(planes, weights, strict=True) if abs(weight) > 1e-9
     )
@@ -37,16 +42,16 @@ def _weighed(planes: list[Node], weights: Array) -> Node:
 
 
 def _spread(node: Node, packing: Packing, down: tuple[int, ...], across: tuple[int, ...], period: int = 1) -> Node:
-    """A frame whose pixels take these places, in turn, of each row and of each `period` columns of `node`."""
+    """Gives a frame whose pixels take these places, in turn, of each row and of each `period` columns of `node`."""
     if down == across == (0,) and period == 1:
         return node
     scalings = Scaling.repeating(down, 1), Scaling.repeating(across, period)
     shape = node.shape._replace(height=packing.height, width=packing.width)
-    return Resample((node,), shape, node.dtype, node.range, scalings, 1)
+    return Resample((node,), shape, node.dtype, node.range, scalings, factor=1)
 
 
 def components(sheet: Node, packing: Packing, letters: str) -> list[Node]:
-    """Those that these letters name, each at its own size."""
+    """Takes the components that these letters name, such as "yuv", out of a sheet. Each has its own size."""
     form = packing.format
     planes = _planes(sheet, packing)
 
@@ -69,7 +74,7 @@ def _planes(sheet: Node, packing: Packing) -> list[Node]:
 
 
 def as_rgb(planes: list[Node], packing: Packing) -> Node:
-    """From Y, U and V, each at its own size."""
+    """Converts Y, U and V, each at its own size, to RGB in float32."""
     (luma, *chroma), (matrix, offsets) = planes, _matrix(packing)
     full = [luma, *(at_every_pixel(plane, packing) for plane in chroma)]
     centred = [_real("sub", plane, offset) for plane, offset in zip(full, offsets, strict=True)]
@@ -77,7 +82,7 @@ def as_rgb(planes: list[Node], packing: Packing) -> Node:
 
 
 def needs_siting(read: Packing, written: Packing | None, provenance: Provenance) -> bool:
-    """Whether chroma that is repeated on the way in, and averaged on the way out, would end up in the wrong place."""
+    """Tells whether chroma would end up misplaced if it were repeated on the way in and averaged on the way out."""
     if read.siting is None or (written and written.apart):
         return False
     new = written.siting if written and written.format.is_yuv and written.siting else read.siting
@@ -111,7 +116,7 @@ def chroma_means(values: Node, packing: Packing) -> Node:
 
 
 def unpacked(sheet: Node, packing: Packing) -> Image:
-    """Any alpha is its last channel."""
+    """Gives the pixels that a sheet holds, as grey or RGB. Any alpha is the last channel."""
     if packing.format.fields:
         rows, letters = _planes(sheet, packing)[0], packing.format.letters
         node = build.join([_from_fields(rows, packing, letter) for letter in letters], CHANNEL)
@@ -164,7 +169,7 @@ def _from_fields(rows: Node, packing: Packing, letter: str) -> Node:
 
 
 def packed(image: Image, packing: Packing) -> Node:
-    """The sheet to write. Its channels are the items of a group.
+    """Packs an image into the sheet to write, whose channels are the items of a group.
 
     With planes, a row instead has the rows of luma that share chroma, and then U and V, side by side.
     """
@@ -173,43 +178,49 @@ def packed(image: Image, packing: Packing) -> Node:
         colours = colours * int(white(packing.pixel_type)) / packing.maximum
     colours = colours.moved(lambda node: in_whole_groups(node, packing))
     if form.is_yuv:
-        parts = _yuv(colours, packing)
+        by_letter = _yuv(colours, packing)
     else:
         letters = "rgb" if form.is_rgb else "y"
         copies = len(letters) // colours.shape.channels
         pixels = to_pixels(join([colours] * copies, CHANNEL), packing.pixel_type)
-        parts = {letter: build.pick(pixels, CHANNEL, n, n + 1) for n, letter in enumerate(letters)}
+        by_letter = {letter: build.pick(pixels, CHANNEL, n, n + 1) for n, letter in enumerate(letters)}
     if packing.has_alpha:
-        parts["a"] = to_pixels(image.alpha, UINT8) if image.alpha else filled(parts["r"], 255)
-    return _sheet(parts, packing)
+        by_letter["a"] = to_pixels(image.alpha, UINT8) if image.alpha else filled(by_letter["r"], 255)
+    return _sheet(by_letter, packing)
 
 
 def packed_planes(planes: list[Image], packing: Packing) -> Node:
-    """The same from Y, U and V, each at its own size."""
+    """Packs Y, U and V, each at its own size, into a sheet as `packed` does."""
     luma, blue, red = (to_pixels(plane, packing.pixel_type) for plane in planes)
     return _sheet({"y": in_whole_groups(luma, packing), "u": blue, "v": red}, packing)
 
 
 def in_whole_groups(node: Node, packing: Packing) -> Node:
+    """Pads a frame on the right and below, so that its last group and last sample of chroma have all their pixels."""
     form = packing.format
     height, width = round_up(packing.height, form.chroma[0]), round_up(packing.width, max(form.pixels, form.chroma[1]))
     widths = 0, width - packing.width, 0, height - packing.height
     return build.extend(node, widths, "replicate" if form.is_yuv else "constant")
 
 
-def _sheet(parts: dict[str, Node], packing: Packing) -> Node:
+def _sheet(by_letter: dict[str, Node], packing: Packing) -> Node:
+    """Lays out components as a sheet. `by_letter` has the pixels of each."""
     form = packing.format
     if form.spare_bits:
         factor = build.scalar(1 << form.spare_bits)
-        parts = {letter: build.saturate(build.apply("mul", node, factor), UINT16) for letter, node in parts.items()}
+        by_letter = {
+            letter: build.saturate(build.apply("mul", node, factor), UINT16) for letter, node in by_letter.items()
+        }
     if form.fields:
-        return _to_fields(parts, packing)
+        return _to_fields(by_letter, packing)
     if form.planes:
-        height = parts["y"].shape.height
-        rows = [build.pick(parts["y"], Y, first, height, form.chroma[0]) for first in range(form.chroma[0])]
-        return build.join([*rows, parts["u"], parts["v"]], X)
+        height = by_letter["y"].shape.height
+        rows = [build.pick(by_letter["y"], Y, first, height, form.chroma[0]) for first in range(form.chroma[0])]
+        return build.join([*rows, by_letter["u"], by_letter["v"]], X)
     items = [
-        build.pick(parts[letter], X, form.group[:n].count(letter), parts[letter].shape.width, form.group.count(letter))
+        build.pick(
+            by_letter[letter], X, form.group[:n].count(letter), by_letter[letter].shape.width, form.group.count(letter)
+        )
         for n, letter in enumerate(form.group)
     ]
     return build.join(items, CHANNEL)
@@ -222,6 +233,7 @@ def filled(like: Node, value: int) -> Node:
 
 
 def _yuv(colours: Image, packing: Packing) -> dict[str, Node]:
+    """Converts grey or RGB to the pixels of Y, U and V, each at its own size, by letter."""
     (matrix, offsets), (down, across) = _matrix(packing), packing.format.chroma
 
     def pixels(node: Node, offset: int) -> Node:
@@ -243,14 +255,14 @@ def _yuv(colours: Image, packing: Packing) -> dict[str, Node]:
     }
 
 
-def _to_fields(parts: dict[str, Node], packing: Packing) -> Node:
+def _to_fields(by_letter: dict[str, Node], packing: Packing) -> Node:
     """Gives the bytes of each group as channels. Low bits that no field takes are cut off, as hardware does."""
     form = packing.format
     pieces: list[list[tuple[Node, int]]] = [[] for _ in form.group]  # for each byte: some bits, and their weight
-    bits_left = dict.fromkeys(parts, form.bits)
+    bits_left = dict.fromkeys(by_letter, form.bits)
     for field in form.fields:
         bits_left[field.letter] -= field.bits
-        component = parts[field.letter]
+        component = by_letter[field.letter]
         for number, start in enumerate(field.starts):
             pixels, end = build.pick(component, X, number, component.shape.width, form.pixels), start + field.bits
             for byte in range(start // 8, (end - 1) // 8 + 1):

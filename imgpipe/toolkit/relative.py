@@ -1,4 +1,4 @@
-"""Option values that follow the image: percentages of its sides or of its white, and colours."""
+"""Holds option values that follow the image: percentages of its sides or of its white, and colours."""
 
 import math
 
@@ -7,7 +7,7 @@ from imgpipe.graph.value_classes import value_class
 
 @value_class
 class Percent:
-    """A share of something that only the image can tell."""
+    """Holds a share of something that only the image can tell."""
 
     number: float
 
@@ -30,7 +30,7 @@ def in_pixels(length: Length, side: int) -> int:
 
 @value_class
 class Colour:
-    """A colour, with each part from 0 to 255."""
+    """Holds a colour, with each component from 0 to 255."""
 
     red: int
     green: int
@@ -44,7 +44,7 @@ class Colour:
             return cls(0, 0, 0, 0)
         from PIL import ImageColor
 
-        parts = ImageColor.getrgb(text)
-        if max(parts) > 255:
+        components = ImageColor.getrgb(text)
+        if max(components) > 255:
             raise ValueError(text)
-        return cls(*parts)
+        return cls(*components)

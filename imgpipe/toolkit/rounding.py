@@ -28,6 +28,7 @@ _WIDEST_RATIO = 1 << 125
 
 
 def to_pixels(image: Image, pixel_type: PixelType, rounding: str = "nearest") -> Node:
+    """Gives an image's values as pixels of this type: rounded if it is an integer type, and held to its range."""
     if pixel_type.kind == "b":
         return build.cast(to_pixels(image, Narrow("u", 1), rounding), stored(pixel_type))
     node = rounded_before_ranks(_to_stored(image, stored(pixel_type), rounding))
@@ -39,7 +40,7 @@ def to_pixels(image: Image, pixel_type: PixelType, rounding: str = "nearest") ->
 
 
 def to_whole(image: Image, rounding: str = "nearest") -> Node:
-    """Rounded, in a type that holds them. Floats saturate at 64 bits."""
+    """Gives an image's values rounded, in an integer type that holds them. Floats saturate at 64 bits."""
     if not image.node.exact:
         values = Range(image.range.low - 1, image.range.high + 1, image.node.range.finite)
         return to_pixels(image, exact_type(values) if values.finite and values.peak < 2**62 else INT64, rounding)
@@ -52,6 +53,7 @@ def to_whole(image: Image, rounding: str = "nearest") -> Node:
 
 
 def _to_stored(image: Image, dtype: DType, rounding: str) -> Node:
+    """Rounds and saturates an image's values to one of NumPy's types."""
     node = image.node
     if image.exponent:
         node = image.unscaled(FLOAT64 if dtype == FLOAT64 else node.dtype)
@@ -85,7 +87,10 @@ def _to_stored(image: Image, dtype: DType, rounding: str) -> Node:
 
 
 def _saturating_product(a: Node, b: Node) -> Node:
-    """Of integers whose product may pass 127 bits. It is exact if a pixel can hold it, and otherwise saturates too."""
+    """Multiplies integers whose product may pass 127 bits.
+
+    It is exact if a pixel can hold it, and otherwise saturates too.
+    """
     sizes = [_op("min", _op("abs", factor), 1 << 65) for factor in (a, b)]
     # If even the smaller factor is past 2^33, the product is past 2^66 with or without this limit.
     size = _op("mul", _op("min", _op("min", *sizes), 1 << 33), _op("max", *sizes))
@@ -97,7 +102,10 @@ def _sign(node: Node) -> Node:
 
 
 def _narrowed_quotient(node: Node, dtype: DType) -> Node:
-    """Of small integers, a float32 quotient lies on the right side of every half that a small type can hold."""
+    """Has a quotient of small integers computed in float32, and gives any other node as it is.
+
+    In float32, such a quotient still lies on the right side of every half that a small `dtype` can hold.
+    """
     if (
         not isinstance(node, Map)
         or node.op not in ("div", "div_or_zero")
@@ -126,7 +134,7 @@ def _rounded_quotient(numerator: Node, denominator: Node, rounding: str) -> Node
 
 
 def _large_ratio(root: Node) -> tuple[Node, Node] | None:
-    """A numerator and denominator, if `root` is arithmetic on integers that are too large for float64."""
+    """Gives `root` as an exact numerator and denominator, if it is arithmetic on integers too large for float64."""
     nodes = ordered(root, is_leaf=lambda node: node.exact or not isinstance(node, Map))
     if not any(node.exact and node.range.peak >= _FLOAT_LIMIT for node in nodes):
         return None
@@ -139,21 +147,24 @@ def _large_ratio(root: Node) -> tuple[Node, Node] | None:
             top, bottom = node.value.as_integer_ratio()
             ratio = (build.scalar(top), build.scalar(bottom)) if max(abs(top), bottom) < _WIDEST_RATIO else None
         elif isinstance(node, Map) and all(inner in ratios for inner in node.inputs):
-            ratio = _combined(node.op, *(part for inner in node.inputs for part in ratios[inner]))
-        if ratio and all(part.exact and part.range.peak < _WIDEST_RATIO for part in ratio):
+            ratio = _combined(node.op, *(term for inner in node.inputs for term in ratios[inner]))
+        if ratio and all(term.exact and term.range.peak < _WIDEST_RATIO for term in ratio):
             ratios[node] = ratio
     return ratios.get(root)
 
 
-def _combined(op: str, *parts: Node) -> tuple[Node, Node] | None:
-    """`parts` are the numerator and denominator of each operand."""
+def _combined(op: str, *terms: Node) -> tuple[Node, Node] | None:
+    """Applies an operation to fractions, or gives None if its result is no fraction that is known here.
+
+    `terms` are the numerator and denominator of each operand, and it gives those of the result.
+    """
     if op == "cast":
-        return parts[0], parts[1]
+        return terms[0], terms[1]
     if op == "abs":
-        return _op("abs", parts[0]), _op("abs", parts[1])
+        return _op("abs", terms[0]), _op("abs", terms[1])
     if op not in ("add", "sub", "mul", "div", "div_whole", "min", "max"):
         return None
-    a, b, c, d = parts
+    a, b, c, d = terms
     if op in ("add", "sub"):
         return _op(op, _op("mul", a, d), _op("mul", c, b)), _op("mul", b, d)
     if op in ("min", "max"):
@@ -164,11 +175,12 @@ def _combined(op: str, *parts: Node) -> tuple[Node, Node] | None:
 
 
 def span_in_words(values: Range) -> str:
+    """Describes a range for a message, as in "values 0..255"."""
     return f"values {values.low:.10g}..{values.high:.10g}" if values.finite else "any value"
 
 
 def clamping(image: Image, dtype: PixelType, low: float | None = None, high: float | None = None) -> str:
-    """What becomes of the values as pixels of this type, between any further limits."""
+    """Says in words what becomes of the values as pixels of this type, between any further limits."""
     least, most = type_range(dtype).ends
     low = least if low is None else max(low, least)
     high = most if high is None else min(high, most)

@@ -1,4 +1,4 @@
-"""The step that all warps share: each pixel of the result is taken from a place that a matrix, map or lens gives."""
+"""Does the work that all warps share: it takes each pixel from a place that a matrix, map or lens gives."""
 
 import functools
 import math
@@ -39,20 +39,24 @@ OutsideFill = Annotated[
 
 
 class Sampling(NamedTuple):
+    """Says how a warp weighs pixels, and what lies outside the input."""
+
     method: str
     border: str
     fill: Fills | None
+    """The fill of a constant border. None is the default, which is missing pixels or 0."""
     is_outside_missing: bool = False
+    """Whether other nodes mark what lies outside as missing, so that the border only serves the pixels at the edge."""
 
 
 class Places(NamedTuple):
-    """Where the pixels of a result of `sizes` (width, height and any depth) come from."""
+    """Says where the pixels of a result of `sizes` (width, height and any depth) come from."""
 
     sizes: tuple[int, ...]
     matrix: Array = np.eye(4)
-    """It takes their x, y, z and 1 to the input's."""
+    """The matrix that takes a result's x, y, z and 1 to the input's."""
     map: Node | None = None
-    """Its channels are the input's x, y and any z. It takes the place of the matrix."""
+    """A map whose channels are the input's x, y and any z. It takes the place of the matrix."""
     of_frames: tuple[tuple[int, int, Node], ...] = ()
     """Entries of the matrix that each frame has for itself: a row, a column, and a node with a number for each."""
     lens: tuple[float, ...] = ()
@@ -60,7 +64,7 @@ class Places(NamedTuple):
 
 
 def sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None = None) -> Image:
-    """Alpha goes the same way."""
+    """Warps an image, with its alpha and its missing pixels. For a warp in 3-D, z lies along `depth_axis`."""
     if (
         max(*places.sizes, *image.shape[Y:], image.shape[FRAME if depth_axis is None else depth_axis])
         > limits.WARPED_SIDE
@@ -134,6 +138,7 @@ def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | 
 
 
 def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None) -> Image:
+    """Builds the `Warp` for values alone, with one fill. It heeds neither alpha nor missing pixels."""
     method, gain = sampling.method, GAIN ** len(places.sizes) if sampling.method in ("cubic", "lanczos") else 1
     # No weighted mean of two floats rounds past the larger end of their type, so a plane's linear means need no room.
     is_safe = method == "nearest" or (method == "linear" and depth_axis is None and image.node.dtype != FLOAT64)
@@ -162,6 +167,7 @@ def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int |
 
 
 def _parameters(shape: Shape, places: Places, depth_axis: int | None, factor: float) -> Node:
+    """Builds the node of a `Warp`'s parameters, with any entries of the matrix that each frame has for itself."""
     sizes = shape.width, shape.height, 1 if depth_axis is None else shape[depth_axis]
     values = warps.parameters(places.matrix, sizes, factor, places.lens)
     for row, column, _ in places.of_frames:

@@ -1,6 +1,6 @@
 """Finds values of given ranks exactly, by counting the digits of their keys from the highest down.
 
-All ranks share each pass over the values, and a pass is a sum of histograms, so it may be cut anywhere.
+All ranks share each round over the values, and a round is a sum of histograms, so it may be cut anywhere.
 """
 
 from collections.abc import Sequence
@@ -17,13 +17,15 @@ from imgpipe.toolkit.sharing import Axes, count_along, swept
 
 
 class Place(NamedTuple):
-    """The value just below a share of the way through the sorted ones, or the one just above."""
+    """Names the value just below a share of the way through the sorted ones, or the one just above."""
 
     share: Fraction
     is_above: bool
 
 
 class Selected(NamedTuple):
+    """Holds the values that were found at some places in the sorted order."""
+
     values: list[Node]
     """One for each place. They are NaN where no value takes part."""
     last: Node
@@ -57,7 +59,7 @@ def _along_results(numbers: Sequence[int]) -> Node:
 
 
 class _Search:
-    """Holds the counts of the first digit, which serve any ranks."""
+    """Searches a node's values for ranks, a digit at a time. It counts the first digit once, for any ranks."""
 
     def __init__(self, node: Node, axes: Axes, skips_infinite: bool) -> None:
         self._model, self._axes, self._skips_infinite = node, axes, skips_infinite
@@ -87,11 +89,12 @@ class _Search:
             self.last = build.bounded(last, Range(0, most - 1))
 
     def _counted(self, starts: Node, shift: int, bins: int) -> Node:
+        """Gives, for each of the `starts`, a histogram of the keys less their `shift` low bits, from that start on."""
         counts = Histogram.of_digits(self._values, starts, shift, bins, skips_infinite=self._skips_infinite)
         return swept(counts, "sum", self._axes)
 
     def values(self, places: Sequence[Place]) -> Node:
-        """Gives one result for each place."""
+        """Gives the values at these places, as one result for each."""
         numerators, denominators = zip(*(place.share.as_integer_ratio() for place in places), strict=True)
         raises = [(place.share.denominator - 1) * place.is_above for place in places]
         scaled = _op("add", _op("mul", self.last, _along_results(numerators)), _along_results(raises))

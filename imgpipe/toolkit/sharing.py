@@ -15,36 +15,42 @@ Per = Literal["frame", "volume", "stack"]
 
 
 class FrameGroups(NamedTuple):
-    """Some of a stack's axes. Its frames run along axes of these `sizes`, and those numbered in `shared` are meant."""
+    """Describes which frames of a stack share a statistic.
+
+    The frames run along axes of these `sizes`. A set of them that differ only along the axes numbered in `shared` has
+    one statistic.
+    """
 
     sizes: tuple[int, ...]
     shared: tuple[int, ...]
 
     @property
     def length(self) -> int:
-        """How many frames each group has."""
+        """Gives the number of frames in each set."""
         return math.prod(self.sizes[axis] for axis in self.shared)
 
     def swept(self, node: Node, op: str) -> Node:
-        """Gives each frame the min, the max or the whole sum of its group. It is meant for small frames of results."""
+        """Gives each frame the min, the max or the whole sum of its set. It is meant for small frames of results."""
         dtype, values = node.dtype, node.range
         if op == "sum":
             dtype, values = INT64, values.join(Range(values.low * self.length, values.high * self.length))
         schedule = Whole((FRAME,), bytes_a_value=4 * dtype.itemsize)
-        function = ArrayFunction(f"the {op} of frames", _sweep, schedule, 4, (self, op), reproducible=True)
+        function = ArrayFunction(
+            f"the {op} of frames", _sweep, schedule, cost=4, settings=(self, op), reproducible=True
+        )
         return ArrayWork.of(function, [node], dtype, values)
 
 
-# Those of a node, or groups of its frames.
+# Axes of a node, by their numbers, or sets of its frames.
 Axes = tuple[int | FrameGroups, ...]
 
 
-def _sweep(device: ArrayDevice, out: Array, values: Array, groups: FrameGroups, op: str) -> None:
+def _sweep(device: ArrayDevice, out: Array, values: Array, sets: FrameGroups, op: str) -> None:
     xp = device.xp
-    grouped = values.reshape(*groups.sizes, -1)
+    grouped = values.reshape(*sets.sizes, -1)
     if grouped.dtype.kind == "f":  # min and max pass over NaN; CuPy's nanmin would wait for the device
         grouped = xp.where(xp.isnan(grouped), math.inf if op == "min" else -math.inf, grouped)
-    found = getattr(grouped.astype(out.dtype, copy=False), op)(groups.shared, keepdims=True)
+    found = getattr(grouped.astype(out.dtype, copy=False), op)(sets.shared, keepdims=True)
     if found.dtype.kind == "f":
         found = xp.where(xp.isinf(found), math.nan, found)
     out[...] = xp.broadcast_to(found, grouped.shape).reshape(out.shape)
@@ -60,13 +66,14 @@ def shared_axes(image: Image, per: Per) -> Axes:
         return within
     axes = image.frame_axes or (("q", image.shape.frames),)
     shared = tuple(at for at, (name, _) in enumerate(axes) if (name == "z" if per == "volume" else name != "c"))
-    groups = FrameGroups(tuple(size for _, size in axes), shared)
-    if groups.length == image.shape.frames:
+    sets = FrameGroups(tuple(size for _, size in axes), shared)
+    if sets.length == image.shape.frames:
         return (*within, FRAME)
-    return (*within, groups) if groups.length > 1 else within
+    return (*within, sets) if sets.length > 1 else within
 
 
 def swept(node: Node, op: str, axes: Axes) -> Node:
+    """Gives the min, the max or the sum of a node along all of these axes."""
     for axis in axes:
         node = axis.swept(node, op) if isinstance(axis, FrameGroups) else build.sweep(node, op, axis)
     return node

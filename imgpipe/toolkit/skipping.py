@@ -1,4 +1,4 @@
-"""Averages and ranks of only those values that are not NaN."""
+"""Averages and ranks only those values that are not NaN."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _LEAST_TRANSFORMED_WEIGHT = 1e-12
 # Where weights of both signs leave less than this, a quotient by their sum would mostly magnify differences.
 _LEAST_SIGNED_WEIGHT = 0.1
 
-# Takes an image, and the fill of its border.
+# A linear filter. It takes an image, and the fill of its border.
 Linear = Callable[[Image, Fills], Image]
 Change = Callable[[float], float]
 
@@ -32,7 +32,7 @@ def may_have_nan(image: Image, fill: Fills = 0) -> bool:
 
 
 def _apart(image: Image) -> tuple[Image, Image]:
-    """The values with 0 for NaN, and 1 for those that are present."""
+    """Gives the values with 0 in the place of NaN, and an image that is 1 where a value is present."""
     if image.node.exact:
         return image, image.holding(build.apply("at_least", image.node, image.node))
     values, is_missing = missing.taken_apart(image)
@@ -43,7 +43,7 @@ def _apart(image: Image) -> tuple[Image, Image]:
 
 
 def weighed(work: Linear, image: Image, fill: Fills = 0, *, averages: bool = True, is_careful: bool = False) -> Image:
-    """Scales the weights of what is present to a sum of 1. Unless it `averages`, they stay as they are.
+    """Applies a linear filter to the values that are present. If it `averages`, their weights are scaled to a sum of 1.
 
     The result is NaN where nothing is left, and if it `is_careful` also where negative weights cancel the others.
     """
@@ -82,7 +82,10 @@ def _as_integers(image: Image) -> tuple[Image, Node, int]:
 
 
 def ranked(image: Image, footprint: Array, ranks: Array, axis: int = FRAME) -> Image:
-    """Number ranks[n] of the n values that are present, in each window that fits. Any depth lies along `axis`."""
+    """Gives, for each window that fits, the value of rank ranks[n] among the n that are present.
+
+    Any depth of the footprint lies along `axis`.
+    """
     footprint = footprint.reshape(-1, *footprint.shape[-2:])
     return _chosen(image, lambda integers, absent: DeepRank.of(integers, footprint, axis, ranks))
 

@@ -14,7 +14,7 @@ from imgpipe.graph.types import CHANNEL, FLOAT32, UINT8, UINT16, Array, Range
 from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.rounding import to_pixels
 
-# Values that are not whole numbers are looked up at the nearest of so many steps.
+# Values that are not whole numbers are looked up at the nearest of so many levels.
 _MOST_LEVELS = 65535
 
 

@@ -1,4 +1,4 @@
-"""Work across frames, which follows one axis of a stack and keeps its other axes apart."""
+"""Does work across frames, which follows one axis of a stack and keeps its other axes apart."""
 
 import functools
 import math
@@ -16,16 +16,19 @@ from imgpipe.toolkit.image import Image, join
 from imgpipe.toolkit.kinds import Fills
 
 Along = Annotated[Literal["z", "t"] | None, "Which axis of a stack the frames are on. Default: Z, or else T."]
-# It takes an image, and the axis of that on which the frames lie.
+# Work across frames. It takes an image, and the axis of the image on which the frames lie.
 Work = Callable[[Image, int], Image]
-# For so many frames, those that the new ones stand for. None if they stand for several.
+# It takes the number of old frames, and says which of them the new ones stand for, or None if each combines several.
 Picks = Callable[[int], Taken]
 # Longer windows of floats are summed in blocks of frames, which is faster, but makes a live stream wait for a block.
 _LONGEST_LIVE_WINDOW = 256
 
 
 def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> Image:
-    """An axis whose frames are all combined into one is removed."""
+    """Does `work` along one axis of a stack: the one that `along` names, or else the `usual_axis`.
+
+    `picks` says which old frames the new ones stand for. An axis whose frames are all combined into one is removed.
+    """
     sizes = dict(image.frame_axes)
     if list(sizes) == ["c"] and has_c_axis(image) and along != "c":  # it is one frame, with channels
         return with_channels(image, lambda frame: across_frames(frame, along, work, picks))
@@ -39,7 +42,7 @@ def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> 
     if count == image.shape.frames:
         result = work(image, FRAME)
     else:
-        result = _in_groups(image, groups_of(tuple(sizes.items()), name), work)
+        result = _along_one_axis(image, groups_of(tuple(sizes.items()), name), work)
     sizes[name] = result.shape.frames * count // image.shape.frames
     if picks(count) is None:
         del sizes[name]
@@ -47,7 +50,7 @@ def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> 
 
 
 def depth_name(image: Image, along: str | None) -> str:
-    """The axis that `across_frames` follows. It is "" for plain frames."""
+    """Gives the name of the axis that `across_frames` follows. It is "" for plain frames."""
     sizes = dict(image.frame_axes)
     return (along or usual_axis(sizes)) if sizes else ""
 
@@ -59,28 +62,37 @@ def frame_count(image: Image, along: str | None) -> int:
 
 
 def has_volumes(image: Image) -> bool:
-    """Tells whether its frames are slices along a named Z axis."""
+    """Tells whether an image's frames are slices along a named Z axis."""
     return dict(image.frame_axes).get("z", 1) > 1
 
 
 def usual_axis(sizes: dict[str, int]) -> str:
-    """Z, or else T, or else another that is not C. One of length 1 counts only if all are so."""
+    """Chooses the axis to work along: Z, or else T, or else another that is not C.
+
+    One of length 1 counts only if all have that length.
+    """
     names = [name for name in ("z", "t", *sizes) if name in sizes and name != "c"]
     return next((name for name in names if sizes[name] > 1), names[0] if names else "z")
 
 
 def _placed(result: Image, image: Image, name: str, count: int, picks: Picks) -> Image:
+    """Records in the result's placement which of the image's `count` frames along the axis `name` it stands for."""
     runs = picks(count)
     placement = image.placement if runs == [range(count)] else image.placement.picking(name, count, runs)
     return result._replace(placement=result.placement._replace(picks=placement.picks))
 
 
-def _in_groups(image: Image, groups: Groups, work: Work) -> Image:
-    """The axis to work on takes the place of results, with the slower axes as frames and the faster as channels."""
+def _along_one_axis(image: Image, sizes: Groups, work: Work) -> Image:
+    """Does work along one of several axes that share the frames.
+
+    The `sizes` are those before it, its own, and after it.
+
+    Meanwhile that axis takes the place of results, with the slower axes as frames and the faster as channels.
+    """
 
     def one(result: int, channel: int) -> Image:
         plane = image.pick(RESULT, result, result + 1).pick(CHANNEL, channel, channel + 1)
-        done = work(plane.moved(lambda node: build.regroup(node, *groups)), RESULT)
+        done = work(plane.moved(lambda node: build.regroup(node, *sizes)), RESULT)
         return done.moved(lambda node: build.regroup(node, math.prod(node.shape[:Y])))
 
     rows = [[one(result, channel) for channel in range(image.shape.channels)] for result in range(image.shape.results)]
@@ -114,7 +126,10 @@ def check_has_frames(image: Image, axis: int) -> None:
 
 
 def _check_depth(stack: Image, axis: int, front: int, back: int, border: str) -> None:
-    """Checks a window that reaches so far. One of past frames alone has to serve a live stream's first frame."""
+    """Refuses a stack with too few frames for a window that reaches so far to the front and the back.
+
+    A window of past frames alone may get a single one, since it has to serve a live stream's first frame.
+    """
     depth = front + back + 1
     if back or stack.has_guessed_channels:
         check_has_frames(stack, axis)
@@ -123,7 +138,10 @@ def _check_depth(stack: Image, axis: int, front: int, back: int, border: str) ->
 
 
 def with_depth(image: Image, along: str | None, reach: tuple[int, ...], border: str, value: float, work: Work) -> Image:
-    """For a window that reaches so far to the front and the back. `work` gets the stack with its border in depth."""
+    """Does the work of a window that reaches so far to the front and the back, across a stack's frames.
+
+    `work` gets the stack with its border in depth.
+    """
     front, back = reach
 
     def bordered(stack: Image, axis: int) -> Image:
@@ -143,7 +161,10 @@ def with_depth(image: Image, along: str | None, reach: tuple[int, ...], border: 
 def in_depth(
     image: Image, along: str | None, depth: int, border: str, value: float, window: Callable[[list[Image]], Image]
 ) -> Image:
-    """Gives a window a depth. It takes the layers under it, from the front, each as the stack shifted by one more."""
+    """Applies a window that is `depth` frames deep.
+
+    `window` takes the layers under it, from the front. Each is the stack, shifted by one more frame.
+    """
 
     def work(stack: Image, axis: int) -> Image:
         return window([stack.pick(axis, at, at + stack.shape[axis] - depth + 1) for at in range(depth)])
@@ -161,6 +182,7 @@ def correlate_frames(
     stride: int = 1,
     dilation: int = 1,
 ) -> Image:
+    """Correlates a stack with one line of taps across its frames."""
     before = (len(taps) // 2 if anchor is None else anchor) * dilation
     reach = (len(taps) - 1) * dilation
 

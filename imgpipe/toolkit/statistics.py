@@ -31,7 +31,7 @@ def _finite(node: Node) -> Node:
 
 
 def extremes(node: Node, axes: Axes) -> tuple[Node, Node]:
-    """Over the rows and these further `axes`, and without NaN and infinities."""
+    """Gives the least and the greatest finite value, over the columns and these further `axes`."""
     finite, count = _finite(node), node.shape.results
     both = build.join([build.sweep(finite, op, X) for op in ("min", "max")], RESULT)
     lows, highs = (build.pick(both, RESULT, first, first + count) for first in (0, count))
@@ -44,42 +44,43 @@ def running_counts(values: Node, axes: Axes) -> Node:
 
 
 def _present_count(node: Node, axes: Axes) -> Node:
-    """How many values are not NaN."""
+    """Counts the values that are not NaN."""
     if node.range.finite:
         return build.scalar(count_along(node, (X, *axes)))
     return swept(is_present(node), "sum", (X, *axes))
 
 
 def is_present(node: Node) -> Node:
-    """1 where floats are not NaN, and elsewhere 0."""
+    """Gives 1 where floats are not NaN, and elsewhere 0."""
     flags = build.saturate(build.apply("equal", node, node, dtype=max(node.dtype, FLOAT32)), UINT8)
     return build.bounded(flags, Range(0, 1))
 
 
 def percentiles(node: Node, share: Fraction, axes: Axes) -> tuple[Node, Node]:
-    """The finite values that have this share of the others below them, and above them."""
+    """Gives the finite value that has this share of the others below it, and the one that has it above."""
     low, high = selected(node, [Place(share, False), Place(1 - share, True)], axes, skips_infinite=True).values
     return low, high
 
 
 def share_of(percent: float) -> Fraction:
+    """Gives a percentile as an exact share from 0 to 1, and refuses one outside 0 to 100."""
     if not 0 <= percent <= 100:
         raise UsageError(f"a percentile must be from 0 to 100, not {percent}")
     return Fraction(percent).limit_denominator(10**6) / 100
 
 
-def between(low: Image, high: Image, part: Image) -> Image:
-    """The value that lies this `part` of the way from one to the other."""
-    found = low + (high - low) * part
+def between(low: Image, high: Image, share: Image) -> Image:
+    """Gives the value that lies this `share` of the way from `low` to `high`."""
+    found = low + (high - low) * share
     if low.node.range.finite:
         return found
     # The difference from an infinity is of no use.
-    is_low = part.combine("equal", 0).combine("max", low.combine("equal", high))
+    is_low = share.combine("equal", 0).combine("max", low.combine("equal", high))
     return low.where(is_low, (low + high).where(low.combine("equal", -math.inf), found))
 
 
 def each_percentile(image: Image, percents: Sequence[float], axes: Axes) -> list[Image]:
-    """As NumPy's nanpercentile, over the rows and these further `axes`."""
+    """Gives percentiles as NumPy's nanpercentile does, over the columns and these further `axes`."""
     shares = list(map(share_of, percents))
     found, last = selected(image.node, [Place(share, side) for share in shares for side in (False, True)], axes)
 
@@ -95,7 +96,7 @@ def each_percentile(image: Image, percents: Sequence[float], axes: Axes) -> list
 
 
 def without_nan(image: Image) -> Image:
-    """With 0 in the place of NaN."""
+    """Gives the image with 0 in the place of NaN."""
     if image.node.range.finite:
         return image
     return image.following(keys.where(is_present(image.node), image.node, build.scalar(0.0)))
@@ -107,7 +108,10 @@ def _mean(image: Image) -> Image:
 
 
 def _std(image: Image) -> Image:
-    """From the differences from the mean, since squares of large values would drown their spread."""
+    """Gives each frame's standard deviation.
+
+    It squares the differences from the mean, since squares of large values would drown their spread.
+    """
     values, mean = (each.holding(each.real(FLOAT64)) for each in (image, _mean(image)))
     apart = values - mean
     squares = apart * apart

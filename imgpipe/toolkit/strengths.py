@@ -29,8 +29,8 @@ def judged_by(image: Image, most_frames: int | None = None) -> tuple[Image, Axes
         return values, axes
     if image.is_live and not has_volumes(image):
         return values.pick(FRAME, 0, 1), axes
-    step = ceil_div(count, most_frames or count)
-    return values.pick(FRAME, step // 2, count, step), axes
+    stride = ceil_div(count, most_frames or count)
+    return values.pick(FRAME, stride // 2, count, stride), axes
 
 
 def _in_units_of(image: Image, strength: Image, dtype: DType) -> Node:

@@ -1,4 +1,4 @@
-"""The size and proportions of voxels, after whatever stages have done to those of its file."""
+"""Works out the size and proportions of voxels, after whatever stages have done to those of the input."""
 
 import numpy as np
 
@@ -20,8 +20,8 @@ def lengths(image: Image, *, is_deep: bool) -> tuple[tuple[float, ...], str]:
     (unit, metres), axes = image.input_unit, 3 if is_deep else 2
     if not unit:
         return proportions(image) if is_deep and image.input_voxel != (1, 1, 1) else (1,) * axes, ""
-    steps = tuple((step or image.input_steps[0]) / metres for step in image.input_steps)
-    return tuple(float(f"{side:.12g}") for side in _sides(image, steps, axes)), unit
+    spacings = tuple((spacing or image.input_steps[0]) / metres for spacing in image.input_steps)
+    return tuple(float(f"{side:.12g}") for side in _sides(image, spacings, axes)), unit
 
 
 def steps_in_metres(image: Image) -> tuple[float, ...]:

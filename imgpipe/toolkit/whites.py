@@ -16,5 +16,5 @@ def rescaled(image: Image, to: PixelType, from_: PixelType | None) -> Image:
 
 
 def alpha_as(image: Image, to: PixelType) -> Image | None:
-    """Its alpha, just as opaque in another type."""
+    """Gives an image's alpha, if it has one, just as opaque in another type."""
     return image.alpha and rescaled(image.alpha, to, None)
