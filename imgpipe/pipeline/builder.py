@@ -23,16 +23,17 @@ from imgpipe.toolkit.srgb import in_one_space
 
 
 class Question(Exception):
-    """Says that a stage cannot be built until this table has been computed."""
+    """Says that a stage cannot be built until this table, its finding, has been computed."""
 
     def __init__(self, stage: str, table: Table, data: dict[Source, Reader]) -> None:
         self.stage, self.table, self.data = stage, table, data
 
 
 class Builder:
-    """`first` is the chain's input, with the nodata value `marker`. `data` gathers the values of operands.
+    """Builds the graph of a chain, step by step.
 
-    `findings` answer the questions that its stages have raised so far, in order.
+    `first` is the chain's input, with the nodata value `marker`. `data` gathers the readers of operands. `findings`
+    answer the questions that the chain's stages have raised so far, in order.
     """
 
     def __init__(self, first: Image, operands: Operands, marker: str | None, findings: Sequence[Finding] = ()) -> None:
@@ -41,7 +42,10 @@ class Builder:
         self.data: dict[Source, Reader] = {}
 
     def chain(self, steps: Sequence[Step], image: Image, place: str) -> list[Image]:
-        """The image, and its values after each step."""
+        """Applies steps in turn, and gives the image and its values after each.
+
+        An error names its step, after `place` and a number if there is a `place`, as in "stage 2: blur".
+        """
         images = [image]
         for index, step in enumerate(steps, 1):
             notes.repeat(step.notes)
@@ -51,7 +55,7 @@ class Builder:
 
     def applied(self, step: Step, image: Image) -> Image:
         """Applies a step: to stored values if their scales then stay true, and otherwise to physical ones."""
-        given = {name: self._prepared(step, name, value, image) for name, value in step.options.items()}
+        given = {name: self._option_value(step, name, value, image) for name, value in step.options.items()}
         if step.stage.finds and (table := step.stage.finds(scaling.physical(image), given)):
             if (finding := next(self._findings, None)) is None:
                 raise Question(step.name, table, self.data)
@@ -63,6 +67,7 @@ class Builder:
         return self._applied(step, given, scaling.physical(image))
 
     def _applied(self, step: Step, given: Given, image: Image) -> Image:
+        """Matches the operands with the image, builds the stage, and works out what is true of its result."""
         stage, given = step.stage, dict(given)
         for name in given:
             if isinstance(given[name], Image) and stage.options[name].kind is not kinds.MAP:
@@ -87,8 +92,8 @@ class Builder:
                 result = after_operand(result, image, value)
         return result
 
-    def _prepared(self, step: Step, name: str, value: Any, image: Image) -> Any:
-        """An option as the stage takes it for this image."""
+    def _option_value(self, step: Step, name: str, value: Any, image: Image) -> Any:
+        """Gives an option's value as the stage takes it for this image."""
         kind = step.stage.options[name].kind
         if value is None and step.stage.options[name].for_classes:
             return classes.default_for(step.stage.options[name], image)
@@ -115,11 +120,12 @@ class Builder:
         return fills.for_image(fills.as_numbers(value, image), image)
 
     def operand(self, value: Any, partner: Image, kind: kinds.Kind = kinds.OPERAND) -> Image | float:
-        """Gives an operand, with physical values."""
+        """Gives an operand of the image `partner`, with physical values."""
         found = self._as_stored(value, partner, kind)
         return scaling.physical(found) if isinstance(found, Image) else found
 
     def _as_stored(self, value: Any, partner: Image, kind: kinds.Kind) -> Image | float:
+        """Gives an operand before any scale and offset of its file. A branch is built here."""
         if isinstance(value, Image):
             return value
         if not isinstance(value, Branch):
@@ -141,11 +147,13 @@ class Builder:
 
 
 def _makes_pixels_of_fill(step: Step) -> bool:
-    """Whether it moves the image and fills what that leaves, as `pad` does, rather than weigh the fill in."""
+    """Tells whether a step moves the image and fills what that leaves, as `pad` does, rather than weigh the fill in."""
     return step.copies_bits or step.stage.family == "Geometry"
 
 
 def _built(step: Step, image: Image, given: Given) -> Image:
+    """Builds a step's stage under its alpha policy. For a fill for each channel, a C axis counts as channels."""
+
     def build(pixels: Image) -> Image:
         return alphas.with_alpha(step.stage, pixels, given, step.alpha)
 

@@ -25,7 +25,10 @@ _LONE_BAR = "a '|' in the chain has no stage on one side; write it like 'blur | 
 
 
 class StageCommand(click.Command):
-    """Click's messages about numbers that stand by themselves would not help."""
+    """Parses a stage's words as Click does, but also takes the numbers or the formula that stand with no flag.
+
+    It has its own messages about such numbers, since Click's would not help.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if any(isinstance(each, _Formula) for each in self.params):
@@ -50,7 +53,7 @@ class StageCommand(click.Command):
             raise
 
     def _with_named_formula(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """The first word that is no option is the text, even if it starts with a minus sign."""
+        """Puts --text= before the first word that is no option, so that a formula may start with a minus sign."""
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         is_flag = {flag: each.is_flag for each in options for flag in each.opts}
         if any(word.partition("=")[0] == "--file" for word in args):
@@ -67,7 +70,7 @@ class StageCommand(click.Command):
 
 
 class _Formula(click.Option):
-    """It stands by itself on the command line, and gets its flag from `StageCommand`."""
+    """Takes the text of an expression, which stands by itself on the command line. `StageCommand` gives it its flag."""
 
     def __init__(self, option: Option) -> None:
         super().__init__(["--text", _click_name(option)], hidden=True)
@@ -77,6 +80,8 @@ class _Formula(click.Option):
 
 
 class _Numbers(click.Argument):
+    """Takes the numbers that stand with no flag, such as the widths of `pad`."""
+
     def __init__(self, option: Option) -> None:
         super().__init__([_click_name(option)], nargs=option.kind.words, metavar=option.kind.metavar)
         self.may_be_negative = option.kind is kinds.ANGLE
@@ -86,7 +91,7 @@ class _Numbers(click.Argument):
             self.callback = lambda context, parameter, words: words if any(words or ()) else None
 
     def are_left_out(self, args: list[str]) -> bool:
-        """Tells whether the option that may take their place is among these words, and they are not."""
+        """Tells whether `args` lack the numbers, and have the option that may take their place."""
         if not self._left_out_with or not any(word.partition("=")[0] == self._left_out_with for word in args):
             return False
         are_numbers = [
@@ -97,7 +102,7 @@ class _Numbers(click.Argument):
 
 
 def _click_name(option: Option) -> str:
-    """A stage's size is not the input's --size."""
+    """Gives Click's name for an option. A bare one gets a prefix, since a stage's size is not the input's --size."""
     return f"own_{option.name}" if option.kind.bare else option.name
 
 
@@ -116,6 +121,7 @@ def completing(kind: kinds.Kind) -> Any:
 
 
 def shown_default(option: Option) -> str:
+    """Gives the sentence that ends an option's help: its default, "Required.", or nothing."""
     default = option.default
     if default is REQUIRED:
         return "Required."
@@ -125,7 +131,7 @@ def shown_default(option: Option) -> str:
 
 
 def click_parameters(stage: Stage) -> list[click.Parameter]:
-    """Values stay text, for `make_step` to read."""
+    """Gives a stage's options as Click's parameters. Their values stay text, for `make_step` to read."""
     parameters: list[click.Parameter] = []
     for name, option in stage.options.items():
         kind, text = option.kind, f"{option.help} {shown_default(option)}".strip()
@@ -146,6 +152,7 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
 
 
 def step_from_click(stage: Stage, values: Mapping[str, Any], depth: int = 0) -> Step:
+    """Makes a step from the values that Click has parsed. `depth` counts the branches that it lies in."""
     return step_with_branches(
         stage, {name: values[_click_name(each)] or None for name, each in stage.options.items()}, depth
     )
@@ -159,7 +166,7 @@ def step_with_branches(stage: Stage, given: Mapping[str, Any], depth: int = 0) -
 
 
 def refuse_bare_number(stage: Stage, words: Sequence[str]) -> None:
-    """Names the option that a bare number was meant for, as in `blur 2`."""
+    """Refuses a number that has no flag, as in `blur 2`, and names the option that it was meant for."""
     number = next((word for word in words if re.fullmatch(r"[-+]?[\d.]*\d(x\d+)?", word)), None)
     flag = stage.size_flag or next((word for word in stage.example.split() if word.startswith("--")), None)
     if number and any(option.flag == flag and option.kind.words for option in stage.options.values()):
@@ -167,7 +174,10 @@ def refuse_bare_number(stage: Stage, words: Sequence[str]) -> None:
 
 
 def _is_branch(value: Any) -> bool:
-    """Numbers in brackets are a matrix, and a file's name may have brackets too."""
+    """Tells whether an operand is a chain in brackets.
+
+    Numbers in brackets are a matrix, and a file's name may have brackets too.
+    """
     found = re.match(r"\s*\(\s*(['\"]|[^\s|()]+)", value) if isinstance(value, str) else None
     if not found or os.path.lexists(value) or found[1].lower().lstrip("+-") in ("nan", "inf"):
         return False
@@ -175,6 +185,7 @@ def _is_branch(value: Any) -> bool:
 
 
 def _branch(text: Any, depth: int) -> Branch:
+    """Reads the text of a branch, with its brackets. It may start with `input` or with a file."""
     if depth > limits.NESTED_BRANCHES:
         raise UsageError(f"branches nest past the limit of {limits.NESTED_BRANCHES}; save a result, and name its file")
     characters = iter(_plain(text.strip())[1:])
@@ -191,8 +202,11 @@ def _branch(text: Any, depth: int) -> Branch:
 
 
 def parse_chain(text: str) -> list[Step]:
-    """Stages stand between `|` or on lines of their own. Quotes and # comments work as in a shell."""
-    return _steps(_stage_words(text), 0)
+    """Reads a chain's text as steps.
+
+    Stages stand between `|` or on lines of their own. Quotes and # comments work as in a shell.
+    """
+    return _steps(_stage_words(text), depth=0)
 
 
 def _steps(stages: list[list[str]], depth: int) -> list[Step]:
@@ -201,12 +215,14 @@ def _steps(stages: list[list[str]], depth: int) -> list[Step]:
 
 
 def _counted(steps: list[Step]) -> list[Step]:
+    """Gives the same steps, unless they and their branches have more stages than the limit."""
     if (count := sum(step.length for step in steps)) > limits.STAGES:
         raise UsageError(f"a chain may have {limits.STAGES} stages, with those of its branches; this has {count}")
     return steps
 
 
 def _stage_words(text: str) -> list[list[str]]:
+    """Splits a chain's text into the words of each stage."""
     stages: list[list[str]] = [[]]
     needs_stage = False
     for token, is_word in _tokens(text):
@@ -231,7 +247,7 @@ def _plain(text: str) -> str:
 
 
 def _tokens(text: str) -> Iterator[tuple[str, bool]]:
-    """Words with their quotes undone, and separators. The flag is true for a word."""
+    """Yields words with their quotes undone, and separators. Each comes with a flag that is true for a word."""
     text = _plain(text.replace("\r\n", "\n")).replace("\\\n", " ")
     word: str | None = None
     characters = iter(text + "\n")
@@ -252,7 +268,7 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def _ended(word: str | None, after: str) -> Iterator[tuple[str, bool]]:
-    """The tokens for a word, if there is one, and for the space or separator `after` it."""
+    """Yields the tokens for a word, if there is one, and for the space or separator `after` it."""
     if word is not None:
         if word.endswith(")") and word.count(")") > word.count("(") and not os.path.lexists(word):
             raise UsageError(f"the ')' of {word[-60:]!r} closes no '('; check the brackets")
@@ -277,6 +293,7 @@ def _bracketed(characters: Iterator[str]) -> str:
 
 
 def _quoted(characters: Iterator[str], quote: str) -> str:
+    """Takes the text after an opening quote, up to the one that closes it."""
     text = ""
     for character in characters:
         if character == quote:

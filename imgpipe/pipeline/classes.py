@@ -53,4 +53,5 @@ def _averages(stage: Stage, kept: Keeps) -> bool:
 
 
 def _has_own_method(step: Step) -> bool:
+    """Tells whether the user gave an option that has another default for classes, such as --method."""
     return any(step.stage.options[name].for_classes and value is not None for name, value in step.options.items())

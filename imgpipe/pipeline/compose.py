@@ -38,20 +38,24 @@ from imgpipe.toolkit.whites import alpha_as
 
 
 class Composed(NamedTuple):
+    """Holds the graph of a chain for one input, with what a job has to know to run it and to write its result."""
+
     root: Node
     """What is written: `pixels`, with marks for the missing ones, or packed."""
     pixels: Node
+    """The result in its pixel type, with any alpha as the last channel."""
     missing: Validity | None
     """Which of the pixels are missing, if any may be. It has no flags for alpha."""
     source: Source
     mask: Source | None
     """The source of the input's mask, if it has one."""
     operands: dict[Source, Reader]
-    """The values of operands. They are kept out of the graph, which caches hold on to."""
+    """The readers of operands. They are kept out of the graph, which caches hold on to."""
     images: list[Image]
     """The input, and the values after each step."""
     notes: list[notes.Note]
     has_wide_sums: bool
+    """Whether any node needs 128-bit integers, which are slow."""
     pixel_type: PixelType
     shape: Shape
     """The shape of the pixels, which `root` may pack."""
@@ -64,6 +68,7 @@ class Composed(NamedTuple):
 
     @property
     def table(self) -> Table | None:
+        """Gives the table that a stage of the chain has made, if any."""
         return next((image.table for image in reversed(self.images) if image.table), None)
 
     @property
@@ -85,7 +90,7 @@ class Composed(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What a file says of its values."""
+    """Holds what a file says of its values. Most fields become those of the first `Image`, which describes them."""
 
     has_alpha: bool = False
     pixel_type: PixelType | None = None
@@ -101,6 +106,7 @@ class Reading(NamedTuple):
     has_bands: bool = False
     is_live: bool = False
     steps: tuple[float, ...] = (0, 0, 0)
+    """The metres from one voxel to the next along x, y and z, or 0 where the file does not say."""
     is_placed: bool = False
     has_classes: bool = False
     scaling: Scaling = ()
@@ -108,30 +114,34 @@ class Reading(NamedTuple):
     space: Space | None = None
     unit: tuple[str, float] = "", 0
     findings: tuple[Finding, ...] = ()
+    """The findings that have been computed for this input so far, in the order of their stages."""
     extents: tuple[tuple[int, int, int, int], ...] = ()
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
-        """Only operands need the grid, and without it the tiles of a map share one plan."""
+        """Gathers the reading of an opened input.
+
+        Only operands need the grid, and without it a map's tiles share a graph.
+        """
         known = source.metadata
         return cls(
-            source.has_alpha,
-            source.pixel_type,
-            known.axes,
-            source.packing,
-            known.maximum,
-            None if known.nodata is None else repr(known.nodata),
-            source.mask.shape.channels if source.mask else 0,
-            known.grid if with_grid else None,
-            source.has_guessed_channels,
-            known.has_mixed_frames,
-            source.has_bands,
-            source.values.arriving,
-            steps_in_metres(known),
-            bool(known.geo or known.fits),
-            known.has_classes,
-            known.scaling,
-            voxel_of(known),
+            has_alpha=source.has_alpha,
+            pixel_type=source.pixel_type,
+            axes=known.axes,
+            packing=source.packing,
+            maximum=known.maximum,
+            nodata=None if known.nodata is None else repr(known.nodata),
+            mask_channels=source.mask.shape.channels if source.mask else 0,
+            grid=known.grid if with_grid else None,
+            has_guessed_channels=source.has_guessed_channels,
+            has_mixed_frames=known.has_mixed_frames,
+            has_bands=source.has_bands,
+            is_live=source.values.arriving,
+            steps=steps_in_metres(known),
+            is_placed=bool(known.geo or known.fits),
+            has_classes=known.has_classes,
+            scaling=known.scaling,
+            voxel=voxel_of(known),
             space=space_of(source),
             unit=unit_of(known),
             findings=source.findings,
@@ -140,7 +150,7 @@ class Reading(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What is asked of the result."""
+    """Says what is asked of the result."""
 
     pixel_type: kinds.OutType | None = None
     room: Room = Room()
@@ -155,7 +165,10 @@ class Wanted(NamedTuple):
 def compose(
     steps: Sequence[Step], source: Source, operands: Operands, reading: Reading = Reading(), wanted: Wanted = Wanted()
 ) -> Composed:
-    """Builds the graph. Only that shows whether a video's chroma must be sited, and then it is built again."""
+    """Builds the graph of these steps for an input.
+
+    Only the graph shows whether a video's chroma must be sited. If it must, the graph is built again.
+    """
     composed = _composed(steps, source, operands, reading, wanted)
     if (
         composed.asker
@@ -168,6 +181,7 @@ def compose(
 
 
 def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading: Reading, wanted: Wanted) -> Composed:
+    """Builds the graph once: the first image, the steps, and then the pixels to write."""
     mask = build.source(source.shape._replace(channels=reading.mask_channels), UINT8) if reading.mask_channels else None
     with notes.gathered() as found:
         first = _first_image(source, reading, wanted)
@@ -260,7 +274,10 @@ def _typed(
 def _applied(
     steps: Sequence[Step], source: Source, first: Image, operands: Operands, reading: Reading
 ) -> tuple[list[list[Image]], list[Image], dict[Source, Reader]]:
-    """Y, U and V at each step, if those are filtered apart; the image at each step; and the values of operands."""
+    """Applies the steps to the first image, or to a video's Y, U and V if those are filtered apart.
+
+    It gives Y, U and V at each step, or an empty list; the image at each step; and the readers of operands.
+    """
     if reading.packing and reading.packing.apart:
         from imgpipe.pipeline.planes import filtered
 
@@ -310,10 +327,12 @@ def _with_validity(image: Image, mask: Source | None, reading: Reading) -> Image
 
 
 def _planes(image: Image) -> list[Image]:
+    """Gives an image, and then its alpha if it has one."""
     return [image] if image.alpha is None else [image, image.alpha]
 
 
 def _channels(planes: list[Image]) -> Sequence[int] | None:
+    """Gives the input's channel for each channel of these planes, or None if any are new."""
     if any(plane.channels is None for plane in planes):
         return None
     return planes[0].channels if len(planes) == 1 else [each for plane in planes for each in plane.channels or ()]

@@ -16,7 +16,7 @@ _FLAGS = Range(0, 1)
 
 
 class Stretch(NamedTuple):
-    """So many new rows and columns that are not quite twice as large as the old ones, and where those lie."""
+    """Describes new rows and columns that are not quite twice as large as the old: how many, and where the old lie."""
 
     height: int
     width: int
@@ -24,13 +24,16 @@ class Stretch(NamedTuple):
 
 
 class Halving(NamedTuple):
-    """What has to be known of some pixels to halve them. After their colours come any alpha, and then any mask."""
+    """Holds what has to be known of some pixels to halve them.
+
+    After their colours come any alpha, and then any mask.
+    """
 
     dtype: DType
     chooses: bool = False
     """Whether each new pixel is the commonest of its four, rather than their mean."""
     stretch: Stretch | None = None
-    """Without one, each new pixel covers just two by two."""
+    """How the new pixels lie over the old. With None, each covers just two by two."""
     nodata: float | None = None
     skips_nan: bool = False
     has_alpha: bool = False
@@ -78,7 +81,7 @@ def _unmarked(colours: Node, how: Halving) -> list[Node]:
 
 
 def _product(*factors: Node | None) -> Node | None:
-    """Multiplies those that are there. All but the last are flags."""
+    """Multiplies the factors that are not None. All but the last are flags."""
     given = [each for each in factors if each is not None]
     return functools.reduce(lambda flag, b: keys.where(flag, b, build.scalar(0)), given) if given else None
 
@@ -115,7 +118,7 @@ def _precision(values: Node, weights: Node | None, how: Halving) -> DType:
 
 
 def _commonest(values: Node, counts: Node | None, how: Halving) -> Node:
-    """Gives the commonest of those of four values whose `counts` is 1. Of equally common ones it takes the first."""
+    """Gives the commonest value of each two by two, among those whose `counts` is 1. Of a tie it takes the first."""
     four = _corners(values)
     votes = [build.scalar(1)] * 4 if counts is None else _corners(counts)
     # Only the first of equal values gets all their votes, which is enough for it to win.

@@ -13,7 +13,10 @@ def keeping(image: Image, kept: Keeps) -> Image:
 
 
 def after_operand(result: Image, image: Image, operand: Image) -> Image:
-    """An operand may bring rows, columns or frames that the image does not have."""
+    """Narrows what is true of a result whose operand brought rows, columns or frames that the image does not have.
+
+    It refuses an operand that lies on another map grid, or whose extra channels may be frames.
+    """
     if any(own > old for own, old in zip(operand.shape[Y:], image.shape[Y:], strict=True)):
         result = keeping(result, ~Keeps.PLACES)
     if operand.shape[FRAME] > image.shape[FRAME]:
@@ -33,7 +36,7 @@ def after_operand(result: Image, image: Image, operand: Image) -> Image:
 
 
 def _share_a_grid(image: Image, operand: Image) -> bool:
-    """Whether the two lie on the same map grid, or else that cannot be told."""
+    """Tells whether the two lie on the same map grid, or else that cannot be told."""
     if image.grid is None or operand.grid is None or image.shape[Y:] != operand.shape[Y:]:
         return True
     ours, theirs = image.grid.after(image.placement), operand.grid.after(operand.placement)

@@ -43,7 +43,7 @@ _ONLY_MOVED = Keeps.VALUES | Keeps.DETAIL
 
 
 class Marking(NamedTuple):
-    """How a file marks missing pixels. With neither a value nor a mask, they are NaN in floats and otherwise 0."""
+    """Says how a file marks missing pixels. With neither a value nor a mask, they are NaN in floats and otherwise 0."""
 
     nodata: float | None = None
     has_mask: bool = False
@@ -54,7 +54,7 @@ class Marking(NamedTuple):
 
 
 class Result(NamedTuple):
-    """What is known of a result with missing pixels."""
+    """Holds what is known of a result with missing pixels."""
 
     dtype: DType
     values: Range
@@ -63,6 +63,7 @@ class Result(NamedTuple):
     is_placed: bool
     """Whether it is a map or an image of the sky, whose readers heed a nodata value."""
     may_widen: bool
+    """Whether a wider type may take the place of `dtype`, to make room for a nodata value."""
     sample: Callable[[], Array] | None = None
     """Reads some of the input's values, if that can be done ahead."""
 
@@ -98,6 +99,7 @@ def for_marking_format(result: Result, old: Marking, *, holds_mask: bool) -> Mar
 
 
 def _is_held(dtype: DType, marking: Marking) -> bool:
+    """Tells whether a marking has a nodata value, and this type can hold it."""
     return marking.nodata is not None and can_hold(dtype, marking.nodata)
 
 

@@ -36,7 +36,11 @@ from imgpipe.toolkit.packing import unpacked
 
 
 class Operands:
-    """Each file is opened once, and stays open while it is needed. `used` has the options that files heeded."""
+    """Reads the operands of a chain, which may be numbers, arrays or files.
+
+    Each file is opened once, and stays open while it is needed. `used` has the options that files heeded. `adopt` is
+    applied to each array before it is read.
+    """
 
     def __init__(self, options: ReadOptions, adopt: Callable[[Any], Any] = lambda array: array) -> None:
         self._options, self._adopt = options, adopt
@@ -49,7 +53,7 @@ class Operands:
 
     @functools.cached_property
     def with_own_axes(self) -> "Operands":
-        """The axes of a map of coordinates, or of an overlay, are not those that were named for the input."""
+        """Gives the reader of maps of coordinates and of overlays, whose axes are not those named for the input."""
         return _WithOwnAxes(self)
 
     def image(
@@ -104,19 +108,23 @@ class Operands:
         if not opened.has_alpha:
             return
         opaque = opened.metadata.maximum or white(opened.pixel_type or opened.values.dtype)
-        for box, part in scanned(opened.values):
-            if box[CHANNEL].stop == opened.shape.channels and (part[:, :, -1] < opaque).any():
+        for box, piece in scanned(opened.values):
+            if box[CHANNEL].stop == opened.shape.channels and (piece[:, :, -1] < opaque).any():
                 raise UsageError(
                     f"{path} is partly transparent, and an operand's alpha is not used; "
                     "to take its colours as they are, first convert it with --alpha drop"
                 )
 
     def marking(self, paths: list[str]) -> Metadata:
-        """The metadata of the first of these operands that says how it marks missing pixels."""
+        """Gives the metadata of the first of these operands that says how it marks missing pixels."""
         each = (self._opened(path).metadata for path in paths)
         return next((known for known in each if known.nodata is not None or known.has_mask), Metadata())
 
     def _folded(self, sizes: tuple[int, ...], partner: Shape) -> layouts.Folded:
+        """Says how an array's axes lie on a node's five.
+
+        A row with one value for each of the partner's channels is those.
+        """
         if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:
             return layouts.Folded("c", sizes)
         return layouts.folded(sizes, self._options.layout, is_operand=True)
@@ -163,33 +171,38 @@ class _WithOwnAxes(Operands):
 
 def voxel_of(known: Metadata) -> tuple[float, float, float]:
     """Gives the proportions of a stack's voxels. A side that its file does not state as it does X is as long as X."""
-    steps = dict(known.steps)
-    if "z" not in dict(known.axes) or "x" not in steps:
+    spacings = dict(known.steps)
+    if "z" not in dict(known.axes) or "x" not in spacings:
         return 1, 1, 1
-    across = steps["x"]
+    across = spacings["x"]
 
-    def in_pixels(step: Spacing) -> float:
+    def in_pixels(spacing: Spacing) -> float:
         size, pixel = (
-            (step.size, across.size) if step.unit == across.unit else (step.length_in("m"), across.length_in("m"))
+            (spacing.size, across.size)
+            if spacing.unit == across.unit
+            else (spacing.length_in("m"), across.length_in("m"))
         )
         return size / pixel if pixel and 0 < size / pixel < math.inf else 1
 
-    return 1, in_pixels(steps.get("y", across)), in_pixels(steps.get("z", across))
+    return 1, in_pixels(spacings.get("y", across)), in_pixels(spacings.get("z", across))
 
 
 def unit_of(known: Metadata) -> tuple[str, float]:
     """Gives the symbol of the unit of length that a file states for X, and its metres; or else "" and 0."""
-    step = dict(known.steps).get("x")
-    if step is None or not step.symbol or not step.length_in("m"):
+    spacing = dict(known.steps).get("x")
+    if spacing is None or not spacing.symbol or not spacing.length_in("m"):
         return "", 0
-    return "um" if step.symbol == MICROMETRE else step.symbol, Spacing(1, step.unit).length_in("m")
+    return "um" if spacing.symbol == MICROMETRE else spacing.symbol, Spacing(1, spacing.unit).length_in("m")
 
 
 def known_range(values: Reader) -> Range | None:
-    """NumPy's default integers are 64 bits wide but seldom large; knowing that saves 128-bit sums."""
+    """Finds a range that holds 64-bit integers in host memory, and gives None for any other values.
+
+    NumPy's default integers are that wide but seldom large; knowing that saves 128-bit sums.
+    """
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.is_on_host:
         return None
-    lows, highs = zip(*((int(part.min()), int(part.max())) for _, part in scanned(values)), strict=True)
+    lows, highs = zip(*((int(piece.min()), int(piece.max())) for _, piece in scanned(values)), strict=True)
     # Whole bits let arrays of about the same size of values share a plan.
     bits = max(-1 - min(lows), max(highs), 1).bit_length()
     return Range(-(1 << bits) if min(lows) < 0 else 0, (1 << bits) - 1) if bits < 63 else None

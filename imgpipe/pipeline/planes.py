@@ -25,26 +25,29 @@ from imgpipe.toolkit.relative import Colour
 from imgpipe.toolkit.rounding import to_pixels
 
 _REMEDY = "leave out --planes"
-# The siting is part of these stages' options for U and V. An expression moves pixels only through other stages.
+# The siting goes into the options of these stages for U and V. An expression moves pixels only through other stages.
 _SITED_OTHERWISE = ("warp", "undistort", "expr")
 
 
 class Filtered(NamedTuple):
+    """Holds the images of a chain that was applied to each plane of a video."""
+
     planes: list[list[Image]]
     """For Y, U and V: the input, and the values after each step."""
     as_rgb: list[Image]
-    """The same steps as pictures."""
+    """The input, and the values after each step, as RGB."""
     data: dict[Source, Reader]
+    """The readers of operands."""
 
 
 def filtered(steps: Sequence[Step], sheet: Source, own: Packing, first: Image, operands: Operands) -> Filtered:
-    """`first` is the input as RGB."""
+    """Applies steps to each of the planes that `sheet` holds in the packing `own`. `first` is the input as RGB."""
     luma, *chroma = (first._replace(node=node, channels=range(1)) for node in packing.components(sheet, own, "yuv"))
-    leader = _PlaneBuilder(luma, operands, own, 0, iter(()))
+    leader = _PlaneBuilder(luma, operands, own, number=0, luma=iter(()))
     place = "" if len(steps) == 1 else "stage"
     chains, data = [leader.chain(steps, luma, place)], leader.data
     for number, plane in enumerate(chroma, 1):
-        follower = _PlaneBuilder(plane, operands, own, number, iter(leader.results))
+        follower = _PlaneBuilder(plane, operands, own, number, iter(leader.outcomes))
         chains.append(follower.chain(steps, plane, place))
         data |= follower.data
     return Filtered(chains, [_as_rgb(each, own) for each in zip(*chains, strict=True)], data)
@@ -59,39 +62,42 @@ def _as_rgb(planes: tuple[Image, ...], own: Packing) -> Image:
 
 
 class _Outcome(NamedTuple):
-    """What a step took and gave for Y."""
+    """Holds what a step took and gave for Y."""
 
     before: Image
     after: Image
 
     @property
     def linear(self) -> Array:
-        """The matrix that takes a distance along x and y in the result to one in the input."""
+        """Gives the matrix that takes a distance along x and y in the result to one in the input."""
         return np.linalg.solve(self.before.placement.matrix[:2, :2], self.after.placement.matrix[:2, :2])
 
     @property
     def corner(self) -> tuple[int, int]:
-        """How many columns and rows lie between the top left corners of the input and of the result."""
+        """Gives how many columns and rows lie between the top left corners of the input and of the result."""
         left, top = np.linalg.solve(self.before.placement.matrix, self.after.placement.matrix)[:2, 2].tolist()
         return abs(round(left)), abs(round(top))
 
 
 class _PlaneBuilder(Builder):
-    """For plane `number`. Y goes first; U and V meet the same steps, and take its `results` for their sizes."""
+    """Builds the chain for one plane, whose `number` is 0 for Y, 1 for U and 2 for V.
+
+    Y goes first. U and V meet the same steps, and take Y's `outcomes`, as `luma`, for their sizes.
+    """
 
     def __init__(self, first: Image, operands: Operands, own: Packing, number: int, luma: Iterator[_Outcome]) -> None:
-        super().__init__(first, operands, None)
+        super().__init__(first, operands, marker=None)
         self._packing, self._number, self._luma = own, number, luma
-        self.results: list[_Outcome] = []
+        self.outcomes: list[_Outcome] = []
 
     def applied(self, step: Step, image: Image) -> Image:
         _check(step)
         given = {name: self._own_value(step, name, value) for name, value in step.options.items()}
         if not self._number:
             # Its place is taken now, since the steps of its branches finish before it.
-            self.results.append(_Outcome(image, image))
-            place, result = len(self.results) - 1, super().applied(step._replace(options=given), image)
-            self.results[place] = _Outcome(image, result)
+            self.outcomes.append(_Outcome(image, image))
+            place, result = len(self.outcomes) - 1, super().applied(step._replace(options=given), image)
+            self.outcomes[place] = _Outcome(image, result)
             return result
         luma, own = next(self._luma), self._packing
         if step.name == "resize" and not all(_has_whole_samples(each.shape, own) for each in luma):
@@ -122,7 +128,7 @@ class _PlaneBuilder(Builder):
 
     @property
     def _neutral(self) -> int:
-        """The U and V of grey."""
+        """Gives the value that U and V have for grey."""
         return 1 << (self._packing.format.bits - 1)
 
     def _at_full_size(self, step: Step, plane: Image, luma: _Outcome) -> Image:
@@ -134,7 +140,10 @@ class _PlaneBuilder(Builder):
         return result.holding(packing.chroma_means(packing.in_whole_groups(result.real(FLOAT32), after), after))
 
     def _own_value(self, step: Step, name: str, value: Any) -> Any:
-        """Three numbers are for Y, U and V. One fill is for Y, and has no colour."""
+        """Gives an option's value for this plane.
+
+        Three numbers are for Y, U and V. One fill is for Y, and has no colour.
+        """
         kind = step.stage.options[name].kind
         if isinstance(value, Colour):
             raise UsageError(f"--value is a colour, and the planes need numbers; give Y,U,V, or {_REMEDY}")
@@ -165,6 +174,7 @@ def _is_for_colours_too(step: Step) -> bool:
 
 
 def _has_whole_samples(luma: Shape, own: Packing) -> bool:
+    """Tells whether each sample of U and V has all its pixels within a Y of this shape."""
     down, across = own.format.chroma
     return luma.height % down == luma.width % across == 0
 
@@ -184,6 +194,7 @@ def _shifted(plane: Image, shifts: Array) -> Image:
 
 
 def _check(step: Step) -> None:
+    """Refuses a step that cannot work on the planes apart."""
     picks_channels = step.name == "select" and step.options["channel"] is not None
     if step.stage.family == "Colour" or picks_channels or step.stage.table is not None or step.stage.finds:
         raise UsageError(f"it cannot work on one plane at a time; {_REMEDY}, or give --luma for Y alone")
@@ -192,23 +203,23 @@ def _check(step: Step) -> None:
 
 
 class _Chroma(NamedTuple):
-    """A step on U or V. Pairs are (x, y)."""
+    """Describes the sizes and the siting of U or V at one step. Pairs are (x, y)."""
 
     before: Shape
     size: tuple[int, int]
-    """What it has to give."""
+    """The width and height that the step has to give."""
     shrink: tuple[int, ...]
-    """How many pixels of Y lie along one of its own."""
+    """How many pixels of Y lie along one sample."""
     offset: tuple[float, float]
     """How far each sample lies from the middle of its pixels of Y."""
     luma: _Outcome
 
     def shift_before(self, linear: Array) -> Array:
-        """Says by how many samples to shift it, so that a move which takes them for centred leaves them sited."""
+        """Gives the shift, in samples, after which a move that takes them for centred leaves them sited."""
         return np.asarray((linear @ self.offset - self.offset) / self.shrink)
 
     def corner(self) -> tuple[int, int]:
-        """Gives the distance by which a crop or a border has moved Y's corner, in its own samples."""
+        """Gives the distance by which a crop or a border has moved Y's corner, in samples of U and V."""
         left, top = self.luma.corner
         if left % self.shrink[0] or top % self.shrink[1]:
             raise UsageError(f"{left},{top} lies between two samples of U and V; give even numbers, or {_REMEDY}")
@@ -220,7 +231,7 @@ class _Chroma(NamedTuple):
 
     @property
     def to_luma(self) -> Array:
-        """The matrix that takes the centre of each of its pixels to that place in Y."""
+        """Gives the matrix that takes the centre of each sample to that place in Y."""
         (across, down), (right, below) = self.shrink, self.offset
         return np.array([[across, 0, (across - 1) / 2 + right], [0, down, (down - 1) / 2 + below], [0, 0, 1]])
 

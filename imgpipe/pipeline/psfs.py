@@ -23,10 +23,12 @@ from imgpipe.toolkit.image import Image
 _ORDERS = {2: ("yx",), 3: ("zyx", "yxc", "cyx"), 4: ("czyx", "zcyx", "zyxc")}
 _AS_PSF_AXES = str.maketrans("nthw", "zzyx")
 # Voxel sizes that differ by less than this share are the same, as measured or rounded by two programs.
-_SAME_STEP = 0.05
+_SAME_SPACING = 0.05
 
 
 class GivenPsf(NamedTuple):
+    """Holds a point spread function as the user gave it, before its axes are matched with an image's."""
+
     values: Array
     letters: str | None = None
     """Its axes, of c, z, y and x, if its file names them."""
@@ -36,11 +38,12 @@ class GivenPsf(NamedTuple):
 
 def steps_in_metres(known: Metadata) -> tuple[float, ...]:
     """Gives the distance between voxels along x, y and z, or 0 where the file states no length."""
-    steps = dict(known.steps)
-    return tuple(abs(steps[axis].length_in("m")) if axis in steps else 0 for axis in "xyz")
+    spacings = dict(known.steps)
+    return tuple(abs(spacings[axis].length_in("m")) if axis in spacings else 0 for axis in "xyz")
 
 
 def read_psf(value: Any) -> GivenPsf:
+    """Reads and checks a PSF from a file, an inline matrix or an array."""
     if not names_file(value):
         return _checked(GivenPsf(np.atleast_2d(inline_matrix(value) if isinstance(value, str) else host_array(value))))
     options = ReadOptions(layout=AS_STORED)
@@ -81,7 +84,10 @@ def _checked(psf: GivenPsf) -> GivenPsf:
 
 
 def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
-    """The PSF with the axes channel, depth, row and column. `layout` is that of the image, if the user gave one."""
+    """Gives the PSF with the axes channel, depth, row and column.
+
+    `layout` is that of the image, if the user gave one.
+    """
     letters, channels = psf.letters or _likely_order(psf.values.shape, image, layout), channel_count(image)
     missing = "".join(letter for letter in "cz" if letter not in letters)
     values = np.einsum(f"{missing}{letters}->czyx", psf.values[(None,) * len(missing)])
@@ -92,14 +98,14 @@ def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
         if not largest or not (each.astype(FLOAT64) / largest).sum() > 1e-9:
             which = f"channel {number} of the PSF" if len(values) > 1 else "the PSF"
             raise UsageError(f"{which} has no light, since its sum is not above 0; check the file, and its background")
-    _check_steps(psf.steps, image, values.shape[:0:-1])
+    _check_spacings(psf.steps, image, values.shape[:0:-1])
     return np.asarray(values)
 
 
-def _check_steps(steps: tuple[float, ...], image: Image, sizes: tuple[int, ...]) -> None:
-    """Refuses a PSF whose voxels are not the image's, along an axis that it has and whose step both files state."""
-    for axis, size, own, wanted in zip("XYZ", sizes, steps, voxels.steps_in_metres(image), strict=False):
-        if size > 1 and own and wanted and not math.isclose(own, wanted, rel_tol=_SAME_STEP):
+def _check_spacings(spacings: tuple[float, ...], image: Image, sizes: tuple[int, ...]) -> None:
+    """Refuses a PSF whose voxels are not the image's, along an axis that it has and whose spacing both files state."""
+    for axis, size, own, wanted in zip("XYZ", sizes, spacings, voxels.steps_in_metres(image), strict=False):
+        if size > 1 and own and wanted and not math.isclose(own, wanted, rel_tol=_SAME_SPACING):
             raise UsageError(
                 f"the PSF's voxel size along {axis} is {own * 1e6:.4g} um, and the image's {wanted * 1e6:.4g} um; "
                 "resize the PSF to match, or if its size is stated wrongly convert it to .npy"
@@ -107,7 +113,10 @@ def _check_steps(steps: tuple[float, ...], image: Image, sizes: tuple[int, ...])
 
 
 def _likely_order(sizes: tuple[int, ...], image: Image, layout: str | None) -> str:
-    """Of the orders that suit the image's channels, its own, or else the likeliest."""
+    """Names the axes of a plain array, such as "zyx".
+
+    Of the orders that suit the image's channels, it takes the image's own, or else the likeliest. In doubt it refuses.
+    """
     channels = channel_count(image)
     counts = (1, channels) if len(sizes) == 4 else (channels,)
     orders = [order for order in _ORDERS[len(sizes)] if "c" not in order or sizes[order.index("c")] in counts]

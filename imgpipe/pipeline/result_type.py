@@ -34,7 +34,7 @@ _SAMPLE_SIDE = 64
 
 
 class Room(NamedTuple):
-    """The room that an output has for numbers."""
+    """Describes the room that an output has for numbers."""
 
     types: tuple[str, ...] = PIXEL_TYPES
     """The types that it can take in the place of the input's."""
@@ -93,7 +93,7 @@ def _collapses(image: Image, source: Source, operands: Mapping[Source, Reader]) 
 
 
 def _typical(values: Reader) -> float | None:
-    """The median of the first frame's middle. None for an array on a GPU, which would have to be waited for."""
+    """Gives the median of the first frame's middle. It gives None for an array on a GPU, rather than wait for it."""
     if not values.is_on_host:
         return None
     box = replaced(whole(values.shape), FRAME, (0, 1))

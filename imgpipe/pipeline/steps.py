@@ -1,4 +1,4 @@
-"""A step is a stage with checked options."""
+"""Defines a step, which is a stage with checked options, and parses those options."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,35 +16,40 @@ from imgpipe.toolkit.declare import IN_PLACE, REQUIRED, Option, Stage
 
 
 class OperandFile(NamedTuple):
-    """Opened later, since a raw operand is read with the input's options."""
+    """Names the file of an operand. It is opened later, since a raw operand is read with the input's options."""
 
     path: str
 
 
 class Branch(NamedTuple):
-    """An operand that is a chain: on its stage's input, or from `start`, which is INPUT or a file."""
+    """Holds an operand that is a chain. It runs on its stage's input, or from `start`, which is INPUT or a file."""
 
     start: str | OperandFile | None
     steps: tuple["Step", ...]
 
 
+# The word by which a branch starts from the input of the whole chain.
 INPUT = "input"
 
 
 class Formula(NamedTuple):
-    """An expression, unrolled. Its instructions refer to the `parsed` operands and options by their numbers."""
+    """Holds an unrolled expression. Its instructions refer to the `parsed` operands and options by their numbers."""
 
     instructions: tuple[Any, ...]
     parsed: tuple[Any, ...]
 
 
 class Step(NamedTuple):
+    """Holds a stage's name and its checked options, with the defaults filled in."""
+
     name: str
     options: dict[str, Any]
     alpha: str | None
+    """The policy that --alpha asked for, if any."""
     files: tuple[str, ...]
     """The kernel and operand files that it names."""
     notes: tuple[Note, ...] = ()
+    """The notes that reading its options gave. They are repeated whenever it is applied."""
 
     @property
     def stage(self) -> Stage:
@@ -52,18 +57,20 @@ class Step(NamedTuple):
 
     @property
     def values(self) -> list[Any]:
-        """Those of its options, and of the stages and operands in any formula."""
+        """Gives the values of its options, and of the stages and operands in any formula."""
         formulas = [value for value in self.options.values() if isinstance(value, Formula)]
         return [*self.options.values(), *(value for formula in formulas for value in formula.parsed)]
 
     @property
     def operand_files(self) -> list[str]:
+        """Gives the paths of its operands, with those of its branches and of any formula."""
         starts = [*self.values, *(branch.start for branch in self.branches)]
         inner = [path for branch in self.branches for step in branch.steps for path in step.operand_files]
         return [value.path for value in starts if isinstance(value, OperandFile)] + inner
 
     @property
     def table_target(self) -> str | None:
+        """Gives the file to which its table goes; IN_PLACE if the table is the result; None if there is none."""
         option = self.stage.table
         target: str | None = self.options.get(option) if option else option
         return target
@@ -78,16 +85,17 @@ class Step(NamedTuple):
 
     @property
     def has_formula(self) -> bool:
+        """Tells whether it, or a step of its branches, is an expression."""
         return self.stage.takes_formula or any(step.has_formula for branch in self.branches for step in branch.steps)
 
     @property
     def length(self) -> int:
-        """The number of stages, with those of its branches."""
+        """Gives the number of stages, with those of its branches."""
         return 1 + sum(step.length for branch in self.branches for step in branch.steps)
 
     @property
     def holds_arrays(self) -> bool:
-        """Whether an operand is the caller's own array, which each call reads again."""
+        """Tells whether an operand is the caller's own array, which each call reads again."""
         return any(
             hasattr(self.options[name], "shape")
             for name, option in self.stage.options.items()
@@ -95,6 +103,8 @@ class Step(NamedTuple):
         )
 
     def with_paths(self, moved: Callable[[str], str]) -> "Step":
+        """Gives the same step with `moved` applied to the path of each file that it names."""
+
         def operand(value: Any) -> Any:
             if isinstance(value, Branch):
                 return Branch(operand(value.start), tuple(step.with_paths(moved) for step in value.steps))
@@ -107,7 +117,7 @@ class Step(NamedTuple):
 
 
 def table_target(steps: Sequence[Step]) -> str | None:
-    """The file to which a chain's table goes; IN_PLACE if it is the result; None if there is none."""
+    """Gives the file to which a chain's table goes; IN_PLACE if the table is the result; None if there is none."""
     found = [(step, target) for step in steps if (target := step.table_target) is not None]
     in_branches = [table_target(branch.steps) for step in steps for branch in step.branches]
     if len(found) > 1 or any(target is not None for target in in_branches):
@@ -128,6 +138,7 @@ def psf_target(steps: Sequence[Step]) -> str | None:
 
 
 def stage_named(name: str) -> Stage:
+    """Gives the stage of this name, in either case. An unknown name is refused, with a suggestion."""
     if (stage := find_stage(name.lower())) is None:
         from imgpipe.pipeline.synonyms import suggest_stage
 
@@ -136,7 +147,10 @@ def stage_named(name: str) -> Stage:
 
 
 def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
-    """Adds defaults, and what the given options imply. It gives a note for any option that has no effect."""
+    """Makes a step of parsed options: it adds the defaults, and what the given options imply.
+
+    It refuses a step that lacks a required option, and gives a note for any option that has no effect.
+    """
     options = {
         name: parsed.get(name, None if option.for_classes else option.default) for name, option in stage.options.items()
     }
@@ -154,11 +168,11 @@ def checked_step(stage: Stage, parsed: Mapping[str, Any]) -> Step:
         else:
             notes.ignored(f"{stage.name} {option.flag}", otherwise)
     alpha = options.pop("alpha")
-    return Step(stage.name, options, alpha, ())
+    return Step(stage.name, options, alpha, files=())
 
 
 def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) -> Any:
-    """The files that it names are added to `files`."""
+    """Checks an option's value, and reads any kernel, PSF or table. The files that it names are added to `files`."""
     with naming(stage.name if option.kind.bare else f"{stage.name} {option.flag}"):
         if option.kind is kinds.KERNELS or option.kind is kinds.TAP_ROWS:
             several = isinstance(value, list | tuple) and value and all(map(_is_whole_kernel(option), value))
@@ -183,7 +197,7 @@ def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) ->
 
 
 def parsed_operand(value: Any, files: list[str]) -> Any:
-    """A branch, a number, a file or an array. The files that it names are added to `files`."""
+    """Reads an operand as a branch, a number, a file or an array. The files that it names are added to `files`."""
     if isinstance(value, Branch):
         files += [value.start.path] if isinstance(value.start, OperandFile) else []
         files += [path for step in value.steps for path in step.files]
@@ -202,7 +216,7 @@ def parsed_operand(value: Any, files: list[str]) -> Any:
 
 
 def _is_whole_kernel(option: Option) -> Any:
-    """Tells a list of kernels from one kernel written as a list of rows."""
+    """Makes a test of a list's items, which tells a list of kernels from one kernel written as a list of rows."""
     axes = 1 if option.kind is kinds.TAP_ROWS else 2
 
     def test(item: Any) -> bool:

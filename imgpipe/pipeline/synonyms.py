@@ -1,4 +1,4 @@
-"""What other tools call our stages."""
+"""Suggests a stage for the name that another tool gives it."""
 
 from imgpipe.messages.errors import suggest
 
@@ -51,7 +51,7 @@ _NAMES = {
 
 
 def suggest_stage(word: str, known: list[str]) -> str:
-    """The end of a message about an unknown stage: by its meaning if that is known, and otherwise by its spelling."""
+    """Gives the end of a message about an unknown stage: by its meaning if that is known, and else by its spelling."""
     plain = word.lower().replace("-", "").replace("_", "")
     meant = next((ours for ours, theirs in _NAMES.items() if plain in theirs.split()), None)
     return f"did you mean {meant}?" if meant else suggest(word, known)

@@ -1,4 +1,4 @@
-"""Expressions. Their text is parsed and unrolled once (`unrolling`), and then applied to each input (`evaluation`)."""
+"""Reads expressions. Their text is parsed and unrolled once (`unrolling`), and applied to each input (`evaluation`)."""
 
 import keyword
 import os
@@ -11,7 +11,10 @@ from imgpipe.pipeline.expressions.unrolling import Unroller
 
 
 def with_formula(options: dict[str, Any], files: list[str]) -> dict[str, Any]:
-    """The options of `expr`, with its text, file and settings as one `Formula`. What that reads is added to `files`."""
+    """Gives the options of `expr`, with its text, file and settings as one `Formula`.
+
+    The files that the formula reads are added to `files`.
+    """
     others = dict(options)
     text, path, settings = others.pop("text", None), others.pop("file", None), others.pop("set_", {})
     if (text is None) == (path is None):
@@ -22,7 +25,7 @@ def with_formula(options: dict[str, Any], files: list[str]) -> dict[str, Any]:
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise UsageError(f"{name!r} cannot be a name; --set takes a word, like k=0.2")
     if path is None:
-        return others | {"text": Unroller(parse(text), settings, "", files).formula()}
+        return others | {"text": Unroller(parse(text), settings, folder="", files=files).formula()}
     files.append(path)
     with naming(path), open(path, encoding="utf-8-sig", errors="replace") as file:
         script = parse(file.read(limits.EXPRESSION_LENGTH + 1))

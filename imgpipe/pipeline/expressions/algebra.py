@@ -1,4 +1,4 @@
-"""The operations of expressions on images whose axes match. They are exact wherever their operands are."""
+"""Builds the operations of expressions on images whose axes match. They are exact wherever their operands are."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _MOST_FACTORS = 64
 
 
 def constant(image: Image, number: Number) -> Image:
-    """The number as an operand of this image."""
+    """Gives the number as an operand of this image."""
     if not isinstance(number, Fraction):
         return image.constant(number)
     if image.node.exact and abs(number.numerator) < 1 << limits.SHIFTED_BITS:
@@ -31,6 +31,7 @@ def constant(image: Image, number: Number) -> Image:
 
 
 def _number_of(image: Image) -> Number | None:
+    """Gives the number that a constant image holds, or None for any other image."""
     if not isinstance(image.node, Scalar):
         return None
     return constants.checked(Fraction(image.node.value) / image.denominator) if image.node.exact else image.node.value
@@ -41,16 +42,20 @@ def _is_exact(*images: Image) -> bool:
 
 
 def _number_last(a: Image, b: Image) -> tuple[Image, Image]:
-    """Back ends look for a constant there."""
+    """Swaps two operands if the first is a constant, since back ends look for a constant in the last place."""
     return (b, a) if isinstance(a.node, Scalar) else (a, b)
 
 
 def as_flag(image: Image, highest: int = 1) -> Image:
+    """Gives values that are known to be whole numbers from 0 to `highest` as uint8, with that range."""
     return image.holding(build.bounded(build.saturate(image.node, UINT8), Range(0, highest)))
 
 
 def _compared(op: str, a: Image, b: Image) -> Image:
-    """above, at_least or equal. Exact values meet a decimal as the fraction that was typed."""
+    """Compares by above, at_least or equal, and gives 1 or 0.
+
+    Exact values meet a decimal as the fraction that was typed.
+    """
     for is_first, own, other in ((True, a, b), (False, b, a)):
         if own.node.exact and (number := _number_of(other)) is not None and math.isfinite(number):
             level = min(
@@ -70,7 +75,7 @@ def _opposite(flag: Image) -> Image:
 
 
 def is_true(image: Image) -> Node:
-    """1 where it is not 0."""
+    """Gives 1 where a value is not 0, and elsewhere 0."""
     if image.is_whole and Range(0, 1).holds(image.node.range):
         return image.node
     return _opposite(_compared("equal", image, image.constant(0))).node
@@ -89,7 +94,7 @@ def _where(test: Image, a: Image, b: Image) -> Image:
 
 
 def _choosing(choose: Callable[[Node, Node], Node], a: Image, b: Image) -> Image:
-    """Beside float32, a constant is float32 too, as in NumPy."""
+    """Picks values from two images with `choose`. Beside float32, a constant is float32 too, as in NumPy."""
     singles = [each for each in (a, b) if each.node.dtype == FLOAT32 and not each.exponent]
 
     def suited(image: Image) -> Image:
@@ -107,13 +112,16 @@ def _extreme(op: str, a: Image, b: Image) -> Image:
 
 
 def _are_single(*images: Image) -> bool:
-    """Whether they are float32, and whole numbers or constants that it holds."""
+    """Tells whether some of these images are float32, and the rest whole numbers or constants that float32 holds."""
     is_any_float = any(each.node.dtype == FLOAT32 for each in images)
     return is_any_float and all(each.precision == _argument_type(each) == FLOAT32 for each in images)
 
 
 def _linear(op: str, usual: Callable[[Image, Image], Image], a: Image, b: Image) -> Image:
-    """Sums and multiples of float32 stay that, as in NumPy. Stages widen them, which costs twice the time."""
+    """Adds, subtracts, multiplies or divides in the `usual` way, but keeps sums and multiples of float32 in float32.
+
+    NumPy does the same. Stages widen them, which costs twice the time.
+    """
     a, b = _number_last(a, b) if op in ("add", "mul") else (a, b)
     if not _are_single(a, b) or (op in ("mul", "div") and not isinstance(b.node, Scalar)):
         return usual(a, b)
@@ -230,6 +238,7 @@ def _product(a: Image, b: Image) -> Image:
 
 
 def _argument_type(image: Image) -> DType:
+    """Chooses the float type in which a function takes this image."""
     if isinstance(image.node, Scalar):
         return FLOAT32 if not image.range.peak or 1e-30 < image.range.peak < 1e30 else FLOAT64
     if not image.node.exact:
@@ -247,7 +256,7 @@ def _argument(image: Image, dtype: DType) -> Node:
 
 
 def _real(op: str, *images: Image) -> Image:
-    """A function in float32 if the pixels are that or narrower, and its arguments and results fit."""
+    """Applies a function in floats: float32 if the pixels are that or narrower, and its arguments and results fit."""
     first = images[0]
     if op in ("atan2", "hypot") and first.exponent and all(each.exponent == first.exponent for each in images):
         result = _real(op, *(each.holding(each.node) for each in images))

@@ -19,7 +19,7 @@ _OPERATIONS |= {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite
 
 
 class ParsedCondition(NamedTuple):
-    """A `kinds.Condition`, as instructions that are carried out in float64."""
+    """Holds a `kinds.Condition`, as instructions that are carried out in float64."""
 
     instructions: tuple[Instruction, ...]
 
@@ -90,9 +90,10 @@ def _needs_image() -> UsageError:
 
 @cache.kept
 def condition_of(text: str) -> ParsedCondition:
+    """Reads the text of one condition, such as `count > 50 and not on_border`."""
     if not (script := parse(text)).statements:
         raise UsageError("the condition is empty; write one, like count > 50 and not on_border")
-    instructions = _ColumnUnroller(script, {}, "", []).formula().instructions
+    instructions = _ColumnUnroller(script, settings={}, folder="", files=[]).formula().instructions
     if len(instructions[-1].arguments) > 1:
         raise UsageError("give one condition; join several with and")
     return ParsedCondition(instructions)

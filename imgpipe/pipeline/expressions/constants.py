@@ -1,4 +1,4 @@
-"""The operations of expressions on plain numbers. They give what pixels of these values would."""
+"""Computes the operations of expressions on plain numbers. They give what pixels of these values would."""
 
 import math
 import operator
@@ -55,6 +55,7 @@ def is_number(value: Any) -> bool:
 
 
 def computed(op: str, *operands: Number) -> Number:
+    """Applies an operation to numbers. Whole numbers and fractions stay exact wherever they can."""
     if op in COMPARISONS:
         return int(COMPARISONS[op](*map(as_typed, operands)))
     if op in ("isnan", "isinf", "isfinite"):
@@ -90,7 +91,7 @@ def _with_bits(op: str, a: Number, b: Number) -> int:
 
 
 def checked(number: Number) -> Number:
-    """In its simplest type."""
+    """Gives a number in its simplest type, and refuses an exact one that is past the limit."""
     if isinstance(number, float):
         return number
     if max(number, -number) >= 1 << limits.POWER_BITS:
@@ -101,18 +102,21 @@ def checked(number: Number) -> Number:
 
 
 def as_typed(number: Number) -> Number:
-    """A decimal as the fraction that was typed, so that 3 / 10 equals 0.3."""
+    """Gives a decimal as the fraction that was typed, so that 3 / 10 equals 0.3."""
     return Fraction(repr(number)) if isinstance(number, float) and math.isfinite(number) else number
 
 
 def check_power(base: float, exponent: float) -> None:
-    """For the greatest sizes of two whole numbers."""
+    """Refuses a power that may pass the limit, given the greatest sizes of its whole base and exponent."""
     if base > 1 and exponent >= limits.POWER_BITS / math.log2(base):
         raise _too_large()
 
 
 def check_shift(op: str, size: int, least: int, most: int) -> None:
-    """For the greatest size of what is shifted, and the range of the count."""
+    """Refuses a shift whose count may be negative, or whose result may pass the limit.
+
+    `size` is the greatest size of what is shifted, and the count runs from `least` to `most`.
+    """
     if least < 0:
         raise UsageError(f"the count of {op} may be negative; hold it to 0 or more, as in max(n, 0)")
     if op == "<<" and size.bit_length() + most > limits.SHIFTED_BITS:
@@ -122,6 +126,7 @@ def check_shift(op: str, size: int, least: int, most: int) -> None:
 
 
 def not_whole(op: str) -> UsageError:
+    """Makes the error for an operation on bits whose operands are not whole numbers."""
     return UsageError(
         f'{op} needs whole numbers of up to 127 bits; use round or //, or for floats clamp(v, to="int32"). '
         "Beside a comparison, use brackets, as in (v > 1) & (v < 9)"

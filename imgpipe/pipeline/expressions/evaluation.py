@@ -27,7 +27,7 @@ from imgpipe.toolkit.srgb import in_one_space
 
 
 class Builder(Protocol):
-    """What an expression needs from the builder of the chain that it is in."""
+    """Says what an expression needs from the builder of the chain that it is in."""
 
     def applied(self, step: Step, image: Image) -> Image: ...
 
@@ -35,7 +35,10 @@ class Builder(Protocol):
 
 
 def applied(formula: Formula, builder: Builder, image: Image, border: str, fill: Fills, *, heeds_alpha: bool) -> Image:
-    """With `heeds_alpha`, neighbours and summaries do not read the colours of wholly transparent pixels."""
+    """Applies a formula to an image. Its neighbours get this `border` and `fill`.
+
+    With `heeds_alpha`, neighbours and summaries do not read the colours of wholly transparent pixels.
+    """
 
     def evaluated(pixels: Image) -> Image:
         evaluation = _Evaluation(formula, builder, pixels, Neighbours(border, fill), heeds_alpha)
@@ -46,6 +49,7 @@ def applied(formula: Formula, builder: Builder, image: Image, border: str, fill:
 
 
 def _names_channels(instruction: Instruction) -> bool:
+    """Tells whether an instruction reads single channels or makes new ones, for which a C axis has to be channels."""
     op, arguments, _ = instruction
     if op == "name":
         return arguments[0] in COLOUR_NAMES or channel_number(arguments[0]) is not None
@@ -53,13 +57,15 @@ def _names_channels(instruction: Instruction) -> bool:
 
 
 class _Evaluation:
+    """Carries out a formula's instructions on one image, and keeps the result of each."""
+
     def __init__(
         self, formula: Formula, builder: Builder, image: Image, neighbours: Neighbours, heeds_alpha: bool
     ) -> None:
         self._formula, self._builder, self._image, self._neighbours = formula, builder, image, neighbours
         self._input, self._heeds_alpha = Value.of(image, Origin.INPUT), heeds_alpha
         self.image_to_use = image
-        """The image in sRGB, if an operand has turned out to have another colour space. It must then start anew."""
+        """The image, or its sRGB form if an operand has another colour space. The evaluation then starts anew."""
         self._results: list[Value | Weighted | Number] = []
         self._patched: dict[tuple[Result | Number, int], Value] = {}
         self._reaches: dict[Any, int] = defaultdict(int)
@@ -84,6 +90,7 @@ class _Evaluation:
             return self._channels(last.arguments)
 
     def _value(self, argument: Result | Number) -> Value | Number:
+        """Gives the value that an argument stands for. A weighted sum of neighbours is built now."""
         found = self._results[argument.number] if isinstance(argument, Result) else argument
         return self._neighbours.summed(found) if isinstance(found, Weighted) else found
 
@@ -93,7 +100,7 @@ class _Evaluation:
         return found
 
     def _full(self, argument: Result | Number, *, in_all_channels: bool = False) -> Value:
-        """A number or a loose value gets the input's frames, rows and columns."""
+        """Gives an argument as an image. A number or a loose value gets the input's frames, rows and columns."""
         value = self._value(argument)
         if isinstance(value, Value) and value.origin != Origin.LOOSE:
             return value
@@ -189,6 +196,10 @@ class _Evaluation:
         return self._patched[base, reach]
 
     def _unpacked(self, argument: Result, index: int, count: int) -> Value:
+        """Gives one of the `count` values in an assignment such as `gx, gy = sobel(v)`.
+
+        The values are the results, or else the channels and any alpha.
+        """
         value = self._full(argument)
         shape = value.image.shape
         if shape.results % count == 0 and shape.results > 1:
@@ -225,18 +236,21 @@ class _Evaluation:
         return self._value(given) if isinstance(given, Result) else given
 
     def _channels(self, arguments: tuple[Result | Number, ...]) -> Image:
-        parts = [values.finished(self._full(each, in_all_channels=len(arguments) == 1)) for each in arguments]
-        read = {source for part in parts if part.origin == Origin.INPUT for source in sources(part.image.node)}
+        """Gives the expression's result, with each argument as one or more of its channels."""
+        channels = [values.finished(self._full(each, in_all_channels=len(arguments) == 1)) for each in arguments]
+        read = {
+            source for channel in channels if channel.origin == Origin.INPUT for source in sources(channel.image.node)
+        }
         if read.isdisjoint(sources(self._image.node)):
-            parts[0] = self._following_input(parts[0])
-        if len(parts) == 1:
-            return parts[0].as_image()
-        image, own = values.as_channels(parts), self._image
-        has_own_alpha = own.alpha is not None and len(parts) == image.shape.channels == own.shape.channels + 1
+            channels[0] = self._following_input(channels[0])
+        if len(channels) == 1:
+            return channels[0].as_image()
+        image, own = values.as_channels(channels), self._image
+        has_own_alpha = own.alpha is not None and len(channels) == image.shape.channels == own.shape.channels + 1
         return alphas.split(image) if has_own_alpha else image
 
     def _following_input(self, value: Value) -> Value:
-        """A result that is made of operands alone still has to be that of a graph which reads the input."""
+        """Adds zeros made from the input, since even a result of operands alone needs a graph that reads it."""
         corner = self._image._replace(alpha=None)
         for axis in range(len(corner.shape)):
             corner = corner.pick(axis, 0, 1)
@@ -244,6 +258,7 @@ class _Evaluation:
 
 
 def _picked(value: Value, axis: int, *positions: int) -> Value:
+    """Gives a slice of a value along an axis, with the flags of its missing pixels."""
     missing = value.missing
     if missing is not None and missing.shape[axis] > 1:
         missing = missing._replace(channels=None).pick(axis, *positions)

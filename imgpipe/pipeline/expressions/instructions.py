@@ -1,4 +1,4 @@
-"""What an expression is unrolled to: a list of instructions, each of which may use the results of earlier ones."""
+"""Defines what an expression is unrolled to: a list of instructions, which may use the results of earlier ones."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ POINTWISE = {
     **dict.fromkeys((*REAL_FUNCTIONS, "floor", "ceil", "round", "trunc", "sign", "abs"), 1),
     **{"isnan": 1, "isinf": 1, "isfinite": 1, "atan2": 2, "hypot": 2, "**": 2, "where": 3},
 }
-# Those that give one number for each frame and channel.
+# Functions that give one number for each frame and channel.
 SUMMARIES = {"mean": 1, "std": 1, "min": 1, "max": 1, "percentile": 2}
 NUMPY_NAMES = {
     **{f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "atan2", "asinh")},
@@ -25,26 +25,29 @@ NUMPY_NAMES = {
 
 
 def channel_number(name: str) -> int | None:
-    """The number of a name such as c2."""
+    """Gives the number in a name such as c2, or None for any other name."""
     return int(name[1:]) if re.fullmatch("c(0|[1-9][0-9]{0,8})", name) else None
 
 
 @dataclass(frozen=True)
 class Result:
-    """That of the instruction with this number."""
+    """Stands for the value that the instruction with this number gives."""
 
     number: int
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """The entry of `Formula.parsed` with this number."""
+    """Stands for the entry of `Formula.parsed` with this number."""
 
     number: int
 
 
 class Instruction(NamedTuple):
-    """Its arguments are numbers, text, a `Result`, a `Parsed`, or tuples of those."""
+    """Holds one operation, and its place in the text.
+
+    Its arguments are numbers, text, a `Result`, a `Parsed`, or tuples of those.
+    """
 
     op: str
     arguments: tuple[Any, ...]

@@ -1,4 +1,4 @@
-"""v[dx, dy], and the weighted sums of such neighbours, which run as one filter."""
+"""Builds v[dx, dy], and the weighted sums of such neighbours, which run as one filter."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -24,7 +24,7 @@ _LARGEST_TAP = 1 << 31
 
 
 class Weighted(NamedTuple):
-    """A sum of the neighbours of `base`, with a weight for each (dx, dy). `value` computes it term by term."""
+    """Holds a sum of the neighbours of `base`, with a weight for each (dx, dy). `value` computes it term by term."""
 
     value: Value
     base: Value
@@ -32,7 +32,7 @@ class Weighted(NamedTuple):
 
 
 def weighted(op: str, operands: list[Any]) -> tuple[Value, Mapping[tuple[int, int], Number]] | None:
-    """The base and weights of the result, if the operation leaves a weighted sum one."""
+    """Gives the base and the weights of an operation's result if that is still a weighted sum, and otherwise None."""
     sums = [Weighted(each, each, {(0, 0): 1}) if isinstance(each, Value) else each for each in operands]
     operation: list[Any] = [op, *sums]
     match operation:
@@ -65,13 +65,15 @@ def _identity(image: Image) -> Hashable:
 
 
 class Neighbours:
+    """Builds the neighbours of one expression. They share their borders, and equal sums share one filter."""
+
     def __init__(self, border: str, fill: Fills) -> None:
         self._border, self._fill = border, fill
         self._padded: dict[Hashable, Image] = {}
         self._filtered: dict[Hashable, Value] = {}
 
     def shifted(self, value: Value, offsets: tuple[int, int, int], reach: int) -> Value:
-        """`reach` is that of the other neighbours of this value which are wanted."""
+        """Gives `value[dx, dy, dz]`. `reach` is how far the other wanted neighbours of this value lie."""
         if not any(offsets):
             return value
         image = self._shifted(value.image._replace(alpha=None), offsets, reach, self._fill)
@@ -99,7 +101,7 @@ class Neighbours:
         return extend(self._padded[key], (-reach - dx, dx - reach, -reach - dy, dy - reach), "replicate")
 
     def summed(self, terms: Weighted) -> Value:
-        """As one filter, where that is quicker and gives the same."""
+        """Gives a weighted sum: as one filter where that is quicker and gives the same, and otherwise term by term."""
         if len(terms.weights) < _FEWEST_TERMS:
             return terms.value
         key = _identity(terms.value.image)

@@ -53,7 +53,7 @@ _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u2212\u00d7", "''\"\" -*"
 
 
 class Place(NamedTuple):
-    """Both count from 1."""
+    """Holds a line and a column of an expression's text. Both count from 1."""
 
     line: int
     column: int
@@ -63,7 +63,7 @@ class Place(NamedTuple):
 
 
 class _Placed(UsageError):
-    """Its message has the place already."""
+    """Marks an error whose message has the place already."""
 
 
 @contextlib.contextmanager
@@ -80,6 +80,8 @@ def at(place: Place) -> Iterator[None]:
 
 
 class Script(NamedTuple):
+    """Holds the parsed statements of an expression, and its lines for finding their places."""
+
     statements: list[ast.stmt]
     lines: list[str]
     margin: int
@@ -93,6 +95,7 @@ class Script(NamedTuple):
 
 
 def parse(given: str) -> Script:
+    """Parses the text of an expression, and refuses what is too long or is not arithmetic."""
     if len(given) > limits.EXPRESSION_LENGTH:
         raise UsageError(f"the text is past the limit of {limits.EXPRESSION_LENGTH} characters")
     if "\0" in given:
@@ -117,7 +120,7 @@ def parse(given: str) -> Script:
 
 
 def _check(script: Script) -> None:
-    """Looks at every node, also at those of a loop that never runs."""
+    """Refuses syntax that is not allowed or nests too deep, even in a loop that never runs."""
     pending: list[tuple[ast.AST, ast.stmt | ast.expr, int]] = [(each, each, 0) for each in reversed(script.statements)]
     while pending:
         node, around, depth = pending.pop()

@@ -38,7 +38,7 @@ _MAY_NAME_FILES = (kinds.KERNELS, kinds.TAP_ROWS, kinds.MATRIX, kinds.BIAS, kind
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """What a tuple holds, at any depth."""
+    """Yields what a tuple holds, at any depth. An empty tuple counts as one None."""
     pending = [value]
     while pending:
         if type(each := pending.pop()) is tuple:
@@ -61,14 +61,18 @@ def _checked_text(text: str) -> str:
 
 
 def plain(value: Any) -> Any:
-    """A constant as the stages take it."""
+    """Gives a constant as the stages take it, with floats in the place of fractions."""
     if type(value) is tuple:
         return tuple(map(plain, value))
     return float(value) if isinstance(value, Fraction) else value
 
 
 class Unroller:
-    """Files are named from `folder`, and are added to `files`."""
+    """Turns a script into a `Formula`.
+
+    `settings` are the names that --set gave. Paths start from `folder`, and the files that are read are added to
+    `files`.
+    """
 
     def __init__(self, script: Script, settings: Mapping[str, Any], folder: str, files: list[str]) -> None:
         self._script, self._settings, self._folder, self._files = script, settings, folder, files
@@ -97,12 +101,16 @@ class Unroller:
         return Formula((*self._instructions, Instruction("result", channels, place)), tuple(self._parsed))
 
     def _count(self, terms: int = 1) -> None:
+        """Counts terms, and refuses a text that unrolls past their limit."""
         self._terms += terms
         if self._terms > limits.EXPRESSION_TERMS:
             raise UsageError(f"the text unrolls past the limit of {limits.EXPRESSION_TERMS} terms; use fewer rounds")
 
     def _emit(self, op: str, *arguments: Any) -> Result:
-        """The same operation on the same values is done once."""
+        """Adds an instruction, and gives what stands for its value.
+
+        The same operation on the same values is added once.
+        """
         key = repr((op, arguments))  # 1 and 1.0 are equal, but not the same
         if key not in self._known:
             if len(self._instructions) >= limits.EXPRESSION_OPERATIONS:
@@ -115,6 +123,7 @@ class Unroller:
         return self._known[key]
 
     def _kept(self, value: Any) -> Parsed:
+        """Keeps a parsed operand or option for `Formula.parsed`, and gives what stands for it."""
         self._parsed.append(value)
         return Parsed(len(self._parsed) - 1)
 
@@ -165,6 +174,7 @@ class Unroller:
     # Values.
 
     def _value(self, node: ast.expr) -> Any:
+        """Unrolls a piece of syntax. It gives a constant, a tuple, or a `Result` for what depends on the image."""
         self._count()
         outer, self._place = self._place, self._script.place_of(node)
         with at(self._place):
@@ -227,12 +237,14 @@ class Unroller:
         raise UsageError(f"unknown name {name!r} (--set gives one a number); {suggest(name, known)}")
 
     def _operand(self, value: Any) -> Any:
+        """Gives a value that arithmetic can take, which is a number or a `Result`, and refuses any other."""
         if not isinstance(value, Result) and not is_number(value):
             kind = "a tuple" if type(value) is tuple else repr(value)
             raise UsageError(f'{kind} is not a number or an image; unpack a tuple, and give a file to read("FILE")')
         return int(value) if isinstance(value, bool) else value
 
     def _applied(self, op: str, *operands: Any) -> Any:
+        """Computes an operation now if its operands are numbers, and otherwise adds an instruction."""
         operands = tuple(map(self._operand, operands))
         return constants.computed(op, *operands) if all(map(is_number, operands)) else self._emit(op, *operands)
 
@@ -247,6 +259,7 @@ class Unroller:
         return self._operand(value)
 
     def _either(self, op: ast.boolop, first: Any, second: Any) -> Any:
+        """Unrolls `and` or `or`, which give one of their operands, as in Python."""
         return self._chosen(first, second, first) if isinstance(op, ast.And) else self._chosen(first, first, second)
 
     def _chosen(self, test: Any, first: Any, second: Any) -> Any:
@@ -332,7 +345,10 @@ class Unroller:
         return self._emit("stage", stage.name, self._operand(arguments[0]), pairs)
 
     def _option(self, stage: Stage, option: Option, value: Any) -> Any:
-        """What does not depend on the image is parsed now, so that files are read once and known to the job."""
+        """Parses a stage's option now, so that files are read once and known to the job.
+
+        A value that depends on the image is given back as it is.
+        """
         if any(isinstance(each, Result) for each in leaves(value)):
             if any(isinstance(each, str) for each in leaves(value)):
                 raise UsageError(f"{option.python_name} mixes text with computed values")

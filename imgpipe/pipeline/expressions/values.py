@@ -1,4 +1,4 @@
-"""The images of an expression, with what their pixels alone do not say."""
+"""Holds the images of an expression with what their pixels alone do not say, and applies operations to them."""
 
 import enum
 import functools
@@ -18,7 +18,10 @@ from imgpipe.toolkit.image import Image, join
 
 
 class Origin(enum.IntEnum):
-    """Of several operands, the first of the highest gives the result its type, its alpha and its place."""
+    """Says where a value comes from.
+
+    Of several operands, the first with the highest origin gives the result its type, its alpha and its place.
+    """
 
     LOOSE = 0
     """A coordinate, a number or a summary, which is stretched to the size of whatever it meets."""
@@ -27,6 +30,8 @@ class Origin(enum.IntEnum):
 
 
 class Value(NamedTuple):
+    """Holds an image inside an expression, with its origin, and with the flags of its missing pixels kept apart."""
+
     image: Image
     origin: Origin
     missing: Image | None = None
@@ -51,7 +56,7 @@ class Value(NamedTuple):
 
 
 def _matched(images: Sequence[Image]) -> list[Image]:
-    """With the axes of the first, and any that only others have."""
+    """Gives the images with the same axes: those of the first, and any that only others have."""
     first, *others = images
     for other in others:
         first, _ = axes.matched(first, other)
@@ -59,7 +64,7 @@ def _matched(images: Sequence[Image]) -> list[Image]:
 
 
 def _together(operands: Sequence[Value | Number]) -> tuple[Value, list[Image]]:
-    """The operands as images that match, and a value with all that is to be said of a result but its pixels."""
+    """Gives a value with all that is to be said of a result but its pixels, and the operands as images that match."""
     values = [each for each in operands if isinstance(each, Value)]
     lead = max(values, key=lambda each: each.origin)
     result, *images = _matched([lead.image, *(each.image for each in values)])
@@ -78,6 +83,7 @@ def _together(operands: Sequence[Value | Number]) -> tuple[Value, list[Image]]:
 
 
 def _any(flags: Sequence[Image | None]) -> Image | None:
+    """Gives 1 where any of these flags is 1, or None if all are None."""
     distinct = list({each.node: each for each in flags if each is not None}.values())
     return functools.reduce(lambda a, b: a.combine("max", b), _matched(distinct)) if distinct else None
 
@@ -101,7 +107,10 @@ def finished(value: Value) -> Value:
 
 
 def applied(op: str, *operands: Value | Number) -> Value:
-    """At least one operand is a `Value`."""
+    """Applies an operation pixel by pixel, and works out which pixels are missing.
+
+    At least one operand is a `Value`.
+    """
     result, images = _together(operands)
     rounded = [_is_rounded(each) for each in operands]
     missing = result.missing and _matched([result.image, result.missing])[1]
@@ -124,7 +133,7 @@ def applied(op: str, *operands: Value | Number) -> Value:
 
 
 def as_channels(values: Sequence[Value]) -> Image:
-    """Their rows and columns have to match."""
+    """Joins values as the channels of one image. Their rows and columns have to match."""
     result, images = _together([each._replace(image=each.as_image(), missing=None) for each in values])
     joined = join(images, CHANNEL)
     flags = [each.missing for each in values]
@@ -135,6 +144,6 @@ def as_channels(values: Sequence[Value]) -> Image:
 
 
 def zeros_like(image: Image) -> Image:
-    """Whole numbers that depend on the image, so that a graph made of them still follows its input."""
+    """Gives whole zeros that are computed from the image, so that a graph made of them still follows its input."""
     zeros = build.apply("above", image.node, image.node, dtype=None if image.node.exact else image.node.dtype)
     return image.holding(algebra.as_flag(image.holding(zeros), 0).node)

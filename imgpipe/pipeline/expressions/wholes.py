@@ -59,7 +59,7 @@ def finished(image: Image, missing: Image | None) -> Image:
 
 
 def _is_whole(image: Image) -> bool:
-    """Says so too of a whole constant that became a float, as it does beside floats."""
+    """Tells whether an image holds whole numbers. A whole constant that became a float beside floats counts too."""
     return image.is_whole or (isinstance(image.node, Scalar) and not image.node.exact and image.node.value % 1 == 0)
 
 
@@ -69,7 +69,7 @@ def _as_floats(image: Image) -> Image:
 
 
 def _are_subtracted_exactly(op: str, a: Image, b: Image) -> bool:
-    """Says whether the ranges alone show that a sum, a difference or a comparison loses nothing by cancelling."""
+    """Tells whether the ranges alone show that a sum, a difference or a comparison loses nothing by cancelling."""
     if (
         a.is_whole
         and b.is_whole
