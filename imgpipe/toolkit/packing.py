@@ -13,6 +13,7 @@ from imgpipe.graph.provenance import Keeps, Provenance
 from imgpipe.graph.resampling import Resample, Scaling
 from imgpipe.graph.types import CHANNEL, FLOAT32, UINT8, UINT16, Array, Range, Shape, X, Y, round_up, stored, white
 from imgpipe.toolkit.image import Image, join
+from imgpipe.toolkit.operations import float_op
 from imgpipe.toolkit.rounding import to_pixels
 
 
@@ -26,18 +27,13 @@ def _matrix(packing: Packing) -> tuple[Array, tuple[int, ...]]:
     return rows * scales, (0 if is_full else 16 * unit, 128 * unit, 128 * unit)
 
 
-def _real(op: str, *operands: Node | float) -> Node:
-    nodes = (each if isinstance(each, Node) else build.scalar(float(each)) for each in operands)
-    return build.apply(op, *nodes, dtype=FLOAT32)
-
-
 def _weighed(planes: list[Node], weights: Array) -> Node:
     """Gives the weighted sum of some planes, in float32."""
     first, *later = (
-        _real("mul", plane, weight) for plane, weight in zip(planes, weights, strict=True) if abs(weight) > 1e-9
+        float_op("mul", plane, weight) for plane, weight in zip(planes, weights, strict=True) if abs(weight) > 1e-9
     )
     for term in later:
-        first = _real("add", first, term)
+        first = float_op("add", first, term)
     return first
 
 
@@ -77,7 +73,7 @@ def as_rgb(planes: list[Node], packing: Packing) -> Node:
     """Converts Y, U and V, each at its own size, to RGB in float32."""
     (luma, *chroma), (matrix, offsets) = planes, _matrix(packing)
     full = [luma, *(at_every_pixel(plane, packing) for plane in chroma)]
-    centred = [_real("sub", plane, offset) for plane, offset in zip(full, offsets, strict=True)]
+    centred = [float_op("sub", plane, offset) for plane, offset in zip(full, offsets, strict=True)]
     return build.join([_weighed(centred, row) for row in np.linalg.inv(matrix)], CHANNEL)
 
 
@@ -131,11 +127,11 @@ def unpacked(sheet: Node, packing: Packing) -> Image:
 
 def _shifted_down(values: Node, bits: int) -> Node:
     """Drops low bits. Floats hold the whole numbers of a field exactly, and shift them faster than integers."""
-    return _real("floor", _real("mul", values, 2.0**-bits)) if bits else values
+    return float_op("floor", float_op("mul", values, 2.0**-bits)) if bits else values
 
 
 def _low_bits(values: Node, bits: int) -> Node:
-    return _real("sub", values, _real("mul", _shifted_down(values, bits), 1 << bits))
+    return float_op("sub", values, float_op("mul", _shifted_down(values, bits), 1 << bits))
 
 
 def _field(rows: Node, packing: Packing, field: Field) -> Node:
@@ -145,13 +141,13 @@ def _field(rows: Node, packing: Packing, field: Field) -> Node:
     values = _spread(rows, packing, (0,), firsts, len(packing.format.group))
     if lasts != firsts:
         later = _spread(rows, packing, (0,), lasts, len(packing.format.group))
-        values = _real("add", values, _real("mul", later, 256))
+        values = float_op("add", values, float_op("mul", later, 256))
     if len(shifts) == 1:
         values = _shifted_down(values, int(shifts[0]))
     elif shifts.any():
         shape = Shape(width=packing.width)
         factors = (0.5**shifts)[np.arange(packing.width) % len(shifts)].astype(FLOAT32).reshape(shape)
-        values = _real("floor", _real("mul", values, build.source(shape, FLOAT32, factors, Range(0.0, 1.0))))
+        values = float_op("floor", float_op("mul", values, build.source(shape, FLOAT32, factors, Range(0.0, 1.0))))
     is_on_top = (shifts + field.bits == (8 if lasts == firsts else 16)).all()
     return values if is_on_top else _low_bits(values, field.bits)
 
@@ -161,10 +157,10 @@ def _from_fields(rows: Node, packing: Packing, letter: str) -> Node:
     first, *later = (each for each in packing.format.fields if each.letter == letter)
     values, bits = _field(rows, packing, first), first.bits
     for field in later:
-        values = _real("add", _real("mul", values, 1 << field.bits), _field(rows, packing, field))
+        values = float_op("add", float_op("mul", values, 1 << field.bits), _field(rows, packing, field))
         bits += field.bits
     if lacking := packing.format.bits - bits:
-        values = _real("floor", _real("mul", values, 2**lacking + 2.0 ** (lacking - bits)))
+        values = float_op("floor", float_op("mul", values, 2**lacking + 2.0 ** (lacking - bits)))
     return build.bounded(build.saturate(values, stored(packing.pixel_type)), Range(0, (1 << packing.format.bits) - 1))
 
 
@@ -237,14 +233,14 @@ def _yuv(colours: Image, packing: Packing) -> dict[str, Node]:
     (matrix, offsets), (down, across) = _matrix(packing), packing.format.chroma
 
     def pixels(node: Node, offset: int) -> Node:
-        return to_pixels(colours.holding(_real("add", node, offset)), packing.pixel_type)
+        return to_pixels(colours.holding(float_op("add", node, offset)), packing.pixel_type)
 
     values = colours.real(FLOAT32)
     if colours.shape.channels == 1:
         luma = (
             to_pixels(colours, packing.pixel_type)
             if packing.luma
-            else pixels(_real("mul", values, matrix[0].sum()), offsets[0])
+            else pixels(float_op("mul", values, matrix[0].sum()), offsets[0])
         )
         sparse = build.pick(build.pick(luma, Y, 0, luma.shape.height, down), X, 0, luma.shape.width, across)
         return {"y": luma} | dict.fromkeys("uv", filled(sparse, offsets[1]))

@@ -21,6 +21,7 @@ from imgpipe.graph.types import (
 )
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.operations import whole_op
 
 # From here on, a float64 quotient of integers can lie on the wrong side of a half.
 _FLOAT_LIMIT = 1 << 51
@@ -35,8 +36,8 @@ def to_pixels(image: Image, pixel_type: PixelType, rounding: str = "nearest") ->
     if not isinstance(pixel_type, Narrow):
         return node
     low, high = map(int, type_range(pixel_type).ends)
-    node = _op("max", node, low) if node.range.low < low else node
-    return build.saturate(_op("min", node, high) if node.range.high > high else node, stored(pixel_type))
+    node = whole_op("max", node, low) if node.range.low < low else node
+    return build.saturate(whole_op("min", node, high) if node.range.high > high else node, stored(pixel_type))
 
 
 def to_whole(image: Image, rounding: str = "nearest") -> Node:
@@ -81,9 +82,11 @@ def _to_stored(image: Image, dtype: DType, rounding: str) -> Node:
     # Only the float knows what a division by zero gives.
     numerator, denominator = ratio
     sign = _sign(denominator)
-    by_zero = _op("sub", 1, _op("abs", sign))
-    exact = _rounded_quotient(_op("mul", numerator, sign), _op("max", _op("abs", denominator), 1), rounding)
-    return build.saturate(_op("add", exact, _op("mul", pixels, by_zero)), dtype)
+    by_zero = whole_op("sub", 1, whole_op("abs", sign))
+    exact = _rounded_quotient(
+        whole_op("mul", numerator, sign), whole_op("max", whole_op("abs", denominator), 1), rounding
+    )
+    return build.saturate(whole_op("add", exact, whole_op("mul", pixels, by_zero)), dtype)
 
 
 def _saturating_product(a: Node, b: Node) -> Node:
@@ -91,14 +94,14 @@ def _saturating_product(a: Node, b: Node) -> Node:
 
     It is exact if a pixel can hold it, and otherwise saturates too.
     """
-    sizes = [_op("min", _op("abs", factor), 1 << 65) for factor in (a, b)]
+    sizes = [whole_op("min", whole_op("abs", factor), 1 << 65) for factor in (a, b)]
     # If even the smaller factor is past 2^33, the product is past 2^66 with or without this limit.
-    size = _op("mul", _op("min", _op("min", *sizes), 1 << 33), _op("max", *sizes))
-    return _op("mul", size, _op("mul", _sign(a), _sign(b)))
+    size = whole_op("mul", whole_op("min", whole_op("min", *sizes), 1 << 33), whole_op("max", *sizes))
+    return whole_op("mul", size, whole_op("mul", _sign(a), _sign(b)))
 
 
 def _sign(node: Node) -> Node:
-    return _op("sub", _op("above", node, 0), _op("above", 0, node))
+    return whole_op("sub", whole_op("above", node, 0), whole_op("above", 0, node))
 
 
 def _narrowed_quotient(node: Node, dtype: DType) -> Node:
@@ -117,20 +120,20 @@ def _narrowed_quotient(node: Node, dtype: DType) -> Node:
     return replace(node, dtype=FLOAT32) if fits else node
 
 
-def _op(name: str, *operands: Node | int) -> Node:
-    return build.apply(name, *(build.scalar(each) if isinstance(each, int) else each for each in operands))
-
-
 def _rounded_quotient(numerator: Node, denominator: Node, rounding: str) -> Node:
     """Divides integers by a positive denominator, and rounds exactly."""
-    quotient = _op("floor_div", numerator, denominator)
+    quotient = whole_op("floor_div", numerator, denominator)
     if rounding == "floor":
         return quotient
-    remainder = _op("floor_mod", numerator, denominator)
+    remainder = whole_op("floor_mod", numerator, denominator)
     if rounding == "trunc":
-        return _op("add", quotient, _op("mul", _op("above", 0, numerator), _op("above", remainder, 0)))
-    tie_goes_up = 1 if rounding == "half-up" else _op("floor_mod", quotient, 2)
-    return _op("add", quotient, _op("above", _op("add", _op("mul", remainder, 2), tie_goes_up), denominator))
+        return whole_op(
+            "add", quotient, whole_op("mul", whole_op("above", 0, numerator), whole_op("above", remainder, 0))
+        )
+    tie_goes_up = 1 if rounding == "half-up" else whole_op("floor_mod", quotient, 2)
+    return whole_op(
+        "add", quotient, whole_op("above", whole_op("add", whole_op("mul", remainder, 2), tie_goes_up), denominator)
+    )
 
 
 def _large_ratio(root: Node) -> tuple[Node, Node] | None:
@@ -161,17 +164,23 @@ def _combined(op: str, *terms: Node) -> tuple[Node, Node] | None:
     if op == "cast":
         return terms[0], terms[1]
     if op == "abs":
-        return _op("abs", terms[0]), _op("abs", terms[1])
+        return whole_op("abs", terms[0]), whole_op("abs", terms[1])
     if op not in ("add", "sub", "mul", "div", "div_whole", "min", "max"):
         return None
     a, b, c, d = terms
     if op in ("add", "sub"):
-        return _op(op, _op("mul", a, d), _op("mul", c, b)), _op("mul", b, d)
+        return whole_op(op, whole_op("mul", a, d), whole_op("mul", c, b)), whole_op("mul", b, d)
     if op in ("min", "max"):
-        bottom = _op("mul", b, d)
-        sign = _op("sub", _op("mul", _op("above", bottom, 0), 2), 1)
-        return _op(op, *(_op("mul", _op("mul", *pair), sign) for pair in ((a, d), (c, b)))), _op("abs", bottom)
-    return (_op("mul", a, c), _op("mul", b, d)) if op == "mul" else (_op("mul", a, d), _op("mul", b, c))
+        bottom = whole_op("mul", b, d)
+        sign = whole_op("sub", whole_op("mul", whole_op("above", bottom, 0), 2), 1)
+        return whole_op(op, *(whole_op("mul", whole_op("mul", *pair), sign) for pair in ((a, d), (c, b)))), whole_op(
+            "abs", bottom
+        )
+    return (
+        (whole_op("mul", a, c), whole_op("mul", b, d))
+        if op == "mul"
+        else (whole_op("mul", a, d), whole_op("mul", b, c))
+    )
 
 
 def span_in_words(values: Range) -> str:

@@ -13,6 +13,7 @@ from imgpipe.graph import build, keys
 from imgpipe.graph.histogram import DIGIT_BITS, MOST_BINS, MOST_STARTS, Histogram
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import FLOAT32, INT32, INT64, RESULT, DType, Range, Shape, X, exact_type, spans
+from imgpipe.toolkit.operations import whole_op
 from imgpipe.toolkit.sharing import Axes, count_along, swept
 
 
@@ -49,10 +50,6 @@ def selected(node: Node, places: Sequence[Place], axes: Axes, *, skips_infinite:
     return Selected([found[place] for place in places], search.last)
 
 
-def _op(name: str, *operands: Node | int) -> Node:
-    return build.apply(name, *(each if isinstance(each, Node) else build.scalar(each) for each in operands))
-
-
 def _along_results(numbers: Sequence[int]) -> Node:
     shape = Shape(results=len(numbers))
     return build.source(shape, INT64, np.array(numbers, INT64).reshape(shape), Range(min(numbers), max(numbers)))
@@ -68,7 +65,7 @@ class _Search:
         self._ordered, self._shift = ordered, 0
         if high - low < MOST_BINS:
             self._start = low
-            self._counts = swept(Histogram.of(_op("sub", node, low) if low else node), "sum", axes)
+            self._counts = swept(Histogram.of(whole_op("sub", node, low) if low else node), "sum", axes)
         else:
             self._key_type: DType = (
                 ordered.dtype
@@ -78,14 +75,14 @@ class _Search:
             self._values = build.cast(node, self._key_type if node.exact else max(node.dtype, FLOAT32))
             self._shift = (high - low).bit_length() - DIGIT_BITS
             self._start = low >> self._shift
-            start = build.saturate(_op("add", _along_results([0]), self._start), self._key_type)
+            start = build.saturate(whole_op("add", _along_results([0]), self._start), self._key_type)
             self._counts = self._counted(start, self._shift, (high >> self._shift) - self._start + 1)
         self._running = build.sweep(self._counts, "sum", X, running=True)
         if node.range.finite:
             self.last: Node = build.scalar(count_along(node, (X, *axes)) - 1)
         else:
             bins, most = self._counts.shape.width, count_along(node, (X, *axes))
-            last = _op("max", _op("sub", build.pick(self._running, X, bins - 1, bins), 1), 0)
+            last = whole_op("max", whole_op("sub", build.pick(self._running, X, bins - 1, bins), 1), 0)
             self.last = build.bounded(last, Range(0, most - 1))
 
     def _counted(self, starts: Node, shift: int, bins: int) -> Node:
@@ -97,19 +94,21 @@ class _Search:
         """Gives the values at these places, as one result for each."""
         numerators, denominators = zip(*(place.share.as_integer_ratio() for place in places), strict=True)
         raises = [(place.share.denominator - 1) * place.is_above for place in places]
-        scaled = _op("add", _op("mul", self.last, _along_results(numerators)), _along_results(raises))
-        ranks = build.bounded(_op("floor_div", scaled, _along_results(denominators)), Range(0, self.last.range.high))
+        scaled = whole_op("add", whole_op("mul", self.last, _along_results(numerators)), _along_results(raises))
+        ranks = build.bounded(
+            whole_op("floor_div", scaled, _along_results(denominators)), Range(0, self.last.range.high)
+        )
         counts, running, shift = self._counts, self._running, self._shift
         starts: Node = build.scalar(self._start)
         while True:
-            is_below = _op("at_least", ranks, running)
-            found = _op("add", starts, _op("min", build.sweep(is_below, "sum", X), counts.shape.width - 1))
+            is_below = whole_op("at_least", ranks, running)
+            found = whole_op("add", starts, whole_op("min", build.sweep(is_below, "sum", X), counts.shape.width - 1))
             if not shift:
                 break
-            below = build.sweep(_op("mul", is_below, counts), "sum", X)
-            ranks = build.bounded(_op("sub", ranks, below), ranks.range)
+            below = build.sweep(whole_op("mul", is_below, counts), "sum", X)
+            ranks = build.bounded(whole_op("sub", ranks, below), ranks.range)
             bits = min(shift, DIGIT_BITS)
-            starts, shift = build.saturate(_op("mul", found, 1 << bits), self._key_type), shift - bits
+            starts, shift = build.saturate(whole_op("mul", found, 1 << bits), self._key_type), shift - bits
             counts = self._counted(starts, shift, 1 << bits)
             running = build.sweep(counts, "sum", X, running=True)
         chosen = build.bounded(build.saturate(found, self._ordered.dtype), self._ordered.range)

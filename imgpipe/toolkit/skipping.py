@@ -24,7 +24,6 @@ _LEAST_SIGNED_WEIGHT = 0.1
 
 # A linear filter. It takes an image, and the fill of its border.
 Linear = Callable[[Image, Fills], Image]
-Change = Callable[[float], float]
 
 
 def may_have_nan(image: Image, fill: Fills = 0) -> bool:

@@ -12,6 +12,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import CHANNEL, FLOAT32, UINT8, UINT16, Array, Range
 from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.operations import float_op
 from imgpipe.toolkit.rounding import to_pixels
 
 # Values that are not whole numbers are looked up at the nearest of so many levels.
@@ -31,15 +32,15 @@ def in_srgb(image: Image) -> Image:
     space, white = image.space, float(image.white)
     is_inside = image.range.finite and Range(0, white).holds(image.range)
     values = image.real(FLOAT32)
-    inside = values if is_inside else _real("min", _real("max", values, 0), white)
+    inside = values if is_inside else float_op("min", float_op("max", values, 0), white)
     has_few_levels = is_inside and image.is_whole and image.pixel_type.kind == "u" and white <= _MOST_LEVELS
     top = int(white) if has_few_levels else _MOST_LEVELS
-    levels = image if has_few_levels else image.holding(_real("mul", inside, top / white))
+    levels = image if has_few_levels else image.holding(float_op("mul", inside, top / white))
     index = to_pixels(levels, UINT8 if top <= 255 else UINT16)
     shaper = colour_spaces.shaper_of(space, top + 1)
-    colours = _real("mul", _by_shaper(index, shaper) if shaper else _by_tables(index, space, top), white)
+    colours = float_op("mul", _by_shaper(index, shaper) if shaper else _by_tables(index, space, top), white)
     if not is_inside:  # a profile says nothing of overshoot or NaN, so those pass as they are
-        colours = _real("add", colours, _real("sub", values, inside))
+        colours = float_op("add", colours, float_op("sub", values, inside))
     kept = image.kept & ~(Keeps.VALUES | Keeps.MIXTURES)
     result = image.holding(colours)._replace(space=Space(space.channels), kept=kept)
     return result.holding(to_pixels(result, image.pixel_type)) if has_few_levels else result
@@ -55,11 +56,6 @@ def in_one_space(image: Image, operand: Image) -> tuple[Image, Image]:
     return in_srgb(image), in_srgb(operand)
 
 
-def _real(op: str, *operands: Node | float) -> Node:
-    nodes = [each if isinstance(each, Node) else build.scalar(float(each)) for each in operands]
-    return build.apply(op, *nodes, dtype=FLOAT32)
-
-
 def _by_shaper(index: Node, shaper: Shaper) -> Node:
     """Gives sRGB from 0 to 1."""
     has_one_curve = np.allclose(shaper.curves, shaper.curves[0], rtol=0, atol=1e-6)
@@ -67,17 +63,17 @@ def _by_shaper(index: Node, shaper: Shaper) -> Node:
     channels = [build.pick(light, CHANNEL, at, at + 1) for at in range(len(shaper.matrix))]
     mixed = []
     for row in shaper.matrix:
-        total, *terms = (_real("mul", channel, weight) for channel, weight in zip(channels, row, strict=True))
+        total, *terms = (float_op("mul", channel, weight) for channel, weight in zip(channels, row, strict=True))
         for term in terms:
-            total = _real("add", total, term)
-        mixed.append(_with_srgb_curve(_real("min", _real("max", total, 0), 1)))
+            total = float_op("add", total, term)
+        mixed.append(_with_srgb_curve(float_op("min", float_op("max", total, 0), 1)))
     return build.join(mixed, CHANNEL)
 
 
 def _with_srgb_curve(light: Node) -> Node:
     """Of the curve's straight foot and its power, the lower one holds."""
-    power = _real("power", _real("max", light, 0.0031308), 1 / 2.4)
-    curved = _real("min", _real("mul", light, 12.92), _real("sub", _real("mul", power, 1.055), 0.055))
+    power = float_op("power", float_op("max", light, 0.0031308), 1 / 2.4)
+    curved = float_op("min", float_op("mul", light, 12.92), float_op("sub", float_op("mul", power, 1.055), 0.055))
     return build.bounded(curved, Range(0.0, 1.0))
 
 
