@@ -27,7 +27,7 @@ _QUICK_CODEC_SECONDS = 1e-9
 _LONGEST_STEM = 200
 # A record that belongs to another user stops no job.
 _UNWRITABLE = (PermissionError, FileExistsError, NotADirectoryError)
-_NO_TURN: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+_NO_LOCK: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
 
 class Changes(NamedTuple):
@@ -73,12 +73,12 @@ class Publication:
         It refuses, and changes nothing, if another run has meanwhile written something that has to stay.
         """
         sync_all(self.to_sync)
-        files, turn = self._files, _NO_TURN
+        files, lock = self._files, _NO_LOCK
         try:
-            turn = self._record.turn(self._results[0]) if files.origin else turn
+            lock = self._record.locked(self._results[0]) if files.origin else lock
         except _UNWRITABLE as error:
             _note_unwritable(error)
-        with turn:
+        with lock:
             if files.stamps != {path: stamp_of(path) for path in self._results}:  # another run came between
                 files = self._guard.judge(self._prepared, self._results, files.origin)
             changes = self._publish(files)

@@ -88,9 +88,9 @@ class Record:
         """Gives the name that the record has for this path."""
         return path.removeprefix(self._prefix).replace(os.sep, "/")
 
-    def turn(self, path: str) -> contextlib.AbstractContextManager[object]:
+    def locked(self, path: str) -> contextlib.AbstractContextManager[object]:
         """Gives a context during which no other run can publish under this name."""
-        return self._journal.turn(system.comparable(self.name_of(path)))
+        return self._journal.locked(system.comparable(self.name_of(path)))
 
     def add(self, entries: Sequence[Entry], work: str = "") -> None:
         """Records the outputs of one run. With the digest of its `work`, `finished_outputs` finds them too."""

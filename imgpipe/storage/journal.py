@@ -146,7 +146,7 @@ class KeyedJournal:
             os.write(descriptor, kept)
             os.ftruncate(descriptor, len(kept))
 
-    def turn(self, key: str) -> contextlib.AbstractContextManager[int]:
+    def locked(self, key: str) -> contextlib.AbstractContextManager[int]:
         """Takes the lock for this key, waiting for it if need be, and gives a context that lets go of it."""
         return self._opened(f"{self.folder}{os.sep}.{_digits(key)[0]}.lock")
 
