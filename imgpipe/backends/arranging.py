@@ -21,7 +21,7 @@ _SHORTEST_TURNED = 32
 
 
 class Ref(NamedTuple):
-    """An array inside buffer number `slot` of a plan. Strides are in bytes."""
+    """Describes an array that lies in buffer number `slot` of an `Arrangement`. Offset and strides are in bytes."""
 
     slot: int
     offset: int
@@ -32,11 +32,13 @@ class Ref(NamedTuple):
     """How many bytes past a multiple of 16 the buffer itself starts."""
 
     def rows_aligned(self, multiple: int, lanes: int) -> bool:
-        steps = [self.strides[axis] for axis in range(X) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]
-        return not any(each % multiple for each in (self.misalignment + self.offset, *steps))
+        """Tells whether each row, of `lanes` interleaved channels, starts at a multiple of so many bytes."""
+        strides = [self.strides[axis] for axis in range(X) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]
+        return not any(each % multiple for each in (self.misalignment + self.offset, *strides))
 
-    def part(self, axis: int, start: int, count: int, step: int = 1) -> "Ref":
-        strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
+    def along(self, axis: int, start: int, count: int, stride: int = 1) -> "Ref":
+        """Gives a view of `count` places along an axis, which lie `stride` apart from `start` on."""
+        strides = (*self.strides[:axis], self.strides[axis] * stride, *self.strides[axis + 1 :])
         return self._replace(
             offset=self.offset + start * self.strides[axis], shape=self.shape.resized(axis, count), strides=strides
         )
@@ -45,38 +47,41 @@ class Ref(NamedTuple):
         return self._replace(shape=Shape(*(self.shape[a] for a in axes)), strides=tuple(self.strides[a] for a in axes))
 
     def broadcast(self, shape: Shape) -> "Ref":
+        """Gives a view of this shape, in which each axis of length one repeats its value."""
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape, strides=strides)
 
     def grouped(self, shape: Shape) -> "Ref":
-        """Its frames as the planes of `shape`."""
-        step = self.strides[FRAME]
-        outer = step * shape.results * shape.channels, step * shape.channels, step
+        """Gives a view in which the array's frames are the planes of `shape`: its frames, results and channels."""
+        stride = self.strides[FRAME]
+        outer = stride * shape.results * shape.channels, stride * shape.channels, stride
         return self._replace(shape=shape, strides=(*outer, *self.strides[Y:]))
 
-    def sliced(self, axis: int, size: int, step: int) -> "Ref":
-        """Its only frame as several of this size along an axis, which start `step` apart."""
-        shape = self.shape.resized(FRAME, (self.shape[axis] - size) // step + 1).resized(axis, size)
-        return self._replace(shape=shape, strides=(self.strides[axis] * step, *self.strides[1:]))
+    def sliced(self, axis: int, size: int, stride: int) -> "Ref":
+        """Gives a view of the array's only frame as several, `size` long and `stride` apart along an axis."""
+        shape = self.shape.resized(FRAME, (self.shape[axis] - size) // stride + 1).resized(axis, size)
+        return self._replace(shape=shape, strides=(self.strides[axis] * stride, *self.strides[1:]))
 
     @property
     def is_turned(self) -> bool:
-        """Whether its columns lie further apart than its rows, as after a transpose."""
+        """Tells whether the columns lie further apart than the rows, as after a transpose. Small arrays never count."""
         return min(self.shape[Y:]) >= _SHORTEST_TURNED and 0 < abs(self.strides[Y]) < abs(self.strides[X])
 
     @property
     def weave(self) -> Hashable:
-        """All that a loop along its rows has to know of its strides."""
+        """Gives all that a loop along the rows has to know of the strides, for the key of a cache."""
         return self.strides[X], self.has_lanes(self.shape.channels), self.strides[Y] if self.is_turned else None
 
     def has_lanes(self, lanes: int) -> bool:
-        """Whether a row is one run of memory, with one channel (1) or all of them interleaved."""
+        """Tells whether a row is one run of memory: of one channel if `lanes` is 1, or else of all, interleaved."""
         size = self.dtype.itemsize
         packed = self.shape.width == 1 or self.strides[X] == lanes * size
         return packed and (lanes == 1 or (self.shape.channels == lanes and self.strides[CHANNEL] == size))
 
 
 class _UsesSlots(Protocol):
+    """Stands for any back end's kernel, which lists the slots of the buffers that it reads or writes."""
+
     @property
     def slots(self) -> list[int]: ...
 
@@ -85,14 +90,19 @@ Kernel = TypeVar("Kernel", bound=_UsesSlots)
 
 
 class Arrangement(NamedTuple, Generic[Kernel]):
-    """The slots are the graph's sources, then its output, then `buffers`: a constant's bytes or a temporary's size."""
+    """Lists the kernels that compute a graph, in order, and the buffers that they need.
+
+    Kernels name a buffer by its slot. The slots number the graph's sources, then its output, and then `buffers`.
+    """
 
     kernels: list[Kernel]
     buffers: list[bytes | int]
+    """The bytes of each constant, or the size in bytes of each temporary."""
     given: int
+    """How many slots the caller fills: one for each source, and one for the output."""
 
     def lifetimes(self) -> list[tuple[Kernel, list[tuple[int, int]], list[int]]]:
-        """Each kernel, with the temporaries to make before it (slot and size), and those to free after it."""
+        """Gives each kernel, the temporaries to make before it (slot and size), and the slots to free after it."""
         sizes = {self.given + index: each for index, each in enumerate(self.buffers) if isinstance(each, int)}
         last = {slot: index for index, kernel in enumerate(self.kernels) for slot in kernel.slots if slot in sizes}
         return [
@@ -105,7 +115,7 @@ class Arrangement(NamedTuple, Generic[Kernel]):
         ]
 
     def held_bytes(self, own_bytes: Callable[[Kernel], int] = lambda kernel: 0) -> int:
-        """Gives the most that its temporaries hold at once, with what each kernel holds while it runs."""
+        """Gives the most bytes that the temporaries hold at once, with what each kernel holds while it runs."""
         sizes: dict[int, int] = {}
         most = 0
         for kernel, new, spent in self.lifetimes():
@@ -117,10 +127,13 @@ class Arrangement(NamedTuple, Generic[Kernel]):
 
 
 class Arranger(ABC, Generic[Kernel]):
-    """Works back from the output. Asking for a node's `ref` is what gets that node computed and stored."""
+    """Makes the `Arrangement` of a graph. Each back end's subclass supplies the kernels.
+
+    It works back from the output. Asking for a node's `ref` is what gets that node computed and stored.
+    """
 
     def __init__(self, root: Node, placements: Sequence[Strides]) -> None:
-        """`placements` are those of each source, and last that of the output."""
+        """Takes the graph, and the `placements` in memory of each source and last of the output."""
         self._order = ordered(root)
         self.position = {node: index for index, node in enumerate(self._order)}
         self.users = users_in(self._order)
@@ -134,34 +147,38 @@ class Arranger(ABC, Generic[Kernel]):
         self._buffers: list[bytes | int] = []
         shown = self._out if root.shape.channels > 1 else max(inputs, key=lambda ref: ref.shape.size)
         self.interleaved = shown.has_lanes(shown.shape.channels) and not shown.has_lanes(1)
+        """Whether temporaries interleave their channels, unless a kernel asks otherwise."""
 
     @abstractmethod
     def compute(self, node: Node, out: Ref) -> list[Kernel]:
-        """The kernels that store `node`. They get their inputs from `ref`."""
+        """Gives the kernels that store `node` in `out`. They get their inputs from `ref`."""
 
     @abstractmethod
     def copy(self, source: Ref, out: Ref) -> Kernel:
-        """Axes of length one broadcast."""
+        """Gives a kernel that copies `source` to `out`. Axes of length one broadcast."""
 
-    def plan(self) -> Arrangement[Kernel]:
-        blocks = [self._deliver(self._order[-1], self._out, alone=True)]
+    def arrange(self) -> Arrangement[Kernel]:
+        """Gives the arrangement of the whole graph."""
+        of_nodes = [self._deliver(self._order[-1], self._out, alone=True)]
         for node in reversed(self._order):
             if node in self._refs and not is_view(node):
-                blocks.append(self.compute(node, self._refs[node]))
-        return self.plan_of([kernel for block in reversed(blocks) for kernel in block])
+                of_nodes.append(self.compute(node, self._refs[node]))
+        return self.arrangement_of([kernel for kernels in reversed(of_nodes) for kernel in kernels])
 
-    def plan_of(self, kernels: list[Kernel]) -> Arrangement[Kernel]:
+    def arrangement_of(self, kernels: list[Kernel]) -> Arrangement[Kernel]:
+        """Gives the arrangement of these kernels, with the buffers that have been asked for so far."""
         return Arrangement(kernels, self._buffers, self._given)
 
     def temporary(self, shape: Shape, dtype: DType, interleaved: bool) -> Ref:
-        strides, step = [0] * 5, dtype.itemsize
+        """Adds a buffer for an array that only lives between kernels. Long rows start at multiples of 16 bytes."""
+        strides, stride = [0] * 5, dtype.itemsize
         for axis in map(AXES.index, reversed("nkhwc" if interleaved else "nkchw")):
-            step = round_up(step, 16) if axis == Y and step > _ALIGNED_ROWS_FROM else step
-            strides[axis], step = step, step * shape[axis]
-        return Ref(self._new_slot(step), 0, shape, tuple(strides), dtype)
+            stride = round_up(stride, 16) if axis == Y and stride > _ALIGNED_ROWS_FROM else stride
+            strides[axis], stride = stride, stride * shape[axis]
+        return Ref(self._new_slot(stride), 0, shape, tuple(strides), dtype)
 
     def constant(self, data: bytes) -> int:
-        """The slot of a buffer that holds `data`."""
+        """Adds a buffer that holds `data`, and gives its slot."""
         return self._new_slot(data)
 
     def _new_slot(self, buffer: bytes | int) -> int:
@@ -169,7 +186,7 @@ class Arranger(ABC, Generic[Kernel]):
         return self._given + len(self._buffers) - 1
 
     def ref(self, node: Node, interleaved: bool | None = None) -> Ref:
-        """Where a node's values will be."""
+        """Gives the place where a node's values will lie, and so has the node computed."""
         if node not in self._refs:
             self._refs[node] = (
                 self._view(node)
@@ -179,15 +196,16 @@ class Arranger(ABC, Generic[Kernel]):
         return self._refs[node]
 
     def _view(self, node: Node) -> Ref:
+        """Gives the place of a node that only looks at another node's stored values."""
         stored, *views = ordered(node, is_leaf=lambda inner: inner in self._refs or not is_view(inner))
         ref = self.ref(stored)
         for view in views:
             if isinstance(view, Extend):
-                ref = ref.part(Y, -view.top, view.shape.height).part(X, -view.left, view.shape.width)
+                ref = ref.along(Y, -view.top, view.shape.height).along(X, -view.left, view.shape.width)
             elif isinstance(view, Remap):
                 ref = ref.transposed(view.axes)
                 for axis in IN_PLACE:
-                    ref = ref.part(axis, view.starts[axis], view.shape[axis], view.steps[axis])
+                    ref = ref.along(axis, view.starts[axis], view.shape[axis], view.steps[axis])
             elif isinstance(view, Sliced):
                 ref = ref.sliced(view.axis, view.shape[view.axis], view.step)
             else:
@@ -195,20 +213,24 @@ class Arranger(ABC, Generic[Kernel]):
         return ref
 
     def joined(self, node: Join, out: Ref) -> list[Kernel]:
+        """Gives the kernels that put each input of a `Join` in its place in `out`."""
         kernels, start = [], 0
         for piece in node.inputs:
-            kernels += self.delivered(node, piece, out.part(node.axis, start, piece.shape[node.axis]))
+            kernels += self.delivered(node, piece, out.along(node.axis, start, piece.shape[node.axis]))
             start += piece.shape[node.axis]
         return kernels
 
     def ungrouped(self, node: Regroup, out: Ref) -> list[Kernel]:
+        """Gives the kernels that store each plane of the node's input as a frame of `out`."""
         return self.delivered(node, node.inputs[0], out.grouped(node.inputs[0].shape))
 
     def sliced(self, node: Sliced, out: Ref) -> list[Kernel]:
+        """Gives the copies that cut each frame of the node's input into several frames of `out`."""
         pairs = _cells(out, self.ref(node.inputs[0]), node.axis, node.step)
         return [self.copy(cells, frames) for frames, cells in pairs]
 
     def abutted(self, node: Abutted, out: Ref) -> list[Kernel]:
+        """Gives the kernels that lay the frames of the node's input side by side in `out`."""
         (inner,), size = node.inputs, node.inputs[0].shape[node.axis]
         if inner.shape == node.shape:
             return self.delivered(node, inner, out)
@@ -217,12 +239,15 @@ class Arranger(ABC, Generic[Kernel]):
         return [self.copy(frames, cells) for frames, cells in _cells(self.ref(inner), out, node.axis, size)]
 
     def delivered(self, user: Node, node: Node, out: Ref) -> list[Kernel]:
-        """Puts one of the inputs of `user` in `out`."""
+        """Gives any kernels that it takes to put `node`, an input of `user`, in `out`."""
         return self._deliver(node, out, self.users[node] == {user} and user.inputs.count(node) == 1)
 
     def in_place(self, node: Node, out: Ref, work: Callable[[Ref], list[Kernel]]) -> list[Kernel]:
-        """For `work` that turns a node's input into the node, in rows that are runs of memory."""
-        held = out if out.has_lanes(1) else self.temporary(out.shape, out.dtype, False)
+        """Gives the kernels for `work` that overwrites a node's input with the node's values.
+
+        The work gets an array whose rows are runs of memory. That is `out` itself if it has such rows.
+        """
+        held = out if out.has_lanes(1) else self.temporary(out.shape, out.dtype, interleaved=False)
         return [
             *self.delivered(node, node.inputs[0], held),
             *work(held),
@@ -230,7 +255,10 @@ class Arranger(ABC, Generic[Kernel]):
         ]
 
     def array_work(self, node: ArrayWork, out: Ref, kernel: Callable[..., Kernel]) -> list[Kernel]:
-        """`kernel` takes the node, its output and its inputs, and runs its function on them."""
+        """Gives the kernels for an array function.
+
+        `kernel` makes the one that calls the function, from the node, its output and its inputs.
+        """
         if node.function.in_place:
             return self.in_place(node, out, lambda held: [kernel(node, held)])
         return [kernel(node, out, *map(self.ref, node.inputs))]
@@ -246,23 +274,24 @@ class Arranger(ABC, Generic[Kernel]):
         return [self.copy(self.ref(node), out)]
 
     def compute_view(self, node: Node, out: Ref) -> list[Kernel]:
-        """Kernels for a view that need not store what it looks at, if the back end has any."""
+        """Gives kernels that compute a view without storing what it looks at, or none if the back end cannot."""
         return []
 
 
-def _cells(frames: Ref, whole: Ref, axis: int, step: int) -> list[tuple[Ref, Ref]]:
-    """Pairs frames with the cells that lie `step` apart along an axis of fewer `whole` ones, in the fewest views."""
+def _cells(frames: Ref, whole: Ref, axis: int, stride: int) -> list[tuple[Ref, Ref]]:
+    """Pairs frames with the cells that lie `stride` apart along an axis of fewer `whole` ones, in the fewest views."""
     runs, size = whole.shape.frames, frames.shape[axis]
     count = frames.shape.frames // runs
     if runs < count:
         return [
-            (frames.part(FRAME, run * count, count), whole.part(FRAME, run, 1).sliced(axis, size, step))
+            (frames.along(FRAME, run * count, count), whole.along(FRAME, run, 1).sliced(axis, size, stride))
             for run in range(runs)
         ]
-    return [(frames.part(FRAME, cell, runs, count), whole.part(axis, cell * step, size)) for cell in range(count)]
+    return [(frames.along(FRAME, cell, runs, count), whole.along(axis, cell * stride, size)) for cell in range(count)]
 
 
 def is_view(node: Node) -> bool:
+    """Tells whether a node needs no kernel, since it is a source or just its input at another offset and strides."""
     if isinstance(node, Sliced):
         return node.inputs[0].shape.frames == 1
     if isinstance(node, Regroup):
@@ -271,6 +300,7 @@ def is_view(node: Node) -> bool:
 
 
 def value_bytes(values: Array | float, dtype: DType) -> bytes:
+    """Gives the bytes of a number or an array in this type, which may be `INT128`."""
     if dtype == INT128:
         return b"".join(int(value).to_bytes(16, "little", signed=True) for value in np.ravel(values))
     with np.errstate(all="ignore"):

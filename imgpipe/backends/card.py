@@ -10,19 +10,20 @@ from imgpipe.machine import system
 # Cards of these compute capabilities have half their float32 rate in float64. All others have about a 64th of it.
 _QUICK_AT_FLOAT64 = ((8, 0), (9, 0), (10, 0))
 _SM_CLOCK = 1
-# Of one lane of the first generation of PCIe that reaches 1 GB/s, the third. Each later one doubles it.
+# The bytes a second that one lane of PCIe 3 carries. Each later generation doubles them.
 _BYTES_A_LANE = 0.8e9
 
 
 class Card(NamedTuple):
-    """The defaults are those of a middling card, which stands for any that cannot be asked."""
+    """Holds the size and speed of a GPU. The defaults are a middling card's, for any that cannot be asked."""
 
     memory: int = 8 << 30
     operations: float = 8e12
     """How many float32 operations its cores start in a second."""
     float64_slowness: float = 64
+    """How many times as long an operation takes in float64."""
     link: float = 12e9
-    """The bytes that a second carries between it and the host."""
+    """How many bytes a second go between the card and the host."""
 
 
 @functools.cache
@@ -35,6 +36,8 @@ def current_card() -> Card:
 
 
 def _asked(library: ctypes.CDLL) -> Card:
+    """Asks the management library about the card. It raises OSError if a call fails."""
+
     def call(name: str, *arguments: object) -> None:
         if getattr(library, f"nvml{name}")(*arguments):
             raise OSError(name)

@@ -50,29 +50,33 @@ _calls_sharing_start = 1
 
 
 def expect_many_calls() -> None:
-    """A warm worker starts its GPU once, for all of them."""
+    """Has later estimates count only a share of the GPU's start, since a warm worker starts it once for all calls."""
     global _calls_sharing_start
     _calls_sharing_start = 10
 
 
 class Workload(NamedTuple):
-    """What a job has to do, by what its nodes and formats declare. Seconds are those of one core."""
+    """Sums up what a job has to do, by what its nodes and formats declare. Seconds are those of one core."""
 
     filter_seconds: float = 0
     moved_bytes: float = 0
+    """The bytes that the graph takes in and gives out."""
     exact: bool = False
+    """Whether the result has the same bytes on either device."""
     codec_seconds: float = 0
     inputs: float = 1
     gpu_codec_seconds: float = math.inf
+    """The time to decode and encode with a GPU's codecs. It is infinite if a format has none."""
     float64_share: float = 0
-    """The part of `filter_seconds` that is work on float64."""
+    """The share of `filter_seconds` that is work on float64."""
     stored_bytes: float = 0
-    """Those of the values that lie whole in memory round a node that needs whole axes, a warp or a statistic."""
+    """The bytes that lie whole in memory, for a node that needs whole axes, a warp or a statistic."""
     is_on_cluster: bool = False
-    """Its inputs then go to many processes on either device."""
+    """Whether the job runs on a cluster, whose inputs go to many processes on either device."""
 
     @classmethod
     def of(cls, root: Node) -> "Workload":
+        """Gives the workload of a graph alone, without the codecs of its files."""
         works = {node: node.cost * node.dtype.itemsize for node in ordered(root)}
         whole = [node for node in works if isinstance(node.schedule, Whole) and node.schedule.axes]
         stored = {each for node in whole for each in (node, *node.inputs)}
@@ -87,6 +91,7 @@ class Workload(NamedTuple):
         )
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
+        """Gives the workload with all seconds and bytes times `factor`, spread over so many `inputs`."""
         growing = (name for name in self._fields if name.endswith(("_seconds", "_bytes")))
         return self._replace(inputs=inputs, **{name: getattr(self, name) * factor for name in growing})
 
@@ -114,7 +119,7 @@ class Workload(NamedTuple):
         return filtering + self._by_inputs(self.stored_bytes * _STORING_A_BYTE, cores) + self._file_seconds(cores)
 
     def seconds_on_gpu(self, card: Card, cores: int, *, has_owner: bool) -> float:
-        """Estimates the same on a GPU that has started. With several inputs, the host and the card overlap."""
+        """Estimates the whole job on a GPU that has started. With several inputs, the host and the card overlap."""
         fits = 2 * (self.moved_bytes + self.stored_bytes) <= card.memory * max(self.inputs, 1)
         copied = self.moved_bytes + (0 if fits else 2 * self.stored_bytes)
         on_card = self._kernel_seconds(card) + copied / card.link + self.inputs * _OWNERS_TURN
@@ -126,22 +131,25 @@ class Workload(NamedTuple):
         return pinning + max(on_card, files + waits, turns)
 
     def seconds_with_gpu_codecs(self, card: Card) -> float:
-        """Estimates the same where the GPU also decodes and encodes. That includes the start of its codecs."""
+        """Estimates the whole job on a GPU that also decodes and encodes, with the start of its codecs."""
         turns = (self.inputs - 1) * _TURN_OF_AN_INPUT
         return _GPU_CODECS_START + max(turns, self.gpu_codec_seconds + self._kernel_seconds(card))
 
     @property
     def suits_gpu_codecs(self) -> bool:
-        """Whether a GPU can both decode the inputs and encode the outputs."""
+        """Tells whether a GPU can both decode the inputs and encode the outputs."""
         return self.gpu_codec_seconds < math.inf
 
 
 class Choice(NamedTuple):
+    """Holds the device that a job should run on, "cpu" or "gpu", and the reason that users are shown."""
+
     device: str
     reason: str
     forced: bool = False
+    """Whether the user asked for this device, so that the job may not fall back to the CPU."""
     codecs: str = "cpu"
-    """Or the GPU's: "auto" where they decode and encode, and "gpu" for either."""
+    """Who decodes and encodes: "cpu", "auto" if the GPU does both, or "gpu" if it is to do whichever it can."""
 
     def engine(self, open_gpu: Callable[[], Backend] | None = None) -> Engine:
         """Starts the device. A GPU is this process's own, unless `open_gpu` gives another."""
@@ -159,6 +167,7 @@ class Choice(NamedTuple):
 
 
 def requested_device(given: str | None) -> str:
+    """Gives the device that the user asks for: the `given` one, or else that of IMGPIPE_DEVICE, or else "auto"."""
     device = (given or os.environ.get("IMGPIPE_DEVICE") or "auto").lower()
     if device not in DEVICES:
         raise UsageError(
@@ -168,6 +177,7 @@ def requested_device(given: str | None) -> str:
 
 
 def cuda_started() -> bool:
+    """Tells whether this process has opened a GPU, without importing the CUDA back end."""
     return bool(getattr(sys.modules.get("imgpipe.backends.cuda"), "OPENED", None))
 
 
@@ -189,6 +199,7 @@ def choose(device: str, work: Workload, cores: int, codecs: str = "cpu") -> Choi
 
 
 def _chosen_beside(card: Card, device: str, work: Workload, cores: int, codecs: str) -> Choice:
+    """Gives the choice that would be right if the machine had this card."""
     # Only an exact result may depend on what is running, or has run before.
     is_warm = work.exact and codecs == "cpu"
     has_started = is_warm and cuda_started()
@@ -204,6 +215,7 @@ def _chosen_beside(card: Card, device: str, work: Workload, cores: int, codecs: 
 
 
 def _worth(cores: float) -> float:
+    """Gives how many times faster than one core so many cores are."""
     return math.pow(cores, _SHARED_CORES)
 
 

@@ -1,4 +1,4 @@
-"""The back end that a job runs on. If `auto` chose a GPU that then fails, that becomes the CPU."""
+"""Holds the back end that a job runs on, and changes to the CPU if a GPU that `auto` chose fails."""
 
 from typing import TYPE_CHECKING
 
@@ -18,15 +18,17 @@ def note_cpu_instead(error: DeviceError) -> None:
 
 
 class Engine:
-    """A job's back end, which all of its threads share. It `may_use_cpu` unless a GPU was asked for."""
+    """Holds a job's back end, which all its threads share. It `may_use_cpu` unless a GPU was asked for."""
 
     def __init__(self, backend: Backend, *, may_use_cpu: bool = False) -> None:
         self._chosen, self.may_use_cpu = backend, may_use_cpu
         self.has_gpu = backend.name != Cpu.name
         self.trouble: CannotRun | None = None
+        """The error for which the GPU was left, if it was."""
 
     @property
     def backend(self) -> Backend:
+        """Gives the back end for further work: the chosen one, or the CPU once the GPU has been left."""
         return Cpu() if self.trouble else self._chosen
 
     def gpu(self) -> Backend:
@@ -41,12 +43,12 @@ class Engine:
         return found
 
     def on_host(self, array: Array) -> Array:
-        """Copies an array from the GPU, also once that has been left."""
+        """Copies an array from the GPU to the host, even after the GPU has been left."""
         assert self._chosen.memory is not None
         return self._chosen.memory.on_host(array)
 
     def leave_gpu(self, error: CannotRun) -> None:
-        """Has all further work run on the CPU, with a note. If it may not, it raises the error."""
+        """Has all further work run on the CPU, with a note. If the GPU was asked for, it raises the error instead."""
         if not self.may_use_cpu:
             raise error
         # The error itself would keep the arrays of the failed work alive.

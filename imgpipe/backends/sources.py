@@ -1,4 +1,4 @@
-"""Where the sources of the kernels are."""
+"""Finds the folder of the kernels' sources, in an installed package or in a checkout."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The CPU back end. Python plans, and the library in kernels/cpu runs the rows."""
+"""Runs graphs on the CPU. Python arranges the passes, and the library in kernels/cpu runs their rows."""
 
 import contextlib
 import math
@@ -19,6 +19,8 @@ _SCALAR_SLOWNESS = 8
 
 
 class Cpu:
+    """Runs tasks on the CPU, as a `Backend`. It has no state, so it also serves as its own `Workspace`."""
+
     name = "cpu"
     # With the holes that they leave in the heap, so many strips take up to about 110 MB.
     strip_bytes = 7 << 20
@@ -36,7 +38,7 @@ class Cpu:
         return layouts.empty(shape, dtype, layout)
 
     def program(self, root: Node, arrays: Sequence[Array]) -> Program:
-        """Plans a graph for sources and an output that have the strides of these arrays."""
+        """Gives the program of a graph, for sources and an output that have the strides of these arrays."""
         return _program(alike(root), tuple((array.strides, 0) for array in arrays))
 
     def run(self, root: Node, inputs: Sequence[Array], out: Array, threads: int) -> None:
@@ -54,6 +56,8 @@ def _program(graph: Alike, placements: tuple[Strides, ...]) -> Program:
 
 
 def seconds_on_one_core(root: Node) -> float:
+    """Estimates how long one core takes to compute a graph, from the costs that its nodes declare."""
+
     def bytes_of(node: Node) -> int:
         return node.dtype.itemsize * _SCALAR_SLOWNESS if node.dtype == INT128 else max(node.dtype.itemsize, 2)
 

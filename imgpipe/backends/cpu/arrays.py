@@ -1,4 +1,4 @@
-"""The memory of a plan as NumPy arrays, for kernels that are not passes."""
+"""Runs the CPU's kernels that are not passes, array functions among them, on NumPy views of a program's buffers."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -24,16 +24,18 @@ KEPT = memory.Kept(8)
 
 
 def array_at(ref: Ref, address: int) -> Array:
+    """Gives a NumPy view of `ref`, whose buffer starts at this address. The view does not keep the buffer alive."""
     facts = {"shape": ref.shape, "strides": ref.strides, "typestr": ref.dtype.str, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=facts | {"data": (address + ref.offset, False)}))
 
 
 class OnArrays(NamedTuple):
-    """A kernel that takes NumPy arrays, and then the number of threads."""
+    """Describes a kernel that calls `work` with a NumPy array for each of `refs`, and then the number of threads."""
 
     work: Callable[..., None]
     refs: tuple[Ref, ...]
     held_bytes: int = 0
+    """The memory that the work takes for itself while it runs."""
 
     @property
     def slots(self) -> list[int]:
@@ -44,7 +46,7 @@ class OnArrays(NamedTuple):
 
 
 class HostArrays(NamedTuple):
-    """The CPU, as an array function of this name sees it."""
+    """Serves an array function on the CPU, as its `ArrayDevice`. Progress is reported under `name`."""
 
     cpu: Workspace
     name: str
@@ -101,6 +103,7 @@ class HostArrays(NamedTuple):
 
 
 def array_kernel(cpu: Workspace, node: ArrayWork, out: Ref, *inputs: Ref) -> OnArrays:
+    """Gives the kernel that runs a node's array function."""
     function = node.function
 
     def work(*arguments: Any) -> None:

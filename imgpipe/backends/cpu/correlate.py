@@ -1,4 +1,4 @@
-"""Correlation as steps. Loads limit a processor before multiplications do, so most ways here share them."""
+"""Writes a `Correlate` as row steps. Loads limit a processor before multiplications do, so most ways share them."""
 
 from typing import Any
 
@@ -23,13 +23,14 @@ _FURTHEST_PICKED = 4
 _MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS
 # Interleaved channels at a stride of 2 get sums for every column, if the kernels have at most so many taps.
 _MOST_WASTED_TAPS = 9
-# Kernels with so many taps are faster in groups of columns.
-_GROUPED_TAPS = 30
+# Kernels with so many taps are faster split into sets of columns.
+_SPLIT_TAPS = 30
 # Integer kernels with so many taps go by FFT.
 _EXACT_FOURIER_TAPS = 300
 
 
 def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
+    """Adds the row steps for one plane of a correlation, in the quickest way for its taps, and gives its rows."""
     count, channels = node.taps.shape[:2]
     (result, channel), kernel = plane, plane[1] if node.mixes else plane[0] % count
     planes = tuple((result, each) for each in range(channels)) if node.mixes else ((result // count, channel),)
@@ -51,7 +52,7 @@ def lower(rows: Rows, node: Correlate, plane: Plane) -> Row:
 
 
 def takes_lanes(node: Correlate) -> bool:
-    """Tells whether it can work on rows of interleaved channels."""
+    """Tells whether a correlation can work on rows of interleaved channels."""
     if node.mixes:
         return node.taps.shape == (3, 3, 1, 1) and node.stride == (1, 1) and _summing_type(node).itemsize <= 4
     # Sums for the columns between cost less than taking the channels apart.
@@ -63,6 +64,7 @@ def _summing_type(node: Correlate) -> DType:
 
 
 def _as_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row | None:
+    """Computes a long row or column of equal taps as a box. Gives None for any other kernel."""
     is_column = node.extent[0] > 1
     if not node.is_box or node.taps.size < _SHORTEST_BOX * (node.stride[0] if is_column else 1):
         return None
@@ -71,6 +73,7 @@ def _as_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row | No
 
 
 def _by_transform(rows: Rows, node: Correlate, plane: Plane, kernel: int, dtype: DType) -> Row | None:
+    """Computes a tall kernel by FFT down its columns. Gives None where that would not pay, or not be exact."""
     if not node.column_points:
         return None
     if not node.exact:
@@ -86,8 +89,8 @@ def _picking_stride(rows: Rows, node: Correlate) -> int:
     return node.stride[1] if rows.lanes == 1 else 1
 
 
-def _phase(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) -> Row:
-    """The input, with only the columns that the stride keeps, from one of its `first` few on."""
+def _picked_columns(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) -> Row:
+    """Gives the input with only the columns that the stride keeps, from column `first` on."""
     unbordered, stride = rows.without_unread_border(node, plane), _picking_stride(rows, node)
     if stride > 1:
         values = unbordered or rows.row(node.inputs[0], plane)
@@ -100,14 +103,17 @@ def _phase(rows: Rows, node: Correlate, plane: Plane, first: int, dtype: DType) 
 
 
 def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, dtype: DType) -> Row:
-    """`taps` is (K, C, R, S), and the step has a plane for each kernel."""
+    """Adds the row steps that weigh these planes.
+
+    `taps` is (K, C, R, S), and the result has a plane for each kernel.
+    """
     (gap_y, gap_x), (height, width) = node.dilation, node.extent
     is_single = len(taps) == len(planes) == 1
     is_float = is_single and dtype.kind == "f" and node.stride[1] == 1
     if is_float and width == 1 and _TOGETHER <= height <= MOST_FLOAT32_TAPS and gap_y == node.stride[0] == 1:
-        return _column(rows, node, _phase(rows, node, planes[0], 0, dtype), taps.ravel())
-    if is_float and width >= _TOGETHER and np.count_nonzero(taps) >= _GROUPED_TAPS:
-        return _in_groups(rows, node, _phase(rows, node, planes[0], 0, dtype), taps[0, 0])
+        return _column(rows, node, _picked_columns(rows, node, planes[0], 0, dtype), taps.ravel())
+    if is_float and width >= _TOGETHER and np.count_nonzero(taps) >= _SPLIT_TAPS:
+        return _by_column_sets(rows, node, _picked_columns(rows, node, planes[0], 0, dtype), taps[0, 0])
 
     # A zero matters only if it may meet NaN or an infinity.
     used: Any = taps.any(0) if node.inputs[0].range.finite and taps.any() else np.ones(taps.shape[1:], bool)
@@ -115,13 +121,14 @@ def _sums(rows: Rows, node: Correlate, planes: tuple[Plane, ...], taps: Array, d
     def places() -> list[Row]:
         stride, taken = _picking_stride(rows, node), np.argwhere(used).tolist()
         wanted = sorted({(c, x * gap_x % stride) for c, _, x in taken})
-        phases = {(c, first): _phase(rows, node, planes[c], first, dtype) for c, first in wanted}
-        return [phases[c, x * gap_x % stride].shifted(y * gap_y, x * gap_x // stride) for c, y, x in taken]
+        picked = {(c, first): _picked_columns(rows, node, planes[c], first, dtype) for c, first in wanted}
+        return [picked[c, x * gap_x % stride].shifted(y * gap_y, x * gap_x // stride) for c, y, x in taken]
 
     return rows.weighed(rows.shared((node, planes, used.tobytes()), places), taps[:, used].T, node.stride[0])
 
 
 def _column(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
+    """Adds the row step for one column of float taps, which makes several rows at once."""
     (inner,), dtype = node.inputs, values.dtype
     # The sum of two rows must not overflow.
     is_symmetric = (taps == taps[::-1]).all() and 2 * inner.range.peak < type_range(dtype).high
@@ -130,8 +137,8 @@ def _column(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
     return rows.step("symmetric column" if is_symmetric else "column", dtype, inputs, **fields)
 
 
-def _in_groups(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
-    """Takes groups of columns for kernels of their own, which share their loads, and adds those up shifted."""
+def _by_column_sets(rows: Rows, node: Correlate, values: Row, taps: Array) -> Row:
+    """Takes sets of a kernel's columns as kernels of their own, which share loads, and adds those up shifted."""
     (gap_y, gap_x), (height, width) = node.dilation, taps.shape
     sums, done = [], 0
     while done < width:
@@ -150,6 +157,7 @@ def _added(rows: Rows, inputs: list[Row], stride: int = 1) -> Row:
 
 
 def _fourier(rows: Rows, node: Correlate, plane: Plane, taps: Array, dtype: DType) -> Row:
+    """Adds the row step that correlates by FFT. Its table has the roots of unity, the taps' spectra and the taps."""
     points = node.column_points
     order = np.arange(points).reshape([2] * (points.bit_length() - 1)).T.ravel()  # bit-reversed
     roots = np.exp(-2j * np.pi * np.arange(points // 2) / points)
@@ -157,7 +165,7 @@ def _fourier(rows: Rows, node: Correlate, plane: Plane, taps: Array, dtype: DTyp
     table = b"".join(
         value_bytes(each, dtype) for each in (roots.view(FLOAT64), np.ascontiguousarray(spectra).view(FLOAT64), taps)
     )
-    values, frame = _phase(rows, node, plane, 0, dtype), (node.inputs[0].shape.height, 0)
+    values, frame = _picked_columns(rows, node, plane, 0, dtype), (node.inputs[0].shape.height, 0)
     lead = 2 * (points - len(taps) + 1)
     return rows.step(
         "fourier",
@@ -173,6 +181,7 @@ def _fourier(rows: Rows, node: Correlate, plane: Plane, taps: Array, dtype: DTyp
 
 
 def _box_input(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
+    """Gives the input of a box, times the value that all its taps have."""
     values, tap = rows.ring(node.inputs[0], plane, dtype), node.taps.flat[0]
     return values if tap == 1 else rows.weighed([values], np.array([[tap]]))
 
@@ -199,11 +208,11 @@ def _row_box(rows: Rows, node: Correlate, plane: Plane, dtype: DType) -> Row:
         window = {"stride": (node.stride[0], 1), "reach": (0, length - 1), "scratch_rows": 1}
         return rows.converted(rows.step(f"row box {rows.lanes}", dtype, [values], **window), dtype, node.stride[1])
     # Otherwise sums of 1, 4, 16... columns. The length's digits in base 4 say how many of each to add.
-    parts: list[Row] = []
+    terms: list[Row] = []
     span = 1
     while True:
-        parts = [values.shifted(0, length % span + span * index) for index in range(length // span % 4)] + parts
+        terms = [values.shifted(0, length % span + span * index) for index in range(length // span % 4)] + terms
         if 4 * span > length:
-            return rows.converted(_added(rows, parts, node.stride[0]), dtype, node.stride[1])
+            return rows.converted(_added(rows, terms, node.stride[0]), dtype, node.stride[1])
         values = _added(rows, [values.shifted(0, span * index) for index in range(4)])
         span *= 4

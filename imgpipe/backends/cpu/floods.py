@@ -1,4 +1,4 @@
-"""Runs the tasks of kernels/cpu/floods.h. Arrays are contiguous, and if `is_deep` their channels are layers."""
+"""Runs the floods of kernels/cpu/floods.h. Arrays are contiguous, and if `is_deep` their channels are layers."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,19 +11,19 @@ from imgpipe.graph.types import CHANNEL, INT64, Array, Span, X, Y, ceil_div
 _VALUES_A_THREAD = 1 << 16
 # A thinner band would be mostly seams, which one thread floods.
 _FEWEST_LAYERS = 4
-# These tasks are named by the type of what they change, and the others by that of the levels.
+# The library compiles these for the type of what they change, and all other work for that of the levels.
 _ON_LABELS = "flood labels", "follow downhill"
 
 
 class _Job(NamedTuple):
-    """One of the kernel's tasks, with its arrays in the order of the fields of `Flooding`."""
+    """Names one piece of the kernel's work, with its arrays in the order of the fields of `Flooding`."""
 
     name: str
     arrays: tuple[Array, ...]
     is_deep: bool
     diagonal: bool
     tiles: int = 0
-    """The address of a `FloodedTiles`, if the arrays lie so."""
+    """The address of a `FloodedTiles` if the arrays have a frame for each tile, and otherwise 0."""
 
     @property
     def rows(self) -> int:
@@ -32,7 +32,10 @@ class _Job(NamedTuple):
     def run(
         self, own: Span, band_rows: int, *, threads: int = 1, is_alone: bool = False, seam_rows: int | None = None
     ) -> int:
-        """Runs on each band of these rows, or from the seams of bands of `seam_rows`. Gives the least changed key."""
+        """Runs on each band of the `own` rows, or from the seams of bands of `seam_rows`.
+
+        Gives the least key that it has changed.
+        """
         state, ground, *others = self.arrays
         addresses = [each.ctypes.data for each in self.arrays] + [0] * (2 - len(others))
         seed_bytes, layers = others[0].itemsize if others else 0, state.shape[CHANNEL] if self.is_deep else 1
@@ -62,6 +65,7 @@ class _Job(NamedTuple):
 
 
 def flood_levels(levels: Array, values: Array, starts: Array, is_deep: bool, diagonal: bool, threads: int) -> None:
+    """Fills `levels` with the level at which a flood from `starts` reaches each pixel of the ground `values`."""
     levels[...] = starts
     _Job("flood levels", (levels, values), is_deep, diagonal).flood(threads)
 
@@ -86,6 +90,7 @@ def count_steps(
 def label_basins(
     labels: Array, levels: Array, seeds: Array, steps: Array, is_deep: bool, diagonal: bool, threads: int
 ) -> None:
+    """Fills `labels` with the label of the seed that each pixel's way downhill ends at."""
     downhill = np.empty(labels.shape, np.uint8)
     _Job("find downhill", (downhill, levels, seeds, steps), is_deep, diagonal).run_in_bands(threads)
     labels[...] = seeds
@@ -93,7 +98,7 @@ def label_basins(
 
 
 def on_band(least: Array, *arguments: Any) -> None:
-    """Runs a task on some rows, which look at all others. `least` gets the least key that its queue has changed."""
+    """Runs named work on some rows, which look at all others. `least` gets the least key that its queue has changed."""
     *arrays, name, is_deep, diagonal, own, band_rows, is_new, _ = arguments
     least[0] = _Job(name, tuple(arrays), is_deep, diagonal).run(own, band_rows, seam_rows=None if is_new else band_rows)
 

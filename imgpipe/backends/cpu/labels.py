@@ -1,4 +1,4 @@
-"""Runs the steps of kernels/cpu/labels.h, which number objects and link Canny's edges."""
+"""Runs the work of kernels/cpu/labels.h, which numbers objects and links Canny's edges."""
 
 import math
 
@@ -14,12 +14,15 @@ _NO_LIMIT = int(type_range(INT64).high)
 
 
 def link(ridges: Array, threads: int) -> None:
-    """In place."""
-    _run(ridges, ridges, 1, True, (1, _NO_LIMIT), threads)
+    """Keeps the weak ridges that are connected to a strong one, and clears the others, in place."""
+    _run(ridges, ridges, layers=1, diagonal=True, weights=(1, _NO_LIMIT), threads=threads)
 
 
 def label(out: Array, mask: Array, is_deep: bool, diagonal: bool, areas: tuple[int, int] | None, threads: int) -> None:
-    """If it `is_deep`, channels are the layers of a volume. Objects are kept if they have such `areas`."""
+    """Numbers the connected objects of a mask in `out`.
+
+    If it `is_deep`, channels are the layers of a volume. `areas` are the least and greatest of an object that is kept.
+    """
     held = out if out.strides[X] == out.itemsize or out.shape[X] == 1 else np.empty(out.shape, out.dtype)
     mask = mask if mask.strides[X] == 1 else np.ascontiguousarray(mask)
     _run(held, mask, mask.shape[CHANNEL] if is_deep else 1, diagonal, areas, threads)
@@ -28,6 +31,7 @@ def label(out: Array, mask: Array, is_deep: bool, diagonal: bool, areas: tuple[i
 
 
 def _run(out: Array, mask: Array, layers: int, diagonal: bool, weights: tuple[int, int] | None, threads: int) -> None:
+    """Finds the runs of each row, unites those that touch, and paints them. If `out` is `mask`, it links ridges."""
     rows, words = math.prod(mask.shape[:X]), mask.shape[X] // 64 + 1
     threads = max(min(threads, mask.size // _VALUES_A_THREAD), 1)
     # Rows whose neighbours lie in another band are left to one thread, and in a volume those are a whole layer.
@@ -45,5 +49,5 @@ def _run(out: Array, mask: Array, layers: int, diagonal: bool, weights: tuple[in
         raise DataError("the mask has more than 2^32 runs, or a row that long; crop it")
     of_runs = np.empty((count + 1, 2), np.uint32), np.empty(count, np.uint32), weights and np.empty(count, INT64)
     painting = [("paint strong", bands)] if out is mask else [("number objects", 1), ("paint numbers", bands)]
-    for step, tasks in (("unite runs", bands), ("unite bands", 1), *painting):
-        native.run_tasks(step, UINT8, job(*of_runs), tasks, threads)
+    for work, tasks in (("unite runs", bands), ("unite bands", 1), *painting):
+        native.run_tasks(work, UINT8, job(*of_runs), tasks, threads)

@@ -1,4 +1,4 @@
-"""Exact weighted sums of narrow pixels in memory, with any quotient and rounding after them, as one step.
+"""Writes an exact weighted sum of narrow pixels in memory, with any quotient and rounding after it, as one row step.
 
 Grey from RGB, binning and stretching a range are so cheap that a step for each operation would take most of the time.
 """
@@ -22,11 +22,13 @@ _DISTANCES = (1, 2, 3, 4)
 
 
 class _Term(NamedTuple):
+    """Holds one term of a sum: a row, its weight, and the stride (y, x) at which the row is read."""
+
     row: Row
     weight: int
     stride: tuple[int, int]
     source: Node
-    """The node whose range its values have."""
+    """The node whose range the row's values have."""
 
     @property
     def is_splat(self) -> bool:
@@ -34,13 +36,15 @@ class _Term(NamedTuple):
 
 
 class _Sum(NamedTuple):
+    """Holds the terms of a weighted sum."""
+
     terms: list[_Term]
     peak: float
-    """No partial sum is larger than this in size."""
+    """A bound on the size of every partial sum."""
 
 
 class _Pixels(NamedTuple):
-    """How the pixels of a sum lie in memory. One loop needs that to be the same for all its terms."""
+    """Describes how the pixels of a sum lie in memory. One loop needs that to be the same for all its terms."""
 
     dtype: DType
     items_apart: float
@@ -48,7 +52,10 @@ class _Pixels(NamedTuple):
 
 
 def lower(rows: Rows, node: Node, plane: Plane, dtype: DType) -> Row | None:
-    """Gives `node` as `dtype`, which is float32 or a narrow type to saturate to, if it is such a sum or quotient."""
+    """Adds one row step for a node that is a weighted sum of pixels, or its quotient. Gives None for any other node.
+
+    The rows have the type `dtype`, which is float32 or a narrow type to saturate to.
+    """
     quotient = _quotient_op(rows, node)
     dividend = _as_sum(rows, node.inputs[0] if quotient else node, plane)
     divisor = _as_sum(rows, node.inputs[1], plane) if quotient else _Sum([], 1)
@@ -74,14 +81,14 @@ def lower(rows: Rows, node: Node, plane: Plane, dtype: DType) -> Row | None:
 
 
 def _quotient_op(rows: Rows, node: Node) -> str:
-    """The operation of a float32 quotient that this pass computes, or else ""."""
+    """Gives the operation of a node that is a float32 quotient and is computed in this pass, or else ""."""
     if isinstance(node, Map) and node.op in _QUOTIENTS and node.dtype == FLOAT32 and rows.computes(node):
         return node.op
     return ""
 
 
 def _pixels_of(rows: Rows, total: _Sum) -> _Pixels | None:
-    """None unless there is a loop for them."""
+    """Gives how a sum's pixels lie in memory, or None if the library has no loop for that."""
     found = {
         _Pixels(term.row.dtype, rows.items_apart(term.row) * term.stride[1], term.stride)
         for term in total.terms
@@ -94,22 +101,25 @@ def _pixels_of(rows: Rows, total: _Sum) -> _Pixels | None:
 
 
 def _is_shift_in_int16(dividend: _Sum, divisor: _Sum, pixels: _Pixels) -> bool:
-    """Whether bytes are divided by a power of two, with room in 16 bits to round."""
+    """Tells whether bytes are divided by a power of two, with room in 16 bits to round."""
     is_power_of_two = divisor.peak > 1 and int(divisor.peak).bit_count() == 1
     are_even_bytes = pixels.dtype == UINT8 and pixels.items_apart in (2, 4)
     return is_power_of_two and are_even_bytes and holds(INT16, dividend.peak + divisor.peak)
 
 
 def _as_sum(rows: Rows, root: Node, plane: Plane) -> _Sum | None:
-    """A sum of rows in memory and of splats. None if anything else is in it, or float32 might not hold part of it."""
+    """Gives a node as a sum of rows in memory and of splats.
+
+    Gives None if anything else is in the sum, or if float32 might not hold a partial sum.
+    """
     terms: list[_Term] = []
     pending = [(root, 1)]
     while pending and len(terms) + len(pending) <= _MOST_TERMS:
         node, weight = pending.pop()
         if not node.exact:
             return None
-        if parts := _parts(rows, node, weight):
-            pending += parts
+        if operands := _weighted_operands(rows, node, weight):
+            pending += operands
         elif found := _terms(rows, node, plane, weight):
             terms += found
         else:
@@ -122,8 +132,8 @@ def _as_sum(rows: Rows, root: Node, plane: Plane) -> _Sum | None:
     return _Sum(terms, peak) if len(strides) <= 1 and holds(FLOAT32, peak) else None
 
 
-def _parts(rows: Rows, node: Node, weight: int) -> list[tuple[Node, int]]:
-    """The operands of a sum, a difference or a product with a number, each with its weight."""
+def _weighted_operands(rows: Rows, node: Node, weight: int) -> list[tuple[Node, int]]:
+    """Gives the weighted operands of a sum, a difference or a product with a number. Other nodes have none."""
     if not isinstance(node, Map) or not rows.computes(node):
         return []
     first, last = node.inputs[0], node.inputs[-1]
@@ -133,7 +143,10 @@ def _parts(rows: Rows, node: Node, weight: int) -> list[tuple[Node, int]]:
 
 
 def _terms(rows: Rows, node: Node, plane: Plane, weight: int) -> list[_Term]:
-    """One for a row in memory or a splat, and one for each tap of a small kernel on such a row. None for the rest."""
+    """Gives a node's terms: one for a row in memory or a splat, or one for each tap of a small kernel on such a row.
+
+    Any other node has none.
+    """
     if not (
         isinstance(node, Correlate) and rows.computes(node) and node.taps.size <= _MOST_TERMS and len(node.taps) == 1
     ):
@@ -152,6 +165,6 @@ def _terms(rows: Rows, node: Node, plane: Plane, weight: int) -> list[_Term]:
 
 
 def _peak(terms: list[_Term]) -> float:
-    """How far the terms together can move a sum down or up."""
+    """Gives how far the terms together can move a sum down or up."""
     ends = [sorted(term.weight * end for end in term.source.range.ends) for term in terms]
     return max(sum(max(-low, 0) for low, _ in ends), sum(max(high, 0) for _, high in ends))

@@ -1,4 +1,4 @@
-"""Writes a group of fused nodes as the steps of one pass. Groups that differ only in size share those steps."""
+"""Writes fused nodes as the row steps of one pass. Passes that differ only in size share those steps."""
 
 import itertools
 from collections.abc import Hashable
@@ -49,14 +49,14 @@ _recipes_made = itertools.count(1)
 
 
 def lower(root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) -> Pass:
-    """The `members` are computed from the `leaves`, which lie in memory, and `root` is stored in `out`."""
+    """Gives the pass that computes `members` from `leaves`, which lie in memory, and stores `root` in `out`."""
     arrays = [out, *leaves.values()]
     work = sum(map(ranks.work, members)) + _COST_OF_MOVING * sum(ref.shape.size for ref in arrays)
-    return Pass(_recipe(_Group(root, members, leaves, out)).with_tables(members, out.shape[Y:]), arrays, work)
+    return Pass(_recipe(_Fusion(root, members, leaves, out)).with_tables(members, out.shape[Y:]), arrays, work)
 
 
-class _Group:
-    """As the key of a cache, it equals the groups that have the same steps."""
+class _Fusion:
+    """Holds the nodes and arrays of one pass. As a cache's key, it equals all others that have the same row steps."""
 
     def __init__(self, root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) -> None:
         self.root, self.members, self.leaves, self.out = root, members, leaves, out
@@ -95,26 +95,30 @@ class _Group:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Group) and self._key == other._key
+        return isinstance(other, _Fusion) and self._key == other._key
 
 
 @cache.kept
-def _recipe(group: _Group) -> Recipe:
+def _recipe(fusion: _Fusion) -> Recipe:
+    """Writes the row steps of a pass, and packs them for the library."""
     # Where all strips differ, their recipes settle in freed strips, and later strips cannot use what is left of those.
     if next(_recipes_made) % _RECIPES_BETWEEN_TRIMS == 0:
         heap.give_back_freed()
-    looping, shape = _looping(group), group.out.shape
-    rows = Rows(group.root, group.leaves, looping.lanes, ROW_BY_ROW)
+    looping, shape = _looping(fusion), fusion.out.shape
+    rows = Rows(fusion.root, fusion.leaves, looping.lanes, ROW_BY_ROW)
     results = range(1 if looping.outer[RESULT] else shape.results)
     channels = range(1 if looping.outer[CHANNEL] or looping.lanes > 1 else shape.channels)
     # The library takes the last steps for the stores, so all rows are made first.
-    stores = [store for result in results for store in _stores(rows, group, [(result, each) for each in channels])]
-    return Recipe([*rows.steps, *stores], looping, shape[Y:], group.members)
+    stores = [store for result in results for store in _stores(rows, fusion, [(result, each) for each in channels])]
+    return Recipe([*rows.steps, *stores], looping, shape[Y:], fusion.members)
 
 
-def _looping(group: _Group) -> Looping:
-    """Channels that are treated alike stay interleaved, or else are an outer loop. Otherwise each has its own steps."""
-    out, members, channels = group.out, group.members, group.out.shape.channels
+def _looping(fusion: _Fusion) -> Looping:
+    """Decides how a pass goes through its output.
+
+    Channels that are treated alike stay interleaved, or else are an outer loop. Otherwise each has its own row steps.
+    """
+    out, members, channels = fusion.out, fusion.members, fusion.out.shape.channels
     results_alike, channels_alike = (
         all(node.shape[axis] == out.shape[axis] and node.treats_alike(axis) for node in members)
         for axis in (RESULT, CHANNEL)
@@ -125,9 +129,9 @@ def _looping(group: _Group) -> Looping:
         and _takes_lanes(node)
         for node in members
     )
-    has_lanes = has_lanes and all(_gives_lanes(group, leaf) for leaf in group.leaves)
+    has_lanes = has_lanes and all(_gives_lanes(fusion, leaf) for leaf in fusion.leaves)
     # Interleaved channels are taken together, while their rows are in the cache.
-    is_woven = 1 < channels <= _MOST_WOVEN and any(ref.has_lanes(channels) for ref in (out, *group.leaves.values()))
+    is_woven = 1 < channels <= _MOST_WOVEN and any(ref.has_lanes(channels) for ref in (out, *fusion.leaves.values()))
     swept = {schedule.axis for node in members if isinstance(schedule := node.schedule, WithCarry)}
     return Looping(
         outer=(True, results_alike, channels_alike and not has_lanes and not is_woven),
@@ -138,7 +142,7 @@ def _looping(group: _Group) -> Looping:
 
 
 def _takes_lanes(node: Node) -> bool:
-    """Whether its loop can work on a row of interleaved channels."""
+    """Tells whether a node's loop can work on a row of interleaved channels."""
     match node:
         case Resample():
             return node.shape.channels <= _MOST_WOVEN
@@ -155,37 +159,40 @@ def _takes_lanes(node: Node) -> bool:
 
 
 def _has_pixels(ref: Ref) -> bool:
-    """Tells whether it has several channels, which lie side by side and in order."""
+    """Tells whether an array has several channels, which lie side by side and in order."""
     return ref.shape.channels > 1 and ref.strides[CHANNEL] == ref.dtype.itemsize
 
 
-def _gives_lanes(group: _Group, leaf: Node) -> bool:
-    """Whether it lies interleaved, or is one value a row that only maps use."""
-    ref, channels = group.leaves[leaf], group.out.shape.channels
-    if leaf is group.root and _has_pixels(ref) and ref.shape.channels == channels:
-        is_mirrored = ref.dtype == group.out.dtype and ref.strides[X] == -channels * ref.dtype.itemsize
+def _gives_lanes(fusion: _Fusion, leaf: Node) -> bool:
+    """Tells whether a leaf suits interleaved rows: it lies so itself, or is one value a row that only maps use."""
+    ref, channels = fusion.leaves[leaf], fusion.out.shape.channels
+    if leaf is fusion.root and _has_pixels(ref) and ref.shape.channels == channels:
+        is_mirrored = ref.dtype == fusion.out.dtype and ref.strides[X] == -channels * ref.dtype.itemsize
         if is_mirrored or ref.is_turned:  # a plain copy moves whole pixels
             return True
     if leaf.shape.width > 1:
         return ref.has_lanes(channels)
-    users = [user for user in group.members if leaf in user.inputs]
-    return leaf.shape.channels == 1 and leaf is not group.root and all(isinstance(user, Map) for user in users)
+    users = [user for user in fusion.members if leaf in user.inputs]
+    return leaf.shape.channels == 1 and leaf is not fusion.root and all(isinstance(user, Map) for user in users)
 
 
-def _stores(rows: Rows, group: _Group, planes: list[Plane]) -> list[RowStep]:
-    """One step that interleaves these planes if the library can, and otherwise a step for each."""
-    out = group.out
+def _stores(rows: Rows, fusion: _Fusion, planes: list[Plane]) -> list[RowStep]:
+    """Gives the row steps that store these planes: one that interleaves them if the library can, or else one each."""
+    out = fusion.out
     if not (1 < len(planes) <= _MOST_WOVEN and out.has_lanes(len(planes)) and out.dtype.itemsize <= 8):
-        return [_store(rows, group, plane) for plane in planes]
-    channels = [rows.ring(group.root, plane, out.dtype) for plane in planes]
+        return [_store(rows, fusion, plane) for plane in planes]
+    channels = [rows.ring(fusion.root, plane, out.dtype) for plane in planes]
     order = sorted(range(len(planes)), key=lambda channel: -channels[channel].step.number)
     bits, inputs = np.dtype(f"u{out.dtype.itemsize}"), [channels[channel] for channel in order]
     return [RowStep(0, f"interleave{len(planes)}", bits, inputs, bytes(order), memory=rows.memory(0, out, planes[0]))]
 
 
-def _store(rows: Rows, group: _Group, plane: Plane) -> RowStep:
-    """A store converts, so a last change of type needs no step. A last map can store by itself."""
-    out, (node, inner_plane) = group.out, rows.resolved(group.root, plane)
+def _store(rows: Rows, fusion: _Fusion, plane: Plane) -> RowStep:
+    """Gives the row step that stores one plane.
+
+    A store converts, so a last change of type needs no step of its own. A last map can store by itself.
+    """
+    out, (node, inner_plane) = fusion.out, rows.resolved(fusion.root, plane)
     if isinstance(node, Map) and node.op == "saturate" and rows.computes(node):
         row = maps.before_saturation(rows, node, inner_plane)
     else:

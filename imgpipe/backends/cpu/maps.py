@@ -1,4 +1,4 @@
-"""Pointwise operations as steps. A few usual groups of them become one step, which rounds as they would."""
+"""Writes pointwise operations as row steps. A few usual combinations become one step, which rounds as they would."""
 
 import math
 
@@ -28,6 +28,7 @@ _MOST_TERMS = 4
 
 
 def lower(rows: Rows, node: Map, plane: Plane) -> Row:
+    """Adds the row steps for one plane of a `Map`, and gives its rows."""
     if node.op in ("cast", "saturate"):
         row = before_saturation(rows, node, plane)
         (inner,) = node.inputs
@@ -37,8 +38,9 @@ def lower(rows: Rows, node: Map, plane: Plane) -> Row:
     if node.reinterprets is not None:
         operand = rows.operand(node.inputs[0], plane, node.reinterprets)
         return rows.step(node.op, node.dtype, [operand, operand], can_store=True)
-    for grouped in (_times_inverse, _length, _two_levels, _above_level, _weighted_sum, _combination):
-        if found := grouped(rows, node, plane):
+    # Each of these gives None unless the node ends the combination that it knows.
+    for shortcut in (_times_inverse, _length, _two_levels, _above_level, _weighted_sum, _combination):
+        if found := shortcut(rows, node, plane):
             return found
     dtype = _computing_type(rows, node, plane)
     if node.op == "where":
@@ -54,13 +56,17 @@ def _mapped(rows: Rows, op: str, inputs: tuple[Node, ...], plane: Plane, dtype: 
 
 
 def _in_any_order(rows: Rows, loop: str, operands: list[Row], table: bytes = b"") -> Row:
-    """A loop has to ask for its latest input first, so a byte for each after the table says which operand it is."""
+    """Adds a row step whose operands may have been made in any order.
+
+    A loop has to ask for its latest input first, so a byte for each input after the table says which operand it is.
+    """
     order = sorted(range(len(operands)), key=lambda index: -operands[index].step.number)
     inputs = [operands[index] for index in order]
     return rows.step(loop, operands[0].dtype, inputs, table=table + bytes(order), can_store=True)
 
 
 def _is(rows: Rows, node: Node, *ops: str) -> bool:
+    """Tells whether a node is a map with one of these operations, and is computed in this pass."""
     return isinstance(node, Map) and node.op in ops and rows.computes(node)
 
 
@@ -69,6 +75,7 @@ def _held_types(rows: Rows, node: Node, plane: Plane) -> list[DType]:
 
 
 def _all_fit(dtype: DType, nodes: tuple[Node, ...]) -> bool:
+    """Tells whether `dtype` is uint8 or uint16, and holds every value of these nodes."""
     return dtype in _UNSIGNED_TYPES and all(node.exact and type_range(dtype).holds(node.range) for node in nodes)
 
 
@@ -80,6 +87,7 @@ def _is_float32(node: Node) -> bool:
 
 
 def _computing_type(rows: Rows, node: Map, plane: Plane) -> DType:
+    """Chooses the type in which a map is computed."""
     if not node.exact:
         return FLOAT32 if node.dtype == FLOAT16 else node.dtype
     peak = max(each.range.peak for each in (node, *node.inputs))
@@ -94,7 +102,7 @@ def _computing_type(rows: Rows, node: Map, plane: Plane) -> DType:
 
 
 def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
-    """What a change of type has to convert."""
+    """Gives the rows that a change of type has to convert. Where one loop can do both, they are converted already."""
     (inner,) = node.inputs
     if _is(rows, inner, "add", "sub") and _all_fit(node.dtype, inner.inputs):
         return _mapped(rows, f"saturated_{inner.op}", inner.inputs, plane, node.dtype)  # type: ignore[attr-defined]
@@ -123,6 +131,7 @@ def _in_float32(rows: Rows, node: Node, plane: Plane) -> Row | None:
 
 
 def _unwidened(rows: Rows, node: Node) -> Node:
+    """Gives the input of a cast to float64, and any other node as it is."""
     return node.inputs[0] if _is(rows, node, "cast") and node.dtype == FLOAT64 else node
 
 
@@ -139,7 +148,7 @@ def _above_level(rows: Rows, node: Map, plane: Plane) -> Row | None:
 
 
 def _halved(rows: Rows, top: Node, bottom: Node, *, plane: Plane) -> Row | None:
-    """A quotient by a power of two: a shift of integers, or a sum of floats with smaller weights."""
+    """Divides by a power of two, as a shift of integers or a sum of floats with smaller weights, or gives None."""
     divisor, dtype = int(bottom.range.high), rows.natural_type(top, plane)
     if divisor.bit_count() > 1:
         return None
@@ -151,7 +160,7 @@ def _halved(rows: Rows, top: Node, bottom: Node, *, plane: Plane) -> Row | None:
 
 
 def _times_inverse(rows: Rows, node: Map, plane: Plane) -> Row | None:
-    """A quotient by a power of two is a product, which is quicker and has the same bits."""
+    """Writes a quotient by a power of two as a product, which is quicker and has the same bits."""
     divisor = node.inputs[-1]
     if node.op != "div" or node.dtype not in (FLOAT32, FLOAT64) or not isinstance(divisor, Scalar):
         return None
@@ -163,7 +172,7 @@ def _times_inverse(rows: Rows, node: Map, plane: Plane) -> Row | None:
 
 
 def _length(rows: Rows, node: Map, plane: Plane) -> Row | None:
-    """The root of a sum of two squares."""
+    """Writes the root of a sum of two squares as one row step."""
     total = node.inputs[0]
     total = total.inputs[0] if _is(rows, total, "cast") else total
     if (
@@ -185,7 +194,7 @@ def _weighted_sum(rows: Rows, node: Map, plane: Plane) -> Row | None:
 
 
 def _combination(rows: Rows, node: Map, plane: Plane) -> Row | None:
-    """Floats that are scaled and added in turn, as in `sharpen` and a change of colour space."""
+    """Writes floats that are scaled and added in turn as one row step. `sharpen` and colour spaces have such sums."""
     terms = _terms(rows, node, _MOST_TERMS) if node.dtype in (FLOAT32, FLOAT64) else []
     if len(terms) <= 2 and all(abs(weight) == 1 for _, weight in terms):
         return None
@@ -198,7 +207,7 @@ def _combination(rows: Rows, node: Map, plane: Plane) -> Row | None:
 
 
 def _terms(rows: Rows, node: Map, most: int) -> list[tuple[Node, float]]:
-    """The values and weights that a sum or difference adds, in order."""
+    """Gives the values and weights that a sum or difference adds, in order. There are `most` at most."""
 
     def is_alike(inner: Node, *ops: str) -> bool:
         return _is(rows, inner, *ops) and (inner.dtype, inner.shape) == (node.dtype, node.shape)
@@ -217,7 +226,7 @@ def _terms(rows: Rows, node: Map, most: int) -> list[tuple[Node, float]]:
 
 
 def _two_levels(rows: Rows, node: Map, plane: Plane) -> Row | None:
-    """A comparison of narrow pixels times a constant, as in `threshold`."""
+    """Writes a comparison of narrow pixels times a constant, as in `threshold`, as one row step."""
     if node.op != "mul" or not isinstance(node.inputs[1], Scalar):
         return None
     test = node.inputs[0].inputs[0] if _is(rows, node.inputs[0], "saturate") else node.inputs[0]

@@ -1,4 +1,4 @@
-"""Loads the CPU's library for this processor."""
+"""Loads the CPU's library for this processor, and finds and calls what is in it."""
 
 import contextlib
 import ctypes
@@ -21,12 +21,13 @@ _SOURCES = os.path.join(KERNELS, "cpu")
 
 
 def usable_levels() -> list[str]:
+    """Gives the instruction sets that this processor runs, from the oldest."""
     return list(build.LEVELS)[: _load("baseline").imgpipe_best_level() + 1]
 
 
 @functools.cache
 def level() -> str:
-    """The best instruction set that this processor has, unless the environment names an older one."""
+    """Gives the best instruction set that this processor has, unless the environment names an older one."""
     usable = usable_levels()
     asked = os.environ.get(VARIABLE) or usable[-1]
     if asked.removesuffix(build.SANITIZED) not in usable:
@@ -36,6 +37,7 @@ def level() -> str:
 
 @functools.cache
 def library() -> Any:
+    """Gives the library for the instruction set in use, with the types of its functions declared."""
     loaded = _load(level())
     for function in (loaded.imgpipe_loop, loaded.imgpipe_work, loaded.imgpipe_convert):
         function.argtypes, function.restype = (c_char_p, c_char_p), c_void_p
@@ -48,6 +50,7 @@ def library() -> Any:
 
 
 def _load(name: str) -> Any:
+    """Loads the library for one instruction set. A checkout first builds it again if it is stale."""
     try:
         if IS_CHECKOUT and build.is_stale(_SOURCES, name):
             _rebuild(name)
@@ -69,6 +72,7 @@ def _name(dtype: DType) -> bytes:
 
 @functools.cache
 def loop(name: str, dtype: DType) -> int:
+    """Gives the address of the library's row loop of this name, for this type."""
     address: int | None = library().imgpipe_loop(name.encode(), _name(dtype))
     if address is None:
         raise NotImplementedError(f"kernels/cpu has no loop {name!r} for {dtype}")
@@ -76,7 +80,10 @@ def loop(name: str, dtype: DType) -> int:
 
 
 def run_tasks(name: str, dtype: DType, job: Array, count: int, threads: int) -> None:
-    """`job` has the fields of the structure that this work takes, each of 8 bytes."""
+    """Runs `count` pieces of the library's work of this name on its threads, and heeds Ctrl-C between them.
+
+    `job` has the fields of the structure that this work takes, each of 8 bytes.
+    """
     work, done = library().imgpipe_work(name.encode(), _name(dtype)), 0
     if work is None:
         raise NotImplementedError(f"kernels/cpu has no work {name!r} for {dtype}")
@@ -86,12 +93,12 @@ def run_tasks(name: str, dtype: DType, job: Array, count: int, threads: int) -> 
 
 
 def bits_of(*numbers: float) -> list[int]:
-    """For the fields of a job that are float64."""
+    """Gives the bits of float64 numbers as integers, for the fields of a job."""
     return list(np.array(numbers, np.float64).view(np.int64))
 
 
 def view_of(array: Array | None) -> list[int]:
-    """The fields of a `View` of kernels/cpu/views.h."""
+    """Gives the fields of a `View` of kernels/cpu/views.h that describes an array. For None, they are all 0."""
     if array is None:
         return [0] * 11
     strides = (stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True))
@@ -100,7 +107,10 @@ def view_of(array: Array | None) -> list[int]:
 
 @functools.cache
 def converter(to: DType, source: DType) -> int:
-    """Within one type it copies bits, so it takes types that it cannot compute with."""
+    """Gives the address of the library's function that converts values from the type `source` to the type `to`.
+
+    Within one type the function copies bits, so it also takes types that the library cannot compute with.
+    """
     if to == source:
         names = [f"{'u' if to.itemsize <= 8 else 'V'}{to.itemsize}".encode()] * 2
     else:
@@ -109,7 +119,7 @@ def converter(to: DType, source: DType) -> int:
 
 
 def converted(line: Array, dtype: DType) -> Array:
-    """Rounded and saturated, as the steps do it."""
+    """Converts a 1-D array to another type. It rounds and saturates as row steps do."""
     out = np.empty(len(line), dtype)
     convert = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p, c_int64, c_int64)(converter(dtype, line.dtype))
     convert(out.ctypes.data, out.itemsize, line.ctypes.data, line.strides[0], len(line))

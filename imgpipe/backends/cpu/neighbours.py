@@ -1,4 +1,4 @@
-"""Bilateral and non-local means, ridges, mosaics and tables as steps."""
+"""Writes bilateral and non-local means, Canny's ridges, mosaics and lookups in tables as row steps."""
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _POINTER_BYTES = 8
 
 
 def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
+    """Adds one row step for the bilateral means of all channels, and gives the rows of one of them."""
     (result, channel), channels = plane, node.shape.channels
 
     def all_channels() -> Row:
@@ -35,6 +36,7 @@ def bilateral(rows: Rows, node: Bilateral, plane: Plane) -> Row:
 
 
 def patch_means(rows: Rows, node: PatchMeans, plane: Plane) -> Row:
+    """Adds one row step for the non-local means of all channels, and gives the rows of one of them."""
     (result, channel), channels, (inner,) = plane, node.shape.channels, node.inputs
 
     def all_channels() -> Row:
@@ -56,7 +58,7 @@ def patch_means(rows: Rows, node: PatchMeans, plane: Plane) -> Row:
 
 
 def _patch_means_loop(node: PatchMeans) -> str:
-    """The usual numbers of channels, and the usual patch, have loops of their own."""
+    """Names the loop for non-local means. The usual numbers of channels, and the usual patch, have their own."""
     channels = node.shape.channels
     if node.dtype == FLOAT32 and channels in (1, 3):
         return f"patch means {channels} of 7" if node.patch == 7 else f"patch means {channels}"
@@ -64,6 +66,7 @@ def _patch_means_loop(node: PatchMeans) -> str:
 
 
 def ridges(rows: Rows, node: Ridges, plane: Plane) -> Row:
+    """Adds the row steps for Canny's gradients, and the step that finds their ridges."""
     across, down, size = (rows.ring(each, plane, node.real) for each in rows.shared(node, lambda: _gradients(node)))
     left, _, top, _ = (0 if is_end else 1 for is_end in node.ends)
     inputs = [*(size.shifted(y, 0) for y in range(3)), down.shifted(top, left), across.shifted(top, left)]
@@ -72,15 +75,16 @@ def ridges(rows: Rows, node: Ridges, plane: Plane) -> Row:
 
 
 def _gradients(node: Ridges) -> tuple[Node, Node, Node]:
-    """X and Y, and their size with a rim of one pixel."""
+    """Builds the nodes of the gradients along X and Y, and of their size with a rim of one pixel."""
     left, right, top, bottom = map(int, node.ends)
     values = build.extend(node.inputs[0], (-left, -right, -top, -bottom))
     x, y = (build.correlate(values, taps[None, None], node.real) for taps in (_SOBEL, _SOBEL.T))
-    parts = (build.apply(*(("mul", each, each) if node.squares else ("abs", each)), dtype=node.real) for each in (x, y))
-    return x, y, build.extend(build.apply("add", *parts, dtype=node.real), (left, right, top, bottom), "constant", 0)
+    terms = (build.apply(*(("mul", each, each) if node.squares else ("abs", each)), dtype=node.real) for each in (x, y))
+    return x, y, build.extend(build.apply("add", *terms, dtype=node.real), (left, right, top, bottom), "constant", 0)
 
 
 def mosaic(rows: Rows, node: Mosaic, plane: Plane) -> Row:
+    """Adds the row step that interpolates one colour of a mosaic."""
     dtype = whole_type(node.peak, floats=True) if node.exact else node.dtype
     values, taps = rows.ring(node.inputs[0], (plane[0], 0), dtype), node.taps[:, :, plane[1]]
     used = taps.any((0, 1))

@@ -1,4 +1,4 @@
-"""A pass: a recipe that is bound to arrays of one size, and cut into tiles for the library's threads."""
+"""Binds a recipe to arrays of one size, which makes a pass, and cuts that into tiles for the library's threads."""
 
 import ctypes
 import math
@@ -28,6 +28,8 @@ _GRABS_A_THREAD, _MOST_GRABBED = 64, 256
 
 
 class _Tiling(NamedTuple):
+    """Describes how a pass is cut: the height and width of a tile, and the numbers of tiles and of threads."""
+
     height: int
     width: int
     grabbed: int
@@ -37,7 +39,10 @@ class _Tiling(NamedTuple):
 
 
 class Pass:
-    """`arrays` are its output and then what it reads. `work` is in the units of `Node.cost`."""
+    """Runs a recipe's row steps on arrays of one size, as one kernel of a program.
+
+    `arrays` are its output and then what it reads. `work` is in the units of `Node.cost`.
+    """
 
     def __init__(self, recipe: Recipe, arrays: Sequence[Ref], work: float) -> None:
         self._recipe, self._work, shape = recipe, work, arrays[0].shape
@@ -59,12 +64,12 @@ class Pass:
 
     @property
     def held_bytes(self) -> int:
-        """What one thread's rings take."""
+        """Gives the bytes that one thread's rings take."""
         recipe = self._recipe
         return (self._tile_width + recipe.context[1]) * recipe.looping.lanes * recipe.ring_bytes
 
     def _even_width(self) -> int:
-        """The width of a tile whose rings fit the cache, such that all tiles are about alike."""
+        """Gives the width of a tile whose rings fit the cache, such that all tiles are about alike."""
         recipe = self._recipe
         if recipe.looping.whole[1]:
             return self._width
@@ -83,7 +88,10 @@ class Pass:
         return _Tiling(height, self._tile_width, grabbed, count, min(threads, count))
 
     def _bands(self, threads: int, columns: int) -> int:
-        """Each band makes its first rows of context again, so there are only as many as keep the threads even."""
+        """Gives the number of bands into which the rows are cut, if there are so many `columns` of tiles.
+
+        Each band makes its first rows of context again, so there are only as many as keep the threads even.
+        """
         if self._recipe.looping.whole[0]:
             return 1
         for_threads = ceil_div(threads * _TILES_A_THREAD, columns) if threads > 1 else 1
@@ -92,7 +100,10 @@ class Pass:
         return max(for_threads, math.ceil(self._work / columns / _WORK_A_TILE))
 
     def run(self, addresses: "ctypes.Array[ctypes.c_void_p]", threads: int) -> None:
-        """The library comes back now and then with the number of tiles that are done, so that Ctrl-C is seen."""
+        """Runs all tiles, on the buffers whose `addresses` are listed by slot.
+
+        The library comes back now and then with the number of tiles that are done, so that Ctrl-C is seen.
+        """
         if threads not in self._tilings:
             self._tilings[threads] = self._tiling(threads)
         height, width, grabbed, count, threads = self._tilings[threads]
@@ -104,6 +115,7 @@ class Pass:
 
 
 def _bound(memory: Memory, ref: Ref, loops: tuple[bool, ...]) -> structs.Memory:
+    """Gives the place and strides of a row step's plane within `ref`. `loops` is `Looping.outer`."""
     strides = [stride if size > 1 else 0 for size, stride in zip(ref.shape, ref.strides, strict=True)]
     result, channel = memory.plane
     offset = ref.offset + result * strides[RESULT] + channel * strides[CHANNEL]

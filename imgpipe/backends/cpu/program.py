@@ -1,4 +1,4 @@
-"""Plans a graph as passes of the CPU's library, and runs them."""
+"""Arranges a graph as passes and other kernels of the CPU's library, and runs them."""
 
 import ctypes
 import functools
@@ -14,7 +14,7 @@ from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
 from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.spectral import Spectral
-from imgpipe.backends.fusion import Group, fuse
+from imgpipe.backends.fusion import Fused, fuse
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.depth import DeepRank
@@ -35,22 +35,24 @@ _SMALL_PLANE = 1 << 20
 
 
 class Program:
-    def __init__(self, plan: Arrangement[_Kernel]) -> None:
-        self._plan = plan
-        self._steps = plan.lifetimes()
-        self._addresses = ctypes.c_void_p * (plan.given + len(plan.buffers))
-        self.held_bytes = plan.held_bytes(lambda kernel: kernel.held_bytes)
-        """The most that it holds at once, on one thread."""
+    """Runs the CPU's kernels for one graph in order, and makes and frees the temporaries between them."""
+
+    def __init__(self, arrangement: Arrangement[_Kernel]) -> None:
+        self._plan = arrangement
+        self._lifetimes = arrangement.lifetimes()
+        self._addresses = ctypes.c_void_p * (arrangement.given + len(arrangement.buffers))
+        self.held_bytes = arrangement.held_bytes(lambda kernel: kernel.held_bytes)
+        """The most bytes that the program holds at once, on one thread."""
 
     @classmethod
     def of(cls, root: Node, placements: Sequence[Strides], cpu: Workspace) -> "Program":
-        """Plans a graph. Any array functions in it will run their own graphs on `cpu`."""
-        return cls(_Arranger(root, placements, cpu).plan())
+        """Gives the program of a graph. Any array functions in it will run their own graphs on `cpu`."""
+        return cls(_Arranger(root, placements, cpu).arrange())
 
     def run(self, arrays: Sequence[Array], threads: int) -> None:
-        """The sources and then the output, with the strides that were planned for."""
+        """Computes the graph. `arrays` are its sources and then its output, with the strides given to `of`."""
         addresses, temporaries = self._addresses(*[array.ctypes.data for array in arrays]), {}
-        for kernel, new, spent in self._steps:
+        for kernel, new, spent in self._lifetimes:
             for slot, size in new:
                 temporaries[slot] = np.empty(size, np.uint8)
                 addresses[slot] = temporaries[slot].ctypes.data
@@ -60,6 +62,8 @@ class Program:
 
 
 class _Arranger(Arranger[_Kernel]):
+    """Chooses the CPU's kernels for each node, in the way that `_WAYS` has for its primitive."""
+
     def __init__(self, root: Node, placements: Sequence[Strides], cpu: Workspace) -> None:
         super().__init__(root, placements)
         self._cpu = cpu
@@ -80,13 +84,13 @@ class _Arranger(Arranger[_Kernel]):
         return _way_of(type(node)).fuses(node, self.users[node])
 
     def in_pass(self, node: Node, out: Ref) -> list[_Kernel]:
-        """One pass of rows that ends in this node, and takes in as many of the nodes before it as it can."""
+        """Gives one pass that ends in this node, and takes in as many of the nodes before it as it can."""
 
-        def admits(inner: Node, so_far: Group) -> bool:
+        def admits(inner: Node, so_far: Fused) -> bool:
             if inner is node:
                 return True
-            is_in_step = all(user.reads_rows_in_order(inner) for user in self.users[inner])
-            return len(so_far.members) < _MOST_FUSED and is_in_step and self._fuses(inner)
+            is_read_in_order = all(user.reads_rows_in_order(inner) for user in self.users[inner])
+            return len(so_far.members) < _MOST_FUSED and is_read_in_order and self._fuses(inner)
 
         members, leaves = fuse(node, self.users, self.position, admits)
         refs, copies = {leaf: self.ref(leaf) for leaf in leaves}, []
@@ -110,17 +114,17 @@ class _Arranger(Arranger[_Kernel]):
         return self.array_work(node, out, functools.partial(array_kernel, self._cpu))
 
     def layered(self, node: DeepRank, out: Ref) -> list[_Kernel]:
-        """Each layer of the window is an array of its own to the pass."""
+        """Gives the pass for a rank in 3-D, which reads each layer of the window as an array of its own."""
         stack, count = self.ref(node.inputs[0]), node.shape[node.axis]
-        refs = [stack.part(node.axis, front, count) for front in range(len(node.footprint))]
+        refs = [stack.along(node.axis, front, count) for front in range(len(node.footprint))]
         layers: dict[Node, Ref] = {build.source(ref.shape, ref.dtype, values=node.range): ref for ref in refs}
         flat = replace(node, inputs=tuple(layers))
         return [lower(flat, [flat], layers, out)]
 
     def _turned(self, node: Sweep, axis: int, out: Ref) -> _Kernel:
-        """A sweep whose own axis is taken for that of the rows or the columns, with the pointwise work before it."""
+        """Gives the pass for a sweep, and the pointwise work before it, with the sweep's axis viewed as `axis`."""
 
-        def admits(inner: Node, so_far: Group) -> bool:
+        def admits(inner: Node, so_far: Fused) -> bool:
             is_plain = all(isinstance(each, Scalar) or each.shape == inner.shape for each in inner.inputs)
             return inner is node or (isinstance(inner, Map) and is_plain and len(so_far.members) < _MOST_FUSED)
 
@@ -138,20 +142,23 @@ class _Arranger(Arranger[_Kernel]):
 
     def _spectral(self, node: Correlate, out: Ref) -> list[_Kernel]:
         given = self.ref(node.inputs[0])
-        source = self.temporary(given.shape, FLOAT64, False) if given.dtype == INT128 else given
+        source = self.temporary(given.shape, FLOAT64, interleaved=False) if given.dtype == INT128 else given
         return [*([] if source is given else [self.copy(given, source)]), Spectral(node, source, out)]
 
 
 def _swept_axis(node: Sweep) -> int:
+    """Gives the axis, X or Y, along which the library runs a sweep. The arrays are transposed to suit it."""
     shape = node.inputs[0].shape
     return X if node.axis == X or shape.width < min(_SHORT_ROW, shape[node.axis]) else Y
 
 
 class _Way(NamedTuple):
+    """Describes how the CPU computes the nodes of one primitive."""
+
     compute: Callable[[_Arranger, Any, Ref], list[_Kernel]]
     """Gives the kernels that store the node."""
     fuses: Callable[[Any, set[Node]], bool]
-    """Takes the node and its users, and says whether it can make its rows one by one inside another's pass."""
+    """Takes the node and its users, and tells whether it can make its rows one by one inside another's pass."""
     converts: bool = False
     """Whether its kernels can store their results in any type."""
 
@@ -161,9 +168,10 @@ def _never(node: Node, users: set[Node]) -> bool:
 
 
 def _shares_rows(node: Sweep, users: set[Node]) -> bool:
-    """Sweeps along rows that are then joined, such as a least and a greatest, share one reading of those rows.
+    """Tells whether a sweep along rows runs inside its users' pass, so that the rows are read only once.
 
-    So do running sums along both axes, unless that would leave cores idle: one thread does a whole plane then.
+    Sweeps that are then joined do, such as a least and a greatest. So do running sums along both axes, unless that
+    would leave cores idle: one thread does a whole plane then.
     """
     if node.running and all(
         isinstance(user, Sweep) and user.running and _swept_axis(user) == user.axis == Y for user in users

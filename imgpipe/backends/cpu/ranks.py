@@ -1,4 +1,4 @@
-"""Ranks as steps: extremes by comparing, small medians by sorting, and the rest by counting or by sliding."""
+"""Writes ranks as row steps: extremes by comparing, small medians by sorting, and the rest by counting or sliding."""
 
 import itertools
 import math
@@ -24,22 +24,24 @@ _SORTED_SIDES = (3, 5, 7)
 _NETWORK_BYTES = 128
 # About how many cycles a pixel takes: for each byte that is compared, for a rectangle, and for each run of a shape.
 _COUNTING, _RECTANGLE, _SLIDING = 1 / 26, 55, {UINT8: 8, UINT16: 18}
-# The same for sorted blocks: for each run of a rectangle or of another shape, and for each layer and byte of a value.
+# The cycles of a pixel by sorted blocks: for each run of a rectangle, for each run of another shape, and for each
+# layer and byte of a value.
 _BLOCK_ROW, _BLOCK_RUN, _BLOCK_SORTING = 1, 11, 40
-# In the units of `Node.cost`.
+# What one cycle is worth in the units of `Node.cost`.
 _COST_A_CYCLE = 4
 # A block of results has so many rows and columns, the more the larger its window. block_ranks.h knows the widest.
 _BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 128), (64, 256)
 
 
 def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
+    """Adds the row steps for one plane of a rank in 2-D, in the quickest way that suits it, and gives its rows."""
     if not node.exact:
         return rows.row(rows.shared(node, lambda: _by_keys(node)), plane)
     (height, width), dtype = node.extent, narrowest_type(node.range)
     if node.is_extreme:
         loop, values = "greatest" if node.rank else "least", rows.ring(node.inputs[0], plane, dtype)
-        for part in (node.footprint[:, :1], node.footprint[:1]) if node.footprint.all() else (node.footprint,):
-            values = rows.step(loop, dtype, _under(values, part)) if part.size > 1 else values
+        for footprint in (node.footprint[:, :1], node.footprint[:1]) if node.footprint.all() else (node.footprint,):
+            values = rows.step(loop, dtype, _under(values, footprint)) if footprint.size > 1 else values
         return values
     if _is_small_median(node):
         column = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint[:, :1])
@@ -54,7 +56,10 @@ def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
 
 
 def deep(rows: Rows, node: DeepRank, plane: Plane) -> Row:
-    """By now the node has an input for each of its layers."""
+    """Adds the row steps for one plane of a rank in 3-D, and gives its rows.
+
+    The arranger has given the node one input for each layer of its window.
+    """
     if _goes_by_blocks(node):
         return _by_blocks(rows, node, plane)
     dtype = narrowest_type(node.range) if node.is_sorted else _counting_type(node)
@@ -74,7 +79,10 @@ def deep(rows: Rows, node: DeepRank, plane: Plane) -> Row:
 
 
 def _of_box(rows: Rows, column: list[Row], width: int, rank: int) -> Row:
-    """Each column of the box is sorted once for all windows that have it, and so is each pair of columns."""
+    """Adds the sorting networks for a rank of a full box, whose first `column` is given.
+
+    Each column of the box is sorted once for all windows that have it, and so is each pair of columns.
+    """
 
     def planes(row: Row, count: int, left: int) -> list[Row]:
         return [row._replace(plane=plane).shifted(0, left) for plane in range(count)]
@@ -89,14 +97,17 @@ def _of_box(rows: Rows, column: list[Row], width: int, rank: int) -> Row:
 
 
 class _Comparisons(NamedTuple):
-    """Each pair of inputs is put in order in turn. The `results` are then in these places."""
+    """Lists a sorting network for the library, which puts each of the `pairs` of inputs in order, in turn.
+
+    `results` are the places at which the wanted values then stand.
+    """
 
     pairs: list[tuple[int, int]]
     results: list[int]
 
     @classmethod
     def of(cls, network: Network, results: list[int], starts: Sequence[int]) -> "_Comparisons":
-        """Item i of line n is input starts[n] + i."""
+        """Gives the comparisons for these terms of a network. Item i of its line n is input starts[n] + i."""
         places, pairs = dict[int, int](), dict[tuple[int, int], tuple[int, int]]()
         for number, (op, a, b) in network.needed(results).items():
             if op == "load":
@@ -109,7 +120,7 @@ class _Comparisons(NamedTuple):
 
 @cache.kept
 def _sorting(count: int, rank: int | None) -> _Comparisons:
-    """For one rank, or else for all."""
+    """Gives the comparisons that find one `rank` of `count` values, or that sort them all if it is None."""
     network = Network(1)
     in_order = network.in_order(frozenset((0, item) for item in range(count)))
     return _Comparisons.of(network, in_order if rank is None else [in_order[rank]], [0])
@@ -117,6 +128,7 @@ def _sorting(count: int, rank: int | None) -> _Comparisons:
 
 @cache.kept
 def _merging(lengths: tuple[int, ...], rank: int | None) -> _Comparisons:
+    """Gives the comparisons that find one `rank` of sorted lists of these lengths, or that merge two if it is None."""
     network = Network(1)
     lists = [network.loaded(line, length) for line, length in enumerate(lengths)]
     results = network.merged(*lists) if rank is None else [network.rank_among(lists, rank)]
@@ -135,13 +147,14 @@ def _by_network(rows: Rows, inputs: list[Row], comparisons: _Comparisons) -> Row
 def _by_counting(
     rows: Rows, node: Rank | DeepRank, places: list[Row], loop: str, more: bytes = b"", option: int = 0
 ) -> Row:
+    """Adds a row step that finds a rank bit by bit, by counting the values at `places`. `more` ends its table."""
     dtype, highest_bit = _counting_type(node), max(node.bits - 1, 0)
     table = value_bytes(np.array([node.range.low, type_range(dtype).high, highest_bit], object), dtype)
     return rows.step(loop, dtype, places, table=table + more, option=option)
 
 
 def slides(node: Rank | DeepRank) -> bool:
-    """Tells whether it goes by a histogram or by sorted blocks, which take one channel at a time."""
+    """Tells whether a rank goes by a histogram or by sorted blocks, which take one channel at a time."""
     node = _of_integers(node)
     return min(_histogram_cycles(node), _block_cycles(node)) < _counting_cycles(node)
 
@@ -162,7 +175,7 @@ def _goes_by_blocks(node: Rank | DeepRank) -> bool:
 
 
 def _counting_cycles(node: Rank | DeepRank) -> float:
-    """Gives 0 for what is quicker than any way of counting."""
+    """Estimates the cycles for a pixel by counting. Gives 0 for a rank that has a way quicker than any counting."""
     if node.is_extreme if isinstance(node, Rank) else node.is_sorted:
         return 0
     return 0 if _is_small_median(node) else _COUNTING * node.count * node.bits * _counting_type(node).itemsize
@@ -194,7 +207,10 @@ def _block_type(node: Rank | DeepRank) -> DType:
 
 
 def _by_blocks(rows: Rows, node: Rank | DeepRank, plane: Plane) -> Row:
-    """Sorts each block of the input once. kernels/cpu/block_ranks.h describes the table and the state."""
+    """Adds a row step that sorts each block of the input once, and slides the window through the sorted values.
+
+    kernels/cpu/block_ranks.h describes the table and the state.
+    """
     dtype, skips = _block_type(node), isinstance(node, DeepRank) and node.skips
     height, width = int(np.clip(2 * node.extent[0], *_BLOCK_HEIGHTS)), int(np.clip(3 * node.extent[1], *_BLOCK_WIDTHS))
     read_rows, read_columns = height + node.extent[0] - 1, width + node.extent[1] - 1
@@ -230,10 +246,12 @@ def _is_rectangle_of_bytes(node: Rank) -> bool:
 
 
 def _under(values: Row, footprint: Array) -> list[Row]:
+    """Gives the rows shifted to each place of a footprint."""
     return [values.shifted(y, x) for y, x in np.argwhere(footprint).tolist()]
 
 
 def _by_histogram(rows: Rows, node: Rank, values: Row) -> Row:
+    """Adds a row step that finds a rank in a histogram, which slides with the window."""
     if _is_rectangle_of_bytes(node):
         table = bytes(256) + b"\1" * 256
         return rows.step(
@@ -245,11 +263,13 @@ def _by_histogram(rows: Rows, node: Rank, values: Row) -> Row:
 
 
 def _of_keys(node: Rank) -> Rank:
+    """Gives a rank of floats as the same rank of their keys, which are integers of the same order."""
     ordered = keys.keys(node.inputs[0], nan_first=not node.rank)
     return replace(node, inputs=(ordered,), dtype=ordered.dtype, range=ordered.range)
 
 
 def _by_keys(node: Rank) -> Node:
+    """Builds the nodes that compute a rank of floats by way of their keys. A window that has a NaN gives NaN."""
     chosen: Node = _of_keys(node)
     if not node.is_extreme and not node.range.finite:
         greatest = replace(chosen, rank=node.count - 1)  # type: ignore[call-arg]

@@ -1,4 +1,4 @@
-"""A pass's steps, packed for the library. One recipe serves images of many sizes."""
+"""Packs the row steps of a pass for the library, as a recipe. One recipe serves images of many sizes."""
 
 import copy
 import ctypes
@@ -17,7 +17,7 @@ _CONVERTING_LOOPS, _COPYING_LOOPS = ("copy", "fill", "border"), ("turn", "neares
 
 
 class Looping(NamedTuple):
-    """How a pass goes through its output."""
+    """Describes how a pass goes through its output."""
 
     outer: tuple[bool, bool, bool]
     """Whether frames, results and channels are loops around the steps. Otherwise each has steps of its own."""
@@ -26,16 +26,21 @@ class Looping(NamedTuple):
     whole: tuple[bool, bool]
     """Whether a tile has to have all rows, and all columns."""
     block_rows: int
-    """A tile's height has to be a multiple of this."""
+    """The number of rows of which a tile's height has to be a multiple."""
 
 
 class _Ring(NamedTuple):
+    """Holds the size of the ring in which a row step keeps its latest rows. `slots` is a power of two."""
+
     slots: int
     rows_in_use: int
 
 
 class Recipe:
-    """`size` is the height and width of the output for which the `steps` were written, from `members`."""
+    """Holds the row steps of a pass, packed for the library but not yet bound to arrays.
+
+    `size` is the height and width of the output for which the `steps` were written, from the nodes `members`.
+    """
 
     def __init__(self, steps: list[RowStep], looping: Looping, size: tuple[int, ...], members: list[Node]) -> None:
         steps = _needed(steps)
@@ -50,7 +55,7 @@ class Recipe:
         self.most_columns = max(widths.values())
         """The most columns of any step that go into one of the result."""
         self.ring_bytes = max(sum(_column_bytes(step, rings[step]) * widths[step] for step in steps), 1)
-        """What all rings take for each item of a tile's row."""
+        """The bytes that all rings take for each item of a tile's row."""
         self._kept: list[array[int] | bytes] = []
         self.packed = (structs.Step * len(steps))(*(self._packed(step, rings[step]) for step in steps))
         """The steps for the library. Their `memory` and size are filled in when the recipe is bound to arrays."""
@@ -67,6 +72,7 @@ class Recipe:
         return new
 
     def _address(self, values: "array[int] | bytes") -> int:
+        """Gives the address of these values, and keeps them alive as long as the recipe."""
         self._kept.append(values)
         if isinstance(values, array):
             return values.buffer_info()[0]
@@ -99,7 +105,7 @@ class Recipe:
 
 
 def _loop_type(step: RowStep, given: DType) -> DType:
-    """The type for which the library has compiled the step's loop."""
+    """Gives the type for which the library has compiled a row step's loop. `given` is that of its first input."""
     if step.loop == "look up":
         return given
     # A loop that only moves values has one form for all their types.
@@ -107,13 +113,14 @@ def _loop_type(step: RowStep, given: DType) -> DType:
 
 
 def _column_bytes(step: RowStep, ring: _Ring) -> int:
+    """Gives the bytes that a row step holds for each of its columns."""
     if not step.has_ring or step.is_splat:
         return 0
     return (ring.rows_in_use * step.planes + step.scratch_rows) * step.dtype.itemsize + step.column_state_bytes
 
 
 def _needed(steps: list[RowStep]) -> list[RowStep]:
-    """The steps that lead to a store, numbered anew."""
+    """Gives the row steps that lead to a store, and numbers them anew."""
     needed = {step for step in steps if step.loop and not step.has_ring}
     for step in reversed(steps):
         if step in needed:
@@ -125,7 +132,7 @@ def _needed(steps: list[RowStep]) -> list[RowStep]:
 
 
 def _rings(steps: list[RowStep]) -> dict[RowStep, _Ring]:
-    """A ring holds the rows from the oldest that any user wants to the newest, in a power of two of slots."""
+    """Gives the size of each row step's ring, which holds from the oldest row that any user wants to the newest."""
     oldest, newest = dict.fromkeys(steps, math.inf), dict.fromkeys(steps, -math.inf)
     for step in reversed(steps):
         own_row = 0 if newest[step] == -math.inf else newest[step]
@@ -139,7 +146,7 @@ def _rings(steps: list[RowStep]) -> dict[RowStep, _Ring]:
 
 
 def _relative_widths(steps: list[RowStep]) -> dict[RowStep, int]:
-    """How many columns of each step go into one of the result."""
+    """Gives how many columns of each row step go into one column of the output."""
     widths = dict.fromkeys(steps, 1)
     for step in reversed(steps):
         for row in step.inputs:
@@ -148,7 +155,7 @@ def _relative_widths(steps: list[RowStep]) -> dict[RowStep, int]:
 
 
 def _context(steps: list[RowStep], widths: dict[RowStep, int]) -> tuple[int, int]:
-    """About how many more rows and columns than its own a tile computes."""
+    """Estimates how many more rows and columns than its own a tile computes."""
     total: dict[RowStep, tuple[int, int]] = {}
     for step in steps:
         tops, lefts = [row.top for row in step.inputs] or [0], [row.left for row in step.inputs] or [0]

@@ -1,4 +1,4 @@
-"""Changes of scale as steps."""
+"""Writes changes of scale as row steps."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -19,13 +19,16 @@ _FEW_WEIGHTS = 1024
 
 
 class Form(NamedTuple):
-    """All that a change of scale decides about its steps, other than their tables."""
+    """Holds all that a `Resample` decides about its row steps, other than their tables. Pairs are (y, x)."""
 
     copies: bool
+    """Whether it only picks the nearest pixels."""
     as_floats: bool
+    """Whether picked integers go through the loops for float32."""
     taps: tuple[int, int]
     stride: tuple[int, int]
     adds_rows: bool
+    """Whether the result has more rows than the input."""
 
     @classmethod
     def of(cls, node: Resample) -> "Form":
@@ -37,6 +40,7 @@ class Form(NamedTuple):
 
 
 def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
+    """Adds the row steps for one plane of a change of scale, and gives its rows. Their tables are made later."""
     form, lanes = Form.of(node), rows.lanes
     if form.copies and not form.as_floats:
         values = rows.row(node.inputs[0], plane)
@@ -63,26 +67,30 @@ def lower(rows: Rows, node: Resample, plane: Plane) -> Row:
 
 
 def _places(node: Resample) -> Tables:
+    """Gives the tables for picking the nearest pixels: the input's row for each row, and its column for each column."""
     return Tables(_starts(node.scalings[0], node.shape.height), _starts(node.scalings[1], node.shape.width))
 
 
-# All strips of a frame share these, and so do pictures that have one side in common.
+# All strips of a frame share these starts, and so do pictures that have one side in common.
 @cache.kept
 def _starts(scaling: Scaling, count: int) -> bytes:
     return scaling.starts(0, count).tobytes()
 
 
 def _kept(make: Callable[..., Tables], scaling: Scaling, count: int, *others: Hashable) -> Tables:
+    """Gives the tables that `make` makes, from the cache if they are there."""
     arguments = scaling, count, *others
     return cache.small(make, *arguments) if count * scaling.taps <= _FEW_WEIGHTS else cache.kept(make)(*arguments)
 
 
 def _down(scaling: Scaling, height: int, factor: float, dtype: DType) -> Tables:
+    """Gives the table for weighing down the columns: the first input row of each row, and then the weights."""
     weights = value_bytes(scaling.weights(height) * factor, dtype)
     return Tables(scaling.starts(0, height).tobytes() + weights, option=height)
 
 
 def _across(scaling: Scaling, width: int, factor: float, lanes: int, dtype: DType) -> Tables:
+    """Gives the tables for weighing along the rows: the first input item of each item, and then the weights."""
     starts, items = scaling.starts(0, width), width * lanes
     places = np.empty(items + _SPARE_ITEMS, f"i{dtype.itemsize}")
     places[:items] = (starts[:, None] * lanes + np.arange(lanes)).ravel()

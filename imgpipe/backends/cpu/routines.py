@@ -1,4 +1,4 @@
-"""The compiled routines that take whole planes rather than rows."""
+"""Calls the library's routines that take whole planes rather than rows, and lists those that array functions use."""
 
 import functools
 import math
@@ -30,37 +30,39 @@ from imgpipe.graph.types import (
 )
 from imgpipe.machine.tasks import stop_if_interrupted
 
-_Task = tuple[int, ...]
+_Piece = tuple[int, ...]
 
 # Fewer values than this are not worth another thread.
 _VALUES_A_THREAD = 1 << 18
-# A task has about so many values. Lines that lie side by side in memory share its cache lines.
+# A band, which one thread takes, has about so many values. Lines that lie side by side in memory share its cache lines.
 _VALUES_A_BAND, _FEWEST_LINES = 1 << 16, 16
-# Of each layer of spectra.
-_BYTES_A_TASK = 1 << 15
+# A thread takes so many bytes of each layer of spectra at a time.
+_BYTES_A_PIECE = 1 << 15
 # Values are sorted in a core's first cache, in rows of a few of the widest vectors. Rows of so many pixels fill one.
 _SORTED_BYTES, _VECTOR_BYTES, _MOST_VECTORS, _WIDE = 1 << 15, 64, 16, 64
 _SORTED_AS = {"i1": np.dtype(np.int16), "u4": INT64, "u8": INT128}
 
 
-def _run(function: Callable[[int, int, int], bool], tasks: Sequence[_Task], threads: int = 1) -> None:
+def _run(function: Callable[[int, int, int], bool], pieces: Sequence[_Piece], threads: int = 1) -> None:
+    """Calls a function of the library with a table of integers, which has a row for each piece of its work."""
     stop_if_interrupted()
-    packed = np.array(tasks, INT64)
-    if not function(packed.ctypes.data, len(tasks), threads):
+    packed = np.array(pieces, INT64)
+    if not function(packed.ctypes.data, len(pieces), threads):
         raise MemoryError
 
 
 def count(node: Histogram, values: Array, out: Array, threads: int) -> None:
+    """Fills `out` with the histogram of each cell of `values`."""
     counts = np.zeros(node.shape, INT32)
 
-    def counting(place: tuple[int, ...]) -> _Task:
-        part = slice(place[Y] * node.length, (place[Y] + 1) * node.length)
-        cell = values[place[:Y]][(..., part) if node.axis == X else part]
+    def counting(place: tuple[int, ...]) -> _Piece:
+        span = slice(place[Y] * node.length, (place[Y] + 1) * node.length)
+        cell = values[place[:Y]][(..., span) if node.axis == X else span]
         last_bin = node.shape.width - 1
         return cell.ctypes.data, cell.itemsize, *cell.shape, *cell.strides, last_bin, counts[place].ctypes.data
 
-    tasks = list(map(counting, np.ndindex(node.shape[:X])))
-    _run(native.library().imgpipe_count, tasks, min(threads, values.size // _VALUES_A_THREAD))
+    pieces = list(map(counting, np.ndindex(node.shape[:X])))
+    _run(native.library().imgpipe_count, pieces, min(threads, values.size // _VALUES_A_THREAD))
     out[...] = counts
 
 
@@ -75,27 +77,29 @@ def _run_on_cells(
 
 
 def count_digits(node: Histogram, values: Array, starts: Array, out: Array, threads: int) -> None:
+    """Fills `out` with a histogram of one digit of the values' keys, for each cell and each of `starts`."""
     counts, options = np.empty(node.shape, INT32), (node.shift, node.skips_infinite)
     _run_on_cells("count digits", node, values, values.dtype, [counts, starts], *options, threads=threads)
     out[...] = counts
 
 
 def sum_cells(node: CellMoments, values: Array, out: Array, threads: int) -> None:
+    """Fills `out` with the moments of each cell of `values`."""
     (inner,) = node.inputs
     dtype = (INT32 if type_range(INT32).holds(inner.range) else INT64) if inner.exact else values.dtype
     _run_on_cells("exact moments" if node.is_exact else "moments", node, values, dtype, [out], threads=threads)
 
 
 def _convolve_layers(spreads: bool, out: Array, spectra: Array, taps: Array, threads: int) -> None:
-    """Contiguous spectra, with their layers along the results. kernels/cpu/layers.h says what is computed."""
+    """Convolves contiguous spectra in depth, with their layers along the results, as kernels/cpu/layers.h says."""
     arrays = [each for array in (out, spectra, taps) for each in (array.ctypes.data, array.shape[RESULT])]
     layer_bytes = out[0, 0].nbytes
-    tasks = [(*arrays, layer_bytes, *span, out.itemsize // 2, spreads) for span in spans(layer_bytes, _BYTES_A_TASK)]
-    _run(native.library().imgpipe_convolve_layers, tasks, threads)
+    pieces = [(*arrays, layer_bytes, *span, out.itemsize // 2, spreads) for span in spans(layer_bytes, _BYTES_A_PIECE)]
+    _run(native.library().imgpipe_convolve_layers, pieces, threads)
 
 
 def _distances(out: Array, values: Array, no_steps: int, step: float, spacing: float, threads: int) -> None:
-    """Along the last axis. kernels/cpu/distances.h says what is computed; a float32 result is its root."""
+    """Computes distances along the last axis, as kernels/cpu/distances.h says. A float32 result is their root."""
     converters = native.converter(FLOAT64, values.dtype), native.converter(out.dtype, FLOAT64)
     rows = max(_VALUES_A_BAND // values.shape[X], _FEWEST_LINES)
     options = rows, no_steps, out.dtype == FLOAT32, *native.bits_of(step, spacing), False
@@ -113,12 +117,14 @@ def _nearest_labels(out: Array, keys: Array, axis: int, weight: float, threads: 
 
 
 def count_tiles(node: TileCounts, out: Array, values: Array, threads: int) -> None:
+    """Fills `out` with the histograms of each frame's tiles."""
     job = [*native.view_of(out), *native.view_of(values), values.itemsize, *node.tile, node.length, node.skipped]
     threads = min(threads, values.size // _VALUES_A_THREAD)
     native.run_tasks("count tiles", UINT8, np.array(job, INT64), math.prod(out.shape[:X]), threads)
 
 
 def curve_tiles(node: TileCurves, out: Array, values: Array, curves: Array, threads: int) -> None:
+    """Fills `out` with the values mapped through the tiles' curves, which are blended between tiles."""
     curves, rows = np.ascontiguousarray(curves), max(_VALUES_A_BAND // values.shape[X], 1)
     job = [
         *(field for array in (out, values, curves) for field in native.view_of(array)),
@@ -135,7 +141,10 @@ def _is_interleaved(array: Array) -> bool:
 
 
 def sort(node: Sorted, out: Array, values: Array, threads: int) -> None:
-    """Sorts along the first axis of the views that it makes, with the longest of the others in the vectors' lanes."""
+    """Sorts each pixel's values along the node's axis, and fills `out` with their summary.
+
+    The library gets views with that axis first, and with the longest of the others in the vectors' lanes.
+    """
     if node.axis < CHANNEL and all(map(_is_interleaved, (out, values))):
         out, values = (
             np.moveaxis(each, CHANNEL, X).reshape(*each.shape[:CHANNEL], 1, each.shape[Y], -1) for each in (out, values)
@@ -173,7 +182,7 @@ ROUTINES: dict[str, Callable[..., None]] = {
     "blur layers": functools.partial(_convolve_layers, False),
     "spread layers": functools.partial(_convolve_layers, True),
 }
-# Those that a GPU lacks, since their arrays are always on the host.
+# The routines that a GPU lacks, since their arrays are always on the host.
 HOST_ROUTINES: dict[str, Callable[..., None]] = {
     "flood band": floods.on_band,
     "flood tiles": floods.on_tiles,

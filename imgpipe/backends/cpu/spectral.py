@@ -1,4 +1,4 @@
-"""Huge fractional kernels by FFT, in float64, one block of `Correlate.block` at a time."""
+"""Correlates with huge fractional kernels by FFT, in float64, one block of `Correlate.block` at a time."""
 
 import itertools
 from typing import Any
@@ -18,17 +18,19 @@ _ROOM = 2.0**64
 
 
 def _fast_length(size: int) -> int:
-    """The next length that is a power of two times a small odd number."""
+    """Gives the least length from `size` on that is a power of two times a small odd number."""
     return min(odd << (ceil_div(size, odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27))
 
 
 class Spectral:
+    """Computes a `Correlate` from `source` into `out` with NumPy's FFT, as one kernel of a program."""
+
     def __init__(self, node: Correlate, source: Ref, out: Ref) -> None:
         self._node, self._refs, self.slots = node, (source, out), [source.slot, out.slot]
         self._axes = tuple(axis for axis in (-2, -1) if node.extent[axis] > 1)
         self._spectra: dict[tuple[int, ...], Array] = {}
         size = int(np.prod([min(node.block[axis], node.shape[axis]) + node.reach[axis] for axis in self._axes]))
-        self._steps = [node.block[axis] if axis in self._axes else max(_VALUES_AT_ONCE // size, 1) for axis in (-2, -1)]
+        self._sides = [node.block[axis] if axis in self._axes else max(_VALUES_AT_ONCE // size, 1) for axis in (-2, -1)]
         self.held_bytes = 32 * max(size, _VALUES_AT_ONCE)
 
     def run(self, addresses: Any, threads: int) -> None:
@@ -44,11 +46,15 @@ class Spectral:
                 out[frame, result * count : (result + 1) * count, channel, top:bottom, left:right] = sums
 
         planes = np.ndindex(source.shape[:3])
-        places = list(itertools.product(planes, *map(spans, node.shape[3:], self._steps)))
+        places = list(itertools.product(planes, *map(spans, node.shape[3:], self._sides)))
         for_each(block, places, min(threads, len(places)))
 
     def _sums(self, values: Array) -> Array:
-        """A transform would spread NaN, infinities and huge values over the whole block, so they are taken out."""
+        """Correlates one block with each kernel.
+
+        A transform would spread NaN, infinities and huge values over the whole block, so they are taken out, and then
+        added to only the sums whose windows have them.
+        """
         taps = self._node.taps[:, 0]
         lengths = tuple(_fast_length(values.shape[axis]) for axis in self._axes)
 

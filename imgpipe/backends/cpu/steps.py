@@ -1,4 +1,7 @@
-"""The steps of a pass. Each makes rows from the rows of earlier ones, and none depends on the image's size."""
+"""Defines the row steps that a pass is made of. They are the library's loops, and not the steps of a user's chain.
+
+Each makes rows from the rows of earlier ones, and none depends on the image's size.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,10 +15,10 @@ Plane = tuple[int, int]
 
 
 class Memory(NamedTuple):
-    """One plane of an array that the pass reads or writes, from (`left`, `top`) on."""
+    """Names one plane of an array that the pass reads or writes, from (`left`, `top`) on."""
 
     array: int
-    """0 is the pass's output, and the arrays that it reads follow."""
+    """The number of the array: 0 is the pass's output, and the arrays that it reads follow."""
     plane: Plane
     column_bytes: int
     top: int = 0
@@ -23,7 +26,7 @@ class Memory(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One plane of a step's rows, seen from (`left`, `top`) on."""
+    """Names one plane of a row step's rows, seen from (`left`, `top`) on."""
 
     step: "RowStep"
     plane: int = 0
@@ -39,7 +42,7 @@ class Row(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Those fields of a `RowStep` that may depend on the image's size."""
+    """Holds the fields of a `RowStep` that may depend on the image's size."""
 
     table: bytes
     starts: bytes = b""
@@ -48,7 +51,10 @@ class Tables(NamedTuple):
 
 @dataclass(eq=False)
 class RowStep:
-    """It becomes a `Step` of kernels/cpu/tile.h. Pairs are (y, x)."""
+    """Describes one loop of a pass, which makes a row at a time from the rows of its `inputs`.
+
+    It becomes a `Step` of kernels/cpu/tile.h. Pairs are (y, x).
+    """
 
     number: int
     loop: str | None
@@ -58,11 +64,12 @@ class RowStep:
     table: bytes = b""
     """The loop's weights or other constants."""
     starts: bytes = b""
-    """For each column, the first that it reads, if a stride cannot say that."""
+    """For each column, the first column of the input that it reads, if a stride cannot say that."""
     option: int = 0
+    """A number whose meaning depends on the loop, such as the rank to find."""
     stride: tuple[int, int] = (1, 1)
     reach: tuple[int, int] = (0, 0)
-    """It reads each input in a window of so many more rows and columns than one."""
+    """How many rows and columns beyond the first it reads of each input: (2, 2) for a 3x3 window."""
     keeps_window: bool = True
     """Whether it reads all rows of its window at once."""
     lead: int = 0
@@ -86,4 +93,5 @@ class RowStep:
 
     @property
     def has_ring(self) -> bool:
+        """Tells whether the step keeps its latest rows in a ring, rather than has all of them in memory."""
         return self.memory is None

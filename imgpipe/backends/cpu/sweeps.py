@@ -1,4 +1,4 @@
-"""Sweeps along rows or columns as steps."""
+"""Writes sweeps, which are totals or running totals along rows or columns, as row steps."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _ANY_ORDER, _IN_ORDER, _RUNNING = range(3)
 
 
 def lower(rows: Rows, node: Sweep, plane: Plane) -> Row:
+    """Adds the row step for one plane of a sweep, and gives its rows."""
     (inner,) = node.inputs
     dtype, natural = FLOAT32 if node.dtype == FLOAT16 else node.dtype, rows.natural_type(inner, plane)
     if node.exact:

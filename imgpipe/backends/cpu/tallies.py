@@ -1,4 +1,4 @@
-"""Runs the work of kernels/cpu/tallies.h, which measures objects and merges their parts."""
+"""Runs the work of kernels/cpu/tallies.h, which measures objects and merges the tallies of their pieces."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from imgpipe.backends.cpu import native
 from imgpipe.graph.tallies import Gauge, Words
 from imgpipe.graph.types import FLOAT64, INT64, UINT8, Array, Y, ceil_div
 
-_OBJECTS_A_TASK = 1 << 12
+_OBJECTS_A_PIECE = 1 << 12
 
 
 def tally(
@@ -37,6 +37,6 @@ def merge(
     axes = np.array(sizes, INT64)
     reals = np.hstack(gauge or (0,), dtype=FLOAT64)
     addresses = (each.ctypes.data for each in (out, tallies, order, starts))
-    job = [*addresses, len(out), _OBJECTS_A_TASK, kind.base, kind.real_bytes, kind.shape_axes]
+    job = [*addresses, len(out), _OBJECTS_A_PIECE, kind.base, kind.real_bytes, kind.shape_axes]
     job += [axes.ctypes.data, len(axes), is_deep, is_shifted, out.shape[1], reals.ctypes.data]
-    native.run_tasks(work, UINT8, np.array(job, INT64), ceil_div(len(out), _OBJECTS_A_TASK), threads)
+    native.run_tasks(work, UINT8, np.array(job, INT64), ceil_div(len(out), _OBJECTS_A_PIECE), threads)

@@ -9,10 +9,10 @@ from imgpipe.backends.cpu import native
 from imgpipe.graph.types import INT64, UINT8, Array, ceil_div, spans
 from imgpipe.machine.tasks import core_count
 
-_BYTES_A_TASK, _TASKS_AT_ONCE = 1 << 19, 16
+_BYTES_A_BAND, _BANDS_AT_ONCE = 1 << 19, 16
 # No number has more characters, and the kernel may write so many past the end of one.
 _LONGEST_NUMBER, _SPARE_BYTES = 24, 64
-# Those of ten by which doubles are multiplied to find their digits.
+# The powers of ten by which doubles are multiplied to find their digits.
 _POWERS = range(-292, 325)
 
 
@@ -28,9 +28,9 @@ def text_of(records: Array, between: Sequence[bytes], *, quotes_non_finite: bool
         between[at] += (f'"{word}"' if quotes_non_finite else word).encode() + between.pop(at + 1)
     texts = [np.frombuffer(each, UINT8) for each in between]
     longest = sum(map(len, between)) + _LONGEST_NUMBER * (len(between) - 1)
-    band = min(ceil_div(_BYTES_A_TASK, longest), max(len(records), 1))
-    out = np.empty((_TASKS_AT_ONCE, band * longest + _SPARE_BYTES), UINT8)
-    for start, stop in spans(len(records), band * _TASKS_AT_ONCE):
+    band = min(ceil_div(_BYTES_A_BAND, longest), max(len(records), 1))
+    out = np.empty((_BANDS_AT_ONCE, band * longest + _SPARE_BYTES), UINT8)
+    for start, stop in spans(len(records), band * _BANDS_AT_ONCE):
         rows = np.asarray(records)[start:stop]
         cells = [np.asarray(rows[name], f"{rows.dtype[name].kind}8") for name in names]
         described = [*((each.ctypes.data, each.strides[0], ord(each.dtype.kind)) for each in cells), (0, 0, 0)]
@@ -44,7 +44,7 @@ def text_of(records: Array, between: Sequence[bytes], *, quotes_non_finite: bool
 
 @functools.cache
 def _powers_of_ten() -> Array:
-    """Gives the leading 128 bits of each, rounded up."""
+    """Gives the leading 128 bits of each power of ten in `_POWERS`, rounded up."""
 
     def leading(power: int) -> bytes:
         whole: int = 10 ** abs(power)

@@ -1,4 +1,4 @@
-"""Packs a warp for kernels/cpu/warps.h."""
+"""Packs a warp for kernels/cpu/warps.h, and runs it."""
 
 import numpy as np
 
@@ -14,14 +14,14 @@ _VALUES_A_THREAD = 1 << 14
 
 
 def input_type(node: Warp) -> DType:
-    """The library interpolates only a few types."""
+    """Gives the type in which a warp's image has to lie, since the library interpolates only a few types."""
     own = node.inputs[0].dtype
     is_read = node.method == "nearest" or (node.dtype == FLOAT32 and own in (UINT8, UINT16, INT16))
     return own if is_read else node.dtype
 
 
 def lanes_of(image: Ref) -> int:
-    """How many interleaved channels its rows have. 0 if they are no runs of memory that the library can take."""
+    """Gives how many interleaved channels an image's rows have, or 0 if the library cannot take them as runs."""
     return 3 if image.shape.channels == 3 and image.has_lanes(3) else int(image.has_lanes(1))
 
 
@@ -30,7 +30,7 @@ def _tile_count(out: Array, tile: tuple[int, int]) -> int:
 
 
 def run(node: Warp, lanes: int, out: Array, image: Array, parameters: Array, *others: Array | int) -> None:
-    """`others` are any map, and then the number of threads."""
+    """Warps `image` into `out`. `others` are any map, and then the number of threads."""
     *maps, threads = others
     places = maps[0] if maps else None
     assert isinstance(threads, int) and not isinstance(places, int)

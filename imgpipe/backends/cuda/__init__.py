@@ -1,4 +1,7 @@
-"""The CUDA back end. Planning needs no GPU; only `device`, `program`, `functions` and `arrays` import CuPy."""
+"""Opens the GPU for the CUDA back end. Only `device`, `program`, `functions` and `arrays` import CuPy.
+
+So kernels can be arranged and written without a GPU.
+"""
 
 import os
 import threading
@@ -21,7 +24,7 @@ _opening = threading.Lock()
 
 
 def open_gpu() -> "Gpu":
-    """The current CUDA device, or a `DeviceError` that says why there is none."""
+    """Gives the current CUDA device as a back end, or raises a `DeviceError` that says why there is none."""
     with _opening:
         cupy = _imported_cupy()
         from imgpipe.backends.cuda.device import Gpu  # before the first call waits for CUDA's start
@@ -46,6 +49,7 @@ def open_gpu() -> "Gpu":
 
 
 def describe_gpus() -> list[str]:
+    """Gives a line of text for each GPU, once it has checked that the current one starts and can compile."""
     open_gpu().try_compiler()
     runtime = _imported_cupy().cuda.runtime
     cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
@@ -56,6 +60,7 @@ def describe_gpus() -> list[str]:
 
 
 def _imported_cupy() -> Any:
+    """Imports CuPy, or raises a `DeviceError` that says how to install it."""
     if "CUPY_CACHE_DIR" not in os.environ and not os.access(os.path.expanduser("~"), os.W_OK):
         import tempfile
 
@@ -77,6 +82,7 @@ def _imported_cupy() -> Any:
 
 
 def _check_driver(runtime: Any) -> None:
+    """Raises a `DeviceError` if the driver is missing, is too old, or shows no GPU."""
     try:
         runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:

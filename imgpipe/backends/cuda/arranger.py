@@ -1,4 +1,4 @@
-"""Decides which GPU template runs each part of a graph."""
+"""Decides which GPU template computes each node of a graph, and which nodes share a launch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,7 +54,7 @@ from imgpipe.graph.windows import Correlate, Window
 
 FIRST_WITH_TENSOR_CORES = 80
 
-# Each proposes a design for a window or declines, the fastest first. The last takes any.
+# The templates for each kind of window, the fastest first. Each proposes a design or declines. The last takes any.
 _TEMPLATES: dict[type, tuple[Any, ...]] = {
     Correlate: (box, fourier, tensor, layer, spectral, stencil, direct),
     Rank: (stencil, sliding_counts, bit_planes, gather),
@@ -65,26 +65,29 @@ _TEMPLATES: dict[type, tuple[Any, ...]] = {
     PatchMeans: (patch_means,),
     Lookup: (gather,),
 }
-# These are no windows, and have a template each.
+# These primitives are not windows, and have one template each.
 _APART: dict[type, Any] = {Resample: resample, Warp: warps, TileCurves: tiles}
 
 
 def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Arrangement[Kernel]:
-    return _Arranger(root, placements, tensor_cores).plan()
+    """Gives the GPU's kernels for a graph, whose sources and then output have these `placements`. It needs no GPU."""
+    return _Arranger(root, placements, tensor_cores).arrange()
 
 
 def plan_routine(
     name: str, arrays: Sequence[tuple[Shape, DType, Strides]], settings: Sequence[Any] = ()
 ) -> Arrangement[Kernel]:
-    """Plans one of `routines.ROUTINES`. Its slots are the arrays, and then the first of them again as the output."""
+    """Gives the kernels of one of `routines.ROUTINES`. The slots are the arrays, then the first again as the output."""
     nodes = [build.source(shape, dtype) for shape, dtype, _ in arrays]
-    # The planner is only asked where arrays lie, so any node that has them as its inputs will do.
+    # The arranger is only asked where arrays lie, so any node that has them as its inputs will do.
     root = Join(tuple(nodes), nodes[0].shape, nodes[0].dtype, nodes[0].range, RESULT)
-    planner = _Arranger(root, [placement for _, _, placement in (*arrays, arrays[0])], tensor_cores=False)
-    return planner.plan_of([*routines.ROUTINES[name](planner, *map(planner.ref, nodes), *settings)])
+    arranger = _Arranger(root, [placement for _, _, placement in (*arrays, arrays[0])], tensor_cores=False)
+    return arranger.arrangement_of([*routines.ROUTINES[name](arranger, *map(arranger.ref, nodes), *settings)])
 
 
 class _Arranger(Arranger[Kernel]):
+    """Chooses the GPU's kernels for each node, by offering it to the templates."""
+
     def __init__(self, root: Node, placements: Sequence[Strides], tensor_cores: bool) -> None:
         super().__init__(root, placements)
         self._tensor_cores = tensor_cores
@@ -120,6 +123,7 @@ class _Arranger(Arranger[Kernel]):
         return self._launched(pad.propose(node, self._lanes(out, pad.MOST_LANES)), out)
 
     def _expression(self, node: Node, out: Ref) -> list[Kernel]:
+        """Gives the kernels for the pointwise work that ends in a node, with any filter just before that work."""
         expression = pointwise.gather(node, self.users, self.position)
         if expression.head is None:
             if mix.suits(expression, out, self):
@@ -146,6 +150,7 @@ class _Arranger(Arranger[Kernel]):
         raise AssertionError("the last template takes any window")
 
     def _pass(self, expression: Expression) -> Filtering[Window]:
+        """Gives an expression's filter as a `Filtering`, which takes in the filter's border if nothing else uses it."""
         node = expression.head
         assert isinstance(node, Window)
         inner = node.inputs[0]
@@ -154,12 +159,13 @@ class _Arranger(Arranger[Kernel]):
         return Filtering(inner, None, node, expression)
 
     def _lanes(self, out: Ref, most: int) -> int:
+        """Gives how many channels, up to `most`, a kernel should interleave in a row of `out`."""
         channels = out.shape.channels
         interleaved = out.has_lanes(channels) or (self.interleaved and not out.has_lanes(1))
         return channels if interleaved and channels <= most else 1
 
     def _launched(self, proposal: Proposal, out: Ref) -> list[Kernel]:
-        """Tiles need rows that are runs of memory. Arrays with other strides go through a copy."""
+        """Gives a proposal's launches. If it needs rows that are runs of memory, other arrays go through a copy."""
         if proposal.lanes is None:
             return [*proposal.launch(self.ref(proposal.source), out)]
         in_lanes, out_lanes = proposal.lanes
@@ -172,6 +178,7 @@ class _Arranger(Arranger[Kernel]):
         return [*before, *proposal.launch(packed, target), *after]
 
     def _earlier(self, passes: list[Filtering[Window]]) -> Filtering[Window] | None:
+        """Gives the pass that makes the input of these passes, if it could run in the same kernel."""
         node = passes[0].source
         if not isinstance(node, Map | Window) or len(self.users[node]) > 1 or not _border_is_local(passes):
             return None
@@ -185,7 +192,7 @@ class _Arranger(Arranger[Kernel]):
         return one if is_small and (one.kernels == 1 or one.epilogue.combines) else None
 
     def _as_pass(self, node: Node, expression: Expression) -> Filtering[Window] | None:
-        """Pointwise work with no filter before it gets one that only loads an operand."""
+        """Gives an expression as a pass, or None. Pointwise work with no filter gets one that only loads an operand."""
         if expression.head is not None:
             return self._pass(expression) if isinstance(expression.head, Window) else None
         if self.interleaved and (mixing := _channel_mix(expression)):
@@ -201,7 +208,10 @@ class _Arranger(Arranger[Kernel]):
 
 
 def _channel_mix(expression: Expression) -> Filtering[Window] | None:
-    """Work on the channels of one picture, as a bank whose kernels each pick one value of an interleaved pixel."""
+    """Gives work on the channels of one picture as a bank, whose kernels each pick one value of an interleaved pixel.
+
+    Gives None for any other work.
+    """
     picks = [node for node in expression.operands if isinstance(node, Remap) and node.shape == expression.root.shape]
     if not picks or expression.root.shape.channels > 1:
         return None
@@ -218,7 +228,7 @@ def _channel_mix(expression: Expression) -> Filtering[Window] | None:
 
 
 def _border_is_local(passes: list[Filtering[Window]]) -> bool:
-    """Whether each pixel that the first pass's border repeats lies in every tile that needs it."""
+    """Tells whether each pixel that the first pass's border repeats lies in every tile that needs it."""
     extend = passes[0].extend
     if extend is None or extend.mode == "constant":
         return True

@@ -1,4 +1,4 @@
-"""The caller's device arrays and streams."""
+"""Takes in the GPU arrays and streams that a Python caller brings from other libraries."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ current_device = cupy.cuda.runtime.getDevice
 
 
 def imported(array: Any) -> Any:
-    """A CuPy view. Through DLPack, the owner orders its pending work before that on the current stream."""
+    """Gives a CuPy view of any library's GPU array.
+
+    Through DLPack, the array's library orders its pending work before that on the current stream.
+    """
     if isinstance(array, cupy.ndarray):
         return array
     if not hasattr(array, "__dlpack__"):
@@ -31,11 +34,13 @@ def resident(array: Any) -> Any:
 
 
 def overlap(a: Any, b: Any) -> bool:
+    """Tells whether two GPU arrays share any memory."""
     (a_low, a_high), (b_low, b_high) = _extent(a), _extent(b)
     return a_low < b_high and b_low < a_high and bool(np.shares_memory(_on_paper(a), _on_paper(b)))
 
 
 def _extent(array: Any) -> tuple[int, int]:
+    """Gives the address of an array's first byte, and that after its last."""
     start = array.data.ptr
     if array.flags.c_contiguous:
         return start, start + array.nbytes
@@ -44,7 +49,7 @@ def _extent(array: Any) -> tuple[int, int]:
 
 
 def _on_paper(array: Any) -> Any:
-    """A NumPy array with the same addresses, for arithmetic on them. It must never be read."""
+    """Gives a NumPy array with a GPU array's addresses, for arithmetic on them. It must never be read."""
 
     class Described:
         def __init__(self) -> None:
@@ -55,6 +60,8 @@ def _on_paper(array: Any) -> Any:
 
 
 class _StreamHandle:
+    """Wraps the handle of a CUDA stream in the protocol that CuPy takes."""
+
     def __init__(self, handle: int) -> None:
         self._handle = handle
 
@@ -64,6 +71,7 @@ class _StreamHandle:
 
 @contextlib.contextmanager
 def foreign_stream(device: int, handle: int) -> Iterator[None]:
+    """Makes this device and another library's stream current meanwhile. A handle of 0 is the default stream."""
     with (
         cupy.cuda.Device(device),
         cupy.cuda.Stream.from_external(_StreamHandle(handle)) if handle else cupy.cuda.Stream.null,

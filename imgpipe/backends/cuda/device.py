@@ -1,4 +1,4 @@
-"""One GPU as a back end: a small ring of streams with pinned memory, through which strips travel."""
+"""Runs tasks on one GPU. Strips travel through a small ring of streams, each with its own pinned memory."""
 
 import contextlib
 import functools
@@ -27,9 +27,10 @@ from imgpipe.graph.types import Array, DType, Shape
 from imgpipe.graph.values import Source
 from imgpipe.machine import cache, memory
 
-# Of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for libraries' own buffers.
+# Plans may use this share of the GPU's free memory. The rest is for CuPy's pool, which rounds sizes up, and for
+# libraries' own buffers.
 _USABLE_SHARE = 0.8
-# Plans of transforms, and spectra.
+# So many of cuFFT's plans, and spectra, are kept for later tasks.
 _MOST_KEPT = 24
 # The number for a failed allocation, alike in CUDA's runtime, its driver and cuFFT.
 _ALLOCATION_FAILED = 2
@@ -39,12 +40,12 @@ _KERNEL_TIMEOUT = 17
 _LONGEST_WATCHED_TASK = 4.0
 # Host arrays of more than so many strips are copied as they are, since pinning memory for them would take longer.
 _MOST_PINNED_STRIPS = 4
-_planning = threading.Lock()
+_making_program = threading.Lock()
 
 
 @contextlib.contextmanager
 def _allocating() -> Iterator[None]:
-    """Raises `OutOfMemory` for each of the ways in which CuPy tells of that."""
+    """Raises `OutOfMemory` for each of the ways in which CuPy reports a failed allocation."""
     try:
         yield
     except cupy.cuda.memory.OutOfMemoryError:
@@ -56,6 +57,8 @@ def _allocating() -> Iterator[None]:
 
 
 class Gpu:
+    """Runs tasks on a GPU that this process has started, as a `Backend`."""
+
     name = "gpu"
     # Pinning costs half a second a GiB, while each strip costs a dozen turns at Python's lock.
     strip_bytes = 32 << 20
@@ -70,13 +73,14 @@ class Gpu:
         self.longest_task = _LONGEST_WATCHED_TASK if has_watchdog else math.inf
         self.memory = _Memory(self, number)
         self.turn = threading.Lock()
-        """An exclusive array function holds it, and may then use what is `kept`."""
+        """The lock that an exclusive array function holds while it runs. It may then use what is `kept`."""
         self.kept = memory.Kept(_MOST_KEPT)
         # One slot for each thread at work. Making the first starts CUDA.
         self._ring: queue.LifoQueue[Slot] = queue.LifoQueue()
         self._ring.put(Slot(self))
 
     def program(self, root: Node, placements: tuple[Strides, ...]) -> Program:
+        """Gives the compiled program of a graph, whose sources and then output have these `placements`."""
         return _program(self, alike(root), placements, self.tensor_cores)
 
     def room_for_arrays(self, wanted: int) -> int:
@@ -90,10 +94,10 @@ class Gpu:
             self.kept.clear()
         cupy.get_default_memory_pool().free_all_blocks()
 
-    def loaded(self, plan: Arrangement[Kernel]) -> Program:
-        """Compiles kernels that another process has planned."""
+    def loaded(self, arrangement: Arrangement[Kernel]) -> Program:
+        """Compiles kernels that another process has arranged."""
         with _allocating():
-            return Program(plan, functools.partial(run_function, self))
+            return Program(arrangement, functools.partial(run_function, self))
 
     @contextlib.contextmanager
     def pinned(self, array: Array) -> Iterator[None]:
@@ -105,6 +109,7 @@ class Gpu:
             yield
 
     def try_compiler(self) -> None:
+        """Raises `CannotCompile` unless a new kernel compiles."""
         try_compiler()
 
     @contextlib.contextmanager
@@ -127,8 +132,8 @@ class Gpu:
 
 @cache.kept
 def _program(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
-    """Threads that ask for a new program together wait for the first of them, rather than each compile it."""
-    with _planning:
+    """Gives a graph's program. Threads that ask for a new one together wait for the first, rather than each compile."""
+    with _making_program:
         return _program_under_lock(gpu, graph, placements, tensor_cores)
 
 
@@ -138,7 +143,10 @@ def _program_under_lock(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...],
 
 
 class _Memory:
-    """What is done to these arrays is always waited for, so they may pass from stream to stream."""
+    """Holds a plan's stores on the GPU, as a `GpuMemory`.
+
+    Work on its arrays is always waited for, so they may pass from stream to stream.
+    """
 
     def __init__(self, gpu: Gpu, number: int) -> None:
         self._gpu, self.number = gpu, number
@@ -175,6 +183,8 @@ class _Memory:
 
 
 class Slot:
+    """Runs one task at a time, as a GPU's `Workspace`. It has a stream, and pinned memory that it keeps."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         with _allocating():
@@ -183,6 +193,7 @@ class Slot:
         self._lent: list[Array] = []
 
     def release(self) -> None:
+        """Takes back the arrays that the slot has lent, so that their pinned memory can be used again."""
         self._lent.clear()
 
     def empty(self, shape: Shape, dtype: DType, layout: str) -> Array:

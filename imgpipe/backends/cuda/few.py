@@ -21,7 +21,10 @@ def suits(operands: Sequence[Ref], words: Sequence[int], out: Ref) -> bool:
 
 
 def launch(function: str, operands: Sequence[Ref], words: Sequence[int], out: Ref) -> Launch:
-    """`function` defines `apply`, which takes the bits of each operand and then the words."""
+    """Gives the launch that calls `apply` for each value of `out`.
+
+    `function` defines `apply`, which takes the bits of each operand and then the words.
+    """
     arguments = Arguments()
     for ref in (out, *operands):
         arguments.view(ref)

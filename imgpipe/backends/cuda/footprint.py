@@ -7,6 +7,6 @@ from imgpipe.storage.flat import Geometry
 
 
 def held_bytes(root: Node, tensor_cores: bool) -> int:
-    """Gives the most that is held between the kernels of a graph that runs whole."""
+    """Gives the most bytes that are held between the kernels of a graph that runs whole."""
     dense = (Geometry.of(node.shape, node.dtype, "nkhwc").strides for node in (*sources(root), root))
     return arranger.plan(root, tuple((strides, 0) for strides in dense), tensor_cores).held_bytes()

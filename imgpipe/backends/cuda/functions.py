@@ -23,14 +23,14 @@ from imgpipe.messages import progress
 
 _Kept = TypeVar("_Kept")
 
-# With fewer, Python would not queue kernels as fast as they run.
+# With fewer values in a slab, Python would not queue kernels as fast as they run.
 _SLAB_VALUES = 1 << 25
 # For a smaller or a larger copy, pinning memory would take longer than it saves.
 _PINNED_BYTES = range(1 << 21, 1 << 25)
 
 
 class _Gpu(Protocol):
-    """What array functions need of the GPU that they run on."""
+    """Describes what array functions need of the GPU that they run on."""
 
     turn: threading.Lock
     kept: memory.Kept
@@ -39,6 +39,7 @@ class _Gpu(Protocol):
 
 
 def run_function(gpu: _Gpu, function: ArrayFunction, *arrays: Any) -> None:
+    """Runs an array function on these arrays. An exclusive one waits for its turn, and finishes before the next."""
     device = DeviceArrays(gpu, function.name)
     if not function.exclusive:
         function.run(device, *arrays, *function.settings)
@@ -57,7 +58,7 @@ def _placement(array: Any) -> Strides:
 
 
 class DeviceArrays(NamedTuple):
-    """A GPU, as an array function of this name sees it."""
+    """Serves an array function on a GPU, as its `ArrayDevice`. Progress is reported under `name`."""
 
     gpu: _Gpu
     name: str
@@ -96,9 +97,12 @@ class DeviceArrays(NamedTuple):
         return planes
 
     def _transform(self, kind: str, values: Any, out: Any) -> None:
-        """CuPy's own functions would copy the input of each inverse transform, and scale its result in a pass."""
-        plan = self.gpu.kept.get((kind, values.shape, values.dtype), lambda: _fft_plan(kind, values))
-        plan.fft(values, out, 0)  # a real transform's kind gives its direction
+        """Runs an FFT of this `kind`, R2C or C2R, straight through cuFFT.
+
+        CuPy's own functions would copy the input of each inverse transform, and scale its result in a further kernel.
+        """
+        fft_plan = self.gpu.kept.get((kind, values.shape, values.dtype), lambda: _fft_plan(kind, values))
+        fft_plan.fft(values, out, 0)  # a real transform's kind gives its direction
 
     def kept(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
         return self.gpu.kept.get(key, make)

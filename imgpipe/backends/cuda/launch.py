@@ -1,4 +1,4 @@
-"""What a plan is made of: references to device memory, and launches with their source and packed arguments."""
+"""Defines the GPU's launches, with their source and packed arguments, and the tools that templates make them with."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ ENTRY = "imgpipe_kernel"
 
 
 class Launch(NamedTuple):
-    """`pointers` lists where in `arguments` an address goes: (position, slot, offset)."""
+    """Describes one run of a template: its whole source, its grid, and its packed arguments."""
 
     source: str
     blocks: int
@@ -27,6 +27,7 @@ class Launch(NamedTuple):
     shared_bytes: int
     arguments: bytes
     pointers: tuple[tuple[int, int, int], ...]
+    """Each place in `arguments` at which an address is filled in, as (position, slot, offset)."""
 
     @property
     def slots(self) -> list[int]:
@@ -34,7 +35,10 @@ class Launch(NamedTuple):
 
 
 class Elementwise(NamedTuple):
-    """`source` defines `imgpipe::apply`, which takes the bits of each operand and then the scalars."""
+    """Describes pointwise work for CuPy's `ElementwiseKernel`.
+
+    `source` defines `imgpipe::apply`, which takes the bits of each operand and then the scalars.
+    """
 
     source: str
     operands: tuple[Ref, ...]
@@ -47,18 +51,22 @@ class Elementwise(NamedTuple):
 
 
 def c_type(dtype: DType) -> str:
+    """Gives the name that the kernels have for a type."""
     if dtype.kind == "f":
         return {2: "f16", 4: "float", 8: "double"}[dtype.itemsize]
     return f"{'i' if dtype.kind in 'iV' else 'u'}{8 * dtype.itemsize}"
 
 
 def carrier(dtype: DType) -> str:
-    """A type of the same size, for copying bits."""
+    """Names a C type of the same size, for copying bits."""
     return "Bits" if dtype.itemsize == 16 else f"u{8 * dtype.itemsize}"
 
 
 def balanced(size: int, most: int, quantum: int) -> int:
-    """A tile size that splits `size` evenly, so that no block is nearly idle."""
+    """Gives a tile's side that splits `size` evenly, so that no block of threads is nearly idle.
+
+    It is rounded up to a multiple of `quantum`, but is never over `most`.
+    """
     return min(round_up(ceil_div(size, ceil_div(size, most)), quantum), most)
 
 
@@ -70,21 +78,26 @@ class Arguments:
         self._pointers: list[tuple[int, int, int]] = []
 
     def pack(self, layout: str, *values: float) -> None:
+        """Adds numbers in a `layout` of the `struct` module."""
         self._data += struct.pack("<" + layout, *values)
 
     def add_bytes(self, data: bytes, multiple: int = 8) -> None:
+        """Adds bytes, padded with zeros to a `multiple`. Empty data still takes one such multiple."""
         self._data += data.ljust(round_up(max(len(data), 1), multiple), b"\0")
 
     def pointer(self, slot: int, offset: int = 0) -> None:
+        """Adds room for an address in the buffer of this slot, which is filled in for each run."""
         self._pointers.append((len(self._data), slot, offset))
         self.pack("q", 0)
 
     def view(self, ref: Ref) -> None:
+        """Adds a `View` of an array: its address, shape and strides."""
         self.pointer(ref.slot, ref.offset)
         # The stride of an axis of length one is arbitrary, and should not make an array look misaligned.
         self.pack("10q", *ref.shape, *ref.broadcast(ref.shape).strides[:X], ref.strides[X])
 
     def border(self, extend: Extend | None, frame: Shape, dtype: DType) -> None:
+        """Adds the `Border` that `extend` puts round frames of this shape. None stands for no border."""
         top, left, mode, fill = (
             (extend.top, extend.left, extend.mode, extend.value) if extend else (0, 0, "constant", 0)
         )
@@ -92,9 +105,10 @@ class Arguments:
         self.add_bytes(value_bytes(fill, dtype), 16)
 
     def tiling(self, source: Ref, out: Ref, planes: int, height: int, width: int, results: int = 0) -> int:
-        """Gives the number of tiles. Each of `planes` channels has its own, as has each result of the source.
+        """Adds a `Tiling` that cuts `out` into tiles of this height and width, and gives the number of tiles.
 
-        With `results`, those are counted instead.
+        Each of `planes` channels has tiles of its own. So has each result of the source, or each of `results` if that
+        is given.
         """
         self.view(source)
         self.view(out)
@@ -122,9 +136,10 @@ class Arguments:
         resident: int = 1,
         most_threads: int = 0,
     ) -> Launch:
-        """`definitions` complete the template in `file`; `resident` blocks should fit on a multiprocessor together.
+        """Gives the launch that passes these arguments to the function `call` of the template in `file`.
 
-        With `most_threads`, one binary serves any number of threads up to that.
+        `definitions` complete the template. `resident` blocks should fit on a multiprocessor together. With
+        `most_threads`, one binary serves any number of threads up to that.
         """
         entry = (
             f'extern "C" __global__ void __launch_bounds__({most_threads or threads}, {resident}) '
@@ -138,6 +153,7 @@ class Arguments:
 
 
 def config(name: str, types: Mapping[str, DType], constants: Mapping[str, int], members: str = "") -> str:
+    """Writes a C++ struct that has these aliases of types, these integer constants, and any further `members`."""
     lines = [f"using {alias} = {c_type(dtype)};" for alias, dtype in types.items()]
     lines += [f"static constexpr int {constant} = {int(value)};" for constant, value in constants.items()]
     return f"struct {name} {{\n    " + "\n    ".join([*lines, members]) + "\n};\n"

@@ -1,4 +1,4 @@
-"""The process that holds a batch's GPU. It queues all tasks that the workers have ready, and waits once for them."""
+"""Runs the owner, the process that holds a batch's GPU. It queues all tasks that are ready, and waits once for them."""
 
 import contextlib
 import gc
@@ -35,15 +35,16 @@ Span = tuple[int, int]
 
 
 class Greeting(NamedTuple):
-    """What the owner tells of its GPU, once that has started."""
+    """Holds what the owner tells each worker of its GPU, once that has started."""
 
     room: int
+    """The bytes that a plan may hold on the GPU."""
     tensor_cores: bool
     longest_task: float
 
 
 class Owner:
-    """Forks the process, which starts CUDA at once. Processes that are forked later reach it through the `door`."""
+    """Forks the owner, which starts CUDA at once. Processes that are forked later reach it through the `door`."""
 
     def __init__(self) -> None:
         self.door, inside = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -56,7 +57,10 @@ class Owner:
         return self._process.is_alive()
 
     def end(self, *, waits: bool) -> None:
-        """Kills the process. The driver then takes a while to free the GPU's memory, for which it `waits` or not."""
+        """Kills the process.
+
+        If it `waits`, it returns once the driver has freed the GPU's memory, which takes a while.
+        """
         self._process.kill()
         if waits:
             self._process.join()
@@ -75,14 +79,14 @@ class Owner:
 
 
 class _Caller:
-    """The owner's end of a worker's connection, with the memory that they share."""
+    """Holds the owner's end of a worker's connection, and the memory that they share."""
 
     def __init__(self, connection: int, file: int) -> None:
         self.connection, self._file = Connection(connection), file
         self._bytes, self._pin = np.empty(0, np.uint8), contextlib.ExitStack()
 
     def shared(self, size: int, gpu: "Gpu") -> Array:
-        """Gives the shared memory, which by now has this size."""
+        """Gives the shared memory, and maps it again if the worker has grown it to a larger `size`."""
         if size > len(self._bytes):
             self._pin.close()
             self._bytes = np.frombuffer(mmap.mmap(self._file, size), np.uint8)
@@ -103,6 +107,8 @@ class _Caller:
 
 
 class _Server:
+    """Runs in the owner's process, where it starts the GPU, admits workers and runs their tasks."""
+
     def __init__(self, door: socket.socket) -> None:
         self._door, self._callers = door, selectors.EpollSelector()  # type: ignore[attr-defined, unused-ignore]
         self._programs: dict[bytes, Program] = {}
@@ -142,6 +148,7 @@ class _Server:
             os._exit(0)
 
     def _run_together(self, ready: list[_Caller], slot: "Slot") -> None:
+        """Queues one task of each caller that is ready, waits once for all, and answers each caller."""
         answers: dict[_Caller, object] = {}
         for caller in ready:
             try:

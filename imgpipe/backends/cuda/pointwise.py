@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe.backends.arranging import Ref, value_bytes
 from imgpipe.backends.cuda import few
 from imgpipe.backends.cuda.launch import Arguments, Elementwise, Launch, c_type, carrier, kernel_text
-from imgpipe.backends.fusion import Group, Users, fuse
+from imgpipe.backends.fusion import Fused, Users, fuse
 from imgpipe.graph.moves import Remap
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.ops import OPS
@@ -19,7 +19,7 @@ from imgpipe.graph.values import Map, Scalar
 from imgpipe.graph.warps import Warp
 from imgpipe.graph.windows import Correlate, Window
 
-# With these, a kernel's arguments stay under 4096 bytes.
+# Within these limits, a kernel's arguments stay under 4096 bytes.
 MOST_OPERATIONS = 40
 MOST_OPERANDS = 10
 _MOST_OPERATIONS_ALONE = 120
@@ -27,17 +27,23 @@ MOST_COMBINED_KERNELS = 4
 
 
 def whole_type(peak: float) -> DType:
-    """Small integers are held as floats, which is exact and what the GPU multiplies fastest."""
+    """Gives the type that holds whole numbers up to `peak` in registers.
+
+    Small integers are held as floats, which is exact and what the GPU multiplies fastest.
+    """
     return FLOAT32 if peak < 1 << 24 else np.dtype(np.int32) if peak < 1 << 31 else INT64 if peak < 1 << 63 else INT128
 
 
 def held_type(node: Node) -> DType:
-    """The type of a node's values in registers."""
+    """Gives the type of a node's values in registers."""
     return whole_type(node.range.peak) if node.exact else FLOAT32 if node.dtype == FLOAT16 else node.dtype
 
 
 class Expression(NamedTuple):
-    """`members` are computed from the filter `head`, from `operands` in memory, and from scalars."""
+    """Lists the pointwise work of one kernel, which ends in `root`.
+
+    `members` are computed from the filter `head`, if there is one, from `operands` in memory, and from scalars.
+    """
 
     root: Node
     members: list[Node]
@@ -46,16 +52,16 @@ class Expression(NamedTuple):
 
     @property
     def combines(self) -> bool:
-        """Whether it makes one result of the head's several, as a gradient's magnitude does."""
+        """Tells whether it makes one result of the head's several, as a gradient's magnitude does."""
         return any(isinstance(node, Remap) for node in self.members)
 
     def without_head(self) -> "Expression":
-        """The head is then read from memory."""
+        """Gives the same work with the head as one more operand, which is read from memory."""
         return self._replace(head=None, operands=[*self.operands, *filter(None, [self.head])])
 
 
 def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression:
-    """The pointwise work that ends in `root`, and a filter that only it uses."""
+    """Gives the pointwise work that ends in `root`, with a filter that only this work uses as its head."""
     longest = _gathered(root, users, position, _MOST_OPERATIONS_ALONE)
     if longest.head is None or len(longest.members) <= MOST_OPERATIONS:
         return longest
@@ -63,7 +69,7 @@ def gather(root: Node, users: Users, position: Mapping[Node, int]) -> Expression
 
 
 def _gathered(root: Node, users: Users, position: Mapping[Node, int], most: int) -> Expression:
-    def admits(node: Node, so_far: Group) -> bool:
+    def admits(node: Node, so_far: Fused) -> bool:
         has_room = len(so_far.members) < most and len(so_far.leaves) < MOST_OPERANDS
         return isinstance(node, Map) and node.shape == root.shape and has_room
 
@@ -81,7 +87,7 @@ def _gathered(root: Node, users: Users, position: Mapping[Node, int], most: int)
 
 
 def _picks_of(node: Node, users: Users) -> set[Node]:
-    """The users of a small bank, if each takes the results of one of its kernels."""
+    """Gives the users of a small bank if each takes the results of one of its kernels, and otherwise none."""
     if not isinstance(node, Correlate) or node.mixes or len(node.taps) > MOST_COMBINED_KERNELS:
         return set()
 
@@ -102,7 +108,10 @@ class Code:
         self.operands: list[Ref] = []
 
     def finish(self, expression: Expression, sum_type: DType, out: DType) -> tuple[DType, str]:
-        """The `finish` function that templates call on each sum, and the type that it gives for saturating to `out`."""
+        """Writes the `finish` function that templates call on each sum.
+
+        Gives the type of that function's value, which the template saturates to `out`, and the function's text.
+        """
         value_type, body = self._body(
             expression, out, "given.scalars[{}]", "given.operands[{}].template nearest<{}>(at)"
         )
@@ -112,9 +121,11 @@ class Code:
         return value_type, f"template <class Given> static DEVICE {signature} {{\n        {body}\n    }}"
 
     def member(self) -> str:
+        """Gives the C++ declaration of the member of `Args` that `pack` fills."""
         return f"Pointwise<{max(len(self.scalars), 1)}, {max(len(self.operands), 1)}> pointwise;"
 
     def pack(self, arguments: Arguments) -> None:
+        """Adds the scalars and operands of all expressions that have been written to a launch's arguments."""
         for scalar in self.scalars or [b""]:
             arguments.add_bytes(scalar, 16)
         for operand in self.operands:
@@ -123,6 +134,7 @@ class Code:
             arguments.pack("88x")
 
     def elementwise(self, expression: Expression, out: Ref) -> Elementwise | Launch:
+        """Gives the kernel that stores an expression with no head in `out`."""
         value_type, body = self._body(expression, out.dtype, "Bits{{low{0}, high{0}}}", "bit_cast<{1}>(operand{0})")
         parameters = [f"{carrier(ref.dtype)} operand{index}" for index, ref in enumerate(self.operands)]
         parameters += [f"u64 low{index}, u64 high{index}" for index in range(len(self.scalars))]
@@ -135,6 +147,10 @@ class Code:
         return _applied(function, tuple(self.operands), tuple(words.tolist()), out)
 
     def _body(self, expression: Expression, out: DType, scalar_form: str, operand_form: str) -> tuple[DType, str]:
+        """Writes an expression as C++ statements, and gives the type of its value with them.
+
+        The two forms say how the kernel reads a scalar and an operand, given its number.
+        """
         lines: list[str] = []
         names: dict[Node, str] = {}
 
@@ -163,7 +179,7 @@ class Code:
 
 
 def _value_of(node: Node, use: Callable[[Node, DType], str]) -> str:
-    """The C expression for one member. `use` gives that of an input, in a type."""
+    """Writes the C++ expression for one member. `use` gives that of an input, in a type."""
     if isinstance(node, Remap):
         return f"sums[{node.starts[RESULT] + node.starts[CHANNEL]}]"  # it picks along one of them
     assert isinstance(node, Map)
@@ -185,6 +201,7 @@ def _computing_type(node: Map) -> DType:
 
 
 def copy(source: Ref, out: Ref) -> Elementwise | Launch:
+    """Gives a kernel that copies bits between arrays of any strides. Axes of length one broadcast."""
     bits = carrier(out.dtype)
     assert source.dtype.itemsize == out.dtype.itemsize
     return _applied(

@@ -1,4 +1,4 @@
-"""Compiles a plan with CuPy, and runs it on the current stream without waiting."""
+"""Compiles an arrangement's kernels with CuPy, and runs them on the current stream without waiting."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from imgpipe.backends.cuda.launch import COMPILER_OPTIONS, ENTRY, Elementwise, L
 from imgpipe.backends.cuda.work import Kernel, OnArrays
 from imgpipe.machine.tasks import core_count, for_each
 
-# Takes the memory of every slot.
+# Queues one kernel, given the memory of every slot.
 _Run = Callable[[list[Any]], None]
 
 _raising_limit, _starting_compiler = threading.Lock(), threading.Lock()
@@ -28,26 +28,31 @@ _put_address = struct.Struct("<Q").pack_into
 
 
 class Program:
-    def __init__(self, plan: Arrangement[Kernel], run_function: Callable[..., None]) -> None:
-        """`run_function` takes an array function and its arrays, and runs it on this program's GPU."""
+    """Holds the compiled kernels and the constants of one graph, on the current GPU."""
+
+    def __init__(self, arrangement: Arrangement[Kernel], run_function: Callable[..., None]) -> None:
+        """Compiles the kernels. `run_function` takes an array function and its arrays, and runs it on this GPU."""
         self._buffers = [
-            resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None for each in plan.buffers
+            resident(np.frombuffer(each, np.uint8)).data if isinstance(each, bytes) else None
+            for each in arrangement.buffers
         ]
-        _compile_together(plan)
-        self._steps = [(new, _step(kernel, run_function), spent) for kernel, new, spent in plan.lifetimes()]
+        _compile_together(arrangement)
+        self._runners = [(new, _runner(kernel, run_function), spent) for kernel, new, spent in arrangement.lifetimes()]
 
     def run(self, arrays: Sequence[Any]) -> None:
+        """Queues all kernels on the current stream. `arrays` are the graph's sources and then its output."""
         memory = [array.data for array in arrays] + self._buffers
-        for new, step, spent in self._steps:
+        for new, run_kernel, spent in self._runners:
             for slot, size in new:
                 memory[slot] = cupy.cuda.alloc(size)
-            step(memory)
+            run_kernel(memory)
             for slot in spent:
                 memory[slot] = None
 
 
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
+    """Raises `CannotCompile` for any error meanwhile, other than a lack of memory."""
     try:
         yield
     except MemoryError:
@@ -57,7 +62,10 @@ def _compiling() -> Iterator[None]:
 
 
 def try_compiler() -> None:
-    """With a text that no cache has seen, and the headers that CuPy's own kernels need."""
+    """Raises `CannotCompile` unless the compiler works.
+
+    It compiles a text that no cache has seen, with the headers that CuPy's own kernels need.
+    """
     with _compiling():
         cupy.ElementwiseKernel("", "uint8 out", f"out = 1; // {os.urandom(8).hex()}")(cupy.ndarray(1, "uint8"))
 
@@ -69,7 +77,8 @@ def start_compiler(device: int) -> None:
         _raw_kernel(device, f'extern "C" __global__ void {ENTRY}() {{}}')
 
 
-def _compile_together(plan: Arrangement[Kernel]) -> None:
+def _compile_together(arrangement: Arrangement[Kernel]) -> None:
+    """Compiles all kernels that are new to this GPU, side by side on threads."""
     device, stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()
 
     def compile_one(kernel: Launch | Elementwise) -> None:
@@ -79,7 +88,7 @@ def _compile_together(plan: Arrangement[Kernel]) -> None:
             _raw_kernel(device, kernel.source) if isinstance(kernel, Launch) else _rehearse(kernel)
         _COMPILED.add((device, kernel.source))
 
-    with_source = (kernel for kernel in plan.kernels if not isinstance(kernel, OnArrays))
+    with_source = (kernel for kernel in arrangement.kernels if not isinstance(kernel, OnArrays))
     new = {kernel.source: kernel for kernel in with_source if (device, kernel.source) not in _COMPILED}
     if new:
         start_compiler(device)
@@ -88,7 +97,7 @@ def _compile_together(plan: Arrangement[Kernel]) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _raw_kernel(device: int, source: str) -> Any:
-    """A kernel belongs to the device that is current, whose number is only a key."""
+    """Compiles a launch's source for the current device. The number of that `device` is only a key for the cache."""
     kernel = cupy.RawKernel(source, ENTRY, COMPILER_OPTIONS)
     kernel.compile()
     return kernel
@@ -101,20 +110,20 @@ def _allow_shared_bytes(kernel: Any, size: int) -> None:
             kernel.max_dynamic_shared_size_bytes = size
 
 
-def _raw_step(launch: Launch) -> _Run:
+def _launch_runner(launch: Launch) -> _Run:
     kernel = _raw_kernel(cupy.cuda.runtime.getDevice(), launch.source)
     _allow_shared_bytes(kernel, launch.shared_bytes)
     function, grid, block = kernel.kernel, (launch.blocks,), (launch.threads,)
     # CuPy passes an array of one item by value.
     structure = np.dtype(f"V{len(launch.arguments)}")
 
-    def step(memory: list[Any]) -> None:
+    def run(memory: list[Any]) -> None:
         arguments = bytearray(launch.arguments)
         for position, slot, offset in launch.pointers:
             _put_address(arguments, position, memory[slot].ptr + offset)
         function(grid, block, (np.frombuffer(arguments, structure),), launch.shared_bytes)
 
-    return step
+    return run
 
 
 @functools.lru_cache(maxsize=1024)
@@ -125,7 +134,7 @@ def _elementwise_kernel(source: str, parameters: str, out: str, operation: str) 
 
 
 def _elementwise(work: Elementwise) -> tuple[Callable[..., None], packs.Packed]:
-    """A function of the packs' arrays."""
+    """Gives a function that runs pointwise work on arrays of packs, and the description of those arrays."""
     packed = packs.packed(work)
     kernel = _elementwise_kernel(work.source, *packed.code)
     scalars = list(map(np.uint64, work.scalars))
@@ -133,37 +142,41 @@ def _elementwise(work: Elementwise) -> tuple[Callable[..., None], packs.Packed]:
 
 
 def _rehearse(work: Elementwise) -> None:
-    """CuPy compiles an elementwise kernel only in a call, so make one on tiny arrays with the same gaps and repeats."""
+    """Compiles an elementwise kernel by calling it on tiny arrays that have the same gaps and repeats.
+
+    CuPy compiles such a kernel only in a call.
+    """
     call, (shape, views, _) = _elementwise(work)
     arrays = []
-    for _, _, dtype, steps in views:
+    for _, _, dtype, strides in views:
         dense = span = dtype.itemsize
         tiny: list[int] = []
-        for length, step in zip(reversed(shape), reversed(steps), strict=True):
-            tiny.insert(0, 0 if not step else span if step == dense else 2 * span)
-            dense, span = step * length, max(span, 2 * tiny[0])
+        for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+            tiny.insert(0, 0 if not stride else span if stride == dense else 2 * span)
+            dense, span = stride * length, max(span, 2 * tiny[0])
         arrays.append(cupy.ndarray([min(n, 2) for n in shape], dtype, cupy.cuda.alloc(span), tiny))
     call(*arrays)
 
 
-def _elementwise_step(work: Elementwise) -> _Run:
+def _elementwise_runner(work: Elementwise) -> _Run:
     call, (shape, views, _) = _elementwise(work)
 
-    def step(memory: list[Any]) -> None:
-        call(*[cupy.ndarray(shape, dtype, memory[slot] + offset, steps) for slot, offset, dtype, steps in views])
+    def run(memory: list[Any]) -> None:
+        call(*[cupy.ndarray(shape, dtype, memory[slot] + offset, strides) for slot, offset, dtype, strides in views])
 
-    return step
+    return run
 
 
-def _array_step(work: OnArrays, run_function: Callable[..., None]) -> _Run:
-    def step(memory: list[Any]) -> None:
+def _array_runner(work: OnArrays, run_function: Callable[..., None]) -> _Run:
+    def run(memory: list[Any]) -> None:
         arrays = (cupy.ndarray(ref.shape, ref.dtype, memory[ref.slot] + ref.offset, ref.strides) for ref in work.refs)
         run_function(work.function, *arrays)
 
-    return step
+    return run
 
 
-def _step(kernel: Kernel, run_function: Callable[..., None]) -> _Run:
+def _runner(kernel: Kernel, run_function: Callable[..., None]) -> _Run:
+    """Gives the function that queues a kernel of any kind."""
     if isinstance(kernel, OnArrays):
-        return _array_step(kernel, run_function)
-    return _raw_step(kernel) if isinstance(kernel, Launch) else _elementwise_step(kernel)
+        return _array_runner(kernel, run_function)
+    return _launch_runner(kernel) if isinstance(kernel, Launch) else _elementwise_runner(kernel)

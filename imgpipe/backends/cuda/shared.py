@@ -1,4 +1,7 @@
-"""The GPU as a batch's workers see it. They plan its kernels, and hand each task to its owner through shared memory."""
+"""Lets a batch's workers share one GPU.
+
+Each arranges its kernels, and hands its tasks to the owner in shared memory.
+"""
 
 import contextlib
 import hashlib
@@ -34,12 +37,17 @@ _ALIGNMENT = 256
 
 
 class OwnerLost(CannotRun):
+    """The process that held the GPU has ended, so this worker's task got no answer."""
+
     def __str__(self) -> str:
         return "the process that held the GPU was killed, perhaps for lack of memory; try fewer --jobs, or --device cpu"
 
 
 class SharedGpu:
-    """A back end for one process of `sharers`. Making it waits until the owner behind the `door` has started CUDA."""
+    """Sends tasks to the GPU's owner, as the `Backend` of one worker among `sharers`.
+
+    Making it waits until the owner behind `door` has started CUDA.
+    """
 
     name = "gpu"
     # Each worker's strips are pinned, which costs half a second a GiB.
@@ -54,7 +62,10 @@ class SharedGpu:
         self.memory = _StoresOnHost(tensor_cores)
 
     def room_for_arrays(self, wanted: int) -> int:
-        """The owner runs one task at a time, so each may fill the card. Their stores share the host's memory."""
+        """Gives the bytes that this worker's plan may hold.
+
+        The owner runs one task at a time, so each may fill the card. But the workers' stores share the host's memory.
+        """
         own = memory.budget() // (1 if memory.asked() else self._sharers)  # what was asked is shared out already
         return min(self._room, max(wanted, own))
 
@@ -72,7 +83,7 @@ class SharedGpu:
 
 
 class _StoresOnHost:
-    """What a plan would keep on the GPU from phase to phase, a worker keeps itself."""
+    """Stands in for a `GpuMemory`: what a plan would keep on the GPU from phase to phase, a worker keeps itself."""
 
     def __init__(self, tensor_cores: bool) -> None:
         self.number, self._tensor_cores = 0, tensor_cores
@@ -96,19 +107,19 @@ class _StoresOnHost:
         return contextlib.nullcontext(0)
 
 
-class _Planned:
-    """The kernels of a graph, packed for the owner, which knows them by their digest once they were sent."""
+class _Parcel:
+    """Holds the kernels of a graph, packed for the owner, which knows them by their digest once they were sent."""
 
     def __init__(self, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> None:
         self.packed = pickle.dumps(arranger.plan(graph.root, placements, tensor_cores))
         self.digest, self.was_sent = hashlib.blake2b(self.packed, digest_size=16).digest(), False
 
 
-_planned = cache.kept(_Planned)
+_parcel = cache.kept(_Parcel)
 
 
 class _Line:
-    """A connection to the owner, with memory that both of them map. It is the workspace of one task at a time."""
+    """Connects a worker to the owner, with memory that both map. It is the `Workspace` of one task at a time."""
 
     def __init__(self, door: socket.socket) -> None:
         self._file = system.open_in_memory()
@@ -122,7 +133,7 @@ class _Line:
         self.greeting: Greeting = self._answer()
 
     def release(self) -> bool:
-        """Takes back what it has lent, and says whether it is fit for another task."""
+        """Takes back the arrays that the line has lent, and tells whether it is fit for another task."""
         self._lent, self._used = [], 0
         return len(self._bytes) <= MOST_KEPT_BYTES and not self._is_waiting
 
@@ -160,11 +171,11 @@ class _Line:
         for staged, array in zip(arrays, inputs, strict=False):
             if staged is not array:
                 np.copyto(staged, array)
-        planned = _planned(alike(root), tuple((each.strides, 0) for each in arrays), self.greeting.tensor_cores)
-        task = len(self._bytes), spans, planned.digest
-        found = self._answer(*task, None) if planned.was_sent else None
+        parcel = _parcel(alike(root), tuple((each.strides, 0) for each in arrays), self.greeting.tensor_cores)
+        task = len(self._bytes), spans, parcel.digest
+        found = self._answer(*task, None) if parcel.was_sent else None
         if found is None:  # the owner does not have these kernels
-            found, planned.was_sent = self._answer(*task, planned.packed), True
+            found, parcel.was_sent = self._answer(*task, parcel.packed), True
         notes.repeat(found)
         if arrays[-1] is not out:
             np.copyto(out, arrays[-1])

@@ -1,4 +1,4 @@
-"""What the planner offers the templates, and what they propose."""
+"""Defines what the arranger offers the templates, and what they propose."""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -15,7 +15,7 @@ from imgpipe.graph.windows import Correlate, Window
 
 
 class OnArrays(NamedTuple):
-    """An array function, with its output and then its inputs."""
+    """Describes a kernel that calls an array function, with `refs` for its output and then its inputs."""
 
     function: ArrayFunction
     refs: tuple[Ref, ...]
@@ -35,7 +35,10 @@ _Filter = TypeVar("_Filter", bound=Window, covariant=True)
 
 
 class Filtering(NamedTuple, Generic[_Filter]):
-    """`source`, bordered by `extend`, goes through `filter` and then through `epilogue`."""
+    """Describes one pass of a GPU's kernel: a window, with its border and the pointwise work after it.
+
+    `source`, bordered by `extend`, goes through `filter` and then through `epilogue`.
+    """
 
     source: Node
     extend: Extend | None
@@ -49,11 +52,12 @@ class Filtering(NamedTuple, Generic[_Filter]):
 
     @property
     def kernels(self) -> int:
+        """Gives how many kernels of taps the filter has. Any window but a correlation counts as one."""
         return len(self.filter.taps) if isinstance(self.filter, Correlate) else 1
 
     @property
     def takes_channels_as_columns(self) -> bool:
-        """Whether its filter sees a row of interleaved pixels as one of single values, and kernel k picks channel k."""
+        """Tells whether the filter sees interleaved pixels as a row of single values. Kernel k then picks channel k."""
         return self.source.shape.channels != self.filter.inputs[0].shape.channels
 
     @property
@@ -66,12 +70,13 @@ class Filtering(NamedTuple, Generic[_Filter]):
 
     @property
     def sum_type(self) -> DType:
+        """Gives the type in which the filter hands its values to the epilogue."""
         node = self.filter
         return whole_type(node.peak) if node.exact and isinstance(node, Correlate) else held_type(node)
 
     @property
     def chain_type(self) -> DType:
-        """The type in which all products can be added one by one within the bound on the error."""
+        """Gives the type in which all products can be added one by one within the bound on the error."""
         return FLOAT64 if not self.filter.exact and self.taps[0].size > MOST_FLOAT32_TAPS else self.sum_type
 
 
@@ -79,6 +84,8 @@ Weighing = Filtering[Correlate]
 
 
 class Memory(Protocol):
+    """Describes what templates may ask of the `Arranger`: where a node lies, and new buffers."""
+
     interleaved: bool
 
     def ref(self, node: Node) -> Ref: ...
@@ -89,19 +96,25 @@ class Memory(Protocol):
 
 
 class Offer(NamedTuple, Generic[_Filter]):
+    """Describes a window that the arranger offers to each template in turn."""
+
     last: Filtering[_Filter]
+    """The pass that makes the output."""
     lanes: int
     """How many interleaved channels a row of the output should have."""
     tensor_cores: bool
     memory: Memory
     earlier: Callable[[list[Filtering[Window]]], Filtering[Window] | None]
-    """The pass that makes the input of these, if it could run in the same kernel and no better template wants it."""
+    """Gives the pass before these passes, if it could run in the same kernel and no better template wants it."""
 
 
 class Proposal(NamedTuple):
-    """`launch` takes the values of `source`, and the output."""
+    """Holds a template's answer when it takes an offer.
+
+    `launch` makes the launches, from `Ref`s of `source` and output.
+    """
 
     source: Node
     launch: Callable[[Ref, Ref], list[Launch]]
     lanes: tuple[int, int] | None = None
-    """If it needs rows that are runs of memory: how many channels those of the input and the output interleave."""
+    """How many channels the rows of the input and of the output interleave, if they have to be runs of memory."""

@@ -21,11 +21,11 @@ _RADIUS_UNIT = 4
 
 
 class _Layout(NamedTuple):
-    """Where a tile lies in shared memory. Its values in the type of the sums come first."""
+    """Describes where a tile lies in shared memory, in bytes. Its values in the type of the sums come first."""
 
     pitch: int
     raw_start: int
-    """Where the input's own values start. They are the same if their type is."""
+    """Where the tile starts in the input's own type. It is 0 if that is the type of the sums."""
     raw_pitch: int
     shared_bytes: int
 
@@ -41,6 +41,7 @@ def _layout(one: Filtering[Bilateral], lanes: int) -> _Layout:
 
 
 def propose(offer: Offer[Bilateral]) -> Proposal | None:
+    """Takes a bilateral mean if all its channels are interleaved and a tile fits in shared memory."""
     one, lanes = offer.last, offer.lanes
     if (
         lanes != one.filter.shape.channels

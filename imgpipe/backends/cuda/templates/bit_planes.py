@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/bit_planes.cu."""
+"""Configures kernels/cuda/bit_planes.cu, which finds any rank of a large window by counting bits."""
 
 import functools
 import math
@@ -18,6 +18,7 @@ _SPLIT_ROWS = 8
 
 
 def propose(offer: Offer[Rank]) -> Proposal | None:
+    """Takes any rank but an extreme, if its window has several columns and its values have up to 64 bits."""
     node = offer.last.filter
     suits = not node.is_extreme and node.extent[1] > 1 and node.dtype.itemsize <= 8
     return Proposal(node.inputs[0], functools.partial(_launch, offer)) if suits else None
@@ -31,7 +32,10 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
     bits, words = max(node.bits, 1), ceil_div(out.shape.width, _WARP) + len(footprint)
     plane_count = bits if node.exact else bits + 1  # one more marks NaN
     size = math.prod(source.shape[:Y]) * words * source.shape.height * plane_count
-    planes, masks = offer.memory.temporary(Shape(width=size), INT32, False), offer.memory.constant(footprint.tobytes())
+    planes, masks = (
+        offer.memory.temporary(Shape(width=size), INT32, interleaved=False),
+        offer.memory.constant(footprint.tobytes()),
+    )
     types = {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}
 
     def launch(function: str, target: Ref, tile: tuple[int, int]) -> Launch:

@@ -22,6 +22,8 @@ _SLIDING_OVERLAP = 3
 
 
 class Design(NamedTuple):
+    """Holds the function of the template that sums a box, the type of its totals, and the shape of its launch."""
+
     function: str
     total: DType
     tile: tuple[int, int]
@@ -34,6 +36,7 @@ class Design(NamedTuple):
 
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
+    """Takes a box that is too long, or a column whose stride is too wide, for plain sums to be faster."""
     one, node, length = offer.last, offer.last.filter, offer.last.taps.size
     is_column = node.extent[0] > 1
     along, across = node.stride if is_column else node.stride[::-1]
@@ -55,6 +58,7 @@ def _total_type(one: Weighing) -> DType:
 
 
 def _columns(one: Weighing, lanes: int) -> Design:
+    """Designs the launch for a column of taps. Threads slide down their columns if the windows overlap enough."""
     node, length, stride = one.filter, one.taps.size, one.filter.stride[0]
     slides, width = length > _SLIDING_OVERLAP * stride, balanced(node.shape.width, _THREADS // lanes // 32 * 32, 32)
     # Floats go in the blocks that cuts keep whole.
@@ -70,12 +74,14 @@ def _columns(one: Weighing, lanes: int) -> Design:
 
 
 def _rows(one: Weighing) -> Design:
+    """Designs the launch for a row of taps on integers, with a warp for each row."""
     shape, most = one.filter.shape, ceil_div(max(_FEWEST_COLUMNS, one.taps.size), one.filter.stride[1])
     height = min(shape.height, _THREADS // 32)
     return Design("box_rows", _total_type(one), (height, balanced(shape.width, most, 32)), 32 * height)
 
 
 def _doubling(one: Weighing) -> Design:
+    """Designs the launch for a row of taps on floats, which adds sums of 1, 2, 4... values and subtracts nothing."""
     length, stride = one.taps.size, one.filter.stride[1]
     values = _DOUBLED_VALUES if length > _DOUBLED_VALUES // 8 else _DOUBLED_VALUES // 2
     width = balanced(one.filter.shape.width, (values - length) // stride + 1, 1)
@@ -91,7 +97,7 @@ def _launch(offer: Offer[Correlate], design: Design, stride: int, source: Ref, o
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
     arguments.border(one.extend, one.source.shape, source.dtype)
     ends = blocks * tile[0] * threads * total.itemsize if slides and not node.exact else 1
-    arguments.pointer(offer.memory.temporary(Shape(width=ends), UINT8, False).slot)
+    arguments.pointer(offer.memory.temporary(Shape(width=ends), UINT8, interleaved=False).slot)
     arguments.pack("q", length)
     arguments.add_bytes(value_bytes(one.taps.flat[0], total))
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)

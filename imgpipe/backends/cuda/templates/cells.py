@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/histogram.cu and moments.cu, in which a block has a whole cell."""
+"""Configures kernels/cuda/histogram.cu and moments.cu, in which a block of threads has a whole cell."""
 
 import math
 
@@ -26,6 +26,7 @@ def _items(source: Ref) -> int:
 
 
 def count(node: Histogram, out: Ref, source: Ref, starts: Ref | None = None) -> Launch:
+    """Gives the launch that counts each cell's values, or with `starts` one digit of their keys."""
     wanted = out.shape.results if starts else 1
     block_bins = min(out.shape.width, _MOST_SHARED_BINS // wanted)
     arguments = _arguments(node, source, out, starts or source)
@@ -38,6 +39,7 @@ def count(node: Histogram, out: Ref, source: Ref, starts: Ref | None = None) -> 
 
 
 def moments(node: CellMoments, out: Ref, source: Ref) -> Launch:
+    """Gives the launch that sums each cell's moments."""
     types = {"In": source.dtype, "Sum": INT64 if node.is_exact else FLOAT64}
     definitions = config("Config", types, {"THREADS": _SUMMING_THREADS, "ITEMS": _items(source)})
     blocks, arguments = math.prod(out.shape[:X]), _arguments(node, source, out)

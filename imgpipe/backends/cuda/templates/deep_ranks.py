@@ -19,6 +19,7 @@ _ROWS = {36: 8, 125: 4, 175: 2}
 
 
 def propose(offer: Offer[DeepRank]) -> Proposal | None:
+    """Takes a rank in 3-D whose window is small enough to be sorted in registers."""
     node = offer.last.filter
     suits = node.is_sorted and node.count <= max(_ROWS) and node.dtype.itemsize <= 8
     return Proposal(node.inputs[0], functools.partial(_launch, offer)) if suits else None
@@ -34,9 +35,9 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
     arguments.pack("q", source.strides[node.axis])
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
     code.pack(arguments)
-    # A step that is known makes most addresses constants, but a large one may differ for each size.
-    step = source.strides[X] if abs(source.strides[X]) <= 4 * source.dtype.itemsize else 0
-    constants = {"ROWS": rows, "COLUMNS": columns, "STEP": step}
+    # A stride that is known makes most addresses constants, but a large one may differ for each size.
+    stride = source.strides[X] if abs(source.strides[X]) <= 4 * source.dtype.itemsize else 0
+    constants = {"ROWS": rows, "COLUMNS": columns, "STEP": stride}
     network = _written(node.footprint.shape, np.packbits(node.footprint).tobytes(), node.rank, rows)
     definitions = config(
         "Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, network + finish
@@ -47,7 +48,10 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
 
 @cache.kept
 def _written(shape: tuple[int, ...], packed: bytes, rank: int, rows: int) -> str:
-    """The network's lines are rows, each with the items of all layers."""
+    """Writes the C++ function that finds a rank for so many rows, under a footprint of this shape with `packed` bits.
+
+    The network's lines are rows, each with the items of all layers.
+    """
     footprint = np.unpackbits(np.frombuffer(packed, np.uint8), count=int(np.prod(shape))).reshape(shape)
     places, network, width = np.argwhere(footprint).tolist(), Network(1), shape[2]
     windows = {(row, 0): frozenset((row + y, z * width + x) for z, y, x in places) for row in range(rows)}

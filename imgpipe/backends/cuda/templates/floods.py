@@ -1,4 +1,4 @@
-"""Configures floods.cu. Arrays are contiguous, and if `is_deep` their channels are layers."""
+"""Configures kernels/cuda/floods.cu. Arrays are contiguous, and if `is_deep` their channels are layers."""
 
 import enum
 from collections.abc import Callable
@@ -21,7 +21,9 @@ _ARRAYS = (
 )
 
 
-class _Step(enum.IntEnum):
+class _Action(enum.IntEnum):
+    """Numbers the actions of the template. Each launch does one of them."""
+
     CLEAR_FLAGS, SHORTEN, LEAD_DOWN, FLATTEN, FIND_EXIT, LEAVE_SETS = range(6)
     CLEAR_FRONT, START_STEPS, START_FRONT, TAKE_STEP, LEAD_TO_SEED, LABEL = range(6, 12)
 
@@ -30,8 +32,8 @@ def _exit_type(levels: Ref) -> DType:
     return INT64 if levels.dtype == INT64 else INT32
 
 
-def _launcher(is_deep: bool, diagonal: bool, **arrays: Ref) -> Callable[[_Step, int], Launch]:
-    """Gives a function that makes the launch of a step in a round. `arrays` are those that the steps use."""
+def _launcher(is_deep: bool, diagonal: bool, **arrays: Ref) -> Callable[[_Action, int], Launch]:
+    """Gives a function that makes the launch of an action in a round. `arrays` are those that the actions use."""
     levels, seeds = arrays["levels"], arrays.get("seeds")
     shape, label = levels.shape, seeds.dtype if seeds else UINT32
     types = {"Level": levels.dtype, "Exit": _exit_type(levels), "Index": index_type(shape.size), "Label": label}
@@ -39,15 +41,15 @@ def _launcher(is_deep: bool, diagonal: bool, **arrays: Ref) -> Callable[[_Step, 
     definitions = config("Config", types, constants)
     definitions += "struct Args { Flooding<Config> job; i64 step, round; };"
 
-    def launch(step: _Step, number: int) -> Launch:
+    def launch(action: _Action, number: int) -> Launch:
         arguments = Arguments()
         for name in _ARRAYS:
             if name in arrays:
                 arguments.pointer(arrays[name].slot, arrays[name].offset)
             else:
                 arguments.pack("q", 0)
-        arguments.pack("6q", shape.size, shape.width, shape.height, shape.channels if is_deep else 1, step, number)
-        blocks = min(ceil_div(shape.size, _THREADS), _FRONT_BLOCKS if step is _Step.TAKE_STEP else _MOST_BLOCKS)
+        arguments.pack("6q", shape.size, shape.width, shape.height, shape.channels if is_deep else 1, action, number)
+        blocks = min(ceil_div(shape.size, _THREADS), _FRONT_BLOCKS if action is _Action.TAKE_STEP else _MOST_BLOCKS)
         return arguments.launch("floods.cu", definitions, "flood<Config>", blocks, _THREADS, resident=_RESIDENT)
 
     return launch
@@ -58,24 +60,27 @@ def _halvings(shape: Shape, is_deep: bool) -> int:
     return (shape.height * shape.width * (shape.channels if is_deep else 1)).bit_length()
 
 
-def _shortening(launch: Callable[[_Step, int], Launch], halvings: int) -> list[Launch]:
+def _shortening(launch: Callable[[_Action, int], Launch], halvings: int) -> list[Launch]:
     """Gives the launches after which each pixel leads to the end of its way."""
-    return [launch(_Step.SHORTEN, turn) for turn in range(ceil_div(halvings, _HOP_BITS))]
+    return [launch(_Action.SHORTEN, turn) for turn in range(ceil_div(halvings, _HOP_BITS))]
 
 
 def flood_levels(memory: Memory, levels: Ref, values: Ref, starts: Ref, is_deep: bool, diagonal: bool) -> list[Launch]:
+    """Gives the launches that find the level at which a flood from `starts` reaches each pixel of `values`."""
     each_pixel, index = Shape(width=levels.shape.size), index_type(levels.shape.size)
     # After the first round each at least halves the sets, and a last one takes the last set to a start.
     rounds = _halvings(levels.shape, is_deep) + 1
     types = {"parents": index, "sets": index, "exits": _exit_type(levels), "rounds": UINT32, "ways": UINT8}
-    own = {name: memory.temporary(each_pixel, dtype, False) for name, dtype in types.items()}
-    own |= {name: memory.temporary(Shape(width=rounds + 1), UINT32, False) for name in ("is_busy", "is_short")}
+    own = {name: memory.temporary(each_pixel, dtype, interleaved=False) for name, dtype in types.items()}
+    own |= {
+        name: memory.temporary(Shape(width=rounds + 1), UINT32, interleaved=False) for name in ("is_busy", "is_short")
+    }
     launch = _launcher(is_deep, diagonal, levels=levels, values=values, starts=starts, **own)
-    each_round = _Step.FIND_EXIT, _Step.LEAVE_SETS, _Step.FLATTEN
+    each_round = _Action.FIND_EXIT, _Action.LEAVE_SETS, _Action.FLATTEN
     return [
-        *(launch(_Step.CLEAR_FLAGS, rounds + 1), launch(_Step.LEAD_DOWN, 0)),
-        *(*_shortening(launch, rounds - 1), launch(_Step.FLATTEN, 0)),
-        *(launch(step, number) for number in range(1, rounds) for step in each_round),
+        *(launch(_Action.CLEAR_FLAGS, rounds + 1), launch(_Action.LEAD_DOWN, 0)),
+        *(*_shortening(launch, rounds - 1), launch(_Action.FLATTEN, 0)),
+        *(launch(action, number) for number in range(1, rounds) for action in each_round),
     ]
 
 
@@ -90,19 +95,24 @@ def count_steps(
     diagonal: bool,
     is_first: bool,
 ) -> list[Launch]:
+    """Gives the launches that count the watershed's steps `STEPS_A_CALL` further, breadth first from the `front`."""
     launch = _launcher(is_deep, diagonal, steps=steps, levels=levels, seeds=seeds, queue=queue, front=front)
-    starting = (_Step.CLEAR_FRONT, _Step.START_STEPS, _Step.START_FRONT) if is_first else ()
-    return [*(launch(step, 0) for step in starting), *(launch(_Step.TAKE_STEP, turn) for turn in range(STEPS_A_CALL))]
+    starting = (_Action.CLEAR_FRONT, _Action.START_STEPS, _Action.START_FRONT) if is_first else ()
+    return [
+        *(launch(action, 0) for action in starting),
+        *(launch(_Action.TAKE_STEP, turn) for turn in range(STEPS_A_CALL)),
+    ]
 
 
 def label_basins(
     memory: Memory, labels: Ref, levels: Ref, seeds: Ref, steps: Ref, is_deep: bool, diagonal: bool
 ) -> list[Launch]:
+    """Gives the launches that label each pixel with the seed that its way downhill ends at."""
     halvings = _halvings(levels.shape, is_deep)
     own = {
-        "sets": memory.temporary(Shape(width=levels.shape.size), index_type(levels.shape.size), False),
-        "is_short": memory.temporary(Shape(width=halvings + 1), UINT32, False),
+        "sets": memory.temporary(Shape(width=levels.shape.size), index_type(levels.shape.size), interleaved=False),
+        "is_short": memory.temporary(Shape(width=halvings + 1), UINT32, interleaved=False),
     }
     launch = _launcher(is_deep, diagonal, labels=labels, levels=levels, seeds=seeds, steps=steps, **own)
-    starting = launch(_Step.CLEAR_FLAGS, halvings + 1), launch(_Step.LEAD_TO_SEED, 0)
-    return [*starting, *_shortening(launch, halvings), launch(_Step.LABEL, 0)]
+    starting = launch(_Action.CLEAR_FLAGS, halvings + 1), launch(_Action.LEAD_TO_SEED, 0)
+    return [*starting, *_shortening(launch, halvings), launch(_Action.LABEL, 0)]

@@ -13,29 +13,30 @@ from imgpipe.backends.cuda.work import Offer, Proposal, Weighing
 from imgpipe.graph.types import FLOAT32, FLOAT64, UINT8, Array, DType, Shape, ceil_div
 from imgpipe.graph.windows import EXACT_FOURIER_PEAK, WILD_FROM, Correlate
 
-# The points that one block of threads transforms.
+# The bytes of the points that one block of threads transforms.
 _BLOCK_BYTES = 32 << 10
 # From so many taps on, this is faster than sums: by the transform's type, and whether tensor cores would do those.
 _FEWEST_TAPS = {(FLOAT32, False): 260, (FLOAT32, True): 1100, (FLOAT64, False): 440, (FLOAT64, True): 6000}
 _SHORTEST_COLUMN = 129
-# Those hold for up to so many transformed values for each output.
+# Those numbers of taps hold for up to so many transformed values for each output.
 _USUAL_EXCESS = 2.5
 _MOST_SPECTRA_BYTES = 1 << 30
 
 
 def twiddles(points: int, dtype: DType) -> bytes:
-    """The roots of unity that `transform` of kernels/cuda/fft.cuh reads."""
+    """Gives the roots of unity that `transform` of kernels/cuda/fft.cuh reads."""
     slot, thread = np.indices((16, points // 16))
-    passes, done = [], 16
+    rounds, done = [], 16
     while done < points:
         radix = min(points // done, 16)
         digit, butterfly = np.divmod(slot, 16 // radix)
-        passes.append(np.exp(-2j * np.pi * digit * ((thread + butterfly * points // 16) % done) / (radix * done)))
+        rounds.append(np.exp(-2j * np.pi * digit * ((thread + butterfly * points // 16) % done) / (radix * done)))
         done *= 16
-    return complex_bytes(np.array(passes or [0j]), dtype)
+    return complex_bytes(np.array(rounds or [0j]), dtype)
 
 
 def complex_bytes(values: Array, dtype: DType) -> bytes:
+    """Gives complex numbers as the bytes of their real and imaginary parts, in this real type."""
     return value_bytes(np.ascontiguousarray(values).view(FLOAT64), dtype)
 
 
@@ -44,6 +45,7 @@ def _real_type(one: Weighing) -> DType:
 
 
 def _tile(node: Correlate) -> tuple[int, int]:
+    """Gives the rows and columns of the output that one transform makes."""
     return 2 * (node.column_points - node.reach[0]), node.row_points - node.reach[1]
 
 
@@ -52,6 +54,7 @@ def _tile_count(node: Correlate, frame: tuple[int, ...]) -> int:
 
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
+    """Takes a kernel that fits the template's limits, and has so many taps that FFTs beat any way of summing."""
     one, node, real = offer.last, offer.last.filter, _real_type(offer.last)
     if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or one.epilogue.combines:
         return None
@@ -70,7 +73,7 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
 
 
 def _spectra(taps: Array, height: int, width: int, group: int) -> Array:
-    """Conjugated, and in the order of a tile's points."""
+    """Gives the kernels' spectra, conjugated and in the order of a tile's points."""
     if taps.shape[2] == 1:
         return np.fft.fft(taps, height, 1).conj().repeat(group, 2)
     return np.fft.fft2(taps, (height, width)).conj().reshape(len(taps), height, -1, group).swapaxes(1, 2)
@@ -90,7 +93,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
     plain_taps = memory.constant(value_bytes(taps if is_wild else 0, real))
     count = math.prod(out.shape[:3]) * _tile_count(node, out.shape[3:])
     tiles, wild = (
-        memory.temporary(Shape(width=size), UINT8, False).slot
+        memory.temporary(Shape(width=size), UINT8, interleaved=False).slot
         for size in (count * height * width * 2 * real.itemsize, count * height * width // 4 if is_wild else 1)
     )
     code = Code(memory.ref)
@@ -108,7 +111,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
 
-    def launch(step: str, length: int) -> Launch:
+    def launch(function: str, length: int) -> Launch:
         arguments = Arguments()
         arguments.tiling(source, out, out.shape.channels, *_tile(node), out.shape.results)
         arguments.border(one.extend, one.source.shape, source.dtype)
@@ -116,7 +119,9 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
             arguments.pointer(slot)
         arguments.pack("2q", rows, columns)
         code.pack(arguments)
-        blocks, call = count * height * width // points, f"Fourier<Config>().{step}"
-        return arguments.launch("fourier.cu", definitions, call, blocks, points // 16, _BLOCK_BYTES * 17 // 16, 3)
+        blocks, call = count * height * width // points, f"Fourier<Config>().{function}"
+        return arguments.launch(
+            "fourier.cu", definitions, call, blocks, points // 16, _BLOCK_BYTES * 17 // 16, resident=3
+        )
 
     return [launch("rows_forward", width), launch("columns", height), launch("rows_back", width)]

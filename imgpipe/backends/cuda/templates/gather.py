@@ -20,17 +20,19 @@ _THREADS = 256
 
 
 class Way(NamedTuple):
-    """A function of `Gather`, and what it takes."""
+    """Names the function of the template's `Gather` that computes a window, with what that function takes."""
 
     function: str
     places: Array
+    """The places of the window that are read, from its corner."""
     table: bytes
     option: int = 0
     rows: int = 8
+    """How many rows a thread computes."""
     channels: int = 1
     sum_type: DType | None = None
     table_length: int = 0
-    """If given, the kernel gets it in place of the number of places."""
+    """The length of a table for lookups. Unless it is 0, the kernel gets it in place of the number of places."""
 
 
 def _rank(node: Rank) -> Way:
@@ -95,4 +97,8 @@ def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
     compute = f"template <class Own> static DEVICE void compute(Own& own) {{ own.{way.function}(); }}"
     definitions = config("Config", types, constants, compute + finish)
     definitions += f"struct Args {{ Tiling tiling; Places places; {code.member()} }};"
-    return [arguments.launch("gather.cu", definitions, "gather<Config>", blocks, pixels * lanes, 0, 2, _THREADS)]
+    return [
+        arguments.launch(
+            "gather.cu", definitions, "gather<Config>", blocks, pixels * lanes, resident=2, most_threads=_THREADS
+        )
+    ]

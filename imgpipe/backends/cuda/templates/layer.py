@@ -27,7 +27,10 @@ _TF32_BITS = 11
 
 
 class Design(NamedTuple):
-    """Shared memory has an address for each pixel, and then `planes`: a chunk of channels, and perhaps zeros."""
+    """Describes a tile's input in shared memory: an address for each pixel, and then `planes` of `plane` values each.
+
+    The planes are those of one `chunk` of channels, and perhaps one of zeros.
+    """
 
     height: int
     width: int
@@ -40,24 +43,26 @@ class Design(NamedTuple):
 
 
 def _strides(node: Correlate) -> tuple[int, ...]:
-    """The strides in shared memory. Where a window has one row or column, the others are not even loaded."""
+    """Gives the strides in shared memory. Where a window has one row or column, the others are not even loaded."""
     return tuple(stride if count > 1 else 1 for stride, count in zip(node.stride, node.extent, strict=True))
 
 
 def _piece(ref: Ref, most: int) -> int:
-    """How many of a pixel's channels can move at once."""
+    """Gives how many of a pixel's channels can move at once."""
     count = math.gcd(ref.shape.channels, most)
     is_packed = ref.has_lanes(ref.shape.channels) and ref.rows_aligned(count * ref.dtype.itemsize, ref.shape.channels)
     return count if is_packed else 1
 
 
 def _has_only_halves(one: Weighing) -> bool:
+    """Tells whether the pixels are float16, the taps are exact in float16, and the sums are float32."""
     with np.errstate(over="ignore"):
         is_half = one.source.dtype == FLOAT16 and (one.taps.astype(FLOAT16) == one.taps).all()
     return bool(is_half and one.filter.dtype == FLOAT32)
 
 
 def _design(one: Weighing, paired: int) -> Design | None:
+    """Chooses the largest even chunks of channels that fit in shared memory, or gives None if not one channel fits."""
     node, (_, channels, rows, columns) = one.filter, one.taps.shape
     height, width = (
         (size - 1) * stride + reach + 1
@@ -78,6 +83,7 @@ def _design(one: Weighing, paired: int) -> Design | None:
 
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
+    """Takes a filter that mixes channels, if it has enough taps and its tile fits in shared memory."""
     one = offer.last
     suits = one.filter.mixes and one.taps.size >= _FEWEST_TAPS and one.sum_type.itemsize <= 8
     design = _design(one, 2 if offer.tensor_cores and _has_only_halves(one) else 1) if suits else None
@@ -85,7 +91,10 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
 
 
 def _terms(one: Weighing, design: Design) -> Array:
-    """Where each term's pixel lies in shared memory. Terms that only fill the last step lie in the plane of zeros."""
+    """Gives where each term's pixel lies in shared memory, in rows of eight: the template's steps.
+
+    Terms that only fill the last step lie in the plane of zeros.
+    """
     count = design.chunk // design.paired
     (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, count))
     offsets = (channel * design.plane + row * gap_y * design.width + column * gap_x).ravel()
@@ -93,7 +102,7 @@ def _terms(one: Weighing, design: Design) -> Array:
 
 
 def _matrices(one: Weighing, design: Design, outputs: int) -> Array:
-    """The taps as [group, output, chunk, step, term]. A pair of float16 is one word."""
+    """Orders the taps as [group, output, chunk, step, term]. A pair of float16 is one word."""
     kernels, channels, rows, columns = one.taps.shape
     taps = np.pad(one.taps, [(0, -kernels % outputs), (0, -channels % design.chunk), (0, 0), (0, 0)])
     chunks = taps.reshape(len(taps), -1, design.chunk, rows * columns).swapaxes(2, 3)
@@ -115,7 +124,10 @@ def _fragments(matrices: Array) -> Array:
 
 
 def _resident_blocks(octets: int, drifts: bool) -> int:
-    """With more blocks on a multiprocessor, sums would spill. Sums that are set aside take as many registers again."""
+    """Gives how many blocks should share a multiprocessor. With more, sums would spill from the registers.
+
+    If a long sum `drifts`, pieces of it are set aside, which take as many registers again.
+    """
     blocks = 4 if octets <= 4 else 3
     return blocks - 1 if drifts else blocks
 

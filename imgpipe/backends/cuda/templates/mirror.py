@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/mirror.cu."""
+"""Configures kernels/cuda/mirror.cu, which copies a flipped array."""
 
 from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, carrier, config
@@ -11,7 +11,7 @@ _SHORTEST = 32
 
 def _unmirrored(source: Ref) -> Ref:
     width = source.shape.width
-    return source.part(X, width - 1, width, -1) if source.strides[X] < 0 else source
+    return source.along(X, width - 1, width, -1) if source.strides[X] < 0 else source
 
 
 def _lanes(out: Ref) -> int:
@@ -20,7 +20,7 @@ def _lanes(out: Ref) -> int:
 
 
 def suits(source: Ref, out: Ref) -> bool:
-    """Whether the rows of both are runs of memory, and `source` is flipped along X or Y."""
+    """Tells whether both arrays are large, with rows that are runs of memory, and `source` is flipped along X or Y."""
     if min(source.strides[Y:]) >= 0:
         return False
     is_large = source.shape == out.shape and min(out.shape[Y:]) >= _SHORTEST and out.dtype.itemsize <= 8

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/mix.cu."""
+"""Configures kernels/cuda/mix.cu, for pointwise work that makes one value of each pixel's interleaved channels."""
 
 from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
@@ -15,7 +15,7 @@ _SHORTEST = 32
 
 
 def suits(expression: Expression, out: Ref, memory: Memory) -> bool:
-    """Whether its operands are channels of one interleaved picture, of which it makes one."""
+    """Tells whether an expression's operands are channels of one interleaved picture, of which it makes one channel."""
     picks = [each for each in expression.operands if isinstance(each, Remap) and each.picks_planes]
     if len(picks) < 2 or picks != expression.operands or len(expression.members) > MOST_OPERATIONS:
         return False

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/pad.cu."""
+"""Configures kernels/cuda/pad.cu, which adds a border and does nothing else."""
 
 import functools
 

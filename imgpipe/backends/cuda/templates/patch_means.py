@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/patch_means.cu."""
+"""Configures kernels/cuda/patch_means.cu, which computes non-local means."""
 
 import functools
 from typing import NamedTuple
@@ -11,28 +11,32 @@ from imgpipe.graph.patches import PatchMeans
 from imgpipe.graph.types import ceil_div
 
 _WARPS = 4
-# What every card allows a block. Registers leave room for only two or three blocks anyway.
+# The shared memory that every card allows a block. Registers leave room for only two or three blocks anyway.
 _SHARED_BYTES = 64 << 10
 _REGISTERS = 245
 # A thread's rows and columns, from the fastest. Each divides `PatchMeans.block`.
 _THREAD_SHAPES = ((8, 4), (8, 2), (4, 2), (8, 1), (4, 1), (2, 1))
 # Up to so many offsets of a row are staged at once. It is fixed, so that other windows compile nothing new.
-_PART_WIDTH = 21
+_OFFSET_COLUMNS = 21
 
 
 class Design(NamedTuple):
+    """Holds the rows and columns that one thread computes, and how the search window goes through shared memory."""
+
     rows: int
     columns: int
-    part_height: int
-    """How many rows of offsets fit in shared memory. If none do, each value is read from global memory."""
+    offset_rows: int
+    """How many rows of offsets fit in shared memory (the template's `part_height`). If 0, global memory is read."""
     row_bytes: int
 
     @property
     def run(self) -> int:
-        return 32 + ceil_div(_PART_WIDTH - 1, self.columns)
+        """Gives how many threads' columns a row in shared memory has: a warp's, and more for the offsets."""
+        return 32 + ceil_div(_OFFSET_COLUMNS - 1, self.columns)
 
 
 def _design(node: PatchMeans) -> Design:
+    """Chooses the fastest shape for a thread whose values fit in its registers."""
     channels, words = node.shape.channels, node.dtype.itemsize // 4
 
     def suits(rows: int, columns: int) -> bool:
@@ -56,7 +60,7 @@ def _launch(offer: Offer[PatchMeans], source: Ref, out: Ref) -> list[Launch]:
     own_lanes = 32 - 2 * ceil_div(node.patch // 2, design.columns)
     blocks = arguments.tiling(source, out, 1, _WARPS * design.rows, own_lanes * design.columns)
     arguments.border(one.extend, one.source.shape, source.dtype)
-    arguments.pack("6i", *node.search, node.layers, design.part_height or node.search[0], _PART_WIDTH, 0)
+    arguments.pack("6i", *node.search, node.layers, design.offset_rows or node.search[0], _OFFSET_COLUMNS, 0)
     arguments.add_bytes(value_bytes(node.exponent, node.dtype))
     _, finish = code.finish(one.epilogue, node.dtype, out.dtype)
     code.pack(arguments)
@@ -66,10 +70,10 @@ def _launch(offer: Offer[PatchMeans], source: Ref, out: Ref) -> list[Launch]:
         "CHANNELS": node.shape.channels,
         "PATCH": node.patch,
         "RUN": design.run,
-        "STAGED": design.part_height > 0,
+        "STAGED": design.offset_rows > 0,
     }
     definitions = config("Config", {"In": source.dtype, "Sum": node.dtype, "Out": out.dtype}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Search<Config::Sum> search; {code.member()} }};"
-    staged_rows = _WARPS * design.rows + node.patch + design.part_height - 2 if design.part_height else 0
+    staged_rows = _WARPS * design.rows + node.patch + design.offset_rows - 2 if design.offset_rows else 0
     shared_bytes = staged_rows * design.row_bytes
     return [arguments.launch("patch_means.cu", definitions, "patch_means<Config>", blocks, 32 * _WARPS, shared_bytes)]

@@ -27,22 +27,27 @@ _HEAD = (
 
 
 class Patch(NamedTuple):
-    """The sums that one thread holds."""
+    """Describes the shape of the sums that one thread holds: `height` rows, each a `run` of so many values."""
 
     height: int
     run: int
 
 
 class Written(NamedTuple):
+    """Holds the lines of C++ that fill one thread's patch, and what the design has to know of them."""
+
     patch: Patch
     effort: float
     """Instructions for each value."""
     lines: list[str]
     resident: int = 5
+    """How many blocks should fit on a multiprocessor together, given the registers that the code needs."""
     numbers: Array = np.zeros(1)
+    """The values that the code gets as its argument `numbers`."""
 
     @property
     def function(self) -> str:
+        """Gives the lines as the C++ function `fill`, which the template calls."""
         return "\n        ".join([_HEAD + " {", *self.lines]) + "\n    }"
 
 
@@ -65,7 +70,9 @@ def _ridges(node: Ridges) -> Written:
     )
     call = f"find_ridges<Pass, {c_type(node.real)}, {int(node.squares)}>(sums, in, numbers, top, left);"
     patch = Patch(8 if node.real == FLOAT32 else 4, 4)
-    return Written(patch, 45, [call], 4, np.array([*node.levels, top, bottom, left, right], float))
+    return Written(
+        patch, effort=45, lines=[call], resident=4, numbers=np.array([*node.levels, top, bottom, left, right], float)
+    )
 
 
 def _mosaic(node: Mosaic) -> Written:
@@ -78,11 +85,11 @@ def _mosaic(node: Mosaic) -> Written:
             factors = f"{total}({taps[row, column].item()!r}), line{y + row}.template get<{total}>({x + column})"
             value = f"multiply_add({factors}, {value or f'{total}(0)'})"
         lines.append(f"sums[0][{y}][{3 * x + channel}] = {value};")
-    return Written(patch, np.count_nonzero(node.taps) / 12, lines)
+    return Written(patch, effort=np.count_nonzero(node.taps) / 12, lines=lines)
 
 
 class _Ranking(NamedTuple):
-    """The comparisons that give one rank for each window of a patch."""
+    """Holds the comparisons that give one rank for each window of a patch."""
 
     height: int
     columns: int
@@ -94,7 +101,10 @@ class _Ranking(NamedTuple):
 
 @cache.kept
 def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite: bool, is_line: bool) -> Written:
-    """Narrow integers go two to a word: one from each half of the run."""
+    """Writes the sorting network for a rank of the values at `places`, in the largest patch that compiles quickly.
+
+    Narrow integers go two to a word: one from each half of the run.
+    """
     paired = 2 if dtype.kind != "f" and dtype.itemsize <= 2 else 1
     is_extreme = rank in (0, len(places) - 1)
     least = 1 if is_extreme else len(places) * lanes**0.5  # few terms for each window are hoped for
@@ -107,7 +117,7 @@ def _rank(places: tuple[Place, ...], rank: int, dtype: DType, lanes: int, finite
     span = ranking.columns * paired + max(x for _, x in places)
     lines = [*_term_lines(ranking, dtype, paired, span, nan_first=rank == 0), *_result_lines(ranking, paired)]
     patch, resident = Patch(ranking.height, ranking.columns * paired), 5 if is_extreme or len(places) < 25 else 3
-    return Written(patch, len(ranking.terms) / math.prod(patch), lines, resident)
+    return Written(patch, effort=len(ranking.terms) / math.prod(patch), lines=lines, resident=resident)
 
 
 def _ranking(places: tuple[Place, ...], rank: int, lanes: int, finite: bool, height: int, columns: int) -> _Ranking:

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/resample.cu."""
+"""Configures kernels/cuda/resample.cu, which changes an image's scale."""
 
 import functools
 
@@ -24,6 +24,7 @@ def propose(node: Resample, epilogue: Expression, lanes: int, memory: Memory) ->
 
 
 def _launch(node: Resample, epilogue: Expression, lanes: int, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+    """Gives the launch that picks the nearest pixels, or that weighs down the columns and then along the rows."""
     (down, across), total = node.scalings, held_type(node)
     rows = _COLUMN_BYTES // total.itemsize
     # As many columns as one chunk serves, but not so few that their windows are mostly read twice.
@@ -40,10 +41,11 @@ def _launch(node: Resample, epilogue: Expression, lanes: int, memory: Memory, so
     definitions = config("Config", {"In": source.dtype, "Sum": total, "Out": out.dtype}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Scalings scalings; {code.member()} }};"
     call, shared_bytes = ("nearest<Config>", 0) if node.copies else ("resample<Config>", _COLUMN_BYTES * _CHUNK)
-    return [arguments.launch("resample.cu", definitions, call, blocks, _THREADS, shared_bytes, 4)]
+    return [arguments.launch("resample.cu", definitions, call, blocks, _THREADS, shared_bytes, resident=4)]
 
 
 def _enlarge(node: Resample, epilogue: Expression, lanes: int, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+    """Gives the launch for an image that shrinks along neither axis, whose tiles copy their input to shared memory."""
     (down, across), total = node.scalings, held_type(node)
     threads = 96 if lanes == 3 else 128
     width = balanced(out.shape.width, threads * _ITEMS // lanes, 16)

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/sliding_counts.cu."""
+"""Configures kernels/cuda/sliding_counts.cu, which finds ranks in a histogram that slides down each column."""
 
 import functools
 
@@ -19,6 +19,7 @@ _BUSY_THREADS, _ROWS = 1 << 17, (16, 512)
 
 
 def propose(offer: Offer[Rank]) -> Proposal | None:
+    """Takes a rank of a large window of values with up to 8 bits, unless bit planes would be faster."""
     node = offer.last.filter
     if node.is_extreme or not node.exact or node.bits > 8 or node.dtype.itemsize > 4:
         return None
@@ -29,7 +30,7 @@ def propose(offer: Offer[Rank]) -> Proposal | None:
 
 
 def _edges(footprint: Array) -> tuple[Array, Array]:
-    """The places that a window loses, and those that it gains, as it moves down a row."""
+    """Gives the places that a window loses, and those that it gains, as it moves down a row."""
     changes = np.diff(footprint.astype(np.int8), axis=0, prepend=0, append=0)
     return np.argwhere(changes > 0), np.argwhere(changes < 0)
 

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/sorting.cu."""
+"""Configures kernels/cuda/sorting.cu, which sorts each pixel's values along an axis and gives their summary."""
 
 from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
@@ -22,7 +22,9 @@ def launch(node: Sorted, source: Ref, out: Ref, memory: Memory) -> Launch:
         arguments.view(ref.transposed((node.axis, *others)))
     arguments.pack("5qd", *node.fields, node.summary.sigma)
     arguments.add_bytes(node.absent)
-    arguments.pointer(memory.temporary(Shape(width=1 if is_shared else blocks * node.count), source.dtype, False).slot)
+    arguments.pointer(
+        memory.temporary(Shape(width=1 if is_shared else blocks * node.count), source.dtype, interleaved=False).slot
+    )
     arguments.pack("q", pixels)
     constants = {
         "THREADS": _THREADS,
@@ -32,4 +34,4 @@ def launch(node: Sorted, source: Ref, out: Ref, memory: Memory) -> Launch:
         "FLOATS": node.summary.is_of_floats,
     }
     definitions, shared_bytes = config("Config", {"Key": source.dtype}, constants), together * line_bytes * is_shared
-    return arguments.launch("sorting.cu", definitions, "sort_lines<Config>", blocks, _THREADS, shared_bytes, 4)
+    return arguments.launch("sorting.cu", definitions, "sort_lines<Config>", blocks, _THREADS, shared_bytes, resident=4)

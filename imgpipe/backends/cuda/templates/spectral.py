@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/spectral.cu for a long row of taps."""
+"""Configures kernels/cuda/spectral.cu, which correlates with a long row of taps by FFT."""
 
 import functools
 
@@ -39,4 +39,6 @@ def _launch(one: Weighing, memory: Memory, source: Ref, out: Ref) -> list[Launch
     definitions = config("Config", {"In": source.dtype, "Out": out.dtype}, {"PARTITIONED": len(partitions) > 1}, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"
     shared_bytes = 8 * (POINTS + _THREADS)
-    return [arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, shared_bytes, 2)]
+    return [
+        arguments.launch("spectral.cu", definitions, "spectral<Config>", blocks, _THREADS, shared_bytes, resident=2)
+    ]

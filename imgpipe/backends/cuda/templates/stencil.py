@@ -19,13 +19,14 @@ _RESIDENT_USUAL_BLOCKS, _RESIDENT_NARROW_BLOCKS = 5, 8
 # More multiply-adds in a row of code, or more written instructions, would keep the user waiting for the compiler.
 _MOST_UNROLLED, _MOST_FUSED_EFFORT = 1300, 900
 _BLOCK_COLUMNS = 16
-# Of the 4096 bytes that a kernel's arguments may have.
+# Taps may take so many of the 4096 bytes that a kernel's arguments may have.
 _TAP_ARGUMENT_BYTES = 1600
 # The instructions that would run while an intermediate value goes to memory and back.
 _TRIP_COST = 25
 
 
 def propose(offer: Offer[Window]) -> Proposal | None:
+    """Takes a small filter whose tile fits in shared memory, with as many passes before it as are worth fusing."""
     passes, lanes = [offer.last], offer.lanes
     if not _suits(offer.last, lanes) or not fits(Chain.of(passes, lanes)):
         return None
@@ -56,12 +57,15 @@ def _earlier_to_fuse(offer: Offer[Window], passes: list[Filtering[Window]]) -> F
 
 
 def _is_worth_fusing(passes: Filterings, lanes: int) -> bool:
-    """The first pass also computes the rim that later ones need, which must cost less than a trip through memory."""
+    """Tells whether the first of these passes should share a kernel with the rest.
+
+    It then also computes the rim that later ones need, which must cost less than a trip through memory.
+    """
     if Chain.of(passes, lanes).written_effort > _MOST_FUSED_EFFORT:
         return False
     fused, first, rest = (
-        best_design(Chain.of(part, lanes), Access(), design_width(part[-1].filter))
-        for part in (passes, passes[:1], passes[1:])
+        best_design(Chain.of(some, lanes), Access(), design_width(some[-1].filter))
+        for some in (passes, passes[:1], passes[1:])
     )
     return bool(fused and first and rest and fused.cost <= first.cost + rest.cost + _TRIP_COST)
 
@@ -103,14 +107,17 @@ def _launch(passes: Filterings, lanes: int, memory: Memory, source: Ref, out: Re
 
 
 def _resident_blocks(passes: Filterings, chain: Chain, threads: int) -> int:
-    """Written code may need so many registers that fewer blocks fit."""
+    """Gives how many blocks should share a multiprocessor. Written code may need so many registers that fewer fit."""
     written = (written_code(one, link.in_type, chain.lanes) for one, link in zip(passes, chain.links, strict=True))
     usual = _RESIDENT_USUAL_BLOCKS if threads == USUAL_THREADS else _RESIDENT_NARROW_BLOCKS
     return min([usual, *(code.resident for code in written if code)])
 
 
 def _pack_taps(passes: Filterings, chain: Chain, memory: Memory, arguments: Arguments) -> list[str]:
-    """Gives their declarations. An argument is an operand of the multiply-add, with no load at all."""
+    """Adds each pass's taps to the arguments, or their address if there is no room, and gives their declarations.
+
+    Taps in the arguments are operands of the multiply-add, with no load at all.
+    """
     members, room = [], _TAP_ARGUMENT_BYTES
     for index, (one, link) in enumerate(zip(passes, chain.links, strict=True)):
         written = written_code(one, link.in_type, chain.lanes)
@@ -129,6 +136,7 @@ def _pack_taps(passes: Filterings, chain: Chain, memory: Memory, arguments: Argu
 def _pass_definition(
     index: int, one: Filtering[Window], chain: Chain, access: Access, layout: Layout, code: Code
 ) -> str:
+    """Writes the C++ struct that configures pass number `index`."""
     link, patch, (rows, columns) = chain.links[index], layout.patches[index], one.filter.extent
     written = written_code(one, link.in_type, chain.lanes)
     value_type, finish = code.finish(one.epilogue, one.sum_type, link.out_type)
@@ -165,7 +173,7 @@ def _pass_definition(
 
 
 def _unrolled_block(rows: int, columns: int, patch: Patch, together: int, passes: int) -> tuple[int, int]:
-    """How many rows and columns of taps are unrolled. The template loops over such blocks."""
+    """Gives how many rows and columns of taps are unrolled. The template loops over such blocks."""
     each_tap = patch.height * patch.run * together
     budget = _MOST_UNROLLED if passes <= 2 else _MOST_UNROLLED * 2 // 3
     takes_whole_rows = columns < 2 * _BLOCK_COLUMNS or (rows == 1 and columns * each_tap <= budget)
@@ -174,7 +182,10 @@ def _unrolled_block(rows: int, columns: int, patch: Patch, together: int, passes
 
 
 def _is_gradient_pair(one: Filtering[Window]) -> bool:
-    """Sobel and its relatives, whose middle column and row of zeros need no work unless they may meet NaN."""
+    """Tells whether a filter is Sobel's pair of kernels or a relative, on finite values.
+
+    Their middle column and row of zeros then need no work, since they cannot meet NaN.
+    """
     if one.kernels != 2 or one.taps.shape != (2, 1, 3, 3) or not one.filter.inputs[0].range.finite:
         return False
     across, down = one.taps[:, 0]

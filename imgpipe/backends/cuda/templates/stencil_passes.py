@@ -1,4 +1,4 @@
-"""What decides the design of kernels/cuda/stencil.cu for a chain of filters. None of it depends on the image's size."""
+"""Describes a chain of filters by what decides its design in kernels/cuda/stencil.cu, for images of any size."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _LONG_ROW = 16
 
 
 class Link(NamedTuple):
-    """One pass of a chain. Pairs are (y, x)."""
+    """Describes one pass of a chain. Pairs are (y, x)."""
 
     in_type: DType
     out_type: DType
@@ -30,7 +30,7 @@ class Link(NamedTuple):
     effort: float
     """Instructions for each value."""
     weighs: bool
-    """Whether it is a weighted sum. Otherwise `patches` writes its code."""
+    """Whether the pass is a weighted sum. Otherwise patches.py writes its code."""
     together: int
     """How many kernels share each loaded pixel. A larger bank is looped over."""
     outputs: int
@@ -40,6 +40,8 @@ class Link(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """Describes the passes that share one launch of the stencil, from the first to the last."""
+
     links: tuple[Link, ...]
     lanes: int
     """How many interleaved channels a row has."""
@@ -55,7 +57,7 @@ class Chain(NamedTuple):
         return cls(tuple(_link(*each, lanes, is_signal) for each in each_pass), lanes, is_signal)
 
     def rim(self, first: int = 0) -> tuple[int, int]:
-        """How many more rows and columns than they give the passes from `first` on read."""
+        """Gives how many more rows and columns the passes from `first` on read than they make."""
         rows = columns = 0
         for link in reversed(self.links[first:]):
             rows, columns = rows * link.stride[0] + link.reach[0], columns * link.stride[1] + link.reach[1]
@@ -63,23 +65,27 @@ class Chain(NamedTuple):
 
     @property
     def lead(self) -> int:
-        """The bytes by which the first tile is shifted, so that aligned rows of the input stay aligned."""
+        """Gives the bytes by which the first tile is shifted, so that aligned rows of the input stay aligned."""
         first, *later = self.links
         columns = first.left + sum(link.left for link in later) * first.stride[1]
         return -columns * self.lanes // first.fans * first.in_type.itemsize % 16
 
     @property
     def written_effort(self) -> float:
-        """The instructions in the code that `patches` writes for it."""
+        """Gives the number of instructions in the code that patches.py writes for the chain."""
         return sum(link.effort * math.prod(link.patch) for link in self.links if not link.weighs)
 
 
 def written_code(one: Filtering[Window], dtype: DType, lanes: int) -> Written | None:
-    """The code that is written for a pass. A weighted sum has none, since the template has that."""
+    """Gives the code that is written for a pass, or None if its window is too large.
+
+    A weighted sum also has none, since the template has that code.
+    """
     return None if isinstance(one.filter, Correlate) else written_for(one.filter, dtype, lanes)
 
 
 def fans(one: Filtering[Window]) -> int:
+    """Gives how many channels a pass makes of each that it reads."""
     return 3 if isinstance(one.filter, Mosaic) else 1
 
 
@@ -118,7 +124,7 @@ def _strided_patch(
 
 
 def _plain_patch(one: Filtering[Window], in_size: int, out_size: int, together: int, is_signal: bool) -> Patch:
-    """The fastest that were measured on an H100.
+    """Gives the patch for weighted sums with no stride that was measured to be fastest on an H100.
 
     Runs of an odd number of 16-byte pieces keep neighbouring threads on different banks of shared memory.
     """

@@ -50,7 +50,7 @@ def _is_small(shape: Shape) -> bool:
 
 
 def design_width(node: Window) -> int:
-    """The width that a design is chosen for. Neighbouring widths share one, so that they share a compiled kernel."""
+    """Gives the width that a design is chosen for. Neighbouring widths share one, and so a compiled kernel."""
     shape = node.shape
     if _is_small(shape):
         return _WIDEST_TUNED
@@ -58,7 +58,7 @@ def design_width(node: Window) -> int:
 
 
 class Store(enum.IntEnum):
-    """How results go to memory, numbered as in the template."""
+    """Names the ways in which a tile's values are written to memory, numbered as in the template."""
 
     STRAIGHT = 0
     STAGED = 1
@@ -67,13 +67,14 @@ class Store(enum.IntEnum):
 
 
 class Access(NamedTuple):
-    """How a tile is loaded and stored. The default takes the most shared memory."""
+    """Says how a tile is loaded and written. The default takes the most shared memory."""
 
     shifted_load: bool = True
     store: Store = Store.SHIFTED
 
     @classmethod
     def of(cls, chain: Chain, source: Ref, out: Ref) -> "Access":
+        """Chooses the quickest ways that the alignment of these arrays allows."""
         lanes, last, size = chain.lanes, chain.links[-1], out.dtype.itemsize
         if _is_small(out.shape):  # this way suits any alignment
             return cls(source.dtype.itemsize <= 2, Store.STAGED if size > 2 or last.outputs > 1 else Store.SHIFTED)
@@ -88,7 +89,10 @@ class Access(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The most that a tile gives, and its buffers: each pass's input and, last, the staged output."""
+    """Holds the most rows and columns that a tile makes, and where its buffers lie in shared memory.
+
+    `pitches`, `lengths` and `offsets` are in bytes, for each pass's input and, last, for the staged output.
+    """
 
     height: int
     width: int
@@ -100,6 +104,8 @@ class Layout(NamedTuple):
 
 
 class Design(NamedTuple):
+    """Holds a layout and a number of threads, with their cost, by which designs compare."""
+
     cost: float
     """Instructions for each value. Threads that idle count too."""
     layout: Layout
@@ -107,12 +113,13 @@ class Design(NamedTuple):
 
 
 def fits(chain: Chain) -> bool:
+    """Tells whether any tile of a chain fits in shared memory, however the arrays are aligned."""
     return bool(_candidates(chain, Access()))
 
 
 @cache.kept
 def best_design(chain: Chain, access: Access, width: int) -> Design | None:
-    """The cheapest design for frames of this width, or None if no tile fits shared memory."""
+    """Gives the cheapest design for frames of this width, or None if no tile fits shared memory."""
     counts = (USUAL_THREADS, _FEWER_THREADS) if len(chain.links) > 2 else (USUAL_THREADS,)
     designs = (
         Design(_cost(chain, access, layout, threads, width), layout, threads)
@@ -124,7 +131,7 @@ def best_design(chain: Chain, access: Access, width: int) -> Design | None:
 
 @cache.kept
 def _candidates(chain: Chain, access: Access) -> list[Layout]:
-    """The layouts that leave room for several blocks, or else those that fit at all."""
+    """Gives the layouts that leave room for several blocks, or else those that fit at all."""
     usual = [_layout(chain, access, tile) for tile in (_SIGNAL_TILES if chain.is_signal else _TILES)]
     if preferred := [layout for layout in usual if layout.shared_bytes <= _PREFERRED_SHARED_BYTES]:
         return preferred
@@ -134,8 +141,8 @@ def _candidates(chain: Chain, access: Access) -> list[Layout]:
 
 def _patches(chain: Chain, access: Access) -> list[Patch]:
     *earlier, last = (link.patch for link in chain.links)
-    stages_several = access.store != Store.STRAIGHT and chain.links[-1].outputs > 1
-    if stages_several and last.height * last.run > _MOST_STAGED_SUMS:
+    has_staged_outputs = access.store != Store.STRAIGHT and chain.links[-1].outputs > 1
+    if has_staged_outputs and last.height * last.run > _MOST_STAGED_SUMS:
         last = last._replace(height=last.height // 2)
     return [*earlier, last]
 
@@ -167,7 +174,7 @@ def _layout(chain: Chain, access: Access, tile: tuple[int, int]) -> Layout:
 
 
 def _buffers(chain: Chain, patches: list[Patch], height: int, width: int) -> tuple[list[int], list[int]]:
-    """The rows of each buffer, and the bytes of a row, for a tile that gives so many rows and columns."""
+    """Gives the rows of each buffer, and the bytes of a row, for a tile that makes so many rows and columns."""
     rows, row_bytes = [0], [0]
     for index, (link, patch) in enumerate(zip(chain.links, patches, strict=True)):
         rim_rows, rim_columns = chain.rim(index + 1)
@@ -185,6 +192,7 @@ def _buffers(chain: Chain, patches: list[Patch], height: int, width: int) -> tup
 
 
 def _cost(chain: Chain, access: Access, layout: Layout, threads: int, width: int) -> float:
+    """Estimates the instructions for each value of frames of this width, by the model above."""
     first, last, lanes = chain.links[0], chain.links[-1], chain.lanes
     columns, (rim_rows, rim_columns) = balanced(width, layout.width, _PIECE), chain.rim()
     loaded = (layout.height * first.stride[0] + rim_rows) * (columns * first.stride[1] + rim_columns)

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/sweep.cu."""
+"""Configures kernels/cuda/sweep.cu, for totals and running totals along one axis."""
 
 import numpy as np
 
@@ -30,6 +30,7 @@ def _cut(node: Sweep, lines: Ref, axis: int) -> tuple[int, int]:
 
 
 def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]:
+    """Gives the launches of a sweep. Long lines go in segments, whose totals are then swept in turn."""
     total: DType = node.dtype
     if total.itemsize < 4:
         total = FLOAT32 if total == FLOAT16 else np.dtype(np.int32)
@@ -63,10 +64,10 @@ def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]
         segments = ceil_div(lines.shape[axis], _cut(node, lines, axis)[0])
         if segments == 1:
             return [one(lines, result, node.running)]
-        totals = memory.temporary(lines.shape.resized(axis, segments), total, False)
+        totals = memory.temporary(lines.shape.resized(axis, segments), total, interleaved=False)
         if not node.running:
-            return [one(lines, totals, False), *level(totals, result)]
-        carry = memory.temporary(totals.shape, total, False)
-        return [one(lines, totals, False), *level(totals, carry), one(lines, result, True, carry)]
+            return [one(lines, totals, running=False), *level(totals, result)]
+        carry = memory.temporary(totals.shape, total, interleaved=False)
+        return [one(lines, totals, running=False), *level(totals, carry), one(lines, result, running=True, carry=carry)]
 
     return level(source, out)

@@ -1,4 +1,4 @@
-"""Configures tallies.cu, which measures labelled objects."""
+"""Configures kernels/cuda/tallies.cu, which measures labelled objects."""
 
 import math
 
@@ -22,12 +22,14 @@ def launches(
 ) -> list[Launch]:
     """Gives the launches of "tally objects". graph/tallies.py describes the arrays."""
     each_slot, room = Shape(width=places.shape.size * capacity), tallies.shape.height
-    slots, is_taken, taken_so_far = (memory.temporary(each_slot, dtype, False) for dtype in (INT64, INT32, INT64))
+    slots, is_taken, taken_so_far = (
+        memory.temporary(each_slot, dtype, interleaved=False) for dtype in (INT64, INT32, INT64)
+    )
     has_short_sums = kind.is_narrow and words.shape.size // words.shape.results <= 1 << 32
     constants = {"REAL_BYTES": kind.real_bytes, "NARROW": has_short_sums, "SHAPE_AXES": kind.shape_axes}
     definitions = config("Config", {"In": words.dtype}, constants)
 
-    def launch(step: int, threads: int) -> Launch:
+    def launch(action: int, threads: int) -> Launch:
         arguments = Arguments()
         arguments.view(words)
         for ref in (tallies, outcome, frames, places, slots):
@@ -35,7 +37,7 @@ def launches(
         arguments.pack("8q", room, places.shape.size, capacity, *kind)
         arguments.pointer(is_taken.slot)
         arguments.pointer(taken_so_far.slot)
-        arguments.pack("2q", _ROWS_A_THREAD, step)
+        arguments.pack("2q", _ROWS_A_THREAD, action)
         blocks = ceil_div(threads, _THREADS)
         return arguments.launch(
             "tallies.cu", definitions, "tally<Config>", blocks, _THREADS, resident=_RESIDENT[kind.shape_axes]
@@ -45,7 +47,9 @@ def launches(
     columns = math.prod(
         (frame_count, kind.value_results(results), channels, ceil_div(height, _ROWS_A_THREAD), round_up(width, 32))
     )
-    summing = Sweep((build.source(each_slot, INT32),), each_slot, INT64, Range(0, 0), "sum", X, True, False)
+    summing = Sweep(
+        (build.source(each_slot, INT32),), each_slot, INT64, Range(0, 0), "sum", X, running=True, in_order=False
+    )
     return [
         *(launch(_CLEAR_SLOTS, each_slot.size), launch(_TAKE_SLOTS, columns)),
         *sweep.launches(summing, is_taken, taken_so_far, memory),

@@ -32,7 +32,10 @@ _MOST_FLOAT_STEPS = 128
 
 
 class Limbs(NamedTuple):
-    """taps = scale x the sum of values[i] x base^i. `used` of the limbs are not all zero."""
+    """Holds taps split into narrow pieces, the limbs: taps = scale x the sum of values[i] x base^i.
+
+    `used` of the limbs are not all zero.
+    """
 
     values: Array
     used: int
@@ -40,6 +43,8 @@ class Limbs(NamedTuple):
 
 
 class Design(NamedTuple):
+    """Holds a filter's limbs, its tile, and where the tile's input and staged output lie in shared memory, in bytes."""
+
     limbs: Limbs
     patches: bool
     in_lanes: int
@@ -55,7 +60,7 @@ class Design(NamedTuple):
 
 
 def _takes_patches(one: Weighing) -> bool:
-    """Whether a matrix is a patch of one channel's pixels. Otherwise it is the channels of each pixel, in words."""
+    """Tells whether a matrix is a patch of one channel's pixels. Otherwise it is each pixel's channels, in words."""
     return not one.filter.mixes or one.taps.shape[1] * one.source.dtype.itemsize % 8 != 0
 
 
@@ -67,6 +72,7 @@ def _suits(one: Weighing) -> bool:
 
 
 def _is_faster_so(one: Weighing) -> bool:
+    """Tells whether tensor cores take this type of pixels, and beat plain sums at this size of kernel."""
     dtype, (_, channels, rows, columns) = one.source.dtype, one.taps.shape
     if not _takes_patches(one):
         return dtype == UINT8 or (dtype == FLOAT16 and one.taps[0].size <= 16 * _MOST_FLOAT_STEPS)
@@ -76,7 +82,10 @@ def _is_faster_so(one: Weighing) -> bool:
 
 
 def _design_for(one: Weighing, lanes: int) -> Design | None:
-    """None if the pass is not for tensor cores. A layer ignores `lanes`: it needs all its channels interleaved."""
+    """Chooses the design for a pass, or gives None if the pass is not for tensor cores.
+
+    A layer ignores `lanes`: it needs all its channels interleaved.
+    """
     if not _suits(one):
         return None
     node, dtype, patches = one.filter, one.source.dtype, _takes_patches(one)
@@ -93,7 +102,10 @@ def _design_for(one: Weighing, lanes: int) -> Design | None:
 
 
 def _digits(taps: Array, exact: bool) -> Limbs | None:
-    """Signed base-256 digits: of the taps themselves, or of fractions on a fine enough scale."""
+    """Splits taps into signed base-256 digits: of the taps themselves, or of fractions on a fine enough scale.
+
+    Gives None if four digits are too few.
+    """
     peak = float(np.abs(taps.astype(FLOAT64)).max())
     for count in (3, 4):
         largest = 127 * (256**count - 1) // 255
@@ -113,6 +125,7 @@ def _digits(taps: Array, exact: bool) -> Limbs | None:
 
 
 def _halves(taps: Array) -> Limbs | None:
+    """Splits taps into a low and a high float16, or gives None if those are not exact enough."""
     peak = float(np.abs(taps).max())
     scale = 2.0 ** (math.ceil(math.log2(peak)) - 14) if peak else 1.0
     high = (taps / scale).astype(FLOAT16)
@@ -151,7 +164,10 @@ def _design(
 
 
 def _patch_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
-    """Slot (dy, dx) of a 2x8 patch has the taps moved so far. Gives [limb, matrix, slot, chunk, item] and offsets."""
+    """Gives the taps as [limb, matrix, slot, chunk, item], and each chunk's offset in shared memory.
+
+    Slot (dy, dx) of a 2x8 patch has the taps moved so far.
+    """
     taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, one.filter.dilation, one.filter.reach
     count, kernels, channels = taps.shape[:3]
     rows, across = reach_y + 2, ceil_div(reach_x + 8, 8)
@@ -166,7 +182,10 @@ def _patch_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
 
 
 def _layer_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
-    """A slot is an output channel, and a chunk some input channels of one pixel."""
+    """Gives a layer's taps and offsets as `_patch_matrices` does.
+
+    Here a slot is an output channel, and a chunk some input channels of one pixel.
+    """
     taps, (gap_y, gap_x) = design.limbs.values, one.filter.dilation
     count, kernels, channels, rows, columns = taps.shape
     pixel = channels * taps.itemsize
@@ -177,13 +196,17 @@ def _layer_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
 
 
 def _fragments(matrices: Array) -> bytes:
-    """Lane (group, member) of a step holds chunk `member` of the slots `group` and `group` + 8, word by word."""
+    """Orders the taps as the threads of a warp load them.
+
+    Lane (group, member) of a step holds chunk `member` of the slots `group` and `group` + 8, word by word.
+    """
     padded = np.ascontiguousarray(np.pad(matrices, [(0, 0), (0, 0), (0, 0), (0, -matrices.shape[3] % 4), (0, 0)]))
     words = padded.view(np.uint32).reshape(*padded.shape[:2], 2, 8, -1, 4, 2)
     return np.einsum("lmhgsew->mslgewh", words).tobytes()  # type: ignore[no-any-return]
 
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
+    """Takes a large kernel or a layer on uint8, or an interleaved layer on float16, if the GPU has tensor cores."""
     design = _design_for(offer.last, offer.lanes) if offer.tensor_cores else None
     if design is None or not (design.patches or offer.memory.interleaved or offer.last.filter.exact):
         return None
@@ -192,7 +215,7 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
 
 
 def _resident_blocks(sums: int) -> int:
-    """With more blocks on a multiprocessor, so many fragments of sums would spill."""
+    """Gives how many blocks should share a multiprocessor. With more, so many fragments of sums would spill."""
     if sums <= 12:
         return 5
     return 4 if sums <= 16 else 3
@@ -203,9 +226,9 @@ def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref
     steps = ceil_div(len(offsets), 4)
     depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8  # deeper warps load the taps less often
     depth = depth if len(matrices) * depth <= 24 else depth // 2
-    task_rows, task_columns = (2 * depth, 64) if design.patches else (8, depth)
+    warp_rows, warp_columns = (2 * depth, 64) if design.patches else (8, depth)
     code, arguments = Code(memory.ref), Arguments()
-    tile = balanced(out.shape.height, design.height, task_rows), balanced(out.shape.width, design.width, task_columns)
+    tile = balanced(out.shape.height, design.height, warp_rows), balanced(out.shape.width, design.width, warp_columns)
     blocks = arguments.tiling(source, out, out.shape.channels // design.out_lanes, *tile)
     arguments.border(one.extend, one.source.shape, source.dtype)
     arguments.pointer(memory.constant(_fragments(matrices)))
@@ -214,8 +237,8 @@ def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref
     arguments.pack("if", design.limbs.used, design.limbs.scale)
     _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
     code.pack(arguments)
-    part = FLOAT32 if source.dtype == FLOAT16 else np.dtype(np.int32)
-    types = {"In": source.dtype, "Part": part, "Sum": one.sum_type, "Out": out.dtype}
+    limb_sum = FLOAT32 if source.dtype == FLOAT16 else np.dtype(np.int32)
+    types = {"In": source.dtype, "Part": limb_sum, "Sum": one.sum_type, "Out": out.dtype}
     constants = {
         "THREADS": THREADS,
         "PATCHES": design.patches,

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/tiles.cu."""
+"""Configures kernels/cuda/tiles.cu: the histograms of a frame's tiles, and curves that are blended between tiles."""
 
 import functools
 import math
@@ -15,6 +15,7 @@ _ROWS, _COLUMNS, _STAGED_BINS = 64, 128, 256
 
 
 def count(node: TileCounts, source: Ref, out: Ref) -> Launch:
+    """Gives the launch that counts the values of each tile."""
     arguments, is_shared = Arguments(), node.shape.width <= _MOST_SHARED_BINS
     arguments.view(out)
     arguments.view(source)
@@ -23,7 +24,14 @@ def count(node: TileCounts, source: Ref, out: Ref) -> Launch:
     blocks, threads = math.prod(node.shape[:X]), min(32 * node.length, _COUNTING_THREADS)
     shared_bytes = 4 * node.shape.width if is_shared else 0
     return arguments.launch(
-        "tiles.cu", definitions, "count_tiles<Config>", blocks, threads, shared_bytes, 2, _COUNTING_THREADS
+        "tiles.cu",
+        definitions,
+        "count_tiles<Config>",
+        blocks,
+        threads,
+        shared_bytes,
+        resident=2,
+        most_threads=_COUNTING_THREADS,
     )
 
 

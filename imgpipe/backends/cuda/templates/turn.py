@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/turn.cu."""
+"""Configures kernels/cuda/turn.cu, which copies a transposed or flipped array."""
 
 from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, carrier, config
@@ -10,6 +10,7 @@ _SHORTEST = 32
 
 
 def suits(source: Ref, out: Ref) -> bool:
+    """Tells whether `source` is large and transposed, or flipped along X, and `out` is not transposed."""
     is_flipped = source.strides[X] < 0 and min(source.shape[Y:]) >= _SHORTEST
     return (
         (source.is_turned or is_flipped) and not out.is_turned and source.shape == out.shape and out.dtype.itemsize <= 8

@@ -1,4 +1,4 @@
-"""Configures kernels/cuda/warps.cu."""
+"""Configures kernels/cuda/warps.cu, which takes each value from a place that a matrix, a map or a lens gives."""
 
 import functools
 import math
@@ -18,6 +18,8 @@ _TILES = {2: (64, 64), 6: (32, 64), 16: (32, 32), 32: (16, 32)}
 
 
 class _Tile(NamedTuple):
+    """Holds the size of the tile that one block of threads makes."""
+
     height: int
     width: int
     room: int
