@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 from imgpipe.formats.shared.base import Output
 from imgpipe.formats.tiff import arriving, strips
@@ -68,3 +69,14 @@ def test_a_failure_on_either_side_leaves_no_file_and_no_thread(command, little_m
     monkeypatch.setattr(failing, full)
     assert "out.tif" in command("flip in.npy -o out.tif --compression 1", 1).message
     assert threading.enumerate() == threads and not list(tmp_path.rglob("*out.tif*"))
+
+
+@pytest.mark.parametrize(("stage", "source"), [("blur", "in.tif"), ("flip", "in.tif"), ("flip", "in.npy")])
+def test_compression_0_leaves_pictures_of_one_bit_plain_too(command, stage, source):
+    np.save("in.npy", bits := oracle.pixels((30, 43), "uint8") > 99)
+    Image.fromarray(bits).save("in.tif", compression="group4")
+    command(f"{stage} {source} -o packed.tif")
+    command(f"{stage} {source} -o plain.tif --compression 0")
+    with tifffile.TiffFile("plain.tif") as file:
+        assert file.pages[0].compression == tifffile.COMPRESSION.NONE
+    np.testing.assert_array_equal(Image.open("plain.tif"), Image.open("packed.tif"))

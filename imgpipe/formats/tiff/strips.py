@@ -52,9 +52,17 @@ def deflated(values: Array, level: int, *, is_predicted: bool = False) -> bytes:
     if is_predicted:
         predict = imagecodecs.floatpred_encode if values.dtype.kind == "f" else imagecodecs.delta_encode
         values = predict(np.ascontiguousarray(values), axis=1)
+    return bytes(imagecodecs.deflate_encode(_stored(values), level))  # type: ignore[arg-type]
+
+
+def plain(values: Array) -> bytes:
+    """Gives the bytes of a strip that is not compressed."""
+    return _stored(values).tobytes()
+
+
+def _stored(values: Array) -> Array:
     packed = np.packbits(values, 1) if values.dtype.kind == "b" else values
-    data = np.ascontiguousarray(packed).reshape(-1).view(np.uint8)
-    return bytes(imagecodecs.deflate_encode(data, level))  # type: ignore[arg-type]
+    return np.ascontiguousarray(packed).reshape(-1).view(np.uint8)
 
 
 def as_bits(values: Array) -> bytes:

@@ -126,11 +126,24 @@ class _Encoded(_Pages):
         self._write_pages(rows, lambda frames: islice(ready, len(frames) * count), compression="zlib", **options)
 
     def _deflating(self) -> tuple[int, Callable[[Array], bytes], Callable[[Iterator[bytes]], None]]:
-        """Gives the rows of a deflated strip, what compresses one, and what writes all of them."""
+        """Gives the rows of a strip, what deflates one unless --compression is 0, and what writes all of them."""
         output, rows = self._output, self._rows_in(_COMPRESSED_STRIP_BYTES)
+        if output.options.compression == 0:
+            return rows, strips.plain, functools.partial(self._write_strips, rows)
         is_predicted = has_predictor(output)
         encode = functools.partial(strips.deflated, level=output.options.compression or 1, is_predicted=is_predicted)
         return rows, encode, functools.partial(self._write_strips, rows, predictor=is_predicted)
+
+    def finish(self, frames: int) -> None:
+        if self._output.options.compression == 0:
+            self._restate_compression(COMPRESSION.NONE)
+        super().finish(frames)
+
+    def _restate_compression(self, compression: int) -> None:
+        """Corrects each page's tag, since tifffile takes ready strips only of a kind that it could make itself."""
+        with from_start(self._file) as stream, tifffile.TiffFile(stream, name="picture") as tiff:
+            for page in tiff.pages:
+                page.aspage().tags["Compression"].overwrite(int(compression))
 
 
 class _Deflated(_Encoded):
@@ -178,12 +191,6 @@ class _MaybeOneBit(_Encoded):
             write_all = functools.partial(self._write_strips, rows, dtype=bool, photometric="miniswhite")
         with contextlib.closing(strips.encoded(self._held, rows, encode, self._output.threads)) as ready:
             write_all(ready)
-        if self._is_one_bit:
-            self._restate_compression(COMPRESSION.NONE if is_plain else COMPRESSION.CCITTFAX4)
+        if self._is_one_bit and not is_plain:
+            self._restate_compression(COMPRESSION.CCITTFAX4)
         super().finish(frames)
-
-    def _restate_compression(self, compression: int) -> None:
-        """Corrects each page's tag, since tifffile takes ready strips only of a kind that it could make itself."""
-        with from_start(self._file) as stream, tifffile.TiffFile(stream, name="picture") as tiff:
-            for page in tiff.pages:
-                page.aspage().tags["Compression"].overwrite(int(compression))
