@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 def load_imgpipe() -> None:
     """A cluster's workers live longer than one job, so their start does not count."""
-    for module in ("imgpipe.jobs.workers", "imgpipe.stages.restoring", "imgpipe.backends.cpu"):
+    for module in ("imgpipe.jobs.cluster_worker", "imgpipe.stages.restoring", "imgpipe.backends.cpu"):
         importlib.import_module(module)
 
 

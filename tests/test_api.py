@@ -73,7 +73,7 @@ def test_a_repeated_call_plans_nothing(device, monkeypatch):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(edges))(image), first)
     monkeypatch.setattr("imgpipe.api.calls.compose", None)
     if device == "gpu":
-        monkeypatch.setattr("imgpipe.backends.cuda.arranger.plan", None)
+        monkeypatch.setattr("imgpipe.backends.cuda.arranger.arrange", None)
     np.testing.assert_array_equal(edges(image), first)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from imgpipe.api.calls import DeviceCall, HostCall, is_on_gpu
 from imgpipe.api.shaped import prepare
-from imgpipe.formats.shared.kernels import is_masked_array
+from imgpipe.formats.shared.kernel_files import is_masked_array
 from imgpipe.graph.tables import Finding, finding_of
 from imgpipe.machine.memory import asked, limited, size_named
 from imgpipe.messages import errors, notes

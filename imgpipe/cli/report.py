@@ -17,7 +17,7 @@ from imgpipe.jobs.tables import TableFile
 from imgpipe.jobs.used_psf import PsfFile
 from imgpipe.messages.errors import counted
 from imgpipe.messages.notes import IGNORED, Note
-from imgpipe.run.timings import BEGAN, PHASES
+from imgpipe.run.timings import ACTIVITIES, BEGAN
 
 if TYPE_CHECKING:
     from imgpipe.jobs.batch import Batch
@@ -36,7 +36,7 @@ class Report:
         # For each kind: its first text, the first input with it, and the number of inputs.
         self._notes: dict[str, tuple[str, str, int]] = {}
         self._work_began = time.perf_counter()
-        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self._has_left_out = False
         self.table: TableFile | None = None
         self.psf: PsfFile | None = None

@@ -5,7 +5,7 @@ A median takes longer the more bits its values have: on fractions, up to ten tim
 
 from dataclasses import replace
 
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.nodes import Node

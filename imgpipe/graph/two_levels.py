@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.moves import Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.nodes import Node, ordered

@@ -193,7 +193,7 @@ class Batch:
         options, items = self._options, self.items
         if options.scheduler:
             from imgpipe.jobs.cluster import on_cluster
-            from imgpipe.jobs.workers import Order
+            from imgpipe.jobs.cluster_worker import Order
 
             items = yield from self._previewed(items, Starter(self.choice, options.jobs))
             order = Order(self.runner.job, options.request, self._workload)
@@ -285,7 +285,7 @@ class Batch:
             threads = max(options.jobs // workers, round(options.jobs * share_of_rest), 1)
             return list(self.runner.run_each(bundle, starter, threads, allowance.share))
 
-        bundles = listing.groups(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
+        bundles = listing.bundles(items, workers, one_by_one=one_by_one or not forks, weigh=self._weights.get)
         ahead = workers if options.fail_fast else 2 * workers if forks else workers + 1
         spread = tasks.in_processes if forks else tasks.in_threads
         with contextlib.closing(spread(work, bundles, workers, ahead)) as done:

@@ -13,13 +13,13 @@ from typing import Any
 
 import imgpipe
 from imgpipe.backends.choice import Workload
-from imgpipe.jobs.listing import Item, groups
+from imgpipe.jobs.cluster_worker import Order, run_bundle, run_part, state_of
+from imgpipe.jobs.listing import Item, bundles
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.parts import NotShared, Parted
 from imgpipe.jobs.preparing import Job, Prepared, workload_of
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.staging import Done, Task
-from imgpipe.jobs.workers import Order, run_group, run_part, state_of
 from imgpipe.machine import tasks
 from imgpipe.messages import notes
 from imgpipe.messages.errors import ImgpipeError
@@ -190,8 +190,8 @@ def _run(
             yield outcome
         else:
             remarks[item] = tuple(each for each in outcome.notes if each.kind == _ONE_WORKER)
-    work = functools.partial(run_group, imgpipe.__version__, packed_order)
-    packed = (pickle.dumps(bundle) for bundle, _ in groups(items, cores, one_by_one=fail_fast))
+    work = functools.partial(run_bundle, imgpipe.__version__, packed_order)
+    packed = (pickle.dumps(bundle) for bundle, _ in bundles(items, cores, one_by_one=fail_fast))
     for bundle, future in workers.each_done(work, packed, tasks_a_slot=1 if fail_fast else 2):
         try:
             for outcome in pickle.loads(future.result()):

@@ -306,7 +306,7 @@ def kind_of_name(options: WriteOptions, item: Item) -> tuple[str, ...]:
     return own, names.ending(given) if is_plain else given
 
 
-def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> inheriting.Result:
+def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> inheriting.FileContent:
     """Sums up the result as the choice of a format and its coding needs it."""
     content, dtype = composed.images[-1].content, stored(composed.pixel_type)
     is_black_and_white = False
@@ -318,7 +318,7 @@ def _result(source: Input, composed: Composed, shape: Shape, *, split: bool) -> 
         is_black_and_white = content is not Content.CLASSES and keeps_two_levels(
             composed.pixels, [composed.source, *new_masks]
         )
-    return inheriting.Result(shape, dtype, composed.has_alpha and not split, content, is_black_and_white)
+    return inheriting.FileContent(shape, dtype, composed.has_alpha and not split, content, is_black_and_white)
 
 
 def _is_file(stream: str | None) -> bool:
@@ -373,7 +373,9 @@ def _as_named(options: WriteOptions, item: Item, ext: str) -> str:
     return _OME + ext if name.lower().endswith(f".{_OME}{ext}") else ext
 
 
-def _extension(options: WriteOptions, item: Item, source: Input, result: inheriting.Result, *, is_lossy: bool) -> str:
+def _extension(
+    options: WriteOptions, item: Item, source: Input, result: inheriting.FileContent, *, is_lossy: bool
+) -> str:
     """Chooses the output's format, as an extension: the one asked for, or else one that follows from the input."""
     name = ""
     if not options.has_usual_names:

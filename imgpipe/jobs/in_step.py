@@ -78,7 +78,7 @@ def in_step(waiting: Iterator[Turns[_Result]], timings: Timings) -> list[_Result
 def _synced(files: list[NewFile | NewFolder], timings: Timings) -> OSError | None:
     """Syncs files, and gives the error if that fails."""
     try:
-        with timings.phase("write"):
+        with timings.timed("write"):
             sync_all(files)
     except OSError as error:
         return error

@@ -210,7 +210,7 @@ def weight(item: Item) -> int:
     return max(status.st_size, 1) if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) else 0
 
 
-def groups(
+def bundles(
     items: list[Item], workers: int, *, one_by_one: bool, weigh: Callable[[Item], int | None] = weight
 ) -> Iterator[tuple[list[Item], float]]:
     """Yields bundles of inputs for workers, each with its share of the bytes that are left, its own included.

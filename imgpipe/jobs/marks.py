@@ -39,7 +39,7 @@ def agreed(
         return composed, _with_marking(destination, Marking())
     last, colours = composed.images[-1], validity.missing.shape.channels
     values = build.pick(composed.pixels, CHANNEL, 0, colours).range
-    result = markings.Result(each.dtype, values, last.content, composed.provenance.kept, last.is_placed, may_widen)
+    result = markings.Unmarked(each.dtype, values, last.content, composed.provenance.kept, last.is_placed, may_widen)
     if not chosen.has_nodata:
         marking = markings.for_plain_format(result, old, chosen.name.upper())
         return composed.marked(marking), _with_marking(destination, Marking())

@@ -117,7 +117,7 @@ class Parted:
     def _halve(self, task: Task, receipts: Receipts, executor: Executor) -> None:
         """Makes a part of those scales of a pyramid whose chunks the image's own parts would have shared."""
         first, last, boxes = self._halving_rounds[task.round - len(self.shared.phases)]
-        with SharedOutputs(self._prepared.destination, receipts, last) as outputs, executor.timings.phase("write"):
+        with SharedOutputs(self._prepared.destination, receipts, last) as outputs, executor.timings.timed("write"):
             outputs.join(self._job.write, executor.threads)
             outputs.go_on_from(first, boxes[task.part])
 

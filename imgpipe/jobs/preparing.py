@@ -275,7 +275,7 @@ class Preparer:
         """Opens an input and prepares it. `start` gives the executor for any finding that has to be computed."""
         timings = timings or Timings()
         with item.named_in_errors(), contextlib.ExitStack() as stack:
-            with timings.phase("read"):
+            with timings.timed("read"):
                 try:
                     source = stack.enter_context(item.opened(self.job.read))
                 except NotRaw as error:
@@ -293,7 +293,7 @@ class Preparer:
         """Prepares an open input in the first way that suits it."""
         may_keep_pace = source.values.arriving and not (item.is_collected or names_frames(self.job.write.template))
         if not (prepared := self._keeping_pace(item, source) if may_keep_pace else None):
-            with timings.phase("read"):
+            with timings.timed("read"):
                 source = source._replace(values=source.values.counted())
         prepared = prepared or self._keeping_palette(item, source, stack) or self._like_its_kind(item, source)
         return prepared or self._counted(item, source)

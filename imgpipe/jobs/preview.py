@@ -27,7 +27,7 @@ from imgpipe.pipeline.compose import Composed
 from imgpipe.run.executor import Data, Executor
 from imgpipe.storage.boxes import Forwarding, Reader, Writer
 from imgpipe.storage.scans import Level, for_scan
-from imgpipe.toolkit.axes import groups_of
+from imgpipe.toolkit.axes import sizes_around
 
 # In pixels: the longer side of a panel's picture, the gap between panels, and the height of a caption.
 _PANEL, _MARGIN, _CAPTION = 390, 12, 38
@@ -49,7 +49,7 @@ def _shown_frame(axes: FrameAxes) -> tuple[int, str]:
     """Gives the frame to draw, and words for its title. It is the first, but of a volume the middle slice."""
     if dict(axes).get("z", 1) == 1:
         return 0, ""
-    _, slices, inner = groups_of(axes, "z")
+    _, slices, inner = sizes_around(axes, "z")
     return slices // 2 * inner, f", z {slices // 2}"
 
 

@@ -200,7 +200,7 @@ class Runner(Preparer):
     ) -> Turns[Outcome]:
         """Checks what the outputs would replace, gets the device, and writes a prepared input: whole or in parts."""
         files = self.guard.check(prepared, preview)
-        with timings.phase("start device"):
+        with timings.timed("start device"):
             device = device_for(prepared)
         decoder, encoder = device.codecs_for(
             prepared.source.format, prepared.destination.format, previews=bool(preview)
@@ -213,7 +213,7 @@ class Runner(Preparer):
             prepared, members = collected(self, self.stream, prepared, Executor(device.engine, threads, timings))
             files = self.guard.check(prepared, preview)  # only now is it known how many frames there are
         elif decoder and (device.codecs_were_asked_for or not is_read_smaller(prepared)):
-            with timings.phase("read"):
+            with timings.timed("read"):
                 prepared = prepared._replace(
                     source=prepared.source._replace(values=decoder.decoded(prepared.source.values))
                 )
@@ -276,7 +276,7 @@ class Runner(Preparer):
         composed, destination, timings = prepared.composed, prepared.destination, executor.timings
         umask = self.job.umask
         with FrameFiles(umask, composed.root.shape) if destination.of_frames else Outputs(umask) as outputs:
-            with timings.phase("write"):
+            with timings.timed("write"):
                 outputs.open(destination, self.job.write, executor.threads, encoder)
             yield PAUSE
             sheet = None
@@ -293,7 +293,7 @@ class Runner(Preparer):
                 masking = prepared._replace(composed=composed._replace(root=marks.mask_of(composed.missing)))
                 self.stream(masking, executor, marks.MaskWriter(outputs))
             yield PAUSE
-            with timings.phase("write"):
+            with timings.timed("write"):
                 outputs.finish(frames)
                 if sheet and preview:
                     outputs.add_picture(preview, sheet.drawn(display_name(prepared.item.path), destination.pieces))
@@ -302,6 +302,6 @@ class Runner(Preparer):
                     prepared = prepared._replace(stamp="")
                 publication = Publication(self.guard, prepared, files, outputs, preview)
             yield Pause(to_sync=publication.to_sync)
-            with timings.phase("write"):
+            with timings.timed("write"):
                 changes = publication.publish()
         return outcome_of(prepared, files, frames, executor.backend.name, changes)

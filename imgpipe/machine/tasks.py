@@ -225,7 +225,7 @@ class InBatches(Generic[_Kind, _Task, _Result]):
                 future.set_result(result)
 
 
-class Turns:
+class Turnstile:
     """Lets threads pass in the order of their positions."""
 
     def __init__(self) -> None:

@@ -35,7 +35,7 @@ def report(name: str, done: int, total: int) -> None:
         listener(name, done, total)
 
 
-def as_part(number: int, count: int) -> contextlib.AbstractContextManager[None]:
+def as_share(number: int, count: int) -> contextlib.AbstractContextManager[None]:
     """Has what is reported meanwhile count as share `number`, from 0, of `count` equal ones."""
     if not (outer := _listener.get()):
         return contextlib.nullcontext()

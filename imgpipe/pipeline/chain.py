@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from imgpipe.formats.shared.kernels import names_file
+from imgpipe.formats.shared.kernel_files import names_file
 from imgpipe.machine import system
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError

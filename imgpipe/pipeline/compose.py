@@ -23,7 +23,7 @@ from imgpipe.messages import notes
 from imgpipe.pipeline.builder import Builder, Question
 from imgpipe.pipeline.marking import Marking, with_marks
 from imgpipe.pipeline.operands import Operands, unit_of, voxel_of
-from imgpipe.pipeline.psfs import steps_in_metres
+from imgpipe.pipeline.psfs import spacing_in_metres
 from imgpipe.pipeline.result_type import Room, result_type
 from imgpipe.pipeline.steps import Step
 from imgpipe.storage.boxes import Reader
@@ -137,7 +137,7 @@ class Reading(NamedTuple):
             has_mixed_frames=known.has_mixed_frames,
             has_bands=source.has_bands,
             is_live=source.values.arriving,
-            steps=steps_in_metres(known),
+            steps=spacing_in_metres(known),
             is_placed=bool(known.geo or known.fits),
             has_classes=known.has_classes,
             scaling=known.scaling,
@@ -279,7 +279,7 @@ def _applied(
     It gives Y, U and V at each step, or an empty list; the image at each step; and the readers of operands.
     """
     if reading.packing and reading.packing.apart:
-        from imgpipe.pipeline.planes import filtered
+        from imgpipe.pipeline.video_planes import filtered
 
         return filtered(steps, source, reading.packing, first, operands)
     builder = Builder(first, operands, reading.nodata, reading.findings)
@@ -297,7 +297,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         has_bands=reading.has_bands,
         space=reading.space,
         is_live=reading.is_live,
-        input_steps=reading.steps,
+        input_spacing=reading.steps,
         input_unit=reading.unit,
         is_placed=reading.is_placed,
         content=Content.CLASSES if reading.has_classes else Content.PICTURE,

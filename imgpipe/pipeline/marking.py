@@ -53,7 +53,7 @@ class Marking(NamedTuple):
     """The name of a format that cannot state the marks, though the input had them."""
 
 
-class Result(NamedTuple):
+class Unmarked(NamedTuple):
     """Holds what is known of a result with missing pixels."""
 
     dtype: DType
@@ -68,14 +68,14 @@ class Result(NamedTuple):
     """Reads some of the input's values, if that can be done ahead."""
 
 
-def for_plain_format(result: Result, old: Marking, name: str) -> Marking:
+def for_plain_format(result: Unmarked, old: Marking, name: str) -> Marking:
     """Gives the marking for a format that states none. Whole numbers keep the input's nodata value if they can."""
     if not is_integer(result.dtype) or old == Marking():
         return Marking()
     return Marking(old.nodata if _is_held(result.dtype, old) else None, lost_in=name)
 
 
-def for_marking_format(result: Result, old: Marking, *, holds_mask: bool) -> Marking:
+def for_marking_format(result: Unmarked, old: Marking, *, holds_mask: bool) -> Marking:
     """Gives the marking for a format that states a nodata value. That is the input's, `old`, wherever it will do."""
     if old.has_mask and holds_mask:
         return old
@@ -113,7 +113,7 @@ def _ends(dtype: DType) -> tuple[float, float]:
     return (low, high) if low else (high, low)
 
 
-def _spare_value(result: Result) -> float | None:
+def _spare_value(result: Unmarked) -> float | None:
     """Gives a value of the result's type that none of its pixels can have, if there is one."""
     low, high = result.values.ends
     if result.dtype.kind == "b":
@@ -123,7 +123,7 @@ def _spare_value(result: Result) -> float | None:
     return (low + high) // 2 if spare is None and is_two_valued else spare
 
 
-def _rarer_end(result: Result) -> float | None:
+def _rarer_end(result: Unmarked) -> float | None:
     """Gives an end of the type for what a warp left empty, or None if both are in use. That is then a plain 0.
 
     The low end is preferred, since programs that heed no nodata value then show a dark edge rather than a white one.

@@ -13,7 +13,7 @@ import numpy as np
 from imgpipe import formats
 from imgpipe.formats.shared.base import Input, ReadOptions
 from imgpipe.formats.shared.colours import space_of
-from imgpipe.formats.shared.kernels import is_masked_array
+from imgpipe.formats.shared.kernel_files import is_masked_array
 from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.formats.shared.units import MICROMETRE, Spacing
 from imgpipe.graph import build

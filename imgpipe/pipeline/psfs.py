@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpipe import formats
 from imgpipe.formats.shared.base import AS_STORED, Input, ReadOptions
-from imgpipe.formats.shared.kernels import host_array, inline_matrix, names_file
+from imgpipe.formats.shared.kernel_files import host_array, inline_matrix, names_file
 from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.graph.types import FLOAT64, Array
 from imgpipe.messages import limits
@@ -33,10 +33,10 @@ class GivenPsf(NamedTuple):
     letters: str | None = None
     """Its axes, of c, z, y and x, if its file names them."""
     steps: tuple[float, ...] = (0, 0, 0)
-    """The size of its voxels, as `steps_in_metres` gives it."""
+    """The size of its voxels, as `spacing_in_metres` gives it."""
 
 
-def steps_in_metres(known: Metadata) -> tuple[float, ...]:
+def spacing_in_metres(known: Metadata) -> tuple[float, ...]:
     """Gives the distance between voxels along x, y and z, or 0 where the file states no length."""
     spacings = dict(known.steps)
     return tuple(abs(spacings[axis].length_in("m")) if axis in spacings else 0 for axis in "xyz")
@@ -49,7 +49,7 @@ def read_psf(value: Any) -> GivenPsf:
     options = ReadOptions(layout=AS_STORED)
     with naming(os.fspath(value)), formats.open_input(os.fspath(value), options, operand=True) as opened:
         _check_count(opened.shape.size)
-        return _checked(_from_file(pixels_of(opened)))._replace(steps=steps_in_metres(opened.metadata))
+        return _checked(_from_file(pixels_of(opened)))._replace(steps=spacing_in_metres(opened.metadata))
 
 
 def _from_file(opened: Input) -> GivenPsf:
@@ -104,7 +104,7 @@ def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
 
 def _check_spacings(spacings: tuple[float, ...], image: Image, sizes: tuple[int, ...]) -> None:
     """Refuses a PSF whose voxels are not the image's, along an axis that it has and whose spacing both files state."""
-    for axis, size, own, wanted in zip("XYZ", sizes, spacings, voxels.steps_in_metres(image), strict=False):
+    for axis, size, own, wanted in zip("XYZ", sizes, spacings, voxels.spacing_in_metres(image), strict=False):
         if size > 1 and own and wanted and not math.isclose(own, wanted, rel_tol=_SAME_SPACING):
             raise UsageError(
                 f"the PSF's voxel size along {axis} is {own * 1e6:.4g} um, and the image's {wanted * 1e6:.4g} um; "

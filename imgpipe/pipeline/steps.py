@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from imgpipe.formats.shared.base import extension
-from imgpipe.formats.shared.kernels import host_array, inline_matrix, names_file, read_taps
+from imgpipe.formats.shared.kernel_files import host_array, inline_matrix, names_file, read_taps
 from imgpipe.messages import notes
 from imgpipe.messages.errors import UsageError, naming
 from imgpipe.messages.notes import Note
@@ -187,7 +187,7 @@ def parsed_option(stage: Stage, option: Option, value: Any, files: list[str]) ->
             return read_psf(value) if option.kind is kinds.PSF else read_taps(value, one_row=False)
         if option.kind is kinds.TABLE:
             from imgpipe.formats.text.columns import read_columns
-            from imgpipe.stages.methods.transforms import NAMES
+            from imgpipe.stages.methods.frame_moves import NAMES
 
             files.append(path := option.kind.parse(value))
             return read_columns(path, NAMES)

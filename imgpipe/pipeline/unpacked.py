@@ -4,8 +4,8 @@ from imgpipe.backends.cpu import Cpu
 from imgpipe.formats.shared.base import Input
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.packing import Packing
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import Array, Box, box_shape, stored
 from imgpipe.messages.notes import ignored
 from imgpipe.storage.boxes import Derived, Empty, Reader

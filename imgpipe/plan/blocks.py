@@ -5,8 +5,8 @@ import math
 from dataclasses import replace
 
 from imgpipe.graph import build
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import Box, Shape, Y, box_shape, ceil_div, spans
 from imgpipe.graph.values import Source
@@ -27,7 +27,7 @@ class Blocks(Cutting):
         self._places = [_places(node.shape[axis], step, halo.get(axis)) for axis, step in enumerate(sizes)]
         self.count = math.prod(map(len, self._places))
 
-    def _tile(self, number: int) -> Cutout:
+    def _cutout(self, number: int) -> Cutout:
         node, places = self.whole.root, list[tuple[slice, slice]]()
         for along_axis in reversed(self._places):
             number, at = divmod(number, len(along_axis))

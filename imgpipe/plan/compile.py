@@ -6,10 +6,10 @@ from dataclasses import replace
 from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.moves import Regroup
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.phases import Barrier, stand_in
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import Whole, WithCarry
 from imgpipe.graph.types import FRAME, Box, X, Y, box_shape, ceil_div
 from imgpipe.graph.values import Source, sources
@@ -116,7 +116,7 @@ class _Compiler:
             return one_group
         if touched_bytes(root) <= size:
             return one_group
-        frames = cutting.thrifty_step(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
+        frames = cutting.thrifty_length(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
         each = touched_bytes(whole.cut(FRAME, (0, frames)).root)
         together = max(size // each, 1)
         if frames * together >= root.shape.frames:

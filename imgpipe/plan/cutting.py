@@ -4,8 +4,8 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
+from imgpipe.graph.cutouts import Cutout, treats_frames_alike
 from imgpipe.graph.nodes import Node, ordered, users_in
-from imgpipe.graph.regions import Cutout, treats_frames_alike
 from imgpipe.graph.types import FRAME, Span, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
 from imgpipe.machine import cache
@@ -27,8 +27,8 @@ class Cutting:
         self.steps = {axis: step for axis, step in steps.items() if step < whole.root.shape[axis]}
         self._counts = [ceil_div(whole.root.shape[axis], step) for axis, step in self.steps.items()]
         self.count = math.prod(self._counts)
-        self.tile: Callable[[int], Cutout] = (
-            functools.lru_cache(256)(self._tile) if self.steps else lambda number: whole
+        self.cutout: Callable[[int], Cutout] = (
+            functools.lru_cache(256)(self._cutout) if self.steps else lambda number: whole
         )
         """Gives the cutout of a task, by its number."""
 
@@ -68,7 +68,7 @@ class Cutting:
         cuts_frames = ceil_div(self.whole.root.shape.frames, self.step(FRAME)) > 2
         return cuts_frames and reads_all_frames and treats_frames_alike(self.whole.root)
 
-    def _tile(self, number: int) -> Cutout:
+    def _cutout(self, number: int) -> Cutout:
         """Cuts out the graph of a task, by its number."""
         cutout, later, skipped = self.whole, self.count, 0
         for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
@@ -138,7 +138,7 @@ def tightened(cutout: Cutout, budget: int) -> Cutout:
     return cutout
 
 
-def thrifty_step(
+def thrifty_length(
     cutout: Cutout, axis: int, least: int, unit: int, work: Callable[[Node], float], most_work: float, most_reads: float
 ) -> int:
     """Gives the shortest length of tasks along an axis at which they repeat little. That may be the whole length.

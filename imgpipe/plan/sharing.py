@@ -8,14 +8,14 @@ from collections.abc import Mapping
 
 from imgpipe.backends.cpu import seconds_on_one_core
 from imgpipe.graph import build, phases
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.phases import stand_in
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
 from imgpipe.graph.warps import warp_under
 from imgpipe.plan.barriers import split_at_barriers
-from imgpipe.plan.cutting import Cutting, bytes_of, moved_bytes, thrifty_step, touched_bytes
+from imgpipe.plan.cutting import Cutting, bytes_of, moved_bytes, thrifty_length, touched_bytes
 from imgpipe.plan.model import ANY_DEVICE, Access, Phase, Place, Plan, Way
 from imgpipe.plan.strips import Budget
 
@@ -114,7 +114,7 @@ def _phase(root: Node, result: Source | None, inputs: _Inputs, rows: int, least:
     for axis, unit in ((FRAME, frame_unit), (Y, round_up(row_unit, rows))):
         length = root.shape[axis]
         if wanted > 1:
-            steps[axis] = thrifty_step(cutout, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
+            steps[axis] = thrifty_length(cutout, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
             cutout, wanted = cutout.cut(axis, (0, steps[axis])), wanted // ceil_div(length, steps[axis])
     return Phase(
         root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Cutting(whole, steps)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, RESULT, X, Y, ceil_div, round_up
 from imgpipe.graph.values import Source, sources
 from imgpipe.plan.cutting import (

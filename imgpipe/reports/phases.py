@@ -23,7 +23,7 @@ def described(executor: Executor, plan: Plan, data: Data, target: Target, end: s
         if phase.scans:
             yield f"{indent}         runs across the input's chunks, which may wait decoded in memory or TMPDIR"
         if phase.way is Way.PLANS and phase.place is Place.OUTPUT and phase.cutting:
-            task = phase.cutting.tile(0)
+            task = phase.cutting.cutout(0)
             own = data_for(task, data)
             inner = executor.planned(task.root, own, target._replace(takes_any_box=False), may_group=False)
             yield f"{indent}         each task has phases of its own, as here the first:"

@@ -12,7 +12,7 @@ from imgpipe.graph.schedules import WithCarry
 from imgpipe.graph.types import Array, Box, DType, Shape, replaced, whole
 from imgpipe.graph.values import Sweep
 from imgpipe.machine import cache
-from imgpipe.machine.tasks import Turns
+from imgpipe.machine.tasks import Turnstile
 from imgpipe.storage.boxes import Writer
 
 
@@ -25,7 +25,7 @@ class Carried(Writer):
         self.layout = writer.layout if node.schedule.running else "nkchw"
         self._lock, self._abandoned = threading.Lock(), False
         # Strips that lie side by side belong to different lines, which are known by their place on the other axes.
-        self._turns: dict[tuple[int, ...], Turns] = defaultdict(Turns)
+        self._turns: dict[tuple[int, ...], Turnstile] = defaultdict(Turnstile)
         self._carries: dict[tuple[int, ...], Array] = {}
         self._arrived = Counter[tuple[int, ...]]()
         # Running sums of integers are taken strip by strip, side by side. Only their last rows wait for a turn.

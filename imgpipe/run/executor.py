@@ -12,8 +12,8 @@ from imgpipe.backends.cpu.arrays import HostArrays
 from imgpipe.backends.cuda import CannotRun, OutOfMemory
 from imgpipe.backends.fallback import Engine
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.values import Source, sources
 from imgpipe.machine import cache, heap, memory
@@ -115,7 +115,7 @@ class Executor(NamedTuple):
         known, long = dict(data), [phase for phase in plan.phases if _reports_progress(phase)]
         with self._with_room(plan):
             for index, phase in enumerate(plan.phases):
-                with progress.as_part(long.index(phase), len(long)) if phase in long else contextlib.nullcontext():
+                with progress.as_share(long.index(phase), len(long)) if phase in long else contextlib.nullcontext():
                     if phase.result is None:
                         self._run_phase(phase, known, writer)
                     else:
@@ -176,7 +176,7 @@ class Executor(NamedTuple):
         if phase.way is Way.IN_STORES:
             schedule = phase.node.schedule
             assert isinstance(schedule, Whole) and schedule.on_stored
-            with self.timings.phase("compute"):
+            with self.timings.timed("compute"):
                 device = HostArrays(Cpu(), next(phase.node.details(), ""), self.threads)
                 inputs = (data[source] for inner in phase.node.inputs for source in sources(inner))
                 schedule.on_stored(device, writer, *inputs, self.strip_bytes)
@@ -191,8 +191,8 @@ class Executor(NamedTuple):
     def run_task(self, phase: Phase, number: int, data: Data, writer: Writer) -> None:
         """Computes one task of a phase. One that goes to the output is planned anew if the GPU fails."""
         assert phase.cutting is not None
-        cutout, again = phase.cutting.tile(number), self
-        with progress.as_part(number, phase.task_count):
+        cutout, again = phase.cutting.cutout(number), self
+        with progress.as_share(number, phase.task_count):
             if phase.way is not Way.PLANS:
                 try:
                     return self._compute(phase, cutout, data, writer)
@@ -209,15 +209,15 @@ class Executor(NamedTuple):
         node = writer.prepared(cutout.root) if isinstance(writer, Carried) else cutout.root
         backend = Cpu() if phase.device == CPU else self.engine.gpu()
         with backend.workspace() as workspace:
-            with self.timings.phase("read"):
+            with self.timings.timed("read"):
                 inputs = [data[n].read(box, workspace.empty) if n in data else n.data[box] for n, box in cutout.reads]
             room = writer.room(cutout.box)
             own = backend.memory if writer.works_in_place and backend.memory else workspace
             out = (writer.empty or own.empty)(node.shape, node.dtype, writer.layout) if room is None else room
-            with self.timings.phase("compute"):
+            with self.timings.timed("compute"):
                 workspace.run(node, inputs, out, self.threads)
             if room is None:
-                with self.timings.phase("compute" if writer.works_in_place else "write"):
+                with self.timings.timed("compute" if writer.works_in_place else "write"):
                     writer.write(cutout.box, out)
 
     def _after(self, error: CannotRun, root: Node) -> "Executor":

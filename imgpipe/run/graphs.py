@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.resampling import Resample
 from imgpipe.graph.types import FRAME, Span
 from imgpipe.graph.values import Source, sources

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node, ordered
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, box_shape, narrowed
 from imgpipe.graph.values import Source, sources
 from imgpipe.machine.tasks import for_each

@@ -9,19 +9,19 @@ _Item = TypeVar("_Item")
 
 # The key, in the meta of a command's context, of the time at which the run began.
 BEGAN = "imgpipe.began"
-PHASES = ("start device", "read", "compute", "write", "plan")
+ACTIVITIES = ("start device", "read", "compute", "write", "plan")
 
 
 class Timings:
     """Adds up the seconds of each activity over all threads. Time in which no thread is in any counts as planning."""
 
     def __init__(self) -> None:
-        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self._lock = threading.Lock()
         self._busy, self._idle_since = 0, perf_counter()
 
-    def phase(self, name: str) -> "_Timer":
-        """Gives a context whose time counts for the activity of this name, which is one of `PHASES`."""
+    def timed(self, name: str) -> "_Timer":
+        """Gives a context whose time counts for the activity of this name, which is one of `ACTIVITIES`."""
         return _Timer(self, name)
 
     def _begin(self) -> float:
@@ -51,7 +51,7 @@ class Timings:
     def each(self, name: str, items: Iterator[_Item]) -> Iterator[_Item]:
         """Yields the items, and counts the waits for them as the activity of this name."""
         while True:
-            with self.phase(name):
+            with self.timed(name):
                 item = next(items, None)
             if item is None:
                 return
@@ -59,7 +59,7 @@ class Timings:
 
     def seconds(self) -> tuple[tuple[str, float], ...]:
         """Gives each activity's name and its seconds up to now."""
-        with self.phase("plan"):
+        with self.timed("plan"):
             return tuple(self._seconds.items())
 
 

@@ -18,7 +18,7 @@ from imgpipe.graph.types import CHANNEL, FRAME, Y
 from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.colour import luma
 from imgpipe.stages.frames import select
-from imgpipe.stages.methods import transforms
+from imgpipe.stages.methods import frame_moves
 from imgpipe.stages.projection import project
 from imgpipe.stages.smoothing import pool
 from imgpipe.toolkit import axes, kinds, missing
@@ -105,10 +105,10 @@ def align(
     def aligned(pixels: Image) -> Image:
         rows = _move_rows(pixels, reference, channel, request)
         if image.finding:
-            rows = rows.holding(transforms.as_node(np.array(image.finding, float)))
+            rows = rows.holding(frame_moves.as_node(np.array(image.finding, float)))
 
         def moved(own: Image, fill: Fills | None) -> Image:
-            return transforms.moved(own, rows, form, Sampling(method, border, fill))
+            return frame_moves.moved(own, rows, form, Sampling(method, border, fill))
 
         # Alpha has to take the moves of the colours, so it cannot go through this stage by itself.
         is_weighed = pixels.alpha is not None and method != "nearest"
@@ -120,8 +120,8 @@ def align(
         )
         if image.finding:
             is_kept = np.array([row[-1] for row in image.finding], bool)
-            result = transforms.without_dropped(result, rows.frame_axes, is_kept, request.along)
-        columns = functools.partial(transforms.table_columns, form, tuple(sizes.values()))
+            result = frame_moves.without_dropped(result, rows.frame_axes, is_kept, request.along)
+        columns = functools.partial(frame_moves.table_columns, form, tuple(sizes.values()))
         return result._replace(table=Table.of((*sizes, *form.names, "score"), rows.node, columns) if shifts else None)
 
     return axes.with_channels(image, aligned)
@@ -139,9 +139,9 @@ def _request(
         raise UsageError(f"needs one result of at least {shortest}x{shortest} pixels, not {image.shape}")
     if max_shift is not None and max_shift <= 0:
         raise UsageError(f"--max-shift must be above 0, not {max_shift}")
-    by_volumes = transforms.is_series_of_volumes(image, along)
+    by_volumes = frame_moves.is_series_of_volumes(image, along)
     has_depth = by_volumes and (not isinstance(reference, Image) or has_volumes(reference))
-    form = transforms.MATRIX if model != "shift" else transforms.DEEP_SHIFT if has_depth else transforms.SHIFT
+    form = frame_moves.MATRIX if model != "shift" else frame_moves.DEEP_SHIFT if has_depth else frame_moves.SHIFT
     search = Search(model, max_shift, _slice_binning(image) if form.has_depth else 1)
     return Request(search, form, lost, by_volumes, "t" if by_volumes else along)
 
@@ -168,7 +168,7 @@ def _move_rows(image: Image, reference: Image | str, channel: int | None, reques
     else:
         # The plain mean of a drifting series is a smear, in which each frame matches best where it already is.
         rows = _within_series(drift.to_mean_place, views, request)
-        steadied = missing.with_nan(transforms.moved(grey, rows, request.form, Sampling("linear", "constant", None)))
+        steadied = missing.with_nan(frame_moves.moved(grey, rows, request.form, Sampling("linear", "constant", None)))
         theirs = [project(each, along=along, nan="skip") for each in _views(steadied, request)]
     planes, model = axes.matched(views[0], theirs[0])
     if model.shape[Y:] != planes.shape[Y:] or model.shape.frames not in (1, planes.shape.frames):
@@ -182,11 +182,11 @@ def _move_rows(image: Image, reference: Image | str, channel: int | None, reques
 
 
 def _within_series(
-    find: Callable[[list[Node], axes.Groups, "Request"], Node], views: list[Image], request: "Request"
+    find: Callable[[list[Node], axes.AxisSizes, "Request"], Node], views: list[Image], request: "Request"
 ) -> Image:
     """Gives the rows of moves that `find` gets by comparing the frames of each series with one another."""
     name, own = depth_name(views[0], request.along), views[0].frame_axes
-    counts = axes.groups_of(own, name) if own else (1, views[0].shape.frames, 1)
+    counts = axes.sizes_around(own, name) if own else (1, views[0].shape.frames, 1)
     return Image.of(find(_nodes_of_views(views), counts, request))._replace(axes=own)
 
 
@@ -207,7 +207,7 @@ def _views(grey: Image, request: "Request") -> list[Image]:
     bin_size = (request.search.binning,) * 2
     return [
         planes,
-        transforms.with_z_last(pool(grey, window=bin_size, stride=bin_size, nan="skip") if bin_size[0] > 1 else grey),
+        frame_moves.with_z_last(pool(grey, window=bin_size, stride=bin_size, nan="skip") if bin_size[0] > 1 else grey),
     ]
 
 

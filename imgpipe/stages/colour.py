@@ -14,7 +14,7 @@ from imgpipe.graph.types import CHANNEL, Array, X, Y
 from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.convolution import Divisor, conv
 from imgpipe.toolkit import kinds
-from imgpipe.toolkit.axes import c_as_channels, channel_count, on_channels
+from imgpipe.toolkit.axes import c_as_channels, channel_count, making_channels
 from imgpipe.toolkit.declare import Given, Reads, stage
 from imgpipe.toolkit.filtering import bordered, with_room
 from imgpipe.toolkit.image import Image, join
@@ -45,7 +45,7 @@ def gray(image: Image) -> Image:
 
     A picture with a colour profile becomes sRGB first. Other grey input passes unchanged.
     """
-    return on_channels(in_srgb(image), luma)
+    return making_channels(in_srgb(image), luma)
 
 
 def luma(image: Image) -> Image:

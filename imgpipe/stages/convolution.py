@@ -13,7 +13,7 @@ from imgpipe.graph.taps import canonical
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Range, Shape, is_integer
 from imgpipe.messages.errors import UsageError
 from imgpipe.toolkit import fills, kinds
-from imgpipe.toolkit.axes import on_channels
+from imgpipe.toolkit.axes import making_channels
 from imgpipe.toolkit.declare import Effective, Given, stage
 from imgpipe.toolkit.filtering import correlate
 from imgpipe.toolkit.image import Image, join
@@ -172,7 +172,7 @@ def _as_layer(image: Image, taps: Array, work: Callable[[Image], Image]) -> Imag
 
     So a layer that takes one channel colours each plane of a stack.
     """
-    return work(image) if taps.shape[1] == image.shape.channels else on_channels(image, work)
+    return work(image) if taps.shape[1] == image.shape.channels else making_channels(image, work)
 
 
 @stage("--kernel 1,2,1 --normalize --border valid", averages=_averages, keeps=_kept_by_row, gives=_given)

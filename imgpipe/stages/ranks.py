@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpipe.graph import build, keys
 from imgpipe.graph.content import Content
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import FRAME, Array

@@ -127,7 +127,7 @@ def _voxel(image: Image, spacing: tuple[float, ...] | None, along: Along) -> tup
         raise UsageError(
             "--spacing has a Z, and the frames are times; leave it out, or if they are slices add --along t"
         )
-    stated = [float(f"{size * 1e6:.9g}") for size in voxels.steps_in_metres(image)]
+    stated = [float(f"{size * 1e6:.9g}") for size in voxels.spacing_in_metres(image)]
     is_deep = len(given) == 3 or has_volumes(image) or along is not None
     is_deep |= bool(stated[2]) and not depth_name(image, along) and image.shape.frames > 1
     voxel = (*given, *stated[len(given) :])[: 3 if is_deep else 2]

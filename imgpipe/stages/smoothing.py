@@ -22,7 +22,7 @@ FAMILY = "Smoothing and sharpening"
 
 _FOR_FRAMES = Effective(lambda given: bool(given["sigma_z"]), "without --sigma-z")
 _FOR_DEPTH = Effective(lambda given: 3 in (len(given["window"]), len(given["stride"])), "on a window with no depth")
-_STRIDES = kinds.WINDOW._replace(metavar=kinds.DEEP_STEPS.metavar)
+_STRIDES = kinds.WINDOW._replace(metavar=kinds.DEEP_STRIDES.metavar)
 _Op = Literal["mean", "sum", "max", "min"]
 Sigma = Annotated[float, "The Gaussian's standard deviation, in pixels."]
 Radius = Annotated[int | None, "Taps on each side of the centre. Default: 3 sigma, rounded."]

@@ -13,7 +13,7 @@ from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, Array, X, Y
 from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.geometry import flip, transpose
-from imgpipe.stages.methods import transforms
+from imgpipe.stages.methods import frame_moves
 from imgpipe.stages.smoothing import gaussian
 from imgpipe.toolkit import axes, kinds, missing, skipping
 from imgpipe.toolkit.declare import Effective, Given, Reads, stage
@@ -165,7 +165,7 @@ def warp(
     if table is not None:
         if out_size:
             raise UsageError("--table keeps the size; leave out --out-size, and pad or crop afterwards")
-        return transforms.by_table(image, table, sampling, along)
+        return frame_moves.by_table(image, table, sampling, along)
     if matrix is None:
         if not isinstance(map_, Image):
             raise UsageError("--map takes a file or a branch, as in --map \"(expr '(x + y / 4, y)')\"")

@@ -120,7 +120,7 @@ class NewFile(File):
         self._target = os.path.realpath(path) if is_taken and os.path.islink(path) else path
         folder = os.path.dirname(self._target) or "."
         if given := staged or (shared_lock and shared_lock.draft_beside(self._target)):
-            self.part = given
+            self.draft = given
         self._named, self._shares_lock = staged is not None, shared_lock is not None
         self._lock: system.Lock | None = None
         self._staged_id = file_id(staged) if staged else None
@@ -136,7 +136,7 @@ class NewFile(File):
         termination.UNFINISHED.add(self._remove_draft)
 
     @functools.cached_property
-    def part(self) -> str:
+    def draft(self) -> str:
         """Gives the hidden name that the draft has once it is sealed."""
         return _draft_beside(self._target)
 
@@ -146,8 +146,8 @@ class NewFile(File):
             return descriptor
         self._named = True
         if self._shares_lock:
-            return os.open(self.part, _CREATE, PRIVATE_FILE)
-        descriptor, self._lock = _create_locked(self.part)
+            return os.open(self.draft, _CREATE, PRIVATE_FILE)
+        descriptor, self._lock = _create_locked(self.draft)
         return descriptor
 
     def append(self, data: Array | bytes) -> None:
@@ -180,7 +180,7 @@ class NewFile(File):
     @property
     def _place(self) -> str | int:
         """Gives the draft's hidden name, or its descriptor while it has no name."""
-        return self.part if self._named else self.stream.fileno()
+        return self.draft if self._named else self.stream.fileno()
 
     def seal(self) -> None:
         """Finishes the draft, gives it its hidden name, and closes it."""
@@ -192,7 +192,7 @@ class NewFile(File):
             self._usual_mode = os.fstat(descriptor).st_mode if self._usual_mode is None else self._usual_mode
             _set_mode(descriptor, PRIVATE_FILE)
             self._lock = None if self._shares_lock else system.Lock(descriptor)
-            system.give_name(descriptor, self.part)
+            system.give_name(descriptor, self.draft)
             self._named = True
             self.stream.close()
 
@@ -211,7 +211,7 @@ class NewFile(File):
         import filecmp
 
         self.seal()
-        return filecmp.cmp(self.part, self._target, shallow=False)
+        return filecmp.cmp(self.draft, self._target, shallow=False)
 
     def publish(self, *, replace: bool) -> None:
         """Gives the draft its real name, and the access rights of the file that it replaces, or else the usual ones."""
@@ -220,13 +220,13 @@ class NewFile(File):
                 return
             self.seal()
             if not os.path.exists(self._target):
-                _set_mode(self.part, _mode_of_new_file(self.part) if self._usual_mode is None else self._usual_mode)
+                _set_mode(self.draft, _mode_of_new_file(self.draft) if self._usual_mode is None else self._usual_mode)
             elif replace:
                 sync_all([self])
-                system.copy_access(self._target, self.part)
+                system.copy_access(self._target, self.draft)
             else:
                 raise FileExistsError(errno.EEXIST, "File exists")
-            os.replace(self.part, self._target)
+            os.replace(self.draft, self._target)
             self._named = False
 
     def _took_free_name(self) -> bool:
@@ -252,16 +252,16 @@ class NewFile(File):
     def _remove_draft(self) -> None:
         with contextlib.suppress(OSError):  # Windows removes no open file
             self.stream.close()
-        if self._named and not _is_still_staged(self.part, self._staged_id):
+        if self._named and not _is_still_staged(self.draft, self._staged_id):
             with contextlib.suppress(OSError):
-                os.unlink(self.part)
+                os.unlink(self.draft)
 
 
 class Folder(Sink):
-    """Writes the files of an output that is a folder. `name` is for messages, and `part` is the draft's path."""
+    """Writes the files of an output that is a folder. `name` is for messages, and `draft` is the draft's path."""
 
-    def __init__(self, name: str, part: str) -> None:
-        self.name, self.part = name, part
+    def __init__(self, name: str, draft: str) -> None:
+        self.name, self.draft = name, draft
         self._writers, self._is_closed, self._changed = 0, False, threading.Condition()
 
     def put(self, name: str, data: Array) -> None:
@@ -272,8 +272,8 @@ class Folder(Sink):
             self._writers += 1
         try:
             with named_errors(self.name):
-                os.stat(self.part)  # a late worker must not bring back a folder that is gone
-                os.makedirs(os.path.dirname(path := os.path.join(self.part, name)), exist_ok=True)
+                os.stat(self.draft)  # a late worker must not bring back a folder that is gone
+                os.makedirs(os.path.dirname(path := os.path.join(self.draft, name)), exist_ok=True)
                 with open(path, "wb") as file:
                     file.write(data.data)
         finally:
@@ -304,17 +304,17 @@ class NewFolder(Folder):
         super().__init__(path, shared_lock.draft_beside(self._target) if shared_lock else staged or "")
         termination.UNFINISHED.add(self._remove_draft)
         with named_errors(path):
-            make_folder(self.part, umask)
-            self._usual_mode = os.stat(self.part).st_mode
-        make_private(self.part)
+            make_folder(self.draft, umask)
+            self._usual_mode = os.stat(self.draft).st_mode
+        make_private(self.draft)
 
     def seal(self) -> None:
         if self._is_sealed:
             return
         with named_errors(self.name):
-            for file in files_under(self.part)[-1:]:
+            for file in files_under(self.draft)[-1:]:
                 _mark_time(file)
-            self.stamp, self._is_sealed = stamp_of(self.part), True
+            self.stamp, self._is_sealed = stamp_of(self.draft), True
 
     finish = seal
 
@@ -324,34 +324,34 @@ class NewFolder(Folder):
     def is_there_already(self) -> bool:
         import filecmp
 
-        names = [os.path.relpath(path, self.part) for path in files_under(self.part)]
-        return filecmp.cmpfiles(self.part, self._target, names, shallow=False)[0] == names
+        names = [os.path.relpath(path, self.draft) for path in files_under(self.draft)]
+        return filecmp.cmpfiles(self.draft, self._target, names, shallow=False)[0] == names
 
     def publish(self, *, replace: bool) -> None:
         with named_errors(self.name):
             self._open_up()
-        if replace and system.exchanged(self.part, self._target):
+        if replace and system.exchanged(self.draft, self._target):
             return
-        old = _draft_beside(self.part, _mark_of(self.part))
+        old = _draft_beside(self.draft, _mark_of(self.draft))
         with termination.postponed(), named_errors(self.name):
             if replace and os.path.exists(self._target):
                 os.rename(self._target, old)
-            os.rename(self.part, self._target)
-            self.part = old
+            os.rename(self.draft, self._target)
+            self.draft = old
 
     def _open_up(self) -> None:
         """Gives the draft the access rights of the folder that it replaces, or else the usual ones."""
         if self._umask is not None:  # what is in it was made under the umasks of others
-            for parent, folders, names in os.walk(self.part):
+            for parent, folders, names in os.walk(self.draft):
                 for name in names:
                     _set_mode(os.path.join(parent, name), 0o666 & ~self._umask)
                 for name in folders:
                     _set_folder_mode(os.path.join(parent, name), 0o777 & ~self._umask)
         if os.path.isdir(self._target):
             sync_all([self])
-            system.copy_access(self._target, self.part)
+            system.copy_access(self._target, self.draft)
         else:
-            _set_folder_mode(self.part, self._usual_mode if self._umask is None else 0o777 & ~self._umask)
+            _set_folder_mode(self.draft, self._usual_mode if self._umask is None else 0o777 & ~self._umask)
 
     def close(self) -> None:
         self._remove_draft()
@@ -361,8 +361,8 @@ class NewFolder(Folder):
 
     def _remove_draft(self) -> None:
         super().close()
-        if not _is_still_staged(self.part, self._staged_id):
-            _remove_tree(self.part)
+        if not _is_still_staged(self.draft, self._staged_id):
+            _remove_tree(self.draft)
 
 
 def sync_all(files: Iterable[NewFile | NewFolder]) -> None:
@@ -370,7 +370,7 @@ def sync_all(files: Iterable[NewFile | NewFolder]) -> None:
     if waiting := [file for file in files if not file.is_synced]:
         for file in waiting:
             file.seal()
-        sync([file.part for file in waiting])
+        sync([file.draft for file in waiting])
     for file in waiting:
         file.is_synced = True
 

@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import FRAME, Array, Box, X, box_shape, replaced
 from imgpipe.machine import system
-from imgpipe.machine.tasks import Turns
+from imgpipe.machine.tasks import Turnstile
 from imgpipe.storage import files
 from imgpipe.storage.boxes import InMemory, Writer
 from imgpipe.storage.files import File, Sink, temporary_file
@@ -80,7 +80,7 @@ class InOrder(Writer):
         self._sink = sink
         self._geometry = geometry._replace(offset=0)
         self.layout = geometry.layout
-        self._turns = Turns()
+        self._turns = Turnstile()
         self._lock = threading.Lock()
         self._gathered: dict[int, tuple[InMemory | FlatFile, int]] = {}
         slowest = next((axis for axis in self.layout if geometry.shape[layouts.AXES.index(axis)] > 1), "n")

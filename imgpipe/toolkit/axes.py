@@ -15,10 +15,10 @@ from imgpipe.messages.errors import UsageError
 from imgpipe.toolkit.image import Image
 
 # The sizes of all slower axes together, of one axis, and of all faster ones together.
-Groups = tuple[int, int, int]
+AxisSizes = tuple[int, int, int]
 
 
-def groups_of(axes: FrameAxes, name: str) -> Groups:
+def sizes_around(axes: FrameAxes, name: str) -> AxisSizes:
     """Gives the sizes before, of and after one named axis. With T=2, Z=5 and C=3, "z" gives (2, 5, 3)."""
     sizes, index = [size for _, size in axes], [each for each, _ in axes].index(name)
     return math.prod(sizes[:index]), sizes[index], math.prod(sizes[index + 1 :])
@@ -39,11 +39,11 @@ def c_as_channels(image: Image) -> Image:
     if not has_c_axis(image):
         return image
     axes = image.frame_axes
-    moved = image.moved(_on_each(RESULT, lambda node: _frames_as_channels(node, groups_of(axes, "c"))))
+    moved = image.moved(_on_each(RESULT, lambda node: _frames_as_channels(node, sizes_around(axes, "c"))))
     return moved._replace(axes=tuple(each for each in axes if each[0] != "c"), channels=None, has_bands=True)
 
 
-def on_channels(image: Image, work: Callable[[Image], Image]) -> Image:
+def making_channels(image: Image, work: Callable[[Image], Image]) -> Image:
     """Does work that makes new channels from a pixel's channels. A C axis stands in for them, and keeps its place."""
     if not has_c_axis(image):
         return work(image)
@@ -54,7 +54,7 @@ def on_channels(image: Image, work: Callable[[Image], Image]) -> Image:
 def with_channels(image: Image, work: Callable[[Image], Image]) -> Image:
     """Does work that needs a C axis as the channels of pixels, and then puts the axis back.
 
-    Each channel has to be still what it was afterwards. For work that makes new ones, see `on_channels`.
+    Each channel has to be still what it was afterwards. For work that makes new ones, see `making_channels`.
     """
     if not has_c_axis(image):
         return work(image)
@@ -165,8 +165,8 @@ def _arranged_plane(node: Node, old: FrameAxes, new: FrameAxes) -> Node:
     for axis in wanted:
         if old == wanted:
             break
-        if groups_of(old, axis[0])[2] > 1:
-            node = _merged(build.swap(build.regroup(node, *groups_of(old, axis[0])), RESULT, CHANNEL))
+        if sizes_around(old, axis[0])[2] > 1:
+            node = _merged(build.swap(build.regroup(node, *sizes_around(old, axis[0])), RESULT, CHANNEL))
             old = (*(each for each in old if each != axis), axis)
     outer = 1
     for is_own, run in itertools.groupby(new, wanted.__contains__):
@@ -177,7 +177,7 @@ def _arranged_plane(node: Node, old: FrameAxes, new: FrameAxes) -> Node:
     return node
 
 
-def _repeated(node: Node, sizes: Groups) -> Node:
+def _repeated(node: Node, sizes: AxisSizes) -> Node:
     """Repeats frames along a new axis. The `sizes` are those before it, its own, and those after it."""
     outer, count, inner = sizes
     if outer == 1:  # strips cut frames best, so the repeats go there
@@ -202,7 +202,7 @@ def _on_each(axis: int, move: Callable[[Node], Node]) -> Callable[[Node], Node]:
     return on_all
 
 
-def _frames_as_channels(node: Node, sizes: Groups) -> Node:
+def _frames_as_channels(node: Node, sizes: AxisSizes) -> Node:
     """Turns one axis of the frames into channels. The `sizes` are those before it, its own, and those after it."""
     outer, count, inner = sizes
     if inner == 1:
@@ -215,7 +215,7 @@ def _frames_as_channels(node: Node, sizes: Groups) -> Node:
 
 def _channels_as_c(image: Image, axes: FrameAxes) -> Image:
     """Undoes `c_as_channels`, for an image that is to have these `axes`."""
-    outer, count, inner = groups_of(axes, "c")
+    outer, count, inner = sizes_around(axes, "c")
 
     def move(node: Node) -> Node:
         if inner == 1:

@@ -100,7 +100,7 @@ class Image(NamedTuple):
     """Whether the input's frames are the planes of several unequal stacks, so that neighbours may be unrelated."""
     has_bands: bool = False
     """Whether its channels are known to be separate measurements, so that three of them are not RGB."""
-    input_steps: tuple[float, ...] = (0, 0, 0)
+    input_spacing: tuple[float, ...] = (0, 0, 0)
     """The metres from one of the input's voxels to the next along x, y and z, or 0 where its file does not say."""
     input_unit: tuple[str, float] = "", 0
     """The unit in which its file states a pixel's size along x, and the length of that unit in metres."""

@@ -14,7 +14,7 @@ from imgpipe.toolkit.stacks import has_volumes
 Per = Literal["frame", "volume", "stack"]
 
 
-class FrameGroups(NamedTuple):
+class FrameSets(NamedTuple):
     """Describes which frames of a stack share a statistic.
 
     The frames run along axes of these `sizes`. A set of them that differ only along the axes numbered in `shared` has
@@ -42,10 +42,10 @@ class FrameGroups(NamedTuple):
 
 
 # Axes of a node, by their numbers, or sets of its frames.
-Axes = tuple[int | FrameGroups, ...]
+Axes = tuple[int | FrameSets, ...]
 
 
-def _sweep(device: ArrayDevice, out: Array, values: Array, sets: FrameGroups, op: str) -> None:
+def _sweep(device: ArrayDevice, out: Array, values: Array, sets: FrameSets, op: str) -> None:
     xp = device.xp
     grouped = values.reshape(*sets.sizes, -1)
     if grouped.dtype.kind == "f":  # min and max pass over NaN; CuPy's nanmin would wait for the device
@@ -66,7 +66,7 @@ def shared_axes(image: Image, per: Per) -> Axes:
         return within
     axes = image.frame_axes or (("q", image.shape.frames),)
     shared = tuple(at for at, (name, _) in enumerate(axes) if (name == "z" if per == "volume" else name != "c"))
-    sets = FrameGroups(tuple(size for _, size in axes), shared)
+    sets = FrameSets(tuple(size for _, size in axes), shared)
     if sets.length == image.shape.frames:
         return (*within, FRAME)
     return (*within, sets) if sets.length > 1 else within
@@ -75,10 +75,10 @@ def shared_axes(image: Image, per: Per) -> Axes:
 def swept(node: Node, op: str, axes: Axes) -> Node:
     """Gives the min, the max or the sum of a node along all of these axes."""
     for axis in axes:
-        node = axis.swept(node, op) if isinstance(axis, FrameGroups) else build.sweep(node, op, axis)
+        node = axis.swept(node, op) if isinstance(axis, FrameSets) else build.sweep(node, op, axis)
     return node
 
 
 def count_along(node: Node, axes: Axes) -> int:
     """Gives the number of places that these axes have together."""
-    return math.prod(axis.length if isinstance(axis, FrameGroups) else node.shape[axis] for axis in axes)
+    return math.prod(axis.length if isinstance(axis, FrameSets) else node.shape[axis] for axis in axes)

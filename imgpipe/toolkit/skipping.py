@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from imgpipe.graph import build, keys
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.types import FLOAT32, FLOAT64, FRAME, Array

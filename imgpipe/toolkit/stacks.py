@@ -10,7 +10,7 @@ from imgpipe.graph.placement import Spaced, Taken
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Array, Y
 from imgpipe.messages.errors import UsageError
 from imgpipe.toolkit import fills
-from imgpipe.toolkit.axes import Groups, groups_of, has_c_axis, with_channels
+from imgpipe.toolkit.axes import AxisSizes, has_c_axis, sizes_around, with_channels
 from imgpipe.toolkit.filtering import correlate, extend
 from imgpipe.toolkit.image import Image, join
 from imgpipe.toolkit.kinds import Fills
@@ -42,7 +42,7 @@ def across_frames(image: Image, along: str | None, work: Work, picks: Picks) -> 
     if count == image.shape.frames:
         result = work(image, FRAME)
     else:
-        result = _along_one_axis(image, groups_of(tuple(sizes.items()), name), work)
+        result = _along_one_axis(image, sizes_around(tuple(sizes.items()), name), work)
     sizes[name] = result.shape.frames * count // image.shape.frames
     if picks(count) is None:
         del sizes[name]
@@ -82,7 +82,7 @@ def _placed(result: Image, image: Image, name: str, count: int, picks: Picks) ->
     return result._replace(placement=result.placement._replace(picks=placement.picks))
 
 
-def _along_one_axis(image: Image, sizes: Groups, work: Work) -> Image:
+def _along_one_axis(image: Image, sizes: AxisSizes, work: Work) -> Image:
     """Does work along one of several axes that share the frames.
 
     The `sizes` are those before it, its own, and after it.

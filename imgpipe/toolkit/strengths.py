@@ -9,7 +9,7 @@ from imgpipe.toolkit import missing
 from imgpipe.toolkit.axes import has_c_axis
 from imgpipe.toolkit.holes import is_hidden
 from imgpipe.toolkit.image import Image
-from imgpipe.toolkit.sharing import Axes, FrameGroups, shared_axes
+from imgpipe.toolkit.sharing import Axes, FrameSets, shared_axes
 from imgpipe.toolkit.stacks import has_volumes
 
 # Values that lie more strengths than this from 0 are held there, so that their squared differences stay finite.
@@ -25,7 +25,7 @@ def judged_by(image: Image, most_frames: int | None = None) -> tuple[Image, Axes
     holes = missing.marked(image, image.alpha and is_hidden(image.alpha))
     values = missing.with_nan(holes)._replace(alpha=None)
     axes, count = shared_axes(image, "volume" if has_volumes(image) else "stack"), image.shape.frames
-    if any(isinstance(axis, FrameGroups) for axis in axes) or has_c_axis(image):
+    if any(isinstance(axis, FrameSets) for axis in axes) or has_c_axis(image):
         return values, axes
     if image.is_live and not has_volumes(image):
         return values.pick(FRAME, 0, 1), axes

@@ -20,13 +20,13 @@ def lengths(image: Image, *, is_deep: bool) -> tuple[tuple[float, ...], str]:
     (unit, metres), axes = image.input_unit, 3 if is_deep else 2
     if not unit:
         return proportions(image) if is_deep and image.input_voxel != (1, 1, 1) else (1,) * axes, ""
-    spacings = tuple((spacing or image.input_steps[0]) / metres for spacing in image.input_steps)
+    spacings = tuple((spacing or image.input_spacing[0]) / metres for spacing in image.input_spacing)
     return tuple(float(f"{side:.12g}") for side in _sides(image, spacings, axes)), unit
 
 
-def steps_in_metres(image: Image) -> tuple[float, ...]:
+def spacing_in_metres(image: Image) -> tuple[float, ...]:
     """Gives a voxel's size along x, y and z, with 0 for any that cannot be told."""
-    placement, (*plane, depth) = image.placement, image.input_steps
+    placement, (*plane, depth) = image.placement, image.input_spacing
     if Keeps.STEPS not in image.kept or placement.resliced:
         return 0, 0, 0
     across, down = np.linalg.norm(np.diag(plane) @ placement.matrix[:2, :2], axis=0)

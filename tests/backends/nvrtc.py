@@ -45,7 +45,7 @@ def _also_compiling(name, check):
     def routine(*arguments):
         arrays = [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arguments if hasattr(each, "strides")]
         for architecture in ARCHITECTURES:
-            check(arranger.plan_routine(name, arrays, arguments[len(arrays) : -1]).kernels, architecture)
+            check(arranger.arrange_routine(name, arrays, arguments[len(arrays) : -1]).kernels, architecture)
         on_cpu(*arguments)
 
     return routine
@@ -66,7 +66,8 @@ def compile_alongside(monkeypatch, *, everything):
         placements = [(array.strides, 0) for array in arrays]
         for architecture in ARCHITECTURES:
             check(
-                arranger.plan(root, placements, architecture >= arranger.FIRST_WITH_TENSOR_CORES).kernels, architecture
+                arranger.arrange(root, placements, architecture >= arranger.FIRST_WITH_TENSOR_CORES).kernels,
+                architecture,
             )
         return program(self, root, arrays)
 

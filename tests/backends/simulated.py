@@ -84,7 +84,7 @@ CUPY = SimpleNamespace(
 
 
 def program(device, graph, placements, tensor_cores):
-    arranger.plan(graph.root, placements, tensor_cores)
+    arranger.arrange(graph.root, placements, tensor_cores)
     on_cpu = Program.of(graph.root, [(strides, 0) for strides, _ in placements], Cpu())
     return SimpleNamespace(run=lambda arrays: on_cpu.run([each.held for each in arrays], 1))
 
@@ -96,7 +96,9 @@ class Arrays:
     on_host = staticmethod(CUPY.asnumpy)
 
     def routine(self, name, *arrays, settings=()):
-        arranger.plan_routine(name, [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arrays], settings)
+        arranger.arrange_routine(
+            name, [(Shape(*each.shape), each.dtype, (each.strides, 0)) for each in arrays], settings
+        )
         ROUTINES[name](*(each.held for each in arrays), *settings, 1)
 
 

@@ -9,7 +9,7 @@ from imgpipe.backends import card, choice
 from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
 from imgpipe.graph.types import Shape
-from imgpipe.jobs import workers
+from imgpipe.jobs import cluster_worker
 from imgpipe.jobs.devices import Request
 from imgpipe.machine import system
 from imgpipe.pipeline.chain import parse_chain
@@ -77,12 +77,12 @@ def test_auto_counts_what_the_cpu_has_to_store_or_make_again(monkeypatch, chain,
 
 def test_a_clusters_workers_do_not_wait_for_each_others_turns(monkeypatch):
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
-    monkeypatch.setattr(workers, "started", lambda chosen, threads: chosen.device)
+    monkeypatch.setattr(cluster_worker, "started", lambda chosen, threads: chosen.device)
     work = choice.Workload(filter_seconds=0.02).scaled(2000, 2000)
     assert Request("auto").choice(work, 8).device == ("gpu" if system.CAN_FORK else "cpu")
     monkeypatch.setattr(system, "CAN_FORK", False)
     assert Request("auto").choice(work, 8).device == "cpu"
-    assert workers.Order(None, Request("auto"), work, cores=8).device() == "gpu"
+    assert cluster_worker.Order(None, Request("auto"), work, cores=8).device() == "gpu"
 
 
 @pytest.mark.parametrize(

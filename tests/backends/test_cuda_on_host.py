@@ -118,7 +118,7 @@ def work_of(op):
     dtype = np.dtype("float64" if EXPECTED[op][1](*arrays).dtype.kind == "f" else "int64")
     root = build.saturate(*inputs, dtype) if op == "saturate" else build.apply(op, *inputs, dtype=dtype)
     with mock.patch.object(few, "suits", return_value=False):  # it would wrap the same function in a kernel
-        (work,) = arranger.plan(root, [((0, 0, 0, 0, 8), 0)] * (len(inputs) + 1), False).kernels
+        (work,) = arranger.arrange(root, [((0, 0, 0, 0, 8), 0)] * (len(inputs) + 1), False).kernels
     return work
 
 

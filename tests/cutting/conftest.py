@@ -57,7 +57,7 @@ def cutter(device, monkeypatch, shrink_strips, shrink_tiles):
     made = Cutter()
     made.count("strip", "imgpipe.run.executor.Executor._compute")
     made.count("volume", "imgpipe.run.executor.Placed")
-    made.count("block", "imgpipe.plan.blocks.Blocks._tile")
+    made.count("block", "imgpipe.plan.blocks.Blocks._cutout")
     made.count("part", "imgpipe.jobs.parts.Parted.do")
     made.count("later frames", "imgpipe.run.streams.Later")
     made.count("shared plan", "imgpipe.graph.any_size._Recording.replayed")

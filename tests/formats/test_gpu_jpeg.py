@@ -23,7 +23,7 @@ from imgpipe.backends import choice
 from imgpipe.backends.cuda import OutOfMemory
 from imgpipe.formats.jpeg import gpu
 from imgpipe.graph.types import Shape
-from imgpipe.jobs import cluster, devices, workers
+from imgpipe.jobs import cluster, cluster_worker, devices
 from tests.backends import simulated
 
 ORIENTATION, COPYRIGHT = 274, 33432
@@ -227,7 +227,7 @@ def test_a_whole_batch_is_under_way_on_one_core(command, coded, monkeypatch):
 def test_a_clusters_worker_takes_them(command, coded, monkeypatch):
     def in_this_process(address, runner, order, items, fail_fast):
         packed = pickle.dumps(order._replace(folder=os.getcwd())), pickle.dumps(items)
-        yield from pickle.loads(workers.run_group(imgpipe.__version__, *packed))
+        yield from pickle.loads(cluster_worker.run_bundle(imgpipe.__version__, *packed))
 
     monkeypatch.setattr(cluster, "on_cluster", in_this_process)
     folder(3)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from imgpipe.formats.shared.kernels import read_taps
+from imgpipe.formats.shared.kernel_files import read_taps
 from imgpipe.formats.text.matrix import parse_matrix
 from imgpipe.messages.errors import ImgpipeError
 

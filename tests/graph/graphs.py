@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from imgpipe.graph import build, warps
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.neighbours import Lookup, Rank

@@ -14,8 +14,8 @@ import imgpipe
 from imgpipe.backends.choice import Choice
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayFunction, ArrayWork
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Need, Node, node_class
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.schedules import BY_STRIPS, Whole
 from imgpipe.graph.tables import Table
 from imgpipe.graph.types import FLOAT32, FRAME, UINT8, Shape, X, Y

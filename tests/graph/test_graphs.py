@@ -9,8 +9,8 @@ from imgpipe.backends.choice import Choice
 from imgpipe.graph import build, phases, warps
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node, node_class, ordered
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
 from imgpipe.run.executor import Executor

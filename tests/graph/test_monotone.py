@@ -7,7 +7,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe.formats.shared.base import ReadOptions
 from imgpipe.graph import build
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.nodes import ordered
 from imgpipe.graph.types import UINT8, Shape

@@ -14,7 +14,7 @@ import pytest
 import imgpipe
 from imgpipe.backends import choice
 from imgpipe.jobs import cluster as clusters
-from imgpipe.jobs import workers
+from imgpipe.jobs import cluster_worker
 from imgpipe.machine import memory
 from tests.jobs.test_batch import COMMAND, NAMING_EACH, expected, open_if_read, outputs, redone, wait_for  # noqa: F401
 
@@ -103,7 +103,9 @@ def test_each_worker_chooses_its_own_device(command, monkeypatch, expected):  # 
     def on_a_machine_with_a_gpu(address, runner, order, items, fail_fast):
         monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
         order = order._replace(workload=order.workload._replace(filter_seconds=1e3), folder=os.getcwd())
-        yield from pickle.loads(workers.run_group(imgpipe.__version__, pickle.dumps(order), pickle.dumps(items)))
+        yield from pickle.loads(
+            cluster_worker.run_bundle(imgpipe.__version__, pickle.dumps(order), pickle.dumps(items))
+        )
 
     asked = []
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: False)
@@ -169,8 +171,8 @@ def small_worker(monkeypatch):
 
 
 def test_work_is_sized_by_a_workers_memory_limit(command, small_worker, monkeypatch):
-    seen, run = [], workers.Runner.stream
-    monkeypatch.setattr(workers.Runner, "stream", lambda *call: seen.append(memory.available()) or run(*call))
+    seen, run = [], cluster_worker.Runner.stream
+    monkeypatch.setattr(cluster_worker.Runner, "stream", lambda *call: seen.append(memory.available()) or run(*call))
     np.save("in.npy", np.arange(6).reshape(2, 3))
     started = small_worker(200 << 20)
     command(f"flip in.npy -o out.npy --scheduler {started.scheduler_address}")

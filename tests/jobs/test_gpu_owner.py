@@ -43,14 +43,14 @@ def simulate(monkeypatch):
     """Real plans travel to the owner, each with its graph, which the CPU then runs."""
 
     def plan(root, placements, tensor_cores):
-        return arranger.plan(root, placements, tensor_cores), ordered(root), placements
+        return arranger.arrange(root, placements, tensor_cores), ordered(root), placements
 
     def program(planned, run_function):
         return simulated.program(0, SimpleNamespace(root=planned[1][-1]), planned[2], True)
 
     simulated.install(monkeypatch)
     cuda_driver.start.cache_clear()
-    monkeypatch.setattr(shared, "arranger", SimpleNamespace(plan=plan))
+    monkeypatch.setattr(shared, "arranger", SimpleNamespace(arrange=plan))
     monkeypatch.setattr("imgpipe.backends.cuda.device.Program", program)
     monkeypatch.setattr(batch, "cuda_started", lambda: False)
     choices = {"auto": Choice("gpu", ""), "gpu": Choice("gpu", "", forced=True), "cpu": Choice("cpu", "")}

@@ -179,5 +179,5 @@ def test_a_lock_that_is_cleared_before_it_is_held_is_made_again(monkeypatch):
     monkeypatch.setattr(system, "Lock", late_lock)
     folder = atomic.NewFolder("x.zarr")
     atomic.clear_leftovers(".")
-    assert os.path.isdir(folder.part)
+    assert os.path.isdir(folder.draft)
     folder.close()

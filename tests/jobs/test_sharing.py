@@ -89,13 +89,13 @@ def test_groups_hold_every_input_once():
     items = [listing.Item(f"{index}") for index in range(100)]
     for index in range(0, 100, 3):
         Path(f"{index}").write_bytes(bytes(index))
-    assert [item for group, _ in listing.groups(items, 2, one_by_one=False) for item in group] == items
+    assert [item for group, _ in listing.bundles(items, 2, one_by_one=False) for item in group] == items
 
 
 def test_time_outside_every_phase_is_planning(monkeypatch):
     monkeypatch.setattr("imgpipe.run.timings.perf_counter", itertools.count().__next__)
     timings = Timings()
-    with timings.phase("read"), timings.phase("compute"):
+    with timings.timed("read"), timings.timed("compute"):
         pass
     assert list(timings.each("write", iter("a"))) == ["a"]
     assert dict(timings.seconds()) == {"start device": 0, "read": 3, "compute": 1, "write": 2, "plan": 4}

@@ -146,7 +146,7 @@ def kernels_of(monkeypatch, text, image):
     counts, program = [], Cpu.program
 
     def counting(self, root, arrays):
-        on_gpu = arranger.plan(root, [(array.strides, 0) for array in arrays], True).kernels
+        on_gpu = arranger.arrange(root, [(array.strides, 0) for array in arrays], True).kernels
         counts.append((len((found := program(self, root, arrays))._plan.kernels), len(on_gpu)))
         return found
 

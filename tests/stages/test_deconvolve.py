@@ -12,7 +12,7 @@ from scipy import ndimage, signal
 import imgpipe
 from imgpipe.backends.choice import Choice
 from imgpipe.messages import progress
-from imgpipe.stages.methods.lucy import optics
+from imgpipe.stages.methods.lucy import iterations
 from tests import oracle
 
 
@@ -155,8 +155,8 @@ def test_a_time_series_from_file_to_file(device, command, shrink_strips, monkeyp
     tifffile.imwrite("in.tif", stack.swapaxes(1, 2), metadata={"axes": "TZCYX", "unit": "um"}, **names)
     tifffile.imwrite("psf.tif", TWO_PSFS.swapaxes(0, 1).astype("f4"), metadata={"axes": "ZCYX"}, **names)
     shrink_strips(3000)
-    made, make = [], optics._Transforms._psf_spectra
-    monkeypatch.setattr(optics._Transforms, "_psf_spectra", lambda *given: made.append(1) or make(*given))
+    made, make = [], iterations._Transforms._psf_spectra
+    monkeypatch.setattr(iterations._Transforms, "_psf_spectra", lambda *given: made.append(1) or make(*given))
     assert not command("deconvolve --psf psf.tif --iterations 4 in.tif -o out.tif").notes
     with tifffile.TiffFile("out.tif") as file:
         assert file.series[0].axes == "TZCYX" and file.pages[0].resolution == (4, 4)

@@ -10,8 +10,8 @@ from PIL import Image
 
 import imgpipe
 from imgpipe.graph import build
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import ordered
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FRAME, UINT8, Shape, X, Y, box_shape
 from imgpipe.messages.errors import UsageError
 from imgpipe.stages import sheets

@@ -227,5 +227,5 @@ def test_small_frames_take_no_huge_transforms_on_a_gpu(chain, shape):
     source = build.source(Shape(shape[0], 1, 1, *shape[1:]), np.dtype("float32"))
     root = compose(parse_chain(chain), source, Operands(ReadOptions())).root
     placements = [(np.empty(node.shape, node.dtype).strides, 0) for node in (source, root)]
-    temporaries = [each for each in arranger.plan(root, placements, True).buffers if isinstance(each, int)]
+    temporaries = [each for each in arranger.arrange(root, placements, True).buffers if isinstance(each, int)]
     assert sum(temporaries) < 100 * 4 * source.shape.size

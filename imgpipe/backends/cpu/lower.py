@@ -12,7 +12,7 @@ from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.recipes import Looping, Recipe
 from imgpipe.backends.cpu.rows import Lowering, Rows, extended
 from imgpipe.backends.cpu.steps import Plane, Row, RowStep
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.moves import Extend, Join
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node

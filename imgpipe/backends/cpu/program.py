@@ -17,7 +17,7 @@ from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.fusion import Fused, fuse
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.moves import Abutted, Join, Regroup, Remap, Sliced
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import CHANNEL, FLOAT64, INT128, RESULT, Array, X, Y

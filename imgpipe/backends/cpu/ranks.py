@@ -13,7 +13,7 @@ from imgpipe.backends.cpu.rows import Rows
 from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.backends.networks import Network
 from imgpipe.graph import build, keys
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.neighbours import Rank, runs
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import INT32, INT64, UINT8, UINT16, Array, DType, Range, narrowest_type, type_range

@@ -38,7 +38,7 @@ from imgpipe.backends.cuda.work import Filtering, Kernel, Offer, OnArrays, Propo
 from imgpipe.graph import build
 from imgpipe.graph.arrays import ArrayWork
 from imgpipe.graph.cells import CellMoments
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.histogram import Histogram
 from imgpipe.graph.moves import Abutted, Extend, Join, Regroup, Remap, Sliced
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
@@ -69,12 +69,12 @@ _TEMPLATES: dict[type, tuple[Any, ...]] = {
 _APART: dict[type, Any] = {Resample: resample, Warp: warps, TileCurves: tiles}
 
 
-def plan(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Arrangement[Kernel]:
+def arrange(root: Node, placements: Sequence[Strides], tensor_cores: bool) -> Arrangement[Kernel]:
     """Gives the GPU's kernels for a graph, whose sources and then output have these `placements`. It needs no GPU."""
     return _Arranger(root, placements, tensor_cores).arrange()
 
 
-def plan_routine(
+def arrange_routine(
     name: str, arrays: Sequence[tuple[Shape, DType, Strides]], settings: Sequence[Any] = ()
 ) -> Arrangement[Kernel]:
     """Gives the kernels of one of `routines.ROUTINES`. The slots are the arrays, then the first again as the output."""

@@ -139,7 +139,7 @@ def _program(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cor
 
 @cache.kept
 def _program_under_lock(gpu: Gpu, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> Program:
-    return Program(arranger.plan(graph.root, placements, tensor_cores), functools.partial(run_function, gpu))
+    return Program(arranger.arrange(graph.root, placements, tensor_cores), functools.partial(run_function, gpu))
 
 
 class _Memory:

@@ -128,7 +128,7 @@ class DeviceArrays(NamedTuple):
 def _routine(
     gpu: _Gpu, name: str, arrays: tuple[tuple[Shape, DType, Strides], ...], settings: tuple[Hashable, ...]
 ) -> Program:
-    return Program(arranger.plan_routine(name, arrays, settings), functools.partial(run_function, gpu))
+    return Program(arranger.arrange_routine(name, arrays, settings), functools.partial(run_function, gpu))
 
 
 def _fft_plan(kind: str, values: Any) -> Any:

@@ -111,7 +111,7 @@ class _Parcel:
     """Holds the kernels of a graph, packed for the owner, which knows them by their digest once they were sent."""
 
     def __init__(self, graph: Alike, placements: tuple[Strides, ...], tensor_cores: bool) -> None:
-        self.packed = pickle.dumps(arranger.plan(graph.root, placements, tensor_cores))
+        self.packed = pickle.dumps(arranger.arrange(graph.root, placements, tensor_cores))
         self.digest, self.was_sent = hashlib.blake2b(self.packed, digest_size=16).digest(), False
 
 

@@ -16,7 +16,7 @@ _LEAST_QUALITY = 75
 _QUICKEST_COMPRESSION = 1
 
 
-class Result(NamedTuple):
+class FileContent(NamedTuple):
     """Describes what one file has to hold."""
 
     shape: Shape
@@ -27,13 +27,13 @@ class Result(NamedTuple):
     """Whether each value is sure to be 0 or 255, and comes from an input of one bit."""
 
 
-def may_lose(result: Result, asked: EncodeOptions, *, is_pipe: bool) -> bool:
+def may_lose(result: FileContent, asked: EncodeOptions, *, is_pipe: bool) -> bool:
     """Tells whether a result may be coded with a loss. Numbers and masks may not, nor what another program reads."""
     is_wanted = not is_pipe if asked.quality is None else asked.quality != LOSSLESS
     return is_wanted and result.content is Content.PICTURE
 
 
-def extension_for(source: Input, own: str, result: Result, *, is_lossy: bool, is_stream: bool) -> str:
+def extension_for(source: Input, own: str, result: FileContent, *, is_lossy: bool, is_stream: bool) -> str:
     """Chooses the format if none is asked for: the input's, whose extension was `own`, or else a lossless one."""
     kind, shape, dtype = source.format, result.shape, result.dtype
     usual = kind.inherited_extension(own, shape, dtype)
@@ -49,7 +49,7 @@ def extension_for(source: Input, own: str, result: Result, *, is_lossy: bool, is
 
 
 def coding_for(
-    chosen: Format, source: Input, result: Result, asked: EncodeOptions, *, is_lossy: bool
+    chosen: Format, source: Input, result: FileContent, asked: EncodeOptions, *, is_lossy: bool
 ) -> tuple[EncodeOptions, Coding]:
     """Fills in the options that were not given, and says what else the file takes over from its input."""
     own, options = source.metadata.coding, asked

@@ -169,7 +169,7 @@ class NewArray(_Files):
         self._folder.put(self._names.of(place), data)
 
     def _stored(self, place: Place) -> Array | None:
-        return _bytes_in(os.path.join(self._folder.part, self._names.of(place)))
+        return _bytes_in(os.path.join(self._folder.draft, self._names.of(place)))
 
 
 def values_of(node: Node) -> Any:

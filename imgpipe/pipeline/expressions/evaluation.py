@@ -45,7 +45,9 @@ def applied(formula: Formula, builder: Builder, image: Image, border: str, fill:
         result = evaluation.result()
         return result if evaluation.image_to_use is pixels else evaluated(evaluation.image_to_use)
 
-    return axes.on_channels(image, evaluated) if any(map(_names_channels, formula.instructions)) else evaluated(image)
+    return (
+        axes.making_channels(image, evaluated) if any(map(_names_channels, formula.instructions)) else evaluated(image)
+    )
 
 
 def _names_channels(instruction: Instruction) -> bool:
@@ -146,7 +148,7 @@ class _Evaluation:
             axis = {"x": X, "y": Y, "c": CHANNEL}[name]
             places = counted_up(image, axis)
         elif name in sizes:
-            _, count, inner = axes.groups_of(image.frame_axes, name)
+            _, count, inner = axes.sizes_around(image.frame_axes, name)
             frames = Value(counted_up(image, FRAME), Origin.LOOSE)
             return values.applied("%", values.applied("//", frames, inner), count)
         elif sizes.keys() <= {"q"}:  # plain frames go by either name

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
-from imgpipe.formats.shared.kernels import names_file
+from imgpipe.formats.shared.kernel_files import names_file
 from imgpipe.messages import limits
 from imgpipe.messages.errors import UsageError, counted, naming, suggest
 from imgpipe.messages.notes import ignored

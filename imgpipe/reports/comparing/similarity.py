@@ -8,8 +8,8 @@ import numpy as np
 from imgpipe.backends.cpu import Cpu
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
+from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.regions import Cutout
 from imgpipe.graph.types import FLOAT64, Array, DType, Shape, Y, box_shape
 from imgpipe.reports.comparing.pairs import Pair
 

@@ -9,7 +9,7 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.backends.networks import Network
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.types import X
 from imgpipe.machine import cache
 

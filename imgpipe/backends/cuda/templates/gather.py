@@ -11,7 +11,7 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, balanced, config
 from imgpipe.backends.cuda.pointwise import Code
 from imgpipe.backends.cuda.work import Offer, Proposal
 from imgpipe.graph import keys
-from imgpipe.graph.depth import DeepRank
+from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank
 from imgpipe.graph.types import INT64, INT128, Array, DType, Y
 from imgpipe.graph.windows import Window

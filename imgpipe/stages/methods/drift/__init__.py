@@ -13,11 +13,11 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.schedules import Whole
 from imgpipe.graph.types import FLOAT64, FRAME, INT128, RESULT, Array, Shape, X, Y, replaced, spans, whole
 from imgpipe.messages.errors import DataError
-from imgpipe.stages.methods import transforms
+from imgpipe.stages.methods import frame_moves
 from imgpipe.stages.methods.drift.moves import Finder, Moves, Search, Views
-from imgpipe.stages.methods.transforms import Form
+from imgpipe.stages.methods.frame_moves import Form
 from imgpipe.storage.boxes import Reader, Writer
-from imgpipe.toolkit.axes import Groups
+from imgpipe.toolkit.axes import AxisSizes
 from imgpipe.toolkit.stacks import Along
 
 _BYTES_A_VALUE = {"shift": 40, "rigid": 64, "affine": 64}
@@ -58,7 +58,7 @@ def from_references(frames: Sequence[Node], references: Sequence[Node], numbers:
     return _work(_find_all, schedule, [*frames, *references, *filter(None, [numbers])], request)
 
 
-def from_previous(frames: Sequence[Node], counts: Groups, request: Request) -> Node:
+def from_previous(frames: Sequence[Node], counts: AxisSizes, request: Request) -> Node:
     """Gives the rows that move each frame onto the first of its series, by adding up the moves between neighbours.
 
     `counts` has the sizes of the frames' axes: those before the series' axis, that axis, and those after it.
@@ -66,12 +66,12 @@ def from_previous(frames: Sequence[Node], counts: Groups, request: Request) -> N
     return _by_series(_chained, frames, counts, request)
 
 
-def to_mean_place(frames: Sequence[Node], counts: Groups, request: Request) -> Node:
+def to_mean_place(frames: Sequence[Node], counts: AxisSizes, request: Request) -> Node:
     """Gives the rows that move frames to the mean place of their series, or out of sight if they match no others."""
     return _by_series(_centred, frames, counts, request)
 
 
-def _by_series(follow: _Follow, frames: Sequence[Node], counts: Groups, request: Request) -> Node:
+def _by_series(follow: _Follow, frames: Sequence[Node], counts: AxisSizes, request: Request) -> Node:
     """Gives the node of rows that `follow` finds for each series, whether that is in memory or in a store."""
     on_stored = functools.partial(_follow_stored, request, counts, follow)
     schedule = Whole((FRAME, RESULT, Y, X), _BYTES_A_VALUE[request.search.model], on_stored=on_stored)
@@ -79,14 +79,14 @@ def _by_series(follow: _Follow, frames: Sequence[Node], counts: Groups, request:
 
 
 def _work(
-    run: Callable[..., None], schedule: Whole, inputs: Sequence[Node], request: Request, *more: Groups | _Follow
+    run: Callable[..., None], schedule: Whole, inputs: Sequence[Node], request: Request, *more: AxisSizes | _Follow
 ) -> Node:
     """Gives the node that calls the array function `run`, and has a row for each frame of the first input."""
     name = "finding shifts" if request.search.model == "shift" else f"finding {request.search.model} matrices"
     function = ArrayFunction(name, run, schedule, cost=600, settings=(request, *more), exclusive=True)
     readable = [build.cast(node, FLOAT64) if node.dtype == INT128 else node for node in inputs]
     shape = Shape(frames=inputs[0].shape.frames, width=request.form.width)
-    return ArrayWork.of(function, readable, FLOAT64, transforms.VALUES, shape)
+    return ArrayWork.of(function, readable, FLOAT64, frame_moves.VALUES, shape)
 
 
 def _together(device: ArrayDevice, shape: Sequence[int]) -> int:
@@ -127,7 +127,7 @@ def _rows(moves: Moves, request: Request) -> Array:
     matrices = np.where(is_lost[:, None, None], np.eye(4), moves.matrices)
     numbers = request.form.numbers_of(np.linalg.inv(matrices))
     is_kept = ~is_lost | (request.lost != "drop")
-    return transforms.rows_of(request.form, numbers, np.where(is_lost, 0, moves.scores.round(4)), is_kept)
+    return frame_moves.rows_of(request.form, numbers, np.where(is_lost, 0, moves.scores.round(4)), is_kept)
 
 
 def _follow_held(device: ArrayDevice, out: Array, *arguments: Array) -> None:
@@ -139,7 +139,7 @@ def _follow_held(device: ArrayDevice, out: Array, *arguments: Array) -> None:
 
 
 def _follow_stored(
-    request: Request, counts: Groups, follow: _Follow, device: ArrayDevice, out: Writer, *stores: Reader
+    request: Request, counts: AxisSizes, follow: _Follow, device: ArrayDevice, out: Writer, *stores: Reader
 ) -> None:
     """Writes the rows of series that are in stores, of which it reads a few frames at a time."""
     *readers, _ = stores  # the last is the size of a piece, and this takes a few frames at a time
@@ -158,7 +158,7 @@ def _followed(
     read: Callable[[slice], Views],
     together: int,
     request: Request,
-    counts: Groups,
+    counts: AxisSizes,
     follow: _Follow,
 ) -> Array:
     """Gives the rows of all frames, series by series."""

@@ -17,7 +17,7 @@ from imgpipe.graph.types import FLOAT64, RESULT, Array, DType, Range, X, Y, type
 from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.methods.lucy import formulas
 from imgpipe.stages.methods.lucy.formulas import op
-from imgpipe.stages.methods.lucy.optics import Optics, optics_for
+from imgpipe.stages.methods.lucy.iterations import Optics, optics_for
 from imgpipe.stages.methods.lucy.psf import Psf
 from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.sharing import swept

@@ -53,7 +53,7 @@ class Places(NamedTuple):
 
     def along(self, name: str, frames: Array) -> Array:
         """Gives the index of each of these frames along one named axis."""
-        _, count, inner = axes.groups_of(self.frames, name)
+        _, count, inner = axes.sizes_around(self.frames, name)
         return np.asarray(frames // inner % count)
 
     def numbers(self, frames: range) -> Array:

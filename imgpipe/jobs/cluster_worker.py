@@ -116,7 +116,7 @@ def _allowance_of(worker: Any) -> memory.Allowance:
     return memory.Allowance()
 
 
-def run_group(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
+def run_bundle(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
     """Writes a bundle of whole inputs, and gives their outcomes, pickled."""
     _check(version)
     order: Order = pickle.loads(packed_order)
