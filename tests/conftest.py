@@ -1,4 +1,6 @@
+import copy
 import functools
+import gc
 import os
 import re
 import shlex
@@ -6,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -31,7 +34,7 @@ _PLAIN_COMMAND = r"imgpipe (?!warm)(?:[\w .,:/=%@+-]|'[^']*')*"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
+    parser.addoption("--require-gpu", action="store_true", help="fail without a GPU, rather than leave out its tests")
     parser.addoption("--simulate-gpu", action="store_true", help="run the GPU's tests on one made of host memory")
     parser.addoption("--thorough", action="store_true", help="run every case of each sweep, and the slow tests")
     parser.addoption(
@@ -56,23 +59,66 @@ def pytest_configure(config):
     settings.load_profile("seeded")
     # A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The workers that xdist starts already fill the cores, so OpenBLAS's threads would only spin against them.
+    if getattr(config.option, "numprocesses", None):
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if config.getoption("--require-gpu") and gpu_trouble():
         raise pytest.UsageError(f"no GPU: {gpu_trouble()}")
 
 
-def pytest_collection_modifyitems(config, items):
-    """Unless it is thorough, a run leaves out `slow` tests, and takes so many cases of a `sweep` as that asks."""
-    if config.getoption("--thorough"):
-        return
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from searching the tests and libraries again and again, since they all stay."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def lacks_gpu(config):
+    return not config.getoption("--simulate-gpu") and gpu_trouble() is not None
+
+
+def sample_of(cases, count):
+    """Picks so many cases of a test, the same in each run, and prefers those with values that no picked one has."""
+    waiting = {
+        case: {(name, repr(value)) for name, value in case.callspec.params.items()}
+        for case in sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))
+    }
+    picked, seen = set(), set()
+    for fewest_new in range(len(cases[0].callspec.params), -1, -1):
+        for case, values in waiting.items():
+            if len(picked) < count and len(values - seen) >= fewest_new:
+                picked.add(case)
+                seen |= values
+    return picked
+
+
+def only_for_thorough_runs(items):
+    """Gives the `slow` tests, and the cases of each `sweep` that are not in its sample."""
     left_out, sweeps = {item for item in items if item.get_closest_marker("slow")}, defaultdict(list)
     for item in items:
         if item.get_closest_marker("sweep"):
             sweeps[item.function, bool(item.get_closest_marker("gpu"))].append(item)
     for cases in sweeps.values():
-        cases.sort(key=lambda item: zlib.crc32(item.name.encode()))
-        left_out.update(cases[cases[0].get_closest_marker("sweep").args[0] :])
+        left_out |= set(cases) - sample_of(cases, cases[0].get_closest_marker("sweep").args[0])
+    return left_out
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the GPU's tests where there is none, and the costly ones unless the run is thorough."""
+    left_out = {item for item in items if item.get_closest_marker("gpu") and lacks_gpu(config)}
+    if not config.getoption("--thorough"):
+        left_out |= only_for_thorough_runs([item for item in items if item not in left_out])
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if lacks_gpu(config):
+        terminalreporter.write_line(f"Tests that need a GPU were left out: {gpu_trouble()}")
 
 
 def pytest_runtest_setup(item):
@@ -80,14 +126,25 @@ def pytest_runtest_setup(item):
         pytest.skip("needs POSIX")
     if item.get_closest_marker("linux") and not system.CAN_FORK:
         pytest.skip("needs Linux")
-    if item.get_closest_marker("gpu") and not item.config.getoption("--simulate-gpu") and gpu_trouble():
-        pytest.skip(gpu_trouble())
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory, request):
+    """Gives an empty folder, which is kept only if the test fails.
+
+    pytest's own lists all earlier folders to name each new one, and leaves them for a later run to delete.
+    """
+    folder, failures = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())), request.session.testsfailed
+    yield folder
+    if request.session.testsfailed == failures:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IMGPIPE_DEVICE", "cpu")
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)  # programs under test start as a user's do
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -103,6 +160,16 @@ def device(request, monkeypatch, _in_empty_folder):
 
         simulated.install(monkeypatch)
     return request.param
+
+
+def plan_anew(monkeypatch):
+    """Keeps plans that were made for other budgets out of the rest of a test, and its own plans out of later tests.
+
+    A pipeline remembers its calls, also one behind a function such as `imgpipe.blur`. So a copy of it is called.
+    """
+    call, copy_of = imgpipe.Pipeline.__call__, functools.cache(copy.copy)
+    monkeypatch.setattr(imgpipe.Pipeline, "__call__", lambda self, *given, **more: call(copy_of(self), *given, **more))
+    cache.forget()
 
 
 @pytest.fixture
@@ -121,7 +188,7 @@ def shrink_strips(device, monkeypatch):
             monkeypatch.setattr("imgpipe.plan.compile._Compiler._resident_bytes", lambda *call: 0)
             monkeypatch.setattr("imgpipe.plan.compile._Compiler._fits_whole", lambda *call: False)
             monkeypatch.setattr("imgpipe.plan.compile._GROUP_BYTES", size)
-        cache.forget()
+        plan_anew(monkeypatch)
 
     yield shrink
     cache.forget()
@@ -135,7 +202,7 @@ def shrink_tiles(monkeypatch):
         for name, value in (("_MOST_ITEMS", 1), ("_WORK_A_THREAD", 1), ("_WORK_A_TILE", 20_000)):
             monkeypatch.setattr(f"imgpipe.backends.cpu.passes.{name}", value)
         monkeypatch.setattr("imgpipe.api.calls.core_count", lambda: 5)
-        cache.forget()
+        plan_anew(monkeypatch)
 
     yield shrink
     cache.forget()

@@ -317,7 +317,7 @@ def test_the_library_starts_without_a_word(shell):
     assert (done.stdout, done.message) == (b"True\n", "")
 
 
-def test_they_need_a_gpu(command, monkeypatch):
+def test_they_need_a_gpu(command):
     photo().save("in.jpg")
     assert "--device gpu" in command("blur in.jpg -o out.jpg --codecs gpu --device cpu", 2).message
     command("blur in.jpg -o out.jpg --codecs cpu --device auto --strict")

@@ -101,7 +101,7 @@ def mipi(values, bits):
 
 @pytest.mark.parametrize("bits", [10, 12])
 @pytest.mark.parametrize("width", [1, 7, 640])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(3)
 def test_mipi(device, command, shrink_strips, bits, width):
     values = oracle.pixels((9, width), "uint16") >> 16 - bits
     np.pad(mipi(values, bits), [(0, 0), (0, 3)]).tofile("in.raw")

@@ -41,7 +41,8 @@ def test_a_resized_map_is_where_gdal_puts_the_input(command, place, raster_kind)
     with rasterio.open("in.tif") as old, rasterio.open("out.tif") as new:
         points = [(each.col / 2, each.row / 2, each.x, each.y) for each in old.gcps[0]]
         assert [(each.col, each.row, each.x, each.y) for each in new.gcps[0]] == points
-        assert points or new.transform.almost_equals(old.transform * rasterio.Affine.scale(2))
+        with_doubled_steps = rasterio.Affine(*np.multiply(old.transform[:6], [2, 2, 1, 2, 2, 1]))
+        assert points or new.transform.almost_equals(with_doubled_steps)
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

@@ -20,7 +20,7 @@ def written(folder="out"):
 
 
 @pytest.fixture(autouse=True)
-def inputs(command):
+def inputs():
     for name in ("d/a.png", "d/B.PNG", "d/sub/a.png", "e/a.png", "x.TIF", "x.y.bmp", "x.pgm"):
         os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
         Image.fromarray(oracle.pixels((6, 8), "uint8")).save(name)

@@ -73,6 +73,7 @@ def test_demosaic_after_a_filter_in_planes_and_without_a_border(device):
     "matrix", [[[6, -1, -1], [-1, 6, -2], [0, -1, 5]], [[1.6, -0.4, -0.2], [-0.3, 1.5, 0], [0, 0.1, 1]]]
 )
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.sweep(3)
 def test_a_colour_matrix_after_demosaic(at_any_size, matrix, dtype):
     image, rows = oracle.pixels((30, 50), dtype), ";".join(",".join(map(str, row)) for row in matrix)
     result = at_any_size(f"demosaic --pattern gbrg | mix --matrix '{rows}' --bias 1,2,3", image, out_dtype="float64")
@@ -100,7 +101,7 @@ def test_mix(at_any_size, layout):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "float32", "float64"])
 @pytest.mark.parametrize("power", [1 / 2.2, 3])
-def test_gamma(at_any_size, dtype, power):
+def test_gamma(device, dtype, power):
     image, white = oracle.pixels((9, 300), dtype, wild=True), 1 if "float" in dtype else np.iinfo(dtype).max
     if "float" in dtype:  # larger ones are refused
         image = np.where(np.isinf(image), image, image.clip(-5, 5))
@@ -112,6 +113,7 @@ def test_gamma(at_any_size, dtype, power):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint64", "float32"])
 @pytest.mark.parametrize(("channels", "columns"), [(1, 1), (3, 1), (1, 3), (3, 3)])
+@pytest.mark.sweep(6)
 def test_lut(at_any_size, dtype, channels, columns):
     image = oracle.pixels((9, 70, channels), dtype, wild=True)
     table = oracle.pixels((70, columns), "float64" if columns > channels else "int16")

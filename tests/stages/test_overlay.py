@@ -52,12 +52,15 @@ def test_every_kind_of_picture_over_every_other(device, command, mode, layer_mod
         ("--at 50,0", (50, 0)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:imgpipe")
 def test_places(at_any_size, command, options, corner):
     (under := picture((50, 40), "RGB", 1)).save("in.png")
     (layer := picture((21, 14), "RGBA", 2)).save("logo.png")
     notes = command(f"overlay --with logo.png {options} in.png -o out.png").notes
     np.testing.assert_array_equal(Image.open("out.png"), composited(under, layer, corner))
     assert bool(notes) == (corner == (50, 0))
+    found = at_any_size(f"overlay --with logo.png {options}", np.array(under))
+    np.testing.assert_array_equal(found, composited(under, layer, corner))
 
 
 def test_a_batch_of_sizes_round_that_of_the_overlay(device, command):

@@ -60,7 +60,7 @@ SPOILED = {
 
 
 @pytest.fixture
-def frames(command):
+def frames():
     values = np.random.default_rng(0).normal(size=(3, 20, 24)).astype("float32")
     np.save("in.npy", values)
     return values
@@ -101,7 +101,7 @@ def test_the_table_is_an_input_that_no_output_replaces(command, frames):
     assert Path("moves.csv").read_text() == TABLE
 
 
-def test_it_is_a_word_of_expr(command, frames):
+def test_it_is_a_word_of_expr(frames):
     Path("moves.csv").write_text(TABLE)
     found = imgpipe.expr(frames, "warp(v, table='moves.csv')", layout="tyx")
     np.testing.assert_array_equal(found, imgpipe.warp(frames, table="moves.csv", layout="tyx"))

@@ -51,7 +51,7 @@ def test_large_kernels(device, shrink_strips, size, dtype, border):
 
     def filtered():
         given = in_layout(image, "nhwc")
-        return imgpipe.conv(given, taps * 1, border=border, value=3, layout="nhwc", out_dtype="float64")
+        return imgpipe.conv(given, taps, border=border, value=3, layout="nhwc", out_dtype="float64")
 
     result, expected = filtered(), in_layout(by_scipy_fft(image, taps, border), "nhwc")
     oracle.assert_within(result, expected, oracle.bound(image.astype(float) if dtype == "int32" else image, taps))
