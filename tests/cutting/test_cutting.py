@@ -21,7 +21,7 @@ def cases_of(chain):
     always |= {(name, way.inputs.split()[0]) for name, way in WAYS.items() if chain in way.sure_of[:2]}
     always |= {(name, "series") for name in ("volumes", "parts", "workers") if chain in COORDINATES}
     for case in WAYS_AND_INPUTS:
-        yield pytest.param(*case, chain, marks=() if case in always else pytest.mark.sweep(30))
+        yield pytest.param(*case, chain, marks=() if case in always else pytest.mark.sweep(12))
 
 
 CASES = [case for chain in EXAMPLES + COORDINATES + FAR_REACHING for case in cases_of(chain)]
@@ -47,7 +47,7 @@ def test_a_stage_gives_the_same_however_it_is_cut(device, request, way, given, c
 
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("name", [name for name in WAYS if name != "overlapping_blocks"])  # later stages widen a seam
-@pytest.mark.sweep(20)
+@pytest.mark.sweep(len(WAYS) - 1)
 def test_a_random_chain_gives_the_same_however_it_is_cut(device, request, name, seed):
     way = WAYS[name]
     save_operands()

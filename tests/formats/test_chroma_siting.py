@@ -66,6 +66,7 @@ def check(path, source_of):
         ("warp --matrix 2,0,0,0,2,0 --out-size 64x64", 32, lambda x, y: (x / 2, y / 2)),
     ],
 )
+@pytest.mark.sweep(16)
 def test_chroma_follows_a_change_of_scale(command, device, chain, size, source_of, tag, planes):
     save_ramps(tag, size, size)
     command(f"{chain} in.y4m {planes} -o out.y4m")
@@ -92,6 +93,7 @@ def test_chroma_follows_turns_and_new_packings(command, device, chain, source_of
 
 @pytest.mark.parametrize("planes", ["", "--planes"])
 @pytest.mark.parametrize(("tag", "location"), [("420mpeg2", "left"), ("420paldv", "topleft"), ("422", "left")])
+@pytest.mark.sweep(3)
 def test_resize_agrees_with_zimg(command, tool, tag, location, planes):
     if "zscale" not in str(tool("ffmpeg -v error -filters")):
         pytest.skip("this ffmpeg lacks zimg")

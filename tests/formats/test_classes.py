@@ -69,6 +69,7 @@ def run(chain, *more):
 
 @pytest.mark.parametrize("nodata", [None, 0])
 @pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.sweep(len(CHAINS))
 def test_no_stage_mixes_classes_and_still_calls_them_so(command, device, chain, nodata):
     save("in.tif", nodata=nodata)
     for name in re.findall(r"\w+\.(?:png|npy)", chain):
@@ -79,6 +80,7 @@ def test_no_stage_mixes_classes_and_still_calls_them_so(command, device, chain, 
 
 @pytest.mark.parametrize("nodata", [None, 0])
 @pytest.mark.parametrize("chain", KEEPING)
+@pytest.mark.sweep(len(KEEPING))
 def test_moves_and_ranks_keep_classes(command, device, chain, nodata):
     save("in.tif", nodata=nodata)
     assert run(chain) == 0 and says_classes(command, "out.tif")

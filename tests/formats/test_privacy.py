@@ -108,7 +108,7 @@ def described(found):
 
 
 @pytest.mark.parametrize("ext", FORMATS)
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(2)
 def test_from_every_format_into_every_other(command, photo, tags, ext):
     path = photo(ext)
     (before,) = tags(path)

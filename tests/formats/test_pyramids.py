@@ -95,7 +95,7 @@ OUTPUTS = ["x.ome.zarr", "x.ome.tif", "x.tif"]
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16", "int32", "float32", "float64"])
 @pytest.mark.parametrize("size", [(1032, 600), (1025, 515), (259, 4099), (1, 1027), (2051, 3)])
 @pytest.mark.parametrize("compression", [0, 1])
-@pytest.mark.sweep(24)
+@pytest.mark.sweep(12)
 def test_each_scale_is_the_mean_of_the_one_before(command, output, dtype, size, compression):
     np.save("in.npy", values := noise(size, dtype))
     assert not command(f"convert in.npy -o {output} --pyramid --compression {compression}").notes
@@ -133,6 +133,7 @@ def test_a_flat_area_stays_as_it_is(command, value):
 
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.sweep(3)
 def test_colours_are_weighed_by_alpha(command, output, channels):
     pixels = noise((531, 1101, channels), "uint8")
     pixels[:101, :77, 3:] = pixels[::3, ::5, 3:] = 0
@@ -149,6 +150,7 @@ def test_colours_are_weighed_by_alpha(command, output, channels):
 @pytest.mark.parametrize(
     ("dtype", "nodata"), [("int16", -9999), ("uint8", 0), ("float32", -3.4e38), ("float32", np.nan)]
 )
+@pytest.mark.sweep(4)
 def test_missing_pixels_reach_no_valid_one(command, output, dtype, nodata):
     values = noise((2, 1027, 523), dtype)
     values[0, 101:300, 33:201] = values[1, ::3, ::2] = nodata

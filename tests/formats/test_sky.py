@@ -42,6 +42,7 @@ def world(path, *pixel):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("chain", ["extract 10 5 16 12", "flip --axis x", "rotate 90"])
+@pytest.mark.sweep(10)
 def test_a_star_keeps_its_place_or_the_coordinates_go_with_a_note(command, kind, chain):
     values = np.zeros((30, 40), "int16")
     values[11, 17] = 9

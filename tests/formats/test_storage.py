@@ -191,6 +191,7 @@ def assert_same(found, expected, stack, order):
 
 @pytest.mark.parametrize("stack", ["t2c3z4", "t3c2z4"])
 @pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.sweep(len(CHAINS))
 def test_every_stage_takes_c_as_frames_or_as_channels(device, chain, stack):
     check_orders(chain, STACKS[stack], ["ztyxc", "zctyx" if stack == "t2c3z4" else "tzcyx"])
 

@@ -25,6 +25,7 @@ def from_all_pixels(path, size, method=Image.Resampling.BICUBIC):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(("side", "unit"), [(100, 2), (50, 4), (29, 8)])
+@pytest.mark.sweep(8)
 def test_positions_stay_in_each_orientation(device, command, orientation, side, unit):
     save_photo("in.jpg", orientation=orientation)
     job = f"resize {side}x{side} in.jpg --out-dtype float32 -o out.npy"
@@ -37,6 +38,7 @@ def test_positions_stay_in_each_orientation(device, command, orientation, side, 
 
 @pytest.mark.parametrize("options", [{"mode": "L"}, {"progressive": True}, {"subsampling": 0}, {"subsampling": 1}])
 @pytest.mark.parametrize(("name", "method"), [("linear", 2), ("lanczos", 1)])
+@pytest.mark.sweep(4)
 def test_kinds_of_file_and_methods(device, command, options, name, method):
     save_photo("in.jpg", **options)
     command(f"resize 71x53 --method {name} in.jpg --out-dtype float32 -o out.npy")

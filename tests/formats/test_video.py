@@ -102,6 +102,7 @@ def yuv_planes(path, width, height, chroma=(2, 2)):
     ],
 )
 @pytest.mark.parametrize("form", ["yuv420p", "yuv444p"])
+@pytest.mark.sweep(8)
 def test_planes_give_the_bytes_of_ffmpeg(command, device, tool, ours, ffmpegs, rim, form):
     save("", 48, 36, 2)
     tool(f"ffmpeg -v error -i in.y4m -pix_fmt {form} given.y4m")

@@ -76,6 +76,7 @@ def test_a_missing_chunk_has_the_fill_value(command, version, dtype, fill):
 
 @pytest.mark.parametrize("kind", ["zstd", "plain", "gzip", "blosc", "checksums", "shards", "index first"])
 @pytest.mark.parametrize("kept", [0, 10, -3])
+@pytest.mark.sweep(7)
 def test_a_chunk_that_is_cut_short_is_refused(command, kind, kept):
     save_with_holes(USUAL[kind])
     path = max(path for path in Path("in.zarr/c").rglob("*") if path.is_file())
@@ -117,6 +118,7 @@ def test_boxes_may_share_chunks_and_the_description_is_that_of_zarr_python(tmp_p
 
 @pytest.mark.parametrize("dtype", ["uint8", ">u2", "float32", ">f8"])
 @pytest.mark.parametrize("filters", [{}, {"shuffle": True}, {"shuffle": True, "fletcher32": True}])
+@pytest.mark.sweep(4)
 def test_hdf5_is_read_and_written_in_compressed_chunks(command, dtype, filters):
     with h5py.File("in.h5", "w") as file:
         data = file.create_dataset("a", (5, 300, 34), dtype, chunks=CHUNKS, compression=4, fillvalue=7, **filters)

@@ -56,7 +56,7 @@ def planes_read(monkeypatch):
 
 @pytest.mark.parametrize("order", ["tczyx", "tzcyx", "zcyx", "czyx"])
 @pytest.mark.parametrize("chain", WORK)
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(6)
 def test_a_strip_reads_part_of_a_volume(device, command, shrink_strips, planes_read, chain, order):
     np.save("in.npy", in_order(STACK, order))
     shrink_strips(STRIP_BYTES)

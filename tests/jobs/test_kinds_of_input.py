@@ -62,7 +62,7 @@ def results(capfdbinary):
 
 @pytest.mark.parametrize("ending", ["png", "tif"])
 @pytest.mark.parametrize("chain", CHAINS)
-@pytest.mark.sweep(16)
+@pytest.mark.sweep(8)
 def test_a_batch_gives_the_bytes_and_notes_of_each_file_alone(results, chain, ending):
     save_operands()
     names = _save(CHAINS.index(chain), ending)

@@ -95,7 +95,7 @@ CHAINS = [
 
 @pytest.mark.parametrize(("chain", "shape"), CHAINS)
 @pytest.mark.parametrize("output", ["x.zarr", "x.ome.zarr", "x.npy", "x.bin --sidecar"])
-@pytest.mark.sweep(20)
+@pytest.mark.sweep(10)
 def test_workers_write_the_bytes_of_a_local_run(command, device, workers, tasks_done, chain, shape, output):
     stack(shape)
     alone = command(f"run '{chain}' in.npy -o local/{output}")

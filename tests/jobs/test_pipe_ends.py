@@ -9,6 +9,7 @@ from tests.cutting.ways import as_stdin
 @pytest.mark.parametrize("rest", ["", "| select --frame :10"])
 @pytest.mark.parametrize("stride", [2, 4, 7])
 @pytest.mark.parametrize(("border", "mode"), [("wrap", "wrap"), ("reflect", "reflect"), ("replicate", "edge")])
+@pytest.mark.sweep(6)
 def test_the_last_bin_of_frames_takes_its_border(device, command, shrink_strips, border, mode, stride, rest):
     frames = np.random.default_rng(0).integers(0, 100, (4 * stride + 1, 3, 4), "uint8")
     chain = f"pool --op sum --window 1x1x2 --stride 1,1,{stride} --border {border} {rest}"

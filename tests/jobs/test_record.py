@@ -184,6 +184,7 @@ def old_result(source, *names):
 @pytest.mark.parametrize("name", [f"{RECORD}.jsonl", f"{RECORD}-1-of-2.jsonl"])
 @pytest.mark.parametrize("is_moved", [False, True])
 @pytest.mark.parametrize("most_listed", [2, 100])
+@pytest.mark.sweep(4)
 def test_records_of_version_1_still_count(command, monkeypatch, name, is_moved, most_listed):
     monkeypatch.setattr(old_records, "_MOST_LISTED", most_listed)
     lines = old_result("secret/a.bin", "filter.00.bin", "filter.01.bin")

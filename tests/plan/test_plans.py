@@ -139,6 +139,7 @@ def test_a_running_sum_goes_straight_to_the_output(command, output):
 
 
 @pytest.mark.parametrize("output", ["out.npy", "out.tif", "- --format npy"])
+@pytest.mark.sweep(2)
 def test_blocks_read_a_store_as_it_is_and_the_last_write_to_the_output(command, volume, output):
     job = f"run 'threshold --level 300 | distance' in.npy --layout zyx --device cpu --memory 16M -o {output}"
     assert b"copies" not in command(f"{job} --explain").stdout

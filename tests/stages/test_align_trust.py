@@ -53,6 +53,7 @@ def test_a_pattern_that_repeats_needs_a_limit_or_something_that_does_not(command
 
 @pytest.mark.parametrize("model", ["shift", "rigid"])
 @pytest.mark.parametrize("blur", [1, 3])
+@pytest.mark.sweep(2)
 def test_the_mean_of_a_steady_drift_is_no_smear(command, device, model, blur):
     places = np.arange(6)[:, None] * [4, 3]
     found = moves(command, views(texture(blur), places, side=128), f"--model {model} --reference mean")
@@ -60,6 +61,7 @@ def test_the_mean_of_a_steady_drift_is_no_smear(command, device, model, blur):
 
 
 @pytest.mark.parametrize("memory", ["", "--memory 12M"])
+@pytest.mark.sweep(1)
 def test_a_stray_frame_takes_no_part_in_the_mean(command, device, memory):
     places = np.arange(7)[:, None] * [4, 3]
     frames = views(texture(2), places)

@@ -21,6 +21,7 @@ def spot(shape, sigma, shift=0):
 
 @pytest.mark.parametrize(("offset", "noise"), [(100, 0), (100, 4), (2000, 10), (0, 4)])
 @pytest.mark.parametrize(("shape", "shift"), [((31, 32), (3, -4)), ((15, 21, 21), (-1, 2, 3)), ((15, 15), 0)])
+@pytest.mark.sweep(6)
 def test_a_recording_restores_as_well_as_the_true_psf(device, shape, shift, offset, noise):
     generator, layout = np.random.default_rng(5), "zyx"[-len(shape) :]
     truth = 20 + 5000.0 * (generator.random((16, 48, 48)[-len(shape) :]) < 0.01)

@@ -61,6 +61,7 @@ PSFS = {
 
 @pytest.mark.parametrize("method", ["lucy", "fast"])
 @pytest.mark.parametrize("name", PSFS)
+@pytest.mark.sweep(11)
 def test_it_is_its_definition(device, name, method):
     psf = PSFS[name]
     _, image = scene((19, 33, 45)[-psf.ndim :], psf)
@@ -138,6 +139,7 @@ def series():
 
 
 @pytest.mark.parametrize("layout", ["tczyx", "tzcyx", "ctzyx", "zctyx", "tzyxc"])
+@pytest.mark.sweep(3)
 def test_each_channel_of_a_hyperstack_has_its_own_psf(device, shrink_strips, layout):
     stack, expected = (np.ascontiguousarray(np.einsum(f"tczyx->{layout}", each)) for each in series())
     psfs = np.einsum(f"czyx->{layout.replace('t', '')}", TWO_PSFS)
@@ -167,6 +169,7 @@ def test_a_time_series_from_file_to_file(device, command, shrink_strips, monkeyp
 @pytest.mark.parametrize(
     "chain", ["project --along t", "normalize --per stack", "blur --sigma-z 1 --along t", "transpose | flip"]
 )
+@pytest.mark.sweep(2)
 def test_later_stages_repeat_no_volume(device, shrink_strips, chain):
     stack = series()[0][:, 0]
     np.save("psf.npy", TWO_PSFS[0])

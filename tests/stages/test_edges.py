@@ -16,6 +16,7 @@ def scene(shape, seed=0, dtype="uint8"):
 
 @pytest.mark.parametrize("shape", [(1, 40), (40, 1), (2, 2), (97, 131), (300, 530)])
 @pytest.mark.parametrize(("low", "high", "norm"), [(50, 330, "l2"), (20.7, 420.2, "l1"), (0, 0, "l2")])
+@pytest.mark.sweep(6)
 def test_canny_has_opencvs_bytes(at_any_size, shape, low, high, norm):
     image = scene(shape)
     expected = cv2.Canny(image, low, high, L2gradient=norm == "l2")

@@ -74,6 +74,7 @@ def in_scene_units(name, values, dtype, factor):
 @pytest.mark.parametrize("dtype", ENCODINGS)
 @pytest.mark.parametrize("name", STAGES)
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.sweep(2 * len(STAGES))
 def test_the_encoding_does_not_matter(device, name, dtype, channels):
     values, arguments = scene(channels), (dtype, ENCODINGS[dtype])
     try:

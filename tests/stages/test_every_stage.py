@@ -72,6 +72,7 @@ def _operands(_in_empty_folder):
 @pytest.mark.filterwarnings("ignore:imgpipe")
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.sweep(len(CHAINS))
 def test_missing_pixels_reach_no_others_and_stay_where_they_were(device, chain, dtype):
     values = scene(channels_for(chain)).astype(dtype) if dtype == "uint8" else floats_for(chain)
     hole, run = np.broadcast_to(holes(), values.shape), imgpipe.Pipeline(chain)
@@ -122,6 +123,7 @@ def test_the_colours_of_transparent_pixels_reach_no_others(device, command, chai
 @pytest.mark.filterwarnings("ignore:imgpipe")
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
 @pytest.mark.parametrize("chain", [chain for chain in CHAINS if not chain.startswith("stats")])
+@pytest.mark.sweep(len(CHAINS))
 def test_an_array_saturates_only_by_a_filters_overshoot(device, chain, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     values = np.where(oracle.pixels((3, HEIGHT, WIDTH, channels_for(chain)), "uint8") > 99, high, low).astype(dtype)

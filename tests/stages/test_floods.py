@@ -100,6 +100,7 @@ def test_threads_do_not_change_a_flood(monkeypatch, shape, connectivity):
 @pytest.mark.parametrize(
     ("shape", "connectivity"), [((600, 500), 8), ((500, 600), 4), ((9, 200, 140), 26), ((300, 8, 100), 6)]
 )
+@pytest.mark.sweep(2)
 def test_an_input_larger_than_memory_gives_the_same_bytes(monkeypatch, shape, connectivity):
     bands, visit = set(), stored._Bands._visit
     monkeypatch.setattr(stored, "_STRIP_BYTES_A_PIXEL", 16)

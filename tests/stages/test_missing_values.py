@@ -33,6 +33,7 @@ def weighed(linear, values):
     ],
 )
 @pytest.mark.parametrize("border", ["constant --value 5", "constant --value nan", "wrap"])
+@pytest.mark.sweep(5)
 def test_windows(at_any_size, chain, function, border):
     values, (mode, *fill) = with_gaps((20, 70)), border.split()
     expected = ndimage.generic_filter(values.astype(float), function, 3, mode=mode, cval=float(fill[1]) if fill else 0)
@@ -59,6 +60,7 @@ REDUCERS = ["mean", "sum", "min", "max", "median", "std", "percentile --percenti
 
 @pytest.mark.parametrize("op", REDUCERS)
 @pytest.mark.parametrize("kind", ["skip", "spread", "whole"])
+@pytest.mark.sweep(12)
 def test_project(at_any_size, op, kind):
     stack = oracle.pixels((6, 14, 40), "uint16") if kind == "whole" else with_gaps((6, 14, 40))
     function = getattr(np, "nan" * (kind == "skip") + op.split()[0])

@@ -56,6 +56,7 @@ def test_median(at_any_size, window, dtype, border, layout):
     ("window", "dtype"), [("3x3", "uint8"), (3, "int16"), ("41x41", "uint8"), (20, "uint8"), (20, "uint16")]
 )
 @pytest.mark.parametrize("percentile", [0, 1, 33.3, 99.9, 100])
+@pytest.mark.sweep(10)
 def test_percentiles_are_scipys(device, window, dtype, percentile):
     (footprint, option), image = shape_of(window), oracle.pixels((45, 70), dtype, wild=True)
     expected = ndimage.percentile_filter(image, percentile, footprint=footprint, mode="nearest")

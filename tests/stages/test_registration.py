@@ -1,8 +1,10 @@
 """Known turns, affine maps and drifts along Z are found again, and a move that cannot be trusted is not applied."""
 
+import functools
+
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import fft, ndimage
 
 import imgpipe
 from imgpipe.backends.cpu.arrays import HostArrays
@@ -29,6 +31,7 @@ MOVES = {
 }
 
 
+@functools.cache
 def scene(blur=2, seed=0):
     values = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(512, 512)), blur)
     return values * 1000 / values.std() + 20000
@@ -71,6 +74,7 @@ def missed(table, moves):
 
 @pytest.mark.parametrize("kind", ["smooth", "noisy", "bleaching", "uneven light", "covered", "partly missing"])
 @pytest.mark.parametrize("model", MOVES)
+@pytest.mark.sweep(6)
 def test_matrices_are_right_to_a_tenth_of_a_pixel_at_the_corners(command, device, model, kind):
     table = table_of(command, spoiled(kind, MOVES[model]), f"--model {model}")
     assert table.dtype.names == ("frame", *NAMES, "score")
@@ -85,6 +89,7 @@ def test_a_rigid_matrix_keeps_lengths_and_is_one_that_warp_takes(command, device
 
 
 @pytest.mark.parametrize("layout", ["tcyx", "ctyx", "tyxc"])
+@pytest.mark.sweep(2)
 def test_other_channels_turn_along_and_what_is_left_empty_is_missing(command, device, layout):
     moves = MOVES["rigid"]
     series = np.stack([views(moves, [scene(3, seed)] * len(moves)) for seed in (1, 2)], 1)
@@ -114,6 +119,7 @@ def test_a_move_that_the_model_cannot_give_fails_the_input(command, device, mode
 
 @pytest.mark.parametrize("model", MOVES)
 @pytest.mark.parametrize("other", ["unrelated", "smooth", "flat", "missing"])
+@pytest.mark.sweep(4)
 def test_a_frame_with_nothing_in_common_is_kept_where_it_is(command, device, model, other):
     frames = views([move(0), move(0), move(4)], [scene(), scene(12 if other == "smooth" else 2, 7), scene()])
     frames[1] = {"flat": 7, "missing": np.nan}.get(other, frames[1])
@@ -130,6 +136,7 @@ def changing(moves):
 
 @pytest.mark.parametrize("memory", ["", "--memory 12M"])
 @pytest.mark.parametrize("model", ["shift", "rigid"])
+@pytest.mark.sweep(2)
 def test_steps_from_the_previous_frame_add_up(command, device, model, memory):
     moves = [move(7 * at * (model == "rigid"), 4.3 * at, -2.1 * at) for at in range(7)]
     table = table_of(command, changing(moves), f"--model {model} --reference previous {memory}")
@@ -158,12 +165,13 @@ def test_series_side_by_side_each_follow_their_own_frames(command):
 DRIFTS = np.array([(0, 0, 0), (1.4, -2.3, 3.6), (-2.75, 4.1, -0.5), (4.2, 0.3, 7)])
 
 
-def drifting_volumes(side=96, noise=50):
+def drifting_volumes(side=96, noise=50, count=None):
     """Gives volumes whose content moves along z, y and x by `DRIFTS`, and fades."""
     random = np.random.default_rng(0)
-    spectrum = ndimage.fourier_gaussian(np.fft.fftn(random.normal(size=(36, side + 16, side + 16))), 1.5)
-    volumes = np.array([np.fft.ifftn(ndimage.fourier_shift(spectrum, each)).real[8:-8, 8:-8, 8:-8] for each in DRIFTS])
-    fading = 0.8 ** np.arange(len(DRIFTS))[:, None, None, None]
+    spectrum = ndimage.fourier_gaussian(fft.fftn(random.normal(size=(36, side + 16, side + 16))), 1.5)
+    shifted = (fft.ifftn(ndimage.fourier_shift(spectrum, each)).real for each in DRIFTS[:count])
+    volumes = np.array([each[8:-8, 8:-8, 8:-8] for each in shifted])
+    fading = 0.8 ** np.arange(len(volumes))[:, None, None, None]
     return ((volumes * 1000 / volumes.std() + 9000) * fading + random.normal(0, noise, volumes.shape)).astype("uint16")
 
 
@@ -183,7 +191,7 @@ def test_a_shift_of_volumes_includes_z(command, device, layout, options):
 
 
 def test_z_is_found_in_large_slices(command, device):
-    table = table_of(command, drifting_volumes(384, noise=500)[:2], "", "tzyx")
+    table = table_of(command, drifting_volumes(384, noise=500, count=2), "", "tzyx")
     np.testing.assert_allclose(np.c_[table["dz"], table["dy"], table["dx"]], -DRIFTS[:2], atol=0.1)
 
 
@@ -202,6 +210,7 @@ def test_all_slices_of_a_volume_turn_alike(command, device):
 
 @pytest.mark.parametrize("options", ["", "--model rigid", "--reference previous"])
 @pytest.mark.parametrize("layout", ["nhw", "tcyx", "ztyx"])
+@pytest.mark.sweep(3)
 def test_lost_frames_are_dropped_from_the_result_and_by_the_table(command, device, layout, options):
     frames = views([move(0, 3 * at, -at) for at in range(5)])
     frames[[1, 3]] = 0

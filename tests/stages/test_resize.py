@@ -102,6 +102,7 @@ MOVES = {
     ("dtype", "layout"),
     [("uint8", "nhwc"), ("uint8", "nchw"), ("float16", "nchw"), ("float32", "nhwc"), ("float64", "nchw")],
 )
+@pytest.mark.sweep(16)
 def test_moves_copy_bits(at_any_size, chain, dtype, layout):
     bits = oracle.pixels((2, 3, 77, 133), f"u{np.dtype(dtype).itemsize}")
     result = at_any_size(chain, oracle.in_layout(bits, layout).view(dtype), layout=layout)

@@ -36,6 +36,7 @@ def expected(values, axes=(1, 2)):
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"])
 @pytest.mark.parametrize("shape", [(2, 31, 37, 3), (1, 20, 48, 1)])
+@pytest.mark.sweep(9)
 def test_any_type(command, device, dtype, shape):
     values = scattered(dtype, shape)
     np.testing.assert_allclose(percentiles(command, values), expected(values), 1e-9)
@@ -43,6 +44,7 @@ def test_any_type(command, device, dtype, shape):
 
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
 @pytest.mark.parametrize("shape", [(1, 2100, 1024, 1), (1, 3, 300_000, 1)])
+@pytest.mark.sweep(2)
 def test_several_cells(command, device, dtype, shape):
     values = scattered(dtype, shape)
     np.testing.assert_allclose(percentiles(command, values), expected(values), 1e-9)

@@ -102,6 +102,7 @@ def test_missing_pixels_lie_outside_every_shape(device, shape):
 
 @pytest.mark.parametrize("shape", [(70, 150), (9, 40, 50)])
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
+@pytest.mark.sweep(2)
 def test_cuts_change_no_shape(device, shrink_strips, monkeypatch, shape, dtype):
     labels, values = blobs(shape), brightness(shape, dtype)
     whole = measured(values, labels)
@@ -166,6 +167,7 @@ def renumbered(labels, kept):
 @pytest.mark.parametrize("is_cut", [False, True])
 @pytest.mark.parametrize("shape", [(70, 150), (12, 40, 50)])
 @pytest.mark.parametrize("factor", [1, -1, 1 << 40])
+@pytest.mark.sweep(4)
 def test_pick_keeps_the_rows_that_meet_a_condition(device, shrink_strips, shape, factor, is_cut):
     labels, values = blobs(shape).astype("int64") * factor, brightness(shape, "uint8")
     rows = measured(values, labels)

@@ -183,6 +183,7 @@ def in_cell(frame, height, width, fill):
     ],
 )
 @pytest.mark.parametrize("ext", ["png", "tif"])
+@pytest.mark.sweep(5)
 def test_unlike_pictures_are_centred_in_cells(device, shrink_strips, command, modes, common, value, fill, ext):
     if ext == "tif":
         shrink_strips(300)

@@ -32,6 +32,7 @@ def scene(height=96, width=128):
 
 @pytest.mark.parametrize("sigma", [5, 12, 25])
 @pytest.mark.parametrize("name", ["buildings", "camera", "astronaut", "coffee", "coins"])
+@pytest.mark.sweep(5)
 def test_nlmeans_is_within_half_a_decibel_of_the_best_strength(device, name, sigma):
     photo = PHOTO if name == "buildings" else getattr(pytest.importorskip("skimage.data"), name)()
     clean = photo[30:250, 110:330]

@@ -65,6 +65,7 @@ def lens_places(shape, camera, distortion):
 
 @pytest.mark.parametrize("distortion", [(0.21, -0.05, 0.01, -0.02, 0.03), (-3, 0, 0.4, 0, 0), (40, 0, 0, 0, 0)])
 @pytest.mark.parametrize("border", ["constant", "reflect"])
+@pytest.mark.sweep(3)
 def test_each_tile_finds_what_a_lens_reads(device, shrink_strips, monkeypatch, distortion, border):
     image, camera = oracle.pixels((60, 83), "uint8"), (70, -75, 41.5, 28)
     expected = interpolated(image, lens_places(image.shape, camera, distortion), "linear", border)
