@@ -43,14 +43,14 @@ dist: .venv/core
 
 test-gpu:
 	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m 'gpu and not huge'
-	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m gpu tests/stages
+	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m gpu tests/stages tests/toolkit
 	$(RUN) -m pytest -q --require-gpu --thorough -m huge
 
 # Run it after test-gpu, which leaves the kernels compiled. The sanitizer hangs under xdist, hence xargs.
 sanitize: memcheck racecheck
 
 memcheck racecheck:
-	$(RUN) -m pytest -q --collect-only -m gpu tests/stages tests/pipeline tests/graph | grep :: | xargs -d '\n' -n 40 -P 8 \
+	$(RUN) -m pytest -q --collect-only -m gpu tests/stages tests/toolkit tests/pipeline tests/graph | grep :: | xargs -d '\n' -n 40 -P 8 \
 	    compute-sanitizer --tool $@ --error-exitcode 1 $(RUN) -m pytest -q --require-gpu
 
 bench:

@@ -1,3 +1,5 @@
+"""How `--device auto` chooses between the CPU and the GPU."""
+
 import json
 import os
 

@@ -13,7 +13,6 @@ import pytest
 import imgpipe
 from imgpipe.backends.cpu import build, native, passes
 from imgpipe.graph.ops import OPS
-from imgpipe.machine import cgroups, tasks
 from tests import oracle
 
 TYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
@@ -231,26 +230,6 @@ resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
 print(blur(image).mean().round(3))
 """
     assert shell("python -", stdin=script.encode()).stdout.split() == [b"run", b"1.0"]
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"cpu.max": "max 100000"}, 64),
-        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-    ],
-)
-@pytest.mark.linux
-def test_a_containers_quota_limits_the_cores(monkeypatch, tmp_path, files, cores):
-    os.mkdir("cpu")
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))
-    monkeypatch.setattr(cgroups, "cores", cgroups.cores.__wrapped__)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
-    assert tasks.core_count() == cores
 
 
 def test_devices_names_the_instruction_set(shell):

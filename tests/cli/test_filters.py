@@ -1,3 +1,5 @@
+"""The filter commands from file to file and through pipes, as a user runs them."""
+
 import io
 import json
 import os

@@ -1,3 +1,5 @@
+"""The commands that look at files and write no image, such as `info` and `compare`."""
+
 import itertools
 import json
 from pathlib import Path

@@ -144,3 +144,11 @@ def test_cuda_starts_once_and_early_for_one_input(inputs, arguments, variables, 
 )
 def test_only_one_file_on_the_gpu_starts_cuda_before_parsing(inputs, arguments, is_sure):
     assert cuda_driver.is_sure_to_be_used(shlex.split(arguments)) == is_sure
+
+
+def test_a_small_job_imports_no_planner_and_no_kernels_on_whole_arrays():
+    """A small, plain job does not wait for what only others need."""
+    Path("a.bin").write_bytes(bytes(64))
+    seen = watched("sobel a.bin --size 8x8 -o out/ -q")
+    unneeded = {"imgpipe.plan.compile", "imgpipe.graph.warps", "imgpipe.backends.cpu.routines", "fractions", "difflib"}
+    assert seen["status"] == 0 and not unneeded.intersection(seen["modules"])

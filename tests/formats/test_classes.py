@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import imgpipe
@@ -13,7 +14,7 @@ from imgpipe.messages.errors import UsageError
 from imgpipe.stages import all_stages
 from imgpipe.toolkit.declare import IN_PLACE
 
-tifffile, zarr = pytest.importorskip("tifffile"), pytest.importorskip("zarr")
+zarr = pytest.importorskip("zarr")
 
 NUMBERS = [0, 10, 50, 200]
 CLASSES = np.random.default_rng(2).choice(NUMBERS, (4, 8, 10)).astype("uint8").repeat(4, 1).repeat(4, 2)
@@ -217,3 +218,19 @@ def test_a_palette_that_was_read_as_an_index_stays_one(command, old, new):
     command(f"convert large.{new} --palette colours -o colours.npy --strict")
     np.testing.assert_array_equal(np.load("numbers.npy"), CLASSES[0])
     np.testing.assert_array_equal(np.load("colours.npy")[::2, ::2], PALETTE[CLASSES[0]])
+
+
+def save_floats(classes):
+    tifffile.imwrite("in.tif", classes, extratags=[(42112, "s", 0, THEMATIC)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats_hold_all_their_classes_and_a_huge_one(command, dtype):
+    save_floats(classes := np.array([[1, 2], [3, np.finfo(dtype).max]], dtype))
+    command("resize 200% in.tif -o out.tif")
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), classes.repeat(2, 0).repeat(2, 1))
+
+
+def test_a_narrower_type_that_would_merge_two_is_refused(command):
+    save_floats(np.array([[2**24, 2**24 + 1]], "float64"))
+    assert "a class is above 16777216" in command("convert in.tif --out-dtype float32 -o out.tif", status=1).message

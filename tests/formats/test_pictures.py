@@ -1,3 +1,5 @@
+"""The common picture formats, read and written, against public files and other decoders."""
+
 import hashlib
 import json
 import struct

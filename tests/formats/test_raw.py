@@ -1,3 +1,5 @@
+"""Raw files, their options and their sidecars."""
+
 import json
 from pathlib import Path
 

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from tests.formats.test_profiles import ADOBE, PIXELS, true_colours
+from tests.formats.shared.test_profiles import ADOBE, PIXELS, true_colours
 
 CLASSES = np.random.default_rng(2).choice([10, 40, 90], (8, 10)).astype("uint8").repeat(4, 0).repeat(4, 1)
 PLACED = [(33550, "d", 3, (10, 10, 0), True), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0), True)]

@@ -11,7 +11,7 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.borders import MODES
 from imgpipe.graph.cutouts import Cutout
 from imgpipe.graph.nodes import Node, node_class, ordered
-from imgpipe.graph.types import CHANNEL, FLOAT64, FRAME, RESULT, UINT8, Shape, X, Y
+from imgpipe.graph.types import CHANNEL, FLOAT32, FLOAT64, FRAME, RESULT, UINT8, Shape, X, Y
 from imgpipe.graph.values import Sweep, sources
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
@@ -139,3 +139,10 @@ def test_a_primitive_that_does_not_state_its_needs_is_an_error():
 
     with pytest.raises(TypeError, match="needs"):
         Forgetful((), Shape(), UINT8, None)
+
+
+def test_pieces_of_unlike_types_are_refused():
+    """Pieces are joined only if a device can copy them as they are."""
+    pieces = [build.source(Shape(height=2, width=3), dtype) for dtype in (FLOAT32, FLOAT64)]
+    with pytest.raises(TypeError, match="float32, float64"):
+        build.join(pieces, CHANNEL)

@@ -1,3 +1,5 @@
+"""A batch of files: how it runs, stops, resumes and is shared out."""
+
 import contextlib
 import json
 import os

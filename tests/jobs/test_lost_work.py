@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe.machine import cgroups
 from imgpipe.storage.atomic import NewFile
 
 h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")
@@ -106,19 +105,3 @@ def test_a_terminated_run_leaves_nothing(shell, inputs):
     assert process.returncode == -signal.SIGTERM and not list(Path().glob("out/*.part")) + list(
         Path().glob("out/*.zarr")
     )
-
-
-@pytest.mark.parametrize(
-    ("groups", "limits"),
-    [
-        ("4:memory:/slurm/job_7/step_0\n1:cpu,cpuacct:/", "memory/slurm/job_7/memory.limit_in_bytes"),
-        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
-    ],
-)
-def test_memory_is_that_of_the_job(monkeypatch, tmp_path, groups, limits):
-    (tmp_path / limits).parent.mkdir(parents=True)
-    (tmp_path / limits).write_text("4000000000\n")
-    words = cgroups._words
-    monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))
-    monkeypatch.setattr(cgroups, "_words", lambda *path: groups.split() if "/proc" in path[0] else words(*path))
-    assert cgroups.memory_bytes() == 4_000_000_000

@@ -1,3 +1,5 @@
+"""Templates for the names of outputs."""
+
 import os
 
 import pytest

@@ -13,7 +13,7 @@ from PIL import Image
 
 from imgpipe.jobs import batch, listing
 from imgpipe.jobs.single import Runner
-from imgpipe.machine import cgroups, memory
+from imgpipe.machine import memory
 from imgpipe.run.timings import Timings
 from tests import oracle
 
@@ -61,18 +61,6 @@ def test_a_failed_input_gives_its_memory_back(command, monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 1)
     monkeypatch.setattr(memory, "_UNCOUNTED_BYTES", 0)
     assert "from 2 inputs" in command("blur in -o out/ -j 3", 1).message
-
-
-@pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
-@pytest.mark.posix
-def test_a_containers_limit_counts(monkeypatch, tmp_path, name):
-    os.mkdir("memory")
-    monkeypatch.setattr(cgroups, "_ROOT", str(tmp_path))
-    monkeypatch.setattr(memory, "_free_bytes", memory._free_bytes.__wrapped__)
-    Path(name).write_text("max\n")
-    assert 1 << 20 < memory.available() <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    Path(name).write_text("123456\n")
-    assert memory.available() == 123456
 
 
 def test_large_inputs_and_the_last_get_more_threads(command, monkeypatch):

@@ -1,3 +1,5 @@
+"""Inputs that go through in strips, or frame by frame in a pipe."""
+
 import os
 import shutil
 import subprocess

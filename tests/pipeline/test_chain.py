@@ -1,3 +1,5 @@
+"""How the text of a chain is read, and what its errors say."""
+
 import numpy as np
 import pytest
 from hypothesis import given

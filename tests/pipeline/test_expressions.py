@@ -1,6 +1,7 @@
 """Expressions, against Python's own numbers and NumPy."""
 
 import math
+import operator
 import pickle
 import random
 import warnings
@@ -392,3 +393,16 @@ def test_whole_arguments_that_float32_would_round_are_kept(device, factor):
     image = np.arange(65_000, 65_536, dtype="uint16")[None]
     found = imgpipe.expr(image, f"sin(v * {factor})", out_dtype="float32")
     np.testing.assert_allclose(found, np.sin(image * float(factor)), 0, 1e-5)
+
+
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
+
+
+@pytest.mark.parametrize("level", [2.5, -2.5, 0.1])
+@pytest.mark.parametrize("sign", COMPARISONS)
+def test_the_numbers_beside_the_level_fall_on_their_own_sides(command, device, sign, level):
+    """An expression compares whole numbers with a level that lies between two of them."""
+    values, compare = np.arange(-6, 6, dtype="int16").reshape(2, 6), COMPARISONS[sign]
+    np.save("in.npy", values)
+    command(f"expr '(v {sign} {level}) + 2 * ({level} {sign} v)' in.npy -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), compare(values, level) + 2 * compare(level, values))

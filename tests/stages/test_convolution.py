@@ -1,3 +1,5 @@
+"""Convolution, against the oracle, over borders, types, sizes and layouts."""
+
 import numpy as np
 import pytest
 from scipy import ndimage

@@ -1,3 +1,5 @@
+"""The basic filters, such as Sobel, the Laplacian and the blur, against SciPy."""
+
 import numpy as np
 import pytest
 from scipy import ndimage

@@ -1,3 +1,5 @@
+"""Padding, cropping and mirroring, against NumPy."""
+
 import numpy as np
 import pytest
 

@@ -189,3 +189,12 @@ def test_after_an_exact_root_heavy_filters_go_back_to_float32(device, command, s
     expected = imgpipe.Pipeline(second)(imgpipe.Pipeline(first)(image, out_dtype="float64"))
     found = imgpipe.Pipeline(f"{first} | {second} | div --with {factor}")(image, out_dtype="float32")
     np.testing.assert_allclose(found, expected / factor, atol=1e-5 * expected.max() / factor)
+
+
+def test_a_flat_colour_with_itself_outside_stays_as_it_is(device):
+    """Non-local means through a stack take a fill for each channel."""
+    stack = np.broadcast_to(np.array([10, 200, 90], "uint8"), (4, 12, 12, 3))
+    found = imgpipe.nlmeans(
+        stack, strength=300, search="3x3x3", border="constant", value=(10, 200, 90), layout="nhwc", device=device
+    )
+    np.testing.assert_array_equal(found, stack)

@@ -1,3 +1,5 @@
+"""Stages that work on each value by itself: arithmetic, rounding and clamping."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""`imgpipe warm` runs a script's commands in loaded workers, with the results that they give alone."""
+
 import os
 import signal
 import subprocess

@@ -82,3 +82,17 @@ def test_the_moments_beside_them(command, device, dtype, shape):
     for name, oracle in oracles.items():
         np.testing.assert_allclose(table[name], oracle(wide, (1, 2)).ravel(), 1e-9)
     np.testing.assert_array_equal(table["missing"], np.isnan(wide).sum((1, 2)).ravel())
+
+
+@pytest.mark.parametrize("percent", [10, 37.5, 50, 90])
+@pytest.mark.parametrize(
+    ("pair", "between"),
+    [((-np.inf, 3), -np.inf), ((3, np.inf), np.inf), ((-np.inf, -np.inf), -np.inf), ((-np.inf, np.inf), np.nan)],
+)
+def test_a_percentile_beside_an_infinity(device, percent, pair, between):
+    """Between an infinity and a number lies that infinity, as in the logarithm of an image with zeros."""
+    row = np.array([pair], np.float32)
+    np.testing.assert_equal(imgpipe.stats(row, percentile=percent, device=device)[0][-1], between)
+    frames = row.reshape(2, 1, 1)
+    projected = imgpipe.project(frames, op="percentile", percentile=percent, layout="nhw", device=device)
+    np.testing.assert_equal(projected.item(), between)

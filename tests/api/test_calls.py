@@ -1,3 +1,5 @@
+"""The Python functions and `Pipeline`: what arrays they take, what they remember, and what they leave alone."""
+
 import gc
 import pickle
 

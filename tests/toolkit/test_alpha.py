@@ -1,3 +1,5 @@
+"""Filters weigh colours by their alpha, so that hidden ones do not show."""
+
 import numpy as np
 import pytest
 from PIL import Image

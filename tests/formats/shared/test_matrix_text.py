@@ -1,3 +1,5 @@
+"""Kernels and matrices are read from text in the forms in which people write them."""
+
 import numpy as np
 import pytest
 from hypothesis import given

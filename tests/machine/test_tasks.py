@@ -1,3 +1,5 @@
+"""Tasks that are shared among threads and forked processes."""
+
 import multiprocessing
 import signal
 import threading
