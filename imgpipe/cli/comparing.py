@@ -46,7 +46,7 @@ def _least_ssim(value: str) -> float | str:
 
 
 _AMOUNT = kinds.NUMBER._replace(parse=_not_negative)
-_OWN = [
+_OPTIONS = [
     ("--tolerance", _AMOUNT, "Count only differences larger than this. Default: 0."),
     ("--rtol", _AMOUNT, "Add this much of the size of A's value to the tolerance."),
     ("--ulps", kinds.COUNT, "Also pass values that are at most so many steps apart, in the narrower float type."),
@@ -83,7 +83,7 @@ def _is_number(word: str) -> bool:
 def compare_command(summary: str) -> click.Command:
     params = [
         options.path_argument("files", "A B", 2),
-        *options.section("Options", _OWN),
+        *options.section("Options", _OPTIONS),
         *options.section("Input", options.INPUT),
     ]
     return _Compare("compare", f"{summary}\n\n{_TEXT}", "compare golden.npy dump.bin --diff diff.png", _run, params)
@@ -101,18 +101,20 @@ def _run(**values: Any) -> int:
     )
     folders = [path for path in paths if os.path.isdir(path) and not formats.is_folder_input(path)]
     if len(folders) == 1:
-        other = paths[paths[0] == folders[0]]
+        other = paths[1] if paths[0] == folders[0] else paths[0]
         cause = "is no folder" if other == STDIN or os.path.lexists(other) else "does not exist"
         raise UsageError(f"{other} {cause}, and {folders[0]} is a folder; give two files, or two folders")
     with memory.limited(memory.size_named(values["memory"])):
-        return (_of_folders if folders else _of_files)(paths, settings, values["jobs"] or core_count(), values)
+        return (_compare_folders if folders else _compare_files)(
+            paths, settings, values["jobs"] or core_count(), values
+        )
 
 
-def _report(general: list[notes.Note], values: Mapping[str, Any]) -> Report:
-    return Report(WriteOptions(), general, quiet=values["quiet"], as_json=values["json"], timings=False)
+def _report(general_notes: list[notes.Note], values: Mapping[str, Any]) -> Report:
+    return Report(WriteOptions(), general_notes, quiet=values["quiet"], as_json=values["json"], timings=False)
 
 
-def _of_files(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
+def _compare_files(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
     """Compares two files, prints what was found, and gives the exit status."""
     if paths == (STDIN, STDIN):
         raise UsageError("only one of A and B can be stdin")
@@ -121,37 +123,38 @@ def _of_files(paths: tuple[str, str], settings: Settings, cores: int, values: Ma
             options.PICTURE.parse(diff)
         if file_id(diff) in ids_read([*paths, *filter(None, [settings.mask])]):
             raise UsageError(f"--diff {diff} is also an input; choose another name")
-    with notes.gathered() as found:
+    with notes.gathered() as pair_notes:
         if values["recursive"]:
             notes.ignored("--recursive", "without folders to search; leave it out")
         facts = compare_files(paths, settings, cores, diff)
-    _report(found, values).show_notes(batch=False)
+    _report(pair_notes, values).show_notes(batch=False)
     if not values["quiet"]:
-        as_json = json.dumps(facts | {"notes": [each.text for each in found]})
+        as_json = json.dumps(facts | {"notes": [each.text for each in pair_notes]})
         click.echo(as_json if values["json"] else "\n".join(_lines(facts, settings)))
     return 0 if facts["equal"] else 1
 
 
-def _of_folders(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
+def _compare_folders(paths: tuple[str, str], settings: Settings, cores: int, values: Mapping[str, Any]) -> int:
     """Compares two folders pair by pair, prints what was found, and gives the exit status."""
     from imgpipe.reports.comparing import folders
 
     _check_options_for_folders(paths, settings.mask, values["diff"])
-    with notes.gathered() as general:
+    with notes.gathered() as general_notes:
         pairs = folders.partners_in(paths, settings.read, recursive=values["recursive"])
-    report, counts = _report(general, values), collections.Counter[str]()
+    report, counts = _report(general_notes, values), collections.Counter[str]()
     with contextlib.closing(folders.compare_all(pairs, settings, cores, values["diff"])) as compared:
-        for facts, found in compared:
+        for facts, pair_notes in compared:
             counts[facts["result"]] += 1
-            report.take_notes(facts["name"], found)
+            report.take_notes(facts["name"], pair_notes)
             if "error" in facts:
                 click.echo(f"imgpipe: {facts['error']}", err=True)
             if values["quiet"]:
                 continue
             if values["json"]:
-                click.echo(json.dumps(facts | {"notes": [each.text for each in (*general, *found)]}))
+                click.echo(json.dumps(facts | {"notes": [each.text for each in (*general_notes, *pair_notes)]}))
             elif facts["result"] == folders.ALONE:
-                click.echo(f"{facts['a'] or facts['b']}: has no partner in {paths[facts['b'] is None]}")
+                lacking = paths[1] if facts["b"] is None else paths[0]
+                click.echo(f"{facts['a'] or facts['b']}: has no partner in {lacking}")
             elif facts["result"] == folders.DIFFERENT:
                 click.echo(f"{facts['name']}: " + "\n  ".join(_lines(facts, settings)))
     report.show_notes(batch=True, inputs=counts[folders.EQUAL] + counts[folders.DIFFERENT])
@@ -174,7 +177,7 @@ def _check_options_for_folders(folders: tuple[str, str], mask: str | None, diffs
 
 
 def _lines(facts: dict[str, Any], settings: Settings) -> Iterator[str]:
-    """Puts the facts of one comparison into words."""
+    """Puts one comparison into words. Files are "alike" if values differ but the pair passes by --ssim."""
     beyond = f" by more than {words}" if (words := str(settings.tolerance)) else ""
     measures = f"PSNR {float(facts['psnr']):.2f} dB"
     measures += f", SSIM {float(facts['ssim']):.6f}" if "ssim" in facts else ""

@@ -25,7 +25,10 @@ FrameAxes = tuple[tuple[str, int], ...]
 
 
 class Folded(NamedTuple):
-    """Describes an array's axes, with those that its `frames` run along folded into the n of `layout`."""
+    """Describes an array whose leading axes have been merged into one, the n of `layout`. `frames` lists those axes.
+
+    For example, tzyx of (2, 3, 40, 50) is Folded("nhw", (6, 40, 50), (("t", 2), ("z", 3))).
+    """
 
     layout: str
     sizes: tuple[int, ...]
@@ -58,8 +61,13 @@ def checked_layout(given: str) -> str:
 
 
 def folded(sizes: Sequence[int], given: str | None, *, is_operand: bool = False) -> Folded:
-    """Gives the axes of a user's array. An operand's are the last ones of the layout `given` for its partner."""
-    sizes, given = tuple(sizes), checked_layout(given) if given is not None and not is_operand else given
+    """Gives the axes of a user's array.
+
+    For an operand, `given` is the layout of the image that it is combined with, and it takes the last axes of that.
+    """
+    sizes = tuple(sizes)
+    if given is not None and not is_operand:
+        given = checked_layout(given)
     if given is None or not is_named(given):
         return Folded((operand_layout if is_operand else array_layout)(sizes, given), sizes)
     letters = given[-len(sizes) :] if is_operand else given
@@ -67,7 +75,7 @@ def folded(sizes: Sequence[int], given: str | None, *, is_operand: bool = False)
         return Folded(array_layout(sizes, None), sizes)
     if len(letters) != len(sizes) or 0 in sizes:
         raise UsageError(f"layout {given} does not fit an array of shape {sizes}; name each axis, none of them empty")
-    # With no other axis of frames, C is plain channels.
+    # A C before y is folded into the frames only beside T or Z. Alone, it is the channels.
     return Folded("chw", sizes) if letters == "cyx" else Folded.of(sizes, letters)
 
 
@@ -78,7 +86,7 @@ def unfolded(shape: Shape, layout: str, frames: FrameAxes) -> tuple[int, ...]:
 
 
 def array_layout(shape: Sequence[int], given: str | None) -> str:
-    """Gives the layout of a user's array: the one `given`, or the only plausible one."""
+    """Gives the layout of a user's array: the one `given`, or else the only one that has at most 4 channels."""
     shape = tuple(shape)
     if len(shape) == 5 and 0 not in shape:
         raise UsageError(
@@ -99,7 +107,7 @@ def array_layout(shape: Sequence[int], given: str | None) -> str:
 
 
 def operand_layout(shape: Sequence[int], partner: str | None) -> str:
-    """Gives an operand's layout: the last axes of its partner's, or else the only plausible one."""
+    """Gives an operand's layout: the last axes of `partner`, which is the main image's layout, or else a guess."""
     return partner[-len(shape) :] if partner and 2 < len(shape) <= len(partner) else array_layout(shape, None)
 
 
@@ -117,7 +125,7 @@ def result_layout(layout: str, shape: Shape) -> str:
 
 
 def picture_layout(frames: int, channels: int) -> str:
-    """Gives the layout of interleaved pictures, without the axes that have one place."""
+    """Gives the layout of interleaved pictures, without n or c where that axis has a length of 1."""
     return result_layout("hw", Shape(frames=frames, channels=channels))
 
 
@@ -133,8 +141,8 @@ def from_shape(shape: Sequence[int], layout: str) -> tuple[int, ...]:
 
 def five_axes(array: _Array, layout: str) -> _Array:
     """Gives a view of a NumPy or CuPy array with the axes of `Shape`."""
-    to_shape, _ = _permutations(layout)
-    view: _Array = array[(..., *(None,) * (5 - len(layout)))].transpose(to_shape)
+    to_five_axes, _ = _permutations(layout)
+    view: _Array = array[(..., *(None,) * (5 - len(layout)))].transpose(to_five_axes)
     return view
 
 

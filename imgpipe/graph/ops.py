@@ -21,8 +21,9 @@ class Op(NamedTuple):
     bounds: Callable[..., Range]
     """Gives the range of the result from the ranges of finite operands."""
     cost: float = 1
+    """Its work for each value, in the units of `Node.cost`. An addition is 1."""
     rounds_alike: bool = False
-    """Whether float results are the same on every device, for the operands that stages give it."""
+    """Whether it promises the same float results on every device, for the operands that stages give it."""
     bounds_any: bool = False
     """Whether `bounds` also holds for NaN and infinities."""
     needs_integers: bool = False
@@ -40,12 +41,14 @@ def _corners(operation: Callable[[Any, Any], Any]) -> Callable[[Range, Range], R
 
 
 def _ratio_bounds(a: Range, b: Range) -> Range:
+    """Bounds a / b. An integer divisor is either 0 or at least 1 in size, but a float may be ever so small."""
     if not b.low <= 0 <= b.high:
         return _corners(operator.truediv)(a, b)
-    return Range(-a.peak, a.peak, False) if isinstance(b.low, int) else UNBOUNDED
+    return Range(-a.peak, a.peak, finite=False) if isinstance(b.low, int) else UNBOUNDED
 
 
 def _choice_bounds(choose: Callable[[Any, Any], Any]) -> Callable[[Range, Range], Range]:
+    """Gives the `bounds` of a min or max. Beside NaN or an infinity, any value of the other operand may be chosen."""
     return lambda a, b: _corners(choose)(a, b) if a.finite and b.finite else a.join(b)
 
 
@@ -62,12 +65,14 @@ def _flag_bounds(a: Range, b: Range) -> Range:
 
 
 def _bit_bounds(op: str) -> Callable[[Range, Range], Range]:
+    """Gives the `bounds` of a bitwise "and", "or" or "xor", whose result has no more bits than its operands."""
+
     def bounds(a: Range, b: Range) -> Range:
-        highs = [each.high for each in (a, b) if each.low >= 0]
-        if op == "and" and highs:
-            return Range(0, min(highs))
+        unsigned_highs = [each.high for each in (a, b) if each.low >= 0]
+        if op == "and" and unsigned_highs:
+            return Range(0, min(unsigned_highs))
         top = 1 << int(max(a.high, b.high, -a.low - 1, -b.low - 1)).bit_length()
-        return Range(0 if len(highs) == 2 else -top, top - 1)
+        return Range(0 if len(unsigned_highs) == 2 else -top, top - 1)
 
     return bounds
 
@@ -88,11 +93,11 @@ OPS = {
     "add": Op("{0} + {1}", _corners(operator.add)),
     "sub": Op("{0} - {1}", _corners(operator.sub)),
     "mul": Op("{0} * {1}", _corners(operator.mul)),
-    # A product with a positive number that stays finite.
+    # A product with a positive factor. One that would overflow gives the largest finite value, with its sign.
     "scale": Op("saturating_product({0}, {1})", _corners(operator.mul), 2),
     "div": Op("{0} / {1}", _ratio_bounds, 4),
     "div_or_zero": Op("{1} == 0 ? 0 : {0} / {1}", _ratio_bounds, 4),
-    # A correctly rounded quotient of an integer and a constant one.
+    # A correctly rounded quotient of two integers, of which the divisor is a constant.
     "div_whole": Op("divide_whole({0}, {1})", _ratio_bounds, 4, rounds_alike=True),
     # These two are for integers, and a positive divisor.
     "floor_div": Op("{0} / {1} - ({0} % {1} < 0)", _corners(operator.floordiv), 40, needs_integers=True),
@@ -105,9 +110,10 @@ OPS = {
     # These two take a count from 0 to the number of bits in the larger of the first operand and the result.
     "shift_left": Op("{0} << {1}", _corners(operator.lshift), needs_integers=True),
     "shift_right": Op("{0} >> {1}", _corners(operator.rshift), needs_integers=True),
+    # These two give the first operand if either is NaN.
     "min": Op("{1} < {0} ? {1} : {0}", _choice_bounds(min)),
     "max": Op("{1} > {0} ? {1} : {0}", _choice_bounds(max)),
-    # These two give NaN if either operand is that.
+    # These two give NaN if either operand is NaN.
     "minimum": Op("{0} < {1} || {0} != {0} ? {0} : {1}", _choice_bounds(min)),
     "maximum": Op("{0} > {1} || {0} != {0} ? {0} : {1}", _choice_bounds(max)),
     "above": Op("{0} > {1}", _flag_bounds, bounds_any=True),
@@ -117,6 +123,7 @@ OPS = {
     "hypot": Op("hypot({0}, {1})", lambda a, b: Range(0, math.hypot(a.peak, b.peak)), 12),
     "abs": Op("absolute({0})", lambda a: Range(max(a.low, -a.high, 0), a.peak)),
     "sqrt": Op("sqrt({0})", _root_bounds, 5, rounds_alike=True),
+    # A quicker root, which on a GPU may be off by two units in the last place of a float32.
     "rough_sqrt": Op("rough_sqrt({0})", _root_bounds, 5),
     "floor": Op("floor({0})", _rounded_bounds, 2, rounds_alike=True),
     "trunc": Op("trunc({0})", _rounded_bounds, 2, rounds_alike=True),
@@ -142,10 +149,12 @@ OPS = {
     "cosh": _function("cosh", np.cosh),
     "tanh": _function("tanh", np.tanh),
     "asinh": _function("asinh", np.arcsinh),
-    # Floats as integers of their size that have their order, with NaN last or first; and back. Nothing is rounded.
+    # A key is an integer as wide as a float, which sorts as the float does. `key` puts NaN last, `low_key` puts it
+    # first, and `unkey` gives the float back. Nothing is rounded.
     "key": Op("key_of<false>({0})", lambda a: a, 2),
     "low_key": Op("key_of<true>({0})", lambda a: a, 2),
     "unkey": Op("value_of({0})", lambda a: a, 2, rounds_alike=True),
+    # This turns infinities into NaN.
     "finite_or_nan": Op("{0} + ({0} - {0})", lambda a: a),
     # Changes of type, which back ends do as they load and store. `saturate` rounds to nearest, and clips.
     "cast": Op("{0}", lambda a: a),

@@ -12,15 +12,18 @@ from imgpipe.graph.taps import gain
 from imgpipe.graph.types import CHANNEL, RESULT, Array, Span, Y, round_up
 from imgpipe.messages.errors import counted
 
-# Rows of so many fractional taps go by FFT: on a GPU, and on the CPU.
+# A row of taps goes by FFT from this length on, unless its sums are integers: on a GPU, and on the CPU.
 LONG_ROW, _VERY_LONG_ROW = 257, 600
-# So may the columns of kernels with so many rows and taps, and lone columns with so many taps.
+# Columns may go by FFT if a kernel has _TALL rows and _MANY_TAPS taps, or else _LONG_COLUMN rows.
 _TALL, _MANY_TAPS, _LONG_COLUMN = 5, 81, 129
-# Sums of integers below this come out of float64 transforms far nearer than a half.
+# A float64 FFT gives sums of integers below this with an error far under 0.5, so rounding makes them exact.
 EXACT_FOURIER_PEAK = 1 << 40
-# A transform would spread its rounding of so large a value, such as a marker of -3.4e38, far beyond the windows on it.
+# Values of this size, such as a marker of -3.4e38, are kept apart in an FFT. It would spread their rounding error far
+# beyond the windows that hold them.
 WILD_FROM = 1e25
+# A node's `key` holds up to this many taps by their values, and more by the identity of their array.
 _KEYED_TAPS = 4096
+# `details` lists up to this many taps one by one.
 _SHOWN_TAPS = 64
 
 
@@ -44,9 +47,9 @@ class Window(Node):
     @property
     @abstractmethod
     def block(self) -> tuple[int, int]:
-        """Gives the rows and columns that may be computed together.
+        """Gives how many rows and columns of the result may be computed as one, as in a tile of an FFT.
 
-        Rounding depends on that, so cuts keep them whole.
+        Rounding depends on where such tiles start, so cuts fall only on multiples of these sizes.
         """
 
     @property
@@ -87,9 +90,10 @@ class Window(Node):
 
 @node_class
 class Correlate(Window):
-    """Cross-correlates its input with `taps` of shape (K, C, R, S).
+    """Cross-correlates its input with `taps` of shape (K kernels, C channels, rows, columns).
 
-    If it `mixes`, C channels become K. Otherwise C is 1, and each result of the input becomes K results.
+    If it `mixes`, it is a layer, in which C channels become K. Otherwise it is a bank: C is 1, and each result of the
+    input becomes K results.
     """
 
     taps: Array
@@ -124,7 +128,7 @@ class Correlate(Window):
 
     @property
     def is_spectral(self) -> bool:
-        """Tells whether the CPU transforms it along every axis."""
+        """Tells whether its rows of taps are long enough for the CPU to use an FFT along every axis."""
         return self._is_plain and not self.exact and self.extent[1] >= _VERY_LONG_ROW
 
     @property
@@ -132,12 +136,13 @@ class Correlate(Window):
         """Gives the length of the FFT down its columns, or 0 if it uses none."""
         rows, columns = self.extent
         is_large = rows >= _LONG_COLUMN or (rows >= _TALL and rows * columns >= _MANY_TAPS)
-        least = min(3 * rows, rows + 512, max(rows + self.uncut[0] // 2, 16))  # it gives two stretches of rows
+        # Half the height is enough: one transform takes two stretches of rows, as its real and imaginary parts.
+        least = min(3 * rows, rows + 512, max(rows + self.uncut[0] // 2, 16))
         return _power_of_two(least) if is_large and self._is_plain and not self.is_spectral else 0
 
     @property
     def row_points(self) -> int:
-        """Gives the length of a GPU's FFT along the rows, which goes with that down the columns."""
+        """Gives the length of a GPU's FFT along the rows, for a kernel that has `column_points`."""
         return min(max(_power_of_two(3 * self.extent[1]), 512), 2048)
 
     @property
@@ -163,8 +168,8 @@ class Correlate(Window):
     @property
     def cost(self) -> float:
         rows, columns = self.extent
-        by_transform = 1000 if self.is_spectral else 40 + 2 * columns if self.column_points else rows * columns
-        return float(self.shape.size * self.taps.shape[1]) * min(12 if self.is_box else by_transform, rows * columns)
+        unless_box = 1000 if self.is_spectral else 40 + 2 * columns if self.column_points else rows * columns
+        return float(self.shape.size * self.taps.shape[1]) * min(12 if self.is_box else unless_box, rows * columns)
 
     @property
     def reproducible(self) -> bool:
@@ -195,4 +200,5 @@ class Correlate(Window):
 
 
 def _power_of_two(least: int) -> int:
+    """Rounds up to a power of two."""
     return 1 << (least - 1).bit_length()

@@ -1,4 +1,4 @@
-"""Turns the operands of steps into sources of a graph."""
+"""Turns the operands of steps into sources of a graph. An operand is a further input, such as what `add` adds."""
 
 import contextlib
 import functools
@@ -38,8 +38,8 @@ from imgpipe.toolkit.packing import unpacked
 class Operands:
     """Reads the operands of a chain, which may be numbers, arrays or files.
 
-    Each file is opened once, and stays open while it is needed. `used` has the options that files heeded. `adopt` is
-    applied to each array before it is read.
+    Each file is opened once, and stays open while it is needed. `used` collects the names of the read options that
+    had an effect on any file. `adopt` turns a Python caller's array into one of NumPy or CuPy, or refuses it.
     """
 
     def __init__(self, options: ReadOptions, adopt: Callable[[Any], Any] = lambda array: array) -> None:
@@ -59,7 +59,10 @@ class Operands:
     def image(
         self, value: Any, partner: Shape, data: dict[Source, Reader], *, keeps_alpha: bool = False
     ) -> Image | float:
-        """Gives an operand, and adds its readers to `data`. Unless it `keeps_alpha`, transparent pixels are 0."""
+        """Gives an operand as a number or an image, and adds its readers to `data`.
+
+        `partner` is the shape of the image that it is combined with. Unless it `keeps_alpha`, transparent pixels are 0.
+        """
         if isinstance(value, int | float):
             return value
         if not isinstance(value, OperandFile):
@@ -77,6 +80,7 @@ class Operands:
             return missing.marked_by_mask(image, source_of((~np.ma.getmaskarray(value)).view(UINT8)))
         opened = self._opened(value.path)
         known = opened.metadata
+        # A file of one row may hold a value for each channel, as an array may in `_folded`.
         if opened.shape.size == opened.shape.width == partner.channels != partner.width:
             row = self.image(pixels_of(opened).values.read_all().reshape(-1), partner, data)
             assert isinstance(row, Image)
@@ -123,7 +127,7 @@ class Operands:
     def _folded(self, sizes: tuple[int, ...], partner: Shape) -> layouts.Folded:
         """Says how an array's axes lie on a node's five.
 
-        A row with one value for each of the partner's channels is those.
+        A 1-D array lies along the channels if it is as long as the partner has channels, and not as long as it is wide.
         """
         if len(sizes) == 1 and sizes[0] == partner.channels != partner.width:
             return layouts.Folded("c", sizes)
@@ -150,13 +154,13 @@ class Operands:
 
 
 class _WithOwnAxes(Operands):
-    """Reads maps and overlays. The layout that was named for the input only counts where a shape leaves doubt."""
+    """Reads maps and overlays without the layout that was named for the input, and with it only if that fails."""
 
     def __init__(self, others: Operands) -> None:
         super().__init__(others._options._replace(layout=None), others._adopt)
         self.used = others.used
-        self._in_doubt = Operands(others._options, others._adopt)
-        self._in_doubt.used = others.used
+        self._with_layout = Operands(others._options, others._adopt)
+        self._with_layout.used = others.used
 
     def image(
         self, value: Any, partner: Shape, data: dict[Source, Reader], *, keeps_alpha: bool = False
@@ -164,13 +168,16 @@ class _WithOwnAxes(Operands):
         try:
             return super().image(value, partner, data, keeps_alpha=keeps_alpha)
         except UsageError:
-            if self._in_doubt.layout is None:
+            if self._with_layout.layout is None:
                 raise
-        return self._in_doubt.image(value, partner, data, keeps_alpha=keeps_alpha)
+        return self._with_layout.image(value, partner, data, keeps_alpha=keeps_alpha)
 
 
 def voxel_of(known: Metadata) -> tuple[float, float, float]:
-    """Gives the proportions of a stack's voxels. A side that its file does not state as it does X is as long as X."""
+    """Gives the sides of a stack's voxels along x, y and z, as multiples of that along x.
+
+    A side is 1 if the file does not state it, or states it in a unit that cannot be compared with that of x.
+    """
     spacings = dict(known.steps)
     if "z" not in dict(known.axes) or "x" not in spacings:
         return 1, 1, 1
@@ -188,7 +195,7 @@ def voxel_of(known: Metadata) -> tuple[float, float, float]:
 
 
 def unit_of(known: Metadata) -> tuple[str, float]:
-    """Gives the symbol of the unit of length that a file states for X, and its metres; or else "" and 0."""
+    """Gives the unit of length that a file states for X, as its symbol and its length in metres, or else "" and 0."""
     spacing = dict(known.steps).get("x")
     if spacing is None or not spacing.symbol or not spacing.length_in("m"):
         return "", 0
@@ -203,6 +210,6 @@ def known_range(values: Reader) -> Range | None:
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.is_on_host:
         return None
     lows, highs = zip(*((int(piece.min()), int(piece.max())) for _, piece in scanned(values)), strict=True)
-    # Whole bits let arrays of about the same size of values share a plan.
+    # The range is widened to a power of two, so that arrays with similar values can share a plan.
     bits = max(-1 - min(lows), max(highs), 1).bit_length()
     return Range(-(1 << bits) if min(lows) < 0 else 0, (1 << bits) - 1) if bits < 63 else None

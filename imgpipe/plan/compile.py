@@ -1,4 +1,8 @@
-"""Compiles a graph to a plan. What fits stays where it is computed, and only what does not is cut or spilled."""
+"""Compiles a graph to a plan. What fits stays where it is computed, and only what does not is cut or spilled.
+
+Sizes are in bytes. As in `Limits`, "memory" is the host's and "room" is the device's. A node's "claim" is all that it
+holds at once while it works on a block.
+"""
 
 import math
 from dataclasses import replace
@@ -33,15 +37,17 @@ _SHORTEST_READ = 1 << 20
 _MOST_SLACK = 64
 # A copy to or from the GPU goes in smaller strips, and more of them at once, since pinning memory takes time.
 _COPY_STRIPS = 4
-# In the time of a strip's turns at Python's lock, so many bytes could be pinned for each of the strips under way.
+# Small strips lose time at Python's lock, and large ones in pinning memory. The time that one strip spends at the lock
+# would pin this many bytes for each of the strips under way.
 _PINNED_IN_A_TURN = 1 << 16
-# Smaller strips may read so many times as much, for their context.
+# Smaller strips overlap more. They are taken only if all together read at most this many times as much.
 _MOST_MORE_READ = 1.15
 # Strips that decode or encode chunks get a thread each, within the memory divided by this.
 _SHARES_FOR_CODECS = 4
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
 GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
-# Work that takes turns on a GPU is long, so it goes in at least so many groups, which hide its reading and writing.
+# An `exclusive` array function runs long, and one call at a time on a GPU. It goes in at least this many groups, so
+# that some are read and written while another is computed.
 _GROUPS_TAKING_TURNS = 8
 # All groups together may do so many times the work of the whole, and read so many times as much.
 _MOST_GROUP_WORK, _MOST_GROUP_READS = 1.05, 2.5
@@ -68,9 +74,11 @@ class _Compiler:
         self._phases: list[Phase] = []
         self._notes: list[Note] = []
         self._stores: dict[Source, Place] = {}
-        # What is left after the last barrier, and where that goes.
+        # The graph that is left after the last barrier, and the target of its values.
         self._end: tuple[Node, Target] | None = None
-        self._reserved = self._most_memory = self._most_room = 0
+        # The bytes of the device that stores have to leave free for tasks.
+        self._reserved = 0
+        self._most_memory = self._most_room = 0
 
     def plan(self, root: Node, target: Target) -> Plan:
         """Gives the plan: by groups, or whole on the GPU, or else phase by phase."""
@@ -84,7 +92,7 @@ class _Compiler:
             at_once = limits.strips_at_once if is_small else GROUPS_AT_ONCE if self._on_gpu and barriers else 1
             way = Way.TASKS if is_small else Way.PLANS
             self._phases.append(Phase(root, None, Place.OUTPUT, target.layout, way, limits.device, groups, at_once))
-            self._scan_last(groups)
+            self._keep_shared_chunks(groups)
         elif needs_stores and (size := self._resident_bytes(root)):
             self._add_resident(root, target, size)
         else:
@@ -99,33 +107,36 @@ class _Compiler:
     # Groups of frames, such as the volumes of a time series, go from the input to the output each by itself.
 
     def _groups(self, whole: Cutout, barriers: list[Barrier], *, needs_stores: bool) -> Cutting | None:
-        """Gives groups of frames that need nothing of each other, if it is better to finish one after another."""
+        """Cuts the frames into groups that need nothing of each other, or gives None if groups would not help.
+
+        A crop that needs stores on a GPU is at least one group, so that its plan loads only the box that it needs.
+        """
         root, limits = whole.root, self._limits
         is_cropped = moved_bytes(root) < sum(bytes_of(source) for source, _ in whole.reads) and self._on_gpu
-        one_group = Cutting(whole, size=touched_bytes(root)) if needs_stores and is_cropped else None
+        uncut = Cutting(whole, size=touched_bytes(root)) if needs_stores and is_cropped else None
         is_exclusive = any(isinstance(node, ArrayWork) and node.function.exclusive for node in ordered(root))
         if self._on_gpu and needs_stores:
-            size = min(_GROUP_BYTES, limits.room // (4 * GROUPS_AT_ONCE))
+            wanted_bytes = min(_GROUP_BYTES, limits.room // (4 * GROUPS_AT_ONCE))
             if is_exclusive:
-                size = min(size, max(touched_bytes(root) // _GROUPS_TAKING_TURNS, limits.strip))
+                wanted_bytes = min(wanted_bytes, max(touched_bytes(root) // _GROUPS_TAKING_TURNS, limits.strip))
         elif array_nodes(root) or _has_large_volumes(root, limits.strip):
-            size = limits.strip
-        elif sum(bytes_of(each.root) for each in barriers) > limits.memory:
-            size = limits.memory // 2
+            wanted_bytes = limits.strip
+        elif sum(bytes_of(barrier.root) for barrier in barriers) > limits.memory:
+            wanted_bytes = limits.memory // 2
         else:
-            return one_group
-        if touched_bytes(root) <= size:
-            return one_group
-        frames = cutting.thrifty_length(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
-        each = touched_bytes(whole.cut(FRAME, (0, frames)).root)
-        together = max(size // each, 1)
-        if frames * together >= root.shape.frames:
-            return one_group
-        return Cutting(whole, {FRAME: frames * together}, each * together)
+            return uncut
+        if touched_bytes(root) <= wanted_bytes:
+            return uncut
+        fewest_frames = cutting.thrifty_length(whole, FRAME, 1, 1, _group_work, _MOST_GROUP_WORK, _MOST_GROUP_READS)
+        bytes_of_fewest = touched_bytes(whole.cut(FRAME, (0, fewest_frames)).root)
+        multiple = max(wanted_bytes // bytes_of_fewest, 1)
+        if fewest_frames * multiple >= root.shape.frames:
+            return uncut
+        return Cutting(whole, {FRAME: fewest_frames * multiple}, bytes_of_fewest * multiple)
 
-    def _scan_last(self, groups: Cutting) -> None:
-        """Has the last phase decode only once the chunks that reach into several of its groups."""
-        chunked = [source for source in groups.read_sources if self._access.get(source, _OWN).chunking]
+    def _keep_shared_chunks(self, groups: Cutting) -> None:
+        """Sets the `scans` of the last phase, so that a chunk which several of its groups read is decoded once."""
+        chunked = [source for source in groups.read_sources if self._access.get(source, _BUILT_IN).chunking]
         self._phases[-1] = self._phases[-1]._replace(scans=tuple((each, groups.levels(each)) for each in chunked))
 
     # A graph that fits the GPU runs there whole.
@@ -138,6 +149,7 @@ class _Compiler:
         if seconds_on_one_core(root) > limits.longest_task:
             return 0
         claims = max((node.working_bytes for node in ordered(root) if isinstance(node.schedule, Whole)), default=0)
+        # Four of the largest node are a quick guess at what lies between the kernels. `held_by` is asked if that fails.
         size = moved_bytes(root) + claims + 4 * max(map(bytes_of, ordered(root)))
         if size > limits.room and limits.held_by and moved_bytes(root) + claims < limits.room:
             size = moved_bytes(root) + claims + limits.held_by(root)
@@ -150,7 +162,7 @@ class _Compiler:
             access = self._access.get(source)
             if access and access.place is not Place.GPU and bytes_of(source) > self._budget.strip // _COPY_STRIPS:
                 loaded[source] = self._stored(source, access.layout, Place.GPU)
-        root, self._most_room = _reading(root, loaded), size
+        root, self._most_room = _with_stores(root, loaded), size
         whole = Phase(root, None, Place.OUTPUT, target.layout, Way.TASKS, GPU, Cutting(Cutout.of(root), size=size))
         if target.is_on_gpu:
             self._phases.append(whole)
@@ -167,10 +179,11 @@ class _Compiler:
         claims = (blocks.least_claim(node) for root in roots for node in array_nodes(root))
         self._reserved = max(self._limits.room // 4 if self._on_gpu else 0, *claims, 0)
         decoded = self._decoded_once(roots)
-        roots = [_reading(root, decoded) for root in roots]
+        roots = [_with_stores(root, decoded) for root in roots]
         last_use = {source: index for index, root in enumerate(roots) for source in sources(root)}
         for index, (_, result) in enumerate(barriers):
             self._add_barrier(roots[index], result)
+            # A warp is computed on demand, so its inputs are needed for as long as its result is.
             warps = [phase for phase in self._phases if phase.way is Way.WARP and last_use[phase.result] > index]  # type: ignore[index]
             needed = {source for phase in warps for source in sources(phase.node)}
             for source in [each for each in self._stores if last_use.get(each, 0) <= index and each not in needed]:
@@ -212,8 +225,9 @@ class _Compiler:
         assert warp is not None
 
         def at_hand(inner: Node) -> Node:
+            """Gives an input as it is if any box of it is quick to read, and otherwise stores it."""
             place = self._place_for(inner, on_host=True)
-            access = self._access.get(inner, _OWN) if isinstance(inner, Source) else None
+            access = self._access.get(inner, _BUILT_IN) if isinstance(inner, Source) else None
             is_usable = access and access.is_random_access and access.place in (Place.MEMORY, Place.FILE)
             # The CPU warps from all of an image in memory, with no box to find for each tile.
             is_better_loaded = inner is warp.inputs[0] and place is Place.MEMORY and not self._on_gpu
@@ -226,43 +240,46 @@ class _Compiler:
         self._phases.append(Phase(node, result, Place.ON_DEMAND, "nkhwc", Way.WARP, self._limits.device))
         image = inputs[0]
         assert isinstance(image, Source)
-        is_whole = self._access.get(image, _OWN).place is Place.MEMORY and not self._on_gpu
+        is_whole = self._access.get(image, _BUILT_IN).place is Place.MEMORY and not self._on_gpu
         self._access[result] = Access(
             Place.ON_DEMAND, grain=(1, 1, 1) if is_whole else warp.tile, is_random_access=False
         )
 
     def _add_blocks(self, node: Node, schedule: Whole, result: Source) -> None:
-        """Adds a node that needs whole axes. It runs on blocks of its stored inputs, as large as its device allows."""
+        """Adds a node that needs whole axes. It runs on blocks of its stored inputs, as large as its device allows.
+
+        If not even its smallest block fits, a node that can do so works through its stores in pieces, on the host.
+        """
         limits, least = self._limits, blocks.least_claim(node)
-        by_itself = schedule.on_stored is not None and not self._fits_whole(node)
-        self._reserved = max(self._reserved, 0 if by_itself else least)
+        in_pieces = schedule.on_stored is not None and not self._fits_whole(node)
+        self._reserved = max(self._reserved, 0 if in_pieces else least)
 
         def in_store(inner: Node) -> Node:
             held = self._access[inner] if isinstance(inner, Source) and inner in self._stores else None
-            if held and held.layout == "nkchw" and not (by_itself and held.place is Place.GPU):
+            if held and held.layout == "nkchw" and not (in_pieces and held.place is Place.GPU):
                 return inner
-            return self._stored(inner, "nkchw", self._place_for(inner, on_host=by_itself))
+            return self._stored(inner, "nkchw", self._place_for(inner, on_host=in_pieces))
 
         inputs = list(map(in_store, node.inputs))
-        node, place = replace(node, inputs=tuple(inputs)), self._place_for(node, on_host=by_itself)
-        if by_itself:
+        node, place = replace(node, inputs=tuple(inputs)), self._place_for(node, on_host=in_pieces)
+        if in_pieces:
             self._add(Phase(node, result, place, "nkchw", Way.IN_STORES, CPU))
             return
-        own = Place.GPU if self._on_gpu else Place.MEMORY
-        is_counted = place is own and bytes_of(node) > limits.strip
-        device, free = limits.device, limits.room - self._held(own) - bytes_of(node) * is_counted
+        on_device = Place.GPU if self._on_gpu else Place.MEMORY
+        is_counted = place is on_device and bytes_of(node) > limits.strip
+        device, free = limits.device, limits.room - self._held(on_device) - bytes_of(node) * is_counted
         try:
-            cut, found = blocks.cut_to_fit(node, schedule, free, is_on_gpu=self._on_gpu)
+            cut, notes = blocks.cut_to_fit(node, schedule, free, is_on_gpu=self._on_gpu)
         except DataError:
             if not (self._on_gpu and limits.may_use_cpu):
                 raise
-            cut, found = blocks.cut_to_fit(node, schedule, limits.memory, is_on_gpu=False)
+            cut, notes = blocks.cut_to_fit(node, schedule, limits.memory, is_on_gpu=False)
             device, place = CPU, self._place_for(node, on_host=True)
-            found = [
+            notes = [
                 Note("cpu instead", "ran on the CPU, since the GPU has too little free memory for this input"),
-                *found,
+                *notes,
             ]
-        self._notes += found
+        self._notes += notes
         self._add(
             Phase(node, result, place, "nkchw", Way.TASKS, device, cut), cut.size if device == limits.device else 0
         )
@@ -277,7 +294,11 @@ class _Compiler:
 
         A compressed input is decoded into memory by whole chunks.
         """
-        if isinstance(node, Source) and place is not Place.FILE and (chunking := self._access.get(node, _OWN).chunking):
+        if (
+            isinstance(node, Source)
+            and place is not Place.FILE
+            and (chunking := self._access.get(node, _BUILT_IN).chunking)
+        ):
             self._access[node] = self._access[node]._replace(grain=chunking.extent)
         self._add_strips(node, result := stand_in(node), place, Target(layout))
         return result
@@ -285,7 +306,10 @@ class _Compiler:
     def _add_strips(
         self, node: Node, result: Source | None, place: Place, target: Target, *, carries: bool = False
     ) -> None:
-        """Adds a phase that goes in strips. One that `carries` takes those of its node's input, in order."""
+        """Adds a phase that goes in strips, and chooses their device, their size, and how many run at once.
+
+        `carries` is for a `WithCarry` node: the strips then compute its input, and the node sums them up in order.
+        """
         limits, schedule = self._limits, node.schedule
         root = node.inputs[0] if carries else node
         places = {self._access[source].place for source in sources(root) if source in self._access}
@@ -294,17 +318,18 @@ class _Compiler:
         # Copying or rounding stored values is not worth their trip to a GPU.
         device = CPU if is_light and not meets_gpu and (result or self._phases) else limits.device
         budget, at_once = self._budget if device == GPU else Budget(limits.strip), limits.strips_at_once
-        if (isinstance(root, Source) or device == CPU) and self._on_gpu:
+        if (isinstance(root, Source) or device == CPU) and self._on_gpu:  # a copy, or light work on the host
             budget, at_once = Budget(max(limits.strip // _COPY_STRIPS, 1)), 2 * at_once
         elif device == GPU and self._is_bound_by_codecs(root, target):  # each strip's codecs have one thread
             budget, at_once = budget._replace(strip=max(budget.strip // 2, 1)), 2 * at_once
         if Place.ON_DEMAND in places and device == CPU:  # each strip warps on one thread
             at_once = max(at_once, limits.threads)
         if carries and isinstance(schedule, WithCarry) and (schedule.running or schedule.in_order):
-            # It holds a strip under its carry, and their totals.
+            # The node holds the strip joined to its carry, and the totals of that, perhaps in a wider type.
             budget = budget._replace(strip=budget.strip // (2 * max(node.dtype.itemsize // root.dtype.itemsize, 1)))
         if is_too_coarse(root, budget, target):
             node = root = self._stored(root, target.layout, self._place_for(root))
+        # `scanned` has the compressed inputs whose chunks the strips cut across. Those are decoded once, and kept.
         strips, scanned = strips_for(root, budget, self._access, target, into_memory=place in (Place.GPU, Place.MEMORY))
         if device == GPU and limits.threads > 1 and not scanned:
             strips = self._smaller_if_quicker(strips, root, budget, target, place)
@@ -327,7 +352,7 @@ class _Compiler:
 
     def _is_bound_by_codecs(self, root: Node, target: Target) -> bool:
         """Tells whether strips have chunks to decode or encode, which each does on one thread."""
-        return target.grain != (1, 1) or any(self._access.get(source, _OWN).chunking for source in sources(root))
+        return target.grain != (1, 1) or any(self._access.get(source, _BUILT_IN).chunking for source in sources(root))
 
     def _add(self, phase: Phase, task_bytes: int = 0) -> None:
         """Adds a phase. One whose store would only be copied to the output writes there itself, if it can."""
@@ -342,7 +367,7 @@ class _Compiler:
 
     def _held(self, place: Place) -> int:
         """Gives the bytes of the stores in a place. Those that are no larger than a strip do not count."""
-        sizes = (bytes_of(source) for source, own in self._stores.items() if own is place)
+        sizes = (bytes_of(source) for source, held_in in self._stores.items() if held_in is place)
         return sum(size for size in sizes if size > self._limits.strip)
 
     def _place_for(self, node: Node, *, on_host: bool = False) -> Place:
@@ -354,8 +379,8 @@ class _Compiler:
         return Place.MEMORY if size <= max(room - self._held(Place.MEMORY), limits.strip) else Place.FILE
 
 
-# The access to a source which carries its own values.
-_OWN = Access(Place.MEMORY)
+# The access to a source whose values are built into the graph, so that it has no reader.
+_BUILT_IN = Access(Place.MEMORY)
 
 
 def _cost_of_reads(strips: Cutting) -> int:
@@ -364,7 +389,7 @@ def _cost_of_reads(strips: Cutting) -> int:
 
 
 def _read_cost(source: Source, box: Box) -> int:
-    """Gives the bytes that could be read in one piece in the time that this box of a source takes."""
+    """Estimates the time to read a box of a source, as a number of bytes. Each frame of several costs whole rows."""
     shape, size = box_shape(box), source.dtype.itemsize
     planes, row = shape.frames * shape.results, source.shape.width * shape.channels * size
     if planes == 1:
@@ -372,7 +397,7 @@ def _read_cost(source: Source, box: Box) -> int:
     return planes * min(max(shape.height * row, _SHORTEST_READ), source.shape.height * row)
 
 
-def _reading(root: Node, stored: dict[Node, Node]) -> Node:
+def _with_stores(root: Node, stored: dict[Node, Node]) -> Node:
     """Gives the same graph, but with these stores in the place of their sources."""
     new = dict(stored)
     for node in ordered(root):
@@ -388,18 +413,18 @@ def _suits_output(phase: Phase, target: Target) -> bool:
     return set(phase.cutting.steps) <= {FRAME, Y if phase.node.shape.height > 1 else X}
 
 
-def _groupings(root: Node) -> list[Node]:
+def _frame_splits(root: Node) -> list[Node]:
     """Gives the nodes that split frames into results and channels, as work on a hyperstack does."""
     return [node for node in ordered(root) if isinstance(node, Regroup) and node.splits]
 
 
 def _has_large_volumes(root: Node, strip: int) -> bool:
     """Tells whether a graph works across the frames of several volumes, each too large for two strips."""
-    series = (node for node in _groupings(root) if node.shape.frames > 1 and node.shape.results > 1)
+    series = (node for node in _frame_splits(root) if node.shape.frames > 1 and node.shape.results > 1)
     return any(ceil_div(node.working_bytes, node.shape.frames) > 2 * strip for node in series)
 
 
 def _group_work(root: Node) -> float:
     """Gives the work that groups must not repeat: that of array functions and volumes if there is any, or else all."""
-    nodes = [*array_nodes(root), *_groupings(root)]
+    nodes = [*array_nodes(root), *_frame_splits(root)]
     return math.fsum(node.cost for node in nodes) if nodes else seconds_on_one_core(root)

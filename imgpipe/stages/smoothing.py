@@ -62,11 +62,11 @@ def blur(
 ) -> Image:
     """Blur with a Gaussian."""
 
-    def plain(pixels: Image, fill: Fills) -> Image:
+    def without_skipping(pixels: Image, fill: Fills) -> Image:
         return blur(pixels, sigma=sigma, radius=radius, sigma_z=sigma_z, along=along, border=border, value=fill)
 
     if nan == "skip" and skipping.may_have_nan(image, value):
-        return skipping.weighed(plain, image, value)
+        return skipping.weighed(without_skipping, image, value)
     if sigma_z < 0:
         raise UsageError(f"--sigma-z must be 0 or more, not {sigma_z}")
     if sigma_z:
@@ -129,12 +129,12 @@ def pool(
     A bin at the edge holds only what is there. On a single row or column, a square window is that row or column.
     """
 
-    def plain(pixels: Image, fill: Fills) -> Image:
+    def without_skipping(pixels: Image, fill: Fills) -> Image:
         return pool(pixels, window=window, op=op, stride=stride, along=along, anchor=anchor, border=border, value=fill)
 
     is_extreme = op in ("max", "min")
     if nan == "skip" and not is_extreme and skipping.may_have_nan(image, value):
-        return skipping.weighed(plain, image, value, averages=op == "mean")
+        return skipping.weighed(without_skipping, image, value, averages=op == "mean")
     if len(window) == 1:
         window = tuple(window[0] if length > 1 else 1 for length in (image.shape.width, image.shape.height))
     width, height, depth = (*window, 1)[:3]
@@ -143,13 +143,13 @@ def pool(
     (stride_x, stride_y, stride_z), (left, top) = (*stride, 1)[:3], anchor or (None, None)
     across = Windows.of(image.shape.width, width, stride_x, left)
     down = Windows.of(image.shape.height, height, stride_y, top)
-    means = op == "mean"
-    sums = plane_sums(image if means else as_sum(image), across, down, border, value, means=means)
+    is_mean = op == "mean"
+    sums = plane_sums(image if is_mean else as_sum(image), across, down, border, value, means=is_mean)
     if depth * stride_z > 1:
-        sums = depth_sums(sums, depth, stride_z, along, border, value, area=width * height, means=means)
+        sums = depth_sums(sums, depth, stride_z, along, border, value, area=width * height, means=is_mean)
     if is_extreme:
         deep = Windows.of(frame_count(image, along), depth, stride_z)
         chosen = extremes(image, op, (across, down, deep), along, border or "replicate", value, skips=nan == "skip")
-        # Its alpha, axes and placement are those of a sum.
+        # The sums are built only for their alpha, axes and placement, which a max or min shares.
         return chosen._replace(alpha=sums.alpha, axes=sums.axes, placement=sums.placement)
-    return sums / (width * height * depth) if means else sums
+    return sums / (width * height * depth) if is_mean else sums

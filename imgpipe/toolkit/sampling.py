@@ -1,4 +1,4 @@
-"""Does the work that all warps share: it takes each pixel from a place that a matrix, map or lens gives."""
+"""Builds the nodes that all warps share. Each pixel comes from the place that a matrix, map or lens gives for it."""
 
 import functools
 import math
@@ -58,9 +58,9 @@ class Places(NamedTuple):
     map: Node | None = None
     """A map whose channels are the input's x, y and any z. It takes the place of the matrix."""
     of_frames: tuple[tuple[int, int, Node], ...] = ()
-    """Entries of the matrix that each frame has for itself: a row, a column, and a node with a number for each."""
+    """Entries of the matrix that vary by frame, each as its row, its column, and a node with one number a frame."""
     lens: tuple[float, ...] = ()
-    """If given, fx, fy, cx, cy, k1, k2, p1, p2 and k3 take the place of the matrix."""
+    """A lens's fx, fy, cx, cy, k1, k2, p1, p2 and k3. If given, they take the place of the matrix."""
 
 
 def sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None = None) -> Image:
@@ -73,27 +73,32 @@ def sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | 
             f"warping {image.shape} to {'x'.join(map(str, places.sizes))} is past the limit of 2^24 a side"
         )
     fill = sampling.fill
-    is_unknown = image.validity is not None or image.is_placed or (fill is None and bool(places.of_frames))
+    may_have_holes = image.validity is not None or image.is_placed or (fill is None and bool(places.of_frames))
     if fill is None:
-        fill = math.nan if is_unknown else 0
+        fill = math.nan if may_have_holes else 0
 
-    def one(own: Image, own_fill: float) -> Image:
-        return (_with_holes if is_unknown else _sampled)(own, places, sampling._replace(fill=own_fill), depth_axis)
+    def warped_with(channels: Image, channel_fill: float) -> Image:
+        return (_with_holes if may_have_holes else _sampled)(
+            channels, places, sampling._replace(fill=channel_fill), depth_axis
+        )
 
     alpha = image.alpha and _sampled(
         image.alpha, places, sampling._replace(fill=fills.of_alpha(sampling.fill or 0)), depth_axis
     )
-    return fills.each_with_its_own(image._replace(alpha=None), fill, one)._replace(alpha=alpha)
+    return fills.each_with_its_own(image._replace(alpha=None), fill, warped_with)._replace(alpha=alpha)
 
 
 def _with_holes(image: Image, places: Places, sampling: Sampling, depth_axis: int | None) -> Image:
-    """Warps an image in which a fill of NaN stands for missing pixels. Holes go where their nearest pixels do."""
+    """Warps an image, and marks the pixels of the result that are missing.
+
+    A pixel is missing if the input's pixel nearest to its place is, or if its place lies in a constant border of NaN.
+    """
     fill, flags = sampling.fill or 0, missing.flags_of(image)
     is_outside_missing = sampling.border == "constant" and bool(np.isnan(fill))
 
     def warped(pixels: Image, own_fill: Fills, **changes: Any) -> Image:
-        own = sampling._replace(fill=own_fill, **changes)
-        return _sampled(pixels._replace(validity=None), places, own, depth_axis)
+        changed = sampling._replace(fill=own_fill, **changes)
+        return _sampled(pixels._replace(validity=None), places, changed, depth_axis)
 
     if flags is None and not is_outside_missing:
         return warped(image, fill)
@@ -110,28 +115,30 @@ def _with_holes(image: Image, places: Places, sampling: Sampling, depth_axis: in
 def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | None) -> Node:
     """Gives 1 for each pixel of a result whose place lies outside an input of the shape `before`, and elsewhere 0."""
     axes = [X, Y] if depth_axis is None else [X, Y, depth_axis]
-    own = [result.holding(counted_up(result, axis).real(FLOAT64)) for axis in axes]
+    coordinates = [result.holding(counted_up(result, axis).real(FLOAT64)) for axis in axes]
 
     def by_matrix(row: int) -> Image:
+        """Multiplies one row of the matrix with each pixel's x, y, z and 1."""
         entries: list[Image | float] = places.matrix[row].tolist()
-        for own_row, column, numbers in places.of_frames:
-            entries[column] = result.holding(numbers) if own_row == row else entries[column]
-        terms = [each * weight for each, weight in zip(own, entries, strict=False) if weight]
-        first: Image = (terms or [own[0] * 0.0])[0] + entries[3]
+        for entry_row, column, numbers in places.of_frames:
+            entries[column] = result.holding(numbers) if entry_row == row else entries[column]
+        terms = [each * weight for each, weight in zip(coordinates, entries, strict=False) if weight]
+        first: Image = (terms or [coordinates[0] * 0.0])[0] + entries[3]
         return sum(terms[1:], first)
 
     if places.map is not None:
-        found = [result.holding(build.pick(places.map, CHANNEL, at, at + 1)) for at in range(len(axes))]
+        in_input = [result.holding(build.pick(places.map, CHANNEL, at, at + 1)) for at in range(len(axes))]
     elif places.lens:
-        found = warps.through_lens(places.lens, *own)
+        in_input = warps.through_lens(places.lens, *coordinates)
     else:
-        found = [by_matrix(row) for row in range(len(axes))]
+        in_input = [by_matrix(row) for row in range(len(axes))]
     if places.map is None and places.matrix[3].tolist() != [0, 0, 0, 1]:
         # Beyond the horizon, the quotient by 0 is infinite or NaN.
-        found = [each / by_matrix(3).combine("max", 0) for each in found]
+        in_input = [each / by_matrix(3).combine("max", 0) for each in in_input]
+    # Each test is -0.5 <= place < length - 0.5. Of two flags, "above" means the first and not the second.
     tests = [
         each.combine("at_least", -0.5).combine("above", each.combine("at_least", before[axis] - 0.5))
-        for each, axis in zip(found, axes, strict=True)
+        for each, axis in zip(in_input, axes, strict=True)
     ]
     is_inside = functools.reduce(lambda a, b: build.apply("min", a, b), (as_flags(test.node) for test in tests))
     return build.apply("sub", build.scalar(1), is_inside)
@@ -140,10 +147,11 @@ def _is_outside(result: Image, before: Shape, places: Places, depth_axis: int | 
 def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int | None) -> Image:
     """Builds the `Warp` for values alone, with one fill. It heeds neither alpha nor missing pixels."""
     method, gain = sampling.method, GAIN ** len(places.sizes) if sampling.method in ("cubic", "lanczos") else 1
-    # No weighted mean of two floats rounds past the larger end of their type, so a plane's linear means need no room.
+    # Floats near the end of their type could overflow as they are weighed, so the warp multiplies them by `factor`,
+    # and the image's exponent makes up for that. A linear mean within a plane cannot round past the end of its type.
     is_safe = method == "nearest" or (method == "linear" and depth_axis is None and image.node.dtype != FLOAT64)
     roomy, factor = (image, 1.0) if is_safe else with_room(image, gain)
-    # A border finds the type that holds the fill, and brings that to the scale of the values.
+    # This border is never computed. Building it gives a type that holds the fill, and the fill at the values' scale.
     unscaled = roomy._replace(exponent=roomy.exponent + round(math.log2(factor)))
     padded = extend(unscaled, (1, 0, 0, 0), sampling.border, sampling.fill or 0)._replace(exponent=roomy.exponent)
     border = padded.node
@@ -167,15 +175,15 @@ def _sampled(image: Image, places: Places, sampling: Sampling, depth_axis: int |
 
 
 def _parameters(shape: Shape, places: Places, depth_axis: int | None, factor: float) -> Node:
-    """Builds the node of a `Warp`'s parameters, with any entries of the matrix that each frame has for itself."""
+    """Builds the node of a `Warp`'s parameters, with any entries of the matrix that vary by frame."""
     sizes = shape.width, shape.height, 1 if depth_axis is None else shape[depth_axis]
     values = warps.parameters(places.matrix, sizes, factor, places.lens)
     for row, column, _ in places.of_frames:
         values[..., warps.MATRIX][..., 4 * row + column] = 0
     node: Node = build.source(warps.PARAMETERS, FLOAT64, values)
     for row, column, numbers in places.of_frames:
-        is_there = np.zeros(warps.PARAMETERS)
-        is_there[..., warps.MATRIX][..., 4 * row + column] = 1
-        term = build.apply("mul", numbers, build.source(warps.PARAMETERS, FLOAT64, is_there), dtype=FLOAT64)
+        one_at_entry = np.zeros(warps.PARAMETERS)
+        one_at_entry[..., warps.MATRIX][..., 4 * row + column] = 1
+        term = build.apply("mul", numbers, build.source(warps.PARAMETERS, FLOAT64, one_at_entry), dtype=FLOAT64)
         node = build.apply("add", node, term, dtype=FLOAT64)
     return node

@@ -16,7 +16,7 @@ def _can_be_centred(source: Input) -> bool:
 
 
 def _is_plain_picture(source: Input) -> bool:
-    """Tells whether a file is grey or RGB with the white of its 8 or 16 bits, so that a richer kind shows the same."""
+    """Tells whether a file is ordinary grey or RGB of 8 or 16 bits, which looks the same with more channels or bits."""
     known = source.metadata
     has_bands = source.has_bands and _colours(source) > 1
     has_other_meaning = has_bands or known.has_classes or known.palette or known.scaling or known.maximum
@@ -26,14 +26,17 @@ def _is_plain_picture(source: Input) -> bool:
 
 
 def of_one_kind(files: list[Input]) -> list[Input]:
-    """Gives plain pictures colour, alpha and 16 bits, each if any of them has that."""
+    """Converts plain pictures to one kind: all get colour if any has it, and likewise alpha and 16 bits.
+
+    If any file is no plain picture, all stay as they are.
+    """
     if not all(map(_is_plain_picture, files)):
         return files
     colours, has_alpha = max(map(_colours, files)), any(file.has_alpha for file in files)
-    is_deep = any(file.type == UINT16 for file in files)
+    has_16_bits = any(file.type == UINT16 for file in files)
 
     def alike(file: Input) -> Input:
-        if is_deep and file.type == UINT8:
+        if has_16_bits and file.type == UINT8:
             file = file._replace(values=Mapped(file.values, UINT16, lambda own: own.astype(UINT16) * _BYTE_TO_WORD))
         if (_colours(file), file.has_alpha) == (colours, has_alpha):
             return file
@@ -47,7 +50,8 @@ def of_one_kind(files: list[Input]) -> list[Input]:
 def centred(files: list[Input]) -> tuple[list[Input], tuple[tuple[int, int, int, int], ...]]:
     """Centres each file in a cell of the largest width and height, with zeros round it.
 
-    Unless all have one size, it also gives the top, bottom, left and right of each frame in its cell.
+    It also gives the top, bottom, left and right of each frame in its cell. Those are empty, and the files unchanged,
+    if all have one size or any cannot be centred.
     """
     if not all(map(_can_be_centred, files)):
         return files, ()
@@ -67,7 +71,7 @@ def _colours(source: Input) -> int:
 
 
 class _WithMoreChannels(Reader):
-    """Repeats grey as RGB, and adds an opaque alpha channel, as far as either is wanted and lacking."""
+    """Reads another reader with the channels that it lacks: grey is repeated as RGB, and a new alpha is opaque."""
 
     def __init__(self, inner: Reader, own_colours: int, colours: int, *, has_alpha: bool) -> None:
         self._inner, self._own_colours, self._colours = inner, own_colours, colours
@@ -75,11 +79,11 @@ class _WithMoreChannels(Reader):
 
     def read(self, box: Box, empty: Empty = layouts.empty) -> Array:
         count = self._inner.shape.channels
-        own = self._inner.read(replaced(box, CHANNEL, (0, count)))
+        inner_values = self._inner.read(replaced(box, CHANNEL, (0, count)))
         values = empty(box_shape(box), self.dtype, self.layout)
         for place, channel in enumerate(range(box[CHANNEL].start, box[CHANNEL].stop)):
-            source = channel % self._own_colours if channel < self._colours else self._own_colours
-            values[:, :, place] = own[:, :, source] if source < count else white(self.dtype)
+            inner_channel = channel % self._own_colours if channel < self._colours else self._own_colours
+            values[:, :, place] = inner_values[:, :, inner_channel] if inner_channel < count else white(self.dtype)
         return values
 
 

@@ -50,11 +50,16 @@ class Neighbourhood(NamedTuple):
         return depth_name(self.image, self.along) if self.is_deep else FLAT
 
     def run(self, work: Callable[..., Node], *nodes: Node) -> Node:
-        """Gives work(*nodes, rules=...) for nodes of the image's shape, with a volume's layers on one axis."""
+        """Gives work(*nodes, rules=...), for nodes of the image's shape.
+
+        If pixels have neighbours in other frames, `work` gets the nodes as stacks, whose layers lie along
+        `rules.depth_axis`.
+        """
         rules = Rules(diagonal=self.connectivity not in ("4", "6"))
         if not self.is_deep:
             return work(*nodes, rules=rules)
-        # Each node is cut into the same stacks, in the same order. Those of all but the first wait here.
+        # `_across` takes one node at a time. So a first round only collects the stacks of all nodes but the first,
+        # and `on_stack` then takes them in the same order.
         waiting: list[list[Node]] = [[] for _ in nodes[1:]]
         for node, stacks in zip(nodes[1:], waiting, strict=True):
             self._across(node, lambda stack, axis, stacks=stacks: stacks.append(stack) or stack)  # type: ignore[misc]
@@ -72,4 +77,5 @@ class Neighbourhood(NamedTuple):
             return stack.holding(work(stack.node, axis))
 
         plain = self.image.holding(node)._replace(alpha=None, validity=None)
-        return across_frames(plain, self.along, on_image, lambda count: [range(count)]).node
+        # Each new frame stands for the old one in its place.
+        return across_frames(plain, self.along, on_image, picks=lambda count: [range(count)]).node

@@ -1,4 +1,14 @@
-"""Configures kernels/cuda/tensor.cu: splits taps into limbs, and lays them out as tensor-core fragments."""
+"""Configures kernels/cuda/tensor.cu: splits taps into limbs, and lays them out as tensor-core fragments.
+
+A tensor core multiplies a matrix of taps with the pixels of 8 positions, and gives 16 sums at each. The words here:
+
+- A *slot* is one of those 16 sums, and so a row of the matrix. With *patches*, it is a pixel of a 2x8 patch of the
+  result. Otherwise it is one of a layer's output channels.
+- A *chunk* is 8 adjacent bytes of input in shared memory, and an *item* is one value of it.
+- A *step* is one multiplication, which takes 4 chunks. A *fragment* is the taps that one thread holds for it.
+- A *limb* is a piece of each tap that is narrow enough for tensor cores: an int8 digit, or a float16.
+- *Lanes* are interleaved channels.
+"""
 
 import functools
 import math
@@ -25,7 +35,8 @@ LAYER_TILES = ((16, 16), (8, 16), (8, 8))
 PREFERRED_SHARED_BYTES = 48 << 10
 UNROLLED_STEPS = 6
 _MOST_SHARED_BYTES = 96 << 10
-# Half of the contract's bound on the error; float32 sums may use the rest.
+# Splitting may change taps by this share of their sum of sizes. It is half of the bound in docs/arithmetic.md; float32
+# sums may use the rest.
 _TAP_ERROR = 5e-6
 # Tensor cores truncate as they add floats, so long sums would drift.
 _MOST_FLOAT_STEPS = 128
@@ -34,7 +45,8 @@ _MOST_FLOAT_STEPS = 128
 class Limbs(NamedTuple):
     """Holds taps split into narrow pieces, the limbs: taps = scale x the sum of values[i] x base^i.
 
-    `used` of the limbs are not all zero.
+    The base is 256 for digits, and 2048 for float16. Only `used` limbs count, and the rest are zero: the lowest digits
+    count first, but the high float16.
     """
 
     values: Array
@@ -43,7 +55,7 @@ class Limbs(NamedTuple):
 
 
 class Design(NamedTuple):
-    """Holds a filter's limbs, its tile, and where the tile's input and staged output lie in shared memory, in bytes."""
+    """Holds a filter's limbs, its tile, and where the tile's input and output lie in shared memory."""
 
     limbs: Limbs
     patches: bool
@@ -52,15 +64,20 @@ class Design(NamedTuple):
     height: int
     width: int
     pitch: int
+    """The bytes from one row of the input to the next."""
     plane: int
+    """The bytes from one channel of the input to the next. Only patches keep the channels apart."""
     raw_pitch: int
+    """The bytes of a row of interleaved input, before it is split into planes."""
     stage_offset: int
+    """The byte at which the output waits to be stored. Before that, interleaved input waits there to be split."""
     stage_pitch: int
+    """The bytes from one row of the waiting output to the next."""
     shared_bytes: int
 
 
 def _takes_patches(one: Weighing) -> bool:
-    """Tells whether a matrix is a patch of one channel's pixels. Otherwise it is each pixel's channels, in words."""
+    """Tells whether the slots are pixels of a patch. They are, except in a layer whose pixels are whole chunks."""
     return not one.filter.mixes or one.taps.shape[1] * one.source.dtype.itemsize % 8 != 0
 
 
@@ -68,10 +85,10 @@ def _suits(one: Weighing) -> bool:
     node, taps_a_kernel = one.filter, one.taps[0].size
     is_plain = node.stride == (1, 1) and max(node.dilation) <= _MOST_DILATION and not one.epilogue.combines
     is_wide = one.sum_type == FLOAT64 or max(one.sum_type.itemsize, one.epilogue.root.dtype.itemsize) > 8
-    return is_plain and not is_wide and taps_a_kernel < _MOST_TAPS and _is_faster_so(one)
+    return is_plain and not is_wide and taps_a_kernel < _MOST_TAPS and _beats_plain_sums(one)
 
 
-def _is_faster_so(one: Weighing) -> bool:
+def _beats_plain_sums(one: Weighing) -> bool:
     """Tells whether tensor cores take this type of pixels, and beat plain sums at this size of kernel."""
     dtype, (_, channels, rows, columns) = one.source.dtype, one.taps.shape
     if not _takes_patches(one):
@@ -97,8 +114,8 @@ def _design_for(one: Weighing, lanes: int) -> Design | None:
     designs = [
         _design(one, limbs, patches, in_lanes, out_lanes, *tile) for tile in (PATCH_TILES if patches else LAYER_TILES)
     ]
-    roomy = [each for each in designs if each.shared_bytes <= PREFERRED_SHARED_BYTES]
-    return next((each for each in roomy + designs[::-1] if each.shared_bytes <= _MOST_SHARED_BYTES), None)
+    small = [each for each in designs if each.shared_bytes <= PREFERRED_SHARED_BYTES]
+    return next((each for each in small + designs[::-1] if each.shared_bytes <= _MOST_SHARED_BYTES), None)
 
 
 def _digits(taps: Array, exact: bool) -> Limbs | None:
@@ -139,6 +156,7 @@ def _halves(taps: Array) -> Limbs | None:
 def _design(
     one: Weighing, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: int, height: int, width: int
 ) -> Design:
+    """Lays out shared memory for a tile of `height` x `width` pixels of the result."""
     rows, columns = height + one.filter.reach[0], round_up(width + one.filter.reach[1], 8 if patches else 1)
     row_bytes = columns if patches else columns * in_lanes * one.source.dtype.itemsize
     # Four rows that a warp reads together then lie on different banks.
@@ -155,28 +173,28 @@ def _design(
         height,
         width,
         pitch,
-        rows * pitch,
-        raw_pitch,
-        stage_offset,
-        stage_pitch,
-        stage_offset + staged,
+        plane=rows * pitch,
+        raw_pitch=raw_pitch,
+        stage_offset=stage_offset,
+        stage_pitch=stage_pitch,
+        shared_bytes=stage_offset + staged,
     )
 
 
 def _patch_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
     """Gives the taps as [limb, matrix, slot, chunk, item], and each chunk's offset in shared memory.
 
-    Slot (dy, dx) of a 2x8 patch has the taps moved so far.
+    The slot of pixel (dy, dx) in a 2x8 patch has the kernel shifted dy rows down and dx columns right, among zeros.
     """
     taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, one.filter.dilation, one.filter.reach
-    count, kernels, channels = taps.shape[:3]
+    limb_count, kernels, channels = taps.shape[:3]
     rows, across = reach_y + 2, ceil_div(reach_x + 8, 8)
-    windows = np.zeros((count, kernels, 2, 8, channels, rows, 8 * across), taps.dtype)
+    windows = np.zeros((limb_count, kernels, 2, 8, channels, rows, 8 * across), taps.dtype)
     for dy, dx in np.ndindex(2, 8):
         windows[:, :, dy, dx, :, dy : dy + reach_y + 1 : gap_y, dx : dx + reach_x + 1 : gap_x] = taps
-    matrices = windows.reshape(count, kernels, 16, channels, rows, across, 8).swapaxes(4, 5)
+    matrices = windows.reshape(limb_count, kernels, 16, channels, rows, across, 8).swapaxes(4, 5)
     channel, column, row = np.indices((channels, across, rows))
-    return matrices.reshape(count, kernels, 16, -1, 8), (
+    return matrices.reshape(limb_count, kernels, 16, -1, 8), (
         channel * design.plane + row * design.pitch + 8 * column
     ).ravel()
 
@@ -187,21 +205,22 @@ def _layer_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
     Here a slot is an output channel, and a chunk some input channels of one pixel.
     """
     taps, (gap_y, gap_x) = design.limbs.values, one.filter.dilation
-    count, kernels, channels, rows, columns = taps.shape
+    limb_count, kernels, channels, rows, columns = taps.shape
     pixel = channels * taps.itemsize
     padded = np.pad(np.moveaxis(taps, 2, 4), [(0, 0), (0, -kernels % 16), (0, 0), (0, 0), (0, 0)])
     row, column, chunk = np.indices((rows, columns, pixel // 8))
     offsets = (row * gap_y * design.pitch + column * gap_x * pixel + 8 * chunk).ravel()
-    return padded.reshape(count, -1, 16, len(offsets), 8 // taps.itemsize), offsets
+    return padded.reshape(limb_count, -1, 16, len(offsets), 8 // taps.itemsize), offsets
 
 
 def _fragments(matrices: Array) -> bytes:
     """Orders the taps as the threads of a warp load them.
 
-    Lane (group, member) of a step holds chunk `member` of the slots `group` and `group` + 8, word by word.
+    In each step, thread 4 x group + member holds chunk `member` of the slots `group` and `group` + 8, word by word.
     """
     padded = np.ascontiguousarray(np.pad(matrices, [(0, 0), (0, 0), (0, 0), (0, -matrices.shape[3] % 4), (0, 0)]))
     words = padded.view(np.uint32).reshape(*padded.shape[:2], 2, 8, -1, 4, 2)
+    # The axes are limb, matrix, half of the slots, group, step, member (e), and word of the chunk.
     return np.einsum("lmhgsew->mslgewh", words).tobytes()  # type: ignore[no-any-return]
 
 
@@ -215,7 +234,7 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
 
 
 def _resident_blocks(sums: int) -> int:
-    """Gives how many blocks should share a multiprocessor. With more, so many fragments of sums would spill."""
+    """Gives how many blocks can share a multiprocessor while each thread keeps `sums` sets of sums in registers."""
     if sums <= 12:
         return 5
     return 4 if sums <= 16 else 3
@@ -224,7 +243,8 @@ def _resident_blocks(sums: int) -> int:
 def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
     matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
     steps = ceil_div(len(offsets), 4)
-    depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8  # deeper warps load the taps less often
+    # A warp uses each load of taps for `depth` multiplications, and keeps a set of sums for each, in each limb.
+    depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8
     depth = depth if len(matrices) * depth <= 24 else depth // 2
     warp_rows, warp_columns = (2 * depth, 64) if design.patches else (8, depth)
     code, arguments = Code(memory.ref), Arguments()
