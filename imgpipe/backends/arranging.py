@@ -32,7 +32,7 @@ class Ref(NamedTuple):
     """How many bytes past a multiple of 16 the buffer itself starts."""
 
     def rows_aligned(self, multiple: int, lanes: int) -> bool:
-        """Tells whether each row, of `lanes` interleaved channels, starts at a multiple of so many bytes."""
+        """Tells whether each row, of `lanes` interleaved channels, starts at a multiple of `multiple` bytes."""
         strides = [self.strides[axis] for axis in range(X) if self.shape[axis] > (lanes if axis == CHANNEL else 1)]
         return not any(each % multiple for each in (self.misalignment + self.offset, *strides))
 

@@ -28,12 +28,12 @@ _GPU_CODECS_START = 3.2
 _HANDLING_AN_INPUT, _HANDLING_A_BYTE = 1.5e-3, 0.4e-9
 # So many cores do the work of their count to this power, since they share memory and caches.
 _SHARED_CORES = 0.85
-# A card's kernels take as long as one core would, for each so many operations that it starts in a second.
+# A card that starts this many operations in a second runs its kernels as fast as one core would.
 _OPERATIONS_A_CORE = 80e9
 # On the CPU, for each byte that filters read or write, and each that is stored whole. Cores barely share the latter.
 _FETCHING_A_BYTE, _STORING_A_BYTE = 0.4e-9, 0.5e-9
 _CACHED_BYTES = 1 << 26
-# Memory for copies to and from a GPU is pinned once, for at most so many bytes.
+# Memory for copies to and from a GPU is pinned once, for at most this many bytes.
 _PINNING_A_BYTE, _MOST_PINNED_BYTES = 0.5e-9, 1 << 28
 # What each input of a batch takes of the GPU's owner. Its worker waits so long for it, and for each of its bytes.
 _OWNERS_TURN, _WAIT_AN_INPUT, _WAIT_A_BYTE = 1e-4, 3e-4, 0.4e-9
@@ -43,7 +43,7 @@ _TURN_OF_AN_INPUT = 5e-3
 _WORST_CARD = Card(memory=2 << 30, operations=1e12, float64_slowness=64, link=3e9)
 _BEST_CARD = Card(memory=1 << 38, operations=60e12, float64_slowness=2, link=50e9)
 
-# With so many inputs, a batch's workers are processes that share a GPU through its owner.
+# With this many inputs, a batch's workers are processes that share a GPU through its owner.
 FEWEST_FOR_OWNER = 16
 
 _calls_sharing_start = 1
@@ -91,7 +91,7 @@ class Workload(NamedTuple):
         )
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
-        """Gives the workload with all seconds and bytes times `factor`, spread over so many `inputs`."""
+        """Gives the workload with all seconds and bytes times `factor`, spread over this many `inputs`."""
         growing = (name for name in self._fields if name.endswith(("_seconds", "_bytes")))
         return self._replace(inputs=inputs, **{name: getattr(self, name) * factor for name in growing})
 
@@ -215,7 +215,7 @@ def _chosen_beside(card: Card, device: str, work: Workload, cores: int, codecs: 
 
 
 def _worth(cores: float) -> float:
-    """Gives how many times faster than one core so many cores are."""
+    """Gives how many times faster this many `cores` are than one."""
     return math.pow(cores, _SHARED_CORES)
 
 

@@ -11,7 +11,7 @@ from imgpipe.messages import progress
 from imgpipe.messages.errors import escaped
 
 _SECONDS_BEFORE_BAR, _SECONDS_BETWEEN_DRAWS = 1.0, 0.2
-# Work that has been silent so much longer than other work may have ended early.
+# Work that has been silent this much longer than other work may have ended early.
 _SILENT_SECONDS = 3
 _UNITS = {"parts": "part", "frames": "frame", "rows": "row"}
 

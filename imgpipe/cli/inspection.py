@@ -28,7 +28,7 @@ _OWN = [
     *options.shared("-j --jobs"),
     ("--json", kinds.FLAG, "Print JSON."),
 ]
-# Starting a worker takes about as long as reading so many headers.
+# Starting a worker takes about as long as reading this many headers.
 _HEADERS_A_WORKER = 100
 
 

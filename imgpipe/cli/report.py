@@ -68,7 +68,7 @@ class Report:
             self._notes[kind] = (". Also ".join(same), path, count + 1) if path < first else (text, first, count + 1)
 
     def show_notes(self, *, batch: bool, inputs: int = 1) -> None:
-        """Prints the notes, once for each kind. An option that had an effect on any of so many `inputs` gets none."""
+        """Prints the notes, once for each kind. An option that had an effect on any of this many `inputs` gets none."""
         for each in self._general:
             self.say(f"note: {each.text}")
         for kind, (text, first, count) in self._notes.items():

@@ -80,17 +80,17 @@ class Avif(WholePicture):
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
 
-        frame, known, quality = picture.pixels[0], picture.metadata, output.options.quality
+        frame, metadata, quality = picture.pixels[0], picture.metadata, output.options.quality
         if _by_pillow(output):
             options = {
-                "icc_profile": known.icc,
-                "exif": _exif_of(known),
-                "xmp": known.xmp,
+                "icc_profile": metadata.icc,
+                "exif": _exif_of(metadata),
+                "xmp": metadata.xmp,
                 "max_threads": output.threads,
                 "subsampling": "4:4:4" if output.coding.chroma == "444" else None,
             }
             return pillow.saved(frame, "AVIF", quality=quality, speed=_SPEED, **options)
-        primaries, curve = colours.colour_space(known) or (None, None)
+        primaries, curve = colours.colour_space(metadata) or (None, None)
         coded = imagecodecs.avif_encode(
             frame,
             quality or _LOSSLESS,
@@ -119,11 +119,11 @@ def _opened(data: memoryview) -> tuple[Any, memoryview]:
     return image, without_exif
 
 
-def _exif_of(known: Metadata) -> bytes | None:
+def _exif_of(metadata: Metadata) -> bytes | None:
     """Gives the EXIF without its orientation. To take that out, Pillow would write all text anew, in ASCII."""
     from imgpipe.formats.shared.photo import exif
 
-    return exif.parsed(known.exif).keeping(lambda _, tag, entry: None if tag == exif.ORIENTATION else entry).packed()
+    return exif.parsed(metadata.exif).keeping(lambda _, tag, entry: None if tag == exif.ORIENTATION else entry).packed()
 
 
 def _coding(data: memoryview, flags: int) -> Coding:

@@ -46,10 +46,10 @@ class Bmp(WholePicture):
             had_palette = image.mode == "P" and not has_palette
             # Of two colours, only black and then white count as grey, as in other decoders.
             is_grey = had_palette and len(table := bytes(image.getpalette() or ())) > 6 and are_greys(table)
-            known = Metadata(dpi=image.info.get("dpi"), palette=palette, has_classes=has_palette)
+            metadata = Metadata(dpi=image.info.get("dpi"), palette=palette, has_classes=has_palette)
             coding = Coding(is_one_bit=image.mode == "1")
             pixels = as_grey(pixels) if is_grey else pixels
-            return upright(pixels[None], known._replace(had_palette=had_palette, coding=coding), {}), length
+            return upright(pixels[None], metadata._replace(had_palette=had_palette, coding=coding), {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         pixels = in_fewest_bits(picture.pixels, output.coding)

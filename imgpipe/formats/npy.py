@@ -71,10 +71,10 @@ class Npy(Format):
 FORMAT = Npy()
 
 
-def _frame_axes(known: Metadata) -> layouts.FrameAxes:
+def _frame_axes(metadata: Metadata) -> layouts.FrameAxes:
     """Gives the axes of the frames, less those that were projected away, which formats that name their axes keep."""
-    combined = {name for name, taken in known.provenance.placement.picks if taken is None and name != "c"}
-    return tuple((name, size) for name, size in known.axes if size > 1 or name not in combined)
+    combined = {name for name, taken in metadata.provenance.placement.picks if taken is None and name != "c"}
+    return tuple((name, size) for name, size in metadata.axes if size > 1 or name not in combined)
 
 
 def _as_stored(layout: str, frames: layouts.FrameAxes, dimensions: tuple[tuple[str, str], ...]) -> str:

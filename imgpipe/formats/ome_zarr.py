@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from imgpipe.formats.shared.arrays import Axes
     from imgpipe.formats.zarr.zarr_chunks import NewArray
 
-# A tall pyramid's parts get up to so many rows of cells, as long as there are still so many parts.
+# A tall pyramid's parts get up to this many rows of cells, as long as there are still this many parts.
 _MOST_CELLS_A_PART, _FEWEST_PARTS = 4, 32
 
 
@@ -106,10 +106,12 @@ def _create_scales(sink: Sink, output: Output) -> list[tuple["NewArray", "Axes"]
 
 def _frame_sizes(output: Output) -> dict[str, int]:
     """Gives the length of each axis of the frames. Plain frames are T if they are a film's, and otherwise Z."""
-    known, frames = output.metadata, output.shape.frames
-    if known.axes:
-        return {axis: size for axis, size in known.axes if size > 1 or (axis in KINDS and output.shape.channels == 1)}
-    return {"t" if known.video or len(known.durations) > 1 else "z": frames} if frames > 1 else {}
+    metadata, frames = output.metadata, output.shape.frames
+    if metadata.axes:
+        return {
+            axis: size for axis, size in metadata.axes if size > 1 or (axis in KINDS and output.shape.channels == 1)
+        }
+    return {"t" if metadata.video or len(metadata.durations) > 1 else "z": frames} if frames > 1 else {}
 
 
 def _axis_names(output: Output) -> list[str]:
@@ -122,9 +124,9 @@ def _axis_names(output: Output) -> list[str]:
     return [*names, "y", "x"]
 
 
-def _datasets(known: Metadata, names: Iterable[str], count: int) -> list[dict[str, Any]]:
-    """Gives the pixel size of so many scales along each axis, and where the centre of the first pixel lies."""
-    spacings, origin = dict(known.steps), dict(known.origin)
+def _datasets(metadata: Metadata, names: Iterable[str], count: int) -> list[dict[str, Any]]:
+    """Gives the pixel size of `count` scales along each axis, and where the centre of the first pixel lies."""
+    spacings, origin = dict(metadata.steps), dict(metadata.origin)
     sizes = {name: float(spacings[name].size) if name in spacings else 1.0 for name in names}
     datasets = []
     for number in range(count):
@@ -138,25 +140,27 @@ def _datasets(known: Metadata, names: Iterable[str], count: int) -> list[dict[st
 
 
 def _description(output: Output, sizes: Mapping[str, int], scales: int) -> dict[str, Any]:
-    """Gives the `ome` attribute of the root group, for an image with axes of these `sizes` and so many `scales`."""
-    known = output.metadata
-    units = {name: {"unit": spacing.unit_name} for name, spacing in known.steps if spacing.unit_name}
+    """Gives the `ome` attribute of the root group, for an image with axes of these `sizes` and this many `scales`."""
+    metadata = output.metadata
+    units = {name: {"unit": spacing.unit_name} for name, spacing in metadata.steps if spacing.unit_name}
     axes = [{"name": name, "type": KINDS[name]} | units.get(name, {}) for name in sizes]
     method = {"type": "mode" if output.is_discrete else "mean"} if scales > 1 else {}
-    pyramid = {"axes": axes, "datasets": _datasets(known, sizes, scales), **method}
+    pyramid = {"axes": axes, "datasets": _datasets(metadata, sizes, scales), **method}
     description: dict[str, Any] = {"version": "0.5", "multiscales": [pyramid]}
-    if known.has_classes and is_integer(output.dtype):
+    if metadata.has_classes and is_integer(output.dtype):
         description["image-label"] = {"version": "0.5"}
     count = sizes.get("c", 1)
-    if count in (len(known.channel_names), len(known.channel_colours), len(known.channel_windows)):
+    if count in (len(metadata.channel_names), len(metadata.channel_colours), len(metadata.channel_windows)):
         description["omero"] = {"channels": [_channel(output, index, count) for index in range(count)]}
     return description
 
 
 def _channel(output: Output, index: int, count: int) -> dict[str, Any]:
     """Describes one of `count` channels for `omero`, which asks for a colour and a range to show."""
-    known, whole = output.metadata, whole_range(output.pixel_type or output.dtype)
-    start, end, low, high = known.channel_windows[index] if len(known.channel_windows) == count else (*whole, *whole)
-    colour = brightest(known.channel_colours[index]) if len(known.channel_colours) == count else b"\xff\xff\xff"
+    metadata, whole = output.metadata, whole_range(output.pixel_type or output.dtype)
+    start, end, low, high = (
+        metadata.channel_windows[index] if len(metadata.channel_windows) == count else (*whole, *whole)
+    )
+    colour = brightest(metadata.channel_colours[index]) if len(metadata.channel_colours) == count else b"\xff\xff\xff"
     channel = {"color": colour.hex().upper(), "window": {"min": low, "max": high, "start": start, "end": end}}
-    return channel | ({"label": known.channel_names[index]} if len(known.channel_names) == count else {})
+    return channel | ({"label": metadata.channel_names[index]} if len(metadata.channel_names) == count else {})

@@ -84,8 +84,8 @@ class Pnm(WholePicture):
         if header.colours.startswith(b"CMYK"):
             pixels = from_cmyk(pixels, max(header.largest, 255))
         has_alpha = header.kind == b"7" and pixels.shape[3] in (2, 4)
-        known = Metadata(maximum=maximum, coding=Coding(is_one_bit=header.kind in b"14"))
-        return Picture(pixels, has_alpha, known), header.length + length
+        metadata = Metadata(maximum=maximum, coding=Coding(is_one_bit=header.kind in b"14"))
+        return Picture(pixels, has_alpha, metadata), header.length + length
 
     def white_for(self, output: Output) -> int:
         return lower_white(output) or super().white_for(output)

@@ -68,11 +68,11 @@ def _coding(data: memoryview) -> Coding:
     return Coding()
 
 
-def _still(frame: Array, known: Metadata, options: EncodeOptions) -> bytes:
+def _still(frame: Array, metadata: Metadata, options: EncodeOptions) -> bytes:
     """Encodes one frame as a whole file, which is lossless unless a quality is given."""
     effort = 2 if options.compression is None else options.compression * 2 // 3
     lossless, quality = options.quality is None, options.quality or 25
-    extras = {"icc_profile": known.icc, "exif": known.exif, "xmp": known.xmp}
+    extras = {"icc_profile": metadata.icc, "exif": metadata.exif, "xmp": metadata.xmp}
     return pillow.saved(frame, "WEBP", lossless=lossless, exact=True, quality=quality, method=effort, **extras)
 
 

@@ -248,14 +248,14 @@ def regroup(node: Node, frames: int, results: int = 1, channels: int = 1) -> Nod
 
 
 def sliced(node: Node, axis: int, size: int, step: int) -> Node:
-    """Cuts each frame into several with so many rows or columns, which start `step` apart and cover all of it."""
+    """Cuts each frame into several with `size` rows or columns, which start `step` apart and cover all of it."""
     count = (node.shape[axis] - size) // step + 1
     shape = node.shape.resized(FRAME, node.shape.frames * count).resized(axis, size)
     return node if count == 1 else Sliced((node,), checked(shape), node.dtype, node.range, axis, step)
 
 
 def abutted(node: Node, axis: int, count: int) -> Node:
-    """Makes one frame of each run of so many, by laying them end to end along the rows or the columns."""
+    """Makes one frame of each run of `count`, by laying them end to end along the rows or the columns."""
     shape = node.shape.resized(FRAME, node.shape.frames // count).resized(axis, node.shape[axis] * count)
     # Even for runs of one it is a node, since that has a band of rows ask only for its own frames.
     return Abutted((node,), checked(shape), node.dtype, node.range, axis)

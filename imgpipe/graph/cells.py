@@ -10,7 +10,7 @@ from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import INT64, Shape, Span, X, Y, ceil_div, round_up, type_range
 
-# A cell of columns is made of runs of so many, which keeps their alignment.
+# A cell of columns is made of runs of this many, which keeps their alignment.
 _RUN = 16
 _SUMMED_VALUES = 1 << 17
 
@@ -29,7 +29,7 @@ class ByCells(Node):
 
     @staticmethod
     def cells_of(shape: Shape, values: int) -> tuple[int, int]:
-        """Gives the axis and the length of cells that have about so many values."""
+        """Gives the axis and the length of cells that have about this many `values`."""
         axis, breadth = (X, shape.height) if shape.width > max(build.LONG_LINE, shape.height) else (Y, shape.width)
         return axis, round_up(ceil_div(values, breadth), _RUN if axis == X else 1)
 

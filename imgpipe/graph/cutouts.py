@@ -44,7 +44,7 @@ class Cutout(NamedTuple):
         return Cutout(root, narrowed(self.box, axis, span), tuple(reads))
 
     def later(self, frames: int) -> "Cutout":
-        """Gives the same work so many frames on, in a graph that `treats_frames_alike`."""
+        """Gives the same work this many `frames` on, in a graph that `treats_frames_alike`."""
 
         def moved(box: Box) -> Box:
             return replaced(box, FRAME, (box[FRAME].start + frames, box[FRAME].stop + frames))

@@ -22,5 +22,5 @@ STEPS_A_CALL = 30
 
 
 def index_type(pixels: int) -> DType:
-    """Gives a type that can number so many pixels from 1."""
+    """Gives a type that can number this many `pixels` from 1."""
     return UINT32 if pixels < (1 << 32) - 1 else np.dtype(np.uint64)

@@ -7,7 +7,7 @@ from imgpipe.graph.cells import ByCells
 from imgpipe.graph.nodes import Node, node_class
 from imgpipe.graph.types import INT32, UINT8, UINT16, Range, X, Y, ceil_div
 
-# Values below this are counted as they are. Of others, so many bits are counted at a time, for so many starts.
+# Values below this are counted as they are. Of others, this many bits are counted at a time, for this many starts.
 MOST_BINS, DIGIT_BITS, MOST_STARTS = 1 << 16, 11, 8
 _CELL_VALUES, _VALUES_A_BIN = 1 << 19, 32
 

@@ -48,7 +48,7 @@ def _keeps_order(node: Node) -> bool:
 
 
 def _is_quicker_in(node: Node, bits: int) -> bool:
-    """Tells whether a node is a rank that would gain from values of so many bits."""
+    """Tells whether a node is a rank that would gain from values of this many `bits`."""
     if isinstance(node, Rank):
         return not node.is_extreme and 0 < bits < node.bits
     return isinstance(node, DeepRank) and not node.skips and 0 < bits < node.bits

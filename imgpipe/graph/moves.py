@@ -8,9 +8,9 @@ from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Shape, Span, X, Y, round_up
 
 IN_PLACE = (0, 1, 2, 3, 4)
-# Rows that were columns are read a few bytes at a time, unless a strip has about so many.
+# Rows that were columns are read a few bytes at a time, unless a strip has about this many.
 _TURNED_ROWS = 1024
-# A cut may take so many separate spans of one input's frames. With more, its graph would grow too large.
+# A cut may take this many separate spans of one input's frames. With more, its graph would grow too large.
 _MOST_PIECES = 64
 
 

@@ -192,5 +192,5 @@ class Packing(NamedTuple):
         return ceil_div(width, self.format.chroma[1]), ceil_div(height, self.format.chroma[0])
 
     def unpacked(self, frames: int) -> Shape:
-        """Gives the shape of so many frames once they are unpacked."""
+        """Gives the shape of this many `frames` once they are unpacked."""
         return Shape(frames, 1, self.channels, self.height, self.width)

@@ -96,7 +96,7 @@ class Placement(NamedTuple):
     def tiled(
         self, frames: tuple[tuple[str, int], ...], counts: tuple[int, int], steps: tuple[int, int]
     ) -> "Placement":
-        """Gives the placement after frames with these axes are cut into so many tiles, which lie `steps` apart."""
+        """Gives the placement after frames with these axes are cut into `counts` tiles, which lie `steps` apart."""
         own, is_known = self.of_frames()
         (a, b, _, c, d, _), (across, down) = own.affine, steps
         tiles = Tiles(frames, own.picks, counts, (a * across, b * down, c * across, d * down))
@@ -128,7 +128,7 @@ class Placement(NamedTuple):
         return self._replace(affine=(*product[0], *product[1]))
 
     def scaled(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Placement":
-        """Gives the placement in which a pixel spans so many old ones, and the corner lies at `left`, `top`."""
+        """Gives the placement whose pixels span `across` x `down` old ones, with its corner at `left`, `top`."""
         return self if (across, 0, left, 0, down, top) == IN_PLACE else self.then(across, 0, left, 0, down, top)
 
     def picking(self, axis: str, count: int, runs: Taken) -> "Placement":

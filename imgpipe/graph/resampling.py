@@ -17,7 +17,7 @@ from imgpipe.machine import cache
 # No method's weights add up to more than this in size, along one axis.
 GAIN = 1.6
 _MILESTONE = 1 << 12
-# Means of pixels may stand in for them as long as they are still shrunk so many times, which keeps aliasing slight.
+# Means of pixels may stand in for them as long as they are still shrunk this many times, which keeps aliasing slight.
 _LEAST_SHRINKING = 2
 
 

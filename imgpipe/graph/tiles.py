@@ -6,7 +6,7 @@ from imgpipe.graph.nodes import Need, Node, node_class
 from imgpipe.graph.schedules import BY_STRIPS
 from imgpipe.graph.types import INT32, RESULT, Range, Span, X, Y, ceil_div
 
-# A row of cells has about so many values, or so many for each of its counts.
+# A row of cells has about this many values, or this many for each of its counts.
 _VALUES_A_ROW, _VALUES_A_COUNT = 1 << 21, 8
 
 

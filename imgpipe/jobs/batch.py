@@ -32,13 +32,13 @@ if TYPE_CHECKING:
 Outcomes = Generator[Outcome, None, None]
 _Found = TypeVar("_Found")
 
-# Looking up so many inputs in the record is worth a fork.
+# Looking up this many inputs in the record is worth a fork.
 _LOOKUPS_A_WORKER = 300
 # So many inputs are tried, at most, to find a good one by which to judge the work.
 _PROBED = 8
 # An input whose values and results have more bytes is no picture to hand from process to process.
 _LARGEST_PICTURE = 1 << 27
-# However few its inputs, a job looks among so many names for what killed runs have left.
+# However few its inputs, a job looks among this many names for what killed runs have left.
 _FEW_NAMES = 10_000
 
 

@@ -31,7 +31,7 @@ from imgpipe.storage.atomic import NewFile
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 120
 _POLL_SECONDS = 0.5
-# While no task ends, the workers are asked this often what they do. After so many idle answers, the job is stuck.
+# While no task ends, the workers are asked this often what they do. After this many idle answers, the job is stuck.
 _QUIET_SECONDS, _MOST_STALLS = 3, 4
 # The kind of the notes that say that work was not shared.
 _ONE_WORKER = "one worker"

@@ -146,13 +146,13 @@ class _Collection:
         """Computes the result of one input, or leaves the input out if it is bad."""
         path, job = self.paths[index], self._runner.job
         try:
-            with naming(display_name(path)), contextlib.ExitStack() as stack, notes.gathered() as found:
+            with naming(display_name(path)), contextlib.ExitStack() as stack, notes.gathered() as noted:
                 try:
                     source = stack.enter_context(formats.open_input(path, job.read)) if index else self._first.source
                 except OSError as error:  # a later one is about the temporary file, and ends the job
                     raise DataError(describe(error).removeprefix(f"{path}: ")) from None
                 result = self._computed(source, executor)
-            self.results[index] = result._replace(own_notes=tuple(found))
+            self.results[index] = result._replace(own_notes=tuple(noted))
         except (DataError, UsageError) as error:
             self._leave_out(index, str(error))
 

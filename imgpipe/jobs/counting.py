@@ -10,7 +10,7 @@ from imgpipe.storage.boxes import Forwarding, Writer
 
 
 class _Counting(Forwarding):
-    """Passes boxes on to a writer, and reports the progress in units of so many pixels: rows or frames."""
+    """Passes boxes on to a writer, and reports the progress in units of `pixels_a_unit` pixels: rows or frames."""
 
     def __init__(self, target: Writer, name: str, pixels_a_unit: int, total: int) -> None:
         super().__init__(target)

@@ -203,7 +203,7 @@ def room_for_numbers(options: WriteOptions, source: Input) -> Room:
 def choose_destination(
     options: WriteOptions, item: Item, source: Input, composed: Composed, frames: int
 ) -> Destination:
-    """Chooses the files, the format and the metadata for a result of so many frames.
+    """Chooses the files, the format and the metadata for a result of this many `frames`.
 
     `source` has the metadata of the input, with the nodata value or mask that the result starts from.
     """
@@ -347,16 +347,21 @@ def _named_after_input(
     return names.not_raw(options.template, is_numbered=is_numbered), list(map(path, range(count)))
 
 
-def _axes_to_write(known: Metadata, composed: Composed, ext: str) -> FrameAxes:
+def _axes_to_write(metadata: Metadata, composed: Composed, ext: str) -> FrameAxes:
     """Gives the frame axes to state in the output.
 
     An axis that a file named stays in HDF5 and Zarr, with a length of 1, when `project` has removed it.
     """
     sizes = dict(composed.axes)
     describes_frames = math.prod(sizes.values()) == composed.shape.frames
-    if known.has_given_axes or ext.startswith(_OME) or not describes_frames or composed.provenance.channels_were_frames:
+    if (
+        metadata.has_given_axes
+        or ext.startswith(_OME)
+        or not describes_frames
+        or composed.provenance.channels_were_frames
+    ):
         return composed.axes
-    own_order = [name for name, _ in known.axes]
+    own_order = [name for name, _ in metadata.axes]
     if list(sizes) != [name for name in own_order if name in sizes]:
         return composed.axes
     return tuple((name, sizes.get(name, 1)) for name in own_order)

@@ -25,7 +25,7 @@ class Request(NamedTuple):
     codecs: str = "auto"
 
     def choice(self, work: Workload, cores: int) -> Choice:
-        """Chooses the device and the codecs for this work, on a machine with so many cores."""
+        """Chooses the device and the codecs for this work, on a machine with this many `cores`."""
         is_open = self.codecs == "gpu" or (work.suits_gpu_codecs and formats.has_gpu_codecs())
         return choose(self.device, work, cores, self.codecs if is_open else "cpu")
 
@@ -78,8 +78,8 @@ class Starter:
         """Gives the device, which it starts the first time, and the notes on that start."""
         process = os.getpid() if self._open_gpu else 0
         if process not in self._started:
-            with notes.gathered() as found:
-                self._started[process] = started(self._choice, self._threads, self._open_gpu), found
+            with notes.gathered() as noted:
+                self._started[process] = started(self._choice, self._threads, self._open_gpu), noted
         return self._started[process]
 
     def __call__(self, prepared: object) -> Device:

@@ -13,7 +13,7 @@ from imgpipe.messages.errors import DataError, UsageError, naming
 from imgpipe.messages.notes import ignored, note
 
 _SHOWN_NAMES = 5
-# A bundle of inputs ends once it has so many bytes, or so many inputs.
+# A bundle of inputs ends once it has this many bytes, or this many inputs.
 _BUNDLE_BYTES = 1 << 22
 _BUNDLE_ITEMS = 32
 

@@ -14,7 +14,7 @@ from imgpipe.storage.journal import as_bytes
 _PREFIX, _SUFFIX = ".imgpipe-record", ".jsonl"
 _FIRST_REACH = 1 << 14
 _MOST_LISTED, _MOST_SHARDS = 10_000, 2048
-# A file that is so much newer than a record is not in it.
+# A file that is this much newer than a record is not in it.
 _LATER_NS = 2 * 10**9
 
 

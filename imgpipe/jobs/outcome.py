@@ -18,7 +18,7 @@ _name_of = functools.cache(operator.attrgetter("name"))
 
 
 class Member(NamedTuple):
-    """Says what became of one input of --collect: it gave so many frames, or an error."""
+    """Says what became of one input of --collect: it gave a number of `frames`, or an error."""
 
     path: str
     frames: int

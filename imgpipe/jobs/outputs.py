@@ -18,7 +18,7 @@ from imgpipe.storage.files import Sink, named_errors
 
 # For fewer bytes than these, a disk is not asked for its free space.
 _LARGE_BYTES = 1 << 30
-# An output takes up to three descriptors, and any limit on open files allows for so many outputs.
+# An output takes up to three descriptors, and any limit on open files allows for this many outputs.
 _FEW_FILES = 10
 
 

@@ -78,14 +78,14 @@ class Parted:
 
     def do(self, task: Task, folder: str, executor: Executor) -> Done:
         """Computes one part into the staged files in `folder`, and reports on it once its bytes are on the disk."""
-        with memory.limited(self._job.memory), notes.gathered() as found, contextlib.ExitStack() as stack:
+        with memory.limited(self._job.memory), notes.gathered() as noted, contextlib.ExitStack() as stack:
             receipts, device = Receipts(folder), ""
             if task.round < len(self.shared.phases):
                 self._compute(task, receipts, self._data(receipts, executor, stack), executor)
                 device = executor.backend.name
             else:
                 self._halve(task, receipts, executor)
-        return Done(tuple(found), device, receipts=receipts.synced())
+        return Done(tuple(noted), device, receipts=receipts.synced())
 
     def _data(self, receipts: Receipts, executor: Executor, stack: contextlib.ExitStack) -> dict[Source, Reader]:
         """Gives the readers of the inputs and of all phases' values.

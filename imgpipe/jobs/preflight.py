@@ -22,7 +22,7 @@ from imgpipe.storage.files import entries_in
 
 # In the pattern of a name, these stand for any number and any extension. They cannot occur in a path.
 _ANY_NUMBER, _ANY_EXT = "\0i", "\0e"
-# Listing so many names takes about as long as opening one input.
+# Listing this many names takes about as long as opening one input.
 NAMES_AN_INPUT = 500
 _NUMBER_AMONG_DIGITS = re.compile(rf"(?<!\d)\d*{_ANY_NUMBER}(?:\d|{_ANY_NUMBER})*")
 
@@ -204,8 +204,8 @@ def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
     """Gives the kinds of note for options that have no effect on any input, or None if no input can be read."""
     idle: frozenset[str] | None = None
     for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
-        with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as found, runner.prepared(item):
-            kinds = frozenset(each.kind for each in found if each.kind.startswith(notes.IGNORED))
+        with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as noted, runner.prepared(item):
+            kinds = frozenset(each.kind for each in noted if each.kind.startswith(notes.IGNORED))
             idle = kinds if idle is None else idle & kinds
         if idle == frozenset():
             break
@@ -235,7 +235,7 @@ def _plainest(pattern: str) -> str:
 
 
 def _patterns(path: str, most_numbers: int) -> Iterator[str]:
-    """Yields the patterns that a name may have come from, with up to so many of its numbers left open."""
+    """Yields the patterns that a name may have come from, with up to `most_numbers` of its numbers left open."""
     stem, dot_ext = os.path.splitext(path.removesuffix(sidecar.SUFFIX))
     for form in (path, f"{stem}.{_ANY_EXT}") if dot_ext else (path,):
         pieces = re.split(r"(\d+)", form)

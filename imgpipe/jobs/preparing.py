@@ -112,7 +112,7 @@ class Prepared(NamedTuple):
     composed: Composed
     destination: Destination
     compose_for: Callable[[int], Composed] | None = None
-    """A function that composes the graph for so many frames, if frames arrive and do not give one result each."""
+    """A function that composes the graph for a number of frames, if frames arrive and do not give one result each."""
     stamp: str = ""
     """The input's stamp from before it was opened, if --resume may ask for it."""
     earlier: tuple["Prepared", ...] = ()
@@ -184,14 +184,14 @@ class _Unread(Reader):
 
 def _kind_of(source: Input) -> Hashable | None:
     """Gives all that an input's header says but its height and width, or None if that cannot be compared."""
-    known = source.metadata
+    metadata = source.metadata
     kind = source.format, source[2:], source.values.shape[:Y], source.values.dtype
     try:
         hash(kind)
     except TypeError:
         return None
     # The text tells 1 from 1.0 and True, in the fields that may have any of them.
-    return *kind, repr((known.nodata, known.attributes, known.geo))
+    return *kind, repr((metadata.nodata, metadata.attributes, metadata.geo))
 
 
 def _has_nan(values: Reader) -> bool:
@@ -229,7 +229,7 @@ class Preparer:
         packing: Packing | None = None,
         srgb: bool = False,
     ) -> Composed:
-        """Composes the job's graph for so many frames of an input, or reuses one that was composed for its like.
+        """Composes the job's graph for this many `frames` of an input, or reuses one that was composed for its like.
 
         `values` is the input's range, if known. The result is packed as `packing` says, and with `srgb` converted to
         sRGB. It raises `_NeedsFinding` if a stage waits for a finding that `source` lacks.
@@ -329,13 +329,13 @@ class Preparer:
         if not palettes.only_moves(colours := self.composed_for(source, source.shape.frames)):
             return None
         with contextlib.suppress(UsageError):
-            with notes.gathered() as found:
+            with notes.gathered() as noted:
                 numbers = stack.enter_context(item.opened(job.read._replace(palette="index")))
                 numbers = numbers._replace(findings=source.findings)
                 # Nobody has said that they are classes, so the output does not either.
                 prepared = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
             if palettes.holds_palette(prepared.destination) and palettes.fills_alike(colours, numbers.metadata.palette):
-                notes.repeat(found)
+                notes.repeat(noted)
                 return prepared
         return None
 
@@ -384,7 +384,7 @@ class Preparer:
         return bool(source.metadata.fits) and source.values.dtype.kind == "f" and is_filtered and reads_most
 
     def _prepared(self, item: Item, source: Input, composed: Composed, frames: int) -> Prepared:
-        """Chooses the destination for so many frames of a result, and fits the graph to it: packing, sRGB and marks."""
+        """Chooses the destination for a result's `frames`, and fits the graph to it: packing, sRGB and marks."""
         job = self.job
         notes.repeat(composed.notes)
         if job.gives_only_a_table:
@@ -412,14 +412,16 @@ class Preparer:
 
         That has the result's white, and the first marking of missing pixels: the input's, or else an operand's.
         """
-        known = marker = source.metadata
-        if composed.missing and known.nodata is None and not known.has_mask:
+        metadata = marker = source.metadata
+        if composed.missing and metadata.nodata is None and not metadata.has_mask:
             marker = self._operands.marking(self._operand_files)
         last = composed.images[-1]
         if last.space != space_of(source):
-            known = without_space(known)
+            metadata = without_space(metadata)
         keeps_type = not isinstance(self.job.out_dtype, np.dtype) and str(composed.pixel_type) == str(last.pixel_type)
         maximum = last.maximum if keeps_type else None
-        if known.coding.is_one_bit and isinstance(self.job.out_dtype, np.dtype):  # that type was asked for outright
-            known = known._replace(coding=known.coding._replace(is_one_bit=False))
-        return source._replace(metadata=known._replace(maximum=maximum, nodata=marker.nodata, has_mask=marker.has_mask))
+        if metadata.coding.is_one_bit and isinstance(self.job.out_dtype, np.dtype):  # that type was asked for outright
+            metadata = metadata._replace(coding=metadata.coding._replace(is_one_bit=False))
+        return source._replace(
+            metadata=metadata._replace(maximum=maximum, nodata=marker.nodata, has_mask=marker.has_mask)
+        )

@@ -23,7 +23,7 @@ _GDAL_SUFFIXES = (".ovr", ".msk", ".aux.xml", ".msk.ovr", ".ovr.aux.xml")
 # A file gets a checksum where reading it again takes little time, next to that of making it.
 _SUMMED_BYTES, _SUMMED_ENCODED_BYTES = 1 << 20, 1 << 26
 _QUICK_CODEC_SECONDS = 1e-9
-# A stem is cut to so many bytes, which leaves room for the rest of a name.
+# A stem is cut to this many bytes, which leaves room for the rest of a name.
 _LONGEST_STEM = 200
 # A record that belongs to another user stops no job.
 _UNWRITABLE = (PermissionError, FileExistsError, NotADirectoryError)

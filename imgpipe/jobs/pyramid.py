@@ -42,7 +42,7 @@ from imgpipe.storage.cells import Cell, Cells
 _HELD_BYTES = 128 << 20
 # Where scales share their edges, a new pixel may reach so far back from the two that it mostly covers.
 _MARGIN = 2
-# A later round's parts make up to so many scales, from about so many values.
+# A later round's parts make up to this many scales, from about this many values.
 _SCALES_A_ROUND, _VALUES_A_PART = 3, 1 << 26
 
 
@@ -162,7 +162,7 @@ class Round(NamedTuple):
 
 
 def last_scale_of_parts(shape: Shape, rows: int) -> int:
-    """Gives the number of the smallest scale in which parts of so many rows share no cell."""
+    """Gives the number of the smallest scale in which parts of this many `rows` share no cell."""
     last = len(scale_shapes(shape)) - 1
     return last if rows >= shape.height else max(n for n in range(last + 1) if rows % (CELL_ROWS << n) == 0)
 

@@ -13,8 +13,8 @@ def check_unnamed_axis(source: Input, chosen: Format, output: Output) -> None:
     """Refuses to show an array's first axis, which no --layout names and which may be results, as alpha or frames."""
     if not chosen.is_for_viewing or source.format.picture or not source.format.holds_numbers:
         return
-    shape, known = source.shape, source.metadata
-    has_unnamed_frames = "layout" in source.used and not (known.axes or known.is_stack_of_files)
+    shape, metadata = source.shape, source.metadata
+    has_unnamed_frames = "layout" in source.used and not (metadata.axes or metadata.is_stack_of_files)
     if source.has_guessed_channels and shape.channels in (2, 4) and output.shape.channels == shape.channels:
         fate = "become alpha"
     elif has_unnamed_frames and shape.frames == output.shape.frames == 2:
@@ -27,13 +27,13 @@ def check_unnamed_axis(source: Input, chosen: Format, output: Output) -> None:
     )
 
 
-def needs_srgb(chosen: Format, output: Output, composed: Composed, known: Metadata, matrix: str | None) -> bool:
+def needs_srgb(chosen: Format, output: Output, composed: Composed, metadata: Metadata, matrix: str | None) -> bool:
     """Tells whether a file must become sRGB since it cannot state its colour space. HDR cannot, and is refused.
 
-    `known` is the input's metadata, and `matrix` is that of --yuv. Arrays, and TIFFs that serve as such, keep numbers.
+    `metadata` is the input's, and `matrix` is that of --yuv. Arrays, and TIFFs that serve as such, keep numbers.
     """
     image = composed.images[-1]
-    space = colours.stated_space(known, 3) if output.metadata.palette else image.space
+    space = colours.stated_space(metadata, 3) if output.metadata.palette else image.space
     if space is None or not (chosen.picture or chosen.is_for_viewing) or _states(chosen, output, space):
         return False
     if output.metadata.palette:
@@ -49,9 +49,9 @@ def needs_srgb(chosen: Format, output: Output, composed: Composed, known: Metada
 
 def _states(chosen: Format, output: Output, space: Space) -> bool:
     """Tells whether a file will say what its colours are. A profile beside a named space stands in for it."""
-    known, carried = output.metadata, chosen.carried(output)
-    has_profile = "icc" in carried and bool(known.icc) and Space.of_profile(known.icc or b"").hdr == space.hdr
-    return has_profile or ("colour_chunks" in carried and bool(known.colour_chunks) and not space.icc)
+    metadata, carried = output.metadata, chosen.carried(output)
+    has_profile = "icc" in carried and bool(metadata.icc) and Space.of_profile(metadata.icc or b"").hdr == space.hdr
+    return has_profile or ("colour_chunks" in carried and bool(metadata.colour_chunks) and not space.icc)
 
 
 def as_srgb(metadata: Metadata, known: Metadata) -> Metadata:

@@ -41,10 +41,10 @@ from imgpipe.storage.boxes import Discarded, InMemory, Reader, Writer
 if TYPE_CHECKING:
     from imgpipe.jobs.preview import Sheet
 
-# An input is written in parts if it should take so many seconds, or with --resume, if it is worth so many parts.
+# An input is written in parts if it should take this many seconds, or with --resume, if it is worth this many parts.
 _LONG_SECONDS, _FEWEST_PARTS = 15, 8
 _SLOW_BYTES_A_SECOND = 1e8
-# Inputs go in step until they have so many outputs, bytes, or seconds of work.
+# Inputs go in step until they have this many outputs, bytes, or seconds of work.
 _FILES_IN_STEP, _BYTES_IN_STEP, _SECONDS_IN_STEP = 32, 1 << 24, 0.25
 
 _kept_workload = cache.kept(Workload.of)

@@ -58,7 +58,7 @@ def budget() -> int:
 
 @contextlib.contextmanager
 def limited(size: int | None) -> Iterator[None]:
-    """Has the work that is done meanwhile hold at most so many bytes, or fewer if it is limited already."""
+    """Has the work that is done meanwhile hold at most `size` bytes, or fewer if it is limited already."""
     token = _asked.set(min(filter(None, (size, _asked.get())), default=None))
     try:
         yield
@@ -197,7 +197,7 @@ class Room:
 
     @contextlib.contextmanager
     def taken(self, size: int) -> Iterator[None]:
-        """Waits until so many bytes are free, or all are, and holds them meanwhile."""
+        """Waits until `size` bytes are free, or all are, and holds them meanwhile."""
         with self._changed:
             self._changed.wait_for(lambda: not size or not self._taken or self._taken + size <= self._size)
             self._taken += size

@@ -123,27 +123,27 @@ class Reading(NamedTuple):
 
         Only operands need the grid, and without it a map's tiles share a graph.
         """
-        known = source.metadata
+        metadata = source.metadata
         return cls(
             has_alpha=source.has_alpha,
             pixel_type=source.pixel_type,
-            axes=known.axes,
+            axes=metadata.axes,
             packing=source.packing,
-            maximum=known.maximum,
-            nodata=None if known.nodata is None else repr(known.nodata),
+            maximum=metadata.maximum,
+            nodata=None if metadata.nodata is None else repr(metadata.nodata),
             mask_channels=source.mask.shape.channels if source.mask else 0,
-            grid=known.grid if with_grid else None,
+            grid=metadata.grid if with_grid else None,
             has_guessed_channels=source.has_guessed_channels,
-            has_mixed_frames=known.has_mixed_frames,
+            has_mixed_frames=metadata.has_mixed_frames,
             has_bands=source.has_bands,
             is_live=source.values.arriving,
-            steps=spacing_in_metres(known),
-            is_placed=bool(known.geo or known.fits),
-            has_classes=known.has_classes,
-            scaling=known.scaling,
-            voxel=voxel_of(known),
+            steps=spacing_in_metres(metadata),
+            is_placed=bool(metadata.geo or metadata.fits),
+            has_classes=metadata.has_classes,
+            scaling=metadata.scaling,
+            voxel=voxel_of(metadata),
             space=space_of(source),
-            unit=unit_of(known),
+            unit=unit_of(metadata),
             findings=source.findings,
             extents=source.extents,
         )
@@ -183,7 +183,7 @@ def compose(
 def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading: Reading, wanted: Wanted) -> Composed:
     """Builds the graph once: the first image, the steps, and then the pixels to write."""
     mask = build.source(source.shape._replace(channels=reading.mask_channels), UINT8) if reading.mask_channels else None
-    with notes.gathered() as found:
+    with notes.gathered() as noted:
         first = _first_image(source, reading, wanted)
         before = _shape_with_alpha(first)
         first = _with_validity(_dropping_alpha(first, wanted), mask, reading)
@@ -218,7 +218,7 @@ def _composed(steps: Sequence[Step], source: Source, operands: Operands, reading
         mask=mask,
         operands=data,
         images=images,
-        notes=found,
+        notes=noted,
         has_wide_sums=any(node.dtype == INT128 for node in ordered(root)),
         pixel_type=pixel_type,
         shape=pixels.shape,

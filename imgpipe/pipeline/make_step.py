@@ -12,7 +12,7 @@ from imgpipe.toolkit.declare import Stage
 def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
     """Makes a step. `given` maps parameter names to values as users give them, or to branches; None is the default."""
     files: list[str] = []
-    with notes.gathered() as found:
+    with notes.gathered() as noted:
         options = {
             name: parsed_option(stage, option, given[name], files)
             for name, option in stage.options.items()
@@ -23,4 +23,4 @@ def make_step(stage: Stage, given: Mapping[str, Any]) -> Step:
 
             with naming(stage.name):
                 options = with_formula(options, files)
-        return checked_step(stage, options)._replace(files=tuple(files), notes=tuple(found))
+        return checked_step(stage, options)._replace(files=tuple(files), notes=tuple(noted))

@@ -140,7 +140,7 @@ def _rarer_end(result: Unmarked) -> float | None:
 
 @cache.kept
 def with_marks(pixels: Node, flags: Node, colours: int, marking: Marking, kept: Keeps) -> Node:
-    """Gives the pixels as a file stores them. Any channel after so many `colours` is alpha, which gets no marks."""
+    """Gives the pixels as a file stores them. Any channel after this many `colours` is alpha, which gets no marks."""
     pixels = build.cast(pixels, marking.wider_type or pixels.dtype)
     marked = _marked(build.pick(pixels, CHANNEL, 0, colours), flags, marking, kept)
     if colours == pixels.shape.channels:

@@ -79,30 +79,30 @@ class Operands:
                 return image
             return missing.marked_by_mask(image, source_of((~np.ma.getmaskarray(value)).view(UINT8)))
         opened = self._opened(value.path)
-        known = opened.metadata
+        metadata = opened.metadata
         # A file of one row may hold a value for each channel, as an array may in `_folded`.
         if opened.shape.size == opened.shape.width == partner.channels != partner.width:
             row = self.image(pixels_of(opened).values.read_all().reshape(-1), partner, data)
             assert isinstance(row, Image)
-            return missing.marked_by_value(row, known.nodata)._replace(scaling=known.scaling[:1])
+            return missing.marked_by_value(row, metadata.nodata)._replace(scaling=metadata.scaling[:1])
         data[source := build.source(opened.values.shape, opened.values.dtype)] = opened.values
         image = unpacked(source, opened.packing) if opened.packing else Image.of(source, opened.pixel_type).numeric()
-        image = image._replace(maximum=known.maximum) if keeps_alpha else image
+        image = image._replace(maximum=metadata.maximum) if keeps_alpha else image
         image = alphas.split(image) if opened.has_alpha else image
         if image.alpha is not None and not keeps_alpha:
             image = missing.zeroed(image._replace(alpha=None), is_hidden(image.alpha))
         image = image._replace(
-            axes=known.axes,
-            grid=known.grid,
+            axes=metadata.axes,
+            grid=metadata.grid,
             has_guessed_channels=opened.has_guessed_channels,
             has_bands=opened.has_bands,
             space=space_of(opened),
-            content=Content.CLASSES if known.has_classes else Content.PICTURE,
-            scaling=known.scaling,
-            input_voxel=voxel_of(known),
+            content=Content.CLASSES if metadata.has_classes else Content.PICTURE,
+            scaling=metadata.scaling,
+            input_voxel=voxel_of(metadata),
         )
         if opened.mask is None:
-            return missing.marked_by_value(image, known.nodata)
+            return missing.marked_by_value(image, metadata.nodata)
         data[mask := build.source(opened.mask.shape, opened.mask.dtype)] = opened.mask
         return missing.marked_by_mask(image, mask)
 
@@ -142,14 +142,14 @@ class Operands:
 
     def _opened(self, path: str) -> Input:
         if path not in self._files:
-            with contextlib.ExitStack() as stack, naming(path), notes.gathered() as found:
+            with contextlib.ExitStack() as stack, naming(path), notes.gathered() as noted:
                 opened = stack.enter_context(self._open(path))
                 opened = opened._replace(values=opened.values.counted())
                 weakref.finalize(self, stack.pop_all().close)
-            self._files[path] = opened, [Note(kind, f"{path}: {text}") for kind, text in found]
+            self._files[path] = opened, [Note(kind, f"{path}: {text}") for kind, text in noted]
             self.used.update(opened.used)
-        opened, found = self._files[path]
-        notes.repeat(found)
+        opened, noted = self._files[path]
+        notes.repeat(noted)
         return opened
 
 
@@ -173,13 +173,13 @@ class _WithOwnAxes(Operands):
         return self._with_layout.image(value, partner, data, keeps_alpha=keeps_alpha)
 
 
-def voxel_of(known: Metadata) -> tuple[float, float, float]:
+def voxel_of(metadata: Metadata) -> tuple[float, float, float]:
     """Gives the sides of a stack's voxels along x, y and z, as multiples of that along x.
 
     A side is 1 if the file does not state it, or states it in a unit that cannot be compared with that of x.
     """
-    spacings = dict(known.steps)
-    if "z" not in dict(known.axes) or "x" not in spacings:
+    spacings = dict(metadata.steps)
+    if "z" not in dict(metadata.axes) or "x" not in spacings:
         return 1, 1, 1
     across = spacings["x"]
 
@@ -194,9 +194,9 @@ def voxel_of(known: Metadata) -> tuple[float, float, float]:
     return 1, in_pixels(spacings.get("y", across)), in_pixels(spacings.get("z", across))
 
 
-def unit_of(known: Metadata) -> tuple[str, float]:
+def unit_of(metadata: Metadata) -> tuple[str, float]:
     """Gives the unit of length that a file states for X, as its symbol and its length in metres, or else "" and 0."""
-    spacing = dict(known.steps).get("x")
+    spacing = dict(metadata.steps).get("x")
     if spacing is None or not spacing.symbol or not spacing.length_in("m"):
         return "", 0
     return "um" if spacing.symbol == MICROMETRE else spacing.symbol, Spacing(1, spacing.unit).length_in("m")

@@ -36,9 +36,9 @@ class GivenPsf(NamedTuple):
     """The size of its voxels, as `spacing_in_metres` gives it."""
 
 
-def spacing_in_metres(known: Metadata) -> tuple[float, ...]:
+def spacing_in_metres(metadata: Metadata) -> tuple[float, ...]:
     """Gives the distance between voxels along x, y and z, or 0 where the file states no length."""
-    spacings = dict(known.steps)
+    spacings = dict(metadata.steps)
     return tuple(abs(spacings[axis].length_in("m")) if axis in spacings else 0 for axis in "xyz")
 
 

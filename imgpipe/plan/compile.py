@@ -29,11 +29,11 @@ from imgpipe.plan.strips import Budget, is_too_coarse, strips_for
 
 # In the units of `Node.cost`, for each value. Less work than this is not worth a trip to the GPU.
 _LIGHT_COST = 24
-# An input may be read so many times over. Past that, it stays on the GPU instead, or decoded in memory.
+# An input may be read this many times over. Past that, it stays on the GPU instead, or decoded in memory.
 _MOST_REREAD = 1.5
-# Reading a piece of a frame takes at least as long as reading so many bytes.
+# Reading a piece of a frame takes at least as long as reading this many bytes.
 _SHORTEST_READ = 1 << 20
-# A strip on a GPU may hold at most so many times what it reads and writes.
+# A strip on a GPU may hold at most this many times what it reads and writes.
 _MOST_SLACK = 64
 # A copy to or from the GPU goes in smaller strips, and more of them at once, since pinning memory takes time.
 _COPY_STRIPS = 4
@@ -49,7 +49,7 @@ GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
 # An `exclusive` array function runs long, and one call at a time on a GPU. It goes in at least this many groups, so
 # that some are read and written while another is computed.
 _GROUPS_TAKING_TURNS = 8
-# All groups together may do so many times the work of the whole, and read so many times as much.
+# All groups together may do this many times the work of the whole, and read this many times as much.
 _MOST_GROUP_WORK, _MOST_GROUP_READS = 1.05, 2.5
 
 

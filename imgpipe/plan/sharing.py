@@ -19,15 +19,15 @@ from imgpipe.plan.cutting import Cutting, bytes_of, moved_bytes, thrifty_length,
 from imgpipe.plan.model import ANY_DEVICE, Access, Phase, Place, Plan, Way
 from imgpipe.plan.strips import Budget
 
-# A part is worth a task if it keeps a core busy for so long, or reads and writes so much.
+# A part is worth a task if it keeps a core busy for this long, or reads and writes this much.
 PART_SECONDS, PART_BYTES = 0.3, 1 << 28
-# A GPU is through that in no time, so time alone makes only so many parts.
+# A GPU is through that in no time, so time alone makes only this many parts.
 _MOST_BY_TIME = 256
-# Cutting one axis may add so much to the work, as parts compute their overlap twice.
+# Cutting one axis may add this much to the work, as parts compute their overlap twice.
 _MOST_OVERLAP = 1.08
-# Ways to share a job are compared as if there were so many workers.
+# Ways to share a job are compared as if there were this many workers.
 _WORKERS = 32
-# A value is stored for a phase that cannot be cut if computing it takes so many times as long as storing it.
+# A value is stored for a phase that cannot be cut if computing it takes this many times as long as storing it.
 _WORTH_STORING = 4
 
 _Inputs = Mapping[Source, Access]

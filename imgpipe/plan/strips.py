@@ -23,7 +23,7 @@ from imgpipe.plan.model import Access, Target
 from imgpipe.storage import scans
 from imgpipe.storage.boxes import Extent
 
-# Strips of whole chunks may be so many times as large as others would be.
+# Strips of whole chunks may be this many times as large as others would be.
 _MOST_GROWTH = 4
 # Shorter pieces of rows are slow to write.
 _SHORTEST_PIECE_BYTES = 2048

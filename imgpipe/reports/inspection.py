@@ -68,22 +68,22 @@ def _statistics(source: Input) -> list[dict[str, Any]]:
 
 def describe_input(source: Input, *, with_statistics: bool) -> dict[str, Any]:
     """Gives the facts that `info --json` prints. Only the statistics read the pixels."""
-    known, source = source.metadata, c_as_channels(source)
+    metadata, source = source.metadata, c_as_channels(source)
     shape = source.values.shape
     return {
         "format": source.format.name,
         **shape_facts(shape),
         "dtype": (source.pixel_type or source.values.dtype).name,
         "alpha": source.has_alpha,
-        "classes": known.has_classes,
-        "axes": dict(known.axes),
-        "steps": {axis: spacing._asdict() for axis, spacing in known.steps},
-        "dpi": known.dpi and [float(each) for each in known.dpi if math.isfinite(each)],
-        "channel_names": list(known.channel_names),
-        "nodata": None if known.nodata is None else json_number(known.nodata),
+        "classes": metadata.has_classes,
+        "axes": dict(metadata.axes),
+        "steps": {axis: spacing._asdict() for axis, spacing in metadata.steps},
+        "dpi": metadata.dpi and [float(each) for each in metadata.dpi if math.isfinite(each)],
+        "channel_names": list(metadata.channel_names),
+        "nodata": None if metadata.nodata is None else json_number(metadata.nodata),
         "metadata": [
-            *(words for name, words in known.described().items() if name not in _SHOWN),
-            *known.uncarried,
+            *(words for name, words in metadata.described().items() if name not in _SHOWN),
+            *metadata.uncarried,
             *(["mask"] if source.mask else []),
         ],
         **({"stats": _statistics(source)} if with_statistics else {}),

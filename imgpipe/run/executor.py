@@ -29,7 +29,7 @@ from imgpipe.storage.flat import FlatFile, in_temporary_file
 
 Data = Mapping[Source, Reader]
 
-# The strips that are under way, and the holes that they leave in the heap, take up to so many times one of them.
+# The strips that are under way, and the holes that they leave in the heap, take up to this many times one of them.
 _STRIPS_IN_BUDGET = 32
 _SMALLEST_STRIP = 1 << 16
 # Work that fails for want of the GPU's memory is tried again in less, down to this.

@@ -42,7 +42,7 @@ from imgpipe.machine import cache
 from imgpipe.machine.tasks import stop_if_interrupted
 from imgpipe.storage.boxes import Empty, InMemory, Reader
 
-# A tile is halved if its box has so many times its pixels, unless the box is small anyway.
+# A tile is halved if its box has this many times its pixels, unless the box is small anyway.
 _MOST_EXCESS, _FEW_PIXELS = 3, 1 << 19
 # The places of a tile's pixels take 8 bytes for each axis.
 _MOST_PLACED = 1 << 18
@@ -113,7 +113,7 @@ class Gathered(Reader):
         return self._scattered(box, parameters, self._all_places(box, parameters, maps), out)
 
     def _fits(self, pixels: int) -> bool:
-        """Tells whether so many pixels of the image take at most two strips' bytes."""
+        """Tells whether this many `pixels` of the image take at most two strips' bytes."""
         return pixels * self._image.shape.channels * self._image.dtype.itemsize <= 2 * self._engine.backend.strip_bytes
 
     def _in_halves(self, box: Box, out: Array) -> None:

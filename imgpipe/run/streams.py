@@ -22,12 +22,12 @@ from imgpipe.storage import files
 from imgpipe.storage.boxes import Cropped, Later, Reader, Stacked, Writer
 from imgpipe.storage.flat import scratch
 
-# A stream of unknown length is planned as if it had at least so many frames more.
+# A stream of unknown length is planned as if it had at least this many frames more.
 FAR_FRAMES = 1 << 20
 _MOST_HELD_FRAMES = 1 << 12
 
 
-# Gives the graph for a stream of so many frames.
+# Gives the graph for a stream, from its number of frames.
 GraphFor = Callable[[int], Graph]
 
 
@@ -84,7 +84,7 @@ def run_stream(
 def _arriving(
     executor: Executor, values: Reader, most: int, see_first: Callable[[Reader], None] | None
 ) -> Iterator[Reader]:
-    """Gives a pipe's frames as they come, in groups of at most so many."""
+    """Gives a pipe's frames as they come, in groups of up to `most`."""
     for number, group in enumerate(executor.timings.each("read", values.groups(most))):
         if see_first and not number:
             see_first(group)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 FAMILY = "Geometry"
 
 _SHORTEST_SIDE, _SHORTEST_TO_TURN = 16, 32
-# A shift along Z is found in slices that are binned to about so many pixels.
+# A shift along Z is found in slices that are binned to about this many pixels.
 _SLICE_PIXELS = 256 * 256
 
 

@@ -24,7 +24,7 @@ from imgpipe.toolkit.sharing import shared_axes
 
 FAMILY = "Restoring"
 
-# Up to so many channels and results of a frame go side by side.
+# Up to this many channels and results of a frame go side by side.
 _MOST_PLANES = 16
 _ZERO, _HALF = build.scalar(0.0), build.scalar(0.5)
 

@@ -30,7 +30,7 @@ from imgpipe.toolkit.stacks import has_volumes
 
 FAMILY = "Objects and measurements"
 
-# A key has a label in so many bits, and above them a squared distance of up to so many.
+# A key has a label in this many bits, and above them a squared distance of up to this many.
 _LABEL_BITS, _SQUARE_BITS = 32, 29
 _WALL = -1
 # The pixels of the smallest block that is worth its halo. Blocks that have to be larger may not fit the memory.

@@ -128,7 +128,7 @@ def _in_colour(grey: Image) -> Image:
 def _start(at: kinds.Position, ends: tuple[str, str], margin: Length, side: int, length: int) -> int:
     """Gives where an overlay of this length starts, along the side that has these ends."""
     if not isinstance(at, str):
-        return in_pixels(at[ends[0] == "top"], side)
+        return in_pixels(at[1] if ends[0] == "top" else at[0], side)
     if ends[0] in at:
         return in_pixels(margin, side)
     return side - length - in_pixels(margin, side) if ends[1] in at else (side - length) // 2

@@ -24,7 +24,7 @@ from imgpipe.toolkit.stacks import Along, across_frames, check_has_frames
 
 FAMILY = "Geometry"
 
-# Unless columns are asked for, up to so many frames stand in one row.
+# Unless columns are asked for, up to this many frames stand in one row.
 _MOST_IN_ONE_ROW = 3
 
 

@@ -30,7 +30,7 @@ _AS_SAMPLES = Keeps.AS_CHOICE | Keeps.MIXTURES
 _SLACK = 1e-6
 # A warp whose pixels lie further apart than this in its input would alias, so that is smoothed first.
 _WIDEST_STEP = 2 + _SLACK
-# A matrix counts as singular if it squeezes one direction so many times more than another.
+# A matrix counts as singular if it squeezes one direction this many times more than another.
 _FLATTEST = 1e15
 # Within this, the products of a matrix's numbers and those of its inverse stay finite.
 _MOST_SCALED = 1e60

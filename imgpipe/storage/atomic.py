@@ -24,12 +24,12 @@ from imgpipe.storage.files import File, Sink, entries_in, files_under, is_device
 from imgpipe.storage.syncing import sync
 
 _DRAFT_PREFIX, _DRAFT_SUFFIX = ".imgpipe-", ".part"
-# A draft's name starts with a mark of so many hex digits. Drafts with the same mark belong to one run.
+# A draft's name starts with a mark of this many hex digits. Drafts with the same mark belong to one run.
 _MARK_LENGTH = 16
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
 # Unfinished output is for its owner alone.
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
-# The checksum of so many bytes is made as they are written, while they are in the processor's cache.
+# The checksum of this many bytes is made as they are written, while they are in the processor's cache.
 _SUMMED_AS_WRITTEN = 1 << 20
 
 FileId = tuple[int, int]

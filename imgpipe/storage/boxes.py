@@ -257,7 +257,7 @@ class Writer(ABC):
         """Ends all waiting for boxes, since some box will never come."""
 
     def finish(self, frames: int) -> None:  # noqa: B027
-        """Completes the output, once every box of so many frames has come."""
+        """Completes the output, once every box of this many `frames` has come."""
 
     def close(self) -> None:  # noqa: B027
         """Lets go of what the writer holds, finished or not."""
@@ -284,7 +284,7 @@ class Forwarding(Writer):
 
 
 class Later(Forwarding):
-    """Writes into another writer, after so many frames that are there already."""
+    """Writes into another writer, after this many `frames` that are there already."""
 
     def __init__(self, writer: Writer, frames: int) -> None:
         super().__init__(writer)

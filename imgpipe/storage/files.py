@@ -13,7 +13,7 @@ from imgpipe.graph.types import Array
 from imgpipe.machine import system
 from imgpipe.messages.errors import DataError
 
-# Past so many bytes, what has to be held goes to a temporary file.
+# Past this many bytes, what has to be held goes to a temporary file.
 HELD_BYTES = 1 << 26
 _COPIED_BYTES = 1 << 22
 

@@ -21,7 +21,7 @@ from imgpipe.storage.files import File, temporary_file
 _SHORT_RUN_BYTES = 256
 _MANY_RUNS = 4096
 _MAPPED_BYTES = 1 << 24
-# Of a file that lies column by column, so many rows are read together.
+# Of a file that lies column by column, this many rows are read together.
 _ROWS_OF_COLUMNS = 2048
 _START = operator.attrgetter("start")
 

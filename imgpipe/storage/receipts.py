@@ -15,7 +15,7 @@ from imgpipe.storage.syncing import sync
 
 
 class Receipt(NamedTuple):
-    """Says that so many bytes with this CRC-32 were written at this place."""
+    """Says that `length` bytes with this CRC-32 were written at this place."""
 
     file: str
     """Its path within the folder, with forward slashes."""

@@ -14,7 +14,7 @@ from imgpipe.storage.boxes import Chunking, Extent, Reader
 
 _AXES = (FRAME, Y, X)
 _BOX_VALUES = 1 << 20
-# Chunks may be decoded so many times on average. Keeping them would cost about as much as the excess.
+# Chunks may be decoded this many times on average. Keeping them would cost about as much as the excess.
 _MOST_DECODES = 1.5
 _SLAB_BYTES = 8 << 20
 # The most memory for a scan box by box. Reports make those, and have no --memory to bound them.

@@ -170,7 +170,7 @@ class Image(NamedTuple):
         return type_range(self.pixel_type).holds(values)
 
     def placed(self, across: float = 1, down: float = 1, left: float = 0, top: float = 0) -> "Image":
-        """Records that a new pixel spans so many old ones, and that the new corner lies at `left`, `top`."""
+        """Records that a new pixel spans `across` x `down` old ones, and that the new corner lies at `left`, `top`."""
         return self._replace(placement=self.placement.scaled(across, down, left, top))
 
     def moved(self, move: Callable[[Node], Node]) -> "Image":

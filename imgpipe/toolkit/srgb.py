@@ -15,7 +15,7 @@ from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.operations import float_op
 from imgpipe.toolkit.rounding import to_pixels
 
-# Values that are not whole numbers are looked up at the nearest of so many levels.
+# Values that are not whole numbers are looked up at the nearest of this many levels.
 _MOST_LEVELS = 65535
 
 

@@ -22,7 +22,7 @@ class Cpu:
     """Runs tasks on the CPU, as a `Backend`. It has no state, so it also serves as its own `Workspace`."""
 
     name = "cpu"
-    # With the holes that they leave in the heap, so many strips take up to about 110 MB.
+    # With the holes that they leave in the heap, this many strips take up to about 110 MB.
     strip_bytes = 7 << 20
     strips_at_once = 8
     longest_task = math.inf

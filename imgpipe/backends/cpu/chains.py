@@ -202,7 +202,7 @@ def _loaded(row: Row) -> _Chain:
 def _is_possible(written: _Chain) -> bool:
     """Tells whether the library's loop can run a chain.
 
-    It takes only so many rows, and all at one stride, which only a constant ignores.
+    It takes a limited number of rows, and all at one stride, which only a constant ignores.
     """
     others = [each.operand for each in written.instructions if each.name not in _WINDOWS]
     are_constant = all(not isinstance(each, Row) or (not each.step.inputs and each.step.is_splat) for each in others)

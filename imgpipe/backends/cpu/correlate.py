@@ -21,11 +21,11 @@ _MOST_BOX_LANES = 4
 _FURTHEST_PICKED = 4
 # The limit for float32 where the library adds taps in batches.
 _MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS
-# Interleaved channels at a stride of 2 get sums for every column, if the kernels have at most so many taps.
+# Interleaved channels at a stride of 2 get sums for every column, if the kernels have at most this many taps.
 _MOST_WASTED_TAPS = 9
-# Kernels with so many taps are faster split into sets of columns.
+# Kernels with this many taps are faster split into sets of columns.
 _SPLIT_TAPS = 30
-# Integer kernels with so many taps go by FFT.
+# Integer kernels with this many taps go by FFT.
 _EXACT_FOURIER_TAPS = 300
 
 

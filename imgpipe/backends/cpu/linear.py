@@ -15,7 +15,8 @@ from imgpipe.graph.types import FLOAT32, INT16, UINT8, UINT16, DType
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.graph.windows import Correlate
 
-# The loops of kernels/cpu/linear.h number their quotients so, take so many terms, and read pixels so far apart.
+# The loops of kernels/cpu/linear.h have these numbers for their kinds of quotient, take this many terms, and read
+# pixels this far apart.
 _QUOTIENTS = {"div_whole": 1, "div": 2, "div_or_zero": 3}
 _MOST_TERMS = 16
 _DISTANCES = (1, 2, 3, 4)

@@ -40,7 +40,7 @@ ROW_BY_ROW: dict[type, Lowering] = {
     Sweep: sweeps.lower,
 }
 
-# The library has loops that interleave up to so many channels.
+# The library has loops that interleave up to this many channels.
 _MOST_WOVEN = 4
 # In the units of `Node.cost`, for a value that comes from memory or goes there.
 _COST_OF_MOVING = 2

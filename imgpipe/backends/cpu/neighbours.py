@@ -16,7 +16,7 @@ _SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 # As in kernels/cpu/filters.h.
 _PATTERN_BYTES = 128
 _BYTE_VALUES = 256
-# Non-local means take so many rows at once. Each band also compares some patches above itself.
+# Non-local means take this many rows at once. Each band also compares some patches above itself.
 _BAND_ROWS = 38
 _POINTER_BYTES = 8
 

@@ -16,12 +16,12 @@ from imgpipe.machine.tasks import stop_if_interrupted
 _RING_BYTES = 160 << 10
 _FEWEST_ITEMS, _MOST_ITEMS = 512, 32768
 _MOST_RING_BYTES = 16 << 20
-# Tiles are so many columns wide, or a multiple, so that their rows start on cache lines.
+# Tiles are this many columns wide, or a multiple, so that their rows start on cache lines.
 _COLUMN_UNIT = 64
 # In the units of `Node.cost`: less work is not worth another thread, and more would keep Ctrl-C waiting.
 _WORK_A_THREAD, _WORK_A_TILE = 1.5e6, 4e9
 _TILES_A_THREAD = 8
-# A band should have so many rows of its own for each row of context that it computes again.
+# A band should have this many rows of its own for each row of context that it computes again.
 _ROWS_A_CONTEXT_ROW = 8
 # Threads take small tiles several at a time, but come back for more about so often.
 _GRABS_A_THREAD, _MOST_GRABBED = 64, 256
@@ -88,7 +88,7 @@ class Pass:
         return _Tiling(height, self._tile_width, grabbed, count, min(threads, count))
 
     def _bands(self, threads: int, columns: int) -> int:
-        """Gives the number of bands into which the rows are cut, if there are so many `columns` of tiles.
+        """Gives the number of bands into which the rows are cut, if there are this many `columns` of tiles.
 
         Each band makes its first rows of context again, so there are only as many as keep the threads even.
         """

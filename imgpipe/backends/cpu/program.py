@@ -30,7 +30,7 @@ _Kernel = Pass | Spectral | OnArrays
 _MOST_FUSED = 64
 # Rows with fewer values than this are swept as columns, and the other way round.
 _SHORT_ROW = 16
-# One thread sums so many values in about the time that sharing them out would save.
+# One thread sums this many values in about the time that sharing them out would save.
 _SMALL_PLANE = 1 << 20
 
 

@@ -29,7 +29,7 @@ _COUNTING, _RECTANGLE, _SLIDING = 1 / 26, 55, {UINT8: 8, UINT16: 18}
 _BLOCK_ROW, _BLOCK_RUN, _BLOCK_SORTING = 1, 11, 40
 # What one cycle is worth in the units of `Node.cost`.
 _COST_A_CYCLE = 4
-# A block of results has so many rows and columns, the more the larger its window. block_ranks.h knows the widest.
+# A block of results has this many rows and columns, the more the larger its window. block_ranks.h knows the widest.
 _BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 128), (64, 256)
 
 

@@ -34,11 +34,12 @@ _Piece = tuple[int, ...]
 
 # Fewer values than this are not worth another thread.
 _VALUES_A_THREAD = 1 << 18
-# A band, which one thread takes, has about so many values. Lines that lie side by side in memory share its cache lines.
+# A band, which one thread takes, has about this many values. Lines that lie side by side in memory share its
+# cache lines.
 _VALUES_A_BAND, _FEWEST_LINES = 1 << 16, 16
-# A thread takes so many bytes of each layer of spectra at a time.
+# A thread takes this many bytes of each layer of spectra at a time.
 _BYTES_A_PIECE = 1 << 15
-# Values are sorted in a core's first cache, in rows of a few of the widest vectors. Rows of so many pixels fill one.
+# Values are sorted in a core's first cache, in rows of a few of the widest vectors. Rows of this many pixels fill one.
 _SORTED_BYTES, _VECTOR_BYTES, _MOST_VECTORS, _WIDE = 1 << 15, 64, 16, 64
 _SORTED_AS = {"i1": np.dtype(np.int16), "u4": INT64, "u8": INT128}
 

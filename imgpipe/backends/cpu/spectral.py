@@ -11,7 +11,7 @@ from imgpipe.graph.types import FLOAT64, Array, ceil_div, spans
 from imgpipe.graph.windows import WILD_FROM, Correlate
 from imgpipe.machine.tasks import for_each, stop_if_interrupted
 
-# Lines that are transformed on their own go so many values at a time.
+# Lines that are transformed on their own go this many values at a time.
 _VALUES_AT_ONCE = 1 << 17
 # Huge values are divided by this, so that a transform's sums of them do not overflow.
 _ROOM = 2.0**64

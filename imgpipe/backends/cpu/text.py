@@ -10,7 +10,7 @@ from imgpipe.graph.types import INT64, UINT8, Array, ceil_div, spans
 from imgpipe.machine.tasks import core_count
 
 _BYTES_A_BAND, _BANDS_AT_ONCE = 1 << 19, 16
-# No number has more characters, and the kernel may write so many past the end of one.
+# No number has more characters, and the kernel may write this many past the end of one.
 _LONGEST_NUMBER, _SPARE_BYTES = 24, 64
 # The powers of ten by which doubles are multiplied to find their digits.
 _POWERS = range(-292, 325)

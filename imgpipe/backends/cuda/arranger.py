@@ -136,11 +136,11 @@ class _Arranger(Arranger[Kernel]):
         alone = Offer(self._pass(expression), lanes, self._tensor_cores, self, lambda passes: None)
 
         def earlier(passes: list[Filtering[Window]]) -> Filtering[Window] | None:
-            one = self._earlier(passes)
-            if one is None or stencil not in (templates := _TEMPLATES[type(one.filter)]):
+            filtering = self._earlier(passes)
+            if filtering is None or stencil not in (templates := _TEMPLATES[type(filtering.filter)]):
                 return None
             rivals = templates[: templates.index(stencil)]
-            return None if any(rival.propose(alone._replace(last=one)) for rival in rivals) else one
+            return None if any(rival.propose(alone._replace(last=filtering)) for rival in rivals) else filtering
 
         for template in _TEMPLATES[type(expression.head)]:
             if proposal := template.propose(alone._replace(earlier=earlier)):
@@ -183,13 +183,13 @@ class _Arranger(Arranger[Kernel]):
         if not isinstance(node, Map | Window) or len(self.users[node]) > 1 or not _border_is_local(passes):
             return None
         expression = pointwise.gather(node, self.users, self.position)
-        one = self._as_pass(node, expression)
-        if one is None:
+        filtering = self._as_pass(node, expression)
+        if filtering is None:
             return None
-        expressions = [each.epilogue for each in (one, *passes)]
+        expressions = [each.epilogue for each in (filtering, *passes)]
         is_small = sum(len(each.members) for each in expressions) <= pointwise.MOST_OPERATIONS
         is_small &= sum(len(each.operands) for each in expressions) <= pointwise.MOST_OPERANDS
-        return one if is_small and (one.kernels == 1 or one.epilogue.combines) else None
+        return filtering if is_small and (filtering.kernels == 1 or filtering.epilogue.combines) else None
 
     def _as_pass(self, node: Node, expression: Expression) -> Filtering[Window] | None:
         """Gives an expression as a pass, or None. Pointwise work with no filter gets one that only loads an operand."""
@@ -232,9 +232,10 @@ def _border_is_local(passes: list[Filtering[Window]]) -> bool:
     extend = passes[0].extend
     if extend is None or extend.mode == "constant":
         return True
-    bordered = next((index for index, one in enumerate(passes) if index and one.extend), len(passes))
+    bordered = next((index for index, filtering in enumerate(passes) if index and filtering.extend), len(passes))
     for axis, before in ((Y, extend.top), (X, extend.left)):
-        size, reach = passes[0].source.shape[axis], sum(one.filter.reach[axis - Y] for one in passes[:bordered])
+        size = passes[0].source.shape[axis]
+        reach = sum(each.filter.reach[axis - Y] for each in passes[:bordered])
         widest = max(before, extend.shape[axis] - size - before)
         if widest > {"replicate": reach, "wrap": 0}.get(extend.mode, min(reach // 2, size - 1)):
             return False

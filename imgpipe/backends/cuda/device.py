@@ -36,9 +36,9 @@ _MOST_KEPT = 24
 _ALLOCATION_FAILED = 2
 # The number of cudaDevAttrKernelExecTimeout.
 _KERNEL_TIMEOUT = 17
-# A display's watchdog ends a launch after 2 s. Even a small card does so many seconds of one core in a tenth of that.
+# A display's watchdog ends a launch after 2 s. Even a small card does this many seconds of one core in a tenth of that.
 _LONGEST_WATCHED_TASK = 4.0
-# Host arrays of more than so many strips are copied as they are, since pinning memory for them would take longer.
+# Host arrays of more than this many strips are copied as they are, since pinning memory for them would take longer.
 _MOST_PINNED_STRIPS = 4
 _making_program = threading.Lock()
 

@@ -10,7 +10,7 @@ from imgpipe.backends.cuda.launch import Arguments, Launch, carrier
 from imgpipe.graph.types import Y, ceil_div
 
 _THREADS, _MOST_VALUES = 128, 1 << 17
-# With so many, the arguments stay under 4096 bytes.
+# With this many, the arguments stay under 4096 bytes.
 _MOST_OPERANDS, _MOST_WORDS = 16, 256
 
 

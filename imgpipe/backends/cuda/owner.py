@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from imgpipe.backends.cuda.device import Gpu, Slot
     from imgpipe.backends.cuda.program import Program
 
-# Shared memory of more than so many bytes serves one task. It is not kept, and pinning it would not repay.
+# Shared memory of more than this many bytes serves one task. It is not kept, and pinning it would not repay.
 MOST_KEPT_BYTES = 1 << 27
 _MOST_PROGRAMS = 1024
 
@@ -189,6 +189,6 @@ class _Server:
                 self._programs.clear()
             program = self._programs[digest] = self._gpu.loaded(pickle.loads(packed))
         shared = caller.shared(size, self._gpu)
-        with notes.gathered() as found:
+        with notes.gathered() as noted:
             slot.queue(program, [shared[start:stop] for start, stop in spans])
-        return found
+        return noted

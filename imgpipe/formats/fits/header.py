@@ -50,16 +50,16 @@ def with_inherited(own: Any, primary: Any) -> tuple[Any, tuple[str, ...]]:
 
 def axes_of(output: Output) -> dict[int, tuple[str, int]]:
     """Gives our letter and the length of each axis, by its number from 1. A FITS input's axes keep their numbers."""
-    shape, known = output.shape, output.metadata
-    sizes = {"W": shape.width, "H": shape.height, "C": shape.channels, "N": shape.frames, "": 1} | dict(known.axes)
+    shape, metadata = output.shape, output.metadata
+    sizes = {"W": shape.width, "H": shape.height, "C": shape.channels, "N": shape.frames, "": 1} | dict(metadata.axes)
     # An axis that was projected away stays, with one place, so that the others keep their numbers.
-    sizes = dict.fromkeys(known.fits_axes, 1) | sizes
-    in_frames = [sizes[letter] for letter in known.fits_axes if letter not in ("W", "H", "C", "")]
-    if is_in_order(known.fits_axes) and (not in_frames or math.prod(in_frames) == shape.frames):
-        letters = list(known.fits_axes)
+    sizes = dict.fromkeys(metadata.fits_axes, 1) | sizes
+    in_frames = [sizes[letter] for letter in metadata.fits_axes if letter not in ("W", "H", "C", "")]
+    if is_in_order(metadata.fits_axes) and (not in_frames or math.prod(in_frames) == shape.frames):
+        letters = list(metadata.fits_axes)
     else:
         own = layouts.result_layout(output.layout, shape).upper()
-        frames = [name for name, _ in reversed(known.axes)] or ["N"]
+        frames = [name for name, _ in reversed(metadata.axes)] or ["N"]
         letters = [letter for letter in "WH" if letter in own] + (frames if "N" in own else [])
     if "H" not in letters and shape.size > shape.width:
         letters.insert(1, "H")
@@ -77,12 +77,12 @@ def is_in_order(letters: tuple[str, ...]) -> bool:
 
 def carried(output: Output) -> Any:
     """Gives a header of the input's cards that are still true of an output, and notes those that are left out."""
-    known = output.metadata
+    metadata = output.metadata
     new_axes = tuple(letter for letter, _ in axes_of(output).values())
-    provenance = known.provenance
+    provenance = metadata.provenance
     if provenance.channels is not None:
         provenance = provenance._replace(channels=tuple(provenance.channels))
-    text, lost = _true_cards(known.fits, provenance, known.fits_axes, new_axes, known.is_stack_of_files)
+    text, lost = _true_cards(metadata.fits, provenance, metadata.fits_axes, new_axes, metadata.is_stack_of_files)
     if lost:
         note("lost cards", f"left out the cards {listed(lost)}, which may not be true of the result; set them anew")
     return library("astropy.io.fits", "FITS").Header.fromstring(text)

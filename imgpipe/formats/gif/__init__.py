@@ -44,8 +44,8 @@ class Gif(WholePicture):
         plays = 1 if repeats is None else repeats and repeats + 1
         colours = pixels if is_opaque or pixels[..., 3].min() < 255 else pixels[..., :3]
         is_grey = colours.shape[-1] > 1 and all(map(are_greys, _palettes(blocks)))
-        known = Metadata(durations=durations, plays=plays, had_palette=len(pixels) == 1)
-        return upright(as_grey(colours) if is_grey else colours, known, {}), length
+        metadata = Metadata(durations=durations, plays=plays, had_palette=len(pixels) == 1)
+        return upright(as_grey(colours) if is_grey else colours, metadata, {}), length
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         if picture.pixels.shape[0] == picture.pixels.shape[3] == 1:  # its values stay its numbers

@@ -20,20 +20,20 @@ _HAS_PALETTE = 0x80
 _SHORTEST_DELAY, _LONGEST_DELAY = 2, 65535
 
 
-def write_gif(pixels: Array, known: Metadata, threads: int) -> bytes:
+def write_gif(pixels: Array, metadata: Metadata, threads: int) -> bytes:
     """Gives the file for (N, H, W, C) of uint8. A frame with up to 256 colours is exact, and others are reduced."""
-    if known.palette:
-        pixels = palette_bytes(known.palette)[:, :3].take(pixels[..., 0], 0, mode="clip")
+    if metadata.palette:
+        pixels = palette_bytes(metadata.palette)[:, :3].take(pixels[..., 0], 0, mode="clip")
     count, height, width, channels = pixels.shape
     has_alpha = channels in (2, 4)
     if has_alpha and ((pixels[..., -1] + np.uint8(1)) > 1).any():
         note("gif alpha", "a GIF's pixels are either clear or opaque, so alpha was rounded; write .png or .webp")
     pieces = [b"GIF89a", struct.pack("<HHBxx", width, height, 0x70)]
-    if count > 1 and known.plays != 1:
-        pieces.append(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", min(max(known.plays - 1, 0), 65535)))
+    if count > 1 and metadata.plays != 1:
+        pieces.append(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", min(max(metadata.plays - 1, 0), 65535)))
     # Where nothing is clear, a frame need only hold the box in which it differs from the one before.
     befores = [None, *([None] * (count - 1) if has_alpha else pixels[:-1])]
-    frames = list(zip(pixels, befores, _delays(known.durations) if count > 1 else [0], strict=True))
+    frames = list(zip(pixels, befores, _delays(metadata.durations) if count > 1 else [0], strict=True))
     pieces += each_result(functools.partial(_frame, has_alpha=has_alpha), frames, threads)
     return b"".join([*pieces, b";"])
 
@@ -74,7 +74,7 @@ def _frame(given: tuple[Array, Array | None, int], has_alpha: bool) -> bytes:
 
 
 def _indexed(colours: Array, most: int) -> tuple[Array, Array]:
-    """Gives the palette number of each of these (count, 3) colours, and the palette of at `most` so many."""
+    """Gives the palette number of each of these (count, 3) colours, and a palette of at most `most`."""
     from PIL import Image
 
     if not len(colours):

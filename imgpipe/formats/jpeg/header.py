@@ -67,11 +67,11 @@ def header_of(data: memoryview, markers: list[tuple[int, int]]) -> tuple[Header,
 @functools.lru_cache(maxsize=8)
 def _parsed(sizeless: bytes, bits: int) -> tuple[Header, list[notes.Note]]:
     """Parses a header whose size has been set to 1x1. It also gives the notes, which each such file has to repeat."""
-    with notes.gathered() as found, opened(memoryview(sizeless)) as image:
+    with notes.gathered() as noted, opened(memoryview(sizeless)) as image:
         info, is_cmyk = image.info, image.mode == "CMYK"
         if "mp" in info:
             _note_further_pictures(image)
-        known = Metadata(
+        metadata = Metadata(
             icc=None if is_cmyk else info.get("icc_profile"),
             dpi=info.get("dpi"),
             iptc=info.get("photoshop", {}).get(photoshop.IPTC),
@@ -79,7 +79,7 @@ def _parsed(sizeless: bytes, bits: int) -> tuple[Header, list[notes.Note]]:
             uncarried=("extended XMP",) if b"HasExtendedXMP" in info.get("xmp", b"") else (),
             coding=_coding(image),
         )
-        shown = pillow.described(np.empty((1, 1, 1, 1), np.uint8), known, info)
+        shown = pillow.described(np.empty((1, 1, 1, 1), np.uint8), metadata, info)
         header = Header(
             bits,
             image.layers,
@@ -90,7 +90,7 @@ def _parsed(sizeless: bytes, bits: int) -> tuple[Header, list[notes.Note]]:
             stores_rgb=image.layers == 3 and (info.get("adobe_transform") == 0 or image.layer[0][0] == ord("R")),
             units=_units(image),
         )
-    return header, found
+    return header, noted
 
 
 def opened(data: memoryview) -> Any:

@@ -69,23 +69,23 @@ def packed(kind: int, content: bytes) -> bytes:
     return struct.pack(">BBH", 0xFF, kind, 2 + len(content)) + content
 
 
-def descriptions(known: Metadata) -> dict[str, bytes]:
+def descriptions(metadata: Metadata) -> dict[str, bytes]:
     """Gives the segments for EXIF, XMP and IPTC by name, less any whose content is too long for a segment."""
     contents = {
-        "exif": known.exif and (_APP1, b"Exif\0\0" + known.exif),
-        "xmp": known.xmp and (_APP1, b"http://ns.adobe.com/xap/1.0/\0" + known.xmp),
-        "iptc": known.iptc and (_APP13, photoshop.START + photoshop.wrapped(known.iptc)),
+        "exif": metadata.exif and (_APP1, b"Exif\0\0" + metadata.exif),
+        "xmp": metadata.xmp and (_APP1, b"http://ns.adobe.com/xap/1.0/\0" + metadata.xmp),
+        "iptc": metadata.iptc and (_APP13, photoshop.START + photoshop.wrapped(metadata.iptc)),
     }
     return {name: packed(*each) for name, each in contents.items() if each and len(each[1]) <= _LONGEST}
 
 
-def with_metadata(known: Metadata, start: memoryview, *rest: bytes | memoryview) -> bytes:
+def with_metadata(metadata: Metadata, start: memoryview, *rest: bytes | memoryview) -> bytes:
     """Joins the pieces that an encoder gave into a file, with the metadata in place of its JFIF segment."""
-    density = (1, *(max(round(dpi), 1) for dpi in known.dpi)) if known.dpi else (0, 1, 1)
-    jfif, icc = packed(_APP0, b"JFIF\0\1\1" + struct.pack(">BHHxx", *density)), known.icc or b""
+    density = (1, *(max(round(dpi), 1) for dpi in metadata.dpi)) if metadata.dpi else (0, 1, 1)
+    jfif, icc = packed(_APP0, b"JFIF\0\1\1" + struct.pack(">BHHxx", *density)), metadata.icc or b""
     chunks = [icc[at : at + _PROFILE_CHUNK] for at in range(0, len(icc), _PROFILE_CHUNK)]
     profile = [
         packed(_APP2, b"ICC_PROFILE\0" + bytes([number, len(chunks)]) + chunk) for number, chunk in enumerate(chunks, 1)
     ]
     tables = next(at for kind, at in markers(start) if kind != _APP0)
-    return b"".join([START_OF_IMAGE, jfif, *descriptions(known).values(), *profile, start[tables:], *rest])
+    return b"".join([START_OF_IMAGE, jfif, *descriptions(metadata).values(), *profile, start[tables:], *rest])

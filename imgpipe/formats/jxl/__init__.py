@@ -69,7 +69,7 @@ class JpegXl(WholePicture):
     def encode(self, picture: Picture, output: Output) -> bytes:
         import imagecodecs
 
-        frame, known, quality = picture.pixels[0], picture.metadata, output.options.quality
+        frame, metadata, quality = picture.pixels[0], picture.metadata, output.options.quality
         options: dict[str, Any] = {
             "lossless": quality is None,
             "effort": _EFFORT,
@@ -84,13 +84,13 @@ class JpegXl(WholePicture):
         coded = imagecodecs.jpegxl_encode(frame[None], quality, photometric=model, **options)
         found = list(boxes(memoryview(coded)))
         stream = bytes(dict(found).get(b"jxlc") or _joined_stream(memoryview(coded)))
-        tone_mapping = (not quality and known.tone_mapping) or jxl_header.usual_tone_mapping(stated[1])
+        tone_mapping = (not quality and metadata.tone_mapping) or jxl_header.usual_tone_mapping(stated[1])
         return b"".join(
             [
                 *(box(kind, bytes(content)) for kind, content in found if kind not in (b"jxlc", b"jxlp")),
                 box(b"jxlc", jxl_header.with_colours(stream, stated, tone_mapping)),
-                box(b"Exif", bytes(4) + known.exif) if known.exif else b"",
-                box(b"xml ", known.xmp) if known.xmp else b"",
+                box(b"Exif", bytes(4) + metadata.exif) if metadata.exif else b"",
+                box(b"xml ", metadata.xmp) if metadata.xmp else b"",
             ]
         )
 

@@ -112,15 +112,15 @@ def _imod_flags(header: Any) -> Array | None:
 
 def _header(output: Output, dtype: DType) -> tuple[Any, bytes]:
     """Gives the header and the extended header."""
-    known, shape, fresh = output.metadata, output.shape, _mrcfile("mrcobject").MrcObject()
+    metadata, shape, fresh = output.metadata, output.shape, _mrcfile("mrcobject").MrcObject()
     fresh._create_default_attributes()
-    header, extension = fresh.header, known.mrc[_HEADER_BYTES:]
+    header, extension = fresh.header, metadata.mrc[_HEADER_BYTES:]
     header.label[0], header.nlabl = b"", 0  # it has the time of day
-    old = _parsed(known.mrc) if known.mrc else None
+    old = _parsed(metadata.mrc) if metadata.mrc else None
     if old is not None:
         for name in set(header.dtype.names) - {"map", "machst", "nversion"}:
             header[name] = old[name]
-        if extension and not _extension_is_true(old, known):
+        if extension and not _extension_is_true(old, metadata):
             note(
                 "lost extension",
                 "left out the MRC's extended header, which may not be true of the result; keep the input",
@@ -132,38 +132,38 @@ def _header(output: Output, dtype: DType) -> tuple[Any, bytes]:
     if dtype == np.int8 and (flags := _imod_flags(header)) is not None:
         flags |= _SIGNED_BYTES
     header.ispg = _space_group(output, old)
-    mrc_cell.place(header, old, known)
+    mrc_cell.place(header, old, metadata)
     return header, extension
 
 
-def _is_series_of_volumes(known: Metadata) -> bool:
-    return [name for name, size in known.axes if size > 1] in (["t", "z"], ["q", "z"])
+def _is_series_of_volumes(metadata: Metadata) -> bool:
+    return [name for name, size in metadata.axes if size > 1] in (["t", "z"], ["q", "z"])
 
 
 def _space_group(output: Output, old: Any) -> int:
     """Says whether the sections are pictures, a volume or several volumes. A crystal keeps its symmetry."""
-    known = output.metadata
+    metadata = output.metadata
     symmetry = max(int(old.ispg) % mrc_cell.VOLUME_STACK, 1) if old is not None else 1
-    if _is_series_of_volumes(known):
+    if _is_series_of_volumes(metadata):
         return mrc_cell.VOLUME_STACK + symmetry
     if symmetry > 1 and output.ext != "mrcs":
         return symmetry
-    depth = dict(known.axes).get("z", 1) if known.axes else output.shape.frames
-    were_pictures = old is not None and old.ispg == mrc_cell.PICTURES and not known.axes
+    depth = dict(metadata.axes).get("z", 1) if metadata.axes else output.shape.frames
+    were_pictures = old is not None and old.ispg == mrc_cell.PICTURES and not metadata.axes
     is_volume = 1 < depth == output.shape.frames and output.ext != "mrcs" and not were_pictures
     return symmetry if is_volume else mrc_cell.PICTURES
 
 
-def _extension_is_true(old: Any, known: Metadata) -> bool:
+def _extension_is_true(old: Any, metadata: Metadata) -> bool:
     """Tells whether the input's extended header still holds for the result.
 
     It has a crystal's symmetry, or else records for each section that count in the input's pixels.
     """
-    provenance = known.provenance
+    provenance = metadata.provenance
     if mrc_cell.is_crystal(old):
         return not mrc_cell.is_mirrored_or_turned(provenance)
     is_little_endian = old.dtype["mode"].byteorder != ">"
-    return provenance.pixels_stay and provenance.frames_stay and not known.is_stack_of_files and is_little_endian
+    return provenance.pixels_stay and provenance.frames_stay and not metadata.is_stack_of_files and is_little_endian
 
 
 class _Sections(Writer):

@@ -59,10 +59,10 @@ def _moves(provenance: Provenance) -> dict[str, tuple[float, float]]:
     }
 
 
-def place(header: Any, old: Any, known: Metadata) -> None:
+def place(header: Any, old: Any, metadata: Metadata) -> None:
     """Sets the cell and origin of a `header` that has its sizes, and is otherwise a copy of any `old` one."""
-    spacings = dict(known.steps)
-    depth = dict(known.axes).get("z", int(header.nz)) if header.ispg else 1
+    spacings = dict(metadata.steps)
+    depth = dict(metadata.axes).get("z", int(header.nz)) if header.ispg else 1
     for (axis, own), count in zip(_map_axes(header).items(), (int(header.nx), int(header.ny), depth), strict=True):
         spacing = spacings.get(axis, spacings.get("x") if axis == "z" and old is not None else None)
         size = spacing.length_in(ANGSTROM) if spacing else 0
@@ -74,8 +74,8 @@ def place(header: Any, old: Any, known: Metadata) -> None:
             note("lost cell", "the MRC's cell is no whole number of the new voxels, so it has changed; set it anew")
         header[f"m{own}"], header.cella[own] = count, count * size
     if old is not None:
-        _move_origin(header, old, known.provenance)
-        _drop_symmetry(header, known.provenance)
+        _move_origin(header, old, metadata.provenance)
+        _drop_symmetry(header, metadata.provenance)
 
 
 def _has_own_cell(header: Any) -> bool:

@@ -30,7 +30,7 @@ def layout_of(found: Geometry) -> str:
 
 
 def geometry(options: ReadOptions, frames: int = 1) -> Geometry:
-    """Gives where the values of so many frames lie, by the options. A packed frame counts as one row of bytes."""
+    """Gives where the values of this many `frames` lie, by the options. A packed frame counts as one row of bytes."""
     assert options.size is not None
     if packed := packing(options):
         lines = build.checked(Shape(frames, width=sheets.frame_bytes(packed, options.pitch)))

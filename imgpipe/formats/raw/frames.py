@@ -63,7 +63,7 @@ class ArrivingFrames(Reader):
         return held
 
     def _ended(self, frames: int, stray: int) -> None:
-        """Checks the end of a stream that had so many whole frames and then `stray` bytes.
+        """Checks the end of a stream that had this many whole frames and then `stray` bytes.
 
         A bad end is raised at once, unless the stream's length was not stated and it has whole frames. Those are then
         kept, and the error waits in `trouble`.

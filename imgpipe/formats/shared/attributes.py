@@ -46,11 +46,11 @@ def _is_flat(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(each, int | float) for each in value)
 
 
-def to_write(known: Metadata, nodata: float | None, dtype: DType) -> dict[str, Any]:
+def to_write(metadata: Metadata, nodata: float | None, dtype: DType) -> dict[str, Any]:
     """Gives an output's attributes, with its own nodata value under each name that the input had for that."""
-    found = dict(known.attributes) | ({_CONTENT: _CLASSES} if known.has_classes else {})
-    if len(set(known.scaling)) == 1:
-        found = dict(zip(("scale_factor", "add_offset"), known.scaling[0], strict=True)) | found
+    found = dict(metadata.attributes) | ({_CONTENT: _CLASSES} if metadata.has_classes else {})
+    if len(set(metadata.scaling)) == 1:
+        found = dict(zip(("scale_factor", "add_offset"), metadata.scaling[0], strict=True)) | found
     names = [FILL, _MISSING] if _numbers(found.get(_MISSING)) else [FILL]
     if _MISSING in names:
         del found[_MISSING]

@@ -36,13 +36,13 @@ _SIGNS_OF_CLASSES = ("CategoryNames", "ColorTable", "GDALRasterAttributeTable[@t
 def with_files(source: Input, files: Beside, origin: Origin, options: ReadOptions) -> Input:
     """Adds what these files say. As in GDAL, an .aux.xml counts before the picture's own tags, and the rest after."""
     found = _described(source, files)
-    known = found.metadata
-    has_new_nodata = repr(known.nodata) != repr(source.metadata.nodata)
-    is_tiff_map = source.format is tiff.FORMAT and bool(known.geo or has_new_nodata) and options.palette is None
-    if known.had_palette and (is_tiff_map or has_new_nodata):  # nodata is one of the palette's numbers
+    metadata = found.metadata
+    has_new_nodata = repr(metadata.nodata) != repr(source.metadata.nodata)
+    is_tiff_map = source.format is tiff.FORMAT and bool(metadata.geo or has_new_nodata) and options.palette is None
+    if metadata.had_palette and (is_tiff_map or has_new_nodata):  # nodata is one of the palette's numbers
         origin.file(limits.FRAME_VALUES).stream.seek(0)
         numbers = _described(source.format.open(origin, options._replace(palette="index")), files)
-        colours = found._replace(mask=numbers.validity(), metadata=known._replace(nodata=None, has_mask=True))
+        colours = found._replace(mask=numbers.validity(), metadata=metadata._replace(nodata=None, has_mask=True))
         found = numbers if is_tiff_map else colours
     return _masked(found, files.mask, origin.resources) if files.mask and found.mask is None else found
 
@@ -101,14 +101,14 @@ def _with_bands(source: Input, root: ElementTree.Element) -> Input:
         if (text := band.findtext(element))
     ]
     replaced = {(item.band, dict(item.marks)["role"]) for item in items}
-    known = source.metadata
-    own = [item for item in known.band_items if (item.band, dict(item.marks).get("role")) not in replaced]
+    metadata = source.metadata
+    own = [item for item in metadata.band_items if (item.band, dict(item.marks).get("role")) not in replaced]
     unread = [f"{words} in .aux.xml" for name, words in _UNREAD.items() if root.find(f"*/{name}") is not None]
-    known = known._replace(band_items=(*own, *items), uncarried=(*known.uncarried, *unread))
+    metadata = metadata._replace(band_items=(*own, *items), uncarried=(*metadata.uncarried, *unread))
     if len(bands) == source.shape.channels == 1 and is_integer(source.values.dtype) and _says_classes(bands[0]):
-        known = known._replace(has_classes=not known.had_palette)
+        metadata = metadata._replace(has_classes=not metadata.had_palette)
     stated = {number: _nodata(each) for number, band in bands.items() for each in band.findall("NoDataValue")}
-    return _with_nodata(source, known, stated)
+    return _with_nodata(source, metadata, stated)
 
 
 def _says_classes(band: ElementTree.Element) -> bool:
@@ -126,18 +126,18 @@ def _nodata(element: ElementTree.Element) -> float:
     return int(text) if re.fullmatch(r"-?\d{1,20}", text) else float(text)
 
 
-def _with_nodata(source: Input, known: Metadata, stated: dict[int, float]) -> Input:
-    """Gives the input with the `known` metadata and the nodata value `stated` for each band.
+def _with_nodata(source: Input, metadata: Metadata, stated: dict[int, float]) -> Input:
+    """Gives the input with this `metadata` and the nodata value `stated` for each band.
 
     Bands that differ in their nodata values get a mask.
     """
     if not stated or source.mask is not None:
-        return source._replace(metadata=known)
-    markers = [stated.get(band, known.nodata) for band in range(source.shape.channels - source.has_alpha)]
-    known = known._replace(nodata=next(iter(stated.values())))
+        return source._replace(metadata=metadata)
+    markers = [stated.get(band, metadata.nodata) for band in range(source.shape.channels - source.has_alpha)]
+    metadata = metadata._replace(nodata=next(iter(stated.values())))
     if len({repr(marker if marker is None else float(marker)) for marker in markers}) == 1:
-        return source._replace(metadata=known)
-    return source._replace(metadata=known, mask=_MaskOfBands(source.values, markers))
+        return source._replace(metadata=metadata)
+    return source._replace(metadata=metadata, mask=_MaskOfBands(source.values, markers))
 
 
 class _MaskOfBands(Derived):

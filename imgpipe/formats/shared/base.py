@@ -546,7 +546,7 @@ def objection(
 
 
 def way_without_alpha(channels: tuple[int, ...]) -> str:
-    """Advises on losing alpha for a format with so many `channels`."""
+    """Advises on losing alpha for a format with this many `channels`."""
     flattening = "rgb" if 3 in channels else "rgb | gray"
     return f"end with {flattening} (lays it over white), or add --alpha drop (bares the hidden colours)"
 

@@ -17,10 +17,10 @@ def _can_be_centred(source: Input) -> bool:
 
 def _is_plain_picture(source: Input) -> bool:
     """Tells whether a file is ordinary grey or RGB of 8 or 16 bits, which looks the same with more channels or bits."""
-    known = source.metadata
+    metadata = source.metadata
     has_bands = source.has_bands and _colours(source) > 1
-    has_other_meaning = has_bands or known.has_classes or known.palette or known.scaling or known.maximum
-    has_holes = source.mask or known.nodata is not None
+    has_other_meaning = has_bands or metadata.has_classes or metadata.palette or metadata.scaling or metadata.maximum
+    has_holes = source.mask or metadata.nodata is not None
     is_plain = source.format.picture and _can_be_centred(source) and not (has_other_meaning or has_holes)
     return is_plain and source.type.name in ("uint8", "uint16") and _colours(source) in (1, 3)
 
@@ -41,8 +41,8 @@ def of_one_kind(files: list[Input]) -> list[Input]:
         if (_colours(file), file.has_alpha) == (colours, has_alpha):
             return file
         values = _WithMoreChannels(file.values, _colours(file), colours, has_alpha=has_alpha)
-        known = file.metadata._replace(rgb_channels=0, coding=file.metadata.coding._replace(is_one_bit=False))
-        return file._replace(values=values, has_alpha=has_alpha, has_bands=False, layout="nhwc", metadata=known)
+        metadata = file.metadata._replace(rgb_channels=0, coding=file.metadata.coding._replace(is_one_bit=False))
+        return file._replace(values=values, has_alpha=has_alpha, has_bands=False, layout="nhwc", metadata=metadata)
 
     return [alike(file) for file in files]
 

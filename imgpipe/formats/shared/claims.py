@@ -23,58 +23,58 @@ _LARGEST_RATE_TERM = 1 << 12
 _SAME_FOR_ALL_FRAMES = ("icc", "colour_chunks", "palette", "maximum", "nodata", "dpi", "exif", "xmp", "iptc", "texts")
 
 
-def still_true(known: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
+def still_true(metadata: Metadata, provenance: Provenance, axes: tuple[tuple[str, int], ...]) -> Metadata:
     """Gives the metadata that is true of a result whose frames run along `axes`. `outdated` names what is left out."""
     provenance = provenance.of_frames() if provenance.placement.tiles else provenance
-    known = known._replace(provenance=provenance, axes=axes, has_classes=provenance.has_classes)
+    metadata = metadata._replace(provenance=provenance, axes=axes, has_classes=provenance.has_classes)
     if provenance.is_untouched:
-        return known
+        return metadata
     for hold in (_positions, _times, _channels, _palette, _scaling, _band_items, _attributes):
-        known = hold(known, provenance)
-    return known
+        metadata = hold(metadata, provenance)
+    return metadata
 
 
-def may_differ_by_frame(known: Metadata, carried: Sequence[str]) -> bool:
+def may_differ_by_frame(metadata: Metadata, carried: Sequence[str]) -> bool:
     """Tells whether files that carry these fields of one frame's metadata might say something else of another."""
-    return any(getattr(known, name) for name in carried if name not in _SAME_FOR_ALL_FRAMES)
+    return any(getattr(metadata, name) for name in carried if name not in _SAME_FOR_ALL_FRAMES)
 
 
-def _without(known: Metadata, *fields: str) -> Metadata:
+def _without(metadata: Metadata, *fields: str) -> Metadata:
     """Blanks these fields, and adds to `outdated` those that a user would miss."""
-    words = tuple(words for name, words in known.described().items() if name in fields)
+    words = tuple(words for name, words in metadata.described().items() if name in fields)
     blank = {name: Metadata._field_defaults[name] for name in fields}
-    return known._replace(**blank, outdated=known.outdated + words)
+    return metadata._replace(**blank, outdated=metadata.outdated + words)
 
 
-def _positions(known: Metadata, provenance: Provenance) -> Metadata:
+def _positions(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Updates the pixel size, resolution, origin and place on the map, or drops those that the stages do not keep."""
     placement = provenance.placement
     if Keeps.STEPS not in provenance.kept:
-        return _without(known, "steps", "origin", "dpi", "geo")
+        return _without(metadata, "steps", "origin", "dpi", "geo")
     if Keeps.PLACES not in provenance.kept:
-        known = _without(known, "origin", "geo")._replace(states_origin=False)
-    moved = known if placement == Placement() else _moved(known, placement)
+        metadata = _without(metadata, "origin", "geo")._replace(states_origin=False)
+    moved = metadata if placement == Placement() else _moved(metadata, placement)
     return moved if Keeps.PLACES in provenance.kept else moved._replace(origin=())
 
 
-def _moved(known: Metadata, placement: Placement) -> Metadata:
+def _moved(metadata: Metadata, placement: Placement) -> Metadata:
     """Updates the pixel size, resolution and origin for pixels that have moved as `placement` says."""
     if (reslicing := placement.resliced) is not None:
-        known = _without(_moved(known, reslicing.before), "dpi")._replace(dimensions=())
-        known = _slanted(known, ("x", "y", reslicing.axis or "z"), np.reshape(reslicing.linear, (3, 3)))
+        metadata = _without(_moved(metadata, reslicing.before), "dpi")._replace(dimensions=())
+        metadata = _slanted(metadata, ("x", "y", reslicing.axis or "z"), np.reshape(reslicing.linear, (3, 3)))
     if not placement.is_aligned:
-        known = _slanted(known, ("x", "y"), placement.matrix[:2, :2])
+        metadata = _slanted(metadata, ("x", "y"), placement.matrix[:2, :2])
         placement = placement._replace(affine=IN_PLACE)
-        return _aligned(known, placement)._replace(origin=())
-    return _aligned(known, placement)
+        return _aligned(metadata, placement)._replace(origin=())
+    return _aligned(metadata, placement)
 
 
-def _slanted(known: Metadata, axes: tuple[str, ...], linear: Array) -> Metadata:
+def _slanted(metadata: Metadata, axes: tuple[str, ...], linear: Array) -> Metadata:
     """Updates the pixel size and the resolution after a move that mixes these axes, such as a rotation.
 
     The matrix `linear` takes a move of one new pixel along each axis to the move in old pixels. The origin is dropped.
     """
-    old, spacings = dict(known.steps), {axis: step for axis, step in known.steps if axis not in axes}
+    old, spacings = dict(metadata.steps), {axis: step for axis, step in metadata.steps if axis not in axes}
     # Lengths in other units, and times, cannot be added up.
     kinds = [(old[axis].unit, axis == "t") if axis in old else None for axis in axes]
     lengths = _lengths(linear, [old[axis].size if axis in old else 1 for axis in axes])
@@ -83,11 +83,13 @@ def _slanted(known: Metadata, axes: tuple[str, ...], linear: Array) -> Metadata:
         if length and kind and not others and kind[1] == (axis == "t"):
             spacings[axis] = Spacing(length, kind[0])
     outdated = ["pixel size"] if len(spacings) < len(old) else []
-    if known.dpi:
-        across, down = _lengths(linear, [1 / each for each in known.dpi]) if all(known.dpi) else (0, 0)
-        known = known._replace(dpi=(1 / across, 1 / down) if across and down else None)
-    known = _without(known, "origin")
-    return known._replace(steps=tuple(spacings.items()), states_origin=False, outdated=known.outdated + tuple(outdated))
+    if metadata.dpi:
+        across, down = _lengths(linear, [1 / each for each in metadata.dpi]) if all(metadata.dpi) else (0, 0)
+        metadata = metadata._replace(dpi=(1 / across, 1 / down) if across and down else None)
+    metadata = _without(metadata, "origin")
+    return metadata._replace(
+        steps=tuple(spacings.items()), states_origin=False, outdated=metadata.outdated + tuple(outdated)
+    )
 
 
 def _lengths(linear: Array, sizes: list[float]) -> list[float]:
@@ -103,9 +105,9 @@ def _lengths(linear: Array, sizes: list[float]) -> list[float]:
     return [float(f"{length:.12g}") if is_square else 0 for length in lengths]
 
 
-def _aligned(known: Metadata, placement: Placement) -> Metadata:
+def _aligned(metadata: Metadata, placement: Placement) -> Metadata:
     """Updates the pixel size, resolution, origin and names of axes after a move that keeps to the axes."""
-    moves, old_spacings, old_origin = _moves(placement), dict(known.steps), dict(known.origin)
+    moves, old_spacings, old_origin = _moves(placement), dict(metadata.steps), dict(metadata.origin)
     spacings, origin = {}, {}
     for axis, (old_axis, factor, shift) in moves.items():
         if (old := old_spacings.get(old_axis)) is not None:
@@ -115,16 +117,16 @@ def _aligned(known: Metadata, placement: Placement) -> Metadata:
     outdated = [f"step along {axis.upper()}" for axis in old_spacings if _is_uneven(placement, axis)]
     if any(axis not in origin for axis in spacings):
         origin = {}
-        outdated += ["position"] if known.states_origin else []
-    old_dpi = dict(zip("xy", known.dpi or (0, 0), strict=True))
+        outdated += ["position"] if metadata.states_origin else []
+    old_dpi = dict(zip("xy", metadata.dpi or (0, 0), strict=True))
     across, down = (old_dpi[moves[axis][0]] / abs(moves[axis][1]) for axis in "xy")
     turned = {"H": "W", "W": "H"} if placement.is_turned else {}
-    return known._replace(
+    return metadata._replace(
         steps=tuple(spacings.items()),
         origin=tuple(origin.items()),
-        dpi=known.dpi and (across, down),
-        dimensions=tuple((turned.get(axis, axis), name) for axis, name in known.dimensions),
-        outdated=known.outdated + tuple(outdated),
+        dpi=metadata.dpi and (across, down),
+        dimensions=tuple((turned.get(axis, axis), name) for axis, name in metadata.dimensions),
+        outdated=metadata.outdated + tuple(outdated),
     )
 
 
@@ -154,18 +156,18 @@ def _is_uneven(placement: Placement, axis: str) -> bool:
     return axis in ("z", "t") and isinstance(_frames_along(placement, axis), tuple)
 
 
-def _times(known: Metadata, provenance: Provenance) -> Metadata:
+def _times(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Updates the durations of an animation's frames, and the tags of a video."""
-    if not (known.durations or known.video):
-        return known
+    if not (metadata.durations or metadata.video):
+        return metadata
     placement = provenance.placement
-    frames = dict(placement.picks).get("", range(len(known.durations)))
-    video = tuple(_video_tag(tag, placement) for tag in known.video)
-    if known.durations and isinstance(frames, range | Spaced) and _changes_pace(frames):
+    frames = dict(placement.picks).get("", range(len(metadata.durations)))
+    video = tuple(_video_tag(tag, placement) for tag in metadata.video)
+    if metadata.durations and isinstance(frames, range | Spaced) and _changes_pace(frames):
         from imgpipe.formats.shared.timing import respaced
 
-        return known._replace(durations=respaced(known.durations, frames, provenance.after.frames), video=video)
-    return known._replace(durations=_picked(known.durations, frames), video=video)
+        return metadata._replace(durations=respaced(metadata.durations, frames, provenance.after.frames), video=video)
+    return metadata._replace(durations=_picked(metadata.durations, frames), video=video)
 
 
 def _changes_pace(frames: range | Spaced) -> bool:
@@ -198,24 +200,24 @@ def _video_tag(tag: str, placement: Placement) -> str:
     return "I?" if tag in ("It", "Ib") and not keeps_fields else tag
 
 
-def _channels(known: Metadata, provenance: Provenance) -> Metadata:
+def _channels(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Updates the names, colours and display windows of the channels.
 
     They are those of a stack's C axis, or else of the channels that its pixels hold.
     """
-    if known.channel_windows and Keeps.SCALE not in provenance.kept:
-        known = _without(known, "channel_windows")
-    fields = [name for name in ("channel_names", "channel_colours", "channel_windows") if getattr(known, name)]
+    if metadata.channel_windows and Keeps.SCALE not in provenance.kept:
+        metadata = _without(metadata, "channel_windows")
+    fields = [name for name in ("channel_names", "channel_colours", "channel_windows") if getattr(metadata, name)]
     if not fields:
-        return known
+        return metadata
     picks = dict(provenance.placement.picks)
-    are_new = provenance.channels is None and dict(known.axes).get("c", 1) == 1
+    are_new = provenance.channels is None and dict(metadata.axes).get("c", 1) == 1
     if are_new or picks.get("c", ()) is None:
-        return _without(known, *fields)
+        return _without(metadata, *fields)
     if "c" not in picks:
-        return known
-    picked: dict[str, Any] = {name: _picked(getattr(known, name), picks["c"]) for name in fields}
-    return known._replace(**picked)
+        return metadata
+    picked: dict[str, Any] = {name: _picked(getattr(metadata, name), picks["c"]) for name in fields}
+    return metadata._replace(**picked)
 
 
 def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -> tuple[_Entry, ...]:
@@ -225,31 +227,35 @@ def _picked(entries: tuple[_Entry, ...], picks: Sequence[int] | Spaced | None) -
     return tuple(entries[index] for index in picks) if entries and picks and max(picks) < len(entries) else ()
 
 
-def _palette(known: Metadata, provenance: Provenance) -> Metadata:
+def _palette(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Drops the palette unless the stages keep the values as they were."""
-    return known if not known.palette or Keeps.VALUES in provenance.kept else _without(known, "palette")
+    return metadata if not metadata.palette or Keeps.VALUES in provenance.kept else _without(metadata, "palette")
 
 
-def _scaling(known: Metadata, provenance: Provenance) -> Metadata:
+def _scaling(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Moves each band's scale and offset with the band, or drops them if they no longer apply to its values."""
     if Keeps.SCALE not in provenance.kept or provenance.channels is None:
-        return known._replace(scaling=())
-    return known._replace(scaling=_picked(known.scaling, provenance.channels)) if len(known.scaling) > 1 else known
+        return metadata._replace(scaling=())
+    return (
+        metadata._replace(scaling=_picked(metadata.scaling, provenance.channels))
+        if len(metadata.scaling) > 1
+        else metadata
+    )
 
 
-def _band_items(known: Metadata, provenance: Provenance) -> Metadata:
+def _band_items(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Moves each of GDAL's items with its band, and drops those that may no longer be true."""
-    if not known.band_items:
-        return known
+    if not metadata.band_items:
+        return metadata
     from imgpipe.formats.shared.vocabulary import is_spent, is_true
 
-    is_scaled = any(dict(item.marks).get("role") in ("scale", "offset") for item in known.band_items)
+    is_scaled = any(dict(item.marks).get("role") in ("scale", "offset") for item in metadata.band_items)
     places: dict[int | None, list[int | None]] = {None: [None]}
     for place, band in enumerate(provenance.channels or ()):
         places.setdefault(band, []).append(place)
     kept: list[BandItem] = []
     outdated: dict[str, None] = {}
-    for item in known.band_items:
+    for item in metadata.band_items:
         marks = dict(item.marks)
         name = _NAMES_OF_ROLES.get(marks.get("role", ""), marks.get("name", ""))
         if item.band not in places and provenance.channels is not None:
@@ -260,20 +266,20 @@ def _band_items(known: Metadata, provenance: Provenance) -> Metadata:
             kept += [item._replace(band=place) for place in places[item.band]]
         elif marks.get("role") != "colorinterp":
             outdated[f"GDAL item {marks.get('name', '')}"] = None
-    return known._replace(band_items=tuple(kept), outdated=known.outdated + tuple(outdated))
+    return metadata._replace(band_items=tuple(kept), outdated=metadata.outdated + tuple(outdated))
 
 
 _NAMES_OF_ROLES = {"scale": "scale_factor", "offset": "add_offset", "unittype": "units"}
 
 
-def _attributes(known: Metadata, provenance: Provenance) -> Metadata:
+def _attributes(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Drops the attributes of an HDF5 or Zarr array that may no longer be true."""
-    if not known.attributes:
-        return known
+    if not metadata.attributes:
+        return metadata
     from imgpipe.formats.shared.vocabulary import is_scaling, is_spent, is_true
 
-    is_scaled = any(is_scaling(name) for name, _ in known.attributes)
-    kept = {name: value for name, value in known.attributes if is_true(name, value, provenance, is_scaled=is_scaled)}
-    lost = (name for name, _ in known.attributes if name not in kept and not is_spent(name, provenance))
+    is_scaled = any(is_scaling(name) for name, _ in metadata.attributes)
+    kept = {name: value for name, value in metadata.attributes if is_true(name, value, provenance, is_scaled=is_scaled)}
+    lost = (name for name, _ in metadata.attributes if name not in kept and not is_spent(name, provenance))
     outdated = tuple(f"attribute {name}" for name in lost)
-    return known._replace(attributes=tuple(kept.items()), outdated=known.outdated + outdated)
+    return metadata._replace(attributes=tuple(kept.items()), outdated=metadata.outdated + outdated)

@@ -46,17 +46,17 @@ def palette_bytes(palette: bytes) -> Array:
     return (palette_entries(palette, 256) >> 8).astype(UINT8)
 
 
-def with_colour_space(known: Metadata, primaries: int, curve: int) -> Metadata:
+def with_colour_space(metadata: Metadata, primaries: int, curve: int) -> Metadata:
     """Records primaries and a transfer curve by their cICP numbers, unless they are sRGB's, which readers assume."""
     if primaries in (SRGB_PRIMARIES, UNSPECIFIED) and curve in (SRGB_CURVE, UNSPECIFIED):
-        return known
+        return metadata
     is_rgb, has_full_range = 0, 1
-    return known._replace(colour_chunks=((_CICP, bytes([primaries, curve, is_rgb, has_full_range])),))
+    return metadata._replace(colour_chunks=((_CICP, bytes([primaries, curve, is_rgb, has_full_range])),))
 
 
-def colour_space(known: Metadata) -> tuple[int, int] | None:
+def colour_space(metadata: Metadata) -> tuple[int, int] | None:
     """Gives the cICP numbers of the primaries and the transfer curve, if they are stated for the full range."""
-    chunk = dict(known.colour_chunks).get(_CICP, b"")
+    chunk = dict(metadata.colour_chunks).get(_CICP, b"")
     return (chunk[0], chunk[1]) if chunk[2:] == b"\0\1" else None
 
 
@@ -69,16 +69,16 @@ def space_of(source: Input) -> Space | None:
     return stated_space(source.metadata, count) or (Space() if is_colour_picture else None)
 
 
-def stated_space(known: Metadata, channels: int) -> Space | None:
-    """Gives the space that metadata states for so many colour channels, in the order of rank that PNG lays down."""
+def stated_space(metadata: Metadata, channels: int) -> Space | None:
+    """Gives the space that metadata states for this many colour channels, in the order of rank that PNG lays down."""
     if channels not in (1, 3):
         return None
-    if (numbers := colour_space(known)) and (named := Space.of_numbers(channels, *numbers)):
+    if (numbers := colour_space(metadata)) and (named := Space.of_numbers(channels, *numbers)):
         return named
-    if known.icc:
-        return space if (space := Space.of_profile(known.icc)).channels == channels else None
-    chunks = dict(known.colour_chunks)
-    if known.has_usual_colour or len(chunks.get(b"cHRM", b"")) != 32:
+    if metadata.icc:
+        return space if (space := Space.of_profile(metadata.icc)).channels == channels else None
+    chunks = dict(metadata.colour_chunks)
+    if metadata.has_usual_colour or len(chunks.get(b"cHRM", b"")) != 32:
         return None
     chromaticities = tuple(number / _PNG_UNIT for number in struct.unpack(">8I", chunks[b"cHRM"]))
     if np.allclose(chromaticities, Space().chromaticities, atol=1e-3):
@@ -87,9 +87,9 @@ def stated_space(known: Metadata, channels: int) -> Space | None:
     return Space(channels, b"", chromaticities, 1 / inverse_gamma if inverse_gamma else None)
 
 
-def without_space(known: Metadata) -> Metadata:
+def without_space(metadata: Metadata) -> Metadata:
     """Gives the metadata of pixels that have become sRGB, which readers assume where nothing is said."""
-    return known._replace(icc=None, colour_chunks=(), has_usual_colour=False, tone_mapping=b"")
+    return metadata._replace(icc=None, colour_chunks=(), has_usual_colour=False, tone_mapping=b"")
 
 
 def palette_in_srgb(palette: bytes, space: Space) -> bytes:

@@ -186,17 +186,17 @@ class PictureFormat(Format):
         )
 
     def note_losses(self, output: Output) -> None:
-        known, applicable = output.metadata, self.applicable(output)
-        lost = ["resolution"] if known.dpi and 0 < self.most_dpi < max(known.dpi) else []
-        lost += ["palette"] if known.palette and not applicable.palette else []
-        if applicable.palette and not self.has_palette_alpha and palette_bytes(known.palette)[:, 3].min() < 255:
+        metadata, applicable = output.metadata, self.applicable(output)
+        lost = ["resolution"] if metadata.dpi and 0 < self.most_dpi < max(metadata.dpi) else []
+        lost += ["palette"] if metadata.palette and not applicable.palette else []
+        if applicable.palette and not self.has_palette_alpha and palette_bytes(metadata.palette)[:, 3].min() < 255:
             lost.append("palette's transparency")
-        true = known._replace(
-            maximum=None if self.is_for_viewing else known.maximum,
+        true = metadata._replace(
+            maximum=None if self.is_for_viewing else metadata.maximum,
             icc=applicable.icc,
             palette=applicable.palette,
-            uncarried=(*known.uncarried, *lost),
-            outdated=(*known.outdated, *(["colour profile"] if known.icc and not applicable.icc else [])),
+            uncarried=(*metadata.uncarried, *lost),
+            outdated=(*metadata.outdated, *(["colour profile"] if metadata.icc and not applicable.icc else [])),
         )
         super().note_losses(output._replace(metadata=true))
 

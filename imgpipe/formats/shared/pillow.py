@@ -11,7 +11,7 @@ from imgpipe.formats.shared.picture import Budget, Picture, different_sizes, upr
 from imgpipe.graph.types import Array
 from imgpipe.messages.notes import note
 
-# For so many milliseconds a frame shows, if its file does not say.
+# For this many milliseconds a frame shows, if its file does not say.
 USUAL_DURATION = 100
 
 

@@ -128,7 +128,7 @@ def av1_quantiser(stream: memoryview) -> int | None:
 
 
 def _skip_tiles(bits: _Bits, columns: int, rows: int, superblock: int) -> bool:
-    """Reads past the tiles of a frame of so many superblocks, and tells whether it could: they must be of even size."""
+    """Reads past the tiles of a frame, and tells whether it could: they must be of even size."""
 
     def halvings(count: int, most: int = 1) -> int:
         return (ceil_div(count, most) - 1).bit_length()

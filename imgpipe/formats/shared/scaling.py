@@ -17,21 +17,25 @@ PLAIN = 1.0, 0.0
 
 def with_scaling(source: Input, options: ReadOptions) -> Input:
     """Sets `Metadata.scaling`, unless the stored values are asked for. Class numbers have no physical value."""
-    known = source.metadata
-    if not (known.band_items or known.attributes) or known.has_classes or source.values.dtype.kind not in "iuf":
+    metadata = source.metadata
+    if (
+        not (metadata.band_items or metadata.attributes)
+        or metadata.has_classes
+        or source.values.dtype.kind not in "iuf"
+    ):
         return source
-    if not (scaling := _stated(known, source.shape.channels)):
+    if not (scaling := _stated(metadata, source.shape.channels)):
         return source
     return source._replace(
-        metadata=known if options.stored else known._replace(scaling=scaling), used=(*source.used, "stored")
+        metadata=metadata if options.stored else metadata._replace(scaling=scaling), used=(*source.used, "stored")
     )
 
 
-def _stated(known: Metadata, channels: int) -> Scaling:
+def _stated(metadata: Metadata, channels: int) -> Scaling:
     """Gives the scale and offset that metadata states: one pair for all bands, a pair for each, or none."""
-    attributes = dict(known.attributes)
+    attributes = dict(metadata.attributes)
     of_all = [_number(attributes.get(name), plain) for name, plain in zip(_ATTRIBUTES, PLAIN, strict=True)]
-    of_bands = {(item.band, dict(item.marks).get("role")): item.text for item in known.band_items}
+    of_bands = {(item.band, dict(item.marks).get("role")): item.text for item in metadata.band_items}
     pairs = [
         (_number(of_bands.get((band, "scale")), of_all[0]), _number(of_bands.get((band, "offset")), of_all[1]))
         for band in range(channels if of_bands else 1)

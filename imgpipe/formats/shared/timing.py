@@ -11,7 +11,7 @@ from imgpipe.formats.shared.metadata import Metadata
 from imgpipe.formats.shared.picture import Picture
 from imgpipe.graph.placement import Spaced
 
-# A sum of milliseconds is rounded to so many decimals, so that equal frames stay equal.
+# A sum of milliseconds is rounded to this many decimals, so that equal frames stay equal.
 _DECIMALS = 6
 
 
@@ -26,14 +26,14 @@ def respaced(durations: tuple[float, ...], frames: range | Spaced, count: int) -
     return tuple(np.abs(np.diff(times)).round(_DECIMALS).tolist())
 
 
-def frame_rate(known: Metadata) -> Fraction | None:
+def frame_rate(metadata: Metadata) -> Fraction | None:
     """Gives the frames a second, if they are evenly spaced. The last may be cut short, as when others were skipped."""
-    for tag in known.video:
+    for tag in metadata.video:
         if found := re.fullmatch(r"F([1-9]\d*):([1-9]\d*)", tag):
             return Fraction(int(found[1]), int(found[2]))
-    if not known.durations or not (first := known.durations[0]):
+    if not metadata.durations or not (first := metadata.durations[0]):
         return None
-    *others, last = known.durations
+    *others, last = metadata.durations
     is_even = all(math.isclose(each, first, rel_tol=1e-5) for each in (*others, max(last, first)))
     return Fraction(1000 / first).limit_denominator(1001) if is_even else None
 

@@ -33,13 +33,13 @@ def described(metadata: Metadata, page: Any, file: File) -> Metadata:
     return photo.described(metadata, found, content(XMP))._replace(iptc=content(IPTC))
 
 
-def options_for(known: Metadata, *, has_description: bool) -> dict[str, Any]:
+def options_for(metadata: Metadata, *, has_description: bool) -> dict[str, Any]:
     """Gives the options with which tifffile writes EXIF, XMP and IPTC on the first page.
 
     tifffile writes no pointer to a directory, so each pointer gets the code before its own, until `attach` mends that.
     """
     tags, texts = list[tuple[Any, ...]](), {}
-    for code, entry in exif.parsed(known.exif).tags.items():
+    for code, entry in exif.parsed(metadata.exif).tags.items():
         if isinstance(entry, dict):
             tags.append((code - 1, "I", 1, 0, True))
         elif code in (_DESCRIPTION, _SOFTWARE):
@@ -49,16 +49,18 @@ def options_for(known: Metadata, *, has_description: bool) -> dict[str, Any]:
         elif code != exif.ORIENTATION:
             tags.append((code, entry.kind, entry.length, entry.data, True))
     tags += [
-        (code, kind, len(data), data, True) for code, kind, data in ((XMP, 1, known.xmp), (IPTC, 7, known.iptc)) if data
+        (code, kind, len(data), data, True)
+        for code, kind, data in ((XMP, 1, metadata.xmp), (IPTC, 7, metadata.iptc))
+        if data
     ]
     if has_description:
         texts.pop("description", None)
     return {"extratags": tags} | {name: text for name, text in texts.items() if text}
 
 
-def attach(file: File, known: Metadata) -> None:
+def attach(file: File, metadata: Metadata) -> None:
     """Appends EXIF to a little-endian TIFF that is no BigTIFF."""
-    tags = exif.parsed(known.exif).tags
+    tags = exif.parsed(metadata.exif).tags
     (first,) = struct.unpack("<I", file.bytes_at(4, 4))
     entries = file.bytes_at(first + 2, 12 * struct.unpack("<H", file.bytes_at(first, 2))[0])
     for at in range(0, len(entries), 12):

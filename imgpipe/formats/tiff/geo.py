@@ -134,32 +134,32 @@ def band_items_of(page: Any) -> tuple[BandItem, ...]:
     )
 
 
-def written(known: Metadata, bands: int) -> list[tuple[int, str, int, Any, bool]]:
+def written(metadata: Metadata, bands: int) -> list[tuple[int, str, int, Any, bool]]:
     """Gives the tags of an output's map, moved with its pixels, in the form in which tifffile takes further tags."""
-    tags = {code: value.encode() if isinstance(value, str) else value for code, value in known.geo}
-    if known.provenance.placement.affine != IN_PLACE:
-        _move(tags, known.provenance.placement.matrix)
+    tags = {code: value.encode() if isinstance(value, str) else value for code, value in metadata.geo}
+    if metadata.provenance.placement.affine != IN_PLACE:
+        _move(tags, metadata.provenance.placement.matrix)
     found = [(code, _TYPES[code], len(value), value, True) for code, value in tags.items()]
-    if items := (*known.band_items, *_scale_items(known, bands), *([_THEMATIC] if known.has_classes else [])):
+    if items := (*metadata.band_items, *_scale_items(metadata, bands), *([_THEMATIC] if metadata.has_classes else [])):
         found.append((_BANDS, "s", 0, _as_xml(items), True))
-    return found + nodata_tag(known)
+    return found + nodata_tag(metadata)
 
 
-def nodata_tag(known: Metadata) -> list[tuple[int, str, int, Any, bool]]:
+def nodata_tag(metadata: Metadata) -> list[tuple[int, str, int, Any, bool]]:
     """Gives the tag that states the nodata value, if there is one."""
-    if (nodata := known.nodata) is None:
+    if (nodata := metadata.nodata) is None:
         return []
     is_whole = math.isfinite(nodata) and nodata == int(nodata) and abs(nodata) <= 1 << 64
     return [(_NODATA, "s", 0, str(int(nodata)) if is_whole else f"{nodata:.17g}", True)]
 
 
-def _scale_items(known: Metadata, bands: int) -> list[BandItem]:
+def _scale_items(metadata: Metadata, bands: int) -> list[BandItem]:
     """Gives the items that state the scales and offsets, if the input did not state those in this way."""
-    if any(dict(item.marks).get("role") in ("scale", "offset") for item in known.band_items):
+    if any(dict(item.marks).get("role") in ("scale", "offset") for item in metadata.band_items):
         return []
     return [
         BandItem(band, (("name", role.upper()), ("role", role)), repr(number))
-        for band, pair in enumerate(known.scaling * bands if len(known.scaling) == 1 else known.scaling)
+        for band, pair in enumerate(metadata.scaling * bands if len(metadata.scaling) == 1 else metadata.scaling)
         for role, number in zip(("scale", "offset"), pair, strict=True)
     ]
 

@@ -46,10 +46,10 @@ def dialect_of(output: Output) -> str:
 
 def carried(output: Output) -> tuple[str, ...]:
     """Lists the fields of `Metadata` that this output holds, among those that only some TIFF files can."""
-    dialect, known = dialect_of(output), output.metadata
-    geo.written(known, output.colours)  # for its notes
+    dialect, metadata = dialect_of(output), output.metadata
+    geo.written(metadata, output.colours)  # for its notes
     holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
-    holds |= {"steps": stacks.held_spacings(known, dialect) == dict(known.steps), "exif": not _is_large(output)}
+    holds |= {"steps": stacks.held_spacings(metadata, dialect) == dict(metadata.steps), "exif": not _is_large(output)}
     return tuple(name for name, is_held in holds.items() if is_held)
 
 
@@ -61,8 +61,8 @@ def has_predictor(output: Output) -> bool:
 
 def _page_options(output: Output) -> dict[str, Any]:
     """Gives what tifffile has to know of each page's samples."""
-    shape, known = output.shape, output.metadata
-    is_rgb = output.colours == 3 or shape.channels == known.rgb_channels
+    shape, metadata = output.shape, output.metadata
+    is_rgb = output.colours == 3 or shape.channels == metadata.rgb_channels
     extras = [EXTRASAMPLE.UNSPECIFIED] * (output.colours - (3 if is_rgb else 1))
     options = {
         "shape": (shape.height, shape.width, shape.channels) if shape.channels > 1 else shape[Y:],
@@ -70,13 +70,13 @@ def _page_options(output: Output) -> dict[str, Any]:
         "photometric": "rgb" if is_rgb else "minisblack",
         "planarconfig": "contig" if shape.channels > 1 else None,
         "extrasamples": [*extras, EXTRASAMPLE.UNASSALPHA] if output.has_alpha else extras,
-        "iccprofile": known.icc,
-        "resolution": known.dpi,
+        "iccprofile": metadata.icc,
+        "resolution": metadata.dpi,
         "metadata": None,
     }
-    if not known.palette:
+    if not metadata.palette:
         return options
-    colours = palette_entries(known.palette, 256**output.dtype.itemsize)[:, :3].T
+    colours = palette_entries(metadata.palette, 256**output.dtype.itemsize)[:, :3].T
     return options | {"photometric": "palette", "colormap": colours}
 
 

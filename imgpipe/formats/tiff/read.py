@@ -43,7 +43,7 @@ from imgpipe.storage.flat import FlatFile, Geometry, flat_reader
 _SENSORS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 # Without one of these, tifffile would read other pixels or fewer frames.
 _VITAL_TAGS = {256, 257, 258, 259, 262, 270, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 330, 338, 339, 347}
-# A second scale is among so many pages, with the first, its mask and a thumbnail.
+# A second scale is among this many pages, with the first, its mask and a thumbnail.
 _PAGES_TO_A_SCALE = 4
 _SLIDES = ("svs", "ndpi", "scn", "bif", "qpi", "philips")
 
@@ -300,12 +300,12 @@ def _orientation(page: Any) -> int:
     return stated if stated in range(1, 9) else 1
 
 
-def _with_palette(known: Metadata, page: Any, *, as_numbers: bool) -> Metadata:
+def _with_palette(metadata: Metadata, page: Any, *, as_numbers: bool) -> Metadata:
     """Adds a page's palette if its samples are read as numbers, and otherwise only records that it had one."""
     palette = palette_in(page)
     if palette and not as_numbers:
-        return known._replace(had_palette=True)
-    return known._replace(palette=palette, has_classes=bool(palette) or geo.says_classes(page))
+        return metadata._replace(had_palette=True)
+    return metadata._replace(palette=palette, has_classes=bool(palette) or geo.says_classes(page))
 
 
 def _metadata(tiff: Any, page: Any, series: Series) -> Metadata:

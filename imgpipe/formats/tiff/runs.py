@@ -24,7 +24,7 @@ def suits(page: Any) -> bool:
 
 
 def decoded(file: File, page: Any, offsets: Array, lengths: Array, shape: tuple[int, ...], rows: int) -> Array | None:
-    """Gives segments of this (H, W, C) shape along a first axis. The last needs only so many `rows`.
+    """Gives segments of this (H, W, C) shape along a first axis. The last needs only this many `rows`.
 
     Gives None if they lie far apart, or if any is not just as long as it should be. tifffile then knows what to do.
     """

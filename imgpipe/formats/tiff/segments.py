@@ -18,7 +18,7 @@ from imgpipe.storage.chunks import Band, Chunks, Place
 from imgpipe.storage.files import File
 
 _KEPT_BYTES, _MOST_KEPT = 96 << 20, 4096
-# Thin boxes that cut across so many tiles are read from bands, and so many whole segments in runs.
+# Thin boxes that cut across this many tiles are read from bands, and this many whole segments in runs.
 _FEWEST_IN_BAND = 4
 # A box of whole segments is decoded in runs, if it is no larger than this.
 _MOST_RUN_BYTES = 1 << 24

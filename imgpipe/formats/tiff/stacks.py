@@ -171,15 +171,17 @@ def dialect_for(output: Output, is_large: bool) -> str:
 
     It gives "" if neither can, or if there is nothing to say.
     """
-    known, order = output.metadata, "".join(_axes(output))
+    metadata, order = output.metadata, "".join(_axes(output))
     if output.ext.startswith("ome."):
         if not set(order) <= set("tzc"):
             raise UsageError(
                 f"OME-TIFF has one T, C and Z axis each, not {', '.join(order.upper())}; write a plain .tif"
             )
         return "ome"
-    names_an_axis = any(size > 1 and axis in "tzc" for axis, size in known.axes)
-    if not (known.dialect or known.steps or known.channel_names or names_an_axis) or not set(order) <= set("tzc"):
+    names_an_axis = any(size > 1 and axis in "tzc" for axis, size in metadata.axes)
+    if not (metadata.dialect or metadata.steps or metadata.channel_names or names_an_axis) or not set(order) <= set(
+        "tzc"
+    ):
         return ""
     is_plain = output.shape.channels == 1 or (
         output.shape.channels == 3 and output.dtype == np.uint8 and not output.has_alpha
@@ -187,26 +189,30 @@ def dialect_for(output: Output, is_large: bool) -> str:
     suits_imagej = is_plain and output.dtype.name in _IMAGEJ_TYPES and order in _IMAGEJ_ORDERS and not is_large
     suits_imagej &= not output.options.pyramid
     suits_ome = output.dtype.name not in NOT_OME
-    prefers_ome = known.dialect == "ome" or len(held_spacings(known, "ome")) > len(held_spacings(known, "imagej"))
+    prefers_ome = metadata.dialect == "ome" or len(held_spacings(metadata, "ome")) > len(
+        held_spacings(metadata, "imagej")
+    )
     return "imagej" if suits_imagej and not prefers_ome else "ome" if suits_ome else ""
 
 
-def held_spacings(known: Metadata, dialect: str) -> dict[str, Spacing]:
+def held_spacings(metadata: Metadata, dialect: str) -> dict[str, Spacing]:
     """Gives the spacings along the axes that a file of this dialect can state."""
     if dialect == "ome":
         low, high = _OME_SIZES
-        return {axis: spacing for axis, spacing in known.steps if spacing.suits(axis) and low < spacing.size < high}
+        return {axis: spacing for axis, spacing in metadata.steps if spacing.suits(axis) and low < spacing.size < high}
     low, high = _RESOLUTIONS
-    return {axis: spacing for axis, spacing in known.steps if dialect and (axis in "zt" or low < spacing.size < high)}
+    return {
+        axis: spacing for axis, spacing in metadata.steps if dialect and (axis in "zt" or low < spacing.size < high)
+    }
 
 
 def options_for(output: Output, dialect: str) -> dict[str, Any]:
     """Gives the options with which tifffile writes all pages as one series."""
-    known, sizes, shape = output.metadata, _axes(output), output.shape
+    metadata, sizes, shape = output.metadata, _axes(output), output.shape
     count = sizes.get("c", 1)
-    known = known._replace(
-        channel_names=known.channel_names if len(known.channel_names) == count else (),
-        channel_colours=known.channel_colours if len(known.channel_colours) == count else (),
+    metadata = metadata._replace(
+        channel_names=metadata.channel_names if len(metadata.channel_names) == count else (),
+        channel_colours=metadata.channel_colours if len(metadata.channel_colours) == count else (),
     )
     # For ImageJ, tifffile would take a width of 1 for the samples.
     has_samples = shape.channels > 1 or dialect == "imagej"
@@ -214,24 +220,24 @@ def options_for(output: Output, dialect: str) -> dict[str, Any]:
     facts: dict[str, Any] = {"axes": "".join(all_sizes).upper()}
     options: dict[str, Any] = {"shape": tuple(all_sizes.values()), "metadata": facts}
     if dialect == "ome":
-        facts |= _for_ome(known)
+        facts |= _for_ome(metadata)
         # tifffile would make one of the time and the network address. No other file refers to ours.
         facts["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((options, output.dtype.name))))
         return options
-    spacings = held_spacings(known, dialect)
-    facts |= _imagej_spacings(spacings) | _imagej_channels(known, count, shape.frames)
+    spacings = held_spacings(metadata, dialect)
+    facts |= _imagej_spacings(spacings) | _imagej_channels(metadata, count, shape.frames)
     if "x" in spacings and "y" in spacings:
         options |= {"resolution": (1 / spacings["x"].size, 1 / spacings["y"].size), "resolutionunit": None}
     return options
 
 
-def _for_ome(known: Metadata) -> dict[str, Any]:
+def _for_ome(metadata: Metadata) -> dict[str, Any]:
     """Gives the pixel sizes and the channels' names and colours, as tifffile takes them for OME-XML."""
     facts: dict[str, Any] = {}
-    for axis, spacing in held_spacings(known, "ome").items():
+    for axis, spacing in held_spacings(metadata, "ome").items():
         facts |= {_OME_SPACINGS[axis]: spacing.size, f"{_OME_SPACINGS[axis]}Unit": spacing.symbol}
-    codes = [int.from_bytes(brightest(table) + b"\xff", signed=True) for table in known.channel_colours]
-    labels = [_escaped(name, _NOT_FOR_XML) for name in known.channel_names]
+    codes = [int.from_bytes(brightest(table) + b"\xff", signed=True) for table in metadata.channel_colours]
+    labels = [_escaped(name, _NOT_FOR_XML) for name in metadata.channel_names]
     return facts | {"Channel": {key: values for key, values in (("Name", labels), ("Color", codes)) if values}}
 
 
@@ -245,10 +251,10 @@ def _imagej_spacings(spacings: dict[str, Spacing]) -> dict[str, Any]:
     return facts | ({"tunit": units["t"]} if units.get("t", "s") != "s" else {})
 
 
-def _imagej_channels(known: Metadata, count: int, frames: int) -> dict[str, Any]:
+def _imagej_channels(metadata: Metadata, count: int, frames: int) -> dict[str, Any]:
     facts = {
-        "Labels": [_escaped(name, "[\ud800-\udfff]") for name in known.channel_names] * (frames // count),
-        "LUTs": [np.frombuffer(table, np.uint8).reshape(3, 256) for table in known.channel_colours],
+        "Labels": [_escaped(name, "[\ud800-\udfff]") for name in metadata.channel_names] * (frames // count),
+        "LUTs": [np.frombuffer(table, np.uint8).reshape(3, 256) for table in metadata.channel_colours],
         "mode": "composite" if count > 1 else "",
     }
     return {key: value for key, value in facts.items() if value}

@@ -21,14 +21,14 @@ Place = tuple[int, int]
 
 
 def places_in(shape: Shape, rows: int) -> Iterator[Place]:
-    """Yields the places of strips of so many rows, in the file's order."""
+    """Yields the places of strips of this many `rows`, in the file's order."""
     return product(range(shape.frames), range(0, shape.height, rows))
 
 
 def encoded(
     held: Reader, rows: int, encode: Callable[[Array], bytes], threads: int, only: Iterable[Place] | None = None
 ) -> Generator[bytes, None, None]:
-    """Yields all strips of so many rows, or `only` some. `encode` gets each as (H, W, C), and threads work ahead."""
+    """Yields all strips of `rows` rows, or `only` some. `encode` gets each as (H, W, C), and threads work ahead."""
 
     def strip(place: Place) -> bytes:
         frame, top = place

@@ -84,20 +84,20 @@ class _TiledTiff:
 
     def _pages(self, largest: dict[str, Any]) -> Iterator[tuple[Shape, dict[str, Any]]]:
         """Yields the shape and options of each scale of a series, and of their masks, in the order that GDAL has."""
-        known, (full, *smaller) = self._output.metadata, self.shapes
+        metadata, (full, *smaller) = self._output.metadata, self.shapes
         coding = {"predictor": self._is_predicted}
         mask = {"dtype": bool, "photometric": "mask", "metadata": None}
         yield full, largest | coding | {"subifds": 0 if self._is_cog else len(smaller)}
-        if known.has_mask:
+        if metadata.has_mask:
             yield full, mask | {"shape": full[Y:], "subfiletype": FILETYPE.MASK}
         alike = {name: largest[name] for name in _OF_EVERY_SCALE if name in largest} | coding
-        alike |= {"metadata": None, "subfiletype": FILETYPE.REDUCEDIMAGE, "extratags": geo.nodata_tag(known)}
+        alike |= {"metadata": None, "subfiletype": FILETYPE.REDUCEDIMAGE, "extratags": geo.nodata_tag(metadata)}
         for shape in smaller:
             sizes = list(largest["shape"])
             end = len(sizes) - (shape.channels > 1)
             sizes[end - 2 : end] = shape[Y:]
             yield shape, alike | {"shape": tuple(sizes)}
-        for shape in smaller if known.has_mask else ():
+        for shape in smaller if metadata.has_mask else ():
             yield shape, mask | {"shape": shape[Y:], "subfiletype": FILETYPE.MASK | FILETYPE.REDUCEDIMAGE}
 
     def _layers(self, tile: Array) -> list[Array]:

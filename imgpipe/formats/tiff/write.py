@@ -56,14 +56,14 @@ class _Pages(Writer):
         self._mask.write(box, is_valid)
 
     def _rows_in(self, strip_bytes: int) -> int:
-        """Gives the rows of a strip of about so many bytes."""
+        """Gives the rows of a strip of about `strip_bytes`."""
         shape = self._output.shape
         return min(max(strip_bytes // (shape.width * shape.channels * self._output.dtype.itemsize), 1), shape.height)
 
     def _write_pages(self, rows: int, content: Any, **options: Any) -> list[tuple[range, Any]]:
         """Has tifffile write all pages, and gives the frames of each series with what tifffile returned for it.
 
-        `content(frames)` gives the data of those frames, in strips of so many `rows`.
+        `content(frames)` gives the data of those frames, in strips of this many `rows`.
         """
         with new_tiff(self._file, self._output) as writer:
             return [

@@ -12,7 +12,7 @@ _SHIFTS = {(0, 1): "right", (0, -1): "left", (1, 0): "down", (-1, 0): "up"}
 _SHIFTS |= {(y, x): f"{_SHIFTS[y, 0]} and {_SHIFTS[0, x]}" for y in (1, -1) for x in (1, -1)}
 # Each guess is first tried on these rows, where nearly all wrong ones fail.
 _SAMPLE = np.s_[:, ::32]
-# Errors of up to so many epsilons of the peak are put down to the rounding of floats.
+# Errors of up to this many epsilons of the peak are put down to the rounding of floats.
 _ROUNDING_EPSILONS = 64
 
 

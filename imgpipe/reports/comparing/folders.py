@@ -109,9 +109,9 @@ def compare_all(
     """Gives the facts and the notes of each pair, in order. The folder `diffs` gets pictures of those that differ."""
 
     def compared(pair: Partners, threads: int) -> tuple[dict[str, Any], list[notes.Note]]:
-        with notes.gathered() as found:
+        with notes.gathered() as noted:
             facts = _facts(pair, settings, threads, diffs and os.path.join(diffs, f"{pair.name}.diff.png"))
-        return {"name": pair.name, "a": pair.a, "b": pair.b, **facts}, found
+        return {"name": pair.name, "a": pair.a, "b": pair.b, **facts}, noted
 
     return in_order(compared, pairs, cores)
 

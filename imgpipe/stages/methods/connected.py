@@ -114,7 +114,7 @@ def _link_stored(device: ArrayDevice, out: Store, ridges: Store, strip_pixels: i
 
 
 def strips_of_volumes(shape: Shape, rules: Rules, pixels: int) -> Iterator[list[Box]]:
-    """Yields the strips of each plane or volume, of about so many `pixels` each, in the order of its pixels.
+    """Yields the strips of each plane or volume, of about this many `pixels` each, in the order of its pixels.
 
     A strip is some whole layers, or some rows of one layer.
     """

@@ -14,7 +14,7 @@ from imgpipe.toolkit import missing, statistics
 from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.sharing import Axes
 
-# The triangle takes fractional values in so many bins.
+# The triangle takes fractional values in this many bins.
 _TRIANGLE_BINS = 256
 # Li's iteration settles in a few dozen rounds.
 _MOST_ROUNDS = 1000

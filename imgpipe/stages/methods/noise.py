@@ -13,9 +13,9 @@ from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.sharing import Axes, count_along
 from imgpipe.toolkit.strengths import judged_by
 
-# The sample has about so many values, from at most so many frames, and at least so many rows of each.
+# The sample has about this many values, from at most this many frames, and at least this many rows of each.
 _SAMPLE_VALUES, _MOST_FRAMES, _LEAST_ROWS = 1 << 17, 8, 8
-# Noise is measured in runs of so many pixels of a row.
+# Noise is measured in runs of this many pixels of a row.
 _RUN = 32
 # Contrast is measured between pixels that lie so far apart.
 _CONTRAST_LAG = 4
@@ -24,9 +24,9 @@ _CONTRAST_LAG = 4
 _GAIN, _TEXTURE, _EDGES = 1.22, (2.2, -0.75), (24.0, 0.24)
 # A run has noise if this share of its pixels is rough. Others are saturated, padded or drawn.
 _ROUGH_SHARE = 0.75
-# Unless one run in so many has noise, those are only the corners of a clean drawing.
+# Unless one run in this many has noise, those are only the corners of a clean drawing.
 _RAREST_NOISE = 16
-# A float's bin is its exponent and so many more bits, as far as 16 bits allow.
+# A float's bin is its exponent and this many more bits, as far as 16 bits allow.
 _FRACTION_BITS = 6
 _CURVATURE = np.array([1.0, -2.0, 1.0])
 # The mean of the absolute values of a normal distribution, in standard deviations.

@@ -25,7 +25,7 @@ def propose(offer: Offer[Rank]) -> Proposal | None:
 
 
 def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
-    one, node = offer.last, offer.last.filter
+    filtering, node = offer.last, offer.last.filter
     rows, columns = node.extent
     padded = np.pad(node.footprint, [(0, 0), (0, -columns % _WARP)])
     footprint = np.packbits(padded, 1, bitorder="little").view(np.uint32).T
@@ -36,7 +36,7 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
         offer.memory.temporary(Shape(width=size), INT32, interleaved=False),
         offer.memory.constant(footprint.tobytes()),
     )
-    types = {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}
+    types = {"In": source.dtype, "Sum": filtering.sum_type, "Out": out.dtype}
 
     def launch(function: str, target: Ref, tile: tuple[int, int]) -> Launch:
         code, arguments = Code(offer.memory.ref), Arguments()
@@ -44,7 +44,7 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
         arguments.pointer(planes.slot)
         arguments.pointer(masks)
         arguments.pack("2qQq", words, source.shape.height, int(keys.keys(node.inputs[0]).range.low) % 2**64, node.rank)
-        finish = code.finish(one.epilogue, one.sum_type, out.dtype)[1] if target is out else ""
+        finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)[1] if target is out else ""
         code.pack(arguments)
         window = {"ROWS": rows, "WORDS": len(footprint)} if target is out else {}
         definitions = config("Config", types, {"BITS": bits, **window}, finish)

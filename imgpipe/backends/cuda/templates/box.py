@@ -37,35 +37,41 @@ class Design(NamedTuple):
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
     """Takes a box that is too long, or a column whose stride is too wide, for plain sums to be faster."""
-    one, node, length = offer.last, offer.last.filter, offer.last.taps.size
+    filtering, node, length = offer.last, offer.last.filter, offer.last.taps.size
     is_column = node.extent[0] > 1
     along, across = node.stride if is_column else node.stride[::-1]
-    if not node.is_box or across > 1 or one.sum_type.itemsize > 8 or one.epilogue.combines or length * along > _LONGEST:
+    if (
+        not node.is_box
+        or across > 1
+        or filtering.sum_type.itemsize > 8
+        or filtering.epilogue.combines
+        or length * along > _LONGEST
+    ):
         return None
     if is_column:
-        design = _columns(one, offer.lanes) if length >= _SHORTEST or along > MOST_STRIDE else None
+        design = _columns(filtering, offer.lanes) if length >= _SHORTEST or along > MOST_STRIDE else None
     elif node.exact:
-        design = _rows(one) if length >= _SHORTEST else None
+        design = _rows(filtering) if length >= _SHORTEST else None
     else:
-        design = _doubling(one) if _SHORTEST_DOUBLING <= length <= _DOUBLED_VALUES // 2 else None
-    return Proposal(one.source, functools.partial(_launch, offer, design, along)) if design else None
+        design = _doubling(filtering) if _SHORTEST_DOUBLING <= length <= _DOUBLED_VALUES // 2 else None
+    return Proposal(filtering.source, functools.partial(_launch, offer, design, along)) if design else None
 
 
-def _total_type(one: Weighing) -> DType:
-    if one.filter.exact:
-        return INT32 if one.filter.peak < 1 << 31 else INT64
-    return one.chain_type
+def _total_type(filtering: Weighing) -> DType:
+    if filtering.filter.exact:
+        return INT32 if filtering.filter.peak < 1 << 31 else INT64
+    return filtering.chain_type
 
 
-def _columns(one: Weighing, lanes: int) -> Design:
+def _columns(filtering: Weighing, lanes: int) -> Design:
     """Designs the launch for a column of taps. Threads slide down their columns if the windows overlap enough."""
-    node, length, stride = one.filter, one.taps.size, one.filter.stride[0]
+    node, length, stride = filtering.filter, filtering.taps.size, filtering.filter.stride[0]
     slides, width = length > _SLIDING_OVERLAP * stride, balanced(node.shape.width, _THREADS // lanes // 32 * 32, 32)
     # Floats go in the blocks that cuts keep whole.
     height = ceil_div(max(_FEWEST_ROWS, length // _WINDOWS_A_TILE), stride) if node.exact else node.block[0]
     return Design(
         "box_columns",
-        _total_type(one),
+        _total_type(filtering),
         (min(height, node.shape.height) if slides else 1, width),
         width * lanes,
         lanes,
@@ -73,34 +79,35 @@ def _columns(one: Weighing, lanes: int) -> Design:
     )
 
 
-def _rows(one: Weighing) -> Design:
+def _rows(filtering: Weighing) -> Design:
     """Designs the launch for a row of taps on integers, with a warp for each row."""
-    shape, most = one.filter.shape, ceil_div(max(_FEWEST_COLUMNS, one.taps.size), one.filter.stride[1])
+    shape = filtering.filter.shape
+    most = ceil_div(max(_FEWEST_COLUMNS, filtering.taps.size), filtering.filter.stride[1])
     height = min(shape.height, _THREADS // 32)
-    return Design("box_rows", _total_type(one), (height, balanced(shape.width, most, 32)), 32 * height)
+    return Design("box_rows", _total_type(filtering), (height, balanced(shape.width, most, 32)), 32 * height)
 
 
-def _doubling(one: Weighing) -> Design:
+def _doubling(filtering: Weighing) -> Design:
     """Designs the launch for a row of taps on floats, which adds sums of 1, 2, 4... values and subtracts nothing."""
-    length, stride = one.taps.size, one.filter.stride[1]
+    length, stride = filtering.taps.size, filtering.filter.stride[1]
     values = _DOUBLED_VALUES if length > _DOUBLED_VALUES // 8 else _DOUBLED_VALUES // 2
-    width = balanced(one.filter.shape.width, (values - length) // stride + 1, 1)
+    width = balanced(filtering.filter.shape.width, (values - length) // stride + 1, 1)
     each = ceil_div((width - 1) * stride + length, _THREADS)
-    shared_bytes = (each * _THREADS + length) * one.sum_type.itemsize
-    return Design("box_doubling", one.sum_type, (1, width), _THREADS, each=each, shared_bytes=shared_bytes)
+    shared_bytes = (each * _THREADS + length) * filtering.sum_type.itemsize
+    return Design("box_doubling", filtering.sum_type, (1, width), _THREADS, each=each, shared_bytes=shared_bytes)
 
 
 def _launch(offer: Offer[Correlate], design: Design, stride: int, source: Ref, out: Ref) -> list[Launch]:
-    one, node, length = offer.last, offer.last.filter, offer.last.taps.size
+    filtering, node, length = offer.last, offer.last.filter, offer.last.taps.size
     function, total, tile, threads, lanes, slides, each, shared_bytes = design
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
-    arguments.border(one.extend, one.source.shape, source.dtype)
+    arguments.border(filtering.extend, filtering.source.shape, source.dtype)
     ends = blocks * tile[0] * threads * total.itemsize if slides and not node.exact else 1
     arguments.pointer(offer.memory.temporary(Shape(width=ends), UINT8, interleaved=False).slot)
     arguments.pack("q", length)
-    arguments.add_bytes(value_bytes(one.taps.flat[0], total))
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    arguments.add_bytes(value_bytes(filtering.taps.flat[0], total))
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     code.pack(arguments)
     constants = {
         "THREADS": _THREADS,
@@ -110,7 +117,13 @@ def _launch(offer: Offer[Correlate], design: Design, stride: int, source: Ref, o
         "EACH": each,
         "EXACT": node.exact,
     }
-    types = {"In": source.dtype, "Index": one.index_type, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
+    types = {
+        "In": source.dtype,
+        "Index": filtering.index_type,
+        "Total": total,
+        "Sum": filtering.sum_type,
+        "Out": out.dtype,
+    }
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Box<Config::Total> box; {code.member()} }};"
     call, resident = f"{function}<Config>", 4 if each * total.itemsize <= 64 else 2

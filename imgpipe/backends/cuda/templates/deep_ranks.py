@@ -14,7 +14,7 @@ from imgpipe.graph.types import X
 from imgpipe.machine import cache
 
 _THREADS = 128
-# For windows of up to so many values, a thread has so many rows. More would not fit its registers.
+# For windows of up to this many values, a thread has this many rows. More would not fit its registers.
 _ROWS = {36: 8, 125: 4, 175: 2}
 
 
@@ -26,21 +26,21 @@ def propose(offer: Offer[DeepRank]) -> Proposal | None:
 
 
 def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
-    one, node = offer.last, offer.last.filter
+    filtering, node = offer.last, offer.last.filter
     rows = next(rows for most, rows in _ROWS.items() if node.count <= most)
     rows = rows if out.shape.height >= rows else 1
     columns = 2 if source.dtype.itemsize <= 2 and out.shape.width > 1 else 1
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels, rows, _THREADS * columns, out.shape.results)
     arguments.pack("q", source.strides[node.axis])
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     code.pack(arguments)
     # A stride that is known makes most addresses constants, but a large one may differ for each size.
     stride = source.strides[X] if abs(source.strides[X]) <= 4 * source.dtype.itemsize else 0
     constants = {"ROWS": rows, "COLUMNS": columns, "STEP": stride}
     network = _written(node.footprint.shape, np.packbits(node.footprint).tobytes(), node.rank, rows)
     definitions = config(
-        "Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, network + finish
+        "Config", {"In": source.dtype, "Sum": filtering.sum_type, "Out": out.dtype}, constants, network + finish
     )
     definitions += f"struct Args {{ Tiling tiling; i64 layer_stride; {code.member()} }};"
     return [arguments.launch("deep_ranks.cu", definitions, "deep_ranks<Config>", blocks, _THREADS, resident=2)]
@@ -48,7 +48,7 @@ def _launch(offer: Offer[DeepRank], source: Ref, out: Ref) -> list[Launch]:
 
 @cache.kept
 def _written(shape: tuple[int, ...], packed: bytes, rank: int, rows: int) -> str:
-    """Writes the C++ function that finds a rank for so many rows, under a footprint of this shape with `packed` bits.
+    """Writes the C++ function that finds a rank for `rows` rows, under a footprint of this shape with `packed` bits.
 
     The network's lines are rows, each with the items of all layers.
     """

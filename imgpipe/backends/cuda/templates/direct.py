@@ -18,19 +18,25 @@ def propose(offer: Offer[Correlate]) -> Proposal:
 
 
 def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
-    one, node, lanes = offer.last, offer.last.filter, offer.lanes
-    total = one.chain_type
-    together = len(one.taps) if one.epilogue.combines else 1
+    filtering, node, lanes = offer.last, offer.last.filter, offer.lanes
+    total = filtering.chain_type
+    together = len(filtering.taps) if filtering.epilogue.combines else 1
     each = min(max(_MOST_SUM_BYTES // (together * total.itemsize), 1), _MOST_OUTPUTS if out.shape.height > 1 else 1)
     pixels = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32)
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, each, pixels, out.shape.results)
-    arguments.border(one.extend, one.source.shape, source.dtype)
-    arguments.pointer(offer.memory.constant(value_bytes(one.taps, total)))
-    arguments.pack("8q", *one.taps.shape, *node.stride, *node.dilation)
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    arguments.border(filtering.extend, filtering.source.shape, source.dtype)
+    arguments.pointer(offer.memory.constant(value_bytes(filtering.taps, total)))
+    arguments.pack("8q", *filtering.taps.shape, *node.stride, *node.dilation)
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     code.pack(arguments)
-    types = {"In": source.dtype, "Index": one.index_type, "Total": total, "Sum": one.sum_type, "Out": out.dtype}
+    types = {
+        "In": source.dtype,
+        "Index": filtering.index_type,
+        "Total": total,
+        "Sum": filtering.sum_type,
+        "Out": out.dtype,
+    }
     constants = {
         "UNROLL": 1 if each > 2 else 4,
         "LANES": lanes,

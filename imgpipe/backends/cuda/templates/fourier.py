@@ -15,10 +15,10 @@ from imgpipe.graph.windows import EXACT_FOURIER_PEAK, WILD_FROM, Correlate
 
 # The bytes of the points that one block of threads transforms.
 _BLOCK_BYTES = 32 << 10
-# From so many taps on, this is faster than sums: by the transform's type, and whether tensor cores would do those.
+# From this many taps on, this is faster than sums: by the transform's type, and whether tensor cores would do those.
 _FEWEST_TAPS = {(FLOAT32, False): 260, (FLOAT32, True): 1100, (FLOAT64, False): 440, (FLOAT64, True): 6000}
 _SHORTEST_COLUMN = 129
-# Those numbers of taps hold for up to so many transformed values for each output.
+# Those numbers of taps hold for up to this many transformed values for each output.
 _USUAL_EXCESS = 2.5
 _MOST_SPECTRA_BYTES = 1 << 30
 
@@ -40,8 +40,8 @@ def complex_bytes(values: Array, dtype: DType) -> bytes:
     return value_bytes(np.ascontiguousarray(values).view(FLOAT64), dtype)
 
 
-def _real_type(one: Weighing) -> DType:
-    return FLOAT64 if one.filter.exact else one.sum_type
+def _real_type(filtering: Weighing) -> DType:
+    return FLOAT64 if filtering.filter.exact else filtering.sum_type
 
 
 def _tile(node: Correlate) -> tuple[int, int]:
@@ -55,21 +55,21 @@ def _tile_count(node: Correlate, frame: tuple[int, ...]) -> int:
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
     """Takes a kernel that fits the template's limits, and has so many taps that FFTs beat any way of summing."""
-    one, node, real = offer.last, offer.last.filter, _real_type(offer.last)
-    if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or one.epilogue.combines:
+    filtering, node, real = offer.last, offer.last.filter, _real_type(offer.last)
+    if not 0 < node.column_points <= _BLOCK_BYTES // 2 // real.itemsize or filtering.epilogue.combines:
         return None
-    if (node.exact and node.peak >= EXACT_FOURIER_PEAK) or one.source.dtype.itemsize > 8:
+    if (node.exact and node.peak >= EXACT_FOURIER_PEAK) or filtering.source.dtype.itemsize > 8:
         return None
-    if len(one.taps) * node.column_points * node.row_points * 2 * real.itemsize > _MOST_SPECTRA_BYTES:
+    if len(filtering.taps) * node.column_points * node.row_points * 2 * real.itemsize > _MOST_SPECTRA_BYTES:
         return None
     # Small frames leave much of a tile empty.
     computed = _tile_count(node, node.uncut) * 2 * node.column_points * node.row_points
-    worth = one.taps[0].size / max(computed / math.prod(node.uncut) / _USUAL_EXCESS, 1)
+    worth = filtering.taps[0].size / max(computed / math.prod(node.uncut) / _USUAL_EXCESS, 1)
     if worth < (_SHORTEST_COLUMN if node.extent[1] == 1 else _FEWEST_TAPS[real, False]):
         return None
     if worth < _FEWEST_TAPS[real, True] and tensor.propose(offer):
         return None
-    return Proposal(one.source, functools.partial(_launch, offer))
+    return Proposal(filtering.source, functools.partial(_launch, offer))
 
 
 def _spectra(taps: Array, height: int, width: int, group: int) -> Array:
@@ -80,9 +80,9 @@ def _spectra(taps: Array, height: int, width: int, group: int) -> Array:
 
 
 def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
-    one, node, memory, real = offer.last, offer.last.filter, offer.memory, _real_type(offer.last)
+    filtering, node, memory, real = offer.last, offer.last.filter, offer.memory, _real_type(offer.last)
     (rows, columns), height, width = node.extent, node.column_points, node.row_points
-    points, taps = _BLOCK_BYTES // 2 // real.itemsize, one.taps[:, 0].astype(FLOAT64)
+    points, taps = _BLOCK_BYTES // 2 // real.itemsize, filtering.taps[:, 0].astype(FLOAT64)
     # Spectra of about 1 leave the most room on both sides of the values.
     gains = 2.0 ** np.frexp(np.abs(taps).sum((1, 2)))[1]
     spectra = memory.constant(
@@ -97,7 +97,7 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
         for size in (count * height * width * 2 * real.itemsize, count * height * width // 4 if is_wild else 1)
     )
     code = Code(memory.ref)
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     constants = {
         "THREADS": points // 16,
         "HEIGHT": height,
@@ -107,14 +107,20 @@ def _launch(offer: Offer[Correlate], source: Ref, out: Ref) -> list[Launch]:
         "WILD": is_wild,
         "EXACT": node.exact,
     }
-    types = {"In": source.dtype, "Index": one.index_type, "Real": real, "Sum": one.sum_type, "Out": out.dtype}
+    types = {
+        "In": source.dtype,
+        "Index": filtering.index_type,
+        "Real": real,
+        "Sum": filtering.sum_type,
+        "Out": out.dtype,
+    }
     definitions = config("Config", types, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Transforms<Config::Real> job; {code.member()} }};"
 
     def launch(function: str, length: int) -> Launch:
         arguments = Arguments()
         arguments.tiling(source, out, out.shape.channels, *_tile(node), out.shape.results)
-        arguments.border(one.extend, one.source.shape, source.dtype)
+        arguments.border(filtering.extend, filtering.source.shape, source.dtype)
         for slot in (tiles, wild, memory.constant(twiddles(length, real)), spectra, plain_taps, scales):
             arguments.pointer(slot)
         arguments.pack("2q", rows, columns)

@@ -79,17 +79,17 @@ def propose(offer: Offer[Window]) -> Proposal:
 
 
 def _launch(offer: Offer[Window], source: Ref, out: Ref) -> list[Launch]:
-    one, node = offer.last, offer.last.filter
+    filtering, node = offer.last, offer.last.filter
     way = _WAYS[type(node)](node)
     lanes, rows = offer.lanes if way.channels == 1 else 1, min(way.rows, out.shape.height)
-    pixels, total = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32), way.sum_type or one.sum_type
+    pixels, total = balanced(out.shape.width, _THREADS // lanes // 32 * 32, 32), way.sum_type or filtering.sum_type
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels // lanes // way.channels, rows, pixels, out.shape.results)
     strides = (source.strides[node.axis], *source.strides[Y:]) if isinstance(node, DeepRank) else source.strides[Y:]
     arguments.pointer(offer.memory.constant((way.places.astype(INT64) @ strides).tobytes()))
     arguments.pointer(offer.memory.constant(way.table))
     arguments.pack("2q", way.table_length or len(way.places), way.option)
-    _, finish = code.finish(one.epilogue, total, out.dtype)
+    _, finish = code.finish(filtering.epilogue, total, out.dtype)
     code.pack(arguments)
     types = {"In": source.dtype, "Entry": node.dtype, "Sum": total, "Out": out.dtype}
     is_least = isinstance(node, Rank) and not node.rank

@@ -54,16 +54,16 @@ def _piece(ref: Ref, most: int) -> int:
     return count if is_packed else 1
 
 
-def _has_only_halves(one: Weighing) -> bool:
+def _has_only_halves(filtering: Weighing) -> bool:
     """Tells whether the pixels are float16, the taps are exact in float16, and the sums are float32."""
     with np.errstate(over="ignore"):
-        is_half = one.source.dtype == FLOAT16 and (one.taps.astype(FLOAT16) == one.taps).all()
-    return bool(is_half and one.filter.dtype == FLOAT32)
+        is_half = filtering.source.dtype == FLOAT16 and (filtering.taps.astype(FLOAT16) == filtering.taps).all()
+    return bool(is_half and filtering.filter.dtype == FLOAT32)
 
 
-def _design(one: Weighing, paired: int) -> Design | None:
+def _design(filtering: Weighing, paired: int) -> Design | None:
     """Chooses the largest even chunks of channels that fit in shared memory, or gives None if not one channel fits."""
-    node, (_, channels, rows, columns) = one.filter, one.taps.shape
+    node, (_, channels, rows, columns) = filtering.filter, filtering.taps.shape
     height, width = (
         (size - 1) * stride + reach + 1
         for size, stride, reach in zip((_WARPS * _ROWS, _TILE_WIDTH), _strides(node), node.reach, strict=True)
@@ -71,40 +71,40 @@ def _design(one: Weighing, paired: int) -> Design | None:
     channels = ceil_div(channels, paired)
     plane = round_up(height * width - 8, 32) + 8  # four channels that a warp reads together lie on different banks
     for room in (_PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES):
-        fitting = (room - 8 * height * width) // (plane * one.sum_type.itemsize) - 1
-        fitting = min(fitting, _MOST_CHUNK_BYTES // max(one.source.dtype.itemsize * paired, 2))
+        fitting = (room - 8 * height * width) // (plane * filtering.sum_type.itemsize) - 1
+        fitting = min(fitting, _MOST_CHUNK_BYTES // max(filtering.source.dtype.itemsize * paired, 2))
         if fitting >= min(channels, 8) or (fitting > 0 and room == _MOST_SHARED_BYTES):
             unit = 8 if channels > fitting >= 8 else 1
             chunk = round_up(ceil_div(channels, ceil_div(channels, fitting // unit * unit)), unit)
             planes = chunk + 1 if chunk * rows * columns % 8 else chunk
-            shared_bytes = 8 * height * width + planes * plane * one.sum_type.itemsize
+            shared_bytes = 8 * height * width + planes * plane * filtering.sum_type.itemsize
             return Design(height, width, plane, chunk * paired, planes, shared_bytes, paired)
     return None
 
 
 def propose(offer: Offer[Correlate]) -> Proposal | None:
     """Takes a filter that mixes channels, if it has enough taps and its tile fits in shared memory."""
-    one = offer.last
-    suits = one.filter.mixes and one.taps.size >= _FEWEST_TAPS and one.sum_type.itemsize <= 8
-    design = _design(one, 2 if offer.tensor_cores and _has_only_halves(one) else 1) if suits else None
-    return Proposal(one.source, functools.partial(_launch, offer, design)) if design else None
+    filtering = offer.last
+    suits = filtering.filter.mixes and filtering.taps.size >= _FEWEST_TAPS and filtering.sum_type.itemsize <= 8
+    design = _design(filtering, 2 if offer.tensor_cores and _has_only_halves(filtering) else 1) if suits else None
+    return Proposal(filtering.source, functools.partial(_launch, offer, design)) if design else None
 
 
-def _terms(one: Weighing, design: Design) -> Array:
+def _terms(filtering: Weighing, design: Design) -> Array:
     """Gives where each term's pixel lies in shared memory, in rows of eight: the template's steps.
 
     Terms that only fill the last step lie in the plane of zeros.
     """
     count = design.chunk // design.paired
-    (gap_y, gap_x), (row, column, channel) = one.filter.dilation, np.indices((*one.filter.extent, count))
+    (gap_y, gap_x), (row, column, channel) = filtering.filter.dilation, np.indices((*filtering.filter.extent, count))
     offsets = (channel * design.plane + row * gap_y * design.width + column * gap_x).ravel()
     return np.pad(offsets, (0, -len(offsets) % 8), constant_values=count * design.plane).reshape(-1, 8)
 
 
-def _matrices(one: Weighing, design: Design, outputs: int) -> Array:
+def _matrices(filtering: Weighing, design: Design, outputs: int) -> Array:
     """Orders the taps as [group, output, chunk, step, term]. A pair of float16 is one word."""
-    kernels, channels, rows, columns = one.taps.shape
-    taps = np.pad(one.taps, [(0, -kernels % outputs), (0, -channels % design.chunk), (0, 0), (0, 0)])
+    kernels, channels, rows, columns = filtering.taps.shape
+    taps = np.pad(filtering.taps, [(0, -kernels % outputs), (0, -channels % design.chunk), (0, 0), (0, 0)])
     chunks = taps.reshape(len(taps), -1, design.chunk, rows * columns).swapaxes(2, 3)
     terms = chunks.reshape(*chunks.shape[:2], -1)
     terms = np.ascontiguousarray(terms, FLOAT16).view(np.uint32) if design.paired > 1 else terms
@@ -133,10 +133,10 @@ def _resident_blocks(octets: int, drifts: bool) -> int:
 
 
 def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> list[Launch]:
-    one, node, kernels = offer.last, offer.last.filter, len(offer.last.taps)
-    groups = ceil_div(kernels, 256 // one.sum_type.itemsize)
+    filtering, node, kernels = offer.last, offer.last.filter, len(offer.last.taps)
+    groups = ceil_div(kernels, 256 // filtering.sum_type.itemsize)
     octets = round_up(ceil_div(kernels, groups), 16) // 8
-    matrices, terms = _matrices(one, design, 8 * octets), _terms(one, design)
+    matrices, terms = _matrices(filtering, design, 8 * octets), _terms(filtering, design)
     tensor_cores = offer.tensor_cores and node.dtype == FLOAT32
     pixel_limbs = 1 if source.dtype == FLOAT16 or source.dtype.itemsize == 1 else 2
     if tensor_cores:
@@ -149,11 +149,11 @@ def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> l
     drifts = node.dtype == FLOAT32 and matrices.shape[2] * len(terms) > most_steps
     code, arguments = Code(offer.memory.ref), Arguments()
     blocks = arguments.tiling(source, out, len(matrices), _WARPS * _ROWS, _TILE_WIDTH)
-    arguments.border(one.extend, one.source.shape, source.dtype)
-    arguments.pointer(offer.memory.constant(value_bytes(taps, taps.dtype if design.paired > 1 else one.sum_type)))
+    arguments.border(filtering.extend, filtering.source.shape, source.dtype)
+    arguments.pointer(offer.memory.constant(value_bytes(taps, taps.dtype if design.paired > 1 else filtering.sum_type)))
     arguments.pointer(offer.memory.constant(value_bytes(terms, INT32)))
     arguments.pack("q", source.shape.channels)
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     code.pack(arguments)
     stride_y, stride_x = _strides(node)
     constants = {
@@ -179,7 +179,7 @@ def _launch(offer: Offer[Correlate], design: Design, source: Ref, out: Ref) -> l
         "PIXEL_LIMBS": pixel_limbs,
         "TAP_LIMBS": tap_limbs,
     }
-    definitions = config("Config", {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}, constants, finish)
+    definitions = config("Config", {"In": source.dtype, "Sum": filtering.sum_type, "Out": out.dtype}, constants, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Layer layer; {code.member()} }};"
     call, resident = "Product<Config>().run", _resident_blocks(octets, drifts)
     return [arguments.launch("layer.cu", definitions, call, blocks, 32 * _WARPS, design.shared_bytes, resident)]

@@ -9,7 +9,8 @@ from imgpipe.graph.types import CHANNEL, FRAME, RESULT, Y
 
 _THREADS, _TILE_BYTES = 128, 24 << 10
 _MOST_LANES = 4
-# Wide tiles suit the memory better. In a wide picture, a thread has as many columns as hold so many bytes of a channel.
+# Wide tiles suit the memory better. In a wide picture, a thread has as many columns as hold this many bytes of
+# a channel.
 _COLUMN_BYTES, _WIDE = 5, 512
 _SHORTEST = 32
 

@@ -16,7 +16,7 @@ _SHARED_BYTES = 64 << 10
 _REGISTERS = 245
 # A thread's rows and columns, from the fastest. Each divides `PatchMeans.block`.
 _THREAD_SHAPES = ((8, 4), (8, 2), (4, 2), (8, 1), (4, 1), (2, 1))
-# Up to so many offsets of a row are staged at once. It is fixed, so that other windows compile nothing new.
+# Up to this many offsets of a row are staged at once. It is fixed, so that other windows compile nothing new.
 _OFFSET_COLUMNS = 21
 
 
@@ -55,14 +55,14 @@ def propose(offer: Offer[PatchMeans]) -> Proposal:
 
 
 def _launch(offer: Offer[PatchMeans], source: Ref, out: Ref) -> list[Launch]:
-    one, node = offer.last, offer.last.filter
+    filtering, node = offer.last, offer.last.filter
     design, code, arguments = _design(node), Code(offer.memory.ref), Arguments()
     own_lanes = 32 - 2 * ceil_div(node.patch // 2, design.columns)
     blocks = arguments.tiling(source, out, 1, _WARPS * design.rows, own_lanes * design.columns)
-    arguments.border(one.extend, one.source.shape, source.dtype)
+    arguments.border(filtering.extend, filtering.source.shape, source.dtype)
     arguments.pack("6i", *node.search, node.layers, design.offset_rows or node.search[0], _OFFSET_COLUMNS, 0)
     arguments.add_bytes(value_bytes(node.exponent, node.dtype))
-    _, finish = code.finish(one.epilogue, node.dtype, out.dtype)
+    _, finish = code.finish(filtering.epilogue, node.dtype, out.dtype)
     code.pack(arguments)
     constants = {
         "ROWS": design.rows,

@@ -27,7 +27,7 @@ _HEAD = (
 
 
 class Patch(NamedTuple):
-    """Describes the shape of the sums that one thread holds: `height` rows, each a `run` of so many values."""
+    """Describes the shape of the sums that one thread holds: `height` rows, each of `run` values."""
 
     height: int
     run: int

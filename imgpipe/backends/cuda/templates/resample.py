@@ -12,7 +12,8 @@ from imgpipe.graph.types import X, Y, ceil_div, round_up
 _THREADS, _CHUNK = 256, 1024
 _COLUMN_BYTES = 32
 _MOST_UNROLLED = 16
-# In an enlargement a thread has so many items of a row, and a tile up to so many rows, if it copies no more than this.
+# In an enlargement a thread has this many items of a row, and a tile up to this many rows, if it copies no more
+# than this.
 _ITEMS, _MOST_ROWS, _COPY_BYTES = 4, 64, 24 << 10
 
 

@@ -17,7 +17,7 @@ from imgpipe.messages.errors import DeviceError
 
 _LINKED_TILE, _LINKING_THREADS = (32, 256), 256
 _DISTANCE_THREADS, _LONGEST_LINE = 128, 1 << 30
-# A thread sums so many bytes of layers at once, and a block has up to so many warps.
+# A thread sums this many bytes of layers at once, and a block has up to this many warps.
 _LAYER_BYTES, _LAYER_WARPS = 128, 2
 
 

@@ -12,9 +12,9 @@ from imgpipe.graph.neighbours import Rank
 from imgpipe.graph.types import INT64, Array, Y
 
 _THREADS, _LEVELS = 64, 256
-# Bit planes take a word for so many places of a row. They are faster while those are few beside a step's changes.
+# Bit planes take a word for this many places of a row. They are faster while those are few beside a step's changes.
 _WORD, _FEWEST_PLACES = 32, 100
-# A thread first counts a whole window, so it takes many rows, as long as there are so many threads.
+# A thread first counts a whole window, so it takes many rows, as long as there are this many threads.
 _BUSY_THREADS, _ROWS = 1 << 17, (16, 512)
 
 
@@ -36,7 +36,7 @@ def _edges(footprint: Array) -> tuple[Array, Array]:
 
 
 def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
-    one, node = offer.last, offer.last.filter
+    filtering, node = offer.last, offer.last.filter
     leaving, entering = _edges(node.footprint)
     count_bits = 8 if node.count < _LEVELS else 16
     rows = balanced(out.shape.height, int(np.clip(out.shape.size // _BUSY_THREADS, *_ROWS)), 1)
@@ -45,9 +45,9 @@ def _launch(offer: Offer[Rank], source: Ref, out: Ref) -> list[Launch]:
     for places in (np.argwhere(node.footprint), leaving, entering):
         arguments.pointer(offer.memory.constant((places.astype(INT64) @ source.strides[Y:]).tobytes()))
     arguments.pack("4q", node.count, len(leaving), int(node.range.low), node.rank)
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     code.pack(arguments)
-    types = {"In": source.dtype, "Sum": one.sum_type, "Out": out.dtype}
+    types = {"In": source.dtype, "Sum": filtering.sum_type, "Out": out.dtype}
     definitions = config("Config", types, {"THREADS": _THREADS, "COUNT_BITS": count_bits}, finish)
     definitions += f"struct Args {{ Tiling tiling; Sliding sliding; {code.member()} }};"
     shared_bytes = _THREADS * _LEVELS * count_bits // 8

@@ -7,7 +7,7 @@ from imgpipe.graph.sorting import Sorted
 from imgpipe.graph.types import Shape, ceil_div
 
 _THREADS, _SHARED_BYTES = 256, 40 << 10
-# Lines that do not fit in shared memory are sorted in the device's, by at most so many blocks at a time.
+# Lines that do not fit in shared memory are sorted in the device's, by at most this many blocks at a time.
 _SPARE_BLOCKS = 256
 
 

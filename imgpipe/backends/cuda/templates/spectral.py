@@ -24,17 +24,17 @@ def propose(offer: Offer[Correlate]) -> Proposal | None:
     return Proposal(offer.last.source, functools.partial(_launch, offer.last, offer.memory))
 
 
-def _launch(one: Weighing, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
-    taps = one.taps.ravel()
+def _launch(filtering: Weighing, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+    taps = filtering.taps.ravel()
     partitions = np.pad(taps, (0, -len(taps) % _HOP)).reshape(-1, _HOP)
     code, arguments = Code(memory.ref), Arguments()
     blocks = arguments.tiling(source, out, out.shape.channels, 1, POINTS)
-    arguments.border(one.extend, one.source.shape, source.dtype)
+    arguments.border(filtering.extend, filtering.source.shape, source.dtype)
     arguments.pointer(memory.constant(twiddles(POINTS, FLOAT32)))
     arguments.pointer(memory.constant(complex_bytes(np.fft.fft(partitions, POINTS).conj() / POINTS, FLOAT32)))
     arguments.pointer(memory.constant(value_bytes(taps, FLOAT32)))
     arguments.pack("q", len(taps))
-    _, finish = code.finish(one.epilogue, FLOAT32, out.dtype)
+    _, finish = code.finish(filtering.epilogue, FLOAT32, out.dtype)
     code.pack(arguments)
     definitions = config("Config", {"In": source.dtype, "Out": out.dtype}, {"PARTITIONED": len(partitions) > 1}, finish)
     definitions += f"struct Args {{ Tiling tiling; Border border; Spectra spectra; {code.member()} }};"

@@ -19,7 +19,7 @@ _RESIDENT_USUAL_BLOCKS, _RESIDENT_NARROW_BLOCKS = 5, 8
 # More multiply-adds in a row of code, or more written instructions, would keep the user waiting for the compiler.
 _MOST_UNROLLED, _MOST_FUSED_EFFORT = 1300, 900
 _BLOCK_COLUMNS = 16
-# Taps may take so many of the 4096 bytes that a kernel's arguments may have.
+# Taps may take this many of the 4096 bytes that a kernel's arguments may have.
 _TAP_ARGUMENT_BYTES = 1600
 # The instructions that would run while an intermediate value goes to memory and back.
 _TRIP_COST = 25
@@ -37,14 +37,19 @@ def propose(offer: Offer[Window]) -> Proposal | None:
     return Proposal(first.source, functools.partial(_launch, passes, lanes, offer.memory), (in_lanes, lanes))
 
 
-def _suits(one: Filtering[Window], lanes: int) -> bool:
-    types = one.sum_type, one.source.dtype, one.epilogue.root.dtype, held_type(one.epilogue.root)
+def _suits(filtering: Filtering[Window], lanes: int) -> bool:
+    types = (
+        filtering.sum_type,
+        filtering.source.dtype,
+        filtering.epilogue.root.dtype,
+        held_type(filtering.epilogue.root),
+    )
     if any(dtype.itemsize > 8 for dtype in types):
         return False
-    if not isinstance(one.filter, Correlate):
-        return written_code(one, one.source.dtype, lanes) is not None
-    is_dense = max(one.filter.stride) <= MOST_STRIDE and max(one.filter.dilation) <= _MOST_DILATION
-    return is_dense and not one.filter.mixes
+    if not isinstance(filtering.filter, Correlate):
+        return written_code(filtering, filtering.source.dtype, lanes) is not None
+    is_dense = max(filtering.filter.stride) <= MOST_STRIDE and max(filtering.filter.dilation) <= _MOST_DILATION
+    return is_dense and not filtering.filter.mixes
 
 
 def _earlier_to_fuse(offer: Offer[Window], passes: list[Filtering[Window]]) -> Filtering[Window] | None:
@@ -85,10 +90,14 @@ def _launch(passes: Filterings, lanes: int, memory: Memory, source: Ref, out: Re
         balanced(out.shape.width, layout.width, 16),
     )
     blocks = arguments.tiling(source, out, out.shape.channels // lanes, *tile)
-    for one, link in zip(passes, chain.links, strict=True):
-        arguments.border(one.extend, source.shape if one is passes[0] else one.source.shape, link.in_type)
+    for filtering, link in zip(passes, chain.links, strict=True):
+        arguments.border(
+            filtering.extend, source.shape if filtering is passes[0] else filtering.source.shape, link.in_type
+        )
     members = [f"Tiling tiling; Border borders[{len(passes)}];", *_pack_taps(passes, chain, memory, arguments)]
-    definitions = [_pass_definition(index, one, chain, access, layout, code) for index, one in enumerate(passes)]
+    definitions = [
+        _pass_definition(index, filtering, chain, access, layout, code) for index, filtering in enumerate(passes)
+    ]
     code.pack(arguments)
     constants = {
         "THREADS": threads,
@@ -108,7 +117,9 @@ def _launch(passes: Filterings, lanes: int, memory: Memory, source: Ref, out: Re
 
 def _resident_blocks(passes: Filterings, chain: Chain, threads: int) -> int:
     """Gives how many blocks should share a multiprocessor. Written code may need so many registers that fewer fit."""
-    written = (written_code(one, link.in_type, chain.lanes) for one, link in zip(passes, chain.links, strict=True))
+    written = (
+        written_code(filtering, link.in_type, chain.lanes) for filtering, link in zip(passes, chain.links, strict=True)
+    )
     usual = _RESIDENT_USUAL_BLOCKS if threads == USUAL_THREADS else _RESIDENT_NARROW_BLOCKS
     return min([usual, *(code.resident for code in written if code)])
 
@@ -119,9 +130,9 @@ def _pack_taps(passes: Filterings, chain: Chain, memory: Memory, arguments: Argu
     Taps in the arguments are operands of the multiply-add, with no load at all.
     """
     members, room = [], _TAP_ARGUMENT_BYTES
-    for index, (one, link) in enumerate(zip(passes, chain.links, strict=True)):
-        written = written_code(one, link.in_type, chain.lanes)
-        numbers, dtype = (written.numbers, FLOAT64) if written else (one.taps, one.sum_type)
+    for index, (filtering, link) in enumerate(zip(passes, chain.links, strict=True)):
+        written = written_code(filtering, link.in_type, chain.lanes)
+        numbers, dtype = (written.numbers, FLOAT64) if written else (filtering.taps, filtering.sum_type)
         taps = value_bytes(numbers, dtype)
         if len(taps) <= room:
             room -= len(taps)
@@ -134,12 +145,12 @@ def _pack_taps(passes: Filterings, chain: Chain, memory: Memory, arguments: Argu
 
 
 def _pass_definition(
-    index: int, one: Filtering[Window], chain: Chain, access: Access, layout: Layout, code: Code
+    index: int, filtering: Filtering[Window], chain: Chain, access: Access, layout: Layout, code: Code
 ) -> str:
     """Writes the C++ struct that configures pass number `index`."""
-    link, patch, (rows, columns) = chain.links[index], layout.patches[index], one.filter.extent
-    written = written_code(one, link.in_type, chain.lanes)
-    value_type, finish = code.finish(one.epilogue, one.sum_type, link.out_type)
+    link, patch, (rows, columns) = chain.links[index], layout.patches[index], filtering.filter.extent
+    written = written_code(filtering, link.in_type, chain.lanes)
+    value_type, finish = code.finish(filtering.epilogue, filtering.sum_type, link.out_type)
     block_rows, block_columns = _unrolled_block(rows, columns, patch, link.together, len(chain.links))
     rim_rows, rim_columns = chain.rim(index)
     constants = {
@@ -149,8 +160,8 @@ def _pass_definition(
         "OUTPUTS": link.outputs,
         "ROWS": rows,
         "COLUMNS": columns,
-        "GAP_Y": one.filter.dilation[0],
-        "GAP_X": one.filter.dilation[1],
+        "GAP_Y": filtering.filter.dilation[0],
+        "GAP_X": filtering.filter.dilation[1],
         "STRIDE_Y": link.stride[0],
         "STRIDE_X": link.stride[1],
         "HEIGHT": patch.height,
@@ -159,15 +170,15 @@ def _pass_definition(
         "BLOCK_COLUMNS": block_columns,
         "EXTRA_ROWS": rim_rows,
         "EXTRA_COLUMNS": rim_columns,
-        "BORDERED": one.extend is not None,
-        "GRADIENTS": _is_gradient_pair(one),
-        "PICKS": one.takes_channels_as_columns,
+        "BORDERED": filtering.extend is not None,
+        "GRADIENTS": _is_gradient_pair(filtering),
+        "PICKS": filtering.takes_channels_as_columns,
         "SHIFTED": index == 0 and access.shifted_load,
         "LEAD": chain.lead if index == 0 and not access.shifted_load else 0,
         "IN_PITCH": layout.pitches[index],
         "IN_OFFSET": layout.offsets[index],
     }
-    types = {"In": link.in_type, "Sum": one.sum_type, "Value": value_type, "Out": link.out_type}
+    types = {"In": link.in_type, "Sum": filtering.sum_type, "Value": value_type, "Out": link.out_type}
     taps = f"template <class Args> static DEVICE const auto* taps(const Args& args) {{ return args.taps{index}; }}"
     return config(f"Pass{index}", types, constants, "\n    ".join([taps, finish, written.function if written else ""]))
 
@@ -181,12 +192,12 @@ def _unrolled_block(rows: int, columns: int, patch: Patch, together: int, passes
     return min(max(budget // (each_tap * block_columns), 1), rows), block_columns
 
 
-def _is_gradient_pair(one: Filtering[Window]) -> bool:
+def _is_gradient_pair(filtering: Filtering[Window]) -> bool:
     """Tells whether a filter is Sobel's pair of kernels or a relative, on finite values.
 
     Their middle column and row of zeros then need no work, since they cannot meet NaN.
     """
-    if one.kernels != 2 or one.taps.shape != (2, 1, 3, 3) or not one.filter.inputs[0].range.finite:
+    if filtering.kernels != 2 or filtering.taps.shape != (2, 1, 3, 3) or not filtering.filter.inputs[0].range.finite:
         return False
-    across, down = one.taps[:, 0]
+    across, down = filtering.taps[:, 0]
     return not across[:, 1].any() and not down[1].any()

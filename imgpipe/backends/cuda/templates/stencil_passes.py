@@ -50,8 +50,11 @@ class Chain(NamedTuple):
 
     @classmethod
     def of(cls, passes: Filterings, lanes: int) -> "Chain":
-        is_signal = passes[-1].filter.shape.height == 1 and all(one.filter.extent[0] == 1 for one in passes)
-        between = [one.source.dtype if isinstance(one.filter, Rank) else held_type(one.source) for one in passes[1:]]
+        is_signal = passes[-1].filter.shape.height == 1 and all(filtering.filter.extent[0] == 1 for filtering in passes)
+        between = [
+            filtering.source.dtype if isinstance(filtering.filter, Rank) else held_type(filtering.source)
+            for filtering in passes[1:]
+        ]
         in_types, out_types = [passes[0].source.dtype, *between], [*between, passes[-1].epilogue.root.dtype]
         each_pass = zip(passes, in_types, out_types, strict=True)
         return cls(tuple(_link(*each, lanes, is_signal) for each in each_pass), lanes, is_signal)
@@ -76,60 +79,60 @@ class Chain(NamedTuple):
         return sum(link.effort * math.prod(link.patch) for link in self.links if not link.weighs)
 
 
-def written_code(one: Filtering[Window], dtype: DType, lanes: int) -> Written | None:
+def written_code(filtering: Filtering[Window], dtype: DType, lanes: int) -> Written | None:
     """Gives the code that is written for a pass, or None if its window is too large.
 
     A weighted sum also has none, since the template has that code.
     """
-    return None if isinstance(one.filter, Correlate) else written_for(one.filter, dtype, lanes)
+    return None if isinstance(filtering.filter, Correlate) else written_for(filtering.filter, dtype, lanes)
 
 
-def fans(one: Filtering[Window]) -> int:
+def fans(filtering: Filtering[Window]) -> int:
     """Gives how many channels a pass makes of each that it reads."""
-    return 3 if isinstance(one.filter, Mosaic) else 1
+    return 3 if isinstance(filtering.filter, Mosaic) else 1
 
 
-def _link(one: Filtering[Window], in_type: DType, out_type: DType, lanes: int, is_signal: bool) -> Link:
-    code = written_code(one, in_type, lanes)
-    together = one.kernels if one.epilogue.combines or one.kernels == 2 else 1
+def _link(filtering: Filtering[Window], in_type: DType, out_type: DType, lanes: int, is_signal: bool) -> Link:
+    code = written_code(filtering, in_type, lanes)
+    together = filtering.kernels if filtering.epilogue.combines or filtering.kernels == 2 else 1
     if code:
         patch = code.patch
-    elif one.filter.stride != (1, 1):
-        patch = _strided_patch(one, in_type.itemsize, out_type.itemsize, together, lanes, is_signal)
+    elif filtering.filter.stride != (1, 1):
+        patch = _strided_patch(filtering, in_type.itemsize, out_type.itemsize, together, lanes, is_signal)
     else:
-        patch = _plain_patch(one, in_type.itemsize, out_type.itemsize, together, is_signal)
+        patch = _plain_patch(filtering, in_type.itemsize, out_type.itemsize, together, is_signal)
     return Link(
         in_type=in_type,
         out_type=out_type,
-        stride=one.filter.stride,
-        reach=one.filter.reach,
-        left=one.extend.left if one.extend else 0,
+        stride=filtering.filter.stride,
+        reach=filtering.filter.reach,
+        left=filtering.extend.left if filtering.extend else 0,
         patch=patch,
-        effort=code.effort if code else one.taps.size,
+        effort=code.effort if code else filtering.taps.size,
         weighs=code is None,
         together=together,
-        outputs=1 if one.epilogue.combines else together,
-        fans=fans(one),
+        outputs=1 if filtering.epilogue.combines else together,
+        fans=fans(filtering),
     )
 
 
 def _strided_patch(
-    one: Filtering[Window], in_size: int, out_size: int, together: int, lanes: int, is_signal: bool
+    filtering: Filtering[Window], in_size: int, out_size: int, together: int, lanes: int, is_signal: bool
 ) -> Patch:
     if lanes == 3:  # a run has to have whole pixels
         return Patch(1, 12)
-    height = 1 if is_signal or one.filter.extent[0] == 1 else 2
-    is_narrow = in_size == out_size == 1 and one.filter.stride[1] <= 2 and together == 1
+    height = 1 if is_signal or filtering.filter.extent[0] == 1 else 2
+    is_narrow = in_size == out_size == 1 and filtering.filter.stride[1] <= 2 and together == 1
     return Patch(height, 8 if is_narrow else 4)
 
 
-def _plain_patch(one: Filtering[Window], in_size: int, out_size: int, together: int, is_signal: bool) -> Patch:
+def _plain_patch(filtering: Filtering[Window], in_size: int, out_size: int, together: int, is_signal: bool) -> Patch:
     """Gives the patch for weighted sums with no stride that was measured to be fastest on an H100.
 
     Runs of an odd number of 16-byte pieces keep neighbouring threads on different banks of shared memory.
     """
-    rows, columns = one.filter.extent
-    if max(in_size, out_size, one.sum_type.itemsize) == 8:
+    rows, columns = filtering.filter.extent
+    if max(in_size, out_size, filtering.sum_type.itemsize) == 8:
         return Patch(1 if is_signal else 4, 4)
     if rows == 1:
         return _row_patch(columns, in_size, out_size, is_signal)

@@ -29,7 +29,7 @@ _PREFERRED_SHARED_BYTES, _MOST_SHARED_BYTES = 45 << 10, 64 << 10
 _FEWEST_TUNED_VALUES = 1 << 21
 # Wider frames have several tiles in a row, whose widths are evened out anyway.
 _WIDEST_TUNED = 512
-# Memory moves in aligned pieces of so many bytes.
+# Memory moves in aligned pieces of this many bytes.
 _PIECE = 16
 # With more sums than this in a patch, staging several outputs would run out of registers.
 _MOST_STAGED_SUMS = 31
@@ -174,7 +174,7 @@ def _layout(chain: Chain, access: Access, tile: tuple[int, int]) -> Layout:
 
 
 def _buffers(chain: Chain, patches: list[Patch], height: int, width: int) -> tuple[list[int], list[int]]:
-    """Gives the rows of each buffer, and the bytes of a row, for a tile that makes so many rows and columns."""
+    """Gives the rows of each buffer, and the bytes of a row, for a tile that makes `height` x `width` pixels."""
     rows, row_bytes = [0], [0]
     for index, (link, patch) in enumerate(zip(chain.links, patches, strict=True)):
         rim_rows, rim_columns = chain.rim(index + 1)

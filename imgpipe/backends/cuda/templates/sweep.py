@@ -11,7 +11,7 @@ from imgpipe.graph.values import Sweep
 
 _THREADS, _WARP = 128, 32
 _ROW_SEGMENT, _COLUMN_SEGMENT, _WHOLE_ROW = 4096, 256, 16384
-# Up to so many rows would leave most of the card idle with a warp each. If they have such a length, blocks take them.
+# Up to this many rows would leave most of the card idle with a warp each. If they have such a length, blocks take them.
 _FEW_ROWS, _SHARED_LENGTHS = 256, range(512, (1 << 17) + 1)
 _SHARED_RUNNING_SEGMENT = 8192
 

@@ -76,43 +76,46 @@ class Design(NamedTuple):
     shared_bytes: int
 
 
-def _takes_patches(one: Weighing) -> bool:
+def _takes_patches(filtering: Weighing) -> bool:
     """Tells whether the slots are pixels of a patch. They are, except in a layer whose pixels are whole chunks."""
-    return not one.filter.mixes or one.taps.shape[1] * one.source.dtype.itemsize % 8 != 0
+    return not filtering.filter.mixes or filtering.taps.shape[1] * filtering.source.dtype.itemsize % 8 != 0
 
 
-def _suits(one: Weighing) -> bool:
-    node, taps_a_kernel = one.filter, one.taps[0].size
-    is_plain = node.stride == (1, 1) and max(node.dilation) <= _MOST_DILATION and not one.epilogue.combines
-    is_wide = one.sum_type == FLOAT64 or max(one.sum_type.itemsize, one.epilogue.root.dtype.itemsize) > 8
-    return is_plain and not is_wide and taps_a_kernel < _MOST_TAPS and _beats_plain_sums(one)
+def _suits(filtering: Weighing) -> bool:
+    node, taps_a_kernel = filtering.filter, filtering.taps[0].size
+    is_plain = node.stride == (1, 1) and max(node.dilation) <= _MOST_DILATION and not filtering.epilogue.combines
+    is_wide = (
+        filtering.sum_type == FLOAT64 or max(filtering.sum_type.itemsize, filtering.epilogue.root.dtype.itemsize) > 8
+    )
+    return is_plain and not is_wide and taps_a_kernel < _MOST_TAPS and _beats_plain_sums(filtering)
 
 
-def _beats_plain_sums(one: Weighing) -> bool:
+def _beats_plain_sums(filtering: Weighing) -> bool:
     """Tells whether tensor cores take this type of pixels, and beat plain sums at this size of kernel."""
-    dtype, (_, channels, rows, columns) = one.source.dtype, one.taps.shape
-    if not _takes_patches(one):
-        return dtype == UINT8 or (dtype == FLOAT16 and one.taps[0].size <= 16 * _MOST_FLOAT_STEPS)
+    dtype, (_, channels, rows, columns) = filtering.source.dtype, filtering.taps.shape
+    if not _takes_patches(filtering):
+        return dtype == UINT8 or (dtype == FLOAT16 and filtering.taps[0].size <= 16 * _MOST_FLOAT_STEPS)
     if dtype != UINT8:
         return False
-    return bool(channels <= 8 if one.filter.mixes else min(rows, columns) >= 3 and rows * columns >= FEWEST_TAPS)
+    return bool(channels <= 8 if filtering.filter.mixes else min(rows, columns) >= 3 and rows * columns >= FEWEST_TAPS)
 
 
-def _design_for(one: Weighing, lanes: int) -> Design | None:
+def _design_for(filtering: Weighing, lanes: int) -> Design | None:
     """Chooses the design for a pass, or gives None if the pass is not for tensor cores.
 
     A layer ignores `lanes`: it needs all its channels interleaved.
     """
-    if not _suits(one):
+    if not _suits(filtering):
         return None
-    node, dtype, patches = one.filter, one.source.dtype, _takes_patches(one)
-    kernels, channels = one.taps.shape[:2]
-    limbs = _halves(one.taps) if dtype == FLOAT16 else _digits(one.taps, node.exact)
+    node, dtype, patches = filtering.filter, filtering.source.dtype, _takes_patches(filtering)
+    kernels, channels = filtering.taps.shape[:2]
+    limbs = _halves(filtering.taps) if dtype == FLOAT16 else _digits(filtering.taps, node.exact)
     if limbs is None:
         return None
     in_lanes, out_lanes = (channels, kernels) if node.mixes else (lanes, lanes)
     designs = [
-        _design(one, limbs, patches, in_lanes, out_lanes, *tile) for tile in (PATCH_TILES if patches else LAYER_TILES)
+        _design(filtering, limbs, patches, in_lanes, out_lanes, *tile)
+        for tile in (PATCH_TILES if patches else LAYER_TILES)
     ]
     small = [each for each in designs if each.shared_bytes <= PREFERRED_SHARED_BYTES]
     return next((each for each in small + designs[::-1] if each.shared_bytes <= _MOST_SHARED_BYTES), None)
@@ -154,16 +157,16 @@ def _halves(taps: Array) -> Limbs | None:
 
 
 def _design(
-    one: Weighing, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: int, height: int, width: int
+    filtering: Weighing, limbs: Limbs, patches: bool, in_lanes: int, out_lanes: int, height: int, width: int
 ) -> Design:
     """Lays out shared memory for a tile of `height` x `width` pixels of the result."""
-    rows, columns = height + one.filter.reach[0], round_up(width + one.filter.reach[1], 8 if patches else 1)
-    row_bytes = columns if patches else columns * in_lanes * one.source.dtype.itemsize
+    rows, columns = height + filtering.filter.reach[0], round_up(width + filtering.filter.reach[1], 8 if patches else 1)
+    row_bytes = columns if patches else columns * in_lanes * filtering.source.dtype.itemsize
     # Four rows that a warp reads together then lie on different banks.
     pitch = round_up(row_bytes - 32, 64) + 32
     stage_offset = rows * pitch * (in_lanes if patches else 1)
     raw_pitch = round_up(columns * in_lanes, 16)
-    stage_pitch = round_up(width * out_lanes * one.epilogue.root.dtype.itemsize, 32) + 16
+    stage_pitch = round_up(width * out_lanes * filtering.epilogue.root.dtype.itemsize, 32) + 16
     staged = max(height * (stage_pitch + 16) + 16, rows * raw_pitch if patches and in_lanes > 1 else 0)
     return Design(
         limbs,
@@ -181,12 +184,12 @@ def _design(
     )
 
 
-def _patch_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
+def _patch_matrices(filtering: Weighing, design: Design) -> tuple[Array, Array]:
     """Gives the taps as [limb, matrix, slot, chunk, item], and each chunk's offset in shared memory.
 
     The slot of pixel (dy, dx) in a 2x8 patch has the kernel shifted dy rows down and dx columns right, among zeros.
     """
-    taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, one.filter.dilation, one.filter.reach
+    taps, (gap_y, gap_x), (reach_y, reach_x) = design.limbs.values, filtering.filter.dilation, filtering.filter.reach
     limb_count, kernels, channels = taps.shape[:3]
     rows, across = reach_y + 2, ceil_div(reach_x + 8, 8)
     windows = np.zeros((limb_count, kernels, 2, 8, channels, rows, 8 * across), taps.dtype)
@@ -199,12 +202,12 @@ def _patch_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
     ).ravel()
 
 
-def _layer_matrices(one: Weighing, design: Design) -> tuple[Array, Array]:
+def _layer_matrices(filtering: Weighing, design: Design) -> tuple[Array, Array]:
     """Gives a layer's taps and offsets as `_patch_matrices` does.
 
     Here a slot is an output channel, and a chunk some input channels of one pixel.
     """
-    taps, (gap_y, gap_x) = design.limbs.values, one.filter.dilation
+    taps, (gap_y, gap_x) = design.limbs.values, filtering.filter.dilation
     limb_count, kernels, channels, rows, columns = taps.shape
     pixel = channels * taps.itemsize
     padded = np.pad(np.moveaxis(taps, 2, 4), [(0, 0), (0, -kernels % 16), (0, 0), (0, 0), (0, 0)])
@@ -240,8 +243,8 @@ def _resident_blocks(sums: int) -> int:
     return 4 if sums <= 16 else 3
 
 
-def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
-    matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(one, design)
+def _launch(filtering: Weighing, design: Design, memory: Memory, source: Ref, out: Ref) -> list[Launch]:
+    matrices, offsets = (_patch_matrices if design.patches else _layer_matrices)(filtering, design)
     steps = ceil_div(len(offsets), 4)
     # A warp uses each load of taps for `depth` multiplications, and keeps a set of sums for each, in each limb.
     depth = 4 if design.patches and steps <= UNROLLED_STEPS else 8
@@ -250,28 +253,28 @@ def _launch(one: Weighing, design: Design, memory: Memory, source: Ref, out: Ref
     code, arguments = Code(memory.ref), Arguments()
     tile = balanced(out.shape.height, design.height, warp_rows), balanced(out.shape.width, design.width, warp_columns)
     blocks = arguments.tiling(source, out, out.shape.channels // design.out_lanes, *tile)
-    arguments.border(one.extend, one.source.shape, source.dtype)
+    arguments.border(filtering.extend, filtering.source.shape, source.dtype)
     arguments.pointer(memory.constant(_fragments(matrices)))
     # Chunks that only fill the last step have zero taps, and lie inside the window.
     arguments.pointer(memory.constant(np.pad(offsets, (0, -len(offsets) % 4), "edge").astype(np.int32).tobytes()))
     arguments.pack("if", design.limbs.used, design.limbs.scale)
-    _, finish = code.finish(one.epilogue, one.sum_type, out.dtype)
+    _, finish = code.finish(filtering.epilogue, filtering.sum_type, out.dtype)
     code.pack(arguments)
     limb_sum = FLOAT32 if source.dtype == FLOAT16 else np.dtype(np.int32)
-    types = {"In": source.dtype, "Part": limb_sum, "Sum": one.sum_type, "Out": out.dtype}
+    types = {"In": source.dtype, "Part": limb_sum, "Sum": filtering.sum_type, "Out": out.dtype}
     constants = {
         "THREADS": THREADS,
         "PATCHES": design.patches,
-        "MIXES": one.filter.mixes,
-        "BANK": 1 if one.filter.mixes else len(one.taps),
+        "MIXES": filtering.filter.mixes,
+        "BANK": 1 if filtering.filter.mixes else len(filtering.taps),
         "IN_LANES": design.in_lanes,
         "OUT_LANES": design.out_lanes,
         "LIMBS": len(matrices),
         "STEPS": steps,
         "UNROLL": steps if steps <= UNROLLED_STEPS else 2,
         "DEPTH": depth,
-        "EXTRA_ROWS": one.filter.reach[0],
-        "EXTRA_COLUMNS": one.filter.reach[1],
+        "EXTRA_ROWS": filtering.filter.reach[0],
+        "EXTRA_COLUMNS": filtering.filter.reach[1],
         "PITCH": design.pitch,
         "PLANE": design.plane,
         "RAW_PITCH": design.raw_pitch,

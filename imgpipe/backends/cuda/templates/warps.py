@@ -13,7 +13,7 @@ from imgpipe.graph.types import round_up
 from imgpipe.graph.warps import Warp
 
 _THREADS = 128
-# The rows and columns of a tile, for pixels of up to so many bytes.
+# The rows and columns of a tile, for pixels of up to this many bytes.
 _TILES = {2: (64, 64), 6: (32, 64), 16: (32, 32), 32: (16, 32)}
 
 

@@ -14,11 +14,11 @@ from imgpipe.stages.methods.drift import formulas
 
 # The noise is measured above this frequency, in cycles a pixel, and only those below the next take part.
 _NOISE_FROM, _SIGNAL_TO = 0.4, 0.3
-# Rings of frequencies take part if they have so many times the noise's power.
+# Rings of frequencies take part if they have this many times the noise's power.
 _LEAST_POWER = 2
-# The peak is found on a polynomial through so many values on each side of the greatest.
+# The peak is found on a polynomial through this many values on each side of the greatest.
 _FITTED = 4
-# It lies up to so many hundredths of a pixel from there. They are searched in steps, and then around the best step.
+# It lies up to this many hundredths of a pixel from there. They are searched in steps, and then around the best step.
 _FARTHEST, _STEP, _AROUND = 75, 5, 8
 
 

@@ -20,7 +20,7 @@ _BLEND = 0.8
 _MARGIN = 1.5
 # The peak is searched in hundredths of a slice.
 _OFFSETS = np.arange(-100, 101) / 100
-# A scene changes along Z if its correlation does so by so many times its noise.
+# A scene changes along Z if its correlation does so by this many times its noise.
 _CLEAR = 20
 _LEAST_CHANGE = 1e-4
 
@@ -58,7 +58,7 @@ def _weighted_sum(volume: Node, weights: Node) -> Node:
 def _best_shift(products: Array, depth: int, pixels: int) -> float:
     """Gives the shift in slices with the best correlation: 0 if none stands out, and NaN if it is too far.
 
-    `products` has the dot products of all slices, the volume's and then the reference's, each of so many `pixels`.
+    `products` has the dot products of all slices, the volume's and then the reference's, each of this many `pixels`.
     """
     shifts = np.arange(-(depth // 2), depth // 2 + 1)
     overlaps = [np.arange(max(-shift, 0), depth - max(shift, 0)) for shift in shifts.tolist()]

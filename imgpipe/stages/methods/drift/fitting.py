@@ -20,18 +20,18 @@ from imgpipe.stages.methods.drift.formulas import op
 from imgpipe.stages.methods.drift.turns import turn
 from imgpipe.toolkit import statistics
 
-# Steps end once the corners move by less than so many pixels.
+# Steps end once the corners move by less than this many pixels.
 _SETTLED, _MOST_STEPS = 0.03, 12
-# There are about so many tiles, if each then has so many pixels a side.
+# There are about this many tiles, if each then has this many pixels a side.
 _TILES, _LEAST_SIDE = 256, 8
 # A tile with fewer pixels of data than this takes no part.
 _FEWEST_PIXELS = 24
-# The noise of a band is alike over about so many pixels.
+# The noise of a band is alike over about this many pixels.
 _NOISE_AREA = 8
 # No tile is taken to match better than to this share of its power.
 _LEAST_MISMATCH = 0.002
 _SLOPE, _CURVATURE = np.array([[1, -8, 0, 8, -1], [1, -16, 30, -16, 1]]) / 12
-# Within so many pixels of the best match, a step may allow for noise in the slopes. It grows up to fourfold.
+# Within this many pixels of the best match, a step may allow for noise in the slopes. It grows up to fourfold.
 _NEAR, _LEAST_SHARPNESS = 0.3, 0.25
 # The changes that a rigid move allows, in the order of a 2x3 matrix: a turn, and two shifts.
 _RIGID = np.array([[0.0, -1, 0, 1, 0, 0], [0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]]).T

@@ -15,13 +15,14 @@ from imgpipe.stages.methods.drift.fitting import Fit, Level, corners_of
 from imgpipe.stages.methods.drift.pyramids import Pyramid, at_level
 from imgpipe.stages.methods.drift.turns import first_matrices, turn
 
-# The coarsest level has at least so many pixels, and so many along its shorter side.
+# The coarsest level has at least this many pixels, and this many along its shorter side.
 _FIRST_PIXELS, _FIRST_SIDE = 44 * 44, 24
 # Once a guess reaches this correlation, no other is tried.
 _SURE = 0.9
 # Standard errors at the corners, in pixels: one that needs no finer level, a weak one, and the most to be trusted.
 _FINE, _WEAK, _MOST_ERROR = 0.025, 0.1, 0.5
-# Two frames show the same scene if they have this correlation, or if their tiles agree by so many standard deviations.
+# Two frames show the same scene if they have this correlation, or if their tiles agree by this many standard
+# deviations.
 _ALIKE, _CLEAR = 0.8, 6.5
 # In a scene that repeats, two matches are compared on a level where a period has at least this many pixels.
 _LEAST_PERIOD = 12

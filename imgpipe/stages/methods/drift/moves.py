@@ -18,15 +18,15 @@ _LEAST_OVERLAP = 0.125
 # A shift is checked if it has less than this share of the score that the noise would allow, or if it has lost as
 # much as it would if all pixels were off by this share of what a corner may be. A turn costs about twice that.
 _DOUBTFUL, _DOUBTFUL_MISS = 0.9, 0.28
-# With less than this share, its tiles have to agree by so many standard deviations, or else only one spot matches.
+# With less than this share, its tiles have to agree by this many standard deviations, or else only one spot matches.
 _FAINT, _SPREAD = 0.2, 4
-# A shift is wrong if it misses a corner by more than so many pixels, and by this share of the diagonal.
+# A shift is wrong if it misses a corner by more than this many pixels, and by this share of the diagonal.
 _MOST_MISSED, _MOST_MISSED_SHARE = 1, 0.005
-# A rigid matrix is wrong if an affine one would surely move a corner so many pixels further.
+# A rigid matrix is wrong if an affine one would surely move a corner this many pixels further.
 _MOST_MISFIT = 1
 # Volumes that lie no further apart along Z than this have the same mean.
 _FEW_SLICES = 0.5
-# Leaving out the slices that only one volume has may move its shift by up to so many pixels.
+# Leaving out the slices that only one volume has may move its shift by up to this many pixels.
 _MOST_IMPROVED = 2
 
 _NO_MATCH = "has no clear match with the reference; try a larger --max-shift, another --reference or --model"

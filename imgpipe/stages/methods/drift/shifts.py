@@ -15,11 +15,11 @@ from imgpipe.stages.methods.drift import formulas
 from imgpipe.stages.methods.drift.correlation import Pairs, Peaks, correlated
 from imgpipe.stages.methods.drift.repeats import repeats
 
-# The first look has frames of at least so many pixels a side, and bins at most so many.
+# The first look has frames of at least this many pixels a side, and bins at most this many.
 _FIRST_SIDE, _MOST_BINNED = 256, 4
-# A peak is clear if it is so many times as high as those of frames that have nothing in common.
+# A peak is clear if it is this many times as high as those of frames that have nothing in common.
 _CLEAR = 6
-# The window follows the estimate up to so many times, until that moves by less than this.
+# The window follows the estimate up to this many times, until the estimate moves by less than the second number.
 _MOST_ROUNDS, _SETTLED = 6, 0.2
 
 

@@ -14,13 +14,13 @@ from imgpipe.stages.methods.drift import pyramids
 from imgpipe.stages.methods.drift.formulas import op
 
 _WIDEST_TURN = math.radians(32)
-# A narrow frame is turned only until its ends are so many times its width askew, since little then overlaps.
+# A narrow frame is turned only until its ends are this many times its width askew, since little then overlaps.
 _MOST_ASKEW = 4
-# From one angle to the next, a corner moves by so many pixels.
+# From one angle to the next, a corner moves by this many pixels.
 _STEP = 3
 # So much of its correlation is taken from the widest turn, so that a scene with symmetry turns as little as it can.
 _HANDICAP = 0.05
-# In a pattern that repeats, the best match may be a wrong one, so there are so many.
+# In a pattern that repeats, the best match may be a wrong one, so there are this many guesses.
 _KEPT = 8
 
 

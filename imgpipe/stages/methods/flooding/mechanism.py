@@ -16,7 +16,7 @@ from imgpipe.stages.methods.flooding import stored
 
 # What a GPU holds for each pixel beside the arrays of the graph. The CPU's queue seldom needs as much.
 _LEVEL_BYTES, _BASIN_BYTES = 21, 12
-# A GPU takes as long for one step across the plateaus as the CPU does for about so many pixels.
+# A GPU takes as long for one step across the plateaus as the CPU does for about this many pixels.
 _PIXELS_A_STEP = 1024
 
 

@@ -22,7 +22,7 @@ from imgpipe.storage.flat import FlatFile, Geometry, in_temporary_file
 _NO_CHANGE = (1 << 64) - 1
 # A band takes some 20 bytes a pixel, and so about two strips. Stores may hold the rest of the memory.
 _STRIP_BYTES_A_PIXEL = 8
-# After so many visits for each band, tiles are quicker. They take fewer bytes a pixel, so more of them are held.
+# After this many visits for each band, tiles are quicker. They take fewer bytes a pixel, so more of them are held.
 _MOST_VISITS, _BANDS_OF_TILES = 4, 4
 
 

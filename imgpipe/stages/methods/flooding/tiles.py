@@ -29,7 +29,7 @@ def mapped(file: FlatFile) -> Array:
 def flood(
     device: ArrayDevice, operation: str, files: list[FlatFile], neighbours: tuple[bool, bool], pixels: int
 ) -> None:
-    """Ends the flood of the first file, with about so many `pixels` in memory. A volume's layers are its channels."""
+    """Ends the flood of the first file, with about this many `pixels` in memory. A volume's layers are its channels."""
     tiling = _Tiling(files[0].shape, pixels, is_deep=neighbours[0])
     tiled = list(map(tiling.tiled, files))
     tiles = np.zeros(tiled[0].shape.frames, _TILE)

@@ -8,7 +8,7 @@ from imgpipe.graph.types import FLOAT64, Array
 _LEAST_SIDE = 7
 # The standard deviation of normal noise, in median absolute deviations.
 _DEVIATIONS = 1.4826
-# Light counts where it stands so many standard deviations above the noise.
+# Light counts where it stands this many standard deviations above the noise.
 _SIGNIFICANT = 4
 # Most of a recording is floor. Its median lies above that by at most this share of the floor, and this of the peak.
 _OF_FLOOR, _OF_PEAK = 0.5, 0.1

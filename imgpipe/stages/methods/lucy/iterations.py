@@ -179,7 +179,7 @@ class _Transforms(Optics):
         return spectra
 
     def _spectra(self, layers: int) -> Array:
-        """Gives room for the spectra of so many layers."""
+        """Gives room for the spectra of this many `layers`."""
         shape = 1, layers, 1, self._plane[0], self._plane[1] // 2 + 1
         spectra: Array = self._device.xp.empty(shape, np.result_type(self._real, np.complex64))
         return spectra

@@ -13,13 +13,13 @@ from imgpipe.graph.types import Array
 from imgpipe.messages.errors import UsageError, counted
 from imgpipe.stages.methods.lucy.psf import Psf
 
-# Beyond its cone a PSF reaches so many times wavelength / NA. In focus, that holds 97.5% of the light.
+# Beyond its cone a PSF reaches this many times wavelength / NA. In focus, that holds 97.5% of the light.
 _RINGS = 4
 # An NA that equals the index would give a cone without end. This sine holds 98% of that light.
 _STEEPEST = 0.99
 # Slices far from the focus are left out once a PSF would have more values, samples, or wavelength / NA of radius.
 _MOST_VALUES, _MOST_SAMPLES, _MOST_WAVES = 1 << 23, 1 << 26, 100
-# The integral is taken so often in each wavelength / NA of radius, and cubics put so many points into each step.
+# The integral is taken this often in each wavelength / NA of radius, and cubics put this many points into each step.
 _RADII_A_WAVE, _UPSAMPLING = 16, 8
 # Gauss's rule with 16 points is good to 1e-9 for a wave of up to 12 radians.
 _PANEL_POINTS, _PANEL_RADIANS = 16, 12
@@ -62,7 +62,7 @@ class Lens(NamedTuple):
 
 @functools.lru_cache(maxsize=2)
 def widefield(lens: Lens, voxel: tuple[float, ...], slices: int) -> list[Psf]:
-    """Gives a PSF for each channel, all of one shape, for an image of so many slices. `voxel` is x, y and any z."""
+    """Gives a PSF for each channel, all of one shape, for an image of this many `slices`. `voxel` is x, y and any z."""
     if max(voxel[:2]) > _LARGEST_PIXEL * min(lens.wavelengths) / lens.na:
         raise UsageError(f"a pixel of {max(voxel[:2]):g} um is far larger than this lens's blur; --spacing is in um")
     points = [_points_across(lens, size) for size in voxel[:2]]
@@ -93,7 +93,7 @@ def _points_across(lens: Lens, pixel: float) -> int:
 
 
 def _reach(lens: Lens, voxel: tuple[float, ...], slices: int) -> tuple[int, int, int]:
-    """Gives the voxels along x, y and z from the centre of a PSF that holds its cone so many slices from the focus."""
+    """Gives the voxels along x, y and z from the centre of a PSF that holds its cone up to `slices` from focus."""
     cone = slices * voxel[-1] * math.tan(math.asin(min(lens.na / lens.immersion, _STEEPEST)))
     radius = cone + _RINGS * max(lens.wavelengths) / lens.na
     return math.ceil(radius / voxel[0]), math.ceil(radius / voxel[1]), slices
@@ -136,7 +136,7 @@ def _intensities(lens: Lens, wavelength: float, farthest: float, depths: Array) 
 
 
 def _panels(length: float, radians: float) -> tuple[Array, Array]:
-    """Gives places from 0 to `length` and their weights, which integrate a wave that turns by so many radians."""
+    """Gives places from 0 to `length` and their weights, which integrate a wave that turns by this many `radians`."""
     count, (places, weights) = math.ceil(radians / _PANEL_RADIANS), leggauss(_PANEL_POINTS)
     return (np.arange(count)[:, None] + (places + 1) / 2).ravel() * length / count, np.tile(weights, count)
 

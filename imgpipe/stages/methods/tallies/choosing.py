@@ -10,7 +10,7 @@ from imgpipe.stages.methods.connected import Store
 from imgpipe.stages.methods.tallies.objects import Measuring, Objects
 from imgpipe.toolkit.kinds import Condition
 
-# Labels are looked up by their number, unless that would take so many more entries than there are objects.
+# Labels are looked up by their number, unless that would take this many more entries than there are objects.
 _SPARE_ENTRIES = 1 << 22
 
 

@@ -15,7 +15,7 @@ from imgpipe.graph.types import FLOAT64, INT64, Array, Box, DType, type_range
 from imgpipe.toolkit.image import Image
 
 NAMES = ("count", "missing", "min", "max", "mean", "std")
-# The strips' moments wait until they have so many more entries than the last merge left.
+# The strips' moments wait until they have this many more entries than the last merge left.
 _MOST_WAITING = 1 << 20
 
 

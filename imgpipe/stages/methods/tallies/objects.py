@@ -22,9 +22,9 @@ from imgpipe.toolkit.image import FLAT, Image
 from imgpipe.toolkit.rounding import to_whole
 from imgpipe.toolkit.stacks import usual_axis
 
-# At first there is a slot and room for an object for so many pixels. A crowded hash table grows by so much.
+# At first there is a slot and room for an object for this many pixels. A crowded hash table grows by this much.
 _PIXELS_AN_OBJECT, _GROWTH = 256, 8
-# Tallies wait until there are so many more of them than twice what the last merge left.
+# Tallies wait until there are this many more of them than twice what the last merge left.
 _MOST_WAITING = 1 << 19
 _OBJECTS_A_BATCH = 1 << 18
 # The symbol of a unit fills one word of a row.

@@ -32,7 +32,7 @@ NAMES = {
 NAMES = {axes: (*names, "on_border") for axes, names in NAMES.items()}
 # The steps along x, y and z to the neighbours that come before a pixel. Those in its own plane are the first four.
 _DIRECTIONS = [(x, y, z) for z, y, x in itertools.product((0, -1), (0, -1, 1), (0, -1, 1)) if (z, y, x) < (0, 0, 0)]
-# Directions in space share out so many points on an eighth of a sphere, and their mirror images.
+# Directions in space share out this many points on an eighth of a sphere, and their mirror images.
 _POINTS = 4096
 
 

@@ -14,7 +14,7 @@ from imgpipe.stages.methods.tallies.places import Places
 from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.sharing import swept
 
-# An edge may have 65 bits, so it travels as two words, of which the second has so many.
+# An edge may have 65 bits, so it travels as two words, of which the second has this many.
 _LOW_BITS = 32
 
 
