@@ -59,6 +59,9 @@ def pytest_configure(config):
     settings.load_profile("seeded")
     # A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # No test cuts the power, so a quick run does not wait for the disk. A closed descriptor is still an error.
+    if not config.getoption("--thorough"):
+        os.fsync = os.fstat
     # The workers that xdist starts already fill the cores, so OpenBLAS's threads would only spin against them.
     if getattr(config.option, "numprocesses", None):
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -68,12 +71,13 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Keeps the garbage collector from searching the tests and libraries again and again, since they all stay."""
+    """Keeps the garbage collector away from the tests and libraries, which all stay, and lets it run less often."""
     gc.disable()
     try:
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 

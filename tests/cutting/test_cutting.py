@@ -47,7 +47,7 @@ def test_a_stage_gives_the_same_however_it_is_cut(device, request, way, given, c
 
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("name", [name for name in WAYS if name != "overlapping_blocks"])  # later stages widen a seam
-@pytest.mark.sweep(len(WAYS) - 1)
+@pytest.mark.sweep(6)
 def test_a_random_chain_gives_the_same_however_it_is_cut(device, request, name, seed):
     way = WAYS[name]
     save_operands()

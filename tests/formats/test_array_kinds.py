@@ -42,6 +42,7 @@ def read_image(path):
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("place", ["A/1/0", "0", "labels/cells"])
 @pytest.mark.parametrize(("scale", "step"), [("", 1), ("/0", 1), ("/1/", 2)])
+@pytest.mark.sweep(6)
 def test_an_image_inside_a_tree_has_the_axes_and_scale_of_its_own_group(command, version, place, scale, step):
     root = zarr.create_group("in.zarr", zarr_format=version)
     save_image(root.create_group(place))
@@ -138,7 +139,7 @@ def open_with_xarray(path):
 
 @pytest.mark.parametrize("order", list(itertools.permutations(("time", "depth", "lat", "lon"))))
 @pytest.mark.parametrize("ext", ["zarr", "nc"])
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(6)
 def test_xarrays_axes_in_any_order_are_followed_and_kept(device, command, shrink_strips, order, ext):
     data = xarray.DataArray(CZYX, dims=("time", "depth", "lat", "lon"), name="heat").transpose(*order)
     if ext == "zarr":

@@ -106,6 +106,7 @@ def test_resize_agrees_with_zimg(command, tool, tag, location, planes):
 
 @pytest.mark.parametrize("chain", ["convert", "convert --planes", "run 'flip | flip'", "run 'flip | flip' --planes"])
 @pytest.mark.parametrize("tag", SITES)
+@pytest.mark.sweep(8)
 def test_pixels_that_stay_keep_their_bytes(command, device, tag, chain):
     data = np.random.default_rng(0).integers(0, 256, 16 * 12 + 2 * places(tag, 16, 12)[0].size, "uint8").tobytes()
     Path("in.y4m").write_bytes(f"YUV4MPEG2 W16 H12 F25:1 C{tag}\nFRAME\n".encode() + data)

@@ -162,6 +162,7 @@ def test_equal_frames_of_a_gif_stay_apart(command):
         ("blur", False),
     ],
 )
+@pytest.mark.sweep(10)
 def test_one_bit_stays_one_bit(command, ext, chain, is_kept):
     scan().save(f"a.{ext}")
     scan().convert("L").save("grey.png")

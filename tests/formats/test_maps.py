@@ -65,6 +65,7 @@ def test_a_result_that_takes_every_value_gets_a_mask_or_gives_up_one(device, com
 
 @pytest.mark.parametrize("chain", ["resize 25%", "resize 25% --method lanczos", "blur --sigma 3", "sharpen", "median"])
 @pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 0), ("int16", -9999), ("float32", -9999), ("float32", np.nan)])
+@pytest.mark.sweep(8)
 def test_scattered_holes_stay_few(device, command, chain, dtype, nodata):
     hole = np.random.default_rng(0).random((160, 200)) < 0.01
     save("in.tif", np.where(hole, nodata, 100).astype(dtype), nodata=nodata)
@@ -95,6 +96,7 @@ def test_what_lies_outside_a_turned_map_is_missing(device, command, dtype, bands
 
 @pytest.mark.parametrize("ext", ["h5", "zarr", "fits", "tif"])
 @pytest.mark.parametrize("chain", ["threshold --level 100", "normalize", "laplacian", "label", "add --with 0.5"])
+@pytest.mark.sweep(8)
 def test_a_stack_keeps_its_holes_in_each_format(device, command, ext, chain):
     pytest.importorskip({"fits": "astropy", "h5": "h5py", "zarr": "zarr"}.get(ext, "numpy"))
     values, hole = with_hole(0)

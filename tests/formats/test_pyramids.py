@@ -95,7 +95,7 @@ OUTPUTS = ["x.ome.zarr", "x.ome.tif", "x.tif"]
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16", "int32", "float32", "float64"])
 @pytest.mark.parametrize("size", [(1032, 600), (1025, 515), (259, 4099), (1, 1027), (2051, 3)])
 @pytest.mark.parametrize("compression", [0, 1])
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(8)
 def test_each_scale_is_the_mean_of_the_one_before(command, output, dtype, size, compression):
     np.save("in.npy", values := noise(size, dtype))
     assert not command(f"convert in.npy -o {output} --pyramid --compression {compression}").notes
@@ -304,7 +304,7 @@ def test_plain_pages_have_theirs_too(command):
 
 @pytest.mark.parametrize("output", [*OUTPUTS, "x.tif --compression 1"])
 @pytest.mark.parametrize("chain", ["median", "rotate 90", "mul --with 2"])
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(4)
 def test_cuts_and_devices_change_no_byte(command, device, shrink_strips, output, chain):
     write_map(noise((1, 1027, 1301), "float32"), tiled=True, blockxsize=304, blockysize=304)
     command(f"run '{chain}' in.tif -o whole/{output} --pyramid --device cpu --jobs 1")

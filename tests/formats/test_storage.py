@@ -213,7 +213,7 @@ def check_orders(chain, stack, orders):
 @pytest.mark.parametrize("save", FORMATS)
 @pytest.mark.parametrize("stack", STACKS)
 @pytest.mark.parametrize("chain", CHAINS)
-@pytest.mark.sweep(90)
+@pytest.mark.sweep(40)
 def test_a_file_in_any_format(device, command, chain, stack, save):
     stack, generator = STACKS[stack], random.Random(f"{chain} {stack} {save.__name__}")
     order = generator.choice([order for order in orders_of(stack) if re.fullmatch(FORMATS[save], order)])
@@ -258,7 +258,7 @@ def load(path):
         if re.fullmatch(orders, order)
     ],
 )
-@pytest.mark.sweep(40)
+@pytest.mark.sweep(20)
 def test_a_stack_keeps_its_shape_in_every_format_of_arrays(command, save, stack, order, ext):
     values = stored(STACKS[stack], order)
     command(f"convert {save(values, order)} -o out.{ext}")

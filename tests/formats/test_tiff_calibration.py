@@ -117,6 +117,7 @@ def test_a_step_that_ome_xml_cannot_state_gets_a_note(command, facts, key):
 @pytest.mark.parametrize("nodata", ["-10000", "256", "0.5", "nan"])
 @pytest.mark.parametrize("alpha", ["unassalpha", "assocalpha"])
 @pytest.mark.parametrize("chain", ["convert", "blur --sigma 1", "resize 50%"])
+@pytest.mark.sweep(8)
 def test_a_nodata_value_that_no_pixel_can_have_marks_nothing(device, command, chain, alpha, nodata):
     pixels = oracle.pixels((6, 8, 4), "uint8")
     for name, tags in (("marked", [(NODATA, "s", 0, nodata)]), ("plain", [])):

@@ -144,6 +144,7 @@ SHAPED = [
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
 @pytest.mark.parametrize(("letters", "shape", "options"), SHAPED)
+@pytest.mark.sweep(16)
 def test_named_axes_count_however_pages_hold_them(command, letters, shape, options, compression):
     array = oracle.pixels(shape, "uint16")
     tifffile.imwrite("in.tif", array, metadata={"axes": letters}, compression=compression, **options)
@@ -183,6 +184,7 @@ def test_a_fourth_channel_is_no_alpha(device, command):
     ("shape", "options"),
     [((4, 6, 1), {"photometric": "minisblack"}), ((5, 3, 3), {"photometric": "rgb"}), ((3, 5, 5), AS_COLOURS)],
 )
+@pytest.mark.sweep(3)
 def test_a_psf_is_the_array_that_was_saved(device, command, shape, options, metadata):
     psf = np.random.default_rng(0).uniform(1, 2, shape).astype("float32")
     tifffile.imwrite("psf.tif", psf, metadata=metadata, **options)

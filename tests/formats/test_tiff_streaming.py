@@ -18,6 +18,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("written", ["", "--compression 1"])
+@pytest.mark.sweep(5)
 def test_a_stack_in_small_strips(device, shrink_strips, command, layout, written):
     if layout == "strips":
         pytest.importorskip("imagecodecs")

@@ -251,7 +251,7 @@ def check_places(before, after, spot_changes):
 
 @pytest.mark.parametrize("kind", [GeoTiff, Fits, Mrc, OmeZarr, ImageJ, OmeTiff, Hdf5])
 @pytest.mark.parametrize("chain", CHAINS)
-@pytest.mark.sweep(2 * len(CHAINS))
+@pytest.mark.sweep(len(CHAINS) + 30)
 def test_a_claim_is_true_of_the_result_or_goes_with_a_note(command, kind, chain):
     kind = kind()
     save_operands(chain)

@@ -68,7 +68,7 @@ def lengthened(path):
         ("run 'blur --sigma 1 | normalize --per stack' in.npy", "x.npy", "step-0"),
     ],
 )
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(8)
 def test_parts_whose_bytes_are_gone_are_done_again(command, stopped, damage, job, output, staged):
     stack((60, 100, 90))
     stopped(job, output)

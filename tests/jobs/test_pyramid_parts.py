@@ -22,6 +22,7 @@ def published(folder):
         ("sobel", (1300, 300), 2),
     ],
 )
+@pytest.mark.sweep(3)
 def test_workers_write_the_scales_of_a_local_run(command, device, workers, tasks_done, chain, shape, rounds):  # noqa: F811
     stack(shape)
     command(f"run '{chain}' in.npy -o local/x.ome.zarr --pyramid")

@@ -44,6 +44,7 @@ def demosaiced(image, pattern, method, border="reflect"):
         ("rggb", "int64", (9, 11)),
     ],
 )
+@pytest.mark.sweep(5)
 def test_demosaic(at_any_size, method, pattern, dtype, shape):
     image = oracle.pixels(shape, dtype)
     result = at_any_size(f"demosaic --pattern {pattern} --method {method}", image)

@@ -20,6 +20,7 @@ from tests import oracle
     ("dtype", "count", "layout"),
     [("uint8", 7, "nhwc"), ("uint16", 300, "nchw"), ("int32", 2, "nchw"), ("float32", 12, "nhwc")],
 )
+@pytest.mark.sweep(8)
 def test_project(at_any_size, op, dtype, count, layout):
     frames = oracle.pixels((count, 2, 11, 70), dtype, wild=True)
     with np.errstate(invalid="ignore"):
@@ -64,6 +65,7 @@ def test_a_blur_in_three_dimensions(at_any_size, sigma):
         ("conv1d --axis z --kernel 1,0,0 --border wrap", lambda a: np.roll(a, 1, 1)),
     ],
 )
+@pytest.mark.sweep(5)
 def test_a_hyperstack_keeps_its_other_axes_apart(device, command, shrink_strips, kind, chain, function):
     stack = oracle.pixels((3, 4, 2, 20, 30), "uint16")
     tifffile.imwrite("in.tif", stack, metadata={"axes": "TZCYX"}, photometric="minisblack", **{kind: True})
@@ -105,7 +107,7 @@ def test_files_stack_in_natural_order(command, ext):
         "sub --with (project --op median)",
     ],
 )
-@pytest.mark.sweep(10)
+@pytest.mark.sweep(7)
 @pytest.mark.posix
 def test_a_pipe_gives_what_a_file_gives(command, shrink_strips, chain, count):
     frames = oracle.pixels((count, 4, 6), "uint8")

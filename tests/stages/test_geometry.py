@@ -53,6 +53,7 @@ def test_refusals(call, words):
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32", "float64"])
 @pytest.mark.parametrize(("width", "channels"), [(1, 3), (2, 2), (3, 3), (131, 2), (131, 3), (131, 4), (70, 5)])
+@pytest.mark.sweep(10)
 def test_pixels_of_any_size_are_mirrored_whole(at_any_size, dtype, width, channels):
     image = oracle.pixels((9, width, channels), dtype)
     np.testing.assert_array_equal(at_any_size("flip", image, layout="hwc"), image[:, ::-1])

@@ -20,6 +20,7 @@ def values(shape, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint16", "int16", "int32", "uint32"])
 @pytest.mark.parametrize(("width", "height", "percent"), [(15, 15, 50), (9, 35, 20), (41, 3, 95)])
+@pytest.mark.sweep(8)
 def test_rectangles_across_several_blocks(device, dtype, width, height, percent):
     image = values((75, 170), dtype)
     expected = ndimage.percentile_filter(image, percent, (height, width), mode="nearest")

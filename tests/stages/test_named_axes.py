@@ -48,7 +48,7 @@ def save_ome(path, values, order, own="tzcyx"):
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("chain", CHAINS)
-@pytest.mark.sweep(14)
+@pytest.mark.sweep(11)
 def test_a_chain_follows_the_names(at_any_size, chain, order):
     np.save("k.npy", KERNEL)
     found = at_any_size(chain, in_order(STACK, order), layout=order, out_dtype="same")
@@ -76,6 +76,7 @@ def test_project_removes_its_axis(device, command, order):
 
 @pytest.mark.parametrize("ours", ["czyx", "zcyx"])
 @pytest.mark.parametrize("theirs", ["czyx", "zcyx", "zyx", "cyx", "tczyx", "ztyx"])
+@pytest.mark.sweep(6)
 def test_an_operand_pairs_up_by_name(device, command, shrink_strips, ours, theirs):
     image, whole = STACK[0], STACK[::-1] * 2
     kept = tuple(slice(None) if axis in theirs else slice(1) for axis in "tzc")

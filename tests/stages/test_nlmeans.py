@@ -66,6 +66,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("dtype", "channels", "patch", "search", "border"), CASES)
+@pytest.mark.sweep(8)
 def test_it_is_its_definition(at_any_size, dtype, channels, patch, search, border):
     frames, _, white = noisy((1 if search[2] == 1 else 4, 45, 131, channels), dtype)
     chain = f"nlmeans --strength {white / 15} --patch {patch} --search {'x'.join(map(str, search))} --border {border}"

@@ -50,6 +50,7 @@ MASKS = {
 
 @pytest.mark.parametrize("connectivity", [4, 8])
 @pytest.mark.parametrize("name", MASKS)
+@pytest.mark.sweep(10)
 def test_labels_are_scipys_however_the_mask_is_cut(at_any_size, name, connectivity):
     found = at_any_size(f"label --connectivity {connectivity}", MASKS[name].astype("uint8"))
     assert found.dtype == "uint32"
@@ -124,6 +125,7 @@ def lone_zero(shape):
         (lone_zero((9, 20, 15)), (0.1, 0.2, 0.65)),
     ],
 )
+@pytest.mark.sweep(5)
 def test_distances_are_scipys(at_any_size, mask, spacing):
     chain, layout = f"distance --spacing {','.join(map(str, spacing))}", "zyx"[-mask.ndim :]
     found = at_any_size(chain, mask.astype("uint8"), layout=layout)

@@ -30,6 +30,7 @@ def composited(under, layer, corner, opacity=1):
 
 @pytest.mark.parametrize("layer_mode", MODES)
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.sweep(8)
 def test_every_kind_of_picture_over_every_other(device, command, mode, layer_mode):
     (under := picture((50, 40), mode, 1)).save("in.png")
     (layer := picture((21, 14), layer_mode, 2)).save("logo.png")

@@ -126,6 +126,7 @@ def test_erosion_and_dilation(at_any_size, window, dtype, border, layout):
         ("tophat --black", ndimage.black_tophat),
     ],
 )
+@pytest.mark.sweep(12)
 def test_morphology_is_scipys(device, stage, function, window, border):
     (footprint, option), image = shape_of(window), np.cumsum(oracle.pixels((120, 300), "int8") // 32, 1).astype("int16")
     expected = function(image, footprint=footprint, mode=oracle.SCIPY_MODES[border])

@@ -179,6 +179,7 @@ def drifting_volumes(side=96, noise=50, count=None):
     ("layout", "options"),
     [("tzyx", ""), ("ztyx", ""), ("tzyx", "--reference previous"), ("ztyx", "--reference model.tif")],
 )
+@pytest.mark.sweep(3)
 def test_a_shift_of_volumes_includes_z(command, device, layout, options):
     volumes = drifting_volumes()
     np.save("model.npy", volumes[0])
@@ -234,6 +235,7 @@ def test_python_drops_the_frames_of_each_call(device):
 
 @pytest.mark.parametrize("name", ["out.tif", "out.ome.tif", "out.ome.zarr"])
 @pytest.mark.parametrize(("dtype", "offset", "marker"), [("uint16", 0, 0), ("uint16", 20000, 65535), ("uint8", 0, 0)])
+@pytest.mark.sweep(4)
 def test_whole_numbers_keep_what_is_empty_out_of_a_later_projection(command, name, dtype, offset, marker):
     frames = np.maximum(views([move(0), move(0, 20, 9), move(0, -7, 12)]) - offset, 0) / (
         150 if dtype == "uint8" else 1

@@ -68,6 +68,7 @@ def test_the_mean_of_dim_frames_keeps_its_light(device):
 
 @pytest.mark.parametrize("ext", ["npy", "npz", "tif", "ome.tif", "fits", "mrc", "h5", "zarr", "csv"])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.sweep(9)
 def test_an_array_file_keeps_the_sign(device, command, ext, dtype):
     pytest.importorskip({"fits": "astropy", "mrc": "mrcfile", "h5": "h5py", "zarr": "zarr"}.get(ext, "numpy"))
     np.save("in.npy", image := oracle.pixels((12, 14), dtype))

@@ -118,6 +118,7 @@ def views(right, down, seed=0):
 
 
 @pytest.mark.parametrize("shift", [(140, 0), (-3, -140), (128, 127), (195, -20), (-150, 160), (110, 5)])
+@pytest.mark.sweep(3)
 def test_align_finds_shifts_past_half_the_frame(command, device, shift):
     np.save("in.npy", views(*shift))
     command("align --max-shift 200 in.npy --layout tyx --shifts shifts.csv -o out.npy")

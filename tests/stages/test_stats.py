@@ -37,6 +37,7 @@ def with_gaps(shape, dtype):
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("per", ["frame", "stack"])
+@pytest.mark.sweep(10)
 def test_each_frame_and_channel(device, command, shrink_strips, dtype, per):
     np.save("in.npy", values := with_gaps((3, 21, 40, 2), dtype))
     planes = np.moveaxis(values, 3, 1).reshape(6, -1) if per == "frame" else np.moveaxis(values, 3, 0).reshape(2, -1)

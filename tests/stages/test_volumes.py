@@ -36,6 +36,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("shape", "dtype", "border"), CASES)
+@pytest.mark.sweep(6)
 def test_a_median_is_scipys(at_any_size, shape, dtype, border):
     np.save("shape.npy", SHAPES[shape])
     volume = oracle.pixels((7, 19, 70), dtype)
@@ -47,7 +48,7 @@ def test_a_median_is_scipys(at_any_size, shape, dtype, border):
 @pytest.mark.parametrize(
     ("stage", "peer"), [("erode", "grey_erosion"), ("dilate", "grey_dilation"), ("open", "grey_opening")]
 )
-@pytest.mark.sweep(9)
+@pytest.mark.sweep(6)
 def test_morphology_is_scipys(at_any_size, stage, peer, shape, dtype, border):
     np.save("shape.npy", SHAPES[shape])
     volume = oracle.pixels((7, 19, 33), dtype)

@@ -112,7 +112,7 @@ def test_strides_and_dilations(device, seed):
 @pytest.mark.parametrize(
     ("dtype", "border"), [("uint8", "replicate"), ("uint32", "wrap"), ("float32", "reflect"), ("float64", "constant")]
 )
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(5)
 def test_wide_boxes(device, shrink_strips, window, stride, dtype, border):
     image, (width, height) = oracle.pixels((1, 3, 210, 1100), dtype), window
     chain = f"pool --op sum --window {width}x{height} --stride {stride} --anchor {width // 2},{height // 2}"

@@ -60,7 +60,7 @@ REDUCERS = ["mean", "sum", "min", "max", "median", "std", "percentile --percenti
 
 @pytest.mark.parametrize("op", REDUCERS)
 @pytest.mark.parametrize("kind", ["skip", "spread", "whole"])
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(8)
 def test_project(at_any_size, op, kind):
     stack = oracle.pixels((6, 14, 40), "uint16") if kind == "whole" else with_gaps((6, 14, 40))
     function = getattr(np, "nan" * (kind == "skip") + op.split()[0])

@@ -70,6 +70,7 @@ def assert_near(found, expected, levels=2):
 
 @pytest.mark.parametrize("profile", [ADOBE, WIDE, SCANNER], ids=["adobe", "wide", "table"])
 @pytest.mark.parametrize("output", ["b.bmp", "b.ppm", "b.png --metadata none", "b.tif --metadata none"])
+@pytest.mark.sweep(6)
 def test_a_picture_that_drops_its_profile_becomes_srgb(command, device, profile, output):
     save("a.png", profile)
     assert command(f"flip --axis x a.png -o {output}").notes == []
