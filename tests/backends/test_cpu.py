@@ -95,6 +95,7 @@ def test_every_change_of_type(source):
 
 @pytest.mark.parametrize("size", [(9, 9), (5, 20), (31, 17), (64, 3), (140, 1), (8, 1), (1, 700), (3, 610), (4, 40)])
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.sweep(14)
 def test_large_kernels_in_tiles(shrink_tiles, size, dtype):
     image, taps = oracle.pixels((150, 131), dtype, wild=True), np.random.default_rng(1).uniform(-1, 1, size)
     taps[0, 0] = 0

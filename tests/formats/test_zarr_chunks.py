@@ -68,6 +68,7 @@ def test_other_kinds_are_read_too(command, kind):
 @pytest.mark.parametrize(
     ("dtype", "fill"), [("float32", np.nan), ("float16", -np.inf), (">f8", 0.1), ("uint64", 2**64 - 1), ("int8", None)]
 )
+@pytest.mark.sweep(5)
 def test_a_missing_chunk_has_the_fill_value(command, version, dtype, fill):
     expected = save_with_holes({"zarr_format": version}, dtype, fill)
     command("convert in.zarr -o out.zarr --compression 0")

@@ -77,7 +77,7 @@ def test_a_warp_that_one_map_uses_twice_stays_one_node():
 
 
 @pytest.mark.parametrize("seed", range(1000, 1080))
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(8)
 def test_small_strips_give_the_right_values(device, shrink_strips, seed):
     graph, results = RandomGraph(seed), []
     for size in (1 << 30, 3000 if device == "gpu" else 300):

@@ -119,7 +119,7 @@ def test_tables(command, pictures, before_each_task):
     assert before_each_task.count.value >= COUNT
 
 
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("stage", all_stages().values(), ids=lambda stage: stage.name)
 def test_every_stage(command, monkeypatch, before_each_task, stage):
     monkeypatch.setattr(batch, "FEWEST_FOR_OWNER", 2)

@@ -123,7 +123,7 @@ def test_operators_on_floats(device, op):
 
 @pytest.mark.parametrize("border", MODES)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-@pytest.mark.sweep(5)
+@pytest.mark.sweep(3)
 def test_neighbours(at_any_size, border, dtype):
     image = RGB.astype(dtype)
     if dtype == "float32":

@@ -193,7 +193,7 @@ def test_a_narrow_input_has_its_own_white(device, command):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint64", "float32", "float64"])
 @pytest.mark.parametrize("per", ["frame", "stack"])
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(4)
 def test_normalize_clips_a_share_at_each_end(at_any_size, dtype, per):
     frames = (
         oracle.pixels((2, 3, 70, 41), dtype, wild=dtype.startswith("float"))

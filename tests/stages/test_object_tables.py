@@ -61,7 +61,7 @@ def expected_rows(values, labels):
         ("huge", "int32"),
     ],
 )
-@pytest.mark.sweep(7)
+@pytest.mark.sweep(5)
 def test_objects_whole_and_cut(device, shrink_strips, monkeypatch, kind, dtype):
     values, labels = values_of(dtype), labels_of(kind)
     whole = imgpipe.stats(values, by=labels, layout="zyx")

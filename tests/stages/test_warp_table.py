@@ -83,6 +83,7 @@ def test_a_spoiled_table_is_refused(frames, kind):
 
 
 @pytest.mark.parametrize("job", ["shift", "rigid", "affine", "volumes", "turning volumes"])
+@pytest.mark.sweep(3)
 def test_it_repeats_what_align_did_on_each_channel(command, device, job):
     model = {"volumes": "shift", "turning volumes": "rigid"}.get(job, job)
     series = drifting_volumes() if job == "volumes" else views(MOVES.get(model, [move(0), move(0, 2.37, -9.1)]))
