@@ -61,7 +61,7 @@ def in_step(waiting: Iterator[Turns[_Result]], timings: Timings) -> list[_Result
             begun.append(work := _Work(turns))
             work.take_turn()
             load += work.pause.load if work.pause else 1
-            if load < 1:  # or Python would search all their objects for garbage, again and again
+            if load < 1 and collects:  # or Python would search all their objects for garbage, again and again
                 gc.disable()
         while paused := {work: work.pause.to_sync for work in begun if work.pause}:
             error = _synced([file for files in paused.values() for file in files], timings)

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 from imgpipe.jobs import publishing, single
+from imgpipe.jobs.in_step import Pause, in_step
+from imgpipe.run.timings import Timings
 from tests.folders import listed
 
 
@@ -104,3 +106,16 @@ def test_garbage_is_collected_again_afterwards(command, monkeypatch):
     monkeypatch.setattr(publishing.Publication, "publish", Mock(side_effect=KeyboardInterrupt))
     command("flip in -o out/ -j 1", 130)
     assert gc.isenabled()
+
+
+def test_garbage_is_collected_again_after_two_threads_have_overlapped():
+    def steps():
+        gc.enable()  # the other thread ends
+        yield Pause(load=0.1)
+
+    gc.disable()  # the other thread is under way
+    try:
+        in_step(iter([steps()]), Timings())
+        assert gc.isenabled()
+    finally:
+        gc.enable()
