@@ -140,7 +140,7 @@ class HostCall(_Call):
 
     @classmethod
     def adopt_operand(cls, operand: Any) -> Array:
-        """Does what `adopt` does for a stage's further image, and refuses one on a GPU."""
+        """Gives a stage's further image as a NumPy array, and refuses one on a GPU."""
         if is_on_gpu(operand):
             raise UsageError("the operand is on a GPU but the image is not; move one of them")
         return HostCall.adopt(operand)

@@ -112,7 +112,7 @@ def _opened(data: memoryview) -> tuple[Any, memoryview]:
 
     try:
         return AvifImageFile(pillow.as_file(data)), data
-    except Exception:  # Pillow raises every kind
+    except Exception:  # Pillow raises errors of every kind
         without_exif = memoryview(re.sub(_EXIF_ITEM, rb"\1skip", bytes(data), flags=re.S))
     image = AvifImageFile(pillow.as_file(without_exif))
     pillow.note_damaged("EXIF")

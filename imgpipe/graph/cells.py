@@ -1,6 +1,6 @@
 """Defines the primitives that sum up a plane cell by cell.
 
-A cell is some of a plane's rows, or some of its columns if it is very wide.
+A cell is some of a plane's rows, or some of its columns if it is very wide. These are not the cells of a montage.
 """
 
 from collections.abc import Hashable, Iterator
@@ -53,13 +53,14 @@ class CellMoments(ByCells):
     """Gives the extremes, sums and counts of each cell.
 
     The columns are the least and the greatest value, the sums of value - least and of its square, the count of the
-    values that are not NaN, and the count of those that are. Floats are given as their `keys`; sums are float64.
+    values that are not NaN, and the count of those that are. All six are int64. The sums are taken to float64, and
+    they and the extremes of floats are given as keys: integers of the same order (graph/keys.py).
     """
 
     is_exact: bool
     """Whether the sums are taken as integers, and rounded only at the end."""
 
-    WORDS = 6
+    WORDS = 6  # the columns of the result
 
     @classmethod
     def of(cls, node: Node) -> Node:

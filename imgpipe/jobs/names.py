@@ -8,7 +8,8 @@ from imgpipe.formats.shared.base import uncompressed_name
 from imgpipe.machine import system
 from imgpipe.messages.errors import UsageError, suggest
 
-# The templates for outputs that the user has not named: a single input's raw ones, an input's only one, and all others.
+# The templates for outputs that the user has not named. Raw outputs, which are pixels with no header, get SINGLE, or in
+# a batch BATCH. Other formats get PLAIN, or BATCH if an input's outputs are numbered.
 SINGLE = "filter.{index}.{ext}"
 PLAIN = "{stem}.{ext}"
 BATCH = "{stem}_filter.{index}.{ext}"
@@ -71,7 +72,7 @@ def _stretches(template: str) -> list[tuple[str, str, int]]:
 
 @functools.lru_cache(maxsize=16)
 def _fields_of(path: str) -> dict[str, str]:
-    """Gives the values of the fields that follow from a file's name. The empty field stands for no field."""
+    """Gives the values of the fields that follow from a file's name. "" is for the last stretch, which has none."""
     name = os.path.basename(path)
     return {"": "", "name": name, "stem": os.path.splitext(uncompressed_name(name))[0]}
 
@@ -85,7 +86,10 @@ def split_extension(path: str) -> tuple[str, str]:
 
 
 def ending(path: str) -> str:
-    """Gives what may be the extensions of a name, such as `ome.tif` or `fits.gz`. Numbers among them are left blank."""
+    """Gives what may be the extensions of a name, such as `ome.tif` or `fits.gz`.
+
+    Numbers among them are left blank, so that a.001.tif and a.002.tif count as one kind of name.
+    """
     return ".".join("" if suffix.isdigit() else suffix for suffix in os.path.basename(path).split(".")[1:][-3:])
 
 
@@ -95,7 +99,7 @@ def usual(batch: bool) -> str:
 
 
 def not_raw(template: str, *, is_numbered: bool) -> str:
-    """Turns a template that ends in a `usual` one into that for other formats, whose names say which input is meant."""
+    """Replaces the `usual` end of a template, which is for raw outputs, by the one for all other formats."""
     return template.removesuffix(BATCH).removesuffix(SINGLE) + (BATCH if is_numbered else PLAIN)
 
 

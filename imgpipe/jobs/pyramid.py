@@ -40,7 +40,7 @@ from imgpipe.storage.cells import Cell, Cells
 
 # Half of these bytes are for the largest scale's unfinished cells, a quarter for those of the next, and so on.
 _HELD_BYTES = 128 << 20
-# Where scales share their edges, a new pixel may reach so far back from the two that it mostly covers.
+# Where scales share their edges, a new pixel may reach this far back from the two that it mostly covers.
 _MARGIN = 2
 # A later round's parts make up to this many scales, from about this many values.
 _SCALES_A_ROUND, _VALUES_A_PART = 3, 1 << 26

@@ -25,7 +25,7 @@ _LEAST_ASKED = 1 << 20
 # One input's cache may take what was asked, divided by this.
 _SHARES_FOR_CACHE = 4
 _HELD, _OVERDRAWN = range(2)
-# Reading how much memory is free takes as long as filtering a small picture, so a reading serves for so long.
+# Reading how much memory is free takes as long as filtering a small picture, so a reading serves for this long.
 _FRESH_SECONDS = 0.05
 
 

@@ -83,7 +83,7 @@ def in_threads(
 def in_processes(
     work: Callable[[_Task], _Result], tasks: Iterable[_Task], count: int, ahead: int
 ) -> Generator[_Result, None, None]:
-    """Does what `in_threads` does in forked workers, for work that mostly holds Python's lock.
+    """Runs tasks as `in_threads` does, but in forked workers, for work that mostly holds Python's lock.
 
     They inherit the tasks, and take their numbers from one pipe, so the first is at work while the others are forked.
     CUDA does not survive the fork.

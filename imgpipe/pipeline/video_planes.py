@@ -1,4 +1,9 @@
-"""Applies a chain to a video's Y, U and V as they are. Windows stay as given; sizes and positions follow each plane."""
+"""Applies a chain to each of a video's Y, U and V planes, with no conversion to RGB. This is --planes.
+
+U and V may have fewer samples than Y. Sizes and positions are given for Y, and are scaled for U and V. Windows and
+sigmas are not scaled. The *siting* says where a sample of U or V lies among the pixels of Y that it covers. The *sheet*
+is the frames' bytes as they are stored, and its `Packing` says how the planes lie in it (graph/packing.py).
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +30,8 @@ from imgpipe.toolkit.relative import Colour
 from imgpipe.toolkit.rounding import to_pixels
 
 _REMEDY = "leave out --planes"
-# The siting goes into the options of these stages for U and V. An expression moves pixels only through other stages.
+# U and V are not shifted for their siting before these stages. `warp` and `undistort` get it in their options instead,
+# and an expression moves pixels only through other stages.
 _SITED_OTHERWISE = ("warp", "undistort", "expr")
 
 
@@ -82,7 +88,7 @@ class _Outcome(NamedTuple):
 class _PlaneBuilder(Builder):
     """Builds the chain for one plane, whose `number` is 0 for Y, 1 for U and 2 for V.
 
-    Y goes first. U and V meet the same steps, and take Y's `outcomes`, as `luma`, for their sizes.
+    Y is built first, and records each step in `outcomes`. U and V get that list as `luma`, for their sizes.
     """
 
     def __init__(self, first: Image, operands: Operands, own: Packing, number: int, luma: Iterator[_Outcome]) -> None:
@@ -94,7 +100,7 @@ class _PlaneBuilder(Builder):
         _check(step)
         given = {name: self._own_value(step, name, value) for name, value in step.options.items()}
         if not self._number:
-            # Its place is taken now, since the steps of its branches finish before it.
+            # U and V read outcomes in the order in which steps start. A step's branches end before it, so book a place.
             self.outcomes.append(_Outcome(image, image))
             place, result = len(self.outcomes) - 1, super().applied(step._replace(options=given), image)
             self.outcomes[place] = _Outcome(image, result)
@@ -142,7 +148,7 @@ class _PlaneBuilder(Builder):
     def _own_value(self, step: Step, name: str, value: Any) -> Any:
         """Gives an option's value for this plane.
 
-        Three numbers are for Y, U and V. One fill is for Y, and has no colour.
+        Three numbers are for Y, U and V. A single number as a fill is for Y, and U and V are filled with grey.
         """
         kind = step.stage.options[name].kind
         if isinstance(value, Colour):
@@ -164,11 +170,14 @@ def _is_row_of_three(operand: Any) -> bool:
 
 
 def _is_for_colours_too(step: Step) -> bool:
-    """Tells whether a step leaves a flat area's value as it is, or else has a number of its own for each plane."""
+    """Tells whether a step is applied to U and V as well as to Y.
+
+    It is if it leaves a flat area's value as it is, as a blur does, or if it has a number for each plane.
+    """
     operands = _operands(step)
     if any(map(_is_row_of_three, operands)):
         return True
-    # Limits leave the scale true, but not a value beyond them.
+    # A step that clips keeps the scale, yet changes a flat area that lies beyond its limits.
     has_limits = step.stage.saturates or any(isinstance(value, int | float) for value in operands)
     return Keeps.SCALE in step.stage.keeps(step.options) and not has_limits
 
@@ -180,7 +189,7 @@ def _has_whole_samples(luma: Shape, own: Packing) -> bool:
 
 
 def _shifted(plane: Image, shifts: Array) -> Image:
-    """Gives each sample the value that lies so far from it along x and y, by cubic interpolation."""
+    """Gives each sample the value that lies `shifts` away along x and y, by cubic interpolation."""
     for axis, shift in enumerate(shifts.round(6).tolist()):
         if shift:
             first = math.floor(shift) - 1
@@ -215,7 +224,10 @@ class _Chroma(NamedTuple):
     luma: _Outcome
 
     def shift_before(self, linear: Array) -> Array:
-        """Gives the shift, in samples, after which a move that takes them for centred leaves them sited."""
+        """Gives how far to shift U or V, in samples, before a step that scales or turns by the matrix `linear`.
+
+        Such a step assumes that samples are centred. The shift makes up for that, so the result keeps the siting.
+        """
         return np.asarray((linear @ self.offset - self.offset) / self.shrink)
 
     def corner(self) -> tuple[int, int]:

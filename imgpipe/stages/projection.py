@@ -1,4 +1,4 @@
-"""Declares `project`, which makes one frame of many."""
+"""Declares `project`, which combines many frames into one."""
 
 import functools
 from collections.abc import Callable
@@ -95,6 +95,7 @@ def project(
 def _projected(image: Image, axis: int, reducer: _Reducer) -> Image:
     op, count, skips = reducer.op, image.shape[axis], reducer.skips and skipping.may_have_nan(image)
     if op in ("min", "max"):
+        # NaN sorts to the end that wins, or if it is skipped to the end that loses.
         chosen = build.sweep(keys.keys(image.node, nan_first=(op == "min") != skips), op, axis)
         return image.following(keys.values_like(chosen, image.node))
     if op in ("mean", "sum"):
@@ -121,7 +122,7 @@ def _total(image: Image, axis: int, *, averages: bool, skips: bool) -> Image:
 
 
 def _spread(image: Image, mean_of: Callable[[Image], Image]) -> Image:
-    """Gives the standard deviation. Only exact values can take it from their squares, and so be read just once."""
+    """Gives the standard deviation. Integers of up to 32 bits are read once, for their squares; others twice."""
     if image.node.exact and image.node.range.peak < 1 << 32:
         mean = mean_of(image)
         variance = mean_of(image * image) - mean * mean

@@ -97,7 +97,7 @@ def _matches(stream: BinaryIO, receipt: Receipt) -> bool:
 
 
 def trim_to(folder: str, receipts: Iterable[Receipt]) -> None:
-    """Removes the files that no receipt covers, such as a torn chunk, and ends the others with their last receipt."""
+    """Removes files that have no receipt, such as a half-written chunk, and truncates the others after their last."""
     ends = defaultdict[str, int](int)
     for receipt in receipts:
         ends[receipt.file] = max(ends[receipt.file], receipt.offset + receipt.length)

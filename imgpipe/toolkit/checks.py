@@ -1,4 +1,4 @@
-"""Looks at values as they pass, for what their range cannot tell beforehand."""
+"""Checks values while they are computed, where a node's range cannot tell beforehand whether they fit a type."""
 
 from collections.abc import Callable, Hashable
 
@@ -27,7 +27,7 @@ def looked_at(values: Node, name: str, look: Callable[..., None], *settings: Has
 
 
 def with_room_for_labels(image: Image, pixel_type: PixelType) -> Image:
-    """Gives the same classes, which raise an error as they pass if some might become one in this type."""
+    """Gives the same classes, with a check that raises if one is too large for this type to tell from the next."""
     if not is_integer(pixel_type) and not image.node.exact and np.can_cast(image.node.dtype, stored(pixel_type)):
         return image
     most = type_range(pixel_type).high if is_integer(pixel_type) else 2 ** (np.finfo(stored(pixel_type)).nmant + 1)
@@ -46,7 +46,7 @@ def _check_count(device: ArrayDevice, numbers: Array, pixel_type: PixelType, mos
 
 
 def with_room_for_values(image: Image, pixel_type: PixelType, remedy: str) -> Image:
-    """Gives the same values, which raise an error as they pass if one of them would saturate in this type."""
+    """Gives the same values, with a check that raises if one of them would saturate in this type."""
     low, high = type_range(pixel_type).ends
     slack = 0.5 if is_integer(pixel_type) and not image.is_whole else 0
     if low - slack <= image.range.low and image.range.high <= high + slack:
@@ -56,6 +56,7 @@ def with_room_for_values(image: Image, pixel_type: PixelType, remedy: str) -> Im
     if values.dtype == INT128:  # arrays have no such type
         flags = image.above(high).combine("max", (image * -1).above(-low)).node
         is_outside = looked_at(flags, _LOOK_AT_RANGE, _check_range, 0, 0, pixel_type, remedy)
+        # The flags are all 0 unless the check raises. Adding them only keeps the check in the graph.
         return image.holding(build.bounded(build.apply("add", values, is_outside), values.range))
     settings = low - slack, high + slack, pixel_type, remedy
     return image.holding(looked_at(values, _LOOK_AT_RANGE, _check_range, *settings))
@@ -65,7 +66,7 @@ def _check_range(
     device: ArrayDevice, values: Array, low: float, high: float, pixel_type: PixelType, remedy: str
 ) -> None:
     if values.dtype.kind == "f":
-        # An infinity is itself in a float type. The ends may be too large for the values' own type.
+        # A float type holds infinities, so they pass. The ends may be too large for the values' own type.
         values = values if is_integer(pixel_type) else device.xp.where(device.xp.isinf(values), 0, values)
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
     else:

@@ -56,7 +56,7 @@ def _extended(image: Image, widths: tuple[int, int, int, int], mode: str, value:
 
 
 def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
-    """Gives the pixels that get a result from a window that reaches so far: left, right, top, bottom."""
+    """Gives the pixels that get a result from a window that reaches by `widths`: left, right, top, bottom."""
     left, right, top, bottom = widths
     if border != "valid":
         return image
@@ -69,7 +69,7 @@ def centre(image: Image, widths: tuple[int, ...], border: str) -> Image:
 
 
 def bordered(image: Image, widths: tuple[int, int, int, int], border: str, value: Fills) -> Image:
-    """Adds the border that a window needs to reach so far: left, right, top, bottom.
+    """Adds the border that a window needs to reach by `widths`: left, right, top, bottom.
 
     The alpha and the placement are already those of the window's results.
     """

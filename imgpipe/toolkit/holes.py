@@ -1,7 +1,14 @@
 """Runs a stage on an image with holes, which are missing or wholly transparent pixels.
 
 What lies in a hole never reaches another pixel, and holes stay where they were. How that is done follows from what
-the stage declares that it `reads`.
+the stage declares that it `reads`:
+
+    PIXEL, NONZERO            `_with_flags_aside` runs the stage, and marks the same holes again
+    SAMPLES                   `_sampled` moves the holes with the pixels
+    WINDOW, LIKENESS, WHOLE   `_filtered` leaves the holes out of each result
+    OWN                       the stage sees to them itself
+
+*Flags* are 1 at holes, and elsewhere 0. A *hidden* pixel is a wholly transparent one.
 """
 
 import functools
@@ -36,7 +43,7 @@ def built(stage: Stage, image: Image, given: Given) -> Image:
         return stage.build(image, **given)
     reads = stage.reads(image, given)
     if reads is Reads.PIXEL and Keeps.CHANNELS not in stage.keeps(given) and has_c_axis(image):
-        reads = Reads.WINDOW  # its channels are other frames
+        reads = Reads.WINDOW  # it mixes channels, and those of a C axis lie in other frames
     if reads in (Reads.PIXEL, Reads.NONZERO):
         return _with_flags_aside(stage, image, given, operands, zeroes=reads is Reads.NONZERO)
     given = {**given, **{name: missing.with_nan(operand) for name, operand in operands.items()}}
@@ -75,7 +82,7 @@ def _with_flags_aside(stage: Stage, image: Image, given: Given, operands: dict[s
         return (missing.zeroed(own, flags) if zeroes else own)._replace(validity=None)
 
     result = stage.build(plain(image), **{**given, **{name: plain(each) for name, each in operands.items()}})
-    if any(result.shape[axis] < flags.shape[axis] for axis in (Y, Y + 1)):  # a sum has no place for them
+    if any(result.shape[axis] < flags.shape[axis] for axis in (Y, Y + 1)):  # rows or columns were summed away
         return result
     return missing.marked(result, _fitted(flags, result.shape, stage.keeps(given)))
 
@@ -102,7 +109,10 @@ def _sampled(stage: Stage, image: Image, given: Given) -> Image:
 
 
 def _filtered(stage: Stage, image: Image, given: Given, reads: Reads) -> Image:
-    """Applies a stage that takes in other pixels. It leaves the holes out if it can, and else is missing near them."""
+    """Applies a stage whose values each come from many pixels.
+
+    The holes are left out if the stage can do that. Otherwise the results that they reach are missing too.
+    """
     flags, is_window = missing.flags_of(image), reads is not Reads.WHOLE
     assert flags is not None
     if reads is Reads.LIKENESS:
@@ -117,6 +127,7 @@ def _filtered(stage: Stage, image: Image, given: Given, reads: Reads) -> Image:
     if stage.table is not None:
         return result
     result = _from_nan(result)
+    # Integers became floats in order to hold NaN. If the stage only chose among them, they become integers again.
     only_chooses = Keeps.VALUES in stage.keeps(given) or image.content is Content.CLASSES
     if only_chooses and image.is_whole and not result.node.exact and not isinstance(given.get("value"), float):
         values = Range(int(result.range.low), int(result.range.high))
@@ -124,7 +135,8 @@ def _filtered(stage: Stage, image: Image, given: Given, reads: Reads) -> Image:
             build.bounded(build.saturate(result.plain(result.precision), exact_type(values)), values)
         )
     if result.shape[Y:] != flags.shape[Y:] or result.shape[FRAME] != flags.shape[FRAME]:
-        if not is_window or np.max(given.get("stride", 1)) > 1:  # a bin is missing only if all of it is
+        # Where many pixels become one, as in binning, that one is missing only if all of them are.
+        if not is_window or np.max(given.get("stride", 1)) > 1:
             return result
         flags = _cropped_flags(stage, image.holding(flags), given)
     return missing.marked(result, _fitted(flags, result.shape, stage.keeps(given)))
@@ -149,7 +161,7 @@ def _from_nan(result: Image) -> Image:
 
 
 def _patched(stage: Stage, image: Image, given: Given, flags: Node) -> Image:
-    """Patches the flagged pixels as far as the stage's windows reach together."""
+    """Fills flagged pixels with the mean of the nearest others, as far in as the stage's windows reach together."""
     trial = stage.build(image._replace(validity=None), **given).node
     windows = [node for node in ordered(trial, is_leaf=lambda node: node is image.node) if isinstance(node, Window)]
     reach = max(sum(node.reach[axis] for node in windows if node is not image.node) for axis in (0, 1))

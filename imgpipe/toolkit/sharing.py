@@ -1,4 +1,4 @@
-"""Decides which values of an image share one level, range or strength, and sums them up together."""
+"""Decides which values of an image share one statistic, such as a threshold or a range, and reduces them together."""
 
 import math
 from typing import Literal, NamedTuple
@@ -30,7 +30,7 @@ class FrameSets(NamedTuple):
         return math.prod(self.sizes[axis] for axis in self.shared)
 
     def swept(self, node: Node, op: str) -> Node:
-        """Gives each frame the min, the max or the whole sum of its set. It is meant for small frames of results."""
+        """Gives each frame the min, the max or the integer sum over its set. It is meant for small frames of totals."""
         dtype, values = node.dtype, node.range
         if op == "sum":
             dtype, values = INT64, values.join(Range(values.low * self.length, values.high * self.length))
@@ -64,7 +64,7 @@ def shared_axes(image: Image, per: Per) -> Axes:
     within: Axes = (Y, CHANNEL) if image.is_rgb else (Y,)
     if per == "frame" or (per == "volume" and not has_volumes(image)):
         return within
-    axes = image.frame_axes or (("q", image.shape.frames),)
+    axes = image.frame_axes or (("q", image.shape.frames),)  # q is an axis that is none of T, Z and C
     shared = tuple(at for at, (name, _) in enumerate(axes) if (name == "z" if per == "volume" else name != "c"))
     sets = FrameSets(tuple(size for _, size in axes), shared)
     if sets.length == image.shape.frames:

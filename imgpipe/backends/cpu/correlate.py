@@ -17,7 +17,7 @@ _TOGETHER = 4
 # Shorter boxes are faster as plain sums.
 _SHORTEST_BOX = 10
 _MOST_BOX_LANES = 4
-# The library picks values in vectors if they lie at most so far apart.
+# The library picks values in vectors if they lie at most this far apart.
 _FURTHEST_PICKED = 4
 # The limit for float32 where the library adds taps in batches.
 _MOST_BATCHED_TAPS = 32 * MOST_FLOAT32_TAPS

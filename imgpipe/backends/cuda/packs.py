@@ -10,7 +10,7 @@ from imgpipe.backends.cuda.launch import Elementwise
 from imgpipe.graph.types import DType
 
 _CARRIERS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
-# Items that lie up to so far apart, as the channels of a picture do, are picked out of whole packs.
+# Items that lie up to this far apart, as the channels of a picture do, are picked out of whole packs.
 _MOST_APART = 4
 
 

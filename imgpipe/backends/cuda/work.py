@@ -1,4 +1,7 @@
-"""Defines what the arranger offers the templates, and what they propose."""
+"""Defines what the arranger offers the templates, and what they propose.
+
+A `Kernel` is work that the GPU runs. A filter's "kernels" are its arrays of taps. A `Ref` says where an array lies.
+"""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -62,7 +65,10 @@ class Filtering(NamedTuple, Generic[_Filter]):
 
     @property
     def index_type(self) -> DType:
-        """Gives the type of positions in border.cuh. It is wide if they are large, or may fold more than once."""
+        """Gives the type of positions in border.cuh.
+
+        It is int64 if they are large, or if the border is so wide that one reflection or wrap may not reach the frame.
+        """
         frame, widths = self.source.shape, self.extend.widths if self.extend else (0, 0, 0, 0)
         folds = self.extend and self.extend.mode not in ("constant", "replicate")
         is_far = folds and (max(widths[:2]) >= frame.width or max(widths[2:]) >= frame.height)
@@ -76,10 +82,11 @@ class Filtering(NamedTuple, Generic[_Filter]):
 
     @property
     def chain_type(self) -> DType:
-        """Gives the type in which all products can be added one by one within the bound on the error."""
+        """Gives the type for adding all products one after another: float64 if so long a float32 sum could drift."""
         return FLOAT64 if not self.filter.exact and self.taps[0].size > MOST_FLOAT32_TAPS else self.sum_type
 
 
+# A pass whose window is a weighted sum.
 Weighing = Filtering[Correlate]
 
 
@@ -117,4 +124,4 @@ class Proposal(NamedTuple):
     source: Node
     launch: Callable[[Ref, Ref], list[Launch]]
     lanes: tuple[int, int] | None = None
-    """How many channels the rows of the input and of the output interleave, if they have to be runs of memory."""
+    """How many channels the rows of the input and of the output interleave, or None if they may have any strides."""

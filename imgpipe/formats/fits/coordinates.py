@@ -63,7 +63,7 @@ def follow(
         _move_plate(header, move)
         systems = _systems(before) or [""]
         is_right = all(_agree(before, header, system, move, provenance, unknown) for system in systems)
-    except Exception:  # odd cards raise every kind
+    except Exception:  # odd cards raise errors of every kind
         is_right = False
     return lost if is_right else lost + remove(header, ALL)
 

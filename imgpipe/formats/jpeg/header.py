@@ -100,7 +100,7 @@ def opened(data: memoryview) -> Any:
     def opens(file: bytes) -> bool:
         try:
             JpegImageFile(io.BytesIO(file)).close()
-        except Exception:  # Pillow raises every kind
+        except Exception:  # Pillow raises errors of every kind
             return False
         return True
 

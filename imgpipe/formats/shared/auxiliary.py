@@ -20,7 +20,7 @@ from imgpipe.messages import limits
 from imgpipe.messages.errors import DataError, naming
 from imgpipe.storage.boxes import Derived, Empty, Mapped, Reader
 
-# Histograms and tables of attributes may make an .aux.xml this long.
+# The limit on the size of these files. It is high, since an .aux.xml may hold histograms and tables of attributes.
 _MOST_BYTES = 1 << 26
 # The elements of a band, with the name and the role that each has in a TIFF.
 _BAND_ITEMS = {
@@ -34,12 +34,17 @@ _SIGNS_OF_CLASSES = ("CategoryNames", "ColorTable", "GDALRasterAttributeTable[@t
 
 
 def with_files(source: Input, files: Beside, origin: Origin, options: ReadOptions) -> Input:
-    """Adds what these files say. As in GDAL, an .aux.xml counts before the picture's own tags, and the rest after."""
+    """Gives the input with what the `files` beside it say.
+
+    As in GDAL, an .aux.xml overrides the picture's own tags. The other files only supply what is still lacking.
+    """
     found = _described(source, files)
     metadata = found.metadata
     has_new_nodata = repr(metadata.nodata) != repr(source.metadata.nodata)
     is_tiff_map = source.format is tiff.FORMAT and bool(metadata.geo or has_new_nodata) and options.palette is None
-    if metadata.had_palette and (is_tiff_map or has_new_nodata):  # nodata is one of the palette's numbers
+    if metadata.had_palette and (is_tiff_map or has_new_nodata):
+        # Nodata is an index into the palette, so the file is opened again for its indices. A TIFF that is a map is
+        # read as those. Any other picture keeps its colours, and the indices only give its mask.
         origin.file(limits.FRAME_VALUES).stream.seek(0)
         numbers = _described(source.format.open(origin, options._replace(palette="index")), files)
         colours = found._replace(mask=numbers.validity(), metadata=metadata._replace(nodata=None, has_mask=True))
@@ -119,7 +124,7 @@ def _says_classes(band: ElementTree.Element) -> bool:
 
 
 def _nodata(element: ElementTree.Element) -> float:
-    """Reads the value, of which GDAL also stores the bits where its digits would not give those."""
+    """Reads a nodata value. Where decimal digits would not be exact, GDAL adds the float's bytes, which are used."""
     if bits := element.get("le_hex_equiv"):
         return float(struct.unpack("<d", bytes.fromhex(bits))[0])
     text = (element.text or "").strip()

@@ -115,7 +115,7 @@ def decoding(title: str) -> Iterator[None]:
         raise
     except ImportError as error:
         raise DataError(f"needs the {error.name} package; pip install {error.name}") from None
-    except Exception as error:  # decoders raise every kind
+    except Exception as error:  # decoders raise errors of every kind
         cause = " ".join(str(error).split())[:120] if " at 0x" not in str(error) else "bad header"
         raise DataError(f"is a damaged or unsupported {title} file ({cause}); get a whole copy") from None
 

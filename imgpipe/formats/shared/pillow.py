@@ -11,7 +11,7 @@ from imgpipe.formats.shared.picture import Budget, Picture, different_sizes, upr
 from imgpipe.graph.types import Array
 from imgpipe.messages.notes import note
 
-# For this many milliseconds a frame shows, if its file does not say.
+# How long a frame shows, in milliseconds, if its file does not say.
 USUAL_DURATION = 100
 
 
@@ -32,7 +32,7 @@ def pixels_of(image: Any, mode: str | None = None) -> Array:
 def index_of(image: Any) -> tuple[Array, bytes]:
     """Gives a palette picture's class numbers as (H, W, 1), and its palette."""
     numbers = np.atleast_3d(np.asarray(image))
-    if image.mode == "1":  # Pillow takes a palette of greys in order for none
+    if image.mode == "1":  # Pillow drops a palette that is just the greys in order, and gives mode 1 or L
         return (numbers != 0).astype(np.uint8), palette_of(np.array([[0] * 3, [255] * 3], np.uint8))
     if image.mode == "L":
         return numbers, palette_of(np.arange(256, dtype=np.uint8).repeat(3).reshape(-1, 3))
@@ -58,10 +58,10 @@ def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Arra
 
 
 def described(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:
-    """Does what `upright` does, but leaves out EXIF that cannot be read, which is no reason to refuse the pixels."""
+    """Gives the picture turned as its EXIF or XMP says. Damaged EXIF is left out with a note, and the pixels kept."""
     try:
         return upright(pixels, metadata, info, is_upright=is_upright)
-    except Exception:  # Pillow raises every kind
+    except Exception:  # Pillow raises errors of every kind
         note_damaged("EXIF")
         return upright(pixels, metadata, {"xmp": info.get("xmp")}, is_upright=is_upright)
 

@@ -65,7 +65,7 @@ def series_of(tiff: Any, page: Any, offsets: list[int], frames: int, name: str) 
             if tiff.is_ome and len({(each.axes, each.shape) for each in found}) > 1:
                 return Series(uncarried=(f"axes of its {len(found)} unequal images",), has_mixed_frames=True)
             series = _joined(found, page, offsets, frames, is_one_of_several=is_one_of_several)
-    except Exception:  # tifffile raises every kind
+    except Exception:  # tifffile raises errors of every kind
         return Series(uncarried=("description of its axes, which is damaged,",))
     if series is None:
         note(

@@ -16,7 +16,7 @@ from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.kinds import Fills
 from imgpipe.toolkit.stacks import across_frames, as_rows
 
-# Neighbours up to so far away are all cut out of one copy with a border.
+# Neighbours up to this far away are all cut out of one copy with a border.
 SHARED_REACH = 16
 # A filter is worth it for this many neighbours, with up to this many taps for each.
 _FEWEST_TERMS, _MOST_TAPS_A_TERM = 2, 5

@@ -17,7 +17,7 @@ from imgpipe.toolkit.strengths import judged_by
 _SAMPLE_VALUES, _MOST_FRAMES, _LEAST_ROWS = 1 << 17, 8, 8
 # Noise is measured in runs of this many pixels of a row.
 _RUN = 32
-# Contrast is measured between pixels that lie so far apart.
+# Contrast is measured between pixels that lie this far apart.
 _CONTRAST_LAG = 4
 # The best strength is near the noise. Fine texture lowers it, since that is lost, and strong edges raise it, since they
 # are not. Each is a ratio to the noise, with its limit and its power. These were fitted to photographs.

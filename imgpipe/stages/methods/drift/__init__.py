@@ -23,7 +23,7 @@ from imgpipe.toolkit.stacks import Along
 _BYTES_A_VALUE = {"shift": 40, "rigid": 64, "affine": 64}
 # A first look for a matrix takes as much memory as this many pixels, however small the frame.
 _FEWEST_PIXELS = 1 << 14
-# The frames that lie so far through a series are tried in turn as the reference for its mean.
+# The frames that lie at these fractions of the way through a series are tried in turn as the reference for its mean.
 _ANCHORS = 0.5, 0.25, 0.75, 0
 _OUT_OF_SIGHT = 1 << 24
 

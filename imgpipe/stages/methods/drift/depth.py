@@ -16,7 +16,7 @@ from imgpipe.stages.methods.drift.pyramids import Pyramid
 
 # Slices are blended by a Gaussian of this sigma, which leaves the same noise between two slices as on one.
 _BLEND = 0.8
-# Blends keep so far from the ends, where they would lean inwards.
+# Blends keep this far from the ends, where they would lean inwards.
 _MARGIN = 1.5
 # The peak is searched in hundredths of a slice.
 _OFFSETS = np.arange(-100, 101) / 100

@@ -1,7 +1,8 @@
 """Deconvolves by Richardson and Lucy's method, with Bertero and Boccacci's weights at the edges.
 
 docs/arithmetic.md defines it. Here a batch of volumes has the axes volume, depth, 1, row and column, and light is
-counted as a share of each volume's peak. A *slab* is some of a volume's layers.
+counted as a share of each volume's peak. A *slab* is some of a volume's layers. A pixel is *seen* if its value is
+finite. `Optics` holds the estimate, and does one iteration on it.
 """
 
 import math
@@ -22,8 +23,9 @@ from imgpipe.stages.methods.lucy.psf import Psf
 from imgpipe.toolkit.image import Image
 from imgpipe.toolkit.sharing import swept
 
-# A block's edge is felt so far inside it, in radii of the PSF: in those that hold 99% of its light, and in those that
-# hold half of it, for the cube root of the iterations. Both are fitted so that seams stay within 1e-3 of the peak.
+# A block's edge disturbs the result as far in as the larger of two distances: _WIDE_RADII times the radius that holds
+# 99% of the PSF's light, and _NARROW_RADII times the radius that holds half, times the cube root of the iterations.
+# Both factors are fitted so that seams stay within 1e-3 of the peak.
 _WIDE_RADII, _NARROW_RADII = 3, 5.5
 
 
@@ -35,7 +37,7 @@ class Method(NamedTuple):
     has_momentum: bool
     """Whether each iteration first carries on the change that the one before it made."""
     background: float
-    """The level that no light gives."""
+    """The value that a pixel has in the dark."""
     precision: DType
 
 
@@ -120,7 +122,10 @@ def _deconvolve(
 
 
 def _batches(array: Array, depth_axis: int | None) -> list[Array]:
-    """Gives views that together have all of an array's volumes. The longest other axis runs along each batch."""
+    """Splits an array into batches of volumes, as views.
+
+    Of the frames, results and channels that are not the depth, the longest axis numbers the volumes of a batch.
+    """
     array = array[:, :, :, None] if depth_axis is None else array[None].swapaxes(0, depth_axis + 1)
     array = array if depth_axis is None else array.transpose(1, 2, 3, 0, 4, 5)
     array = array.swapaxes(2, int(np.argmax(array.shape[:3])))
@@ -160,7 +165,7 @@ def _finite_or_nan(values: Node, dtype: DType) -> Node:
 def _above_background(values: Node, method: Method) -> Node:
     """Gives how far each value is above the background, or 0 if it is below it or not finite.
 
-    `max` takes its first operand in the place of NaN.
+    This relies on max(0, NaN) being 0.
     """
     return op("max", 0, op("sub", _finite_or_nan(values, method.precision), method.background))
 

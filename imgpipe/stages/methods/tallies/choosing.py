@@ -27,7 +27,7 @@ def on_arrays(device: ArrayDevice, out: Array, words: Array, measuring: Measurin
 def on_stored(
     measuring: Measuring, condition: Condition, device: ArrayDevice, out: Store, words: Store, strip_bytes: int
 ) -> None:
-    """Does what `on_arrays` does, from a store that it reads twice: to measure objects, and to number them."""
+    """Writes the new number of each pixel's object, or 0. It reads a store twice: to measure, and to number."""
     shape = words.shape
     rows = max(strip_bytes // (words.dtype.itemsize * shape.results * shape.channels * shape.width), 1)
     frames = [replaced(whole(shape), FRAME, span) for span in spans(shape.frames, max(rows // shape.height, 1))]
