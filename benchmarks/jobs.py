@@ -64,12 +64,12 @@ def values_in(path: Path) -> np.ndarray:
 
 
 def sample_of(path: Path) -> np.ndarray:
-    """Gives some of an image's values. Of a table it gives the hundreds of its rows, and percentiles of the areas."""
+    """Gives some of an image's values. Of a table: its rows on a scale of percents, and percentiles of the areas."""
     if path.suffix != ".csv":
         return values_in(path).reshape(-1)[::61].astype(np.int32)
     with path.open(newline="") as file:
         areas = [float(row.get("count") or row["area"]) for row in csv.DictReader(file)]
-    return np.array([len(areas) / 100, *np.percentile(areas, range(5, 80, 5))])
+    return np.array([100 * np.log(len(areas)), *np.percentile(areas, range(5, 80, 5))])
 
 
 def sample_of_outputs() -> np.ndarray:

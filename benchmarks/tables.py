@@ -183,38 +183,32 @@ def gpu_jobs() -> str:
     return _jobs("gpu")
 
 
-# The results, the start of a row's name, and the peer to show beside it.
+def script_jobs() -> str:
+    return _jobs("scripts")
+
+
+# The results, and the start of a row's name.
 _HEADLINES = [
-    ("jobs-gpu", "deconvolve, 50 steps, a 1024x1024x128 TIFF", "--device cpu"),
-    ("jobs-gpu", "nlmeans, 8 RGB JPEGs", "OpenCV"),
-    ("jobs-gpu", "median --window 5x5x5", "--device cpu"),
-    ("jobs-gpu", "2,048 JPEGs", "OpenCV pool"),
-    ("heavy-gpu", "a step of deconvolve", "CuPy's fftconvolve"),
-    ("heavy-gpu", "median 5x5x5", "CuPy"),
-    ("heavy-gpu", "label", "CuPy"),
-    ("jobs-cpu", "16384x16384 raw Sobel, on disk", "OpenCV"),
-    ("jobs-cpu", "2,000 JPEGs", "OpenCV pool"),
-    ("heavy-cpu", "nlmeans, 2 megapixels RGB", "OpenCV"),
+    ("scripts", "deskew"),
+    ("scripts", "sigma-clipped"),
+    ("scripts", "measure the 3-D objects"),
+    ("scripts", "count nuclei on a slide"),
+    ("scripts", "5,000 raw"),
+    ("cpu", "16384x16384 raw Sobel, on disk"),
+    ("cpu", "a watermark"),
+    ("cpu", "2,000 JPEGs"),
 ]
-_KINDS = {
-    "jobs-gpu": "command; H100, 16 cores",
-    "heavy-gpu": "kernel; H100",
-    "jobs-cpu": "command; 2 cores",
-    "heavy-cpu": "kernel; 2 cores",
-}
+_MACHINES = {"scripts": "H200, 16 cores", "cpu": "2 cores"}
 
 
 def headline() -> str:
+    """Gives a few whole jobs, each beside its quickest peer."""
     rows = []
-    for results, start, peer in _HEADLINES:
-        name, row = next(each for each in _results(results)["rows"].items() if each[0].startswith(start))
-        is_job = results.startswith("jobs")
-        ours, theirs = (row["imgpipe"]["s"], row[peer]["s"]) if is_job else (row["ms"], row["peers"][peer])
-        unit, work = "s" if is_job else "ms", name.removesuffix(", the same")
-        rows.append(
-            [work, _KINDS[results], f"{ours:.4g} {unit}", f"{peer} {theirs:.4g} {unit}", f"{theirs / ours:.2f}x"]
-        )
-    return markdown(["Work", "Timed as", "imgpipe", "Beside it", "Speed-up"], rows)
+    for which, start in _HEADLINES:
+        name, row = next(each for each in _results(f"jobs-{which}")["rows"].items() if each[0].startswith(start))
+        ours, (theirs, peer) = row["imgpipe"]["s"], min((each["s"], peer) for peer, each in list(row.items())[1:])
+        rows.append([name, _MACHINES[which], f"{ours:.2f} s", f"{peer} {theirs:.2f} s", f"{theirs / ours:.2f}x"])
+    return markdown(["Job", "Machine", "imgpipe", "Beside it", "Speed-up"], rows)
 
 
 def draw_peers(path: Path) -> None:

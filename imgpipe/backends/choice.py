@@ -37,7 +37,7 @@ _CACHED_BYTES = 1 << 26
 _PINNING_A_BYTE, _MOST_PINNED_BYTES = 0.5e-9, 1 << 28
 # What each input of a batch takes of the GPU's owner. Its worker waits so long for it, and for each of its bytes.
 _OWNERS_TURN, _WAIT_AN_INPUT, _WAIT_A_BYTE = 1e-4, 3e-4, 0.4e-9
-# Without an owner, inputs run on threads. Those take turns at Python's lock, however many cores there are.
+# Inputs on threads, and those with array work in an owner, take turns at Python's lock, however many cores there are.
 _TURN_OF_AN_INPUT = 5e-3
 # No card that CUDA still serves is much slower than the first, and none is much faster than the second.
 _WORST_CARD = Card(memory=2 << 30, operations=1e12, float64_slowness=64, link=3e9)
@@ -71,6 +71,8 @@ class Workload(NamedTuple):
     """The share of `filter_seconds` that is work on float64."""
     stored_bytes: float = 0
     """The bytes that lie whole in memory, for a node that needs whole axes, a warp or a statistic."""
+    has_array_work: bool = False
+    """Whether a node needs whole axes. Python then leads many small launches, for one input at a time."""
     is_on_cluster: bool = False
     """Whether the job runs on a cluster, whose inputs go to many processes on either device."""
 
@@ -88,6 +90,7 @@ class Workload(NamedTuple):
             float64_share=sum(work for node, work in works.items() if node.dtype == FLOAT64)
             / (sum(works.values()) or 1),
             stored_bytes=_bytes_of(stored) + _refiltered_bytes(root),
+            has_array_work=bool(whole),
         )
 
     def scaled(self, factor: float, inputs: float = 1) -> "Workload":
@@ -126,7 +129,8 @@ class Workload(NamedTuple):
         pinning, files = min(copied, _MOST_PINNED_BYTES) * _PINNING_A_BYTE, self._file_seconds(cores)
         if self.inputs <= 1:
             return pinning + on_card + files
-        turns = 0 if has_owner or self.is_on_cluster else (self.inputs - 1) * _TURN_OF_AN_INPUT
+        overlap = self.is_on_cluster or (has_owner and not self.has_array_work)
+        turns = 0 if overlap else (self.inputs - 1) * _TURN_OF_AN_INPUT
         waits = (self.inputs * _WAIT_AN_INPUT + copied * _WAIT_A_BYTE) / _worth(cores)
         return pinning + max(on_card, files + waits, turns)
 

@@ -155,3 +155,15 @@ def test_a_gpu_that_cannot_compile(command, monkeypatch):
     assert report["device"] == "cpu" and "libnvrtc" in report["notes"][0]
     np.testing.assert_array_equal(np.load("out.npy")[:, 5:], image[:, :-5])
     assert b"gpu: not usable: the GPU cannot compile" in command("devices").stdout
+
+
+@pytest.mark.parametrize(("cores", "expected"), [(16, "cpu"), (4, "gpu")])
+def test_inputs_with_array_work_take_turns_at_a_gpu(command, monkeypatch, cores, expected):
+    monkeypatch.setattr(choice, "_gpu_seems_present", lambda: True)
+    monkeypatch.setattr(choice, "cuda_started", lambda: False)
+    os.mkdir("wells")
+    Image.fromarray(np.zeros((2048, 2048), np.uint16)).save("wells/0.tif")
+    for number in range(1, 128):
+        os.link("wells/0.tif", f"wells/{number}.tif")
+    job = "stats --by '(blur --sigma 2 | threshold --level otsu | label --min-area 20)' wells"
+    assert f"device   {expected}" in command(f"{job} --explain --device auto -j {cores}").stdout.decode()
