@@ -193,7 +193,7 @@ _HEADLINES = [
     ("scripts", "sigma-clipped"),
     ("scripts", "measure the 3-D objects"),
     ("scripts", "count nuclei on a slide"),
-    ("scripts", "5,000 raw"),
+    ("scripts", "Sobel on 256"),
     ("cpu", "16384x16384 raw Sobel, on disk"),
     ("cpu", "a watermark"),
     ("cpu", "2,000 JPEGs"),

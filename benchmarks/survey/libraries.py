@@ -364,6 +364,8 @@ class CuCim(ScikitImage):
 
 
 class CvCuda:
+    """These calls follow the type stub of CV-CUDA 0.19, and have not been run."""
+
     name = "CV-CUDA"
 
     def __init__(self):
