@@ -126,6 +126,8 @@ class HostCall(_Call):
     def adopt(image: Any) -> Array:
         """Gives any array of numbers on the host as a NumPy array in the machine's byte order."""
         exported = hasattr(image, "__dlpack__") and not hasattr(image, "__array__")
+        if isinstance(image, list | tuple) and len({np.shape(each) for each in image}) > 1:
+            raise UsageError("the arrays of a list have unequal shapes; pad or resize them to one")
         array = np.from_dlpack(image) if exported else np.asarray(image)
         if array.dtype.kind not in "biufc":
             raise UsageError(f"an image is an array of numbers, not {type(image).__name__} of {array.dtype}")

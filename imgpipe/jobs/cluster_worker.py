@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import imgpipe
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu.arrays import KEPT
+from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
@@ -124,7 +125,10 @@ def run_bundle(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
 
     system.allow_most_open_files()  # each thread has its inputs open in step
     items, outcomes = pickle.loads(packed_items), []
-    each = runner.run_each(map(order.rooted_item, items), lambda prepared: order.device(), 1, _within_memory_limit)
+    rooted = list(map(order.rooted_item, items))
+    # No input should wait for a pipe to give the next.
+    runs = [[item] for item in rooted] if any(is_stream(item.path) for item in rooted) else [rooted]
+    each = (done for run in runs for done in runner.run_each(run, lambda _: order.device(), 1, _within_memory_limit))
     for item, done in zip(items, each, strict=True):
         shortened = done._replace(
             item=item,

@@ -40,8 +40,10 @@ def test_a_stage_gives_the_same_however_it_is_cut(device, request, way, given, c
         assert any(job_for(chain, each) for each in INPUTS.values()), "the chain takes no input at all"
         pytest.skip("the chain does not take this input")
     was_cut = way.run(Trial(job, request))
-    # Strips keep a map's tiles whole, which leaves too few of them for a wide filter.
-    may_stay_whole = chain not in way.sure_of if way.sure_of else job.gives_a_table or given == "map"
+    # Strips keep a map's tiles whole, and a wide filter reaches twice as far round holes, which leaves too few of them.
+    may_stay_whole = given == "map" or (
+        chain not in way.sure_of if way.sure_of else job.gives_a_table or given == "logo"
+    )
     assert was_cut or may_stay_whole, "the job was not cut"
 
 

@@ -40,7 +40,7 @@ def test_strips_never_change_a_result(device, shrink_strips, capfdbinary, chain,
         f"in.bin --size {shape[3]}x{shape[2]} --dtype {dtype} "
         f"--channels {shape[1]} --frames {shape[0]} --layout chw -j 3 -q"
     )
-    for target in ("-o out.npy", "--format raw"):
+    for target in ("-o out.npy", f"--format raw --out-dtype {whole.dtype}"):
         assert cli.run(["run", chain, *options.split(), *target.split()]) == 0
     assert np.load("out.npy").tobytes() == whole.tobytes()
     assert capfdbinary.readouterr().out == (whole.swapaxes(0, 1) if whole.ndim == 5 else whole).tobytes()

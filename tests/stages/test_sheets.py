@@ -248,3 +248,8 @@ def test_tiles_take_a_fill_for_each_channel(device):
     padded = np.empty((8, 8, 3), "uint8")
     padded[:], padded[:5, :7] = (10, 120, 250), values
     np.testing.assert_array_equal(imgpipe.tiles(values, 4, value=(10, 120, 250)), cut(padded[None], 4, 4))
+
+
+def test_a_list_of_unequal_arrays_is_refused():
+    with pytest.raises(imgpipe.ImgpipeError, match="unequal shapes"):
+        imgpipe.montage([np.zeros((4, 5)), np.zeros((6, 5))], layout="nhw")
