@@ -41,6 +41,7 @@ class Receipts:
 
     def add(self, file: str, offset: int, data: Array) -> None:
         """Makes the receipt for one write. It replaces that of an earlier write at the same place."""
+        file = file.replace(os.sep, "/")
         self._latest[file, offset] = Receipt(file, offset, len(data), crc32(data.data))
 
     def taken(self) -> tuple[Receipt, ...]:

@@ -50,6 +50,7 @@ def _large_card(monkeypatch):
 )
 def test_auto_weighs_the_whole_job(monkeypatch, chain, side, inputs, present, expected):
     monkeypatch.setattr(choice, "_gpu_seems_present", lambda: present)
+    monkeypatch.setattr(system, "CAN_FORK", True)
     monkeypatch.setattr(choice, "cuda_started", lambda: False)
     np.save("k.npy", np.random.default_rng(0).random((15, 15)))
     source = build.source(Shape(height=side, width=side), np.dtype("uint8"))

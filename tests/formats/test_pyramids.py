@@ -266,10 +266,10 @@ def hyperstack():
 
 
 def test_ome_zarr_states_each_scales_size_and_position(command):
+    models = pytest.importorskip("ome_zarr_models.v05.image")
     from ome_zarr.io import parse_url
     from ome_zarr.reader import Reader
 
-    models = pytest.importorskip("ome_zarr_models.v05.image")
     values = hyperstack().swapaxes(1, 2)
     command("convert in.tif -o x.ome.zarr --pyramid")
     models.Image.from_zarr(zarr.open_group("x.ome.zarr", mode="r"))

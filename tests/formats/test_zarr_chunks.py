@@ -140,6 +140,7 @@ LINKED = {
 }
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("kind", LINKED)
 def test_a_link_is_followed_and_a_broken_one_refused(command, kind):
     """A chunk whose link leads nowhere is lost data, unlike one that was left out."""

@@ -220,7 +220,7 @@ main()
 
 
 @pytest.mark.sweep(2)
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, "SIGINT"), (os.kill, "SIGTERM"), (os.kill, "SIGKILL")])
+@pytest.mark.parametrize(("send", "number"), [("killpg", "SIGINT"), ("kill", "SIGTERM"), ("kill", "SIGKILL")])
 def test_no_process_outlives_the_command(monkeypatch, pictures, before_each_task, send, number):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     ended, held = os.pipe()  # all of its processes inherit this
@@ -229,7 +229,7 @@ def test_no_process_outlives_the_command(monkeypatch, pictures, before_each_task
         os.close(held)
         while not os.path.exists("stuck") and running.poll() is None:
             time.sleep(0.01)
-        send(running.pid, getattr(signal, number))
+        getattr(os, send)(running.pid, getattr(signal, number))
         assert select.select([ended], [], [], 60)[0]
         assert b"Traceback" not in running.communicate(timeout=60)[1]
     assert running.returncode == (130 if number == "SIGINT" else -getattr(signal, number))

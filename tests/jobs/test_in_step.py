@@ -61,7 +61,7 @@ def test_each_input_keeps_its_own_notes(command):
 
 def test_an_interruption_leaves_only_whole_files(command, monkeypatch):
     def interrupted(self):
-        if len(listed("out")) == 2:
+        if os.path.exists("out/1.npy"):
             raise KeyboardInterrupt
         return publish(self)
 

@@ -114,6 +114,8 @@ def test_ctrl_c_at_any_step_of_a_resumed_run_loses_no_part(
 
     stack((16, 100, 90))
     first, real = stopped("sobel in.npy", output), getattr(owner, step)
+    if output == "x.zarr" and os.name == "nt":
+        pytest.skip("a copy does not keep the exact times by which a folder is known")
     command(f"sobel --border replicate in.npy -o old/{output}")
     shutil.copytree("old", "out", dirs_exist_ok=True)
     monkeypatch.setattr(owner, step, interrupted_once)

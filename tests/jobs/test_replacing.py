@@ -154,6 +154,7 @@ def test_what_a_move_outdates_is_reported(command):
     assert list(map(os.path.basename, removed)) == ["a_filter.01.bin"] and len(results("a_")) == 1
 
 
+@pytest.mark.posix
 def test_a_new_file_with_a_removed_ones_inode_size_and_time_is_another_input(command):
     inodes = []
     for name in "ab":

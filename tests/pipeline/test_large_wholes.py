@@ -71,6 +71,7 @@ def test_large_powers_need_no_digits_to_be_compared_or_scaled(device):
 
 
 @pytest.mark.parametrize("text", [r'read("\ud800")', r'conv(v, "\ud800.txt")', r'add(v, "a\udb00.npy")'])
+@pytest.mark.posix
 def test_text_that_names_no_file(text):
     with pytest.raises(UsageError, match="not valid text"):
         imgpipe.expr(np.zeros((2, 2)), text)
