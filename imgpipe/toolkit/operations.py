@@ -11,6 +11,6 @@ def float_op(name: str, *operands: Node | float) -> Node:
     return build.apply(name, *nodes, dtype=FLOAT32)
 
 
-def whole_op(name: str, *operands: Node | int) -> Node:
+def whole_op(name: str, *operands: Node | float) -> Node:
     """Applies an operation to whole numbers, in the type that the range of its result needs."""
     return build.apply(name, *(each if isinstance(each, Node) else build.scalar(each) for each in operands))

@@ -12,14 +12,11 @@ from imgpipe.graph.types import FLOAT64, INT64, UINT16, Array, Range, X, is_inte
 from imgpipe.stages.methods.tallies.moments import as_words
 from imgpipe.stages.methods.tallies.places import Places
 from imgpipe.toolkit.image import Image
+from imgpipe.toolkit.operations import whole_op
 from imgpipe.toolkit.sharing import swept
 
 # An edge may have 65 bits, so it travels as two words, of which the second has this many.
 _LOW_BITS = 32
-
-
-def _op(name: str, *operands: Node | float) -> Node:
-    return build.apply(name, *(each if isinstance(each, Node) else build.scalar(each) for each in operands))
 
 
 def table(image: Image, is_missing: Node | None, bins: int, axes: tuple[int, ...], places: Places) -> Table:
@@ -33,21 +30,23 @@ def table(image: Image, is_missing: Node | None, bins: int, axes: tuple[int, ...
         return node if is_missing is None else keys.where(is_missing, fill, node)
 
     high = swept(filled(build.scalar(least)), "max", (X, *axes))
-    low = _op("min", swept(filled(build.scalar(most)), "min", (X, *axes)), high)
-    width = _op("add", _op("floor_div", _op("max", _op("sub", high, low), 0), bins), 1)
+    low = whole_op("min", swept(filled(build.scalar(most)), "min", (X, *axes)), high)
+    width = whole_op("add", whole_op("floor_div", whole_op("max", whole_op("sub", high, low), 0), bins), 1)
     start, held = low, type_range(image.pixel_type)
     if is_integer(image.pixel_type) and held.holds(node.range):
-        start = _op("max", _op("min", low, _op("sub", held.high + 1, _op("mul", width, bins))), held.low)
-    numbers = _op("sub", filled(start), start)
+        start = whole_op(
+            "max", whole_op("min", low, whole_op("sub", held.high + 1, whole_op("mul", width, bins))), held.low
+        )
+    numbers = whole_op("sub", filled(start), start)
     if most - least >= bins:
-        numbers = _op("floor_div", numbers, width)
+        numbers = whole_op("floor_div", numbers, width)
     numbers = build.bounded(build.saturate(numbers, UINT16), Range(0, bins - 1))
     counts = swept(Histogram.of(numbers), "sum", axes)
-    missing = _op("above", low, high)  # none
+    missing = whole_op("above", low, high)  # none
     if is_missing is not None:
-        flags = _op("max", is_missing, _op("above", node, most))  # with one for each value, if they broadcast
+        flags = whole_op("max", is_missing, whole_op("above", node, most))  # with one for each value, if they broadcast
         missing = swept(build.bounded(flags, Range(0, 1)), "sum", (X, *axes))
-    halves = [_op(op, each, 1 << _LOW_BITS) for each in (start, width) for op in ("floor_div", "floor_mod")]
+    halves = [whole_op(op, each, 1 << _LOW_BITS) for each in (start, width) for op in ("floor_div", "floor_mod")]
     words = build.join(list(map(as_words, (*halves, missing, counts))), X)
     return Table.of((*places.names, "low", "high", "count"), words, functools.partial(_columns, places))
 
