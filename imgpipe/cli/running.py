@@ -19,7 +19,7 @@ from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
 from imgpipe.jobs.names import split_target
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.preparing import Job, Prepared, workload_of
-from imgpipe.jobs.safety import ids_read
+from imgpipe.jobs.safety import refuse_if_read
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.tables import TableFile
 from imgpipe.jobs.used_psf import PsfFile
@@ -31,7 +31,6 @@ from imgpipe.messages.errors import UsageError
 from imgpipe.pipeline.steps import Step, psf_target, table_target
 from imgpipe.run.executor import Executor
 from imgpipe.run.timings import Timings
-from imgpipe.storage.atomic import file_id
 from imgpipe.toolkit.declare import IN_PLACE
 
 
@@ -84,7 +83,8 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
         if values["explain"]:
             return run(job, listing.items, request, cores, values, report)
         if job.saved_psf:
-            report.psf = PsfFile(job.saved_psf, job.files, listing.items, replace=not values["no_clobber"])
+            refuse_if_read("--save-psf", job.saved_psf, job, listing.items)
+            report.psf = PsfFile(job.saved_psf, listing.items, replace=not values["no_clobber"])
         with _table_file(job.table, job, listing, values) if job.table else contextlib.nullcontext() as report.table:
             status = run(job, listing.items, request, cores, values, report)
             for beside in filter(None, [report.table, report.psf]):
@@ -152,8 +152,8 @@ def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]
         raise UsageError("the image and the table cannot both go to stdout; give one of them a file")
     if path != STDIN and (os.path.isdir(path) or extension(path) != "csv" or split_target(path)[1]):
         raise UsageError(f"a table goes into one CSV file, not {path}; name one, like table.csv, or give --json")
-    if path != STDIN and file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
-        raise UsageError(f"the table {path} is also an input, which is never overwritten; choose another name")
+    if path != STDIN:
+        refuse_if_read("the table", path, job, items)
     own_items = shard(items, *values["shard"]) if values["shard"] else items
     if values["list"]:
         members = [Item(each) for item in own_items for each in item.paths]

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from imgpipe import formats
@@ -14,7 +14,7 @@ from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin
 from imgpipe.jobs.preparing import Job, Prepared
 from imgpipe.jobs.record import Entry, Record, may_be_cut
-from imgpipe.messages.errors import DataError
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.storage.atomic import FileId, file_id, stamp_of
 
 # The names of one raw input's results, which scripts use for input after input.
@@ -42,6 +42,12 @@ class Files(NamedTuple):
     """The stamp at each path, or None if it was free. The other fields hold only while the stamps stay."""
     origin: Origin | None
     """The input's origin, if the outputs go into a record."""
+
+
+def refuse_if_read(title: str, path: str, job: Job, items: Iterable[Item]) -> None:
+    """Refuses a side output, such as a table, that is one of the files that a job reads. `title` names its kind."""
+    if file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
+        raise UsageError(f"{title} {path} is also an input, which is never overwritten; choose another name")
 
 
 def ids_read(paths: list[str]) -> set[FileId]:

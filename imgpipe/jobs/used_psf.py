@@ -11,18 +11,14 @@ from imgpipe.formats.shared.units import Spacing
 from imgpipe.graph.types import FLOAT32, Shape
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.jobs.safety import ids_read
-from imgpipe.messages.errors import DataError, UsageError
-from imgpipe.storage.atomic import file_id
+from imgpipe.messages.errors import DataError
 from imgpipe.toolkit.image import UsedPsf
 
 
 class PsfFile:
     """Takes the PSFs of a job's inputs in any order, and publishes that of the first."""
 
-    def __init__(self, path: str, files_read: Sequence[str], items: Sequence[Item], *, replace: bool) -> None:
-        if file_id(path) in ids_read([*files_read, *(each for item in items for each in item.paths)]):
-            raise UsageError(f"--save-psf {path} is also an input, which is never overwritten; choose another name")
+    def __init__(self, path: str, items: Sequence[Item], *, replace: bool) -> None:
         if not replace and os.path.exists(path):
             raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another name")
         self._path, self._places = path, {item: place for place, item in enumerate(items)}
